@@ -1,0 +1,1 @@
+"""Who computes kernel values. Private."""

@@ -1,0 +1,105 @@
+"""A batch of quadratic programs over one set of points. Each is
+
+    minimise ½ βᵀ(K + D)β − pᵀβ    subject to  lower ≤ β ≤ upper  and up to two fixed sums Σ s_i β_i.
+
+The batch keeps the variables of all its programs end to end, so that 100,000 small programs cost no more
+Python than one. A sum's value is that of the starting point.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from widemargin._arrays import Floats, Indices
+
+
+def offsets_of(sizes: Any) -> Indices:
+    """Where each of several runs begins when they are laid end to end, and where the last ends."""
+    offsets = np.zeros(len(sizes) + 1, dtype=np.int64)
+    np.cumsum(sizes, out=offsets[1:])
+    return offsets
+
+
+def runs(starts: Indices, sizes: Indices) -> Indices:
+    """``start, start + 1, …, start + size − 1`` for each run, end to end."""
+    ends = sizes.cumsum()
+    return np.arange(ends[-1] if len(ends) else 0) + (starts - ends + sizes).repeat(sizes)
+
+
+@dataclass(frozen=True, eq=False)
+class Blocks:
+    """Sets of points, such as the classes. Programs that have a block in common share its kernel values."""
+
+    points: Indices
+    offsets: Indices
+
+    @staticmethod
+    def single(points: Indices) -> "Blocks":
+        return Blocks(points, np.array([0, len(points)]))
+
+
+@dataclass(frozen=True, eq=False)
+class Frame:
+    """Which point each variable stands on. Program ``j`` has the points of blocks ``members[j]`` in turn."""
+
+    blocks: Blocks
+    members: Indices
+    offsets: Indices
+    points: Indices
+
+    @staticmethod
+    def of(blocks: Blocks, members: Indices) -> "Frame":
+        starts = blocks.offsets[members]
+        sizes = blocks.offsets[members + 1] - starts
+        points = blocks.points[runs(starts.ravel(), sizes.ravel())]
+        return Frame(blocks, np.ascontiguousarray(members), offsets_of(sizes.sum(axis=1)), points)
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+    @cached_property
+    def sizes(self) -> Indices:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def span(self, program: int) -> slice:
+        return slice(int(self.offsets[program]), int(self.offsets[program + 1]))
+
+    def spread(self, values: NDArray[Any]) -> NDArray[Any]:
+        """From a value for each program to one for each variable."""
+        return values.repeat(self.sizes)
+
+    def total(self, values: NDArray[Any], how: np.ufunc = np.add) -> NDArray[Any]:
+        """From a value for each variable to their sum, or another reduction, for each program."""
+        return np.asarray(how.reduceat(values, self.offsets[:-1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Programs:
+    """The programs' data. Arrays have one entry a variable.
+
+    Attributes
+    ----------
+    linear, lower, upper
+        ``p`` and the bounds. A variable with ``lower == upper`` takes no part, but its gradient is kept: that
+        is how a held-out point gets its score.
+    sums
+        How many sums each program fixes: 0, 1 or 2.
+    diagonal
+        ``D``, if it is not zero.
+    group
+        With two sums, the one (0 or 1) that each variable is in.
+    signs
+        The ``s_i = ±1`` of the sums, if they are not all 1.
+    """
+
+    frame: Frame
+    linear: Floats
+    lower: Floats
+    upper: Floats
+    sums: int
+    diagonal: Floats | None = None
+    group: NDArray[np.int8] | None = None
+    signs: NDArray[np.int8] | None = None

@@ -1,0 +1,1 @@
+"""The scikit-learn classes. Import them from ``widemargin``: this layout is private."""

@@ -1,0 +1,42 @@
+"""The C++ core, built once for each instruction set and chosen when first used.
+
+``WIDEMARGIN_SIMD=baseline|avx2|avx512`` forces a level.
+"""
+
+import os
+from functools import cache
+from importlib import import_module
+from importlib.util import find_spec
+from typing import Any
+
+_LEVELS = ("baseline", "avx2", "avx512")
+
+
+def portable() -> Any:
+    """The extension module that needs no particular instruction set."""
+    return import_module(f"{__name__}._portable")
+
+
+@cache
+def levels() -> tuple[str, ...]:
+    """The instruction sets that were built and that this CPU runs, the fastest last."""
+    supported = _LEVELS[: portable().cpu_level() + 1]
+    return tuple(level for level in supported if find_spec(f"{__name__}._{level}"))
+
+
+def level() -> str:
+    """The instruction set in use."""
+    forced = os.environ.get("WIDEMARGIN_SIMD")
+    if forced and forced not in levels():
+        raise ValueError(f"WIDEMARGIN_SIMD={forced} cannot run here. Choose from: {', '.join(levels())}.")
+    return forced or levels()[-1]
+
+
+@cache
+def _load(name: str) -> Any:
+    return import_module(f"{__name__}._{name}")
+
+
+def core() -> Any:
+    """The extension module for the instruction set in use."""
+    return _load(level())

@@ -1,0 +1,113 @@
+// Vectors of the widest kind that this build's instruction set has. Loops are written once, over these.
+#pragma once
+
+#include <cstdint>
+#include <cstring>
+#include <type_traits>
+
+#if defined(__SSE2__)
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#define WM_INLINE inline __attribute__((always_inline))
+#define WM_UNROLL _Pragma("GCC unroll 16")
+
+namespace WM_LEVEL {
+
+#if defined(__AVX512F__)
+constexpr int vector_bytes = 64;
+#define WM_X86(name) _mm512_##name
+#elif defined(__AVX2__)
+constexpr int vector_bytes = 32;
+#define WM_X86(name) _mm256_##name
+#elif defined(__SSE2__)
+constexpr int vector_bytes = 16;
+#define WM_X86(name) _mm_##name
+#else
+constexpr int vector_bytes = 16;
+#endif
+
+template <class T, int Bytes>
+struct VectorOf {
+    typedef T type __attribute__((vector_size(Bytes)));
+};
+template <class T>
+using Vec = typename VectorOf<T, vector_bytes>::type;
+template <class T>
+constexpr int lanes = vector_bytes / sizeof(T);
+// The integer as wide as T: what comparisons of Vec<T> give.
+template <class T>
+using IntOf = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+
+template <class T>
+WM_INLINE Vec<T> load(const T* from) {
+    Vec<T> v;
+    std::memcpy(&v, from, sizeof v);
+    return v;
+}
+
+// lanes<double> values, widened to float64 if they are float32.
+template <class T>
+WM_INLINE Vec<double> load_wide(const T* from) {
+#if defined(__AVX512F__)
+    if constexpr (std::is_same_v<T, float>) return _mm512_maskz_cvtps_pd(0xFF, _mm256_loadu_ps(from));
+#elif defined(__AVX2__)
+    if constexpr (std::is_same_v<T, float>) return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#endif
+    typename VectorOf<T, lanes<double> * sizeof(T)>::type v;
+    std::memcpy(&v, from, sizeof v);
+    return __builtin_convertvector(v, Vec<double>);
+}
+
+template <class T>
+WM_INLINE void store(T* to, Vec<T> v) {
+    std::memcpy(to, &v, sizeof v);
+}
+
+template <class T>
+WM_INLINE Vec<T> splat(T value) {
+    return value - Vec<T>{};
+}
+
+// Both give `b` where either is NaN. (AVX-512 takes the masked forms: the plain ones trip GCC 12's warnings.)
+#if defined(__AVX512F__)
+WM_INLINE Vec<float> vmax(Vec<float> a, Vec<float> b) { return _mm512_maskz_max_ps(0xFFFF, a, b); }
+WM_INLINE Vec<float> vmin(Vec<float> a, Vec<float> b) { return _mm512_maskz_min_ps(0xFFFF, a, b); }
+WM_INLINE Vec<double> vmax(Vec<double> a, Vec<double> b) { return _mm512_maskz_max_pd(0xFF, a, b); }
+WM_INLINE Vec<double> vmin(Vec<double> a, Vec<double> b) { return _mm512_maskz_min_pd(0xFF, a, b); }
+#elif defined(WM_X86)
+WM_INLINE Vec<float> vmax(Vec<float> a, Vec<float> b) { return WM_X86(max_ps)(a, b); }
+WM_INLINE Vec<float> vmin(Vec<float> a, Vec<float> b) { return WM_X86(min_ps)(a, b); }
+WM_INLINE Vec<double> vmax(Vec<double> a, Vec<double> b) { return WM_X86(max_pd)(a, b); }
+WM_INLINE Vec<double> vmin(Vec<double> a, Vec<double> b) { return WM_X86(min_pd)(a, b); }
+#else
+template <class V>
+WM_INLINE V vmax(V a, V b) { return a > b ? a : b; }
+template <class V>
+WM_INLINE V vmin(V a, V b) { return a < b ? a : b; }
+#endif
+
+template <class V>
+WM_INLINE auto sum_of(V v) {
+    auto total = v[0];
+    for (unsigned k = 1; k < sizeof v / sizeof v[0]; ++k) total += v[k];
+    return total;
+}
+
+// Each 32-bit lane holds two 16-bit integers. Gives the dot product of the two pairs, lane by lane.
+WM_INLINE Vec<int32_t> pair_products(Vec<int32_t> a, Vec<int32_t> b) {
+#if defined(WM_X86)
+    using Raw = VectorOf<long long, vector_bytes>::type;
+    return (Vec<int32_t>)WM_X86(madd_epi16)((Raw)a, (Raw)b);
+#elif defined(__aarch64__)
+    const int16x8_t u = (int16x8_t)a, v = (int16x8_t)b;
+    return (Vec<int32_t>)vpaddq_s32(vmull_s16(vget_low_s16(u), vget_low_s16(v)), vmull_high_s16(u, v));
+#else
+    const auto low = [](Vec<int32_t> v) { return (Vec<int32_t>)((Vec<uint32_t>)v << 16) >> 16; };
+    return low(a) * low(b) + (a >> 16) * (b >> 16);
+#endif
+}
+
+}  // namespace WM_LEVEL
