@@ -1,0 +1,107 @@
+"""Checks on what users hand to an estimator."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, TypeVar, cast
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.multiclass import check_classification_targets
+from sklearn.utils.validation import validate_data
+
+from widemargin._arrays import Floats, Indices, Matrix
+
+_Fit = TypeVar("_Fit", bound=Callable[..., Any])
+
+
+def keeps_model_on_failure(fit: _Fit) -> _Fit:
+    """An error or Ctrl-C in ``fit`` puts the estimator's attributes back. It must not change them in place."""
+
+    @wraps(fit)
+    def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
+        before = dict(self.__dict__)
+        try:
+            return fit(self, *args, **kwargs)
+        except BaseException:
+            self.__dict__ = before
+            raise
+
+    return cast(_Fit, guarded)
+
+
+def checked_points(estimator: Any, X: Any, *, reset: bool) -> Matrix:
+    """``X`` as a finite C-ordered array or a canonical CSR matrix, of float32 or float64.
+
+    Input that is one already is not copied. ``reset`` records its columns; otherwise they are checked.
+    """
+    if _is_ready(X) and not hasattr(estimator, "feature_names_in_"):
+        if reset:
+            estimator.n_features_in_ = X.shape[1]
+        if X.shape[1] == getattr(estimator, "n_features_in_", None):
+            return X
+    X = validate_data(
+        estimator, X, accept_sparse="csr", dtype=[np.float64, np.float32], order="C", reset=reset
+    )
+    if sparse.issparse(X):
+        # On a new object, since the check may rebind the arrays. Native loops trust the indices.
+        type(X)((X.data, X.indices, X.indptr), shape=X.shape).check_format(full_check=True)
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+    return X
+
+
+def _is_ready(X: Any) -> bool:
+    """scikit-learn's validation takes longer than a small prediction, so plainly valid arrays skip it."""
+    return (
+        type(X) is np.ndarray
+        and X.ndim == 2
+        and X.dtype in (np.float32, np.float64)
+        and X.flags.c_contiguous
+        and X.flags.aligned
+        and 0 < X.size <= 1 << 20
+        and bool(np.isfinite(X).all())
+    )
+
+
+def checked_targets(estimator: Any, y: Any, n_points: int) -> Any:
+    """``y`` as a vector with one entry a point, without NaN or infinity."""
+    if y is None:
+        raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+    plain = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iubf" and np.isfinite(y).all()
+    if not plain:
+        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
+    if len(y) != n_points:
+        raise ValueError(
+            f"Found input variables with inconsistent numbers of samples: X has {n_points} and y has {len(y)}."
+        )
+    return y
+
+
+def encoded_labels(y: Any) -> tuple[Any, Indices]:
+    """The sorted classes of a checked ``y``, and each point's position among them."""
+    try:
+        classes = np.unique(y)
+    except TypeError as error:
+        raise ValueError("y mixes labels of different types, or has missing ones. Use one type.") from error
+    whole = y.dtype.kind in "iub" or (y.dtype.kind == "f" and (classes == np.rint(classes)).all())
+    if not whole or 2 * len(classes) > len(y):
+        check_classification_targets(y)
+    return classes, np.searchsorted(classes, y).astype(np.int64, copy=False)
+
+
+def checked_weights(sample_weight: Any, n_points: int) -> Floats:
+    """One weight a point. As in LIBSVM, a negative weight leaves its point out, like zero."""
+    if sample_weight is None:
+        return np.ones(n_points)
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(n_points, sample_weight)
+    weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    if weights.shape != (n_points,):
+        raise ValueError(
+            f"sample_weight has shape {weights.shape}, but X has {n_points} rows: give one a row."
+        )
+    if not (weights > 0).any():
+        raise ValueError("Invalid input - all samples have zero or negative weights.")
+    return np.asarray(np.maximum(weights, 0.0))
