@@ -1,0 +1,71 @@
+"""The command line.
+
+A command is a function in a module of this package, registered below. Those modules import NumPy, scikit-learn
+and the estimators inside their functions, so that ``--help`` answers at once. A command reports a user's mistake
+by raising ``ValueError`` or ``OSError``; `main` turns that into one message.
+"""
+
+import os
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Annotated, Any
+
+import typer
+
+import widemargin
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"widemargin {widemargin.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Fast support vector machines with a certificate of optimality.
+
+    \b
+    Examples:
+      widemargin train penguins.csv --label species --model penguins.wm
+      widemargin predict penguins.wm new.csv
+      widemargin train --help
+    """
+
+
+# The commands, in the order of --help: app.command("name")(module.function)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"Warning: {message}", file=sys.stderr)
+
+
+def _explain(error: Exception) -> str:
+    if isinstance(error, OSError) and error.filename is not None:
+        return f"{os.fsdecode(error.filename)}: {error.strerror}"
+    if isinstance(error, MemoryError):
+        return f"out of memory. {error}".strip()
+    return str(error)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Run the command that ``arguments`` name (by default the program's own), and exit."""
+    with warnings.catch_warnings():
+        warnings.showwarning = _show_warning
+        try:
+            app(args=arguments, prog_name="widemargin")
+        except (ValueError, OSError, ImportError, MemoryError) as error:
+            print(f"Error: {_explain(error)}", file=sys.stderr)
+            sys.exit(1)

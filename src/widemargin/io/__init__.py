@@ -1,0 +1,24 @@
+"""Data files and model files."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from widemargin.io.preprocessing import Preprocessor as Preprocessor
+
+# Names load on first use, so that reading a file does not wait for scikit-learn or an extra.
+_HOMES = {
+    "Preprocessor": "preprocessing",
+}
+
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return sorted(_HOMES)
