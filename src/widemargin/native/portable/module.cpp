@@ -25,6 +25,9 @@ int cpu_level() {
 
 }  // namespace
 
+void bind_libsvm_text(nb::module_& m);
+
 NB_MODULE(_portable, m) {
     m.def("cpu_level", &cpu_level);
+    bind_libsvm_text(m);
 }

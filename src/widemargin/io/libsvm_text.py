@@ -1,0 +1,99 @@
+"""LIBSVM's and SVM-light's text format: ``label [qid:n] index:value … [# comment]``, one row a line."""
+
+import codecs
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+
+from widemargin import native
+from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.io.streams import PathLike, read_bytes, source_name
+
+# The longest piece of a bad line that a message quotes.
+_QUOTED = 40
+_FAULTS = {
+    "label": "the label {} is not a number",
+    "pair": "{} is not of the form index:value",
+    "index": "the index in {} is not a whole number from 0 to 2147483646",
+    "value": "the value in {} is not a number",
+    "finite": "{} is not finite",
+    "order": "{} follows a larger index. Indices must ascend",
+    "repeat": "{} repeats an index",
+    "unlabelled": "a label is missing before {}",
+    "labelled": "the row has the label {}, but those above have none",
+    "short": "the row ends before its last coefficient",
+}
+
+
+@dataclass(frozen=True)
+class SparseRows:
+    """The rows of a file.
+
+    Attributes
+    ----------
+    X : csr_array of float64
+        Column ``j`` holds the index ``first_index + j``.
+    y : ndarray of float64, or None
+        ``None`` if no row has a label.
+    first_index : int
+        0 or 1.
+    lines : ndarray
+        The line on which each row stands.
+    """
+
+    X: Matrix
+    y: Floats | None
+    first_index: int
+    lines: Indices
+
+
+def read_libsvm(path: PathLike, *, first_index: int | None = None, n_features: int = 0) -> SparseRows:
+    """Read a file, which may be compressed, or ``"-"``. The other arguments are `parse_libsvm`'s."""
+    return parse_libsvm(read_bytes(path), source_name(path), first_index=first_index, n_features=n_features)
+
+
+def parse_libsvm(
+    text: bytes, name: str, *, first_index: int | None = None, n_features: int = 0
+) -> SparseRows:
+    """Parse the content of the file ``name``.
+
+    Indices count from 1, unless the index 0 occurs. To line a test file up with its training file, pass the
+    latter's ``first_index`` and ``n_features``. The result is then at least that wide, and features that
+    training never saw (an index 0 among them) come after its columns.
+    """
+    labels, X, lines = parse_rows(text, name)
+    if not len(lines):
+        raise ValueError(f"{name} has no rows.")
+    has_zero = X.nnz > 0 and X.indices.min() == 0
+    if first_index is None:
+        first_index = 0 if has_zero else 1
+    indices, width = X.indices, max(X.shape[1] - first_index, n_features)
+    indices -= first_index
+    if has_zero and first_index:
+        indices[indices < 0] = width
+        width += 1
+    X = sparse.csr_array((X.data, indices, X.indptr), shape=(len(lines), width))
+    if has_zero and first_index:
+        X.sort_indices()
+    return SparseRows(X, labels if len(labels) else None, first_index, lines)
+
+
+def parse_rows(
+    text: bytes, name: str, *, n_labels: int = 1, first_line: int = 1
+) -> tuple[Floats, Matrix, Indices]:
+    """The numbers that lead the rows, end to end; a matrix whose column is the index; each row's line."""
+    start = len(codecs.BOM_UTF8) if text.startswith(codecs.BOM_UTF8) else 0
+    fault, result = native.portable().parse_libsvm(text, start, n_labels, first_line)
+    if fault:
+        line, begin, end = result
+        if b"\0" in text[max(begin - 1, 0) : end]:
+            raise ValueError(f"{name}, line {line}: this is not ASCII or UTF-8 text. Is it UTF-16 or binary?")
+        word = text[begin : min(end, begin + _QUOTED)].decode(errors="replace")
+        word = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in word)
+        quoted = f'"{word}{"..." if end - begin > _QUOTED else ""}"'
+        raise ValueError(f"{name}, line {line}: {_FAULTS[fault].format(quoted)}.")
+    labels, values, indices, offsets, lines, width = result
+    if len(values) <= np.iinfo(np.int32).max:
+        offsets = offsets.astype(np.int32)
+    return labels, sparse.csr_array((values, indices, offsets), shape=(len(lines), width)), lines

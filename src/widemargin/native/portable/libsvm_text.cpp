@@ -1,0 +1,190 @@
+// One pass from LIBSVM's text to the arrays of a CSR matrix.
+//
+// Python ends every `bytes` object with a zero byte. No loop below steps over one, so that only the loops over
+// lines, comments and bad words need to compare with the end.
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+
+#include <algorithm>
+#include <charconv>
+#include <cmath>
+#include <cstdint>
+#include <cstring>
+#include <string>
+#include <vector>
+
+namespace nb = nanobind;
+
+namespace {
+
+constexpr std::int64_t largest_index = 2147483646;
+constexpr std::int64_t lines_between_signal_checks = 4096;
+// The powers of ten that a double holds exactly.
+constexpr double powers_of_ten[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,  1e10, 1e11,
+                                    1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
+
+bool is_digit(char c) { return c >= '0' && c <= '9'; }
+bool is_blank(char c) { return c == ' ' || c == '\t'; }
+bool ends_row(char c) { return c == '\n' || c == '\r' || c == '#'; }
+
+// The nearest double to a well-formed unsigned decimal, whatever the locale.
+double convert(const char* begin, const char* end) {
+#if defined(__cpp_lib_to_chars)  // Apple's library has no from_chars for doubles
+    double value;
+    if (std::from_chars(begin, end, value).ec == std::errc()) return value;
+#endif
+    const double rounded = PyOS_string_to_double(std::string(begin, end).c_str(), nullptr, nullptr);
+    if (PyErr_Occurred()) throw nb::python_error();
+    return rounded;
+}
+
+// Reads a decimal number and returns its end, or null if there is none.
+const char* read_number(const char* p, double& value) {
+    const bool negative = *p == '-';
+    if (negative || *p == '+') ++p;
+    const char* const begin = p;
+    std::uint64_t mantissa = 0;
+    std::int64_t exponent = 0;
+    for (; is_digit(*p); ++p) mantissa = 10 * mantissa + unsigned(*p - '0');
+    std::int64_t digits = p - begin;
+    if (*p == '.') {
+        for (++p; is_digit(*p); ++p, --exponent) mantissa = 10 * mantissa + unsigned(*p - '0');
+        digits -= exponent;
+    }
+    if (digits == 0) return nullptr;
+    if (*p == 'e' || *p == 'E') {
+        const bool down = *++p == '-';
+        if (down || *p == '+') ++p;
+        if (!is_digit(*p)) return nullptr;
+        std::int64_t power = 0;
+        for (; is_digit(*p); ++p) power = std::min<std::int64_t>(10 * power + (*p - '0'), 100000);
+        exponent += down ? -power : power;
+    }
+    // With an exact mantissa and an exact power of ten, one operation rounds correctly (Clinger).
+    if (digits > 19 || mantissa > std::uint64_t(1) << 53 || exponent < -22 || exponent > 22) {
+        value = convert(begin, p);
+    } else {
+        value = double(std::int64_t(mantissa));
+        if (exponent < 0) value /= powers_of_ten[-exponent];
+        if (exponent > 0) value *= powers_of_ten[exponent];
+    }
+    if (negative) value = -value;
+    return p;
+}
+
+template <class T>
+nb::ndarray<nb::numpy, T> to_numpy(std::vector<T>& values) {
+    auto* owned = new std::vector<T>(std::move(values));
+    nb::capsule owner(owned, [](void* p) noexcept { delete static_cast<std::vector<T>*>(p); });
+    owned->reserve(1);  // an empty array still needs an address
+    return nb::ndarray<nb::numpy, T>(owned->data(), {owned->size()}, owner);
+}
+
+// What is wrong, by a name that Python turns into a sentence, and the word that shows it.
+struct Fault {
+    const char* kind;
+    const char* word;
+};
+
+class Parser {
+  public:
+    Parser(const char* begin, const char* end, std::int64_t n_labels, std::int64_t first_line)
+        : line(first_line), p_(begin), end_(end), n_labels_(n_labels) {}
+
+    void read_all() {
+        const auto most_entries = std::size_t(std::count(p_, end_, ':'));
+        values.reserve(most_entries);
+        indices.reserve(most_entries);
+        for (; p_ < end_; ++line) {
+            if (line % lines_between_signal_checks == 0 && PyErr_CheckSignals()) throw nb::python_error();
+            if (next_word()) read_row();
+            while (p_ < end_ && *p_ != '\n' && *p_ != '\r') ++p_;
+            if (p_ < end_) p_ += p_[0] == '\r' && p_[1] == '\n' ? 2 : 1;
+        }
+    }
+
+    const char* end_of_word(const char* p) const {
+        while (!ends_word(p)) ++p;
+        return p;
+    }
+
+    std::vector<double> labels, values;
+    std::vector<std::int32_t> indices;
+    std::vector<std::int64_t> offsets{0}, lines;
+    std::int64_t line, width = 0;
+
+  private:
+    bool ends_word(const char* p) const { return is_blank(*p) || ends_row(*p) || p == end_; }
+
+    bool has_colon(const char* word) const {
+        const char* const end = end_of_word(word);
+        return std::find(word, end, ':') != end;
+    }
+
+    // Moves to the row's next word, if it has one.
+    bool next_word() {
+        while (is_blank(*p_)) ++p_;
+        return !ends_row(*p_) && p_ != end_;
+    }
+
+    // Reads the number that runs from `p` to the end of the current word.
+    double finish_word(const char* p, const char* kind) {
+        double value = 0;
+        p = read_number(p, value);
+        if (!p || !ends_word(p)) throw Fault{kind, p_};
+        if (!std::isfinite(value)) throw Fault{"finite", p_};
+        p_ = p;
+        return value;
+    }
+
+    // The first row decides whether a data file has labels.
+    void read_labels() {
+        if (n_labels_ == 1 && labels.empty() && has_colon(p_)) return;
+        if (labels.empty() && !lines.empty()) throw Fault{"labelled", p_};
+        for (std::int64_t i = 0; i < n_labels_; ++i) {
+            if (!next_word()) throw Fault{"short", p_};
+            labels.push_back(finish_word(p_, has_colon(p_) ? "unlabelled" : "label"));
+        }
+    }
+
+    void read_row() {
+        if (n_labels_ > 0) read_labels();
+        if (next_word() && std::strncmp(p_, "qid:", 4) == 0) finish_word(p_ + 4, "value");
+        std::int64_t previous = -1;
+        while (next_word()) {
+            const char* p = p_;
+            std::int64_t index = 0;
+            for (; is_digit(*p) && index <= largest_index; ++p) index = 10 * index + (*p - '0');
+            if (*p != ':' || p == p_ || index > largest_index) throw Fault{has_colon(p_) ? "index" : "pair", p_};
+            if (index <= previous) throw Fault{index == previous ? "repeat" : "order", p_};
+            values.push_back(finish_word(p + 1, "value"));
+            indices.push_back(std::int32_t(index));
+            previous = index;
+        }
+        width = std::max(width, previous + 1);
+        offsets.push_back(std::int64_t(values.size()));
+        lines.push_back(line);
+    }
+
+    const char* p_;
+    const char* const end_;
+    const std::int64_t n_labels_;
+};
+
+nb::tuple parse_libsvm(const nb::bytes& text, std::size_t start, std::int64_t n_labels, std::int64_t first_line) {
+    const char* const begin = text.c_str();
+    Parser parser(begin + std::min(start, text.size()), begin + text.size(), n_labels, first_line);
+    try {
+        parser.read_all();
+    } catch (const Fault& fault) {
+        const char* const end = parser.end_of_word(fault.word);
+        return nb::make_tuple(fault.kind, nb::make_tuple(parser.line, fault.word - begin, end - begin));
+    }
+    return nb::make_tuple(
+        nb::none(), nb::make_tuple(to_numpy(parser.labels), to_numpy(parser.values), to_numpy(parser.indices),
+                                   to_numpy(parser.offsets), to_numpy(parser.lines), parser.width));
+}
+
+}  // namespace
+
+void bind_libsvm_text(nb::module_& m) { m.def("parse_libsvm", &parse_libsvm); }
