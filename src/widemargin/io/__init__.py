@@ -4,11 +4,13 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from widemargin.io.idx import read_idx as read_idx
     from widemargin.io.preprocessing import Preprocessor as Preprocessor
 
 # Names load on first use, so that reading a file does not wait for scikit-learn or an extra.
 _HOMES = {
     "Preprocessor": "preprocessing",
+    "read_idx": "idx",
 }
 
 __all__ = list(_HOMES)
