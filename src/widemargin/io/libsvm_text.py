@@ -1,6 +1,7 @@
 """LIBSVM's and SVM-light's text format: ``label [qid:n] index:value … [# comment]``, one row a line."""
 
 import codecs
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,8 @@ from widemargin.io.streams import PathLike, read_bytes, source_name
 
 # The longest piece of a bad line that a message quotes.
 _QUOTED = 40
+# Text is written in pieces of about this many numbers.
+_PIECE = 1 << 18
 _FAULTS = {
     "label": "the label {} is not a number",
     "pair": "{} is not of the form index:value",
@@ -97,3 +100,19 @@ def parse_rows(
     if len(values) <= np.iinfo(np.int32).max:
         offsets = offsets.astype(np.int32)
     return labels, sparse.csr_array((values, indices, offsets), shape=(len(lines), width)), lines
+
+
+def format_rows(labels: Floats, X: Matrix, *, digits: int = 0) -> Iterator[bytes]:
+    """The text of the rows, in pieces: each row of ``labels``, then the entries of ``X``, a CSR matrix whose
+    column is the index. Values have ``digits`` significant digits; 0 gives the fewest that read back exactly.
+    """
+    step = max(1, _PIECE * len(labels) // max(X.nnz + labels.size, 1))
+    for start in range(0, len(labels), step):
+        rows = X[start : start + step]
+        yield native.portable().format_libsvm(
+            np.ascontiguousarray(labels[start : start + step], np.float64),
+            np.asarray(rows.data, np.float64),
+            np.asarray(rows.indices, np.int64),
+            np.asarray(rows.indptr, np.int64),
+            digits,
+        )

@@ -1,6 +1,6 @@
-// One pass from LIBSVM's text to the arrays of a CSR matrix.
+// One pass from LIBSVM's text to the arrays of a CSR matrix, and back.
 //
-// Python ends every `bytes` object with a zero byte. No loop below steps over one, so that only the loops over
+// Python ends every `bytes` object with a zero byte. No loop of the parser steps over one, so that only the loops over
 // lines, comments and bad words need to compare with the end.
 #include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
@@ -28,7 +28,7 @@ bool is_blank(char c) { return c == ' ' || c == '\t'; }
 bool ends_row(char c) { return c == '\n' || c == '\r' || c == '#'; }
 
 // The nearest double to a well-formed unsigned decimal, whatever the locale.
-double convert(const char* begin, const char* end) {
+[[gnu::noinline]] double convert(const char* begin, const char* end) {
 #if defined(__cpp_lib_to_chars)  // Apple's library has no from_chars for doubles
     double value;
     if (std::from_chars(begin, end, value).ec == std::errc()) return value;
@@ -39,7 +39,7 @@ double convert(const char* begin, const char* end) {
 }
 
 // Reads a decimal number and returns its end, or null if there is none.
-const char* read_number(const char* p, double& value) {
+[[gnu::always_inline]] inline const char* read_number(const char* p, double& value) {
     const bool negative = *p == '-';
     if (negative || *p == '+') ++p;
     const char* const begin = p;
@@ -72,6 +72,18 @@ const char* read_number(const char* p, double& value) {
     return p;
 }
 
+// Counting in bytes, a block at a time, vectorises several times better than std::count.
+std::size_t count_colons(const char* p, const char* end) {
+    constexpr int block = 240;
+    std::size_t total = 0;
+    for (; end - p >= block; p += block) {
+        std::uint8_t count = 0;
+        for (int i = 0; i < block; ++i) count += p[i] == ':';
+        total += count;
+    }
+    return total + std::size_t(std::count(p, end, ':'));
+}
+
 template <class T>
 nb::ndarray<nb::numpy, T> to_numpy(std::vector<T>& values) {
     auto* owned = new std::vector<T>(std::move(values));
@@ -92,7 +104,7 @@ class Parser {
         : line(first_line), p_(begin), end_(end), n_labels_(n_labels) {}
 
     void read_all() {
-        const auto most_entries = std::size_t(std::count(p_, end_, ':'));
+        const auto most_entries = count_colons(p_, end_);
         values.reserve(most_entries);
         indices.reserve(most_entries);
         for (; p_ < end_; ++line) {
@@ -123,12 +135,14 @@ class Parser {
 
     // Moves to the row's next word, if it has one.
     bool next_word() {
-        while (is_blank(*p_)) ++p_;
-        return !ends_row(*p_) && p_ != end_;
+        const char* p = p_;
+        while (is_blank(*p)) ++p;
+        p_ = p;
+        return !ends_row(*p) && p != end_;
     }
 
     // Reads the number that runs from `p` to the end of the current word.
-    double finish_word(const char* p, const char* kind) {
+    [[gnu::always_inline]] double finish_word(const char* p, const char* kind) {
         double value = 0;
         p = read_number(p, value);
         if (!p || !ends_word(p)) throw Fault{kind, p_};
@@ -185,6 +199,46 @@ nb::tuple parse_libsvm(const nb::bytes& text, std::size_t start, std::int64_t n_
                                    to_numpy(parser.offsets), to_numpy(parser.lines), parser.width));
 }
 
+template <class T, std::size_t dimensions = 1>
+using In = nb::ndarray<const T, nb::ndim<dimensions>, nb::c_contig, nb::device::cpu>;
+
+// As printf's %g with so many digits, whatever the locale. With 0, the shortest text that reads back exactly.
+void append_number(std::string& text, double value, int digits) {
+#if defined(__cpp_lib_to_chars)
+    char buffer[32];
+    char* const last = buffer + sizeof buffer;
+    text.append(buffer, digits ? std::to_chars(buffer, last, value, std::chars_format::general, digits).ptr
+                               : std::to_chars(buffer, last, value, std::chars_format::general).ptr);
+#else
+    char* const buffer = PyOS_double_to_string(value, digits ? 'g' : 'r', digits, 0, nullptr);
+    if (!buffer) throw nb::python_error();
+    text += buffer;
+    PyMem_Free(buffer);
+#endif
+}
+
+nb::bytes format_libsvm(In<double, 2> labels, In<double> values, In<std::int64_t> indices, In<std::int64_t> offsets,
+                        int digits) {
+    std::string text;
+    for (std::size_t row = 0; row < labels.shape(0); ++row) {
+        for (std::size_t i = 0; i < labels.shape(1); ++i) {
+            append_number(text, labels(row, i), 17);
+            text += ' ';
+        }
+        for (std::int64_t at = offsets(row); at < offsets(row + 1); ++at) {
+            text += std::to_string(indices(at));
+            text += ':';
+            append_number(text, values(at), digits);
+            text += ' ';
+        }
+        text += '\n';
+    }
+    return nb::bytes(text.data(), text.size());
+}
+
 }  // namespace
 
-void bind_libsvm_text(nb::module_& m) { m.def("parse_libsvm", &parse_libsvm); }
+void bind_libsvm_text(nb::module_& m) {
+    m.def("parse_libsvm", &parse_libsvm);
+    m.def("format_libsvm", &format_libsvm);
+}

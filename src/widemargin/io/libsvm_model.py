@@ -1,0 +1,252 @@
+"""LIBSVM's model file, as plain values in its own order and signs.
+
+For the pair of classes ``i < j`` the score is ``Σ coefficient · k(vector, x) − rho``, and a positive one is a vote
+for ``i``. The vectors are grouped by class. One of class ``i`` keeps its coefficient against class ``j`` in row
+``j`` if ``j < i``, and in row ``j − 1`` otherwise.
+"""
+
+import codecs
+import math
+import re
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+
+from widemargin import kernels
+from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.io.libsvm_text import format_rows, parse_rows
+from widemargin.io.streams import PathLike, atomic_write
+
+# In the order of svm-train's -s and -t.
+SVM_TYPES = ("c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr")
+KERNEL_TYPES = ("linear", "polynomial", "rbf", "sigmoid", "precomputed")
+N_MARKS = 10
+_KERNEL_PARAMETERS = {"polynomial": ("degree", "gamma", "coef0"), "rbf": ("gamma",), "sigmoid": ("gamma", "coef0")}
+_KEYS = (
+    "svm_type kernel_type degree gamma coef0 nr_class total_sv rho label probA probB prob_density_marks nr_sv"
+)
+_END_OF_HEADER = re.compile(rb"^SV[ \t]*\r?\n", re.MULTILINE)
+
+
+def _no_floats() -> Floats:
+    return np.empty(0)
+
+
+def _no_indices() -> Indices:
+    return np.empty(0, np.int64)
+
+
+@dataclass(frozen=True)
+class LibsvmModel:
+    """What a model file says. An array that it lacks is empty.
+
+    A column of ``vectors`` is a feature's index, so the first is usually empty. With a precomputed kernel it
+    is the only one, and holds each vector's serial number.
+    """
+
+    svm_type: str
+    kernel_type: str
+    vectors: Matrix
+    coefficients: Floats
+    rho: Floats
+    degree: int = 3
+    gamma: float = 0.0
+    coef0: float = 0.0
+    labels: Indices = field(default_factory=_no_indices)
+    counts: Indices = field(default_factory=_no_indices)
+    prob_a: Floats = field(default_factory=_no_floats)
+    prob_b: Floats = field(default_factory=_no_floats)
+    density_marks: Floats = field(default_factory=_no_floats)
+
+    @property
+    def is_classifier(self) -> bool:
+        return self.svm_type.endswith("svc")
+
+    @property
+    def is_regressor(self) -> bool:
+        return self.svm_type.endswith("svr")
+
+    @property
+    def has_probabilities(self) -> bool:
+        return len(self.prob_a) + len(self.density_marks) > 0
+
+    @property
+    def kernel(self) -> kernels.Kernel:
+        """The kernel, unless it is precomputed."""
+        if self.kernel_type == "polynomial":
+            return kernels.Polynomial(self.degree, self.gamma, self.coef0)
+        if self.kernel_type == "sigmoid":
+            return kernels.Sigmoid(self.gamma, self.coef0)
+        return kernels.Gaussian(self.gamma) if self.kernel_type == "rbf" else kernels.Linear()
+
+    @property
+    def serial_numbers(self) -> Indices:
+        """With a precomputed kernel, each vector's row in the training file, from 1."""
+        return np.asarray(self.vectors[:, :1].toarray().ravel(), np.int64)
+
+    def reordered(self, labels: Indices) -> "LibsvmModel":
+        """The same classifier with its classes in another order. A pair that swaps changes its sign."""
+        if np.array_equal(labels, self.labels):
+            return self
+        k = len(labels)
+        by_label = np.argsort(self.labels)
+        old = by_label[np.searchsorted(self.labels, labels, sorter=by_label)]
+        starts = np.cumsum(self.counts) - self.counts
+        members = [starts[c] + np.arange(self.counts[c]) for c in old]
+        blocks = []
+        for new, own in enumerate(old):
+            others = np.delete(old, new)
+            swapped = (others > own) != (np.arange(k - 1) >= new)
+            block = self.coefficients[np.ix_(others - (others > own), members[new])]
+            blocks.append(np.where(swapped[:, None], 0.0 - block, block))
+
+        first, second = (old[side] for side in np.triu_indices(k, 1))
+        low, high = np.minimum(first, second), np.maximum(first, second)
+        pairs = low * (2 * k - low - 1) // 2 + high - low - 1
+        signs = np.where(first < second, 1.0, -1.0)
+        return replace(
+            self,
+            vectors=self.vectors[np.concatenate(members)],
+            coefficients=np.hstack(blocks),
+            rho=signs * self.rho[pairs],
+            labels=labels,
+            counts=self.counts[old],
+            # 1 − 1 / (1 + exp(A f + B)) = 1 / (1 + exp(A (−f) − B))
+            prob_a=self.prob_a[pairs] if len(self.prob_a) else self.prob_a,
+            prob_b=signs * self.prob_b[pairs] if len(self.prob_b) else self.prob_b,
+        )
+
+
+def write_model(model: LibsvmModel, path: PathLike) -> None:
+    """LIBSVM rounds its vectors to 8 digits. These keep every digit, so the file is the model that was fitted."""
+    header = [f"svm_type {model.svm_type}", f"kernel_type {model.kernel_type}"]
+    header += [f"{name} {getattr(model, name):.17g}" for name in _KERNEL_PARAMETERS.get(model.kernel_type, ())]
+    header += [f"nr_class {len(model.coefficients) + 1}", f"total_sv {model.vectors.shape[0]}"]
+    lists = {
+        "rho": model.rho + 0.0,
+        "label": model.labels,
+        "probA": model.prob_a,
+        "probB": model.prob_b,
+        "prob_density_marks": model.density_marks,
+        "nr_sv": model.counts,
+    }
+    for name, values in lists.items():
+        if len(values) or name == "rho":
+            header.append(name + "".join(f" {value:.17g}" for value in values))
+    with atomic_write(path) as file:
+        file.write("\n".join([*header, "SV\n"]).encode())
+        file.writelines(format_rows(model.coefficients.T + 0.0, model.vectors))
+
+
+def is_libsvm_model(content: bytes) -> bool:
+    """Whether the content starts as a model file does."""
+    words = content[:200].removeprefix(codecs.BOM_UTF8).split()
+    return bool(words) and words[0].decode("latin-1") in _KEYS.split()
+
+
+class _Header:
+    """The lines above the vectors, each a key and its values."""
+
+    def __init__(self, text: bytes, name: str) -> None:
+        self._name = name
+        self._lines: dict[str, tuple[int, list[str]]] = {}
+        for number, line in enumerate(text.decode("utf-8-sig", "replace").split("\n"), 1):
+            if words := line.split():
+                if words[0] not in _KEYS.split() or words[0] in self._lines:
+                    raise ValueError(f"{name}, line {number}: {words[0][:40]!r} is unknown or repeated.")
+                self._lines[words[0]] = number, words[1:]
+
+    def __contains__(self, key: str) -> bool:
+        return key in self._lines
+
+    def fault(self, key: str, problem: str) -> ValueError:
+        return ValueError(f"{self._name}, line {self._lines[key][0]}: {key} {problem}.")
+
+    def _words(self, key: str, count: int) -> list[str]:
+        if key not in self._lines:
+            raise ValueError(f"{self._name} is not a whole LIBSVM model: it has no {key} line.")
+        words = self._lines[key][1]
+        if len(words) != count:
+            raise self.fault(key, f"has {len(words)} values, not {count}")
+        return words
+
+    def choice(self, key: str, choices: tuple[str, ...]) -> str:
+        (word,) = self._words(key, 1)
+        if word not in choices:
+            raise self.fault(key, f"is {word[:40]!r}, not one of {', '.join(choices)}")
+        return word
+
+    def floats(self, key: str, count: int, least: float = -math.inf) -> Floats:
+        words = self._words(key, count)
+        try:
+            values = np.array(words, np.float64)
+        except ValueError:
+            raise self.fault(key, "has a value that is not a number") from None
+        if not np.isfinite(values).all():
+            raise self.fault(key, "has a value that is not finite")
+        if (values < least).any():
+            raise self.fault(key, f"must be at least {least:.0f}")
+        return values
+
+    def integers(self, key: str, count: int, least: int = 0) -> Indices:
+        values = self.floats(key, count, least)
+        if (values % 1).any() or (values >= 2**31).any():
+            raise self.fault(key, "must hold whole numbers below 2147483648")
+        return values.astype(np.int64)
+
+
+def parse_model(content: bytes, name: str) -> LibsvmModel:
+    """Parse and check the content of the model file ``name``."""
+    if not is_libsvm_model(content):
+        raise ValueError(f"{name} is not a LIBSVM model: it does not start with svm_type.")
+    end = _END_OF_HEADER.search(content)
+    # LIBSVM ends every line, so a last line that lacks its end may lack digits too.
+    if end is None or not content[-1:].isspace():
+        raise ValueError(f"{name} is truncated: it ends before its last support vector does.")
+    header = _Header(content[: end.start()], name)
+    svm_type, kernel_type = header.choice("svm_type", SVM_TYPES), header.choice("kernel_type", KERNEL_TYPES)
+    k, total = int(header.integers("nr_class", 1, least=1)[0]), int(header.integers("total_sv", 1)[0])
+    if k != 2 and not svm_type.endswith("svc"):
+        raise header.fault("nr_class", f"must be 2 for {svm_type}")
+    rho = header.floats("rho", k * (k - 1) // 2)
+
+    first_line = content.count(b"\n", 0, end.end()) + 1
+    coefficients, vectors, lines = parse_rows(content[end.end() :], name, n_labels=k - 1, first_line=first_line)
+    if len(lines) != total or len(coefficients) != total * (k - 1):
+        raise ValueError(f"{name} is truncated or corrupt: total_sv is {total}, but {len(lines)} vectors follow.")
+    if kernel_type == "precomputed":
+        serials = vectors[:, :1].sum(axis=1)
+        if len(bad := np.flatnonzero((serials < 1) | (serials >= 2**31) | (serials % 1 != 0))):
+            raise ValueError(f"{name}, line {lines[bad[0]]}: the vector must be 0:sample_serial_number.")
+
+    needed = _KERNEL_PARAMETERS.get(kernel_type, ())
+    model = LibsvmModel(
+        svm_type,
+        kernel_type,
+        vectors,
+        np.ascontiguousarray(coefficients.reshape(total, k - 1).T),
+        rho,
+        degree=int(header.integers("degree", 1)[0]) if "degree" in needed else 3,
+        gamma=float(header.floats("gamma", 1, least=0)[0]) if "gamma" in needed else 0.0,
+        coef0=float(header.floats("coef0", 1)[0]) if "coef0" in needed else 0.0,
+    )
+    if model.is_classifier:
+        return _with_classes(model, header, k)
+    if model.is_regressor and "probA" in header:
+        return replace(model, prob_a=header.floats("probA", 1))
+    if not model.is_regressor and "prob_density_marks" in header:
+        return replace(model, density_marks=header.floats("prob_density_marks", N_MARKS))
+    return model
+
+
+def _with_classes(model: LibsvmModel, header: _Header, k: int) -> LibsvmModel:
+    labels, counts = header.integers("label", k, least=-(2**31)), header.integers("nr_sv", k)
+    if len(np.unique(labels)) != k:
+        raise header.fault("label", "names a class twice")
+    if counts.sum() != model.vectors.shape[0]:
+        raise header.fault("nr_sv", "does not add up to total_sv")
+    model = replace(model, labels=labels, counts=counts)
+    if "probA" in header or "probB" in header:
+        n_pairs = len(model.rho)
+        return replace(model, prob_a=header.floats("probA", n_pairs), prob_b=header.floats("probB", n_pairs))
+    return model

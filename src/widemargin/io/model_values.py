@@ -1,0 +1,214 @@
+"""A model as a tree of JSON values and a list of arrays, and back.
+
+``null``, truth values, finite numbers, strings and lists stand for themselves. Anything else is an object whose
+``"type"`` says what it is. A file can name only the classes listed here.
+"""
+
+import dataclasses
+import inspect
+import math
+from collections.abc import Callable
+from importlib import import_module
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+# Classes go by their public names, so that moving one between modules breaks no file.
+_ESTIMATORS = {
+    "widemargin": (
+        "SVC NuSVC SVCCV SVR NuSVR OneClassSVM LinearSVC LinearSVR Perceptron SGDSVC LogisticClassifier "
+        "LeastSquaresClassifier LatentSVC"
+    ),
+    "widemargin.images": "Deskew GradientHistograms VirtualSupportVectors",
+    "widemargin.io": "Preprocessor",
+    "widemargin.kernels": "PolynomialMap",
+    "sklearn.compose": "TransformedTargetRegressor",
+    "sklearn.decomposition": "PCA",
+    "sklearn.pipeline": "Pipeline FeatureUnion",
+    "sklearn.preprocessing": "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler Normalizer",
+}
+# These are no more than their constructors' arguments.
+_RECORDS = {
+    "widemargin": "Certificate",
+    "widemargin.kernels": "Constant Linear Polynomial Gaussian Sigmoid Sum Product",
+    "sklearn.model_selection": (
+        "KFold StratifiedKFold GroupKFold StratifiedGroupKFold ShuffleSplit StratifiedShuffleSplit "
+        "GroupShuffleSplit RepeatedKFold RepeatedStratifiedKFold TimeSeriesSplit LeaveOneOut "
+        "LeaveOneGroupOut PredefinedSplit"
+    ),
+}
+_HOMES = {
+    f"{module}.{name}": module
+    for table in (_ESTIMATORS, _RECORDS)
+    for module, names in table.items()
+    for name in names.split()
+}
+_SPARSE = {
+    kind.__name__: kind for kind in (sparse.csr_array, sparse.csr_matrix, sparse.csc_array, sparse.csc_matrix)
+}
+_BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+
+
+def _class_named(name: str) -> Any:
+    if name not in _HOMES:
+        raise ValueError(f"it holds a {name!r}, which this version does not know.")
+    return getattr(import_module(_HOMES[name]), name.rpartition(".")[2])
+
+
+def _name_of(kind: type) -> str | None:
+    """A subclass has no name, since its own code would be lost."""
+    package = kind.__module__.partition(".")[0]
+    for name in _HOMES:
+        if name.startswith(f"{package}.") and name.endswith(f".{kind.__name__}") and _class_named(name) is kind:
+            return name
+    return None
+
+
+def _is_fitted_attribute(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
+
+
+def _arguments(value: Any) -> dict[str, Any]:
+    if dataclasses.is_dataclass(value):
+        return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+    if hasattr(value, "get_params"):
+        arguments = dict(value.get_params(deep=False))
+        arguments.pop("memory", None)  # a pipeline's cache is a folder of pickles
+        return arguments
+    # A splitter. One that repeats another keeps that one's arguments apart.
+    state = vars(value) | getattr(value, "cvargs", {})
+    return {name: state[name] for name in inspect.signature(type(value)).parameters}
+
+
+class Encoder:
+    """Turns values into trees, and gathers their arrays in ``arrays``."""
+
+    def __init__(self) -> None:
+        self.arrays: list[NDArray[Any]] = []
+        self._positions: dict[int, int] = {}
+
+    def encode(self, value: Any, where: str) -> Any:
+        """``where`` is the way to the value from the model, for a refusal."""
+        kind = type(value)
+        if value is None or kind in (bool, int, str):
+            return value
+        if kind is float:
+            return value if math.isfinite(value) else {"type": "float", "value": repr(value)}
+        if kind is bytes:
+            return {"type": "bytes", "hex": value.hex()}
+        if kind is list:
+            return [self.encode(item, f"{where}[{i}]") for i, item in enumerate(value)]
+        if kind is tuple:
+            return {"type": "tuple", "items": self.encode(list(value), where)}
+        if kind is range:
+            return {"type": "range", "items": [value.start, value.stop, value.step]}
+        if isinstance(value, dict):
+            items = [[self.encode(k, where), self.encode(v, f"{where}[{k!r}]")] for k, v in value.items()]
+            return {"type": "dict", "items": items}
+        if isinstance(value, np.ndarray | np.generic):
+            return self._encode_array(value, where)
+        if kind in _SPARSE.values():
+            parts = [self.encode(part, where) for part in (value.data, value.indices, value.indptr)]
+            return {"type": kind.__name__, "shape": [int(n) for n in value.shape], "parts": parts}
+        if kind is np.random.RandomState:
+            return {"type": "RandomState", "state": self.encode(value.get_state(legacy=False), where)}
+        if kind is np.random.Generator:
+            return {"type": "Generator", "state": self.encode(value.bit_generator.state, where)}
+        return self._encode_object(value, where)
+
+    def _encode_array(self, value: Any, where: str) -> dict[str, Any]:
+        if isinstance(value, np.generic):
+            return {"type": "scalar", "array": self._encode_array(np.asarray(value), where)}
+        if isinstance(value, np.ma.MaskedArray):
+            parts = [self._encode_array(part, where) for part in (value.data, np.ma.getmaskarray(value))]
+            return {"type": "masked", "parts": parts}
+        if value.dtype.kind in "OT":
+            items = self.encode(value.ravel().tolist(), where)
+            return {"type": "objects", "shape": list(value.shape), "items": items}
+        if value.dtype.kind not in "biufUSMm":
+            raise ValueError(f"Cannot save {where}: a model file holds no arrays of {value.dtype}.")
+        if id(value) not in self._positions:
+            self._positions[id(value)] = len(self.arrays)
+            self.arrays.append(value)
+        return {"type": "array", "index": self._positions[id(value)]}
+
+    def _encode_object(self, value: Any, where: str) -> dict[str, Any]:
+        name = _name_of(type(value))
+        if name is None:
+            raise ValueError(f"Cannot save {where}: {_refusal(value)}")
+        tree: dict[str, Any] = {"type": name}
+        fitted = {key: item for key, item in vars(value).items() if _is_fitted_attribute(key)}
+        for part, members in (("arguments", _arguments(value)), ("fitted", fitted)):
+            tree[part] = {key: self.encode(item, f"{where}.{key}") for key, item in members.items()}
+        if output := getattr(value, "_sklearn_output_config", {}).get("transform"):
+            tree["output"] = output
+        return tree
+
+
+def _refusal(value: Any) -> str:
+    kind = type(value)
+    if hasattr(value, "best_estimator_"):
+        return f"a model file cannot hold a {kind.__name__}. Save its best_estimator_."
+    if callable(value):
+        name = getattr(value, "__qualname__", None) or repr(value)
+        return (
+            f"it is the function {name}, and a model file holds no code. Use a name or an object from "
+            "widemargin.kernels in its place, or pickle the model."
+        )
+    return f"a model file cannot hold a {kind.__module__}.{kind.__qualname__}. Replace it, or pickle the model."
+
+
+class Decoder:
+    """Turns trees back into values."""
+
+    def __init__(self, arrays: list[NDArray[Any]]) -> None:
+        self._builders: dict[str, Callable[[dict[str, Any]], Any]] = {
+            "float": lambda tree: float(tree["value"]),
+            "bytes": lambda tree: bytes.fromhex(tree["hex"]),
+            "tuple": lambda tree: tuple(self.decode(tree["items"])),
+            "range": lambda tree: range(*tree["items"]),
+            "dict": lambda tree: dict(self.decode(tree["items"])),
+            "array": lambda tree: arrays[tree["index"]],
+            "scalar": lambda tree: self.decode(tree["array"])[()],
+            "masked": lambda tree: np.ma.MaskedArray(*self.decode(tree["parts"])),
+            "objects": lambda tree: np.fromiter(self.decode(tree["items"]), object).reshape(tree["shape"]),
+            "RandomState": self._decode_random,
+            "Generator": self._decode_random,
+            **dict.fromkeys(_SPARSE, self._decode_sparse),
+        }
+
+    def decode(self, tree: Any) -> Any:
+        if isinstance(tree, list):
+            return [self.decode(item) for item in tree]
+        if isinstance(tree, dict):
+            return self._builders.get(tree["type"], self._decode_object)(tree)
+        return tree
+
+    def _decode_sparse(self, tree: dict[str, Any]) -> Any:
+        matrix = _SPARSE[tree["type"]](tuple(self.decode(tree["parts"])), shape=tuple(tree["shape"]))
+        matrix.check_format(full_check=True)  # native loops trust the indices
+        return matrix
+
+    def _decode_random(self, tree: dict[str, Any]) -> Any:
+        state = self.decode(tree["state"])
+        if state["bit_generator"] not in _BIT_GENERATORS:
+            raise ValueError(f"it holds the unknown random generator {state['bit_generator']!r}.")
+        bits = getattr(np.random, state["bit_generator"])()
+        if tree["type"] == "Generator":
+            bits.state = state
+            return np.random.Generator(bits)
+        generator = np.random.RandomState(bits)
+        generator.set_state(state)
+        return generator
+
+    def _decode_object(self, tree: dict[str, Any]) -> Any:
+        kind = _class_named(tree["type"])
+        if "memory" in tree["arguments"] or not all(map(_is_fitted_attribute, tree["fitted"])):
+            raise ValueError(f"its {tree['type']} has a member that no model file may set.")
+        value = kind(**{name: self.decode(item) for name, item in tree["arguments"].items()})
+        vars(value).update({name: self.decode(item) for name, item in tree["fitted"].items()})
+        if "output" in tree:
+            value.set_output(transform=tree["output"])
+        return value
