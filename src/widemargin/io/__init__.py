@@ -4,12 +4,16 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from widemargin.io.data import read_data as read_data
+    from widemargin.io.dataset import Dataset as Dataset
     from widemargin.io.idx import read_idx as read_idx
     from widemargin.io.preprocessing import Preprocessor as Preprocessor
 
 # Names load on first use, so that reading a file does not wait for scikit-learn or an extra.
 _HOMES = {
+    "Dataset": "dataset",
     "Preprocessor": "preprocessing",
+    "read_data": "data",
     "read_idx": "idx",
 }
 

@@ -1,17 +1,199 @@
 """What turns the columns of a data file into points. It is the first step of a trained pipeline."""
 
+from collections import Counter
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin._arrays import Floats, Matrix
+from widemargin.io import cells
+from widemargin.io.phrases import counted, listing, quote
+from widemargin.io.table import find_names
+
+_SCALES = ("standard", "max", "common", None)
+# Each category costs a dense feature, so a column keeps only its most common ones.
+_MOST_CATEGORIES = 256
 
 
 class Preprocessor(TransformerMixin, BaseEstimator):
-    """Fills empty cells, encodes categories and scales numbers.
+    """Fills empty cells, encodes categories and scales numbers, as learnt from the training data.
 
     ``widemargin train`` saves ``Pipeline([("prepare", Preprocessor()), ("learn", estimator)])``.
 
+    An empty number becomes its column's median. A column that holds strings becomes one 0/1 feature for each of
+    its categories, in its place; an empty cell is a category of its own, and an unknown one is all zeros.
+
+    Parameters
+    ----------
+    scale : {"standard", "max", "common"} or None, default="standard"
+        ``"standard"`` gives each column mean 0 and variance 1. ``"max"`` divides each by its largest magnitude,
+        and ``"common"`` all by the largest of any; those two keep a sparse matrix sparse.
+    layout : dict, optional
+        The training `Dataset`'s ``layout``, by which the columns of later files and data frames are found.
+
     Attributes
     ----------
-    categories_ : list
-        For each input column, ``None`` (numbers) or the list of its categories, each of which becomes a 0/1 feature.
-    fill_, center_, scale_ : ndarray of shape (n_features_in_,)
-        A number ``x`` becomes ``(x - center_) / scale_``, after ``fill_`` has replaced NaN.
+    categories_ : list or None
+        For each input column, ``None`` (numbers) or the list of its categories. ``None`` if all are numbers.
+    fill_, center_, scale_ : ndarray of shape (n_features_in_,), or None
+        A number ``x`` becomes ``(x - center_) / scale_``, after ``fill_`` has replaced NaN. ``None`` stands for
+        zeros, zeros and ones, so that a wide sparse matrix costs nothing.
+    n_features_in_ : int
+
+    Examples
+    --------
+    >>> X = np.array([[1.0, "red"], [3.0, "blue"], [np.nan, "red"]], dtype=object)
+    >>> Preprocessor(scale=None).fit_transform(X).tolist()
+    [[1.0, 0.0, 1.0], [3.0, 1.0, 0.0], [2.0, 0.0, 1.0]]
     """
+
+    def __init__(self, scale: str | None = "standard", layout: dict[str, Any] | None = None) -> None:
+        self.scale = scale
+        self.layout = layout
+
+    def fit(self, X: Matrix, y: Any = None) -> Self:
+        """Learn the categories, the medians and the scales."""
+        if self.scale not in _SCALES:
+            raise ValueError(f"scale must be one of {_SCALES}, not {self.scale!r}.")
+        vars(self).pop("feature_names_in_", None)
+        if hasattr(X, "columns") and not self.layout and all(isinstance(name, str) for name in X.columns):
+            self.feature_names_in_ = np.array(X.columns, dtype=object)
+        X = self._as_matrix(X)
+        self.n_features_in_ = X.shape[1]
+        self.categories_ = _categories(X) if X.dtype == object else None
+        numbers = self._numbers(X)
+        self.fill_ = None if sparse.issparse(X) else _medians(numbers)
+        self.center_: Floats | None = None
+        self.scale_: Floats | None = None
+        if self.scale == "standard":
+            self.center_, self.scale_ = _moments(self._filled(numbers))
+        elif self.scale:
+            largest = abs(self._filled(numbers)).max(axis=0)
+            largest = (largest.toarray() if sparse.issparse(largest) else largest).ravel().astype(np.float64)
+            largest = np.full_like(largest, largest.max()) if self.scale == "common" else largest
+            self.scale_ = np.where(largest > 0, largest, 1.0)
+        return self
+
+    def transform(self, X: Matrix) -> Matrix:
+        """The points that stand for the rows of ``X``. The columns of a data frame are matched by name."""
+        check_is_fitted(self)
+        X = self._as_matrix(X)
+        if sparse.issparse(X) and (self.layout or {}).get("format") == "libsvm":
+            # Such a file does not state its width.
+            X = X[:, : self.n_features_in_]
+            X.resize(X.shape[0], self.n_features_in_)
+        if X.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"X has {X.shape[1]} features, but Preprocessor is expecting {self.n_features_in_} features as input."
+            )
+        points = self._filled(self._numbers(X))
+        if self.center_ is not None:
+            points = (points.toarray() if sparse.issparse(points) else points) - self.center_
+        if self.scale_ is not None and sparse.issparse(points):
+            scaled = points.data / self.scale_[points.indices]
+            points = sparse.csr_array((scaled, points.indices, points.indptr), shape=points.shape)
+        elif self.scale_ is not None:
+            points = points / self.scale_.astype(points.dtype)
+        if self.categories_ is None:
+            return points
+        return np.column_stack(
+            [
+                points[:, j] if known is None else _one_hot(X[:, j], known)
+                for j, known in enumerate(self.categories_)
+            ]
+        )
+
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        """The name of each feature of the points: a column's name, or ``name=category``."""
+        check_is_fitted(self)
+        names = self._names() if input_features is None else list(input_features)
+        names = names or [f"x{j}" for j in range(self.n_features_in_)]
+        found = []
+        for name, known in zip(names, self.categories_ or [None] * len(names), strict=True):
+            found += [name] if known is None else [f"{name}={category}" for category in known]
+        return np.array(found, dtype=object)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
+
+    def _names(self) -> list[str] | None:
+        if self.layout and self.layout.get("names"):
+            return [self.layout["names"][j] for j in self.layout["features"]]
+        return list(getattr(self, "feature_names_in_", [])) or None
+
+    def _as_matrix(self, X: Matrix) -> Matrix:
+        if sparse.issparse(X):
+            return sparse.csr_array(X, dtype=np.result_type(X.dtype, np.float32))
+        if hasattr(X, "columns") and (names := self._names()):
+            found = find_names(names, [str(name) for name in X.columns])
+            if missing := [name for name, columns in zip(names, found, strict=True) if not columns]:
+                raise ValueError(f"X lacks {counted(len(missing), 'column')}: {listing(missing)}.")
+            X = X[[X.columns[columns[0]] for columns in found]]
+        if hasattr(X, "isna"):
+            X = X.astype(object).mask(X.isna(), np.nan)
+        X = np.asarray(X, dtype=None if hasattr(X, "dtype") else object)
+        if X.ndim != 2 or 0 in X.shape:
+            raise ValueError(f"X must be a matrix with one row an example, and its shape is {X.shape}.")
+        return X.astype(np.result_type(X.dtype, np.float32) if X.dtype.kind in "biuf" else object, copy=False)
+
+    def _numbers(self, X: Matrix) -> Matrix:
+        """``X`` as floats, with zeros in the columns of categories."""
+        if X.dtype != object:
+            return X
+        numbers = np.zeros(X.shape)
+        for j, known in enumerate(self.categories_ or [None] * X.shape[1]):
+            try:
+                numbers[:, j] = X[:, j] if known is None else 0
+            except (TypeError, ValueError) as error:
+                name = quote(names[j]) if (names := self._names()) else j
+                raise ValueError(f"Column {name} of X should hold numbers: {error}") from None
+        return numbers
+
+    def _filled(self, numbers: Matrix) -> Matrix:
+        if sparse.issparse(numbers) or not np.isnan(numbers).any():
+            return numbers
+        return np.where(np.isnan(numbers), 0 if self.fill_ is None else self.fill_, numbers)
+
+
+def _words(column: Any) -> list[str]:
+    return ["" if value is None or value != value else str(value) for value in column]
+
+
+def _categories(X: Any) -> list[list[str] | None] | None:
+    found: list[list[str] | None] = []
+    for column in X.T:
+        # An empty number is NaN, so a fold in which a column has only None is still one of categories.
+        if any(isinstance(value, str | bool) for value in column) or all(value is None for value in column):
+            found.append(sorted(word for word, _ in Counter(_words(column)).most_common(_MOST_CATEGORIES)))
+        else:
+            found.append(None)
+    return found if any(found) else None
+
+
+def _one_hot(column: Any, known: list[str]) -> Floats:
+    words = _words(column)
+    position = cells.positions(set(words), known)
+    return np.equal.outer([position[word] for word in words], np.arange(len(known))).astype(np.float64)
+
+
+def _medians(numbers: Any) -> Floats:
+    return np.array(
+        [np.median(kept) if len(kept := column[~np.isnan(column)]) else 0.0 for column in numbers.T], float
+    )
+
+
+def _moments(numbers: Matrix) -> tuple[Floats, Floats]:
+    """Each column's mean and standard deviation, which is 1 for a constant column."""
+    numbers = np.asarray(numbers.toarray() if sparse.issparse(numbers) else numbers, dtype=np.float64)
+    low, high = numbers.min(axis=0), numbers.max(axis=0)
+    # Squares of very large or very small numbers would leave the range of floats.
+    unit = np.where(low < high, np.maximum(-low, high), 1.0)
+    shrunk = np.where(low < high, numbers, 0) / unit
+    return np.where(low < high, shrunk.mean(axis=0) * unit, low), np.where(
+        low < high, shrunk.std(axis=0) * unit, 1.0
+    )

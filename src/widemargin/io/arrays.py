@@ -1,0 +1,104 @@
+"""Data that is saved as arrays: NumPy's ``.npz`` archives, and IDX images with their labels."""
+
+import io
+import os
+import re
+import tempfile
+import zipfile
+import zlib
+from pathlib import Path
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from widemargin.io.dataset import Dataset
+from widemargin.io.idx import read_idx
+from widemargin.io.phrases import counted, listing, quote
+from widemargin.io.streams import PathLike, source_name
+
+_FEATURE_KEYS = ("X", "x", "data", "features", "images", "arr_0")
+_LABEL_KEYS = ("y", "Y", "target", "labels", "label", "arr_1")
+
+
+def read_npz(content: bytes, source: str, label: str | None, labelled: bool) -> Dataset:
+    """The arrays ``X`` and ``y`` of an archive, or the one sparse matrix that SciPy saved in it."""
+    try:
+        with np.load(io.BytesIO(content), allow_pickle=False) as archive:
+            keys = list(archive.files)
+            if {"format", "shape", "data"} <= set(keys):
+                X = sparse.load_npz(io.BytesIO(content)).tocsr(copy=False)
+                X.check_format()
+            else:
+                X = next((archive[key] for key in _FEATURE_KEYS if key in keys), None)
+            wanted = (_LABEL_KEYS if label is None else [label]) if labelled else []
+            y = next((archive[key] for key in wanted if key in keys), None)
+    except (
+        ValueError,
+        OSError,
+        EOFError,
+        KeyError,
+        RuntimeError,
+        TokenError,
+        zipfile.BadZipFile,
+        zlib.error,
+    ) as error:
+        if "allow_pickle" in str(error):
+            raise ValueError(
+                f"{source} holds Python objects, and loading those could run code. Save arrays of numbers or "
+                "strings, as in y.astype(str)."
+            ) from None
+        raise ValueError(f"{source} is a truncated or corrupt .npz file: {error}") from None
+    if "[Content_Types].xml" in keys or "mimetype" in keys:
+        raise ValueError(f"{source} is a spreadsheet program's own file. Save the sheet as CSV.")
+    if X is None:
+        raise ValueError(f'{source} has no array called "X". It has {listing(keys) or "none"}.')
+    if y is None and label is not None and labelled:
+        raise ValueError(f"{source} has no array called {quote(label)}. It has {listing(keys)}.")
+    return _checked(X, y, source, {"format": "npz"})
+
+
+def read_images(content: bytes, path: PathLike, label: str | None, labelled: bool) -> Dataset:
+    """An IDX file of images, with the labels in the file ``label``, or else in the one that goes by its name."""
+    if os.path.isfile(path):
+        X = read_idx(path)
+    else:
+        # A pipe cannot be read twice.
+        with tempfile.TemporaryDirectory() as folder:
+            Path(folder, "input").write_bytes(content)
+            X = read_idx(Path(folder, "input"))
+    if X.ndim == 1:
+        raise ValueError(f"{source_name(path)} holds labels. Name the IDX file of the images.")
+    labels = (label or _labels_beside(Path(path))) if labelled else None
+    return _checked(X, read_idx(labels) if labels else None, source_name(path), {"format": "idx"})
+
+
+def _labels_beside(images: Path) -> Path | None:
+    stem = re.sub(r"idx\d", "idx1", images.name.replace("images", "labels"))
+    stem = stem.removesuffix(".gz").removesuffix(".bz2")
+    candidates = (images.parent / (stem + suffix) for suffix in ("", ".gz", ".bz2"))
+    return next((path for path in candidates if path != images and path.is_file()), None)
+
+
+def _checked(X: Any, y: Any, source: str, layout: dict[str, Any]) -> Dataset:
+    if isinstance(X, bytes) or X.dtype.kind not in "biuf" or X.ndim < 2 or 0 in X.shape:
+        found = "not an array" if isinstance(X, bytes) else f"an array of {X.dtype} with shape {X.shape}"
+        raise ValueError(f"{source}: the features should be numbers, one row an example. They are {found}.")
+    X = sparse.csr_array(X) if sparse.issparse(X) else X.reshape(len(X), -1)
+    X = X.astype(np.result_type(X.dtype, np.float32), copy=False)
+    if np.isinf(X.data if sparse.issparse(X) else X).any():
+        row, column = (int(found[0]) for found in (abs(X) == np.inf).nonzero())
+        raise ValueError(f"{source}: X[{row}, {column}] is not finite.")
+    if y is not None:
+        y = np.asarray(y)
+        y = y[:, 0] if y.shape[1:] == (1,) else y
+        if y.shape != X.shape[:1] or y.dtype.kind not in "biufUS":
+            raise ValueError(
+                f"{source} has {counted(X.shape[0], 'row')}, each of which needs one label. The labels are an "
+                f"array of {y.dtype} with shape {y.shape}."
+            )
+        if y.dtype.kind == "f" and not np.isfinite(y).all():
+            raise ValueError(f"{source}: y[{np.isfinite(y).argmin()}] is not finite.")
+        y = np.char.decode(y) if y.dtype.kind == "S" else y
+    return Dataset(X, y, layout=layout)

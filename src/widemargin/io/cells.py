@@ -1,0 +1,129 @@
+"""What the cells of a table mean: numbers as people write them, categories, and gaps."""
+
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from widemargin._arrays import Floats
+
+_GAPS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "<NA>", "?"})
+# Among words these can be values (sodium, no garage). Among numbers they cannot.
+_GAPS_AMONG_NUMBERS = _GAPS | {"na", "Na", "None", "none", "Null", "Nan", "\\N"}
+
+# A column of at most this many distinct numbers can be a set of codes, as in 2, 3, 4, "5 or more".
+_FEW = 12
+# A spelling is a slip if a near-identical one is this many times as common.
+_SLIP = 5
+
+
+def _number_pattern(decimal: str, group: str) -> re.Pattern[str]:
+    return re.compile(
+        rf"(?P<sign>[-+]?)(?P<before>[$€£¥] ?)?(?P<digits>[-+]?"
+        rf"(?:(?:[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?)"
+        r"(?P<after> ?[%$€£¥]| ?°[CF]?| [^\W\d_]{1,4}(?:/[^\W\d_]{1,4})?)?"
+    )
+
+
+_NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_TO_PYTHON = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", ". '’")}
+
+
+def clean(cell: str) -> str:
+    """The cell without padding, with its accents composed."""
+    return unicodedata.normalize("NFC", cell.strip().strip("\0\ufeff\u200b").strip())
+
+
+def is_gap(cell: str) -> bool:
+    return cell in _GAPS_AMONG_NUMBERS
+
+
+def parse_number(cell: str, decimal: str) -> tuple[float, str] | None:
+    """The value and the unit (as in ``$1,200`` or ``12,5 kg``) of a clean cell, if it is a number."""
+    match = _NUMBERS[decimal].fullmatch(unicodedata.normalize("NFKC", cell).replace("−", "-"))
+    if not match or (match["sign"] and match["digits"][0] in "+-"):
+        return None
+    value = float(match["sign"] + match["digits"].translate(_TO_PYTHON[decimal]))
+    unit = ((match["before"] or "") + (match["after"] or "")).strip()
+    return value / 100 if unit == "%" else value, unit
+
+
+def is_number(cell: str) -> bool:
+    return any(parse_number(cell, decimal) for decimal in ".,")
+
+
+def plain_numbers(cells: Sequence[str]) -> Floats | None:
+    """The column, if each cell is a finite number as programs write it. This is the fast path."""
+    try:
+        values = np.array(cells, dtype=np.float64)
+    except ValueError:
+        return None
+    return values if np.isfinite(values).all() and "_" not in "".join(cells) else None
+
+
+def holds_numbers(counts: Counter[str]) -> bool:
+    """Whether a column with these counts of clean cells is meant as numbers, typos and all."""
+    filled = {cell: count for cell, count in counts.items() if not is_gap(cell)}
+    numbers = {cell: count for cell, count in filled.items() if is_number(cell)}
+    total = sum(filled.values())
+    words = total - sum(numbers.values())
+    if len(numbers) > _FEW:
+        return words <= total / 2 or len(numbers) > len(filled) - len(numbers)
+    recurring = words >= 2 * (len(filled) - len(numbers)) and words >= max(2, total / 20)
+    units = {parsed[1] for cell in numbers if (parsed := parse_number(cell, "."))}
+    return words <= total / 2 and not recurring and len(units - {""}) <= 1
+
+
+def decimal_votes(cells: Iterable[str]) -> Counter[str]:
+    """For each decimal mark, how many of the cells are numbers under that mark alone."""
+    votes: Counter[str] = Counter()
+    for cell in cells:
+        marks = [mark for mark in ".," if parse_number(cell, mark)] if "," in cell or "." in cell else []
+        if len(marks) == 1:
+            votes[marks[0]] += 1
+    return votes
+
+
+def fold(text: str) -> str:
+    """A form that is the same for spellings that differ only in case, width, spacing or a final period."""
+    text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+    number = parse_number(text, ".")
+    if number and not number[1] and math.isfinite(number[0]):
+        return repr(number[0] + 0.0)
+    return text.removesuffix(".") or text
+
+
+def fold_name(name: str) -> str:
+    """A form in which ``Bill Length`` and ``bill_length`` are the same column."""
+    return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def category(cell: str) -> str | None:
+    return None if cell in _GAPS else cell
+
+
+def slips(counts: Counter[str]) -> dict[str, str]:
+    """The rare spellings of common values, such as ``ADELIE`` among many ``Adelie``, and what they stand for.
+
+    In a code of one or two characters, case counts.
+    """
+    usual: dict[str, str] = {}
+    found = {}
+    for cell, count in counts.most_common():
+        if len(cell) > 2 and category(cell):
+            common = usual.setdefault(fold(cell), cell)
+            if count * _SLIP <= counts[common]:
+                found[cell] = common
+    return found
+
+
+def positions(values: Iterable[str], known: Sequence[str]) -> dict[str, int]:
+    """Where each value is in ``known``, as it is spelt or else once folded; -1 if it is not there."""
+    exact = {value: i for i, value in enumerate(known)}
+    folds = [fold(value) for value in known]
+    counts = Counter(folds)
+    near = {folded: i for i, folded in enumerate(folds) if counts[folded] == 1}
+    return {value: exact[value] if value in exact else near.get(fold(value), -1) for value in values}

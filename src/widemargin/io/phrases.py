@@ -1,0 +1,25 @@
+"""Pieces of the messages and reports that quote a user's data."""
+
+import re
+from collections.abc import Iterable
+
+
+def quote(text: object) -> str:
+    """A user's text for a message: on one line, and short."""
+    shown = printable(str(text))
+    return f'"{shown[:57]}..."' if len(shown) > 60 else f'"{shown}"'
+
+
+def printable(text: str) -> str:
+    """The text with its line breaks and other control characters spelt out."""
+    return re.sub("[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda found: ascii(found[0])[1:-1], text)
+
+
+def listing(values: Iterable[object], most: int = 8) -> str:
+    shown = [quote(value) for value in values]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
+def counted(count: int, noun: str) -> str:
+    plural = noun[:-1] + "ies" if noun.endswith("y") else noun + ("es" if noun.endswith("s") else "s")
+    return f"{count:,} {noun if count == 1 else plural}"
