@@ -21,7 +21,11 @@ from widemargin.io.streams import PathLike, atomic_write
 SVM_TYPES = ("c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr")
 KERNEL_TYPES = ("linear", "polynomial", "rbf", "sigmoid", "precomputed")
 N_MARKS = 10
-_KERNEL_PARAMETERS = {"polynomial": ("degree", "gamma", "coef0"), "rbf": ("gamma",), "sigmoid": ("gamma", "coef0")}
+_KERNEL_PARAMETERS = {
+    "polynomial": ("degree", "gamma", "coef0"),
+    "rbf": ("gamma",),
+    "sigmoid": ("gamma", "coef0"),
+}
 _KEYS = (
     "svm_type kernel_type degree gamma coef0 nr_class total_sv rho label probA probB prob_density_marks nr_sv"
 )
@@ -120,7 +124,9 @@ class LibsvmModel:
 def write_model(model: LibsvmModel, path: PathLike) -> None:
     """LIBSVM rounds its vectors to 8 digits. These keep every digit, so the file is the model that was fitted."""
     header = [f"svm_type {model.svm_type}", f"kernel_type {model.kernel_type}"]
-    header += [f"{name} {getattr(model, name):.17g}" for name in _KERNEL_PARAMETERS.get(model.kernel_type, ())]
+    header += [
+        f"{name} {getattr(model, name):.17g}" for name in _KERNEL_PARAMETERS.get(model.kernel_type, ())
+    ]
     header += [f"nr_class {len(model.coefficients) + 1}", f"total_sv {model.vectors.shape[0]}"]
     lists = {
         "rho": model.rho + 0.0,
@@ -211,9 +217,13 @@ def parse_model(content: bytes, name: str) -> LibsvmModel:
     rho = header.floats("rho", k * (k - 1) // 2)
 
     first_line = content.count(b"\n", 0, end.end()) + 1
-    coefficients, vectors, lines = parse_rows(content[end.end() :], name, n_labels=k - 1, first_line=first_line)
+    coefficients, vectors, lines = parse_rows(
+        content[end.end() :], name, n_labels=k - 1, first_line=first_line
+    )
     if len(lines) != total or len(coefficients) != total * (k - 1):
-        raise ValueError(f"{name} is truncated or corrupt: total_sv is {total}, but {len(lines)} vectors follow.")
+        raise ValueError(
+            f"{name} is truncated or corrupt: total_sv is {total}, but {len(lines)} vectors follow."
+        )
     if kernel_type == "precomputed":
         serials = vectors[:, :1].sum(axis=1)
         if len(bad := np.flatnonzero((serials < 1) | (serials >= 2**31) | (serials % 1 != 0))):

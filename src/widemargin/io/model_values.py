@@ -61,7 +61,11 @@ def _name_of(kind: type) -> str | None:
     """A subclass has no name, since its own code would be lost."""
     package = kind.__module__.partition(".")[0]
     for name in _HOMES:
-        if name.startswith(f"{package}.") and name.endswith(f".{kind.__name__}") and _class_named(name) is kind:
+        if (
+            name.startswith(f"{package}.")
+            and name.endswith(f".{kind.__name__}")
+            and _class_named(name) is kind
+        ):
             return name
     return None
 
@@ -157,7 +161,9 @@ def _refusal(value: Any) -> str:
             f"it is the function {name}, and a model file holds no code. Use a name or an object from "
             "widemargin.kernels in its place, or pickle the model."
         )
-    return f"a model file cannot hold a {kind.__module__}.{kind.__qualname__}. Replace it, or pickle the model."
+    return (
+        f"a model file cannot hold a {kind.__module__}.{kind.__qualname__}. Replace it, or pickle the model."
+    )
 
 
 class Decoder:

@@ -18,6 +18,8 @@ PathLike: TypeAlias = str | os.PathLike[str]
 _GZIP = b"\x1f\x8b"
 # "BZh" alone could start a table's header, so the mark of the first block, or of the end, is matched too.
 _BZIP2 = re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)")
+# Such a name may lead to a file that the shell holds open, and goes on writing to.
+_OPEN_STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")
 
 
 def source_name(path: PathLike) -> str:
@@ -60,8 +62,8 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
         existing = os.stat(path)
     except FileNotFoundError:
         existing = None
-    if existing and not stat.S_ISREG(existing.st_mode):
-        with open(path, "wb") as file:
+    if existing and (not stat.S_ISREG(existing.st_mode) or _OPEN_STREAM.fullmatch(os.fspath(path))):
+        with open(path, "ab") as file:
             yield file
         return
     if existing and not os.access(path, os.W_OK):

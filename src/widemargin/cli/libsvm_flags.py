@@ -1,0 +1,73 @@
+"""LIBSVM's way with arguments: one-letter flags, each followed by its values, and then the files."""
+
+import inspect
+import math
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import typer
+
+# Typer hands these commands their arguments as they were typed, and answers only --help itself.
+SETTINGS = {"ignore_unknown_options": True, "allow_extra_args": True, "allow_interspersed_args": False}
+
+Reader = Callable[[str], Any]
+
+
+def number(word: str) -> float:
+    try:
+        if not math.isnan(value := float(word)):
+            return value
+    except ValueError:
+        pass
+    raise ValueError("a number")
+
+
+def finite(word: str) -> float:
+    if math.isinf(value := number(word)):
+        raise ValueError("a finite number")
+    return value
+
+
+def whole(least: int, most: int = 2**31 - 1) -> Reader:
+    def read(word: str) -> int:
+        if not (least <= (value := number(word)) <= most and value.is_integer()):
+            raise ValueError(f"a whole number from {least} " + ("up" if most == 2**31 - 1 else f"to {most}"))
+        return int(value)
+
+    return read
+
+
+def parse(
+    context: typer.Context, readers: Mapping[str, tuple[Reader, ...]], files: tuple[str, ...]
+) -> tuple[dict[str, Any], list[str]]:
+    """The flags that were given, with their values, and the files. A name in brackets is optional.
+
+    A reader's name that ends in ``*`` takes any flag that starts like it.
+    """
+    words, flags = list(context.args), {}
+    if not words:
+        print(inspect.cleandoc(context.get_help()))
+        raise typer.Exit(1)
+    advice = f"See widemargin {context.info_name} --help."
+    while words and words[0].startswith("-") and words[0] != "-":
+        flag = words.pop(0)
+        wanted = readers.get(flag, readers.get(f"{flag[:2]}*"))
+        if wanted is None:
+            raise ValueError(f"Unknown option: {flag}. {advice}")
+        if len(words) < len(wanted):
+            raise ValueError(f"{flag} lacks its value. {advice}")
+        values = []
+        for read in wanted:
+            word = words.pop(0)
+            try:
+                values.append(read(word))
+            except ValueError as error:
+                raise ValueError(f'{flag} takes {error}, not "{word}".') from None
+        flags.setdefault(flag, []).append(values[0] if len(values) == 1 else values)
+
+    if late := [word for word in words if word in readers or word[:2] + "*" in readers]:
+        raise ValueError(f"{late[0]} must come before the files. {advice}")
+    if not sum(not name.startswith("[") for name in files) <= len(words) <= len(files):
+        raise ValueError(f"After the options come {' '.join(files)}, but {len(words)} were given. {advice}")
+    # A later value replaces an earlier one, but a family such as -wi keeps them all.
+    return {flag: values[-1] if flag in readers else values for flag, values in flags.items()}, words

@@ -1,0 +1,117 @@
+"""``svm-scale``'s range file, and the scaling that it describes.
+
+A value ``v`` of a feature that ranged from ``low`` to ``high`` becomes
+``lower + (upper − lower)(v − low) / (high − low)``. A feature that never varied is left out.
+"""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.io.streams import PathLike, atomic_write, read_bytes, source_name
+
+# Zeros may scale to something else, so rows are scaled in blocks of about this many entries.
+_BLOCK = 1 << 20
+
+Interval = tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """The ``limits`` to scale to, and the range of each feature in ``indices``, which ascend."""
+
+    limits: Interval
+    indices: Indices
+    low: Floats
+    high: Floats
+    y_limits: Interval | None = None
+    y_range: Interval = (0.0, 0.0)
+
+    def scale_labels(self, y: Floats) -> Floats:
+        return y if self.y_limits is None else _scale(y, *self.y_range, self.y_limits)
+
+    def scale_rows(self, X: Matrix) -> Iterator[Matrix]:
+        """Blocks of scaled rows, in order. A column of ``X``, and of each block, is a feature's index."""
+        width = int(self.indices.max(initial=0)) + 1
+        known = np.isin(X.indices, self.indices)
+        offsets = np.concatenate([[0], np.cumsum(known)])[X.indptr]
+        columns = np.searchsorted(self.indices, X.indices[known])
+        X = sparse.csr_array((X.data[known], columns, offsets), shape=(X.shape[0], len(self.indices)))
+        scaled_zero = _scale(np.zeros(len(self.indices)), self.low, self.high, self.limits)
+        fills = scaled_zero != 0
+        step = max(1, _BLOCK // (int(fills.sum()) + X.nnz // X.shape[0] + 1))
+        for start in range(0, X.shape[0], step):
+            block = X[start : start + step]
+            dense = _scale(block[:, fills].toarray(), self.low[fills], self.high[fills], self.limits)
+            values = _scale(block.data, self.low[block.indices], self.high[block.indices], self.limits)
+            values[fills[block.indices]] = 0
+            filled, shape = sparse.csr_array(dense), (len(dense), width)
+            kept = sparse.csr_array((values, self.indices[block.indices], block.indptr), shape=shape)
+            indices = self.indices[fills][filled.indices]
+            yield kept + sparse.csr_array((filled.data, indices, filled.indptr), shape=shape)
+
+
+def _scale(values: Floats, low: Any, high: Any, limits: Interval) -> Floats:
+    lower, upper = limits
+    with np.errstate(all="ignore"):
+        between = lower + (upper - lower) * (values - low) / np.subtract(high, low)
+    scaled = np.where(values == low, lower, np.where(values == high, upper, between))
+    if not np.isfinite(scaled).all():
+        raise ValueError("A value cannot be scaled: its range is empty, or too wide for 64-bit numbers.")
+    return scaled
+
+
+def measure_ranges(X: Matrix, y: Floats | None, limits: Interval, y_limits: Interval | None) -> Ranges:
+    """The ranges in data whose column is the feature's index. An entry that is absent counts as zero."""
+    indices, columns = np.unique(X.indices, return_inverse=True)
+    used = sparse.csr_array((X.data, columns, X.indptr), shape=(X.shape[0], len(indices))).tocsc()
+    low, high = used.min(axis=0).toarray().ravel(), used.max(axis=0).toarray().ravel()
+    varies = low != high
+    y_range = (0.0, 0.0) if y is None else (float(y.min()), float(y.max()))
+    return Ranges(limits, indices[varies].astype(np.int64), low[varies], high[varies], y_limits, y_range)
+
+
+def write_ranges(ranges: Ranges, path: PathLike) -> None:
+    def line(*numbers: float) -> str:
+        return " ".join(f"{number:.17g}" for number in numbers)
+
+    lines = [] if ranges.y_limits is None else ["y", line(*ranges.y_limits), line(*ranges.y_range)]
+    lines += ["x", line(*ranges.limits), *map(line, ranges.indices, ranges.low, ranges.high)]
+    with atomic_write(path) as file:
+        file.write("\n".join([*lines, ""]).encode())
+
+
+def read_ranges(path: PathLike) -> Ranges:
+    name, text = source_name(path), read_bytes(path).decode("utf-8-sig", "replace")
+    lines = [(number, line.split()) for number, line in enumerate(text.splitlines(), 1) if line.strip()]
+
+    def numbers(position: int, *meanings: str) -> list[float]:
+        number, words = lines[position]
+        try:
+            values = [float(word) for word in words]
+        except ValueError:
+            values = []
+        if len(values) != len(meanings) or not all(map(math.isfinite, values)) or values[-2] > values[-1]:
+            raise ValueError(f"{name}, line {number}: expected the numbers {', '.join(meanings)}.")
+        return values
+
+    def interval(position: int) -> Interval:
+        lower, upper = numbers(position, "lower", "upper")
+        return lower, upper
+
+    x = 3 if lines and lines[0][1] == ["y"] else 0
+    if len(lines) < x + 2 or lines[x][1] != ["x"]:
+        raise ValueError(f'{name} is not a range file of svm-scale: it lacks the line "x" and the limits.')
+    table = np.array([numbers(i, "index", "min", "max") for i in range(x + 2, len(lines))]).reshape(-1, 3)
+    indices = table[:, 0]
+    bad = (np.diff(indices, prepend=-1) <= 0) | (indices % 1 != 0) | (indices >= 2**31 - 1)
+    if bad.any():
+        raise ValueError(f"{name}, line {lines[x + 2 + bad.argmax()][0]}: indices must be whole and ascend.")
+    indices, low, high = table[table[:, 1] != table[:, 2]].T
+    y_part = (interval(1), interval(2)) if x else ()
+    return Ranges(interval(x + 1), indices.astype(np.int64), low, high, *y_part)

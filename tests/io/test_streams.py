@@ -1,0 +1,87 @@
+import bz2
+import gzip
+import io
+import os
+import stat
+import sys
+
+import pytest
+
+from widemargin.io.streams import atomic_write, read_bytes
+
+TEXT = b"1 1:0.5\n" * 500
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
+
+
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress])
+def test_content_decides_the_compression(tmp_path, monkeypatch, pack):
+    (tmp_path / "data.txt").write_bytes(pack(TEXT) + pack(TEXT))
+    assert read_bytes(tmp_path / "data.txt") == TEXT + TEXT
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(pack(TEXT))))
+    assert read_bytes("-") == TEXT
+
+
+def test_text_that_starts_like_bzip2_is_text(tmp_path):
+    (tmp_path / "data").write_bytes(b"BZh9,label\n1,2\n")
+    assert read_bytes(tmp_path / "data") == b"BZh9,label\n1,2\n"
+
+
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress])
+def test_damaged_compression_is_refused(tmp_path, pack):
+    whole = pack(TEXT)
+    flipped = whole[:20] + bytes([whole[20] ^ 0xFF]) + whole[21:]
+    for damaged in (whole[:-5], flipped, whole + flipped, whole + whole[:-5]):
+        (tmp_path / "data").write_bytes(damaged)
+        with pytest.raises(ValueError, match="data is a truncated or corrupt"):
+            read_bytes(tmp_path / "data")
+
+
+def test_an_interrupted_write_leaves_only_the_old_file(tmp_path):
+    def interrupted():
+        with atomic_write(tmp_path / "file") as file:
+            file.write(b"new")
+            raise KeyboardInterrupt
+
+    (tmp_path / "file").write_bytes(b"old")
+    with pytest.raises(KeyboardInterrupt):
+        interrupted()
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"file": b"old"}
+
+
+def test_an_error_names_the_target(tmp_path):
+    target = tmp_path / "absent" / "file"
+    with pytest.raises(FileNotFoundError) as caught, atomic_write(target):
+        pass
+    assert caught.value.filename == str(target)
+
+
+@posix_only
+def test_links_and_permissions_survive(tmp_path):
+    (tmp_path / "file").write_bytes(b"old")
+    (tmp_path / "file").chmod(0o640)
+    (tmp_path / "link").symlink_to("file")
+    with atomic_write(tmp_path / "link") as file:
+        file.write(b"new")
+    assert (tmp_path / "link").is_symlink()
+    assert (tmp_path / "file").read_bytes() == b"new"
+    assert stat.S_IMODE((tmp_path / "file").stat().st_mode) == 0o640
+
+
+@posix_only
+def test_a_pipe_is_written_directly(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    reader = os.open(tmp_path / "pipe", os.O_RDONLY | os.O_NONBLOCK)
+    with atomic_write(tmp_path / "pipe") as file:
+        file.write(b"text")
+    assert os.read(reader, 10) == b"text"
+    os.close(reader)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs Linux's /dev/fd")
+def test_a_redirected_stream_is_not_replaced(tmp_path):
+    with open(tmp_path / "log", "ab", buffering=0) as log:
+        log.write(b"before ")
+        with atomic_write(f"/dev/fd/{log.fileno()}") as file:
+            file.write(b"result")
+        log.write(b" after")
+    assert (tmp_path / "log").read_bytes() == b"before result after"
