@@ -1,0 +1,93 @@
+"""The data sets, as the float32 input that every contender gets.
+
+The data folder holds ``mnist/`` (the four IDX files), ``libsvm/`` (files in LIBSVM's format, where ``.t``
+marks a test set) and ``tables/skin.csv.gz``. Where there is no test file, every fifth row is the test set.
+"""
+
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.datasets import load_svmlight_files
+
+from benchmarks.settings import Settings
+from widemargin.io.idx import read_mnist_part
+
+_LIBSVM_FILES = {
+    "a9a": ("a9a", "a9a.t"),
+    "ijcnn1": ("ijcnn1", "ijcnn1.t"),
+    "letter": ("letter.scale", "letter.scale.t"),
+    "reuters": ("reuters", "reuters.t"),
+    "heart": ("heart_scale",),
+    "abalone": ("abalone",),
+}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    X: Any
+    y: Any
+    X_test: Any
+    y_test: Any
+
+    @property
+    def megabytes(self) -> float:
+        arrays = [self.y, self.y_test]
+        for X in (self.X, self.X_test):
+            arrays += [X.data, X.indices, X.indptr] if sparse.issparse(X) else [X]
+        return sum(array.nbytes for array in arrays) / 2**20
+
+    def thinned(self, most: int) -> "Dataset":
+        """At most that many rows in each part, evenly spaced, since some files are sorted by class."""
+        train, test = (
+            np.linspace(0, len(y) - 1, min(most, len(y)), dtype=int) for y in (self.y, self.y_test)
+        )
+        return Dataset(self.X[train], self.y[train], self.X_test[test], self.y_test[test])
+
+
+def load(name: str, settings: Settings, *, keep_sparse: bool = False) -> Dataset:
+    """The data set of that name. ``keep_sparse`` leaves a file in LIBSVM's format as a CSR matrix."""
+    if name.startswith("mnist"):
+        data = _mnist(name, settings.data / "mnist")
+    elif name == "skin":
+        table = np.loadtxt(settings.data / "tables" / "skin.csv.gz", delimiter=",", skiprows=1)
+        data = _split(table[:, :3].astype(np.float32) / 255, table[:, 3])
+    else:
+        data = _libsvm(name, settings.data / "libsvm", keep_sparse or name == "reuters")
+    return data.thinned(settings.rows) if settings.rows else data
+
+
+def _split(X: Any, y: Any) -> Dataset:
+    test = np.arange(len(y)) % 5 == 4
+    return Dataset(X[~test], y[~test], X[test], y[test])
+
+
+def _mnist(name: str, folder: Path) -> Dataset:
+    parts = []
+    for part in ("train", "t10k"):
+        images, labels = read_mnist_part(folder, part)
+        parts += [images.reshape(len(images), -1).astype(np.float32) / 255, labels.astype(np.int64)]
+    data = Dataset(*parts)
+    if name == "mnist-10k":
+        return replace(data, X=data.X[:10_000].copy(), y=data.y[:10_000].copy())
+    if name == "mnist-rotated":  # the same problem, without zeros or whole numbers to exploit
+        normal = np.random.default_rng(0).standard_normal((data.X.shape[1],) * 2)
+        rotation = np.linalg.qr(normal).Q.astype(np.float32)
+        return replace(data, X=data.X @ rotation, X_test=data.X_test @ rotation)
+    return data
+
+
+def _libsvm(name: str, folder: Path, keep_sparse: bool) -> Dataset:
+    paths = [folder / file for file in _LIBSVM_FILES[name]]
+    paths = [path if path.exists() else path.with_name(f"{path.name}.bz2") for path in paths]
+    parts = load_svmlight_files(paths, dtype=np.float32, zero_based=False)
+    # scikit-learn refuses 64-bit indices, which its own reader returns.
+    parts[::2] = [
+        sparse.csr_matrix((X.data, X.indices.astype(np.int32), X.indptr.astype(np.int32)), shape=X.shape)
+        if keep_sparse
+        else X.toarray()
+        for X in parts[::2]
+    ]
+    return Dataset(*parts) if len(paths) == 2 else _split(*parts)

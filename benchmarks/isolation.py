@@ -1,0 +1,116 @@
+"""Each contender in a process of its own, so that its peak memory and its thread pool are its own."""
+
+import itertools
+import multiprocessing
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import joblib
+import psutil
+from scipy import sparse
+
+from benchmarks import peers
+from benchmarks.datasets import Dataset
+from benchmarks.timing import turn
+
+# A first fit on this many rows keeps imports and thread start-up out of the times.
+_WARM_UP_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A fitted classifier, as far as the benchmark judges it."""
+
+    classes: Any
+    support: Any
+    dual_coef: Any
+    predictions: Any
+    peak_megabytes: float
+
+
+class _Runner:
+    """The part that lives in the contender's process."""
+
+    def __init__(self, contender: str, parameters: dict[str, Any], data_file: Path) -> None:
+        self.data: Dataset = joblib.load(data_file)
+        self.model = peers.estimator(contender, "SVC", **parameters)
+        few = self.data.thinned(_WARM_UP_ROWS)
+        self.model.fit(few.X, few.y).predict(few.X_test)
+
+    def fit(self) -> float:
+        return turn(lambda: self.model.fit(self.data.X, self.data.y))
+
+    def predict(self) -> float:
+        return turn(lambda: setattr(self, "predictions", self.model.predict(self.data.X_test)))
+
+    def predict_row(self) -> float:
+        rows = itertools.cycle([self.data.X_test[i : i + 1] for i in range(min(len(self.data.y_test), 100))])
+        return turn(lambda: self.model.predict(next(rows)))
+
+    def outcome(self) -> Outcome:
+        peak, coefficients = _peak_bytes() / 2**20, self.model.dual_coef_
+        coefficients = coefficients.toarray() if sparse.issparse(coefficients) else coefficients
+        return Outcome(self.model.classes_, self.model.support_, coefficients, self.predictions, peak)
+
+
+def _peak_bytes() -> int:
+    if sys.platform == "linux":  # where getrusage would include the parent's peak
+        status = Path("/proc/self/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+    if sys.platform == "win32":
+        return int(psutil.Process().memory_info().peak_wset)
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+_runner: _Runner
+
+
+def _start(*arguments: Any) -> None:
+    global _runner
+    _runner = _Runner(*arguments)
+
+
+def _call(method: str) -> Any:
+    return getattr(_runner, method)()
+
+
+@dataclass(frozen=True)
+class Contender:
+    """A handle on one contender's ``SVC``. The timed methods return seconds."""
+
+    process: ProcessPoolExecutor
+
+    def fit(self) -> float:
+        return self.process.submit(_call, "fit").result()
+
+    def predict(self) -> float:
+        return self.process.submit(_call, "predict").result()
+
+    def predict_row(self) -> float:
+        return self.process.submit(_call, "predict_row").result()
+
+    def outcome(self) -> Outcome:
+        return self.process.submit(_call, "outcome").result()
+
+
+@contextmanager
+def contenders(
+    names: Sequence[str], parameters: dict[str, Any], data: Dataset
+) -> Iterator[dict[str, Contender]]:
+    """Starts the contenders, each with its own copy of the data, and ends them."""
+    with ExitStack() as stack:
+        data_file = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "data"
+        joblib.dump(data, data_file)
+        context = multiprocessing.get_context("spawn")
+        processes = {name: stack.enter_context(ProcessPoolExecutor(1, context)) for name in names}
+        for started in [pool.submit(_start, name, parameters, data_file) for name, pool in processes.items()]:
+            started.result()
+        yield {name: Contender(pool) for name, pool in processes.items()}
