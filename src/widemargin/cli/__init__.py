@@ -14,6 +14,7 @@ from typing import Annotated, Any
 import typer
 
 import widemargin
+from widemargin.cli import compare, inspection, pictures, predict, train
 
 app = typer.Typer(
     add_completion=False,
@@ -46,6 +47,12 @@ def _program(
 
 
 # The commands, in the order of --help: app.command("name")(module.function)
+app.command("train")(train.train)
+app.command("predict")(predict.predict)
+app.command("evaluate")(predict.evaluate)
+app.command("compare")(compare.compare)
+app.command("inspect")(inspection.inspect)
+app.command("plot")(pictures.plot)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

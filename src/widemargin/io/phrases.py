@@ -2,6 +2,9 @@
 
 import re
 from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
 
 
 def quote(text: object) -> str:
@@ -23,3 +26,13 @@ def listing(values: Iterable[object], most: int = 8) -> str:
 def counted(count: int, noun: str) -> str:
     plural = noun[:-1] + "ies" if noun.endswith("y") else noun + ("es" if noun.endswith("s") else "s")
     return f"{count:,} {noun if count == 1 else plural}"
+
+
+def label_texts(labels: Any) -> Any:
+    """Labels as an array of strings, in which a whole number has no decimal point whatever its type."""
+    distinct, inverse = np.unique(labels, return_inverse=True)
+    texts = [
+        repr(label + 0.0).removesuffix(".0") if isinstance(label, float) else str(label)
+        for label in distinct.tolist()
+    ]
+    return np.array(texts, dtype=str)[inverse]

@@ -1,0 +1,102 @@
+"""``widemargin compare``."""
+
+import time
+import warnings
+from typing import Annotated, Any
+
+from typer import Option
+
+from widemargin.cli import options
+from widemargin.cli.learners import LEARNERS, NAMES, find_learner
+from widemargin.cli.report import Report, print_notes, progress
+
+
+def compare(
+    data: options.Data,
+    label: options.Label = None,
+    learner: Annotated[
+        list[str] | None,
+        Option(metavar="NAME", help=f"Compare only these: {NAMES.removesuffix(', one-class')}. Repeatable."),
+    ] = None,
+    regression: Annotated[
+        bool, Option("--regression", help="Compare the regressors, although the labels are whole numbers.")
+    ] = False,
+    folds: Annotated[int, Option(min=2, metavar="N", help="Folds of cross-validation.")] = 5,
+    seed: options.Seed = 0,
+    scale: options.Scale = None,
+    ignore: options.Ignore = None,
+    category: options.Category = None,
+    header: options.Header = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    data_format: options.Format = None,
+    as_json: options.Json = False,
+) -> None:
+    """Cross-validate the learners side by side, at their defaults.
+
+    \b
+    Examples:
+      widemargin compare penguins.csv --label species
+      widemargin compare wine.csv --regression
+      widemargin compare a9a.bz2 --learner svc --learner linear-svc --folds 3
+    """
+    entrants = list(dict.fromkeys(map(find_learner, learner or [])))
+    tasks = {entrant.task for entrant in entrants} | ({"regression"} if regression else set())
+    if len(tasks) > 1 or "novelty" in tasks:
+        raise ValueError("Only classifiers, or only regressors, can be compared.")
+
+    from sklearn.exceptions import ConvergenceWarning
+
+    from widemargin.cli import description, fitting, scores
+    from widemargin.io.data import read_data
+    from widemargin.io.streams import source_name
+
+    reading: dict[str, Any] = {
+        "format": data_format,
+        "header": header,
+        "decimal": decimal,
+        "encoding": encoding,
+    }
+    rows = read_data(data, label, categories=category or (), ignore=ignore or (), **reading)
+    print_notes(rows.notes)
+    asked = entrants[0] if entrants else find_learner("svr") if regression else None
+    task = fitting.choose_learner(rows, source_name(data), asked).task
+    entrants = entrants or [entrant for entrant in LEARNERS if entrant.task == task]
+    pipelines = {entrant.name: fitting.build_pipeline(rows, entrant, {}, scale, seed) for entrant in entrants}
+    splits = fitting.split(pipelines[entrants[0].name], rows.y, folds, seed)
+    report = Report(as_json)
+    description.describe_data(report, rows, source_name(data), task)
+    report.add("Folds", str(len(splits)), folds=len(splits))
+
+    results, notes = [], []
+    with progress("Comparing", len(entrants) * len(splits)) as step:
+        for name, pipeline in pipelines.items():
+            start = time.perf_counter()
+            with warnings.catch_warnings(record=True) as caught:
+                warnings.simplefilter("always", ConvergenceWarning)
+                try:
+                    predicted = fitting.cross_predict(pipeline, rows, splits, step)
+                except ValueError as error:
+                    notes.append(f"{name} could not be fitted. {error}")
+                    continue
+            notes += [f"{name}: {warning.message}" for warning in caught[:1]]
+            figures = scores.score(pipeline, rows.y, predicted, "cv")[1]
+            kernel = getattr(pipeline[-1], "kernel", "linear")
+            results.append(
+                {"learner": name, "kernel": kernel, **figures, "seconds": time.perf_counter() - start}
+            )
+    if not results:
+        raise ValueError(notes[0])
+
+    results.sort(key=lambda result: result["cv_error"])
+    columns = {"Learner": "{learner}", "Kernel": "{kernel}"}
+    columns |= (
+        {"RMSE": "{cv_rmse:.5g}", "R²": "{cv_r2:.4f}"}
+        if task == "regression"
+        else {"Accuracy": "{cv_accuracy:.2%}"}
+    )
+    columns |= {"Seconds": "{seconds:.2f}"}
+    table = [[cell.format(**result) for cell in columns.values()] for result in results]
+    report.add_table([list(columns), *table], results=results)
+    print_notes(notes)
+    report.finish()

@@ -1,0 +1,120 @@
+"""Data and models in words."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from widemargin.cli.report import Report
+from widemargin.io.dataset import Dataset
+from widemargin.io.phrases import counted, label_texts, listing, quote
+from widemargin.io.preprocessing import Preprocessor
+
+_SCALES = {
+    "standard": "standardised",
+    "max": "each divided by its largest magnitude",
+    "common": "divided by the largest magnitude",
+    None: "not scaled",
+}
+
+
+def describe_data(report: Report, data: Dataset, source: str, task: str) -> None:
+    rows, features = data.X.shape
+    text = f"{source}: {counted(rows, 'row')}, {counted(features, 'feature')}"
+    report.add("Data", text, rows=rows, features=features, notes=data.notes)
+    if data.y is None or task == "novelty":
+        return
+    column = label_column(data.layout)
+    if task == "regression":
+        kind = f"numbers from {data.y.min():g} to {data.y.max():g} (regression)"
+    else:
+        classes = np.unique(data.y)
+        kind = f"{counted(len(classes), 'class')}: {listing(label_texts(classes))}"
+        report.add("", "", classes=classes)
+    report.add(
+        "Label", kind if column is None else f"column {_title(column)}, with {kind}", label=column, task=task
+    )
+
+
+def label_column(layout: dict[str, Any]) -> str | int | None:
+    """The name of a table's label column, or else its number."""
+    return None if layout.get("label") is None else _column(layout, layout["label"])
+
+
+def _column(layout: dict[str, Any], position: int) -> str | int:
+    return (layout["names"] and layout["names"][position]) or position + 1
+
+
+def _title(column: str | int) -> str:
+    return quote(column) if isinstance(column, str) else str(column)
+
+
+def describe_preprocessing(report: Report, step: Preprocessor, X: Any = None) -> None:
+    """What is done to the columns and, given the training data, how many cells were filled."""
+    layout, n = step.layout or {}, step.n_features_in_
+    encoded = {j: known for j, known in enumerate(step.categories_ or []) if known}
+
+    def column(j: int) -> str | int:
+        return _column(layout, layout["features"][j]) if "features" in layout else j + 1
+
+    text = f"{counted(n - len(encoded), 'column')}, {_SCALES[step.scale]}" if len(encoded) < n else ""
+    report.add("Numbers", text, scale=step.scale)
+    parts = [f"{_title(column(j))} ({len(known)})" for j, known in encoded.items()]
+    text = f"one 0/1 feature for each value of {_some(parts)}" if parts else ""
+    report.add("Categories", text, categories={column(j): known for j, known in encoded.items()})
+    if X is not None and not sparse.issparse(X):
+        empty = ((X != X) | np.equal(X, None) if X.dtype == object else np.isnan(X)).sum(axis=0)  # type: ignore[call-overload]
+        assert step.fill_ is not None
+        parts = [
+            f"{_title(column(j))} ({empty[j]:,}, {'as a category' if j in encoded else f'median {step.fill_[j]:g}'})"
+            for j in empty.nonzero()[0].tolist()
+        ]
+        filled = {column(j): empty[j] for j in empty.nonzero()[0].tolist()}
+        report.add("Empty cells", f"{empty.sum():,} filled in {_some(parts)}" if parts else "", filled=filled)
+
+
+def _some(parts: list[str]) -> str:
+    return ", ".join(parts[:6]) + (f" and {len(parts) - 6:,} more columns" if len(parts) > 6 else "")
+
+
+def describe_estimator(report: Report, estimator: Any) -> None:
+    """The class and its arguments, and what the fit found."""
+    arguments = estimator.get_params(deep=False)
+    defaults = inspect.signature(type(estimator)).parameters
+    shown = {
+        name: value
+        for name, value in arguments.items()
+        if name in ("C", "nu") or (name != "random_state" and repr(value) != repr(defaults[name].default))
+    }
+    text = ", ".join(
+        f"{name}={value:g}" if isinstance(value, float) else f"{name}={value!r}"
+        for name, value in shown.items()
+    )
+    name = type(estimator).__name__
+    report.add("Learner", f"{name}({text})", learner=name, parameters=arguments)
+    if hasattr(estimator, "kernel_"):
+        report.add("Kernel", str(estimator.kernel_), kernel=str(estimator.kernel_))
+    if hasattr(estimator, "support_"):
+        report.add("Support vectors", f"{len(estimator.support_):,}", support_vectors=len(estimator.support_))
+    if hasattr(estimator, "n_mistakes_"):
+        report.add("Mistakes", f"{np.sum(estimator.n_mistakes_):,}", mistakes=np.sum(estimator.n_mistakes_))
+    margin = np.atleast_1d(getattr(estimator, "margin_", []))
+    if len(margin) and not np.isnan(margin).any():
+        text = f"{margin.min():.4g}" + (f" to {margin.max():.4g}" if len(margin) > 1 else "")
+        report.add("Margin", text, margin=margin)
+    if certificate := getattr(estimator, "certificate_", None):
+        _describe_certificate(report, certificate)
+
+
+def _describe_certificate(report: Report, certificate: Any) -> None:
+    primal, gap = float(np.sum(certificate.primal)), float(np.sum(certificate.gap))
+    converged, problems = bool(np.all(certificate.converged)), np.size(certificate.primal)
+    text = f"objective {primal:.6g}" + (f" over {problems:,} problems" if problems > 1 else "")
+    text += (
+        f", at most {max(gap, 0):.2g} above the optimum"
+        if np.isfinite(gap)
+        else ", with no bound on the optimum"
+    )
+    text = ("converged: " if converged else "not converged: ") + text
+    report.add("Certificate", text, objective=primal, gap=gap, converged=converged)

@@ -1,0 +1,84 @@
+"""``widemargin plot``, and the saving of any command's picture."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+import widemargin
+from widemargin.cli import options
+from widemargin.cli.predict import load_with_data
+
+_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
+
+
+def plot(
+    model: options.Model,
+    output: Annotated[str, Option(metavar="FILE", help="The picture: .png, .svg, .pdf, .jpg or .webp.")],
+    data: Annotated[
+        str | None, Argument(metavar="[DATA]", help="The data to draw, for a boundary or a confusion matrix.")
+    ] = None,
+    kind: Annotated[
+        Literal["boundary", "confusion", "convergence", "search"],
+        Option(help="What to draw. A search needs a saved SVCCV; for --tune, see train --plot-search."),
+    ] = "boundary",
+    label: options.Label = None,
+    header: options.Header = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    data_format: options.Format = None,
+) -> None:
+    """Draw a model's boundary, its errors, or how its fit converged.
+
+    \b
+    Examples:
+      widemargin plot penguins.wm penguins.csv --output boundary.png
+      widemargin plot penguins.wm held-out.csv --kind confusion --output errors.svg
+      widemargin plot penguins.wm --kind convergence --output fit.png
+    """
+    check_picture(output, model, data)
+    if kind in ("convergence", "search"):
+        draw = widemargin.plots.convergence if kind == "convergence" else widemargin.plots.search_grid
+        with picture(output) as ax:
+            draw(widemargin.load(model), ax=ax)
+        return
+    if data is None:
+        raise ValueError(f"--kind {kind} needs a data file after the model.")
+
+    from sklearn.base import is_classifier, is_regressor
+
+    from widemargin.cli.scores import check_labels
+    from widemargin.io.streams import source_name
+
+    fitted, rows = load_with_data(model, data, label, header, decimal, encoding, data_format, labelled=True)
+    if is_regressor(fitted) or (is_classifier(fitted) and (kind == "confusion" or rows.y is not None)):
+        check_labels(rows, source_name(data), getattr(fitted, "classes_", None))
+    with picture(output) as ax:
+        if kind == "confusion":
+            widemargin.plots.confusion(fitted, rows.X, rows.y, ax=ax)
+        else:
+            widemargin.plots.boundary(fitted, rows.X, rows.y, feature_names=rows.feature_names, ax=ax)
+
+
+def check_picture(path: str, *others: str | None) -> None:
+    """Refuse, before any long work, a picture that could not be drawn or saved."""
+    if Path(path).suffix.lower() not in _SUFFIXES:
+        raise ValueError(f"The name of the picture, {path}, must end in one of {', '.join(_SUFFIXES)}.")
+    options.check_output(path, *others)
+    import_module("widemargin.plots")
+
+
+@contextmanager
+def picture(path: str) -> Iterator[Any]:
+    """Axes that are saved at the end of the block. No window opens."""
+    from matplotlib.figure import Figure
+
+    from widemargin.io.streams import atomic_write
+
+    figure = Figure(figsize=(8, 5.5), dpi=130, layout="constrained")
+    yield figure.subplots()
+    with atomic_write(path) as file:
+        figure.savefig(file, format=Path(path).suffix[1:].lower())

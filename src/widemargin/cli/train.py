@@ -1,0 +1,213 @@
+"""``widemargin train``."""
+
+import time
+from typing import TYPE_CHECKING, Annotated, Any, Literal
+
+from typer import Option
+
+import widemargin
+from widemargin.cli import options, pictures
+from widemargin.cli.learners import NAMES, find_learner, parse_settings, parse_value
+from widemargin.cli.report import Report, print_notes, progress
+
+if TYPE_CHECKING:
+    from widemargin.io.dataset import Dataset
+
+_FOLDS = 5
+
+
+def train(
+    data: options.Data,
+    model: Annotated[
+        str | None, Option(metavar="FILE", help="Save the model, with its preprocessing.")
+    ] = None,
+    test: Annotated[str | None, Option(metavar="DATA", help="Score the model on this data.")] = None,
+    label: options.Label = None,
+    learner: Annotated[
+        str | None,
+        Option(
+            metavar="NAME", help=f"{NAMES}. By default svc, or svr for labels that are not whole numbers."
+        ),
+    ] = None,
+    tune: Annotated[
+        bool,
+        Option("--tune", help="Choose C and gamma, unless given, by cross-validation. Scales the features."),
+    ] = False,
+    plot_search: Annotated[str | None, Option(metavar="FILE", help="Draw the grid of --tune.")] = None,
+    C: Annotated[
+        float | None,
+        Option("-C", metavar="NUMBER", help="The cost of an error: 1 by default, inf for a hard margin."),
+    ] = None,
+    kernel: Annotated[
+        Literal["rbf", "linear", "poly", "sigmoid"] | None,
+        Option(help="By default rbf for the kernel SVMs, and linear for the other learners."),
+    ] = None,
+    gamma: Annotated[
+        str | None, Option(metavar="NUMBER", help="The kernel's scale: a number, scale or auto.")
+    ] = None,
+    degree: Annotated[int | None, Option(metavar="N", help="The degree of the poly kernel.")] = None,
+    coef0: Annotated[float | None, Option(metavar="NUMBER", help="The constant of poly and sigmoid.")] = None,
+    nu: Annotated[float | None, Option(metavar="NUMBER", help="For nu-svc, nu-svr and one-class.")] = None,
+    epsilon: Annotated[
+        float | None, Option(metavar="NUMBER", help="The error that a regressor ignores.")
+    ] = None,
+    probability: Annotated[bool, Option("--probability", help="Learn probabilities too.")] = False,
+    class_weight: Annotated[
+        Literal["balanced"] | None, Option(help="Give each class the same total weight.")
+    ] = None,
+    tol: Annotated[
+        float | None, Option(metavar="NUMBER", help="The tolerance at which the solver stops.")
+    ] = None,
+    max_time: Annotated[
+        float | None, Option(metavar="SECONDS", help="The longest that one fit may take.")
+    ] = None,
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="Any other argument of the learner's class. Repeatable."),
+    ] = None,
+    folds: Annotated[
+        int | None,
+        Option(
+            min=0, metavar="N", help="Folds of cross-validation: 0 for none. By default 5, or 0 with --test."
+        ),
+    ] = None,
+    seed: options.Seed = 0,
+    scale: options.Scale = None,
+    ignore: options.Ignore = None,
+    category: options.Category = None,
+    header: options.Header = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    data_format: options.Format = None,
+    as_json: options.Json = False,
+) -> None:
+    """Fit a model to a data file, and say how good it is.
+
+    In a table, numbers are standardised, categories encoded and empty cells filled. LIBSVM text is used as it
+    is, unless you pass --scale or --tune.
+
+    \b
+    Examples:
+      widemargin train penguins.csv --label species --model penguins.wm
+      widemargin train svmguide1 --tune --test svmguide1.t
+      widemargin train wine.csv --learner svr -C 3 --gamma 0.1 --json
+    """
+    asked = None if learner is None else find_learner(learner)
+    novelty = asked is not None and asked.task == "novelty"
+    flags = {
+        "C": C,
+        "kernel": kernel,
+        "gamma": gamma and parse_value(gamma),
+        "degree": degree,
+        "coef0": coef0,
+    }
+    flags |= {"nu": nu, "epsilon": epsilon, "probability": probability or None, "class_weight": class_weight}
+    flags |= {"tol": tol, "max_time": max_time}
+    settings = {name: value for name, value in flags.items() if value is not None} | parse_settings(
+        assignments or []
+    )
+    if folds == 1 or (tune and folds == 0):
+        raise ValueError("Cross-validation needs --folds of at least 2.")
+    if novelty and (tune or folds):
+        raise ValueError("one-class learns without labels, so it cannot be tuned or cross-validated.")
+    if plot_search and not tune:
+        raise ValueError("--plot-search draws the search of --tune. Pass that too.")
+    if data == test == "-":
+        raise ValueError("Standard input can hold the training data or the test data, not both.")
+    options.check_output(model, data, test)
+    if plot_search:
+        pictures.check_picture(plot_search, data, test, model)
+
+    from sklearn.base import clone
+
+    from widemargin.cli import description, fitting, scores, tuning
+    from widemargin.io.data import read_data
+    from widemargin.io.streams import source_name
+
+    reading: dict[str, Any] = {
+        "format": data_format,
+        "header": header,
+        "decimal": decimal,
+        "encoding": encoding,
+    }
+    labelled = not novelty or label is not None
+    rows = read_data(
+        data, label, labelled=labelled, categories=category or (), ignore=ignore or (), **reading
+    )
+    print_notes(rows.notes)
+    chosen = fitting.choose_learner(rows, source_name(data), asked)
+    if tune and scale is None and tuning.is_unscaled(rows.X):
+        scale = True
+    pipeline = fitting.build_pipeline(rows, chosen, settings, scale, seed)
+    prepared = clone(pipeline[0]).fit(rows.X)
+    held_out = None if test is None else _read_test(test, rows, prepared, chosen.task, label, reading)
+
+    report = Report(as_json)
+    description.describe_data(report, rows, source_name(data), chosen.task)
+    description.describe_preprocessing(report, prepared, rows.X)
+    if tune:
+        start = time.perf_counter()
+        search = tuning.tune(pipeline, rows, fitting.split(pipeline, rows.y, folds or _FOLDS, seed), settings)
+        _describe_search(report, search, chosen.task, time.perf_counter() - start)
+
+    start = time.perf_counter()
+    fitting.fit(pipeline, rows)
+    seconds = time.perf_counter() - start
+    description.describe_estimator(report, pipeline[-1])
+    report.add("Fit", f"{seconds:.3g} s", fit_seconds=seconds)
+    if model is not None:
+        widemargin.save(pipeline, model)
+    report.add("Model", f"saved in {model}" if model else "not saved (pass --model FILE)", model=model)
+    if plot_search:
+        with pictures.picture(plot_search) as ax:
+            widemargin.plots.search_grid(search, ax=ax)
+
+    if folds or (folds is None and held_out is None and not novelty):
+        _cross_validate(report, pipeline, rows, folds or _FOLDS, seed)
+    if held_out is not None:
+        text, figures = scores.score(pipeline, held_out.y, pipeline.predict(held_out.X), "test")
+        report.add("Test", text, test_rows=held_out.X.shape[0], **figures)
+    report.finish()
+
+
+def _read_test(
+    path: str, training: "Dataset", prepared: Any, task: str, label: str | None, reading: dict[str, Any]
+) -> "Dataset":
+    """The test data is read before the fit, so that a fault in it costs no wait."""
+    from types import SimpleNamespace
+
+    import numpy as np
+
+    from widemargin.cli.scores import check_labels
+    from widemargin.io.data import read_data
+    from widemargin.io.streams import source_name
+
+    classes = np.unique(training.y) if task == "classification" else None
+    future = SimpleNamespace(steps=[("prepare", prepared)], classes_=classes)
+    rows = read_data(path, label if training.layout["format"] == "npz" else None, model=future, **reading)
+    print_notes(f"{source_name(path)}: {note}" for note in rows.notes)
+    if task != "novelty":
+        check_labels(rows, source_name(path), classes)
+    return rows
+
+
+def _describe_search(report: Report, search: Any, task: str, seconds: float) -> None:
+    tried, best = len(search.cv_results_["mean_test_score"]), search.best_score_
+    score = f"R² {best:.4f}" if task == "regression" else f"accuracy {best:.2%}"
+    text = f"{tried} settings in {seconds:.3g} s; the best has cross-validated {score}"
+    report.add("Search", text, best_parameters=search.best_params_, best_score=best, search_seconds=seconds)
+
+
+def _cross_validate(report: Report, pipeline: Any, rows: "Dataset", count: int, seed: int) -> None:
+    from widemargin.cli import fitting, scores
+
+    try:
+        folds = fitting.split(pipeline, rows.y, count, seed)
+        with progress("Cross-validating", len(folds)) as step:
+            predicted = fitting.cross_predict(pipeline, rows, folds, step)
+    except ValueError as error:
+        # The model itself is fitted and saved, so this is no failure of the command.
+        print_notes([f"No cross-validation. {error}"])
+        return
+    text, figures = scores.score(pipeline, rows.y, predicted, "cv")
+    report.add("Cross-validated", f"{text}, over {len(folds)} folds", folds=len(folds), **figures)

@@ -1,0 +1,95 @@
+"""The search of ``train --tune``."""
+
+import math
+import warnings
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
+from sklearn.model_selection import GridSearchCV, ParameterGrid
+from sklearn.pipeline import Pipeline
+
+import widemargin
+from widemargin.cli.fitting import Folds
+from widemargin.cli.learners import KERNEL_SETTINGS
+from widemargin.cli.report import progress
+from widemargin.io.dataset import Dataset
+
+
+def is_unscaled(X: Any) -> bool:
+    """Whether some value is outside [-1, 1], so that a search is better off with scaled features."""
+    values = X.data if sparse.issparse(X) else X
+    return bool(values.dtype == object or (abs(values) > 1 + 1e-6).any())
+
+
+def tune(model: Pipeline, data: Dataset, folds: Folds, fixed: Collection[str]) -> Any:
+    """Search the settings that are not ``fixed``, give ``model`` the best, and return the fitted search."""
+    estimator = model[-1]
+    X = clone(model[0]).fit_transform(data.X)
+    grid = {name: values for name, values in _grid(estimator, X).items() if name not in fixed}
+    if not grid:
+        raise ValueError("--tune has nothing to search: every setting that it would choose is given.")
+    if type(estimator).__name__ == "SVC":
+        search = _search_sharing_kernels(estimator, X, data.y, folds, grid.keys())
+    else:
+        search = _search_fit_by_fit(estimator, X, data.y, folds, grid)
+    estimator.set_params(**{name: np.asarray(search.best_params_[name]).item() for name in grid})
+    return search
+
+
+def _grid(estimator: Any, X: Any) -> dict[str, list[Any]]:
+    """Values around the estimator's own ``C``, and around the ``gamma`` that the data's spread suggests."""
+    settings = estimator.get_params()
+    kernel = settings.get("kernel", "linear")
+    grid: dict[str, list[Any]] = {}
+    if "C" in settings:
+        factors = 10.0 ** np.arange(-3, 3) if kernel == "linear" else 4.0 ** np.arange(-1, 5)
+        grid["C"] = (settings["C"] * factors).tolist()
+    elif "nu" in settings:
+        grid["nu"] = [0.02, 0.05, 0.1, 0.2, 0.35, 0.5]
+    elif "average" in settings:
+        grid["average"] = [False, True]
+    if "gamma" in KERNEL_SETTINGS[kernel]:
+        variance = float(X.multiply(X).mean() - X.mean() ** 2 if sparse.issparse(X) else X.var())
+        grid["gamma"] = (4.0 ** np.arange(-3, 3) / (X.shape[1] * variance or 1.0)).tolist()
+    return grid
+
+
+def _search_sharing_kernels(estimator: Any, X: Any, y: Any, folds: Folds, searched: Collection[str]) -> Any:
+    """`SVCCV` has a default grid of its own."""
+    search = widemargin.SVCCV(cv=folds)
+    shared = search.get_params().keys() & estimator.get_params().keys() - {"probability"}
+    search.set_params(**{name: getattr(estimator, name) for name in shared})
+    if "C" not in searched:
+        search.set_params(Cs=[estimator.C])
+    if "gamma" not in searched and "gamma" in KERNEL_SETTINGS[estimator.kernel]:
+        search.set_params(gammas=[estimator.gamma])
+    with progress("Searching"):
+        return search.fit(X, y)
+
+
+def _search_fit_by_fit(estimator: Any, X: Any, y: Any, folds: Folds, grid: dict[str, list[Any]]) -> Any:
+    estimator = clone(estimator)
+    if getattr(estimator, "probability", False):
+        estimator.set_params(probability=False)
+    with progress("Searching", len(ParameterGrid(grid)) * len(folds)) as step, warnings.catch_warnings():
+        # A grid is meant to reach settings that are bad, or even infeasible. They lose, and need no warning.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.simplefilter("ignore", FitFailedWarning)
+        warnings.filterwarnings("ignore", "One or more of the test scores are non-finite")
+
+        def scorer(fitted: Any, X: Any, y: Any) -> float:
+            step()
+            return float(fitted.score(X, y))
+
+        try:
+            search = GridSearchCV(estimator, grid, scoring=scorer, cv=folds, refit=False).fit(X, y)
+        except ValueError as error:
+            # The message holds the traceback of every failed fit, and ends with the last one's cause.
+            raise ValueError(f"No setting could be fitted. {str(error).strip().splitlines()[-1]}") from None
+    if math.isnan(search.best_score_):
+        raise ValueError("No setting could be scored on every fold. There may be too few rows.")
+    return search

@@ -1,0 +1,12 @@
+"""Pictures of models. Each function takes ``ax=None`` and returns the axes that it drew on."""
+
+from importlib.util import find_spec
+
+if find_spec("matplotlib") is None:
+    raise ImportError("Pictures need Matplotlib: pip install 'widemargin[plot]'", name="matplotlib")
+
+from widemargin.plots.boundaries import boundary
+from widemargin.plots.curves import convergence, losses
+from widemargin.plots.matrices import confusion, search_grid
+
+__all__ = ["boundary", "confusion", "convergence", "losses", "search_grid"]

@@ -1,0 +1,230 @@
+"""A model over its data: the boundary, the margins and the support vectors."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.artist import Artist
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from scipy import sparse
+from scipy.ndimage import gaussian_filter
+from sklearn.base import is_regressor
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin._arrays import Floats, Matrix
+from widemargin.io.phrases import label_texts
+from widemargin.plots import style, views
+
+# More points than this only hide each other.
+_MOST_POINTS = 2_000
+_MOST_IN_LEGEND = 12
+# The grid has up to this many places a side, and fewer where each stands for a long row.
+_FINEST, _COARSEST, _GRID_VALUES = 400, 50, 2e7
+_TINT = 0.16
+
+
+def boundary(
+    model: Any,
+    X: Matrix,
+    y: Any = None,
+    *,
+    feature_names: Sequence[str] | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Draw the data with the model's boundary (solid), its margins (dashed) and its support vectors (ringed).
+
+    One or two features are drawn as they are. With more, and one boundary, the horizontal axis is the decision
+    function, so each point is on its true side and at its true depth. With more classes, the points are projected
+    on the plane that best fits the class means, and the regions are the model's on that plane. A regressor is
+    drawn with its tube: over its one feature, or else as the label against the prediction.
+
+    Parameters
+    ----------
+    model : fitted estimator or pipeline
+    X : array-like or sparse matrix of shape (n_samples, n_features)
+        At most 2,000 rows, chosen at random, are drawn.
+    y : array-like of shape (n_samples,), optional
+        The labels. By default points have the colour of their prediction.
+    feature_names : list of str, optional
+        By default a data frame's columns.
+    ax : matplotlib.axes.Axes, optional
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> from widemargin import SVC
+    >>> X, y = make_moons(60, noise=0.15, random_state=0)
+    >>> [text.get_text() for text in boundary(SVC(C=10).fit(X, y), X, y).get_legend().texts]
+    ['0', '1', 'boundary', 'margin', 'support vector']
+    """
+    check_is_fitted(model)
+    estimator = style.last_step(model)
+    if getattr(estimator, "kernel", None) == "precomputed":
+        raise ValueError("A model with a precomputed kernel has no points to draw.")
+    if feature_names is None and hasattr(X, "columns"):
+        feature_names = list(X.columns)
+    X = sparse.csr_array(X) if sparse.issparse(X) else X if hasattr(X, "iloc") else np.asarray(X)
+    if X.ndim != 2 or (y is not None and np.shape(y) != X.shape[:1]):
+        raise ValueError(
+            f"X must be a matrix and y a label for each row, not of shapes {X.shape} and {np.shape(y)}."
+        )
+    rows = np.random.default_rng(0).permutation(X.shape[0])[:_MOST_POINTS]
+    X, y = X.iloc[rows] if hasattr(X, "iloc") else X[rows], None if y is None else np.asarray(y)[rows]
+
+    with warnings.catch_warnings():
+        # The places of the grid have no column names.
+        warnings.filterwarnings("ignore", "X does not have valid feature names")
+        points = views.transform(model, X)
+        predicted = estimator.predict(points)
+        supports = views.support_rows(estimator, points, y)
+        given = _few_numbers(X)
+        names = [
+            *map(
+                style.literal, ("first feature", "second feature") if feature_names is None else feature_names
+            )
+        ]
+        ax = style.axes(ax)
+        if is_regressor(estimator):
+            handles = _draw_tube(ax, model, given, y, predicted, supports, names[0])
+        else:
+            handles = _draw_classes(ax, model, given, points, y, predicted, supports, names)
+    if supports.any():
+        ring = {"marker": "o", "markersize": 8, "markerfacecolor": "none", "markeredgewidth": 0.8}
+        handles.append(Line2D([], [], color=style.INK, linestyle="", label="support vector", **ring))  # type: ignore[arg-type]
+    labels = [str(handle.get_label()) for handle in handles]
+    ax.legend(handles, labels, fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
+    return ax
+
+
+def _few_numbers(X: Matrix) -> Floats | None:
+    """``X`` as floats, if it has one or two columns and they are numbers."""
+    if X.shape[1] > 2:
+        return None
+    X = X.toarray() if sparse.issparse(X) else np.asarray(X)
+    return None if any(isinstance(value, str) for value in X.flat) else X.astype(np.float64)
+
+
+def _draw_classes(
+    ax: Axes,
+    model: Any,
+    given: Floats | None,
+    points: Matrix,
+    y: Any,
+    predicted: Any,
+    supports: Any,
+    names: list[str],
+) -> list[Artist]:
+    estimator = style.last_step(model)
+    if hasattr(estimator, "classes_"):
+        texts = label_texts(predicted if y is None else y)
+        known = label_texts(estimator.classes_).tolist()
+    else:
+        texts, known = np.where(predicted > 0, "inlier", "outlier"), ["outlier", "inlier"]
+    classes = list(dict.fromkeys([*known, *texts]))
+    positions = np.array([classes.index(text) for text in texts])
+    if given is not None:
+        heights = positions + np.random.default_rng(0).uniform(-0.25, 0.25, len(positions))
+        view = views.as_given(model, given, supports, heights, names)
+    elif len(known) == 2:
+        view = views.along_normal(estimator, points, supports)
+    else:
+        view = views.through_class_means(estimator, points, supports, positions)
+
+    colours = style.colours(len(classes))
+    colours = colours if hasattr(estimator, "classes_") else colours[::-1]
+    lines = _draw_regions(ax, view, colours, len(known) == 2, views.has_margin(estimator))
+    _draw_points(ax, view.places, view.supports, colours[positions])
+    ax.set(xlabel=view.labels[0], ylabel=view.labels[1], title=view.title)
+    if not view.labels[1]:
+        ax.set_yticks([])
+    dots: list[Artist] = [
+        Line2D([], [], color=colour, marker="o", markersize=5, linestyle="", label=style.literal(name))
+        for name, colour in zip(classes, colours, strict=True)
+    ]
+    return (dots if len(dots) <= _MOST_IN_LEGEND else []) + lines
+
+
+def _draw_regions(ax: Axes, view: views.View, colours: Any, signed: bool, margins: bool) -> list[Artist]:
+    side = int(
+        np.clip(np.sqrt(_GRID_VALUES / view.cost / (1 if signed else len(colours))), _COARSEST, _FINEST)
+    )
+    u, v = (_span(column, side) for column in view.places.T)
+    winner, depth = view.field(np.column_stack([grid.ravel() for grid in np.meshgrid(u, v)]))
+    winner, depth = winner.reshape(side, side), depth.reshape(side, side)
+
+    # The regions fade inside the margin, so that it shows as a pale road.
+    strength = _TINT * (
+        np.where(abs(depth) < 1 if signed else depth < 1, 0.45, 1) if margins else np.ones_like(depth)
+    )
+    tint = 1 - strength[..., None] * (1 - colours[winner, :3])
+    ax.imshow(
+        tint, extent=(u[0], u[-1], v[0], v[-1]), origin="lower", aspect="auto", interpolation="bilinear"
+    )
+
+    def contour(values: Floats, level: float, dashes: str, width: float) -> None:
+        if values.min() < level < values.max():
+            ax.contour(u, v, values, [level], colors=style.INK, linestyles=dashes, linewidths=width)
+
+    if signed:
+        contour(depth, 0, "solid", 1.4)
+    else:
+        for position in np.unique(winner):
+            # The blur takes the steps of the grid out of the outline.
+            contour(gaussian_filter((winner == position).astype(float), 1.2), 0.5, "solid", 1.1)
+    lines: list[Artist] = [Line2D([], [], color=style.INK, linewidth=1.4, label="boundary")]
+    if margins:
+        for level in (-1, 1) if signed else (1,):
+            contour(depth, level, "dashed", 0.7)
+        lines.append(Line2D([], [], color=style.INK, linewidth=0.7, linestyle="--", label="margin"))
+    return lines
+
+
+def _draw_tube(
+    ax: Axes, model: Any, given: Floats | None, y: Any, predicted: Floats, supports: Any, name: str
+) -> list[Artist]:
+    if y is None:
+        raise ValueError("The picture of a regressor needs the labels y.")
+    estimator, colour = style.last_step(model), style.colours(1)[0]
+    if given is not None and given.shape[1] == 1:
+        across, line = given[:, 0], _span(given[:, 0], _FINEST)
+        curve = model.predict(line[:, None])
+        ax.set(xlabel=name, ylabel="label")
+    else:
+        across = predicted
+        curve = line = _span(predicted, 2)
+        ax.set(xlabel="prediction", ylabel="label")
+    ax.set_xlim(line[0], line[-1])
+    handles: list[Artist] = [*ax.plot(line, curve, color=style.INK, linewidth=1.4, label="model", zorder=4)]
+    # NuSVR's tube is found by the fit, and its own epsilon is 0.
+    if epsilon := getattr(estimator, "epsilon_", getattr(estimator, "epsilon", 0)):
+        label = f"tube, ±{epsilon:.3g}"
+        handles.append(
+            ax.fill_between(line, curve - epsilon, curve + epsilon, color=colour, alpha=_TINT, label=label)
+        )
+    places = np.column_stack([across, y])
+    _draw_points(ax, places, places[supports], [colour])
+    return handles
+
+
+def _draw_points(ax: Axes, places: Floats, supports: Floats, colours: Any) -> None:
+    size = float(np.clip(7000 / len(places), 7, 24))
+    ax.scatter(places[:, 0], places[:, 1], s=size, c=colours, edgecolors="white", linewidths=0.3, zorder=2)
+    width = 0.8 if len(supports) < 200 else 0.35
+    ax.scatter(
+        supports[:, 0],
+        supports[:, 1],
+        s=3 * size,
+        facecolors="none",
+        edgecolors=style.INK,
+        linewidths=width,
+        zorder=3,
+    )
+
+
+def _span(values: Floats, count: int) -> Floats:
+    """Evenly spaced places that cover the values, with room around them."""
+    low, high = np.nanmin(values), np.nanmax(values)
+    room = 0.08 * (high - low) or 1.0
+    return np.linspace(low - room, high + room, count)

@@ -1,0 +1,137 @@
+"""How a model and its data are laid on a plane, for `boundary`."""
+
+import copy
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.extmath import randomized_svd
+
+from widemargin._arrays import Floats, Matrix
+from widemargin.plots import style
+
+# A model is evaluated on this many values at a time.
+_BATCH_VALUES = 4_000_000
+# A point this close to the margin counts as on it.
+_ON_MARGIN = 1e-2
+
+
+@dataclass(frozen=True)
+class View:
+    """The places of the rows and of the support vectors, and the model's value at any place.
+
+    ``field`` maps places to what `decide` gives. ``cost`` is the number of features behind a place.
+    """
+
+    places: Floats
+    supports: Floats
+    field: Callable[[Floats], tuple[Any, Floats]]
+    cost: int
+    labels: tuple[str, str]
+    title: str = ""
+
+
+def has_margin(estimator: Any) -> bool:
+    """Whether the loss is a hinge, so that ``|f| = 1`` means something."""
+    return type(estimator).__name__ in ("SVC", "NuSVC", "SVCCV", "LinearSVC", "SGDSVC")
+
+
+def decide(estimator: Any, points: Matrix) -> tuple[Any, Floats]:
+    """The position of each point's class, and a depth that is 1 on the margin.
+
+    With one boundary the depth is the signed ``f``. With more it is the smallest lead of the class over another,
+    or for one against all its own score.
+    """
+    count = len(getattr(estimator, "classes_", "+-"))
+    scheme = getattr(
+        estimator, "multi_class", "ovo" if hasattr(estimator, "decision_function_shape") else "ovr"
+    )
+    if count == 2:
+        scores = np.ravel(estimator.decision_function(points))
+        return (scores > 0).astype(int), scores
+    winner = (estimator.predict(points)[:, None] == estimator.classes_).argmax(axis=1)
+    if not has_margin(estimator):
+        return winner, np.zeros(len(winner))
+    if scheme == "ovo":
+        pairwise = copy.copy(estimator)
+        pairwise.decision_function_shape = "ovo"
+        scores = pairwise.decision_function(points)
+        first, second = np.triu_indices(count, 1)
+        leads = np.where(
+            first == winner[:, None], scores, np.where(second == winner[:, None], -scores, np.inf)
+        )
+        return winner, leads.min(axis=1)
+    ranked = np.sort(estimator.decision_function(points), axis=1)
+    return winner, ranked[:, -1] - (ranked[:, -2] if scheme == "crammer_singer" else 0)
+
+
+def support_rows(estimator: Any, points: Matrix, y: Any) -> Any:
+    """Which of the rows are support vectors. Without a list of them, those on or inside the margin."""
+    if hasattr(estimator, "support_vectors_"):
+        probe = np.random.default_rng(0).standard_normal(points.shape[1])
+        keys, known = points @ probe, np.sort(estimator.support_vectors_ @ probe)
+        slack = 1e-7 * np.std(keys)
+        return np.searchsorted(known, keys - slack) < np.searchsorted(known, keys + slack, "right")
+    if y is None or not has_margin(estimator):
+        return np.zeros(points.shape[0], dtype=bool)
+    winner, depth = decide(estimator, points)
+    return (estimator.classes_[winner] != y) | (abs(depth) <= 1 + _ON_MARGIN)
+
+
+def transform(model: Any, X: Matrix) -> Matrix:
+    """The points that a pipeline's last step sees."""
+    points = model[:-1].transform(X) if len(getattr(model, "steps", [])) > 1 else X
+    return sparse.csr_array(points) if sparse.issparse(points) else np.asarray(points, dtype=np.float64)
+
+
+def as_given(model: Any, X: Floats, supports: Any, heights: Floats, names: Sequence[str]) -> View:
+    """Two features are the axes. With one, ``heights`` spreads the points out."""
+    estimator, width = style.last_step(model), X.shape[1]
+    places = X if width == 2 else np.column_stack([X, heights])
+
+    def field(places: Floats) -> tuple[Any, Floats]:
+        return decide(estimator, transform(model, places[:, :width]))
+
+    return View(places, places[supports], field, width, (names[0], names[1] if width == 2 else ""))
+
+
+def along_normal(estimator: Any, points: Matrix, supports: Any) -> View:
+    """One boundary, seen edge on: ``f`` across, and upwards the main direction that is uncorrelated with it."""
+    scores = decide(estimator, points)[1]
+    sketch = _principal(points, 10)[0]
+    centred = scores - scores.mean()
+    sketch = sketch - np.outer(centred, centred @ sketch) / (centred @ centred or 1.0)
+    places = np.column_stack([scores, sketch @ np.linalg.svd(sketch, full_matrices=False)[2][0]])
+    labels = ("decision function $f(x)$", "main direction of the remaining spread")
+    title = f"{points.shape[1]:,} features, projected along the boundary"
+    return View(places, places[supports], lambda at: ((at[:, 0] > 0).astype(int), at[:, 0]), 1, labels, title)
+
+
+def through_class_means(estimator: Any, points: Matrix, supports: Any, classes: Any) -> View:
+    """Many classes: the rows projected on the plane that best fits their means, and the model cut by that plane."""
+    means = np.array([np.ravel(points[classes == c].mean(axis=0)) for c in np.unique(classes)])
+    _, basis, origin = _principal(means if len(means) > 2 else points, 2)
+    places = points @ basis.T - origin @ basis.T
+
+    def field(places: Floats) -> tuple[Any, Floats]:
+        batches = np.array_split(places, 1 + len(places) * len(origin) // _BATCH_VALUES)
+        winners, depths = zip(*(decide(estimator, origin + batch @ basis) for batch in batches), strict=True)
+        return np.concatenate(winners), np.concatenate(depths)
+
+    title = f"{points.shape[1]:,} features, projected on the plane of the class means"
+    return View(places, places[supports], field, len(origin), ("first direction", "second direction"), title)
+
+
+def _principal(points: Matrix, count: int) -> tuple[Floats, Floats, Floats]:
+    """The coordinates along up to ``count`` principal directions, those directions, and the mean."""
+    mean = np.ravel(points.mean(axis=0))
+    # Centring would fill a sparse matrix in. One more direction makes room for the mean instead.
+    directions = randomized_svd(
+        points if sparse.issparse(points) else points - mean, count + 1, random_state=0
+    )[2]
+    coordinates = points @ directions.T - mean @ directions.T
+    turn = np.linalg.svd(coordinates, full_matrices=False)[2][:count]
+    turn = np.pad(turn, ((0, count - len(turn)), (0, 0)))
+    return coordinates @ turn.T, turn @ directions, mean
