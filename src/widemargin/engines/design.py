@@ -1,0 +1,134 @@
+"""The design matrix of a linear model: the data where it lies, and one more, constant, column.
+
+Weights have shape ``(width,)`` or ``(outputs, width)``, the constant's entry last. Scores and coefficients have
+shape ``(rows,)`` or ``(rows, outputs)``. Arithmetic is in float64, whatever the data's type.
+"""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+
+from widemargin import native
+from widemargin._arrays import Floats, Indices, Matrix
+
+# Rough nanoseconds for a multiply-add: in a pass over dense rows, in one over sparse rows, and in BLAS.
+_DENSE_COST, _SPARSE_COST, BLAS_COST = 0.3, 1.0, 0.05
+# And for reaching a row at all.
+_ROW_COST = 10.0
+# Values in a block for BLAS: it stays in the cache, and its product ends soon enough for Ctrl-C.
+_BLOCK_VALUES = 1 << 18
+_LEAST_BLOCK_ROWS = 256
+
+
+class Design:
+    """``[X, constant]``, for a C-ordered array or a canonical CSR matrix ``X``."""
+
+    def __init__(self, X: Matrix, constant: float = 0.0, threads: int = 1) -> None:
+        self.X, self.constant, self.threads = X, float(constant), threads
+        self.count: int = X.shape[0]
+        self.width: int = X.shape[1] + 1
+        self.is_sparse = sparse.issparse(X)
+        self.core = native.core()
+        # The native object only points at these.
+        if self.is_sparse:
+            index = np.promote_types(X.indices.dtype, X.indptr.dtype)
+            parts = ((X.data, X.dtype), (X.indices, index), (X.indptr, index))
+            self._arrays = [np.require(part, dtype, "CA") for part, dtype in parts]
+            self.rows = self.core.LinearRows(*self._arrays, X.shape[1], self.constant)
+        else:
+            self._arrays = [np.require(X, None, "CA")]
+            self.rows = self.core.LinearRows(*self._arrays, self.constant)
+        self.row_length: float = self._arrays[0].size / max(self.count, 1) + 1
+        self._everything = np.arange(self.count)
+
+    def with_constant(self, constant: float) -> "Design":
+        """The same data, which has no constant yet, with one. The norms are not computed again."""
+        design = Design(self.X, constant, self.threads)
+        design.norms = self.norms + constant * constant
+        return design
+
+    @cached_property
+    def norms(self) -> Floats:
+        """The squared length of each row."""
+        norms = np.empty(self.count)
+        self.rows.squared_norms(norms, self.threads)
+        return norms
+
+    def scores(self, weights: Floats, rows: Indices | None = None) -> Floats:
+        """``X[rows] @ weights.T``."""
+        rows = self._everything if rows is None else rows
+        scores = np.empty((len(rows), *weights.shape[:-1]))
+        self.rows.scores(rows, weights, scores, self.threads)
+        return scores
+
+    def combine(self, coefficients: Floats, rows: Indices | None = None, *, squared: bool = False) -> Floats:
+        """``coefficients.T @ X[rows]``, or the same for the squares of the entries."""
+        weights = np.zeros((*coefficients.shape[1:], self.width))
+        rows = self._everything if rows is None else rows
+        self.rows.combine(rows, coefficients, squared, weights, self.threads)
+        return weights
+
+    def block(self, rows: Indices, factors: Floats | None = None) -> Floats:
+        """A dense copy of some rows, each times its factor."""
+        block = np.zeros((len(rows), self.width))
+        self.rows.gather(rows, np.ones(len(rows)) if factors is None else factors, block, self.threads)
+        return block
+
+    def column_products(self, factors: Floats, rows: Indices) -> Floats:
+        """``X[rows].T @ diag(factors) @ X[rows]``, for factors of at least zero."""
+        total = np.zeros((self.width, self.width))
+        if self._entrywise_cost < self._blockwise_cost:
+            self.rows.outer_products(rows, factors, total, self.threads)
+            return np.asarray(total + np.tril(total, -1).T)
+        for part in slices(len(rows), self.width):
+            block = self.block(rows[part], np.sqrt(factors[part]))
+            total += block.T @ block
+        return total
+
+    def row_products(self, rows: Indices) -> Floats:
+        """``X[rows] @ X[rows].T``."""
+        points = self.X[rows]
+        total = np.full((len(rows), len(rows)), self.constant**2)
+        if self.is_sparse:
+            points = points.astype(np.float64)
+            transposed = points.T.tocsr()
+            for part in slices(len(rows), len(rows)):
+                self.rows.check()
+                total[part] += (points[part] @ transposed).toarray()
+            return total
+        for part in slices(self.width - 1, len(rows)):
+            self.rows.check()
+            block = points[:, part].astype(np.float64)
+            total += block @ block.T
+        return total
+
+    def select(self, rows: Indices, columns: Indices) -> "Design":
+        """A copy of some rows and some stored columns, in increasing order."""
+        X = self.X[rows][:, columns] if self.is_sparse else self.X.take(rows, axis=0).take(columns, axis=1)
+        return Design(X, self.constant, self.threads)
+
+    @property
+    def row_cost(self) -> float:
+        """Rough nanoseconds for one row of `scores` or `combine`."""
+        return _ROW_COST + self.row_length * (_SPARSE_COST if self.is_sparse else _DENSE_COST)
+
+    @property
+    def outer_cost(self) -> float:
+        """Rough nanoseconds for one row of `column_products`."""
+        return min(self._entrywise_cost, self._blockwise_cost)
+
+    @property
+    def _entrywise_cost(self) -> float:
+        return _ROW_COST + _SPARSE_COST * self.row_length**2 / 2 if self.is_sparse else np.inf
+
+    @property
+    def _blockwise_cost(self) -> float:
+        return _ROW_COST + self.width * (1 + BLAS_COST * self.width / 2)
+
+
+def slices(count: int, length: int) -> Iterator[slice]:
+    """Cuts ``count`` rows of ``length`` values into blocks for BLAS."""
+    step = max(_LEAST_BLOCK_ROWS, _BLOCK_VALUES // max(length, 1))
+    return (slice(start, start + step) for start in range(0, count, step))

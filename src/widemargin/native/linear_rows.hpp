@@ -1,0 +1,149 @@
+// The training points of a linear model, read where they lie: dense or CSR, float32 or float64.
+//
+// Each row ends in one more, constant, feature that is not stored. Weights are float64, with an entry for it.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <stdexcept>
+#include <variant>
+
+#include "bindings.hpp"
+#include "simd.hpp"
+#include "threads.hpp"
+
+namespace WM_LEVEL::linear {
+
+WM_INLINE void prefetch_bytes(const void* from, int64_t size) {
+    // Past a few lines, the hardware has noticed the stream.
+    for (int64_t at = 0; at < std::min<int64_t>(size, 512); at += 64)
+        __builtin_prefetch(static_cast<const char*>(from) + at);
+}
+
+template <class T>
+struct DenseRows {
+    static constexpr bool dense = true;
+    const T* values;
+    int64_t columns;
+    double constant;
+
+    void prefetch(int64_t i) const { prefetch_bytes(values + i * columns, columns * sizeof(T)); }
+
+    template <class Visit>
+    WM_INLINE void each(int64_t i, Visit visit) const {
+        const T* x = values + i * columns;
+        for (int64_t j = 0; j < columns; ++j) visit(j, double(x[j]));
+        visit(columns, constant);
+    }
+
+    WM_INLINE double dot(int64_t i, const double* w) const {
+        constexpr int step = lanes<double>;
+        const T* x = values + i * columns;
+        Vec<double> sums[4] = {};
+        int64_t j = 0;
+        for (; j + 4 * step <= columns; j += 4 * step) {
+            WM_UNROLL
+            for (int u = 0; u < 4; ++u) sums[u] += load_wide(x + j + u * step) * load(w + j + u * step);
+        }
+        for (; j + step <= columns; j += step) sums[0] += load_wide(x + j) * load(w + j);
+        double rest = constant * w[columns];
+        for (; j < columns; ++j) rest += x[j] * w[j];
+        return sum_of((sums[0] + sums[1]) + (sums[2] + sums[3])) + rest;
+    }
+
+    // w += factor · (row i)
+    WM_INLINE void add(int64_t i, double factor, double* w) const {
+        constexpr int step = lanes<double>;
+        const T* x = values + i * columns;
+        const int64_t d = columns;
+        int64_t j = 0;
+        for (; j + step <= d; j += step) store(w + j, load(w + j) + splat(factor) * load_wide(x + j));
+        for (; j < d; ++j) w[j] += factor * x[j];
+        w[d] += factor * constant;
+    }
+};
+
+template <class T, class Index>
+struct SparseRows {
+    static constexpr bool dense = false;
+    const T* values;
+    const Index* indices;
+    const Index* offsets;
+    int64_t columns;
+    double constant;
+
+    void prefetch(int64_t i) const {
+        const int64_t length = offsets[i + 1] - offsets[i];
+        prefetch_bytes(values + offsets[i], length * sizeof(T));
+        prefetch_bytes(indices + offsets[i], length * sizeof(Index));
+    }
+
+    template <class Visit>
+    WM_INLINE void each(int64_t i, Visit visit) const {
+        for (int64_t at = offsets[i], end = offsets[i + 1]; at < end; ++at) visit(indices[at], double(values[at]));
+        visit(columns, constant);
+    }
+
+    WM_INLINE double dot(int64_t i, const double* w) const {
+        double even = constant * w[columns], odd = 0;
+        int64_t at = offsets[i];
+        const int64_t end = offsets[i + 1];
+        for (; at + 2 <= end; at += 2) {
+            even += values[at] * w[indices[at]];
+            odd += values[at + 1] * w[indices[at + 1]];
+        }
+        if (at < end) even += values[at] * w[indices[at]];
+        return even + odd;
+    }
+
+    WM_INLINE void add(int64_t i, double factor, double* w) const {
+        each(i, [&](int64_t j, double x) { w[j] += factor * x; });
+    }
+};
+
+inline void require(bool holds, const char* what) {
+    if (!holds) throw std::invalid_argument(what);
+}
+
+// What Python holds. It does not own the arrays.
+struct Rows {
+    using Layout = std::variant<DenseRows<float>, DenseRows<double>, SparseRows<float, int32_t>,
+                                SparseRows<double, int32_t>, SparseRows<float, int64_t>, SparseRows<double, int64_t>>;
+
+    Rows(Layout layout, int64_t count, int64_t columns, int64_t stored)
+        : layout(layout), count(count), width(columns + 1), mean_length(stored / std::max<int64_t>(count, 1) + 1) {}
+
+    Layout layout;
+    int64_t count, width, mean_length;
+    // Only the main thread hears Ctrl-C. It sets this to end the calls that other threads have open.
+    std::atomic<bool> cancelled{false};
+
+    void check() const {
+        poll();
+        if (cancelled) throw std::runtime_error("The fit was cancelled.");
+    }
+
+    // How many rows make about 100 µs of work, against `outputs` weight vectors.
+    int64_t grain(int64_t outputs = 1) const { return 1 + (1 << 18) / ((mean_length + 8) * outputs); }
+};
+
+inline void require_rows(const In<int64_t>& chosen, int64_t count) {
+    const int64_t* rows = chosen.data();
+    require(std::all_of(rows, rows + chosen.size(), [&](int64_t i) { return 0 <= i && i < count; }),
+            "A row number is out of range.");
+}
+
+// ‖Σ_k factors[k] · (row chosen[k])‖². `scratch` is all zero before and after.
+template <class Layout>
+double combined_norm(const Layout& X, const int64_t* chosen, const double* factors, int64_t count, double* scratch) {
+    double norm = 0;
+    for (int64_t k = 0; k < count; ++k)
+        if (factors[k] != 0) X.add(chosen[k], factors[k], scratch);
+    for (int64_t k = 0; k < count; ++k)
+        if (factors[k] != 0) norm += factors[k] * X.dot(chosen[k], scratch);
+    for (int64_t k = 0; k < count; ++k)
+        if (factors[k] != 0) X.each(chosen[k], [&](int64_t j, double) { scratch[j] = 0; });
+    return std::max(norm, 0.0);
+}
+
+}  // namespace WM_LEVEL::linear

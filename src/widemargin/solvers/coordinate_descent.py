@@ -1,0 +1,43 @@
+"""Coordinate descent on the dual of a linear SVM. The sweeps are native; this decides when they have done enough.
+
+A sweep cannot hold ``Σβ = 0``. For a free intercept it penalises the distance from the last intercept instead,
+and moves that after each sweep.
+"""
+
+import math
+
+import numpy as np
+
+from widemargin._arrays import Floats
+from widemargin.solvers.objective import Bounds, Descent
+
+# LIBLINEAR bounds the range of the violations by tol. This share of tol, for their largest size, is stricter.
+_VIOLATION_SHARE = 0.25
+# If the gap is still too wide then, the sweeps go on to a violation this much smaller.
+_TIGHTENING = 0.1
+
+
+def descend(
+    bounds: Bounds, descent: Descent, weights: Floats, coefficients: Floats, max_passes: int, seed: int
+) -> tuple[int, bool]:
+    """Improves ``bounds``, and the two arrays in place. Returns the passes made, and whether they sufficed.
+
+    A pass is as many visits as there are points, however few of those are still being visited.
+    """
+    objective = bounds.objective
+    tolerance = _VIOLATION_SHARE * bounds.tol * objective.loss.unit
+    passes = 0
+    while passes < max_passes:
+        made, violation = descent(coefficients, weights, tolerance, max_passes - passes, seed + passes)
+        passes += max(math.ceil(made), 1)
+        if not np.isfinite(weights).all():
+            weights[:], coefficients[:] = 0, 0
+            break
+        bounds.offer_weights(weights)
+        bounds.offer_coefficients(coefficients)
+        if violation > tolerance:
+            break
+        if bounds.converged:
+            return passes, True
+        tolerance = _TIGHTENING * violation
+    return passes, False

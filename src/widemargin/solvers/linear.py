@@ -1,0 +1,147 @@
+"""Solves linear problems: by coordinate descent while that is the cheaper way, and by Newton's method after."""
+
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from threadpoolctl import ThreadpoolController
+
+from widemargin._arrays import Floats
+from widemargin.engines.design import BLAS_COST, Design
+from widemargin.solvers.coordinate_descent import descend
+from widemargin.solvers.newton import Newton
+from widemargin.solvers.objective import Bounds, Objective
+
+_Result = TypeVar("_Result")
+
+# What a Newton run is taken to need: its steps, each one's nanoseconds of Python, and the share of points in a step.
+_NEWTON_STEPS, _STEP_OVERHEAD, _CURVED_SHARE = 30, 2e5, 0.1
+# Coordinate descent gets as long as that would take, within these numbers of passes.
+_FEWEST_PASSES, _MOST_PASSES = 15, 300
+# A smooth loss goes straight to Newton's method if a Hessian costs fewer passes than this.
+_CHEAP_HESSIAN = 12
+# Below this many nanoseconds a pass, Python takes most of the time, and threads only get in each other's way.
+_SMALL_PASS = 3e4
+
+
+@dataclass(frozen=True, eq=False)
+class LinearSolution:
+    """The best weights found, and the dual coefficients that bound their distance from the optimum.
+
+    ``margin_bound`` is what the coefficients prove of a hard margin. ``primal`` is infinite if none was found.
+    """
+
+    weights: Floats
+    coefficients: Floats
+    primal: float
+    dual: float
+    converged: bool
+    iterations: int
+    margin_bound: float
+
+
+def solve(
+    objective: Objective,
+    tol: float,
+    max_iter: int,
+    dual: bool | None = None,
+    seed: int = 0,
+    start: tuple[Floats, Floats] | None = None,
+) -> LinearSolution:
+    """``dual`` says whether to begin with coordinate descent; None chooses. ``start`` is weights and ``β``.
+
+    An iteration is a pass of coordinate descent or a Newton step.
+    """
+    design, loss = objective.design, objective.loss
+    with np.errstate(all="ignore"):  # what overflows is never the best so far
+        bounds = Bounds(objective, tol)
+        weights, coefficients = np.zeros_like(bounds.weights), np.zeros(loss.shape)
+        if start is not None:
+            weights, coefficients = start[0].copy(), start[1].copy()
+            bounds.offer_weights(weights)
+        iterations, done = 0, False
+        if dual is None:
+            dual = not (loss.smooth and _newton_is_cheap(design))
+        if dual and not objective.l1 and (descent := loss.descent(design, objective.free_intercept)):
+            if start is not None:
+                weights = np.where(objective.penalised > 0, design.combine(coefficients), weights)
+            passes = min(_affordable_passes(objective), (max_iter + 1) // 2)
+            iterations, done = descend(bounds, descent, weights, coefficients, passes, seed)
+        if not done and iterations < max_iter and not bounds.inseparable:
+            with serial_blas():
+                iterations += Newton(bounds, bounds.weights, coefficients).run(max_iter - iterations)
+    return LinearSolution(
+        bounds.weights,
+        bounds.coefficients,
+        bounds.primal,
+        min(bounds.dual, bounds.primal),
+        bounds.converged,
+        iterations,
+        bounds.margin_bound,
+    )
+
+
+def _newton_is_cheap(design: Design) -> bool:
+    one_pass = design.count * design.row_cost
+    hessian = design.count * design.outer_cost + BLAS_COST * design.width**3 / 3
+    return one_pass > _SMALL_PASS and hessian < _CHEAP_HESSIAN * one_pass
+
+
+def _affordable_passes(objective: Objective) -> int:
+    design, size = objective.design, objective.penalised.size
+    outputs = size // design.width
+    hessian = _CURVED_SHARE * design.count * design.outer_cost * outputs**2 + BLAS_COST * size**3 / 3
+    passes = _NEWTON_STEPS * (_STEP_OVERHEAD + hessian) / (design.count * design.row_cost * outputs)
+    return int(min(max(passes, _FEWEST_PASSES), _MOST_PASSES))
+
+
+def side_by_side(design: Design, task: Callable[[int], _Result], count: int) -> list[_Result]:
+    """``task(0) … task(count − 1)``, which all work on ``design``, over its threads."""
+    threads, workers = design.threads, min(design.threads, count)
+    if workers == 1 or design.count * design.row_cost < 10 * _SMALL_PASS:
+        return [task(index) for index in range(count)]
+    design.threads = threads // workers
+    with ThreadPoolExecutor(workers) as pool:
+        futures = [pool.submit(task, index) for index in range(count)]
+        try:
+            for future in futures:
+                while not wait([future], timeout=0.05).done:  # on Windows, an endless wait is deaf to Ctrl-C
+                    pass
+                future.result()
+        except BaseException:
+            design.rows.cancel()
+            pool.shutdown(cancel_futures=True)
+            raise
+    design.threads = threads
+    return [future.result() for future in futures]
+
+
+@cache
+def _blas() -> Any:
+    return ThreadpoolController().select(user_api="blas")
+
+
+_blas_lock = threading.Lock()
+_blas_users: list[Any] = []
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Holds BLAS to one thread: its own would change the rounding, and spin against ours between calls.
+
+    The setting belongs to the process, so the first to enter sets it and the last to leave restores it.
+    """
+    with _blas_lock:
+        _blas_users.append(_blas_users[0] if _blas_users else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            limit = _blas_users.pop()
+            if not _blas_users:
+                limit.restore_original_limits()
