@@ -1,5 +1,6 @@
 """Solves linear problems: by coordinate descent while that is the cheaper way, and by Newton's method after."""
 
+import math
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
@@ -42,7 +43,8 @@ class LinearSolution:
     dual: float
     converged: bool
     iterations: int
-    margin_bound: float
+    margin_bound: float = math.inf
+    inseparable: bool = False
 
 
 def solve(
@@ -72,7 +74,7 @@ def solve(
                 weights = np.where(objective.penalised > 0, design.combine(coefficients), weights)
             passes = min(_affordable_passes(objective), (max_iter + 1) // 2)
             iterations, done = descend(bounds, descent, weights, coefficients, passes, seed)
-        if not done and iterations < max_iter and not bounds.inseparable:
+        if not done and iterations < max_iter and not bounds.inseparable():
             with serial_blas():
                 iterations += Newton(bounds, bounds.weights, coefficients).run(max_iter - iterations)
     return LinearSolution(
@@ -83,6 +85,7 @@ def solve(
         bounds.converged,
         iterations,
         bounds.margin_bound,
+        bounds.inseparable(stalled=iterations < max_iter),
     )
 
 

@@ -47,13 +47,15 @@ class Newton:
         violation, idle = math.inf, 0
         while self.steps < max_steps:
             began, width = self.steps, self._width()
-            coefficients, image, settled = self._round(scores, stiffness, min(began + _ROUND_STEPS, max_steps))
+            coefficients, image, settled = self._round(
+                scores, stiffness, min(began + _ROUND_STEPS, max_steps)
+            )
             scores = bounds.offer_weights(self.weights)
             bounds.offer_coefficients(coefficients, image)
             steps, previous = self.steps - began, violation
             violation = self._violation(coefficients, stiffness)
             accurate = settled and violation <= bounds.tol and self._residual(image) <= bounds.tol
-            if bounds.inseparable or (bounds.converged and accurate):
+            if bounds.inseparable() or (bounds.converged and accurate):
                 break
             if self._width() < 0.9 * width:
                 idle = 0

@@ -102,7 +102,9 @@ class NewtonSystem:
 
         def apply(vector: Floats) -> Floats:
             scores = design.scores(vector, rows)
-            return vector - design.combine((root.T @ inverse(root @ scores.ravel())).reshape(scores.shape), rows)
+            return vector - design.combine(
+                (root.T @ inverse(root @ scores.ravel())).reshape(scores.shape), rows
+            )
 
         return apply
 

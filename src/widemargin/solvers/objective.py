@@ -23,8 +23,8 @@ Descent: TypeAlias = Callable[[Floats, Floats, float, float, int], tuple[float, 
 
 # A smaller relative gap cannot be told from the rounding of the sums that make it.
 _LEAST_TOL = 1e-13
-# Nor a margin this small, beside the longest point, from none.
-_LEAST_MARGIN = 1e-13
+# Nor a margin this small, beside the longest point, from none: the second once the solver has stalled.
+_LEAST_MARGIN = (1e-13, 1e-7)
 # A hard margin's weights are stretched by this much more than they need, so that rounding leaves no point short.
 _STRETCHES = (1 + 4e-15, 1 + 1e-12, 1 + 1e-9, 1 + 1e-6)
 
@@ -134,12 +134,11 @@ class Bounds:
     def converged(self) -> bool:
         return math.isfinite(self.primal) and self.primal - self.dual <= self.tol * self.primal
 
-    @property
-    def inseparable(self) -> bool:
+    def inseparable(self, stalled: bool = False) -> bool:
         """Whether the coefficients prove that a hard margin is lost in rounding."""
         if math.isfinite(self.primal) or not self.hard:
             return False
-        return self.margin_bound <= _LEAST_MARGIN * math.sqrt(self.objective.design.norms.max())
+        return self.margin_bound <= _LEAST_MARGIN[stalled] * math.sqrt(self.objective.design.norms.max())
 
     def offer_weights(self, weights: Floats) -> Floats:
         """Keeps them if they are the best. Returns their scores."""

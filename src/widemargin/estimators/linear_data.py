@@ -1,0 +1,113 @@
+"""Between a user's points and ``coef_``, and the design matrix and weights that the linear solvers work on."""
+
+import math
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.engines.design import Design
+from widemargin.native.resources import require_memory, thread_count
+
+# A free intercept's constant feature is this share of a typical point's length, which suits coordinate descent.
+_FREE_CONSTANT = 0.3
+# Beyond this many entries, a coef_ that is nearly all zeros stays sparse.
+_LARGEST_DENSE = 1 << 26
+# Squared lengths are summed over the points and multiplied by C, so they need room below float64's limit.
+_LARGEST_NORM = 1e280
+
+
+class LinearData:
+    """The design matrix of ``X``, without the empty columns of a very wide sparse one.
+
+    ``constant`` is the value of the intercept's feature: 0 for no intercept, or None to choose one for a free
+    intercept. The columns of ``also`` are kept as well.
+    """
+
+    def __init__(self, X: Matrix, constant: float | None, also: Matrix = None) -> None:
+        self.n_features: int = X.shape[1]
+        self.columns: Indices | None = None
+        if sparse.issparse(X) and self.n_features > 4 * X.nnz + 4096 and not isinstance(also, np.ndarray):
+            self.columns = np.unique(X.indices if also is None else np.r_[X.indices, also.indices])
+            X = _on_columns(X, self.columns)
+        design = Design(X, 0.0, thread_count())
+        if not design.norms.max() < _LARGEST_NORM:
+            raise ValueError(
+                f"X holds values as large as {abs(X).max():.3g}, whose squares overflow. Scale the features, "
+                "for example with StandardScaler."
+            )
+        if constant is None:
+            constant = _FREE_CONSTANT * math.sqrt(design.norms.mean())
+            constant = constant if constant > 1e-100 else 1.0
+        self.design = design.with_constant(constant)
+
+    def require_room(self, outputs: int, copies: int) -> None:
+        """Refuses a fit whose ``copies`` of the weights and scores for ``outputs`` classes cannot be held."""
+        size = 8.0 * copies * outputs * (self.design.width + self.design.count)
+        require_memory(size, f"Fitting {outputs:,} classes", "Use fewer classes, rows or features.")
+
+    def coefficients(self, weights: Floats) -> tuple[Matrix, Floats]:
+        """``coef_`` and ``intercept_``, from weights with one row a problem."""
+        coef, intercept = np.ascontiguousarray(weights[:, :-1]), weights[:, -1] * self.design.constant
+        if self.columns is None:
+            return coef, intercept
+        part = sparse.csr_array(coef)
+        whole = sparse.csr_array(
+            (part.data, self.columns[part.indices], part.indptr), shape=(len(coef), self.n_features)
+        )
+        return whole.toarray() if len(coef) * self.n_features <= _LARGEST_DENSE else whole, intercept
+
+    def weights(self, coef: Matrix) -> Floats:
+        """Weights from a ``coef_`` that was passed as ``also``, with an intercept of zero."""
+        if self.columns is not None:
+            coef = _on_columns(coef, self.columns)
+        return np.pad(coef.toarray() if sparse.issparse(coef) else coef, ((0, 0), (0, 1)))
+
+
+def _on_columns(X: Matrix, columns: Indices) -> Matrix:
+    """``X[:, columns]`` for a CSR matrix and sorted columns, with no array as long as ``X`` is wide."""
+    positions = np.searchsorted(columns, X.indices)
+    found = np.r_[columns, -1][positions] == X.indices
+    offsets = np.r_[0, found.cumsum()][X.indptr]
+    return sparse.csr_array((X.data[found], positions[found], offsets), shape=(X.shape[0], len(columns)))
+
+
+def linear_scores(X: Matrix, coef: Matrix, intercept: Any) -> Floats:
+    """``X @ coef.T + intercept`` in float64, with one column a row of ``coef``."""
+    coef = sparse.csr_array(coef.reshape(-1, X.shape[1])) if sparse.issparse(coef) else np.atleast_2d(coef)
+    if sparse.issparse(coef) and sparse.issparse(X):
+        columns = np.unique(coef.indices)
+        X, coef = _on_columns(X, columns), _on_columns(coef, columns)
+    if sparse.issparse(coef):
+        coef = coef.toarray()
+    if X.shape[0] <= 256:  # too few to pay for laying out the weights
+        return np.asarray(X @ coef.T.astype(np.float64, copy=False) + intercept)
+    weights = np.zeros((coef.shape[0], coef.shape[1] + 1))
+    weights[:, :-1] = coef
+    return np.asarray(Design(X, 0.0, thread_count()).scores(weights) + intercept)
+
+
+def row_lengths(coef: Matrix) -> Floats:
+    """``‖w‖`` for each row of ``coef_``."""
+    return np.sqrt((coef.multiply(coef) if sparse.issparse(coef) else coef * coef).sum(axis=1))
+
+
+class SparseCoefficients:
+    """scikit-learn's switch between a dense and a sparse ``coef_``."""
+
+    coef_: Matrix
+
+    def sparsify(self) -> Self:
+        """Stores ``coef_`` as a sparse matrix, which is smaller if most of it is zero."""
+        check_is_fitted(self)
+        self.coef_ = sparse.csr_array(self.coef_)
+        return self
+
+    def densify(self) -> Self:
+        """Stores ``coef_`` as an array."""
+        check_is_fitted(self)
+        if sparse.issparse(self.coef_):
+            self.coef_ = self.coef_.toarray()
+        return self
