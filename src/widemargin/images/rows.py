@@ -1,0 +1,78 @@
+"""Flat rows as images: their shape, their passage in blocks, and what the transformers share."""
+
+import math
+from collections.abc import Iterator
+from numbers import Integral
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.utils.validation import validate_data
+
+from widemargin._arrays import Matrix
+from widemargin.estimators.inputs import keeps_model_on_failure
+
+Shape: TypeAlias = tuple[int, int]
+
+# Pixels converted at a time: enough for every thread, and 16 MB at the most.
+_BLOCK_PIXELS = 1 << 21
+
+
+def image_shape(shape: Any, n_pixels: int) -> Shape:
+    """The height and the width that the argument ``shape`` gives to rows of that length."""
+    if shape is None:
+        side = math.isqrt(n_pixels)
+        if side * side != n_pixels:
+            raise ValueError(
+                f"Rows of n_features = {n_pixels} pixels are not square images. Give shape=(height, width)."
+            )
+        return side, side
+    if np.shape(shape) != (2,) or not all(isinstance(n, Integral) and (n == -1 or int(n) > 0) for n in shape):
+        raise ValueError(f"shape must be (height, width) in pixels, of which one may be -1, not {shape!r}.")
+    height, width = map(int, shape)
+    height, width = (
+        n_pixels // width if height == -1 else height,
+        n_pixels // height if width == -1 else width,
+    )
+    if height < 1 or height * width != n_pixels:
+        raise ValueError(f"shape={shape!r} does not fit rows of {n_pixels} pixels.")
+    return height, width
+
+
+def pixel_type(X: Matrix) -> type[np.floating[Any]]:
+    """float64 stays, and everything else is worked on as float32."""
+    return np.float64 if X.dtype == np.float64 else np.float32
+
+
+def image_blocks(X: Matrix, shape: Shape) -> Iterator[tuple[slice, Any]]:
+    """The rows of ``X``, a few at a time, as C-ordered stacks of images of its `pixel_type`."""
+    step = 1 + _BLOCK_PIXELS // X.shape[1]
+    for start in range(0, X.shape[0], step):
+        rows = slice(start, start + step)
+        block = X[rows].toarray() if sparse.issparse(X) else X[rows]
+        yield rows, np.require(block, pixel_type(X), "CA").reshape(-1, *shape)
+
+
+class ImageTransformer(TransformerMixin, BaseEstimator):
+    """Treats each image by itself, so that there is nothing to learn and ``fit`` is optional."""
+
+    shape: Shape | None
+
+    @keeps_model_on_failure
+    def fit(self, X: Matrix, y: Any = None) -> Self:
+        """Check the arguments, and record the number of pixels. Nothing is learnt."""
+        self._checked(X, reset=True)
+        return self
+
+    def _checked(self, X: Matrix, *, reset: bool) -> tuple[Matrix, Shape]:
+        self._validate_params()
+        X = validate_data(self, X, accept_sparse="csr", reset=reset)
+        return X, image_shape(self.shape, X.shape[1])
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        tags.input_tags.sparse = True
+        tags.transformer_tags.preserves_dtype = ["float64", "float32"]
+        return tags

@@ -1,0 +1,199 @@
+"""Virtual support vectors (Schölkopf, Burges and Vapnik).
+
+A small shift or turn does not change what an image shows. Only the support vectors shape the boundary, so copies
+of them alone teach the machine most of what copies of every image would.
+"""
+
+import math
+from collections.abc import Callable
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.pipeline import Pipeline
+from sklearn.utils import get_tags
+from sklearn.utils._param_validation import HasMethods, Interval
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+import widemargin
+from widemargin._arrays import Floats, Matrix
+from widemargin.estimators.inputs import checked_targets, checked_weights, keeps_model_on_failure
+from widemargin.images.rows import Shape, image_blocks, image_shape
+from widemargin.images.warping import warp
+
+_PIXEL_TYPES = [np.float32, np.float64]
+
+
+def _estimator_has(method: str) -> Callable[[Any], bool]:
+    return lambda self: hasattr(self.estimator_ if hasattr(self, "estimator_") else self._template(), method)
+
+
+class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
+    """Fit an SVM, add shifted and turned copies of its support vectors, and fit again from a warm start.
+
+    Parameters
+    ----------
+    estimator : classifier or Pipeline, default=SVC()
+        It must have ``support_`` once fitted, or be a pipeline whose last step has. The earlier steps are
+        fitted once, on the real images, and the copies pass through them.
+    shape : (height, width), optional
+        By default the images are square. One of the two may be -1.
+    shift : float, default=1.0
+        Four copies are moved this many pixels: up, down, left and right. 0 makes none.
+    angle : float, default=10.0
+        Two copies are turned by this many degrees, one each way. 0 makes none.
+    stretch : float, default=0.0
+        Four copies are wider, narrower, taller and shorter, by the factor ``1 + stretch``. 0 makes none.
+
+    Attributes
+    ----------
+    estimator_ : classifier or Pipeline
+        The second fit. Its training rows were the real images, followed by the copies.
+    n_virtual_ : int
+        The number of copies.
+    classes_ : ndarray
+        The labels.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_digits
+    >>> X, y = load_digits(return_X_y=True)
+    >>> model = VirtualSupportVectors().fit(X[:500], y[:500])
+    >>> model.score(X[500:], y[500:]) > 0.9
+    True
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "estimator": [HasMethods(["fit", "predict"]), None],
+        "shape": "no_validation",
+        "shift": [Interval(Real, 0, None, closed="left")],
+        "angle": [Interval(Real, 0, 180, closed="both")],
+        "stretch": [Interval(Real, 0, None, closed="left")],
+    }
+
+    def __init__(
+        self,
+        estimator: Any = None,
+        *,
+        shape: Shape | None = None,
+        shift: float = 1.0,
+        angle: float = 10.0,
+        stretch: float = 0.0,
+    ) -> None:
+        self.estimator = estimator
+        self.shape = shape
+        self.shift = shift
+        self.angle = angle
+        self.stretch = stretch
+
+    @keeps_model_on_failure
+    def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
+        """Fit twice. A copy has its original's label and weight."""
+        self._validate_params()
+        X = validate_data(self, X, accept_sparse="csr", dtype=_PIXEL_TYPES)
+        y, shape = checked_targets(self, y, X.shape[0]), image_shape(self.shape, X.shape[1])
+        weights = {} if sample_weight is None else {"sample_weight": checked_weights(sample_weight, len(y))}
+        model = clone(self._template())
+        steps, svm = _taken_apart(model)
+        if get_tags(svm).input_tags.pairwise:
+            raise ValueError("Virtual copies are made from images, so the kernel cannot be precomputed.")
+
+        features = X
+        for step in steps:
+            features = step.fit_transform(features, y)
+        svm.fit(features, y, **weights)
+        if not hasattr(svm, "support_"):
+            raise ValueError(f"{type(svm).__name__} has no support vectors to copy. Use SVC or NuSVC.")
+
+        support, motions = np.sort(svm.support_), self._motions()
+        self.n_virtual_ = len(support) * len(motions)
+        if self.n_virtual_:
+            features = _stacked(
+                [features, *(_copies(X[support], shape, motion, steps) for motion in motions)]
+            )
+            sources = np.concatenate([np.arange(len(y)), np.tile(support, len(motions))])
+            _refit(svm, features, y[sources], {name: value[sources] for name, value in weights.items()})
+        self.estimator_, self.classes_ = model, svm.classes_
+        return self
+
+    def _template(self) -> Any:
+        return widemargin.SVC() if self.estimator is None else self.estimator
+
+    def _motions(self) -> list[tuple[Floats, Floats]]:
+        """The linear part and the offset of each copy's map."""
+        motions = []
+        for sign in (1, -1):
+            if self.shift:
+                motions += [(np.eye(2), sign * self.shift * axis) for axis in np.eye(2)]
+            if self.angle:
+                cos, sin = math.cos(math.radians(self.angle)), sign * math.sin(math.radians(self.angle))
+                motions.append((np.array([[cos, -sin], [sin, cos]]), np.zeros(2)))
+            if self.stretch:
+                motions += [(np.diag((1 + self.stretch) ** (sign * axis)), np.zeros(2)) for axis in np.eye(2)]
+        return motions
+
+    def _ask(self, method: str, X: Matrix) -> Any:
+        check_is_fitted(self)
+        X = validate_data(self, X, accept_sparse="csr", dtype=_PIXEL_TYPES, reset=False)
+        return getattr(self.estimator_, method)(X)
+
+    def predict(self, X: Matrix) -> Any:
+        """The label of each image."""
+        return self._ask("predict", X)
+
+    @available_if(_estimator_has("decision_function"))
+    def decision_function(self, X: Matrix) -> Any:
+        """The second fit's scores."""
+        return self._ask("decision_function", X)
+
+    @available_if(_estimator_has("predict_proba"))
+    def predict_proba(self, X: Matrix) -> Any:
+        """The second fit's probabilities."""
+        return self._ask("predict_proba", X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = get_tags(self._template()).input_tags.sparse
+        return tags
+
+
+def _taken_apart(model: Any) -> tuple[list[Any], Any]:
+    """The transformers of a pipeline, and its last step."""
+    if not isinstance(model, Pipeline):
+        return [], model
+    inner, last = _taken_apart(model[-1])
+    return [step for _, step in model.steps[:-1] if step not in (None, "passthrough")] + inner, last
+
+
+def _copies(X: Matrix, shape: Shape, motion: tuple[Floats, Floats], steps: list[Any]) -> Matrix:
+    """The features of moved images. Sparse ones are dense only a block at a time."""
+    blocks = []
+    for _, images in image_blocks(X, shape):
+        moved: Matrix = np.empty((len(images), X.shape[1]), images.dtype)
+        warp(images, *motion, moved)
+        moved = type(X)(moved) if sparse.issparse(X) else moved
+        for step in steps:
+            moved = step.transform(moved)
+        blocks.append(moved)
+    return _stacked(blocks)
+
+
+def _stacked(blocks: list[Matrix]) -> Matrix:
+    if hasattr(blocks[0], "iloc"):  # the steps were set to give data frames
+        import pandas
+
+        return pandas.concat(blocks, ignore_index=True)
+    return sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
+
+
+def _refit(svm: Any, X: Matrix, y: Any, weights: dict[str, Floats]) -> None:
+    """From the last solution, if the estimator can."""
+    if not hasattr(svm, "warm_start"):
+        svm.fit(X, y, **weights)
+        return
+    asked = svm.warm_start
+    svm.set_params(warm_start=True).fit(X, y, **weights)
+    svm.set_params(warm_start=asked)
