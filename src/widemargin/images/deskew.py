@@ -1,7 +1,7 @@
 """Straightening by moments.
 
-Take the ink as a distribution over positions. Its slant is ``cov(row, column) / var(row)``, and moving each row
-sideways by that much for every pixel of height leaves rows and columns uncorrelated.
+Take the ink as a distribution over positions. Its slant is ``cov(row, column) / var(row)``, and moving each
+row sideways by that much for every pixel of height leaves rows and columns uncorrelated.
 """
 
 from typing import Any, ClassVar

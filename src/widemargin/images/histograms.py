@@ -1,8 +1,8 @@
 """Pooled histograms of gradient direction.
 
 Each pixel's gradient is shared, by its length, between the two nearest of a few directions. Each direction is
-then pooled under a Gaussian window at every cell of a grid. The features are the square roots of the bins' shares
-of the total, so a row has unit length and the distance between rows is Hellinger's.
+then pooled under a Gaussian window at every cell of a grid. The features are the square roots of the bins'
+shares of the total, so a row has unit length and the distance between rows is Hellinger's.
 """
 
 from numbers import Integral, Real

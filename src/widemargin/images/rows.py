@@ -6,7 +6,6 @@ from numbers import Integral
 from typing import Any, Self, TypeAlias
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import validate_data
 
@@ -42,7 +41,7 @@ def image_shape(shape: Any, n_pixels: int) -> Shape:
 
 def pixel_type(X: Matrix) -> type[np.floating[Any]]:
     """float64 stays, and everything else is worked on as float32."""
-    return np.float64 if X.dtype == np.float64 else np.float32
+    return np.float64 if X.dtype.type is np.float64 else np.float32
 
 
 def image_blocks(X: Matrix, shape: Shape) -> Iterator[tuple[slice, Any]]:
@@ -50,8 +49,8 @@ def image_blocks(X: Matrix, shape: Shape) -> Iterator[tuple[slice, Any]]:
     step = 1 + _BLOCK_PIXELS // X.shape[1]
     for start in range(0, X.shape[0], step):
         rows = slice(start, start + step)
-        block = X[rows].toarray() if sparse.issparse(X) else X[rows]
-        yield rows, np.require(block, pixel_type(X), "CA").reshape(-1, *shape)
+        block = X[rows] if isinstance(X, np.ndarray) else X[rows].toarray()
+        yield rows, np.require(block, pixel_type(X), ["C", "A"]).reshape(-1, *shape)
 
 
 class ImageTransformer(TransformerMixin, BaseEstimator):

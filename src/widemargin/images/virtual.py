@@ -1,7 +1,7 @@
 """Virtual support vectors (Schölkopf, Burges and Vapnik).
 
-A small shift or turn does not change what an image shows. Only the support vectors shape the boundary, so copies
-of them alone teach the machine most of what copies of every image would.
+A small shift or turn does not change what an image shows. Only the support vectors shape the boundary, so
+copies of them alone teach the machine most of what copies of every image would.
 """
 
 import math
@@ -144,12 +144,12 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         """The label of each image."""
         return self._ask("predict", X)
 
-    @available_if(_estimator_has("decision_function"))
+    @available_if(_estimator_has("decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Matrix) -> Any:
         """The second fit's scores."""
         return self._ask("decision_function", X)
 
-    @available_if(_estimator_has("predict_proba"))
+    @available_if(_estimator_has("predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Matrix) -> Any:
         """The second fit's probabilities."""
         return self._ask("predict_proba", X)
@@ -174,7 +174,7 @@ def _copies(X: Matrix, shape: Shape, motion: tuple[Floats, Floats], steps: list[
     for _, images in image_blocks(X, shape):
         moved: Matrix = np.empty((len(images), X.shape[1]), images.dtype)
         warp(images, *motion, moved)
-        moved = type(X)(moved) if sparse.issparse(X) else moved
+        moved = moved if isinstance(X, np.ndarray) else type(X)(moved)
         for step in steps:
             moved = step.transform(moved)
         blocks.append(moved)
