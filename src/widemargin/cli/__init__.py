@@ -1,8 +1,8 @@
 """The command line.
 
-A command is a function in a module of this package, registered below. Those modules import NumPy, scikit-learn
-and the estimators inside their functions, so that ``--help`` answers at once. A command reports a user's mistake
-by raising ``ValueError`` or ``OSError``; `main` turns that into one message.
+A command is a function in a module of this package, registered below. Those modules import NumPy,
+scikit-learn and the estimators inside their functions, so that ``--help`` answers at once. A command reports
+a user's mistake by raising ``ValueError`` or ``OSError``; `main` turns that into one message.
 """
 
 import os

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from widemargin.cli.report import Report
+from widemargin.io import cells
 from widemargin.io.dataset import Dataset
 from widemargin.io.phrases import counted, label_texts, listing, quote
 from widemargin.io.preprocessing import Preprocessor
@@ -64,13 +65,13 @@ def describe_preprocessing(report: Report, step: Preprocessor, X: Any = None) ->
     text = f"one 0/1 feature for each value of {_some(parts)}" if parts else ""
     report.add("Categories", text, categories={column(j): known for j, known in encoded.items()})
     if X is not None and not sparse.issparse(X):
-        empty = ((X != X) | np.equal(X, None) if X.dtype == object else np.isnan(X)).sum(axis=0)  # type: ignore[call-overload]
+        empty = cells.are_empty(X).sum(axis=0)
         assert step.fill_ is not None
-        parts = [
-            f"{_title(column(j))} ({empty[j]:,}, {'as a category' if j in encoded else f'median {step.fill_[j]:g}'})"
-            for j in empty.nonzero()[0].tolist()
-        ]
-        filled = {column(j): empty[j] for j in empty.nonzero()[0].tolist()}
+        fills = {
+            j: "a category" if j in encoded else f"{step.fill_[j]:g}" for j in empty.nonzero()[0].tolist()
+        }
+        parts = [f"{_title(column(j))} ({empty[j]:,} with {fill})" for j, fill in fills.items()]
+        filled = {column(j): empty[j] for j in fills}
         report.add("Empty cells", f"{empty.sum():,} filled in {_some(parts)}" if parts else "", filled=filled)
 
 

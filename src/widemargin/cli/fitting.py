@@ -44,8 +44,8 @@ def choose_learner(data: Dataset, source: str, asked: Learner | None) -> Learner
         return learner
     if fractional:
         raise ValueError(
-            f"{where} is not whole numbers, and {learner.name} needs classes. Choose a regressor such as svr, "
-            "or name the column in --category."
+            f"{where} is not whole numbers, and {learner.name} needs classes. "
+            "Choose a regressor such as svr, or name the column in --category."
         )
     classes = np.unique(data.y)
     if len(classes) == 1:

@@ -21,8 +21,8 @@ Label = Annotated[
     str | None,
     Option(
         metavar="COLUMN",
-        help="The label's column, by name or number. By default the last, or the one that the model was trained on. "
-        "For .npz, the labels' array; for IDX, their file.",
+        help="The label's column, by name or number. By default the last, or the one that the model "
+        "was trained on. For .npz, the labels' array; for IDX, their file.",
     ),
 ]
 Ignore = Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave a column out. Repeatable.")]
@@ -53,7 +53,7 @@ Seed = Annotated[
 
 
 def check_output(output: str | None, *others: str | None) -> None:
-    """Refuse, before any long work, an output that cannot be written or that is another of the command's files."""
+    """Refuse, before any long work, an output that cannot be written or is another of the command's files."""
     if output is None:
         return
     path = Path(output)

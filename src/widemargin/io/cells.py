@@ -5,17 +5,18 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-from widemargin._arrays import Floats
+from widemargin._arrays import Flags, Floats
 
 _GAPS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "<NA>", "?"})
 # Among words these can be values (sodium, no garage). Among numbers they cannot.
 _GAPS_AMONG_NUMBERS = _GAPS | {"na", "Na", "None", "none", "Null", "Nan", "\\N"}
 
 # A column of at most this many distinct numbers can be a set of codes, as in 2, 3, 4, "5 or more".
-_FEW = 12
+FEW = 12
 # A spelling is a slip if a near-identical one is this many times as common.
 _SLIP = 5
 
@@ -23,7 +24,8 @@ _SLIP = 5
 def _number_pattern(decimal: str, group: str) -> re.Pattern[str]:
     return re.compile(
         rf"(?P<sign>[-+]?)(?P<before>[$€£¥] ?)?(?P<digits>[-+]?"
-        rf"(?:(?:[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+)(?:[eE][-+]?\d+)?)"
+        rf"(?:(?:[1-9]\d{{0,2}}(?:[{group} '’]\d{{3}})+|\d+)(?:[{decimal}]\d*)?|[{decimal}]\d+)"
+        r"(?:[eE][-+]?\d+)?)"
         r"(?P<after> ?[%$€£¥]| ?°[CF]?| [^\W\d_]{1,4}(?:/[^\W\d_]{1,4})?)?"
     )
 
@@ -70,7 +72,7 @@ def holds_numbers(counts: Counter[str]) -> bool:
     numbers = {cell: count for cell, count in filled.items() if is_number(cell)}
     total = sum(filled.values())
     words = total - sum(numbers.values())
-    if len(numbers) > _FEW:
+    if len(numbers) > FEW:
         return words <= total / 2 or len(numbers) > len(filled) - len(numbers)
     recurring = words >= 2 * (len(filled) - len(numbers)) and words >= max(2, total / 20)
     units = {parsed[1] for cell in numbers if (parsed := parse_number(cell, "."))}
@@ -85,6 +87,11 @@ def decimal_votes(cells: Iterable[str]) -> Counter[str]:
         if len(marks) == 1:
             votes[marks[0]] += 1
     return votes
+
+
+def are_empty(values: Any) -> Flags:
+    """Where an array of cells that have been read holds NaN or ``None``."""
+    return np.asarray((values != values) | (values == None) if values.dtype == object else np.isnan(values))  # noqa: E711
 
 
 def fold(text: str) -> str:

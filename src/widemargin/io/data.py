@@ -19,7 +19,8 @@ from widemargin.io.streams import PathLike, read_bytes, source_name
 
 _FORMATS = ("table", "libsvm", "npz", "idx")
 _DECIMALS = {None: None, ".": ".", "point": ".", ",": ",", "comma": ","}
-_PAIR = re.compile(rb"(qid|[-+]?\d+):[^,;:]*")
+_PAIR = re.compile(rb"(qid|[-+]?\d+):[^,;:]*(,\d+)?")
+_LABEL = re.compile(rb"[-+]?[\d.]+([eE][-+]?\d+)?")
 
 
 def read_data(
@@ -42,12 +43,13 @@ def read_data(
     path : str or path
         The file, or ``"-"`` for standard input.
     label : str or int, optional
-        In a table, the label's column: its name, or its number (from 1, or back from -1). By default it is the
-        last. In an archive, the labels' array. For IDX images, the labels' file.
+        In a table, the label's column: its name, or its number (from 1, or back from -1). By default it
+        is the last. In an archive, the labels' array. For IDX images, the labels' file.
     labelled : bool, default=True
         ``False`` reads no labels. Without ``model``, every column of a table is then a feature.
     model : fitted estimator, optional
-        Read the columns that this model was trained on, in its order. ``y`` is ``None`` if the file has no labels.
+        Read the columns that this model was trained on, in its order. ``y`` is ``None`` if the file has no
+        labels.
     format : {"table", "libsvm", "npz", "idx"}, optional
         By default the content tells.
     header : bool, optional
@@ -136,9 +138,10 @@ def _format_of(content: bytes, source: str, expected: Expected | None) -> str:
         raise ValueError(f"{source} is a spreadsheet program's own file. Save the sheet as CSV.")
     # In LIBSVM text most words are index:value, apart from the label that starts each line.
     pairs = others = 0
-    for line in content[: 1 << 16].splitlines():
-        for i, word in enumerate(line.partition(b"#")[0].split()):
-            if _PAIR.fullmatch(word):
+    for line in content[: 1 << 16].replace(b"\0", b"").splitlines():
+        words = line.partition(b"#")[0].split()
+        for i, word in enumerate(words):
+            if _PAIR.fullmatch(word) and (b"," not in word or _LABEL.fullmatch(words[0])):
                 pairs += 1
             elif i or b"," in word or b";" in word:
                 others += 1
@@ -161,10 +164,9 @@ def _expected_by(model: Any) -> Expected:
             "width": n,
             "label": None,
         }
-    classes = getattr(model, "classes_", None)
-    textual = classes is not None and np.asarray(classes).dtype.kind in "OUSb"
+    classes = np.asarray(getattr(model, "classes_", []))
     categories = first.categories_ if hasattr(first, "layout") else None
-    return Expected(layout, n, categories, [str(name) for name in classes] if textual else None)  # type: ignore[union-attr]
+    return Expected(layout, n, categories, [*map(str, classes)] if classes.dtype.kind in "OUSb" else None)
 
 
 def _narrowed(data: Dataset, n_features: int, source: str) -> Dataset:

@@ -39,7 +39,8 @@ class Dataset:
 class Expected:
     """What a trained model needs of a file: the training file's layout, and the kind of each column.
 
-    ``categories`` has ``None`` for each feature that is a number. ``classes`` is ``None`` unless the labels are text.
+    ``categories`` has ``None`` for each feature that is a number. ``classes`` is ``None`` unless the labels
+    are text.
     """
 
     layout: dict[str, Any]

@@ -1,4 +1,4 @@
-"""From the text of a CSV file to its grid of cells: the separator, the header, and what surrounds the table."""
+"""From the text of a CSV file to its cells: the separator, the header, and what surrounds the table."""
 
 import csv
 import io
@@ -86,6 +86,11 @@ def read_grid(
         # A separator that ends every line, or only the header, adds no column.
         while len(found) > min(top.width, width) and not found[-1]:
             found.pop()
+        # R numbers its rows in a first column, which it leaves out of the header.
+        if 1 < len(found) == top.width - 1 and all(
+            row[0] == str(i) for i, row in enumerate(rows[start:stop], 1)
+        ):
+            found.insert(0, "")
         width = len(found)
     for i in range(start, stop):
         if len(rows[i]) != width:
@@ -110,8 +115,8 @@ def _decode(content: bytes, source: str, encoding: str | None) -> str:
     except UnicodeDecodeError as error:
         line = len(content[: error.start + 1].splitlines())
         raise ValueError(
-            f"{source}, line {line}: this is not {encoding.removesuffix('-sig').upper()} text. Save the table "
-            "as CSV in UTF-8, or name its encoding, as in --encoding cp1252."
+            f"{source}, line {line}: this is not {encoding.removesuffix('-sig').upper()} text. "
+            "Save the table as CSV in UTF-8, or name its encoding, as in --encoding cp1252."
         ) from None
 
 
@@ -168,7 +173,7 @@ def _ends_with_footer(rows: list[_Row], start: int) -> bool:
 
 
 class _Top:
-    """Tells titles, the header and data apart in the first rows of a file, by comparing them with later ones."""
+    """Tells titles, the header and data apart in the first rows, by comparing them with later ones."""
 
     def __init__(self, rows: list[_Row], names: set[str], values: set[str]) -> None:
         self.rows, self.names, self.values = rows, names, values
@@ -188,7 +193,8 @@ class _Top:
         first = next((i for i, row in enumerate(rows) if not self._is_title(row)), 0)
         if header is False:
             return None, first
-        start, heads = first, []
+        start = first
+        heads: list[int] = []
         while start < len(rows):
             if self._is_header(rows[start], not heads):
                 heads.append(start)
@@ -200,11 +206,10 @@ class _Top:
         if not heads:
             return (first, first + 1) if header else (None, first)
         # Of a row of group names, the header and a row of units, the header has the most distinct words.
-        head = max(heads, key=lambda i: (self._named(rows[i]), len(set(rows[i]) - {""}), i))
-        return head, start
+        return max(heads, key=lambda i: (*self._fitness(rows[i]), i)), start
 
     def is_doubtful(self, i: int) -> bool:
-        """Whether a row that reads as data has words of its own in just the columns where all others recur."""
+        """Whether a row that reads as data has the only words that do not recur in their columns."""
         if len(self.rows) < 20 or not self.textual or len(self.rows[i]) != self.width:
             return False
         lone = [[cell for cell, count in self.counts[j].items() if count == 1] for j in self.textual]
@@ -217,14 +222,20 @@ class _Top:
             for j, found, spelt in zip(self.textual, lone, spellings, strict=True)
         )
 
+    def _fitness(self, row: _Row) -> tuple[bool, int, int]:
+        fits = len(row) <= self.width or not any(row[self.width :])
+        return fits, self._named(row), len(set(row) - {""})
+
     def _named(self, row: _Row) -> int:
         return len(self.names & {cells.fold_name(cell) for cell in row})
 
     def _is_title(self, row: _Row) -> bool:
         """Whether a row is a line of prose, or a ``key, value`` pair, rather than a row of the table."""
-        if len(row) != self.width and row[0].startswith(("#", "sep=")):
-            return True
         filled = [j for j, cell in enumerate(row) if cell]
+        if filled and self._named(row) == len(filled) and not any(map(cells.is_number, row)):
+            return False
+        if len(row) != self.width and (len(row) == 1 or row[0].startswith(("#", "sep="))):
+            return True
         if not filled or cells.is_number(row[filled[0]]) or self._recurs(row):
             return False
         if len(row) < self.width:

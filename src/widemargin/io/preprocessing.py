@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
-from sklearn.utils.validation import check_is_fitted
+from sklearn.utils.validation import check_array, check_is_fitted
 
 from widemargin._arrays import Floats, Matrix
 from widemargin.io import cells
@@ -23,14 +23,15 @@ class Preprocessor(TransformerMixin, BaseEstimator):
 
     ``widemargin train`` saves ``Pipeline([("prepare", Preprocessor()), ("learn", estimator)])``.
 
-    An empty number becomes its column's median. A column that holds strings becomes one 0/1 feature for each of
-    its categories, in its place; an empty cell is a category of its own, and an unknown one is all zeros.
+    An empty number becomes its column's median. A column that holds strings becomes one 0/1 feature for
+    each of its categories, in its place; an empty cell is a category of its own, and an unknown one is all
+    zeros.
 
     Parameters
     ----------
     scale : {"standard", "max", "common"} or None, default="standard"
-        ``"standard"`` gives each column mean 0 and variance 1. ``"max"`` divides each by its largest magnitude,
-        and ``"common"`` all by the largest of any; those two keep a sparse matrix sparse.
+        ``"standard"`` gives each column mean 0 and variance 1. ``"max"`` divides each by its largest
+        magnitude, and ``"common"`` all by the largest of any; those two keep a sparse matrix sparse.
     layout : dict, optional
         The training `Dataset`'s ``layout``, by which the columns of later files and data frames are found.
 
@@ -39,8 +40,8 @@ class Preprocessor(TransformerMixin, BaseEstimator):
     categories_ : list or None
         For each input column, ``None`` (numbers) or the list of its categories. ``None`` if all are numbers.
     fill_, center_, scale_ : ndarray of shape (n_features_in_,), or None
-        A number ``x`` becomes ``(x - center_) / scale_``, after ``fill_`` has replaced NaN. ``None`` stands for
-        zeros, zeros and ones, so that a wide sparse matrix costs nothing.
+        A number ``x`` becomes ``(x - center_) / scale_``, after ``fill_`` has replaced NaN. ``None`` stands
+        for a step that is not taken.
     n_features_in_ : int
 
     Examples
@@ -58,7 +59,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         """Learn the categories, the medians and the scales."""
         if self.scale not in _SCALES:
             raise ValueError(f"scale must be one of {_SCALES}, not {self.scale!r}.")
-        vars(self).pop("feature_names_in_", None)
+        self.__dict__.pop("feature_names_in_", None)
         if hasattr(X, "columns") and not self.layout and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(X.columns, dtype=object)
         X = self._as_matrix(X)
@@ -87,7 +88,8 @@ class Preprocessor(TransformerMixin, BaseEstimator):
             X.resize(X.shape[0], self.n_features_in_)
         if X.shape[1] != self.n_features_in_:
             raise ValueError(
-                f"X has {X.shape[1]} features, but Preprocessor is expecting {self.n_features_in_} features as input."
+                f"X has {X.shape[1]} features, but Preprocessor is expecting {self.n_features_in_} "
+                "features as input."
             )
         points = self._filled(self._numbers(X))
         if self.center_ is not None:
@@ -111,7 +113,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         names = self._names() if input_features is None else list(input_features)
         names = names or [f"x{j}" for j in range(self.n_features_in_)]
-        found = []
+        found: list[str] = []
         for name, known in zip(names, self.categories_ or [None] * len(names), strict=True):
             found += [name] if known is None else [f"{name}={category}" for category in known]
         return np.array(found, dtype=object)
@@ -137,8 +139,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         if hasattr(X, "isna"):
             X = X.astype(object).mask(X.isna(), np.nan)
         X = np.asarray(X, dtype=None if hasattr(X, "dtype") else object)
-        if X.ndim != 2 or 0 in X.shape:
-            raise ValueError(f"X must be a matrix with one row an example, and its shape is {X.shape}.")
+        X = check_array(X, dtype=None, ensure_all_finite=False)
         return X.astype(np.result_type(X.dtype, np.float32) if X.dtype.kind in "biuf" else object, copy=False)
 
     def _numbers(self, X: Matrix) -> Matrix:

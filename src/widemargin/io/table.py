@@ -105,7 +105,7 @@ def _dataset(
         lines = ", ".join(map(str, grid.skipped))
         notes.insert(0, f"Skipped line{'s' * (len(grid.skipped) > 1)} {lines}: not part of the table.")
     if target is not None:
-        gaps = np.equal(y, None) if y.dtype == object else np.isnan(y)  # type: ignore[call-overload]
+        gaps = cells.are_empty(y)
         if gaps.all():
             raise ValueError(
                 f"{grid.source}: the label, {grid.title(target)}, is empty. Name another with --label."
@@ -164,8 +164,8 @@ def _match_by_name(grid: Grid, layout: dict[str, Any]) -> tuple[list[int], int |
     found = find_names(names, grid.names)
     if missing := [names[j] for j in layout["features"] if not found[j]]:
         raise ValueError(
-            f"{grid.source} lacks {counted(len(missing), 'column')} that the model needs: {listing(missing)}. "
-            f"Its columns are {listing(grid.names, 30)}."
+            f"{grid.source} lacks {counted(len(missing), 'column')} that the model needs: "
+            f"{listing(missing)}. Its columns are {listing(grid.names, 30)}."
         )
     for j in layout["features"]:
         if len(found[j]) > 1 and names[j]:
@@ -180,7 +180,7 @@ def _match_by_position(
 ) -> tuple[list[int], int | None]:
     """Without names on both sides, a file has the training file's columns, with or without the label."""
     n = expected.n_features
-    usual = {"width": n + 1, "features": list(range(n)), "label": n}
+    usual: dict[str, Any] = {"width": n + 1, "features": list(range(n)), "label": n}
     layout = expected.layout if "width" in expected.layout else usual
     features, label, full = layout["features"], layout["label"], layout["width"]
     width = len(grid.columns)
@@ -217,8 +217,14 @@ class _Columns:
         return not (self.grid.names and self.grid.names[j]) and not "".join(self.grid.columns[j]).strip()
 
     def holds_numeric_labels(self, j: int) -> bool:
-        """Codes such as ``007`` stay text, since a prediction has to give them back."""
-        return self.holds_numbers(j) and not any(re.fullmatch(r"0\d+", cell) for cell in self.counts(j))
+        """Labels such as ``007``, ``5 mg`` or ``None`` stay text: a prediction has to give them back."""
+        labels = list(filter(cells.category, self.counts(j)))
+        if not self.holds_numbers(j) or any(re.fullmatch(r"0\d+|\d{16,}", label) for label in labels):
+            return False
+        if len(labels) > cells.FEW:
+            return True
+        units = [number[1] for label in labels if (number := cells.parse_number(label, "."))]
+        return not any(map(cells.is_gap, labels)) and sum(map(bool, units)) < 2
 
     def why_useless(self, j: int) -> str | None:
         rows, plain = len(self.grid.lines), self.plain(j)
@@ -312,7 +318,7 @@ class _Columns:
         )
         if words == 1:
             return ""
-        return f" ({words:,} cells are not). Correct or empty them, or train with the column in --category or --ignore"
+        return f" ({words:,} cells are not). Correct or empty them, or train with --category or --ignore"
 
     def _fault(self, j: int, cell: str, complaint: str) -> ValueError:
         spellings = self.spellings(j)

@@ -35,10 +35,10 @@ def boundary(
 ) -> Axes:
     """Draw the data with the model's boundary (solid), its margins (dashed) and its support vectors (ringed).
 
-    One or two features are drawn as they are. With more, and one boundary, the horizontal axis is the decision
-    function, so each point is on its true side and at its true depth. With more classes, the points are projected
-    on the plane that best fits the class means, and the regions are the model's on that plane. A regressor is
-    drawn with its tube: over its one feature, or else as the label against the prediction.
+    One or two features are drawn as they are. With more, and one boundary, the horizontal axis is the
+    decision function, so each point is on its true side and at its true depth. With more classes, the points
+    are projected on the plane that best fits the class means, and the regions are the model's on that plane.
+    A regressor is drawn with its tube: over its one feature, or else as the label against the prediction.
 
     Parameters
     ----------
@@ -91,8 +91,18 @@ def boundary(
         else:
             handles = _draw_classes(ax, model, given, points, y, predicted, supports, names)
     if supports.any():
-        ring = {"marker": "o", "markersize": 8, "markerfacecolor": "none", "markeredgewidth": 0.8}
-        handles.append(Line2D([], [], color=style.INK, linestyle="", label="support vector", **ring))  # type: ignore[arg-type]
+        handles.append(
+            Line2D(
+                [],
+                [],
+                color=style.INK,
+                linestyle="",
+                marker="o",
+                markersize=8,
+                fillstyle="none",
+                label="support vector",
+            )
+        )
     labels = [str(handle.get_label()) for handle in handles]
     ax.legend(handles, labels, fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return ax

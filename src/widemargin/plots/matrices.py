@@ -120,7 +120,7 @@ def _levels(values: list[Any]) -> tuple[list[int], list[str]]:
     numeric = all(
         isinstance(value, int | float | np.number) and not isinstance(value, bool) for value in values
     )
-    keys = values if numeric else [str(value) for value in values]
+    keys: list[Any] = values if numeric else [str(value) for value in values]
     levels = sorted(set(keys))
     names = (
         [f"{level:.0f}" if 100 <= level < 1e6 else f"{level:.3g}" for level in levels] if numeric else levels
@@ -133,7 +133,7 @@ def _annotate(ax: Axes, image: AxesImage, texts: list[list[str]], across: list[s
     if count > _MOST_WRITTEN:
         ax.figure.colorbar(image, ax=ax)
     else:
-        shades = image.norm(image.get_array())
+        shades = np.asarray(image.norm(np.asarray(image.get_array())))
         for (i, j), text in np.ndenumerate(np.array(texts)):
             if text:
                 colour = "white" if shades[i, j] > 0.6 else style.INK

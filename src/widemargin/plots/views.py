@@ -41,8 +41,8 @@ def has_margin(estimator: Any) -> bool:
 def decide(estimator: Any, points: Matrix) -> tuple[Any, Floats]:
     """The position of each point's class, and a depth that is 1 on the margin.
 
-    With one boundary the depth is the signed ``f``. With more it is the smallest lead of the class over another,
-    or for one against all its own score.
+    With one boundary the depth is the signed ``f``. With more it is the smallest lead of the class over
+    another, or for one against all its own score.
     """
     count = len(getattr(estimator, "classes_", "+-"))
     scheme = getattr(
@@ -98,7 +98,7 @@ def as_given(model: Any, X: Floats, supports: Any, heights: Floats, names: Seque
 
 
 def along_normal(estimator: Any, points: Matrix, supports: Any) -> View:
-    """One boundary, seen edge on: ``f`` across, and upwards the main direction that is uncorrelated with it."""
+    """One boundary, seen edge on: ``f`` across, and up the main direction that is uncorrelated with it."""
     scores = decide(estimator, points)[1]
     sketch = _principal(points, 10)[0]
     centred = scores - scores.mean()
@@ -110,7 +110,7 @@ def along_normal(estimator: Any, points: Matrix, supports: Any) -> View:
 
 
 def through_class_means(estimator: Any, points: Matrix, supports: Any, classes: Any) -> View:
-    """Many classes: the rows projected on the plane that best fits their means, and the model cut by that plane."""
+    """The rows projected on the plane that best fits the class means, and the model cut by that plane."""
     means = np.array([np.ravel(points[classes == c].mean(axis=0)) for c in np.unique(classes)])
     _, basis, origin = _principal(means if len(means) > 2 else points, 2)
     places = points @ basis.T - origin @ basis.T

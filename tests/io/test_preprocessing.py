@@ -1,0 +1,75 @@
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn.compose import make_column_transformer
+from sklearn.impute import SimpleImputer
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, StandardScaler
+from sklearn.utils.estimator_checks import check_estimator
+
+import widemargin
+from widemargin.io import Preprocessor
+
+MIXED = np.array(
+    [[1.0, "red", 5.0], [np.nan, "blue", 5.0], [4.0, None, 5.0], [9.0, "red", 5.0]], dtype=object
+)
+
+
+def test_it_is_scikit_learn_s_imputer_scaler_and_encoder():
+    def numbers():
+        return make_pipeline(SimpleImputer(strategy="median"), StandardScaler())
+
+    words = make_pipeline(
+        SimpleImputer(missing_values=None, strategy="constant", fill_value=""),
+        OneHotEncoder(handle_unknown="ignore", sparse_output=False),
+    )
+    reference = make_column_transformer((numbers(), [0]), (words, [1]), (numbers(), [2])).fit(MIXED)
+    later = np.array([[np.nan, "green", 7.0], [2.0, None, np.nan], [3.0, "blue", 5.0]], dtype=object)
+    np.testing.assert_allclose(
+        Preprocessor().fit(MIXED).transform(later), reference.transform(later), atol=1e-14
+    )
+
+
+def test_it_is_a_scikit_learn_transformer():
+    check_estimator(Preprocessor(), on_skip=None)
+
+
+def test_sparse_rows_stay_sparse_and_untouched():
+    X = sparse.random_array((20, 30), density=0.1, format="csr", rng=0) * -7
+    original = X.copy()
+    scaled = Preprocessor("max").fit_transform(X)
+    assert sparse.issparse(scaled)
+    np.testing.assert_allclose(scaled.toarray(), MaxAbsScaler().fit_transform(X.toarray()))
+    np.testing.assert_allclose(Preprocessor("common").fit_transform(X).toarray(), X.toarray() / abs(X).max())
+    assert (original != X).nnz == 0
+
+
+@pytest.mark.parametrize("magnitude", [1e-200, 1.0, 1e200])
+def test_any_magnitude_is_standardised(magnitude):
+    points = Preprocessor().fit_transform(
+        np.array([[1.0, 0.1], [3.0, 0.1], [1.0, 0.1], [3.0, 0.1]]) * magnitude
+    )
+    np.testing.assert_allclose(points, [[-1, 0], [1, 0], [-1, 0], [1, 0]], atol=1e-14)
+
+
+def test_a_data_frame_is_matched_by_name():
+    pandas = pytest.importorskip("pandas")
+    layout = {"names": ["y", "size", "colour", "legs"], "features": [1, 2, 3]}
+    prepared = Preprocessor(layout=layout).fit(MIXED)
+    frame = pandas.DataFrame({"legs": MIXED[:, 2], "other": 0, "Colour": MIXED[:, 1], "size": MIXED[:, 0]})
+    np.testing.assert_array_equal(prepared.transform(frame.convert_dtypes()), prepared.transform(MIXED))
+    assert prepared.get_feature_names_out().tolist() == [
+        "size",
+        "colour=",
+        "colour=blue",
+        "colour=red",
+        "legs",
+    ]
+    with pytest.raises(ValueError, match='lacks 1 column: "size"'):
+        prepared.transform(frame.drop(columns="size"))
+
+
+def test_it_survives_the_model_file(tmp_path):
+    prepared = Preprocessor().fit(MIXED)
+    widemargin.save(prepared, tmp_path / "m")
+    np.testing.assert_array_equal(widemargin.load(tmp_path / "m").transform(MIXED), prepared.transform(MIXED))

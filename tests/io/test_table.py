@@ -1,0 +1,294 @@
+import bz2
+import gzip
+import re
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from sklearn.dummy import DummyClassifier
+from sklearn.pipeline import make_pipeline
+
+from widemargin.io import Preprocessor, read_data
+
+HEADER = "mass,colour,width,fruit\n"
+ROWS = "1500.5,red,7,apple\n118,yellow,3.5,banana\n,red,-2.25,apple\n120,,4,banana\n1490,red,8,apple\n"
+CLEAN = HEADER + ROWS
+X = [
+    [1500.5, "red", 7.0],
+    [118.0, "yellow", 3.5],
+    [np.nan, "red", -2.25],
+    [120.0, None, 4.0],
+    [1490.0, "red", 8.0],
+]
+Y = ["apple", "banana", "apple", "banana", "apple"]
+EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(content, *args, **options):
+        path = tmp_path / "t.csv"
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_data(path, *args, **options)
+
+    return read
+
+
+def trained_on(data):
+    return make_pipeline(Preprocessor(layout=data.layout), DummyClassifier()).fit(data.X, data.y)
+
+
+def assert_rows(data, rows=X):
+    assert repr(data.X.tolist()) == repr(rows)
+
+
+SAVED_AS = {
+    "clean": CLEAN,
+    "tabs": CLEAN.replace(",", "\t"),
+    "bars": CLEAN.replace(",", "|"),
+    "semicolons": CLEAN.replace(",", ";"),
+    "decimal commas": EUROPEAN,
+    "decimal commas and tabs": EUROPEAN.replace(";", "\t"),
+    "quoted decimal commas": re.sub(r"(-?\d+)\.(\d+)", r'"\1,\2"', CLEAN),
+    "thousands points": EUROPEAN.replace("1500", "1.500").replace("1490", "1.490"),
+    "thousands spaces": EUROPEAN.replace("1500", "1\u202f500").replace("1490", "1 490"),
+    "thousands commas": CLEAN.replace("1500.5", '"1,500.5"').replace("1490", '"1,490"'),
+    "units": re.sub(r"(?m)^([\d.]+),", r"\1 g,", CLEAN),
+    "currency": re.sub(r"(?m)^([\d.]+),", r"$\1,", CLEAN),
+    "minus sign": CLEAN.replace("-", "−"),
+    "exponent": CLEAN.replace("118", "1.18E+02"),
+    "words for gaps": CLEAN.replace("\n,", "\nNA,").replace(",,", ",?,"),
+    "byte-order mark": CLEAN.encode("utf-8-sig"),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no final newline": CLEAN.rstrip(),
+    "blank rows": "\n" + CLEAN.replace("\n", "\n\n  \n,,,\n"),
+    "all quoted": re.sub(r"[^,\n]+", r'"\g<0>"', CLEAN),
+    "padded": CLEAN.replace(",", " , "),
+    "trailing separator": CLEAN.replace("\n", ",\n"),
+    "trailing separator in the header": HEADER.replace("\n", ",\n") + ROWS,
+    "trailing separator in the rows": HEADER + ROWS.replace("\n", ",\n"),
+    "title": "Fruit survey\n" + CLEAN,
+    "padded title": "Fruit survey,,,\n,,,\n" + CLEAN,
+    "title with commas": "Fruit, weighed, in 2024\n\n" + CLEAN,
+    "title as wide as the table": "Fruit, weighed, and measured, in May\n" + CLEAN,
+    "title wider than the table": "Apples, pears, plums, figs, and more\n" + CLEAN,
+    "title that is a year": "2024\n" + CLEAN,
+    "title with commas over semicolons": "Fruit, weighed, in 2024\n" + EUROPEAN,
+    "export details": "Year,2024,,\nRows:,5\n# by the market, at dawn\n" + CLEAN,
+    "separator line": "sep=;\n" + EUROPEAN,
+    "group names": "Measured,,,Judged\n" + CLEAN,
+    "units row": HEADER + "g,,cm,\n" + ROWS,
+    "commented header": "# " + CLEAN,
+    "total row": CLEAN + "Total,,20.25,\n",
+    "code fence": "```csv\n" + CLEAN + "```\n",
+    "row numbers": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
+    "row numbers without a name": HEADER
+    + "".join(f"{i},{line}\n" for i, line in enumerate(ROWS.splitlines(), 1)),
+    "gzip": gzip.compress(CLEAN.encode()),
+    "bzip2": bz2.compress(CLEAN.encode()),
+}
+
+
+@pytest.mark.parametrize("way", SAVED_AS)
+def test_a_file_as_people_save_it_reads_as_the_clean_one(read, way):
+    model = trained_on(read(CLEAN))
+    for data in (read(SAVED_AS[way]), read(SAVED_AS[way], "fruit"), read(SAVED_AS[way], model=model)):
+        assert_rows(data)
+        assert data.y.tolist() == Y
+        assert (data.feature_names, data.label_name) == (["mass", "colour", "width"], "fruit")
+
+
+@pytest.mark.parametrize(
+    "text", [ROWS, EUROPEAN.partition("\n")[2], "Fruit survey\n" + ROWS, "Survey,,,\n" + ROWS]
+)
+def test_no_header_loses_no_row(read, text):
+    for data in (read(text), read(text, model=trained_on(read(CLEAN)))):
+        assert_rows(data)
+        assert data.y.tolist() == Y
+        assert data.feature_names is None
+
+
+@pytest.mark.parametrize(
+    ("text", "rows"),
+    [
+        ("1,5;2,5;1\n3,5;4,5;2\n", [[1.5, 2.5], [3.5, 4.5]]),
+        ("1.5  2.5 1\n 3.5 4.5 2\n", [[1.5, 2.5], [3.5, 4.5]]),
+        ("0,1,2,3\n1.5,2.5,0,1\n3.5,4.5,0,2\n", [[1.5, 2.5, 0.0], [3.5, 4.5, 0.0]]),
+        ("size,2023,2024,y\n1,2,3,1\n4,5,6,2\n", [[1.0, 2.0, 3.0], [4.0, 5.0, 6.0]]),
+        ("NA,NA,a\n1,2,b\n3,4,b\n", [[np.nan, np.nan], [1.0, 2.0], [3.0, 4.0]]),
+        (",,a\n1,2,a\n3,4,b\n", [[np.nan, np.nan], [1.0, 2.0], [3.0, 4.0]]),
+        ("cap,odour,class\nx,p,e\nb,p,e\nx,a,p\n", [["x", "p"], ["b", "p"], ["x", "a"]]),
+        ("x,p,e\nb,p,e\nx,a,p\n", [["x", "p"], ["b", "p"], ["x", "a"]]),
+        ("at\ty\n2024-01-01 10:30\t1\n2024-01-01 11:30\t2\n", [["2024-01-01 10:30"], ["2024-01-01 11:30"]]),
+        ('note,x,y\n"a,\nb",1,1\nc,2,2\n', [["a,\nb", 1.0], ["c", 2.0]]),
+        ("share,y\n50%,1\n12.5%,2\n", [[0.5], [0.125]]),
+        ("code,y\n1_0,1\n2_0,2\n", [["1_0"], ["2_0"]]),
+        ("doors,y\n2,1\n4,1\n4,2\n5+,2\n5+,1\n", [["2"], ["4"], ["4"], ["5+"], ["5+"]]),
+    ],
+)
+def test_small_tables_of_other_shapes(read, text, rows):
+    assert_rows(read(text), rows)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN.replace("118", "11B"), 't.csv, line 3, column "mass": "11B" is not a number'),
+        (CLEAN.replace("1500.5", "15OO"), 'line 2, column "mass": "15OO" is not a number'),
+        (CLEAN.replace("118", "118 g"), 'line 3, column "mass": "118 g" is not a number'),
+        (CLEAN.replace("118", "inf"), 'line 3, column "mass": "inf" is not a number'),
+        (CLEAN.replace("118", "1e999"), 'line 3, column "mass": "1e999" is too large'),
+        (ROWS.replace("1500.5", "15OO"), 'line 1, column 1: "15OO" is not a number'),
+        ("4O,a\n1,a\n2,b\n", 'line 1, column 1: "4O" is not a number'),
+        ("x,y\n4O,c\n1,a\n2,b\n", 'line 2, column "x": "4O" is not a number'),
+        ("x,y\n1,0\n2,1\n3,l\n4,0\n", 'line 4, column "y": "l" is not a number'),
+        ('Title\n\nx,z,y\n1,"a\nb",p\n\n2,c,q\n3x,c,q\n4,c,q\n', 'line 8, column "x"'),
+        ("x;y\n1.5;a\n2,5;b\n3.5;a\n", 'line 3, column "x": "2,5" does not have the decimal mark "."'),
+        (
+            "x;y\n" + "".join(f"{i} kg;a\n" for i in range(15)) + "3 lb;a\n",
+            'line 17, column "x": "3 lb" is not in "kg"',
+        ),
+        ("x;y\n1,250;a\n2,500;b\n", "could have a decimal comma or a thousands separator"),
+        (CLEAN + "12,red\n", "line 7: the row has 2 cells, and the header on line 1 has 4"),
+        (CLEAN.replace("118,", "1,18,"), "line 3: the row has 5 cells"),
+        ("1,2\n" + "1,2,3\n" * 5, "line 1: the row has 2 cells, and the other rows have 3"),
+        (CLEAN.replace("yellow", '"yellow'), "line 3: a quotation mark is not closed"),
+        (CLEAN.replace("banana", '"banana', 1), "line 3: a quotation mark is not closed"),
+        (CLEAN.replace("width", "mass"), '2 columns are called "mass"'),
+        (CLEAN.replace("red", "rosé").encode("cp1252"), "line 2: this is not UTF-8 text"),
+        (
+            "400,402,kind\n" + "0.5,0.25,a\n0.1,0.2,b\n" * 10,
+            "line 1: this could be the header or a row of data",
+        ),
+        (HEADER, "has no rows of data"),
+        ("\n\n", "is empty"),
+        ("y\n1\n2\n", "no column to learn from"),
+        ("x,y\n1,\n2,\n", 'the label, column "y", is empty'),
+    ],
+)
+def test_a_fault_is_named_with_its_line(read, text, message):
+    with pytest.raises(ValueError, match=re.escape(message)):
+        read(text)
+
+
+def test_options_settle_what_is_ambiguous(read):
+    assert read("x;y\n1,250;a\n", decimal=",").X.tolist() == [[1.25]]
+    assert read("x;y\n1,250;a\n", decimal=".").X.tolist() == [[1250]]
+    spectra = "400,402,kind\n" + "0.5,0.25,a\n0.1,0.2,b\n" * 10
+    assert len(read(spectra, header=True).y) == len(read(spectra, "kind").y) == 20
+    assert len(read(spectra, header=False).y) == 21
+    assert read("x,y\n1,rosé\n".encode("cp1252"), encoding="cp1252").y.tolist() == ["rosé"]
+
+
+def test_columns_are_chosen_by_name_or_number(read):
+    for label in ("width", " WIDTH", 3, "3", -2):
+        assert read(CLEAN, label).y.tolist() == [7, 3.5, -2.25, 4, 8]
+    assert read(CLEAN, ignore=["fruit", 1]).label_name == "width"
+    assert read(CLEAN, categories=["width"]).X[:, 2].tolist() == ["7", "3.5", "-2.25", "4", "8"]
+    assert read(CLEAN, labelled=False).X.shape == (5, 4)
+    with pytest.raises(ValueError, match=r'no column "kind"\. Its columns are "mass", "colour"'):
+        read(CLEAN, "kind")
+
+
+@pytest.mark.parametrize(
+    ("labels", "expected"),
+    [
+        ("+1 1 1.0 -1", [1, 1, 1, -1]),
+        ("0.5 1 2 3", [0.5, 1.0, 2.0, 3.0]),
+        ("007 12 007 12", ["007", "12", "007", "12"]),
+        ("=1+1 b =1+1 b", ["=1+1", "b", "=1+1", "b"]),
+        ("None Mild None Mild", ["None", "Mild", "None", "Mild"]),
+        ("0 1 None 0 1 None", ["0", "1", "None", "0", "1", "None"]),
+        ("a a a a a A", ["a"] * 5 + ["A"]),
+        ("yes yes yes yes yes YES. no", ["yes"] * 6 + ["no"]),
+        ("rose\u0301 rosé", ["rosé", "rosé"]),
+        ("1% 2% 1% 2%", ["1%", "2%", "1%", "2%"]),
+        ("9007199254740993 9007199254740992", ["9007199254740993", "9007199254740992"]),
+    ],
+)
+def test_labels_keep_their_meaning(read, labels, expected):
+    data = read("x,y\n" + "".join(f"{i},{label}\n" for i, label in enumerate(labels.split())))
+    assert repr(data.y.tolist()) == repr(expected)
+
+
+def test_what_is_left_out_is_reported(read):
+    rows = "".join(f"{i},person {i * 7}b,,{i % 3},{'' if i == 4 else i % 2}\n" for i in range(30))
+    data = read("Survey\nId,name,spare,x,y\n" + rows)
+    assert data.feature_names == ["x"]
+    assert data.X.shape == (29, 1)
+    notes = " ".join(data.notes)
+    for part in (
+        "line 1",
+        '"Id": it numbers',
+        '"name": it is text',
+        '"spare": it is empty',
+        "the first on line 7",
+    ):
+        assert part in notes
+
+
+def test_prediction_matches_columns_by_name(read):
+    model = trained_on(read(CLEAN))
+    data = read("Width ,notes,COLOUR,mass\n2,n/a 5,Red,\n", model=model)
+    assert_rows(data, [[np.nan, "red", 2.0]])
+    assert data.y is None
+    with pytest.raises(ValueError, match='lacks 1 column that the model needs: "width"'):
+        read("mass,colour\n1,red\n", model=model)
+    with pytest.raises(ValueError, match='line 2, column "mass": "heavy" is not a number'):
+        read("mass,colour,width\nheavy,red,1\n", model=model)
+
+
+def test_prediction_keeps_every_row_and_each_column_s_kind(read):
+    model = trained_on(read("doors,x,y\n2,1,a\n4,1,b\n5+,2,a\n5+,1,b\n"))
+    assert_rows(
+        read("doors,x,y\n2.0,1,\n4,,unknown\n", model=model, labelled=False), [["2", 1.0], ["4", np.nan]]
+    )
+    model = trained_on(read("cap,odour,class\nx,p,e\nb,p,e\nx,a,p\n"))
+    assert_rows(read("b,a\n", model=model), [["b", "a"]])
+    model = trained_on(read("x,y\n1.5,a\n2.5,b\n"))
+    with pytest.raises(ValueError, match="line 2: the row has 2 cells"):
+        read("x\n1,5\n2,5\n", model=model)
+
+
+def test_prediction_without_a_header_goes_by_position(read):
+    model = trained_on(read("y,a,b\nup,1,2\ndown,3,4\n", "y"))
+    assert read("5,6\n", model=model).X.tolist() == [[5, 6]]
+    assert read("up,5,6\n", model=model).y.tolist() == ["up"]
+    assert read("up,,\nup,5,6\n", model=model).X.shape == (2, 2)
+    with pytest.raises(ValueError, match="It needs 2, or 3 with the label"):
+        read("5,6,7,8\n", model=model)
+
+
+def test_the_public_tables_match_pandas(public_data):
+    pandas = pytest.importorskip("pandas")
+    for name, separator, label in [("winequality-red.csv", ";", "quality"), ("penguins.csv", ",", "species")]:
+        frame = pandas.read_csv(public_data / "tables" / name, sep=separator)
+        data = read_data(public_data / "tables" / name, label)
+        assert data.y.tolist() == frame.pop(label).tolist()
+        ours = pandas.DataFrame(data.X, columns=data.feature_names).astype(frame.dtypes)
+        pandas.testing.assert_frame_equal(ours, frame)
+
+
+@settings(max_examples=300, deadline=None, derandomize=True, database=None)
+@given(
+    st.lists(
+        st.sampled_from([*',;\t"\n\n\r .-#1209ae\0é', "NA", "1:1", "x,y\n", "1,2\n", "3;a\n"]), max_size=40
+    )
+)
+def test_any_text_is_read_or_refused(tmp_path_factory, pieces):
+    path = tmp_path_factory.getbasetemp() / "fuzzed.csv"
+    path.write_text("x,y\n1,a\n2,b\n")
+    model = trained_on(read_data(path))
+    path.write_bytes("".join(pieces).encode())
+    for options in ({}, {"model": model}, {"header": True}):
+        try:
+            data = read_data(path, **options)
+        except ValueError as error:
+            refusal = str(error)
+        else:
+            refusal = "fuzzed.csv"
+            assert data.y is None or len(data.y) == data.X.shape[0] > 0
+        assert "fuzzed.csv" in refusal
