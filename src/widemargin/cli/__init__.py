@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import typer
 
 import widemargin
-from widemargin.cli import compare, inspection, pictures, predict, train
+from widemargin.cli import compare, demo, inspection, mnist, pictures, predict, train
 
 app = typer.Typer(
     add_completion=False,
@@ -47,6 +47,8 @@ def _program(
 
 
 # The commands, in the order of --help: app.command("name")(module.function)
+app.command("demo")(demo.demo)
+app.command("mnist")(mnist.mnist)
 app.command("train")(train.train)
 app.command("predict")(predict.predict)
 app.command("evaluate")(predict.evaluate)
