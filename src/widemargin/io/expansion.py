@@ -1,0 +1,83 @@
+"""What every exportable model comes to: some preprocessing, then ``f(x) = Σ β k(vector, x) + b`` for each score."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.kernels import Kernel, Linear
+
+
+@dataclass(frozen=True)
+class Expansion:
+    """A learner's scores.
+
+    Attributes
+    ----------
+    kernel : Kernel or None
+        ``None`` if it is precomputed. ``vectors`` is then a column of row numbers in the training data.
+    coefficients
+        One row a score. With ``counts``, one row fewer than there are classes, as in scikit-learn's ``SVC``.
+    counts
+        The number of vectors of each class, where more than two classes vote in pairs.
+    """
+
+    kernel: Kernel | None
+    vectors: Matrix
+    coefficients: Floats
+    intercepts: Floats
+    counts: Indices | None = None
+
+
+def split_model(model: Any) -> tuple[list[Any], Any]:
+    """The transformers that a fitted model applies, and the learner that then predicts."""
+    if not hasattr(model, "fit"):
+        raise ValueError(f"Only an estimator can be exported, and this is a {type(model).__name__}.")
+    check_is_fitted(model)
+    *steps, learner = _flattened(model)
+    return steps, learner
+
+
+def _flattened(model: Any) -> list[Any]:
+    if isinstance(model, Pipeline):
+        return [
+            part for _, step in model.steps if step not in (None, "passthrough") for part in _flattened(step)
+        ]
+    if hasattr(model, "best_estimator_"):
+        return _flattened(model.best_estimator_)
+    if type(model).__name__ == "VirtualSupportVectors":
+        return _flattened(model.estimator_)
+    return [model]
+
+
+def expand(learner: Any) -> Expansion:
+    name = type(learner).__name__
+    if not type(learner).__module__.startswith("widemargin.") or not hasattr(learner, "intercept_"):
+        raise ValueError(f"{name} cannot be exported: it is not one of widemargin's learners.")
+    if hasattr(learner, "locate"):
+        raise ValueError(f"{name} cannot be exported: its examples are sets of candidates, not rows.")
+    if not hasattr(learner, "dual_coef_"):
+        weights = learner.coef_ if sparse.issparse(learner.coef_) else np.atleast_2d(learner.coef_)
+        n_scores = weights.shape[0]
+        return Expansion(Linear(), weights, np.eye(n_scores), learner.intercept_ + np.zeros(n_scores))
+
+    kernel, vectors = learner.kernel_, learner.support_vectors_
+    if kernel == "precomputed":
+        kernel, vectors = None, learner.support_[:, None]
+    elif not isinstance(kernel, Kernel):
+        function = getattr(kernel, "__qualname__", repr(kernel))
+        raise ValueError(f"{name} cannot be exported: its kernel is the function {function}.")
+    coefficients = learner.dual_coef_
+    coefficients = coefficients.toarray() if sparse.issparse(coefficients) else np.atleast_2d(coefficients)
+    in_pairs = 1 < len(coefficients) < len(getattr(learner, "classes_", ()))
+    return Expansion(
+        kernel,
+        vectors,
+        coefficients.astype(np.float64),
+        learner.intercept_ + np.zeros(1 if in_pairs else len(coefficients)),
+        np.asarray(learner.n_support_, np.int64) if in_pairs else None,
+    )

@@ -1,0 +1,147 @@
+"""From an estimator to LIBSVM's model."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import is_classifier, is_regressor
+
+from widemargin import kernels
+from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.io.expansion import Expansion, expand, split_model
+from widemargin.io.libsvm_model import LibsvmModel, write_model
+from widemargin.io.streams import PathLike
+
+
+def save_libsvm(model: Any, path: PathLike) -> None:
+    """Write a fitted model in LIBSVM's format, for its ``svm-predict`` and its libraries.
+
+    Column ``j`` becomes the feature with index ``j + 1``. The file is replaced only once it is complete.
+
+    Parameters
+    ----------
+    model : estimator
+        A learner of this package, with one of LIBSVM's kernels and, if it classifies, whole numbers as labels.
+    path : str or path
+
+    Raises
+    ------
+    ValueError
+        If the format cannot express the model. The message says which part.
+    """
+    steps, learner = split_model(model)
+    first_index = getattr(learner, "first_index_", 1)
+    for step in steps:
+        parts = [getattr(step, name, True) for name in ("categories_", "center_", "scale_")]
+        if any(part is not None for part in parts):
+            raise ValueError(
+                f"A LIBSVM model cannot hold the step {type(step).__name__}, which scales or encodes the input. "
+                "Train on numbers as they are (--no-scale), or export to ONNX."
+            )
+        first_index = (step.layout or {}).get("first_index", 1)
+    write_model(from_estimator(learner, first_index), path)
+
+
+def from_estimator(learner: Any, first_index: int) -> LibsvmModel:
+    """``first_index`` is the index of the learner's first column."""
+    expansion = expand(learner)
+    kernel_type, parameters = _kernel_fields(expansion.kernel)
+    nu = hasattr(learner, "nu")
+    if is_classifier(learner):
+        svm_type = "nu_svc" if nu else "c_svc"
+    else:
+        svm_type = ("nu_svr" if nu else "epsilon_svr") if is_regressor(learner) else "one_class"
+    model = LibsvmModel(
+        svm_type,
+        kernel_type,
+        _indexed(expansion, first_index),
+        expansion.coefficients,
+        -expansion.intercepts,
+        **parameters,
+    )
+    if not model.is_classifier:
+        return replace(
+            model, prob_a=_optional(learner, "probA_"), density_marks=_optional(learner, "density_marks_")
+        )
+
+    model = replace(model, labels=_labels(learner.classes_))
+    if expansion.counts is not None:
+        model = replace(model, counts=expansion.counts)
+    elif len(expansion.intercepts) == 1:
+        model = _of_two_classes(model)
+    else:
+        return _of_class_scores(model)
+    model = replace(model, prob_a=_optional(learner, "probA_"), prob_b=_optional(learner, "probB_"))
+    return model.reordered(np.asarray(getattr(learner, "label_order_", model.labels), np.int64))
+
+
+def _optional(learner: Any, name: str) -> Floats:
+    return np.asarray(getattr(learner, name, ()), np.float64)
+
+
+def _kernel_fields(kernel: kernels.Kernel | None) -> tuple[str, dict[str, Any]]:
+    names: dict[type, str] = {
+        kernels.Linear: "linear",
+        kernels.Polynomial: "polynomial",
+        kernels.Gaussian: "rbf",
+        kernels.Sigmoid: "sigmoid",
+    }
+    if kernel is None:
+        return "precomputed", {}
+    if type(kernel) not in names:
+        raise ValueError(f"LIBSVM has no kernel like {kernel}. Export to ONNX instead.")
+    return names[type(kernel)], dict(vars(kernel))
+
+
+def _indexed(expansion: Expansion, first_index: int) -> Matrix:
+    if expansion.kernel is None:
+        return sparse.csr_array(expansion.vectors + 1.0)
+    V = sparse.csr_array(expansion.vectors, dtype=np.float64, copy=True)
+    V.sum_duplicates()
+    return sparse.csr_array(
+        (V.data, V.indices + first_index, V.indptr), (V.shape[0], V.shape[1] + first_index)
+    )
+
+
+def _labels(classes: Any) -> Indices:
+    for label in classes.tolist():
+        if not isinstance(label, int | float | np.number) or label % 1 or not -(2**31) <= label < 2**31:
+            raise ValueError(
+                f"LIBSVM's labels are whole numbers of 32 bits, and this model has the class {label!r}. "
+                "Train with numbers as labels, or export to ONNX."
+            )
+    return np.asarray(classes, np.int64)
+
+
+def _of_two_classes(model: LibsvmModel) -> LibsvmModel:
+    """Here a positive score means the second class, and in LIBSVM the first."""
+    second = model.coefficients[0] > 0
+    order = np.argsort(second, kind="stable")
+    return replace(
+        model,
+        vectors=model.vectors[order],
+        coefficients=-model.coefficients[:, order],
+        rho=-model.rho,
+        counts=np.bincount(second, minlength=2),
+    )
+
+
+def _of_class_scores(model: LibsvmModel) -> LibsvmModel:
+    """With ``f_i − f_j`` as each pair's score, the class with the highest score wins all its votes."""
+    present = np.flatnonzero(np.isfinite(model.rho))
+    k, rho = len(present), model.rho[present]
+    members = [np.flatnonzero(model.coefficients[c]) for c in present]
+    blocks = [
+        np.outer(np.where(np.arange(k - 1) < i, -1.0, 1.0), model.coefficients[c, members[i]])
+        for i, c in enumerate(present)
+    ]
+    first, second = np.triu_indices(k, 1)
+    return replace(
+        model,
+        vectors=model.vectors[np.concatenate(members)],
+        coefficients=np.hstack(blocks),
+        rho=rho[first] - rho[second],
+        labels=model.labels[present],
+        counts=np.array([len(rows) for rows in members]),
+    )

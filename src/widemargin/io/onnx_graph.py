@@ -1,0 +1,73 @@
+"""An ONNX graph written as expressions: each operator returns the name of its result."""
+
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+import widemargin
+
+try:
+    import onnx
+except ModuleNotFoundError as error:
+    raise ImportError('Export to ONNX needs the extra: pip install "widemargin[onnx]"') from error
+
+# Old enough for any runtime in use, and the first in which reductions and reshapes take their axes as inputs.
+_OPSET, _IR_VERSION = 13, 7
+# Protocol buffers hold at most 2 GB.
+_MOST_BYTES = 2**31 - 2**20
+
+
+class Graph:
+    """Gathers nodes and constants. An operand is the name of a result, or an array, which becomes a constant."""
+
+    def __init__(self) -> None:
+        self._nodes: list[Any] = []
+        self._constants: list[Any] = []
+        self._outputs: list[Any] = []
+        self._serials = count()
+        self._bytes = 0
+
+    def __call__(self, operator: str, *operands: Any, **attributes: Any) -> str:
+        names = [operand if isinstance(operand, str) else self._constant(operand) for operand in operands]
+        result = f"{operator}_{next(self._serials)}"
+        self._nodes.append(onnx.helper.make_node(operator, names, [result], **attributes))
+        return result
+
+    def cast(self, operand: str, dtype: Any) -> str:
+        return self("Cast", operand, to=_element_type(dtype))
+
+    def reserve(self, n_bytes: int) -> None:
+        """Refuse a constant that will not fit, before it is made."""
+        if self._bytes + n_bytes > _MOST_BYTES:
+            raise ValueError("This model is too large for ONNX: its dense arrays take more than 2 GB.")
+
+    def output(self, name: str, operand: str, dtype: Any, *shape: int) -> None:
+        """Declare a result, with one entry of ``shape`` for each row of the input."""
+        self._nodes.append(onnx.helper.make_node("Identity", [operand], [name]))
+        self._outputs.append(onnx.helper.make_tensor_value_info(name, _element_type(dtype), ["N", *shape]))
+
+    def finish(self, name: str, dtype: Any, n_features: int) -> Any:
+        """The model, whose input is ``X``."""
+        X = onnx.helper.make_tensor_value_info("X", _element_type(dtype), ["N", int(n_features)])
+        return onnx.helper.make_model(
+            onnx.helper.make_graph(self._nodes, name, [X], self._outputs, self._constants),
+            opset_imports=[onnx.helper.make_opsetid("", _OPSET)],
+            ir_version=_IR_VERSION,
+            producer_name="widemargin",
+            producer_version=widemargin.__version__,
+        )
+
+    def _constant(self, value: Any) -> str:
+        array = np.asarray(value)
+        if array.dtype.kind in "fi":
+            array = array.astype(np.float64 if array.dtype.kind == "f" else np.int64, copy=False)
+        self.reserve(array.nbytes)
+        self._bytes += array.nbytes
+        name = f"constant_{next(self._serials)}"
+        self._constants.append(onnx.numpy_helper.from_array(array, name))
+        return name
+
+
+def _element_type(dtype: Any) -> int:
+    return int(onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype)))
