@@ -6,6 +6,7 @@ shape ``(rows,)`` or ``(rows, outputs)``. Arithmetic is in float64, whatever the
 
 from collections.abc import Iterator
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -19,7 +20,7 @@ _DENSE_COST, _SPARSE_COST, BLAS_COST = 0.3, 1.0, 0.05
 _ROW_COST = 10.0
 # Values in a block for BLAS: it stays in the cache, and its product ends soon enough for Ctrl-C.
 _BLOCK_VALUES = 1 << 18
-_LEAST_BLOCK_ROWS = 256
+_LEAST_BLOCK_ROWS = 1024
 
 
 class Design:
@@ -70,20 +71,26 @@ class Design:
         self.rows.combine(rows, coefficients, squared, weights, self.threads)
         return weights
 
-    def block(self, rows: Indices, factors: Floats | None = None) -> Floats:
+    def project(self, vector: Floats, factors: Floats, rows: Indices) -> Floats:
+        """``X[rows].T @ diag(factors) @ X[rows] @ vector``."""
+        product = np.zeros(self.width)
+        self.rows.project(rows, factors, vector, product, self.threads)
+        return product
+
+    def block(self, rows: Indices, factors: Floats | None = None, dtype: Any = np.float64) -> Floats:
         """A dense copy of some rows, each times its factor."""
-        block = np.zeros((len(rows), self.width))
+        block = np.empty((len(rows), self.width), dtype)
         self.rows.gather(rows, np.ones(len(rows)) if factors is None else factors, block, self.threads)
         return block
 
-    def column_products(self, factors: Floats, rows: Indices) -> Floats:
+    def column_products(self, factors: Floats, rows: Indices, dtype: Any = np.float64) -> Floats:
         """``X[rows].T @ diag(factors) @ X[rows]``, for factors of at least zero."""
         total = np.zeros((self.width, self.width))
         if self._entrywise_cost < self._blockwise_cost:
             self.rows.outer_products(rows, factors, total, self.threads)
             return np.asarray(total + np.tril(total, -1).T)
         for part in slices(len(rows), self.width):
-            block = self.block(rows[part], np.sqrt(factors[part]))
+            block = self.block(rows[part], np.sqrt(factors[part]), dtype)
             total += block.T @ block
         return total
 

@@ -1,7 +1,6 @@
 // Coordinate descent: on the dual of a linear SVM, one point at a time, and on a quadratic model with an L1 penalty.
 //
-// The dual methods keep w = Xᵀβ up to date. A free intercept is held near its last value instead, which is all that
-// the caller's `weights` need say: the constant feature's weight then moves by `Σβ` once more after each sweep.
+// The dual methods keep w = Xᵀβ up to date, but for the intercept: see `Intercept`.
 #include <nanobind/stl/pair.h>
 
 #include <cmath>
@@ -16,9 +15,11 @@ namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 // Points this many typical violations clear of moving are set aside.
-constexpr double shrink_distance = 3;
+constexpr double shrink_distance = 1;
 // All points are seen again once the violation has fallen this far, or after this many passes' worth of visits.
-constexpr double review_fall = 0.03, review_passes = 4;
+constexpr double review_fall = 0.01, review_passes = 4;
+// With squared slacks, steps this much longer than the exact ones need a quarter fewer sweeps.
+constexpr double over_relaxation = 1.25;
 
 // The passes' worth of visits that were made, and the largest violation in the last sweep over all points.
 using Progress = std::pair<double, double>;
@@ -40,7 +41,7 @@ struct Random {
     }
 };
 
-// Sweeps in random orders. visit(i) optimises item i and returns how far it was from optimal, or, negated, how far
+// Sweeps in random orders. visit(i, next) optimises item i and returns how far it was from optimal, or, negated, how far
 // it is from moving.
 template <class Visit, class Prefetch, class Finish>
 Progress sweep(const Rows& rows, int64_t count, int64_t grain, Schedule schedule, Visit visit, Prefetch prefetch,
@@ -56,8 +57,8 @@ Progress sweep(const Rows& rows, int64_t count, int64_t grain, Schedule schedule
         int64_t kept = 0, moved = 0;
         for (int64_t k = 0; k < size; ++k) {
             if (--until_check == 0) rows.check(), until_check = grain;
-            if (k + 3 < size) prefetch(order[k + 3]);
-            const double violation = visit(order[k]);
+            if (k + 2 < size) prefetch(order[k + 2]);
+            const double violation = visit(order[k], order[std::min(k + 1, size - 1)]);
             if (violation > 0) worst = std::max(worst, violation), squares += violation * violation, ++moved;
             if (violation >= -clearance) std::swap(order[kept++], order[k]);
         }
@@ -73,47 +74,74 @@ Progress sweep(const Rows& rows, int64_t count, int64_t grain, Schedule schedule
     return {passes, overall};
 }
 
-// The proximal step of a free intercept. `sum` is Σβ. Returns how far the scores moved.
-double recentre(double constant, double sum, double& weight) {
-    weight += constant * sum;
-    return constant * constant * std::abs(sum);
-}
+// A sweep cannot hold Σβ = 0, as a free intercept needs, and a penalised one adds the same large term to every
+// step's curvature. So a sweep also penalises the intercept's distance from its last value, which leaves the constant
+// feature only a share of its effect, and that value moves after each sweep.
+struct Intercept {
+    Intercept(double constant, double share, bool free, double* weight)
+        : constant(constant), share(share), free(free), weight(weight) {}
+
+    double constant, share;
+    bool free;
+    double* weight;
+    double sum = 0;  // Σβ
+
+    double lost_norm() const { return (1 - share) * constant * constant; }
+
+    template <class Layout>
+    WM_INLINE void add(const Layout& X, int64_t i, double step, double* w) {
+        const double before = *weight;
+        X.add(i, step, w);
+        *weight = before + share * constant * step;
+        sum += step;
+    }
+
+    // Returns how far the scores move.
+    double recentre() {
+        const double move = share * (constant * sum - (free ? 0 : *weight));
+        *weight += move;
+        return std::abs(constant * move);
+    }
+};
 
 // Maximises Σ (t β − ε|β| − ½ D β²) − ½‖Xᵀβ‖² within bounds. A row of `terms` is t, lower, upper, D and ‖x‖².
-Progress descend_box(const Rows& rows, In<double> terms, double epsilon, bool free, Out<double> coefficients,
+Progress descend_box(const Rows& rows, In<double> terms, double epsilon, bool free, double share, Out<double> coefficients,
                      Out<double> weights, double tolerance, double passes, uint64_t seed) {
     const int64_t n = rows.count;
     require(int64_t(terms.size()) == 5 * n && int64_t(coefficients.size()) == n &&
                 int64_t(weights.size()) == rows.width, "The problem has the wrong shape.");
     double *beta = coefficients.data(), *w = weights.data();
     const double* all_terms = terms.data();
-    double sum = std::accumulate(beta, beta + n, 0.0);
     Call call(1);
     return std::visit([&](const auto& X) {
-        const auto visit = [&](int64_t i) {
+        Intercept intercept(X.constant, share, free, w + X.columns);
+        intercept.sum = std::accumulate(beta, beta + n, 0.0);
+        const double lost_norm = intercept.lost_norm();
+        const auto visit = [&](int64_t i, int64_t next) {
             const double* term = all_terms + 5 * i;
-            const double old = beta[i], lower = term[1], upper = term[2], curvature = term[3] + term[4];
-            const double slope = term[0] - X.dot(i, w) - term[3] * old;
+            const double old = beta[i], lower = term[1], upper = term[2];
+            const double slope = term[0] - X.dot(i, w, next) - term[3] * old;
             const double up = old < upper ? slope - (old >= 0 ? epsilon : -epsilon) : -infinity;
             const double down = old > lower ? -slope - (old <= 0 ? epsilon : -epsilon) : -infinity;
             const double violation = std::max(up, down);
             if (!(violation > 0)) return violation;
+            const double exact = term[3] + std::max(term[4] - lost_norm, 0.0);
+            const double curvature = term[3] > 0 ? exact * (1 / over_relaxation) : exact;
             // A step stops at the kink of |β|, if there is one on its way.
             const double ceiling = epsilon > 0 && old < 0 ? 0 : upper, floor = epsilon > 0 && old > 0 ? 0 : lower;
             const double fresh = up > 0 ? std::min(old + up / curvature, ceiling) : std::max(old - down / curvature, floor);
             if (!std::isfinite(fresh)) return violation;
-            X.add(i, fresh - old, w);
-            sum += fresh - old;
+            intercept.add(X, i, fresh - old, w);
             beta[i] = fresh;
             return violation;
         };
         const auto prefetch = [&](int64_t i) {
             X.prefetch(i);
-            prefetch_bytes(all_terms + 5 * i, 5 * sizeof(double));
+            prefetch_lines<2>(all_terms + 5 * i);
             __builtin_prefetch(beta + i);
         };
         return sweep(rows, n, rows.grain(), {tolerance, passes, seed}, visit, prefetch,
-                     [&] { return free ? recentre(X.constant, sum, w[X.columns]) : 0.0; });
+                     [&] { return intercept.recentre(); });
     }, rows.layout);
 }
 
@@ -158,25 +186,27 @@ void project_joint_rows(In<int64_t> labels, In<double> caps, Out<double> values)
 }
 
 // Crammer and Singer's dual. Each visit solves for all of one point's coefficients.
-Progress descend_joint(const Rows& rows, In<int64_t> labels, In<double> caps, In<double> norms, bool free,
+Progress descend_joint(const Rows& rows, In<int64_t> labels, In<double> caps, In<double> norms, bool free, double share,
                        Out<double> coefficients, Out<double> weights, double tolerance, double passes, uint64_t seed) {
     require_labels(labels, caps, coefficients);
     const int64_t n = rows.count, classes = coefficients.shape(1), width = rows.width;
     require(int64_t(labels.size()) == n && int64_t(norms.size()) == n && int64_t(weights.size()) == classes * width,
             "The problem has the wrong shape.");
     double *B = coefficients.data(), *W = weights.data();
-    std::vector<double> sums(classes), fresh(classes);
-    for (int64_t at = 0; at < n * classes; ++at) sums[at % classes] += B[at];
+    std::vector<double> fresh(classes);
     Call call(1);
     return std::visit([&](const auto& X) {
-        const auto visit = [&](int64_t i) {
+        std::vector<Intercept> intercepts;
+        for (int64_t c = 0; c < classes; ++c) intercepts.emplace_back(X.constant, share, free, W + c * width + X.columns);
+        for (int64_t at = 0; at < n * classes; ++at) intercepts[at % classes].sum += B[at];
+        const auto visit = [&](int64_t i, int64_t next) {
             const int64_t own = labels.data()[i];
-            const double cap = caps.data()[i], norm = norms.data()[i];
+            const double cap = caps.data()[i], norm = norms.data()[i] - intercepts[0].lost_norm();
             double* old = B + i * classes;
             double rise = -infinity, fall = infinity, second = infinity;
             int64_t loose = 0;
             for (int64_t c = 0; c < classes; ++c) {
-                const double slope = (c == own) - X.dot(i, W + c * width);
+                const double slope = (c == own) - X.dot(i, W + c * width, next);
                 if (old[c] < (c == own ? cap : 0)) rise = std::max(rise, slope), ++loose;
                 second = std::min(second, std::max(fall, slope));
                 fall = std::min(fall, slope);
@@ -187,16 +217,14 @@ Progress descend_joint(const Rows& rows, In<int64_t> labels, In<double> caps, In
             if (!std::isfinite(fresh[own])) return rise - fall;
             for (int64_t c = 0; c < classes; ++c) {
                 if (fresh[c] == old[c]) continue;
-                X.add(i, fresh[c] - old[c], W + c * width);
-                sums[c] += fresh[c] - old[c];
+                intercepts[c].add(X, i, fresh[c] - old[c], W + c * width);
                 old[c] = fresh[c];
             }
             return rise - fall;
         };
         const auto finish = [&] {
             double moved = 0;
-            for (int64_t c = 0; free && c < classes; ++c)
-                moved = std::max(moved, recentre(X.constant, sums[c], W[c * width + X.columns]));
+            for (Intercept& intercept : intercepts) moved = std::max(moved, intercept.recentre());
             return moved;
         };
         return sweep(rows, n, rows.grain(classes), {tolerance, passes, seed}, visit,
@@ -214,17 +242,18 @@ Progress descend_bags(const Rows& rows, In<int64_t> offsets, In<double> signs, I
             "The problem has the wrong shape.");
     require_rows(offsets, rows.count + 1);
     double *beta = coefficients.data(), *w = weights.data();
-    double sum = std::accumulate(beta, beta + rows.count, 0.0);
     std::vector<double> scratch(rows.width);
     Call call(1);
     return std::visit([&](const auto& X) {
-        const auto visit = [&](int64_t bag) {
+        Intercept intercept(X.constant, 1.0, free, w + X.columns);
+        intercept.sum = std::accumulate(beta, beta + rows.count, 0.0);
+        const auto visit = [&](int64_t bag, int64_t) {
             constexpr int64_t allowance = -1;
             const double sign = signs.data()[starts[bag]], cap = caps.data()[bag];
             double spare = cap, rise = 0, second = -infinity, fall = infinity;
             int64_t to = allowance, from = allowance;
             for (int64_t i = starts[bag]; i < starts[bag + 1]; ++i) {
-                const double slope = 1 - sign * X.dot(i, w);
+                const double slope = 1 - sign * X.dot(i, w, i);
                 second = std::max(second, std::min(rise, slope));
                 if (slope > rise) rise = slope, to = i;
                 if (beta[i] != 0 && slope < fall) fall = slope, from = i;
@@ -238,15 +267,14 @@ Progress descend_bags(const Rows& rows, In<int64_t> offsets, In<double> signs, I
             const double step = std::min((rise - fall) / curvature, from == allowance ? spare : sign * beta[from]);
             for (int k = 0; k < 2; ++k) {
                 if (pair[k] == allowance) continue;
-                X.add(pair[k], step * factors[k], w);
+                intercept.add(X, pair[k], step * factors[k], w);
                 beta[pair[k]] += step * factors[k];
-                sum += step * factors[k];
             }
             return rise - fall;
         };
         return sweep(rows, bags, rows.grain(rows.count / bags + 1), {tolerance, passes, seed}, visit,
                      [&](int64_t bag) { X.prefetch(starts[bag]); },
-                     [&] { return free ? recentre(X.constant, sum, w[X.columns]) : 0.0; });
+                     [&] { return intercept.recentre(); });
     }, rows.layout);
 }
 
@@ -260,8 +288,8 @@ Progress descend_lasso(const Rows& rows, In<double> gradient, In<double> penalti
     std::vector<double> image(rows.width);
     Call call(1);
     return std::visit([&](const auto& X) {
-        const auto visit = [&](int64_t j) {
-            const double slope = gradient.data()[j] + X.dot(j, image.data()), old = w[j];
+        const auto visit = [&](int64_t j, int64_t next) {
+            const double slope = gradient.data()[j] + X.dot(j, image.data(), next), old = w[j];
             const double penalty = penalties.data()[j], norm = norms.data()[j];
             const double violation = old == 0 ? std::abs(slope) - penalty : std::abs(slope + std::copysign(penalty, old));
             if (!(violation > 0)) return violation;
@@ -280,8 +308,8 @@ Progress descend_lasso(const Rows& rows, In<double> gradient, In<double> penalti
 const Bindings bindings([](nb::module_& m) {
     const auto in = nb::arg();
     const auto out = nb::arg().noconvert();
-    m.def("linear_descend_box", descend_box, in, in, in, in, out, out, in, in, in);
-    m.def("linear_descend_joint", descend_joint, in, in, in, in, in, out, out, in, in, in);
+    m.def("linear_descend_box", descend_box, in, in, in, in, in, out, out, in, in, in);
+    m.def("linear_descend_joint", descend_joint, in, in, in, in, in, in, out, out, in, in, in);
     m.def("linear_descend_bags", descend_bags, in, in, in, in, in, out, out, in, in, in);
     m.def("linear_descend_lasso", descend_lasso, in, in, in, in, out, in, in, in);
     m.def("linear_project_joint", project_joint_rows, in, in, out);

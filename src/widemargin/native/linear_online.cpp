@@ -12,7 +12,7 @@ namespace {
 
 template <class Layout>
 struct GramRows : Layout {
-    double dot(int64_t i, const double* scores) const { return scores[i]; }
+    double dot(int64_t i, const double* scores, int64_t) const { return scores[i]; }
 };
 
 template <class Pass>
@@ -38,7 +38,7 @@ void perceptron(const Rows& rows, bool gram, In<int64_t> order, In<double> signs
             if (--until_check == 0) rows.check(), until_check = grain;
             if (t + 3 < count) X.prefetch(i[t + 3]);
             const double sign = signs.data()[i[t]];
-            const bool right = sign * X.dot(i[t], state.data()) > 0;
+            const bool right = sign * X.dot(i[t], state.data(), i[std::min(t + 1, count - 1)]) > 0;
             steps.data()[t] = right ? 0 : sign;
             if (!right) X.add(i[t], sign, state.data());
         }
@@ -68,7 +68,8 @@ void subgradient(const Rows& rows, bool gram, In<int64_t> order, In<double> pull
             double *step = steps.data() + b * batch, total = 0;
             for (int64_t k = 0; k < size; ++k) {
                 if (b * batch + k + 3 < count) X.prefetch(i[k + 3]);
-                const double pull = pulls.data()[i[k]], score = scale * X.dot(i[k], state.data()) + intercept;
+                const int64_t next = i[b * batch + k + 1 < count ? k + 1 : k];
+                const double pull = pulls.data()[i[k]], score = scale * X.dot(i[k], state.data(), next) + intercept;
                 total += step[k] = (pull > 0 ? score : -score) < 1 ? pull : 0;
             }
             squares += batch > 1 ? combined_norm(X, i, step, size, scratch.data()) : total * total * norms.data()[*i];

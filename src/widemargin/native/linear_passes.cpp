@@ -50,8 +50,8 @@ void scores(const Rows& rows, In<int64_t> chosen, In<double> weights, Out<double
     require(outputs > 0 && int64_t(out.size()) == count * outputs, "The scores have the wrong shape.");
     map_rows(rows, count, outputs, threads,
              [=, i = chosen.data(), w = weights.data(), f = out.data()](const auto& X, int64_t k) {
-                 if (k + 1 < count && i[k + 1] != i[k] + 1) X.prefetch(i[k + 1]);
-                 for (int64_t c = 0; c < outputs; ++c) f[k * outputs + c] = X.dot(i[k], w + c * width);
+                 const int64_t next = i[std::min(k + 2, count - 1)];
+                 for (int64_t c = 0; c < outputs; ++c) f[k * outputs + c] = X.dot(i[k], w + c * width, next);
              });
 }
 
@@ -73,6 +73,19 @@ void combine(const Rows& rows, In<int64_t> chosen, In<double> factors, bool squa
              });
 }
 
+// out += Σ_k factors[k] · (row k · vector) · (row k), reading each row from memory once.
+void project(const Rows& rows, In<int64_t> chosen, In<double> factors, In<double> vector, Out<double> out,
+             int threads) {
+    const int64_t count = chosen.size();
+    require_rows(chosen, rows.count);
+    require(factors.size() == chosen.size() && int64_t(vector.size()) == rows.width && out.size() == vector.size(),
+            "The vector has the wrong shape.");
+    sum_rows(rows, count, 1, out, threads,
+             [=, i = chosen.data(), a = factors.data(), v = vector.data()](const auto& X, int64_t k, double* sum) {
+                 X.add(i[k], a[k] * X.dot(i[k], v, i[std::min(k + 2, count - 1)]), sum);
+             });
+}
+
 void squared_norms(const Rows& rows, Out<double> out, int threads) {
     require(int64_t(out.size()) == rows.count, "The norms have the wrong shape.");
     map_rows(rows, rows.count, 1, threads, [norms = out.data()](const auto& X, int64_t i) {
@@ -91,14 +104,18 @@ void squared_norms(const Rows& rows, Out<double> out, int threads) {
     });
 }
 
-// out[k] += factors[k] · (row k): a dense float64 block for BLAS.
-void gather(const Rows& rows, In<int64_t> chosen, In<double> factors, Out<double> out, int threads) {
+// out[k] = factors[k] · (row k): a dense block for BLAS.
+template <class T>
+void gather(const Rows& rows, In<int64_t> chosen, In<double> factors, Out<T> out, int threads) {
     const int64_t count = chosen.size(), width = rows.width;
     require_rows(chosen, rows.count);
     require(int64_t(factors.size()) == count && int64_t(out.size()) == count * width, "The block has the wrong shape.");
     map_rows(rows, count, 1, threads,
              [=, i = chosen.data(), a = factors.data(), block = out.data()](const auto& X, int64_t k) {
-                 X.add(i[k], a[k], block + k * width);
+                 T* line = block + k * width;
+                 if (k + 1 < count) X.prefetch(i[k + 1]);
+                 if (!X.dense) std::fill_n(line, width, T(0));
+                 X.each(i[k], [line, factor = a[k]](int64_t j, double x) { line[j] = T(factor * x); });
              });
 }
 
@@ -153,7 +170,9 @@ const Bindings bindings([](nb::module_& m) {
         .def("scores", scores, in, in, out, in)
         .def("combine", combine, in, in, in, out, in)
         .def("squared_norms", squared_norms, out, in)
-        .def("gather", gather, in, in, out, in)
+        .def("project", project, in, in, in, out, in)
+        .def("gather", gather<double>, in, in, out, in)
+        .def("gather", gather<float>, in, in, out, in)
         .def("outer_products", outer_products, in, in, out, in);
 });
 

@@ -14,10 +14,12 @@
 
 namespace WM_LEVEL::linear {
 
-WM_INLINE void prefetch_bytes(const void* from, int64_t size) {
-    // Past a few lines, the hardware has noticed the stream.
-    for (int64_t at = 0; at < std::min<int64_t>(size, 512); at += 64)
-        __builtin_prefetch(static_cast<const char*>(from) + at);
+// Asks for the first lines of a row. A loop to its very end would cost more, in wrong guesses, than it saves.
+template <int Lines>
+WM_INLINE void prefetch_lines(const void* from) {
+    WM_UNROLL
+    for (int line = 0; line < Lines; ++line)
+        __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + 64 * line));
 }
 
 template <class T>
@@ -27,7 +29,7 @@ struct DenseRows {
     int64_t columns;
     double constant;
 
-    void prefetch(int64_t i) const { prefetch_bytes(values + i * columns, columns * sizeof(T)); }
+    void prefetch(int64_t i) const { prefetch_lines<3>(values + i * columns); }
 
     template <class Visit>
     WM_INLINE void each(int64_t i, Visit visit) const {
@@ -36,12 +38,14 @@ struct DenseRows {
         visit(columns, constant);
     }
 
-    WM_INLINE double dot(int64_t i, const double* w) const {
-        constexpr int step = lanes<double>;
-        const T* x = values + i * columns;
+    // Row `next` is fetched from memory meanwhile.
+    WM_INLINE double dot(int64_t i, const double* w, int64_t next) const {
+        constexpr int step = lanes<double>, lines = (4 * step * sizeof(T) + 63) / 64;
+        const T *x = values + i * columns, *coming = values + next * columns;
         Vec<double> sums[4] = {};
         int64_t j = 0;
         for (; j + 4 * step <= columns; j += 4 * step) {
+            prefetch_lines<lines>(coming + j);
             WM_UNROLL
             for (int u = 0; u < 4; ++u) sums[u] += load_wide(x + j + u * step) * load(w + j + u * step);
         }
@@ -73,9 +77,8 @@ struct SparseRows {
     double constant;
 
     void prefetch(int64_t i) const {
-        const int64_t length = offsets[i + 1] - offsets[i];
-        prefetch_bytes(values + offsets[i], length * sizeof(T));
-        prefetch_bytes(indices + offsets[i], length * sizeof(Index));
+        prefetch_lines<3>(values + offsets[i]);
+        prefetch_lines<3>(indices + offsets[i]);
     }
 
     template <class Visit>
@@ -84,20 +87,31 @@ struct SparseRows {
         visit(columns, constant);
     }
 
-    WM_INLINE double dot(int64_t i, const double* w) const {
-        double even = constant * w[columns], odd = 0;
+    WM_INLINE double dot(int64_t i, const double* w, int64_t) const {
+        constexpr int step = lanes<double>;
         int64_t at = offsets[i];
         const int64_t end = offsets[i + 1];
-        for (; at + 2 <= end; at += 2) {
-            even += values[at] * w[indices[at]];
-            odd += values[at + 1] * w[indices[at + 1]];
+        Vec<double> sums = {};
+        for (; at + step <= end; at += step) {
+            Vec<double> picked = {};
+            WM_UNROLL
+            for (int u = 0; u < step; ++u) picked[u] = w[indices[at + u]];
+            sums += load_wide(values + at) * picked;
         }
-        if (at < end) even += values[at] * w[indices[at]];
-        return even + odd;
+        double rest = constant * w[columns];
+        for (; at < end; ++at) rest += values[at] * w[indices[at]];
+        return sum_of(sums) + rest;
     }
 
     WM_INLINE void add(int64_t i, double factor, double* w) const {
-        each(i, [&](int64_t j, double x) { w[j] += factor * x; });
+        int64_t at = offsets[i];
+        const int64_t end = offsets[i + 1];
+        for (; at + 4 <= end; at += 4) {
+            WM_UNROLL
+            for (int u = 0; u < 4; ++u) w[indices[at + u]] += factor * values[at + u];
+        }
+        for (; at < end; ++at) w[indices[at]] += factor * values[at];
+        w[columns] += factor * constant;
     }
 };
 
@@ -140,7 +154,7 @@ double combined_norm(const Layout& X, const int64_t* chosen, const double* facto
     for (int64_t k = 0; k < count; ++k)
         if (factors[k] != 0) X.add(chosen[k], factors[k], scratch);
     for (int64_t k = 0; k < count; ++k)
-        if (factors[k] != 0) norm += factors[k] * X.dot(chosen[k], scratch);
+        if (factors[k] != 0) norm += factors[k] * X.dot(chosen[k], scratch, chosen[k]);
     for (int64_t k = 0; k < count; ++k)
         if (factors[k] != 0) X.each(chosen[k], [&](int64_t j, double) { scratch[j] = 0; });
     return std::max(norm, 0.0);

@@ -105,9 +105,9 @@ class JointHinge(_AcrossClasses):
     def least_margin(self, scores: Floats) -> float:
         return -float(self._advantages(scores).max())
 
-    def descent(self, design: Design, free_intercept: bool) -> Descent:
+    def descent(self, design: Design, free_intercept: bool, share: float) -> Descent:
         descend = design.core.linear_descend_joint
-        return partial(descend, design.rows, self.labels, self.C, design.norms, free_intercept)
+        return partial(descend, design.rows, self.labels, self.C, design.norms, free_intercept, share)
 
 
 class Softmax(_AcrossClasses):
@@ -191,6 +191,6 @@ class BagHinge(Loss):
     def least_margin(self, scores: Floats) -> float:
         return float((self.signs * scores).min())
 
-    def descent(self, design: Design, free_intercept: bool) -> Descent:
+    def descent(self, design: Design, free_intercept: bool, share: float) -> Descent:
         descend = design.core.linear_descend_bags
         return partial(descend, design.rows, self.offsets, self.signs, self.C, free_intercept)

@@ -62,11 +62,14 @@ class Deviation(Loss):
     def least_margin(self, scores: Floats) -> float:
         return float((self.targets * scores).min()) if self.one_sided else math.nan
 
-    def descent(self, design: Design, free_intercept: bool) -> Descent:
+    def clearance(self, scores: Floats) -> Floats | None:
+        return self.targets * scores - 1 if self.one_sided else None
+
+    def descent(self, design: Design, free_intercept: bool, share: float) -> Descent:
         terms = np.empty((design.count, 5))
         for column, values in enumerate((self.targets, self.lower, self.upper, self.diagonal, design.norms)):
             terms[:, column] = values
-        return partial(design.core.linear_descend_box, design.rows, terms, self.epsilon, free_intercept)
+        return partial(design.core.linear_descend_box, design.rows, terms, self.epsilon, free_intercept, share)
 
 
 def hinge(signs: Floats, C: Floats, squared: bool = False) -> Loss:

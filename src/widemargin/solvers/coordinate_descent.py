@@ -9,12 +9,25 @@ import math
 import numpy as np
 
 from widemargin._arrays import Floats
-from widemargin.solvers.objective import Bounds, Descent
+from widemargin.solvers.objective import Bounds, Descent, Objective
 
 # LIBLINEAR bounds the range of the violations by tol. This share of tol, for their largest size, is stricter.
 _VIOLATION_SHARE = 0.25
 # If the gap is still too wide then, the sweeps go on to a violation this much smaller.
 _TIGHTENING = 0.1
+# Within a sweep, the constant feature counts for at most this share of a typical point's squared length.
+_CONSTANT_SHARE = 0.05
+
+
+def descent_of(objective: Objective) -> Descent | None:
+    """The sweeps for this objective, if it has a dual that they can solve."""
+    if objective.l1:
+        return None
+    design = objective.design
+    constant, share = design.constant**2, 1.0
+    if constant > 0:
+        share = min(max(_CONSTANT_SHARE * (float(design.norms.mean()) / constant - 1), 1e-8), 1.0)
+    return objective.loss.descent(design, objective.free_intercept, share)
 
 
 def descend(

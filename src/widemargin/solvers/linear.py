@@ -14,8 +14,9 @@ from threadpoolctl import ThreadpoolController
 
 from widemargin._arrays import Floats
 from widemargin.engines.design import BLAS_COST, Design
-from widemargin.solvers.coordinate_descent import descend
+from widemargin.solvers.coordinate_descent import descend, descent_of
 from widemargin.solvers.newton import Newton
+from widemargin.solvers.newton_system import LARGEST_FACTOR
 from widemargin.solvers.objective import Bounds, Objective
 
 _Result = TypeVar("_Result")
@@ -26,6 +27,8 @@ _NEWTON_STEPS, _STEP_OVERHEAD, _CURVED_SHARE = 30, 2e5, 0.1
 _FEWEST_PASSES, _MOST_PASSES = 15, 300
 # A smooth loss goes straight to Newton's method if a Hessian costs fewer passes than this.
 _CHEAP_HESSIAN = 12
+# Where C‖x‖² is above this, a squared loss needs hundreds of sweeps. One then serves to give Newton's method a start.
+_SLOW_DESCENT = 3.0
 # Below this many nanoseconds a pass, Python takes most of the time, and threads only get in each other's way.
 _SMALL_PASS = 3e4
 
@@ -69,14 +72,14 @@ def solve(
         iterations, done = 0, False
         if dual is None:
             dual = not (loss.smooth and _newton_is_cheap(design))
-        if dual and not objective.l1 and (descent := loss.descent(design, objective.free_intercept)):
+        if dual and (descent := descent_of(objective)):
             if start is not None:
                 weights = np.where(objective.penalised > 0, design.combine(coefficients), weights)
             passes = min(_affordable_passes(objective), (max_iter + 1) // 2)
             iterations, done = descend(bounds, descent, weights, coefficients, passes, seed)
         if not done and iterations < max_iter and not bounds.inseparable():
             with serial_blas():
-                iterations += Newton(bounds, bounds.weights, coefficients).run(max_iter - iterations)
+                iterations += Newton(bounds, coefficients).run(max_iter - iterations)
     return LinearSolution(
         bounds.weights,
         bounds.coefficients,
@@ -97,6 +100,9 @@ def _newton_is_cheap(design: Design) -> bool:
 
 def _affordable_passes(objective: Objective) -> int:
     design, size = objective.design, objective.penalised.size
+    loss, costly = objective.loss, design.count * design.row_cost > 100 * _SMALL_PASS
+    if costly and loss.smooth and size <= LARGEST_FACTOR and loss.strength * design.norms.mean() > _SLOW_DESCENT:
+        return 1
     outputs = size // design.width
     hessian = _CURVED_SHARE * design.count * design.outer_cost * outputs**2 + BLAS_COST * size**3 / 3
     passes = _NEWTON_STEPS * (_STEP_OVERHEAD + hessian) / (design.count * design.row_cost * outputs)

@@ -10,7 +10,7 @@ import math
 
 import numpy as np
 
-from widemargin._arrays import Floats
+from widemargin._arrays import Floats, Indices
 from widemargin.solvers.lasso_system import LassoSystem
 from widemargin.solvers.line_search import line_minimum
 from widemargin.solvers.newton_system import NewtonSystem
@@ -26,31 +26,37 @@ _ROUGH = 0.02
 _FAINT = 1e-14
 # The run ends after this many careful rounds that did not narrow the gap: the first if it is narrow enough already.
 _IDLE_ROUNDS = (1, 5)
+# Where a pass takes this many nanoseconds, a round stops scoring the points that are further from the margin than
+# this many times the last step's typical change, and than this distance. The round's end checks them again.
+_COSTLY_PASS, _REACH, _LEAST_REACH = 2e6, 2.0, 0.2
 
 
 class Newton:
     """One run, which improves ``bounds``."""
 
-    def __init__(self, bounds: Bounds, weights: Floats, coefficients: Floats) -> None:
+    def __init__(self, bounds: Bounds, coefficients: Floats) -> None:
         self.bounds, self.objective = bounds, bounds.objective
         self.design, self.loss = self.objective.design, self.objective.loss
         self.system = (LassoSystem if self.objective.l1 else NewtonSystem)(self.objective)
-        self.weights, self.anchor = weights, coefficients
+        self.weights, self.anchor = bounds.weights, coefficients
         self.steps = 0
+        self._watched: Indices | None = None
 
     def run(self, max_steps: int) -> int:
         """Returns the number of steps that it took."""
         bounds, loss = self.bounds, self.loss
         stiffness = math.inf if loss.smooth else self._stiffness(_FIRST_STIFFNESS)
         ceiling = self._stiffness(_LAST_STIFFNESS)
-        scores = bounds.offer_weights(self.weights)
-        violation, idle = math.inf, 0
+        scores, violation, idle = bounds.scores, math.inf, 0
         while self.steps < max_steps:
             began, width = self.steps, self._width()
             coefficients, image, settled = self._round(
                 scores, stiffness, min(began + _ROUND_STEPS, max_steps)
             )
             scores = bounds.offer_weights(self.weights)
+            if self._watched is not None:
+                self._watched, coefficients = None, loss.respond(scores, self.anchor, stiffness)
+                image = self.design.combine(coefficients)
             bounds.offer_coefficients(coefficients, image)
             steps, previous = self.steps - began, violation
             violation = self._violation(coefficients, stiffness)
@@ -81,19 +87,34 @@ class Newton:
             residual, previous = self._residual(image), residual
             if self.steps > began:
                 faint = gained <= _FAINT * self._scale() and residual > previous / 2
-                if residual <= tol / 10 or length == 0 or faint:
+                if residual <= tol / 2 or length == 0 or faint:
                     return coefficients, image, True
                 if self.steps >= last_step or self._roughly_done(coefficients, stiffness, gained):
                     return coefficients, image, False
-            accuracy = min(0.1, math.sqrt(max(residual, 0.0)))
+            accuracy = min(0.1, max(math.sqrt(max(residual, 0.0)), tol / 8 / max(residual, tol)))
             curvature = loss.curvature(coefficients, stiffness)
             direction = self.system.direction(curvature, self.weights, image, accuracy)
-            change = self.design.scores(direction)
+            if self._watched is None:
+                change = self.design.scores(direction)
+            else:
+                change = np.zeros_like(scores)
+                change[self._watched] = self.design.scores(direction, self._watched)
             gained, length = self._search(scores, coefficients, stiffness, direction, change)
             self.steps += 1
             if length > 0:
                 # Updated rather than computed afresh, the scores let a step undo the last one's rounding.
                 self.weights, scores = self.weights + length * direction, scores + length * change
+                if length == 1 and math.isinf(stiffness):
+                    self._watch(scores, change)
+
+    def _watch(self, scores: Floats, change: Floats) -> None:
+        """Once whole steps are taken they shrink fast, so points far from the margin need no more scores."""
+        if self.design.count * self.design.row_cost < _COSTLY_PASS:
+            return
+        if (clearance := self.loss.clearance(scores)) is not None:
+            rows = np.arange(len(scores)) if self._watched is None else self._watched
+            reach = _REACH * math.sqrt(dot(change, change) / max(len(rows), 1))
+            self._watched = rows[clearance[rows] < max(reach, _LEAST_REACH)]
 
     def _search(
         self, scores: Floats, coefficients: Floats, stiffness: float, direction: Floats, change: Floats

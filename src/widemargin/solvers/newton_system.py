@@ -1,7 +1,8 @@
 """Newton's equations for the L2 penalty: ``(P + XᵀHX) direction = −gradient``, with ``P`` diagonal.
 
-Conjugate gradients run for as long as a factorisation would take. If they have not finished by then, the system is
-factorised, over the weights or over the points with curvature, and the factor preconditions later steps.
+There are three ways to solve them, each dearer and surer than the last: conjugate gradients with the preconditioner
+at hand, the same with a factor made from a sample of the points, and an exact factor. Each gets as long as the next
+would take to set up.
 """
 
 import math
@@ -10,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
+from scipy.linalg import get_blas_funcs, get_lapack_funcs
 
 from widemargin._arrays import Floats
 from widemargin.engines.design import BLAS_COST, Design, slices
@@ -31,6 +32,8 @@ _STEP_OVERHEAD, _FACTOR_OVERHEAD = 4e4, 1e5
 _FEWEST_STEPS, _MOST_STEPS = 15, 400
 # The share of the Hessian's diagonal in the first preconditioner. All of it spreads the penalty's eigenvalues.
 _DIAGONAL_SHARE = 0.01
+# A sample has this many points for each feature. Its Hessian's diagonal is raised by this share, for what it misses.
+_SAMPLE, _SAMPLE_DAMPING = 4, 1e-3
 
 
 class NewtonSystem:
@@ -39,6 +42,7 @@ class NewtonSystem:
     def __init__(self, objective: Objective) -> None:
         self.objective, self.design = objective, objective.design
         self._factor: Operator | None = None
+        self._sampling = True
 
     def direction(self, curvature: Curvature, weights: Floats, image: Floats, accuracy: float) -> Floats:
         design, rows = self.design, curvature.rows
@@ -51,22 +55,57 @@ class NewtonSystem:
             return target / ridge
 
         def hessian(vector: Floats) -> Floats:
+            if curvature.shares is None:
+                return ridge * vector + design.project(vector, curvature.weights, rows)
             return ridge * vector + design.combine(curvature.times(design.scores(vector, rows)), rows)
 
-        by_weights, by_points = self._factor_costs(curvature)
         step_cost = _STEP_OVERHEAD + 2 * len(rows) * curvature.outputs * design.row_cost + 10 * ridge.size
-        patience = min(by_weights, by_points) / step_cost
-        if patience >= _FEWEST_STEPS:
-            inverse = self._factor or self._diagonal_inverse(curvature, ridge)
-            steps = int(min(patience, _MOST_STEPS))
-            direction, solved = conjugate_gradients(hessian, inverse, target, accuracy, steps)
-            if solved or math.isinf(patience):
+
+        def attempt(inverse: Operator, cost: float) -> tuple[Floats, bool]:
+            steps = int(min(cost / step_cost + 1, _MOST_STEPS))
+            return conjugate_gradients(hessian, _centred(inverse), target, accuracy, steps)
+
+        by_weights, by_points = self._factor_costs(curvature)
+        exact, sampled = min(by_weights, by_points), self._sample_cost(curvature)
+        if exact >= _FEWEST_STEPS * step_cost:
+            patience = min(exact, sampled)
+            direction, solved = attempt(self._factor or self._diagonal_inverse(curvature, ridge), patience)
+            if not solved and sampled < exact:
+                self._factor = self._sampled_inverse(curvature, ridge)
+                direction, solved = attempt(self._factor, exact)
+                self._sampling = solved or math.isinf(exact)
+            if solved or math.isinf(exact):
                 return direction
         if by_weights <= by_points:
             self._factor = _inverse_of(hessian_root(design, curvature, ridge.ravel()))
             return self._factor(target)
         self._factor = self._inverse_by_points(curvature)
         return conjugate_gradients(hessian, self._factor, target, accuracy * accuracy, _FEWEST_STEPS)[0]
+
+    def _sample_cost(self, curvature: Curvature) -> float:
+        design = self.design
+        if not (self._sampling and design.width <= LARGEST_FACTOR and len(curvature.rows) > design.width):
+            return math.inf
+        points = min(len(curvature.rows), _SAMPLE * design.width)
+        each = 3 * _FACTOR_OVERHEAD + points * design.outer_cost / 2 + BLAS_COST * design.width**3 / 3
+        return curvature.outputs * each
+
+    def _sampled_inverse(self, curvature: Curvature, ridge: Floats) -> Operator:
+        """One factor a class, in float32, from points picked at even steps of their share in the Hessian's trace."""
+        design, rows, inverses = self.design, curvature.rows, []
+        for weights, own_ridge in zip(curvature.diagonal.reshape(len(rows), -1).T, np.atleast_2d(ridge), strict=True):
+            sizes = weights * design.norms[rows]
+            chances = np.minimum(sizes * (_SAMPLE * design.width / (sizes.sum() or 1.0)), 1)
+            picked = np.flatnonzero(np.diff(np.floor(chances.cumsum() + 0.5), prepend=0))
+            hessian = design.column_products(weights[picked] / chances[picked], rows[picked], np.float32)
+            np.fill_diagonal(hessian, hessian.diagonal() * (1 + _SAMPLE_DAMPING) + own_ridge)
+            inverses.append(_inverse_of(_damped_cholesky(design, hessian.astype(np.float32))))
+
+        def apply(vector: Floats) -> Floats:
+            parts = zip(inverses, np.atleast_2d(vector), strict=True)
+            return np.array([inverse(part) for inverse, part in parts]).reshape(vector.shape)
+
+        return apply
 
     def _factor_costs(self, curvature: Curvature) -> tuple[float, float]:
         design, points, entries = self.design, len(curvature.rows), len(curvature.entries)
@@ -107,6 +146,16 @@ class NewtonSystem:
             )
 
         return apply
+
+
+def _centred(inverse: Operator) -> Operator:
+    """Adding one vector to every class's weights changes no loss, so directions keep their sum at zero."""
+
+    def apply(vector: Floats) -> Floats:
+        result = inverse(vector - vector.mean(axis=0))
+        return np.asarray(result - result.mean(axis=0))
+
+    return lambda vector: apply(vector) if vector.ndim == 2 else inverse(vector)
 
 
 def conjugate_gradients(
@@ -174,10 +223,8 @@ def _lifted(design: Design, curvature: Curvature, over_scores: Any) -> Floats:
 
 
 def _cholesky(matrix: Floats) -> Floats | None:
-    try:
-        return np.asarray(np.linalg.cholesky(matrix).T, dtype=np.float64)
-    except np.linalg.LinAlgError:
-        return None
+    root, failure = get_lapack_funcs("potrf", (matrix,))(matrix.T)
+    return None if failure else np.asarray(root)
 
 
 def _damped_cholesky(design: Design, matrix: Floats) -> Floats:
@@ -193,4 +240,5 @@ def _damped_cholesky(design: Design, matrix: Floats) -> Floats:
 
 def _inverse_of(root: Floats) -> Operator:
     root = np.asfortranarray(root)
-    return lambda vector: np.asarray(lapack.dpotrs(root, vector.ravel())[0]).reshape(vector.shape)
+    solve = get_blas_funcs("trsv", (root,))
+    return lambda vector: solve(root, solve(root, vector.ravel(), trans=1)).astype(float).reshape(vector.shape)

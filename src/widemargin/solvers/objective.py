@@ -86,8 +86,12 @@ class Loss(ABC):
         """The smallest margin, for a loss that is zero once every margin is 1. Otherwise NaN."""
         return math.nan
 
-    def descent(self, design: Design, free_intercept: bool) -> Descent | None:
-        """Native coordinate descent on the dual, if this loss has it."""
+    def clearance(self, scores: Floats) -> Floats | None:
+        """How far each point's score can move before it costs anything, where that is known."""
+        return None
+
+    def descent(self, design: Design, free_intercept: bool, share: float) -> Descent | None:
+        """Native coordinate descent on the dual, if this loss has it. ``share`` damps the intercept."""
         return None
 
 
@@ -127,7 +131,8 @@ class Bounds:
         self.hard = math.isinf(objective.loss.strength)
         self.weights = np.zeros_like(objective.penalised)
         self.coefficients = np.zeros(objective.loss.shape)
-        self.primal, self.dual = objective.loss.value(np.zeros(objective.loss.shape)), 0.0
+        self.scores = np.zeros(objective.loss.shape)
+        self.primal, self.dual = objective.loss.value(self.scores), 0.0
         self.margin_bound = math.inf
 
     @property
@@ -159,7 +164,7 @@ class Bounds:
         primal = self.objective.penalty(weights) + loss
         # Of two that tie to rounding, the later is nearer the minimiser.
         if primal <= self.primal * (1 + 1e-14):
-            self.weights, self.primal = weights.copy(), primal
+            self.weights, self.scores, self.primal = weights.copy(), scores, primal
         return loss
 
     def offer_coefficients(self, coefficients: Floats, image: Floats | None = None) -> None:
