@@ -55,7 +55,7 @@ def test_libsvm_text_is_told_by_its_content(write, name):
 def test_public_libsvm_files_match_scikit_learn(public_data, name):
     expected, labels = load_svmlight_file(public_data / "libsvm" / name)
     data = read_data(public_data / "libsvm" / name)
-    assert (data.X != expected).nnz == 0
+    assert (expected != data.X).nnz == 0
     np.testing.assert_array_equal(data.y, labels)
 
 

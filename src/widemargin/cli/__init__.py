@@ -14,7 +14,7 @@ from typing import Annotated, Any
 import typer
 
 import widemargin
-from widemargin.cli import compare, demo, inspection, mnist, pictures, predict, train
+from widemargin.cli import compare, demo, export, inspection, mnist, pictures, predict, train
 
 app = typer.Typer(
     add_completion=False,
@@ -55,6 +55,7 @@ app.command("evaluate")(predict.evaluate)
 app.command("compare")(compare.compare)
 app.command("inspect")(inspection.inspect)
 app.command("plot")(pictures.plot)
+app.command("export")(export.export)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

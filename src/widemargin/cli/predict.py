@@ -147,7 +147,34 @@ def load_with_data(
         encoding=encoding,
     )
     print_notes(rows.notes)
-    return fitted, rows
+    return widened(fitted, rows)
+
+
+def widened(model: Any, rows: "Dataset") -> tuple[Any, "Dataset"]:
+    """The model and the rows with one more column, which stands for all the features that training never saw.
+
+    Those are zero in every support vector, so they change no dot product, but they do add to distances, as
+    they do in LIBSVM. A model that scales its input has no scale for them, and drops them as svm-scale does.
+    """
+    import copy
+    import dataclasses
+
+    from scipy import sparse
+
+    *steps, learner = [step for _, step in model.steps] if hasattr(model, "steps") else [model]
+    if (
+        rows._excess is None
+        or not rows._excess.any()
+        or not getattr(getattr(learner, "kernel_", None), "_uses_distances", False)
+        or any(getattr(step, "scale_", True) is not None for step in steps)
+    ):
+        return model, rows
+    learner = copy.copy(learner)
+    learner.n_features_in_ += 1
+    vectors = sparse.csr_array(learner.support_vectors_, copy=True)
+    vectors.resize(vectors.shape[0], learner.n_features_in_)
+    learner.support_vectors_ = vectors
+    return learner, dataclasses.replace(rows, X=sparse.hstack([rows.X, rows._excess[:, None]], format="csr"))
 
 
 def _in_batches(method: Any, X: Any) -> Any:

@@ -8,6 +8,7 @@ from typer import Option
 import widemargin
 from widemargin.cli import options, pictures
 from widemargin.cli.learners import NAMES, find_learner, parse_settings, parse_value
+from widemargin.cli.predict import widened
 from widemargin.cli.report import Report, print_notes, progress
 
 if TYPE_CHECKING:
@@ -165,7 +166,8 @@ def train(
     if folds or (folds is None and held_out is None and not novelty):
         _cross_validate(report, pipeline, rows, folds or _FOLDS, seed)
     if held_out is not None:
-        text, figures = scores.score(pipeline, held_out.y, pipeline.predict(held_out.X), "test")
+        fitted, held_out = widened(pipeline, held_out)
+        text, figures = scores.score(fitted, held_out.y, fitted.predict(held_out.X), "test")
         report.add("Test", text, test_rows=held_out.X.shape[0], **figures)
     report.finish()
 

@@ -164,6 +164,8 @@ def _expected_by(model: Any) -> Expected:
             "width": n,
             "label": None,
         }
+    if hasattr(first, "first_index_"):
+        layout = {"format": "libsvm", "first_index": first.first_index_}
     classes = np.asarray(getattr(model, "classes_", []))
     categories = first.categories_ if hasattr(first, "layout") else None
     return Expected(layout, n, categories, [*map(str, classes)] if classes.dtype.kind in "OUSb" else None)
@@ -175,9 +177,12 @@ def _narrowed(data: Dataset, n_features: int, source: str) -> Dataset:
         raise ValueError(
             f"{source} has {counted(data.X.shape[1], 'feature')}, and the model needs {n_features:,}."
         )
-    unseen = len(np.unique(data.X.indices[(data.X.indices >= n_features) & (data.X.data != 0)]))
-    notes = [f"Left out {counted(unseen, 'feature')} beyond those of the training data."] if unseen else []
-    return dataclasses.replace(data, X=data.X[:, :n_features], notes=[*data.notes, *notes])
+    beyond = data.X[:, n_features:]
+    excess = np.sqrt(beyond.power(2).sum(axis=1))
+    notes = [f"Found features that training never saw in {counted(np.count_nonzero(excess), 'row')}."]
+    return dataclasses.replace(
+        data, X=data.X[:, :n_features], notes=notes if excess.any() else [], _excess=excess
+    )
 
 
 def _whole(y: Any) -> Any:

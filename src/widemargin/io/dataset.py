@@ -33,6 +33,8 @@ class Dataset:
     label_name: str | None = None
     notes: list[str] = field(default_factory=list)
     layout: dict[str, Any] = field(default_factory=dict)
+    # Each row's length over the features that were cut off to suit a model.
+    _excess: Any = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)

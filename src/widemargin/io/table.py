@@ -235,6 +235,8 @@ class _Columns:
         filled = [count for cell, count in self.counts(j).items() if cells.category(cell)]
         if not filled:
             return "it is empty"
+        if filled == [rows] and rows > 1 and not self.holds_numbers(j):
+            return "it has the same text in every row"
         if len(filled) >= max(_ENOUGH_ROWS, 0.7 * sum(filled)) and not self.holds_numbers(j):
             return f"it is text with {len(filled):,} different values, such as names or dates"
         return None

@@ -1,0 +1,75 @@
+"""``widemargin export``."""
+
+from typing import Annotated, Any, Literal
+
+from typer import Argument, Option
+
+import widemargin
+from widemargin.cli import options
+
+
+def export(
+    model: options.Model,
+    file: Annotated[str, Argument(metavar="FILE", help="The file to write.")],
+    format: Annotated[Literal["libsvm", "onnx"], Option(help="The format to write.")],
+    ranges: Annotated[
+        str | None, Option(metavar="FILE", help="With libsvm, write the model's scaling for svm-scale -r.")
+    ] = None,
+) -> None:
+    """Write a model for LIBSVM or for an ONNX runtime.
+
+    \b
+    Examples:
+      widemargin export wine.wm wine.onnx --format onnx
+      widemargin export a9a.wm a9a.model --format libsvm
+      widemargin export scaled.wm m.model --format libsvm --ranges m.range
+    """
+    options.check_output(file, model)
+    options.check_output(ranges, model, file)
+    if ranges and format != "libsvm":
+        raise ValueError("--ranges goes with --format libsvm. An ONNX graph does its own scaling.")
+
+    from widemargin.io.streams import atomic_write
+
+    fitted = widemargin.load(model)
+    if format == "libsvm":
+        _export_libsvm(fitted, model, file, ranges)
+    else:
+        graph = widemargin.io.to_onnx(fitted).SerializeToString()
+        with atomic_write(file) as output:
+            output.write(graph)
+
+
+def _export_libsvm(fitted: Any, name: str, file: str, ranges: str | None) -> None:
+    import numpy as np
+
+    from widemargin.io.expansion import split_model
+    from widemargin.io.libsvm_export import from_estimator
+    from widemargin.io.libsvm_model import write_model
+    from widemargin.io.libsvm_ranges import Ranges, write_ranges
+    from widemargin.io.preprocessing import Preprocessor
+
+    steps, learner = split_model(fitted)
+    step = steps[0] if len(steps) == 1 and isinstance(steps[0], Preprocessor) else None
+    if step and step.categories_:
+        raise ValueError(
+            f"{name} has columns of categories, and LIBSVM takes only numbers. See train --ignore."
+        )
+    if step is None or step.scale_ is None:
+        if ranges:
+            raise ValueError(f"{name} has no scaling from widemargin train to write to --ranges.")
+        widemargin.io.save_libsvm(fitted, file)
+        return
+
+    first_index = (step.layout or {}).get("first_index", 1)
+    exported = from_estimator(learner, first_index)
+    if not ranges:
+        raise ValueError(
+            f"{name} scales its input, which a LIBSVM model cannot do. Pass --ranges FILE and apply that with "
+            "svm-scale -r, or train with --no-scale."
+        )
+    # Mapping center ± scale to ±1 is the same as subtracting the one and dividing by the other.
+    center = 0 if step.center_ is None else step.center_
+    indices = first_index + np.arange(step.n_features_in_)
+    write_model(exported, file)
+    write_ranges(Ranges((-1.0, 1.0), indices, center - step.scale_, center + step.scale_), ranges)
