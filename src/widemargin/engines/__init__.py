@@ -1,1 +1,38 @@
 """Who computes kernel values. Private."""
+
+from typing import Any
+
+from widemargin._arrays import Matrix
+from widemargin.engines.array import ArrayEngine
+from widemargin.engines.base import Engine
+from widemargin.engines.native import NativeEngine
+from widemargin.engines.values import FunctionValues, MatrixValues, count
+from widemargin.kernels.functions import Kernel
+from widemargin.native import resources
+
+
+def make_engine(
+    X: Matrix,
+    kernel: Any,
+    *,
+    cache_size: float | str = "auto",
+    n_jobs: int | None = None,
+    tol: float = 0.0,
+    may_shift: bool = False,
+    keep_dots: bool = False,
+) -> Engine:
+    """The engine for these points and this kernel: a `Kernel`, a function, or ``"precomputed"``.
+
+    Parameters
+    ----------
+    tol
+        The accuracy wanted of sums of kernel values. Above zero, it allows float32 where that may be enough.
+    may_shift
+        All coefficients will sum to zero, so a linear kernel may move its `Engine.origin` into the data.
+    keep_dots
+        The kernel's gamma will change, so the cache should hold dot products.
+    """
+    budget = resources.cache_bytes(cache_size, most_useful=64.0 * count(X) ** 2)
+    if isinstance(kernel, Kernel):
+        return NativeEngine(X, kernel, budget, resources.thread_count(n_jobs), tol, may_shift, keep_dots)
+    return ArrayEngine(FunctionValues(X, kernel) if callable(kernel) else MatrixValues(X), budget)

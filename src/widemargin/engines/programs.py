@@ -3,7 +3,7 @@
     minimise ½ βᵀ(K + D)β − pᵀβ    subject to  lower ≤ β ≤ upper  and up to two fixed sums Σ s_i β_i.
 
 The batch keeps the variables of all its programs end to end, so that 100,000 small programs cost no more
-Python than one. A sum's value is that of the starting point.
+Python than one.
 """
 
 from dataclasses import dataclass
@@ -57,6 +57,10 @@ class Frame:
         points = blocks.points[runs(starts.ravel(), sizes.ravel())]
         return Frame(blocks, np.ascontiguousarray(members), offsets_of(sizes.sum(axis=1)), points)
 
+    def repeated(self, copies: int) -> "Frame":
+        members, sizes = np.tile(self.members, (copies, 1)), np.tile(self.sizes, copies)
+        return Frame(self.blocks, members, offsets_of(sizes), np.tile(self.points, copies))
+
     def __len__(self) -> int:
         return len(self.members)
 
@@ -93,6 +97,11 @@ class Programs:
         With two sums, the one (0 or 1) that each variable is in.
     signs
         The ``s_i = ±1`` of the sums, if they are not all 1.
+    totals
+        The values of the sums, of shape (programs, 2), if they are not zero.
+    homogeneous
+        ``p = 0`` and only the direction of ``β`` matters, as in a hard margin. Tolerances are then relative
+        to the objective.
     """
 
     frame: Frame
@@ -103,3 +112,5 @@ class Programs:
     diagonal: Floats | None = None
     group: NDArray[np.int8] | None = None
     signs: NDArray[np.int8] | None = None
+    totals: Floats | None = None
+    homogeneous: bool = False

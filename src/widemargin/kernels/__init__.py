@@ -1,5 +1,39 @@
 """Kernel functions, a test of Mercer's condition, and the explicit polynomial feature map."""
 
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
 from widemargin.kernels.functions import Constant, Gaussian, Kernel, Linear, Polynomial, Product, Sigmoid, Sum
 
-__all__ = ["Constant", "Gaussian", "Kernel", "Linear", "Polynomial", "Product", "Sigmoid", "Sum"]
+if TYPE_CHECKING:
+    from widemargin.kernels.mercer import MercerCheck, check_mercer
+    from widemargin.kernels.polynomial_map import PolynomialMap, count_monomials
+
+# These load on first use, so that the solver can start without scikit-learn.
+_HOMES = {
+    "MercerCheck": "mercer",
+    "check_mercer": "mercer",
+    "PolynomialMap": "polynomial_map",
+    "count_monomials": "polynomial_map",
+}
+
+__all__ = [
+    "Constant",
+    "Gaussian",
+    "Kernel",
+    "Linear",
+    "MercerCheck",
+    "Polynomial",
+    "PolynomialMap",
+    "Product",
+    "Sigmoid",
+    "Sum",
+    "check_mercer",
+    "count_monomials",
+]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)

@@ -61,6 +61,22 @@ WM_INLINE Vec<double> load_wide(const T* from) {
     return __builtin_convertvector(v, Vec<double>);
 }
 
+// The first or second lanes<double> lanes of a vector, as float64.
+template <class T>
+WM_INLINE Vec<double> widen(Vec<T> v, int half) {
+    if constexpr (std::is_same_v<T, double>) {
+        return v;
+    } else {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+        return _mm256_cvtps_pd(half ? _mm256_extractf128_ps(v, 1) : _mm256_castps256_ps128(v));
+#else
+        float parts[lanes<float>];
+        std::memcpy(parts, &v, sizeof v);
+        return load_wide(parts + half * lanes<double>);
+#endif
+    }
+}
+
 template <class T>
 WM_INLINE void store(T* to, Vec<T> v) {
     std::memcpy(to, &v, sizeof v);

@@ -1,0 +1,163 @@
+"""What solvers and estimators ask of whoever computes kernel values.
+
+An `Engine` holds the training points. It gives Gram matrices and products ``K @ coefficients``. A `Ledger` is such a
+product kept up to date while a solver moves the coefficients: it lives with the engine, so that the gradient stays
+beside the data, and a round moves only the working set.
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.engines.programs import Programs
+
+# The most variables in a working set. Past this, its Gram matrix costs more than the rounds that it saves.
+MOST_VARIABLES = 5120
+# The share of the memory budget that is kept for working sets' Gram matrices.
+GRAM_SHARE = 1 / 6
+
+
+@dataclass(frozen=True, eq=False)
+class WorkingSets:
+    """For each program in ``which``, some of its variables, in ascending order and end to end."""
+
+    which: Indices
+    offsets: Indices
+    variables: Indices
+
+    @cached_property
+    def sizes(self) -> Indices:
+        return self.offsets[1:] - self.offsets[:-1]
+
+    def total(self, values: NDArray[Any]) -> Floats:
+        """Each set's sum of a value for each of its variables. A set may be empty."""
+        padded = np.concatenate([values, [0.0]])
+        return np.asarray(np.add.reduceat(padded, self.offsets[:-1]) * (self.sizes > 0))
+
+
+class Survey(NamedTuple):
+    """Where some programs stand. A variable's *descent* is ``−s_i gradient_i``.
+
+    The last three have a column for each sum. At the optimum ``highest ≤ lowest``, and the sum's multiplier lies
+    between them.
+    """
+
+    sets: WorkingSets
+    free: Indices  # how many in each set are strictly between their bounds
+    highest: Floats  # the largest descent among variables whose term in the sum can rise, or −inf
+    lowest: Floats  # the smallest among those whose term can fall, or +inf
+    level: Floats  # the mean descent of the set's free variables, or NaN
+
+
+class Measures(NamedTuple):
+    """Sums over the variables of some programs."""
+
+    objective: Floats  # ½ βᵀ(K + D)β − pᵀβ
+    norm: Floats  # βᵀKβ
+    gap: Floats  # Σ max over feasible t of: r (t − β) − ½ D (t − β)², where r = −gradient − s × multiplier
+    span: Floats  # Σ (upper − lower) over free variables, with |β| for an infinite one: the gap's sensitivity
+    span_squared: Floats
+
+
+class Ledger(ABC):
+    """The coefficients ``beta`` of a batch of programs, and their gradient ``(K + D)β − p`` in float64."""
+
+    beta: Floats
+
+    @abstractmethod
+    def survey(self, which: Indices, bound: Indices, free: Indices) -> Survey:
+        """Choose working sets: for each side of each sum, the steepest ``bound`` of the variables that are at a
+        bound, and the steepest ``free`` of the others."""
+
+    @abstractmethod
+    def solve(
+        self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
+    ) -> tuple[Floats, Indices]:
+        """Minimise over each set, in at most ``steps`` steps. Return the new values and the steps taken."""
+
+    @abstractmethod
+    def move(self, sets: WorkingSets, beta: Floats) -> Floats:
+        """Give the variables these values, and return the change of each objective."""
+
+    @abstractmethod
+    def measure(self, which: Indices, multipliers: Floats, caps: Floats) -> Measures:
+        """``caps`` stands in for infinite bounds in the gap. The programs must not be narrowed."""
+
+    @abstractmethod
+    def gradient(self) -> Floats:
+        """The whole gradient, on the host. No program may be narrowed."""
+
+    def room(self) -> float:
+        """How many kernel values can be kept from one round to the next."""
+        return np.inf
+
+    def narrow(self, which: Indices, bound: Indices) -> None:  # noqa: B027
+        """A hint: until `widen`, only the variables that ``survey(which, bound, all)`` would choose need count."""
+
+    def widen(self, which: Indices) -> None:  # noqa: B027
+        """Bring every variable of these programs up to date."""
+
+
+class Engine(ABC):
+    """The kernel values of one set of training points."""
+
+    n_points: int
+    threads: int = 1
+    #: Whether kernel values are float32 for now.
+    single: bool = False
+    #: The error of a kernel value, relative to ``lengths[i] * lengths[j]``.
+    rounding: float = float(np.finfo(np.float64).eps)
+    #: Whether a kernel value costs less to compute than to fetch from memory.
+    cheap: bool = False
+    #: Whether the gradient is updated through ``w``, so that a round's cost does not grow with the moves.
+    through_weights: bool = False
+    #: What was subtracted from every point, if that changes the kernel's values.
+    origin: Floats | None = None
+    most_variables: int = MOST_VARIABLES
+
+    @property
+    @abstractmethod
+    def lengths(self) -> Floats | None:
+        """``√|k(x, x)|`` for each point, or None if all are 1."""
+
+    @abstractmethod
+    def gram(self, points: Indices) -> Floats:
+        """``K[points, points]``."""
+
+    @abstractmethod
+    def product(
+        self, columns: Indices, coefficients: Matrix, rows: Indices | None = None, exact: bool = False
+    ) -> Floats:
+        """``coefficients @ K[columns, rows]``, over all rows by default. ``exact`` asks for float64 values.
+
+        The coefficients are a dense or sparse matrix with a row for each function.
+        """
+
+    @abstractmethod
+    def expansion(self, coefficients: Matrix) -> Callable[[Matrix], Floats]:
+        """The function ``X ↦ coefficients @ k(points, X)``, which threads may call at once."""
+
+    @abstractmethod
+    def open(self, programs: Programs, beta: Floats, gradient: Floats) -> Ledger:
+        """A ledger that starts from this state, and takes over both arrays."""
+
+    def refine(self) -> None:  # noqa: B027
+        """Use float64 from now on. Open ledgers must be dropped."""
+
+    def set_kernel(self, kernel: Any) -> bool:
+        """Change the kernel's gamma and keep the dot products, if that is possible. Open ledgers must be dropped."""
+        return False
+
+    def close(self) -> None:  # noqa: B027
+        """Let go of whatever is held in other processes or on a device."""
+
+
+def most_variables(budget: float, itemsize: int) -> int:
+    """The largest working set whose Gram matrix, with its padding, fits its share of the budget."""
+    return int(np.clip(np.sqrt(budget * GRAM_SHARE / itemsize) - 96, 32, MOST_VARIABLES))

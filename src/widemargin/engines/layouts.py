@@ -1,0 +1,98 @@
+"""Chooses from the data how the native core packs and multiplies points.
+
+========  =========================================  ======================================
+Layout    For                                        A kernel value costs
+========  =========================================  ======================================
+dense     most data                                  every feature
+sparse    under 35% nonzero, stored dense or sparse  one point's nonzeros
+inverted  under 2% nonzero, or sparse and very wide  the features that the two points share
+========  =========================================  ======================================
+
+The first two multiply exactly in 16-bit integers where every value is a small multiple of one step, as pixels are.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from widemargin import native
+from widemargin._arrays import Floats, Matrix
+
+_SAMPLE_ROWS = 63
+_SAMPLE_VALUES = 1 << 17
+_SPARSE_DENSITY = 0.35
+_INVERTED_DENSITY = 0.02
+_WIDEST_SPARSE_PANEL = 4096
+# With fewer features than this, the kernel function costs more than the dot product, and no layout helps.
+_FEW_FEATURES = 32
+# Data this many times farther from the origin than it is wide, in squares, must be centred whatever that costs.
+_FAR = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    kind: str
+    work: float  # float32 multiplications for a dot product
+    centre: Floats | None = None
+    step: float = 0.0
+
+
+def native_points(X: Matrix) -> Any:
+    """A view of ``X`` for the native core."""
+    if not sparse.issparse(X):
+        return native.core().Points(np.ascontiguousarray(X))
+    index = np.promote_types(X.indices.dtype, X.indptr.dtype)
+    columns, starts = (np.ascontiguousarray(part, dtype=index) for part in (X.indices, X.indptr))
+    return native.core().Points(np.ascontiguousarray(X.data), columns, starts, X.shape[1])
+
+
+def _sample(X: Matrix) -> Floats:
+    n, d = X.shape
+    count = min(n, _SAMPLE_ROWS, max(3, _SAMPLE_VALUES // d))
+    rows = X[np.arange(count) * n // count]
+    return np.asarray(rows.toarray() if sparse.issparse(X) else rows, dtype=np.float64)
+
+
+def real_layout(X: Matrix, may_centre: bool) -> Layout:
+    """The layout for floating-point products. A centre is a median: one far row would ruin a mean."""
+    n, d = X.shape
+    if sparse.issparse(X):
+        density = X.nnz / (n * d)
+        if d > _FEW_FEATURES and (
+            density < _INVERTED_DENSITY or (d > _WIDEST_SPARSE_PANEL and density < _SPARSE_DENSITY)
+        ):
+            return Layout("inverted", 64 + 2 * density * d)
+    sample = _sample(X)
+    density = max(np.count_nonzero(sample), 1) / sample.size
+    centre = np.sort(sample, axis=0)[len(sample) // 2] if may_centre else None
+    if d < _FEW_FEATURES or density >= _SPARSE_DENSITY:
+        return Layout("dense", d, centre)
+    if centre is not None:
+        with np.errstate(over="ignore"):
+            if centre @ centre > _FAR * np.square(sample - centre).sum(axis=1).mean():
+                return Layout("dense", d, centre)
+    if density < _INVERTED_DENSITY and d > _WIDEST_SPARSE_PANEL // 4:
+        return Layout("inverted", 64 + 2 * density * d)
+    return Layout("sparse", 2 * density * d)
+
+
+def integer_layout(X: Matrix, points: Any, real: Layout, threads: int) -> Layout | None:
+    """The same layout in integers, if the whole of ``X`` allows it."""
+    if real.kind == "inverted" or X.shape[1] < _FEW_FEATURES:
+        return None
+    sample = _sample(X)
+    if (
+        real.centre is not None
+        and real.centre @ real.centre > _FAR * np.square(sample - real.centre).sum(axis=1).mean()
+    ):
+        return None
+    values = np.unique(np.abs(sample))
+    if not 1e-15 < values[-1] < 1e15 or len(values) > 4096:
+        return None
+    # The smallest difference is about one step, and the largest value gives its digits.
+    steps = np.rint(values[-1] / np.diff(values, prepend=0)[values > 0].min())
+    if steps > 32767 or not points.on_grid(values[-1] / steps, threads):
+        return None
+    return replace(real, centre=None, step=float(values[-1] / steps), work=real.work * 0.6)

@@ -1,0 +1,258 @@
+"""The engine on the C++ core: any formula kernel, on dense or sparse points, which it reads in place."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from widemargin import native
+from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.engines import scales
+from widemargin.engines.base import GRAM_SHARE, Engine, Ledger, Measures, Survey, WorkingSets, most_variables
+from widemargin.engines.layouts import Layout, integer_layout, native_points, real_layout
+from widemargin.engines.programs import Blocks, Programs
+from widemargin.kernels import functions
+from widemargin.kernels.functions import Kernel
+
+# In the order of the core's `KernelFunction::Kind`.
+_KINDS = (
+    functions.Constant,
+    functions.Linear,
+    functions.Polynomial,
+    functions.Gaussian,
+    functions.Sigmoid,
+    functions.Sum,
+    functions.Product,
+)
+# A cached value is written once and read several times. That beats recomputing from about this many multiplications.
+_WORTH_CACHING = 40
+
+
+def _table(kernel: Kernel) -> Floats:
+    rows = []
+    for node in kernel._postfix():
+        kind = next(k for k, known in enumerate(_KINDS) if isinstance(node, known))
+        offset = getattr(node, "coef0", getattr(node, "value", 0))
+        rows.append((kind, getattr(node, "gamma", 0), offset, getattr(node, "degree", 0)))
+    return np.array(rows, dtype=np.float64)
+
+
+def _csr_parts(coefficients: Matrix) -> tuple[Indices, Indices, Floats]:
+    if sparse.issparse(coefficients):
+        matrix = coefficients.tocsr()
+        return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(np.float64)
+    matrix = np.asarray(coefficients, dtype=np.float64)
+    rows, columns = np.nonzero(matrix)
+    return (
+        np.searchsorted(rows, np.arange(len(matrix) + 1)),
+        np.ascontiguousarray(columns),
+        matrix[rows, columns],
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Tiles:
+    """The core's tiles, with the classes that match their precision."""
+
+    handle: Any
+    layout: Layout
+    single: bool
+
+    def sibling(self, name: str) -> Any:
+        return getattr(native.core(), name + ("32" if self.single else "64"))
+
+
+class NativeEngine(Engine):
+    def __init__(
+        self,
+        X: Matrix,
+        kernel: Kernel,
+        budget: int,
+        threads: int,
+        tol: float,
+        may_shift: bool,
+        keep_dots: bool,
+    ) -> None:
+        self.n_points, self.threads = X.shape[0], threads
+        self._X, self._budget, self._tol, self._keep_dots = X, budget, tol, keep_dots
+        self._points = native_points(X)
+        linear = isinstance(kernel, functions.Linear)
+        self.through_weights = linear and X.shape[1] <= max(X.size, 1 << 16)
+        self._real = real_layout(X, kernel._shift_invariant or (linear and may_shift))
+        self.origin = self._real.centre if linear else None
+        wants_single = tol > 0 and not self.through_weights
+        self._fastest = (wants_single and integer_layout(X, self._points, self._real, threads)) or self._real
+        if self.origin is not None:
+            self._fastest = self._real
+        self._kernel = kernel
+        self._store: tuple[Blocks, Any] | None = None
+        self._use(wants_single and scales.suits_float32(kernel, self._norms, tol))
+
+    @cached_property
+    def _norms(self) -> Floats:
+        return np.asarray(self._points.squared_norms(self._fastest.centre, self.threads))
+
+    def _make_tiles(self, layout: Layout, single: bool) -> _Tiles:
+        rates = [] if single else scales.gaussian_rates(self._kernel)
+        safe = scales.SAFE_EXPONENT / max(rates) if rates else np.inf
+        near = scales.NEGLIGIBLE_EXPONENT / min(rates) if rates else np.inf
+        centre = np.empty(0) if layout.centre is None else layout.centre
+        build = native.core().Tiles32 if single else native.core().Tiles64
+        handle = build(
+            self._points,
+            layout.kind,
+            centre,
+            layout.step,
+            _table(self._kernel),
+            min(safe, 1e300) if rates else safe,
+            near,
+        )
+        return _Tiles(handle, layout, single)
+
+    def _use(self, single: bool) -> None:
+        self.single, self._store = single, None
+        self._tiles = self._make_tiles(self._fastest if single else self._real, single)
+        self.cheap = self.through_weights or self._tiles.layout.work < _WORTH_CACHING
+        self.most_variables = most_variables(self._budget, 4 if single else 8)
+        self._rescale()
+
+    def _rescale(self) -> None:
+        self.rounding = scales.relative_rounding(self._kernel, float(self._norms.max()), self.single)
+        self._lengths = scales.point_lengths(self._kernel, self._norms)
+
+    @property
+    def lengths(self) -> Floats | None:
+        return self._lengths
+
+    def refine(self) -> None:
+        self._use(False)
+
+    def set_kernel(self, kernel: Any) -> bool:
+        self._kernel = kernel
+        single = (
+            self._tol > 0
+            and not self.through_weights
+            and scales.suits_float32(kernel, self._norms, self._tol)
+        )
+        if single and self.single and (self._keep_dots or self.cheap):
+            self._tiles.handle.set_kernel(_table(kernel))
+            self._rescale()
+        else:
+            self._use(single)
+        return True
+
+    def gram(self, points: Indices) -> Floats:
+        size, strip = len(points), native.core().STRIP
+        out = np.empty((size, -(-size // strip) * strip), dtype=np.float32 if self.single else np.float64)
+        self._tiles.handle.gram(points, out, self.threads)
+        return np.asarray(out[:, :size], dtype=np.float64)
+
+    def product(
+        self, columns: Indices, coefficients: Matrix, rows: Indices | None = None, exact: bool = False
+    ) -> Floats:
+        tiles = self._make_tiles(self._real, False) if exact and self.single else self._tiles
+        out = np.zeros((coefficients.shape[0], self.n_points if rows is None else len(rows)))
+        functions = tiles.sibling("Expansion")(tiles.handle, columns, *_csr_parts(coefficients), self.threads)
+        functions.add_to(out, self._points, rows, self.threads)
+        return out
+
+    def expansion(self, coefficients: Matrix) -> Callable[[Matrix], Floats]:
+        parts, packed = _csr_parts(coefficients), {}
+
+        def evaluate(X: Matrix) -> Floats:
+            queries, tiles = native_points(X), self._tiles
+            step = tiles.layout.step
+            off_grid = bool(step) and not queries.on_grid(step, self.threads)
+            if off_grid not in packed:
+                if off_grid:
+                    tiles = self._make_tiles(replace(self._real, step=0.0), True)
+                everyone = np.arange(self.n_points)
+                packed[off_grid] = tiles.sibling("Expansion")(tiles.handle, everyone, *parts, self.threads)
+            out = np.zeros((coefficients.shape[0], X.shape[0]))
+            packed[off_grid].add_to(out, queries, None, self.threads)
+            return out
+
+        return evaluate
+
+    def open(self, programs: Programs, beta: Floats, gradient: Floats) -> Ledger:
+        frame, tiles = programs.frame, self._tiles
+        gram_budget = int(self._budget * GRAM_SHARE)
+        if self._store is None or self._store[0] is not frame.blocks:
+            self._store = None  # freed before its successor is made
+            caching = not self.cheap
+            raw = caching and self._keep_dots and self.single
+            blocks = frame.blocks
+            store = tiles.sibling("Store")(
+                tiles.handle,
+                blocks.points,
+                blocks.offsets,
+                self._budget - gram_budget,
+                caching,
+                raw,
+                self.threads,
+            )
+            self._store = blocks, store
+        store = self._store[1]
+        handle = tiles.sibling("Ledger")(
+            store,
+            frame.members,
+            frame.points,
+            programs.lower,
+            programs.upper,
+            programs.sums,
+            programs.diagonal,
+            programs.group,
+            programs.signs,
+            beta,
+            gradient,
+            gram_budget,
+            self.through_weights,
+            self.threads,
+        )
+        return _NativeLedger(handle, programs, beta, gradient, store.capacity() / (4 if self.single else 8))
+
+
+class _NativeLedger(Ledger):
+    def __init__(self, handle: Any, programs: Programs, beta: Floats, gradient: Floats, room: float) -> None:
+        self._handle, self._programs, self.beta, self._gradient, self._room = (
+            handle,
+            programs,
+            beta,
+            gradient,
+            room,
+        )
+
+    def survey(self, which: Indices, bound: Indices, free: Indices) -> Survey:
+        offsets, variables, level, extremes, n_free = self._handle.survey(which, bound, free)
+        extremes = extremes.reshape(-1, 2, 2)
+        sets = WorkingSets(which, offsets, variables)
+        return Survey(sets, n_free, extremes[:, :, 0], extremes[:, :, 1], level.reshape(-1, 2))
+
+    def solve(
+        self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
+    ) -> tuple[Floats, Indices]:
+        beta, taken = self._handle.solve(sets.which, sets.offsets, sets.variables, tolerance, steps, seconds)
+        return beta, taken
+
+    def move(self, sets: WorkingSets, beta: Floats) -> Floats:
+        return np.asarray(self._handle.move(sets.which, sets.offsets, sets.variables, beta))
+
+    def measure(self, which: Indices, multipliers: Floats, caps: Floats) -> Measures:
+        return Measures(
+            *self._handle.measure(which, self._programs.linear, multipliers, caps).reshape(-1, 5).T
+        )
+
+    def gradient(self) -> Floats:
+        return self._gradient
+
+    def room(self) -> float:
+        return self._room
+
+    def narrow(self, which: Indices, bound: Indices) -> None:
+        self._handle.narrow(which, bound)
+
+    def widen(self, which: Indices) -> None:
+        self._handle.widen(which)

@@ -1,0 +1,94 @@
+"""From an estimator's ``kernel``, ``gamma``, ``degree`` and ``coef0`` to a kernel, and the input that it takes."""
+
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from widemargin._arrays import Floats, Matrix
+from widemargin.engines.layouts import native_points
+from widemargin.estimators.inputs import checked_points
+from widemargin.kernels.functions import Gaussian, Kernel, Linear, Polynomial, Sigmoid
+from widemargin.native.resources import thread_count
+
+KERNEL_CONSTRAINTS: dict[str, Any] = {
+    "kernel": [StrOptions({"linear", "poly", "rbf", "sigmoid", "precomputed"}), callable],
+    "degree": [Interval(Integral, 0, None, closed="left")],
+    "gamma": [StrOptions({"scale", "auto"}), Interval(Real, 0.0, None, closed="left")],
+    "coef0": [Interval(Real, None, None, closed="neither")],
+    "cache_size": [StrOptions({"auto"}), Interval(Real, 0, None, closed="neither")],
+}
+
+
+def is_function(kernel: Any) -> bool:
+    return callable(kernel) and not isinstance(kernel, Kernel)
+
+
+def checked_kernel_input(estimator: Any, X: Any, kernel: Any, *, reset: bool) -> Matrix:
+    """Points for a formula, kernel values for ``"precomputed"``, or whatever a user's function understands."""
+    if is_function(kernel):
+        if sparse.issparse(X) or (
+            np.ndim(X[:1]) == 2 and np.asarray(X[:1]).dtype.kind in "fiub" and not _ragged(X)
+        ):
+            return X if hasattr(X, "iloc") else checked_points(estimator, X, reset=reset)
+        return X
+    if kernel != "precomputed":
+        return checked_points(estimator, X, reset=reset)
+    if sparse.issparse(X):
+        raise TypeError("Sparse precomputed kernels are not supported. Convert the matrix with .toarray().")
+    X = checked_points(estimator, X, reset=reset)
+    if reset and X.shape[0] != X.shape[1]:
+        raise ValueError(
+            f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} matrix."
+        )
+    return X
+
+
+def _ragged(X: Any) -> bool:
+    return isinstance(X, list | tuple) and len({len(row) for row in X}) > 1
+
+
+def scale_gamma(X: Matrix, weights: Floats | None = None) -> float:
+    """``1 / (n_features × the variance of X's entries)``, with each row counted by its weight."""
+    n, d = X.shape
+    shares = np.full(n, 1 / n) if weights is None else weights / weights.sum()
+    with np.errstate(all="ignore"):
+        if sparse.issparse(X):
+            stored = np.diff(X.indptr)
+            values, each = X.data.astype(np.float64), shares.repeat(stored)
+            mean = (each * values).sum() / d
+            spread = (each * np.square(values - mean)).sum() + (shares * (d - stored)).sum() * mean * mean
+        else:
+            mean = (shares * X.sum(axis=1, dtype=np.float64)).sum() / d
+            spread = (shares * native_points(X).squared_norms(np.full(d, mean), thread_count()))[
+                shares > 0
+            ].sum()
+    if not 1e-300 < spread < 1e300 or spread < 1e-26 * d * mean * mean:
+        if X.max() == X.min() or (spread == 0 and abs(mean) > 1e-140):
+            return 1.0
+        if not 1e-300 < spread < 1e300:
+            raise ValueError(
+                f'The dual coefficients or intercepts are not finite with gamma="scale" on values of size '
+                f"{abs(X).max():.3g}: their variance is outside float64's range. Scale the features."
+            )
+    return float(1 / spread)
+
+
+def resolve_kernel(estimator: Any, X: Matrix, weights: Floats | None = None) -> Any:
+    """A `Kernel` with its numbers filled in, a user's function, or ``"precomputed"``."""
+    name, gamma = estimator.kernel, estimator.gamma
+    if callable(name) or name == "precomputed":
+        return name
+    if name == "linear":
+        return Linear()
+    if isinstance(gamma, str):
+        gamma = scale_gamma(X, weights) if gamma == "scale" else 1 / X.shape[1]
+    return named_kernel(name, float(gamma), estimator.degree, estimator.coef0)
+
+
+def named_kernel(name: str, gamma: float, degree: int, coef0: float) -> Kernel:
+    if name == "poly":
+        return Polynomial(int(degree), gamma, float(coef0))
+    return Gaussian(gamma) if name == "rbf" else Sigmoid(gamma, float(coef0))

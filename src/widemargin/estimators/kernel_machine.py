@@ -1,0 +1,230 @@
+"""What all the kernel SVMs share: the path of a fit from input to attributes, and scores from those attributes."""
+
+import math
+from collections.abc import Iterator
+from contextlib import closing, contextmanager
+from dataclasses import dataclass, replace
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from scipy import linalg, sparse
+from sklearn import get_config
+from sklearn.base import BaseEstimator
+from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.engines import make_engine
+from widemargin.engines.base import Engine
+from widemargin.engines.values import count, take
+from widemargin.estimators.expansion import Expansion, linear_weights, prepared
+from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS, checked_kernel_input, resolve_kernel
+from widemargin.estimators.reports import progress_bar, warn_if_unfinished
+from widemargin.kernels.functions import Kernel, Linear
+from widemargin.problems.certificate import Certificate
+from widemargin.problems.machines import Machines
+from widemargin.solvers.limits import Limits, Outcome
+
+# Fewer points than this are solved in float64, which costs them little.
+_FEWEST_FOR_FLOAT32 = 600
+# A kernel without a formula is tested for Mercer's condition on this many points.
+_MERCER_SAMPLE = 400
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    X: Matrix
+    engine: Engine
+    limits: Limits
+
+
+def like_input(matrix: Matrix) -> Matrix:
+    """A sparse attribute in the interface that scikit-learn is configured to give."""
+    as_array = get_config().get("sparse_interface") == "sparray"
+    return sparse.csr_array(matrix) if as_array else sparse.csr_matrix(matrix)
+
+
+def dense(matrix: Matrix) -> Floats:
+    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+
+
+class KernelMachine(BaseEstimator):
+    """A fitted machine predicts from its parameters and public attributes alone."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **KERNEL_CONSTRAINTS,
+        "tol": [Interval(Real, 0.0, None, closed="neither")],
+        "shrinking": ["boolean"],
+        "verbose": ["verbose"],
+        "max_iter": [Interval(Integral, -1, None, closed="left")],
+        "n_jobs": [Integral, None],
+        "max_time": [Interval(Real, 0.0, None, closed="both"), None],
+        "warm_start": ["boolean"],
+        "device": [StrOptions({"cpu", "cuda"})],
+        "distributed": ["boolean"],
+    }
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's arguments, given as its ``locals()``."""
+        self.__dict__.update(
+            {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
+        )
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = isinstance(self.kernel, str) and self.kernel == "precomputed"
+        tags.input_tags.sparse = not tags.input_tags.pairwise
+        return tags
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "dual_coef_" in self.__dict__
+
+    # Fitting
+
+    def _training_points(self, X: Any) -> Matrix:
+        return checked_kernel_input(self, X, self.kernel, reset=True)
+
+    def _limits(self) -> Limits:
+        """Made first in a fit, since ``max_time`` counts from then."""
+        steps = Limits.steps if self.max_iter < 0 else min(int(self.max_iter), Limits.steps)
+        seconds = math.inf if self.max_time is None else float(self.max_time)
+        return Limits(float(self.tol), steps, seconds, bool(self.shrinking))
+
+    def _engine(self, X: Matrix, kernel: Any, *, balanced: bool, keep_dots: bool = False) -> Engine:
+        tol = self.tol * (count(X) >= _FEWEST_FOR_FLOAT32)
+        options = {"cache_size": self.cache_size, "n_jobs": self.n_jobs}
+        return make_engine(X, kernel, tol=tol, may_shift=balanced, keep_dots=keep_dots, **options)
+
+    @contextmanager
+    def _training(
+        self, X: Matrix, weights: Floats, limits: Limits, *, balanced: bool, bounded: bool = True
+    ) -> Iterator[Training]:
+        """``balanced``: each function's coefficients sum to zero. ``bounded``: each has finite bounds."""
+        self.kernel_ = resolve_kernel(self, X, weights)
+        with (
+            closing(self._engine(X, self.kernel_, balanced=balanced)) as engine,
+            progress_bar(type(self).__name__, bool(self.verbose)) as report,
+        ):
+            if not bounded and not self._seems_positive(engine, np.empty(0, dtype=np.int64)):
+                raise self._divergence()
+            yield Training(X, engine, replace(limits, report=report))
+
+    def _divergence(self) -> ValueError:
+        return ValueError(
+            "This kernel is not positive semi-definite, so coefficients without bounds can diverge. "
+            'Use a finite C with loss="hinge", or another kernel.'
+        )
+
+    def _seems_positive(self, engine: Engine, support: Indices) -> bool:
+        """Known for a formula. Otherwise, whether a sample, of support vectors first, fails to refute it."""
+        if isinstance(self.kernel_, Kernel):
+            return self.kernel_._positive
+        spread = (part[:: len(part) // _MERCER_SAMPLE + 1] for part in (support, np.arange(engine.n_points)))
+        K = engine.gram(np.unique(np.concatenate(list(spread))))
+        # The values may have been rounded to float32.
+        slack = 1e-6 * np.abs(K).max() + 1e-300
+        if np.abs(K - K.T).max() > 100 * slack:
+            raise ValueError(
+                "The kernel is not symmetric: k(u, v) differs from k(v, u) on the training data."
+            )
+        K[np.diag_indices_from(K)] += slack * math.sqrt(len(K))
+        return bool(linalg.lapack.dpotrf(K)[1] == 0)
+
+    def _earlier_model(self, X: Matrix) -> bool:
+        """Whether there is a model to start from. Rows may have been appended since."""
+        return bool(
+            self.warm_start and self.__sklearn_is_fitted__() and self.support_.max(initial=0) < count(X)
+        )
+
+    def _keep_model(
+        self, training: Training, machines: Machines, support: Indices, dual_coef: Floats
+    ) -> None:
+        X, engine = training.X, training.engine
+        positive = self._seems_positive(engine, support)
+        if not all(
+            np.isfinite(part).all() for part in (machines.coefficients, machines.intercepts, machines.norm)
+        ):
+            raise (
+                self._divergence()
+                if not positive
+                else ValueError(
+                    "The dual coefficients or intercepts are not finite. Scale the features, or lower C."
+                )
+            )
+        self.support_ = support.astype(np.int32)
+        vectors = np.empty((0, 0)) if isinstance(self.kernel_, str) else take(X, support)
+        if isinstance(self.kernel_, Kernel):
+            vectors = vectors.astype(np.float64, copy=False)
+        self.support_vectors_ = like_input(vectors) if sparse.issparse(X) else vectors
+        self.dual_coef_ = (
+            like_input(dual_coef) if sparse.issparse(X) and isinstance(self.kernel_, Kernel) else dual_coef
+        )
+        self.intercept_ = machines.intercepts + 0.0
+        if engine.origin is not None:
+            self.intercept_ -= linear_weights(self._coefficients(), self.support_vectors_) @ engine.origin
+        self.shape_fit_ = tuple(X.shape) if hasattr(X, "shape") else (len(X),)
+        with np.errstate(all="ignore"):
+            self.margin_ = 1 / np.sqrt(np.maximum(machines.norm, 0) if positive else machines.norm)
+        dual = (
+            np.minimum(machines.dual, machines.primal) if positive else np.full(len(machines.dual), -np.inf)
+        )
+        converged = machines.outcome == Outcome.CONVERGED
+        self.certificate_ = Certificate(machines.primal, dual, machines.primal - dual, converged & positive)
+        self.fit_status_ = int(not converged.all())
+        self.history_ = machines.history
+        warn_if_unfinished(self, engine, machines)
+
+    def _keep_single_model(self, training: Training, machine: Machines) -> None:
+        """For the estimators with one function and no classes."""
+        self.n_support_ = np.array([len(machine.points)], dtype=np.int32)
+        self.n_iter_ = int(machine.steps[0])
+        self._keep_model(training, machine, machine.points, machine.coefficients[None])
+
+    def _earlier_coefficients(self, X: Matrix) -> Floats | None:
+        """For the same estimators: a coefficient for each point to start from."""
+        if not self._earlier_model(X):
+            return None
+        coefficients = np.zeros(count(X))
+        coefficients[self.support_] = dense(self.dual_coef_)[0]
+        return coefficients
+
+    # Scoring
+
+    def _coefficients(self) -> Matrix:
+        """A row for each function, and a column for each support vector."""
+        return self.dual_coef_
+
+    def _expansion(self) -> Expansion:
+        def build() -> Expansion:
+            vectors = self.support_ if isinstance(self.kernel_, str) else self.support_vectors_
+            if not count(vectors) == self.dual_coef_.shape[1] == self.n_support_.sum():
+                raise ValueError(f"The internal representation of {type(self).__name__} was altered.")
+            # A hard margin promises y f ≥ 1, which only its own tolerance of rounding may blur.
+            tol = min(self.tol, 1e-3) / (10 if getattr(self, "C", 0) == math.inf else 1)
+            return Expansion(self.kernel_, vectors, self._coefficients(), tol, n_jobs=self.n_jobs)
+
+        return prepared(self, (self.kernel_, self.support_vectors_, self.dual_coef_, self.n_jobs), build)
+
+    def _from_scores(self, X: Any, convert: Any, width: int = 0) -> Any:
+        """``convert(scores)`` over the rows of ``X``, where scores have a row a function and a column a point."""
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        X = checked_kernel_input(self, X, self.kernel_, reset=False)
+        parts = []
+        for scores in self._expansion().pieces(X, width):
+            if not math.isfinite(scores.sum()):
+                raise ValueError("Scores overflow float64: X has values far larger than the training data's.")
+            scores += self.intercept_[:, None]
+            parts.append(convert(scores))
+        return np.ascontiguousarray(parts[0]) if len(parts) == 1 else np.concatenate(parts)
+
+    @property
+    def coef_(self) -> Matrix:
+        """The weight vector of each function. Only with the linear kernel."""
+        if not isinstance(getattr(self, "kernel_", None), Linear):
+            raise AttributeError("coef_ is only available after a fit with a linear kernel")
+        w = linear_weights(self._coefficients(), self.support_vectors_)
+        w = like_input(w) if sparse.issparse(w) else w
+        (w.data if sparse.issparse(w) else w).flags.writeable = False
+        return w

@@ -1,0 +1,70 @@
+"""What a kernel fit tells its user: a progress bar while it runs, and a warning if it ends short of the optimum."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+
+from widemargin.engines.base import Engine
+from widemargin.kernels.functions import Polynomial
+from widemargin.problems.machines import Machines
+from widemargin.solvers.limits import Outcome
+
+
+@contextmanager
+def progress_bar(title: str, shown: bool) -> Iterator[Callable[[float, float], None] | None]:
+    """A function that takes the share done and the violation, and draws them on standard error."""
+    if not shown:
+        yield None
+        return
+    from rich.console import Console
+    from rich.progress import Progress, TextColumn, TimeElapsedColumn
+
+    columns = *Progress.get_default_columns()[:3], TextColumn("violation {task.fields[violation]:.1e}")
+    with Progress(*columns, TimeElapsedColumn(), console=Console(stderr=True), redirect_stdout=False) as bar:
+        task = bar.add_task(title, total=1.0, violation=np.inf)
+
+        def report(done: float, violation: float) -> None:
+            bar.update(task, completed=max(done, bar.tasks[0].completed), violation=violation)
+
+        yield report
+        bar.update(task, completed=1.0)
+
+
+def _likely_cause(estimator: Any, engine: Engine, machines: Machines) -> str:
+    reach = 1.0 if engine.lengths is None else float(engine.lengths.max()) ** 2
+    largest = float(np.abs(machines.coefficients).max(initial=0))
+    if reach > 1e6:
+        extra = ", or lower gamma or degree" if isinstance(estimator.kernel_, Polynomial) else ""
+        return f"Kernel values reach {reach:.1e}. Scale the features, for example with StandardScaler{extra}."
+    if hasattr(estimator, "nu") and not hasattr(estimator, "C"):
+        return "At this nu the margin is next to nothing. Raise nu, or use a more flexible kernel."
+    if largest * reach > 1e5:
+        return f"Coefficients reach {largest:.1e}. Lower C, or raise tol."
+    return "Raise tol, or scale the features and any targets to about unit size."
+
+
+def warn_if_unfinished(estimator: Any, engine: Engine, machines: Machines) -> None:
+    unfinished = machines.outcome != Outcome.CONVERGED
+    if not unfinished.any():
+        return
+    if (machines.outcome == Outcome.OUT_OF_STEPS).any():
+        message = (
+            f"Solver terminated early (max_iter={estimator.max_iter}).  Consider pre-processing your data with "
+            "StandardScaler or MinMaxScaler."
+        )
+    elif (machines.outcome == Outcome.OUT_OF_TIME).any():
+        message = f"Solver terminated early (max_time={estimator.max_time}). Allow more time, or raise tol."
+    else:
+        cause = _likely_cause(estimator, engine, machines)
+        message = f"The solver stalled: float64 cannot reach tol={estimator.tol:g} on this problem. {cause}"
+    if np.isinf(machines.primal).any():
+        message += " The model does not separate the training data: it is not a hard margin."
+    else:
+        with np.errstate(all="ignore"):
+            share = np.fmax.reduce(((machines.primal - machines.dual) / np.abs(machines.primal))[unfinished])
+        message += f" The duality gap is {share:.2g} of the objective; see certificate_."
+    warnings.warn(message, ConvergenceWarning, stacklevel=6)

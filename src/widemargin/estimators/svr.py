@@ -1,0 +1,148 @@
+"""Support vector regression."""
+
+import math
+from dataclasses import replace
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import RegressorMixin, _fit_context
+from sklearn.utils._param_validation import Interval
+
+from widemargin._arrays import Floats
+from widemargin.engines.programs import Programs
+from widemargin.engines.values import count
+from widemargin.estimators.inputs import checked_targets, checked_weights, keeps_model_on_failure
+from widemargin.estimators.kernel_machine import KernelMachine
+from widemargin.problems import tubes
+from widemargin.solvers.working_set import minimise
+
+
+class _KernelRegressor(RegressorMixin, KernelMachine):
+    def _programs(self, targets: Floats, weights: Floats) -> Programs:
+        raise NotImplementedError
+
+    @keeps_model_on_failure
+    @_fit_context(prefer_skip_nested_validation=True)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model. A ``sample_weight`` of 2 counts a row twice, and 0 leaves it out."""
+        limits, X = self._limits(), self._training_points(X)
+        targets = checked_targets(self, y, count(X)).astype(np.float64)
+        if not np.abs(targets).max() < 1e150:
+            raise ValueError(
+                "y has values that are missing, or too large for float64 to square. Scale the targets."
+            )
+        weights, earlier = checked_weights(sample_weight, len(targets)), self._earlier_coefficients(X)
+        # The intercept takes the targets' offset, which would otherwise cost the gradient its digits.
+        offset = np.median(targets[weights > 0])
+        programs = self._programs(targets - offset, weights)
+        start = None if earlier is None else tubes.regression_start(programs, earlier)
+        with self._training(X, weights, limits, balanced=True, bounded=self.C < math.inf) as training:
+            machine = tubes.regression_machine(
+                programs, minimise(programs, training.engine, training.limits, start)
+            )
+            self._keep_single_model(training, replace(machine, intercepts=machine.intercepts + offset))
+        return self
+
+    def predict(self, X: Any) -> Floats:
+        """``f(x)`` for each row."""
+        return np.asarray(self._from_scores(X, np.ravel))
+
+
+class SVR(_KernelRegressor):
+    """Regression that ignores errors up to ``epsilon``: a replacement for `sklearn.svm.SVR`.
+
+    The other parameters and the attributes are those of `SVC`.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The cost of a unit of error beyond the tube.
+    epsilon : float, default=0.1
+        Half the width of the tube.
+
+    Examples
+    --------
+    >>> SVR(kernel="linear", C=10, epsilon=0).fit([[0], [1], [2]], [1, 3, 5]).predict([[3]]).round(3).tolist()
+    [7.0]
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **KernelMachine._parameter_constraints,
+        "C": [Interval(Real, 0.0, None, closed="right")],
+        "epsilon": [Interval(Real, 0.0, None, closed="left")],
+    }
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        shrinking: bool = True,
+        cache_size: str | float = "auto",
+        verbose: bool = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        device: str = "cpu",
+        distributed: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _programs(self, targets: Floats, weights: Floats) -> Programs:
+        return tubes.epsilon_regression(targets, weights, self.C, self.epsilon)
+
+
+class NuSVR(_KernelRegressor):
+    """Regression that finds its own tube: a replacement for `sklearn.svm.NuSVR`.
+
+    The other parameters and the attributes are those of `SVC`.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        At most this share of the points lie outside the tube, and at least this share are support vectors.
+    C : float, default=1.0
+
+    Examples
+    --------
+    >>> NuSVR(kernel="linear", C=10).fit([[0], [1], [2]], [1, 3, 5]).predict([[3]]).round(2).tolist()
+    [7.0]
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **KernelMachine._parameter_constraints,
+        "C": [Interval(Real, 0.0, None, closed="neither")],
+        "nu": [Interval(Real, 0.0, 1.0, closed="right")],
+    }
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        tol: float = 1e-3,
+        cache_size: str | float = "auto",
+        verbose: bool = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        device: str = "cpu",
+        distributed: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _programs(self, targets: Floats, weights: Floats) -> Programs:
+        return tubes.nu_regression(targets, weights, self.C, self.nu)

@@ -1,0 +1,110 @@
+"""The polynomial kernel's feature space, written out.
+
+By the multinomial theorem, ``(u·v)^d`` is a sum over the monomials of degree ``d``, each times its multinomial
+coefficient. So those monomials, scaled by the coefficients' square roots, have the kernel as their dot product.
+"""
+
+import math
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.utils._param_validation import Interval
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from widemargin._arrays import Floats
+from widemargin.native.resources import require_memory
+
+
+def count_monomials(n_features: int, degree: int) -> int:
+    """The number of monomials of exactly this degree. For those up to it, add one to ``n_features``.
+
+    Examples
+    --------
+    >>> count_monomials(100, 6)
+    1609344100
+    """
+    if not all(isinstance(value, Integral) for value in (n_features, degree)) or n_features < 1 or degree < 0:
+        raise ValueError(
+            f"Expected whole numbers with n_features ≥ 1 and degree ≥ 0, not {n_features} and {degree}."
+        )
+    return math.comb(int(degree) + int(n_features) - 1, int(degree))
+
+
+class PolynomialMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+    """Features whose dot product is ``(gamma u·v + coef0) ** degree``.
+
+    Parameters
+    ----------
+    degree : int, default=3
+    gamma : float, default=1.0
+    coef0 : float, default=0.0
+        Zero gives the monomials of exactly that degree; more gives those up to it.
+
+    Attributes
+    ----------
+    n_output_features_ : int
+
+    Examples
+    --------
+    >>> PolynomialMap(degree=2).fit_transform([[1.0, 2.0]]).round(3)
+    array([[1.   , 2.828, 4.   ]])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        "degree": [Interval(Integral, 0, None, closed="left")],
+        "gamma": [Interval(Real, 0, None, closed="left")],
+        "coef0": [Interval(Real, 0, None, closed="left")],
+    }
+
+    def __init__(self, degree: int = 3, gamma: float = 1.0, coef0: float = 0.0) -> None:
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.n_output_features_
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Count the features. Raises `MemoryError`, with that count, if the map of ``X`` cannot fit."""
+        self._validate_params()
+        X = validate_data(self, X, accept_sparse="csr")
+        count = count_monomials(X.shape[1] + (self.coef0 > 0), self.degree)
+        self._require_room(X.shape[0], count)
+        self.n_output_features_ = count
+        return self
+
+    def _require_room(self, rows: int, count: int) -> None:
+        what = f"A map of {rows:,} rows to {count:,} monomials"
+        size = min(16 * (rows + 2) * count, 10**300)
+        require_memory(size, what, "Use the polynomial kernel, which never writes them out.")
+
+    def transform(self, X: Any) -> Floats:
+        """The scaled monomials of each row, as a dense array."""
+        check_is_fitted(self)
+        X = validate_data(self, X, accept_sparse="csr", dtype=np.float64, reset=False)
+        self._require_room(X.shape[0], self.n_output_features_)
+        X = math.sqrt(self.gamma) * (X.toarray() if sparse.issparse(X) else X)
+        if self.coef0 > 0:
+            X = np.column_stack([np.full(len(X), math.sqrt(self.coef0)), X])
+        # Monomials are kept in order of their first variable, with that variable and its power.
+        monomials, first, power = np.ones((len(X), 1)), np.array([X.shape[1]]), np.array([0])
+        for degree in range(1, self.degree + 1):
+            starts = np.searchsorted(first, np.arange(X.shape[1]))
+            sizes = len(first) - starts
+            powers = [np.where(first[start:] == j, power[start:] + 1, 1) for j, start in enumerate(starts)]
+            grown = np.empty((len(X), sizes.sum()))
+            for j, (start, end) in enumerate(zip(starts, sizes.cumsum(), strict=True)):
+                part = grown[:, end - sizes[j] : end]
+                np.multiply(monomials[:, start:], X[:, j, None], out=part)
+                part *= np.sqrt(degree / powers[j])
+            monomials, first, power = grown, np.arange(X.shape[1]).repeat(sizes), np.concatenate(powers)
+        return monomials

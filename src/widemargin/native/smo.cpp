@@ -1,0 +1,163 @@
+// Sequential minimal optimisation with second-order selection (Fan, Chen and Lin, 2005), over a dense matrix.
+// A step is two passes over the working set: one finds the partner, one updates the descents and finds the next leader.
+#include "subproblem.hpp"
+#include "threads.hpp"
+
+namespace WM_LEVEL {
+namespace {
+
+// The largest value so far, and the start of the pair of vectors where it was seen, lane by lane.
+template <class T>
+struct Best {
+    Vec<T> value;
+    Vec<IntOf<T>> where{};
+
+    WM_INLINE void offer(Vec<T> first, Vec<T> second, Vec<IntOf<T>> at) {
+        const Vec<T> larger = vmax(first, second);
+        where = larger > value ? at : where;
+        value = vmax(larger, value);
+    }
+
+    // The winner is at this position, or one vector further.
+    WM_INLINE int position(T& best) const {
+        int lane = 0;
+        for (int k = 1; k < lanes<T>; ++k) lane = value[k] > value[lane] ? k : lane;
+        best = value[lane];
+        return int(where[lane]) + lane;
+    }
+};
+
+template <class T>
+class Smo {
+    static constexpr int unit = Subproblem<T>::unit, half = lanes<T>;
+    static constexpr T never = std::numeric_limits<T>::infinity();
+
+public:
+    explicit Smo(Subproblem<T>& problem) : p_(problem) {
+        descent_ = memory_.resize<T>(4 * p_.size);
+        diagonal_ = descent_ + p_.size, no_rise_ = diagonal_ + p_.size, no_fall_ = no_rise_ + p_.size;
+        double largest = 0;
+        for (int range = 0; range < p_.ranges; ++range) {
+            // Only differences matter, so the digits go to those.
+            const auto [highest, lowest] = p_.extremes(range);
+            const double middle = std::isfinite(highest - lowest) ? highest / 2 + lowest / 2 : 0;
+            for (int i = p_.begin[range]; i < p_.begin[range + 1]; ++i) {
+                descent_[i] = T(p_.descent[i] - middle);
+                diagonal_[i] = p_.row(i)[i];
+                largest = std::max<double>(largest, std::abs(diagonal_[i]));
+                mark(i);
+            }
+        }
+        flat_ = std::max(T(largest * epsilon * epsilon), std::numeric_limits<T>::min());
+    }
+
+    int64_t run(const Allowance& allowance) {
+        update(0, 0, 0);
+        for (int64_t step = 0; step < allowance.steps; ++step) {
+            if (step % 4096 == 4095 && (poll(), allowance.late())) return step;
+            const int range = p_.ranges == 2 && violation_[1] > violation_[0];
+            if (!(violation_[range] > allowance.tolerance)) return step;
+            const int i = leader_[range], j = partner(i, range);
+            if (j < 0) return step;
+            const double scale = std::abs(double(diagonal_[i])) + std::abs(double(diagonal_[j]));
+            const double curvature = double(diagonal_[i]) + diagonal_[j] - 2.0 * p_.row(i)[j];
+            const double free_step = (double(descent_[i]) - descent_[j]) / std::max(curvature, scale * epsilon + flat_);
+            const double length = std::min({free_step, p_.room(i, 1), p_.room(j, -1)});
+            const double before_i = p_.alpha[i], before_j = p_.alpha[j];
+            if (!(length < 1e300)) return step;
+            p_.shift(i, length), p_.shift(j, -length);
+            if (p_.alpha[i] == before_i && p_.alpha[j] == before_j) return step;
+            mark(i), mark(j);
+            update(i, j, T(length));
+        }
+        return allowance.steps;
+    }
+
+private:
+    static constexpr double epsilon = std::numeric_limits<T>::epsilon();
+
+    void mark(int i) { no_rise_[i] = p_.can_rise(i) ? 0 : never, no_fall_[i] = p_.can_fall(i) ? 0 : never; }
+
+    void update(int i, int j, T length) {
+        const T *a = p_.row(i), *b = p_.row(j), *no_rise = no_rise_, *no_fall = no_fall_;
+        T* descent = descent_;
+        for (int range = 0; range < p_.ranges; ++range) {
+            Best<T> highest{splat(-never)};
+            Vec<T> lowest = splat(never);
+            Vec<IntOf<T>> at = splat<IntOf<T>>(p_.begin[range]);
+            for (int c = p_.begin[range], end = p_.begin[range + 1]; c < end; c += unit, at += unit) {
+                const Vec<T> u = load(descent + c) - length * (load(a + c) - load(b + c));
+                const Vec<T> v = load(descent + c + half) - length * (load(a + c + half) - load(b + c + half));
+                store(descent + c, u), store(descent + c + half, v);
+                highest.offer(u - load(no_rise + c), v - load(no_rise + c + half), at);
+                lowest = vmin(vmin(u + load(no_fall + c), v + load(no_fall + c + half)), lowest);
+            }
+            T top, bottom = never;
+            const int position = highest.position(top);
+            for (int k = 0; k < half; ++k) bottom = std::min(bottom, lowest[k]);
+            leader_[range] = descent[position] - no_rise[position] == top ? position : position + half;
+            violation_[range] = double(top) - bottom;
+        }
+    }
+
+    // The variable whose fall, as i rises, lowers the objective most.
+    int partner(int i, int range) const {
+        const T *k = p_.row(i), *descent = descent_, *no_fall = no_fall_, *diagonal = diagonal_;
+        const T top = descent[i], own = diagonal[i], flat = flat_;
+        // Scaled so that the squares neither overflow nor vanish.
+        const T scale = T(1 / violation_[range]);
+        const auto gain = [=](int c) __attribute__((always_inline)) {
+            const Vec<T> slope = vmax((top - (load(descent + c) + load(no_fall + c))) * scale, Vec<T>{});
+            return slope * slope / vmax(load(diagonal + c) + own - T(2) * load(k + c), splat(flat));
+        };
+        Best<T> best{Vec<T>{}};
+        Vec<IntOf<T>> at = splat<IntOf<T>>(p_.begin[range]);
+        for (int c = p_.begin[range], end = p_.begin[range + 1]; c < end; c += unit, at += unit)
+            best.offer(gain(c), gain(c + half), at);
+        T most;
+        const int position = best.position(most), lane = position % half;
+        if (!(most > 0)) return -1;
+        return gain(position - lane)[lane] >= gain(position - lane + half)[lane] ? position : position + half;
+    }
+
+    Subproblem<T>& p_;
+    Buffer memory_;
+    T *descent_, *diagonal_, *no_rise_, *no_fall_;  // the last two are 0, or infinity where the move is barred
+    T flat_;
+    int leader_[2] = {};
+    double violation_[2] = {};
+};
+
+}  // namespace
+
+template <class T>
+int64_t smo(Subproblem<T>& problem, Allowance allowance) {
+    return Smo<T>(problem).run(allowance);
+}
+
+template <class T>
+int64_t minimise(Subproblem<T>& problem, Allowance allowance) {
+    // A well-conditioned working set takes a few steps a variable. Past this many, the two methods take turns, with
+    // equal and doubling budgets, so the worse choice costs a constant factor. The outer loop judges what comes of it.
+    constexpr int64_t patience = 16, turns = 5;
+    int64_t taken = 0, budget = patience * problem.size + 500;
+    const auto left = [&](int64_t most) {
+        return Allowance{allowance.tolerance, std::min(most, allowance.steps - taken), allowance.deadline};
+    };
+    for (int turn = 0; turn < turns; ++turn, budget *= 2) {
+        const std::vector<double> before = problem.alpha;
+        const int64_t steps = smo(problem, left(budget));
+        taken += steps;
+        if (steps < budget || taken == allowance.steps) break;
+        for (int i = 0; i < problem.size; ++i)
+            if (problem.alpha[i] != before[i]) problem.add_row(i, before[i] - problem.alpha[i], problem.descent.data());
+        taken += newton(problem, left(budget), 8.0 * budget * problem.size);
+        if (!(problem.violation() > allowance.tolerance) || allowance.late()) break;
+    }
+    return taken;
+}
+
+template int64_t minimise(Subproblem<float>&, Allowance);
+template int64_t minimise(Subproblem<double>&, Allowance);
+
+}  // namespace WM_LEVEL

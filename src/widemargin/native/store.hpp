@@ -1,0 +1,269 @@
+// Blocks of points, packed as columns, and the kernel rows that have been computed against them.
+//
+// The cache is keyed by point and block, not by program. So a point's values against its own class serve all its
+// pairs, and folds, one-against-all problems and values of C share everything.
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <unordered_map>
+
+#include "tiles.hpp"
+
+namespace WM_LEVEL {
+
+template <class T>
+class Store {
+public:
+    struct Row {
+        std::vector<T*> pages;  // one for each chunk of the block
+        int64_t used;           // the last call of `apply` that wanted it
+    };
+    struct Block {
+        std::vector<int64_t> points;
+        std::vector<Pack<T>> packs;  // empty if there is no room to keep them
+        std::unordered_map<int64_t, Row> rows;
+
+        int64_t size() const { return points.size(); }
+        int64_t chunks() const { return (size() + chunk - 1) / chunk; }
+        const Row* find(int64_t point) const {
+            const auto found = rows.find(point);
+            return found == rows.end() ? nullptr : &found->second;
+        }
+    };
+    struct Move {
+        int64_t point;
+        double weight;
+    };
+    // out[c] += Σ weight × K[point, block[c]]
+    struct Request {
+        Block* block;
+        double* out;
+        const std::vector<Move>* moves;
+    };
+
+    const Tiles<T>& tiles;
+    const bool caching;
+    // Rows hold dot products, which outlive a change of gamma. `norms` then has every point's.
+    const bool raw;
+    std::vector<T> norms;
+    std::vector<Block*> shared;
+    int64_t computed = 0;  // kernel values, so far
+
+    Store(const Tiles<T>& tiles, int64_t bytes, bool caching, bool raw)
+        : tiles(tiles), caching(caching), raw(raw), spare_(bytes), pack_room_(caching ? bytes / 2 : bytes) {
+        if (!raw) return;
+        norms.resize(tiles.points.count);
+        parallel_ranges(norms.size(), chunk, [&](int64_t begin, int64_t end) {
+            Pack<T> pack;
+            tiles.pack_columns(tiles.points, nullptr, begin, int(end - begin), pack);
+            std::copy_n(pack.norms.data(), end - begin, &norms[begin]);
+        });
+    }
+
+    Store(const Store&) = delete;
+
+    Block* add(std::vector<int64_t> points) {
+        Block& block = blocks_.emplace_back();
+        block.points = std::move(points);
+        if (const int64_t bytes = pack_bytes(block); bytes <= std::min(pack_room_, spare_)) {
+            block.packs.resize(block.chunks());
+            pack_room_ -= bytes, spare_ -= bytes;
+        }
+        return &block;
+    }
+
+    void remove(Block* block) {
+        if (!block->packs.empty()) pack_room_ += pack_bytes(*block), spare_ += pack_bytes(*block);
+        for (auto& [point, row] : block->rows) free_.insert(free_.end(), row.pages.begin(), row.pages.end());
+        blocks_.remove_if([&](const Block& b) { return &b == block; });
+    }
+
+    // Bytes that rows may take.
+    int64_t capacity() const { return caching ? spare_ + pages_ * page_bytes : 0; }
+
+    void apply(const std::vector<Request>& requests) {
+        ++clock_;
+        std::vector<Job> jobs;
+        std::unordered_map<Block*, size_t> job_of;
+        for (const Request& request : requests) {
+            if (request.moves->empty()) continue;
+            const auto [at, is_new] = job_of.try_emplace(request.block, jobs.size());
+            if (is_new) jobs.emplace_back().block = request.block;
+            jobs[at->second].outputs.push_back(request.out);
+            jobs[at->second].moves.push_back(request.moves);
+        }
+        parallel_for(jobs.size(), [&](int64_t j) { plan(jobs[j]); });
+        if (caching) make_room(jobs);
+        // A few blocks at a time, so that their packed rows stay small beside the cache.
+        const int64_t row_bytes = 2 * tiles.layout->column_bytes(tiles.points);
+        for (size_t first = 0, last = 0; first < jobs.size(); first = last) {
+            for (int64_t bytes = 0; last < jobs.size() && bytes < 48 << 20; ++last) bytes += jobs[last].missing.size() * row_bytes;
+            run(&jobs[first], last - first);
+        }
+    }
+
+private:
+    static constexpr int64_t page_bytes = chunk * sizeof(T);
+    static constexpr int read_rows = 16;  // cached rows summed at once: they stay in the first cache for each output
+
+    // All that is asked of one block.
+    struct Job {
+        Block* block = nullptr;
+        std::vector<double*> outputs;
+        std::vector<const std::vector<Move>*> moves;
+        std::vector<int64_t> cached, missing;  // points
+        std::vector<const Row*> found, kept;   // the rows of `cached`, and of as many of `missing` as fit
+        Plan<T> read, compute;
+        std::vector<Pack<T>> packs;
+    };
+
+    int64_t pack_bytes(const Block& block) const { return round_up(block.size(), strip) * tiles.layout->column_bytes(tiles.points); }
+
+    void plan(Job& job) {
+        size_t total = 0, slots = 16;
+        for (const auto* moves : job.moves) total += moves->size();
+        while (slots < 2 * total) slots *= 2;
+        // Each point's place: its index in `cached`, or the complement of its index in `missing`.
+        std::vector<std::pair<int64_t, int64_t>> table(slots, {-1, 0});
+        std::vector<int64_t> places;
+        for (const auto* moves : job.moves) {
+            for (const Move& move : *moves) {
+                size_t at = (move.point * 0x9E3779B97F4A7C15ull) >> 32;
+                while (table[at &= slots - 1].first >= 0 && table[at].first != move.point) ++at;
+                if (table[at].first < 0) {
+                    const auto row = job.block->rows.find(move.point);
+                    if (row == job.block->rows.end()) {
+                        table[at] = {move.point, ~int64_t(job.missing.size())};
+                        job.missing.push_back(move.point);
+                    } else {
+                        table[at] = {move.point, job.cached.size()};
+                        job.cached.push_back(move.point), job.found.push_back(&row->second);
+                        row->second.used = clock_;
+                    }
+                }
+                places.push_back(table[at].second);
+            }
+        }
+        job.read = Plan<T>(job.cached.size(), read_rows);
+        job.compute = Plan<T>(job.missing.size(), tiles.layout->tile_rows);
+        const int64_t* place = places.data();
+        for (size_t output = 0; output < job.moves.size(); ++output)
+            for (const Move& move : *job.moves[output]) {
+                const int64_t at = *place++;
+                (at >= 0 ? job.read : job.compute).add(int32_t(output), at >= 0 ? at : ~at, move.weight);
+            }
+    }
+
+    // Gives pages to the missing rows, from the budget or from the rows least recently used. What still does not fit
+    // is used once and dropped.
+    void make_room(std::vector<Job>& jobs) {
+        int64_t wanted = 0;
+        for (const Job& job : jobs) wanted += job.missing.size() * job.block->chunks();
+        if (const int64_t lacking = wanted - int64_t(free_.size()); lacking > 0) {
+            const int64_t pages = std::min(std::max(lacking, pages_ / 8), spare_ / page_bytes);
+            if (pages > 0) {
+                T* slab = slabs_.emplace_back().template resize<T>(pages * chunk);
+                for (int64_t page = pages - 1; page >= 0; --page) free_.push_back(slab + page * chunk);
+                pages_ += pages, spare_ -= pages * page_bytes;
+            }
+        }
+        if (wanted > int64_t(free_.size())) evict(wanted);
+        for (Job& job : jobs) {
+            const size_t chunks = job.block->chunks(), count = std::min(job.missing.size(), free_.size() / chunks);
+            for (size_t r = 0; r < count; ++r) {
+                Row& row = job.block->rows[job.missing[r]] = Row{std::vector<T*>(chunks), clock_};
+                // A task's pages are neighbours in memory.
+                for (size_t c = 0; c < chunks; ++c) row.pages[c] = free_[free_.size() - 1 - (c * count + r)];
+                job.kept.push_back(&row);
+            }
+            free_.resize(free_.size() - count * chunks);
+        }
+    }
+
+    void evict(int64_t wanted) {
+        struct Victim {
+            int64_t used, order, point;
+            Block* block;
+        };
+        std::vector<Victim> victims;
+        int64_t order = 0;
+        for (Block& block : blocks_) {
+            for (auto& [point, row] : block.rows)
+                if (row.used < clock_) victims.push_back({row.used, order, point, &block});
+            ++order;
+        }
+        std::sort(victims.begin(), victims.end(), [](const Victim& a, const Victim& b) {
+            return std::tie(a.used, a.order, a.point) < std::tie(b.used, b.order, b.point);
+        });
+        for (const Victim& victim : victims) {
+            if (int64_t(free_.size()) >= wanted) break;
+            const auto row = victim.block->rows.extract(victim.point);
+            free_.insert(free_.end(), row.mapped().pages.begin(), row.mapped().pages.end());
+        }
+    }
+
+    void run(Job* jobs, size_t count) {
+        parallel_for(count, [&](int64_t j) { jobs[j].packs = tiles.pack_rows(jobs[j].missing.data(), jobs[j].missing.size()); });
+        std::vector<std::pair<Job*, int64_t>> tasks;
+        for (Job* job = jobs; job != jobs + count; ++job) {
+            for (int64_t c = 0; c < job->block->chunks(); ++c) tasks.emplace_back(job, c);
+            computed += job->missing.size() * job->block->size();
+        }
+        parallel_for(tasks.size(), [&](int64_t t) {
+            const auto [job, c] = tasks[t];
+            const int width = int(std::min<int64_t>(chunk, job->block->size() - c * chunk));
+            if (!job->cached.empty()) read(*job, c, width);
+            if (!job->missing.empty()) compute(*job, c, width);
+        });
+        for (Job* job = jobs; job != jobs + count; ++job) job->packs.clear();
+    }
+
+    void read(const Job& job, int64_t c, int width) const {
+        std::vector<const T*> values;
+        for (const Row* row : job.found) values.push_back(row->pages[c]);
+        values.resize(values.size() + read_rows, values.back());
+        if (!raw) {
+            for (size_t t = 0; t < job.read.tiles.size(); ++t)
+                Plan<T>::accumulate(job.read.tiles[t], &values[t * read_rows], width, job.outputs.data(), c * chunk, read_rows);
+            return;
+        }
+        T column_norms[chunk] = {};
+        alignas(64) T finished[read_rows][chunk];
+        const T* rows[read_rows];
+        for (int k = 0; k < width; ++k) column_norms[k] = norms[job.block->points[c * chunk + k]];
+        for (size_t t = 0; t < job.read.tiles.size(); ++t) {
+            for (size_t r = 0, at = t * read_rows; r < read_rows && at < job.cached.size(); ++r, ++at) {
+                for (int k = 0; k < width; k += 64 / sizeof(T)) __builtin_prefetch(values[at + 2] + k, 0, 2);
+                tiles.finish(values[at], norms[job.cached[at]], column_norms, width, finished[r]);
+                rows[r] = finished[r];
+            }
+            Plan<T>::accumulate(job.read.tiles[t], rows, width, job.outputs.data(), c * chunk);
+        }
+    }
+
+    void compute(const Job& job, int64_t c, int width) const {
+        thread_local Pack<T> passing;
+        Block& block = *job.block;
+        Pack<T>& columns = block.packs.empty() ? passing : block.packs[c];
+        if (block.packs.empty() || !columns.source)
+            tiles.pack_columns(tiles.points, block.points.data(), c * chunk, width, columns);
+        T* pages[Tiles<T>::most_rows];
+        for (size_t t = 0; t < job.packs.size(); ++t) {
+            if (t % 8 == 7 || tiles.points.width > 1024) poll();
+            for (size_t r = 0, at = t * tiles.layout->tile_rows; r < job.packs[t].ids.size(); ++r, ++at)
+                pages[r] = at < job.kept.size() ? job.kept[at]->pages[c] : nullptr;
+            tiles.sweep(job.packs[t], columns, width, raw, [&](int r) { return pages[r]; },
+                        [&](const T* const* values, int first, int count) {
+                            Plan<T>::accumulate(job.compute.tiles[t], values, count, job.outputs.data(), c * chunk + first);
+                        });
+        }
+    }
+
+    std::list<Block> blocks_;
+    std::vector<Buffer> slabs_;
+    std::vector<T*> free_;
+    int64_t spare_, pack_room_, pages_ = 0, clock_ = 0;
+};
+
+}  // namespace WM_LEVEL

@@ -1,0 +1,99 @@
+// Finds the variables that most want to move, in one pass over the gradient.
+#pragma once
+
+#include <algorithm>
+#include <cstdint>
+#include <limits>
+#include <vector>
+
+namespace WM_LEVEL {
+
+// One byte a variable says all that selection needs, besides its gradient. "Rise" refers to its term in its sum.
+enum Status : uint8_t { can_rise = 1, can_fall = 2, is_free = 3, second_group = 4, negated = 8 };
+
+inline int group_of(uint8_t status) { return (status & second_group) != 0; }
+inline double descent_of(uint8_t status, double gradient) { return status & negated ? gradient : -gradient; }
+
+// The `capacity` variables with the largest keys. A hash breaks ties, so that the choice among equals, as in the
+// first round, is spread over data that may be sorted.
+class Leaders {
+public:
+    struct Entry {
+        double key;
+        uint32_t hash, position;
+        bool operator<(const Entry& other) const { return key != other.key ? key > other.key : hash > other.hash; }
+    };
+    std::vector<Entry> entries;
+    size_t capacity = 1;
+    Entry last{-std::numeric_limits<double>::infinity(), 0, 0};
+
+    void offer(double key, uint32_t position) {
+        if (!(key >= last.key)) return;
+        const Entry entry{key, position * 2654435761u, position};
+        if (last < entry) return;
+        entries.push_back(entry);
+        if (entries.size() >= 2 * capacity + 32) trim();
+    }
+
+    void trim() {
+        if (entries.size() <= capacity) return;
+        std::nth_element(entries.begin(), entries.begin() + capacity - 1, entries.end());
+        entries.resize(capacity);
+        last = entries.back();
+    }
+};
+
+class Survey {
+public:
+    // Keeps `bound` of the variables at a bound and `free` of the others, for each side of each group.
+    Survey(int64_t bound, int64_t free) {
+        for (auto& group : lists_)
+            for (auto& side : group) side[0].capacity = std::max<int64_t>(bound, 1), side[1].capacity = std::max<int64_t>(free, 1);
+    }
+
+    void offer(uint8_t status, double gradient, uint32_t position) {
+        const double descent = descent_of(status, gradient);
+        auto& group = lists_[group_of(status)];
+        const int freedom = status & is_free;
+        if (freedom == is_free) {
+            group[0][1].offer(descent, position), group[1][1].offer(-descent, position);
+        } else if (freedom) {
+            group[freedom - 1][0].offer(descent * (3 - 2 * freedom), position);
+        }
+    }
+
+    void merge(const Survey& other) {
+        for (int k = 0; k < 8; ++k)
+            for (const auto& entry : other.lists_[k / 4][k / 2 % 2][k % 2].entries)
+                lists_[k / 4][k / 2 % 2][k % 2].offer(entry.key, entry.position);
+    }
+
+    // The chosen positions, in order. For each group, extremes[·] gets the largest descent that can rise and the
+    // smallest that can fall. Returns how many of the chosen are free.
+    int64_t finish(std::vector<int64_t>& positions, double extremes[4], int64_t size) {
+        std::vector<uint64_t> chosen((size + 63) / 64);
+        int64_t free = 0;
+        for (int k = 0; k < 4; ++k) {
+            double best = -std::numeric_limits<double>::infinity();
+            for (int kind = 0; kind < 2; ++kind) {
+                Leaders& list = lists_[k / 2][k % 2][kind];
+                list.trim();
+                for (const auto& entry : list.entries) {
+                    const uint64_t bit = uint64_t(1) << entry.position % 64;
+                    free += kind && !(chosen[entry.position / 64] & bit);
+                    chosen[entry.position / 64] |= bit;
+                    best = std::max(best, entry.key);
+                }
+            }
+            extremes[k] = k % 2 ? -best : best;
+        }
+        for (size_t word = 0; word < chosen.size(); ++word)
+            for (uint64_t bits = chosen[word]; bits; bits &= bits - 1) positions.push_back(64 * word + __builtin_ctzll(bits));
+        return free;
+    }
+
+private:
+    Leaders lists_[2][2][2];  // by group, by side (rise, fall), and by kind (at a bound, free)
+};
+
+}  // namespace WM_LEVEL

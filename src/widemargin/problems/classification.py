@@ -1,0 +1,95 @@
+"""Solves a reduction's two-class problems, batch by batch, and their folds where probabilities are wanted."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from widemargin._arrays import Floats, Indices
+from widemargin.engines.base import Engine
+from widemargin.engines.programs import Programs
+from widemargin.problems.certificate import NotSeparableError
+from widemargin.problems.folds import Folded, carried_over
+from widemargin.problems.machines import Machines
+from widemargin.problems.margins import HardMargin, Margin
+from widemargin.problems.reductions import Batch, Reduction
+from widemargin.solvers.limits import Limits
+from widemargin.solvers.working_set import Solution, minimise
+
+N_FOLDS = 5
+# A sigmoid with two parameters, fitted to hundreds of scores, does not feel errors this large in each.
+CALIBRATION_TOL = 0.03
+_ROWS_NAMED = 8
+
+# An earlier model's coefficient for each (function, point).
+Earlier = Callable[[Indices, Indices], Floats]
+
+
+@dataclass(frozen=True, eq=False)
+class Classification:
+    reduction: Reduction
+    classes: Any
+    engine: Engine
+    limits: Limits
+    earlier: Earlier | None = None
+    folds: Indices | None = None  # each point's, if held-out scores are wanted
+
+    def solve(self, margin: Margin) -> tuple[Machines, list[tuple[Batch, Floats]]]:
+        """The machines, and each batch with the held-out score of each of its variables."""
+        machines, held_out = [], []
+        for batch in self.reduction.batches(1 if self.folds is None else N_FOLDS + 1):
+            frame = batch.frame
+            programs = margin.programs(frame, batch.y, self.reduction.weights[frame.points])
+            slots = self.reduction.slots[batch.problems]
+            start = margin.start(programs, self.earlier and self.earlier(frame.spread(slots), frame.points))
+            solution = minimise(programs, self.engine, self.limits, start)
+            if isinstance(margin, HardMargin) and len(failures := margin.failures(solution)):
+                raise self._refusal(margin, batch, solution, int(failures[0]))
+            machines.append(margin.machines(programs, solution))
+            if self.folds is not None:
+                held_out.append((batch, self._held_out(margin, batch, programs, solution)))
+        return Machines.join(machines), held_out
+
+    def fold_weights(self) -> Floats:
+        return np.asarray(self.reduction.weights * (self.folds != np.arange(N_FOLDS)[:, None]))
+
+    def fold_limits(self) -> Limits:
+        return replace(self.limits, tol=max(self.limits.tol, CALIBRATION_TOL), certify=False, report=None)
+
+    def _held_out(self, margin: Margin, batch: Batch, programs: Programs, solution: Solution) -> Floats:
+        assert self.folds is not None
+        folded = Folded(batch, self.fold_weights())
+        fold_programs = folded.programs(margin)
+        known = carried_over(programs, solution, fold_programs)
+        limits = self.fold_limits()
+        if fold_programs.totals is not None and not fold_programs.homogeneous:
+            # The ν problem's tolerance applies before its model is scaled up.
+            scale, _ = margin.scale_and_intercept(solution)
+            limits = replace(limits, tol=max(self.limits.tol, limits.tol / float(np.max(scale))))
+        solved = minimise(fold_programs, self.engine, limits, known[0], known)
+        size = len(batch.y)
+        own_fold = np.maximum(self.folds[batch.frame.points], 0)
+        return folded.scores(margin, fold_programs, solved, own_fold * size + np.arange(size))
+
+    def _refusal(
+        self, margin: HardMargin, batch: Batch, solution: Solution, program: int
+    ) -> NotSeparableError:
+        span = batch.frame.span(program)
+        weights = np.zeros(len(self.reduction.labels))
+        weights[batch.frame.points[span]] = np.abs(solution.beta[span])
+        bound = np.sqrt(margin.margin_bound(solution)[program] ** 2 + 2 * solution.error[program])
+        return self.refusal(weights, float(bound))
+
+    def refusal(self, weights: Floats, margin_bound: float) -> NotSeparableError:
+        rows = np.flatnonzero(weights)
+        classes = self.classes[np.unique(self.reduction.labels[rows])]
+        heaviest = np.sort(rows[np.argsort(-weights[rows], kind="stable")[:_ROWS_NAMED]])
+        more = f" and {len(rows) - len(heaviest)} more" if len(rows) > len(heaviest) else ""
+        message = (
+            f"Classes {', '.join(map(repr, classes.tolist()))} are not separable under this kernel: rows "
+            f"{', '.join(map(str, heaviest))}{more} collide. Their weights (this error's `weights`) prove that no "
+            f"margin exceeds {margin_bound:.3g}, which rounding cannot tell from none. Use a finite C, or a more "
+            "flexible kernel."
+        )
+        return NotSeparableError(message, classes, weights, margin_bound)

@@ -1,0 +1,133 @@
+"""The two-class problems, as quadratic programs in ``β``, where ``w = Σ β_i φ(x_i)``.
+
+Each takes labels ``y = ±1`` and weights, one a variable. A weight of zero holds its variable at zero.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from widemargin._arrays import Floats
+from widemargin.engines.programs import Frame, Programs
+from widemargin.problems.machines import Machines
+from widemargin.solvers.limits import Outcome
+from widemargin.solvers.working_set import Solution
+
+
+def _one_sided(y: Floats, limit: Floats) -> tuple[Floats, Floats]:
+    """The bounds that say ``0 ≤ y β ≤ limit``."""
+    signed = y * limit
+    return np.minimum(signed, 0.0), np.maximum(signed, 0.0)
+
+
+def _unlimited(weights: Floats) -> Floats:
+    return np.where(weights > 0, np.inf, 0.0)
+
+
+class Margin(ABC):
+    @abstractmethod
+    def programs(self, frame: Frame, y: Floats, weights: Floats) -> Programs: ...
+
+    def scale_and_intercept(self, solution: Solution) -> tuple[Floats | None, Floats]:
+        """The model is ``scale × (Σ β k + intercept)``."""
+        return None, solution.multipliers[:, 0]
+
+    def machines(self, programs: Programs, solution: Solution) -> Machines:
+        scale, intercepts = self.scale_and_intercept(solution)
+        return Machines.of(programs.frame, solution, intercepts, scale)
+
+    def start(self, programs: Programs, coefficients: Floats | None) -> Floats | None:
+        """A starting ``β``, from an earlier model's coefficients if there is one."""
+        if coefficients is None or programs.totals is None:
+            return coefficients
+        mass = programs.frame.total(np.abs(coefficients))
+        wanted = np.abs(programs.totals).sum(axis=1)
+        return coefficients * programs.frame.spread(wanted / np.where(mass > 0, mass, 1.0))
+
+
+@dataclass(frozen=True)
+class SoftMargin(Margin):
+    """``min ½‖w‖² + Σ C_i ξ_i``, or ``Σ C_i ξ_i²``, with ``ξ_i = (1 − y_i f(x_i))₊``."""
+
+    C: float
+    squared: bool = False
+    intercept: bool = True
+
+    def programs(self, frame: Frame, y: Floats, weights: Floats) -> Programs:
+        costs = self.C * weights
+        if not self.squared:
+            return Programs(frame, y, *_one_sided(y, costs), sums=int(self.intercept))
+        diagonal = np.divide(0.5, costs, out=np.zeros_like(costs), where=costs > 0)
+        return Programs(
+            frame, y, *_one_sided(y, _unlimited(costs)), sums=int(self.intercept), diagonal=diagonal
+        )
+
+
+@dataclass(frozen=True)
+class HardMargin(Margin):
+    """``min ½‖w‖²`` subject to ``y_i f(x_i) ≥ 1``, by way of the nearest points of the classes' convex hulls.
+
+    The usual dual is unbounded when the classes overlap, so a solver cannot tell slow from impossible. Nearest
+    points always exist: their difference ``u = Σ β_i φ(x_i)`` is the direction of ``w``, and ``‖u‖ / 2`` bounds
+    every margin. Without an intercept, ``u`` is the point of the hull of ``y_i φ(x_i)`` nearest the origin.
+    """
+
+    intercept: bool = True
+
+    def programs(self, frame: Frame, y: Floats, weights: Floats) -> Programs:
+        programs = Programs(
+            frame, np.zeros_like(y), *_one_sided(y, _unlimited(weights)), sums=1, homogeneous=True
+        )
+        if not self.intercept:
+            return replace(programs, signs=y.astype(np.int8), totals=np.tile([1.0, 0.0], (len(frame), 1)))
+        # The signs make each sum positive, so that its highest descent belongs to its worst point.
+        group, totals = (y < 0).astype(np.int8), np.ones((len(frame), 2))
+        return replace(programs, sums=2, group=group, signs=y.astype(np.int8), totals=totals)
+
+    def _least_score(self, solution: Solution) -> Floats:
+        """The smallest ``y (u·φ(x) + b)``, less what rounding might have added, here or in a prediction."""
+        least = -solution.multipliers.sum(axis=1) / (2 if self.intercept else 1)
+        return np.asarray(least - np.minimum(2 * solution.error, np.abs(least) / 2))
+
+    def scale_and_intercept(self, solution: Solution) -> tuple[Floats, Floats]:
+        least = self._least_score(solution)
+        # A fit stopped before it separates the classes keeps the scale that its nearest points suggest.
+        fallback = np.maximum(solution.norm, 1e-300) / (2 if self.intercept else 1)
+        intercepts = (solution.multipliers[:, 0] - solution.multipliers[:, 1]) / 2 * self.intercept
+        return 1 / np.where(least > 0, least, fallback), intercepts
+
+    def machines(self, programs: Programs, solution: Solution) -> Machines:
+        with np.errstate(all="ignore"):
+            machines = super().machines(programs, solution)
+            primal = np.where(self._least_score(solution) > 0, machines.norm / 2, np.inf)
+            return replace(machines, primal=primal, dual=0.5 / self.margin_bound(solution) ** 2)
+
+    def margin_bound(self, solution: Solution) -> Floats:
+        return np.asarray(np.sqrt(np.maximum(solution.norm, 0)) / (2 if self.intercept else 1))
+
+    def failures(self, solution: Solution) -> Floats:
+        """The programs with no margin above rounding."""
+        stuck = (solution.outcome == Outcome.STALLED) & ~(self._least_score(solution) > 0)
+        return np.flatnonzero(stuck | (solution.outcome == Outcome.COLLAPSED))
+
+
+@dataclass(frozen=True)
+class NuMargin(Margin):
+    """``min ½‖w‖² − νSρ + Σ s_i (ρ − y_i f(x_i))₊``, where ``S = Σ s_i``. The model is then divided by ``ρ``."""
+
+    nu: float
+
+    def programs(self, frame: Frame, y: Floats, weights: Floats) -> Programs:
+        total, positive = frame.total(weights), frame.total(weights * (y > 0))
+        # The estimator has checked ν on all the data. A fold may allow a little less.
+        half = np.minimum(self.nu * total / 2, np.minimum(positive, total - positive))
+        group = (y < 0).astype(np.int8)
+        return Programs(
+            frame, np.zeros_like(y), *_one_sided(y, weights), sums=2, group=group, totals=np.c_[half, -half]
+        )
+
+    def scale_and_intercept(self, solution: Solution) -> tuple[Floats, Floats]:
+        positive, negative = solution.multipliers.T
+        rho = (negative - positive) / 2
+        return 1 / np.where(rho > 1e-150, rho, 1.0), (positive + negative) / 2

@@ -1,0 +1,52 @@
+"""Regression and novelty detection, as quadratic programs in ``β``, where ``w = Σ β_i φ(x_i)``.
+
+Regression has two variables a point, for a target above the tube and for one below. They share their kernel values.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from widemargin._arrays import Floats, Indices
+from widemargin.engines.programs import Blocks, Frame, Programs
+from widemargin.problems.machines import Machines
+from widemargin.solvers.working_set import Solution
+
+
+def _frame(weights: Floats, copies: int) -> tuple[Frame, Indices]:
+    points = np.flatnonzero(weights)
+    return Frame.of(Blocks.single(points), np.zeros((1, copies), dtype=np.int64)), points
+
+
+def epsilon_regression(targets: Floats, weights: Floats, C: float, epsilon: float) -> Programs:
+    """``min ½‖w‖² + C Σ s_i (|t_i − f(x_i)| − ε)₊``."""
+    frame, points = _frame(weights, 2)
+    costs, zeros, t = C * weights[points], np.zeros(len(points)), targets[points]
+    return Programs(frame, np.r_[t - epsilon, t + epsilon], np.r_[zeros, -costs], np.r_[costs, zeros], sums=1)
+
+
+def nu_regression(targets: Floats, weights: Floats, C: float, nu: float) -> Programs:
+    """The same, plus ``C ν S ε`` with ``S = Σ s_i``, minimised over ``ε`` too."""
+    programs = epsilon_regression(targets, weights, C, 0.0)
+    half, group = C * nu * weights.sum() / 2, np.arange(2, dtype=np.int8).repeat(len(programs.linear) // 2)
+    return replace(programs, sums=2, group=group, totals=np.array([[half, -half]]))
+
+
+def regression_start(programs: Programs, coefficients: Floats) -> Floats:
+    """From a coefficient for each point to its two variables."""
+    return np.asarray(np.clip(coefficients[programs.frame.points], programs.lower, programs.upper))
+
+
+def regression_machine(programs: Programs, solution: Solution) -> Machines:
+    above, below = np.split(solution.beta, 2)
+    intercept = solution.multipliers[:, : programs.sums].mean(axis=1)
+    return Machines.of(programs.frame, replace(solution, beta=above + below), intercept)
+
+
+def one_class(weights: Floats, nu: float) -> Programs:
+    """``min ½‖w‖² − νSρ + Σ s_i (ρ − w·φ(x_i))₊``. The intercept is ``−ρ``."""
+    frame, points = _frame(weights, 1)
+    zeros = np.zeros(len(points))
+    return Programs(
+        frame, zeros, zeros, weights[points], sums=1, totals=np.array([[nu * weights.sum(), 0.0]])
+    )

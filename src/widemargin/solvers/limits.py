@@ -1,0 +1,40 @@
+"""When a kernel solver stops, and what it reports on the way."""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+# A fit has converged when no variable violates optimality by more than tol, and gap ≤ GAP_FACTOR × tol × |primal|.
+# The first rule alone can leave the primal far above its optimum when C is large.
+GAP_FACTOR = 5.0
+
+
+class Outcome(IntEnum):
+    RUNNING = 0
+    CONVERGED = 1
+    STALLED = 2  # float64 can do no better
+    OUT_OF_STEPS = 3
+    OUT_OF_TIME = 4
+    COLLAPSED = 5  # a homogeneous objective fell to rounding: there is no margin
+    ABANDONED = 6  # another program of the batch collapsed
+
+
+@dataclass(frozen=True)
+class Limits:
+    tol: float = 1e-3
+    steps: int = 1 << 62  # for each program
+    seconds: float = math.inf
+    shrinking: bool = True
+    #: Whether the gap is wanted. Held-out scores need the first rule alone.
+    certify: bool = True
+    #: Called after each round with the share done, from 0 to 1, and the largest violation.
+    report: Callable[[float, float], None] | None = None
+    started: float = field(default_factory=time.perf_counter)
+
+    def elapsed(self) -> float:
+        return time.perf_counter() - self.started
+
+    def seconds_left(self) -> float:
+        return self.seconds - self.elapsed()

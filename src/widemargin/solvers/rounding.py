@@ -1,0 +1,66 @@
+"""Watches how far rounding has moved the gradient.
+
+Errors in kernel values are nearly independent, so a gradient's error grows like ``‖β‖₂``. That estimate is
+pessimistic. Before it is allowed to cost a change to float64, a few entries are recomputed to correct it.
+"""
+
+import numpy as np
+
+from widemargin._arrays import Floats, Indices
+from widemargin.engines.base import Engine, Ledger, Measures, WorkingSets
+from widemargin.engines.programs import Programs
+
+_PROBED = 32
+# The largest of many errors is about this many times their root mean square.
+_PEAK = 4.0
+# The reported gap is to be right to this share of the primal.
+GAP_ACCURACY = 5e-5
+
+
+class Rounding:
+    def __init__(self, engine: Engine, programs: Programs) -> None:
+        self._engine, self._programs = engine, programs
+        self.reach = 1.0 if engine.lengths is None else float(engine.lengths.max())
+        self._squares = np.zeros(len(programs.frame))  # Σ (β × length)², in units of the longest
+        self._peak = np.zeros(
+            len(programs.frame)
+        )  # what has been added and taken away leaves its error behind
+        self._correction, self._probed_at = 1.0, 0.0
+
+    def record(self, sets: WorkingSets, before: Floats, after: Floats) -> Floats:
+        """Note a move, and return the change of each objective that rounding alone could fake."""
+        if (lengths := self._engine.lengths) is not None:
+            scale = lengths[self._programs.frame.points[sets.variables]] / (self.reach or 1.0)
+            before, after = before * scale, after * scale
+        step = after - before
+        self._squares[sets.which] += sets.total(step * (after + before))
+        np.maximum(self._peak, self._squares, out=self._peak)
+        return self.error(sets.which) * np.sqrt(sets.total(step * step))
+
+    def error(self, which: Indices) -> Floats:
+        """About the largest error in each program's gradient."""
+        return np.sqrt(self._peak[which]) * (self._correction * self._engine.rounding * self.reach**2)
+
+    def gap_error(self, which: Indices, measures: Measures, violation: Floats) -> Floats:
+        """Only free variables count. Their errors cancel, unless they are large enough to hide a violation."""
+        typical = self.error(which) / _PEAK
+        hidden = np.minimum(0.4, 4 * typical / np.maximum(violation, 1e-300))
+        return np.asarray(typical * (2 * np.sqrt(measures.span_squared) + hidden * measures.span))
+
+    def probe(self, ledger: Ledger, sets: WorkingSets, k: int) -> bool:
+        """Correct the estimate from the set at ``k``. Return False if there is nothing new to learn."""
+        programs, program = self._programs, int(sets.which[k])
+        if self._peak[program] <= 4 * self._probed_at or not sets.sizes[k]:
+            return False
+        span, points = programs.frame.span(program), programs.frame.points
+        support = span.start + np.flatnonzero(ledger.beta[span])
+        count = min(_PROBED, int(sets.sizes[k]))
+        sample = sets.variables[sets.offsets[k] + np.arange(count) * sets.sizes[k] // count]
+        arguments = points[support], ledger.beta[None, support], points[sample]
+        errors = (self._engine.product(*arguments) - self._engine.product(*arguments, exact=True))[0]
+        if (lengths := self._engine.lengths) is not None:
+            errors *= self.reach / np.maximum(lengths[points[sample]], self.reach * 1e-6)
+        estimate = np.sqrt(self._squares[program]) * self._engine.rounding * self.reach**2
+        self._correction = max(_PEAK * float(np.sqrt(np.mean(errors**2)) / estimate), 1e-3)
+        self._probed_at = self._peak[program]
+        return True

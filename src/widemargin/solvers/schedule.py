@@ -1,0 +1,110 @@
+"""Decides what each round of the kernel solver works on: which programs, how many variables, and when to shrink."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from widemargin._arrays import Flags, Floats, Indices
+from widemargin.engines.base import Engine, Ledger, Survey, WorkingSets
+from widemargin.engines.programs import Programs
+from widemargin.solvers.limits import Limits
+
+import os
+
+_T = lambda name, default: float(os.environ.get(name, default))
+# A program this small is one working set.
+WHOLE = int(_T("WHOLE", 400))
+# New variables for each side of a working set: at least these, and then a share of the support vectors. Where kernel
+# values are dear, a small intake wastes few rows on points that do not stay.
+_LEAST_INTAKE = _T("LEAST", 32)
+_LEAST_CHEAP_INTAKE = _T("LEASTC", 256)
+_INTAKE_SHARE = _T("SHARE", 1 / 8)
+_MOST_INTAKE = _T("MOST", 512)
+# Shrinking keeps this many intakes on each side, if that leaves out most of the program…
+_ACTIVE_INTAKES = _T("ACTIVE", 8)
+_ACTIVE_SHARE = _T("ASHARE", 1 / 32)
+# …until their violation has fallen to this fraction.
+_ACTIVE_FRACTION = _T("AFRAC", 1 / 20)
+
+
+class Schedule:
+    def __init__(self, programs: Programs, engine: Engine, limits: Limits, ledger: Ledger) -> None:
+        self._engine, self._limits, self._ledger = engine, limits, ledger
+        self._sizes, self._sides = programs.frame.sizes, 2 * max(programs.sums, 1)
+        self.whole = self._sizes <= min(WHOLE, engine.most_variables)
+        self.support, self._free = np.zeros((2, len(self._sizes)), dtype=np.int64)
+        self._narrowed_at = np.zeros(len(self._sizes))  # the violation when a program was narrowed, or zero
+        self._all_whole = bool(self.whole.all())
+        self.unbounded = (
+            programs.diagonal is None and not programs.homogeneous and bool(np.isinf(programs.upper.max()))
+        )
+
+    def record(self, sets: WorkingSets, before: Floats, after: Floats) -> None:
+        self.support[sets.which] += sets.total(
+            (after != 0).view(np.int8) - (before != 0).view(np.int8)
+        ).astype(np.int64)
+
+    def survey(
+        self,
+        running: Indices,
+        goal: Callable[[Indices], Floats],
+        violation_of: Callable[[Survey], Floats],
+        halted: Callable[[Indices], Flags],
+    ) -> Survey:
+        """Working sets for the next round. A program that has reached its goal, or must stop, is surveyed whole."""
+        if self._all_whole:
+            return self._ledger.survey(running, self._sizes[running], self._sizes[running])
+        which, intake, free = self._admit(running)
+        survey = self._ledger.survey(which, intake, free)
+        violation = violation_of(survey)
+        if self._narrowed_at.any():
+            enough = np.maximum(goal(which), self._narrowed_at[which] * _ACTIVE_FRACTION)
+            stale = (self._narrowed_at[which] > 0) & (~(violation > enough) | halted(which))
+            if stale.any():
+                self._ledger.widen(which[stale])
+                self._narrowed_at[which[stale]] = 0
+                survey = self._ledger.survey(which, intake, free)
+                violation = violation_of(survey)
+        self._free[which] = survey.free
+        if self._limits.shrinking and not self._engine.through_weights:
+            active = np.maximum(
+                _ACTIVE_INTAKES * intake, self._sizes[which] * _ACTIVE_SHARE * 2 / self._sides
+            ).astype(np.int64)
+            worthwhile = (
+                (3 * (self._sides * active + survey.free) < self._sizes[which])
+                & (self._engine.cheap | (self._need(which, intake) > self._ledger.room()))
+                & (self._narrowed_at[which] == 0)
+                & (self.support[which] > 0)
+                & (violation > goal(which))
+                & ~halted(which)
+            )
+            if worthwhile.any():
+                self._ledger.narrow(which[worthwhile], active[worthwhile])
+                self._narrowed_at[which[worthwhile]] = violation[worthwhile]
+        return survey
+
+    def _need(self, which: Indices, intake: Indices) -> Floats:
+        """The kernel values that a round reads, and that the next will want again."""
+        return (self._free[which] + self._sides * intake) * self._sizes[which].astype(np.float64)
+
+    def _admit(self, running: Indices) -> tuple[Indices, Indices, Indices]:
+        """The programs whose rows fit the cache together, and each one's quota of bound and free variables."""
+        sizes, most = self._sizes[running], self._engine.most_variables
+        least = (
+            np.clip(sizes // _T("DIV", 16), _LEAST_INTAKE, _LEAST_CHEAP_INTAKE)
+            if self._engine.cheap
+            else _LEAST_INTAKE
+        )
+        wanted = np.minimum(
+            np.maximum(self.support[running] * _INTAKE_SHARE, least), min(_MOST_INTAKE, most // 10)
+        )
+        intake = np.maximum(wanted * 2 // self._sides, 1).astype(np.int64)
+        free = np.full(len(running), most * 4 // 5 // self._sides)
+        whole = self.whole[running]
+        intake[whole] = free[whole] = sizes[whole]
+        count = len(running)
+        if not self._engine.cheap and self._limits.seconds_left() > 0:
+            count = max(
+                1, int(np.searchsorted(np.cumsum(self._need(running, intake)), 0.8 * self._ledger.room()))
+            )
+        return running[:count], intake[:count], free[:count]

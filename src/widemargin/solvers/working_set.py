@@ -1,0 +1,304 @@
+"""The kernel solver: a working-set method for a batch of quadratic programs.
+
+Nearly all the time goes into kernel values, so it asks for few of them, in large blocks. Each round, for many
+programs at once:
+
+1. chooses a working set: the free variables, and the worst violators on each side;
+2. minimises over that set, only until its violation is a fraction of the program's;
+3. updates the gradient with the kernel rows of the variables that moved.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from widemargin import native
+from widemargin._arrays import Flags, Floats, Indices
+from widemargin.engines.base import Engine, Ledger, Measures, Survey, WorkingSets
+from widemargin.engines.programs import Programs
+from widemargin.solvers.limits import GAP_FACTOR, Limits, Outcome
+from widemargin.solvers.rounding import GAP_ACCURACY, Rounding
+from widemargin.solvers.schedule import Schedule
+
+# A working set is solved to this fraction of its program's violation. More is undone by the next round.
+_INNER_FRACTION = 1 / 20
+# Rounds without progress before a program counts as stalled.
+_PATIENCE = 4
+# How often a result may fail when checked against a gradient computed afresh.
+_MOST_RECHECKS = 3
+# A homogeneous program has collapsed when ‖Σ β φ(x)‖ is this fraction of the longest ‖φ(x)‖.
+COLLAPSE = 2e-7
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """``beta`` has an entry for each variable, ``history`` a row for each round, the rest one for each program."""
+
+    beta: Floats
+    gradient: Callable[[], Floats]
+    multipliers: Floats  # a column for each sum
+    objective: Floats
+    norm: Floats  # βᵀKβ
+    gap: Floats
+    error: Floats  # about the largest rounding error in the gradient
+    outcome: NDArray[np.int8]
+    steps: Indices
+    history: Floats  # seconds, the largest violation, the sum of the dual objectives
+
+
+def minimise(
+    programs: Programs,
+    engine: Engine,
+    limits: Limits,
+    start: Floats | None = None,
+    known: tuple[Floats, Floats] | None = None,
+) -> Solution:
+    """Solve the programs from ``start``, which need not be feasible.
+
+    ``known`` is any ``β`` with its gradient. The nearer it is to the start, the fewer kernel rows the start costs.
+    Both arrays are taken over.
+    """
+    with np.errstate(all="ignore"):
+        return Descent(programs, engine, limits).run(start, known)
+
+
+class Descent:
+    def __init__(self, programs: Programs, engine: Engine, limits: Limits) -> None:
+        self.programs, self.engine, self.limits = programs, engine, limits
+        count = len(programs.frame)
+        self.outcome = np.zeros(count, dtype=np.int8)
+        self.steps, self.idle = np.zeros((2, count), dtype=np.int64)
+        self.target = np.full(count, limits.tol)  # falls below tol where the gap needs it
+        self.violation, self.best_violation = np.full((2, count), np.inf)
+        self.objective, self.norm, self.gap = np.zeros((3, count))
+        self.multipliers = np.zeros((count, 2))
+        self.doubtful = np.zeros(count, dtype=bool)  # rounding may have decided the outcome
+        self.history: list[tuple[float, float, float]] = []
+
+    def run(self, start: Floats | None, known: tuple[Floats, Floats] | None) -> Solution:
+        self._open(self._feasible(start), known)
+        self._descend()
+        for recheck in range(_MOST_RECHECKS + 1):
+            if not self.doubtful.any() or self.limits.seconds_left() <= 0:
+                break
+            self.outcome[self.doubtful], self.idle[self.doubtful] = Outcome.RUNNING, 0
+            if recheck == _MOST_RECHECKS:
+                self.idle[:] = _PATIENCE
+            self._reopen()
+            self._descend()
+        return Solution(
+            self.ledger.beta,
+            self.ledger.gradient,
+            self.multipliers,
+            self.objective,
+            self.norm,
+            self.gap,
+            self.rounding.error(np.arange(len(self.gap))),
+            self.outcome,
+            self.steps,
+            np.array(self.history).reshape(-1, 3),
+        )
+
+    def _feasible(self, start: Floats | None) -> Floats | None:
+        programs = self.programs
+        if start is None and programs.totals is None:
+            return None
+        beta = np.zeros(len(programs.linear)) if start is None else np.array(start)
+        sums = programs.sums, programs.group, programs.signs, programs.totals
+        native.core().make_feasible(
+            beta, programs.frame.offsets, programs.lower, programs.upper, *sums, self.engine.threads
+        )
+        return beta
+
+    def _new_ledger(self, beta: Floats, gradient: Floats) -> Ledger:
+        return self.engine.open(self.programs, beta, gradient)
+
+    def _open(self, start: Floats | None, known: tuple[Floats, Floats] | None) -> None:
+        frame, everyone = self.programs.frame, np.arange(len(self.outcome))
+        self.ledger = self._new_ledger(
+            *(known or (np.zeros(len(self.programs.linear)), -self.programs.linear))
+        )
+        self.rounding = Rounding(self.engine, self.programs)
+        self.schedule = Schedule(self.programs, self.engine, self.limits, self.ledger)
+        self.fresh = np.full(
+            len(everyone), known is None
+        )  # nothing has been added to the gradient since it was computed
+        self.objective[:] = 0
+        if known is None and start is None:
+            return
+        start = np.zeros_like(self.ledger.beta) if start is None else start
+        variables = np.flatnonzero((start != 0) | (self.ledger.beta != 0))
+        sets = WorkingSets(everyone, np.searchsorted(variables, frame.offsets), variables)
+        self.ledger.move(sets, start[variables])
+        self._record(sets, np.zeros(len(variables)), start[variables])
+        self.objective[:] = self.ledger.measure(everyone, self.multipliers, np.zeros(len(everyone))).objective
+
+    def _reopen(self) -> None:
+        """Compute the gradient afresh, in float64."""
+        beta = self.ledger.beta
+        del self.ledger, self.schedule
+        if self.engine.single:
+            self.engine.refine()
+        self.doubtful[:], self.best_violation[:] = False, np.inf
+        self._open(beta, None)
+
+    def _record(self, sets: WorkingSets, before: Floats, after: Floats) -> Floats:
+        self.schedule.record(sets, before, after)
+        return self.rounding.record(sets, before, after)
+
+    def _descend(self) -> None:
+        while len(running := np.flatnonzero(self.outcome == Outcome.RUNNING)):
+            if not self._round(running):
+                self.idle[:] = 0
+                self._reopen()
+
+    def _round(self, running: Indices) -> bool:
+        """Return False if float32 is no longer enough."""
+        survey = self.schedule.survey(running, self._goal, self._violation, self._halted)
+        sets, which = survey.sets, survey.sets.which
+        violation = self.violation[which] = self._violation(survey)
+        self._report()
+        goal = self._goal(which)
+        if self.engine.single and not self._within(sets, lambda: 4 * self.rounding.error(which) / goal):
+            return False
+        if self.engine.single and (self.idle[which] >= _PATIENCE).any():
+            return False
+        resting = ~(violation > goal) | self._halted(which)
+        if resting.any() and not self._conclude(survey, violation, resting):
+            return False
+        going = self.outcome[which] == Outcome.RUNNING
+        if not going.any():
+            return True
+
+        goal = self._goal(which)
+        tolerance = np.where(
+            self.schedule.whole[which], 0.9 * goal, np.maximum(violation * _INNER_FRACTION, goal / 2)
+        )
+        allowed = (self.limits.steps - self.steps[which]) * going
+        before = self.ledger.beta[sets.variables]
+        after, steps = self.ledger.solve(sets, tolerance, allowed, min(self.limits.seconds_left(), 1e8))
+        change = self.ledger.move(sets, after)
+        fake = self._record(sets, before, after)
+        self.steps[which] += steps
+        self.objective[which] += change
+        self.fresh[which] &= steps == 0
+        progress = (-change > fake + 1e-14 * np.abs(self.objective[which])) | (
+            violation < 0.7 * self.best_violation[which]
+        )
+        self.best_violation[which] = np.minimum(self.best_violation[which], violation)
+        self.idle[which] = np.where(steps == 0, _PATIENCE * going, (self.idle[which] + 1) * ~progress)
+        return True
+
+    def _goal(self, which: Indices) -> Floats:
+        return self.target[which] * self.objective[which] if self.programs.homogeneous else self.target[which]
+
+    def _violation(self, survey: Survey) -> Floats:
+        """LIBSVM's measure. Without a sum, the multiplier is held at zero."""
+        if self.programs.sums == 0:
+            return np.maximum(survey.highest[:, 0], 0) - np.minimum(survey.lowest[:, 0], 0)
+        return np.asarray((survey.highest - survey.lowest).max(axis=1, initial=0))
+
+    def _collapsed(self, which: Indices) -> Flags:
+        floor = (COLLAPSE * self.rounding.reach) ** 2 / 2 if self.programs.homogeneous else -np.inf
+        return self.objective[which] <= floor
+
+    def _halted(self, which: Indices) -> Flags:
+        out_of_steps = self.steps[which] >= self.limits.steps
+        # Even a fit with no time at all takes one round, so that it has a model.
+        late = (self.steps[which] > 0) & (self.limits.seconds_left() <= 0)
+        return np.asarray(out_of_steps | late | (self.idle[which] >= _PATIENCE) | self._collapsed(which))
+
+    def _within(self, sets: WorkingSets, excess: Callable[[], Floats]) -> bool:
+        """Whether an error stays under its allowance, given as a ratio for each set, once the estimate is checked."""
+        ratios = excess()
+        worst = int(ratios.argmax())
+        if 0 <= ratios[worst] <= 1:
+            return True
+        return self.rounding.probe(self.ledger, sets, worst) and bool(excess().max() <= 1)
+
+    def _conclude(self, survey: Survey, violation: Floats, resting: Flags) -> bool:
+        """Measure the gap of programs at rest. Each ends, or goes on with a lower target."""
+        which, violation = survey.sets.which[resting], violation[resting]
+        satisfied = violation <= self._goal(which)
+        multipliers, measures = self._measure(survey, resting, satisfied)
+        primal = np.abs(measures.gap - measures.objective)
+        allowed = GAP_FACTOR * self.limits.tol * primal if self.limits.certify else np.inf
+
+        def gap_excess() -> Floats:
+            ratios = np.zeros(len(resting))
+            if self.limits.certify and not self.programs.homogeneous:
+                accuracy = min(GAP_ACCURACY, self.limits.tol) * primal + 1e-300
+                ratios[resting] = self.rounding.gap_error(which, measures, violation) / accuracy
+            return ratios
+
+        late = self.limits.seconds_left() <= 0
+        if self.engine.single and not late and not self._within(survey.sets, gap_excess):
+            return False
+        self.multipliers[which] = multipliers
+        self.objective[which], self.norm[which], self.gap[which] = (
+            measures.objective,
+            measures.norm,
+            measures.gap,
+        )
+        # Where the optimum is zero, no relative gap can be met, and none above rounding is left.
+        exact = measures.gap <= 1e-14 * self.schedule.support[which] * self.limits.tol * (
+            primal <= 1e-12 * self.limits.tol
+        )
+        scale = measures.objective if self.programs.homogeneous else 1.0
+        converged = (violation <= self.limits.tol * scale) & ((measures.gap <= allowed) | exact)
+        outcome = np.full(len(which), Outcome.RUNNING, dtype=np.int8)
+        if not converged.all() or self.programs.homogeneous:
+            outcome[(self.idle[which] >= _PATIENCE) | ~(violation > 0) | ~np.isfinite(measures.gap)] = (
+                Outcome.STALLED
+            )
+            outcome[(self.steps[which] > 0) & late] = Outcome.OUT_OF_TIME
+            outcome[self.steps[which] >= self.limits.steps] = Outcome.OUT_OF_STEPS
+            self.target[which] = violation / scale * np.clip(0.7 * allowed / measures.gap, 1e-3, 0.5)
+        outcome[converged] = Outcome.CONVERGED
+        outcome[self._collapsed(which)] = Outcome.COLLAPSED
+        self.target[which] = np.fmin(self.target[which], self.limits.tol)
+        self.outcome[which] = outcome
+        if not self.engine.single:
+            noisy = (16 * self.rounding.error(which) > self.limits.tol * scale) | (
+                gap_excess()[resting] > 0.25
+            )
+            self.doubtful[which] = noisy & ~self.fresh[which] & (outcome != Outcome.RUNNING)
+        if ((outcome == Outcome.COLLAPSED) & ~self.doubtful[which]).any():
+            self.outcome[self.outcome == Outcome.RUNNING], self.doubtful[:] = Outcome.ABANDONED, False
+        return True
+
+    def _measure(self, survey: Survey, resting: Flags, satisfied: Flags) -> tuple[Floats, Measures]:
+        """The multipliers, which make the intercept, and the measures under them."""
+        programs, which = self.programs, survey.sets.which[resting]
+        highest, lowest, level = survey.highest[resting], survey.lowest[resting], survey.level[resting]
+        low, high = np.where(np.isinf(highest), lowest, highest), np.where(np.isinf(lowest), highest, lowest)
+        # As in LIBSVM: the mean over the free variables, or else the middle of the range that is left. Without upper
+        # bounds, only the highest descent gives a model that satisfies every constraint.
+        multipliers = low if programs.homogeneous else np.where(np.isnan(level), low / 2 + high / 2, level)
+        multipliers = np.where(np.isfinite(multipliers) & (np.arange(2) < programs.sums), multipliers, 0.0)
+        caps = np.zeros(len(which))
+        if self.schedule.unbounded:
+            caps = programs.frame.total(np.abs(self.ledger.beta), np.maximum)[which]
+        if programs.sums == 1 and not programs.homogeneous and not satisfied.all():
+            # Far from the optimum that mean can be a poor intercept. The gap is convex in it.
+            low, high = (np.where(satisfied, multipliers[:, 0], end[:, 0]) for end in (low, high))
+            for _ in range(16):
+                inner = [np.c_[low + share * (high - low), multipliers[:, 1]] for share in (0.48, 0.52)]
+                first, second = (self.ledger.measure(which, b, caps).gap for b in inner)
+                low, high = (
+                    np.where(first > second, inner[0][:, 0], low),
+                    np.where(first > second, high, inner[1][:, 0]),
+                )
+            multipliers[:, 0] = np.nan_to_num(low / 2 + high / 2)
+        return multipliers, self.ledger.measure(which, multipliers, caps)
+
+    def _report(self) -> None:
+        violation = self.violation / self.objective if self.programs.homogeneous else self.violation
+        worst = float(violation.max(where=np.isfinite(violation), initial=0))
+        self.history.append((self.limits.elapsed(), worst, -float(self.objective.sum())))
+        if self.limits.report:
+            # Violations fall about geometrically, from 2 or so.
+            done = np.nan_to_num(np.log(2 / violation) / np.log(2 / min(self.limits.tol, 1))).clip(0, 1)
+            self.limits.report(float(np.where(self.outcome == Outcome.RUNNING, done, 1).mean()), worst)
