@@ -52,9 +52,7 @@ def _export_libsvm(fitted: Any, name: str, file: str, ranges: str | None) -> Non
     steps, learner = split_model(fitted)
     step = steps[0] if len(steps) == 1 and isinstance(steps[0], Preprocessor) else None
     if step and step.categories_:
-        raise ValueError(
-            f"{name} has columns of categories, and LIBSVM takes only numbers. See train --ignore."
-        )
+        raise ValueError(f"{name} has columns of categories, and LIBSVM takes only numbers.")
     if step is None or step.scale_ is None:
         if ranges:
             raise ValueError(f"{name} has no scaling from widemargin train to write to --ranges.")
@@ -65,8 +63,8 @@ def _export_libsvm(fitted: Any, name: str, file: str, ranges: str | None) -> Non
     exported = from_estimator(learner, first_index)
     if not ranges:
         raise ValueError(
-            f"{name} scales its input, which a LIBSVM model cannot do. Pass --ranges FILE and apply that with "
-            "svm-scale -r, or train with --no-scale."
+            f"{name} scales its input, which a LIBSVM model cannot do. Pass --ranges FILE and apply that "
+            "with svm-scale -r, or train with --no-scale."
         )
     # Mapping center ± scale to ±1 is the same as subtracting the one and dividing by the other.
     center = 0 if step.center_ is None else step.center_

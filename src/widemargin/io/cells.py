@@ -57,13 +57,19 @@ def is_number(cell: str) -> bool:
     return any(parse_number(cell, decimal) for decimal in ".,")
 
 
-def plain_numbers(cells: Sequence[str]) -> Floats | None:
-    """The column, if each cell is a finite number as programs write it. This is the fast path."""
+def plain_numbers(cells: Sequence[str], decimal: str) -> Floats | None:
+    """The column, if it has only gaps and finite numbers as programs write them. This is the fast path."""
+    if re.search("[_,]" if decimal == "." else "[_.]", "".join(cells)):
+        return None
+    if decimal == ",":
+        cells = [cell.replace(",", ".") for cell in cells]
+    if not _GAPS.isdisjoint(cells):
+        cells = ["nan" if cell in _GAPS else cell for cell in cells]
     try:
         values = np.array(cells, dtype=np.float64)
     except ValueError:
         return None
-    return values if np.isfinite(values).all() and "_" not in "".join(cells) else None
+    return None if np.isinf(values).any() or np.isnan(values).all() else values
 
 
 def holds_numbers(counts: Counter[str]) -> bool:

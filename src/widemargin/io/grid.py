@@ -4,6 +4,7 @@ import csv
 import io
 import itertools
 import json
+import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -68,7 +69,7 @@ def read_grid(
         raise ValueError(f"{source} is empty.")
 
     sample = [[cells.clean(cell) for cell in row] for row in rows[:_SAMPLE]]
-    top = _Top(sample, {cells.fold_name(name) for name in names}, set(values))
+    top = _Top(sample, lines, {cells.fold_name(name) for name in names}, set(values))
     head, start = top.split(header)
     if head is None and header is None and top.is_doubtful(start):
         raise ValueError(
@@ -145,19 +146,22 @@ def _holds_rows(cell: str, separator: str, width: int) -> bool:
 
 def _separator(text: str) -> str:
     """The one that gives the most rows the same number of cells."""
-    start = "\n".join(itertools.islice(filter(str.strip, text[: 1 << 22].splitlines()), _SAMPLE))
+    lines = list(itertools.islice(filter(str.strip, text[: 1 << 22].splitlines()), _SAMPLE))
 
-    def agreement(separator: str) -> int:
-        reader = csv.reader(io.StringIO(start), delimiter=separator, skipinitialspace=True)
+    def agreement(separator: str) -> float:
         try:
-            widths = Counter(map(len, reader))
+            rows = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+            widths = Counter(len(row) if any(row[1:]) else 1 for row in rows)
         except csv.Error:
             return 0
-        return max((count for width, count in widths.items() if width > 1), default=0)
+        return max((count / widths.total() for width, count in widths.items() if width > 1), default=0)
 
     best = max(_SEPARATORS, key=agreement)
-    rows = start.count("\n") + 1
-    return " " if agreement(best) < rows / 2 and agreement(" ") >= 0.9 * rows else best
+    rival = max(_SEPARATORS.replace(",", ""), key=agreement)
+    # Commas that all stand between digits are decimal marks, if something else divides the rows.
+    if agreement(rival) > 0.5 and not re.search(r"(?<!\d),|,(?!\d)", "\n".join(lines[len(lines) // 2 :])):
+        return rival
+    return " " if agreement(best) < 0.5 and agreement(" ") >= 0.9 else best
 
 
 def _ends_with_footer(rows: list[_Row], start: int) -> bool:
@@ -175,8 +179,8 @@ def _ends_with_footer(rows: list[_Row], start: int) -> bool:
 class _Top:
     """Tells titles, the header and data apart in the first rows, by comparing them with later ones."""
 
-    def __init__(self, rows: list[_Row], names: set[str], values: set[str]) -> None:
-        self.rows, self.names, self.values = rows, names, values
+    def __init__(self, rows: list[_Row], lines: list[int], names: set[str], values: set[str]) -> None:
+        self.rows, self.lines, self.names, self.values = rows, lines, names, values
         later = rows[len(rows) // 2 :]
         self.width = Counter(map(len, reversed(later))).most_common(1)[0][0]
         self.counts = [Counter(row[j] for row in rows if j < len(row)) for j in range(self.width)]
@@ -191,8 +195,14 @@ class _Top:
         """The positions of the header, if there is one, and of the first row of data."""
         rows = self.rows
         first = next((i for i, row in enumerate(rows) if not self._is_title(row)), 0)
+        # With no header to mark where the table starts, a row that could be data is data.
+        top = next((i for i, row in enumerate(rows[:first]) if self._could_be_data(row)), first)
         if header is False:
-            return None, first
+            return None, top
+        if first + 2 < len(rows) and self.lines[first + 1] > self.lines[first] + 1:
+            # Whatever stands apart above a header is a title.
+            below = rows[first + 1]
+            first += self._is_header(below, True) and self._fitness(below) >= self._fitness(rows[first])
         start = first
         heads: list[int] = []
         while start < len(rows):
@@ -204,7 +214,7 @@ class _Top:
             if heads and not self.numeric:
                 break
         if not heads:
-            return (first, first + 1) if header else (None, first)
+            return (first, first + 1) if header else (None, top)
         # Of a row of group names, the header and a row of units, the header has the most distinct words.
         return max(heads, key=lambda i: (*self._fitness(rows[i]), i)), start
 
@@ -241,6 +251,9 @@ class _Top:
         if len(row) < self.width:
             return len(filled) <= 2 or 2 * len(filled) < self.width
         return 2 * len(filled) <= self.width and not (filled == [1] and self.width == 2)
+
+    def _could_be_data(self, row: _Row) -> bool:
+        return len(row) == self.width and any(cells.is_number(row[j]) for j in self.numeric)
 
     def _recurs(self, row: _Row) -> bool:
         """Whether at least half of a row's words, in the columns where words recur, occur again there."""

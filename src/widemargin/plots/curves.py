@@ -14,9 +14,9 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
     Parameters
     ----------
     model : fitted estimator or pipeline
-        For a kernel SVM, the picture has the violation of the optimality conditions, which the fit drives below
-        ``tol``, and how far the dual objective is from its last value. For a learner that records only its
-        objective, it has that.
+        For a kernel SVM, the picture has the violation of the optimality conditions, which the fit drives
+        below ``tol``, and how far the dual objective is from its last value. For a learner that records only
+        its objective, it has that.
     ax : matplotlib.axes.Axes, optional
 
     Examples
