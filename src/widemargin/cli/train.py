@@ -185,7 +185,8 @@ def _read_test(
     from widemargin.io.streams import source_name
 
     classes = np.unique(training.y) if task == "classification" else None
-    future = SimpleNamespace(steps=[("prepare", prepared)], classes_=classes)
+    # The reader needs only this much of the model to come.
+    future = SimpleNamespace(steps=[("prepare", prepared)], classes_=[] if classes is None else classes)
     rows = read_data(path, label if training.layout["format"] == "npz" else None, model=future, **reading)
     print_notes(f"{source_name(path)}: {note}" for note in rows.notes)
     if task != "novelty":

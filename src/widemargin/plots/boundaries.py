@@ -207,8 +207,7 @@ def _draw_tube(
         ax.set(xlabel="prediction", ylabel="label")
     ax.set_xlim(line[0], line[-1])
     handles: list[Artist] = [*ax.plot(line, curve, color=style.INK, linewidth=1.4, label="model", zorder=4)]
-    # NuSVR's tube is found by the fit, and its own epsilon is 0.
-    if epsilon := getattr(estimator, "epsilon_", getattr(estimator, "epsilon", 0)):
+    if epsilon := getattr(estimator, "epsilon", 0):
         label = f"tube, ±{epsilon:.3g}"
         handles.append(
             ax.fill_between(line, curve - epsilon, curve + epsilon, color=colour, alpha=_TINT, label=label)

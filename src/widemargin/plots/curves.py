@@ -4,12 +4,14 @@ from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator
 
+from widemargin._arrays import Floats
 from widemargin.plots import style
 
 
 def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
-    """Draw a fit's progress, from the model's ``history_``.
+    """Draw a fit's progress, from the model's ``history_`` or ``objective_history_``.
 
     Parameters
     ----------
@@ -27,28 +29,41 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
     'log'
     """
     estimator = style.last_step(model)
-    history = np.asarray(getattr(estimator, "history_", []), dtype=float)
-    if not history.size:
-        raise ValueError(f"This {type(estimator).__name__} has no record of its fit to draw.")
-    ax = style.axes(ax)
-    blue, orange = style.colours(2)
-    marker = "o" if len(history) <= 60 else None
-    seconds, violation, dual = history.T
-    remaining = abs(dual[-1] - dual) / (abs(dual[-1]) or 1.0)
-    for values, colour, label in (
-        (violation, blue, "largest violation of optimality"),
-        (remaining, orange, "dual objective still to gain, relative"),
-    ):
-        if (shown := np.isfinite(values) & (values > 0)).any():
-            ax.plot(seconds[shown], values[shown], color=colour, marker=marker, markersize=3.5, label=label)
-    ax.axhline(
-        estimator.tol, color=style.INK, linestyle="--", linewidth=0.8, label=f"tol = {estimator.tol:g}"
-    )
-    ax.set(xlabel="seconds", yscale="log", title=f"Convergence of {type(estimator).__name__}")
+    name = type(estimator).__name__
+    if np.size(getattr(estimator, "history_", [])):
+        ax = style.axes(ax)
+        _draw_rounds(ax, estimator.history_, estimator.tol)
+    elif np.size(getattr(estimator, "objective_history_", [])):
+        ax = style.axes(ax)
+        objectives = estimator.objective_history_
+        _draw_curve(ax, np.arange(1, len(objectives) + 1), objectives, style.colours(1)[0], "objective")
+        ax.set_xlabel("iteration")
+        ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+    else:
+        raise ValueError(f"This {name} has no record of its fit to draw.")
+    ax.set(yscale="log", title=f"Convergence of {name}")
     ax.set_xlim(left=0)
     ax.grid(alpha=0.25)
     ax.legend()
     return ax
+
+
+def _draw_rounds(ax: Axes, history: Floats, tol: float) -> None:
+    blue, orange = style.colours(2)
+    seconds, violation, dual = history.T
+    _draw_curve(ax, seconds, violation, blue, "largest violation of optimality")
+    _draw_curve(
+        ax, seconds, abs(dual[-1] - dual) / (abs(dual[-1]) or 1.0), orange, "share of the dual still to gain"
+    )
+    ax.axhline(tol, color=style.INK, linestyle="--", linewidth=0.8, label=f"tol = {tol:g}")
+    ax.set_xlabel("seconds")
+
+
+def _draw_curve(ax: Axes, across: Any, values: Floats, colour: Any, label: str) -> None:
+    """The part of a curve that a logarithmic axis can show."""
+    if (shown := np.isfinite(values) & (values > 0)).any():
+        marker = "o" if len(values) <= 60 else ""
+        ax.plot(across[shown], values[shown], color=colour, marker=marker, markersize=3.5, label=label)
 
 
 def losses(*, ax: Axes | None = None) -> Axes:
