@@ -1,10 +1,12 @@
 """Data and models in words."""
 
 import inspect
+import re
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import is_regressor
 
 from widemargin.cli.report import Report
 from widemargin.io import cells
@@ -95,13 +97,16 @@ def describe_estimator(report: Report, estimator: Any) -> None:
     name = type(estimator).__name__
     report.add("Learner", f"{name}({text})", learner=name, parameters=arguments)
     if hasattr(estimator, "kernel_"):
-        report.add("Kernel", str(estimator.kernel_), kernel=str(estimator.kernel_))
+        kernel = str(estimator.kernel_)
+        report.add(
+            "Kernel", re.sub(r"\d+\.\d+", lambda number: f"{float(number[0]):.6g}", kernel), kernel=kernel
+        )
     if hasattr(estimator, "support_"):
         report.add("Support vectors", f"{len(estimator.support_):,}", support_vectors=len(estimator.support_))
     if hasattr(estimator, "n_mistakes_"):
         report.add("Mistakes", f"{np.sum(estimator.n_mistakes_):,}", mistakes=np.sum(estimator.n_mistakes_))
     margin = np.atleast_1d(getattr(estimator, "margin_", []))
-    if len(margin) and not np.isnan(margin).any():
+    if len(margin) and not is_regressor(estimator) and not np.isnan(margin).any():
         text = f"{margin.min():.4g}" + (f" to {margin.max():.4g}" if len(margin) > 1 else "")
         report.add("Margin", text, margin=margin)
     if certificate := getattr(estimator, "certificate_", None):

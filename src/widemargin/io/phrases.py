@@ -18,7 +18,7 @@ def printable(text: str) -> str:
     return re.sub("[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda found: ascii(found[0])[1:-1], text)
 
 
-def listing(values: Iterable[object], most: int = 8) -> str:
+def listing(values: Iterable[object], most: int = 10) -> str:
     shown = [quote(value) for value in values]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 

@@ -42,7 +42,7 @@ def decide(estimator: Any, points: Matrix) -> tuple[Any, Floats]:
     """The position of each point's class, and a depth that is 1 on the margin.
 
     With one boundary the depth is the signed ``f``. With more it is the smallest lead of the class over
-    another, or for one against all its own score.
+    another, or for one against all its smallest margin in any problem.
     """
     count = len(getattr(estimator, "classes_", "+-"))
     scheme = getattr(
@@ -64,7 +64,8 @@ def decide(estimator: Any, points: Matrix) -> tuple[Any, Floats]:
         )
         return winner, leads.min(axis=1)
     ranked = np.sort(estimator.decision_function(points), axis=1)
-    return winner, ranked[:, -1] - (ranked[:, -2] if scheme == "crammer_singer" else 0)
+    best, second = ranked[:, -1], ranked[:, -2]
+    return winner, best - second if scheme == "crammer_singer" else np.minimum(best, -second)
 
 
 def support_rows(estimator: Any, points: Matrix, y: Any) -> Any:
