@@ -14,7 +14,20 @@ from typing import Annotated, Any
 import typer
 
 import widemargin
-from widemargin.cli import compare, demo, export, inspection, mnist, pictures, predict, train
+from widemargin.cli import (
+    compare,
+    demo,
+    export,
+    inspection,
+    libsvm_flags,
+    mnist,
+    pictures,
+    predict,
+    svm_predict,
+    svm_scale,
+    svm_train,
+    train,
+)
 
 app = typer.Typer(
     add_completion=False,
@@ -56,6 +69,9 @@ app.command("compare")(compare.compare)
 app.command("inspect")(inspection.inspect)
 app.command("plot")(pictures.plot)
 app.command("export")(export.export)
+app.command("svm-train", context_settings=libsvm_flags.SETTINGS)(svm_train.svm_train)
+app.command("svm-predict", context_settings=libsvm_flags.SETTINGS)(svm_predict.svm_predict)
+app.command("svm-scale", context_settings=libsvm_flags.SETTINGS)(svm_scale.svm_scale)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

@@ -1,4 +1,4 @@
-"""What every exportable model comes to: some preprocessing, then ``f(x) = Σ β k(vector, x) + b`` for each score."""
+"""A model as the exporters see it: preprocessing, then ``f(x) = Σ β k(vector, x) + b`` for each score."""
 
 from dataclasses import dataclass
 from typing import Any

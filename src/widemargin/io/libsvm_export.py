@@ -9,6 +9,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from widemargin import kernels
 from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.estimators.kernel_classifier import KernelClassifier
 from widemargin.io.expansion import Expansion, expand, split_model
 from widemargin.io.libsvm_model import LibsvmModel, write_model
 from widemargin.io.streams import PathLike
@@ -22,7 +23,7 @@ def save_libsvm(model: Any, path: PathLike) -> None:
     Parameters
     ----------
     model : estimator
-        A learner of this package, with one of LIBSVM's kernels and, if it classifies, whole numbers as labels.
+        A learner of this package, with one of LIBSVM's kernels. Classes must be whole numbers.
     path : str or path
 
     Raises
@@ -36,8 +37,8 @@ def save_libsvm(model: Any, path: PathLike) -> None:
         parts = [getattr(step, name, True) for name in ("categories_", "center_", "scale_")]
         if any(part is not None for part in parts):
             raise ValueError(
-                f"A LIBSVM model cannot hold the step {type(step).__name__}, which scales or encodes the input. "
-                "Train on numbers as they are (--no-scale), or export to ONNX."
+                f"A LIBSVM model cannot hold the step {type(step).__name__}. "
+                "Export the learner alone and prepare its input yourself, or export to ONNX."
             )
         first_index = (step.layout or {}).get("first_index", 1)
     write_model(from_estimator(learner, first_index), path)
@@ -66,14 +67,15 @@ def from_estimator(learner: Any, first_index: int) -> LibsvmModel:
         )
 
     model = replace(model, labels=_labels(learner.classes_))
+    # LIBSVM gives a score of zero to the later class. Where ties go to the first, the order is reversed.
     if expansion.counts is not None:
-        model = replace(model, counts=expansion.counts)
+        model, reverse = replace(model, counts=expansion.counts), False
     elif len(expansion.intercepts) == 1:
-        model = _of_two_classes(model)
+        model, reverse = _of_two_classes(model), not isinstance(learner, KernelClassifier)
     else:
-        return _of_class_scores(model)
+        model, reverse = _of_class_scores(model), True
     model = replace(model, prob_a=_optional(learner, "probA_"), prob_b=_optional(learner, "probB_"))
-    return model.reordered(np.asarray(getattr(learner, "label_order_", model.labels), np.int64))
+    return model.reordered(getattr(learner, "label_order_", model.labels[::-1] if reverse else model.labels))
 
 
 def _optional(learner: Any, name: str) -> Floats:

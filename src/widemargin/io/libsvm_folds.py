@@ -1,7 +1,7 @@
 """The folds of LIBSVM's cross-validation.
 
-LIBSVM shuffles with the C library's unseeded ``rand``. These are the folds that it gets on Linux, so a script that
-searches with ``-v`` sees the same scores, and picks the same parameters, with either program.
+LIBSVM shuffles with the C library's unseeded ``rand``. These are the folds that it gets on Linux, so a
+script that searches with ``-v`` sees the same scores, and picks the same parameters, with either program.
 """
 
 from collections import deque

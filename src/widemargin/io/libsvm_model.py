@@ -1,8 +1,8 @@
 """LIBSVM's model file, as plain values in its own order and signs.
 
-For the pair of classes ``i < j`` the score is ``Σ coefficient · k(vector, x) − rho``, and a positive one is a vote
-for ``i``. The vectors are grouped by class. One of class ``i`` keeps its coefficient against class ``j`` in row
-``j`` if ``j < i``, and in row ``j − 1`` otherwise.
+For the pair of classes ``i < j`` the score is ``Σ coefficient · k(vector, x) − rho``, and a positive one is
+a vote for ``i``. The vectors are grouped by class. One of class ``i`` keeps its coefficient against class
+``j`` in row ``j`` if ``j < i``, and in row ``j − 1`` otherwise.
 """
 
 import codecs
@@ -72,7 +72,7 @@ class LibsvmModel:
 
     @property
     def has_probabilities(self) -> bool:
-        return len(self.prob_a) + len(self.density_marks) > 0
+        return len(self.prob_a) + len(self.density_marks) > 0 or len(self.labels) == 1
 
     @property
     def kernel(self) -> kernels.Kernel:
@@ -105,8 +105,7 @@ class LibsvmModel:
             blocks.append(np.where(swapped[:, None], 0.0 - block, block))
 
         first, second = (old[side] for side in np.triu_indices(k, 1))
-        low, high = np.minimum(first, second), np.maximum(first, second)
-        pairs = low * (2 * k - low - 1) // 2 + high - low - 1
+        pairs = pair_number(first, second, k)
         signs = np.where(first < second, 1.0, -1.0)
         return replace(
             self,
@@ -121,8 +120,14 @@ class LibsvmModel:
         )
 
 
+def pair_number(first: Indices, second: Indices, k: int) -> Indices:
+    """Where two of ``k`` classes, given either way round, stand in (0, 1), (0, 2), …, (1, 2), …"""
+    low, high = np.minimum(first, second), np.maximum(first, second)
+    return np.asarray(low * (2 * k - low - 1) // 2 + high - low - 1)
+
+
 def write_model(model: LibsvmModel, path: PathLike) -> None:
-    """LIBSVM rounds its vectors to 8 digits. These keep every digit, so the file is the model that was fitted."""
+    """LIBSVM rounds its vectors to 8 digits. Here they keep every digit."""
     header = [f"svm_type {model.svm_type}", f"kernel_type {model.kernel_type}"]
     header += [
         f"{name} {getattr(model, name):.17g}" for name in _KERNEL_PARAMETERS.get(model.kernel_type, ())

@@ -93,7 +93,7 @@ def load(path: PathLike) -> Any:
 
     if not is_libsvm_model(content):
         raise ValueError(f"{name} is not a model file of widemargin or LIBSVM, or its start is corrupt.")
-    return to_estimator(parse_model(content, name))
+    return to_estimator(parse_model(content, name), name)
 
 
 def _parse(content: bytes, name: str) -> Any:

@@ -1,7 +1,7 @@
 """A model as a tree of JSON values and a list of arrays, and back.
 
-``null``, truth values, finite numbers, strings and lists stand for themselves. Anything else is an object whose
-``"type"`` says what it is. A file can name only the classes listed here.
+``null``, truth values, finite numbers, strings and lists stand for themselves. Anything else is an object
+whose ``"type"`` says what it is. A file can name only the classes listed here.
 """
 
 import dataclasses
@@ -45,6 +45,11 @@ _HOMES = {
     for module, names in table.items()
     for name in names.split()
 }
+# What `load` makes of LIBSVM's models.
+_HOMES |= {
+    f"libsvm.{name}": "widemargin.io.libsvm_estimators"
+    for name in ["SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"]
+}
 _SPARSE = {
     kind.__name__: kind for kind in (sparse.csr_array, sparse.csr_matrix, sparse.csc_array, sparse.csc_matrix)
 }
@@ -60,12 +65,8 @@ def _class_named(name: str) -> Any:
 def _name_of(kind: type) -> str | None:
     """A subclass has no name, since its own code would be lost."""
     package = kind.__module__.partition(".")[0]
-    for name in _HOMES:
-        if (
-            name.startswith(f"{package}.")
-            and name.endswith(f".{kind.__name__}")
-            and _class_named(name) is kind
-        ):
+    for name, module in _HOMES.items():
+        if module.startswith(package) and name.endswith(f".{kind.__name__}") and _class_named(name) is kind:
             return name
     return None
 

@@ -1,7 +1,7 @@
 """Models as ONNX graphs.
 
-The graphs use only the core operators, in float64. ONNX's own SVM operators store float32, which loses a Gaussian
-kernel on unscaled data, and they have neither sums of kernels nor one score a class.
+The graphs use only the core operators, in float64. ONNX's own SVM operators store float32, which loses a
+Gaussian kernel on unscaled data, and they have neither sums of kernels nor one score a class.
 """
 
 from typing import TYPE_CHECKING, Any
@@ -13,6 +13,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from widemargin import kernels
 from widemargin._arrays import Floats
+from widemargin.estimators.kernel_classifier import KernelClassifier
 from widemargin.io.expansion import Expansion, expand, split_model
 from widemargin.io.preprocessing import Preprocessor
 
@@ -25,8 +26,8 @@ if TYPE_CHECKING:
 def to_onnx(model: Any, *, dtype: Any = np.float32) -> "ModelProto":
     """A fitted model as an ONNX graph. Needs the extra ``onnx``.
 
-    The input ``X`` has one row an example. A regressor's output is ``prediction``. Other models have ``label``,
-    and ``scores``, which is ``decision_function``. Classes vote, even if the model has probabilities.
+    The input ``X`` has one row an example. A regressor's output is ``prediction``. Other models have
+    ``label``, and ``scores``, which is ``decision_function``. Classes vote, even with ``probability=True``.
 
     Parameters
     ----------
@@ -102,7 +103,7 @@ def _transformed(graph: "Graph", step: Any, points: str) -> str:
         points = graph("Where", graph("Equal", points, points), points, fill)
     elif kind is Preprocessor:
         raise ValueError(
-            "This model cannot be exported to ONNX: it has columns of categories, and the graph takes numbers. "
+            "This model has columns of categories, and an ONNX graph takes only numbers. "
             "Train it without them (--ignore)."
         )
     else:
@@ -173,7 +174,8 @@ def _decided(graph: "Graph", learner: Any, expansion: Expansion, scores: str) ->
     n_scores = len(expansion.intercepts)
     if n_scores == 1:
         scores = graph("Reshape", scores, [-1])
-        return graph.cast(graph("Greater", scores, 0.0), np.int64), scores, []
+        second = graph("GreaterOrEqual" if isinstance(learner, KernelClassifier) else "Greater", scores, 0.0)
+        return graph.cast(second, np.int64), scores, []
     if expansion.counts is None:
         return graph("ArgMax", scores, axis=1, keepdims=0), scores, [n_scores]
 
@@ -187,11 +189,17 @@ def _decided(graph: "Graph", learner: Any, expansion: Expansion, scores: str) ->
         both = graph("Concat", for_first, for_second, axis=1)
         return graph("ReduceSum", graph("Gather", both, columns, axis=1), [2], keepdims=0)
 
-    wins = graph.cast(graph("Greater", scores, 0.0), np.float64)
-    votes = by_class(wins, graph("Sub", 1.0, wins))
+    def votes(first_wins: str) -> str:
+        wins = graph.cast(graph(first_wins, scores, 0.0), np.float64)
+        return by_class(wins, graph("Sub", 1.0, wins))
+
+    # A model from LIBSVM gives a tie to the class that its file lists first.
+    listed = np.searchsorted(learner.classes_, getattr(learner, "label_order_", learner.classes_))
+    winners = graph("ArgMax", graph("Sub", votes("Greater"), np.argsort(listed) / k), axis=1, keepdims=0)
     if learner.decision_function_shape == "ovo":
-        return graph("ArgMax", votes, axis=1, keepdims=0), scores, [n_scores]
+        return winners, scores, [n_scores]
     # scikit-learn's form: the votes, plus the summed scores squeezed into (−1/3, 1/3).
     sums = by_class(scores, graph("Neg", scores))
-    ranked = graph("Add", votes, graph("Div", sums, graph("Mul", graph("Add", graph("Abs", sums), 1.0), 3.0)))
-    return graph("ArgMax", ranked if learner.break_ties else votes, axis=1, keepdims=0), ranked, [k]
+    squeezed = graph("Div", sums, graph("Mul", graph("Add", graph("Abs", sums), 1.0), 3.0))
+    ranked = graph("Add", votes("GreaterOrEqual"), squeezed)
+    return graph("ArgMax", ranked, axis=1, keepdims=0) if learner.break_ties else winners, ranked, [k]

@@ -19,7 +19,7 @@ _MOST_BYTES = 2**31 - 2**20
 
 
 class Graph:
-    """Gathers nodes and constants. An operand is the name of a result, or an array, which becomes a constant."""
+    """Gathers nodes and constants. An operand is a result's name, or an array, which becomes a constant."""
 
     def __init__(self) -> None:
         self._nodes: list[Any] = []

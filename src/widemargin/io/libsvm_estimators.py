@@ -1,0 +1,161 @@
+"""LIBSVM's models as estimators.
+
+Each class is its namesake with LIBSVM's habits of prediction, until it is fitted anew. The file does not
+state the number of features, so ``X`` may be wider than ``n_features_in_``, or narrower if it is sparse.
+Ties, and the digits of probabilities, follow the file's order of the classes, ``label_order_``.
+"""
+
+import copy
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.utils import check_array
+
+from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.estimators import one_class, svc, svr
+from widemargin.estimators.inputs import keeps_model_on_failure
+from widemargin.estimators.kernel_classifier import KernelClassifier
+from widemargin.estimators.kernel_machine import KernelMachine, like_input
+from widemargin.io import libsvm_prediction
+from widemargin.io.libsvm_model import LibsvmModel, pair_number
+
+
+def squared_norms(machine: KernelMachine, vectors: Matrix) -> Floats:
+    """``‖w‖² = Σ β_i w·φ(x_i)`` for each function. ``vectors`` is the support vectors, as input."""
+    coefficients = sparse.csc_array(machine._coefficients())
+    total, done = np.zeros(coefficients.shape[0]), 0
+    for scores in machine._expansion().pieces(vectors):
+        total += (coefficients[:, done : done + scores.shape[1]] * scores).sum(axis=1)
+        done += scores.shape[1]
+    return total
+
+
+class _Loaded(KernelMachine):
+    @keeps_model_on_failure
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
+        """Fit anew, and forget the file."""
+        self.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
+        return super().fit(X, y, sample_weight)
+
+    @cached_property
+    def margin_(self) -> Floats:  # type: ignore[override]
+        """``1 / ‖w‖`` for each function. It costs a prediction, so it waits until it is wanted."""
+        if isinstance(self.kernel_, str):
+            return np.full(len(self.intercept_), np.nan)
+        with np.errstate(all="ignore"):
+            return np.asarray(1 / np.sqrt(squared_norms(self, self.support_vectors_)))
+
+    def _from_scores(self, X: Any, convert: Any, width: int = 0) -> Any:
+        if not hasattr(self, "first_index_"):
+            return super()._from_scores(X, convert, width)
+        X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_min_features=0)
+        machine, known = self, self.n_features_in_
+        if sparse.issparse(X) and X.shape[1] < known:
+            X = _widened(X, known)
+        elif X.shape[1] > known and self.kernel == "rbf" and abs(X[:, known:]).max() > 0:
+            # The support vectors are zero there, which changes distances but no dot product.
+            machine = copy.copy(self)
+            machine.n_features_in_ = X.shape[1]
+            machine.support_vectors_ = _widened(self.support_vectors_, X.shape[1])
+        elif X.shape[1] > known:
+            X = X[:, :known]
+        if isinstance(self.kernel_, str) and sparse.issparse(X):
+            X = X.toarray()
+        return KernelMachine._from_scores(machine, X, convert, width)
+
+
+def _widened(X: Matrix, width: int) -> Matrix:
+    return sparse.csr_array((X.data, X.indices, X.indptr), shape=(X.shape[0], width))
+
+
+class _LoadedClassifier(_Loaded, KernelClassifier):
+    label_order_: Indices
+
+    def _file_order(self) -> tuple[Indices, Indices, Floats]:
+        """The positions of the file's classes and pairs, and −1 for a pair that it has the other way."""
+        order = np.searchsorted(self.classes_, self.label_order_)
+        first, second = (order[side] for side in np.triu_indices(len(order), 1))
+        return order, pair_number(first, second, len(order)), np.where(first < second, 1.0, -1.0)
+
+    def _pair_scores(self, scores: Floats) -> Floats:
+        _, pairs, signs = self._file_order()
+        return np.asarray(scores[pairs].T * (-signs if len(self.classes_) == 2 else signs))
+
+    def _winners(self, scores: Floats) -> Indices:
+        if not hasattr(self, "label_order_") or self.break_ties or (self.probability and len(self.probA_)):
+            return super()._winners(scores)
+        order, _, _ = self._file_order()
+        return order[libsvm_prediction.most_voted(self._pair_scores(scores), len(order))]
+
+    def _probabilities(self, scores: Floats) -> Floats:
+        if not hasattr(self, "label_order_"):
+            return super()._probabilities(scores)
+        order, pairs, signs = self._file_order()
+        A, B = self.probA_[pairs], signs * self.probB_[pairs]
+        probabilities = libsvm_prediction.class_probabilities(self._pair_scores(scores), A, B, len(order))
+        return probabilities[:, np.argsort(order)]
+
+
+class SVC(_LoadedClassifier, svc.SVC):
+    """A `widemargin.SVC` from a LIBSVM model."""
+
+
+class NuSVC(_LoadedClassifier, svc.NuSVC):
+    """A `widemargin.NuSVC` from a LIBSVM model."""
+
+
+class OneClassSVM(_Loaded, one_class.OneClassSVM):
+    """A `widemargin.OneClassSVM` from a LIBSVM model."""
+
+
+class SVR(_Loaded, svr.SVR):
+    """A `widemargin.SVR` from a LIBSVM model."""
+
+
+class NuSVR(_Loaded, svr.NuSVR):
+    """A `widemargin.NuSVR` from a LIBSVM model."""
+
+
+_CLASSES = {"c_svc": SVC, "nu_svc": NuSVC, "one_class": OneClassSVM, "epsilon_svr": SVR, "nu_svr": NuSVR}
+
+
+def to_estimator(model: LibsvmModel, name: str) -> Any:
+    """The file records neither ``C``, ``nu`` nor ``epsilon``, so those arguments keep their defaults."""
+    if len(model.labels) == 1:
+        raise ValueError(f"{name} has only the class {model.labels[0]}, so only svm-predict takes it.")
+    estimator = _CLASSES[model.svm_type](kernel=model.kernel_type.replace("polynomial", "poly"))
+    fitted: dict[str, Any] = {"n_support_": np.array([model.vectors.shape[0]], np.int32)}
+    sign = 1.0
+    if model.is_classifier:
+        fitted["label_order_"] = model.labels
+        model = model.reordered(np.sort(model.labels))
+        sign = -1.0 if len(model.labels) == 2 else 1.0
+        estimator.probability = model.has_probabilities
+        fitted |= {"classes_": model.labels, "n_support_": model.counts.astype(np.int32)}
+        fitted |= {"probA_": model.prob_a, "probB_": model.prob_b}
+    elif model.is_regressor:
+        fitted["probA_"] = model.prob_a
+    else:
+        fitted |= {"offset_": model.rho, "density_marks_": model.density_marks}
+    fitted |= {
+        "dual_coef_": sign * model.coefficients,
+        "intercept_": 0.0 - sign * model.rho,
+        "fit_status_": 0,
+    }
+
+    V = model.vectors
+    if model.kernel_type == "precomputed":
+        support, first_index = model.serial_numbers - 1, 1
+        width = int(support.max(initial=0)) + 1
+        fitted |= {"kernel_": "precomputed", "support_vectors_": np.empty((0, 0))}
+    else:
+        support, first_index = np.arange(V.shape[0]), int(V.indices.min(initial=1))
+        width = max(V.shape[1] - first_index, 1)
+        V = sparse.csr_array((V.data, V.indices - first_index, V.indptr), shape=(V.shape[0], width))
+        fitted |= {"kernel_": model.kernel, "support_vectors_": like_input(V)}
+        estimator.set_params(**vars(model.kernel))
+    fitted |= {"support_": support.astype(np.int32), "n_features_in_": width, "first_index_": first_index}
+    vars(estimator).update(fitted)
+    return estimator
