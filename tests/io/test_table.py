@@ -239,6 +239,9 @@ def test_prediction_matches_columns_by_name(read):
     data = read("Width ,notes,COLOUR,mass\n2,n/a 5,Red,\n", model=model)
     assert_rows(data, [[np.nan, "red", 2.0]])
     assert data.y is None
+    assert read("mass,colour,width\n1,mauve,2\n", model=model).notes == [
+        'Training never saw "mauve" in column "colour".'
+    ]
     with pytest.raises(ValueError, match='lacks 1 column that the model needs: "width"'):
         read("mass,colour\n1,red\n", model=model)
     with pytest.raises(ValueError, match='line 2, column "mass": "heavy" is not a number'):

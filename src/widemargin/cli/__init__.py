@@ -5,6 +5,7 @@ scikit-learn and the estimators inside their functions, so that ``--help`` answe
 a user's mistake by raising ``ValueError`` or ``OSError``; `main` turns that into one message.
 """
 
+import io
 import os
 import sys
 import warnings
@@ -74,10 +75,6 @@ app.command("svm-predict", context_settings=libsvm_flags.SETTINGS)(svm_predict.s
 app.command("svm-scale", context_settings=libsvm_flags.SETTINGS)(svm_scale.svm_scale)
 
 
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"Warning: {message}", file=sys.stderr)
-
-
 def _explain(error: Exception) -> str:
     if isinstance(error, OSError) and error.filename is not None:
         return f"{os.fsdecode(error.filename)}: {error.strerror}"
@@ -88,8 +85,18 @@ def _explain(error: Exception) -> str:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Run the command that ``arguments`` name (by default the program's own), and exit."""
+    shown: set[str] = set()
+
+    def show_once(message: Warning | str, *_: Any, **__: Any) -> None:
+        if str(message) not in shown:
+            shown.add(str(message))
+            print(f"Warning: {message}", file=sys.stderr)
+
+    # A user's labels need not fit the terminal's encoding.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
     with warnings.catch_warnings():
-        warnings.showwarning = _show_warning
+        warnings.showwarning = show_once
         try:
             app(args=arguments, prog_name="widemargin")
         except (ValueError, OSError, ImportError, MemoryError) as error:

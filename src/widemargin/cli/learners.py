@@ -20,8 +20,13 @@ class Learner:
         """The estimator, with the arguments that the user set."""
         kind = getattr(widemargin, self.class_name)
         accepted = inspect.signature(kind).parameters
-        if settings.get("probability") and hasattr(kind(), "predict_proba"):
-            settings = {name: value for name, value in settings.items() if name != "probability"}
+        # A flag that asks for what the learner does anyway is no mistake.
+        built_in = {"kernel": "linear", "probability": hasattr(kind(), "predict_proba")}
+        settings = {
+            name: value
+            for name, value in settings.items()
+            if name in accepted or (name, value) not in built_in.items()
+        }
         for name in settings:
             if name not in accepted:
                 raise ValueError(
@@ -29,7 +34,7 @@ class Learner:
                 )
         estimator = kind(**({"random_state": seed} if "random_state" in accepted else {}) | settings)
         if "kernel" in accepted:
-            if estimator.kernel not in KERNEL_SETTINGS:
+            if str(estimator.kernel) not in KERNEL_SETTINGS:
                 raise ValueError(f"The kernel must be one of {', '.join(KERNEL_SETTINGS)}.")
             for name in sorted(settings.keys() & KERNEL_SETTINGS["poly"] - KERNEL_SETTINGS[estimator.kernel]):
                 warnings.warn(f"--{name} has no effect with the {estimator.kernel} kernel.", stacklevel=1)

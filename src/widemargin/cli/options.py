@@ -56,6 +56,8 @@ def check_output(output: str | None, *others: str | None) -> None:
     """Refuse, before any long work, an output that cannot be written or is another of the command's files."""
     if output is None:
         return
+    if output in ("", "-"):
+        raise ValueError(f'This output needs the name of a file, not "{output}".')
     path = Path(output)
     if path.is_dir():
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), output)

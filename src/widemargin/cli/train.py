@@ -185,8 +185,9 @@ def _read_test(
     from widemargin.io.streams import source_name
 
     classes = np.unique(training.y) if task == "classification" else None
+    known = {"classification": classes, "regression": [], "novelty": ["-1", "1"]}[task]
     # The reader needs only this much of the model to come.
-    future = SimpleNamespace(steps=[("prepare", prepared)], classes_=[] if classes is None else classes)
+    future = SimpleNamespace(steps=[("prepare", prepared)], classes_=known)
     rows = read_data(path, label if training.layout["format"] == "npz" else None, model=future, **reading)
     print_notes(f"{source_name(path)}: {note}" for note in rows.notes)
     if task != "novelty":

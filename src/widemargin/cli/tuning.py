@@ -89,7 +89,8 @@ def _search_fit_by_fit(estimator: Any, X: Any, y: Any, folds: Folds, grid: dict[
             search = GridSearchCV(estimator, grid, scoring=scorer, cv=folds, refit=False).fit(X, y)
         except ValueError as error:
             # The message holds the traceback of every failed fit, and ends with the last one's cause.
-            raise ValueError(f"No setting could be fitted. {str(error).strip().splitlines()[-1]}") from None
+            cause = str(error).strip().splitlines()[-1].partition(": ")[2]
+            raise ValueError(f"No setting could be fitted. {cause}") from None
     if math.isnan(search.best_score_):
         raise ValueError("No setting could be scored on every fold. There may be too few rows.")
     return search

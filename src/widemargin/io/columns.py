@@ -12,7 +12,7 @@ import numpy as np
 from widemargin._arrays import Floats
 from widemargin.io import cells
 from widemargin.io.grid import Grid
-from widemargin.io.phrases import quote
+from widemargin.io.phrases import listing, quote
 
 _ROW_NUMBERS = re.compile(r"|id|index|no\.?|#|row(id|names?|number)?|unnamed:0")
 # Among fewer rows, a column of categories can be all different by chance.
@@ -62,7 +62,9 @@ class Columns:
             return f"it is text with {len(filled):,} different values, such as names or dates"
         return None
 
-    def values(self, j: int, numeric: bool, known: Sequence[str] | None = None) -> Any:
+    def values(
+        self, j: int, numeric: bool, known: Sequence[str] | None = None, is_label: bool = False
+    ) -> Any:
         """A column as floats, or as strings and ``None``. ``known`` are the categories met in training."""
         if numeric:
             return self._numbers(j)
@@ -72,6 +74,8 @@ class Columns:
         else:
             found = cells.positions(filter(cells.category, counts), known)
             usual = {cell: known[i] for cell, i in found.items() if i >= 0 and known[i] != cell}
+            if new := [cell for cell, i in found.items() if i < 0 and not is_label]:
+                self.notes.append(f"Training never saw {listing(new)} in {self.grid.title(j)}.")
         for cell, meant in usual.items():
             self.notes.append(f"Read {quote(cell)} as {quote(meant)} in {self.grid.title(j)}.")
         meaning = {raw: cells.category(usual.get(cell, cell)) for raw, cell in self.spellings(j).items()}

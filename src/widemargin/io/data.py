@@ -152,7 +152,7 @@ def _format_of(content: bytes, source: str, expected: Expected | None) -> str:
 
 
 def _expected_by(model: Any) -> Expected:
-    first = model.steps[0][1] if hasattr(model, "steps") else model
+    first, last = (model.steps[0][1], model.steps[-1][1]) if hasattr(model, "steps") else (model, model)
     if not hasattr(first, "n_features_in_"):
         raise ValueError(f"This {type(first).__name__} is not fitted.")
     n = first.n_features_in_
@@ -166,7 +166,8 @@ def _expected_by(model: Any) -> Expected:
         }
     if hasattr(first, "first_index_"):
         layout = {"format": "libsvm", "first_index": first.first_index_}
-    classes = np.asarray(getattr(model, "classes_", []))
+    # A model of one class makes nothing of labels other than ±1, so any text will do.
+    classes = np.asarray(getattr(model, "classes_", ["-1", "1"] if hasattr(last, "offset_") else []))
     categories = first.categories_ if hasattr(first, "layout") else None
     return Expected(layout, n, categories, [*map(str, classes)] if classes.dtype.kind in "OUSb" else None)
 

@@ -82,7 +82,7 @@ def read_for_model(
     X = _stack([reader.values(j, kind is None, kind) for j, kind in zip(features, kinds, strict=True)])
     if not labelled or target is None:
         return _dataset(grid, X, None, features, None, reader.notes, expected.layout)
-    y = reader.values(target, expected.classes is None, expected.classes)
+    y = reader.values(target, expected.classes is None, expected.classes, is_label=True)
     return _dataset(grid, X, y, features, target, reader.notes, expected.layout)
 
 
