@@ -7,11 +7,12 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from benchmarks import family, growth, kernel, peers, report, tuning
+from benchmarks import family, growth, kernel, linear, peers, report, tuning
 from benchmarks.settings import Settings
 
 SUITES: dict[str, ModuleType] = {
     "kernel": kernel,
+    "linear": linear,
     "family": family,
     "tuning": tuning,
     "growth": growth,

@@ -1,7 +1,7 @@
 """Between a user's points and ``coef_``, and the design matrix and weights that the linear solvers work on."""
 
 import math
-from typing import Any, Self
+from typing import Any, Literal, Self, TypeAlias
 
 import numpy as np
 from scipy import sparse
@@ -17,6 +17,10 @@ _FREE_CONSTANT = 0.3
 _LARGEST_DENSE = 1 << 26
 # Squared lengths are summed over the points and multiplied by C, so they need room below float64's limit.
 _LARGEST_NORM = 1e280
+# A column has an offset if, in about this many rows, its median is this many times its spread, and times 1.
+_OFFSET_SAMPLE, _FAR = 32, 300.0
+
+Freedom: TypeAlias = Literal["move", "reflect"] | None
 
 
 class LinearData:
@@ -24,14 +28,26 @@ class LinearData:
 
     ``constant`` is the value of the intercept's feature: 0 for no intercept, or None to choose one for a free
     intercept. The columns of ``also`` are kept as well.
+
+    A large offset leaves few digits for what tells points apart. ``freedom`` says what may be done about one, on a
+    copy: a free intercept lets the points be moved, and the L2 penalty lets them be reflected so that only one
+    column has the offset.
     """
 
-    def __init__(self, X: Matrix, constant: float | None, also: Matrix = None) -> None:
+    def __init__(self, X: Matrix, constant: float | None, freedom: Freedom = None, also: Matrix = None) -> None:
         self.n_features: int = X.shape[1]
         self.columns: Indices | None = None
         if sparse.issparse(X) and self.n_features > 4 * X.nnz + 4096 and not isinstance(also, np.ndarray):
             self.columns = np.unique(X.indices if also is None else np.r_[X.indices, also.indices])
             X = _on_columns(X, self.columns)
+        self._centre: Floats | None = None
+        self._mirror: Floats | None = None
+        if freedom and (offset := _large_offset(X)) is not None:
+            X = np.ascontiguousarray((X.toarray() if sparse.issparse(X) else X) - offset)
+            if freedom == "move":
+                self._centre = offset
+            else:
+                X = self._reflected(X, offset)
         design = Design(X, 0.0, thread_count())
         if not design.norms.max() < _LARGEST_NORM:
             raise ValueError(
@@ -43,6 +59,17 @@ class LinearData:
             constant = constant if constant > 1e-100 else 1.0
         self.design = design.with_constant(constant)
 
+    def _reflected(self, centred: Floats, offset: Floats) -> Floats:
+        """Householder's reflection of ``centred + offset`` that takes the offset to an axis."""
+        axis = np.abs(offset).argmax()
+        length = math.copysign(np.linalg.norm(offset), offset[axis])
+        normal = offset / length
+        normal[axis] += 1
+        self._mirror = normal / math.sqrt(normal[axis])
+        centred -= np.outer(centred @ self._mirror, self._mirror)
+        centred[:, axis] -= length
+        return centred
+
     def require_room(self, outputs: int, copies: int) -> None:
         """Refuses a fit whose ``copies`` of the weights and scores for ``outputs`` classes cannot be held."""
         size = 8.0 * copies * outputs * (self.design.width + self.design.count)
@@ -51,6 +78,10 @@ class LinearData:
     def coefficients(self, weights: Floats) -> tuple[Matrix, Floats]:
         """``coef_`` and ``intercept_``, from weights with one row a problem."""
         coef, intercept = np.ascontiguousarray(weights[:, :-1]), weights[:, -1] * self.design.constant
+        if self._centre is not None:
+            intercept = intercept - coef @ self._centre
+        if self._mirror is not None:
+            coef = coef - np.outer(coef @ self._mirror, self._mirror)
         if self.columns is None:
             return coef, intercept
         part = sparse.csr_array(coef)
@@ -64,6 +95,17 @@ class LinearData:
         if self.columns is not None:
             coef = _on_columns(coef, self.columns)
         return np.pad(coef.toarray() if sparse.issparse(coef) else coef, ((0, 0), (0, 1)))
+
+
+def _large_offset(X: Matrix) -> Floats | None:
+    """The medians of the columns that lie far from zero, and zero for the others. None if no column does."""
+    if sparse.issparse(X) and X.shape[0] * X.shape[1] > 4 * X.nnz:
+        return None
+    sample = X[:: 1 + X.shape[0] // _OFFSET_SAMPLE]
+    sample = np.sort(sample.toarray() if sparse.issparse(X) else sample, axis=0).astype(np.float64)
+    low, middle, high = sample[[len(sample) // 8, len(sample) // 2, -1 - len(sample) // 8]]
+    far = (np.abs(middle) / _FAR > np.maximum(high / 2 - low / 2, 1.0)) & (np.abs(middle) < math.sqrt(_LARGEST_NORM))
+    return np.where(far, middle, 0.0) if far.any() else None
 
 
 def _on_columns(X: Matrix, columns: Indices) -> Matrix:

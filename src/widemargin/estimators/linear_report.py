@@ -57,7 +57,7 @@ def certify(estimator: Any, solutions: Sequence[LinearSolution], design: Design 
     warnings.warn(
         f"{type(estimator).__name__} failed to converge: {state}. {cause} {_advice(estimator, design)}",
         ConvergenceWarning,
-        stacklevel=5,
+        stacklevel=4,
     )
 
 

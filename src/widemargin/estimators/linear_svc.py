@@ -163,12 +163,12 @@ class LinearSVC(SparseCoefficients, ScoringClassifier):
         X = checked_points(self, X, reset=True)
         labels = Labels.of(self, y, X.shape[0], sample_weight, self.class_weight)
         constant = intercept_constant(self)
-        data = LinearData(labels.points(X), constant)
+        l1 = self.penalty == "l1" and not joint
+        data = LinearData(labels.points(X), constant, "move" if constant is None else None if l1 else "reflect")
         data.require_room(len(labels.present), copies=16 if joint else 2)
         seed = seed_of(self.random_state)
 
         def solve_problem(problem: int) -> LinearSolution:
-            l1 = self.penalty == "l1" and not joint
             objective = Objective(data.design, self._loss(labels, problem), constant is None, l1)
             solution = solve(objective, self.tol, self.max_iter, dual, seed)
             if solution.inseparable:
@@ -178,12 +178,12 @@ class LinearSVC(SparseCoefficients, ScoringClassifier):
 
         solutions = side_by_side(data.design, solve_problem, 1 if joint else labels.n_problems)
         weights = np.vstack([solution.weights for solution in solutions])
-        if joint and len(labels.classes) == 2:
-            weights = weights[1:] - weights[:1]
         coef, intercept = data.coefficients(weights)
         lengths = row_lengths(coef)
         with np.errstate(divide="ignore"):
             self.margin_ = 1 / (np.linalg.norm(lengths, keepdims=True) if joint else lengths)
+        if joint and len(labels.classes) == 2:
+            coef, intercept = coef[[1]] - coef[[0]], np.diff(intercept)
         self.coef_, intercept = labels.per_class(coef, intercept)
         self.intercept_ = intercept if self.fit_intercept or intercept.any() else 0.0
         self.classes_ = labels.classes
@@ -216,13 +216,18 @@ class LinearSVC(SparseCoefficients, ScoringClassifier):
         return NotSeparableError(message, colliding, weights, solution.margin_bound)
 
     def _scores(self, X: Matrix) -> Floats:
-        return linear_scores(X, self.coef_, self.intercept_)
+        return linear_scores(checked_points(self, X, reset=False), self.coef_, self.intercept_)
 
     def distance(self, X: Matrix) -> Floats:
-        """The signed distance from each point to each boundary, in the shape of `decision_function`."""
-        scores = self.decision_function(X)
+        """The signed distance ``f(x) / ‖w‖`` to each boundary: one column a problem, or a vector for one.
+
+        For the joint problem of many classes, it is the lead of the best score, over the joint ``‖w‖``.
+        """
+        scores, lengths = self.decision_function(X), row_lengths(self.coef_)
+        if scores.ndim == 2 and self.multi_class == "crammer_singer":
+            scores, lengths = np.diff(np.sort(scores)[:, -2:])[:, 0], 1 / self.margin_
         with np.errstate(divide="ignore", invalid="ignore"):
-            return np.where(scores == 0, 0.0, scores / row_lengths(self.coef_))
+            return np.where(scores == 0, 0.0, scores / lengths)
 
     def slack(self, X: Matrix, y: Any) -> Floats:
         """The hinge ``(1 − y f)₊`` of each point: one column a problem, or a vector if there is one problem."""

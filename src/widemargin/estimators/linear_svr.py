@@ -109,7 +109,7 @@ class LinearSVR(RegressorMixin, BaseEstimator):
         if not weights.all():
             X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
         constant = intercept_constant(self)
-        data = LinearData(X, constant)
+        data = LinearData(X, constant, "move" if constant is None else "reflect")
         loss = insensitive(y, self.C * weights, self.epsilon, squared=self.loss.startswith("squared"))
         objective = Objective(data.design, loss, free_intercept=constant is None)
         solution = solve(objective, self.tol, self.max_iter, dual, seed_of(self.random_state))

@@ -1,6 +1,5 @@
 """What the classifiers with one score a class have in common: their training labels, and how they predict."""
 
-import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,7 +10,11 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.estimators.inputs import checked_points, checked_targets, checked_weights, encoded_labels
+from widemargin.engines.values import take
+from widemargin.estimators.inputs import checked_targets, checked_weights, encoded_labels
+
+# The score of a class that has no weight.
+_NEVER = -1e30
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,10 +83,10 @@ class Labels:
         return np.asarray(C * self.class_weights[self.codes] * self.weights)
 
     def points(self, X: Matrix) -> Matrix:
-        return X if len(self.rows) == self.n_points else X[self.rows]
+        return X if len(self.rows) == self.n_points else take(X, self.rows)
 
     def per_class(self, coef: Matrix, intercept: Floats, share: float = 1.0) -> tuple[Matrix, Floats]:
-        """From one row a problem to one row a class. A class that took no part scores minus infinity.
+        """From one row a problem to one row a class. A class that took no part never wins.
 
         If two of several classes took part, each gets ``share`` of their one problem's score, with its own sign.
         """
@@ -92,7 +95,7 @@ class Labels:
         spread = np.zeros((len(self.classes), len(intercept)))
         spread[self.present] = [[-share], [share]] if len(intercept) == 1 else np.eye(len(intercept))
         spread_coef = sparse.csr_array(spread) @ coef
-        return spread_coef, np.where(spread.any(axis=1), spread @ intercept, -math.inf)
+        return spread_coef, np.where(spread.any(axis=1), spread @ intercept, _NEVER)
 
 
 class ScoringClassifier(ClassifierMixin, BaseEstimator):
@@ -101,13 +104,13 @@ class ScoringClassifier(ClassifierMixin, BaseEstimator):
     classes_: Any
 
     def _scores(self, X: Matrix) -> Floats:
-        """One column a score, for checked points."""
+        """Checks the points, and gives one column a score."""
         raise NotImplementedError
 
     def decision_function(self, X: Matrix) -> Floats:
         """The scores ``f(x)``: of shape (n_samples,) for two classes, and (n_samples, n_classes) for more."""
         check_is_fitted(self, "classes_")
-        scores = self._scores(checked_points(self, X, reset=False))
+        scores = self._scores(X)
         return scores[:, 0] if scores.shape[1] == 1 else scores
 
     def predict(self, X: Matrix) -> Any:

@@ -127,6 +127,8 @@ class Softmax(_AcrossClasses):
 
     def gain(self, coefficients: Floats) -> float:
         rivals = -coefficients / self.C[:, None]
+        if (-rivals[self.own]).max() > 1 + 1e-12:
+            return math.nan
         wrong = np.minimum(-rivals[self.own], 1)
         rivals[self.own] = 0
         return -dot(self.C, xlogy(rivals, rivals).sum(axis=1) + xlog1py(1 - wrong, -wrong))

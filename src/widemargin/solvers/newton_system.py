@@ -77,10 +77,10 @@ class NewtonSystem:
             if solved or math.isinf(exact):
                 return direction
         if by_weights <= by_points:
-            self._factor = _inverse_of(hessian_root(design, curvature, ridge.ravel()))
-            return self._factor(target)
+            self._factor = inverse_of(hessian_root(design, curvature, ridge.ravel()))
+            return _centred(self._factor)(target)
         self._factor = self._inverse_by_points(curvature)
-        return conjugate_gradients(hessian, self._factor, target, accuracy * accuracy, _FEWEST_STEPS)[0]
+        return conjugate_gradients(hessian, _centred(self._factor), target, accuracy * accuracy, _FEWEST_STEPS)[0]
 
     def _sample_cost(self, curvature: Curvature) -> float:
         design = self.design
@@ -99,7 +99,7 @@ class NewtonSystem:
             picked = np.flatnonzero(np.diff(np.floor(chances.cumsum() + 0.5), prepend=0))
             hessian = design.column_products(weights[picked] / chances[picked], rows[picked], np.float32)
             np.fill_diagonal(hessian, hessian.diagonal() * (1 + _SAMPLE_DAMPING) + own_ridge)
-            inverses.append(_inverse_of(_damped_cholesky(design, hessian.astype(np.float32))))
+            inverses.append(inverse_of(_damped_cholesky(design, hessian.astype(np.float32))))
 
         def apply(vector: Floats) -> Floats:
             parts = zip(inverses, np.atleast_2d(vector), strict=True)
@@ -137,7 +137,7 @@ class NewtonSystem:
             part = root[:, output::outputs]
             used = np.flatnonzero(np.diff(part.indptr))
             inner[np.ix_(used, used)] += part[used] @ (part[used] @ products).T
-        inverse = _inverse_of(_damped_cholesky(design, inner))
+        inverse = inverse_of(_damped_cholesky(design, inner))
 
         def apply(vector: Floats) -> Floats:
             scores = design.scores(vector, rows)
@@ -188,7 +188,7 @@ def hessian_root(design: Design, curvature: Curvature, ridge: Floats) -> Floats:
     """
     width, size = design.width, len(ridge)
     hessian = np.diag(ridge)
-    for output, weights in enumerate(curvature.weights.reshape(len(curvature.rows), -1).T):
+    for output, weights in enumerate(curvature.weights.reshape(-1, curvature.outputs).T):
         span, used = slice(output * width, (output + 1) * width), weights > 0
         hessian[span, span] += design.column_products(weights[used], curvature.rows[used])
     diagonal = hessian.diagonal().copy()
@@ -238,7 +238,7 @@ def _damped_cholesky(design: Design, matrix: Floats) -> Floats:
     return np.diag(np.sqrt(diagonal))
 
 
-def _inverse_of(root: Floats) -> Operator:
+def inverse_of(root: Floats) -> Operator:
     root = np.asfortranarray(root)
     solve = get_blas_funcs("trsv", (root,))
     return lambda vector: solve(root, solve(root, vector.ravel(), trans=1)).astype(float).reshape(vector.shape)

@@ -22,7 +22,7 @@ from widemargin.solvers.curvature import Curvature
 Descent: TypeAlias = Callable[[Floats, Floats, float, float, int], tuple[float, float]]
 
 # A smaller relative gap cannot be told from the rounding of the sums that make it.
-_LEAST_TOL = 1e-13
+LEAST_TOL = 1e-13
 # Nor a margin this small, beside the longest point, from none: the second once the solver has stalled.
 _LEAST_MARGIN = (1e-13, 1e-7)
 # A hard margin's weights are stretched by this much more than they need, so that rounding leaves no point short.
@@ -61,7 +61,8 @@ class Loss(ABC):
     def value(self, scores: Floats) -> float: ...
 
     @abstractmethod
-    def gain(self, coefficients: Floats) -> float: ...
+    def gain(self, coefficients: Floats) -> float:
+        """For feasible coefficients. A logistic loss gives NaN for others."""
 
     @abstractmethod
     def respond(self, scores: Floats, anchor: Floats, stiffness: float) -> Floats:
@@ -127,7 +128,7 @@ class Bounds:
     """The best weights and the best feasible coefficients seen so far, and their objectives."""
 
     def __init__(self, objective: Objective, tol: float) -> None:
-        self.objective, self.tol = objective, max(tol, _LEAST_TOL)
+        self.objective, self.tol = objective, max(tol, LEAST_TOL)
         self.hard = math.isinf(objective.loss.strength)
         self.weights = np.zeros_like(objective.penalised)
         self.coefficients = np.zeros(objective.loss.shape)

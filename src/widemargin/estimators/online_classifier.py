@@ -1,0 +1,111 @@
+"""The classifiers that learn point by point, and can go on from where they stopped."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.engines.values import count
+from widemargin.estimators.inputs import checked_targets, checked_weights, encoded_labels
+from widemargin.estimators.kernel_arguments import checked_kernel_input, resolve_kernel
+from widemargin.estimators.any_kernel import AnyKernelClassifier
+from widemargin.estimators.linear_data import LinearData
+from widemargin.estimators.scoring_classifier import Labels
+from widemargin.solvers.walks import DataWalk, KernelWalk, Walk
+
+
+@dataclass(frozen=True, eq=False)
+class Lesson:
+    """The points of one call, ready for a learner.
+
+    ``signs`` has a row for each problem. ``weights`` are the rows that the last call left, or zeros, with nothing
+    for the constant feature. ``points`` and ``positions`` are those that a kernel's coefficients stand on.
+    """
+
+    walk: Walk
+    labels: Labels
+    signs: Floats
+    weights: Floats
+    data: LinearData | None
+    points: Matrix
+    positions: Indices
+
+
+class OnlineClassifier(AnyKernelClassifier):
+    """Keeps what ``partial_fit`` needs in ``state_``: ``"weights"``, ``"present"``, ``"rows"`` and a learner's own."""
+
+    state_: dict[str, Any]
+
+    def _lesson(self, X: Any, y: Any, sample_weight: Any, constant: float, copies: int) -> Lesson:
+        """For ``fit``. The learner has ``copies`` rows of weights for each problem."""
+        X, labels = self._begin(X, y, sample_weight)
+        self.state_ = {"present": labels.present, "rows": 0}
+        return self._prepare(X, labels, constant, copies)
+
+    def _next_lesson(self, X: Any, y: Any, classes: Any, sample_weight: Any, constant: float, copies: int) -> Lesson:
+        """For ``partial_fit``."""
+        if self._is_precomputed:
+            raise ValueError("partial_fit needs the points themselves, so it cannot take a precomputed kernel.")
+        first = not hasattr(self, "state_")
+        if first and classes is None:
+            raise ValueError("classes must be passed on the first call to partial_fit.")
+        X = checked_kernel_input(self, X, self.kernel, reset=first)
+        if classes is not None:
+            classes = encoded_labels(checked_targets(self, classes, len(classes)))[0]
+            if not first and not np.array_equal(classes, self.classes_):
+                raise ValueError(f"classes={classes} is not the same as on the first call: {self.classes_}.")
+            if len(classes) < 2:
+                raise ValueError(f"classes must name at least 2 classes, but it has one class: {classes}.")
+            self.classes_ = classes
+        codes, weights = self._codes(y, count(X)), checked_weights(sample_weight, count(X))
+        if first:
+            self.kernel_ = resolve_kernel(self, X, weights)
+            self.state_ = {"present": np.arange(len(self.classes_)), "rows": 0}
+        present, rows = self.state_["present"], np.flatnonzero(weights)
+        if not np.isin(codes[rows], present).all():
+            raise ValueError("y has a class that had no weight in fit, and so has no model to go on from.")
+        codes = np.searchsorted(present, codes[rows])
+        labels = Labels(self.classes_, present, np.ones(len(present)), rows, codes, weights[rows], len(weights))
+        return self._prepare(labels.points(X), labels, constant, copies)
+
+    def _prepare(self, X: Matrix, labels: Labels, constant: float, copies: int) -> Lesson:
+        earlier, positions = self.state_.get("weights"), self.state_["rows"] + labels.rows
+        data = None
+        if self._is_linear:
+            data = LinearData(X, constant, also=earlier)
+            data.require_room(labels.n_problems, copies=8)
+            walk: Walk = DataWalk(data.design)
+            earlier = None if earlier is None else data.weights(earlier)
+        else:
+            new = count(X)
+            if earlier is not None:
+                X, positions = _stacked(self.support_vectors_, X), np.r_[self.support_, positions]
+                earlier = np.pad(earlier, ((0, 0), (0, new + 1)))
+            walk = KernelWalk(self._matrix(X), new, constant)
+        weights = np.zeros((copies * labels.n_problems, walk.width)) if earlier is None else earlier
+        signs = np.array([labels.signs(problem) for problem in range(labels.n_problems)])
+        return Lesson(walk, labels, signs, weights, data, X, positions)
+
+    def _remember(self, lesson: Lesson, weights: Floats, intercept: Floats, **state: Any) -> None:
+        """The model is the first rows of ``weights``, one for each entry of ``intercept``."""
+        labels = lesson.labels
+        if lesson.data is not None:
+            stored = lesson.data.coefficients(weights)[0]
+            self.coef_, self.intercept_ = labels.per_class(stored[: len(intercept)].copy(), intercept.copy())
+        else:
+            kept = np.flatnonzero(weights[:, :-1].any(axis=0))
+            self._keep_support(lesson.points, kept, lesson.positions)
+            stored = weights[:, kept]
+            self.dual_coef_, self.intercept_ = labels.per_class(stored[: len(intercept)].copy(), intercept.copy())
+        rows = self.state_["rows"] + labels.n_points
+        self.state_ = {"weights": stored, "present": labels.present, "rows": rows, **state}
+
+
+def _stacked(first: Matrix, second: Matrix) -> Matrix:
+    if sparse.issparse(first) or sparse.issparse(second):
+        return sparse.vstack([sparse.csr_array(first), sparse.csr_array(second)], format="csr")
+    if isinstance(first, list):  # a kernel function may take any objects
+        return [*first, *second]
+    return np.concatenate([first, second])

@@ -1,0 +1,130 @@
+"""The points of an online learner, as rows of data or in a kernel's feature space.
+
+A learner sees weights with one row a problem: ``w`` for rows of data, and ``β`` with a kernel. The last entry of a
+row is for the constant feature. Its pass over the points is native, and reports the step taken at each position.
+"""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from widemargin._arrays import Floats, Indices
+from widemargin.engines.design import Design
+from widemargin.engines.kernel_matrix import KernelMatrix
+from widemargin.solvers.linear import side_by_side
+
+# The most points in a native batch, since Ctrl-C waits for one; and in a block's Gram matrix.
+_LARGEST_BATCH, _LARGEST_BLOCK = 2048, 256
+
+
+class Stretch(NamedTuple):
+    """Part of a pass, as the native loops take it."""
+
+    rows: Any
+    is_gram: bool
+    order: Indices  # among `rows`
+    points: Indices | slice  # the point that each of `rows` is
+    positions: slice  # in the whole pass
+
+
+# (problem, stretch, state, steps): a native loop, which changes the state and fills in the steps.
+Pass: TypeAlias = Callable[[int, Stretch, Floats, Floats], None]
+
+
+class Walk(ABC):
+    """``count`` points, with the squared lengths ``norms``. Weights have ``width`` entries."""
+
+    count: int
+    width: int
+    norms: Floats
+    largest_batch: int
+    positive: bool = True
+
+    @abstractmethod
+    def run(self, weights: Floats, problems: Indices, order: Indices, batch: int, native_pass: Pass) -> Floats:
+        """Takes some problems through the points, changing their weights. Returns their steps, one row each."""
+
+    @abstractmethod
+    def combine(self, factors: Floats, points: Indices) -> Floats:
+        """The weights that are these multiples of the points, for each row of factors. No point comes twice."""
+
+    @abstractmethod
+    def scores(self, weights: Floats, points: Indices | None = None) -> Floats:
+        """One row for each row of weights."""
+
+    @abstractmethod
+    def squared_lengths(self, weights: Floats, scores: Floats | None = None) -> Floats:
+        """``‖w‖²`` for each row, given no constant feature. Their scores on all points may save work."""
+
+
+class DataWalk(Walk):
+    def __init__(self, design: Design) -> None:
+        self.design, self.count, self.width, self.norms = design, design.count, design.width, design.norms
+        self.largest_batch = _LARGEST_BATCH
+
+    def run(self, weights: Floats, problems: Indices, order: Indices, batch: int, native_pass: Pass) -> Floats:
+        steps = np.empty((len(problems), len(order)))
+        stretch = Stretch(self.design.rows, False, order, slice(None), slice(0, len(order)))
+        side_by_side(
+            self.design, lambda k: native_pass(problems[k], stretch, weights[problems[k]], steps[k]), len(problems)
+        )
+        return steps
+
+    def combine(self, factors: Floats, points: Indices) -> Floats:
+        return self.design.combine(np.ascontiguousarray(factors.T), points)
+
+    def scores(self, weights: Floats, points: Indices | None = None) -> Floats:
+        return self.design.scores(weights, points).T
+
+    def squared_lengths(self, weights: Floats, scores: Floats | None = None) -> Floats:
+        return np.asarray(np.einsum("kj,kj->k", weights, weights))
+
+
+class KernelWalk(Walk):
+    """Over the last ``count`` points of ``K``. Any before them are the support vectors of earlier passes."""
+
+    def __init__(self, K: KernelMatrix, count: int, constant: float) -> None:
+        self.K, self.count, self.constant, self.positive = K, count, constant, K.positive
+        self.first, self.width = K.count - count, K.count + 1
+        self.norms = K.diagonal[self.first :] + constant * constant
+        self.largest_batch = int(np.clip(math.sqrt(K.budget / 64), 16, _LARGEST_BLOCK))
+        self._own = np.arange(self.first, K.count)
+        # The weights that the last pass left, and their scores: few change in a perceptron's later passes.
+        self._known: tuple[Floats, Floats] | None = None
+
+    def run(self, weights: Floats, problems: Indices, order: Indices, batch: int, native_pass: Pass) -> Floats:
+        steps = np.empty((len(problems), len(order)))
+        known = self._known is not None and np.array_equal(self._known[0], weights)
+        scores = self._known[1] if self._known is not None and known else self.scores(weights)
+        length = self.largest_batch // batch * batch
+        for start in range(0, len(order), length):
+            positions = slice(start, min(start + length, len(order)))
+            points, block = order[positions], steps[:, positions]
+            gram = Design(self.K.gram(points + self.first) + self.constant**2)
+            stretch = Stretch(gram.rows, True, np.arange(len(points)), points, positions)
+            for k, problem in enumerate(problems):
+                native_pass(problem, stretch, np.append(scores[problem, points], 0.0), block[k])
+            moved = self.K.times(block, points + self.first, self._own)
+            scores[problems] += moved + self.constant**2 * block.sum(axis=1, keepdims=True)
+        weights[problems] += self.combine(steps, order)
+        self._known = (weights.copy(), scores)
+        return steps
+
+    def combine(self, factors: Floats, points: Indices) -> Floats:
+        weights = np.zeros((len(factors), self.width))
+        weights[:, points + self.first] = factors
+        weights[:, -1] = self.constant * factors.sum(axis=1)
+        return weights
+
+    def scores(self, weights: Floats, points: Indices | None = None) -> Floats:
+        rows = self._own if points is None else points + self.first
+        return self.K.times(weights[:, :-1], rows=rows) + self.constant * weights[:, -1:]
+
+    def squared_lengths(self, weights: Floats, scores: Floats | None = None) -> Floats:
+        if scores is not None and self.first == 0:
+            return np.asarray((weights[:, :-1] * scores).sum(axis=1))
+        used = np.flatnonzero(weights[:, :-1].any(axis=0))
+        return np.asarray((weights[:, used] * self.K.times(weights[:, used], used, used)).sum(axis=1))

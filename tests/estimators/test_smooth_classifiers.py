@@ -1,0 +1,103 @@
+import tracemalloc
+
+import numpy as np
+import oracles
+import pytest
+from linear_problems import blobs
+from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.linear_model import LogisticRegression, RidgeClassifier
+
+from widemargin import LeastSquaresClassifier, LogisticClassifier
+from widemargin.kernels import Gaussian, Linear, Polynomial, Sigmoid
+
+each_learner = pytest.mark.parametrize("learner", [LogisticClassifier, LeastSquaresClassifier])
+
+
+def cases(test):
+    for name, values in [("classes", [2, 4]), ("intercept", [True, False]), ("C", [0.1, 100.0])]:
+        test = pytest.mark.parametrize(name, values)(test)
+    return test
+
+
+@cases
+def test_logistic_equals_scikit_learns(classes, intercept, C):
+    X, y = blobs(classes=classes)
+    weights = 1.0 + (X[:, 0] > 0)
+    ours = LogisticClassifier(C, fit_intercept=intercept, tol=1e-9).fit(X, y, weights)
+    theirs = LogisticRegression(C=C, fit_intercept=intercept, solver="newton-cholesky", tol=1e-12).fit(X, y, weights)
+    assert_allclose(ours.coef_, theirs.coef_, atol=1e-6, strict=True)
+    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-7)
+    chances = theirs.predict_proba(X)[y[:, None] == theirs.classes_]
+    optimum = np.sum(theirs.coef_**2) / 2 - C * weights @ np.log(chances)
+    assert_allclose([ours.certificate_.dual[0], ours.certificate_.primal[0]], optimum, rtol=1e-8)
+
+
+@cases
+def test_least_squares_equals_ridge_regression(classes, intercept, C):
+    X, y = blobs(classes=classes)
+    weights = 1.0 + (X[:, 0] > 0)
+    ours = LeastSquaresClassifier(C, fit_intercept=intercept, tol=1e-9).fit(X, y, weights)
+    theirs = RidgeClassifier(alpha=1 / (2 * C), fit_intercept=intercept).fit(X, y, weights)
+    assert_allclose(ours.decision_function(X), theirs.decision_function(X), atol=1e-8)
+
+
+@cases
+@each_learner
+@pytest.mark.parametrize("cache_size", ["auto", 0.1])
+def test_a_kernel_equals_its_features(learner, classes, intercept, C, cache_size):
+    X, y = blobs(90, classes=classes)
+    kernel, options = Gaussian(0.1), {"C": C, "fit_intercept": intercept, "tol": 1e-8}
+    features = oracles.features(kernel(X))
+    expected = learner(**options).fit(features, y)
+    model = learner(kernel=kernel, cache_size=cache_size, **options).fit(X, y)
+    assert_allclose(model.certificate_.primal, expected.certificate_.primal, rtol=1e-7)
+    assert_allclose(model.decision_function(X), expected.decision_function(features), atol=1e-4)
+
+
+@pytest.mark.parametrize("kernel", [Polynomial(2, 0.5, 1), Gaussian(0.5) + Linear(), Sigmoid(0.1, -0.3)])
+def test_kernel_least_squares_solves_its_linear_system(kernel):
+    X, y = blobs()
+    model = LeastSquaresClassifier(2.0, kernel=kernel, tol=1e-9).fit(X, y)
+    ones = np.ones((len(y), 1))
+    system = np.block([[kernel(X) + np.eye(len(y)) / 4, ones], [ones.T, 0]])
+    assert_allclose(np.r_[model.dual_coef_[0], model.intercept_], np.linalg.solve(system, np.r_[y, 0]), atol=1e-6)
+    assert np.isfinite(model.certificate_.dual[0]) == (not isinstance(kernel, Sigmoid))
+
+
+@each_learner
+def test_names_objects_functions_and_matrices_give_one_model(learner):
+    X, y = blobs(classes=3)
+    kernel, weights = Gaussian(0.3), np.arange(len(y)) % 4
+    expected = learner(kernel="rbf", gamma=0.3, tol=1e-8).fit(X, y, weights)
+    assert_array_equal(X[expected.support_], expected.support_vectors_)
+    for given, points in [(kernel, X), (lambda U, V: kernel(U, V), X), ("precomputed", kernel(X))]:
+        model = learner(kernel=given, tol=1e-8).fit(points, y, weights)
+        assert_allclose(model.decision_function(points[:9]), expected.decision_function(X[:9]), atol=1e-6)
+
+
+@each_learner
+def test_a_kernel_fit_stays_inside_cache_size(learner):
+    X, y = blobs(2000)
+    model = learner(kernel="rbf", cache_size=4)
+    model.fit(X[:50], y[:50])  # so that imports are not counted
+    tracemalloc.start()
+    try:
+        model.fit(X, y)
+        peak = tracemalloc.get_traced_memory()[1]
+    finally:
+        tracemalloc.stop()
+    assert peak < 4 * 2**20  # the whole matrix is 32 MB
+
+
+@each_learner
+def test_a_refit_with_another_kernel_leaves_nothing_stale(learner):
+    model = learner().fit(*blobs())
+    assert not hasattr(model.set_params(kernel="rbf").fit(*blobs()), "coef_")
+    assert not hasattr(model.set_params(kernel="linear").fit(*blobs()), "dual_coef_")
+
+
+def test_far_points_have_finite_log_probabilities():
+    X, y = blobs(classes=3)
+    model = LogisticClassifier().fit(X, y)
+    assert np.isfinite(model.predict_log_proba(1e6 * X)).all()
+    assert_allclose(model.predict_proba(1e6 * X).sum(axis=1), 1)
