@@ -37,7 +37,13 @@ WORKLOADS = tuple(_WORKLOADS)
 def run(names: Sequence[str], settings: Settings) -> Iterator[Table]:
     yield Table(
         "Linear models",
-        {"Workload": TEXT, "Contender": TEXT, "Fit (s)": SIGNIFICANT, "Fit / ours": RATIO, "Primal": OBJECTIVE}
+        {
+            "Workload": TEXT,
+            "Contender": TEXT,
+            "Fit (s)": SIGNIFICANT,
+            "Fit / ours": RATIO,
+            "Primal": OBJECTIVE,
+        }
         | {"Ours is lower by": RELATIVE, "Converged": TEXT, "Test error": PERCENT},
         [row for name in names for row in _measure(name, settings)],
         "a9a and reuters are sparse. C is 0.1 for mnist and 1 for the others.",
@@ -79,7 +85,9 @@ def _measure(name: str, settings: Settings) -> Iterator[dict[str, Any]]:
 
 def _primal(model: Any, data: datasets.Dataset) -> float:
     """Summed over the problems. LinearSVC penalises its intercept, and SVC does not."""
-    coef = np.asarray(model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_, dtype=np.float64)
+    coef = np.asarray(
+        model.coef_.toarray() if sparse.issparse(model.coef_) else model.coef_, dtype=np.float64
+    )
     signs = np.where(data.y[:, None] == model.classes_[-len(coef) :], 1.0, -1.0)
     slacks = np.maximum(1 - signs * (data.X @ coef.T + model.intercept_), 0)
     power = 2 if getattr(model, "loss", "hinge") == "squared_hinge" else 1

@@ -1,4 +1,5 @@
-"""Small problems, and objectives recomputed from a model's public attributes, for the linear learners' tests."""
+"""Small problems, and objectives recomputed from a model's public attributes, for the linear
+learners' tests."""
 
 import numpy as np
 

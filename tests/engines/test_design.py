@@ -40,7 +40,9 @@ def test_passes_equal_numpy(level, layout, dtype, columns, density):
 def test_threads_do_not_change_a_sum():
     random = np.random.default_rng(0)
     X, coefficients = random.normal(size=(30_000, 40)), random.normal(size=30_000)
-    assert_array_equal(Design(X, 1, threads=1).combine(coefficients), Design(X, 1, threads=3).combine(coefficients))
+    assert_array_equal(
+        Design(X, 1, threads=1).combine(coefficients), Design(X, 1, threads=3).combine(coefficients)
+    )
 
 
 def test_a_row_out_of_range_is_refused():

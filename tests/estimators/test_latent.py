@@ -24,11 +24,15 @@ def random_bags(seed, n=60, classes=2):
 def test_the_objective_never_rises_and_ends_optimal_for_its_candidates(level, seed, C):
     bags, y = random_bags(seed)
     model, signs = LatentSVC(C, tol=1e-8).fit(bags, y), 2.0 * y - 1
-    objective = np.sum(model.coef_**2) / 2 + C * np.maximum(1 - signs * model.decision_function(bags), 0).sum()
+    objective = (
+        np.sum(model.coef_**2) / 2 + C * np.maximum(1 - signs * model.decision_function(bags), 0).sum()
+    )
     assert (np.diff(model.objective_history_) <= 0).all()
     assert model.objective_history_[-1] == pytest.approx(objective)
 
-    kept = [bag[[best]] if label else bag for bag, best, label in zip(bags, model.locate(bags), y, strict=True)]
+    kept = [
+        bag[[best]] if label else bag for bag, best, label in zip(bags, model.locate(bags), y, strict=True)
+    ]
     owners = np.repeat(np.arange(len(y)), [len(bag) for bag in kept])
     margins = signs[owners, None] * np.c_[np.vstack(kept), np.ones(len(owners))]
     optimum = oracles._with_slacks(margins, owners, np.ones(len(owners)), 4, C, False)

@@ -1,4 +1,5 @@
-"""What every linear and online learner owes to any input: scikit-learn's conventions, and no hang or silent fault."""
+"""What every linear and online learner owes to any input: scikit-learn's conventions, and no hang
+or silent fault."""
 
 import _thread
 import math
@@ -49,7 +50,9 @@ def scores(model, X):
 @each([EXACT[0], *LINEAR[4:], KERNEL[0], KERNEL[2]])
 def test_passes_scikit_learns_checks(model):
     names = [f"check_sample_weight_equivalence_on_{kind}_data" for kind in ("dense", "sparse")]
-    expected = dict.fromkeys(names, "steps depend on the order of the rows") if isinstance(model, SGDSVC) else None
+    expected = (
+        dict.fromkeys(names, "steps depend on the order of the rows") if isinstance(model, SGDSVC) else None
+    )
     check_estimator(model, expected_failed_checks=expected)
 
 
@@ -66,7 +69,15 @@ def test_every_layout_gives_the_dense_result(model):
     unsorted, locked = sparse.csr_array(doubled, shape=X.shape), X.copy()
     for array in (locked, frozen.data, frozen.indices, frozen.indptr, unsorted.data, unsorted.indices):
         array.flags.writeable = False
-    for points in (wide, frozen, unsorted, locked, np.asfortranarray(X), X.astype(np.float32), X.repeat(2, 1)[:, ::2]):
+    for points in (
+        wide,
+        frozen,
+        unsorted,
+        locked,
+        np.asfortranarray(X),
+        X.astype(np.float32),
+        X.repeat(2, 1)[:, ::2],
+    ):
         assert_allclose(scores(clone(model).fit(points, y), points), expected, atol=1e-5)
 
 
@@ -75,7 +86,9 @@ def test_every_layout_gives_the_dense_result(model):
 def test_memory_follows_the_stored_values_not_the_width(model):
     X, y = blobs(60, classes=3)
     narrow = sparse.csr_array(X)
-    wide = sparse.csr_array((narrow.data, narrow.indices.astype(np.int64) << 38, narrow.indptr), (60, 1 << 40))
+    wide = sparse.csr_array(
+        (narrow.data, narrow.indices.astype(np.int64) << 38, narrow.indptr), (60, 1 << 40)
+    )
     fitted = clone(model).fit(wide, y)
     assert sparse.issparse(fitted.coef_)
     assert_allclose(scores(fitted, wide), scores(clone(model).fit(X, y), X), atol=1e-5)
@@ -167,7 +180,9 @@ def test_a_thin_hard_margin_in_unscaled_features_is_found():
 @each([LinearSVC(loss="hinge", penalize_intercept=False), LogisticClassifier(), LeastSquaresClassifier()])
 def test_a_free_intercept_absorbs_a_large_offset(model):
     X, y = blobs()
-    assert_allclose(scores(clone(model).fit(X + 1.7e9, y), X + 1.7e9), scores(clone(model).fit(X, y), X), atol=1e-3)
+    assert_allclose(
+        scores(clone(model).fit(X + 1.7e9, y), X + 1.7e9), scores(clone(model).fit(X, y), X), atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
@@ -177,7 +192,9 @@ def test_a_large_offset_is_itself_a_free_intercept(loss):
     X *= [1, -1, 1, 0]
     optimum = oracles.binary_optimum(X - X.mean(axis=1, keepdims=True), y, 1.0, loss != "hinge")
     model = LinearSVC(loss=loss).fit(X + 1.7e9, y)
-    assert hinge_objective(model, X + 1.7e9, y, 1.0, loss != "hinge", True) == pytest.approx(optimum, rel=1e-4)
+    assert hinge_objective(model, X + 1.7e9, y, 1.0, loss != "hinge", True) == pytest.approx(
+        optimum, rel=1e-4
+    )
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -197,7 +214,15 @@ def test_any_scale_and_C_meets_the_stopping_rule_or_warns(seed):
 
 
 @unconverged
-@each([LinearSVC(), LinearSVC(loss="hinge", max_iter=30), LogisticClassifier(), Perceptron(max_iter=2), SGDSVC(max_iter=2)])
+@each(
+    [
+        LinearSVC(),
+        LinearSVC(loss="hinge", max_iter=30),
+        LogisticClassifier(),
+        Perceptron(max_iter=2),
+        SGDSVC(max_iter=2),
+    ]
+)
 def test_the_thread_count_does_not_change_the_model(model, monkeypatch):
     X, y = blobs(12_000, 60, classes=3, spread=0.1)
     fits = []
@@ -222,7 +247,14 @@ def test_threads_and_forks_give_the_serial_result():
 
 
 @unconverged
-@each([LinearSVC(loss="hinge", C=100), Perceptron(max_iter=10**6), SGDSVC(C=100), LogisticClassifier(kernel="rbf")])
+@each(
+    [
+        LinearSVC(loss="hinge", C=100),
+        Perceptron(max_iter=10**6),
+        SGDSVC(C=100),
+        LogisticClassifier(kernel="rbf"),
+    ]
+)
 def test_ctrl_c_leaves_the_earlier_model_and_no_thread(model):
     small, labels = blobs(30)
     model = clone(model).set_params(max_iter=3).fit(small, labels).set_params(max_iter=model.max_iter)

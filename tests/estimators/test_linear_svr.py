@@ -21,7 +21,9 @@ def line(n=80, d=5):
 @pytest.mark.parametrize(("epsilon", "C"), [(0.0, 1.0), (0.5, 200.0)])
 def test_reaches_the_optimum(loss, dual, free, epsilon, C):
     X, y = line()
-    model = LinearSVR(epsilon=epsilon, C=C, loss=loss, dual=dual, tol=1e-8, penalize_intercept=not free).fit(X, y)
+    model = LinearSVR(epsilon=epsilon, C=C, loss=loss, dual=dual, tol=1e-8, penalize_intercept=not free).fit(
+        X, y
+    )
     optimum = oracles.regression_optimum(X if free else with_ones(X), y, C, epsilon, loss == SQUARED, free)
     slacks = np.maximum(np.abs(y - model.predict(X)) - epsilon, 0) ** (1 + (loss == SQUARED))
     objective = (model.coef_ @ model.coef_ + (not free) * model.intercept_[0] ** 2) / 2 + C * slacks.sum()

@@ -61,7 +61,9 @@ def test_the_bound_counts_the_intercept_as_a_feature(form):
     kernel = Polynomial(1)
     given = {"object": kernel, "function": lambda U, V: U @ V.T}.get(form, form)
     points = with_ones(X)
-    expected = 2 * oracles.binary_optimum(points, y, math.inf, intercept=False) * (points**2).sum(axis=1).max()
+    expected = (
+        2 * oracles.binary_optimum(points, y, math.inf, intercept=False) * (points**2).sum(axis=1).max()
+    )
     found = mistake_bound(kernel(X) if form == "precomputed" else X, y, kernel=given)
     assert found == pytest.approx(expected, rel=1e-4)
 
@@ -82,7 +84,9 @@ def test_the_kernel_makes_the_mistakes_of_its_feature_map(average, seed, cache_s
     y, kernel = X[:, 0] * X[:, 1] > 0, {"degree": 2, "gamma": 0.5, "coef0": 1.0}
     mapped = PolynomialMap(**kernel).fit_transform(X)
     linear = Perceptron(average=average, random_state=seed).fit(mapped, y)
-    model = Perceptron(kernel="poly", average=average, random_state=seed, cache_size=cache_size, **kernel).fit(X, y)
+    model = Perceptron(
+        kernel="poly", average=average, random_state=seed, cache_size=cache_size, **kernel
+    ).fit(X, y)
     assert (model.n_mistakes_, model.n_iter_) == (linear.n_mistakes_, linear.n_iter_)
     assert_allclose(model.decision_function(X), linear.decision_function(mapped), atol=1e-9)
 

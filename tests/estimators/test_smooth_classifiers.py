@@ -24,7 +24,9 @@ def test_logistic_equals_scikit_learns(classes, intercept, C):
     X, y = blobs(classes=classes)
     weights = 1.0 + (X[:, 0] > 0)
     ours = LogisticClassifier(C, fit_intercept=intercept, tol=1e-9).fit(X, y, weights)
-    theirs = LogisticRegression(C=C, fit_intercept=intercept, solver="newton-cholesky", tol=1e-12).fit(X, y, weights)
+    theirs = LogisticRegression(C=C, fit_intercept=intercept, solver="newton-cholesky", tol=1e-12).fit(
+        X, y, weights
+    )
     assert_allclose(ours.coef_, theirs.coef_, atol=1e-6, strict=True)
     assert_allclose(ours.predict_proba(X), theirs.predict_proba(X), atol=1e-7)
     chances = theirs.predict_proba(X)[y[:, None] == theirs.classes_]
@@ -60,7 +62,9 @@ def test_kernel_least_squares_solves_its_linear_system(kernel):
     model = LeastSquaresClassifier(2.0, kernel=kernel, tol=1e-9).fit(X, y)
     ones = np.ones((len(y), 1))
     system = np.block([[kernel(X) + np.eye(len(y)) / 4, ones], [ones.T, 0]])
-    assert_allclose(np.r_[model.dual_coef_[0], model.intercept_], np.linalg.solve(system, np.r_[y, 0]), atol=1e-6)
+    assert_allclose(
+        np.r_[model.dual_coef_[0], model.intercept_], np.linalg.solve(system, np.r_[y, 0]), atol=1e-6
+    )
     assert np.isfinite(model.certificate_.dual[0]) == (not isinstance(kernel, Sigmoid))
 
 

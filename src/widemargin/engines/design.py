@@ -1,7 +1,7 @@
 """The design matrix of a linear model: the data where it lies, and one more, constant, column.
 
-Weights have shape ``(width,)`` or ``(outputs, width)``, the constant's entry last. Scores and coefficients have
-shape ``(rows,)`` or ``(rows, outputs)``. Arithmetic is in float64, whatever the data's type.
+Weights have shape ``(width,)`` or ``(outputs, width)``, the constant's entry last. Scores and coefficients
+have shape ``(rows,)`` or ``(rows, outputs)``. Arithmetic is in float64, whatever the data's type.
 """
 
 from collections.abc import Iterator
@@ -36,10 +36,10 @@ class Design:
         if self.is_sparse:
             index = np.promote_types(X.indices.dtype, X.indptr.dtype)
             parts = ((X.data, X.dtype), (X.indices, index), (X.indptr, index))
-            self._arrays = [np.require(part, dtype, "CA") for part, dtype in parts]
+            self._arrays = [np.require(np.asarray(part, dtype), None, ["C", "A"]) for part, dtype in parts]
             self.rows = self.core.LinearRows(*self._arrays, X.shape[1], self.constant)
         else:
-            self._arrays = [np.require(X, None, "CA")]
+            self._arrays = [np.require(X, None, ["C", "A"])]
             self.rows = self.core.LinearRows(*self._arrays, self.constant)
         self.row_length: float = self._arrays[0].size / max(self.count, 1) + 1
         self._everything = np.arange(self.count)

@@ -19,8 +19,8 @@ _LEAST_PIVOT = 1e-13
 class KernelMatrix:
     """``K`` for an engine's points. Coefficients have one row a function.
 
-    ``budget`` is the bytes that a solver may spend on top of the engine's. ``positive`` says whether ``K`` is taken
-    to be positive semi-definite, and ``cost`` is the multiply-adds in one of its values.
+    ``budget`` is the bytes that a solver may spend on top of the engine's. ``positive`` says whether ``K`` is
+    taken to be positive semi-definite, and ``cost`` is the multiply-adds in one of its values.
     """
 
     def __init__(self, engine: Engine, budget: float, positive: bool, cost: float) -> None:
@@ -34,7 +34,9 @@ class KernelMatrix:
     def gram(self, points: Indices) -> Floats:
         return self.engine.gram(points) if self._whole is None else self._whole[points][:, points]
 
-    def times(self, coefficients: Floats, columns: Indices | None = None, rows: Indices | None = None) -> Floats:
+    def times(
+        self, coefficients: Floats, columns: Indices | None = None, rows: Indices | None = None
+    ) -> Floats:
         """``coefficients @ K[columns, rows]``. Either set is by default all the points."""
         used = np.flatnonzero(coefficients.any(axis=0))
         if not len(used):
@@ -56,7 +58,9 @@ class KernelMatrix:
         for part in slices(self.count if rank else 0, rank):
             if self._whole is None:
                 rows = np.arange(self.count)[part]
-                values = self.engine.product(landmarks, sparse.eye_array(rank, format="csr"), rows, exact=True)
+                values = self.engine.product(
+                    landmarks, sparse.eye_array(rank, format="csr"), rows, exact=True
+                )
             else:
                 values = self._whole[landmarks, part]
             features[part] = solve_triangular(root, values, trans="T", check_finite=False, overwrite_b=True).T

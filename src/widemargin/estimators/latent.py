@@ -37,7 +37,8 @@ class LatentSVC(ScoringClassifier):
     C : float, default=1.0
         The cost of a violation.
     tol : float, default=1e-3
-        It stops when an alternation gains, and its convex problem has left, at most this share of the objective.
+        It stops when an alternation gains, and its convex problem has left, at most this share of the
+        objective.
     max_iter : int, default=100
         The most alternations for each problem.
 
@@ -74,7 +75,8 @@ class LatentSVC(ScoringClassifier):
 
     @keeps_model_on_failure
     def fit(self, bags: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fits the model to a sequence of arrays of shape (n_candidates, n_features), one for each example."""
+        """Fits the model to a sequence of arrays of shape (n_candidates, n_features), one for each
+        example."""
         self._validate_params()
         X, offsets = self._stacked(bags, reset=True)
         labels = Labels.of(self, y, len(offsets) - 1, sample_weight)
@@ -100,7 +102,8 @@ class LatentSVC(ScoringClassifier):
         return self
 
     def decision_function(self, bags: Any) -> Floats:
-        """The score of each bag's best candidate: of shape (n_bags,) for two classes, else (n_bags, n_classes)."""
+        """The score of each bag's best candidate: of shape (n_bags,) for two classes, else (n_bags,
+        n_classes)."""
         scores, offsets = self._candidate_scores(bags)
         highest = np.maximum.reduceat(scores, offsets[:-1])
         return highest[:, 0] if highest.shape[1] == 1 else highest
@@ -130,7 +133,9 @@ class LatentSVC(ScoringClassifier):
             if part.ndim != 2 or not part.shape[0]:
                 raise ValueError(f"Bag {index} has shape {part.shape}. {expected} It needs a candidate.")
             if part.shape[1] != parts[0].shape[1]:
-                raise ValueError(f"Bag {index} has {part.shape[1]} features, but bag 0 has {parts[0].shape[1]}.")
+                raise ValueError(
+                    f"Bag {index} has {part.shape[1]} features, but bag 0 has {parts[0].shape[1]}."
+                )
         if any(map(sparse.issparse, parts)):
             X = sparse.vstack([sparse.csr_array(part) for part in parts], format="csr")
         else:

@@ -1,4 +1,5 @@
-"""Between a user's points and ``coef_``, and the design matrix and weights that the linear solvers work on."""
+"""Between a user's points and ``coef_``, and the design matrix and weights that the linear solvers
+work on."""
 
 import math
 from typing import Any, Literal, Self, TypeAlias
@@ -11,7 +12,8 @@ from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines.design import Design
 from widemargin.native.resources import require_memory, thread_count
 
-# A free intercept's constant feature is this share of a typical point's length, which suits coordinate descent.
+# A free intercept's constant feature is this share of a typical point's length, which suits coordinate
+# descent.
 _FREE_CONSTANT = 0.3
 # Beyond this many entries, a coef_ that is nearly all zeros stays sparse.
 _LARGEST_DENSE = 1 << 26
@@ -29,12 +31,14 @@ class LinearData:
     ``constant`` is the value of the intercept's feature: 0 for no intercept, or None to choose one for a free
     intercept. The columns of ``also`` are kept as well.
 
-    A large offset leaves few digits for what tells points apart. ``freedom`` says what may be done about one, on a
-    copy: a free intercept lets the points be moved, and the L2 penalty lets them be reflected so that only one
-    column has the offset.
+    A large offset leaves few digits for what tells points apart. ``freedom`` says what may be done about one,
+    on a copy: a free intercept lets the points be moved, and the L2 penalty lets them be reflected so that
+    only one column has the offset.
     """
 
-    def __init__(self, X: Matrix, constant: float | None, freedom: Freedom = None, also: Matrix = None) -> None:
+    def __init__(
+        self, X: Matrix, constant: float | None, freedom: Freedom = None, also: Matrix = None
+    ) -> None:
         self.n_features: int = X.shape[1]
         self.columns: Indices | None = None
         if sparse.issparse(X) and self.n_features > 4 * X.nnz + 4096 and not isinstance(also, np.ndarray):
@@ -104,7 +108,9 @@ def _large_offset(X: Matrix) -> Floats | None:
     sample = X[:: 1 + X.shape[0] // _OFFSET_SAMPLE]
     sample = np.sort(sample.toarray() if sparse.issparse(X) else sample, axis=0).astype(np.float64)
     low, middle, high = sample[[len(sample) // 8, len(sample) // 2, -1 - len(sample) // 8]]
-    far = (np.abs(middle) / _FAR > np.maximum(high / 2 - low / 2, 1.0)) & (np.abs(middle) < math.sqrt(_LARGEST_NORM))
+    far = (np.abs(middle) / _FAR > np.maximum(high / 2 - low / 2, 1.0)) & (
+        np.abs(middle) < math.sqrt(_LARGEST_NORM)
+    )
     return np.where(far, middle, 0.0) if far.any() else None
 
 

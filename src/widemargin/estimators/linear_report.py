@@ -19,7 +19,8 @@ _ORDINARY_NORMS = (1e-4, 1e4)
 
 
 def seed_of(random_state: Any) -> int:
-    """The order of the sweeps hardly changes the optimum, so None is a fixed order rather than a random one."""
+    """The order of the sweeps hardly changes the optimum, so None is a fixed order rather than a
+    random one."""
     return (
         0 if random_state is None else int(check_random_state(random_state).randint(1 << 31, dtype=np.int64))
     )

@@ -78,8 +78,8 @@ class LinearSVC(SparseCoefficients, ScoringClassifier):
     intercept_scaling : float, default=1
         A penalised intercept is the weight of a constant feature with this value.
     class_weight : dict or "balanced", default=None
-        Multiplies ``C`` for each class. With more than two classes and ``"ovr"`` it applies in the class's own
-        problem only, as in scikit-learn.
+        Multiplies ``C`` for each class. With more than two classes and ``"ovr"`` it applies in the class's
+        own problem only, as in scikit-learn.
     verbose : int, default=0
         Print a line for each problem on standard error.
     random_state : int or RandomState, default=None
@@ -164,7 +164,9 @@ class LinearSVC(SparseCoefficients, ScoringClassifier):
         labels = Labels.of(self, y, X.shape[0], sample_weight, self.class_weight)
         constant = intercept_constant(self)
         l1 = self.penalty == "l1" and not joint
-        data = LinearData(labels.points(X), constant, "move" if constant is None else None if l1 else "reflect")
+        data = LinearData(
+            labels.points(X), constant, "move" if constant is None else None if l1 else "reflect"
+        )
         data.require_room(len(labels.present), copies=16 if joint else 2)
         seed = seed_of(self.random_state)
 
@@ -230,7 +232,8 @@ class LinearSVC(SparseCoefficients, ScoringClassifier):
             return np.where(scores == 0, 0.0, scores / lengths)
 
     def slack(self, X: Matrix, y: Any) -> Floats:
-        """The hinge ``(1 − y f)₊`` of each point: one column a problem, or a vector if there is one problem."""
+        """The hinge ``(1 − y f)₊`` of each point: one column a problem, or a vector if there is one
+        problem."""
         scores = self.decision_function(X)
         codes = self._codes(y, len(scores))
         if scores.ndim == 1:

@@ -8,9 +8,9 @@ from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines.values import count
+from widemargin.estimators.any_kernel import AnyKernelClassifier
 from widemargin.estimators.inputs import checked_targets, checked_weights, encoded_labels
 from widemargin.estimators.kernel_arguments import checked_kernel_input, resolve_kernel
-from widemargin.estimators.any_kernel import AnyKernelClassifier
 from widemargin.estimators.linear_data import LinearData
 from widemargin.estimators.scoring_classifier import Labels
 from widemargin.solvers.walks import DataWalk, KernelWalk, Walk
@@ -20,8 +20,9 @@ from widemargin.solvers.walks import DataWalk, KernelWalk, Walk
 class Lesson:
     """The points of one call, ready for a learner.
 
-    ``signs`` has a row for each problem. ``weights`` are the rows that the last call left, or zeros, with nothing
-    for the constant feature. ``points`` and ``positions`` are those that a kernel's coefficients stand on.
+    ``signs`` has a row for each problem. ``weights`` are the rows that the last call left, or zeros, with
+    nothing for the constant feature. ``points`` and ``positions`` are those that a kernel's coefficients
+    stand on.
     """
 
     walk: Walk
@@ -34,7 +35,8 @@ class Lesson:
 
 
 class OnlineClassifier(AnyKernelClassifier):
-    """Keeps what ``partial_fit`` needs in ``state_``: ``"weights"``, ``"present"``, ``"rows"`` and a learner's own."""
+    """Keeps what ``partial_fit`` needs in ``state_``: ``"weights"``, ``"present"``, ``"rows"`` and
+    a learner's own."""
 
     state_: dict[str, Any]
 
@@ -44,10 +46,14 @@ class OnlineClassifier(AnyKernelClassifier):
         self.state_ = {"present": labels.present, "rows": 0}
         return self._prepare(X, labels, constant, copies)
 
-    def _next_lesson(self, X: Any, y: Any, classes: Any, sample_weight: Any, constant: float, copies: int) -> Lesson:
+    def _next_lesson(
+        self, X: Any, y: Any, classes: Any, sample_weight: Any, constant: float, copies: int
+    ) -> Lesson:
         """For ``partial_fit``."""
         if self._is_precomputed:
-            raise ValueError("partial_fit needs the points themselves, so it cannot take a precomputed kernel.")
+            raise ValueError(
+                "partial_fit needs the points themselves, so it cannot take a precomputed kernel."
+            )
         first = not hasattr(self, "state_")
         if first and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
@@ -67,7 +73,9 @@ class OnlineClassifier(AnyKernelClassifier):
         if not np.isin(codes[rows], present).all():
             raise ValueError("y has a class that had no weight in fit, and so has no model to go on from.")
         codes = np.searchsorted(present, codes[rows])
-        labels = Labels(self.classes_, present, np.ones(len(present)), rows, codes, weights[rows], len(weights))
+        labels = Labels(
+            self.classes_, present, np.ones(len(present)), rows, codes, weights[rows], len(weights)
+        )
         return self._prepare(labels.points(X), labels, constant, copies)
 
     def _prepare(self, X: Matrix, labels: Labels, constant: float, copies: int) -> Lesson:
@@ -98,7 +106,9 @@ class OnlineClassifier(AnyKernelClassifier):
             kept = np.flatnonzero(weights[:, :-1].any(axis=0))
             self._keep_support(lesson.points, kept, lesson.positions)
             stored = weights[:, kept]
-            self.dual_coef_, self.intercept_ = labels.per_class(stored[: len(intercept)].copy(), intercept.copy())
+            self.dual_coef_, self.intercept_ = labels.per_class(
+                stored[: len(intercept)].copy(), intercept.copy()
+            )
         rows = self.state_["rows"] + labels.n_points
         self.state_ = {"weights": stored, "present": labels.present, "rows": rows, **state}
 

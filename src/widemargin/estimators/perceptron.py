@@ -119,7 +119,9 @@ class Perceptron(OnlineClassifier):
     def partial_fit(self, X: Matrix, y: Any, classes: Any = None) -> Self:
         """Makes one pass over these points, in order. The first call must name all the ``classes``."""
         self._validate_params()
-        self._learn(self._next_lesson(X, y, classes, None, float(self.fit_intercept), 1 + self.average), 1, False)
+        self._learn(
+            self._next_lesson(X, y, classes, None, float(self.fit_intercept), 1 + self.average), 1, False
+        )
         return self
 
     def _learn(self, lesson: Lesson, passes: int, shuffle: bool) -> int:
@@ -155,9 +157,9 @@ def mistake_bound(
 ) -> float:
     """The most mistakes that `Perceptron` can make on these points, in any order and any number of passes.
 
-    It is Block and Novikoff's ``R²‖w‖²``, where ``R`` is the longest ``φ(x)`` and ``w`` the hard margin's weights.
-    With an intercept, both are taken under the kernel ``k + 1``. For many classes it is the sum over their
-    problems, like ``n_mistakes_``. The arguments are `Perceptron`'s.
+    It is Block and Novikoff's ``R²‖w‖²``, where ``R`` is the longest ``φ(x)`` and ``w`` the hard margin's
+    weights. With an intercept, both are taken under the kernel ``k + 1``. For many classes it is the sum over
+    their problems, like ``n_mistakes_``. The arguments are `Perceptron`'s.
 
     Raises
     ------
@@ -170,7 +172,12 @@ def mistake_bound(
     9.0
     """
     learner = Perceptron(
-        kernel=kernel, degree=degree, gamma=gamma, coef0=coef0, fit_intercept=fit_intercept, cache_size=cache_size
+        kernel=kernel,
+        degree=degree,
+        gamma=gamma,
+        coef0=coef0,
+        fit_intercept=fit_intercept,
+        cache_size=cache_size,
     )
     learner._validate_params()
     lesson = learner._lesson(X, y, None, float(fit_intercept), 1)
@@ -185,7 +192,12 @@ def mistake_bound(
         else:
             shifted, X = resolved, X.astype(np.float64) + constant
         widest = SVC(
-            C=math.inf, kernel=shifted, fit_intercept=False, multi_class="ovr", tol=_BOUND_TOL, cache_size=cache_size
+            C=math.inf,
+            kernel=shifted,
+            fit_intercept=False,
+            multi_class="ovr",
+            tol=_BOUND_TOL,
+            cache_size=cache_size,
         )
     return float(2 * lesson.walk.norms.max() * widest.fit(X, y).certificate_.primal.sum())
 

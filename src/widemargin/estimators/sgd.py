@@ -52,7 +52,8 @@ class SGDSVC(OnlineClassifier):
     coef_, dual_coef_, support_, support_vectors_, intercept_, classes_, kernel_
         As in `LogisticClassifier`.
     objective_history_ : ndarray
-        The objective after each pass, summed over the problems. ``partial_fit`` adds an estimate from its points.
+        The objective after each pass, summed over the problems. ``partial_fit`` adds an estimate from its
+        points.
     certificate_ : Certificate
         After ``fit`` only.
     n_iter_ : int
@@ -117,13 +118,16 @@ class SGDSVC(OnlineClassifier):
         walk, learners = lesson.walk, self._learners(lesson)
         random = np.random.default_rng(seed_of(self.random_state))
         pulls, batch = lesson.signs * lesson.labels.weights, min(self.batch_size or walk.count, walk.count)
-        # How often each point has violated its margin, averaged like the weights. Times C_i y_i, it tends to β.
+        # How often each point has violated its margin, averaged like the weights. Times C_i y_i, it tends to
+        # β.
         frequencies, dual = np.zeros(pulls.shape), np.full(len(pulls), -math.inf)
         history: list[float] = []
         converged, next_dual = np.zeros(len(pulls), dtype=bool), 1.0
         while len(history) < self.max_iter and not converged.all():
             order = random.permutation(walk.count) if self.shuffle else np.arange(walk.count)
-            acted, share = learners.take_pass(walk, pulls, order, batch, self.C, self.fit_intercept, not history)
+            acted, share = learners.take_pass(
+                walk, pulls, order, batch, self.C, self.fit_intercept, not history
+            )
             frequencies *= 1 - share
             frequencies[:, order] += share * acted
             primal = self._objectives(lesson, learners, 1.0)
@@ -134,10 +138,12 @@ class SGDSVC(OnlineClassifier):
                     dual = np.maximum(dual, self._duals(lesson, self.C * pulls * frequencies))
             converged = primal - dual <= self.tol * primal
         self._keep(lesson, learners, np.array(history))
-        outcomes = zip(learners.average, frequencies, primal, np.minimum(dual, primal), converged, strict=True)
+        outcomes = zip(
+            learners.average, frequencies, primal, np.minimum(dual, primal), converged, strict=True
+        )
         design = lesson.data.design if lesson.data else None
-        certify(self, [LinearSolution(*outcome, len(history)) for outcome in outcomes], design)  # type: ignore[call-arg]
-        return self
+        certify(self, [LinearSolution(*outcome, len(history)) for outcome in outcomes], design)  # type:
+        ignore[call-arg] return self
 
     @keeps_model_on_failure
     def partial_fit(self, X: Matrix, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -155,14 +161,21 @@ class SGDSVC(OnlineClassifier):
 
     def _learners(self, lesson: Lesson) -> Descents:
         count = len(lesson.signs)
-        state = {"intercepts": np.zeros(count), "average_intercepts": np.zeros(count), "squares": np.zeros((count, 2))}
+        state = {
+            "intercepts": np.zeros(count),
+            "average_intercepts": np.zeros(count),
+            "squares": np.zeros((count, 2)),
+        }
         state |= {name: self.state_[name] for name in _STORED if name in self.state_}
-        return Descents(weights=lesson.weights[count:], average=lesson.weights[:count], **state)  # type: ignore[arg-type]
+        return Descents(weights=lesson.weights[count:], average=lesson.weights[:count], **state)  # type:
+        ignore[arg-type]
 
     def _keep(self, lesson: Lesson, learners: Descents, history: Floats) -> None:
         weights = np.vstack([learners.average, learners.weights])
         if not np.isfinite(weights).all():
-            raise ValueError("The weights overflowed. Scale the features, for example with StandardScaler, or lower C.")
+            raise ValueError(
+                "The weights overflowed. Scale the features, for example with StandardScaler, or lower C."
+            )
         state = {name: getattr(learners, name) for name in _STORED}
         self._remember(lesson, weights, learners.average_intercepts, **state)
         self.objective_history_ = history
@@ -172,7 +185,9 @@ class SGDSVC(OnlineClassifier):
         scores = lesson.walk.scores(learners.average)
         slacks = np.maximum(1 - lesson.signs * (scores + learners.average_intercepts[:, None]), 0)
         losses = (slacks * lesson.labels.weights).sum(axis=1)
-        return np.asarray(lesson.walk.squared_lengths(learners.average, scores) / 2 + self.C * repeats * losses)
+        return np.asarray(
+            lesson.walk.squared_lengths(learners.average, scores) / 2 + self.C * repeats * losses
+        )
 
     def _duals(self, lesson: Lesson, coefficients: Floats) -> Floats:
         if self.fit_intercept:

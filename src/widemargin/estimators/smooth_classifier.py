@@ -7,8 +7,8 @@ import numpy as np
 from sklearn.utils._param_validation import Interval
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.any_kernel import AnyKernelClassifier
+from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
 from widemargin.estimators.linear_data import LinearData
 from widemargin.estimators.linear_report import certify
@@ -78,6 +78,8 @@ class SmoothClassifier(AnyKernelClassifier):
         weights = np.vstack([solution.weights for solution in solutions])
         kept = np.flatnonzero(weights[:, :-1].any(axis=0))
         self._keep_support(X, kept, labels.rows)
-        self.dual_coef_, self.intercept_ = labels.per_class(weights[:, kept], weights[:, -1], self._pair_share)
+        self.dual_coef_, self.intercept_ = labels.per_class(
+            weights[:, kept], weights[:, -1], self._pair_share
+        )
         certify(self, solutions, None)
         return self

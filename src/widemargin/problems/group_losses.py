@@ -1,4 +1,5 @@
-"""Losses that tie several scores together: those of one point for every class, or those of one bag's candidates."""
+"""Losses that tie several scores together: those of one point for every class, or those of one
+bag's candidates."""
 
 import math
 from functools import partial
@@ -47,7 +48,8 @@ class _AcrossClasses(Loss):
 
 
 def _circulation(flows: Floats) -> Floats:
-    """What is left of ``flows`` without paths from the classes that send too much to those that get too much."""
+    """What is left of ``flows`` without paths from the classes that send too much to those that get
+    too much."""
     flows = flows.copy()
     excess = flows.sum(axis=1) - flows.sum(axis=0)
     rounding = 1e-15 * flows.sum(axis=1).max()
@@ -111,7 +113,8 @@ class JointHinge(_AcrossClasses):
 
 
 class Softmax(_AcrossClasses):
-    """``Σ C_i ln Σ_c exp(f_ic − f_{i,y_i})``. The gain is the entropy of the probabilities that ``β`` implies."""
+    """``Σ C_i ln Σ_c exp(f_ic − f_{i,y_i})``. The gain is the entropy of the probabilities that
+    ``β`` implies."""
 
     smooth, kinked = True, False
 
@@ -147,8 +150,8 @@ class Softmax(_AcrossClasses):
 class BagHinge(Loss):
     """``Σ_b C_b (1 − min_{i ∈ b} y_b f_i)₊``: the rows of a bag share one slack.
 
-    Bag ``b`` has the rows from ``offsets[b]`` to ``offsets[b + 1]``. Its ``α_i = y_b β_i`` are at least zero and
-    sum to at most ``C_b``, and the gain is ``Σ α_i``.
+    Bag ``b`` has the rows from ``offsets[b]`` to ``offsets[b + 1]``. Its ``α_i = y_b β_i`` are at least zero
+    and sum to at most ``C_b``, and the gain is ``Σ α_i``.
     """
 
     smooth, kinked = False, True

@@ -16,7 +16,8 @@ class Deviation(Loss):
     """``Σ C_i ξ_i`` or ``Σ C_i ξ_i²``, where ``ξ_i = (|t_i − f_i| − ε)₊``.
 
     If ``one_sided``, the targets are signs and a score beyond its target costs nothing. The gain is
-    ``Σ t_i β_i − ε|β_i| − ½ D_i β_i²``, with ``|β_i| ≤ C_i`` and ``D = 0``, or squared, with ``D_i = 1 / (2 C_i)``.
+    ``Σ t_i β_i − ε|β_i| − ½ D_i β_i²``, with ``|β_i| ≤ C_i`` and ``D = 0``, or squared, with
+    ``D_i = 1 / (2 C_i)``.
     """
 
     kinked = True
@@ -69,7 +70,9 @@ class Deviation(Loss):
         terms = np.empty((design.count, 5))
         for column, values in enumerate((self.targets, self.lower, self.upper, self.diagonal, design.norms)):
             terms[:, column] = values
-        return partial(design.core.linear_descend_box, design.rows, terms, self.epsilon, free_intercept, share)
+        return partial(
+            design.core.linear_descend_box, design.rows, terms, self.epsilon, free_intercept, share
+        )
 
 
 def hinge(signs: Floats, C: Floats, squared: bool = False) -> Loss:
@@ -88,7 +91,8 @@ def least_squares(targets: Floats, C: Floats) -> Loss:
 
 
 class Logistic(Loss):
-    """``Σ C_i ln(1 + exp(−y_i f_i))``. The gain is the entropy of ``y_i β_i / C_i``, the chance of the wrong class."""
+    """``Σ C_i ln(1 + exp(−y_i f_i))``. The gain is the entropy of ``y_i β_i / C_i``, the chance of
+    the wrong class."""
 
     smooth, kinked = True, False
 

@@ -1,7 +1,8 @@
-"""Coordinate descent on the dual of a linear SVM. The sweeps are native; this decides when they have done enough.
+"""Coordinate descent on the dual of a linear SVM. The sweeps are native; this decides when they have done
+enough.
 
-A sweep cannot hold ``Σβ = 0``. For a free intercept it penalises the distance from the last intercept instead,
-and moves that after each sweep.
+A sweep cannot hold ``Σβ = 0``. For a free intercept it penalises the distance from the last intercept
+instead, and moves that after each sweep.
 """
 
 import math

@@ -1,7 +1,7 @@
 """The second derivative ``H`` of a loss in the scores.
 
-It is ``diag(a)``, less ``a aᵀ / Σa`` over each group of scores whose coefficients have a fixed sum: the classes of
-one point, or the candidates of one bag. Scores are numbered row by row.
+It is ``diag(a)``, less ``a aᵀ / Σa`` over each group of scores whose coefficients have a fixed sum: the
+classes of one point, or the candidates of one bag. Scores are numbered row by row.
 """
 
 from dataclasses import dataclass
@@ -25,7 +25,8 @@ class Curvature:
     typical
         The size of an ``a``, for where there are none.
     offsets, shares
-        Where each group begins and the last ends, and ``a / Σa``. A group with a loose sum has shares of zero.
+        Where each group begins and the last ends, and ``a / Σa``. A group with a loose sum has shares of
+        zero.
     """
 
     rows: Indices

@@ -1,12 +1,13 @@
 """Newton's method for a smooth loss with a kernel: minimise ``½ βᵀKβ + loss(Kβ + b)``.
 
-At the optimum ``β`` is the loss's response to its own scores, and sums to zero if ``b`` is free. With ``r`` the
-response less ``β``, and ``H`` the loss's curvature, a step solves
+At the optimum ``β`` is the loss's response to its own scores, and sums to zero if ``b`` is free. With ``r``
+the response less ``β``, and ``H`` the loss's curvature, a step solves
 
     Δ + H (KΔ + δb) = r,    ΣΔ = 0
 
-by conjugate residuals, which only multiply by ``K``. They are preconditioned by the exact solution for a ``K`` of low
-rank. A run is a generator that yields what it needs multiplied, so that several share each pass over the kernel.
+by conjugate residuals, which only multiply by ``K``. They are preconditioned by the exact solution for a
+``K`` of low rank. A run is a generator that yields what it needs multiplied, so that several share each pass
+over the kernel.
 """
 
 import math
@@ -35,6 +36,9 @@ _FEATURE_SHARE, _FACTOR_SHARE, _DIRECTION_SHARE = 0.4, 0.1, 0.2
 _FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 8, 100
 # A run ends after this many steps that improved neither the objective nor the residual by these shares.
 _IDLE_STEPS, _OBJECTIVE_GAIN, _RESIDUAL_GAIN = 4, 1e-6, 0.05
+# Or, if C times the trace of K is so large that rounding is the likely cause, after this many unsolved
+# systems.
+_GREATEST_CONDITION, _FAILURES = 1e13, 8
 
 
 def solve_with_kernel(
@@ -44,7 +48,9 @@ def solve_with_kernel(
     with np.errstate(all="ignore"), serial_blas():
         low_rank = _LowRank(K, math.prod(losses[0].shape[1:]), intercept)
         scores = sum(math.prod(loss.shape) for loss in losses)
-        directions = int(np.clip(_DIRECTION_SHARE * K.budget / (24 * scores), _FEWEST_DIRECTIONS, _MOST_DIRECTIONS))
+        directions = int(
+            np.clip(_DIRECTION_SHARE * K.budget / (24 * scores), _FEWEST_DIRECTIONS, _MOST_DIRECTIONS)
+        )
         runs = [_Newton(K, low_rank, loss, max(tol, LEAST_TOL), directions).run(max_iter) for loss in losses]
         wanted = {index: next(run) for index, run in enumerate(runs)}
         solutions: dict[int, LinearSolution] = {}
@@ -52,7 +58,9 @@ def solve_with_kernel(
             products = K.times(np.column_stack(list(wanted.values())).T)
             for index, product in zip(list(wanted), np.split(products, len(wanted)), strict=True):
                 try:
-                    wanted[index] = runs[index].send(np.ascontiguousarray(product.T).reshape(losses[index].shape))
+                    wanted[index] = runs[index].send(
+                        np.ascontiguousarray(product.T).reshape(losses[index].shape)
+                    )
                 except StopIteration as stop:
                     solutions[index] = stop.value
                     del wanted[index]
@@ -64,7 +72,9 @@ class _LowRank:
 
     def __init__(self, K: KernelMatrix, outputs: int, intercept: bool) -> None:
         rank = min(max(math.sqrt(_FACTOR_PRODUCTS * K.count * K.cost / outputs), _LEAST_RANK), _MOST_RANK)
-        room = min(_FEATURE_SHARE * K.budget / (8 * K.count), math.sqrt(_FACTOR_SHARE * K.budget / (8 * outputs)))
+        room = min(
+            _FEATURE_SHARE * K.budget / (8 * K.count), math.sqrt(_FACTOR_SHARE * K.budget / (8 * outputs))
+        )
         self.design = Design(K.features(max(int(min(rank, room)), 1)), float(intercept), K.engine.threads)
         self.intercept = intercept
         self._weights, self._inverses = np.zeros(0), list[Operator]()
@@ -78,7 +88,9 @@ class _LowRank:
                 ridge = np.ones(self.design.width)
                 if self.intercept and len(rows):
                     ridge[-1] = 1e-30 * column.sum()
-                self._inverses.append(inverse_of(hessian_root(self.design, Curvature(rows, column[rows], 1.0), ridge)))
+                self._inverses.append(
+                    inverse_of(hessian_root(self.design, Curvature(rows, column[rows], 1.0), ridge))
+                )
         return self._inverses
 
     def solve(self, weights: Floats, inverses: list[Operator], residual: Floats) -> tuple[Floats, Floats]:
@@ -100,6 +112,8 @@ class _Newton:
         self.K, self.low_rank, self.loss, self.tol, self.directions = K, low_rank, loss, tol, directions
         self.beta, self.intercept = np.zeros(loss.shape), np.zeros(loss.shape[1:])
         self.image = np.zeros(loss.shape)  # Kβ
+        self.failures = 0  # steps whose equations were not solved
+        self.beyond_float64 = loss.strength * K.diagonal.sum() > _GREATEST_CONDITION
 
     def run(self, max_iter: int) -> _Run[LinearSolution]:
         steps, idle, least_primal, least_residual = 0, 0, math.inf, math.inf
@@ -110,7 +124,11 @@ class _Newton:
             progress = primal < (1 - _OBJECTIVE_GAIN) * least_primal and self.K.positive
             idle = 0 if progress or residual < (1 - _RESIDUAL_GAIN) * least_residual else idle + 1
             least_primal, least_residual = min(primal, least_primal), min(residual, least_residual)
-            spent = steps >= max_iter or idle >= _IDLE_STEPS
+            spent = (
+                steps >= max_iter
+                or idle >= _IDLE_STEPS
+                or (self.beyond_float64 and self.failures > _FAILURES)
+            )
             if residual <= aim or spent:
                 solution = yield from self._certify(steps, residual <= self.tol)
                 if solution.converged or spent:
@@ -133,26 +151,29 @@ class _Newton:
         weights = np.zeros(self.loss.shape)
         weights[curvature.rows] = curvature.diagonal
         inverses = self.low_rank.prepare(weights)
-        residual = response - self.beta
-        goal = accuracy * _length(residual)
-        total = [np.zeros_like(part) for part in (self.beta, self.image, self.intercept)]
-        earlier: list[list[Floats]] = []
-        while len(earlier) < self.directions and _length(residual) > goal:
-            step, shift = self.low_rank.solve(weights, inverses, residual)
+        residual = (response - self.beta).ravel()
+        shape, size, goal = self.loss.shape, residual.size, accuracy * _length(residual)
+        # A row is a direction's effect on the equations, and then its Δ, KΔ and δb.
+        earlier = np.empty((min(self.directions, size + 1), 3 * size + self.intercept.size))
+        total = np.zeros(earlier.shape[1])
+        for count in range(len(earlier)):
+            if _length(residual) <= goal:
+                break
+            step, shift = self.low_rank.solve(weights, inverses, residual.reshape(shape))
             image = yield step
             effect = step.copy()
             effect[curvature.rows] += curvature.times((image + shift)[curvature.rows])
-            parts, first = [step, image, shift, effect], _length(effect)
-            for other in earlier:
-                overlap = dot(parts[3], other[3])
-                parts = [part - overlap * old for part, old in zip(parts, other, strict=True)]
-            if not 1e-10 * first < (size := _length(parts[3])) < math.inf:
+            row = np.concatenate([part.ravel() for part in (effect, step, image, shift)])
+            for _ in range(2):  # twice, since once leaves rounding
+                row -= (earlier[:count, :size] @ row[:size]) @ earlier[:count]
+            if not 1e-10 * _length(effect) < (length := _length(row[:size])) < math.inf:
                 break
-            earlier.append([part / size for part in parts])
-            amount = dot(earlier[-1][3], residual)
-            total = [part + amount * new for part, new in zip(total, earlier[-1][:3], strict=True)]
-            residual = residual - amount * earlier[-1][3]
-        return total[0], total[1], total[2]
+            earlier[count] = row / length
+            total += dot(earlier[count, :size], residual) * earlier[count]
+            residual = (response - self.beta).ravel() - total[:size]
+        self.failures += _length(residual) > goal
+        _, step, image, shift = np.split(total, [size, 2 * size, 3 * size])
+        return step.reshape(shape), image.reshape(shape), shift.reshape(shape[1:])
 
     def _advance(self, response: Floats, step: Floats, image: Floats, shift: Floats) -> None:
         """Goes as far as lowers the objective most or, where that is no guide, lowers the residual."""

@@ -1,7 +1,7 @@
 """Newton's step for the L1 penalty: minimise ``g·δ + ½ δᵀXᵀHXδ + ‖w + δ‖₁`` over a working set of features.
 
-Coordinate descent finds which weights are zero. Where it crawls, as on unscaled or collinear features, the others
-are then solved for directly.
+Coordinate descent finds which weights are zero. Where it crawls, as on unscaled or collinear features, the
+others are then solved for directly.
 """
 
 import numpy as np

@@ -2,8 +2,8 @@
 
     minimise ½‖w‖² + Σ_b C_b (1 − y_b max_{i ∈ b} f_i)₊
 
-A negative bag's term is convex. A positive's becomes so, and no smaller, once its candidate is fixed. So fixing each
-positive's best candidate and solving what remains never raises the objective.
+A negative bag's term is convex. A positive's becomes so, and no smaller, once its candidate is fixed. So
+fixing each positive's best candidate and solving what remains never raises the objective.
 """
 
 from collections.abc import Callable
@@ -76,8 +76,11 @@ def _penalty(weights: Floats) -> float:
     return dot(weights[:-1], weights[:-1]) / 2
 
 
-def _solve_convex(bags: Bags, best: Indices, weights: Floats, coefficients: Floats, tol: float) -> LinearSolution:
-    """With each positive's candidate fixed at ``best``. A negative's candidates join as they come to matter."""
+def _solve_convex(
+    bags: Bags, best: Indices, weights: Floats, coefficients: Floats, tol: float
+) -> LinearSolution:
+    """With each positive's candidate fixed at ``best``. A negative's candidates join as they come
+    to matter."""
     design, offsets, positive = bags.design, bags.offsets, bags.positive
     whole = bags.loss(np.arange(len(offsets)))
     held = np.add.reduceat(coefficients, offsets[:-1])

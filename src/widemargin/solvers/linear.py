@@ -1,4 +1,5 @@
-"""Solves linear problems: by coordinate descent while that is the cheaper way, and by Newton's method after."""
+"""Solves linear problems: by coordinate descent while that is the cheaper way, and by Newton's
+method after."""
 
 import math
 import threading
@@ -21,13 +22,15 @@ from widemargin.solvers.objective import Bounds, Objective
 
 _Result = TypeVar("_Result")
 
-# What a Newton run is taken to need: its steps, each one's nanoseconds of Python, and the share of points in a step.
+# What a Newton run is taken to need: its steps, each one's nanoseconds of Python, and the share of points in
+# a step.
 _NEWTON_STEPS, _STEP_OVERHEAD, _CURVED_SHARE = 30, 2e5, 0.1
 # Coordinate descent gets as long as that would take, within these numbers of passes.
 _FEWEST_PASSES, _MOST_PASSES = 15, 300
 # A smooth loss goes straight to Newton's method if a Hessian costs fewer passes than this.
 _CHEAP_HESSIAN = 12
-# Where C‖x‖² is above this, a squared loss needs hundreds of sweeps. One then serves to give Newton's method a start.
+# Where C‖x‖² is above this, a squared loss needs hundreds of sweeps. One then serves to give Newton's method
+# a start.
 _SLOW_DESCENT = 3.0
 # Below this many nanoseconds a pass, Python takes most of the time, and threads only get in each other's way.
 _SMALL_PASS = 3e4
@@ -37,7 +40,8 @@ _SMALL_PASS = 3e4
 class LinearSolution:
     """The best weights found, and the dual coefficients that bound their distance from the optimum.
 
-    ``margin_bound`` is what the coefficients prove of a hard margin. ``primal`` is infinite if none was found.
+    ``margin_bound`` is what the coefficients prove of a hard margin. ``primal`` is infinite if none was
+    found.
     """
 
     weights: Floats
@@ -101,7 +105,12 @@ def _newton_is_cheap(design: Design) -> bool:
 def _affordable_passes(objective: Objective) -> int:
     design, size = objective.design, objective.penalised.size
     loss, costly = objective.loss, design.count * design.row_cost > 100 * _SMALL_PASS
-    if costly and loss.smooth and size <= LARGEST_FACTOR and loss.strength * design.norms.mean() > _SLOW_DESCENT:
+    if (
+        costly
+        and loss.smooth
+        and size <= LARGEST_FACTOR
+        and loss.strength * design.norms.mean() > _SLOW_DESCENT
+    ):
         return 1
     outputs = size // design.width
     hessian = _CURVED_SHARE * design.count * design.outer_cost * outputs**2 + BLAS_COST * size**3 / 3

@@ -1,9 +1,9 @@
 """Newton's method on the weights, for any loss.
 
-A loss with kinks is smoothed around an anchor, a guess at the dual coefficients (see `Loss.respond`). Each round
-minimises the smoothed objective, moves the anchor to the coefficients found and stiffens the smoothing. This is the
-augmented Lagrangian method with semismooth Newton steps: it converges at any stiffness, and faster at a higher one.
-A smooth loss needs one round, at infinite stiffness.
+A loss with kinks is smoothed around an anchor, a guess at the dual coefficients (see `Loss.respond`). Each
+round minimises the smoothed objective, moves the anchor to the coefficients found and stiffens the smoothing.
+This is the augmented Lagrangian method with semismooth Newton steps: it converges at any stiffness, and
+faster at a higher one. A smooth loss needs one round, at infinite stiffness.
 """
 
 import math
@@ -16,18 +16,22 @@ from widemargin.solvers.line_search import line_minimum
 from widemargin.solvers.newton_system import NewtonSystem
 from widemargin.solvers.objective import Bounds, dot
 
-# The first stiffness is at most the first of these over ‖x‖², and the second times C. The last is bounded likewise.
+# The first stiffness is at most the first of these over ‖x‖², and the second times C. The last is bounded
+# likewise.
 _FIRST_STIFFNESS, _LAST_STIFFNESS = (100.0, 10.0), (1e30, 1e7)
 # A round ends after this many steps. A smooth loss that needs more is as good as kinked, and is treated so.
 _ROUND_STEPS = 40
 # An early round ends once a step gains less than this share of what moving the anchor will.
 _ROUGH = 0.02
-# A step that gains less than this share of the objective is near rounding, and must at least halve the residual.
+# A step that gains less than this share of the objective is near rounding, and must at least halve the
+# residual.
 _FAINT = 1e-14
-# The run ends after this many careful rounds that did not narrow the gap: the first if it is narrow enough already.
+# The run ends after this many careful rounds that did not narrow the gap: the first if it is narrow enough
+# already.
 _IDLE_ROUNDS = (1, 5)
-# Where a pass takes this many nanoseconds, a round stops scoring the points that are further from the margin than
-# this many times the last step's typical change, and than this distance. The round's end checks them again.
+# Where a pass takes this many nanoseconds, a round stops scoring the points that are further from the margin
+# than this many times the last step's typical change, and than this distance. The round's end checks them
+# again.
 _COSTLY_PASS, _REACH, _LEAST_REACH = 2e6, 2.0, 0.2
 
 
@@ -160,7 +164,8 @@ class Newton:
         return primal if math.isfinite(primal) else self.objective.penalty(self.weights)
 
     def _width(self) -> float:
-        """What progress narrows: the gap or, while a hard margin has no separator, the bound on that margin."""
+        """What progress narrows: the gap or, while a hard margin has no separator, the bound on
+        that margin."""
         bounds = self.bounds
         return max(bounds.primal - bounds.dual, 0.0) if math.isfinite(bounds.primal) else bounds.margin_bound
 

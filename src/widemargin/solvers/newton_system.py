@@ -1,8 +1,8 @@
 """Newton's equations for the L2 penalty: ``(P + XᵀHX) direction = −gradient``, with ``P`` diagonal.
 
-There are three ways to solve them, each dearer and surer than the last: conjugate gradients with the preconditioner
-at hand, the same with a factor made from a sample of the points, and an exact factor. Each gets as long as the next
-would take to set up.
+There are three ways to solve them, each dearer and surer than the last: conjugate gradients with the
+preconditioner at hand, the same with a factor made from a sample of the points, and an exact factor. Each
+gets as long as the next would take to set up.
 """
 
 import math
@@ -30,9 +30,11 @@ _INTERCEPT_RIDGE = 1e-9
 _STEP_OVERHEAD, _FACTOR_OVERHEAD = 4e4, 1e5
 # Conjugate gradients are not tried for fewer steps than the first, nor run for more than the second.
 _FEWEST_STEPS, _MOST_STEPS = 15, 400
-# The share of the Hessian's diagonal in the first preconditioner. All of it spreads the penalty's eigenvalues.
+# The share of the Hessian's diagonal in the first preconditioner. All of it spreads the penalty's
+# eigenvalues.
 _DIAGONAL_SHARE = 0.01
-# A sample has this many points for each feature. Its Hessian's diagonal is raised by this share, for what it misses.
+# A sample has this many points for each feature. Its Hessian's diagonal is raised by this share, for what it
+# misses.
 _SAMPLE, _SAMPLE_DAMPING = 4, 1e-3
 
 
@@ -80,7 +82,9 @@ class NewtonSystem:
             self._factor = inverse_of(hessian_root(design, curvature, ridge.ravel()))
             return _centred(self._factor)(target)
         self._factor = self._inverse_by_points(curvature)
-        return conjugate_gradients(hessian, _centred(self._factor), target, accuracy * accuracy, _FEWEST_STEPS)[0]
+        return conjugate_gradients(
+            hessian, _centred(self._factor), target, accuracy * accuracy, _FEWEST_STEPS
+        )[0]
 
     def _sample_cost(self, curvature: Curvature) -> float:
         design = self.design
@@ -91,9 +95,12 @@ class NewtonSystem:
         return curvature.outputs * each
 
     def _sampled_inverse(self, curvature: Curvature, ridge: Floats) -> Operator:
-        """One factor a class, in float32, from points picked at even steps of their share in the Hessian's trace."""
+        """One factor a class, in float32, from points picked at even steps of their share in the
+        Hessian's trace."""
         design, rows, inverses = self.design, curvature.rows, []
-        for weights, own_ridge in zip(curvature.diagonal.reshape(len(rows), -1).T, np.atleast_2d(ridge), strict=True):
+        for weights, own_ridge in zip(
+            curvature.diagonal.reshape(len(rows), -1).T, np.atleast_2d(ridge), strict=True
+        ):
             sizes = weights * design.norms[rows]
             chances = np.minimum(sizes * (_SAMPLE * design.width / (sizes.sum() or 1.0)), 1)
             picked = np.flatnonzero(np.diff(np.floor(chances.cumsum() + 0.5), prepend=0))
@@ -183,8 +190,8 @@ def conjugate_gradients(
 def hessian_root(design: Design, curvature: Curvature, ridge: Floats) -> Floats:
     """An upper triangular ``R`` with ``RᵀR = diag(ridge) + XᵀHX``.
 
-    Forming the product squares the condition number. Where that loses a direction, as a large offset or a very
-    large ``C`` does, ``R`` comes from the QR factorisation of ``[√ridge; BX]`` instead.
+    Forming the product squares the condition number. Where that loses a direction, as a large offset or a
+    very large ``C`` does, ``R`` comes from the QR factorisation of ``[√ridge; BX]`` instead.
     """
     width, size = design.width, len(ridge)
     hessian = np.diag(ridge)
@@ -241,4 +248,6 @@ def _damped_cholesky(design: Design, matrix: Floats) -> Floats:
 def inverse_of(root: Floats) -> Operator:
     root = np.asfortranarray(root)
     solve = get_blas_funcs("trsv", (root,))
-    return lambda vector: solve(root, solve(root, vector.ravel(), trans=1)).astype(float).reshape(vector.shape)
+    return lambda vector: (
+        solve(root, solve(root, vector.ravel(), trans=1)).astype(float).reshape(vector.shape)
+    )

@@ -1,8 +1,8 @@
 """What the linear solvers minimise, ``penalty(w) + loss(Xw)``, and the bounds that they keep on its optimum.
 
-A loss is convex, so ``loss(f) = max_β gain(β) − β·f`` over a set of feasible coefficients ``β``. Any feasible ``β``
-then gives the lower bound ``gain(β) − ½‖Xᵀβ‖²`` under the L2 penalty, and ``gain(β)`` under the L1 penalty if
-``‖Xᵀβ‖∞ ≤ 1``. A free intercept also needs ``Σβ = 0``.
+A loss is convex, so ``loss(f) = max_β gain(β) − β·f`` over a set of feasible coefficients ``β``. Any feasible
+``β`` then gives the lower bound ``gain(β) − ½‖Xᵀβ‖²`` under the L2 penalty, and ``gain(β)`` under the L1
+penalty if ``‖Xᵀβ‖∞ ≤ 1``. A free intercept also needs ``Σβ = 0``.
 """
 
 import math
@@ -25,7 +25,8 @@ Descent: TypeAlias = Callable[[Floats, Floats, float, float, int], tuple[float, 
 LEAST_TOL = 1e-13
 # Nor a margin this small, beside the longest point, from none: the second once the solver has stalled.
 _LEAST_MARGIN = (1e-13, 1e-7)
-# A hard margin's weights are stretched by this much more than they need, so that rounding leaves no point short.
+# A hard margin's weights are stretched by this much more than they need, so that rounding leaves no point
+# short.
 _STRETCHES = (1 + 4e-15, 1 + 1e-12, 1 + 1e-9, 1 + 1e-6)
 
 
@@ -68,7 +69,8 @@ class Loss(ABC):
     def respond(self, scores: Floats, anchor: Floats, stiffness: float) -> Floats:
         """The feasible ``β`` that maximises ``gain(β) − β·scores − ‖β − anchor‖² / (2 stiffness)``.
 
-        It is minus the gradient of that maximum, a smoothed loss. At infinite stiffness that is the loss itself.
+        It is minus the gradient of that maximum, a smoothed loss. At infinite stiffness that is the loss
+        itself.
         """
 
     @abstractmethod
@@ -116,7 +118,8 @@ class Objective:
         return dot(np.abs(weights), self.penalised) if self.l1 else dot(weights * self.penalised, weights) / 2
 
     def residual(self, weights: Floats, image: Floats, scale: float) -> float:
-        """The size of the least subgradient, without units. ``image`` is ``Xᵀβ``, and ``scale`` the objective."""
+        """The size of the least subgradient, without units. ``image`` is ``Xᵀβ``, and ``scale`` the
+        objective."""
         if self.l1:
             excess = np.abs(self.penalised * np.sign(weights) - image) - self.penalised * (weights == 0)
             return float(excess.max())

@@ -1,13 +1,14 @@
 """Subgradient descent on ``½‖w‖² + C Σ s_i (1 − y_i (w·φ(x_i) + b))₊``, with no learning rate to choose.
 
-Each visit carries ``λ = 1 / (Cn)`` of the penalty, where ``n`` counts the distinct points so far, so a stream needs
-no length in advance. With ``Λ`` the sum of those, and ``g`` the sum of ``s_i y_i φ(x_i)`` over a batch's violators,
+Each visit carries ``λ = 1 / (Cn)`` of the penalty, where ``n`` counts the distinct points so far, so a stream
+needs no length in advance. With ``Λ`` the sum of those, and ``g`` the sum of ``s_i y_i φ(x_i)`` over a
+batch's violators,
 
     w ← w + (g − ΔΛ w) / (Λ + reach · √Σ‖g‖²).
 
-Late steps are Pegasos's ``1 / (λt)``. The second term is AdaGrad's, and tames the early ones; its ``reach`` is a
-share of the points' typical length. The intercept has no penalty, and takes AdaGrad's steps alone. The model is an
-average of the iterates that favours the later ones.
+Late steps are Pegasos's ``1 / (λt)``. The second term is AdaGrad's, and tames the early ones; its ``reach``
+is a share of the points' typical length. The intercept has no penalty, and takes AdaGrad's steps alone. The
+model is an average of the iterates that favours the later ones.
 """
 
 from dataclasses import dataclass
@@ -18,7 +19,8 @@ from widemargin import native
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.solvers.walks import Stretch, Walk
 
-# A first step is this many times as long as would give its point a score of 1, and moves the intercept this far.
+# A first step is this many times as long as would give its point a score of 1, and moves the intercept this
+# far.
 _FIRST_STEP, _INTERCEPT_STEP = 16.0, 1.0
 # The iterates up to visit t have t to this power as their total share of the average.
 _AVERAGE_POWER = 3
@@ -81,7 +83,9 @@ class Descents:
         norm_sums = self.norm_sum + (norms.cumsum()[ends - 1] if fresh else np.zeros(len(ends)))
         penalties = np.r_[self.penalty, np.diff(ends, prepend=0) / seen].cumsum()
         self.seen, self.penalty, self.norm_sum = int(seen[-1]), float(penalties[-1]), float(norm_sums[-1])
-        return np.column_stack([penalties[:-1] / C, penalties[1:] / C, np.sqrt(norm_sums / seen) / _FIRST_STEP])
+        return np.column_stack(
+            [penalties[:-1] / C, penalties[1:] / C, np.sqrt(norm_sums / seen) / _FIRST_STEP]
+        )
 
     def _small_batches(
         self,
@@ -99,7 +103,14 @@ class Descents:
         def native_pass(problem: int, stretch: Stretch, state: Floats, steps: Floats) -> None:
             rows, is_gram, local_order, points, positions = stretch
             batches = slice(positions.start // batch, -(-positions.stop // batch))
-            plan = (batch, walk.norms[points], schedule[batches], reach, memory[problem], trace[problem, batches])
+            plan = (
+                batch,
+                walk.norms[points],
+                schedule[batches],
+                reach,
+                memory[problem],
+                trace[problem, batches],
+            )
             loop(rows, is_gram, local_order, pulls[problem, points], state, steps, *plan)
 
         return walk.run(self.weights, np.arange(len(pulls)), order, batch, native_pass)

@@ -1,7 +1,8 @@
 """The points of an online learner, as rows of data or in a kernel's feature space.
 
-A learner sees weights with one row a problem: ``w`` for rows of data, and ``β`` with a kernel. The last entry of a
-row is for the constant feature. Its pass over the points is native, and reports the step taken at each position.
+A learner sees weights with one row a problem: ``w`` for rows of data, and ``β`` with a kernel. The last entry
+of a row is for the constant feature. Its pass over the points is native, and reports the step taken at each
+position.
 """
 
 import math
@@ -44,12 +45,16 @@ class Walk(ABC):
     positive: bool = True
 
     @abstractmethod
-    def run(self, weights: Floats, problems: Indices, order: Indices, batch: int, native_pass: Pass) -> Floats:
-        """Takes some problems through the points, changing their weights. Returns their steps, one row each."""
+    def run(
+        self, weights: Floats, problems: Indices, order: Indices, batch: int, native_pass: Pass
+    ) -> Floats:
+        """Takes some problems through the points, changing their weights. Returns their steps, one
+        row each."""
 
     @abstractmethod
     def combine(self, factors: Floats, points: Indices) -> Floats:
-        """The weights that are these multiples of the points, for each row of factors. No point comes twice."""
+        """The weights that are these multiples of the points, for each row of factors. No point
+        comes twice."""
 
     @abstractmethod
     def scores(self, weights: Floats, points: Indices | None = None) -> Floats:
@@ -65,11 +70,15 @@ class DataWalk(Walk):
         self.design, self.count, self.width, self.norms = design, design.count, design.width, design.norms
         self.largest_batch = _LARGEST_BATCH
 
-    def run(self, weights: Floats, problems: Indices, order: Indices, batch: int, native_pass: Pass) -> Floats:
+    def run(
+        self, weights: Floats, problems: Indices, order: Indices, batch: int, native_pass: Pass
+    ) -> Floats:
         steps = np.empty((len(problems), len(order)))
         stretch = Stretch(self.design.rows, False, order, slice(None), slice(0, len(order)))
         side_by_side(
-            self.design, lambda k: native_pass(problems[k], stretch, weights[problems[k]], steps[k]), len(problems)
+            self.design,
+            lambda k: native_pass(problems[k], stretch, weights[problems[k]], steps[k]),
+            len(problems),
         )
         return steps
 
@@ -95,7 +104,9 @@ class KernelWalk(Walk):
         # The weights that the last pass left, and their scores: few change in a perceptron's later passes.
         self._known: tuple[Floats, Floats] | None = None
 
-    def run(self, weights: Floats, problems: Indices, order: Indices, batch: int, native_pass: Pass) -> Floats:
+    def run(
+        self, weights: Floats, problems: Indices, order: Indices, batch: int, native_pass: Pass
+    ) -> Floats:
         steps = np.empty((len(problems), len(order)))
         known = self._known is not None and np.array_equal(self._known[0], weights)
         scores = self._known[1] if self._known is not None and known else self.scores(weights)
