@@ -70,8 +70,8 @@ class AnyKernelClassifier(ScoringClassifier):
         K = KernelMatrix(engine, (1 - _ENGINE_SHARE) * budget, positive, cost)
         if not K.diagonal.max() < _LARGEST_VALUE:
             raise ValueError(
-                f"The kernel's values reach {K.diagonal.max():.3g}, which overflows in training. Scale the features, "
-                "for example with StandardScaler, or lower gamma or the degree."
+                f"The kernel's values reach {K.diagonal.max():.3g}, which overflows in training. Scale "
+                "the features, for example with StandardScaler, or lower gamma or the degree."
             )
         return K
 

@@ -68,7 +68,7 @@ def _advice(estimator: Any, design: Design | None) -> str:
     norm = float(design.norms.mean()) - design.constant**2
     if norm > 0 and not _ORDINARY_NORMS[0] < norm < _ORDINARY_NORMS[1]:
         return (
-            f"The likely cause is the scale of X, whose rows have a length of about {math.sqrt(norm):.2g}: centre "
-            "and scale the features, for example with StandardScaler."
+            f"The likely cause is the scale of X, whose rows have a length of about "
+            f"{math.sqrt(norm):.2g}: centre and scale the features, for example with StandardScaler."
         )
     return f"A smaller C than {estimator.C:g}, a larger tol or standardised features make the problem easier."

@@ -51,7 +51,8 @@ def dual_choice(penalty: str, loss: str, dual: Any) -> bool | None:
     else:
         return choice
     raise ValueError(
-        f"Unsupported set of arguments: {reason}, Parameters: penalty={penalty!r}, loss={loss!r}, dual={dual!r}"
+        f"Unsupported set of arguments: {reason}, "
+        f"Parameters: penalty={penalty!r}, loss={loss!r}, dual={dual!r}"
     )
 
 

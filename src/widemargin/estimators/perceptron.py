@@ -107,9 +107,9 @@ class Perceptron(OnlineClassifier):
         lesson = self._lesson(X, y, None, float(self.fit_intercept), 1 + self.average)
         if mistakes := self._learn(lesson, self.max_iter, self.shuffle):
             warnings.warn(
-                f"Perceptron failed to converge: it still made {mistakes:,} mistakes in pass {self.max_iter:,}. The "
-                "classes may overlap, or be separable only by a thin margin. Scale the features, raise max_iter, or "
-                "use average=True or an SVM.",
+                f"Perceptron failed to converge: it still made {mistakes:,} mistakes in pass "
+                f"{self.max_iter:,}. The classes may overlap, or be separable only by a thin margin. Scale "
+                "the features, raise max_iter, or use average=True or an SVM.",
                 ConvergenceWarning,
                 stacklevel=3,
             )
