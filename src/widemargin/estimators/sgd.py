@@ -152,16 +152,29 @@ class SGDSVC(OnlineClassifier):
         certify(self, solutions, lesson.data.design if lesson.data else None)
         return self
 
+    @keeps_model_on_failure
+    def partial_fit(self, X: Matrix, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Makes one pass over these new points, in order. The first call must name all the ``classes``."""
+        self._validate_params()
+        lesson = self._next_lesson(X, y, classes, sample_weight, 0.0, 2)
+        walk, learners = lesson.walk, self._learners(lesson)
+        pulls, batch = lesson.signs * lesson.labels.weights, min(self.batch_size or walk.count, walk.count)
+        learners.take_pass(walk, pulls, np.arange(walk.count), batch, self.C, self.fit_intercept, True)
+        estimate = self._objectives(lesson, learners, learners.seen / walk.count).sum()
+        self._keep(lesson, learners, np.append(getattr(self, "objective_history_", []), estimate))
+        self.n_iter_ = 1
+        self.__dict__.pop("certificate_", None)
+        return self
+
     def _learners(self, lesson: Lesson) -> Descents:
         count = len(lesson.signs)
-        state = {
+        state: dict[str, Any] = {
             "intercepts": np.zeros(count),
             "average_intercepts": np.zeros(count),
             "squares": np.zeros((count, 2)),
         }
         state |= {name: self.state_[name] for name in _STORED if name in self.state_}
-        return Descents(weights=lesson.weights[count:], average=lesson.weights[:count], **state)  # type:
-        ignore[arg - type]
+        return Descents(weights=lesson.weights[count:], average=lesson.weights[:count], **state)
 
     def _keep(self, lesson: Lesson, learners: Descents, history: Floats) -> None:
         weights = np.vstack([learners.average, learners.weights])
