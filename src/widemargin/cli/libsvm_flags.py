@@ -1,6 +1,5 @@
 """LIBSVM's way with arguments: one-letter flags, each followed by its values, and then the files."""
 
-import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -44,9 +43,10 @@ def parse(
 
     A reader's name that ends in ``*`` takes any flag that starts like it.
     """
-    words, flags = list(context.args), {}
+    words = list(context.args)
+    flags: dict[str, Any] = {}
     if not words:
-        print(inspect.cleandoc(context.get_help()))
+        print(context.get_help())
         raise typer.Exit(1)
     advice = f"See widemargin {context.info_name} --help."
     while words and words[0].startswith("-") and words[0] != "-":

@@ -44,7 +44,10 @@ def svm_scale(context: typer.Context) -> None:
 
     from widemargin.io.libsvm_ranges import measure_ranges, read_ranges, write_ranges
     from widemargin.io.libsvm_text import format_rows, read_libsvm
+    from widemargin.io.streams import refuse_overwriting
 
+    if "-s" in flags:
+        refuse_overwriting(flags["-s"], path)
     saved = read_ranges(flags["-r"]) if "-r" in flags else None
     rows = read_libsvm(path, first_index=0)
     ranges = measure_ranges(rows.X, rows.y, limits, y_limits)

@@ -9,6 +9,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.estimators.kernel_machine import dense
 from widemargin.kernels import Kernel, Linear
 
 
@@ -61,7 +62,7 @@ def expand(learner: Any) -> Expansion:
     if hasattr(learner, "locate"):
         raise ValueError(f"{name} cannot be exported: its examples are sets of candidates, not rows.")
     if not hasattr(learner, "dual_coef_"):
-        weights = learner.coef_ if sparse.issparse(learner.coef_) else np.atleast_2d(learner.coef_)
+        weights: Matrix = learner.coef_ if sparse.issparse(learner.coef_) else np.atleast_2d(learner.coef_)
         n_scores = weights.shape[0]
         return Expansion(Linear(), weights, np.eye(n_scores), learner.intercept_ + np.zeros(n_scores))
 
@@ -71,8 +72,7 @@ def expand(learner: Any) -> Expansion:
     elif not isinstance(kernel, Kernel):
         function = getattr(kernel, "__qualname__", repr(kernel))
         raise ValueError(f"{name} cannot be exported: its kernel is the function {function}.")
-    coefficients = learner.dual_coef_
-    coefficients = coefficients.toarray() if sparse.issparse(coefficients) else np.atleast_2d(coefficients)
+    coefficients = np.atleast_2d(dense(learner.dual_coef_))
     in_pairs = 1 < len(coefficients) < len(getattr(learner, "classes_", ()))
     return Expansion(
         kernel,

@@ -17,7 +17,7 @@ from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.estimators import one_class, svc, svr
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel_classifier import KernelClassifier
-from widemargin.estimators.kernel_machine import KernelMachine, like_input
+from widemargin.estimators.kernel_machine import KernelMachine, dense, like_input
 from widemargin.io import libsvm_prediction
 from widemargin.io.libsvm_model import LibsvmModel, pair_number
 
@@ -52,7 +52,7 @@ class _Loaded(KernelMachine):
             return super()._from_scores(X, convert, width)
         X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_min_features=0)
         machine, known = self, self.n_features_in_
-        if sparse.issparse(X) and X.shape[1] < known:
+        if X.shape[1] < known and sparse.issparse(X):
             X = _widened(X, known)
         elif X.shape[1] > known and self.kernel == "rbf" and abs(X[:, known:]).max() > 0:
             # The support vectors are zero there, which changes distances but no dot product.
@@ -61,8 +61,7 @@ class _Loaded(KernelMachine):
             machine.support_vectors_ = _widened(self.support_vectors_, X.shape[1])
         elif X.shape[1] > known:
             X = X[:, :known]
-        if isinstance(self.kernel_, str) and sparse.issparse(X):
-            X = X.toarray()
+        X = dense(X) if isinstance(self.kernel_, str) else X
         return KernelMachine._from_scores(machine, X, convert, width)
 
 

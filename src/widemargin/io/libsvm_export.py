@@ -99,7 +99,7 @@ def _kernel_fields(kernel: kernels.Kernel | None) -> tuple[str, dict[str, Any]]:
 def _indexed(expansion: Expansion, first_index: int) -> Matrix:
     if expansion.kernel is None:
         return sparse.csr_array(expansion.vectors + 1.0)
-    V = sparse.csr_array(expansion.vectors, dtype=np.float64, copy=True)
+    V: Matrix = sparse.csr_array(expansion.vectors, dtype=np.float64, copy=True)
     V.sum_duplicates()
     return sparse.csr_array(
         (V.data, V.indices + first_index, V.indptr), (V.shape[0], V.shape[1] + first_index)
@@ -108,7 +108,7 @@ def _indexed(expansion: Expansion, first_index: int) -> Matrix:
 
 def _labels(classes: Any) -> Indices:
     for label in classes.tolist():
-        if not isinstance(label, int | float | np.number) or label % 1 or not -(2**31) <= label < 2**31:
+        if not isinstance(label, int | float) or label % 1 or not -(2**31) <= label < 2**31:
             raise ValueError(
                 f"LIBSVM's labels are whole numbers of 32 bits, and this model has the class {label!r}. "
                 "Train with numbers as labels, or export to ONNX."

@@ -212,7 +212,7 @@ def parse_model(content: bytes, name: str) -> LibsvmModel:
         raise ValueError(f"{name} is not a LIBSVM model: it does not start with svm_type.")
     end = _END_OF_HEADER.search(content)
     # LIBSVM ends every line, so a last line that lacks its end may lack digits too.
-    if end is None or not content[-1:].isspace():
+    if end is None or not content.rstrip(b" \t").endswith(b"\n"):
         raise ValueError(f"{name} is truncated: it ends before its last support vector does.")
     header = _Header(content[: end.start()], name)
     svm_type, kernel_type = header.choice("svm_type", SVM_TYPES), header.choice("kernel_type", KERNEL_TYPES)

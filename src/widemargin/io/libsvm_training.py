@@ -179,7 +179,7 @@ def _summaries(settings: Settings, estimator: Any, points: Matrix, y: Floats) ->
             bounds = total / (settings.nu * size)
             yield f"C = {bounds:f}"
         elif settings.svm_type == "one_class":
-            bounds = 1.0
+            bounds = np.ones(len(values))
         else:
             objective -= values @ targets[columns]
         if settings.svm_type == "epsilon_svr":

@@ -58,7 +58,7 @@ def save(model: Any, path: PathLike) -> None:
     text = b"%s%d\n%s\n" % (MAGIC, VERSION, json.dumps(header, allow_nan=False).encode())
     digest = hashlib.sha256()
     with atomic_write(path) as file:
-        for part in (text, *(content for _, content in stored)):
+        for part in (memoryview(text), *(content for _, content in stored)):
             digest.update(part)
             file.write(part)
         file.write(digest.digest())

@@ -24,7 +24,6 @@ _ESTIMATORS = {
     "widemargin.images": "Deskew GradientHistograms VirtualSupportVectors",
     "widemargin.io": "Preprocessor",
     "widemargin.kernels": "PolynomialMap",
-    "sklearn.compose": "TransformedTargetRegressor",
     "sklearn.decomposition": "PCA",
     "sklearn.pipeline": "Pipeline FeatureUnion",
     "sklearn.preprocessing": "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler Normalizer",

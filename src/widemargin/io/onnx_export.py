@@ -7,13 +7,13 @@ Gaussian kernel on unscaled data, and they have neither sums of kernels nor one 
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from scipy import sparse
 from sklearn import preprocessing
 from sklearn.base import is_classifier, is_regressor
 
 from widemargin import kernels
 from widemargin._arrays import Floats
 from widemargin.estimators.kernel_classifier import KernelClassifier
+from widemargin.estimators.kernel_machine import dense
 from widemargin.io.expansion import Expansion, expand, split_model
 from widemargin.io.preprocessing import Preprocessor
 
@@ -122,7 +122,7 @@ def _scores(graph: "Graph", expansion: Expansion, points: str) -> str:
         values = graph("Gather", points, vectors[:, 0], axis=1)
     else:
         graph.reserve(8 * vectors.shape[0] * vectors.shape[1])
-        vectors = np.asarray(vectors.toarray() if sparse.issparse(vectors) else vectors, np.float64)
+        vectors = np.asarray(dense(vectors), np.float64)
         values = _kernel_values(graph, expansion.kernel, points, vectors)
     if expansion.counts is None:
         return graph("Add", graph("MatMul", values, coefficients.T), expansion.intercepts)

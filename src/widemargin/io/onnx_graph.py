@@ -47,7 +47,7 @@ class Graph:
         self._nodes.append(onnx.helper.make_node("Identity", [operand], [name]))
         self._outputs.append(onnx.helper.make_tensor_value_info(name, _element_type(dtype), ["N", *shape]))
 
-    def finish(self, name: str, dtype: Any, n_features: int) -> Any:
+    def finish(self, name: str, dtype: Any, n_features: int) -> onnx.ModelProto:
         """The model, whose input is ``X``."""
         X = onnx.helper.make_tensor_value_info("X", _element_type(dtype), ["N", int(n_features)])
         return onnx.helper.make_model(

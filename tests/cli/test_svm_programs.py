@@ -1,0 +1,235 @@
+"""``svm-train``, ``svm-predict`` and ``svm-scale``, against LIBSVM's programs and its library."""
+
+import gzip
+import re
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+
+from widemargin.cli import main
+
+RNG = np.random.default_rng(0)
+Y = np.array([7, -2, 30, 4])[np.arange(120) % 4]
+X = (RNG.standard_normal((120, 4)) + np.arange(120)[:, None] % 4 * 0.7) * (RNG.random((120, 4)) < 0.8)
+NUMBER = r"-?\d+\.?\d*(?:e[+-]\d+)?"
+same_folds = pytest.mark.skipif(sys.platform != "linux", reason="LIBSVM's folds depend on the C library")
+
+
+def write(name, y, points, serials=False):
+    with open(name, "w") as file:
+        for i, (label, row) in enumerate(zip(y, points, strict=True), 1):
+            entries = [f"{j}:{value:.6g}" for j, value in enumerate(row, 1) if value or serials]
+            print(label, *([f"0:{i}"] if serials else []), *entries, file=file)
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write("train", Y[:80], X[:80])
+    write("test", Y[80:], np.column_stack([X[80:], X[80:, 0] > 1]))
+    write("binary", np.where(Y[:80] > 5, -1, 1), X[:80])
+    K = np.exp(-0.3 * ((X[:, None] - X[:80]) ** 2).sum(axis=2))
+    write("train.kernel", Y[:80], K[:80], serials=True)
+    write("test.kernel", Y[80:], K[80:], serials=True)
+
+
+@pytest.fixture
+def ours(capfd):
+    def run(command, status=0):
+        with pytest.raises(SystemExit) as caught:
+            main(command.split())
+        output = capfd.readouterr()
+        assert caught.value.code == status, output.err
+        return output.err if status else output.out
+
+    return run
+
+
+def theirs(command):
+    if not shutil.which("svm-train"):
+        pytest.skip("LIBSVM's programs are not installed")
+    return subprocess.run(command.split(), capture_output=True, text=True, check=True).stdout
+
+
+def assert_alike(found, expected, tolerance):
+    """The same words, and nearly the same numbers."""
+    assert re.sub(NUMBER, "#", found) == re.sub(NUMBER, "#", expected)
+    numbers = [np.array(re.findall(NUMBER, text), float) for text in (found, expected)]
+    assert_allclose(*numbers, rtol=tolerance, atol=tolerance)
+
+
+def text(name):
+    return Path(name).read_text()
+
+
+def header(name):
+    return text(name).partition("SV\n")[0]
+
+
+def summary(output):
+    """Without the marks of progress, and the count of steps, which is the solver's own."""
+    return "".join(line for line in output.splitlines(True) if " = " in line and "#iter" not in line)
+
+
+@pytest.mark.parametrize("kernel", range(5))
+@pytest.mark.parametrize("svm", range(5))
+def test_each_type_and_kernel_trains_and_predicts_as_libsvm_does(ours, svm, kernel):
+    train, test = ("train.kernel", "test.kernel") if kernel == 4 else ("train", "test")
+    flags = f"-s {svm} -t {kernel} -e 1e-7 -n 0.87 -d 2 -c 2 -p 0.3" + " -g 0.01 -r -0.5" * (kernel == 3)
+    ours(f"svm-train {flags} {train} ours")
+    theirs(f"svm-train {flags} {train} theirs")
+    for model in ("ours", "theirs"):
+        assert ours(f"svm-predict {test} {model} {model}.a") == theirs(
+            f"svm-predict {test} {model} {model}.b"
+        )
+        assert_alike(text(f"{model}.a"), text(f"{model}.b"), 1e-9)
+    assert_alike(text("ours.a"), text("theirs.a"), 1e-3)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    ["train", "binary", "-w7 3 -w-2 0.5 -w7 2 -h 0 -m 1 train", *(f"-s {svm} train" for svm in range(1, 5))],
+)
+def test_the_summary_and_the_model_are_libsvm_s(ours, arguments):
+    found, expected = (
+        ours(f"svm-train -e 1e-8 {arguments} ours"),
+        theirs(f"svm-train -e 1e-8 {arguments} theirs"),
+    )
+    assert_alike(summary(found), summary(expected), 1e-4)
+    assert_alike(text("ours"), text("theirs"), 1e-3)
+
+
+@same_folds
+@pytest.mark.parametrize("flags", ["-v 5", "-v 30", "-v 100", "-s 2 -v 3", "-s 3 -v 4"])
+def test_cross_validation_has_libsvm_s_folds(ours, flags):
+    command = f"svm-train -q -e 1e-7 {flags} train"
+    assert_alike(ours(command), theirs(command), 1e-5)
+    assert not Path("train.model").exists()
+
+
+@same_folds
+def test_the_noise_of_a_regressor_is_libsvm_s(ours):
+    ours("svm-train -q -s 3 -b 1 -e 1e-7 train ours")
+    theirs("svm-train -q -s 3 -b 1 -e 1e-7 train theirs")
+    assert_alike(header("ours"), header("theirs"), 1e-5)
+    assert ours("svm-predict -b 1 test ours a") == theirs("svm-predict -b 1 test ours b")
+
+
+@pytest.mark.parametrize("data", ["train", "binary"])
+def test_probabilities_have_libsvm_s_digits(ours, data):
+    ours(f"svm-train -q -b 1 {data} ours")
+    theirs(f"svm-train -q -b 1 {data} theirs")
+    for arguments in ("-b 1 test ours", "-b 1 test theirs", "test ours"):
+        assert ours(f"svm-predict {arguments} a") == theirs(f"svm-predict {arguments} b")
+        assert text("a") == text("b")
+
+
+def test_one_class_probabilities_are_those_of_the_newer_libsvm(ours):
+    libsvm = pytest.importorskip("libsvm.svmutil")
+    ours("svm-train -q -s 2 -b 1 -e 1e-8 train ours")
+    ours("svm-predict -b 1 test ours out")
+    model = libsvm.svm_load_model("ours")
+    labels, _, expected = libsvm.svm_predict(*libsvm.svm_read_problem("test"), model, "-b 1 -q")
+    assert text("out").startswith("label normal outlier\n")
+    assert_allclose(np.loadtxt("out", skiprows=1), np.column_stack([labels, expected]))
+    peer = libsvm.svm_train(*libsvm.svm_read_problem("train"), "-q -s 2 -b 1 -e 1e-8")
+    # Points on the boundary fall to either side by rounding, which moves a mark by a point or two.
+    assert_allclose(model.prob_density_marks[:10], peer.prob_density_marks[:10], atol=0.25)
+
+
+def test_data_of_one_class(ours):
+    write("single", [5] * 4, X[:4])
+    ours("svm-train -q single ours")
+    theirs("svm-train -q single theirs")
+    assert text("ours") == text("theirs")
+    assert ours("svm-predict test ours a") == theirs("svm-predict test ours b")
+    assert text("a") == "5\n" * 40
+
+
+def test_the_model_goes_by_default_to_the_current_folder(ours):
+    Path("data").mkdir()
+    Path("data/train.gz").write_bytes(gzip.compress(Path("train").read_bytes()))
+    assert ours("svm-train -q data/train.gz") == ours("svm-train -q train") == ""
+    assert text("train.gz.model") == text("train.model")
+
+
+def test_very_large_indices_cost_no_memory(ours):
+    Path("wide").write_text("1 5:1 2000000000:1\n-1 5:1 1000000000:1\n")
+    ours("svm-train -q -g 1 wide")
+    assert "100% (2/2)" in ours("svm-predict wide wide.model out")
+    assert ours("svm-scale -l 0 wide") == "1 2000000000:1 \n-1 1000000000:1 \n"
+
+
+def test_the_published_iris_output(ours, public_data):
+    for name in ("iris.svmdata", "iris.svmmodel"):
+        shutil.copy(public_data / "models" / name, name)
+    ours("svm-predict -b 1 iris.svmdata iris.svmmodel out")
+    assert text("out") == text(public_data / "models" / "iris.out")
+
+
+@pytest.mark.parametrize("flags", ["", "-l 0", "-l -3 -u 0.25 -y 0 1"])
+def test_scaling_is_libsvm_s_to_the_byte(ours, flags):
+    write("train", Y[:80], np.column_stack([X[:80, :2], np.ones(80), abs(X[:80, 3])]))
+    assert ours(f"svm-scale {flags} -s ours train") == theirs(f"svm-scale {flags} -s theirs train")
+    assert text("ours") == text("theirs")
+    for arguments in ("-r theirs test", "-y -1 2 -r theirs test"):
+        assert ours(f"svm-scale {arguments}") == theirs(f"svm-scale {arguments}")
+
+
+def test_index_zero_is_scaled_like_any_other(ours):
+    Path("zero").write_text("1 0:4\n2 0:1\n3\n")
+    scaled = "1 0:1 \n2 0:-0.5 \n3 0:-1 \n"
+    assert ours("svm-scale -s ranges zero") == ours("svm-scale -r ranges zero") == scaled
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("svm-train -x 1 train", "Unknown option: -x"),
+        ("svm-train -c", "-c lacks its value"),
+        ("svm-train -c ten train", '-c takes a number, not "ten"'),
+        ("svm-train -s 5 train", "-s takes a whole number from 0 to 4"),
+        ("svm-train -v 1 train", "-v takes a whole number from 2 up"),
+        ("svm-train -c 0 train", "C <= 0"),
+        ("svm-train -wa 2 train", "-wa must end in a class's label"),
+        ("svm-train train -v 5", "-v must come before the files"),
+        ("svm-train -t 4 train", "train, line 1: with -t 4"),
+        ("svm-train real", "real, line 2: the label 0.5 is not"),
+        ("svm-train -s 1 -n 1 uneven", "infeasible"),
+        ("svm-train absent", "absent: No such file"),
+        ("svm-train train train", "would be overwritten"),
+        ("svm-train train absent/model", "can't save model"),
+        ("svm-predict test model", "test_file model_file output_file"),
+        ("svm-predict test model model", "would be overwritten"),
+        ("svm-predict model test out", "test is not a LIBSVM model"),
+        ("svm-predict -b 1 test model out", "does not support probability"),
+        ("svm-scale -l 1 train", "inconsistent lower/upper"),
+        ("svm-scale -r a -s b train", "simultaneously"),
+        ("svm-scale -s train train", "would be overwritten"),
+        ("svm-scale -r test train", "test is not a range file"),
+        ("svm-scale -r ranges train", "ranges, line 3: expected the numbers index, min, max"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_changes_no_file(ours, command, message):
+    ours("svm-train -q binary model")
+    write("real", [1, 0.5], X[:2])
+    write("uneven", [1, 1, 1, 2], X[:4])
+    Path("ranges").write_text("x\n-1 1\n1 0\n")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    (line,) = ours(command, status=1).splitlines()
+    assert message in line
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+def test_predicting_and_scaling_do_not_import_scikit_learn(ours):
+    ours("svm-train -q train")
+    for command in ("svm-predict -q - train.model out", "svm-scale -"):
+        arguments = [sys.executable, "-X", "importtime", "-m", "widemargin", *command.split()]
+        result = subprocess.run(arguments, input=text("test"), capture_output=True, text=True, check=True)
+        assert "sklearn" not in result.stderr
+    assert len(text("out").split()) == len(result.stdout.splitlines()) == 40
