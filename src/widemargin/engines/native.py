@@ -75,16 +75,22 @@ class NativeEngine(Engine):
         tol: float,
         may_shift: bool,
         keep_dots: bool,
+        layouts: tuple[Layout, Layout] | None = None,
     ) -> None:
+        """``layouts``, the floating-point one and the fastest, are given where the points are a shard of the data."""
         self.n_points, self.threads = X.shape[0], threads
         self._X, self._budget, self._tol, self._keep_dots = X, budget, tol, keep_dots
         self._points = native_points(X)
         linear = isinstance(kernel, functions.Linear)
         self.through_weights = linear and X.shape[1] <= max(X.size, 1 << 16)
-        self._real = real_layout(X, kernel._shift_invariant or (linear and may_shift))
+        self._real = (
+            layouts[0] if layouts else real_layout(X, kernel._shift_invariant or (linear and may_shift))
+        )
         self.origin = self._real.centre if linear else None
         wants_single = tol > 0 and not self.through_weights
-        self._fastest = (wants_single and integer_layout(X, self._points, self._real, threads)) or self._real
+        self._fastest = layouts[1] if layouts else self._real
+        if wants_single and not layouts:
+            self._fastest = integer_layout(X, self._points, self._real, threads) or self._real
         if self.origin is not None:
             self._fastest = self._real
         self._kernel = kernel
@@ -177,7 +183,7 @@ class NativeEngine(Engine):
 
         return evaluate
 
-    def open(self, programs: Programs, beta: Floats, gradient: Floats) -> Ledger:
+    def open(self, programs: Programs, beta: Floats, gradient: Floats) -> "NativeLedger":
         frame, tiles = programs.frame, self._tiles
         gram_budget = int(self._budget * GRAM_SHARE)
         if self._store is None or self._store[0] is not frame.blocks:
@@ -212,10 +218,10 @@ class NativeEngine(Engine):
             self.through_weights,
             self.threads,
         )
-        return _NativeLedger(handle, programs, beta, gradient, store.capacity() / (4 if self.single else 8))
+        return NativeLedger(handle, programs, beta, gradient, store.capacity() / (4 if self.single else 8))
 
 
-class _NativeLedger(Ledger):
+class NativeLedger(Ledger):
     def __init__(self, handle: Any, programs: Programs, beta: Floats, gradient: Floats, room: float) -> None:
         self._handle, self._programs, self.beta, self._gradient, self._room = (
             handle,
@@ -256,3 +262,16 @@ class _NativeLedger(Ledger):
 
     def widen(self, which: Indices) -> None:
         self._handle.widen(which)
+
+    def gradient_at(self, sets: WorkingSets) -> Floats:
+        """The gradient of these variables, also while their programs are narrowed."""
+        return np.asarray(self._handle.gradient_at(sets.which, sets.offsets, sets.variables))
+
+    def add_guests(self, rows: WorkingSets, weights: Floats, guests: Matrix, first: int) -> None:
+        """Add ``weight × k(guest, ·)`` to the gradients, for sets of rows of ``guests``.
+
+        Row ``r`` is cached as point ``first + r``: a number that must never stand for another point.
+        """
+        self._handle.add_guests(
+            rows.which, rows.offsets, rows.variables, weights, native_points(guests), first
+        )

@@ -14,6 +14,7 @@ template <class T>
 class Ledger {
     using Block = typename Store<T>::Block;
     using Move = typename Store<T>::Move;
+    using Guests = typename Store<T>::Guests;
     template <class V>
     using Maybe = std::optional<In<V>>;
 
@@ -206,6 +207,27 @@ public:
         apply(which.data(), moves);
     }
 
+    // For a ledger of one shard: adds weight × K[guest, ·] to the live gradients. The store must not be raw.
+    void add_guests(In<int64_t> which, In<int64_t> offsets, In<int64_t> rows, In<double> weights, const Points& guests, int64_t first) {
+        Call call(threads_);
+        std::vector<std::vector<Move>> moves(which.size());
+        for (size_t k = 0; k < moves.size(); ++k)
+            for (int64_t at = offsets.data()[k]; at < offsets.data()[k + 1]; ++at)
+                moves[k].push_back({first + rows.data()[at], weights.data()[at]});
+        apply(which.data(), moves, {&guests, first});
+    }
+
+    // The gradient of some live variables, which the array does not have while their program is narrowed.
+    auto gradient_at(In<int64_t> which, In<int64_t> offsets, In<int64_t> variables) {
+        std::vector<double> values(variables.size());
+        for (size_t k = 0; k < which.size(); ++k) {
+            Program& program = programs_[which.data()[k]];
+            for (int64_t at = offsets.data()[k]; at < offsets.data()[k + 1]; ++at)
+                values[at] = live(program)[position_of(program, variables.data()[at])];
+        }
+        return to_numpy(std::move(values));
+    }
+
 private:
     static constexpr int64_t piece = 1 << 16;  // variables that one task scans
 
@@ -289,8 +311,8 @@ private:
         return steps;
     }
 
-    void apply(const int64_t* which, const std::vector<std::vector<Move>>& moves) {
-        if (through_weights_) return parallel_for(moves.size(), [&](int64_t k) { apply_linear(programs_[which[k]], moves[k]); });
+    void apply(const int64_t* which, const std::vector<std::vector<Move>>& moves, Guests guests = {}) {
+        if (through_weights_) return parallel_for(moves.size(), [&](int64_t k) { apply_linear(programs_[which[k]], moves[k], guests); });
         std::vector<typename Store<T>::Request> requests;
         for (size_t k = 0; k < moves.size(); ++k) {
             double* out = live(programs_[which[k]]);
@@ -299,22 +321,22 @@ private:
                 out += block->size();
             }
         }
-        store_.apply(requests);
+        store_.apply(requests, guests);
     }
 
     // With the linear kernel the moves add up to one vector, and the update is one pass over the data, in float64.
-    void apply_linear(Program& program, const std::vector<Move>& moves) const {
+    void apply_linear(Program& program, const std::vector<Move>& moves, Guests guests) const {
         if (moves.empty()) return;
-        const Points& points = store_.tiles.points;
+        const Points &points = store_.tiles.points, &source = guests.points ? *guests.points : points;
         const double* centre = store_.tiles.centre.empty() ? nullptr : store_.tiles.centre.data();
         std::vector<double> w(points.width), x(centre ? points.width : 0);
         for (const Move& move : moves) {
             if (!centre) {
-                points.each(move.point, [&](int64_t k, double value) { w[k] += move.weight * value; });
+                source.each(move.point - guests.first, [&](int64_t k, double value) { w[k] += move.weight * value; });
                 continue;
             }
             std::fill(x.begin(), x.end(), 0.0);
-            points.each(move.point, [&](int64_t k, double value) { x[k] = value; });
+            source.each(move.point - guests.first, [&](int64_t k, double value) { x[k] = value; });
             for (int64_t k = 0; k < points.width; ++k) w[k] += move.weight * (x[k] - centre[k]);
         }
         double* out = live(program);
@@ -385,6 +407,8 @@ void bind(nb::module_& m, const std::string& bits) {
         .def("solve", &Ledger<T>::solve)
         .def("move", &Ledger<T>::move)
         .def("measure", &Ledger<T>::measure)
+        .def("add_guests", &Ledger<T>::add_guests)
+        .def("gradient_at", &Ledger<T>::gradient_at)
         .def("narrow", &Ledger<T>::narrow)
         .def("widen", &Ledger<T>::widen);
     m.def(("solve_given" + bits).c_str(), &solve_given<T>);

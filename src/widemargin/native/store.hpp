@@ -42,6 +42,12 @@ public:
         const std::vector<Move>* moves;
     };
 
+    // Points from elsewhere. Row r of them goes by the number `first + r`, which no point of the tiles has.
+    struct Guests {
+        const Points* points;
+        int64_t first;
+    };
+
     const Tiles<T>& tiles;
     const bool caching;
     // Rows hold dot products, which outlive a change of gamma. `norms` then has every point's.
@@ -82,7 +88,8 @@ public:
     // Bytes that rows may take.
     int64_t capacity() const { return caching ? spare_ + pages_ * page_bytes : 0; }
 
-    void apply(const std::vector<Request>& requests) {
+    // With guests, all the moves are theirs.
+    void apply(const std::vector<Request>& requests, Guests guests = {}) {
         ++clock_;
         std::vector<Job> jobs;
         std::unordered_map<Block*, size_t> job_of;
@@ -99,7 +106,7 @@ public:
         const int64_t row_bytes = 2 * tiles.layout->column_bytes(tiles.points);
         for (size_t first = 0, last = 0; first < jobs.size(); first = last) {
             for (int64_t bytes = 0; last < jobs.size() && bytes < 48 << 20; ++last) bytes += jobs[last].missing.size() * row_bytes;
-            run(&jobs[first], last - first);
+            run(&jobs[first], last - first, guests);
         }
     }
 
@@ -203,8 +210,12 @@ private:
         }
     }
 
-    void run(Job* jobs, size_t count) {
-        parallel_for(count, [&](int64_t j) { jobs[j].packs = tiles.pack_rows(jobs[j].missing.data(), jobs[j].missing.size()); });
+    void run(Job* jobs, size_t count, Guests guests) {
+        parallel_for(count, [&](int64_t j) {
+            std::vector<int64_t> ids = jobs[j].missing;
+            for (int64_t& id : ids) id -= guests.first;
+            jobs[j].packs = tiles.pack_rows(ids.data(), ids.size(), guests.points);
+        });
         std::vector<std::pair<Job*, int64_t>> tasks;
         for (Job* job = jobs; job != jobs + count; ++job) {
             for (int64_t c = 0; c < job->block->chunks(); ++c) tasks.emplace_back(job, c);

@@ -28,11 +28,11 @@ public:
         layout->pack_columns(pack);
     }
 
-    std::vector<Pack<T>> pack_rows(const int64_t* ids, int64_t count) const {
+    std::vector<Pack<T>> pack_rows(const int64_t* ids, int64_t count, const Points* source = nullptr) const {
         const int size = layout->tile_rows;
         std::vector<Pack<T>> packs((count + size - 1) / size);
         parallel_for(packs.size(), [&](int64_t t) {
-            describe(points, ids, t * size, int(std::min<int64_t>(size, count - t * size)), packs[t]);
+            describe(source ? *source : points, ids, t * size, int(std::min<int64_t>(size, count - t * size)), packs[t]);
             layout->pack_rows(packs[t]);
         }, count * (points.stored() / points.count) < 32768 ? 1 : 1 << 30);
         return packs;
