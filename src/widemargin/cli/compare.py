@@ -79,7 +79,7 @@ def compare(
                 except ValueError as error:
                     notes.append(f"{name} could not be fitted. {error}")
                     continue
-            notes += [f"{name}: {warning.message}" for warning in caught[:1]]
+            notes += [str(warning.message) for warning in caught]
             figures = scores.score(pipeline, rows.y, predicted, "cv")[1]
             kernel = getattr(pipeline[-1], "kernel", "linear")
             results.append(

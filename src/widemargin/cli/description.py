@@ -85,10 +85,12 @@ def describe_estimator(report: Report, estimator: Any) -> None:
     """The class and its arguments, and what the fit found."""
     arguments = estimator.get_params(deep=False)
     defaults = inspect.signature(type(estimator)).parameters
+    # LIBSVM's model file does not record the C or nu of the fit.
+    always = () if hasattr(estimator, "first_index_") else ("C", "nu")
     shown = {
         name: value
         for name, value in arguments.items()
-        if name in ("C", "nu") or (name != "random_state" and repr(value) != repr(defaults[name].default))
+        if name in always or (name != "random_state" and repr(value) != repr(defaults[name].default))
     }
     text = ", ".join(
         f"{name}={value:g}" if isinstance(value, float) else f"{name}={value!r}"

@@ -115,11 +115,14 @@ def split(model: Pipeline, y: Any, count: int, seed: int) -> Folds:
 def cross_predict(model: Pipeline, data: Dataset, folds: Folds, step: Callable[[], None]) -> Any:
     """Each row's prediction by a model, preprocessing and all, that never saw it."""
     predicted = np.empty(len(data.y), data.y.dtype if is_classifier(model) else float)
-    for train, held_out in folds:
-        if is_classifier(model) and len(np.unique(data.y[train])) == 1:
-            predicted[held_out] = data.y[train[0]]
-        else:
-            fold = clone(model)
-            predicted[held_out] = fold.fit(data.X[train], data.y[train]).predict(data.X[held_out])
-        step()
+    with warnings.catch_warnings(record=True) as caught:
+        for train, held_out in folds:
+            if is_classifier(model) and len(np.unique(data.y[train])) == 1:
+                predicted[held_out] = data.y[train[0]]
+            else:
+                predicted[held_out] = clone(model).fit(data.X[train], data.y[train]).predict(data.X[held_out])
+            step()
+    # Every fold tends to warn of the same thing.
+    for warning in caught[:1]:
+        warnings.warn(f"In cross-validation: {warning.message}", warning.category, stacklevel=1)
     return predicted

@@ -93,4 +93,5 @@ def _search_fit_by_fit(estimator: Any, X: Any, y: Any, folds: Folds, grid: dict[
             raise ValueError(f"No setting could be fitted. {cause}") from None
     if math.isnan(search.best_score_):
         raise ValueError("No setting could be scored on every fold. There may be too few rows.")
-    return search
+    # The scorer only counted steps: the score is the estimator's own.
+    return search.set_params(scoring=None)

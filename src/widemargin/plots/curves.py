@@ -37,11 +37,11 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
         ax = style.axes(ax)
         objectives = estimator.objective_history_
         _draw_curve(ax, np.arange(1, len(objectives) + 1), objectives, style.colours(1)[0], "objective")
-        ax.set_xlabel("iteration")
+        ax.set(xlabel="iteration", yscale="log" if max(objectives) > 10 * min(objectives) else "linear")
         ax.xaxis.set_major_locator(MaxNLocator(integer=True))
     else:
         raise ValueError(f"This {name} has no record of its fit to draw.")
-    ax.set(yscale="log", title=f"Convergence of {name}")
+    ax.set_title(f"Convergence of {name}")
     ax.set_xlim(left=0)
     ax.grid(alpha=0.25)
     ax.legend()
@@ -56,7 +56,7 @@ def _draw_rounds(ax: Axes, history: Floats, tol: float) -> None:
         ax, seconds, abs(dual[-1] - dual) / (abs(dual[-1]) or 1.0), orange, "share of the dual still to gain"
     )
     ax.axhline(tol, color=style.INK, linestyle="--", linewidth=0.8, label=f"tol = {tol:g}")
-    ax.set_xlabel("seconds")
+    ax.set(xlabel="seconds", yscale="log")
 
 
 def _draw_curve(ax: Axes, across: Any, values: Floats, colour: Any, label: str) -> None:
