@@ -93,6 +93,13 @@ class Ledger(ABC):
     def gradient(self) -> Floats:
         """The whole gradient, on the host. No program may be narrowed."""
 
+    def gram(self, program: int, positions: Indices) -> NDArray[Any] | None:
+        """The Gram matrix of some of a program's variables, if the ledger has a quicker way than its engine.
+
+        Its rows may be padded, and the next call may overwrite it.
+        """
+        return None
+
     def room(self) -> float:
         """How many kernel values can be kept from one round to the next."""
         return np.inf

@@ -6,12 +6,22 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from widemargin import native
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines import scales
-from widemargin.engines.base import GRAM_SHARE, Engine, Ledger, Measures, Survey, WorkingSets, most_variables
+from widemargin.engines.base import (
+    GRAM_SHARE,
+    MOST_VARIABLES,
+    Engine,
+    Ledger,
+    Measures,
+    Survey,
+    WorkingSets,
+    most_variables,
+)
 from widemargin.engines.layouts import Layout, integer_layout, native_points, real_layout
 from widemargin.engines.programs import Blocks, Programs
 from widemargin.kernels import functions
@@ -231,6 +241,8 @@ class NativeLedger(Ledger):
             room,
         )
 
+        self._matrix = np.empty(0, np.float32 if type(handle).__name__.endswith("32") else np.float64)
+
     def survey(self, which: Indices, bound: Indices, free: Indices) -> Survey:
         offsets, variables, level, extremes, n_free = self._handle.survey(which, bound, free)
         extremes = extremes.reshape(-1, 2, 2)
@@ -253,6 +265,17 @@ class NativeLedger(Ledger):
 
     def gradient(self) -> Floats:
         return self._gradient
+
+    def gram(self, program: int, positions: Indices) -> NDArray[Any]:
+        size, strip = len(positions), native.core().STRIP
+        stride = -(-size // strip) * strip + strip // 4
+        if len(self._matrix) < size * stride:
+            self._matrix = np.empty(
+                min(4 * size * stride, max(size * stride, MOST_VARIABLES**2)), self._matrix.dtype
+            )
+        out = self._matrix[: size * stride].reshape(size, stride)
+        self._handle.gram(program, positions, out)
+        return out
 
     def room(self) -> float:
         return self._room

@@ -10,6 +10,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from widemargin._arrays import Floats, Indices
 from widemargin.estimators.kernel_classifier import KernelClassifier
 from widemargin.problems.classification import Classification
+from widemargin.problems.joint import solve_joint
 from widemargin.problems.machines import Machines
 from widemargin.problems.margins import HardMargin, Margin, NuMargin, SoftMargin
 from widemargin.problems.reductions import Batch, Reduction
@@ -144,6 +145,8 @@ class SVC(KernelClassifier):
             )
 
     def _solve(self, task: Classification) -> tuple[Machines, list[tuple[Batch, Floats]]]:
+        if self.multi_class == "crammer_singer":
+            return solve_joint(task, float(self.C), self.loss == "squared_hinge", bool(self.fit_intercept))
         return task.solve(self._margin(self.C))
 
 

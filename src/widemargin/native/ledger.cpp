@@ -168,6 +168,14 @@ public:
         return to_numpy(std::move(totals));
     }
 
+    void gram(int64_t which, In<int64_t> positions, Out<T> out) {
+        Call call(threads_);
+        const std::vector<Block*> blocks = live_blocks(programs_[which]);
+        std::vector<Place> places;
+        for (size_t k = 0; k < positions.size(); ++k) places.push_back(place_of(blocks, positions.data()[k]));
+        gather_gram(store_, blocks, places, out.data(), out.shape(1));
+    }
+
     void narrow(In<int64_t> which, In<int64_t> bound) {
         Call call(threads_);
         for (size_t k = 0; k < which.size(); ++k) {
@@ -253,6 +261,12 @@ private:
         return std::lower_bound(p.narrow->variables.begin(), p.narrow->variables.end(), v) - p.narrow->variables.begin();
     }
 
+    static Place place_of(const std::vector<Block*>& blocks, int64_t position) {
+        Place place{0, position};
+        while (place.column >= blocks[place.block]->size()) place.column -= blocks[place.block++]->size();
+        return place;
+    }
+
     std::array<double, 5> measure_range(int64_t begin, int64_t end, const double* linear, const double* multipliers, double cap) const {
         double objective = 0, norm = 0, gap = 0, span = 0, span_squared = 0;
         for (int64_t v = begin; v < end; ++v) {
@@ -297,8 +311,7 @@ private:
         for (int64_t k = 0; k < size; ++k) {
             const int64_t v = ids[k], position = position_of(program, v);
             variables[k] = {beta[k], lower_.data()[v], upper_.data()[v], live(program)[position], diagonal_ ? diagonal_->data()[v] : 0, status_[v]};
-            Place& place = places[k] = {0, position};
-            while (place.column >= blocks[place.block]->size()) place.column -= blocks[place.block++]->size();
+            places[k] = place_of(blocks, position);
         }
         Buffer gram = grams_.take();
         const auto fill = [&](const std::vector<int64_t>& order, T* K, int64_t stride) {
@@ -409,6 +422,7 @@ void bind(nb::module_& m, const std::string& bits) {
         .def("measure", &Ledger<T>::measure)
         .def("add_guests", &Ledger<T>::add_guests)
         .def("gradient_at", &Ledger<T>::gradient_at)
+        .def("gram", &Ledger<T>::gram, any, any, nb::arg().noconvert())
         .def("narrow", &Ledger<T>::narrow)
         .def("widen", &Ledger<T>::widen);
     m.def(("solve_given" + bits).c_str(), &solve_given<T>);

@@ -47,17 +47,18 @@ class Rounding:
         hidden = np.minimum(0.4, 4 * typical / np.maximum(violation, 1e-300))
         return np.asarray(typical * (2 * np.sqrt(measures.span_squared) + hidden * measures.span))
 
-    def probe(self, ledger: Ledger, sets: WorkingSets, k: int) -> bool:
+    def probe(self, ledger: Ledger, sets: WorkingSets, k: int, functions: int) -> bool:
         """Correct the estimate from the set at ``k``. Return False if there is nothing new to learn."""
         programs, program = self._programs, int(sets.which[k])
         if self._peak[program] <= 4 * self._probed_at or not sets.sizes[k]:
             return False
         span, points = programs.frame.span(program), programs.frame.points
-        support = span.start + np.flatnonzero(ledger.beta[span])
+        coefficients = ledger.beta[span].reshape(functions, -1)
+        support = np.flatnonzero(coefficients.any(axis=0))
         count = min(_PROBED, int(sets.sizes[k]))
         sample = sets.variables[sets.offsets[k] + np.arange(count) * sets.sizes[k] // count]
-        arguments = points[support], ledger.beta[None, support], points[sample]
-        errors = (self._engine.product(*arguments) - self._engine.product(*arguments, exact=True))[0]
+        arguments = points[span.start + support], coefficients[:, support], points[sample]
+        errors = self._engine.product(*arguments) - self._engine.product(*arguments, exact=True)
         if (lengths := self._engine.lengths) is not None:
             errors *= self.reach / np.maximum(lengths[points[sample]], self.reach * 1e-6)
         estimate = np.sqrt(self._squares[program]) * self._engine.rounding * self.reach**2

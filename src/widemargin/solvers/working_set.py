@@ -65,13 +65,16 @@ def minimise(
 
 
 class Descent:
+    #: How many functions a program's variables are the coefficients of.
+    functions = 1
+
     def __init__(self, programs: Programs, engine: Engine, limits: Limits) -> None:
         self.programs, self.engine, self.limits = programs, engine, limits
         count = len(programs.frame)
         self.outcome = np.zeros(count, dtype=np.int8)
         self.steps, self.idle = np.zeros((2, count), dtype=np.int64)
         self.target = np.full(count, limits.tol)  # falls below tol where the gap needs it
-        self.violation, self.best_violation = np.full((2, count), np.inf)
+        self.violation, self.best_violation, self.best_objective = np.full((3, count), np.inf)
         self.objective, self.norm, self.gap = np.zeros((3, count))
         self.multipliers = np.zeros((count, 2))
         self.doubtful = np.zeros(count, dtype=bool)  # rounding may have decided the outcome
@@ -141,7 +144,7 @@ class Descent:
         del self.ledger, self.schedule
         if self.engine.single:
             self.engine.refine()
-        self.doubtful[:], self.best_violation[:] = False, np.inf
+        self.doubtful[:], self.best_violation[:], self.best_objective[:] = False, np.inf, np.inf
         self._open(beta, None)
 
     def _record(self, sets: WorkingSets, before: Floats, after: Floats) -> Floats:
@@ -182,9 +185,11 @@ class Descent:
         change = self.ledger.move(sets, after)
         fake = self._record(sets, before, after)
         self.steps[which] += steps
+        self.best_objective[which] = np.minimum(self.best_objective[which], self.objective[which])
         self.objective[which] += change
+        gain = self.best_objective[which] - self.objective[which]
         self.fresh[which] &= steps == 0
-        progress = (-change > fake + 1e-14 * np.abs(self.objective[which])) | (
+        progress = (gain > fake + 1e-14 * np.abs(self.objective[which])) | (
             violation < 0.7 * self.best_violation[which]
         )
         self.best_violation[which] = np.minimum(self.best_violation[which], violation)
@@ -216,7 +221,7 @@ class Descent:
         worst = int(ratios.argmax())
         if 0 <= ratios[worst] <= 1:
             return True
-        return self.rounding.probe(self.ledger, sets, worst) and bool(excess().max() <= 1)
+        return self.rounding.probe(self.ledger, sets, worst, self.functions) and bool(excess().max() <= 1)
 
     def _conclude(self, survey: Survey, violation: Floats, resting: Flags) -> bool:
         """Measure the gap of programs at rest. Each ends, or goes on with a lower target."""

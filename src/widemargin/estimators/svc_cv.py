@@ -1,0 +1,285 @@
+"""`SVC` with ``C`` and ``gamma`` chosen by cross-validation."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import closing
+from dataclasses import replace
+from inspect import signature
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy.stats import rankdata
+from sklearn.base import _fit_context
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import check_scoring, get_scorer_names
+from sklearn.model_selection import check_cv
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.engines.values import count, take
+from widemargin.estimators.held_out import HeldOut
+from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
+from widemargin.estimators.kernel_arguments import named_kernel, resolve_kernel
+from widemargin.estimators.reports import progress_bar
+from widemargin.estimators.search_grid import default_Cs, default_gammas, given_grid, warn_on_edge
+from widemargin.estimators.svc import SVC
+from widemargin.problems.certificate import NotSeparableError
+from widemargin.problems.margins import SoftMargin
+from widemargin.problems.reductions import Reduction
+from widemargin.problems.search import Search
+from widemargin.solvers.limits import Limits
+
+_Splits = list[tuple[Indices, Indices]]
+_OWN = ("Cs", "gammas", "cv", "scoring")
+
+
+class SVCCV(SVC):
+    """`SVC` with ``C`` and ``gamma`` chosen by cross-validation, and then fitted on all the data.
+
+    The scores are those of `~sklearn.model_selection.GridSearchCV` over `SVC`. It is quicker because folds and values
+    of ``C`` share kernel values, values of ``gamma`` share dot products, and each fit starts from the last. The joint
+    problem, a hard margin, and scorers that are functions or need probabilities are fitted fold by fold instead.
+
+    It takes `SVC`'s parameters, but for ``C`` and ``gamma``, and has its attributes and methods. ``max_time`` limits
+    the search, and then the final fit.
+
+    Parameters
+    ----------
+    Cs : int or sequence of float, default=6
+        The values of ``C``, or how many to spread over a range that suits the kernel's scale.
+    gammas : int or sequence of float, default=5
+        The same for ``gamma``, around the inverse of the mean squared distance between points. It is ignored for a
+        kernel that has no ``gamma`` argument.
+    cv : int, splitter or iterable of (train, test), default=5
+    scoring : str or function, optional
+        As in scikit-learn. The default is accuracy.
+
+    Attributes
+    ----------
+    best_params_ : dict
+        Ties go to the smallest ``C``, and then to the smallest ``gamma``.
+    best_score_ : float
+    best_index_ : int
+    cv_results_ : dict
+        As in ``GridSearchCV``, without the times, in order of rising ``C`` and then rising ``gamma``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_iris
+    >>> SVCCV().fit(*load_iris(return_X_y=True)).best_score_ > 0.95
+    True
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **{name: rule for name, rule in SVC._parameter_constraints.items() if name not in ("C", "gamma")},
+        "Cs": [Interval(Integral, 1, None, closed="left"), "array-like"],
+        "gammas": [Interval(Integral, 1, None, closed="left"), "array-like"],
+        "cv": ["cv_object"],
+        "scoring": [StrOptions(set(get_scorer_names())), callable, None],
+    }
+
+    def __init__(
+        self,
+        *,
+        Cs: Any = 6,
+        gammas: Any = 5,
+        cv: Any = 5,
+        scoring: Any = None,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: str | float = "auto",
+        class_weight: Any = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        loss: str = "hinge",
+        fit_intercept: bool = True,
+        multi_class: str = "ovo",
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        device: str = "cpu",
+        distributed: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _svc(self, **parameters: Any) -> SVC:
+        shared = {name: value for name, value in self.get_params(deep=False).items() if name not in _OWN}
+        return SVC(**(shared | parameters))
+
+    @keeps_model_on_failure
+    @_fit_context(prefer_skip_nested_validation=False)
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
+        """Search, and fit the best. Weights count in the fits and in the scores; ``groups`` go to the splitter."""
+        limits, points = self._limits(), self._training_points(X)
+        weights = checked_weights(sample_weight, count(points))
+        last = self._svc()
+        last.__dict__.update({name: value for name, value in vars(self).items() if name.endswith("_")})
+        reduction = self._reduction(y, weights)
+        self._check_feasible(reduction)
+        labels = self.classes_[reduction.labels]
+        splits = list(check_cv(self.cv, labels, classifier=True).split(points, labels, groups))
+        if not splits:
+            raise ValueError("cv gave no splits. If it is a generator, an earlier fit has used it up.")
+        everyone = np.arange(len(labels))
+        splits = [(everyone[train], everyone[test]) for train, test in splits]
+
+        gammas: list[Any] = [None]
+        if self.kernel in ("rbf", "poly", "sigmoid"):
+            gammas = given_grid("gammas", self.gammas) or default_gammas(
+                self.gammas, points, weights, self.kernel
+            )
+        kernels = [
+            resolve_kernel(self._svc(), points)
+            if gamma is None
+            else named_kernel(self.kernel, gamma, self.degree, self.coef0)
+            for gamma in gammas
+        ]
+        Cs = given_grid("Cs", self.Cs) or default_Cs(self.Cs, points, weights, kernels[len(kernels) // 2])
+        scores = np.full((len(Cs), len(gammas), len(splits)), np.nan)
+        given = None if sample_weight is None else weights
+        if self._can_share(Cs):
+            columns = self._shared_scores(points, reduction, given, splits, Cs, kernels, limits)
+        else:
+            columns = self._separate_scores(points, labels, given, splits, Cs, kernels, limits)
+        with progress_bar("Search", bool(self.verbose)) as report:
+            for g, column in enumerate(columns):
+                scores[:, g] = column
+                if report:
+                    report((g + 1) / len(gammas), self.tol)
+
+        self._keep_results(Cs, gammas, scores)
+        best = last.set_params(**self.best_params_).fit(X, y, sample_weight)
+        fresh = {"cv_results_", "best_params_", "best_score_", "best_index_"}
+        self.__dict__.update(
+            {name: value for name, value in vars(best).items() if name.endswith("_") and name not in fresh}
+        )
+        warn_on_edge(Cs, gammas, scores.mean(axis=2), self.best_index_)
+        return self
+
+    def _can_share(self, Cs: list[float]) -> bool:
+        by_scores = not callable(self.scoring) and not self.probability
+        return by_scores and self.multi_class != "crammer_singer" and Cs[-1] < math.inf
+
+    def _shared_scores(
+        self,
+        X: Matrix,
+        reduction: Reduction,
+        weights: Floats | None,
+        splits: _Splits,
+        Cs: list[float],
+        kernels: list[Any],
+        limits: Limits,
+    ) -> Iterator[Floats]:
+        """For each kernel, a score for each ``C`` and each split."""
+        labels, scorer = reduction.labels, check_scoring(self._svc(), self.scoring or "accuracy")
+        fold_weights = np.array(
+            [np.bincount(train, minlength=len(labels)) for train, _ in splits], dtype=np.float64
+        )
+        for row in fold_weights:
+            row *= 1.0 if weights is None else weights
+            if len(np.unique(labels[row > 0])) < 2:
+                raise ValueError(
+                    "A fold's training rows are all of one class. Use fewer folds, or stratify them."
+                )
+            row *= self._class_weights(labels, row)[labels]
+        search = Search(reduction, fold_weights, [test for _, test in splits])
+        margins = [SoftMargin(C, self.loss == "squared_hinge", bool(self.fit_intercept)) for C in Cs]
+        if self.loss != "hinge" and not getattr(kernels[0], "_positive", True):
+            raise self._divergence()
+
+        unfinished = 0
+        with closing(
+            self._engine(X, kernels[0], balanced=bool(self.fit_intercept), keep_dots=len(kernels) > 1)
+        ) as engine:
+            for kernel in kernels:
+                if kernel is not kernels[0] and not engine.set_kernel(kernel):
+                    engine.close()
+                    engine = self._engine(X, kernel, balanced=bool(self.fit_intercept))
+                column = np.empty((len(Cs), len(splits)))
+                for c, models in enumerate(search.models(margins, engine, limits)):
+                    if models is None:
+                        column[c] = column[c - 1]
+                        continue
+                    unfinished += sum(not model.converged for model in models)
+                    for s, (model, (_, test)) in enumerate(zip(models, splits, strict=True)):
+                        extra = {} if weights is None else {"sample_weight": weights[test]}
+                        column[c, s] = scorer(
+                            HeldOut(self, reduction, engine, model),
+                            test,
+                            self.classes_[labels[test]],
+                            **extra,
+                        )
+                yield column
+            engine.close()
+        if unfinished:
+            message = (
+                f"{unfinished} fits of the search ended short of tol={self.tol:g}, so their scores may be off. Allow more "
+                "with max_time or max_iter, scale the features, or leave out the largest C."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+
+    def _separate_scores(
+        self,
+        X: Matrix,
+        y: Any,
+        weights: Floats | None,
+        splits: _Splits,
+        Cs: list[float],
+        kernels: list[Any],
+        limits: Limits,
+    ) -> Iterator[Floats]:
+        for kernel in kernels:
+            column = []
+            for C in Cs:
+                seconds = None if self.max_time is None else max(limits.seconds_left(), 0) / len(splits)
+                model = self._svc(C=C, kernel=kernel, verbose=False, warm_start=False, max_time=seconds)
+                column.append(
+                    [_fit_and_score(model, self.scoring, X, y, weights, *split) for split in splits]
+                )
+            yield np.array(column)
+
+    def _keep_results(self, Cs: list[float], gammas: list[Any], scores: Floats) -> None:
+        table = scores.reshape(-1, scores.shape[2])
+        means = table.mean(axis=1)
+        if np.isnan(means).all():
+            raise ValueError(
+                "Every score of the search is NaN. Check that each fold suits the scorer, and each C the data."
+            )
+        grid = [{"C": C} | ({} if gamma is None else {"gamma": gamma}) for C in Cs for gamma in gammas]
+        self.cv_results_ = {
+            "params": grid,
+            **{f"param_{name}": np.array([point[name] for point in grid]) for name in grid[0]},
+            **{f"split{s}_test_score": column.copy() for s, column in enumerate(table.T)},
+            "mean_test_score": means,
+            "std_test_score": table.std(axis=1),
+            "rank_test_score": rankdata(-np.nan_to_num(means, nan=-np.inf), method="min").astype(np.int32),
+        }
+        self.best_index_ = int(np.nanargmax(means))
+        self.best_params_, self.best_score_ = dict(grid[self.best_index_]), float(means[self.best_index_])
+
+
+def _fit_and_score(
+    model: SVC, scoring: Any, X: Matrix, y: Any, weights: Floats | None, train: Indices, test: Indices
+) -> float:
+    """NaN where a hard margin does not exist."""
+    fitted, tested = (
+        take(X, rows)[:, train] if isinstance(model.kernel, str) else take(X, rows) for rows in (train, test)
+    )
+    try:
+        model.fit(fitted, y[train], None if weights is None else weights[train])
+    except NotSeparableError:
+        return math.nan
+    weighted = weights is not None and (
+        not callable(scoring) or "sample_weight" in signature(scoring).parameters
+    )
+    extra = {"sample_weight": weights[test]} if weights is not None and weighted else {}
+    return float(check_scoring(model, scoring)(model, tested, y[test], **extra))

@@ -1,0 +1,68 @@
+"""The joint problem: ``min ½ Σ_c ‖w_c‖² + Σ C_i ξ_i`` subject to ``f_{y_i}(x_i) ≥ f_c(x_i) + 1 − ξ_i`` for ``c ≠ y_i``."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from widemargin._arrays import Floats
+from widemargin.engines.programs import Frame
+from widemargin.problems.classification import Classification
+from widemargin.problems.machines import Machines
+from widemargin.problems.reductions import Batch
+from widemargin.solvers.joint import JointProblem, minimise_joint
+from widemargin.solvers.limits import Outcome
+from widemargin.solvers.working_set import Solution
+
+
+def solve_joint(
+    task: Classification, C: float, squared: bool, intercept: bool
+) -> tuple[Machines, list[tuple[Batch, Floats]]]:
+    """The same results as `Classification.solve`, with a function for each class and one certificate."""
+    reduction, block = task.reduction, task.reduction.blocks
+    k, labels = len(reduction.present), np.searchsorted(reduction.present, reduction.labels[block.points])
+    frame = Frame.of(block, np.zeros((k, 1), dtype=np.int64))
+
+    def problem_for(weights: Floats) -> JointProblem:
+        costs = np.multiply(
+            C, weights[block.points], out=np.zeros(len(labels)), where=weights[block.points] > 0
+        )
+        return JointProblem(block, labels, k, costs, squared, intercept)
+
+    problem = problem_for(reduction.weights)
+    start = None if task.earlier is None else task.earlier(frame.spread(reduction.present), frame.points)
+    solution, intercepts = minimise_joint(problem, task.engine, task.limits, start)
+    scale, separated = _canonical_scale(problem, solution, intercepts)
+    machines = replace(
+        Machines.of(frame, solution, intercepts, np.full(k, scale)), norm=solution.norm * scale**2
+    )
+    if problem.hard:
+        own = problem.of_own_class(solution.beta.reshape(k, -1))
+        norm = max(float(solution.norm[0]), 1e-300)
+        if solution.outcome[0] == Outcome.COLLAPSED or (
+            solution.outcome[0] == Outcome.STALLED and not separated
+        ):
+            weights = np.zeros(len(reduction.labels))
+            weights[block.points] = 2 * own / own.sum()
+            raise task.refusal(weights, float(np.sqrt(norm + 2 * solution.error[0]) / own.sum()))
+        primal = machines.norm / 2 if separated else np.array([np.inf])
+        machines = replace(machines, primal=primal, dual=np.array([own.sum() ** 2 / (2 * norm)]))
+    if task.folds is None:
+        return machines, []
+
+    held_out, folds = np.zeros(problem.own.shape), np.maximum(task.folds[block.points], 0)
+    for fold, weights in enumerate(task.fold_weights()):
+        known, part = (solution.beta.copy(), solution.gradient().copy()), problem_for(weights)
+        solved, b = minimise_joint(part, task.engine, task.fold_limits(), solution.beta, known, intercepts)
+        scores = (solved.gradient().reshape(k, -1) + b[:, None]) * _canonical_scale(part, solved, b)[0]
+        held_out[:, folds == fold] = scores[:, folds == fold]
+    return machines, [(Batch(slice(None), frame, 2.0 * problem.own.ravel() - 1), held_out.ravel())]
+
+
+def _canonical_scale(problem: JointProblem, solution: Solution, intercepts: Floats) -> tuple[float, bool]:
+    """The factor that gives a hard margin's worst point a lead of 1, in spite of rounding, and whether it has one."""
+    if not problem.hard:
+        return 1.0, True
+    scores = solution.gradient().reshape(problem.own.shape) + intercepts[:, None]
+    least = float(problem.margins(scores)[problem.costs > 0].min())
+    least -= min(4 * float(solution.error[0]), abs(least) / 2)
+    return (1 / least, True) if least > 0 else (1 / max(float(solution.norm[0]), 1e-150), False)
