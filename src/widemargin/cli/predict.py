@@ -171,8 +171,8 @@ def widened(model: Any, rows: "Dataset") -> tuple[Any, "Dataset"]:
         return model, rows
     learner = copy.copy(learner)
     learner.n_features_in_ += 1
-    vectors = sparse.csr_array(learner.support_vectors_, copy=True)
-    vectors.resize(vectors.shape[0], learner.n_features_in_)
+    vectors: Any = sparse.csr_array(learner.support_vectors_, copy=True)
+    vectors.resize((vectors.shape[0], learner.n_features_in_))
     learner.support_vectors_ = vectors
     return learner, dataclasses.replace(rows, X=sparse.hstack([rows.X, rows._excess[:, None]], format="csr"))
 

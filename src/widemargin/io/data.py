@@ -180,7 +180,7 @@ def _narrowed(data: Dataset, n_features: int, source: str) -> Dataset:
         )
     beyond = data.X[:, n_features:]
     excess = np.sqrt(beyond.power(2).sum(axis=1))
-    notes = [f"Found features that training never saw in {counted(np.count_nonzero(excess), 'row')}."]
+    notes = [f"Found features that training never saw in {counted(int(np.count_nonzero(excess)), 'row')}."]
     return dataclasses.replace(
         data, X=data.X[:, :n_features], notes=notes if excess.any() else [], _excess=excess
     )

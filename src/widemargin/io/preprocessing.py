@@ -85,7 +85,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         if sparse.issparse(X) and (self.layout or {}).get("format") == "libsvm":
             # Such a file does not state its width.
             X = X[:, : self.n_features_in_]
-            X.resize(X.shape[0], self.n_features_in_)
+            X.resize((X.shape[0], self.n_features_in_))
         if X.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {X.shape[1]} features, but Preprocessor is expecting {self.n_features_in_} "
