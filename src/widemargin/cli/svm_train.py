@@ -137,6 +137,7 @@ def _settings(flags: dict[str, Any]) -> "Settings":
         tol=flags.get("-e", 1e-3),
         shrinking=bool(flags.get("-h", 1)),
         probability=bool(flags.get("-b", 0)),
+        verbose="-q" not in flags and sys.stderr.isatty(),
         weights=weights,
     )
     faults = {

@@ -8,6 +8,7 @@ a vote for ``i``. The vectors are grouped by class. One of class ``i`` keeps its
 import codecs
 import math
 import re
+import warnings
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -29,7 +30,7 @@ _KERNEL_PARAMETERS = {
 _KEYS = (
     "svm_type kernel_type degree gamma coef0 nr_class total_sv rho label probA probB prob_density_marks nr_sv"
 )
-_END_OF_HEADER = re.compile(rb"^SV[ \t]*\r?\n", re.MULTILINE)
+_END_OF_HEADER = re.compile(rb"[\r\n]SV[ \t]*(\r\n?|\n)")
 
 
 def _no_floats() -> Floats:
@@ -161,7 +162,7 @@ class _Header:
     def __init__(self, text: bytes, name: str) -> None:
         self._name = name
         self._lines: dict[str, tuple[int, list[str]]] = {}
-        for number, line in enumerate(text.decode("utf-8-sig", "replace").split("\n"), 1):
+        for number, line in enumerate(text.decode("utf-8-sig", "replace").splitlines(), 1):
             if words := line.split():
                 if words[0] not in _KEYS.split() or words[0] in self._lines:
                     raise ValueError(f"{name}, line {number}: {words[0][:40]!r} is unknown or repeated.")
@@ -211,9 +212,11 @@ def parse_model(content: bytes, name: str) -> LibsvmModel:
     if not is_libsvm_model(content):
         raise ValueError(f"{name} is not a LIBSVM model: it does not start with svm_type.")
     end = _END_OF_HEADER.search(content)
-    # LIBSVM ends every line, so a last line that lacks its end may lack digits too.
-    if end is None or not content.rstrip(b" \t").endswith(b"\n"):
-        raise ValueError(f"{name} is truncated: it ends before its last support vector does.")
+    if end is None:
+        raise ValueError(f"{name} is truncated or corrupt: it has no SV line.")
+    # LIBSVM ends every number with a blank and every row with a line break.
+    if not content[-1:].isspace():
+        raise ValueError(f"{name} seems truncated within its last line. If it is whole, add a line break.")
     header = _Header(content[: end.start()], name)
     svm_type, kernel_type = header.choice("svm_type", SVM_TYPES), header.choice("kernel_type", KERNEL_TYPES)
     k, total = int(header.integers("nr_class", 1, least=1)[0]), int(header.integers("total_sv", 1)[0])
@@ -221,7 +224,7 @@ def parse_model(content: bytes, name: str) -> LibsvmModel:
         raise header.fault("nr_class", f"must be 2 for {svm_type}")
     rho = header.floats("rho", k * (k - 1) // 2)
 
-    first_line = content.count(b"\n", 0, end.end()) + 1
+    first_line = len(content[: end.end()].splitlines()) + 1
     coefficients, vectors, lines = parse_rows(
         content[end.end() :], name, n_labels=k - 1, first_line=first_line
     )
@@ -229,6 +232,8 @@ def parse_model(content: bytes, name: str) -> LibsvmModel:
         raise ValueError(
             f"{name} is truncated or corrupt: total_sv is {total}, but {len(lines)} vectors follow."
         )
+    if not content.rstrip(b" \t").endswith((b"\n", b"\r")):
+        warnings.warn(f"{name} may be truncated: its last line has no line break.", stacklevel=2)
     if kernel_type == "precomputed":
         serials = vectors[:, :1].sum(axis=1)
         if len(bad := np.flatnonzero((serials < 1) | (serials >= 2**31) | (serials % 1 != 0))):

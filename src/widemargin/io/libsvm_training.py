@@ -45,6 +45,7 @@ class Settings:
     tol: float
     shrinking: bool
     probability: bool
+    verbose: bool
     weights: dict[int, float]
 
     @property
@@ -93,7 +94,7 @@ def train(settings: Settings, X: Matrix, y: Floats, say: Say = None) -> LibsvmMo
     name, own = _ESTIMATORS[settings.svm_type]
     estimator = getattr(widemargin, name)(
         kernel="precomputed" if precomputed else blank.kernel,
-        **{key: getattr(settings, key) for key in ("tol", "cache_size", "shrinking", *own)},
+        **{key: getattr(settings, key) for key in ("tol", "cache_size", "shrinking", "verbose", *own)},
     )
     if settings.is_classifier:
         estimator.set_params(random_state=0)
