@@ -1,6 +1,7 @@
 """The search of ``train --tune``."""
 
 import math
+import sys
 import warnings
 from collections.abc import Collection
 from typing import Any
@@ -53,9 +54,13 @@ def _grid(estimator: Any, X: Any) -> dict[str, list[Any]]:
     elif "average" in settings:
         grid["average"] = [False, True]
     if "gamma" in KERNEL_SETTINGS[kernel]:
-        variance = float(X.multiply(X).mean() - X.mean() ** 2 if sparse.issparse(X) else X.var())
-        grid["gamma"] = (4.0 ** np.arange(-3, 3) / (X.shape[1] * variance or 1.0)).tolist()
+        grid["gamma"] = (4.0 ** np.arange(-3, 3) * _scale_gamma(X)).tolist()
     return grid
+
+
+def _scale_gamma(X: Any) -> float:
+    variance = float(X.multiply(X).mean() - X.mean() ** 2 if sparse.issparse(X) else X.var())
+    return float(1 / (X.shape[1] * variance or 1.0))
 
 
 def _search_sharing_kernels(estimator: Any, X: Any, y: Any, folds: Folds, searched: Collection[str]) -> Any:
@@ -66,9 +71,9 @@ def _search_sharing_kernels(estimator: Any, X: Any, y: Any, folds: Folds, search
     if "C" not in searched:
         search.set_params(Cs=[estimator.C])
     if "gamma" not in searched and "gamma" in KERNEL_SETTINGS[estimator.kernel]:
-        search.set_params(gammas=[estimator.gamma])
-    with progress("Searching"):
-        return search.fit(X, y)
+        named = {"scale": _scale_gamma(X), "auto": 1 / X.shape[1]}
+        search.set_params(gammas=[named.get(str(estimator.gamma), estimator.gamma)])
+    return search.set_params(verbose=sys.stderr.isatty()).fit(X, y)
 
 
 def _search_fit_by_fit(estimator: Any, X: Any, y: Any, folds: Folds, grid: dict[str, list[Any]]) -> Any:

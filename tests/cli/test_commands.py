@@ -1,0 +1,309 @@
+"""train, predict, evaluate, compare, inspect, plot and export, run as a user runs them."""
+
+import contextlib
+import csv
+import io
+import json
+import os
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from sklearn import svm
+from sklearn.datasets import dump_svmlight_file, load_iris, make_moons
+from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+import widemargin
+from widemargin.cli import main
+from widemargin.cli.learners import LEARNERS
+
+IRIS = load_iris()
+SPECIES = IRIS.target_names[IRIS.target]
+COMMANDS = ["train", "predict", "evaluate", "compare", "inspect", "plot", "export"]
+
+
+def write_table(name, header, *columns):
+    with open(name, "w", newline="", encoding="utf-8") as file:
+        csv.writer(file).writerows([header, *zip(*columns, strict=True)])
+
+
+@pytest.fixture(autouse=True)
+def files(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    write_table("iris.csv", [*"abcd", "species"], *IRIS.data.T, SPECIES)
+    write_table("petals.csv", [*"abc", "width"], *IRIS.data.T)
+    X, y = make_moons(120, noise=0.25, random_state=0)
+    dump_svmlight_file(X * [1, 100], y, "moons", zero_based=False)
+
+
+@pytest.fixture
+def run(capsys):
+    def run(command, fails=False):
+        with pytest.raises(SystemExit) as stop:
+            main(command.split() if isinstance(command, str) else [str(word) for word in command])
+        out, err = capsys.readouterr()
+        assert bool(stop.value.code) == fails, err
+        return SimpleNamespace(out=out, err=err, lines=out.splitlines(), json=lambda: json.loads(out))
+
+    return run
+
+
+def test_help_has_examples_and_loads_no_numerical_library():
+    script = f"""
+import sys
+from widemargin.cli import app
+for command in [[], *([name] for name in {COMMANDS})]:
+    app([*command, "--help"], standalone_mode=False)
+assert not {{"sklearn", "scipy", "numpy", "matplotlib"}} & sys.modules.keys()
+"""
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
+    assert result.stdout.count("Examples:") == 1 + len(COMMANDS)
+
+
+def test_penguins_need_only_their_label(run, public_data):
+    command = ["train", public_data / "tables" / "penguins.csv", "--label", "species"]
+    report = run([*command, "--json"]).json()
+    assert report["cv_accuracy"] > 0.97
+    assert report["categories"]["island"] == ["Biscoe", "Dream", "Torgersen"]
+    assert report["filled"]["sex"] == 11
+    assert f"accuracy {report['cv_accuracy']:.2%}" in run(command).out
+
+
+def test_a_table_gives_scikit_learn_s_scaled_model(run):
+    out = run("train iris.csv --model m -C 2 --gamma 0.3").out
+    assert 'column "species"' in out
+    reference = make_pipeline(StandardScaler(), svm.SVC(C=2, gamma=0.3))
+    accuracy = cross_val_score(
+        reference, IRIS.data, SPECIES, cv=StratifiedKFold(5, shuffle=True, random_state=0)
+    )
+    assert f"accuracy {accuracy.mean():.2%}" in out
+
+    expected = reference.fit(IRIS.data, SPECIES).predict(IRIS.data)
+    write_table("new.csv", ["D", "c", "note", "b", "a"], *IRIS.data.T[:1:-1], SPECIES, *IRIS.data.T[1::-1])
+    assert run("predict m new.csv").lines == expected.tolist()
+    scores = run("evaluate m iris.csv --json").json()
+    assert scores["test_error"] == np.mean(expected != SPECIES)
+    assert np.trace(scores["confusion"]) == np.sum(expected == SPECIES)
+
+
+def test_libsvm_text_is_scaled_only_if_asked(run):
+    X, y = make_moons(120, noise=0.25, random_state=0)
+    X *= [1, 100]
+    for flag, reference in [("", svm.SVC()), ("--scale", make_pipeline(StandardScaler(), svm.SVC()))]:
+        report = run(f"train moons --test moons --json {flag}").json()
+        assert report["test_error"] == pytest.approx(1 - reference.fit(X, y).score(X, y))
+        assert report["fit_seconds"] > 0
+        assert "cv_error" not in report
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: learner.name)
+def test_every_learner_goes_from_a_table_to_a_picture(run, learner):
+    data, worst = {
+        "classification": ("iris.csv", 0.2),
+        "regression": ("petals.csv", 0.1),
+        "novelty": ("petals.csv", 0.6),
+    }[learner.task]
+    report = run(f"train {data} --learner {learner.class_name} --model m --test {data} --json").json()
+    assert report["learner"] == run("inspect m --json").json()["learner"] == learner.class_name
+    assert report["test_error"] == run(f"evaluate m {data} --json").json()["test_error"] < worst
+    assert len(run(f"predict m {data}").lines) == 150
+    run(f"plot m {data} --output p.svg")
+    assert "<svg" in Path("p.svg").read_text(encoding="utf-8")
+
+
+def test_one_class_learns_without_the_label(run):
+    report = run(
+        "train iris.csv --learner one-class --label species --nu 0.2 --model m --test iris.csv --json"
+    ).json()
+    assert report["features"] == 4
+    assert report["test_error"] == run("evaluate m iris.csv --json").json()["test_error"]
+    assert (
+        report["test_error"]
+        == run("predict m iris.csv").lines.count("-1") / 150
+        == pytest.approx(0.2, abs=0.03)
+    )
+
+
+def test_the_labels_choose_the_task(run):
+    assert run("train petals.csv --json").json()["learner"] == "SVR"
+    write_table("whole.csv", [*"abc", "width"], *IRIS.data.T[:3], (10 * IRIS.data[:, 3]).astype(int))
+    assert run("train whole.csv --folds 0 --json").json()["learner"] == "SVC"
+    write_table("prices.csv", [*"abc", "price"], *IRIS.data.T[:3], 1e6 * IRIS.data[:, 3])
+    scores = [run(f"train {name}.csv --learner svr --json").json()["cv_r2"] for name in ("petals", "prices")]
+    assert scores[0] == pytest.approx(scores[1], abs=1e-3)
+    assert scores[0] > 0.9
+
+
+def test_a_class_with_one_row_does_not_stop_cross_validation(run):
+    write_table("t.csv", "xy", range(8), "aaaaaaab")
+    assert run("train t.csv --json").json()["cv_error"] == 1 / 8
+    write_table("t.csv", "xy", range(2), "ab")
+    assert "too few rows" in run("train t.csv --model m").err
+    assert run("predict m t.csv").lines == ["a", "b"]
+
+
+def test_a_formula_stays_text_in_a_csv(run):
+    labels = ["=1+1", "@a, b", "-1", "two\nlines é"]
+    write_table(
+        "t.csv", "xy", np.repeat([0, 10, 20, 30], 10) + np.tile(np.arange(10) / 10, 4), np.repeat(labels, 10)
+    )
+    run("train t.csv --model m --probability --folds 0")
+    safe = ["'=1+1", "'@a, b", "-1", "two\nlines é"]
+    run("predict m t.csv --output out.csv")
+    with open("out.csv", newline="", encoding="utf-8") as file:
+        assert [row[0] for row in csv.reader(file)][::10] == safe
+    header, *rows = csv.reader(io.StringIO(run("predict m t.csv --probability").out))
+    assert sorted(header[1:]) == sorted(safe)
+    chances = np.array([row[1:] for row in rows], dtype=float)
+    np.testing.assert_allclose(chances.sum(axis=1), 1, atol=1e-5)
+    assert [header[1 + j] for j in chances.argmax(axis=1)] == [row[0] for row in rows]
+    assert run("predict m t.csv").lines[::10] == [*labels[:3], "two\\nlines é"]
+
+
+def test_a_model_saved_from_python_predicts_by_its_column_names(run):
+    pandas = pytest.importorskip("pandas")
+    frame = pandas.DataFrame(IRIS.data, columns=[*"abcd"])[[*"dba"]]
+    model = widemargin.LinearSVC().fit(frame, SPECIES)
+    widemargin.save(model, "m")
+    assert run("predict m iris.csv").lines == model.predict(frame).tolist()
+    assert run("evaluate m iris.csv --label species --json").json()["test_accuracy"] == pytest.approx(
+        model.score(frame, SPECIES)
+    )
+    assert run("inspect m --json").json()["weights"]["d"] == max(model.coef_[:, 0], key=abs)
+
+
+def test_tuning_finds_what_a_grid_search_finds(run):
+    report = run("train moons --learner linear-svc --tune --json").json()
+    X, y = make_moons(120, noise=0.25, random_state=0)
+    folds = StratifiedKFold(5, shuffle=True, random_state=0)
+    search = GridSearchCV(svm.LinearSVC(), {"C": 10.0 ** np.arange(-3, 3)}, cv=folds).fit(
+        StandardScaler().fit_transform(X), y
+    )
+    assert report["best_score"] == pytest.approx(search.best_score_)
+    assert report["parameters"]["C"] == search.best_params_["C"]
+
+
+@pytest.mark.filterwarnings("ignore:.*edge")
+@pytest.mark.parametrize(
+    "flags", ["", "-C 3", "--gamma scale", "--kernel linear", "--learner nu-svc", "--learner svr"]
+)
+def test_tuning_keeps_what_is_given_and_draws_its_grid(run, flags):
+    report = run(f"train moons --tune --folds 3 --plot-search s.png --model m --json {flags}").json()
+    assert report["scale"] == "standard"
+    assert report["best_score"] > 0.6
+    chosen = widemargin.load("m")[-1].get_params()
+    assert report["best_parameters"]["nu" if "nu" in flags else "C"] in (chosen.get("C"), chosen.get("nu"))
+    assert flags != "-C 3" or chosen["C"] == 3
+    assert Path("s.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_tuning_rescues_svmguide1(run, public_data):
+    data = public_data / "libsvm" / "svmguide1"
+    assert run(["train", data, "--tune", "--test", f"{data}.t", "--json"]).json()["test_error"] <= 0.035
+
+
+def test_compare_ranks_the_learners_by_train_s_own_figure(run):
+    results = run("compare iris.csv --json").json()["results"]
+    errors = {result["learner"]: result["cv_error"] for result in results}
+    assert set(errors) == {learner.name for learner in LEARNERS if learner.task == "classification"}
+    assert list(errors.values()) == sorted(errors.values())
+    assert errors["logistic"] == run("train iris.csv --learner logistic --json").json()["cv_error"]
+    assert "linear-svr" in run("compare petals.csv").out
+
+
+def test_features_that_training_never_saw_count_as_in_libsvm(run):
+    X, y = make_moons(120, noise=0.25, random_state=0)
+    dump_svmlight_file(X, y, "narrow", zero_based=False)
+    wide = np.column_stack([X, np.random.default_rng(0).normal(size=(120, 2))])
+    dump_svmlight_file(wide, y, "wide", zero_based=False)
+    expected = svm.SVR(gamma=1).fit(wide * [1, 1, 0, 0], y).predict(wide)
+    report = run("train narrow --learner svr --gamma 1 --model m --test wide --json").json()
+    np.testing.assert_allclose(np.array(run("predict m wide").lines, dtype=float), expected, atol=5e-3)
+    assert report["test_mae"] == pytest.approx(abs(expected - y).mean(), abs=1e-3)
+
+
+def test_an_onnx_export_scales_and_predicts_as_the_model_does(run):
+    runtime = pytest.importorskip("onnxruntime")
+    run("train iris.csv --model m --folds 0")
+    run("export m m.onnx --format onnx")
+    labels = runtime.InferenceSession("m.onnx").run(["label"], {"X": IRIS.data.astype(np.float32)})[0]
+    assert labels.tolist() == run("predict m iris.csv").lines
+
+
+@pytest.mark.skipif(not shutil.which("svm-predict"), reason="needs LIBSVM's programs")
+def test_libsvm_s_programs_apply_an_exported_model_and_its_scaling(run):
+    run("train moons --scale --model m --folds 0")
+    assert "--ranges" in run("export m m.model --format libsvm", fails=True).err
+    run("export m m.model --format libsvm --ranges m.range")
+    Path("scaled").write_bytes(subprocess.check_output(["svm-scale", "-r", "m.range", "moons"]))
+    subprocess.check_output(["svm-predict", "scaled", "m.model", "out"])
+    assert (
+        Path("out").read_text().split() == run("predict m moons").lines == run("predict m.model scaled").lines
+    )
+
+
+@pytest.mark.parametrize(
+    ("command", "message"),
+    [
+        ("train absent.csv", "absent.csv: No such file"),
+        ("train iris.csv --label kind", 'no column "kind"'),
+        ("train iris.csv --learner forest", 'no learner "forest"'),
+        ("train iris.csv --learner svr", "needs numbers"),
+        ("train petals.csv --learner svc", "needs classes"),
+        ("train iris.csv --nu 0.5", "svc has no setting nu"),
+        ("train iris.csv -C -1", "C"),
+        ("train iris.csv --gamma wide", "gamma"),
+        ("train iris.csv --set shrinking", "NAME=VALUE"),
+        ("train moons -C inf --kernel linear", "separa"),
+        ("train iris.csv --model iris.csv", "would overwrite iris.csv"),
+        ("train iris.csv --model absent/m", "no folder absent"),
+        ("train iris.csv --test petals.csv", 'lacks 1 column that the model needs: "d"'),
+        ("train iris.csv --plot-search s.png", "--tune"),
+        ("train moons --tune -C 1 --gamma 1", "nothing to search"),
+        ("train moons --label 2", "not a table"),
+        ("predict iris.csv m", "not a model file"),
+        ("predict m iris.csv --probability", "no probabilities"),
+        ("predict m iris.csv --output ./m", "would overwrite m"),
+        ("evaluate m moons", 'has the labels "0", "1"'),
+        ("plot m iris.csv --output p.doc", "must end in"),
+        ("plot m --output p.png", "needs a data file"),
+        ("plot m --kind search --output p.png", "holds no search"),
+        ("export m out --format libsvm --ranges r", "labels are whole numbers"),
+        ("compare iris.csv --learner svc --learner svr", "only regressors"),
+    ],
+)
+def test_a_mistake_gets_one_message_and_costs_no_file(run, command, message):
+    run("train iris.csv --learner linear-svc --model m --folds 0")
+    before = {path: path.read_bytes() for path in Path().iterdir()}
+    err = run(command, fails=True).err
+    assert err.startswith("Error: ")
+    assert err.count("\n") == 1
+    assert message in err
+    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+def test_a_terminal_sees_progress_while_a_pipe_gets_only_results():
+    import pty
+
+    screen, terminal = pty.openpty()
+    command = [sys.executable, "-m", "widemargin", "train", "-", "--json"]
+    environment = {**os.environ, "TERM": "xterm"}
+    with open("iris.csv") as data:
+        process = subprocess.Popen(
+            command, stdin=data, stdout=subprocess.PIPE, stderr=terminal, env=environment
+        )
+    os.close(terminal)
+    shown = b""
+    with contextlib.suppress(OSError), open(screen, "rb", buffering=0) as output:
+        while part := output.read(4096):
+            shown += part
+    assert json.loads(process.communicate()[0])["cv_accuracy"] > 0.9
+    assert b"Cross-validating" in shown
