@@ -8,13 +8,16 @@ from typing import Any
 from sklearn.pipeline import make_pipeline
 
 import widemargin
-from widemargin.images import Deskew
+from widemargin.images import Deskew, GradientHistograms, VirtualSupportVectors
 from widemargin.images.rows import Shape
 
 
 def recipe(name: str, shape: Shape, *, verbose: bool = False) -> Any:
     """The unfitted pipeline of ``"raw"``, ``"deskew"`` or ``"best"``."""
     if name == "best":
-        raise ValueError("The recipe best has not been chosen yet.")
+        histograms = GradientHistograms(shape, directions=12, grid=7, spread=0.5)
+        learner = make_pipeline(histograms, widemargin.SVC(C=3, gamma=4, verbose=verbose))
+        virtual = VirtualSupportVectors(learner, shape=shape, shift=0, angle=0, stretch=0.15)
+        return make_pipeline(Deskew(shape), virtual)
     steps = {"raw": [], "deskew": [Deskew(shape)]}[name]
     return make_pipeline(*steps, widemargin.SVC(C=10, gamma=0.02, verbose=verbose))

@@ -7,14 +7,14 @@ copies of them alone teach the machine most of what copies of every image would.
 import math
 from collections.abc import Callable
 from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
-from sklearn.utils._param_validation import HasMethods, Interval
+from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -41,8 +41,9 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         fitted once, on the real images, and the copies pass through them.
     shape : (height, width), optional
         By default the images are square. One of the two may be -1.
-    shift : float, default=1.0
-        Four copies are moved this many pixels: up, down, left and right. 0 makes none.
+    shift : float or "auto", default="auto"
+        Four copies are moved this many pixels: up, down, left and right. 0 makes none. "auto" is one pixel,
+        or a sixteenth of the longer side if that is less.
     angle : float, default=10.0
         Two copies are turned by this many degrees, one each way. 0 makes none.
     stretch : float, default=0.0
@@ -69,7 +70,7 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "estimator": [HasMethods(["fit", "predict"]), None],
         "shape": "no_validation",
-        "shift": [Interval(Real, 0, None, closed="left")],
+        "shift": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
         "angle": [Interval(Real, 0, 180, closed="both")],
         "stretch": [Interval(Real, 0, None, closed="left")],
     }
@@ -79,7 +80,7 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         estimator: Any = None,
         *,
         shape: Shape | None = None,
-        shift: float = 1.0,
+        shift: float | Literal["auto"] = "auto",
         angle: float = 10.0,
         stretch: float = 0.0,
     ) -> None:
@@ -108,7 +109,7 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         if not hasattr(svm, "support_"):
             raise ValueError(f"{type(svm).__name__} has no support vectors to copy. Use SVC or NuSVC.")
 
-        support, motions = np.sort(svm.support_), self._motions()
+        support, motions = np.sort(svm.support_), self._motions(shape)
         self.n_virtual_ = len(support) * len(motions)
         if self.n_virtual_:
             features = _stacked(
@@ -122,12 +123,13 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     def _template(self) -> Any:
         return widemargin.SVC() if self.estimator is None else self.estimator
 
-    def _motions(self) -> list[tuple[Floats, Floats]]:
+    def _motions(self, shape: Shape) -> list[tuple[Floats, Floats]]:
         """The linear part and the offset of each copy's map."""
+        shift = min(1.0, max(shape) / 16) if self.shift == "auto" else self.shift
         motions = []
         for sign in (1, -1):
-            if self.shift:
-                motions += [(np.eye(2), sign * self.shift * axis) for axis in np.eye(2)]
+            if shift:
+                motions += [(np.eye(2), sign * shift * axis) for axis in np.eye(2)]
             if self.angle:
                 cos, sin = math.cos(math.radians(self.angle)), sign * math.sin(math.radians(self.angle))
                 motions.append((np.array([[cos, -sin], [sin, cos]]), np.zeros(2)))

@@ -1,0 +1,140 @@
+import json
+import struct
+
+import numpy as np
+import pytest
+from scipy import sparse
+from sklearn import svm
+from sklearn.datasets import dump_svmlight_file, load_digits, load_iris
+
+from benchmarks import chart, kernel, objectives, recipe_search, timing
+from benchmarks.__main__ import main
+from benchmarks.isolation import Outcome
+from benchmarks.libsvm_estimator import SVC as LibsvmSVC
+from benchmarks.report import RATIO, SIGNIFICANT, TEXT, Table
+
+
+@pytest.fixture
+def data(tmp_path):
+    """Small stand-ins under the names of the real files."""
+    X, y = load_iris(return_X_y=True)
+    (tmp_path / "libsvm").mkdir()
+    for name, rows in (("letter.scale", slice(0, None, 2)), ("letter.scale.t", slice(1, None, 2))):
+        dump_svmlight_file(X[rows] / 8, y[rows], str(tmp_path / "libsvm" / name), zero_based=False)
+    dump_svmlight_file(X[:, :3], X[:, 3], str(tmp_path / "libsvm" / "abalone"), zero_based=False)
+    digits = load_digits()
+    (tmp_path / "mnist").mkdir()
+    for part, rows in (("train", slice(150)), ("t10k", slice(150, 200))):
+        for kind, array in (("images-idx3", digits.images[rows] * 15), ("labels-idx1", digits.target[rows])):
+            header = bytes([0, 0, 8, array.ndim]) + struct.pack(f">{array.ndim}I", *array.shape)
+            (tmp_path / "mnist" / f"{part}-{kind}-ubyte").write_bytes(header + array.astype("u1").tobytes())
+    return tmp_path
+
+
+def run(data, *arguments):
+    main([*arguments, "--data", str(data), "--repeats", "1", "--json", str(data / "results.json")])
+    return {
+        table["title"]: table["rows"] for table in json.loads((data / "results.json").read_text())["tables"]
+    }
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_matrix])
+@pytest.mark.parametrize("kind", [svm.SVC, LibsvmSVC])
+def test_the_dual_of_an_optimum_equals_the_sum_of_the_pairs_primals(monkeypatch, kind, layout):
+    monkeypatch.setattr(objectives, "_BLOCK", 7)
+    X, y = (part[::-1].copy() for part in load_iris(return_X_y=True))
+    settings = {"C": 2.0, "gamma": 0.5, "tol": 1e-8, "cache_size": 10}
+    primal = needed = 0
+    for absent in range(3):
+        points, labels = X[y != absent], y[y != absent]
+        pair = svm.SVC(**settings).fit(points, labels)
+        scores = pair.decision_function(points)
+        primal += pair.dual_coef_[0] @ (scores[pair.support_] - pair.intercept_) / 2
+        primal += 2.0 * np.maximum(0, 1 - np.where(labels == labels.max(), scores, -scores)).sum()
+        needed += len(pair.support_) * len(labels)
+    model = kind(**settings).fit(X, y)
+    outcome = Outcome(model.classes_, model.support_, model.dual_coef_, None, 0)
+    assert objectives.classification_dual(outcome, layout(X), y, 0.5) == pytest.approx(primal, rel=1e-5)
+    assert objectives.needed_values(outcome, y) == needed
+
+
+def test_contenders_take_turns_and_a_slow_one_runs_once():
+    order, times = [], iter([3.0, 1.0, 2.0])
+    turns = {
+        "fast": lambda: order.append("fast") or next(times),
+        "slow": lambda: order.append("slow") or 60.0,
+    }
+    assert timing.interleave("test", turns, 3) == {"fast": 2.0, "slow": 60.0}
+    assert order == ["fast", "slow", "fast", "fast"]
+
+
+def test_the_mean_is_against_the_faster_peer_and_leaves_out_the_extras():
+    def row(**ratios):
+        peers = {
+            name: {"Contender": name, "Fit / ours": r, "Predict / ours": 1 / r} for name, r in ratios.items()
+        }
+        return {"widemargin": {}, **peers}
+
+    leads = kernel._leads({"heart": row(a=100), "a9a": row(a=2, b=4), "skin": row(a=16, b=8)})
+    assert [lead.get("Fit against") for lead in leads] == ["a", "b", None, "a"]
+    assert (leads[2]["Fit"], leads[2]["Predict"]) == pytest.approx((4, 1 / 8))
+
+
+def test_a_table_is_markdown_without_its_empty_columns():
+    table = Table(
+        "T", {"Name": TEXT, "s": SIGNIFICANT, "x": RATIO}, [{"Name": "a", "s": 0.012345}, {"s": 1234.5}]
+    )
+    assert table.markdown().splitlines()[2:] == [
+        "| Name |      s |",
+        "| ---- | -----: |",
+        "| a    | 0.0123 |",
+        "|      |  1,234 |",
+    ]
+
+
+def test_a_workload_runs_beside_a_peer_and_is_drawn(data):
+    tables = run(data, "letter", "abalone", "--peers", "scikit-learn")
+    ours, peer = tables[kernel.TIMES_TITLE]
+    assert peer["Fit / ours"] == peer["Fit (s)"] / ours["Fit (s)"]
+    assert tables["Kernel SVC: solutions"][1]["Agrees with ours"] == 1
+    for title in ("Kernel SVC: solutions", "SVR on abalone"):
+        assert abs(tables[title][1]["Ours is higher by"]) < 1e-4
+    chart.main([str(data / "results.json"), str(data / "chart.svg")])
+    assert f"{peer['Fit / ours']:.1f}×" in (data / "chart.svg").read_text(encoding="utf-8")
+
+
+def test_the_suites_without_peers_run(data):
+    variants, tuning, growth = run(data, "variants", "tune-letter", "grow-mnist", "--peers", "none").values()
+    assert len(variants) == 5
+    assert max(row["Test error"] for row in variants) < 0.3
+    assert tuning[0]["Largest difference"] < 0.02
+    assert [row["Rows"] for row in growth] == [150, 1500]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["mnsit"], "no workload 'mnsit'"),
+        (["--peers", "weka"], "no peer 'weka'"),
+        (["--skip", "mnist"], "--skip takes"),
+        (["a9a"], "a9a.bz2"),
+    ],
+)
+def test_a_mistake_gets_one_message(data, capsys, arguments, message):
+    with pytest.raises(SystemExit, match="1"):
+        run(data, *arguments)
+    assert message in capsys.readouterr().err
+
+
+def test_the_recipe_search_keeps_only_what_lowers_the_count():
+    chosen = recipe_search.search(lambda candidate: abs(candidate.grid - 9) + (candidate.angle == 0))
+    assert chosen == recipe_search.Candidate(grid=9, angle=10.0)
+
+
+def test_the_recipe_search_needs_no_test_files(data, capsys, monkeypatch):
+    for path in (data / "mnist").glob("t10k*"):
+        path.unlink()
+    monkeypatch.setattr(recipe_search, "_ALTERNATIVES", {"gamma": (1e6,)})
+    monkeypatch.setattr(recipe_search, "_HARD_SHARE", 0.9)
+    recipe_search.main([str(data / "mnist")])
+    assert capsys.readouterr().out.endswith(f"Chosen: {recipe_search.Candidate()}\n")
