@@ -37,6 +37,8 @@ from widemargin.solvers.limits import Outcome
 
 # The score of a class that had no weight, where each class has its own.
 _NEVER = -1e30
+# Against such a class the score is ±1 or far beyond, and a sigmoid of this slope makes that a certainty.
+_CERTAIN = -40.0
 
 
 def _has_probabilities(estimator: Any) -> bool:
@@ -183,9 +185,8 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         pairs = replace(reduction, pairwise=True)
         if not reduction.pairwise:
             held_out = _differences(reduction, pairs, held_out)
-        # Against a class without weight, the score is ±1 or far beyond, and this slope makes that a certainty.
         n_pairs = len(class_pairs(reduction.n_classes))
-        self.probA_, self.probB_ = np.full(n_pairs, -40.0), np.zeros(n_pairs)
+        self.probA_, self.probB_ = np.full(n_pairs, _CERTAIN), np.zeros(n_pairs)
         # Weights count as repeats, but mere shares of a whole must not make the smoothing drown the data.
         weights = weights / min(1.0, weights[weights > 0].mean())
         for batch, scores in held_out:
@@ -268,7 +269,15 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
             scores = -scores
         elif not self._pairwise:
             scores = np.subtract(*scores[class_pairs(k).T])
-        return platt.couple(scores, self.probA_, self.probB_, k)
+        fitted = self.probA_ != _CERTAIN
+        if fitted.all():
+            return platt.couple(scores, self.probA_, self.probB_, k)
+        # Coupling would leak some probability to a class without weight.
+        present, probabilities = np.unique(class_pairs(k)[fitted]), np.zeros((scores.shape[1], k))
+        probabilities[:, present] = platt.couple(
+            scores[fitted], self.probA_[fitted], self.probB_[fitted], len(present)
+        )
+        return probabilities
 
     @available_if(_has_probabilities)
     def predict_proba(self, X: Any) -> Floats:
@@ -281,7 +290,8 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
     @available_if(_has_probabilities)
     def predict_log_proba(self, X: Any) -> Floats:
         """The logarithm of `predict_proba`."""
-        return np.log(self.predict_proba(X))
+        with np.errstate(divide="ignore"):
+            return np.log(self.predict_proba(X))
 
     def distance(self, X: Any) -> Floats:
         """The signed distance in feature space to each boundary, ``f(x) / ‖w‖``.

@@ -6,6 +6,7 @@ from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_outlier_detector
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.engines.base import Engine
@@ -40,7 +41,12 @@ def _likely_cause(estimator: Any, engine: Engine, machines: Machines) -> str:
     if reach > 1e6:
         extra = ", or lower gamma or degree" if isinstance(estimator.kernel_, Polynomial) else ""
         return f"Kernel values reach {reach:.1e}. Scale the features, for example with StandardScaler{extra}."
-    if hasattr(estimator, "nu") and not hasattr(estimator, "C"):
+    if reach < 1e-12:
+        return f"Kernel values are at most {reach:.1e}. Scale the features, for example with StandardScaler."
+    marginless = machines.primal[machines.outcome != Outcome.CONVERGED].max() >= -1e-9 * reach
+    if marginless and is_outlier_detector(estimator):
+        return "The points surround the origin of feature space, so no plane parts them from it. Raise nu, or use the Gaussian kernel."
+    if marginless and hasattr(estimator, "nu") and not hasattr(estimator, "C"):
         return "At this nu the margin is next to nothing. Raise nu, or use a more flexible kernel."
     if largest * reach > 1e5:
         return f"Coefficients reach {largest:.1e}. Lower C, or raise tol."

@@ -13,13 +13,25 @@ from widemargin._arrays import Floats
 from widemargin.engines.programs import Programs
 from widemargin.engines.values import count
 from widemargin.estimators.inputs import checked_targets, checked_weights, keeps_model_on_failure
-from widemargin.estimators.kernel_machine import KernelMachine
+from widemargin.estimators.kernel_machine import KernelMachine, Training
 from widemargin.problems import tubes
-from widemargin.solvers.working_set import minimise
+from widemargin.problems.machines import Machines
+from widemargin.solvers.limits import Outcome
+from widemargin.solvers.working_set import Solution, minimise
+
+# Coefficients that keep less than this share of the ν problem's mass have lost digits that the certificate needs.
+_CANCELLED = 1e-4
+
+
+def _minimise(training: Training, programs: Programs, earlier: Floats | None) -> Solution:
+    start = None if earlier is None else tubes.regression_start(programs, earlier)
+    return minimise(programs, training.engine, training.limits, start)
 
 
 class _KernelRegressor(RegressorMixin, KernelMachine):
-    def _programs(self, targets: Floats, weights: Floats) -> Programs:
+    def _solve(
+        self, training: Training, targets: Floats, weights: Floats, earlier: Floats | None
+    ) -> Machines:
         raise NotImplementedError
 
     @keeps_model_on_failure
@@ -35,12 +47,8 @@ class _KernelRegressor(RegressorMixin, KernelMachine):
         weights, earlier = checked_weights(sample_weight, len(targets)), self._earlier_coefficients(X)
         # The intercept takes the targets' offset, which would otherwise cost the gradient its digits.
         offset = np.median(targets[weights > 0])
-        programs = self._programs(targets - offset, weights)
-        start = None if earlier is None else tubes.regression_start(programs, earlier)
         with self._training(X, weights, limits, balanced=True, bounded=self.C < math.inf) as training:
-            machine = tubes.regression_machine(
-                programs, minimise(programs, training.engine, training.limits, start)
-            )
+            machine = self._solve(training, targets - offset, weights, earlier)
             self._keep_single_model(training, replace(machine, intercepts=machine.intercepts + offset))
         return self
 
@@ -95,8 +103,11 @@ class SVR(_KernelRegressor):
     ) -> None:
         self._keep(locals())
 
-    def _programs(self, targets: Floats, weights: Floats) -> Programs:
-        return tubes.epsilon_regression(targets, weights, self.C, self.epsilon)
+    def _solve(
+        self, training: Training, targets: Floats, weights: Floats, earlier: Floats | None
+    ) -> Machines:
+        programs = tubes.epsilon_regression(targets, weights, self.C, self.epsilon)
+        return tubes.regression_machine(programs, _minimise(training, programs, earlier))
 
 
 class NuSVR(_KernelRegressor):
@@ -144,5 +155,25 @@ class NuSVR(_KernelRegressor):
     ) -> None:
         self._keep(locals())
 
-    def _programs(self, targets: Floats, weights: Floats) -> Programs:
-        return tubes.nu_regression(targets, weights, self.C, self.nu)
+    def _solve(
+        self, training: Training, targets: Floats, weights: Floats, earlier: Floats | None
+    ) -> Machines:
+        def attempt(programs: Programs, start: Floats | None) -> Machines:
+            solution = _minimise(training, programs, start)
+            return tubes.regression_machine(
+                programs, tubes.with_best_tube(programs, solution, self.C, self.nu, weights)
+            )
+
+        machine = attempt(tubes.nu_regression(targets, weights, self.C, self.nu), earlier)
+        mass = self.C * self.nu * weights.sum()
+        most = {Outcome.STALLED: 1 - 1e-6, Outcome.CONVERGED: _CANCELLED}.get(
+            Outcome(machine.outcome[0]), 0.0
+        )
+        if np.abs(machine.coefficients).sum() < most * mass:
+            # The tube has closed. Both variables of a point then take up the spare mass, and their difference loses
+            # its digits. The problem with ε = 0 has the same optimum without that mass.
+            closed = attempt(tubes.epsilon_regression(targets, weights, self.C, 0.0), None)
+            better = closed.outcome[0] == Outcome.CONVERGED or closed.primal[0] <= machine.primal[0]
+            if better and np.abs(closed.coefficients).sum() <= mass:
+                return replace(closed, steps=closed.steps + machine.steps)
+        return machine

@@ -10,9 +10,10 @@ from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import Engine
 from widemargin.engines.programs import Programs
 from widemargin.problems.certificate import NotSeparableError
+from widemargin.problems.clearance import cleared
 from widemargin.problems.folds import Folded, carried_over
 from widemargin.problems.machines import Machines
-from widemargin.problems.margins import HardMargin, Margin
+from widemargin.problems.margins import HardMargin, Margin, SoftMargin
 from widemargin.problems.reductions import Batch, Reduction
 from widemargin.solvers.limits import Limits
 from widemargin.solvers.working_set import Solution, minimise
@@ -40,12 +41,15 @@ class Classification:
         machines, held_out = [], []
         for batch in self.reduction.batches(1 if self.folds is None else N_FOLDS + 1):
             frame = batch.frame
-            programs = margin.programs(frame, batch.y, self.reduction.weights[frame.points])
+            weights = self.reduction.weights[frame.points]
+            programs = margin.programs(frame, batch.y, weights)
             slots = self.reduction.slots[batch.problems]
             start = margin.start(programs, self.earlier and self.earlier(frame.spread(slots), frame.points))
             solution = minimise(programs, self.engine, self.limits, start)
             if isinstance(margin, HardMargin) and len(failures := margin.failures(solution)):
                 raise self._refusal(margin, batch, solution, int(failures[0]))
+            if isinstance(margin, SoftMargin):
+                solution = cleared(programs, solution, margin.C * weights, self.limits.tol)
             machines.append(margin.machines(programs, solution))
             if self.folds is not None:
                 held_out.append((batch, self._held_out(margin, batch, programs, solution)))

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from widemargin._arrays import Floats
+from widemargin._arrays import Flags, Floats
 from widemargin.engines.programs import Frame, Programs
 from widemargin.problems.machines import Machines
 from widemargin.solvers.limits import Outcome
@@ -129,5 +129,15 @@ class NuMargin(Margin):
 
     def scale_and_intercept(self, solution: Solution) -> tuple[Floats, Floats]:
         positive, negative = solution.multipliers.T
-        rho = (negative - positive) / 2
-        return 1 / np.where(rho > 1e-150, rho, 1.0), (positive + negative) / 2
+        return 1 / np.where(self._has_margin(solution), (negative - positive) / 2, 1.0), (
+            positive + negative
+        ) / 2
+
+    def _has_margin(self, solution: Solution) -> Flags:
+        """Whether ``ρ`` is more than rounding. If not, dividing by it would only magnify noise."""
+        return np.asarray(np.diff(solution.multipliers)[:, 0] / 2 > np.maximum(solution.error, 1e-150))
+
+    def machines(self, programs: Programs, solution: Solution) -> Machines:
+        empty = (solution.outcome == Outcome.CONVERGED) & ~self._has_margin(solution)
+        outcome = np.where(empty, np.int8(Outcome.STALLED), solution.outcome)
+        return super().machines(programs, replace(solution, outcome=outcome))

@@ -37,6 +37,17 @@ def regression_start(programs: Programs, coefficients: Floats) -> Floats:
     return np.asarray(np.clip(coefficients[programs.frame.points], programs.lower, programs.upper))
 
 
+def with_best_tube(programs: Programs, solution: Solution, C: float, nu: float, weights: Floats) -> Solution:
+    """A solution of either problem, with the gap of its function under the ν objective at its best ``ε``."""
+    size, costs = len(programs.linear) // 2, C * weights[weights > 0]
+    errors = np.abs(solution.gradient()[:size] + solution.multipliers[0, : programs.sums].mean())
+    order = np.argsort(-errors)
+    # The best tube leaves a share ν of the weight outside.
+    epsilon = np.r_[errors[order], 0.0][np.searchsorted(costs[order].cumsum(), nu * costs.sum())]
+    loss = costs @ np.maximum(errors - epsilon, 0) + nu * costs.sum() * epsilon
+    return replace(solution, gap=solution.norm / 2 + loss + solution.objective)
+
+
 def regression_machine(programs: Programs, solution: Solution) -> Machines:
     above, below = np.split(solution.beta, 2)
     intercept = solution.multipliers[:, : programs.sums].mean(axis=1)

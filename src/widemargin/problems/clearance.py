@@ -1,0 +1,61 @@
+"""Soft margins whose ``C`` is so large that rounding alone has a cost.
+
+On separable data the support vectors have ``y f = 1`` but for rounding, and ``C`` times that remainder can dwarf
+``½‖w‖²``. Scaling the model up by as little as the remainder clears every slack, at almost no cost in ``‖w‖²``.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+
+from widemargin._arrays import Floats
+from widemargin.engines.programs import Programs
+from widemargin.solvers.limits import GAP_FACTOR, Outcome
+from widemargin.solvers.working_set import Solution
+
+# The rounding of a score near 1, besides that of its kernel values.
+_LEAST_ERROR = 1e-14
+# Rounding matters once it may cost this share of the objective.
+_NOTICEABLE = 1e-6
+# A converged program with a larger error was solved in float32, whose effect on the gap the solver has bounded.
+_MOST_ERROR = 1e-7
+
+
+def cleared(programs: Programs, solution: Solution, costs: Floats, tol: float) -> Solution:
+    """The solution, with each program that gains by it scaled until it has no slack. ``costs`` are the ``C_i``."""
+    frame, squared = programs.frame, programs.diagonal is not None
+    error, primal = 4 * solution.error + _LEAST_ERROR, solution.gap - solution.objective
+    stalled = solution.outcome == Outcome.STALLED
+    with np.errstate(all="ignore"):
+        noise = costs.max() * frame.sizes * error ** (1 + squared)
+        noisy = (
+            (solution.outcome == Outcome.CONVERGED) & (error < _MOST_ERROR) & (noise > _NOTICEABLE * primal)
+        )
+        if not (stalled | noisy).any():
+            return solution
+        y, beta, gradient = programs.linear, solution.beta, solution.gradient()
+        ridge = 0.0 if programs.diagonal is None else programs.diagonal * beta
+        slacks = -y * (gradient - ridge + frame.spread(solution.multipliers[:, 0])) * (costs > 0)
+        scale = 1 / (1 - frame.total(np.maximum(slacks, 0), np.maximum) - error)
+        scaled = beta * frame.spread(scale)
+        norm = solution.norm * scale**2
+        objective = (norm + frame.total(ridge * beta) * scale**2) / 2 - frame.total(y * scaled)
+        gap = norm / 2 + objective
+        excess = frame.total((frame.spread(scale) * (1 - slacks) - 1) * (beta != 0), np.maximum)
+        solved = (excess <= tol) & (gap <= GAP_FACTOR * tol * norm / 2)
+        chosen = (
+            (scale > 0)
+            & frame.total((programs.lower <= scaled) & (scaled <= programs.upper), np.logical_and)
+            & np.where(stalled, solved | (norm / 2 < primal), noisy & solved & (gap < solution.gap + noise))
+        )
+    scale = np.where(chosen, scale, 1.0)
+    return replace(
+        solution,
+        beta=beta * frame.spread(scale),
+        gradient=lambda: gradient + (gradient + y) * frame.spread(scale - 1),
+        multipliers=solution.multipliers * scale[:, None],
+        objective=np.where(chosen, objective, solution.objective),
+        norm=np.where(chosen, norm, solution.norm),
+        gap=np.where(chosen, gap, solution.gap),
+        outcome=np.where(chosen & solved, np.int8(Outcome.CONVERGED), solution.outcome),
+    )

@@ -1,0 +1,179 @@
+"""Seeded random fits. Each must end, and either meet the stopping rule by an independent audit, or say that it did not.
+
+    python tests/random_fits.py 5000             the first 5,000 cases, and a count of each verdict
+    python tests/random_fits.py 1 --first 417    one case again
+"""
+
+import argparse
+import math
+import time
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from audit import audit, dense, gram
+from scipy import sparse
+from sklearn.exceptions import ConvergenceWarning
+
+from widemargin import SVC, SVR, NotSeparableError, NuSVC, NuSVR, OneClassSVM
+from widemargin.estimators.kernel_arguments import resolve_kernel
+
+HONEST = ("converged", "warned", "not separable", "refused", "no certificate")
+
+
+@dataclass
+class Case:
+    model: Any
+    X: Any
+    y: np.ndarray
+    weights: np.ndarray | None
+    traits: list[str]
+
+    def __str__(self):
+        return f"{' '.join(repr(self.model).split())} on {self.X.shape}, {', '.join(self.traits)}"
+
+
+def _log_uniform(rng, low, high, size=None):
+    return 10 ** rng.uniform(math.log10(low), math.log10(high), size)
+
+
+def _points(rng, traits):
+    large = rng.random() < 0.06
+    n = int(rng.integers(600, 1000) if large else _log_uniform(rng, 4, 300))
+    d, k = int(_log_uniform(rng, 1, 60)), min(int(rng.choice([2, 2, 2, 3, 3, 5])), n // 2)
+    labels, apart = rng.permutation(n) % k, _log_uniform(rng, 0.1, 10)
+    X = rng.standard_t(2, (n, d)) if rng.random() < 0.1 else rng.standard_normal((n, d))
+    X += apart * rng.standard_normal((k, d))[labels] / math.sqrt(d)
+    targets = np.sin(X[:, 0]) + X[:, -1] / 2 + rng.standard_normal(n) / apart / 10
+
+    def sometimes(chance, trait):
+        traits.extend([trait] * (happens := rng.random() < chance))
+        return happens
+
+    if sometimes(0.15, "whole numbers"):
+        X = np.rint(2 * X)
+    if sometimes(0.15, "mostly zero"):
+        X *= rng.random(X.shape) < 0.25
+    if sometimes(0.15, "uneven columns"):
+        X *= _log_uniform(rng, 0.01, 100, d)
+    if sometimes(0.1, "offset"):
+        X += _log_uniform(rng, 1, 1e4)
+    if sometimes(0.1, "outlier"):
+        X[0] *= _log_uniform(rng, 10, 1e4)
+    if sometimes(0.3, "duplicates"):
+        copies, originals = rng.integers(n, size=(2, n // 4 + 1))
+        X[copies] = X[originals]
+        if not sometimes(0.5, "that disagree"):
+            labels[copies], targets[copies] = labels[originals], targets[originals]
+    labels[:k] = np.arange(k)
+    scale = _log_uniform(rng, 1e-6, 1e6) if rng.random() < 0.6 else 1.0
+    traits.append(f"{k} classes, scale {scale:.1e}")
+    X = (X * scale).astype(np.float32 if sometimes(0.2, "float32") else np.float64)
+    weights = None
+    if sometimes(0.35, "weights"):
+        weights = _log_uniform(rng, 0.01, 100, n) if rng.random() < 0.5 else rng.integers(0, 4, n) * 1.0
+        weights[:k] = 1
+    return (sparse.csr_array(X) if sometimes(0.15, "sparse") else X), labels, targets, weights, scale
+
+
+def case(seed):
+    rng, traits = np.random.default_rng(seed), []
+    X, labels, targets, weights, scale = _points(rng, traits)
+    options = {"kernel": str(rng.choice(["rbf", "linear", "poly", "sigmoid"], p=[0.45, 0.25, 0.25, 0.05]))}
+    if options["kernel"] != "linear" and rng.random() < 0.5:
+        options["gamma"] = _log_uniform(rng, 1e-3, 10) / (scale**2 if rng.random() < 0.8 else 1)
+    if options["kernel"] == "poly":
+        options |= {"degree": int(rng.integers(2, 6)), "coef0": float(rng.integers(2))}
+    if rng.random() < 0.15:
+        options |= {"shrinking": bool(rng.integers(2)), "cache_size": 1}
+    C, nu = _log_uniform(rng, 1e-6, 1e8), rng.uniform(0.02, 0.9)
+    kind = rng.choice([SVC, NuSVC, SVR, NuSVR, OneClassSVM], p=[0.6, 0.1, 0.12, 0.1, 0.08])
+    if kind is SVC:
+        options |= {
+            "C": math.inf if rng.random() < 0.12 else C,
+            "loss": str(rng.choice(["hinge", "squared_hinge"], p=[0.7, 0.3])),
+            "fit_intercept": bool(rng.random() < 0.75),
+            "multi_class": str(rng.choice(["ovo", "ovr", "crammer_singer"], p=[0.6, 0.2, 0.2])),
+            "class_weight": "balanced" if rng.random() < 0.1 else None,
+        }
+    elif kind is SVR:
+        options |= {"C": C, "epsilon": float(rng.choice([0, 0.1, 1]))}
+    elif kind is NuSVR:
+        options |= {"C": C, "nu": nu}
+    else:
+        totals = np.bincount(labels, weights)
+        options["nu"] = nu * (2 * totals.min() / (totals.min() + totals.max()) if kind is NuSVC else 1)
+    return Case(kind(**options), X, targets if kind in (SVR, NuSVR) else labels, weights, traits)
+
+
+def verdict(case):
+    """One of `HONEST`, or what was wrong."""
+    model = case.model
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        try:
+            model.fit(case.X, case.y, case.weights)
+        except NotSeparableError as error:
+            return _refusal_verdict(case, error)
+        except ValueError as error:
+            expected = model.kernel == "sigmoid" or "overflow" in str(error)
+            return "refused" if expected else f"raised: {error}"
+        scores = model.predict(case.X)
+    if strays := [str(warning.message) for warning in caught if warning.category is not ConvergenceWarning]:
+        return f"stray warning: {strays[0]}"
+    if not np.isfinite(scores).all():
+        return "predictions are not finite"
+    if model.kernel == "sigmoid":
+        return "claims an optimum without a kernel" if model.certificate_.converged.any() else "no certificate"
+    if model.certificate_.converged.all() == bool(caught):
+        return "the warning and the certificate disagree"
+    if caught:
+        return "warned"
+    with np.errstate(all="ignore"):
+        found = audit(model, case.X, case.y, case.weights)
+        excess = np.where(found.gap == 0, 0, np.abs(found.gap / found.primal)).max()
+    if not found.infeasibility.max() <= 1e-9:
+        return f"infeasible in silence: by {found.infeasibility.max():.2g}"
+    # The reported gap is promised to 1e-4 of the primal.
+    if not excess <= 5 * model.tol + 1e-4:
+        return f"wrong in silence: gap {excess:.2g} of the primal {found.primal}, told {model.certificate_.primal}"
+    return "converged"
+
+
+def _refusal_verdict(case, error):
+    """The weights must prove the stated bound. Those of the joint problem do not say which class each opposes."""
+    model, rows = case.model, np.flatnonzero(error.weights)
+    if model.multi_class == "crammer_singer" and len(error.classes) > 2:
+        return "not separable"
+    X, kernel = dense(case.X)[rows], resolve_kernel(model, case.X, case.weights)
+    K, sides = gram(kernel, X, X), [np.where(case.y[rows] == label, 1, -1) for label in error.classes]
+    sides += [np.ones(len(rows))] * (not model.fit_intercept)
+    shares = error.weights[rows] / error.weights.sum()
+    proved = min((side * shares) @ K @ (side * shares) for side in sides)
+    sound = proved <= (2 * error.margin_bound) ** 2 + 1e-15 * np.abs(K).max()
+    return "not separable" if sound else f"unproved refusal: {math.sqrt(proved):.2g} > {error.margin_bound:.2g}"
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("count", type=int)
+    parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--slow", type=float, default=2.0, help="list cases that take more seconds than this")
+    arguments = parser.parse_args()
+    counts, longest = Counter(), 0.0
+    for seed in range(arguments.first, arguments.first + arguments.count):
+        drawn, started = case(seed), time.perf_counter()
+        found = verdict(drawn)
+        seconds = time.perf_counter() - started
+        counts[found.split(":")[0]] += 1
+        longest = max(longest, seconds)
+        if found not in HONEST or seconds > arguments.slow:
+            print(f"{seed}: {found} ({seconds:.1f} s): {drawn}", flush=True)
+    print(dict(counts.most_common()), f"longest {longest:.1f} s")
+    return int(bool(set(counts) - set(HONEST)))
+
+
+if __name__ == "__main__":
+    raise SystemExit(main())
