@@ -142,6 +142,16 @@ def test_one_class_probabilities_are_those_of_the_newer_libsvm(ours):
     assert_allclose(model.prob_density_marks[:10], peer.prob_density_marks[:10], atol=0.25)
 
 
+@pytest.mark.parametrize("svm", [0, 3])
+def test_a_linear_model_far_from_the_origin(ours, svm):
+    write("near", Y[:80], X[:80].round(1) + 0.05)
+    write("far", Y[:80], X[:80].round(1) + 1000.05)
+    for name in ("near", "far"):
+        ours(f"svm-train -q -s {svm} -t 0 -e 1e-8 {name}")
+        ours(f"svm-predict -q {name} {name}.model {name}.out")
+    assert_alike(text("far.out"), text("near.out"), 1e-4)
+
+
 def test_data_of_one_class(ours):
     write("single", [5] * 4, X[:4])
     ours("svm-train -q single ours")
@@ -192,7 +202,7 @@ def test_index_zero_is_scaled_like_any_other(ours):
     [
         ("svm-train -x 1 train", "Unknown option: -x"),
         ("svm-train -c", "-c lacks its value"),
-        ("svm-train -c ten train", '-c takes a number, not "ten"'),
+        ("svm-train -c ten train", '-c takes a finite number, not "ten"'),
         ("svm-train -s 5 train", "-s takes a whole number from 0 to 4"),
         ("svm-train -v 1 train", "-v takes a whole number from 2 up"),
         ("svm-train -c 0 train", "C <= 0"),
@@ -226,9 +236,8 @@ def test_a_mistake_gets_one_message_and_changes_no_file(ours, command, message):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-def test_predicting_and_scaling_do_not_import_scikit_learn(ours):
-    ours("svm-train -q train")
-    for command in ("svm-predict -q - train.model out", "svm-scale -"):
+def test_the_programs_read_standard_input_and_do_not_import_scikit_learn():
+    for command in ("svm-train -b 1 - train.model", "svm-predict -q - train.model out", "svm-scale -"):
         arguments = [sys.executable, "-X", "importtime", "-m", "widemargin", *command.split()]
         result = subprocess.run(arguments, input=text("test"), capture_output=True, text=True, check=True)
         assert "sklearn" not in result.stderr

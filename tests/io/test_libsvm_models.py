@@ -195,10 +195,11 @@ MODEL = (
 )
 
 
-def test_a_model_saved_on_windows_is_the_same(tmp_path):
+@pytest.mark.parametrize("end", [b"\r\n", b"\r"])
+def test_a_model_saved_by_an_editor_is_the_same(tmp_path, end):
     (tmp_path / "plain").write_bytes(MODEL)
-    (tmp_path / "windows").write_bytes(b"\xef\xbb\xbf" + MODEL.replace(b"\n", b"\r\n") + b"\r\n")
-    assert_array_equal(*(wm.load(tmp_path / name).predict_proba(NEW) for name in ("plain", "windows")))
+    (tmp_path / "edited").write_bytes(b"\xef\xbb\xbf" + MODEL.replace(b"\n", end) + end)
+    assert_array_equal(*(wm.load(tmp_path / name).predict_proba(NEW) for name in ("plain", "edited")))
 
 
 @pytest.mark.parametrize(
@@ -219,13 +220,15 @@ def test_a_corrupt_model_is_refused_with_its_line(tmp_path, old, new, message):
         wm.load(tmp_path / "model")
 
 
-def test_a_truncated_model_is_refused(tmp_path):
-    for end in range(len(b"svm_type"), len(MODEL) - 1):
+@pytest.mark.filterwarnings("error")
+def test_a_truncated_model_is_never_read_in_silence(tmp_path):
+    for end in range(len(b"svm_type"), len(MODEL)):
         (tmp_path / "model").write_bytes(MODEL[:end])
-        with pytest.raises(ValueError, match="truncated"):
+        with pytest.raises((ValueError, UserWarning), match="truncated"):
             wm.load(tmp_path / "model")
 
 
+@pytest.mark.filterwarnings("ignore:.*may be truncated")
 def test_a_mutated_model_predicts_or_is_refused(tmp_path):
     rng, outcomes = random.Random(0), set()
     pieces = [b"", b" ", b"\n", b"-", b"0", b"9", b":", b".", b"e300", b"nan", b"\0", b"999999999", b"SV\n"]

@@ -12,24 +12,22 @@ SETTINGS = {"ignore_unknown_options": True, "allow_extra_args": True, "allow_int
 Reader = Callable[[str], Any]
 
 
-def number(word: str) -> float:
+def _number(word: str) -> float:
     try:
-        if not math.isnan(value := float(word)):
-            return value
+        return float(word)
     except ValueError:
-        pass
-    raise ValueError("a number")
+        return math.nan
 
 
 def finite(word: str) -> float:
-    if math.isinf(value := number(word)):
+    if not math.isfinite(value := _number(word)):
         raise ValueError("a finite number")
     return value
 
 
 def whole(least: int, most: int = 2**31 - 1) -> Reader:
     def read(word: str) -> int:
-        if not (least <= (value := number(word)) <= most and value.is_integer()):
+        if not (least <= (value := _number(word)) <= most and value.is_integer()):
             raise ValueError(f"a whole number from {least} " + ("up" if most == 2**31 - 1 else f"to {most}"))
         return int(value)
 

@@ -2,16 +2,18 @@
 
 import os
 import sys
+import time
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import typer
 
-from widemargin.cli.libsvm_flags import Reader, finite, number, parse, whole
+from widemargin.cli.libsvm_flags import Reader, finite, parse, whole
 from widemargin.cli.svm_predict import LAPLACE, regression_report
 
 if TYPE_CHECKING:
+    from widemargin.io.libsvm_fit import Settings
     from widemargin.io.libsvm_text import SparseRows
-    from widemargin.io.libsvm_training import Settings
 
 _FLAGS: dict[str, tuple[Reader, ...]] = {
     "-s": (whole(0, 4),),
@@ -19,7 +21,7 @@ _FLAGS: dict[str, tuple[Reader, ...]] = {
     "-d": (whole(0),),
     "-g": (finite,),
     "-r": (finite,),
-    "-c": (number,),
+    "-c": (finite,),
     "-n": (finite,),
     "-p": (finite,),
     "-m": (finite,),
@@ -81,38 +83,50 @@ def svm_train(context: typer.Context) -> None:
             )
     rows = read_libsvm(data_path, first_index=0)
     y = libsvm_training.checked_labels(settings, rows, source_name(data_path))
-    say = None if "-q" in flags else print
     if settings.is_classifier:
         for label in settings.weights:
             if label not in y:
                 print(f"WARNING: class label {label} specified in weight is not found", file=sys.stderr)
     if "-v" in flags:
-        _cross_validate(settings, rows, flags["-v"], say)
+        _cross_validate(settings, rows, flags["-v"])
         return
 
-    model = libsvm_training.train(settings, rows.X, y, say)
-    if say and model.is_regressor and model.has_probabilities:
-        say(f"{LAPLACE} {model.prob_a[0]:g}")
+    model = libsvm_training.train(settings, rows.X, y)
+    if settings.say and model.is_regressor and model.has_probabilities:
+        settings.say(f"{LAPLACE} {model.prob_a[0]:g}")
     write_model(model, model_path)
 
 
-def _cross_validate(settings: "Settings", rows: "SparseRows", n_folds: int, say: Any) -> None:
+def _cross_validate(settings: "Settings", rows: "SparseRows", n_folds: int) -> None:
     from widemargin.io.libsvm_training import cross_validate
 
     assert rows.y is not None
     if n_folds > len(rows.y):
         print(f"WARNING: {n_folds} folds for {len(rows.y)} rows. Each row is a fold.", file=sys.stderr)
-    predictions = cross_validate(settings, rows.X, rows.y, min(n_folds, len(rows.y)), say)
+    predictions = cross_validate(settings, rows.X, rows.y, min(n_folds, len(rows.y)))
     if settings.svm_type.endswith("svr"):
         print("\n".join(f"Cross Validation {line}" for line in regression_report(predictions, rows.y)))
     else:
         print(f"Cross Validation Accuracy = {100 * (predictions == rows.y).sum() / len(rows.y):g}%")
 
 
+def _dots() -> Callable[[float, float], None]:
+    """Progress as LIBSVM shows it, at a dot a second."""
+    last = time.monotonic()
+
+    def report(done: float, violation: float) -> None:
+        nonlocal last
+        if time.monotonic() > last + 1:
+            last = time.monotonic()
+            print(".", end="", flush=True)
+
+    return report
+
+
 def _settings(flags: dict[str, Any]) -> "Settings":
     """As in LIBSVM, only the values that this type and kernel use are checked."""
+    from widemargin.io.libsvm_fit import Settings
     from widemargin.io.libsvm_model import KERNEL_TYPES, SVM_TYPES
-    from widemargin.io.libsvm_training import Settings
 
     weights: dict[int, float] = {}
     for flag in (flag for flag in flags if flag.startswith("-w")):
@@ -137,8 +151,9 @@ def _settings(flags: dict[str, Any]) -> "Settings":
         tol=flags.get("-e", 1e-3),
         shrinking=bool(flags.get("-h", 1)),
         probability=bool(flags.get("-b", 0)),
-        verbose="-q" not in flags and sys.stderr.isatty(),
         weights=weights,
+        say=None if "-q" in flags else print,
+        report=_dots() if "-q" not in flags and sys.stdout.isatty() else None,
     )
     faults = {
         "gamma < 0 (-g)": kernel in (1, 2, 3) and settings.gamma < 0,
@@ -147,7 +162,7 @@ def _settings(flags: dict[str, Any]) -> "Settings":
         "p < 0 (-p)": svm == 3 and settings.epsilon < 0,
         "cache_size <= 0 (-m)": settings.cache_size <= 0,
         "eps <= 0 (-e)": settings.tol <= 0,
-        "weight < 0 (-w)": svm == 0 and min(weights.values(), default=0) < 0,
+        "weight <= 0 (-w)": svm == 0 and min(weights.values(), default=1) <= 0,
     }
     for message, found in faults.items():
         if found:

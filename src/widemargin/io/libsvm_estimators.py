@@ -22,16 +22,6 @@ from widemargin.io import libsvm_prediction
 from widemargin.io.libsvm_model import LibsvmModel, pair_number
 
 
-def squared_norms(machine: KernelMachine, vectors: Matrix) -> Floats:
-    """``‖w‖² = Σ β_i w·φ(x_i)`` for each function. ``vectors`` is the support vectors, as input."""
-    coefficients = sparse.csc_array(machine._coefficients())
-    total, done = np.zeros(coefficients.shape[0]), 0
-    for scores in machine._expansion().pieces(vectors):
-        total += (coefficients[:, done : done + scores.shape[1]] * scores).sum(axis=1)
-        done += scores.shape[1]
-    return total
-
-
 class _Loaded(KernelMachine):
     @keeps_model_on_failure
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
@@ -44,8 +34,14 @@ class _Loaded(KernelMachine):
         """``1 / ‖w‖`` for each function. It costs a prediction, so it waits until it is wanted."""
         if isinstance(self.kernel_, str):
             return np.full(len(self.intercept_), np.nan)
+        # ‖w‖² = Σ β_i w·φ(x_i)
+        beta = sparse.csc_array(self._coefficients())
+        norms, done = np.zeros(beta.shape[0]), 0
+        for scores in self._expansion().pieces(self.support_vectors_):
+            norms += (beta[:, done : done + scores.shape[1]] * scores).sum(axis=1)
+            done += scores.shape[1]
         with np.errstate(all="ignore"):
-            return np.asarray(1 / np.sqrt(squared_norms(self, self.support_vectors_)))
+            return 1 / np.sqrt(norms)
 
     def _from_scores(self, X: Any, convert: Any, width: int = 0) -> Any:
         if not hasattr(self, "first_index_"):
