@@ -5,7 +5,7 @@ Layout    For                                        A kernel value costs
 ========  =========================================  ======================================
 dense     most data                                  every feature
 sparse    under 35% nonzero, stored dense or sparse  one point's nonzeros
-inverted  under 2% nonzero, or sparse and very wide  the features that the two points share
+scattered under 2% nonzero, or sparse and very wide  the same, plus look-ups
 ========  =========================================  ======================================
 
 The first two multiply exactly in 16-bit integers where every value is a small multiple of one step, as pixels are.
@@ -23,7 +23,7 @@ from widemargin._arrays import Floats, Matrix
 _SAMPLE_ROWS = 63
 _SAMPLE_VALUES = 1 << 17
 _SPARSE_DENSITY = 0.35
-_INVERTED_DENSITY = 0.02
+_SCATTERED_DENSITY = 0.02
 _WIDEST_SPARSE_PANEL = 4096
 # With fewer features than this, the kernel function costs more than the dot product, and no layout helps.
 _FEW_FEATURES = 32
@@ -61,9 +61,9 @@ def real_layout(X: Matrix, may_centre: bool) -> Layout:
     if sparse.issparse(X):
         density = X.nnz / (n * d)
         if d > _FEW_FEATURES and (
-            density < _INVERTED_DENSITY or (d > _WIDEST_SPARSE_PANEL and density < _SPARSE_DENSITY)
+            density < _SCATTERED_DENSITY or (d > _WIDEST_SPARSE_PANEL and density < _SPARSE_DENSITY)
         ):
-            return Layout("inverted", 64 + 2 * density * d)
+            return Layout("scattered", 64 + 2 * density * d)
     sample = _sample(X)
     density = max(np.count_nonzero(sample), 1) / sample.size
     centre = np.sort(sample, axis=0)[len(sample) // 2] if may_centre else None
@@ -73,14 +73,14 @@ def real_layout(X: Matrix, may_centre: bool) -> Layout:
         with np.errstate(over="ignore"):
             if centre @ centre > _FAR * np.square(sample - centre).sum(axis=1).mean():
                 return Layout("dense", d, centre)
-    if density < _INVERTED_DENSITY and d > _WIDEST_SPARSE_PANEL // 4:
-        return Layout("inverted", 64 + 2 * density * d)
+    if density < _SCATTERED_DENSITY and d > _WIDEST_SPARSE_PANEL // 4:
+        return Layout("scattered", 64 + 2 * density * d)
     return Layout("sparse", 2 * density * d)
 
 
 def integer_layout(X: Matrix, points: Any, real: Layout, threads: int) -> Layout | None:
     """The same layout in integers, if the whole of ``X`` allows it."""
-    if real.kind == "inverted" or X.shape[1] < _FEW_FEATURES:
+    if real.kind == "scattered" or X.shape[1] < _FEW_FEATURES:
         return None
     sample = _sample(X)
     if (

@@ -47,8 +47,8 @@ public:
 template <class T>
 std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::vector<double> centre, double step);
 
-// Columns are an inverted index, from each feature to the points that have it. For wide, very sparse data.
+// Both sides are lists of their nonzeros. For wide, very sparse data.
 template <class T>
-std::unique_ptr<Layout<T>> inverted_layout();
+std::unique_ptr<Layout<T>> scattered_layout(int64_t width);
 
 }  // namespace WM_LEVEL

@@ -65,7 +65,7 @@ void bind(nb::module_& m, const std::string& bits) {
              [](Tiles<T>* self, const Points& points, const std::string& layout, In<double> centre, double step,
                 In<double> kernel, double safe_norms, double near) {
                  std::vector<double> c(centre.data(), centre.data() + centre.size());
-                 auto chosen = layout == "inverted" ? inverted_layout<T>()
+                 auto chosen = layout == "scattered" ? scattered_layout<T>(points.width)
                                                     : panel_layout<T>(points.width, layout == "sparse", c, step);
                  new (self) Tiles<T>{points, std::move(chosen), std::move(c), function_of(kernel), safe_norms, near};
              },

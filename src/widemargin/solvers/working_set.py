@@ -164,7 +164,7 @@ class Descent:
         violation = self.violation[which] = self._violation(survey)
         self._report()
         goal = self._goal(which)
-        if self.engine.single and not self._within(sets, lambda: 4 * self.rounding.error(which) / goal):
+        if self.engine.single and not self._within(sets, lambda: 2 * self.rounding.error(which) / goal):
             return False
         if self.engine.single and (self.idle[which] >= _PATIENCE).any():
             return False
