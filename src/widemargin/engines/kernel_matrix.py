@@ -11,7 +11,7 @@ from widemargin.engines.base import Engine
 from widemargin.engines.design import slices
 
 # A matrix is kept if it has no more points than this, and takes no more than this share of the budget.
-_MOST_KEPT, _KEPT_SHARE = 1024, 1 / 8
+_MOST_KEPT, _KEPT_SHARE = 4096, 1 / 8
 # A landmark adds nothing once this share of the largest diagonal entry is all that is left of its own.
 _LEAST_PIVOT = 1e-13
 
@@ -32,7 +32,7 @@ class KernelMatrix:
         self._whole = engine.gram(np.arange(self.count)) if small else None
 
     def gram(self, points: Indices) -> Floats:
-        return self.engine.gram(points) if self._whole is None else self._whole[points][:, points]
+        return self.engine.gram(points) if self._whole is None else self._whole[np.ix_(points, points)]
 
     def times(
         self, coefficients: Floats, columns: Indices | None = None, rows: Indices | None = None
@@ -44,7 +44,12 @@ class KernelMatrix:
         columns = used if columns is None else columns[used]
         if self._whole is None:
             return self.engine.product(columns, coefficients[:, used], rows, exact=True)
-        products = coefficients[:, used] @ self._whole[columns]
+        if 4 * len(columns) < self.count:
+            products = coefficients[:, used] @ self._whole[columns]
+        else:  # zeros cost less than copying most of the matrix
+            spread = np.zeros((len(coefficients), self.count))
+            spread[:, columns] = coefficients[:, used]
+            products = spread @ self._whole
         return np.asarray(products if rows is None else products[:, rows])
 
     def features(self, rank: int) -> Floats:

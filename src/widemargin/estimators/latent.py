@@ -126,7 +126,7 @@ class LatentSVC(ScoringClassifier):
         expected = "Give one array of shape (n_candidates, n_features) for each example."
         if sparse.issparse(bags) or not np.iterable(bags):
             raise ValueError(f"bags is not a sequence of arrays. {expected}")
-        parts = [bag if sparse.issparse(bag) else np.asarray(bag) for bag in bags]
+        parts: list[Matrix] = [bag if sparse.issparse(bag) else np.asarray(bag) for bag in bags]
         if not parts:
             raise ValueError(f"bags is empty. {expected}")
         for index, part in enumerate(parts):
@@ -151,7 +151,7 @@ class LatentSVC(ScoringClassifier):
 def _bag_means(design: Design, offsets: Indices) -> Design:
     sizes = np.diff(offsets)
     shares = (1 / sizes).astype(design.X.dtype).repeat(sizes)
-    means = sparse.csr_array((shares, np.arange(design.count), offsets)) @ design.X
-    if sparse.issparse(means):
+    means: Matrix = sparse.csr_array((shares, np.arange(design.count), offsets)) @ design.X
+    if design.is_sparse:
         means.sum_duplicates()
     return Design(means, design.constant)

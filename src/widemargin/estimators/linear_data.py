@@ -41,13 +41,13 @@ class LinearData:
     ) -> None:
         self.n_features: int = X.shape[1]
         self.columns: Indices | None = None
-        if sparse.issparse(X) and self.n_features > 4 * X.nnz + 4096 and not isinstance(also, np.ndarray):
+        if self.n_features > 4 * X.size + 4096 and not isinstance(also, np.ndarray):
             self.columns = np.unique(X.indices if also is None else np.r_[X.indices, also.indices])
             X = _on_columns(X, self.columns)
         self._centre: Floats | None = None
         self._mirror: Floats | None = None
         if freedom and (offset := _large_offset(X)) is not None:
-            X = np.ascontiguousarray((X.toarray() if sparse.issparse(X) else X) - offset)
+            X = np.ascontiguousarray(_dense(X) - offset)
             if freedom == "move":
                 self._centre = offset
             else:
@@ -98,15 +98,19 @@ class LinearData:
         """Weights from a ``coef_`` that was passed as ``also``, with an intercept of zero."""
         if self.columns is not None:
             coef = _on_columns(coef, self.columns)
-        return np.pad(coef.toarray() if sparse.issparse(coef) else coef, ((0, 0), (0, 1)))
+        return np.pad(_dense(coef), ((0, 0), (0, 1)))
+
+
+def _dense(X: Matrix) -> Matrix:
+    return X.toarray() if hasattr(X, "toarray") else X
 
 
 def _large_offset(X: Matrix) -> Floats | None:
     """The medians of the columns that lie far from zero, and zero for the others. None if no column does."""
-    if sparse.issparse(X) and X.shape[0] * X.shape[1] > 4 * X.nnz:
+    if X.shape[0] * X.shape[1] > 4 * X.size:
         return None
     sample = X[:: 1 + X.shape[0] // _OFFSET_SAMPLE]
-    sample = np.sort(sample.toarray() if sparse.issparse(X) else sample, axis=0).astype(np.float64)
+    sample = np.sort(_dense(sample), axis=0).astype(np.float64)
     low, middle, high = sample[[len(sample) // 8, len(sample) // 2, -1 - len(sample) // 8]]
     far = (np.abs(middle) / _FAR > np.maximum(high / 2 - low / 2, 1.0)) & (
         np.abs(middle) < math.sqrt(_LARGEST_NORM)
@@ -124,12 +128,11 @@ def _on_columns(X: Matrix, columns: Indices) -> Matrix:
 
 def linear_scores(X: Matrix, coef: Matrix, intercept: Any) -> Floats:
     """``X @ coef.T + intercept`` in float64, with one column a row of ``coef``."""
-    coef = sparse.csr_array(coef.reshape(-1, X.shape[1])) if sparse.issparse(coef) else np.atleast_2d(coef)
-    if sparse.issparse(coef) and sparse.issparse(X):
+    if not isinstance(coef, np.ndarray) and not isinstance(X, np.ndarray):
+        coef = sparse.csr_array(coef.reshape(-1, X.shape[1]))
         columns = np.unique(coef.indices)
         X, coef = _on_columns(X, columns), _on_columns(coef, columns)
-    if sparse.issparse(coef):
-        coef = coef.toarray()
+    coef = np.atleast_2d(_dense(coef))
     if X.shape[0] <= 256:  # too few to pay for laying out the weights
         return np.asarray(X @ coef.T.astype(np.float64, copy=False) + intercept)
     weights = np.zeros((coef.shape[0], coef.shape[1] + 1))
@@ -139,7 +142,7 @@ def linear_scores(X: Matrix, coef: Matrix, intercept: Any) -> Floats:
 
 def row_lengths(coef: Matrix) -> Floats:
     """``‖w‖`` for each row of ``coef_``."""
-    return np.sqrt((coef.multiply(coef) if sparse.issparse(coef) else coef * coef).sum(axis=1))
+    return np.asarray(np.sqrt((coef * coef).sum(axis=1)))
 
 
 class SparseCoefficients:
@@ -156,6 +159,5 @@ class SparseCoefficients:
     def densify(self) -> Self:
         """Stores ``coef_`` as an array."""
         check_is_fitted(self)
-        if sparse.issparse(self.coef_):
-            self.coef_ = self.coef_.toarray()
+        self.coef_ = _dense(self.coef_)
         return self

@@ -184,7 +184,7 @@ class LinearSVC(SparseCoefficients, ScoringClassifier):
         coef, intercept = data.coefficients(weights)
         lengths = row_lengths(coef)
         with np.errstate(divide="ignore"):
-            self.margin_ = 1 / (np.linalg.norm(lengths, keepdims=True) if joint else lengths)
+            self.margin_ = 1 / (np.array([np.linalg.norm(lengths)]) if joint else lengths)
         if joint and len(labels.classes) == 2:
             coef, intercept = coef[[1]] - coef[[0]], np.diff(intercept)
         self.coef_, intercept = labels.per_class(coef, intercept)
@@ -230,7 +230,7 @@ class LinearSVC(SparseCoefficients, ScoringClassifier):
         if scores.ndim == 2 and self.multi_class == "crammer_singer":
             scores, lengths = np.diff(np.sort(scores)[:, -2:])[:, 0], 1 / self.margin_
         with np.errstate(divide="ignore", invalid="ignore"):
-            return np.where(scores == 0, 0.0, scores / lengths)
+            return np.asarray(np.where(scores == 0, 0.0, scores / lengths))
 
     def slack(self, X: Matrix, y: Any) -> Floats:
         """The hinge ``(1 − y f)₊`` of each point: one column a problem, or a vector if there is one
@@ -238,8 +238,8 @@ class LinearSVC(SparseCoefficients, ScoringClassifier):
         scores = self.decision_function(X)
         codes = self._codes(y, len(scores))
         if scores.ndim == 1:
-            return np.maximum(1 - (2 * codes - 1) * scores, 0)
+            return np.asarray(np.maximum(1 - (2 * codes - 1) * scores, 0))
         own = codes[:, None] == np.arange(scores.shape[1])
         if self.multi_class == "crammer_singer":
             return np.asarray(np.maximum(1 + np.where(own, -np.inf, scores).max(axis=1) - scores[own], 0))
-        return np.maximum(1 - np.where(own, scores, -scores), 0)
+        return np.asarray(np.maximum(1 - np.where(own, scores, -scores), 0))

@@ -6,13 +6,13 @@ from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval
 
 from widemargin._arrays import Matrix
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
+from widemargin.estimators.kernel_machine import dense
 from widemargin.estimators.linear_report import seed_of
 from widemargin.estimators.linear_svc import LinearSVC
 from widemargin.estimators.online_classifier import Lesson, OnlineClassifier
@@ -186,9 +186,9 @@ def mistake_bound(
         widest = LinearSVC(C=math.inf, fit_intercept=fit_intercept, tol=_BOUND_TOL)
     else:
         if isinstance(resolved, Kernel):
-            shifted = resolved + constant if fit_intercept else resolved
+            shifted: Any = resolved + constant if fit_intercept else resolved
         elif callable(resolved):
-            shifted = lambda U, V: _dense(resolved(U, V)) + constant  # noqa: E731
+            shifted = lambda U, V: dense(resolved(U, V)) + constant  # noqa: E731
         else:
             shifted, X = resolved, X.astype(np.float64) + constant
         widest = SVC(
@@ -200,7 +200,3 @@ def mistake_bound(
             cache_size=cache_size,
         )
     return float(2 * lesson.walk.norms.max() * widest.fit(X, y).certificate_.primal.sum())
-
-
-def _dense(values: Matrix) -> Matrix:
-    return values.toarray() if sparse.issparse(values) else np.asarray(values)

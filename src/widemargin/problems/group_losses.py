@@ -102,7 +102,7 @@ class JointHinge(_AcrossClasses):
         loose = coefficients < 0
         loose[self.own] = coefficients[self.own] < self.C
         rows = np.flatnonzero(loose.sum(axis=1) > 1)
-        return Curvature.across_classes(rows, stiffness * loose[rows], stiffness)
+        return Curvature.across_classes(rows, np.where(loose[rows], stiffness, 0.0), stiffness)
 
     def least_margin(self, scores: Floats) -> float:
         return -float(self._advantages(scores).max())
@@ -175,7 +175,9 @@ class BagHinge(Loss):
         # Each bag's values are lowered by one amount until the positive ones fit. Michelot's method finds it.
         kept = wanted > 0
         while True:
-            cuts = np.maximum(self._sums(wanted * kept) - self.C, 0) / np.maximum(self._sums(1.0 * kept), 1)
+            cuts = np.maximum(self._sums(wanted * kept) - self.C, 0) / np.maximum(
+                self._sums(kept.astype(float)), 1
+            )
             sizes = (wanted - cuts.repeat(self.sizes)) * kept
             if not (sizes < 0).any():
                 break
@@ -186,7 +188,7 @@ class BagHinge(Loss):
 
     def curvature(self, coefficients: Floats, stiffness: float) -> Curvature:
         full = self._sums(np.abs(coefficients)) >= self.C * (1 - 1e-13)
-        counts = self._sums(1.0 * (coefficients != 0))
+        counts = self._sums((coefficients != 0).astype(float))
         curved = counts > full
         rows = np.flatnonzero((coefficients != 0) & curved.repeat(self.sizes))
         sizes = counts[curved].astype(np.int64)

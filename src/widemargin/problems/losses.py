@@ -66,6 +66,13 @@ class Deviation(Loss):
     def clearance(self, scores: Floats) -> Floats | None:
         return self.targets * scores - 1 if self.one_sided else None
 
+    def small_newton(self, design: Design, free_intercept: bool) -> Descent | None:
+        if not self.smooth:
+            return None
+        low = np.where(self.upper > 0, self.targets - self.epsilon, -math.inf)
+        high = np.where(self.lower < 0, self.targets + self.epsilon, math.inf)
+        return partial(design.core.linear_newton, design.rows, low, high, 2 * self.C, free_intercept)
+
     def descent(self, design: Design, free_intercept: bool, share: float) -> Descent:
         terms = np.empty((design.count, 5))
         for column, values in enumerate((self.targets, self.lower, self.upper, self.diagonal, design.norms)):
@@ -101,11 +108,11 @@ class Logistic(Loss):
         self.shape, self.strength = signs.shape, float(C.max())
 
     def value(self, scores: Floats) -> float:
-        return dot(self.C, np.logaddexp(0, -self.signs * scores))
+        return dot(self.C, np.asarray(np.logaddexp(0, -self.signs * scores)))
 
     def gain(self, coefficients: Floats) -> float:
         wrong = self.signs * coefficients / self.C
-        return -dot(self.C, xlogy(wrong, wrong) + xlog1py(1 - wrong, -wrong))
+        return -dot(self.C, np.asarray(xlogy(wrong, wrong) + xlog1py(1 - wrong, -wrong)))
 
     def respond(self, scores: Floats, anchor: Floats, stiffness: float) -> Floats:
         return np.asarray(self.signs * self.C * expit(-self.signs * scores))

@@ -32,14 +32,20 @@ def descent_of(objective: Objective) -> Descent | None:
 
 
 def descend(
-    bounds: Bounds, descent: Descent, weights: Floats, coefficients: Floats, max_passes: int, seed: int
+    bounds: Bounds,
+    descent: Descent,
+    weights: Floats,
+    coefficients: Floats,
+    max_passes: int,
+    unit: float,
+    seed: int = 0,
 ) -> tuple[int, bool]:
     """Improves ``bounds``, and the two arrays in place. Returns the passes made, and whether they sufficed.
 
-    A pass is as many visits as there are points, however few of those are still being visited.
+    A pass is as many visits as there are points, however few of those are still being visited. ``unit`` is
+    that of a violation.
     """
-    objective = bounds.objective
-    tolerance = _VIOLATION_SHARE * bounds.tol * objective.loss.unit
+    tolerance = _VIOLATION_SHARE * bounds.tol * unit
     passes = 0
     while passes < max_passes:
         made, violation = descent(coefficients, weights, tolerance, max_passes - passes, seed + passes)

@@ -34,6 +34,8 @@ _CHEAP_HESSIAN = 12
 _SLOW_DESCENT = 3.0
 # Below this many nanoseconds a pass, Python takes most of the time, and threads only get in each other's way.
 _SMALL_PASS = 3e4
+# Below this many multiply-adds a step, Newton's method is faster in one native call than through BLAS.
+_SMALL_STEP = 5e6
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,13 +76,21 @@ def solve(
             weights, coefficients = start[0].copy(), start[1].copy()
             bounds.offer_weights(weights)
         iterations, done = 0, False
+        if (
+            not dual
+            and _is_small(objective)
+            and (small := loss.small_newton(design, objective.free_intercept))
+        ):
+            steps = min(_NEWTON_STEPS, (max_iter + 1) // 2)
+            iterations, done = descend(bounds, small, weights, coefficients, steps, 1.0)
+            dual = False
         if dual is None:
             dual = not (loss.smooth and _newton_is_cheap(design))
         if dual and (descent := descent_of(objective)):
             if start is not None:
                 weights = np.where(objective.penalised > 0, design.combine(coefficients), weights)
             passes = min(_affordable_passes(objective), (max_iter + 1) // 2)
-            iterations, done = descend(bounds, descent, weights, coefficients, passes, seed)
+            iterations, done = descend(bounds, descent, weights, coefficients, passes, loss.unit, seed)
         if not done and iterations < max_iter and not bounds.inseparable():
             with serial_blas():
                 iterations += Newton(bounds, coefficients).run(max_iter - iterations)
@@ -93,6 +103,13 @@ def solve(
         iterations,
         bounds.margin_bound,
         bounds.inseparable(stalled=iterations < max_iter),
+    )
+
+
+def _is_small(objective: Objective) -> bool:
+    design = objective.design
+    return (
+        not objective.l1 and (design.count * design.row_length + design.width**2) * design.width < _SMALL_STEP
     )
 
 

@@ -11,7 +11,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import get_blas_funcs, get_lapack_funcs
+from scipy.linalg import blas, lapack
 
 from widemargin._arrays import Floats
 from widemargin.engines.design import BLAS_COST, Design, slices
@@ -215,7 +215,7 @@ def hessian_root(design: Design, curvature: Curvature, ridge: Floats) -> Floats:
             block = design.block(curvature.rows[entries], np.sqrt(curvature.weights[entries]))
         else:
             block = _lifted(design, curvature, curvature.root(curvature.entries[part]))
-        root = np.linalg.qr(np.vstack([block, root]), mode="r")
+        root = np.asarray(np.linalg.qr(np.vstack([block, root]), mode="r"))
     return root
 
 
@@ -230,7 +230,7 @@ def _lifted(design: Design, curvature: Curvature, over_scores: Any) -> Floats:
 
 
 def _cholesky(matrix: Floats) -> Floats | None:
-    root, failure = get_lapack_funcs("potrf", (matrix,))(matrix.T)
+    root, failure = (lapack.spotrf if matrix.dtype == np.float32 else lapack.dpotrf)(matrix.T)
     return None if failure else np.asarray(root)
 
 
@@ -247,7 +247,7 @@ def _damped_cholesky(design: Design, matrix: Floats) -> Floats:
 
 def inverse_of(root: Floats) -> Operator:
     root = np.asfortranarray(root)
-    solve = get_blas_funcs("trsv", (root,))
+    solve = blas.strsv if root.dtype == np.float32 else blas.dtrsv
     return lambda vector: (
         solve(root, solve(root, vector.ravel(), trans=1)).astype(float).reshape(vector.shape)
     )

@@ -93,6 +93,10 @@ class Loss(ABC):
         """How far each point's score can move before it costs anything, where that is known."""
         return None
 
+    def small_newton(self, design: Design, free_intercept: bool) -> Descent | None:
+        """Newton's method in one native call, if this loss has it."""
+        return None
+
     def descent(self, design: Design, free_intercept: bool, share: float) -> Descent | None:
         """Native coordinate descent on the dual, if this loss has it. ``share`` damps the intercept."""
         return None

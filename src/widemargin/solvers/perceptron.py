@@ -34,4 +34,4 @@ class Perceptrons:
             total = len(order) * (self.weights[problems] - self.average[problems])
             total -= walk.combine(steps * np.arange(len(order)), order)
             self.average[problems] += total / self.visits[problems, None]
-        return np.count_nonzero(steps, axis=1)
+        return np.asarray(np.count_nonzero(steps, axis=1))
