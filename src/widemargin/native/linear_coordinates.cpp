@@ -17,7 +17,7 @@ constexpr double infinity = std::numeric_limits<double>::infinity();
 // Points this many typical violations clear of moving are set aside.
 constexpr double shrink_distance = 1;
 // All points are seen again once the violation has fallen this far, or after this many passes' worth of visits.
-constexpr double review_fall = 0.01, review_passes = 4;
+constexpr double review_fall = 0.01, review_passes = 4, last_stretch = 10;
 // With squared slacks, steps this much longer than the exact ones need a quarter fewer sweeps.
 constexpr double over_relaxation = 1.25;
 
@@ -50,26 +50,36 @@ Progress sweep(const Rows& rows, int64_t count, int64_t grain, Schedule schedule
     std::iota(order.begin(), order.end(), 0);
     Random random{schedule.seed};
     double passes = 0, reviewed_at = 0, overall = infinity, clearance = infinity;
-    int64_t size = count, until_check = grain;
+    std::vector<char> active(count);
+    int64_t size = count, shuffled = count, until_check = grain;
     while (size > 0 && passes + double(size) / count <= schedule.passes) {
-        for (int64_t k = size - 1; k > 0; --k) std::swap(order[k], order[random.below(k + 1)]);
+        for (int64_t k = shuffled - 1; k > 0; --k) std::swap(order[k], order[random.below(k + 1)]);
         double worst = 0, squares = 0;
         int64_t kept = 0, moved = 0;
         for (int64_t k = 0; k < size; ++k) {
             if (--until_check == 0) rows.check(), until_check = grain;
             if (k + 2 < size) prefetch(order[k + 2]);
             const double violation = visit(order[k], order[std::min(k + 1, size - 1)]);
-            if (violation > 0) worst = std::max(worst, violation), squares += violation * violation, ++moved;
-            if (violation >= -clearance) std::swap(order[kept++], order[k]);
+            const double excess = std::max(0.0, violation);
+            worst = std::max(worst, excess), squares += excess * excess, moved += excess > 0;
+            order[kept] = order[k];
+            kept += violation >= -clearance;
         }
         worst = std::max(worst, finish_sweep());
         passes += double(size) / count;
         if (size == count) overall = worst, reviewed_at = passes;
         if (overall <= schedule.tolerance) break;
         clearance = std::min(worst, shrink_distance * std::sqrt(squares / std::max<int64_t>(moved, 1)));
-        const bool review = worst <= std::max(schedule.tolerance, review_fall * overall) || kept == 0 ||
+        // A review that would leave little to do is put off to the end.
+        const double goal = review_fall * overall > last_stretch * schedule.tolerance ? review_fall * overall : 0;
+        const bool review = worst <= std::max(schedule.tolerance, goal) || kept == 0 ||
                             passes - reviewed_at >= review_passes;
-        size = review ? count : kept;
+        size = review ? count : kept, shuffled = kept;
+        if (!review) continue;
+        // Few of the points that were set aside will move, so they can come in the order that memory likes.
+        std::fill(active.begin(), active.end(), 0);
+        for (int64_t k = 0; k < kept; ++k) active[order[k]] = 1;
+        for (int64_t i = count - 1, k = count - 1; k >= kept; --i) order[k] = i, k -= !active[i];
     }
     return {passes, overall};
 }

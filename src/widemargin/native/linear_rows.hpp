@@ -14,7 +14,7 @@
 
 namespace WM_LEVEL::linear {
 
-// Asks for the first lines of a row. A loop to its very end would cost more, in wrong guesses, than it saves.
+// A fixed number of cache lines: a loop to the exact end would cost more, in wrong guesses, than it saves.
 template <int Lines>
 WM_INLINE void prefetch_lines(const void* from) {
     WM_UNROLL
@@ -77,8 +77,10 @@ struct SparseRows {
     double constant;
 
     void prefetch(int64_t i) const {
-        prefetch_lines<3>(values + offsets[i]);
-        prefetch_lines<3>(indices + offsets[i]);
+        for (int64_t at = offsets[i], end = offsets[i + 1]; at < end; at += 3 * 64 / sizeof(T)) {
+            prefetch_lines<3>(values + at);
+            prefetch_lines<3>(indices + at);
+        }
     }
 
     template <class Visit>
