@@ -14,8 +14,9 @@ namespace WM_LEVEL::linear {
 namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
-// Points this many typical violations clear of moving are set aside.
-constexpr double shrink_distance = 1;
+// Points a typical violation clear of moving are set aside, but only while the points visited are this many times
+// those that move. The last few are the likeliest to come back, and cost more then than they would have saved.
+constexpr double crowd = 1.4;
 // All points are seen again once the violation has fallen this far, or after this many passes' worth of visits.
 constexpr double review_fall = 0.01, review_passes = 4, last_stretch = 10;
 // With squared slacks, steps this much longer than the exact ones need a quarter fewer sweeps.
@@ -69,7 +70,8 @@ Progress sweep(const Rows& rows, int64_t count, int64_t grain, Schedule schedule
         passes += double(size) / count;
         if (size == count) overall = worst, reviewed_at = passes;
         if (overall <= schedule.tolerance) break;
-        clearance = std::min(worst, shrink_distance * std::sqrt(squares / std::max<int64_t>(moved, 1)));
+        if (kept > crowd * moved || !std::isfinite(clearance))
+            clearance = std::min(worst, std::sqrt(squares / std::max<int64_t>(moved, 1)));
         // A review that would leave little to do is put off to the end.
         const double goal = review_fall * overall > last_stretch * schedule.tolerance ? review_fall * overall : 0;
         const bool review = worst <= std::max(schedule.tolerance, goal) || kept == 0 ||
