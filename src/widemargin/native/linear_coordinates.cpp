@@ -14,11 +14,12 @@ namespace WM_LEVEL::linear {
 namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
-// Points a typical violation clear of moving are set aside, but only while the points visited are this many times
-// those that move. The last few are the likeliest to come back, and cost more then than they would have saved.
-constexpr double crowd = 1.4;
-// All points are seen again once the violation has fallen this far, or after this many passes' worth of visits.
-constexpr double review_fall = 0.01, review_passes = 4, last_stretch = 10;
+// Points this many typical violations clear of moving are set aside, but only while the points visited are this many
+// times those that move. The last few are the likeliest to come back, and cost more then than they would have saved.
+constexpr double shrink_distance = 0.7, crowd = 1.2;
+// All points are seen again after this many passes' worth of visits. So they are once the violation has fallen this
+// far, unless the last review found nothing, or the tolerance is within this factor.
+constexpr double review_passes = 4, review_fall = 0.05, last_stretch = 10;
 // With squared slacks, steps this much longer than the exact ones need a quarter fewer sweeps.
 constexpr double over_relaxation = 1.25;
 
@@ -50,7 +51,7 @@ Progress sweep(const Rows& rows, int64_t count, int64_t grain, Schedule schedule
     std::vector<int64_t> order(count);
     std::iota(order.begin(), order.end(), 0);
     Random random{schedule.seed};
-    double passes = 0, reviewed_at = 0, overall = infinity, clearance = infinity;
+    double passes = 0, reviewed_at = 0, overall = infinity, clearance = infinity, previous = 0, goal = 0;
     std::vector<char> active(count);
     int64_t size = count, shuffled = count, until_check = grain;
     while (size > 0 && passes + double(size) / count <= schedule.passes) {
@@ -68,12 +69,15 @@ Progress sweep(const Rows& rows, int64_t count, int64_t grain, Schedule schedule
         }
         worst = std::max(worst, finish_sweep());
         passes += double(size) / count;
-        if (size == count) overall = worst, reviewed_at = passes;
+        if (size == count) {
+            overall = worst, reviewed_at = passes;
+            const bool news = worst > previous || shuffled == count;
+            goal = news && review_fall * worst > last_stretch * schedule.tolerance ? review_fall * worst : 0;
+        }
         if (overall <= schedule.tolerance) break;
+        previous = worst;
         if (kept > crowd * moved || !std::isfinite(clearance))
-            clearance = std::min(worst, std::sqrt(squares / std::max<int64_t>(moved, 1)));
-        // A review that would leave little to do is put off to the end.
-        const double goal = review_fall * overall > last_stretch * schedule.tolerance ? review_fall * overall : 0;
+            clearance = std::min(worst, shrink_distance * std::sqrt(squares / std::max<int64_t>(moved, 1)));
         const bool review = worst <= std::max(schedule.tolerance, goal) || kept == 0 ||
                             passes - reviewed_at >= review_passes;
         size = review ? count : kept, shuffled = kept;

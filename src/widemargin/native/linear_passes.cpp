@@ -89,18 +89,13 @@ void project(const Rows& rows, In<int64_t> chosen, In<double> factors, In<double
 void squared_norms(const Rows& rows, Out<double> out, int threads) {
     require(int64_t(out.size()) == rows.count, "The norms have the wrong shape.");
     map_rows(rows, rows.count, 1, threads, [norms = out.data()](const auto& X, int64_t i) {
-        double sum = 0;
-        if constexpr (std::decay_t<decltype(X)>::dense) {
-            const auto* x = X.values + i * X.columns;
-            Vec<double> wide = {};
-            int64_t j = 0;
-            for (; j + lanes<double> <= X.columns; j += lanes<double>) wide += load_wide(x + j) * load_wide(x + j);
-            for (; j < X.columns; ++j) sum += double(x[j]) * x[j];
-            norms[i] = sum_of(wide) + sum + X.constant * X.constant;
-        } else {
-            X.each(i, [&](int64_t, double x) { sum += x * x; });
-            norms[i] = sum;
-        }
+        const auto [x, length] = X.stored(i);
+        Vec<double> wide = {};
+        double rest = X.constant * X.constant;
+        int64_t j = 0;
+        for (; j + lanes<double> <= length; j += lanes<double>) wide += load_wide(x + j) * load_wide(x + j);
+        for (; j < length; ++j) rest += double(x[j]) * x[j];
+        norms[i] = sum_of(wide) + rest;
     });
 }
 

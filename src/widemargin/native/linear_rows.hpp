@@ -29,6 +29,7 @@ struct DenseRows {
     int64_t columns;
     double constant;
 
+    std::pair<const T*, int64_t> stored(int64_t i) const { return {values + i * columns, columns}; }
     void prefetch(int64_t i) const { prefetch_lines<3>(values + i * columns); }
 
     template <class Visit>
@@ -76,6 +77,7 @@ struct SparseRows {
     int64_t columns;
     double constant;
 
+    std::pair<const T*, int64_t> stored(int64_t i) const { return {values + offsets[i], offsets[i + 1] - offsets[i]}; }
     void prefetch(int64_t i) const {
         for (int64_t at = offsets[i], end = offsets[i + 1]; at < end; at += 3 * 64 / sizeof(T)) {
             prefetch_lines<3>(values + at);
