@@ -162,14 +162,20 @@ def test_systems_too_large_to_factorise_are_solved_by_conjugate_gradients(monkey
     assert_allclose(LinearSVC(C=30, **options).fit(X, y).certificate_.primal, expected, rtol=1e-4)
 
 
-@pytest.mark.parametrize("shape", [(4000, 200), (80, 2500)])
-def test_sampled_factors_and_factors_over_the_points_reach_the_optimum(shape):
-    X, y = blobs(*shape, spread=0.05)
-    X *= np.logspace(-1, 1.5, shape[1])
+def test_factors_from_a_sample_reach_a_stationary_point():
+    X, y = blobs(4000, 200, spread=0.05)
+    X *= np.logspace(-1, 1.5, 200)
     model = LinearSVC(dual=False, tol=1e-7).fit(X, y)
-    weights = np.r_[model.coef_[0], model.intercept_]
-    gradient = weights - 2 * with_ones(X).T @ (y * model.slack(X, y))
-    assert gradient @ gradient / 2 < 1e-7 * model.certificate_.primal[0]
+    gradient = np.r_[model.coef_[0], model.intercept_] - 2 * with_ones(X).T @ (y * model.slack(X, y))
+    assert gradient @ gradient / 2 < 1e-9 * model.certificate_.primal[0]
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_factors_over_the_points_reach_the_optimum(layout):
+    X, y = blobs(200, 2500, spread=0.05)
+    X *= np.logspace(1, 0, 2500) ** 30 / 1e27 + 0.01
+    model = LinearSVC(loss="hinge", max_iter=200, penalize_intercept=False, tol=1e-8).fit(layout(X), y)
+    assert_reaches(model, oracles.binary_optimum(oracles.features(X @ X.T), y, 1.0))
 
 
 def test_the_hinge_converges_on_a9a_at_the_defaults(public_data):

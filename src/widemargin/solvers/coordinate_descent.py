@@ -13,7 +13,7 @@ from widemargin._arrays import Floats
 from widemargin.solvers.objective import Bounds, Descent, Objective
 
 # LIBLINEAR bounds the range of the violations by tol. This share of tol, for their largest size, is stricter.
-_VIOLATION_SHARE = 0.25
+_VIOLATION_SHARE = 0.35
 # If the gap is still too wide then, the sweeps go on to a violation this much smaller.
 _TIGHTENING = 0.1
 # Within a sweep, the constant feature counts for at most this share of a typical point's squared length.
