@@ -2,6 +2,7 @@
 //
 // An image's darkest value is its background, and continues beyond its edges.
 #include <algorithm>
+#include <cfloat>
 #include <cmath>
 #include <stdexcept>
 #include <vector>
@@ -122,7 +123,7 @@ void gradient_histograms(Stack<T> images, Table down, Table across, int64_t dire
             }
             double total = 0;
             for (double bin : pooled) total += bin;
-            const double inverse = total > 0 ? 1 / total : 0;
+            const double inverse = total > DBL_MIN ? 1 / total : 0;
             for (int64_t k = 0; k < bins; ++k) out.data()[i * bins + k] = static_cast<T>(std::sqrt(pooled[k] * inverse));
         }
     });
