@@ -10,6 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from threadpoolctl import threadpool_limits
 
 from widemargin.cli import main
 
@@ -134,10 +135,11 @@ def test_one_class_probabilities_are_those_of_the_newer_libsvm(ours):
     ours("svm-train -q -s 2 -b 1 -e 1e-8 train ours")
     ours("svm-predict -b 1 test ours out")
     model = libsvm.svm_load_model("ours")
-    labels, _, expected = libsvm.svm_predict(*libsvm.svm_read_problem("test"), model, "-b 1 -q")
+    with threadpool_limits(1, "openmp"):
+        labels, _, expected = libsvm.svm_predict(*libsvm.svm_read_problem("test"), model, "-b 1 -q")
+        peer = libsvm.svm_train(*libsvm.svm_read_problem("train"), "-q -s 2 -b 1 -e 1e-8")
     assert text("out").startswith("label normal outlier\n")
     assert_allclose(np.loadtxt("out", skiprows=1), np.column_stack([labels, expected]))
-    peer = libsvm.svm_train(*libsvm.svm_read_problem("train"), "-q -s 2 -b 1 -e 1e-8")
     # Points on the boundary fall to either side by rounding, which moves a mark by a point or two.
     assert_allclose(model.prob_density_marks[:10], peer.prob_density_marks[:10], atol=0.25)
 

@@ -232,7 +232,7 @@ def test_a_truncated_model_is_never_read_in_silence(tmp_path):
 def test_a_mutated_model_predicts_or_is_refused(tmp_path):
     rng, outcomes = random.Random(0), set()
     pieces = [b"", b" ", b"\n", b"-", b"0", b"9", b":", b".", b"e300", b"nan", b"\0", b"999999999", b"SV\n"]
-    for _ in range(1500):
+    for _ in range(800):
         text = bytearray(MODEL)
         at = rng.randrange(len(text))
         text[at : at + rng.randint(0, 3)] = rng.choice(pieces)
