@@ -236,6 +236,7 @@ def test_a_mutated_model_predicts_or_is_refused(tmp_path):
         text = bytearray(MODEL)
         at = rng.randrange(len(text))
         text[at : at + rng.randint(0, 3)] = rng.choice(pieces)
+        (tmp_path / "model").unlink(missing_ok=True)  # overwriting would wait for the disk
         (tmp_path / "model").write_bytes(text)
         try:
             model = wm.load(tmp_path / "model")

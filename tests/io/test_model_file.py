@@ -183,6 +183,7 @@ def test_every_truncation_and_every_changed_byte_is_refused(saved):
     whole = saved.read_bytes()
     for at in range(len(whole)):
         for damaged in (whole[:at], whole[:at] + bytes([whole[at] ^ 1]) + whole[at + 1 :]):
+            saved.unlink()  # overwriting would wait for the disk
             saved.write_bytes(damaged)
             with pytest.raises(ValueError, match=r"model is (empty|truncated or corrupt|not a model)"):
                 wm.load(saved)
