@@ -126,7 +126,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
             earlier = last[2] if last and same else None
             task = Classification(reduction, self.classes_, training.engine, training.limits, earlier, folds)
             machines, held_out = self._solve(task)
-            self._keep_sigmoids(reduction, held_out, weights)
+            self._keep_sigmoids(reduction, held_out)
             self._keep_model(training, *self._arrange(reduction, machines))
         return self
 
@@ -176,9 +176,8 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
                 padded[name][reduction.slots] = values
         return replace(machines, intercepts=intercepts, **padded)
 
-    def _keep_sigmoids(
-        self, reduction: Reduction, held_out: list[tuple[Batch, Floats]], weights: Floats
-    ) -> None:
+    def _keep_sigmoids(self, reduction: Reduction, held_out: list[tuple[Batch, Floats]]) -> None:
+        """Class weights count here too, or `predict`, which follows the probabilities, would ignore them."""
         self.probA_, self.probB_ = np.empty(0), np.empty(0)
         if not held_out:
             return
@@ -188,7 +187,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         n_pairs = len(class_pairs(reduction.n_classes))
         self.probA_, self.probB_ = np.full(n_pairs, _CERTAIN), np.zeros(n_pairs)
         # Weights count as repeats, but mere shares of a whole must not make the smoothing drown the data.
-        weights = weights / min(1.0, weights[weights > 0].mean())
+        weights = reduction.weights / min(1.0, reduction.weights[reduction.weights > 0].mean())
         for batch, scores in held_out:
             slots, frame = pairs.slots[batch.problems], batch.frame
             self.probA_[slots], self.probB_[slots] = platt.fit_sigmoids(

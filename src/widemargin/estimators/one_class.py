@@ -12,7 +12,6 @@ from widemargin.engines.values import count
 from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
 from widemargin.estimators.kernel_machine import KernelMachine
 from widemargin.problems import tubes
-from widemargin.problems.machines import Machines
 from widemargin.solvers.working_set import minimise
 
 
@@ -73,9 +72,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
         start = None if earlier is None else earlier[programs.frame.points]
         with self._training(X, weights, limits, balanced=False) as training:
             solution = minimise(programs, training.engine, training.limits, start)
-            self._keep_single_model(
-                training, Machines.of(programs.frame, solution, solution.multipliers[:, 0])
-            )
+            self._keep_single_model(training, tubes.one_class_machine(programs, solution, limits.tol))
         self.offset_ = -self.intercept_
         return self
 

@@ -22,6 +22,8 @@ N_FOLDS = 5
 # A sigmoid with two parameters, fitted to hundreds of scores, does not feel errors this large in each.
 CALIBRATION_TOL = 0.03
 _ROWS_NAMED = 8
+# Lighter rows than this, beside the heaviest, are what the solver had not yet let go of: they are no part of a collision.
+_LEAST_NAMED_SHARE = 1e-4
 
 # An earlier model's coefficient for each (function, point).
 Earlier = Callable[[Indices, Indices], Floats]
@@ -86,7 +88,7 @@ class Classification:
         return self.refusal(weights, float(bound))
 
     def refusal(self, weights: Floats, margin_bound: float) -> NotSeparableError:
-        rows = np.flatnonzero(weights)
+        rows = np.flatnonzero(weights >= _LEAST_NAMED_SHARE * weights.max())
         classes = self.classes[np.unique(self.reduction.labels[rows])]
         heaviest = np.sort(rows[np.argsort(-weights[rows], kind="stable")[:_ROWS_NAMED]])
         more = f" and {len(rows) - len(heaviest)} more" if len(rows) > len(heaviest) else ""

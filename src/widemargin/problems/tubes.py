@@ -10,6 +10,7 @@ import numpy as np
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.programs import Blocks, Frame, Programs
 from widemargin.problems.machines import Machines
+from widemargin.solvers.limits import GAP_FACTOR, Outcome
 from widemargin.solvers.working_set import Solution
 
 
@@ -61,3 +62,14 @@ def one_class(weights: Floats, nu: float) -> Programs:
     return Programs(
         frame, zeros, zeros, weights[points], sums=1, totals=np.array([[nu * weights.sum(), 0.0]])
     )
+
+
+def one_class_machine(programs: Programs, solution: Solution, tol: float) -> Machines:
+    """The points on the boundary go just inside it, if the gap allows, so that rounding does not choose their label."""
+    values, rho = solution.gradient(), -solution.multipliers[:, 0]
+    lowest = values.min(where=solution.beta < programs.upper, initial=np.inf)
+    moved = np.minimum(rho, lowest - 4 * solution.error - 1e-13 * np.abs(rho))
+    gap = solution.norm - solution.beta.sum() * moved + programs.upper @ np.maximum(moved - values, 0)
+    if solution.outcome[0] == Outcome.CONVERGED and gap <= GAP_FACTOR * tol * np.abs(gap - solution.objective):
+        return Machines.of(programs.frame, replace(solution, gap=gap), -moved)
+    return Machines.of(programs.frame, solution, -rho)
