@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.engines.programs import Programs
+from widemargin.engines.programs import Programs, offsets_of, runs
 
 # The most variables in a working set. Past this, its Gram matrix costs more than the rounds that it saves.
 MOST_VARIABLES = 5120
@@ -34,6 +34,19 @@ class WorkingSets:
     @cached_property
     def sizes(self) -> Indices:
         return self.offsets[1:] - self.offsets[:-1]
+
+    def of(self, chosen: NDArray[np.bool_]) -> "WorkingSets":
+        """The sets of some of the programs."""
+        if chosen.all():
+            return self
+        sizes = self.sizes[chosen]
+        return WorkingSets(
+            self.which[chosen], offsets_of(sizes), self.variables[runs(self.offsets[:-1][chosen], sizes)]
+        )
+
+    def at(self, positions: Indices) -> "WorkingSets":
+        """The same programs, with the variables at these ascending positions."""
+        return WorkingSets(self.which, np.searchsorted(positions, self.offsets), self.variables[positions])
 
     def total(self, values: NDArray[Any]) -> Floats:
         """Each set's sum of a value for each of its variables. A set may be empty."""
@@ -104,6 +117,9 @@ class Ledger(ABC):
         """How many kernel values can be kept from one round to the next."""
         return np.inf
 
+    def retire(self, which: Indices) -> None:  # noqa: B027
+        """A hint: these programs are done, and kernel rows that only they used will not be wanted again."""
+
     def narrow(self, which: Indices, bound: Indices) -> None:  # noqa: B027
         """A hint: until `widen`, only the variables that ``survey(which, bound, all)`` would choose need count."""
 
@@ -167,4 +183,4 @@ class Engine(ABC):
 
 def most_variables(budget: float, itemsize: int) -> int:
     """The largest working set whose Gram matrix, with its padding, fits its share of the budget."""
-    return int(np.clip(np.sqrt(budget * GRAM_SHARE / itemsize) - 96, 32, MOST_VARIABLES))
+    return int(np.clip(np.sqrt(budget * GRAM_SHARE / itemsize) - 96, 400, MOST_VARIABLES))

@@ -280,6 +280,9 @@ class NativeLedger(Ledger):
     def room(self) -> float:
         return self._room
 
+    def retire(self, which: Indices) -> None:
+        self._handle.retire(which)
+
     def narrow(self, which: Indices, bound: Indices) -> None:
         self._handle.narrow(which, bound)
 

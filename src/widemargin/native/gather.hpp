@@ -86,17 +86,16 @@ void gather_gram(const Store<T>& store, const std::vector<typename Store<T>::Blo
         for (int64_t b = count - 1; b >= 0; --b) out[missing[a] * stride + missing[b]] = out[a * stride + b];
 
     parallel_ranges(cached.size(), 64, [&](int64_t begin, int64_t end) {
-        // Page by page, since one page of neighbouring rows is contiguous in memory.
         for (int64_t first = begin; first < end; first += 16) {
             const int64_t last = std::min(first + 16, end);
-            int64_t from = 0;
-            for (const Run& run : runs) {
-                for (int64_t k = first; k < last; ++k) {
-                    const T* page = rows[cached[k] * parts + run.block]->pages[run.page];
-                    T* to = out + cached[k] * stride;
-                    for (int64_t j = from; j < run.end; ++j) to[j] = page[offsets[j]];
+            for (int64_t k = first; k < last; ++k) {
+                const auto *own = &rows[cached[k] * parts], *next = &rows[cached[std::min(k + 1, end - 1)] * parts];
+                T* to = out + cached[k] * stride;
+                int64_t j = 0;
+                for (const Run& run : runs) {
+                    const T *page = own[run.block]->pages[run.page], *ahead = next[run.block]->pages[run.page];
+                    for (; j < run.end; ++j) __builtin_prefetch(ahead + offsets[j], 0, 2), to[j] = page[offsets[j]];
                 }
-                from = run.end;
             }
             for (int64_t k = first; k < last && store.raw; ++k) {
                 T* row = out + cached[k] * stride;

@@ -265,7 +265,7 @@ int64_t solve_joint(In<T> gram, In<int64_t> labels, In<double> limits, In<double
     int64_t taken = 0, budget = 24 * p.size + 500;
     const auto left = [&] { return Allowance{tolerance, std::min(budget, most_steps - taken), deadline}; };
     bool done = false;
-    for (int turn = 0; turn < 7 && !done && taken < most_steps && (turn == 0 || !left().late()); ++turn, budget *= 2) {
+    for (int turn = 0; turn < 12 && !done && taken < most_steps && (turn == 0 || !left().late()); ++turn, budget *= 2) {
         taken += sweeps(p, left(), most_drift, done);
         if (!done) taken += JointActiveSet<T>(p).run(left(), most_drift, 32.0 * budget * (p.size + 400), done);
     }

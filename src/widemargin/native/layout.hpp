@@ -31,6 +31,7 @@ class Layout {
 public:
     virtual ~Layout() = default;
     int tile_rows = 0, tile_columns = 0;
+    int row_group = 4;  // fewer rows than this take as long
 
     // Each fills in a pack whose `source` and `ids` are set, and whose `norms` have their size.
     virtual void pack_rows(Pack<T>& rows) const = 0;

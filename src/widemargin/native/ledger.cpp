@@ -2,6 +2,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
+#include <map>
 #include <optional>
 #include <string>
 
@@ -29,6 +30,8 @@ class Ledger {
         int64_t first, size;
         std::vector<Block*> blocks;
         std::optional<Narrowing> narrow;
+        // A solve that saw every variable knows how the scores change, if its answer is what `move` is given.
+        std::vector<double> solved, score_changes;
     };
 
 public:
@@ -46,7 +49,11 @@ public:
             program.first = first;
             for (size_t k = 0; k < members.shape(1); ++k) first += program.blocks.emplace_back(store.shared.at(*member++))->size();
             program.size = first - program.first;
+            shares_points_ |= &program != &programs_[0] && program.blocks == programs_[0].blocks;
         }
+        // With few teams, cores would stand idle. Small matrices are not worth sharing.
+        shares_points_ &= store.shared.size() >= 6 && int64_t(status_.size()) > 64 * int64_t(programs_.size());
+        uniform_ = !diagonal && !group && !signs;
         parallel_ranges(status_.size(), piece, [&](int64_t begin, int64_t end) {
             for (int64_t v = begin; v < end; ++v) {
                 status_[v] = (group && group->data()[v] ? second_group : 0) | (signs && signs->data()[v] < 0 ? negated : 0);
@@ -104,13 +111,26 @@ public:
                 if (most_steps.data()[k] > 0 && offset[k + 1] > offset[k]) tasks.push_back(k);
             const auto size = [&](int64_t k) { return offset[k + 1] - offset[k]; };
             std::stable_sort(tasks.begin(), tasks.end(), [&](int64_t a, int64_t b) { return size(a) > size(b); });
-            const int64_t largest = padded_size<T>(tasks.empty() ? 0 : size(tasks[0]));
+            // Tasks that span their whole programs, with one matrix, form a team.
+            std::vector<std::vector<int64_t>> teams;
+            std::map<std::vector<Block*>, size_t> team_of;
+            int64_t largest = 0;
+            for (int64_t k : tasks) {
+                const Program& program = programs_[which.data()[k]];
+                const bool whole = spans_whole(program, size(k));
+                largest = std::max(largest, padded_size<T>(whole ? program.size : size(k)));
+                const size_t team = whole && uniform_ && shares_points_ ? team_of.try_emplace(program.blocks, teams.size()).first->second : teams.size();
+                if (team == teams.size()) teams.emplace_back();
+                teams[team].push_back(k);
+            }
             const int at_once = grams_.prepare(largest * gram_stride(largest) * sizeof(T), gram_budget_);
-            parallel_for(tasks.size(), [&](int64_t t) {
-                const int64_t k = tasks[t];
-                const Allowance allowance{tolerance.data()[k], most_steps.data()[k], deadline};
-                if (t > 0 && allowance.late()) return;
-                steps[k] = solve_one(programs_[which.data()[k]], variables.data() + offset[k], size(k), allowance, &beta[offset[k]]);
+            parallel_for(teams.size(), [&](int64_t t) {
+                Buffer memory = grams_.take();
+                std::optional<WorkingSet<T>> set;
+                for (int64_t k : teams[t])
+                    steps[k] = solve_one(programs_[which.data()[k]], variables.data() + offset[k], size(k),
+                                         {tolerance.data()[k], most_steps.data()[k], deadline}, memory.as<T>(), set, &beta[offset[k]]);
+                grams_.give(std::move(memory));
             }, at_once);
         }
         return nb::make_tuple(to_numpy(std::move(beta)), to_numpy(std::move(steps)));
@@ -143,6 +163,11 @@ public:
                 add_half(k);
                 for (size_t m = 0; m < moves[k].size() && diagonal_; ++m)
                     live(program)[positions[k][m]] += diagonal_->data()[variable_at(program, positions[k][m])] * moves[k][m].weight;
+                const std::vector<double> solved = std::exchange(program.solved, {}), changes = std::exchange(program.score_changes, {});
+                if (solved.empty() || !std::equal(solved.begin(), solved.end(), beta.data() + offsets.data()[k], beta.data() + offsets.data()[k + 1])) return;
+                for (int64_t at = 0; at < program.size; ++at) gradient_.data()[program.first + at] += changes[at];
+                add_half(k);
+                moves[k].clear();
             });
             apply(which.data(), moves);
             over(count, add_half);
@@ -174,6 +199,17 @@ public:
         std::vector<Place> places;
         for (size_t k = 0; k < positions.size(); ++k) places.push_back(place_of(blocks, positions.data()[k]));
         gather_gram(store_, blocks, places, out.data(), out.shape(1));
+    }
+
+    void retire(In<int64_t> which) {
+        if (!store_.caching) return;
+        Call call(threads_);
+        if (users_.empty())
+            for (const Program& program : programs_) each_pair(program, [&](Block* a, Block* b) { ++users_[{a, b}]; });
+        for (size_t k = 0; k < which.size(); ++k)
+            each_pair(programs_[which.data()[k]], [&](Block* a, Block* b) {
+                if (--users_[{a, b}] == 0) store_.drop(*a, *b);
+            });
     }
 
     void narrow(In<int64_t> which, In<int64_t> bound) {
@@ -237,6 +273,7 @@ public:
     }
 
 private:
+    static constexpr int64_t most_whole = 4096;
     static constexpr int64_t piece = 1 << 16;  // variables that one task scans
 
     // Runs a light task for each of `count` programs.
@@ -245,6 +282,12 @@ private:
         parallel_ranges(count, 1 + 2048 * programs_.size() / (status_.size() + 1), [&](int64_t begin, int64_t end) {
             for (int64_t k = begin; k < end; ++k) task(k);
         });
+    }
+
+    template <class Visit>
+    static void each_pair(const Program& program, Visit visit) {
+        for (Block* a : program.blocks)
+            for (Block* b : program.blocks) visit(a, b);
     }
 
     void mark(int64_t v) {
@@ -291,6 +334,7 @@ private:
     int64_t choose(Program& program, int64_t bound, int64_t free, std::vector<int64_t>& positions, double extremes[4]) const {
         const int64_t size = program.narrow ? program.narrow->variables.size() : program.size;
         const double* gradient = live(program);
+        if (!program.narrow && std::min(bound, free) >= size) return take_all(&status_[program.first], gradient, size, positions, extremes);
         std::vector<Survey> surveys(size / piece + 1, Survey(bound, free));
         parallel_ranges(size, piece, [&](int64_t begin, int64_t end) {
             Survey& survey = surveys[begin / piece];
@@ -304,23 +348,42 @@ private:
         return surveys[0].finish(positions, extremes, size);
     }
 
-    int64_t solve_one(Program& program, const int64_t* ids, int64_t size, Allowance allowance, double* beta) {
-        const std::vector<Block*> blocks = live_blocks(program);
-        std::vector<Variable> variables(size);
-        std::vector<Place> places(size);
-        for (int64_t k = 0; k < size; ++k) {
-            const int64_t v = ids[k], position = position_of(program, v);
-            variables[k] = {beta[k], lower_.data()[v], upper_.data()[v], live(program)[position], diagonal_ ? diagonal_->data()[v] : 0, status_[v]};
-            places[k] = place_of(blocks, position);
+    bool spans_whole(const Program& program, int64_t size) const {
+        return !program.narrow && !through_weights_ && 3 * size >= 2 * program.size && program.size <= most_whole;
+    }
+
+    int64_t solve_one(Program& program, const int64_t* ids, int64_t size, Allowance allowance, T* memory,
+                      std::optional<WorkingSet<T>>& set, double* beta) {
+        // Variables that come along to get their scores are pinned.
+        const bool whole = spans_whole(program, size);
+        std::vector<Variable> variables(whole ? program.size : size);
+        std::vector<int64_t> positions(variables.size());
+        int64_t support = 0;
+        for (int64_t k = 0, next = 0; k < int64_t(variables.size()); ++k) {
+            const int64_t v = whole ? program.first + k : ids[k];
+            const bool chosen = next < size && ids[next] == v;
+            const double value = beta_.data()[v];
+            positions[k] = position_of(program, v), next += chosen, support += value != 0;
+            variables[k] = {value, chosen ? lower_.data()[v] : value, chosen ? upper_.data()[v] : value,
+                            live(program)[positions[k]], diagonal_ ? diagonal_->data()[v] : 0, status_[v]};
         }
-        Buffer gram = grams_.take();
-        const auto fill = [&](const std::vector<int64_t>& order, T* K, int64_t stride) {
-            std::vector<Place> ordered;
-            for (int64_t k : order) ordered.push_back(places[k]);
-            gather_gram(store_, blocks, ordered, K, stride);
-        };
-        const int64_t steps = solve_working_set(variables, sums_, allowance, gram.as<T>(), fill, beta);
-        grams_.give(std::move(gram));
+        if (!set) {
+            set.emplace(variables, sums_, memory);
+            const int64_t count = variables.size();
+            if (!store_.caching && (whole || 3 * support < count) && count > 2 * strip) {
+                std::vector<int64_t> points;
+                for (int64_t k : set->order) points.push_back(points_.data()[variable_at(program, positions[k])]);
+                set->fill_on_demand(store_.tiles, std::move(points));
+            } else {
+                const std::vector<Block*> blocks = live_blocks(program);
+                std::vector<Place> places;
+                for (int64_t k : set->order) places.push_back(place_of(blocks, positions[k]));
+                set->fill_all([&](T* K, int64_t stride) { gather_gram(store_, blocks, places, K, stride); });
+            }
+        }
+        const int64_t steps = set->solve(variables, allowance);
+        for (int64_t k = 0; k < size; ++k) beta[k] = variables[whole ? ids[k] - program.first : k].beta;
+        if (whole) program.solved.assign(beta, beta + size), program.score_changes = set->score_changes(program.size);
         return steps;
     }
 
@@ -368,11 +431,13 @@ private:
     Out<double> beta_, gradient_;
     std::vector<uint8_t> status_;
     std::vector<Program> programs_;
+    std::map<std::pair<Block*, Block*>, int64_t> users_;  // unfinished programs that want one block's rows against another
     GramPool grams_;
     int sums_;
     int64_t gram_budget_;
     bool through_weights_;
     int threads_;
+    bool uniform_ = false, shares_points_ = false;
 };
 
 // One working set whose Gram matrix comes from elsewhere. Changes `beta` in place, and returns the steps.
@@ -385,13 +450,15 @@ int64_t solve_given(In<T> gram, Out<double> beta, In<double> gradient, In<double
     for (int64_t k = 0; k < size; ++k)
         variables.push_back({beta.data()[k], lower.data()[k], upper.data()[k], gradient.data()[k], diagonal.data()[k],
                              uint8_t((group.data()[k] ? second_group : 0) | (signs.data()[k] < 0 ? negated : 0))});
-    Buffer K;
-    const auto fill = [&](const std::vector<int64_t>& order, T* out, int64_t stride) {
-        for (size_t i = 0; i < order.size(); ++i)
-            for (size_t j = 0; j < order.size(); ++j) out[i * stride + j] = gram.data()[order[i] * size + order[j]];
-    };
-    const Allowance allowance{tolerance, most_steps, Allowance::after(seconds)};
-    return solve_working_set(variables, sums, allowance, K.resize<T>(padded * gram_stride(padded)), fill, beta.data());
+    Buffer memory;
+    WorkingSet<T> set(variables, sums, memory.resize<T>(padded * gram_stride(padded)));
+    set.fill_all([&](T* out, int64_t stride) {
+        for (size_t i = 0; i < set.order.size(); ++i)
+            for (size_t j = 0; j < set.order.size(); ++j) out[i * stride + j] = gram.data()[set.order[i] * size + set.order[j]];
+    });
+    const int64_t steps = set.solve(variables, {tolerance, most_steps, Allowance::after(seconds)});
+    for (int64_t k = 0; k < size; ++k) beta.data()[k] = variables[k].beta;
+    return steps;
 }
 
 template <class T>
@@ -423,6 +490,7 @@ void bind(nb::module_& m, const std::string& bits) {
         .def("add_guests", &Ledger<T>::add_guests)
         .def("gradient_at", &Ledger<T>::gradient_at)
         .def("gram", &Ledger<T>::gram, any, any, nb::arg().noconvert())
+        .def("retire", &Ledger<T>::retire)
         .def("narrow", &Ledger<T>::narrow)
         .def("widen", &Ledger<T>::widen);
     m.def(("solve_given" + bits).c_str(), &solve_given<T>);

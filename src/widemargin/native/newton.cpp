@@ -16,7 +16,7 @@ public:
     explicit ActiveSet(Subproblem<T>& problem) : p_(problem), inside_(p_.size), change_(p_.size) {
         std::vector<double> diagonal;
         for (int i = 0; i < p_.size; ++i)
-            if (p_.lower[i] < p_.upper[i] && p_.row(i)[i] != 0) diagonal.push_back(std::abs(p_.row(i)[i]));
+            if (p_.lower[i] < p_.upper[i] && p_.diagonal[i] != 0) diagonal.push_back(std::abs(p_.diagonal[i]));
         if (diagonal.empty()) return;
         std::nth_element(diagonal.begin(), diagonal.begin() + diagonal.size() / 2, diagonal.end());
         penalty_ = diagonal[diagonal.size() / 2];
@@ -62,6 +62,7 @@ private:
             }
         }
         if (chosen < 0) return false;
+        if (!p_.rows[chosen]) p_.supply({chosen});
         basis_.push_back(chosen), inside_[chosen] = true;
         std::vector<double> column;
         for (int i : basis_) column.push_back(p_.row(chosen)[i] + (p_.range_of(i) == p_.range_of(chosen) ? penalty_ : 0));
@@ -120,7 +121,7 @@ private:
         for (int k = 0; k < n; ++k) p_.add_row(basis_[k], d[k], change_.data());
         for (int k = 0; k < n; ++k) {
             curvature += d[k] * change_[basis_[k]];
-            doubt += d[k] * d[k] * std::abs(p_.row(basis_[k])[basis_[k]]);
+            doubt += d[k] * d[k] * std::abs(p_.diagonal[basis_[k]]);
         }
         // A curvature below its own rounding error must not license a longer step than that error would.
         double length = slope / std::max(curvature, doubt * std::numeric_limits<T>::epsilon());

@@ -114,6 +114,7 @@ class DenseRows : public Panels<T, Code, 2> {
 public:
     explicit DenseRows(Code code) : Base(std::move(code)) {
         // Short rows keep the tile in the first cache. Long ones make each pass over a panel count, from the second.
+        this->row_group = group;
         const int64_t bytes = words_ * sizeof(Word);
         this->tile_rows = bytes <= 512 ? 48 : bytes <= 3300 ? 96 : bytes <= 8192 ? 48 : 24;
     }

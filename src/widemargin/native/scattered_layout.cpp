@@ -1,6 +1,8 @@
-// Wide, very sparse data, such as text. Both sides stay lists of nonzeros, so memory follows the stored values however
-// wide the matrix is. For each tile, the rows are scattered into a small dense panel over just the features that they
-// have. Each nonzero of a column then costs one look-up and a few vector products, with no branch.
+// Wide, very sparse data, such as text. Memory follows the stored values, however wide the matrix is.
+//
+// Columns stay lists of nonzeros. A tile of rows is turned around, feature by feature: a feature that several of its
+// rows have becomes a dense line, and a rarer one a pair of entries. Each nonzero of a column then costs one look-up,
+// and a few vector or scalar products if the tile has that feature, with no branch that is hard to predict.
 #include <algorithm>
 
 #include "layout.hpp"
@@ -9,8 +11,8 @@
 namespace WM_LEVEL {
 namespace {
 
-// From features to their lines in the panel. Line 0 is all zeros, and stands for every other feature.
-struct DirectLines {
+// From features to their codes in a tile. Zero stands for every feature that the tile lacks.
+struct DirectCodes {
     using Feature = uint32_t;
     static constexpr int64_t widest = 1 << 21;
     std::vector<uint32_t> table;
@@ -23,11 +25,11 @@ struct DirectLines {
     }
 };
 
-struct HashedLines {
+struct HashedCodes {
     using Feature = int64_t;
     struct Slot {
         Feature feature;
-        uint32_t line;
+        uint32_t code;
     };
     std::vector<Slot> table;
     int shift = 0;
@@ -39,38 +41,80 @@ struct HashedLines {
     }
     size_t place(Feature feature) const {
         size_t k = (feature * 0x9E3779B97F4A7C15ull) >> shift;
-        while ((table[k].line != 0) & (table[k].feature != feature)) k = (k + 1) & (table.size() - 1);
+        while ((table[k].code != 0) & (table[k].feature != feature)) k = (k + 1) & (table.size() - 1);
         return k;
     }
     uint32_t& at(Feature feature) {
         Slot& slot = table[place(feature)];
         slot.feature = feature;
-        return slot.line;
+        return slot.code;
     }
-    uint32_t find(Feature feature) const { return table[place(feature)].line; }
+    uint32_t find(Feature feature) const { return table[place(feature)].code; }
     void forget(const Feature*, int64_t) {}
 };
 
-template <class T, class Lines>
+template <class T, class Codes>
 class Scattered : public Layout<T> {
-    using Feature = typename Lines::Feature;
-    static constexpr int most_vectors = 8;
+    using Feature = typename Codes::Feature;
+    static constexpr int vectors = 8, height = vectors * lanes<T>;
+    struct Pair {
+        int32_t row[2];
+        T value[2];
+    };
 
-    // A pack's data is all its features, and then all its values.
+    // A pack of columns has all its features, and then all its values.
     static const Feature* features(const Pack<T>& pack) { return pack.data.template as<Feature>(); }
     static T* values(const Pack<T>& pack) {
         return reinterpret_cast<T*>(pack.data.template as<char>() + round_up(pack.starts.back() * sizeof(Feature), 8));
     }
 
 public:
-    Scattered() { this->tile_rows = most_vectors * lanes<T>, this->tile_columns = chunk; }
+    Scattered() { this->tile_rows = height, this->tile_columns = chunk; }
 
     int64_t column_bytes(const Points& points) const override {
         const int64_t stored = points.sparse ? points.stored() / points.count : points.width / 16;
         return (stored + 3) * (sizeof(Feature) + sizeof(T));
     }
 
-    void pack_rows(Pack<T>& rows) const override { pack_columns(rows); }
+    // Its data is the lines, the pairs, and then the feature of each. A line's code is 2 k + 2, and a pair's 2 k + 3.
+    void pack_rows(Pack<T>& rows) const override {
+        pack_columns(rows);
+        const Buffer lists = std::move(rows.data);
+        const std::vector<int64_t> starts = rows.starts;
+        const Feature* feature = lists.as<Feature>();
+        const T* value = reinterpret_cast<T*>(lists.as<char>() + round_up(starts.back() * sizeof(Feature), 8));
+        Codes& codes = table();
+        codes.reserve(rows.source->width, starts.back());
+        std::vector<Feature> distinct, kinds[2];
+        distinct.reserve(starts.back());
+        for (int64_t k = 0; k < starts.back(); ++k)
+            if (codes.at(feature[k])++ == 0) distinct.push_back(feature[k]);
+        std::vector<uint32_t> counts;
+        for (Feature f : distinct) counts.push_back(codes.find(f));
+        codes.forget(distinct.data(), distinct.size());
+        for (size_t k = 0; k < distinct.size(); ++k) kinds[counts[k] <= 2].push_back(distinct[k]);
+
+        const int64_t n_lines = kinds[0].size(), n_pairs = kinds[1].size();
+        rows.starts = {n_lines, n_pairs};
+        const int64_t bytes = n_lines * height * sizeof(T) + n_pairs * sizeof(Pair);
+        std::memset(rows.data.template resize<char>(bytes + distinct.size() * sizeof(Feature)), 0, bytes);
+        std::copy(kinds[1].begin(), kinds[1].end(), std::copy(kinds[0].begin(), kinds[0].end(), features_of_codes(rows)));
+        enter(rows, codes);
+        for (int r = 0; r < rows.size(); ++r) {
+            for (int64_t k = starts[r]; k < starts[r + 1]; ++k) {
+                const uint32_t code = codes.find(feature[k]);
+                if (code % 2 == 0) {
+                    rows.data.template as<T>()[size_t(code / 2 - 1) * height + r] = value[k];
+                } else {
+                    Pair& pair = pairs(rows)[code / 2 - 1];
+                    const int at = pair.value[0] != 0;
+                    // An unused second entry adds zero to a neighbour, so that it never waits on the first.
+                    pair.row[1] = r ^ 1, pair.row[at] = r, pair.value[at] = value[k];
+                }
+            }
+        }
+        codes.forget(features_of_codes(rows), distinct.size());
+    }
 
     void pack_columns(Pack<T>& pack) const override {
         const Points& source = *pack.source;
@@ -93,60 +137,60 @@ public:
     }
 
     void multiply(const Pack<T>& rows, const Pack<T>& columns, int, int width, T* tile) const override {
-        if (rows.size() > 4 * lanes<T>) return multiply_with<most_vectors>(rows, columns, width, tile);
-        if (rows.size() > 2 * lanes<T>) return multiply_with<4>(rows, columns, width, tile);
-        multiply_with<2>(rows, columns, width, tile);
-    }
-
-private:
-    struct Scratch {
-        Lines lines;
-        Buffer panel;
-    };
-    static Scratch& scratch() {
-        thread_local Scratch own;
-        return own;
-    }
-
-    template <int Vectors>
-    static void multiply_with(const Pack<T>& rows, const Pack<T>& columns, int width, T* tile) {
-        constexpr int height = Vectors * lanes<T>, group = 64 / sizeof(T);
-        const int64_t stored = rows.starts.back();
-        Lines& lines = scratch().lines;
-        lines.reserve(rows.source->width, stored);
-        T* panel = scratch().panel.template resize<T>(round_up(std::min(stored, rows.source->width) + 1, 1024) * height);
-        std::fill_n(panel, height, T(0));
-        uint32_t used = 0;
-        const Feature* feature = features(rows);
-        const T* value = values(rows);
-        for (int r = 0; r < rows.size(); ++r) {
-            for (int64_t k = rows.starts[r]; k < rows.starts[r + 1]; ++k) {
-                uint32_t& line = lines.at(feature[k]);
-                if (!line) {
-                    line = ++used;
-                    WM_UNROLL for (int v = 0; v < Vectors; ++v) store(panel + size_t(line) * height + v * lanes<T>, Vec<T>{});
-                }
-                panel[size_t(line) * height + r] = value[k];
-            }
-        }
-
-        feature = features(columns), value = values(columns);
+        constexpr int group = 64 / sizeof(T);
+        struct Hit {
+            uint32_t code;
+            T value;
+        };
+        int64_t longest = 0;
+        for (int c = 0; c < width; ++c) longest = std::max(longest, columns.starts[c + 1] - columns.starts[c]);
+        std::vector<Hit> hits(2 * longest + 2);
+        Codes& codes = table();
+        enter(rows, codes);
+        const Feature* feature = features(columns);
+        const T *value = values(columns), *lines = rows.data.template as<T>();
+        const Pair* pair = pairs(rows);
         // A cache line of columns at a time, which are then turned into the tile's rows.
         for (int first = 0; first < round_up(width, 2 * lanes<T>); first += group) {
             alignas(64) T block[group][height];
             for (int c = 0; c < group; ++c) {
-                Vec<T> sums[Vectors] = {};
-                const int column = first + c;
-                for (int64_t k = column < width ? columns.starts[column] : 0, end = column < width ? columns.starts[column + 1] : 0; k < end; ++k) {
-                    const T* line = panel + size_t(lines.find(feature[k])) * height;
-                    WM_UNROLL for (int v = 0; v < Vectors; ++v) sums[v] += value[k] * load(line + v * lanes<T>);
+                Hit *const on_lines = hits.data(), *const on_pairs = on_lines + longest + 1, *line_end = on_lines, *pair_end = on_pairs;
+                for (int64_t k = columns.starts[std::min(first + c, width)], end = columns.starts[std::min(first + c + 1, width)]; k < end; ++k) {
+                    const uint32_t code = codes.find(feature[k]);
+                    *line_end = *pair_end = {code, value[k]};
+                    line_end += (code != 0) - code % 2, pair_end += code % 2;
                 }
-                WM_UNROLL for (int v = 0; v < Vectors; ++v) store(block[c] + v * lanes<T>, sums[v]);
+                Vec<T> sums[vectors] = {};
+                for (const Hit* hit = on_lines; hit != line_end; ++hit) {
+                    const T* line = lines + size_t(hit->code / 2 - 1) * height;
+                    WM_UNROLL for (int v = 0; v < vectors; ++v) sums[v] += hit->value * load(line + v * lanes<T>);
+                }
+                WM_UNROLL for (int v = 0; v < vectors; ++v) store(block[c] + v * lanes<T>, sums[v]);
+                for (const Hit* hit = on_pairs; hit != pair_end; ++hit) {
+                    const Pair& p = pair[hit->code / 2 - 1];
+                    block[c][p.row[0]] += hit->value * p.value[0], block[c][p.row[1]] += hit->value * p.value[1];
+                }
             }
             for (int r = 0; r < rows.size(); ++r)
                 WM_UNROLL for (int c = 0; c < group; ++c) tile[r * chunk + first + c] = block[c][r];
         }
-        lines.forget(features(rows), stored);
+        codes.forget(features_of_codes(rows), rows.starts[0] + rows.starts[1]);
+    }
+
+private:
+    // Empty between uses.
+    static Codes& table() {
+        thread_local Codes own;
+        return own;
+    }
+    static Pair* pairs(const Pack<T>& rows) { return reinterpret_cast<Pair*>(rows.data.template as<T>() + rows.starts[0] * height); }
+    static Feature* features_of_codes(const Pack<T>& rows) { return reinterpret_cast<Feature*>(pairs(rows) + rows.starts[1]); }
+
+    static void enter(const Pack<T>& rows, Codes& codes) {
+        const Feature* feature = features_of_codes(rows);
+        codes.reserve(rows.source->width, rows.starts[0] + rows.starts[1]);
+        for (int kind = 0; kind < 2; ++kind)
+            for (int64_t k = 0; k < rows.starts[kind]; ++k) codes.at(*feature++) = uint32_t(2 * k + 2 + kind);
     }
 };
 
@@ -154,8 +198,8 @@ private:
 
 template <class T>
 std::unique_ptr<Layout<T>> scattered_layout(int64_t width) {
-    if (width <= DirectLines::widest) return std::make_unique<Scattered<T, DirectLines>>();
-    return std::make_unique<Scattered<T, HashedLines>>();
+    if (width <= DirectCodes::widest) return std::make_unique<Scattered<T, DirectCodes>>();
+    return std::make_unique<Scattered<T, HashedCodes>>();
 }
 
 template std::unique_ptr<Layout<float>> scattered_layout(int64_t);

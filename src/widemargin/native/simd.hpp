@@ -112,6 +112,16 @@ WM_INLINE auto sum_of(V v) {
     return total;
 }
 
+// Whether a comparison holds in any lane.
+template <class Mask>
+WM_INLINE bool any_of(Mask mask) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    return _mm256_movemask_epi8((__m256i)mask) != 0;
+#else
+    return sum_of(mask) != 0;
+#endif
+}
+
 // Each 32-bit lane holds two 16-bit integers. Gives the dot product of the two pairs, lane by lane.
 WM_INLINE Vec<int32_t> pair_products(Vec<int32_t> a, Vec<int32_t> b) {
 #if defined(WM_X86)

@@ -43,7 +43,7 @@ public:
             const double middle = std::isfinite(highest - lowest) ? highest / 2 + lowest / 2 : 0;
             for (int i = p_.begin[range]; i < p_.begin[range + 1]; ++i) {
                 descent_[i] = T(p_.descent[i] - middle);
-                diagonal_[i] = p_.row(i)[i];
+                diagonal_[i] = p_.diagonal[i];
                 largest = std::max<double>(largest, std::abs(diagonal_[i]));
                 mark(i);
             }
@@ -52,13 +52,16 @@ public:
     }
 
     int64_t run(const Allowance& allowance) {
-        update(0, 0, 0);
+        update(diagonal_, diagonal_, 0);
         for (int64_t step = 0; step < allowance.steps; ++step) {
             if (step % 4096 == 4095 && (poll(), allowance.late())) return step;
             const int range = p_.ranges == 2 && violation_[1] > violation_[0];
             if (!(violation_[range] > allowance.tolerance)) return step;
-            const int i = leader_[range], j = partner(i, range);
+            const int i = leader_[range];
+            if (!p_.rows[i]) fetch(i, range);
+            const int j = partner(i, range);
             if (j < 0) return step;
+            if (!p_.rows[j]) fetch(j, range);
             const double scale = std::abs(double(diagonal_[i])) + std::abs(double(diagonal_[j]));
             const double curvature = double(diagonal_[i]) + diagonal_[j] - 2.0 * p_.row(i)[j];
             const double free_step = (double(descent_[i]) - descent_[j]) / std::max(curvature, scale * epsilon + flat_);
@@ -68,7 +71,7 @@ public:
             p_.shift(i, length), p_.shift(j, -length);
             if (p_.alpha[i] == before_i && p_.alpha[j] == before_j) return step;
             mark(i), mark(j);
-            update(i, j, T(length));
+            update(p_.row(i), p_.row(j), T(length));
         }
         return allowance.steps;
     }
@@ -78,8 +81,28 @@ private:
 
     void mark(int i) { no_rise_[i] = p_.can_rise(i) ? 0 : never, no_fall_[i] = p_.can_fall(i) ? 0 : never; }
 
-    void update(int i, int j, T length) {
-        const T *a = p_.row(i), *b = p_.row(j), *no_rise = no_rise_, *no_fall = no_fall_;
+    // Gets row i, with those of the worst violators that have none yet: they are the likeliest to be wanted next.
+    void fetch(int i, int range) {
+        const T top = descent_[leader_[range]], middle = T(top - violation_[range] / 2);
+        std::vector<std::pair<T, int>> best{{never, i}};
+        T least = 0;
+        for (int c = p_.begin[range]; c < p_.begin[range + 1]; c += half) {
+            const Vec<T> pull = load(descent_ + c) - middle;
+            const Vec<T> urge = vmax(pull - load(no_rise_ + c), -pull - load(no_fall_ + c));
+            if (!any_of(urge > least)) continue;
+            for (int k = 0; k < half; ++k) {
+                if (!(urge[k] > least) || p_.rows[c + k] || c + k == i) continue;
+                best.insert(std::upper_bound(best.begin(), best.end(), std::pair{urge[k], 0}, std::greater<>()), {urge[k], c + k});
+                if (int(best.size()) > p_.batch) best.pop_back(), least = best.back().first;
+            }
+        }
+        std::vector<int> slots;
+        for (const auto& entry : best) slots.push_back(entry.second);
+        p_.supply(slots);
+    }
+
+    void update(const T* a, const T* b, T length) {
+        const T *no_rise = no_rise_, *no_fall = no_fall_;
         T* descent = descent_;
         for (int range = 0; range < p_.ranges; ++range) {
             Best<T> highest{splat(-never)};
@@ -139,7 +162,7 @@ template <class T>
 int64_t minimise(Subproblem<T>& problem, Allowance allowance) {
     // A well-conditioned working set takes a few steps a variable. Past this many, the two methods take turns, with
     // equal and doubling budgets, so the worse choice costs a constant factor. The outer loop judges what comes of it.
-    constexpr int64_t patience = 16, turns = 5;
+    constexpr int64_t patience = 16, turns = 12;
     int64_t taken = 0, budget = patience * problem.size + 500;
     const auto left = [&](int64_t most) {
         return Allowance{allowance.tolerance, std::min(most, allowance.steps - taken), allowance.deadline};
@@ -151,7 +174,7 @@ int64_t minimise(Subproblem<T>& problem, Allowance allowance) {
         if (steps < budget || taken == allowance.steps) break;
         for (int i = 0; i < problem.size; ++i)
             if (problem.alpha[i] != before[i]) problem.add_row(i, before[i] - problem.alpha[i], problem.descent.data());
-        taken += newton(problem, left(budget), 8.0 * budget * problem.size);
+        taken += newton(problem, left(budget), 16.0 * budget * (problem.size + 100));
         if (!(problem.violation() > allowance.tolerance) || allowance.late()) break;
     }
     return taken;

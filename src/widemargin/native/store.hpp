@@ -85,6 +85,13 @@ public:
         blocks_.remove_if([&](const Block& b) { return &b == block; });
     }
 
+    // Frees the rows of one block's points against another. Pages that are reused cost no page faults.
+    void drop(const Block& points, Block& against) {
+        for (size_t k = 0; k < points.points.size() && !against.rows.empty(); ++k)
+            if (const auto row = against.rows.extract(points.points[k]))
+                free_.insert(free_.end(), row.mapped().pages.begin(), row.mapped().pages.end());
+    }
+
     // Bytes that rows may take.
     int64_t capacity() const { return caching ? spare_ + pages_ * page_bytes : 0; }
 
@@ -171,7 +178,9 @@ private:
             const int64_t pages = std::min(std::max(lacking, pages_ / 8), spare_ / page_bytes);
             if (pages > 0) {
                 T* slab = slabs_.emplace_back().template resize<T>(pages * chunk);
-                for (int64_t page = pages - 1; page >= 0; --page) free_.push_back(slab + page * chunk);
+                // Under the pages that have been used before.
+                free_.insert(free_.begin(), pages, nullptr);
+                for (int64_t page = 0; page < pages; ++page) free_[pages - 1 - page] = slab + page * chunk;
                 pages_ += pages, spare_ -= pages * page_bytes;
             }
         }

@@ -9,6 +9,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
+#include <functional>
 #include <limits>
 #include <vector>
 
@@ -36,12 +37,14 @@ struct Subproblem {
     static constexpr int unit = 2 * lanes<T>;
 
     int size = 0, ranges = 0, begin[3] = {};
-    T* K = nullptr;
-    int64_t stride = 0;
+    std::vector<T> diagonal;
+    std::vector<const T*> rows;                              // of K; null until they are supplied
+    std::function<void(const std::vector<int>&)> supply;  // takes up to `batch` rows, for about the price of one
+    int batch = 1;
     std::vector<double> alpha, lower, upper;
     std::vector<double> descent;  // p − Kα: the gradient, negated
 
-    const T* row(int i) const { return K + i * stride; }
+    const T* row(int i) const { return rows[i]; }
     int range_of(int i) const { return i >= begin[1]; }
     bool can_rise(int i) const { return alpha[i] < upper[i]; }
     bool can_fall(int i) const { return alpha[i] > lower[i]; }

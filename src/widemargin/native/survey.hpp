@@ -43,6 +43,24 @@ public:
     }
 };
 
+// What `Survey` gives when there is room for every variable.
+inline int64_t take_all(const uint8_t* status, const double* gradient, int64_t size, std::vector<int64_t>& positions, double extremes[4]) {
+    constexpr double never = std::numeric_limits<double>::infinity();
+    int64_t free = 0;
+    extremes[0] = extremes[2] = -never, extremes[1] = extremes[3] = never;
+    positions.reserve(size);
+    for (int64_t at = 0; at < size; ++at) {
+        if (!(status[at] & is_free)) continue;
+        double* ends = extremes + 2 * group_of(status[at]);
+        const double descent = descent_of(status[at], gradient[at]);
+        if (descent > ends[0] && status[at] & can_rise) ends[0] = descent;
+        if (descent < ends[1] && status[at] & can_fall) ends[1] = descent;
+        free += (status[at] & is_free) == is_free;
+        positions.push_back(at);
+    }
+    return free;
+}
+
 class Survey {
 public:
     // Keeps `bound` of the variables at a bound and `free` of the others, for each side of each group.

@@ -47,7 +47,9 @@ class Classification:
             programs = margin.programs(frame, batch.y, weights)
             slots = self.reduction.slots[batch.problems]
             start = margin.start(programs, self.earlier and self.earlier(frame.spread(slots), frame.points))
-            solution = minimise(programs, self.engine, self.limits, start)
+            solution = minimise(
+                programs, self.engine, replace(self.limits, again=self.folds is not None), start
+            )
             if isinstance(margin, HardMargin) and len(failures := margin.failures(solution)):
                 raise self._refusal(margin, batch, solution, int(failures[0]))
             if isinstance(margin, SoftMargin):

@@ -124,7 +124,7 @@ class Search:
         self, margins: Sequence[SoftMargin], engine: Engine, limits: Limits
     ) -> list[list[FoldModel] | None]:
         """For each margin, each fold's model, or None if all are the same as for the margin before."""
-        limits = replace(limits, certify=False, report=None)
+        limits = replace(limits, certify=False, again=True, report=None)
         by_path = [list(path.follow(margins, engine, limits)) for path in self._paths]
         results: list[list[FoldModel] | None] = []
         latest: list[list[FoldModel]] = [[]] * len(by_path)

@@ -29,6 +29,8 @@ class Limits:
     shrinking: bool = True
     #: Whether the gap is wanted. Held-out scores need the first rule alone.
     certify: bool = True
+    #: Whether the same points will be solved again, so that their kernel rows are worth keeping.
+    again: bool = False
     #: Called after each round with the share done, from 0 to 1, and the largest violation.
     report: Callable[[float, float], None] | None = None
     started: float = field(default_factory=time.perf_counter)

@@ -14,6 +14,10 @@ import os
 _T = lambda name, default: float(os.environ.get(name, default))
 # A program this small is one working set.
 WHOLE = int(_T("WHOLE", 400))
+# Where kernel values are cheap, the inner solver computes just the rows that it uses, and can take more.
+_WHOLE_CHEAP = 2500
+# Programs go on together while their rows take no more values than this. Later ones then reuse the memory.
+_WAVE = 40e6
 # New variables for each side of a working set: at least these, and then a share of the support vectors. Where kernel
 # values are dear, a small intake wastes few rows on points that do not stay.
 _LEAST_INTAKE = _T("LEAST", 32)
@@ -31,9 +35,11 @@ class Schedule:
     def __init__(self, programs: Programs, engine: Engine, limits: Limits, ledger: Ledger) -> None:
         self._engine, self._limits, self._ledger = engine, limits, ledger
         self._sizes, self._sides = programs.frame.sizes, 2 * max(programs.sums, 1)
-        self.whole = self._sizes <= min(WHOLE, engine.most_variables)
+        on_demand = engine.cheap and not engine.through_weights
+        self.whole = self._sizes <= min(_WHOLE_CHEAP if on_demand else WHOLE, engine.most_variables)
         self.support, self._free = np.zeros((2, len(self._sizes)), dtype=np.int64)
         self._narrowed_at = np.zeros(len(self._sizes))  # the violation when a program was narrowed, or zero
+        self._shared = len(programs.frame.blocks.offsets) == 2  # all programs want the same rows
         self._all_whole = bool(self.whole.all())
         self.unbounded = (
             programs.diagonal is None and not programs.homogeneous and bool(np.isinf(programs.upper.max()))
@@ -104,7 +110,6 @@ class Schedule:
         intake[whole] = free[whole] = sizes[whole]
         count = len(running)
         if not self._engine.cheap and self._limits.seconds_left() > 0:
-            count = max(
-                1, int(np.searchsorted(np.cumsum(self._need(running, intake)), 0.8 * self._ledger.room()))
-            )
+            room = min(0.8 * self._ledger.room(), np.inf if self._limits.again or self._shared else _WAVE)
+            count = max(1, int(np.searchsorted(np.cumsum(self._need(running, intake)), room)))
         return running[:count], intake[:count], free[:count]

@@ -26,6 +26,8 @@ from widemargin.solvers.schedule import Schedule
 _INNER_FRACTION = 1 / 20
 # Rounds without progress before a program counts as stalled.
 _PATIENCE = 4
+# Inner steps that a round may take for each variable. It doubles while they are used up and the objective falls.
+_FIRST_EFFORT, _MOST_EFFORT = 64, 4096
 # How often a result may fail when checked against a gradient computed afresh.
 _MOST_RECHECKS = 3
 # A homogeneous program has collapsed when ‖Σ β φ(x)‖ is this fraction of the longest ‖φ(x)‖.
@@ -72,7 +74,8 @@ class Descent:
         self.programs, self.engine, self.limits = programs, engine, limits
         count = len(programs.frame)
         self.outcome = np.zeros(count, dtype=np.int8)
-        self.steps, self.idle = np.zeros((2, count), dtype=np.int64)
+        self.steps, self.effort = np.zeros(count, dtype=np.int64), np.full(count, _FIRST_EFFORT)
+        self.idle = np.zeros(count)
         self.target = np.full(count, limits.tol)  # falls below tol where the gap needs it
         self.violation, self.best_violation, self.best_objective = np.full((3, count), np.inf)
         self.objective, self.norm, self.gap = np.zeros((3, count))
@@ -125,9 +128,8 @@ class Descent:
         )
         self.rounding = Rounding(self.engine, self.programs)
         self.schedule = Schedule(self.programs, self.engine, self.limits, self.ledger)
-        self.fresh = np.full(
-            len(everyone), known is None
-        )  # nothing has been added to the gradient since it was computed
+        # Whether nothing has been added to the gradient since it was computed.
+        self.fresh = np.full(len(everyone), known is None)
         self.objective[:] = 0
         if known is None and start is None:
             return
@@ -172,29 +174,35 @@ class Descent:
         if resting.any() and not self._conclude(survey, violation, resting):
             return False
         going = self.outcome[which] == Outcome.RUNNING
-        if not going.any():
-            return True
+        if going.any():
+            if not going.all() and not self.limits.again:
+                self.ledger.retire(which[~going])
+            self._step(sets.of(going), violation[going])
+        return True
 
-        goal = self._goal(which)
-        tolerance = np.where(
-            self.schedule.whole[which], 0.9 * goal, np.maximum(violation * _INNER_FRACTION, goal / 2)
-        )
-        allowed = (self.limits.steps - self.steps[which]) * going
+    def _step(self, sets: WorkingSets, violation: Floats) -> None:
+        which, goal = sets.which, self._goal(sets.which)
+        inner = np.maximum(violation * _INNER_FRACTION, goal / 2)
+        tolerance = np.where(self.schedule.whole[which], 0.9 * goal, inner)
+        effort = self.effort[which] * (sets.sizes // self.functions + 32)
+        allowed = np.minimum(self.limits.steps - self.steps[which], effort)
         before = self.ledger.beta[sets.variables]
         after, steps = self.ledger.solve(sets, tolerance, allowed, min(self.limits.seconds_left(), 1e8))
         change = self.ledger.move(sets, after)
-        fake = self._record(sets, before, after)
+        moved = np.flatnonzero(after != before)
+        fake = self._record(sets.at(moved), before[moved], after[moved])
         self.steps[which] += steps
-        self.best_objective[which] = np.minimum(self.best_objective[which], self.objective[which])
-        self.objective[which] += change
-        gain = self.best_objective[which] - self.objective[which]
         self.fresh[which] &= steps == 0
-        progress = (gain > fake + 1e-14 * np.abs(self.objective[which])) | (
-            violation < 0.7 * self.best_violation[which]
-        )
+
+        best = self.best_objective[which] = np.minimum(self.best_objective[which], self.objective[which])
+        self.objective[which] += change
+        gained = best - self.objective[which] > fake + 1e-14 * np.abs(best)
+        progress = gained | (violation < 0.7 * self.best_violation[which])
         self.best_violation[which] = np.minimum(self.best_violation[which], violation)
-        self.idle[which] = np.where(steps == 0, _PATIENCE * going, (self.idle[which] + 1) * ~progress)
-        return True
+        # Well above the rounding error, a lack of progress is more likely a slow patch than a stall.
+        idleness = np.where(violation > 1e3 * self.rounding.error(which), 1 / 8, 1.0)
+        self.idle[which] = np.where(steps == 0, _PATIENCE, (self.idle[which] + idleness) * ~progress)
+        self.effort[which[gained & (steps >= effort) & (self.effort[which] < _MOST_EFFORT)]] *= 2
 
     def _goal(self, which: Indices) -> Floats:
         return self.target[which] * self.objective[which] if self.programs.homogeneous else self.target[which]
@@ -247,12 +255,8 @@ class Descent:
             measures.norm,
             measures.gap,
         )
-        # Where the optimum is zero, no relative gap can be met, and none above rounding is left.
-        exact = measures.gap <= 1e-14 * self.schedule.support[which] * self.limits.tol * (
-            primal <= 1e-12 * self.limits.tol
-        )
         scale = measures.objective if self.programs.homogeneous else 1.0
-        converged = (violation <= self.limits.tol * scale) & ((measures.gap <= allowed) | exact)
+        converged = (violation <= self.limits.tol * scale) & (measures.gap <= allowed)
         outcome = np.full(len(which), Outcome.RUNNING, dtype=np.int8)
         if not converged.all() or self.programs.homogeneous:
             outcome[(self.idle[which] >= _PATIENCE) | ~(violation > 0) | ~np.isfinite(measures.gap)] = (
