@@ -172,6 +172,11 @@ def test_unscaled_features_are_solved(loss, C):
     assert hinge_objective(model, X, y, C, squared, penalised=True) == pytest.approx(optimum, rel=1e-4)
 
 
+def test_the_l1_penalty_converges_along_the_valley_that_an_offset_makes():
+    X, y = blobs(100, 2, spread=3)
+    assert LinearSVC("l1", C=3000).fit(X + 80, y).certificate_.converged.all()
+
+
 def test_a_thin_hard_margin_in_unscaled_features_is_found():
     X, y = load_breast_cancer(return_X_y=True)
     assert LinearSVC(C=math.inf, penalize_intercept=False).fit(X, y).slack(X, y).max() < 1e-8
@@ -249,7 +254,7 @@ def test_threads_and_forks_give_the_serial_result():
 @unconverged
 @each(
     [
-        LinearSVC(loss="hinge", C=100),
+        LinearSVC(loss="hinge", C=100), LinearSVC("l1", tol=1e-12),
         Perceptron(max_iter=10**6),
         SGDSVC(C=100),
         LogisticClassifier(kernel="rbf"),

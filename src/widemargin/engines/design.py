@@ -50,6 +50,12 @@ class Design:
         design.norms = self.norms + constant * constant
         return design
 
+    def derive(self, X: Matrix, constant: float) -> "Design":
+        """A design for a part of the same fit: cancelling this one cancels it too."""
+        design = Design(X, constant, self.threads)
+        design.rows.cancel_with(self.rows)
+        return design
+
     @cached_property
     def norms(self) -> Floats:
         """The squared length of each row."""
@@ -113,8 +119,13 @@ class Design:
 
     def select(self, rows: Indices, columns: Indices) -> "Design":
         """A copy of some rows and some stored columns, in increasing order."""
-        X = self.X[rows][:, columns] if self.is_sparse else self.X.take(rows, axis=0).take(columns, axis=1)
-        return Design(X, self.constant, self.threads)
+        if self.is_sparse:
+            return self.derive(self.X[rows][:, columns], self.constant)
+        X = np.empty((len(rows), len(columns)), self.X.dtype)
+        for part in slices(len(rows), self.width):
+            self.rows.check()
+            X[part] = self.X.take(rows[part], axis=0).take(columns, axis=1)
+        return self.derive(X, self.constant)
 
     @property
     def row_cost(self) -> float:

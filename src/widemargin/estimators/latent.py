@@ -154,4 +154,4 @@ def _bag_means(design: Design, offsets: Indices) -> Design:
     means: Matrix = sparse.csr_array((shares, np.arange(design.count), offsets)) @ design.X
     if design.is_sparse:
         means.sum_duplicates()
-    return Design(means, design.constant)
+    return design.derive(means, design.constant)

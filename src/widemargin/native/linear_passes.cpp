@@ -160,7 +160,8 @@ const Bindings bindings([](nb::module_& m) {
     nb::class_<Rows> type(m, "LinearRows");
     bind_layouts<float>(type);
     bind_layouts<double>(type);
-    type.def("cancel", [](Rows& rows) { rows.cancelled = true; })
+    type.def("cancel", [](Rows& rows) { *rows.cancelled = true; })
+        .def("cancel_with", [](Rows& rows, const Rows& source) { rows.cancelled = source.cancelled; })
         .def("check", &Rows::check)
         .def("scores", scores, in, in, out, in)
         .def("combine", combine, in, in, in, out, in)

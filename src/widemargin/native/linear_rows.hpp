@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <memory>
 #include <stdexcept>
 #include <variant>
 
@@ -133,12 +134,13 @@ struct Rows {
 
     Layout layout;
     int64_t count, width, mean_length;
-    // Only the main thread hears Ctrl-C. It sets this to end the calls that other threads have open.
-    std::atomic<bool> cancelled{false};
+    // Only the main thread hears Ctrl-C. It sets this to end the calls that other threads have open, also on rows
+    // that were derived from these.
+    std::shared_ptr<std::atomic<bool>> cancelled = std::make_shared<std::atomic<bool>>(false);
 
     void check() const {
         poll();
-        if (cancelled) throw std::runtime_error("The fit was cancelled.");
+        if (*cancelled) throw std::runtime_error("The fit was cancelled.");
     }
 
     // How many rows make about 100 µs of work, against `outputs` weight vectors.

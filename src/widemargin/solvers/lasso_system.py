@@ -50,9 +50,10 @@ class LassoSystem:
             _, violation = columns.core.linear_descend_lasso(
                 columns.rows, gradient(), penalties, columns.norms, fresh, tolerance, _PASSES, seed
             )
-            if violation <= tolerance:
+            self._crawled |= violation > tolerance
+            # A small violation can hide a long way to go along a valley, so a small model is always solved.
+            if violation <= tolerance and (seed > 0 or len(features) > _SMALL_ROOT):
                 break
-            self._crawled = True
             for _ in range(int(1 + _DIRECT_WORK / len(features) ** 3) if factored else 0):
                 part.rows.check()
                 if _solve_support(columns.X, gradient(), penalties, fresh):
@@ -75,9 +76,9 @@ def _scaled_columns(part: Design, curvature: Curvature) -> Design:
     """The columns of ``√H X``, as rows."""
     roots = np.sqrt(curvature.weights)
     if not part.is_sparse:
-        return Design(np.ascontiguousarray(part.block(np.arange(part.count), roots).T))
+        return part.derive(np.ascontiguousarray(part.block(np.arange(part.count), roots).T), 0.0)
     whole = sparse.hstack([part.X, sparse.csr_array(np.full((part.count, 1), part.constant))], format="csr")
-    return Design((sparse.diags_array(roots) @ whole).T.tocsr())
+    return part.derive((sparse.diags_array(roots) @ whole).T.tocsr(), 0.0)
 
 
 def _factor_columns(part: Design, curvature: Curvature) -> Design:
@@ -85,7 +86,7 @@ def _factor_columns(part: Design, curvature: Curvature) -> Design:
     local = Curvature(np.arange(part.count), curvature.weights, curvature.typical)
     squares = part.combine(curvature.weights, squared=True)
     ridge = _DAMPING * np.where(squares > 0, squares, squares.max() or 1.0)
-    return Design(np.ascontiguousarray(hessian_root(part, local, ridge).T))
+    return part.derive(np.ascontiguousarray(hessian_root(part, local, ridge).T), 0.0)
 
 
 def _solve_support(columns: Floats, gradient: Floats, penalties: Floats, weights: Floats) -> bool:

@@ -91,7 +91,7 @@ def _solve_convex(
     for _ in range(_WORKING_SETS):
         working[worst] = True
         rows = np.flatnonzero(working)
-        part = Design(design.X[rows], design.constant, design.threads)
+        part = design.derive(design.X[rows], design.constant)
         objective = Objective(part, bags.loss(np.searchsorted(rows, offsets)), free_intercept=True)
         solution = solve(objective, tol / 2, _ITERATIONS, start=(weights, coefficients[rows]))
         weights, coefficients[rows] = solution.weights, solution.coefficients
