@@ -254,7 +254,8 @@ def test_threads_and_forks_give_the_serial_result():
 @unconverged
 @each(
     [
-        LinearSVC(loss="hinge", C=100), LinearSVC("l1", tol=1e-12),
+        LinearSVC(loss="hinge", C=100),
+        LinearSVC("l1", tol=1e-12),
         Perceptron(max_iter=10**6),
         SGDSVC(C=100),
         LogisticClassifier(kernel="rbf"),

@@ -165,7 +165,9 @@ def _blas() -> Any:
 _blas_lock = threading.Lock()
 _blas_users: list[Any] = []
 if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread that it lacks
-    os.register_at_fork(before=_blas_lock.acquire, after_in_parent=_blas_lock.release, after_in_child=_blas_lock.release)
+    os.register_at_fork(
+        before=_blas_lock.acquire, after_in_parent=_blas_lock.release, after_in_child=_blas_lock.release
+    )
 
 
 @contextmanager
