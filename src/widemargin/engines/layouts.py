@@ -20,6 +20,7 @@ from scipy import sparse
 from widemargin import native
 from widemargin._arrays import Floats, Matrix
 
+_TINY_MATRIX = 1 << 15
 _SAMPLE_ROWS = 63
 _SAMPLE_VALUES = 1 << 17
 _SPARSE_DENSITY = 0.35
@@ -37,6 +38,11 @@ class Layout:
     work: float  # float32 multiplications for a dot product
     centre: Floats | None = None
     step: float = 0.0
+
+
+def dense_if_tiny(X: Matrix) -> Matrix:
+    """A tiny sparse matrix takes the dense path, and so gives the dense model to the last bit."""
+    return X.toarray() if sparse.issparse(X) and X.shape[0] * X.shape[1] <= _TINY_MATRIX else X
 
 
 def native_points(X: Matrix) -> Any:

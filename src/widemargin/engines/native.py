@@ -22,7 +22,7 @@ from widemargin.engines.base import (
     WorkingSets,
     most_variables,
 )
-from widemargin.engines.layouts import Layout, integer_layout, native_points, real_layout
+from widemargin.engines.layouts import Layout, dense_if_tiny, integer_layout, native_points, real_layout
 from widemargin.engines.programs import Blocks, Programs
 from widemargin.kernels import functions
 from widemargin.kernels.functions import Kernel
@@ -88,6 +88,7 @@ class NativeEngine(Engine):
         layouts: tuple[Layout, Layout] | None = None,
     ) -> None:
         """``layouts``, the floating-point one and the fastest, are given where the points are a shard of the data."""
+        X = X if layouts else dense_if_tiny(X)
         self.n_points, self.threads = X.shape[0], threads
         self._X, self._budget, self._tol, self._keep_dots = X, budget, tol, keep_dots
         self._points = native_points(X)

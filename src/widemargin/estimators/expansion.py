@@ -94,7 +94,7 @@ def _accurate(engine: Engine, coefficients: Matrix, tol: float) -> bool:
     worst = coefficients[[int(sizes.argmax())]]
     columns = worst.indices.astype(np.int64)
     arguments = columns, worst.data[None], np.ascontiguousarray(columns[:: len(columns) // _PROBED + 1])
-    return bool(np.abs(engine.product(*arguments) - engine.product(*arguments, exact=True)).max() <= tol / 4)
+    return bool(np.abs(engine.product(*arguments) - engine.product(*arguments, exact=True)).max() <= tol / 2)
 
 
 def _with_fallback(

@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.engines.layouts import native_points
+from widemargin.engines.layouts import dense_if_tiny, native_points
 from widemargin.estimators.inputs import checked_points
 from widemargin.kernels.functions import Gaussian, Kernel, Linear, Polynomial, Sigmoid
 from widemargin.native.resources import thread_count
@@ -52,6 +52,7 @@ def _ragged(X: Any) -> bool:
 
 def scale_gamma(X: Matrix, weights: Floats | None = None) -> float:
     """``1 / (n_features × the variance of X's entries)``, with each row counted by its weight."""
+    X = dense_if_tiny(X)
     n, d = X.shape
     shares = np.full(n, 1 / n) if weights is None else weights / weights.sum()
     with np.errstate(all="ignore"):

@@ -108,7 +108,7 @@ public:
                 } else {
                     Pair& pair = pairs(rows)[code / 2 - 1];
                     const int at = pair.value[0] != 0;
-                    // An unused second entry adds zero to a neighbour, so that it never waits on the first.
+                    // An unused second entry adds zero to a neighbour: the two rows must differ.
                     pair.row[1] = r ^ 1, pair.row[at] = r, pair.value[at] = value[k];
                 }
             }
@@ -138,13 +138,6 @@ public:
 
     void multiply(const Pack<T>& rows, const Pack<T>& columns, int, int width, T* tile) const override {
         constexpr int group = 64 / sizeof(T);
-        struct Hit {
-            uint32_t code;
-            T value;
-        };
-        int64_t longest = 0;
-        for (int c = 0; c < width; ++c) longest = std::max(longest, columns.starts[c + 1] - columns.starts[c]);
-        std::vector<Hit> hits(2 * longest + 2);
         Codes& codes = table();
         enter(rows, codes);
         const Feature* feature = features(columns);
@@ -152,25 +145,34 @@ public:
         const Pair* pair = pairs(rows);
         // A cache line of columns at a time, which are then turned into the tile's rows.
         for (int first = 0; first < round_up(width, 2 * lanes<T>); first += group) {
-            alignas(64) T block[group][height];
+            alignas(64) T block[group][height], dense[group][height];
             for (int c = 0; c < group; ++c) {
-                Hit *const on_lines = hits.data(), *const on_pairs = on_lines + longest + 1, *line_end = on_lines, *pair_end = on_pairs;
-                for (int64_t k = columns.starts[std::min(first + c, width)], end = columns.starts[std::min(first + c + 1, width)]; k < end; ++k) {
-                    const uint32_t code = codes.find(feature[k]);
-                    *line_end = *pair_end = {code, value[k]};
-                    line_end += (code != 0) - code % 2, pair_end += code % 2;
-                }
                 Vec<T> sums[vectors] = {};
-                for (const Hit* hit = on_lines; hit != line_end; ++hit) {
-                    const T* line = lines + size_t(hit->code / 2 - 1) * height;
-                    WM_UNROLL for (int v = 0; v < vectors; ++v) sums[v] += hit->value * load(line + v * lanes<T>);
+                WM_UNROLL for (int v = 0; v < vectors; ++v) store(block[c] + v * lanes<T>, Vec<T>{});
+                const int64_t end = columns.starts[std::min(first + c + 1, width)];
+                for (int64_t begin = columns.starts[std::min(first + c, width)]; begin < end; begin += 64) {
+                    uint32_t found[64];
+                    uint64_t present = 0, on_pairs = 0;
+                    for (int k = int(std::min<int64_t>(end - begin, 64)) - 1; k >= 0; --k) {
+                        const uint32_t code = found[k] = codes.find(feature[begin + k]);
+                        present = 2 * present + (code != 0), on_pairs = 2 * on_pairs + code % 2;
+                    }
+                    for (uint64_t bits = present - on_pairs; bits; bits &= bits - 1) {
+                        const int k = __builtin_ctzll(bits);
+                        const T* line = lines + size_t(found[k] / 2 - 1) * height;
+                        WM_UNROLL for (int v = 0; v < vectors; ++v) sums[v] += value[begin + k] * load(line + v * lanes<T>);
+                    }
+                    for (uint64_t bits = on_pairs; bits; bits &= bits - 1) {
+                        const int k = __builtin_ctzll(bits);
+                        const Pair p = pair[found[k] / 2 - 1];
+                        const T x = value[begin + k], one = block[c][p.row[0]] + x * p.value[0], other = block[c][p.row[1]] + x * p.value[1];
+                        block[c][p.row[0]] = one, block[c][p.row[1]] = other;
+                    }
                 }
-                WM_UNROLL for (int v = 0; v < vectors; ++v) store(block[c] + v * lanes<T>, sums[v]);
-                for (const Hit* hit = on_pairs; hit != pair_end; ++hit) {
-                    const Pair& p = pair[hit->code / 2 - 1];
-                    block[c][p.row[0]] += hit->value * p.value[0], block[c][p.row[1]] += hit->value * p.value[1];
-                }
+                WM_UNROLL for (int v = 0; v < vectors; ++v) store(dense[c] + v * lanes<T>, sums[v]);
             }
+            for (int c = 0; c < group; ++c)
+                WM_UNROLL for (int r = 0; r < height; r += lanes<T>) store(block[c] + r, load(block[c] + r) + load(dense[c] + r));
             for (int r = 0; r < rows.size(); ++r)
                 WM_UNROLL for (int c = 0; c < group; ++c) tile[r * chunk + first + c] = block[c][r];
         }

@@ -34,8 +34,9 @@ class Smo {
 
 public:
     explicit Smo(Subproblem<T>& problem) : p_(problem) {
-        descent_ = memory_.resize<T>(4 * p_.size);
+        descent_ = memory_.resize<T>(5 * p_.size);
         diagonal_ = descent_ + p_.size, no_rise_ = diagonal_ + p_.size, no_fall_ = no_rise_ + p_.size;
+        no_fetch_ = no_fall_ + p_.size;
         double largest = 0;
         for (int range = 0; range < p_.ranges; ++range) {
             // Only differences matter, so the digits go to those.
@@ -45,6 +46,7 @@ public:
                 descent_[i] = T(p_.descent[i] - middle);
                 diagonal_[i] = p_.diagonal[i];
                 largest = std::max<double>(largest, std::abs(diagonal_[i]));
+                no_fetch_[i] = p_.rows[i] ? never : 0;
                 mark(i);
             }
         }
@@ -88,16 +90,16 @@ private:
         T least = 0;
         for (int c = p_.begin[range]; c < p_.begin[range + 1]; c += half) {
             const Vec<T> pull = load(descent_ + c) - middle;
-            const Vec<T> urge = vmax(pull - load(no_rise_ + c), -pull - load(no_fall_ + c));
+            const Vec<T> urge = vmax(pull - load(no_rise_ + c), -pull - load(no_fall_ + c)) - load(no_fetch_ + c);
             if (!any_of(urge > least)) continue;
             for (int k = 0; k < half; ++k) {
-                if (!(urge[k] > least) || p_.rows[c + k] || c + k == i) continue;
+                if (!(urge[k] > least) || c + k == i) continue;
                 best.insert(std::upper_bound(best.begin(), best.end(), std::pair{urge[k], 0}, std::greater<>()), {urge[k], c + k});
                 if (int(best.size()) > p_.batch) best.pop_back(), least = best.back().first;
             }
         }
         std::vector<int> slots;
-        for (const auto& entry : best) slots.push_back(entry.second);
+        for (const auto& entry : best) slots.push_back(entry.second), no_fetch_[entry.second] = never;
         p_.supply(slots);
     }
 
@@ -145,7 +147,7 @@ private:
 
     Subproblem<T>& p_;
     Buffer memory_;
-    T *descent_, *diagonal_, *no_rise_, *no_fall_;  // the last two are 0, or infinity where the move is barred
+    T *descent_, *diagonal_, *no_rise_, *no_fall_, *no_fetch_;  // the last three are 0, or infinity where that is barred
     T flat_;
     int leader_[2] = {};
     double violation_[2] = {};

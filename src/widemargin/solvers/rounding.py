@@ -44,7 +44,7 @@ class Rounding:
     def gap_error(self, which: Indices, measures: Measures, violation: Floats) -> Floats:
         """Only free variables count. Their errors cancel, unless they are large enough to hide a violation."""
         typical = self.error(which) / _PEAK
-        hidden = np.minimum(0.4, 4 * typical / np.maximum(violation, 1e-300))
+        hidden = np.minimum(0.4, 1.5 * typical / np.maximum(violation, 1e-300))
         return np.asarray(typical * (2 * np.sqrt(measures.span_squared) + hidden * measures.span))
 
     def probe(self, ledger: Ledger, sets: WorkingSets, k: int, functions: int) -> bool:

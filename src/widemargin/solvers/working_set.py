@@ -28,6 +28,11 @@ _INNER_FRACTION = 1 / 20
 _PATIENCE = 4
 # Inner steps that a round may take for each variable. It doubles while they are used up and the objective falls.
 _FIRST_EFFORT, _MOST_EFFORT = 64, 4096
+# Float32 serves while the largest error in the gradient is under this share of the tolerance.
+_MOST_ERROR = 0.6
+# A batch with this few variables is solved far past its tolerance, which costs microseconds. Equal problems in
+# different forms (dense, sparse, precomputed) then give equal models.
+_TINY, _POLISH = 320, 1e-7
 # How often a result may fail when checked against a gradient computed afresh.
 _MOST_RECHECKS = 3
 # A homogeneous program has collapsed when ‖Σ β φ(x)‖ is this fraction of the longest ‖φ(x)‖.
@@ -165,9 +170,9 @@ class Descent:
         sets, which = survey.sets, survey.sets.which
         violation = self.violation[which] = self._violation(survey)
         self._report()
-        goal = self._goal(which)
-        if self.engine.single and not self._within(sets, lambda: 2 * self.rounding.error(which) / goal):
+        if self.engine.single and not self._within(sets, lambda: self._error_share(which) / _MOST_ERROR):
             return False
+        goal = self._goal(which)
         if self.engine.single and (self.idle[which] >= _PATIENCE).any():
             return False
         resting = ~(violation > goal) | self._halted(which)
@@ -184,6 +189,8 @@ class Descent:
         which, goal = sets.which, self._goal(sets.which)
         inner = np.maximum(violation * _INNER_FRACTION, goal / 2)
         tolerance = np.where(self.schedule.whole[which], 0.9 * goal, inner)
+        if len(self.ledger.beta) <= _TINY and self.schedule.whole.all() and self.limits.certify:
+            tolerance = np.minimum(tolerance, np.maximum(tolerance * _POLISH, 1e-13 * violation))
         effort = self.effort[which] * (sets.sizes // self.functions + 32)
         allowed = np.minimum(self.limits.steps - self.steps[which], effort)
         before = self.ledger.beta[sets.variables]
@@ -204,8 +211,17 @@ class Descent:
         self.idle[which] = np.where(steps == 0, _PATIENCE, (self.idle[which] + idleness) * ~progress)
         self.effort[which[gained & (steps >= effort) & (self.effort[which] < _MOST_EFFORT)]] *= 2
 
-    def _goal(self, which: Indices) -> Floats:
+    def _wanted(self, which: Indices) -> Floats:
         return self.target[which] * self.objective[which] if self.programs.homogeneous else self.target[which]
+
+    def _error_share(self, which: Indices) -> Floats:
+        return self.rounding.error(which) / self._wanted(which)
+
+    def _goal(self, which: Indices) -> Floats:
+        """The violation to reach. In float32 it leaves room for the error."""
+        if self.engine.single:
+            return self._wanted(which) * (1 - np.minimum(self._error_share(which), 0.5))
+        return self._wanted(which)
 
     def _violation(self, survey: Survey) -> Floats:
         """LIBSVM's measure. Without a sum, the multiplier is held at zero."""
