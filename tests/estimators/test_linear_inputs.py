@@ -4,6 +4,7 @@ or silent fault."""
 import _thread
 import math
 import multiprocessing
+import signal
 import threading
 import tracemalloc
 import warnings
@@ -261,7 +262,10 @@ def test_threads_and_forks_give_the_serial_result():
         LogisticClassifier(kernel="rbf"),
     ]
 )
-def test_ctrl_c_leaves_the_earlier_model_and_no_thread(model):
+def test_ctrl_c_leaves_the_earlier_model_and_no_thread(model, request):
+    # A process that a shell starts in the background ignores the signal.
+    handler = signal.signal(signal.SIGINT, signal.default_int_handler)
+    request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     small, labels = blobs(30)
     model = clone(model).set_params(max_iter=3).fit(small, labels).set_params(max_iter=model.max_iter)
     before, threads = model.decision_function(small), threading.active_count()
