@@ -21,6 +21,7 @@ from widemargin.estimators.inputs import (
     keeps_model_on_failure,
 )
 from widemargin.estimators.kernel_machine import KernelMachine, dense
+from widemargin.native.resources import require_memory
 from widemargin.problems import platt
 from widemargin.problems.classification import N_FOLDS, Classification, Earlier
 from widemargin.problems.folds import stratified_folds
@@ -39,6 +40,9 @@ from widemargin.solvers.limits import Outcome
 _NEVER = -1e30
 # Against such a class the score is ±1 or far beyond, and a sigmoid of this slope makes that a certainty.
 _CERTAIN = -40.0
+# The least that a fit holds at once, for each pair of classes, and for each class and row.
+_BYTES_A_PAIR = 200
+_BYTES_A_COEFFICIENT = {"ovo": 8, "ovr": 8, "crammer_singer": 48}
 
 
 def _has_probabilities(estimator: Any) -> bool:
@@ -76,7 +80,15 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
             raise ValueError("The number of classes has to be greater than one; got 1 class.")
         self.class_weight_ = self._class_weights(labels, weights)
         pairwise = self._scheme() == "ovo" or (self._scheme() == "ovr" and len(self.classes_) == 2)
+        self._require_room(len(labels))
         return Reduction(labels, self._point_weights(labels, weights), len(self.classes_), pairwise)
+
+    def _require_room(self, n_points: int) -> None:
+        k, scheme = len(self.classes_), self._scheme()
+        n_pairs = k * (k - 1) // 2 * (scheme == "ovo" or self.probability)
+        size = _BYTES_A_PAIR * n_pairs + _BYTES_A_COEFFICIENT[scheme] * k * n_points
+        cure = "Use fewer classes or rows. If y is a quantity, use SVR."
+        require_memory(size, f"Fitting {k:,} classes on {n_points:,} rows", cure)
 
     def _class_weights(self, labels: Indices, weights: Floats) -> Floats:
         if self.class_weight is None:
@@ -116,7 +128,11 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         last = (self.classes_, self._pairwise, self._earlier()) if self._earlier_model(X) else None
         reduction = self._reduction(y, weights)
         self._check_feasible(reduction)
-        same = last and np.array_equal(last[0], self.classes_) and last[1] == reduction.pairwise
+        same = (
+            last
+            and np.array_equal(last[0], self.classes_)
+            and (last[1] == reduction.pairwise or reduction.n_classes == 2)
+        )
         folds = None
         if self.probability:
             folds = stratified_folds(
@@ -195,11 +211,14 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
             )
 
     def _earlier(self) -> Earlier:
-        sign = -1.0 if len(self.classes_) == 2 and self._pairwise else 1.0
-        matrix, support = sparse.coo_array(self._coefficients()), self.support_.astype(np.int64)
+        matrix = self._coefficients()
+        if len(self.classes_) == 2:
+            # The joint problem has a function for each class, and the attributes hold their difference.
+            matrix = np.outer([-0.5, 0.5] if self._scheme() == "crammer_singer" else [-1.0], dense(matrix))
+        matrix, support = sparse.coo_array(matrix), self.support_.astype(np.int64)
         keys = (matrix.row.astype(np.int64) << 32) + support[matrix.col]
         order = np.argsort(keys)
-        keys, values = np.r_[keys[order], np.iinfo(np.int64).max], np.r_[sign * matrix.data[order], 0.0]
+        keys, values = np.r_[keys[order], np.iinfo(np.int64).max], np.r_[matrix.data[order], 0.0]
 
         def coefficient(functions: Indices, points: Indices) -> Floats:
             wanted = (functions << 32) + points

@@ -1,6 +1,7 @@
 """How many threads and how much memory this process may use."""
 
 import os
+from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
@@ -11,12 +12,12 @@ MEGABYTE = 1 << 20
 # "auto" leaves the rest for the data, for other fits in a parallel search, and for other programs.
 _AUTO_SHARE = 0.25
 _AUTO_MOST = 4096 * MEGABYTE
+# A larger cache_size than there is memory for is cut to this share, since a cache is never needed.
+_MOST_SHARE = 0.8
 _CGROUP = Path("/sys/fs/cgroup")
-# The files with the limit and the use, in versions 2 and 1 of Linux's control groups.
-_CGROUP_FILES = (
-    ("memory.max", "memory.stat", "anon"),
-    ("memory/memory.limit_in_bytes", "memory/memory.stat", "total_rss"),
-)
+_MEMBERSHIP = Path("/proc/self/cgroup")
+# For versions 2 and 1 of Linux's control groups: the controller, the file with the limit, and the entry with the use.
+_CONTROLLERS = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
 
 
 @cache
@@ -38,13 +39,23 @@ def thread_count(n_jobs: int | None = None) -> int:
     return min(cores, int(limit)) if limit.isdecimal() and int(limit) > 0 else cores
 
 
+def _control_groups() -> Iterator[tuple[str, Path]]:
+    """The groups of this process and those above them, any of which may set a limit. A container's is the root."""
+    lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
+    for _, controller, path in (line.split(":", 2) for line in lines):
+        if controller in _CONTROLLERS:
+            group = Path(path.lstrip("/"))
+            yield from ((controller, _CGROUP / controller / folder) for folder in (group, *group.parents))
+
+
 def available_memory() -> int:
-    """Bytes that can still be allocated, on this machine and inside a container's limit."""
+    """Bytes that can still be allocated, on this machine and inside a container's or a job's limit."""
     available = int(psutil.virtual_memory().available)
-    for limit_file, stat_file, key in _CGROUP_FILES:
+    for controller, folder in _control_groups():
+        limit_file, key = _CONTROLLERS[controller]
         try:
-            limit = int((_CGROUP / limit_file).read_text())
-            used = dict(line.split() for line in (_CGROUP / stat_file).read_text().splitlines())[key]
+            limit = int((folder / limit_file).read_text())
+            used = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())[key]
         except (OSError, ValueError, KeyError):  # no such group, or its limit is "max"
             continue
         available = min(available, max(limit - int(used), 0))
@@ -52,12 +63,13 @@ def available_memory() -> int:
 
 
 def cache_bytes(cache_size: float | str, most_useful: float = float("inf")) -> int:
-    """The budget for kernel values. Where little can be used, "auto" does not ask the system."""
-    if not isinstance(cache_size, str):
-        return int(min(cache_size * MEGABYTE, 1 << 60))
-    if most_useful <= 64 * MEGABYTE:
-        return 64 * MEGABYTE
-    return int(min(_AUTO_SHARE * available_memory(), _AUTO_MOST))
+    """The budget for kernel values. Where little can be used, the system is not asked."""
+    wanted = _AUTO_MOST if isinstance(cache_size, str) else cache_size * MEGABYTE
+    if min(wanted, most_useful) <= 64 * MEGABYTE:
+        return int(min(wanted, 64 * MEGABYTE))
+    return int(
+        min(wanted, (_AUTO_SHARE if isinstance(cache_size, str) else _MOST_SHARE) * available_memory())
+    )
 
 
 def require_memory(size: float, what: str, cure: str) -> None:

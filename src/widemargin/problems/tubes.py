@@ -70,6 +70,8 @@ def one_class_machine(programs: Programs, solution: Solution, tol: float) -> Mac
     lowest = values.min(where=solution.beta < programs.upper, initial=np.inf)
     moved = np.minimum(rho, lowest - 4 * solution.error - 1e-13 * np.abs(rho))
     gap = solution.norm - solution.beta.sum() * moved + programs.upper @ np.maximum(moved - values, 0)
-    if solution.outcome[0] == Outcome.CONVERGED and gap <= GAP_FACTOR * tol * np.abs(gap - solution.objective):
+    if solution.outcome[0] == Outcome.CONVERGED and gap <= GAP_FACTOR * tol * np.abs(
+        gap - solution.objective
+    ):
         return Machines.of(programs.frame, replace(solution, gap=gap), -moved)
     return Machines.of(programs.frame, solution, -rho)
