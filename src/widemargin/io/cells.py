@@ -45,7 +45,11 @@ def is_gap(cell: str) -> bool:
 
 def parse_number(cell: str, decimal: str) -> tuple[float, str] | None:
     """The value and the unit (as in ``$1,200`` or ``12,5 kg``) of a clean cell, if it is a number."""
-    match = _NUMBERS[decimal].fullmatch(unicodedata.normalize("NFKC", cell).replace("−", "-"))
+    cell = unicodedata.normalize("NFKC", cell).replace("−", "-")
+    if cell.endswith((")", "-")):
+        # Accounts write a negative number as (12) or 12-.
+        cell = re.sub(r"^\((.+)\)$|^(.+)-$", r"-\1\2", cell)
+    match = _NUMBERS[decimal].fullmatch(cell)
     if not match or (match["sign"] and match["digits"][0] in "+-"):
         return None
     value = float(match["sign"] + match["digits"].translate(_TO_PYTHON[decimal]))
@@ -79,7 +83,7 @@ def holds_numbers(counts: Counter[str]) -> bool:
     total = sum(filled.values())
     words = total - sum(numbers.values())
     if len(numbers) > FEW:
-        return words <= total / 2 or len(numbers) > len(filled) - len(numbers)
+        return words <= 0.75 * total or len(numbers) > len(filled) - len(numbers)
     recurring = words >= 2 * (len(filled) - len(numbers)) and words >= max(2, total / 20)
     units = {parsed[1] for cell in numbers if (parsed := parse_number(cell, "."))}
     return words <= total / 2 and not recurring and len(units - {""}) <= 1
