@@ -5,7 +5,10 @@ from typing import Any
 from widemargin._arrays import Matrix
 from widemargin.engines.array import ArrayEngine
 from widemargin.engines.base import Engine
+from widemargin.engines.cluster import ShardedPoints
+from widemargin.engines.cuda import CudaEngine
 from widemargin.engines.native import NativeEngine
+from widemargin.engines.sharded import ShardedEngine
 from widemargin.engines.values import FunctionValues, MatrixValues, count
 from widemargin.kernels.functions import Kernel
 from widemargin.native import resources
@@ -20,8 +23,11 @@ def make_engine(
     tol: float = 0.0,
     may_shift: bool = False,
     keep_dots: bool = False,
+    device: str = "cpu",
 ) -> Engine:
     """The engine for these points and this kernel: a `Kernel`, a function, or ``"precomputed"``.
+
+    Points that have been dealt out to a cluster stay there. They, and ``device="cuda"``, need a `Kernel`.
 
     Parameters
     ----------
@@ -32,6 +38,10 @@ def make_engine(
     keep_dots
         The kernel's gamma will change, so the cache should hold dot products.
     """
+    if device == "cuda":
+        return CudaEngine(X, kernel, cache_size, tol, may_shift)
+    if isinstance(X, ShardedPoints):
+        return ShardedEngine(X, kernel, cache_size, n_jobs, tol, may_shift)
     budget = resources.cache_bytes(cache_size, most_useful=64.0 * count(X) ** 2)
     if isinstance(kernel, Kernel):
         return NativeEngine(X, kernel, budget, resources.thread_count(n_jobs), tol, may_shift, keep_dots)

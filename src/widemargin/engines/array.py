@@ -1,210 +1,199 @@
-"""The engine in NumPy. It serves kernels that have no formula, and is the reference for the native engine."""
+"""The engine in NumPy or CuPy. It serves kernels without a formula, and is the native engine's reference.
 
-from collections import OrderedDict
-from collections.abc import Callable, Iterator
-from functools import cached_property
+Points, kernel rows and the gradient belong to the backend. Indices, coefficients and working sets are on the
+host. No loop is over programs, so a round's array operations grow with the classes, not with their pairs.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from widemargin import native
 from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.engines.backend import Array, pieces
 from widemargin.engines.base import GRAM_SHARE, Engine, Ledger, Measures, Survey, WorkingSets, most_variables
 from widemargin.engines.programs import Blocks, Programs, offsets_of
-from widemargin.engines.values import BLOCK_COLUMNS, BLOCK_ROWS, Values, count, take
+from widemargin.engines.row_cache import RowCache
+from widemargin.engines.selection import steepest, survey_of
+from widemargin.engines.subproblems import HostSolver, Subproblems
+from widemargin.engines.values import Values, count, take
 
-
-def _pieces(size: int, most: int) -> Iterator[slice]:
-    return (slice(first, first + most) for first in range(0, size, most))
+Solver = Callable[[Subproblems, float], tuple[Floats, Indices]]
 
 
 class ArrayEngine(Engine):
     def __init__(self, values: Values, budget: int) -> None:
-        self.n_points, self._values = values.n_points, values
+        self.n_points, self.backend, self._budget = values.n_points, values.backend, budget
         # The Gram matrix is copied once, for the inner solver.
         self.most_variables = most_variables(budget, 16)
-        self._room = budget * (1 - GRAM_SHARE) / 8
-        # However few the points, a user's function is never asked for the whole matrix.
-        self._block_rows = int(np.clip(self.n_points // 2, 1, BLOCK_ROWS))
-        self._blocks: Blocks | None = None
-        self._rows: OrderedDict[tuple[int, int], Floats] = OrderedDict()
-        self._kept = 0
+        self._use(values)
 
-    def block(self, rows: Indices, columns: Indices) -> Floats:
-        out = np.empty((len(rows), len(columns)))
-        for down in _pieces(len(rows), self._block_rows):
-            for across in _pieces(len(columns), BLOCK_COLUMNS):
-                out[down, across] = self._values.block(rows[down], columns[across])
-        return out
+    def _use(self, values: Values) -> None:
+        self._values, self.single = values, values.dtype == np.float32
+        self.room = self._budget * (1 - GRAM_SHARE) / np.dtype(values.dtype).itemsize
+        self._blocks: Blocks | None = None
+        self._caches: dict[int, RowCache] = {}
+        self.__dict__.pop("lengths", None)
 
     @cached_property
-    def lengths(self) -> Floats:
-        parts = (
-            np.arange(self.n_points)[piece] for piece in _pieces(self.n_points, min(self._block_rows, 64))
-        )
-        return np.sqrt(np.abs(np.concatenate([self._values.block(part, part).diagonal() for part in parts])))
+    def lengths(self) -> Floats | None:
+        return self._values.lengths()
+
+    def block(self, rows: Indices, columns: Indices) -> Any:
+        """``K[rows, columns]`` on the host, in the precision in use."""
+        return self.backend.to_host(self._values.matrix(rows, columns))
 
     def gram(self, points: Indices) -> Floats:
-        return self.block(points, points)
+        return np.asarray(self.block(points, points), dtype=np.float64)
 
     def product(
         self, columns: Indices, coefficients: Matrix, rows: Indices | None = None, exact: bool = False
     ) -> Floats:
+        values = self._values.exact() if exact else self._values
         chosen = np.arange(self.n_points) if rows is None else rows
-        return self._sum(
-            coefficients, len(chosen), lambda down, across: self._values.block(columns[down], chosen[across])
-        )
+        combine = self._combination(columns, coefficients)
+        return combine(len(chosen), lambda across: partial(values.block, columns=chosen[across]))
 
     def expansion(self, coefficients: Matrix) -> Callable[[Matrix], Floats]:
-        points = np.arange(self.n_points)
-        return lambda X: self._sum(
-            coefficients, count(X), lambda down, across: self._values.against(points[down], take(X, across))
-        )
+        values, combine = self._values, self._combination(np.arange(self.n_points), coefficients)
+        return lambda X: combine(count(X), lambda across: values.against(take(X, across)))
 
-    def _sum(self, coefficients: Matrix, size: int, block: Callable[[slice, slice], Floats]) -> Floats:
-        weights = sparse.csc_array(coefficients)
-        out = np.zeros((weights.shape[0], size))
-        for down in _pieces(weights.shape[1], self._block_rows):
-            part = weights[:, down]
-            for across in _pieces(size, BLOCK_COLUMNS):
-                out[:, across] += part @ block(down, across)
-        return out
+    def _combination(self, points: Indices, coefficients: Matrix) -> Callable[..., Floats]:
+        """The function that sums these points' kernel rows, given their length and each piece's source."""
+        backend, values, weights = (
+            self.backend,
+            self._values,
+            sparse.csc_array(coefficients, dtype=np.float64),
+        )
+        terms = [
+            (points[down], backend.weights(weights[:, down]))
+            for down in pieces(len(points), values.block_rows)
+        ]
+
+        def combine(size: int, source: Callable[[slice], Callable[[Indices], Array]]) -> Floats:
+            out = backend.xp.zeros((weights.shape[0], size))
+            for across in pieces(size, values.block_columns):
+                rows_of = source(across)
+                for rows, part in terms:
+                    out[:, across] += part @ rows_of(rows).astype(np.float64, copy=False)
+            return backend.to_host(out)
+
+        return combine
 
     def open(self, programs: Programs, beta: Floats, gradient: Floats) -> Ledger:
-        if self._blocks is not programs.frame.blocks:
-            self._blocks, self._rows, self._kept = programs.frame.blocks, OrderedDict(), 0
         return ArrayLedger(self, programs, beta, gradient)
 
-    def rows_against(self, block: int, points: Indices) -> Iterator[tuple[int, Floats]]:
-        """Each point's position in ``points`` and its values against a block, through a least-recently-used cache."""
-        assert self._blocks is not None
-        columns = self._blocks.points[self._blocks.offsets[block] : self._blocks.offsets[block + 1]]
-        missing = []
-        for position, point in enumerate(points.tolist()):
-            if (block, point) in self._rows:
-                self._rows.move_to_end((block, point))
-                yield position, self._rows[block, point]
-            else:
-                missing.append(position)
-        for piece in _pieces(len(missing), max(1, BLOCK_ROWS * BLOCK_COLUMNS // len(columns))):
-            for position, row in zip(
-                missing[piece], self.block(points[missing[piece]], columns), strict=True
-            ):
-                if (key := (block, int(points[position]))) not in self._rows:
-                    self._rows[key] = row.copy()
-                    self._kept += len(row)
-                while self._kept > self._room:
-                    self._kept -= len(self._rows.popitem(last=False)[1])
-                yield position, row
+    def cache(self, blocks: Blocks, block: int) -> RowCache:
+        """Every block may keep the same number of rows."""
+        if self._blocks is not blocks:
+            self._blocks, self._caches = blocks, {}
+        if block not in self._caches:
+            columns = blocks.points[blocks.offsets[block] : blocks.offsets[block + 1]]
+            capacity = int(min(self.room // len(blocks.points), self.n_points))
+            self._caches[block] = RowCache(self._values, columns, capacity)
+        return self._caches[block]
+
+    def solver(self) -> Solver:
+        """The inner solver for a new ledger."""
+        solve = HostSolver(self._budget * GRAM_SHARE / 2, self.single)
+        return lambda problems, seconds: solve(problems, self.block, seconds)
 
 
 class ArrayLedger(Ledger):
     def __init__(self, engine: ArrayEngine, programs: Programs, beta: Floats, gradient: Floats) -> None:
-        self._engine, self._programs, self.beta, self._gradient = engine, programs, beta, gradient
-        self._diagonal = np.zeros_like(beta) if programs.diagonal is None else programs.diagonal
-        self._group = np.zeros(len(beta), np.int8) if programs.group is None else programs.group
-        self._signs = np.ones(len(beta), np.int8) if programs.signs is None else programs.signs
+        self._engine, self._programs, self.beta, self._solve = engine, programs, beta, engine.solver()
+        xp = self._xp = engine.backend.xp
+        self._to_host = engine.backend.to_host
+        self._beta, self._gradient = xp.asarray(beta), xp.asarray(gradient)
+        arrays = {
+            name: getattr(programs, name)
+            for name in ("linear", "lower", "upper", "diagonal", "group", "signs")
+        }
+        # The programs again, with the backend's arrays.
+        self._data = replace(programs, **{name: xp.asarray(a) for name, a in arrays.items() if a is not None})
+
+    def _variables(self, which: Indices) -> tuple[Array, Array]:
+        """Every variable of these programs, and its program's position among them."""
+        xp, frame = self._xp, self._programs.frame
+        offsets = offsets_of(frame.sizes[which])
+        places = xp.arange(int(offsets[-1]))
+        owner = xp.searchsorted(xp.asarray(offsets[1:]), places, side="right")
+        return places + xp.asarray(frame.offsets[which] - offsets[:-1])[owner], owner
 
     def survey(self, which: Indices, bound: Indices, free: Indices) -> Survey:
-        highest, lowest, level = (np.full((len(which), 2), value) for value in (-np.inf, np.inf, np.nan))
-        sets, n_free = [], []
-        for k, program in enumerate(which):
-            span = self._programs.frame.span(program)
-            signs, descent = self._signs[span], -self._signs[span] * self._gradient[span]
-            up, down = (
-                self.beta[span] < self._programs.upper[span],
-                self.beta[span] > self._programs.lower[span],
-            )
-            rises, falls, is_free = np.where(signs > 0, up, down), np.where(signs > 0, down, up), up & down
-            chosen = np.zeros(len(descent), dtype=bool)
-            for g in range(max(self._programs.sums, 1)):
-                member = self._group[span] == g
-                for side, key in ((rises & member, descent), (falls & member, -descent)):
-                    chosen[_steepest(np.flatnonzero(side & ~is_free), key, bound[k])] = True
-                    chosen[_steepest(np.flatnonzero(side & is_free), key, free[k])] = True
-                highest[k, g] = descent.max(where=rises & member, initial=-np.inf)
-                lowest[k, g] = descent.min(where=falls & member, initial=np.inf)
-                if (inside := chosen & is_free & member).any():
-                    level[k, g] = descent[inside].mean()
-            sets.append(span.start + np.flatnonzero(chosen))
-            n_free.append(np.count_nonzero(chosen & is_free))
-        working = WorkingSets(which, offsets_of([len(part) for part in sets]), np.concatenate(sets))
-        return Survey(working, np.array(n_free, dtype=np.int64), highest, lowest, level)
+        variables, owner = self._variables(which)
+        candidates = variables, self._gradient[variables], owner
+        chosen = steepest(self._data, self._beta, candidates, bound, free, self._xp)
+        variables, gradient, owner = (self._to_host(part[chosen]) for part in candidates)
+        sets = WorkingSets(which, np.searchsorted(owner, np.arange(len(which) + 1)), variables)
+        return survey_of(self._programs, self.beta, sets, gradient)
 
     def solve(
         self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
     ) -> tuple[Floats, Indices]:
-        beta, taken, programs = (
-            self.beta[sets.variables],
-            np.zeros(len(steps), dtype=np.int64),
-            self._programs,
+        gradient = self._to_host(self._gradient[self._xp.asarray(sets.variables)])
+        return self._solve(
+            Subproblems.of(self._programs, self.beta, sets, gradient, tolerance, steps), seconds
         )
-        for k in np.flatnonzero((steps > 0) & (sets.sizes > 0)):
-            part = slice(sets.offsets[k], sets.offsets[k + 1])
-            ids = sets.variables[part]
-            data = (self._gradient, programs.lower, programs.upper, self._diagonal, self._group, self._signs)
-            gram = self._engine.gram(programs.frame.points[ids])
-            taken[k] = native.core().solve_given64(
-                gram,
-                beta[part],
-                *(array[ids] for array in data),
-                programs.sums,
-                tolerance[k],
-                int(steps[k]),
-                seconds,
-            )
-        return beta, taken
 
     def move(self, sets: WorkingSets, beta: Floats) -> Floats:
-        frame, change = self._programs.frame, np.zeros(len(sets.which))
-        for k, program in enumerate(sets.which):
-            part = slice(sets.offsets[k], sets.offsets[k + 1])
-            moved = beta[part] != self.beta[sets.variables[part]]
-            ids, values = sets.variables[part][moved], beta[part][moved]
-            step, before = values - self.beta[ids], self._gradient[ids]
-            self.beta[ids] = values
-            self._gradient[ids] += self._diagonal[ids] * step
-            first = frame.offsets[program]
-            for block in frame.members[program]:
-                size = frame.blocks.offsets[block + 1] - frame.blocks.offsets[block]
-                for position, row in self._engine.rows_against(int(block), frame.points[ids]):
-                    self._gradient[first : first + size] += step[position] * row
-                first += size
-            change[k] = step @ (before + self._gradient[ids]) / 2
-        return change
+        xp, moved = self._xp, np.flatnonzero(beta != self.beta[sets.variables])
+        if not len(moved):
+            return np.zeros(len(sets.which))
+        variables, owner = sets.variables[moved], np.searchsorted(sets.offsets, moved, side="right") - 1
+        step, at = beta[moved] - self.beta[variables], xp.asarray(variables)
+        before = self._gradient[at]
+        self.beta[variables], self._beta[at] = beta[moved], xp.asarray(beta[moved])
+        if self._data.diagonal is not None:
+            self._gradient[at] += self._data.diagonal[at] * xp.asarray(step)
+        points, columns = np.unique(self._programs.frame.points[variables], return_inverse=True)
+        self._add_rows(
+            sets.which, points, sparse.csr_array((step, (owner, columns)), (len(sets.which), len(points)))
+        )
+        # A quadratic changes by the step times the mean of the gradients at its ends.
+        return sets.at(moved).total(step * self._to_host(before + self._gradient[at]) / 2)
+
+    def _add_rows(self, which: Indices, points: Indices, steps: Matrix) -> None:
+        """Program ``which[k]`` gets ``steps[k] @ K[points, ·]``. A block's rows serve all its programs."""
+        xp, frame = self._xp, self._programs.frame
+        members = frame.members[which]
+        widths = np.diff(frame.blocks.offsets)[members]
+        starts = frame.offsets[which, None] + widths.cumsum(axis=1) - widths
+        uses = np.flatnonzero((widths > 0) & (np.diff(steps.indptr) > 0)[:, None])
+        uses = uses[np.argsort(members.flat[uses], kind="stable")]
+        blocks, firsts = np.unique(members.flat[uses], return_index=True)
+        for block, use in zip(blocks.tolist(), np.split(uses, firsts[1:]), strict=True):
+            weights, width = steps[use // members.shape[1]].tocsc(), int(widths.flat[use[0]])
+            needed, total = np.flatnonzero(np.diff(weights.indptr)), xp.zeros((len(use), width))
+            for positions, rows in self._engine.cache(frame.blocks, block).rows(points[needed]):
+                part = self._engine.backend.weights(weights[:, needed[positions]])
+                total += part @ rows.astype(np.float64, copy=False)
+            self._gradient[xp.asarray(starts.flat[use])[:, None] + xp.arange(width)] += total
 
     def measure(self, which: Indices, multipliers: Floats, caps: Floats) -> Measures:
-        rows, programs = [], self._programs
-        for k, program in enumerate(which):
-            span = programs.frame.span(program)
-            beta, gradient, linear, D = (
-                self.beta[span],
-                self._gradient[span],
-                programs.linear[span],
-                self._diagonal[span],
-            )
-            lower, upper = programs.lower[span], programs.upper[span]
-            pull = -gradient - self._signs[span] * multipliers[k][self._group[span]]
-            bound = np.where(pull > 0, upper, lower)
-            step = np.where(np.isinf(bound), np.copysign(caps[k], bound), bound) - beta
-            curved = D > 0
-            step[curved] = np.clip(pull[curved] / D[curved], (lower - beta)[curved], (upper - beta)[curved])
-            width = np.where(np.isinf(upper - lower), np.abs(beta), upper - lower)[
-                (lower < beta) & (beta < upper)
-            ]
-            objective, norm = beta @ (gradient - linear) / 2, beta @ (gradient + linear - D * beta)
-            rows.append((objective, norm, step @ (pull - D * step / 2), width.sum(), width @ width))
-        return Measures(*np.array(rows).reshape(-1, 5).T)
+        xp, data = self._xp, self._data
+        variables, owner = self._variables(which)
+        beta, gradient, linear, lower, upper = (
+            array[variables] for array in (self._beta, self._gradient, data.linear, data.lower, data.upper)
+        )
+        D = xp.zeros(len(variables)) if data.diagonal is None else data.diagonal[variables]
+        b = xp.asarray(multipliers.ravel())[2 * owner + (0 if data.group is None else data.group[variables])]
+        pull = -gradient - (b if data.signs is None else b * data.signs[variables])
+        bound = xp.where(pull > 0, upper, lower)
+        step = xp.where(xp.isinf(bound), xp.copysign(xp.asarray(caps)[owner], bound), bound) - beta
+        best = xp.minimum(xp.maximum(pull / xp.where(D > 0, D, 1.0), lower - beta), upper - beta)
+        step = xp.where(D > 0, best, step)
+        width = xp.where(xp.isinf(upper - lower), xp.abs(beta), upper - lower)
+        width = xp.where((lower < beta) & (beta < upper), width, 0.0)
+        objective, norm = beta * (gradient - linear) / 2, beta * (gradient + linear - D * beta)
+        terms = objective, norm, step * (pull - D * step / 2), width, width * width
+        return Measures(*self._to_host(xp.stack([xp.bincount(owner, term, len(which)) for term in terms])))
 
     def gradient(self) -> Floats:
-        return self._gradient
+        return self._to_host(self._gradient)
 
     def room(self) -> float:
-        return self._engine._room
-
-
-def _steepest(candidates: Indices, key: Floats, most: int) -> Indices:
-    """Ties go by a hash of the position, so that a choice among equals is spread over sorted data."""
-    if len(candidates) <= most:
-        return candidates
-    return candidates[np.lexsort((candidates * 2654435761 % (1 << 32), key[candidates]))[-most:]]
+        return float(self._engine.room)

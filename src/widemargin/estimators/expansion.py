@@ -61,7 +61,13 @@ class Expansion:
         elif isinstance(kernel, Linear) and self.n_functions * vectors.shape[1] <= max(
             4 * vectors.size, 1 << 20
         ):
-            self._evaluate = _through_weights(linear_weights(coefficients, vectors))
+            w = linear_weights(coefficients, vectors)
+            if options.get("device") == "cuda":
+                self._evaluate = make_engine(w, kernel, **options).expansion(
+                    sparse.eye_array(self.n_functions)
+                )
+            else:
+                self._evaluate = _through_weights(w)
         else:
             engine = make_engine(vectors, kernel, tol=tol * (n_vectors >= _FEWEST_FOR_FLOAT32), **options)
             if engine.single and not _accurate(engine, sparse.csr_array(coefficients), tol):

@@ -8,10 +8,10 @@ from scipy import sparse
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.engines.layouts import dense_if_tiny, native_points
+from widemargin.engines.layouts import dense_if_tiny
+from widemargin.engines.remote import moments
 from widemargin.estimators.inputs import checked_points
 from widemargin.kernels.functions import Gaussian, Kernel, Linear, Polynomial, Sigmoid
-from widemargin.native.resources import thread_count
 
 KERNEL_CONSTRAINTS: dict[str, Any] = {
     "kernel": [StrOptions({"linear", "poly", "rbf", "sigmoid", "precomputed"}), callable],
@@ -55,24 +55,14 @@ def scale_gamma(X: Matrix, weights: Floats | None = None) -> float:
     X = dense_if_tiny(X)
     n, d = X.shape
     shares = np.full(n, 1 / n) if weights is None else weights / weights.sum()
-    with np.errstate(all="ignore"):
-        if sparse.issparse(X):
-            stored = np.diff(X.indptr)
-            values, each = X.data.astype(np.float64), shares.repeat(stored)
-            mean = (each * values).sum() / d
-            spread = (each * np.square(values - mean)).sum() + (shares * (d - stored)).sum() * mean * mean
-        else:
-            mean = (shares * X.sum(axis=1, dtype=np.float64)).sum() / d
-            spread = (shares * native_points(X).squared_norms(np.full(d, mean), thread_count()))[
-                shares > 0
-            ].sum()
+    mean, spread = moments(X, shares)
     if not 1e-300 < spread < 1e300 or spread < 1e-26 * d * mean * mean:
         if X.max() == X.min() or (spread == 0 and abs(mean) > 1e-140):
             return 1.0
         if not 1e-300 < spread < 1e300:
             raise ValueError(
                 f'The dual coefficients or intercepts are not finite with gamma="scale" on values of size '
-                f"{abs(X).max():.3g}: their variance is outside float64's range. Scale the features."
+                f"{max(X.max(), -X.min()):.3g}: their variance is outside float64's range. Scale the features."
             )
     return float(1 / spread)
 

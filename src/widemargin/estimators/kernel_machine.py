@@ -19,7 +19,14 @@ from widemargin.engines import make_engine
 from widemargin.engines.base import Engine
 from widemargin.engines.values import count, take
 from widemargin.estimators.expansion import Expansion, linear_weights, prepared
-from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS, checked_kernel_input, resolve_kernel
+from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS, resolve_kernel
+from widemargin.estimators.placement import (
+    LazyPredictionMixin,
+    blockwise,
+    is_dask,
+    query_points,
+    training_points,
+)
 from widemargin.estimators.reports import progress_bar, warn_if_unfinished
 from widemargin.kernels.functions import Kernel, Linear
 from widemargin.problems.certificate import Certificate
@@ -49,7 +56,7 @@ def dense(matrix: Matrix) -> Floats:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
-class KernelMachine(BaseEstimator):
+class KernelMachine(LazyPredictionMixin, BaseEstimator):
     """A fitted machine predicts from its parameters and public attributes alone."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -83,7 +90,7 @@ class KernelMachine(BaseEstimator):
     # Fitting
 
     def _training_points(self, X: Any) -> Matrix:
-        return checked_kernel_input(self, X, self.kernel, reset=True)
+        return training_points(self, X)
 
     def _limits(self) -> Limits:
         """Made first in a fit, since ``max_time`` counts from then."""
@@ -93,7 +100,7 @@ class KernelMachine(BaseEstimator):
 
     def _engine(self, X: Matrix, kernel: Any, *, balanced: bool, keep_dots: bool = False) -> Engine:
         tol = self.tol * (count(X) >= _FEWEST_FOR_FLOAT32)
-        options = {"cache_size": self.cache_size, "n_jobs": self.n_jobs}
+        options = {"cache_size": self.cache_size, "n_jobs": self.n_jobs, "device": self.device}
         return make_engine(X, kernel, tol=tol, may_shift=balanced, keep_dots=keep_dots, **options)
 
     @contextmanager
@@ -156,9 +163,11 @@ class KernelMachine(BaseEstimator):
         vectors = np.empty((0, 0)) if isinstance(self.kernel_, str) else take(X, support)
         if isinstance(self.kernel_, Kernel):
             vectors = vectors.astype(np.float64, copy=False)
-        self.support_vectors_ = like_input(vectors) if sparse.issparse(X) else vectors
+        self.support_vectors_ = like_input(vectors) if sparse.issparse(vectors) else vectors
         self.dual_coef_ = (
-            like_input(dual_coef) if sparse.issparse(X) and isinstance(self.kernel_, Kernel) else dual_coef
+            like_input(dual_coef)
+            if sparse.issparse(vectors) and isinstance(self.kernel_, Kernel)
+            else dual_coef
         )
         self.intercept_ = machines.intercepts + 0.0
         if engine.origin is not None:
@@ -195,24 +204,34 @@ class KernelMachine(BaseEstimator):
         """A row for each function, and a column for each support vector."""
         return self.dual_coef_
 
-    def _expansion(self) -> Expansion:
+    def _expansion(self, device: str = "cpu") -> Expansion:
+        options = (
+            {"n_jobs": self.n_jobs} if device == "cpu" else {"device": device, "cache_size": self.cache_size}
+        )
+
         def build() -> Expansion:
             vectors = self.support_ if isinstance(self.kernel_, str) else self.support_vectors_
             if not count(vectors) == self.dual_coef_.shape[1] == self.n_support_.sum():
                 raise ValueError(f"The internal representation of {type(self).__name__} was altered.")
             # A hard margin promises y f ≥ 1, which only its own tolerance of rounding may blur.
             tol = min(self.tol, 1e-3) / (10 if getattr(self, "C", 0) == math.inf else 1)
-            return Expansion(self.kernel_, vectors, self._coefficients(), tol, n_jobs=self.n_jobs)
+            return Expansion(self.kernel_, vectors, self._coefficients(), tol, **options)
 
-        return prepared(self, (self.kernel_, self.support_vectors_, self.dual_coef_, self.n_jobs), build)
+        return prepared(
+            self, (self.kernel_, self.support_vectors_, self.dual_coef_, self.n_jobs, device), build
+        )
 
     def _from_scores(self, X: Any, convert: Any, width: int = 0) -> Any:
         """``convert(scores)`` over the rows of ``X``, where scores have a row a function and a column a point."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
-        X = checked_kernel_input(self, X, self.kernel_, reset=False)
+        if is_dask(X):
+            return blockwise(
+                self, X, lambda model, block: model._from_scores(block, convert, width)
+            ).compute()
+        X, device = query_points(self, X)
         parts = []
-        for scores in self._expansion().pieces(X, width):
+        for scores in self._expansion(device).pieces(X, width):
             if not math.isfinite(scores.sum()):
                 raise ValueError("Scores overflow float64: X has values far larger than the training data's.")
             scores += self.intercept_[:, None]

@@ -101,7 +101,7 @@ public:
         std::vector<Job> jobs;
         std::unordered_map<Block*, size_t> job_of;
         for (const Request& request : requests) {
-            if (request.moves->empty()) continue;
+            if (request.moves->empty() || request.block->size() == 0) continue;
             const auto [at, is_new] = job_of.try_emplace(request.block, jobs.size());
             if (is_new) jobs.emplace_back().block = request.block;
             jobs[at->second].outputs.push_back(request.out);

@@ -1,0 +1,51 @@
+"""Points that are not in this process's memory, and the little that an estimator may ask of them."""
+
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from widemargin._arrays import Floats, Matrix
+from widemargin.engines.layouts import native_points
+from widemargin.native.resources import thread_count
+
+
+class Moments(NamedTuple):
+    """Of a matrix's entries, with rows counted by shares that sum to 1."""
+
+    mean: float
+    spread: float  # the variance, times the number of columns
+
+
+def moments(X: Matrix, shares: Floats) -> Moments:
+    if isinstance(X, RemotePoints):
+        return X.moments(shares)
+    d = X.shape[1]
+    with np.errstate(all="ignore"):
+        if sparse.issparse(X):
+            stored = np.diff(X.indptr)
+            values, each = X.data.astype(np.float64), shares.repeat(stored)
+            mean = (each * values).sum() / d
+            zeros = (shares * (d - stored)).sum()
+            return Moments(mean, (each * np.square(values - mean)).sum() + zeros * mean * mean)
+        mean = (shares * X.sum(axis=1, dtype=np.float64)).sum() / d
+        squares = native_points(X).squared_norms(np.full(d, mean), thread_count())
+        return Moments(mean, (shares * squares)[shares > 0].sum())
+
+
+class RemotePoints(ABC):
+    shape: tuple[int, int]
+
+    @abstractmethod
+    def __getitem__(self, rows: Any) -> Matrix:
+        """Some rows. An array of indices brings them to the host."""
+
+    @abstractmethod
+    def moments(self, shares: Floats) -> Moments: ...
+
+    @abstractmethod
+    def min(self) -> float: ...
+
+    @abstractmethod
+    def max(self) -> float: ...

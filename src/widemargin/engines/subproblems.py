@@ -1,0 +1,161 @@
+"""Working sets as small programs of their own, and the native inner solver for engines that have none."""
+
+import math
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from widemargin import native
+from widemargin._arrays import Floats, Indices
+from widemargin.engines.backend import pieces
+from widemargin.engines.base import WorkingSets
+from widemargin.engines.programs import Programs
+
+# A smaller Gram matrix is computed afresh: keeping it up to date costs as much.
+_FEWEST_KEPT = 128
+# A table grows to this many times its working set, and then drops the variables that have left.
+_STALE = 2.5
+# New rows come this many at a time, so that they are mirrored while they are in the processor's cache.
+_ROWS_AT_ONCE = 192
+_FEWEST_FOR_A_THREAD = 1024
+
+# (rows, columns) ↦ K[rows, columns], on the host.
+Block = Callable[[Indices, Indices], NDArray[Any]]
+
+
+class Variables(NamedTuple):
+    """In the order that the core's ``solve_given`` takes them."""
+
+    beta: Floats
+    gradient: Floats
+    lower: Floats
+    upper: Floats
+    diagonal: Floats
+    group: NDArray[np.int8]
+    signs: NDArray[np.int8]
+
+
+@dataclass(frozen=True, eq=False)
+class Subproblems:
+    """The arguments of `Ledger.solve`, with all that it needs to know of each variable."""
+
+    sets: WorkingSets
+    points: Indices
+    variables: Variables
+    sums: int
+    tolerance: Floats
+    steps: Indices
+
+    @staticmethod
+    def of(
+        programs: Programs,
+        beta: Floats,
+        sets: WorkingSets,
+        gradient: Floats,
+        tolerance: Floats,
+        steps: Indices,
+    ) -> "Subproblems":
+        ids = sets.variables
+        variables = Variables(
+            beta[ids],
+            gradient,
+            programs.lower[ids],
+            programs.upper[ids],
+            np.zeros(len(ids)) if programs.diagonal is None else programs.diagonal[ids],
+            np.zeros(len(ids), np.int8) if programs.group is None else programs.group[ids],
+            np.ones(len(ids), np.int8) if programs.signs is None else programs.signs[ids],
+        )
+        return Subproblems(sets, programs.frame.points[ids], variables, programs.sums, tolerance, steps)
+
+    @property
+    def wanted(self) -> Indices:
+        """The sets that have something to do."""
+        return np.flatnonzero((self.steps > 0) & (self.sets.sizes > 0))
+
+
+class _GramTable:
+    """Kernel values among the variables lately in one program's working sets. Most of them come back."""
+
+    def __init__(self, dtype: Any) -> None:
+        self.K = np.empty((0, 0), dtype)
+        self._variables = self._points = np.empty(0, dtype=np.int64)
+
+    def seats(self, variables: Indices, points: Indices, block: Block, most: int) -> Indices:
+        """Each variable's row and column, after adding those that are new. At most ``most`` are kept."""
+        _, stayed, was = np.intersect1d(variables, self._variables, assume_unique=True, return_indices=True)
+        new, most = np.delete(np.arange(len(variables)), stayed), max(most, len(variables))
+        if len(self._variables) + len(new) > min(_STALE * len(variables), most):
+            self._variables, self._points = self._variables[was], self._points[was]
+            self.K[: len(was), : len(was)], was = self.K[was].take(was, axis=1), np.arange(len(was))
+        first, end = len(self._variables), len(self._variables) + len(new)
+        if end > len(self.K):
+            kept, self.K = self.K[:first, :first], np.empty((min(2 * end, most),) * 2, self.K.dtype)
+            self.K[:first, :first] = kept
+        self._variables, self._points = (
+            np.r_[self._variables, variables[new]],
+            np.r_[self._points, points[new]],
+        )
+        for part in pieces(len(new), _ROWS_AT_ONCE):
+            start, stop = first + part.start, first + part.stop
+            self.K[start:stop, :stop] = block(self._points[start:stop], self._points[:stop])
+            self.K[:start, start:stop] = self.K[start:stop, :start].T
+        seats = np.empty(len(variables), dtype=np.int64)
+        seats[stayed], seats[new] = was, np.arange(first, end)
+        return seats
+
+
+class HostSolver:
+    """Solves a ledger's working sets one by one, and keeps Gram matrices in about ``budget`` bytes."""
+
+    def __init__(self, budget: float, single: bool, threads: int = 1) -> None:
+        self._budget, self._dtype, self._threads = (
+            budget,
+            np.dtype(np.float32 if single else np.float64),
+            threads,
+        )
+        self._solve = native.core().solve_given32 if single else native.core().solve_given64
+        self._tables: dict[int, _GramTable] = {}
+        self._memory = np.empty(0, self._dtype)
+
+    def __call__(self, problems: Subproblems, block: Block, seconds: float) -> tuple[Floats, Indices]:
+        sets, deadline = problems.sets, time.perf_counter() + seconds
+        beta, taken = problems.variables.beta.copy(), np.zeros(len(sets.which), dtype=np.int64)
+        self._tables = {key: self._tables[key] for key in sets.which.tolist() if key in self._tables}
+        for k in problems.wanted:
+            part = slice(sets.offsets[k], sets.offsets[k + 1])
+            K = self._gram(int(sets.which[k]), sets.variables[part], problems.points[part], block)
+            data = (values[part] for values in problems.variables[1:])
+            limits = problems.tolerance[k], int(problems.steps[k]), deadline - time.perf_counter()
+            taken[k] = self._solve(K, beta[part], *data, problems.sums, *limits)
+            if time.perf_counter() > deadline:
+                break
+        return beta, taken
+
+    def _gram(self, program: int, variables: Indices, points: Indices, block: Block) -> NDArray[Any]:
+        table = self._tables.pop(program, None) or _GramTable(self._dtype)
+        if len(points) >= _FEWEST_KEPT:
+            room = self._budget - sum(other.K.nbytes for other in self._tables.values())
+            if len(points) <= (most := math.isqrt(max(int(room), 0) // self._dtype.itemsize)):
+                seats, self._tables[program] = table.seats(variables, points, block, most), table
+                return self._gather(table.K, seats)
+        return np.ascontiguousarray(block(points, points), dtype=self._dtype)
+
+    def _gather(self, K: NDArray[Any], seats: Indices) -> NDArray[Any]:
+        size = len(seats)
+        if len(self._memory) < size * size:
+            self._memory = np.empty(2 * size * size, self._dtype)
+        out, width = self._memory[: size * size].reshape(size, size), seats.max() + 1
+
+        def gather(share: slice) -> None:
+            for part in pieces(share.stop - share.start, 32):
+                K[seats[share][part], :width].take(seats, axis=1, out=out[share][part], mode="clip")
+
+        shares = list(pieces(size, max(size // self._threads + 1, _FEWEST_FOR_A_THREAD)))
+        with ThreadPoolExecutor(len(shares)) as pool:
+            list((pool.map if len(shares) > 1 else map)(gather, shares))
+        return out
