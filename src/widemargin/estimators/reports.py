@@ -57,6 +57,7 @@ def warn_if_unfinished(estimator: Any, engine: Engine, machines: Machines) -> No
     unfinished = machines.outcome != Outcome.CONVERGED
     if not unfinished.any():
         return
+    indefinite = np.isneginf(estimator.certificate_.dual).all()
     if (machines.outcome == Outcome.OUT_OF_STEPS).any():
         message = (
             f"Solver terminated early (max_iter={estimator.max_iter}).  Consider pre-processing your data with "
@@ -64,13 +65,16 @@ def warn_if_unfinished(estimator: Any, engine: Engine, machines: Machines) -> No
         )
     elif (machines.outcome == Outcome.OUT_OF_TIME).any():
         message = f"Solver terminated early (max_time={estimator.max_time}). Allow more time, or raise tol."
+    elif indefinite:
+        message = "The solver stalled: this kernel is not positive semi-definite. Prefer one that is."
     else:
         cause = _likely_cause(estimator, engine, machines)
         message = f"The solver stalled: float64 cannot reach tol={estimator.tol:g} on this problem. {cause}"
     if np.isinf(machines.primal).any():
         message += " The model does not separate the training data: it is not a hard margin."
-    else:
+    elif not indefinite:
         with np.errstate(all="ignore"):
-            share = np.fmax.reduce(((machines.primal - machines.dual) / np.abs(machines.primal))[unfinished])
+            shares = (machines.primal - machines.dual) / np.abs(machines.primal)
+        share = np.nan_to_num(shares[unfinished]).max()
         message += f" The duality gap is {share:.2g} of the objective; see certificate_."
     warnings.warn(message, ConvergenceWarning, stacklevel=6)

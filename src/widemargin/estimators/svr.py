@@ -47,7 +47,7 @@ class _KernelRegressor(RegressorMixin, KernelMachine):
         weights, earlier = checked_weights(sample_weight, len(targets)), self._earlier_coefficients(X)
         # The intercept takes the targets' offset, which would otherwise cost the gradient its digits.
         offset = np.median(targets[weights > 0])
-        with self._training(X, weights, limits, balanced=True, bounded=self.C < math.inf) as training:
+        with self._training(X, weights, limits, balanced=True, bounded=math.inf > self.C) as training:
             machine = self._solve(training, targets - offset, weights, earlier)
             self._keep_single_model(training, replace(machine, intercepts=machine.intercepts + offset))
         return self

@@ -13,6 +13,9 @@ from widemargin.problems.machines import Machines
 from widemargin.solvers.limits import GAP_FACTOR, Outcome
 from widemargin.solvers.working_set import Solution
 
+# Scores within this many times their rounding error are noise.
+_FLAT = 1e3
+
 
 def _frame(weights: Floats, copies: int) -> tuple[Frame, Indices]:
     points = np.flatnonzero(weights)
@@ -65,13 +68,14 @@ def one_class(weights: Floats, nu: float) -> Programs:
 
 
 def one_class_machine(programs: Programs, solution: Solution, tol: float) -> Machines:
-    """The points on the boundary go just inside it, if the gap allows, so that rounding does not choose their label."""
-    values, rho = solution.gradient(), -solution.multipliers[:, 0]
+    """Points on the boundary go just inside, if the gap allows, or rounding would choose their labels."""
+    values, rho, mass = solution.gradient(), -solution.multipliers[:, 0], solution.beta.sum()
+    # Where the points surround the origin, w is zero but for rounding, and every point is on the boundary.
+    flat = solution.outcome[0] == Outcome.STALLED and solution.norm[0] <= _FLAT * solution.error[0] * mass
     lowest = values.min(where=solution.beta < programs.upper, initial=np.inf)
-    moved = np.minimum(rho, lowest - 4 * solution.error - 1e-13 * np.abs(rho))
-    gap = solution.norm - solution.beta.sum() * moved + programs.upper @ np.maximum(moved - values, 0)
-    if solution.outcome[0] == Outcome.CONVERGED and gap <= GAP_FACTOR * tol * np.abs(
-        gap - solution.objective
-    ):
+    moved = np.minimum(rho, lowest - (_FLAT if flat else 4) * solution.error - 1e-13 * np.abs(rho))
+    gap = solution.norm - mass * moved + programs.upper @ np.maximum(moved - values, 0)
+    allowed = GAP_FACTOR * tol * np.abs(gap - solution.objective)
+    if flat or (solution.outcome[0] == Outcome.CONVERGED and gap <= allowed):
         return Machines.of(programs.frame, replace(solution, gap=gap), -moved)
     return Machines.of(programs.frame, solution, -rho)
