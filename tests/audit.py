@@ -1,4 +1,4 @@
-"""A kernel SVM's objectives, recomputed from its fitted attributes with none of the package's own arithmetic."""
+"""A kernel SVM's objectives, recomputed from its fitted attributes without the package's arithmetic."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.spatial.distance import cdist
 
-from widemargin import NuSVC, NuSVR, OneClassSVM, SVR, kernels
+from widemargin import SVR, NuSVC, NuSVR, OneClassSVM, kernels
 
 
 def dense(matrix):
@@ -36,7 +36,7 @@ def gram(kernel, U, V):
 
 @dataclass
 class Audit:
-    """One entry a problem. ``infeasibility`` is the coefficients' worst breach of a constraint, relative to it."""
+    """One entry a problem. ``infeasibility`` is the worst breach of a constraint, relative to ``Σ|β|``."""
 
     primal: np.ndarray
     dual: np.ndarray
@@ -52,7 +52,9 @@ def audit(model, X, y=None, sample_weight=None):
     weights = np.ones(len(X)) if sample_weight is None else np.maximum(sample_weight, 0.0)
     support, coefficients = model.support_, dense(model.dual_coef_)
     intercepts = model.intercept_
-    if model.kernel_ == kernels.Linear() and getattr(model, "fit_intercept", not isinstance(model, OneClassSVM)):
+    if model.kernel_ == kernels.Linear() and getattr(
+        model, "fit_intercept", not isinstance(model, OneClassSVM)
+    ):
         # The same functions about another origin, where an offset in the data costs the audit no digits.
         centre = np.median(X, axis=0)
         X, intercepts = X - centre, intercepts + model.coef_ @ centre
@@ -69,7 +71,9 @@ def audit(model, X, y=None, sample_weight=None):
     elif isinstance(model, SVR | NuSVR):
         rows = [_regression(model, *function(coefficients[0]), np.asarray(y, float) - intercepts[0], weights)]
     else:
-        rows = _classification(model, function, coefficients, intercepts, np.searchsorted(model.classes_, y), weights)
+        rows = _classification(
+            model, function, coefficients, intercepts, np.searchsorted(model.classes_, y), weights
+        )
     return Audit(*np.array(rows).T)
 
 
@@ -130,7 +134,10 @@ def _classification(model, function, coefficients, intercepts, labels, weights):
     else:
         own = labels[model.support_]
         problems = [
-            (coefficients[j - 1] * (own == i) + coefficients[i] * (own == j), 1.0 * (labels == i) - (labels == j))
+            (
+                coefficients[j - 1] * (own == i) + coefficients[i] * (own == j),
+                1.0 * (labels == i) - (labels == j),
+            )
             for i, j in combinations(range(k), 2)
         ]
     return [
@@ -160,7 +167,7 @@ def _joint(model, B, values, intercepts, labels, weights):
 def _objectives(model, norm, slacks, alpha, weights, *sums):
     used = weights > 0
     limit = np.where(used, np.inf, 0)
-    if model.C == math.inf:
+    if math.inf == model.C:
         # Any multiple of the coefficients is feasible too, and this is the best one's objective.
         primal, dual = (norm / 2 if slacks[used].max() <= 1e-9 else np.inf), alpha.sum() ** 2 / (2 * norm)
     elif model.loss == "squared_hinge":

@@ -1,7 +1,7 @@
-"""Seeded random fits. Each must end, and either meet the stopping rule by an independent audit, or say that it did not.
+"""Seeded random fits. Each must end, and meet the stopping rule by an independent audit or say that it did not.
 
-    python tests/random_fits.py 5000             the first 5,000 cases, and a count of each verdict
-    python tests/random_fits.py 1 --first 417    one case again
+python tests/random_fits.py 5000             the first 5,000 cases, and a count of each verdict
+python tests/random_fits.py 1 --first 417    one case again
 """
 
 import argparse
@@ -126,7 +126,9 @@ def verdict(case):
     if not np.isfinite(scores).all():
         return "predictions are not finite"
     if model.kernel == "sigmoid":
-        return "claims an optimum without a kernel" if model.certificate_.converged.any() else "no certificate"
+        return (
+            "claims an optimum without a kernel" if model.certificate_.converged.any() else "no certificate"
+        )
     if model.certificate_.converged.all() == bool(caught):
         return "the warning and the certificate disagree"
     if caught:
@@ -138,22 +140,24 @@ def verdict(case):
         return f"infeasible in silence: by {found.infeasibility.max():.2g}"
     # The reported gap is promised to 1e-4 of the primal.
     if not excess <= 5 * model.tol + 1e-4:
-        return f"wrong in silence: gap {excess:.2g} of the primal {found.primal}, told {model.certificate_.primal}"
+        return f"wrong in silence: gap {excess:.2g} of the primal {found.primal}"
     return "converged"
 
 
 def _refusal_verdict(case, error):
-    """The weights must prove the stated bound. Those of the joint problem do not say which class each opposes."""
+    """The weights must prove the stated bound. The joint problem's do not say which class each opposes."""
     model, rows = case.model, np.flatnonzero(error.weights)
-    if model.multi_class == "crammer_singer" and len(error.classes) > 2:
+    if model.multi_class == "crammer_singer" and len(set(case.y[rows])) > 2:
         return "not separable"
     X, kernel = dense(case.X)[rows], resolve_kernel(model, case.X, case.weights)
-    K, sides = gram(kernel, X, X), [np.where(case.y[rows] == label, 1, -1) for label in error.classes]
+    K, sides = gram(kernel, X, X), [np.where(case.y[rows] == label, 1, -1) for label in set(case.y[rows])]
     sides += [np.ones(len(rows))] * (not model.fit_intercept)
     shares = error.weights[rows] / error.weights.sum()
     proved = min((side * shares) @ K @ (side * shares) for side in sides)
     sound = proved <= (2 * error.margin_bound) ** 2 + 1e-15 * np.abs(K).max()
-    return "not separable" if sound else f"unproved refusal: {math.sqrt(proved):.2g} > {error.margin_bound:.2g}"
+    return (
+        "not separable" if sound else f"unproved refusal: {math.sqrt(proved):.2g} > {error.margin_bound:.2g}"
+    )
 
 
 def main():

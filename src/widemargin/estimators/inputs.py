@@ -16,7 +16,7 @@ _Fit = TypeVar("_Fit", bound=Callable[..., Any])
 
 
 def keeps_model_on_failure(fit: _Fit) -> _Fit:
-    """An error or Ctrl-C in ``fit`` puts the estimator's attributes back. It must not change them in place."""
+    """An error or Ctrl-C in ``fit`` restores the attributes, which it must not change in place."""
 
     @wraps(fit)
     def guarded(self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -74,7 +74,8 @@ def checked_targets(estimator: Any, y: Any, n_points: int) -> Any:
         y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
     if len(y) != n_points:
         raise ValueError(
-            f"Found input variables with inconsistent numbers of samples: X has {n_points} and y has {len(y)}."
+            f"Found input variables with inconsistent numbers of samples: "
+            f"X has {n_points} and y has {len(y)}."
         )
     return y
 

@@ -1,4 +1,4 @@
-"""What the kernel classifiers share: classes and weights, scikit-learn's layout of coefficients, and prediction."""
+"""What the kernel classifiers share: classes, weights, the layout of coefficients, and prediction."""
 
 from dataclasses import replace
 from typing import Any, ClassVar, Self
@@ -52,7 +52,7 @@ def _has_probabilities(estimator: Any) -> bool:
 
 
 class KernelClassifier(ClassifierMixin, KernelMachine):
-    """Inside, a pair's score is positive for its first class. With two classes, the attributes have the other sign."""
+    """A pair's score is positive for its first class, but two classes' attributes have the other sign."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **KernelMachine._parameter_constraints,
@@ -275,7 +275,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         return np.asarray(scores.argmax(axis=0))
 
     def predict(self, X: Any) -> Any:
-        """The class of each row: the most probable with ``probability=True``, or else the winner on scores."""
+        """The class of each row: the most probable with ``probability=True``, or else the best scored."""
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
         width = 4 * len(getattr(self, "classes_", ())) ** 2 if self.probability else 0
@@ -314,8 +314,8 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
     def distance(self, X: Any) -> Floats:
         """The signed distance in feature space to each boundary, ``f(x) / ‖w‖``.
 
-        It has a column for each problem, or is a vector if there is one. For the joint problem it is the distance
-        from the nearest boundary of the predicted class, in units of the joint ``‖w‖``; with two classes it has the
+        It has a column for each problem, or is a vector if there is one. For the joint problem it is the
+        lead of the best score over the second, divided by the joint ``‖w‖``; with two classes it has the
         sign of `decision_function`.
         """
 
@@ -330,7 +330,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         return np.asarray(self._from_scores(X, convert))
 
     def slack(self, X: Any, y: Any) -> Floats:
-        """The hinge ``(1 − y f(x))₊``: a column for each problem, zero for rows outside it, or a vector for one."""
+        """The hinge ``(1 − y f(x))₊``: in the shape of `distance`, and zero for rows outside a problem."""
         scores = self._from_scores(X, np.transpose).T
         y, k = checked_targets(self, y, scores.shape[1]), len(self.classes_)
         if not (known := np.isin(y, self.classes_)).all():

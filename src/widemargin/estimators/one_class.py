@@ -65,7 +65,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     @keeps_model_on_failure
     @_fit_context(prefer_skip_nested_validation=True)
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the boundary. ``y`` is ignored. A ``sample_weight`` of 2 counts a row twice, and 0 leaves it out."""
+        """Fit the boundary. ``y`` is ignored. A weight of 2 counts a row twice, and 0 leaves it out."""
         limits, X = self._limits(), self._training_points(X)
         weights, earlier = checked_weights(sample_weight, count(X)), self._earlier_coefficients(X)
         programs = tubes.one_class(weights, self.nu)

@@ -1,4 +1,4 @@
-"""What a kernel fit tells its user: a progress bar while it runs, and a warning if it ends short of the optimum."""
+"""What a kernel fit tells its user: its progress, and a warning if it ends short of the optimum."""
 
 import warnings
 from collections.abc import Callable, Iterator
@@ -45,7 +45,10 @@ def _likely_cause(estimator: Any, engine: Engine, machines: Machines) -> str:
         return f"Kernel values are at most {reach:.1e}. Scale the features, for example with StandardScaler."
     marginless = machines.primal[machines.outcome != Outcome.CONVERGED].max() >= -1e-9 * reach
     if marginless and is_outlier_detector(estimator):
-        return "The points surround the origin of feature space, so no plane parts them from it. Raise nu, or use the Gaussian kernel."
+        return (
+            "The points surround the origin of feature space, so no plane parts them from it. "
+            "Raise nu, or use the Gaussian kernel."
+        )
     if marginless and hasattr(estimator, "nu") and not hasattr(estimator, "C"):
         return "At this nu the margin is next to nothing. Raise nu, or use a more flexible kernel."
     if largest * reach > 1e5:
@@ -60,8 +63,8 @@ def warn_if_unfinished(estimator: Any, engine: Engine, machines: Machines) -> No
     indefinite = np.isneginf(estimator.certificate_.dual).all()
     if (machines.outcome == Outcome.OUT_OF_STEPS).any():
         message = (
-            f"Solver terminated early (max_iter={estimator.max_iter}).  Consider pre-processing your data with "
-            "StandardScaler or MinMaxScaler."
+            f"Solver terminated early (max_iter={estimator.max_iter}).  Consider pre-processing your "
+            "data with StandardScaler or MinMaxScaler."
         )
     elif (machines.outcome == Outcome.OUT_OF_TIME).any():
         message = f"Solver terminated early (max_time={estimator.max_time}). Allow more time, or raise tol."

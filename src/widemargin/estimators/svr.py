@@ -19,7 +19,7 @@ from widemargin.problems.machines import Machines
 from widemargin.solvers.limits import Outcome
 from widemargin.solvers.working_set import Solution, minimise
 
-# Coefficients that keep less than this share of the ν problem's mass have lost digits that the certificate needs.
+# Coefficients that keep less than this share of the ν problem's mass have lost too many digits.
 _CANCELLED = 1e-4
 
 
@@ -170,8 +170,8 @@ class NuSVR(_KernelRegressor):
             Outcome(machine.outcome[0]), 0.0
         )
         if np.abs(machine.coefficients).sum() < most * mass:
-            # The tube has closed. Both variables of a point then take up the spare mass, and their difference loses
-            # its digits. The problem with ε = 0 has the same optimum without that mass.
+            # The tube has closed. Both variables of a point then take up the spare mass, and their
+            # difference loses its digits. The problem with ε = 0 has the same optimum without that mass.
             closed = attempt(tubes.epsilon_regression(targets, weights, self.C, 0.0), None)
             better = closed.outcome[0] == Outcome.CONVERGED or closed.primal[0] <= machine.primal[0]
             if better and np.abs(closed.coefficients).sum() <= mass:

@@ -31,7 +31,7 @@ class MercerCheck:
 
 
 def check_mercer(kernel: Callable[[Any, Any], Any] | str, X: Matrix) -> MercerCheck:
-    """Look for a proof that a function is not a kernel. A sample can refute it, but never prove that it is one.
+    """Look for a proof that a function is not a kernel. A sample can never prove that it is one.
 
     Parameters
     ----------

@@ -1,7 +1,8 @@
 """The polynomial kernel's feature space, written out.
 
-By the multinomial theorem, ``(u·v)^d`` is a sum over the monomials of degree ``d``, each times its multinomial
-coefficient. So those monomials, scaled by the coefficients' square roots, have the kernel as their dot product.
+By the multinomial theorem, ``(u·v)^d`` is a sum over the monomials of degree ``d``, each times its
+multinomial coefficient. So those monomials, scaled by the coefficients' square roots, have the kernel as
+their dot product.
 """
 
 import math

@@ -16,7 +16,7 @@ _AUTO_MOST = 4096 * MEGABYTE
 _MOST_SHARE = 0.8
 _CGROUP = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
-# For versions 2 and 1 of Linux's control groups: the controller, the file with the limit, and the entry with the use.
+# By controller, for versions 2 and 1 of control groups: the file with the limit, and the entry with the use.
 _CONTROLLERS = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
 
 
@@ -40,7 +40,7 @@ def thread_count(n_jobs: int | None = None) -> int:
 
 
 def _control_groups() -> Iterator[tuple[str, Path]]:
-    """The groups of this process and those above them, any of which may set a limit. A container's is the root."""
+    """This process's groups and those above them: any may set a limit. A container's is the root."""
     lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
     for _, controller, path in (line.split(":", 2) for line in lines):
         if controller in _CONTROLLERS:

@@ -22,7 +22,7 @@ N_FOLDS = 5
 # A sigmoid with two parameters, fitted to hundreds of scores, does not feel errors this large in each.
 CALIBRATION_TOL = 0.03
 _ROWS_NAMED = 8
-# Lighter rows than this, beside the heaviest, are what the solver had not yet let go of: they are no part of a collision.
+# Rows lighter than this share of the heaviest are no part of a collision: the solver had yet to drop them.
 _LEAST_NAMED_SHARE = 1e-4
 
 # An earlier model's coefficient for each (function, point).
@@ -96,8 +96,8 @@ class Classification:
         more = f" and {len(rows) - len(heaviest)} more" if len(rows) > len(heaviest) else ""
         message = (
             f"Classes {', '.join(map(repr, classes.tolist()))} are not separable under this kernel: rows "
-            f"{', '.join(map(str, heaviest))}{more} collide. Their weights (this error's `weights`) prove that no "
-            f"margin exceeds {margin_bound:.3g}, which rounding cannot tell from none. Use a finite C, or a more "
-            "flexible kernel."
+            f"{', '.join(map(str, heaviest))}{more} collide. Their weights (this error's `weights`) "
+            f"prove that no margin exceeds {margin_bound:.3g}, which rounding cannot tell from none. "
+            "Use a finite C, or a more flexible kernel."
         )
         return NotSeparableError(message, classes, weights, margin_bound)

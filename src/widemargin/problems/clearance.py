@@ -1,7 +1,7 @@
 """Soft margins whose ``C`` is so large that rounding alone has a cost.
 
-On separable data the support vectors have ``y f = 1`` but for rounding, and ``C`` times that remainder can dwarf
-``½‖w‖²``. Scaling the model up by as little as the remainder clears every slack, at almost no cost in ``‖w‖²``.
+On separable data the support vectors have ``y f = 1`` but for rounding, and ``C`` times that remainder can
+dwarf ``½‖w‖²``. Scaling the model up by as little as the remainder clears every slack, at almost no cost.
 """
 
 from dataclasses import replace
@@ -17,12 +17,12 @@ from widemargin.solvers.working_set import Solution
 _LEAST_ERROR = 1e-14
 # Rounding matters once it may cost this share of the objective.
 _NOTICEABLE = 1e-6
-# A converged program with a larger error was solved in float32, whose effect on the gap the solver has bounded.
+# A converged program with a larger error was solved in float32, where the solver bounds its effect.
 _MOST_ERROR = 1e-7
 
 
 def cleared(programs: Programs, solution: Solution, costs: Floats, tol: float) -> Solution:
-    """The solution, with each program that gains by it scaled until it has no slack. ``costs`` are the ``C_i``."""
+    """Scale each program that gains by it until it has no slack. ``costs`` are the ``C_i``."""
     frame, squared = programs.frame, programs.diagonal is not None
     error, primal = 4 * solution.error + _LEAST_ERROR, solution.gap - solution.objective
     stalled = solution.outcome == Outcome.STALLED

@@ -16,8 +16,8 @@ from widemargin.solvers.working_set import Solution
 class Machines:
     """The nonzero coefficients are listed as (function, point, value), by function.
 
-    ``intercepts`` has an entry for each function, and the arrays after it one for each problem. The two are the
-    same, but for the joint problem, which has a function for each class.
+    ``intercepts`` has an entry for each function, and the arrays after it one for each problem. The two
+    are the same, but for the joint problem, which has a function for each class.
     """
 
     functions: Indices
@@ -33,7 +33,7 @@ class Machines:
 
     @staticmethod
     def of(frame: Frame, solution: Solution, intercepts: Floats, scale: Floats | None = None) -> "Machines":
-        """The machines of a batch, each multiplied by its ``scale``. The certificate is that of the programs."""
+        """The machines of a batch, each times its ``scale``. The certificate is that of the programs."""
         variables = np.flatnonzero(solution.beta)
         functions = np.searchsorted(frame.offsets, variables, side="right") - 1
         scale = np.ones(len(frame)) if scale is None else scale

@@ -68,9 +68,10 @@ class SoftMargin(Margin):
 class HardMargin(Margin):
     """``min ½‖w‖²`` subject to ``y_i f(x_i) ≥ 1``, by way of the nearest points of the classes' convex hulls.
 
-    The usual dual is unbounded when the classes overlap, so a solver cannot tell slow from impossible. Nearest
-    points always exist: their difference ``u = Σ β_i φ(x_i)`` is the direction of ``w``, and ``‖u‖ / 2`` bounds
-    every margin. Without an intercept, ``u`` is the point of the hull of ``y_i φ(x_i)`` nearest the origin.
+    The usual dual is unbounded when the classes overlap, so a solver cannot tell slow from impossible.
+    Nearest points always exist: their difference ``u = Σ β_i φ(x_i)`` is the direction of ``w``, and
+    ``‖u‖ / 2`` bounds every margin. Without an intercept, ``u`` is the point of the hull of ``y_i φ(x_i)``
+    nearest the origin.
     """
 
     intercept: bool = True
@@ -114,7 +115,7 @@ class HardMargin(Margin):
 
 @dataclass(frozen=True)
 class NuMargin(Margin):
-    """``min ½‖w‖² − νSρ + Σ s_i (ρ − y_i f(x_i))₊``, where ``S = Σ s_i``. The model is then divided by ``ρ``."""
+    """``min ½‖w‖² − νSρ + Σ s_i (ρ − y_i f(x_i))₊``, with ``S = Σ s_i``. The model is divided by ``ρ``."""
 
     nu: float
 

@@ -54,8 +54,8 @@ def fit_sigmoids(frame: Frame, scores: Floats, y: Floats, weights: Floats) -> tu
 def couple(scores: Floats, A: Floats, B: Floats, n_classes: int) -> Floats:
     """A row of class probabilities for each column of pairwise scores.
 
-    With ``r_ij`` the chance of ``i`` against ``j``, it minimises ``Σ (r_ji p_i − r_ij p_j)²`` subject to ``Σ p = 1``
-    (the second method of Wu, Lin and Weng, 2004), exactly.
+    With ``r_ij`` the chance of ``i`` against ``j``, it minimises ``Σ (r_ji p_i − r_ij p_j)²`` subject to
+    ``Σ p = 1`` (the second method of Wu, Lin and Weng, 2004), exactly.
     """
     wins = expit(-(A[:, None] * scores + B[:, None])).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY).T
     if n_classes == 2:

@@ -1,6 +1,6 @@
 """Regression and novelty detection, as quadratic programs in ``β``, where ``w = Σ β_i φ(x_i)``.
 
-Regression has two variables a point, for a target above the tube and for one below. They share their kernel values.
+Regression has two variables a point, for a target above the tube and one below. They share kernel values.
 """
 
 from dataclasses import replace
