@@ -8,7 +8,7 @@ option(WIDEMARGIN_WERROR "Treat warnings as errors" OFF)
 option(WIDEMARGIN_SANITIZE "Build with the address and undefined-behaviour sanitisers" OFF)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "MSVC")
-  message(FATAL_ERROR "The core uses compiler vector types. On Windows, build with clang-cl: CMAKE_ARGS=\"-T ClangCL\"")
+  message(FATAL_ERROR "The core uses compiler vector types. On Windows, build with clang-cl: set CMAKE_GENERATOR_TOOLSET=ClangCL")
 endif()
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module)

@@ -7,6 +7,19 @@ from widemargin import native
 PUBLIC_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--sanitized", action="store_true", help="refuse native modules without the sanitisers")
+
+
+def pytest_configure(config):
+    """An ordinary build that came first on the path would pass every test, with nothing checked."""
+    if config.getoption("--sanitized"):
+        for module in (native.portable(), native.core()):
+            code = Path(module.__file__).read_bytes()
+            if b"__asan_report" not in code or b"__ubsan_handle" not in code:
+                raise pytest.UsageError(f"{module.__file__} was built without the sanitisers.")
+
+
 @pytest.fixture(scope="session")
 def public_data():
     """The folder of public data sets beside the checkout. Tests that ask for it skip without it."""

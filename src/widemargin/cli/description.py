@@ -86,11 +86,12 @@ def describe_estimator(report: Report, estimator: Any) -> None:
     arguments = estimator.get_params(deep=False)
     defaults = inspect.signature(type(estimator)).parameters
     # LIBSVM's model file does not record the C or nu of the fit.
-    always = () if hasattr(estimator, "first_index_") else ("C", "nu")
+    if hasattr(estimator, "first_index_"):
+        arguments = {name: value for name, value in arguments.items() if name not in ("C", "nu")}
     shown = {
         name: value
         for name, value in arguments.items()
-        if name in always or (name != "random_state" and repr(value) != repr(defaults[name].default))
+        if name in ("C", "nu") or (name != "random_state" and repr(value) != repr(defaults[name].default))
     }
     text = ", ".join(
         f"{name}={value:g}" if isinstance(value, float) else f"{name}={value!r}"

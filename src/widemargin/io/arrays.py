@@ -1,9 +1,7 @@
 """Data that is saved as arrays: NumPy's ``.npz`` archives, and IDX images with their labels."""
 
 import io
-import os
 import re
-import tempfile
 import zipfile
 import zlib
 from pathlib import Path
@@ -14,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from widemargin.io.dataset import Dataset
-from widemargin.io.idx import read_idx
+from widemargin.io.idx import parse_idx, read_idx
 from widemargin.io.phrases import counted, listing, quote
 from widemargin.io.streams import PathLike, source_name
 
@@ -62,13 +60,7 @@ def read_npz(content: bytes, source: str, label: str | None, labelled: bool) -> 
 
 def read_images(content: bytes, path: PathLike, label: str | None, labelled: bool) -> Dataset:
     """IDX images, with the labels in the file ``label``, or else in the one that is named after them."""
-    if os.path.isfile(path):
-        X = read_idx(path)
-    else:
-        # A pipe cannot be read twice.
-        with tempfile.TemporaryDirectory() as folder:
-            Path(folder, "input").write_bytes(content)
-            X = read_idx(Path(folder, "input"))
+    X = parse_idx(content, source_name(path))
     if X.ndim == 1:
         raise ValueError(f"{source_name(path)} holds labels. Name the IDX file of the images.")
     labels = (label or _labels_beside(Path(path))) if labelled else None

@@ -27,7 +27,11 @@ def read_idx(path: PathLike) -> NDArray[Any]:
     ValueError
         If the file is not IDX, or holds more or fewer values than its header says.
     """
-    content, name = read_bytes(path), source_name(path)
+    return parse_idx(read_bytes(path), source_name(path))
+
+
+def parse_idx(content: bytes, name: str) -> NDArray[Any]:
+    """The array in the unpacked content of an IDX file, which messages call ``name``."""
     if len(content) < 4 or content[:2] != b"\0\0" or content[2] not in _TYPES:
         found = f"it starts with {content[:16]!r}" if content else "it is empty"
         raise ValueError(f"{name} is not an IDX file: {found}.")

@@ -1,0 +1,67 @@
+# Every target sets up what it needs in .venv. Python 3.11 or later and a C++17 compiler must be there.
+PYTHON ?= python3
+TESTS ?= tests
+
+BIN := .venv/bin
+PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+# With the build tools in .venv and a folder that stays, only what changed is compiled again.
+BUILD := PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP)
+BUILD_FLAGS := --no-build-isolation --no-deps
+# Folders count too, so that a deleted file is noticed.
+SOURCES := pyproject.toml CMakeLists.txt $(shell find src -name __pycache__ -prune -o -print)
+
+.PHONY: demo install test lint format sanitize clean
+
+demo: install
+	$(BIN)/widemargin demo
+
+install: .venv/package.stamp
+
+test: install .venv/extra-test.stamp
+	$(BIN)/python -m pytest -n auto --dist worksteal $(TESTS)
+
+lint: .venv/extra-test.stamp .venv/extra-lint.stamp
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy --strict
+
+format: .venv/extra-lint.stamp
+	$(BIN)/ruff check --fix-only
+	$(BIN)/ruff format
+
+# Python itself is not instrumented, so the sanitiser's runtime is preloaded, and the C++ library with it for
+# exceptions. The interpreter never frees everything, which rules out the leak check. This needs Linux and g++.
+NATIVE_TESTS ?= tests/engines tests/estimators tests/images tests/problems tests/io/test_libsvm_text.py \
+	--ignore=tests/engines/test_cuda.py --ignore=tests/engines/test_sharded.py
+SANITIZED := PYTHONPATH="$(CURDIR)/build/sanitized" \
+	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
+	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1
+
+sanitize: install .venv/extra-test.stamp
+	rm -rf build/sanitized
+	level=$$($(BIN)/python -c "from widemargin import native; print(native.level())") && \
+	CMAKE_ARGS="-DWIDEMARGIN_SANITIZE=ON -DWIDEMARGIN_LEVELS=$$level" SKBUILD_BUILD_DIR=build/sanitize \
+		$(BUILD) install $(BUILD_FLAGS) --target build/sanitized .
+	$(SANITIZED) $(BIN)/python -m pytest -n auto --dist worksteal --capture=sys --sanitized $(NATIVE_TESTS)
+
+clean:
+	rm -rf .venv build
+
+.venv/tools.stamp: pyproject.toml
+	$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or sys.exit('Python is older than 3.11. Name another: make PYTHON=python3.12')"
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(PIP) install cmake ninja $$($(BIN)/python -c \
+		"import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['build-system']['requires'])")
+	touch $@
+
+.venv/package.stamp: .venv/tools.stamp $(SOURCES)
+	@echo "Building widemargin. The first time, this takes a few minutes."
+	rm -rf build/wheel
+	SKBUILD_BUILD_DIR=build/release $(BUILD) wheel $(BUILD_FLAGS) --wheel-dir build/wheel .
+	$(PIP) install --force-reinstall --no-deps build/wheel/*.whl
+	$(PIP) install build/wheel/*.whl
+	touch $@
+
+.venv/extra-%.stamp: pyproject.toml | .venv/package.stamp
+	$(PIP) install "$$(echo build/wheel/*.whl)[$*]"
+	touch $@

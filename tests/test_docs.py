@@ -1,0 +1,130 @@
+"""The examples in the manual and in the docstrings run, and the manual's links lead somewhere."""
+
+import doctest
+import re
+import shlex
+from contextlib import ExitStack, redirect_stdout
+from importlib import import_module
+from pathlib import Path
+
+import numpy as np
+import pytest
+from sklearn.datasets import dump_svmlight_file, make_moons
+
+from widemargin.cli import main
+
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+# A line of a code block, up to any comment or description beside it.
+COMMAND = re.compile(r"^ *(?:\$ )?(widemargin [a-z-]+(?: [^\s#]\S*)*)(?:  .*)?$", re.MULTILINE)
+# Words in capitals stand for the reader's own files, and MNIST is a download.
+NOT_RUNNABLE = re.compile(r"\b[A-Z]{4,}\b|^widemargin mnist")
+
+
+def read(path):
+    return path.read_text(encoding="utf-8")
+
+
+def python_blocks(page):
+    """Padded so that a traceback gives the line of the page."""
+    text = read(page)
+    blocks = (block for block in FENCE.finditer(text) if block[1] == "python")
+    return ["\n" * text.count("\n", 0, block.start(2)) + block[2] for block in blocks]
+
+
+def commands(page):
+    text = read(page)
+    code = [block[2] for block in FENCE.finditer(text) if block[1] != "python"]
+    code += re.findall(r"^    .*", FENCE.sub("", text), re.MULTILINE)
+    return [line for line in COMMAND.findall("\n".join(code)) if not NOT_RUNNABLE.search(line)]
+
+
+def over_pages(having):
+    return pytest.mark.parametrize("page", list(filter(having, PAGES)), ids=lambda page: page.name)
+
+
+def run(command):
+    arguments, _, output = command.partition(" > ")
+    with ExitStack() as stack:
+        if output:
+            stack.enter_context(redirect_stdout(stack.enter_context(open(output, "w"))))
+        with pytest.raises(SystemExit) as stop:
+            main(shlex.split(arguments)[1:])
+    assert not stop.value.code, command
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture
+def _stand_ins():
+    """Small made-up files, under the names that the manual's commands use."""
+    X, y = make_moons(60, noise=0.3, random_state=0)
+    for name in ("train", "test", "svmguide1", "svmguide1.t", "heart_scale"):
+        dump_svmlight_file(X, y, name, zero_based=False)
+    rows = [f"{kind},{a},{b}" for kind, (a, b) in zip(np.array(["Adelie", "Gentoo"])[y], X, strict=True)]
+    for name in ("penguins.csv", "new.csv"):
+        Path(name).write_text("\n".join(["species,bill,flipper", *rows]))
+    run("widemargin train train --scale --folds 0 --model scaled.wm")
+
+
+@over_pages(having=python_blocks)
+def test_the_python_examples_run(page):
+    namespace = {"__name__": "example"}
+    for block in python_blocks(page):
+        exec(compile(block, str(page), "exec"), namespace)
+
+
+@over_pages(having=commands)
+@pytest.mark.usefixtures("_stand_ins")
+def test_the_commands_run(page):
+    for command in commands(page):
+        run(command)
+
+
+@pytest.mark.parametrize(
+    "module",
+    [
+        ".".join(path.relative_to(ROOT / "src").with_suffix("").parts).removesuffix(".__init__")
+        for path in sorted((ROOT / "src").rglob("*.py"))
+        if ">>> " in read(path)
+    ],
+)
+def test_the_docstring_examples_give_what_they_show(module):
+    result = doctest.testmod(
+        import_module(module), optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
+    )
+    assert result.attempted
+    assert not result.failed
+
+
+def prose(page):
+    return FENCE.sub("", read(page))
+
+
+def links(page):
+    """The file and the heading of each link within the project."""
+    targets = re.findall(r"\]\((?!\w+:)([^)#\s]*)#?([^)\s]*)\)", re.sub(r"`[^`\n]*`", "", prose(page)))
+    return [((page.parent / name).resolve() if name else page, anchor) for name, anchor in targets]
+
+
+def anchors(page):
+    headings = re.findall(r"^#+ (.*)", prose(page), re.MULTILINE)
+    return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
+
+
+@over_pages(having=links)
+def test_the_links_resolve(page):
+    broken = [
+        f"{path}#{anchor}"
+        for path, anchor in links(page)
+        if not path.exists() or (anchor and anchor not in anchors(path))
+    ]
+    assert broken == []
+
+
+def test_the_readme_lists_every_page():
+    assert set(PAGES[1:]) <= {path for path, _ in links(PAGES[0])}

@@ -1,0 +1,94 @@
+"""Each layer imports only from those below it, and the library loads nothing that it may lack."""
+
+import ast
+import subprocess
+import sys
+from importlib.util import resolve_name
+from pathlib import Path
+
+import pytest
+
+import widemargin
+
+PACKAGE = Path(__file__).resolve().parents[1] / "src" / "widemargin"
+# From the bottom up.
+LAYERS = [
+    "_arrays",
+    "native",
+    "kernels",
+    "engines",
+    "solvers",
+    "problems",
+    "estimators",
+    "images",
+    "io",
+    "plots",
+    "cli",
+    "__main__",
+]
+EXTRAS = {"matplotlib", "onnx", "cupy", "dask", "distributed"}
+COMMAND_LINE = {"typer", "click", "rich"}
+
+
+def imported_by(layer):
+    """Every dotted name that the layer imports, also inside functions and for type checking, with its place."""
+    for path in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]:
+        package = ".".join(path.relative_to(PACKAGE.parent).parent.parts)
+        for node in ast.walk(ast.parse(path.read_bytes())):
+            if isinstance(node, ast.Import | ast.ImportFrom):
+                prefix = ""
+                if isinstance(node, ast.ImportFrom):
+                    prefix = resolve_name("." * node.level + (node.module or ""), package) + "."
+                for alias in node.names:
+                    yield prefix + alias.name, f"{path.relative_to(PACKAGE)}:{node.lineno}"
+
+
+def layer_of(name):
+    """The package itself leads to the estimators and the model files, so it counts as the higher of those."""
+    _, first, *_ = [*name.split("."), "io"]
+    return "_arrays" if first == "__version__" else widemargin._HOMES.get(first, first).split(".")[0]
+
+
+def test_every_module_belongs_to_a_layer():
+    found = {path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")}
+    assert found == {*LAYERS, "__init__"}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_layer_imports_only_from_below(layer):
+    ours = [(name, place) for name, place in imported_by(layer) if name.split(".")[0] == "widemargin"]
+    assert [(name, place) for name, place in ours if LAYERS.index(layer_of(name)) > LAYERS.index(layer)] == []
+
+
+def test_no_layer_borrows_another_svm_solver():
+    names = [name for layer in LAYERS for name, _ in imported_by(layer)]
+    assert "numpy" in names
+    assert [
+        name for name in names if name.startswith(("sklearn.svm", "sklearnex", "libsvm", "liblinear"))
+    ] == []
+
+
+def loaded_by(script):
+    script += "\nimport sys; print(*(name.split('.')[0] for name, module in sys.modules.items() if module))"
+    return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
+
+
+def test_importing_the_package_loads_no_dependency():
+    loaded = loaded_by("import widemargin")
+    assert "widemargin" in loaded
+    assert not loaded & (EXTRAS | COMMAND_LINE | {"sklearn", "scipy", "numpy"})
+
+
+def test_the_library_loads_no_extra_and_nothing_of_the_command_line():
+    script = """
+import sklearn.base, sys
+before = set(sys.modules)
+from widemargin import *
+from widemargin import images, io, kernels
+SVC().fit([[0.0], [1.0]], [0, 1]).predict([[2.0]])
+for name in before - {"sys"}:  # what scikit-learn loads by itself is not ours to decide
+    del sys.modules[name]
+"""
+    loaded = loaded_by(script)
+    assert "widemargin" in loaded
+    assert not loaded & (EXTRAS | COMMAND_LINE)
