@@ -1,4 +1,4 @@
-"""Seeded random fits. Each must end, and meet the stopping rule by an independent audit or say that it did not.
+"""Seeded random fits. Each must end, and either pass an audit of its gap or say that it fell short.
 
 python tests/random_fits.py 5000             the first 5,000 cases, and a count of each verdict
 python tests/random_fits.py 1 --first 417    one case again

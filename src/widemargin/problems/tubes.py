@@ -71,7 +71,9 @@ def one_class_machine(programs: Programs, solution: Solution, tol: float) -> Mac
     """Points on the boundary go just inside, if the gap allows, or rounding would choose their labels."""
     values, rho, mass = solution.gradient(), -solution.multipliers[:, 0], solution.beta.sum()
     # Where the points surround the origin, w is zero but for rounding, and every point is on the boundary.
-    flat = solution.outcome[0] == Outcome.STALLED and solution.norm[0] <= _FLAT * solution.error[0] * mass
+    flat = solution.norm[0] <= _FLAT * solution.error[0] * mass
+    if flat and solution.outcome[0] == Outcome.CONVERGED:
+        solution = replace(solution, outcome=np.full(1, Outcome.STALLED, dtype=np.int8))
     lowest = values.min(where=solution.beta < programs.upper, initial=np.inf)
     moved = np.minimum(rho, lowest - (_FLAT if flat else 4) * solution.error - 1e-13 * np.abs(rho))
     gap = solution.norm - mass * moved + programs.upper @ np.maximum(moved - values, 0)
