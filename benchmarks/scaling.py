@@ -32,7 +32,9 @@ class _MeteredSVC(SVC):
         return self.shards
 
 
-def _binary_problems(settings: Settings | None, rows: int | None) -> list[tuple[str, Any, Any, dict[str, Any]]]:
+def _binary_problems(
+    settings: Settings | None, rows: int | None
+) -> list[tuple[str, Any, Any, dict[str, Any]]]:
     """Each at a tenth of its rows, and whole."""
     X, y = make_classification(rows or _GENERATED_ROWS, 50, n_informative=20, class_sep=1.5, random_state=0)
     problems = [("generated", X.astype(np.float32), y, {"C": 1.0, "gamma": 0.004})]
@@ -77,7 +79,19 @@ def on_dask(settings: Settings | None, rows: int | None, repeats: int) -> Table:
                 "Dual, two": model.certificate_.dual[0],
             }
         )
-    forms = TEXT, COUNT, SIGNIFICANT, COUNT, COUNT, SIGNIFICANT, SIGNIFICANT, SIGNIFICANT, RATIO, "{:,.2f}", "{:,.2f}"
+    forms = (
+        TEXT,
+        COUNT,
+        SIGNIFICANT,
+        COUNT,
+        COUNT,
+        SIGNIFICANT,
+        SIGNIFICANT,
+        SIGNIFICANT,
+        RATIO,
+        "{:,.2f}",
+        "{:,.2f}",
+    )
     note = (
         "Workers are processes of one thread. Times include dealing out the rows, and traffic does not: it is "
         "every request and answer between the client and two workers."
@@ -118,7 +132,12 @@ def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling")
     add = parser.add_argument
     add("engine", choices=("dask", "gpu"), help="time a local cluster, or test and time this machine's GPU")
-    add("--data", type=Path, metavar="FOLDER", help="holds mnist/ and libsvm/; gpu needs it, and dask adds MNIST")
+    add(
+        "--data",
+        type=Path,
+        metavar="FOLDER",
+        help="holds mnist/ and libsvm/; gpu needs it, and dask adds MNIST",
+    )
     add("--repeats", type=int, default=3, metavar="N", help="runs of each fit (default: 3)")
     add("--rows", type=int, metavar="N", help="thin the data to N rows, for a quick check")
     options = parser.parse_args(arguments)
