@@ -126,13 +126,14 @@ class NativeEngine(Engine):
             _table(self._kernel),
             min(safe, 1e300) if rates else safe,
             near,
+            bool(layout.work >= _WORTH_CACHING),
         )
         return _Tiles(handle, layout, single)
 
     def _use(self, single: bool) -> None:
         self.single, self._store = single, None
         self._tiles = self._make_tiles(self._fastest if single else self._real, single)
-        self.cheap = self.through_weights or self._tiles.layout.work < _WORTH_CACHING
+        self.cheap = bool(self.through_weights or self._tiles.layout.work < _WORTH_CACHING)
         self.most_variables = most_variables(self._budget, 4 if single else 8)
         self._rescale()
 

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin
 
-from widemargin._arrays import Floats, Indices
+from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Engine
 from widemargin.problems.reductions import Reduction, votes, votes_and_confidence
 from widemargin.problems.search import FoldModel
@@ -19,8 +19,11 @@ class HeldOut(ClassifierMixin, BaseEstimator):
     and only the few others need kernel values.
     """
 
-    def __init__(self, parent: Any, reduction: Reduction, engine: Engine, model: FoldModel) -> None:
+    def __init__(
+        self, parent: Any, reduction: Reduction, engine: Engine, model: FoldModel, seen: Flags
+    ) -> None:
         self.parent, self.reduction, self.engine, self.model = parent, reduction, engine, model
+        self.seen = seen
         self.classes_ = parent.classes_[reduction.present]
 
     def _computed(self, rows: Indices) -> Floats:
@@ -42,6 +45,9 @@ class HeldOut(ClassifierMixin, BaseEstimator):
         scores = scores[:, rows]
         if (unknown := np.isnan(scores[0])).any():
             scores[:, unknown] = self._computed(rows[unknown])
+        if not self.reduction.pairwise:
+            # A class that this fold never saw has no positive coefficient, and must not win.
+            scores[~self.seen[self.reduction.present]] = -1e30
         return scores
 
     def decision_function(self, rows: Indices) -> Floats:

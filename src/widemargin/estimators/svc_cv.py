@@ -25,6 +25,7 @@ from widemargin.estimators.kernel_arguments import named_kernel, resolve_kernel
 from widemargin.estimators.reports import progress_bar
 from widemargin.estimators.search_grid import default_Cs, default_gammas, given_grid, warn_on_edge
 from widemargin.estimators.svc import SVC
+from widemargin.native.resources import require_memory
 from widemargin.problems.certificate import NotSeparableError
 from widemargin.problems.margins import SoftMargin
 from widemargin.problems.reductions import Reduction
@@ -32,6 +33,8 @@ from widemargin.problems.search import Search
 from widemargin.solvers.limits import Limits
 
 _Splits = list[tuple[Indices, Indices]]
+# For each point of each problem of each fold: its place, label, weight and held-out scores.
+_BYTES_A_VARIABLE = 64.0
 _OWN = ("Cs", "gammas", "cv", "scoring")
 
 
@@ -191,6 +194,11 @@ class SVCCV(SVC):
                     "A fold's training rows are all of one class. Use fewer folds, or stratify them."
                 )
             row *= self._class_weights(labels, row)[labels]
+        seen = [np.bincount(labels, row, reduction.n_classes) > 0 for row in fold_weights]
+        variables = fold_weights.size * (reduction.n_classes - reduction.pairwise)
+        require_memory(
+            _BYTES_A_VARIABLE * variables, f"A search of {len(splits)} folds", "Use fewer folds, or a sample."
+        )
         search = Search(reduction, fold_weights, [test for _, test in splits])
         margins = [SoftMargin(C, self.loss == "squared_hinge", bool(self.fit_intercept)) for C in Cs]
         if self.loss != "hinge" and not getattr(kernels[0], "_positive", True):
@@ -213,7 +221,7 @@ class SVCCV(SVC):
                     for s, (model, (_, test)) in enumerate(zip(models, splits, strict=True)):
                         extra = {} if weights is None else {"sample_weight": weights[test]}
                         column[c, s] = scorer(
-                            HeldOut(self, reduction, engine, model),
+                            HeldOut(self, reduction, engine, model, seen[s]),
                             test,
                             self.classes_[labels[test]],
                             **extra,

@@ -253,6 +253,17 @@ private:
     Cholesky factor_;
 };
 
+// False if some point's own kernel value, or some pair's distance, shows that K is indefinite.
+template <class T>
+bool convex(const Joint<T>& p) {
+    for (int i = 0; i < p.size; ++i)
+        for (int j = 0; j <= i; ++j) {
+            const double a = p.K[i * p.stride + i], b = p.K[j * p.stride + j];
+            if (a < 0 || std::abs(p.K[i * p.stride + j]) > 1.001 * (a + b) / 2) return false;
+        }
+    return true;
+}
+
 // Changes B, the scores, the intercepts and the sums in place, and returns the steps.
 template <class T>
 int64_t solve_joint(In<T> gram, In<int64_t> labels, In<double> limits, In<double> diagonal, Out<double> B, Out<double> scores,
@@ -267,7 +278,7 @@ int64_t solve_joint(In<T> gram, In<int64_t> labels, In<double> limits, In<double
     bool done = false;
     for (int turn = 0; turn < 12 && !done && taken < most_steps && (turn == 0 || !left().late()); ++turn, budget *= 2) {
         taken += sweeps(p, left(), most_drift, done);
-        if (!done) taken += JointActiveSet<T>(p).run(left(), most_drift, 32.0 * budget * (p.size + 400), done);
+        if (!done && convex(p)) taken += JointActiveSet<T>(p).run(left(), most_drift, 32.0 * budget * (p.size + 400), done);
     }
     for (int c = 0; c < p.classes; ++c) p.intercept[c] += rho * p.sums[c];
     return taken;

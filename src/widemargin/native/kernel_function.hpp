@@ -9,32 +9,37 @@
 
 namespace WM_LEVEL {
 
-// 2^x for x ≤ 0, to the last bit or two. Results stop short of the subnormal range, where arithmetic is slow on
-// some CPUs. NaN, which comes of overflowed norms, gives that smallest result too.
-template <class T>
-WM_INLINE Vec<T> two_to_the(Vec<T> x) {
+// x ← 2^x for x ≤ 0, to the last bit or two. Several vectors go step by step together, to hide each step's latency.
+// Results stop short of the subnormal range, where arithmetic is slow on some CPUs. NaN, which comes of overflowed
+// norms, gives that smallest result too.
+template <class T, int N>
+WM_INLINE void two_to_the(Vec<T> (&x)[N]) {
     constexpr bool single = std::is_same_v<T, float>;
     using Bits = Vec<std::make_unsigned_t<IntOf<T>>>;
-    x = vmin(vmax(x, splat<T>(single ? -80 : -900)), Vec<T>{});
+    // (2^r − 1) / r on [−½, ½]: for float32 its interpolant at Chebyshev's points, for float64 its Taylor series.
+    constexpr auto c = [] {
+        if constexpr (single) {
+            return std::array<T, 6>{6.93147188e-01f, 2.40226508e-01f, 5.55035711e-02f, 9.61808256e-03f, 1.33908634e-03f, 1.54531629e-04f};
+        } else {
+            std::array<T, 13> series{0.693147180559945309417};
+            for (int k = 1; k < 13; ++k) series[k] = series[k - 1] * series[0] / (k + 1);
+            return series;
+        }
+    }();
     // Adding this leaves round(x) in the lowest bits.
     const T rounder = single ? 12582912.0 : 6755399441055744.0;
-    const Vec<T> shifted = x + rounder, r = x - (shifted - rounder);
-    Vec<T> p;
-    if constexpr (single) {
-        // Interpolates (2^r − 1) / r at Chebyshev's points of [−½, ½].
-        constexpr float c[] = {1.54531629e-04f, 1.33908634e-03f, 9.61808256e-03f, 5.55035711e-02f, 2.40226508e-01f, 6.93147188e-01f};
-        p = splat(c[0]);
-        WM_UNROLL for (int k = 1; k < 6; ++k) p = p * r + c[k];
-    } else {
-        constexpr auto taylor = [] {
-            std::array<double, 14> c{1};
-            for (int k = 1; k < 14; ++k) c[k] = c[k - 1] * 0.693147180559945309417 / k;
-            return c;
-        }();
-        p = splat(taylor[13]);
-        WM_UNROLL for (int k = 12; k > 0; --k) p = p * r + taylor[k];
+    Vec<T> shifted[N], p[N];
+    WM_UNROLL for (int v = 0; v < N; ++v) {
+        x[v] = vmax(x[v], splat<T>(single ? -80 : -900));
+        // Float32 is used only where rounding can make x positive by a negligible amount.
+        if constexpr (!single) x[v] = vmin(x[v], Vec<T>{});
+        shifted[v] = x[v] + rounder;
+        x[v] -= shifted[v] - rounder;
+        p[v] = splat(c.back());
     }
-    return (Vec<T>)((Bits)(p * r + T(1)) + ((Bits)shifted << (single ? 23 : 52)));
+    WM_UNROLL for (int k = int(c.size()) - 2; k >= 0; --k)
+        WM_UNROLL for (int v = 0; v < N; ++v) p[v] = p[v] * x[v] + c[k];
+    WM_UNROLL for (int v = 0; v < N; ++v) x[v] = (Vec<T>)((Bits)(p[v] * x[v] + T(1)) + ((Bits)shifted[v] << (single ? 23 : 52)));
 }
 
 // A kernel, as an expression in postfix order.
@@ -50,7 +55,8 @@ public:
 
     explicit KernelFunction(std::vector<Node> nodes) : nodes_(std::move(nodes)) {}
 
-    bool is_linear() const { return nodes_.size() == 1 && nodes_[0].kind == linear; }
+    // r, if the kernel is 2^(r ‖u − v‖²); or zero.
+    double gaussian_rate() const { return nodes_.size() == 1 && nodes_[0].kind == gaussian ? -nodes_[0].gamma * log2_e : 0; }
 
     // `width` is a multiple of two vectors. `distance(c)` gives the squared distances from column c on.
     template <class T, class Distance>
@@ -78,9 +84,10 @@ public:
     }
 
 private:
+    static constexpr double log2_e = 1.44269504088896340736;
+
     template <class T, class Distance>
     static WM_INLINE void leaf(const Node& node, const T* dots, Distance distance, int first, int count, T* out) {
-        constexpr double log2_e = 1.44269504088896340736;
         const T gamma = T(node.gamma), coef0 = T(node.coef0);
         const auto fill = [&](auto value) __attribute__((always_inline)) {
             for (int c = 0; c < count; c += 2 * lanes<T>) {
@@ -90,7 +97,16 @@ private:
         };
         if (node.kind == gaussian) {
             const T rate = T(-node.gamma * log2_e);
-            fill([&](int c) __attribute__((always_inline)) { return two_to_the<T>(distance(c) * rate); });
+            const auto several = [&](auto vectors, int c) __attribute__((always_inline)) {
+                constexpr int n = decltype(vectors)::value;
+                Vec<T> x[n];
+                WM_UNROLL for (int v = 0; v < n; ++v) x[v] = distance(first + c + v * lanes<T>) * rate;
+                two_to_the<T>(x);
+                WM_UNROLL for (int v = 0; v < n; ++v) store(out + c + v * lanes<T>, x[v]);
+            };
+            int c = 0;
+            for (; c + 2 * lanes<T> < count; c += 4 * lanes<T>) several(std::integral_constant<int, 4>{}, c);
+            if (c < count) several(std::integral_constant<int, 2>{}, c);
         } else if (node.kind == linear) {
             fill([&](int c) { return load(dots + c); });
         } else if (node.kind == polynomial) {
@@ -102,8 +118,10 @@ private:
             });
         } else if (node.kind == sigmoid) {
             fill([&](int c) {
-                const Vec<T> x = gamma * load(dots + c) + coef0, e = two_to_the<T>(vmin(x, -x) * T(2 * log2_e));
-                const Vec<T> magnitude = (T(1) - e) / (T(1) + e);
+                const Vec<T> x = gamma * load(dots + c) + coef0;
+                Vec<T> e[] = {vmin(x, -x) * T(2 * log2_e)};
+                two_to_the<T>(e);
+                const Vec<T> magnitude = (T(1) - e[0]) / (T(1) + e[0]);
                 return x < T(0) ? -magnitude : magnitude;
             });
         } else {

@@ -268,6 +268,7 @@ private:
         Pack<T>& columns = block.packs.empty() ? passing : block.packs[c];
         if (block.packs.empty() || !columns.source)
             tiles.pack_columns(tiles.points, block.points.data(), c * chunk, width, columns);
+        if (job.kept.empty()) return tiles.product(job.packs, job.compute, columns, job.outputs.data(), c * chunk);
         T* pages[Tiles<T>::most_rows];
         for (size_t t = 0; t < job.packs.size(); ++t) {
             if (t % 8 == 7 || tiles.points.width > 1024) poll();

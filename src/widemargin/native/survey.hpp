@@ -64,7 +64,10 @@ inline int64_t take_all(const uint8_t* status, const double* gradient, int64_t s
 class Survey {
 public:
     // Keeps `bound` of the variables at a bound and `free` of the others, for each side of each group.
-    Survey(int64_t bound, int64_t free) {
+    //
+    // Far from the optimum the steepest are often alike, and a few of them satisfy all the rest. With `levels`, the
+    // sums' likely multipliers, each violation at a bound is weighed by a number that `salt` scatters over (0, 1].
+    Survey(int64_t bound, int64_t free, const double* levels, uint32_t salt) : levels_(levels), salt_(salt) {
         for (auto& group : lists_)
             for (auto& side : group) side[0].capacity = std::max<int64_t>(bound, 1), side[1].capacity = std::max<int64_t>(free, 1);
     }
@@ -76,11 +79,20 @@ public:
         if (freedom == is_free) {
             group[0][1].offer(descent, position), group[1][1].offer(-descent, position);
         } else if (freedom) {
-            group[freedom - 1][0].offer(descent * (3 - 2 * freedom), position);
+            const double side = 3 - 2 * freedom;
+            double key = descent * side;
+            if (levels_) {
+                auto& steepest = steepest_[group_of(status)][freedom - 1];
+                if (key > steepest.key) steepest = {key, 0, position};
+                const uint32_t hash = (position + salt_) * 2654435761u;
+                key -= std::max(key - side * levels_[group_of(status)], 0.0) * (hash * 0x1p-32);
+            }
+            group[freedom - 1][0].offer(key, position);
         }
     }
 
     void merge(const Survey& other) {
+        for (int k = 0; k < 4; ++k) steepest_[k / 2][k % 2] = std::min(steepest_[k / 2][k % 2], other.steepest_[k / 2][k % 2]);
         for (int k = 0; k < 8; ++k)
             for (const auto& entry : other.lists_[k / 4][k / 2 % 2][k % 2].entries)
                 lists_[k / 4][k / 2 % 2][k % 2].offer(entry.key, entry.position);
@@ -96,6 +108,8 @@ public:
             for (int kind = 0; kind < 2; ++kind) {
                 Leaders& list = lists_[k / 2][k % 2][kind];
                 list.trim();
+                // No weighed key is above the steepest one.
+                if (kind == 0 && steepest_[k / 2][k % 2].key > best) list.entries.push_back(steepest_[k / 2][k % 2]);
                 for (const auto& entry : list.entries) {
                     const uint64_t bit = uint64_t(1) << entry.position % 64;
                     free += kind && !(chosen[entry.position / 64] & bit);
@@ -111,6 +125,10 @@ public:
     }
 
 private:
+    static constexpr Leaders::Entry none{-std::numeric_limits<double>::infinity(), 0, 0};
+    const double* levels_;
+    uint32_t salt_;
+    Leaders::Entry steepest_[2][2] = {{none, none}, {none, none}};
     Leaders lists_[2][2][2];  // by group, by side (rise, fall), and by kind (at a bound, free)
 };
 

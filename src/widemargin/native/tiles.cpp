@@ -63,11 +63,11 @@ void bind(nb::module_& m, const std::string& bits) {
     nb::class_<Tiles<T>>(m, ("Tiles" + bits).c_str())
         .def("__init__",
              [](Tiles<T>* self, const Points& points, const std::string& layout, In<double> centre, double step,
-                In<double> kernel, double safe_norms, double near) {
+                In<double> kernel, double safe_norms, double near, bool dear) {
                  std::vector<double> c(centre.data(), centre.data() + centre.size());
                  auto chosen = layout == "scattered" ? scattered_layout<T>(points.width)
                                                     : panel_layout<T>(points.width, layout == "sparse", c, step);
-                 new (self) Tiles<T>{points, std::move(chosen), std::move(c), function_of(kernel), safe_norms, near};
+                 new (self) Tiles<T>{points, std::move(chosen), std::move(c), function_of(kernel), safe_norms, near, dear};
              },
              nb::keep_alive<1, 2>())
         .def("set_kernel", [](Tiles<T>& self, In<double> kernel) { self.function = function_of(kernel); })

@@ -21,6 +21,7 @@ public:
     KernelFunction function;
     // Above this sum of squared norms, ‖u‖² + ‖v‖² − 2 u·v has lost too much, and near pairs are measured directly.
     double safe_norms, near;
+    bool dear;  // whether a value costs more to compute than to copy
 
     // `ids` may be null, for the points from `first` on.
     void pack_columns(const Points& source, const int64_t* ids, int64_t first, int count, Pack<T>& pack) const {
@@ -48,9 +49,8 @@ public:
     // that is null, and then calls use(values, first, count). With `raw`, destinations get the dot products instead.
     template <class Destination, class Use>
     void sweep(const Pack<T>& rows, const Pack<T>& columns, int last, bool raw, Destination destination, Use use) const {
-        thread_local Buffer scratch;
         const int stride = layout->tile_columns;
-        T* tile = scratch.resize<T>(layout->tile_rows * stride);
+        T* tile = scratch();
         const T* values[most_rows];
         for (int first = 0; first < last; first += stride) {
             const int count = std::min(stride, last - first);
@@ -74,6 +74,10 @@ public:
                  int64_t first) const {
         for (size_t t = 0; t < rows.size(); ++t) {
             if (t % 8 == 7 || points.width > 1024) poll();
+            if (fuses(plan.tiles[t])) {
+                fused(rows[t], plan.tiles[t], columns, outputs[plan.tiles[t].runs[0].output] + first);
+                continue;
+            }
             sweep(rows[t], columns, columns.size(), false, [](int) -> T* { return nullptr; },
                   [&](const T* const* values, int c, int count) {
                       Plan<T>::accumulate(plan.tiles[t], values, count, outputs, first + c);
@@ -84,19 +88,19 @@ public:
     // The Gram matrix of some points, with rows `stride` apart: a multiple of `strip`.
     void gram(const int64_t* ids, int count, T* out, int64_t stride) const {
         const std::vector<Pack<T>> rows = pack_rows(ids, count);
-        // With many features, mirroring a triangle is cheaper than computing it.
-        const bool mirror = layout->column_bytes(points) > 256 && count > 2 * strip;
+        const bool mirror = dear && count > 2 * strip;
         const int width = count > 4 * chunk || layout->tile_columns == chunk ? chunk : 2 * strip;
-        const int size = layout->tile_rows;
+        const int64_t size = layout->tile_rows, tiles = rows.size();
         parallel_ranges(count, width, [&](int64_t begin, int64_t end) {
             Pack<T> columns;
             pack_columns(points, ids, begin, int(end - begin), columns);
-            for (size_t t = mirror ? begin / size : 0; t < rows.size(); ++t) {
-                if (t % 8 == 7 || points.width > 1024) poll();
+            const int64_t first = mirror ? begin / size : 0;
+            parallel_for(tiles - first, [&](int64_t k) {
+                const int64_t t = first + k;
                 const int last = int(std::min<int64_t>(end, mirror ? round_up((t + 1) * size, strip) : end) - begin);
                 sweep(rows[t], columns, last, false, [&](int r) { return out + (t * size + r) * stride + begin; },
                       [](const T* const*, int, int) {});
-            }
+            }, dear && count <= 2 * width ? 1 << 30 : 1);
         });
         if (!mirror) return;
         parallel_ranges(count, strip, [&](int64_t begin, int64_t end) {
@@ -108,6 +112,46 @@ public:
     }
 
 private:
+    T* scratch() const {
+        thread_local Buffer tile;
+        return tile.resize<T>(layout->tile_rows * layout->tile_columns);
+    }
+
+    // With few features the exponential is most of the work. Where each value is used once, it stays in its register.
+    bool fuses(const typename Plan<T>::Tile& terms) const {
+        return std::is_same_v<T, float> && terms.runs.size() == 1 && function.gaussian_rate() != 0;
+    }
+
+    void fused(const Pack<T>& rows, const typename Plan<T>::Tile& terms, const Pack<T>& columns, double* out) const {
+        const int stride = layout->tile_columns, end = terms.runs[0].end;
+        const T rate = T(function.gaussian_rate());
+        T* tile = scratch();
+        for (int first = 0; first < columns.size(); first += stride) {
+            const int count = std::min(stride, columns.size() - first), width = int(round_up(count, lanes<T>));
+            layout->multiply(rows, columns, first, count, tile);
+            alignas(64) double sums[chunk];
+            std::fill_n(sums, width, 0.0);
+            for (int term = 0; term < end; term += Plan<T>::bundle) {
+                const T* dots[Plan<T>::bundle];
+                T norms[Plan<T>::bundle], weights[Plan<T>::bundle];
+                WM_UNROLL for (int k = 0; k < Plan<T>::bundle; ++k) {
+                    const int r = terms.rows[term + k];
+                    dots[k] = tile + r * stride, norms[k] = rows.norms[r], weights[k] = terms.weights[term + k];
+                }
+                for (int c = 0; c < width; c += lanes<T>) {
+                    const Vec<T> others = load(&columns.norms[first + c]);
+                    Vec<T> x[Plan<T>::bundle], partial{};
+                    WM_UNROLL for (int k = 0; k < Plan<T>::bundle; ++k) x[k] = ((others + norms[k]) - T(2) * load(dots[k] + c)) * rate;
+                    two_to_the<T>(x);
+                    WM_UNROLL for (int k = 0; k < Plan<T>::bundle; ++k) partial += weights[k] * x[k];
+                    WM_UNROLL for (int h = 0; h < lanes<T>; h += lanes<double>)
+                        store(sums + c + h, load(sums + c + h) + widen<T>(partial, h != 0));
+                }
+            }
+            for (int c = 0; c < count; ++c) out[first + c] += sums[c];
+        }
+    }
+
     static void describe(const Points& source, const int64_t* ids, int64_t first, int count, Pack<T>& pack) {
         pack.source = &source;
         pack.ids.resize(count);

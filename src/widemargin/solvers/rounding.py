@@ -14,17 +14,22 @@ _PROBED = 32
 # The largest of many errors is about this many times their root mean square.
 _PEAK = 4.0
 # The reported gap is to be right to this share of the primal.
-GAP_ACCURACY = 5e-5
+GAP_ACCURACY = 7e-5
 
 
 class Rounding:
     def __init__(self, engine: Engine, programs: Programs) -> None:
         self._engine, self._programs = engine, programs
         self.reach = 1.0 if engine.lengths is None else float(engine.lengths.max())
+        # Subnormal kernel values have few digits, and arithmetic on them is slow.
+        self.representable = not 0 < self.reach < 1e-145
         self._squares = np.zeros(len(programs.frame))  # Σ (β × length)², in units of the longest
         self._peak = np.zeros(
             len(programs.frame)
         )  # what has been added and taken away leaves its error behind
+        self._free_reach = np.ones(
+            len(programs.frame)
+        )  # the same unit's share for the points that last moved
         self._correction, self._probed_at = 1.0, 0.0
 
     def record(self, sets: WorkingSets, before: Floats, after: Floats) -> Floats:
@@ -32,6 +37,8 @@ class Rounding:
         if (lengths := self._engine.lengths) is not None:
             scale = lengths[self._programs.frame.points[sets.variables]] / (self.reach or 1.0)
             before, after = before * scale, after * scale
+            moved = sets.sizes > 0
+            self._free_reach[sets.which[moved]] = np.sqrt(sets.total(scale * scale) / sets.sizes)[moved]
         step = after - before
         self._squares[sets.which] += sets.total(step * (after + before))
         np.maximum(self._peak, self._squares, out=self._peak)
@@ -44,7 +51,9 @@ class Rounding:
     def gap_error(self, which: Indices, measures: Measures, violation: Floats) -> Floats:
         """Only free variables count. Their errors cancel, unless they are large enough to hide a violation."""
         typical = self.error(which) / _PEAK
-        hidden = np.minimum(0.4, 1.5 * typical / np.maximum(violation, 1e-300))
+        if self._engine.lengths is not None and not self._engine.single:
+            typical = typical * self._free_reach[which]
+        hidden = np.minimum(0.4, typical / np.maximum(violation, 1e-300))
         return np.asarray(typical * (2 * np.sqrt(measures.span_squared) + hidden * measures.span))
 
     def probe(self, ledger: Ledger, sets: WorkingSets, k: int, functions: int) -> bool:

@@ -9,26 +9,24 @@ from widemargin.engines.base import Engine, Ledger, Survey, WorkingSets
 from widemargin.engines.programs import Programs
 from widemargin.solvers.limits import Limits
 
-import os
 
-_T = lambda name, default: float(os.environ.get(name, default))
 # A program this small is one working set.
-WHOLE = int(_T("WHOLE", 400))
+WHOLE = 400
 # Where kernel values are cheap, the inner solver computes just the rows that it uses, and can take more.
 _WHOLE_CHEAP = 2500
 # Programs go on together while their rows take no more values than this. Later ones then reuse the memory.
 _WAVE = 40e6
 # New variables for each side of a working set: at least these, and then a share of the support vectors. Where kernel
 # values are dear, a small intake wastes few rows on points that do not stay.
-_LEAST_INTAKE = _T("LEAST", 32)
-_LEAST_CHEAP_INTAKE = _T("LEASTC", 256)
-_INTAKE_SHARE = _T("SHARE", 1 / 8)
-_MOST_INTAKE = _T("MOST", 512)
+_LEAST_INTAKE = 64
+_LEAST_CHEAP_INTAKE = 256
+_INTAKE_SHARE = 1 / 4
+_MOST_INTAKE = 1024
 # Shrinking keeps this many intakes on each side, if that leaves out most of the program…
-_ACTIVE_INTAKES = _T("ACTIVE", 8)
-_ACTIVE_SHARE = _T("ASHARE", 1 / 32)
+_ACTIVE_INTAKES = 8
+_ACTIVE_SHARE = 1 / 32
 # …until their violation has fallen to this fraction.
-_ACTIVE_FRACTION = _T("AFRAC", 1 / 20)
+_ACTIVE_FRACTION = 1 / 20
 
 
 class Schedule:
@@ -97,15 +95,13 @@ class Schedule:
         """The programs whose rows fit the cache together, and each one's quota of bound and free variables."""
         sizes, most = self._sizes[running], self._engine.most_variables
         least = (
-            np.clip(sizes // _T("DIV", 16), _LEAST_INTAKE, _LEAST_CHEAP_INTAKE)
-            if self._engine.cheap
-            else _LEAST_INTAKE
+            np.clip(sizes // 16, _LEAST_INTAKE, _LEAST_CHEAP_INTAKE) if self._engine.cheap else _LEAST_INTAKE
         )
         wanted = np.minimum(
-            np.maximum(self.support[running] * _INTAKE_SHARE, least), min(_MOST_INTAKE, most // 10)
+            np.maximum(self.support[running] * _INTAKE_SHARE, least), min(_MOST_INTAKE, most // 5)
         )
         intake = np.maximum(wanted * 2 // self._sides, 1).astype(np.int64)
-        free = np.full(len(running), most * 4 // 5 // self._sides)
+        free = np.full(len(running), most // self._sides) - intake
         whole = self.whole[running]
         intake[whole] = free[whole] = sizes[whole]
         count = len(running)

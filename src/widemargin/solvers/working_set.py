@@ -209,6 +209,8 @@ class Descent:
         # Well above the rounding error, a lack of progress is more likely a slow patch than a stall.
         idleness = np.where(violation > 1e3 * self.rounding.error(which), 1 / 8, 1.0)
         self.idle[which] = np.where(steps == 0, _PATIENCE, (self.idle[which] + idleness) * ~progress)
+        if not self.rounding.representable:
+            self.idle[which] = _PATIENCE
         self.effort[which[gained & (steps >= effort) & (self.effort[which] < _MOST_EFFORT)]] *= 2
 
     def _wanted(self, which: Indices) -> Floats:
@@ -272,7 +274,13 @@ class Descent:
             measures.gap,
         )
         scale = measures.objective if self.programs.homogeneous else 1.0
-        converged = (violation <= self.limits.tol * scale) & (measures.gap <= allowed)
+        # In float64 nothing checks the estimate of rounding, so a gap that it could have flattered does not count.
+        doubt = (
+            0.0
+            if self.engine.single or self.programs.homogeneous
+            else self.rounding.gap_error(which, measures, violation)
+        )
+        converged = (violation <= self.limits.tol * scale) & (measures.gap + 2 * doubt <= allowed)
         outcome = np.full(len(which), Outcome.RUNNING, dtype=np.int8)
         if not converged.all() or self.programs.homogeneous:
             outcome[(self.idle[which] >= _PATIENCE) | ~(violation > 0) | ~np.isfinite(measures.gap)] = (
