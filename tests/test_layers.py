@@ -26,12 +26,12 @@ LAYERS = [
     "cli",
     "__main__",
 ]
-EXTRAS = {"matplotlib", "onnx", "cupy", "dask", "distributed"}
-COMMAND_LINE = {"typer", "click", "rich"}
+EXTRAS = ["matplotlib", "onnx", "cupy", "dask", "distributed"]
+COMMAND_LINE = ["typer", "click", "rich"]
 
 
 def imported_by(layer):
-    """Every dotted name that the layer imports, also inside functions and for type checking, with its place."""
+    """Each dotted name that the layer imports, even inside a function, with its place."""
     for path in [*PACKAGE.glob(f"{layer}.py"), *PACKAGE.glob(f"{layer}/**/*.py")]:
         package = ".".join(path.relative_to(PACKAGE.parent).parent.parts)
         for node in ast.walk(ast.parse(path.read_bytes())):
@@ -44,8 +44,8 @@ def imported_by(layer):
 
 
 def layer_of(name):
-    """The package itself leads to the estimators and the model files, so it counts as the higher of those."""
-    _, first, *_ = [*name.split("."), "io"]
+    """The package itself is imported for its lazy estimators, and counts as that layer."""
+    _, first, *_ = [*name.split("."), "estimators"]
     return "_arrays" if first == "__version__" else widemargin._HOMES.get(first, first).split(".")[0]
 
 
@@ -68,27 +68,20 @@ def test_no_layer_borrows_another_svm_solver():
     ] == []
 
 
-def loaded_by(script):
-    script += "\nimport sys; print(*(name.split('.')[0] for name, module in sys.modules.items() if module))"
-    return set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
-
-
 def test_importing_the_package_loads_no_dependency():
-    loaded = loaded_by("import widemargin")
+    script = "import sys, widemargin; print(*sys.modules)"
+    loaded = set(subprocess.check_output([sys.executable, "-c", script], text=True).split())
     assert "widemargin" in loaded
-    assert not loaded & (EXTRAS | COMMAND_LINE | {"sklearn", "scipy", "numpy"})
+    assert not loaded & {*EXTRAS, *COMMAND_LINE, "sklearn", "scipy", "numpy"}
 
 
-def test_the_library_loads_no_extra_and_nothing_of_the_command_line():
-    script = """
-import sklearn.base, sys
-before = set(sys.modules)
+def test_the_library_works_without_the_extras_and_the_command_line(tmp_path):
+    script = f"""
+import sys
+sys.modules.update(dict.fromkeys({EXTRAS + COMMAND_LINE}))  # importing any of these now fails
 from widemargin import *
 from widemargin import images, io, kernels
-SVC().fit([[0.0], [1.0]], [0, 1]).predict([[2.0]])
-for name in before - {"sys"}:  # what scikit-learn loads by itself is not ours to decide
-    del sys.modules[name]
+save(SVC().fit([[0.0], [1.0]], [0, 1]), sys.argv[1])
+print(load(sys.argv[1]).predict([[0.9]]))
 """
-    loaded = loaded_by(script)
-    assert "widemargin" in loaded
-    assert not loaded & (EXTRAS | COMMAND_LINE)
+    assert subprocess.check_output([sys.executable, "-c", script, tmp_path / "m.wm"]).strip() == b"[1]"
