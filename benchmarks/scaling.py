@@ -93,8 +93,8 @@ def on_dask(settings: Settings | None, rows: int | None, repeats: int) -> Table:
         "{:,.2f}",
     )
     note = (
-        "Workers are processes of one thread. Times include dealing out the rows, and traffic does not: it is "
-        "every request and answer between the client and two workers."
+        "Workers are processes of one thread. Times include dealing out the rows, and traffic does not: "
+        "it is every request and answer between the client and two workers."
     )
     return Table("One Dask worker and two", dict(zip(results[0], forms, strict=True)), results, note)
 

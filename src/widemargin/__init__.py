@@ -13,11 +13,11 @@ if TYPE_CHECKING:
     from widemargin.estimators.perceptron import Perceptron as Perceptron
     from widemargin.estimators.perceptron import mistake_bound as mistake_bound
     from widemargin.estimators.sgd import SGDSVC as SGDSVC
-    from widemargin.estimators.svc import NuSVC as NuSVC
     from widemargin.estimators.svc import SVC as SVC
+    from widemargin.estimators.svc import NuSVC as NuSVC
     from widemargin.estimators.svc_cv import SVCCV as SVCCV
-    from widemargin.estimators.svr import NuSVR as NuSVR
     from widemargin.estimators.svr import SVR as SVR
+    from widemargin.estimators.svr import NuSVR as NuSVR
     from widemargin.io.model_file import load as load
     from widemargin.io.model_file import save as save
     from widemargin.problems.certificate import Certificate as Certificate

@@ -1,8 +1,8 @@
 """What solvers and estimators ask of whoever computes kernel values.
 
-An `Engine` holds the training points. It gives Gram matrices and products ``K @ coefficients``. A `Ledger` is such a
-product kept up to date while a solver moves the coefficients: it lives with the engine, so that the gradient stays
-beside the data, and a round moves only the working set.
+An `Engine` holds the training points. It gives Gram matrices and products ``K @ coefficients``. A `Ledger` is
+such a product kept up to date while a solver moves the coefficients: it lives with the engine, so that the
+gradient stays beside the data, and a round moves only the working set.
 """
 
 from abc import ABC, abstractmethod
@@ -57,8 +57,8 @@ class WorkingSets:
 class Survey(NamedTuple):
     """Where some programs stand. A variable's *descent* is ``−s_i gradient_i``.
 
-    The last three have a column for each sum. At the optimum ``highest ≤ lowest``, and the sum's multiplier lies
-    between them.
+    The last three have a column for each sum. At the optimum ``highest ≤ lowest``, and the sum's multiplier
+    lies between them.
     """
 
     sets: WorkingSets
@@ -85,8 +85,8 @@ class Ledger(ABC):
 
     @abstractmethod
     def survey(self, which: Indices, bound: Indices, free: Indices) -> Survey:
-        """Choose working sets: for each side of each sum, the steepest ``bound`` of the variables that are at a
-        bound, and the steepest ``free`` of the others."""
+        """Choose working sets: for each side of each sum, the steepest ``bound`` of the variables that are at
+        a bound, and the steepest ``free`` of the others."""
 
     @abstractmethod
     def solve(
@@ -121,7 +121,7 @@ class Ledger(ABC):
         """A hint: these programs are done, and kernel rows that only they used will not be wanted again."""
 
     def narrow(self, which: Indices, bound: Indices) -> None:  # noqa: B027
-        """A hint: until `widen`, only the variables that ``survey(which, bound, all)`` would choose need count."""
+        """A hint: until `widen`, only what ``survey(which, bound, all)`` would choose need count."""
 
     def widen(self, which: Indices) -> None:  # noqa: B027
         """Bring every variable of these programs up to date."""
@@ -174,7 +174,7 @@ class Engine(ABC):
         """Use float64 from now on. Open ledgers must be dropped."""
 
     def set_kernel(self, kernel: Any) -> bool:
-        """Change the kernel's gamma and keep the dot products, if that is possible. Open ledgers must be dropped."""
+        """Change the kernel's gamma and keep the dot products, if possible. Open ledgers must be dropped."""
         return False
 
     def close(self) -> None:  # noqa: B027

@@ -8,7 +8,8 @@ sparse    under 35% nonzero, stored dense or sparse  one point's nonzeros
 scattered under 2% nonzero, or sparse and very wide  the same, plus look-ups
 ========  =========================================  ======================================
 
-The first two multiply exactly in 16-bit integers where every value is a small multiple of one step, as pixels are.
+The first two multiply exactly in 16-bit integers where every value is a small multiple of one step, as pixels
+are.
 """
 
 from dataclasses import dataclass, replace
@@ -28,7 +29,8 @@ _SCATTERED_DENSITY = 0.02
 _WIDEST_SPARSE_PANEL = 4096
 # With fewer features than this, the kernel function costs more than the dot product, and no layout helps.
 _FEW_FEATURES = 32
-# Data this many times farther from the origin than it is wide, in squares, must be centred whatever that costs.
+# Data this many times farther from the origin than it is wide, in squares, must be centred whatever that
+# costs.
 _FAR = 16
 
 
@@ -71,7 +73,7 @@ def real_layout(X: Matrix, may_centre: bool) -> Layout:
         ):
             return Layout("scattered", 64 + 2 * density * d)
     sample = _sample(X)
-    density = max(np.count_nonzero(sample), 1) / sample.size
+    density = max(int(np.count_nonzero(sample)), 1) / sample.size
     centre = np.sort(sample, axis=0)[len(sample) // 2] if may_centre else None
     if d < _FEW_FEATURES or density >= _SPARSE_DENSITY:
         return Layout("dense", d, centre)

@@ -37,7 +37,8 @@ _KINDS = (
     functions.Sum,
     functions.Product,
 )
-# A cached value is written once and read several times. That beats recomputing from about this many multiplications.
+# A cached value is written once and read several times. That beats recomputing from about this many
+# multiplications.
 _WORTH_CACHING = 40
 
 
@@ -87,7 +88,7 @@ class NativeEngine(Engine):
         keep_dots: bool,
         layouts: tuple[Layout, Layout] | None = None,
     ) -> None:
-        """``layouts``, the floating-point one and the fastest, are given where the points are a shard of the data."""
+        """``layouts``, the floating-point one and the fastest, are given for a shard of the data."""
         X = X if layouts else dense_if_tiny(X)
         self.n_points, self.threads = X.shape[0], threads
         self._X, self._budget, self._tol, self._keep_dots = X, budget, tol, keep_dots

@@ -26,7 +26,7 @@ def offsets_of(sizes: Any) -> Indices:
 def runs(starts: Indices, sizes: Indices) -> Indices:
     """``start, start + 1, …, start + size − 1`` for each run, end to end."""
     ends = sizes.cumsum()
-    return np.arange(ends[-1] if len(ends) else 0) + (starts - ends + sizes).repeat(sizes)
+    return np.asarray(np.arange(ends[-1] if len(ends) else 0) + (starts - ends + sizes).repeat(sizes))
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,8 @@ import numpy as np
 from widemargin._arrays import Floats
 from widemargin.kernels.functions import Gaussian, Kernel, Polynomial, Sigmoid
 
-# Above this gamma (‖u‖² + ‖v‖²), float64 distances come from differences: the expansion would lose three digits.
+# Above this gamma (‖u‖² + ‖v‖²), float64 distances come from differences: the expansion would lose three
+# digits.
 SAFE_EXPONENT = 1000.0
 # exp(−this) is lost beside 1 even when multiplied by the largest C.
 NEGLIGIBLE_EXPONENT = 80.0
@@ -24,11 +25,11 @@ def point_lengths(kernel: Kernel, norms: Floats) -> Floats | None:
     with np.errstate(over="ignore", invalid="ignore"):
         # The values at u = v and u = −v bound the others, also for a kernel that is not positive.
         own, opposite = (np.abs(kernel._evaluate(sign * norms, np.zeros_like(norms), np)) for sign in (1, -1))
-        lengths = np.sqrt(np.maximum(own, opposite))
+        lengths: Floats = np.sqrt(np.maximum(own, opposite))
     if not lengths.max() < 1e150:
         raise ValueError(
-            f"Kernel values overflow float64: row {np.argmax(~(lengths < 1e150))} of X is too large for {kernel}. "
-            "Scale the features, or lower gamma or degree."
+            f"Kernel values overflow float64: row {np.argmax(~(lengths < 1e150))} of X is too large for "
+            f"{kernel}. Scale the features, or lower gamma or degree."
         )
     return (
         np.maximum(lengths, 1.0) if any(isinstance(node, Sigmoid) for node in kernel._postfix()) else lengths

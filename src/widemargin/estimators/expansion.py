@@ -1,4 +1,4 @@
-"""Prediction: sums of kernel values against the support vectors, each value computed once for all functions."""
+"""Prediction: sums of kernel values against the support vectors, each computed once for all functions."""
 
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -16,7 +16,8 @@ from widemargin.kernels.functions import Linear
 # Smaller models always predict in float64, which costs them little.
 _FEWEST_FOR_FLOAT32 = 512
 _PROBED = 32
-# Scores are made this many at a time, so that many classes do not take memory for all pairs and all rows at once.
+# Scores are made this many at a time, so that many classes do not take memory for all pairs and all rows at
+# once.
 _SCORES_AT_ONCE = 1 << 22
 
 
@@ -33,7 +34,8 @@ def linear_weights(coefficients: Matrix, vectors: Matrix) -> Matrix:
         return sparse.csr_array((w.data, used[w.indices], w.indptr), (w.shape[0], vectors.shape[1]))
     if not len(vectors):
         return np.zeros((coefficients.shape[0], vectors.shape[1]))
-    # Coefficients that sum to zero but for rounding must not turn a large offset in the data into a part of w.
+    # Coefficients that sum to zero but for rounding must not turn a large offset in the data into a part of
+    # w.
     sums, origin = (
         coefficients.sum(axis=1),
         np.sort(vectors[:: len(vectors) // 15 + 1], axis=0).astype(np.float64),
@@ -83,7 +85,7 @@ class Expansion:
         return self._evaluate(X)
 
     def pieces(self, X: Matrix, width: int = 0) -> Iterator[Floats]:
-        """The same, for one run of points after another. ``width`` is what the caller needs for each point."""
+        """The same, for one run of points after another. ``width`` is what the caller needs a point."""
         size, step = count(X), max(64, _SCORES_AT_ONCE // max(self.n_functions, width))
         for first in range(0, size, step):
             yield self(X if step >= size else take(X, slice(first, first + step)))

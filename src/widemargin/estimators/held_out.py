@@ -15,8 +15,8 @@ from widemargin.problems.search import FoldModel
 class HeldOut(ClassifierMixin, BaseEstimator):
     """Predicts the training points whose indices it is given, from scores that the solver has kept.
 
-    With one against one, those cover only the pairs of a point's own class. A point that wins them all is settled,
-    and only the few others need kernel values.
+    With one against one, those cover only the pairs of a point's own class. A point that wins them all is
+    settled, and only the few others need kernel values.
     """
 
     def __init__(

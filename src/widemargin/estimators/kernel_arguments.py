@@ -1,4 +1,4 @@
-"""From an estimator's ``kernel``, ``gamma``, ``degree`` and ``coef0`` to a kernel, and the input that it takes."""
+"""From ``kernel``, ``gamma``, ``degree`` and ``coef0`` to a kernel, and the input that it takes."""
 
 from numbers import Integral, Real
 from typing import Any
@@ -27,7 +27,7 @@ def is_function(kernel: Any) -> bool:
 
 
 def checked_kernel_input(estimator: Any, X: Any, kernel: Any, *, reset: bool) -> Matrix:
-    """Points for a formula, kernel values for ``"precomputed"``, or whatever a user's function understands."""
+    """Points for a formula, kernel values for ``"precomputed"``, or whatever a user's function takes."""
     if is_function(kernel):
         if sparse.issparse(X) or (
             np.ndim(X[:1]) == 2 and np.asarray(X[:1]).dtype.kind in "fiub" and not _ragged(X)
@@ -62,7 +62,8 @@ def scale_gamma(X: Matrix, weights: Floats | None = None) -> float:
         if not 1e-300 < spread < 1e300:
             raise ValueError(
                 f'The dual coefficients or intercepts are not finite with gamma="scale" on values of size '
-                f"{max(X.max(), -X.min()):.3g}: their variance is outside float64's range. Scale the features."
+                f"{max(X.max(), -X.min()):.3g}: their variance is outside float64's range. "
+                "Scale the features."
             )
     return float(1 / spread)
 

@@ -95,9 +95,8 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
             return np.ones(len(self.classes_))
         if isinstance(self.class_weight, str):
             totals = np.bincount(labels, weights, len(self.classes_))
-            return np.divide(
-                totals.sum() / np.count_nonzero(totals), totals, out=np.ones_like(totals), where=totals > 0
-            )
+            mean = totals.sum() / np.count_nonzero(totals)
+            return np.asarray(np.divide(mean, totals, out=np.ones_like(totals), where=totals > 0))
         factors = compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_)
         if not (np.isfinite(factors) & (factors >= 0)).all():
             raise ValueError(f"class_weight must be finite and not negative, not {self.class_weight}.")
@@ -111,7 +110,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
             raise ValueError("Invalid input - all samples with positive weights belong to the same class.")
 
     @keeps_model_on_failure
-    @_fit_context(prefer_skip_nested_validation=True)
+    @_fit_context(prefer_skip_nested_validation=True)  # type: ignore[untyped-decorator]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model.
 
@@ -271,7 +270,8 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         if k == 2:
             return np.asarray(scores[0] >= 0).view(np.int8)
         if self._pairwise:
-            scores = votes_and_confidence(scores, k) if self.break_ties else votes(scores, k)
+            tally = votes_and_confidence(scores, k) if self.break_ties else votes(scores, k)
+            return np.asarray(tally.argmax(axis=0))
         return np.asarray(scores.argmax(axis=0))
 
     def predict(self, X: Any) -> Any:
@@ -297,7 +297,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         )
         return probabilities
 
-    @available_if(_has_probabilities)
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Any) -> Floats:
         """The probability of each class, in the order of ``classes_``."""
         check_is_fitted(self)
@@ -305,11 +305,11 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
             raise NotFittedError("predict_proba is not available when fitted with probability=False")
         return np.asarray(self._from_scores(X, self._probabilities, 4 * len(self.classes_) ** 2))
 
-    @available_if(_has_probabilities)
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
     def predict_log_proba(self, X: Any) -> Floats:
         """The logarithm of `predict_proba`."""
         with np.errstate(divide="ignore"):
-            return np.log(self.predict_proba(X))
+            return np.asarray(np.log(self.predict_proba(X)))
 
     def distance(self, X: Any) -> Floats:
         """The signed distance in feature space to each boundary, ``f(x) / ‖w‖``.

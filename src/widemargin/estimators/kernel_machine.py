@@ -1,4 +1,4 @@
-"""What all the kernel SVMs share: the path of a fit from input to attributes, and scores from those attributes."""
+"""What all the kernel SVMs share: the path of a fit from input to attributes, and scores from those."""
 
 import math
 from collections.abc import Iterator
@@ -222,7 +222,7 @@ class KernelMachine(LazyPredictionMixin, BaseEstimator):
         )
 
     def _from_scores(self, X: Any, convert: Any, width: int = 0) -> Any:
-        """``convert(scores)`` over the rows of ``X``, where scores have a row a function and a column a point."""
+        """``convert(scores)`` over the rows of ``X``. Scores have a row a function and a column a point."""
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         if is_dask(X):

@@ -63,7 +63,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
         self._keep(locals())
 
     @keeps_model_on_failure
-    @_fit_context(prefer_skip_nested_validation=True)
+    @_fit_context(prefer_skip_nested_validation=True)  # type: ignore[untyped-decorator]
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the boundary. ``y`` is ignored. A weight of 2 counts a row twice, and 0 leaves it out."""
         limits, X = self._limits(), self._training_points(X)

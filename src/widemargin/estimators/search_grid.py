@@ -1,4 +1,4 @@
-"""The grid of `SVCCV`: its default from the data's scale, and a warning when the best point is on its edge."""
+"""The grid of `SVCCV`: its default from the data's scale, and a warning when the best is on its edge."""
 
 import warnings
 from numbers import Integral
@@ -65,8 +65,8 @@ def warn_on_edge(Cs: list[float], gammas: list[Any], means: Floats, best: int) -
     """An edge that only ties with its neighbour gives no reason to look further."""
     c, g = divmod(best, len(gammas))
     for name, values, at, line in (("C", Cs, c, means[:, g]), ("gamma", gammas, g, means[c])):
-        if len(values) > 1 and at in (0, len(values) - 1) and values[at] < np.inf:
-            if not line[at] <= line[1 if at == 0 else -2]:
-                side = "smaller" if at == 0 else "larger"
-                message = f"The best {name}, {values[at]:g}, is on the edge of the grid. Try {side} values in {name}s."
-                warnings.warn(message, UserWarning, stacklevel=5)
+        on_edge = len(values) > 1 and at in (0, len(values) - 1) and values[at] < np.inf
+        if on_edge and not line[at] <= line[1 if at == 0 else -2]:
+            advice = f"Try {'smaller' if at == 0 else 'larger'} values in {name}s."
+            message = f"The best {name}, {values[at]:g}, is on the edge of the grid. {advice}"
+            warnings.warn(message, UserWarning, stacklevel=5)

@@ -22,23 +22,26 @@ class SVC(KernelClassifier):
     Parameters
     ----------
     C : float, default=1.0
-        The cost of a unit of slack. ``math.inf`` asks for a hard margin, and raises `NotSeparableError` if there
-        is none.
+        The cost of a unit of slack. ``math.inf`` asks for a hard margin, and raises `NotSeparableError` if
+        there is none.
     kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"}, Kernel or function, default="rbf"
         A function takes two blocks of points and returns their matrix of kernel values.
     degree : int, default=3
     gamma : {"scale", "auto"} or float, default="scale"
-        ``"scale"`` is ``1 / (n_features * X.var())``, with rows counted by weight; ``"auto"`` is ``1 / n_features``.
+        ``"scale"`` is ``1 / (n_features * X.var())``, with rows counted by weight; ``"auto"`` is
+        ``1 / n_features``.
     coef0 : float, default=0.0
         Like ``degree`` and ``gamma``, it applies only to kernels given by name.
     shrinking : bool, default=True
         Set aside points far from the margin for some rounds at a time. All are checked before the end.
     probability : bool, default=False
-        Fit Platt's sigmoid on five held-out folds, for `predict_proba`. `predict` is then its most probable class.
+        Fit Platt's sigmoid on five held-out folds, for `predict_proba`. `predict` is then its most probable
+        class.
     tol : float, default=1e-3
         A fit ends when no point violates optimality by more, and ``gap <= 5 * tol * primal``.
     cache_size : "auto" or float, default="auto"
-        Megabytes for kernel values, over all threads. ``"auto"`` is a quarter of the free memory, up to 4,096.
+        Megabytes for kernel values, over all threads. ``"auto"`` is a quarter of the free memory, up to
+        4,096.
     class_weight : dict or "balanced", optional
         Multiplies ``C`` for each class.
     verbose : bool, default=False
@@ -56,7 +59,8 @@ class SVC(KernelClassifier):
     multi_class : {"ovo", "ovr", "crammer_singer"}, default="ovo"
         One against one, one against all, or one joint problem.
     n_jobs : int, optional
-        Threads. By default every core that the process may use, or ``OMP_NUM_THREADS``. It does not change the model.
+        Threads. By default every core that the process may use, or ``OMP_NUM_THREADS``. It does not change
+        the model.
     max_time : float, optional
         Seconds after which the fit returns the model that it has, with a warning.
     warm_start : bool, default=False
@@ -76,8 +80,8 @@ class SVC(KernelClassifier):
     history_ : ndarray of shape (n_rounds, 3)
         For each round: seconds, the largest violation, and the summed dual objectives.
     classes_, class_weight_, support_, support_vectors_, n_support_, dual_coef_, coef_, intercept_
-        As in scikit-learn. With ``"ovr"`` or ``"crammer_singer"`` and more than two classes, the last three have
-        a row for each class.
+        As in scikit-learn. With ``"ovr"`` or ``"crammer_singer"`` and more than two classes, the last three
+        have a row for each class.
     probA_, probB_, n_iter_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
         As in scikit-learn.
 
@@ -141,7 +145,8 @@ class SVC(KernelClassifier):
         super()._check_feasible(reduction)
         if self.multi_class != "ovo" and self.decision_function_shape == "ovo" and reduction.n_classes > 2:
             raise ValueError(
-                f'decision_function_shape="ovo" needs multi_class="ovo": multi_class="{self.multi_class}" has no pairs.'
+                f'decision_function_shape="ovo" needs multi_class="ovo": '
+                f'multi_class="{self.multi_class}" has no pairs.'
             )
 
     def _solve(self, task: Classification) -> tuple[Machines, list[tuple[Batch, Floats]]]:
@@ -153,13 +158,14 @@ class SVC(KernelClassifier):
 class NuSVC(KernelClassifier):
     """Support vector classification by ``nu`` in place of ``C``: a replacement for `sklearn.svm.NuSVC`.
 
-    The other parameters and the attributes are those of `SVC`. As in scikit-learn, ``class_weight`` has no effect.
-    The certificate is that of the ν problem, before its model is scaled to a margin of 1.
+    The other parameters and the attributes are those of `SVC`. As in scikit-learn, ``class_weight`` has no
+    effect. The certificate is that of the ν problem, before its model is scaled to a margin of 1.
 
     Parameters
     ----------
     nu : float, default=0.5
-        At most this share of each pair's points lie inside the margin, and at least this share are support vectors.
+        At most this share of each pair's points lie inside the margin, and at least this share are support
+        vectors.
 
     Examples
     --------
@@ -211,8 +217,9 @@ class NuSVC(KernelClassifier):
         if self.nu > most * (1 + 1e-12):
             small, large = self.classes_[reduction.present[[totals.argmin(), totals.argmax()]]].tolist()
             raise ValueError(
-                f"specified nu is infeasible: nu={self.nu:g}, but the feasible range is 0 < nu <= {most:.6g}, since "
-                f"class {small!r} has weight {totals.min():g} and class {large!r} has {totals.max():g}."
+                f"specified nu is infeasible: nu={self.nu:g}, but the feasible range is "
+                f"0 < nu <= {most:.6g}, since class {small!r} has weight {totals.min():g} and class "
+                f"{large!r} has {totals.max():g}."
             )
 
     def _solve(self, task: Classification) -> tuple[Machines, list[tuple[Batch, Floats]]]:

@@ -2,9 +2,8 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import closing
-from dataclasses import replace
 from inspect import signature
 from numbers import Integral
 from typing import Any, ClassVar, Self
@@ -41,20 +40,21 @@ _OWN = ("Cs", "gammas", "cv", "scoring")
 class SVCCV(SVC):
     """`SVC` with ``C`` and ``gamma`` chosen by cross-validation, and then fitted on all the data.
 
-    The scores are those of `~sklearn.model_selection.GridSearchCV` over `SVC`. It is quicker because folds and values
-    of ``C`` share kernel values, values of ``gamma`` share dot products, and each fit starts from the last. The joint
-    problem, a hard margin, and scorers that are functions or need probabilities are fitted fold by fold instead.
+    The scores are those of `~sklearn.model_selection.GridSearchCV` over `SVC`. It is quicker because folds
+    and values of ``C`` share kernel values, values of ``gamma`` share dot products, and each fit starts from
+    the last. The joint problem, a hard margin, and scorers that are functions or need probabilities are
+    fitted fold by fold instead.
 
-    It takes `SVC`'s parameters, but for ``C`` and ``gamma``, and has its attributes and methods. ``max_time`` limits
-    the search, and then the final fit.
+    It takes `SVC`'s parameters, but for ``C`` and ``gamma``, and has its attributes and methods. ``max_time``
+    limits the search, and then the final fit.
 
     Parameters
     ----------
     Cs : int or sequence of float, default=6
         The values of ``C``, or how many to spread over a range that suits the kernel's scale.
     gammas : int or sequence of float, default=5
-        The same for ``gamma``, around the inverse of the mean squared distance between points. It is ignored for a
-        kernel that has no ``gamma`` argument.
+        The same for ``gamma``, around the inverse of the mean squared distance between points. It is ignored
+        for a kernel that has no ``gamma`` argument.
     cv : int, splitter or iterable of (train, test), default=5
     scoring : str or function, optional
         As in scikit-learn. The default is accuracy.
@@ -119,9 +119,9 @@ class SVCCV(SVC):
         return SVC(**(shared | parameters))
 
     @keeps_model_on_failure
-    @_fit_context(prefer_skip_nested_validation=False)
+    @_fit_context(prefer_skip_nested_validation=False)  # type: ignore[untyped-decorator]
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
-        """Search, and fit the best. Weights count in the fits and in the scores; ``groups`` go to the splitter."""
+        """Search, and fit the best. Weights count in fits and scores; ``groups`` go to the splitter."""
         limits, points = self._limits(), self._training_points(X)
         weights = checked_weights(sample_weight, count(points))
         last = self._svc()
@@ -230,8 +230,8 @@ class SVCCV(SVC):
             engine.close()
         if unfinished:
             message = (
-                f"{unfinished} fits of the search ended short of tol={self.tol:g}, so their scores may be off. Allow more "
-                "with max_time or max_iter, scale the features, or leave out the largest C."
+                f"{unfinished} fits of the search ended short of tol={self.tol:g}, so their scores may be "
+                "off. Allow more with max_time or max_iter, scale the features, or leave out the largest C."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
@@ -260,7 +260,8 @@ class SVCCV(SVC):
         means = table.mean(axis=1)
         if np.isnan(means).all():
             raise ValueError(
-                "Every score of the search is NaN. Check that each fold suits the scorer, and each C the data."
+                "Every score of the search is NaN. Check that each fold suits the scorer, "
+                "and each C the data."
             )
         grid = [{"C": C} | ({} if gamma is None else {"gamma": gamma}) for C in Cs for gamma in gammas]
         self.cv_results_ = {

@@ -35,7 +35,7 @@ class _KernelRegressor(RegressorMixin, KernelMachine):
         raise NotImplementedError
 
     @keeps_model_on_failure
-    @_fit_context(prefer_skip_nested_validation=True)
+    @_fit_context(prefer_skip_nested_validation=True)  # type: ignore[untyped-decorator]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A ``sample_weight`` of 2 counts a row twice, and 0 leaves it out."""
         limits, X = self._limits(), self._training_points(X)

@@ -1,7 +1,7 @@
 """Cross-validation inside the solver.
 
-A fold is the whole problem with its held-out coefficients fixed at zero. So all folds share the kernel values of the
-whole, and the gradient that the solver keeps anyway holds the held-out scores.
+A fold is the whole problem with its held-out coefficients fixed at zero. So all folds share the kernel values
+of the whole, and the gradient that the solver keeps anyway holds the held-out scores.
 """
 
 from dataclasses import dataclass
@@ -62,7 +62,7 @@ class Folded:
 
 
 def carried_over(before: Programs, solution: Solution, after: Programs) -> tuple[Floats, Floats]:
-    """A solution's ``β``, and its gradient in ``after``: programs on the same points, or several copies of them."""
+    """A solution's ``β``, and its gradient in ``after``: programs on the same points, or copies of them."""
     copies, beta = len(after.linear) // len(before.linear), solution.beta
     gradient = (
         solution.gradient() if before.diagonal is None else solution.gradient() - before.diagonal * beta

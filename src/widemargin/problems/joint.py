@@ -1,4 +1,7 @@
-"""The joint problem: ``min ½ Σ_c ‖w_c‖² + Σ C_i ξ_i`` subject to ``f_{y_i}(x_i) ≥ f_c(x_i) + 1 − ξ_i`` for ``c ≠ y_i``."""
+"""The joint problem.
+
+``min ½ Σ_c ‖w_c‖² + Σ C_i ξ_i`` subject to ``f_{y_i}(x_i) ≥ f_c(x_i) + 1 − ξ_i`` for ``c ≠ y_i``.
+"""
 
 from dataclasses import replace
 
@@ -59,7 +62,7 @@ def solve_joint(
 
 
 def _canonical_scale(problem: JointProblem, solution: Solution, intercepts: Floats) -> tuple[float, bool]:
-    """The factor that gives a hard margin's worst point a lead of 1, in spite of rounding, and whether it has one."""
+    """The factor that lets a hard margin's worst point lead by 1 despite rounding, and whether any can."""
     if not problem.hard:
         return 1.0, True
     scores = solution.gradient().reshape(problem.own.shape) + intercepts[:, None]

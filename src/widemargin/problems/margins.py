@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from widemargin._arrays import Flags, Floats
+from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.programs import Frame, Programs
 from widemargin.problems.machines import Machines
 from widemargin.solvers.limits import Outcome
@@ -43,7 +43,7 @@ class Margin(ABC):
             return coefficients
         mass = programs.frame.total(np.abs(coefficients))
         wanted = np.abs(programs.totals).sum(axis=1)
-        return coefficients * programs.frame.spread(wanted / np.where(mass > 0, mass, 1.0))
+        return np.asarray(coefficients * programs.frame.spread(wanted / np.where(mass > 0, mass, 1.0)))
 
 
 @dataclass(frozen=True)
@@ -107,7 +107,7 @@ class HardMargin(Margin):
     def margin_bound(self, solution: Solution) -> Floats:
         return np.asarray(np.sqrt(np.maximum(solution.norm, 0)) / (2 if self.intercept else 1))
 
-    def failures(self, solution: Solution) -> Floats:
+    def failures(self, solution: Solution) -> Indices:
         """The programs with no margin above rounding."""
         stuck = (solution.outcome == Outcome.STALLED) & ~(self._least_score(solution) > 0)
         return np.flatnonzero(stuck | (solution.outcome == Outcome.COLLAPSED))

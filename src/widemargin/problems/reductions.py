@@ -36,7 +36,7 @@ class Batch:
 
 @dataclass(frozen=True, eq=False)
 class Reduction:
-    """``labels`` gives each point's class. Points without weight, and classes without such points, are left out."""
+    """``labels`` gives each point's class. Points and classes without weight are left out."""
 
     labels: Indices
     weights: Floats
@@ -68,7 +68,9 @@ class Reduction:
     @property
     def slots(self) -> Indices:
         """Each problem's place among all that the classes would have, were none without weight."""
-        return pair_index(*self.sides.T, self.n_classes) if self.pairwise else self.present
+        if not self.pairwise:
+            return self.present
+        return pair_index(self.sides[:, 0], self.sides[:, 1], self.n_classes)
 
     def batches(self, copies: int = 1) -> Iterator[Batch]:
         """The problems, a bounded number of variables at a time, allowing for ``copies`` of each."""
@@ -100,7 +102,7 @@ def votes(scores: Floats, n_classes: int) -> Indices:
 
 
 def votes_and_confidence(scores: Floats, n_classes: int) -> Floats:
-    """scikit-learn's score for each class: its votes, plus its summed scores squeezed into (−⅓, ⅓) to break ties."""
+    """scikit-learn's score for a class: its votes, plus its summed scores squeezed into (−⅓, ⅓) for ties."""
     confidence, first = np.zeros((n_classes, scores.shape[1])), 0
     for i in range(n_classes - 1):
         own = scores[first : first + n_classes - 1 - i]

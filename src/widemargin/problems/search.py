@@ -1,5 +1,6 @@
 """Cross-validation along a path of ``C``, with every fold of every two-class problem in one batch."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -18,7 +19,7 @@ from widemargin.solvers.working_set import Solution, minimise
 
 @dataclass(frozen=True, eq=False)
 class FoldModel:
-    """One fold's functions, and their scores at those of its held-out points that are among their variables."""
+    """One fold's functions, and their scores at the held-out points that are among their variables."""
 
     coefficients: Matrix  # sparse: a row for each problem, a column for each point
     intercepts: Floats
@@ -106,10 +107,8 @@ def _predicted(programs: Programs, beta: Floats, bounded: Floats, growth: float)
     """A start for the next ``C``. Where most support vectors are at their bound, they will stay with it."""
     frame = programs.frame
     mostly = frame.total(bounded.astype(np.int32)) > _MOSTLY * frame.total((beta != 0).astype(np.int32))
-    return beta * frame.spread(np.where(mostly, growth, 1.0))
+    return np.asarray(beta * frame.spread(np.where(mostly, growth, 1.0)))
 
-
-import os
 
 _MOSTLY = float(os.environ.get("MOSTLY", 0.5))
 

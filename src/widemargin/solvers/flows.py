@@ -1,7 +1,7 @@
 """Makes each class's sum of joint coefficients exactly zero.
 
-``B`` has a row for each class. ``−B[c, i]`` is a flow from point ``i``'s class to class ``c``, and a class's sum is
-what flows out of it less what flows in.
+``B`` has a row for each class. ``−B[c, i]`` is a flow from point ``i``'s class to class ``c``, and a class's
+sum is what flows out of it less what flows in.
 """
 
 import numpy as np
@@ -11,7 +11,7 @@ from widemargin._arrays import Floats, Indices
 
 
 def balanced_freely(B: Floats, upper: Floats, sums: Floats) -> Floats:
-    """Take up ``sums`` with the coefficients that are not at a bound, each by its room, as far as they can."""
+    """Take up ``sums`` with the coefficients not at a bound, each by its room, as far as they can."""
     room = np.minimum(upper - B, np.abs(B).max(axis=0))
     shares = room / np.maximum(room.sum(axis=0), 1e-300)
     laplacian = -np.einsum("ci,di->cd", room, shares)
@@ -27,7 +27,7 @@ def balanced_freely(B: Floats, upper: Floats, sums: Floats) -> Floats:
 
 
 def balanced_by_cancelling(B: Floats, labels: Indices) -> Floats:
-    """Shrink the flows along paths from classes with a surplus to those with a lack. Such a path always exists."""
+    """Shrink the flows along paths from classes with a surplus to those with a lack. One always exists."""
     own = np.arange(len(B))[:, None] == labels
     flows = own @ np.where(own, 0, -B).T
     kept, surplus = flows.copy(), flows.sum(axis=1) - flows.sum(axis=0)

@@ -5,9 +5,9 @@ With ``w_c = Σ_i B_ci φ(x_i)``, the dual is
     minimise ½ Σ_c ‖w_c‖² − Σ_i B_{y_i,i} + ½ Σ_i D_i B_{y_i,i}²
 
 subject to ``B_ci ≤ limit_i`` for ``c = y_i`` and ``B_ci ≤ 0`` otherwise, a zero sum for each point and, with
-intercepts, a zero sum for each class. To the engine it is one program a class, all on the same points, as in one
-against all. To the outer loop it is one program, through a ledger that chooses whole points and has its own inner
-solver (native/joint.cpp).
+intercepts, a zero sum for each class. To the engine it is one program a class, all on the same points, as in
+one against all. To the outer loop it is one program, through a ledger that chooses whole points and has its
+own inner solver (native/joint.cpp).
 """
 
 from dataclasses import dataclass, replace
@@ -77,7 +77,7 @@ def minimise_joint(
     known: tuple[Floats, Floats] | None = None,
     intercepts: Floats | None = None,
 ) -> tuple[Solution, Floats]:
-    """The solution, whose ``beta`` is ``B`` and whose ``gradient`` is ``K B``, class by class; and the intercepts."""
+    """The solution, with ``B`` as ``beta`` and ``K B`` as ``gradient``, by class; and the intercepts."""
     descent = _JointDescent(problem, engine, replace(limits, shrinking=False))
     if intercepts is not None:
         descent.intercepts[:] = intercepts
@@ -124,7 +124,8 @@ class _JointDescent(Descent):
 class _JointLedger(Ledger):
     def __init__(self, problem: JointProblem, engine: Engine, classes: Ledger, intercepts: Floats) -> None:
         self._problem, self._engine, self._classes, self._intercepts = problem, engine, classes, intercepts
-        self.beta, self._B = classes.beta, classes.beta.reshape(problem.own.shape)
+        self.beta = classes.beta
+        self._B: Floats = classes.beta.reshape(problem.own.shape)
         self._scores = classes.gradient().reshape(self._B.shape)
         lengths = engine.lengths
         self._typical = (

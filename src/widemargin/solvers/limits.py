@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from enum import IntEnum
 
-# A fit has converged when no variable violates optimality by more than tol, and gap ≤ GAP_FACTOR × tol × |primal|.
-# The first rule alone can leave the primal far above its optimum when C is large.
+# A fit has converged when no variable violates optimality by more than tol, and gap ≤ GAP_FACTOR × tol ×
+# |primal|. The first rule alone can leave the primal far above its optimum when C is large.
 GAP_FACTOR = 5.0
 
 

@@ -49,7 +49,7 @@ class Rounding:
         return np.sqrt(self._peak[which]) * (self._correction * self._engine.rounding * self.reach**2)
 
     def gap_error(self, which: Indices, measures: Measures, violation: Floats) -> Floats:
-        """Only free variables count. Their errors cancel, unless they are large enough to hide a violation."""
+        """Only free variables count. Their errors cancel, unless large enough to hide a violation."""
         typical = self.error(which) / _PEAK
         if self._engine.lengths is not None and not self._engine.single:
             typical = typical * self._free_reach[which]

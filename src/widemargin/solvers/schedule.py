@@ -1,4 +1,4 @@
-"""Decides what each round of the kernel solver works on: which programs, how many variables, and when to shrink."""
+"""What each round of the kernel solver works on: which programs, how many variables, and when to shrink."""
 
 from collections.abc import Callable
 
@@ -9,15 +9,14 @@ from widemargin.engines.base import Engine, Ledger, Survey, WorkingSets
 from widemargin.engines.programs import Programs
 from widemargin.solvers.limits import Limits
 
-
 # A program this small is one working set.
 WHOLE = 400
 # Where kernel values are cheap, the inner solver computes just the rows that it uses, and can take more.
 _WHOLE_CHEAP = 2500
 # Programs go on together while their rows take no more values than this. Later ones then reuse the memory.
 _WAVE = 40e6
-# New variables for each side of a working set: at least these, and then a share of the support vectors. Where kernel
-# values are dear, a small intake wastes few rows on points that do not stay.
+# New variables for each side of a working set: at least these, and then a share of the support vectors. Where
+# kernel values are dear, a small intake wastes few rows on points that do not stay.
 _LEAST_INTAKE = 64
 _LEAST_CHEAP_INTAKE = 256
 _INTAKE_SHARE = 1 / 4
@@ -55,7 +54,7 @@ class Schedule:
         violation_of: Callable[[Survey], Floats],
         halted: Callable[[Indices], Flags],
     ) -> Survey:
-        """Working sets for the next round. A program that has reached its goal, or must stop, is surveyed whole."""
+        """Working sets for the next round. A program at its goal, or that must stop, is surveyed whole."""
         if self._all_whole:
             return self._ledger.survey(running, self._sizes[running], self._sizes[running])
         which, intake, free = self._admit(running)
@@ -89,10 +88,10 @@ class Schedule:
 
     def _need(self, which: Indices, intake: Indices) -> Floats:
         """The kernel values that a round reads, and that the next will want again."""
-        return (self._free[which] + self._sides * intake) * self._sizes[which].astype(np.float64)
+        return np.asarray((self._free[which] + self._sides * intake) * self._sizes[which].astype(np.float64))
 
     def _admit(self, running: Indices) -> tuple[Indices, Indices, Indices]:
-        """The programs whose rows fit the cache together, and each one's quota of bound and free variables."""
+        """The programs whose rows fit the cache together, and their quotas of bound and free variables."""
         sizes, most = self._sizes[running], self._engine.most_variables
         least = (
             np.clip(sizes // 16, _LEAST_INTAKE, _LEAST_CHEAP_INTAKE) if self._engine.cheap else _LEAST_INTAKE

@@ -26,12 +26,13 @@ from widemargin.solvers.schedule import Schedule
 _INNER_FRACTION = 1 / 20
 # Rounds without progress before a program counts as stalled.
 _PATIENCE = 4
-# Inner steps that a round may take for each variable. It doubles while they are used up and the objective falls.
+# Inner steps that a round may take for each variable. It doubles while they are used up and the objective
+# falls.
 _FIRST_EFFORT, _MOST_EFFORT = 64, 4096
 # Float32 serves while the largest error in the gradient is under this share of the tolerance.
 _MOST_ERROR = 0.6
-# A batch with this few variables is solved far past its tolerance, which costs microseconds. Equal problems in
-# different forms (dense, sparse, precomputed) then give equal models.
+# A batch with this few variables is solved far past its tolerance, which costs microseconds. Equal problems
+# in different forms (dense, sparse, precomputed) then give equal models.
 _TINY, _POLISH = 320, 1e-7
 # How often a result may fail when checked against a gradient computed afresh.
 _MOST_RECHECKS = 3
@@ -41,7 +42,7 @@ COLLAPSE = 2e-7
 
 @dataclass(frozen=True, eq=False)
 class Solution:
-    """``beta`` has an entry for each variable, ``history`` a row for each round, the rest one for each program."""
+    """``beta`` has an entry a variable, ``history`` a row a round, and the rest an entry a program."""
 
     beta: Floats
     gradient: Callable[[], Floats]
@@ -64,8 +65,8 @@ def minimise(
 ) -> Solution:
     """Solve the programs from ``start``, which need not be feasible.
 
-    ``known`` is any ``β`` with its gradient. The nearer it is to the start, the fewer kernel rows the start costs.
-    Both arrays are taken over.
+    ``known`` is any ``β`` with its gradient. The nearer it is to the start, the fewer kernel rows the start
+    costs. Both arrays are taken over.
     """
     with np.errstate(all="ignore"):
         return Descent(programs, engine, limits).run(start, known)
@@ -222,7 +223,7 @@ class Descent:
     def _goal(self, which: Indices) -> Floats:
         """The violation to reach. In float32 it leaves room for the error."""
         if self.engine.single:
-            return self._wanted(which) * (1 - np.minimum(self._error_share(which), 0.5))
+            return np.asarray(self._wanted(which) * (1 - np.minimum(self._error_share(which), 0.5)))
         return self._wanted(which)
 
     def _violation(self, survey: Survey) -> Floats:
@@ -242,7 +243,7 @@ class Descent:
         return np.asarray(out_of_steps | late | (self.idle[which] >= _PATIENCE) | self._collapsed(which))
 
     def _within(self, sets: WorkingSets, excess: Callable[[], Floats]) -> bool:
-        """Whether an error stays under its allowance, given as a ratio for each set, once the estimate is checked."""
+        """Whether an error, given as a ratio to each set's allowance, stays under it once checked."""
         ratios = excess()
         worst = int(ratios.argmax())
         if 0 <= ratios[worst] <= 1:
@@ -274,7 +275,8 @@ class Descent:
             measures.gap,
         )
         scale = measures.objective if self.programs.homogeneous else 1.0
-        # In float64 nothing checks the estimate of rounding, so a gap that it could have flattered does not count.
+        # In float64 nothing checks the estimate of rounding, so a gap that it could have flattered does not
+        # count.
         doubt = (
             0.0
             if self.engine.single or self.programs.homogeneous
@@ -307,8 +309,8 @@ class Descent:
         programs, which = self.programs, survey.sets.which[resting]
         highest, lowest, level = survey.highest[resting], survey.lowest[resting], survey.level[resting]
         low, high = np.where(np.isinf(highest), lowest, highest), np.where(np.isinf(lowest), highest, lowest)
-        # As in LIBSVM: the mean over the free variables, or else the middle of the range that is left. Without upper
-        # bounds, only the highest descent gives a model that satisfies every constraint.
+        # As in LIBSVM: the mean over the free variables, or else the middle of the range that is left.
+        # Without upper bounds, only the highest descent gives a model that satisfies every constraint.
         multipliers = low if programs.homogeneous else np.where(np.isnan(level), low / 2 + high / 2, level)
         multipliers = np.where(np.isfinite(multipliers) & (np.arange(2) < programs.sums), multipliers, 0.0)
         caps = np.zeros(len(which))
