@@ -10,6 +10,9 @@ from widemargin.cli import options
 from widemargin.cli.learners import LEARNERS, NAMES, find_learner
 from widemargin.cli.report import Report, print_notes, progress
 
+# Gradient descent can need thousands of passes to prove its last few percent, which a ranking does not need.
+_SETTINGS = {"sgd": {"tol": 0.05}}
+
 
 def compare(
     data: options.Data,
@@ -32,7 +35,7 @@ def compare(
     data_format: options.Format = None,
     as_json: options.Json = False,
 ) -> None:
-    """Cross-validate the learners side by side, at their defaults.
+    """Cross-validate the learners side by side, without tuning.
 
     \b
     Examples:
@@ -62,7 +65,12 @@ def compare(
     asked = entrants[0] if entrants else find_learner("svr") if regression else None
     task = fitting.choose_learner(rows, source_name(data), asked).task
     entrants = entrants or [entrant for entrant in LEARNERS if entrant.task == task]
-    pipelines = {entrant.name: fitting.build_pipeline(rows, entrant, {}, scale, seed) for entrant in entrants}
+    pipelines = {
+        entrant.name: fitting.build_pipeline(
+            rows, entrant, dict(_SETTINGS.get(entrant.name, {})), scale, seed
+        )
+        for entrant in entrants
+    }
     splits = fitting.split(pipelines[entrants[0].name], rows.y, folds, seed)
     report = Report(as_json)
     description.describe_data(report, rows, source_name(data), task)

@@ -187,7 +187,7 @@ class KernelMachine(LazyPredictionMixin, BaseEstimator):
     def _keep_single_model(self, training: Training, machine: Machines) -> None:
         """For the estimators with one function and no classes."""
         self.n_support_ = np.array([len(machine.points)], dtype=np.int32)
-        self.n_iter_ = int(machine.steps[0])
+        self.n_iter_: Any = int(machine.steps[0])  # the classifiers have an array
         self._keep_model(training, machine, machine.points, machine.coefficients[None])
 
     def _earlier_coefficients(self, X: Matrix) -> Floats | None:

@@ -74,6 +74,7 @@ class Classification:
         if fold_programs.totals is not None and not fold_programs.homogeneous:
             # The ν problem's tolerance applies before its model is scaled up.
             scale, _ = margin.scale_and_intercept(solution)
+            assert scale is not None
             limits = replace(limits, tol=max(self.limits.tol, limits.tol / float(np.max(scale))))
         solved = minimise(fold_programs, self.engine, limits, known[0], known)
         size = len(batch.y)

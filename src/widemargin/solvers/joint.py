@@ -126,7 +126,7 @@ class _JointLedger(Ledger):
         self._problem, self._engine, self._classes, self._intercepts = problem, engine, classes, intercepts
         self.beta = classes.beta
         self._B: Floats = classes.beta.reshape(problem.own.shape)
-        self._scores = classes.gradient().reshape(self._B.shape)
+        self._scores: Floats = classes.gradient().reshape(self._B.shape)
         lengths = engine.lengths
         self._typical = (
             1.0 if lengths is None else float(np.median(lengths[problem.block.points])) ** 2
