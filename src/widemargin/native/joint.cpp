@@ -13,6 +13,11 @@
 namespace WM_LEVEL {
 namespace {
 
+// Neighbours undo part of each step, so a longer one saves a fifth of them.
+constexpr double over_relaxation = 1.25;
+// A sweep visits the points whose violation is this share of the worst.
+constexpr double sweep_share = 0.6;
+
 template <class T>
 struct Joint {
     int classes, size;
@@ -68,8 +73,19 @@ struct Joint {
     void add_row(int i, double weight, double* out) const {
         const T* k = K + i * stride;
         int j = 0;
-        for (; j + lanes<double> <= size; j += lanes<double>) store(out + j, load(out + j) + weight * load_wide(k + j));
+        for (const int count = size; j + lanes<double> <= count; j += lanes<double>) store(out + j, load(out + j) + weight * load_wide(k + j));
         for (; j < size; ++j) out[j] += weight * k[j];
+    }
+
+    void add_row_twice(int i, double a, double* first, double b, double* second) const {
+        const T* k = K + i * stride;
+        const int count = size;
+        int j = 0;
+        for (; j + lanes<double> <= count; j += lanes<double>) {
+            const Vec<double> value = load_wide(k + j), u = load(first + j), v = load(second + j);
+            store(first + j, u + a * value), store(second + j, v + b * value);
+        }
+        for (; j < count; ++j) first[j] += a * k[j], second[j] += b * k[j];
     }
 
     // Minimises over one point's coefficients.
@@ -79,17 +95,21 @@ struct Joint {
         for (int turn = 0; turn < 2 * classes; ++turn) {
             const Swap s = steepest(i);
             if (!(slope(s) > tolerance)) break;
-            const double length = std::min(slope(s) / std::max(curvature(s, s), 1e-300), room(s.up, i));
+            const double length = std::min(over_relaxation * slope(s) / std::max(curvature(s, s), 1e-300), room(s.up, i));
             for (const auto& [c, by] : {std::pair{s.up, length}, {s.down, -length}}) {
                 const double made = shift(c, i, by);
                 change[c] += made, scores[c * size + i] += own * made;
             }
         }
+        // Two classes to a pass, since most steps change two.
+        int waiting = -1;
         for (int c = 0; c < classes; ++c) {
             if (change[c] == 0) continue;
             scores[c * size + i] -= own * change[c];
-            add_row(i, change[c], scores + c * size);
+            if (waiting >= 0) add_row_twice(i, change[c], scores + c * size, change[waiting], scores + waiting * size);
+            waiting = waiting < 0 ? c : -1;
         }
+        if (waiting >= 0) add_row(i, change[waiting], scores + waiting * size);
     }
 
     // Each point's violation. Returns the largest.
@@ -142,14 +162,14 @@ int64_t sweeps(Joint<T>& p, const Allowance& allowance, double most_drift, bool&
         const double worst = p.violations(violation);
         if ((done = p.settle(worst, allowance.tolerance, most_drift)) || steps >= allowance.steps) return steps;
         if (poll(), steps > 0 && allowance.late()) return steps;
-        const double threshold = 0.4 * worst;
+        const double threshold = sweep_share * worst;
         order.clear();
         for (int i = 0; i < p.size; ++i)
             if (violation[i] > threshold) order.push_back(i);
         std::sort(order.begin(), order.end(), [&](int a, int b) { return violation[a] > violation[b]; });
         const int64_t before = steps;
         for (int i : order)
-            if (steps < allowance.steps && p.slope(p.steepest(i)) > threshold) p.relax(i, threshold / 4, change), ++steps;
+            if (steps < allowance.steps && p.slope(p.steepest(i)) > threshold) p.relax(i, 0.7 * threshold, change), ++steps;
         steps += steps == before;
     }
 }

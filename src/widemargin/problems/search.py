@@ -1,13 +1,12 @@
 """Cross-validation along a path of ``C``, with every fold of every two-class problem in one batch."""
 
-import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
 
-from widemargin._arrays import Floats, Indices, Matrix
+from widemargin._arrays import Flags, Floats, Indices, Matrix
 from widemargin.engines.base import Engine
 from widemargin.engines.programs import Programs
 from widemargin.problems.folds import Folded, carried_over
@@ -16,10 +15,13 @@ from widemargin.problems.reductions import Reduction
 from widemargin.solvers.limits import Limits, Outcome
 from widemargin.solvers.working_set import Solution, minimise
 
+# The share of support vectors at their bound above which they are expected to stay with it.
+_MOSTLY = 0.8
+
 
 @dataclass(frozen=True, eq=False)
 class FoldModel:
-    """One fold's functions, and their scores at the held-out points that are among their variables."""
+    """One fold's functions, and their scores at those of its held-out points that are among their variables."""
 
     coefficients: Matrix  # sparse: a row for each problem, a column for each point
     intercepts: Floats
@@ -73,8 +75,9 @@ class Path:
                     continue
             programs = self._folded.programs(margin)
             if last is not None:
-                known = carried_over(before, solution, programs)
-                start = _predicted(programs, solution.beta, bounded, margin.C / last[0].C)
+                growth = margin.C / last[0].C
+                known = _predicted(programs, *carried_over(before, solution, programs), bounded, growth)
+                start = known[0]
             solution = minimise(programs, engine, limits, start, known)
             last = margin, programs, solution
             yield self._models(*last)
@@ -103,14 +106,23 @@ class Path:
         return models
 
 
-def _predicted(programs: Programs, beta: Floats, bounded: Floats, growth: float) -> Floats | None:
-    """A start for the next ``C``. Where most support vectors are at their bound, they will stay with it."""
-    frame = programs.frame
-    mostly = frame.total(bounded.astype(np.int32)) > _MOSTLY * frame.total((beta != 0).astype(np.int32))
-    return np.asarray(beta * frame.spread(np.where(mostly, growth, 1.0)))
-
-
-_MOSTLY = float(os.environ.get("MOSTLY", 0.5))
+def _predicted(
+    programs: Programs, beta: Floats, gradient: Floats, bounded: Flags, growth: float
+) -> tuple[Floats, Floats]:
+    """A start for the next ``C``, with its gradient. Where many coefficients are at their bound, all grow with it."""
+    frame, support = programs.frame, np.flatnonzero(beta)
+    counts = (np.diff(np.searchsorted(ids, frame.offsets)) for ids in (support[bounded[support]], support))
+    grows = next(counts) > _MOSTLY * next(counts)
+    if grows.any():
+        factor = frame.spread(np.where(grows, growth, 1.0))
+        beta *= factor
+        gradient += programs.linear
+        gradient *= factor
+        gradient -= programs.linear
+        # Rounding must not take a coefficient off its bound.
+        ids = support[bounded[support] & (factor[support] > 1)]
+        beta[ids] = programs.lower[ids] + programs.upper[ids]
+    return beta, gradient
 
 
 class Search:
