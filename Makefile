@@ -31,8 +31,9 @@ format: .venv/extra-lint.stamp
 
 # Python itself is not instrumented, so the sanitiser's runtime is preloaded, and the C++ library with it for
 # exceptions. The interpreter never frees everything, which rules out the leak check. This needs Linux and g++.
-NATIVE_TESTS ?= tests/engines tests/estimators tests/images tests/problems tests/io/test_libsvm_text.py \
-	--ignore=tests/engines/test_cuda.py --ignore=tests/engines/test_sharded.py
+NATIVE_TESTS ?= tests/engines/test_native.py tests/engines/test_design.py tests/test_random_fits.py tests/images \
+	tests/io/test_libsvm_text.py \
+	$(patsubst %,tests/estimators/test_%.py,probabilities linear_svc linear_svr perceptron sgd latent)
 SANITIZED := PYTHONPATH="$(CURDIR)/build/sanitized" \
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1

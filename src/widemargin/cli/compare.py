@@ -66,9 +66,7 @@ def compare(
     task = fitting.choose_learner(rows, source_name(data), asked).task
     entrants = entrants or [entrant for entrant in LEARNERS if entrant.task == task]
     pipelines = {
-        entrant.name: fitting.build_pipeline(
-            rows, entrant, dict(_SETTINGS.get(entrant.name, {})), scale, seed
-        )
+        entrant.name: fitting.build_pipeline(rows, entrant, _SETTINGS.get(entrant.name, {}), scale, seed)
         for entrant in entrants
     }
     splits = fitting.split(pipelines[entrants[0].name], rows.y, folds, seed)

@@ -137,3 +137,11 @@ WM_INLINE Vec<int32_t> pair_products(Vec<int32_t> a, Vec<int32_t> b) {
 }
 
 }  // namespace WM_LEVEL
+
+// The sanitisers add checks to every copy of a loop's body. Beyond the small functions above, one copy will do.
+#ifdef __SANITIZE_ADDRESS__
+#undef WM_INLINE
+#undef WM_UNROLL
+#define WM_INLINE inline
+#define WM_UNROLL
+#endif
