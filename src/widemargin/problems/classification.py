@@ -99,6 +99,6 @@ class Classification:
             f"Classes {', '.join(map(repr, classes.tolist()))} are not separable under this kernel: rows "
             f"{', '.join(map(str, heaviest))}{more} collide. Their weights (this error's `weights`) "
             f"prove that no margin exceeds {margin_bound:.3g}, which rounding cannot tell from none. "
-            "Use a finite C, or a more flexible kernel."
+            "Use a finite C or a more flexible kernel, or scale features that differ much in size."
         )
         return NotSeparableError(message, classes, weights, margin_bound)
