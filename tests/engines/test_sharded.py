@@ -1,6 +1,5 @@
 """The Dask engine, on real worker processes."""
 
-import gc
 import os
 import signal
 import time
@@ -55,6 +54,14 @@ def requests(monkeypatch):
     for name in ("ask", "ask_each"):
         monkeypatch.setattr(ShardedPoints, name, spy(getattr(ShardedPoints, name)))
     return log
+
+
+def _shards_left(client):
+    for _ in range(200):
+        if not (held := sum(client.run(lambda dask_worker: len(dask_worker.state.actors)).values())):
+            break
+        time.sleep(0.05)
+    return held
 
 
 @pytest.mark.parametrize("case", CASES)
@@ -175,12 +182,8 @@ def test_bad_input_is_refused_and_the_workers_are_left_clean(client):
         SVC(kernel="linear", C=np.inf, distributed=True).fit(X, y)
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         SVC(max_iter=5, distributed=True).fit(X, y)
-    gc.collect()
-    for _ in range(200):
-        if not (held := sum(client.run(lambda dask_worker: len(dask_worker.state.actors)).values())):
-            break
-        time.sleep(0.05)
-    assert held == 0
+    assert client.direct_to_workers is None
+    assert _shards_left(client) == 0
 
 
 @pytest.mark.parametrize(("moment", "lazy"), [(("move", 4), True), (("add_guests", 1), False)])
@@ -196,4 +199,5 @@ def test_a_killed_worker_does_not_lose_the_fit(client, requests, moment, lazy):
     model = SVC(distributed=True).fit(client.persist(da.from_array(X, (3000, -1)) + 0) if lazy else X, y)
     assert requests[-1][0].deals > 1
     assert (np.diff(model.history_[:, 2]) > -1e-3).all()  # it went on from where it was
+    assert _shards_left(client) == 0
     assert_same_model(model, X, y)

@@ -1,6 +1,7 @@
 """Points dealt out to a Dask cluster, a run of rows to each worker, and dealt again when a worker is lost."""
 
 import pickle
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
 from itertools import pairwise
@@ -62,7 +63,7 @@ class ShardedPoints(RemotePoints):
         self._workers: list[str] = []
         self._actors: list[Any] = []
         self._futures: list[Any] = []
-        self._went_direct = False
+        self._restore_client: Callable[[], Any] = lambda: None
 
     @property
     def n_shards(self) -> int:
@@ -85,9 +86,11 @@ class ShardedPoints(RemotePoints):
 
     def release(self) -> None:
         """Let the workers drop everything. The next step, if there is one, deals the rows again."""
-        self._actors, self._futures = [], []
-        if self._went_direct:
-            self._client.direct_to_workers, self._went_direct = None, False
+        futures, self._actors, self._futures = self._futures, [], []
+        self._restore_client()
+        # Dropping the futures is not enough: a traceback may refer to them, and the client keeps a task's.
+        if futures and self._client.status == "running":
+            self._client.cancel(futures)
 
     def ask(self, method: str, *arguments: Any) -> list[Any]:
         """Every shard's answer to the same request."""
@@ -181,7 +184,8 @@ class ShardedPoints(RemotePoints):
         if self._client.direct_to_workers is None and all(
             "//127.0.0.1:" in worker for worker in self._workers
         ):
-            self._client.direct_to_workers = self._went_direct = True
+            self._client.direct_to_workers = True
+            self._restore_client = weakref.finalize(self, setattr, self._client, "direct_to_workers", None)
         runs = list(zip(pairwise(self.edges.tolist()), self._workers, strict=True))
         if lazy := hasattr(self._X, "to_delayed"):
             starts, blocks = (
@@ -190,7 +194,7 @@ class ShardedPoints(RemotePoints):
             )
         else:
             starts, blocks = self.edges, [self._scatter(self._X[slice(*run)], worker) for run, worker in runs]
-        futures = [
+        self._futures = [
             self._client.submit(
                 Shard, run[0], *_cuts(run, starts.tolist(), blocks), actor=True, workers=[worker], pure=False
             )
@@ -198,10 +202,8 @@ class ShardedPoints(RemotePoints):
         ]
         del blocks
         try:
-            self._actors, self._futures = [self._await(future) for future in futures], futures
+            self._actors = [self._await(future) for future in self._futures]
         except BaseException as error:
-            # The client keeps a task's error, whose traceback would keep the other shards for ever.
-            self._client.cancel(futures)
             self.release()
             if not isinstance(error, CancelledError):
                 raise

@@ -1,5 +1,6 @@
 """Points that are not in this process's memory, and the little that an estimator may ask of them."""
 
+import sys
 from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
@@ -9,6 +10,25 @@ from scipy import sparse
 from widemargin._arrays import Floats, Matrix
 from widemargin.engines.layouts import native_points
 from widemargin.native.resources import thread_count
+
+
+def _is_instance(X: Any, module: str, name: str) -> bool:
+    """Without importing the module: if it is not loaded, nothing is of its classes."""
+    return isinstance(X, getattr(sys.modules.get(module), name, ()))
+
+
+def is_dask(X: Any) -> bool:
+    return _is_instance(X, "dask.array", "Array") or _is_instance(X, "dask.dataframe", "DataFrame")
+
+
+def is_cupy(X: Any) -> bool:
+    return _is_instance(X, "cupy", "ndarray")
+
+
+def on_host(X: Any) -> Any:
+    """A CuPy array or sparse matrix as NumPy's or SciPy's, and anything else as it is."""
+    is_sparse = any(_is_instance(X, "cupyx.scipy.sparse", name) for name in ("spmatrix", "sparray"))
+    return X.get() if is_sparse or is_cupy(X) else X
 
 
 class Moments(NamedTuple):

@@ -51,7 +51,11 @@ class ShardedEngine(Engine):
         self._keys, self._blocks = count(), (-1, Blocks.single(np.empty(0, dtype=np.int64)))
         self._ledgers: WeakValueDictionary[int, ShardedLedger] = WeakValueDictionary()
         self._deal = self.starts = self._era = 0
-        self.run(lambda: None)
+        try:
+            self.run(lambda: None)
+        except BaseException:
+            self.close()
+            raise
 
     def _choose_recipe(self, kernel: Kernel, tol: float, may_shift: bool) -> Recipe:
         size, linear = min(self.n_points, _SAMPLE_ROWS), isinstance(kernel, Linear)

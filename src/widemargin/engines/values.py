@@ -97,10 +97,10 @@ class MatrixValues(Values):
     """From the Gram matrix itself. A query is its row of values against the points."""
 
     def __init__(self, K: Any) -> None:
-        self.n_points, self._K = K.shape[1], K
+        self.n_points, self._K = K.shape[1], np.ascontiguousarray(K)
 
     def block(self, rows: Indices, columns: Indices) -> Floats:
-        return np.asarray(self._K[rows[:, None], columns], dtype=np.float64)
+        return np.asarray(self._K.take(rows[:, None] * self.n_points + columns), dtype=np.float64)
 
     def against(self, queries: Matrix) -> Callable[[Indices], Floats]:
         return lambda rows: np.asarray(queries[:, rows].T, dtype=np.float64)

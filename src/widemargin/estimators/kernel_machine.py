@@ -17,13 +17,13 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines import make_engine
 from widemargin.engines.base import Engine
+from widemargin.engines.remote import is_dask
 from widemargin.engines.values import count, take
 from widemargin.estimators.expansion import Expansion, linear_weights, prepared
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS, resolve_kernel
 from widemargin.estimators.placement import (
     LazyPredictionMixin,
     blockwise,
-    is_dask,
     query_points,
     training_points,
 )

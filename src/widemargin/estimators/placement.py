@@ -1,6 +1,5 @@
 """``device`` and ``distributed``: where a kernel SVM's work is done, and input from CuPy or Dask."""
 
-import sys
 import warnings
 from collections.abc import Callable
 from copy import copy
@@ -16,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from widemargin._arrays import Matrix
 from widemargin.engines.cluster import ShardedPoints, current_client
 from widemargin.engines.cuda import DevicePoints, NoDeviceError, device_backend
+from widemargin.engines.remote import is_cupy, is_dask, on_host
 from widemargin.engines.values import take
 from widemargin.estimators.inputs import checked_points
 from widemargin.estimators.kernel_arguments import checked_kernel_input, is_function
@@ -28,21 +28,6 @@ _LAZY_METHODS = (
     "score_samples",
     "distance",
 )
-
-
-def _is_instance(X: Any, module: str, name: str) -> bool:
-    """Without importing the module: if it is not loaded, nothing is of its classes."""
-    return isinstance(X, getattr(sys.modules.get(module), name, ()))
-
-
-def is_dask(X: Any) -> bool:
-    return _is_instance(X, "dask.array", "Array") or _is_instance(X, "dask.dataframe", "DataFrame")
-
-
-def on_host(X: Any) -> Any:
-    """A CuPy array or sparse matrix as NumPy's or SciPy's, and anything else as it is."""
-    is_sparse = any(_is_instance(X, "cupyx.scipy.sparse", name) for name in ("spmatrix", "sparray"))
-    return X.get() if is_sparse or _is_instance(X, "cupy", "ndarray") else X
 
 
 def _has_formula(kernel: Any) -> bool:
@@ -97,9 +82,9 @@ def _computed(X: Any) -> Any:
 
 def _device_points(estimator: Any, X: Any, *, reset: bool) -> Matrix:
     """A valid dense CuPy array stays put. Other input is checked on the host, which words the errors."""
-    if _is_instance(X, "cupy", "ndarray") and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
+    if is_cupy(X) and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
         X = X.astype(np.float32 if X.dtype == np.float32 else np.float64, copy=False)
-        if bool(sys.modules["cupy"].isfinite(X).all()):
+        if bool(device_backend().xp.isfinite(X).all()):
             validate_data(estimator, np.empty((1, X.shape[1])), skip_check_array=True, reset=reset)
             return DevicePoints(X)
     return checked_points(estimator, on_host(X), reset=reset)
