@@ -108,9 +108,9 @@ def case(seed):
     return Case(kind(**options), X, targets if kind in (SVR, NuSVR) else labels, weights, traits)
 
 
-def verdict(case):
-    """One of `HONEST`, or what was wrong."""
-    model = case.model
+def verdict(case, patience=None):
+    """One of `HONEST`, or what was wrong. A fit that takes over ``patience`` seconds is a fault."""
+    model = case.model.set_params(max_time=patience)
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
@@ -123,6 +123,8 @@ def verdict(case):
         scores = model.predict(case.X)
     if strays := [str(warning.message) for warning in caught if warning.category is not ConvergenceWarning]:
         return f"stray warning: {strays[0]}"
+    if any("max_time" in str(warning.message) for warning in caught):
+        return "out of time"
     if not np.isfinite(scores).all():
         return "predictions are not finite"
     if model.kernel == "sigmoid":
@@ -165,11 +167,12 @@ def main():
     parser.add_argument("count", type=int)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--slow", type=float, default=2.0, help="list cases that take more seconds than this")
+    parser.add_argument("--patience", type=float, default=10.0, help="the most seconds for a fit")
     arguments = parser.parse_args()
     counts, longest = Counter(), 0.0
     for seed in range(arguments.first, arguments.first + arguments.count):
         drawn, started = case(seed), time.perf_counter()
-        found = verdict(drawn)
+        found = verdict(drawn, arguments.patience)
         seconds = time.perf_counter() - started
         counts[found.split(":")[0]] += 1
         longest = max(longest, seconds)
