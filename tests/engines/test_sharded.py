@@ -19,17 +19,27 @@ da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
 
 
+def _two_workers():
+    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    return distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options)
+
+
 @pytest.fixture(scope="module")
 def cluster():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
-    with distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options) as cluster:
+    with _two_workers() as cluster:
         yield cluster
 
 
 @pytest.fixture
 def client(cluster):
     with distributed.Client(cluster) as client:
-        client.wait_for_workers(2)
+        yield client
+
+
+@pytest.fixture
+def own_client():
+    """On a cluster that the test may damage."""
+    with _two_workers() as cluster, distributed.Client(cluster) as client:
         yield client
 
 
@@ -187,8 +197,8 @@ def test_bad_input_is_refused_and_the_workers_are_left_clean(client):
 
 
 @pytest.mark.parametrize(("moment", "lazy"), [(("move", 4), True), (("add_guests", 1), False)])
-def test_a_killed_worker_does_not_lose_the_fit(client, requests, moment, lazy):
-    X, y = blobs(20_000, 3, apart=3.5)
+def test_a_killed_worker_does_not_lose_the_fit(own_client, requests, moment, lazy):
+    client, (X, y) = own_client, blobs(20_000, 3, apart=3.5)
     victim = min(client.run(os.getpid).values())
 
     def kill(points, method):
