@@ -41,7 +41,7 @@ struct HashedCodes {
     }
     size_t place(Feature feature) const {
         size_t k = (feature * 0x9E3779B97F4A7C15ull) >> shift;
-        while ((table[k].code != 0) & (table[k].feature != feature)) k = (k + 1) & (table.size() - 1);
+        while (int(table[k].code != 0) & (table[k].feature != feature)) k = (k + 1) & (table.size() - 1);
         return k;
     }
     uint32_t& at(Feature feature) {
