@@ -20,7 +20,7 @@ distributed = pytest.importorskip("distributed")
 
 
 def _two_workers():
-    options = {"host": "127.0.0.1", "dashboard_address": None, "silence_logs": 50}
+    options = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0", "silence_logs": 50}
     return distributed.LocalCluster(n_workers=2, threads_per_worker=1, **options)
 
 
