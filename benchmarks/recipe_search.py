@@ -1,7 +1,7 @@
 """How ``widemargin mnist --recipe best`` was chosen: ``python -m benchmarks.recipe_search FOLDER``.
 
 Only the training files are opened. Starting from a first guess, it varies one setting at a time, and keeps
-the value with the fewest errors in cross-validation.
+the value with the fewest errors in cross-validation. Then it tries second-order features in the same way.
 
 Most digits are far from every boundary, and are neither support vectors nor errors under any candidate. So
 the search runs on the hardest ones alone, by their margin under the first guess, at a fraction of the cost.
@@ -21,6 +21,7 @@ from sklearn.pipeline import make_pipeline
 
 from widemargin import SVC
 from widemargin.images import Deskew, GradientHistograms, VirtualSupportVectors
+from widemargin.images.whitening import HalfWhitening
 from widemargin.io.idx import read_mnist_part
 
 _HARD_SHARE = 0.2
@@ -33,6 +34,8 @@ class Candidate:
     directions: int = 12
     grid: int = 7
     spread: float = 0.5
+    order: int = 1
+    components: int = 0  # 0 is no whitening
     gamma: float = 1.0
     C: float = 10.0
     shift: float = 0.0
@@ -40,8 +43,11 @@ class Candidate:
     stretch: float = 0.0
 
     def model(self, shape: tuple[int, int]) -> Any:
-        histograms = GradientHistograms(shape, directions=self.directions, grid=self.grid, spread=self.spread)
-        learner = make_pipeline(histograms, SVC(C=self.C, gamma=self.gamma))
+        histograms = GradientHistograms(
+            shape, directions=self.directions, grid=self.grid, spread=self.spread, order=self.order
+        )
+        whitening = [HalfWhitening(self.components)] if self.components else []
+        learner = make_pipeline(histograms, *whitening, SVC(C=self.C, gamma=self.gamma))
         virtual = VirtualSupportVectors(
             learner, shape=shape, shift=self.shift, angle=self.angle, stretch=self.stretch
         )
@@ -60,6 +66,11 @@ _ALTERNATIVES: dict[str, tuple[Any, ...]] = {
     "angle": (10.0,),
     "shift": (1.0,),
 }
+# Then other features, whose settings only make sense together, and more copies for them.
+_SECOND_STAGE: tuple[dict[str, Any], ...] = (
+    {"order": 2, "directions": 8, "grid": 5, "components": 300, "gamma": 1.0},
+    {"angle": 10.0},
+)
 
 
 def hardest(X: Any, y: Any, shape: tuple[int, int]) -> Any:
@@ -84,13 +95,13 @@ def search(count: Callable[[Candidate], int]) -> Candidate:
     best = Candidate()
     fewest = count(best)
     print(f"{fewest:6} errors: {best}", flush=True)
-    for name, values in _ALTERNATIVES.items():
-        for value in values:
-            candidate = replace(best, **{name: value})
-            found = count(candidate)
-            print(f"{found:6} errors: {name}={value}{', kept' if found < fewest else ''}", flush=True)
-            if found < fewest:
-                best, fewest = candidate, found
+    first_stage = [{name: value} for name, values in _ALTERNATIVES.items() for value in values]
+    for change in (*first_stage, *_SECOND_STAGE):
+        candidate = replace(best, **change)
+        found = count(candidate)
+        print(f"{found:6} errors: {change}{', kept' if found < fewest else ''}", flush=True)
+        if found < fewest:
+            best, fewest = candidate, found
     return best
 
 

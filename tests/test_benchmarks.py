@@ -135,6 +135,7 @@ def test_the_recipe_search_needs_no_test_files(data, capsys, monkeypatch):
     for path in (data / "mnist").glob("t10k*"):
         path.unlink()
     monkeypatch.setattr(recipe_search, "_ALTERNATIVES", {"gamma": (1e6,)})
+    monkeypatch.setattr(recipe_search, "_SECOND_STAGE", ({"order": 2, "grid": 1, "components": 1},))
     monkeypatch.setattr(recipe_search, "_HARD_SHARE", 0.9)
     recipe_search.main([str(data / "mnist")])
     assert capsys.readouterr().out.endswith(f"Chosen: {recipe_search.Candidate()}\n")

@@ -11,9 +11,9 @@ def plain_histograms(image, directions, grid, spread):
     turns = np.abs(np.angle(np.exp(1j * (np.arctan2(dy, dx)[..., None] - centres))))
     planes = np.hypot(dy, dx)[..., None] * np.maximum(0, 1 - turns / centres[1])
     windows = []
-    for length in image.shape:
-        cell = length / grid
-        offsets = np.subtract.outer(np.arange(length) + 0.5, (np.arange(grid) + 0.5) * cell)
+    for length, cells in zip(image.shape, np.broadcast_to(grid, 2), strict=True):
+        cell = length / cells
+        offsets = np.subtract.outer(np.arange(length) + 0.5, (np.arange(cells) + 0.5) * cell)
         windows.append(np.exp(-(offsets**2) / (2 * (spread * cell) ** 2)))
     roots = np.sqrt(np.einsum("yxd,yr,xc->rdc", planes, *windows)).ravel()
     return roots / np.linalg.norm(roots)
@@ -27,6 +27,19 @@ def test_matches_the_definition(level, dtype, directions, grid, spread):
     features = transformer.fit_transform(images.reshape(5, -1).astype(dtype))
     expected = [plain_histograms(image, directions, grid, spread) for image in images]
     np.testing.assert_allclose(features, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_the_second_order_is_the_histograms_of_each_directions_map(level, dtype):
+    images = np.random.default_rng(0).normal(size=(4, 9, 14))
+    transformer = GradientHistograms((9, 14), directions=4, grid=3, spread=0.7, order=2)
+    features = transformer.fit_transform(images.reshape(4, -1).astype(dtype))
+    for image, found in zip(images, features, strict=True):
+        maps = plain_histograms(image, 4, (5, 7), 0.5).reshape(5, 4, 7).swapaxes(0, 1)
+        expected = np.concatenate([plain_histograms(one, 4, 3, 0.7) * np.sqrt(one.sum()) for one in maps])
+        np.testing.assert_allclose(found, expected / np.linalg.norm(expected), atol=1e-4)
+    names = transformer.get_feature_names_out()
+    assert (len(names), names[37]) == (features.shape[1], "map1_row0_direction0_column1")
 
 
 def test_names_say_where_an_edge_is_and_which_way_it_faces():
@@ -47,11 +60,14 @@ def test_ignores_brightness_and_contrast(digits, contrast, brightness):
     )
 
 
-def test_a_blank_image_has_zero_features():
-    assert not GradientHistograms().transform([[0] * 16, [7] * 16]).any()
+@pytest.mark.parametrize("order", [1, 2])
+def test_a_blank_image_has_zero_features(order):
+    assert not GradientHistograms(order=order).transform([[0] * 16, [7] * 16]).any()
 
 
-@pytest.mark.parametrize("argument", [{"directions": 1}, {"grid": 0}, {"grid": 2.5}, {"spread": 0}])
+@pytest.mark.parametrize(
+    "argument", [{"directions": 1}, {"grid": 0}, {"grid": 2.5}, {"spread": 0}, {"order": 3}]
+)
 def test_a_bad_argument_is_named(argument):
     with pytest.raises(ValueError, match=next(iter(argument))):
         GradientHistograms(**argument).fit(np.ones((1, 16)))

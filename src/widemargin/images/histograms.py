@@ -3,8 +3,12 @@
 Each pixel's gradient is shared, by its length, between the two nearest of a few directions. Each direction is
 then pooled under a Gaussian window at every cell of a grid. The features are the square roots of the bins'
 shares of the total, so a row has unit length and the distance between rows is Hellinger's.
+
+The second order does this twice, as a scattering transform does. Each direction, pooled at half the size,
+is an image in its own right, whose gradients show where edges of that direction begin, end and bend away.
 """
 
+from itertools import product
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -17,11 +21,15 @@ from widemargin._arrays import Floats, Matrix
 from widemargin.images.rows import ImageTransformer, Shape, image_blocks, pixel_type
 from widemargin.native.resources import require_memory, thread_count
 
+# The pooling window of the second order's maps, in their cells.
+_MAP_SPREAD = 0.5
+
 
 class GradientHistograms(ImageTransformer):
     """Describe each image by which way its edges face, and roughly where.
 
-    There are ``grid * grid * directions`` features. They do not change with brightness or contrast.
+    There are ``grid * grid * directions`` features, and ``directions`` times as many at the second order.
+    They do not change with brightness or contrast.
 
     Parameters
     ----------
@@ -33,6 +41,8 @@ class GradientHistograms(ImageTransformer):
         Cells along each side.
     spread : float, default=0.5
         The standard deviation of the pooling window, in cells. More tolerates larger displacements.
+    order : {1, 2}, default=1
+        2 makes a map of the edges that face each way, and takes the histograms of each map.
 
     Examples
     --------
@@ -47,38 +57,64 @@ class GradientHistograms(ImageTransformer):
         "directions": [Interval(Integral, 2, None, closed="left")],
         "grid": [Interval(Integral, 1, None, closed="left")],
         "spread": [Interval(Real, 0, None, closed="neither")],
+        "order": [Interval(Integral, 1, 2, closed="both")],
     }
 
     def __init__(
-        self, shape: Shape | None = None, *, directions: int = 12, grid: int = 7, spread: float = 0.5
+        self,
+        shape: Shape | None = None,
+        *,
+        directions: int = 12,
+        grid: int = 7,
+        spread: float = 0.5,
+        order: int = 1,
     ) -> None:
         self.shape = shape
         self.directions = directions
         self.grid = grid
         self.spread = spread
+        self.order = order
 
     def transform(self, X: Matrix) -> Matrix:
         """The features, one image a row: float64 for float64 input, and otherwise float32."""
         X, shape = self._checked(X, reset=False)
-        directions, bins = int(self.directions), int(self.directions) * int(self.grid) ** 2
+        bins = int(self.directions) ** int(self.order) * int(self.grid) ** 2
         size = X.shape[0] * bins * np.dtype(pixel_type(X)).itemsize
         require_memory(size, f"An array of {bins:,} features an image", "Lower grid or directions.")
-        down, across = (self._windows(length) for length in shape)
         features = np.empty((X.shape[0], bins), pixel_type(X))
+        describe = self._first_order if self.order == 1 else self._second_order
         for rows, images in image_blocks(X, shape):
-            native.core().gradient_histograms(
-                images, down, across, directions, features[rows], thread_count()
-            )
+            describe(images, features[rows])
         return features
 
-    def _windows(self, length: int) -> Floats:
-        """The weight of each pixel of a side in each of its cells."""
-        in_cells = (np.arange(length) + 0.5) * self.grid / length
-        distances = in_cells[:, None] - (np.arange(self.grid) + 0.5)
-        return np.asarray(np.exp(-0.5 * (distances / self.spread) ** 2))
+    def _first_order(self, images: Any, out: Any) -> None:
+        down, across = (_windows(length, self.grid, self.spread) for length in images.shape[1:])
+        native.core().gradient_histograms(images, down, across, int(self.directions), out, thread_count())
+
+    def _second_order(self, images: Any, out: Any) -> None:
+        count, directions = len(images), int(self.directions)
+        height, width = cells = [(length + 1) // 2 for length in images.shape[1:]]
+        down, across = (_windows(*side, _MAP_SPREAD) for side in zip(images.shape[1:], cells, strict=True))
+        maps = np.empty((count, height, directions, width), images.dtype)
+        native.core().gradient_histograms(images, down, across, directions, maps, thread_count())
+        maps = np.ascontiguousarray(maps.swapaxes(1, 2))
+        self._first_order(maps.reshape(-1, height, width), out)
+        # Each map's histograms have unit length, however faint it is. Give it back its share.
+        by_map = out.reshape(count, directions, -1)
+        shares = maps.sum(axis=(2, 3)) * by_map.any(axis=2)
+        totals = shares.sum(axis=1, keepdims=True)
+        by_map *= np.sqrt(shares / np.where(totals > 0, totals, 1))[:, :, None]
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
-        """Names such as ``row0_direction3_column6``, in the order of the features."""
+        """Names such as ``row0_direction3_column6``, after ``map2_`` or the like at the second order."""
         _check_feature_names_in(self, input_features, generate_names=False)
-        bins = np.ndindex(self.grid, self.directions, self.grid)
-        return np.array(["row{}_direction{}_column{}".format(*place) for place in bins], dtype=object)
+        maps = [""] if self.order == 1 else [f"map{direction}_" for direction in range(self.directions)]
+        places = product(maps, range(self.grid), range(self.directions), range(self.grid))
+        return np.array(["{}row{}_direction{}_column{}".format(*place) for place in places], dtype=object)
+
+
+def _windows(length: int, cells: int, spread: float) -> Floats:
+    """The weight of each pixel of a side in each of its cells."""
+    in_cells = (np.arange(length) + 0.5) * cells / length
+    distances = in_cells[:, None] - (np.arange(cells) + 0.5)
+    return np.asarray(np.exp(-0.5 * (distances / spread) ** 2))
