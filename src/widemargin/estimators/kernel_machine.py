@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
+from functools import cache
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -77,6 +78,12 @@ class KernelMachine(LazyPredictionMixin, BaseEstimator):
         self.__dict__.update(
             {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
         )
+
+    @classmethod
+    @cache
+    def _get_param_names(cls) -> list[str]:
+        """Reading the signature on every call would be a tenth of a small fit."""
+        return list(super()._get_param_names())
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
