@@ -244,10 +244,15 @@ class NativeLedger(Ledger):
             room,
         )
 
+        self._cheap = room == 0
         self._matrix = np.empty(0, np.float32 if type(handle).__name__.endswith("32") else np.float64)
 
     def survey(self, which: Indices, bound: Indices, free: Indices) -> Survey:
-        offsets, variables, level, extremes, n_free = self._handle.survey(which, bound, free)
+        # Where rows are dear, none is to be wasted on a lesser violator.
+        sample = bound * (self._cheap & (bound < self._programs.frame.sizes[which] // 2))
+        offsets, variables, level, extremes, n_free = self._handle.survey(
+            which, bound - sample // 2, free, sample
+        )
         extremes = extremes.reshape(-1, 2, 2)
         sets = WorkingSets(which, offsets, variables)
         return Survey(sets, n_free, extremes[:, :, 0], extremes[:, :, 1], level.reshape(-1, 2))

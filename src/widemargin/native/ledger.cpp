@@ -30,7 +30,6 @@ class Ledger {
         int64_t first, size;
         std::vector<Block*> blocks;
         std::optional<Narrowing> narrow;
-        double levels[2] = {};  // at the last survey
         uint32_t surveys = 0;
         // A solve that saw every variable knows how the scores change, if its answer is what `move` is given.
         std::vector<double> solved, score_changes;
@@ -70,7 +69,7 @@ public:
             if (program.narrow) store_.remove(program.narrow->block);
     }
 
-    nb::tuple survey(In<int64_t> which, In<int64_t> bound, In<int64_t> free) {
+    nb::tuple survey(In<int64_t> which, In<int64_t> bound, In<int64_t> free, In<int64_t> sample) {
         const int64_t count = which.size();
         std::vector<int64_t> offsets{0}, variables, free_counts(count);
         std::vector<double> extremes(4 * count), levels(2 * count);
@@ -79,9 +78,7 @@ public:
             std::vector<std::vector<int64_t>> chosen(count);
             over(count, [&](int64_t k) {
                 Program& program = programs_[which.data()[k]];
-                // Where rows are dear, none is to be wasted on a lesser violator.
-                const bool spread = !store_.caching && program.surveys++ > 0 && program.size > most_whole;
-                free_counts[k] = choose(program, bound.data()[k], free.data()[k], chosen[k], &extremes[4 * k], spread);
+                free_counts[k] = choose(program, bound.data()[k], free.data()[k], chosen[k], &extremes[4 * k], sample.data()[k]);
             });
             for (const auto& positions : chosen) offsets.push_back(offsets.back() + positions.size());
             variables.resize(offsets.back());
@@ -95,10 +92,7 @@ public:
                     if ((status & is_free) != is_free) continue;
                     total[group_of(status)] += descent_of(status, live(program)[position]), ++free_count[group_of(status)];
                 }
-                for (int g = 0; g < 2; ++g) {
-                    levels[2 * k + g] = total[g] / free_count[g];
-                    if (free_count[g] > 0 && sums_ > 0) program.levels[g] = levels[2 * k + g];
-                }
+                for (int g = 0; g < 2; ++g) levels[2 * k + g] = total[g] / free_count[g];
             });
         }
         return nb::make_tuple(to_numpy(std::move(offsets)), to_numpy(std::move(variables)), to_numpy(std::move(levels)),
@@ -227,7 +221,7 @@ public:
             Narrowing next{};
             std::vector<int64_t> positions, points;
             double extremes[4];
-            choose(program, bound.data()[k], program.size, positions, extremes, false);
+            choose(program, bound.data()[k], program.size, positions, extremes, 0);
             for (int64_t position : positions) {
                 next.variables.push_back(variable_at(program, position));
                 next.gradient.push_back(live(program)[position]);
@@ -309,7 +303,9 @@ private:
     static int64_t variable_at(const Program& p, int64_t position) { return p.narrow ? p.narrow->variables[position] : p.first + position; }
     static int64_t position_of(const Program& p, int64_t v) {
         if (!p.narrow) return v - p.first;
-        return std::lower_bound(p.narrow->variables.begin(), p.narrow->variables.end(), v) - p.narrow->variables.begin();
+        const auto found = std::lower_bound(p.narrow->variables.begin(), p.narrow->variables.end(), v);
+        if (found == p.narrow->variables.end() || *found != v) throw std::logic_error("a variable that was set aside cannot move");
+        return found - p.narrow->variables.begin();
     }
 
     static Place place_of(const std::vector<Block*>& blocks, int64_t position) {
@@ -339,11 +335,11 @@ private:
         return {objective, norm, gap, span, span_squared};
     }
 
-    int64_t choose(Program& program, int64_t bound, int64_t free, std::vector<int64_t>& positions, double extremes[4], bool spread) const {
+    int64_t choose(Program& program, int64_t bound, int64_t free, std::vector<int64_t>& positions, double extremes[4], int64_t sample) const {
         const int64_t size = program.narrow ? program.narrow->variables.size() : program.size;
         const double* gradient = live(program);
         if (!program.narrow && std::min(bound, free) >= size) return take_all(&status_[program.first], gradient, size, positions, extremes);
-        std::vector<Survey> surveys(size / piece + 1, Survey(bound, free, spread ? program.levels : nullptr, program.surveys * 0x9E3779B1u >> 7));
+        std::vector<Survey> surveys(size / piece + 1, Survey(bound, free, std::min(1.0, double(sample) / size), ++program.surveys * 0x85EBCA6Bu >> 7));
         parallel_ranges(size, piece, [&](int64_t begin, int64_t end) {
             Survey& survey = surveys[begin / piece];
             const uint8_t* status = status_.data();

@@ -65,9 +65,9 @@ class Survey {
 public:
     // Keeps `bound` of the variables at a bound and `free` of the others, for each side of each group.
     //
-    // Far from the optimum the steepest are often alike, and a few of them satisfy all the rest. With `levels`, the
-    // sums' likely multipliers, each violation at a bound is weighed by a number that `salt` scatters over (0, 1].
-    Survey(int64_t bound, int64_t free, const double* levels, uint32_t salt) : levels_(levels), salt_(salt) {
+    // The steepest alone are a biased sample: a few of them swing the model far enough to satisfy the rest, and the
+    // next round swings it back. So a share `sampled` of all variables comes too, drawn by `salt`, and holds it still.
+    Survey(int64_t bound, int64_t free, double sampled, uint32_t salt) : below_(uint32_t(sampled * UINT32_MAX)), salt_(salt) {
         for (auto& group : lists_)
             for (auto& side : group) side[0].capacity = std::max<int64_t>(bound, 1), side[1].capacity = std::max<int64_t>(free, 1);
     }
@@ -79,20 +79,13 @@ public:
         if (freedom == is_free) {
             group[0][1].offer(descent, position), group[1][1].offer(-descent, position);
         } else if (freedom) {
-            const double side = 3 - 2 * freedom;
-            double key = descent * side;
-            if (levels_) {
-                auto& steepest = steepest_[group_of(status)][freedom - 1];
-                if (key > steepest.key) steepest = {key, 0, position};
-                const uint32_t hash = (position + salt_) * 2654435761u;
-                key -= std::max(key - side * levels_[group_of(status)], 0.0) * (hash * 0x1p-32);
-            }
-            group[freedom - 1][0].offer(key, position);
+            group[freedom - 1][0].offer(descent * (3 - 2 * freedom), position);
+            if ((position + salt_) * 2654435761u < below_) sample_.push_back(position);
         }
     }
 
     void merge(const Survey& other) {
-        for (int k = 0; k < 4; ++k) steepest_[k / 2][k % 2] = std::min(steepest_[k / 2][k % 2], other.steepest_[k / 2][k % 2]);
+        sample_.insert(sample_.end(), other.sample_.begin(), other.sample_.end());
         for (int k = 0; k < 8; ++k)
             for (const auto& entry : other.lists_[k / 4][k / 2 % 2][k % 2].entries)
                 lists_[k / 4][k / 2 % 2][k % 2].offer(entry.key, entry.position);
@@ -108,8 +101,6 @@ public:
             for (int kind = 0; kind < 2; ++kind) {
                 Leaders& list = lists_[k / 2][k % 2][kind];
                 list.trim();
-                // No weighed key is above the steepest one.
-                if (kind == 0 && steepest_[k / 2][k % 2].key > best) list.entries.push_back(steepest_[k / 2][k % 2]);
                 for (const auto& entry : list.entries) {
                     const uint64_t bit = uint64_t(1) << entry.position % 64;
                     free += kind && !(chosen[entry.position / 64] & bit);
@@ -119,16 +110,15 @@ public:
             }
             extremes[k] = k % 2 ? -best : best;
         }
+        for (uint32_t position : sample_) chosen[position / 64] |= uint64_t(1) << position % 64;
         for (size_t word = 0; word < chosen.size(); ++word)
             for (uint64_t bits = chosen[word]; bits; bits &= bits - 1) positions.push_back(64 * word + __builtin_ctzll(bits));
         return free;
     }
 
 private:
-    static constexpr Leaders::Entry none{-std::numeric_limits<double>::infinity(), 0, 0};
-    const double* levels_;
-    uint32_t salt_;
-    Leaders::Entry steepest_[2][2] = {{none, none}, {none, none}};
+    uint32_t below_, salt_;
+    std::vector<uint32_t> sample_;
     Leaders lists_[2][2][2];  // by group, by side (rise, fall), and by kind (at a bound, free)
 };
 

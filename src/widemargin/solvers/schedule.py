@@ -84,6 +84,7 @@ class Schedule:
             if worthwhile.any():
                 self._ledger.narrow(which[worthwhile], active[worthwhile])
                 self._narrowed_at[which[worthwhile]] = violation[worthwhile]
+                survey = self._ledger.survey(which, intake, free)
         return survey
 
     def _need(self, which: Indices, intake: Indices) -> Floats:
