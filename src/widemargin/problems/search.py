@@ -21,7 +21,7 @@ _MOSTLY = 0.8
 
 @dataclass(frozen=True, eq=False)
 class FoldModel:
-    """One fold's functions, and their scores at those of its held-out points that are among their variables."""
+    """One fold's functions, and their scores at the held-out points that are among their variables."""
 
     coefficients: Matrix  # sparse: a row for each problem, a column for each point
     intercepts: Floats
@@ -109,7 +109,7 @@ class Path:
 def _predicted(
     programs: Programs, beta: Floats, gradient: Floats, bounded: Flags, growth: float
 ) -> tuple[Floats, Floats]:
-    """A start for the next ``C``, with its gradient. Where many coefficients are at their bound, all grow with it."""
+    """A start for the next ``C``, with its gradient. Where many β are at their bound, all grow with it."""
     frame, support = programs.frame, np.flatnonzero(beta)
     counts = (np.diff(np.searchsorted(ids, frame.offsets)) for ids in (support[bounded[support]], support))
     grows = next(counts) > _MOSTLY * next(counts)
