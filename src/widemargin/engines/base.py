@@ -86,7 +86,8 @@ class Ledger(ABC):
     @abstractmethod
     def survey(self, which: Indices, bound: Indices, free: Indices) -> Survey:
         """Choose working sets: for each side of each sum, the steepest ``bound`` of the variables that are at
-        a bound, and the steepest ``free`` of the others. Half of the first may be traded for a random sample."""
+        a bound, and the steepest ``free`` of the others. Half of the first may be traded for a random
+        sample."""
 
     @abstractmethod
     def solve(

@@ -31,8 +31,8 @@ _PATIENCE = 4
 _FIRST_EFFORT, _MOST_EFFORT = 64, 4096
 # Float32 serves while the largest error in the gradient is under this share of the tolerance.
 _MOST_ERROR = 0.6
-# A few programs with this few variables are solved far past their tolerance, which costs microseconds. Equal problems
-# in different forms (dense, sparse, precomputed) then give equal models.
+# A few programs with this few variables are solved far past their tolerance, which costs microseconds. Equal
+# problems in different forms (dense, sparse, precomputed) then give equal models.
 _TINY, _POLISH = 200, 1e-7
 # How often a result may fail when checked against a gradient computed afresh.
 _MOST_RECHECKS = 3
@@ -190,7 +190,11 @@ class Descent:
         which, goal = sets.which, self._goal(sets.which)
         inner = np.maximum(violation * _INNER_FRACTION, goal / 2)
         tolerance = np.where(self.schedule.whole[which], 0.9 * goal, inner)
-        if len(self.ledger.beta) <= 8 * _TINY and self.programs.frame.sizes.max() <= _TINY and self.limits.certify:
+        if (
+            len(self.ledger.beta) <= 8 * _TINY
+            and self.programs.frame.sizes.max() <= _TINY
+            and self.limits.certify
+        ):
             tolerance = np.minimum(tolerance, np.maximum(tolerance * _POLISH, 1e-13 * violation))
         effort = self.effort[which] * (sets.sizes // self.functions + 32)
         allowed = np.minimum(self.limits.steps - self.steps[which], effort)
