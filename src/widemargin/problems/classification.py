@@ -52,7 +52,8 @@ class Classification:
             )
             if isinstance(margin, HardMargin) and len(failures := margin.failures(solution)):
                 raise self._refusal(margin, batch, solution, int(failures[0]))
-            if isinstance(margin, SoftMargin):
+            # The solver leaves float32 before its rounding can matter to the gap.
+            if isinstance(margin, SoftMargin) and not self.engine.single:
                 solution = cleared(programs, solution, margin.C * weights, self.limits.tol)
             machines.append(margin.machines(programs, solution))
             if self.folds is not None:

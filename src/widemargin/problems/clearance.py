@@ -17,8 +17,6 @@ from widemargin.solvers.working_set import Solution
 _LEAST_ERROR = 1e-14
 # Rounding matters once it may cost this share of the objective.
 _NOTICEABLE = 1e-6
-# A converged program with a larger error was solved in float32, where the solver bounds its effect.
-_MOST_ERROR = 1e-7
 
 
 def cleared(programs: Programs, solution: Solution, costs: Floats, tol: float) -> Solution:
@@ -28,9 +26,7 @@ def cleared(programs: Programs, solution: Solution, costs: Floats, tol: float) -
     stalled = solution.outcome == Outcome.STALLED
     with np.errstate(all="ignore"):
         noise = costs.max() * frame.sizes * error ** (1 + squared)
-        noisy = (
-            (solution.outcome == Outcome.CONVERGED) & (error < _MOST_ERROR) & (noise > _NOTICEABLE * primal)
-        )
+        noisy = (solution.outcome == Outcome.CONVERGED) & (noise > _NOTICEABLE * primal)
         if not (stalled | noisy).any():
             return solution
         y, beta, gradient = programs.linear, solution.beta, solution.gradient()
