@@ -3,6 +3,7 @@
 import doctest
 import re
 import shlex
+import warnings
 from contextlib import ExitStack, redirect_stdout
 from importlib import import_module
 from pathlib import Path
@@ -75,7 +76,9 @@ def _stand_ins():
 def test_the_python_examples_run(page):
     namespace = {"__name__": "example"}
     for block in python_blocks(page):
-        exec(compile(block, str(page), "exec"), namespace)
+        shows_a_warning = "ConvergenceWarning" in block
+        with warnings.catch_warnings(action="ignore" if shows_a_warning else None):
+            exec(compile(block, str(page), "exec"), namespace)
 
 
 @over_pages(having=commands)
