@@ -11,6 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.engines.remote import on_host
 
 _Fit = TypeVar("_Fit", bound=Callable[..., Any])
 
@@ -69,6 +70,7 @@ def checked_targets(estimator: Any, y: Any, n_points: int) -> Any:
     """``y`` as a vector with one entry a point, without NaN or infinity."""
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
+    y = on_host(y)
     plain = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iubf" and np.isfinite(y).all()
     if not plain:
         y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
@@ -98,7 +100,9 @@ def checked_weights(sample_weight: Any, n_points: int) -> Floats:
         return np.ones(n_points)
     if np.isscalar(sample_weight):
         sample_weight = np.full(n_points, sample_weight)
-    weights = check_array(sample_weight, ensure_2d=False, dtype=np.float64, input_name="sample_weight")
+    weights = check_array(
+        on_host(sample_weight), ensure_2d=False, dtype=np.float64, input_name="sample_weight"
+    )
     if weights.shape != (n_points,):
         raise ValueError(
             f"sample_weight has shape {weights.shape}, but X has {n_points} rows: give one a row."

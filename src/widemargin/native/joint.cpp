@@ -298,7 +298,7 @@ int64_t solve_joint(In<T> gram, In<int64_t> labels, In<double> limits, In<double
     bool done = false;
     for (int turn = 0; turn < 12 && !done && taken < most_steps && (turn == 0 || !left().late()); ++turn, budget *= 2) {
         taken += sweeps(p, left(), most_drift, done);
-        if (!done && convex(p)) taken += JointActiveSet<T>(p).run(left(), most_drift, 32.0 * budget * (p.size + 400), done);
+        if (!done && convex(p)) taken += JointActiveSet<T>(p).run(left(), most_drift, (turn ? 128.0 : 32.0) * budget * (p.size + 400), done);
     }
     for (int c = 0; c < p.classes; ++c) p.intercept[c] += rho * p.sums[c];
     return taken;

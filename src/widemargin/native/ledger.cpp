@@ -31,6 +31,7 @@ class Ledger {
         std::vector<Block*> blocks;
         std::optional<Narrowing> narrow;
         uint32_t surveys = 0;
+        std::vector<int64_t> newest, previous;  // the steepest variables of the last survey, and of the last move's
         // A solve that saw every variable knows how the scores change, if its answer is what `move` is given.
         std::vector<double> solved, score_changes;
     };
@@ -162,6 +163,7 @@ public:
                     value = beta.data()[at];
                     mark(v);
                 }
+                program.previous = program.newest;
                 add_half(k);
                 for (size_t m = 0; m < moves[k].size() && diagonal_; ++m)
                     live(program)[positions[k][m]] += diagonal_->data()[variable_at(program, positions[k][m])] * moves[k][m].weight;
@@ -349,7 +351,21 @@ private:
                 for (int64_t at = begin, first = program.first; at < end; ++at) survey.offer(status[first + at], gradient[at], uint32_t(at));
         });
         for (size_t k = 1; k < surveys.size(); ++k) surveys[0].merge(surveys[k]);
-        return surveys[0].finish(positions, extremes, size);
+        const int64_t room = surveys[0].make_room();
+        int64_t n_free = surveys[0].finish(positions, extremes, size);
+        program.newest.clear();
+        if (room == 0) return n_free;
+
+        // With part of the free variables left out, each round would undo the last. Keeping half of it prevents that.
+        for (int64_t position : positions) program.newest.push_back(variable_at(program, position));
+        std::vector<int64_t> kept;
+        for (int64_t v : program.previous)
+            if ((status_[v] & is_free) == is_free && !std::binary_search(program.newest.begin(), program.newest.end(), v))
+                kept.push_back(position_of(program, v));
+        const int64_t count = std::min<int64_t>(room, kept.size());
+        for (int64_t k = 0; k < count; ++k) positions.push_back(kept[k * kept.size() / count]);
+        std::inplace_merge(positions.begin(), positions.end() - count, positions.end());
+        return n_free + count;
     }
 
     bool spans_whole(const Program& program, int64_t size) const {

@@ -22,12 +22,17 @@ public:
         penalty_ = diagonal[diagonal.size() / 2];
     }
 
-    int64_t run(const Allowance& allowance, double work) {
+    int64_t run(const Allowance& allowance, double ration, double rival, double& work) {
         // So many steps in a row without moving mean that rounding has made the method cycle.
         constexpr int most_idle = 50;
         int64_t steps = 0;
         bool at_minimum = true;
+        double review = work - ration;
         for (int idle = 0; steps < allowance.steps && work > 0 && idle < most_idle; ++steps) {
+            if (work < review) {
+                if (!(std::exchange(gain_, 0) > rival)) break;
+                review -= ration;
+            }
             if (steps % 16 == 15 && (poll(), allowance.late())) break;
             if (at_minimum && !(p_.violation() > allowance.tolerance)) break;
             if (at_minimum && !admit(allowance.tolerance)) idle += most_idle / 4;
@@ -132,6 +137,7 @@ private:
         }
         if (!(length < 1e300)) return true;
         moved = length > 0;
+        gain_ += length * (slope - length * std::max(curvature, 0.0) / 2);
         for (int k = 0; k < n && moved; ++k)
             if (d[k] != 0) p_.shift(basis_[k], length * d[k]);
         for (int i = 0; i < p_.size; ++i) p_.descent[i] -= length * change_[i];
@@ -147,18 +153,18 @@ private:
     std::vector<char> inside_;
     std::vector<double> change_;
     Cholesky factor_;
-    double penalty_ = 1;
+    double penalty_ = 1, gain_ = 0;
     bool fresh_ = true;  // whether the basis changed since the last step
 };
 
 }  // namespace
 
 template <class T>
-int64_t newton(Subproblem<T>& problem, Allowance allowance, double work) {
-    return ActiveSet<T>(problem).run(allowance, work);
+int64_t newton(Subproblem<T>& problem, Allowance allowance, double ration, double rival, double& work) {
+    return ActiveSet<T>(problem).run(allowance, ration, rival, work);
 }
 
-template int64_t newton(Subproblem<float>&, Allowance, double);
-template int64_t newton(Subproblem<double>&, Allowance, double);
+template int64_t newton(Subproblem<float>&, Allowance, double, double, double&);
+template int64_t newton(Subproblem<double>&, Allowance, double, double, double&);
 
 }  // namespace WM_LEVEL

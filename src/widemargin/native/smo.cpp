@@ -166,6 +166,8 @@ int64_t minimise(Subproblem<T>& problem, Allowance allowance) {
     // equal and doubling budgets, so the worse choice costs a constant factor. The outer loop judges what comes of it.
     constexpr int64_t patience = 16, turns = 12;
     int64_t taken = 0, budget = patience * problem.size + 500;
+    const double step_work = 16.0 * (problem.size + 100);
+    double work = 4 * step_work * allowance.steps;
     const auto left = [&](int64_t most) {
         return Allowance{allowance.tolerance, std::min(most, allowance.steps - taken), allowance.deadline};
     };
@@ -174,10 +176,18 @@ int64_t minimise(Subproblem<T>& problem, Allowance allowance) {
         const int64_t steps = smo(problem, left(budget));
         taken += steps;
         if (steps < budget || taken == allowance.steps) break;
+        double gain = 0;
+        const auto add_half = [&] {
+            for (int i = 0; i < problem.size; ++i) gain += (problem.alpha[i] - before[i]) * problem.descent[i] / 2;
+        };
+        add_half();
         for (int i = 0; i < problem.size; ++i)
             if (problem.alpha[i] != before[i]) problem.add_row(i, before[i] - problem.alpha[i], problem.descent.data());
-        taken += newton(problem, left(budget), 16.0 * budget * (problem.size + 100));
+        add_half();
+        // A new start costs Newton its factor, so it goes on for as long as it keeps up with a share of SMO's gain.
+        taken += newton(problem, left(allowance.steps), step_work * budget, gain / 16, work);
         if (!(problem.violation() > allowance.tolerance) || allowance.late()) break;
+        if (work <= 0) return allowance.steps;
     }
     return taken;
 }

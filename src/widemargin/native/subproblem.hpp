@@ -11,6 +11,7 @@
 #include <cmath>
 #include <functional>
 #include <limits>
+#include <utility>
 #include <vector>
 
 #include "buffer.hpp"
@@ -85,9 +86,9 @@ struct Subproblem {
 // Each improves `alpha` and returns the steps that it took. SMO leaves `descent` as it was; Newton keeps it current.
 template <class T>
 int64_t smo(Subproblem<T>& problem, Allowance allowance);
-// `work` bounds the multiplications.
+// It spends multiplications from `work`, a `ration` at a time, while each ration gains more than `rival`.
 template <class T>
-int64_t newton(Subproblem<T>& problem, Allowance allowance, double work);
+int64_t newton(Subproblem<T>& problem, Allowance allowance, double ration, double rival, double& work);
 
 // SMO, and Newton steps if it crawls.
 template <class T>

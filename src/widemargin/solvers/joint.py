@@ -92,6 +92,7 @@ class _JointDescent(Descent):
         super().__init__(
             Programs(frame, zeros, zeros, zeros, sums=1, homogeneous=problem.hard), engine, limits
         )
+        self.ceiling[:] = 2 * problem.costs.sum() if problem.squared else np.inf
         self.problem, self.intercepts, self.functions = (
             problem,
             np.zeros(problem.n_classes),
@@ -158,7 +159,7 @@ class _JointLedger(Ledger):
         rises = problem.upper > B
         violation = np.where(rises, descent, -np.inf).max(axis=0) - descent.min(axis=0)
         is_free, movable = rises.sum(axis=0) > 1, problem.limits > 0
-        if len(violation) <= min(WHOLE, self._engine.most_variables):
+        if len(violation) <= min(max(WHOLE, bound[0]), self._engine.most_variables):
             points = np.flatnonzero(movable)
         else:
             # A point at rest has no violation. Those nearest to having one come next, in a scattered order.
@@ -184,6 +185,7 @@ class _JointLedger(Ledger):
         B, sums = self._B.take(points, axis=1), self._B.sum(axis=1)
         # What is left of the sums is spread over many points, and must move no score by much.
         most_drift = tolerance[0] * min(self._rho / self._typical, 1) / 4
+        intercepts = self._intercepts.copy()
         solve = native.core().solve_joint32 if gram.dtype == np.float32 else native.core().solve_joint64
         taken = solve(
             gram,
@@ -194,6 +196,10 @@ class _JointLedger(Ledger):
             sums,
             *(self._rho, self._sigma, self._target(), tolerance[0] * 0.7, most_drift, int(steps[0]), seconds),
         )
+        if not (np.abs(B).max() < 1e140 and np.isfinite(self._intercepts).all()):
+            # Only a matrix that is indefinite, if just by rounding, sends coefficients this far.
+            self._intercepts[:] = intercepts
+            return self.beta[sets.variables], np.zeros(1, dtype=np.int64)
         B *= (B * problem.own[:, points]).any(axis=0)  # rounding may leave crumbs in a point that has left
         if problem.intercept:
             B = balanced_freely(B, problem.upper[:, points], sums)

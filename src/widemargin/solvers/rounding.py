@@ -48,6 +48,9 @@ class Rounding:
         """About the largest error in each program's gradient."""
         return np.sqrt(self._peak[which]) * (self._correction * self._engine.rounding * self.reach**2)
 
+    def has_shrunk(self) -> bool:
+        return bool((self._peak > 4 * self._squares).any())
+
     def gap_error(self, which: Indices, measures: Measures, violation: Floats) -> Floats:
         """Only free variables count. Their errors cancel, unless large enough to hide a violation."""
         typical = self.error(which) / _PEAK
@@ -71,6 +74,8 @@ class Rounding:
         if (lengths := self._engine.lengths) is not None:
             errors *= self.reach / np.maximum(lengths[points[sample]], self.reach * 1e-6)
         estimate = np.sqrt(self._squares[program]) * self._engine.rounding * self.reach**2
-        self._correction = max(_PEAK * float(np.sqrt(np.mean(errors**2)) / estimate), 1e-3)
+        # A hard margin answers for its very worst point, which a sample may miss.
+        least = 0.5 if programs.homogeneous else 1e-3
+        self._correction = max(_PEAK * float(np.sqrt(np.mean(errors**2)) / estimate), least)
         self._probed_at = self._peak[program]
         return True

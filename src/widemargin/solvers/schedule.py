@@ -37,6 +37,7 @@ class Schedule:
         self.support, self._free = np.zeros((2, len(self._sizes)), dtype=np.int64)
         self._narrowed_at = np.zeros(len(self._sizes))  # the violation when a program was narrowed, or zero
         self._shared = len(programs.frame.blocks.offsets) == 2  # all programs want the same rows
+        self._crawling = np.zeros(len(self._sizes), dtype=bool)
         self._all_whole = bool(self.whole.all())
         self.unbounded = (
             programs.diagonal is None and not programs.homogeneous and bool(np.isinf(programs.upper.max()))
@@ -46,6 +47,11 @@ class Schedule:
         self.support[sets.which] += sets.total(
             (after != 0).view(np.int8) - (before != 0).view(np.int8)
         ).astype(np.int64)
+
+    def take_whole(self, which: Indices) -> None:
+        """These programs are badly conditioned, so what is solved in parts would be solved many times."""
+        self.whole[which] |= self._sizes[which] <= self._engine.most_variables
+        self._crawling[which] = True
 
     def survey(
         self,
@@ -78,6 +84,7 @@ class Schedule:
                 & (self._engine.cheap | (self._need(which, intake) > self._ledger.room()))
                 & (self._narrowed_at[which] == 0)
                 & (self.support[which] > 0)
+                & ~self.whole[which]
                 & (violation > goal(which))
                 & ~halted(which)
             )
@@ -97,6 +104,7 @@ class Schedule:
         least = (
             np.clip(sizes // 16, _LEAST_INTAKE, _LEAST_CHEAP_INTAKE) if self._engine.cheap else _LEAST_INTAKE
         )
+        least = np.where(self._crawling[running], _MOST_INTAKE, least)
         wanted = np.minimum(
             np.maximum(self.support[running] * _INTAKE_SHARE, least), min(_MOST_INTAKE, most // 5)
         )

@@ -29,6 +29,8 @@ _PATIENCE = 4
 # Inner steps that a round may take for each variable. It doubles while they are used up and the objective
 # falls.
 _FIRST_EFFORT, _MOST_EFFORT = 64, 4096
+# A well-conditioned program takes a few steps for each variable, not this many.
+_CRAWL = 12
 # Float32 serves while the largest error in the gradient is under this share of the tolerance.
 _MOST_ERROR = 0.6
 # A few programs with this few variables are solved far past their tolerance, which costs microseconds. Equal
@@ -87,6 +89,12 @@ class Descent:
         self.objective, self.norm, self.gap = np.zeros((3, count))
         self.multipliers = np.zeros((count, 2))
         self.doubtful = np.zeros(count, dtype=bool)  # rounding may have decided the outcome
+        # No dual objective can pass the primal at w = 0. One that does has followed rounding, without bounds to stop it.
+        self.ceiling = np.full(count, np.inf)
+        if programs.diagonal is not None:
+            self.ceiling = programs.frame.total(
+                np.where(programs.diagonal > 0, programs.linear**2 / programs.diagonal, 0)
+            )
         self.history: list[tuple[float, float, float]] = []
 
     def run(self, start: Floats | None, known: tuple[Floats, Floats] | None) -> Solution:
@@ -147,13 +155,17 @@ class Descent:
         self.objective[:] = self.ledger.measure(everyone, self.multipliers, np.zeros(len(everyone))).objective
 
     def _reopen(self) -> None:
-        """Compute the gradient afresh, in float64."""
-        beta = self.ledger.beta
+        """Compute the gradient afresh: in float64, unless old errors were all that was wrong."""
+        beta, leftover = self.ledger.beta, self._leftover()
         del self.ledger, self.schedule
-        if self.engine.single:
+        if self.engine.single and not leftover:
             self.engine.refine()
         self.doubtful[:], self.best_violation[:], self.best_objective[:] = False, np.inf, np.inf
         self._open(beta, None)
+
+    def _leftover(self) -> bool:
+        """Whether the error is mostly that of coefficients which have since shrunk, as a hard margin's do."""
+        return self.programs.homogeneous and self.rounding.has_shrunk()
 
     def _record(self, sets: WorkingSets, before: Floats, after: Floats) -> Floats:
         self.schedule.record(sets, before, after)
@@ -208,15 +220,25 @@ class Descent:
 
         best = self.best_objective[which] = np.minimum(self.best_objective[which], self.objective[which])
         self.objective[which] += change
-        gained = best - self.objective[which] > fake + 1e-14 * np.abs(best)
+        gain = best - self.objective[which]
+        # A round that used up its effort must earn it.
+        spent = steps >= effort
+        gained = gain > fake + np.where(spent, self.limits.tol / 10, 1e-14) * np.abs(best)
         progress = gained | (violation < 0.7 * self.best_violation[which])
         self.best_violation[which] = np.minimum(self.best_violation[which], violation)
         # Well above the rounding error, a lack of progress is more likely a slow patch than a stall.
-        idleness = np.where(violation > 1e3 * self.rounding.error(which), 1 / 8, 1.0)
+        slow = (violation > 1e3 * self.rounding.error(which)) & (gain > -fake)
+        idleness = np.where(slow & ~spent, 1 / 8, np.where(slow, 1 / 2, 1.0))
         self.idle[which] = np.where(steps == 0, _PATIENCE, (self.idle[which] + idleness) * ~progress)
         if not self.rounding.representable:
             self.idle[which] = _PATIENCE
-        self.effort[which[gained & (steps >= effort) & (self.effort[which] < _MOST_EFFORT)]] *= 2
+        self.effort[which[spent & (gain > fake) & (self.effort[which] < _MOST_EFFORT)]] *= 2
+        self.schedule.take_whole(which[self.steps[which] > _CRAWL * self.programs.frame.sizes[which]])
+        if (diverged := -self.objective[which] > self.ceiling[which]).any():
+            self.objective[which] += self.ledger.move(
+                sets, np.where(diverged.repeat(sets.sizes), before, after)
+            )
+            self.idle[which[diverged]] = _PATIENCE
 
     def _wanted(self, which: Indices) -> Floats:
         return self.target[which] * self.objective[which] if self.programs.homogeneous else self.target[which]
@@ -252,6 +274,8 @@ class Descent:
         worst = int(ratios.argmax())
         if 0 <= ratios[worst] <= 1:
             return True
+        if self._leftover():
+            return False
         return self.rounding.probe(self.ledger, sets, worst, self.functions) and bool(excess().max() <= 1)
 
     def _conclude(self, survey: Survey, violation: Floats, resting: Flags) -> bool:
