@@ -42,7 +42,7 @@ def make_engine(
         return CudaEngine(X, kernel, cache_size, tol, may_shift)
     if isinstance(X, ShardedPoints):
         return ShardedEngine(X, kernel, cache_size, n_jobs, tol, may_shift)
-    budget = resources.cache_bytes(cache_size, most_useful=64.0 * count(X) ** 2)
+    budget = resources.cache_bytes(cache_size, most_useful=256.0 * count(X) ** 2)
     if isinstance(kernel, Kernel):
         return NativeEngine(X, kernel, budget, resources.thread_count(n_jobs), tol, may_shift, keep_dots)
     return ArrayEngine(FunctionValues(X, kernel) if callable(kernel) else MatrixValues(X), budget)

@@ -48,14 +48,16 @@ class Rounding:
         """About the largest error in each program's gradient."""
         return np.sqrt(self._peak[which]) * (self._correction * self._engine.rounding * self.reach**2)
 
+    def typical_error(self, which: Indices) -> Floats:
+        """The same for a typical free variable. In float32 a probe has corrected for their lengths."""
+        return self.error(which) / _PEAK * (1.0 if self._engine.single else self._free_reach[which])
+
     def has_shrunk(self) -> bool:
         return bool((self._peak > 4 * self._squares).any())
 
     def gap_error(self, which: Indices, measures: Measures, violation: Floats) -> Floats:
         """Only free variables count. Their errors cancel, unless large enough to hide a violation."""
-        typical = self.error(which) / _PEAK
-        if self._engine.lengths is not None and not self._engine.single:
-            typical = typical * self._free_reach[which]
+        typical = self.typical_error(which)
         hidden = np.minimum(0.4, typical / np.maximum(violation, 1e-300))
         return np.asarray(typical * (2 * np.sqrt(measures.span_squared) + hidden * measures.span))
 

@@ -31,6 +31,8 @@ _PATIENCE = 4
 _FIRST_EFFORT, _MOST_EFFORT = 64, 4096
 # A well-conditioned program takes a few steps for each variable, not this many.
 _CRAWL = 12
+# Where the tolerance cannot be reached, a hard round must improve the objective by this share.
+_WORTHWHILE = 0.1
 # Float32 serves while the largest error in the gradient is under this share of the tolerance.
 _MOST_ERROR = 0.6
 # A few programs with this few variables are solved far past their tolerance, which costs microseconds. Equal
@@ -103,9 +105,12 @@ class Descent:
         for recheck in range(_MOST_RECHECKS + 1):
             if not self.doubtful.any() or self.limits.seconds_left() <= 0:
                 break
-            self.outcome[self.doubtful], self.idle[self.doubtful] = Outcome.RUNNING, 0
-            if recheck == _MOST_RECHECKS:
-                self.idle[:] = _PATIENCE
+            # Those with no more to gain are only measured.
+            done = (self.outcome == Outcome.STALLED) & (
+                self._hopeless(np.arange(len(self.gap))) | (recheck > 0)
+            )
+            self.idle = _PATIENCE * (done | (recheck == _MOST_RECHECKS)).astype(np.float64)
+            self.outcome[self.doubtful] = Outcome.RUNNING
             self._reopen()
             self._descend()
         return Solution(
@@ -223,22 +228,28 @@ class Descent:
         gain = best - self.objective[which]
         # A round that used up its effort must earn it.
         spent = steps >= effort
-        gained = gain > fake + np.where(spent, self.limits.tol / 10, 1e-14) * np.abs(best)
-        progress = gained | (violation < 0.7 * self.best_violation[which])
+        least = np.where(spent, self.limits.tol / 10, 1e-14)
+        hopeless = self._hopeless(which)
+        gained = gain > fake + np.where(hopeless & spent, _WORTHWHILE, least) * np.abs(best)
+        progress = gained | ((violation < 0.7 * self.best_violation[which]) & ~(hopeless & spent))
         self.best_violation[which] = np.minimum(self.best_violation[which], violation)
         # Well above the rounding error, a lack of progress is more likely a slow patch than a stall.
-        slow = (violation > 1e3 * self.rounding.error(which)) & (gain > -fake)
+        slow = (violation > 1e3 * self.rounding.error(which)) & (gain > -fake) & ~hopeless
         idleness = np.where(slow & ~spent, 1 / 8, np.where(slow, 1 / 2, 1.0))
         self.idle[which] = np.where(steps == 0, _PATIENCE, (self.idle[which] + idleness) * ~progress)
         if not self.rounding.representable:
             self.idle[which] = _PATIENCE
-        self.effort[which[spent & (gain > fake) & (self.effort[which] < _MOST_EFFORT)]] *= 2
+        self.effort[which[spent & (gain > fake) & ~hopeless & (self.effort[which] < _MOST_EFFORT)]] *= 2
         self.schedule.take_whole(which[self.steps[which] > _CRAWL * self.programs.frame.sizes[which]])
         if (diverged := -self.objective[which] > self.ceiling[which]).any():
             self.objective[which] += self.ledger.move(
                 sets, np.where(diverged.repeat(sets.sizes), before, after)
             )
             self.idle[which[diverged]] = _PATIENCE
+
+    def _hopeless(self, which: Indices) -> Flags:
+        """Whether float64's own rounding is far above the tolerance."""
+        return (self.rounding.typical_error(which) > 4 * self.limits.tol) & (not self.engine.single)
 
     def _wanted(self, which: Indices) -> Floats:
         return self.target[which] * self.objective[which] if self.programs.homogeneous else self.target[which]
