@@ -167,7 +167,7 @@ int64_t minimise(Subproblem<T>& problem, Allowance allowance) {
     constexpr int64_t patience = 16, turns = 12;
     int64_t taken = 0, budget = patience * problem.size + 500;
     const double step_work = 16.0 * (problem.size + 100);
-    double work = 4 * step_work * allowance.steps;
+    double work = (problem.size > 512 ? 0.5 : 2) * step_work * allowance.steps;  // a large one is sooner restarted
     const auto left = [&](int64_t most) {
         return Allowance{allowance.tolerance, std::min(most, allowance.steps - taken), allowance.deadline};
     };

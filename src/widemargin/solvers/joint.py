@@ -92,6 +92,7 @@ class _JointDescent(Descent):
         super().__init__(
             Programs(frame, zeros, zeros, zeros, sums=1, homogeneous=problem.hard), engine, limits
         )
+        self.rescuable[:] = False
         self.ceiling[:] = 2 * problem.costs.sum() if problem.squared else np.inf
         self.problem, self.intercepts, self.functions = (
             problem,

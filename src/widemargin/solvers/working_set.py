@@ -19,6 +19,7 @@ from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Engine, Ledger, Measures, Survey, WorkingSets
 from widemargin.engines.programs import Programs
 from widemargin.solvers.limits import GAP_FACTOR, Limits, Outcome
+from widemargin.solvers.rescue import rescued
 from widemargin.solvers.rounding import GAP_ACCURACY, Rounding
 from widemargin.solvers.schedule import Schedule
 
@@ -91,12 +92,13 @@ class Descent:
         self.objective, self.norm, self.gap = np.zeros((3, count))
         self.multipliers = np.zeros((count, 2))
         self.doubtful = np.zeros(count, dtype=bool)  # rounding may have decided the outcome
-        # No dual objective can pass the primal at w = 0. One that does has followed rounding, without bounds to stop it.
+        # A dual objective that passes the primal at w = 0 has followed rounding, with no bounds to stop it.
         self.ceiling = np.full(count, np.inf)
         if programs.diagonal is not None:
             self.ceiling = programs.frame.total(
                 np.where(programs.diagonal > 0, programs.linear**2 / programs.diagonal, 0)
             )
+        self.rescuable = np.ones(count, dtype=bool)
         self.history: list[tuple[float, float, float]] = []
 
     def run(self, start: Floats | None, known: tuple[Floats, Floats] | None) -> Solution:
@@ -217,6 +219,8 @@ class Descent:
         allowed = np.minimum(self.limits.steps - self.steps[which], effort)
         before = self.ledger.beta[sets.variables]
         after, steps = self.ledger.solve(sets, tolerance, allowed, min(self.limits.seconds_left(), 1e8))
+        for k in np.flatnonzero((steps >= effort) & self.schedule.whole[which] & self.rescuable[which]):
+            self._rescue(sets, int(k), after)
         change = self.ledger.move(sets, after)
         moved = np.flatnonzero(after != before)
         fake = self._record(sets.at(moved), before[moved], after[moved])
@@ -237,6 +241,8 @@ class Descent:
         slow = (violation > 1e3 * self.rounding.error(which)) & (gain > -fake) & ~hopeless
         idleness = np.where(slow & ~spent, 1 / 8, np.where(slow, 1 / 2, 1.0))
         self.idle[which] = np.where(steps == 0, _PATIENCE, (self.idle[which] + idleness) * ~progress)
+        if self.engine.single:
+            self.idle[which[spent]] = _PATIENCE  # Newton steps need float64
         if not self.rounding.representable:
             self.idle[which] = _PATIENCE
         self.effort[which[spent & (gain > fake) & ~hopeless & (self.effort[which] < _MOST_EFFORT)]] *= 2
@@ -246,6 +252,21 @@ class Descent:
                 sets, np.where(diverged.repeat(sets.sizes), before, after)
             )
             self.idle[which[diverged]] = _PATIENCE
+
+    def _rescue(self, sets: WorkingSets, k: int, after: Floats) -> None:
+        """Once for each program, in float64, replace a round's answer by the interior-point method's."""
+        program, part = sets.which[k], slice(sets.offsets[k], sets.offsets[k + 1])
+        span = self.programs.frame.span(program)
+        if self.engine.single or sets.sizes[k] < np.count_nonzero(
+            self.programs.lower[span] < self.programs.upper[span]
+        ):
+            return
+        self.rescuable[program] = False
+        values = rescued(
+            self.programs, self.engine, self.ledger, self.limits, sets.variables[part], after[part]
+        )
+        if values is not None:
+            after[part] = values
 
     def _hopeless(self, which: Indices) -> Flags:
         """Whether float64's own rounding is far above the tolerance."""
