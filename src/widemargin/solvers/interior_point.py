@@ -1,7 +1,7 @@
 """Mehrotra's interior-point method, for one small, badly conditioned program with a dense matrix.
 
-SMO's steps and the active-set method's pivots both grow with the conditioning. This takes some tens of Cholesky
-factorisations whatever it is. Its answer only has to be near: the other two finish from there.
+SMO's steps and the active-set method's pivots both grow with the conditioning. This takes some tens of
+Cholesky factorisations whatever it is. Its answer only has to be near: the other two finish from there.
 """
 
 from collections.abc import Callable
@@ -24,10 +24,11 @@ def interior_point(
     A: Floats,
     late: Callable[[], bool],
 ) -> Floats | None:
-    """Minimise the quadratic with Hessian ``H`` and this gradient at ``beta``, within the bounds, keeping ``A @ beta``.
+    """Minimise the quadratic with Hessian ``H`` and this gradient at ``beta``, within the bounds, keeping ``A
+    @ beta``.
 
-    Every variable has room between its bounds, and one of them is zero. Those that end at a bound are put on it, so
-    the sums are only nearly kept. Returns None if the time ran out.
+    Every variable has room between its bounds, and one of them is zero. Those that end at a bound are put on
+    it, so the sums are only nearly kept. Returns None if the time ran out.
     """
     linear, totals, bounds = gradient - H @ beta, A @ beta, np.array([lower, upper])
     finite, side = np.isfinite(bounds), np.array([[1.0], [-1.0]])
@@ -50,7 +51,8 @@ def interior_point(
         if failed:
             break
         normals = linalg.cho_solve((factor, True), A.T, check_finite=False)
-        # The predictor aims at the optimum, and the corrector at the central path, as far as the predictor got.
+        # The predictor aims at the optimum, and the corrector at the central path, as far as the predictor
+        # got.
         aim = np.zeros_like(slack)
         for corrector in (False, True):
             pull = -(Hx + linear + multipliers @ A) + (side * aim / slack).sum(axis=0)
