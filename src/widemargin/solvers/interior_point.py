@@ -24,8 +24,7 @@ def interior_point(
     A: Floats,
     late: Callable[[], bool],
 ) -> Floats | None:
-    """Minimise the quadratic with Hessian ``H`` and this gradient at ``beta``, within the bounds, keeping ``A
-    @ beta``.
+    """Minimise a quadratic, given its Hessian and its gradient at ``beta``, and keep ``A @ beta``.
 
     Every variable has room between its bounds, and one of them is zero. Those that end at a bound are put on
     it, so the sums are only nearly kept. Returns None if the time ran out.
@@ -33,9 +32,8 @@ def interior_point(
     linear, totals, bounds = gradient - H @ beta, A @ beta, np.array([lower, upper])
     finite, side = np.isfinite(bounds), np.array([[1.0], [-1.0]])
     ends = np.where(finite, bounds, 0)
-    x = np.where(
-        finite.all(axis=0), ends.mean(axis=0), (side * finite).sum(axis=0) * (np.abs(beta).mean() + 1e-300)
-    )
+    size = max(np.abs(beta).mean(), np.abs(gradient).mean() / np.abs(H.diagonal()).mean())
+    x = np.where(finite.all(axis=0), ends.mean(axis=0), (side * finite).sum(axis=0) * size)
     slack = np.where(finite, side * (x - ends), 1.0)
     price, multipliers = finite * (np.abs(H @ x + linear).mean() + 1e-300), np.zeros(len(A))
     floor = np.abs(H.diagonal()) * np.finfo(np.float64).eps * np.sqrt(len(x))
@@ -51,8 +49,7 @@ def interior_point(
         if failed:
             break
         normals = linalg.cho_solve((factor, True), A.T, check_finite=False)
-        # The predictor aims at the optimum, and the corrector at the central path, as far as the predictor
-        # got.
+        # The predictor aims at the optimum. How far it gets sets the corrector's aim on the central path.
         aim = np.zeros_like(slack)
         for corrector in (False, True):
             pull = -(Hx + linear + multipliers @ A) + (side * aim / slack).sum(axis=0)
