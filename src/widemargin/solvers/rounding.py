@@ -6,7 +6,7 @@ pessimistic. Before it is allowed to cost a change to float64, a few entries are
 
 import numpy as np
 
-from widemargin._arrays import Floats, Indices
+from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Engine, Ledger, Measures, WorkingSets
 from widemargin.engines.programs import Programs
 
@@ -27,9 +27,7 @@ class Rounding:
         self._peak = np.zeros(
             len(programs.frame)
         )  # what has been added and taken away leaves its error behind
-        self._free_reach = np.ones(
-            len(programs.frame)
-        )  # the same unit's share for the points that last moved
+        self._free_reach = np.ones(len(programs.frame))  # the length of the points that last moved, likewise
         self._correction, self._probed_at = 1.0, 0.0
 
     def record(self, sets: WorkingSets, before: Floats, after: Floats) -> Floats:
@@ -51,6 +49,10 @@ class Rounding:
     def typical_error(self, which: Indices) -> Floats:
         """The same for a typical free variable. In float32 a probe has corrected for their lengths."""
         return self.error(which) / _PEAK * (1.0 if self._engine.single else self._free_reach[which])
+
+    def swamps(self, which: Indices, tol: float) -> Flags:
+        """Whether float64's own rounding is far above the tolerance."""
+        return (self.typical_error(which) > 4 * tol) & (not self._engine.single)
 
     def has_shrunk(self) -> bool:
         return bool((self._peak > 4 * self._squares).any())

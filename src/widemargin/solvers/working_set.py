@@ -19,21 +19,15 @@ from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Engine, Ledger, Measures, Survey, WorkingSets
 from widemargin.engines.programs import Programs
 from widemargin.solvers.limits import GAP_FACTOR, Limits, Outcome
+from widemargin.solvers.progress import Progress
 from widemargin.solvers.rescue import rescued
 from widemargin.solvers.rounding import GAP_ACCURACY, Rounding
 from widemargin.solvers.schedule import Schedule
 
 # A working set is solved to this fraction of its program's violation. More is undone by the next round.
 _INNER_FRACTION = 1 / 20
-# Rounds without progress before a program counts as stalled.
-_PATIENCE = 4
-# Inner steps that a round may take for each variable. It doubles while they are used up and the objective
-# falls.
-_FIRST_EFFORT, _MOST_EFFORT = 64, 4096
 # A well-conditioned program takes a few steps for each variable, not this many.
 _CRAWL = 12
-# Where the tolerance cannot be reached, a hard round must improve the objective by this share.
-_WORTHWHILE = 0.1
 # Float32 serves while the largest error in the gradient is under this share of the tolerance.
 _MOST_ERROR = 0.6
 # A few programs with this few variables are solved far past their tolerance, which costs microseconds. Equal
@@ -85,10 +79,10 @@ class Descent:
         self.programs, self.engine, self.limits = programs, engine, limits
         count = len(programs.frame)
         self.outcome = np.zeros(count, dtype=np.int8)
-        self.steps, self.effort = np.zeros(count, dtype=np.int64), np.full(count, _FIRST_EFFORT)
-        self.idle = np.zeros(count)
+        self.steps = np.zeros(count, dtype=np.int64)
+        self.progress = Progress(count, limits.tol)
         self.target = np.full(count, limits.tol)  # falls below tol where the gap needs it
-        self.violation, self.best_violation, self.best_objective = np.full((3, count), np.inf)
+        self.violation = np.full(count, np.inf)
         self.objective, self.norm, self.gap = np.zeros((3, count))
         self.multipliers = np.zeros((count, 2))
         self.doubtful = np.zeros(count, dtype=bool)  # rounding may have decided the outcome
@@ -107,13 +101,12 @@ class Descent:
         for recheck in range(_MOST_RECHECKS + 1):
             if not self.doubtful.any() or self.limits.seconds_left() <= 0:
                 break
-            # Those with no more to gain are only measured.
-            done = (self.outcome == Outcome.STALLED) & (
-                self._hopeless(np.arange(len(self.gap))) | (recheck > 0)
-            )
-            self.idle = _PATIENCE * (done | (recheck == _MOST_RECHECKS)).astype(np.float64)
+            hopeless = self.rounding.swamps(np.arange(len(self.gap)), self.limits.tol)
+            done = (self.outcome == Outcome.STALLED) & (hopeless | (recheck > 0))
             self.outcome[self.doubtful] = Outcome.RUNNING
             self._reopen()
+            # Those with no more to gain are only measured.
+            self.progress.give_up(done | (recheck == _MOST_RECHECKS))
             self._descend()
         return Solution(
             self.ledger.beta,
@@ -167,7 +160,8 @@ class Descent:
         del self.ledger, self.schedule
         if self.engine.single and not leftover:
             self.engine.refine()
-        self.doubtful[:], self.best_violation[:], self.best_objective[:] = False, np.inf, np.inf
+        self.doubtful[:] = False
+        self.progress.forget()
         self._open(beta, None)
 
     def _leftover(self) -> bool:
@@ -181,7 +175,6 @@ class Descent:
     def _descend(self) -> None:
         while len(running := np.flatnonzero(self.outcome == Outcome.RUNNING)):
             if not self._round(running):
-                self.idle[:] = 0
                 self._reopen()
 
     def _round(self, running: Indices) -> bool:
@@ -193,7 +186,7 @@ class Descent:
         if self.engine.single and not self._within(sets, lambda: self._error_share(which) / _MOST_ERROR):
             return False
         goal = self._goal(which)
-        if self.engine.single and (self.idle[which] >= _PATIENCE).any():
+        if self.engine.single and self.progress.stalled(which).any():
             return False
         resting = ~(violation > goal) | self._halted(which)
         if resting.any() and not self._conclude(survey, violation, resting):
@@ -215,7 +208,7 @@ class Descent:
             and self.limits.certify
         ):
             tolerance = np.minimum(tolerance, np.maximum(tolerance * _POLISH, 1e-13 * violation))
-        effort = self.effort[which] * (sets.sizes // self.functions + 32)
+        effort = self.progress.effort[which] * (sets.sizes // self.functions + 32)
         allowed = np.minimum(self.limits.steps - self.steps[which], effort)
         before = self.ledger.beta[sets.variables]
         after, steps = self.ledger.solve(sets, tolerance, allowed, min(self.limits.seconds_left(), 1e8))
@@ -227,31 +220,19 @@ class Descent:
         self.steps[which] += steps
         self.fresh[which] &= steps == 0
 
-        best = self.best_objective[which] = np.minimum(self.best_objective[which], self.objective[which])
-        self.objective[which] += change
-        gain = best - self.objective[which]
-        # A round that used up its effort must earn it.
-        spent = steps >= effort
-        least = np.where(spent, self.limits.tol / 10, 1e-14)
-        hopeless = self._hopeless(which)
-        gained = gain > fake + np.where(hopeless & spent, _WORTHWHILE, least) * np.abs(best)
-        progress = gained | ((violation < 0.7 * self.best_violation[which]) & ~(hopeless & spent))
-        self.best_violation[which] = np.minimum(self.best_violation[which], violation)
-        # Well above the rounding error, a lack of progress is more likely a slow patch than a stall.
-        slow = (violation > 1e3 * self.rounding.error(which)) & (gain > -fake) & ~hopeless
-        idleness = np.where(slow & ~spent, 1 / 8, np.where(slow, 1 / 2, 1.0))
-        self.idle[which] = np.where(steps == 0, _PATIENCE, (self.idle[which] + idleness) * ~progress)
-        if self.engine.single:
-            self.idle[which[spent]] = _PATIENCE  # Newton steps need float64
-        if not self.rounding.representable:
-            self.idle[which] = _PATIENCE
-        self.effort[which[spent & (gain > fake) & ~hopeless & (self.effort[which] < _MOST_EFFORT)]] *= 2
+        objectives = self.objective[which], self.objective[which] + change
+        self.objective[which], spent = objectives[1], steps >= effort
+        self.progress.judge(which, violation, objectives, fake, spent, self.rounding)
+        # Float32 gives way to float64 on a stall, and Newton steps need that.
+        self.progress.give_up(
+            which[(steps == 0) | (spent & self.engine.single) | (not self.rounding.representable)]
+        )
         self.schedule.take_whole(which[self.steps[which] > _CRAWL * self.programs.frame.sizes[which]])
         if (diverged := -self.objective[which] > self.ceiling[which]).any():
             self.objective[which] += self.ledger.move(
                 sets, np.where(diverged.repeat(sets.sizes), before, after)
             )
-            self.idle[which[diverged]] = _PATIENCE
+            self.progress.give_up(which[diverged])
 
     def _rescue(self, sets: WorkingSets, k: int, after: Floats) -> None:
         """Once for each program, in float64, replace a round's answer by the interior-point method's."""
@@ -267,10 +248,6 @@ class Descent:
         )
         if values is not None:
             after[part] = values
-
-    def _hopeless(self, which: Indices) -> Flags:
-        """Whether float64's own rounding is far above the tolerance."""
-        return (self.rounding.typical_error(which) > 4 * self.limits.tol) & (not self.engine.single)
 
     def _wanted(self, which: Indices) -> Floats:
         return self.target[which] * self.objective[which] if self.programs.homogeneous else self.target[which]
@@ -298,7 +275,7 @@ class Descent:
         out_of_steps = self.steps[which] >= self.limits.steps
         # Even a fit with no time at all takes one round, so that it has a model.
         late = (self.steps[which] > 0) & (self.limits.seconds_left() <= 0)
-        return np.asarray(out_of_steps | late | (self.idle[which] >= _PATIENCE) | self._collapsed(which))
+        return np.asarray(out_of_steps | late | self.progress.stalled(which) | self._collapsed(which))
 
     def _within(self, sets: WorkingSets, excess: Callable[[], Floats]) -> bool:
         """Whether an error, given as a ratio to each set's allowance, stays under it once checked."""
@@ -345,7 +322,7 @@ class Descent:
         converged = (violation <= self.limits.tol * scale) & (measures.gap + 2 * doubt <= allowed)
         outcome = np.full(len(which), Outcome.RUNNING, dtype=np.int8)
         if not converged.all() or self.programs.homogeneous:
-            outcome[(self.idle[which] >= _PATIENCE) | ~(violation > 0) | ~np.isfinite(measures.gap)] = (
+            outcome[self.progress.stalled(which) | ~(violation > 0) | ~np.isfinite(measures.gap)] = (
                 Outcome.STALLED
             )
             outcome[(self.steps[which] > 0) & late] = Outcome.OUT_OF_TIME
