@@ -215,5 +215,5 @@ def test_the_thread_count_does_not_change_the_model(data, model):
 
 def test_an_instruction_set_that_cannot_run_is_refused(monkeypatch):
     monkeypatch.setenv("WIDEMARGIN_SIMD", "mmx")
-    with pytest.raises(ValueError, match=r"WIDEMARGIN_SIMD=mmx.*baseline"):
+    with pytest.raises(ValueError, match=r"WIDEMARGIN_SIMD=mmx.*Choose from"):
         SVC().fit([[0], [1]], [0, 1])

@@ -87,7 +87,10 @@ class Ledger(ABC):
     def survey(self, which: Indices, bound: Indices, free: Indices) -> Survey:
         """Choose working sets: for each side of each sum, the steepest ``bound`` of the variables that are at
         a bound, and the steepest ``free`` of the others. Half of the first may be traded for a random
-        sample."""
+        sample.
+
+        Of 16 or more, half may be traded: the first for a random sample, the second for some of the last set.
+        """
 
     @abstractmethod
     def solve(

@@ -40,6 +40,8 @@ _KINDS = (
 # A cached value is written once and read several times. That beats recomputing from about this many
 # multiplications.
 _WORTH_CACHING = 40
+# A smaller sample says nothing about the rest.
+_FEWEST_TO_SAMPLE = 16
 
 
 def _table(kernel: Kernel) -> Floats:
@@ -249,7 +251,9 @@ class NativeLedger(Ledger):
 
     def survey(self, which: Indices, bound: Indices, free: Indices) -> Survey:
         # Where rows are dear, none is to be wasted on a lesser violator.
-        sample = bound * (self._cheap & (bound < self._programs.frame.sizes[which] // 2))
+        sample = bound * (
+            self._cheap & (bound >= _FEWEST_TO_SAMPLE) & (bound < self._programs.frame.sizes[which] // 2)
+        )
         offsets, variables, level, extremes, n_free = self._handle.survey(
             which, bound - sample // 2, free, sample
         )

@@ -98,7 +98,7 @@ public:
         int64_t room = 0;
         for (int g = 0; g < 2; ++g) {
             const size_t capacity = lists_[g][0][1].capacity;
-            if (free_[g] <= 2 * capacity) continue;
+            if (free_[g] <= 2 * capacity || capacity < 16) continue;
             lists_[g][0][1].capacity = lists_[g][1][1].capacity = (capacity + 1) / 2;
             room += capacity / 2 * 2;
         }

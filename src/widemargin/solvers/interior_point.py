@@ -27,7 +27,7 @@ def interior_point(
     """Minimise a quadratic, given its Hessian and its gradient at ``beta``, and keep ``A @ beta``.
 
     Every variable has room between its bounds, and one of them is zero. Those that end at a bound are put on
-    it, so the sums are only nearly kept. Returns None if the time ran out.
+    it, so the sums are only nearly kept. Returns None if time or range ran out.
     """
     linear, totals, bounds = gradient - H @ beta, A @ beta, np.array([lower, upper])
     finite, side = np.isfinite(bounds), np.array([[1.0], [-1.0]])
@@ -49,12 +49,14 @@ def interior_point(
         if failed:
             break
         normals = linalg.cho_solve((factor, True), A.T, check_finite=False)
+        if not np.isfinite(A @ normals).all() or not np.isfinite(gap):
+            return None
         # The predictor aims at the optimum. How far it gets sets the corrector's aim on the central path.
         aim = np.zeros_like(slack)
         for corrector in (False, True):
             pull = -(Hx + linear + multipliers @ A) + (side * aim / slack).sum(axis=0)
             step = linalg.cho_solve((factor, True), pull, check_finite=False)
-            shift = np.linalg.lstsq(A @ normals, A @ (x + step) - totals)[0] if len(A) else multipliers
+            shift = np.linalg.pinv(A @ normals) @ (A @ (x + step) - totals)
             step -= normals @ shift
             d_slack = finite * side * step
             d_price = finite * ((aim - price * d_slack) / slack - price)

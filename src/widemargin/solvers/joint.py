@@ -129,6 +129,7 @@ class _JointLedger(Ledger):
         self.beta = classes.beta
         self._B: Floats = classes.beta.reshape(problem.own.shape)
         self._scores: Floats = classes.gradient().reshape(self._B.shape)
+        self._newest = np.empty(0, dtype=np.int64)
         lengths = engine.lengths
         self._typical = (
             1.0 if lengths is None else float(np.median(lengths[problem.block.points])) ** 2
@@ -166,11 +167,15 @@ class _JointLedger(Ledger):
             # A point at rest has no violation. Those nearest to having one come next, in a scattered order.
             lead = np.where(rises, descent, 0).sum(axis=0) - np.where(rises, np.inf, descent).min(axis=0)
             key = np.where(is_free, violation, lead) + np.arange(len(lead)) * 2654435761 % (1 << 32) * 1e-22
-            groups = (
-                (np.flatnonzero(is_free), 2 * free[0]),
-                (np.flatnonzero(movable & ~is_free), 2 * bound[0]),
+            inside, outside = (
+                ids[np.argsort(-key[ids])] for ids in map(np.flatnonzero, (is_free, movable & ~is_free))
             )
-            points = np.sort(np.concatenate([ids[np.argsort(-key[ids])[:most]] for ids, most in groups]))
+            room, last = 2 * free[0], self._newest
+            self._newest = np.r_[
+                inside[: room if len(inside) <= room else room // 2], outside[: 2 * bound[0]]
+            ]
+            # With part of the free points left out, each round would undo the last, were half of it not kept.
+            points = np.union1d(self._newest, last[is_free[last]][: room // 2 * (len(inside) > room)])
         worst = max(violation.max(where=movable, initial=0), self._rho * np.abs(B.sum(axis=1)).max())
         sets = WorkingSets(which, np.array([0, len(B) * len(points)]), self._sets(points))
         extremes = np.array([[worst, -np.inf]]), np.array([[0, np.inf]]), np.zeros((1, 2))

@@ -47,6 +47,6 @@ class Progress:
         calmer = (violation < 0.7 * self._best_violation[which]) & ~(hopeless & spent)
         progress = (gain > fake + least * np.abs(best)) | calmer
         self._best_violation[which] = np.minimum(self._best_violation[which], violation)
-        slow = (violation > 1e3 * rounding.error(which)) & (gain > -fake) & ~hopeless
+        slow = (violation > 1e3 * rounding.error(which)) & ((gain > -fake) | ~spent) & ~hopeless
         self._idle[which] = (self._idle[which] + np.where(slow, np.where(spent, 1 / 2, 1 / 8), 1)) * ~progress
         self.effort[which[spent & (gain > fake) & ~hopeless & (self.effort[which] < _MOST_EFFORT)]] *= 2

@@ -212,7 +212,12 @@ class Descent:
         allowed = np.minimum(self.limits.steps - self.steps[which], effort)
         before = self.ledger.beta[sets.variables]
         after, steps = self.ledger.solve(sets, tolerance, allowed, min(self.limits.seconds_left(), 1e8))
-        for k in np.flatnonzero((steps >= effort) & self.schedule.whole[which] & self.rescuable[which]):
+        for k in np.flatnonzero(
+            (steps >= effort)
+            & self.schedule.whole[which]
+            & self.rescuable[which]
+            & self.rounding.representable
+        ):
             self._rescue(sets, int(k), after)
         change = self.ledger.move(sets, after)
         moved = np.flatnonzero(after != before)
