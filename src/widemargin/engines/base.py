@@ -86,8 +86,7 @@ class Ledger(ABC):
     @abstractmethod
     def survey(self, which: Indices, bound: Indices, free: Indices) -> Survey:
         """Choose working sets: for each side of each sum, the steepest ``bound`` of the variables that are at
-        a bound, and the steepest ``free`` of the others. Half of the first may be traded for a random
-        sample.
+        a bound, and the steepest ``free`` of the others.
 
         Of 16 or more, half may be traded: the first for a random sample, the second for some of the last set.
         """
