@@ -378,19 +378,19 @@ private:
         const bool whole = spans_whole(program, size);
         std::vector<Variable> variables(whole ? program.size : size);
         std::vector<int64_t> positions(variables.size());
-        int64_t support = 0;
+        int64_t n_free = 0;
         for (int64_t k = 0, next = 0; k < int64_t(variables.size()); ++k) {
             const int64_t v = whole ? program.first + k : ids[k];
             const bool chosen = next < size && ids[next] == v;
             const double value = beta_.data()[v];
-            positions[k] = position_of(program, v), next += chosen, support += value != 0;
+            positions[k] = position_of(program, v), next += chosen, n_free += (status_[v] & is_free) == is_free;
             variables[k] = {value, chosen ? lower_.data()[v] : value, chosen ? upper_.data()[v] : value,
                             live(program)[positions[k]], diagonal_ ? diagonal_->data()[v] : 0, status_[v]};
         }
         if (!set) {
             set.emplace(variables, sums_, memory);
             const int64_t count = variables.size();
-            if (!store_.caching && (whole || 3 * support < count) && count > 2 * strip) {
+            if (!store_.caching && (whole || 3 * n_free < count) && count > 2 * strip) {
                 std::vector<int64_t> points;
                 for (int64_t k : set->order) points.push_back(points_.data()[variable_at(program, positions[k])]);
                 set->fill_on_demand(store_.tiles, std::move(points));

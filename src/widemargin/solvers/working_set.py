@@ -201,7 +201,9 @@ class Descent:
     def _step(self, sets: WorkingSets, violation: Floats) -> None:
         which, goal = sets.which, self._goal(sets.which)
         inner = np.maximum(violation * _INNER_FRACTION, goal / 2)
-        tolerance = np.where(self.schedule.whole[which], 0.9 * goal, inner)
+        # In float32 the goal will fall as the error grows, and a second round would cost all the rows again.
+        final = np.minimum(0.9 * goal, 0.6 * self._wanted(which)) if self.engine.single else 0.9 * goal
+        tolerance = np.where(self.schedule.whole[which], final, inner)
         if (
             len(self.ledger.beta) <= 8 * _TINY
             and self.programs.frame.sizes.max() <= _TINY
@@ -230,7 +232,11 @@ class Descent:
         self.progress.judge(which, violation, objectives, fake, spent, self.rounding)
         # Float32 gives way to float64 on a stall, and Newton steps need that.
         self.progress.give_up(
-            which[(steps == 0) | (spent & self.engine.single) | (not self.rounding.representable)]
+            which[
+                ((steps == 0) & (violation > goal))
+                | (spent & self.engine.single)
+                | (not self.rounding.representable)
+            ]
         )
         self.schedule.take_whole(which[self.steps[which] > _CRAWL * self.programs.frame.sizes[which]])
         if (diverged := -self.objective[which] > self.ceiling[which]).any():
