@@ -33,3 +33,8 @@ def level(request, monkeypatch):
     """Runs a test under each instruction set that this CPU has."""
     monkeypatch.setenv("WIDEMARGIN_SIMD", request.param)
     return request.param
+
+
+def pytest_make_parametrize_id(val, argname):
+    """Compressed bytes hold the time, and parallel workers must agree on every test's name."""
+    return argname if isinstance(val, bytes) else None
