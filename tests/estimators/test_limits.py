@@ -73,8 +73,8 @@ def test_a_fit_with_no_time_gives_a_model_and_its_true_gap(model):
 
 def test_max_time_ends_a_fit_that_would_take_long():
     X, y = blobs(60_000, 40)
-    with pytest.warns(ConvergenceWarning, match="max_time=0.3"):
-        model = SVC(gamma=0.1, max_time=0.3, cache_size=100).fit(X * 0.5, y)
+    with pytest.warns(ConvergenceWarning, match="max_time=0.001"):
+        model = SVC(gamma=0.1, max_time=0.001, cache_size=100).fit(X * 0.5, y)
     assert model.score(X[:500] * 0.5, y[:500]) > 0.9
     assert np.isfinite(model.certificate_.gap).all()
 
