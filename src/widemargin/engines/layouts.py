@@ -63,6 +63,11 @@ def _sample(X: Matrix) -> Floats:
     return np.asarray(rows.toarray() if sparse.issparse(X) else rows, dtype=np.float64)
 
 
+def _is_far(sample: Floats, centre: Floats | None) -> bool:
+    with np.errstate(over="ignore"):
+        return centre is not None and centre @ centre > _FAR * np.square(sample - centre).sum(axis=1).mean()
+
+
 def real_layout(X: Matrix, may_centre: bool) -> Layout:
     """The layout for floating-point products. A centre is a median: one far row would ruin a mean."""
     n, d = X.shape
@@ -77,10 +82,8 @@ def real_layout(X: Matrix, may_centre: bool) -> Layout:
     centre = np.sort(sample, axis=0)[len(sample) // 2] if may_centre else None
     if d < _FEW_FEATURES or density >= _SPARSE_DENSITY:
         return Layout("dense", d, centre)
-    if centre is not None:
-        with np.errstate(over="ignore"):
-            if centre @ centre > _FAR * np.square(sample - centre).sum(axis=1).mean():
-                return Layout("dense", d, centre)
+    if _is_far(sample, centre):
+        return Layout("dense", d, centre)
     if density < _SCATTERED_DENSITY and d > _WIDEST_SPARSE_PANEL // 4:
         return Layout("scattered", 64 + 2 * density * d)
     return Layout("sparse", 2 * density * d)
@@ -91,10 +94,7 @@ def integer_layout(X: Matrix, points: Any, real: Layout, threads: int) -> Layout
     if real.kind == "scattered" or X.shape[1] < _FEW_FEATURES:
         return None
     sample = _sample(X)
-    if (
-        real.centre is not None
-        and real.centre @ real.centre > _FAR * np.square(sample - real.centre).sum(axis=1).mean()
-    ):
+    if _is_far(sample, real.centre):
         return None
     values = np.unique(np.abs(sample))
     if not 1e-15 < values[-1] < 1e15 or len(values) > 4096:

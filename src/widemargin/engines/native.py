@@ -1,7 +1,7 @@
 """The engine on the C++ core: any formula kernel, on dense or sparse points, which it reads in place."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -93,7 +93,7 @@ class NativeEngine(Engine):
         """``layouts``, the floating-point one and the fastest, are given for a shard of the data."""
         X = X if layouts else dense_if_tiny(X)
         self.n_points, self.threads = X.shape[0], threads
-        self._X, self._budget, self._tol, self._keep_dots = X, budget, tol, keep_dots
+        self._budget, self._tol, self._keep_dots = budget, tol, keep_dots
         self._points = native_points(X)
         linear = isinstance(kernel, functions.Linear)
         self.through_weights = linear and X.shape[1] <= max(X.size, 1 << 16)
@@ -189,7 +189,7 @@ class NativeEngine(Engine):
             off_grid = bool(step) and not queries.on_grid(step, self.threads)
             if off_grid not in packed:
                 if off_grid:
-                    tiles = self._make_tiles(replace(self._real, step=0.0), True)
+                    tiles = self._make_tiles(self._real, True)
                 everyone = np.arange(self.n_points)
                 packed[off_grid] = tiles.sibling("Expansion")(tiles.handle, everyone, *parts, self.threads)
             out = np.zeros((coefficients.shape[0], X.shape[0]))
