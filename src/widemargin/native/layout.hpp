@@ -48,8 +48,8 @@ public:
 template <class T>
 std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::vector<double> centre, double step);
 
-// Both sides are lists of their nonzeros. For wide, very sparse data.
+// Rows are lists of nonzeros, and columns an index by feature. For wide, very sparse data.
 template <class T>
-std::unique_ptr<Layout<T>> scattered_layout(int64_t width);
+std::unique_ptr<Layout<T>> scattered_layout();
 
 }  // namespace WM_LEVEL

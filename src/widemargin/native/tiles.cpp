@@ -41,8 +41,10 @@ public:
         const int64_t count = out.shape(1);
         std::vector<double*> outputs(outputs_);
         for (int32_t j = 0; j < outputs_; ++j) outputs[j] = out.data() + j * count;
-        // Narrower packs balance a small job, and bound the memory of very wide points. No value depends on it.
-        const int64_t most = std::min(count / (2 * threads), (int64_t(8) << 20) / tiles_.layout->column_bytes(queries));
+        // Narrower packs balance a small job, and bound the memory of very wide points. Where a tile spans a pack,
+        // rounding depends on the pack, which must then not depend on the threads.
+        const int64_t parts = tiles_.layout->tile_columns == chunk ? 8 : 2 * threads;
+        const int64_t most = std::min(count / parts, (int64_t(8) << 20) / tiles_.layout->column_bytes(queries));
         const int64_t width = std::clamp<int64_t>(most / strip * strip, strip, chunk);
         parallel_ranges(count, width, [&](int64_t begin, int64_t end) {
             thread_local Pack<T> columns;
@@ -65,7 +67,7 @@ void bind(nb::module_& m, const std::string& bits) {
              [](Tiles<T>* self, const Points& points, const std::string& layout, In<double> centre, double step,
                 In<double> kernel, double safe_norms, double near, bool dear) {
                  std::vector<double> c(centre.data(), centre.data() + centre.size());
-                 auto chosen = layout == "scattered" ? scattered_layout<T>(points.width)
+                 auto chosen = layout == "scattered" ? scattered_layout<T>()
                                                     : panel_layout<T>(points.width, layout == "sparse", c, step);
                  new (self) Tiles<T>{points, std::move(chosen), std::move(c), function_of(kernel), safe_norms, near, dear};
              },
