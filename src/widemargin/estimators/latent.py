@@ -18,8 +18,9 @@ from widemargin.estimators.scoring_classifier import Labels, ScoringClassifier
 from widemargin.problems.group_losses import BagHinge
 from widemargin.problems.losses import hinge
 from widemargin.solvers.latent import Bags, alternate, best_rows
-from widemargin.solvers.linear import LinearSolution, side_by_side, solve
+from widemargin.solvers.linear import LinearSolution, solve
 from widemargin.solvers.objective import Objective
+from widemargin.solvers.threads import side_by_side
 
 # The first weights only choose the first candidates, so a rough solution will do.
 _FIRST_TOL, _FIRST_ITERATIONS = 1e-2, 200

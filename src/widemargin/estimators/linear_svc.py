@@ -15,8 +15,9 @@ from widemargin.estimators.scoring_classifier import Labels, ScoringClassifier
 from widemargin.problems.certificate import NotSeparableError
 from widemargin.problems.group_losses import JointHinge
 from widemargin.problems.losses import hinge
-from widemargin.solvers.linear import LinearSolution, side_by_side, solve
+from widemargin.solvers.linear import LinearSolution, solve
 from widemargin.solvers.objective import Loss, Objective
+from widemargin.solvers.threads import side_by_side
 
 # What LinearSVC and LinearSVR both take.
 SOLVER_CONSTRAINTS: dict[str, Any] = {

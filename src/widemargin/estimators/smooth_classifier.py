@@ -14,8 +14,9 @@ from widemargin.estimators.linear_data import LinearData
 from widemargin.estimators.linear_report import certify
 from widemargin.estimators.scoring_classifier import Labels
 from widemargin.solvers.kernel_newton import solve_with_kernel
-from widemargin.solvers.linear import side_by_side, solve
+from widemargin.solvers.linear import solve
 from widemargin.solvers.objective import Loss, Objective
+from widemargin.solvers.threads import side_by_side
 
 
 class SmoothClassifier(AnyKernelClassifier):

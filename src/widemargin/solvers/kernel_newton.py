@@ -21,9 +21,10 @@ from widemargin.engines.design import Design
 from widemargin.engines.kernel_matrix import KernelMatrix
 from widemargin.solvers.curvature import Curvature
 from widemargin.solvers.line_search import line_minimum
-from widemargin.solvers.linear import LinearSolution, serial_blas
+from widemargin.solvers.linear import LinearSolution
 from widemargin.solvers.newton_system import Operator, hessian_root, inverse_of
 from widemargin.solvers.objective import LEAST_TOL, Loss, dot
+from widemargin.solvers.threads import serial_blas
 
 _Result = TypeVar("_Result")
 # Yields coefficients, and is sent K times them.

@@ -2,17 +2,9 @@
 method after."""
 
 import math
-import os
-import threading
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, TypeVar
 
 import numpy as np
-from threadpoolctl import ThreadpoolController
 
 from widemargin._arrays import Floats
 from widemargin.engines.design import BLAS_COST, Design
@@ -20,8 +12,7 @@ from widemargin.solvers.coordinate_descent import descend, descent_of
 from widemargin.solvers.newton import Newton
 from widemargin.solvers.newton_system import LARGEST_FACTOR
 from widemargin.solvers.objective import Bounds, Objective
-
-_Result = TypeVar("_Result")
+from widemargin.solvers.threads import SMALL_PASS, serial_blas
 
 # What a Newton run is taken to need: its steps, each one's nanoseconds of Python, and the share of points in
 # a step.
@@ -33,8 +24,6 @@ _CHEAP_HESSIAN = 12
 # Where C‖x‖² is above this, a squared loss needs hundreds of sweeps. One then serves to give Newton's method
 # a start.
 _SLOW_DESCENT = 3.0
-# Below this many nanoseconds a pass, Python takes most of the time, and threads only get in each other's way.
-_SMALL_PASS = 3e4
 # Below this many multiply-adds a step, Newton's method is faster in one native call than through BLAS.
 _SMALL_STEP = 5e6
 
@@ -117,12 +106,12 @@ def _is_small(objective: Objective) -> bool:
 def _newton_is_cheap(design: Design) -> bool:
     one_pass = design.count * design.row_cost
     hessian = design.count * design.outer_cost + BLAS_COST * design.width**3 / 3
-    return one_pass > _SMALL_PASS and hessian < _CHEAP_HESSIAN * one_pass
+    return one_pass > SMALL_PASS and hessian < _CHEAP_HESSIAN * one_pass
 
 
 def _affordable_passes(objective: Objective) -> int:
     design, size = objective.design, objective.penalised.size
-    loss, costly = objective.loss, design.count * design.row_cost > 100 * _SMALL_PASS
+    loss, costly = objective.loss, design.count * design.row_cost > 100 * SMALL_PASS
     if (
         costly
         and loss.smooth
@@ -134,54 +123,3 @@ def _affordable_passes(objective: Objective) -> int:
     hessian = _CURVED_SHARE * design.count * design.outer_cost * outputs**2 + BLAS_COST * size**3 / 3
     passes = _NEWTON_STEPS * (_STEP_OVERHEAD + hessian) / (design.count * design.row_cost * outputs)
     return int(min(max(passes, _FEWEST_PASSES), _MOST_PASSES))
-
-
-def side_by_side(design: Design, task: Callable[[int], _Result], count: int) -> list[_Result]:
-    """``task(0) … task(count − 1)``, which all work on ``design``, over its threads."""
-    threads, workers = design.threads, min(design.threads, count)
-    if workers == 1 or design.count * design.row_cost < 10 * _SMALL_PASS:
-        return [task(index) for index in range(count)]
-    design.threads = threads // workers
-    with ThreadPoolExecutor(workers) as pool:
-        futures = [pool.submit(task, index) for index in range(count)]
-        try:
-            for future in futures:
-                while not wait([future], timeout=0.05).done:  # on Windows, an endless wait is deaf to Ctrl-C
-                    pass
-                future.result()
-        except BaseException:
-            design.rows.cancel()
-            pool.shutdown(cancel_futures=True)
-            raise
-    design.threads = threads
-    return [future.result() for future in futures]
-
-
-@cache
-def _blas() -> Any:
-    return ThreadpoolController().select(user_api="blas")
-
-
-_blas_lock = threading.Lock()
-_blas_users: list[Any] = []
-if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread that it lacks
-    os.register_at_fork(
-        before=_blas_lock.acquire, after_in_parent=_blas_lock.release, after_in_child=_blas_lock.release
-    )
-
-
-@contextmanager
-def serial_blas() -> Iterator[None]:
-    """Holds BLAS to one thread: its own would change the rounding, and spin against ours between calls.
-
-    The setting belongs to the process, so the first to enter sets it and the last to leave restores it.
-    """
-    with _blas_lock:
-        _blas_users.append(_blas_users[0] if _blas_users else _blas().limit(limits=1))
-    try:
-        yield
-    finally:
-        with _blas_lock:
-            limit = _blas_users.pop()
-            if not _blas_users:
-                limit.restore_original_limits()

@@ -16,9 +16,8 @@ def rescued(
     programs: Programs, engine: Engine, ledger: Ledger, limits: Limits, variables: Indices, rival: Floats
 ) -> Floats | None:
     """Feasible values for all the movable variables of one program, if they are better than ``rival``."""
-    from threadpoolctl import threadpool_limits
-
     from widemargin.solvers.interior_point import interior_point
+    from widemargin.solvers.threads import serial_blas
 
     if len(variables) > _MOST_VARIABLES:
         return None
@@ -30,8 +29,7 @@ def rescued(
     group = np.zeros(len(beta), np.int8) if programs.group is None else programs.group[variables]
     signs = np.ones(len(beta), np.int8) if programs.signs is None else programs.signs[variables]
     A = (group == np.arange(programs.sums)[:, None]) * signs.astype(np.float64)
-    # One thread, so that the model does not depend on their number.
-    with threadpool_limits(1, "blas"):
+    with serial_blas():
         values = interior_point(H, gradient, beta, lower, upper, A, lambda: limits.seconds_left() <= 0)
     if values is None:
         return None

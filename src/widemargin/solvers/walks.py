@@ -15,7 +15,7 @@ import numpy as np
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.design import Design
 from widemargin.engines.kernel_matrix import KernelMatrix
-from widemargin.solvers.linear import side_by_side
+from widemargin.solvers.threads import side_by_side
 
 # The most points in a native batch, since Ctrl-C waits for one; and in a block's Gram matrix.
 _LARGEST_BATCH, _LARGEST_BLOCK = 2048, 256

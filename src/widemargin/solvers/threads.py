@@ -1,0 +1,72 @@
+"""The threads that solvers use from Python: theirs for independent problems, and none of BLAS's."""
+
+import os
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
+from functools import cache
+from importlib import import_module
+from typing import Any, TypeVar
+
+from threadpoolctl import ThreadpoolController
+
+from widemargin.engines.design import Design
+
+_Result = TypeVar("_Result")
+
+# Below this many nanoseconds a pass, Python takes most of the time, and threads only get in each other's way.
+SMALL_PASS = 3e4
+
+
+def side_by_side(design: Design, task: Callable[[int], _Result], count: int) -> list[_Result]:
+    """``task(0) … task(count − 1)``, which all work on ``design``, over its threads."""
+    threads, workers = design.threads, min(design.threads, count)
+    if workers == 1 or design.count * design.row_cost < 10 * SMALL_PASS:
+        return [task(index) for index in range(count)]
+    design.threads = threads // workers
+    with ThreadPoolExecutor(workers) as pool:
+        futures = [pool.submit(task, index) for index in range(count)]
+        try:
+            for future in futures:
+                while not wait([future], timeout=0.05).done:  # on Windows, an endless wait is deaf to Ctrl-C
+                    pass
+                future.result()
+        except BaseException:
+            design.rows.cancel()
+            pool.shutdown(cancel_futures=True)
+            raise
+    design.threads = threads
+    return [future.result() for future in futures]
+
+
+@cache
+def _blas() -> Any:
+    """The libraries are looked for once, so SciPy's own BLAS is loaded first."""
+    import_module("scipy.linalg")
+    return ThreadpoolController().select(user_api="blas")
+
+
+_blas_lock = threading.Lock()
+_blas_users: list[Any] = []
+if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread that it lacks
+    os.register_at_fork(
+        before=_blas_lock.acquire, after_in_parent=_blas_lock.release, after_in_child=_blas_lock.release
+    )
+
+
+@contextmanager
+def serial_blas() -> Iterator[None]:
+    """Holds BLAS to one thread: its own would change the rounding, and spin against ours between calls.
+
+    The setting belongs to the process, so the first to enter sets it and the last to leave restores it.
+    """
+    with _blas_lock:
+        _blas_users.append(_blas_users[0] if _blas_users else _blas().limit(limits=1))
+    try:
+        yield
+    finally:
+        with _blas_lock:
+            limit = _blas_users.pop()
+            if not _blas_users:
+                limit.restore_original_limits()
