@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
-from widemargin.io.libsvm_text import format_rows, parse_libsvm, parse_rows, read_libsvm
+from widemargin.io.libsvm.text import format_rows, parse_libsvm, parse_rows, read_libsvm
 from widemargin.io.streams import read_bytes
 
 CLEAN = b"1 1:0.5 3:-2\n-1\n1 2:1e-3\n"

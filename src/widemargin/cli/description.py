@@ -9,10 +9,10 @@ from scipy import sparse
 from sklearn.base import is_regressor
 
 from widemargin.cli.report import Report
-from widemargin.io import cells
 from widemargin.io.dataset import Dataset
 from widemargin.io.phrases import counted, label_texts, listing, quote
 from widemargin.io.preprocessing import Preprocessor
+from widemargin.io.tables import cells
 
 _SCALES = {
     "standard": "standardised",

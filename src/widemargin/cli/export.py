@@ -44,9 +44,9 @@ def _export_libsvm(fitted: Any, name: str, file: str, ranges: str | None) -> Non
     import numpy as np
 
     from widemargin.io.expansion import split_model
-    from widemargin.io.libsvm_export import from_estimator
-    from widemargin.io.libsvm_model import write_model
-    from widemargin.io.libsvm_ranges import Ranges, write_ranges
+    from widemargin.io.libsvm.export import from_estimator
+    from widemargin.io.libsvm.model import write_model
+    from widemargin.io.libsvm.ranges import Ranges, write_ranges
     from widemargin.io.preprocessing import Preprocessor
 
     steps, learner = split_model(fitted)

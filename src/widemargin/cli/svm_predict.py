@@ -33,9 +33,9 @@ def svm_predict(context: typer.Context) -> None:
     )
     import numpy as np
 
-    from widemargin.io import libsvm_prediction
-    from widemargin.io.libsvm_model import parse_model
-    from widemargin.io.libsvm_text import read_libsvm
+    from widemargin.io.libsvm import prediction
+    from widemargin.io.libsvm.model import parse_model
+    from widemargin.io.libsvm.text import read_libsvm
     from widemargin.io.streams import atomic_write, read_bytes, refuse_overwriting, source_name
 
     refuse_overwriting(output_path, data_path, model_path)
@@ -55,13 +55,13 @@ def svm_predict(context: typer.Context) -> None:
     elif model.has_probabilities and model.is_regressor:
         report.append(f"{LAPLACE}{model.prob_a[0]:g}")
     if flags.get("-b") and not model.is_regressor:
-        predictions, probabilities = libsvm_prediction.predict_probabilities(model, rows.X)
+        predictions, probabilities = prediction.predict_probabilities(model, rows.X)
         names = ["labels", *map(str, model.labels)] if model.is_classifier else ["label normal outlier"]
         row = "%.17g" + " %g" * probabilities.shape[1]
         table = np.column_stack([predictions, probabilities]).tolist()
         lines = [" ".join(names), *(row % tuple(values) for values in table)]
     else:
-        predictions = libsvm_prediction.predict(model, rows.X)
+        predictions = prediction.predict(model, rows.X)
         lines = [f"{value:.17g}" for value in predictions.tolist()]
     with atomic_write(output_path) as file:
         file.write("\n".join([*lines, ""]).encode())

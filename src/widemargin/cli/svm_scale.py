@@ -42,8 +42,8 @@ def svm_scale(context: typer.Context) -> None:
 
     import numpy as np
 
-    from widemargin.io.libsvm_ranges import measure_ranges, read_ranges, write_ranges
-    from widemargin.io.libsvm_text import format_rows, read_libsvm
+    from widemargin.io.libsvm.ranges import measure_ranges, read_ranges, write_ranges
+    from widemargin.io.libsvm.text import format_rows, read_libsvm
     from widemargin.io.streams import refuse_overwriting
 
     if "-s" in flags:

@@ -12,8 +12,8 @@ from widemargin.cli.libsvm_flags import Reader, finite, parse, whole
 from widemargin.cli.svm_predict import LAPLACE, regression_report
 
 if TYPE_CHECKING:
-    from widemargin.io.libsvm_fit import Settings
-    from widemargin.io.libsvm_text import SparseRows
+    from widemargin.io.libsvm.fit import Settings
+    from widemargin.io.libsvm.text import SparseRows
 
 _FLAGS: dict[str, tuple[Reader, ...]] = {
     "-s": (whole(0, 4),),
@@ -68,9 +68,9 @@ def svm_train(context: typer.Context) -> None:
         raise ValueError("Name the model file, since the data comes from standard input.")
     model_path = rest[0] if rest else f"{os.path.basename(data_path)}.model"
 
-    from widemargin.io import libsvm_training
-    from widemargin.io.libsvm_model import write_model
-    from widemargin.io.libsvm_text import read_libsvm
+    from widemargin.io.libsvm import training
+    from widemargin.io.libsvm.model import write_model
+    from widemargin.io.libsvm.text import read_libsvm
     from widemargin.io.streams import refuse_overwriting, source_name
 
     settings = _settings(flags)
@@ -82,7 +82,7 @@ def svm_train(context: typer.Context) -> None:
                 f"can't save model to file {model_path}: it is a folder, or its folder is absent."
             )
     rows = read_libsvm(data_path, first_index=0)
-    y = libsvm_training.checked_labels(settings, rows, source_name(data_path))
+    y = training.checked_labels(settings, rows, source_name(data_path))
     if settings.is_classifier:
         for label in settings.weights:
             if label not in y:
@@ -91,14 +91,14 @@ def svm_train(context: typer.Context) -> None:
         _cross_validate(settings, rows, flags["-v"])
         return
 
-    model = libsvm_training.train(settings, rows.X, y)
+    model = training.train(settings, rows.X, y)
     if settings.say and model.is_regressor and model.has_probabilities:
         settings.say(f"{LAPLACE} {model.prob_a[0]:g}")
     write_model(model, model_path)
 
 
 def _cross_validate(settings: "Settings", rows: "SparseRows", n_folds: int) -> None:
-    from widemargin.io.libsvm_training import cross_validate
+    from widemargin.io.libsvm.training import cross_validate
 
     assert rows.y is not None
     if n_folds > len(rows.y):
@@ -125,8 +125,8 @@ def _dots() -> Callable[[float, float], None]:
 
 def _settings(flags: dict[str, Any]) -> "Settings":
     """As in LIBSVM, only the values that this type and kernel use are checked."""
-    from widemargin.io.libsvm_fit import Settings
-    from widemargin.io.libsvm_model import KERNEL_TYPES, SVM_TYPES
+    from widemargin.io.libsvm.fit import Settings
+    from widemargin.io.libsvm.model import KERNEL_TYPES, SVM_TYPES
 
     weights: dict[int, float] = {}
     for flag in (flag for flag in flags if flag.startswith("-w")):

@@ -10,12 +10,13 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from widemargin.io import arrays, table
+from widemargin.io import arrays
 from widemargin.io.dataset import Dataset, Expected
-from widemargin.io.grid import read_grid
-from widemargin.io.libsvm_text import parse_libsvm
+from widemargin.io.libsvm.text import parse_libsvm
 from widemargin.io.phrases import counted, quote
 from widemargin.io.streams import PathLike, read_bytes, source_name
+from widemargin.io.tables import table
+from widemargin.io.tables.grid import read_grid
 
 _FORMATS = ("table", "libsvm", "npz", "idx")
 _DECIMALS = {None: None, ".": ".", "point": ".", ",": ",", "comma": ","}

@@ -88,8 +88,8 @@ def load(path: PathLike) -> Any:
     if MAGIC.startswith(content[: len(MAGIC)]):
         return _parse(content, name)
 
-    from widemargin.io.libsvm_estimators import to_estimator
-    from widemargin.io.libsvm_model import is_libsvm_model, parse_model
+    from widemargin.io.libsvm.estimators import to_estimator
+    from widemargin.io.libsvm.model import is_libsvm_model, parse_model
 
     if not is_libsvm_model(content):
         raise ValueError(f"{name} is not a model file of widemargin or LIBSVM, or its start is corrupt.")

@@ -46,7 +46,7 @@ _HOMES = {
 }
 # What `load` makes of LIBSVM's models.
 _HOMES |= {
-    f"libsvm.{name}": "widemargin.io.libsvm_estimators"
+    f"libsvm.{name}": "widemargin.io.libsvm.estimators"
     for name in ["SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"]
 }
 _SPARSE = {

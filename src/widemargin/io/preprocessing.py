@@ -9,9 +9,9 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.io import cells
 from widemargin.io.phrases import counted, listing, quote
-from widemargin.io.table import find_names
+from widemargin.io.tables import cells
+from widemargin.io.tables.table import find_names
 
 _SCALES = ("standard", "max", "common", None)
 # Each category costs a dense feature, so a column keeps only its most common ones.

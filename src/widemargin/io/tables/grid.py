@@ -9,8 +9,8 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 
-from widemargin.io import cells
 from widemargin.io.phrases import counted, quote
+from widemargin.io.tables import cells
 
 # In order of precedence: commas also occur in numbers, and spaces in anything.
 _SEPARATORS = "\t;|,"

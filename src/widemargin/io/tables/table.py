@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.io import cells
-from widemargin.io.columns import Columns
 from widemargin.io.dataset import Dataset, Expected
-from widemargin.io.grid import Grid
 from widemargin.io.phrases import counted, listing, quote
+from widemargin.io.tables import cells
+from widemargin.io.tables.columns import Columns
+from widemargin.io.tables.grid import Grid
 
 Column = str | int
 

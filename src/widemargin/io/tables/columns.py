@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from widemargin._arrays import Floats
-from widemargin.io import cells
-from widemargin.io.grid import Grid
 from widemargin.io.phrases import listing, quote
+from widemargin.io.tables import cells
+from widemargin.io.tables.grid import Grid
 
 _ROW_NUMBERS = re.compile(r"|id|index|no\.?|#|row(id|names?|number)?|unnamed:0")
 # Among fewer rows, a column of categories can be all different by chance.

@@ -16,8 +16,8 @@ from widemargin._arrays import Flags, Floats, Indices, Matrix
 from widemargin.engines import make_engine
 from widemargin.engines.base import Engine
 from widemargin.estimators.expansion import linear_weights
-from widemargin.io.libsvm_folds import label_order
-from widemargin.io.libsvm_model import LibsvmModel
+from widemargin.io.libsvm.folds import label_order
+from widemargin.io.libsvm.model import LibsvmModel
 from widemargin.problems import tubes
 from widemargin.problems.classification import N_FOLDS, Classification
 from widemargin.problems.folds import stratified_folds

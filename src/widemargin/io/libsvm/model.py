@@ -15,7 +15,7 @@ import numpy as np
 
 from widemargin import kernels
 from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.io.libsvm_text import format_rows, parse_rows
+from widemargin.io.libsvm.text import format_rows, parse_rows
 from widemargin.io.streams import PathLike, atomic_write
 
 # In the order of svm-train's -s and -t.

@@ -11,7 +11,7 @@ from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines import make_engine
-from widemargin.io.libsvm_model import N_MARKS, LibsvmModel, pair_number
+from widemargin.io.libsvm.model import N_MARKS, LibsvmModel, pair_number
 
 # Rows are scored in blocks of about this many scores, since hundreds of classes make very many pairs.
 _BLOCK = 1 << 22

@@ -18,8 +18,8 @@ from widemargin.estimators import one_class, svc, svr
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel_classifier import KernelClassifier
 from widemargin.estimators.kernel_machine import KernelMachine, dense, like_input
-from widemargin.io import libsvm_prediction
-from widemargin.io.libsvm_model import LibsvmModel, pair_number
+from widemargin.io.libsvm import prediction
+from widemargin.io.libsvm.model import LibsvmModel, pair_number
 
 
 class _Loaded(KernelMachine):
@@ -82,14 +82,14 @@ class _LoadedClassifier(_Loaded, KernelClassifier):
         if not hasattr(self, "label_order_") or self.break_ties or (self.probability and len(self.probA_)):
             return super()._winners(scores)
         order, _, _ = self._file_order()
-        return order[libsvm_prediction.most_voted(self._pair_scores(scores), len(order))]
+        return order[prediction.most_voted(self._pair_scores(scores), len(order))]
 
     def _probabilities(self, scores: Floats) -> Floats:
         if not hasattr(self, "label_order_"):
             return super()._probabilities(scores)
         order, pairs, signs = self._file_order()
         A, B = self.probA_[pairs], signs * self.probB_[pairs]
-        probabilities = libsvm_prediction.class_probabilities(self._pair_scores(scores), A, B, len(order))
+        probabilities = prediction.class_probabilities(self._pair_scores(scores), A, B, len(order))
         return probabilities[:, np.argsort(order)]
 
 

@@ -5,11 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.io import libsvm_prediction
-from widemargin.io.libsvm_fit import Settings, fit
-from widemargin.io.libsvm_folds import held_out_rows, random_numbers
-from widemargin.io.libsvm_model import LibsvmModel
-from widemargin.io.libsvm_text import SparseRows
+from widemargin.io.libsvm import prediction
+from widemargin.io.libsvm.fit import Settings, fit
+from widemargin.io.libsvm.folds import held_out_rows, random_numbers
+from widemargin.io.libsvm.model import LibsvmModel
+from widemargin.io.libsvm.text import SparseRows
 
 _NOISE_FOLDS = 5
 # Beyond this, a square overflows.
@@ -44,7 +44,7 @@ def train(settings: Settings, X: Matrix, y: Floats) -> LibsvmModel:
         return model
     if model.is_regressor:
         return replace(model, prob_a=np.array([_noise_scale(settings, X, y)]))
-    return replace(model, density_marks=libsvm_prediction.density_marks(model, X))
+    return replace(model, density_marks=prediction.density_marks(model, X))
 
 
 def cross_validate(settings: Settings, X: Matrix, y: Floats, n_folds: int) -> Floats:
@@ -60,9 +60,9 @@ def cross_validate(settings: Settings, X: Matrix, y: Floats, n_folds: int) -> Fl
         if len(held):
             model = fit(settings, X[kept], y[kept])
             if settings.probability:
-                predictions[held] = libsvm_prediction.predict_probabilities(model, X[held])[0]
+                predictions[held] = prediction.predict_probabilities(model, X[held])[0]
             else:
-                predictions[held] = libsvm_prediction.predict(model, X[held])
+                predictions[held] = prediction.predict(model, X[held])
     return predictions
 
 
