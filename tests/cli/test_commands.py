@@ -22,6 +22,7 @@ from sklearn.preprocessing import StandardScaler
 import widemargin
 from widemargin.cli import main
 from widemargin.cli.learners import LEARNERS
+from widemargin.images import VirtualSupportVectors
 
 IRIS = load_iris()
 SPECIES = IRIS.target_names[IRIS.target]
@@ -179,6 +180,29 @@ def test_a_model_saved_from_python_predicts_by_its_column_names(run):
     assert run("inspect m --json").json()["weights"]["d"] == max(model.coef_[:, 0], key=abs)
 
 
+def test_weights_are_named_as_the_training_file_names_its_features(run):
+    noise, signal = np.random.default_rng(0).normal(size=(2, 60))
+    dump_svmlight_file(np.column_stack([signal, noise]), signal > 0, "from_zero", zero_based=True)
+    rows = zip(np.where(signal > 0, "yes", "no"), signal, np.where(noise > 0, "red", "blue"), strict=True)
+    Path("bare.csv").write_text("".join(f"{label},{x},{colour}\n" for label, x, colour in rows))
+    for data, heaviest, others in [
+        ("from_zero", "0", {"1"}),
+        ("bare.csv --label 1", "2", {"3=blue", "3=red"}),
+    ]:
+        run(f"train {data} --learner linear-svc --model m --folds 0")
+        first, *rest = run("inspect m --json").json()["weights"]
+        assert (first, set(rest)) == (heaviest, others)
+
+
+def test_the_commands_find_the_svm_inside_pipelines_and_wrappers(run):
+    inner = make_pipeline(StandardScaler(), widemargin.SVC())
+    model = make_pipeline("passthrough", VirtualSupportVectors(inner)).fit(IRIS.data, SPECIES)
+    widemargin.save(model, "m")
+    assert run("predict m iris.csv").lines == model.predict(IRIS.data).tolist()
+    assert run("inspect m --json").json()["support_vectors"] == len(model[-1].estimator_[-1].support_)
+    run("plot m --kind convergence --output p.svg")
+
+
 def test_tuning_finds_what_a_grid_search_finds(run):
     report = run("train moons --learner linear-svc --tune --json").json()
     X, y = make_moons(120, noise=0.25, random_state=0)
@@ -260,6 +284,8 @@ def test_libsvm_s_programs_apply_an_exported_model_and_its_scaling(run):
         ("train iris.csv --nu 0.5", "svc has no setting nu"),
         ("train iris.csv -C -1", "C"),
         ("train iris.csv --gamma wide", "gamma"),
+        ("train iris.csv --tune --set C=large", "'C' parameter"),
+        ("train iris.csv --set distributed=true", "distributed=True"),
         ("train iris.csv --set shrinking", "NAME=VALUE"),
         ("train moons -C inf --kernel linear", "separa"),
         ("train iris.csv --model iris.csv", "would overwrite iris.csv"),

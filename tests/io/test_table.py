@@ -62,7 +62,6 @@ SAVED_AS = {
     "exponent": CLEAN.replace("118", "1.18E+02"),
     "words for gaps": CLEAN.replace("\n,", "\nNA,").replace(",,", ",?,"),
     "byte-order mark": CLEAN.encode("utf-8-sig"),
-    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
     "CRLF": CLEAN.replace("\n", "\r\n"),
     "CR": CLEAN.replace("\n", "\r"),
     "no final newline": CLEAN.rstrip(),
@@ -165,6 +164,7 @@ def test_small_tables_of_other_shapes(read, text, rows):
         (CLEAN.replace("banana", '"banana', 1), "line 3: a quotation mark is not closed"),
         (CLEAN.replace("width", "mass"), '2 columns are called "mass"'),
         (CLEAN.replace("red", "rosé").encode("cp1252"), "line 2: this is not UTF-8 text"),
+        (CLEAN.encode("utf-16"), "line 1: this is not UTF-8 text"),
         (
             "400,402,kind\n" + "0.5,0.25,a\n0.1,0.2,b\n" * 10,
             "line 1: this could be the header or a row of data",
@@ -187,7 +187,8 @@ def test_options_settle_what_is_ambiguous(read):
     spectra = "400,402,kind\n" + "0.5,0.25,a\n0.1,0.2,b\n" * 10
     assert len(read(spectra, header=True).y) == len(read(spectra, "kind").y) == 20
     assert len(read(spectra, header=False).y) == 21
-    assert read("x,y\n1,rosé\n".encode("cp1252"), encoding="cp1252").y.tolist() == ["rosé"]
+    for encoding in ("cp1252", "utf-16"):
+        assert read("x,y\n1,rosé\n".encode(encoding), encoding=encoding).y.tolist() == ["rosé"]
 
 
 def test_columns_are_chosen_by_name_or_number(read):

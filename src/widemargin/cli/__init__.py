@@ -2,7 +2,8 @@
 
 A command is a function in a module of this package, registered below. Those modules import NumPy,
 scikit-learn and the estimators inside their functions, so that ``--help`` answers at once. A command reports
-a user's mistake by raising ``ValueError`` or ``OSError``; `main` turns that into one message.
+a user's mistake by raising ``ValueError`` or ``OSError``, and a missing GPU or cluster is a ``RuntimeError``;
+`main` turns each into one message.
 """
 
 import io
@@ -18,11 +19,12 @@ import widemargin
 from widemargin.cli import (
     compare,
     demo,
+    evaluate,
     export,
     inspection,
     libsvm_flags,
     mnist,
-    pictures,
+    plot,
     predict,
     svm_predict,
     svm_scale,
@@ -60,15 +62,15 @@ def _program(
     """
 
 
-# The commands, in the order of --help: app.command("name")(module.function)
+# In the order of --help.
 app.command("demo")(demo.demo)
 app.command("mnist")(mnist.mnist)
 app.command("train")(train.train)
 app.command("predict")(predict.predict)
-app.command("evaluate")(predict.evaluate)
+app.command("evaluate")(evaluate.evaluate)
 app.command("compare")(compare.compare)
 app.command("inspect")(inspection.inspect)
-app.command("plot")(pictures.plot)
+app.command("plot")(plot.plot)
 app.command("export")(export.export)
 app.command("svm-train", context_settings=libsvm_flags.SETTINGS)(svm_train.svm_train)
 app.command("svm-predict", context_settings=libsvm_flags.SETTINGS)(svm_predict.svm_predict)
@@ -99,6 +101,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
         warnings.showwarning = show_once
         try:
             app(args=arguments, prog_name="widemargin")
-        except (ValueError, OSError, ImportError, MemoryError) as error:
+        except (ValueError, OSError, ImportError, MemoryError, RuntimeError) as error:
             print(f"Error: {_explain(error)}", file=sys.stderr)
             sys.exit(1)

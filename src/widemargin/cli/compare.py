@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from typing import Annotated, Any
+from typing import Annotated
 
 from typer import Option
 
@@ -54,12 +54,7 @@ def compare(
     from widemargin.io.data import read_data
     from widemargin.io.streams import source_name
 
-    reading: dict[str, Any] = {
-        "format": data_format,
-        "header": header,
-        "decimal": decimal,
-        "encoding": encoding,
-    }
+    reading = options.reading(data_format, header, decimal, encoding)
     rows = read_data(data, label, categories=category or (), ignore=ignore or (), **reading)
     print_notes(rows.notes)
     asked = entrants[0] if entrants else find_learner("svr") if regression else None

@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -35,9 +36,8 @@ def describe_data(report: Report, data: Dataset, source: str, task: str) -> None
         classes = np.unique(data.y)
         kind = f"{counted(len(classes), 'class')}: {listing(label_texts(classes))}"
         report.add("", "", classes=classes)
-    report.add(
-        "Label", kind if column is None else f"column {_title(column)}, with {kind}", label=column, task=task
-    )
+    text = kind if column is None else f"column {title(column)}, with {kind}"
+    report.add("Label", text, label=column, task=task)
 
 
 def label_column(layout: dict[str, Any]) -> str | int | None:
@@ -45,11 +45,18 @@ def label_column(layout: dict[str, Any]) -> str | int | None:
     return None if layout.get("label") is None else _column(layout, layout["label"])
 
 
+def feature_column(layout: dict[str, Any], j: int) -> str | int:
+    """What the training file calls feature ``j``: a column's name or number, or an index."""
+    return (
+        _column(layout, layout["features"][j]) if "features" in layout else j + layout.get("first_index", 1)
+    )
+
+
 def _column(layout: dict[str, Any], position: int) -> str | int:
     return (layout["names"] and layout["names"][position]) or position + 1
 
 
-def _title(column: str | int) -> str:
+def title(column: str | int) -> str:
     return quote(column) if isinstance(column, str) else str(column)
 
 
@@ -57,13 +64,10 @@ def describe_preprocessing(report: Report, step: Preprocessor, X: Any = None) ->
     """What is done to the columns and, given the training data, how many cells were filled."""
     layout, n = step.layout or {}, step.n_features_in_
     encoded = {j: known for j, known in enumerate(step.categories_ or []) if known}
-
-    def column(j: int) -> str | int:
-        return _column(layout, layout["features"][j]) if "features" in layout else j + 1
-
+    column = partial(feature_column, layout)
     text = f"{counted(n - len(encoded), 'column')}, {_SCALES[step.scale]}" if len(encoded) < n else ""
     report.add("Numbers", text, scale=step.scale)
-    parts = [f"{_title(column(j))} ({len(known)})" for j, known in encoded.items()]
+    parts = [f"{title(column(j))} ({len(known)})" for j, known in encoded.items()]
     text = f"one 0/1 feature for each value of {_some(parts)}" if parts else ""
     report.add("Categories", text, categories={column(j): known for j, known in encoded.items()})
     if X is not None and not sparse.issparse(X):
@@ -72,7 +76,7 @@ def describe_preprocessing(report: Report, step: Preprocessor, X: Any = None) ->
         fills = {
             j: "a category" if j in encoded else f"{step.fill_[j]:g}" for j in empty.nonzero()[0].tolist()
         }
-        parts = [f"{_title(column(j))} ({empty[j]:,} with {fill})" for j, fill in fills.items()]
+        parts = [f"{title(column(j))} ({empty[j]:,} with {fill})" for j, fill in fills.items()]
         filled = {column(j): empty[j] for j in fills}
         report.add("Empty cells", f"{empty.sum():,} filled in {_some(parts)}" if parts else "", filled=filled)
 
@@ -101,9 +105,8 @@ def describe_estimator(report: Report, estimator: Any) -> None:
     report.add("Learner", f"{name}({text})", learner=name, parameters=arguments)
     if hasattr(estimator, "kernel_"):
         kernel = str(estimator.kernel_)
-        report.add(
-            "Kernel", re.sub(r"\d+\.\d+", lambda number: f"{float(number[0]):.6g}", kernel), kernel=kernel
-        )
+        rounded = re.sub(r"\d+\.\d+", lambda number: f"{float(number[0]):.6g}", kernel)
+        report.add("Kernel", rounded, kernel=kernel)
     if hasattr(estimator, "support_"):
         report.add("Support vectors", f"{len(estimator.support_):,}", support_vectors=len(estimator.support_))
     if hasattr(estimator, "n_mistakes_"):
@@ -120,10 +123,6 @@ def _describe_certificate(report: Report, certificate: Any) -> None:
     primal, gap = float(np.sum(certificate.primal)), float(np.sum(certificate.gap))
     converged, problems = bool(np.all(certificate.converged)), np.size(certificate.primal)
     text = f"objective {primal:.6g}" + (f" over {problems:,} problems" if problems > 1 else "")
-    text += (
-        f", at most {max(gap, 0):.2g} above the optimum"
-        if np.isfinite(gap)
-        else ", with no bound on the optimum"
-    )
-    text = ("converged: " if converged else "not converged: ") + text
+    bound = f"at most {max(gap, 0):.2g} above" if np.isfinite(gap) else "with no bound on"
+    text = f"{'converged' if converged else 'not converged'}: {text}, {bound} the optimum"
     report.add("Certificate", text, objective=primal, gap=gap, converged=converged)

@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 import widemargin
 from widemargin.cli import options
+from widemargin.cli.outputs import check_output
 
 
 def export(
@@ -24,8 +25,8 @@ def export(
       widemargin export a9a.wm a9a.model --format libsvm
       widemargin export scaled.wm m.model --format libsvm --ranges m.range
     """
-    options.check_output(file, model)
-    options.check_output(ranges, model, file)
+    check_output(file, model)
+    check_output(ranges, model, file)
     if ranges and format != "libsvm":
         raise ValueError("--ranges goes with --format libsvm. An ONNX graph does its own scaling.")
 

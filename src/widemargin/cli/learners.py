@@ -38,6 +38,7 @@ class Learner:
                 raise ValueError(f"The kernel must be one of {', '.join(KERNEL_SETTINGS)}.")
             for name in sorted(settings.keys() & KERNEL_SETTINGS["poly"] - KERNEL_SETTINGS[estimator.kernel]):
                 warnings.warn(f"--{name} has no effect with the {estimator.kernel} kernel.", stacklevel=1)
+        estimator._validate_params()
         return estimator
 
 

@@ -9,7 +9,8 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-from widemargin.cli import options, pictures
+from widemargin.cli import options
+from widemargin.cli.outputs import check_picture, picture
 from widemargin.cli.report import Report, print_notes, progress
 
 # Images of shape (n, height, width), and their labels.
@@ -48,7 +49,7 @@ def mnist(
       widemargin mnist data/mnist --recipe best --plot-errors wrong.png
     """
     if plot_errors is not None:
-        pictures.check_picture(plot_errors)
+        check_picture(plot_errors)
     (images, y), (test_images, y_test) = _fetch() if folder is None else _read(folder)
 
     import numpy as np
@@ -67,7 +68,7 @@ def mnist(
     model = recipes.recipe(recipe, (height, width), verbose=sys.stderr.isatty())
     predicted = run_trial(report, model, X, y, X_test, y_test)
     if plot_errors is not None:
-        with pictures.picture(plot_errors) as ax:
+        with picture(plot_errors) as ax:
             _draw_errors(ax, test_images, y_test, predicted)
         report.add("Picture", plot_errors)
     report.finish()
@@ -107,10 +108,8 @@ def _fetch() -> tuple[_Part, _Part]:
     finally:
         socket.setdefaulttimeout(timeout)
     images, labels = found.data.astype("uint8").reshape(-1, 28, 28), found.target.astype("uint8")
-    return (images[:_TRAINING_ROWS], labels[:_TRAINING_ROWS]), (
-        images[_TRAINING_ROWS:],
-        labels[_TRAINING_ROWS:],
-    )
+    train, test = slice(_TRAINING_ROWS), slice(_TRAINING_ROWS, None)
+    return (images[train], labels[train]), (images[test], labels[test])
 
 
 def _draw_errors(ax: Any, images: Any, y: Any, predicted: Any) -> None:

@@ -1,9 +1,6 @@
-"""The arguments and flags that several commands share, and the checks of the files that they name."""
+"""The arguments and flags that several commands share."""
 
-import errno
-import os
-from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
@@ -52,21 +49,6 @@ Seed = Annotated[
 ]
 
 
-def check_output(output: str | None, *others: str | None) -> None:
-    """Refuse, before any long work, an output that cannot be written or is another of the command's files."""
-    if output is None:
-        return
-    if output in ("", "-"):
-        raise ValueError(f'This output needs the name of a file, not "{output}".')
-    path = Path(output)
-    if path.is_dir():
-        raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), output)
-    if not path.parent.is_dir():
-        raise ValueError(f"Cannot write {output}: there is no folder {path.parent}.")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise OSError(errno.EACCES, os.strerror(errno.EACCES), output)
-    for other in filter(None, others):
-        if path.resolve() == Path(other).resolve() or (
-            path.is_file() and os.path.exists(other) and path.samefile(other)
-        ):
-            raise ValueError(f"Writing {output} would overwrite {other}. Choose another name.")
+def reading(format: Format, header: Header, decimal: Decimal, encoding: Encoding) -> dict[str, Any]:
+    """The flags that say how to read a file, as arguments of `read_data`."""
+    return {"format": format, "header": header, "decimal": decimal, "encoding": encoding}

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import typer
 
 from widemargin.cli.libsvm_flags import Reader, parse, whole
+from widemargin.cli.outputs import check_output
 
 if TYPE_CHECKING:
     from widemargin._arrays import Floats
@@ -28,17 +29,17 @@ def svm_predict(context: typer.Context) -> None:
     Example:
       widemargin svm-predict test.scaled train.scaled.model predictions
     """
-    flags, (data_path, model_path, output_path) = parse(
-        context, _FLAGS, ("test_file", "model_file", "output_file")
-    )
+    flags, files = parse(context, _FLAGS, ("test_file", "model_file", "output_file"))
+    data_path, model_path, output_path = files
+
     import numpy as np
 
     from widemargin.io.libsvm import prediction
     from widemargin.io.libsvm.model import parse_model
     from widemargin.io.libsvm.text import read_libsvm
-    from widemargin.io.streams import atomic_write, read_bytes, refuse_overwriting, source_name
+    from widemargin.io.streams import atomic_write, read_bytes, source_name
 
-    refuse_overwriting(output_path, data_path, model_path)
+    check_output(output_path, data_path, model_path)
     model = parse_model(read_bytes(model_path), source_name(model_path))
     if flags.get("-b") and not model.has_probabilities:
         raise ValueError("Model does not support probability estimates. Train it with -b 1.")

@@ -6,6 +6,7 @@ from dataclasses import replace
 import typer
 
 from widemargin.cli.libsvm_flags import Reader, finite, parse
+from widemargin.cli.outputs import check_output
 
 _FLAGS: dict[str, tuple[Reader, ...]] = {
     "-l": (finite,),
@@ -44,10 +45,8 @@ def svm_scale(context: typer.Context) -> None:
 
     from widemargin.io.libsvm.ranges import measure_ranges, read_ranges, write_ranges
     from widemargin.io.libsvm.text import format_rows, read_libsvm
-    from widemargin.io.streams import refuse_overwriting
 
-    if "-s" in flags:
-        refuse_overwriting(flags["-s"], path)
+    check_output(flags.get("-s"), path)
     saved = read_ranges(flags["-r"]) if "-r" in flags else None
     rows = read_libsvm(path, first_index=0)
     ranges = measure_ranges(rows.X, rows.y, limits, y_limits)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import typer
 
 from widemargin.cli.libsvm_flags import Reader, finite, parse, whole
+from widemargin.cli.outputs import check_output
 from widemargin.cli.svm_predict import LAPLACE, regression_report
 
 if TYPE_CHECKING:
@@ -71,16 +72,11 @@ def svm_train(context: typer.Context) -> None:
     from widemargin.io.libsvm import training
     from widemargin.io.libsvm.model import write_model
     from widemargin.io.libsvm.text import read_libsvm
-    from widemargin.io.streams import refuse_overwriting, source_name
+    from widemargin.io.streams import source_name
 
     settings = _settings(flags)
     if "-v" not in flags:
-        refuse_overwriting(model_path, data_path)
-        # Better now than after an hour of training.
-        if not os.path.isdir(os.path.dirname(model_path) or ".") or os.path.isdir(model_path):
-            raise ValueError(
-                f"can't save model to file {model_path}: it is a folder, or its folder is absent."
-            )
+        check_output(model_path, data_path)
     rows = read_libsvm(data_path, first_index=0)
     y = training.checked_labels(settings, rows, source_name(data_path))
     if settings.is_classifier:

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal
 from typer import Option
 
 import widemargin
-from widemargin.cli import options, pictures
+from widemargin.cli import options
 from widemargin.cli.learners import NAMES, find_learner, parse_settings, parse_value
-from widemargin.cli.predict import widened
+from widemargin.cli.outputs import check_output, check_picture, picture
 from widemargin.cli.report import Report, print_notes, progress
 
 if TYPE_CHECKING:
@@ -101,12 +101,15 @@ def train(
         "gamma": gamma and parse_value(gamma),
         "degree": degree,
         "coef0": coef0,
+        "nu": nu,
+        "epsilon": epsilon,
+        "probability": probability or None,
+        "class_weight": class_weight,
+        "tol": tol,
+        "max_time": max_time,
     }
-    flags |= {"nu": nu, "epsilon": epsilon, "probability": probability or None, "class_weight": class_weight}
-    flags |= {"tol": tol, "max_time": max_time}
-    settings = {name: value for name, value in flags.items() if value is not None} | parse_settings(
-        assignments or []
-    )
+    settings = {name: value for name, value in flags.items() if value is not None}
+    settings |= parse_settings(assignments or [])
     if folds == 1 or (tune and folds == 0):
         raise ValueError("Cross-validation needs --folds of at least 2.")
     if novelty and (tune or folds):
@@ -115,22 +118,18 @@ def train(
         raise ValueError("--plot-search draws the search of --tune. Pass that too.")
     if data == test == "-":
         raise ValueError("Standard input can hold the training data or the test data, not both.")
-    options.check_output(model, data, test)
+    check_output(model, data, test)
     if plot_search:
-        pictures.check_picture(plot_search, data, test, model)
+        check_picture(plot_search, data, test, model)
 
     from sklearn.base import clone
 
     from widemargin.cli import description, fitting, scores, tuning
+    from widemargin.cli.new_data import in_batches, widened
     from widemargin.io.data import read_data
     from widemargin.io.streams import source_name
 
-    reading: dict[str, Any] = {
-        "format": data_format,
-        "header": header,
-        "decimal": decimal,
-        "encoding": encoding,
-    }
+    reading = options.reading(data_format, header, decimal, encoding)
     labelled = not novelty or label is not None
     rows = read_data(
         data, label, labelled=labelled, categories=category or (), ignore=ignore or (), **reading
@@ -160,14 +159,14 @@ def train(
         widemargin.save(pipeline, model)
     report.add("Model", f"saved in {model}" if model else "not saved (pass --model FILE)", model=model)
     if plot_search:
-        with pictures.picture(plot_search) as ax:
+        with picture(plot_search) as ax:
             widemargin.plots.search_grid(search, ax=ax)
 
     if folds or (folds is None and held_out is None and not novelty):
         _cross_validate(report, pipeline, rows, folds or _FOLDS, seed)
     if held_out is not None:
         fitted, held_out = widened(pipeline, held_out)
-        text, figures = scores.score(fitted, held_out.y, fitted.predict(held_out.X), "test")
+        text, figures = scores.score(fitted, held_out.y, in_batches(fitted.predict, held_out.X), "test")
         report.add("Test", text, test_rows=held_out.X.shape[0], **figures)
     report.finish()
 

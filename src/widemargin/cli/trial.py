@@ -4,9 +4,9 @@ import time
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
 from widemargin.cli.report import Report
+from widemargin.estimators.pipelines import fitted_steps_of
 
 
 def run_trial(report: Report, model: Any, X: Any, y: Any, X_test: Any, y_test: Any) -> Any:
@@ -16,9 +16,7 @@ def run_trial(report: Report, model: Any, X: Any, y: Any, X_test: Any, y_test: A
     seconds = time.perf_counter() - start
     report.add("Fit time", f"{seconds:.3g} s", fit_seconds=seconds)
 
-    svm = model
-    while not hasattr(svm, "certificate_"):
-        svm = svm[-1] if isinstance(svm, Pipeline) else svm.estimator_
+    svm = fitted_steps_of(model)[-1]
     report.add("Support vectors", f"{len(svm.support_):,}", support_vectors=len(svm.support_))
     certificate = svm.certificate_
     objective, gap, converged = certificate.primal.sum(), certificate.gap.sum(), certificate.converged.all()

@@ -17,6 +17,7 @@ import widemargin
 from widemargin.cli.fitting import Folds
 from widemargin.cli.learners import KERNEL_SETTINGS
 from widemargin.cli.report import progress
+from widemargin.estimators.kernel_arguments import scale_gamma
 from widemargin.io.dataset import Dataset
 
 
@@ -54,13 +55,8 @@ def _grid(estimator: Any, X: Any) -> dict[str, list[Any]]:
     elif "average" in settings:
         grid["average"] = [False, True]
     if "gamma" in KERNEL_SETTINGS[kernel]:
-        grid["gamma"] = (4.0 ** np.arange(-3, 3) * _scale_gamma(X)).tolist()
+        grid["gamma"] = (4.0 ** np.arange(-3, 3) * scale_gamma(X)).tolist()
     return grid
-
-
-def _scale_gamma(X: Any) -> float:
-    variance = float(X.multiply(X).mean() - X.mean() ** 2 if sparse.issparse(X) else X.var())
-    return float(1 / (X.shape[1] * variance or 1.0))
 
 
 def _search_sharing_kernels(estimator: Any, X: Any, y: Any, folds: Folds, searched: Collection[str]) -> Any:
@@ -71,7 +67,7 @@ def _search_sharing_kernels(estimator: Any, X: Any, y: Any, folds: Folds, search
     if "C" not in searched:
         search.set_params(Cs=[estimator.C])
     if "gamma" not in searched and "gamma" in KERNEL_SETTINGS[estimator.kernel]:
-        named = {"scale": _scale_gamma(X), "auto": 1 / X.shape[1]}
+        named = {"scale": scale_gamma(X), "auto": 1 / X.shape[1]}
         search.set_params(gammas=[named.get(str(estimator.gamma), estimator.gamma)])
     return search.set_params(verbose=sys.stderr.isatty()).fit(X, y)
 

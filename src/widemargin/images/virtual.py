@@ -12,7 +12,6 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
-from sklearn.pipeline import Pipeline
 from sklearn.utils import get_tags
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
@@ -21,6 +20,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 import widemargin
 from widemargin._arrays import Floats, Matrix
 from widemargin.estimators.inputs import checked_targets, checked_weights, keeps_model_on_failure
+from widemargin.estimators.pipelines import steps_of
 from widemargin.images.rows import Shape, image_blocks, image_shape
 from widemargin.images.warping import warp
 
@@ -98,7 +98,7 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         y, shape = checked_targets(self, y, X.shape[0]), image_shape(self.shape, X.shape[1])
         weights = {} if sample_weight is None else {"sample_weight": checked_weights(sample_weight, len(y))}
         model = clone(self._template())
-        steps, svm = _taken_apart(model)
+        *steps, svm = steps_of(model)
         if get_tags(svm).input_tags.pairwise:
             raise ValueError("Virtual copies are made from images, so the kernel cannot be precomputed.")
 
@@ -112,9 +112,8 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         support, motions = np.sort(svm.support_), self._motions(shape)
         self.n_virtual_ = len(support) * len(motions)
         if self.n_virtual_:
-            features = _stacked(
-                [features, *(_copies(X[support], shape, motion, steps) for motion in motions)]
-            )
+            copies = (_copies(X[support], shape, motion, steps) for motion in motions)
+            features = _stacked([features, *copies])
             sources = np.concatenate([np.arange(len(y)), np.tile(support, len(motions))])
             _refit(svm, features, y[sources], {name: value[sources] for name, value in weights.items()})
         self.estimator_, self.classes_ = model, svm.classes_
@@ -160,14 +159,6 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = get_tags(self._template()).input_tags.sparse
         return tags
-
-
-def _taken_apart(model: Any) -> tuple[list[Any], Any]:
-    """The transformers of a pipeline, and its last step."""
-    if not isinstance(model, Pipeline):
-        return [], model
-    inner, last = _taken_apart(model[-1])
-    return [step for _, step in model.steps[:-1] if step not in (None, "passthrough")] + inner, last
 
 
 def _copies(X: Matrix, shape: Shape, motion: tuple[Floats, Floats], steps: list[Any]) -> Matrix:

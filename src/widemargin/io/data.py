@@ -2,7 +2,6 @@
 
 import dataclasses
 import itertools
-import os
 import re
 from collections.abc import Collection
 from typing import Any
@@ -58,7 +57,7 @@ def read_data(
     decimal : {".", ","}, optional
         A table's decimal mark. By default the content tells.
     encoding : str, optional
-        A table's encoding, if it is not UTF-8 and has no byte-order mark.
+        A table's encoding, if it is not UTF-8.
     categories : list of str or int
         Columns to read as categories, even if they hold numbers.
     ignore : list of str or int
@@ -87,11 +86,9 @@ def read_data(
         raise ValueError(f"format must be one of {', '.join(_FORMATS)}, not {quote(format)}.")
     if decimal not in _DECIMALS:
         raise ValueError(f'decimal must be "." or ",", not {quote(decimal)}.')
-    categories, ignore = (
-        [given] if isinstance(given, str | int) else given for given in (categories, ignore)
-    )
+    categories, ignore = ([each] if isinstance(each, str | int) else each for each in (categories, ignore))
     content, source = read_bytes(path), source_name(path)
-    expected = None if model is None else _expected_by(model)
+    expected = None if model is None else Expected.by(model)
     format = format or _format_of(content, source, expected)
 
     if format == "table":
@@ -148,29 +145,8 @@ def _format_of(content: bytes, source: str, expected: Expected | None) -> str:
                 others += 1
     if not pairs and not others:
         return "libsvm" if expected and expected.layout.get("format") == "libsvm" else "table"
-    named_table = re.search(r"\.[ct]sv(\.gz|\.bz2)?$", os.fspath(source), re.IGNORECASE)
+    named_table = re.search(r"\.[ct]sv(\.gz|\.bz2)?$", source, re.IGNORECASE)
     return "libsvm" if pairs > others or (pairs == others and not named_table) else "table"
-
-
-def _expected_by(model: Any) -> Expected:
-    first, last = (model.steps[0][1], model.steps[-1][1]) if hasattr(model, "steps") else (model, model)
-    if not hasattr(first, "n_features_in_"):
-        raise ValueError(f"This {type(first).__name__} is not fitted.")
-    n = first.n_features_in_
-    layout = dict(getattr(first, "layout", None) or {})
-    if not layout and hasattr(first, "feature_names_in_"):
-        layout = {
-            "names": list(first.feature_names_in_),
-            "features": list(range(n)),
-            "width": n,
-            "label": None,
-        }
-    if hasattr(first, "first_index_"):
-        layout = {"format": "libsvm", "first_index": first.first_index_}
-    # A model of one class makes nothing of labels other than ±1, so any text will do.
-    classes = np.asarray(getattr(model, "classes_", ["-1", "1"] if hasattr(last, "offset_") else []))
-    categories = first.categories_ if hasattr(first, "layout") else None
-    return Expected(layout, n, categories, [*map(str, classes)] if classes.dtype.kind in "OUSb" else None)
 
 
 def _narrowed(data: Dataset, n_features: int, source: str) -> Dataset:

@@ -1,9 +1,12 @@
-"""What reading a data file gives."""
+"""What reading a data file gives, and what a model needs of one."""
 
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from widemargin._arrays import Matrix
+from widemargin.estimators.pipelines import steps_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,3 +52,21 @@ class Expected:
     n_features: int
     categories: list[list[str] | None] | None
     classes: list[str] | None
+
+    @staticmethod
+    def by(model: Any) -> "Expected":
+        steps = steps_of(model)
+        first, last = steps[0], steps[-1]
+        if not hasattr(first, "n_features_in_"):
+            raise ValueError(f"This {type(first).__name__} is not fitted.")
+        n = first.n_features_in_
+        layout = dict(getattr(first, "layout", None) or {})
+        if not layout and hasattr(first, "feature_names_in_"):
+            names = list(first.feature_names_in_)
+            layout = {"names": names, "features": list(range(n)), "width": n, "label": None}
+        if hasattr(first, "first_index_"):
+            layout = {"format": "libsvm", "first_index": first.first_index_}
+        # A model of one class makes nothing of labels other than ±1, so any text will do.
+        classes = np.asarray(getattr(model, "classes_", ["-1", "1"] if hasattr(last, "offset_") else []))
+        categories = first.categories_ if hasattr(first, "layout") else None
+        return Expected(layout, n, categories, [*map(str, classes)] if classes.dtype.kind in "OUSb" else None)

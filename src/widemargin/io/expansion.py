@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.estimators.kernel_machine import dense
+from widemargin.estimators.pipelines import fitted_steps_of
 from widemargin.kernels import Kernel, Linear
 
 
@@ -39,20 +39,8 @@ def split_model(model: Any) -> tuple[list[Any], Any]:
     if not hasattr(model, "fit"):
         raise ValueError(f"Only an estimator can be exported, and this is a {type(model).__name__}.")
     check_is_fitted(model)
-    *steps, learner = _flattened(model)
+    *steps, learner = fitted_steps_of(model)
     return steps, learner
-
-
-def _flattened(model: Any) -> list[Any]:
-    if isinstance(model, Pipeline):
-        return [
-            part for _, step in model.steps if step not in (None, "passthrough") for part in _flattened(step)
-        ]
-    if hasattr(model, "best_estimator_"):
-        return _flattened(model.best_estimator_)
-    if type(model).__name__ == "VirtualSupportVectors":
-        return _flattened(model.estimator_)
-    return [model]
 
 
 def expand(learner: Any) -> Expansion:

@@ -86,9 +86,3 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     finally:
         if os.path.lexists(draft):
             draft.unlink()
-
-
-def refuse_overwriting(output: PathLike, *inputs: PathLike) -> None:
-    """Stop a command whose output would replace a file that it reads."""
-    if os.path.isfile(output) and any(os.path.isfile(p) and os.path.samefile(p, output) for p in inputs):
-        raise ValueError(f"{os.fspath(output)} is an input, and would be overwritten. Name another file.")

@@ -14,6 +14,7 @@ from sklearn.base import is_regressor
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Floats, Matrix
+from widemargin.estimators.pipelines import steps_of
 from widemargin.io.phrases import label_texts
 from widemargin.plots import style, views
 
@@ -60,7 +61,7 @@ def boundary(
     ['0', '1', 'boundary', 'margin', 'support vector']
     """
     check_is_fitted(model)
-    estimator = style.last_step(model)
+    estimator = steps_of(model)[-1]
     if getattr(estimator, "kernel", None) == "precomputed":
         raise ValueError("A model with a precomputed kernel has no points to draw.")
     if feature_names is None and hasattr(X, "columns"):
@@ -126,7 +127,7 @@ def _draw_classes(
     supports: Any,
     names: list[str],
 ) -> list[Artist]:
-    estimator = style.last_step(model)
+    estimator = steps_of(model)[-1]
     if hasattr(estimator, "classes_"):
         texts = label_texts(predicted if y is None else y)
         known = label_texts(estimator.classes_).tolist()
@@ -196,7 +197,7 @@ def _draw_tube(
 ) -> list[Artist]:
     if y is None:
         raise ValueError("The picture of a regressor needs the labels y.")
-    estimator, colour = style.last_step(model), style.colours(1)[0]
+    estimator, colour = steps_of(model)[-1], style.colours(1)[0]
     if given is not None and given.shape[1] == 1:
         across, line = given[:, 0], _span(given[:, 0], _FINEST)
         curve = model.predict(line[:, None])

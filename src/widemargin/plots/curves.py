@@ -7,6 +7,7 @@ from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
 
 from widemargin._arrays import Floats
+from widemargin.estimators.pipelines import fitted_steps_of
 from widemargin.plots import style
 
 
@@ -28,7 +29,7 @@ def convergence(model: Any, *, ax: Axes | None = None) -> Axes:
     >>> convergence(SVC().fit(*load_iris(return_X_y=True))).get_yscale()
     'log'
     """
-    estimator = style.last_step(model)
+    estimator = fitted_steps_of(model)[-1]
     name = type(estimator).__name__
     if np.size(getattr(estimator, "history_", [])):
         ax = style.axes(ax)

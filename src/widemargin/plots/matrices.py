@@ -10,6 +10,7 @@ from matplotlib.patches import Rectangle
 from sklearn.base import is_classifier, is_regressor
 
 from widemargin._arrays import Matrix
+from widemargin.estimators.pipelines import steps_of
 from widemargin.io.phrases import label_texts
 from widemargin.plots import style
 
@@ -36,7 +37,7 @@ def confusion(model: Any, X: Matrix, y: Any, *, ax: Axes | None = None) -> Axes:
     """
     if not is_classifier(model):
         raise ValueError(
-            f"A confusion matrix needs a classifier, not a {type(style.last_step(model)).__name__}."
+            f"A confusion matrix needs a classifier, not a {type(steps_of(model)[-1]).__name__}."
         )
     actual, predicted = label_texts(y), label_texts(model.predict(X))
     if actual.shape != predicted.shape:
@@ -74,7 +75,7 @@ def search_grid(search: Any, *, ax: Axes | None = None) -> Axes:
     >>> ax.get_xlabel(), ax.get_ylabel()
     ('gamma', 'C')
     """
-    search = style.last_step(search)
+    search = steps_of(search)[-1]
     if not hasattr(search, "cv_results_"):
         raise ValueError(
             f"This {type(search).__name__} holds no search. Pass a fitted SVCCV or GridSearchCV."

@@ -36,7 +36,3 @@ def literal(text: object) -> str:
     """A user's text, which Matplotlib would typeset as mathematics between dollar signs."""
     shown = printable(str(text))
     return (shown if len(shown) <= _LONGEST_TEXT else shown[: _LONGEST_TEXT - 1] + "…").replace("$", r"\$")
-
-
-def last_step(model: Any) -> Any:
-    return model.steps[-1][1] if hasattr(model, "steps") else model

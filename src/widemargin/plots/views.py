@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.plots import style
+from widemargin.estimators.pipelines import steps_of
 
 # A model is evaluated on this many values at a time.
 _BATCH_VALUES = 4_000_000
@@ -83,13 +83,14 @@ def support_rows(estimator: Any, points: Matrix, y: Any) -> Any:
 
 def transform(model: Any, X: Matrix) -> Matrix:
     """The points that a pipeline's last step sees."""
-    points = model[:-1].transform(X) if len(getattr(model, "steps", [])) > 1 else X
-    return sparse.csr_array(points) if sparse.issparse(points) else np.asarray(points, dtype=np.float64)
+    for step in steps_of(model)[:-1]:
+        X = step.transform(X)
+    return sparse.csr_array(X) if sparse.issparse(X) else np.asarray(X, dtype=np.float64)
 
 
 def as_given(model: Any, X: Floats, supports: Any, heights: Floats, names: Sequence[str]) -> View:
     """Two features are the axes. With one, ``heights`` spreads the points out."""
-    estimator, width = style.last_step(model), X.shape[1]
+    estimator, width = steps_of(model)[-1], X.shape[1]
     places = X if width == 2 else np.column_stack([X, heights])
 
     def field(places: Floats) -> tuple[Any, Floats]:

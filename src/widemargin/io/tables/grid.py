@@ -3,7 +3,6 @@
 import csv
 import io
 import itertools
-import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
@@ -59,7 +58,7 @@ def read_grid(
     values: Collection[str] = (),
 ) -> Grid:
     """Find the table in a file. ``names`` and ``values`` are words expected in its header and in its rows."""
-    text = _decode(content, source, encoding)
+    text = _decode(content, source, encoding or "utf-8")
     separator = _separator(text)
     lines, rows = [], []
     for line, row in _records(text, separator, source):
@@ -106,9 +105,7 @@ def read_grid(
     return Grid(source, found, list(zip(*rows[start:stop], strict=True)), lines[start:stop], skipped)
 
 
-def _decode(content: bytes, source: str, encoding: str | None) -> str:
-    # Despite its home, this function only reads the byte-order mark, and answers UTF-8 without one.
-    encoding = encoding or json.detect_encoding(content)
+def _decode(content: bytes, source: str, encoding: str) -> str:
     try:
         return content.decode(encoding).removeprefix("\ufeff")
     except LookupError:
@@ -116,8 +113,8 @@ def _decode(content: bytes, source: str, encoding: str | None) -> str:
     except UnicodeDecodeError as error:
         line = len(content[: error.start + 1].splitlines())
         raise ValueError(
-            f"{source}, line {line}: this is not {encoding.removesuffix('-sig').upper()} text. "
-            "Save the table as CSV in UTF-8, or name its encoding, as in --encoding cp1252."
+            f"{source}, line {line}: this is not {encoding.upper()} text. "
+            "Save the table as CSV in UTF-8, or name its encoding, as in --encoding cp1252 or utf-16."
         ) from None
 
 

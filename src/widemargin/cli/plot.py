@@ -1,18 +1,12 @@
-"""``widemargin plot``, and the saving of any command's picture."""
+"""``widemargin plot``."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
-from importlib import import_module
-from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
 import widemargin
 from widemargin.cli import options
-from widemargin.cli.predict import load_with_data
-
-_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
+from widemargin.cli.outputs import check_picture, picture
 
 
 def plot(
@@ -50,10 +44,12 @@ def plot(
 
     from sklearn.base import is_classifier, is_regressor
 
+    from widemargin.cli.new_data import load_with_data
     from widemargin.cli.scores import check_labels
     from widemargin.io.streams import source_name
 
-    fitted, rows = load_with_data(model, data, label, header, decimal, encoding, data_format, labelled=True)
+    reading = options.reading(data_format, header, decimal, encoding)
+    fitted, rows = load_with_data(model, data, label, **reading)
     if is_regressor(fitted) or (is_classifier(fitted) and (kind == "confusion" or rows.y is not None)):
         check_labels(rows, source_name(data), getattr(fitted, "classes_", None))
     with picture(output) as ax:
@@ -61,24 +57,3 @@ def plot(
             widemargin.plots.confusion(fitted, rows.X, rows.y, ax=ax)
         else:
             widemargin.plots.boundary(fitted, rows.X, rows.y, feature_names=rows.feature_names, ax=ax)
-
-
-def check_picture(path: str, *others: str | None) -> None:
-    """Refuse, before any long work, a picture that could not be drawn or saved."""
-    if Path(path).suffix.lower() not in _SUFFIXES:
-        raise ValueError(f"The name of the picture, {path}, must end in one of {', '.join(_SUFFIXES)}.")
-    options.check_output(path, *others)
-    import_module("widemargin.plots")
-
-
-@contextmanager
-def picture(path: str) -> Iterator[Any]:
-    """Axes that are saved at the end of the block. No window opens."""
-    from matplotlib.figure import Figure
-
-    from widemargin.io.streams import atomic_write
-
-    figure = Figure(figsize=(8, 5.5), dpi=130, layout="constrained")
-    yield figure.subplots()
-    with atomic_write(path) as file:
-        figure.savefig(file, format=Path(path).suffix[1:].lower())

@@ -1,0 +1,65 @@
+"""A fitted model on new data: the columns that it needs, and its predictions."""
+
+import copy
+import dataclasses
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+import widemargin
+from widemargin.cli.report import print_notes, progress
+from widemargin.estimators.pipelines import steps_of
+from widemargin.io.data import read_data
+from widemargin.io.dataset import Dataset
+
+# Rows to a step of the progress bar.
+_BATCH = 20_000
+
+
+def load_with_data(model: str, data: str, label: str | None, **reading: Any) -> tuple[Any, Dataset]:
+    """A saved model, and the columns of a data file that it needs. ``reading`` is for `read_data`."""
+    if model == data == "-":
+        raise ValueError("Standard input can hold the model or the data, not both.")
+    fitted = widemargin.load(model)
+    if not hasattr(fitted, "predict") or hasattr(fitted, "locate"):
+        name = type(fitted).__name__
+        raise ValueError(f"{model} holds a {name}, which does not predict from rows of a file.")
+    rows = read_data(data, label, model=fitted, **reading)
+    print_notes(rows.notes)
+    return widened(fitted, rows)
+
+
+def widened(model: Any, rows: Dataset) -> tuple[Any, Dataset]:
+    """The model and the rows with one more column, which stands for all the features that training never saw.
+
+    Those are zero in every support vector, so they change no dot product, but they do add to distances, as
+    they do in LIBSVM. A model that scales its input has no scale for them, and drops them as svm-scale does.
+    """
+    *steps, learner = steps_of(model)
+    if (
+        rows._excess is None
+        or not rows._excess.any()
+        or not getattr(getattr(learner, "kernel_", None), "_uses_distances", False)
+        or any(getattr(step, "scale_", True) is not None for step in steps)
+    ):
+        return model, rows
+    learner = copy.copy(learner)
+    learner.n_features_in_ += 1
+    vectors: Any = sparse.csr_array(learner.support_vectors_, copy=True)
+    vectors.resize((vectors.shape[0], learner.n_features_in_))
+    learner.support_vectors_ = vectors
+    return learner, dataclasses.replace(rows, X=sparse.hstack([rows.X, rows._excess[:, None]], format="csr"))
+
+
+def in_batches(method: Any, X: Any) -> Any:
+    """``method(X)``, under a progress bar."""
+    starts, parts = range(0, X.shape[0], _BATCH), []
+    with progress("Predicting", len(starts)) as step, warnings.catch_warnings():
+        # The reader has already matched the columns by name.
+        warnings.filterwarnings("ignore", "X does not have valid feature names")
+        for start in starts:
+            parts.append(method(X[start : start + _BATCH]))
+            step()
+    return np.concatenate(parts)
