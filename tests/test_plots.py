@@ -79,6 +79,11 @@ def test_the_plane_of_three_class_means_keeps_their_distances(ax):
     np.testing.assert_allclose(distances(dots, colours), distances(iris, labels))
 
 
+def test_each_feature_needs_a_name(ax):
+    with pytest.raises(ValueError, match="2 features, and feature_names has 1"):
+        plots.boundary(SVC().fit(X, Y), X, Y, feature_names=["width"], ax=ax)
+
+
 def test_a_regressor_is_drawn_as_its_curve(ax):
     model = SVR().fit(X[:, :1], X[:, 1])
     across, up = plots.boundary(model, X[:, :1], X[:, 1], ax=ax).lines[0].get_data()

@@ -71,6 +71,8 @@ def boundary(
         raise ValueError(
             f"X must be a matrix and y a label for each row, not of shapes {X.shape} and {np.shape(y)}."
         )
+    if feature_names is not None and len(feature_names) != X.shape[1]:
+        raise ValueError(f"X has {X.shape[1]} features, and feature_names has {len(feature_names)}.")
     rows = np.random.default_rng(0).permutation(X.shape[0])[:_MOST_POINTS]
     X, y = X.iloc[rows] if hasattr(X, "iloc") else X[rows], None if y is None else np.asarray(y)[rows]
 
@@ -81,29 +83,18 @@ def boundary(
         predicted = estimator.predict(points)
         supports = views.support_rows(estimator, points, y)
         given = _few_numbers(X)
-        names = [
-            *map(
-                style.literal, ("first feature", "second feature") if feature_names is None else feature_names
-            )
-        ]
+        names = ["first feature", "second feature"]
+        if feature_names is not None:
+            names = [style.literal(name) for name in feature_names]
         ax = style.axes(ax)
         if is_regressor(estimator):
             handles = _draw_tube(ax, model, given, y, predicted, supports, names[0])
         else:
             handles = _draw_classes(ax, model, given, points, y, predicted, supports, names)
     if supports.any():
-        handles.append(
-            Line2D(
-                [],
-                [],
-                color=style.INK,
-                linestyle="",
-                marker="o",
-                markersize=8,
-                fillstyle="none",
-                label="support vector",
-            )
-        )
+        ring = Line2D([], [], color=style.INK, linestyle="", marker="o", markersize=8, fillstyle="none")
+        ring.set_label("support vector")
+        handles.append(ring)
     labels = [str(handle.get_label()) for handle in handles]
     ax.legend(handles, labels, fontsize="small", frameon=False, loc="upper left", bbox_to_anchor=(1, 1))
     return ax
@@ -158,17 +149,15 @@ def _draw_classes(
 
 
 def _draw_regions(ax: Axes, view: views.View, colours: Any, signed: bool, margins: bool) -> list[Artist]:
-    side = int(
-        np.clip(np.sqrt(_GRID_VALUES / view.cost / (1 if signed else len(colours))), _COARSEST, _FINEST)
-    )
+    places = _GRID_VALUES / view.cost / (1 if signed else len(colours))
+    side = int(np.clip(np.sqrt(places), _COARSEST, _FINEST))
     u, v = (_span(column, side) for column in view.places.T)
     winner, depth = view.field(np.column_stack([grid.ravel() for grid in np.meshgrid(u, v)]))
     winner, depth = winner.reshape(side, side), depth.reshape(side, side)
 
     # The regions fade inside the margin, so that it shows as a pale road.
-    strength = _TINT * (
-        np.where(abs(depth) < 1 if signed else depth < 1, 0.45, 1) if margins else np.ones_like(depth)
-    )
+    inside = margins & ((abs(depth) if signed else depth) < 1)
+    strength = _TINT * np.where(inside, 0.45, 1)
     tint = 1 - strength[..., None] * (1 - colours[winner, :3])
     ax.imshow(
         tint, extent=(u[0], u[-1], v[0], v[-1]), origin="lower", aspect="auto", interpolation="bilinear"

@@ -106,11 +106,8 @@ def search_grid(search: Any, *, ax: Axes | None = None) -> Axes:
     _annotate(ax, image, texts, column_names, row_names)
     best = getattr(search, "best_index_", np.nanargmax(scores))
     corner = (columns[best] - 0.5, rows[best] - 0.5)
-    ax.add_patch(
-        Rectangle(
-            corner, 1, 1, fill=False, edgecolor=style.colours(2)[1], linewidth=3, clip_on=False, zorder=3
-        )
-    )
+    orange = style.colours(2)[1]
+    ax.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor=orange, linewidth=3, clip_on=False, zorder=3))
     ax.set(xlabel=across.rpartition("__")[2], ylabel=down[0].rpartition("__")[2] if down else "")
     ax.set_title(f"Cross-validated {scoring}: at best {shape.format(scores[best])}")
     return ax

@@ -27,9 +27,9 @@ def colours(count: int) -> Any:
     """One row of RGBA a class."""
     if count <= len(_PALETTE):
         return to_rgba_array(_PALETTE[:count])
-    return (
-        colormaps["tab10"](np.arange(count)) if count <= 10 else colormaps["turbo"](np.linspace(0, 1, count))
-    )
+    if count <= 10:
+        return colormaps["tab10"](np.arange(count))
+    return colormaps["turbo"](np.linspace(0, 1, count))
 
 
 def literal(text: object) -> str:

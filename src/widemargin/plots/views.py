@@ -45,9 +45,8 @@ def decide(estimator: Any, points: Matrix) -> tuple[Any, Floats]:
     another, or for one against all its smallest margin in any problem.
     """
     count = len(getattr(estimator, "classes_", "+-"))
-    scheme = getattr(
-        estimator, "multi_class", "ovo" if hasattr(estimator, "decision_function_shape") else "ovr"
-    )
+    usual = "ovo" if hasattr(estimator, "decision_function_shape") else "ovr"
+    scheme = getattr(estimator, "multi_class", usual)
     if count == 2:
         scores = np.ravel(estimator.decision_function(points))
         return (scores > 0).astype(int), scores
@@ -130,9 +129,8 @@ def _principal(points: Matrix, count: int) -> tuple[Floats, Floats, Floats]:
     """The coordinates along up to ``count`` principal directions, those directions, and the mean."""
     mean = np.ravel(points.mean(axis=0))
     # Centring would fill a sparse matrix in. One more direction makes room for the mean instead.
-    directions = randomized_svd(
-        points if sparse.issparse(points) else points - mean, count + 1, random_state=0
-    )[2]
+    centred = points if sparse.issparse(points) else points - mean
+    directions = randomized_svd(centred, count + 1, random_state=0)[2]
     coordinates = points @ directions.T - mean @ directions.T
     turn = np.linalg.svd(coordinates, full_matrices=False)[2][:count]
     turn = np.pad(turn, ((0, count - len(turn)), (0, 0)))
