@@ -185,10 +185,8 @@ def test_weights_are_named_as_the_training_file_names_its_features(run):
     dump_svmlight_file(np.column_stack([signal, noise]), signal > 0, "from_zero", zero_based=True)
     rows = zip(np.where(signal > 0, "yes", "no"), signal, np.where(noise > 0, "red", "blue"), strict=True)
     Path("bare.csv").write_text("".join(f"{label},{x},{colour}\n" for label, x, colour in rows))
-    for data, heaviest, others in [
-        ("from_zero", "0", {"1"}),
-        ("bare.csv --label 1", "2", {"3=blue", "3=red"}),
-    ]:
+    cases = [("from_zero", "0", {"1"}), ("bare.csv --label 1", "2", {"3=blue", "3=red"})]
+    for data, heaviest, others in cases:
         run(f"train {data} --learner linear-svc --model m --folds 0")
         first, *rest = run("inspect m --json").json()["weights"]
         assert (first, set(rest)) == (heaviest, others)

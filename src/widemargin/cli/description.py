@@ -47,9 +47,9 @@ def label_column(layout: dict[str, Any]) -> str | int | None:
 
 def feature_column(layout: dict[str, Any], j: int) -> str | int:
     """What the training file calls feature ``j``: a column's name or number, or an index."""
-    return (
-        _column(layout, layout["features"][j]) if "features" in layout else j + layout.get("first_index", 1)
-    )
+    if "features" in layout:
+        return _column(layout, layout["features"][j])
+    return j + int(layout.get("first_index", 1))
 
 
 def _column(layout: dict[str, Any], position: int) -> str | int:

@@ -57,16 +57,12 @@ def report_classes(report: Report, y: Any, predicted: Any) -> None:
     from sklearn.metrics import confusion_matrix
 
     classes = list(dict.fromkeys([*label_texts(np.unique(y)), *label_texts(np.unique(predicted))]))
-    counts = (
-        confusion_matrix(label_texts(y), label_texts(predicted), labels=classes)
-        if len(classes) > 1
-        else [[len(y)]]
-    )
-    counts = np.asarray(counts)
+    counts = np.array([[len(y)]])
+    if len(classes) > 1:
+        counts = confusion_matrix(label_texts(y), label_texts(predicted), labels=classes)
     rows = [["Class", "Rows", "Recall", "Precision"]]
-    for name, right, actual, chosen in zip(
-        classes, counts.diagonal(), counts.sum(1), counts.sum(0), strict=True
-    ):
+    totals = zip(classes, counts.diagonal(), counts.sum(1), counts.sum(0), strict=True)
+    for name, right, actual, chosen in totals:
         shares = [f"{right / total:.2%}" if total else "-" for total in (actual, chosen)]
         rows.append([printable(name), f"{actual:,}", *shares])
     report.add_table(rows, classes=classes, confusion=counts)

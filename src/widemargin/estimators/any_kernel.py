@@ -1,5 +1,4 @@
-"""The classifiers that hold ``w`` for the linear kernel, and coefficients on support vectors for
-any other."""
+"""The classifiers that hold ``w`` for the linear kernel, and support vectors for any other."""
 
 from typing import Any
 
@@ -45,8 +44,7 @@ class AnyKernelClassifier(ScoringClassifier):
         return isinstance(self.kernel, str) and self.kernel == "precomputed"
 
     def _begin(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Matrix, Labels]:
-        """Forgets any earlier fit and sets ``kernel_``. Returns the points that take part, and
-        their labels."""
+        """Starts afresh and sets ``kernel_``. Returns the points that take part, and their labels."""
         self._forget()
         X = checked_kernel_input(self, X, self.kernel, reset=True)
         labels = Labels.of(self, y, count(X), sample_weight)
@@ -76,8 +74,7 @@ class AnyKernelClassifier(ScoringClassifier):
         return K
 
     def _keep_support(self, X: Matrix, kept: Indices, positions: Indices) -> None:
-        """``kept`` are rows of ``X``, and ``positions`` say where each row of ``X`` stood in the
-        user's data."""
+        """``kept`` are rows of ``X``. ``positions`` say where each row stood in the user's data."""
         self.support_ = positions[kept]
         self.support_vectors_ = np.empty((0, 0)) if self._is_precomputed else take(X, kept)
 

@@ -38,8 +38,8 @@ class LatentSVC(ScoringClassifier):
     C : float, default=1.0
         The cost of a violation.
     tol : float, default=1e-3
-        It stops when an alternation gains, and its convex problem has left, at most this share of the
-        objective.
+        The fit stops when an alternation's gain, and the gap of its convex problem, are both at most ``tol``
+        times the objective.
     max_iter : int, default=100
         The most alternations for each problem.
 
@@ -76,8 +76,7 @@ class LatentSVC(ScoringClassifier):
 
     @keeps_model_on_failure
     def fit(self, bags: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fits the model to a sequence of arrays of shape (n_candidates, n_features), one for each
-        example."""
+        """Fits the model. ``bags`` has an array of shape (n_candidates, n_features) for each example."""
         self._validate_params()
         X, offsets = self._stacked(bags, reset=True)
         labels = Labels.of(self, y, len(offsets) - 1, sample_weight)
@@ -103,8 +102,7 @@ class LatentSVC(ScoringClassifier):
         return self
 
     def decision_function(self, bags: Any) -> Floats:
-        """The score of each bag's best candidate: of shape (n_bags,) for two classes, else (n_bags,
-        n_classes)."""
+        """The score of each bag's best candidate: a vector for two classes, else one column a class."""
         scores, offsets = self._candidate_scores(bags)
         highest = np.maximum.reduceat(scores, offsets[:-1])
         return highest[:, 0] if highest.shape[1] == 1 else highest

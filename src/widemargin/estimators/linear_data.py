@@ -1,5 +1,4 @@
-"""Between a user's points and ``coef_``, and the design matrix and weights that the linear solvers
-work on."""
+"""From a user's points to the linear solvers' design matrix, and from their weights back to ``coef_``."""
 
 import math
 from typing import Any, Literal, Self, TypeAlias
@@ -12,8 +11,7 @@ from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines.design import Design
 from widemargin.native.resources import require_memory, thread_count
 
-# A free intercept's constant feature is this share of a typical point's length, which suits coordinate
-# descent.
+# A free intercept's constant feature, as a share of a typical point's length. It suits coordinate descent.
 _FREE_CONSTANT = 0.3
 # Beyond this many entries, a coef_ that is nearly all zeros stays sparse.
 _LARGEST_DENSE = 1 << 26
@@ -112,9 +110,8 @@ def _large_offset(X: Matrix) -> Floats | None:
     sample = X[:: 1 + X.shape[0] // _OFFSET_SAMPLE]
     sample = np.sort(_dense(sample), axis=0).astype(np.float64)
     low, middle, high = sample[[len(sample) // 8, len(sample) // 2, -1 - len(sample) // 8]]
-    far = (np.abs(middle) / _FAR > np.maximum(high / 2 - low / 2, 1.0)) & (
-        np.abs(middle) < math.sqrt(_LARGEST_NORM)
-    )
+    size, spread = np.abs(middle), np.maximum(high / 2 - low / 2, 1.0)
+    far = (size / _FAR > spread) & (size < math.sqrt(_LARGEST_NORM))
     return np.where(far, middle, 0.0) if far.any() else None
 
 

@@ -19,11 +19,10 @@ _ORDINARY_NORMS = (1e-4, 1e4)
 
 
 def seed_of(random_state: Any) -> int:
-    """The order of the sweeps hardly changes the optimum, so None is a fixed order rather than a
-    random one."""
-    return (
-        0 if random_state is None else int(check_random_state(random_state).randint(1 << 31, dtype=np.int64))
-    )
+    """None gives a fixed order of the sweeps rather than a random one, since it hardly changes the model."""
+    if random_state is None:
+        return 0
+    return int(check_random_state(random_state).randint(1 << 31, dtype=np.int64))
 
 
 def announce(estimator: Any, solution: LinearSolution) -> None:

@@ -9,7 +9,13 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from widemargin._arrays import Floats, Matrix
 from widemargin.estimators.inputs import checked_points, keeps_model_on_failure
-from widemargin.estimators.linear_data import LinearData, SparseCoefficients, linear_scores, row_lengths
+from widemargin.estimators.linear_data import (
+    Freedom,
+    LinearData,
+    SparseCoefficients,
+    linear_scores,
+    row_lengths,
+)
 from widemargin.estimators.linear_report import announce, certify, seed_of
 from widemargin.estimators.scoring_classifier import Labels, ScoringClassifier
 from widemargin.problems.certificate import NotSeparableError
@@ -166,9 +172,8 @@ class LinearSVC(SparseCoefficients, ScoringClassifier):
         labels = Labels.of(self, y, X.shape[0], sample_weight, self.class_weight)
         constant = intercept_constant(self)
         l1 = self.penalty == "l1" and not joint
-        data = LinearData(
-            labels.points(X), constant, "move" if constant is None else None if l1 else "reflect"
-        )
+        freedom: Freedom = "move" if constant is None else None if l1 else "reflect"
+        data = LinearData(labels.points(X), constant, freedom)
         data.require_room(len(labels.present), copies=16 if joint else 2)
         seed = seed_of(self.random_state)
 
@@ -234,8 +239,7 @@ class LinearSVC(SparseCoefficients, ScoringClassifier):
             return np.asarray(np.where(scores == 0, 0.0, scores / lengths))
 
     def slack(self, X: Matrix, y: Any) -> Floats:
-        """The hinge ``(1 − y f)₊`` of each point: one column a problem, or a vector if there is one
-        problem."""
+        """The hinge ``(1 − y f)₊`` of each point: one column a problem, or a vector for one."""
         scores = self.decision_function(X)
         codes = self._codes(y, len(scores))
         if scores.ndim == 1:

@@ -98,13 +98,10 @@ class LinearSVR(RegressorMixin, BaseEstimator):
         self._validate_params()
         dual = dual_choice("l2", self.loss, self.dual)
         X = checked_points(self, X, reset=True)
-        y = check_array(
-            checked_targets(self, y, X.shape[0]), ensure_2d=False, dtype=np.float64, input_name="y"
-        )
-        if np.abs(y).max() > _LARGEST_TARGET:
-            raise ValueError(
-                f"y holds values as large as {np.abs(y).max():.3g}, whose squares overflow. Scale it."
-            )
+        y = checked_targets(self, y, X.shape[0])
+        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
+        if (largest := np.abs(y).max()) > _LARGEST_TARGET:
+            raise ValueError(f"y holds values as large as {largest:.3g}, whose squares overflow. Scale it.")
         weights = checked_weights(sample_weight, X.shape[0])
         if not weights.all():
             X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]

@@ -21,8 +21,7 @@ class Lesson:
     """The points of one call, ready for a learner.
 
     ``signs`` has a row for each problem. ``weights`` are the rows that the last call left, or zeros, with
-    nothing for the constant feature. ``points`` and ``positions`` are those that a kernel's coefficients
-    stand on.
+    nothing for the constant feature. A kernel's coefficients stand on ``points``, at ``positions``.
     """
 
     walk: Walk
@@ -35,8 +34,7 @@ class Lesson:
 
 
 class OnlineClassifier(AnyKernelClassifier):
-    """Keeps what ``partial_fit`` needs in ``state_``: ``"weights"``, ``"present"``, ``"rows"`` and
-    a learner's own."""
+    """``partial_fit`` goes on from ``state_``: ``weights``, ``present``, ``rows`` and a learner's own."""
 
     state_: dict[str, Any]
 
@@ -98,17 +96,15 @@ class OnlineClassifier(AnyKernelClassifier):
 
     def _remember(self, lesson: Lesson, weights: Floats, intercept: Floats, **state: Any) -> None:
         """The model is the first rows of ``weights``, one for each entry of ``intercept``."""
-        labels = lesson.labels
+        labels, problems = lesson.labels, len(intercept)
         if lesson.data is not None:
             stored = lesson.data.coefficients(weights)[0]
-            self.coef_, self.intercept_ = labels.per_class(stored[: len(intercept)].copy(), intercept.copy())
+            self.coef_, self.intercept_ = labels.per_class(stored[:problems].copy(), intercept.copy())
         else:
             kept = np.flatnonzero(weights[:, :-1].any(axis=0))
             self._keep_support(lesson.points, kept, lesson.positions)
             stored = weights[:, kept]
-            self.dual_coef_, self.intercept_ = labels.per_class(
-                stored[: len(intercept)].copy(), intercept.copy()
-            )
+            self.dual_coef_, self.intercept_ = labels.per_class(stored[:problems].copy(), intercept.copy())
         rows = self.state_["rows"] + labels.n_points
         self.state_ = {"weights": stored, "present": labels.present, "rows": rows, **state}
 

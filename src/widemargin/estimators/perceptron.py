@@ -119,9 +119,8 @@ class Perceptron(OnlineClassifier):
     def partial_fit(self, X: Matrix, y: Any, classes: Any = None) -> Self:
         """Makes one pass over these points, in order. The first call must name all the ``classes``."""
         self._validate_params()
-        self._learn(
-            self._next_lesson(X, y, classes, None, float(self.fit_intercept), 1 + self.average), 1, False
-        )
+        lesson = self._next_lesson(X, y, classes, None, float(self.fit_intercept), 1 + self.average)
+        self._learn(lesson, passes=1, shuffle=False)
         return self
 
     def _learn(self, lesson: Lesson, passes: int, shuffle: bool) -> int:

@@ -88,8 +88,7 @@ class Labels:
     def per_class(self, coef: Matrix, intercept: Floats, share: float = 1.0) -> tuple[Matrix, Floats]:
         """From one row a problem to one row a class. A class that took no part never wins.
 
-        If two of several classes took part, each gets ``share`` of their one problem's score, with its own
-        sign.
+        If only two of several took part, each gets ``share`` of their one score, with its own sign.
         """
         if len(self.present) == len(self.classes):
             return coef, intercept
@@ -100,8 +99,7 @@ class Labels:
 
 
 class ScoringClassifier(ClassifierMixin, BaseEstimator):
-    """Predicts the class with the highest score. Two classes have one score, which is positive for
-    the second."""
+    """Predicts the class with the highest score. Two classes have one score, positive for the second."""
 
     classes_: Any
 

@@ -52,8 +52,7 @@ class SGDSVC(OnlineClassifier):
     coef_, dual_coef_, support_, support_vectors_, intercept_, classes_, kernel_
         As in `LogisticClassifier`.
     objective_history_ : ndarray
-        The objective after each pass, summed over the problems. ``partial_fit`` adds an estimate from its
-        points.
+        The objective after each pass, summed over the problems. ``partial_fit`` adds an estimate.
     certificate_ : Certificate
         After ``fit`` only.
     n_iter_ : int
@@ -118,16 +117,14 @@ class SGDSVC(OnlineClassifier):
         walk, learners = lesson.walk, self._learners(lesson)
         random = np.random.default_rng(seed_of(self.random_state))
         pulls, batch = lesson.signs * lesson.labels.weights, min(self.batch_size or walk.count, walk.count)
-        # How often each point has violated its margin, averaged like the weights. Times C_i y_i, it tends to
-        # β.
+        # How often each point has violated its margin, averaged like the weights. It tends to β / (C_i y_i).
         frequencies, dual = np.zeros(pulls.shape), np.full(len(pulls), -math.inf)
         history: list[float] = []
         converged, next_dual = np.zeros(len(pulls), dtype=bool), 1.0
         while len(history) < self.max_iter and not converged.all():
             order = random.permutation(walk.count) if self.shuffle else np.arange(walk.count)
-            acted, share = learners.take_pass(
-                walk, pulls, order, batch, self.C, self.fit_intercept, not history
-            )
+            fresh = not history
+            acted, share = learners.take_pass(walk, pulls, order, batch, self.C, self.fit_intercept, fresh)
             frequencies *= 1 - share
             frequencies[:, order] += share * acted
             primal = self._objectives(lesson, learners, 1.0)
@@ -138,17 +135,9 @@ class SGDSVC(OnlineClassifier):
                     dual = np.maximum(dual, self._duals(lesson, self.C * pulls * frequencies))
             converged = primal - dual <= self.tol * primal
         self._keep(lesson, learners, np.array(history))
-        solutions = [
-            LinearSolution(
-                learners.average[k],
-                frequencies[k],
-                primal[k],
-                min(dual[k], primal[k]),
-                converged[k],
-                len(history),
-            )
-            for k in range(len(pulls))
-        ]
+        dual = np.minimum(dual, primal)
+        problems = zip(learners.average, frequencies, primal, dual, converged, strict=True)
+        solutions = [LinearSolution(*problem, len(history)) for problem in problems]
         certify(self, solutions, lesson.data.design if lesson.data else None)
         return self
 
@@ -191,9 +180,8 @@ class SGDSVC(OnlineClassifier):
         scores = lesson.walk.scores(learners.average)
         slacks = np.maximum(1 - lesson.signs * (scores + learners.average_intercepts[:, None]), 0)
         losses = (slacks * lesson.labels.weights).sum(axis=1)
-        return np.asarray(
-            lesson.walk.squared_lengths(learners.average, scores) / 2 + self.C * repeats * losses
-        )
+        lengths = lesson.walk.squared_lengths(learners.average, scores)
+        return np.asarray(lengths / 2 + self.C * repeats * losses)
 
     def _duals(self, lesson: Lesson, coefficients: Floats) -> Floats:
         if self.fit_intercept:

@@ -79,8 +79,7 @@ class SmoothClassifier(AnyKernelClassifier):
         weights = np.vstack([solution.weights for solution in solutions])
         kept = np.flatnonzero(weights[:, :-1].any(axis=0))
         self._keep_support(X, kept, labels.rows)
-        self.dual_coef_, self.intercept_ = labels.per_class(
-            weights[:, kept], weights[:, -1], self._pair_share
-        )
+        beta, intercept = weights[:, kept], weights[:, -1]
+        self.dual_coef_, self.intercept_ = labels.per_class(beta, intercept, self._pair_share)
         certify(self, solutions, None)
         return self

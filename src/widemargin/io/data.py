@@ -48,8 +48,7 @@ def read_data(
     labelled : bool, default=True
         ``False`` reads no labels. Without ``model``, every column of a table is then a feature.
     model : fitted estimator, optional
-        Read the columns that this model was trained on, in its order. ``y`` is ``None`` if the file has no
-        labels.
+        Read the columns that this model was trained on, in its order. Without labels, ``y`` is ``None``.
     format : {"table", "libsvm", "npz", "idx"}, optional
         By default the content tells.
     header : bool, optional

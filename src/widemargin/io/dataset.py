@@ -44,8 +44,7 @@ class Dataset:
 class Expected:
     """What a trained model needs of a file: the training file's layout, and the kind of each column.
 
-    ``categories`` has ``None`` for each feature that is a number. ``classes`` is ``None`` unless the labels
-    are text.
+    ``None`` stands for numbers: in ``categories`` for a feature, and as ``classes`` for the labels.
     """
 
     layout: dict[str, Any]

@@ -24,8 +24,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):
     ``widemargin train`` saves ``Pipeline([("prepare", Preprocessor()), ("learn", estimator)])``.
 
     An empty number becomes its column's median. A column that holds strings becomes one 0/1 feature for
-    each of its categories, in its place; an empty cell is a category of its own, and an unknown one is all
-    zeros.
+    each of its categories, in its place; an empty cell is a category too, and an unknown one is all zeros.
 
     Parameters
     ----------
@@ -101,12 +100,8 @@ class Preprocessor(TransformerMixin, BaseEstimator):
             points = points / self.scale_.astype(points.dtype)
         if self.categories_ is None:
             return points
-        return np.column_stack(
-            [
-                points[:, j] if known is None else _one_hot(X[:, j], known)
-                for j, known in enumerate(self.categories_)
-            ]
-        )
+        kinds = enumerate(self.categories_)
+        return np.column_stack([_one_hot(X[:, j], known) if known else points[:, j] for j, known in kinds])
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """The name of each feature of the points: a column's name, or ``name=category``."""
@@ -195,6 +190,5 @@ def _moments(numbers: Matrix) -> tuple[Floats, Floats]:
     # Squares of very large or very small numbers would leave the range of floats.
     unit = np.where(low < high, np.maximum(-low, high), 1.0)
     shrunk = np.where(low < high, numbers, 0) / unit
-    return np.where(low < high, shrunk.mean(axis=0) * unit, low), np.where(
-        low < high, shrunk.std(axis=0) * unit, 1.0
-    )
+    means, deviations = shrunk.mean(axis=0) * unit, shrunk.std(axis=0) * unit
+    return np.where(low < high, means, low), np.where(low < high, deviations, 1.0)

@@ -1,5 +1,4 @@
-"""Losses that tie several scores together: those of one point for every class, or those of one
-bag's candidates."""
+"""Losses that tie several scores together: one point's for every class, or those of a bag's candidates."""
 
 import math
 from functools import partial
@@ -48,8 +47,7 @@ class _AcrossClasses(Loss):
 
 
 def _circulation(flows: Floats) -> Floats:
-    """What is left of ``flows`` without paths from the classes that send too much to those that get
-    too much."""
+    """``flows``, less paths from the classes that send too much to those that get too much."""
     flows = flows.copy()
     excess = flows.sum(axis=1) - flows.sum(axis=0)
     rounding = 1e-15 * flows.sum(axis=1).max()
@@ -113,8 +111,7 @@ class JointHinge(_AcrossClasses):
 
 
 class Softmax(_AcrossClasses):
-    """``Σ C_i ln Σ_c exp(f_ic − f_{i,y_i})``. The gain is the entropy of the probabilities that
-    ``β`` implies."""
+    """``Σ C_i ln Σ_c exp(f_ic − f_{i,y_i})``. The gain is the entropy of ``β``'s probabilities."""
 
     smooth, kinked = True, False
 
@@ -175,9 +172,8 @@ class BagHinge(Loss):
         # Each bag's values are lowered by one amount until the positive ones fit. Michelot's method finds it.
         kept = wanted > 0
         while True:
-            cuts = np.maximum(self._sums(wanted * kept) - self.C, 0) / np.maximum(
-                self._sums(kept.astype(float)), 1
-            )
+            excess = np.maximum(self._sums(wanted * kept) - self.C, 0)
+            cuts = excess / np.maximum(self._sums(kept.astype(float)), 1)
             sizes = (wanted - cuts.repeat(self.sizes)) * kept
             if not (sizes < 0).any():
                 break

@@ -16,8 +16,8 @@ class Deviation(Loss):
     """``Σ C_i ξ_i`` or ``Σ C_i ξ_i²``, where ``ξ_i = (|t_i − f_i| − ε)₊``.
 
     If ``one_sided``, the targets are signs and a score beyond its target costs nothing. The gain is
-    ``Σ t_i β_i − ε|β_i| − ½ D_i β_i²``, with ``|β_i| ≤ C_i`` and ``D = 0``, or squared, with
-    ``D_i = 1 / (2 C_i)``.
+    ``Σ t_i β_i − ε|β_i| − ½ D_i β_i²``, with ``|β_i| ≤ C_i`` and ``D = 0``. For the squared loss, ``β`` has
+    no such bound and ``D_i = 1 / (2 C_i)``.
     """
 
     kinked = True
@@ -98,8 +98,7 @@ def least_squares(targets: Floats, C: Floats) -> Loss:
 
 
 class Logistic(Loss):
-    """``Σ C_i ln(1 + exp(−y_i f_i))``. The gain is the entropy of ``y_i β_i / C_i``, the chance of
-    the wrong class."""
+    """``Σ C_i ln(1 + exp(−y_i f_i))``. The gain is the entropy of ``y_i β_i / C_i``, the chance of error."""
 
     smooth, kinked = True, False
 

@@ -1,5 +1,4 @@
-"""Coordinate descent on the dual of a linear SVM. The sweeps are native; this decides when they have done
-enough.
+"""Coordinate descent on the dual of a linear SVM. The sweeps are native; this decides when to stop.
 
 A sweep cannot hold ``Σβ = 0``. For a free intercept it penalises the distance from the last intercept
 instead, and moves that after each sweep.

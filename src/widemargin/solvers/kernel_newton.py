@@ -37,8 +37,7 @@ _FEATURE_SHARE, _FACTOR_SHARE, _DIRECTION_SHARE = 0.4, 0.1, 0.2
 _FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 8, 100
 # A run ends after this many steps that improved neither the objective nor the residual by these shares.
 _IDLE_STEPS, _OBJECTIVE_GAIN, _RESIDUAL_GAIN = 4, 1e-6, 0.05
-# Or, if C times the trace of K is so large that rounding is the likely cause, after this many unsolved
-# systems.
+# Or after this many unsolved systems, if C times the trace of K is so large that rounding is the cause.
 _GREATEST_CONDITION, _FAILURES = 1e13, 8
 
 
@@ -49,19 +48,17 @@ def solve_with_kernel(
     with np.errstate(all="ignore"), serial_blas():
         low_rank = _LowRank(K, math.prod(losses[0].shape[1:]), intercept)
         scores = sum(math.prod(loss.shape) for loss in losses)
-        directions = int(
-            np.clip(_DIRECTION_SHARE * K.budget / (24 * scores), _FEWEST_DIRECTIONS, _MOST_DIRECTIONS)
-        )
+        room = _DIRECTION_SHARE * K.budget / (24 * scores)
+        directions = int(np.clip(room, _FEWEST_DIRECTIONS, _MOST_DIRECTIONS))
         runs = [_Newton(K, low_rank, loss, max(tol, LEAST_TOL), directions).run(max_iter) for loss in losses]
         wanted = {index: next(run) for index, run in enumerate(runs)}
         solutions: dict[int, LinearSolution] = {}
         while wanted:
             products = K.times(np.column_stack(list(wanted.values())).T)
             for index, product in zip(list(wanted), np.split(products, len(wanted)), strict=True):
+                image = np.ascontiguousarray(product.T).reshape(losses[index].shape)
                 try:
-                    wanted[index] = runs[index].send(
-                        np.ascontiguousarray(product.T).reshape(losses[index].shape)
-                    )
+                    wanted[index] = runs[index].send(image)
                 except StopIteration as stop:
                     solutions[index] = stop.value
                     del wanted[index]
@@ -89,9 +86,8 @@ class _LowRank:
                 ridge = np.ones(self.design.width)
                 if self.intercept and len(rows):
                     ridge[-1] = 1e-30 * column.sum()
-                self._inverses.append(
-                    inverse_of(hessian_root(self.design, Curvature(rows, column[rows], 1.0), ridge))
-                )
+                root = hessian_root(self.design, Curvature(rows, column[rows], 1.0), ridge)
+                self._inverses.append(inverse_of(root))
         return self._inverses
 
     def solve(self, weights: Floats, inverses: list[Operator], residual: Floats) -> tuple[Floats, Floats]:

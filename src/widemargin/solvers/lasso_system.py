@@ -98,9 +98,8 @@ def _solve_support(columns: Floats, gradient: Floats, penalties: Floats, weights
     step = -lapack.dpotrs(root, gradient[support] + penalties[support] * np.sign(weights[support]))[0]
     if not np.isfinite(step).all():
         return True
-    reach = np.where(
-        (weights[support] * step < 0) & (penalties[support] > 0), -weights[support] / step, np.inf
-    )
+    shrinks = (weights[support] * step < 0) & (penalties[support] > 0)
+    reach = np.where(shrinks, -weights[support] / step, np.inf)
     first = reach.argmin()
     weights[support] += min(reach[first], 1.0) * step
     if reach[first] < 1:

@@ -79,8 +79,7 @@ def _penalty(weights: Floats) -> float:
 def _solve_convex(
     bags: Bags, best: Indices, weights: Floats, coefficients: Floats, tol: float
 ) -> LinearSolution:
-    """With each positive's candidate fixed at ``best``. A negative's candidates join as they come
-    to matter."""
+    """With each positive's candidate fixed at ``best``. A negative's join as they come to matter."""
     design, offsets, positive = bags.design, bags.offsets, bags.positive
     whole = bags.loss(np.arange(len(offsets)))
     held = np.add.reduceat(coefficients, offsets[:-1])

@@ -1,5 +1,4 @@
-"""Solves linear problems: by coordinate descent while that is the cheaper way, and by Newton's
-method after."""
+"""Solves linear problems: by coordinate descent while that is cheaper, and then by Newton's method."""
 
 import math
 from dataclasses import dataclass
@@ -14,15 +13,13 @@ from widemargin.solvers.newton_system import LARGEST_FACTOR
 from widemargin.solvers.objective import Bounds, Objective
 from widemargin.solvers.threads import SMALL_PASS, serial_blas
 
-# What a Newton run is taken to need: its steps, each one's nanoseconds of Python, and the share of points in
-# a step.
+# A typical Newton run: its steps, each one's nanoseconds of Python, and the share of the points in each.
 _NEWTON_STEPS, _STEP_OVERHEAD, _CURVED_SHARE = 30, 2e5, 0.1
 # Coordinate descent gets as long as that would take, within these numbers of passes.
 _FEWEST_PASSES, _MOST_PASSES = 15, 300
 # A smooth loss goes straight to Newton's method if a Hessian costs fewer passes than this.
 _CHEAP_HESSIAN = 12
-# Where C‖x‖² is above this, a squared loss needs hundreds of sweeps. One then serves to give Newton's method
-# a start.
+# Above this C‖x‖², a squared loss needs hundreds of sweeps, so only one is made, as a start for Newton.
 _SLOW_DESCENT = 3.0
 # Below this many multiply-adds a step, Newton's method is faster in one native call than through BLAS.
 _SMALL_STEP = 5e6
@@ -32,8 +29,7 @@ _SMALL_STEP = 5e6
 class LinearSolution:
     """The best weights found, and the dual coefficients that bound their distance from the optimum.
 
-    ``margin_bound`` is what the coefficients prove of a hard margin. ``primal`` is infinite if none was
-    found.
+    Of a hard margin, ``margin_bound`` is what they prove, and ``primal`` is infinite if none was found.
     """
 
     weights: Floats
@@ -98,9 +94,8 @@ def solve(
 
 def _is_small(objective: Objective) -> bool:
     design = objective.design
-    return (
-        not objective.l1 and (design.count * design.row_length + design.width**2) * design.width < _SMALL_STEP
-    )
+    step = (design.count * design.row_length + design.width**2) * design.width
+    return not objective.l1 and step < _SMALL_STEP
 
 
 def _newton_is_cheap(design: Design) -> bool:

@@ -16,22 +16,18 @@ from widemargin.solvers.line_search import line_minimum
 from widemargin.solvers.newton_system import NewtonSystem
 from widemargin.solvers.objective import Bounds, dot
 
-# The first stiffness is at most the first of these over ‖x‖², and the second times C. The last is bounded
-# likewise.
+# Each pair (a, b) bounds a stiffness by a / ‖x‖² and by b C.
 _FIRST_STIFFNESS, _LAST_STIFFNESS = (100.0, 10.0), (1e30, 1e7)
 # A round ends after this many steps. A smooth loss that needs more is as good as kinked, and is treated so.
 _ROUND_STEPS = 40
 # An early round ends once a step gains less than this share of what moving the anchor will.
 _ROUGH = 0.02
-# A step that gains less than this share of the objective is near rounding, and must at least halve the
-# residual.
+# A step that gains less than this share of the objective is near rounding, so it must halve the residual.
 _FAINT = 1e-14
-# The run ends after this many careful rounds that did not narrow the gap: the first if it is narrow enough
-# already.
+# The careful rounds that may fail to narrow the gap: once it is narrow enough, and before.
 _IDLE_ROUNDS = (1, 5)
 # Where a pass takes this many nanoseconds, a round stops scoring the points that are further from the margin
-# than this many times the last step's typical change, and than this distance. The round's end checks them
-# again.
+# than this many times the last step's typical change, and than this distance, until its end.
 _COSTLY_PASS, _REACH, _LEAST_REACH = 2e6, 2.0, 0.2
 
 
@@ -54,9 +50,8 @@ class Newton:
         scores, violation, idle = bounds.scores, math.inf, 0
         while self.steps < max_steps:
             began, width = self.steps, self._width()
-            coefficients, image, settled = self._round(
-                scores, stiffness, min(began + _ROUND_STEPS, max_steps)
-            )
+            last_step = min(began + _ROUND_STEPS, max_steps)
+            coefficients, image, settled = self._round(scores, stiffness, last_step)
             scores = bounds.offer_weights(self.weights)
             if self._watched is not None:
                 self._watched, coefficients = None, loss.respond(scores, self.anchor, stiffness)
@@ -164,8 +159,7 @@ class Newton:
         return primal if math.isfinite(primal) else self.objective.penalty(self.weights)
 
     def _width(self) -> float:
-        """What progress narrows: the gap or, while a hard margin has no separator, the bound on
-        that margin."""
+        """What progress narrows: the gap, or the bound on a hard margin that has no separator yet."""
         bounds = self.bounds
         return max(bounds.primal - bounds.dual, 0.0) if math.isfinite(bounds.primal) else bounds.margin_bound
 

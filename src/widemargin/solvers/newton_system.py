@@ -30,11 +30,9 @@ _INTERCEPT_RIDGE = 1e-9
 _STEP_OVERHEAD, _FACTOR_OVERHEAD = 4e4, 1e5
 # Conjugate gradients are not tried for fewer steps than the first, nor run for more than the second.
 _FEWEST_STEPS, _MOST_STEPS = 15, 400
-# The share of the Hessian's diagonal in the first preconditioner. All of it spreads the penalty's
-# eigenvalues.
+# The share of the Hessian's diagonal in the first preconditioner. More spreads the eigenvalues.
 _DIAGONAL_SHARE = 0.01
-# A sample has this many points for each feature. Its Hessian's diagonal is raised by this share, for what it
-# misses.
+# A sample's points for each feature, and the share added to its Hessian's diagonal for what it misses.
 _SAMPLE, _SAMPLE_DAMPING = 4, 1e-3
 
 
@@ -82,9 +80,8 @@ class NewtonSystem:
             self._factor = inverse_of(hessian_root(design, curvature, ridge.ravel()))
             return _centred(self._factor)(target)
         self._factor = self._inverse_by_points(curvature)
-        return conjugate_gradients(
-            hessian, _centred(self._factor), target, accuracy * accuracy, _FEWEST_STEPS
-        )[0]
+        inverse = _centred(self._factor)
+        return conjugate_gradients(hessian, inverse, target, accuracy * accuracy, _FEWEST_STEPS)[0]
 
     def _sample_cost(self, curvature: Curvature) -> float:
         design = self.design
@@ -95,12 +92,10 @@ class NewtonSystem:
         return curvature.outputs * each
 
     def _sampled_inverse(self, curvature: Curvature, ridge: Floats) -> Operator:
-        """One factor a class, in float32, from points picked at even steps of their share in the
-        Hessian's trace."""
+        """One factor a class, in float32, from points picked by their share in the Hessian's trace."""
         design, rows, inverses = self.design, curvature.rows, []
-        for weights, own_ridge in zip(
-            curvature.diagonal.reshape(len(rows), -1).T, np.atleast_2d(ridge), strict=True
-        ):
+        diagonals = curvature.diagonal.reshape(len(rows), -1).T
+        for weights, own_ridge in zip(diagonals, np.atleast_2d(ridge), strict=True):
             sizes = weights * design.norms[rows]
             chances = np.minimum(sizes * (_SAMPLE * design.width / (sizes.sum() or 1.0)), 1)
             picked = np.flatnonzero(np.diff(np.floor(chances.cumsum() + 0.5), prepend=0))
@@ -148,9 +143,8 @@ class NewtonSystem:
 
         def apply(vector: Floats) -> Floats:
             scores = design.scores(vector, rows)
-            return vector - design.combine(
-                (root.T @ inverse(root @ scores.ravel())).reshape(scores.shape), rows
-            )
+            factors = root.T @ inverse(root @ scores.ravel())
+            return vector - design.combine(factors.reshape(scores.shape), rows)
 
         return apply
 

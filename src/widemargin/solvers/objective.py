@@ -25,8 +25,7 @@ Descent: TypeAlias = Callable[[Floats, Floats, float, float, int], tuple[float, 
 LEAST_TOL = 1e-13
 # Nor a margin this small, beside the longest point, from none: the second once the solver has stalled.
 _LEAST_MARGIN = (1e-13, 1e-7)
-# A hard margin's weights are stretched by this much more than they need, so that rounding leaves no point
-# short.
+# A hard margin's weights are stretched this much beyond need, so that rounding leaves no point short.
 _STRETCHES = (1 + 4e-15, 1 + 1e-12, 1 + 1e-9, 1 + 1e-6)
 
 
@@ -69,8 +68,7 @@ class Loss(ABC):
     def respond(self, scores: Floats, anchor: Floats, stiffness: float) -> Floats:
         """The feasible ``β`` that maximises ``gain(β) − β·scores − ‖β − anchor‖² / (2 stiffness)``.
 
-        It is minus the gradient of that maximum, a smoothed loss. At infinite stiffness that is the loss
-        itself.
+        It is minus the gradient of that maximum: a smoothed loss, or at infinite stiffness the loss itself.
         """
 
     @abstractmethod
@@ -122,8 +120,7 @@ class Objective:
         return dot(np.abs(weights), self.penalised) if self.l1 else dot(weights * self.penalised, weights) / 2
 
     def residual(self, weights: Floats, image: Floats, scale: float) -> float:
-        """The size of the least subgradient, without units. ``image`` is ``Xᵀβ``, and ``scale`` the
-        objective."""
+        """The size of the least subgradient, without units. ``image`` is ``Xᵀβ``; ``scale``, the primal."""
         if self.l1:
             excess = np.abs(self.penalised * np.sign(weights) - image) - self.penalised * (weights == 0)
             return float(excess.max())

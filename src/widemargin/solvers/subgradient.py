@@ -19,8 +19,7 @@ from widemargin import native
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.solvers.walks import Stretch, Walk
 
-# A first step is this many times as long as would give its point a score of 1, and moves the intercept this
-# far.
+# The score that a first step gives its point, and how far it moves the intercept.
 _FIRST_STEP, _INTERCEPT_STEP = 16.0, 1.0
 # The iterates up to visit t have t to this power as their total share of the average.
 _AVERAGE_POWER = 3
@@ -103,15 +102,9 @@ class Descents:
         def native_pass(problem: int, stretch: Stretch, state: Floats, steps: Floats) -> None:
             rows, is_gram, local_order, points, positions = stretch
             batches = slice(positions.start // batch, -(-positions.stop // batch))
-            plan = (
-                batch,
-                walk.norms[points],
-                schedule[batches],
-                reach,
-                memory[problem],
-                trace[problem, batches],
-            )
-            loop(rows, is_gram, local_order, pulls[problem, points], state, steps, *plan)
+            plan = batch, walk.norms[points], schedule[batches], reach
+            records = memory[problem], trace[problem, batches]
+            loop(rows, is_gram, local_order, pulls[problem, points], state, steps, *plan, *records)
 
         return walk.run(self.weights, np.arange(len(pulls)), order, batch, native_pass)
 

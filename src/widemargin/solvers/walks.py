@@ -1,8 +1,7 @@
 """The points of an online learner, as rows of data or in a kernel's feature space.
 
 A learner sees weights with one row a problem: ``w`` for rows of data, and ``β`` with a kernel. The last entry
-of a row is for the constant feature. Its pass over the points is native, and reports the step taken at each
-position.
+of a row is for the constant feature. A pass over the points is native, and reports each of its steps.
 """
 
 import math
@@ -48,13 +47,11 @@ class Walk(ABC):
     def run(
         self, weights: Floats, problems: Indices, order: Indices, batch: int, native_pass: Pass
     ) -> Floats:
-        """Takes some problems through the points, changing their weights. Returns their steps, one
-        row each."""
+        """Takes some problems through the points, changing their weights. Returns a row of steps each."""
 
     @abstractmethod
     def combine(self, factors: Floats, points: Indices) -> Floats:
-        """The weights that are these multiples of the points, for each row of factors. No point
-        comes twice."""
+        """The weights that each row of factors makes of the points. No point comes twice."""
 
     @abstractmethod
     def scores(self, weights: Floats, points: Indices | None = None) -> Floats:

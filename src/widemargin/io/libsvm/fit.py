@@ -1,7 +1,6 @@
 """One fit of ``svm-train``, with LIBSVM's order of classes and its summary of each problem.
 
-It states the same problems as the estimators, but without them: importing scikit-learn takes longer than
-most fits.
+It states the estimators' problems without them, since importing scikit-learn takes longer than most fits.
 """
 
 import warnings
@@ -159,9 +158,8 @@ def _fit_single(settings: Settings, model: LibsvmModel, engine: Engine, X: Matri
 
 def _checked_rho(settings: Settings, machines: Machines, engine: Engine, X: Matrix) -> Floats:
     """The intercepts, negated and at the data's own origin, once the solver's outcome has been looked at."""
-    cure = "Scale the features with svm-scale, or " + (
-        "raise -n" if settings.svm_type == "nu_svc" else "lower -c"
-    )
+    easier = "raise -n" if settings.svm_type == "nu_svc" else "lower -c"
+    cure = f"Scale the features with svm-scale, or {easier}"
     if not (np.isfinite(machines.coefficients).all() and np.isfinite(machines.intercepts).all()):
         raise ValueError(f"The model's coefficients are not finite. {cure}.")
     if (machines.outcome != Outcome.CONVERGED).any():

@@ -88,10 +88,10 @@ def predict_probabilities(model: LibsvmModel, X: Matrix) -> tuple[Floats, Floats
 
 
 def class_probabilities(pair_scores: Floats, A: Floats, B: Floats, k: int) -> Floats:
-    """Platt's sigmoid for each pair, then the coupling of Wu, Lin and Weng (2004): the ``p`` that sums to
-    one and minimises ``pᵀQp = ½ Σ (r_ji p_i − r_ij p_j)²``.
+    """Platt's sigmoid for each pair, then the coupling of Wu, Lin and Weng (2004).
 
-    LIBSVM stops its coordinate descent early, so only the same steps and rule give the same digits.
+    That is the ``p`` that sums to one and minimises ``pᵀQp = ½ Σ (r_ji p_i − r_ij p_j)²``. LIBSVM stops its
+    coordinate descent early, so only the same steps and rule give the same digits.
     """
     n = len(pair_scores)
     with np.errstate(over="ignore"):
@@ -123,8 +123,10 @@ def class_probabilities(pair_scores: Floats, A: Floats, B: Floats, k: int) -> Fl
 
 
 def density_marks(model: LibsvmModel, X: Matrix) -> Floats:
-    """The scores that divide one-class probabilities into tenths (Que and Lin): the midpoints between the
-    quintiles of the negative training scores, zero, and the quintiles of the others."""
+    """The scores that divide one-class probabilities into tenths (Que and Lin).
+
+    They lie midway between the quintiles of the negative training scores, zero, and those of the others.
+    """
     values, half = np.sort(np.concatenate(list(scores(model, X)))[:, 0]), N_MARKS // 2
     below, above = values[values < 0], values[values >= 0]
     if min(len(below), len(above)) < half:

@@ -103,8 +103,10 @@ def parse_rows(
 
 
 def format_rows(labels: Floats, X: Matrix, *, digits: int = 0) -> Iterator[bytes]:
-    """The text of the rows, in pieces: each row of ``labels``, then the entries of ``X``, a CSR matrix whose
-    column is the index. Values have ``digits`` significant digits; 0 gives the fewest that read back exactly.
+    """The text of the rows, in pieces: each row of ``labels``, then the entries of ``X``.
+
+    ``X`` is a CSR matrix whose column is the index. Values have ``digits`` significant digits; 0 gives the
+    fewest that read back exactly.
     """
     step = max(1, _PIECE * len(labels) // max(X.nnz + labels.size, 1))
     for start in range(0, len(labels), step):

@@ -164,9 +164,8 @@ def _match_by_name(grid: Grid, layout: dict[str, Any]) -> tuple[list[int], int |
     for j in layout["features"]:
         if len(found[j]) > 1 and names[j]:
             raise ValueError(f"{grid.source}: {len(found[j])} columns are called {quote(names[j])}.")
-    return [found[j][0] for j in layout["features"]], None if label is None else next(
-        iter(found[label]), None
-    )
+    target = found[label][0] if label is not None and found[label] else None
+    return [found[j][0] for j in layout["features"]], target
 
 
 def _match_by_position(
