@@ -6,6 +6,7 @@ from typer import Argument, Option
 
 import widemargin
 from widemargin.cli import options
+from widemargin.cli.outputs import check_output
 
 
 def export(
@@ -24,8 +25,8 @@ def export(
       widemargin export a9a.wm a9a.model --format libsvm
       widemargin export scaled.wm m.model --format libsvm --ranges m.range
     """
-    options.check_output(file, model)
-    options.check_output(ranges, model, file)
+    check_output(file, model)
+    check_output(ranges, model, file)
     if ranges and format != "libsvm":
         raise ValueError("--ranges goes with --format libsvm. An ONNX graph does its own scaling.")
 
@@ -44,9 +45,9 @@ def _export_libsvm(fitted: Any, name: str, file: str, ranges: str | None) -> Non
     import numpy as np
 
     from widemargin.io.expansion import split_model
-    from widemargin.io.libsvm_export import from_estimator
-    from widemargin.io.libsvm_model import write_model
-    from widemargin.io.libsvm_ranges import Ranges, write_ranges
+    from widemargin.io.libsvm.export import from_estimator
+    from widemargin.io.libsvm.model import write_model
+    from widemargin.io.libsvm.ranges import Ranges, write_ranges
     from widemargin.io.preprocessing import Preprocessor
 
     steps, learner = split_model(fitted)

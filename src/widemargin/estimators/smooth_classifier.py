@@ -14,8 +14,9 @@ from widemargin.estimators.linear_data import LinearData
 from widemargin.estimators.linear_report import certify
 from widemargin.estimators.scoring_classifier import Labels
 from widemargin.solvers.kernel_newton import solve_with_kernel
-from widemargin.solvers.linear import side_by_side, solve
+from widemargin.solvers.linear import solve
 from widemargin.solvers.objective import Loss, Objective
+from widemargin.solvers.threads import side_by_side
 
 
 class SmoothClassifier(AnyKernelClassifier):
@@ -78,8 +79,7 @@ class SmoothClassifier(AnyKernelClassifier):
         weights = np.vstack([solution.weights for solution in solutions])
         kept = np.flatnonzero(weights[:, :-1].any(axis=0))
         self._keep_support(X, kept, labels.rows)
-        self.dual_coef_, self.intercept_ = labels.per_class(
-            weights[:, kept], weights[:, -1], self._pair_share
-        )
+        beta, intercept = weights[:, kept], weights[:, -1]
+        self.dual_coef_, self.intercept_ = labels.per_class(beta, intercept, self._pair_share)
         certify(self, solutions, None)
         return self

@@ -10,6 +10,7 @@ from matplotlib.patches import Rectangle
 from sklearn.base import is_classifier, is_regressor
 
 from widemargin._arrays import Matrix
+from widemargin.estimators.pipelines import steps_of
 from widemargin.io.phrases import label_texts
 from widemargin.plots import style
 
@@ -36,7 +37,7 @@ def confusion(model: Any, X: Matrix, y: Any, *, ax: Axes | None = None) -> Axes:
     """
     if not is_classifier(model):
         raise ValueError(
-            f"A confusion matrix needs a classifier, not a {type(style.last_step(model)).__name__}."
+            f"A confusion matrix needs a classifier, not a {type(steps_of(model)[-1]).__name__}."
         )
     actual, predicted = label_texts(y), label_texts(model.predict(X))
     if actual.shape != predicted.shape:
@@ -74,7 +75,7 @@ def search_grid(search: Any, *, ax: Axes | None = None) -> Axes:
     >>> ax.get_xlabel(), ax.get_ylabel()
     ('gamma', 'C')
     """
-    search = style.last_step(search)
+    search = steps_of(search)[-1]
     if not hasattr(search, "cv_results_"):
         raise ValueError(
             f"This {type(search).__name__} holds no search. Pass a fitted SVCCV or GridSearchCV."
@@ -105,11 +106,8 @@ def search_grid(search: Any, *, ax: Axes | None = None) -> Axes:
     _annotate(ax, image, texts, column_names, row_names)
     best = getattr(search, "best_index_", np.nanargmax(scores))
     corner = (columns[best] - 0.5, rows[best] - 0.5)
-    ax.add_patch(
-        Rectangle(
-            corner, 1, 1, fill=False, edgecolor=style.colours(2)[1], linewidth=3, clip_on=False, zorder=3
-        )
-    )
+    orange = style.colours(2)[1]
+    ax.add_patch(Rectangle(corner, 1, 1, fill=False, edgecolor=orange, linewidth=3, clip_on=False, zorder=3))
     ax.set(xlabel=across.rpartition("__")[2], ylabel=down[0].rpartition("__")[2] if down else "")
     ax.set_title(f"Cross-validated {scoring}: at best {shape.format(scores[best])}")
     return ax

@@ -27,16 +27,12 @@ def colours(count: int) -> Any:
     """One row of RGBA a class."""
     if count <= len(_PALETTE):
         return to_rgba_array(_PALETTE[:count])
-    return (
-        colormaps["tab10"](np.arange(count)) if count <= 10 else colormaps["turbo"](np.linspace(0, 1, count))
-    )
+    if count <= 10:
+        return colormaps["tab10"](np.arange(count))
+    return colormaps["turbo"](np.linspace(0, 1, count))
 
 
 def literal(text: object) -> str:
     """A user's text, which Matplotlib would typeset as mathematics between dollar signs."""
     shown = printable(str(text))
     return (shown if len(shown) <= _LONGEST_TEXT else shown[: _LONGEST_TEXT - 1] + "…").replace("$", r"\$")
-
-
-def last_step(model: Any) -> Any:
-    return model.steps[-1][1] if hasattr(model, "steps") else model

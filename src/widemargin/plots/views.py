@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.plots import style
+from widemargin.estimators.pipelines import steps_of
 
 # A model is evaluated on this many values at a time.
 _BATCH_VALUES = 4_000_000
@@ -45,9 +45,8 @@ def decide(estimator: Any, points: Matrix) -> tuple[Any, Floats]:
     another, or for one against all its smallest margin in any problem.
     """
     count = len(getattr(estimator, "classes_", "+-"))
-    scheme = getattr(
-        estimator, "multi_class", "ovo" if hasattr(estimator, "decision_function_shape") else "ovr"
-    )
+    usual = "ovo" if hasattr(estimator, "decision_function_shape") else "ovr"
+    scheme = getattr(estimator, "multi_class", usual)
     if count == 2:
         scores = np.ravel(estimator.decision_function(points))
         return (scores > 0).astype(int), scores
@@ -83,13 +82,14 @@ def support_rows(estimator: Any, points: Matrix, y: Any) -> Any:
 
 def transform(model: Any, X: Matrix) -> Matrix:
     """The points that a pipeline's last step sees."""
-    points = model[:-1].transform(X) if len(getattr(model, "steps", [])) > 1 else X
-    return sparse.csr_array(points) if sparse.issparse(points) else np.asarray(points, dtype=np.float64)
+    for step in steps_of(model)[:-1]:
+        X = step.transform(X)
+    return sparse.csr_array(X) if sparse.issparse(X) else np.asarray(X, dtype=np.float64)
 
 
 def as_given(model: Any, X: Floats, supports: Any, heights: Floats, names: Sequence[str]) -> View:
     """Two features are the axes. With one, ``heights`` spreads the points out."""
-    estimator, width = style.last_step(model), X.shape[1]
+    estimator, width = steps_of(model)[-1], X.shape[1]
     places = X if width == 2 else np.column_stack([X, heights])
 
     def field(places: Floats) -> tuple[Any, Floats]:
@@ -129,9 +129,8 @@ def _principal(points: Matrix, count: int) -> tuple[Floats, Floats, Floats]:
     """The coordinates along up to ``count`` principal directions, those directions, and the mean."""
     mean = np.ravel(points.mean(axis=0))
     # Centring would fill a sparse matrix in. One more direction makes room for the mean instead.
-    directions = randomized_svd(
-        points if sparse.issparse(points) else points - mean, count + 1, random_state=0
-    )[2]
+    centred = points if sparse.issparse(points) else points - mean
+    directions = randomized_svd(centred, count + 1, random_state=0)[2]
     coordinates = points @ directions.T - mean @ directions.T
     turn = np.linalg.svd(coordinates, full_matrices=False)[2][:count]
     turn = np.pad(turn, ((0, count - len(turn)), (0, 0)))

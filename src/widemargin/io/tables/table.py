@@ -7,11 +7,11 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.io import cells
-from widemargin.io.columns import Columns
 from widemargin.io.dataset import Dataset, Expected
-from widemargin.io.grid import Grid
 from widemargin.io.phrases import counted, listing, quote
+from widemargin.io.tables import cells
+from widemargin.io.tables.columns import Columns
+from widemargin.io.tables.grid import Grid
 
 Column = str | int
 
@@ -164,9 +164,8 @@ def _match_by_name(grid: Grid, layout: dict[str, Any]) -> tuple[list[int], int |
     for j in layout["features"]:
         if len(found[j]) > 1 and names[j]:
             raise ValueError(f"{grid.source}: {len(found[j])} columns are called {quote(names[j])}.")
-    return [found[j][0] for j in layout["features"]], None if label is None else next(
-        iter(found[label]), None
-    )
+    target = found[label][0] if label is not None and found[label] else None
+    return [found[j][0] for j in layout["features"]], target
 
 
 def _match_by_position(
