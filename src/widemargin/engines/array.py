@@ -15,6 +15,7 @@ from scipy import sparse
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines.backend import Array, pieces
 from widemargin.engines.base import GRAM_SHARE, Engine, Ledger, Measures, Survey, WorkingSets, most_variables
+from widemargin.engines.measures import measures_of
 from widemargin.engines.programs import Blocks, Programs, offsets_of
 from widemargin.engines.row_cache import RowCache
 from widemargin.engines.selection import steepest, survey_of
@@ -174,23 +175,11 @@ class ArrayLedger(Ledger):
             self._gradient[xp.asarray(starts.flat[use])[:, None] + xp.arange(width)] += total
 
     def measure(self, which: Indices, multipliers: Floats, caps: Floats) -> Measures:
-        xp, data = self._xp, self._data
         variables, owner = self._variables(which)
-        beta, gradient, linear, lower, upper = (
-            array[variables] for array in (self._beta, self._gradient, data.linear, data.lower, data.upper)
+        chosen = variables, self._gradient[variables], owner
+        return Measures(
+            *self._to_host(measures_of(self._data, self._beta, chosen, multipliers, caps, self._xp))
         )
-        D = xp.zeros(len(variables)) if data.diagonal is None else data.diagonal[variables]
-        b = xp.asarray(multipliers.ravel())[2 * owner + (0 if data.group is None else data.group[variables])]
-        pull = -gradient - (b if data.signs is None else b * data.signs[variables])
-        bound = xp.where(pull > 0, upper, lower)
-        step = xp.where(xp.isinf(bound), xp.copysign(xp.asarray(caps)[owner], bound), bound) - beta
-        best = xp.minimum(xp.maximum(pull / xp.where(D > 0, D, 1.0), lower - beta), upper - beta)
-        step = xp.where(D > 0, best, step)
-        width = xp.where(xp.isinf(upper - lower), xp.abs(beta), upper - lower)
-        width = xp.where((lower < beta) & (beta < upper), width, 0.0)
-        objective, norm = beta * (gradient - linear) / 2, beta * (gradient + linear - D * beta)
-        terms = objective, norm, step * (pull - D * step / 2), width, width * width
-        return Measures(*self._to_host(xp.stack([xp.bincount(owner, term, len(which)) for term in terms])))
 
     def gradient(self) -> Floats:
         return self._to_host(self._gradient)

@@ -82,12 +82,14 @@ class Ledger(ABC):
     """The coefficients ``beta`` of a batch of programs, and their gradient ``(K + D)β − p`` in float64."""
 
     beta: Floats
+    #: How many times over a program can be narrowed.
+    levels = 1
 
     @abstractmethod
     def survey(self, which: Indices, bound: Indices, free: Indices) -> Survey:
-        """Choose working sets: for each side of each sum, the steepest ``bound`` of the variables that are at
-        a bound, and the steepest ``free`` of the others.
+        """Choose working sets.
 
+        Each side of each sum gets the steepest ``bound`` variables at a bound, and ``free`` of the others.
         Of 16 or more, half may be traded: the first for a random sample, the second for some of the last set.
         """
 
@@ -95,7 +97,10 @@ class Ledger(ABC):
     def solve(
         self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
     ) -> tuple[Floats, Indices]:
-        """Minimise over each set, in at most ``steps`` steps. Return the new values and the steps taken."""
+        """Minimise over each set, in at most ``steps`` steps. Return the new values and the steps taken.
+
+        Of a large set, the variables that rest at a bound may be left there.
+        """
 
     @abstractmethod
     def move(self, sets: WorkingSets, beta: Floats) -> Floats:
@@ -103,7 +108,7 @@ class Ledger(ABC):
 
     @abstractmethod
     def measure(self, which: Indices, multipliers: Floats, caps: Floats) -> Measures:
-        """``caps`` stands in for infinite bounds in the gap. The programs must not be narrowed."""
+        """``caps`` stands in for infinite bounds in the gap. A narrowed program must have been recalled."""
 
     @abstractmethod
     def gradient(self) -> Floats:
@@ -123,11 +128,22 @@ class Ledger(ABC):
     def retire(self, which: Indices) -> None:  # noqa: B027
         """A hint: these programs are done, and kernel rows that only they used will not be wanted again."""
 
-    def narrow(self, which: Indices, bound: Indices) -> None:  # noqa: B027
-        """A hint: until `widen`, only what ``survey(which, bound, all)`` would choose need count."""
+    def narrow(self, which: Indices, bound: Indices, sample: Indices) -> None:  # noqa: B027
+        """A hint: until `widen`, only some variables need count.
+
+        They are the free ones, about ``bound`` of the steepest on each side, and ``sample`` drawn at random.
+        """
 
     def widen(self, which: Indices) -> None:  # noqa: B027
-        """Bring every variable of these programs up to date."""
+        """Undo the last `narrow`, and bring the variables that it set aside up to date."""
+
+    def recall(self, which: Indices, error: Floats) -> Indices:
+        """Try to prove that what was set aside still rests at zero, and take back all that is in doubt.
+
+        ``error`` bounds that of the gradient. Return how many variables each program then has, or zero where
+        it has to be widened instead.
+        """
+        return np.zeros(len(which), dtype=np.int64)
 
 
 class Engine(ABC):
@@ -172,6 +188,13 @@ class Engine(ABC):
     @abstractmethod
     def open(self, programs: Programs, beta: Floats, gradient: Floats) -> Ledger:
         """A ledger that starts from this state, and takes over both arrays."""
+
+    def duplicates(self, points: Indices, kinds: Indices, weights: Floats) -> tuple[Indices, Floats] | None:
+        """Among ``points``: where the first of the same kind and values is, and the weight of earlier ones.
+
+        None if the engine cannot tell cheaply.
+        """
+        return None
 
     def refine(self) -> None:  # noqa: B027
         """Use float64 from now on. Open ledgers must be dropped."""

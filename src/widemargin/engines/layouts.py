@@ -8,8 +8,7 @@ sparse    under 35% nonzero, stored dense or sparse  one point's nonzeros
 scattered under 2% nonzero, or sparse and very wide  the same, plus look-ups
 ========  =========================================  ======================================
 
-The first two multiply exactly in 16-bit integers where every value is a small multiple of one step, as pixels
-are.
+The first two multiply exactly in 16-bit integers where all values are small multiples of one step.
 """
 
 from dataclasses import dataclass, replace
@@ -29,8 +28,7 @@ _SCATTERED_DENSITY = 0.02
 _WIDEST_SPARSE_PANEL = 4096
 # With fewer features than this, the kernel function costs more than the dot product, and no layout helps.
 _FEW_FEATURES = 32
-# Data this many times farther from the origin than it is wide, in squares, must be centred whatever that
-# costs.
+# Data this many times farther from the origin than it is wide, in squares, is centred at any cost.
 _FAR = 16
 
 
@@ -40,6 +38,11 @@ class Layout:
     work: float  # float32 multiplications for a dot product
     centre: Floats | None = None
     step: float = 0.0
+    short_sums: bool = False  # whether dot products of whole steps fit 16 bits
+
+    def fits(self, points: Any, threads: int) -> bool:
+        """Whether these native points are whole steps, and small enough that no dot product overflows."""
+        return not self.step or points.on_grid(self.step, 32767 if self.short_sums else 1e9, threads)
 
 
 def dense_if_tiny(X: Matrix) -> Matrix:
@@ -101,6 +104,10 @@ def integer_layout(X: Matrix, points: Any, real: Layout, threads: int) -> Layout
         return None
     # The smallest difference is about one step, and the largest value gives its digits.
     steps = np.rint(values[-1] / np.diff(values, prepend=0)[values > 0].min())
-    if steps > 32767 or not points.on_grid(values[-1] / steps, threads):
+    if steps > 32767:
         return None
-    return replace(real, centre=None, step=float(values[-1] / steps), work=real.work * 0.6)
+    pairs = replace(real, centre=None, step=float(values[-1] / steps), work=real.work * 0.6)
+    # Some room is left for longer points, at prediction.
+    short = real.kind == "sparse" and np.square(sample / pairs.step).sum(axis=1).max() < 4096
+    choices = [replace(pairs, short_sums=True, work=real.work * 0.4), pairs] if short else [pairs]
+    return next((layout for layout in choices if layout.fits(points, threads)), None)

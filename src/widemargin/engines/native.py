@@ -37,8 +37,7 @@ _KINDS = (
     functions.Sum,
     functions.Product,
 )
-# A cached value is written once and read several times. That beats recomputing from about this many
-# multiplications.
+# A cached value is written once and read several times. That beats about this many multiplications.
 _WORTH_CACHING = 40
 # A smaller sample says nothing about the rest.
 _FEWEST_TO_SAMPLE = 16
@@ -126,6 +125,7 @@ class NativeEngine(Engine):
             layout.kind,
             centre,
             layout.step,
+            layout.short_sums,
             _table(self._kernel),
             min(safe, 1e300) if rates else safe,
             near,
@@ -165,6 +165,10 @@ class NativeEngine(Engine):
             self._use(single)
         return True
 
+    def duplicates(self, points: Indices, kinds: Indices, weights: Floats) -> tuple[Indices, Floats]:
+        first, before = native.core().duplicates(self._points, points, kinds, weights, self.threads)
+        return first, before
+
     def gram(self, points: Indices) -> Floats:
         size, strip = len(points), native.core().STRIP
         out = np.empty((size, -(-size // strip) * strip), dtype=np.float32 if self.single else np.float64)
@@ -185,8 +189,7 @@ class NativeEngine(Engine):
 
         def evaluate(X: Matrix) -> Floats:
             queries, tiles = native_points(X), self._tiles
-            step = tiles.layout.step
-            off_grid = bool(step) and not queries.on_grid(step, self.threads)
+            off_grid = not tiles.layout.fits(queries, self.threads)
             if off_grid not in packed:
                 if off_grid:
                     tiles = self._make_tiles(self._real, True)
@@ -216,46 +219,39 @@ class NativeEngine(Engine):
                 self.threads,
             )
             self._store = blocks, store
-        store = self._store[1]
-        handle = tiles.sibling("Ledger")(
-            store,
-            frame.members,
-            frame.points,
-            programs.lower,
-            programs.upper,
-            programs.sums,
-            programs.diagonal,
-            programs.group,
-            programs.signs,
-            beta,
-            gradient,
-            gram_budget,
-            self.through_weights,
-            self.threads,
-        )
-        return NativeLedger(handle, programs, beta, gradient, store.capacity() / (4 if self.single else 8))
+        return NativeLedger(self, tiles, self._store[1], programs, beta, gradient, gram_budget)
 
 
 class NativeLedger(Ledger):
-    def __init__(self, handle: Any, programs: Programs, beta: Floats, gradient: Floats, room: float) -> None:
-        self._handle, self._programs, self.beta, self._gradient, self._room = (
-            handle,
-            programs,
-            beta,
-            gradient,
-            room,
+    def __init__(
+        self,
+        engine: Engine,
+        tiles: _Tiles,
+        store: Any,
+        programs: Programs,
+        beta: Floats,
+        gradient: Floats,
+        gram_budget: int,
+    ) -> None:
+        self._core, self._programs, self._cheap = native.core(), programs, engine.cheap
+        self.beta, self._gradient = beta, gradient
+        self.levels = 2 if engine.cheap else 1  # cached rows belong to one level
+        self._matrix = np.empty(0, np.float32 if tiles.single else np.float64)
+        self._room = float(store.capacity() / self._matrix.itemsize)
+        # The core reads these in place, for as long as this object keeps them.
+        arrays = programs.frame.points, programs.lower, programs.upper, programs.diagonal, beta, gradient
+        sums = programs.group, programs.signs, programs.sums
+        self._handle = tiles.sibling("Ledger")(
+            store, programs.frame.members, *arrays, *sums, engine.through_weights, gram_budget, engine.threads
         )
-
-        self._cheap = room == 0
-        self._matrix = np.empty(0, np.float32 if type(handle).__name__.endswith("32") else np.float64)
 
     def survey(self, which: Indices, bound: Indices, free: Indices) -> Survey:
         # Where rows are dear, none is to be wasted on a lesser violator.
         sample = bound * (
             self._cheap & (bound >= _FEWEST_TO_SAMPLE) & (bound < self._programs.frame.sizes[which] // 2)
         )
-        offsets, variables, level, extremes, n_free = self._handle.survey(
-            which, bound - sample // 2, free, sample
+        offsets, variables, level, extremes, n_free = self._core.survey(
+            self._handle, which, bound - sample // 2, free, sample
         )
         extremes = extremes.reshape(-1, 2, 2)
         sets = WorkingSets(which, offsets, variables)
@@ -264,15 +260,19 @@ class NativeLedger(Ledger):
     def solve(
         self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
     ) -> tuple[Floats, Indices]:
-        beta, taken = self._handle.solve(sets.which, sets.offsets, sets.variables, tolerance, steps, seconds)
+        beta, taken = self._core.solve(
+            self._handle, sets.which, sets.offsets, sets.variables, tolerance, steps, seconds
+        )
         return beta, taken
 
     def move(self, sets: WorkingSets, beta: Floats) -> Floats:
-        return np.asarray(self._handle.move(sets.which, sets.offsets, sets.variables, beta))
+        return np.asarray(self._core.move(self._handle, sets.which, sets.offsets, sets.variables, beta))
 
     def measure(self, which: Indices, multipliers: Floats, caps: Floats) -> Measures:
         return Measures(
-            *self._handle.measure(which, self._programs.linear, multipliers, caps).reshape(-1, 5).T
+            *self._core.measure(self._handle, which, self._programs.linear, multipliers, caps)
+            .reshape(-1, 5)
+            .T
         )
 
     def gradient(self) -> Floats:
@@ -286,30 +286,34 @@ class NativeLedger(Ledger):
                 min(4 * size * stride, max(size * stride, MOST_VARIABLES**2)), self._matrix.dtype
             )
         out = self._matrix[: size * stride].reshape(size, stride)
-        self._handle.gram(program, positions, out)
+        self._core.gram(self._handle, program, positions, out)
         return out
 
     def room(self) -> float:
         return self._room
 
     def retire(self, which: Indices) -> None:
-        self._handle.retire(which)
+        self._core.retire(self._handle, which)
 
-    def narrow(self, which: Indices, bound: Indices) -> None:
-        self._handle.narrow(which, bound)
+    def narrow(self, which: Indices, bound: Indices, sample: Indices) -> None:
+        self._core.narrow(self._handle, which, bound, sample)
 
-    def widen(self, which: Indices) -> None:
-        self._handle.widen(which)
+    def widen(self, which: Indices, on_shard: bool = False) -> None:
+        """``on_shard``: `add_guests` is about to bring every variable the other shards' moves."""
+        self._core.widen(self._handle, which, on_shard)
+
+    def recall(self, which: Indices, error: Floats) -> Indices:
+        return np.asarray(self._core.recall(self._handle, which, error))
 
     def gradient_at(self, sets: WorkingSets) -> Floats:
         """The gradient of these variables, also while their programs are narrowed."""
-        return np.asarray(self._handle.gradient_at(sets.which, sets.offsets, sets.variables))
+        return np.asarray(self._core.gradient_at(self._handle, sets.which, sets.offsets, sets.variables))
 
     def add_guests(self, rows: WorkingSets, weights: Floats, guests: Matrix, first: int) -> None:
         """Add ``weight × k(guest, ·)`` to the gradients, for sets of rows of ``guests``.
 
         Row ``r`` is cached as point ``first + r``: a number that must never stand for another point.
         """
-        self._handle.add_guests(
-            rows.which, rows.offsets, rows.variables, weights, native_points(guests), first
+        self._core.add_guests(
+            self._handle, rows.which, rows.offsets, rows.variables, weights, native_points(guests), first
         )

@@ -103,8 +103,8 @@ class Shard:
     def extremes(self) -> tuple[float, float]:
         return float(self._X.min()), float(self._X.max())
 
-    def on_grid(self, step: float) -> bool:
-        return bool(native_points(self._X).on_grid(step, self._threads))
+    def fits(self, layout: Layout) -> bool:
+        return layout.fits(native_points(self._X), self._threads)
 
     # The engine
 
@@ -196,12 +196,12 @@ class Shard:
     def gradient(self, key: int) -> Floats:
         return self._ledgers[key][0].gradient()
 
-    def narrow(self, key: int, which: Indices, bound: Indices) -> None:
-        self._ledgers[key][0].narrow(which, bound)
+    def narrow(self, key: int, which: Indices, bound: Indices, sample: Indices) -> None:
+        self._ledgers[key][0].narrow(which, bound, sample)
 
     def widen(self, key: int, which: Indices) -> None:
         """For this shard's own moves. `add_guests` brings the others."""
-        self._ledgers[key][0].widen(which)
+        self._ledgers[key][0].widen(which, on_shard=True)
 
     def _holds(self, points: Indices) -> Any:
         return (self._first <= points) & (points < self._first + self._X.shape[0])

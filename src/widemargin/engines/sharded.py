@@ -62,7 +62,7 @@ class ShardedEngine(Engine):
         sample = self.points[np.arange(size) * self.n_points // size]
         real = real_layout(sample, kernel._shift_invariant or (linear and may_shift))
         exact = integer_layout(sample, native_points(sample), real, 1) if tol > 0 and not linear else None
-        if exact and all(self.points.surviving(lambda: self.points.ask("on_grid", exact.step))):
+        if exact and all(self.points.surviving(lambda: self.points.ask("fits", exact))):
             return Recipe(kernel, (real, exact), tol)
         return Recipe(kernel, (real, real), tol)
 
@@ -334,8 +334,9 @@ class ShardedLedger(Ledger):
     def room(self) -> float:
         return self._room
 
-    def narrow(self, which: Indices, bound: Indices) -> None:
-        self._run(lambda: self._points.ask("narrow", self._key, which, -(-bound // self._points.n_shards)))
+    def narrow(self, which: Indices, bound: Indices, sample: Indices) -> None:
+        quotas = [-(-quota // self._points.n_shards) for quota in (bound, sample)]
+        self._run(lambda: self._points.ask("narrow", self._key, which, *quotas))
         self._narrowed[which] = True
 
     def widen(self, which: Indices) -> None:

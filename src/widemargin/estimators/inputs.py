@@ -11,9 +11,13 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.engines.layouts import native_points
 from widemargin.engines.remote import on_host
+from widemargin.native.resources import thread_count
 
 _Fit = TypeVar("_Fit", bound=Callable[..., Any])
+# Fewer values are checked before another thread could wake.
+_SERIAL_VALUES = 1 << 18
 
 
 def keeps_model_on_failure(fit: _Fit) -> _Fit:
@@ -36,7 +40,7 @@ def checked_points(estimator: Any, X: Any, *, reset: bool) -> Matrix:
 
     Input that is one already is not copied. ``reset`` records its columns; otherwise they are checked.
     """
-    if _is_ready(X) and not hasattr(estimator, "feature_names_in_"):
+    if _is_ready(X, getattr(estimator, "n_jobs", None)) and not hasattr(estimator, "feature_names_in_"):
         if reset:
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == getattr(estimator, "n_features_in_", None):
@@ -53,16 +57,20 @@ def checked_points(estimator: Any, X: Any, *, reset: bool) -> Matrix:
     return X
 
 
-def _is_ready(X: Any) -> bool:
-    """scikit-learn's validation takes longer than a small prediction, so plainly valid arrays skip it."""
+def _is_ready(X: Any, n_jobs: int | None) -> bool:
+    """scikit-learn's validation takes longer than a small prediction, so plainly valid input skips it."""
+    if type(X) in (sparse.csr_array, sparse.csr_matrix):
+        arrays = X.data, X.indices, X.indptr
+        plain = X.indices.dtype == X.indptr.dtype in (np.int32, np.int64) and len(X.indptr) == X.shape[0] + 1
+    else:
+        arrays, plain = (X,), type(X) is np.ndarray
     return (
-        type(X) is np.ndarray
+        plain
         and X.ndim == 2
+        and min(X.shape) > 0
         and X.dtype in (np.float32, np.float64)
-        and X.flags.c_contiguous
-        and X.flags.aligned
-        and 0 < X.size <= 1 << 20
-        and bool(np.isfinite(X).all())
+        and all(array.flags.c_contiguous and array.flags.aligned for array in arrays)
+        and bool(native_points(X).is_sound(thread_count(n_jobs) if X.size > _SERIAL_VALUES else 1))
     )
 
 

@@ -18,6 +18,7 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines import make_engine
 from widemargin.engines.base import Engine
+from widemargin.engines.layouts import native_points
 from widemargin.engines.remote import is_dask
 from widemargin.engines.values import count, take
 from widemargin.estimators.expansion import Expansion, linear_weights, prepared
@@ -55,6 +56,14 @@ def like_input(matrix: Matrix) -> Matrix:
 
 def dense(matrix: Matrix) -> Floats:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+
+
+def _float64_rows(X: Matrix, rows: Indices, threads: int) -> Matrix:
+    if type(X) is not np.ndarray:
+        return take(X, rows).astype(np.float64, copy=False)
+    out = np.empty((len(rows), X.shape[1]))
+    native_points(X).copy_rows(rows, out, threads)
+    return out
 
 
 class KernelMachine(LazyPredictionMixin, BaseEstimator):
@@ -167,9 +176,10 @@ class KernelMachine(LazyPredictionMixin, BaseEstimator):
                 )
             )
         self.support_ = support.astype(np.int32)
-        vectors = np.empty((0, 0)) if isinstance(self.kernel_, str) else take(X, support)
         if isinstance(self.kernel_, Kernel):
-            vectors = vectors.astype(np.float64, copy=False)
+            vectors = _float64_rows(X, support, engine.threads)
+        else:
+            vectors = np.empty((0, 0)) if isinstance(self.kernel_, str) else take(X, support)
         self.support_vectors_ = like_input(vectors) if sparse.issparse(vectors) else vectors
         self.dual_coef_ = (
             like_input(dual_coef)

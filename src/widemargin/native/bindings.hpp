@@ -7,6 +7,8 @@
 #include <utility>
 #include <vector>
 
+#include "buffer.hpp"
+
 namespace nb = nanobind;
 
 namespace WM_LEVEL {
@@ -24,6 +26,14 @@ nb::ndarray<nb::numpy, T> to_numpy(std::vector<T>&& values) {
     owned->reserve(1);  // an empty array still needs an address
     nb::capsule owner(owned, [](void* p) noexcept { delete static_cast<std::vector<T>*>(p); });
     return nb::ndarray<nb::numpy, T>(owned->data(), {owned->size()}, owner);
+}
+
+// The same for a buffer, which the threads that fill it are the first to touch.
+template <class T>
+nb::ndarray<nb::numpy, T> to_numpy(Buffer&& values, size_t count) {
+    auto* owned = new Buffer(std::move(values));
+    nb::capsule owner(owned, [](void* p) noexcept { delete static_cast<Buffer*>(p); });
+    return nb::ndarray<nb::numpy, T>(owned->as<T>(), {count}, owner);
 }
 
 // `const Bindings name([](nb::module_& m) { m.def(…); });` at file scope adds to the module.

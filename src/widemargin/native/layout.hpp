@@ -45,8 +45,9 @@ public:
 
 // Columns are dense panels. Rows are dense too, or lists of their nonzeros. `centre` (which may be empty) is
 // subtracted from every point. With `step` > 0, values are whole multiples of it, and multiply as 16-bit integers.
+// With `short_sums`, rows are lists and dot products fit 16 bits too.
 template <class T>
-std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::vector<double> centre, double step);
+std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::vector<double> centre, double step, bool short_sums);
 
 // Rows are lists of nonzeros, and columns an index by feature. For wide, very sparse data.
 template <class T>

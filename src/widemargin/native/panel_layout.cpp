@@ -12,6 +12,7 @@ namespace {
 template <class T>
 struct Reals {
     using Word = T;
+    using Factor = T;  // what is repeated across a vector to multiply by a word
     int64_t width;
     std::vector<double> centre;  // zeros if there is none
 
@@ -20,40 +21,72 @@ struct Reals {
     // Writes a point's words, and returns its squared norm.
     T encode(const Points& points, int64_t row, T* out) const {
         const double* c = centre.data();
-        if (points.sparse)
-            for (int64_t k = 0; k < width; ++k) out[k] = T(-c[k]);
-        points.each(row, [&](int64_t k, double x) { out[k] = T(x - c[k]); });
         Vec<double> sum{};
+        double norm = 0;
         int64_t k = 0;
-        for (; k + lanes<double> <= width; k += lanes<double>) sum += load_wide(out + k) * load_wide(out + k);
-        double norm = sum_of(sum);
-        for (; k < width; ++k) norm += double(out[k]) * out[k];
-        return T(norm);
+        if (points.sparse) {
+            for (int64_t j = 0; j < width; ++j) out[j] = T(-c[j]);
+            points.each(row, [&](int64_t j, double x) { out[j] = T(x - c[j]); });
+            for (; k + lanes<double> <= width; k += lanes<double>) sum += load_wide(out + k) * load_wide(out + k);
+            for (; k < width; ++k) norm += double(out[k]) * out[k];
+        } else {
+            points.with_values(row, [&, end = width](auto* x) {
+                for (; k + lanes<double> <= end; k += lanes<double>) {
+                    const Vec<double> rounded = store_narrow(out + k, load_wide(x + k) - load(c + k));
+                    sum += rounded * rounded;
+                }
+                for (; k < end; ++k) out[k] = T(x[k] - c[k]), norm += double(out[k]) * out[k];
+            });
+        }
+        return T(norm + sum_of(sum));
     }
     static WM_INLINE Vec<T> times(Vec<T> a, Vec<T> b) { return a * b; }
-    WM_INLINE Vec<T> value(Vec<T> sum) const { return sum; }
+    static Factor factor(Word word) { return word; }
+    WM_INLINE void put(T* out, Vec<T> sum) const { store(out, sum); }
 };
 
-// …or two features as 16-bit integers, whose products are exact and twice as fast.
-struct IntegerPairs {
-    using Word = int32_t;
+// Values that are whole multiples of a step, whose products are exact.
+struct Steps {
     int64_t width;
     float inverse_step, squared_step;
 
-    int64_t words() const { return (width + 1) / 2; }
-
-    float encode(const Points& points, int64_t row, int32_t* out) const {
+    // Writes `size` 16-bit integers, and returns the point's squared norm.
+    float encode_steps(const Points& points, int64_t row, void* out, int64_t size) const {
         typedef int16_t __attribute__((may_alias)) Half;
-        Half* halves = reinterpret_cast<Half*>(out);
+        Half* halves = static_cast<Half*>(out);
         const float inverse = inverse_step;
-        std::fill(out + (points.sparse ? 0 : words() - 1), out + words(), 0);
+        std::fill(halves + (points.sparse ? 0 : width), halves + size, Half(0));
         points.each(row, [=](int64_t k, double x) { halves[k] = Half(int32_t(float(x) * inverse + 32768.5f) - 32768); });
         int32_t norm = 0;
         for (int64_t k = 0, end = width; k < end; ++k) norm += int32_t(halves[k]) * halves[k];
         return float(norm) * squared_step;
     }
-    static WM_INLINE Vec<int32_t> times(Vec<int32_t> a, Vec<int32_t> b) { return pair_products(a, b); }
-    WM_INLINE Vec<float> value(Vec<int32_t> sum) const { return __builtin_convertvector(sum, Vec<float>) * squared_step; }
+    WM_INLINE void put(float* out, Vec<int32_t> sum) const { store(out, __builtin_convertvector(sum, Vec<float>) * squared_step); }
+};
+
+// …or two features as 16-bit integers, which multiply twice as fast…
+struct IntegerPairs : Steps {
+    using Word = int32_t;
+    using Factor = int32_t;
+
+    int64_t words() const { return (width + 1) / 2; }
+    float encode(const Points& points, int64_t row, Word* out) const { return encode_steps(points, row, out, 2 * words()); }
+    static WM_INLINE Vec<Word> times(Vec<Word> a, Vec<Word> b) { return pair_products(a, b); }
+    static Factor factor(Word word) { return word; }
+};
+
+// …or one, where whole dot products fit 16 bits. That doubles the speed of nonzeros that have no neighbour.
+struct ShortIntegers : Steps {
+    using Word = int16_t;
+    using Factor = uint32_t;
+
+    int64_t words() const { return width; }
+    float encode(const Points& points, int64_t row, Word* out) const { return encode_steps(points, row, out, width); }
+    static WM_INLINE Vec<Word> times(Vec<Word> a, Vec<Word> b) { return a * b; }
+    static Factor factor(Word word) { return uint16_t(word) * 0x10001u; }
+    WM_INLINE void put(float* out, Vec<Word> sum) const {
+        Steps::put(out, widen_shorts(sum, 0)), Steps::put(out + lanes<float>, widen_shorts(sum, 1));
+    }
 };
 
 // Keeps a sum in its register. Left alone, compilers reorder integer sums and spill them.
@@ -70,7 +103,7 @@ template <class T, class Code, int Vectors>
 class Panels : public Layout<T> {
 public:
     using Word = typename Code::Word;
-    static constexpr int panel = Vectors * lanes<T>;
+    static constexpr int panel = Vectors * lanes<Word>;
 
     explicit Panels(Code code) : code_(std::move(code)), words_(code_.words()) { this->tile_columns = strip; }
 
@@ -84,6 +117,7 @@ public:
         std::vector<Word> points(std::min(line, columns.size()) * stride);
         for (int first = 0; first < round_up(columns.size(), panel); first += line) {
             const int count = std::clamp(columns.size() - first, 0, line);
+            for (int c = first + line; c < std::min(first + 2 * line, columns.size()); ++c) columns.source->prefetch(columns.ids[c]);
             for (int c = 0; c < count; ++c)
                 columns.norms[first + c] = code_.encode(*columns.source, columns.ids[first + c], &points[c * stride]);
             Word* to = out + first / panel * panel * words_ + first % panel;
@@ -150,68 +184,78 @@ private:
             }
         }
         WM_UNROLL for (int r = 0; r < group; ++r) {
-            store(out + r * strip, code_.value(sums[r][0]));
-            store(out + r * strip + lanes<T>, code_.value(sums[r][1]));
+            code_.put(out + r * strip, sums[r][0]);
+            code_.put(out + r * strip + lanes<T>, sums[r][1]);
         }
     }
 };
 
-constexpr int sparse_vectors = 4;  // a wider panel falls out of the first cache; a narrower one waits on the indices
+// A wider panel falls out of the first cache; a narrower one waits on the indices.
+template <class Code>
+constexpr int sparse_vectors = std::min(4, strip / lanes<typename Code::Word>);
 
 template <class T, class Code>
-class SparseRows : public Panels<T, Code, sparse_vectors> {
-    using Base = Panels<T, Code, sparse_vectors>;
+class SparseRows : public Panels<T, Code, sparse_vectors<Code>> {
+    static constexpr int vectors = sparse_vectors<Code>;
+    using Base = Panels<T, Code, vectors>;
     using Word = typename Code::Word;
     using Base::code_, Base::panel, Base::words_;
     struct Entry {
         uint32_t offset;  // of the feature in a panel, in bytes
-        Word value;
+        typename Code::Factor value;
     };
 
 public:
     explicit SparseRows(Code code) : Base(std::move(code)) { this->tile_rows = words_ <= 128 ? 48 : 192; }
 
     // Rows go in pairs, interleaved and padded to the longer: two rows give the eight sums that hide the latency.
+    // So the pairs go by length. `starts` has, for each, its two rows and the end of its entries.
     void pack_rows(Pack<T>& rows) const override {
+        const int count = int(round_up(rows.size(), 2));
         std::vector<Word> point(words_);
-        std::vector<Entry> entries, found[2];
-        rows.starts.assign(1, 0);
-        for (int first = 0; first < rows.size(); first += 2) {
-            size_t counts[2] = {};
-            for (int r = 0; r < 2 && first + r < rows.size(); ++r) {
-                rows.norms[first + r] = code_.encode(*rows.source, rows.ids[first + r], point.data());
-                found[r].resize(words_ + 1);
-                for (int64_t k = 0; k < words_; ++k) {
-                    found[r][counts[r]] = {uint32_t(k * panel * sizeof(Word)), point[k]};
-                    counts[r] += point[k] != 0;
-                }
+        thread_local Buffer memory;
+        Entry* found = memory.resize<Entry>(count * (words_ + 1));
+        std::vector<int64_t> first(count + 1), order(count);
+        for (int r = 0; r < count; ++r) {
+            int64_t end = first[r];
+            if (r < rows.size()) rows.norms[r] = code_.encode(*rows.source, rows.ids[r], point.data());
+            for (int64_t k = 0; k < words_ && r < rows.size(); ++k) {
+                found[end] = {uint32_t(k * panel * sizeof(Word)), Code::factor(point[k])};
+                end += point[k] != 0;
             }
-            for (size_t k = 0; k < std::max(counts[0], counts[1]); ++k)
-                for (int r = 0; r < 2; ++r) entries.push_back(k < counts[r] ? found[r][k] : Entry{});
-            rows.starts.push_back(entries.size());
+            first[r + 1] = end, order[r] = r;
         }
-        std::copy(entries.begin(), entries.end(), rows.data.template resize<Entry>(entries.size()));
+        const auto length = [&](int64_t r) { return first[r + 1] - first[r]; };
+        std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return length(a) > length(b); });
+        rows.starts.clear();
+        int64_t total = 0;
+        for (int k = 0; k < count; k += 2) rows.starts.insert(rows.starts.end(), {order[k], order[k + 1], total += 2 * length(order[k])});
+        Entry* entry = rows.data.template resize<Entry>(total);
+        for (int k = 0; k < count; k += 2)
+            for (int64_t at = 0; at < length(order[k]); ++at)
+                for (int64_t r : {order[k], order[k + 1]}) *entry++ = at < length(r) ? found[first[r] + at] : Entry{};
     }
 
     void multiply(const Pack<T>& rows, const Pack<T>& columns, int first, int width, T* tile) const override {
+        const Entry* entries = rows.data.template as<Entry>();
         for (int c = 0; c < width; c += panel) {
             const char* b = reinterpret_cast<const char*>(columns.data.template as<Word>() + (first + c) * words_);
-            const Entry* entry = rows.data.template as<Entry>();
-            for (int pair = 0; 2 * pair < rows.size(); ++pair) {
-                Vec<Word> sums[2][sparse_vectors] = {};
-                for (const Entry* end = rows.data.template as<Entry>() + rows.starts[pair + 1]; entry != end; entry += 2) {
+            const Entry* entry = entries;
+            for (const int64_t *pair = rows.starts.data(), *last = pair + rows.starts.size(); pair != last; pair += 3) {
+                Vec<Word> sums[2][vectors] = {};
+                for (const Entry* end = entries + pair[2]; entry != end; entry += 2) {
                     WM_UNROLL for (int r = 0; r < 2; ++r) {
                         const Word* feature = reinterpret_cast<const Word*>(b + entry[r].offset);
-                        const Vec<Word> x = splat(entry[r].value);
-                        WM_UNROLL for (int v = 0; v < sparse_vectors; ++v) {
-                            sums[r][v] += Code::times(x, load(feature + v * lanes<T>));
+                        const Vec<Word> x = (Vec<Word>)splat(entry[r].value);
+                        WM_UNROLL for (int v = 0; v < vectors; ++v) {
+                            sums[r][v] += Code::times(x, load(feature + v * lanes<Word>));
                             pin(sums[r][v]);
                         }
                     }
                 }
+                T* const out[2] = {tile + pair[0] * strip + c, tile + pair[1] * strip + c};
                 WM_UNROLL for (int r = 0; r < 2; ++r)
-                    WM_UNROLL for (int v = 0; v < sparse_vectors; ++v)
-                        store(tile + (2 * pair + r) * strip + c + v * lanes<T>, code_.value(sums[r][v]));
+                    WM_UNROLL for (int v = 0; v < vectors; ++v) code_.put(out[r] + v * lanes<Word>, sums[r][v]);
             }
         }
     }
@@ -226,14 +270,19 @@ std::unique_ptr<Layout<T>> with_code(Code code, bool sparse_rows) {
 }  // namespace
 
 template <class T>
-std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::vector<double> centre, double step) {
-    if constexpr (std::is_same_v<T, float>)
-        if (step > 0) return with_code<T>(IntegerPairs{width, float(1 / step), float(step * step)}, sparse_rows);
+std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::vector<double> centre, double step, bool short_sums) {
+    if constexpr (std::is_same_v<T, float>) {
+        if (step > 0) {
+            const Steps steps{width, float(1 / step), float(step * step)};
+            if (short_sums) return std::make_unique<SparseRows<T, ShortIntegers>>(ShortIntegers{steps});
+            return with_code<T>(IntegerPairs{steps}, sparse_rows);
+        }
+    }
     centre.resize(width);
     return with_code<T>(Reals<T>{width, std::move(centre)}, sparse_rows);
 }
 
-template std::unique_ptr<Layout<float>> panel_layout(int64_t, bool, std::vector<double>, double);
-template std::unique_ptr<Layout<double>> panel_layout(int64_t, bool, std::vector<double>, double);
+template std::unique_ptr<Layout<float>> panel_layout(int64_t, bool, std::vector<double>, double, bool);
+template std::unique_ptr<Layout<double>> panel_layout(int64_t, bool, std::vector<double>, double, bool);
 
 }  // namespace WM_LEVEL

@@ -17,9 +17,9 @@ constexpr int wide = lanes<double>;
 // Rows for one task: about 64,000 values.
 int64_t grain(const Points& points) { return 1 + 65536 * points.count / (points.stored() + points.count + 1); }
 
-// Whether every value is a 16-bit whole multiple of `step`, to float32's rounding, and no dot product of those
-// multiples can overflow 32 bits.
-bool on_grid(const Points& points, double step, int threads) {
+// Whether every value is a whole multiple of `step`, to float32's rounding, and every squared norm of
+// those multiples is under `most`.
+bool on_grid(const Points& points, double step, float most, int threads) {
     Call call(threads);
     std::atomic<bool> holds{true};
     const float inverse = float(1 / step), rounder = 12582912.0f;
@@ -41,7 +41,7 @@ bool on_grid(const Points& points, double step, int threads) {
                 for (; k + lanes<float> <= size; k += lanes<float>) check(x + k, lanes<float>);
                 check(x + k, int(size - k));
             });
-            if (sum_of(good) != -lanes<float> || !(sum_of(norm) < 1e9f)) holds = false;
+            if (sum_of(good) != -lanes<float> || !(sum_of(norm) < most)) holds = false;
         }
     });
     return holds;
@@ -82,6 +82,42 @@ auto squared_norms(const Points& points, std::optional<In<double>> centre, int t
     return to_numpy(std::move(norms));
 }
 
+// Whether all values are finite, and a sparse matrix's indices are in range and strictly in order.
+bool is_sound(const Points& points, int threads) {
+    Call call(threads);
+    if (points.sparse && (points.start(0) != 0 || points.columns.size() != points.values.size() || points.stored() != int64_t(points.values.size())))
+        return false;
+    std::atomic<bool> holds{true};
+    parallel_ranges(points.count, grain(points), [&](int64_t begin, int64_t end) {
+        const int64_t first = points.sparse ? points.start(begin) : begin * points.width;
+        int64_t faults = 0, last = points.sparse ? first : end * points.width;
+        for (int64_t row = begin; row < end && points.sparse; ++row) {
+            last = points.start(row + 1);
+            if (first < 0 || last < points.start(row) || last > points.stored()) return void(holds = false);
+            int64_t previous = -1;
+            points.each(row, [&](int64_t column, double) { faults += column <= previous, previous = column; });
+            faults += previous >= points.width;
+        }
+        points.with_values(begin, [&](auto* x) {
+            int32_t infinite = 0;
+            for (int64_t k = 0; k < last - first; ++k) infinite |= !(x[k] - x[k] == 0);
+            faults += infinite;
+        });
+        if (faults) holds = false;
+    });
+    return holds;
+}
+
+// Some rows of a dense matrix, in float64.
+void copy_rows(const Points& points, In<int64_t> rows, Out<double> out, int threads) {
+    Call call(threads);
+    // A task fills a huge page, so that no two wait for the same one.
+    parallel_ranges(rows.size(), 1 + (int64_t(1) << 19) / points.width, [&](int64_t begin, int64_t end) {
+        for (int64_t k = begin; k < end; ++k)
+            points.with_values(rows.data()[k], [&](auto* x) { std::copy_n(x, points.width, out.data() + k * points.width); });
+    });
+}
+
 const Bindings bindings([](nb::module_& m) {
     using Array = Points::Array;
     nb::class_<Points>(m, "Points")
@@ -97,6 +133,8 @@ const Bindings bindings([](nb::module_& m) {
                  new (self) Points{int64_t(starts.size()) - 1, width, values, columns, starts, true, float64, starts.itemsize() == 8};
              })
         .def("on_grid", &on_grid)
+        .def("is_sound", &is_sound)
+        .def("copy_rows", &copy_rows, nb::arg(), nb::arg().noconvert(), nb::arg())
         .def("squared_norms", &squared_norms, nb::arg("centre").none(), nb::arg("threads"));
 });
 

@@ -43,6 +43,11 @@ struct Points {
         });
     }
 
+    // Asks for the start of a dense row. The processor finds the rest.
+    void prefetch(int64_t row) const {
+        if (!sparse) with_values(row, [](auto* x) { __builtin_prefetch(x), __builtin_prefetch(reinterpret_cast<const char*>(x) + 63); });
+    }
+
     int64_t start(int64_t row) const { return index(starts, row); }
     int64_t column(int64_t row, int64_t k) const { return sparse ? index(columns, start(row) + k) : k; }
 

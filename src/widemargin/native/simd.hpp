@@ -82,6 +82,14 @@ WM_INLINE void store(T* to, Vec<T> v) {
     std::memcpy(to, &v, sizeof v);
 }
 
+// Stores lanes<double> values as T, and returns them as they were rounded.
+template <class T>
+WM_INLINE Vec<double> store_narrow(T* to, Vec<double> v) {
+    const auto narrow = __builtin_convertvector(v, typename VectorOf<T, lanes<double> * sizeof(T)>::type);
+    std::memcpy(to, &narrow, sizeof narrow);
+    return load_wide(to);
+}
+
 template <class T>
 WM_INLINE Vec<T> splat(T value) {
     return value - Vec<T>{};
@@ -119,6 +127,30 @@ WM_INLINE bool any_of(Mask mask) {
     return _mm256_movemask_epi8((__m256i)mask) != 0;
 #else
     return sum_of(mask) != 0;
+#endif
+}
+
+// The first lane in which a comparison holds, or the last if there is none.
+template <class Mask>
+WM_INLINE int first_lane(Mask mask) {
+    constexpr int count = sizeof mask / sizeof mask[0];
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    return __builtin_ctz(_mm256_movemask_epi8((__m256i)mask) | 1u << 31) / sizeof mask[0] % count;
+#else
+    int lane = count - 1;
+    WM_UNROLL for (int k = count - 2; k >= 0; --k) lane = mask[k] ? k : lane;
+    return lane;
+#endif
+}
+
+// The first or second half of a vector of 16-bit integers, in 32 bits.
+WM_INLINE Vec<int32_t> widen_shorts(Vec<int16_t> v, int half) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    return (Vec<int32_t>)_mm256_cvtepi16_epi32(half ? _mm256_extracti128_si256((__m256i)v, 1) : _mm256_castsi256_si128((__m256i)v));
+#else
+    VectorOf<int16_t, vector_bytes / 2>::type halves[2];
+    std::memcpy(halves, &v, sizeof v);
+    return __builtin_convertvector(halves[half], Vec<int32_t>);
 #endif
 }
 

@@ -1,6 +1,6 @@
 // Sequential minimal optimisation with second-order selection (Fan, Chen and Lin, 2005), over a dense matrix.
 // A step is two passes over the working set: one finds the partner, one updates the descents and finds the next leader.
-#include "subproblem.hpp"
+#include "part.hpp"
 #include "threads.hpp"
 
 namespace WM_LEVEL {
@@ -20,16 +20,20 @@ struct Best {
 
     // The winner is at this position, or one vector further.
     WM_INLINE int position(T& best) const {
-        int lane = 0;
-        for (int k = 1; k < lanes<T>; ++k) lane = value[k] > value[lane] ? k : lane;
-        best = value[lane];
-        return int(where[lane]) + lane;
+        T values[lanes<T>];
+        IntOf<T> starts[lanes<T>];
+        store(values, value), store(starts, where);
+        best = values[0];
+        WM_UNROLL for (int k = 1; k < lanes<T>; ++k) best = values[k] > best ? values[k] : best;
+        const int lane = first_lane(value == best);
+        return int(starts[lane]) + lane;
     }
 };
 
 template <class T>
 class Smo {
     static constexpr int unit = Subproblem<T>::unit, half = lanes<T>;
+    static constexpr int between_reviews = 32, fewest_to_shrink = 256;
     static constexpr T never = std::numeric_limits<T>::infinity();
 
 public:
@@ -55,8 +59,13 @@ public:
 
     int64_t run(const Allowance& allowance) {
         update(diagonal_, diagonal_, 0);
-        for (int64_t step = 0; step < allowance.steps; ++step) {
+        for (int64_t step = 0, review = between_reviews; step < allowance.steps; ++step) {
             if (step % 4096 == 4095 && (poll(), allowance.late())) return step;
+            if (step >= review && p_.spare.size > 0 && p_.size >= fewest_to_shrink) {
+                step += shrunk({allowance.tolerance, allowance.steps - step, allowance.deadline});
+                review = step + between_reviews;
+                if (step == allowance.steps || allowance.late()) return step;
+            }
             const int range = p_.ranges == 2 && violation_[1] > violation_[0];
             if (!(violation_[range] > allowance.tolerance)) return step;
             const int i = leader_[range];
@@ -83,14 +92,55 @@ private:
 
     void mark(int i) { no_rise_[i] = p_.can_rise(i) ? 0 : never, no_fall_[i] = p_.can_fall(i) ? 0 : never; }
 
+    // By how much each variable wants to move, measured from the middle of its range's violation.
+    WM_INLINE Vec<T> urge(int c, T middle) const {
+        const Vec<T> pull = load(descent_ + c) - middle;
+        return vmax(pull - load(no_rise_ + c), -pull - load(no_fall_ + c));
+    }
+    T middle(int range) const { return T(descent_[leader_[range]] - violation_[range] / 2); }
+
+    // Takes steps among just the variables that are free or nearly want to be, if the copy of their matrix pays.
+    int64_t shrunk(Allowance allowance) {
+        // Of the violation: how far from wanting to move a variable may be, and how far the part is solved.
+        constexpr double nearly = 0.25, fraction = 0.003;
+        const double violation = std::max(violation_[0], violation_[1]);
+        if (!(violation > allowance.tolerance) || !std::isfinite(violation_[0] + violation_[1])) return 0;
+        allowance.tolerance = std::max(allowance.tolerance, fraction * violation);
+        const auto each_vector = [&](auto visit) __attribute__((always_inline)) {
+            for (int range = 0; range < p_.ranges; ++range) {
+                const T level = middle(range), least = T(-nearly * violation);
+                for (int c = p_.begin[range]; c < p_.begin[range + 1]; c += half) {
+                    const auto free = load(no_rise_ + c) + load(no_fall_ + c) == 0;
+                    visit(c, free | (urge(c, level) >= least), free);
+                }
+            }
+        };
+        Vec<IntOf<T>> n_active{}, n_free{};
+        each_vector([&](int, auto active, auto free) { n_active -= active, n_free -= free; });
+        // Each digit takes about a step for each free variable.
+        const double size = double(Part<T>::padded(sum_of(n_active))), steps = double(sum_of(n_free)) * std::log10(violation / allowance.tolerance);
+        if (size * size > double(p_.spare.size) || !(steps * (p_.size - size) > size * size + 50.0 * p_.size)) return 0;
+
+        std::vector<int> chosen;
+        each_vector([&](int c, auto active, auto) {
+            for (int k = 0; k < half; ++k)
+                if (active[k]) chosen.push_back(c + k);
+        });
+        Part<T> part(p_, chosen, descent_);
+        const int64_t taken = Smo(part).run(allowance);
+        part.hand_back(descent_);
+        for (int i : chosen) mark(i), no_fetch_[i] = p_.rows[i] ? never : 0;
+        update(diagonal_, diagonal_, 0);
+        return taken;
+    }
+
     // Gets row i, with those of the worst violators that have none yet: they are the likeliest to be wanted next.
     void fetch(int i, int range) {
-        const T top = descent_[leader_[range]], middle = T(top - violation_[range] / 2);
+        const T level = middle(range);
         std::vector<std::pair<T, int>> best{{never, i}};
         T least = 0;
         for (int c = p_.begin[range]; c < p_.begin[range + 1]; c += half) {
-            const Vec<T> pull = load(descent_ + c) - middle;
-            const Vec<T> urge = vmax(pull - load(no_rise_ + c), -pull - load(no_fall_ + c)) - load(no_fetch_ + c);
+            const Vec<T> urge = this->urge(c, level) - load(no_fetch_ + c);
             if (!any_of(urge > least)) continue;
             for (int k = 0; k < half; ++k) {
                 if (!(urge[k] > least) || c + k == i) continue;

@@ -12,6 +12,17 @@
 
 namespace WM_LEVEL {
 
+struct Move {
+    int64_t point;
+    double weight;
+};
+
+// Points from elsewhere. Row r of them goes by the number `first + r`, which no point of the tiles has.
+struct Guests {
+    const Points* points;
+    int64_t first;
+};
+
 template <class T>
 class Store {
 public:
@@ -21,7 +32,8 @@ public:
     };
     struct Block {
         std::vector<int64_t> points;
-        std::vector<Pack<T>> packs;  // empty if there is no room to keep them
+        std::vector<Pack<T>> packs;  // empty unless they are being kept
+        int64_t used = 0;            // the last call of `apply` that wanted them
         std::unordered_map<int64_t, Row> rows;
 
         int64_t size() const { return points.size(); }
@@ -31,21 +43,11 @@ public:
             return found == rows.end() ? nullptr : &found->second;
         }
     };
-    struct Move {
-        int64_t point;
-        double weight;
-    };
     // out[c] += Σ weight × K[point, block[c]]
     struct Request {
         Block* block;
         double* out;
         const std::vector<Move>* moves;
-    };
-
-    // Points from elsewhere. Row r of them goes by the number `first + r`, which no point of the tiles has.
-    struct Guests {
-        const Points* points;
-        int64_t first;
     };
 
     const Tiles<T>& tiles;
@@ -56,8 +58,13 @@ public:
     std::vector<Block*> shared;
     int64_t computed = 0;  // kernel values, so far
 
-    Store(const Tiles<T>& tiles, int64_t bytes, bool caching, bool raw)
-        : tiles(tiles), caching(caching), raw(raw), spare_(bytes), pack_room_(caching ? bytes / 2 : bytes) {
+    Store(const Tiles<T>& tiles, int64_t blocks, int64_t bytes, bool caching, bool raw)
+        : tiles(tiles), caching(caching), raw(raw), pack_room_(bytes) {
+        if (caching) {
+            const int64_t all = (tiles.points.count + strip * blocks) * tiles.layout->column_bytes(tiles.points);
+            pack_room_ = 2 * all <= bytes ? all : bytes / 4;
+        }
+        spare_ = bytes - pack_room_;
         if (!raw) return;
         norms.resize(tiles.points.count);
         parallel_ranges(norms.size(), chunk, [&](int64_t begin, int64_t end) {
@@ -72,15 +79,11 @@ public:
     Block* add(std::vector<int64_t> points) {
         Block& block = blocks_.emplace_back();
         block.points = std::move(points);
-        if (const int64_t bytes = pack_bytes(block); bytes <= std::min(pack_room_, spare_)) {
-            block.packs.resize(block.chunks());
-            pack_room_ -= bytes, spare_ -= bytes;
-        }
         return &block;
     }
 
     void remove(Block* block) {
-        if (!block->packs.empty()) pack_room_ += pack_bytes(*block), spare_ += pack_bytes(*block);
+        unpack(*block);
         for (auto& [point, row] : block->rows) free_.insert(free_.end(), row.pages.begin(), row.pages.end());
         blocks_.remove_if([&](const Block& b) { return &b == block; });
     }
@@ -95,8 +98,8 @@ public:
     // Bytes that rows may take.
     int64_t capacity() const { return caching ? spare_ + pages_ * page_bytes : 0; }
 
-    // With guests, all the moves are theirs.
-    void apply(const std::vector<Request>& requests, Guests guests = {}) {
+    // With guests, all the moves are theirs. With `keep`, new rows enter the cache.
+    void apply(const std::vector<Request>& requests, Guests guests, bool keep) {
         ++clock_;
         std::vector<Job> jobs;
         std::unordered_map<Block*, size_t> job_of;
@@ -108,7 +111,8 @@ public:
             jobs[at->second].moves.push_back(request.moves);
         }
         parallel_for(jobs.size(), [&](int64_t j) { plan(jobs[j]); });
-        if (caching) make_room(jobs);
+        if (keep) keep_packs(jobs);
+        if (caching && keep) make_room(jobs);
         // A few blocks at a time, so that their packed rows stay small beside the cache.
         const int64_t row_bytes = 2 * tiles.layout->column_bytes(tiles.points);
         for (size_t first = 0, last = 0; first < jobs.size(); first = last) {
@@ -133,6 +137,27 @@ private:
     };
 
     int64_t pack_bytes(const Block& block) const { return round_up(block.size(), strip) * tiles.layout->column_bytes(tiles.points); }
+
+    void unpack(Block& block) {
+        if (!block.packs.empty()) pack_room_ += pack_bytes(block);
+        block.packs.clear();
+    }
+
+    // Room for the jobs' packs comes from the blocks least recently used. Those that get none are packed in passing.
+    void keep_packs(const std::vector<Job>& jobs) {
+        int64_t wanted = 0;
+        for (const Job& job : jobs) job.block->used = clock_, wanted += job.block->packs.empty() * pack_bytes(*job.block);
+        if (wanted > pack_room_) {
+            std::vector<Block*> idle;
+            for (Block& block : blocks_)
+                if (!block.packs.empty() && block.used < clock_) idle.push_back(&block);
+            std::stable_sort(idle.begin(), idle.end(), [](Block* a, Block* b) { return a->used < b->used; });
+            for (size_t k = 0; k < idle.size() && wanted > pack_room_; ++k) unpack(*idle[k]);
+        }
+        for (const Job& job : jobs)
+            if (Block& block = *job.block; block.packs.empty() && pack_bytes(block) <= pack_room_)
+                block.packs.resize(block.chunks()), pack_room_ -= pack_bytes(block);
+    }
 
     void plan(Job& job) {
         size_t total = 0, slots = 16;
@@ -175,7 +200,7 @@ private:
         int64_t wanted = 0;
         for (const Job& job : jobs) wanted += job.missing.size() * job.block->chunks();
         if (const int64_t lacking = wanted - int64_t(free_.size()); lacking > 0) {
-            const int64_t pages = std::min(std::max(lacking, pages_ / 8), spare_ / page_bytes);
+            const int64_t pages = std::min(round_up(std::max(lacking, pages_ / 8), lacking < 256 ? 1 : 1024), spare_ / page_bytes);
             if (pages > 0) {
                 T* slab = slabs_.emplace_back().template resize<T>(pages * chunk);
                 // Under the pages that have been used before.
@@ -284,7 +309,7 @@ private:
     std::list<Block> blocks_;
     std::vector<Buffer> slabs_;
     std::vector<T*> free_;
-    int64_t spare_, pack_room_, pages_ = 0, clock_ = 0;
+    int64_t pack_room_, spare_ = 0, pages_ = 0, clock_ = 0;
 };
 
 }  // namespace WM_LEVEL

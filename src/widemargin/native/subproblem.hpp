@@ -34,6 +34,12 @@ struct Allowance {
 };
 
 template <class T>
+struct Space {
+    T* first = nullptr;
+    int64_t size = 0;
+};
+
+template <class T>
 struct Subproblem {
     static constexpr int unit = 2 * lanes<T>;
 
@@ -42,6 +48,7 @@ struct Subproblem {
     std::vector<const T*> rows;                              // of K; null until they are supplied
     std::function<void(const std::vector<int>&)> supply;  // takes up to `batch` rows, for about the price of one
     int batch = 1;
+    Space<T> spare;  // for a smaller matrix
     std::vector<double> alpha, lower, upper;
     std::vector<double> descent;  // p − Kα: the gradient, negated
 

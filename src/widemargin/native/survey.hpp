@@ -14,6 +14,18 @@ enum Status : uint8_t { can_rise = 1, can_fall = 2, is_free = 3, second_group = 
 inline int group_of(uint8_t status) { return (status & second_group) != 0; }
 inline double descent_of(uint8_t status, double gradient) { return status & negated ? gradient : -gradient; }
 
+// For each group, the largest descent among variables that can rise, and the smallest among those that can fall.
+struct Extremes {
+    static constexpr double never = std::numeric_limits<double>::infinity();
+    double highest[2] = {-never, -never}, lowest[2] = {never, never};
+
+    void offer(uint8_t status, double gradient) {
+        const double descent = descent_of(status, gradient);
+        if (descent > highest[group_of(status)] && status & can_rise) highest[group_of(status)] = descent;
+        if (descent < lowest[group_of(status)] && status & can_fall) lowest[group_of(status)] = descent;
+    }
+};
+
 // The `capacity` variables with the largest keys. A hash breaks ties, so that the choice among equals, as in the
 // first round, is spread over data that may be sorted.
 class Leaders {
@@ -27,11 +39,12 @@ public:
     size_t capacity = 1;
     Entry last{-std::numeric_limits<double>::infinity(), 0, 0};
 
+    static Entry entry_of(double key, uint32_t position) { return {key, position * 2654435761u, position}; }
+    bool admits(double key, uint32_t position) const { return key >= last.key && !(last < entry_of(key, position)); }
+
     void offer(double key, uint32_t position) {
-        if (!(key >= last.key)) return;
-        const Entry entry{key, position * 2654435761u, position};
-        if (last < entry) return;
-        entries.push_back(entry);
+        if (!admits(key, position)) return;
+        entries.push_back(entry_of(key, position));
         if (entries.size() >= 2 * capacity + 32) trim();
     }
 
@@ -45,19 +58,16 @@ public:
 
 // What `Survey` gives when there is room for every variable.
 inline int64_t take_all(const uint8_t* status, const double* gradient, int64_t size, std::vector<int64_t>& positions, double extremes[4]) {
-    constexpr double never = std::numeric_limits<double>::infinity();
+    Extremes ends;
     int64_t free = 0;
-    extremes[0] = extremes[2] = -never, extremes[1] = extremes[3] = never;
     positions.reserve(size);
     for (int64_t at = 0; at < size; ++at) {
         if (!(status[at] & is_free)) continue;
-        double* ends = extremes + 2 * group_of(status[at]);
-        const double descent = descent_of(status[at], gradient[at]);
-        if (descent > ends[0] && status[at] & can_rise) ends[0] = descent;
-        if (descent < ends[1] && status[at] & can_fall) ends[1] = descent;
+        ends.offer(status[at], gradient[at]);
         free += (status[at] & is_free) == is_free;
         positions.push_back(at);
     }
+    for (int g = 0; g < 2; ++g) extremes[2 * g] = ends.highest[g], extremes[2 * g + 1] = ends.lowest[g];
     return free;
 }
 
@@ -81,8 +91,19 @@ public:
             group[0][1].offer(descent, position), group[1][1].offer(-descent, position);
         } else if (freedom) {
             group[freedom - 1][0].offer(descent * (3 - 2 * freedom), position);
-            if ((position + salt_) * 2654435761u < below_) sample_.push_back(position);
+            if (drawn(position)) sample_.push_back(position);
         }
+    }
+
+    void trim() {
+        for (int k = 0; k < 8; ++k) lists_[k / 4][k / 2 % 2][k % 2].trim();
+    }
+
+    // Whether a variable is free, is drawn, or is as steep as the last at a bound that has been kept.
+    bool admits(uint8_t status, double gradient, uint32_t position) const {
+        const int freedom = status & is_free;
+        if (freedom == is_free || freedom == 0) return freedom;
+        return lists_[group_of(status)][freedom - 1][0].admits(descent_of(status, gradient) * (3 - 2 * freedom), position) || drawn(position);
     }
 
     void merge(const Survey& other) {
@@ -131,6 +152,8 @@ public:
     }
 
 private:
+    bool drawn(uint32_t position) const { return (position + salt_) * 2654435761u < below_; }
+
     size_t free_[2] = {};
     uint32_t below_, salt_;
     std::vector<uint32_t> sample_;

@@ -64,11 +64,11 @@ template <class T>
 void bind(nb::module_& m, const std::string& bits) {
     nb::class_<Tiles<T>>(m, ("Tiles" + bits).c_str())
         .def("__init__",
-             [](Tiles<T>* self, const Points& points, const std::string& layout, In<double> centre, double step,
+             [](Tiles<T>* self, const Points& points, const std::string& layout, In<double> centre, double step, bool short_sums,
                 In<double> kernel, double safe_norms, double near, bool dear) {
                  std::vector<double> c(centre.data(), centre.data() + centre.size());
                  auto chosen = layout == "scattered" ? scattered_layout<T>()
-                                                    : panel_layout<T>(points.width, layout == "sparse", c, step);
+                                                    : panel_layout<T>(points.width, layout == "sparse", c, step, short_sums);
                  new (self) Tiles<T>{points, std::move(chosen), std::move(c), function_of(kernel), safe_norms, near, dear};
              },
              nb::keep_alive<1, 2>())

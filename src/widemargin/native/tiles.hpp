@@ -57,6 +57,9 @@ public:
             layout->multiply(rows, columns, first, count, tile);
             for (int r = 0; r < rows.size(); ++r) {
                 T *dots = tile + r * stride, *kept = destination(r);
+                // Rows that are written a piece at a time look like no stream to the processor.
+                if (kept && first + stride < last)
+                    for (int c = 0; c < stride; c += 64 / sizeof(T)) __builtin_prefetch(kept + first + stride + c, 1);
                 if (kept && raw) std::copy_n(dots, round_up(count, 2 * lanes<T>), kept + first);
                 T* out = kept && !raw ? kept + first : dots;
                 if (rows.norms[r] * 4 > safe_norms)

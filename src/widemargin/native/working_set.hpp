@@ -10,6 +10,7 @@ namespace WM_LEVEL {
 struct Variable {
     double beta, lower, upper, gradient, diagonal;
     uint8_t status;
+    int32_t place;  // in the caller's list, or −1 if it only comes along
 };
 
 // The most slots that a working set of this size takes, with its padding.
@@ -25,8 +26,8 @@ class WorkingSet {
 public:
     std::vector<int64_t> order;  // the variable in each slot; padding repeats one
 
-    // `memory` has room for the whole matrix.
-    WorkingSet(const std::vector<Variable>& variables, int sums, T* memory) : memory_(memory) {
+    // `memory` has room for the whole matrix. The solver can use what is left.
+    WorkingSet(const std::vector<Variable>& variables, int sums, Space<T> memory) : memory_(memory.first) {
         p_.ranges = std::max(sums, 1);
         for (int range = 0; range < p_.ranges; ++range) {
             for (size_t k = 0; k < variables.size(); ++k)
@@ -40,6 +41,7 @@ public:
         }
         p_.size = int(order.size());
         stride_ = gram_stride(p_.size);
+        p_.spare = {memory.first + p_.size * stride_, memory.size - p_.size * stride_};
         p_.rows.assign(p_.size, nullptr), p_.diagonal.resize(round_up(p_.size, strip));
         for (int64_t k : order) {
             signs_.push_back(variables[k].status & negated ? -1 : 1), extra_.push_back(variables[k].diagonal);
@@ -59,11 +61,11 @@ public:
     // Rows are computed when the solver first wants them. Most points of a whole problem never move.
     void fill_on_demand(const Tiles<T>& tiles, std::vector<int64_t> points) {
         columns_.resize((p_.size + chunk - 1) / chunk);
-        for (int first = 0; first < p_.size; first += chunk) {
+        parallel_ranges(p_.size, chunk, [&](int64_t first, int64_t end) {
             Pack<T>& pack = columns_[first / chunk];
-            tiles.pack_columns(tiles.points, points.data(), first, std::min(chunk, p_.size - first), pack);
+            tiles.pack_columns(tiles.points, points.data(), first, int(end - first), pack);
             tiles.function.apply(pack.norms.data(), [](int) { return Vec<T>{}; }, pack.size(), &p_.diagonal[first]);
-        }
+        });
         adjust_diagonal();
         p_.batch = tiles.layout->row_group;
         p_.supply = [this, &tiles, points = std::move(points)](const std::vector<int>& slots) {

@@ -11,6 +11,7 @@ from widemargin.engines.base import Engine
 from widemargin.engines.programs import Programs
 from widemargin.problems.certificate import NotSeparableError
 from widemargin.problems.clearance import cleared
+from widemargin.problems.duplicates import Duplicates
 from widemargin.problems.folds import Folded, carried_over
 from widemargin.problems.machines import Machines
 from widemargin.problems.margins import HardMargin, Margin, SoftMargin
@@ -29,6 +30,15 @@ _LEAST_NAMED_SHARE = 1e-4
 Earlier = Callable[[Indices, Indices], Floats]
 
 
+def _added_up(earlier: Earlier, duplicates: Duplicates) -> Earlier:
+    def coefficient(functions: Indices, points: Indices) -> Floats:
+        counts, members = duplicates.copies(points)
+        parts = earlier(functions.repeat(counts), duplicates.points[members])
+        return np.add.reduceat(parts, counts.cumsum() - counts)
+
+    return coefficient
+
+
 @dataclass(frozen=True, eq=False)
 class Classification:
     reduction: Reduction
@@ -40,6 +50,15 @@ class Classification:
 
     def solve(self, margin: Margin) -> tuple[Machines, list[tuple[Batch, Floats]]]:
         """The machines, and each batch with the held-out score of each of its variables."""
+        if not isinstance(margin, SoftMargin) or margin.squared or self.folds is not None:
+            return self._solve(margin)
+        if not (duplicates := Duplicates.find(self.reduction, self.engine)):
+            return self._solve(margin)
+        earlier = self.earlier and _added_up(self.earlier, duplicates)
+        machines, _ = replace(self, reduction=duplicates.merged(), earlier=earlier)._solve(margin)
+        return duplicates.dealt_out(machines, margin.C), []
+
+    def _solve(self, margin: Margin) -> tuple[Machines, list[tuple[Batch, Floats]]]:
         machines, held_out = [], []
         for batch in self.reduction.batches(1 if self.folds is None else N_FOLDS + 1):
             frame = batch.frame

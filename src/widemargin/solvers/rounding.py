@@ -8,6 +8,7 @@ import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Engine, Ledger, Measures, WorkingSets
+from widemargin.engines.measures import measures_of
 from widemargin.engines.programs import Programs
 
 _PROBED = 32
@@ -83,3 +84,22 @@ class Rounding:
         self._correction = max(_PEAK * float(np.sqrt(np.mean(errors**2)) / estimate), least)
         self._probed_at = self._peak[program]
         return True
+
+    def exact_measures(
+        self, beta: Floats, sets: WorkingSets, k: int, multipliers: Floats, cap: float
+    ) -> Floats:
+        """The measures of the set at ``k``'s program, from float64 values among that set and the support.
+
+        The other variables are zero and less steep, so they add nothing.
+        """
+        programs, span = self._programs, self._programs.frame.span(int(sets.which[k]))
+        support, points = span.start + np.flatnonzero(beta[span]), programs.frame.points
+        variables = np.union1d(support, sets.variables[sets.offsets[k] : sets.offsets[k + 1]])
+        gradient = self._engine.product(points[support], beta[None, support], points[variables], exact=True)[
+            0
+        ]
+        gradient -= programs.linear[variables]
+        if programs.diagonal is not None:
+            gradient += programs.diagonal[variables] * beta[variables]
+        chosen = variables, gradient, np.zeros(len(variables), dtype=np.int64)
+        return np.asarray(measures_of(programs, beta, chosen, multipliers, np.array([cap]))[:, 0])

@@ -1,4 +1,4 @@
-"""What each round of the kernel solver works on: which programs, how many variables, and when to shrink."""
+"""What each round of the kernel solver works on: which programs, and how many of their variables."""
 
 from collections.abc import Callable
 
@@ -8,6 +8,7 @@ from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Engine, Ledger, Survey, WorkingSets
 from widemargin.engines.programs import Programs
 from widemargin.solvers.limits import Limits
+from widemargin.solvers.shrinking import Shrinking
 
 # A program this small is one working set.
 WHOLE = 400
@@ -16,16 +17,13 @@ _WHOLE_CHEAP = 2500
 # Programs go on together while their rows take no more values than this. Later ones then reuse the memory.
 _WAVE = 40e6
 # New variables for each side of a working set: at least these, and then a share of the support vectors. Where
-# kernel values are dear, a small intake wastes few rows on points that do not stay.
+# kernel values are dear, a small first intake wastes few rows on points that do not stay.
 _LEAST_INTAKE = 64
 _LEAST_CHEAP_INTAKE = 256
-_INTAKE_SHARE = 1 / 4
+_INTAKE_SHARE = 1 / 2
 _MOST_INTAKE = 1024
-# Shrinking keeps this many intakes on each side, if that leaves out most of the program…
-_ACTIVE_INTAKES = 8
-_ACTIVE_SHARE = 1 / 32
-# …until their violation has fallen to this fraction.
-_ACTIVE_FRACTION = 1 / 20
+# Where values are dear, a program shrinks if rows for this share of its variables would not fit the cache.
+_LIKELY_SUPPORT = 1 / 40
 
 
 class Schedule:
@@ -35,7 +33,7 @@ class Schedule:
         on_demand = engine.cheap and not engine.through_weights
         self.whole = self._sizes <= min(_WHOLE_CHEAP if on_demand else WHOLE, engine.most_variables)
         self.support, self._free = np.zeros((2, len(self._sizes)), dtype=np.int64)
-        self._narrowed_at = np.zeros(len(self._sizes))  # the violation when a program was narrowed, or zero
+        self.shrinking = Shrinking(ledger, self._sizes, self._sides, engine.cheap)
         self._shared = len(programs.frame.blocks.offsets) == 2  # all programs want the same rows
         self._crawling = np.zeros(len(self._sizes), dtype=bool)
         self._all_whole = bool(self.whole.all())
@@ -60,43 +58,31 @@ class Schedule:
         violation_of: Callable[[Survey], Floats],
         halted: Callable[[Indices], Flags],
     ) -> Survey:
-        """Working sets for the next round. A program at its goal, or that must stop, is surveyed whole."""
+        """Working sets for the next round. Where a program is at its goal or halted, the survey is final."""
         if self._all_whole:
             return self._ledger.survey(running, self._sizes[running], self._sizes[running])
-        which, intake, free = self._admit(running)
-        survey = self._ledger.survey(which, intake, free)
-        violation = violation_of(survey)
-        if self._narrowed_at.any():
-            enough = np.maximum(goal(which), self._narrowed_at[which] * _ACTIVE_FRACTION)
-            stale = (self._narrowed_at[which] > 0) & (~(violation > enough) | halted(which))
-            if stale.any():
-                self._ledger.widen(which[stale])
-                self._narrowed_at[which[stale]] = 0
-                survey = self._ledger.survey(which, intake, free)
-                violation = violation_of(survey)
-        self._free[which] = survey.free
+        checked = np.zeros(len(self._sizes), dtype=bool)
+        while True:
+            which, intake, free = self._admit(self.shrinking.ready(running))
+            survey = self._ledger.survey(which, intake, free)
+            violation, self._free[which] = violation_of(survey), survey.free
+            if not self.shrinking.review(which, violation, goal(which), halted(which), checked):
+                break
         if self._limits.shrinking and not self._engine.through_weights:
-            active = np.maximum(
-                _ACTIVE_INTAKES * intake, self._sizes[which] * _ACTIVE_SHARE * 2 / self._sides
-            ).astype(np.int64)
-            worthwhile = (
-                (3 * (self._sides * active + survey.free) < self._sizes[which])
-                & (self._engine.cheap | (self._need(which, intake) > self._ledger.room()))
-                & (self._narrowed_at[which] == 0)
-                & (self.support[which] > 0)
-                & ~self.whole[which]
-                & (violation > goal(which))
-                & ~halted(which)
-            )
-            if worthwhile.any():
-                self._ledger.narrow(which[worthwhile], active[worthwhile])
-                self._narrowed_at[which[worthwhile]] = violation[worthwhile]
+            rows = np.maximum(survey.free + self._sides * intake, _LIKELY_SUPPORT * self._sizes[which])
+            costly = self._engine.cheap | (rows * self._sizes[which] > self._ledger.room())
+            at = np.flatnonzero(costly & ~self.whole[which] & (violation > goal(which)) & ~halted(which))
+            state = which[at], violation[at], self.support[which[at]], survey.free[at], intake[at]
+            narrowed = False
+            while len(at) and self.shrinking.narrow(*state):
+                narrowed = True
+            if narrowed:
                 survey = self._ledger.survey(which, intake, free)
         return survey
 
     def _need(self, which: Indices, intake: Indices) -> Floats:
         """The kernel values that a round reads, and that the next will want again."""
-        return np.asarray((self._free[which] + self._sides * intake) * self._sizes[which].astype(np.float64))
+        return np.asarray((self._free[which] + self._sides * intake) * 1.0 * self.shrinking.live(which))
 
     def _admit(self, running: Indices) -> tuple[Indices, Indices, Indices]:
         """The programs whose rows fit the cache together, and their quotas of bound and free variables."""

@@ -25,7 +25,9 @@ from widemargin.solvers.rounding import GAP_ACCURACY, Rounding
 from widemargin.solvers.schedule import Schedule
 
 # A working set is solved to this fraction of its program's violation. More is undone by the next round.
-_INNER_FRACTION = 1 / 20
+_INNER_FRACTION = 1 / 16
+# Up to this many steps a support vector, and with dear values, a round costs more than going this far.
+_EASY, _EASY_FRACTION = 6, 1 / 100
 # A well-conditioned program takes a few steps for each variable, not this many.
 _CRAWL = 12
 # Float32 serves while the largest error in the gradient is under this share of the tolerance.
@@ -33,6 +35,8 @@ _MOST_ERROR = 0.6
 # A few programs with this few variables are solved far past their tolerance, which costs microseconds. Equal
 # problems in different forms (dense, sparse, precomputed) then give equal models.
 _TINY, _POLISH = 200, 1e-7
+# Smaller programs are sooner solved again together in float64 than measured in it one by one.
+_FEWEST_TO_REMEASURE = 1000
 # How often a result may fail when checked against a gradient computed afresh.
 _MOST_RECHECKS = 3
 # A homogeneous program has collapsed when ‖Σ β φ(x)‖ is this fraction of the longest ‖φ(x)‖.
@@ -110,7 +114,7 @@ class Descent:
             self._descend()
         return Solution(
             self.ledger.beta,
-            self.ledger.gradient,
+            self._gradient,
             self.multipliers,
             self.objective,
             self.norm,
@@ -120,6 +124,10 @@ class Descent:
             self.steps,
             np.array(self.history).reshape(-1, 3),
         )
+
+    def _gradient(self) -> Floats:
+        self.schedule.shrinking.widen_all()
+        return self.ledger.gradient()
 
     def _feasible(self, start: Floats | None) -> Floats | None:
         programs = self.programs
@@ -200,7 +208,8 @@ class Descent:
 
     def _step(self, sets: WorkingSets, violation: Floats) -> None:
         which, goal = sets.which, self._goal(sets.which)
-        inner = np.maximum(violation * _INNER_FRACTION, goal / 2)
+        easy = (self.steps[which] <= _EASY * self.schedule.support[which]) & (not self.engine.cheap)
+        inner = np.maximum(violation * np.where(easy, _EASY_FRACTION, _INNER_FRACTION), goal / 2)
         # In float32 the goal will fall as the error grows, and a second round would cost all the rows again.
         final = np.minimum(0.9 * goal, 0.6 * self._wanted(which)) if self.engine.single else 0.9 * goal
         tolerance = np.where(self.schedule.whole[which], final, inner)
@@ -315,7 +324,15 @@ class Descent:
 
         late = self.limits.seconds_left() <= 0
         if self.engine.single and not late and not self._within(survey.sets, gap_excess):
-            return False
+            # Only the certificate is too rough, and that needs few values.
+            rough = np.flatnonzero(~(gap_excess()[resting] <= 1))
+            if self.functions > 1 or self.programs.frame.sizes[which[rough]].mean() < _FEWEST_TO_REMEASURE:
+                return False
+            table, places, caps = np.array(measures), np.flatnonzero(resting), self._caps(which)
+            for k in rough:
+                arguments = survey.sets, places[k], multipliers[k], caps[k]
+                table[:, k] = self.rounding.exact_measures(self.ledger.beta, *arguments)
+            measures = Measures(*table)
         self.multipliers[which] = multipliers
         self.objective[which], self.norm[which], self.gap[which] = (
             measures.objective,
@@ -361,9 +378,7 @@ class Descent:
         # Without upper bounds, only the highest descent gives a model that satisfies every constraint.
         multipliers = low if programs.homogeneous else np.where(np.isnan(level), low / 2 + high / 2, level)
         multipliers = np.where(np.isfinite(multipliers) & (np.arange(2) < programs.sums), multipliers, 0.0)
-        caps = np.zeros(len(which))
-        if self.schedule.unbounded:
-            caps = programs.frame.total(np.abs(self.ledger.beta), np.maximum)[which]
+        caps = self._caps(which)
         if programs.sums == 1 and not programs.homogeneous and not satisfied.all():
             # Far from the optimum that mean can be a poor intercept. The gap is convex in it.
             low, high = (np.where(satisfied, multipliers[:, 0], end[:, 0]) for end in (low, high))
@@ -376,6 +391,11 @@ class Descent:
                 )
             multipliers[:, 0] = np.nan_to_num(low / 2 + high / 2)
         return multipliers, self.ledger.measure(which, multipliers, caps)
+
+    def _caps(self, which: Indices) -> Floats:
+        if not self.schedule.unbounded:
+            return np.zeros(len(which))
+        return np.asarray(self.programs.frame.total(np.abs(self.ledger.beta), np.maximum)[which])
 
     def _report(self) -> None:
         violation = self.violation / self.objective if self.programs.homogeneous else self.violation

@@ -1,0 +1,82 @@
+// Large buffers get huge pages. A few that have been freed are kept for the next fit, since fresh pages can cost a
+// short fit half its time. They are marked as free, so the system takes them back whenever it needs to.
+#include "buffer.hpp"
+
+#include <mutex>
+#include <new>
+
+#if defined(__linux__) && !defined(__SANITIZE_ADDRESS__)
+#include <sys/mman.h>
+#define WM_MAPS_PAGES
+#endif
+
+namespace WM_LEVEL {
+namespace {
+
+#ifdef WM_MAPS_PAGES
+constexpr size_t huge_page = 2 << 20, most_kept = 128 << 20;
+
+// It is only ever tried for, so a child that was forked while it was held does without.
+std::mutex mutex;
+struct Mapping {
+    void* start;
+    size_t bytes;
+} kept[most_kept / huge_page];
+size_t n_kept = 0, kept_bytes = 0;
+
+Mapping remove(size_t k) {
+    const Mapping mapping = kept[k];
+    for (--n_kept; k < n_kept; ++k) kept[k] = kept[k + 1];
+    kept_bytes -= mapping.bytes;
+    return mapping;
+}
+
+void keep_at_most(size_t bytes) {
+    while (kept_bytes > bytes) {
+        const Mapping oldest = remove(0);
+        munmap(oldest.start, oldest.bytes);
+    }
+}
+
+Mapping map(size_t bytes) {
+    if (std::unique_lock lock{mutex, std::try_to_lock}) {
+        for (size_t k = n_kept; k-- > 0;)
+            if (bytes <= kept[k].bytes && kept[k].bytes <= bytes + bytes / 8) return remove(k);
+        // What is kept must not add to a fit's peak.
+        keep_at_most(kept_bytes > bytes ? kept_bytes - bytes : 0);
+    }
+    void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    if (start == MAP_FAILED) throw std::bad_alloc();
+    madvise(start, bytes, MADV_HUGEPAGE);
+    return {start, bytes};
+}
+
+void unmap(Mapping mapping) {
+    std::unique_lock lock(mutex, std::try_to_lock);
+    if (!lock || mapping.bytes > most_kept / 2 || madvise(mapping.start, mapping.bytes, MADV_FREE) != 0)
+        return (void)munmap(mapping.start, mapping.bytes);
+    keep_at_most(most_kept - mapping.bytes);
+    kept[n_kept++] = mapping, kept_bytes += mapping.bytes;
+}
+#endif
+
+}  // namespace
+
+Buffer::Memory Buffer::allocate(size_t bytes) {
+#ifdef WM_MAPS_PAGES
+    if (bytes >= huge_page) {
+        const Mapping mapping = map(round_up(bytes, huge_page));
+        return Memory(mapping.start, Release{mapping.bytes});
+    }
+#endif
+    return Memory(::operator new(bytes, std::align_val_t(64)), Release{0});
+}
+
+void Buffer::Release::operator()(void* memory) const {
+#ifdef WM_MAPS_PAGES
+    if (mapped) return unmap({memory, mapped});
+#endif
+    ::operator delete(memory, std::align_val_t(64));
+}
+
+}  // namespace WM_LEVEL

@@ -1,0 +1,125 @@
+"""Which variables of a long program the kernel solver leaves aside, and when it looks at them again.
+
+A kernel row costs as much as there are variables to update, and a support vector moves many times before it
+settles. So it does its moving among few variables, and the rest learn the net change. A program goes through:
+
+1. a random *sample*, solved roughly. Its model ranks all the variables without bias;
+2. a *reserve* of the steepest under that model, which is likely to hold nearly every support vector;
+3. within the reserve, one *active set* after another;
+4. a check of all the variables, and for what that finds, active sets again.
+"""
+
+import numpy as np
+
+from widemargin._arrays import Flags, Floats, Indices
+from widemargin.engines.base import Ledger
+
+# The sample is this share of a program, but no smaller than this.
+_SAMPLE_SHARE, _LEAST_SAMPLE = 1 / 12, 2000
+# Its support vectors, scaled up, estimate how many variables violate. The reserve has this many times that,
+# and fewer where each of its rows is cached…
+_RESERVE, _CACHED_RESERVE = 3.0, 1.5
+# …but at least this share of the program.
+_LEAST_RESERVE = 1 / 32
+# An active set keeps this many intakes on each side, or this share of the support vectors yet to come.
+_ACTIVE_INTAKES, _ACTIVE_SHARE = 4, 0.7
+# A narrowing must keep less than this share of the variables.
+_MOST_KEPT = 0.5
+# A sample or an active set is solved until its violation has fallen to this fraction.
+_FRACTION = 1 / 4
+# A reserve is solved to the end, unless it has more free variables than this. It then misses some support
+# vectors, which would undo the last digits, and stops at this fraction.
+_FEW_FREE, _RESERVE_FRACTION = 200, 1 / 30
+
+
+class Shrinking:
+    def __init__(self, ledger: Ledger, sizes: Indices, sides: int, cheap: bool) -> None:
+        self._ledger, self._sides, self._cheap, count = ledger, sides, cheap, len(sizes)
+        self._depth = np.zeros(count, dtype=np.int64)  # how many times over each program is narrowed
+        # By depth: about how many variables there are, the violation at which to widen, and the one from
+        # which it was last narrowed.
+        self._sizes = np.tile(sizes, (ledger.levels + 1, 1))
+        self._until, self._found = np.zeros((2, ledger.levels + 1, count))
+        self._sampled = np.zeros(count)  # the sample's share, until its support vectors have been counted
+        self._expected = np.zeros(count)  # support vectors
+        self._reserved, self._waiting = np.zeros((2, count), dtype=bool)
+
+    def live(self, which: Indices) -> Indices:
+        return np.asarray(self._sizes[self._depth[which], which])
+
+    def ready(self, running: Indices) -> Indices:
+        """The programs that are not waiting. When all are, they widen together, and so share kernel rows."""
+        if self._waiting[running].all():
+            self._widen(running)
+        return running[~self._waiting[running]]
+
+    def review(self, which: Indices, violation: Floats, goal: Floats, halted: Flags, checked: Flags) -> bool:
+        """Look beyond the programs that are done at their depth, and say whether any was.
+
+        ``checked`` marks, among all programs, those whose other variables are proved to be at rest.
+        """
+        depth = self._depth[which]
+        if not depth.any():
+            return False
+        at_goal = ~(violation > goal)
+        done = (depth > 0) & (
+            halted | (~checked[which] & (at_goal | (violation <= self._until[depth, which])))
+        )
+        last = done & at_goal & ~halted & (depth == 1) & (self._sampled[which] == 0)
+        if last.any():
+            sizes = self._ledger.recall(which[last], goal[last])
+            proved = which[last][sizes > 0]
+            checked[proved], self._sizes[1, proved] = True, sizes[sizes > 0]
+        wide = done & (halted | ~checked[which])
+        waits = wide & ~halted & (not self._cheap)
+        self._waiting[which[waits]] = True
+        self._widen(which[wide & ~waits])
+        return bool(done.any())
+
+    def narrow(
+        self, which: Indices, violation: Floats, support: Indices, free: Indices, intake: Indices
+    ) -> bool:
+        """Narrow those of the programs for which it pays, and say whether there were any."""
+        depth, live = self._depth[which], self.live(which)
+        may = (depth == 0) | (self._reserved[which] & (depth < self._ledger.levels))
+        if not may.any():
+            return False
+        first, ranked = (depth == 0) & (support == 0), (depth == 0) & (self._sampled[which] > 0)
+        self._expected[which[ranked]] = support[ranked] / self._sampled[which[ranked]]
+        self._sampled[which[ranked]] = 0
+
+        expected = self._expected[which]
+        active = np.maximum(_ACTIVE_INTAKES * self._sides * intake, _ACTIVE_SHARE * (expected - support))
+        reserve = np.maximum((_RESERVE if self._cheap else _CACHED_RESERVE) * expected, _LEAST_RESERVE * live)
+        nests = (active + free < _MOST_KEPT * reserve) & (self._ledger.levels > 1)
+        reserves = ranked & (reserve + free < _MOST_KEPT * live) & (nests | (not self._cheap))
+        steepest = np.where(first, self._sides * intake, np.where(reserves, reserve, active))
+        sample = first * np.maximum(_SAMPLE_SHARE * live, _LEAST_SAMPLE)
+        sizes = steepest + sample + free
+        chosen = may & (sizes < _MOST_KEPT * live)
+        if not chosen.any():
+            return False
+
+        # Once a widening finds much less than the last, the next is likely to find nothing.
+        nearly = violation < self._found[depth, which] / 2
+        until = np.maximum(~nearly * _FRACTION * violation, self._until[depth, which])
+        until = np.where(reserves, (free > _FEW_FREE) * _RESERVE_FRACTION * violation, until)
+        which, depth = which[chosen], depth[chosen]
+        quotas = (steepest[chosen] // self._sides).astype(np.int64), sample[chosen].astype(np.int64)
+        self._ledger.narrow(which, *quotas)
+        self._found[depth, which] = np.maximum(self._found[depth, which] * nearly[chosen], violation[chosen])
+        self._sizes[depth + 1, which], self._until[depth + 1, which] = sizes[chosen], until[chosen]
+        self._sampled[which] += (sample / live)[chosen]
+        self._reserved[which] = reserves[chosen] | (depth > 0)
+        self._depth[which] += 1
+        return True
+
+    def widen_all(self) -> None:
+        while self._depth.any():
+            self._widen(np.flatnonzero(self._depth))
+
+    def _widen(self, which: Indices) -> None:
+        if len(which):
+            self._ledger.widen(which)
+            self._depth[which] -= 1
+            self._waiting[which] = False
