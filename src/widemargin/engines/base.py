@@ -203,6 +203,9 @@ class Engine(ABC):
         """Change the kernel's gamma and keep the dot products, if possible. Open ledgers must be dropped."""
         return False
 
+    def forget(self) -> None:  # noqa: B027
+        """A hint: no more will be solved, so cached rows can make room for the model."""
+
     def close(self) -> None:  # noqa: B027
         """Let go of whatever is held in other processes or on a device."""
 

@@ -165,6 +165,9 @@ class NativeEngine(Engine):
             self._use(single)
         return True
 
+    def forget(self) -> None:
+        self._store = None
+
     def duplicates(self, points: Indices, kinds: Indices, weights: Floats) -> tuple[Indices, Floats]:
         first, before = native.core().duplicates(self._points, points, kinds, weights, self.threads)
         return first, before

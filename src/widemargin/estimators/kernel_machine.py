@@ -164,6 +164,7 @@ class KernelMachine(LazyPredictionMixin, BaseEstimator):
         self, training: Training, machines: Machines, support: Indices, dual_coef: Floats
     ) -> None:
         X, engine = training.X, training.engine
+        engine.forget()
         positive = self._seems_positive(engine, support)
         if not all(
             np.isfinite(part).all() for part in (machines.coefficients, machines.intercepts, machines.norm)

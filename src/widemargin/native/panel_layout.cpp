@@ -117,7 +117,6 @@ public:
         std::vector<Word> points(std::min(line, columns.size()) * stride);
         for (int first = 0; first < round_up(columns.size(), panel); first += line) {
             const int count = std::clamp(columns.size() - first, 0, line);
-            for (int c = first + line; c < std::min(first + 2 * line, columns.size()); ++c) columns.source->prefetch(columns.ids[c]);
             for (int c = 0; c < count; ++c)
                 columns.norms[first + c] = code_.encode(*columns.source, columns.ids[first + c], &points[c * stride]);
             Word* to = out + first / panel * panel * words_ + first % panel;

@@ -231,8 +231,7 @@ int64_t minimise(Subproblem<T>& problem, Allowance allowance) {
             for (int i = 0; i < problem.size; ++i) gain += (problem.alpha[i] - before[i]) * problem.descent[i] / 2;
         };
         add_half();
-        for (int i = 0; i < problem.size; ++i)
-            if (problem.alpha[i] != before[i]) problem.add_row(i, before[i] - problem.alpha[i], problem.descent.data());
+        problem.add_change(before, -1, problem.descent.data());
         add_half();
         // A new start costs Newton its factor, so it goes on for as long as it keeps up with a share of SMO's gain.
         taken += newton(problem, left(allowance.steps), step_work * budget, gain / 16, work);

@@ -83,6 +83,20 @@ struct Subproblem {
         return worst;
     }
 
+    // out += K (alpha − before) × sign, in float64. Four rows at a time pass over `out` once.
+    void add_change(const std::vector<double>& before, double sign, double* out) const {
+        std::vector<std::pair<double, const T*>> terms;
+        for (int i = 0; i < size; ++i)
+            if (alpha[i] != before[i]) terms.emplace_back(sign * (alpha[i] - before[i]), rows[i]);
+        terms.resize(round_up(terms.size(), 4), {0, diagonal.data()});
+        for (size_t t = 0; t < terms.size(); t += 4) {
+            const auto a = terms[t], b = terms[t + 1], c = terms[t + 2], d = terms[t + 3];
+            for (int k = 0, end = size; k < end; k += lanes<double>)
+                store(out + k, load(out + k) + ((a.first * load_wide(a.second + k) + b.first * load_wide(b.second + k)) +
+                                                (c.first * load_wide(c.second + k) + d.first * load_wide(d.second + k))));
+        }
+    }
+
     // out += weight × K[i], in float64.
     void add_row(int i, double weight, double* out) const {
         const T* k = row(i);

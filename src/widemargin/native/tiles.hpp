@@ -158,7 +158,7 @@ private:
     static void describe(const Points& source, const int64_t* ids, int64_t first, int count, Pack<T>& pack) {
         pack.source = &source;
         pack.ids.resize(count);
-        for (int k = 0; k < count; ++k) pack.ids[k] = ids ? ids[first + k] : first + k;
+        for (int k = 0; k < count; ++k) source.prefetch(pack.ids[k] = ids ? ids[first + k] : first + k);
         pack.norms.assign(round_up(count, strip), 0);
     }
 

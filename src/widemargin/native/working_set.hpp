@@ -101,8 +101,7 @@ public:
     // K Δβ of the last solve, for each variable, from the rows at hand.
     std::vector<double> score_changes(size_t count) const {
         std::vector<double> sums(p_.size), changes(count);
-        for (int i = 0; i < p_.size; ++i)
-            if (real_[i] && p_.alpha[i] != before_[i]) p_.add_row(i, p_.alpha[i] - before_[i], sums.data());
+        p_.add_change(before_, 1, sums.data());
         for (int i = 0; i < p_.size; ++i)
             if (real_[i]) changes[order[i]] = signs_[i] * (sums[i] - extra_[i] * (p_.alpha[i] - before_[i]));
         return changes;
