@@ -15,17 +15,18 @@ from widemargin.engines.values import FunctionValues
 from widemargin.kernels import Gaussian, Linear, Polynomial, Sigmoid
 from widemargin.problems.margins import HardMargin, NuMargin, SoftMargin
 
-# Features, their density, whether values are whole steps, the storage, and the layout that they get.
+# Features, their density, the most whole steps in a value (if any), the storage, and their layout.
 DATA = {
-    "one feature": (1, 1.0, False, np.asarray, "dense"),
-    "few features": (7, 1.0, False, np.float32, "dense"),
-    "dense": (67, 1.0, False, np.asarray, "dense"),
-    "dense in CSR": (45, 0.8, False, sparse.csr_array, "dense"),
-    "mostly zero": (131, 0.15, False, np.float32, "sparse"),
-    "sparse": (131, 0.15, False, sparse.csr_array, "sparse"),
-    "scattered": (700, 0.012, False, sparse.csr_array, "scattered"),
-    "integer": (67, 1.0, True, np.float32, "dense"),
-    "sparse integer": (131, 0.15, True, sparse.csr_array, "sparse"),
+    "one feature": (1, 1.0, 0, np.asarray, "dense"),
+    "few features": (7, 1.0, 0, np.float32, "dense"),
+    "dense": (67, 1.0, 0, np.asarray, "dense"),
+    "dense in CSR": (45, 0.8, 0, sparse.csr_array, "dense"),
+    "mostly zero": (131, 0.15, 0, np.float32, "sparse"),
+    "sparse": (131, 0.15, 0, sparse.csr_array, "sparse"),
+    "scattered": (700, 0.012, 0, sparse.csr_array, "scattered"),
+    "integer": (67, 1.0, 20, np.float32, "dense"),
+    "sparse integer": (131, 0.15, 20, sparse.csr_array, "sparse"),
+    "small integer": (131, 0.15, 3, np.float32, "sparse"),
 }
 KERNELS = {
     "linear": Linear(),
@@ -40,7 +41,7 @@ def points(name, n, seed=0):
     """Rows of about unit length, with three classes that overlap."""
     d, density, whole, form, _ = DATA[name]
     rng = np.random.default_rng(seed)
-    X = rng.integers(-20, 21, (n, d)) / 12 if whole else rng.standard_normal((n, d))
+    X = rng.integers(-whole, whole + 1, (n, d)) / (0.6 * whole) if whole else rng.standard_normal((n, d))
     X *= (rng.random((n, d)) < density) / np.sqrt(d * density)
     score = X @ np.sin(np.arange(1, d + 1)) + 0.3 * rng.standard_normal(n)
     return form(X), np.digitize(score, [-0.3, 0.3])
@@ -63,7 +64,8 @@ precisions = pytest.mark.parametrize("single", [True, False], ids=["float32", "f
 @pytest.mark.parametrize("data", DATA)
 def test_the_data_here_reach_every_layout(data):
     layout = engines(points(data, 203)[0], Gaussian(), True)[0]._tiles.layout
-    assert (layout.kind, layout.step > 0) == (DATA[data][4], DATA[data][2])
+    assert (layout.kind, layout.step > 0) == (DATA[data][4], DATA[data][2] > 0)
+    assert layout.short_sums == (data == "small integer")
 
 
 @precisions
@@ -97,6 +99,27 @@ def test_kernel_values_and_their_sums(level, data, kernel, single):
         queries * 3,
     ):
         assert_close(found(given), expected(given), single)
+
+
+def test_queries_too_long_for_short_sums_are_not_wrapped_around(level):
+    X = points("small integer", 203)[0]
+    native, reference = engines(X, Polynomial(1), True)
+    weights = np.eye(len(X))
+    assert_close(native.expansion(weights)(X * 500), reference.expansion(weights)(X * 500), True)
+
+
+@precisions
+@pytest.mark.parametrize("spread", [1, 1 << 28], ids=["narrow", "hashed"])
+def test_text_with_common_and_rare_words_in_long_and_empty_rows(level, spread, single):
+    rng = np.random.default_rng(0)
+    lengths = rng.choice([0, 0.3, 1, 12], 700, p=[0.02, 0.5, 0.45, 0.03])
+    X = rng.random((700, 3000)) * (rng.random((700, 3000)) < lengths[:, None] * 4 / np.arange(1, 3001)) / 4
+    text = sparse.csr_array(X)
+    parts = text.data, text.indices.astype(np.int64) * spread, text.indptr.astype(np.int64)
+    native = make_engine(sparse.csr_array(parts, (700, 3000 * spread)), Polynomial(1), tol=1e-2 * single)
+    assert (native._tiles.layout.kind, native.single) == ("scattered", single)
+    assert_close(native.gram(np.arange(700)), X @ X.T, single)
+    assert_close(native.product(np.arange(700), np.eye(700)), X @ X.T, single)
 
 
 @precisions

@@ -182,3 +182,10 @@ def test_a_best_point_inside_the_grid_is_not():
 def test_a_bad_grid_is_refused_by_name(grid):
     with pytest.raises(ValueError, match=next(iter(grid))):
         SVCCV(**grid).fit(*blobs(30))
+
+
+@ignores_edges
+def test_pairs_that_finish_early_on_the_path_keep_their_models():
+    X, y = clusters(90, k=5)
+    X[y >= 3] += 4 * y[y >= 3, None]
+    assert_same_search(X, y, Cs=[0.1, 1, 3, 10, 30, 1000])

@@ -13,6 +13,9 @@ from widemargin.engines.values import FunctionValues, MatrixValues, count
 from widemargin.kernels.functions import Kernel
 from widemargin.native import resources
 
+# Fewer points than this are fitted in float64, which costs them little.
+FEWEST_FOR_FLOAT32 = 600
+
 
 def make_engine(
     X: Matrix,

@@ -50,8 +50,9 @@ class WorkingSets:
 
     def total(self, values: NDArray[Any]) -> Floats:
         """Each set's sum of a value for each of its variables. A set may be empty."""
-        padded = np.concatenate([values, [0.0]])
-        return np.asarray(np.add.reduceat(padded, self.offsets[:-1]) * (self.sizes > 0))
+        totals, filled = np.zeros(len(self.which)), self.sizes > 0
+        totals[filled] = np.add.reduceat(values, self.offsets[:-1][filled], dtype=np.float64)
+        return totals
 
 
 class Survey(NamedTuple):
@@ -199,9 +200,9 @@ class Engine(ABC):
     def refine(self) -> None:  # noqa: B027
         """Use float64 from now on. Open ledgers must be dropped."""
 
-    def set_kernel(self, kernel: Any) -> bool:
-        """Change the kernel's gamma and keep the dot products, if possible. Open ledgers must be dropped."""
-        return False
+    def set_kernel(self, kernel: Any) -> None:
+        """Change a formula's gamma, and keep any cached dot products. Open ledgers must be dropped."""
+        raise NotImplementedError
 
     def forget(self) -> None:  # noqa: B027
         """A hint: no more will be solved, so cached rows can make room for the model."""

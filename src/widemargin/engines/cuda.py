@@ -116,10 +116,8 @@ class CudaEngine(ArrayEngine):
     def refine(self) -> None:
         self._use(self._values.exact())
 
-    def set_kernel(self, kernel: Any) -> bool:
-        if (values := self._values.with_kernel(kernel)) is not None:
-            self._use(values)
-        return values is not None
+    def set_kernel(self, kernel: Any) -> None:
+        self._use(self._values.with_kernel(kernel))
 
     def expansion(self, coefficients: Matrix) -> Any:
         evaluate = super().expansion(coefficients)

@@ -69,10 +69,8 @@ class FormulaValues(Values):
         single = self._tol > 0 and scales.suits_float32(kernel, self._host_norms, self._tol)
         self.dtype = np.float32 if single else np.float64
 
-    def with_kernel(self, kernel: Kernel) -> "FormulaValues | None":
-        """The same points under another kernel, unless their centring would change its values."""
-        if self._centre is not None and not (kernel._shift_invariant and self.origin is None):
-            return None
+    def with_kernel(self, kernel: Kernel) -> "FormulaValues":
+        """The same points under a kernel of the same kind, so that their centring still suits it."""
         other = copy(self)
         other._set(kernel)
         return other

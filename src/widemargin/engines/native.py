@@ -151,7 +151,7 @@ class NativeEngine(Engine):
     def refine(self) -> None:
         self._use(False)
 
-    def set_kernel(self, kernel: Any) -> bool:
+    def set_kernel(self, kernel: Any) -> None:
         self._kernel = kernel
         single = (
             self._tol > 0
@@ -163,7 +163,6 @@ class NativeEngine(Engine):
             self._rescale()
         else:
             self._use(single)
-        return True
 
     def forget(self) -> None:
         self._store = None

@@ -75,6 +75,10 @@ class Frame:
         """From a value for each program to one for each variable."""
         return values.repeat(self.sizes)
 
+    def count(self, flags: NDArray[np.bool_]) -> Indices:
+        """How many of each program's variables are flagged."""
+        return np.add.reduceat(flags, self.offsets[:-1], dtype=np.int64)
+
     def total(self, values: NDArray[Any], how: np.ufunc = np.add) -> NDArray[Any]:
         """From a value for each variable to their sum, or another reduction, for each program."""
         return np.asarray(how.reduceat(values, self.offsets[:-1]))

@@ -5,8 +5,7 @@ import numpy as np
 from widemargin._arrays import Floats
 from widemargin.kernels.functions import Gaussian, Kernel, Polynomial, Sigmoid
 
-# Above this gamma (‖u‖² + ‖v‖²), float64 distances come from differences: the expansion would lose three
-# digits.
+# Above this gamma (‖u‖² + ‖v‖²), float64 distances come from differences, lest they lose three digits.
 SAFE_EXPONENT = 1000.0
 # exp(−this) is lost beside 1 even when multiplied by the largest C.
 NEGLIGIBLE_EXPONENT = 80.0

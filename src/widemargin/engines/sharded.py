@@ -100,12 +100,9 @@ class ShardedEngine(Engine):
         self._recipe, self._deal = replace(self._recipe, tol=0.0), 0
         self.run(lambda: None)
 
-    def set_kernel(self, kernel: Any) -> bool:
-        if type(kernel) is not type(self._recipe.kernel) or len(kernel._postfix()) > 1:
-            return False
+    def set_kernel(self, kernel: Any) -> None:
         self._recipe, self._deal = replace(self._recipe, kernel=kernel, tol=self._tol), 0
         self.run(lambda: None)
-        return True
 
     def close(self) -> None:
         self._deal = 0

@@ -16,8 +16,7 @@ from widemargin.kernels.functions import Linear
 # Smaller models always predict in float64, which costs them little.
 _FEWEST_FOR_FLOAT32 = 512
 _PROBED = 32
-# Scores are made this many at a time, so that many classes do not take memory for all pairs and all rows at
-# once.
+# Scores are made this many at a time, so that many classes take no memory for all pairs of all rows.
 _SCORES_AT_ONCE = 1 << 22
 
 
@@ -34,8 +33,7 @@ def linear_weights(coefficients: Matrix, vectors: Matrix) -> Matrix:
         return sparse.csr_array((w.data, used[w.indices], w.indptr), (w.shape[0], vectors.shape[1]))
     if not len(vectors):
         return np.zeros((coefficients.shape[0], vectors.shape[1]))
-    # Coefficients that sum to zero but for rounding must not turn a large offset in the data into a part of
-    # w.
+    # Coefficients that sum to zero but for rounding must not turn the data's offset into a part of w.
     sums, origin = (
         coefficients.sum(axis=1),
         np.sort(vectors[:: len(vectors) // 15 + 1], axis=0).astype(np.float64),

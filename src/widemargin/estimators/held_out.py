@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Engine
-from widemargin.problems.reductions import Reduction, votes, votes_and_confidence
+from widemargin.problems.reductions import NEVER, Reduction, votes, votes_and_confidence
 from widemargin.problems.search import FoldModel
 
 
@@ -30,10 +30,12 @@ class HeldOut(ClassifierMixin, BaseEstimator):
         matrix = self.model.coefficients
         used = np.zeros(matrix.shape[1], dtype=bool)
         used[matrix.indices] = True
-        columns = np.flatnonzero(used)
-        compact = sparse.csr_array(
-            (matrix.data, (used.cumsum() - 1)[matrix.indices], matrix.indptr), (matrix.shape[0], len(columns))
-        )
+        # By class, so that neighbours serve the same few functions.
+        columns = self.reduction.blocks.points[used[self.reduction.blocks.points]]
+        place = np.empty(len(used), dtype=np.int64)
+        place[columns] = np.arange(len(columns))
+        parts = matrix.data, place[matrix.indices], matrix.indptr
+        compact = sparse.csr_array(parts, (matrix.shape[0], len(columns)))
         return self.engine.product(columns, compact, rows) + self.model.intercepts[:, None]
 
     def _scores(self, rows: Indices) -> Floats:
@@ -47,7 +49,7 @@ class HeldOut(ClassifierMixin, BaseEstimator):
             scores[:, unknown] = self._computed(rows[unknown])
         if not self.reduction.pairwise:
             # A class that this fold never saw has no positive coefficient, and must not win.
-            scores[~self.seen[self.reduction.present]] = -1e30
+            scores[~self.seen[self.reduction.present]] = NEVER
         return scores
 
     def decision_function(self, rows: Indices) -> Floats:

@@ -60,7 +60,7 @@ def checked_points(estimator: Any, X: Any, *, reset: bool) -> Matrix:
 def _is_ready(X: Any, n_jobs: int | None) -> bool:
     """scikit-learn's validation takes longer than a small prediction, so plainly valid input skips it."""
     if type(X) in (sparse.csr_array, sparse.csr_matrix):
-        arrays = X.data, X.indices, X.indptr
+        arrays: tuple[Any, ...] = X.data, X.indices, X.indptr
         plain = X.indices.dtype == X.indptr.dtype in (np.int32, np.int64) and len(X.indptr) == X.shape[0] + 1
     else:
         arrays, plain = (X,), type(X) is np.ndarray

@@ -12,7 +12,7 @@ from sklearn.utils._param_validation import StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin._arrays import Floats, Indices, Matrix
+from widemargin._arrays import Floats, Indices, Matrix, dense
 from widemargin.engines.values import count
 from widemargin.estimators.inputs import (
     checked_targets,
@@ -20,13 +20,14 @@ from widemargin.estimators.inputs import (
     encoded_labels,
     keeps_model_on_failure,
 )
-from widemargin.estimators.kernel_machine import KernelMachine, dense
+from widemargin.estimators.kernel_machine import KernelMachine
 from widemargin.native.resources import require_memory
 from widemargin.problems import platt
 from widemargin.problems.classification import N_FOLDS, Classification, Earlier
 from widemargin.problems.folds import stratified_folds
 from widemargin.problems.machines import Machines
 from widemargin.problems.reductions import (
+    NEVER,
     Batch,
     Reduction,
     class_pairs,
@@ -36,9 +37,7 @@ from widemargin.problems.reductions import (
 )
 from widemargin.solvers.limits import Outcome
 
-# The score of a class that had no weight, where each class has its own.
-_NEVER = -1e30
-# Against such a class the score is ±1 or far beyond, and a sigmoid of this slope makes that a certainty.
+# Against a class without weight, the score is ±1 or far beyond. This slope makes that a certainty.
 _CERTAIN = -40.0
 # The least that a fit holds at once, for each pair of classes, and for each class and row.
 _BYTES_A_PAIR = 200
@@ -177,7 +176,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
     def _with_absent_classes(self, reduction: Reduction, machines: Machines) -> Machines:
         """A class without weight gets constant functions, under which it always loses."""
         present = np.isin(np.arange(reduction.n_classes), reduction.present)
-        intercepts = np.full(reduction.n_classes, _NEVER)
+        intercepts = np.full(reduction.n_classes, NEVER)
         if reduction.pairwise:
             intercepts = np.where(present[class_pairs(reduction.n_classes)[:, 0]], 1.0, -1.0)
         intercepts[reduction.slots] = machines.intercepts

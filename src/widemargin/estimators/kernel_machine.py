@@ -15,8 +15,8 @@ from sklearn.base import BaseEstimator
 from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.engines import make_engine
+from widemargin._arrays import Floats, Indices, Matrix, dense
+from widemargin.engines import FEWEST_FOR_FLOAT32, make_engine
 from widemargin.engines.base import Engine
 from widemargin.engines.layouts import native_points
 from widemargin.engines.remote import is_dask
@@ -35,8 +35,6 @@ from widemargin.problems.certificate import Certificate
 from widemargin.problems.machines import Machines
 from widemargin.solvers.limits import Limits, Outcome
 
-# Fewer points than this are solved in float64, which costs them little.
-_FEWEST_FOR_FLOAT32 = 600
 # A kernel without a formula is tested for Mercer's condition on this many points.
 _MERCER_SAMPLE = 400
 
@@ -52,10 +50,6 @@ def like_input(matrix: Matrix) -> Matrix:
     """A sparse attribute in the interface that scikit-learn is configured to give."""
     as_array = get_config().get("sparse_interface") == "sparray"
     return sparse.csr_array(matrix) if as_array else sparse.csr_matrix(matrix)
-
-
-def dense(matrix: Matrix) -> Floats:
-    return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
 def _float64_rows(X: Matrix, rows: Indices, threads: int) -> Matrix:
@@ -115,7 +109,7 @@ class KernelMachine(LazyPredictionMixin, BaseEstimator):
         return Limits(float(self.tol), steps, seconds, bool(self.shrinking))
 
     def _engine(self, X: Matrix, kernel: Any, *, balanced: bool, keep_dots: bool = False) -> Engine:
-        tol = self.tol * (count(X) >= _FEWEST_FOR_FLOAT32)
+        tol = self.tol * (count(X) >= FEWEST_FOR_FLOAT32)
         options = {"cache_size": self.cache_size, "n_jobs": self.n_jobs, "device": self.device}
         return make_engine(X, kernel, tol=tol, may_shift=balanced, keep_dots=keep_dots, **options)
 

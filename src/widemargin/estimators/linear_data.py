@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin._arrays import Floats, Indices, Matrix
+from widemargin._arrays import Floats, Indices, Matrix, dense
 from widemargin.engines.design import Design
 from widemargin.native.resources import require_memory, thread_count
 
@@ -45,7 +45,7 @@ class LinearData:
         self._centre: Floats | None = None
         self._mirror: Floats | None = None
         if freedom and (offset := _large_offset(X)) is not None:
-            X = np.ascontiguousarray(_dense(X) - offset)
+            X = np.ascontiguousarray(dense(X) - offset)
             if freedom == "move":
                 self._centre = offset
             else:
@@ -96,11 +96,7 @@ class LinearData:
         """Weights from a ``coef_`` that was passed as ``also``, with an intercept of zero."""
         if self.columns is not None:
             coef = _on_columns(coef, self.columns)
-        return np.pad(_dense(coef), ((0, 0), (0, 1)))
-
-
-def _dense(X: Matrix) -> Matrix:
-    return X.toarray() if hasattr(X, "toarray") else X
+        return np.pad(dense(coef), ((0, 0), (0, 1)))
 
 
 def _large_offset(X: Matrix) -> Floats | None:
@@ -108,7 +104,7 @@ def _large_offset(X: Matrix) -> Floats | None:
     if X.shape[0] * X.shape[1] > 4 * X.size:
         return None
     sample = X[:: 1 + X.shape[0] // _OFFSET_SAMPLE]
-    sample = np.sort(_dense(sample), axis=0).astype(np.float64)
+    sample = np.sort(dense(sample), axis=0).astype(np.float64)
     low, middle, high = sample[[len(sample) // 8, len(sample) // 2, -1 - len(sample) // 8]]
     size, spread = np.abs(middle), np.maximum(high / 2 - low / 2, 1.0)
     far = (size / _FAR > spread) & (size < math.sqrt(_LARGEST_NORM))
@@ -129,7 +125,7 @@ def linear_scores(X: Matrix, coef: Matrix, intercept: Any) -> Floats:
         coef = sparse.csr_array(coef.reshape(-1, X.shape[1]))
         columns = np.unique(coef.indices)
         X, coef = _on_columns(X, columns), _on_columns(coef, columns)
-    coef = np.atleast_2d(_dense(coef))
+    coef = np.atleast_2d(dense(coef))
     if X.shape[0] <= 256:  # too few to pay for laying out the weights
         return np.asarray(X @ coef.T.astype(np.float64, copy=False) + intercept)
     weights = np.zeros((coef.shape[0], coef.shape[1] + 1))
@@ -156,5 +152,5 @@ class SparseCoefficients:
     def densify(self) -> Self:
         """Stores ``coef_`` as an array."""
         check_is_fitted(self)
-        self.coef_ = _dense(self.coef_)
+        self.coef_ = dense(self.coef_)
         return self

@@ -9,10 +9,9 @@ import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval
 
-from widemargin._arrays import Matrix
+from widemargin._arrays import Matrix, dense
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
-from widemargin.estimators.kernel_machine import dense
 from widemargin.estimators.linear_report import seed_of
 from widemargin.estimators.linear_svc import LinearSVC
 from widemargin.estimators.online_classifier import Lesson, OnlineClassifier

@@ -12,9 +12,7 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines.values import take
 from widemargin.estimators.inputs import checked_targets, checked_weights, encoded_labels
-
-# The score of a class that has no weight.
-_NEVER = -1e30
+from widemargin.problems.reductions import NEVER
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,7 +93,7 @@ class Labels:
         spread = np.zeros((len(self.classes), len(intercept)))
         spread[self.present] = [[-share], [share]] if len(intercept) == 1 else np.eye(len(intercept))
         spread_coef = sparse.csr_array(spread) @ coef
-        return spread_coef, np.where(spread.any(axis=1), spread @ intercept, _NEVER)
+        return spread_coef, np.where(spread.any(axis=1), spread @ intercept, NEVER)
 
 
 class ScoringClassifier(ClassifierMixin, BaseEstimator):

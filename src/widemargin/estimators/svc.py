@@ -35,13 +35,11 @@ class SVC(KernelClassifier):
     shrinking : bool, default=True
         Set aside points far from the margin for some rounds at a time. All are checked before the end.
     probability : bool, default=False
-        Fit Platt's sigmoid on five held-out folds, for `predict_proba`. `predict` is then its most probable
-        class.
+        Fit Platt's sigmoid on five held-out folds, for `predict_proba`. `predict` then follows it.
     tol : float, default=1e-3
         A fit ends when no point violates optimality by more, and ``gap <= 5 * tol * primal``.
     cache_size : "auto" or float, default="auto"
-        Megabytes for kernel values, over all threads. ``"auto"`` is a quarter of the free memory, up to
-        4,096.
+        Megabytes for kernel values, over all threads. ``"auto"`` is a quarter of those free, up to 4,096.
     class_weight : dict or "balanced", optional
         Multiplies ``C`` for each class.
     verbose : bool, default=False
@@ -59,8 +57,7 @@ class SVC(KernelClassifier):
     multi_class : {"ovo", "ovr", "crammer_singer"}, default="ovo"
         One against one, one against all, or one joint problem.
     n_jobs : int, optional
-        Threads. By default every core that the process may use, or ``OMP_NUM_THREADS``. It does not change
-        the model.
+        Threads: by default all usable cores, or ``OMP_NUM_THREADS``. It does not change the model.
     max_time : float, optional
         Seconds after which the fit returns the model that it has, with a warning.
     warm_start : bool, default=False
@@ -164,8 +161,7 @@ class NuSVC(KernelClassifier):
     Parameters
     ----------
     nu : float, default=0.5
-        At most this share of each pair's points lie inside the margin, and at least this share are support
-        vectors.
+        At most this share of each pair's points lie inside the margin, and at least this share support it.
 
     Examples
     --------

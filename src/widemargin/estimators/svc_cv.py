@@ -199,19 +199,17 @@ class SVCCV(SVC):
         require_memory(
             _BYTES_A_VARIABLE * variables, f"A search of {len(splits)} folds", "Use fewer folds, or a sample."
         )
-        search = Search(reduction, fold_weights, [test for _, test in splits])
         margins = [SoftMargin(C, self.loss == "squared_hinge", bool(self.fit_intercept)) for C in Cs]
         if self.loss != "hinge" and not getattr(kernels[0], "_positive", True):
             raise self._divergence()
 
         unfinished = 0
-        with closing(
-            self._engine(X, kernels[0], balanced=bool(self.fit_intercept), keep_dots=len(kernels) > 1)
-        ) as engine:
+        engine = self._engine(X, kernels[0], balanced=bool(self.fit_intercept), keep_dots=len(kernels) > 1)
+        with closing(engine):
+            search = Search(reduction, fold_weights, [test for _, test in splits], engine)
             for kernel in kernels:
-                if kernel is not kernels[0] and not engine.set_kernel(kernel):
-                    engine.close()
-                    engine = self._engine(X, kernel, balanced=bool(self.fit_intercept))
+                if kernel is not kernels[0]:
+                    engine.set_kernel(kernel)
                 column = np.empty((len(Cs), len(splits)))
                 for c, models in enumerate(search.models(margins, engine, limits)):
                     if models is None:
@@ -220,14 +218,9 @@ class SVCCV(SVC):
                     unfinished += sum(not model.converged for model in models)
                     for s, (model, (_, test)) in enumerate(zip(models, splits, strict=True)):
                         extra = {} if weights is None else {"sample_weight": weights[test]}
-                        column[c, s] = scorer(
-                            HeldOut(self, reduction, engine, model, seen[s]),
-                            test,
-                            self.classes_[labels[test]],
-                            **extra,
-                        )
+                        held_out = HeldOut(self, search.reduction, engine, model, seen[s])
+                        column[c, s] = scorer(held_out, search.tests[s], self.classes_[labels[test]], **extra)
                 yield column
-            engine.close()
         if unfinished:
             message = (
                 f"{unfinished} fits of the search ended short of tol={self.tol:g}, so their scores may be "

@@ -7,8 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.estimators.kernel_machine import dense
+from widemargin._arrays import Floats, Indices, Matrix, dense
 from widemargin.estimators.pipelines import fitted_steps_of
 from widemargin.kernels import Kernel, Linear
 

@@ -11,9 +11,8 @@ from sklearn import preprocessing
 from sklearn.base import is_classifier, is_regressor
 
 from widemargin import kernels
-from widemargin._arrays import Floats
+from widemargin._arrays import Floats, dense
 from widemargin.estimators.kernel_classifier import KernelClassifier
-from widemargin.estimators.kernel_machine import dense
 from widemargin.io.expansion import Expansion, expand, split_model
 from widemargin.io.preprocessing import Preprocessor
 

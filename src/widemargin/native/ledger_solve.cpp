@@ -47,7 +47,6 @@ int64_t solve_one(Ledger<T>& ledger, Program<T>& program, const int64_t* ids, in
                   std::optional<WorkingSet<T>>& set, double* beta) {
     const bool whole = spans_whole(ledger, program, size);
     std::vector<Variable> variables(whole ? program.size : size);
-    int64_t n_free = 0;
     for (int64_t k = 0, next = 0; k < int64_t(variables.size()); ++k) {
         const int64_t v = whole ? program.first + k : ids[k];
         const bool chosen = next < size && ids[next] == v;
@@ -55,7 +54,6 @@ int64_t solve_one(Ledger<T>& ledger, Program<T>& program, const int64_t* ids, in
         variables[k] = {value, chosen ? ledger.lower[v] : value, chosen ? ledger.upper[v] : value,
                         ledger.live(program)[program.position_of(v)], ledger.diagonal_at(v), ledger.status[v], chosen ? int32_t(next) : -1};
         if (chosen) beta[next++] = value;
-        n_free += (ledger.status[v] & is_free) == is_free;
     }
     if (!whole && size > 4 * strip && size < program.size) drop_resting(variables, ledger.sums);
     if (!set) {
@@ -63,7 +61,7 @@ int64_t solve_one(Ledger<T>& ledger, Program<T>& program, const int64_t* ids, in
         const int64_t count = variables.size();
         std::vector<int64_t> slots;
         for (int64_t k : set->order) slots.push_back(whole ? program.first + k : ids[variables[k].place]);
-        if (!ledger.store.caching && (whole || 3 * n_free < count) && count > 2 * strip) {
+        if (!ledger.store.caching && count > 2 * strip) {
             for (int64_t& v : slots) v = ledger.points[v];
             set->fill_on_demand(ledger.store.tiles, std::move(slots));
         } else {

@@ -56,12 +56,13 @@ nb::tuple survey(Ledger<T>& ledger, Ids which, Ids bound, Ids free, Ids sample) 
         variables.resize<int64_t>(offsets.back());
         ledger.over(count, [&](int64_t k) {
             Program<T>& program = ledger.programs[which.data()[k]];
-            double total[2] = {}, n_free[2] = {};
+            const double* gradient = ledger.live(program);
+            double total[3] = {}, n_free[3] = {};  // the last is for those at a bound
             int64_t* out = variables.as<int64_t>() + offsets[k];
             for (int64_t position : chosen[k]) {
                 const uint8_t status = ledger.status[*out++ = program.variable_at(position)];
-                if ((status & is_free) != is_free) continue;
-                total[group_of(status)] += descent_of(status, ledger.live(program)[position]), ++n_free[group_of(status)];
+                const int kind = (status & is_free) == is_free ? group_of(status) : 2;
+                total[kind] += descent_of(status, gradient[position]), ++n_free[kind];
             }
             for (int g = 0; g < 2; ++g) levels[2 * k + g] = total[g] / n_free[g];
         });
@@ -95,16 +96,15 @@ Measures measure_range(const Ledger<T>& ledger, Program<T>& program, int64_t beg
         const uint8_t status = ledger.status[v];
         const double beta = ledger.beta[v], gradient = live[at], b = multipliers[group_of(status)];
         const double pull = -gradient - (status & negated ? -b : b);
-        const double lower = ledger.lower[v], upper = ledger.upper[v], bound = pull > 0 ? upper : lower;
-        if (beta == 0 && bound == 0 && (status & is_free) != is_free) continue;
-        const double d = ledger.diagonal_at(v);
+        const double lower = ledger.lower[v], upper = ledger.upper[v], d = ledger.diagonal_at(v);
+        // Which way a free variable is pulled is a toss-up, so no branch depends on it.
+        const double bounds[] = {lower, upper}, bound = bounds[pull > 0];
         objective += beta * (gradient - linear[v]) / 2;
         norm += beta * (gradient + linear[v] - d * beta);
         const double step = d > 0 ? std::clamp(pull / d, lower - beta, upper - beta)
                                   : (std::isinf(bound) ? std::copysign(cap, bound) : bound) - beta;
         gap += step * (pull - d * step / 2);
-        if ((status & is_free) != is_free) continue;
-        const double width = std::isinf(upper - lower) ? std::abs(beta) : upper - lower;
+        const double widths[] = {0, std::isinf(upper - lower) ? std::abs(beta) : upper - lower}, width = widths[(status & is_free) == is_free];
         span += width, span_squared += width * width;
     }
     return {objective, norm, gap, span, span_squared};

@@ -46,7 +46,7 @@ struct Subproblem {
     int size = 0, ranges = 0, begin[3] = {};
     std::vector<T> diagonal;
     std::vector<const T*> rows;                              // of K; null until they are supplied
-    std::function<void(const std::vector<int>&)> supply;  // takes up to `batch` rows, for about the price of one
+    std::function<void(const std::vector<int>&)> supply;  // `batch` rows cost about as much as one
     int batch = 1;
     Space<T> spare;  // for a smaller matrix
     std::vector<double> alpha, lower, upper;

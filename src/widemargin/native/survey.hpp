@@ -21,8 +21,10 @@ struct Extremes {
 
     void offer(uint8_t status, double gradient) {
         const double descent = descent_of(status, gradient);
-        if (descent > highest[group_of(status)] && status & can_rise) highest[group_of(status)] = descent;
-        if (descent < lowest[group_of(status)] && status & can_fall) lowest[group_of(status)] = descent;
+        const int g = group_of(status);
+        // One test, which seldom holds, and so is predicted.
+        const bool higher = (descent > highest[g]) & bool(status & can_rise), lower = (descent < lowest[g]) & bool(status & can_fall);
+        if (higher | lower) highest[g] = higher ? descent : highest[g], lowest[g] = lower ? descent : lowest[g];
     }
 };
 
@@ -60,13 +62,14 @@ public:
 inline int64_t take_all(const uint8_t* status, const double* gradient, int64_t size, std::vector<int64_t>& positions, double extremes[4]) {
     Extremes ends;
     int64_t free = 0;
-    positions.reserve(size);
+    size_t count = 0;
+    positions.resize(size);
     for (int64_t at = 0; at < size; ++at) {
-        if (!(status[at] & is_free)) continue;
         ends.offer(status[at], gradient[at]);
         free += (status[at] & is_free) == is_free;
-        positions.push_back(at);
+        positions[count] = at, count += (status[at] & is_free) != 0;
     }
+    positions.resize(count);
     for (int g = 0; g < 2; ++g) extremes[2 * g] = ends.highest[g], extremes[2 * g + 1] = ends.lowest[g];
     return free;
 }

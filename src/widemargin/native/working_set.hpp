@@ -72,9 +72,12 @@ public:
             std::vector<int64_t> ids;
             for (int i : slots) ids.push_back(points[i]);
             const std::vector<Pack<T>> rows = tiles.pack_rows(ids.data(), ids.size());
-            for (size_t c = 0; c < columns_.size(); ++c)
-                tiles.sweep(rows[0], columns_[c], columns_[c].size(), false, [&](int r) { return memory_ + r * stride_ + c * chunk; },
-                            [](const T* const*, int, int) {});
+            parallel_for(rows.size(), [&](int64_t t) {
+                T* const first = memory_ + t * tiles.layout->tile_rows * stride_;
+                for (size_t c = 0; c < columns_.size(); ++c)
+                    tiles.sweep(rows[t], columns_[c], columns_[c].size(), false, [&](int r) { return first + r * stride_ + c * chunk; },
+                                [](const T* const*, int, int) {});
+            });
             for (int i : slots) adopt(i, std::exchange(memory_, memory_ + stride_));
         };
     }
@@ -90,6 +93,13 @@ public:
         }
         if (spare_ >= 0) p_.lower[spare_] = -infinity, p_.upper[spare_] = infinity;
         before_ = p_.alpha;
+        // Far from the end, every free variable will move. Together their rows come cheaper, and from all cores.
+        if (p_.supply && p_.violation() > 8 * allowance.tolerance) {
+            std::vector<int> free;
+            for (int i = 0; i < p_.size; ++i)
+                if (!p_.rows[i] && p_.can_rise(i) && p_.can_fall(i)) free.push_back(i);
+            p_.supply(free);
+        }
         const int64_t steps = minimise(p_, allowance);
         // Only a matrix that rounding has made indefinite sends coefficients this far.
         if (!std::all_of(p_.alpha.begin(), p_.alpha.end(), [](double a) { return std::abs(a) < 1e140; })) return p_.alpha = before_, 0;

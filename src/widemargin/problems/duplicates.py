@@ -40,13 +40,14 @@ class Duplicates:
         found = engine.duplicates(sample, labels, weights)
         if found is None or np.count_nonzero(found[0] != np.arange(len(sample))) < _PAIRS_SEEN:
             return None
-        points = np.flatnonzero(weights)
+        points = np.flatnonzero(weights > 0)
         found = engine.duplicates(points, labels, weights)
         return found and Duplicates(reduction, points, points[found[0]], found[1])
 
     def merged(self) -> Reduction:
         weights = self.reduction.weights
-        return replace(self.reduction, weights=np.bincount(self.first, weights[self.points], len(weights)))
+        totals = np.bincount(self.first, weights[self.points], len(weights))
+        return replace(self.reduction, weights=np.asarray(totals, dtype=np.float64))
 
     def copies(self, points: Indices) -> tuple[Indices, Indices]:
         """For some first points: how many rows each stands for, and those rows' places in the fields."""

@@ -34,8 +34,8 @@ class Machines:
     @staticmethod
     def of(frame: Frame, solution: Solution, intercepts: Floats, scale: Floats | None = None) -> "Machines":
         """The machines of a batch, each times its ``scale``. The certificate is that of the programs."""
-        variables = np.flatnonzero(solution.beta)
-        functions = np.searchsorted(frame.offsets, variables, side="right") - 1
+        variables = np.flatnonzero(solution.beta != 0)
+        functions = np.arange(len(frame)).repeat(np.diff(np.searchsorted(variables, frame.offsets)))
         scale = np.ones(len(frame)) if scale is None else scale
         return Machines(
             functions,

@@ -18,7 +18,7 @@ from widemargin.solvers.working_set import Solution
 def _one_sided(y: Floats, limit: Floats) -> tuple[Floats, Floats]:
     """The bounds that say ``0 ≤ y β ≤ limit``."""
     signed = y * limit
-    return np.minimum(signed, 0.0), np.maximum(signed, 0.0)
+    return np.minimum(signed, 0.0), np.maximum(signed, 0.0, out=signed)
 
 
 def _unlimited(weights: Floats) -> Floats:

@@ -6,11 +6,13 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from widemargin._arrays import Floats, Indices
+from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.programs import Blocks, Frame, offsets_of
 
 # A variable takes about 60 bytes, so this bounds a batch at about 250 MB however many classes there are.
 BATCH_VARIABLES = 4_000_000
+# The score of a class that had no weight, where each class has its own.
+NEVER = -1e30
 
 
 @lru_cache(maxsize=4)
@@ -29,9 +31,13 @@ def pair_index(first: Indices, second: Indices, n_classes: int) -> Indices:
 class Batch:
     """Some of a reduction's problems, with the label ±1 of each variable."""
 
-    problems: slice
+    problems: Indices
     frame: Frame
     y: Floats
+
+    def only(self, chosen: Flags) -> "Batch":
+        frame = Frame.of(self.frame.blocks, self.frame.members[chosen])
+        return Batch(self.problems[chosen], frame, self.y[self.frame.spread(chosen)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,8 +50,12 @@ class Reduction:
     pairwise: bool
 
     @cached_property
+    def _points(self) -> Indices:
+        return np.flatnonzero(self.weights > 0)
+
+    @cached_property
     def _counts(self) -> Indices:
-        return np.bincount(self.labels[self.weights > 0], minlength=self.n_classes)
+        return np.bincount(self.labels[self._points], minlength=self.n_classes)
 
     @cached_property
     def present(self) -> Indices:
@@ -54,7 +64,7 @@ class Reduction:
     @cached_property
     def blocks(self) -> Blocks:
         """A block for each class, or one for all."""
-        points = np.flatnonzero(self.weights)
+        points = self._points
         if not self.pairwise:
             return Blocks.single(points)
         keys = self.labels[points].astype(np.uint16 if self.n_classes < 1 << 16 else np.int64)
@@ -85,7 +95,7 @@ class Reduction:
                 y = np.tile([1.0, -1.0], len(frame)).repeat(self._counts[members[problems]].ravel())
             else:
                 y = np.where(self.labels[frame.points] == frame.spread(self.sides[problems, 0]), 1.0, -1.0)
-            yield Batch(problems, frame, y)
+            yield Batch(np.arange(len(members))[problems], frame, y)
             first = problems.stop
 
 

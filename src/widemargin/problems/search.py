@@ -2,14 +2,16 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain, pairwise
 
 import numpy as np
 from scipy import sparse
 
 from widemargin._arrays import Flags, Floats, Indices, Matrix
 from widemargin.engines.base import Engine
-from widemargin.engines.programs import Programs
-from widemargin.problems.folds import Folded, carried_over
+from widemargin.engines.programs import Programs, runs
+from widemargin.problems.duplicates import Duplicates
+from widemargin.problems.folds import Folded
 from widemargin.problems.margins import SoftMargin
 from widemargin.problems.reductions import Reduction
 from widemargin.solvers.limits import Limits, Outcome
@@ -17,13 +19,16 @@ from widemargin.solvers.working_set import Solution, minimise
 
 # The share of support vectors at their bound above which they are expected to stay with it.
 _MOSTLY = 0.8
+# Problems that no larger C will change are left out, once the others are under this share.
+_MOST_KEPT = 0.85
 
 
 @dataclass(frozen=True, eq=False)
 class FoldModel:
-    """One fold's functions, and their scores at the held-out points that are among their variables."""
+    """Some of a fold's functions, and their scores at the held-out points that are among their variables."""
 
-    coefficients: Matrix  # sparse: a row for each problem, a column for each point
+    functions: Indices  # which problem each is
+    coefficients: Matrix  # sparse: a row for each function, a column for each point
     intercepts: Floats
     problems: Indices
     points: Indices
@@ -33,54 +38,73 @@ class FoldModel:
 
     @staticmethod
     def join(parts: Sequence["FoldModel"]) -> "FoldModel":
+        """With the functions in the order of their problems."""
         if len(parts) == 1:
             return parts[0]
-        names = "intercepts", "problems", "points", "scores", "y"
-        intercepts, problems, points, scores, y = (
+        names = "functions", "intercepts", "problems", "points", "scores", "y"
+        functions, intercepts, problems, points, scores, y = (
             np.concatenate([getattr(part, name) for part in parts]) for name in names
         )
-        coefficients = sparse.vstack([part.coefficients for part in parts], format="csr")
+        order = np.argsort(functions)
+        coefficients = sparse.vstack([part.coefficients for part in parts], format="csr")[order]
+        converged = all(part.converged for part in parts)
         return FoldModel(
-            coefficients, intercepts, problems, points, scores, y, all(part.converged for part in parts)
+            functions[order], coefficients, intercepts[order], problems, points, scores, y, converged
         )
+
+    def only(self, chosen: Flags) -> "FoldModel":
+        rows, kept = np.flatnonzero(chosen), chosen[np.searchsorted(self.functions, self.problems)]
+        held_out = self.problems[kept], self.points[kept], self.scores[kept], self.y[kept]
+        functions, coefficients = self.functions[rows], self.coefficients[rows]
+        return FoldModel(functions, coefficients, self.intercepts[rows], *held_out, self.converged)
 
 
 class Path:
-    """One batch of problems under all folds. ``tests`` has each fold's held-out points."""
+    """Some problems under all folds. ``tests`` has a row of flags for each fold's held-out points."""
 
-    def __init__(self, folded: Folded, tests: Sequence[Indices]) -> None:
-        self._folded, frame = folded, folded.batch.frame
-        self._held_out = []
-        for test in tests:
-            member = np.zeros(folded.weights.shape[1], dtype=bool)
-            member[test] = True
-            self._held_out.append(np.flatnonzero(member[frame.points]))
-        self._owners = frame.spread(np.arange(len(frame)))
+    def __init__(self, folded: Folded, tests: Flags) -> None:
+        self._folded, self._tests, frame = folded, tests, folded.batch.frame
+        self._held_out = [np.flatnonzero(test[frame.points]) for test in tests]
+        self._problems = frame.spread(folded.batch.problems)
 
     def follow(
         self, margins: Sequence[SoftMargin], engine: Engine, limits: Limits
-    ) -> Iterator[list[FoldModel] | None]:
-        """Each fold's model for each margin, in order of rising ``C``. None means the same as the last."""
-        last: tuple[SoftMargin, Programs, Solution] | None = None
-        for margin in margins:
-            start = known = None
-            if last is not None:
-                before, solution = last[1:]
-                bounded = (solution.beta != 0) & (
-                    (solution.beta == before.upper) | (solution.beta == before.lower)
-                )
-                # With the hinge, C acts only through coefficients at their bound.
-                if not margin.squared and not bounded.any() and (solution.outcome == Outcome.CONVERGED).all():
-                    yield None
-                    continue
-            programs = self._folded.programs(margin)
-            if last is not None:
-                growth = margin.C / last[0].C
-                known = _predicted(programs, *carried_over(before, solution, programs), bounded, growth)
-                start = known[0]
-            solution = minimise(programs, engine, limits, start, known)
-            last = margin, programs, solution
-            yield self._models(*last)
+    ) -> Iterator[list[list[FoldModel]] | None]:
+        """For each margin, in order of rising ``C``: parts, each with a model for each fold.
+
+        None means the same as the last.
+        """
+        path, programs = self, self._folded.programs(margins[0])
+        solution = minimise(programs, engine, limits)
+        models = self._models(margins[0], programs, solution)
+        final: list[list[FoldModel]] = []
+        yield [models]
+        for before, margin in pairwise(margins):
+            beta, frame, n_folds = solution.beta, programs.frame, len(self._tests)
+            bounded = (beta != 0) & ((beta == programs.upper) | (beta == programs.lower))
+            n_bounded = frame.count(bounded)
+            # With the hinge, C acts only through coefficients at their bound.
+            changes = margin.squared | (n_bounded > 0) | (solution.outcome != Outcome.CONVERGED)
+            going = changes.reshape(n_folds, -1).any(axis=0)
+            if not going.any():
+                yield None
+                continue
+            grows = n_bounded > _MOSTLY * frame.count(beta != 0)
+            gradient = solution.gradient() - (0 if programs.diagonal is None else programs.diagonal * beta)
+            if going.mean() < _MOST_KEPT:
+                final.append([model.only(~going) for model in models])
+                path = Path(replace(path._folded, batch=path._folded.batch.only(going)), self._tests)
+                kept = np.tile(going, n_folds)
+                at = runs(frame.offsets[:-1][kept], frame.sizes[kept])
+                beta, gradient, bounded, grows = beta[at], gradient[at], bounded[at], grows[kept]
+            programs = path._folded.programs(margin)
+            if programs.diagonal is not None:
+                gradient += programs.diagonal * beta
+            if grows.any():
+                _grow(programs, beta, gradient, bounded, np.where(grows, margin.C / before.C, 1.0))
+            solution = minimise(programs, engine, limits, beta, (beta, gradient))
+            models = path._models(margin, programs, solution)
+            yield [*final, models]
 
     def _models(self, margin: SoftMargin, programs: Programs, solution: Solution) -> list[FoldModel]:
         batch, models = self._folded.batch, []
@@ -90,13 +114,14 @@ class Path:
                 solution.beta[fold * size : (fold + 1) * size],
                 slice(fold * count, (fold + 1) * count),
             )
-            support = np.flatnonzero(beta)
+            support = np.flatnonzero(beta != 0)
             parts = beta[support], batch.frame.points[support], np.searchsorted(support, batch.frame.offsets)
             models.append(
                 FoldModel(
+                    batch.problems,
                     sparse.csr_array(parts, shape=(count, self._folded.weights.shape[1])),
                     solution.multipliers[own, 0],
-                    self._owners[held_out] + batch.problems.start,
+                    self._problems[held_out],
                     batch.frame.points[held_out],
                     self._folded.scores(margin, programs, solution, fold * size + held_out),
                     batch.y[held_out],
@@ -106,30 +131,36 @@ class Path:
         return models
 
 
-def _predicted(
-    programs: Programs, beta: Floats, gradient: Floats, bounded: Flags, growth: float
-) -> tuple[Floats, Floats]:
-    """A start for the next ``C``, with its gradient. Where many β are at their bound, all grow with it."""
-    frame, support = programs.frame, np.flatnonzero(beta)
-    counts = (np.diff(np.searchsorted(ids, frame.offsets)) for ids in (support[bounded[support]], support))
-    grows = next(counts) > _MOSTLY * next(counts)
-    if grows.any():
-        factor = frame.spread(np.where(grows, growth, 1.0))
-        beta *= factor
-        gradient += programs.linear
-        gradient *= factor
-        gradient -= programs.linear
-        # Rounding must not take a coefficient off its bound.
-        ids = support[bounded[support] & (factor[support] > 1)]
-        beta[ids] = programs.lower[ids] + programs.upper[ids]
-    return beta, gradient
+def _grow(programs: Programs, beta: Floats, gradient: Floats, bounded: Flags, growth: Floats) -> None:
+    """Scale each program's ``β``, and its gradient with it."""
+    factor = programs.frame.spread(growth)
+    beta *= factor
+    gradient += programs.linear
+    gradient *= factor
+    gradient -= programs.linear
+    # Rounding must not take a coefficient off its bound.
+    np.add(programs.lower, programs.upper, out=beta, where=bounded & (factor > 1))
 
 
 class Search:
-    """The paths of a whole reduction. ``weights`` has a row of training weights for each fold."""
+    """The paths of a whole reduction. ``weights`` has a row of training weights for each fold.
 
-    def __init__(self, reduction: Reduction, weights: Floats, tests: Sequence[Indices]) -> None:
-        self._paths = [Path(Folded(batch, weights), tests) for batch in reduction.batches(len(weights))]
+    Equal rows are merged, so its own ``reduction`` and ``tests`` name the points that stand for them.
+    """
+
+    def __init__(
+        self, reduction: Reduction, weights: Floats, tests: Sequence[Indices], engine: Engine
+    ) -> None:
+        if duplicates := Duplicates.find(reduction, engine):
+            first = np.arange(len(reduction.labels))
+            first[duplicates.points] = duplicates.first
+            reduction, tests = duplicates.merged(), [first[test] for test in tests]
+            weights = np.array([np.bincount(first, row, len(row)) for row in weights])
+        self.reduction, self.tests = reduction, tests
+        held_out = np.zeros(weights.shape, dtype=bool)
+        for row, test in zip(held_out, tests, strict=True):
+            row[test] = True
+        self._paths = [Path(Folded(batch, weights), held_out) for batch in reduction.batches(len(weights))]
 
     def models(
         self, margins: Sequence[SoftMargin], engine: Engine, limits: Limits
@@ -138,10 +169,9 @@ class Search:
         limits = replace(limits, certify=False, again=True, report=None)
         by_path = [list(path.follow(margins, engine, limits)) for path in self._paths]
         results: list[list[FoldModel] | None] = []
-        latest: list[list[FoldModel]] = [[]] * len(by_path)
+        latest: list[list[list[FoldModel]]] = [[]] * len(by_path)
         for step in zip(*by_path, strict=True):
             latest = [new or old for new, old in zip(step, latest, strict=True)]
-            results.append(
-                [FoldModel.join(parts) for parts in zip(*latest, strict=True)] if any(step) else None
-            )
+            by_fold = zip(*chain.from_iterable(latest), strict=True)
+            results.append([FoldModel.join(parts) for parts in by_fold] if any(step) else None)
         return results

@@ -25,11 +25,19 @@ class Rounding:
         # Subnormal kernel values have few digits, and arithmetic on them is slow.
         self.representable = not 0 < self.reach < 1e-145
         self._squares = np.zeros(len(programs.frame))  # Σ (β × length)², in units of the longest
-        self._peak = np.zeros(
-            len(programs.frame)
-        )  # what has been added and taken away leaves its error behind
+        self._peak = self._squares.copy()  # what has been added and taken away leaves its error behind
         self._free_reach = np.ones(len(programs.frame))  # the length of the points that last moved, likewise
         self._correction, self._probed_at = 1.0, 0.0
+
+    def begin(self, beta: Floats) -> None:
+        """Note a start other than zero."""
+        frame = self._programs.frame
+        if (lengths := self._engine.lengths) is not None:
+            scale = lengths[frame.points] / (self.reach or 1.0) * (beta != 0)
+            beta, support = beta * scale, frame.count(beta != 0)
+            np.sqrt(frame.total(scale * scale) / support, out=self._free_reach, where=support > 0)
+        self._squares = frame.total(beta * beta)
+        self._peak = self._squares.copy()
 
     def record(self, sets: WorkingSets, before: Floats, after: Floats) -> Floats:
         """Note a move, and return the change of each objective that rounding alone could fake."""

@@ -42,9 +42,9 @@ class Schedule:
         )
 
     def record(self, sets: WorkingSets, before: Floats, after: Floats) -> None:
-        self.support[sets.which] += sets.total(
-            (after != 0).view(np.int8) - (before != 0).view(np.int8)
-        ).astype(np.int64)
+        arrivals = sets.total((after != 0).view(np.int8) - (before != 0).view(np.int8))
+        self.support[sets.which] += arrivals.astype(np.int64)
+        self.shrinking.moved(sets.which)
 
     def take_whole(self, which: Indices) -> None:
         """These programs are badly conditioned, so what is solved in parts would be solved many times."""
@@ -58,15 +58,14 @@ class Schedule:
         violation_of: Callable[[Survey], Floats],
         halted: Callable[[Indices], Flags],
     ) -> Survey:
-        """Working sets for the next round. Where a program is at its goal or halted, the survey is final."""
+        """Working sets for the next round. A program that is at its goal, or halted, has been widened."""
         if self._all_whole:
             return self._ledger.survey(running, self._sizes[running], self._sizes[running])
-        checked = np.zeros(len(self._sizes), dtype=bool)
         while True:
             which, intake, free = self._admit(self.shrinking.ready(running))
             survey = self._ledger.survey(which, intake, free)
             violation, self._free[which] = violation_of(survey), survey.free
-            if not self.shrinking.review(which, violation, goal(which), halted(which), checked):
+            if not self.shrinking.review(which, violation, goal(which), halted(which)):
                 break
         if self._limits.shrinking and not self._engine.through_weights:
             rows = np.maximum(survey.free + self._sides * intake, _LIKELY_SUPPORT * self._sizes[which])

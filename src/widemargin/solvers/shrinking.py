@@ -43,9 +43,17 @@ class Shrinking:
         self._sampled = np.zeros(count)  # the sample's share, until its support vectors have been counted
         self._expected = np.zeros(count)  # support vectors
         self._reserved, self._waiting = np.zeros((2, count), dtype=bool)
+        self._proved = np.zeros(count, dtype=bool)  # that what is set aside rests, until the next move
 
     def live(self, which: Indices) -> Indices:
         return np.asarray(self._sizes[self._depth[which], which])
+
+    def complete(self, which: Indices) -> Flags:
+        """Whether a survey now speaks for all of each program's variables."""
+        return np.asarray((self._depth[which] == 0) | self._proved[which])
+
+    def moved(self, which: Indices) -> None:
+        self._proved[which] = False
 
     def ready(self, running: Indices) -> Indices:
         """The programs that are not waiting. When all are, they widen together, and so share kernel rows."""
@@ -53,24 +61,20 @@ class Shrinking:
             self._widen(running)
         return running[~self._waiting[running]]
 
-    def review(self, which: Indices, violation: Floats, goal: Floats, halted: Flags, checked: Flags) -> bool:
-        """Look beyond the programs that are done at their depth, and say whether any was.
-
-        ``checked`` marks, among all programs, those whose other variables are proved to be at rest.
-        """
+    def review(self, which: Indices, violation: Floats, goal: Floats, halted: Flags) -> bool:
+        """Look beyond the programs that are done at their depth, and say whether any was."""
         depth = self._depth[which]
         if not depth.any():
             return False
         at_goal = ~(violation > goal)
-        done = (depth > 0) & (
-            halted | (~checked[which] & (at_goal | (violation <= self._until[depth, which])))
-        )
+        due = ~self._proved[which] & (at_goal | (violation <= self._until[depth, which]))
+        done = (depth > 0) & (halted | due)
         last = done & at_goal & ~halted & (depth == 1) & (self._sampled[which] == 0)
         if last.any():
             sizes = self._ledger.recall(which[last], goal[last])
             proved = which[last][sizes > 0]
-            checked[proved], self._sizes[1, proved] = True, sizes[sizes > 0]
-        wide = done & (halted | ~checked[which])
+            self._proved[proved], self._sizes[1, proved] = True, sizes[sizes > 0]
+        wide = done & (halted | ~self._proved[which])
         waits = wide & ~halted & (not self._cheap)
         self._waiting[which[waits]] = True
         self._widen(which[wide & ~waits])
@@ -112,6 +116,7 @@ class Shrinking:
         self._sampled[which] += (sample / live)[chosen]
         self._reserved[which] = reserves[chosen] | (depth > 0)
         self._depth[which] += 1
+        self._proved[which] = False
         return True
 
     def widen_all(self) -> None:

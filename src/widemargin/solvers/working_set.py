@@ -156,10 +156,12 @@ class Descent:
         if known is None and start is None:
             return
         start = np.zeros_like(self.ledger.beta) if start is None else start
-        variables = np.flatnonzero((start != 0) | (self.ledger.beta != 0))
-        sets = WorkingSets(everyone, np.searchsorted(variables, frame.offsets), variables)
-        self.ledger.move(sets, start[variables])
-        self._record(sets, np.zeros(len(variables)), start[variables])
+        variables = np.flatnonzero(start != self.ledger.beta)
+        self.ledger.move(
+            WorkingSets(everyone, np.searchsorted(variables, frame.offsets), variables), start[variables]
+        )
+        self.schedule.support[:] = frame.count(start != 0)
+        self.rounding.begin(start)
         self.objective[:] = self.ledger.measure(everyone, self.multipliers, np.zeros(len(everyone))).objective
 
     def _reopen(self) -> None:
@@ -175,10 +177,6 @@ class Descent:
     def _leftover(self) -> bool:
         """Whether the error is mostly that of coefficients which have since shrunk, as a hard margin's do."""
         return self.programs.homogeneous and self.rounding.has_shrunk()
-
-    def _record(self, sets: WorkingSets, before: Floats, after: Floats) -> Floats:
-        self.schedule.record(sets, before, after)
-        return self.rounding.record(sets, before, after)
 
     def _descend(self) -> None:
         while len(running := np.flatnonzero(self.outcome == Outcome.RUNNING)):
@@ -196,7 +194,7 @@ class Descent:
         goal = self._goal(which)
         if self.engine.single and self.progress.stalled(which).any():
             return False
-        resting = ~(violation > goal) | self._halted(which)
+        resting = (~(violation > goal) | self._halted(which)) & self.schedule.shrinking.complete(which)
         if resting.any() and not self._conclude(survey, violation, resting):
             return False
         going = self.outcome[which] == Outcome.RUNNING
@@ -232,7 +230,9 @@ class Descent:
             self._rescue(sets, int(k), after)
         change = self.ledger.move(sets, after)
         moved = np.flatnonzero(after != before)
-        fake = self._record(sets.at(moved), before[moved], after[moved])
+        moves = sets.at(moved), before[moved], after[moved]
+        self.schedule.record(*moves)
+        fake = self.rounding.record(*moves)
         self.steps[which] += steps
         self.fresh[which] &= steps == 0
 
@@ -340,8 +340,7 @@ class Descent:
             measures.gap,
         )
         scale = measures.objective if self.programs.homogeneous else 1.0
-        # In float64 nothing checks the estimate of rounding, so a gap that it could have flattered does not
-        # count.
+        # In float64 no probe corrects the estimate of rounding. A gap that it could flatter does not count.
         doubt = (
             0.0
             if self.engine.single or self.programs.homogeneous

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import sparse
 
 from widemargin._arrays import Flags, Floats, Indices, Matrix
-from widemargin.engines import make_engine
+from widemargin.engines import FEWEST_FOR_FLOAT32, make_engine
 from widemargin.engines.base import Engine
 from widemargin.estimators.expansion import linear_weights
 from widemargin.io.libsvm.folds import label_order
@@ -25,9 +25,6 @@ from widemargin.problems.margins import NuMargin, SoftMargin
 from widemargin.problems.reductions import Reduction, class_pairs
 from widemargin.solvers.limits import Limits, Outcome
 from widemargin.solvers.working_set import minimise
-
-# Fewer rows than this are solved in float64, which costs them little.
-_FEWEST_FOR_FLOAT32 = 600
 
 
 @dataclass(frozen=True)
@@ -86,7 +83,7 @@ def fit(settings: Settings, X: Matrix, y: Floats) -> LibsvmModel:
         points,
         "precomputed" if precomputed else model.kernel,
         cache_size=settings.cache_size,
-        tol=settings.tol * (len(y) >= _FEWEST_FOR_FLOAT32),
+        tol=settings.tol * (len(y) >= FEWEST_FOR_FLOAT32),
         may_shift=settings.svm_type != "one_class",
     )
     with closing(engine):
