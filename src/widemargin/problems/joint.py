@@ -58,7 +58,7 @@ def solve_joint(
         solved, b = minimise_joint(part, task.engine, task.fold_limits(), solution.beta, known, intercepts)
         scores = (solved.gradient().reshape(k, -1) + b[:, None]) * _canonical_scale(part, solved, b)[0]
         held_out[:, folds == fold] = scores[:, folds == fold]
-    return machines, [(Batch(np.arange(None), frame, 2.0 * problem.own.ravel() - 1), held_out.ravel())]
+    return machines, [(Batch(np.arange(k), frame, 2.0 * problem.own.ravel() - 1), held_out.ravel())]
 
 
 def _canonical_scale(problem: JointProblem, solution: Solution, intercepts: Floats) -> tuple[float, bool]:
