@@ -217,9 +217,12 @@ class KernelMachine(LazyPredictionMixin, BaseEstimator):
         return self.dual_coef_
 
     def _expansion(self, device: str = "cpu") -> Expansion:
-        options = (
-            {"n_jobs": self.n_jobs} if device == "cpu" else {"device": device, "cache_size": self.cache_size}
-        )
+        # On the CPU a prediction caches nothing, so the system need not be asked for its free memory.
+        options = {
+            "n_jobs": self.n_jobs,
+            "device": device,
+            "cache_size": 1 if device == "cpu" else self.cache_size,
+        }
 
         def build() -> Expansion:
             vectors = self.support_ if isinstance(self.kernel_, str) else self.support_vectors_

@@ -2,8 +2,10 @@
 // short fit half its time. They are marked as free, so the system takes them back whenever it needs to.
 #include "buffer.hpp"
 
+#include <algorithm>
 #include <mutex>
 #include <new>
+#include <utility>
 
 #if defined(__linux__) && !defined(__SANITIZE_ADDRESS__)
 #include <sys/mman.h>
@@ -31,19 +33,16 @@ Mapping remove(size_t k) {
     return mapping;
 }
 
-void keep_at_most(size_t bytes) {
-    while (kept_bytes > bytes) {
-        const Mapping oldest = remove(0);
-        munmap(oldest.start, oldest.bytes);
-    }
-}
-
+// The smallest kept mapping that is large enough is cut to size, or else the largest is extended.
 Mapping map(size_t bytes) {
-    if (std::unique_lock lock{mutex, std::try_to_lock}) {
-        for (size_t k = n_kept; k-- > 0;)
-            if (bytes <= kept[k].bytes && kept[k].bytes <= bytes + bytes / 8) return remove(k);
-        // What is kept must not add to a fit's peak.
-        keep_at_most(kept_bytes > bytes ? kept_bytes - bytes : 0);
+    if (std::unique_lock lock{mutex, std::try_to_lock}; lock && n_kept > 0) {
+        const auto misfit = [&](const Mapping& m) { return m.bytes >= bytes ? m.bytes - bytes : 2 * most_kept - m.bytes; };
+        Mapping* best = std::min_element(kept, kept + n_kept, [&](const Mapping& a, const Mapping& b) { return misfit(a) < misfit(b); });
+        if (best->bytes > bytes) {
+            best->bytes -= bytes, kept_bytes -= bytes;
+            return {std::exchange(best->start, static_cast<char*>(best->start) + bytes), bytes};
+        }
+        if (void* start = mremap(best->start, best->bytes, bytes, MREMAP_MAYMOVE); start != MAP_FAILED) return remove(best - kept), Mapping{start, bytes};
     }
     void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED) throw std::bad_alloc();
@@ -55,7 +54,10 @@ void unmap(Mapping mapping) {
     std::unique_lock lock(mutex, std::try_to_lock);
     if (!lock || mapping.bytes > most_kept / 2 || madvise(mapping.start, mapping.bytes, MADV_FREE) != 0)
         return (void)munmap(mapping.start, mapping.bytes);
-    keep_at_most(most_kept - mapping.bytes);
+    while (kept_bytes + mapping.bytes > most_kept) {
+        const Mapping oldest = remove(0);
+        munmap(oldest.start, oldest.bytes);
+    }
     kept[n_kept++] = mapping, kept_bytes += mapping.bytes;
 }
 #endif

@@ -13,7 +13,7 @@ public:
         const int64_t most = std::clamp<int64_t>(budget / std::max<int64_t>(bytes, 1), 1, 1 << 20);
         // Some slack, so that a growing working set does not need a new buffer each round.
         if (bytes > bytes_ || bytes_ * most > budget) {
-            const int64_t size = std::clamp(budget / std::min<int64_t>(most, 16), bytes, 2 * bytes);
+            const int64_t size = std::clamp(budget / std::min<int64_t>(most, 16), bytes, bytes + bytes / 2);
             if (size != bytes_) free_.clear();
             bytes_ = size;
         }

@@ -4,6 +4,7 @@
 // dense line, and a rare one a list of the columns that have it. The work then follows the features that two points
 // share, and one look-up serves a whole pack.
 #include <algorithm>
+#include <utility>
 
 #include "layout.hpp"
 #include "simd.hpp"
@@ -21,12 +22,12 @@ class Scattered : public Layout<T> {
     };
     // Four columns that have one feature. Unused places add zero to spare columns.
     struct Quad {
-        uint16_t column[4];
+        uint64_t columns;  // 16 bits each
         T value[4];
     };
     // A feature's line, or its first quad and their number. All zero if no column has it.
     struct Where {
-        uint64_t first : 59, quads : 4, lines : 1;
+        uint32_t first : 27, quads : 4, lines : 1;
     };
 
     // The parts of a pack of columns. Its `starts` are the slots, the bits of their hash or zero, the lines and the quads.
@@ -38,7 +39,7 @@ class Scattered : public Layout<T> {
         Quad* quads;
 
         Index(const Pack<T>& pack, const Buffer& memory)
-            : slots(pack.starts[0]), bits(pack.starts[1]), stride(round_up(pack.size(), strip) + 16) {
+            : slots(pack.starts[0]), bits(pack.starts[1]), stride(round_up(pack.size(), 2 * lanes<T>) + 16) {
             take(memory, keys, bits ? slots : 0), take(memory, where, slots);
             take(memory, lines, pack.starts[2] * stride), take(memory, quads, pack.starts[3]);
         }
@@ -63,7 +64,7 @@ public:
 
     int64_t column_bytes(const Points& points) const override {
         const int64_t stored = 3 + (points.sparse ? points.stored() / points.count : points.width / 16);
-        return stored * sizeof(Quad) + std::min(stored * 64, points.width / 64);
+        return stored * sizeof(Quad) + std::min(stored * 64, points.width / 128);
     }
 
     void pack_rows(Pack<T>& rows) const override { list(rows, rows.data, rows.starts); }
@@ -73,36 +74,37 @@ public:
         std::vector<int64_t> starts;
         Entry* entries = list(pack, listed, starts);
         const int64_t stored = starts.back(), width = pack.source->width;
-        int bits = 8;
+        int bits = 11;
         while (int64_t(1) << bits < 2 * stored) ++bits;
         pack.starts = {width, 0, 0, 0};
-        if (width > int64_t(2) << bits) pack.starts = {int64_t(1) << bits, bits, 0, 0};
+        if (width > int64_t(8) << bits) pack.starts = {int64_t(1) << bits, bits, 0, 0};
 
         // A draft counts each feature's columns. Entries then name their slot.
         draft_memory.resize<char>(Index(pack, draft_memory).bytes);
         const Index draft(pack, draft_memory);
         std::memset(draft.keys, 0, draft.bytes);
-        uint64_t* counts = reinterpret_cast<uint64_t*>(draft.where);
+        uint32_t* counts = reinterpret_cast<uint32_t*>(draft.where);
         for (Entry* entry = entries; entry != entries + stored; ++entry) {
             const int64_t slot = draft.slot(entry->feature);
             if (draft.bits) draft.keys[slot] = entry->feature + 1, entry->feature = slot;
             ++counts[slot];
         }
-        const uint64_t rare = std::clamp(pack.size() / 12, 4, 4 * most_quads);
-        const auto place = [rare](uint64_t count, uint64_t& lines, uint64_t& quads) {
-            const uint64_t common = count > rare;
-            const Where where{common ? lines : quads, common ? 0 : (count + 3) / 4, common};
+        const uint32_t rare = std::clamp(pack.size() / 12, 4, 4 * most_quads);
+        const auto place = [rare](uint32_t count, uint64_t& lines, uint64_t& quads) {
+            const uint32_t common = count > rare;
+            const Where where{uint32_t(common ? lines : quads), common ? 0 : (count + 3) / 4, common};
             return lines += where.lines, quads += where.quads, where;
         };
         uint64_t n_lines = 0, n_quads = 0;
         for (int64_t slot = 0; slot < draft.slots; ++slot) place(counts[slot], n_lines, n_quads);
+        if (n_quads >> 27) throw std::bad_alloc();
         pack.starts[2] = n_lines, pack.starts[3] = n_quads;
 
         pack.data.template resize<char>(Index(pack, pack.data).bytes + sizeof(Quad));
         const Index index(pack, pack.data);
         if (index.bits) std::copy_n(draft.keys, draft.slots, index.keys);
         std::fill_n(index.lines, n_lines * index.stride, T(0));
-        std::fill_n(index.quads, n_quads, Quad{{chunk, chunk + 1, chunk + 2, chunk + 3}, {}});
+        std::fill_n(index.quads, n_quads, Quad{chunk * 0x1000100010001ull + 0x3000200010000ull, {}});
         n_lines = n_quads = 0;
         for (int64_t slot = 0; slot < index.slots; ++slot) index.where[slot] = place(counts[slot], n_lines, n_quads);
         for (int c = 0; c < pack.size(); ++c) {
@@ -111,9 +113,9 @@ public:
                 if (where.lines) {
                     index.lines[where.first * index.stride + c] = entry->value;
                 } else {
-                    const uint64_t k = --counts[entry->feature];
+                    const uint32_t k = --counts[entry->feature];
                     Quad& quad = index.quads[where.first + k / 4];
-                    quad.column[k % 4] = uint16_t(c), quad.value[k % 4] = entry->value;
+                    quad.columns ^= uint64_t(c ^ (chunk + k % 4)) << 16 * (k % 4), quad.value[k % 4] = entry->value;
                 }
             }
         }
@@ -122,7 +124,7 @@ public:
     void multiply(const Pack<T>& rows, const Pack<T>& columns, int, int width, T* tile) const override {
         const Index index(columns, columns.data);
         const Entry* entries = rows.data.template as<Entry>();
-        const int padded = int(round_up(width, strip));
+        const int padded = int(round_up(width, 2 * lanes<T>));
         alignas(64) T sums[chunk + 4] = {};
         for (int r = 0; r < rows.size(); ++r) {
             std::fill_n(sums, padded, T(0));
@@ -135,41 +137,47 @@ public:
 private:
     // The look-ups first make flat lists of the work, so that no branch depends on a feature.
     static WM_INLINE void add(const Index& index, const Entry* entries, int count, int width, T* sums) {
-        Where found[batch];
-        for (int k = 0; k < count; ++k) found[k] = index.where[index.slot(entries[k].feature)];
-        // An item is a line or a quad, times `batch`, plus the entry that multiplies it.
-        int64_t lines[batch + 1], quads[batch * most_quads];
-        constexpr int wide = lanes<int64_t>;
-        Vec<int64_t> steps;
-        for (int q = 0; q < wide; ++q) steps[q] = q * batch;
+        uint32_t found[batch];
+        static_assert(sizeof(Where) == sizeof *found);
+        if (index.bits)
+            for (int k = 0; k < count; ++k) std::memcpy(found + k, index.where + index.slot(entries[k].feature), sizeof(Where));
+        else
+            for (int k = 0; k < count; ++k) std::memcpy(found + k, index.where + entries[k].feature, sizeof(Where));
+        uint32_t lines[batch + 4], quads[batch * most_quads + 1];
+        T line_weights[batch + 4], quad_weights[batch * most_quads];
+        using Places = VectorOf<uint32_t, 4 * most_quads>::type;
+        using Weights = typename VectorOf<T, sizeof(T) * most_quads>::type;
         int n_lines = 0, n_quads = 0;
         for (int k = 0; k < count; ++k) {
-            const Where where = found[k];
-            const int64_t item = lines[n_lines] = int64_t(where.first) * batch + k;
-            __builtin_prefetch(index.quads + (where.lines ? 0 : where.first));
-            WM_UNROLL for (int q = 0; q < most_quads; q += wide) store(quads + n_quads + q, steps + (item + q * batch));
+            Where where;
+            std::memcpy(&where, found + k, sizeof where);
+            const uint32_t first = lines[n_lines] = where.first;
+            const Places places = Places{0, 1, 2, 3, 4, 5, 6, 7} + first;
+            const Weights weights = (line_weights[n_lines] = entries[k].value) - Weights{};
+            std::memcpy(quads + n_quads, &places, sizeof places), std::memcpy(quad_weights + n_quads, &weights, sizeof weights);
+            __builtin_prefetch(index.quads + first), __builtin_prefetch(index.quads + first + where.quads / 2 + 1);
             n_lines += where.lines, n_quads += where.quads;
         }
-        for (int k = 0; k < n_quads; ++k) {
-            const Quad quad = index.quads[uint64_t(quads[k]) / batch];
-            const T weight = entries[uint64_t(quads[k]) % batch].value;
-            T updated[4];
-            WM_UNROLL for (int q = 0; q < 4; ++q) updated[q] = sums[quad.column[q]] + weight * quad.value[q];
-            WM_UNROLL for (int q = 0; q < 4; ++q) sums[quad.column[q]] = updated[q];
-        }
-        // Four lines at a time, from end to end, which the prefetcher follows.
+        // Four lines at a time, from end to end, which the prefetcher follows. Meanwhile the quads arrive.
+        for (int k = n_lines; k % 4 != 0; ++k) lines[k] = lines[k - 1], line_weights[k] = 0;
         for (int k = 0; k < n_lines; k += 4) {
             const T* line[4];
             Vec<T> weight[4];
-            WM_UNROLL for (int j = 0; j < 4; ++j) {
-                const uint64_t item = lines[std::min(k + j, n_lines - 1)];
-                line[j] = index.lines + item / batch * index.stride, weight[j] = splat(k + j < n_lines ? entries[item % batch].value : 0);
+            WM_UNROLL for (int j = 0; j < 4; ++j) line[j] = index.lines + lines[k + j] * index.stride, weight[j] = splat(line_weights[k + j]);
+            for (int c = 0; c < width; c += 2 * lanes<T>) {
+                Vec<T> left = load(sums + c), right = load(sums + c + lanes<T>);
+                WM_UNROLL for (int j = 0; j < 4; ++j) left += weight[j] * load(line[j] + c), right += weight[j] * load(line[j] + c + lanes<T>);
+                store(sums + c, left), store(sums + c + lanes<T>, right);
             }
-            for (int c = 0; c < width; c += lanes<T>) {
-                Vec<T> sum = load(sums + c);
-                WM_UNROLL for (int j = 0; j < 4; ++j) sum += weight[j] * load(line[j] + c);
-                store(sums + c, sum);
-            }
+        }
+        // Each quad is read before the last is stored, lest it wait to learn where that goes.
+        Quad next = index.quads[n_quads ? quads[0] : 0];
+        quads[n_quads] = 0;
+        for (int k = 0; k < n_quads; ++k) {
+            const Quad quad = std::exchange(next, index.quads[quads[k + 1]]);
+            T updated[4];
+            WM_UNROLL for (int q = 0; q < 4; ++q) updated[q] = sums[uint16_t(quad.columns >> 16 * q)] + quad_weights[k] * quad.value[q];
+            WM_UNROLL for (int q = 0; q < 4; ++q) sums[uint16_t(quad.columns >> 16 * q)] = updated[q];
         }
     }
 
