@@ -118,3 +118,7 @@ class Programs:
     signs: NDArray[np.int8] | None = None
     totals: Floats | None = None
     homogeneous: bool = False
+
+    @cached_property
+    def unbounded(self) -> bool:
+        return bool(np.isinf(self.upper.max()))

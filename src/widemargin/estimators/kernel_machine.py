@@ -12,7 +12,7 @@ import numpy as np
 from scipy import linalg, sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator
-from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Floats, Indices, Matrix, dense
@@ -87,6 +87,13 @@ class KernelMachine(LazyPredictionMixin, BaseEstimator):
     def _get_param_names(cls) -> list[str]:
         """Reading the signature on every call would be a tenth of a small fit."""
         return list(super()._get_param_names())
+
+    def _validate_params(self) -> None:
+        """Those left at their defaults need no check, which would be a tenth of a small fit too."""
+        defaults = type(self).__init__.__kwdefaults__ or {}
+        given = {name: getattr(self, name) for name in self._get_param_names()}
+        changed = {name: value for name, value in given.items() if value is not defaults.get(name, self)}
+        validate_parameter_constraints(self._parameter_constraints, changed, type(self).__name__)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

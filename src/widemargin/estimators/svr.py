@@ -166,9 +166,7 @@ class NuSVR(_KernelRegressor):
 
         machine = attempt(tubes.nu_regression(targets, weights, self.C, self.nu), earlier)
         mass = self.C * self.nu * weights.sum()
-        most = {Outcome.STALLED: 1 - 1e-6, Outcome.CONVERGED: _CANCELLED}.get(
-            Outcome(machine.outcome[0]), 0.0
-        )
+        most = {Outcome.STALLED: 1 - 1e-6, Outcome.CONVERGED: _CANCELLED}.get(int(machine.outcome[0]), 0.0)
         if np.abs(machine.coefficients).sum() < most * mass:
             # The tube has closed. Both variables of a point then take up the spare mass, and their
             # difference loses its digits. The problem with ε = 0 has the same optimum without that mass.

@@ -54,6 +54,7 @@ void gather_gram(const Store<T>& store, const std::vector<typename Store<T>::Blo
     const int64_t size = places.size(), parts = blocks.size();
     std::vector<int64_t> points, cached, missing, missing_points;
     std::vector<const typename Store<T>::Row*> rows;
+    points.reserve(size);
     for (const Place& place : places) points.push_back(blocks[place.block]->points[place.column]);
     for (int64_t i = 0; i < size && store.caching; ++i) {
         for (const auto* block : blocks) rows.push_back(block->find(points[i]));

@@ -46,6 +46,7 @@ auto move(Ledger<T>& ledger, Ids which, Ids offsets, Ids variables, In<double> b
         ledger.over(count, [&](int64_t k) {
             Program<T>& program = ledger.programs[which.data()[k]];
             const int64_t begin = offsets.data()[k], end = offsets.data()[k + 1];
+            moves[k].reserve(end - begin), positions[k].reserve(end - begin);
             for (int64_t at = begin; at < end; ++at) {
                 const int64_t v = variables.data()[at];
                 double& value = ledger.beta[v];

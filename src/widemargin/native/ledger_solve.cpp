@@ -18,6 +18,7 @@ bool spans_whole(const Ledger<T>& ledger, const Program<T>& program, int64_t siz
 template <class T>
 std::vector<Place> places_of(const std::vector<Block<T>*>& blocks, const std::vector<int64_t>& positions) {
     std::vector<Place> places;
+    places.reserve(positions.size());
     for (int64_t position : positions) {
         Place& place = places.emplace_back(Place{0, position});
         while (place.column >= blocks[place.block]->size()) place.column -= blocks[place.block++]->size();
@@ -59,8 +60,8 @@ int64_t solve_one(Ledger<T>& ledger, Program<T>& program, const int64_t* ids, in
     if (!set) {
         set.emplace(variables, ledger.sums, memory);
         const int64_t count = variables.size();
-        std::vector<int64_t> slots;
-        for (int64_t k : set->order) slots.push_back(whole ? program.first + k : ids[variables[k].place]);
+        std::vector<int64_t> slots = set->order;
+        for (int64_t& k : slots) k = whole ? program.first + k : ids[variables[k].place];
         if (!ledger.store.caching && count > 2 * strip) {
             for (int64_t& v : slots) v = ledger.points[v];
             set->fill_on_demand(ledger.store.tiles, std::move(slots));

@@ -25,7 +25,7 @@ class Scattered : public Layout<T> {
         uint64_t columns;  // 16 bits each
         T value[4];
     };
-    // A feature's line, or its first quad and their number. All zero if no column has it.
+    // A feature's line, or its first quad and their number. It has neither if no column has it.
     struct Where {
         uint32_t first : 27, quads : 4, lines : 1;
     };
@@ -151,6 +151,7 @@ private:
         for (int k = 0; k < count; ++k) {
             Where where;
             std::memcpy(&where, found + k, sizeof where);
+            if (!(where.lines | where.quads)) continue;
             const uint32_t first = lines[n_lines] = where.first;
             const Places places = Places{0, 1, 2, 3, 4, 5, 6, 7} + first;
             const Weights weights = (line_weights[n_lines] = entries[k].value) - Weights{};

@@ -86,6 +86,7 @@ struct Subproblem {
     // out += K (alpha − before) × sign, in float64. Four rows at a time pass over `out` once.
     void add_change(const std::vector<double>& before, double sign, double* out) const {
         std::vector<std::pair<double, const T*>> terms;
+        terms.reserve(size);
         for (int i = 0; i < size; ++i)
             if (alpha[i] != before[i]) terms.emplace_back(sign * (alpha[i] - before[i]), rows[i]);
         terms.resize(round_up(terms.size(), 4), {0, diagonal.data()});

@@ -29,6 +29,8 @@ public:
     // `memory` has room for the whole matrix. The solver can use what is left.
     WorkingSet(const std::vector<Variable>& variables, int sums, Space<T> memory) : memory_(memory.first) {
         p_.ranges = std::max(sums, 1);
+        const int64_t most = padded_size<T>(variables.size());
+        order.reserve(most), real_.reserve(most), signs_.reserve(most), extra_.reserve(most);
         for (int range = 0; range < p_.ranges; ++range) {
             for (size_t k = 0; k < variables.size(); ++k)
                 if (group_of(variables[k].status) == range) order.push_back(k);
@@ -84,7 +86,7 @@ public:
 
     // Changes each variable's `beta`, and returns the steps.
     int64_t solve(std::vector<Variable>& variables, Allowance allowance) {
-        p_.alpha = p_.lower = p_.upper = p_.descent = std::vector<double>(p_.size);
+        for (auto* values : {&p_.alpha, &p_.lower, &p_.upper, &p_.descent}) values->assign(p_.size, 0);
         for (int i = 0; i < p_.size; ++i) {
             if (!real_[i]) continue;
             const Variable& v = variables[order[i]];

@@ -4,14 +4,15 @@ import math
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import IntEnum
 
 # A fit has converged when no variable violates optimality by more than tol, and gap ≤ GAP_FACTOR × tol ×
 # |primal|. The first rule alone can leave the primal far above its optimum when C is large.
 GAP_FACTOR = 5.0
 
 
-class Outcome(IntEnum):
+class Outcome:
+    """How a program stands. Plain integers, which NumPy compares much faster than an enum's members."""
+
     RUNNING = 0
     CONVERGED = 1
     STALLED = 2  # float64 can do no better

@@ -1,6 +1,7 @@
 """What each round of the kernel solver works on: which programs, and how many of their variables."""
 
 from collections.abc import Callable
+from functools import cached_property
 
 import numpy as np
 
@@ -33,18 +34,23 @@ class Schedule:
         on_demand = engine.cheap and not engine.through_weights
         self.whole = self._sizes <= min(_WHOLE_CHEAP if on_demand else WHOLE, engine.most_variables)
         self.support, self._free = np.zeros((2, len(self._sizes)), dtype=np.int64)
-        self.shrinking = Shrinking(ledger, self._sizes, self._sides, engine.cheap)
         self._shared = len(programs.frame.blocks.offsets) == 2  # all programs want the same rows
         self._crawling = np.zeros(len(self._sizes), dtype=bool)
         self._all_whole = bool(self.whole.all())
-        self.unbounded = (
-            programs.diagonal is None and not programs.homogeneous and bool(np.isinf(programs.upper.max()))
-        )
+
+    @cached_property
+    def shrinking(self) -> Shrinking:
+        return Shrinking(self._ledger, self._sizes, self._sides, self._engine.cheap)
+
+    def complete(self, which: Indices) -> Flags | bool:
+        """Whether the last survey speaks for all of each program's variables."""
+        return self._all_whole or self.shrinking.complete(which)
 
     def record(self, sets: WorkingSets, before: Floats, after: Floats) -> None:
         arrivals = sets.total((after != 0).view(np.int8) - (before != 0).view(np.int8))
         self.support[sets.which] += arrivals.astype(np.int64)
-        self.shrinking.moved(sets.which)
+        if not self._all_whole:
+            self.shrinking.moved(sets.which)
 
     def take_whole(self, which: Indices) -> None:
         """These programs are badly conditioned, so what is solved in parts would be solved many times."""

@@ -19,6 +19,7 @@ from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Engine, Ledger, Measures, Survey, WorkingSets
 from widemargin.engines.programs import Programs
 from widemargin.solvers.limits import GAP_FACTOR, Limits, Outcome
+from widemargin.solvers.multipliers import caps_of, measured
 from widemargin.solvers.progress import Progress
 from widemargin.solvers.rescue import rescued
 from widemargin.solvers.rounding import GAP_ACCURACY, Rounding
@@ -157,9 +158,8 @@ class Descent:
             return
         start = np.zeros_like(self.ledger.beta) if start is None else start
         variables = np.flatnonzero(start != self.ledger.beta)
-        self.ledger.move(
-            WorkingSets(everyone, np.searchsorted(variables, frame.offsets), variables), start[variables]
-        )
+        sets = WorkingSets(everyone, np.searchsorted(variables, frame.offsets), variables)
+        self.ledger.move(sets, start[variables])
         self.schedule.support[:] = frame.count(start != 0)
         self.rounding.begin(start)
         self.objective[:] = self.ledger.measure(everyone, self.multipliers, np.zeros(len(everyone))).objective
@@ -194,7 +194,7 @@ class Descent:
         goal = self._goal(which)
         if self.engine.single and self.progress.stalled(which).any():
             return False
-        resting = (~(violation > goal) | self._halted(which)) & self.schedule.shrinking.complete(which)
+        resting = (~(violation > goal) | self._halted(which)) & self.schedule.complete(which)
         if resting.any() and not self._conclude(survey, violation, resting):
             return False
         going = self.outcome[which] == Outcome.RUNNING
@@ -206,28 +206,14 @@ class Descent:
 
     def _step(self, sets: WorkingSets, violation: Floats) -> None:
         which, goal = sets.which, self._goal(sets.which)
-        easy = (self.steps[which] <= _EASY * self.schedule.support[which]) & (not self.engine.cheap)
-        inner = np.maximum(violation * np.where(easy, _EASY_FRACTION, _INNER_FRACTION), goal / 2)
-        # In float32 the goal will fall as the error grows, and a second round would cost all the rows again.
-        final = np.minimum(0.9 * goal, 0.6 * self._wanted(which)) if self.engine.single else 0.9 * goal
-        tolerance = np.where(self.schedule.whole[which], final, inner)
-        if (
-            len(self.ledger.beta) <= 8 * _TINY
-            and self.programs.frame.sizes.max() <= _TINY
-            and self.limits.certify
-        ):
-            tolerance = np.minimum(tolerance, np.maximum(tolerance * _POLISH, 1e-13 * violation))
+        tolerance = self._inner_tolerance(which, violation, goal)
         effort = self.progress.effort[which] * (sets.sizes // self.functions + 32)
         allowed = np.minimum(self.limits.steps - self.steps[which], effort)
         before = self.ledger.beta[sets.variables]
         after, steps = self.ledger.solve(sets, tolerance, allowed, min(self.limits.seconds_left(), 1e8))
-        for k in np.flatnonzero(
-            (steps >= effort)
-            & self.schedule.whole[which]
-            & self.rescuable[which]
-            & self.rounding.representable
-        ):
-            self._rescue(sets, int(k), after)
+        if (spent := steps >= effort).any() and self.rounding.representable:
+            for k in np.flatnonzero(spent & self.schedule.whole[which] & self.rescuable[which]):
+                self._rescue(sets, int(k), after)
         change = self.ledger.move(sets, after)
         moved = np.flatnonzero(after != before)
         moves = sets.at(moved), before[moved], after[moved]
@@ -237,30 +223,36 @@ class Descent:
         self.fresh[which] &= steps == 0
 
         objectives = self.objective[which], self.objective[which] + change
-        self.objective[which], spent = objectives[1], steps >= effort
+        self.objective[which] = objectives[1]
         self.progress.judge(which, violation, objectives, fake, spent, self.rounding)
         # Float32 gives way to float64 on a stall, and Newton steps need that.
-        self.progress.give_up(
-            which[
-                ((steps == 0) & (violation > goal))
-                | (spent & self.engine.single)
-                | (not self.rounding.representable)
-            ]
-        )
-        self.schedule.take_whole(which[self.steps[which] > _CRAWL * self.programs.frame.sizes[which]])
+        stuck = ((steps == 0) & (violation > goal)) | (spent & self.engine.single)
+        self.progress.give_up(which[stuck] if self.rounding.representable else which)
+        if (crawling := self.steps[which] > _CRAWL * self.programs.frame.sizes[which]).any():
+            self.schedule.take_whole(which[crawling])
         if (diverged := -self.objective[which] > self.ceiling[which]).any():
-            self.objective[which] += self.ledger.move(
-                sets, np.where(diverged.repeat(sets.sizes), before, after)
-            )
+            undone = np.where(diverged.repeat(sets.sizes), before, after)
+            self.objective[which] += self.ledger.move(sets, undone)
             self.progress.give_up(which[diverged])
+
+    def _inner_tolerance(self, which: Indices, violation: Floats, goal: Floats) -> Floats:
+        # In float32 the goal will fall as the error grows, and a second round would cost all the rows again.
+        tolerance = np.minimum(0.9 * goal, 0.6 * self._wanted(which)) if self.engine.single else 0.9 * goal
+        if not (whole := self.schedule.whole[which]).all():
+            easy = (self.steps[which] <= _EASY * self.schedule.support[which]) & (not self.engine.cheap)
+            partial = np.maximum(violation * np.where(easy, _EASY_FRACTION, _INNER_FRACTION), goal / 2)
+            tolerance = np.where(whole, tolerance, partial)
+        sizes = self.programs.frame.sizes
+        if self.limits.certify and len(self.ledger.beta) <= 8 * _TINY and sizes.max() <= _TINY:
+            tolerance = np.minimum(tolerance, np.maximum(tolerance * _POLISH, 1e-13 * violation))
+        return np.asarray(tolerance)
 
     def _rescue(self, sets: WorkingSets, k: int, after: Floats) -> None:
         """Once for each program, in float64, replace a round's answer by the interior-point method's."""
         program, part = sets.which[k], slice(sets.offsets[k], sets.offsets[k + 1])
         span = self.programs.frame.span(program)
-        if self.engine.single or sets.sizes[k] < np.count_nonzero(
-            self.programs.lower[span] < self.programs.upper[span]
-        ):
+        movable = np.count_nonzero(self.programs.lower[span] < self.programs.upper[span])
+        if self.engine.single or sets.sizes[k] < movable:
             return
         self.rescuable[program] = False
         values = rescued(
@@ -288,14 +280,15 @@ class Descent:
         return np.asarray((survey.highest - survey.lowest).max(axis=1, initial=0))
 
     def _collapsed(self, which: Indices) -> Flags:
-        floor = (COLLAPSE * self.rounding.reach) ** 2 / 2 if self.programs.homogeneous else -np.inf
-        return self.objective[which] <= floor
+        return self.objective[which] <= (COLLAPSE * self.rounding.reach) ** 2 / 2
 
     def _halted(self, which: Indices) -> Flags:
-        out_of_steps = self.steps[which] >= self.limits.steps
+        halted = (self.steps[which] >= self.limits.steps) | self.progress.stalled(which)
+        halted |= self.objective[which] == -np.inf
         # Even a fit with no time at all takes one round, so that it has a model.
-        late = (self.steps[which] > 0) & (self.limits.seconds_left() <= 0)
-        return np.asarray(out_of_steps | late | self.progress.stalled(which) | self._collapsed(which))
+        if self.limits.seconds_left() <= 0:
+            halted |= self.steps[which] > 0
+        return np.asarray(halted | self._collapsed(which) if self.programs.homogeneous else halted)
 
     def _within(self, sets: WorkingSets, excess: Callable[[], Floats]) -> bool:
         """Whether an error, given as a ratio to each set's allowance, stays under it once checked."""
@@ -328,73 +321,41 @@ class Descent:
             rough = np.flatnonzero(~(gap_excess()[resting] <= 1))
             if self.functions > 1 or self.programs.frame.sizes[which[rough]].mean() < _FEWEST_TO_REMEASURE:
                 return False
-            table, places, caps = np.array(measures), np.flatnonzero(resting), self._caps(which)
+            table, places = np.array(measures), np.flatnonzero(resting)
+            caps = caps_of(self.programs, self.ledger.beta, which)
             for k in rough:
                 arguments = survey.sets, places[k], multipliers[k], caps[k]
                 table[:, k] = self.rounding.exact_measures(self.ledger.beta, *arguments)
             measures = Measures(*table)
         self.multipliers[which] = multipliers
-        self.objective[which], self.norm[which], self.gap[which] = (
-            measures.objective,
-            measures.norm,
-            measures.gap,
-        )
+        self.objective[which], self.norm[which], self.gap[which] = measures[:3]
         scale = measures.objective if self.programs.homogeneous else 1.0
         # In float64 no probe corrects the estimate of rounding. A gap that it could flatter does not count.
-        doubt = (
-            0.0
-            if self.engine.single or self.programs.homogeneous
-            else self.rounding.gap_error(which, measures, violation)
-        )
+        probed = self.engine.single or self.programs.homogeneous
+        doubt = 0.0 if probed else self.rounding.gap_error(which, measures, violation)
         converged = (violation <= self.limits.tol * scale) & (measures.gap + 2 * doubt <= allowed)
         outcome = np.full(len(which), Outcome.RUNNING, dtype=np.int8)
         if not converged.all() or self.programs.homogeneous:
-            outcome[self.progress.stalled(which) | ~(violation > 0) | ~np.isfinite(measures.gap)] = (
-                Outcome.STALLED
-            )
+            stalled = self.progress.stalled(which) | ~(violation > 0) | ~np.isfinite(measures.gap)
+            outcome[stalled] = Outcome.STALLED
             outcome[(self.steps[which] > 0) & late] = Outcome.OUT_OF_TIME
             outcome[self.steps[which] >= self.limits.steps] = Outcome.OUT_OF_STEPS
             self.target[which] = violation / scale * np.clip(0.7 * allowed / measures.gap, 1e-3, 0.5)
         outcome[converged] = Outcome.CONVERGED
-        outcome[self._collapsed(which)] = Outcome.COLLAPSED
+        if self.programs.homogeneous:
+            outcome[self._collapsed(which)] = Outcome.COLLAPSED
         self.target[which] = np.fmin(self.target[which], self.limits.tol)
         self.outcome[which] = outcome
         if not self.engine.single:
-            noisy = (16 * self.rounding.error(which) > self.limits.tol * scale) | (
-                gap_excess()[resting] > 0.25
-            )
+            noisy = 16 * self.rounding.error(which) > self.limits.tol * scale
+            noisy |= gap_excess()[resting] > 0.25
             self.doubtful[which] = noisy & ~self.fresh[which] & (outcome != Outcome.RUNNING)
-        if ((outcome == Outcome.COLLAPSED) & ~self.doubtful[which]).any():
+        if self.programs.homogeneous and ((outcome == Outcome.COLLAPSED) & ~self.doubtful[which]).any():
             self.outcome[self.outcome == Outcome.RUNNING], self.doubtful[:] = Outcome.ABANDONED, False
         return True
 
     def _measure(self, survey: Survey, resting: Flags, satisfied: Flags) -> tuple[Floats, Measures]:
-        """The multipliers, which make the intercept, and the measures under them."""
-        programs, which = self.programs, survey.sets.which[resting]
-        highest, lowest, level = survey.highest[resting], survey.lowest[resting], survey.level[resting]
-        low, high = np.where(np.isinf(highest), lowest, highest), np.where(np.isinf(lowest), highest, lowest)
-        # As in LIBSVM: the mean over the free variables, or else the middle of the range that is left.
-        # Without upper bounds, only the highest descent gives a model that satisfies every constraint.
-        multipliers = low if programs.homogeneous else np.where(np.isnan(level), low / 2 + high / 2, level)
-        multipliers = np.where(np.isfinite(multipliers) & (np.arange(2) < programs.sums), multipliers, 0.0)
-        caps = self._caps(which)
-        if programs.sums == 1 and not programs.homogeneous and not satisfied.all():
-            # Far from the optimum that mean can be a poor intercept. The gap is convex in it.
-            low, high = (np.where(satisfied, multipliers[:, 0], end[:, 0]) for end in (low, high))
-            for _ in range(16):
-                inner = [np.c_[low + share * (high - low), multipliers[:, 1]] for share in (0.48, 0.52)]
-                first, second = (self.ledger.measure(which, b, caps).gap for b in inner)
-                low, high = (
-                    np.where(first > second, inner[0][:, 0], low),
-                    np.where(first > second, high, inner[1][:, 0]),
-                )
-            multipliers[:, 0] = np.nan_to_num(low / 2 + high / 2)
-        return multipliers, self.ledger.measure(which, multipliers, caps)
-
-    def _caps(self, which: Indices) -> Floats:
-        if not self.schedule.unbounded:
-            return np.zeros(len(which))
-        return np.asarray(self.programs.frame.total(np.abs(self.ledger.beta), np.maximum)[which])
+        return measured(self.programs, self.ledger, survey, resting, satisfied)
 
     def _report(self) -> None:
         violation = self.violation / self.objective if self.programs.homogeneous else self.violation

@@ -1,0 +1,40 @@
+"""The multipliers of a program's sums, which make the intercept, and the measures under them."""
+
+import numpy as np
+
+from widemargin._arrays import Flags, Floats, Indices
+from widemargin.engines.base import Ledger, Measures, Survey
+from widemargin.engines.programs import Programs
+
+_HALVINGS = 16
+
+
+def caps_of(programs: Programs, beta: Floats, which: Indices) -> Floats:
+    """What stands in for an infinite bound in the gap: each program's largest coefficient."""
+    if programs.diagonal is not None or programs.homogeneous or not programs.unbounded:
+        return np.zeros(len(which))
+    return np.asarray(programs.frame.total(np.abs(beta), np.maximum)[which])
+
+
+def measured(
+    programs: Programs, ledger: Ledger, survey: Survey, chosen: Flags, satisfied: Flags
+) -> tuple[Floats, Measures]:
+    """For the ``chosen`` of a survey's programs, of which the ``satisfied`` are at their optimum."""
+    which = survey.sets.which[chosen]
+    highest, lowest, level = survey.highest[chosen], survey.lowest[chosen], survey.level[chosen]
+    low, high = np.where(np.isinf(highest), lowest, highest), np.where(np.isinf(lowest), highest, lowest)
+    # As in LIBSVM: the mean over the free variables, or else the middle of the range that is left.
+    # Without upper bounds, only the highest descent gives a model that satisfies every constraint.
+    multipliers = low if programs.homogeneous else np.where(np.isnan(level), low / 2 + high / 2, level)
+    multipliers = np.where(np.isfinite(multipliers) & (np.arange(2) < programs.sums), multipliers, 0.0)
+    caps = caps_of(programs, ledger.beta, which)
+    if programs.sums == 1 and not programs.homogeneous and not satisfied.all():
+        # Far from the optimum that mean can be a poor intercept. The gap is convex in it.
+        low, high = (np.where(satisfied, multipliers[:, 0], end[:, 0]) for end in (low, high))
+        for _ in range(_HALVINGS):
+            inner = [np.c_[low + share * (high - low), multipliers[:, 1]] for share in (0.48, 0.52)]
+            first, second = (ledger.measure(which, b, caps).gap for b in inner)
+            low = np.where(first > second, inner[0][:, 0], low)
+            high = np.where(first > second, high, inner[1][:, 0])
+        multipliers[:, 0] = np.nan_to_num(low / 2 + high / 2)
+    return multipliers, ledger.measure(which, multipliers, caps)
