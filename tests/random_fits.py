@@ -39,11 +39,12 @@ def _log_uniform(rng, low, high, size=None):
     return 10 ** rng.uniform(math.log10(low), math.log10(high), size)
 
 
-def _points(rng, traits):
+def _points(rng, traits, long):
     large = rng.random() < 0.06
     n = int(rng.integers(600, 1000) if large else _log_uniform(rng, 4, 300))
+    n = int(rng.integers(5000, 12_000)) if long else n
     d, k = int(_log_uniform(rng, 1, 60)), min(int(rng.choice([2, 2, 2, 3, 3, 5])), n // 2)
-    labels, apart = rng.permutation(n) % k, _log_uniform(rng, 0.1, 10)
+    labels, apart = rng.permutation(n) % k, _log_uniform(rng, 2 if long else 0.1, 10)
     X = rng.standard_t(2, (n, d)) if rng.random() < 0.1 else rng.standard_normal((n, d))
     X += apart * rng.standard_normal((k, d))[labels] / math.sqrt(d)
     targets = np.sin(X[:, 0]) + X[:, -1] / 2 + rng.standard_normal(n) / apart / 10
@@ -68,7 +69,7 @@ def _points(rng, traits):
         if not sometimes(0.5, "that disagree"):
             labels[copies], targets[copies] = labels[originals], targets[originals]
     labels[:k] = np.arange(k)
-    scale = _log_uniform(rng, 1e-6, 1e6) if rng.random() < 0.6 else 1.0
+    scale = _log_uniform(rng, 1e-6, 1e6) if rng.random() < 0.6 and not long else 1.0
     traits.append(f"{k} classes, scale {scale:.1e}")
     X = (X * scale).astype(np.float32 if sometimes(0.2, "float32") else np.float64)
     weights = None
@@ -78,17 +79,19 @@ def _points(rng, traits):
     return (sparse.csr_array(X) if sometimes(0.15, "sparse") else X), labels, targets, weights, scale
 
 
-def case(seed):
+def case(seed, long=False):
+    """A ``long`` case has enough rows to shrink and to merge duplicates, and milder numbers."""
     rng, traits = np.random.default_rng(seed), []
-    X, labels, targets, weights, scale = _points(rng, traits)
+    X, labels, targets, weights, scale = _points(rng, traits, long)
     options = {"kernel": str(rng.choice(["rbf", "linear", "poly", "sigmoid"], p=[0.45, 0.25, 0.25, 0.05]))}
     if options["kernel"] != "linear" and rng.random() < 0.5:
         options["gamma"] = _log_uniform(rng, 1e-3, 10) / (scale**2 if rng.random() < 0.8 else 1)
     if options["kernel"] == "poly":
         options |= {"degree": int(rng.integers(2, 6)), "coef0": float(rng.integers(2))}
     if rng.random() < 0.15:
-        options |= {"shrinking": bool(rng.integers(2)), "cache_size": 1}
-    C, nu = _log_uniform(rng, 1e-6, 1e8), rng.uniform(0.02, 0.9)
+        options |= {"shrinking": bool(rng.integers(2)), "cache_size": 10 if long else 1}
+    C = _log_uniform(rng, *((1e-2, 1e2) if long else (1e-6, 1e8)))
+    nu = rng.uniform(0.02, 0.3 if long else 0.9)
     kind = rng.choice([SVC, NuSVC, SVR, NuSVR, OneClassSVM], p=[0.6, 0.1, 0.12, 0.1, 0.08])
     if kind is SVC:
         options |= {
@@ -168,10 +171,11 @@ def main():
     parser.add_argument("--first", type=int, default=0, help="the first seed")
     parser.add_argument("--slow", type=float, default=2.0, help="list cases that take more seconds than this")
     parser.add_argument("--patience", type=float, default=10.0, help="the most seconds for a fit")
+    parser.add_argument("--long", action="store_true", help="5,000 to 12,000 rows, and milder numbers")
     arguments = parser.parse_args()
     counts, longest = Counter(), 0.0
     for seed in range(arguments.first, arguments.first + arguments.count):
-        drawn, started = case(seed), time.perf_counter()
+        drawn, started = case(seed, arguments.long), time.perf_counter()
         found = verdict(drawn, arguments.patience)
         seconds = time.perf_counter() - started
         counts[found.split(":")[0]] += 1
