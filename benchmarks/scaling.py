@@ -20,7 +20,7 @@ from benchmarks.timing import race
 from widemargin import SVC
 from widemargin.engines.cuda import NoDeviceError, device_backend
 
-_GENERATED_ROWS = 150_000
+_GENERATED_ROWS = 400_000
 _GPU_TESTS = Path(__file__).resolve().parents[1] / "tests" / "engines" / "test_cuda.py"
 
 
@@ -79,19 +79,8 @@ def on_dask(settings: Settings | None, rows: int | None, repeats: int) -> Table:
                 "Dual, two": model.certificate_.dual[0],
             }
         )
-    forms = (
-        TEXT,
-        COUNT,
-        SIGNIFICANT,
-        COUNT,
-        COUNT,
-        SIGNIFICANT,
-        SIGNIFICANT,
-        SIGNIFICANT,
-        RATIO,
-        "{:,.2f}",
-        "{:,.2f}",
-    )
+    sizes, times = (TEXT, COUNT, SIGNIFICANT, COUNT, COUNT, SIGNIFICANT), (SIGNIFICANT, SIGNIFICANT, RATIO)
+    forms = (*sizes, *times, "{:,.2f}", "{:,.2f}")
     note = (
         "Workers are processes of one thread. Times include dealing out the rows, and traffic does not: "
         "it is every request and answer between the client and two workers."

@@ -211,3 +211,12 @@ def test_a_killed_worker_does_not_lose_the_fit(own_client, requests, moment, laz
     assert (np.diff(model.history_[:, 2]) > -1e-3).all()  # it went on from where it was
     assert _shards_left(client) == 0
     assert_same_model(model, X, y)
+
+
+def test_free_vectors_that_overfill_the_working_set_take_few_rounds(client):
+    X = np.random.default_rng(2).standard_normal((1200, 60))
+    y = X[:, 0] * X[:, 1] > 0
+    model = SVC(C=100, cache_size=1, distributed=True).fit(X, y)
+    assert len(model.support_) > 800
+    assert len(model.history_) < 150
+    assert_same_model(model, X, y)

@@ -109,12 +109,8 @@ class ArrayLedger(Ledger):
         xp = self._xp = engine.backend.xp
         self._to_host = engine.backend.to_host
         self._beta, self._gradient = xp.asarray(beta), xp.asarray(gradient)
-        arrays = {
-            name: getattr(programs, name)
-            for name in ("linear", "lower", "upper", "diagonal", "group", "signs")
-        }
         # The programs again, with the backend's arrays.
-        self._data = replace(programs, **{name: xp.asarray(a) for name, a in arrays.items() if a is not None})
+        self._data = replace(programs, **{name: xp.asarray(a) for name, a in programs.arrays().items()})
 
     def _variables(self, which: Indices) -> tuple[Array, Array]:
         """Every variable of these programs, and its program's position among them."""

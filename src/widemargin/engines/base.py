@@ -91,7 +91,7 @@ class Ledger(ABC):
         """Choose working sets.
 
         Each side of each sum gets the steepest ``bound`` variables at a bound, and ``free`` of the others.
-        Of 16 or more, half may be traded: the first for a random sample, the second for some of the last set.
+        Of 16 or more at a bound, half may be traded for a random sample.
         """
 
     @abstractmethod

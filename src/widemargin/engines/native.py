@@ -311,11 +311,18 @@ class NativeLedger(Ledger):
         """The gradient of these variables, also while their programs are narrowed."""
         return np.asarray(self._core.gradient_at(self._handle, sets.which, sets.offsets, sets.variables))
 
-    def add_guests(self, rows: WorkingSets, weights: Floats, guests: Matrix, first: int) -> None:
+    def add_guests(self, rows: WorkingSets, weights: Floats, guests: Matrix, first: int, keep: bool) -> None:
         """Add ``weight × k(guest, ·)`` to the gradients, for sets of rows of ``guests``.
 
-        Row ``r`` is cached as point ``first + r``: a number that must never stand for another point.
+        With ``keep``, row ``r`` is cached as point ``first + r``: a number never to be used for another.
         """
         self._core.add_guests(
-            self._handle, rows.which, rows.offsets, rows.variables, weights, native_points(guests), first
+            self._handle,
+            rows.which,
+            rows.offsets,
+            rows.variables,
+            weights,
+            native_points(guests),
+            first,
+            keep,
         )

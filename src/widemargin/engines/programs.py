@@ -6,7 +6,7 @@ The batch keeps the variables of all its programs end to end, so that 100,000 sm
 Python than one.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -118,6 +118,15 @@ class Programs:
     signs: NDArray[np.int8] | None = None
     totals: Floats | None = None
     homogeneous: bool = False
+
+    def arrays(self) -> dict[str, Any]:
+        """The fields that have an entry for each variable, by name."""
+        names = "linear", "lower", "upper", "diagonal", "group", "signs"
+        return {name: array for name in names if (array := getattr(self, name)) is not None}
+
+    def at(self, frame: Frame, variables: Indices) -> "Programs":
+        """Some of the variables, as the programs of another frame."""
+        return replace(self, frame=frame, **{name: array[variables] for name, array in self.arrays().items()})
 
     @cached_property
     def unbounded(self) -> bool:

@@ -173,11 +173,11 @@ class Shard:
         ledger, (own, local) = self._ledgers[key][0], self._own(key, moves.sets, moves.points)
         before = ledger.gradient_at(local)
         ledger.move(local, moves.beta[own])
-        self.add_guests(key, moves, arrivals)
+        self.add_guests(key, moves, arrivals, keep=True)
         return local.total(moves.step[own] * (before + ledger.gradient_at(local)) / 2)
 
-    def add_guests(self, key: int, moves: Moves, arrivals: Arrivals) -> None:
-        """Update the gradient for the moves on other shards."""
+    def add_guests(self, key: int, moves: Moves, arrivals: Arrivals, keep: bool = False) -> None:
+        """Update the gradient for the moves on other shards. With ``keep``, their rows are cached."""
         if arrivals.era != self._era:
             self._guests, self._era, self._departed = (
                 Guests(),
@@ -188,7 +188,7 @@ class Shard:
         if len(others := np.flatnonzero(~self._holds(moves.points))):
             rows = replace(moves.sets.at(others), variables=self._guests.rows_of(moves.points[others]))
             first = self._X.shape[0] + self._departed
-            self._ledgers[key][0].add_guests(rows, moves.step[others], self._guests.table, first)
+            self._ledgers[key][0].add_guests(rows, moves.step[others], self._guests.table, first, keep)
 
     def measure(self, key: int, which: Indices, multipliers: Floats, caps: Floats) -> Measures:
         return self._ledgers[key][0].measure(which, multipliers, caps)

@@ -21,10 +21,9 @@ from widemargin.engines.base import Engine, Ledger, Measures, Survey, WorkingSet
 from widemargin.engines.cluster import ShardedPoints
 from widemargin.engines.guests import Guests
 from widemargin.engines.layouts import integer_layout, native_points, real_layout
-from widemargin.engines.programs import Blocks, Programs, offsets_of, runs
+from widemargin.engines.programs import Blocks, Frame, Programs, offsets_of, runs
 from widemargin.engines.selection import steepest, survey_of
 from widemargin.engines.shard import GUEST_SHARE, Arrivals, Moves, Recipe
-from widemargin.engines.subproblems import HostSolver, Subproblems
 from widemargin.kernels.functions import Kernel, Linear
 from widemargin.native import resources
 
@@ -142,25 +141,22 @@ class ShardedEngine(Engine):
         self._sent[rows] = True
         return answers
 
-    def bring(self, points: Indices) -> Indices:
-        """Where these points are in the client's own engine, which is on its guests."""
+    def desk(self, points: Indices) -> tuple[Engine, Indices]:
+        """The client's own engine, which is on its guests, and where these points are in it."""
         distinct = np.unique(points)
         self.run(lambda: self._guest_rows(distinct))
-        return self._guests.rows_of(points)
-
-    def block(self, rows: Indices, columns: Indices) -> Floats:
-        """``K[rows, columns]``, computed on the client."""
-        down, across = np.split(self.bring(np.concatenate([rows, columns])), [len(rows)])
         if self._desk is None or self._desk.n_points != len(self._guests):
-            self._desk = self._recipe.engine(self._guests.table, self.threads)
-        if rows is columns:
-            return self._desk.gram(down)
-        return self._desk.product(down, sparse.eye_array(len(down), format="csr"), across)
+            self._desk = self._recipe.engine(self._guests.table, self.threads, self.budget)
+            self._desk.cheap = True  # a ledger there lasts one solve, so it need cache nothing
+        return self._desk, self._guests.rows_of(points)
 
     # The engine's answers
 
     def gram(self, points: Indices) -> Floats:
-        return self.block(points, points) if len(points) else np.empty((0, 0))
+        if not len(points):
+            return np.empty((0, 0))
+        desk, rows = self.desk(points)
+        return desk.gram(rows)
 
     def product(
         self, columns: Indices, coefficients: Matrix, rows: Indices | None = None, exact: bool = False
@@ -207,16 +203,12 @@ class ShardedEngine(Engine):
         frame, blocks = programs.frame, programs.frame.blocks
         if self._blocks[1] is not blocks:
             self._blocks = self._blocks[0] + 1, blocks
-        arrays = {
-            name: getattr(programs, name)
-            for name in ("linear", "lower", "upper", "diagonal", "group", "signs")
-        }
-        arrays |= {"beta": beta, "gradient": gradient}
+        arrays = programs.arrays() | {"beta": beta, "gradient": gradient}
 
         def arguments(shard: int) -> tuple[Any, ...]:
             own, variables = (self.points.held_by(shard, points) for points in (blocks.points, frame.points))
             local = self._blocks[0], Blocks(blocks.points[own], np.searchsorted(own, blocks.offsets))
-            state = {name: array[variables] for name, array in arrays.items() if array is not None}
+            state = {name: array[variables] for name, array in arrays.items()}
             return (
                 key,
                 list(self._ledgers),
@@ -234,7 +226,6 @@ class ShardedLedger(Ledger):
     ) -> None:
         self._engine, self._points, self._key, self._programs = engine, engine.points, key, programs
         self.beta, self._opening = beta, (beta.copy(), gradient)
-        self._solve = HostSolver(engine.budget / 2, engine.single, engine.threads)
         self._surveyed: tuple[WorkingSets, Floats] | None = None
         self._start = 0
         self._run(lambda: None)
@@ -306,9 +297,16 @@ class ShardedLedger(Ledger):
     def solve(
         self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
     ) -> tuple[Floats, Indices]:
-        problems = Subproblems.of(self._programs, self.beta, sets, self._gradient_at(sets), tolerance, steps)
-        self._engine.bring(problems.points)
-        return self._solve(problems, self._engine.block, seconds)
+        """On the client, where the working sets are programs of their own."""
+        ids, gradient, everyone = sets.variables, self._gradient_at(sets), np.arange(len(sets.which))
+        if not len(ids):
+            return np.empty(0), np.zeros_like(everyone)
+        desk, rows = self._engine.desk(self._programs.frame.points[ids])
+        programs = self._programs.at(Frame.of(Blocks(rows, sets.offsets), everyone[:, None]), ids)
+        ledger = desk.open(programs, self.beta[ids], gradient)
+        return ledger.solve(
+            WorkingSets(everyone, sets.offsets, np.arange(len(ids))), tolerance, steps, seconds
+        )
 
     def move(self, sets: WorkingSets, beta: Floats) -> Floats:
         self._surveyed, change = None, np.zeros(len(sets.which))

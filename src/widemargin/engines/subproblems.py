@@ -3,7 +3,6 @@
 import math
 import time
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -22,7 +21,6 @@ _FEWEST_KEPT = 128
 _STALE = 2.5
 # New rows come this many at a time, so that they are mirrored while they are in the processor's cache.
 _ROWS_AT_ONCE = 192
-_FEWEST_FOR_A_THREAD = 1024
 
 # (rows, columns) ↦ K[rows, columns], on the host.
 Block = Callable[[Indices, Indices], NDArray[Any]]
@@ -112,12 +110,8 @@ class _GramTable:
 class HostSolver:
     """Solves a ledger's working sets one by one, and keeps Gram matrices in about ``budget`` bytes."""
 
-    def __init__(self, budget: float, single: bool, threads: int = 1) -> None:
-        self._budget, self._dtype, self._threads = (
-            budget,
-            np.dtype(np.float32 if single else np.float64),
-            threads,
-        )
+    def __init__(self, budget: float, single: bool) -> None:
+        self._budget, self._dtype = budget, np.dtype(np.float32 if single else np.float64)
         self._solve = native.core().solve_given32 if single else native.core().solve_given64
         self._tables: dict[int, _GramTable] = {}
         self._memory = np.empty(0, self._dtype)
@@ -150,12 +144,6 @@ class HostSolver:
         if len(self._memory) < size * size:
             self._memory = np.empty(2 * size * size, self._dtype)
         out, width = self._memory[: size * size].reshape(size, size), seats.max() + 1
-
-        def gather(share: slice) -> None:
-            for part in pieces(share.stop - share.start, 32):
-                K[seats[share][part], :width].take(seats, axis=1, out=out[share][part], mode="clip")
-
-        shares = list(pieces(size, max(size // self._threads + 1, _FEWEST_FOR_A_THREAD)))
-        with ThreadPoolExecutor(len(shares)) as pool:
-            list((pool.map if len(shares) > 1 else map)(gather, shares))
+        for part in pieces(size, 32):
+            K[seats[part], :width].take(seats, axis=1, out=out[part], mode="clip")
         return out

@@ -51,8 +51,9 @@ Mapping map(size_t bytes) {
 }
 
 void unmap(Mapping mapping) {
+    if (mapping.bytes > most_kept) munmap(static_cast<char*>(mapping.start) + most_kept, mapping.bytes - most_kept), mapping.bytes = most_kept;
     std::unique_lock lock(mutex, std::try_to_lock);
-    if (!lock || mapping.bytes > most_kept / 2 || madvise(mapping.start, mapping.bytes, MADV_FREE) != 0)
+    if (!lock || madvise(mapping.start, mapping.bytes, MADV_FREE) != 0)
         return (void)munmap(mapping.start, mapping.bytes);
     while (kept_bytes + mapping.bytes > most_kept) {
         const Mapping oldest = remove(0);

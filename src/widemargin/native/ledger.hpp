@@ -29,7 +29,6 @@ struct Program {
     std::vector<Block<T>*> blocks;
     std::vector<Narrowing<T>> levels;
     uint32_t surveys = 0;
-    std::vector<int64_t> newest, previous;  // the steepest variables of the last survey, and of the last move's
     // A solve that saw every variable knows how the scores change, if its answer is what `move` is given.
     std::vector<double> solved, score_changes;
 

@@ -57,7 +57,6 @@ auto move(Ledger<T>& ledger, Ids which, Ids offsets, Ids variables, In<double> b
                 value = beta.data()[at];
                 ledger.mark(v);
             }
-            program.previous = program.newest;
             add_half(k);
             double* gradient = ledger.live(program);
             for (size_t m = 0; m < moves[k].size() && ledger.diagonal; ++m)
@@ -76,13 +75,13 @@ auto move(Ledger<T>& ledger, Ids which, Ids offsets, Ids variables, In<double> b
 
 // For a ledger of one shard: adds weight × K[guest, ·] to the live gradients. The store must not be raw.
 template <class T>
-void add_guests(Ledger<T>& ledger, Ids which, Ids offsets, Ids rows, In<double> weights, const Points& guests, int64_t first) {
+void add_guests(Ledger<T>& ledger, Ids which, Ids offsets, Ids rows, In<double> weights, const Points& guests, int64_t first, bool keep) {
     Call call(ledger.threads);
     std::vector<std::vector<Move>> moves(which.size());
     for (size_t k = 0; k < moves.size(); ++k)
         for (int64_t at = offsets.data()[k]; at < offsets.data()[k + 1]; ++at)
             moves[k].push_back({first + rows.data()[at], weights.data()[at]});
-    apply(ledger, which.data(), moves, {&guests, first}, true);
+    apply(ledger, which.data(), moves, {&guests, first}, keep);
 }
 
 const Bindings bindings([](nb::module_& m) {

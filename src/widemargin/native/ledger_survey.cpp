@@ -23,20 +23,7 @@ int64_t choose(const Ledger<T>& ledger, Program<T>& program, int64_t bound, int6
             for (int64_t at = begin, first = program.first; at < end; ++at) survey.offer(status[first + at], gradient[at], uint32_t(at));
     });
     for (size_t k = 1; k < surveys.size(); ++k) surveys[0].merge(surveys[k]);
-    const int64_t room = surveys[0].make_room(), n_free = surveys[0].finish(positions, extremes, size);
-    program.newest.clear();
-    if (room == 0) return n_free;
-
-    // With part of the free variables left out, each round would undo the last. Keeping half of it prevents that.
-    for (int64_t position : positions) program.newest.push_back(program.variable_at(position));
-    std::vector<int64_t> kept;
-    for (int64_t v : program.previous)
-        if ((status[v] & is_free) == is_free && !std::binary_search(program.newest.begin(), program.newest.end(), v))
-            kept.push_back(program.position_of(v));
-    const int64_t count = std::min<int64_t>(room, kept.size());
-    for (int64_t k = 0; k < count; ++k) positions.push_back(kept[k * kept.size() / count]);
-    std::inplace_merge(positions.begin(), positions.end() - count, positions.end());
-    return n_free + count;
+    return surveys[0].finish(positions, extremes, size);
 }
 
 template <class T>

@@ -90,7 +90,6 @@ public:
         auto& group = lists_[group_of(status)];
         const int freedom = status & is_free;
         if (freedom == is_free) {
-            ++free_[group_of(status)];
             group[0][1].offer(descent, position), group[1][1].offer(-descent, position);
         } else if (freedom) {
             group[freedom - 1][0].offer(descent * (3 - 2 * freedom), position);
@@ -110,23 +109,10 @@ public:
     }
 
     void merge(const Survey& other) {
-        free_[0] += other.free_[0], free_[1] += other.free_[1];
         sample_.insert(sample_.end(), other.sample_.begin(), other.sample_.end());
         for (int k = 0; k < 8; ++k)
             for (const auto& entry : other.lists_[k / 4][k / 2 % 2][k % 2].entries)
                 lists_[k / 4][k / 2 % 2][k % 2].offer(entry.key, entry.position);
-    }
-
-    // If the free variables do not all fit, takes only half as many, and returns the room that this leaves.
-    int64_t make_room() {
-        int64_t room = 0;
-        for (int g = 0; g < 2; ++g) {
-            const size_t capacity = lists_[g][0][1].capacity;
-            if (free_[g] <= 2 * capacity || capacity < 16) continue;
-            lists_[g][0][1].capacity = lists_[g][1][1].capacity = (capacity + 1) / 2;
-            room += capacity / 2 * 2;
-        }
-        return room;
     }
 
     // The chosen positions, in order. For each group, extremes[·] gets the largest descent that can rise and the
@@ -157,7 +143,6 @@ public:
 private:
     bool drawn(uint32_t position) const { return (position + salt_) * 2654435761u < below_; }
 
-    size_t free_[2] = {};
     uint32_t below_, salt_;
     std::vector<uint32_t> sample_;
     Leaders lists_[2][2][2];  // by group, by side (rise, fall), and by kind (at a bound, free)

@@ -7,7 +7,7 @@ import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Engine, Ledger, Survey, WorkingSets
-from widemargin.engines.programs import Programs
+from widemargin.engines.programs import Programs, offsets_of
 from widemargin.solvers.limits import Limits
 from widemargin.solvers.shrinking import Shrinking
 
@@ -29,13 +29,17 @@ _LIKELY_SUPPORT = 1 / 40
 
 class Schedule:
     def __init__(self, programs: Programs, engine: Engine, limits: Limits, ledger: Ledger) -> None:
-        self._engine, self._limits, self._ledger = engine, limits, ledger
+        self._programs, self._engine, self._limits, self._ledger = programs, engine, limits, ledger
         self._sizes, self._sides = programs.frame.sizes, 2 * max(programs.sums, 1)
         on_demand = engine.cheap and not engine.through_weights
         self.whole = self._sizes <= min(_WHOLE_CHEAP if on_demand else WHOLE, engine.most_variables)
-        self.support, self._free = np.zeros((2, len(self._sizes)), dtype=np.int64)
-        self._shared = len(programs.frame.blocks.offsets) == 2  # all programs want the same rows
+        self.support, self._free, self._quota = np.zeros((3, len(self._sizes)), dtype=np.int64)
+        self._shared = (
+            len(programs.frame.blocks.offsets) == 2 and len(self._sizes) > 1
+        )  # all want the same rows
         self._crawling = np.zeros(len(self._sizes), dtype=bool)
+        # For programs whose free variables overfill a working set: the steepest of the last.
+        self._newest: dict[int, Indices] = {}
         self._all_whole = bool(self.whole.all())
 
     @cached_property
@@ -75,7 +79,7 @@ class Schedule:
                 break
         if self._limits.shrinking and not self._engine.through_weights:
             rows = np.maximum(survey.free + self._sides * intake, _LIKELY_SUPPORT * self._sizes[which])
-            costly = self._engine.cheap | (rows * self._sizes[which] > self._ledger.room())
+            costly = self._engine.cheap | (rows * self._sizes[which] > self._room())
             at = np.flatnonzero(costly & ~self.whole[which] & (violation > goal(which)) & ~halted(which))
             state = which[at], violation[at], self.support[which[at]], survey.free[at], intake[at]
             narrowed = False
@@ -84,6 +88,30 @@ class Schedule:
             if narrowed:
                 survey = self._ledger.survey(which, intake, free)
         return survey
+
+    def steadied(self, sets: WorkingSets) -> WorkingSets:
+        """With part of the free variables left out, a round would undo the last. Keeping half prevents it."""
+        if self._all_whole:
+            return sets
+        quotas = self._engine.most_variables - sets.sizes
+        full = self._free[sets.which] >= 2 * self._quota[sets.which]
+        if not (full := full & ~self.whole[sets.which]).any() and not self._newest:
+            return sets
+        parts, programs = np.split(sets.variables, sets.offsets[1:-1]), self._programs
+        for k, program in enumerate(sets.which.tolist()):
+            last = self._newest.pop(program, parts[k][:0])
+            if full[k]:
+                self._newest[program] = parts[k]
+            beta = self._ledger.beta[last]
+            free = last[(programs.lower[last] < beta) & (beta < programs.upper[last])]
+            kept = np.setdiff1d(free, parts[k], assume_unique=True)
+            if count := min(len(kept), max(quotas[k], 0)):
+                parts[k] = np.sort(np.r_[parts[k], kept[np.arange(count) * len(kept) // count]])
+        return WorkingSets(sets.which, offsets_of([len(part) for part in parts]), np.concatenate(parts))
+
+    def _room(self) -> float:
+        """The kernel values that a round should keep within."""
+        return min(0.8 * self._ledger.room(), np.inf if self._limits.again or self._shared else _WAVE)
 
     def _need(self, which: Indices, intake: Indices) -> Floats:
         """The kernel values that a round reads, and that the next will want again."""
@@ -101,10 +129,11 @@ class Schedule:
         )
         intake = np.maximum(wanted * 2 // self._sides, 1).astype(np.int64)
         free = np.full(len(running), most // self._sides) - intake
-        whole = self.whole[running]
+        if self._newest:
+            free[np.isin(running, list(self._newest))] //= 2
+        self._quota[running], whole = free, self.whole[running]
         intake[whole] = free[whole] = sizes[whole]
         count = len(running)
         if not self._engine.cheap and self._limits.seconds_left() > 0:
-            room = min(0.8 * self._ledger.room(), np.inf if self._limits.again or self._shared else _WAVE)
-            count = max(1, int(np.searchsorted(np.cumsum(self._need(running, intake)), room)))
+            count = max(1, int(np.searchsorted(np.cumsum(self._need(running, intake)), self._room())))
         return running[:count], intake[:count], free[:count]

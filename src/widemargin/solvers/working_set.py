@@ -201,7 +201,8 @@ class Descent:
         if going.any():
             if not going.all() and not self.limits.again:
                 self.ledger.retire(which[~going])
-            self._step(sets.of(going), violation[going])
+            sets = sets.of(going)
+            self._step(self.schedule.steadied(sets) if self.functions == 1 else sets, violation[going])
         return True
 
     def _step(self, sets: WorkingSets, violation: Floats) -> None:
