@@ -39,6 +39,8 @@ _KINDS = (
 )
 # A cached value is written once and read several times. That beats about this many multiplications.
 _WORTH_CACHING = 40
+# The budget also covers the solver's arrays, and the rows that are packed in passing.
+_BYTES_A_VARIABLE, _PASSING_SHARE = 80, 1 / 10
 # A smaller sample says nothing about the rest.
 _FEWEST_TO_SAMPLE = 16
 
@@ -211,16 +213,10 @@ class NativeEngine(Engine):
             caching = not self.cheap
             raw = caching and self._keep_dots and self.single
             blocks = frame.blocks
-            store = tiles.sibling("Store")(
-                tiles.handle,
-                blocks.points,
-                blocks.offsets,
-                self._budget - gram_budget,
-                caching,
-                raw,
-                self.threads,
-            )
-            self._store = blocks, store
+            others = min(_BYTES_A_VARIABLE * len(beta) + _PASSING_SHARE * self._budget, self._budget / 3)
+            room = int(self._budget - gram_budget - others)
+            arguments = blocks.points, blocks.offsets, room, caching, raw, self.threads
+            self._store = blocks, tiles.sibling("Store")(tiles.handle, *arguments)
         return NativeLedger(self, tiles, self._store[1], programs, beta, gradient, gram_budget)
 
 

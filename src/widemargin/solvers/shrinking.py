@@ -17,18 +17,18 @@ from widemargin.engines.base import Ledger
 # The sample is this share of a program, but no smaller than this.
 _SAMPLE_SHARE, _LEAST_SAMPLE = 1 / 12, 2000
 # Its support vectors, scaled up, estimate how many variables violate. The reserve has this many times that,
-# and fewer where each of its rows is cached…
-_RESERVE, _CACHED_RESERVE = 3.0, 1.5
-# …but at least this share of the program.
-_LEAST_RESERVE = 1 / 32
+# but at least this share of the program.
+_RESERVE, _LEAST_RESERVE = 3.0, 1 / 32
+# Where its rows are cached it has fewer, and fewer still to stay within a third of the program.
+_CACHED_RESERVE = 1.3, 2.2
 # An active set keeps this many intakes on each side, or this share of the support vectors yet to come.
 _ACTIVE_INTAKES, _ACTIVE_SHARE = 4, 0.7
 # A narrowing must keep less than this share of the variables.
 _MOST_KEPT = 0.5
 # A sample or an active set is solved until its violation has fallen to this fraction.
 _FRACTION = 1 / 4
-# A reserve is solved to the end, unless it has more free variables than this. It then misses some support
-# vectors, which would undo the last digits, and stops at this fraction.
+# A reserve is solved to the end, unless values are cheap and it has more free variables than this. It then
+# misses some support vectors, which would undo the last digits, and stops at this fraction.
 _FEW_FREE, _RESERVE_FRACTION = 200, 1 / 30
 
 
@@ -94,7 +94,10 @@ class Shrinking:
 
         expected = self._expected[which]
         active = np.maximum(_ACTIVE_INTAKES * self._sides * intake, _ACTIVE_SHARE * (expected - support))
-        reserve = np.maximum((_RESERVE if self._cheap else _CACHED_RESERVE) * expected, _LEAST_RESERVE * live)
+        reserve = (
+            _RESERVE * expected if self._cheap else np.clip(live / 3, *np.outer(_CACHED_RESERVE, expected))
+        )
+        reserve = np.maximum(reserve, _LEAST_RESERVE * live)
         nests = (active + free < _MOST_KEPT * reserve) & (self._ledger.levels > 1)
         reserves = ranked & (reserve + free < _MOST_KEPT * live) & (nests | (not self._cheap))
         steepest = np.where(first, self._sides * intake, np.where(reserves, reserve, active))
@@ -107,7 +110,7 @@ class Shrinking:
         # Once a widening finds much less than the last, the next is likely to find nothing.
         nearly = violation < self._found[depth, which] / 2
         until = np.maximum(~nearly * _FRACTION * violation, self._until[depth, which])
-        until = np.where(reserves, (free > _FEW_FREE) * _RESERVE_FRACTION * violation, until)
+        until = np.where(reserves, (self._cheap & (free > _FEW_FREE)) * _RESERVE_FRACTION * violation, until)
         which, depth = which[chosen], depth[chosen]
         quotas = (steepest[chosen] // self._sides).astype(np.int64), sample[chosen].astype(np.int64)
         self._ledger.narrow(which, *quotas)
