@@ -13,6 +13,8 @@ from widemargin.engines.programs import Blocks, Frame, offsets_of
 BATCH_VARIABLES = 4_000_000
 # The score of a class that had no weight, where each class has its own.
 NEVER = -1e30
+# Votes for this many points are counted sooner than a loop over the classes starts.
+_FEW_POINTS = 16
 
 
 @lru_cache(maxsize=4)
@@ -101,6 +103,10 @@ class Reduction:
 
 def votes(scores: Floats, n_classes: int) -> Indices:
     """Each class's wins, from a row of scores for each pair. As in LIBSVM, zero goes to the second class."""
+    if (count := scores.shape[1]) <= _FEW_POINTS:
+        pairs = class_pairs(n_classes) * count
+        cells = np.where(scores > 0, pairs[:, :1], pairs[:, 1:]) + np.arange(count)
+        return np.bincount(cells.ravel(), minlength=n_classes * count).reshape(n_classes, count)
     wins = np.zeros((n_classes, scores.shape[1]), dtype=np.int16 if n_classes < 1 << 15 else np.int64)
     first = 0
     for i in range(n_classes - 1):

@@ -27,8 +27,8 @@ _ACTIVE_INTAKES, _ACTIVE_SHARE = 4, 0.7
 _MOST_KEPT = 0.5
 # A sample or an active set is solved until its violation has fallen to this fraction.
 _FRACTION = 1 / 4
-# A reserve is solved to the end, unless values are cheap and it has more free variables than this. It then
-# misses some support vectors, which would undo the last digits, and stops at this fraction.
+# A reserve is solved to the end, unless it is likely to miss support vectors, which would undo the last
+# digits: with more free variables than this, or if cached, once cut. It then stops at this fraction.
 _FEW_FREE, _RESERVE_FRACTION = 200, 1 / 30
 
 
@@ -110,7 +110,8 @@ class Shrinking:
         # Once a widening finds much less than the last, the next is likely to find nothing.
         nearly = violation < self._found[depth, which] / 2
         until = np.maximum(~nearly * _FRACTION * violation, self._until[depth, which])
-        until = np.where(reserves, (self._cheap & (free > _FEW_FREE)) * _RESERVE_FRACTION * violation, until)
+        misses = free > _FEW_FREE if self._cheap else reserve < _CACHED_RESERVE[1] * expected
+        until = np.where(reserves, misses * _RESERVE_FRACTION * violation, until)
         which, depth = which[chosen], depth[chosen]
         quotas = (steepest[chosen] // self._sides).astype(np.int64), sample[chosen].astype(np.int64)
         self._ledger.narrow(which, *quotas)
