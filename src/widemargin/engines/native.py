@@ -40,7 +40,7 @@ _KINDS = (
 # A cached value is written once and read several times. That beats about this many multiplications.
 _WORTH_CACHING = 40
 # The budget also covers the solver's arrays, and the rows that are packed in passing.
-_BYTES_A_VARIABLE, _PASSING_SHARE = 80, 1 / 10
+_BYTES_A_VARIABLE, _PASSING_SHARE = 80, 1 / 6
 # A smaller sample says nothing about the rest.
 _FEWEST_TO_SAMPLE = 16
 

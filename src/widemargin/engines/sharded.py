@@ -43,7 +43,9 @@ class ShardedEngine(Engine):
         tol: float,
         may_shift: bool,
     ) -> None:
-        self.points, self.n_points, self.threads = points, points.shape[0], resources.thread_count(n_jobs)
+        self.points, self.n_points = points, points.shape[0]
+        # A local cluster sets OMP_NUM_THREADS=1 in the client too, though the workers wait while it solves.
+        self.threads = resources.thread_count(-1 if n_jobs is None else n_jobs)
         self._options, self.budget = (cache_size, n_jobs), resources.cache_bytes(cache_size)
         self._recipe, self._tol = self._choose_recipe(kernel, tol, may_shift), tol
         self.origin = self._recipe.layouts[0].centre if isinstance(kernel, Linear) else None

@@ -23,7 +23,7 @@ _LEAST_INTAKE = 64
 _LEAST_CHEAP_INTAKE = 256
 _INTAKE_SHARE = 1 / 2
 _MOST_INTAKE = 1024
-# Where values are dear, a program shrinks if rows for this share of its variables would not fit the cache.
+# Where values are dear, a program shrinks if rows for this share of its variables would not fit a round.
 _LIKELY_SUPPORT = 1 / 40
 
 
@@ -34,9 +34,8 @@ class Schedule:
         on_demand = engine.cheap and not engine.through_weights
         self.whole = self._sizes <= min(_WHOLE_CHEAP if on_demand else WHOLE, engine.most_variables)
         self.support, self._free, self._quota = np.zeros((3, len(self._sizes)), dtype=np.int64)
-        self._shared = (
-            len(programs.frame.blocks.offsets) == 2 and len(self._sizes) > 1
-        )  # all want the same rows
+        # Whether several programs all want the same rows.
+        self._shared = len(programs.frame.blocks.offsets) == 2 and len(self._sizes) > 1
         self._crawling = np.zeros(len(self._sizes), dtype=bool)
         # For programs whose free variables overfill a working set: the steepest of the last.
         self._newest: dict[int, Indices] = {}
@@ -94,8 +93,8 @@ class Schedule:
         if self._all_whole:
             return sets
         quotas = self._engine.most_variables - sets.sizes
-        full = self._free[sets.which] >= 2 * self._quota[sets.which]
-        if not (full := full & ~self.whole[sets.which]).any() and not self._newest:
+        full = (self._free[sets.which] >= 2 * self._quota[sets.which]) & ~self.whole[sets.which]
+        if not full.any() and not self._newest:
             return sets
         parts, programs = np.split(sets.variables, sets.offsets[1:-1]), self._programs
         for k, program in enumerate(sets.which.tolist()):
@@ -120,13 +119,10 @@ class Schedule:
     def _admit(self, running: Indices) -> tuple[Indices, Indices, Indices]:
         """The programs whose rows fit the cache together, and their quotas of bound and free variables."""
         sizes, most = self._sizes[running], self._engine.most_variables
-        least = (
-            np.clip(sizes // 16, _LEAST_INTAKE, _LEAST_CHEAP_INTAKE) if self._engine.cheap else _LEAST_INTAKE
-        )
-        least = np.where(self._crawling[running], _MOST_INTAKE, least)
-        wanted = np.minimum(
-            np.maximum(self.support[running] * _INTAKE_SHARE, least), min(_MOST_INTAKE, most // 5)
-        )
+        least = np.clip(sizes // 16 * self._engine.cheap, _LEAST_INTAKE, _LEAST_CHEAP_INTAKE)
+        least[self._crawling[running]] = _MOST_INTAKE
+        wanted = np.maximum(self.support[running] * _INTAKE_SHARE, least)
+        wanted = np.minimum(wanted, min(_MOST_INTAKE, most // 5))
         intake = np.maximum(wanted * 2 // self._sides, 1).astype(np.int64)
         free = np.full(len(running), most // self._sides) - intake
         if self._newest:

@@ -94,6 +94,8 @@ class Shrinking:
 
         expected = self._expected[which]
         active = np.maximum(_ACTIVE_INTAKES * self._sides * intake, _ACTIVE_SHARE * (expected - support))
+        # A program that did not start from zero has had no sample, and so gets no reserve.
+        active = np.maximum(active, (expected == 0) * _LEAST_RESERVE * live)
         reserve = (
             _RESERVE * expected if self._cheap else np.clip(live / 3, *np.outer(_CACHED_RESERVE, expected))
         )
