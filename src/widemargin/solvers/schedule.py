@@ -23,7 +23,7 @@ _LEAST_INTAKE = 64
 _LEAST_CHEAP_INTAKE = 256
 _INTAKE_SHARE = 1 / 2
 _MOST_INTAKE = 1024
-# Where values are dear, a program shrinks if rows for this share of its variables would not fit a round.
+# Where values are dear, a new program shrinks if rows for this share of its variables would not fit a round.
 _LIKELY_SUPPORT = 1 / 40
 
 
@@ -36,7 +36,7 @@ class Schedule:
         self.support, self._free, self._quota = np.zeros((3, len(self._sizes)), dtype=np.int64)
         # Whether several programs all want the same rows.
         self._shared = len(programs.frame.blocks.offsets) == 2 and len(self._sizes) > 1
-        self._crawling = np.zeros(len(self._sizes), dtype=bool)
+        self._crawling, self._sampled = np.zeros((2, len(self._sizes)), dtype=bool)
         # For programs whose free variables overfill a working set: the steepest of the last.
         self._newest: dict[int, Indices] = {}
         self._all_whole = bool(self.whole.all())
@@ -77,8 +77,11 @@ class Schedule:
             if not self.shrinking.review(which, violation, goal(which), halted(which)):
                 break
         if self._limits.shrinking and not self._engine.through_weights:
-            rows = np.maximum(survey.free + self._sides * intake, _LIKELY_SUPPORT * self._sizes[which])
-            costly = self._engine.cheap | (rows * self._sizes[which] > self._room())
+            sizes = self._sizes[which]
+            # Without a sample there is no reserve, and each active set would compute its rows again.
+            self._sampled[which] |= (self.support[which] == 0) & (_LIKELY_SUPPORT * sizes**2 > self._room())
+            cramped = (survey.free + self._sides * intake) * sizes > self._ledger.room()
+            costly = self._engine.cheap | self._sampled[which] | cramped
             at = np.flatnonzero(costly & ~self.whole[which] & (violation > goal(which)) & ~halted(which))
             state = which[at], violation[at], self.support[which[at]], survey.free[at], intake[at]
             narrowed = False
