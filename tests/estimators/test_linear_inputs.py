@@ -268,7 +268,7 @@ def test_ctrl_c_leaves_the_earlier_model_and_no_thread(model, request):
     request.addfinalizer(lambda: signal.signal(signal.SIGINT, handler))
     small, labels = blobs(30)
     model = clone(model).set_params(max_iter=3).fit(small, labels).set_params(max_iter=model.max_iter)
-    before, threads = model.decision_function(small), threading.active_count()
+    before, threads = model.decision_function(small), set(threading.enumerate())
     X, y = blobs(30_000, 100, classes=10, spread=0.0)
     timer = threading.Timer(0.15, _thread.interrupt_main)
     timer.start()
@@ -276,7 +276,10 @@ def test_ctrl_c_leaves_the_earlier_model_and_no_thread(model, request):
         model.fit(X, y)
     timer.join()
     assert_array_equal(model.decision_function(small), before)
-    assert threading.active_count() == threads
+    # The pool does not wait for a thread that Ctrl-C caught starting. Its task is cancelled all the same.
+    for thread in set(threading.enumerate()) - threads:
+        thread.join(30)
+        assert not thread.is_alive()
 
 
 @unconverged

@@ -5,7 +5,7 @@ Layout    For                                        A kernel value costs
 ========  =========================================  ======================================
 dense     most data                                  every feature
 sparse    under 35% nonzero, stored dense or sparse  one point's nonzeros
-scattered under 2% nonzero, or sparse and very wide  the same, plus look-ups
+scattered under 2% nonzero, or sparse and very wide  the features that two points share
 ========  =========================================  ======================================
 
 The first two multiply exactly in 16-bit integers where all values are small multiples of one step.

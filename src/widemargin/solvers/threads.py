@@ -26,8 +26,8 @@ def side_by_side(design: Design, task: Callable[[int], _Result], count: int) -> 
         return [task(index) for index in range(count)]
     design.threads = threads // workers
     with ThreadPoolExecutor(workers) as pool:
-        futures = [pool.submit(task, index) for index in range(count)]
         try:
+            futures = [pool.submit(task, index) for index in range(count)]
             for future in futures:
                 while not wait([future], timeout=0.05).done:  # on Windows, an endless wait is deaf to Ctrl-C
                     pass
