@@ -1,0 +1,92 @@
+"""Pickles that release 0.1.0 made still load, and do what they did."""
+
+import io
+import json
+import pickle
+import runpy
+import zipfile
+from pathlib import Path
+from types import SimpleNamespace
+
+import joblib
+import numpy as np
+import pytest
+from sklearn.base import clone
+
+import widemargin as wm
+
+VERSION_1 = Path(__file__).parent / "version_1"
+GENERATOR = SimpleNamespace(**runpy.run_path(str(VERSION_1 / "generate_pickles.py")))
+EXPECTED = json.loads((VERSION_1 / "pickles.json").read_text())
+X = np.array(EXPECTED["X"])
+DATA = GENERATOR.inputs(X, np.array(EXPECTED["y"]))
+
+pytestmark = pytest.mark.filterwarnings(
+    "ignore::sklearn.exceptions.InconsistentVersionWarning", "ignore:.*edge"
+)
+
+
+def unpickled(name, writer="pickle"):
+    with zipfile.ZipFile(VERSION_1 / "pickles.zip") as archive:
+        content = io.BytesIO(archive.read(f"{name}.{writer}"))
+    return (pickle if writer == "pickle" else joblib).load(content)
+
+
+def assert_results(model, points, expected, tolerance):
+    found = GENERATOR.results(model, points)
+    assert found.keys() >= expected.keys()
+    for method, values in expected.items():
+        assert found[method] == pytest.approx(values, abs=tolerance), method
+
+
+def assert_fits_as_before(model, record):
+    """A new fit is as good within ``tol``. Probabilities depend on how the sigmoids are fitted, too."""
+    points, labels = DATA[record["input"]]
+    scores = {method: values for method, values in record["refitted"].items() if method != "predict_proba"}
+    assert_results(model.fit(points, labels), points, scores, 0.03)
+
+
+@pytest.mark.parametrize("writer", ["pickle", "joblib"])
+@pytest.mark.parametrize("name", EXPECTED["models"])
+def test_a_model_gives_the_same_results(name, writer):
+    model, record = unpickled(name, writer), EXPECTED["models"][name]
+    points, labels = DATA[record["input"]]
+    for version in (model, pickle.loads(pickle.dumps(model))):
+        assert_results(version, points, record["results"], 1e-9)
+    if "continued" in record:
+        assert_results(model.partial_fit(points[9:], labels[9:]), points, record["continued"], 1e-9)
+
+
+@pytest.mark.parametrize("name", EXPECTED["models"])
+def test_a_model_can_be_shown_cloned_saved_and_fitted_again(name, tmp_path):
+    model, record = unpickled(name), EXPECTED["models"][name]
+    assert repr(clone(model)) == repr(model)
+    if name != "svc_function":
+        wm.save(model, tmp_path / "model")
+        assert_results(wm.load(tmp_path / "model"), DATA[record["input"]][0], record["results"], 1e-9)
+    assert_fits_as_before(clone(model), record)
+    assert_fits_as_before(model, record)
+
+
+@pytest.mark.parametrize("writer", ["pickle", "joblib"])
+@pytest.mark.parametrize(("name", "fitted"), EXPECTED["unfitted"].items())
+def test_an_unfitted_estimator_can_be_fitted(name, fitted, writer):
+    assert_fits_as_before(unpickled(name, writer), EXPECTED["models"][fitted])
+
+
+@pytest.mark.parametrize("writer", ["pickle", "joblib"])
+@pytest.mark.parametrize("name", EXPECTED["kernels"])
+def test_a_kernel_gives_the_same_values(name, writer):
+    kernel, record = unpickled(name, writer), EXPECTED["kernels"][name]
+    assert kernel(X[:2]).ravel().tolist() == pytest.approx(record["values"])
+    assert repr(kernel) == record["repr"]
+    assert {kernel} == {eval(record["repr"], dict(vars(wm.kernels)))}
+    assert (kernel + 1)(X[:2]) == pytest.approx(kernel(X[:2]) + 1)
+
+
+@pytest.mark.parametrize("writer", ["pickle", "joblib"])
+@pytest.mark.parametrize("name", EXPECTED["plain"])
+def test_a_plain_value_keeps_its_members(name, writer):
+    value = unpickled(name, writer)
+    assert isinstance(value, wm.Certificate | wm.NotSeparableError | wm.kernels.MercerCheck | wm.io.Dataset)
+    assert GENERATOR.members(value).items() >= EXPECTED["plain"][name].items()
