@@ -8,7 +8,7 @@ from scipy import sparse
 from sklearn.base import ClassifierMixin, _fit_context
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state, compute_class_weight
-from sklearn.utils._param_validation import StrOptions
+from sklearn.utils._param_validation import Hidden, StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
@@ -45,7 +45,7 @@ _BYTES_A_COEFFICIENT = {"ovo": 8, "ovr": 8, "crammer_singer": 48}
 
 
 def _has_probabilities(estimator: Any) -> bool:
-    if not estimator.probability:
+    if not estimator._calibrates:
         raise AttributeError("predict_proba is not available when probability=False")
     return True
 
@@ -55,12 +55,23 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **KernelMachine._parameter_constraints,
-        "probability": ["boolean"],
+        # "deprecated" is scikit-learn's default, and means False.
+        "probability": ["boolean", Hidden(StrOptions({"deprecated"}))],
+        "calibration": [StrOptions({"weighted", "base_rate"})],
         "class_weight": [StrOptions({"balanced"}), dict, None],
         "decision_function_shape": [StrOptions({"ovr", "ovo"})],
         "break_ties": ["boolean"],
         "random_state": ["random_state"],
     }
+    calibration = "weighted"  # for pickles that lack it
+
+    @property
+    def _calibrates(self) -> bool:
+        return bool(self.probability) and self.probability != "deprecated"
+
+    @property
+    def _predicts_by_probability(self) -> bool:
+        return self._calibrates and self.calibration == "weighted"
 
     def _solve(self, task: Classification) -> tuple[Machines, list[tuple[Batch, Floats]]]:
         raise NotImplementedError
@@ -84,7 +95,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
 
     def _require_room(self, n_points: int) -> None:
         k, scheme = len(self.classes_), self._scheme()
-        n_pairs = k * (k - 1) // 2 * (scheme == "ovo" or self.probability)
+        n_pairs = k * (k - 1) // 2 * (scheme == "ovo" or self._calibrates)
         size = _BYTES_A_PAIR * n_pairs + _BYTES_A_COEFFICIENT[scheme] * k * n_points
         cure = "Use fewer classes or rows. If y is a quantity, use SVR."
         require_memory(size, f"Fitting {k:,} classes on {n_points:,} rows", cure)
@@ -132,7 +143,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
             and (last[1] == reduction.pairwise or reduction.n_classes == 2)
         )
         folds = None
-        if self.probability:
+        if self._calibrates:
             folds = stratified_folds(
                 reduction.labels, reduction.weights, N_FOLDS, check_random_state(self.random_state)
             )
@@ -140,7 +151,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
             earlier = last[2] if last and same else None
             task = Classification(reduction, self.classes_, training.engine, training.limits, earlier, folds)
             machines, held_out = self._solve(task)
-            self._keep_sigmoids(reduction, held_out)
+            self._keep_sigmoids(reduction, weights, held_out)
             self._keep_model(training, *self._arrange(reduction, machines))
         return self
 
@@ -190,23 +201,29 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
                 padded[name][reduction.slots] = values
         return replace(machines, intercepts=intercepts, **padded)
 
-    def _keep_sigmoids(self, reduction: Reduction, held_out: list[tuple[Batch, Floats]]) -> None:
-        """Class weights count here too, or `predict`, which follows the probabilities, would ignore them."""
+    def _keep_sigmoids(
+        self, reduction: Reduction, sample_weights: Floats, held_out: list[tuple[Batch, Floats]]
+    ) -> None:
+        """Where `predict` follows the probabilities, class weights must count in them too."""
         self.probA_, self.probB_ = np.empty(0), np.empty(0)
-        if not held_out:
+        if not self._calibrates:
             return
         pairs = replace(reduction, pairwise=True)
         if not reduction.pairwise:
-            held_out = _differences(reduction, pairs, held_out)
-        n_pairs = len(class_pairs(reduction.n_classes))
+            complete = sum(len(batch.problems) for batch, _ in held_out) == len(reduction.present)
+            held_out = _differences(reduction, pairs, held_out) if complete else []
+        slots, n_pairs = pairs.slots, len(class_pairs(reduction.n_classes))
         self.probA_, self.probB_ = np.full(n_pairs, _CERTAIN), np.zeros(n_pairs)
+        self.probA_[slots] = -platt.USUAL_SLOPE  # for the pairs whose folds max_time left no time for
+        weights = reduction.weights if self._predicts_by_probability else sample_weights
         # Weights count as repeats, but mere shares of a whole must not make the smoothing drown the data.
-        weights = reduction.weights / min(1.0, reduction.weights[reduction.weights > 0].mean())
+        weights = weights / min(1.0, weights[reduction.weights > 0].mean())
         for batch, scores in held_out:
-            slots, frame = pairs.slots[batch.problems], batch.frame
-            self.probA_[slots], self.probB_[slots] = platt.fit_sigmoids(
-                frame, scores, batch.y, weights[frame.points]
-            )
+            # A boundary that class weights have moved is not where the base rate's odds are even.
+            unmoved = np.equal(*self.class_weight_[pairs.sides[batch.problems].T])
+            anchored, frame = unmoved | self._predicts_by_probability, batch.frame
+            sigmoids = platt.fit_sigmoids(frame, scores, batch.y, weights[frame.points], anchored)
+            self.probA_[slots[batch.problems]], self.probB_[slots[batch.problems]] = sigmoids
 
     def _earlier(self) -> Earlier:
         matrix = self._coefficients()
@@ -264,7 +281,7 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
 
     def _winners(self, scores: Floats) -> Indices:
         k = len(self.classes_)
-        if self.probability and len(self.probA_):
+        if self._predicts_by_probability and len(self.probA_):
             return np.asarray(self._probabilities(scores).argmax(axis=1))
         if k == 2:
             return np.asarray(scores[0] >= 0).view(np.int8)
@@ -274,10 +291,10 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         return np.asarray(scores.argmax(axis=0))
 
     def predict(self, X: Any) -> Any:
-        """The class of each row: the most probable with ``probability=True``, or else the best scored."""
+        """The class of each row: the best scored, or the most probable under weighted calibration."""
         if self.break_ties and self.decision_function_shape == "ovo":
             raise ValueError("break_ties must be False when decision_function_shape is 'ovo'")
-        width = 4 * len(getattr(self, "classes_", ())) ** 2 if self.probability else 0
+        width = 4 * len(getattr(self, "classes_", ())) ** 2 if self._predicts_by_probability else 0
         return self._from_scores(X, lambda scores: self.classes_.take(self._winners(scores)), width)
 
     def _probabilities(self, scores: Floats) -> Floats:

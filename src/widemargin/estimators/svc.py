@@ -35,7 +35,7 @@ class SVC(KernelClassifier):
     shrinking : bool, default=True
         Set aside points far from the margin for some rounds at a time. All are checked before the end.
     probability : bool, default=False
-        Fit Platt's sigmoid on five held-out folds, for `predict_proba`. `predict` then follows it.
+        Fit Platt's sigmoid on five held-out folds, for `predict_proba`.
     tol : float, default=1e-3
         A fit ends when no point violates optimality by more, and ``gap <= 5 * tol * primal``.
     cache_size : "auto" or float, default="auto"
@@ -65,6 +65,10 @@ class SVC(KernelClassifier):
     device : {"cpu", "cuda"}, default="cpu"
     distributed : bool, default=False
         Run on the current Dask client.
+    calibration : {"weighted", "base_rate"}, default="weighted"
+        With ``probability=True``. ``"weighted"``: ``class_weight`` counts in the probabilities, and `predict`
+        is the most probable class. ``"base_rate"``, as in scikit-learn: the probabilities keep the data's own
+        class frequencies whatever ``class_weight`` is, and `predict` is as without them.
 
     Attributes
     ----------
@@ -124,6 +128,7 @@ class SVC(KernelClassifier):
         warm_start: bool = False,
         device: str = "cpu",
         distributed: bool = False,
+        calibration: str = "weighted",
     ) -> None:
         self._keep(locals())
 
@@ -197,6 +202,7 @@ class NuSVC(KernelClassifier):
         warm_start: bool = False,
         device: str = "cpu",
         distributed: bool = False,
+        calibration: str = "weighted",
     ) -> None:
         self._keep(locals())
 
