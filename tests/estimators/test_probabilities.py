@@ -1,4 +1,5 @@
 import math
+import pickle
 
 import numpy as np
 import pytest
@@ -7,8 +8,10 @@ from samples import blobs, clusters
 from scipy.special import expit
 from sklearn import svm
 from sklearn.base import clone
+from sklearn.datasets import load_digits
 from sklearn.metrics import log_loss
 
+import widemargin
 from widemargin import SVC, NuSVC
 from widemargin.problems.platt import couple
 from widemargin.problems.reductions import class_pairs
@@ -79,3 +82,95 @@ def test_coupling_recovers_a_distribution_from_its_pairwise_odds():
     expected = np.random.default_rng(0).dirichlet(np.ones(5), 20)
     odds = np.subtract(*np.log(expected.T)[class_pairs(5).T])
     assert_allclose(couple(odds, -np.ones(10), np.zeros(10), 5), expected, atol=1e-9)
+
+
+EVERY_KIND = [
+    *MODELS[:1],
+    *MODELS[2:4],
+    SVC(C=0.1),
+    SVC(C=100),
+    SVC(class_weight="balanced"),
+    NuSVC(nu=0.005),
+]
+
+
+def split_by_sizes(y, sizes, seed):
+    rng = np.random.default_rng(seed)
+    train = np.concatenate([rng.permutation(np.flatnonzero(y == c))[:size] for c, size in enumerate(sizes)])
+    return train, np.setdiff1d(np.arange(len(y)), train)
+
+
+@pytest.mark.parametrize("model", [*EVERY_KIND, NuSVC()], ids=str)
+def test_four_points_keep_their_labels(model):
+    X, y = [[0], [1], [2], [3]], [0, 0, 1, 1]
+    model = clone(model).set_params(probability=True, random_state=0).fit(X, y)
+    assert model.predict(X).tolist() == y
+    assert (np.diff(model.predict_proba([[1], [1.5], [2]])[:, 1]) > 0).all()
+
+
+@pytest.mark.parametrize("model", EVERY_KIND, ids=str)
+@pytest.mark.parametrize(
+    "sizes", [[1] * 10, [2] * 10, [3] * 10, [5] * 10, [10] * 10, [1, 2, 3, 5, 8, 13, 21, 34, 55, 89]], ids=str
+)
+def test_small_classes_of_digits_lose_little_accuracy(model, sizes):
+    X, y = load_digits(return_X_y=True)
+    train, test = split_by_sizes(y, sizes, seed=0)
+    plain, calibrated = (
+        clone(model).set_params(probability=flag, random_state=0).fit(X[train], y[train])
+        for flag in (False, True)
+    )
+    assert calibrated.score(X[test], y[test]) > plain.score(X[test], y[test]) - 0.03
+    assert (calibrated.probA_ < 0).all()
+
+
+@pytest.mark.parametrize("model", EVERY_KIND, ids=str)
+@pytest.mark.parametrize("apart", [0, 1.5])
+@pytest.mark.parametrize("few", [1, 2, 3, 5])
+def test_a_few_rows_against_many_keep_the_boundary(model, apart, few):
+    X, y = clusters(1000, k=2, apart=apart)
+    train, test = split_by_sizes(y, [few, 200], seed=0)
+    model = clone(model).set_params(probability=True, random_state=0).fit(X[train], y[train])
+    assert (model.predict(X[test]) == (model.decision_function(X[test]) > 0)).mean() > 0.97
+
+
+@pytest.mark.parametrize("scale", [1e-6, 1e6])
+def test_the_scale_of_the_weights_does_not_drown_the_prior(scale):
+    X, y = [[0], [1], [2], [3]], [0, 0, 1, 1]
+    model = SVC(C=1 / scale, probability=True, random_state=0).fit(X, y, np.full(4, scale))
+    assert model.predict(X).tolist() == y
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+@pytest.mark.parametrize("multi_class", ["ovo", "ovr", "crammer_singer"])
+@pytest.mark.parametrize("sizes", [[60, 540], [60, 180, 360]], ids=str)
+def test_base_rate_calibration_ignores_class_weights_and_votes(sizes, multi_class):
+    X, y = clusters(3000, k=len(sizes), apart=0.6)
+    train, _ = split_by_sizes(y, sizes, seed=0)
+    X, y = X[train], y[train]
+    plain = SVC(class_weight="balanced", multi_class=multi_class, random_state=0).fit(X, y)
+    model = clone(plain).set_params(probability=True, calibration="base_rate").fit(X, y)
+    assert_array_equal(model.predict(X), plain.predict(X))
+    assert_allclose(model.predict_proba(X).mean(axis=0), np.divide(sizes, 600), atol=0.03)
+    assert clone(plain).set_params(probability=True).fit(X, y).predict_proba(X)[:, 0].mean() > 0.22
+    if multi_class == "ovo":
+        theirs = svm.SVC(class_weight="balanced", probability=True, random_state=0).fit(X, y)
+        assert np.abs(model.predict_proba(X) - theirs.predict_proba(X)).mean() < 0.02
+
+
+def test_a_pickle_without_the_calibration_parameter_works():
+    X, y = blobs(60)
+    model = SVC(probability=True, random_state=0).fit(X, y)
+    expected = model.predict(X)
+    del model.calibration
+    model = pickle.loads(pickle.dumps(model))
+    assert_array_equal(model.predict(X), expected)
+    assert_array_equal(clone(model).fit(X, y).predict(X), expected)
+
+
+@pytest.mark.parametrize("name", ["SVC", "NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR"])
+def test_scikit_learns_default_arguments_are_taken(name):
+    X, y = blobs(60)
+    ours, theirs = getattr(widemargin, name), getattr(svm, name)
+    model = ours(**theirs().get_params()).fit(X, y)
+    assert_allclose(model.predict(X), ours().fit(X, y).predict(X))
+    assert not hasattr(model, "predict_proba")

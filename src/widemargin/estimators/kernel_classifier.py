@@ -208,6 +208,9 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         self.probA_, self.probB_ = np.empty(0), np.empty(0)
         if not self._calibrates:
             return
+        self.class_count_ = np.bincount(
+            reduction.labels[reduction.weights > 0], minlength=reduction.n_classes
+        )
         pairs = replace(reduction, pairwise=True)
         if not reduction.pairwise:
             complete = sum(len(batch.problems) for batch, _ in held_out) == len(reduction.present)
@@ -304,12 +307,17 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
         elif not self._pairwise:
             scores = np.subtract(*scores[class_pairs(k).T])
         fitted = self.probA_ != _CERTAIN
+        sizes = getattr(self, "class_count_", None) if self._predicts_by_probability else None
         if fitted.all():
-            return platt.couple(scores, self.probA_, self.probB_, k)
+            return platt.couple(scores, self.probA_, self.probB_, k, sizes)
         # Coupling would leak some probability to a class without weight.
         present, probabilities = np.unique(class_pairs(k)[fitted]), np.zeros((scores.shape[1], k))
         probabilities[:, present] = platt.couple(
-            scores[fitted], self.probA_[fitted], self.probB_[fitted], len(present)
+            scores[fitted],
+            self.probA_[fitted],
+            self.probB_[fitted],
+            len(present),
+            None if sizes is None else sizes[present],
         )
         return probabilities
 

@@ -78,6 +78,8 @@ class SVC(KernelClassifier):
         ``1 / ‖w‖`` for each problem.
     kernel_ : Kernel, function or "precomputed"
         The kernel, with its value of gamma.
+    class_count_ : ndarray
+        With ``probability=True``: how many rows of each class have weight.
     history_ : ndarray of shape (n_rounds, 3)
         For each round: seconds, the largest violation, and the summed dual objectives.
     classes_, class_weight_, support_, support_vectors_, n_support_, dual_coef_, coef_, intercept_

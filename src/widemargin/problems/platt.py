@@ -1,22 +1,37 @@
 """Probabilities from scores: Platt's sigmoid for each pair of classes, coupled into one distribution.
 
 ``P(first class | f) = 1 / (1 + exp(A f + B))``, as in LIBSVM.
+
+Holding a row out of a small class moves the boundary against that very row, so maximum likelihood can put the
+threshold anywhere, and even reverse the slope. So the log odds ``a f + b`` have a normal-gamma prior, whose
+mode is the SVM's own boundary. It adds the convex term
+
+    shape × (a / USUAL_SLOPE − ln a) + precision × b² / (2a)
+
+to the loss. Both factors fall with the cube of the class sizes, so ordinary data outweighs them.
 """
 
 import numpy as np
 from scipy.special import expit
 
-from widemargin._arrays import Flags, Floats
+from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.programs import Frame
 from widemargin.problems.reductions import class_pairs
 
 # LIBSVM's limit on a pair's confidence. It keeps the coupling's system regular.
 _LEAST_PROBABILITY = 1e-7
+# The least ratio of a small, unbeaten class's probability to the next: a lead that survives printing.
+_LEAD = 1.01
 _MOST_NEWTON_STEPS = 60
 # Newton's method stops when it expects to gain less log-likelihood than this, for each unit of weight.
 _LEAST_GAIN = 1e-9
-USUAL_SLOPE, _SLOPE_ROWS = 3.0, 1.0
-_TRUSTED_ROWS, _P = 30.0, 2
+# The prior's mode: a score of typical size means about 95%.
+USUAL_SLOPE = 3.0
+# With any number of rows, this much of the prior remains to keep the slope positive.
+_LEAST_SHAPE = 0.7
+# The prior weighs as much as one row when the smaller class has this many (offset), or the larger (slope).
+# In sweeps over class sizes, smaller numbers cost accuracy and larger ones log loss.
+_ROWS_FOR_OFFSET, _ROWS_FOR_SLOPE = 30.0, 7.0
 
 
 def fit_sigmoids(
@@ -29,33 +44,36 @@ def fit_sigmoids(
     total, positive = frame.total(weights), frame.total(weights * (y > 0))
     negative = total - positive
     targets = np.where(y > 0, frame.spread((positive + 1) / (positive + 2)), frame.spread(1 / (negative + 2)))
-    unit = frame.total(np.abs(scores) * weights) / total
-    unit = np.where(unit > 1e-150, unit, 1.0)
-    f, hits = scores / frame.spread(unit), weights * targets
+    hits = weights * targets
 
-    # A weight is no more evidence than its row, so the prior grows with the weights.
     sides = np.array([positive, negative])
-    squares = np.array([frame.total(np.square(weights) * side) for side in (y > 0, y < 0)])
-    rows = np.square(sides) / squares  # Kish's effective sample size
-    heavier, fewest = (sides / rows).max(axis=0), rows.min(axis=0)
-    k = heavier * _SLOPE_ROWS
-    precision = heavier * anchored * (_TRUSTED_ROWS / fewest) ** _P
+    shares = weights / np.where(y > 0, frame.spread(positive), frame.spread(negative))
+    # Kish's effective number of rows in each class.
+    rows = 1 / np.array([frame.total(np.square(shares) * side) for side in (y > 0, y < 0)])
+    # A heavy row is no more evidence than a light one, so the prior grows with the weights.
+    row_weight = (sides / rows).max(axis=0)
+    precision = row_weight * anchored * (_ROWS_FOR_OFFSET / rows.min(axis=0)) ** 3
+    distrust = row_weight * (_ROWS_FOR_SLOPE / rows.max(axis=0)) ** 3
+    shape = row_weight * _LEAST_SHAPE + distrust
+    # The unit is the mean size of a score. For tiny classes it tends to the margin, which is 1.
+    unit = (frame.total(np.abs(scores) * weights) + distrust) / (total + distrust)
+    f = scores / frame.spread(unit)
 
     def evaluate(a: Floats, b: Floats) -> tuple[Floats, Floats]:
         z = frame.spread(a) * f + frame.spread(b)
         small = np.exp(-np.abs(z))
         loss = frame.total(weights * (np.maximum(z, 0) + np.log1p(small)) - hits * z)
-        loss += k * (a / USUAL_SLOPE - np.log(a)) + precision * b * b / (2 * a)
+        loss += shape * (a / USUAL_SLOPE - np.log(a)) + precision * b * b / (2 * a)
         return loss, np.where(z > 0, 1.0, small) / (1 + small)
 
     a, b, length = np.ones(len(frame)), np.zeros(len(frame)), np.ones(len(frame))
     loss, p = evaluate(a, b)
     for _ in range(_MOST_NEWTON_STEPS):
         residual, curvature, shift = weights * p - hits, weights * p * (1 - p), b / a
-        gradient_a = frame.total(residual * f) + k * (1 / USUAL_SLOPE - 1 / a) - precision * shift**2 / 2
+        gradient_a = frame.total(residual * f) + shape * (1 / USUAL_SLOPE - 1 / a) - precision * shift**2 / 2
         gradient_b = frame.total(residual) + precision * shift
         moment = curvature * f
-        aa = frame.total(moment * f) + k / a**2 + precision * shift**2 / a
+        aa = frame.total(moment * f) + shape / a**2 + precision * shift**2 / a
         ab = frame.total(moment) - precision * shift / a
         bb = frame.total(curvature) + precision / a + 1e-10 * total
         steps = ab * gradient_b - bb * gradient_a, ab * gradient_a - aa * gradient_b
@@ -72,11 +90,14 @@ def fit_sigmoids(
     return -a / unit, -b
 
 
-def couple(scores: Floats, A: Floats, B: Floats, n_classes: int) -> Floats:
+def couple(scores: Floats, A: Floats, B: Floats, n_classes: int, sizes: Indices | None = None) -> Floats:
     """A row of class probabilities for each column of pairwise scores.
 
     With ``r_ij`` the chance of ``i`` against ``j``, it minimises ``Σ (r_ji p_i − r_ij p_j)²`` subject to
     ``Σ p = 1`` (the second method of Wu, Lin and Weng, 2004), exactly.
+
+    A small class wins its pairs only narrowly, and would be overtaken by a rival that it beat but that beats
+    the rest by more. Given the classes' ``sizes``, a small one that wins all its pairs is raised to the top.
     """
     wins = expit(-(A[:, None] * scores + B[:, None])).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY).T
     if n_classes == 2:
@@ -88,4 +109,8 @@ def couple(scores: Floats, A: Floats, B: Floats, n_classes: int) -> Floats:
     Q = 1 - r * r.transpose(0, 2, 1)
     Q[:, np.arange(n_classes), np.arange(n_classes)] += np.square(r).sum(axis=1)
     p = np.maximum(np.linalg.solve(Q, np.ones((len(wins), n_classes, 1)))[:, :, 0], 1e-300)
+    if sizes is not None and (small := sizes < _ROWS_FOR_OFFSET).any():
+        unbeaten = small & ((r > 0.5).sum(axis=2) == n_classes - 1)
+        rival = np.where(unbeaten, 0.0, p).max(axis=1, keepdims=True)
+        p = np.where(unbeaten, np.maximum(p, _LEAD * rival), p)
     return np.asarray(p / p.sum(axis=1, keepdims=True))
