@@ -2,10 +2,12 @@ import io
 import math
 import random
 import re
+import shutil
+import subprocess
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.datasets import load_svmlight_file
 
@@ -27,6 +29,8 @@ POINTS = [[0.5, 0, -2], [0, 0, 0], [0, 0.001, 0]]
         CLEAN.replace(b" ", b"\t  "),
         b"\xef\xbb\xbf" + CLEAN,
         b"# caf\xe9 1:2\n+1 qid:7 1:.5 3:-2. # 9:9\n-1.0 qid:7#\n 1e0 2:+0.1E-2#",
+        b"1 1:  0.5000 3: -2.0000\n-1\n1   2:\t0.0010\n",
+        b"0x1p+0 +1:0x1p-1 +3: -0X.8P2\n-1\f\n1 2:0x1.0624dd2f1a9fcp-10\v\n",
         b"1 0:0.5 2:-2\n-1\n1 1:1e-3\n",
     ],
 )
@@ -44,6 +48,10 @@ def test_spellings_of_one_file(text):
         (b"1:1 2:1", 'a label is missing before "1:1"'),
         (b"1 1:0,5", 'the value in "1:0,5" is not a number'),
         (b"1 1:", 'the value in "1:" is not a number'),
+        (b"1 1: # 2", 'the value in "1:" is not a number'),
+        (b"1 1: 2:3", 'the value in "1: 2:3" is not a number'),
+        (b"1 1 :2", '"1" is not of the form index:value'),
+        (b"1 1:0x1p9999", '"1:0x1p9999" is not finite'),
         (b"1 1:nan", 'the value in "1:nan" is not a number'),
         (b"1 1:1e999", '"1:1e999" is not finite'),
         (b"1 1:1 0.5", '"0.5" is not of the form index:value'),
@@ -58,6 +66,20 @@ def test_spellings_of_one_file(text):
 def test_an_error_names_the_line_and_the_word(line, message):
     with pytest.raises(ValueError, match=re.escape(f"data, line 4: {message}")):
         parse_libsvm(b"# title\r\n1 1:1\r\n\r\n" + line + b"\r\n", "data")
+
+
+@pytest.mark.skipif(not shutil.which("svm-train"), reason="LIBSVM's programs are not installed")
+@pytest.mark.parametrize(
+    "pair", ["{}:{:8.4f}", "{:4d}:{: .3e}", "{:+03d}:\t{:+.2f}", "{0}:{2}", "{}:{:<9.3f}\f"]
+)
+def test_text_is_read_as_svm_train_reads_it(tmp_path, pair):
+    X = np.random.default_rng(0).standard_normal((4, 3)).tolist()
+    rows = (" ".join(pair.format(j + 1, x, x.hex()) for j, x in enumerate(row)) for row in X)
+    (tmp_path / "data").write_text("".join(f"{i // 2:5.1f} {row}\n" for i, row in enumerate(rows)))
+    # With so small a C, the model lists every row.
+    subprocess.run(["svm-train", "-q", "-c", "0.001", "data", "model"], cwd=tmp_path, check=True)
+    theirs = load_svmlight_file(io.BytesIO((tmp_path / "model").read_bytes().partition(b"SV\n")[2]))[0]
+    assert_allclose(read_libsvm(tmp_path / "data").X.toarray(), theirs.toarray(), rtol=1e-7)
 
 
 def test_a_file_without_rows_is_refused():
@@ -102,29 +124,40 @@ def test_written_rows_read_back_exactly():
 
 def reference(text):
     """The grammar again, in regular expressions: the rows, or the number of the first bad line."""
-    number = rb"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+    decimal = r"(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+    hexadecimal = r"(?i:0x(?:[\da-f]+\.?[\da-f]*|\.[\da-f]+)(?:p[+-]?\d+)?)"
+    number, blank = rf"[+-]?(?:{hexadecimal}|{decimal})", r"[ \t\v\f]"
+    pair = rf"{blank}+\+?(\d+):{blank}*({number})"
+    row = re.compile(rf"({number})(?:{blank}+qid:{blank}*({number}))?((?:{pair})*)", re.ASCII)
     rows = []
-    for line_number, line in enumerate(re.split(rb"\r\n|\r|\n", text), 1):
-        if not (line := line.partition(b"#")[0].strip(b" \t")):
+    for line_number, line in enumerate(re.split(r"\r\n|\r|\n", text.decode("latin-1")), 1):
+        if not (line := line.partition("#")[0].strip(" \t\v\f")):
             continue
-        match = re.fullmatch(rb"(%s)(?:[ \t]+qid:(%s))?((?:[ \t]+\d+:%s)*)" % (number, number, number), line)
-        if not match:
+        if not (match := row.fullmatch(line)):
             return line_number
-        pairs = [(int(word.split(b":")[0]), float(word.split(b":")[1])) for word in match[3].split()]
+        pairs = [(int(index), value_of(word)) for index, word in re.findall(pair, match[3])]
         indices = [index for index, _ in pairs]
-        numbers = [float(match[1]), float(match[2] or 0), *(value for _, value in pairs)]
+        numbers = [value_of(match[1]), value_of(match[2] or "0"), *(value for _, value in pairs)]
         if indices != sorted(set(indices)) or max([0, *indices]) > 2**31 - 2 or math.inf in map(abs, numbers):
             return line_number
-        rows.append((float(match[1]), pairs))
+        rows.append((numbers[0], pairs))
     return rows
+
+
+def value_of(word):
+    try:
+        return float.fromhex(word) if "x" in word.lower() else float(word)
+    except OverflowError:
+        return math.inf
 
 
 def test_mutated_files_are_read_or_refused_as_the_grammar_says():
     rng = random.Random(0)
-    pieces = [bytes([c]) for c in b"0123456789 \t\r\n:#.+-eE,x\0\xff"] + [b"", b"qid:", b"9" * 20, b"e400"]
+    pieces = [bytes([c]) for c in b"0123456789 \t\f\r\n:#.+-eE,xp\0\xff"]
+    pieces += [b"", b"qid:", b"0x", b"9" * 20, b"e400"]
     accepted = 0
     for _ in range(5000):
-        text = bytearray(b"+1 qid:3 1:0.25 17:-3e-2 # note\n-1\r\n2.5 0:1 204:12345678.901234567890")
+        text = bytearray(b"+1 qid:3 1:0.25 17:-3e-2 # note\n-1\r\n2.5 0: 0x1.8p3 204:12345678.901234567890")
         for _ in range(rng.randint(1, 3)):
             at = rng.randrange(len(text))
             text[at : at + rng.randint(0, 2)] = rng.choice(pieces)

@@ -15,6 +15,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from scipy import sparse
 
 from widemargin import native
@@ -51,12 +52,19 @@ def dense_if_tiny(X: Matrix) -> Matrix:
 
 
 def native_points(X: Matrix) -> Any:
-    """A view of ``X`` for the native core."""
+    """``X`` for the native core: in place if the core can read it so, or else converted."""
     if not sparse.issparse(X):
-        return native.core().Points(np.ascontiguousarray(X))
+        return native.core().Points(_readable(np.asarray(X)))
+    X = X.tocsr()
     index = np.promote_types(X.indices.dtype, X.indptr.dtype)
-    columns, starts = (np.ascontiguousarray(part, dtype=index) for part in (X.indices, X.indptr))
-    return native.core().Points(np.ascontiguousarray(X.data), columns, starts, X.shape[1])
+    columns, starts = (np.require(part, index, ["C", "A"]) for part in (X.indices, X.indptr))
+    return native.core().Points(_readable(X.data), columns, starts, X.shape[1])
+
+
+def _readable(values: NDArray[Any]) -> NDArray[Any]:
+    if values.dtype not in (np.float32, np.float64):
+        values = values.astype(np.float64, order="C", casting="same_kind")
+    return values if values.flags.c_contiguous and values.flags.aligned else values.copy()
 
 
 def _sample(X: Matrix) -> Floats:

@@ -26,6 +26,7 @@ from widemargin.engines.layouts import Layout, dense_if_tiny, integer_layout, na
 from widemargin.engines.programs import Blocks, Programs
 from widemargin.kernels import functions
 from widemargin.kernels.functions import Kernel
+from widemargin.native.resources import thread_count
 
 # In the order of the core's `KernelFunction::Kind`.
 _KINDS = (
@@ -39,8 +40,12 @@ _KINDS = (
 )
 # A cached value is written once and read several times. That beats about this many multiplications.
 _WORTH_CACHING = 40
-# The budget also covers the solver's arrays, and the rows that are packed in passing.
+# The budget also covers the solver's arrays, and the points that are packed in passing.
 _BYTES_A_VARIABLE, _PASSING_SHARE = 80, 1 / 6
+# Of that, the share for the rows, which all threads read. The rest is for each thread's columns.
+_ROWS_SHARE = 2 / 3
+# With less for rows, packing the columns again for each batch of them would take most of the time.
+_LEAST_FOR_ROWS = 2 << 20
 # A smaller sample says nothing about the rest.
 _FEWEST_TO_SAMPLE = 16
 
@@ -78,6 +83,12 @@ class _Tiles:
     def sibling(self, name: str) -> Any:
         return getattr(native.core(), name + ("32" if self.single else "64"))
 
+    def expansion(
+        self, points: Indices, weights: tuple[Indices, Indices, Floats], threads: int, *, keep: bool
+    ) -> Any:
+        """With ``keep``, the points stay packed for later calls, outside the budget."""
+        return self.sibling("Expansion")(self.handle, points, *weights, keep, threads)
+
 
 class NativeEngine(Engine):
     def __init__(
@@ -85,7 +96,7 @@ class NativeEngine(Engine):
         X: Matrix,
         kernel: Kernel,
         budget: int,
-        threads: int,
+        n_jobs: int | None,
         tol: float,
         may_shift: bool,
         keep_dots: bool,
@@ -93,7 +104,7 @@ class NativeEngine(Engine):
     ) -> None:
         """``layouts``, the floating-point one and the fastest, are given for a shard of the data."""
         X = X if layouts else dense_if_tiny(X)
-        self.n_points, self.threads = X.shape[0], threads
+        self.n_points, self._n_jobs, self.threads = X.shape[0], n_jobs, thread_count(n_jobs)
         self._budget, self._tol, self._keep_dots = budget, tol, keep_dots
         self._points = native_points(X)
         linear = isinstance(kernel, functions.Linear)
@@ -105,7 +116,7 @@ class NativeEngine(Engine):
         wants_single = tol > 0 and not self.through_weights
         self._fastest = layouts[1] if layouts else self._real
         if wants_single and not layouts:
-            self._fastest = integer_layout(X, self._points, self._real, threads) or self._real
+            self._fastest = integer_layout(X, self._points, self._real, self.threads) or self._real
         if self.origin is not None:
             self._fastest = self._real
         self._kernel = kernel
@@ -122,6 +133,7 @@ class NativeEngine(Engine):
         near = scales.NEGLIGIBLE_EXPONENT / min(rates) if rates else np.inf
         centre = np.empty(0) if layout.centre is None else layout.centre
         build = native.core().Tiles32 if single else native.core().Tiles64
+        passing = self._budget * _PASSING_SHARE
         handle = build(
             self._points,
             layout.kind,
@@ -132,6 +144,8 @@ class NativeEngine(Engine):
             min(safe, 1e300) if rates else safe,
             near,
             bool(layout.work >= _WORTH_CACHING),
+            int(max(passing * _ROWS_SHARE, _LEAST_FOR_ROWS)),
+            int(passing * (1 - _ROWS_SHARE) / self.threads),
         )
         return _Tiles(handle, layout, single)
 
@@ -184,7 +198,7 @@ class NativeEngine(Engine):
     ) -> Floats:
         tiles = self._make_tiles(self._real, False) if exact and self.single else self._tiles
         out = np.zeros((coefficients.shape[0], self.n_points if rows is None else len(rows)))
-        functions = tiles.sibling("Expansion")(tiles.handle, columns, *_csr_parts(coefficients), self.threads)
+        functions = tiles.expansion(columns, _csr_parts(coefficients), self.threads, keep=False)
         functions.add_to(out, self._points, rows, self.threads)
         return out
 
@@ -192,15 +206,15 @@ class NativeEngine(Engine):
         parts, packed = _csr_parts(coefficients), {}
 
         def evaluate(X: Matrix) -> Floats:
-            queries, tiles = native_points(X), self._tiles
-            off_grid = not tiles.layout.fits(queries, self.threads)
+            # A model outlives the thread limit under which it first predicted.
+            queries, tiles, threads = native_points(X), self._tiles, thread_count(self._n_jobs)
+            off_grid = not tiles.layout.fits(queries, threads)
             if off_grid not in packed:
                 if off_grid:
                     tiles = self._make_tiles(self._real, True)
-                everyone = np.arange(self.n_points)
-                packed[off_grid] = tiles.sibling("Expansion")(tiles.handle, everyone, *parts, self.threads)
+                packed[off_grid] = tiles.expansion(np.arange(self.n_points), parts, threads, keep=True)
             out = np.zeros((coefficients.shape[0], X.shape[0]))
-            packed[off_grid].add_to(out, queries, None, self.threads)
+            packed[off_grid].add_to(out, queries, None, threads)
             return out
 
         return evaluate
@@ -236,7 +250,7 @@ class NativeLedger(Ledger):
         self.levels = 2 if engine.cheap else 1  # cached rows belong to one level
         self._matrix = np.empty(0, np.float32 if tiles.single else np.float64)
         self._room = float(store.capacity() / self._matrix.itemsize)
-        # The core reads these in place, for as long as this object keeps them.
+        # The core reads and writes these in place.
         arrays = programs.frame.points, programs.lower, programs.upper, programs.diagonal, beta, gradient
         sums = programs.group, programs.signs, programs.sums
         self._handle = tiles.sibling("Ledger")(

@@ -9,6 +9,7 @@
 
 #if defined(__linux__) && !defined(__SANITIZE_ADDRESS__)
 #include <sys/mman.h>
+#include <sys/resource.h>
 #define WM_MAPS_PAGES
 #endif
 
@@ -50,10 +51,18 @@ Mapping map(size_t bytes) {
     return {start, bytes};
 }
 
+// Under `ulimit -v` or `-d`, a kept mapping would count against the limit, and the system could not take it back.
+bool mappings_are_limited() {
+    rlimit limit;
+    for (auto resource : {RLIMIT_AS, RLIMIT_DATA})
+        if (getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) return true;
+    return false;
+}
+
 void unmap(Mapping mapping) {
     if (mapping.bytes > most_kept) munmap(static_cast<char*>(mapping.start) + most_kept, mapping.bytes - most_kept), mapping.bytes = most_kept;
     std::unique_lock lock(mutex, std::try_to_lock);
-    if (!lock || madvise(mapping.start, mapping.bytes, MADV_FREE) != 0)
+    if (!lock || mappings_are_limited() || madvise(mapping.start, mapping.bytes, MADV_FREE) != 0)
         return (void)munmap(mapping.start, mapping.bytes);
     while (kept_bytes + mapping.bytes > most_kept) {
         const Mapping oldest = remove(0);

@@ -54,6 +54,7 @@ void group(const Points& points, const int64_t* rows, Item* items, int64_t count
 
 // The same for each of `rows`. They are sorted into parts by hash, so that tasks share nothing and tables stay small.
 nb::tuple duplicates(const Points& points, In<int64_t> rows, In<int64_t> kinds, In<double> weights, int threads) {
+    points.check(), require_indices(rows, points.count), require_size(points.count, kinds, weights);
     const int64_t count = rows.size(), *row = rows.data();
     Buffer first, before;
     {

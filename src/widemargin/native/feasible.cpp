@@ -50,9 +50,11 @@ struct Start {
 
 void make_feasible(Out<double> beta, In<int64_t> offsets, In<double> lower, In<double> upper, int sums,
                    std::optional<In<int8_t>> group, std::optional<In<int8_t>> signs, std::optional<In<double>> totals, int threads) {
+    const int64_t programs = int64_t(offsets.size()) - 1;
+    require(0 <= sums && sums <= 2, "A program has at most two sums.");
+    require_offsets(offsets, programs, beta.size()), require_size(beta.size(), lower, upper, group, signs), require_size(2 * programs, totals);
     Call call(threads);
     const Start start{beta.data(), lower.data(), upper.data(), group ? group->data() : nullptr, signs ? signs->data() : nullptr};
-    const int64_t programs = offsets.size() - 1;
     parallel_ranges(programs, 1 + 16384 * programs / (beta.size() + 1), [&](int64_t first, int64_t last) {
         for (int64_t j = first; j < last; ++j) {
             const int64_t begin = offsets.data()[j], end = offsets.data()[j + 1];
@@ -64,7 +66,7 @@ void make_feasible(Out<double> beta, In<int64_t> offsets, In<double> lower, In<d
 
 const Bindings bindings([](nb::module_& m) {
     const auto any = nb::arg();
-    m.def("make_feasible", &make_feasible, nb::arg().noconvert(), any, any, any, any, nb::arg().none(), nb::arg().none(), nb::arg().none(), any);
+    m.def("make_feasible", &make_feasible, any, any, any, any, any, nb::arg().none(), nb::arg().none(), nb::arg().none(), any);
 });
 
 }  // namespace

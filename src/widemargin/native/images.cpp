@@ -4,7 +4,6 @@
 #include <algorithm>
 #include <cfloat>
 #include <cmath>
-#include <stdexcept>
 #include <vector>
 
 #include "bindings.hpp"
@@ -13,12 +12,13 @@
 namespace WM_LEVEL {
 namespace {
 
-template <class T>
-using Stack = nb::ndarray<const T, nb::ndim<3>, nb::c_contig, nb::device::cpu>;
-using Table = nb::ndarray<const double, nb::ndim<2>, nb::c_contig, nb::device::cpu>;
-
 // About a tenth of a millisecond of work.
 constexpr int64_t pixels_a_task = 1 << 15;
+
+template <class T>
+void require_images(const In<T>& images) {
+    require(images.ndim() == 3 && images.shape(1) > 0 && images.shape(2) > 0, "Images come as a stack, and have at least one pixel.");
+}
 
 // One image at a time, inside a border of its background: one pixel wide above and left, two below and right.
 class Framed {
@@ -56,10 +56,10 @@ private:
 
 // Row i of `maps` is a 2 × 3 matrix that takes (row, column, 1) of the result to a position in image i.
 template <class T>
-void warp(Stack<T> images, Table maps, Out<T> out, int threads) {
+void warp(In<T> images, In<double> maps, Out<T> out, int threads) {
+    require_images(images);
     const int64_t count = images.shape(0), height = images.shape(1), width = images.shape(2);
-    if (height * width == 0 || maps.shape(0) != images.shape(0) || maps.shape(1) != 6 || out.size() != images.size())
-        throw std::invalid_argument("warp: the shapes do not match");
+    require_size(6 * count, maps), require_size(images.size(), out);
     Call call(threads);
     parallel_ranges(count, 1 + pixels_a_task / (height * width), [&](int64_t begin, int64_t end) {
         Framed image(height, width);
@@ -68,6 +68,7 @@ void warp(Stack<T> images, Table maps, Out<T> out, int threads) {
             const double* m = maps.data() + 6 * i;
             T* to = out.data() + i * height * width;
             for (int64_t row = 0; row < height; ++row) {
+                if (row % 64 == 63) poll();
                 const double y = m[0] * row + m[2], x = m[3] * row + m[5];
                 for (int64_t column = 0; column < width; ++column)
                     *to++ = static_cast<T>(image.sample(y + m[1] * column, x + m[4] * column));
@@ -83,13 +84,14 @@ void add_scaled(double* __restrict to, double scale, const double* __restrict fr
 // out[i, cell row, direction, cell column]: the square root of that bin's share of image i's pooled gradient.
 // `down` (height × cell rows) and `across` (width × cell columns) are each pixel's weights in the cells.
 template <class T>
-void gradient_histograms(Stack<T> images, Table down, Table across, int64_t directions, Out<T> out, int threads) {
+void gradient_histograms(In<T> images, In<double> down, In<double> across, int directions, Out<T> out, int threads) {
+    require_images(images);
     const int64_t count = images.shape(0), height = images.shape(1), width = images.shape(2);
+    require_matrix(down, height, 1), require_matrix(across, width, 1);
     const int64_t cell_rows = down.shape(1), cell_columns = across.shape(1);
+    // In floating point, where the product cannot wrap around.
+    require(directions > 0 && double(count) * cell_rows * directions * cell_columns == double(out.size()), "The histograms have the wrong shape.");
     const int64_t band = directions * cell_columns, bins = cell_rows * band;
-    if (height * width == 0 || directions < 1 || down.shape(0) != images.shape(1) ||
-        across.shape(0) != images.shape(2) || static_cast<int64_t>(out.size()) != count * bins)
-        throw std::invalid_argument("gradient_histograms: the shapes do not match");
     const double bins_a_radian = directions / (2 * std::acos(-1.0));
     Call call(threads);
     parallel_ranges(count, 1 + pixels_a_task / (height * width), [&](int64_t begin, int64_t end) {
@@ -101,6 +103,7 @@ void gradient_histograms(Stack<T> images, Table down, Table across, int64_t dire
             const double scale = 1 / (brightest - darkest);
             std::fill(pooled.begin(), pooled.end(), 0.0);
             for (int64_t row = 0; row < height; ++row) {
+                if (row % 64 == 63) poll();
                 std::fill(line.begin(), line.end(), 0.0);
                 for (int64_t column = 0; column < width; ++column) {
                     const double *p = image.at(row, column), *above = p - image.stride, *below = p + image.stride;
@@ -111,7 +114,7 @@ void gradient_histograms(Stack<T> images, Table down, Table across, int64_t dire
                     if (!(squared > 0 && squared < HUGE_VAL)) continue;
                     const float angle = std::atan2(static_cast<float>(dy), static_cast<float>(dx));
                     const double position = angle * bins_a_radian + (angle < 0 ? directions : 0);
-                    const int64_t first = std::min(static_cast<int64_t>(position), directions - 1);
+                    const int64_t first = std::min<int64_t>(static_cast<int64_t>(position), directions - 1);
                     const int64_t second = first + 1 < directions ? first + 1 : 0;
                     const double length = std::sqrt(squared), share = position - first;
                     const double* weights = across.data() + column * cell_columns;
@@ -131,10 +134,10 @@ void gradient_histograms(Stack<T> images, Table down, Table across, int64_t dire
 
 template <class T>
 void bind_images(nb::module_& m) {
-    using namespace nb::literals;
-    m.def("warp", &warp<T>, "images"_a.noconvert(), "maps"_a, "out"_a.noconvert(), "threads"_a);
-    m.def("gradient_histograms", &gradient_histograms<T>, "images"_a.noconvert(), "down"_a, "across"_a,
-          "directions"_a, "out"_a.noconvert(), "threads"_a);
+    const auto any = nb::arg();
+    const auto images = nb::arg().noconvert();
+    m.def("warp", &warp<T>, images, any, any, any);
+    m.def("gradient_histograms", &gradient_histograms<T>, images, any, any, any, any, any);
 }
 
 const Bindings images_bindings([](nb::module_& m) {

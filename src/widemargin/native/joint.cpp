@@ -168,8 +168,11 @@ int64_t sweeps(Joint<T>& p, const Allowance& allowance, double most_drift, bool&
             if (violation[i] > threshold) order.push_back(i);
         std::sort(order.begin(), order.end(), [&](int a, int b) { return violation[a] > violation[b]; });
         const int64_t before = steps;
-        for (int i : order)
-            if (steps < allowance.steps && p.slope(p.steepest(i)) > threshold) p.relax(i, 0.7 * threshold, change), ++steps;
+        for (int i : order) {
+            if (steps >= allowance.steps || !(p.slope(p.steepest(i)) > threshold)) continue;
+            p.relax(i, 0.7 * threshold, change);
+            if (++steps % 32 == 0) poll();
+        }
         steps += steps == before;
     }
 }
@@ -186,7 +189,7 @@ public:
         std::vector<double> violation;
         int64_t steps = 0;
         for (bool at_minimum = true; steps < allowance.steps && work > 0; ++steps) {
-            if (steps % 16 == 15 && (poll(), allowance.late())) break;
+            if ((steps % 16 == 15 || basis_.size() > 256) && (poll(), allowance.late())) break;
             if (at_minimum) {
                 const double worst = p_.violations(violation);
                 if ((done = p_.settle(worst, allowance.tolerance, most_drift))) break;
@@ -289,8 +292,12 @@ template <class T>
 int64_t solve_joint(In<T> gram, In<int64_t> labels, In<double> limits, In<double> diagonal, Out<double> B, Out<double> scores,
                     Out<double> intercepts, Out<double> sums, double rho, double sigma, double target, double tolerance,
                     double most_drift, int64_t most_steps, double seconds) {
+    const int64_t classes = sums.size(), size = labels.size();
+    require(classes > 0 && classes * size <= INT32_MAX, "A joint working set has no classes, or too many coefficients.");
+    require_matrix(gram, size, size), require_indices(labels, classes), require_size(size, limits, diagonal);
+    require_size(classes * size, B, scores), require_size(classes, intercepts);
     Call call(1);
-    Joint<T> p{int(B.shape(0)), int(B.shape(1)), gram.data(), int64_t(gram.shape(1)), labels.data(), limits.data(), diagonal.data(),
+    Joint<T> p{int(classes), int(size), gram.data(), int64_t(gram.shape(1)), labels.data(), limits.data(), diagonal.data(),
                B.data(), scores.data(), intercepts.data(), sums.data(), rho, sigma, target};
     const auto deadline = Allowance::after(seconds);
     int64_t taken = 0, budget = 24 * p.size + 500;

@@ -9,6 +9,8 @@
 
 namespace WM_LEVEL {
 
+using Ids = In<int64_t>;
+
 template <class T>
 using Block = typename Store<T>::Block;
 
@@ -29,6 +31,7 @@ struct Program {
     std::vector<Block<T>*> blocks;
     std::vector<Narrowing<T>> levels;
     uint32_t surveys = 0;
+    int64_t named = 0;  // the last check that saw it
     // A solve that saw every variable knows how the scores change, if its answer is what `move` is given.
     std::vector<double> solved, score_changes;
 
@@ -64,9 +67,29 @@ struct Ledger {
     GramPool grams{};
     std::map<std::pair<Block<T>*, Block<T>*>, int64_t> users{};  // unfinished programs that want one block's rows against another
 
+    int64_t checks = 0;
+
     ~Ledger() {
         for (Program<T>& program : programs)
             for (const Narrowing<T>& level : program.levels) store.remove(level.block);
+    }
+
+    // `which` names programs, each at most once, and every other array has an entry for each.
+    template <class... Arrays>
+    void require_programs(const Ids& which, const Arrays&... arrays) {
+        require_indices(which, programs.size()), require_size(which.size(), arrays...), ++checks;
+        for (size_t k = 0; k < which.size(); ++k) require(std::exchange(programs[which.data()[k]].named, checks) != checks, "A program is named twice.");
+    }
+
+    // For each of those programs, `variables` has some of its own, in ascending order and end to end.
+    void require_sets(const Ids& which, const Ids& offsets, const Ids& variables) {
+        require_programs(which), require_offsets(offsets, which.size(), variables.size());
+        for (size_t k = 0; k < which.size(); ++k) {
+            const Program<T>& program = programs[which.data()[k]];
+            const int64_t *v = variables.data() + offsets.data()[k], count = offsets.data()[k + 1] - offsets.data()[k], ends[] = {0, count};
+            require(count == 0 || (program.first <= v[0] && v[count - 1] < program.first + program.size && csr_in_order(v, ends, 1)),
+                    "A working set's variables must be its program's, in ascending order.");
+        }
     }
 
     double* live(Program<T>& program) const { return program.narrowed() ? program.levels.back().gradient.data() : gradient + program.first; }
@@ -86,8 +109,6 @@ struct Ledger {
         });
     }
 };
-
-using Ids = In<int64_t>;
 
 // Adds each list of moves to the live gradient of its program. With `keep`, new kernel rows enter the cache.
 template <class T>

@@ -13,6 +13,7 @@ void apply_linear(Ledger<T>& ledger, Program<T>& program, const std::vector<Move
     const double* centre = tiles.centre.empty() ? nullptr : tiles.centre.data();
     std::vector<double> w(points.width), x(centre ? points.width : 0);
     for (const Move& move : moves) {
+        if ((&move - moves.data()) % 256 == 255) poll();
         if (!centre) {
             source.each(move.point - guests.first, [&](int64_t k, double value) { w[k] += move.weight * value; });
             continue;
@@ -23,7 +24,7 @@ void apply_linear(Ledger<T>& ledger, Program<T>& program, const std::vector<Move
     }
     double* out = ledger.live(program);
     for (const Block<T>* block : program.live_blocks()) {
-        parallel_ranges(block->size(), 2048, [&](int64_t begin, int64_t end) {
+        parallel_ranges(block->size(), points.stored() / 4096 > points.count ? 64 : 2048, [&](int64_t begin, int64_t end) {
             for (int64_t c = begin; c < end; ++c) out[c] += dot_with(points, block->points[c], centre, w.data());
         });
         out += block->size();
@@ -32,6 +33,7 @@ void apply_linear(Ledger<T>& ledger, Program<T>& program, const std::vector<Move
 
 template <class T>
 auto move(Ledger<T>& ledger, Ids which, Ids offsets, Ids variables, In<double> beta) {
+    ledger.require_sets(which, offsets, variables), require_size(variables.size(), beta);
     const int64_t count = which.size();
     std::vector<double> change(count);
     {
@@ -73,9 +75,13 @@ auto move(Ledger<T>& ledger, Ids which, Ids offsets, Ids variables, In<double> b
     return to_numpy(std::move(change));
 }
 
-// For a ledger of one shard: adds weight × K[guest, ·] to the live gradients. The store must not be raw.
+// For a ledger of one shard: adds weight × K[guest, ·] to the live gradients.
 template <class T>
 void add_guests(Ledger<T>& ledger, Ids which, Ids offsets, Ids rows, In<double> weights, const Points& guests, int64_t first, bool keep) {
+    const Points& own = ledger.store.tiles.points;
+    guests.check(own.width), ledger.require_programs(which);
+    require_offsets(offsets, which.size(), rows.size()), require_indices(rows, guests.count), require_size(rows.size(), weights);
+    require(!ledger.store.raw && own.count <= first && first <= INT64_MAX - guests.count, "Guests need numbers of their own, and a store of kernel values.");
     Call call(ledger.threads);
     std::vector<std::vector<Move>> moves(which.size());
     for (size_t k = 0; k < moves.size(); ++k)

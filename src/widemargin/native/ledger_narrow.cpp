@@ -42,6 +42,7 @@ Block<T>* block_of(Ledger<T>& ledger, const std::vector<int64_t>& variables) {
 
 template <class T>
 void narrow(Ledger<T>& ledger, Ids which, Ids bound, Ids sample) {
+    ledger.require_programs(which, bound, sample), require_indices(bound, INT32_MAX), require_indices(sample, INT32_MAX);
     Call call(ledger.threads);
     std::vector<Listed> active(which.size());
     parallel_for(which.size(), [&](int64_t k) {
@@ -97,6 +98,7 @@ std::vector<char> members(const Program<T>& program, const Narrowing<T>& level) 
 // Undoes the last narrowing. On a shard the active gradient has other shards' moves in it, which are added again.
 template <class T>
 void widen(Ledger<T>& ledger, Ids which, bool on_shard) {
+    ledger.require_programs(which);
     Call call(ledger.threads);
     std::vector<std::vector<Move>> moves(which.size());
     for (size_t k = 0; k < moves.size(); ++k) {
@@ -166,6 +168,7 @@ bool recall_one(Ledger<T>& ledger, Program<T>& program, double error) {
 
 template <class T>
 auto recall(Ledger<T>& ledger, Ids which, In<double> error) {
+    ledger.require_programs(which, error);
     std::vector<int64_t> sizes(which.size());
     {
         Call call(ledger.threads);

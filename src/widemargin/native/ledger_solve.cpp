@@ -62,7 +62,7 @@ int64_t solve_one(Ledger<T>& ledger, Program<T>& program, const int64_t* ids, in
         const int64_t count = variables.size();
         std::vector<int64_t> slots = set->order;
         for (int64_t& k : slots) k = whole ? program.first + k : ids[variables[k].place];
-        if (!ledger.store.caching && count > 2 * strip) {
+        if (!ledger.store.caching && count > 2 * strip && count <= ledger.store.tiles.rows_at_once()) {
             for (int64_t& v : slots) v = ledger.points[v];
             set->fill_on_demand(ledger.store.tiles, std::move(slots));
         } else {
@@ -80,6 +80,7 @@ int64_t solve_one(Ledger<T>& ledger, Program<T>& program, const int64_t* ids, in
 
 template <class T>
 nb::tuple solve(Ledger<T>& ledger, Ids which, Ids offsets, Ids variables, In<double> tolerance, Ids most_steps, double seconds) {
+    ledger.require_sets(which, offsets, variables), require_size(which.size(), tolerance, most_steps);
     Buffer answer;
     double* beta = answer.resize<double>(variables.size());
     std::vector<int64_t> steps(which.size());
@@ -108,7 +109,9 @@ nb::tuple solve(Ledger<T>& ledger, Ids which, Ids offsets, Ids variables, In<dou
             teams[team].push_back(k);
         }
         const int64_t matrix = largest * gram_stride(largest), spare = std::clamp<int64_t>(ledger.gram_budget / sizeof(T) - matrix, 0, matrix / 2);
-        const int at_once = ledger.grams.prepare((matrix + spare) * sizeof(T), ledger.gram_budget);
+        // Each team needs room for its matrix, and for its points' packed rows.
+        const int64_t packed = std::max<int64_t>(ledger.store.tiles.rows_at_once() / std::max<int64_t>(largest, 1), 1);
+        const int at_once = int(std::min<int64_t>(ledger.grams.prepare((matrix + spare) * sizeof(T), ledger.gram_budget), packed));
         parallel_for(teams.size(), [&](int64_t t) {
             Buffer memory = ledger.grams.take();
             std::optional<WorkingSet<T>> set;
@@ -123,6 +126,8 @@ nb::tuple solve(Ledger<T>& ledger, Ids which, Ids offsets, Ids variables, In<dou
 
 template <class T>
 void gram(Ledger<T>& ledger, int64_t which, Ids positions, Out<T> out) {
+    require(all_below(&which, 1, ledger.programs.size()), "There is no such program.");
+    require_indices(positions, ledger.programs[which].live_size()), require_matrix(out, positions.size(), round_up(positions.size(), strip));
     Call call(ledger.threads);
     const std::vector<Block<T>*> blocks = ledger.programs[which].live_blocks();
     gather_gram(ledger.store, blocks, places_of<T>(blocks, {positions.data(), positions.data() + positions.size()}), out.data(), out.shape(1));
@@ -132,8 +137,11 @@ void gram(Ledger<T>& ledger, int64_t which, Ids positions, Out<T> out) {
 template <class T>
 int64_t solve_given(In<T> gram, Out<double> beta, In<double> gradient, In<double> lower, In<double> upper, In<double> diagonal,
                     In<int8_t> group, In<int8_t> signs, int sums, double tolerance, int64_t most_steps, double seconds) {
-    Call call(1);
     const int64_t size = beta.size(), padded = padded_size<T>(size);
+    require(0 <= sums && sums <= 2, "A program has at most two sums.");
+    require_size(size * size, gram), require_size(size, gradient, lower, upper, diagonal, group, signs);
+    if (size == 0) return 0;
+    Call call(1);
     std::vector<Variable> variables;
     for (int32_t k = 0; k < size; ++k)
         variables.push_back({beta.data()[k], lower.data()[k], upper.data()[k], gradient.data()[k], diagonal.data()[k],
@@ -151,10 +159,8 @@ int64_t solve_given(In<T> gram, Out<double> beta, In<double> gradient, In<double
 }
 
 const Bindings bindings([](nb::module_& m) {
-    const auto any = nb::arg();
-    const auto out = nb::arg().noconvert();
     m.def("solve", &solve<float>).def("solve", &solve<double>);
-    m.def("gram", &gram<float>, any, any, any, out).def("gram", &gram<double>, any, any, any, out);
+    m.def("gram", &gram<float>).def("gram", &gram<double>);
     m.def("solve_given32", &solve_given<float>).def("solve_given64", &solve_given<double>);
 });
 

@@ -28,6 +28,7 @@ int64_t choose(const Ledger<T>& ledger, Program<T>& program, int64_t bound, int6
 
 template <class T>
 nb::tuple survey(Ledger<T>& ledger, Ids which, Ids bound, Ids free, Ids sample) {
+    ledger.require_programs(which, bound, free, sample), require_indices(bound, INT32_MAX), require_indices(sample, INT32_MAX);
     const int64_t count = which.size();
     std::vector<int64_t> offsets{0}, free_counts(count);
     std::vector<double> extremes(4 * count), levels(2 * count);
@@ -62,6 +63,7 @@ nb::tuple survey(Ledger<T>& ledger, Ids which, Ids bound, Ids free, Ids sample) 
 // The gradient of some live variables, which the array does not have while their program is narrowed.
 template <class T>
 auto gradient_at(Ledger<T>& ledger, Ids which, Ids offsets, Ids variables) {
+    ledger.require_sets(which, offsets, variables);
     std::vector<double> values(variables.size());
     for (size_t k = 0; k < which.size(); ++k) {
         Program<T>& program = ledger.programs[which.data()[k]];
@@ -99,6 +101,7 @@ Measures measure_range(const Ledger<T>& ledger, Program<T>& program, int64_t beg
 
 template <class T>
 auto measure(Ledger<T>& ledger, Ids which, In<double> linear, In<double> multipliers, In<double> caps) {
+    ledger.require_programs(which, caps), require_size(ledger.status.size(), linear), require_size(2 * which.size(), multipliers);
     std::vector<double> totals(5 * which.size());
     {
         Call call(ledger.threads);

@@ -124,8 +124,7 @@ struct Intercept {
 Progress descend_box(const Rows& rows, In<double> terms, double epsilon, bool free, double share, Out<double> coefficients,
                      Out<double> weights, double tolerance, double passes, uint64_t seed) {
     const int64_t n = rows.count;
-    require(int64_t(terms.size()) == 5 * n && int64_t(coefficients.size()) == n &&
-                int64_t(weights.size()) == rows.width, "The problem has the wrong shape.");
+    require_size(5 * n, terms), require_size(n, coefficients), require_size(rows.width, weights);
     double *beta = coefficients.data(), *w = weights.data();
     const double* all_terms = terms.data();
     Call call(1);
@@ -189,16 +188,17 @@ void project_joint(double* values, int64_t classes, int64_t own, double cap) {
 }
 
 void require_labels(const In<int64_t>& labels, const In<double>& caps, const Out<double>& coefficients) {
-    require(coefficients.ndim() == 2 && coefficients.shape(0) == labels.size() && caps.size() == labels.size(),
-            "The coefficients have the wrong shape.");
-    require_rows(labels, coefficients.shape(1));
+    require_matrix(coefficients, labels.size(), 1), require_size(labels.size(), caps);
+    require_indices(labels, coefficients.shape(1));
 }
 
 void project_joint_rows(In<int64_t> labels, In<double> caps, Out<double> values) {
     require_labels(labels, caps, values);
     const int64_t classes = values.shape(1);
-    for (size_t i = 0; i < labels.size(); ++i)
-        project_joint(values.data() + i * classes, classes, labels.data()[i], caps.data()[i]);
+    Call call(1);
+    parallel_ranges(labels.size(), 1 + 65536 / classes, [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) project_joint(values.data() + i * classes, classes, labels.data()[i], caps.data()[i]);
+    });
 }
 
 // Crammer and Singer's dual. Each visit solves for all of one point's coefficients.
@@ -206,8 +206,7 @@ Progress descend_joint(const Rows& rows, In<int64_t> labels, In<double> caps, In
                        Out<double> coefficients, Out<double> weights, double tolerance, double passes, uint64_t seed) {
     require_labels(labels, caps, coefficients);
     const int64_t n = rows.count, classes = coefficients.shape(1), width = rows.width;
-    require(int64_t(labels.size()) == n && int64_t(norms.size()) == n && int64_t(weights.size()) == classes * width,
-            "The problem has the wrong shape.");
+    require_size(n, labels, norms), require_size(classes * width, weights);
     double *B = coefficients.data(), *W = weights.data();
     std::vector<double> fresh(classes);
     Call call(1);
@@ -253,10 +252,8 @@ Progress descend_joint(const Rows& rows, In<int64_t> labels, In<double> caps, In
 Progress descend_bags(const Rows& rows, In<int64_t> offsets, In<double> signs, In<double> caps, bool free,
                       Out<double> coefficients, Out<double> weights, double tolerance, double passes, uint64_t seed) {
     const int64_t bags = caps.size(), *starts = offsets.data();
-    require(int64_t(offsets.size()) == bags + 1 && int64_t(signs.size()) == rows.count &&
-                int64_t(coefficients.size()) == rows.count && int64_t(weights.size()) == rows.width,
-            "The problem has the wrong shape.");
-    require_rows(offsets, rows.count + 1);
+    require_offsets(offsets, bags, rows.count), require_size(rows.count, signs, coefficients), require_size(rows.width, weights);
+    require(bags > 0 && std::adjacent_find(starts, starts + bags + 1) == starts + bags + 1, "A bag has no rows.");
     double *beta = coefficients.data(), *w = weights.data();
     std::vector<double> scratch(rows.width);
     Call call(1);
@@ -297,9 +294,8 @@ Progress descend_bags(const Rows& rows, In<int64_t> offsets, In<double> signs, I
 // Minimises g·δ + ½‖Σ_j δ_j (row j)‖² + Σ_j penalty_j |w_j + δ_j|. `weights` comes as w and leaves as w + δ.
 Progress descend_lasso(const Rows& rows, In<double> gradient, In<double> penalties, In<double> norms,
                        Out<double> weights, double tolerance, double passes, uint64_t seed) {
-    const size_t n = rows.count;
-    require(gradient.size() == n && penalties.size() == n && norms.size() == n && weights.size() == n,
-            "The problem has the wrong shape.");
+    const int64_t n = rows.count;
+    require_size(n, gradient, penalties, norms, weights);
     double* w = weights.data();
     std::vector<double> image(rows.width);
     Call call(1);
@@ -322,13 +318,11 @@ Progress descend_lasso(const Rows& rows, In<double> gradient, In<double> penalti
 }
 
 const Bindings bindings([](nb::module_& m) {
-    const auto in = nb::arg();
-    const auto out = nb::arg().noconvert();
-    m.def("linear_descend_box", descend_box, in, in, in, in, in, out, out, in, in, in);
-    m.def("linear_descend_joint", descend_joint, in, in, in, in, in, in, out, out, in, in, in);
-    m.def("linear_descend_bags", descend_bags, in, in, in, in, in, out, out, in, in, in);
-    m.def("linear_descend_lasso", descend_lasso, in, in, in, in, out, in, in, in);
-    m.def("linear_project_joint", project_joint_rows, in, in, out);
+    m.def("linear_descend_box", descend_box);
+    m.def("linear_descend_joint", descend_joint);
+    m.def("linear_descend_bags", descend_bags);
+    m.def("linear_descend_lasso", descend_lasso);
+    m.def("linear_project_joint", project_joint_rows);
 });
 
 }  // namespace

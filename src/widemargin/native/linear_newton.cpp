@@ -71,8 +71,8 @@ std::pair<double, double> newton(const Rows& rows, In<double> low, In<double> hi
                                  Out<double> coefficients, Out<double> weights, double tolerance, double most_steps,
                                  uint64_t) {
     const int64_t n = rows.count, width = rows.width, penalised = width - free;
-    for (size_t size : {low.size(), high.size(), rates.size(), coefficients.size()})
-        require(int64_t(size) == n && int64_t(weights.size()) == width, "The problem has the wrong shape.");
+    require_size(n, low, high, rates, coefficients), require_size(width, weights);
+    require(width < 1 << 16, "The problem is too wide for this method.");
     const Squares loss{low.data(), high.data(), rates.data()};
     double *beta = coefficients.data(), *w = weights.data();
     std::vector<double> scores(n), change(n), direction(width), gradient(width), hessian(width * width);
@@ -83,13 +83,15 @@ std::pair<double, double> newton(const Rows& rows, In<double> low, In<double> hi
             rows.check();
             double objective = 0, length = 0;
             std::fill(gradient.begin(), gradient.end(), 0.0);
-            for (int64_t j = 0; j < penalised; ++j) gradient[j] = w[j], objective += w[j] * w[j] / 2;
+            std::copy_n(w, penalised, gradient.begin());
+            for (int64_t j = 0; j < penalised; ++j) objective += w[j] * w[j] / 2;
             for (int64_t i = 0; i < n; ++i) {
                 if ((beta[i] = loss.respond(i, scores[i])) == 0) continue;
                 X.add(i, -beta[i], gradient.data());
                 objective += beta[i] * beta[i] / (2 * loss.rate[i]);
             }
-            for (int64_t j = 0; j < width; ++j) length += gradient[j] * gradient[j], direction[j] = -gradient[j];
+            for (int64_t j = 0; j < width; ++j) length += gradient[j] * gradient[j];
+            for (int64_t j = 0; j < width; ++j) direction[j] = -gradient[j];
             const double residual = length == 0 ? 0 : std::sqrt(length / objective);
             if (residual <= tolerance || steps >= most_steps) return {steps, residual};
 
@@ -121,9 +123,7 @@ std::pair<double, double> newton(const Rows& rows, In<double> low, In<double> hi
 }
 
 const Bindings bindings([](nb::module_& m) {
-    const auto in = nb::arg();
-    const auto out = nb::arg().noconvert();
-    m.def("linear_newton", newton, in, in, in, in, in, out, out, in, in, in);
+    m.def("linear_newton", newton);
 });
 
 }  // namespace

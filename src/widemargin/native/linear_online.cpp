@@ -18,10 +18,10 @@ struct GramRows : Layout {
 template <class Pass>
 void run(const Rows& rows, bool gram, const In<int64_t>& order, const In<double>& signs, const Out<double>& state,
          const Out<double>& steps, Pass pass) {
-    require_rows(order, rows.count);
-    require(int64_t(signs.size()) == rows.count && int64_t(state.size()) == rows.width && steps.size() == order.size(),
-            "The pass has the wrong shape.");
-    require(!gram || rows.width == rows.count + 1, "A Gram matrix is square.");
+    require_indices(order, rows.count);
+    require_size(rows.count, signs), require_size(rows.width, state), require_size(order.size(), steps);
+    require(!gram || (rows.width == rows.count + 1 && std::holds_alternative<DenseRows<double>>(rows.layout)),
+            "A Gram matrix is square, dense and float64.");
     Call call(1);
     if (gram)
         pass(GramRows<DenseRows<double>>{std::get<DenseRows<double>>(rows.layout)});
@@ -53,9 +53,9 @@ void perceptron(const Rows& rows, bool gram, In<int64_t> order, In<double> signs
 void subgradient(const Rows& rows, bool gram, In<int64_t> order, In<double> pulls, Out<double> state,
                  Out<double> steps, int64_t batch, In<double> norms, In<double> schedule, double intercept_reach,
                  Out<double> memory, Out<double> trace) {
+    require(0 < batch && batch <= INT32_MAX, "The size of a batch is out of range.");
     const int64_t count = order.size(), batches = (count + batch - 1) / batch;
-    require(int64_t(norms.size()) == rows.count && int64_t(schedule.size()) == 3 * batches && memory.size() == 4 &&
-                int64_t(trace.size()) == 2 * batches, "The schedule has the wrong shape.");
+    require_size(rows.count, norms), require_size(3 * batches, schedule), require_size(4, memory), require_size(2 * batches, trace);
     run(rows, gram, order, pulls, state, steps, [&](const auto& X) {
         double &scale = memory.data()[0], &intercept = memory.data()[1];
         double &squares = memory.data()[2], &intercept_squares = memory.data()[3];
@@ -86,10 +86,8 @@ void subgradient(const Rows& rows, bool gram, In<int64_t> order, In<double> pull
 }
 
 const Bindings bindings([](nb::module_& m) {
-    const auto in = nb::arg();
-    const auto out = nb::arg().noconvert();
-    m.def("linear_perceptron", perceptron, in, in, in, in, out, out);
-    m.def("linear_subgradient", subgradient, in, in, in, in, out, out, in, in, in, in, out, out);
+    m.def("linear_perceptron", perceptron);
+    m.def("linear_subgradient", subgradient);
 });
 
 }  // namespace

@@ -46,8 +46,8 @@ void sum_rows(const Rows& rows, int64_t count, int64_t outputs, Out<double>& tot
 
 void scores(const Rows& rows, In<int64_t> chosen, In<double> weights, Out<double> out, int threads) {
     const int64_t count = chosen.size(), width = rows.width, outputs = weights.size() / width;
-    require_rows(chosen, rows.count);
-    require(outputs > 0 && int64_t(out.size()) == count * outputs, "The scores have the wrong shape.");
+    require_indices(chosen, rows.count);
+    require_size(std::max<int64_t>(outputs, 1) * width, weights), require_size(count * outputs, out);
     map_rows(rows, count, outputs, threads,
              [=, i = chosen.data(), w = weights.data(), f = out.data()](const auto& X, int64_t k) {
                  const int64_t next = i[std::min(k + 2, count - 1)];
@@ -58,8 +58,8 @@ void scores(const Rows& rows, In<int64_t> chosen, In<double> weights, Out<double
 // out[c] += Σ_k factors[k, c] · (row k), or the row's squares.
 void combine(const Rows& rows, In<int64_t> chosen, In<double> factors, bool squared, Out<double> out, int threads) {
     const int64_t count = chosen.size(), width = rows.width, outputs = out.size() / width;
-    require_rows(chosen, rows.count);
-    require(outputs > 0 && int64_t(factors.size()) == count * outputs, "The factors have the wrong shape.");
+    require_indices(chosen, rows.count);
+    require_size(std::max<int64_t>(outputs, 1) * width, out), require_size(count * outputs, factors);
     sum_rows(rows, count, outputs, out, threads,
              [=, i = chosen.data(), a = factors.data()](const auto& X, int64_t k, double* sum) {
                  for (int64_t c = 0; c < outputs; ++c, sum += width) {
@@ -77,9 +77,8 @@ void combine(const Rows& rows, In<int64_t> chosen, In<double> factors, bool squa
 void project(const Rows& rows, In<int64_t> chosen, In<double> factors, In<double> vector, Out<double> out,
              int threads) {
     const int64_t count = chosen.size();
-    require_rows(chosen, rows.count);
-    require(factors.size() == chosen.size() && int64_t(vector.size()) == rows.width && out.size() == vector.size(),
-            "The vector has the wrong shape.");
+    require_indices(chosen, rows.count);
+    require_size(count, factors), require_size(rows.width, vector, out);
     sum_rows(rows, count, 1, out, threads,
              [=, i = chosen.data(), a = factors.data(), v = vector.data()](const auto& X, int64_t k, double* sum) {
                  X.add(i[k], a[k] * X.dot(i[k], v, i[std::min(k + 2, count - 1)]), sum);
@@ -87,7 +86,7 @@ void project(const Rows& rows, In<int64_t> chosen, In<double> factors, In<double
 }
 
 void squared_norms(const Rows& rows, Out<double> out, int threads) {
-    require(int64_t(out.size()) == rows.count, "The norms have the wrong shape.");
+    require_size(rows.count, out);
     map_rows(rows, rows.count, 1, threads, [norms = out.data()](const auto& X, int64_t i) {
         const auto [x, length] = X.stored(i);
         Vec<double> wide = {};
@@ -103,8 +102,8 @@ void squared_norms(const Rows& rows, Out<double> out, int threads) {
 template <class T>
 void gather(const Rows& rows, In<int64_t> chosen, In<double> factors, Out<T> out, int threads) {
     const int64_t count = chosen.size(), width = rows.width;
-    require_rows(chosen, rows.count);
-    require(int64_t(factors.size()) == count && int64_t(out.size()) == count * width, "The block has the wrong shape.");
+    require_indices(chosen, rows.count);
+    require_size(count, factors), require_matrix(out, count, width), require_size(count * width, out);
     map_rows(rows, count, 1, threads,
              [=, i = chosen.data(), a = factors.data(), block = out.data()](const auto& X, int64_t k) {
                  T* line = block + k * width;
@@ -117,8 +116,8 @@ void gather(const Rows& rows, In<int64_t> chosen, In<double> factors, Out<T> out
 // The lower triangle of Σ_k factors[k] · (row k)(row k)ᵀ, entry by entry: for short sparse rows, in sorted order.
 void outer_products(const Rows& rows, In<int64_t> chosen, In<double> factors, Out<double> out, int threads) {
     const int64_t count = chosen.size(), width = rows.width;
-    require_rows(chosen, rows.count);
-    require(int64_t(factors.size()) == count && int64_t(out.size()) == width * width, "The sum has the wrong shape.");
+    require_indices(chosen, rows.count);
+    require_size(count, factors), require_matrix(out, width, width), require_size(width * width, out);
     require(rows.layout.index() >= 2, "Dense rows go through BLAS.");
     sum_rows(rows, count, rows.mean_length / 2 + 1, out, threads,
              [=, i = chosen.data(), a = factors.data()](const auto& X, int64_t k, double* sum) {
@@ -138,9 +137,12 @@ template <class T, class Index>
 void bind_sparse(nb::class_<Rows>& type) {
     type.def("__init__", [](Rows* self, In<T> values, In<Index> indices, In<Index> offsets, int64_t columns,
                             double constant) {
+        require(columns < INT64_MAX && csr_in_range(indices.data(), offsets.data(), int64_t(offsets.size()) - 1, columns, std::min(values.size(), indices.size())),
+                "A sparse matrix's indices are out of range.");
         new (self) Rows(SparseRows<T, Index>{values.data(), indices.data(), offsets.data(), columns, constant},
                         offsets.size() - 1, columns, values.size());
-    }, nb::arg().noconvert(), nb::arg().noconvert(), nb::arg().noconvert(), nb::arg(), nb::arg());
+    }, nb::arg().noconvert(), nb::arg().noconvert(), nb::arg().noconvert(), nb::arg(), nb::arg(),
+    nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(), nb::keep_alive<1, 4>());
 }
 
 template <class T>
@@ -149,27 +151,25 @@ void bind_layouts(nb::class_<Rows>& type) {
         require(values.ndim() == 2, "Points come as a matrix.");
         const int64_t columns = values.shape(1);
         new (self) Rows(DenseRows<T>{values.data(), columns, constant}, values.shape(0), columns, values.size());
-    }, nb::arg().noconvert(), nb::arg());
+    }, nb::arg().noconvert(), nb::arg(), nb::keep_alive<1, 2>());
     bind_sparse<T, int32_t>(type);
     bind_sparse<T, int64_t>(type);
 }
 
 const Bindings bindings([](nb::module_& m) {
-    const auto in = nb::arg();
-    const auto out = nb::arg().noconvert();
     nb::class_<Rows> type(m, "LinearRows");
     bind_layouts<float>(type);
     bind_layouts<double>(type);
     type.def("cancel", [](Rows& rows) { *rows.cancelled = true; })
         .def("cancel_with", [](Rows& rows, const Rows& source) { rows.cancelled = source.cancelled; })
         .def("check", &Rows::check)
-        .def("scores", scores, in, in, out, in)
-        .def("combine", combine, in, in, in, out, in)
-        .def("squared_norms", squared_norms, out, in)
-        .def("project", project, in, in, in, out, in)
-        .def("gather", gather<double>, in, in, out, in)
-        .def("gather", gather<float>, in, in, out, in)
-        .def("outer_products", outer_products, in, in, out, in);
+        .def("scores", scores)
+        .def("combine", combine)
+        .def("squared_norms", squared_norms)
+        .def("project", project)
+        .def("gather", gather<double>)
+        .def("gather", gather<float>)
+        .def("outer_products", outer_products);
 });
 
 }  // namespace

@@ -120,11 +120,7 @@ struct SparseRows {
     }
 };
 
-inline void require(bool holds, const char* what) {
-    if (!holds) throw std::invalid_argument(what);
-}
-
-// What Python holds. It does not own the arrays.
+// What Python holds. It keeps the arrays alive.
 struct Rows {
     using Layout = std::variant<DenseRows<float>, DenseRows<double>, SparseRows<float, int32_t>,
                                 SparseRows<double, int32_t>, SparseRows<float, int64_t>, SparseRows<double, int64_t>>;
@@ -146,12 +142,6 @@ struct Rows {
     // How many rows make about 100 µs of work, against `outputs` weight vectors.
     int64_t grain(int64_t outputs = 1) const { return 1 + (1 << 18) / ((mean_length + 8) * outputs); }
 };
-
-inline void require_rows(const In<int64_t>& chosen, int64_t count) {
-    const int64_t* rows = chosen.data();
-    require(std::all_of(rows, rows + chosen.size(), [&](int64_t i) { return 0 <= i && i < count; }),
-            "A row number is out of range.");
-}
 
 // ‖Σ_k factors[k] · (row chosen[k])‖². `scratch` is all zero before and after.
 template <class Layout>

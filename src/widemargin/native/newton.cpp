@@ -33,7 +33,7 @@ public:
                 if (!(std::exchange(gain_, 0) > rival)) break;
                 review -= ration;
             }
-            if (steps % 16 == 15 && (poll(), allowance.late())) break;
+            if ((steps % 16 == 15 || basis_.size() > 256) && (poll(), allowance.late())) break;
             if (at_minimum && !(p_.violation() > allowance.tolerance)) break;
             if (at_minimum && !admit(allowance.tolerance)) idle += most_idle / 4;
             const double n = double(basis_.size());

@@ -28,16 +28,16 @@ struct Reals {
             for (int64_t j = 0; j < width; ++j) out[j] = T(-c[j]);
             points.each(row, [&](int64_t j, double x) { out[j] = T(x - c[j]); });
             for (; k + lanes<double> <= width; k += lanes<double>) sum += load_wide(out + k) * load_wide(out + k);
-            for (; k < width; ++k) norm += double(out[k]) * out[k];
         } else {
             points.with_values(row, [&, end = width](auto* x) {
                 for (; k + lanes<double> <= end; k += lanes<double>) {
                     const Vec<double> rounded = store_narrow(out + k, load_wide(x + k) - load(c + k));
                     sum += rounded * rounded;
                 }
-                for (; k < end; ++k) out[k] = T(x[k] - c[k]), norm += double(out[k]) * out[k];
+                for (int64_t j = k; j < end; ++j) out[j] = T(x[j] - c[j]);
             });
         }
+        for (; k < width; ++k) norm += double(out[k]) * out[k];
         return T(norm + sum_of(sum));
     }
     static WM_INLINE Vec<T> times(Vec<T> a, Vec<T> b) { return a * b; }

@@ -20,6 +20,7 @@ int64_t grain(const Points& points) { return 1 + 65536 * points.count / (points.
 // Whether every value is a whole multiple of `step`, to float32's rounding, and every squared norm of
 // those multiples is under `most`.
 bool on_grid(const Points& points, double step, float most, int threads) {
+    points.check();
     Call call(threads);
     std::atomic<bool> holds{true};
     const float inverse = float(1 / step), rounder = 12582912.0f;
@@ -49,6 +50,7 @@ bool on_grid(const Points& points, double step, float most, int threads) {
 
 // ‖x − centre‖² for each row.
 auto squared_norms(const Points& points, std::optional<In<double>> centre, int threads) {
+    points.check(), require_size(points.width, centre);
     std::vector<double> norms(points.count);
     {
         Call call(threads);
@@ -84,57 +86,69 @@ auto squared_norms(const Points& points, std::optional<In<double>> centre, int t
 
 // Whether all values are finite, and a sparse matrix's indices are in range and strictly in order.
 bool is_sound(const Points& points, int threads) {
+    if (!points.canonical || points.stored() != int64_t(points.values.size())) return false;
     Call call(threads);
-    if (points.sparse && (points.start(0) != 0 || points.columns.size() != points.values.size() || points.stored() != int64_t(points.values.size())))
-        return false;
     std::atomic<bool> holds{true};
     parallel_ranges(points.count, grain(points), [&](int64_t begin, int64_t end) {
-        const int64_t first = points.sparse ? points.start(begin) : begin * points.width;
-        int64_t faults = 0, last = points.sparse ? first : end * points.width;
-        for (int64_t row = begin; row < end && points.sparse; ++row) {
-            last = points.start(row + 1);
-            if (first < 0 || last < points.start(row) || last > points.stored()) return void(holds = false);
-            int64_t previous = -1;
-            points.each(row, [&](int64_t column, double) { faults += column <= previous, previous = column; });
-            faults += previous >= points.width;
-        }
+        const int64_t size = points.sparse ? points.start(end) - points.start(begin) : (end - begin) * points.width;
         points.with_values(begin, [&](auto* x) {
             int32_t infinite = 0;
-            for (int64_t k = 0; k < last - first; ++k) infinite |= !(x[k] - x[k] == 0);
-            faults += infinite;
+            for (int64_t k = 0; k < size; ++k) infinite |= !(x[k] - x[k] == 0);
+            if (infinite) holds = false;
         });
-        if (faults) holds = false;
     });
     return holds;
 }
 
 // Some rows of a dense matrix, in float64.
 void copy_rows(const Points& points, In<int64_t> rows, Out<double> out, int threads) {
+    require(!points.sparse, "Only dense rows are copied.");
+    require_indices(rows, points.count), require_size(rows.size() * points.width, out);
     Call call(threads);
     // A task fills a huge page, so that no two wait for the same one.
-    parallel_ranges(rows.size(), 1 + (int64_t(1) << 19) / points.width, [&](int64_t begin, int64_t end) {
+    parallel_ranges(rows.size(), 1 + (int64_t(1) << 19) / std::max<int64_t>(points.width, 1), [&](int64_t begin, int64_t end) {
         for (int64_t k = begin; k < end; ++k)
             points.with_values(rows.data()[k], [&](auto* x) { std::copy_n(x, points.width, out.data() + k * points.width); });
     });
 }
 
+using AnyArray = Points::AnyArray;
+
+// Whether an array is of the wider of two types. It must be of one of them.
+template <class Narrow, class Wide>
+bool is_wide(const AnyArray& array, size_t dimensions) {
+    if (array.dtype() != nb::dtype<Narrow>() && array.dtype() != nb::dtype<Wide>())
+        throw nb::type_error("Points must be float32 or float64, with indices of int32 or int64.");
+    require(array.ndim() == dimensions, "Points must come as a matrix, one to a row.");
+    require(uintptr_t(array.data()) % array.itemsize() == 0, "Points must be aligned in memory.");
+    return array.dtype() == nb::dtype<Wide>();
+}
+
+void open_dense(Points* self, AnyArray values) {
+    const bool float64 = is_wide<float, double>(values, 2);
+    new (self) Points{int64_t(values.shape(0)), int64_t(values.shape(1)), values, {}, {}, false, float64, false, true};
+}
+
+void open_sparse(Points* self, AnyArray values, AnyArray columns, AnyArray starts, int64_t width) {
+    const bool float64 = is_wide<float, double>(values, 1), long_indices = is_wide<int32_t, int64_t>(starts, 1);
+    if (is_wide<int32_t, int64_t>(columns, 1) != long_indices) throw nb::type_error("CSR indices must be of one type.");
+    const int64_t count = int64_t(starts.size()) - 1, room = std::min(values.size(), columns.size());
+    const auto is_canonical = [&](auto index) {
+        const auto *column = static_cast<const decltype(index)*>(columns.data()), *start = static_cast<const decltype(index)*>(starts.data());
+        return csr_in_range(column, start, count, width, room) && csr_in_order(column, start, count);
+    };
+    const bool canonical = long_indices ? is_canonical(int64_t()) : is_canonical(int32_t());
+    new (self) Points{count, width, values, columns, starts, true, float64, long_indices, canonical};
+}
+
 const Bindings bindings([](nb::module_& m) {
-    using Array = Points::Array;
+    const auto kept = nb::arg().noconvert();
     nb::class_<Points>(m, "Points")
-        .def("__init__",
-             [](Points* self, Array values) {
-                 const bool float64 = values.dtype() == nb::dtype<double>();
-                 new (self) Points{int64_t(values.shape(0)), int64_t(values.shape(1)), values, {}, {}, false, float64, false};
-             })
-        .def("__init__",
-             [](Points* self, Array values, Array columns, Array starts, int64_t width) {
-                 if (columns.dtype() != starts.dtype()) throw nb::type_error("CSR indices must be of one type");
-                 const bool float64 = values.dtype() == nb::dtype<double>();
-                 new (self) Points{int64_t(starts.size()) - 1, width, values, columns, starts, true, float64, starts.itemsize() == 8};
-             })
+        .def("__init__", &open_dense, kept)
+        .def("__init__", &open_sparse, kept, kept, kept, nb::arg())
         .def("on_grid", &on_grid)
         .def("is_sound", &is_sound)
-        .def("copy_rows", &copy_rows, nb::arg(), nb::arg().noconvert(), nb::arg())
+        .def("copy_rows", &copy_rows)
         .def("squared_norms", &squared_norms, nb::arg("centre").none(), nb::arg("threads"));
 });
 

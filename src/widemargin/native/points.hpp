@@ -9,11 +9,19 @@
 namespace WM_LEVEL {
 
 struct Points {
-    using Array = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+    using AnyArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
 
     int64_t count, width;
-    Array values, columns, starts;  // the last two are empty for a dense matrix
+    AnyArray values, columns, starts;  // the last two are empty for a dense matrix
     bool sparse, float64, long_indices;
+    bool canonical;  // whether the indices are in range and strictly in order. Only `is_sound` takes points that are not
+
+    // Before any row is read. `features` is the width that the reader expects.
+    void check(int64_t features) const {
+        require(canonical, "A sparse matrix's indices are out of range or out of order.");
+        require(width == features, "The points have another number of features than the model.");
+    }
+    void check() const { check(width); }
 
     int64_t stored() const { return sparse ? start(count) : count * width; }
     int64_t stored(int64_t row) const { return sparse ? start(row + 1) - start(row) : width; }
@@ -52,7 +60,7 @@ struct Points {
     int64_t column(int64_t row, int64_t k) const { return sparse ? index(columns, start(row) + k) : k; }
 
 private:
-    int64_t index(const Array& array, int64_t k) const {
+    int64_t index(const AnyArray& array, int64_t k) const {
         return long_indices ? static_cast<const int64_t*>(array.data())[k] : static_cast<const int32_t*>(array.data())[k];
     }
 };

@@ -1,12 +1,20 @@
 """How many threads and how much memory this process may use."""
 
 import os
+import sys
 from collections.abc import Iterator
+from contextlib import suppress
 from functools import cache
+from math import inf
 from pathlib import Path
 
 import joblib
 import psutil
+
+from widemargin.native.thread_limit import ThreadLimit
+
+if sys.platform == "linux":
+    import resource
 
 MEGABYTE = 1 << 20
 # "auto" leaves the rest for the data, for other fits in a parallel search, and for other programs.
@@ -16,8 +24,14 @@ _AUTO_MOST = 4096 * MEGABYTE
 _MOST_SHARE = 0.8
 _CGROUP = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
-# By controller, for versions 2 and 1 of control groups: the file with the limit, and the entry with the use.
-_CONTROLLERS = {"": ("memory.max", "anon"), "memory": ("memory.limit_in_bytes", "total_rss")}
+# By controller, for versions 2 and 1 of control groups: the files with limits, and the entries of memory.stat
+# that the system cannot reclaim. Past memory.high it throttles the process.
+_CONTROLLERS = {
+    "": (("memory.max", "memory.high"), ("anon", "shmem")),
+    "memory": (("memory.limit_in_bytes",), ("total_rss", "total_shmem")),
+}
+# A thread maps a stack of 8 MB and a heap of 64. Under `ulimit`, threads get this share of what is left.
+_THREAD_MAPPINGS, _THREADS_SHARE = 72 * MEGABYTE, 0.25
 
 
 @cache
@@ -27,6 +41,12 @@ def _cores(process: int) -> int:
 
 
 def thread_count(n_jobs: int | None = None) -> int:
+    """The threads that ``n_jobs`` asks for, within threadpoolctl's limit and what `ulimit` leaves."""
+    affordable = 1 + _THREADS_SHARE * _mappable() / _THREAD_MAPPINGS
+    return int(min(_threads_asked(n_jobs), ThreadLimit.most, affordable))
+
+
+def _threads_asked(n_jobs: int | None) -> int:
     """``None`` is every usable core, or ``OMP_NUM_THREADS`` if that is fewer. ``-2`` is all but one."""
     if n_jobs == 0:
         raise ValueError("n_jobs=0 means no threads. Use None or -1 for all cores, or a positive number.")
@@ -48,24 +68,37 @@ def _control_groups() -> Iterator[tuple[str, Path]]:
             yield from ((controller, _CGROUP / controller / folder) for folder in (group, *group.parents))
 
 
+def _left_in_group(controller: str, folder: Path) -> float:
+    limit_files, keys = _CONTROLLERS[controller]
+    left = inf
+    for name in limit_files:
+        with suppress(OSError, ValueError):  # no such group, or its limit is "max"
+            limit = int((folder / name).read_text())
+            entries = (line.split() for line in (folder / "memory.stat").read_text().splitlines())
+            left = min(left, limit - sum(int(value) for key, value in entries if key in keys))
+    return left
+
+
+def _mappable() -> float:
+    """Bytes that ``ulimit -v`` and ``ulimit -d`` still let this process map. Quick where neither is set."""
+    left = inf
+    if sys.platform == "linux":
+        for kind, use in (resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data"):
+            if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+                left = min(left, limit - getattr(psutil.Process().memory_info(), use))
+    return max(left, 0)
+
+
 def available_memory() -> int:
-    """Bytes that can still be allocated, on this machine and inside a container's or a job's limit."""
-    available = int(psutil.virtual_memory().available)
-    for controller, folder in _control_groups():
-        limit_file, key = _CONTROLLERS[controller]
-        try:
-            limit = int((folder / limit_file).read_text())
-            used = dict(line.split() for line in (folder / "memory.stat").read_text().splitlines())[key]
-        except (OSError, ValueError, KeyError):  # no such group, or its limit is "max"
-            continue
-        available = min(available, max(limit - int(used), 0))
-    return available
+    """Bytes that can still be allocated: on this machine, in a container or a job, and under `ulimit`."""
+    groups = (_left_in_group(*group) for group in _control_groups())
+    return int(max(min(psutil.virtual_memory().available, (1 - _THREADS_SHARE) * _mappable(), *groups), 0))
 
 
 def cache_bytes(cache_size: float | str, most_useful: float = float("inf")) -> int:
     """The budget for kernel values. Where little can be used, the system is not asked."""
     wanted = _AUTO_MOST if isinstance(cache_size, str) else cache_size * MEGABYTE
-    if min(wanted, most_useful) <= 64 * MEGABYTE:
+    if min(wanted, most_useful) <= 64 * MEGABYTE and _mappable() > 256 * MEGABYTE:
         return int(min(wanted, 64 * MEGABYTE))
     return int(
         min(wanted, (_AUTO_SHARE if isinstance(cache_size, str) else _MOST_SHARE) * available_memory())

@@ -63,7 +63,7 @@ public:
     Scattered() { this->tile_rows = 16, this->tile_columns = chunk, this->row_group = 1; }
 
     int64_t column_bytes(const Points& points) const override {
-        const int64_t stored = 3 + (points.sparse ? points.stored() / points.count : points.width / 16);
+        const int64_t stored = 3 + (points.sparse ? points.stored() / std::max<int64_t>(points.count, 1) : points.width / 16);
         return stored * sizeof(Quad) + std::min(stored * 64, points.width / 128);
     }
 
@@ -193,10 +193,12 @@ private:
         }
         Entry* entry = memory.resize<Entry>(starts.back());
         for (int p = 0; p < pack.size(); ++p) {
-            double norm = 0;
+            const Entry* own = entry;
             source.each(pack.ids[p], [&, sparse = source.sparse](int64_t k, double x) {
-                if (sparse || x != 0) *entry++ = {k, T(x)}, norm += double(T(x)) * T(x);
+                if (sparse || x != 0) *entry++ = {k, T(x)};
             });
+            double norm = 0;
+            for (; own != entry; ++own) norm += double(own->value) * own->value;
             pack.norms[p] = T(norm);
         }
         return memory.as<Entry>();

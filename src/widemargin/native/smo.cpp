@@ -33,7 +33,7 @@ struct Best {
 template <class T>
 class Smo {
     static constexpr int unit = Subproblem<T>::unit, half = lanes<T>;
-    static constexpr int between_reviews = 32, fewest_to_shrink = 256;
+    static constexpr int between_reviews = 32, between_polls = 4095, fewest_to_shrink = 256;
     static constexpr T never = std::numeric_limits<T>::infinity();
 
 public:
@@ -59,8 +59,12 @@ public:
 
     int64_t run(const Allowance& allowance) {
         update(diagonal_, diagonal_, 0);
-        for (int64_t step = 0, review = between_reviews; step < allowance.steps; ++step) {
-            if (step % 4096 == 4095 && (poll(), allowance.late())) return step;
+        for (int64_t step = 0, review = between_reviews, next_poll = between_polls; step < allowance.steps; ++step) {
+            // `shrunk` takes many steps at once, so `step` can pass any one value.
+            if (step >= next_poll) {
+                if (poll(), allowance.late()) return step;
+                next_poll = step + between_polls;
+            }
             if (step >= review && p_.spare.size > 0 && p_.size >= fewest_to_shrink) {
                 step += shrunk({allowance.tolerance, allowance.steps - step, allowance.deadline});
                 review = step + between_reviews;

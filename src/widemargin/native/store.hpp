@@ -7,6 +7,7 @@
 #include <list>
 #include <mutex>
 #include <unordered_map>
+#include <utility>
 
 #include "tiles.hpp"
 
@@ -67,7 +68,7 @@ public:
         spare_ = bytes - pack_room_;
         if (!raw) return;
         norms.resize(tiles.points.count);
-        parallel_ranges(norms.size(), chunk, [&](int64_t begin, int64_t end) {
+        parallel_ranges(norms.size(), tiles.columns_at_once(), [&](int64_t begin, int64_t end) {
             Pack<T> pack;
             tiles.pack_columns(tiles.points, nullptr, begin, int(end - begin), pack);
             std::copy_n(pack.norms.data(), end - begin, &norms[begin]);
@@ -113,12 +114,18 @@ public:
         parallel_for(jobs.size(), [&](int64_t j) { plan(jobs[j]); });
         if (keep) keep_packs(jobs);
         if (caching && keep) make_room(jobs);
-        // A few blocks at a time, so that their packed rows stay small beside the cache.
-        const int64_t row_bytes = 2 * tiles.layout->column_bytes(tiles.points);
-        for (size_t first = 0, last = 0; first < jobs.size(); first = last) {
-            for (int64_t bytes = 0; last < jobs.size() && bytes < 48 << 20; ++last) bytes += jobs[last].missing.size() * row_bytes;
-            run(&jobs[first], last - first, guests);
-        }
+        // Packed rows stay within the tiles' room. Past `enough` of them, more blocks at once gain nothing.
+        const int64_t most = tiles.rows_at_once(), enough = (24 << 20) / tiles.packed_bytes();
+        std::vector<Batch> batches;
+        int64_t rows = 0;
+        for (Job& job : jobs)
+            for (int64_t first = 0, size = job.missing.size(); first == 0 || first < size; first += most) {
+                const int64_t count = std::min(most, size - first);
+                // A job's batch after its first follows a full one, so no two that write one output run together.
+                if (rows + count > most || rows > enough) run(std::exchange(batches, {}), guests), rows = 0;
+                batches.push_back({&job, first, count}), rows += count;
+            }
+        run(std::move(batches), guests);
     }
 
 private:
@@ -133,7 +140,12 @@ private:
         std::vector<int64_t> cached, missing;  // points
         std::vector<const Row*> found, kept;   // the rows of `cached`, and of as many of `missing` as fit
         Plan<T> read, compute;
-        std::vector<Pack<T>> packs;
+    };
+    // Some of a job's missing rows, which are packed together. A job's first batch also reads its cached rows.
+    struct Batch {
+        Job* job;
+        int64_t first, count;
+        std::vector<Pack<T>> packs{};
     };
 
     int64_t pack_bytes(const Block& block) const { return round_up(block.size(), strip) * tiles.layout->column_bytes(tiles.points); }
@@ -201,8 +213,7 @@ private:
         for (const Job& job : jobs) wanted += job.missing.size() * job.block->chunks();
         if (const int64_t lacking = wanted - int64_t(free_.size()); lacking > 0) {
             const int64_t pages = std::min(round_up(std::max(lacking, pages_ / 8), lacking < 256 ? 1 : 1024), spare_ / page_bytes);
-            if (pages > 0) {
-                T* slab = slabs_.emplace_back().template resize<T>(pages * chunk);
+            if (T* slab = new_slab(pages)) {
                 // Under the pages that have been used before.
                 free_.insert(free_.begin(), pages, nullptr);
                 for (int64_t page = 0; page < pages; ++page) free_[pages - 1 - page] = slab + page * chunk;
@@ -219,6 +230,15 @@ private:
                 job.kept.push_back(&row);
             }
             free_.resize(free_.size() - count * chunks);
+        }
+    }
+
+    // Null if the system refuses. The cache then stays at the size that it has.
+    T* new_slab(int64_t pages) {
+        try {
+            return pages > 0 ? slabs_.emplace_back().template resize<T>(pages * chunk) : nullptr;
+        } catch (const std::bad_alloc&) {
+            return spare_ = 0, nullptr;
         }
     }
 
@@ -244,24 +264,24 @@ private:
         }
     }
 
-    void run(Job* jobs, size_t count, Guests guests) {
-        parallel_for(count, [&](int64_t j) {
-            std::vector<int64_t> ids = jobs[j].missing;
+    void run(std::vector<Batch> batches, Guests guests) {
+        parallel_for(batches.size(), [&](int64_t b) {
+            const auto first = batches[b].job->missing.begin() + batches[b].first;
+            std::vector<int64_t> ids(first, first + batches[b].count);
             for (int64_t& id : ids) id -= guests.first;
-            jobs[j].packs = tiles.pack_rows(ids.data(), ids.size(), guests.points);
+            batches[b].packs = tiles.pack_rows(ids.data(), ids.size(), guests.points);
         });
-        std::vector<std::pair<Job*, int64_t>> tasks;
-        for (Job* job = jobs; job != jobs + count; ++job) {
-            for (int64_t c = 0; c < job->block->chunks(); ++c) tasks.emplace_back(job, c);
-            computed += job->missing.size() * job->block->size();
+        std::vector<std::pair<const Batch*, int64_t>> tasks;
+        for (const Batch& batch : batches) {
+            for (int64_t c = 0; c < batch.job->block->chunks(); ++c) tasks.emplace_back(&batch, c);
+            computed += batch.count * batch.job->block->size();
         }
         parallel_for(tasks.size(), [&](int64_t t) {
-            const auto [job, c] = tasks[t];
-            const int width = int(std::min<int64_t>(chunk, job->block->size() - c * chunk));
-            if (!job->cached.empty()) read(*job, c, width);
-            if (!job->missing.empty()) compute(*job, c, width);
+            const auto [batch, c] = tasks[t];
+            const int width = int(std::min<int64_t>(chunk, batch->job->block->size() - c * chunk));
+            if (batch->first == 0 && !batch->job->cached.empty()) read(*batch->job, c, width);
+            if (batch->count > 0) compute(*batch, c, width);
         });
-        for (Job* job = jobs; job != jobs + count; ++job) job->packs.clear();
     }
 
     void read(const Job& job, int64_t c, int width) const {
@@ -287,21 +307,33 @@ private:
         }
     }
 
-    void compute(const Job& job, int64_t c, int width) const {
-        thread_local Pack<T> passing;
-        Block& block = *job.block;
-        Pack<T>& columns = block.packs.empty() ? passing : block.packs[c];
-        if (block.packs.empty() || !columns.source)
-            tiles.pack_columns(tiles.points, block.points.data(), c * chunk, width, columns);
-        if (job.kept.empty()) return tiles.product(job.packs, job.compute, columns, job.outputs.data(), c * chunk);
+    void compute(const Batch& batch, int64_t c, int width) const {
+        Block& block = *batch.job->block;
+        if (!block.packs.empty()) {
+            if (!block.packs[c].source) tiles.pack_columns(tiles.points, block.points.data(), c * chunk, width, block.packs[c]);
+            return compute(batch, block.packs[c], c, 0);
+        }
+        Pack<T>& passing = scratch<Pack<T>>();
+        for (int offset = 0, step = tiles.columns_at_once(); offset < width; offset += step) {
+            tiles.pack_columns(tiles.points, block.points.data(), c * chunk + offset, std::min(step, width - offset), passing);
+            compute(batch, passing, c, offset);
+        }
+    }
+
+    // `columns` are those of chunk c, from `offset` on.
+    void compute(const Batch& batch, const Pack<T>& columns, int64_t c, int offset) const {
+        const Job& job = *batch.job;
+        const int64_t tile_rows = tiles.layout->tile_rows, start = c * chunk + offset;
+        const auto* terms = &job.compute.tiles[batch.first / tile_rows];
+        if (job.kept.empty()) return tiles.product(batch.packs, terms, columns, job.outputs.data(), start);
         T* pages[Tiles<T>::most_rows];
-        for (size_t t = 0; t < job.packs.size(); ++t) {
+        for (size_t t = 0; t < batch.packs.size(); ++t) {
             if (t % 8 == 7 || tiles.points.width > 1024) poll();
-            for (size_t r = 0, at = t * tiles.layout->tile_rows; r < job.packs[t].ids.size(); ++r, ++at)
-                pages[r] = at < job.kept.size() ? job.kept[at]->pages[c] : nullptr;
-            tiles.sweep(job.packs[t], columns, width, raw, [&](int r) { return pages[r]; },
+            for (size_t r = 0, at = batch.first + t * tile_rows; r < batch.packs[t].ids.size(); ++r, ++at)
+                pages[r] = at < job.kept.size() ? job.kept[at]->pages[c] + offset : nullptr;
+            tiles.sweep(batch.packs[t], columns, columns.size(), raw, [&](int r) { return pages[r]; },
                         [&](const T* const* values, int first, int count) {
-                            Plan<T>::accumulate(job.compute.tiles[t], values, count, job.outputs.data(), c * chunk + first);
+                            Plan<T>::accumulate(terms[t], values, count, job.outputs.data(), start + first);
                         });
         }
     }

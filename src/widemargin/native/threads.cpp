@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <condition_variable>
 #include <mutex>
-#include <system_error>
+#include <utility>
 #include <vector>
 
 #ifndef _WIN32
@@ -23,7 +23,8 @@ constexpr auto spin_time = 200us;  // bridges the Python between two native call
 constexpr auto idle_time = 100ms;
 
 thread_local Call* current_call = nullptr;
-thread_local int current_depth = 0;
+thread_local int current_depth = 0, handlers = 0;
+thread_local Clock::time_point deadline = Clock::time_point::max();
 
 struct Job {
     const std::function<void(int64_t)>& task;
@@ -90,8 +91,8 @@ private:
     void hire(int64_t wanted) {
         try {
             for (; idle_ < wanted; ++idle_) std::thread([this] { serve(); }).detach();
-        } catch (const std::system_error&) {
-            // The system allows no more threads. Those that exist do the work.
+        } catch (const std::exception&) {
+            // The system has no more threads, or no memory for one. Those that exist do the work.
         }
     }
 
@@ -168,18 +169,44 @@ Call::Call(int threads)
 
 Call::~Call() {
     current_call = outer_;
-    PyEval_RestoreThread(static_cast<PyThreadState*>(python_thread_));
+    stall_at_exit([this] { PyEval_RestoreThread(static_cast<PyThreadState*>(python_thread_)); });
 }
 
 void Call::poll() {
     if (!interrupted_ && std::this_thread::get_id() == owner_ && Clock::now() - last_poll_ > poll_interval) {
-        PyEval_RestoreThread(static_cast<PyThreadState*>(python_thread_));
-        if (PyErr_CheckSignals() != 0) interrupted_ = true;
+        // What a signal handler does is no part of this call, and is not bound by its deadline.
+        Call* const call = std::exchange(current_call, nullptr);
+        const auto limit = std::exchange(deadline, Clock::time_point::max());
+        ++handlers;
+        stall_at_exit([this] {
+            PyEval_RestoreThread(static_cast<PyThreadState*>(python_thread_));
+            if (PyErr_CheckSignals() != 0) interrupted_ = true;
+        });
+        --handlers, current_call = call, deadline = limit;
+        if (!interrupted_ && Clock::now() > deadline) PyErr_SetString(PyExc_TimeoutError, "max_time ran out"), interrupted_ = true;
         python_thread_ = PyEval_SaveThread();
         last_poll_ = Clock::now();
     }
     if (interrupted_) throw Interrupted();
 }
+
+void set_deadline(double seconds) {
+    deadline = seconds < 1e8 ? Clock::now() + std::chrono::microseconds(int64_t(std::max(seconds, -1.0) * 1e6)) : Clock::time_point::max();
+}
+
+// Inlined into a function that may not throw, its destructor could be left out of the unwinding.
+[[gnu::noinline]] void stall_at_exit(const std::function<void()>& action) {
+    struct Stall {
+        bool unwinding = true;
+        ~Stall() {
+            while (unwinding) std::this_thread::sleep_for(1h);
+        }
+    } stall;
+    action();
+    stall.unwinding = false;
+}
+
+int handler_depth() { return handlers; }
 
 void poll() {
     if (current_call) current_call->poll();

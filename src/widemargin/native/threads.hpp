@@ -10,11 +10,12 @@
 #include <cstdint>
 #include <exception>
 #include <functional>
+#include <map>
 #include <thread>
 
 namespace WM_LEVEL {
 
-// Unwinds a call once a signal handler has raised. The Python exception is already set.
+// Unwinds a call once a signal handler has raised, or its deadline has passed. The Python exception is already set.
 struct Interrupted : std::exception {};
 
 class Call {
@@ -35,6 +36,25 @@ private:
     std::chrono::steady_clock::time_point last_poll_;
     std::atomic<bool> interrupted_{false};
 };
+
+// The calling thread's calls raise TimeoutError once so many seconds have passed. Infinity lifts the limit. A call that
+// ends before its first look for Ctrl-C is never cut.
+void set_deadline(double seconds);
+
+// Runs an action that takes the GIL. Once the interpreter is exiting, Python before 3.14 ends a daemon thread there by
+// unwinding its stack, which C++ answers with an abort. This puts the thread to sleep for good instead, as 3.14 does.
+void stall_at_exit(const std::function<void()>& action);
+
+// How many signal handlers this thread is running inside native calls.
+int handler_depth();
+
+// Working memory that a thread reuses from task to task. A signal handler can call the core from any `poll`, so each
+// depth of handlers has its own. A plain `thread_local` is safe only where nothing polls while it is in use.
+template <class T>
+T& scratch() {
+    thread_local std::map<int, T> by_depth;
+    return by_depth[handler_depth()];
+}
 
 // Throws `Interrupted` after Ctrl-C. It runs before each task; a task that can outlast 50 ms calls it too.
 void poll();

@@ -22,6 +22,18 @@ public:
     // Above this sum of squared norms, ‖u‖² + ‖v‖² − 2 u·v has lost too much, and near pairs are measured directly.
     double safe_norms, near;
     bool dear;  // whether a value costs more to compute than to copy
+    // Bytes for points that are packed in passing: rows for all threads together, and columns for each thread.
+    int64_t row_room, column_room;
+
+    int64_t packed_bytes() const { return layout->column_bytes(points); }
+
+    // How many rows may be packed at a time: whole tiles, so that the batches change no rounding.
+    int64_t rows_at_once() const { return std::max<int64_t>(row_room / packed_bytes() / layout->tile_rows, 1) * layout->tile_rows; }
+
+    // How many columns a thread packs at a time. Where a tile spans a pack, rounding depends on the pack, so it stays whole.
+    int columns_at_once() const {
+        return int(std::clamp<int64_t>(column_room / packed_bytes() / strip * strip, layout->tile_columns, chunk));
+    }
 
     // `ids` may be null, for the points from `first` on.
     void pack_columns(const Points& source, const int64_t* ids, int64_t first, int count, Pack<T>& pack) const {
@@ -35,7 +47,7 @@ public:
         parallel_for(packs.size(), [&](int64_t t) {
             describe(source ? *source : points, ids, t * size, int(std::min<int64_t>(size, count - t * size)), packs[t]);
             layout->pack_rows(packs[t]);
-        }, count * (points.stored() / points.count) < 32768 ? 1 : 1 << 30);
+        }, count * (points.stored() / std::max<int64_t>(points.count, 1)) < 32768 ? 1 : 1 << 30);
         return packs;
     }
 
@@ -50,7 +62,7 @@ public:
     template <class Destination, class Use>
     void sweep(const Pack<T>& rows, const Pack<T>& columns, int last, bool raw, Destination destination, Use use) const {
         const int stride = layout->tile_columns;
-        T* tile = scratch();
+        T* tile = tile_memory();
         const T* values[most_rows];
         for (int first = 0; first < last; first += stride) {
             const int count = std::min(stride, last - first);
@@ -72,39 +84,43 @@ public:
         }
     }
 
-    // outputs[·][first + c] += the plan's sums over all the rows, for each column c of the pack.
-    void product(const std::vector<Pack<T>>& rows, const Plan<T>& plan, const Pack<T>& columns, double* const* outputs,
-                 int64_t first) const {
+    // outputs[·][first + c] += the sums of `terms` over the rows, for each column c of the pack. Both go tile by tile.
+    void product(const std::vector<Pack<T>>& rows, const typename Plan<T>::Tile* terms, const Pack<T>& columns,
+                 double* const* outputs, int64_t first) const {
         for (size_t t = 0; t < rows.size(); ++t) {
             if (t % 8 == 7 || points.width > 1024) poll();
-            if (fuses(plan.tiles[t])) {
-                fused(rows[t], plan.tiles[t], columns, outputs[plan.tiles[t].runs[0].output] + first);
+            if (fuses(terms[t])) {
+                fused(rows[t], terms[t], columns, outputs[terms[t].runs[0].output] + first);
                 continue;
             }
             sweep(rows[t], columns, columns.size(), false, [](int) -> T* { return nullptr; },
                   [&](const T* const* values, int c, int count) {
-                      Plan<T>::accumulate(plan.tiles[t], values, count, outputs, first + c);
+                      Plan<T>::accumulate(terms[t], values, count, outputs, first + c);
                   });
         }
     }
 
     // The Gram matrix of some points, with rows `stride` apart: a multiple of `strip`.
     void gram(const int64_t* ids, int count, T* out, int64_t stride) const {
-        const std::vector<Pack<T>> rows = pack_rows(ids, count);
         const bool mirror = dear && count > 2 * strip;
-        const int width = count > 4 * chunk || layout->tile_columns == chunk ? chunk : 2 * strip;
-        const int64_t size = layout->tile_rows, tiles = rows.size();
-        parallel_ranges(count, width, [&](int64_t begin, int64_t end) {
-            Pack<T> columns;
-            pack_columns(points, ids, begin, int(end - begin), columns);
-            const int64_t first = mirror ? begin / size : 0;
-            parallel_for(tiles - first, [&](int64_t k) {
-                const int64_t t = first + k;
-                const int last = int(std::min<int64_t>(end, mirror ? round_up((t + 1) * size, strip) : end) - begin);
-                sweep(rows[t], columns, last, false, [&](int r) { return out + (t * size + r) * stride + begin; },
-                      [](const T* const*, int, int) {});
-            }, dear && count <= 2 * width ? 1 << 30 : 1);
-        });
+        const int width = std::min(count > 4 * chunk || layout->tile_columns == chunk ? chunk : 2 * strip, columns_at_once());
+        const int64_t size = layout->tile_rows, batch = rows_at_once();
+        for (int64_t top = 0; top < count; top += batch) {
+            const int64_t bottom = std::min<int64_t>(top + batch, count);
+            const std::vector<Pack<T>> rows = pack_rows(ids + top, bottom - top);
+            parallel_ranges(count, width, [&](int64_t begin, int64_t end) {
+                if (mirror && begin >= bottom) return;
+                Pack<T> columns;
+                pack_columns(points, ids, begin, int(end - begin), columns);
+                const int64_t first = mirror ? std::max<int64_t>(begin - top, 0) / size : 0;
+                parallel_for(rows.size() - first, [&](int64_t k) {
+                    const int64_t row = top + (first + k) * size;
+                    const int last = int(std::min<int64_t>(end, mirror ? round_up(row + size, strip) : end) - begin);
+                    sweep(rows[first + k], columns, last, false, [&](int r) { return out + (row + r) * stride + begin; },
+                          [](const T* const*, int, int) {});
+                }, dear && count <= 2 * width ? 1 << 30 : 1);
+            });
+        }
         if (!mirror) return;
         parallel_ranges(count, strip, [&](int64_t begin, int64_t end) {
             for (int64_t first = begin; first < count; first += 16)
@@ -115,7 +131,7 @@ public:
     }
 
 private:
-    T* scratch() const {
+    T* tile_memory() const {
         thread_local Buffer tile;
         return tile.resize<T>(layout->tile_rows * layout->tile_columns);
     }
@@ -128,7 +144,7 @@ private:
     void fused(const Pack<T>& rows, const typename Plan<T>::Tile& terms, const Pack<T>& columns, double* out) const {
         const int stride = layout->tile_columns, end = terms.runs[0].end;
         const T rate = T(function.gaussian_rate());
-        T* tile = scratch();
+        T* tile = tile_memory();
         for (int first = 0; first < columns.size(); first += stride) {
             const int count = std::min(stride, columns.size() - first), width = int(round_up(count, lanes<T>));
             layout->multiply(rows, columns, first, count, tile);

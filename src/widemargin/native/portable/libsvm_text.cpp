@@ -13,6 +13,8 @@
 #include <string>
 #include <vector>
 
+#include "../checks.hpp"
+
 namespace nb = nanobind;
 
 namespace {
@@ -24,7 +26,7 @@ constexpr double powers_of_ten[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e
                                     1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
-bool is_blank(char c) { return c == ' ' || c == '\t'; }
+bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\v' || c == '\f'; }
 bool ends_row(char c) { return c == '\n' || c == '\r' || c == '#'; }
 
 // The nearest double to a well-formed unsigned decimal, whatever the locale.
@@ -72,6 +74,18 @@ bool ends_row(char c) { return c == '\n' || c == '\r' || c == '#'; }
     return p;
 }
 
+// Reads a word such as printf's %a writes, if it is one. One that overflows is infinite.
+[[gnu::noinline]] bool read_hexadecimal(const char* begin, const char* end, double& value) {
+    const char* const p = begin + (*begin == '-' || *begin == '+');
+    if (p[0] != '0' || (p[1] != 'x' && p[1] != 'X')) return false;
+    const nb::object number = nb::steal(PyObject_CallMethod(reinterpret_cast<PyObject*>(&PyFloat_Type), "fromhex", "N",
+                                                            PyUnicode_DecodeASCII(begin, end - begin, nullptr)));
+    const bool well_formed = number || PyErr_ExceptionMatches(PyExc_OverflowError);
+    PyErr_Clear();
+    value = number ? PyFloat_AsDouble(number.ptr()) : HUGE_VAL;
+    return well_formed;
+}
+
 // Counting in bytes, a block at a time, vectorises several times better than std::count.
 std::size_t count_colons(const char* p, const char* end) {
     constexpr int block = 240;
@@ -92,10 +106,11 @@ nb::ndarray<nb::numpy, T> to_numpy(std::vector<T>& values) {
     return nb::ndarray<nb::numpy, T>(owned->data(), {owned->size()}, owner);
 }
 
-// What is wrong, by a name that Python turns into a sentence, and the word that shows it.
+// What is wrong, by a name that Python turns into a sentence, and the starts of the first and last words that show it.
 struct Fault {
     const char* kind;
     const char* word;
+    const char* last = word;
 };
 
 class Parser {
@@ -141,13 +156,17 @@ class Parser {
         return !ends_row(*p) && p != end_;
     }
 
-    // Reads the number that runs from `p` to the end of the current word.
+    // Reads the number that runs from `p` to the end of its word. A format such as %d:%8.4f puts blanks before it.
     [[gnu::always_inline]] double finish_word(const char* p, const char* kind) {
         double value = 0;
-        p = read_number(p, value);
-        if (!p || !ends_word(p)) throw Fault{kind, p_};
-        if (!std::isfinite(value)) throw Fault{"finite", p_};
-        p_ = p;
+        const char* end = read_number(p, value);
+        if (!end || !ends_word(end)) {
+            while (is_blank(*p)) ++p;
+            end = end_of_word(p);
+            if (read_number(p, value) != end && !read_hexadecimal(p, end, value)) throw Fault{kind, p_, p == end ? p_ : p};
+        }
+        if (!std::isfinite(value)) throw Fault{"finite", p_, p};
+        p_ = end;
         return value;
     }
 
@@ -166,10 +185,10 @@ class Parser {
         if (next_word() && std::strncmp(p_, "qid:", 4) == 0) finish_word(p_ + 4, "value");
         std::int64_t previous = -1;
         while (next_word()) {
-            const char* p = p_;
+            const char *const digits = p_ + (*p_ == '+'), *p = digits;
             std::int64_t index = 0;
             for (; is_digit(*p) && index <= largest_index; ++p) index = 10 * index + (*p - '0');
-            if (*p != ':' || p == p_ || index > largest_index) throw Fault{has_colon(p_) ? "index" : "pair", p_};
+            if (*p != ':' || p == digits || index > largest_index) throw Fault{has_colon(p_) ? "index" : "pair", p_};
             if (index <= previous) throw Fault{index == previous ? "repeat" : "order", p_};
             values.push_back(finish_word(p + 1, "value"));
             indices.push_back(std::int32_t(index));
@@ -191,7 +210,7 @@ nb::tuple parse_libsvm(const nb::bytes& text, std::size_t start, std::int64_t n_
     try {
         parser.read_all();
     } catch (const Fault& fault) {
-        const char* const end = parser.end_of_word(fault.word);
+        const char* const end = parser.end_of_word(fault.last);
         return nb::make_tuple(fault.kind, nb::make_tuple(parser.line, fault.word - begin, end - begin));
     }
     return nb::make_tuple(
@@ -219,6 +238,8 @@ void append_number(std::string& text, double value, int digits) {
 
 nb::bytes format_libsvm(In<double, 2> labels, In<double> values, In<std::int64_t> indices, In<std::int64_t> offsets,
                         int digits) {
+    require_offsets(offsets, labels.shape(0), values.size()), require_size(values.size(), indices);
+    require(0 <= digits && digits <= 17, "A double has at most 17 significant digits.");
     std::string text;
     for (std::size_t row = 0; row < labels.shape(0); ++row) {
         for (std::size_t i = 0; i < labels.shape(1); ++i) {

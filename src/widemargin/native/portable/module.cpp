@@ -27,6 +27,9 @@ int cpu_level() {
 
 void bind_libsvm_text(nb::module_& m);
 
+// threadpoolctl tells this library from others of the same name by this symbol.
+extern "C" NB_EXPORT void widemargin_portable() {}
+
 NB_MODULE(_portable, m) {
     m.def("cpu_level", &cpu_level);
     bind_libsvm_text(m);

@@ -1,0 +1,238 @@
+"""Every bound function refuses an array that would make it misread memory."""
+
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from samples import blobs
+from scipy import sparse
+
+from widemargin import SVC, native
+from widemargin.engines.layouts import native_points
+
+N, D = 12, 5
+GAUSSIAN = [3, 0.5, 0, 0]
+
+
+class Free:
+    """An array whose length no other argument fixes."""
+
+    def __init__(self, array):
+        self.array = array
+
+
+class Counts(Free):
+    """Integers that index nothing."""
+
+
+class Roomy(Free):
+    """An array that may be longer than is used."""
+
+
+def calls():
+    """A valid call of each bound function, on new objects: its name, and the function with its arguments."""
+    core, rng = native.core(), np.random.default_rng(0)
+    X, ids, one = rng.standard_normal((N, D)), np.arange(N), np.zeros(1, np.int64)
+    csr, span, count = sparse.csr_array(X), np.array([0, N]), Counts(np.array([4]))
+    values, columns, starts, kernel = (
+        Roomy(csr.data),
+        Roomy(csr.indices),
+        Free(csr.indptr),
+        np.array([GAUSSIAN]),
+    )
+    v, w, codes = (lambda n=N: np.ones(n)), np.zeros(D + 1), np.zeros(N, np.int8)
+    labels, images, limits = ids % 2, rng.random((2, 4, 4)), (0.1, 3.0, 0)
+    points, rows, sparse_rows = core.Points(X), core.LinearRows(X, 1.0), (values, columns, starts, D, 1.0)
+    table = {
+        "Points": (lambda *parts: core.Points(*parts).squared_norms(None, 1), values, columns, starts, D),
+        "squared_norms": (points.squared_norms, v(D), 1),
+        "copy_rows": (points.copy_rows, ids, X.copy(), 1),
+        "duplicates": (core.duplicates, points, Free(ids), Counts(labels), v(), 1),
+        "make_feasible": (core.make_feasible, v(), span, -v(), v(), 1, codes, codes + 1, v(2), 1),
+        "warp": (core.warp, images, np.ones((2, 6)), images.copy(), 1),
+        "gradient_histograms": (core.gradient_histograms, images, *np.ones((2, 4, 2)), 3, v(24), 1),
+        "LinearRows": (core.LinearRows, *sparse_rows),
+        "scores": (rows.scores, ids, w, v(), 1),
+        "combine": (rows.combine, ids, v(), False, w, 1),
+        "project": (rows.project, ids, v(), w, w.copy(), 1),
+        "squared_norms of rows": (rows.squared_norms, v(), 1),
+        "gather": (rows.gather, ids, v(), np.zeros((N, D + 1)), 1),
+        "outer_products": (core.LinearRows(*plain(sparse_rows)).outer_products, ids, v(), np.eye(D + 1), 1),
+        "format_libsvm": (native.portable().format_libsvm, X, csr.data, Counts(csr.indices), csr.indptr, 0),
+    }
+    B, W, scalars = np.zeros((N, 2)), np.zeros((2, D + 1)), (v(4), np.zeros((N, 2)))
+    for name, arguments in {
+        "descend_box": (rows, np.ones((N, 5)), 0.0, False, 1.0, v(), w, *limits),
+        "descend_joint": (rows, labels, v(), v(), False, 1.0, B, W, *limits),
+        "descend_bags": (rows, span, v(), v(1), False, v(), w, *limits),
+        "descend_lasso": (rows, v(), v(), v(), v(), *limits),
+        "project_joint": (labels, v(), B),
+        "newton": (rows, v(), v(), v(), False, v(), w, *limits),
+        "perceptron": (rows, False, ids, v(), w, v()),
+        "subgradient": (rows, False, ids, v(), w, v(), 1, v(), np.ones((N, 3)), 1.0, *scalars),
+    }.items():
+        table[f"linear_{name}"] = getattr(core, f"linear_{name}"), *arguments
+    for bits, dtype in ("32", np.float32), ("64", np.float64):
+        names = "Tiles", "Store", "Ledger", "Expansion", "solve_given", "solve_joint"
+        of = SimpleNamespace(**{name: getattr(core, name + bits) for name in names})
+        layout = points, "dense", np.zeros(D), 0.0, False, kernel, np.inf, np.inf, True, 1 << 20, 1 << 20
+        tiles, K, out = of.Tiles(*layout), np.eye(N, dtype=dtype), np.zeros((N, 64), dtype)
+        blocks, weights = (
+            (tiles, ids, span, 1 << 20, True, False, 1),
+            (tiles, Roomy(ids), span, ids, v(), True, 1),
+        )
+        variables = ids, -v(), v(), v(), 0 * v(), -v(), codes, codes + 1
+        state = of.Store(*blocks), one[None], *variables, 1, False, 1 << 20, 1
+        ledger, sets, joint = of.Ledger(*state), (one, span, ids), (*np.zeros((2, 2, N)), v(2), v(2))
+        for name, call in {
+            "Tiles": (of.Tiles, *layout),
+            "set_kernel": (tiles.set_kernel, kernel),
+            "gram of tiles": (tiles.gram, ids, out, 1),
+            "Expansion": (of.Expansion, *weights),
+            "add_to": (of.Expansion(*plain(weights)).add_to, np.zeros((1, N)), points, ids, 1),
+            "Store": (of.Store, *blocks),
+            "Ledger": (of.Ledger, *state),
+            "survey": (core.survey, ledger, one, count, count, count),
+            "solve": (core.solve, ledger, *sets, v(1), count, 1.0),
+            "move": (core.move, ledger, *sets, v()),
+            "add_guests": (core.add_guests, ledger, *sets, v(), points, N, True),
+            "gradient_at": (core.gradient_at, ledger, *sets),
+            "measure": (core.measure, ledger, one, v(), v(2), v(1)),
+            "gram": (core.gram, ledger, 0, ids, out),
+            "narrow": (core.narrow, ledger, one, count, count),
+            "widen": (core.widen, ledger, Free(one), False),
+            "recall": (core.recall, ledger, one, v(1)),
+            "retire": (core.retire, ledger, Free(one)),
+            "solve_given": (
+                of.solve_given,
+                K,
+                0 * v(),
+                v(),
+                -v(),
+                v(),
+                v(),
+                codes,
+                codes + 1,
+                1,
+                0.1,
+                9,
+                1.0,
+            ),
+            "solve_joint": (of.solve_joint, K, labels, v(), v(), *joint, 1.0, 0.0, 1.0, 0.1, 0.1, 9, 1.0),
+        }.items():
+            table[name + bits] = call
+    return table
+
+
+def plain(arguments):
+    return [each.array if isinstance(each, Free) else each for each in arguments]
+
+
+def faulty(argument):
+    """What must be refused in an argument's place."""
+    array = plain([argument])[0]
+    if not isinstance(array, np.ndarray):
+        return
+    yield np.full(array.shape, "text")
+    if type(argument) is not Free:
+        yield array[:-1]
+    if type(argument) not in (Free, Roomy):
+        yield np.concatenate([array, array[:1]])
+    if array.dtype in (np.int32, np.int64) and type(argument) is not Counts:
+        for place in 0, -1:
+            for index in -1, 1000, np.iinfo(array.dtype).max:
+                wrong = array.copy()
+                wrong.flat[place] = index
+                yield wrong
+
+
+def unusual(array):
+    """What may be converted, or refused."""
+    shifted = np.zeros(array.nbytes + 1, np.uint8)[1:].view(array.dtype).reshape(array.shape)
+    shifted[...] = array
+    types = np.float16, np.int8, np.uint64, bool, array.dtype.newbyteorder()
+    with np.errstate(all="ignore"):
+        others = [array.astype(dtype) for dtype in types]
+    return (
+        *others,
+        shifted,
+        array.repeat(2, 0)[::2],
+        array[None],
+        array.ravel(),
+        array[:0],
+        array.ravel()[0, ...],
+    )
+
+
+def test_the_calls_here_cover_every_function_that_takes_an_array():
+    core, covered = native.core(), {name.split()[0].rstrip("2346") for name in calls()}
+    owners = [core, native.portable(), *(each for each in vars(core).values() if isinstance(each, type))]
+    for owner in owners:
+        for name, function in vars(owner).items():
+            if callable(function) and "ndarray" in (function.__doc__ or "").partition("->")[0]:
+                assert (owner.__name__ if name == "__init__" else name).rstrip("2346") in covered
+
+
+@pytest.mark.parametrize("name", calls())
+def test_a_wrong_size_or_index_is_refused(name):
+    function, *arguments = calls()[name]
+    for at, argument in enumerate(arguments):
+        for wrong in faulty(argument):
+            with pytest.raises((ValueError, TypeError)):
+                function(*plain([*arguments[:at], wrong, *arguments[at + 1 :]]))
+    function(*plain(arguments))
+
+
+@pytest.mark.parametrize("name", calls())
+def test_the_core_still_works_after_arrays_of_any_type_and_shape(name):
+    """The sanitisers are the judges of what is accepted."""
+    function, *arguments = plain(calls()[name])
+    refused = 0
+    for at, argument in enumerate(arguments):
+        for other in unusual(argument) if isinstance(argument, np.ndarray) else ():
+            try:
+                function(*arguments[:at], other, *arguments[at + 1 :])
+            except (ValueError, TypeError):
+                refused += 1
+    assert refused or name[:-2] in ("widen", "retire")
+
+
+def test_a_program_named_twice_or_a_set_out_of_order_is_refused():
+    retire, ledger, one = plain(calls()["retire64"])
+    with pytest.raises(ValueError, match="named twice"):
+        retire(ledger, np.r_[one, one])
+    with pytest.raises(ValueError, match="ascending order"):
+        native.core().gradient_at(ledger, one, np.array([0, 2]), np.array([1, 0]))
+
+
+@pytest.mark.parametrize("kinds", [[], [5], [3, 3], [3, 6, 3], [7], [np.nan]], ids=str)
+def test_a_malformed_kernel_is_refused(kinds):
+    with pytest.raises(ValueError, match="kernel"):
+        calls()["set_kernel64"][0](np.array([[kind, 1.0, 0, 0] for kind in kinds]))
+
+
+@pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sparse.csr_array, sparse.csc_array])
+@pytest.mark.parametrize("dtype", [np.float16, np.int8, bool, np.longdouble, ">f8"], ids=str)
+def test_points_of_any_real_type_are_converted(dtype, form):
+    X = (np.arange(60).reshape(N, D) % 7).astype(dtype)
+    given = form(X.astype(float))
+    if sparse.issparse(given):
+        given.data = given.data.astype(dtype)
+    else:
+        given = given.astype(dtype)
+    assert_array_equal(native_points(given).squared_norms(None, 1), np.square(X.astype(float)).sum(axis=1))
+
+
+def test_a_model_with_altered_support_vectors_uses_or_refuses_them():
+    X, y = blobs(200, 40)
+    model = SVC().fit(X, y)
+    vectors = model.support_vectors_.astype(np.float16)
+    model.support_vectors_ = vectors.astype(np.float64)
+    expected = model.decision_function(X)
+    model.support_vectors_ = vectors
+    assert_allclose(model.decision_function(X), expected, atol=1e-12)
+    for wrong in vectors[:, :7], np.tile(vectors, 2), vectors[:, :, None]:
+        model.support_vectors_ = wrong
+        with pytest.raises(ValueError, match=r"features|matrix|altered|support_vectors_"):
+            model.decision_function(X)
