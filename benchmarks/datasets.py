@@ -1,7 +1,8 @@
 """The data sets, as the float32 input that every contender gets.
 
 The data folder holds ``mnist/`` (the four IDX files), ``libsvm/`` (files in LIBSVM's format, where ``.t``
-marks a test set) and ``tables/skin.csv.gz``. Where there is no test file, every fifth row is the test set.
+marks a test set), ``tables/`` (gzipped CSV) and ``modern/`` (embeddings and fingerprints, as ``.npz``). Where
+there is no test set, every fifth row is one.
 """
 
 from dataclasses import dataclass, replace
@@ -54,6 +55,19 @@ def load(name: str, settings: Settings, *, keep_sparse: bool = False) -> Dataset
     elif name == "skin":
         table = np.loadtxt(settings.data / "tables" / "skin.csv.gz", delimiter=",", skiprows=1)
         data = _split(table[:, :3].astype(np.float32) / 255, table[:, 3])
+    elif name == "banking77":
+        with np.load(settings.data / "modern" / "banking77.npz") as file:
+            X, X_test = (file[part].astype(np.float32) for part in ("X", "X_test"))
+            data = Dataset(X, file["y"], X_test, file["y_test"])
+    elif name == "hiv":
+        with np.load(settings.data / "modern" / "hiv.npz") as file:
+            data = _split(np.unpackbits(file["bits"], axis=1).astype(np.float32), file["y"])
+    elif name == "housing":
+        X, values = _table(settings.data / "tables" / "housing.csv.gz", "median_house_value")
+        data = _split(X, (values - values.mean()) / values.std())
+    elif name.startswith("flights"):
+        rows = 62_500 if name == "flights-50k" else None
+        data = _split(*_table(settings.data / "tables" / "flights.csv.gz", "late", rows))
     else:
         data = _libsvm(name, settings.data / "libsvm", keep_sparse or name == "reuters")
     return data.thinned(settings.rows) if settings.rows else data
@@ -62,6 +76,16 @@ def load(name: str, settings: Settings, *, keep_sparse: bool = False) -> Dataset
 def _split(X: Any, y: Any) -> Dataset:
     test = np.arange(len(y)) % 5 == 4
     return Dataset(X[~test], y[~test], X[test], y[test])
+
+
+def _table(path: Path, label: str, rows: int | None = None) -> tuple[Any, Any]:
+    """Without rows that have an empty cell, with numbers standardised, and a 0/1 column for each category."""
+    import pandas
+
+    table = pandas.read_csv(path, nrows=rows).dropna()
+    y, numbers = table.pop(label).to_numpy(), table.select_dtypes("number").columns
+    table[numbers] = (table[numbers] - table[numbers].mean()) / table[numbers].std(ddof=0)
+    return np.ascontiguousarray(pandas.get_dummies(table), dtype=np.float32), y
 
 
 def _mnist(name: str, folder: Path) -> Dataset:

@@ -75,7 +75,9 @@ def _regression(settings: Settings) -> Table:
     seconds = race("abalone", fits, settings.repeats)
     rows: list[dict[str, Any]] = []
     for name, model in models.items():
-        dual = objectives.regression_dual(model, data.X, data.y, _REGRESSION["gamma"], _REGRESSION["epsilon"])
+        dual = objectives.regression_dual(
+            model.support_, model.dual_coef_, data.X, data.y, _REGRESSION["gamma"], _REGRESSION["epsilon"]
+        )
         error = root_mean_squared_error(data.y_test, model.predict(data.X_test))
         row = {"Contender": name, "Fit (s)": seconds[name], "Dual": dual, "Test RMSE": float(error)}
         if name != OURS:

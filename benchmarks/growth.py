@@ -61,7 +61,7 @@ def _jittered(data: Dataset, count: int) -> Dataset:
 
 
 def _measure(workload: str, data: Dataset, settings: Settings) -> dict[str, Any]:
-    with isolation.contenders([OURS], kernel.parameters(workload), data) as field:
+    with isolation.contenders([OURS], "SVC", kernel.parameters(workload), data) as field:
         ours = field[OURS]
         seconds = interleave(f"{workload} at {len(data.y):,} rows", {OURS: ours.fit}, settings.repeats)[OURS]
         ours.predict()

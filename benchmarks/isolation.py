@@ -25,7 +25,7 @@ _WARM_UP_ROWS = 200
 
 @dataclass(frozen=True)
 class Outcome:
-    """A fitted classifier, as far as the benchmark judges it."""
+    """A fitted model, as far as the benchmark judges it. A regressor has no classes."""
 
     classes: Any
     support: Any
@@ -37,9 +37,9 @@ class Outcome:
 class _Runner:
     """The part that lives in the contender's process."""
 
-    def __init__(self, contender: str, parameters: dict[str, Any], data_file: Path) -> None:
+    def __init__(self, contender: str, kind: str, parameters: dict[str, Any], data_file: Path) -> None:
         self.data: Dataset = joblib.load(data_file)
-        self.model = peers.estimator(contender, "SVC", **parameters)
+        self.model = peers.estimator(contender, kind, **parameters)
         few = self.data.thinned(_WARM_UP_ROWS)
         self.model.fit(few.X, few.y).predict(few.X_test)
 
@@ -56,7 +56,8 @@ class _Runner:
     def outcome(self) -> Outcome:
         peak, coefficients = _peak_bytes() / 2**20, self.model.dual_coef_
         coefficients = coefficients.toarray() if sparse.issparse(coefficients) else coefficients
-        return Outcome(self.model.classes_, self.model.support_, coefficients, self.predictions, peak)
+        classes = getattr(self.model, "classes_", None)
+        return Outcome(classes, self.model.support_, coefficients, self.predictions, peak)
 
 
 def _peak_bytes() -> int:
@@ -84,7 +85,7 @@ def _call(method: str) -> Any:
 
 @dataclass(frozen=True)
 class Contender:
-    """A handle on one contender's ``SVC``. The timed methods return seconds."""
+    """A handle on one contender's estimator. The timed methods return seconds."""
 
     process: ProcessPoolExecutor
 
@@ -103,7 +104,7 @@ class Contender:
 
 @contextmanager
 def contenders(
-    names: Sequence[str], parameters: dict[str, Any], data: Dataset
+    names: Sequence[str], kind: str, parameters: dict[str, Any], data: Dataset
 ) -> Iterator[dict[str, Contender]]:
     """Starts the contenders, each with its own copy of the data, and ends them."""
     with ExitStack() as stack:
@@ -111,6 +112,8 @@ def contenders(
         joblib.dump(data, data_file)
         context = multiprocessing.get_context("spawn")
         processes = {name: stack.enter_context(ProcessPoolExecutor(1, context)) for name in names}
-        for started in [pool.submit(_start, name, parameters, data_file) for name, pool in processes.items()]:
+        for started in [
+            pool.submit(_start, name, kind, parameters, data_file) for name, pool in processes.items()
+        ]:
             started.result()
         yield {name: Contender(pool) for name, pool in processes.items()}

@@ -1,4 +1,4 @@
-"""``SVC`` with the Gaussian kernel against each peer's: times, objectives, errors, memory, and the limit."""
+"""The Gaussian ``SVC`` and ``SVR`` against each peer's: times, objectives, errors, memory, and the limit."""
 
 from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
@@ -21,19 +21,46 @@ WORKLOADS = {
     "letter": (16, 4),
     "reuters": (1, 1),
     "skin": (10, 10),
+    "banking77": (10, 1),
+    "housing": (10, 0.3),
+    "flights-50k": (10, 0.2),
+    "hiv": (10, 0.02),
     "mnist-10k": (10, 0.02),
     "heart": (1, 0.077),
 }
 OUTSIDE_THE_MEANS = ("mnist-10k", "heart")
-TIMES_TITLE = "Kernel SVC: times"
+# The workloads of regression, with their tubes.
+EPSILON = {"housing": 0.1}
+TIMES_TITLE = "Kernel SVMs: times"
 
 Row = dict[str, Any]
 
 
 def parameters(workload: str) -> dict[str, Any]:
-    """What every contender's ``SVC`` is given."""
+    """What every contender's estimator is given."""
     C, gamma = WORKLOADS[workload]
-    return {"C": float(C), "gamma": float(gamma), "tol": TOL, "cache_size": CACHE_SIZE}
+    tube = {"epsilon": EPSILON[workload]} if workload in EPSILON else {}
+    return {"C": float(C), "gamma": float(gamma), "tol": TOL, "cache_size": CACHE_SIZE, **tube}
+
+
+def estimator_name(workload: str) -> str:
+    return "SVR" if workload in EPSILON else "SVC"
+
+
+def error_of(workload: str, predictions: Any, y: Any) -> float:
+    """The share of wrong labels, or 1 − R² for regression."""
+    return float(
+        np.mean((predictions - y) ** 2) / y.var() if workload in EPSILON else np.mean(predictions != y)
+    )
+
+
+def _dual(workload: str, outcome: isolation.Outcome, data: datasets.Dataset) -> float:
+    gamma = WORKLOADS[workload][1]
+    if workload in EPSILON:
+        return objectives.regression_dual(
+            outcome.support, outcome.dual_coef, data.X, data.y, gamma, EPSILON[workload]
+        )
+    return objectives.classification_dual(outcome, data.X, data.y, gamma)
 
 
 def run(names: Sequence[str], settings: Settings) -> Iterator[Table]:
@@ -41,7 +68,7 @@ def run(names: Sequence[str], settings: Settings) -> Iterator[Table]:
     rows = [row for by_contender in results.values() for row in by_contender.values()]
     if leads := _leads(results):
         yield Table(
-            "Kernel SVC: how many times as fast as the faster peer",
+            "Kernel SVMs: how many times as fast as the faster peer",
             {"Workload": TEXT, "Fit": RATIO, "Fit against": TEXT, "Predict": RATIO, "Predict against": TEXT},
             leads,
         )
@@ -56,16 +83,16 @@ def run(names: Sequence[str], settings: Settings) -> Iterator[Table]:
         "contender's whole process, data included.",
     )
     yield Table(
-        "Kernel SVC: solutions",
+        "Kernel SVMs: solutions",
         label
         | {"Dual": OBJECTIVE, "Ours is higher by": RELATIVE, "Support vectors": COUNT, "Test error": PERCENT}
         | {"Agrees with ours": "{:.3%}"},
         rows,
         "The dual objective is recomputed in float64 and summed over the pairs of classes. Higher is better, "
-        "and differences are relative.",
+        "and differences are relative. For regression the error is 1 − R², and agreement is to 0.01.",
     )
     yield Table(
-        "Kernel SVC: share of the matrix-multiply limit",
+        "Kernel SVMs: share of the matrix-multiply limit",
         {"Workload": TEXT, "Values needed": "{:.2e}", "Limit (s)": SIGNIFICANT, "Fit (s)": SIGNIFICANT}
         | {"Fit share": "{:.1%}", "Predict share": "{:.1%}"},
         [by_contender[OURS] for by_contender in results.values()],
@@ -78,8 +105,9 @@ def run(names: Sequence[str], settings: Settings) -> Iterator[Table]:
 
 def _measure(workload: str, settings: Settings) -> dict[str, Row]:
     data = datasets.load(workload, settings)
-    names = [OURS, *settings.peers_on(workload, "intelex", "scikit-learn", "libsvm")]
-    with isolation.contenders(names, parameters(workload), data) as field:
+    able = ("intelex", "scikit-learn") if workload in EPSILON else ("intelex", "scikit-learn", "libsvm")
+    names = [OURS, *settings.peers_on(workload, *able)]
+    with isolation.contenders(names, estimator_name(workload), parameters(workload), data) as field:
         fit, predict, one_row = (
             interleave(
                 f"{workload}, {call}", {name: getattr(field[name], call) for name in names}, settings.repeats
@@ -98,9 +126,9 @@ def _measure(workload: str, settings: Settings) -> dict[str, Row]:
             "One row (µs)": one_row[name] * 1e6,
             "Peak (MB)": outcome.peak_megabytes,
             "Data (MB)": data.megabytes,
-            "Dual": objectives.classification_dual(outcome, data.X, data.y, WORKLOADS[workload][1]),
+            "Dual": _dual(workload, outcome, data),
             "Support vectors": len(outcome.support),
-            "Test error": float(np.mean(outcome.predictions != data.y_test)),
+            "Test error": error_of(workload, outcome.predictions, data.y_test),
         }
         if name != OURS:
             rows[name] |= {
@@ -108,7 +136,9 @@ def _measure(workload: str, settings: Settings) -> dict[str, Row]:
                 "Predict / ours": predict[name] / predict[OURS],
                 "One row / ours": one_row[name] / one_row[OURS],
                 "Ours is higher by": rows[OURS]["Dual"] / rows[name]["Dual"] - 1,
-                "Agrees with ours": float(np.mean(outcome.predictions == outcomes[OURS].predictions)),
+                "Agrees with ours": float(
+                    np.isclose(outcome.predictions, outcomes[OURS].predictions, 0, 0.01).mean()
+                ),
             }
 
     needed, each = objectives.needed_values(outcomes[OURS], data.y), seconds_a_value(data.X)

@@ -45,12 +45,14 @@ def classification_dual(outcome: Outcome, X: Any, y: Any, gamma: float) -> float
     )
 
 
-def regression_dual(model: Any, X: Any, t: Any, gamma: float, epsilon: float) -> float:
-    beta = np.asarray(model.dual_coef_, dtype=np.float64).ravel()
-    linear = t[model.support_] @ beta - epsilon * np.abs(beta).sum()
-    return float(linear) - squared_norm(X[model.support_], beta, gamma) / 2
+def regression_dual(support: Any, dual_coef: Any, X: Any, t: Any, gamma: float, epsilon: float) -> float:
+    beta = np.asarray(dual_coef, dtype=np.float64).ravel()
+    linear = t[support] @ beta - epsilon * np.abs(beta).sum()
+    return float(linear) - squared_norm(X[support], beta, gamma) / 2
 
 
 def needed_values(outcome: Outcome, y: Any) -> int:
     """The kernel values that checking the solution takes: support vectors × rows, summed over the pairs."""
+    if outcome.classes is None:
+        return len(outcome.support) * len(y)
     return sum(len(rows) * size for rows, _, size in _pairs(outcome, y))

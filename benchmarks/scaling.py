@@ -13,12 +13,12 @@ from typing import Any
 import numpy as np
 from sklearn.datasets import make_classification
 
-from benchmarks import datasets, kernel, report
+from benchmarks import datasets, kernel, peers, report
 from benchmarks.report import COUNT, OBJECTIVE, PERCENT, RATIO, SIGNIFICANT, TEXT, Table
-from benchmarks.settings import CACHE_SIZE, TOL, Settings
+from benchmarks.settings import CACHE_SIZE, OURS, TOL, Settings
 from benchmarks.timing import race
 from widemargin import SVC
-from widemargin.engines.cuda import NoDeviceError, device_backend
+from widemargin.engines.cuda.device import NoDeviceError, current_device
 
 _GENERATED_ROWS = 400_000
 _GPU_TESTS = Path(__file__).resolve().parents[1] / "tests" / "engines" / "test_cuda.py"
@@ -89,15 +89,18 @@ def on_dask(settings: Settings | None, rows: int | None, repeats: int) -> Table:
 
 
 def on_gpu(settings: Settings) -> Table:
-    cupy, rows = device_backend().xp, []
-    for name in ("mnist", "a9a", "ijcnn1", "letter", "reuters"):
+    cupy, rows = current_device().xp, []
+    for name in (name for name in kernel.WORKLOADS if name not in kernel.OUTSIDE_THE_MEANS):
         data = datasets.load(name, settings)
         inputs = {"cpu": (data.X, data.X_test), "cuda": (data.X, data.X_test)}
         if isinstance(data.X, np.ndarray):
             inputs["cuda, CuPy input"] = cupy.asarray(data.X), cupy.asarray(data.X_test)
         options = kernel.parameters(name) | {"cache_size": "auto"}
         # The first fit compiles the device's code. Results come back to the host, so no call returns early.
-        models = {key: SVC(**options, device=key.split(",")[0]).fit(inputs[key][0], data.y) for key in inputs}
+        estimator = partial(peers.estimator, OURS, kernel.estimator_name(name))
+        models = {
+            key: estimator(**options, device=key.split(",")[0]).fit(inputs[key][0], data.y) for key in inputs
+        }
         fits = {key: partial(models[key].fit, X, data.y) for key, (X, _) in inputs.items()}
         fit = race(f"{name} fit", fits, settings.repeats)
         predictions = {key: partial(models[key].predict, X) for key, (_, X) in inputs.items()}
@@ -109,7 +112,7 @@ def on_gpu(settings: Settings) -> Table:
                 "Fit (s)": fit[key],
                 "Predict (s)": predict[key],
                 "Dual": model.certificate_.dual.sum(),
-                "Test error": np.mean(predictions[key]() != data.y_test),
+                "Test error": kernel.error_of(name, predictions[key](), data.y_test),
             }
             for key, model in models.items()
         ]
@@ -125,14 +128,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         "--data",
         type=Path,
         metavar="FOLDER",
-        help="holds mnist/ and libsvm/; gpu needs it, and dask adds MNIST",
+        help="holds the data sets; gpu times them after its tests, and dask adds MNIST",
     )
     add("--repeats", type=int, default=3, metavar="N", help="runs of each fit (default: 3)")
     add("--rows", type=int, metavar="N", help="thin the data to N rows, for a quick check")
     options = parser.parse_args(arguments)
     if options.repeats < 1 or (options.rows is not None and options.rows < 200):
         parser.error("--repeats must be at least 1, and --rows at least 200")
-    if (options.data or options.engine == "gpu") and not (options.data and options.data.is_dir()):
+    if options.data and not options.data.is_dir():
         parser.error("--data must be the folder of the data sets")
     settings = options.data and Settings(options.data, (), repeats=options.repeats, rows=options.rows)
     print(report.machine({}), end="\n\n", flush=True)
@@ -140,13 +143,14 @@ def main(arguments: Sequence[str] | None = None) -> None:
         print(on_dask(settings, options.rows, options.repeats).markdown())
         return
     try:
-        runtime = device_backend().xp.cuda.runtime
+        runtime = current_device().xp.cuda.runtime
     except NoDeviceError as error:
         parser.exit(1, f"Error: {error}\n")
     if status := subprocess.run([sys.executable, "-m", "pytest", "-q", str(_GPU_TESTS)]).returncode:
         parser.exit(status, "Error: the CUDA engine's tests fail here, so nothing was timed.\n")
     print(runtime.getDeviceProperties(runtime.getDevice())["name"].decode(), end="\n\n", flush=True)
-    print(on_gpu(settings).markdown())
+    if settings:
+        print(on_gpu(settings).markdown())
 
 
 if __name__ == "__main__":

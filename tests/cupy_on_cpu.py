@@ -1,12 +1,13 @@
 """A stand-in for CuPy, so that the CUDA engine's tests run without a GPU.
 
 It computes with NumPy, and is at least as strict as CuPy: its arrays do not mix with NumPy's or turn into
-them unasked, and it has only the functions listed here. `RawKernel` builds the real device code for the CPU.
+them unasked, and it has only the functions listed here. `RawModule` builds the real device code for the CPU.
 `meter` counts operations, transfers and memory. It shows that the logic is right, and says nothing of speed.
 """
 
 import ctypes
 import operator
+import re
 import subprocess
 import tempfile
 import weakref
@@ -17,14 +18,14 @@ from types import ModuleType, SimpleNamespace
 import numpy as np
 from scipy import sparse
 
-FUNCTIONS = """abs arange ascontiguousarray bincount concatenate copysign empty exp eye full full_like
-isfinite isinf isnan lexsort maximum minimum nonzero searchsorted sort stack tanh where zeros""".split()  # noqa: SIM905
-METHODS = ("all", "astype", "max", "min", "sum", "transpose")
+FUNCTIONS = """arange ascontiguousarray dot empty exp eye full full_like isfinite maximum nonzero tanh
+zeros""".split()  # noqa: SIM905
+METHODS = ("all", "astype", "max", "min", "reshape", "sum", "take", "transpose")
+OPERATORS = """abs add and eq ge getitem gt iadd imul invert le lt matmul mod mul neg or pow sub truediv
+floordiv""".split()  # noqa: SIM905
 FREE_MEMORY = 1 << 29
-# Few fibers are quick, and still meet every barrier.
-THREADS = 8
 
-meter = SimpleNamespace(operations=0, downloaded=0, uploaded=0, held=0, peak=0)
+meter = SimpleNamespace(operations=0, downloaded=0, uploaded=0, held=0, peak=0, limit=0)
 
 
 def _release(size):
@@ -57,11 +58,9 @@ def _unwrap(value):
 def _on_device(function):
     def call(*arguments, **options):
         meter.operations += 1
-        arguments = _unwrap(arguments)
+        arguments, options = _unwrap(arguments), {name: _unwrap(value) for name, value in options.items()}
         with np.errstate(all="ignore"):
-            return _wrap(
-                function(*arguments, **{name: _unwrap(value) for name, value in options.items()}), arguments
-            )
+            return _wrap(function(*arguments, **options), (*arguments, *options.values()))
 
     return call
 
@@ -93,21 +92,26 @@ class ndarray:
         meter.downloaded += self._values.nbytes
         return self._values.copy()
 
+    def set(self, values):
+        assert self._values.flags.c_contiguous
+        assert (values.shape, values.dtype) == (self.shape, self.dtype)
+        meter.uploaded += values.nbytes
+        self._values[...] = values
+
     T = property(lambda self: ndarray(self._values.T))
 
 
 for _name in METHODS:
     setattr(ndarray, _name, _on_device(getattr(np.ndarray, _name)))
-for (
-    _name
-) in "abs add and eq ge getitem gt iadd invert le lt matmul mod mul neg or pow sub truediv floordiv".split():  # noqa: SIM905
+for _name in OPERATORS:
     _operation = getattr(operator, f"__{_name}__")
     setattr(ndarray, f"__{_name}__", _on_device(_operation))
     setattr(ndarray, f"__r{_name}__", _on_device(lambda a, b, operation=_operation: operation(b, a)))
 
 
 class spmatrix:
-    def __init__(self, matrix):
+    def __init__(self, matrix, shape=None):
+        matrix = matrix if shape is None else sparse.csr_array(_unwrap(matrix), shape)
         if not sparse.issparse(matrix) or matrix.dtype.kind != "f":
             raise TypeError("The stand-in is made from a SciPy matrix of floats.")
         self._matrix, self.shape = sparse.csr_array(matrix, copy=True), matrix.shape
@@ -141,40 +145,73 @@ def asnumpy(values):
 
 
 @cache
-def _built(source):
+def _built(source, options):
+    source += "".join(
+        f"\nLAUNCHER({name})" for name in re.findall(r"__global__ void (?:\S+\n)?(\w+)\(", source)
+    )
     with tempfile.TemporaryDirectory() as folder:
         shim, library = Path(__file__).with_name("cuda_on_cpu.hpp"), Path(folder) / "kernel.so"
-        command = ["c++", "-O2", "-shared", "-fPIC", "-include", shim, "-x", "c++", "-", "-o", library]
+        command = [
+            "c++",
+            "-O1",
+            "-shared",
+            "-fPIC",
+            *options,
+            "-include",
+            shim,
+            "-x",
+            "c++",
+            "-",
+            "-o",
+            library,
+        ]
         subprocess.run(command, input=source, text=True, check=True)
         return ctypes.CDLL(str(library))
 
 
-class RawKernel:
-    def __init__(self, code, name):
-        self._library, self._name = _built(code), name
+def _encoded(argument):
+    if isinstance(argument, ndarray):
+        assert argument._values.flags.c_contiguous
+        return "p", np.int64(argument._values.ctypes.data).tobytes()
+    if isinstance(argument, float):
+        return "f", np.float64(argument).tobytes()
+    assert type(argument) is np.int64
+    return "i" if argument else "0", argument.tobytes()
 
-    def __call__(self, grid, block, arguments):
-        arrays, scalars = _unwrap(arguments[:4]), arguments[4:]
-        assert [array.dtype.name for array in arrays] == [self._name[-7:], "float64", "float64", "int64"]
-        assert all(array.flags.c_contiguous for array in arrays)
-        assert all(type(scalar) is np.int32 for scalar in scalars)
-        assert block[0] in (32, 64, 128, 256, 512)
-        meter.operations += 1
-        pointers = (ctypes.c_void_p * 4)(*(array.ctypes.data for array in arrays))
-        kernel, numbers = getattr(self._library, self._name), (ctypes.c_int * 2)(*scalars)
-        assert self._library.launch(kernel, grid[0], THREADS, pointers, numbers) == 0, (
-            "threads missed a barrier"
-        )
+
+class RawModule:
+    def __init__(self, *, code, options):
+        self._library = _built(code, options)
+
+    def get_function(self, name):
+        def launch(grid, block, arguments):
+            assert block[0] in range(32, 1025, 32)
+            meter.operations += 1
+            kinds, values = zip(*map(_encoded, arguments), strict=True)
+            status = getattr(self._library, f"launch_{name}")(
+                grid[0], "".join(kinds).encode(), b"".join(values)
+            )
+            assert status != 1, "threads missed a barrier"
+            assert status != 2, "the arguments are not of the function's types"
+
+        return launch
 
 
 def modules():
     """What to put in ``sys.modules``."""
     names = "cupy", "cupyx", "cupyx.scipy", "cupyx.scipy.sparse"
     cupy, cupyx, scipy, matrices = made = [ModuleType(name) for name in names]
-    runtime = SimpleNamespace(getDeviceCount=lambda: 1, memGetInfo=lambda: (FREE_MEMORY, FREE_MEMORY))
-    pool = SimpleNamespace(free_bytes=lambda: 0, free_all_blocks=lambda: None)
+    runtime = SimpleNamespace(
+        getDeviceCount=lambda: 1, getDevice=lambda: 0, memGetInfo=lambda: (FREE_MEMORY, FREE_MEMORY)
+    )
+    pool = SimpleNamespace(
+        free_bytes=lambda: 0,
+        free_all_blocks=lambda: None,
+        used_bytes=lambda: meter.held,
+        get_limit=lambda: meter.limit,
+    )
     vars(cupy).update({name: _on_device(getattr(np, name)) for name in FUNCTIONS})
-    vars(cupy).update(ndarray=ndarray, asarray=asarray, asnumpy=asnumpy, RawKernel=RawKernel)
+    vars(cupy).update(ndarray=ndarray, asarray=asarray, asnumpy=asnumpy, RawModule=RawModule)
     vars(cupy).update(cuda=SimpleNamespace(runtime=runtime), get_default_memory_pool=lambda: pool)
     vars(matrices).update(spmatrix=spmatrix, csr_matrix=spmatrix)
     cupyx.scipy, scipy.sparse = scipy, matrices

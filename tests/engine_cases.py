@@ -7,6 +7,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from widemargin import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
+from widemargin.engines.programs import Blocks, Frame, Programs
 from widemargin.kernels import Gaussian, Linear
 
 
@@ -73,6 +74,17 @@ CASES = {
     "three rows": (SVC(), lambda: blobs(3)),
     "search": (SVCCV(Cs=[1.0], gammas=[1e-5, 0.1, 50], cv=3), lambda: blobs(300, classes=3, apart=2)),
 }
+
+
+def random_programs(random, sums):
+    """Four programs on blocks of which one is empty, and one is used twice over."""
+    blocks = Blocks(random.permutation(90), np.array([0, 20, 20, 55, 90]))
+    frame = Frame.of(blocks, np.array([[0, 2], [2, 3], [3, 3], [1, 0]]))
+    size = len(frame.points)
+    lower, upper = -random.choice([0, 1.0], size), random.choice([0, 2.0], size)
+    group = random.integers(2, size=size, dtype=np.int8) if sums == 2 else None
+    signs, diagonal = random.choice(np.int8([-1, 1]), size), random.choice([0, 0.5], size)
+    return Programs(frame, random.normal(size=size), lower, upper, sums, diagonal, group, signs)
 
 
 def scores(model, X):

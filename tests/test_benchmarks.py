@@ -96,8 +96,8 @@ def test_a_workload_runs_beside_a_peer_and_is_drawn(data):
     tables = run(data, "letter", "abalone", "--peers", "scikit-learn")
     ours, peer = tables[kernel.TIMES_TITLE]
     assert peer["Fit / ours"] == peer["Fit (s)"] / ours["Fit (s)"]
-    assert tables["Kernel SVC: solutions"][1]["Agrees with ours"] == 1
-    for title in ("Kernel SVC: solutions", "SVR on abalone"):
+    assert tables["Kernel SVMs: solutions"][1]["Agrees with ours"] == 1
+    for title in ("Kernel SVMs: solutions", "SVR on abalone"):
         assert abs(tables[title][1]["Ours is higher by"]) < 1e-4
     chart.main([str(data / "results.json"), str(data / "chart.svg")])
     assert f"{peer['Fit / ours']:.1f}×" in (data / "chart.svg").read_text(encoding="utf-8")

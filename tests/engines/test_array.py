@@ -2,34 +2,22 @@
 
 import numpy as np
 import pytest
-from engine_cases import CASES, blobs
+from engine_cases import CASES, blobs, random_programs
 from sklearn.base import clone
 
 from widemargin import SVC
 from widemargin.engines import make_engine
-from widemargin.engines.programs import Blocks, Frame, Programs
 from widemargin.engines.subproblems import _GramTable
 from widemargin.kernels import Gaussian
 
 KERNEL = Gaussian(0.2)
 
 
-def _random_programs(random, sums):
-    """Four programs on blocks of which one is empty, and one is used twice over."""
-    blocks = Blocks(random.permutation(90), np.array([0, 20, 20, 55, 90]))
-    frame = Frame.of(blocks, np.array([[0, 2], [2, 3], [3, 3], [1, 0]]))
-    size = len(frame.points)
-    lower, upper = -random.choice([0, 1.0], size), random.choice([0, 2.0], size)
-    group = random.integers(2, size=size, dtype=np.int8) if sums == 2 else None
-    signs, diagonal = random.choice(np.int8([-1, 1]), size), random.choice([0, 0.5], size)
-    return Programs(frame, random.normal(size=size), lower, upper, sums, diagonal, group, signs)
-
-
 @pytest.mark.parametrize("cache_size", [0.002, 10])
 @pytest.mark.parametrize("sums", [0, 1, 2])
 def test_the_ledger_keeps_the_true_gradient_and_agrees_with_the_native_one(sums, cache_size):
     random, (X, _) = np.random.default_rng(sums), blobs(90)
-    programs, K = _random_programs(random, sums), KERNEL(X)
+    programs, K = random_programs(random, sums), KERNEL(X)
     array, native = (
         engine.open(programs, np.zeros_like(programs.linear), -programs.linear)
         for engine in (make_engine(K, "precomputed", cache_size=cache_size), make_engine(X, KERNEL))

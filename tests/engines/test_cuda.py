@@ -4,20 +4,19 @@ import pickle
 import shutil
 import subprocess
 import sys
-from importlib.resources import files
 
 import cupy_on_cpu
 import numpy as np
 import pytest
-from engine_cases import CASES, assert_same_model, blobs, words
-from oracles import binary_optimum, features
+from engine_cases import CASES, assert_same_model, blobs, random_programs, words
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 import widemargin
 from widemargin import SVC
-from widemargin.engines import cuda, make_engine
+from widemargin.engines import make_engine
+from widemargin.engines.cuda import device as cuda
 from widemargin.kernels import Gaussian
 
 
@@ -31,7 +30,7 @@ def _stand_in(monkeypatch):
 @pytest.fixture
 def cupy(monkeypatch):
     try:
-        cuda.device_backend()
+        cuda.current_device()
     except cuda.NoDeviceError:
         _stand_in(monkeypatch)
     return sys.modules["cupy"]
@@ -41,7 +40,7 @@ def cupy(monkeypatch):
 def meter(monkeypatch):
     _stand_in(monkeypatch)
     meter = cupy_on_cpu.meter
-    meter.operations = meter.downloaded = meter.uploaded = 0
+    meter.operations = meter.downloaded = meter.uploaded = meter.limit = 0
     meter.peak = meter.held
     return meter
 
@@ -57,6 +56,9 @@ def test_the_model_is_the_native_engines(cupy, case):
     ("C", "options"), [(1, {}), (1e6, {}), (5, {"fit_intercept": False, "loss": "squared_hinge"})]
 )
 def test_it_reaches_a_general_solvers_optimum(cupy, C, options):
+    pytest.importorskip("clarabel")
+    from oracles import binary_optimum, features
+
     X, y = blobs(150, 2)
     certificate = SVC(C=C, gamma=0.5, device="cuda", **options).fit(X, y).certificate_
     optimum = binary_optimum(
@@ -65,6 +67,42 @@ def test_it_reaches_a_general_solvers_optimum(cupy, C, options):
     assert (
         certificate.dual[0] <= optimum * (1 + 1e-5) <= certificate.primal[0] * (1 + 2e-5) <= optimum * 1.006
     )
+
+
+@pytest.mark.parametrize("cache_size", [0.002, 10])
+@pytest.mark.parametrize("sums", [0, 1, 2])
+def test_each_step_of_a_round_agrees_with_the_numpy_engines(cupy, monkeypatch, sums, cache_size):
+    monkeypatch.setattr("widemargin.engines.cuda.state._REACH", np.inf)
+    monkeypatch.setattr("widemargin.engines.cuda.inner_solver._STEPS_A_LAUNCH", 7)
+    random, (X, _), kernel = np.random.default_rng(sums), blobs(90), Gaussian(0.2)
+    programs = random_programs(random, sums)
+    device, host = (
+        engine.open(programs, np.zeros_like(programs.linear), -programs.linear)
+        for engine in (
+            make_engine(X, kernel, cache_size=cache_size, device="cuda"),
+            make_engine(kernel(X), "precomputed"),
+        )
+    )
+    for which in map(np.array, ([0, 1, 2, 3], [1, 3], [0, 2], [2], [0, 1, 2, 3])):
+        quotas = random.integers(1, 6, (2, len(which)))
+        ours, theirs = device.survey(which, *quotas), host.survey(which, *quotas)
+        assert ours.sets.variables.tolist() == theirs.sets.variables.tolist()
+        for mine, other in zip(ours[1:], theirs[1:], strict=True):
+            np.testing.assert_allclose(mine, other, atol=1e-6)
+        limits = np.full(len(which), 1e-9), np.full(len(which), 10_000), 100.0
+        beta = device.solve(ours.sets, *limits)[0]
+        np.testing.assert_allclose(beta, host.solve(ours.sets, *limits)[0], atol=1e-5)
+        beta = (beta + device.beta[ours.sets.variables]) / 2  # at the minimum, free variables would tie
+        np.testing.assert_allclose(device.move(ours.sets, beta), host.move(ours.sets, beta), atol=1e-9)
+        arguments = which, random.normal(size=(len(which), 2)), np.ones(len(which))
+        np.testing.assert_allclose(device.measure(*arguments), host.measure(*arguments), atol=1e-9)
+    np.testing.assert_allclose(device.gradient(), host.gradient(), atol=1e-12)
+
+
+def test_two_fits_give_the_same_digits(cupy):
+    X, y = blobs(3000, classes=3, apart=3)
+    first, second = (SVC(device="cuda").fit(X, y) for _ in range(2))
+    np.testing.assert_array_equal(first.dual_coef_, second.dual_coef_)
 
 
 def test_the_device_solves_working_sets_without_the_host(cupy, monkeypatch):
@@ -148,8 +186,25 @@ def test_data_and_kernel_values_stay_on_the_device_within_the_budget(meter):
     model = SVC(device="cuda", gamma=0.002, cache_size=2).fit(X, y)
     variables, n_support = 8 * len(y), len(model.support_)
     assert n_support * len(y) * 4 > 2 << 20
-    assert meter.peak - start < (2 << 20) + 30 * variables + 8 * 200 * n_support
+    assert meter.peak - start < (2 << 20) + 30 * variables + 8 * X.size  # the centred points
     assert meter.downloaded < 8 * 200 * (n_support + 63) + len(model.history_) * variables
+
+
+@pytest.mark.parametrize("cache_size", ["auto", 1e6])
+def test_the_cache_fits_under_the_limit_of_cupys_pool(meter, cache_size):
+    meter.limit = meter.held + (6 << 20)
+    SVC(device="cuda", cache_size=cache_size).fit(*blobs(3000, apart=4))  # the whole matrix is 36 MB
+    assert meter.peak <= meter.limit
+
+
+def test_a_gpu_without_cublas_is_refused_before_the_fit(monkeypatch):
+    def missing(a, b):
+        raise ImportError("libcublas.so.12: cannot open shared object file")
+
+    _stand_in(monkeypatch)
+    monkeypatch.setattr(cupy_on_cpu.ndarray, "__matmul__", missing)
+    with pytest.raises(RuntimeError, match=r"cannot multiply.*libcublas.*cuda13"):
+        SVC(device="cuda").fit(*blobs(20))
 
 
 def test_a_model_predicts_where_there_is_no_gpu_and_says_so(cupy, monkeypatch, tmp_path):
@@ -173,7 +228,7 @@ def test_fitting_without_cupy_or_without_a_gpu_is_an_error(monkeypatch):
     with pytest.raises(RuntimeError, match=r"needs an NVIDIA GPU.*InsufficientDriver"):
         SVC(device="cuda").fit(*blobs(20))
     monkeypatch.setitem(sys.modules, "cupy", None)
-    with pytest.raises(RuntimeError, match=r"widemargin\[cuda\]"):
+    with pytest.raises(RuntimeError, match="cuda12"):
         SVC(device="cuda").fit(*blobs(20))
 
 
@@ -191,9 +246,9 @@ def test_what_the_device_cannot_do_is_refused_by_name(options, message):
 
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
-def test_the_device_code_compiles_without_warnings(tmp_path):
-    source = files("widemargin.engines") / "smo.cu"
-    subprocess.run(
-        ["nvcc", "--ptx", "-Werror", "all-warnings", str(source), "-o", tmp_path / "smo.ptx"], check=True
-    )
-    assert ".entry smo_float32" in (tmp_path / "smo.ptx").read_text()
+@pytest.mark.parametrize(("real", "architecture"), [("float", "sm_90"), ("double", "sm_75")])
+def test_the_device_code_compiles_without_warnings(tmp_path, real, architecture):
+    (tmp_path / "all.cu").write_text(cuda.device_source(), encoding="utf-8")
+    options = "--ptx", "--std=c++17", f"-DREAL={real}", f"-arch={architecture}", "-Werror", "all-warnings"
+    subprocess.run(["nvcc", *options, "all.cu"], cwd=tmp_path, check=True)
+    assert ".entry smo" in (tmp_path / "all.ptx").read_text()

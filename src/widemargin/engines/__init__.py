@@ -6,7 +6,7 @@ from widemargin._arrays import Matrix
 from widemargin.engines.array import ArrayEngine
 from widemargin.engines.base import Engine
 from widemargin.engines.cluster import ShardedPoints
-from widemargin.engines.cuda import CudaEngine
+from widemargin.engines.cuda.engine import CudaEngine
 from widemargin.engines.native import NativeEngine
 from widemargin.engines.sharded import ShardedEngine
 from widemargin.engines.values import FunctionValues, MatrixValues, count

@@ -21,6 +21,7 @@ from widemargin.engines.row_cache import RowCache
 from widemargin.engines.selection import steepest, survey_of
 from widemargin.engines.subproblems import HostSolver, Subproblems
 from widemargin.engines.values import Values, count, take
+from widemargin.native.deadline import check_deadline
 
 Solver = Callable[[Subproblems, float], tuple[Floats, Indices]]
 
@@ -79,6 +80,7 @@ class ArrayEngine(Engine):
             for across in pieces(size, values.block_columns):
                 rows_of = source(across)
                 for rows, part in terms:
+                    check_deadline()
                     out[:, across] += part @ rows_of(rows).astype(np.float64, copy=False)
             return backend.to_host(out)
 
@@ -104,6 +106,8 @@ class ArrayEngine(Engine):
 
 
 class ArrayLedger(Ledger):
+    levels = 0
+
     def __init__(self, engine: ArrayEngine, programs: Programs, beta: Floats, gradient: Floats) -> None:
         self._engine, self._programs, self.beta, self._solve = engine, programs, beta, engine.solver()
         xp = self._xp = engine.backend.xp
@@ -166,6 +170,7 @@ class ArrayLedger(Ledger):
             weights, width = steps[use // members.shape[1]].tocsc(), int(widths.flat[use[0]])
             needed, total = np.flatnonzero(np.diff(weights.indptr)), xp.zeros((len(use), width))
             for positions, rows in self._engine.cache(frame.blocks, block).rows(points[needed]):
+                check_deadline()
                 part = self._engine.backend.weights(weights[:, needed[positions]])
                 total += part @ rows.astype(np.float64, copy=False)
             self._gradient[xp.asarray(starts.flat[use])[:, None] + xp.arange(width)] += total

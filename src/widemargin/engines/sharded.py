@@ -26,6 +26,7 @@ from widemargin.engines.selection import steepest, survey_of
 from widemargin.engines.shard import GUEST_SHARE, Arrivals, Moves, Recipe
 from widemargin.kernels.functions import Kernel, Linear
 from widemargin.native import resources
+from widemargin.native.deadline import check_deadline
 
 _T = TypeVar("_T")
 _SAMPLE_ROWS = 63
@@ -71,6 +72,7 @@ class ShardedEngine(Engine):
         """Run a step on workers that have this engine, whatever has been lost."""
 
         def attempt() -> _T:
+            check_deadline()
             if self._deal != self.points.deals:
                 self._start()
             return step()

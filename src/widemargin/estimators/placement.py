@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widemargin._arrays import Matrix
 from widemargin.engines.cluster import ShardedPoints, current_client
-from widemargin.engines.cuda import DevicePoints, NoDeviceError, device_backend
+from widemargin.engines.cuda.device import NoDeviceError, current_device
+from widemargin.engines.cuda.points import DevicePoints
 from widemargin.engines.remote import is_cupy, is_dask, on_host
 from widemargin.engines.values import take
 from widemargin.estimators.inputs import checked_points
@@ -51,7 +52,7 @@ def training_points(estimator: Any, X: Any) -> Matrix:
             "name, or an object from widemargin.kernels."
         )
     if cuda:
-        device_backend()
+        current_device()
         return _device_points(estimator, _computed(X), reset=True)
     current_client()
     if not is_dask(X):
@@ -68,7 +69,7 @@ def query_points(estimator: Any, X: Any) -> tuple[Matrix, str]:
     """``X``, checked, and the device to score it on. A model works without a GPU, but says so."""
     if estimator.device == "cuda" and _has_formula(estimator.kernel_):
         try:
-            device_backend()
+            current_device()
         except NoDeviceError as error:
             warnings.warn(f"Predicting on the CPU. {error}", UserWarning, stacklevel=5)
         else:
@@ -84,7 +85,7 @@ def _device_points(estimator: Any, X: Any, *, reset: bool) -> Matrix:
     """A valid dense CuPy array stays put. Other input is checked on the host, which words the errors."""
     if is_cupy(X) and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
         X = X.astype(np.float32 if X.dtype == np.float32 else np.float64, copy=False)
-        if bool(device_backend().xp.isfinite(X).all()):
+        if bool(current_device().xp.isfinite(X).all()):
             validate_data(estimator, np.empty((1, X.shape[1])), skip_check_array=True, reset=reset)
             return DevicePoints(X)
     return checked_points(estimator, on_host(X), reset=reset)

@@ -76,7 +76,7 @@ class Schedule:
             violation, self._free[which] = violation_of(survey), survey.free
             if not self.shrinking.review(which, violation, goal(which), halted(which)):
                 break
-        if self._limits.shrinking and not self._engine.through_weights:
+        if self._limits.shrinking and self._ledger.levels and not self._engine.through_weights:
             sizes = self._sizes[which]
             # Without a sample there is no reserve, and each active set would compute its rows again.
             self._sampled[which] |= (self.support[which] == 0) & (_LIKELY_SUPPORT * sizes**2 > self._room())

@@ -1,0 +1,121 @@
+"""CuPy's current GPU: finding it, its free memory, copying to it, and launching the device code."""
+
+from functools import cache
+from importlib.resources import files
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.sparse import csr_matrix
+
+from widemargin._arrays import Matrix
+
+DeviceArray: TypeAlias = Any
+
+_SOURCES = "block.cuh", "rows.cu", "selection.cu", "measures.cu", "smo.cu"
+# As in rows.cu.
+TILE, POINTS_A_BLOCK = 1024, 8
+# CuPy uploads through page-locked memory, which it then keeps. Larger arrays are copied directly.
+_MOST_STAGED_BYTES = 1 << 20
+_INSTALL = 'Install the extra "cuda12" or "cuda13", whichever the driver supports, or use device="cpu".'
+
+
+class NoDeviceError(RuntimeError):
+    """CuPy or a GPU is missing, or does not work."""
+
+
+def device_source() -> str:
+    return "\n".join(files(__package__).joinpath(name).read_text(encoding="utf-8") for name in _SOURCES)
+
+
+def current_device() -> "Device":
+    try:
+        import cupy
+    except ImportError as error:
+        raise NoDeviceError(
+            f'device="cuda" needs an NVIDIA GPU and CuPy, which cannot be imported ({error}). {_INSTALL}'
+        ) from error
+    try:
+        found, cause = cupy.cuda.runtime.getDeviceCount(), "no device is visible"
+    except RuntimeError as error:
+        found, cause = 0, str(error)
+    if not found:
+        raise NoDeviceError(
+            f'device="cuda" needs an NVIDIA GPU, and CUDA finds none ({cause}). Use device="cpu".'
+        )
+    return _opened(cupy, cupy.cuda.runtime.getDevice())
+
+
+@cache
+def _opened(cupy: Any, number: int) -> "Device":
+    device = Device(cupy)
+    try:
+        # CuPy loads cuBLAS and the compiler when they are first used, which would be midway through a fit.
+        device.multiplies_in_float32()
+    except Exception as error:
+        raise NoDeviceError(f"GPU {number} cannot multiply two matrices ({error}). {_INSTALL}") from error
+    return device
+
+
+class Device:
+    def __init__(self, cupy: Any) -> None:
+        self.xp = cupy
+        self._modules: dict[str, Any] = {}
+        self._functions: dict[tuple[str, str], Any] = {}
+
+    def multiplies_in_float32(self) -> bool:
+        """CuPy can be told to round factors to TF32's 11 bits, which no error estimate here allows for."""
+        fine = self.xp.full((256, 256), 1 + 2**-20, dtype=np.float32)
+        return bool((fine @ self.xp.eye(256, dtype=np.float32) == fine).all())
+
+    def free_bytes(self) -> int:
+        """What can still be allocated, on the device and under the limit of CuPy's pool."""
+        pool = self.xp.get_default_memory_pool()
+        free = self.xp.cuda.runtime.memGetInfo()[0] + pool.free_bytes()
+        return int(min(free, pool.get_limit() - pool.used_bytes()) if pool.get_limit() else free)
+
+    def release(self) -> None:
+        """Give the pool's unused memory back to the device."""
+        self.xp.get_default_memory_pool().free_all_blocks()
+
+    def upload(self, array: Any, dtype: Any = None) -> DeviceArray:
+        """A C-ordered array on the device, from one that is there or on the host."""
+        if isinstance(array, self.xp.ndarray):
+            return self.xp.ascontiguousarray(array, dtype)
+        array = np.ascontiguousarray(array, dtype)
+        if array.nbytes <= _MOST_STAGED_BYTES:
+            return self.xp.asarray(array)
+        copy = self.xp.empty(array.shape, array.dtype)
+        copy.set(array)
+        return copy
+
+    def upload_sparse(self, matrix: Matrix) -> DeviceArray:
+        from cupyx.scipy import sparse
+
+        # Made again from its parts, which narrows the indices to 32 bits where they fit.
+        matrix = csr_matrix((matrix.data, matrix.indices, matrix.indptr), matrix.shape)
+        parts = tuple(self.upload(part) for part in (matrix.data, matrix.indices, matrix.indptr))
+        return sparse.csr_matrix(parts, shape=matrix.shape)
+
+    def download(self, array: DeviceArray) -> NDArray[Any]:
+        return np.asarray(self.xp.asnumpy(array))
+
+    def launch(self, name: str, dtype: Any, blocks: int, threads: int, *arguments: Any) -> None:
+        """Run a function of the device code, compiled for ``dtype``. Arrays of the host are uploaded."""
+        real = "float" if dtype == np.float32 else "double"
+        if real not in self._modules:
+            options = "--std=c++17", f"-DREAL={real}"
+            self._modules[real] = self.xp.RawModule(code=device_source(), options=options)
+        if (real, name) not in self._functions:
+            self._functions[real, name] = self._modules[real].get_function(name)
+        if blocks:
+            self._functions[real, name](
+                (int(blocks),), (int(threads),), tuple(map(self._argument, arguments))
+            )
+
+    def _argument(self, value: Any) -> Any:
+        if value is None:
+            return np.int64(0)
+        if isinstance(value, int | np.integer):
+            return np.int64(value)
+        return self.upload(value) if isinstance(value, np.ndarray) else value

@@ -1,0 +1,110 @@
+"""The engine's contract on a GPU. The points, the kernel cache and the gradient stay on the device."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.engines.backend import pieces
+from widemargin.engines.base import GRAM_SHARE, Engine, Ledger, most_variables
+from widemargin.engines.cuda.cache import KernelCache, Targets, add_rows
+from widemargin.engines.cuda.device import current_device
+from widemargin.engines.cuda.points import unwrapped
+from widemargin.engines.cuda.state import CudaLedger
+from widemargin.engines.cuda.values import DeviceValues, Points
+from widemargin.engines.programs import Blocks, Programs
+from widemargin.kernels.functions import Kernel
+from widemargin.native.resources import MEGABYTE
+
+# Of the memory that the data leaves free: what "auto" takes, and what a larger cache_size is cut to.
+_AUTO_SHARE, _MOST_SHARE = 0.5, 0.8
+# Temporaries: enough to be worth a launch, and few enough for cuBLAS's 32-bit sizes.
+_LEAST_SCRATCH, _MOST_SCRATCH = 1 << 19, 1 << 33
+
+
+class CudaEngine(Engine):
+    # Kernel values cost little beside a round's launches, so the schedule takes fewer, larger rounds.
+    cheap = True
+    _cache: tuple[Blocks, KernelCache] | None
+
+    def __init__(
+        self, X: Matrix, kernel: Kernel, cache_size: float | str, tol: float, may_shift: bool
+    ) -> None:
+        X, self._device = unwrapped(X), current_device()
+        self.n_points = X.shape[0]
+        # The points as given, and centred in up to float64.
+        free = max(self._device.free_bytes() - 16 * X.size, 0)
+        if isinstance(cache_size, str):
+            self._budget = _AUTO_SHARE * free
+        else:
+            self._budget = min(cache_size * MEGABYTE, _MOST_SHARE * free)
+        scratch = float(np.clip(self._budget * GRAM_SHARE, _LEAST_SCRATCH, _MOST_SCRATCH))
+        tol = tol if tol > 0 and self._device.multiplies_in_float32() else 0.0
+        self._use(DeviceValues(X, kernel, self._device, scratch, tol, may_shift))
+        self.origin = self._values.origin
+
+    def _use(self, values: DeviceValues) -> None:
+        self._values, self.single, self.rounding = values, values.dtype == np.float32, values.rounding
+        self.most_variables = most_variables(self._budget, values.dtype.itemsize)
+        self._lengths = values.lengths()
+        self.forget()
+
+    @property
+    def lengths(self) -> Floats | None:
+        return self._lengths
+
+    def refine(self) -> None:
+        self._use(self._values.in_float64())
+
+    def set_kernel(self, kernel: Any) -> None:
+        self._use(self._values.with_kernel(kernel))
+
+    def gram(self, points: Indices) -> Floats:
+        return np.asarray(self._device.download(self._values.grams(points[None])[0]), dtype=np.float64)
+
+    def product(
+        self, columns: Indices, coefficients: Matrix, rows: Indices | None = None, exact: bool = False
+    ) -> Floats:
+        values = self._values.in_float64() if exact else self._values
+        chosen = np.arange(self.n_points) if rows is None else rows
+        weights = sparse.csr_array(coefficients, dtype=np.float64)
+        return _weighted_sums(values, columns, weights, len(chosen), lambda part: values.take(chosen[part]))
+
+    def expansion(self, coefficients: Matrix) -> Callable[[Matrix], Floats]:
+        values, points = self._values, np.arange(self.n_points)
+        weights = sparse.csr_array(coefficients, dtype=np.float64)
+        return lambda X: _weighted_sums(
+            values, points, weights, X.shape[0], lambda part: values.queries(unwrapped(X)[part])
+        )
+
+    def open(self, programs: Programs, beta: Floats, gradient: Floats) -> Ledger:
+        blocks = programs.frame.blocks
+        if self._cache is None or self._cache[0] is not blocks:
+            self.forget()
+            self._cache = blocks, KernelCache(self._values, blocks.points, self._budget * (1 - GRAM_SHARE))
+        return CudaLedger(self._values, self._cache[1], programs, beta, gradient)
+
+    def forget(self) -> None:
+        self._cache = None
+
+    def close(self) -> None:
+        self.forget()
+        self._device.release()
+
+
+def _weighted_sums(
+    values: DeviceValues, points: Indices, weights: Matrix, count: int, queries: Callable[[slice], Points]
+) -> Floats:
+    """``weights @ k(points, queries)`` on the host, for ``count`` queries that come a run at a time."""
+    device, n_functions = values.device, weights.shape[0]
+    out = device.xp.zeros((n_functions, count))
+    for across in pieces(count, values.rows_at_once(min(len(points), int(values.at_once**0.5)))):
+        columns, width = queries(across), across.stop - across.start
+        targets = Targets(out, np.arange(n_functions) * count + across.start, np.full(n_functions, width))
+        for down in pieces(len(points), values.rows_at_once(width)):
+            terms = weights if down == slice(0, len(points)) else weights[:, down]
+            rows = values.matrix(points[down], columns)
+            add_rows(device, rows, terms.indptr, terms.indices, terms.data, targets)
+    return device.download(out)

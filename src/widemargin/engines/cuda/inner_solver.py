@@ -1,0 +1,107 @@
+"""Solves working sets on the GPU, many to a launch of ``smo.cu``, so that their Gram matrices stay there."""
+
+import time
+from collections.abc import Iterator
+
+import numpy as np
+
+from widemargin._arrays import Floats, Indices
+from widemargin.engines.base import WorkingSets
+from widemargin.engines.cuda.cache import KernelCache
+from widemargin.engines.cuda.device import DeviceArray
+from widemargin.engines.cuda.values import DeviceValues
+from widemargin.engines.cuda.variables import BETA, DeviceVariables
+from widemargin.engines.programs import Programs, runs
+
+_WARP = 32
+# As in smo.cu: the most slots that a thread holds, and the most threads.
+_SLOTS_A_THREAD, _MOST_THREADS = 8, 640
+# Fewer slots to a thread make a step's arithmetic shorter, and its reductions longer.
+_BEST_SLOTS_A_THREAD = 4
+# Some tens of milliseconds, after which the clock and Ctrl-C are heard.
+_STEPS_A_LAUNCH = 16_000
+# A set joins a batch whose matrices are up to this many times as wide as its own.
+_MOST_PADDING = 4
+GATHER = True
+
+
+class InnerSolver:
+    def __init__(
+        self, values: DeviceValues, cache: KernelCache, programs: Programs, variables: DeviceVariables
+    ) -> None:
+        self._values, self._cache, self._device = values, cache, values.device
+        self._programs, self._variables = programs, variables
+
+    def __call__(
+        self, sets: WorkingSets, beta: Floats, tolerance: Floats, steps: Indices, deadline: float
+    ) -> Indices:
+        """Improve ``beta``, which has an entry for each of the sets' variables. Return the steps taken."""
+        taken = np.zeros_like(steps)
+        for batch, size in self._batches(sets.sizes, steps):
+            sizes = sets.sizes[batch]
+            members, slots = runs(sets.offsets[batch], sizes), runs(np.arange(len(batch)) * size, sizes)
+            variables = np.full((len(batch), size), self._variables.padding)
+            if self._programs.sums == 0:
+                variables[:, -1] = self._variables.slack
+            variables.ravel()[slots] = sets.variables[members]
+            solved, taken[batch] = self._solve(variables, tolerance[batch], steps[batch], deadline)
+            beta[members] = solved.ravel()[slots]
+            if time.perf_counter() > deadline:
+                break
+        return taken
+
+    def _batches(self, sizes: Indices, steps: Indices) -> Iterator[tuple[Indices, int]]:
+        """Sets of like size, as many as make one block of kernel values, and their padded size."""
+        left = np.flatnonzero((steps > 0) & (sizes > 0))
+        left = left[np.argsort(-sizes[left], kind="stable")]
+        while len(left):
+            size = -(-(int(sizes[left[0]]) + (self._programs.sums == 0)) // _WARP) * _WARP
+            candidates = left[: self._values.rows_at_once(size) // size]
+            count = max(1, int(np.count_nonzero(_MOST_PADDING * (sizes[candidates] + _WARP) >= size)))
+            yield left[:count], size
+            left = left[count:]
+
+    def _solve(
+        self, variables: Indices, tolerance: Floats, steps: Indices, deadline: float
+    ) -> tuple[Floats, Indices]:
+        device, (count, size) = self._device, variables.shape
+        at = device.upload(variables)
+        grams = self._hessians(variables, at)
+        table, codes = self._variables.table.take(at, axis=1), self._variables.codes[at]
+        threads = min(-(-size // (_BEST_SLOTS_A_THREAD * _WARP)) * _WARP, _MOST_THREADS)
+        assert size <= threads * _SLOTS_A_THREAD
+        taken, going = np.zeros_like(steps), np.ones(count, dtype=bool)
+        while going.any():
+            now = device.upload(np.minimum(steps - taken, _STEPS_A_LAUNCH) * going, np.int64)
+            arguments = grams, table, at.size, codes, tolerance, now, size, max(self._programs.sums, 1)
+            device.launch("smo", grams.dtype, count, threads, *arguments)
+            took = device.download(now)
+            taken += took
+            going = (took == _STEPS_A_LAUNCH) & (time.perf_counter() < deadline)
+        return device.download(table[BETA]), taken
+
+    def _hessians(self, variables: Indices, at: DeviceArray) -> DeviceArray:
+        """``s_i s_j (K + D)_ij`` for each row of variables."""
+        count, size = variables.shape
+        real = np.where(variables < self._variables.padding, variables, variables[:, :1])
+        points, cache = self._programs.frame.points[real], self._cache
+        if cache.holds_all and (GATHER or not self._values.is_dense):
+            grams = self._device.xp.empty((count, size, size), self._values.dtype)
+            source = cache.rows, cache.rows.shape[1], cache.slots(points), cache.column_of[points]
+            self._device.launch(
+                "gather_grams", grams.dtype, count * size, min(size, 256), *source, size, grams
+            )
+        else:
+            grams = self._values.grams(points)
+        if self._variables.diagonal is not None:
+            diagonal = grams.reshape(count, -1)[:, :: size + 1]
+            # With D below the rounding of K the sum could be indefinite, and no bounds would stop a step.
+            least = 4 * float(np.finfo(grams.dtype).eps) * size**0.5 * abs(diagonal)
+            diagonal += self._device.xp.maximum(self._variables.diagonal[at].astype(grams.dtype), least)
+        if self._variables.signs is not None:
+            signs = self._variables.signs[at]
+            grams *= signs[:, :, None]
+            grams *= signs[:, None, :]
+        if self._programs.sums == 0:
+            grams[:, -1] = grams[:, :, -1] = 0
+        return grams

@@ -1,0 +1,106 @@
+"""The dual state on the GPU. A round sends only its working sets to and from the host."""
+
+import time
+
+import numpy as np
+
+from widemargin._arrays import Floats, Indices
+from widemargin.engines.base import Ledger, Measures, Survey, WorkingSets
+from widemargin.engines.cuda.cache import KernelCache, Targets, add_rows
+from widemargin.engines.cuda.inner_solver import InnerSolver
+from widemargin.engines.cuda.values import DeviceValues
+from widemargin.engines.cuda.variables import BETA, GRADIENT, DeviceVariables
+from widemargin.engines.programs import Programs
+from widemargin.engines.subproblems import HostSolver, Subproblems
+
+# A variable at a bound stays out of a working set if it is this many violations away from violating.
+_REACH = 0.5
+# A smaller sample says nothing about the rest.
+_FEWEST_TO_SAMPLE = 16
+# A set that takes more steps than this a variable is ill-conditioned. The host has Newton's method for it.
+_PATIENCE, _LEAST_STEPS = 32, 1000
+
+
+class CudaLedger(Ledger):
+    # Updating every variable's gradient costs less than a round's launches, so nothing is set aside.
+    levels = 0
+
+    def __init__(
+        self, values: DeviceValues, cache: KernelCache, programs: Programs, beta: Floats, gradient: Floats
+    ) -> None:
+        self._values, self._cache, self._programs, self.beta = values, cache, programs, beta
+        self._device = values.device
+        self._variables = DeviceVariables(self._device, programs, beta, gradient)
+        self._beta, self._gradient = self._variables.table[BETA], self._variables.table[GRADIENT]
+        self._columns = self._device.upload(cache.column_of[programs.frame.points])
+        self._inner_solver = InnerSolver(values, cache, programs, self._variables)
+        self._salt = 0
+
+    def _launch(self, name: str, which: Indices, most_threads: int, *arguments: object) -> None:
+        """A thread block for each program, on the table of variables."""
+        threads = int(np.clip(self._programs.frame.sizes[which].max() // 128 * 32, 64, most_threads))
+        table = self._variables.table, self._variables.stride, self._variables.codes
+        self._device.launch(name, self._values.dtype, len(which), threads, *table, *arguments)
+
+    def survey(self, which: Indices, bound: Indices, free: Indices) -> Survey:
+        xp, frame = self._device.xp, self._programs.frame
+        starts, sizes = frame.offsets[which], frame.sizes[which]
+        sample = bound * ((bound >= _FEWEST_TO_SAMPLE) & (bound < sizes // 2))
+        quotas = np.maximum(bound - sample // 2, 1), np.maximum(free, 1), sample
+        chosen, summary = xp.zeros(len(self.beta), dtype=bool), xp.empty((len(which), 2, 4))
+        self._salt = (self._salt + 0x9E3779B1) % (1 << 32)
+        arguments = np.column_stack([starts, sizes, *quotas]), self._programs.sums, _REACH, self._salt
+        self._launch("select_working_sets", which, 1024, *arguments, chosen, summary)
+        variables = self._device.download(xp.nonzero(chosen)[0])
+        highest, lowest, free_descent, n_free = np.moveaxis(self._device.download(summary), 2, 0)
+        sets = WorkingSets(which, np.r_[np.searchsorted(variables, starts), len(variables)], variables)
+        level = free_descent / np.where(n_free, n_free, np.nan)
+        return Survey(sets, n_free.sum(axis=1).astype(np.int64), highest, lowest, level)
+
+    def solve(
+        self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
+    ) -> tuple[Floats, Indices]:
+        deadline, beta = time.perf_counter() + seconds, self.beta[sets.variables]
+        allowed = np.minimum(steps, _PATIENCE * sets.sizes + _LEAST_STEPS)
+        taken = self._inner_solver(sets, beta, tolerance, allowed, deadline)
+        crawling = (taken == allowed) & (allowed < steps)
+        if crawling.any() and time.perf_counter() < deadline:
+            gradient = self._device.download(self._gradient[self._device.upload(sets.variables)])
+            problems = Subproblems.of(self._programs, self.beta, sets, gradient, tolerance, steps * crawling)
+            on_host = HostSolver(0, self._values.dtype == np.float32)
+            solved, host_steps = on_host(problems, self._block, deadline - time.perf_counter())
+            if time.perf_counter() < deadline:
+                beta = np.where(crawling.repeat(sets.sizes), solved, beta)
+                taken = np.where(crawling, host_steps, taken)
+        return beta, taken
+
+    def _block(self, rows: Indices, columns: Indices) -> Floats:
+        return self._device.download(self._values.matrix(rows, self._values.take(columns)))
+
+    def move(self, sets: WorkingSets, beta: Floats) -> Floats:
+        device, frame = self._device, self._programs.frame
+        changed = np.flatnonzero(beta != self.beta[sets.variables])
+        if not len(changed):
+            return np.zeros(len(sets.which))
+        moved, beta = sets.at(changed), beta[changed]
+        step, at = beta - self.beta[moved.variables], device.upload(moved.variables)
+        before = self._gradient[at]
+        self.beta[moved.variables], self._beta[at] = beta, device.upload(beta)
+        if self._variables.diagonal is not None:
+            self._gradient[at] += self._variables.diagonal[at] * device.upload(step)
+        targets = Targets(self._gradient, frame.offsets[sets.which], frame.sizes[sets.which], self._columns)
+        for ready, slots in self._cache.fetch(frame.points[moved.variables]):
+            terms = np.flatnonzero(ready)
+            add_rows(device, self._cache.rows, terms.searchsorted(moved.offsets), slots, step[terms], targets)
+        # A quadratic changes by the step times the mean of the gradients at its ends.
+        return moved.total(step * device.download(before + self._gradient[at]) / 2)
+
+    def measure(self, which: Indices, multipliers: Floats, caps: Floats) -> Measures:
+        frame, out = self._programs.frame, self._device.xp.empty((len(which), len(Measures._fields)))
+        spans = np.column_stack([frame.offsets[which], frame.sizes[which]])
+        data = self._variables.linear, self._variables.diagonal
+        self._launch("measure", which, 512, *data, spans, multipliers, caps, out)
+        return Measures(*self._device.download(out).T)
+
+    def gradient(self) -> Floats:
+        return self._device.download(self._gradient[: len(self.beta)])

@@ -1,0 +1,201 @@
+"""A formula's kernel values on the GPU: a matrix product, and then a pass over it."""
+
+from copy import copy
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.engines import scales
+from widemargin.engines.backend import pieces
+from widemargin.engines.cuda.device import POINTS_A_BLOCK, TILE, Device, DeviceArray
+from widemargin.kernels.functions import Gaussian, Kernel, Linear
+from widemargin.native.deadline import check_deadline
+
+_SAMPLE_ROWS = 63
+# Above this share of nonzeros, a dense matrix product beats a sparse one.
+_DENSE_ENOUGH = 0.05
+# cuBLAS is fastest on rows that start at a multiple of 16 bytes.
+_ALIGNMENT = 4
+# Copies of a block that are alive at once: in the fused Gaussian pass, and in a formula's array operations.
+_FUSED_COPIES, _COPIES = 2, 6
+
+
+class Points(NamedTuple):
+    """Some points, centred and in the precision in use. Dense ones may be stacked in batches."""
+
+    rows: DeviceArray  # dense or CSR
+    norms: DeviceArray  # squared
+    beyond: DeviceArray = None  # the part of the norms from columns that no training point uses
+
+
+class DeviceValues:
+    """``X`` is the host's, or a dense array of the device. Temporaries take about ``scratch`` bytes."""
+
+    def __init__(
+        self, X: Matrix, kernel: Kernel, device: Device, scratch: float, tol: float, may_shift: bool
+    ) -> None:
+        self.n_points, self.device, self._scratch, self._tol = X.shape[0], device, scratch, tol
+        self._columns: Indices | None = None  # those in use, if the points stay sparse
+        self.origin = None
+        if sparse.issparse(X) and X.nnz < _DENSE_ENOUGH * X.shape[0] * X.shape[1]:
+            self._columns = np.union1d(X.indices, [0])
+            self._X, self._norms, _ = self._sparse_points(X)
+            self.width = len(self._columns)
+        else:
+            self._X, self.width = self._dense(X), -(-X.shape[1] // _ALIGNMENT) * _ALIGNMENT
+            centre = np.zeros(X.shape[1])
+            if kernel._shift_invariant or (may_shift and isinstance(kernel, Linear)):
+                count = min(self.n_points, _SAMPLE_ROWS)
+                sample = device.download(self._X[device.upload(np.arange(count) * self.n_points // count)])
+                # A median: one far row would ruin a mean.
+                centre = np.sort(sample, axis=0)[count // 2].astype(np.float64)
+                self.origin = centre if isinstance(kernel, Linear) else None
+            self._centre = device.upload(centre)
+            self._norms = self._gather(self._X, device.xp.arange(self.n_points), np.float64, keep=False).norms
+        self._host_norms = device.download(self._norms)
+        self._set(kernel)
+
+    def _set(self, kernel: Kernel) -> None:
+        self._kernel, self._largest = kernel, float(self._host_norms.max())
+        single = self._tol > 0 and scales.suits_float32(kernel, self._host_norms, self._tol)
+        self.dtype = np.dtype(np.float32 if single else np.float64)
+
+    def with_kernel(self, kernel: Kernel) -> "DeviceValues":
+        """The same points under a kernel of the same kind, so that their centring still suits it."""
+        other = copy(self)
+        other._set(kernel)
+        return other
+
+    def in_float64(self) -> "DeviceValues":
+        other = copy(self)
+        other.dtype = np.dtype(np.float64)
+        return other
+
+    @property
+    def is_dense(self) -> bool:
+        return self._columns is None
+
+    @property
+    def at_once(self) -> int:
+        """How many values a block may have."""
+        return int(self._scratch / self.dtype.itemsize / (_FUSED_COPIES if self._fused else _COPIES))
+
+    def rows_at_once(self, n_columns: int) -> int:
+        return max(1, self.at_once // max(n_columns, self.width))
+
+    @property
+    def rounding(self) -> float:
+        return scales.relative_rounding(self._kernel, self._largest, self.dtype == np.float32)
+
+    def lengths(self) -> Floats | None:
+        return scales.point_lengths(self._kernel, self._host_norms)
+
+    # Points
+
+    def take(self, points: Indices) -> Points:
+        at = self.device.upload(points, np.int64)
+        if self.is_dense:
+            return self._gather(self._X, at, self.dtype)
+        return Points(self._X[at].astype(self.dtype), self._norms[at].astype(self.dtype))
+
+    def queries(self, X: Matrix) -> Points:
+        if self.is_dense:
+            return self._gather(self._dense(X), self.device.xp.arange(X.shape[0]), self.dtype)
+        rows, norms, beyond = self._sparse_points(X if sparse.issparse(X) else self.device.download(X))
+        return Points(rows.astype(self.dtype), norms.astype(self.dtype), beyond)
+
+    def _dense(self, X: Matrix) -> DeviceArray:
+        return self.device.upload(X.toarray() if sparse.issparse(X) else X)
+
+    def _gather(self, X: DeviceArray, at: DeviceArray, dtype: Any, keep: bool = True) -> Points:
+        xp = self.device.xp
+        rows, norms = xp.empty((*at.shape, self.width), dtype) if keep else None, xp.empty(at.shape, dtype)
+        source = X, int(X.dtype == np.float64), X.shape[1], self._centre
+        blocks = -(-at.size // POINTS_A_BLOCK)
+        self.device.launch("gather_points", dtype, blocks, 256, *source, at, at.size, rows, self.width, norms)
+        return Points(rows, norms)
+
+    def _sparse_points(self, X: Matrix) -> Points:
+        """In float64, and without the columns that the training points leave empty."""
+        assert self._columns is not None
+        X = sparse.csr_array(X, dtype=np.float64)
+        columns = np.searchsorted(self._columns, X.indices).clip(max=len(self._columns) - 1)
+        shared, count = self._columns[columns] == X.indices, X.shape[0]
+        starts = np.r_[0, shared.cumsum()][X.indptr]
+        rows = sparse.csr_array((X.data[shared], columns[shared], starts), (count, len(self._columns)))
+        with np.errstate(over="ignore"):
+            squares, owners = np.square(X.data), np.arange(count).repeat(np.diff(X.indptr))
+        norms = (np.bincount(owners[part], squares[part], count) for part in (slice(None), ~shared))
+        return Points(self.device.upload_sparse(rows), *(self.device.upload(n, np.float64) for n in norms))
+
+    # Values
+
+    def fill(self, points: Indices, columns: Points, out: DeviceArray) -> DeviceArray:
+        """Write the kernel rows of some training points against ``columns`` to ``out``."""
+        for part in pieces(len(points), self.rows_at_once(out.shape[1])):
+            check_deadline()
+            rows, block = self.take(points[part]), out[part]
+            if self.is_dense:
+                self.device.xp.dot(rows.rows, columns.rows.T, out=block)
+            else:
+                rows = rows._replace(rows=rows.rows.toarray())
+                block[...] = (columns.rows @ rows.rows.T).T
+            self._apply(block, rows, columns)
+        return out
+
+    def matrix(self, points: Indices, columns: Points) -> DeviceArray:
+        return self.fill(points, columns, self.device.xp.empty((len(points), len(columns.norms)), self.dtype))
+
+    def grams(self, points: Indices) -> DeviceArray:
+        """The Gram matrix of each row of ``points``: in one product, if they make no more than a block."""
+        count, size = points.shape
+        if self.is_dense and not self._cancels and count * size <= self.rows_at_once(size):
+            taken = self.take(points)
+            grams = taken.rows @ taken.rows.transpose(0, 2, 1)
+            self._apply(grams, taken, taken)
+            return grams
+        grams = self.device.xp.empty((count, size, size), self.dtype)
+        for k in range(count):
+            self.fill(points[k], self.take(points[k]), grams[k])
+        return grams
+
+    @property
+    def _fused(self) -> bool:
+        return isinstance(self._kernel, Gaussian) and not self._cancels
+
+    def _apply(self, dots: DeviceArray, rows: Points, columns: Points) -> None:
+        """Turn dot products into kernel values, in place."""
+        if isinstance(self._kernel, Gaussian) and self._fused:
+            height, width = dots.shape[-2:]
+            arguments = dots, rows.norms, columns.norms, height, width, float(self._kernel.gamma)
+            blocks = rows.norms.size * -(-width // TILE)
+            return self.device.launch("apply_gaussian", self.dtype, blocks, 256, *arguments)
+        distances = None
+        if self._kernel._uses_distances:
+            distances = dots * -2
+            distances += rows.norms[..., :, None]
+            distances += columns.norms[..., None, :]
+            self.device.xp.maximum(distances, 0, out=distances)
+            if self._cancels:
+                self._measure_near_pairs(distances, rows, columns)
+        dots[...] = self._kernel._evaluate(dots, distances, self.device.xp)
+        return None
+
+    @property
+    def _cancels(self) -> bool:
+        """Whether ``‖u‖² + ‖v‖² − 2 u·v`` loses too many digits on some points."""
+        rate = max(scales.gaussian_rates(self._kernel), default=0.0)
+        return self.dtype == np.float64 and 4 * rate * self._largest > scales.SAFE_EXPONENT
+
+    def _measure_near_pairs(self, distances: DeviceArray, rows: Points, columns: Points) -> None:
+        """Take the distances that matter from differences instead."""
+        rates, norms = scales.gaussian_rates(self._kernel), rows.norms[:, None] + columns.norms
+        far = distances - 1e-12 * norms > scales.NEGLIGIBLE_EXPONENT / min(rates)
+        down, across = self.device.xp.nonzero((norms > scales.SAFE_EXPONENT / max(rates)) & ~far)
+        for part in pieces(len(down), self.rows_at_once(1)):
+            i, j = down[part], across[part]
+            difference = rows.rows[i] - (columns.rows[j] if self.is_dense else columns.rows[j].toarray())
+            beyond = 0.0 if columns.beyond is None else columns.beyond[j]
+            distances[i, j] = (difference * difference).sum(axis=1) + beyond
