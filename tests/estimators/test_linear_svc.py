@@ -10,7 +10,7 @@ from sklearn import svm
 from sklearn.datasets import load_svmlight_file
 from sklearn.exceptions import ConvergenceWarning
 
-from widemargin import LinearSVC, NotSeparableError
+from widemargin import SVC, LinearSVC, NotSeparableError
 
 INTERCEPTS = {
     "penalised": {},
@@ -199,3 +199,15 @@ def test_verbose_reports_each_problem_on_standard_error(capsys):
     LinearSVC(verbose=1).fit(*blobs(classes=3))
     output = capsys.readouterr()
     assert (output.out, output.err.count("objective")) == ("", 3)
+
+
+@pytest.mark.parametrize("k", [3, 4])
+def test_a_class_without_weight_has_a_margin_and_a_certificate_as_in_svc(k):
+    y = np.arange(80) % k
+    X = np.random.default_rng(0).normal(size=(80, 4)) + 2 * np.eye(4)[y]
+    ours = LinearSVC(penalize_intercept=False, tol=1e-9).fit(X, y, y != 1)
+    theirs = SVC(kernel="linear", loss="squared_hinge", multi_class="ovr", tol=1e-9).fit(X, y, y != 1)
+    assert ours.margin_[1] == math.inf
+    assert_allclose(ours.margin_, theirs.margin_, rtol=1e-4)
+    assert_allclose(ours.certificate_.primal, theirs.certificate_.primal, rtol=1e-6)
+    assert ours.certificate_.converged.all()

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from widemargin._arrays import Floats, Indices, Matrix
+from widemargin._arrays import Floats, Indices, Matrix, dense
 from widemargin.engines.backend import HOST, Array, Backend, pieces
 
 # On the host, a block is at most this many rows by this many columns: 8 MB.
@@ -16,10 +17,37 @@ BLOCK_COLUMNS = 4096
 
 
 def take(X: Any, rows: Indices | slice) -> Any:
-    """Some rows of an array, a sparse matrix, a data frame or a list."""
-    if isinstance(X, list | tuple):
-        return X[rows] if isinstance(rows, slice) else [X[row] for row in rows]
-    return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
+    """Some rows of an array, a sparse matrix, a data frame or a sequence, in the same form."""
+    if sparse.issparse(X):
+        return X.tocsr()[rows].asformat(X.format)
+    if hasattr(X, "shape"):
+        return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
+    chosen = [X[row] for row in (range(len(X))[rows] if isinstance(rows, slice) else rows.tolist())]
+    return tuple(chosen) if isinstance(X, tuple) else chosen
+
+
+def joined(first: Any, second: Any) -> Any:
+    """The rows of both, in the form of the first. They are sparse if either is."""
+    if sparse.issparse(first) or sparse.issparse(second):
+        like = first if sparse.issparse(first) else second
+        return type(like)(sparse.vstack([sparse.csr_array(first), sparse.csr_array(second)]))
+    if hasattr(first, "iloc"):
+        import pandas
+
+        return pandas.concat([first, second])
+    return (
+        type(first)([*first, *second]) if isinstance(first, list | tuple) else np.concatenate([first, second])
+    )
+
+
+def is_table(X: Any) -> bool:
+    """Whether this is a list of equally long rows of numbers."""
+    return (
+        isinstance(X, list | tuple)
+        and all(isinstance(row, list | tuple) or getattr(row, "ndim", 0) == 1 for row in X)
+        and len({len(row) for row in X}) == 1
+        and all(isinstance(value, Real | np.bool_) for value in X[0])
+    )
 
 
 def count(X: Any) -> int:
@@ -64,24 +92,42 @@ class Values(ABC):
 
 
 class FunctionValues(Values):
-    """From a function of two blocks of points. A `Kernel` is one."""
+    """From a function of two blocks of points. It gets them in the type and form that they came in."""
 
     def __init__(self, X: Any, function: Callable[[Any, Any], Any]) -> None:
-        self.n_points, self._X, self._function = count(X), X, function
+        self.n_points, self._function = count(X), function
+        self._format: str | None = X.format if sparse.issparse(X) else None
+        self._X = X.tocsr() if self._format else X
         # However few the points, a user's function is never asked for the whole matrix.
         self.block_rows = int(np.clip(self.n_points // 2, 1, BLOCK_ROWS))
 
+    def _points(self, rows: Indices) -> Any:
+        points = take(self._X, rows)
+        return points.asformat(self._format) if self._format else points
+
     def block(self, rows: Indices, columns: Indices) -> Floats:
-        return self._call(take(self._X, rows), take(self._X, columns))
+        return self._call(self._points(rows), self._points(columns))
 
     def against(self, queries: Matrix) -> Callable[[Indices], Floats]:
-        return lambda rows: self._call(queries, take(self._X, rows)).T
+        return lambda rows: self._call(queries, self._points(rows)).T
+
+    def given_type(self) -> Any:
+        """The type of the values that the function returns."""
+        first = self._points(np.arange(1))
+        return self._as_given(first, first).dtype
+
+    def _as_given(self, U: Any, V: Any) -> Floats:
+        try:
+            block = self._function(U, V)
+        except (TypeError, AttributeError):
+            if not (is_table(U) or is_table(V)):
+                raise
+            # A function written for arrays, such as U @ V.T, also serves lists of numbers.
+            block = self._function(*(np.array(W, dtype=np.float64) if is_table(W) else W for W in (U, V)))
+        return dense(block)
 
     def _call(self, U: Any, V: Any) -> Floats:
-        # Float32 points would give values too coarse for the solver to trust.
-        U, V = (W.astype(np.float64) if getattr(W, "dtype", None) == np.float32 else W for W in (U, V))
-        block = self._function(U, V)
-        block = np.asarray(block.toarray() if sparse.issparse(block) else block, dtype=np.float64)
+        block = self._as_given(U, V).astype(np.float64, copy=False)
         if block.shape != (count(U), count(V)):
             raise ValueError(
                 f"The kernel function returned shape {block.shape} for blocks of {count(U)} and {count(V)} "

@@ -1,5 +1,6 @@
 """The classifiers that hold ``w`` for the linear kernel, and support vectors for any other."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -8,12 +9,14 @@ from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines import make_engine
 from widemargin.engines.kernel_matrix import KernelMatrix
 from widemargin.engines.values import count, take
-from widemargin.estimators.expansion import Expansion, prepared
+from widemargin.estimators.expansion import Expansion
+from widemargin.estimators.fitted_arrays import checked_intercepts
 from widemargin.estimators.kernel_arguments import checked_kernel_input, resolve_kernel
 from widemargin.estimators.linear_data import linear_scores
+from widemargin.estimators.prepared import PreparedMixin
 from widemargin.estimators.scoring_classifier import Labels, ScoringClassifier
 from widemargin.kernels import Kernel, Linear
-from widemargin.native.resources import MEGABYTE, cache_bytes
+from widemargin.native.resources import MEGABYTE, cache_bytes, require_memory
 
 # The share of cache_size that the engine gets. The solver has the rest.
 _ENGINE_SHARE = 0.25
@@ -23,7 +26,7 @@ _FUNCTION_COST = 30
 _LARGEST_VALUE = 1e140
 
 
-class AnyKernelClassifier(ScoringClassifier):
+class AnyKernelClassifier(PreparedMixin, ScoringClassifier):
     """Has ``kernel``, ``gamma``, ``degree``, ``coef0`` and ``cache_size`` among its arguments."""
 
     kernel: Any
@@ -32,7 +35,6 @@ class AnyKernelClassifier(ScoringClassifier):
     coef0: float
     cache_size: float | str
     coef_: Matrix
-    dual_coef_: Floats
     intercept_: Floats
 
     @property
@@ -59,7 +61,12 @@ class AnyKernelClassifier(ScoringClassifier):
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
             delattr(self, name)
 
-    def _matrix(self, X: Matrix) -> KernelMatrix:
+    def _matrix(self, X: Matrix, outputs: int, copies: int) -> KernelMatrix:
+        """Refuses a fit whose ``copies`` of the coefficients for ``outputs`` classes cannot be held."""
+        size = 8.0 * copies * outputs * count(X)
+        require_memory(
+            size, f"Fitting {outputs:,} classes on {count(X):,} rows", "Use fewer classes or rows."
+        )
         budget = cache_bytes(self.cache_size, most_useful=64.0 * count(X) ** 2)
         engine = make_engine(X, self.kernel_, cache_size=_ENGINE_SHARE * budget / MEGABYTE)
         formula = isinstance(self.kernel_, Kernel)
@@ -76,16 +83,15 @@ class AnyKernelClassifier(ScoringClassifier):
     def _keep_support(self, X: Matrix, kept: Indices, positions: Indices) -> None:
         """``kept`` are rows of ``X``. ``positions`` say where each row stood in the user's data."""
         self.support_ = positions[kept]
-        self.support_vectors_ = np.empty((0, 0)) if self._is_precomputed else take(X, kept)
+        self.support_vectors_ = np.empty((0, 0)) if isinstance(self.kernel_, str) else take(X, kept)
 
     def _scores(self, X: Any) -> Floats:
         X = checked_kernel_input(self, X, self.kernel_, reset=False)
         if self._is_linear:
-            return linear_scores(X, self.coef_, self.intercept_)
-        vectors = self.support_ if self._is_precomputed else self.support_vectors_
-        sources = (self.kernel_, vectors, self.dual_coef_)
-        expansion = prepared(self, sources, lambda: Expansion(*sources, cache_size=self.cache_size))
-        return np.asarray(np.hstack(list(expansion.pieces(X))).T + self.intercept_)
+            return linear_scores(self, X)
+        expansion = self._prepared((), partial(Expansion, self.kernel_, cache_size=1))
+        scores = np.hstack(list(expansion.pieces(X))).T
+        return np.asarray(scores + checked_intercepts(self, scores.shape[1]))
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

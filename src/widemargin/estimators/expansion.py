@@ -1,8 +1,8 @@
 """Prediction: sums of kernel values against the support vectors, each computed once for all functions."""
 
 from collections.abc import Callable, Iterator
+from functools import cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy import sparse
@@ -10,12 +10,16 @@ from scipy import sparse
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines import make_engine
 from widemargin.engines.base import Engine
+from widemargin.engines.layouts import native_points
 from widemargin.engines.values import count, take
-from widemargin.kernels.functions import Linear
+from widemargin.kernels.functions import Kernel, Linear
+from widemargin.native.resources import thread_count
 
 # Smaller models always predict in float64, which costs them little.
 _FEWEST_FOR_FLOAT32 = 512
 _PROBED = 32
+# The worst error over many rows is at most about this many times the estimate, or the worst of a trial.
+_ESTIMATE_MARGIN, _TRIAL_MARGIN = 8.0, 3.0
 # Scores are made this many at a time, so that many classes take no memory for all pairs of all rows.
 _SCORES_AT_ONCE = 1 << 22
 
@@ -69,14 +73,19 @@ class Expansion:
             else:
                 self._evaluate = _through_weights(w)
         else:
-            engine = make_engine(vectors, kernel, tol=tol * (n_vectors >= _FEWEST_FOR_FLOAT32), **options)
-            if engine.single and not _accurate(engine, sparse.csr_array(coefficients), tol):
+            # Rows on a GPU are not measured, so there only a bounded kernel may use float32.
+            on_host = options.get("device", "cpu") == "cpu"
+            bounded = isinstance(kernel, Kernel) and kernel._shift_invariant
+            rough = n_vectors >= _FEWEST_FOR_FLOAT32 and (bounded or on_host)
+            engine = make_engine(vectors, kernel, tol=tol * rough, **options)
+            error = _float32_error(engine, vectors, coefficients, tol) if engine.single else 0.0
+            if not error <= tol:
                 engine.refine()
             self._evaluate = engine.expansion(coefficients)
-            if engine.single and engine.lengths is not None:
-                self._evaluate = _with_fallback(
-                    self._evaluate, lambda: Expansion(kernel, vectors, coefficients, **options)
-                )
+            if engine.single and not bounded:
+                exact = cache(lambda: Expansion(kernel, vectors, coefficients, **options))
+                limit = _largest_norm(kernel, vectors, tol / error)
+                self._evaluate = _by_norm(self._evaluate, exact, limit, options.get("n_jobs"))
 
     def __call__(self, X: Matrix) -> Floats:
         """A row for each function, and a column for each point."""
@@ -89,25 +98,60 @@ class Expansion:
             yield self(X if step >= size else take(X, slice(first, first + step)))
 
 
-def _accurate(engine: Engine, coefficients: Matrix, tol: float) -> bool:
-    """Whether float32 is enough: by an estimate, or failing that by trying it on some support vectors."""
+def _squared_norms(X: Matrix, threads: int = 1) -> Floats:
+    return np.asarray(native_points(X).squared_norms(None, threads))
+
+
+def _float32_error(engine: Engine, vectors: Matrix, coefficients: Matrix, tol: float) -> float:
+    """A generous figure for a score's error on rows as long as the support vectors.
+
+    It is an estimate, or if that exceeds ``tol``, it comes from trying float32 on some of them.
+    """
+    coefficients = sparse.csr_array(coefficients)
     lengths = np.ones(engine.n_points) if engine.lengths is None else engine.lengths
     sizes = np.sqrt(coefficients.power(2) @ np.square(lengths)) * lengths.max()
     if not 1e-12 < sizes.max() < 1e12:
-        return False
-    if engine.rounding * sizes.max() <= tol / 8:
-        return True
+        return np.inf
+    if (estimate := _ESTIMATE_MARGIN * engine.rounding * sizes.max()) <= tol:
+        return float(estimate)
     worst = coefficients[[int(sizes.argmax())]]
     columns = worst.indices.astype(np.int64)
-    arguments = columns, worst.data[None], np.ascontiguousarray(columns[:: len(columns) // _PROBED + 1])
-    return bool(np.abs(engine.product(*arguments) - engine.product(*arguments, exact=True)).max() <= tol / 2)
+    # Errors are largest at the longest vectors, which a plain sample would miss.
+    longest = np.argsort(np.abs(worst.data) * _squared_norms(vectors)[columns])[-_PROBED:]
+    probed = np.union1d(columns[longest], columns[:: len(columns) // _PROBED + 1])
+    # One more row, off any grid, keeps the trial from the exact integer products that not all queries get.
+    queries = vectors[np.r_[probed, columns[longest[-1]]]]
+    queries = sparse.diags_array(np.r_[np.ones(len(probed)), 1 / np.pi]) @ queries
+    found = engine.expansion(worst)(queries.sorted_indices() if sparse.issparse(queries) else queries)[0, :-1]
+    errors = np.abs(found - engine.product(columns, worst.data[None], probed, exact=True)[0])
+    rates = errors / np.maximum(lengths[probed], 1e-300)
+    return max(float(_TRIAL_MARGIN * rates.max() * lengths.max()), 1e-300)
 
 
-def _with_fallback(
-    evaluate: Callable[[Matrix], Floats], exact: Callable[[], Expansion]
+def _largest_norm(kernel: Kernel, vectors: Matrix, room: float) -> float:
+    """The ``‖x‖²`` up to which errors stay within ``room`` times those at the longest support vector."""
+    factors = np.array([1.0, 1.5, 2.0, 4.0])
+    norms = _squared_norms(vectors).max() * factors
+    # A dot product's error grows with the row even where the kernel's value does not, as with the sigmoid.
+    growth = np.sqrt(factors * np.maximum(np.abs(kernel._evaluate(norms, 0 * norms, np)), 1e-300))
+    return float(norms[growth <= room * growth[0]].max())
+
+
+def _by_norm(
+    evaluate: Callable[[Matrix], Floats], exact: Callable[[], Expansion], limit: float, n_jobs: int | None
 ) -> Callable[[Matrix], Floats]:
-    """A far point can overflow float32 under an unbounded kernel."""
-    return lambda X: scores if np.isfinite(scores := evaluate(X)).all() else exact()(X)
+    """An unbounded kernel's errors grow with the row, so rows with ``‖x‖² > limit`` are scored in float64."""
+
+    def split(X: Matrix) -> Floats:
+        far = _squared_norms(X, thread_count(n_jobs) if count(X) > _PROBED else 1) > limit
+        if far.all():
+            return exact()(X)
+        scores = evaluate(X)
+        if far.any():
+            scores[:, far] = exact()(X[far])
+        return scores
+
+    return split
 
 
 def _through_columns(support: Indices, coefficients: Matrix) -> Callable[[Matrix], Floats]:
@@ -127,17 +171,3 @@ def _through_weights(w: Matrix) -> Callable[[Matrix], Floats]:
         return np.vstack([X[first : first + step] @ columns for first in range(0, len(X), step)]).T
 
     return evaluate
-
-
-_prepared: WeakKeyDictionary[Any, tuple[tuple[Any, ...], Expansion]] = WeakKeyDictionary()
-
-
-def prepared(estimator: Any, sources: tuple[Any, ...], build: Callable[[], Expansion]) -> Expansion:
-    """An estimator's expansion, built once for as long as ``sources`` are the same objects.
-
-    It is kept outside the estimator, which therefore pickles, copies and saves as plain arrays.
-    """
-    known = _prepared.get(estimator)
-    if known is None or any(old is not new for old, new in zip(known[0], sources, strict=True)):
-        known = _prepared[estimator] = sources, build()
-    return known[1]

@@ -1,5 +1,6 @@
 """From ``kernel``, ``gamma``, ``degree`` and ``coef0`` to a kernel, and the input that it takes."""
 
+from collections.abc import Mapping
 from numbers import Integral, Real
 from typing import Any
 
@@ -10,6 +11,7 @@ from sklearn.utils._param_validation import Interval, StrOptions
 from widemargin._arrays import Floats, Matrix
 from widemargin.engines.layouts import dense_if_tiny
 from widemargin.engines.remote import moments
+from widemargin.engines.values import count, is_table
 from widemargin.estimators.inputs import checked_points
 from widemargin.kernels.functions import Gaussian, Kernel, Linear, Polynomial, Sigmoid
 
@@ -29,11 +31,7 @@ def is_function(kernel: Any) -> bool:
 def checked_kernel_input(estimator: Any, X: Any, kernel: Any, *, reset: bool) -> Matrix:
     """Points for a formula, kernel values for ``"precomputed"``, or whatever a user's function takes."""
     if is_function(kernel):
-        if sparse.issparse(X) or (
-            np.ndim(X[:1]) == 2 and np.asarray(X[:1]).dtype.kind in "fiub" and not _ragged(X)
-        ):
-            return X if hasattr(X, "iloc") else checked_points(estimator, X, reset=reset)
-        return X
+        return _checked_objects(estimator, X, reset=reset)
     if kernel != "precomputed":
         return checked_points(estimator, X, reset=reset)
     if sparse.issparse(X):
@@ -46,8 +44,21 @@ def checked_kernel_input(estimator: Any, X: Any, kernel: Any, *, reset: bool) ->
     return X
 
 
-def _ragged(X: Any) -> bool:
-    return isinstance(X, list | tuple) and len({len(row) for row in X}) > 1
+def _checked_objects(estimator: Any, X: Any, *, reset: bool) -> Any:
+    """``X`` itself. Only the function knows what a point is, so even the number of columns may change."""
+    sliceable = sparse.issparse(X) or (hasattr(X, "__getitem__") and not isinstance(X, Mapping))
+    if not sliceable or getattr(X, "shape", None) == () or not count(X):
+        raise ValueError(
+            f"X must be a list, array or data frame with at least one point. This {type(X).__name__} is not."
+        )
+    if reset:
+        vars(estimator).pop("feature_names_in_", None)
+        vars(estimator).pop("n_features_in_", None)
+        if len(getattr(X, "shape", ())) == 2:
+            estimator.n_features_in_ = X.shape[1]
+        elif is_table(X):
+            estimator.n_features_in_ = len(X[0])
+    return X
 
 
 def scale_gamma(X: Matrix, weights: Floats | None = None) -> float:

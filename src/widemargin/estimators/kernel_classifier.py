@@ -14,6 +14,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Floats, Indices, Matrix, dense
 from widemargin.engines.values import count
+from widemargin.estimators.fitted_arrays import altered
 from widemargin.estimators.inputs import (
     checked_targets,
     checked_weights,
@@ -249,13 +250,16 @@ class KernelClassifier(ClassifierMixin, KernelMachine):
 
     @property
     def _pairwise(self) -> bool:
-        return bool(self.dual_coef_.shape[0] < len(self.classes_))
+        # Not through the attribute, whose reading makes the next prediction look for edits.
+        return bool(np.shape(vars(self)["dual_coef_"])[0] < len(self.classes_))
 
-    def _coefficients(self) -> Matrix:
+    def _functions(self, dual_coef: Matrix) -> Matrix:
         k = len(self.classes_)
+        if dual_coef.shape[0] not in (k - 1, k - (k == 2)) or np.shape(self.n_support_) != (k,):
+            raise altered(self, f"dual_coef_ or n_support_ does not suit {k} classes")
         if k == 2 or not self._pairwise:
-            return self.dual_coef_
-        table = dense(self.dual_coef_)
+            return dual_coef
+        table = dense(dual_coef)
         rows, columns = np.nonzero(table)
         own = np.arange(k).repeat(self.n_support_)[columns]
         other = rows + (rows >= own)

@@ -1,6 +1,7 @@
 """What all the kernel SVMs share: the path of a fit from input to attributes, and scores from those."""
 
 import math
+import warnings
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
@@ -12,6 +13,7 @@ import numpy as np
 from scipy import linalg, sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted
 
@@ -20,8 +22,9 @@ from widemargin.engines import FEWEST_FOR_FLOAT32, make_engine
 from widemargin.engines.base import Engine
 from widemargin.engines.layouts import native_points
 from widemargin.engines.remote import is_dask
-from widemargin.engines.values import count, take
-from widemargin.estimators.expansion import Expansion, linear_weights, prepared
+from widemargin.engines.values import FunctionValues, count, take
+from widemargin.estimators.expansion import Expansion, linear_weights
+from widemargin.estimators.fitted_arrays import altered, checked_intercepts, checked_support
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS, resolve_kernel
 from widemargin.estimators.placement import (
     LazyPredictionMixin,
@@ -29,6 +32,7 @@ from widemargin.estimators.placement import (
     query_points,
     training_points,
 )
+from widemargin.estimators.prepared import PreparedMixin
 from widemargin.estimators.reports import progress_bar, warn_if_unfinished
 from widemargin.kernels.functions import Kernel, Linear
 from widemargin.problems.certificate import Certificate
@@ -37,6 +41,8 @@ from widemargin.solvers.limits import Limits, Outcome
 
 # A kernel without a formula is tested for Mercer's condition on this many points.
 _MERCER_SAMPLE = 400
+# The estimate of rounding is pessimistic. Under a tenth of the margin, objectives were right to about 1e-3.
+_COARSEST_SCORE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,7 +66,7 @@ def _float64_rows(X: Matrix, rows: Indices, threads: int) -> Matrix:
     return out
 
 
-class KernelMachine(LazyPredictionMixin, BaseEstimator):
+class KernelMachine(LazyPredictionMixin, PreparedMixin, BaseEstimator):
     """A fitted machine predicts from its parameters and public attributes alone."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -182,12 +188,9 @@ class KernelMachine(LazyPredictionMixin, BaseEstimator):
             vectors = _float64_rows(X, support, engine.threads)
         else:
             vectors = np.empty((0, 0)) if isinstance(self.kernel_, str) else take(X, support)
-        self.support_vectors_ = like_input(vectors) if sparse.issparse(vectors) else vectors
-        self.dual_coef_ = (
-            like_input(dual_coef)
-            if sparse.issparse(vectors) and isinstance(self.kernel_, Kernel)
-            else dual_coef
-        )
+        if sparse.issparse(vectors) and isinstance(self.kernel_, Kernel):
+            vectors, dual_coef = like_input(vectors), like_input(dual_coef)
+        self.support_vectors_, self.dual_coef_ = vectors, dual_coef
         self.intercept_ = machines.intercepts + 0.0
         if engine.origin is not None:
             self.intercept_ -= linear_weights(self._coefficients(), self.support_vectors_) @ engine.origin
@@ -198,10 +201,29 @@ class KernelMachine(LazyPredictionMixin, BaseEstimator):
             np.minimum(machines.dual, machines.primal) if positive else np.full(len(machines.dual), -np.inf)
         )
         converged = machines.outcome == Outcome.CONVERGED
+        if converged.all() and positive and not isinstance(self.kernel_, Kernel):
+            converged &= self._values_suffice(training, machines)
         self.certificate_ = Certificate(machines.primal, dual, machines.primal - dual, converged & positive)
         self.fit_status_ = int(not converged.all())
         self.history_ = machines.history
         warn_if_unfinished(self, engine, machines)
+
+    def _values_suffice(self, training: Training, machines: Machines) -> bool:
+        """Warns if not. The solver takes float32 values as exact, and with a large C fits their rounding."""
+        X, lengths = training.X, training.engine.lengths
+        kind = FunctionValues(X, self.kernel_).given_type() if callable(self.kernel_) else X.dtype
+        if kind not in (np.float16, np.float32) or lengths is None:
+            return True
+        squares = np.bincount(machines.functions, np.square(machines.coefficients * lengths[machines.points]))
+        error = float(np.finfo(kind).eps) / 2 * lengths.max() * math.sqrt(squares.max(initial=0))
+        if error <= max(_COARSEST_SCORE, self.tol):
+            return True
+        message = (
+            f"The kernel's values are {kind}, whose rounding may move a score by {error:.2g} at these "
+            "coefficients. Compute them in float64, scale the features, or lower C."
+        )
+        warnings.warn(message, ConvergenceWarning, stacklevel=6)
+        return False
 
     def _keep_single_model(self, training: Training, machine: Machines) -> None:
         """For the estimators with one function and no classes."""
@@ -221,27 +243,28 @@ class KernelMachine(LazyPredictionMixin, BaseEstimator):
 
     def _coefficients(self) -> Matrix:
         """A row for each function, and a column for each support vector."""
-        return self.dual_coef_
+        return self._functions(self.dual_coef_)
+
+    def _functions(self, dual_coef: Matrix) -> Matrix:
+        """`_coefficients`, from a value of ``dual_coef_``."""
+        if dual_coef.shape[0] != 1:
+            raise altered(self, f"dual_coef_ has {dual_coef.shape[0]} rows for one function")
+        return dual_coef
 
     def _expansion(self, device: str = "cpu") -> Expansion:
-        # On the CPU a prediction caches nothing, so the system need not be asked for its free memory.
-        options = {
-            "n_jobs": self.n_jobs,
-            "device": device,
-            "cache_size": 1 if device == "cpu" else self.cache_size,
-        }
+        # A hard margin promises y f ≥ 1, which only its own tolerance of rounding may blur.
+        tol = min(self.tol, 1e-3) / (10 if getattr(self, "C", 0) == math.inf else 1)
+        counts = np.asarray(self.n_support_)
 
-        def build() -> Expansion:
-            vectors = self.support_ if isinstance(self.kernel_, str) else self.support_vectors_
-            if not count(vectors) == self.dual_coef_.shape[1] == self.n_support_.sum():
-                raise ValueError(f"The internal representation of {type(self).__name__} was altered.")
-            # A hard margin promises y f ≥ 1, which only its own tolerance of rounding may blur.
-            tol = min(self.tol, 1e-3) / (10 if getattr(self, "C", 0) == math.inf else 1)
-            return Expansion(self.kernel_, vectors, self._coefficients(), tol, **options)
+        def build(vectors: Any, dual_coef: Matrix) -> Expansion:
+            if counts.sum() != count(vectors) or counts.min() < 0:
+                raise altered(self, f"n_support_ does not count the {count(vectors)} support vectors")
+            # On the CPU a prediction caches nothing, so the system need not be asked for its free memory.
+            cache_size = 1 if device == "cpu" else self.cache_size
+            options = {"n_jobs": self.n_jobs, "device": device, "cache_size": cache_size}
+            return Expansion(self.kernel_, vectors, self._functions(dual_coef), tol, **options)
 
-        return prepared(
-            self, (self.kernel_, self.support_vectors_, self.dual_coef_, self.n_jobs, device), build
-        )
+        return self._prepared((counts.tobytes(), tol, self.n_jobs, device), build)
 
     def _from_scores(self, X: Any, convert: Any, width: int = 0) -> Any:
         """``convert(scores)`` over the rows of ``X``. Scores have a row a function and a column a point."""
@@ -256,7 +279,7 @@ class KernelMachine(LazyPredictionMixin, BaseEstimator):
         for scores in self._expansion(device).pieces(X, width):
             if not math.isfinite(scores.sum()):
                 raise ValueError("Scores overflow float64: X has values far larger than the training data's.")
-            scores += self.intercept_[:, None]
+            scores += checked_intercepts(self, len(scores))[:, None]
             parts.append(convert(scores))
         return np.ascontiguousarray(parts[0]) if len(parts) == 1 else np.concatenate(parts)
 
@@ -265,7 +288,8 @@ class KernelMachine(LazyPredictionMixin, BaseEstimator):
         """The weight vector of each function. Only with the linear kernel."""
         if not isinstance(getattr(self, "kernel_", None), Linear):
             raise AttributeError("coef_ is only available after a fit with a linear kernel")
-        w = linear_weights(self._coefficients(), self.support_vectors_)
+        vectors, dual_coef = checked_support(self, self.support_vectors_, self.dual_coef_)
+        w = linear_weights(self._functions(dual_coef), vectors)
         w = like_input(w) if sparse.issparse(w) else w
         (w.data if sparse.issparse(w) else w).flags.writeable = False
         return w

@@ -84,6 +84,7 @@ class LatentSVC(ScoringClassifier):
             sizes = np.diff(offsets)[labels.rows]
             X, offsets = X[runs(offsets[labels.rows], sizes)], offsets_of(sizes)
         data, costs = LinearData(X, None, "move"), labels.costs(self.C)
+        data.require_room(labels.n_problems, copies=2)
         means = _bag_means(data.design, offsets)
 
         def solve_problem(problem: int) -> tuple[LinearSolution, list[float]]:
@@ -115,7 +116,7 @@ class LatentSVC(ScoringClassifier):
     def _candidate_scores(self, bags: Any) -> tuple[Floats, Indices]:
         check_is_fitted(self, "coef_")
         X, offsets = self._stacked(bags, reset=False)
-        return linear_scores(X, self.coef_, self.intercept_), offsets
+        return linear_scores(self, X), offsets
 
     def _stacked(self, bags: Any, *, reset: bool) -> tuple[Matrix, Indices]:
         """All the candidates, and where each bag begins among them."""

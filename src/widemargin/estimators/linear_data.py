@@ -9,6 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Floats, Indices, Matrix, dense
 from widemargin.engines.design import Design
+from widemargin.estimators.fitted_arrays import checked_coef, checked_intercepts
 from widemargin.native.resources import require_memory, thread_count
 
 # A free intercept's constant feature, as a share of a typical point's length. It suits coordinate descent.
@@ -119,13 +120,15 @@ def _on_columns(X: Matrix, columns: Indices) -> Matrix:
     return sparse.csr_array((X.data[found], positions[found], offsets), shape=(X.shape[0], len(columns)))
 
 
-def linear_scores(X: Matrix, coef: Matrix, intercept: Any) -> Floats:
-    """``X @ coef.T + intercept`` in float64, with one column a row of ``coef``."""
+def linear_scores(estimator: Any, X: Matrix) -> Floats:
+    """``X @ coef_.T + intercept_`` in float64, with one column a row of ``coef_``."""
+    coef = checked_coef(estimator)
     if not isinstance(coef, np.ndarray) and not isinstance(X, np.ndarray):
         coef = sparse.csr_array(coef.reshape(-1, X.shape[1]))
-        columns = np.unique(coef.indices)
+        columns = np.unique(coef.indices).astype(np.int64)
         X, coef = _on_columns(X, columns), _on_columns(coef, columns)
     coef = np.atleast_2d(dense(coef))
+    intercept = checked_intercepts(estimator, len(coef))
     if X.shape[0] <= 256:  # too few to pay for laying out the weights
         return np.asarray(X @ coef.T.astype(np.float64, copy=False) + intercept)
     weights = np.zeros((coef.shape[0], coef.shape[1] + 1))

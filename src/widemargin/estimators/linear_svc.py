@@ -1,6 +1,7 @@
 """The linear support vector classifier."""
 
 import math
+from itertools import cycle
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -8,6 +9,7 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from widemargin._arrays import Floats, Matrix
+from widemargin.estimators.fitted_arrays import checked_coef
 from widemargin.estimators.inputs import checked_points, keeps_model_on_failure
 from widemargin.estimators.linear_data import (
     Freedom,
@@ -63,6 +65,15 @@ def dual_choice(penalty: str, loss: str, dual: Any) -> bool | None:
     )
 
 
+def _for_each_class(labels: Labels, solutions: list[LinearSolution]) -> list[LinearSolution]:
+    """A class without weight has a problem that ``w = 0`` solves. Two that remain share their one."""
+    if len(labels.present) == len(labels.classes):
+        return solutions
+    found = dict(zip(labels.present.tolist(), cycle(solutions)))
+    trivial = LinearSolution(np.empty(0), np.empty(0), 0.0, 0.0, True, 0)
+    return [found.get(position, trivial) for position in range(len(labels.classes))]
+
+
 class LinearSVC(SparseCoefficients, ScoringClassifier):
     """A linear support vector classifier: a replacement for scikit-learn's, with a certificate.
 
@@ -105,7 +116,7 @@ class LinearSVC(SparseCoefficients, ScoringClassifier):
     certificate_ : Certificate
         Bounds on the optimum of each problem.
     margin_ : ndarray
-        ``1 / ‖w‖`` for each problem.
+        ``1 / ‖w‖`` for each problem. It is infinite for a class without weight.
     n_iter_ : int
         The most iterations that a problem took.
 
@@ -188,15 +199,15 @@ class LinearSVC(SparseCoefficients, ScoringClassifier):
         solutions = side_by_side(data.design, solve_problem, 1 if joint else labels.n_problems)
         weights = np.vstack([solution.weights for solution in solutions])
         coef, intercept = data.coefficients(weights)
-        lengths = row_lengths(coef)
-        with np.errstate(divide="ignore"):
-            self.margin_ = 1 / (np.array([np.linalg.norm(lengths)]) if joint else lengths)
+        joint_length = np.array([np.linalg.norm(row_lengths(coef))])
         if joint and len(labels.classes) == 2:
             coef, intercept = coef[[1]] - coef[[0]], np.diff(intercept)
         self.coef_, intercept = labels.per_class(coef, intercept)
         self.intercept_ = intercept if self.fit_intercept or intercept.any() else 0.0
         self.classes_ = labels.classes
-        certify(self, solutions, data.design)
+        with np.errstate(divide="ignore"):
+            self.margin_ = 1 / (joint_length if joint else row_lengths(self.coef_))
+        certify(self, solutions if joint else _for_each_class(labels, solutions), data.design)
         return self
 
     def _loss(self, labels: Labels, problem: int) -> Loss:
@@ -225,14 +236,14 @@ class LinearSVC(SparseCoefficients, ScoringClassifier):
         return NotSeparableError(message, colliding, weights, solution.margin_bound)
 
     def _scores(self, X: Matrix) -> Floats:
-        return linear_scores(checked_points(self, X, reset=False), self.coef_, self.intercept_)
+        return linear_scores(self, checked_points(self, X, reset=False))
 
     def distance(self, X: Matrix) -> Floats:
         """The signed distance ``f(x) / ‖w‖`` to each boundary: one column a problem, or a vector for one.
 
         For the joint problem of many classes, it is the lead of the best score, over the joint ``‖w‖``.
         """
-        scores, lengths = self.decision_function(X), row_lengths(self.coef_)
+        scores, lengths = self.decision_function(X), row_lengths(checked_coef(self))
         if scores.ndim == 2 and self.multi_class == "crammer_singer":
             scores, lengths = np.diff(np.sort(scores)[:, -2:])[:, 0], 1 / self.margin_
         with np.errstate(divide="ignore", invalid="ignore"):

@@ -120,7 +120,7 @@ class LinearSVR(RegressorMixin, BaseEstimator):
     def predict(self, X: Matrix) -> Floats:
         """``w·x + b`` for each row."""
         check_is_fitted(self, "coef_")
-        return linear_scores(checked_points(self, X, reset=False), self.coef_, self.intercept_)[:, 0]
+        return linear_scores(self, checked_points(self, X, reset=False))[:, 0]
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

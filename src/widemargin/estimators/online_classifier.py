@@ -1,14 +1,15 @@
 """The classifiers that learn point by point, and can go on from where they stopped."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 
-from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.engines.values import count
+from widemargin._arrays import Floats, Indices, Matrix, dense
+from widemargin.engines.values import count, joined
 from widemargin.estimators.any_kernel import AnyKernelClassifier
+from widemargin.estimators.fitted_arrays import altered, checked_coef, checked_intercepts, checked_support
 from widemargin.estimators.inputs import checked_targets, checked_weights, encoded_labels
 from widemargin.estimators.kernel_arguments import checked_kernel_input, resolve_kernel
 from widemargin.estimators.linear_data import LinearData
@@ -37,6 +38,8 @@ class OnlineClassifier(AnyKernelClassifier):
     """``partial_fit`` goes on from ``state_``: ``weights``, ``present``, ``rows`` and a learner's own."""
 
     state_: dict[str, Any]
+    # The entries of `state_` that hold intercepts. The first begins with the model's.
+    _intercept_keys: ClassVar[tuple[str, ...]] = ("intercepts",)
 
     def _lesson(self, X: Any, y: Any, sample_weight: Any, constant: float, copies: int) -> Lesson:
         """For ``fit``. The learner has ``copies`` rows of weights for each problem."""
@@ -55,7 +58,7 @@ class OnlineClassifier(AnyKernelClassifier):
         first = not hasattr(self, "state_")
         if first and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        X = checked_kernel_input(self, X, self.kernel, reset=first)
+        X = checked_kernel_input(self, X, self.kernel if first else self.kernel_, reset=first)
         if classes is not None:
             classes = encoded_labels(checked_targets(self, classes, len(classes)))[0]
             if not first and not np.array_equal(classes, self.classes_):
@@ -67,6 +70,8 @@ class OnlineClassifier(AnyKernelClassifier):
         if first:
             self.kernel_ = resolve_kernel(self, X, weights)
             self.state_ = {"present": np.arange(len(self.classes_)), "rows": 0}
+        else:
+            self._adopt_edits()
         present, rows = self.state_["present"], np.flatnonzero(weights)
         if not np.isin(codes[rows], present).all():
             raise ValueError("y has a class that had no weight in fit, and so has no model to go on from.")
@@ -75,6 +80,26 @@ class OnlineClassifier(AnyKernelClassifier):
             self.classes_, present, np.ones(len(present)), rows, codes, weights[rows], len(weights)
         )
         return self._prepare(labels.points(X), labels, constant, copies)
+
+    def _adopt_edits(self) -> None:
+        """Where the user has changed the model, the last iterate and the average both go on from it."""
+        state, present = dict(self.state_), self.state_["present"]
+        problems = 1 if len(present) == 2 else len(present)
+        rows = np.arange(problems) if len(present) == len(self.classes_) else present[-problems:]
+        if self._is_linear:
+            model = checked_coef(self)
+        else:
+            self.support_vectors_, model = checked_support(self, self.support_vectors_, self.dual_coef_)
+        if model.shape[0] != (1 if len(self.classes_) == 2 else len(self.classes_)):
+            raise altered(self, f"it has {model.shape[0]} functions for {len(self.classes_)} classes")
+        intercepts = np.broadcast_to(checked_intercepts(self, model.shape[0]), model.shape[0])[rows]
+        stored = state["weights"]
+        model = sparse.csr_array(model) if sparse.issparse(stored) else dense(model)
+        if model.shape[1] != stored.shape[1] or (model[rows] != stored[:problems]).sum():
+            state["weights"] = model[np.resize(rows, stored.shape[0])]
+        if (intercepts != state[self._intercept_keys[0]][:problems]).any():
+            state |= {key: np.resize(intercepts, len(state[key])) for key in self._intercept_keys}
+        self.state_ = state
 
     def _prepare(self, X: Matrix, labels: Labels, constant: float, copies: int) -> Lesson:
         earlier, positions = self.state_.get("weights"), self.state_["rows"] + labels.rows
@@ -87,9 +112,9 @@ class OnlineClassifier(AnyKernelClassifier):
         else:
             new = count(X)
             if earlier is not None:
-                X, positions = _stacked(self.support_vectors_, X), np.r_[self.support_, positions]
+                X, positions = joined(self.support_vectors_, X), np.r_[self.support_, positions]
                 earlier = np.pad(earlier, ((0, 0), (0, new + 1)))
-            walk = KernelWalk(self._matrix(X), new, constant)
+            walk = KernelWalk(self._matrix(X, labels.n_problems, copies=8), new, constant)
         weights = np.zeros((copies * labels.n_problems, walk.width)) if earlier is None else earlier
         signs = np.array([labels.signs(problem) for problem in range(labels.n_problems)])
         return Lesson(walk, labels, signs, weights, data, X, positions)
@@ -107,11 +132,3 @@ class OnlineClassifier(AnyKernelClassifier):
             self.dual_coef_, self.intercept_ = labels.per_class(stored[:problems].copy(), intercept.copy())
         rows = self.state_["rows"] + labels.n_points
         self.state_ = {"weights": stored, "present": labels.present, "rows": rows, **state}
-
-
-def _stacked(first: Matrix, second: Matrix) -> Matrix:
-    if sparse.issparse(first) or sparse.issparse(second):
-        return sparse.vstack([sparse.csr_array(first), sparse.csr_array(second)], format="csr")
-    if isinstance(first, list):  # a kernel function may take any objects
-        return [*first, *second]
-    return np.concatenate([first, second])

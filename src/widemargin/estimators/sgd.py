@@ -79,6 +79,7 @@ class SGDSVC(OnlineClassifier):
         "shuffle": ["boolean"],
         "random_state": ["random_state"],
     }
+    _intercept_keys = ("average_intercepts", "intercepts")
 
     def __init__(
         self,

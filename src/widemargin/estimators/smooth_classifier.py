@@ -75,7 +75,8 @@ class SmoothClassifier(AnyKernelClassifier):
             self.coef_, self.intercept_ = labels.per_class(coef, intercept, self._pair_share)
             certify(self, solutions, data.design)
             return self
-        solutions = solve_with_kernel(self._matrix(X), losses, self.fit_intercept, self.tol, self.max_iter)
+        K = self._matrix(X, labels.n_problems, copies=40)
+        solutions = solve_with_kernel(K, losses, self.fit_intercept, self.tol, self.max_iter)
         weights = np.vstack([solution.weights for solution in solutions])
         kept = np.flatnonzero(weights[:, :-1].any(axis=0))
         self._keep_support(X, kept, labels.rows)
