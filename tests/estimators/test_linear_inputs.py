@@ -54,7 +54,8 @@ def test_passes_scikit_learns_checks(model):
     expected = (
         dict.fromkeys(names, "steps depend on the order of the rows") if isinstance(model, SGDSVC) else None
     )
-    check_estimator(model, expected_failed_checks=expected)
+    results = check_estimator(model, expected_failed_checks=expected)
+    assert {result["check_name"] for result in results if result["status"] == "xfail"} == set(expected or ())
 
 
 @unconverged

@@ -172,6 +172,7 @@ def test_scikit_learns_estimator_checks_pass(model):
     assert not {
         result["check_name"]: result["exception"] for result in results if result["status"] == "failed"
     }
+    assert {result["check_name"] for result in results if result["status"] == "xfail"} == set(expected)
 
 
 @family

@@ -42,3 +42,4 @@ def test_only_tests_of_internals_and_of_documented_differences_fail(tmp_path):
     assert not {
         name: report for name, report in failures.items() if name.partition("[")[0] not in EXPECTED_FAILURES
     }
+    assert {name.partition("[")[0] for name in failures} == set(EXPECTED_FAILURES)

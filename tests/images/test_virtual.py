@@ -109,4 +109,5 @@ def test_an_unsuitable_estimator_is_refused(digits, estimator, message):
 def test_follows_scikit_learns_conventions():
     reason = "of a row's repeats, only those that are support vectors get copies"
     failing = {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
-    check_estimator(VirtualSupportVectors(shape=(1, -1), angle=0), expected_failed_checks=failing)
+    results = check_estimator(VirtualSupportVectors(shape=(1, -1), angle=0), expected_failed_checks=failing)
+    assert {result["check_name"] for result in results if result["status"] == "xfail"} == set(failing)
