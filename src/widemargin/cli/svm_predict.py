@@ -35,12 +35,12 @@ def svm_predict(context: typer.Context) -> None:
     import numpy as np
 
     from widemargin.io.libsvm import prediction
-    from widemargin.io.libsvm.model import parse_model
+    from widemargin.io.libsvm.model import read_model
     from widemargin.io.libsvm.text import read_libsvm
-    from widemargin.io.streams import atomic_write, read_bytes, source_name
+    from widemargin.io.streams import atomic_write, source_name
 
     check_output(output_path, data_path, model_path)
-    model = parse_model(read_bytes(model_path), source_name(model_path))
+    model = read_model(model_path)
     if flags.get("-b") and not model.has_probabilities:
         raise ValueError("Model does not support probability estimates. Train it with -b 1.")
     rows = read_libsvm(data_path, first_index=0)

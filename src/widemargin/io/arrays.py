@@ -14,7 +14,7 @@ from scipy import sparse
 from widemargin.io.dataset import Dataset
 from widemargin.io.idx import parse_idx, read_idx
 from widemargin.io.phrases import counted, listing, quote
-from widemargin.io.streams import PathLike, source_name
+from widemargin.io.streams import COMPRESSED_SUFFIXES, PathLike, source_name
 
 _FEATURE_KEYS = ("X", "x", "data", "features", "images", "arr_0")
 _LABEL_KEYS = ("y", "Y", "target", "labels", "label", "arr_1")
@@ -69,8 +69,8 @@ def read_images(content: bytes, path: PathLike, label: str | None, labelled: boo
 
 def _labels_beside(images: Path) -> Path | None:
     stem = re.sub(r"idx\d", "idx1", images.name.replace("images", "labels"))
-    stem = stem.removesuffix(".gz").removesuffix(".bz2")
-    candidates = (images.parent / (stem + suffix) for suffix in ("", ".gz", ".bz2"))
+    stem = Path(stem).stem if stem.endswith(COMPRESSED_SUFFIXES) else stem
+    candidates = (images.parent / (stem + suffix) for suffix in ("", *COMPRESSED_SUFFIXES))
     return next((path for path in candidates if path != images and path.is_file()), None)
 
 

@@ -144,7 +144,7 @@ def _format_of(content: bytes, source: str, expected: Expected | None) -> str:
                 others += 1
     if not pairs and not others:
         return "libsvm" if expected and expected.layout.get("format") == "libsvm" else "table"
-    named_table = re.search(r"\.[ct]sv(\.gz|\.bz2)?$", source, re.IGNORECASE)
+    named_table = re.search(r"\.[ct]sv(\.gz|\.bz2|\.xz)?$", source, re.IGNORECASE)
     return "libsvm" if pairs > others or (pairs == others and not named_table) else "table"
 
 

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from widemargin.io.streams import PathLike, read_bytes, source_name
+from widemargin.io.streams import COMPRESSED_SUFFIXES, PathLike, read_bytes, source_name
 
 _TYPES = {0x08: ">u1", 0x09: ">i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
@@ -71,7 +71,7 @@ def _find(folder: Path, name: str) -> Path:
     spellings = (name, name.replace("-idx", ".idx"))
     for place in (folder, *(folder / spelling for spelling in spellings)):
         for spelling in spellings:
-            for suffix in ("", ".gz", ".bz2"):
+            for suffix in ("", *COMPRESSED_SUFFIXES):
                 if (path := place / (spelling + suffix)).is_file():
                     return path
     raise FileNotFoundError(

@@ -4,15 +4,16 @@ import hashlib
 import json
 import math
 import re
-from typing import Any
+from typing import Any, BinaryIO
 
 import numpy as np
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 import widemargin
-from widemargin.io.model_values import Decoder, Encoder
-from widemargin.io.streams import PathLike, atomic_write, read_bytes, source_name
+from widemargin.io.model_values import TOO_DEEP, Decoder, Encoder
+from widemargin.io.streams import PIECE, PathLike, atomic_write, open_input, read_rest, source_name
+from widemargin.native.resources import require_memory
 
 VERSION = 1
 MAGIC = b"widemargin model "
@@ -20,6 +21,10 @@ _FIRST_LINE = re.compile(re.escape(MAGIC) + rb"([1-9]\d{0,8})\r?\n")
 _DIGEST_SIZE = hashlib.sha256().digest_size
 # Plain little-endian data: nothing that holds a pointer.
 _DTYPE = re.compile(r"[<|][biufUS]\d+|<[Mm]8(\[\w+\])?")
+# The JSON of a table with the most columns that can be read takes less than this.
+_LONGEST_HEADER = 256 * PIECE
+_HEADER_TEXT = re.compile(rb"[ -~\t\r]*\n?")
+_FAULTS = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
 
 
 def save(model: Any, path: PathLike) -> None:
@@ -56,6 +61,8 @@ def save(model: Any, path: PathLike) -> None:
     stored = [_to_bytes(array) for array in encoder.arrays]
     header = {"written_by": widemargin.__version__, "model": tree, "arrays": [entry for entry, _ in stored]}
     text = b"%s%d\n%s\n" % (MAGIC, VERSION, json.dumps(header, allow_nan=False).encode())
+    if len(text) > _LONGEST_HEADER:
+        raise ValueError(f"Cannot save the model: its names and labels take over {_LONGEST_HEADER >> 20} MB.")
     digest = hashlib.sha256()
     with atomic_write(path) as file:
         for part in (memoryview(text), *(content for _, content in stored)):
@@ -70,7 +77,7 @@ def load(path: PathLike) -> Any:
     Parameters
     ----------
     path : str or path
-        The file, which may be compressed with gzip or bzip2.
+        The file, which may be compressed with gzip, bzip2 or xz.
 
     Returns
     -------
@@ -82,36 +89,77 @@ def load(path: PathLike) -> Any:
     ValueError
         If the file is not a model, is truncated or corrupt, or needs a newer version of this package.
     """
-    content, name = read_bytes(path), source_name(path)
-    if not content:
-        raise ValueError(f"{name} is empty, so it is not a model file.")
-    if MAGIC.startswith(content[: len(MAGIC)]):
-        return _parse(content, name)
+    from widemargin.io.libsvm.model import is_libsvm_model, parse_model, read_model_text
+
+    name = source_name(path)
+    with open_input(path) as file:
+        start = file.readline(len(MAGIC) + 16)
+        if not start:
+            raise ValueError(f"{name} is empty, so it is not a model file.")
+        if MAGIC.startswith(start[: len(MAGIC)]):
+            return _read(file, start, name)
+        start += file.read(256)
+        if not is_libsvm_model(start):
+            raise ValueError(f"{name} is not a model file of widemargin or LIBSVM, or its start is corrupt.")
+        content = read_model_text(file, name, start)
 
     from widemargin.io.libsvm.estimators import to_estimator
-    from widemargin.io.libsvm.model import is_libsvm_model, parse_model
 
-    if not is_libsvm_model(content):
-        raise ValueError(f"{name} is not a model file of widemargin or LIBSVM, or its start is corrupt.")
     return to_estimator(parse_model(content, name), name)
 
 
-def _parse(content: bytes, name: str) -> Any:
-    first_line = _FIRST_LINE.match(content)
-    if first_line and int(first_line[1]) > VERSION:
+def _read(file: BinaryIO, first_line: bytes, name: str) -> Any:
+    """No more is read than the header declares, so a small compressed file cannot fill the memory."""
+    if not (version := _FIRST_LINE.fullmatch(first_line)):
+        raise ValueError(f"{name} is truncated or corrupt: its first line has no version.")
+    if int(version[1]) > VERSION:
         raise ValueError(
-            f"{name} is a model file of version {int(first_line[1])}, newer than the version {VERSION} that "
+            f"{name} is a model file of version {int(version[1])}, newer than the version {VERSION} that "
             f"widemargin {widemargin.__version__} reads. Upgrade widemargin."
         )
-    body = memoryview(content)[:-_DIGEST_SIZE]
-    if not first_line or hashlib.sha256(body).digest() != content[-_DIGEST_SIZE:]:
+    try:
+        line = _header_line(file)
+        header = json.loads(line)
+        size = sum(map(_size, header["arrays"]))
+        require_memory(2 * size, "Loading its arrays", "")
+    except RecursionError:
+        raise ValueError(f"{name} cannot be loaded: {TOO_DEEP}") from None
+    except MemoryError as error:
+        raise ValueError(f"{name} is corrupt, or too large for this machine. {error}".strip()) from None
+    except _FAULTS as error:
+        raise ValueError(f"{name} is truncated or corrupt: its header is malformed: {error}") from None
+
+    content = memoryview(read_rest(file, name, most=size + _DIGEST_SIZE + 1))
+    digest = hashlib.sha256(first_line + line)
+    digest.update(content[:-_DIGEST_SIZE])
+    if digest.digest() != content[-_DIGEST_SIZE:]:
         raise ValueError(f"{name} is truncated or corrupt: its checksum does not match.")
     try:
-        end = content.index(b"\n", first_line.end())
-        header = json.loads(content[first_line.end() : end])
-        return Decoder(_from_bytes(header["arrays"], body[end + 1 :])).decode(header["model"])
-    except (ValueError, TypeError, LookupError, AttributeError, OverflowError, RecursionError) as error:
+        return Decoder(_from_bytes(header["arrays"], content[:-_DIGEST_SIZE])).decode(header["model"])
+    except RecursionError:
+        raise ValueError(f"{name} cannot be loaded: {TOO_DEEP}") from None
+    except _FAULTS as error:
         raise ValueError(f"{name} is malformed, or needs a newer widemargin: {error}") from error
+
+
+def _header_line(file: BinaryIO) -> bytearray:
+    line = bytearray()
+    while not line.endswith(b"\n"):
+        piece = file.readline(PIECE)
+        if not piece or not _HEADER_TEXT.fullmatch(piece) or not (line or piece).startswith(b"{"):
+            raise ValueError("it is not a line of JSON.")
+        line += piece
+        if len(line) > _LONGEST_HEADER:
+            raise ValueError(f"it is longer than {_LONGEST_HEADER >> 20} MB.")
+    return line
+
+
+def _size(entry: dict[str, Any]) -> int:
+    """The bytes that an array takes."""
+    dtype, shape = entry["dtype"], entry["shape"]
+    if not _DTYPE.fullmatch(dtype) or len(shape) > 32 or not all(type(n) is int and n >= 0 for n in shape):
+        raise ValueError(f"an array has the type {dtype!r:.40} and the shape {shape!r:.80}.")
+    return int(np.dtype(dtype).itemsize * math.prod(shape))
 
 
 def _to_bytes(array: NDArray[Any]) -> tuple[dict[str, Any], memoryview]:
@@ -126,8 +174,6 @@ def _to_bytes(array: NDArray[Any]) -> tuple[dict[str, Any], memoryview]:
 def _from_bytes(entries: list[dict[str, Any]], content: memoryview) -> list[NDArray[Any]]:
     arrays, start = [], 0
     for entry in entries:
-        if not _DTYPE.fullmatch(entry["dtype"]) or min(entry["shape"], default=0) < 0:
-            raise ValueError(f"an array has the type {entry['dtype']!r} and the shape {entry['shape']}.")
         flat = np.frombuffer(content[start:], entry["dtype"], math.prod(entry["shape"]))
         start += flat.nbytes
         flat = flat.astype(flat.dtype.newbyteorder("="))

@@ -15,6 +15,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from widemargin.kernels.functions import Kernel, Product, Sum, flattened, unflattened
+
 # Classes go by their public names, so that moving one between modules breaks no file.
 _ESTIMATORS = {
     "widemargin": (
@@ -53,6 +55,12 @@ _SPARSE = {
     kind.__name__: kind for kind in (sparse.csr_array, sparse.csr_matrix, sparse.csc_array, sparse.csc_matrix)
 }
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
+# Pipelines take three levels each. scikit-learn's own recursion overflows the stack not far beyond this.
+_DEEPEST = 100
+TOO_DEEP = f"it nests estimators, lists or dicts more than {_DEEPEST} deep."
+# A kernel with more parts than this is written as a flat list, so that it counts as one level.
+_MOST_NESTED_PARTS = 31
+_OPERATORS = {"+": Sum, "*": Product}
 
 
 def _class_named(name: str) -> Any:
@@ -92,9 +100,18 @@ class Encoder:
     def __init__(self) -> None:
         self.arrays: list[NDArray[Any]] = []
         self._positions: dict[int, int] = {}
+        self._depth = 0
 
     def encode(self, value: Any, where: str) -> Any:
         """``where`` is the way to the value from the model, for a refusal."""
+        if self._depth > _DEEPEST:
+            raise ValueError(f"Cannot save {where[:40]}...: {TOO_DEEP}")
+        self._depth += 1
+        tree = self._encode(value, where)
+        self._depth -= 1
+        return tree
+
+    def _encode(self, value: Any, where: str) -> Any:
         kind = type(value)
         if value is None or kind in (bool, int, str):
             return value
@@ -105,7 +122,7 @@ class Encoder:
         if kind is list:
             return [self.encode(item, f"{where}[{i}]") for i, item in enumerate(value)]
         if kind is tuple:
-            return {"type": "tuple", "items": self.encode(list(value), where)}
+            return {"type": "tuple", "items": self._encode(list(value), where)}
         if kind is range:
             return {"type": "range", "items": [value.start, value.stop, value.step]}
         if isinstance(value, dict):
@@ -120,6 +137,10 @@ class Encoder:
             return {"type": "RandomState", "state": self.encode(value.get_state(legacy=False), where)}
         if kind is np.random.Generator:
             return {"type": "Generator", "state": self.encode(value.bit_generator.state, where)}
+        if isinstance(value, Kernel) and value._n_parts > _MOST_NESTED_PARTS:
+            signs: dict[Any, str] = {operator: sign for sign, operator in _OPERATORS.items()}
+            parts = [signs.get(part, part) for part in flattened(value)]
+            return {"type": "kernel", "items": self.encode(parts, where)}
         return self._encode_object(value, where)
 
     def _encode_array(self, value: Any, where: str) -> dict[str, Any]:
@@ -170,30 +191,57 @@ class Decoder:
     """Turns trees back into values."""
 
     def __init__(self, arrays: list[NDArray[Any]]) -> None:
+        self._depth = 0
         self._builders: dict[str, Callable[[dict[str, Any]], Any]] = {
             "float": lambda tree: float(tree["value"]),
             "bytes": lambda tree: bytes.fromhex(tree["hex"]),
-            "tuple": lambda tree: tuple(self.decode(tree["items"])),
+            "tuple": lambda tree: tuple(self._items(tree["items"])),
             "range": lambda tree: range(*tree["items"]),
-            "dict": lambda tree: dict(self.decode(tree["items"])),
+            "dict": lambda tree: dict(map(self._items, tree["items"])),
             "array": lambda tree: arrays[tree["index"]],
             "scalar": lambda tree: self.decode(tree["array"])[()],
-            "masked": lambda tree: np.ma.MaskedArray(*self.decode(tree["parts"])),
-            "objects": lambda tree: np.fromiter(self.decode(tree["items"]), object).reshape(tree["shape"]),
+            "masked": lambda tree: np.ma.MaskedArray(*self._arrays(tree["parts"], 2)),
+            "objects": lambda tree: np.fromiter(self._items(tree["items"]), object).reshape(tree["shape"]),
+            "kernel": lambda tree: unflattened(_OPERATORS.get(p, p) for p in self._items(tree["items"])),
             "RandomState": self._decode_random,
             "Generator": self._decode_random,
             **dict.fromkeys(_SPARSE, self._decode_sparse),
         }
 
     def decode(self, tree: Any) -> Any:
-        if isinstance(tree, list):
-            return [self.decode(item) for item in tree]
-        if isinstance(tree, dict):
-            return self._builders.get(tree["type"], self._decode_object)(tree)
-        return tree
+        if not isinstance(tree, list | dict):
+            return tree
+        if self._depth > _DEEPEST:
+            raise RecursionError(TOO_DEEP)
+        if isinstance(tree, dict) and tree["type"] in (
+            "widemargin.kernels.Sum",
+            "widemargin.kernels.Product",
+        ):
+            # Release 0.1.0 nested long sums too, as deep as the stack allowed.
+            operands = tree["arguments"]
+            return _class_named(tree["type"])(self.decode(operands["left"]), self.decode(operands["right"]))
+        self._depth += 1
+        build = (
+            self._items if isinstance(tree, list) else self._builders.get(tree["type"], self._decode_object)
+        )
+        value = build(tree)
+        self._depth -= 1
+        return value
+
+    def _items(self, items: Any) -> list[Any]:
+        """Only a list is taken, since a range would stand for far more items than the file holds."""
+        if not isinstance(items, list):
+            raise ValueError("it has something else where a list belongs.")
+        return [self.decode(item) for item in items]
+
+    def _arrays(self, items: Any, count: int) -> list[Any]:
+        parts = self._items(items)
+        if len(parts) != count or not all(isinstance(part, np.ndarray) for part in parts):
+            raise ValueError(f"it has something else where {count} arrays belong.")
+        return parts
 
     def _decode_sparse(self, tree: dict[str, Any]) -> Any:
-        matrix = _SPARSE[tree["type"]](tuple(self.decode(tree["parts"])), shape=tuple(tree["shape"]))
+        matrix = _SPARSE[tree["type"]](tuple(self._arrays(tree["parts"], 3)), shape=tuple(tree["shape"]))
         matrix.check_format(full_check=True)  # native loops trust the indices
         return matrix
 
@@ -201,6 +249,9 @@ class Decoder:
         state = self.decode(tree["state"])
         if state["bit_generator"] not in _BIT_GENERATORS:
             raise ValueError(f"it holds the unknown random generator {state['bit_generator']!r}.")
+        # NumPy trusts a generator's position in its buffer.
+        if not (0 <= state["state"].get("pos", 0) <= 624 and 0 <= state.get("buffer_pos", 0) <= 4):
+            raise ValueError("its random generator has an impossible state.")
         bits = getattr(np.random, state["bit_generator"])()
         if tree["type"] == "Generator":
             bits.state = state

@@ -140,9 +140,6 @@ def _scores(graph: "Graph", expansion: Expansion, points: str) -> str:
 
 def _kernel_values(graph: "Graph", kernel: kernels.Kernel, points: str, vectors: Floats) -> str:
     def evaluate(node: Any) -> str:
-        if isinstance(node, kernels.Sum | kernels.Product):
-            operator = "Add" if isinstance(node, kernels.Sum) else "Mul"
-            return graph(operator, evaluate(node.left), evaluate(node.right))
         if isinstance(node, kernels.Gaussian):
             return graph("Exp", graph("Mul", distances, -float(node.gamma)))
         if isinstance(node, kernels.Constant):
@@ -165,7 +162,10 @@ def _kernel_values(graph: "Graph", kernel: kernels.Kernel, points: str, vectors:
         U, V = graph("Sub", points, center), vectors - center
         norms = graph("Add", graph("ReduceSum", graph("Mul", U, U), [1]), np.einsum("ij,ij->i", V, V))
         distances = graph("Max", graph("Add", norms, graph("MatMul", U, -2 * V.T)), 0.0)
-    return evaluate(kernel)
+    return kernel._fold(
+        evaluate,
+        lambda node, left, right: graph("Add" if isinstance(node, kernels.Sum) else "Mul", left, right),
+    )
 
 
 def _decided(graph: "Graph", learner: Any, expansion: Expansion, scores: str) -> tuple[str, str, list[int]]:

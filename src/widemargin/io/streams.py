@@ -3,21 +3,32 @@
 import bz2
 import errno
 import gzip
+import io
+import lzma
 import os
 import re
 import stat
 import sys
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
-from typing import BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias
+
+from widemargin.native.resources import require_memory
 
 PathLike: TypeAlias = str | os.PathLike[str]
 
-_GZIP = b"\x1f\x8b"
-# "BZh" alone could start a table's header, so the mark of the first block, or of the end, is matched too.
-_BZIP2 = re.compile(rb"BZh[1-9](1AY&SY|\x17rE8P\x90)")
+COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
+_OPENERS: dict[bytes, Callable[[Any], Any]] = {
+    rb"\x1f\x8b": gzip.open,
+    # "BZh" alone could start a table's header, so the mark of the first block, or of the end, is matched too.
+    rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
+    rb"\xfd7zXZ\x00": lzma.open,
+}
+_LONGEST_MARK = 10
+# Files are read this many bytes at a time, so that a wrong one is refused before much of it is unpacked.
+PIECE = 1 << 20
 # Such a name may lead to a file that the shell holds open, and goes on writing to.
 _OPEN_STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")
 
@@ -27,29 +38,69 @@ def source_name(path: PathLike) -> str:
     return "standard input" if os.fspath(path) == "-" else os.fspath(path)
 
 
+class _Rewound(io.RawIOBase):
+    """A file from its start again, after ``head`` was read. A pipe cannot seek."""
+
+    def __init__(self, head: bytes, file: BinaryIO) -> None:
+        self._head, self._file, self._last = io.BytesIO(head), file, b""
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        self._last = self._head.read(len(buffer)) or self._file.read(len(buffer))
+        buffer[: len(self._last)] = self._last
+        return len(self._last)
+
+    def was_read_whole(self) -> bool:
+        """Whether its reader came to the end of the file, or to zeros that pad it."""
+        return not (self._last[-4:] + self._file.read(PIECE)).strip(b"\0")
+
+
+@contextmanager
+def open_input(path: PathLike) -> Iterator[BinaryIO]:
+    """A file, or standard input for ``"-"``, to read to its end. It may be gzip, bzip2 or xz."""
+    if os.fspath(path) == "-" and sys.stdin is None:
+        raise OSError(errno.EBADF, os.strerror(errno.EBADF), source_name(path))
+    with ExitStack() as stack:
+        file = sys.stdin.buffer if os.fspath(path) == "-" else stack.enter_context(open(path, "rb"))
+        head = file.read(_LONGEST_MARK)
+        source = _Rewound(head, file)
+        opener = next((opener for mark, opener in _OPENERS.items() if re.match(mark, head)), None)
+        if opener is None:
+            yield io.BufferedReader(source)
+            return
+        try:
+            yield stack.enter_context(opener(source))
+            # bz2 and lzma take a later stream with a damaged start for the end of the file.
+            if not source.was_read_whole():
+                raise EOFError("one of its later streams cannot be unpacked")
+        except (OSError, EOFError, zlib.error, lzma.LZMAError) as error:
+            raise ValueError(
+                f"{source_name(path)} is a truncated or corrupt compressed file: {error}"
+            ) from None
+
+
+def read_rest(file: BinaryIO, name: str, start: bytes = b"", most: int = sys.maxsize) -> bytes:
+    """``start``, and then up to ``most`` more bytes of the file ``name``. Memory follows what is there."""
+    content = io.BytesIO()
+    content.write(start)
+    while piece := file.read(min(most, PIECE)):
+        content.write(piece)
+        most -= len(piece)
+        if content.tell() // PIECE % 64 == 0:
+            # Whatever is made of the bytes takes about as much again.
+            require_memory(content.tell(), f"Reading more of {name}", "Use a part of it.")
+    return content.getvalue()
+
+
 def read_bytes(path: PathLike) -> bytes:
-    """The content of a file, or of standard input for ``"-"``, unpacked if it is gzip or bzip2."""
-    content = sys.stdin.buffer.read() if os.fspath(path) == "-" else Path(path).read_bytes()
-    try:
-        if content.startswith(_GZIP):
-            return gzip.decompress(content)
-        if _BZIP2.match(content):
-            return _unpack_bzip2(content)
-    except (OSError, EOFError, zlib.error) as error:
-        raise ValueError(f"{source_name(path)} is a truncated or corrupt compressed file: {error}") from None
-    return content
-
-
-def _unpack_bzip2(content: bytes) -> bytes:
-    """Parallel compressors write many streams. ``bz2.decompress`` drops a damaged later one in silence."""
-    parts = []
-    while content:
-        stream = bz2.BZ2Decompressor()
-        parts.append(stream.decompress(content))
-        if not stream.eof:
-            raise EOFError("it ends before its end-of-stream marker")
-        content = stream.unused_data.lstrip(b"\0")
-    return b"".join(parts)
+    """The whole content of what `open_input` opens."""
+    with open_input(path) as file:
+        start = file.read(PIECE)
+        if start == bytes(PIECE):
+            raise ValueError(f"{source_name(path)} holds no data: it starts with nothing but zero bytes.")
+        return read_rest(file, source_name(path), start)
 
 
 @contextmanager
@@ -63,7 +114,7 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     except FileNotFoundError:
         existing = None
     if existing and (not stat.S_ISREG(existing.st_mode) or _OPEN_STREAM.fullmatch(os.fspath(path))):
-        with open(path, "ab") as file:
+        with _errors_naming(path), open(path, "ab") as file:
             yield file
         return
     if existing and not os.access(path, os.W_OK):
@@ -72,17 +123,25 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
     try:
-        with open(draft, "xb") as file:
-            if existing:
-                os.chmod(draft, stat.S_IMODE(existing.st_mode))
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        os.replace(draft, target)
-    except OSError as error:
-        if error.errno and error.filename in (None, os.fspath(draft)):
-            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
-        raise
+        with _errors_naming(path, os.fspath(draft)):
+            with open(draft, "xb") as file:
+                if existing:
+                    os.chmod(draft, stat.S_IMODE(existing.st_mode))
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            os.replace(draft, target)
     finally:
         if os.path.lexists(draft):
             draft.unlink()
+
+
+@contextmanager
+def _errors_naming(path: PathLike, draft: str | None = None) -> Iterator[None]:
+    """A failed write names no file, or only the draft."""
+    try:
+        yield
+    except OSError as error:
+        if error.errno and error.filename in (None, draft):
+            raise OSError(error.errno, error.strerror, os.fspath(path)) from None
+        raise

@@ -6,14 +6,19 @@ matrix product however they are combined.
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from widemargin._arrays import Floats, Matrix
+
+_Result = TypeVar("_Result")
+# The most kernels and numbers in one expression. Each costs a pass over every block of kernel values.
+_MOST_TERMS = 10_000
 
 
 def _require(name: str, value: Any, least: float = -math.inf) -> None:
@@ -34,6 +39,8 @@ class Kernel(ABC):
 
     # NumPy scalars on the left of + and * defer to this class.
     __array_ufunc__ = None
+    # The nodes of the expression: its terms and its operators.
+    _n_parts = 1
 
     def __call__(self, X: Matrix, Y: Matrix = None) -> Floats:
         """The matrix of ``k(x, y)`` in float64, for the rows of ``X`` and ``Y`` (by default ``X``)."""
@@ -68,6 +75,20 @@ class Kernel(ABC):
     def _postfix(self) -> tuple["Kernel", ...]:
         """Every node of the expression, operands first."""
         return (self,)
+
+    def _fold(
+        self, of_term: Callable[[Any], _Result], combine: Callable[[Any, _Result, _Result], _Result]
+    ) -> _Result:
+        """``of_term`` of each term, joined by ``combine(node, left, right)``.
+
+        A long sum is as deep as it is long, so nothing here walks an expression by recursion.
+        """
+        stack: list[_Result] = []
+        for node in self._postfix():
+            stack.append(
+                combine(node, stack.pop(-2), stack.pop()) if isinstance(node, _Combination) else of_term(node)
+            )
+        return stack[0]
 
     @property
     def _uses_distances(self) -> bool:
@@ -183,24 +204,71 @@ class Sigmoid(Kernel):
         return xp.tanh(float(self.gamma) * dots + float(self.coef0))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class _Combination(Kernel):
     left: Kernel
     right: Kernel
 
+    def __post_init__(self) -> None:
+        if not (isinstance(self.left, Kernel) and isinstance(self.right, Kernel)):
+            raise ValueError(f"A {type(self).__name__} takes two kernels. For a number, use Constant.")
+        object.__setattr__(self, "_n_parts", self.left._n_parts + self.right._n_parts + 1)
+        if self._n_parts >= 2 * _MOST_TERMS:
+            raise ValueError(f"A kernel can combine at most {_MOST_TERMS:,} kernels and numbers.")
+
     def _postfix(self) -> tuple[Kernel, ...]:
-        return (*self.left._postfix(), *self.right._postfix(), self)
+        nodes: list[Kernel] = []
+        waiting: list[Kernel] = [self]
+        while waiting:
+            nodes.append(node := waiting.pop())
+            if isinstance(node, _Combination):
+                waiting += node.left, node.right
+        return tuple(reversed(nodes))
+
+    def _evaluate(self, dots: Any, distances: Any, xp: Any) -> Any:
+        return self._fold(
+            lambda term: term._evaluate(dots, distances, xp),
+            lambda node, left, right: left + right if isinstance(node, Sum) else left * right,
+        )
+
+    def __repr__(self) -> str:
+        return self._fold(
+            repr, lambda node, left, right: f"{type(node).__name__}(left={left}, right={right})"
+        )
+
+    def __eq__(self, other: object) -> bool:
+        return flattened(self) == flattened(other) if isinstance(other, _Combination) else NotImplemented
+
+    def __hash__(self) -> int:
+        return hash(flattened(self))
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"parts": flattened(self)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle of release 0.1.0 holds the two operands.
+        vars(self).update(vars(unflattened(state["parts"])) if "parts" in state else state)
+        self.__post_init__()
 
 
 class Sum(_Combination):
     """``left + right``."""
 
-    def _evaluate(self, dots: Any, distances: Any, xp: Any) -> Any:
-        return self.left._evaluate(dots, distances, xp) + self.right._evaluate(dots, distances, xp)
-
 
 class Product(_Combination):
     """``left * right``."""
 
-    def _evaluate(self, dots: Any, distances: Any, xp: Any) -> Any:
-        return self.left._evaluate(dots, distances, xp) * self.right._evaluate(dots, distances, xp)
+
+def flattened(kernel: Kernel) -> tuple[Any, ...]:
+    """The expression in postfix order: its terms, and the class `Sum` or `Product` for each operator."""
+    return tuple(type(node) if isinstance(node, _Combination) else node for node in kernel._postfix())
+
+
+def unflattened(parts: Iterable[Any]) -> Any:
+    """The kernel that `flattened` gave these parts for."""
+    stack: list[Any] = []
+    for part in parts:
+        stack.append(part(stack.pop(-2), stack.pop()) if isinstance(part, type) else part)
+    if len(stack) != 1 or not isinstance(stack[0], Kernel):
+        raise ValueError("The terms and operators do not make one kernel.")
+    return stack[0]

@@ -10,13 +10,14 @@ import math
 import re
 import warnings
 from dataclasses import dataclass, field, replace
+from typing import BinaryIO
 
 import numpy as np
 
 from widemargin import kernels
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.io.libsvm.text import format_rows, parse_rows
-from widemargin.io.streams import PathLike, atomic_write
+from widemargin.io.streams import PIECE, PathLike, atomic_write, open_input, read_rest, source_name
 
 # In the order of svm-train's -s and -t.
 SVM_TYPES = ("c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr")
@@ -205,6 +206,28 @@ class _Header:
         if (values % 1).any() or (values >= 2**31).any():
             raise self.fault(key, "must hold whole numbers below 2147483648")
         return values.astype(np.int64)
+
+
+def read_model(path: PathLike) -> LibsvmModel:
+    """Read and check a model file, which may be compressed."""
+    with open_input(path) as file:
+        content = read_model_text(file, source_name(path))
+    return parse_model(content, source_name(path))
+
+
+def read_model_text(file: BinaryIO, name: str, start: bytes = b"") -> bytes:
+    """``start`` and the rest of a file. One whose header is faulty is refused before the rest is read."""
+    start += file.read(PIECE)
+    if not is_libsvm_model(start):
+        raise ValueError(f"{name} is not a LIBSVM model: it does not start with svm_type.")
+    end = _END_OF_HEADER.search(start)
+    if b"\0" in start[: end.end() + 1 if end else None]:
+        raise ValueError(f"{name} is truncated or corrupt: it has zero bytes in place of text.")
+    header = _Header(start[: end.start()] if end else start[: start.rfind(b"\n") + 1], name)
+    if not end and len(start) >= PIECE and "nr_class" not in header:
+        # Only the lines that follow that one can be long.
+        raise ValueError(f"{name} is not a whole LIBSVM model: it has no nr_class line.")
+    return read_rest(file, name, start)
 
 
 def parse_model(content: bytes, name: str) -> LibsvmModel:

@@ -53,8 +53,10 @@ def cross_validate(settings: Settings, X: Matrix, y: Floats, n_folds: int) -> Fl
         raise ValueError("Cross-validation needs at least 2 rows.")
     settings = replace(settings, probability=settings.probability and settings.is_classifier)
     predictions = np.empty(len(y))
-    for held in held_out_rows(y, n_folds, settings.is_classifier, random_numbers()):
-        kept = np.setdiff1d(np.arange(len(y)), held)
+    folds = held_out_rows(y, n_folds, settings.is_classifier, random_numbers())
+    for i, held in enumerate(folds):
+        # LIBSVM trains on the other folds in their order. That orders the classes, and so decides tied votes.
+        kept = np.concatenate(folds[:i] + folds[i + 1 :])
         if not len(kept):
             raise ValueError("Cross-validation needs a class with at least 2 rows.")
         if len(held):

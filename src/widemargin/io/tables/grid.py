@@ -15,6 +15,8 @@ from widemargin.io.tables import cells
 _SEPARATORS = "\t;|,"
 # The separator and the header are judged from this many rows.
 _SAMPLE = 200
+# Each column is judged on its own, which takes some tens of microseconds.
+_MOST_COLUMNS = 1_000_000
 _SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
 
 _Row = list[str]
@@ -124,6 +126,11 @@ def _records(text: str, separator: str, source: str) -> Iterator[tuple[int, _Row
     line = 1
     try:
         for row in reader:
+            if len(row) > _MOST_COLUMNS:
+                raise ValueError(
+                    f"{source}, line {line}: the row has {len(row):,} cells, and a table can have at most "
+                    f"{_MOST_COLUMNS:,} columns. Save wider data as .npz or as LIBSVM text."
+                )
             # An unclosed quote swallows whole rows, separators and all.
             if reader.line_num > line and any(_holds_rows(cell, separator, len(row)) for cell in row):
                 raise csv.Error
