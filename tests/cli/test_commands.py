@@ -142,6 +142,28 @@ def test_the_labels_choose_the_task(run):
     assert scores[0] > 0.9
 
 
+@pytest.mark.parametrize(
+    ("values", "rows", "task"),
+    [
+        (np.arange(101) * 100, 404, "regression"),
+        (np.arange(1001), 3003, "regression"),
+        (np.arange(30), 40, "regression"),
+        (np.arange(30), 60, "classification"),
+        (np.arange(100) * 100, 300, "classification"),
+        (np.arange(120), 360, "classification"),
+    ],
+)
+def test_whole_numbers_with_many_values_are_a_quantity(run, values, rows, task):
+    y = np.resize(values, rows)
+    write_table("t.csv", "xy", y + np.random.default_rng(0).random(rows), y)
+    result = run("train t.csv --folds 0 --json")
+    assert result.json()["task"] == task
+    assert ("taken for a quantity" in result.err) == (task == "regression")
+    if rows == 40:
+        assert run("compare t.csv --json").json()["task"] == task
+        assert run("train t.csv --learner svc --folds 0 --json").json()["task"] == "classification"
+
+
 def test_a_class_with_one_row_does_not_stop_cross_validation(run):
     write_table("t.csv", "xy", range(8), "aaaaaaab")
     assert run("train t.csv --json").json()["cv_error"] == 1 / 8
@@ -280,6 +302,7 @@ def test_libsvm_s_programs_apply_an_exported_model_and_its_scaling(run):
         ("train iris.csv --learner svr", "needs numbers"),
         ("train petals.csv --learner svc", "needs classes"),
         ("train iris.csv --nu 0.5", "svc has no setting nu"),
+        ("train iris.csv --max-time -1", "--max-time"),
         ("train iris.csv -C -1", "C"),
         ("train iris.csv --gamma wide", "gamma"),
         ("train iris.csv --tune --set C=large", "'C' parameter"),

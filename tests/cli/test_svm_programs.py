@@ -114,6 +114,17 @@ def test_cross_validation_has_libsvm_s_folds(ours, flags):
 
 
 @same_folds
+@pytest.mark.parametrize("seed", range(3))
+def test_cross_validation_decides_tied_votes_as_libsvm_does(ours, seed):
+    rng = np.random.default_rng(seed)
+    y = rng.integers(25, size=200)
+    write("many", y, rng.standard_normal((25, 3))[y] + 0.7 * rng.standard_normal((200, 3)))
+    for flags in ("-v 5", "-v 12", "-v 7 -s 1 -n 0.1"):
+        command = f"svm-train -q -e 1e-7 -c 10 {flags} many"
+        assert ours(command) == theirs(command)
+
+
+@same_folds
 def test_the_noise_of_a_regressor_is_libsvm_s(ours):
     ours("svm-train -q -s 3 -b 1 -e 1e-7 train ours")
     theirs("svm-train -q -s 3 -b 1 -e 1e-7 train theirs")

@@ -146,3 +146,8 @@ def test_a_damaged_archive_is_read_or_refused(write):
         except ValueError:
             continue
         np.testing.assert_array_equal(data.X, X)
+
+
+def test_padded_values_are_libsvm_text(tmp_path):
+    (tmp_path / "data").write_text("1 1:  0.5000 2: -1.0000\n-1 1: 12.0000 2:  3.0000\n")
+    assert read_data(tmp_path / "data").X.toarray().tolist() == [[0.5, -1], [12, 3]]

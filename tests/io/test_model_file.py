@@ -5,6 +5,7 @@ import math
 import pickle
 import subprocess
 import sys
+import tracemalloc
 from pathlib import Path
 
 import numpy as np
@@ -215,6 +216,89 @@ def test_a_valid_checksum_excuses_nothing(saved, old, new, message):
     saved.write_bytes(body + hashlib.sha256(body).digest())
     with pytest.raises(ValueError, match=message):
         wm.load(saved)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        lambda whole: b"",
+        lambda whole: b"widemargin model 1\n",
+        lambda whole: b"widemargin model 1\n{",
+        lambda whole: whole,
+        lambda whole: whole.replace(b"[2, 1]", b"[2000000000, 1000000000]").replace(
+            b"[2]", b"[2000000000000000]"
+        ),
+        lambda whole: b"svm_type c_svc\n",
+    ],
+    ids=["zeros", "first line", "header", "whole", "huge arrays", "libsvm"],
+)
+def test_little_is_unpacked_of_what_is_no_model(saved, start):
+    saved.write_bytes(gzip.compress(start(saved.read_bytes())) + gzip.compress(bytes(1 << 20)) * 200)
+    with pytest.raises(ValueError, match="corrupt"):
+        wm.load(saved)
+    tracemalloc.start()
+    try:
+        with pytest.raises(ValueError, match="corrupt"):
+            wm.load(saved)
+        assert tracemalloc.get_traced_memory()[1] < 10 << 20
+    finally:
+        tracemalloc.stop()
+
+
+def write_tree(path, tree):
+    body = b'widemargin model 1\n{"arrays": [], "model": %s}\n' % tree.encode()
+    path.write_bytes(body + hashlib.sha256(body).digest())
+
+
+@pytest.mark.parametrize(
+    ("tree", "message"),
+    [
+        ("[" * 200 + "]" * 200, "more than 100 deep"),
+        ("[" * 200_000 + "]" * 200_000, "more than 100 deep"),
+        ('{"type": "tuple", "items": {"type": "range", "items": [0, 1000000000000, 1]}}', "a list belongs"),
+        ('{"type": "csr_array", "shape": [1000000000000, 1], "parts": [[1], [[0], [0]]]}', "arrays belong"),
+        ('{"type": "kernel", "items": ["+"]}', "malformed"),
+        ("7", "holds no estimator"),
+    ],
+    ids=["deep", "very deep", "range", "sparse", "kernel", "number"],
+)
+def test_a_tree_beyond_the_limits_is_refused(saved, tree, message):
+    write_tree(saved, tree)
+    with pytest.raises(ValueError, match=message):
+        wm.load(saved)
+
+
+def test_pipelines_nest_up_to_a_limit(tmp_path):
+    model = wm.SVC().fit(X, Y)
+    for _ in range(7):
+        model = make_pipeline(model)
+    assert_same_scores(model, reloaded(model, tmp_path), X)
+    for _ in range(500):
+        model = make_pipeline(model)
+        with pytest.raises(ValueError, match="estimators more than 8 deep"):
+            wm.save(model, tmp_path / "model")
+    start = '{"type": "sklearn.pipeline.Pipeline", "fitted": {}, "arguments": {"steps": [["step", '
+    write_tree(tmp_path / "model", start * 20 + "null" + "]]}}" * 20)
+    with pytest.raises(ValueError, match="estimators more than 8 deep"):
+        wm.load(tmp_path / "model")
+
+
+def test_a_long_sum_of_kernels_comes_back(tmp_path):
+    model = wm.SVC(kernel=sum(kernels.Gaussian(1 / n) * 0.01 for n in range(1, 401))).fit(X, Y)
+    loaded = reloaded(model, tmp_path)
+    assert loaded.kernel == model.kernel
+    assert_same_scores(model, loaded, X)
+
+
+def test_a_long_sum_in_the_nested_form_loads(saved):
+    term = '{"type": "widemargin.kernels.Linear", "arguments": {}, "fitted": {}}'
+    start, end = (
+        '{"type": "widemargin.kernels.Sum", "fitted": {}, "arguments": {"left": ',
+        f', "right": {term}}}}}',
+    )
+    kernel = start * 300 + term + end * 300
+    write_tree(saved, f'{{"type": "widemargin.SVC", "fitted": {{}}, "arguments": {{"kernel": {kernel}}}}}')
+    assert wm.load(saved).kernel([[1.0]]) == 301
 
 
 def test_a_compressed_file_loads_and_can_be_fitted_again(saved):

@@ -73,3 +73,17 @@ def test_it_survives_the_model_file(tmp_path):
     prepared = Preprocessor().fit(MIXED)
     widemargin.save(prepared, tmp_path / "m")
     np.testing.assert_array_equal(widemargin.load(tmp_path / "m").transform(MIXED), prepared.transform(MIXED))
+
+
+@pytest.mark.filterwarnings("ignore:All-NaN")
+def test_gaps_get_each_column_s_median():
+    rng = np.random.default_rng(0)
+    X = np.where(rng.random((6, 300)) < 0.6, np.nan, rng.standard_normal((6, 300)))
+    np.testing.assert_allclose(Preprocessor().fit(X).fill_, np.nan_to_num(np.nanmedian(X, axis=0)))
+
+
+def test_a_huge_index_is_not_scaled():
+    X = sparse.csr_array(([1.0], [2_000_000_000], [0, 1]), shape=(1, 2_000_000_001))
+    assert Preprocessor(None).fit_transform(X).nnz == 1
+    with pytest.raises(ValueError, match="At most 100,000,000 features"):
+        Preprocessor("max").fit(X)

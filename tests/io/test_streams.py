@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import io
+import lzma
 import os
 import stat
 import sys
@@ -13,7 +14,7 @@ TEXT = b"1 1:0.5\n" * 500
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
 
 
-@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress])
+@pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress])
 def test_content_decides_the_compression(tmp_path, monkeypatch, pack):
     (tmp_path / "data.txt").write_bytes(pack(TEXT) + pack(TEXT))
     assert read_bytes(tmp_path / "data.txt") == TEXT + TEXT
@@ -21,12 +22,24 @@ def test_content_decides_the_compression(tmp_path, monkeypatch, pack):
     assert read_bytes("-") == TEXT
 
 
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress])
+def test_many_streams_and_padding_are_read(tmp_path, pack):
+    (tmp_path / "data").write_bytes(pack(TEXT) * 1400 + bytes(20_000))
+    assert read_bytes(tmp_path / "data") == TEXT * 1400
+
+
+def test_gzipped_zeros_are_no_data(tmp_path):
+    (tmp_path / "data").write_bytes(gzip.compress(bytes(1 << 22)) + b"never reached")
+    with pytest.raises(ValueError, match="nothing but zero bytes"):
+        read_bytes(tmp_path / "data")
+
+
 def test_text_that_starts_like_bzip2_is_text(tmp_path):
     (tmp_path / "data").write_bytes(b"BZh9,label\n1,2\n")
     assert read_bytes(tmp_path / "data") == b"BZh9,label\n1,2\n"
 
 
-@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress])
+@pytest.mark.parametrize("pack", [gzip.compress, bz2.compress, lzma.compress])
 def test_damaged_compression_is_refused(tmp_path, pack):
     whole = pack(TEXT)
     flipped = whole[:20] + bytes([whole[20] ^ 0xFF]) + whole[21:]

@@ -6,7 +6,6 @@ a user's mistake by raising ``ValueError`` or ``OSError``, and a missing GPU or 
 `main` turns each into one message.
 """
 
-import io
 import os
 import sys
 import warnings
@@ -31,6 +30,7 @@ from widemargin.cli import (
     svm_train,
     train,
 )
+from widemargin.cli.standard_streams import check_standard_output, guarded_streams
 
 app = typer.Typer(
     add_completion=False,
@@ -94,13 +94,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
             shown.add(str(message))
             print(f"Warning: {message}", file=sys.stderr)
 
-    # A user's labels need not fit the terminal's encoding.
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
-    with warnings.catch_warnings():
+    with guarded_streams(), warnings.catch_warnings():
         warnings.showwarning = show_once
         try:
-            app(args=arguments, prog_name="widemargin")
+            try:
+                app(args=arguments, prog_name="widemargin")
+            except SystemExit as stop:
+                if not stop.code:
+                    check_standard_output()
+                raise
         except (ValueError, OSError, ImportError, MemoryError, RuntimeError) as error:
             print(f"Error: {_explain(error)}", file=sys.stderr)
             sys.exit(1)

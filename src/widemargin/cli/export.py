@@ -47,8 +47,9 @@ def _export_libsvm(fitted: Any, name: str, file: str, ranges: str | None) -> Non
     from widemargin.io.expansion import split_model
     from widemargin.io.libsvm.export import from_estimator
     from widemargin.io.libsvm.model import write_model
-    from widemargin.io.libsvm.ranges import Ranges, write_ranges
+    from widemargin.io.libsvm.ranges import Ranges, format_ranges
     from widemargin.io.preprocessing import Preprocessor
+    from widemargin.io.streams import atomic_write
 
     steps, learner = split_model(fitted)
     step = steps[0] if len(steps) == 1 and isinstance(steps[0], Preprocessor) else None
@@ -70,5 +71,8 @@ def _export_libsvm(fitted: Any, name: str, file: str, ranges: str | None) -> Non
     # Mapping center ± scale to ±1 is the same as subtracting the one and dividing by the other.
     center = 0 if step.center_ is None else step.center_
     indices = first_index + np.arange(step.n_features_in_)
-    write_model(exported, file)
-    write_ranges(Ranges((-1.0, 1.0), indices, center - step.scale_, center + step.scale_), ranges)
+    # The two files belong together, so neither replaces an earlier one until both are written.
+    with atomic_write(ranges) as output:
+        output.write(format_ranges(Ranges((-1.0, 1.0), indices, center - step.scale_, center + step.scale_)))
+        output.flush()
+        write_model(exported, file)

@@ -47,6 +47,10 @@ Scale = Annotated[
 Seed = Annotated[
     int, Option(min=0, max=2**32 - 1, metavar="N", help="Seeds the folds and any learner that shuffles.")
 ]
+MaxTime = Annotated[
+    float | None,
+    Option(metavar="SECONDS", help="The time for the whole command: any search, the fits and the scores."),
+]
 
 
 def reading(format: Format, header: Header, decimal: Decimal, encoding: Encoding) -> dict[str, Any]:

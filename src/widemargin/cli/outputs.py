@@ -1,6 +1,7 @@
 """The files that commands write: checks before any long work, and the saving of pictures."""
 
 import errno
+import io
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -50,5 +51,8 @@ def picture(path: str) -> Iterator[Any]:
 
     figure = Figure(figsize=(8, 5.5), dpi=130, layout="constrained")
     yield figure.subplots()
+    # Given a real file, the JPEG encoder writes to its descriptor and takes a short write for a whole one.
+    drawn = io.BytesIO()
+    figure.savefig(drawn, format=Path(path).suffix[1:].lower())
     with atomic_write(path) as file:
-        figure.savefig(file, format=Path(path).suffix[1:].lower())
+        file.write(drawn.getvalue())

@@ -47,11 +47,16 @@ def plot(
     from widemargin.cli.new_data import load_with_data
     from widemargin.cli.scores import check_labels
     from widemargin.io.streams import source_name
+    from widemargin.native.resources import require_memory
 
     reading = options.reading(data_format, header, decimal, encoding)
     fitted, rows = load_with_data(model, data, label, **reading)
     if is_regressor(fitted) or (is_classifier(fitted) and (kind == "confusion" or rows.y is not None)):
         check_labels(rows, source_name(data), getattr(fitted, "classes_", None))
+    if kind == "boundary":
+        # The plane of the picture is dense, however sparse the rows are.
+        width = rows.X.shape[1]
+        require_memory(64.0 * width, f"Drawing {width:,} features", "Try --kind confusion.")
     with picture(output) as ax:
         if kind == "confusion":
             widemargin.plots.confusion(fitted, rows.X, rows.y, ax=ax)

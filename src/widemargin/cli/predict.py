@@ -65,7 +65,6 @@ def predict(
 
     if output is None:
         sys.stdout.buffer.write(text.encode())
-        sys.stdout.buffer.flush()
     else:
         with atomic_write(output) as file:
             file.write(text.encode())

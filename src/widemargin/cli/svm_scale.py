@@ -7,6 +7,7 @@ import typer
 
 from widemargin.cli.libsvm_flags import Reader, finite, parse
 from widemargin.cli.outputs import check_output
+from widemargin.cli.standard_streams import check_standard_output
 
 _FLAGS: dict[str, tuple[Reader, ...]] = {
     "-l": (finite,),
@@ -65,9 +66,9 @@ def svm_scale(context: typer.Context) -> None:
     done = n_entries = 0
     for block in ranges.scale_rows(rows.X):
         sys.stdout.buffer.writelines(format_rows(labels[done : done + block.shape[0]], block, digits=6))
+        check_standard_output()
         done += block.shape[0]
         n_entries += block.nnz
-    sys.stdout.buffer.flush()
     if n_entries > rows.X.nnz:
         print(
             f"WARNING: original #nonzeros {rows.X.nnz}\n       > new      #nonzeros {n_entries}\n"

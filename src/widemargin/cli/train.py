@@ -1,6 +1,7 @@
 """``widemargin train``."""
 
 import time
+import warnings
 from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 from typer import Option
@@ -10,11 +11,15 @@ from widemargin.cli import options
 from widemargin.cli.learners import NAMES, find_learner, parse_settings, parse_value
 from widemargin.cli.outputs import check_output, check_picture, picture
 from widemargin.cli.report import Report, print_notes, progress
+from widemargin.cli.standard_streams import check_standard_output
+from widemargin.cli.time_limit import OutOfTime, TimeLimit
 
 if TYPE_CHECKING:
     from widemargin.io.dataset import Dataset
 
 _FOLDS = 5
+# Under --max-time, the shares of the time left for the search, and for a fit that no scoring follows.
+_SEARCH_SHARE, _LAST_FIT_SHARE = 0.5, 0.8
 
 
 def train(
@@ -26,9 +31,7 @@ def train(
     label: options.Label = None,
     learner: Annotated[
         str | None,
-        Option(
-            metavar="NAME", help=f"{NAMES}. By default svc, or svr for labels that are not whole numbers."
-        ),
+        Option(metavar="NAME", help=f"{NAMES}. By default svc, or svr for labels that are a quantity."),
     ] = None,
     tune: Annotated[
         bool,
@@ -59,9 +62,7 @@ def train(
     tol: Annotated[
         float | None, Option(metavar="NUMBER", help="The tolerance at which the solver stops.")
     ] = None,
-    max_time: Annotated[
-        float | None, Option(metavar="SECONDS", help="The longest that one fit may take.")
-    ] = None,
+    max_time: options.MaxTime = None,
     assignments: Annotated[
         list[str] | None,
         Option("--set", metavar="NAME=VALUE", help="Any other argument of the learner's class. Repeatable."),
@@ -93,6 +94,7 @@ def train(
       widemargin train svmguide1 --tune --test svmguide1.t
       widemargin train wine.csv --learner svr -C 3 --gamma 0.1 --json
     """
+    started = time.monotonic()
     asked = None if learner is None else find_learner(learner)
     novelty = asked is not None and asked.task == "novelty"
     flags = {
@@ -106,7 +108,6 @@ def train(
         "probability": probability or None,
         "class_weight": class_weight,
         "tol": tol,
-        "max_time": max_time,
     }
     settings = {name: value for name, value in flags.items() if value is not None}
     settings |= parse_settings(assignments or [])
@@ -124,8 +125,7 @@ def train(
 
     from sklearn.base import clone
 
-    from widemargin.cli import description, fitting, scores, tuning
-    from widemargin.cli.new_data import in_batches, widened
+    from widemargin.cli import description, fitting, tuning
     from widemargin.io.data import read_data
     from widemargin.io.streams import source_name
 
@@ -142,33 +142,37 @@ def train(
     prepared = clone(pipeline[0]).fit(rows.X)
     held_out = None if test is None else _read_test(test, rows, prepared, chosen.task, label, reading)
 
-    report = Report(as_json)
+    limit, report = TimeLimit.since(started, max_time), Report(as_json)
     description.describe_data(report, rows, source_name(data), chosen.task)
     description.describe_preprocessing(report, prepared, rows.X)
+    search = None
     if tune:
-        start = time.perf_counter()
-        search = tuning.tune(pipeline, rows, fitting.split(pipeline, rows.y, folds or _FOLDS, seed), settings)
-        _describe_search(report, search, chosen.task, time.perf_counter() - start)
+        start, splits = time.perf_counter(), fitting.split(pipeline, rows.y, folds or _FOLDS, seed)
+        search = tuning.tune(pipeline, rows, splits, settings, limit.part(_SEARCH_SHARE))
+        if search is not None:
+            _describe_search(report, search, chosen.task, time.perf_counter() - start)
 
+    cross_validated = folds or (folds is None and held_out is None and not novelty)
     start = time.perf_counter()
-    fitting.fit(pipeline, rows)
+    fitting.fit(pipeline, rows, limit, fitting.FIT_SHARE if cross_validated or held_out else _LAST_FIT_SHARE)
     seconds = time.perf_counter() - start
-    description.describe_estimator(report, pipeline[-1])
-    report.add("Fit", f"{seconds:.3g} s", fit_seconds=seconds)
     if model is not None:
         widemargin.save(pipeline, model)
+    description.describe_estimator(report, pipeline[-1])
+    report.add("Fit", f"{seconds:.3g} s", fit_seconds=seconds)
     report.add("Model", f"saved in {model}" if model else "not saved (pass --model FILE)", model=model)
-    if plot_search:
+    if plot_search and search is not None:
         with picture(plot_search) as ax:
             widemargin.plots.search_grid(search, ax=ax)
 
-    if folds or (folds is None and held_out is None and not novelty):
-        _cross_validate(report, pipeline, rows, folds or _FOLDS, seed)
+    check_standard_output()
+    if cross_validated:
+        _cross_validate(report, pipeline, rows, folds or _FOLDS, seed, limit.part(0.5 if held_out else 1))
     if held_out is not None:
-        fitted, held_out = widened(pipeline, held_out)
-        text, figures = scores.score(fitted, held_out.y, in_batches(fitted.predict, held_out.X), "test")
-        report.add("Test", text, test_rows=held_out.X.shape[0], **figures)
+        _test(report, pipeline, held_out, limit)
     report.finish()
+    if plot_search and search is None:
+        raise ValueError(f"{plot_search} was not drawn: {limit} left no time for the search.")
 
 
 def _read_test(
@@ -201,16 +205,34 @@ def _describe_search(report: Report, search: Any, task: str, seconds: float) -> 
     report.add("Search", text, best_parameters=search.best_params_, best_score=best, search_seconds=seconds)
 
 
-def _cross_validate(report: Report, pipeline: Any, rows: "Dataset", count: int, seed: int) -> None:
+def _cross_validate(
+    report: Report, pipeline: Any, rows: "Dataset", count: int, seed: int, limit: TimeLimit
+) -> None:
     from widemargin.cli import fitting, scores
 
     try:
         folds = fitting.split(pipeline, rows.y, count, seed)
         with progress("Cross-validating", len(folds)) as step:
-            predicted = fitting.cross_predict(pipeline, rows, folds, step)
+            y, predicted, done = fitting.cross_predict(pipeline, rows, folds, step, limit)
     except ValueError as error:
         # The model itself is fitted and saved, so this is no failure of the command.
         print_notes([f"No cross-validation. {error}"])
         return
-    text, figures = scores.score(pipeline, rows.y, predicted, "cv")
-    report.add("Cross-validated", f"{text}, over {len(folds)} folds", folds=len(folds), **figures)
+    text, figures = scores.score(pipeline, y, predicted, "cv")
+    extent = f"{done} folds" if done == len(folds) else f"{done} of {len(folds)} folds ({limit})"
+    report.add("Cross-validated", f"{text}, over {extent}", folds=done, **figures)
+
+
+def _test(report: Report, pipeline: Any, rows: "Dataset", limit: TimeLimit) -> None:
+    from widemargin.cli import scores
+    from widemargin.cli.new_data import in_batches, widened
+
+    fitted, rows = widened(pipeline, rows)
+    try:
+        with limit.enforced():
+            predicted = in_batches(fitted.predict, rows.X)
+    except OutOfTime:
+        warnings.warn(f"{limit} left no time to score the test data. Use widemargin evaluate.", stacklevel=1)
+        return
+    text, figures = scores.score(fitted, rows.y, predicted, "test")
+    report.add("Test", text, test_rows=rows.X.shape[0], **figures)

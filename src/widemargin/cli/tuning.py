@@ -3,7 +3,7 @@
 import math
 import sys
 import warnings
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import numpy as np
@@ -17,8 +17,12 @@ import widemargin
 from widemargin.cli.fitting import Folds
 from widemargin.cli.learners import KERNEL_SETTINGS
 from widemargin.cli.report import progress
+from widemargin.cli.time_limit import OutOfTime, TimeLimit
 from widemargin.estimators.kernel_arguments import scale_gamma
 from widemargin.io.dataset import Dataset
+
+# Under --max-time, the share of the search's time that is `SVCCV`'s limit. It scores and refits after that.
+_SOLVER_SHARE = 0.6
 
 
 def is_unscaled(X: Any) -> bool:
@@ -27,17 +31,24 @@ def is_unscaled(X: Any) -> bool:
     return bool(values.dtype == object or (abs(values) > 1 + 1e-6).any())
 
 
-def tune(model: Pipeline, data: Dataset, folds: Folds, fixed: Collection[str]) -> Any:
-    """Search the settings that are not ``fixed``, give ``model`` the best, and return the fitted search."""
+def tune(model: Pipeline, data: Dataset, folds: Folds, fixed: Collection[str], limit: TimeLimit) -> Any:
+    """Search the settings that are not ``fixed``, give ``model`` the best, and return the fitted search.
+
+    It returns None if there was no time to score any setting.
+    """
     estimator = model[-1]
     X = clone(model[0]).fit_transform(data.X)
     grid = {name: values for name, values in _grid(estimator, X).items() if name not in fixed}
     if not grid:
         raise ValueError("--tune has nothing to search: every setting that it would choose is given.")
-    if type(estimator).__name__ == "SVC":
-        search = _search_sharing_kernels(estimator, X, data.y, folds, grid.keys())
-    else:
-        search = _search_fit_by_fit(estimator, X, data.y, folds, grid)
+    try:
+        if type(estimator).__name__ == "SVC":
+            search = _search_sharing_kernels(estimator, X, data.y, folds, grid.keys(), limit)
+        else:
+            search = _search_fit_by_fit(estimator, X, data.y, folds, grid, limit)
+    except OutOfTime:
+        warnings.warn(f"{limit} left no time for the search, so the settings are the defaults.", stacklevel=1)
+        return None
     estimator.set_params(**{name: np.asarray(search.best_params_[name]).item() for name in grid})
     return search
 
@@ -59,7 +70,9 @@ def _grid(estimator: Any, X: Any) -> dict[str, list[Any]]:
     return grid
 
 
-def _search_sharing_kernels(estimator: Any, X: Any, y: Any, folds: Folds, searched: Collection[str]) -> Any:
+def _search_sharing_kernels(
+    estimator: Any, X: Any, y: Any, folds: Folds, searched: Collection[str], limit: TimeLimit
+) -> Any:
     """`SVCCV` has a default grid of its own."""
     search = widemargin.SVCCV(cv=folds)
     shared = search.get_params().keys() & estimator.get_params().keys() - {"probability"}
@@ -69,10 +82,44 @@ def _search_sharing_kernels(estimator: Any, X: Any, y: Any, folds: Folds, search
     if "gamma" not in searched and "gamma" in KERNEL_SETTINGS[estimator.kernel]:
         named = {"scale": scale_gamma(X), "auto": 1 / X.shape[1]}
         search.set_params(gammas=[named.get(str(estimator.gamma), estimator.gamma)])
-    return search.set_params(verbose=sys.stderr.isatty()).fit(X, y)
+    with limit.part(_SOLVER_SHARE).as_max_time(search), limit.enforced():
+        return search.set_params(verbose=sys.stderr.isatty()).fit(X, y)
 
 
-def _search_fit_by_fit(estimator: Any, X: Any, y: Any, folds: Folds, grid: dict[str, list[Any]]) -> Any:
+class _TimedSearch(GridSearchCV):
+    """Scores one setting after another, from the middle of the grid outwards, while there is time."""
+
+    limit: TimeLimit
+
+    def _run_search(self, evaluate_candidates: Callable[..., Any]) -> None:
+        def off_centre(setting: dict[str, Any]) -> float:
+            axes = self.param_grid.items()
+            return float(
+                sum(abs(values.index(setting[name]) - len(values) / 2 + 0.5) for name, values in axes)
+            )
+
+        settings, scored, failure = sorted(ParameterGrid(self.param_grid), key=off_centre), 0, None
+        try:
+            with self.limit.enforced():
+                for setting in settings:
+                    try:
+                        evaluate_candidates([setting])
+                        scored += 1
+                    except ValueError as error:  # no fold could be fitted
+                        failure = error
+        except OutOfTime:
+            if not scored:
+                raise
+            warnings.warn(
+                f"{self.limit} ended the search at {scored} of {len(settings)} settings.", stacklevel=1
+            )
+        if failure and not scored:
+            raise failure
+
+
+def _search_fit_by_fit(
+    estimator: Any, X: Any, y: Any, folds: Folds, grid: dict[str, list[Any]], limit: TimeLimit
+) -> Any:
     estimator = clone(estimator)
     if getattr(estimator, "probability", False):
         estimator.set_params(probability=False)
@@ -86,8 +133,11 @@ def _search_fit_by_fit(estimator: Any, X: Any, y: Any, folds: Folds, grid: dict[
             step()
             return float(fitted.score(X, y))
 
+        kind = GridSearchCV if limit.seconds is None else _TimedSearch
+        search = kind(estimator, grid, scoring=scorer, cv=folds, refit=False)
+        search.limit = limit
         try:
-            search = GridSearchCV(estimator, grid, scoring=scorer, cv=folds, refit=False).fit(X, y)
+            search.fit(X, y)
         except ValueError as error:
             # The message holds the traceback of every failed fit, and ends with the last one's cause.
             cause = str(error).strip().splitlines()[-1].partition(": ")[2]

@@ -20,6 +20,8 @@ from widemargin.io.tables.grid import read_grid
 _FORMATS = ("table", "libsvm", "npz", "idx")
 _DECIMALS = {None: None, ".": ".", "point": ".", ",": ",", "comma": ","}
 _PAIR = re.compile(rb"(qid|[-+]?\d+):[^,;:]*(,\d+)?")
+# A format such as %d:%8.4f pads each value.
+_BLANKS_AFTER_INDEX = re.compile(rb"(?<=\d):[ \t]+(?=[-+.\d])")
 _LABEL = re.compile(rb"[-+]?[\d.]+([eE][-+]?\d+)?")
 
 
@@ -136,7 +138,7 @@ def _format_of(content: bytes, source: str, expected: Expected | None) -> str:
     # In LIBSVM text most words are index:value, apart from the label that starts each line.
     pairs = others = 0
     for line in content[: 1 << 16].replace(b"\0", b"").splitlines():
-        words = line.partition(b"#")[0].split()
+        words = _BLANKS_AFTER_INDEX.sub(b":", line.partition(b"#")[0]).split()
         for i, word in enumerate(words):
             if _PAIR.fullmatch(word) and (b"," not in word or _LABEL.fullmatch(words[0])):
                 pairs += 1

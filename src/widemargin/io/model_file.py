@@ -135,7 +135,12 @@ def _read(file: BinaryIO, first_line: bytes, name: str) -> Any:
     if digest.digest() != content[-_DIGEST_SIZE:]:
         raise ValueError(f"{name} is truncated or corrupt: its checksum does not match.")
     try:
-        return Decoder(_from_bytes(header["arrays"], content[:-_DIGEST_SIZE])).decode(header["model"])
+        arrays = _from_bytes(header["arrays"], content[:-_DIGEST_SIZE])
+        model = Decoder(arrays).decode(header["model"])
+        arrays.clear()  # the decoder refers to itself, and would hold them until the next garbage collection
+        if not hasattr(model, "fit"):
+            raise ValueError("it holds no estimator.")
+        return model
     except RecursionError:
         raise ValueError(f"{name} cannot be loaded: {TOO_DEEP}") from None
     except _FAULTS as error:

@@ -55,9 +55,12 @@ _SPARSE = {
     kind.__name__: kind for kind in (sparse.csr_array, sparse.csr_matrix, sparse.csc_array, sparse.csc_matrix)
 }
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
-# Pipelines take three levels each. scikit-learn's own recursion overflows the stack not far beyond this.
-_DEEPEST = 100
-TOO_DEEP = f"it nests estimators, lists or dicts more than {_DEEPEST} deep."
+# The levels of values within values, and of estimators within estimators. scikit-learn's time for a
+# prediction grows several times with each pipeline in a pipeline.
+_DEEPEST, _DEEPEST_ESTIMATORS = 100, 8
+TOO_DEEP = (
+    f"it nests estimators more than {_DEEPEST_ESTIMATORS} deep, or other values more than {_DEEPEST} deep."
+)
 # A kernel with more parts than this is written as a flat list, so that it counts as one level.
 _MOST_NESTED_PARTS = 31
 _OPERATORS = {"+": Sum, "*": Product}
@@ -100,15 +103,16 @@ class Encoder:
     def __init__(self) -> None:
         self.arrays: list[NDArray[Any]] = []
         self._positions: dict[int, int] = {}
-        self._depth = 0
+        self._depth = self._estimators = 0
 
     def encode(self, value: Any, where: str) -> Any:
         """``where`` is the way to the value from the model, for a refusal."""
-        if self._depth > _DEEPEST:
+        is_estimator = hasattr(value, "fit")
+        self._depth, self._estimators = self._depth + 1, self._estimators + is_estimator
+        if self._depth > _DEEPEST or self._estimators > _DEEPEST_ESTIMATORS:
             raise ValueError(f"Cannot save {where[:40]}...: {TOO_DEEP}")
-        self._depth += 1
         tree = self._encode(value, where)
-        self._depth -= 1
+        self._depth, self._estimators = self._depth - 1, self._estimators - is_estimator
         return tree
 
     def _encode(self, value: Any, where: str) -> Any:
@@ -191,7 +195,7 @@ class Decoder:
     """Turns trees back into values."""
 
     def __init__(self, arrays: list[NDArray[Any]]) -> None:
-        self._depth = 0
+        self._depth = self._estimators = 0
         self._builders: dict[str, Callable[[dict[str, Any]], Any]] = {
             "float": lambda tree: float(tree["value"]),
             "bytes": lambda tree: bytes.fromhex(tree["hex"]),
@@ -211,7 +215,7 @@ class Decoder:
     def decode(self, tree: Any) -> Any:
         if not isinstance(tree, list | dict):
             return tree
-        if self._depth > _DEEPEST:
+        if self._depth > _DEEPEST or self._estimators > _DEEPEST_ESTIMATORS:
             raise RecursionError(TOO_DEEP)
         if isinstance(tree, dict) and tree["type"] in (
             "widemargin.kernels.Sum",
@@ -221,10 +225,10 @@ class Decoder:
             operands = tree["arguments"]
             return _class_named(tree["type"])(self.decode(operands["left"]), self.decode(operands["right"]))
         self._depth += 1
-        build = (
-            self._items if isinstance(tree, list) else self._builders.get(tree["type"], self._decode_object)
-        )
-        value = build(tree)
+        if isinstance(tree, list):
+            value = self._items(tree)
+        else:
+            value = self._builders.get(tree["type"], self._decode_object)(tree)
         self._depth -= 1
         return value
 
@@ -264,8 +268,10 @@ class Decoder:
         kind = _class_named(tree["type"])
         if "memory" in tree["arguments"] or not all(map(_is_fitted_attribute, tree["fitted"])):
             raise ValueError(f"its {tree['type']} has a member that no model file may set.")
+        self._estimators += hasattr(kind, "fit")
         value = kind(**{name: self.decode(item) for name, item in tree["arguments"].items()})
         vars(value).update({name: self.decode(item) for name, item in tree["fitted"].items()})
+        self._estimators -= hasattr(kind, "fit")
         if "output" in tree:
             value.set_output(transform=tree["output"])
         return value

@@ -12,10 +12,14 @@ from widemargin._arrays import Floats, Matrix
 from widemargin.io.phrases import counted, listing, quote
 from widemargin.io.tables import cells
 from widemargin.io.tables.table import find_names
+from widemargin.native.resources import require_memory
 
 _SCALES = ("standard", "max", "common", None)
 # Each category costs a dense feature, so a column keeps only its most common ones.
 _MOST_CATEGORIES = 256
+# A scale is kept for every feature up to the largest index, used or not.
+_MOST_SCALED_FEATURES = 100_000_000
+_SORTED_AT_ONCE = 1 << 20
 
 
 class Preprocessor(TransformerMixin, BaseEstimator):
@@ -62,6 +66,8 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         if hasattr(X, "columns") and not self.layout and all(isinstance(name, str) for name in X.columns):
             self.feature_names_in_ = np.array(X.columns, dtype=object)
         X = self._as_matrix(X)
+        if self.scale:
+            _require_room_to_scale(X.shape[1])
         self.n_features_in_ = X.shape[1]
         self.categories_ = _categories(X) if X.dtype == object else None
         numbers = self._numbers(X)
@@ -156,6 +162,15 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         return np.where(np.isnan(numbers), 0 if self.fill_ is None else self.fill_, numbers)
 
 
+def _require_room_to_scale(n_features: int) -> None:
+    cure = "Leave them unscaled (--no-scale), or use svm-scale -l 0."
+    if n_features > _MOST_SCALED_FEATURES:
+        raise ValueError(
+            f"At most {_MOST_SCALED_FEATURES:,} features can be scaled, not {n_features:,}. {cure}"
+        )
+    require_memory(40.0 * n_features, f"Scaling {n_features:,} features", cure)
+
+
 def _words(column: Any) -> list[str]:
     return ["" if value is None or value != value else str(value) for value in column]
 
@@ -178,9 +193,16 @@ def _one_hot(column: Any, known: list[str]) -> Floats:
 
 
 def _medians(numbers: Any) -> Floats:
-    return np.array(
-        [np.median(kept) if len(kept := column[~np.isnan(column)]) else 0.0 for column in numbers.T], float
-    )
+    """Of each column's numbers, or 0 if it has none."""
+    medians = np.zeros(numbers.shape[1])
+    step = max(1, _SORTED_AT_ONCE // len(numbers))
+    for start in range(0, len(medians), step):
+        columns = numbers[:, start : start + step].T.copy()
+        columns.sort()  # NaN goes last
+        counts, each = (~np.isnan(columns)).sum(axis=1), np.arange(len(columns))
+        middle = columns[each, (counts - 1) // 2] / 2 + columns[each, counts // 2] / 2
+        medians[start : start + step] = np.where(counts, middle, 0)
+    return medians
 
 
 def _moments(numbers: Matrix) -> tuple[Floats, Floats]:

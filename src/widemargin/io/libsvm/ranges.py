@@ -76,14 +76,18 @@ def measure_ranges(X: Matrix, y: Floats | None, limits: Interval, y_limits: Inte
     return Ranges(limits, indices[varies].astype(np.int64), low[varies], high[varies], y_limits, y_range)
 
 
-def write_ranges(ranges: Ranges, path: PathLike) -> None:
+def format_ranges(ranges: Ranges) -> bytes:
     def line(*numbers: float) -> str:
         return " ".join(f"{number:.17g}" for number in numbers)
 
     lines = [] if ranges.y_limits is None else ["y", line(*ranges.y_limits), line(*ranges.y_range)]
     lines += ["x", line(*ranges.limits), *map(line, ranges.indices, ranges.low, ranges.high)]
+    return "\n".join([*lines, ""]).encode()
+
+
+def write_ranges(ranges: Ranges, path: PathLike) -> None:
     with atomic_write(path) as file:
-        file.write("\n".join([*lines, ""]).encode())
+        file.write(format_ranges(ranges))
 
 
 def read_ranges(path: PathLike) -> Ranges:

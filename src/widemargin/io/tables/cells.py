@@ -31,6 +31,7 @@ def _number_pattern(decimal: str, group: str) -> re.Pattern[str]:
 
 
 _NUMBERS = {".": _number_pattern(".", ","), ",": _number_pattern(",", ".")}
+_PLAIN = re.compile(r"-?[0-9]+(\.[0-9]+)?")
 _TO_PYTHON = {".": str.maketrans("", "", ", '’"), ",": str.maketrans(",", ".", ". '’")}
 
 
@@ -58,7 +59,7 @@ def parse_number(cell: str, decimal: str) -> tuple[float, str] | None:
 
 
 def is_number(cell: str) -> bool:
-    return any(parse_number(cell, decimal) for decimal in ".,")
+    return bool(_PLAIN.fullmatch(cell)) or any(parse_number(cell, decimal) for decimal in ".,")
 
 
 def plain_numbers(cells: Sequence[str], decimal: str) -> Floats | None:

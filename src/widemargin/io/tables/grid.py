@@ -15,7 +15,7 @@ from widemargin.io.tables import cells
 _SEPARATORS = "\t;|,"
 # The separator and the header are judged from this many rows.
 _SAMPLE = 200
-# Each column is judged on its own, which takes some tens of microseconds.
+# Each column is judged on its own, which takes about a ten-thousandth of a second.
 _MOST_COLUMNS = 1_000_000
 _SUMMARIES = {"total", "totals", "grand total", "sum", "mean", "average"}
 

@@ -1,0 +1,124 @@
+"""``--max-time`` ends every phase. Work that would never end stands for slow work, so nothing is timed."""
+
+import itertools
+import json
+import signal
+import time
+
+import pytest
+from sklearn.datasets import dump_svmlight_file, make_moons
+
+import widemargin
+from widemargin.cli import main, time_limit
+
+X, Y = make_moons(60, noise=0.25, random_state=0)
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    dump_svmlight_file(X, Y, "data", zero_based=False)
+
+    def run(command, status=0):
+        handler = signal.getsignal(time_limit._SIGNAL)
+        with pytest.raises(SystemExit) as stop:
+            main([*command.split(), "--json"])
+        out, err = capsys.readouterr()
+        assert stop.value.code == status, err
+        assert signal.getsignal(time_limit._SIGNAL) is handler
+        return json.loads(out or "{}"), err
+
+    return run
+
+
+@pytest.fixture
+def stall(monkeypatch):
+    """Makes one call of a method last until it is interrupted. The clock of the limit moves only then."""
+    now, timers = [0.0], []
+
+    class Timer(time_limit.threading.Timer):
+        def __init__(self, *arguments):
+            super().__init__(*arguments)
+            timers.append(self)
+
+    monkeypatch.setattr(time, "monotonic", lambda: now[0])
+    monkeypatch.setattr(time_limit.threading, "Timer", Timer)
+
+    def stall(kind, name, after=0):
+        method, calls = getattr(kind, name), itertools.count()
+
+        def slow(self, *arguments, **keywords):
+            if next(calls) == after:
+                (timer,) = (timer for timer in timers if timer.is_alive())
+                assert now[0] + timer.interval <= 1250
+                now[0] += timer.interval
+                timer.function(*timer.args)
+                for _ in range(1000):
+                    time.sleep(0.01)
+                pytest.fail("it was not interrupted")
+            return method(self, *arguments, **keywords)
+
+        monkeypatch.setattr(kind, name, slow)
+
+    return stall
+
+
+@pytest.mark.filterwarnings("ignore:.*edge")
+@pytest.mark.parametrize("flags", ["", "--tune", "--learner linear-svc", "--learner nu-svc --tune --folds 2"])
+def test_ample_time_changes_nothing(run, flags):
+    free, limited = (run(f"train data {flags} {limit}")[0] for limit in ("", "--max-time 1000"))
+    for key in ("cv_error", "folds", "best_score", "objective"):
+        assert limited.get(key) == free.get(key)
+
+
+def test_cross_validation_reports_the_folds_that_it_finished(run, stall):
+    stall(widemargin.SVC, "predict", after=2)
+    report, _ = run("train data --max-time 1000 --model m")
+    assert report["folds"] == 2
+    assert report["cv_error"] * 24 == pytest.approx(round(report["cv_error"] * 24))
+    assert widemargin.load("m")[-1].max_time == 1000
+
+
+@pytest.mark.parametrize("flags", ["", "--test data"])
+def test_scoring_that_takes_too_long_costs_no_model(run, stall, flags):
+    stall(widemargin.SVC, "predict")
+    report, err = run(f"train data --max-time 1000 --model m {flags}")
+    assert "--max-time 1000 left no time" in err
+    assert not {"cv_error", "test_error"} & report.keys()
+    assert widemargin.load("m").score(X, Y) > 0.8
+
+
+def test_a_search_keeps_the_best_setting_so_far(run, stall):
+    stall(widemargin.LinearSVC, "fit", after=5)
+    report, err = run("train data --learner linear-svc --tune --folds 2 --max-time 1000 --plot-search s.svg")
+    assert "2 of 6 settings" in err
+    assert report["parameters"]["C"] in (0.1, 1)
+    assert report["folds"] == 2
+
+
+def test_a_search_without_a_result_leaves_the_defaults(run, stall):
+    stall(widemargin.SVCCV, "fit")
+    report, err = run("train data --tune --max-time 1000")
+    assert "no time for the search" in err
+    assert report["parameters"]["C"] == 1
+
+
+def test_a_learner_that_cannot_stop_early_fails(run, stall):
+    stall(widemargin.LinearSVC, "fit")
+    assert (
+        "did not finish within --max-time 1000"
+        in run("train data --learner linear-svc --max-time 1000", 1)[1]
+    )
+
+
+def test_one_slow_learner_leaves_time_for_the_others(run, stall):
+    stall(widemargin.LinearSVC, "fit")
+    report, err = run("compare data --learner linear-svc --learner svc --learner logistic --max-time 1000")
+    assert {result["learner"] for result in report["results"]} == {"svc", "logistic"}
+    assert "linear-svc has no score" in err
+
+
+def test_the_timer_interrupts():
+    with pytest.raises(time_limit.OutOfTime), time_limit.TimeLimit(0, time.monotonic() + 0.05).enforced():  # noqa: PT012
+        for _ in range(1000):
+            time.sleep(0.01)
