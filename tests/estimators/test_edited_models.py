@@ -1,7 +1,6 @@
 """A change to a fitted attribute always counts, or is refused with its name."""
 
 import copy
-import gc
 import pickle
 
 import numpy as np
@@ -89,7 +88,6 @@ def test_a_model_that_nobody_can_edit_is_neither_copied_nor_compared(model, layo
     monkeypatch.setattr(prepared, "_equal", lambda *pair: calls.append(1) or equal(*pair))
     fitted = clone(model).fit(layout(X), np.arange(60) % 3)
     for model in (pickle.loads(pickle.dumps(fitted)), saved(fitted, tmp_path), fitted):
-        gc.collect(1)
         calls.clear()
         model.predict(X), model.predict(X)
         assert not calls

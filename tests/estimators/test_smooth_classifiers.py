@@ -7,7 +7,7 @@ from linear_problems import blobs
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 
-from widemargin import LeastSquaresClassifier, LogisticClassifier
+from widemargin import SGDSVC, LeastSquaresClassifier, LogisticClassifier, Perceptron
 from widemargin.kernels import Gaussian, Linear, Polynomial, Sigmoid
 
 each_learner = pytest.mark.parametrize("learner", [LogisticClassifier, LeastSquaresClassifier])
@@ -105,3 +105,11 @@ def test_far_points_have_finite_log_probabilities():
     model = LogisticClassifier().fit(X, y)
     assert np.isfinite(model.predict_log_proba(1e6 * X)).all()
     assert_allclose(model.predict_proba(1e6 * X).sum(axis=1), 1)
+
+
+@pytest.mark.filterwarnings("ignore:The number of unique classes")
+@pytest.mark.parametrize("learner", [LogisticClassifier, LeastSquaresClassifier, Perceptron, SGDSVC])
+def test_classes_that_cannot_fit_in_memory_are_refused_with_a_kernel(learner, monkeypatch):
+    monkeypatch.setattr("widemargin.native.resources.available_memory", lambda: 100 << 20)
+    with pytest.raises(MemoryError, match="1,000 classes on 3,000 rows"):
+        learner(kernel="rbf").fit(np.arange(3000.0)[:, None], np.arange(3000) % 1000)

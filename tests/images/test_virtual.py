@@ -1,3 +1,4 @@
+from types import SimpleNamespace
 from typing import ClassVar
 
 import numpy as np
@@ -5,6 +6,7 @@ import pytest
 from scipy import ndimage, sparse
 from sklearn import svm
 from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -111,3 +113,29 @@ def test_follows_scikit_learns_conventions():
     failing = {f"check_sample_weight_equivalence_on_{kind}_data": reason for kind in ("dense", "sparse")}
     results = check_estimator(VirtualSupportVectors(shape=(1, -1), angle=0), expected_failed_checks=failing)
     assert {result["check_name"] for result in results if result["status"] == "xfail"} == set(failing)
+
+
+def test_both_fits_share_max_time(monkeypatch):
+    X, y = np.random.default_rng(0).random((40, 16)), np.arange(40) % 2
+    clock, limits, fit = [0.0], [], SVC.fit
+
+    def slow_fit(svm, *data):
+        limits.append(svm.max_time)
+        clock[0] += 60
+        return fit(svm, *data)
+
+    monkeypatch.setattr(SVC, "fit", slow_fit)
+    monkeypatch.setattr("widemargin.images.virtual.time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    assert VirtualSupportVectors(SVC(max_time=100)).fit(X, y).estimator_.max_time == 100
+    assert limits == [100, 40]
+    with pytest.warns(ConvergenceWarning, match="before the virtual copies"):
+        model = VirtualSupportVectors(SVC(max_time=50)).fit(X, y)
+    assert model.n_virtual_ == 0
+    assert model.estimator_.shape_fit_ == X.shape
+
+
+def test_copies_that_cannot_fit_in_memory_are_refused(monkeypatch):
+    monkeypatch.setattr("widemargin.native.resources.available_memory", lambda: 100 << 20)
+    X = np.random.default_rng(0).random((20, 300 * 300))
+    with pytest.raises(MemoryError, match="120 virtual copies"):
+        VirtualSupportVectors().fit(X, np.arange(20) % 2)

@@ -5,13 +5,17 @@ copies of them alone teach the machine most of what copies of every image would.
 """
 
 import math
+import time
+import warnings
 from collections.abc import Callable
+from itertools import takewhile
 from numbers import Real
 from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import get_tags
 from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
@@ -23,6 +27,7 @@ from widemargin.estimators.inputs import checked_targets, checked_weights, keeps
 from widemargin.estimators.pipelines import steps_of
 from widemargin.images.rows import Shape, image_blocks, image_shape
 from widemargin.images.warping import warp
+from widemargin.native.resources import require_memory
 
 _PIXEL_TYPES = [np.float32, np.float64]
 
@@ -38,7 +43,7 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     ----------
     estimator : classifier or Pipeline, default=SVC()
         It must have ``support_`` once fitted, or be a pipeline whose last step has. The earlier steps are
-        fitted once, on the real images, and the copies pass through them.
+        fitted once, on the real images, and the copies pass through them. Its ``max_time`` is for both fits.
     shape : (height, width), optional
         By default the images are square. One of the two may be -1.
     shift : float or "auto", default="auto"
@@ -105,17 +110,28 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         features = X
         for step in steps:
             features = step.fit_transform(features, y)
+        seconds = getattr(svm, "max_time", None)
+        started = time.perf_counter()
         svm.fit(features, y, **weights)
+        deadline = started + (math.inf if seconds is None else seconds)
         if not hasattr(svm, "support_"):
             raise ValueError(f"{type(svm).__name__} has no support vectors to copy. Use SVC or NuSVC.")
 
         support, motions = np.sort(svm.support_), self._motions(shape)
         self.n_virtual_ = len(support) * len(motions)
+        _require_room(features, self.n_virtual_)
+        in_time = takewhile(lambda _: time.perf_counter() < deadline, motions if len(support) else [])
+        blocks = [features, *(_copies(X[support], shape, motion, steps) for motion in in_time)]
+        if self.n_virtual_ and time.perf_counter() >= deadline:
+            message = f"max_time={seconds} ran out before the virtual copies were fitted. Allow more time."
+            warnings.warn(message, ConvergenceWarning, stacklevel=3)
+            self.n_virtual_ = 0
         if self.n_virtual_:
-            copies = (_copies(X[support], shape, motion, steps) for motion in motions)
-            features = _stacked([features, *copies])
+            features = _stacked(blocks)
+            del blocks
             sources = np.concatenate([np.arange(len(y)), np.tile(support, len(motions))])
-            _refit(svm, features, y[sources], {name: value[sources] for name, value in weights.items()})
+            weights = {name: value[sources] for name, value in weights.items()}
+            _refit(svm, features, y[sources], weights, deadline - time.perf_counter())
         self.estimator_, self.classes_ = model, svm.classes_
         return self
 
@@ -182,11 +198,19 @@ def _stacked(blocks: list[Matrix]) -> Matrix:
     return sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
 
 
-def _refit(svm: Any, X: Matrix, y: Any, weights: dict[str, Floats]) -> None:
-    """From the last solution, if the estimator can."""
-    if not hasattr(svm, "warm_start"):
-        svm.fit(X, y, **weights)
-        return
-    asked = svm.warm_start
-    svm.set_params(warm_start=True).fit(X, y, **weights)
-    svm.set_params(warm_start=asked)
+def _require_room(features: Matrix, n_copies: int) -> None:
+    """The copies are held twice for a moment: in blocks, and stacked under the real rows."""
+    n_rows = features.shape[0]
+    size = np.asarray(features.data if sparse.issparse(features) else features).nbytes
+    cure = "Use fewer images, or fewer copies with shift=0 or angle=0."
+    require_memory(size / n_rows * (n_rows + 2 * n_copies), f"Making {n_copies:,} virtual copies", cure)
+
+
+def _refit(svm: Any, X: Matrix, y: Any, weights: dict[str, Floats], seconds: float) -> None:
+    """From the last solution, if the estimator can, and in the time that is left."""
+    changes: dict[str, Any] = {"warm_start": True} if hasattr(svm, "warm_start") else {}
+    if seconds < math.inf:
+        changes["max_time"] = max(seconds, 0.0)
+    asked = {name: getattr(svm, name) for name in changes}
+    svm.set_params(**changes).fit(X, y, **weights)
+    svm.set_params(**asked)
