@@ -141,6 +141,15 @@ def test_probabilities_have_libsvm_s_digits(ours, data):
         assert text("a") == text("b")
 
 
+@pytest.mark.parametrize("rows", [1, 2, 3])
+def test_probabilities_keep_the_labels_of_tiny_classes(ours, rows):
+    y = np.repeat([0, 1, 2], rows)
+    write("tiny", y, np.arange(1, len(y) + 1)[:, None] / rows + 2 * y[:, None])
+    ours("svm-train -q -b 1 tiny model")
+    assert "Accuracy = 100%" in ours("svm-predict -b 1 tiny model out")
+    assert "Accuracy = 100%" in theirs("svm-predict -b 1 tiny model out")
+
+
 def test_one_class_probabilities_are_those_of_the_newer_libsvm(ours):
     libsvm = pytest.importorskip("libsvm.svmutil")
     ours("svm-train -q -s 2 -b 1 -e 1e-8 train ours")

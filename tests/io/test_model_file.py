@@ -1,3 +1,4 @@
+import contextlib
 import gzip
 import hashlib
 import json
@@ -16,6 +17,7 @@ from sklearn import model_selection, preprocessing
 from sklearn.base import clone
 from sklearn.decomposition import PCA
 from sklearn.exceptions import NotFittedError
+from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.pipeline import make_pipeline, make_union
 
 import widemargin as wm
@@ -243,6 +245,30 @@ def test_little_is_unpacked_of_what_is_no_model(saved, start):
         assert tracemalloc.get_traced_memory()[1] < 10 << 20
     finally:
         tracemalloc.stop()
+
+
+def test_support_vectors_of_float16_are_used(tmp_path):
+    model = wm.SVC(gamma=0.05).fit(X, Y // 2)
+    model.support_vectors_ = model.support_vectors_.astype(np.float16)
+    K = rbf_kernel(X, model.support_vectors_.astype(float), gamma=0.05)
+    found = reloaded(model, tmp_path).decision_function(X)
+    np.testing.assert_allclose(found, K @ model.dual_coef_[0] + model.intercept_, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "change", [np.ravel, np.atleast_3d, np.float16, np.str_, lambda a: a[1:], lambda a: None]
+)
+def test_odd_arrays_are_used_or_refused(tmp_path, change):
+    model = make_pipeline(wm.io.Preprocessor(), wm.SVC(probability=True, random_state=0)).fit(X, Y)
+    for step in model:
+        for name, array in list(vars(step).items()):
+            if isinstance(array, np.ndarray) and array.dtype.kind in "iuf":
+                vars(step)[name] = change(array)
+                with contextlib.suppress(ValueError):
+                    loaded = reloaded(model, tmp_path)
+                    assert loaded.predict_proba(X).shape == (60, 3)
+                    assert loaded.predict(X).shape == (60,)
+                vars(step)[name] = array
 
 
 def write_tree(path, tree):

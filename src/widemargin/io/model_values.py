@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from widemargin.io.model_checks import check_fitted_arrays
 from widemargin.kernels.functions import Kernel, Product, Sum, flattened, unflattened
 
 # Classes go by their public names, so that moving one between modules breaks no file.
@@ -272,6 +273,8 @@ class Decoder:
         value = kind(**{name: self.decode(item) for name, item in tree["arguments"].items()})
         vars(value).update({name: self.decode(item) for name, item in tree["fitted"].items()})
         self._estimators -= hasattr(kind, "fit")
+        if not tree["type"].startswith("sklearn."):
+            check_fitted_arrays(kind.__name__, vars(value))
         if "output" in tree:
             value.set_output(transform=tree["output"])
         return value

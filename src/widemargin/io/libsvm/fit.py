@@ -112,8 +112,8 @@ def _fit_pairs(settings: Settings, model: LibsvmModel, engine: Engine, X: Matrix
     rows = np.where(codes[machines.points] == first, second - 1, first)
     coefficients = np.zeros((k - 1, len(support)))
     coefficients[rows, columns[machines.points]] = machines.coefficients
+    even = weights[pairs[:, 0]] == weights[pairs[:, 1]]
     if settings.say:
-        even = weights[pairs[:, 0]] == weights[pairs[:, 1]]
         costs = settings.C * reduction.weights
         lines = _summaries(settings, machines, rho, costs, counts[pairs].sum(axis=1), even)
         settings.say("\n".join([*lines, f"Total nSV = {len(support)}"]))
@@ -124,7 +124,11 @@ def _fit_pairs(settings: Settings, model: LibsvmModel, engine: Engine, X: Matrix
 
     from widemargin.problems.platt import fit_sigmoids
 
-    fits = [fit_sigmoids(batch.frame, scores, batch.y, np.ones(len(scores))) for batch, scores in held_out]
+    # As in LIBSVM, -w moves the boundary but not the base rate, so the two then differ.
+    fits = [
+        fit_sigmoids(batch.frame, scores, batch.y, np.ones(len(scores)), even[batch.problems])
+        for batch, scores in held_out
+    ]
     slopes, offsets = np.hstack(fits)
     return replace(model, prob_a=slopes, prob_b=offsets)
 
