@@ -43,18 +43,23 @@ class _Rewound(io.RawIOBase):
 
     def __init__(self, head: bytes, file: BinaryIO) -> None:
         self._head, self._file, self._last = io.BytesIO(head), file, b""
+        # A terminal ends its input only once, and would wait for more if it were read again.
+        self._ended = len(head) < _LONGEST_MARK
 
     def readable(self) -> bool:
         return True
 
     def readinto(self, buffer: Any) -> int:
-        self._last = self._head.read(len(buffer)) or self._file.read(len(buffer))
+        self._last = self._head.read(len(buffer))
+        if not self._last and not self._ended:
+            self._last = self._file.read(len(buffer))
+            self._ended = len(self._last) < len(buffer)
         buffer[: len(self._last)] = self._last
         return len(self._last)
 
     def was_read_whole(self) -> bool:
         """Whether its reader came to the end of the file, or to zeros that pad it."""
-        return not (self._last[-4:] + self._file.read(PIECE)).strip(b"\0")
+        return not (self._last[-4:] + self.read(PIECE)).strip(b"\0")
 
 
 @contextmanager

@@ -220,9 +220,9 @@ def read_model_text(file: BinaryIO, name: str, start: bytes = b"") -> bytes:
     start += file.read(PIECE)
     if not is_libsvm_model(start):
         raise ValueError(f"{name} is not a LIBSVM model: it does not start with svm_type.")
-    end = _END_OF_HEADER.search(start)
-    if b"\0" in start[: end.end() + 1 if end else None]:
+    if b"\0" in start:
         raise ValueError(f"{name} is truncated or corrupt: it has zero bytes in place of text.")
+    end = _END_OF_HEADER.search(start)
     header = _Header(start[: end.start()] if end else start[: start.rfind(b"\n") + 1], name)
     if not end and len(start) >= PIECE and "nr_class" not in header:
         # Only the lines that follow that one can be long.
