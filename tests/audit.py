@@ -47,7 +47,8 @@ class Audit:
         return self.primal - self.dual
 
 
-def audit(model, X, y=None, sample_weight=None):
+def audit(model, X, y=None, sample_weight=None, jitter=None):
+    """``jitter`` seeds errors of rounding's size in the kernel values, to show how much they matter."""
     X = dense(X)
     weights = np.ones(len(X)) if sample_weight is None else np.maximum(sample_weight, 0.0)
     support, coefficients = model.support_, dense(model.dual_coef_)
@@ -59,6 +60,8 @@ def audit(model, X, y=None, sample_weight=None):
         centre = np.median(X, axis=0)
         X, intercepts = X - centre, intercepts + model.coef_ @ centre
     K = X[:, support] if model.kernel_ == "precomputed" else gram(model.kernel_, X, X[support])
+    if jitter is not None:
+        K = K * (1 + 4 * np.finfo(float).eps * np.random.default_rng(jitter).standard_normal(K.shape))
 
     def function(values):
         """A coefficient for each point, and ``Σ β k`` at each."""
@@ -154,6 +157,12 @@ def _two_classes(model, beta, values, intercept, signs, weights):
     total = model.nu * weights.sum()
     rho = total / alpha.sum()
     primal = rho * (rho * norm / 2 - total + weights @ slacks)
+    if abs(rho - 1) < 1e-9:
+        # A model without a margin is not divided by it. The best margin has a share nu of the weight inside.
+        scores = signs * (values + intercept)
+        order = np.argsort(scores)
+        best = scores[order][min(np.searchsorted(weights[order].cumsum(), total), len(order) - 1)]
+        primal = norm / 2 - total * best + weights @ np.maximum(best - scores, 0)
     return primal, -rho * rho * norm / 2, _breach(alpha, 0, weights / rho, balance)
 
 

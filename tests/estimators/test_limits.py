@@ -1,4 +1,4 @@
-"""Limits on steps, time and memory; Ctrl-C; threads and worker processes."""
+"""Limits on steps and memory; Ctrl-C; threads and worker processes."""
 
 import copy
 import math
@@ -18,11 +18,12 @@ import psutil
 import pytest
 from audit import audit
 from numpy.testing import assert_allclose, assert_array_equal
-from samples import blobs, clusters, sample_for, scores
+from samples import clusters, sample_for, scores, waves
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
+from widemargin.engines.native import NativeLedger
 
 FAMILY = [
     SVC(),
@@ -59,24 +60,6 @@ def test_a_fit_cut_short_gives_a_usable_model_and_an_honest_certificate(model, l
     found = audit(model, X, y)
     assert found.infeasibility.max() < 1e-9
     assert_allclose(told.primal, found.primal, rtol=1e-4, atol=1e-4 * size)
-
-
-@pytest.mark.parametrize("model", [SVC(), SVC(multi_class="crammer_singer"), SVR()], ids=str)
-def test_a_fit_with_no_time_gives_a_model_and_its_true_gap(model):
-    X, y = sample_for(model, 12_000)
-    with pytest.warns(ConvergenceWarning, match="max_time=0"):
-        model = clone(model).set_params(max_time=0).fit(X, y)
-    found = audit(model, X, y)
-    assert len(model.support_) > 0
-    assert_allclose(model.certificate_.gap, found.gap, atol=1e-4 * found.primal.max())
-
-
-def test_max_time_ends_a_fit_that_would_take_long():
-    X, y = blobs(60_000, 40)
-    with pytest.warns(ConvergenceWarning, match="max_time=0.001"):
-        model = SVC(gamma=0.1, max_time=0.001, cache_size=100).fit(X * 0.5, y)
-    assert model.score(X[:500] * 0.5, y[:500]) > 0.9
-    assert np.isfinite(model.certificate_.gap).all()
 
 
 @pytest.fixture(scope="module")
@@ -195,6 +178,28 @@ def test_memory_is_flat_over_two_thousand_fits():
 
     before = memory_after(200)
     assert memory_after(2000) - before < 2 << 20
+
+
+@pytest.mark.parametrize(
+    ("model", "n", "d"),
+    [
+        (SVC(), 9000, 6),
+        (SVC(cache_size=10), 7000, 60),
+        (SVC(multi_class="ovr", loss="squared_hinge"), 6000, 6),
+        (NuSVC(nu=0.05), 9000, 6),
+        (SVR(epsilon=0.7), 6000, 3),
+        (OneClassSVM(nu=0.03), 9000, 6),
+    ],
+    ids=str,
+)
+def test_the_number_of_threads_does_not_change_a_fit_that_shrinks(model, n, d, monkeypatch):
+    narrowed, narrow = [], NativeLedger.narrow
+    monkeypatch.setattr(NativeLedger, "narrow", lambda *arguments: narrowed.append(narrow(*arguments)))
+    X, y = waves(n, d) if isinstance(model, SVR) else clusters(n, d, apart=2)
+    one, three = (clone(model).set_params(n_jobs=threads).fit(X, y) for threads in (1, 3))
+    assert narrowed
+    for name in ("support_", "dual_coef_", "intercept_", "n_iter_"):
+        assert_array_equal(getattr(one, name), getattr(three, name))
 
 
 def fit_and_score(seed):

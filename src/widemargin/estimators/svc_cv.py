@@ -4,7 +4,9 @@ import math
 import warnings
 from collections.abc import Iterator
 from contextlib import closing
+from dataclasses import replace
 from inspect import signature
+from itertools import product
 from numbers import Integral
 from typing import Any, ClassVar, Self
 
@@ -24,6 +26,7 @@ from widemargin.estimators.kernel_arguments import named_kernel, resolve_kernel
 from widemargin.estimators.reports import progress_bar
 from widemargin.estimators.search_grid import default_Cs, default_gammas, given_grid, warn_on_edge
 from widemargin.estimators.svc import SVC
+from widemargin.native.deadline import check_deadline, until
 from widemargin.native.resources import require_memory
 from widemargin.problems.certificate import NotSeparableError
 from widemargin.problems.margins import SoftMargin
@@ -35,6 +38,10 @@ _Splits = list[tuple[Indices, Indices]]
 # For each point of each problem of each fold: its place, label, weight and held-out scores.
 _BYTES_A_VARIABLE = 64.0
 _OWN = ("Cs", "gammas", "cv", "scoring")
+# The share of max_time after which the search stops, to leave the rest for the final fit.
+_SEARCH_SHARE = 0.75
+# A place in the grid, by C and gamma, and its score on each split.
+_Scored = tuple[int, int, Floats]
 
 
 class SVCCV(SVC):
@@ -46,7 +53,8 @@ class SVCCV(SVC):
     fitted fold by fold instead.
 
     It takes `SVC`'s parameters, but for ``C`` and ``gamma``, and has its attributes and methods. ``max_time``
-    limits the search, and then the final fit.
+    covers both the search, which may take three quarters of it, and the final fit. A search that is cut short
+    has NaN for the scores that it did not reach, and takes the middle of the grid if it reached none.
 
     Parameters
     ----------
@@ -111,6 +119,7 @@ class SVCCV(SVC):
         warm_start: bool = False,
         device: str = "cpu",
         distributed: bool = False,
+        calibration: str = "weighted",
     ) -> None:
         self._keep(locals())
 
@@ -149,27 +158,44 @@ class SVCCV(SVC):
         Cs = given_grid("Cs", self.Cs) or default_Cs(self.Cs, points, weights, kernels[len(kernels) // 2])
         scores = np.full((len(Cs), len(gammas), len(splits)), np.nan)
         given = None if sample_weight is None else weights
+        share = replace(limits, seconds=_SEARCH_SHARE * limits.seconds)
         if self._can_share(Cs):
-            columns = self._shared_scores(points, reduction, given, splits, Cs, kernels, limits)
+            scored = self._shared_scores(points, reduction, given, splits, Cs, kernels, share)
         else:
-            columns = self._separate_scores(points, labels, given, splits, Cs, kernels, limits)
-        with progress_bar("Search", bool(self.verbose)) as report:
-            for g, column in enumerate(columns):
-                scores[:, g] = column
-                if report:
-                    report((g + 1) / len(gammas), self.tol)
+            scored = self._separate_scores(points, labels, given, splits, Cs, kernels, share)
+        finished = self._collect(scored, scores, share)
 
-        self._keep_results(Cs, gammas, scores)
+        self._keep_results(Cs, gammas, scores, finished)
+        if self.max_time is not None:
+            last.__dict__["_limits"] = lambda: limits  # the final fit goes on with the same clock
         best = last.set_params(**self.best_params_).fit(X, y, sample_weight)
         fresh = {"cv_results_", "best_params_", "best_score_", "best_index_"}
         self.__dict__.update(
             {name: value for name, value in vars(best).items() if name.endswith("_") and name not in fresh}
         )
-        warn_on_edge(Cs, gammas, scores.mean(axis=2), self.best_index_)
+        if finished:
+            warn_on_edge(Cs, gammas, scores.mean(axis=2), self.best_index_)
         return self
 
+    def _collect(self, scored: Iterator[_Scored], scores: Floats, limits: Limits) -> bool:
+        """Run the search into ``scores``, and say whether there was time for all of it."""
+        done, total = 0, int(len(scores) * scores.shape[1])
+        with progress_bar("Search", bool(self.verbose)) as report, until(limits.started + limits.seconds):
+            for c, g, row in scored:
+                scores[c, g], done = row, done + 1
+                if report:
+                    report(done / total, self.tol)
+        if done < total:
+            choice = "the best of those" if done else "the middle of the grid"
+            message = (
+                f"The search terminated early (max_time={self.max_time}). It scored {done} of {total} "
+                f"candidates, and took {choice}. Allow more time, or use fewer candidates or folds."
+            )
+            warnings.warn(message, ConvergenceWarning, stacklevel=5)
+        return done == total
+
     def _can_share(self, Cs: list[float]) -> bool:
-        by_scores = not callable(self.scoring) and not self.probability
+        by_scores = not callable(self.scoring) and not self._calibrates
         return by_scores and self.multi_class != "crammer_singer" and Cs[-1] < math.inf
 
     def _shared_scores(
@@ -181,8 +207,7 @@ class SVCCV(SVC):
         Cs: list[float],
         kernels: list[Any],
         limits: Limits,
-    ) -> Iterator[Floats]:
-        """For each kernel, a score for each ``C`` and each split."""
+    ) -> Iterator[_Scored]:
         labels, scorer = reduction.labels, check_scoring(self._svc(), self.scoring or "accuracy")
         fold_weights = np.array(
             [np.bincount(train, minlength=len(labels)) for train, _ in splits], dtype=np.float64
@@ -203,28 +228,30 @@ class SVCCV(SVC):
         if self.loss != "hinge" and not getattr(kernels[0], "_positive", True):
             raise self._divergence()
 
-        unfinished = 0
-        engine = self._engine(X, kernels[0], balanced=bool(self.fit_intercept), keep_dots=len(kernels) > 1)
+        unfinished, order = 0, _from_the_middle(len(kernels))
+        engine = self._engine(
+            X, kernels[order[0]], balanced=bool(self.fit_intercept), keep_dots=len(kernels) > 1
+        )
         with closing(engine):
             search = Search(reduction, fold_weights, [test for _, test in splits], engine)
-            for kernel in kernels:
-                if kernel is not kernels[0]:
-                    engine.set_kernel(kernel)
-                column = np.empty((len(Cs), len(splits)))
+            row = np.empty(len(splits))
+            for g in order:
+                check_deadline()
+                if g != order[0]:
+                    engine.set_kernel(kernels[g])
                 for c, models in enumerate(search.models(margins, engine, limits)):
-                    if models is None:
-                        column[c] = column[c - 1]
-                        continue
-                    unfinished += sum(not model.converged for model in models)
-                    for s, (model, (_, test)) in enumerate(zip(models, splits, strict=True)):
+                    # Without new models, the scores are those of the last C.
+                    for s, model in enumerate(models or ()):
+                        check_deadline()
+                        unfinished, test = unfinished + (not model.converged), splits[s][1]
                         extra = {} if weights is None else {"sample_weight": weights[test]}
                         held_out = HeldOut(self, search.reduction, engine, model, seen[s])
-                        column[c, s] = scorer(held_out, search.tests[s], self.classes_[labels[test]], **extra)
-                yield column
+                        row[s] = scorer(held_out, search.tests[s], self.classes_[labels[test]], **extra)
+                    yield c, g, row
         if unfinished:
             message = (
                 f"{unfinished} fits of the search ended short of tol={self.tol:g}, so their scores may be "
-                "off. Allow more with max_time or max_iter, scale the features, or leave out the largest C."
+                "off. Allow more with max_iter, scale the features, or leave out the largest C."
             )
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
@@ -237,21 +264,16 @@ class SVCCV(SVC):
         Cs: list[float],
         kernels: list[Any],
         limits: Limits,
-    ) -> Iterator[Floats]:
-        for kernel in kernels:
-            column = []
-            for C in Cs:
-                seconds = None if self.max_time is None else max(limits.seconds_left(), 0) / len(splits)
-                model = self._svc(C=C, kernel=kernel, verbose=False, warm_start=False, max_time=seconds)
-                column.append(
-                    [_fit_and_score(model, self.scoring, X, y, weights, *split) for split in splits]
-                )
-            yield np.array(column)
+    ) -> Iterator[_Scored]:
+        for g, c in product(_from_the_middle(len(kernels)), _from_the_middle(len(Cs))):
+            model = self._svc(C=Cs[c], kernel=kernels[g], verbose=False, warm_start=False)
+            row = [_fit_and_score(model, self.scoring, X, y, weights, *split, limits) for split in splits]
+            yield c, g, np.array(row)
 
-    def _keep_results(self, Cs: list[float], gammas: list[Any], scores: Floats) -> None:
+    def _keep_results(self, Cs: list[float], gammas: list[Any], scores: Floats, finished: bool) -> None:
         table = scores.reshape(-1, scores.shape[2])
         means = table.mean(axis=1)
-        if np.isnan(means).all():
+        if (unscored := np.isnan(means).all()) and finished:
             raise ValueError(
                 "Every score of the search is NaN. Check that each fold suits the scorer, "
                 "and each C the data."
@@ -265,21 +287,40 @@ class SVCCV(SVC):
             "std_test_score": table.std(axis=1),
             "rank_test_score": rankdata(-np.nan_to_num(means, nan=-np.inf), method="min").astype(np.int32),
         }
-        self.best_index_ = int(np.nanargmax(means))
+        middle = (len(Cs) - 1) // 2 * len(gammas) + (len(gammas) - 1) // 2
+        self.best_index_ = middle if unscored else int(np.nanargmax(means))
         self.best_params_, self.best_score_ = dict(grid[self.best_index_]), float(means[self.best_index_])
 
 
+def _from_the_middle(count: int) -> list[int]:
+    """Places along the grid, the likeliest best first, in case time runs out."""
+    return sorted(range(count), key=lambda place: abs(2 * place - count + 1))
+
+
 def _fit_and_score(
-    model: SVC, scoring: Any, X: Matrix, y: Any, weights: Floats | None, train: Indices, test: Indices
+    model: SVC,
+    scoring: Any,
+    X: Matrix,
+    y: Any,
+    weights: Floats | None,
+    train: Indices,
+    test: Indices,
+    limits: Limits,
 ) -> float:
     """NaN where a hard margin does not exist."""
+    check_deadline()
+    if model.max_time is not None:
+        model.set_params(max_time=max(limits.seconds_left(), 0))
     fitted, tested = (
         take(X, rows)[:, train] if isinstance(model.kernel, str) else take(X, rows) for rows in (train, test)
     )
     try:
-        model.fit(fitted, y[train], None if weights is None else weights[train])
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*max_time=")  # the search has one warning for that
+            model.fit(fitted, y[train], None if weights is None else weights[train])
     except NotSeparableError:
         return math.nan
+    check_deadline()
     weighted = weights is not None and (
         not callable(scoring) or "sample_weight" in signature(scoring).parameters
     )

@@ -24,6 +24,9 @@ _CANCELLED = 1e-4
 
 
 def _minimise(training: Training, programs: Programs, earlier: Floats | None) -> Solution:
+    if earlier is None and programs.totals is not None:
+        known = tubes.cancelling_start(programs)
+        return minimise(programs, training.engine, training.limits, known[0], known)
     start = None if earlier is None else tubes.regression_start(programs, earlier)
     return minimise(programs, training.engine, training.limits, start)
 
@@ -164,14 +167,20 @@ class NuSVR(_KernelRegressor):
                 programs, tubes.with_best_tube(programs, solution, self.C, self.nu, weights)
             )
 
-        machine = attempt(tubes.nu_regression(targets, weights, self.C, self.nu), earlier)
-        mass = self.C * self.nu * weights.sum()
-        most = {Outcome.STALLED: 1 - 1e-6, Outcome.CONVERGED: _CANCELLED}.get(int(machine.outcome[0]), 0.0)
-        if np.abs(machine.coefficients).sum() < most * mass:
-            # The tube has closed. Both variables of a point then take up the spare mass, and their
-            # difference loses its digits. The problem with ε = 0 has the same optimum without that mass.
+        def without_tube() -> Machines | None:
+            """Where the tube closes, both variables of a point take up the spare mass, and their difference
+            loses its digits. The problem with ε = 0 has the same optimum without that mass."""
             closed = attempt(tubes.epsilon_regression(targets, weights, self.C, 0.0), None)
-            better = closed.outcome[0] == Outcome.CONVERGED or closed.primal[0] <= machine.primal[0]
-            if better and np.abs(closed.coefficients).sum() <= mass:
-                return replace(closed, steps=closed.steps + machine.steps)
+            return closed if np.abs(closed.coefficients).sum() <= mass else None
+
+        mass = self.C * self.nu * weights.sum()
+        constant = np.ptp(targets[weights > 0]) <= self.tol * min(1, self.C * self.nu)
+        if constant and (closed := without_tube()):
+            return closed
+        machine = attempt(tubes.nu_regression(targets, weights, self.C, self.nu), earlier)
+        most = {Outcome.STALLED: 1 - 1e-6, Outcome.CONVERGED: _CANCELLED}.get(int(machine.outcome[0]), 0.0)
+        cancelled = np.abs(machine.coefficients).sum() < most * mass
+        closed = without_tube() if cancelled and not constant and not training.limits.late() else None
+        if closed and (closed.outcome[0] == Outcome.CONVERGED or closed.primal[0] <= machine.primal[0]):
+            return replace(closed, steps=closed.steps + machine.steps)
         return machine

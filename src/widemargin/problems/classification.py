@@ -10,7 +10,7 @@ from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import Engine
 from widemargin.engines.programs import Programs
 from widemargin.problems.certificate import NotSeparableError
-from widemargin.problems.clearance import cleared
+from widemargin.problems.clearance import cleared, with_error_at_margin
 from widemargin.problems.duplicates import Duplicates
 from widemargin.problems.folds import Folded, carried_over
 from widemargin.problems.machines import Machines
@@ -22,6 +22,8 @@ from widemargin.solvers.working_set import Solution, minimise
 N_FOLDS = 5
 # A sigmoid with two parameters, fitted to hundreds of scores, does not feel errors this large in each.
 CALIBRATION_TOL = 0.03
+# A problem that is never started still takes about this long to get its place in the model.
+_SECONDS_TO_LAY_OUT = 2e-7
 _ROWS_NAMED = 8
 # Rows lighter than this share of the heaviest are no part of a collision: the solver had yet to drop them.
 _LEAST_NAMED_SHARE = 1e-4
@@ -59,8 +61,13 @@ class Classification:
         return duplicates.dealt_out(machines, margin.C), []
 
     def _solve(self, margin: Margin) -> tuple[Machines, list[tuple[Batch, Floats]]]:
-        machines, held_out = [], []
-        for batch in self.reduction.batches(1 if self.folds is None else N_FOLDS + 1):
+        machines, held_out, started = [], [], 0
+        for batch in self.reduction.batches(1 if self.folds is None else N_FOLDS + 1, self.limits.seconds):
+            waiting = len(self.reduction.sides) - started
+            if started and self.limits.seconds_left() <= _SECONDS_TO_LAY_OUT * waiting:
+                machines.append(Machines.unsolved(self.reduction.heavier_sides(started)))
+                break
+            started += len(batch.problems)
             frame = batch.frame
             weights = self.reduction.weights[frame.points]
             programs = margin.programs(frame, batch.y, weights)
@@ -74,9 +81,16 @@ class Classification:
             # The solver leaves float32 before its rounding can matter to the gap.
             if isinstance(margin, SoftMargin) and not self.engine.single:
                 solution = cleared(programs, solution, margin.C * weights, self.limits.tol)
-            machines.append(margin.machines(programs, solution))
+            if isinstance(margin, HardMargin):
+                solution = with_error_at_margin(programs, solution, self.engine.lengths, self.limits.tol)
+                machines.append(margin.machines(programs, solution).held_to(self.limits.tol))
+            else:
+                machines.append(margin.machines(programs, solution))
             if self.folds is not None:
-                held_out.append((batch, self._held_out(margin, batch, programs, solution)))
+                if (scores := self._held_out(margin, batch, programs, solution)) is not None:
+                    held_out.append((batch, scores))
+                if self.limits.late():
+                    machines[-1] = machines[-1].out_of_time()
         return Machines.join(machines), held_out
 
     def fold_weights(self) -> Floats:
@@ -85,8 +99,13 @@ class Classification:
     def fold_limits(self) -> Limits:
         return replace(self.limits, tol=max(self.limits.tol, CALIBRATION_TOL), certify=False, report=None)
 
-    def _held_out(self, margin: Margin, batch: Batch, programs: Programs, solution: Solution) -> Floats:
+    def _held_out(
+        self, margin: Margin, batch: Batch, programs: Programs, solution: Solution
+    ) -> Floats | None:
+        """None if there is no time for them."""
         assert self.folds is not None
+        if self.limits.late() or not solution.has_gradient():
+            return None
         folded = Folded(batch, self.fold_weights())
         fold_programs = folded.programs(margin)
         known = carried_over(programs, solution, fold_programs)
@@ -97,6 +116,8 @@ class Classification:
             assert scale is not None
             limits = replace(limits, tol=max(self.limits.tol, limits.tol / float(np.max(scale))))
         solved = minimise(fold_programs, self.engine, limits, known[0], known)
+        if not solved.has_gradient():
+            return None
         size = len(batch.y)
         own_fold = np.maximum(self.folds[batch.frame.points], 0)
         return folded.scores(margin, fold_programs, solved, own_fold * size + np.arange(size))

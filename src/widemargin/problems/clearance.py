@@ -1,4 +1,4 @@
-"""Soft margins whose ``C`` is so large that rounding alone has a cost.
+"""Hard margins, and soft ones whose ``C`` is so large that rounding alone has a cost.
 
 On separable data the support vectors have ``y f = 1`` but for rounding, and ``C`` times that remainder can
 dwarf ``½‖w‖²``. Scaling the model up by as little as the remainder clears every slack, at almost no cost.
@@ -19,6 +19,25 @@ _LEAST_ERROR = 1e-14
 _NOTICEABLE = 1e-6
 
 
+def with_error_at_margin(
+    programs: Programs, solution: Solution, lengths: Floats | None, tol: float
+) -> Solution:
+    """A hard margin's solution, with the rounding error of just the points that it could put inside.
+
+    A score's error grows with its point's length, and the longest points are often far from the margin.
+    """
+    if lengths is None or (solution.error <= tol * solution.objective).all() or not solution.has_gradient():
+        return solution
+    frame, group = programs.frame, 0 if programs.group is None else programs.group
+    multipliers = solution.multipliers[frame.spread(np.arange(len(frame))), group]
+    assert programs.signs is not None
+    leads = programs.signs * solution.gradient() + multipliers
+    near = (programs.lower < programs.upper) & (leads <= 2 * frame.spread(solution.error))
+    longest = frame.total(lengths[frame.points] * (near | (solution.beta != 0)), np.maximum)
+    # Twice that, since the estimate is no longer helped by far points.
+    return replace(solution, error=solution.error * np.minimum(2 * longest / lengths.max(), 1))
+
+
 def cleared(programs: Programs, solution: Solution, costs: Floats, tol: float) -> Solution:
     """Scale each program that gains by it until it has no slack. ``costs`` are the ``C_i``."""
     frame, squared = programs.frame, programs.diagonal is not None
@@ -27,7 +46,7 @@ def cleared(programs: Programs, solution: Solution, costs: Floats, tol: float) -
     with np.errstate(all="ignore"):
         noise = costs.max() * frame.sizes * error ** (1 + squared)
         noisy = (solution.outcome == Outcome.CONVERGED) & (noise > _NOTICEABLE * primal)
-        if not (stalled | noisy).any():
+        if not (stalled | noisy).any() or not solution.has_gradient():
             return solution
         y, beta, gradient = programs.linear, solution.beta, solution.gradient()
         ridge = 0.0 if programs.diagonal is None else programs.diagonal * beta

@@ -48,14 +48,19 @@ def solve_joint(
             weights[block.points] = 2 * own / own.sum()
             raise task.refusal(weights, float(np.sqrt(norm + 2 * solution.error[0]) / own.sum()))
         primal = machines.norm / 2 if separated else np.array([np.inf])
-        machines = replace(machines, primal=primal, dual=np.array([own.sum() ** 2 / (2 * norm)]))
+        machines = machines.with_bounds(primal, np.array([own.sum() ** 2 / (2 * norm)]))
+        machines = machines.held_to(task.limits.tol)
     if task.folds is None:
         return machines, []
 
     held_out, folds = np.zeros(problem.own.shape), np.maximum(task.folds[block.points], 0)
     for fold, weights in enumerate(task.fold_weights()):
+        if task.limits.late():
+            return machines.out_of_time(), []
         known, part = (solution.beta.copy(), solution.gradient().copy()), problem_for(weights)
         solved, b = minimise_joint(part, task.engine, task.fold_limits(), solution.beta, known, intercepts)
+        if task.limits.late():
+            return machines.out_of_time(), []
         scores = (solved.gradient().reshape(k, -1) + b[:, None]) * _canonical_scale(part, solved, b)[0]
         held_out[:, folds == fold] = scores[:, folds == fold]
     return machines, [(Batch(np.arange(k), frame, 2.0 * problem.own.ravel() - 1), held_out.ravel())]
@@ -65,6 +70,8 @@ def _canonical_scale(problem: JointProblem, solution: Solution, intercepts: Floa
     """The factor that lets a hard margin's worst point lead by 1 despite rounding, and whether any can."""
     if not problem.hard:
         return 1.0, True
+    if not solution.has_gradient():
+        return 1.0, False
     scores = solution.gradient().reshape(problem.own.shape) + intercepts[:, None]
     least = float(problem.margins(scores)[problem.costs > 0].min())
     least -= min(4 * float(solution.error[0]), abs(least) / 2)

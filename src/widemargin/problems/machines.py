@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.programs import Frame
+from widemargin.solvers.limits import GAP_FACTOR, Outcome
 from widemargin.solvers.working_set import Solution
 
 
@@ -37,7 +38,7 @@ class Machines:
         variables = np.flatnonzero(solution.beta != 0)
         functions = np.arange(len(frame)).repeat(np.diff(np.searchsorted(variables, frame.offsets)))
         scale = np.ones(len(frame)) if scale is None else scale
-        return Machines(
+        machines = Machines(
             functions,
             frame.points[variables],
             solution.beta[variables] * scale[functions],
@@ -49,6 +50,31 @@ class Machines:
             solution.steps,
             solution.history,
         )
+        return machines.with_bounds(machines.primal, machines.dual)
+
+    @staticmethod
+    def unsolved(intercepts: Floats) -> "Machines":
+        """Constant functions, for problems that there was no time to start."""
+        count, none = len(intercepts), np.empty(0, dtype=np.int64)
+        zero, endless = np.broadcast_to(0.0, count), np.broadcast_to(np.inf, count)
+        outcome, steps = np.full(count, Outcome.UNMEASURED, dtype=np.int8), np.zeros(count, dtype=np.int64)
+        certificate = endless, np.broadcast_to(-np.inf, count), outcome
+        return Machines(none, none, np.empty(0), intercepts, zero, *certificate, steps, np.empty((0, 3)))
+
+    def with_bounds(self, primal: Floats, dual: Floats) -> "Machines":
+        """These bounds on the optimum, but infinite ones for the problems that were not measured."""
+        unknown = self.outcome == Outcome.UNMEASURED
+        return replace(self, primal=np.where(unknown, np.inf, primal), dual=np.where(unknown, -np.inf, dual))
+
+    def held_to(self, tol: float) -> "Machines":
+        """A hard margin is scaled up to clear rounding. If that opened its gap too far, it has stalled."""
+        wide = (self.outcome == Outcome.CONVERGED) & (self.dual < (1 - GAP_FACTOR * tol) * self.primal)
+        return replace(self, outcome=np.where(wide, np.int8(Outcome.STALLED), self.outcome))
+
+    def out_of_time(self) -> "Machines":
+        """The same, where time ran out on work that belongs with them, such as their folds."""
+        converged = self.outcome == Outcome.CONVERGED
+        return replace(self, outcome=np.where(converged, np.int8(Outcome.OUT_OF_TIME), self.outcome))
 
     @staticmethod
     def join(batches: Sequence["Machines"]) -> "Machines":
@@ -58,7 +84,7 @@ class Machines:
         for batch in batches:
             renumbered.append(replace(batch, functions=batch.functions + first, history=batch.history + dual))
             first += len(batch.intercepts)
-            dual[2] += batch.history[-1, 2]
+            dual[2] += batch.history[-1:, 2].sum()
         parts: dict[str, Any] = {
             field.name: np.concatenate([getattr(batch, field.name) for batch in renumbered])
             for field in fields(Machines)

@@ -95,6 +95,7 @@ class HardMargin(Margin):
         least = self._least_score(solution)
         # A fit stopped before it separates the classes keeps the scale that its nearest points suggest.
         fallback = np.maximum(solution.norm, 1e-300) / (2 if self.intercept else 1)
+        fallback[solution.outcome == Outcome.UNMEASURED] = 1
         intercepts = (solution.multipliers[:, 0] - solution.multipliers[:, 1]) / 2 * self.intercept
         return 1 / np.where(least > 0, least, fallback), intercepts
 
@@ -102,7 +103,7 @@ class HardMargin(Margin):
         with np.errstate(all="ignore"):
             machines = super().machines(programs, solution)
             primal = np.where(self._least_score(solution) > 0, machines.norm / 2, np.inf)
-            return replace(machines, primal=primal, dual=0.5 / self.margin_bound(solution) ** 2)
+            return machines.with_bounds(primal, 0.5 / self.margin_bound(solution) ** 2)
 
     def margin_bound(self, solution: Solution) -> Floats:
         return np.asarray(np.sqrt(np.maximum(solution.norm, 0)) / (2 if self.intercept else 1))
@@ -140,5 +141,5 @@ class NuMargin(Margin):
 
     def machines(self, programs: Programs, solution: Solution) -> Machines:
         empty = (solution.outcome == Outcome.CONVERGED) & ~self._has_margin(solution)
-        outcome = np.where(empty, np.int8(Outcome.STALLED), solution.outcome)
+        outcome = np.where(empty, np.int8(Outcome.NEAR_ZERO), solution.outcome)
         return super().machines(programs, replace(solution, outcome=outcome))

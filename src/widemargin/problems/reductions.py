@@ -1,5 +1,6 @@
 """From many classes to two-class problems: one against one, or one against all."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
@@ -11,6 +12,8 @@ from widemargin.engines.programs import Blocks, Frame, offsets_of
 
 # A variable takes about 60 bytes, so this bounds a batch at about 250 MB however many classes there are.
 BATCH_VARIABLES = 4_000_000
+# A batch that is cut short is lost, so its small problems must take only a fraction of the time allowed.
+_PROBLEMS_A_SECOND = 512
 # The score of a class that had no weight, where each class has its own.
 NEVER = -1e30
 # Votes for this many points are counted sooner than a loop over the classes starts.
@@ -20,7 +23,11 @@ _FEW_POINTS = 16
 @lru_cache(maxsize=4)
 def class_pairs(n_classes: int) -> Indices:
     """Each pair ``(i, j)`` with ``i < j``, in LIBSVM's order."""
-    pairs = np.column_stack(np.triu_indices(n_classes, 1))
+    pairs, first = np.empty((n_classes * (n_classes - 1) // 2, 2), dtype=np.int64), 0
+    for i in range(n_classes - 1):
+        own = pairs[first : first + n_classes - 1 - i]
+        own[:, 0], own[:, 1] = i, np.arange(i + 1, n_classes)
+        first += len(own)
     pairs.flags.writeable = False
     return pairs
 
@@ -75,29 +82,43 @@ class Reduction:
     @cached_property
     def sides(self) -> Indices:
         """The positive class of each problem, and for a pair the negative one too."""
-        return self.present[class_pairs(len(self.present))] if self.pairwise else self.present[:, None]
+        if not self.pairwise:
+            return self.present[:, None]
+        pairs = class_pairs(len(self.present))
+        return pairs if len(self.present) == self.n_classes else self.present[pairs]
 
-    @property
+    @cached_property
     def slots(self) -> Indices:
         """Each problem's place among all that the classes would have, were none without weight."""
         if not self.pairwise:
             return self.present
+        if len(self.present) == self.n_classes:
+            return np.arange(len(self.sides))
         return pair_index(self.sides[:, 0], self.sides[:, 1], self.n_classes)
 
-    def batches(self, copies: int = 1) -> Iterator[Batch]:
-        """The problems, a bounded number of variables at a time, allowing for ``copies`` of each."""
+    def heavier_sides(self, first: int) -> Floats:
+        """For each problem from ``first`` on, 1 if its positive side has at least half the weight, or −1."""
+        totals, sides = np.bincount(self.labels, self.weights, self.n_classes), self.sides[first:]
+        own = totals[sides[:, 0]]
+        return np.where(own >= (totals[sides[:, 1]] if self.pairwise else totals.sum() - own), 1.0, -1.0)
+
+    def batches(self, copies: int = 1, seconds: float = math.inf) -> Iterator[Batch]:
+        """The problems, a bounded number of variables at a time, allowing for ``copies`` of each.
+
+        A fit that has only so many ``seconds`` also gets a bounded number of problems at a time.
+        """
         members = self.sides if self.pairwise else np.zeros_like(self.sides)
-        ends = np.cumsum(np.diff(self.blocks.offsets)[members].sum(axis=1)) * copies
-        first = 0
+        sizes, first = np.diff(self.blocks.offsets) * copies, 0
+        most = int(min(_PROBLEMS_A_SECOND * max(seconds, 1), BATCH_VARIABLES))
         while first < len(members):
-            done = ends[first - 1] if first else 0
-            problems = slice(first, max(first + 1, int(np.searchsorted(ends, done + BATCH_VARIABLES))))
+            ends = sizes[members[first : first + most]].sum(axis=1).cumsum()
+            problems = slice(first, first + max(1, int(np.searchsorted(ends, BATCH_VARIABLES))))
             frame = Frame.of(self.blocks, members[problems])
             if self.pairwise:
                 y = np.tile([1.0, -1.0], len(frame)).repeat(self._counts[members[problems]].ravel())
             else:
                 y = np.where(self.labels[frame.points] == frame.spread(self.sides[problems, 0]), 1.0, -1.0)
-            yield Batch(np.arange(len(members))[problems], frame, y)
+            yield Batch(np.arange(first, problems.stop), frame, y)
             first = problems.stop
 
 

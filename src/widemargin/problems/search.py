@@ -1,6 +1,6 @@
 """Cross-validation along a path of ``C``, with every fold of every two-class problem in one batch."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 
@@ -72,10 +72,12 @@ class Path:
     ) -> Iterator[list[list[FoldModel]] | None]:
         """For each margin, in order of rising ``C``: parts, each with a model for each fold.
 
-        None means the same as the last.
+        None means the same as the last. The path ends early if time runs out.
         """
         path, programs = self, self._folded.programs(margins[0])
         solution = minimise(programs, engine, limits)
+        if limits.late() or not solution.has_gradient():
+            return
         models = self._models(margins[0], programs, solution)
         final: list[list[FoldModel]] = []
         yield [models]
@@ -103,6 +105,8 @@ class Path:
             if grows.any():
                 _grow(programs, beta, gradient, bounded, np.where(grows, margin.C / before.C, 1.0))
             solution = minimise(programs, engine, limits, beta, (beta, gradient))
+            if limits.late() or not solution.has_gradient():
+                return
             models = path._models(margin, programs, solution)
             yield [*final, models]
 
@@ -157,21 +161,33 @@ class Search:
             reduction, tests = duplicates.merged(), [first[test] for test in tests]
             weights = np.array([np.bincount(first, row, len(row)) for row in weights])
         self.reduction, self.tests = reduction, tests
-        held_out = np.zeros(weights.shape, dtype=bool)
-        for row, test in zip(held_out, tests, strict=True):
+        self._weights, self._held_out = weights, np.zeros(weights.shape, dtype=bool)
+        for row, test in zip(self._held_out, tests, strict=True):
             row[test] = True
-        self._paths = [Path(Folded(batch, weights), held_out) for batch in reduction.batches(len(weights))]
+        self._paths: list[Path] = []
+        self._batches = reduction.batches(len(weights))
+
+    def _each_path(self) -> Iterator[Path]:
+        """Each is built when it is first reached, since there may be time for few."""
+        yield from self._paths
+        for batch in self._batches:
+            self._paths.append(Path(Folded(batch, self._weights), self._held_out))
+            yield self._paths[-1]
 
     def models(
         self, margins: Sequence[SoftMargin], engine: Engine, limits: Limits
-    ) -> list[list[FoldModel] | None]:
-        """For each margin, each fold's model, or None if all are the same as for the margin before."""
+    ) -> Iterator[list[FoldModel] | None]:
+        """For each margin that there is time for: each fold's model, or None if all are as for the last."""
         limits = replace(limits, certify=False, again=True, report=None)
-        by_path = [list(path.follow(margins, engine, limits)) for path in self._paths]
-        results: list[list[FoldModel] | None] = []
+        by_path: list[Iterable[list[list[FoldModel]] | None]] = []
+        for path in self._each_path():
+            # Only one path's solver is held at a time. The last is followed as its models are asked for.
+            by_path[-1:] = map(list, by_path[-1:])
+            if limits.late():
+                return
+            by_path.append(path.follow(margins, engine, limits))
         latest: list[list[list[FoldModel]]] = [[]] * len(by_path)
-        for step in zip(*by_path, strict=True):
+        for step in zip(*by_path, strict=False):
             latest = [new or old for new, old in zip(step, latest, strict=True)]
             by_fold = zip(*chain.from_iterable(latest), strict=True)
-            results.append([FoldModel.join(parts) for parts in by_fold] if any(step) else None)
-        return results
+            yield [FoldModel.join(parts) for parts in by_fold] if any(step) else None

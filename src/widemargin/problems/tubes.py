@@ -41,8 +41,18 @@ def regression_start(programs: Programs, coefficients: Floats) -> Floats:
     return np.asarray(np.clip(coefficients[programs.frame.points], programs.lower, programs.upper))
 
 
+def cancelling_start(programs: Programs) -> tuple[Floats, Floats]:
+    """A feasible ``β`` for ν-regression, and its gradient. A point's two variables cancel, so ``w = 0``."""
+    assert programs.totals is not None
+    costs = programs.upper[: len(programs.upper) // 2]
+    above = np.clip(programs.totals[0, 0] - np.r_[0.0, costs.cumsum()[:-1]], 0, costs)
+    return np.r_[above, -above], -programs.linear
+
+
 def with_best_tube(programs: Programs, solution: Solution, C: float, nu: float, weights: Floats) -> Solution:
     """A solution of either problem, with the gap of its function under the ν objective at its best ``ε``."""
+    if not solution.has_gradient():
+        return replace(solution, outcome=np.full(1, Outcome.UNMEASURED, dtype=np.int8))
     size, costs = len(programs.linear) // 2, C * weights[weights > 0]
     errors = np.abs(solution.gradient()[:size] + solution.multipliers[0, : programs.sums].mean())
     order = np.argsort(-errors)
@@ -69,11 +79,14 @@ def one_class(weights: Floats, nu: float) -> Programs:
 
 def one_class_machine(programs: Programs, solution: Solution, tol: float) -> Machines:
     """Points on the boundary go just inside, if the gap allows, or rounding would choose their labels."""
+    if not solution.has_gradient():
+        return Machines.of(programs.frame, solution, solution.multipliers[:, 0])
     values, rho, mass = solution.gradient(), -solution.multipliers[:, 0], solution.beta.sum()
     # Where the points surround the origin, w is zero but for rounding, and every point is on the boundary.
-    flat = solution.norm[0] <= _FLAT * solution.error[0] * mass
+    # A primal below zero, which is that of w = 0, proves otherwise.
+    flat = solution.norm[0] <= _FLAT * solution.error[0] * mass and solution.gap[0] >= solution.objective[0]
     if flat and solution.outcome[0] == Outcome.CONVERGED:
-        solution = replace(solution, outcome=np.full(1, Outcome.STALLED, dtype=np.int8))
+        solution = replace(solution, outcome=np.full(1, Outcome.NEAR_ZERO, dtype=np.int8))
     lowest = values.min(where=solution.beta < programs.upper, initial=np.inf)
     moved = np.minimum(rho, lowest - (_FLAT if flat else 4) * solution.error - 1e-13 * np.abs(rho))
     gap = solution.norm - mass * moved + programs.upper @ np.maximum(moved - values, 0)

@@ -8,6 +8,9 @@ from dataclasses import dataclass, field
 # A fit has converged when no variable violates optimality by more than tol, and gap ≤ GAP_FACTOR × tol ×
 # |primal|. The first rule alone can leave the primal far above its optimum when C is large.
 GAP_FACTOR = 5.0
+# A fit may overrun its time by half as much again, or half a second. Of that, the certificate may take the
+# first share, and estimating intercepts without one the second. The rest is for laying out the model.
+CERTIFICATE_SHARE, INTERCEPT_SHARE = 0.5, 0.2
 
 
 class Outcome:
@@ -20,6 +23,8 @@ class Outcome:
     OUT_OF_TIME = 4
     COLLAPSED = 5  # a homogeneous objective fell to rounding: there is no margin
     ABANDONED = 6  # another program of the batch collapsed
+    UNMEASURED = 7  # out of time, with none left for the certificate
+    NEAR_ZERO = 8  # the optimum is at or near w = 0, so no gap is small beside the objective
 
 
 @dataclass(frozen=True)
@@ -41,3 +46,14 @@ class Limits:
 
     def seconds_left(self) -> float:
         return self.seconds - self.elapsed()
+
+    def late(self) -> bool:
+        return self.seconds_left() <= 0
+
+    def overtime(self) -> float:
+        """The seconds by which a fit may overrun."""
+        return max(self.seconds, 1.0) / 2
+
+    def cutoff(self) -> float:
+        """When a solver that starts now must drop its work. A late one still has time for a round."""
+        return time.perf_counter() + max(self.seconds_left(), 0) + CERTIFICATE_SHARE * self.overtime()

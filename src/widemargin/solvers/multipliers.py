@@ -5,6 +5,7 @@ import numpy as np
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Ledger, Measures, Survey
 from widemargin.engines.programs import Programs
+from widemargin.native.deadline import overdue
 
 _HALVINGS = 16
 
@@ -32,6 +33,8 @@ def measured(
         # Far from the optimum that mean can be a poor intercept. The gap is convex in it.
         low, high = (np.where(satisfied, multipliers[:, 0], end[:, 0]) for end in (low, high))
         for _ in range(_HALVINGS):
+            if overdue():
+                break
             inner = [np.c_[low + share * (high - low), multipliers[:, 1]] for share in (0.48, 0.52)]
             first, second = (ledger.measure(which, b, caps).gap for b in inner)
             low = np.where(first > second, inner[0][:, 0], low)

@@ -19,7 +19,7 @@ def rescued(
     from widemargin.solvers.interior_point import interior_point
     from widemargin.solvers.threads import serial_blas
 
-    if len(variables) > _MOST_VARIABLES:
+    if len(variables) > _MOST_VARIABLES or limits.late():
         return None
     H = np.array(engine.gram(programs.frame.points[variables]))
     if programs.diagonal is not None:
@@ -30,7 +30,7 @@ def rescued(
     signs = np.ones(len(beta), np.int8) if programs.signs is None else programs.signs[variables]
     A = (group == np.arange(programs.sums)[:, None]) * signs.astype(np.float64)
     with serial_blas():
-        values = interior_point(H, gradient, beta, lower, upper, A, lambda: limits.seconds_left() <= 0)
+        values = interior_point(H, gradient, beta, lower, upper, A, limits.late)
     if values is None:
         return None
     totals = np.r_[A @ beta, np.zeros(2 - len(A))]

@@ -59,6 +59,10 @@ class Rounding:
         """The same for a typical free variable. In float32 a probe has corrected for their lengths."""
         return self.error(which) / _PEAK * (1.0 if self._engine.single else self._free_reach[which])
 
+    def objective_error(self, which: Indices) -> Floats:
+        """The same for ``βᵀKβ``, which only the support vectors' lengths enter."""
+        return np.asarray(self._squares[which] * self._engine.rounding * self.reach**2)
+
     def swamps(self, which: Indices, tol: float) -> Flags:
         """Whether float64's own rounding is far above the tolerance."""
         return (self.typical_error(which) > 4 * tol) & (not self._engine.single)

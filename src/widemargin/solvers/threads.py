@@ -47,7 +47,7 @@ def _blas() -> Any:
     return ThreadpoolController().select(user_api="blas")
 
 
-_blas_lock = threading.Lock()
+_blas_lock = threading.RLock()  # a signal handler may fit while its own thread holds the lock
 _blas_users: list[Any] = []
 if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a thread that it lacks
     os.register_at_fork(

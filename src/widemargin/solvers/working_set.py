@@ -8,6 +8,7 @@ programs at once:
 3. updates the gradient with the kernel rows of the variables that moved.
 """
 
+import time
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -18,11 +19,15 @@ from widemargin import native
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Engine, Ledger, Measures, Survey, WorkingSets
 from widemargin.engines.programs import Programs
-from widemargin.solvers.limits import GAP_FACTOR, Limits, Outcome
+from widemargin.native.deadline import until
+from widemargin.solvers.degeneracy import Degeneracy
+from widemargin.solvers.exact_sums import with_exact_sums
+from widemargin.solvers.limits import GAP_FACTOR, INTERCEPT_SHARE, Limits, Outcome
 from widemargin.solvers.multipliers import caps_of, measured
 from widemargin.solvers.progress import Progress
 from widemargin.solvers.rescue import rescued
 from widemargin.solvers.rounding import GAP_ACCURACY, Rounding
+from widemargin.solvers.sampled_multipliers import estimate_multipliers
 from widemargin.solvers.schedule import Schedule
 
 # A working set is solved to this fraction of its program's violation. More is undone by the next round.
@@ -42,6 +47,8 @@ _FEWEST_TO_REMEASURE = 1000
 _MOST_RECHECKS = 3
 # A homogeneous program has collapsed when ‖Σ β φ(x)‖ is this fraction of the longest ‖φ(x)‖.
 COLLAPSE = 2e-7
+# Through w, errors are smaller and it can go on until its objective is this many times its rounding error.
+_LINEAR_COLLAPSE = 4.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +57,7 @@ class Solution:
 
     beta: Floats
     gradient: Callable[[], Floats]
+    has_gradient: Callable[[], bool]  # ask first: there may be no time to bring the gradient up to date
     multipliers: Floats  # a column for each sum
     objective: Floats
     norm: Floats  # βᵀKβ
@@ -99,23 +107,25 @@ class Descent:
             )
         self.rescuable = np.ones(count, dtype=bool)
         self.history: list[tuple[float, float, float]] = []
+        self.rounding = Rounding(engine, programs)
+        self.degeneracy = Degeneracy(programs, limits)
+        self.cutoff, self.interrupted = limits.cutoff(), False
 
     def run(self, start: Floats | None, known: tuple[Floats, Floats] | None) -> Solution:
-        self._open(self._feasible(start), known)
-        self._descend()
-        for recheck in range(_MOST_RECHECKS + 1):
-            if not self.doubtful.any() or self.limits.seconds_left() <= 0:
-                break
-            hopeless = self.rounding.swamps(np.arange(len(self.gap)), self.limits.tol)
-            done = (self.outcome == Outcome.STALLED) & (hopeless | (recheck > 0))
-            self.outcome[self.doubtful] = Outcome.RUNNING
-            self._reopen()
-            # Those with no more to gain are only measured.
-            self.progress.give_up(done | (recheck == _MOST_RECHECKS))
+        start = self._feasible(start)
+        # Always feasible, which the ledger's is not until it has reached the start.
+        self.beta = np.zeros(len(self.programs.linear)) if start is None else start
+        with until(self.cutoff):
+            self._open(start, known)
+            del start
             self._descend()
+            self._recheck()
+        if len(unfinished := np.flatnonzero(self.outcome == Outcome.RUNNING)):
+            self._leave_unmeasured(unfinished)
         return Solution(
-            self.ledger.beta,
+            self.beta,
             self._gradient,
+            self._has_gradient,
             self.multipliers,
             self.objective,
             self.norm,
@@ -125,6 +135,39 @@ class Descent:
             self.steps,
             np.array(self.history).reshape(-1, 3),
         )
+
+    def _recheck(self) -> None:
+        """Go on from a fresh gradient with the programs whose outcome rounding may have decided."""
+        for recheck in range(_MOST_RECHECKS + 1):
+            if not self.doubtful.any() or self.limits.late():
+                break
+            hopeless = self.rounding.swamps(np.arange(len(self.gap)), self.limits.tol)
+            done = (self.outcome == Outcome.STALLED) & (hopeless | (recheck > 0))
+            done |= self.outcome == Outcome.NEAR_ZERO
+            self.outcome[self.doubtful] = Outcome.RUNNING
+            self._reopen()
+            # Those with no more to gain are only measured.
+            self.progress.give_up(done | (recheck == _MOST_RECHECKS))
+            self._descend()
+
+    def _leave_unmeasured(self, which: Indices) -> None:
+        """The cutoff came while these programs' gradients were half updated, so only ``beta`` is known."""
+        self.interrupted = True
+        self.outcome[which], self.gap[which] = Outcome.UNMEASURED, np.inf
+        self.objective[which] = self.norm[which] = 0
+        # Where there is no time for an estimate, the last survey's levels stand.
+        self.multipliers[:] = np.nan_to_num(self.multipliers) * (np.arange(2) < self.programs.sums)
+        seconds = INTERCEPT_SHARE * self.limits.overtime()
+        with until(time.perf_counter() + seconds):
+            estimate_multipliers(self.programs, self.engine, self.beta, which, seconds, self.multipliers)
+
+    def _has_gradient(self) -> bool:
+        if not self.interrupted:
+            with until(self.cutoff):
+                self.schedule.shrinking.widen_all()
+                return True
+        self.interrupted = True
+        return False
 
     def _gradient(self) -> Floats:
         self.schedule.shrinking.widen_all()
@@ -146,33 +189,33 @@ class Descent:
 
     def _open(self, start: Floats | None, known: tuple[Floats, Floats] | None) -> None:
         frame, everyone = self.programs.frame, np.arange(len(self.outcome))
+        if start is not None:
+            self.rounding.begin(start)
         self.ledger = self._new_ledger(
             *(known or (np.zeros(len(self.programs.linear)), -self.programs.linear))
         )
-        self.rounding = Rounding(self.engine, self.programs)
         self.schedule = Schedule(self.programs, self.engine, self.limits, self.ledger)
         # Whether nothing has been added to the gradient since it was computed.
         self.fresh = np.full(len(everyone), known is None)
-        self.objective[:] = 0
-        if known is None and start is None:
-            return
-        start = np.zeros_like(self.ledger.beta) if start is None else start
-        variables = np.flatnonzero(start != self.ledger.beta)
-        sets = WorkingSets(everyone, np.searchsorted(variables, frame.offsets), variables)
-        self.ledger.move(sets, start[variables])
-        self.schedule.support[:] = frame.count(start != 0)
-        self.rounding.begin(start)
-        self.objective[:] = self.ledger.measure(everyone, self.multipliers, np.zeros(len(everyone))).objective
+        if known is not None or start is not None:
+            variables = np.flatnonzero(self.beta != self.ledger.beta)
+            sets = WorkingSets(everyone, np.searchsorted(variables, frame.offsets), variables)
+            self.ledger.move(sets, self.beta[variables])
+            self.schedule.support[:] = frame.count(self.beta != 0)
+            caps = np.zeros(len(everyone))
+            self.objective[:] = self.ledger.measure(everyone, self.multipliers, caps).objective
+        self.beta = self.ledger.beta
 
     def _reopen(self) -> None:
         """Compute the gradient afresh: in float64, unless old errors were all that was wrong."""
-        beta, leftover = self.ledger.beta, self._leftover()
+        leftover = self._leftover()
         del self.ledger, self.schedule
         if self.engine.single and not leftover:
             self.engine.refine()
         self.doubtful[:] = False
         self.progress.forget()
-        self._open(beta, None)
+        self.rounding = Rounding(self.engine, self.programs)
+        self._open(self.beta, None)
 
     def _leftover(self) -> bool:
         """Whether the error is mostly that of coefficients which have since shrunk, as a hard margin's do."""
@@ -188,6 +231,7 @@ class Descent:
         survey = self.schedule.survey(running, self._goal, self._violation, self._halted)
         sets, which = survey.sets, survey.sets.which
         violation = self.violation[which] = self._violation(survey)
+        self.multipliers[which] = survey.level  # a guess, until `_conclude` measures them
         self._report()
         if self.engine.single and not self._within(sets, lambda: self._error_share(which) / _MOST_ERROR):
             return False
@@ -209,12 +253,14 @@ class Descent:
         which, goal = sets.which, self._goal(sets.which)
         tolerance = self._inner_tolerance(which, violation, goal)
         effort = self.progress.effort[which] * (sets.sizes // self.functions + 32)
-        allowed = np.minimum(self.limits.steps - self.steps[which], effort)
+        allowed = np.minimum(self.degeneracy.most_steps[which] - self.steps[which], effort)
         before = self.ledger.beta[sets.variables]
         after, steps = self.ledger.solve(sets, tolerance, allowed, min(self.limits.seconds_left(), 1e8))
         if (spent := steps >= effort).any() and self.rounding.representable:
             for k in np.flatnonzero(spent & self.schedule.whole[which] & self.rescuable[which]):
                 self._rescue(sets, int(k), after)
+        if self.engine.origin is not None and self.functions == 1:
+            self._mend_sums(sets, steps, after)
         change = self.ledger.move(sets, after)
         moved = np.flatnonzero(after != before)
         moves = sets.at(moved), before[moved], after[moved]
@@ -262,6 +308,14 @@ class Descent:
         if values is not None:
             after[part] = values
 
+    def _mend_sums(self, sets: WorkingSets, steps: Indices, after: Floats) -> None:
+        """Only where the rounding of so many steps can add up to a share of the tolerance."""
+        drift = self.rounding.error(sets.which) * np.sqrt(self.steps[sets.which] + steps)
+        for k in np.flatnonzero((steps > 0) & (16 * drift > self._wanted(sets.which))):
+            part = slice(sets.offsets[k], sets.offsets[k + 1])
+            arguments = sets.which[k], self.beta, sets.variables[part], after[part]
+            after[part] = with_exact_sums(self.programs, *arguments)
+
     def _wanted(self, which: Indices) -> Floats:
         return self.target[which] * self.objective[which] if self.programs.homogeneous else self.target[which]
 
@@ -281,13 +335,15 @@ class Descent:
         return np.asarray((survey.highest - survey.lowest).max(axis=1, initial=0))
 
     def _collapsed(self, which: Indices) -> Flags:
-        return self.objective[which] <= (COLLAPSE * self.rounding.reach) ** 2 / 2
+        if not self.engine.through_weights:
+            return self.objective[which] <= (COLLAPSE * self.rounding.reach) ** 2 / 2
+        return self.objective[which] <= _LINEAR_COLLAPSE * self.rounding.objective_error(which)
 
     def _halted(self, which: Indices) -> Flags:
-        halted = (self.steps[which] >= self.limits.steps) | self.progress.stalled(which)
+        halted = (self.steps[which] >= self.degeneracy.most_steps[which]) | self.progress.stalled(which)
         halted |= self.objective[which] == -np.inf
         # Even a fit with no time at all takes one round, so that it has a model.
-        if self.limits.seconds_left() <= 0:
+        if self.limits.late():
             halted |= self.steps[which] > 0
         return np.asarray(halted | self._collapsed(which) if self.programs.homogeneous else halted)
 
@@ -316,7 +372,7 @@ class Descent:
                 ratios[resting] = self.rounding.gap_error(which, measures, violation) / accuracy
             return ratios
 
-        late = self.limits.seconds_left() <= 0
+        late = self.limits.late()
         if self.engine.single and not late and not self._within(survey.sets, gap_excess):
             # Only the certificate is too rough, and that needs few values.
             rough = np.flatnonzero(~(gap_excess()[resting] <= 1))
@@ -334,11 +390,14 @@ class Descent:
         # In float64 no probe corrects the estimate of rounding. A gap that it could flatter does not count.
         probed = self.engine.single or self.programs.homogeneous
         doubt = 0.0 if probed else self.rounding.gap_error(which, measures, violation)
-        converged = (violation <= self.limits.tol * scale) & (measures.gap + 2 * doubt <= allowed)
+        converged = (violation <= self._excused(which, self.limits.tol * scale)) & (
+            measures.gap + 2 * doubt <= allowed
+        )
         outcome = np.full(len(which), Outcome.RUNNING, dtype=np.int8)
         if not converged.all() or self.programs.homogeneous:
             stalled = self.progress.stalled(which) | ~(violation > 0) | ~np.isfinite(measures.gap)
             outcome[stalled] = Outcome.STALLED
+            outcome[self._near_zero(which, measures, violation)] = Outcome.NEAR_ZERO
             outcome[(self.steps[which] > 0) & late] = Outcome.OUT_OF_TIME
             outcome[self.steps[which] >= self.limits.steps] = Outcome.OUT_OF_STEPS
             self.target[which] = violation / scale * np.clip(0.7 * allowed / measures.gap, 1e-3, 0.5)
@@ -354,6 +413,18 @@ class Descent:
         if self.programs.homogeneous and ((outcome == Outcome.COLLAPSED) & ~self.doubtful[which]).any():
             self.outcome[self.outcome == Outcome.RUNNING], self.doubtful[:] = Outcome.ABANDONED, False
         return True
+
+    def _excused(self, which: Indices, tol: Floats | float) -> Floats | float:
+        """No step can remove the rounding of a fresh float64 gradient, so a little of it is no violation."""
+        if self.engine.single:
+            return tol
+        return np.asarray(tol + self.fresh[which] * np.minimum(self.rounding.error(which), 4 * tol))
+
+    def _near_zero(self, which: Indices, measures: Measures, violation: Floats) -> Flags:
+        if self.programs.homogeneous or self.functions > 1:
+            return np.zeros(len(which), dtype=bool)
+        error = self.rounding.typical_error(which) * (not self.engine.single)
+        return self.degeneracy.judge(which, measures, violation, self.beta, self.steps[which], error)
 
     def _measure(self, survey: Survey, resting: Flags, satisfied: Flags) -> tuple[Floats, Measures]:
         return measured(self.programs, self.ledger, survey, resting, satisfied)
