@@ -1,26 +1,37 @@
-"""Seeded random fits. Each must end, and either pass an audit of its gap or say that it fell short.
+"""Seeded random fits. Each must end in good time, and its certificate must pass an audit.
 
-python tests/random_fits.py 5000             the first 5,000 cases, and a count of each verdict
-python tests/random_fits.py 1 --first 417    one case again
+python tests/random_fits.py 5000          the first 5,000 cases, and a count of each verdict
+python tests/random_fits.py 5000:6000     the next 1,000
+python tests/random_fits.py 417:418       one case again
+
+Faults are printed as they are found. Times are processor times on one thread, so the machine may be busy.
 """
 
 import argparse
 import math
+import multiprocessing
+import signal
 import time
 import warnings
 from collections import Counter
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from audit import audit, dense, gram
 from scipy import sparse
+from sklearn import svm
 from sklearn.exceptions import ConvergenceWarning
+from threadpoolctl import threadpool_limits
 
 from widemargin import SVC, SVR, NotSeparableError, NuSVC, NuSVR, OneClassSVM
 from widemargin.estimators.kernel_arguments import resolve_kernel
 
-HONEST = ("converged", "warned", "not separable", "refused", "no certificate")
+HONEST = ("converged", "warned", "not separable", "refused", "no certificate", "slow in scikit-learn too")
+# The cases are extreme on purpose, so some must fall short of tol. A solver that gave up often would be
+# honest too, so their share has a cap.
+MOST_WARNED = 0.1
 
 
 @dataclass
@@ -30,6 +41,7 @@ class Case:
     y: np.ndarray
     weights: np.ndarray | None
     traits: list[str]
+    seconds: float = 0.0  # of the last fit
 
     def __str__(self):
         return f"{' '.join(repr(self.model).split())} on {self.X.shape}, {', '.join(self.traits)}"
@@ -111,13 +123,16 @@ def case(seed, long=False):
     return Case(kind(**options), X, targets if kind in (SVR, NuSVR) else labels, weights, traits)
 
 
-def verdict(case, patience=None):
-    """One of `HONEST`, or what was wrong. A fit that takes over ``patience`` seconds is a fault."""
-    model = case.model.set_params(max_time=patience)
+def verdict(case):
+    """One of `HONEST`, or what was wrong."""
+    model, started = case.model, time.process_time()
     with warnings.catch_warnings(record=True) as caught:
         warnings.simplefilter("always")
         try:
-            model.fit(case.X, case.y, case.weights)
+            try:
+                model.fit(case.X, case.y, case.weights)
+            finally:
+                case.seconds = time.process_time() - started
         except NotSeparableError as error:
             return _refusal_verdict(case, error)
         except ValueError as error:
@@ -126,8 +141,6 @@ def verdict(case, patience=None):
         scores = model.predict(case.X)
     if strays := [str(warning.message) for warning in caught if warning.category is not ConvergenceWarning]:
         return f"stray warning: {strays[0]}"
-    if any("max_time" in str(warning.message) for warning in caught):
-        return "out of time"
     if not np.isfinite(scores).all():
         return "predictions are not finite"
     if model.kernel == "sigmoid":
@@ -136,17 +149,32 @@ def verdict(case, patience=None):
         )
     if model.certificate_.converged.all() == bool(caught):
         return "the warning and the certificate disagree"
-    if caught:
-        return "warned"
     with np.errstate(all="ignore"):
-        found = audit(model, case.X, case.y, case.weights)
-        excess = np.where(found.gap == 0, 0, np.abs(found.gap / found.primal)).max()
-    if not found.infeasibility.max() <= 1e-9:
-        return f"infeasible in silence: by {found.infeasibility.max():.2g}"
+        return _certificate_verdict(case)
+
+
+def _certificate_verdict(case):
+    """A problem that converged must meet the stopping rule. Any other must not understate its gap."""
+    model, told = case.model, case.model.certificate_
+    found = audit(model, case.X, case.y, case.weights)
+    allowed = 1e-9
+    if isinstance(model, NuSVR) and not told.converged.all():
+        # Its coefficients are differences, with the rounding of variables that add up to this mass.
+        mass = model.C * model.nu * (len(case.y) if case.weights is None else case.weights.sum())
+        allowed += 1e-14 * mass / np.abs(dense(model.dual_coef_)).sum()
+    if not found.infeasibility.max() <= allowed:
+        return f"infeasible: by {found.infeasibility.max():.2g}"
     # The reported gap is promised to 1e-4 of the primal.
+    excess = np.where(found.gap == 0, 0, np.abs(found.gap / found.primal))[told.converged].max(initial=0)
     if not excess <= 5 * model.tol + 1e-4:
         return f"wrong in silence: gap {excess:.2g} of the primal {found.primal}"
-    return "converged"
+    if told.converged.all():
+        return "converged"
+    # These fits stop where float64 runs out, so the audit's own rounding has to be allowed for.
+    repeats = [audit(model, case.X, case.y, case.weights, jitter=seed).gap for seed in range(3)]
+    rounding = 4 * np.abs(repeats - found.gap).max(axis=0)
+    honest = np.isinf(told.gap) | (found.gap <= 1.01 * told.gap + 1e-4 * np.abs(found.primal) + rounding)
+    return "warned" if honest.all() else f"understated gap: {told.gap[~honest]} for {found.gap[~honest]}"
 
 
 def _refusal_verdict(case, error):
@@ -165,25 +193,93 @@ def _refusal_verdict(case, error):
     )
 
 
+def _in_scikit_learn(model):
+    """The same problem for scikit-learn, or None if it has no such problem."""
+    rival, ours = getattr(svm, type(model).__name__)(), model.get_params()
+    plain = {"loss": "hinge", "fit_intercept": True, "multi_class": "ovo"}
+    if ours.get("C") == math.inf or any(ours.get(name, value) != value for name, value in plain.items()):
+        return None
+    shared = set(rival.get_params()) - {"cache_size", "probability"}
+    return rival.set_params(**{name: ours[name] for name in shared})
+
+
+def _fits_within(rival, case, seconds):
+    """LIBSVM cannot be interrupted, so it runs in a child process that the timer's signal ends."""
+
+    def fit():
+        signal.signal(signal.SIGPROF, signal.SIG_DFL)
+        signal.setitimer(signal.ITIMER_PROF, seconds)
+        rival.fit(dense(case.X), case.y, case.weights)
+
+    child = multiprocessing.get_context("fork").Process(target=fit)
+    child.start()
+    child.join()
+    return child.exitcode == 0
+
+
+class _OutOfPatience(Exception):
+    pass
+
+
+@contextmanager
+def _patience(seconds):
+    def give_up(*_):
+        raise _OutOfPatience
+
+    signal.signal(signal.SIGPROF, give_up)
+    signal.setitimer(signal.ITIMER_PROF, seconds)
+    try:
+        yield
+    finally:
+        signal.setitimer(signal.ITIMER_PROF, 0)
+
+
+def timed_verdict(case, patience):
+    """A fit must not take ten times scikit-learn's time and a second more, nor outlast ``patience``."""
+    fit = case.model.set_params(n_jobs=1).fit
+    case.model.fit = _patience(patience)(fit)
+    try:
+        found = verdict(case)
+    except _OutOfPatience:
+        found = "out of time"
+    if (
+        case.seconds <= 1
+        or found not in (*HONEST, "out of time")
+        or not (rival := _in_scikit_learn(case.model))
+    ):
+        return found
+    if _fits_within(rival, case, (case.seconds - 1) / 10):
+        return f"slower than scikit-learn: {found}"
+    return "slow in scikit-learn too" if found == "out of time" else found
+
+
+def _seeds(text):
+    return range(*map(int, text.split(":")))
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
-    parser.add_argument("count", type=int)
-    parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--slow", type=float, default=2.0, help="list cases that take more seconds than this")
+    parser.add_argument("seeds", type=_seeds, help="a count, or first:end")
+    parser.add_argument("--slow", type=float, default=2.0, help="list fits that take more seconds than this")
     parser.add_argument("--patience", type=float, default=10.0, help="the most seconds for a fit")
     parser.add_argument("--long", action="store_true", help="5,000 to 12,000 rows, and milder numbers")
     arguments = parser.parse_args()
-    counts, longest = Counter(), 0.0
-    for seed in range(arguments.first, arguments.first + arguments.count):
-        drawn, started = case(seed, arguments.long), time.perf_counter()
-        found = verdict(drawn, arguments.patience)
-        seconds = time.perf_counter() - started
+    threadpool_limits(1)
+    counts, started = Counter(), time.process_time()
+    for done, seed in enumerate(arguments.seeds, 1):
+        drawn = case(seed, arguments.long)
+        found = timed_verdict(drawn, arguments.patience)
         counts[found.split(":")[0]] += 1
-        longest = max(longest, seconds)
-        if found not in HONEST or seconds > arguments.slow:
-            print(f"{seed}: {found} ({seconds:.1f} s): {drawn}", flush=True)
-    print(dict(counts.most_common()), f"longest {longest:.1f} s")
-    return int(bool(set(counts) - set(HONEST)))
+        if found not in HONEST or drawn.seconds > arguments.slow:
+            print(f"{seed}: {found} ({drawn.seconds:.1f} s): {drawn}", flush=True)
+        if done % (50 if arguments.long else 1000) == 0 or done == len(arguments.seeds):
+            each = (time.process_time() - started) / done
+            print(f"{done} cases, {each:.3f} s each: {dict(counts.most_common())}", flush=True)
+    # The count of a short run may exceed the cap by chance.
+    cap = MOST_WARNED * counts.total()
+    if too_many := counts["warned"] + counts["slow in scikit-learn too"] > cap + 2 * math.sqrt(cap):
+        print(f"More than {MOST_WARNED:.0%} of the fits fell short of tol.")
+    return int(too_many or bool(set(counts) - set(HONEST)))
 
 
 if __name__ == "__main__":
