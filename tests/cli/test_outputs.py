@@ -128,16 +128,16 @@ def test_a_file_that_cannot_be_finished_spares_the_earlier_one(command, capsys):
 
 
 @posix_only
-@pytest.mark.parametrize("unbuffered", ["", "1"])
-def test_a_process_whose_reader_has_gone_saves_its_model_and_says_one_thing(unbuffered):
+@pytest.mark.parametrize(("command", "unbuffered"), [("svm-train data", ""), ("train data --model", "1")])
+def test_a_process_whose_reader_has_gone_saves_its_model_and_says_one_thing(command, unbuffered):
     reader, writer = os.pipe()
     os.close(reader)
-    command = [sys.executable, "-m", "widemargin", "svm-train", "data", "new"]
+    command = [sys.executable, "-m", "widemargin", *command.split(), "new"]
     environment = {**os.environ, "PYTHONUNBUFFERED": unbuffered}
     result = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, env=environment, text=True)
     os.close(writer)
     assert (result.returncode, result.stderr) == (1, "Error: standard output: Broken pipe\n")
-    assert Path("new").read_bytes() == Path("data.model").read_bytes()
+    assert widemargin.load("new").score(X, Y) > 0.8
 
 
 def test_closed_standard_input_gets_a_message(monkeypatch, capsys):

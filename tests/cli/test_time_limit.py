@@ -99,7 +99,7 @@ def test_a_search_keeps_the_best_setting_so_far(run, stall):
 def test_a_search_without_a_result_leaves_the_defaults(run, stall):
     stall(widemargin.SVCCV, "fit")
     report, err = run("train data --tune --max-time 1000")
-    assert "no time for the search" in err
+    assert "the defaults are used" in err
     assert report["parameters"]["C"] == 1
 
 

@@ -100,6 +100,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
             try:
                 app(args=arguments, prog_name="widemargin")
             except SystemExit as stop:
+                # Typer ends in silence on a broken pipe.
+                if isinstance(stop.__context__, BrokenPipeError):
+                    raise stop.__context__ from None
                 if not stop.code:
                     check_standard_output()
                 raise

@@ -1,5 +1,6 @@
 """``widemargin train``."""
 
+import math
 import time
 import warnings
 from typing import TYPE_CHECKING, Annotated, Any, Literal
@@ -172,7 +173,7 @@ def train(
         _test(report, pipeline, held_out, limit)
     report.finish()
     if plot_search and search is None:
-        raise ValueError(f"{plot_search} was not drawn: {limit} left no time for the search.")
+        raise ValueError(f"{plot_search} was not drawn: there was no time for the search.")
 
 
 def _read_test(
@@ -199,7 +200,8 @@ def _read_test(
 
 
 def _describe_search(report: Report, search: Any, task: str, seconds: float) -> None:
-    tried, best = len(search.cv_results_["mean_test_score"]), search.best_score_
+    best = search.best_score_
+    tried = sum(not math.isnan(score) for score in search.cv_results_["mean_test_score"])
     score = f"R² {best:.4f}" if task == "regression" else f"accuracy {best:.2%}"
     text = f"{tried} settings in {seconds:.3g} s; the best has cross-validated {score}"
     report.add("Search", text, best_parameters=search.best_params_, best_score=best, search_seconds=seconds)

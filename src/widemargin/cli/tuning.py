@@ -21,8 +21,8 @@ from widemargin.cli.time_limit import OutOfTime, TimeLimit
 from widemargin.estimators.kernel_arguments import scale_gamma
 from widemargin.io.dataset import Dataset
 
-# Under --max-time, the share of the search's time that is `SVCCV`'s limit. It scores and refits after that.
-_SOLVER_SHARE = 0.6
+# Under --max-time, the share of the search's time that is `SVCCV`'s own limit, which it may overrun.
+_SOLVER_SHARE = 0.8
 
 
 def is_unscaled(X: Any) -> bool:
@@ -47,7 +47,9 @@ def tune(model: Pipeline, data: Dataset, folds: Folds, fixed: Collection[str], l
         else:
             search = _search_fit_by_fit(estimator, X, data.y, folds, grid, limit)
     except OutOfTime:
-        warnings.warn(f"{limit} left no time for the search, so the settings are the defaults.", stacklevel=1)
+        search = None
+    if search is None or math.isnan(search.best_score_):
+        warnings.warn("Time ran out before any setting was scored, so the defaults are used.", stacklevel=1)
         return None
     estimator.set_params(**{name: np.asarray(search.best_params_[name]).item() for name in grid})
     return search
@@ -82,8 +84,11 @@ def _search_sharing_kernels(
     if "gamma" not in searched and "gamma" in KERNEL_SETTINGS[estimator.kernel]:
         named = {"scale": scale_gamma(X), "auto": 1 / X.shape[1]}
         search.set_params(gammas=[named.get(str(estimator.gamma), estimator.gamma)])
-    with limit.part(_SOLVER_SHARE).as_max_time(search), limit.enforced():
-        return search.set_params(verbose=sys.stderr.isatty()).fit(X, y)
+    with limit.part(_SOLVER_SHARE).as_max_time(search), limit.enforced(), warnings.catch_warnings():
+        # The search's last fit is not kept, and `tune` speaks of a search without a score.
+        warnings.filterwarnings("ignore", "Solver terminated early|The search .* scored 0 of")
+        search.set_params(verbose=sys.stderr.isatty()).fit(X, y)
+    return search
 
 
 class _TimedSearch(GridSearchCV):
