@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs, clusters
+from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn import svm
 from sklearn.base import clone
@@ -12,7 +13,9 @@ from sklearn.datasets import load_digits
 from sklearn.metrics import log_loss
 
 import widemargin
-from widemargin import SVC, NuSVC
+from widemargin import SVC, SVCCV, NuSVC
+from widemargin.engines.programs import Blocks, Frame
+from widemargin.problems import platt
 from widemargin.problems.platt import couple
 from widemargin.problems.reductions import class_pairs
 
@@ -174,3 +177,31 @@ def test_scikit_learns_default_arguments_are_taken(name):
     model = ours(**theirs().get_params()).fit(X, y)
     assert_allclose(model.predict(X), ours().fit(X, y).predict(X))
     assert not hasattr(model, "predict_proba")
+
+
+@pytest.mark.parametrize("calibration", ["weighted", "base_rate"])
+def test_a_search_keeps_the_labels_of_four_points(calibration):
+    X, y = [[0], [1], [2], [3]], [0, 0, 1, 1]
+    model = SVCCV(Cs=[1], gammas=[1], cv=2, probability=True, calibration=calibration, random_state=0)
+    assert model.fit(X, y).predict(X).tolist() == y
+
+
+@pytest.mark.parametrize("signal", [-2, 0, 1, 5])
+@pytest.mark.parametrize("sizes", [(1, 1), (2, 200), (20, 20), (300, 2000)], ids=str)
+def test_the_sigmoid_is_the_one_that_a_general_minimiser_finds(signal, sizes):
+    y = np.repeat([1.0, -1.0], sizes)
+    scores = signal * y + np.random.default_rng(0).normal(size=len(y))
+    targets = np.repeat([(sizes[0] + 1) / (sizes[0] + 2), 1 / (sizes[1] + 2)], sizes)
+    distrust = (platt._ROWS_FOR_SLOPE / max(sizes)) ** 3
+    unit = (np.abs(scores).sum() + distrust) / (len(y) + distrust)
+
+    def loss(point):
+        a, b = np.exp(point[0]), point[1]
+        z = a * scores / unit + b
+        prior = (platt._LEAST_SHAPE + distrust) * (a / platt.USUAL_SLOPE - point[0])
+        prior += (platt._ROWS_FOR_OFFSET / min(sizes)) ** 3 * b * b / (2 * a)
+        return (np.logaddexp(0, z) - targets * z).sum() + prior
+
+    frame = Frame.of(Blocks.single(np.arange(len(y))), np.zeros((1, 1), dtype=np.int64))
+    (A,), (B,) = platt.fit_sigmoids(frame, scores, y, np.ones(len(y)))
+    assert loss([np.log(-A * unit), -B]) <= minimize(loss, [0, 0], method="Powell").fun + 1e-4
