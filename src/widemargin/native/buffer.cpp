@@ -7,7 +7,9 @@
 #include <new>
 #include <utility>
 
-#if defined(__linux__) && !defined(__SANITIZE_ADDRESS__)
+#if defined(__SANITIZE_ADDRESS__)
+#include <sanitizer/asan_interface.h>
+#elif defined(__linux__)
 #include <sys/mman.h>
 #include <sys/resource.h>
 #define WM_MAPS_PAGES
@@ -15,6 +17,8 @@
 
 namespace WM_LEVEL {
 namespace {
+
+constexpr size_t alignment = 64;  // a cache line
 
 #ifdef WM_MAPS_PAGES
 constexpr size_t huge_page = 2 << 20, most_kept = 128 << 20;
@@ -78,17 +82,23 @@ Buffer::Memory Buffer::allocate(size_t bytes) {
 #ifdef WM_MAPS_PAGES
     if (bytes >= huge_page) {
         const Mapping mapping = map(round_up(bytes, huge_page));
-        return Memory(mapping.start, Release{mapping.bytes});
+        return Memory(mapping.start, Release{mapping.bytes, 0});
     }
 #endif
-    return Memory(::operator new(bytes, std::align_val_t(64)), Release{0});
+    // Aligned by hand: glibc seldom reuses a freed aligned block for the next, and its heap grows far past what is in use.
+    char* const start = static_cast<char*>(::operator new(bytes + alignment));
+    const size_t skipped = -uintptr_t(start) % alignment;
+#ifdef __SANITIZE_ADDRESS__
+    ASAN_POISON_MEMORY_REGION(start, skipped), ASAN_POISON_MEMORY_REGION(start + skipped + bytes, alignment - skipped);
+#endif
+    return Memory(start + skipped, Release{0, skipped});
 }
 
 void Buffer::Release::operator()(void* memory) const {
 #ifdef WM_MAPS_PAGES
     if (mapped) return unmap({memory, mapped});
 #endif
-    ::operator delete(memory, std::align_val_t(64));
+    ::operator delete(static_cast<char*>(memory) - skipped);
 }
 
 }  // namespace WM_LEVEL

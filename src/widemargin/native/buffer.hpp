@@ -30,14 +30,14 @@ public:
 
 private:
     struct Release {
-        size_t mapped;
+        size_t mapped, skipped;  // bytes of its mapping, if it has one; or else before it in its allocation
         void operator()(void* memory) const;
     };
     using Memory = std::unique_ptr<void, Release>;
 
     static Memory allocate(size_t bytes);
 
-    Memory memory_{nullptr, Release{0}};
+    Memory memory_{nullptr, Release{0, 0}};
     size_t bytes_ = 0;
 };
 
