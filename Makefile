@@ -1,6 +1,7 @@
 # Every target sets up what it needs in .venv. Python 3.11 or later and a C++17 compiler must be there.
 PYTHON ?= python3
 TESTS ?= tests
+MUTANTS ?= 50000
 
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
@@ -10,7 +11,7 @@ BUILD_FLAGS := --no-build-isolation --no-deps
 # Folders count too, so that a deleted file is noticed.
 SOURCES := pyproject.toml CMakeLists.txt $(shell find src -name __pycache__ -prune -o -print)
 
-.PHONY: demo install test lint format sanitize clean
+.PHONY: demo install test lint format sanitize fuzz clean
 
 demo: install
 	$(BIN)/widemargin demo
@@ -32,18 +33,24 @@ format: .venv/extra-lint.stamp
 # Python itself is not instrumented, so the sanitiser's runtime is preloaded, and the C++ library with it for
 # exceptions. The interpreter never frees everything, which rules out the leak check. This needs Linux and g++.
 NATIVE_TESTS ?= tests/engines/test_native.py tests/engines/test_design.py tests/test_random_fits.py tests/images \
-	tests/io/test_libsvm_text.py \
+	tests/io/test_libsvm_text.py $(patsubst %,tests/native/test_%.py,boundary calls fuzzed_files) \
 	$(patsubst %,tests/estimators/test_%.py,probabilities linear_svc linear_svr perceptron sgd latent)
 SANITIZED := PYTHONPATH="$(CURDIR)/build/sanitized" \
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1
 
-sanitize: install .venv/extra-test.stamp
+sanitize: build/sanitized.stamp
+	$(SANITIZED) $(BIN)/python -m pytest -n auto --dist worksteal --capture=sys --sanitized $(NATIVE_TESTS)
+
+fuzz: build/sanitized.stamp
+	$(SANITIZED) $(BIN)/python tests/fuzz_files.py $(MUTANTS)
+
+build/sanitized.stamp: .venv/package.stamp .venv/extra-test.stamp
 	rm -rf build/sanitized
 	level=$$($(BIN)/python -c "from widemargin import native; print(native.level())") && \
 	CMAKE_ARGS="-DWIDEMARGIN_SANITIZE=ON -DWIDEMARGIN_LEVELS=$$level" SKBUILD_BUILD_DIR=build/sanitize \
 		$(BUILD) install $(BUILD_FLAGS) --target build/sanitized .
-	$(SANITIZED) $(BIN)/python -m pytest -n auto --dist worksteal --capture=sys --sanitized $(NATIVE_TESTS)
+	touch $@
 
 clean:
 	rm -rf .venv build

@@ -1,24 +1,39 @@
+import os
+import subprocess
+import sys
+import textwrap
+
 import pytest
 from samples import blobs
+from threadpoolctl import threadpool_limits
 
 from widemargin import SVC
 from widemargin.native import resources
 from widemargin.native.resources import MEGABYTE
 
 CONTAINERS = {
-    "version 2": ("0::/", ".", "memory.max", "anon"),
-    "version 2, limit above the job": ("0::/batch/job", "batch", "memory.max", "anon"),
-    "version 1": ("5:cpu:/a\n4:memory:/docker/abc", "memory", "memory.limit_in_bytes", "total_rss"),
+    "version 2": ("0::/", ".", "memory.max", "anon", "shmem"),
+    "version 2, throttled": ("0::/", ".", "memory.high", "anon", "shmem"),
+    "version 2, limit above the job": ("0::/batch/job", "batch", "memory.max", "anon", "shmem"),
+    "version 1": (
+        "5:cpu:/a\n4:memory:/docker/a",
+        "memory",
+        "memory.limit_in_bytes",
+        "total_rss",
+        "total_shmem",
+    ),
 }
 
 
 @pytest.fixture(params=CONTAINERS)
 def limit_file(request, tmp_path, monkeypatch):
-    """A mock container that has used 100 MB of its 500."""
-    membership, folder, name, key = CONTAINERS[request.param]
+    """A mock container that has used 100 MB of its 500: 30 in its processes and 70 as shared memory."""
+    membership, folder, name, own, shared = CONTAINERS[request.param]
     (tmp_path / "membership").write_text(membership + "\n")
     (tmp_path / folder).mkdir(exist_ok=True)
-    (tmp_path / folder / "memory.stat").write_text(f"file 999\n{key} {100 * MEGABYTE}\n")
+    use = f"file {300 * MEGABYTE}\n{own} {30 * MEGABYTE}\n{shared} {70 * MEGABYTE}\n"
+    (tmp_path / folder / "memory.stat").write_text(use)
+    (tmp_path / folder / "memory.max").write_text("max\n")
     (tmp_path / folder / name).write_text(f"{500 * MEGABYTE}\n")
     monkeypatch.setattr(resources, "_CGROUP", tmp_path)
     monkeypatch.setattr(resources, "_MEMBERSHIP", tmp_path / "membership")
@@ -61,3 +76,103 @@ def test_thread_counts(monkeypatch, n_jobs, variable, expected):
     monkeypatch.setattr(resources, "_cores", lambda process: 8)
     monkeypatch.setenv("OMP_NUM_THREADS", variable)
     assert resources.thread_count(n_jobs) == expected
+
+
+@pytest.mark.parametrize("n_jobs", [None, -1, 5])
+def test_threadpoolctl_caps_the_thread_count_until_it_is_left(monkeypatch, n_jobs):
+    monkeypatch.setattr(os, "cpu_count", lambda: 4)
+    monkeypatch.setattr(resources, "_cores", lambda process: 4)
+    before = resources.thread_count(n_jobs)
+    with threadpool_limits(2):
+        with threadpool_limits(1):
+            assert resources.thread_count(n_jobs) == 1
+        assert resources.thread_count(n_jobs) == min(before, 2)
+    with threadpool_limits(1, user_api="blas"):
+        assert resources.thread_count(n_jobs) == before
+
+
+def output_of(script):
+    """The words that a new interpreter prints."""
+    start = "import warnings, numpy as np, psutil, widemargin; warnings.simplefilter('ignore')\n"
+    return subprocess.check_output([sys.executable, "-c", start + textwrap.dedent(script)], text=True).split()
+
+
+@pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="needs Linux and two cores")
+def test_no_estimator_starts_a_thread_under_threadpoolctls_limit():
+    script = """
+        import time
+        from threadpoolctl import threadpool_limits
+        rng = np.random.default_rng(0)
+        X = rng.standard_normal((2000, 150))
+        y = X[:, :3].argmax(axis=1)
+        early = widemargin.SVC(n_jobs=2).fit(X, y)
+        early.predict(X)
+        names = "SVC NuSVC SVR NuSVR OneClassSVM LinearSVC LinearSVR LogisticClassifier Perceptron SGDSVC"
+        models = [getattr(widemargin, name)() for name in [*names.split(), "LeastSquaresClassifier"]]
+        models += [widemargin.SVCCV(Cs=[1], gammas=[0.01], cv=2), widemargin.SVC(n_jobs=2)]
+
+        def elsewhere():
+            return time.process_time() - time.thread_time()
+
+        with threadpool_limits(1):
+            time.sleep(0.5)
+            before = elsewhere()
+            for model in models:
+                model.fit(X, y).predict(X)
+            early.predict(X)
+            print(elsewhere() - before)
+    """
+    assert float(*output_of(script)) < 0.002
+
+
+measured = pytest.mark.skipif(
+    sys.platform != "linux" or "asan" in os.environ.get("LD_PRELOAD", ""),
+    reason="uses Linux's memory counts, which the sanitiser swells",
+)
+
+
+@measured
+@pytest.mark.parametrize(("limit", "use"), [("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")])
+def test_a_fit_stays_under_ulimit_and_what_cannot_is_a_clear_error(limit, use):
+    script = f"""
+        import resource
+        from widemargin.engines import make_engine
+        from widemargin.kernels import Gaussian
+        rng = np.random.default_rng(0)
+        X, y = rng.standard_normal((9000, 60)), rng.integers(2, size=9000)
+        widemargin.SVC().fit(X[:50], y[:50]).predict(X[:50])
+        most = psutil.Process().memory_info().{use} + (150 << 20)
+        resource.setrlimit(resource.{limit}, (most, most))
+        for options in {{}}, {{"cache_size": 4000, "n_jobs": 16}}:
+            print(widemargin.SVC(**options).fit(X, y).certificate_.converged.all())
+        copies = np.zeros(1_000_000, np.int64)
+        engine = make_engine(X, Gaussian())
+        try:
+            engine._tiles.expansion(copies, (np.zeros(1, np.int64), copies[:0], X[0, :0]), 1, keep=True)
+        except MemoryError as error:
+            print(error)
+    """
+    assert " ".join(output_of(script)).startswith("True True Out of memory. Use a smaller cache_size")
+
+
+@measured
+def test_cache_size_holds_on_wide_data_from_the_start_to_the_certificate():
+    # The data take 46 MB, as would the packed rows of all of them.
+    script = """
+        from pathlib import Path
+        from widemargin.engines.native import NativeEngine
+
+        def megabytes(name):
+            return int(Path("/proc/self/status").read_text().split(name)[1].split()[0]) / 1024
+
+        def solver_is_done(engine):
+            print(megabytes("VmHWM:") - before)
+
+        rng = np.random.default_rng(0)
+        X, y = rng.standard_normal((3000, 4000), dtype=np.float32), rng.integers(2, size=3000)
+        widemargin.{model}.fit(X[:700, :50], y[:700])
+        NativeEngine.forget, before = solver_is_done, megabytes("VmHWM:")
+        widemargin.{model}.set_params(cache_size=10, n_jobs=2).fit(X, y)
+    """
+    for model in "OneClassSVM()", "NuSVC(kernel='linear', max_iter=300)", "SVR(max_iter=1000, tol=1e-7)":
+        assert float(*output_of(script.format(model=model))) < 10 + 8

@@ -206,8 +206,9 @@ class NativeEngine(Engine):
         parts, packed = _csr_parts(coefficients), {}
 
         def evaluate(X: Matrix) -> Floats:
-            # A model outlives the thread limit under which it first predicted.
-            queries, tiles, threads = native_points(X), self._tiles, thread_count(self._n_jobs)
+            queries, tiles = native_points(X), self._tiles
+            # Thread limits change during a model's life. One row needs one thread, and so need not ask.
+            threads = 1 if packed and X.shape[0] == 1 else thread_count(self._n_jobs)
             off_grid = not tiles.layout.fits(queries, threads)
             if off_grid not in packed:
                 if off_grid:
