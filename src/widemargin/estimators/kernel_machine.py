@@ -197,6 +197,7 @@ class KernelMachine(LazyPredictionMixin, PreparedMixin, BaseEstimator):
         self.shape_fit_ = tuple(X.shape) if hasattr(X, "shape") else (len(X),)
         with np.errstate(all="ignore"):
             self.margin_ = 1 / np.sqrt(np.maximum(machines.norm, 0) if positive else machines.norm)
+        self.margin_[machines.outcome == Outcome.UNMEASURED] = np.nan
         dual = (
             np.minimum(machines.dual, machines.primal) if positive else np.full(len(machines.dual), -np.inf)
         )

@@ -75,7 +75,7 @@ class SVC(KernelClassifier):
     certificate_ : Certificate
         ``primal``, ``dual``, ``gap`` and ``converged``, with an entry for each problem.
     margin_ : ndarray
-        ``1 / ‖w‖`` for each problem.
+        ``1 / ‖w‖`` for each problem, or NaN if ``max_time`` left no time to measure it.
     kernel_ : Kernel, function or "precomputed"
         The kernel, with its value of gamma.
     class_count_ : ndarray
