@@ -212,6 +212,9 @@ nb::tuple parse_libsvm(const nb::bytes& text, std::size_t start, std::int64_t n_
     } catch (const Fault& fault) {
         const char* const end = parser.end_of_word(fault.last);
         return nb::make_tuple(fault.kind, nb::make_tuple(parser.line, fault.word - begin, end - begin));
+    } catch (const std::bad_alloc&) {
+        PyErr_Format(PyExc_MemoryError, "Out of memory at line %lld of LIBSVM text. Its rows take 12 bytes a value.", static_cast<long long>(parser.line));
+        throw nb::python_error();
     }
     return nb::make_tuple(
         nb::none(), nb::make_tuple(to_numpy(parser.labels), to_numpy(parser.values), to_numpy(parser.indices),
@@ -238,6 +241,8 @@ void append_number(std::string& text, double value, int digits) {
 
 nb::bytes format_libsvm(In<double, 2> labels, In<double> values, In<std::int64_t> indices, In<std::int64_t> offsets,
                         int digits) {
+    for (const void* data : std::initializer_list<const void*>{labels.data(), values.data(), indices.data(), offsets.data()})
+        require(std::uintptr_t(data) % 8 == 0, "An array is not aligned in memory.");
     require_offsets(offsets, labels.shape(0), values.size()), require_size(values.size(), indices);
     require(0 <= digits && digits <= 17, "A double has at most 17 significant digits.");
     std::string text;
