@@ -163,7 +163,15 @@ def fuzz(seeds):
     return outcomes
 
 
+def announced(seeds):
+    """A crash leaves its seed on the screen."""
+    for seed in seeds:
+        print(f"seed {seed}", end="\r", file=sys.stderr)
+        yield seed
+
+
 if __name__ == "__main__":
     first = int(sys.argv[2]) if len(sys.argv) > 2 else 0
-    for (kind, result), count in sorted(fuzz(range(first, first + int(sys.argv[1]))).items()):
+    outcomes = fuzz(announced(range(first, first + int(sys.argv[1]))))
+    for (kind, result), count in sorted(outcomes.items()):
         print(f"{count:8,} {kind}: {result}")
