@@ -72,7 +72,7 @@ def test_a_small_w_that_is_proved_optimal_is_not_taken_for_zero():
 @pytest.mark.filterwarnings("ignore:The solver stalled.*Scale the features")
 @pytest.mark.parametrize(
     ("options", "accuracy"),
-    [({}, 0.02), ({"fit_intercept": False}, 0.6), ({"multi_class": "crammer_singer"}, 0.1)],
+    [({}, 0.02), ({"fit_intercept": False}, 0.6), ({"multi_class": "crammer_singer"}, 0.02)],
     ids=str,
 )
 def test_unscaled_breast_cancer_data_are_separated(options, accuracy):

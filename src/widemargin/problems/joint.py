@@ -7,10 +7,11 @@ from dataclasses import replace
 
 import numpy as np
 
-from widemargin._arrays import Floats
+from widemargin._arrays import Floats, Indices
 from widemargin.engines.programs import Frame
 from widemargin.problems.classification import Classification
 from widemargin.problems.machines import Machines
+from widemargin.problems.margins import HardMargin, SoftMargin
 from widemargin.problems.reductions import Batch
 from widemargin.solvers.joint import JointProblem, minimise_joint
 from widemargin.solvers.limits import Outcome
@@ -22,6 +23,8 @@ def solve_joint(
 ) -> tuple[Machines, list[tuple[Batch, Floats]]]:
     """The same results as `Classification.solve`, with a function for each class and one certificate."""
     reduction, block = task.reduction, task.reduction.blocks
+    if len(reduction.present) == 2:
+        return _solve_as_pair(task, C, squared, intercept)
     k, labels = len(reduction.present), np.searchsorted(reduction.present, reduction.labels[block.points])
     frame = Frame.of(block, np.zeros((k, 1), dtype=np.int64))
 
@@ -64,6 +67,39 @@ def solve_joint(
         scores = (solved.gradient().reshape(k, -1) + b[:, None]) * _canonical_scale(part, solved, b)[0]
         held_out[:, folds == fold] = scores[:, folds == fold]
     return machines, [(Batch(np.arange(k), frame, 2.0 * problem.own.ravel() - 1), held_out.ravel())]
+
+
+def _solve_as_pair(
+    task: Classification, C: float, squared: bool, intercept: bool
+) -> tuple[Machines, list[tuple[Batch, Floats]]]:
+    """With two classes ``w_0 = −w_1``, and the objective is half that of the pair's problem at ``2C``.
+
+    The pair's solver is much the quicker where the problem is badly conditioned.
+    """
+    reduction, earlier = task.reduction, task.earlier
+
+    def of_pair(_: Indices, points: Indices) -> Floats:
+        assert earlier is not None
+        return 2 * earlier(np.full(len(points), reduction.present[0]), points)
+
+    margin = HardMargin(intercept) if C == np.inf else SoftMargin(2 * C, squared, intercept)
+    task = replace(task, reduction=replace(reduction, pairwise=True), earlier=earlier and of_pair)
+    pair, held_out = task.solve(margin)
+    machines = replace(
+        pair,
+        functions=np.arange(2).repeat(len(pair.points)),
+        points=np.tile(pair.points, 2),
+        coefficients=np.r_[pair.coefficients, -pair.coefficients] / 2,
+        intercepts=np.r_[pair.intercepts, -pair.intercepts] / 2,
+        norm=pair.norm / 2,
+        primal=pair.primal / 2,
+        dual=pair.dual / 2,
+        history=pair.history * [1, 1, 0.5],
+    )
+    return machines, [
+        (Batch(np.arange(2), batch.frame.repeated(2), np.r_[batch.y, -batch.y]), np.r_[scores, -scores] / 2)
+        for batch, scores in held_out
+    ]
 
 
 def _canonical_scale(problem: JointProblem, solution: Solution, intercepts: Floats) -> tuple[float, bool]:
