@@ -49,19 +49,23 @@ class Audit:
 
 def audit(model, X, y=None, sample_weight=None, jitter=None):
     """``jitter`` seeds errors of rounding's size in the kernel values, to show how much they matter."""
-    X = dense(X)
+    X, stored_dense = dense(X), not sparse.issparse(X)
     weights = np.ones(len(X)) if sample_weight is None else np.maximum(sample_weight, 0.0)
     support, coefficients = model.support_, dense(model.dual_coef_)
     intercepts = model.intercept_
-    if model.kernel_ == kernels.Linear() and getattr(
-        model, "fit_intercept", not isinstance(model, OneClassSVM)
+    if (
+        stored_dense
+        and model.kernel_ == kernels.Linear()
+        and getattr(model, "fit_intercept", not isinstance(model, OneClassSVM))
     ):
         # The same functions about another origin, where an offset in the data costs the audit no digits.
         centre = np.median(X, axis=0)
         X, intercepts = X - centre, intercepts + model.coef_ @ centre
     K = X[:, support] if model.kernel_ == "precomputed" else gram(model.kernel_, X, X[support])
     if jitter is not None:
-        K = K * (1 + 4 * np.finfo(float).eps * np.random.default_rng(jitter).standard_normal(K.shape))
+        lengths = np.sqrt([gram(model.kernel_, x[None], x[None]).item() for x in X])
+        errors = 2 * np.finfo(float).eps * np.outer(lengths, lengths[support])
+        K = K + errors * np.random.default_rng(jitter).standard_normal(K.shape)
 
     def function(values):
         """A coefficient for each point, and ``Σ β k`` at each."""

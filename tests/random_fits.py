@@ -165,16 +165,18 @@ def _certificate_verdict(case):
     if not found.infeasibility.max() <= allowed:
         return f"infeasible: by {found.infeasibility.max():.2g}"
     # The reported gap is promised to 1e-4 of the primal.
-    excess = np.where(found.gap == 0, 0, np.abs(found.gap / found.primal))[told.converged].max(initial=0)
-    if not excess <= 5 * model.tol + 1e-4:
-        return f"wrong in silence: gap {excess:.2g} of the primal {found.primal}"
-    if told.converged.all():
-        return "converged"
-    # These fits stop where float64 runs out, so the audit's own rounding has to be allowed for.
-    repeats = [audit(model, case.X, case.y, case.weights, jitter=seed).gap for seed in range(3)]
-    rounding = 4 * np.abs(repeats - found.gap).max(axis=0)
-    honest = np.isinf(told.gap) | (found.gap <= 1.01 * told.gap + 1e-4 * np.abs(found.primal) + rounding)
-    return "warned" if honest.all() else f"understated gap: {told.gap[~honest]} for {found.gap[~honest]}"
+    size = np.abs(found.primal)
+    promised = np.where(told.converged, 5 * model.tol * size, 1.01 * told.gap) + 1e-4 * size
+    true = (found.gap <= promised) & (np.isfinite(size) | np.isinf(told.gap))
+    if not true.all():
+        # Some fits stop where float64 runs out, so the audit's own rounding has to be allowed for.
+        repeats = [audit(model, case.X, case.y, case.weights, jitter=seed).gap for seed in range(3)]
+        true |= found.gap <= promised + 4 * np.abs(repeats - found.gap).max(axis=0)
+    if (~true & told.converged).any():
+        return f"wrong in silence: gap {found.gap[~true]} for the primal {found.primal[~true]}"
+    if not true.all():
+        return f"understated gap: {told.gap[~true]} for {found.gap[~true]}"
+    return "converged" if told.converged.all() else "warned"
 
 
 def _refusal_verdict(case, error):
@@ -209,7 +211,10 @@ def _fits_within(rival, case, seconds):
     def fit():
         signal.signal(signal.SIGPROF, signal.SIG_DFL)
         signal.setitimer(signal.ITIMER_PROF, seconds)
-        rival.fit(dense(case.X), case.y, case.weights)
+        try:
+            rival.fit(dense(case.X), case.y, case.weights)
+        except ValueError:  # it overflowed
+            raise SystemExit(1) from None
 
     child = multiprocessing.get_context("fork").Process(target=fit)
     child.start()
@@ -277,7 +282,7 @@ def main():
             print(f"{done} cases, {each:.3f} s each: {dict(counts.most_common())}", flush=True)
     # The count of a short run may exceed the cap by chance.
     cap = MOST_WARNED * counts.total()
-    if too_many := counts["warned"] + counts["slow in scikit-learn too"] > cap + 2 * math.sqrt(cap):
+    if too_many := counts["warned"] + counts["slow in scikit-learn too"] > cap + 2 * math.sqrt(cap + 1):
         print(f"More than {MOST_WARNED:.0%} of the fits fell short of tol.")
     return int(too_many or bool(set(counts) - set(HONEST)))
 

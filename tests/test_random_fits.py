@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import numpy as np
 import pytest
 from random_fits import HONEST, MOST_WARNED, case, verdict
 
@@ -10,6 +11,26 @@ def test_random_fits_have_true_certificates_and_few_fall_short():
     verdicts = {seed: verdict(case(seed)) for seed in range(120)}
     assert not {f"{seed}: {found}: {case(seed)}" for seed, found in verdicts.items() if found not in HONEST}
     assert list(verdicts.values()).count("warned") <= MOST_WARNED * len(verdicts)
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [
+        pytest.param(381, id="SVR's variables cancel"),
+        pytest.param(918, id="NuSVR's variables cancel"),
+        pytest.param(3367, id="NuSVR's variables cancel, with an outlier"),
+        pytest.param(3636, id="rounding swamps a fit with no free variable"),
+        pytest.param(3925, id="steps go round in a circle"),
+        pytest.param(6191, id="the intercept takes back a large offset"),
+        pytest.param(7307, id="rounding could free variables at their bounds"),
+        pytest.param(7465, id="a large C feels the offset's rounding"),
+    ],
+)
+def test_hard_cases_end_with_true_certificates(seed):
+    drawn = case(seed)
+    drawn.model.set_params(max_iter=100_000)
+    assert verdict(drawn) in HONEST
+    assert np.max(drawn.model.n_iter_) < 100_000
 
 
 @pytest.mark.parametrize(("share", "expected"), [(1.0, "warned"), (0.5, "understated gap")])

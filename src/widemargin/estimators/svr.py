@@ -6,6 +6,7 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from numpy.typing import NDArray
 from sklearn.base import RegressorMixin, _fit_context
 from sklearn.utils._param_validation import Interval
 
@@ -29,6 +30,28 @@ def _minimise(training: Training, programs: Programs, earlier: Floats | None) ->
         return minimise(programs, training.engine, training.limits, known[0], known)
     start = None if earlier is None else tubes.regression_start(programs, earlier)
     return minimise(programs, training.engine, training.limits, start)
+
+
+def _least_kept(outcome: NDArray[np.int8]) -> float:
+    """The share of the variables' mass that their differences must keep, for an outcome to stand."""
+    return {Outcome.STALLED: 1 - 1e-6, Outcome.CONVERGED: _CANCELLED}.get(int(outcome[0]), 0.0)
+
+
+def _without_cancelling(training: Training, programs: Programs, solution: Solution) -> Solution:
+    """Without a tube, a point's two variables can grow and cancel, at the cost of the certificate's digits.
+
+    Where that may have mattered, their difference is measured afresh.
+    """
+    above, below = np.split(solution.beta, 2)
+    if (
+        np.abs(above + below).sum() >= _least_kept(solution.outcome) * (above - below).sum()
+        or training.limits.late()
+    ):
+        return solution
+    start = np.tile(above + below, 2).clip(programs.lower, programs.upper)
+    net = minimise(programs, training.engine, replace(training.limits, steps=0), start)
+    outcome = np.where(net.outcome == Outcome.OUT_OF_STEPS, np.int8(Outcome.STALLED), net.outcome)
+    return replace(net, outcome=outcome, steps=solution.steps, history=solution.history)
 
 
 class _KernelRegressor(RegressorMixin, KernelMachine):
@@ -110,7 +133,8 @@ class SVR(_KernelRegressor):
         self, training: Training, targets: Floats, weights: Floats, earlier: Floats | None
     ) -> Machines:
         programs = tubes.epsilon_regression(targets, weights, self.C, self.epsilon)
-        return tubes.regression_machine(programs, _minimise(training, programs, earlier))
+        solution = _minimise(training, programs, earlier)
+        return tubes.regression_machine(programs, _without_cancelling(training, programs, solution))
 
 
 class NuSVR(_KernelRegressor):
@@ -163,6 +187,8 @@ class NuSVR(_KernelRegressor):
     ) -> Machines:
         def attempt(programs: Programs, start: Floats | None) -> Machines:
             solution = _minimise(training, programs, start)
+            if programs.sums == 1:
+                solution = _without_cancelling(training, programs, solution)
             return tubes.regression_machine(
                 programs, tubes.with_best_tube(programs, solution, self.C, self.nu, weights)
             )
@@ -178,9 +204,15 @@ class NuSVR(_KernelRegressor):
         if constant and (closed := without_tube()):
             return closed
         machine = attempt(tubes.nu_regression(targets, weights, self.C, self.nu), earlier)
-        most = {Outcome.STALLED: 1 - 1e-6, Outcome.CONVERGED: _CANCELLED}.get(int(machine.outcome[0]), 0.0)
-        cancelled = np.abs(machine.coefficients).sum() < most * mass
-        closed = without_tube() if cancelled and not constant and not training.limits.late() else None
-        if closed and (closed.outcome[0] == Outcome.CONVERGED or closed.primal[0] <= machine.primal[0]):
-            return replace(closed, steps=closed.steps + machine.steps)
-        return machine
+        kept = np.abs(machine.coefficients).sum() / mass
+        if (
+            kept >= _least_kept(machine.outcome)
+            or constant
+            or training.limits.late()
+            or not (closed := without_tube())
+        ):
+            return machine
+        better = closed.outcome[0] == Outcome.CONVERGED or closed.primal[0] <= machine.primal[0]
+        # A certificate that rests on lost digits is not to be trusted, however good it looks.
+        trusted = kept >= _CANCELLED or training.limits.late()
+        return replace(closed, steps=closed.steps + machine.steps) if better or not trusted else machine

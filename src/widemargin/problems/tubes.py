@@ -59,6 +59,8 @@ def with_best_tube(programs: Programs, solution: Solution, C: float, nu: float, 
     # The best tube leaves a share ν of the weight outside.
     epsilon = np.r_[errors[order], 0.0][np.searchsorted(costs[order].cumsum(), nu * costs.sum())]
     loss = costs @ np.maximum(errors - epsilon, 0) + nu * costs.sum() * epsilon
+    if solution.outcome[0] == Outcome.STALLED:
+        loss += nu * costs.sum() * solution.error[0]  # the tube may have to be wider by that much
     return replace(solution, gap=solution.norm / 2 + loss + solution.objective)
 
 

@@ -12,6 +12,8 @@ _PATIENCE = 4
 _FIRST_EFFORT, _MOST_EFFORT = 64, 4096
 # Where the tolerance cannot be reached, a round that uses them up must improve the objective by this share.
 _WORTHWHILE = 0.1
+# The same for any round whose violation is under the rounding error.
+_LEAST_GAIN = 1e-8
 
 
 class Progress:
@@ -43,10 +45,13 @@ class Progress:
         """Weigh a round by the objectives before and after it, less the gain that rounding could ``fake``."""
         best = self._best_objective[which] = np.minimum(self._best_objective[which], objectives[0])
         gain, hopeless = best - objectives[1], rounding.swamps(which, self._tol)
+        error = rounding.error(which)
         least = np.where(spent, np.where(hopeless, _WORTHWHILE, self._tol / 10), 1e-14)
+        # Below the rounding error, steps can go round in a circle that seems to gain a little every time.
+        least = np.maximum(least, _LEAST_GAIN * (violation < error))
         calmer = (violation < 0.7 * self._best_violation[which]) & ~(hopeless & spent)
         progress = (gain > fake + least * np.abs(best)) | calmer
         self._best_violation[which] = np.minimum(self._best_violation[which], violation)
-        slow = (violation > 1e3 * rounding.error(which)) & ((gain > -fake) | ~spent) & ~hopeless
+        slow = (violation > 1e3 * error) & ((gain > -fake) | ~spent) & ~hopeless
         self._idle[which] = (self._idle[which] + np.where(slow, np.where(spent, 1 / 2, 1 / 8), 1)) * ~progress
         self.effort[which[spent & (gain > fake) & ~hopeless & (self.effort[which] < _MOST_EFFORT)]] *= 2

@@ -18,6 +18,12 @@ _PEAK = 4.0
 GAP_ACCURACY = 7e-5
 
 
+def offset_error(engine: Engine, norm: Floats) -> Floats:
+    """The rounding that a linear model's scores gain when its intercept takes back the engine's origin."""
+    distance = 0.0 if engine.origin is None else float(np.linalg.norm(engine.origin))
+    return np.asarray(engine.rounding * distance * np.sqrt(np.maximum(norm, 0)))
+
+
 class Rounding:
     def __init__(self, engine: Engine, programs: Programs) -> None:
         self._engine, self._programs = engine, programs
@@ -75,6 +81,22 @@ class Rounding:
         typical = self.typical_error(which)
         hidden = np.minimum(0.4, typical / np.maximum(violation, 1e-300))
         return np.asarray(typical * (2 * np.sqrt(measures.span_squared) + hidden * measures.span))
+
+    def most_gap_error(self, beta: Floats, gradient: Floats, multipliers: Floats, norm: Floats) -> Floats:
+        """The same for every program, if no errors cancel, and with the variables that they could free."""
+        programs, frame = self._programs, self._programs.frame
+        error = self.typical_error(np.arange(len(frame))) + offset_error(self._engine, norm)
+        levels = multipliers[
+            frame.spread(np.arange(len(frame))), 0 if programs.group is None else programs.group
+        ]
+        pulls = gradient + (levels if programs.signs is None else levels * programs.signs)
+        widths = np.where(
+            np.isinf(programs.upper - programs.lower), np.abs(beta), programs.upper - programs.lower
+        )
+        unsure = (np.abs(pulls) <= _PEAK * frame.spread(error)) | (
+            (programs.lower < beta) & (beta < programs.upper)
+        )
+        return np.asarray(error * frame.total(widths * unsure))
 
     def probe(self, ledger: Ledger, sets: WorkingSets, k: int, functions: int) -> bool:
         """Correct the estimate from the set at ``k``. Return False if there is nothing new to learn."""

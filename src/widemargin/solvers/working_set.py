@@ -26,7 +26,7 @@ from widemargin.solvers.limits import GAP_FACTOR, INTERCEPT_SHARE, Limits, Outco
 from widemargin.solvers.multipliers import caps_of, measured
 from widemargin.solvers.progress import Progress
 from widemargin.solvers.rescue import rescued
-from widemargin.solvers.rounding import GAP_ACCURACY, Rounding
+from widemargin.solvers.rounding import GAP_ACCURACY, Rounding, offset_error
 from widemargin.solvers.sampled_multipliers import estimate_multipliers
 from widemargin.solvers.schedule import Schedule
 
@@ -38,11 +38,15 @@ _EASY, _EASY_FRACTION = 6, 1 / 100
 _CRAWL = 12
 # Float32 serves while the largest error in the gradient is under this share of the tolerance.
 _MOST_ERROR = 0.6
+# With no free variable a gap does not feel rounding, until errors of this many times tol free some.
+_MOST_ERROR_AT_BOUNDS = 1e3
 # A few programs with this few variables are solved far past their tolerance, which costs microseconds. Equal
 # problems in different forms (dense, sparse, precomputed) then give equal models.
 _TINY, _POLISH = 200, 1e-7
 # Smaller programs are sooner solved again together in float64 than measured in it one by one.
 _FEWEST_TO_REMEASURE = 1000
+# Where rounding puts the tolerance out of reach, a larger program is not worth a rescue's seconds.
+_MOST_TO_RESCUE_IN_VAIN = 1000
 # How often a result may fail when checked against a gradient computed afresh.
 _MOST_RECHECKS = 3
 # A homogeneous program has collapsed when ‖Σ β φ(x)‖ is this fraction of the longest ‖φ(x)‖.
@@ -122,6 +126,7 @@ class Descent:
             self._recheck()
         if len(unfinished := np.flatnonzero(self.outcome == Outcome.RUNNING)):
             self._leave_unmeasured(unfinished)
+        self._allow_for_rounding()
         return Solution(
             self.beta,
             self._gradient,
@@ -130,7 +135,7 @@ class Descent:
             self.objective,
             self.norm,
             self.gap,
-            self.rounding.error(np.arange(len(self.gap))),
+            self.rounding.error(np.arange(len(self.gap))) + offset_error(self.engine, self.norm),
             self.outcome,
             self.steps,
             np.array(self.history).reshape(-1, 3),
@@ -160,6 +165,18 @@ class Descent:
         seconds = INTERCEPT_SHARE * self.limits.overtime()
         with until(time.perf_counter() + seconds):
             estimate_multipliers(self.programs, self.engine, self.beta, which, seconds, self.multipliers)
+
+    def _allow_for_rounding(self) -> None:
+        """Rounding must not flatter the gap of a program that it has stopped."""
+        stopped = (self.outcome == Outcome.STALLED) | (self.outcome == Outcome.NEAR_ZERO)
+        if (
+            stopped.any()
+            and not self.engine.single
+            and not self.programs.homogeneous
+            and self._has_gradient()
+        ):
+            errors = self.rounding.most_gap_error(self.beta, self._gradient(), self.multipliers, self.norm)
+            self.gap[stopped] += errors[stopped]
 
     def _has_gradient(self) -> bool:
         if not self.interrupted:
@@ -259,7 +276,7 @@ class Descent:
         if (spent := steps >= effort).any() and self.rounding.representable:
             for k in np.flatnonzero(spent & self.schedule.whole[which] & self.rescuable[which]):
                 self._rescue(sets, int(k), after)
-        if self.engine.origin is not None and self.functions == 1:
+        if self.engine.through_weights and self.programs.sums and self.functions == 1:
             self._mend_sums(sets, steps, after)
         change = self.ledger.move(sets, after)
         moved = np.flatnonzero(after != before)
@@ -302,6 +319,8 @@ class Descent:
         if self.engine.single or sets.sizes[k] < movable:
             return
         self.rescuable[program] = False
+        if movable > _MOST_TO_RESCUE_IN_VAIN and self.rounding.swamps(sets.which, self.limits.tol)[k]:
+            return
         values = rescued(
             self.programs, self.engine, self.ledger, self.limits, sets.variables[part], after[part]
         )
@@ -393,6 +412,8 @@ class Descent:
         converged = (violation <= self._excused(which, self.limits.tol * scale)) & (
             measures.gap + 2 * doubt <= allowed
         )
+        if not probed:
+            converged &= self.rounding.typical_error(which) <= _MOST_ERROR_AT_BOUNDS * self.limits.tol
         outcome = np.full(len(which), Outcome.RUNNING, dtype=np.int8)
         if not converged.all() or self.programs.homogeneous:
             stalled = self.progress.stalled(which) | ~(violation > 0) | ~np.isfinite(measures.gap)
