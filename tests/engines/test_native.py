@@ -101,6 +101,27 @@ def test_kernel_values_and_their_sums(level, data, kernel, single):
         assert_close(found(given), expected(given), single)
 
 
+@precisions
+@pytest.mark.parametrize("density", [1.0, 0.15], ids=["dense", "sparse"])
+def test_wide_points_packed_in_batches_give_the_same_digits(level, density, single):
+    rng, chosen = np.random.default_rng(0), np.arange(650)
+    X = rng.standard_normal((650, 1200)) * (rng.random((650, 1200)) < density) / np.sqrt(1200 * density)
+    (small, reference), large = engines(X, Gaussian(), single, 1), engines(X, Gaussian(), single, 1000)[0]
+    K, coefficients = reference.gram(chosen), rng.standard_normal((2, 650))
+    assert_close(small.gram(chosen), K, single)
+    assert_array_equal(small.gram(chosen), large.gram(chosen))
+    assert_close(small.product(chosen, coefficients), coefficients @ K, single)
+    assert_array_equal(small.product(chosen, coefficients), large.product(chosen, coefficients))
+
+
+@pytest.mark.parametrize("cache_size", [1, 12])
+def test_a_start_whose_rows_are_packed_in_batches_reaches_the_optimum(level, cache_size):
+    X = np.random.default_rng(0).standard_normal((1200, 1500), dtype=np.float32)
+    one, three = (OneClassSVM(cache_size=cache_size, n_jobs=n_jobs).fit(X) for n_jobs in (1, 3))
+    assert_certified(one, X, None)
+    assert_array_equal(one.dual_coef_, three.dual_coef_)
+
+
 def test_queries_too_long_for_short_sums_are_not_wrapped_around(level):
     X = points("small integer", 203)[0]
     native, reference = engines(X, Polynomial(1), True)
