@@ -50,6 +50,9 @@ _MODULES = ("images", "io", "kernels", "plots")
 
 __all__ = list(_HOMES)
 
+# threadpoolctl limits only the libraries that it knows when a limit is entered.
+import_module(f"{__name__}.native.thread_limit")
+
 
 def __getattr__(name: str) -> Any:
     if name in _MODULES:

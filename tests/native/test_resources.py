@@ -125,6 +125,23 @@ def test_no_estimator_starts_a_thread_under_threadpoolctls_limit():
     assert float(*output_of(script)) < 0.002
 
 
+def test_the_limit_covers_a_first_use_and_does_not_stay_with_the_model():
+    script = """
+        import os
+        from threadpoolctl import threadpool_limits
+        os.cpu_count, X = lambda: 4, np.arange(8.0)[:, None]
+        with threadpool_limits(1):
+            from widemargin.engines import native
+            count = native.thread_count
+            native.thread_count = lambda n_jobs: print(count(n_jobs)) or count(n_jobs)
+            model = widemargin.SVC(n_jobs=3).fit(X, X[:, 0] > 3)
+            model.predict(X)
+        model.predict(X)
+    """
+    *limited, after = output_of(script)
+    assert (set(limited), after) == ({"1"}, "3")
+
+
 measured = pytest.mark.skipif(
     sys.platform != "linux" or "asan" in os.environ.get("LD_PRELOAD", ""),
     reason="uses Linux's memory counts, which the sanitiser swells",

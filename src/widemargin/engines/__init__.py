@@ -47,5 +47,5 @@ def make_engine(
         return ShardedEngine(X, kernel, cache_size, n_jobs, tol, may_shift)
     budget = resources.cache_bytes(cache_size, most_useful=256.0 * count(X) ** 2)
     if isinstance(kernel, Kernel):
-        return NativeEngine(X, kernel, budget, resources.thread_count(n_jobs), tol, may_shift, keep_dots)
+        return NativeEngine(X, kernel, budget, n_jobs, tol, may_shift, keep_dots)
     return ArrayEngine(FunctionValues(X, kernel) if callable(kernel) else MatrixValues(X), budget)

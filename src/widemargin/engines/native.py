@@ -203,7 +203,8 @@ class NativeEngine(Engine):
         return out
 
     def expansion(self, coefficients: Matrix) -> Callable[[Matrix], Floats]:
-        parts, packed = _csr_parts(coefficients), {}
+        parts = _csr_parts(coefficients)
+        packed: dict[bool, Any] = {}
 
         def evaluate(X: Matrix) -> Floats:
             queries, tiles = native_points(X), self._tiles
