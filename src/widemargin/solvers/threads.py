@@ -3,7 +3,6 @@
 import os
 import threading
 from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from functools import cache
 from importlib import import_module
@@ -25,19 +24,36 @@ def side_by_side(design: Design, task: Callable[[int], _Result], count: int) -> 
     if workers == 1 or design.count * design.row_cost < 10 * SMALL_PASS:
         return [task(index) for index in range(count)]
     design.threads = threads // workers
-    with ThreadPoolExecutor(workers) as pool:
+    waiting = iter(range(count))
+    results: dict[int, _Result] = {}
+    errors: list[BaseException] = []
+
+    def work() -> None:
         try:
-            futures = [pool.submit(task, index) for index in range(count)]
-            for future in futures:
-                while not wait([future], timeout=0.05).done:  # on Windows, an endless wait is deaf to Ctrl-C
-                    pass
-                future.result()
-        except BaseException:
+            for index in waiting:
+                design.rows.check()
+                results[index] = task(index)
+        except BaseException as error:
+            errors.append(error)
             design.rows.cancel()
-            pool.shutdown(cancel_futures=True)
-            raise
+
+    # Plain threads are daemons if their caller is. An executor's would hold up the interpreter's exit.
+    pool = [threading.Thread(target=work) for _ in range(workers)]
+    try:
+        for thread in pool:
+            thread.start()
+        for thread in pool:
+            while thread.is_alive():
+                thread.join(0.05)  # on Windows, an endless wait is deaf to Ctrl-C
+    except BaseException:
+        design.rows.cancel()
+        for thread in filter(threading.Thread.is_alive, pool):
+            thread.join()
+        raise
+    if errors:
+        raise errors[0]
     design.threads = threads
-    return [future.result() for future in futures]
+    return [results[index] for index in range(count)]
 
 
 @cache
