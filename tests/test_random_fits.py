@@ -24,6 +24,9 @@ def test_random_fits_have_true_certificates_and_few_fall_short():
         pytest.param(6191, id="the intercept takes back a large offset"),
         pytest.param(7307, id="rounding could free variables at their bounds"),
         pytest.param(7465, id="a large C feels the offset's rounding"),
+        pytest.param(9363, id="float32 errs among the longest points"),
+        pytest.param(13228, id="a hard margin's error is underestimated"),
+        pytest.param(14479, id="the partial sums of w are large"),
     ],
 )
 def test_hard_cases_end_with_true_certificates(seed):

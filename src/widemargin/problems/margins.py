@@ -89,7 +89,9 @@ class HardMargin(Margin):
     def _least_score(self, solution: Solution) -> Floats:
         """The smallest ``y (u·φ(x) + b)``, less what rounding might have added, here or in a prediction."""
         least = -solution.multipliers.sum(axis=1) / (2 if self.intercept else 1)
-        return np.asarray(least - np.minimum(2 * solution.error, np.abs(least) / 2))
+        # The error is only an estimate, so it gets a wider berth where that costs next to nothing.
+        berth = np.clip(1e-5 * least, 2 * solution.error, 16 * solution.error)
+        return np.asarray(least - np.minimum(berth, np.abs(least) / 2))
 
     def scale_and_intercept(self, solution: Solution) -> tuple[Floats, Floats]:
         least = self._least_score(solution)

@@ -60,7 +60,7 @@ def with_best_tube(programs: Programs, solution: Solution, C: float, nu: float, 
     epsilon = np.r_[errors[order], 0.0][np.searchsorted(costs[order].cumsum(), nu * costs.sum())]
     loss = costs @ np.maximum(errors - epsilon, 0) + nu * costs.sum() * epsilon
     if solution.outcome[0] == Outcome.STALLED:
-        loss += nu * costs.sum() * solution.error[0]  # the tube may have to be wider by that much
+        loss += 2 * costs.sum() * solution.error[0]  # rounding in the scores, and in the intercept
     return replace(solution, gap=solution.norm / 2 + loss + solution.objective)
 
 

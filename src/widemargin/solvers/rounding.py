@@ -11,7 +11,7 @@ from widemargin.engines.base import Engine, Ledger, Measures, WorkingSets
 from widemargin.engines.measures import measures_of
 from widemargin.engines.programs import Programs
 
-_PROBED = 32
+_PROBED, _LONGEST = 32, 4
 # The largest of many errors is about this many times their root mean square.
 _PEAK = 4.0
 # The reported gap is to be right to this share of the primal.
@@ -85,7 +85,11 @@ class Rounding:
     def most_gap_error(self, beta: Floats, gradient: Floats, multipliers: Floats, norm: Floats) -> Floats:
         """The same for every program, if no errors cancel, and with the variables that they could free."""
         programs, frame = self._programs, self._programs.frame
-        error = self.typical_error(np.arange(len(frame))) + offset_error(self._engine, norm)
+        error = self.typical_error(np.arange(len(frame)))
+        if self._engine.through_weights:
+            # w is added up one class after the other, so its partial sums are far larger than their terms.
+            error = error * np.sqrt(frame.count(beta != 0))
+        error = error + offset_error(self._engine, norm)
         levels = multipliers[
             frame.spread(np.arange(len(frame))), 0 if programs.group is None else programs.group
         ]
@@ -108,14 +112,25 @@ class Rounding:
         support = np.flatnonzero(coefficients.any(axis=0))
         count = min(_PROBED, int(sets.sizes[k]))
         sample = sets.variables[sets.offsets[k] + np.arange(count) * sets.sizes[k] // count]
-        arguments = points[span.start + support], coefficients[:, support], points[sample]
-        errors = self._engine.product(*arguments) - self._engine.product(*arguments, exact=True)
         if (lengths := self._engine.lengths) is not None:
+            # A steep polynomial's errors lie among its longest points, which an even sample would miss.
+            own = sets.variables[sets.offsets[k] : sets.offsets[k + 1]]
+            sample = np.r_[sample, own[np.argsort(lengths[points[own]])[-_LONGEST:]]]
+        columns, weights = points[span.start + support], coefficients[:, support]
+        if not np.bincount(columns, weights[0]).any():
+            # At ν-regression's start each point's two variables cancel, and so would their errors.
+            weights = weights * np.random.default_rng(0).choice([-1, 1], len(support))
+        arguments = columns, weights, points[sample]
+        errors = self._engine.product(*arguments) - self._engine.product(*arguments, exact=True)
+        if lengths is not None:
             errors *= self.reach / np.maximum(lengths[points[sample]], self.reach * 1e-6)
         estimate = np.sqrt(self._squares[program]) * self._engine.rounding * self.reach**2
         # A hard margin answers for its very worst point, which a sample may miss.
         least = 0.5 if programs.homogeneous else 1e-3
-        self._correction = max(_PEAK * float(np.sqrt(np.mean(errors**2)) / estimate), least)
+        largest = max(
+            _PEAK * np.sqrt(np.mean(errors[:, :count] ** 2)), np.abs(errors[:, count:]).max(initial=0)
+        )
+        self._correction = max(float(largest / estimate), least)
         self._probed_at = self._peak[program]
         return True
 
