@@ -99,6 +99,15 @@ def test_each_step_of_a_round_agrees_with_the_numpy_engines(cupy, monkeypatch, s
     np.testing.assert_allclose(device.gradient(), host.gradient(), atol=1e-12)
 
 
+def test_noisy_classes_enter_the_working_set_in_few_rounds(cupy, monkeypatch):
+    X, y = blobs(12_000, 3, apart=0.8)
+    drawn = SVC(device="cuda").fit(X, y)
+    monkeypatch.setattr("widemargin.engines.cuda.state._STEEPEST_SHARE", 1.0)
+    steepest = SVC(device="cuda").fit(X, y)
+    assert drawn.certificate_.dual == pytest.approx(steepest.certificate_.dual, rel=1e-5)
+    assert len(drawn.history_) < 0.8 * len(steepest.history_)
+
+
 def test_two_fits_give_the_same_digits(cupy):
     X, y = blobs(3000, classes=3, apart=3)
     first, second = (SVC(device="cuda").fit(X, y) for _ in range(2))

@@ -47,7 +47,8 @@ class CudaEngine(Engine):
 
     def _use(self, values: DeviceValues) -> None:
         self._values, self.single, self.rounding = values, values.dtype == np.float32, values.rounding
-        self.most_variables = most_variables(self._budget, values.dtype.itemsize)
+        # One slot is kept for the slack of a program without a sum.
+        self.most_variables = most_variables(self._budget, values.dtype.itemsize) - 1
         self._lengths = values.lengths()
         self.forget()
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from widemargin._arrays import Floats, Indices
-from widemargin.engines.base import WorkingSets
+from widemargin.engines.base import MOST_VARIABLES, WorkingSets
 from widemargin.engines.cuda.cache import KernelCache
 from widemargin.engines.cuda.device import DeviceArray
 from widemargin.engines.cuda.values import DeviceValues
@@ -14,15 +14,13 @@ from widemargin.engines.cuda.variables import BETA, DeviceVariables
 from widemargin.engines.programs import Programs, runs
 
 _WARP = 32
-# As in smo.cu: the most slots that a thread holds, and the most threads.
-_SLOTS_A_THREAD, _MOST_THREADS = 8, 640
-# Fewer slots to a thread make a step's arithmetic shorter, and its reductions longer.
-_BEST_SLOTS_A_THREAD = 4
+# Fewer slots to a thread make a step's arithmetic shorter, and its reductions longer. In the largest working
+# set, the most threads hold as many as smo.cu allows.
+_SLOTS_A_THREAD, _MOST_THREADS = 4, 640
 # Some tens of milliseconds, after which the clock and Ctrl-C are heard.
 _STEPS_A_LAUNCH = 16_000
 # A set joins a batch whose matrices are up to this many times as wide as its own.
 _MOST_PADDING = 4
-GATHER = True
 
 
 class InnerSolver:
@@ -56,6 +54,7 @@ class InnerSolver:
         left = left[np.argsort(-sizes[left], kind="stable")]
         while len(left):
             size = -(-(int(sizes[left[0]]) + (self._programs.sums == 0)) // _WARP) * _WARP
+            assert size <= MOST_VARIABLES
             candidates = left[: self._values.rows_at_once(size) // size]
             count = max(1, int(np.count_nonzero(_MOST_PADDING * (sizes[candidates] + _WARP) >= size)))
             yield left[:count], size
@@ -68,8 +67,7 @@ class InnerSolver:
         at = device.upload(variables)
         grams = self._hessians(variables, at)
         table, codes = self._variables.table.take(at, axis=1), self._variables.codes[at]
-        threads = min(-(-size // (_BEST_SLOTS_A_THREAD * _WARP)) * _WARP, _MOST_THREADS)
-        assert size <= threads * _SLOTS_A_THREAD
+        threads = min(-(-size // (_SLOTS_A_THREAD * _WARP)) * _WARP, _MOST_THREADS)
         taken, going = np.zeros_like(steps), np.ones(count, dtype=bool)
         while going.any():
             now = device.upload(np.minimum(steps - taken, _STEPS_A_LAUNCH) * going, np.int64)
@@ -85,7 +83,8 @@ class InnerSolver:
         count, size = variables.shape
         real = np.where(variables < self._variables.padding, variables, variables[:, :1])
         points, cache = self._programs.frame.points[real], self._cache
-        if cache.holds_all and (GATHER or not self._values.is_dense):
+        # Sparse products do not come in batches, so they are better made once, as rows.
+        if cache.holds_all and not self._values.is_dense:
             grams = self._device.xp.empty((count, size, size), self._values.dtype)
             source = cache.rows, cache.rows.shape[1], cache.slots(points), cache.column_of[points]
             self._device.launch(

@@ -14,11 +14,15 @@ from widemargin.engines.programs import Programs
 from widemargin.engines.subproblems import HostSolver, Subproblems
 
 # A variable at a bound stays out of a working set if it is this many violations away from violating.
-_REACH = 0.5
+_REACH = 0.05
 # A smaller sample says nothing about the rest.
 _FEWEST_TO_SAMPLE = 16
 # A set that takes more steps than this a variable is ill-conditioned. The host has Newton's method for it.
 _PATIENCE, _LEAST_STEPS = 32, 1000
+# In float32 a larger set stays on the device, where more steps still cost less than the host's Newton method.
+_MOST_FOR_HOST = 1000
+# Of a quota of variables at a bound, this share goes to the steepest, and the rest to random violators.
+_STEEPEST_SHARE = 1 / 8
 
 
 class CudaLedger(Ledger):
@@ -45,8 +49,10 @@ class CudaLedger(Ledger):
     def survey(self, which: Indices, bound: Indices, free: Indices) -> Survey:
         xp, frame = self._device.xp, self._programs.frame
         starts, sizes = frame.offsets[which], frame.sizes[which]
-        sample = bound * ((bound >= _FEWEST_TO_SAMPLE) & (bound < sizes // 2))
-        quotas = np.maximum(bound - sample // 2, 1), np.maximum(free, 1), sample
+        drawn = (bound * (1 - _STEEPEST_SHARE)).astype(np.int64) * (
+            (bound >= _FEWEST_TO_SAMPLE) & (bound < sizes)
+        )
+        quotas = np.maximum(bound, 1), np.maximum(free, 1), drawn
         chosen, summary = xp.zeros(len(self.beta), dtype=bool), xp.empty((len(which), 2, 4))
         self._salt = (self._salt + 0x9E3779B1) % (1 << 32)
         arguments = np.column_stack([starts, sizes, *quotas]), self._programs.sums, _REACH, self._salt
@@ -62,6 +68,8 @@ class CudaLedger(Ledger):
     ) -> tuple[Floats, Indices]:
         deadline, beta = time.perf_counter() + seconds, self.beta[sets.variables]
         allowed = np.minimum(steps, _PATIENCE * sets.sizes + _LEAST_STEPS)
+        if self._values.dtype == np.float32:
+            allowed = np.where(sets.sizes > _MOST_FOR_HOST, steps, allowed)
         taken = self._inner_solver(sets, beta, tolerance, allowed, deadline)
         crawling = (taken == allowed) & (allowed < steps)
         if crawling.any() and time.perf_counter() < deadline:
