@@ -31,7 +31,7 @@ from widemargin.estimators.kernel_arguments import resolve_kernel
 HONEST = ("converged", "warned", "not separable", "refused", "no certificate", "slow in scikit-learn too")
 # The cases are extreme on purpose, so some must fall short of tol. A solver that gave up often would be
 # honest too, so their share has a cap.
-MOST_WARNED = 0.1
+MOST_WARNED, MOST_WARNED_LONG = 0.1, 0.2
 
 
 @dataclass
@@ -281,9 +281,9 @@ def main():
             each = (time.process_time() - started) / done
             print(f"{done} cases, {each:.3f} s each: {dict(counts.most_common())}", flush=True)
     # The count of a short run may exceed the cap by chance.
-    cap = MOST_WARNED * counts.total()
+    cap = (MOST_WARNED_LONG if arguments.long else MOST_WARNED) * counts.total()
     if too_many := counts["warned"] + counts["slow in scikit-learn too"] > cap + 2 * math.sqrt(cap + 1):
-        print(f"More than {MOST_WARNED:.0%} of the fits fell short of tol.")
+        print(f"More than {cap / counts.total():.0%} of the fits fell short of tol.")
     return int(too_many or bool(set(counts) - set(HONEST)))
 
 

@@ -36,6 +36,11 @@ def test_hard_cases_end_with_true_certificates(seed):
     assert np.max(drawn.model.n_iter_) < 100_000
 
 
+@pytest.mark.parametrize("seed", [1517, 1683])
+def test_rounding_that_is_small_beside_the_objective_is_no_reason_to_warn(seed):
+    assert verdict(case(seed)) == "converged"
+
+
 @pytest.mark.parametrize(("share", "expected"), [(1.0, "warned"), (0.5, "understated gap")])
 def test_a_warning_does_not_excuse_a_false_gap(share, expected):
     class Flattering(SVC):

@@ -92,6 +92,12 @@ def test_large_coefficients_predict_the_scores_that_were_certified():
     assert model.slack(points, labels).max() < 0.01
 
 
+def test_classes_that_overlap_in_many_dimensions_are_refused_in_few_steps():
+    points = np.random.default_rng(0).standard_normal((len(NOISE), 200))
+    with pytest.raises(NotSeparableError):
+        SVC(kernel="linear", C=math.inf, max_iter=4000).fit(points, points[:, 0] + NOISE > 0)
+
+
 def test_unscaled_classes_that_overlap_are_still_refused():
     points, labels = load_breast_cancer(return_X_y=True)
     with pytest.raises(NotSeparableError):

@@ -354,9 +354,13 @@ class Descent:
         return np.asarray((survey.highest - survey.lowest).max(axis=1, initial=0))
 
     def _collapsed(self, which: Indices) -> Flags:
-        if not self.engine.through_weights:
-            return self.objective[which] <= (COLLAPSE * self.rounding.reach) ** 2 / 2
-        return self.objective[which] <= _LINEAR_COLLAPSE * self.rounding.objective_error(which)
+        collapsed = self.objective[which] <= (COLLAPSE * self.rounding.reach) ** 2 / 2
+        if self.engine.through_weights and collapsed.any():
+            # Features of very different sizes can hide a smaller margin, and they make the solver crawl.
+            crawled = self.steps[which] > _CRAWL * self.schedule.support[which]
+            lost = self.objective[which] <= _LINEAR_COLLAPSE * self.rounding.objective_error(which)
+            collapsed &= lost | ~crawled
+        return collapsed
 
     def _halted(self, which: Indices) -> Flags:
         halted = (self.steps[which] >= self.degeneracy.most_steps[which]) | self.progress.stalled(which)
@@ -413,7 +417,7 @@ class Descent:
             measures.gap + 2 * doubt <= allowed
         )
         if not probed:
-            converged &= self.rounding.typical_error(which) <= _MOST_ERROR_AT_BOUNDS * self.limits.tol
+            converged &= self._bounds_are_sure(which, allowed)
         outcome = np.full(len(which), Outcome.RUNNING, dtype=np.int8)
         if not converged.all() or self.programs.homogeneous:
             stalled = self.progress.stalled(which) | ~(violation > 0) | ~np.isfinite(measures.gap)
@@ -434,6 +438,13 @@ class Descent:
         if self.programs.homogeneous and ((outcome == Outcome.COLLAPSED) & ~self.doubtful[which]).any():
             self.outcome[self.outcome == Outcome.RUNNING], self.doubtful[:] = Outcome.ABANDONED, False
         return True
+
+    def _bounds_are_sure(self, which: Indices, allowed: Floats | float) -> Flags:
+        """Whether rounding is too small to free variables at their bounds, or to matter if it did."""
+        error = self.rounding.typical_error(which)
+        if not (sure := error <= _MOST_ERROR_AT_BOUNDS * self.limits.tol).all():
+            sure |= error * self.programs.frame.total(np.abs(self.beta))[which] <= allowed
+        return sure
 
     def _excused(self, which: Indices, tol: Floats | float) -> Floats | float:
         """No step can remove the rounding of a fresh float64 gradient, so a little of it is no violation."""
