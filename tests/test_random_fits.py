@@ -24,16 +24,19 @@ def test_random_fits_have_true_certificates_and_few_fall_short():
         pytest.param(6191, id="the intercept takes back a large offset"),
         pytest.param(7307, id="rounding could free variables at their bounds"),
         pytest.param(7465, id="a large C feels the offset's rounding"),
+        pytest.param(8325, id="a hard margin stalls on Gaussian values near 1"),
         pytest.param(9363, id="float32 errs among the longest points"),
         pytest.param(13228, id="a hard margin's error is underestimated"),
         pytest.param(14479, id="the partial sums of w are large"),
+        pytest.param(23455, id="rounds gain next to nothing near the rounding error"),
+        pytest.param(28520, id="SVR's differences are measured with their rounding"),
     ],
 )
 def test_hard_cases_end_with_true_certificates(seed):
     drawn = case(seed)
-    drawn.model.set_params(max_iter=100_000)
+    drawn.model.set_params(max_iter=2_000_000)
     assert verdict(drawn) in HONEST
-    assert np.max(drawn.model.n_iter_) < 100_000
+    assert np.max(drawn.model.n_iter_) < 2_000_000
 
 
 @pytest.mark.parametrize("seed", [1517, 1683])

@@ -26,7 +26,10 @@ def with_error_at_margin(
 
     A score's error grows with its point's length, and the longest points are often far from the margin.
     """
-    if lengths is None or (solution.error <= tol * solution.objective).all() or not solution.has_gradient():
+    if lengths is None:
+        # A Gaussian kernel stalls where its values are all near 1, and their running sum adds more rounding.
+        return replace(solution, error=solution.error * np.where(solution.outcome == Outcome.STALLED, 8, 1))
+    if (solution.error <= tol * solution.objective).all() or not solution.has_gradient():
         return solution
     frame, group = programs.frame, 0 if programs.group is None else programs.group
     multipliers = solution.multipliers[frame.spread(np.arange(len(frame))), group]

@@ -12,15 +12,15 @@ _PATIENCE = 4
 _FIRST_EFFORT, _MOST_EFFORT = 64, 4096
 # Where the tolerance cannot be reached, a round that uses them up must improve the objective by this share.
 _WORTHWHILE = 0.1
-# The same for any round whose violation is under the rounding error.
-_LEAST_GAIN = 1e-8
+# The same for any round whose violation is under the rounding error, or near float64's after so many rounds.
+_LEAST_GAIN, _MANY_ROUNDS = 1e-8, 100
 
 
 class Progress:
     def __init__(self, count: int, tol: float) -> None:
         self._tol = tol
         self.effort = np.full(count, _FIRST_EFFORT)
-        self._idle = np.zeros(count)
+        self._idle, self._rounds = np.zeros((2, count))
         self._best_violation, self._best_objective = np.full((2, count), np.inf)
 
     def stalled(self, which: Indices) -> Flags:
@@ -48,7 +48,9 @@ class Progress:
         error = rounding.error(which)
         least = np.where(spent, np.where(hopeless, _WORTHWHILE, self._tol / 10), 1e-14)
         # Below the rounding error, steps can go round in a circle that seems to gain a little every time.
-        least = np.maximum(least, _LEAST_GAIN * (violation < error))
+        self._rounds[which] += 1
+        near = np.where((self._rounds[which] > _MANY_ROUNDS) & rounding.final, 1e3, 1)
+        least = np.maximum(least, _LEAST_GAIN * (violation < near * error))
         calmer = (violation < 0.7 * self._best_violation[which]) & ~(hopeless & spent)
         progress = (gain > fake + least * np.abs(best)) | calmer
         self._best_violation[which] = np.minimum(self._best_violation[which], violation)

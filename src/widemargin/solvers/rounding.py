@@ -35,6 +35,11 @@ class Rounding:
         self._free_reach = np.ones(len(programs.frame))  # the length of the points that last moved, likewise
         self._correction, self._probed_at = 1.0, 0.0
 
+    @property
+    def final(self) -> bool:
+        """Whether the errors are float64's, so that no change of precision can lower them."""
+        return not self._engine.single
+
     def begin(self, beta: Floats) -> None:
         """Note a start other than zero."""
         frame = self._programs.frame
@@ -100,7 +105,11 @@ class Rounding:
         unsure = (np.abs(pulls) <= _PEAK * frame.spread(error)) | (
             (programs.lower < beta) & (beta < programs.upper)
         )
-        return np.asarray(error * frame.total(widths * unsure))
+        if programs.diagonal is not None:
+            # A squared loss also has a term in the error's square.
+            costs = np.divide(0.5, programs.diagonal, out=np.zeros(len(beta)), where=programs.diagonal > 0)
+            widths = widths + costs * frame.spread(error)
+        return np.asarray(2 * error * frame.total(widths * unsure))
 
     def probe(self, ledger: Ledger, sets: WorkingSets, k: int, functions: int) -> bool:
         """Correct the estimate from the set at ``k``. Return False if there is nothing new to learn."""

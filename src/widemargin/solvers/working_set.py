@@ -167,8 +167,9 @@ class Descent:
             estimate_multipliers(self.programs, self.engine, self.beta, which, seconds, self.multipliers)
 
     def _allow_for_rounding(self) -> None:
-        """Rounding must not flatter the gap of a program that it has stopped."""
+        """Rounding must not flatter the gap of a program that stopped short."""
         stopped = (self.outcome == Outcome.STALLED) | (self.outcome == Outcome.NEAR_ZERO)
+        stopped |= self.outcome == Outcome.OUT_OF_STEPS
         if (
             stopped.any()
             and not self.engine.single
