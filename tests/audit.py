@@ -49,12 +49,13 @@ class Audit:
 
 def audit(model, X, y=None, sample_weight=None, jitter=None):
     """``jitter`` seeds errors of rounding's size in the kernel values, to show how much they matter."""
-    X, stored_dense = dense(X), not sparse.issparse(X)
+    # A large sparse fit is not centred, and its intercept goes with its own rounding of w.
+    X, centred = dense(X), not sparse.issparse(X) or getattr(model, "C", 0) == math.inf
     weights = np.ones(len(X)) if sample_weight is None else np.maximum(sample_weight, 0.0)
     support, coefficients = model.support_, dense(model.dual_coef_)
     intercepts = model.intercept_
     if (
-        stored_dense
+        centred
         and model.kernel_ == kernels.Linear()
         and getattr(model, "fit_intercept", not isinstance(model, OneClassSVM))
     ):
