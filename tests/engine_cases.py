@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.base import clone
 
 from widemargin import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
-from widemargin.engines.programs import Blocks, Frame, Programs
+from widemargin.engines.qps import Blocks, QPBatch, Segments
 from widemargin.kernels import Gaussian, Linear
 
 
@@ -76,15 +76,15 @@ CASES = {
 }
 
 
-def random_programs(random, sums):
-    """Four programs on blocks of which one is empty, and one is used twice over."""
+def random_qps(random, sums):
+    """Four QPs on blocks of which one is empty, and one is used twice over."""
     blocks = Blocks(random.permutation(90), np.array([0, 20, 20, 55, 90]))
-    frame = Frame.of(blocks, np.array([[0, 2], [2, 3], [3, 3], [1, 0]]))
-    size = len(frame.points)
+    segments = Segments.of(blocks, np.array([[0, 2], [2, 3], [3, 3], [1, 0]]))
+    size = len(segments.points)
     lower, upper = -random.choice([0, 1.0], size), random.choice([0, 2.0], size)
     group = random.integers(2, size=size, dtype=np.int8) if sums == 2 else None
     signs, diagonal = random.choice(np.int8([-1, 1]), size), random.choice([0, 0.5], size)
-    return Programs(frame, random.normal(size=size), lower, upper, sums, diagonal, group, signs)
+    return QPBatch(segments, random.normal(size=size), lower, upper, sums, diagonal, group, signs)
 
 
 def scores(model, X):

@@ -14,11 +14,13 @@ PACKAGE = Path(__file__).resolve().parents[1] / "src" / "widemargin"
 # From the bottom up.
 LAYERS = [
     "_arrays",
+    "_old_paths",
     "native",
     "kernels",
     "engines",
     "solvers",
     "problems",
+    "models",
     "estimators",
     "images",
     "io",

@@ -3,21 +3,23 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from widemargin import _old_paths as _old_paths
+
 if TYPE_CHECKING:
-    from widemargin.estimators.latent import LatentSVC as LatentSVC
-    from widemargin.estimators.least_squares import LeastSquaresClassifier as LeastSquaresClassifier
-    from widemargin.estimators.linear_svc import LinearSVC as LinearSVC
-    from widemargin.estimators.linear_svr import LinearSVR as LinearSVR
-    from widemargin.estimators.logistic import LogisticClassifier as LogisticClassifier
-    from widemargin.estimators.one_class import OneClassSVM as OneClassSVM
-    from widemargin.estimators.perceptron import Perceptron as Perceptron
-    from widemargin.estimators.perceptron import mistake_bound as mistake_bound
-    from widemargin.estimators.sgd import SGDSVC as SGDSVC
-    from widemargin.estimators.svc import SVC as SVC
-    from widemargin.estimators.svc import NuSVC as NuSVC
-    from widemargin.estimators.svc_cv import SVCCV as SVCCV
-    from widemargin.estimators.svr import SVR as SVR
-    from widemargin.estimators.svr import NuSVR as NuSVR
+    from widemargin.estimators.kernel.one_class import OneClassSVM as OneClassSVM
+    from widemargin.estimators.kernel.svc import SVC as SVC
+    from widemargin.estimators.kernel.svc import NuSVC as NuSVC
+    from widemargin.estimators.kernel.svr import SVR as SVR
+    from widemargin.estimators.kernel.svr import NuSVR as NuSVR
+    from widemargin.estimators.linear.latent import LatentSVC as LatentSVC
+    from widemargin.estimators.linear.least_squares import LeastSquaresClassifier as LeastSquaresClassifier
+    from widemargin.estimators.linear.logistic import LogisticClassifier as LogisticClassifier
+    from widemargin.estimators.linear.perceptron import Perceptron as Perceptron
+    from widemargin.estimators.linear.perceptron import mistake_bound as mistake_bound
+    from widemargin.estimators.linear.sgd import SGDSVC as SGDSVC
+    from widemargin.estimators.linear.svc import LinearSVC as LinearSVC
+    from widemargin.estimators.linear.svr import LinearSVR as LinearSVR
+    from widemargin.estimators.search.svc_cv import SVCCV as SVCCV
     from widemargin.io.model_file import load as load
     from widemargin.io.model_file import save as save
     from widemargin.problems.certificate import Certificate as Certificate
@@ -27,20 +29,20 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that the command line starts without scikit-learn.
 _HOMES = {
-    "SVC": "estimators.svc",
-    "NuSVC": "estimators.svc",
-    "SVCCV": "estimators.svc_cv",
-    "SVR": "estimators.svr",
-    "NuSVR": "estimators.svr",
-    "OneClassSVM": "estimators.one_class",
-    "LinearSVC": "estimators.linear_svc",
-    "LinearSVR": "estimators.linear_svr",
-    "Perceptron": "estimators.perceptron",
-    "mistake_bound": "estimators.perceptron",
-    "SGDSVC": "estimators.sgd",
-    "LogisticClassifier": "estimators.logistic",
-    "LeastSquaresClassifier": "estimators.least_squares",
-    "LatentSVC": "estimators.latent",
+    "SVC": "estimators.kernel.svc",
+    "NuSVC": "estimators.kernel.svc",
+    "SVCCV": "estimators.search.svc_cv",
+    "SVR": "estimators.kernel.svr",
+    "NuSVR": "estimators.kernel.svr",
+    "OneClassSVM": "estimators.kernel.one_class",
+    "LinearSVC": "estimators.linear.svc",
+    "LinearSVR": "estimators.linear.svr",
+    "Perceptron": "estimators.linear.perceptron",
+    "mistake_bound": "estimators.linear.perceptron",
+    "SGDSVC": "estimators.linear.sgd",
+    "LogisticClassifier": "estimators.linear.logistic",
+    "LeastSquaresClassifier": "estimators.linear.least_squares",
+    "LatentSVC": "estimators.linear.latent",
     "Certificate": "problems.certificate",
     "NotSeparableError": "problems.certificate",
     "save": "io.model_file",

@@ -9,7 +9,7 @@ from samples import blobs
 from scipy import sparse
 
 from widemargin import SVC, native
-from widemargin.engines.layouts import native_points
+from widemargin.engines.cpu.layouts import native_points
 
 N, D = 12, 5
 GAUSSIAN = [3, 0.5, 0, 0]
@@ -74,7 +74,7 @@ def calls():
     }.items():
         table[f"linear_{name}"] = getattr(core, f"linear_{name}"), *arguments
     for bits, dtype in ("32", np.float32), ("64", np.float64):
-        names = "Tiles", "Store", "Ledger", "Expansion", "solve_given", "solve_joint"
+        names = "Tiles", "KernelCache", "DualState", "Expansion", "solve_given", "solve_joint"
         of = SimpleNamespace(**{name: getattr(core, name + bits) for name in names})
         layout = points, "dense", np.zeros(D), 0.0, False, kernel, np.inf, np.inf, True, 1 << 20, 1 << 20
         tiles, K, out = of.Tiles(*layout), np.eye(N, dtype=dtype), np.zeros((N, 64), dtype)
@@ -83,27 +83,31 @@ def calls():
             (tiles, Roomy(ids), span, ids, v(), True, 1),
         )
         variables = ids, -v(), v(), v(), 0 * v(), -v(), codes, codes + 1
-        state = of.Store(*blocks), one[None], *variables, 1, False, 1 << 20, 1
-        ledger, sets, joint = of.Ledger(*state), (one, span, ids), (*np.zeros((2, 2, N)), v(2), v(2))
+        opening = of.KernelCache(*blocks), one[None], *variables, 1, False, 1 << 20, 1
+        state, sets, crammer_singer = (
+            of.DualState(*opening),
+            (one, span, ids),
+            (*np.zeros((2, 2, N)), v(2), v(2)),
+        )
         for name, call in {
             "Tiles": (of.Tiles, *layout),
             "set_kernel": (tiles.set_kernel, kernel),
             "gram of tiles": (tiles.gram, ids, out, 1),
             "Expansion": (of.Expansion, *weights),
             "add_to": (of.Expansion(*plain(weights)).add_to, np.zeros((1, N)), points, ids, 1),
-            "Store": (of.Store, *blocks),
-            "Ledger": (of.Ledger, *state),
-            "survey": (core.survey, ledger, one, count, count, count),
-            "solve": (core.solve, ledger, *sets, v(1), count, 1.0),
-            "move": (core.move, ledger, *sets, v()),
-            "add_guests": (core.add_guests, ledger, *sets, v(), points, N, True),
-            "gradient_at": (core.gradient_at, ledger, *sets),
-            "measure": (core.measure, ledger, one, v(), v(2), v(1)),
-            "gram": (core.gram, ledger, 0, ids, out),
-            "narrow": (core.narrow, ledger, one, count, count),
-            "widen": (core.widen, ledger, Free(one), False),
-            "recall": (core.recall, ledger, one, v(1)),
-            "retire": (core.retire, ledger, Free(one)),
+            "KernelCache": (of.KernelCache, *blocks),
+            "DualState": (of.DualState, *opening),
+            "select_working_sets": (core.select_working_sets, state, one, count, count, count),
+            "solve": (core.solve, state, *sets, v(1), count, 1.0),
+            "move": (core.move, state, *sets, v()),
+            "add_remote_rows": (core.add_remote_rows, state, *sets, v(), points, N, True),
+            "gradient_at": (core.gradient_at, state, *sets),
+            "measure": (core.measure, state, one, v(), v(2), v(1)),
+            "gram": (core.gram, state, 0, ids, out),
+            "shrink": (core.shrink, state, one, count, count),
+            "unshrink": (core.unshrink, state, Free(one), False),
+            "screen": (core.screen, state, one, v(1)),
+            "retire": (core.retire, state, Free(one)),
             "solve_given": (
                 of.solve_given,
                 K,
@@ -119,7 +123,21 @@ def calls():
                 9,
                 1.0,
             ),
-            "solve_joint": (of.solve_joint, K, labels, v(), v(), *joint, 1.0, 0.0, 1.0, 0.1, 0.1, 9, 1.0),
+            "solve_joint": (
+                of.solve_crammer_singer,
+                K,
+                labels,
+                v(),
+                v(),
+                *crammer_singer,
+                1.0,
+                0.0,
+                1.0,
+                0.1,
+                0.1,
+                9,
+                1.0,
+            ),
         }.items():
             table[name + bits] = call
     return table
@@ -195,15 +213,15 @@ def test_the_core_still_works_after_arrays_of_any_type_and_shape(name):
                 function(*arguments[:at], other, *arguments[at + 1 :])
             except (ValueError, TypeError):
                 refused += 1
-    assert refused or name[:-2] in ("widen", "retire")
+    assert refused or name[:-2] in ("unshrink", "retire")
 
 
-def test_a_program_named_twice_or_a_set_out_of_order_is_refused():
-    retire, ledger, one = plain(calls()["retire64"])
+def test_a_qp_named_twice_or_a_set_out_of_order_is_refused():
+    retire, state, one = plain(calls()["retire64"])
     with pytest.raises(ValueError, match="named twice"):
-        retire(ledger, np.r_[one, one])
+        retire(state, np.r_[one, one])
     with pytest.raises(ValueError, match="ascending order"):
-        native.core().gradient_at(ledger, one, np.array([0, 2]), np.array([1, 0]))
+        native.core().gradient_at(state, one, np.array([0, 2]), np.array([1, 0]))
 
 
 @pytest.mark.parametrize("kinds", [[], [5], [3, 3], [3, 6, 3], [7], [np.nan]], ids=str)

@@ -177,7 +177,7 @@ def test_cache_size_holds_on_wide_data_from_the_start_to_the_certificate():
     # The data take 46 MB, as would the packed rows of all of them.
     script = """
         from pathlib import Path
-        from widemargin.engines.native import NativeEngine
+        from widemargin.engines.cpu.engine import NativeEngine
 
         def megabytes(name):
             return int(Path("/proc/self/status").read_text().split(name)[1].split()[0]) / 1024

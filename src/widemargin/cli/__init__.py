@@ -15,21 +15,8 @@ from typing import Annotated, Any
 import typer
 
 import widemargin
-from widemargin.cli import (
-    compare,
-    demo,
-    evaluate,
-    export,
-    inspection,
-    libsvm_flags,
-    mnist,
-    plot,
-    predict,
-    svm_predict,
-    svm_scale,
-    svm_train,
-    train,
-)
+from widemargin.cli.commands import compare, demo, evaluate, export, inspection, mnist, plot, predict, train
+from widemargin.cli.libsvm import flags, svm_predict, svm_scale, svm_train
 from widemargin.cli.standard_streams import check_standard_output, guarded_streams
 
 app = typer.Typer(
@@ -72,9 +59,9 @@ app.command("compare")(compare.compare)
 app.command("inspect")(inspection.inspect)
 app.command("plot")(plot.plot)
 app.command("export")(export.export)
-app.command("svm-train", context_settings=libsvm_flags.SETTINGS)(svm_train.svm_train)
-app.command("svm-predict", context_settings=libsvm_flags.SETTINGS)(svm_predict.svm_predict)
-app.command("svm-scale", context_settings=libsvm_flags.SETTINGS)(svm_scale.svm_scale)
+app.command("svm-train", context_settings=flags.SETTINGS)(svm_train.svm_train)
+app.command("svm-predict", context_settings=flags.SETTINGS)(svm_predict.svm_predict)
+app.command("svm-scale", context_settings=flags.SETTINGS)(svm_scale.svm_scale)
 
 
 def _explain(error: Exception) -> str:

@@ -3,13 +3,13 @@
 from typing import Any
 
 from widemargin._arrays import Matrix
-from widemargin.engines.array import ArrayEngine
+from widemargin.engines.array.engine import ArrayEngine
+from widemargin.engines.array.values import FunctionValues, MatrixValues, count
 from widemargin.engines.base import Engine
-from widemargin.engines.cluster import ShardedPoints
+from widemargin.engines.cpu.engine import NativeEngine
 from widemargin.engines.cuda.engine import CudaEngine
-from widemargin.engines.native import NativeEngine
-from widemargin.engines.sharded import ShardedEngine
-from widemargin.engines.values import FunctionValues, MatrixValues, count
+from widemargin.engines.dask.cluster import ShardedPoints
+from widemargin.engines.dask.engine import ShardedEngine
 from widemargin.kernels.functions import Kernel
 from widemargin.native import resources
 

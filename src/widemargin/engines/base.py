@@ -1,8 +1,8 @@
 """What solvers and estimators ask of whoever computes kernel values.
 
-An `Engine` holds the training points. It gives Gram matrices and products ``K @ coefficients``. A `Ledger` is
-such a product kept up to date while a solver moves the coefficients: it lives with the engine, so that the
-gradient stays beside the data, and a round moves only the working set.
+An `Engine` holds the training points. It gives Gram matrices and products ``K @ coefficients``. A
+`DualState` is such a product kept up to date while a solver moves the coefficients. It lives with the engine,
+so that the gradient stays beside the data, and a round moves only the working set.
 """
 
 from abc import ABC, abstractmethod
@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.engines.programs import Programs, offsets_of, runs
+from widemargin.engines.qps import QPBatch, offsets_of, runs
 
 # The most variables in a working set. Past this, its Gram matrix costs more than the rounds that it saves.
 MOST_VARIABLES = 5120
@@ -25,7 +25,7 @@ GRAM_SHARE = 1 / 6
 
 @dataclass(frozen=True, eq=False)
 class WorkingSets:
-    """For each program in ``which``, some of its variables, in ascending order and end to end."""
+    """For each QP in ``which``, some of its variables, in ascending order and end to end."""
 
     which: Indices
     offsets: Indices
@@ -36,7 +36,7 @@ class WorkingSets:
         return self.offsets[1:] - self.offsets[:-1]
 
     def of(self, chosen: NDArray[np.bool_]) -> "WorkingSets":
-        """The sets of some of the programs."""
+        """The sets of some of the QPs."""
         if chosen.all():
             return self
         sizes = self.sizes[chosen]
@@ -45,7 +45,7 @@ class WorkingSets:
         )
 
     def at(self, positions: Indices) -> "WorkingSets":
-        """The same programs, with the variables at these ascending positions."""
+        """The same QPs, with the variables at these ascending positions."""
         return WorkingSets(self.which, np.searchsorted(positions, self.offsets), self.variables[positions])
 
     def total(self, values: NDArray[Any]) -> Floats:
@@ -55,8 +55,8 @@ class WorkingSets:
         return totals
 
 
-class Survey(NamedTuple):
-    """Where some programs stand. A variable's *descent* is ``−s_i gradient_i``.
+class Selection(NamedTuple):
+    """Where some QPs stand. A variable's *descent* is ``−s_i gradient_i``.
 
     The last three have a column for each sum. At the optimum ``highest ≤ lowest``, and the sum's multiplier
     lies between them.
@@ -70,7 +70,7 @@ class Survey(NamedTuple):
 
 
 class Measures(NamedTuple):
-    """Sums over the variables of some programs."""
+    """Sums over the variables of some QPs."""
 
     objective: Floats  # ½ βᵀ(K + D)β − pᵀβ
     norm: Floats  # βᵀKβ
@@ -79,15 +79,15 @@ class Measures(NamedTuple):
     span_squared: Floats
 
 
-class Ledger(ABC):
-    """The coefficients ``beta`` of a batch of programs, and their gradient ``(K + D)β − p`` in float64."""
+class DualState(ABC):
+    """The coefficients ``beta`` of a batch of QPs, and their gradient ``(K + D)β − p`` in float64."""
 
     beta: Floats
-    #: How many times over a program can be narrowed.
+    #: How many times over a QP can be shrunk.
     levels = 1
 
     @abstractmethod
-    def survey(self, which: Indices, bound: Indices, free: Indices) -> Survey:
+    def select(self, which: Indices, bound: Indices, free: Indices) -> Selection:
         """Choose working sets.
 
         Each side of each sum gets the steepest ``bound`` variables at a bound, and ``free`` of the others.
@@ -109,14 +109,14 @@ class Ledger(ABC):
 
     @abstractmethod
     def measure(self, which: Indices, multipliers: Floats, caps: Floats) -> Measures:
-        """``caps`` stands in for infinite bounds in the gap. A narrowed program must have been recalled."""
+        """``caps`` stands in for infinite bounds in the gap. A shrunk QP must have been screened."""
 
     @abstractmethod
     def gradient(self) -> Floats:
-        """The whole gradient, on the host. No program may be narrowed."""
+        """The whole gradient, on the host. No QP may be shrunk."""
 
-    def gram(self, program: int, positions: Indices) -> NDArray[Any] | None:
-        """The Gram matrix of some of a program's variables, if the ledger has a quicker way than its engine.
+    def gram(self, qp: int, positions: Indices) -> NDArray[Any] | None:
+        """The Gram matrix of some of a QP's variables, if the dual state has a quicker way than its engine.
 
         Its rows may be padded, and the next call may overwrite it.
         """
@@ -127,22 +127,22 @@ class Ledger(ABC):
         return np.inf
 
     def retire(self, which: Indices) -> None:  # noqa: B027
-        """A hint: these programs are done, and kernel rows that only they used will not be wanted again."""
+        """A hint: these QPs are done, and kernel rows that only they used will not be wanted again."""
 
-    def narrow(self, which: Indices, bound: Indices, sample: Indices) -> None:  # noqa: B027
-        """A hint: until `widen`, only some variables need count.
+    def shrink(self, which: Indices, bound: Indices, sample: Indices) -> None:  # noqa: B027
+        """A hint: until `unshrink`, only some variables need count.
 
         They are the free ones, about ``bound`` of the steepest on each side, and ``sample`` drawn at random.
         """
 
-    def widen(self, which: Indices) -> None:  # noqa: B027
-        """Undo the last `narrow`, and bring the variables that it set aside up to date."""
+    def unshrink(self, which: Indices) -> None:  # noqa: B027
+        """Undo the last `shrink`, and bring the variables that it set aside up to date."""
 
-    def recall(self, which: Indices, error: Floats) -> Indices:
+    def screen(self, which: Indices, error: Floats) -> Indices:
         """Try to prove that what was set aside still rests at zero, and take back all that is in doubt.
 
-        ``error`` bounds that of the gradient. Return how many variables each program then has, or zero where
-        it has to be widened instead.
+        ``error`` bounds that of the gradient. Return how many variables each QP then has, or zero where
+        it has to be unshrunk instead.
         """
         return np.zeros(len(which), dtype=np.int64)
 
@@ -153,11 +153,11 @@ class Engine(ABC):
     n_points: int
     threads: int = 1
     #: Whether kernel values are float32 for now.
-    single: bool = False
+    float32: bool = False
     #: The error of a kernel value, relative to ``lengths[i] * lengths[j]``.
     rounding: float = float(np.finfo(np.float64).eps)
     #: Whether a kernel value costs less to compute than to fetch from memory.
-    cheap: bool = False
+    recomputes: bool = False
     #: Whether the gradient is updated through ``w``, so that a round's cost does not grow with the moves.
     through_weights: bool = False
     #: What was subtracted from every point, if that changes the kernel's values.
@@ -187,8 +187,8 @@ class Engine(ABC):
         """The function ``X ↦ coefficients @ k(points, X)``, which threads may call at once."""
 
     @abstractmethod
-    def open(self, programs: Programs, beta: Floats, gradient: Floats) -> Ledger:
-        """A ledger that starts from this state, and takes over both arrays."""
+    def open(self, qps: QPBatch, beta: Floats, gradient: Floats) -> DualState:
+        """A dual state that starts from this state, and takes over both arrays."""
 
     def duplicates(self, points: Indices, kinds: Indices, weights: Floats) -> tuple[Indices, Floats] | None:
         """Among ``points``: where the first of the same kind and values is, and the weight of earlier ones.
@@ -198,10 +198,10 @@ class Engine(ABC):
         return None
 
     def refine(self) -> None:  # noqa: B027
-        """Use float64 from now on. Open ledgers must be dropped."""
+        """Use float64 from now on. Open dual states must be dropped."""
 
     def set_kernel(self, kernel: Any) -> None:
-        """Change a formula's gamma, and keep any cached dot products. Open ledgers must be dropped."""
+        """Change a formula's gamma, and keep any cached dot products. Open dual states must be dropped."""
         raise NotImplementedError
 
     def forget(self) -> None:  # noqa: B027

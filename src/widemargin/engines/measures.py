@@ -6,11 +6,11 @@ import numpy as np
 
 from widemargin._arrays import Floats
 from widemargin.engines.backend import Array
-from widemargin.engines.programs import Programs
+from widemargin.engines.qps import QPBatch
 
 
 def measures_of(
-    programs: Programs,
+    qps: QPBatch,
     beta: Array,
     chosen: tuple[Array, Array, Array],
     multipliers: Floats,
@@ -22,13 +22,11 @@ def measures_of(
     ``chosen`` are the variables, their gradients and their *owners*: each one's index into the last two.
     """
     variables, gradient, owner = chosen
-    beta, linear, lower, upper = (
-        array[variables] for array in (beta, programs.linear, programs.lower, programs.upper)
-    )
-    D = xp.zeros(len(variables)) if programs.diagonal is None else programs.diagonal[variables]
-    group = 0 if programs.group is None else programs.group[variables]
+    beta, linear, lower, upper = (array[variables] for array in (beta, qps.linear, qps.lower, qps.upper))
+    D = xp.zeros(len(variables)) if qps.diagonal is None else qps.diagonal[variables]
+    group = 0 if qps.group is None else qps.group[variables]
     b = xp.asarray(multipliers.ravel())[2 * owner + group]
-    pull = -gradient - (b if programs.signs is None else b * programs.signs[variables])
+    pull = -gradient - (b if qps.signs is None else b * qps.signs[variables])
     bound = xp.where(pull > 0, upper, lower)
     step = xp.where(xp.isinf(bound), xp.copysign(xp.asarray(caps)[owner], bound), bound) - beta
     best = xp.minimum(xp.maximum(pull / xp.where(D > 0, D, 1.0), lower - beta), upper - beta)

@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.engines.layouts import native_points
+from widemargin.engines.cpu.layouts import native_points
 from widemargin.native.resources import thread_count
 
 

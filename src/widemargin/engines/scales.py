@@ -10,7 +10,7 @@ SAFE_EXPONENT = 1000.0
 # exp(−this) is lost beside 1 even when multiplied by the largest C.
 NEGLIGIBLE_EXPONENT = 80.0
 # Float32 must hold products and quotients of two such magnitudes.
-_SINGLE_RANGE = 1e12
+_FLOAT32_RANGE = 1e12
 
 
 def gaussian_rates(kernel: Kernel) -> list[float]:
@@ -35,22 +35,25 @@ def point_lengths(kernel: Kernel, norms: Floats) -> Floats | None:
     )
 
 
-def relative_rounding(kernel: Kernel, largest_norm: float, single: bool) -> float:
+def relative_rounding(kernel: Kernel, largest_norm: float, float32: bool) -> float:
     """About the largest error of ``k(u, v)``, relative to the lengths of ``u`` and ``v``."""
     growth = 1.0
     for node in kernel._postfix():
         if isinstance(node, Gaussian | Sigmoid) and node.gamma > 0:
             exponent = 2 * float(node.gamma) * largest_norm
-            growth += exponent if single else min(exponent, SAFE_EXPONENT)
+            growth += exponent if float32 else min(exponent, SAFE_EXPONENT)
         elif isinstance(node, Polynomial):
             growth += node.degree
-    return growth * float(np.finfo(np.float32 if single else np.float64).eps) / 2
+    return growth * float(np.finfo(np.float32 if float32 else np.float64).eps) / 2
 
 
 def suits_float32(kernel: Kernel, norms: Floats, tol: float) -> bool:
     """Whether float32 is worth starting with. The solver still watches the error as the coefficients grow."""
     largest = float(norms.max())
-    if not 1 / _SINGLE_RANGE < largest < _SINGLE_RANGE or relative_rounding(kernel, largest, True) > tol / 16:
+    if (
+        not 1 / _FLOAT32_RANGE < largest < _FLOAT32_RANGE
+        or relative_rounding(kernel, largest, True) > tol / 16
+    ):
         return False
     lengths = point_lengths(kernel, np.array([largest]))
-    return lengths is None or bool(1 / _SINGLE_RANGE < lengths[0] ** 2 < _SINGLE_RANGE)
+    return lengths is None or bool(1 / _FLOAT32_RANGE < lengths[0] ** 2 < _FLOAT32_RANGE)

@@ -1,4 +1,4 @@
-"""Chooses working sets for a batch of programs with one sort, in NumPy or CuPy."""
+"""Chooses working sets for a batch of QPs with one sort, in NumPy or CuPy."""
 
 from typing import Any
 
@@ -6,46 +6,44 @@ import numpy as np
 
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.backend import Array
-from widemargin.engines.base import Survey, WorkingSets
-from widemargin.engines.programs import Programs
+from widemargin.engines.base import Selection, WorkingSets
+from widemargin.engines.qps import QPBatch
 
 # Which ways a variable's term in its sum can move.
 _RISES, _FALLS, _FREE = 1, 2, 3
 
 
-def _standing(
-    programs: Programs, beta: Array, variables: Array, gradient: Array, xp: Any
-) -> tuple[Array, ...]:
+def _standing(qps: QPBatch, beta: Array, variables: Array, gradient: Array, xp: Any) -> tuple[Array, ...]:
     """Each variable's sum, its freedom and its descent. One whose gradient is NaN cannot move."""
     values, known = beta[variables], ~xp.isnan(gradient)
-    up, down = (values < programs.upper[variables]) & known, (values > programs.lower[variables]) & known
+    up, down = (values < qps.upper[variables]) & known, (values > qps.lower[variables]) & known
     descent = -gradient
-    if programs.signs is not None:
-        plain = programs.signs[variables] > 0
+    if qps.signs is not None:
+        plain = qps.signs[variables] > 0
         up, down = xp.where(plain, up, down), xp.where(plain, down, up)
         descent = xp.where(plain, descent, gradient)
-    group = xp.zeros(len(variables), dtype=np.int64) if programs.group is None else programs.group[variables]
+    group = xp.zeros(len(variables), dtype=np.int64) if qps.group is None else qps.group[variables]
     return group, up * _RISES + down * _FALLS, descent
 
 
 def steepest(
-    programs: Programs,
+    qps: QPBatch,
     beta: Array,
     candidates: tuple[Array, Array, Array],
     bound: Indices,
     free: Indices,
     xp: Any = np,
 ) -> Array:
-    """The positions, in order, of the candidates that `Ledger.survey` chooses.
+    """The positions, in order, of the candidates that `DualState.select` chooses.
 
     ``candidates`` are their variables, gradients and *owners*: each one's index into the quotas. Those
-    arrays, ``beta`` and the programs' own belong to ``xp``.
+    arrays, ``beta`` and the QPs' own belong to ``xp``.
     """
     variables, gradient, owner = candidates
     if not len(variables):
         return variables
-    group, freedom, descent = _standing(programs, beta, variables, gradient, xp)
-    # A list for each program, sum and freedom, with the steepest last. Ties go by a hash of the variable,
+    group, freedom, descent = _standing(qps, beta, variables, gradient, xp)
+    # A list for each QP, sum and freedom, with the steepest last. Ties go by a hash of the variable,
     # so that a choice among equals is spread over sorted data.
     lists = (owner * 2 + group) * 4 + freedom
     tiebreak = (variables * 2654435761) % (1 << 32)
@@ -60,10 +58,10 @@ def steepest(
     return xp.sort(order[(place < first[lists]) | (place >= last[lists])])
 
 
-def survey_of(programs: Programs, beta: Floats, sets: WorkingSets, gradient: Floats) -> Survey:
+def selection_of(qps: QPBatch, beta: Floats, sets: WorkingSets, gradient: Floats) -> Selection:
     """From the chosen variables and their gradients, on the host. The extremes are always among them."""
     count = len(sets.which)
-    group, freedom, descent = _standing(programs, beta, sets.variables, gradient, np)
+    group, freedom, descent = _standing(qps, beta, sets.variables, gradient, np)
     sums = 2 * np.arange(count).repeat(sets.sizes) + group
     highest, lowest = np.full(2 * count, -np.inf), np.full(2 * count, np.inf)
     np.maximum.at(highest, sums, np.where(freedom & _RISES, descent, -np.inf))
@@ -71,6 +69,6 @@ def survey_of(programs: Programs, beta: Floats, sets: WorkingSets, gradient: Flo
     inside = freedom == _FREE
     n_free = np.bincount(sums[inside], minlength=2 * count)
     level = np.bincount(sums[inside], descent[inside], 2 * count) / np.where(n_free, n_free, np.nan)
-    return Survey(
+    return Selection(
         sets, n_free[::2] + n_free[1::2], *(part.reshape(-1, 2) for part in (highest, lowest, level))
     )

@@ -1,4 +1,4 @@
-"""Working sets as small programs of their own, and the native inner solver for engines that have none."""
+"""Working sets as small QPs of their own, and the native inner solver for engines that have none."""
 
 import math
 import time
@@ -13,7 +13,7 @@ from widemargin import native
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.backend import pieces
 from widemargin.engines.base import WorkingSets
-from widemargin.engines.programs import Programs
+from widemargin.engines.qps import QPBatch
 
 # A smaller Gram matrix is computed afresh: keeping it up to date costs as much.
 _FEWEST_KEPT = 128
@@ -40,7 +40,7 @@ class Variables(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Subproblems:
-    """The arguments of `Ledger.solve`, with all that it needs to know of each variable."""
+    """The arguments of `DualState.solve`, with all that it needs to know of each variable."""
 
     sets: WorkingSets
     points: Indices
@@ -51,7 +51,7 @@ class Subproblems:
 
     @staticmethod
     def of(
-        programs: Programs,
+        qps: QPBatch,
         beta: Floats,
         sets: WorkingSets,
         gradient: Floats,
@@ -62,13 +62,13 @@ class Subproblems:
         variables = Variables(
             beta[ids],
             gradient,
-            programs.lower[ids],
-            programs.upper[ids],
-            np.zeros(len(ids)) if programs.diagonal is None else programs.diagonal[ids],
-            np.zeros(len(ids), np.int8) if programs.group is None else programs.group[ids],
-            np.ones(len(ids), np.int8) if programs.signs is None else programs.signs[ids],
+            qps.lower[ids],
+            qps.upper[ids],
+            np.zeros(len(ids)) if qps.diagonal is None else qps.diagonal[ids],
+            np.zeros(len(ids), np.int8) if qps.group is None else qps.group[ids],
+            np.ones(len(ids), np.int8) if qps.signs is None else qps.signs[ids],
         )
-        return Subproblems(sets, programs.frame.points[ids], variables, programs.sums, tolerance, steps)
+        return Subproblems(sets, qps.segments.points[ids], variables, qps.sums, tolerance, steps)
 
     @property
     def wanted(self) -> Indices:
@@ -77,13 +77,13 @@ class Subproblems:
 
 
 class _GramTable:
-    """Kernel values among the variables lately in one program's working sets. Most of them come back."""
+    """Kernel values among the variables lately in one QP's working sets. Most of them come back."""
 
     def __init__(self, dtype: Any) -> None:
         self.K = np.empty((0, 0), dtype)
         self._variables = self._points = np.empty(0, dtype=np.int64)
 
-    def seats(self, variables: Indices, points: Indices, block: Block, most: int) -> Indices:
+    def slots(self, variables: Indices, points: Indices, block: Block, most: int) -> Indices:
         """Each variable's row and column, after adding those that are new. At most ``most`` are kept."""
         _, stayed, was = np.intersect1d(variables, self._variables, assume_unique=True, return_indices=True)
         new, most = np.delete(np.arange(len(variables)), stayed), max(most, len(variables))
@@ -102,17 +102,17 @@ class _GramTable:
             start, stop = first + part.start, first + part.stop
             self.K[start:stop, :stop] = block(self._points[start:stop], self._points[:stop])
             self.K[:start, start:stop] = self.K[start:stop, :start].T
-        seats = np.empty(len(variables), dtype=np.int64)
-        seats[stayed], seats[new] = was, np.arange(first, end)
-        return seats
+        slots = np.empty(len(variables), dtype=np.int64)
+        slots[stayed], slots[new] = was, np.arange(first, end)
+        return slots
 
 
 class HostSolver:
-    """Solves a ledger's working sets one by one, and keeps Gram matrices in about ``budget`` bytes."""
+    """Solves a dual state's working sets one by one, and keeps Gram matrices in about ``budget`` bytes."""
 
-    def __init__(self, budget: float, single: bool) -> None:
-        self._budget, self._dtype = budget, np.dtype(np.float32 if single else np.float64)
-        self._solve = native.core().solve_given32 if single else native.core().solve_given64
+    def __init__(self, budget: float, float32: bool) -> None:
+        self._budget, self._dtype = budget, np.dtype(np.float32 if float32 else np.float64)
+        self._solve = native.core().solve_given32 if float32 else native.core().solve_given64
         self._tables: dict[int, _GramTable] = {}
         self._memory = np.empty(0, self._dtype)
 
@@ -130,20 +130,20 @@ class HostSolver:
                 break
         return beta, taken
 
-    def _gram(self, program: int, variables: Indices, points: Indices, block: Block) -> NDArray[Any]:
-        table = self._tables.pop(program, None) or _GramTable(self._dtype)
+    def _gram(self, qp: int, variables: Indices, points: Indices, block: Block) -> NDArray[Any]:
+        table = self._tables.pop(qp, None) or _GramTable(self._dtype)
         if len(points) >= _FEWEST_KEPT:
             room = self._budget - sum(other.K.nbytes for other in self._tables.values())
             if len(points) <= (most := math.isqrt(max(int(room), 0) // self._dtype.itemsize)):
-                seats, self._tables[program] = table.seats(variables, points, block, most), table
-                return self._gather(table.K, seats)
+                slots, self._tables[qp] = table.slots(variables, points, block, most), table
+                return self._gather(table.K, slots)
         return np.ascontiguousarray(block(points, points), dtype=self._dtype)
 
-    def _gather(self, K: NDArray[Any], seats: Indices) -> NDArray[Any]:
-        size = len(seats)
+    def _gather(self, K: NDArray[Any], slots: Indices) -> NDArray[Any]:
+        size = len(slots)
         if len(self._memory) < size * size:
             self._memory = np.empty(2 * size * size, self._dtype)
-        out, width = self._memory[: size * size].reshape(size, size), seats.max() + 1
+        out, width = self._memory[: size * size].reshape(size, size), slots.max() + 1
         for part in pieces(size, 32):
-            K[seats[part], :width].take(seats, axis=1, out=out[part], mode="clip")
+            K[slots[part], :width].take(slots, axis=1, out=out[part], mode="clip")
         return out

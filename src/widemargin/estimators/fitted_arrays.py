@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.engines.values import count
+from widemargin.engines.array.values import count
 from widemargin.estimators.inputs import checked_points
 from widemargin.kernels.functions import Kernel
 

@@ -11,7 +11,7 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
 from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.engines.layouts import native_points
+from widemargin.engines.cpu.layouts import native_points
 from widemargin.engines.remote import on_host
 from widemargin.native.resources import thread_count
 

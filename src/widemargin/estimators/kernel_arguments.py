@@ -9,9 +9,9 @@ from scipy import sparse
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.engines.layouts import dense_if_tiny
+from widemargin.engines.array.values import count, is_table
+from widemargin.engines.cpu.layouts import dense_if_tiny
 from widemargin.engines.remote import moments
-from widemargin.engines.values import count, is_table
 from widemargin.estimators.inputs import checked_points
 from widemargin.kernels.functions import Gaussian, Kernel, Linear, Polynomial, Sigmoid
 

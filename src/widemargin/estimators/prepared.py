@@ -15,10 +15,10 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy import sparse
 
-from widemargin.engines.values import count
-from widemargin.estimators.expansion import Expansion
+from widemargin.engines.array.values import count
 from widemargin.estimators.fitted_arrays import checked_support
 from widemargin.estimators.kernel_arguments import is_function
+from widemargin.models.expansion import Expansion
 
 
 def _is_csr(value: Any) -> bool:

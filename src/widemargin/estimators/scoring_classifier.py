@@ -10,7 +10,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.engines.values import take
+from widemargin.engines.array.values import take
 from widemargin.estimators.inputs import checked_targets, checked_weights, encoded_labels
 from widemargin.problems.reductions import NEVER
 

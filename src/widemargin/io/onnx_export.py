@@ -12,7 +12,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from widemargin import kernels
 from widemargin._arrays import Floats, dense
-from widemargin.estimators.kernel_classifier import KernelClassifier
+from widemargin.estimators.kernel.classifier import KernelClassifier
 from widemargin.io.expansion import Expansion, expand, split_model
 from widemargin.io.preprocessing import Preprocessor
 

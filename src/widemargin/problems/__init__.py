@@ -1,1 +1,1 @@
-"""Each formulation as a quadratic program or a loss, with its certificate. Private."""
+"""Each formulation as a quadratic QP or a loss, with its certificate. Private."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import Engine
-from widemargin.engines.programs import Programs
+from widemargin.engines.qps import QPBatch
 from widemargin.problems.certificate import NotSeparableError
 from widemargin.problems.clearance import cleared, with_error_at_margin
 from widemargin.problems.duplicates import Duplicates
@@ -16,8 +16,8 @@ from widemargin.problems.folds import Folded, carried_over
 from widemargin.problems.machines import Machines
 from widemargin.problems.margins import HardMargin, Margin, SoftMargin
 from widemargin.problems.reductions import Batch, Reduction
-from widemargin.solvers.limits import Limits
-from widemargin.solvers.working_set import Solution, minimise
+from widemargin.solvers.dual.limits import Limits
+from widemargin.solvers.dual.working_set import Solution, minimise
 
 N_FOLDS = 5
 # A sigmoid with two parameters, fitted to hundreds of scores, does not feel errors this large in each.
@@ -68,26 +68,24 @@ class Classification:
                 machines.append(Machines.unsolved(self.reduction.heavier_sides(started)))
                 break
             started += len(batch.problems)
-            frame = batch.frame
-            weights = self.reduction.weights[frame.points]
-            programs = margin.programs(frame, batch.y, weights)
+            segments = batch.segments
+            weights = self.reduction.weights[segments.points]
+            qps = margin.qps(segments, batch.y, weights)
             slots = self.reduction.slots[batch.problems]
-            start = margin.start(programs, self.earlier and self.earlier(frame.spread(slots), frame.points))
-            solution = minimise(
-                programs, self.engine, replace(self.limits, again=self.folds is not None), start
-            )
+            start = margin.start(qps, self.earlier and self.earlier(segments.spread(slots), segments.points))
+            solution = minimise(qps, self.engine, replace(self.limits, again=self.folds is not None), start)
             if isinstance(margin, HardMargin) and len(failures := margin.failures(solution)):
                 raise self._refusal(margin, batch, solution, int(failures[0]))
             # The solver leaves float32 before its rounding can matter to the gap.
-            if isinstance(margin, SoftMargin) and not self.engine.single:
-                solution = cleared(programs, solution, margin.C * weights, self.limits.tol)
+            if isinstance(margin, SoftMargin) and not self.engine.float32:
+                solution = cleared(qps, solution, margin.C * weights, self.limits.tol)
             if isinstance(margin, HardMargin):
-                solution = with_error_at_margin(programs, solution, self.engine.lengths, self.limits.tol)
-                machines.append(margin.machines(programs, solution).held_to(self.limits.tol))
+                solution = with_error_at_margin(qps, solution, self.engine.lengths, self.limits.tol)
+                machines.append(margin.machines(qps, solution).held_to(self.limits.tol))
             else:
-                machines.append(margin.machines(programs, solution))
+                machines.append(margin.machines(qps, solution))
             if self.folds is not None:
-                if (scores := self._held_out(margin, batch, programs, solution)) is not None:
+                if (scores := self._held_out(margin, batch, qps, solution)) is not None:
                     held_out.append((batch, scores))
                 if self.limits.late():
                     machines[-1] = machines[-1].out_of_time()
@@ -99,36 +97,32 @@ class Classification:
     def fold_limits(self) -> Limits:
         return replace(self.limits, tol=max(self.limits.tol, CALIBRATION_TOL), certify=False, report=None)
 
-    def _held_out(
-        self, margin: Margin, batch: Batch, programs: Programs, solution: Solution
-    ) -> Floats | None:
+    def _held_out(self, margin: Margin, batch: Batch, qps: QPBatch, solution: Solution) -> Floats | None:
         """None if there is no time for them."""
         assert self.folds is not None
         if self.limits.late() or not solution.has_gradient():
             return None
         folded = Folded(batch, self.fold_weights())
-        fold_programs = folded.programs(margin)
-        known = carried_over(programs, solution, fold_programs)
+        fold_qps = folded.qps(margin)
+        known = carried_over(qps, solution, fold_qps)
         limits = self.fold_limits()
-        if fold_programs.totals is not None and not fold_programs.homogeneous:
+        if fold_qps.totals is not None and not fold_qps.homogeneous:
             # The ν problem's tolerance applies before its model is scaled up.
             scale, _ = margin.scale_and_intercept(solution)
             assert scale is not None
             limits = replace(limits, tol=max(self.limits.tol, limits.tol / float(np.max(scale))))
-        solved = minimise(fold_programs, self.engine, limits, known[0], known)
+        solved = minimise(fold_qps, self.engine, limits, known[0], known)
         if not solved.has_gradient():
             return None
         size = len(batch.y)
-        own_fold = np.maximum(self.folds[batch.frame.points], 0)
-        return folded.scores(margin, fold_programs, solved, own_fold * size + np.arange(size))
+        own_fold = np.maximum(self.folds[batch.segments.points], 0)
+        return folded.scores(margin, fold_qps, solved, own_fold * size + np.arange(size))
 
-    def _refusal(
-        self, margin: HardMargin, batch: Batch, solution: Solution, program: int
-    ) -> NotSeparableError:
-        span = batch.frame.span(program)
+    def _refusal(self, margin: HardMargin, batch: Batch, solution: Solution, qp: int) -> NotSeparableError:
+        span = batch.segments.span(qp)
         weights = np.zeros(len(self.reduction.labels))
-        weights[batch.frame.points[span]] = np.abs(solution.beta[span])
-        bound = np.sqrt(margin.margin_bound(solution)[program] ** 2 + 2 * solution.error[program])
+        weights[batch.segments.points[span]] = np.abs(solution.beta[span])
+        bound = np.sqrt(margin.margin_bound(solution)[qp] ** 2 + 2 * solution.error[qp])
         return self.refusal(weights, float(bound))
 
     def refusal(self, weights: Floats, margin_bound: float) -> NotSeparableError:

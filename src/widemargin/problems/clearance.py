@@ -9,9 +9,9 @@ from dataclasses import replace
 import numpy as np
 
 from widemargin._arrays import Floats
-from widemargin.engines.programs import Programs
-from widemargin.solvers.limits import GAP_FACTOR, Outcome
-from widemargin.solvers.working_set import Solution
+from widemargin.engines.qps import QPBatch
+from widemargin.solvers.dual.limits import GAP_FACTOR, Outcome
+from widemargin.solvers.dual.working_set import Solution
 
 # The rounding of a score near 1, besides that of its kernel values.
 _LEAST_ERROR = 1e-14
@@ -19,9 +19,7 @@ _LEAST_ERROR = 1e-14
 _NOTICEABLE = 1e-6
 
 
-def with_error_at_margin(
-    programs: Programs, solution: Solution, lengths: Floats | None, tol: float
-) -> Solution:
+def with_error_at_margin(qps: QPBatch, solution: Solution, lengths: Floats | None, tol: float) -> Solution:
     """A hard margin's solution, with the rounding error of just the points that it could put inside.
 
     A score's error grows with its point's length, and the longest points are often far from the margin.
@@ -31,46 +29,46 @@ def with_error_at_margin(
         return replace(solution, error=solution.error * np.where(solution.outcome == Outcome.STALLED, 8, 1))
     if (solution.error <= tol * solution.objective).all() or not solution.has_gradient():
         return solution
-    frame, group = programs.frame, 0 if programs.group is None else programs.group
-    multipliers = solution.multipliers[frame.spread(np.arange(len(frame))), group]
-    assert programs.signs is not None
-    leads = programs.signs * solution.gradient() + multipliers
-    near = (programs.lower < programs.upper) & (leads <= 2 * frame.spread(solution.error))
-    longest = frame.total(lengths[frame.points] * (near | (solution.beta != 0)), np.maximum)
+    segments, group = qps.segments, 0 if qps.group is None else qps.group
+    multipliers = solution.multipliers[segments.spread(np.arange(len(segments))), group]
+    assert qps.signs is not None
+    leads = qps.signs * solution.gradient() + multipliers
+    near = (qps.lower < qps.upper) & (leads <= 2 * segments.spread(solution.error))
+    longest = segments.total(lengths[segments.points] * (near | (solution.beta != 0)), np.maximum)
     # Twice that, since the estimate is no longer helped by far points.
     return replace(solution, error=solution.error * np.minimum(2 * longest / lengths.max(), 1))
 
 
-def cleared(programs: Programs, solution: Solution, costs: Floats, tol: float) -> Solution:
-    """Scale each program that gains by it until it has no slack. ``costs`` are the ``C_i``."""
-    frame, squared = programs.frame, programs.diagonal is not None
+def cleared(qps: QPBatch, solution: Solution, costs: Floats, tol: float) -> Solution:
+    """Scale each QP that gains by it until it has no slack. ``costs`` are the ``C_i``."""
+    segments, squared = qps.segments, qps.diagonal is not None
     error, primal = 4 * solution.error + _LEAST_ERROR, solution.gap - solution.objective
     stalled = solution.outcome == Outcome.STALLED
     with np.errstate(all="ignore"):
-        noise = costs.max() * frame.sizes * error ** (1 + squared)
+        noise = costs.max() * segments.sizes * error ** (1 + squared)
         noisy = (solution.outcome == Outcome.CONVERGED) & (noise > _NOTICEABLE * primal)
         if not (stalled | noisy).any() or not solution.has_gradient():
             return solution
-        y, beta, gradient = programs.linear, solution.beta, solution.gradient()
-        ridge = 0.0 if programs.diagonal is None else programs.diagonal * beta
-        slacks = -y * (gradient - ridge + frame.spread(solution.multipliers[:, 0])) * (costs > 0)
-        scale = 1 / (1 - frame.total(np.maximum(slacks, 0), np.maximum) - error)
-        scaled = beta * frame.spread(scale)
+        y, beta, gradient = qps.linear, solution.beta, solution.gradient()
+        ridge = 0.0 if qps.diagonal is None else qps.diagonal * beta
+        slacks = -y * (gradient - ridge + segments.spread(solution.multipliers[:, 0])) * (costs > 0)
+        scale = 1 / (1 - segments.total(np.maximum(slacks, 0), np.maximum) - error)
+        scaled = beta * segments.spread(scale)
         norm = solution.norm * scale**2
-        objective = (norm + frame.total(ridge * beta) * scale**2) / 2 - frame.total(y * scaled)
+        objective = (norm + segments.total(ridge * beta) * scale**2) / 2 - segments.total(y * scaled)
         gap = norm / 2 + objective
-        excess = frame.total((frame.spread(scale) * (1 - slacks) - 1) * (beta != 0), np.maximum)
+        excess = segments.total((segments.spread(scale) * (1 - slacks) - 1) * (beta != 0), np.maximum)
         solved = (excess <= tol) & (gap <= GAP_FACTOR * tol * norm / 2)
         chosen = (
             (scale > 0)
-            & frame.total((programs.lower <= scaled) & (scaled <= programs.upper), np.logical_and)
+            & segments.total((qps.lower <= scaled) & (scaled <= qps.upper), np.logical_and)
             & np.where(stalled, solved | (norm / 2 < primal), noisy & solved & (gap < solution.gap + noise))
         )
     scale = np.where(chosen, scale, 1.0)
     return replace(
         solution,
-        beta=beta * frame.spread(scale),
-        gradient=lambda: gradient + (gradient + y) * frame.spread(scale - 1),
+        beta=beta * segments.spread(scale),
+        gradient=lambda: gradient + (gradient + y) * segments.spread(scale - 1),
         multipliers=solution.multipliers * scale[:, None],
         objective=np.where(chosen, objective, solution.objective),
         norm=np.where(chosen, norm, solution.norm),

@@ -10,7 +10,7 @@ import numpy as np
 
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import Engine
-from widemargin.engines.programs import runs
+from widemargin.engines.qps import runs
 from widemargin.problems.machines import Machines
 from widemargin.problems.reductions import Reduction
 

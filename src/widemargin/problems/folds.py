@@ -10,10 +10,10 @@ from functools import cached_property
 import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
-from widemargin.engines.programs import Frame, Programs
+from widemargin.engines.qps import QPBatch, Segments
 from widemargin.problems.margins import Margin
 from widemargin.problems.reductions import Batch
-from widemargin.solvers.working_set import Solution
+from widemargin.solvers.dual.working_set import Solution
 
 
 def stratified_folds(labels: Indices, weights: Floats, n_folds: int, rng: np.random.RandomState) -> Indices:
@@ -34,35 +34,33 @@ class Folded:
     weights: Floats
 
     @cached_property
-    def frame(self) -> Frame:
-        return self.batch.frame.repeated(len(self.weights))
+    def segments(self) -> Segments:
+        return self.batch.segments.repeated(len(self.weights))
 
     @cached_property
     def _labels_and_weights(self) -> tuple[Floats, Floats]:
-        return np.tile(self.batch.y, len(self.weights)), self.weights[:, self.batch.frame.points].ravel()
+        return np.tile(self.batch.y, len(self.weights)), self.weights[:, self.batch.segments.points].ravel()
 
-    def programs(self, margin: Margin) -> Programs:
-        return margin.programs(self.frame, *self._labels_and_weights)
+    def qps(self, margin: Margin) -> QPBatch:
+        return margin.qps(self.segments, *self._labels_and_weights)
 
-    def scores(
-        self, margin: Margin, programs: Programs, solution: Solution, variables: Indices | Flags
-    ) -> Floats:
-        """``f`` at some variables' points, each under its own program's model."""
+    def scores(self, margin: Margin, qps: QPBatch, solution: Solution, variables: Indices | Flags) -> Floats:
+        """``f`` at some variables' points, each under its own QP's model."""
         scale, intercepts = margin.scale_and_intercept(solution)
-        values = solution.gradient()[variables] + programs.linear[variables]
-        if programs.diagonal is not None:
-            values -= programs.diagonal[variables] * solution.beta[variables]
+        values = solution.gradient()[variables] + qps.linear[variables]
+        if qps.diagonal is not None:
+            values -= qps.diagonal[variables] * solution.beta[variables]
         owners = self._owners[variables]
         values += intercepts[owners]
         return values if scale is None else values * scale[owners]
 
     @cached_property
     def _owners(self) -> Indices:
-        return self.frame.spread(np.arange(len(self.frame), dtype=np.int32))
+        return self.segments.spread(np.arange(len(self.segments), dtype=np.int32))
 
 
-def carried_over(before: Programs, solution: Solution, after: Programs) -> tuple[Floats, Floats]:
-    """A solution's ``β``, and its gradient in ``after``: programs on the same points, or copies of them."""
+def carried_over(before: QPBatch, solution: Solution, after: QPBatch) -> tuple[Floats, Floats]:
+    """A solution's ``β``, and its gradient in ``after``: QPs on the same points, or copies of them."""
     copies, beta = len(after.linear) // len(before.linear), solution.beta
     gradient = (
         solution.gradient() if before.diagonal is None else solution.gradient() - before.diagonal * beta

@@ -12,8 +12,8 @@ from scipy.special import xlog1py, xlogy
 from widemargin import native
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.design import Design
-from widemargin.solvers.curvature import Curvature
-from widemargin.solvers.objective import Descent, Loss, dot
+from widemargin.solvers.linear.curvature import Curvature
+from widemargin.solvers.linear.objective import Descent, Loss, dot
 
 
 class _AcrossClasses(Loss):

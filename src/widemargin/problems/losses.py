@@ -8,8 +8,8 @@ from scipy.special import expit, xlog1py, xlogy
 
 from widemargin._arrays import Floats
 from widemargin.engines.design import Design
-from widemargin.solvers.curvature import Curvature
-from widemargin.solvers.objective import Descent, Loss, dot
+from widemargin.solvers.linear.curvature import Curvature
+from widemargin.solvers.linear.objective import Descent, Loss, dot
 
 
 class Deviation(Loss):

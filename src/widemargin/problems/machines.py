@@ -8,9 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widemargin._arrays import Floats, Indices
-from widemargin.engines.programs import Frame
-from widemargin.solvers.limits import GAP_FACTOR, Outcome
-from widemargin.solvers.working_set import Solution
+from widemargin.engines.qps import Segments
+from widemargin.solvers.dual.limits import GAP_FACTOR, Outcome
+from widemargin.solvers.dual.working_set import Solution
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,14 +33,16 @@ class Machines:
     history: Floats
 
     @staticmethod
-    def of(frame: Frame, solution: Solution, intercepts: Floats, scale: Floats | None = None) -> "Machines":
-        """The machines of a batch, each times its ``scale``. The certificate is that of the programs."""
+    def of(
+        segments: Segments, solution: Solution, intercepts: Floats, scale: Floats | None = None
+    ) -> "Machines":
+        """The machines of a batch, each times its ``scale``. The certificate is that of the QPs."""
         variables = np.flatnonzero(solution.beta != 0)
-        functions = np.arange(len(frame)).repeat(np.diff(np.searchsorted(variables, frame.offsets)))
-        scale = np.ones(len(frame)) if scale is None else scale
+        functions = np.arange(len(segments)).repeat(np.diff(np.searchsorted(variables, segments.offsets)))
+        scale = np.ones(len(segments)) if scale is None else scale
         machines = Machines(
             functions,
-            frame.points[variables],
+            segments.points[variables],
             solution.beta[variables] * scale[functions],
             intercepts * scale,
             solution.norm * scale * scale,

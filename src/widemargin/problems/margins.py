@@ -1,4 +1,4 @@
-"""The two-class problems, as quadratic programs in ``β``, where ``w = Σ β_i φ(x_i)``.
+"""The two-class problems, as quadratic QPs in ``β``, where ``w = Σ β_i φ(x_i)``.
 
 Each takes labels ``y = ±1`` and weights, one a variable. A weight of zero holds its variable at zero.
 """
@@ -9,10 +9,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
-from widemargin.engines.programs import Frame, Programs
+from widemargin.engines.qps import QPBatch, Segments
 from widemargin.problems.machines import Machines
-from widemargin.solvers.limits import Outcome
-from widemargin.solvers.working_set import Solution
+from widemargin.solvers.dual.limits import Outcome
+from widemargin.solvers.dual.working_set import Solution
 
 
 def _one_sided(y: Floats, limit: Floats) -> tuple[Floats, Floats]:
@@ -27,23 +27,23 @@ def _unlimited(weights: Floats) -> Floats:
 
 class Margin(ABC):
     @abstractmethod
-    def programs(self, frame: Frame, y: Floats, weights: Floats) -> Programs: ...
+    def qps(self, segments: Segments, y: Floats, weights: Floats) -> QPBatch: ...
 
     def scale_and_intercept(self, solution: Solution) -> tuple[Floats | None, Floats]:
         """The model is ``scale × (Σ β k + intercept)``."""
         return None, solution.multipliers[:, 0]
 
-    def machines(self, programs: Programs, solution: Solution) -> Machines:
+    def machines(self, qps: QPBatch, solution: Solution) -> Machines:
         scale, intercepts = self.scale_and_intercept(solution)
-        return Machines.of(programs.frame, solution, intercepts, scale)
+        return Machines.of(qps.segments, solution, intercepts, scale)
 
-    def start(self, programs: Programs, coefficients: Floats | None) -> Floats | None:
+    def start(self, qps: QPBatch, coefficients: Floats | None) -> Floats | None:
         """A starting ``β``, from an earlier model's coefficients if there is one."""
-        if coefficients is None or programs.totals is None:
+        if coefficients is None or qps.totals is None:
             return coefficients
-        mass = programs.frame.total(np.abs(coefficients))
-        wanted = np.abs(programs.totals).sum(axis=1)
-        return np.asarray(coefficients * programs.frame.spread(wanted / np.where(mass > 0, mass, 1.0)))
+        mass = qps.segments.total(np.abs(coefficients))
+        wanted = np.abs(qps.totals).sum(axis=1)
+        return np.asarray(coefficients * qps.segments.spread(wanted / np.where(mass > 0, mass, 1.0)))
 
 
 @dataclass(frozen=True)
@@ -54,13 +54,13 @@ class SoftMargin(Margin):
     squared: bool = False
     intercept: bool = True
 
-    def programs(self, frame: Frame, y: Floats, weights: Floats) -> Programs:
+    def qps(self, segments: Segments, y: Floats, weights: Floats) -> QPBatch:
         costs = self.C * weights
         if not self.squared:
-            return Programs(frame, y, *_one_sided(y, costs), sums=int(self.intercept))
+            return QPBatch(segments, y, *_one_sided(y, costs), sums=int(self.intercept))
         diagonal = np.divide(0.5, costs, out=np.zeros_like(costs), where=costs > 0)
-        return Programs(
-            frame, y, *_one_sided(y, _unlimited(costs)), sums=int(self.intercept), diagonal=diagonal
+        return QPBatch(
+            segments, y, *_one_sided(y, _unlimited(costs)), sums=int(self.intercept), diagonal=diagonal
         )
 
 
@@ -76,15 +76,15 @@ class HardMargin(Margin):
 
     intercept: bool = True
 
-    def programs(self, frame: Frame, y: Floats, weights: Floats) -> Programs:
-        programs = Programs(
-            frame, np.zeros_like(y), *_one_sided(y, _unlimited(weights)), sums=1, homogeneous=True
+    def qps(self, segments: Segments, y: Floats, weights: Floats) -> QPBatch:
+        qps = QPBatch(
+            segments, np.zeros_like(y), *_one_sided(y, _unlimited(weights)), sums=1, homogeneous=True
         )
         if not self.intercept:
-            return replace(programs, signs=y.astype(np.int8), totals=np.tile([1.0, 0.0], (len(frame), 1)))
+            return replace(qps, signs=y.astype(np.int8), totals=np.tile([1.0, 0.0], (len(segments), 1)))
         # The signs make each sum positive, so that its highest descent belongs to its worst point.
-        group, totals = (y < 0).astype(np.int8), np.ones((len(frame), 2))
-        return replace(programs, sums=2, group=group, signs=y.astype(np.int8), totals=totals)
+        group, totals = (y < 0).astype(np.int8), np.ones((len(segments), 2))
+        return replace(qps, sums=2, group=group, signs=y.astype(np.int8), totals=totals)
 
     def _least_score(self, solution: Solution) -> Floats:
         """The smallest ``y (u·φ(x) + b)``, less what rounding might have added, here or in a prediction."""
@@ -101,9 +101,9 @@ class HardMargin(Margin):
         intercepts = (solution.multipliers[:, 0] - solution.multipliers[:, 1]) / 2 * self.intercept
         return 1 / np.where(least > 0, least, fallback), intercepts
 
-    def machines(self, programs: Programs, solution: Solution) -> Machines:
+    def machines(self, qps: QPBatch, solution: Solution) -> Machines:
         with np.errstate(all="ignore"):
-            machines = super().machines(programs, solution)
+            machines = super().machines(qps, solution)
             primal = np.where(self._least_score(solution) > 0, machines.norm / 2, np.inf)
             return machines.with_bounds(primal, 0.5 / self.margin_bound(solution) ** 2)
 
@@ -111,7 +111,7 @@ class HardMargin(Margin):
         return np.asarray(np.sqrt(np.maximum(solution.norm, 0)) / (2 if self.intercept else 1))
 
     def failures(self, solution: Solution) -> Indices:
-        """The programs with no margin above rounding."""
+        """The QPs with no margin above rounding."""
         stuck = (solution.outcome == Outcome.STALLED) & ~(self._least_score(solution) > 0)
         return np.flatnonzero(stuck | (solution.outcome == Outcome.COLLAPSED))
 
@@ -122,13 +122,18 @@ class NuMargin(Margin):
 
     nu: float
 
-    def programs(self, frame: Frame, y: Floats, weights: Floats) -> Programs:
-        total, positive = frame.total(weights), frame.total(weights * (y > 0))
+    def qps(self, segments: Segments, y: Floats, weights: Floats) -> QPBatch:
+        total, positive = segments.total(weights), segments.total(weights * (y > 0))
         # The estimator has checked ν on all the data. A fold may allow a little less.
         half = np.minimum(self.nu * total / 2, np.minimum(positive, total - positive))
         group = (y < 0).astype(np.int8)
-        return Programs(
-            frame, np.zeros_like(y), *_one_sided(y, weights), sums=2, group=group, totals=np.c_[half, -half]
+        return QPBatch(
+            segments,
+            np.zeros_like(y),
+            *_one_sided(y, weights),
+            sums=2,
+            group=group,
+            totals=np.c_[half, -half],
         )
 
     def scale_and_intercept(self, solution: Solution) -> tuple[Floats, Floats]:
@@ -141,7 +146,7 @@ class NuMargin(Margin):
         """Whether ``ρ`` is more than rounding. If not, dividing by it would only magnify noise."""
         return np.asarray(np.diff(solution.multipliers)[:, 0] / 2 > np.maximum(solution.error, 1e-150))
 
-    def machines(self, programs: Programs, solution: Solution) -> Machines:
+    def machines(self, qps: QPBatch, solution: Solution) -> Machines:
         empty = (solution.outcome == Outcome.CONVERGED) & ~self._has_margin(solution)
         outcome = np.where(empty, np.int8(Outcome.NEAR_ZERO), solution.outcome)
-        return super().machines(programs, replace(solution, outcome=outcome))
+        return super().machines(qps, replace(solution, outcome=outcome))

@@ -15,7 +15,7 @@ import numpy as np
 from scipy.special import expit
 
 from widemargin._arrays import Flags, Floats, Indices
-from widemargin.engines.programs import Frame
+from widemargin.engines.qps import Segments
 from widemargin.problems.reductions import class_pairs
 
 # LIBSVM's limit on a pair's confidence. It keeps the coupling's system regular.
@@ -35,47 +35,51 @@ _ROWS_FOR_OFFSET, _ROWS_FOR_SLOPE = 30.0, 7.0
 
 
 def fit_sigmoids(
-    frame: Frame, scores: Floats, y: Floats, weights: Floats, anchored: Flags | bool = True
+    segments: Segments, scores: Floats, y: Floats, weights: Floats, anchored: Flags | bool = True
 ) -> tuple[Floats, Floats]:
-    """``A < 0`` and ``B`` for each program: the most probable under the prior, with Platt's smoothed targets.
+    """``A < 0`` and ``B`` for each QP: the most probable under the prior, with Platt's smoothed targets.
 
-    A program that is not ``anchored`` has no prior on its offset.
+    A QP that is not ``anchored`` has no prior on its offset.
     """
-    total, positive = frame.total(weights), frame.total(weights * (y > 0))
+    total, positive = segments.total(weights), segments.total(weights * (y > 0))
     negative = total - positive
-    targets = np.where(y > 0, frame.spread((positive + 1) / (positive + 2)), frame.spread(1 / (negative + 2)))
+    targets = np.where(
+        y > 0, segments.spread((positive + 1) / (positive + 2)), segments.spread(1 / (negative + 2))
+    )
     hits = weights * targets
 
     sides = np.array([positive, negative])
-    shares = weights / np.where(y > 0, frame.spread(positive), frame.spread(negative))
+    shares = weights / np.where(y > 0, segments.spread(positive), segments.spread(negative))
     # Kish's effective number of rows in each class.
-    rows = 1 / np.array([frame.total(np.square(shares) * side) for side in (y > 0, y < 0)])
+    rows = 1 / np.array([segments.total(np.square(shares) * side) for side in (y > 0, y < 0)])
     # A heavy row is no more evidence than a light one, so the prior grows with the weights.
     row_weight = (sides / rows).max(axis=0)
     precision = row_weight * anchored * (_ROWS_FOR_OFFSET / rows.min(axis=0)) ** 3
     distrust = row_weight * (_ROWS_FOR_SLOPE / rows.max(axis=0)) ** 3
     shape = row_weight * _LEAST_SHAPE + distrust
     # The unit is the mean size of a score. For tiny classes it tends to the margin, which is 1.
-    unit = (frame.total(np.abs(scores) * weights) + distrust) / (total + distrust)
-    f = scores / frame.spread(unit)
+    unit = (segments.total(np.abs(scores) * weights) + distrust) / (total + distrust)
+    f = scores / segments.spread(unit)
 
     def evaluate(a: Floats, b: Floats) -> tuple[Floats, Floats]:
-        z = frame.spread(a) * f + frame.spread(b)
+        z = segments.spread(a) * f + segments.spread(b)
         small = np.exp(-np.abs(z))
-        loss = frame.total(weights * (np.maximum(z, 0) + np.log1p(small)) - hits * z)
+        loss = segments.total(weights * (np.maximum(z, 0) + np.log1p(small)) - hits * z)
         loss += shape * (a / USUAL_SLOPE - np.log(a)) + precision * b * b / (2 * a)
         return loss, np.where(z > 0, 1.0, small) / (1 + small)
 
-    a, b, length = np.ones(len(frame)), np.zeros(len(frame)), np.ones(len(frame))
+    a, b, length = np.ones(len(segments)), np.zeros(len(segments)), np.ones(len(segments))
     loss, p = evaluate(a, b)
     for _ in range(_MOST_NEWTON_STEPS):
         residual, curvature, shift = weights * p - hits, weights * p * (1 - p), b / a
-        gradient_a = frame.total(residual * f) + shape * (1 / USUAL_SLOPE - 1 / a) - precision * shift**2 / 2
-        gradient_b = frame.total(residual) + precision * shift
+        gradient_a = (
+            segments.total(residual * f) + shape * (1 / USUAL_SLOPE - 1 / a) - precision * shift**2 / 2
+        )
+        gradient_b = segments.total(residual) + precision * shift
         moment = curvature * f
-        aa = frame.total(moment * f) + shape / a**2 + precision * shift**2 / a
-        ab = frame.total(moment) - precision * shift / a
-        bb = frame.total(curvature) + precision / a + 1e-10 * total
+        aa = segments.total(moment * f) + shape / a**2 + precision * shift**2 / a
+        ab = segments.total(moment) - precision * shift / a
+        bb = segments.total(curvature) + precision / a + 1e-10 * total
         steps = ab * gradient_b - bb * gradient_a, ab * gradient_a - aa * gradient_b
         step_a, step_b = steps / (aa * bb - ab * ab)
         if not (-(gradient_a * step_a + gradient_b * step_b) * length > _LEAST_GAIN * total).any():
@@ -85,7 +89,7 @@ def fit_sigmoids(
         new_loss, new_p = evaluate(a + length * step_a, b + length * step_b)
         better = new_loss <= loss
         a, b = a + better * length * step_a, b + better * length * step_b
-        loss, p = np.where(better, new_loss, loss), np.where(frame.spread(better), new_p, p)
+        loss, p = np.where(better, new_loss, loss), np.where(segments.spread(better), new_p, p)
         length = np.where(better, 1.0, length / 4)
     return -a / unit, -b
 

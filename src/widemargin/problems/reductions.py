@@ -8,7 +8,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
-from widemargin.engines.programs import Blocks, Frame, offsets_of
+from widemargin.engines.qps import Blocks, Segments, offsets_of
 
 # A variable takes about 60 bytes, so this bounds a batch at about 250 MB however many classes there are.
 BATCH_VARIABLES = 4_000_000
@@ -41,12 +41,12 @@ class Batch:
     """Some of a reduction's problems, with the label ±1 of each variable."""
 
     problems: Indices
-    frame: Frame
+    segments: Segments
     y: Floats
 
     def only(self, chosen: Flags) -> "Batch":
-        frame = Frame.of(self.frame.blocks, self.frame.members[chosen])
-        return Batch(self.problems[chosen], frame, self.y[self.frame.spread(chosen)])
+        segments = Segments.of(self.segments.blocks, self.segments.members[chosen])
+        return Batch(self.problems[chosen], segments, self.y[self.segments.spread(chosen)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,12 +113,14 @@ class Reduction:
         while first < len(members):
             ends = sizes[members[first : first + most]].sum(axis=1).cumsum()
             problems = slice(first, first + max(1, int(np.searchsorted(ends, BATCH_VARIABLES))))
-            frame = Frame.of(self.blocks, members[problems])
+            segments = Segments.of(self.blocks, members[problems])
             if self.pairwise:
-                y = np.tile([1.0, -1.0], len(frame)).repeat(self._counts[members[problems]].ravel())
+                y = np.tile([1.0, -1.0], len(segments)).repeat(self._counts[members[problems]].ravel())
             else:
-                y = np.where(self.labels[frame.points] == frame.spread(self.sides[problems, 0]), 1.0, -1.0)
-            yield Batch(np.arange(first, problems.stop), frame, y)
+                y = np.where(
+                    self.labels[segments.points] == segments.spread(self.sides[problems, 0]), 1.0, -1.0
+                )
+            yield Batch(np.arange(first, problems.stop), segments, y)
             first = problems.stop
 
 

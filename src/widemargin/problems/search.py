@@ -9,13 +9,13 @@ from scipy import sparse
 
 from widemargin._arrays import Flags, Floats, Indices, Matrix
 from widemargin.engines.base import Engine
-from widemargin.engines.programs import Programs, runs
+from widemargin.engines.qps import QPBatch, runs
 from widemargin.problems.duplicates import Duplicates
 from widemargin.problems.folds import Folded
 from widemargin.problems.margins import SoftMargin
 from widemargin.problems.reductions import Reduction
-from widemargin.solvers.limits import Limits, Outcome
-from widemargin.solvers.working_set import Solution, minimise
+from widemargin.solvers.dual.limits import Limits, Outcome
+from widemargin.solvers.dual.working_set import Solution, minimise
 
 # The share of support vectors at their bound above which they are expected to stay with it.
 _MOSTLY = 0.8
@@ -63,9 +63,9 @@ class Path:
     """Some problems under all folds. ``tests`` has a row of flags for each fold's held-out points."""
 
     def __init__(self, folded: Folded, tests: Flags) -> None:
-        self._folded, self._tests, frame = folded, tests, folded.batch.frame
-        self._held_out = [np.flatnonzero(test[frame.points]) for test in tests]
-        self._problems = frame.spread(folded.batch.problems)
+        self._folded, self._tests, segments = folded, tests, folded.batch.segments
+        self._held_out = [np.flatnonzero(test[segments.points]) for test in tests]
+        self._problems = segments.spread(folded.batch.problems)
 
     def follow(
         self, margins: Sequence[SoftMargin], engine: Engine, limits: Limits
@@ -74,60 +74,64 @@ class Path:
 
         None means the same as the last. The path ends early if time runs out.
         """
-        path, programs = self, self._folded.programs(margins[0])
-        solution = minimise(programs, engine, limits)
+        path, qps = self, self._folded.qps(margins[0])
+        solution = minimise(qps, engine, limits)
         if limits.late() or not solution.has_gradient():
             return
-        models = self._models(margins[0], programs, solution)
+        models = self._models(margins[0], qps, solution)
         final: list[list[FoldModel]] = []
         yield [models]
         for before, margin in pairwise(margins):
-            beta, frame, n_folds = solution.beta, programs.frame, len(self._tests)
-            bounded = (beta != 0) & ((beta == programs.upper) | (beta == programs.lower))
-            n_bounded = frame.count(bounded)
+            beta, segments, n_folds = solution.beta, qps.segments, len(self._tests)
+            bounded = (beta != 0) & ((beta == qps.upper) | (beta == qps.lower))
+            n_bounded = segments.count(bounded)
             # With the hinge, C acts only through coefficients at their bound.
             changes = margin.squared | (n_bounded > 0) | (solution.outcome != Outcome.CONVERGED)
             going = changes.reshape(n_folds, -1).any(axis=0)
             if not going.any():
                 yield None
                 continue
-            grows = n_bounded > _MOSTLY * frame.count(beta != 0)
-            gradient = solution.gradient() - (0 if programs.diagonal is None else programs.diagonal * beta)
+            grows = n_bounded > _MOSTLY * segments.count(beta != 0)
+            gradient = solution.gradient() - (0 if qps.diagonal is None else qps.diagonal * beta)
             if going.mean() < _MOST_KEPT:
                 final.append([model.only(~going) for model in models])
                 path = Path(replace(path._folded, batch=path._folded.batch.only(going)), self._tests)
                 kept = np.tile(going, n_folds)
-                at = runs(frame.offsets[:-1][kept], frame.sizes[kept])
+                at = runs(segments.offsets[:-1][kept], segments.sizes[kept])
                 beta, gradient, bounded, grows = beta[at], gradient[at], bounded[at], grows[kept]
-            programs = path._folded.programs(margin)
-            if programs.diagonal is not None:
-                gradient += programs.diagonal * beta
+            qps = path._folded.qps(margin)
+            if qps.diagonal is not None:
+                gradient += qps.diagonal * beta
             if grows.any():
-                _grow(programs, beta, gradient, bounded, np.where(grows, margin.C / before.C, 1.0))
-            solution = minimise(programs, engine, limits, beta, (beta, gradient))
+                _grow(qps, beta, gradient, bounded, np.where(grows, margin.C / before.C, 1.0))
+            solution = minimise(qps, engine, limits, beta, (beta, gradient))
             if limits.late() or not solution.has_gradient():
                 return
-            models = path._models(margin, programs, solution)
+            models = path._models(margin, qps, solution)
             yield [*final, models]
 
-    def _models(self, margin: SoftMargin, programs: Programs, solution: Solution) -> list[FoldModel]:
+    def _models(self, margin: SoftMargin, qps: QPBatch, solution: Solution) -> list[FoldModel]:
         batch, models = self._folded.batch, []
-        count, size = len(batch.frame), len(batch.y)
+        count, size = len(batch.segments), len(batch.y)
         for fold, held_out in enumerate(self._held_out):
             beta, own = (
                 solution.beta[fold * size : (fold + 1) * size],
                 slice(fold * count, (fold + 1) * count),
             )
             support = np.flatnonzero(beta != 0)
-            parts = beta[support], batch.frame.points[support], np.searchsorted(support, batch.frame.offsets)
+            parts = (
+                beta[support],
+                batch.segments.points[support],
+                np.searchsorted(support, batch.segments.offsets),
+            )
             models.append(
                 FoldModel(
                     batch.problems,
                     sparse.csr_array(parts, shape=(count, self._folded.weights.shape[1])),
                     solution.multipliers[own, 0],
                     self._problems[held_out],
-                    batch.frame.points[held_out],
-                    self._folded.scores(margin, programs, solution, fold * size + held_out),
+                    batch.segments.points[held_out],
+                    self._folded.scores(margin, qps, solution, fold * size + held_out),
                     batch.y[held_out],
                     bool((solution.outcome[own] == Outcome.CONVERGED).all()),
                 )
@@ -135,15 +139,15 @@ class Path:
         return models
 
 
-def _grow(programs: Programs, beta: Floats, gradient: Floats, bounded: Flags, growth: Floats) -> None:
-    """Scale each program's ``β``, and its gradient with it."""
-    factor = programs.frame.spread(growth)
+def _grow(qps: QPBatch, beta: Floats, gradient: Floats, bounded: Flags, growth: Floats) -> None:
+    """Scale each QP's ``β``, and its gradient with it."""
+    factor = qps.segments.spread(growth)
     beta *= factor
-    gradient += programs.linear
+    gradient += qps.linear
     gradient *= factor
-    gradient -= programs.linear
+    gradient -= qps.linear
     # Rounding must not take a coefficient off its bound.
-    np.add(programs.lower, programs.upper, out=beta, where=bounded & (factor > 1))
+    np.add(qps.lower, qps.upper, out=beta, where=bounded & (factor > 1))
 
 
 class Search:

@@ -1,4 +1,4 @@
-"""Regression and novelty detection, as quadratic programs in ``β``, where ``w = Σ β_i φ(x_i)``.
+"""Regression and novelty detection, as quadratic QPs in ``β``, where ``w = Σ β_i φ(x_i)``.
 
 Regression has two variables a point, for a target above the tube and one below. They share kernel values.
 """
@@ -8,53 +8,55 @@ from dataclasses import replace
 import numpy as np
 
 from widemargin._arrays import Floats, Indices
-from widemargin.engines.programs import Blocks, Frame, Programs
+from widemargin.engines.qps import Blocks, QPBatch, Segments
 from widemargin.problems.machines import Machines
-from widemargin.solvers.limits import GAP_FACTOR, Outcome
-from widemargin.solvers.working_set import Solution
+from widemargin.solvers.dual.limits import GAP_FACTOR, Outcome
+from widemargin.solvers.dual.working_set import Solution
 
 # Scores within this many times their rounding error are noise.
 _FLAT = 1e3
 
 
-def _frame(weights: Floats, copies: int) -> tuple[Frame, Indices]:
+def _segments(weights: Floats, copies: int) -> tuple[Segments, Indices]:
     points = np.flatnonzero(weights)
-    return Frame.of(Blocks.single(points), np.zeros((1, copies), dtype=np.int64)), points
+    return Segments.of(Blocks.single(points), np.zeros((1, copies), dtype=np.int64)), points
 
 
-def epsilon_regression(targets: Floats, weights: Floats, C: float, epsilon: float) -> Programs:
+def epsilon_regression(targets: Floats, weights: Floats, C: float, epsilon: float) -> QPBatch:
     """``min ½‖w‖² + C Σ s_i (|t_i − f(x_i)| − ε)₊``."""
-    frame, points = _frame(weights, 2)
+    segments, points = _segments(weights, 2)
     costs, zeros, t = C * weights[points], np.zeros(len(points)), targets[points]
-    return Programs(frame, np.r_[t - epsilon, t + epsilon], np.r_[zeros, -costs], np.r_[costs, zeros], sums=1)
+    return QPBatch(
+        segments, np.r_[t - epsilon, t + epsilon], np.r_[zeros, -costs], np.r_[costs, zeros], sums=1
+    )
 
 
-def nu_regression(targets: Floats, weights: Floats, C: float, nu: float) -> Programs:
+def nu_regression(targets: Floats, weights: Floats, C: float, nu: float) -> QPBatch:
     """The same, plus ``C ν S ε`` with ``S = Σ s_i``, minimised over ``ε`` too."""
-    programs = epsilon_regression(targets, weights, C, 0.0)
-    half, group = C * nu * weights.sum() / 2, np.arange(2, dtype=np.int8).repeat(len(programs.linear) // 2)
-    return replace(programs, sums=2, group=group, totals=np.array([[half, -half]]))
+    qps = epsilon_regression(targets, weights, C, 0.0)
+    half, group = C * nu * weights.sum() / 2, np.arange(2, dtype=np.int8).repeat(len(qps.linear) // 2)
+    return replace(qps, sums=2, group=group, totals=np.array([[half, -half]]))
 
 
-def regression_start(programs: Programs, coefficients: Floats) -> Floats:
+def regression_start(qps: QPBatch, coefficients: Floats) -> Floats:
     """From a coefficient for each point to its two variables."""
-    return np.asarray(np.clip(coefficients[programs.frame.points], programs.lower, programs.upper))
+    return np.asarray(np.clip(coefficients[qps.segments.points], qps.lower, qps.upper))
 
 
-def cancelling_start(programs: Programs) -> tuple[Floats, Floats]:
+def cancelling_start(qps: QPBatch) -> tuple[Floats, Floats]:
     """A feasible ``β`` for ν-regression, and its gradient. A point's two variables cancel, so ``w = 0``."""
-    assert programs.totals is not None
-    costs = programs.upper[: len(programs.upper) // 2]
-    above = np.clip(programs.totals[0, 0] - np.r_[0.0, costs.cumsum()[:-1]], 0, costs)
-    return np.r_[above, -above], -programs.linear
+    assert qps.totals is not None
+    costs = qps.upper[: len(qps.upper) // 2]
+    above = np.clip(qps.totals[0, 0] - np.r_[0.0, costs.cumsum()[:-1]], 0, costs)
+    return np.r_[above, -above], -qps.linear
 
 
-def with_best_tube(programs: Programs, solution: Solution, C: float, nu: float, weights: Floats) -> Solution:
+def with_best_tube(qps: QPBatch, solution: Solution, C: float, nu: float, weights: Floats) -> Solution:
     """A solution of either problem, with the gap of its function under the ν objective at its best ``ε``."""
     if not solution.has_gradient():
         return replace(solution, outcome=np.full(1, Outcome.UNMEASURED, dtype=np.int8))
-    size, costs = len(programs.linear) // 2, C * weights[weights > 0]
-    errors = np.abs(solution.gradient()[:size] + solution.multipliers[0, : programs.sums].mean())
+    size, costs = len(qps.linear) // 2, C * weights[weights > 0]
+    errors = np.abs(solution.gradient()[:size] + solution.multipliers[0, : qps.sums].mean())
     order = np.argsort(-errors)
     # The best tube leaves a share ν of the weight outside.
     epsilon = np.r_[errors[order], 0.0][np.searchsorted(costs[order].cumsum(), nu * costs.sum())]
@@ -64,35 +66,35 @@ def with_best_tube(programs: Programs, solution: Solution, C: float, nu: float, 
     return replace(solution, gap=solution.norm / 2 + loss + solution.objective)
 
 
-def regression_machine(programs: Programs, solution: Solution) -> Machines:
+def regression_machine(qps: QPBatch, solution: Solution) -> Machines:
     above, below = np.split(solution.beta, 2)
-    intercept = solution.multipliers[:, : programs.sums].mean(axis=1)
-    return Machines.of(programs.frame, replace(solution, beta=above + below), intercept)
+    intercept = solution.multipliers[:, : qps.sums].mean(axis=1)
+    return Machines.of(qps.segments, replace(solution, beta=above + below), intercept)
 
 
-def one_class(weights: Floats, nu: float) -> Programs:
+def one_class(weights: Floats, nu: float) -> QPBatch:
     """``min ½‖w‖² − νSρ + Σ s_i (ρ − w·φ(x_i))₊``. The intercept is ``−ρ``."""
-    frame, points = _frame(weights, 1)
+    segments, points = _segments(weights, 1)
     zeros = np.zeros(len(points))
-    return Programs(
-        frame, zeros, zeros, weights[points], sums=1, totals=np.array([[nu * weights.sum(), 0.0]])
+    return QPBatch(
+        segments, zeros, zeros, weights[points], sums=1, totals=np.array([[nu * weights.sum(), 0.0]])
     )
 
 
-def one_class_machine(programs: Programs, solution: Solution, tol: float) -> Machines:
+def one_class_machine(qps: QPBatch, solution: Solution, tol: float) -> Machines:
     """Points on the boundary go just inside, if the gap allows, or rounding would choose their labels."""
     if not solution.has_gradient():
-        return Machines.of(programs.frame, solution, solution.multipliers[:, 0])
+        return Machines.of(qps.segments, solution, solution.multipliers[:, 0])
     values, rho, mass = solution.gradient(), -solution.multipliers[:, 0], solution.beta.sum()
     # Where the points surround the origin, w is zero but for rounding, and every point is on the boundary.
     # A primal below zero, which is that of w = 0, proves otherwise.
     flat = solution.norm[0] <= _FLAT * solution.error[0] * mass and solution.gap[0] >= solution.objective[0]
     if flat and solution.outcome[0] == Outcome.CONVERGED:
         solution = replace(solution, outcome=np.full(1, Outcome.NEAR_ZERO, dtype=np.int8))
-    lowest = values.min(where=solution.beta < programs.upper, initial=np.inf)
+    lowest = values.min(where=solution.beta < qps.upper, initial=np.inf)
     moved = np.minimum(rho, lowest - (_FLAT if flat else 4) * solution.error - 1e-13 * np.abs(rho))
-    gap = solution.norm - mass * moved + programs.upper @ np.maximum(moved - values, 0)
+    gap = solution.norm - mass * moved + qps.upper @ np.maximum(moved - values, 0)
     allowed = GAP_FACTOR * tol * np.abs(gap - solution.objective)
     if flat or (solution.outcome[0] == Outcome.CONVERGED and gap <= allowed):
-        return Machines.of(programs.frame, replace(solution, gap=gap), -moved)
-    return Machines.of(programs.frame, solution, -rho)
+        return Machines.of(qps.segments, replace(solution, gap=gap), -moved)
+    return Machines.of(qps.segments, solution, -rho)

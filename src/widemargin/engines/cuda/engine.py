@@ -8,13 +8,13 @@ from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines.backend import pieces
-from widemargin.engines.base import GRAM_SHARE, Engine, Ledger, most_variables
+from widemargin.engines.base import GRAM_SHARE, DualState, Engine, most_variables
 from widemargin.engines.cuda.cache import KernelCache, Targets, add_rows
 from widemargin.engines.cuda.device import current_device
 from widemargin.engines.cuda.points import unwrapped
-from widemargin.engines.cuda.state import CudaLedger
+from widemargin.engines.cuda.state import CudaState
 from widemargin.engines.cuda.values import DeviceValues, Points
-from widemargin.engines.programs import Blocks, Programs
+from widemargin.engines.qps import Blocks, QPBatch
 from widemargin.kernels.functions import Kernel
 from widemargin.native.resources import MEGABYTE
 
@@ -26,7 +26,7 @@ _LEAST_SCRATCH, _MOST_SCRATCH = 1 << 19, 1 << 33
 
 class CudaEngine(Engine):
     # Kernel values cost little beside a round's launches, so the schedule takes fewer, larger rounds.
-    cheap = True
+    recomputes = True
     _cache: tuple[Blocks, KernelCache] | None
 
     def __init__(
@@ -46,8 +46,8 @@ class CudaEngine(Engine):
         self.origin = self._values.origin
 
     def _use(self, values: DeviceValues) -> None:
-        self._values, self.single, self.rounding = values, values.dtype == np.float32, values.rounding
-        # One slot is kept for the slack of a program without a sum.
+        self._values, self.float32, self.rounding = values, values.dtype == np.float32, values.rounding
+        # One slot is kept for the slack of a QP without a sum.
         self.most_variables = most_variables(self._budget, values.dtype.itemsize) - 1
         self._lengths = values.lengths()
         self.forget()
@@ -80,12 +80,12 @@ class CudaEngine(Engine):
             values, points, weights, X.shape[0], lambda part: values.queries(unwrapped(X)[part])
         )
 
-    def open(self, programs: Programs, beta: Floats, gradient: Floats) -> Ledger:
-        blocks = programs.frame.blocks
+    def open(self, qps: QPBatch, beta: Floats, gradient: Floats) -> DualState:
+        blocks = qps.segments.blocks
         if self._cache is None or self._cache[0] is not blocks:
             self.forget()
             self._cache = blocks, KernelCache(self._values, blocks.points, self._budget * (1 - GRAM_SHARE))
-        return CudaLedger(self._values, self._cache[1], programs, beta, gradient)
+        return CudaState(self._values, self._cache[1], qps, beta, gradient)
 
     def forget(self) -> None:
         self._cache = None

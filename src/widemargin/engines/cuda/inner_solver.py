@@ -11,7 +11,7 @@ from widemargin.engines.cuda.cache import KernelCache
 from widemargin.engines.cuda.device import DeviceArray
 from widemargin.engines.cuda.values import DeviceValues
 from widemargin.engines.cuda.variables import BETA, DeviceVariables
-from widemargin.engines.programs import Programs, runs
+from widemargin.engines.qps import QPBatch, runs
 
 _WARP = 32
 # Fewer slots to a thread make a step's arithmetic shorter, and its reductions longer. In the largest working
@@ -25,10 +25,10 @@ _MOST_PADDING = 4
 
 class InnerSolver:
     def __init__(
-        self, values: DeviceValues, cache: KernelCache, programs: Programs, variables: DeviceVariables
+        self, values: DeviceValues, cache: KernelCache, qps: QPBatch, variables: DeviceVariables
     ) -> None:
         self._values, self._cache, self._device = values, cache, values.device
-        self._programs, self._variables = programs, variables
+        self._qps, self._variables = qps, variables
 
     def __call__(
         self, sets: WorkingSets, beta: Floats, tolerance: Floats, steps: Indices, deadline: float
@@ -39,7 +39,7 @@ class InnerSolver:
             sizes = sets.sizes[batch]
             members, slots = runs(sets.offsets[batch], sizes), runs(np.arange(len(batch)) * size, sizes)
             variables = np.full((len(batch), size), self._variables.padding)
-            if self._programs.sums == 0:
+            if self._qps.sums == 0:
                 variables[:, -1] = self._variables.slack
             variables.ravel()[slots] = sets.variables[members]
             solved, taken[batch] = self._solve(variables, tolerance[batch], steps[batch], deadline)
@@ -53,7 +53,7 @@ class InnerSolver:
         left = np.flatnonzero((steps > 0) & (sizes > 0))
         left = left[np.argsort(-sizes[left], kind="stable")]
         while len(left):
-            size = -(-(int(sizes[left[0]]) + (self._programs.sums == 0)) // _WARP) * _WARP
+            size = -(-(int(sizes[left[0]]) + (self._qps.sums == 0)) // _WARP) * _WARP
             assert size <= MOST_VARIABLES
             candidates = left[: self._values.rows_at_once(size) // size]
             count = max(1, int(np.count_nonzero(_MOST_PADDING * (sizes[candidates] + _WARP) >= size)))
@@ -71,7 +71,7 @@ class InnerSolver:
         taken, going = np.zeros_like(steps), np.ones(count, dtype=bool)
         while going.any():
             now = device.upload(np.minimum(steps - taken, _STEPS_A_LAUNCH) * going, np.int64)
-            arguments = grams, table, at.size, codes, tolerance, now, size, max(self._programs.sums, 1)
+            arguments = grams, table, at.size, codes, tolerance, now, size, max(self._qps.sums, 1)
             device.launch("smo", grams.dtype, count, threads, *arguments)
             took = device.download(now)
             taken += took
@@ -82,7 +82,7 @@ class InnerSolver:
         """``s_i s_j (K + D)_ij`` for each row of variables."""
         count, size = variables.shape
         real = np.where(variables < self._variables.padding, variables, variables[:, :1])
-        points, cache = self._programs.frame.points[real], self._cache
+        points, cache = self._qps.segments.points[real], self._cache
         # Sparse products do not come in batches, so they are better made once, as rows.
         if cache.holds_all and not self._values.is_dense:
             grams = self._device.xp.empty((count, size, size), self._values.dtype)
@@ -101,6 +101,6 @@ class InnerSolver:
             signs = self._variables.signs[at]
             grams *= signs[:, :, None]
             grams *= signs[:, None, :]
-        if self._programs.sums == 0:
+        if self._qps.sums == 0:
             grams[:, -1] = grams[:, :, -1] = 0
         return grams

@@ -9,7 +9,7 @@ from widemargin.engines.backend import pieces
 from widemargin.engines.cuda.device import DeviceArray, current_device
 from widemargin.engines.remote import Moments, RemotePoints
 
-# Values that are widened to float64 at a time.
+# Values that are unshrunk to float64 at a time.
 _AT_ONCE = 1 << 24
 
 

@@ -1,4 +1,4 @@
-// Working set selection, a thread block to each program.
+// Working set selection, a thread block to each QP.
 //
 // Each sum has four lists: the variables that can only rise and those that can only fall, steepest first, and the free
 // ones from either end. A radix selection finds, for all lists at once, the key below which each has its quota.
@@ -16,7 +16,7 @@ enum Summary { HIGHEST, LOWEST, FREE_DESCENT, FREE_COUNT, SUMMARY_FIELDS };
 __device__ unsigned hash_of(Index v, Index salt) { return unsigned(v) * 2654435761u + unsigned(salt); }
 
 // Flags the chosen variables in `chosen`, which starts as zeros. A variable at a bound is left out if it is further
-// than `reach` times the violation from violating, unless the quota covers its whole program.
+// than `reach` times the violation from violating, unless the quota covers its whole QP.
 extern "C" __global__ void __launch_bounds__(1024)
 select_working_sets(const double* table, Index stride, const signed char* codes, const Index* tasks, Index sums,
                     double reach, Index salt, bool* chosen, double* summaries) {

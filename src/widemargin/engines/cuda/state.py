@@ -5,12 +5,12 @@ import time
 import numpy as np
 
 from widemargin._arrays import Floats, Indices
-from widemargin.engines.base import Ledger, Measures, Survey, WorkingSets
+from widemargin.engines.base import DualState, Measures, Selection, WorkingSets
 from widemargin.engines.cuda.cache import KernelCache, Targets, add_rows
 from widemargin.engines.cuda.inner_solver import InnerSolver
 from widemargin.engines.cuda.values import DeviceValues
 from widemargin.engines.cuda.variables import BETA, GRADIENT, DeviceVariables
-from widemargin.engines.programs import Programs
+from widemargin.engines.qps import QPBatch
 from widemargin.engines.subproblems import HostSolver, Subproblems
 
 # A variable at a bound stays out of a working set if it is this many violations away from violating.
@@ -25,43 +25,43 @@ _MOST_FOR_HOST = 1000
 _STEEPEST_SHARE = 1 / 8
 
 
-class CudaLedger(Ledger):
+class CudaState(DualState):
     # Updating every variable's gradient costs less than a round's launches, so nothing is set aside.
     levels = 0
 
     def __init__(
-        self, values: DeviceValues, cache: KernelCache, programs: Programs, beta: Floats, gradient: Floats
+        self, values: DeviceValues, cache: KernelCache, qps: QPBatch, beta: Floats, gradient: Floats
     ) -> None:
-        self._values, self._cache, self._programs, self.beta = values, cache, programs, beta
+        self._values, self._cache, self._qps, self.beta = values, cache, qps, beta
         self._device = values.device
-        self._variables = DeviceVariables(self._device, programs, beta, gradient)
+        self._variables = DeviceVariables(self._device, qps, beta, gradient)
         self._beta, self._gradient = self._variables.table[BETA], self._variables.table[GRADIENT]
-        self._columns = self._device.upload(cache.column_of[programs.frame.points])
-        self._inner_solver = InnerSolver(values, cache, programs, self._variables)
+        self._columns = self._device.upload(cache.column_of[qps.segments.points])
+        self._inner_solver = InnerSolver(values, cache, qps, self._variables)
         self._salt = 0
 
     def _launch(self, name: str, which: Indices, most_threads: int, *arguments: object) -> None:
-        """A thread block for each program, on the table of variables."""
-        threads = int(np.clip(self._programs.frame.sizes[which].max() // 128 * 32, 64, most_threads))
+        """A thread block for each QP, on the table of variables."""
+        threads = int(np.clip(self._qps.segments.sizes[which].max() // 128 * 32, 64, most_threads))
         table = self._variables.table, self._variables.stride, self._variables.codes
         self._device.launch(name, self._values.dtype, len(which), threads, *table, *arguments)
 
-    def survey(self, which: Indices, bound: Indices, free: Indices) -> Survey:
-        xp, frame = self._device.xp, self._programs.frame
-        starts, sizes = frame.offsets[which], frame.sizes[which]
+    def select(self, which: Indices, bound: Indices, free: Indices) -> Selection:
+        xp, segments = self._device.xp, self._qps.segments
+        starts, sizes = segments.offsets[which], segments.sizes[which]
         drawn = (bound * (1 - _STEEPEST_SHARE)).astype(np.int64) * (
             (bound >= _FEWEST_TO_SAMPLE) & (bound < sizes)
         )
         quotas = np.maximum(bound, 1), np.maximum(free, 1), drawn
         chosen, summary = xp.zeros(len(self.beta), dtype=bool), xp.empty((len(which), 2, 4))
         self._salt = (self._salt + 0x9E3779B1) % (1 << 32)
-        arguments = np.column_stack([starts, sizes, *quotas]), self._programs.sums, _REACH, self._salt
+        arguments = np.column_stack([starts, sizes, *quotas]), self._qps.sums, _REACH, self._salt
         self._launch("select_working_sets", which, 1024, *arguments, chosen, summary)
         variables = self._device.download(xp.nonzero(chosen)[0])
         highest, lowest, free_descent, n_free = np.moveaxis(self._device.download(summary), 2, 0)
         sets = WorkingSets(which, np.r_[np.searchsorted(variables, starts), len(variables)], variables)
         level = free_descent / np.where(n_free, n_free, np.nan)
-        return Survey(sets, n_free.sum(axis=1).astype(np.int64), highest, lowest, level)
+        return Selection(sets, n_free.sum(axis=1).astype(np.int64), highest, lowest, level)
 
     def solve(
         self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
@@ -74,7 +74,7 @@ class CudaLedger(Ledger):
         crawling = (taken == allowed) & (allowed < steps)
         if crawling.any() and time.perf_counter() < deadline:
             gradient = self._device.download(self._gradient[self._device.upload(sets.variables)])
-            problems = Subproblems.of(self._programs, self.beta, sets, gradient, tolerance, steps * crawling)
+            problems = Subproblems.of(self._qps, self.beta, sets, gradient, tolerance, steps * crawling)
             on_host = HostSolver(0, self._values.dtype == np.float32)
             solved, host_steps = on_host(problems, self._block, deadline - time.perf_counter())
             if time.perf_counter() < deadline:
@@ -86,7 +86,7 @@ class CudaLedger(Ledger):
         return self._device.download(self._values.matrix(rows, self._values.take(columns)))
 
     def move(self, sets: WorkingSets, beta: Floats) -> Floats:
-        device, frame = self._device, self._programs.frame
+        device, segments = self._device, self._qps.segments
         changed = np.flatnonzero(beta != self.beta[sets.variables])
         if not len(changed):
             return np.zeros(len(sets.which))
@@ -96,16 +96,18 @@ class CudaLedger(Ledger):
         self.beta[moved.variables], self._beta[at] = beta, device.upload(beta)
         if self._variables.diagonal is not None:
             self._gradient[at] += self._variables.diagonal[at] * device.upload(step)
-        targets = Targets(self._gradient, frame.offsets[sets.which], frame.sizes[sets.which], self._columns)
-        for ready, slots in self._cache.fetch(frame.points[moved.variables]):
+        targets = Targets(
+            self._gradient, segments.offsets[sets.which], segments.sizes[sets.which], self._columns
+        )
+        for ready, slots in self._cache.fetch(segments.points[moved.variables]):
             terms = np.flatnonzero(ready)
             add_rows(device, self._cache.rows, terms.searchsorted(moved.offsets), slots, step[terms], targets)
         # A quadratic changes by the step times the mean of the gradients at its ends.
         return moved.total(step * device.download(before + self._gradient[at]) / 2)
 
     def measure(self, which: Indices, multipliers: Floats, caps: Floats) -> Measures:
-        frame, out = self._programs.frame, self._device.xp.empty((len(which), len(Measures._fields)))
-        spans = np.column_stack([frame.offsets[which], frame.sizes[which]])
+        segments, out = self._qps.segments, self._device.xp.empty((len(which), len(Measures._fields)))
+        spans = np.column_stack([segments.offsets[which], segments.sizes[which]])
         data = self._variables.linear, self._variables.diagonal
         self._launch("measure", which, 512, *data, spans, multipliers, caps, out)
         return Measures(*self._device.download(out).T)

@@ -59,8 +59,8 @@ class DeviceValues:
 
     def _set(self, kernel: Kernel) -> None:
         self._kernel, self._largest = kernel, float(self._host_norms.max())
-        single = self._tol > 0 and scales.suits_float32(kernel, self._host_norms, self._tol)
-        self.dtype = np.dtype(np.float32 if single else np.float64)
+        float32 = self._tol > 0 and scales.suits_float32(kernel, self._host_norms, self._tol)
+        self.dtype = np.dtype(np.float32 if float32 else np.float64)
 
     def with_kernel(self, kernel: Kernel) -> "DeviceValues":
         """The same points under a kernel of the same kind, so that their centring still suits it."""

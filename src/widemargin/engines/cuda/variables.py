@@ -4,7 +4,7 @@ import numpy as np
 
 from widemargin._arrays import Floats
 from widemargin.engines.cuda.device import Device
-from widemargin.engines.programs import Programs
+from widemargin.engines.qps import QPBatch
 
 # As in block.cuh.
 BETA, GRADIENT, LOWER, UPPER = range(4)
@@ -12,26 +12,26 @@ _SECOND_SUM, _NEGATED = 4, 8
 
 
 class DeviceVariables:
-    """Two more variables follow the programs' own, and have no kernel values.
+    """Two more variables follow the QPs' own, and have no kernel values.
 
     ``padding`` cannot move, and fills a working set up to its batch's size. ``slack`` has no bounds and no
-    cost, and so takes up whatever the others leave of a sum that the program does not fix.
+    cost, and so takes up whatever the others leave of a sum that the QP does not fix.
     """
 
-    def __init__(self, device: Device, programs: Programs, beta: Floats, gradient: Floats) -> None:
+    def __init__(self, device: Device, qps: QPBatch, beta: Floats, gradient: Floats) -> None:
         xp, count = device.xp, len(beta)
         self.padding, self.slack, self.stride = count, count + 1, count + 2
         self.table = xp.zeros((4, self.stride))
-        for field, values in enumerate((beta, gradient, programs.lower, programs.upper)):
+        for field, values in enumerate((beta, gradient, qps.lower, qps.upper)):
             self.table[field, :count].set(np.ascontiguousarray(values))
         self.table[LOWER:, self.slack] = device.upload([-np.inf, np.inf])
         codes = np.zeros(self.stride, dtype=np.int8)
-        if programs.group is not None:
-            codes[:count] |= programs.group * np.int8(_SECOND_SUM)
-        if programs.signs is not None:
-            codes[:count] |= (programs.signs < 0) * np.int8(_NEGATED)
-        self.codes, self.linear = device.upload(codes), device.upload(programs.linear)
-        self.diagonal = None if programs.diagonal is None else device.upload(np.r_[programs.diagonal, 0, 0])
+        if qps.group is not None:
+            codes[:count] |= qps.group * np.int8(_SECOND_SUM)
+        if qps.signs is not None:
+            codes[:count] |= (qps.signs < 0) * np.int8(_NEGATED)
+        self.codes, self.linear = device.upload(codes), device.upload(qps.linear)
+        self.diagonal = None if qps.diagonal is None else device.upload(np.r_[qps.diagonal, 0, 0])
         self.signs = None
-        if programs.signs is not None:
-            self.signs = device.upload(np.r_[programs.signs, 1, 1], np.int8)
+        if qps.signs is not None:
+            self.signs = device.upload(np.r_[qps.signs, 1, 1], np.int8)

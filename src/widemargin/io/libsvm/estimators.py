@@ -14,10 +14,10 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from widemargin._arrays import Floats, Indices, Matrix, dense
-from widemargin.estimators import one_class, svc, svr
 from widemargin.estimators.inputs import keeps_model_on_failure
-from widemargin.estimators.kernel_classifier import KernelClassifier
-from widemargin.estimators.kernel_machine import KernelMachine, like_input
+from widemargin.estimators.kernel import one_class, svc, svr
+from widemargin.estimators.kernel.classifier import KernelClassifier
+from widemargin.estimators.kernel.machine import KernelMachine, like_input
 from widemargin.io.libsvm import prediction
 from widemargin.io.libsvm.model import LibsvmModel, pair_number
 

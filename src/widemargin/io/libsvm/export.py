@@ -9,7 +9,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from widemargin import kernels
 from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.estimators.kernel_classifier import KernelClassifier
+from widemargin.estimators.kernel.classifier import KernelClassifier
 from widemargin.io.expansion import Expansion, expand, split_model
 from widemargin.io.libsvm.model import LibsvmModel, write_model
 from widemargin.io.streams import PathLike

@@ -14,17 +14,17 @@ from scipy import sparse
 from widemargin._arrays import Flags, Floats, Indices, Matrix
 from widemargin.engines import FEWEST_FOR_FLOAT32, make_engine
 from widemargin.engines.base import Engine
-from widemargin.estimators.expansion import linear_weights
 from widemargin.io.libsvm.folds import label_order
 from widemargin.io.libsvm.model import LibsvmModel
+from widemargin.models.expansion import linear_weights
 from widemargin.problems import tubes
 from widemargin.problems.classification import N_FOLDS, Classification
 from widemargin.problems.folds import stratified_folds
 from widemargin.problems.machines import Machines
 from widemargin.problems.margins import NuMargin, SoftMargin
 from widemargin.problems.reductions import Reduction, class_pairs
-from widemargin.solvers.limits import Limits, Outcome
-from widemargin.solvers.working_set import minimise
+from widemargin.solvers.dual.limits import Limits, Outcome
+from widemargin.solvers.dual.working_set import minimise
 
 
 @dataclass(frozen=True)
@@ -126,7 +126,7 @@ def _fit_pairs(settings: Settings, model: LibsvmModel, engine: Engine, X: Matrix
 
     # As in LIBSVM, -w moves the boundary but not the base rate, so the two then differ.
     fits = [
-        fit_sigmoids(batch.frame, scores, batch.y, np.ones(len(scores)), even[batch.problems])
+        fit_sigmoids(batch.segments, scores, batch.y, np.ones(len(scores)), even[batch.problems])
         for batch, scores in held_out
     ]
     slopes, offsets = np.hstack(fits)
@@ -138,7 +138,7 @@ def _fit_single(settings: Settings, model: LibsvmModel, engine: Engine, X: Matri
     if settings.svm_type == "one_class":
         programs, costs = tubes.one_class(ones, settings.nu), ones
         solution = minimise(programs, engine, settings.limits())
-        machine = Machines.of(programs.frame, solution, solution.multipliers[:, 0])
+        machine = Machines.of(programs.segments, solution, solution.multipliers[:, 0])
     else:
         # The intercept takes the targets' offset, which would otherwise cost the gradient its digits.
         offset, costs = np.median(y), settings.C * ones

@@ -13,7 +13,7 @@
 #include <string>
 #include <vector>
 
-#include "../checks.hpp"
+#include "runtime/checks.hpp"
 
 namespace nb = nanobind;
 

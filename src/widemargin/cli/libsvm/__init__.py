@@ -1,0 +1,1 @@
+"""LIBSVM's programs: ``svm-train``, ``svm-predict`` and ``svm-scale``."""

@@ -1,0 +1,1 @@
+"""The default engine: the C++ core on this machine's cores."""

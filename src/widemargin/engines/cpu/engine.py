@@ -1,0 +1,340 @@
+"""The engine on the C++ core: any formula kernel, on dense or sparse points, which it reads in place."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import sparse
+
+from widemargin import native
+from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.engines import scales
+from widemargin.engines.base import (
+    GRAM_SHARE,
+    MOST_VARIABLES,
+    DualState,
+    Engine,
+    Measures,
+    Selection,
+    WorkingSets,
+    most_variables,
+)
+from widemargin.engines.cpu.layouts import Layout, dense_if_tiny, integer_layout, native_points, real_layout
+from widemargin.engines.qps import Blocks, QPBatch
+from widemargin.kernels import functions
+from widemargin.kernels.functions import Kernel
+from widemargin.native.resources import thread_count
+
+# In the order of the core's `KernelFunction::Kind`.
+_KINDS = (
+    functions.Constant,
+    functions.Linear,
+    functions.Polynomial,
+    functions.Gaussian,
+    functions.Sigmoid,
+    functions.Sum,
+    functions.Product,
+)
+# A cached value is written once and read several times. That beats about this many multiplications.
+_WORTH_CACHING = 40
+# The budget also covers the solver's arrays, and the points that are packed in passing.
+_BYTES_A_VARIABLE, _PASSING_SHARE = 80, 1 / 6
+# Of that, the share for the rows, which all threads read. The rest is for each thread's columns.
+_ROWS_SHARE = 2 / 3
+# With less for rows, packing the columns again for each batch of them would take most of the time.
+_LEAST_FOR_ROWS = 2 << 20
+# A smaller sample says nothing about the rest.
+_FEWEST_TO_SAMPLE = 16
+
+
+def _table(kernel: Kernel) -> Floats:
+    rows = []
+    for node in kernel._postfix():
+        kind = next(k for k, known in enumerate(_KINDS) if isinstance(node, known))
+        offset = getattr(node, "coef0", getattr(node, "value", 0))
+        rows.append((kind, getattr(node, "gamma", 0), offset, getattr(node, "degree", 0)))
+    return np.array(rows, dtype=np.float64)
+
+
+def _csr_parts(coefficients: Matrix) -> tuple[Indices, Indices, Floats]:
+    if sparse.issparse(coefficients):
+        matrix = coefficients.tocsr()
+        return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(np.float64)
+    matrix = np.asarray(coefficients, dtype=np.float64)
+    rows, columns = np.nonzero(matrix)
+    return (
+        np.searchsorted(rows, np.arange(len(matrix) + 1)),
+        np.ascontiguousarray(columns),
+        matrix[rows, columns],
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class _Tiles:
+    """The core's tiles, with the classes that match their precision."""
+
+    handle: Any
+    layout: Layout
+    float32: bool
+
+    def sibling(self, name: str) -> Any:
+        return getattr(native.core(), name + ("32" if self.float32 else "64"))
+
+    def expansion(
+        self, points: Indices, weights: tuple[Indices, Indices, Floats], threads: int, *, keep: bool
+    ) -> Any:
+        """With ``keep``, the points stay packed for later calls, outside the budget."""
+        return self.sibling("Expansion")(self.handle, points, *weights, keep, threads)
+
+
+class NativeEngine(Engine):
+    def __init__(
+        self,
+        X: Matrix,
+        kernel: Kernel,
+        budget: int,
+        n_jobs: int | None,
+        tol: float,
+        may_shift: bool,
+        keep_dots: bool,
+        layouts: tuple[Layout, Layout] | None = None,
+    ) -> None:
+        """``layouts``, the floating-point one and the fastest, are given for a shard of the data."""
+        X = X if layouts else dense_if_tiny(X)
+        self.n_points, self._n_jobs, self.threads = X.shape[0], n_jobs, thread_count(n_jobs)
+        self._budget, self._tol, self._keep_dots = budget, tol, keep_dots
+        self._points = native_points(X)
+        linear = isinstance(kernel, functions.Linear)
+        self.through_weights = linear and X.shape[1] <= max(X.size, 1 << 16)
+        self._real = (
+            layouts[0] if layouts else real_layout(X, kernel._shift_invariant or (linear and may_shift))
+        )
+        self.origin = self._real.centre if linear else None
+        wants_float32 = tol > 0 and not self.through_weights
+        self._fastest = layouts[1] if layouts else self._real
+        if wants_float32 and not layouts:
+            self._fastest = integer_layout(X, self._points, self._real, self.threads) or self._real
+        if self.origin is not None:
+            self._fastest = self._real
+        self._kernel = kernel
+        self._cache: tuple[Blocks, Any] | None = None
+        self._use(wants_float32 and scales.suits_float32(kernel, self._norms, tol))
+
+    @cached_property
+    def _norms(self) -> Floats:
+        return np.asarray(self._points.squared_norms(self._fastest.centre, self.threads))
+
+    def _make_tiles(self, layout: Layout, float32: bool) -> _Tiles:
+        rates = [] if float32 else scales.gaussian_rates(self._kernel)
+        safe = scales.SAFE_EXPONENT / max(rates) if rates else np.inf
+        near = scales.NEGLIGIBLE_EXPONENT / min(rates) if rates else np.inf
+        centre = np.empty(0) if layout.centre is None else layout.centre
+        build = native.core().Tiles32 if float32 else native.core().Tiles64
+        passing = self._budget * _PASSING_SHARE
+        handle = build(
+            self._points,
+            layout.kind,
+            centre,
+            layout.step,
+            layout.short_sums,
+            _table(self._kernel),
+            min(safe, 1e300) if rates else safe,
+            near,
+            bool(layout.work >= _WORTH_CACHING),
+            int(max(passing * _ROWS_SHARE, _LEAST_FOR_ROWS)),
+            int(passing * (1 - _ROWS_SHARE) / self.threads),
+        )
+        return _Tiles(handle, layout, float32)
+
+    def _use(self, float32: bool) -> None:
+        self.float32, self._cache = float32, None
+        self._tiles = self._make_tiles(self._fastest if float32 else self._real, float32)
+        self.recomputes = bool(self.through_weights or self._tiles.layout.work < _WORTH_CACHING)
+        self.most_variables = most_variables(self._budget, 4 if float32 else 8)
+        self._rescale()
+
+    def _rescale(self) -> None:
+        self.rounding = scales.relative_rounding(self._kernel, float(self._norms.max()), self.float32)
+        self._lengths = scales.point_lengths(self._kernel, self._norms)
+
+    @property
+    def lengths(self) -> Floats | None:
+        return self._lengths
+
+    def refine(self) -> None:
+        self._use(False)
+
+    def set_kernel(self, kernel: Any) -> None:
+        self._kernel = kernel
+        float32 = (
+            self._tol > 0
+            and not self.through_weights
+            and scales.suits_float32(kernel, self._norms, self._tol)
+        )
+        if float32 and self.float32 and (self._keep_dots or self.recomputes):
+            self._tiles.handle.set_kernel(_table(kernel))
+            self._rescale()
+        else:
+            self._use(float32)
+
+    def forget(self) -> None:
+        self._cache = None
+
+    def duplicates(self, points: Indices, kinds: Indices, weights: Floats) -> tuple[Indices, Floats]:
+        first, before = native.core().duplicates(self._points, points, kinds, weights, self.threads)
+        return first, before
+
+    def gram(self, points: Indices) -> Floats:
+        size, strip = len(points), native.core().STRIP
+        out = np.empty((size, -(-size // strip) * strip), dtype=np.float32 if self.float32 else np.float64)
+        self._tiles.handle.gram(points, out, self.threads)
+        return np.asarray(out[:, :size], dtype=np.float64)
+
+    def product(
+        self, columns: Indices, coefficients: Matrix, rows: Indices | None = None, exact: bool = False
+    ) -> Floats:
+        tiles = self._make_tiles(self._real, False) if exact and self.float32 else self._tiles
+        out = np.zeros((coefficients.shape[0], self.n_points if rows is None else len(rows)))
+        functions = tiles.expansion(columns, _csr_parts(coefficients), self.threads, keep=False)
+        functions.add_to(out, self._points, rows, self.threads)
+        return out
+
+    def expansion(self, coefficients: Matrix) -> Callable[[Matrix], Floats]:
+        parts = _csr_parts(coefficients)
+        packed: dict[bool, Any] = {}
+
+        def evaluate(X: Matrix) -> Floats:
+            queries, tiles = native_points(X), self._tiles
+            # Thread limits change during a model's life. One row needs one thread, and so need not ask.
+            threads = 1 if packed and X.shape[0] == 1 else thread_count(self._n_jobs)
+            off_grid = not tiles.layout.fits(queries, threads)
+            if off_grid not in packed:
+                if off_grid:
+                    tiles = self._make_tiles(self._real, True)
+                packed[off_grid] = tiles.expansion(np.arange(self.n_points), parts, threads, keep=True)
+            out = np.zeros((coefficients.shape[0], X.shape[0]))
+            packed[off_grid].add_to(out, queries, None, threads)
+            return out
+
+        return evaluate
+
+    def open(self, qps: QPBatch, beta: Floats, gradient: Floats) -> "NativeState":
+        segments, tiles = qps.segments, self._tiles
+        gram_budget = int(self._budget * GRAM_SHARE)
+        if self._cache is None or self._cache[0] is not segments.blocks:
+            self._cache = None  # freed before its successor is made
+            caching = not self.recomputes
+            raw = caching and self._keep_dots and self.float32
+            blocks = segments.blocks
+            others = min(_BYTES_A_VARIABLE * len(beta) + _PASSING_SHARE * self._budget, self._budget / 3)
+            room = int(self._budget - gram_budget - others)
+            arguments = blocks.points, blocks.offsets, room, caching, raw, self.threads
+            self._cache = blocks, tiles.sibling("KernelCache")(tiles.handle, *arguments)
+        return NativeState(self, tiles, self._cache[1], qps, beta, gradient, gram_budget)
+
+
+class NativeState(DualState):
+    def __init__(
+        self,
+        engine: Engine,
+        tiles: _Tiles,
+        cache: Any,
+        qps: QPBatch,
+        beta: Floats,
+        gradient: Floats,
+        gram_budget: int,
+    ) -> None:
+        self._core, self._qps, self._recomputes = native.core(), qps, engine.recomputes
+        self.beta, self._gradient = beta, gradient
+        self.levels = 2 if engine.recomputes else 1  # cached rows belong to one level
+        self._matrix = np.empty(0, np.float32 if tiles.float32 else np.float64)
+        self._room = float(cache.capacity() / self._matrix.itemsize)
+        # The core reads and writes these in place.
+        arrays = qps.segments.points, qps.lower, qps.upper, qps.diagonal, beta, gradient
+        sums = qps.group, qps.signs, qps.sums
+        self._handle = tiles.sibling("DualState")(
+            cache, qps.segments.members, *arrays, *sums, engine.through_weights, gram_budget, engine.threads
+        )
+
+    def select(self, which: Indices, bound: Indices, free: Indices) -> Selection:
+        # Where rows are cached, none is to be wasted on a lesser violator.
+        sample = bound * (
+            self._recomputes & (bound >= _FEWEST_TO_SAMPLE) & (bound < self._qps.segments.sizes[which] // 2)
+        )
+        offsets, variables, level, extremes, n_free = self._core.select_working_sets(
+            self._handle, which, bound - sample // 2, free, sample
+        )
+        extremes = extremes.reshape(-1, 2, 2)
+        sets = WorkingSets(which, offsets, variables)
+        return Selection(sets, n_free, extremes[:, :, 0], extremes[:, :, 1], level.reshape(-1, 2))
+
+    def solve(
+        self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
+    ) -> tuple[Floats, Indices]:
+        beta, taken = self._core.solve(
+            self._handle, sets.which, sets.offsets, sets.variables, tolerance, steps, seconds
+        )
+        return beta, taken
+
+    def move(self, sets: WorkingSets, beta: Floats) -> Floats:
+        return np.asarray(self._core.move(self._handle, sets.which, sets.offsets, sets.variables, beta))
+
+    def measure(self, which: Indices, multipliers: Floats, caps: Floats) -> Measures:
+        return Measures(
+            *self._core.measure(self._handle, which, self._qps.linear, multipliers, caps).reshape(-1, 5).T
+        )
+
+    def gradient(self) -> Floats:
+        return self._gradient
+
+    def gram(self, qp: int, positions: Indices) -> NDArray[Any]:
+        size, strip = len(positions), native.core().STRIP
+        stride = -(-size // strip) * strip + strip // 4
+        if len(self._matrix) < size * stride:
+            self._matrix = np.empty(
+                min(4 * size * stride, max(size * stride, MOST_VARIABLES**2)), self._matrix.dtype
+            )
+        out = self._matrix[: size * stride].reshape(size, stride)
+        self._core.gram(self._handle, qp, positions, out)
+        return out
+
+    def room(self) -> float:
+        return self._room
+
+    def retire(self, which: Indices) -> None:
+        self._core.retire(self._handle, which)
+
+    def shrink(self, which: Indices, bound: Indices, sample: Indices) -> None:
+        self._core.shrink(self._handle, which, bound, sample)
+
+    def unshrink(self, which: Indices, on_shard: bool = False) -> None:
+        """``on_shard``: `add_remote_rows` is about to bring every variable the other shards' moves."""
+        self._core.unshrink(self._handle, which, on_shard)
+
+    def screen(self, which: Indices, error: Floats) -> Indices:
+        return np.asarray(self._core.screen(self._handle, which, error))
+
+    def gradient_at(self, sets: WorkingSets) -> Floats:
+        """The gradient of these variables, also while their QPs are shrunk."""
+        return np.asarray(self._core.gradient_at(self._handle, sets.which, sets.offsets, sets.variables))
+
+    def add_remote_rows(
+        self, rows: WorkingSets, weights: Floats, remote_rows: Matrix, first: int, keep: bool
+    ) -> None:
+        """Add ``weight × k(remote, ·)`` to the gradients, for sets of rows of ``remote_rows``.
+
+        With ``keep``, row ``r`` is cached as point ``first + r``: a number never to be used for another.
+        """
+        self._core.add_remote_rows(
+            self._handle,
+            rows.which,
+            rows.offsets,
+            rows.variables,
+            weights,
+            native_points(remote_rows),
+            first,
+            keep,
+        )

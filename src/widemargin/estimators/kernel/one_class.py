@@ -1,0 +1,89 @@
+"""Novelty detection."""
+
+from numbers import Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import OutlierMixin, _fit_context
+from sklearn.utils._param_validation import Interval
+
+from widemargin._arrays import Floats, Indices
+from widemargin.engines.array.values import count
+from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
+from widemargin.estimators.kernel.machine import KernelMachine
+from widemargin.problems import tubes
+from widemargin.solvers.dual.working_set import minimise
+
+
+class OneClassSVM(OutlierMixin, KernelMachine):
+    """A boundary around the training data: a replacement for `sklearn.svm.OneClassSVM`.
+
+    The other parameters and the attributes are those of `SVC`.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        At most this share of the points lie outside, and at least this share are support vectors.
+
+    Attributes
+    ----------
+    offset_ : ndarray of shape (1,)
+        `decision_function` is `score_samples` less this.
+
+    Examples
+    --------
+    >>> OneClassSVM(nu=0.3, gamma=0.1).fit([[0], [1], [2], [3]]).predict([[1.5], [9]]).tolist()
+    [1, -1]
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **KernelMachine._parameter_constraints,
+        "nu": [Interval(Real, 0.0, 1.0, closed="right")],
+    }
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        nu: float = 0.5,
+        shrinking: bool = True,
+        cache_size: str | float = "auto",
+        verbose: bool = False,
+        max_iter: int = -1,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        device: str = "cpu",
+        distributed: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    @keeps_model_on_failure
+    @_fit_context(prefer_skip_nested_validation=True)  # type: ignore[untyped-decorator]
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the boundary. ``y`` is ignored. A weight of 2 counts a row twice, and 0 leaves it out."""
+        limits, X = self._limits(), self._training_points(X)
+        weights, earlier = checked_weights(sample_weight, count(X)), self._earlier_coefficients(X)
+        qps = tubes.one_class(weights, self.nu)
+        start = None if earlier is None else earlier[qps.segments.points]
+        with self._training(X, weights, limits, balanced=False) as training:
+            solution = minimise(qps, training.engine, training.limits, start)
+            self._keep_single_model(training, tubes.one_class_machine(qps, solution, limits.tol))
+        self.offset_ = -self.intercept_
+        return self
+
+    def decision_function(self, X: Any) -> Floats:
+        """Positive inside the boundary, negative outside."""
+        return np.asarray(self._from_scores(X, np.ravel))
+
+    def score_samples(self, X: Any) -> Floats:
+        """``w·φ(x)``: larger for more typical points."""
+        return np.asarray(self.decision_function(X) + self.offset_)
+
+    def predict(self, X: Any) -> Indices:
+        """1 inside the boundary, and -1 outside."""
+        return np.asarray(self._from_scores(X, lambda scores: np.where(scores[0] > 0, 1, -1)))

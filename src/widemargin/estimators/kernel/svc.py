@@ -1,0 +1,232 @@
+"""Support vector classification."""
+
+import math
+from numbers import Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils._param_validation import Interval, StrOptions
+
+from widemargin._arrays import Floats, Indices
+from widemargin.estimators.kernel.classifier import KernelClassifier
+from widemargin.problems.classification import Classification
+from widemargin.problems.crammer_singer import solve_crammer_singer
+from widemargin.problems.machines import Machines
+from widemargin.problems.margins import HardMargin, Margin, NuMargin, SoftMargin
+from widemargin.problems.reductions import Batch, Reduction
+
+
+class SVC(KernelClassifier):
+    """Support vector classification: a replacement for `sklearn.svm.SVC`, with a certificate of optimality.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The cost of a unit of slack. ``math.inf`` asks for a hard margin, and raises `NotSeparableError` if
+        there is none.
+    kernel : {"rbf", "linear", "poly", "sigmoid", "precomputed"}, Kernel or function, default="rbf"
+        A function takes two blocks of points and returns their matrix of kernel values.
+    degree : int, default=3
+    gamma : {"scale", "auto"} or float, default="scale"
+        ``"scale"`` is ``1 / (n_features * X.var())``, with rows counted by weight; ``"auto"`` is
+        ``1 / n_features``.
+    coef0 : float, default=0.0
+        Like ``degree`` and ``gamma``, it applies only to kernels given by name.
+    shrinking : bool, default=True
+        Set aside points far from the margin for some rounds at a time. All are checked before the end.
+    probability : bool, default=False
+        Fit Platt's sigmoid on five held-out folds, for `predict_proba`.
+    tol : float, default=1e-3
+        A fit ends when no point violates optimality by more, and ``gap <= 5 * tol * primal``.
+    cache_size : "auto" or float, default="auto"
+        Megabytes for kernel values, over all threads. ``"auto"`` is a quarter of those free, up to 4,096.
+    class_weight : dict or "balanced", optional
+        Multiplies ``C`` for each class.
+    verbose : bool, default=False
+        Show a progress bar on standard error.
+    max_iter : int, default=-1
+        The most inner steps for each problem, or -1 for no limit.
+    decision_function_shape : {"ovr", "ovo"}, default="ovr"
+        With one against one, whether `decision_function` has a column for each class or for each pair.
+    break_ties : bool, default=False
+        Break tied votes by the summed scores, not by the order of the classes.
+    random_state : int or RandomState, optional
+        Draws the folds for ``probability=True``. Nothing else is random.
+    loss : {"hinge", "squared_hinge"}, default="hinge"
+    fit_intercept : bool, default=True
+    multi_class : {"ovo", "ovr", "crammer_singer"}, default="ovo"
+        One against one, one against all, or one joint problem.
+    n_jobs : int, optional
+        Threads: by default all usable cores, or ``OMP_NUM_THREADS``. It does not change the model.
+    max_time : float, optional
+        Seconds after which the fit returns the model that it has, with a warning.
+    warm_start : bool, default=False
+        Start from the last fit. The rows must be the same, or have more appended.
+    device : {"cpu", "cuda"}, default="cpu"
+    distributed : bool, default=False
+        Run on the current Dask client.
+    calibration : {"weighted", "base_rate"}, default="weighted"
+        With ``probability=True``. ``"weighted"``: ``class_weight`` counts in the probabilities, and `predict`
+        is the most probable class. ``"base_rate"``, as in scikit-learn: the probabilities keep the data's own
+        class frequencies whatever ``class_weight`` is, and `predict` is as without them.
+
+    Attributes
+    ----------
+    certificate_ : Certificate
+        ``primal``, ``dual``, ``gap`` and ``converged``, with an entry for each problem.
+    margin_ : ndarray
+        ``1 / ‖w‖`` for each problem, or NaN if ``max_time`` left no time to measure it.
+    kernel_ : Kernel, function or "precomputed"
+        The kernel, with its value of gamma.
+    class_count_ : ndarray
+        With ``probability=True``: how many rows of each class have weight.
+    history_ : ndarray of shape (n_rounds, 3)
+        For each round: seconds, the largest violation, and the summed dual objectives.
+    classes_, class_weight_, support_, support_vectors_, n_support_, dual_coef_, coef_, intercept_
+        As in scikit-learn. With ``"ovr"`` or ``"crammer_singer"`` and more than two classes, the last three
+        have a row for each class.
+    probA_, probB_, n_iter_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
+        As in scikit-learn.
+
+    Examples
+    --------
+    >>> import math
+    >>> model = SVC(kernel="linear", C=math.inf).fit([[0, 0], [0, 4]], ["low", "high"])
+    >>> model.predict([[5, 1]]).tolist(), model.margin_.round(6).tolist()
+    (['low'], [2.0])
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **KernelClassifier._parameter_constraints,
+        "C": [Interval(Real, 0.0, None, closed="right")],
+        "loss": [StrOptions({"hinge", "squared_hinge"})],
+        "fit_intercept": ["boolean"],
+        "multi_class": [StrOptions({"ovo", "ovr", "crammer_singer"})],
+    }
+
+    def __init__(
+        self,
+        *,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: str | float = "auto",
+        class_weight: Any = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        loss: str = "hinge",
+        fit_intercept: bool = True,
+        multi_class: str = "ovo",
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        device: str = "cpu",
+        distributed: bool = False,
+        calibration: str = "weighted",
+    ) -> None:
+        self._keep(locals())
+
+    def _scheme(self) -> str:
+        return str(self.multi_class)
+
+    def _traits(self) -> dict[str, bool]:
+        return {"balanced": bool(self.fit_intercept), "bounded": self.C < math.inf and self.loss == "hinge"}
+
+    def _margin(self, C: float) -> Margin:
+        if C == math.inf:
+            return HardMargin(bool(self.fit_intercept))
+        return SoftMargin(float(C), self.loss == "squared_hinge", bool(self.fit_intercept))
+
+    def _check_feasible(self, reduction: Reduction) -> None:
+        super()._check_feasible(reduction)
+        if self.multi_class != "ovo" and self.decision_function_shape == "ovo" and reduction.n_classes > 2:
+            raise ValueError(
+                f'decision_function_shape="ovo" needs multi_class="ovo": '
+                f'multi_class="{self.multi_class}" has no pairs.'
+            )
+
+    def _solve(self, task: Classification) -> tuple[Machines, list[tuple[Batch, Floats]]]:
+        if self.multi_class == "crammer_singer":
+            return solve_crammer_singer(
+                task, float(self.C), self.loss == "squared_hinge", bool(self.fit_intercept)
+            )
+        return task.solve(self._margin(self.C))
+
+
+class NuSVC(KernelClassifier):
+    """Support vector classification by ``nu`` in place of ``C``: a replacement for `sklearn.svm.NuSVC`.
+
+    The other parameters and the attributes are those of `SVC`. As in scikit-learn, ``class_weight`` has no
+    effect. The certificate is that of the ν problem, before its model is scaled to a margin of 1.
+
+    Parameters
+    ----------
+    nu : float, default=0.5
+        At most this share of each pair's points lie inside the margin, and at least this share support it.
+
+    Examples
+    --------
+    >>> NuSVC(nu=0.5).fit([[0], [1], [4], [5]], [0, 0, 1, 1]).predict([[3.5]]).tolist()
+    [1]
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **KernelClassifier._parameter_constraints,
+        "nu": [Interval(Real, 0.0, 1.0, closed="right")],
+    }
+
+    def __init__(
+        self,
+        *,
+        nu: float = 0.5,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        shrinking: bool = True,
+        probability: bool = False,
+        tol: float = 1e-3,
+        cache_size: str | float = "auto",
+        class_weight: Any = None,
+        verbose: bool = False,
+        max_iter: int = -1,
+        decision_function_shape: str = "ovr",
+        break_ties: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+        warm_start: bool = False,
+        device: str = "cpu",
+        distributed: bool = False,
+        calibration: str = "weighted",
+    ) -> None:
+        self._keep(locals())
+
+    def _point_weights(self, labels: Indices, weights: Floats) -> Floats:
+        return weights
+
+    def _check_feasible(self, reduction: Reduction) -> None:
+        if len(reduction.present) < 2:
+            raise ValueError(
+                "specified nu is infeasible: all samples with positive weights belong to the same class."
+            )
+        totals = np.bincount(reduction.labels, reduction.weights)[reduction.present]
+        most = 2 * totals.min() / (totals.min() + totals.max())
+        if self.nu > most * (1 + 1e-12):
+            small, large = self.classes_[reduction.present[[totals.argmin(), totals.argmax()]]].tolist()
+            raise ValueError(
+                f"specified nu is infeasible: nu={self.nu:g}, but the feasible range is "
+                f"0 < nu <= {most:.6g}, since class {small!r} has weight {totals.min():g} and class "
+                f"{large!r} has {totals.max():g}."
+            )
+
+    def _solve(self, task: Classification) -> tuple[Machines, list[tuple[Batch, Floats]]]:
+        return task.solve(NuMargin(float(self.nu)))

@@ -1,0 +1,1 @@
+"""The linear and online learners. Some also take a kernel."""

@@ -1,0 +1,24 @@
+"""The least squares classifier, linear or with a kernel."""
+
+from widemargin._arrays import Floats
+from widemargin.estimators.linear.smooth_classifier import SmoothClassifier
+from widemargin.estimators.scoring_classifier import Labels
+from widemargin.problems.losses import least_squares
+from widemargin.solvers.linear.objective import Loss
+
+
+class LeastSquaresClassifier(SmoothClassifier):
+    """Minimises ``½‖w‖² + C Σ (y − f(x))²`` for labels ``y = ±1``. Many classes go one against all.
+
+    It is ridge regression on the labels, with ``alpha = 1 / (2C)``.
+    Its parameters and attributes are those of `LogisticClassifier`.
+
+    Examples
+    --------
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "differ", "differ"]
+    >>> LeastSquaresClassifier(kernel="rbf").fit(X, y).predict([[0.9, 0.1]]).tolist()
+    ['differ']
+    """
+
+    def _losses(self, labels: Labels, costs: Floats) -> list[Loss]:
+        return [least_squares(labels.signs(problem), costs) for problem in range(labels.n_problems)]

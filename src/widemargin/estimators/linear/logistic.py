@@ -1,0 +1,69 @@
+"""Logistic regression, linear or with a kernel."""
+
+import numpy as np
+from scipy.special import log_softmax
+
+from widemargin._arrays import Floats, Matrix
+from widemargin.estimators.linear.smooth_classifier import SmoothClassifier
+from widemargin.estimators.scoring_classifier import Labels
+from widemargin.problems.group_losses import Softmax
+from widemargin.problems.losses import Logistic
+from widemargin.solvers.linear.objective import Loss
+
+
+class LogisticClassifier(SmoothClassifier):
+    """Minimises ``½‖w‖² + C Σ ln(1 + exp(−y f(x)))``, or the softmax loss for more than two classes.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The weight of the loss.
+    kernel : str, Kernel or callable, default="linear"
+    degree, gamma, coef0
+        As in `SVC`.
+    fit_intercept : bool, default=True
+        The intercept has no penalty.
+    tol : float, default=1e-4
+        A problem has converged when its duality gap is at most ``tol`` times its objective.
+    max_iter : int, default=200
+        The most Newton steps.
+    cache_size : float or "auto", default="auto"
+        Megabytes for kernel values. More of them make for fewer passes over the kernel.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (1, n_features) for two classes, else (n_classes, n_features)
+        With the linear kernel.
+    dual_coef_, support_, support_vectors_
+        With any other: the coefficients, with rows like ``coef_``'s, and their points' indices and values.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+    classes_ : ndarray of shape (n_classes,)
+    kernel_ : Kernel, callable or "precomputed"
+    certificate_ : Certificate
+    n_iter_ : int
+
+    Examples
+    --------
+    >>> model = LogisticClassifier().fit([[-1.0], [1.0]], ["no", "yes"])
+    >>> model.predict_proba([[0.0], [2.0]]).round(2)
+    array([[0.5 , 0.5 ],
+           [0.21, 0.79]])
+    """
+
+    _pair_share = 0.5
+
+    def _losses(self, labels: Labels, costs: Floats) -> list[Loss]:
+        if labels.n_problems == 1:
+            return [Logistic(labels.signs(0), costs)]
+        return [Softmax(labels.codes, len(labels.present), costs)]
+
+    def predict_log_proba(self, X: Matrix) -> Floats:
+        """The logarithm of each class's probability, of shape (n_samples, n_classes)."""
+        scores = self.decision_function(X)
+        if scores.ndim == 1:
+            scores = np.column_stack([np.zeros_like(scores), scores])
+        return np.asarray(log_softmax(scores, axis=1))
+
+    def predict_proba(self, X: Matrix) -> Floats:
+        """Each class's probability, of shape (n_samples, n_classes)."""
+        return np.exp(self.predict_log_proba(X))

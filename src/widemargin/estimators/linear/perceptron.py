@@ -1,0 +1,200 @@
+"""The perceptron, and the bound on its mistakes."""
+
+import math
+import warnings
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils._param_validation import Interval
+
+from widemargin._arrays import Matrix, dense
+from widemargin.estimators.inputs import keeps_model_on_failure
+from widemargin.estimators.kernel.svc import SVC
+from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
+from widemargin.estimators.linear.online_classifier import Lesson, OnlineClassifier
+from widemargin.estimators.linear.report import seed_of
+from widemargin.estimators.linear.svc import LinearSVC
+from widemargin.kernels import Kernel
+from widemargin.solvers.online.perceptron import Perceptrons
+
+# Any separator gives a true bound. This puts it within a few parts in a million of the least.
+_BOUND_TOL = 1e-6
+
+
+class Perceptron(OnlineClassifier):
+    """The textbook's perceptron: where ``y f(x) ≤ 0``, add ``y φ(x)`` to the weights.
+
+    ``fit`` stops after a pass without mistakes. Many classes go one against all.
+
+    Parameters
+    ----------
+    kernel : str, Kernel or callable, default="linear"
+    degree, gamma, coef0, cache_size
+        As in `SVC`. ``partial_fit`` takes ``gamma="scale"`` from its first points.
+    fit_intercept : bool, default=True
+        The intercept is the weight of a constant feature of 1.
+    average : bool, default=False
+        Predict with the mean of the weights after each visit, which is steadier where the classes overlap.
+    max_iter : int, default=1000
+        The most passes. ``fit`` warns if the last still had mistakes.
+    shuffle : bool, default=True
+        Whether each pass of ``fit`` takes a new order. ``partial_fit`` keeps the order given.
+    random_state : int or RandomState, default=None
+        None is a fixed sequence of orders.
+
+    Attributes
+    ----------
+    coef_, dual_coef_, support_, support_vectors_, intercept_, classes_, kernel_
+        As in `LogisticClassifier`.
+    n_mistakes_ : int
+        The mistakes so far, summed over the problems.
+    n_iter_ : int
+        The passes of the last call.
+    state_ : dict
+        What ``partial_fit`` goes on from. Its contents are private.
+
+    Examples
+    --------
+    >>> X, y = [[0, 0], [0, 1], [1, 0], [1, 1]], [0, 1, 1, 0]
+    >>> model = Perceptron(kernel="poly", degree=2, gamma=1, coef0=1).fit(X, y)
+    >>> model.predict(X)
+    array([0, 1, 1, 0])
+    >>> model.n_mistakes_ <= mistake_bound(X, y, kernel="poly", degree=2, gamma=1, coef0=1)
+    True
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **KERNEL_CONSTRAINTS,
+        "fit_intercept": ["boolean"],
+        "average": ["boolean"],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "shuffle": ["boolean"],
+        "random_state": ["random_state"],
+    }
+
+    def __init__(
+        self,
+        *,
+        kernel: Any = "linear",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        fit_intercept: bool = True,
+        average: bool = False,
+        max_iter: int = 1000,
+        shuffle: bool = True,
+        random_state: Any = None,
+        cache_size: float | str = "auto",
+    ) -> None:
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.fit_intercept = fit_intercept
+        self.average = average
+        self.max_iter = max_iter
+        self.shuffle = shuffle
+        self.random_state = random_state
+        self.cache_size = cache_size
+
+    @keeps_model_on_failure
+    def fit(self, X: Matrix, y: Any) -> Self:
+        """Starts afresh, and makes passes until one has no mistake."""
+        self._validate_params()
+        lesson = self._lesson(X, y, None, float(self.fit_intercept), 1 + self.average)
+        if mistakes := self._learn(lesson, self.max_iter, self.shuffle):
+            warnings.warn(
+                f"Perceptron failed to converge: it still made {mistakes:,} mistakes in pass "
+                f"{self.max_iter:,}. The classes may overlap, or be separable only by a thin margin. Scale "
+                "the features, raise max_iter, or use average=True or an SVM.",
+                ConvergenceWarning,
+                stacklevel=3,
+            )
+        return self
+
+    @keeps_model_on_failure
+    def partial_fit(self, X: Matrix, y: Any, classes: Any = None) -> Self:
+        """Makes one pass over these points, in order. The first call must name all the ``classes``."""
+        self._validate_params()
+        lesson = self._next_lesson(X, y, classes, None, float(self.fit_intercept), 1 + self.average)
+        self._learn(lesson, passes=1, shuffle=False)
+        return self
+
+    def _learn(self, lesson: Lesson, passes: int, shuffle: bool) -> int:
+        """Returns the mistakes of the last pass."""
+        weights, count = lesson.weights, len(lesson.signs)
+        if len(weights) != count * (1 + self.average):
+            raise ValueError("average cannot change between calls to partial_fit. Call fit to start afresh.")
+        weights[:, -1] = self.state_.get("intercepts", 0.0)
+        visits = self.state_.get("visits", np.zeros(count, dtype=np.int64)).copy()
+        learners = Perceptrons(weights[-count:], weights[:count] if self.average else None, visits)
+        random = np.random.default_rng(seed_of(self.random_state)) if shuffle else None
+        problems, total, self.n_iter_ = np.arange(count), getattr(self, "n_mistakes_", 0), 0
+        while len(problems) and self.n_iter_ < passes:
+            order = random.permutation(lesson.walk.count) if random else np.arange(lesson.walk.count)
+            mistakes = learners.take_pass(lesson.walk, lesson.signs, order, problems)
+            problems, total = problems[mistakes > 0], total + int(mistakes.sum())
+            self.n_iter_ += 1
+        self.n_mistakes_ = total
+        self._remember(lesson, weights, weights[:count, -1], intercepts=weights[:, -1].copy(), visits=visits)
+        return int(mistakes.sum())
+
+
+def mistake_bound(
+    X: Matrix,
+    y: Any,
+    *,
+    kernel: Any = "linear",
+    degree: int = 3,
+    gamma: float | str = "scale",
+    coef0: float = 0.0,
+    fit_intercept: bool = True,
+    cache_size: float | str = "auto",
+) -> float:
+    """The most mistakes that `Perceptron` can make on these points, in any order and any number of passes.
+
+    It is Block and Novikoff's ``R²‖w‖²``, where ``R`` is the longest ``φ(x)`` and ``w`` the hard margin's
+    weights. With an intercept, both are taken under the kernel ``k + 1``. For many classes it is the sum over
+    their problems, like ``n_mistakes_``. The arguments are `Perceptron`'s.
+
+    Raises
+    ------
+    NotSeparableError
+        If no boundary separates the classes, so that the mistakes never end.
+
+    Examples
+    --------
+    >>> round(mistake_bound([[3.0], [-1.0]], [1, 0], fit_intercept=False), 3)
+    9.0
+    """
+    learner = Perceptron(
+        kernel=kernel,
+        degree=degree,
+        gamma=gamma,
+        coef0=coef0,
+        fit_intercept=fit_intercept,
+        cache_size=cache_size,
+    )
+    learner._validate_params()
+    lesson = learner._lesson(X, y, None, float(fit_intercept), 1)
+    X, resolved, constant = lesson.points, learner.kernel_, float(fit_intercept)
+    if learner._is_linear:
+        widest = LinearSVC(C=math.inf, fit_intercept=fit_intercept, tol=_BOUND_TOL)
+    else:
+        if isinstance(resolved, Kernel):
+            shifted: Any = resolved + constant if fit_intercept else resolved
+        elif callable(resolved):
+            shifted = lambda U, V: dense(resolved(U, V)) + constant  # noqa: E731
+        else:
+            shifted, X = resolved, X.astype(np.float64) + constant
+        widest = SVC(
+            C=math.inf,
+            kernel=shifted,
+            fit_intercept=False,
+            multi_class="ovr",
+            tol=_BOUND_TOL,
+            cache_size=cache_size,
+        )
+    return float(2 * lesson.walk.norms.max() * widest.fit(X, y).certificate_.primal.sum())

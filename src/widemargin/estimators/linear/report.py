@@ -1,0 +1,73 @@
+"""What a user hears of a linear fit: its certificate, and a warning or a refusal where it fell short."""
+
+import math
+import sys
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import check_random_state
+
+from widemargin.engines.design import Design
+from widemargin.problems.certificate import Certificate
+from widemargin.solvers.linear.solver import LinearSolution
+
+# Points look unscaled if their typical squared length is outside this range.
+_ORDINARY_NORMS = (1e-4, 1e4)
+
+
+def seed_of(random_state: Any) -> int:
+    """None gives a fixed order of the sweeps rather than a random one, since it hardly changes the model."""
+    if random_state is None:
+        return 0
+    return int(check_random_state(random_state).randint(1 << 31, dtype=np.int64))
+
+
+def announce(estimator: Any, solution: LinearSolution) -> None:
+    """One line for a problem that has been solved, if the estimator is verbose."""
+    if estimator.verbose:
+        gap = solution.primal - solution.dual
+        name = type(estimator).__name__
+        line = f"{name}: {solution.iterations} iterations, objective {solution.primal:.8g}, gap {gap:.2g}\n"
+        sys.stderr.write(line)
+
+
+def certify(estimator: Any, solutions: Sequence[LinearSolution], design: Design | None) -> None:
+    """Sets ``certificate_`` and ``n_iter_``, and warns if a problem did not converge."""
+    primal = np.array([solution.primal for solution in solutions])
+    dual = np.array([solution.dual for solution in solutions])
+    converged = np.array([solution.converged for solution in solutions])
+    estimator.certificate_ = Certificate(primal, dual, primal - dual, converged)
+    estimator.n_iter_ = max(solution.iterations for solution in solutions)
+    if converged.all():
+        return
+    failed = [solution for solution in solutions if not solution.converged]
+    worst = max(1 - each.dual / each.primal if 0 < each.primal < math.inf else math.inf for each in failed)
+    state = "it has found no separator yet"
+    if math.isfinite(worst):
+        state = f"its objective may be {worst:.2g} of itself above the optimum, and tol={estimator.tol:g}"
+    elif math.isfinite(estimator.C):
+        state = "nothing bounds its distance from the optimum"
+    if any(solution.iterations >= estimator.max_iter for solution in failed):
+        cause = f"It reached max_iter={estimator.max_iter}: increase the number of iterations."
+    else:
+        cause = "Rounding in float64 stopped its progress."
+    warnings.warn(
+        f"{type(estimator).__name__} failed to converge: {state}. {cause} {_advice(estimator, design)}",
+        ConvergenceWarning,
+        stacklevel=4,
+    )
+
+
+def _advice(estimator: Any, design: Design | None) -> str:
+    if design is None:
+        return "A smaller C, scaled features or a gentler kernel make the problem easier."
+    norm = float(design.norms.mean()) - design.constant**2
+    if norm > 0 and not _ORDINARY_NORMS[0] < norm < _ORDINARY_NORMS[1]:
+        return (
+            f"The likely cause is the scale of X, whose rows have a length of about "
+            f"{math.sqrt(norm):.2g}: centre and scale the features, for example with StandardScaler."
+        )
+    return f"A smaller C than {estimator.C:g}, a larger tol or standardised features make the problem easier."

@@ -1,0 +1,193 @@
+"""The support vector classifier fitted by subgradient descent."""
+
+import math
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils._param_validation import Interval
+
+from widemargin._arrays import Floats, Matrix
+from widemargin.estimators.inputs import keeps_model_on_failure
+from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
+from widemargin.estimators.linear.online_classifier import Lesson, OnlineClassifier
+from widemargin.estimators.linear.report import certify, seed_of
+from widemargin.problems.losses import hinge
+from widemargin.solvers.linear.solver import LinearSolution
+from widemargin.solvers.online.subgradient import Descents
+
+# The dual costs a pass of its own, so it is taken only as the passes grow by this share.
+_DUAL_SPACING = 0.1
+# The fields of `Descents` that are stored as they are.
+_STORED = ("intercepts", "average_intercepts", "squares", "visits", "seen", "penalty", "norm_sum")
+
+
+class SGDSVC(OnlineClassifier):
+    """Minimises ``½‖w‖² + C Σ (1 − y f(x))₊`` by subgradient descent. It chooses its own steps.
+
+    Many classes go one against all. Like any gradient method, it needs features of like scale.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The cost of a violation. For ``partial_fit``, the sum is over all the points so far.
+    kernel : str, Kernel or callable, default="linear"
+    degree, gamma, coef0, cache_size
+        As in `SVC`. ``partial_fit`` takes ``gamma="scale"`` from its first points.
+    fit_intercept : bool, default=True
+        The intercept has no penalty.
+    batch_size : int or None, default=1
+        The points in a step. None is all of them: the full gradient.
+    max_iter : int, default=1000
+        The most passes.
+    tol : float, default=1e-2
+        ``fit`` stops when the duality gap is at most ``tol`` times the objective.
+    shuffle : bool, default=True
+        Whether each pass of ``fit`` takes a new order. ``partial_fit`` keeps the order given.
+    random_state : int or RandomState, default=None
+        None is a fixed sequence of orders.
+
+    Attributes
+    ----------
+    coef_, dual_coef_, support_, support_vectors_, intercept_, classes_, kernel_
+        As in `LogisticClassifier`.
+    objective_history_ : ndarray
+        The objective after each pass, summed over the problems. ``partial_fit`` adds an estimate.
+    certificate_ : Certificate
+        After ``fit`` only.
+    n_iter_ : int
+        The passes of the last call.
+    state_ : dict
+        What ``partial_fit`` goes on from. Its contents are private.
+
+    Examples
+    --------
+    >>> model = SGDSVC()
+    >>> for X, y in [([[-2.0], [1.5]], ["a", "b"]), ([[2.5], [-1.0]], ["b", "a"])]:
+    ...     model = model.partial_fit(X, y, classes=["a", "b"])
+    >>> model.predict([[-3.0], [3.0]]).tolist()
+    ['a', 'b']
+    """
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **KERNEL_CONSTRAINTS,
+        "C": [Interval(Real, 0, None, closed="neither")],
+        "fit_intercept": ["boolean"],
+        "batch_size": [Interval(Integral, 1, None, closed="left"), None],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "tol": [Interval(Real, 0, None, closed="left")],
+        "shuffle": ["boolean"],
+        "random_state": ["random_state"],
+    }
+    _intercept_keys = ("average_intercepts", "intercepts")
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        kernel: Any = "linear",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        fit_intercept: bool = True,
+        batch_size: int | None = 1,
+        max_iter: int = 1000,
+        tol: float = 1e-2,
+        shuffle: bool = True,
+        random_state: Any = None,
+        cache_size: float | str = "auto",
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.fit_intercept = fit_intercept
+        self.batch_size = batch_size
+        self.max_iter = max_iter
+        self.tol = tol
+        self.shuffle = shuffle
+        self.random_state = random_state
+        self.cache_size = cache_size
+
+    @keeps_model_on_failure
+    def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
+        """Starts afresh, and makes passes until the gap is narrow. A point's weight multiplies its ``C``."""
+        self._validate_params()
+        lesson = self._lesson(X, y, sample_weight, 0.0, 2)
+        walk, learners = lesson.walk, self._learners(lesson)
+        random = np.random.default_rng(seed_of(self.random_state))
+        pulls, batch = lesson.signs * lesson.labels.weights, min(self.batch_size or walk.count, walk.count)
+        # How often each point has violated its margin, averaged like the weights. It tends to β / (C_i y_i).
+        frequencies, dual = np.zeros(pulls.shape), np.full(len(pulls), -math.inf)
+        history: list[float] = []
+        converged, next_dual = np.zeros(len(pulls), dtype=bool), 1.0
+        while len(history) < self.max_iter and not converged.all():
+            order = random.permutation(walk.count) if self.shuffle else np.arange(walk.count)
+            fresh = not history
+            acted, share = learners.take_pass(walk, pulls, order, batch, self.C, self.fit_intercept, fresh)
+            frequencies *= 1 - share
+            frequencies[:, order] += share * acted
+            primal = self._objectives(lesson, learners, 1.0)
+            history.append(primal.sum())
+            if len(history) >= min(next_dual, self.max_iter):
+                next_dual = len(history) * (1 + _DUAL_SPACING)
+                if walk.positive:
+                    dual = np.maximum(dual, self._duals(lesson, self.C * pulls * frequencies))
+            converged = primal - dual <= self.tol * primal
+        self._keep(lesson, learners, np.array(history))
+        dual = np.minimum(dual, primal)
+        problems = zip(learners.average, frequencies, primal, dual, converged, strict=True)
+        solutions = [LinearSolution(*problem, len(history)) for problem in problems]
+        certify(self, solutions, lesson.data.design if lesson.data else None)
+        return self
+
+    @keeps_model_on_failure
+    def partial_fit(self, X: Matrix, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
+        """Makes one pass over these new points, in order. The first call must name all the ``classes``."""
+        self._validate_params()
+        lesson = self._next_lesson(X, y, classes, sample_weight, 0.0, 2)
+        walk, learners = lesson.walk, self._learners(lesson)
+        pulls, batch = lesson.signs * lesson.labels.weights, min(self.batch_size or walk.count, walk.count)
+        learners.take_pass(walk, pulls, np.arange(walk.count), batch, self.C, self.fit_intercept, True)
+        estimate = self._objectives(lesson, learners, learners.seen / walk.count).sum()
+        self._keep(lesson, learners, np.append(getattr(self, "objective_history_", []), estimate))
+        self.n_iter_ = 1
+        self.__dict__.pop("certificate_", None)
+        return self
+
+    def _learners(self, lesson: Lesson) -> Descents:
+        count = len(lesson.signs)
+        state: dict[str, Any] = {
+            "intercepts": np.zeros(count),
+            "average_intercepts": np.zeros(count),
+            "squares": np.zeros((count, 2)),
+        }
+        state |= {name: self.state_[name] for name in _STORED if name in self.state_}
+        return Descents(weights=lesson.weights[count:], average=lesson.weights[:count], **state)
+
+    def _keep(self, lesson: Lesson, learners: Descents, history: Floats) -> None:
+        weights = np.vstack([learners.average, learners.weights])
+        if not np.isfinite(weights).all():
+            raise ValueError(
+                "The weights overflowed. Scale the features, for example with StandardScaler, or lower C."
+            )
+        state = {name: getattr(learners, name) for name in _STORED}
+        self._remember(lesson, weights, learners.average_intercepts, **state)
+        self.objective_history_ = history
+
+    def _objectives(self, lesson: Lesson, learners: Descents, repeats: float) -> Floats:
+        """Of the averaged model, if each of the lesson's points stood for ``repeats``."""
+        scores = lesson.walk.scores(learners.average)
+        slacks = np.maximum(1 - lesson.signs * (scores + learners.average_intercepts[:, None]), 0)
+        losses = (slacks * lesson.labels.weights).sum(axis=1)
+        lengths = lesson.walk.squared_lengths(learners.average, scores)
+        return np.asarray(lengths / 2 + self.C * repeats * losses)
+
+    def _duals(self, lesson: Lesson, coefficients: Floats) -> Floats:
+        if self.fit_intercept:
+            costs = lesson.labels.costs(self.C)
+            pairs = zip(lesson.signs, coefficients, strict=True)
+            coefficients = np.array([hinge(signs, costs).balanced(row) for signs, row in pairs])
+        lengths = lesson.walk.squared_lengths(lesson.walk.combine(coefficients, np.arange(lesson.walk.count)))
+        return np.asarray(np.maximum(np.abs(coefficients).sum(axis=1) - lengths / 2, 0))

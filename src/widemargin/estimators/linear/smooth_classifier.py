@@ -1,0 +1,86 @@
+"""The classifiers whose loss is smooth, which Newton's method fits with or without a kernel."""
+
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.utils._param_validation import Interval
+
+from widemargin._arrays import Floats, Matrix
+from widemargin.estimators.inputs import keeps_model_on_failure
+from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
+from widemargin.estimators.linear.any_kernel import AnyKernelClassifier
+from widemargin.estimators.linear.data import LinearData
+from widemargin.estimators.linear.report import certify
+from widemargin.estimators.scoring_classifier import Labels
+from widemargin.solvers.linear.kernel_newton import solve_with_kernel
+from widemargin.solvers.linear.objective import Loss, Objective
+from widemargin.solvers.linear.solver import solve
+from widemargin.solvers.threads import side_by_side
+
+
+class SmoothClassifier(AnyKernelClassifier):
+    """Minimises ``½‖w‖²`` plus each of `_losses`, with a free intercept."""
+
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **KERNEL_CONSTRAINTS,
+        "C": [Interval(Real, 0, None, closed="neither")],
+        "fit_intercept": ["boolean"],
+        "tol": [Interval(Real, 0, None, closed="neither")],
+        "max_iter": [Interval(Integral, 1, None, closed="left")],
+    }
+    # What each of two classes gets of their one score, where other classes have no weight.
+    _pair_share: ClassVar[float] = 1.0
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        kernel: Any = "linear",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        fit_intercept: bool = True,
+        tol: float = 1e-4,
+        max_iter: int = 200,
+        cache_size: float | str = "auto",
+    ) -> None:
+        self.C = C
+        self.kernel = kernel
+        self.degree = degree
+        self.gamma = gamma
+        self.coef0 = coef0
+        self.fit_intercept = fit_intercept
+        self.tol = tol
+        self.max_iter = max_iter
+        self.cache_size = cache_size
+
+    def _losses(self, labels: Labels, costs: Floats) -> list[Loss]:
+        raise NotImplementedError
+
+    @keeps_model_on_failure
+    def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
+        """Fits the model. A point's ``sample_weight`` multiplies its ``C``."""
+        self._validate_params()
+        X, labels = self._begin(X, y, sample_weight)
+        losses = self._losses(labels, labels.costs(self.C))
+        if self._is_linear:
+            data = LinearData(X, None, "move") if self.fit_intercept else LinearData(X, 0.0, "reflect")
+            data.require_room(labels.n_problems, copies=12)
+            objectives = [Objective(data.design, loss, self.fit_intercept) for loss in losses]
+            solutions = side_by_side(
+                data.design, lambda k: solve(objectives[k], self.tol, self.max_iter, dual=False), len(losses)
+            )
+            coef, intercept = data.coefficients(np.vstack([solution.weights for solution in solutions]))
+            self.coef_, self.intercept_ = labels.per_class(coef, intercept, self._pair_share)
+            certify(self, solutions, data.design)
+            return self
+        K = self._matrix(X, labels.n_problems, copies=40)
+        solutions = solve_with_kernel(K, losses, self.fit_intercept, self.tol, self.max_iter)
+        weights = np.vstack([solution.weights for solution in solutions])
+        kept = np.flatnonzero(weights[:, :-1].any(axis=0))
+        self._keep_support(X, kept, labels.rows)
+        beta, intercept = weights[:, kept], weights[:, -1]
+        self.dual_coef_, self.intercept_ = labels.per_class(beta, intercept, self._pair_share)
+        certify(self, solutions, None)
+        return self

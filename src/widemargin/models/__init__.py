@@ -1,0 +1,1 @@
+"""Fitted functions, free of scikit-learn: scores, votes and probabilities. Private."""

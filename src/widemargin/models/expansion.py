@@ -1,0 +1,173 @@
+"""Prediction: sums of kernel values against the support vectors, each computed once for all functions."""
+
+from collections.abc import Callable, Iterator
+from functools import cache
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.engines import make_engine
+from widemargin.engines.array.values import count, take
+from widemargin.engines.base import Engine
+from widemargin.engines.cpu.layouts import native_points
+from widemargin.kernels.functions import Kernel, Linear
+from widemargin.native.resources import thread_count
+
+# Smaller models always predict in float64, which costs them little.
+_FEWEST_FOR_FLOAT32 = 512
+_PROBED = 32
+# The worst error over many rows is at most about this many times the estimate, or the worst of a trial.
+_ESTIMATE_MARGIN, _TRIAL_MARGIN = 8.0, 3.0
+# Scores are made this many at a time, so that many classes take no memory for all pairs of all rows.
+_SCORES_AT_ONCE = 1 << 22
+
+
+def linear_weights(coefficients: Matrix, vectors: Matrix) -> Matrix:
+    """``w = Σ β_i x_i`` for each row of coefficients. It is sparse if the vectors are."""
+    coefficients = sparse.csr_array(coefficients)
+    if sparse.issparse(vectors):
+        # Through the columns in use, since a sparse product takes memory for every column.
+        used, columns = np.unique(vectors.indices, return_inverse=True)
+        w = coefficients @ sparse.csr_array(
+            (vectors.data, columns, vectors.indptr), (vectors.shape[0], len(used))
+        )
+        w.sort_indices()
+        return sparse.csr_array((w.data, used[w.indices], w.indptr), (w.shape[0], vectors.shape[1]))
+    if not len(vectors):
+        return np.zeros((coefficients.shape[0], vectors.shape[1]))
+    # Coefficients that sum to zero but for rounding must not turn the data's offset into a part of w.
+    sums, origin = (
+        coefficients.sum(axis=1),
+        np.sort(vectors[:: len(vectors) // 15 + 1], axis=0).astype(np.float64),
+    )
+    sums[np.abs(sums) <= 1e-11 * abs(coefficients).sum(axis=1)] = 0
+    origin = origin[len(origin) // 2]
+    return coefficients @ (vectors - origin) + np.outer(sums, origin)
+
+
+class Expansion:
+    """The functions ``f_j(x) = Σ_i coefficients[j, i] k(vectors[i], x)``.
+
+    With a precomputed kernel, ``vectors`` are the support vectors' indices. ``tol`` is the accuracy wanted.
+    """
+
+    def __init__(
+        self, kernel: Any, vectors: Any, coefficients: Matrix, tol: float = 0.0, **options: Any
+    ) -> None:
+        self.n_functions, n_vectors = coefficients.shape
+        self._evaluate: Callable[[Matrix], Floats]
+        if n_vectors == 0:
+            self._evaluate = lambda X: np.zeros((coefficients.shape[0], count(X)))
+        elif isinstance(kernel, str):
+            self._evaluate = _through_columns(vectors, coefficients)
+        elif isinstance(kernel, Linear) and self.n_functions * vectors.shape[1] <= max(
+            4 * vectors.size, 1 << 20
+        ):
+            w = linear_weights(coefficients, vectors)
+            if options.get("device") == "cuda":
+                self._evaluate = make_engine(w, kernel, **options).expansion(
+                    sparse.eye_array(self.n_functions)
+                )
+            else:
+                self._evaluate = _through_weights(w)
+        else:
+            # Rows on a GPU are not measured, so there only a bounded kernel may use float32.
+            on_host = options.get("device", "cpu") == "cpu"
+            bounded = isinstance(kernel, Kernel) and kernel._shift_invariant
+            rough = n_vectors >= _FEWEST_FOR_FLOAT32 and (bounded or on_host)
+            engine = make_engine(vectors, kernel, tol=tol * rough, **options)
+            error = _float32_error(engine, vectors, coefficients, tol) if engine.float32 else 0.0
+            if not error <= tol:
+                engine.refine()
+            self._evaluate = engine.expansion(coefficients)
+            if engine.float32 and not bounded:
+                exact = cache(lambda: Expansion(kernel, vectors, coefficients, **options))
+                limit = _largest_norm(kernel, vectors, tol / error)
+                self._evaluate = _by_norm(self._evaluate, exact, limit, options.get("n_jobs"))
+
+    def __call__(self, X: Matrix) -> Floats:
+        """A row for each function, and a column for each point."""
+        return self._evaluate(X)
+
+    def pieces(self, X: Matrix, width: int = 0) -> Iterator[Floats]:
+        """The same, for one run of points after another. ``width`` is what the caller needs a point."""
+        size, step = count(X), max(64, _SCORES_AT_ONCE // max(self.n_functions, width))
+        for first in range(0, size, step):
+            yield self(X if step >= size else take(X, slice(first, first + step)))
+
+
+def _squared_norms(X: Matrix, threads: int = 1) -> Floats:
+    return np.asarray(native_points(X).squared_norms(None, threads))
+
+
+def _float32_error(engine: Engine, vectors: Matrix, coefficients: Matrix, tol: float) -> float:
+    """A generous figure for a score's error on rows as long as the support vectors.
+
+    It is an estimate, or if that exceeds ``tol``, it comes from trying float32 on some of them.
+    """
+    coefficients = sparse.csr_array(coefficients)
+    lengths = np.ones(engine.n_points) if engine.lengths is None else engine.lengths
+    sizes = np.sqrt(coefficients.power(2) @ np.square(lengths)) * lengths.max()
+    if not 1e-12 < sizes.max() < 1e12:
+        return np.inf
+    if (estimate := _ESTIMATE_MARGIN * engine.rounding * sizes.max()) <= tol:
+        return float(estimate)
+    worst = coefficients[[int(sizes.argmax())]]
+    columns = worst.indices.astype(np.int64)
+    # Errors are largest at the longest vectors, which a plain sample would miss.
+    longest = np.argsort(np.abs(worst.data) * _squared_norms(vectors)[columns])[-_PROBED:]
+    probed = np.union1d(columns[longest], columns[:: len(columns) // _PROBED + 1])
+    # One more row, off any grid, keeps the trial from the exact integer products that not all queries get.
+    queries = vectors[np.r_[probed, columns[longest[-1]]]]
+    queries = sparse.diags_array(np.r_[np.ones(len(probed)), 1 / np.pi]) @ queries
+    found = engine.expansion(worst)(queries.sorted_indices() if sparse.issparse(queries) else queries)[0, :-1]
+    errors = np.abs(found - engine.product(columns, worst.data[None], probed, exact=True)[0])
+    rates = errors / np.maximum(lengths[probed], 1e-300)
+    return max(float(_TRIAL_MARGIN * rates.max() * lengths.max()), 1e-300)
+
+
+def _largest_norm(kernel: Kernel, vectors: Matrix, room: float) -> float:
+    """The ``‖x‖²`` up to which errors stay within ``room`` times those at the longest support vector."""
+    factors = np.array([1.0, 1.5, 2.0, 4.0])
+    norms = _squared_norms(vectors).max() * factors
+    # A dot product's error grows with the row even where the kernel's value does not, as with the sigmoid.
+    growth = np.sqrt(factors * np.maximum(np.abs(kernel._evaluate(norms, 0 * norms, np)), 1e-300))
+    return float(norms[growth <= room * growth[0]].max())
+
+
+def _by_norm(
+    evaluate: Callable[[Matrix], Floats], exact: Callable[[], Expansion], limit: float, n_jobs: int | None
+) -> Callable[[Matrix], Floats]:
+    """An unbounded kernel's errors grow with the row, so rows with ``‖x‖² > limit`` are scored in float64."""
+
+    def split(X: Matrix) -> Floats:
+        far = _squared_norms(X, thread_count(n_jobs) if count(X) > _PROBED else 1) > limit
+        if far.all():
+            return exact()(X)
+        scores = evaluate(X)
+        if far.any():
+            scores[:, far] = exact()(X[far])
+        return scores
+
+    return split
+
+
+def _through_columns(support: Indices, coefficients: Matrix) -> Callable[[Matrix], Floats]:
+    step = max(1, _SCORES_AT_ONCE // len(support))
+    return lambda K: np.hstack(
+        [coefficients @ K[first : first + step, support].T for first in range(0, len(K), step)]
+    )
+
+
+def _through_weights(w: Matrix) -> Callable[[Matrix], Floats]:
+    columns = np.ascontiguousarray((w.toarray() if sparse.issparse(w) else w).T)
+    step = max(1, _SCORES_AT_ONCE // len(columns))
+
+    def evaluate(X: Matrix) -> Floats:
+        if sparse.issparse(X):
+            return np.asarray(X @ columns).T
+        return np.vstack([X[first : first + step] @ columns for first in range(0, len(X), step)]).T
+
+    return evaluate

@@ -1,0 +1,347 @@
+// Blocks of points, packed as columns, and the kernel rows that have been computed against them.
+//
+// The cache is keyed by point and block, not by QP. So a point's values against its own class serve all its
+// pairs, and folds, one-against-all problems and values of C share everything.
+#pragma once
+
+#include <list>
+#include <mutex>
+#include <unordered_map>
+#include <utility>
+
+#include "tiles/tiles.hpp"
+
+namespace WM_LEVEL {
+
+struct Move {
+    int64_t point;
+    double weight;
+};
+
+// Points from elsewhere. Row r of them goes by the number `first + r`, which no point of the tiles has.
+struct RemoteRows {
+    const Points* points;
+    int64_t first;
+};
+
+template <class T>
+class KernelCache {
+public:
+    struct Row {
+        std::vector<T*> pages;  // one for each chunk of the block
+        int64_t used;           // the last call of `apply` that wanted it
+    };
+    struct Block {
+        std::vector<int64_t> points;
+        std::vector<Pack<T>> packs;  // empty unless they are being kept
+        int64_t used = 0;            // the last call of `apply` that wanted them
+        std::unordered_map<int64_t, Row> rows;
+
+        int64_t size() const { return points.size(); }
+        int64_t chunks() const { return (size() + chunk - 1) / chunk; }
+        const Row* find(int64_t point) const {
+            const auto found = rows.find(point);
+            return found == rows.end() ? nullptr : &found->second;
+        }
+    };
+    // out[c] += Σ weight × K[point, block[c]]
+    struct Request {
+        Block* block;
+        double* out;
+        const std::vector<Move>* moves;
+    };
+
+    const Tiles<T>& tiles;
+    const bool caching;
+    // Rows hold dot products, which outlive a change of gamma. `norms` then has every point's.
+    const bool raw;
+    std::vector<T> norms;
+    std::vector<Block*> shared;
+    int64_t computed = 0;  // kernel values, so far
+
+    KernelCache(const Tiles<T>& tiles, int64_t blocks, int64_t bytes, bool caching, bool raw)
+        : tiles(tiles), caching(caching), raw(raw), pack_room_(bytes) {
+        if (caching) {
+            const int64_t all = (tiles.points.count + strip * blocks) * tiles.layout->column_bytes(tiles.points);
+            pack_room_ = 2 * all <= bytes ? all : bytes / 4;
+        }
+        spare_ = bytes - pack_room_;
+        if (!raw) return;
+        norms.resize(tiles.points.count);
+        parallel_ranges(norms.size(), tiles.columns_at_once(), [&](int64_t begin, int64_t end) {
+            Pack<T> pack;
+            tiles.pack_columns(tiles.points, nullptr, begin, int(end - begin), pack);
+            std::copy_n(pack.norms.data(), end - begin, &norms[begin]);
+        });
+    }
+
+    KernelCache(const KernelCache&) = delete;
+
+    Block* add(std::vector<int64_t> points) {
+        Block& block = blocks_.emplace_back();
+        block.points = std::move(points);
+        return &block;
+    }
+
+    void remove(Block* block) {
+        unpack(*block);
+        for (auto& [point, row] : block->rows) free_.insert(free_.end(), row.pages.begin(), row.pages.end());
+        blocks_.remove_if([&](const Block& b) { return &b == block; });
+    }
+
+    // Frees the rows of one block's points against another. Pages that are reused cost no page faults.
+    void drop(const Block& points, Block& against) {
+        for (size_t k = 0; k < points.points.size() && !against.rows.empty(); ++k)
+            if (const auto row = against.rows.extract(points.points[k]))
+                free_.insert(free_.end(), row.mapped().pages.begin(), row.mapped().pages.end());
+    }
+
+    // Bytes that rows may take.
+    int64_t capacity() const { return caching ? spare_ + pages_ * page_bytes : 0; }
+
+    // With guests, all the moves are theirs. With `keep`, new rows enter the cache.
+    void apply(const std::vector<Request>& requests, RemoteRows remote_rows, bool keep) {
+        ++clock_;
+        std::vector<Job> jobs;
+        std::unordered_map<Block*, size_t> job_of;
+        for (const Request& request : requests) {
+            if (request.moves->empty() || request.block->size() == 0) continue;
+            const auto [at, is_new] = job_of.try_emplace(request.block, jobs.size());
+            if (is_new) jobs.emplace_back().block = request.block;
+            jobs[at->second].outputs.push_back(request.out);
+            jobs[at->second].moves.push_back(request.moves);
+        }
+        parallel_for(jobs.size(), [&](int64_t j) { plan(jobs[j]); });
+        if (keep) keep_packs(jobs);
+        if (caching && keep) make_room(jobs);
+        // Packed rows stay within the tiles' room. Past `enough` of them, more blocks at once gain nothing.
+        const int64_t most = tiles.rows_at_once(), enough = (24 << 20) / tiles.packed_bytes();
+        std::vector<Batch> batches;
+        int64_t rows = 0;
+        for (Job& job : jobs)
+            for (int64_t first = 0, size = job.missing.size(); first == 0 || first < size; first += most) {
+                const int64_t count = std::min(most, size - first);
+                // A job's batch after its first follows a full one, so no two that write one output run together.
+                if (rows + count > most || rows > enough) run(std::exchange(batches, {}), remote_rows), rows = 0;
+                batches.push_back({&job, first, count}), rows += count;
+            }
+        run(std::move(batches), remote_rows);
+    }
+
+private:
+    static constexpr int64_t page_bytes = chunk * sizeof(T);
+    static constexpr int read_rows = 16;  // cached rows summed at once: they stay in the first cache for each output
+
+    // All that is asked of one block.
+    struct Job {
+        Block* block = nullptr;
+        std::vector<double*> outputs;
+        std::vector<const std::vector<Move>*> moves;
+        std::vector<int64_t> cached, missing;  // points
+        std::vector<const Row*> found, kept;   // the rows of `cached`, and of as many of `missing` as fit
+        Plan<T> read, compute;
+    };
+    // Some of a job's missing rows, which are packed together. A job's first batch also reads its cached rows.
+    struct Batch {
+        Job* job;
+        int64_t first, count;
+        std::vector<Pack<T>> packs{};
+    };
+
+    int64_t pack_bytes(const Block& block) const { return round_up(block.size(), strip) * tiles.layout->column_bytes(tiles.points); }
+
+    void unpack(Block& block) {
+        if (!block.packs.empty()) pack_room_ += pack_bytes(block);
+        block.packs.clear();
+    }
+
+    // Room for the jobs' packs comes from the blocks least recently used. Those that get none are packed in passing.
+    void keep_packs(const std::vector<Job>& jobs) {
+        int64_t wanted = 0;
+        for (const Job& job : jobs) job.block->used = clock_, wanted += job.block->packs.empty() * pack_bytes(*job.block);
+        if (wanted > pack_room_) {
+            std::vector<Block*> idle;
+            for (Block& block : blocks_)
+                if (!block.packs.empty() && block.used < clock_) idle.push_back(&block);
+            std::stable_sort(idle.begin(), idle.end(), [](Block* a, Block* b) { return a->used < b->used; });
+            for (size_t k = 0; k < idle.size() && wanted > pack_room_; ++k) unpack(*idle[k]);
+        }
+        for (const Job& job : jobs)
+            if (Block& block = *job.block; block.packs.empty() && pack_bytes(block) <= pack_room_)
+                block.packs.resize(block.chunks()), pack_room_ -= pack_bytes(block);
+    }
+
+    void plan(Job& job) {
+        size_t total = 0, slots = 16;
+        for (const auto* moves : job.moves) total += moves->size();
+        while (slots < 2 * total) slots *= 2;
+        // Each point's place: its index in `cached`, or the complement of its index in `missing`.
+        std::vector<std::pair<int64_t, int64_t>> table(slots, {-1, 0});
+        std::vector<int64_t> places;
+        for (const auto* moves : job.moves) {
+            for (const Move& move : *moves) {
+                size_t at = (move.point * 0x9E3779B97F4A7C15ull) >> 32;
+                while (table[at &= slots - 1].first >= 0 && table[at].first != move.point) ++at;
+                if (table[at].first < 0) {
+                    const auto row = job.block->rows.find(move.point);
+                    if (row == job.block->rows.end()) {
+                        table[at] = {move.point, ~int64_t(job.missing.size())};
+                        job.missing.push_back(move.point);
+                    } else {
+                        table[at] = {move.point, job.cached.size()};
+                        job.cached.push_back(move.point), job.found.push_back(&row->second);
+                        row->second.used = clock_;
+                    }
+                }
+                places.push_back(table[at].second);
+            }
+        }
+        job.read = Plan<T>(job.cached.size(), read_rows);
+        job.compute = Plan<T>(job.missing.size(), tiles.layout->tile_rows);
+        const int64_t* place = places.data();
+        for (size_t output = 0; output < job.moves.size(); ++output)
+            for (const Move& move : *job.moves[output]) {
+                const int64_t at = *place++;
+                (at >= 0 ? job.read : job.compute).add(int32_t(output), at >= 0 ? at : ~at, move.weight);
+            }
+    }
+
+    // Gives pages to the missing rows, from the budget or from the rows least recently used. What still does not fit
+    // is used once and dropped.
+    void make_room(std::vector<Job>& jobs) {
+        int64_t wanted = 0;
+        for (const Job& job : jobs) wanted += job.missing.size() * job.block->chunks();
+        if (const int64_t lacking = wanted - int64_t(free_.size()); lacking > 0) {
+            const int64_t pages = std::min(round_up(std::max(lacking, pages_ / 8), lacking < 256 ? 1 : 1024), spare_ / page_bytes);
+            if (T* slab = new_slab(pages)) {
+                // Under the pages that have been used before.
+                free_.insert(free_.begin(), pages, nullptr);
+                for (int64_t page = 0; page < pages; ++page) free_[pages - 1 - page] = slab + page * chunk;
+                pages_ += pages, spare_ -= pages * page_bytes;
+            }
+        }
+        if (wanted > int64_t(free_.size())) evict(wanted);
+        for (Job& job : jobs) {
+            const size_t chunks = job.block->chunks(), count = std::min(job.missing.size(), free_.size() / chunks);
+            for (size_t r = 0; r < count; ++r) {
+                Row& row = job.block->rows[job.missing[r]] = Row{std::vector<T*>(chunks), clock_};
+                // A task's pages are neighbours in memory.
+                for (size_t c = 0; c < chunks; ++c) row.pages[c] = free_[free_.size() - 1 - (c * count + r)];
+                job.kept.push_back(&row);
+            }
+            free_.resize(free_.size() - count * chunks);
+        }
+    }
+
+    // Null if the system refuses. The cache then stays at the size that it has.
+    T* new_slab(int64_t pages) {
+        try {
+            return pages > 0 ? slabs_.emplace_back().template resize<T>(pages * chunk) : nullptr;
+        } catch (const std::bad_alloc&) {
+            return spare_ = 0, nullptr;
+        }
+    }
+
+    void evict(int64_t wanted) {
+        struct Victim {
+            int64_t used, order, point;
+            Block* block;
+        };
+        std::vector<Victim> victims;
+        int64_t order = 0;
+        for (Block& block : blocks_) {
+            for (auto& [point, row] : block.rows)
+                if (row.used < clock_) victims.push_back({row.used, order, point, &block});
+            ++order;
+        }
+        std::sort(victims.begin(), victims.end(), [](const Victim& a, const Victim& b) {
+            return std::tie(a.used, a.order, a.point) < std::tie(b.used, b.order, b.point);
+        });
+        for (const Victim& victim : victims) {
+            if (int64_t(free_.size()) >= wanted) break;
+            const auto row = victim.block->rows.extract(victim.point);
+            free_.insert(free_.end(), row.mapped().pages.begin(), row.mapped().pages.end());
+        }
+    }
+
+    void run(std::vector<Batch> batches, RemoteRows remote_rows) {
+        parallel_for(batches.size(), [&](int64_t b) {
+            const auto first = batches[b].job->missing.begin() + batches[b].first;
+            std::vector<int64_t> ids(first, first + batches[b].count);
+            for (int64_t& id : ids) id -= remote_rows.first;
+            batches[b].packs = tiles.pack_rows(ids.data(), ids.size(), remote_rows.points);
+        });
+        std::vector<std::pair<const Batch*, int64_t>> tasks;
+        for (const Batch& batch : batches) {
+            for (int64_t c = 0; c < batch.job->block->chunks(); ++c) tasks.emplace_back(&batch, c);
+            computed += batch.count * batch.job->block->size();
+        }
+        parallel_for(tasks.size(), [&](int64_t t) {
+            const auto [batch, c] = tasks[t];
+            const int width = int(std::min<int64_t>(chunk, batch->job->block->size() - c * chunk));
+            if (batch->first == 0 && !batch->job->cached.empty()) read(*batch->job, c, width);
+            if (batch->count > 0) compute(*batch, c, width);
+        });
+    }
+
+    void read(const Job& job, int64_t c, int width) const {
+        std::vector<const T*> values;
+        for (const Row* row : job.found) values.push_back(row->pages[c]);
+        values.resize(values.size() + read_rows, values.back());
+        if (!raw) {
+            for (size_t t = 0; t < job.read.tiles.size(); ++t)
+                Plan<T>::accumulate(job.read.tiles[t], &values[t * read_rows], width, job.outputs.data(), c * chunk, read_rows);
+            return;
+        }
+        T column_norms[chunk] = {};
+        alignas(64) T finished[read_rows][chunk];
+        const T* rows[read_rows];
+        for (int k = 0; k < width; ++k) column_norms[k] = norms[job.block->points[c * chunk + k]];
+        for (size_t t = 0; t < job.read.tiles.size(); ++t) {
+            for (size_t r = 0, at = t * read_rows; r < read_rows && at < job.cached.size(); ++r, ++at) {
+                for (int k = 0; k < width; k += 64 / sizeof(T)) __builtin_prefetch(values[at + 2] + k, 0, 2);
+                tiles.finish(values[at], norms[job.cached[at]], column_norms, width, finished[r]);
+                rows[r] = finished[r];
+            }
+            Plan<T>::accumulate(job.read.tiles[t], rows, width, job.outputs.data(), c * chunk);
+        }
+    }
+
+    void compute(const Batch& batch, int64_t c, int width) const {
+        Block& block = *batch.job->block;
+        if (!block.packs.empty()) {
+            if (!block.packs[c].source) tiles.pack_columns(tiles.points, block.points.data(), c * chunk, width, block.packs[c]);
+            return compute(batch, block.packs[c], c, 0);
+        }
+        Pack<T>& passing = scratch<Pack<T>>();
+        for (int offset = 0, step = tiles.columns_at_once(); offset < width; offset += step) {
+            tiles.pack_columns(tiles.points, block.points.data(), c * chunk + offset, std::min(step, width - offset), passing);
+            compute(batch, passing, c, offset);
+        }
+    }
+
+    // `columns` are those of chunk c, from `offset` on.
+    void compute(const Batch& batch, const Pack<T>& columns, int64_t c, int offset) const {
+        const Job& job = *batch.job;
+        const int64_t tile_rows = tiles.layout->tile_rows, start = c * chunk + offset;
+        const auto* terms = &job.compute.tiles[batch.first / tile_rows];
+        if (job.kept.empty()) return tiles.product(batch.packs, terms, columns, job.outputs.data(), start);
+        T* pages[Tiles<T>::most_rows];
+        for (size_t t = 0; t < batch.packs.size(); ++t) {
+            if (t % 8 == 7 || tiles.points.width > 1024) poll();
+            for (size_t r = 0, at = batch.first + t * tile_rows; r < batch.packs[t].ids.size(); ++r, ++at)
+                pages[r] = at < job.kept.size() ? job.kept[at]->pages[c] + offset : nullptr;
+            tiles.sweep(batch.packs[t], columns, columns.size(), raw, [&](int r) { return pages[r]; },
+                        [&](const T* const* values, int first, int count) {
+                            Plan<T>::accumulate(terms[t], values, count, job.outputs.data(), start + first);
+                        });
+        }
+    }
+
+    std::list<Block> blocks_;
+    std::vector<Buffer> slabs_;
+    std::vector<T*> free_;
+    int64_t pack_room_, spare_ = 0, pages_ = 0, clock_ = 0;
+};
+
+}  // namespace WM_LEVEL

@@ -1,0 +1,190 @@
+// Shrinking: sets aside the variables that are unlikely to move, and later brings their gradient up to date.
+#include <cmath>
+
+#include "dual/state.hpp"
+
+namespace WM_LEVEL {
+namespace {
+
+// Variables with their gradient, in order.
+struct Listed {
+    std::vector<int64_t> variables;
+    std::vector<double> gradient;
+};
+
+// Those of `count` positions that pass a test, on all cores.
+template <class Test, class Variable>
+Listed filter(int64_t count, const double* gradient, Variable variable_at, Test test) {
+    constexpr int64_t piece = 1 << 14;
+    std::vector<std::vector<int64_t>> parts(count / piece + 1);
+    parallel_ranges(count, piece, [&](int64_t begin, int64_t end) {
+        std::vector<int64_t> passed;
+        for (int64_t at = begin; at < end; ++at)
+            if (test(variable_at(at), at)) passed.push_back(at);
+        parts[begin / piece] = std::move(passed);
+    });
+    std::vector<size_t> starts{0};
+    for (const auto& part : parts) starts.push_back(starts.back() + part.size());
+    Listed listed{std::vector<int64_t>(starts.back()), std::vector<double>(starts.back())};
+    parallel_for(parts.size(), [&](int64_t p) {
+        size_t to = starts[p];
+        for (int64_t at : parts[p]) listed.variables[to] = variable_at(at), listed.gradient[to++] = gradient[at];
+    });
+    return listed;
+}
+
+template <class T>
+Block<T>* block_of(DualState<T>& state, const std::vector<int64_t>& variables) {
+    std::vector<int64_t> points(variables.size());
+    for (size_t k = 0; k < points.size(); ++k) points[k] = state.points[variables[k]];
+    return state.cache.add(std::move(points));
+}
+
+template <class T>
+void shrink(DualState<T>& state, Ids which, Ids bound, Ids sample) {
+    state.require_qps(which, bound, sample), require_indices(bound, INT32_MAX), require_indices(sample, INT32_MAX);
+    Call call(state.threads);
+    std::vector<Listed> active(which.size());
+    parallel_for(which.size(), [&](int64_t k) {
+        QP<T>& qp = state.qps[which.data()[k]];
+        const int64_t size = qp.live_size();
+        const double* gradient = state.live(qp);
+        // The bar need not be exact, so some evenly spaced variables set it.
+        const int64_t stride = bound.data()[k] / 256 | 1;
+        Selection pilot(bound.data()[k] / stride, 1, std::min(1.0, double(sample.data()[k]) / size), qp.next_salt());
+        for (int64_t at = 0; at < size; at += stride) pilot.offer(state.status[qp.variable_at(at)], gradient[at], uint32_t(at));
+        pilot.trim();
+        active[k] = filter(size, gradient, [&](int64_t at) { return qp.variable_at(at); },
+                           [&](int64_t v, int64_t at) { return pilot.admits(state.status[v], gradient[at], uint32_t(at)); });
+    });
+    for (size_t k = 0; k < which.size(); ++k) {
+        auto& levels = state.qps[which.data()[k]].levels;
+        levels.reserve(levels.size() + 1);
+        Block<T>* block = block_of(state, active[k].variables);
+        levels.push_back({block, std::move(active[k].variables), std::move(active[k].gradient), {}});
+    }
+}
+
+// Each variable that has moved since a shrinking, in order, with its step.
+template <class T>
+std::vector<std::pair<int64_t, double>> steps_of(const DualState<T>& state, const ActiveSet<T>& level) {
+    std::vector<std::pair<int64_t, double>> steps;
+    for (const auto& [v, before] : level.before)
+        if (state.beta[v] != before) steps.emplace_back(v, state.beta[v] - before);
+    std::sort(steps.begin(), steps.end());
+    return steps;
+}
+
+// Adds to the gradient of variables that were set aside what they have missed.
+template <class T>
+void catch_up(DualState<T>& state, const ActiveSet<T>& level, Listed& aside) {
+    std::vector<Move> moves;
+    for (const auto& [v, step] : steps_of(state, level)) moves.push_back({state.points[v], step});
+    Block<T>* block = block_of(state, aside.variables);
+    state.cache.apply({{block, aside.gradient.data(), &moves}}, {}, false);
+    state.cache.remove(block);
+}
+
+// Whether each live position of a QP is in a level that has just been taken off it.
+template <class T>
+std::vector<char> members(const QP<T>& qp, const ActiveSet<T>& level) {
+    std::vector<char> inside(qp.live_size());
+    parallel_ranges(level.variables.size(), 1 << 14, [&](int64_t begin, int64_t end) {
+        for (int64_t k = begin; k < end; ++k) inside[qp.position_of(level.variables[k])] = true;
+    });
+    return inside;
+}
+
+// Undoes the last shrinking. On a shard the active gradient has other shards' moves in it, which are added again.
+template <class T>
+void unshrink(DualState<T>& state, Ids which, bool on_shard) {
+    state.require_qps(which);
+    Call call(state.threads);
+    std::vector<std::vector<Move>> moves(which.size());
+    for (size_t k = 0; k < moves.size(); ++k) {
+        QP<T>& qp = state.qps[which.data()[k]];
+        if (qp.levels.empty()) continue;
+        const ActiveSet<T> level = std::move(qp.levels.back());
+        qp.levels.pop_back(), state.cache.remove(level.block);
+        if (!qp.levels.empty()) qp.levels.back().before.insert(level.before.begin(), level.before.end());
+        double* gradient = state.live(qp);
+        // Leaving out the active variables means packing the others anew, and sharing no rows with other QPs.
+        constexpr int64_t rows_for_packing = 64;
+        const bool shares = state.cache.caching && which.size() > 1;
+        if (on_shard || shares || int64_t(level.before.size() * level.variables.size()) < rows_for_packing * qp.live_size()) {
+            for (const auto& [v, step] : steps_of(state, level)) {
+                moves[k].push_back({state.points[v], step});
+                gradient[qp.position_of(v)] += state.diagonal_at(v) * step;
+            }
+            continue;
+        }
+        const std::vector<char> inside = members(qp, level);
+        Listed aside = filter(qp.live_size(), gradient, [&](int64_t at) { return qp.variable_at(at); },
+                              [&](int64_t, int64_t at) { return !inside[at]; });
+        catch_up(state, level, aside);
+        for (size_t at = 0, in = 0, out = 0; at < inside.size(); ++at) gradient[at] = inside[at] ? level.gradient[in++] : aside.gradient[out++];
+    }
+    apply(state, which.data(), moves, {}, false);
+}
+
+// With the Gaussian kernel no score changes by more than ‖Δw‖. So a zero coefficient that was farther than that from
+// violating still does not. Takes all the others into the QP's one level, unless they are too many.
+template <class T>
+bool screen_one(DualState<T>& state, QP<T>& qp, double error) {
+    if (qp.levels.size() != 1 || state.cache.tiles.function.gaussian_rate() == 0) return false;
+    ActiveSet<T>& level = qp.levels[0];
+    double squared = 0;
+    for (const auto& [v, step] : steps_of(state, level))
+        squared += step * (level.gradient[qp.position_of(v)] - state.gradient[v]) + std::abs(step) * error;
+    const double radius = std::sqrt(squared) + error;
+    Extremes ends;
+    if (state.sums == 0) ends.offer(is_free, 0);
+    for (size_t k = 0; k < level.variables.size(); ++k) ends.offer(state.status[level.variables[k]], level.gradient[k]);
+
+    std::vector<char> inside(qp.size);
+    for (int64_t v : level.variables) inside[v - qp.first] = true;
+    const auto in_doubt = [&](int64_t v, int64_t at) {
+        const uint8_t status = state.status[v];
+        const double descent = descent_of(status, state.gradient[v]);
+        const auto [low, high] = std::minmax(ends.lowest[group_of(status)], ends.highest[group_of(status)]);
+        const bool safe = (!(status & can_rise) || descent + radius < low) && (!(status & can_fall) || descent - radius > high);
+        return !inside[at] && !(safe && state.beta[v] == 0);
+    };
+    Listed doubtful = filter(qp.size, state.gradient + qp.first, [&](int64_t at) { return qp.first + at; }, in_doubt);
+    if (2 * doubtful.variables.size() > qp.size - level.variables.size()) return false;
+    if (doubtful.variables.empty()) return true;
+
+    catch_up(state, level, doubtful);
+    Listed all;
+    for (size_t a = 0, b = 0; a < level.variables.size() || b < doubtful.variables.size();) {
+        const bool old = b == doubtful.variables.size() || (a < level.variables.size() && level.variables[a] < doubtful.variables[b]);
+        all.variables.push_back(old ? level.variables[a] : doubtful.variables[b]);
+        all.gradient.push_back(old ? level.gradient[a++] : doubtful.gradient[b++]);
+    }
+    state.cache.remove(std::exchange(level.block, block_of(state, all.variables)));
+    level.variables = std::move(all.variables), level.gradient = std::move(all.gradient);
+    return true;
+}
+
+template <class T>
+auto screen(DualState<T>& state, Ids which, In<double> error) {
+    state.require_qps(which, error);
+    std::vector<int64_t> sizes(which.size());
+    {
+        Call call(state.threads);
+        for (size_t k = 0; k < sizes.size(); ++k) {
+            QP<T>& qp = state.qps[which.data()[k]];
+            if (screen_one(state, qp, error.data()[k])) sizes[k] = qp.live_size();
+        }
+    }
+    return to_numpy(std::move(sizes));
+}
+
+const Bindings bindings([](nb::module_& m) {
+    m.def("shrink", &shrink<float>).def("shrink", &shrink<double>);
+    m.def("unshrink", &unshrink<float>).def("unshrink", &unshrink<double>);
+    m.def("screen", &screen<float>).def("screen", &screen<double>);
+});
+
+}  // namespace
+}  // namespace WM_LEVEL

@@ -1,0 +1,93 @@
+// Opens stores and dual states.
+#include "dual/state.hpp"
+
+#include <nanobind/stl/optional.h>
+
+#include <string>
+
+namespace WM_LEVEL {
+namespace {
+
+template <class T>
+void open_cache(KernelCache<T>* self, const Tiles<T>& tiles, Ids points, Ids offsets, int64_t bytes, bool caching, bool raw, int threads) {
+    require_indices(points, tiles.points.count), require_offsets(offsets, int64_t(offsets.size()) - 1, points.size());
+    Call call(threads);
+    new (self) KernelCache<T>(tiles, offsets.size(), bytes, caching, raw);
+    for (size_t b = 0; b + 1 < offsets.size(); ++b)
+        self->shared.push_back(self->add({points.data() + offsets.data()[b], points.data() + offsets.data()[b + 1]}));
+}
+
+using Codes = std::optional<In<int8_t>>;
+
+template <class T>
+void open_state(DualState<T>* self, KernelCache<T>& cache, Ids members, Ids points, In<double> lower, In<double> upper,
+                 std::optional<In<double>> diagonal, Out<double> beta, Out<double> gradient, Codes group, Codes signs, int sums,
+                 bool through_weights, int64_t gram_budget, int threads) {
+    require(members.ndim() == 2 && 0 <= sums && sums <= 2, "A QP has a row of blocks, and at most two sums.");
+    require_indices(members, cache.shared.size()), require_indices(points, cache.tiles.points.count);
+    int64_t size = 0;
+    for (size_t k = 0; k < members.size(); ++k) size += cache.shared[members.data()[k]]->size();
+    require_size(size, points, lower, upper, diagonal, beta, gradient, group, signs);
+    Call call(threads);
+    DualState<T>& state = *new (self) DualState<T>{cache, points.data(), lower.data(), upper.data(), diagonal ? diagonal->data() : nullptr,
+                                              beta.data(), gradient.data(), sums, through_weights, gram_budget, threads};
+    state.status.resize(points.size()), state.qps.resize(members.shape(0));
+    const int64_t* member = members.data();
+    int64_t first = 0;
+    for (QP<T>& qp : state.qps) {
+        qp.first = first;
+        for (size_t k = 0; k < members.shape(1); ++k) first += qp.blocks.emplace_back(cache.shared[*member++])->size();
+        qp.size = first - qp.first;
+        state.teams |= qp.first > 0 && qp.blocks == state.qps[0].blocks;
+    }
+    // With few teams, cores would stand idle. Small matrices are not worth sharing.
+    state.teams &= !diagonal && !group && !signs && cache.shared.size() >= 6 && points.size() > 64 * members.shape(0);
+    parallel_ranges(points.size(), state.piece, [&](int64_t begin, int64_t end) {
+        for (int64_t v = begin; v < end; ++v) {
+            state.status[v] = (group && group->data()[v] ? second_group : 0) | (signs && signs->data()[v] < 0 ? negated : 0);
+            state.mark(v);
+        }
+    });
+}
+
+template <class T>
+void retire(DualState<T>& state, Ids which) {
+    state.require_qps(which);
+    if (!state.cache.caching) return;
+    Call call(state.threads);
+    const auto each_pair = [](const QP<T>& qp, auto visit) {
+        for (Block<T>* a : qp.blocks)
+            for (Block<T>* b : qp.blocks) visit(a, b);
+    };
+    if (state.users.empty())
+        for (const QP<T>& qp : state.qps) each_pair(qp, [&](Block<T>* a, Block<T>* b) { ++state.users[{a, b}]; });
+    for (size_t k = 0; k < which.size(); ++k)
+        each_pair(state.qps[which.data()[k]], [&](Block<T>* a, Block<T>* b) {
+            if (--state.users[{a, b}] == 0) state.cache.drop(*a, *b);
+        });
+}
+
+template <class T>
+void bind(nb::module_& m, const std::string& bits) {
+    nb::class_<KernelCache<T>>(m, ("KernelCache" + bits).c_str())
+        .def("__init__", &open_cache<T>, nb::keep_alive<1, 2>())
+        .def_ro("computed", &KernelCache<T>::computed)
+        .def("capacity", &KernelCache<T>::capacity);
+    const auto any = nb::arg();
+    const auto kept = nb::arg().noconvert();
+    const auto maybe = nb::arg().none();
+    // A dual state points into its store, and into the arrays from `points` to `gradient`.
+    nb::class_<DualState<T>>(m, ("DualState" + bits).c_str())
+        .def("__init__", &open_state<T>, any, any, kept, kept, kept, nb::arg().none().noconvert(), kept, kept, maybe, maybe, any, any, any, any,
+             nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>(), nb::keep_alive<1, 5>(), nb::keep_alive<1, 6>(), nb::keep_alive<1, 7>(),
+             nb::keep_alive<1, 8>(), nb::keep_alive<1, 9>());
+    m.def("retire", &retire<T>);
+}
+
+const Bindings bindings([](nb::module_& m) {
+    bind<float>(m, "32");
+    bind<double>(m, "64");
+});
+
+}  // namespace
+}  // namespace WM_LEVEL

@@ -1,0 +1,117 @@
+// The coefficients and gradients of a batch of QPs. The files ledger_*.cpp work on it, and engines/base.py says
+// what each of their functions means.
+#pragma once
+
+#include <map>
+
+#include "cache/gather.hpp"
+#include "dual/selection.hpp"
+
+namespace WM_LEVEL {
+
+using Ids = In<int64_t>;
+
+template <class T>
+using Block = typename KernelCache<T>::Block;
+
+// A shrunk QP keeps the gradient of its active variables alone, against a block of its own. The level below, or
+// the dual state's array, keeps the gradient as it was at the shrinking.
+template <class T>
+struct ActiveSet {
+    Block<T>* block;
+    std::vector<int64_t> variables;
+    std::vector<double> gradient;
+    std::unordered_map<int64_t, double> before;  // β at the shrinking, of the variables that have moved since
+};
+
+// Its *live* variables have positions 0, 1, …: all of them, or the active ones if it is shrunk.
+template <class T>
+struct QP {
+    int64_t first, size;
+    std::vector<Block<T>*> blocks;
+    std::vector<ActiveSet<T>> levels;
+    uint32_t selections = 0;
+    int64_t named = 0;  // the last check that saw it
+    // A solve that saw every variable knows how the scores change, if its answer is what `move` is given.
+    std::vector<double> solved, score_changes;
+
+    bool shrunk() const { return !levels.empty(); }
+    uint32_t next_salt() { return ++selections * 0x85EBCA6Bu >> 7; }
+    int64_t live_size() const { return shrunk() ? levels.back().variables.size() : size; }
+    std::vector<Block<T>*> live_blocks() const { return shrunk() ? std::vector<Block<T>*>{levels.back().block} : blocks; }
+    int64_t variable_at(int64_t position) const { return shrunk() ? levels.back().variables[position] : first + position; }
+    int64_t position_of(int64_t v) const {
+        if (!shrunk()) return v - first;
+        const std::vector<int64_t>& active = levels.back().variables;
+        const auto found = std::lower_bound(active.begin(), active.end(), v);
+        if (found == active.end() || *found != v) throw std::logic_error("a variable that was set aside cannot move");
+        return found - active.begin();
+    }
+};
+
+template <class T>
+struct DualState {
+    static constexpr int64_t piece = 1 << 14;  // variables that one task scans
+
+    KernelCache<T>& cache;
+    const int64_t* points;
+    const double *lower, *upper, *diagonal;  // the last may be null
+    double *beta, *gradient;
+    int sums;
+    bool through_weights;
+    int64_t gram_budget;
+    int threads;
+    std::vector<uint8_t> status{};
+    std::vector<QP<T>> qps{};
+    bool teams = false;  // whether QPs on the same points can share one Gram matrix, and should
+    GramPool grams{};
+    std::map<std::pair<Block<T>*, Block<T>*>, int64_t> users{};  // unfinished QPs that want one block's rows against another
+
+    int64_t checks = 0;
+
+    ~DualState() {
+        for (QP<T>& qp : qps)
+            for (const ActiveSet<T>& level : qp.levels) cache.remove(level.block);
+    }
+
+    // `which` names QPs, each at most once, and every other array has an entry for each.
+    template <class... Arrays>
+    void require_qps(const Ids& which, const Arrays&... arrays) {
+        require_indices(which, qps.size()), require_size(which.size(), arrays...), ++checks;
+        for (size_t k = 0; k < which.size(); ++k) require(std::exchange(qps[which.data()[k]].named, checks) != checks, "A QP is named twice.");
+    }
+
+    // For each of those QPs, `variables` has some of its own, in ascending order and end to end.
+    void require_sets(const Ids& which, const Ids& offsets, const Ids& variables) {
+        require_qps(which), require_offsets(offsets, which.size(), variables.size());
+        for (size_t k = 0; k < which.size(); ++k) {
+            const QP<T>& qp = qps[which.data()[k]];
+            const int64_t *v = variables.data() + offsets.data()[k], count = offsets.data()[k + 1] - offsets.data()[k], ends[] = {0, count};
+            require(count == 0 || (qp.first <= v[0] && v[count - 1] < qp.first + qp.size && csr_in_order(v, ends, 1)),
+                    "A working set's variables must be its QP's, in ascending order.");
+        }
+    }
+
+    double* live(QP<T>& qp) const { return qp.shrunk() ? qp.levels.back().gradient.data() : gradient + qp.first; }
+    double diagonal_at(int64_t v) const { return diagonal ? diagonal[v] : 0; }
+
+    // Brings a variable's status up to date with its β.
+    void mark(int64_t v) {
+        const bool up = beta[v] < upper[v], down = beta[v] > lower[v];
+        status[v] = (status[v] & ~is_free) | (status[v] & negated ? down * can_rise + up * can_fall : up * can_rise + down * can_fall);
+    }
+
+    // Runs a light task for each of `count` QPs.
+    template <class Task>
+    void over(int64_t count, Task task) const {
+        parallel_ranges(count, 1 + 2048 * qps.size() / (status.size() + 1), [&](int64_t begin, int64_t end) {
+            for (int64_t k = begin; k < end; ++k) task(k);
+        });
+    }
+};
+
+// Adds each list of moves to the live gradient of its QP. With `keep`, new kernel rows enter the cache.
+template <class T>
+void apply(DualState<T>& state, const int64_t* which, const std::vector<std::vector<Move>>& moves, RemoteRows remote_rows, bool keep);
+
+}  // namespace WM_LEVEL

@@ -1,0 +1,329 @@
+// Coordinate descent: on the dual of a linear SVM, one point at a time, and on a quadratic model with an L1 penalty.
+//
+// The dual methods keep w = Xᵀβ up to date, but for the intercept: see `Intercept`.
+#include <nanobind/stl/pair.h>
+
+#include <cmath>
+#include <limits>
+#include <numeric>
+#include <vector>
+
+#include "linear/rows.hpp"
+
+namespace WM_LEVEL::linear {
+namespace {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+// Points this many typical violations clear of moving are set aside, but only while the points visited are this many
+// times those that move. The last few are the likeliest to come back, and cost more then than they would have saved.
+constexpr double shrink_distance = 0.7, crowd = 1.2;
+// All points are seen again after this many passes' worth of visits. So they are once the violation has fallen this
+// far, unless the last review found nothing, or the tolerance is within this factor.
+constexpr double review_passes = 4, review_fall = 0.05, last_stretch = 10;
+// With squared slacks, steps this much longer than the exact ones need a quarter fewer sweeps.
+constexpr double over_relaxation = 1.25;
+
+// The passes' worth of visits that were made, and the largest violation in the last sweep over all points.
+using Progress = std::pair<double, double>;
+
+struct Schedule {
+    double tolerance, passes;
+    uint64_t seed;
+};
+
+// SplitMix64, which gives the same order on every platform.
+struct Random {
+    uint64_t state;
+    int64_t below(int64_t bound) {
+        uint64_t z = state += 0x9E3779B97F4A7C15;
+        z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9;
+        z = (z ^ (z >> 27)) * 0x94D049BB133111EB;
+        z ^= z >> 31;
+        return bound >> 32 ? z % bound : ((z >> 32) * bound) >> 32;
+    }
+};
+
+// Sweeps in random orders. visit(i, next) optimises item i and returns how far it was from optimal, or, negated, how far
+// it is from moving.
+template <class Visit, class Prefetch, class Finish>
+Progress sweep(const Rows& rows, int64_t count, int64_t grain, Schedule schedule, Visit visit, Prefetch prefetch,
+               Finish finish_sweep) {
+    std::vector<int64_t> order(count);
+    std::iota(order.begin(), order.end(), 0);
+    Random random{schedule.seed};
+    double passes = 0, reviewed_at = 0, overall = infinity, clearance = infinity, previous = 0, goal = 0;
+    std::vector<char> active(count);
+    int64_t size = count, shuffled = count, until_check = grain;
+    while (size > 0 && passes + double(size) / count <= schedule.passes) {
+        for (int64_t k = shuffled - 1; k > 0; --k) std::swap(order[k], order[random.below(k + 1)]);
+        double worst = 0, squares = 0;
+        int64_t kept = 0, moved = 0;
+        for (int64_t k = 0; k < size; ++k) {
+            if (--until_check == 0) rows.check(), until_check = grain;
+            if (k + 2 < size) prefetch(order[k + 2]);
+            const double violation = visit(order[k], order[std::min(k + 1, size - 1)]);
+            const double excess = std::max(0.0, violation);
+            worst = std::max(worst, excess), squares += excess * excess, moved += excess > 0;
+            order[kept] = order[k];
+            kept += violation >= -clearance;
+        }
+        worst = std::max(worst, finish_sweep());
+        passes += double(size) / count;
+        if (size == count) {
+            overall = worst, reviewed_at = passes;
+            const bool news = worst > previous || shuffled == count;
+            goal = news && review_fall * worst > last_stretch * schedule.tolerance ? review_fall * worst : 0;
+        }
+        if (overall <= schedule.tolerance) break;
+        previous = worst;
+        if (kept > crowd * moved || !std::isfinite(clearance))
+            clearance = std::min(worst, shrink_distance * std::sqrt(squares / std::max<int64_t>(moved, 1)));
+        const bool review = worst <= std::max(schedule.tolerance, goal) || kept == 0 ||
+                            passes - reviewed_at >= review_passes;
+        size = review ? count : kept, shuffled = kept;
+        if (!review) continue;
+        // Few of the points that were set aside will move, so they can come in the order that memory likes.
+        std::fill(active.begin(), active.end(), 0);
+        for (int64_t k = 0; k < kept; ++k) active[order[k]] = 1;
+        for (int64_t i = count - 1, k = count - 1; k >= kept; --i) order[k] = i, k -= !active[i];
+    }
+    return {passes, overall};
+}
+
+// A sweep cannot hold Σβ = 0, as a free intercept needs, and a penalised one adds the same large term to every
+// step's curvature. So a sweep also penalises the intercept's distance from its last value, which leaves the constant
+// feature only a share of its effect, and that value moves after each sweep.
+struct Intercept {
+    Intercept(double constant, double share, bool free, double* weight)
+        : constant(constant), share(share), free(free), weight(weight) {}
+
+    double constant, share;
+    bool free;
+    double* weight;
+    double sum = 0;  // Σβ
+
+    double lost_norm() const { return (1 - share) * constant * constant; }
+
+    template <class Layout>
+    WM_INLINE void add(const Layout& X, int64_t i, double step, double* w) {
+        const double before = *weight;
+        X.add(i, step, w);
+        *weight = before + share * constant * step;
+        sum += step;
+    }
+
+    // Returns how far the scores move.
+    double recentre() {
+        const double move = share * (constant * sum - (free ? 0 : *weight));
+        *weight += move;
+        return std::abs(constant * move);
+    }
+};
+
+// Maximises Σ (t β − ε|β| − ½ D β²) − ½‖Xᵀβ‖² within bounds. A row of `terms` is t, lower, upper, D and ‖x‖².
+Progress descend_box(const Rows& rows, In<double> terms, double epsilon, bool free, double share, Out<double> coefficients,
+                     Out<double> weights, double tolerance, double passes, uint64_t seed) {
+    const int64_t n = rows.count;
+    require_size(5 * n, terms), require_size(n, coefficients), require_size(rows.width, weights);
+    double *beta = coefficients.data(), *w = weights.data();
+    const double* all_terms = terms.data();
+    Call call(1);
+    return std::visit([&](const auto& X) {
+        Intercept intercept(X.constant, share, free, w + X.columns);
+        intercept.sum = std::accumulate(beta, beta + n, 0.0);
+        const double lost_norm = intercept.lost_norm();
+        const auto visit = [&](int64_t i, int64_t next) {
+            const double* term = all_terms + 5 * i;
+            const double old = beta[i], lower = term[1], upper = term[2];
+            const double slope = term[0] - X.dot(i, w, next) - term[3] * old;
+            const double up = old < upper ? slope - (old >= 0 ? epsilon : -epsilon) : -infinity;
+            const double down = old > lower ? -slope - (old <= 0 ? epsilon : -epsilon) : -infinity;
+            const double violation = std::max(up, down);
+            if (!(violation > 0)) return violation;
+            const double exact = term[3] + std::max(term[4] - lost_norm, 0.0);
+            const double curvature = term[3] > 0 ? exact * (1 / over_relaxation) : exact;
+            // A step stops at the kink of |β|, if there is one on its way.
+            const double ceiling = epsilon > 0 && old < 0 ? 0 : upper, floor = epsilon > 0 && old > 0 ? 0 : lower;
+            const double fresh = up > 0 ? std::min(old + up / curvature, ceiling) : std::max(old - down / curvature, floor);
+            if (!std::isfinite(fresh)) return violation;
+            intercept.add(X, i, fresh - old, w);
+            beta[i] = fresh;
+            return violation;
+        };
+        const auto prefetch = [&](int64_t i) {
+            X.prefetch(i);
+            prefetch_lines<2>(all_terms + 5 * i);
+            __builtin_prefetch(beta + i);
+        };
+        return sweep(rows, n, rows.grain(), {tolerance, passes, seed}, visit, prefetch,
+                     [&] { return intercept.recentre(); });
+    }, rows.layout);
+}
+
+// Moves `values` to the nearest point with sum zero, values[own] ≤ cap and the others ≤ 0. Michelot's method.
+void project_joint(double* values, int64_t classes, int64_t own, double cap) {
+    const auto bound = [&](int64_t c) { return c == own ? cap : 0.0; };
+    double shift = infinity;
+    for (int64_t previous = -1;;) {
+        double total = 0;
+        int64_t loose = 0;
+        for (int64_t c = 0; c < classes; ++c) {
+            const bool below = values[c] - shift < bound(c);
+            total += below ? values[c] : bound(c);
+            loose += below;
+        }
+        if (loose == previous || loose == 0) break;
+        shift = std::min(shift, total / loose);
+        previous = loose;
+    }
+    // The own coefficient is taken from the others, so that the sum is zero to the last digit.
+    double others = 0;
+    for (int64_t c = 0; c < classes; ++c)
+        if (c != own) others -= values[c] = std::min(values[c] - shift, 0.0);
+    if (others > 0 && values[own] - shift >= cap) {
+        for (int64_t c = 0; c < classes; ++c) values[c] = values[c] / others * cap;
+        others = cap;
+    }
+    values[own] = others;
+}
+
+void require_labels(const In<int64_t>& labels, const In<double>& caps, const Out<double>& coefficients) {
+    require_matrix(coefficients, labels.size(), 1), require_size(labels.size(), caps);
+    require_indices(labels, coefficients.shape(1));
+}
+
+void project_joint_rows(In<int64_t> labels, In<double> caps, Out<double> values) {
+    require_labels(labels, caps, values);
+    const int64_t classes = values.shape(1);
+    Call call(1);
+    parallel_ranges(labels.size(), 1 + 65536 / classes, [&](int64_t begin, int64_t end) {
+        for (int64_t i = begin; i < end; ++i) project_joint(values.data() + i * classes, classes, labels.data()[i], caps.data()[i]);
+    });
+}
+
+// Crammer and Singer's dual. Each visit solves for all of one point's coefficients.
+Progress descend_joint(const Rows& rows, In<int64_t> labels, In<double> caps, In<double> norms, bool free, double share,
+                       Out<double> coefficients, Out<double> weights, double tolerance, double passes, uint64_t seed) {
+    require_labels(labels, caps, coefficients);
+    const int64_t n = rows.count, classes = coefficients.shape(1), width = rows.width;
+    require_size(n, labels, norms), require_size(classes * width, weights);
+    double *B = coefficients.data(), *W = weights.data();
+    std::vector<double> fresh(classes);
+    Call call(1);
+    return std::visit([&](const auto& X) {
+        std::vector<Intercept> intercepts;
+        for (int64_t c = 0; c < classes; ++c) intercepts.emplace_back(X.constant, share, free, W + c * width + X.columns);
+        for (int64_t at = 0; at < n * classes; ++at) intercepts[at % classes].sum += B[at];
+        const auto visit = [&](int64_t i, int64_t next) {
+            const int64_t own = labels.data()[i];
+            const double cap = caps.data()[i], norm = norms.data()[i] - intercepts[0].lost_norm();
+            double* old = B + i * classes;
+            double rise = -infinity, fall = infinity, second = infinity;
+            int64_t loose = 0;
+            for (int64_t c = 0; c < classes; ++c) {
+                const double slope = (c == own) - X.dot(i, W + c * width, next);
+                if (old[c] < (c == own ? cap : 0)) rise = std::max(rise, slope), ++loose;
+                second = std::min(second, std::max(fall, slope));
+                fall = std::min(fall, slope);
+                fresh[c] = old[c] + (norm > 0 ? slope / norm : slope * cap);
+            }
+            if (!(rise > fall)) return loose == 1 ? fall - second : 0.0;
+            project_joint(fresh.data(), classes, own, cap);
+            if (!std::isfinite(fresh[own])) return rise - fall;
+            for (int64_t c = 0; c < classes; ++c) {
+                if (fresh[c] == old[c]) continue;
+                intercepts[c].add(X, i, fresh[c] - old[c], W + c * width);
+                old[c] = fresh[c];
+            }
+            return rise - fall;
+        };
+        const auto finish = [&] {
+            double moved = 0;
+            for (Intercept& intercept : intercepts) moved = std::max(moved, intercept.recentre());
+            return moved;
+        };
+        return sweep(rows, n, rows.grain(classes), {tolerance, passes, seed}, visit,
+                     [&](int64_t i) { X.prefetch(i); }, finish);
+    }, rows.layout);
+}
+
+// The dual where the rows of a bag share a slack: α = sign · β ≥ 0, and a bag's Σα is at most its cap. Each visit
+// moves weight from the bag's least deserving row, or from its unused allowance, to its most deserving.
+Progress descend_bags(const Rows& rows, In<int64_t> offsets, In<double> signs, In<double> caps, bool free,
+                      Out<double> coefficients, Out<double> weights, double tolerance, double passes, uint64_t seed) {
+    const int64_t bags = caps.size(), *starts = offsets.data();
+    require_offsets(offsets, bags, rows.count), require_size(rows.count, signs, coefficients), require_size(rows.width, weights);
+    require(bags > 0 && std::adjacent_find(starts, starts + bags + 1) == starts + bags + 1, "A bag has no rows.");
+    double *beta = coefficients.data(), *w = weights.data();
+    std::vector<double> scratch(rows.width);
+    Call call(1);
+    return std::visit([&](const auto& X) {
+        Intercept intercept(X.constant, 1.0, free, w + X.columns);
+        intercept.sum = std::accumulate(beta, beta + rows.count, 0.0);
+        const auto visit = [&](int64_t bag, int64_t) {
+            constexpr int64_t allowance = -1;
+            const double sign = signs.data()[starts[bag]], cap = caps.data()[bag];
+            double spare = cap, rise = 0, second = -infinity, fall = infinity;
+            int64_t to = allowance, from = allowance;
+            for (int64_t i = starts[bag]; i < starts[bag + 1]; ++i) {
+                const double slope = 1 - sign * X.dot(i, w, i);
+                second = std::max(second, std::min(rise, slope));
+                if (slope > rise) rise = slope, to = i;
+                if (beta[i] != 0 && slope < fall) fall = slope, from = i;
+                spare -= sign * beta[i];
+            }
+            if (spare > 1e-14 * cap && fall > 0) fall = 0, from = allowance;
+            if (!(rise > fall)) return second - rise;
+            const int64_t pair[2] = {to, from};
+            const double factors[2] = {to == allowance ? 0 : sign, from == allowance ? 0 : -sign};
+            const double curvature = combined_norm(X, pair, factors, 2, scratch.data());
+            const double step = std::min((rise - fall) / curvature, from == allowance ? spare : sign * beta[from]);
+            for (int k = 0; k < 2; ++k) {
+                if (pair[k] == allowance) continue;
+                intercept.add(X, pair[k], step * factors[k], w);
+                beta[pair[k]] += step * factors[k];
+            }
+            return rise - fall;
+        };
+        return sweep(rows, bags, rows.grain(rows.count / bags + 1), {tolerance, passes, seed}, visit,
+                     [&](int64_t bag) { X.prefetch(starts[bag]); },
+                     [&] { return intercept.recentre(); });
+    }, rows.layout);
+}
+
+// Minimises g·δ + ½‖Σ_j δ_j (row j)‖² + Σ_j penalty_j |w_j + δ_j|. `weights` comes as w and leaves as w + δ.
+Progress descend_lasso(const Rows& rows, In<double> gradient, In<double> penalties, In<double> norms,
+                       Out<double> weights, double tolerance, double passes, uint64_t seed) {
+    const int64_t n = rows.count;
+    require_size(n, gradient, penalties, norms, weights);
+    double* w = weights.data();
+    std::vector<double> image(rows.width);
+    Call call(1);
+    return std::visit([&](const auto& X) {
+        const auto visit = [&](int64_t j, int64_t next) {
+            const double slope = gradient.data()[j] + X.dot(j, image.data(), next), old = w[j];
+            const double penalty = penalties.data()[j], norm = norms.data()[j];
+            const double violation = old == 0 ? std::abs(slope) - penalty : std::abs(slope + std::copysign(penalty, old));
+            if (!(violation > 0)) return violation;
+            const double pull = old * norm - slope;
+            const double fresh = std::abs(pull) > penalty ? (pull - std::copysign(penalty, pull)) / norm : 0;
+            if (!std::isfinite(fresh)) return violation;
+            X.add(j, fresh - old, image.data());
+            w[j] = fresh;
+            return violation;
+        };
+        return sweep(rows, n, rows.grain(), {tolerance, passes, seed}, visit, [&](int64_t j) { X.prefetch(j); },
+                     [] { return 0.0; });
+    }, rows.layout);
+}
+
+const Bindings bindings([](nb::module_& m) {
+    m.def("linear_descend_box", descend_box);
+    m.def("linear_descend_joint", descend_joint);
+    m.def("linear_descend_bags", descend_bags);
+    m.def("linear_descend_lasso", descend_lasso);
+    m.def("linear_project_joint", project_joint_rows);
+});
+
+}  // namespace
+}  // namespace WM_LEVEL::linear

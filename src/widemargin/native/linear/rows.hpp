@@ -1,0 +1,159 @@
+// The training points of a linear model, read where they lie: dense or CSR, float32 or float64.
+//
+// Each row ends in one more, constant, feature that is not stored. Weights are float64, with an entry for it.
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+#include <stdexcept>
+#include <variant>
+
+#include "runtime/bindings.hpp"
+#include "runtime/simd.hpp"
+#include "runtime/threads.hpp"
+
+namespace WM_LEVEL::linear {
+
+// A fixed number of cache lines: a loop to the exact end would cost more, in wrong guesses, than it saves.
+template <int Lines>
+WM_INLINE void prefetch_lines(const void* from) {
+    WM_UNROLL
+    for (int line = 0; line < Lines; ++line)
+        __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + 64 * line));
+}
+
+template <class T>
+struct DenseRows {
+    static constexpr bool dense = true;
+    const T* values;
+    int64_t columns;
+    double constant;
+
+    std::pair<const T*, int64_t> stored(int64_t i) const { return {values + i * columns, columns}; }
+    void prefetch(int64_t i) const { prefetch_lines<3>(values + i * columns); }
+
+    template <class Visit>
+    WM_INLINE void each(int64_t i, Visit visit) const {
+        const T* x = values + i * columns;
+        for (int64_t j = 0; j < columns; ++j) visit(j, double(x[j]));
+        visit(columns, constant);
+    }
+
+    // Row `next` is fetched from memory meanwhile.
+    WM_INLINE double dot(int64_t i, const double* w, int64_t next) const {
+        constexpr int step = lanes<double>, lines = (4 * step * sizeof(T) + 63) / 64;
+        const T *x = values + i * columns, *coming = values + next * columns;
+        Vec<double> sums[4] = {};
+        int64_t j = 0;
+        for (; j + 4 * step <= columns; j += 4 * step) {
+            prefetch_lines<lines>(coming + j);
+            WM_UNROLL
+            for (int u = 0; u < 4; ++u) sums[u] += load_wide(x + j + u * step) * load(w + j + u * step);
+        }
+        for (; j + step <= columns; j += step) sums[0] += load_wide(x + j) * load(w + j);
+        double rest = constant * w[columns];
+        for (; j < columns; ++j) rest += x[j] * w[j];
+        return sum_of((sums[0] + sums[1]) + (sums[2] + sums[3])) + rest;
+    }
+
+    // w += factor · (row i)
+    WM_INLINE void add(int64_t i, double factor, double* w) const {
+        constexpr int step = lanes<double>;
+        const T* x = values + i * columns;
+        const int64_t d = columns;
+        int64_t j = 0;
+        for (; j + step <= d; j += step) store(w + j, load(w + j) + splat(factor) * load_wide(x + j));
+        for (; j < d; ++j) w[j] += factor * x[j];
+        w[d] += factor * constant;
+    }
+};
+
+template <class T, class Index>
+struct SparseRows {
+    static constexpr bool dense = false;
+    const T* values;
+    const Index* indices;
+    const Index* offsets;
+    int64_t columns;
+    double constant;
+
+    std::pair<const T*, int64_t> stored(int64_t i) const { return {values + offsets[i], offsets[i + 1] - offsets[i]}; }
+    void prefetch(int64_t i) const {
+        for (int64_t at = offsets[i], end = offsets[i + 1]; at < end; at += 3 * 64 / sizeof(T)) {
+            prefetch_lines<3>(values + at);
+            prefetch_lines<3>(indices + at);
+        }
+    }
+
+    template <class Visit>
+    WM_INLINE void each(int64_t i, Visit visit) const {
+        for (int64_t at = offsets[i], end = offsets[i + 1]; at < end; ++at) visit(indices[at], double(values[at]));
+        visit(columns, constant);
+    }
+
+    WM_INLINE double dot(int64_t i, const double* w, int64_t) const {
+        constexpr int step = lanes<double>;
+        int64_t at = offsets[i];
+        const int64_t end = offsets[i + 1];
+        Vec<double> sums = {};
+        for (; at + step <= end; at += step) {
+            Vec<double> picked = {};
+            WM_UNROLL
+            for (int u = 0; u < step; ++u) picked[u] = w[indices[at + u]];
+            sums += load_wide(values + at) * picked;
+        }
+        double rest = constant * w[columns];
+        for (; at < end; ++at) rest += values[at] * w[indices[at]];
+        return sum_of(sums) + rest;
+    }
+
+    WM_INLINE void add(int64_t i, double factor, double* w) const {
+        int64_t at = offsets[i];
+        const int64_t end = offsets[i + 1];
+        for (; at + 4 <= end; at += 4) {
+            WM_UNROLL
+            for (int u = 0; u < 4; ++u) w[indices[at + u]] += factor * values[at + u];
+        }
+        for (; at < end; ++at) w[indices[at]] += factor * values[at];
+        w[columns] += factor * constant;
+    }
+};
+
+// What Python holds. It keeps the arrays alive.
+struct Rows {
+    using Layout = std::variant<DenseRows<float>, DenseRows<double>, SparseRows<float, int32_t>,
+                                SparseRows<double, int32_t>, SparseRows<float, int64_t>, SparseRows<double, int64_t>>;
+
+    Rows(Layout layout, int64_t count, int64_t columns, int64_t stored)
+        : layout(layout), count(count), width(columns + 1), mean_length(stored / std::max<int64_t>(count, 1) + 1) {}
+
+    Layout layout;
+    int64_t count, width, mean_length;
+    // Only the main thread hears Ctrl-C. It sets this to end the calls that other threads have open, also on rows
+    // that were derived from these.
+    std::shared_ptr<std::atomic<bool>> cancelled = std::make_shared<std::atomic<bool>>(false);
+
+    void check() const {
+        poll();
+        if (*cancelled) throw std::runtime_error("The fit was cancelled.");
+    }
+
+    // How many rows make about 100 µs of work, against `outputs` weight vectors.
+    int64_t grain(int64_t outputs = 1) const { return 1 + (1 << 18) / ((mean_length + 8) * outputs); }
+};
+
+// ‖Σ_k factors[k] · (row chosen[k])‖². `scratch` is all zero before and after.
+template <class Layout>
+double combined_norm(const Layout& X, const int64_t* chosen, const double* factors, int64_t count, double* scratch) {
+    double norm = 0;
+    for (int64_t k = 0; k < count; ++k)
+        if (factors[k] != 0) X.add(chosen[k], factors[k], scratch);
+    for (int64_t k = 0; k < count; ++k)
+        if (factors[k] != 0) norm += factors[k] * X.dot(chosen[k], scratch, chosen[k]);
+    for (int64_t k = 0; k < count; ++k)
+        if (factors[k] != 0) X.each(chosen[k], [&](int64_t j, double) { scratch[j] = 0; });
+    return std::max(norm, 0.0);
+}
+
+}  // namespace WM_LEVEL::linear

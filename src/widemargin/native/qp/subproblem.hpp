@@ -1,0 +1,119 @@
+// A working set's quadratic QP, in the one form that the inner solvers take:
+//
+//     minimise ½ αᵀKα − pᵀα    subject to  lower ≤ α ≤ upper  and a fixed sum over each of one or two ranges.
+//
+// Signs and the diagonal are folded into K. A QP without a sum gets one more variable, which has no bounds and
+// no cost, and takes up whatever the others leave. Ranges are padded to whole vectors with variables that cannot move.
+#pragma once
+
+#include <algorithm>
+#include <chrono>
+#include <cmath>
+#include <functional>
+#include <limits>
+#include <utility>
+#include <vector>
+
+#include "runtime/buffer.hpp"
+#include "runtime/simd.hpp"
+
+namespace WM_LEVEL {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
+
+// When an inner solver has to give up.
+struct Allowance {
+    double tolerance;
+    int64_t steps;
+    std::chrono::steady_clock::time_point deadline;
+
+    static std::chrono::steady_clock::time_point after(double seconds) {
+        return std::chrono::steady_clock::now() + std::chrono::microseconds(int64_t(std::clamp(seconds, 0.0, 1e8) * 1e6));
+    }
+    bool late() const { return std::chrono::steady_clock::now() > deadline; }
+};
+
+template <class T>
+struct Space {
+    T* first = nullptr;
+    int64_t size = 0;
+};
+
+template <class T>
+struct Subproblem {
+    static constexpr int unit = 2 * lanes<T>;
+
+    int size = 0, ranges = 0, begin[3] = {};
+    std::vector<T> diagonal;
+    std::vector<const T*> rows;                              // of K; null until they are supplied
+    std::function<void(const std::vector<int>&)> supply;  // `batch` rows cost about as much as one
+    int batch = 1;
+    Space<T> spare;  // for a smaller matrix
+    std::vector<double> alpha, lower, upper;
+    std::vector<double> descent;  // p − Kα: the gradient, negated
+
+    const T* row(int i) const { return rows[i]; }
+    int range_of(int i) const { return i >= begin[1]; }
+    bool can_rise(int i) const { return alpha[i] < upper[i]; }
+    bool can_fall(int i) const { return alpha[i] > lower[i]; }
+    double room(int i, double direction) const { return direction > 0 ? upper[i] - alpha[i] : alpha[i] - lower[i]; }
+
+    // What rounding would leave just short of a bound lands on it, lest it count as a support vector.
+    void shift(int i, double by) {
+        const double slack = 1e-15 * std::max(std::abs(alpha[i]), std::abs(by));
+        alpha[i] = room(i, by) <= std::abs(by) + slack ? (by > 0 ? upper[i] : lower[i]) : alpha[i] + by;
+    }
+
+    // The largest descent among variables that can rise, and the smallest among those that can fall.
+    std::pair<double, double> extremes(int range) const {
+        double highest = -infinity, lowest = infinity;
+        for (int i = begin[range]; i < begin[range + 1]; ++i) {
+            if (can_rise(i)) highest = std::max(highest, descent[i]);
+            if (can_fall(i)) lowest = std::min(lowest, descent[i]);
+        }
+        return {highest, lowest};
+    }
+
+    double violation() const {
+        double worst = 0;
+        for (int range = 0; range < ranges; ++range) {
+            const auto [highest, lowest] = extremes(range);
+            worst = std::max(worst, highest - lowest);
+        }
+        return worst;
+    }
+
+    // out += K (alpha − before) × sign, in float64. Four rows at a time pass over `out` once.
+    void add_change(const std::vector<double>& before, double sign, double* out) const {
+        std::vector<std::pair<double, const T*>> terms;
+        terms.reserve(size);
+        for (int i = 0; i < size; ++i)
+            if (alpha[i] != before[i]) terms.emplace_back(sign * (alpha[i] - before[i]), rows[i]);
+        terms.resize(round_up(terms.size(), 4), {0, diagonal.data()});
+        for (size_t t = 0; t < terms.size(); t += 4) {
+            const auto a = terms[t], b = terms[t + 1], c = terms[t + 2], d = terms[t + 3];
+            for (int k = 0, end = size; k < end; k += lanes<double>)
+                store(out + k, load(out + k) + ((a.first * load_wide(a.second + k) + b.first * load_wide(b.second + k)) +
+                                                (c.first * load_wide(c.second + k) + d.first * load_wide(d.second + k))));
+        }
+    }
+
+    // out += weight × K[i], in float64.
+    void add_row(int i, double weight, double* out) const {
+        const T* k = row(i);
+        for (int c = 0; c < size; c += lanes<double>) store(out + c, load(out + c) + weight * load_wide(k + c));
+    }
+};
+
+// Each improves `alpha` and returns the steps that it took. SMO leaves `descent` as it was; Newton keeps it current.
+template <class T>
+int64_t smo(Subproblem<T>& problem, Allowance allowance);
+// It spends multiplications from `work`, a `ration` at a time, while each ration gains more than `rival`.
+template <class T>
+int64_t newton(Subproblem<T>& problem, Allowance allowance, double ration, double rival, double& work);
+
+// SMO, and Newton steps if it crawls.
+template <class T>
+int64_t minimise(Subproblem<T>& problem, Allowance allowance);
+
+}  // namespace WM_LEVEL

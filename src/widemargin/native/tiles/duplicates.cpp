@@ -1,0 +1,94 @@
+// Finds the rows that are equal, and of the same kind.
+#include <algorithm>
+#include <cstring>
+#include <numeric>
+
+#include "tiles/points.hpp"
+#include "runtime/threads.hpp"
+
+namespace WM_LEVEL {
+namespace {
+
+uint64_t hash_of(const Points& points, int64_t row, uint64_t kind) {
+    uint64_t sum = kind * 0xD6E8FEB86659FD93ull;
+    points.each(row, [&](int64_t column, double x) {
+        uint64_t bits;
+        std::memcpy(&bits, &x, sizeof bits);
+        const uint64_t mixed = (bits ^ bits >> 29) * (column * 0x9E3779B97F4A7C16ull + 0xBF58476D1CE4E5B9ull);
+        sum += mixed ^ mixed >> 32;
+    });
+    return sum * 0x94D049BB133111EBull;
+}
+
+bool equal(const Points& points, int64_t u, int64_t v) {
+    const int64_t size = points.stored(u);
+    if (size != points.stored(v)) return false;
+    for (int64_t k = 0; k < size && points.sparse; ++k)
+        if (points.column(u, k) != points.column(v, k)) return false;
+    return points.with_values(u, [&](auto* x) {
+        return points.with_values(v, [&](auto* y) { return std::memcmp(x, y, size * sizeof *x) == 0; });
+    });
+}
+
+struct Item {
+    uint64_t hash;
+    int64_t position;
+    double weight;
+};
+
+// Gives each item the position of the first like it, and the weight of those like it that come before.
+void group(const Points& points, const int64_t* rows, Item* items, int64_t count) {
+    size_t slots = 16;
+    while (2 * slots < 3 * size_t(count)) slots *= 2;
+    std::vector<Item> table(slots, {0, -1, 0});
+    for (Item* item = items; item != items + count; ++item) {
+        // Equal rows of different kinds have different hashes.
+        const auto differs = [&](const Item& first) { return first.hash != item->hash || !equal(points, rows[first.position], rows[item->position]); };
+        size_t at = item->hash >> 16;
+        while (table[at &= slots - 1].position >= 0 && differs(table[at])) ++at;
+        if (table[at].position < 0) table[at] = {item->hash, item->position, 0};
+        const double weight = item->weight;
+        *item = table[at], table[at].weight += weight;
+    }
+}
+
+// The same for each of `rows`. They are sorted into parts by hash, so that tasks share nothing and tables stay small.
+nb::tuple duplicates(const Points& points, In<int64_t> rows, In<int64_t> kinds, In<double> weights, int threads) {
+    points.check(), require_indices(rows, points.count), require_size(points.count, kinds, weights);
+    const int64_t count = rows.size(), *row = rows.data();
+    Buffer first, before;
+    {
+        Call call(threads);
+        const int64_t parts = std::min<int64_t>(count / 4096 + 1, 256), grain = count / parts + 1;
+        const auto part_of = [parts](uint64_t hash) { return (hash >> 48) * parts >> 16; };
+        Buffer item_memory;
+        Item* items = item_memory.resize<Item>(count);
+        uint64_t* hashes = first.resize<uint64_t>(count);
+        std::vector<int64_t> starts(parts * parts + 1);  // by part, and then by range of rows
+        parallel_ranges(count, grain, [&](int64_t begin, int64_t end) {
+            int64_t sizes[256] = {};
+            for (int64_t k = begin; k < end; ++k) ++sizes[part_of(hashes[k] = hash_of(points, row[k], kinds.data()[row[k]]))];
+            for (int64_t part = 0; part < parts; ++part) starts[part * parts + begin / grain + 1] = sizes[part];
+        });
+        std::partial_sum(starts.begin(), starts.end(), starts.begin());
+        const auto with_items = [&](auto visit) {
+            parallel_ranges(count, grain, [&](int64_t begin, int64_t end) {
+                int64_t next[256];
+                for (int64_t part = 0; part < parts; ++part) next[part] = starts[part * parts + begin / grain];
+                for (int64_t k = begin; k < end; ++k) visit(k, items[next[part_of(hashes[k])]++]);
+            });
+        };
+        with_items([&](int64_t k, Item& item) { item = {hashes[k], k, weights.data()[row[k]]}; });
+        parallel_for(parts, [&](int64_t part) {
+            group(points, row, items + starts[part * parts], starts[(part + 1) * parts] - starts[part * parts]);
+        });
+        before.resize<double>(count);
+        with_items([&](int64_t k, const Item& item) { first.as<int64_t>()[k] = item.position, before.as<double>()[k] = item.weight; });
+    }
+    return nb::make_tuple(to_numpy<int64_t>(std::move(first), count), to_numpy<double>(std::move(before), count));
+}
+
+const Bindings bindings([](nb::module_& m) { m.def("duplicates", &duplicates); });
+
+}  // namespace
+}  // namespace WM_LEVEL

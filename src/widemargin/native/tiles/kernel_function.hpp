@@ -1,0 +1,135 @@
+// From dot products and norms to kernel values, a vector at a time.
+#pragma once
+
+#include <algorithm>
+#include <array>
+#include <vector>
+
+#include "runtime/simd.hpp"
+
+namespace WM_LEVEL {
+
+// x ← 2^x for x ≤ 0, to the last bit or two. Several vectors go step by step together, to hide each step's latency.
+// Results stop short of the subnormal range, where arithmetic is slow on some CPUs. NaN, which comes of overflowed
+// norms, gives that smallest result too.
+template <class T, int N>
+WM_INLINE void two_to_the(Vec<T> (&x)[N]) {
+    constexpr bool float32 = std::is_same_v<T, float>;
+    using Bits = Vec<std::make_unsigned_t<IntOf<T>>>;
+    // (2^r − 1) / r on [−½, ½]: for float32 its interpolant at Chebyshev's points, for float64 its Taylor series.
+    constexpr auto c = [] {
+        if constexpr (float32) {
+            return std::array<T, 6>{6.93147188e-01f, 2.40226508e-01f, 5.55035711e-02f, 9.61808256e-03f, 1.33908634e-03f, 1.54531629e-04f};
+        } else {
+            std::array<T, 13> series{0.693147180559945309417};
+            for (int k = 1; k < 13; ++k) series[k] = series[k - 1] * series[0] / (k + 1);
+            return series;
+        }
+    }();
+    // Adding this leaves round(x) in the lowest bits.
+    const T rounder = float32 ? 12582912.0 : 6755399441055744.0;
+    Vec<T> shifted[N], p[N];
+    WM_UNROLL for (int v = 0; v < N; ++v) {
+        x[v] = vmax(x[v], splat<T>(float32 ? -80 : -900));
+        // Float32 is used only where rounding can make x positive by a negligible amount.
+        if constexpr (!float32) x[v] = vmin(x[v], Vec<T>{});
+        shifted[v] = x[v] + rounder;
+        x[v] -= shifted[v] - rounder;
+        p[v] = splat(c.back());
+    }
+    WM_UNROLL for (int k = int(c.size()) - 2; k >= 0; --k)
+        WM_UNROLL for (int v = 0; v < N; ++v) p[v] = p[v] * x[v] + c[k];
+    WM_UNROLL for (int v = 0; v < N; ++v) x[v] = (Vec<T>)((Bits)(p[v] * x[v] + T(1)) + ((Bits)shifted[v] << (float32 ? 23 : 52)));
+}
+
+// A kernel, as an expression in postfix order.
+class KernelFunction {
+public:
+    enum Kind { constant, linear, polynomial, gaussian, sigmoid, sum, product };
+    struct Node {
+        int kind;
+        double gamma, coef0;
+        int64_t degree;
+    };
+    static constexpr int piece = 64;  // values that a sum or product of kernels works on at once
+
+    explicit KernelFunction(std::vector<Node> nodes) : nodes_(std::move(nodes)) {}
+
+    // r, if the kernel is 2^(r ‖u − v‖²); or zero.
+    double gaussian_rate() const { return nodes_.size() == 1 && nodes_[0].kind == gaussian ? -nodes_[0].gamma * log2_e : 0; }
+
+    // `width` is a multiple of two vectors. `distance(c)` gives the squared distances from column c on.
+    template <class T, class Distance>
+    WM_INLINE void apply(const T* dots, Distance distance, int width, T* out) const {
+        if (nodes_.size() == 1) return leaf(nodes_[0], dots, distance, 0, width, out);
+        thread_local std::vector<T> stack;
+        stack.resize(nodes_.size() * piece);
+        for (int first = 0; first < width; first += piece) {
+            const int count = std::min(piece, width - first);
+            T* top = stack.data();
+            for (const Node& node : nodes_) {
+                if (node.kind < sum) {
+                    leaf(node, dots, distance, first, count, top);
+                    top += piece;
+                    continue;
+                }
+                top -= piece;
+                for (int c = 0; c < count; c += lanes<T>) {
+                    const Vec<T> a = load(top - piece + c), b = load(top + c);
+                    store(top - piece + c, node.kind == sum ? a + b : a * b);
+                }
+            }
+            std::copy_n(stack.data(), count, out + first);
+        }
+    }
+
+private:
+    static constexpr double log2_e = 1.44269504088896340736;
+
+    template <class T, class Distance>
+    static WM_INLINE void leaf(const Node& node, const T* dots, Distance distance, int first, int count, T* out) {
+        const T gamma = T(node.gamma), coef0 = T(node.coef0);
+        const auto fill = [&](auto value) __attribute__((always_inline)) {
+            for (int c = 0; c < count; c += 2 * lanes<T>) {
+                const Vec<T> a = value(first + c), b = value(first + c + lanes<T>);
+                store(out + c, a), store(out + c + lanes<T>, b);
+            }
+        };
+        if (node.kind == gaussian) {
+            const T rate = T(-node.gamma * log2_e);
+            const auto several = [&](auto vectors, int c) __attribute__((always_inline)) {
+                constexpr int n = decltype(vectors)::value;
+                Vec<T> x[n];
+                WM_UNROLL for (int v = 0; v < n; ++v) x[v] = distance(first + c + v * lanes<T>) * rate;
+                two_to_the<T>(x);
+                WM_UNROLL for (int v = 0; v < n; ++v) store(out + c + v * lanes<T>, x[v]);
+            };
+            int c = 0;
+            for (; c + 2 * lanes<T> < count; c += 4 * lanes<T>) several(std::integral_constant<int, 4>{}, c);
+            if (c < count) several(std::integral_constant<int, 2>{}, c);
+        } else if (node.kind == linear) {
+            fill([&](int c) { return load(dots + c); });
+        } else if (node.kind == polynomial) {
+            fill([&](int c) {
+                Vec<T> base = gamma * load(dots + c) + coef0, power = splat<T>(1);
+                for (int64_t degree = node.degree; degree > 0; degree /= 2, base *= base)
+                    if (degree % 2) power *= base;
+                return power;
+            });
+        } else if (node.kind == sigmoid) {
+            fill([&](int c) {
+                const Vec<T> x = gamma * load(dots + c) + coef0;
+                Vec<T> e[] = {vmin(x, -x) * T(2 * log2_e)};
+                two_to_the<T>(e);
+                const Vec<T> magnitude = (T(1) - e[0]) / (T(1) + e[0]);
+                return x < T(0) ? -magnitude : magnitude;
+            });
+        } else {
+            fill([&](int) { return splat(coef0); });
+        }
+    }
+
+    std::vector<Node> nodes_;
+};
+
+}  // namespace WM_LEVEL

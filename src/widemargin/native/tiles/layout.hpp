@@ -1,0 +1,56 @@
+// Dot products between two sets of points, tile by tile.
+//
+// The few points (support vectors, or those that moved) are the *rows*: their values are broadcast. The many are the
+// *columns*, one to a vector lane. A layout says how each side is packed, and multiplies the packs.
+#pragma once
+
+#include <memory>
+#include <vector>
+
+#include "runtime/buffer.hpp"
+#include "tiles/points.hpp"
+
+namespace WM_LEVEL {
+
+constexpr int strip = 64;   // tiles and their buffers are a multiple of this wide
+constexpr int chunk = 512;  // the most columns in a pack: one task, and one page of a cached row
+
+template <class T>
+struct Pack {
+    const Points* source = nullptr;
+    std::vector<int64_t> ids;
+    std::vector<T> norms;  // squared; for columns, padded with zeros to a whole strip
+    Buffer data;
+    std::vector<int64_t> starts;  // for the layout's own use
+
+    int size() const { return int(ids.size()); }
+};
+
+template <class T>
+class Layout {
+public:
+    virtual ~Layout() = default;
+    int tile_rows = 0, tile_columns = 0;
+    int row_group = 4;  // fewer rows than this take as long
+
+    // Each fills in a pack whose `source` and `ids` are set, and whose `norms` have their size.
+    virtual void pack_rows(Pack<T>& rows) const = 0;
+    virtual void pack_columns(Pack<T>& columns) const = 0;
+    // About what a packed column takes.
+    virtual int64_t column_bytes(const Points& points) const = 0;
+
+    // tile[r * tile_columns + c] = rows[r] · columns[first + c], for c < width and perhaps to the end of the tile.
+    virtual void multiply(const Pack<T>& rows, const Pack<T>& columns, int first, int width, T* tile) const = 0;
+};
+
+// Columns are dense panels. Rows are dense too, or lists of their nonzeros. `centre` (which may be empty) is
+// subtracted from every point. With `step` > 0, values are whole multiples of it, and multiply as 16-bit integers.
+// With `short_sums`, rows are lists and dot products fit 16 bits too.
+template <class T>
+std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::vector<double> centre, double step, bool short_sums);
+
+// Rows are lists of nonzeros, and columns an index by feature. For wide, very sparse data.
+template <class T>
+std::unique_ptr<Layout<T>> scattered_layout();
+
+}  // namespace WM_LEVEL

@@ -1,0 +1,287 @@
+// A panel holds a few vectors' worth of columns, feature by feature, so the inner loop reads it straight through.
+#include <algorithm>
+#include <cmath>
+
+#include "tiles/layout.hpp"
+#include "runtime/simd.hpp"
+
+namespace WM_LEVEL {
+namespace {
+
+// A word is one feature as a real number…
+template <class T>
+struct Reals {
+    using Word = T;
+    using Factor = T;  // what is repeated across a vector to multiply by a word
+    int64_t width;
+    std::vector<double> centre;  // zeros if there is none
+
+    int64_t words() const { return width; }
+
+    // Writes a point's words, and returns its squared norm.
+    T encode(const Points& points, int64_t row, T* out) const {
+        const double* c = centre.data();
+        Vec<double> sum{};
+        double norm = 0;
+        int64_t k = 0;
+        if (points.sparse) {
+            for (int64_t j = 0; j < width; ++j) out[j] = T(-c[j]);
+            points.each(row, [&](int64_t j, double x) { out[j] = T(x - c[j]); });
+            for (; k + lanes<double> <= width; k += lanes<double>) sum += load_wide(out + k) * load_wide(out + k);
+        } else {
+            points.with_values(row, [&, end = width](auto* x) {
+                for (; k + lanes<double> <= end; k += lanes<double>) {
+                    const Vec<double> rounded = store_narrow(out + k, load_wide(x + k) - load(c + k));
+                    sum += rounded * rounded;
+                }
+                for (int64_t j = k; j < end; ++j) out[j] = T(x[j] - c[j]);
+            });
+        }
+        for (; k < width; ++k) norm += double(out[k]) * out[k];
+        return T(norm + sum_of(sum));
+    }
+    static WM_INLINE Vec<T> times(Vec<T> a, Vec<T> b) { return a * b; }
+    static Factor factor(Word word) { return word; }
+    WM_INLINE void put(T* out, Vec<T> sum) const { store(out, sum); }
+};
+
+// Values that are whole multiples of a step, whose products are exact.
+struct Steps {
+    int64_t width;
+    float inverse_step, squared_step;
+
+    // Writes `size` 16-bit integers, and returns the point's squared norm.
+    float encode_steps(const Points& points, int64_t row, void* out, int64_t size) const {
+        typedef int16_t __attribute__((may_alias)) Half;
+        Half* halves = static_cast<Half*>(out);
+        const float inverse = inverse_step;
+        std::fill(halves + (points.sparse ? 0 : width), halves + size, Half(0));
+        points.each(row, [=](int64_t k, double x) { halves[k] = Half(int32_t(float(x) * inverse + 32768.5f) - 32768); });
+        int32_t norm = 0;
+        for (int64_t k = 0, end = width; k < end; ++k) norm += int32_t(halves[k]) * halves[k];
+        return float(norm) * squared_step;
+    }
+    WM_INLINE void put(float* out, Vec<int32_t> sum) const { store(out, __builtin_convertvector(sum, Vec<float>) * squared_step); }
+};
+
+// …or two features as 16-bit integers, which multiply twice as fast…
+struct IntegerPairs : Steps {
+    using Word = int32_t;
+    using Factor = int32_t;
+
+    int64_t words() const { return (width + 1) / 2; }
+    float encode(const Points& points, int64_t row, Word* out) const { return encode_steps(points, row, out, 2 * words()); }
+    static WM_INLINE Vec<Word> times(Vec<Word> a, Vec<Word> b) { return pair_products(a, b); }
+    static Factor factor(Word word) { return word; }
+};
+
+// …or one, where whole dot products fit 16 bits. That doubles the speed of nonzeros that have no neighbour.
+struct ShortIntegers : Steps {
+    using Word = int16_t;
+    using Factor = uint32_t;
+
+    int64_t words() const { return width; }
+    float encode(const Points& points, int64_t row, Word* out) const { return encode_steps(points, row, out, width); }
+    static WM_INLINE Vec<Word> times(Vec<Word> a, Vec<Word> b) { return a * b; }
+    static Factor factor(Word word) { return uint16_t(word) * 0x10001u; }
+    WM_INLINE void put(float* out, Vec<Word> sum) const {
+        Steps::put(out, widen_shorts(sum, 0)), Steps::put(out + lanes<float>, widen_shorts(sum, 1));
+    }
+};
+
+// Keeps a sum in its register. Left alone, compilers reorder integer sums and spill them.
+template <class V>
+WM_INLINE void pin(V& sum) {
+#if defined(WM_X86)
+    __asm__("" : "+v"(sum));
+#else
+    (void)sum;
+#endif
+}
+
+template <class T, class Code, int Vectors>
+class Panels : public Layout<T> {
+public:
+    using Word = typename Code::Word;
+    static constexpr int panel = Vectors * lanes<Word>;
+
+    explicit Panels(Code code) : code_(std::move(code)), words_(code_.words()) { this->tile_columns = strip; }
+
+    int64_t column_bytes(const Points&) const override { return words_ * sizeof(Word) + sizeof(T) + 8; }
+
+    void pack_columns(Pack<T>& columns) const override {
+        Word* out = columns.data.template resize<Word>(round_up(columns.size(), panel) * words_);
+        // A cache line of columns at a time, so that each line of the panel is written once.
+        constexpr int line = std::min<int>(panel, 64 / sizeof(Word));
+        const int64_t stride = words_ | 1;
+        std::vector<Word> points(std::min(line, columns.size()) * stride);
+        for (int first = 0; first < round_up(columns.size(), panel); first += line) {
+            const int count = std::clamp(columns.size() - first, 0, line);
+            for (int c = 0; c < count; ++c)
+                columns.norms[first + c] = code_.encode(*columns.source, columns.ids[first + c], &points[c * stride]);
+            Word* to = out + first / panel * panel * words_ + first % panel;
+            for (int64_t k = 0; k < words_; ++k, to += panel) {
+                if (count == line) {
+                    WM_UNROLL for (int c = 0; c < line; ++c) to[c] = points[c * stride + k];
+                } else {
+                    std::fill_n(to, line, Word{});
+                    for (int c = 0; c < count; ++c) to[c] = points[c * stride + k];
+                }
+            }
+        }
+    }
+
+protected:
+    Code code_;
+    int64_t words_;
+};
+
+template <class T, class Code>
+class DenseRows : public Panels<T, Code, 2> {
+    using Base = Panels<T, Code, 2>;
+    using Word = typename Code::Word;
+    using Base::code_, Base::panel, Base::words_;
+    // Rows in registers at once. Integer products need a spare register for each product.
+    static constexpr int group = vector_bytes == 64 ? 12 : (vector_bytes == 32 && std::is_same_v<T, Word>) ? 6 : 4;
+
+public:
+    explicit DenseRows(Code code) : Base(std::move(code)) {
+        // Short rows keep the tile in the first cache. Long ones make each pass over a panel count, from the second.
+        this->row_group = group;
+        const int64_t bytes = words_ * sizeof(Word);
+        this->tile_rows = bytes <= 512 ? 48 : bytes <= 3300 ? 96 : bytes <= 8192 ? 48 : 24;
+    }
+
+    void pack_rows(Pack<T>& rows) const override {
+        const int64_t padded = round_up(rows.size(), group);
+        Word* out = rows.data.template resize<Word>(padded * words_);
+        std::vector<Word> point(words_);
+        for (int r = 0; r < padded; ++r) {
+            if (r < rows.size()) rows.norms[r] = code_.encode(*rows.source, rows.ids[r], point.data());
+            Word* to = out + r / group * group * words_ + r % group;
+            for (int64_t k = 0; k < words_; ++k) to[k * group] = point[k];
+        }
+    }
+
+    void multiply(const Pack<T>& rows, const Pack<T>& columns, int first, int width, T* tile) const override {
+        for (int c = 0; c < width; c += panel)
+            for (int r = 0; r < rows.size(); r += group)
+                block(rows.data.template as<Word>() + r * words_, columns.data.template as<Word>() + (first + c) * words_,
+                      tile + r * strip + c);
+    }
+
+private:
+    WM_INLINE void block(const Word* a, const Word* b, T* out) const {
+        Vec<Word> sums[group][2] = {};
+        for (const Word* end = b + words_ * panel; b != end; a += group, b += panel) {
+            __builtin_prefetch(b + 24 * panel);
+            const Vec<Word> left = load(b), right = load(b + lanes<T>);
+            WM_UNROLL for (int r = 0; r < group; ++r) {
+                const Vec<Word> x = splat(a[r]);
+                sums[r][0] += Code::times(x, left);
+                sums[r][1] += Code::times(x, right);
+            }
+        }
+        WM_UNROLL for (int r = 0; r < group; ++r) {
+            code_.put(out + r * strip, sums[r][0]);
+            code_.put(out + r * strip + lanes<T>, sums[r][1]);
+        }
+    }
+};
+
+// A wider panel falls out of the first cache; a narrower one waits on the indices.
+template <class Code>
+constexpr int sparse_vectors = std::min(4, strip / lanes<typename Code::Word>);
+
+template <class T, class Code>
+class SparseRows : public Panels<T, Code, sparse_vectors<Code>> {
+    static constexpr int vectors = sparse_vectors<Code>;
+    using Base = Panels<T, Code, vectors>;
+    using Word = typename Code::Word;
+    using Base::code_, Base::panel, Base::words_;
+    struct Entry {
+        uint32_t offset;  // of the feature in a panel, in bytes
+        typename Code::Factor value;
+    };
+
+public:
+    explicit SparseRows(Code code) : Base(std::move(code)) { this->tile_rows = words_ <= 128 ? 48 : 192; }
+
+    // Rows go in pairs, interleaved and padded to the longer: two rows give the eight sums that hide the latency.
+    // So the pairs go by length. `starts` has, for each, its two rows and the end of its entries.
+    void pack_rows(Pack<T>& rows) const override {
+        const int count = int(round_up(rows.size(), 2));
+        std::vector<Word> point(words_);
+        thread_local Buffer memory;
+        Entry* found = memory.resize<Entry>(count * (words_ + 1));
+        std::vector<int64_t> first(count + 1), order(count);
+        for (int r = 0; r < count; ++r) {
+            int64_t end = first[r];
+            if (r < rows.size()) rows.norms[r] = code_.encode(*rows.source, rows.ids[r], point.data());
+            for (int64_t k = 0; k < words_ && r < rows.size(); ++k) {
+                found[end] = {uint32_t(k * panel * sizeof(Word)), Code::factor(point[k])};
+                end += point[k] != 0;
+            }
+            first[r + 1] = end, order[r] = r;
+        }
+        const auto length = [&](int64_t r) { return first[r + 1] - first[r]; };
+        std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return length(a) > length(b); });
+        rows.starts.clear();
+        int64_t total = 0;
+        for (int k = 0; k < count; k += 2) rows.starts.insert(rows.starts.end(), {order[k], order[k + 1], total += 2 * length(order[k])});
+        Entry* entry = rows.data.template resize<Entry>(total);
+        for (int k = 0; k < count; k += 2)
+            for (int64_t at = 0; at < length(order[k]); ++at)
+                for (int64_t r : {order[k], order[k + 1]}) *entry++ = at < length(r) ? found[first[r] + at] : Entry{};
+    }
+
+    void multiply(const Pack<T>& rows, const Pack<T>& columns, int first, int width, T* tile) const override {
+        const Entry* entries = rows.data.template as<Entry>();
+        for (int c = 0; c < width; c += panel) {
+            const char* b = reinterpret_cast<const char*>(columns.data.template as<Word>() + (first + c) * words_);
+            const Entry* entry = entries;
+            for (const int64_t *pair = rows.starts.data(), *last = pair + rows.starts.size(); pair != last; pair += 3) {
+                Vec<Word> sums[2][vectors] = {};
+                for (const Entry* end = entries + pair[2]; entry != end; entry += 2) {
+                    WM_UNROLL for (int r = 0; r < 2; ++r) {
+                        const Word* feature = reinterpret_cast<const Word*>(b + entry[r].offset);
+                        const Vec<Word> x = (Vec<Word>)splat(entry[r].value);
+                        WM_UNROLL for (int v = 0; v < vectors; ++v) {
+                            sums[r][v] += Code::times(x, load(feature + v * lanes<Word>));
+                            pin(sums[r][v]);
+                        }
+                    }
+                }
+                T* const out[2] = {tile + pair[0] * strip + c, tile + pair[1] * strip + c};
+                WM_UNROLL for (int r = 0; r < 2; ++r)
+                    WM_UNROLL for (int v = 0; v < vectors; ++v) code_.put(out[r] + v * lanes<Word>, sums[r][v]);
+            }
+        }
+    }
+};
+
+template <class T, class Code>
+std::unique_ptr<Layout<T>> with_code(Code code, bool sparse_rows) {
+    if (sparse_rows) return std::make_unique<SparseRows<T, Code>>(std::move(code));
+    return std::make_unique<DenseRows<T, Code>>(std::move(code));
+}
+
+}  // namespace
+
+template <class T>
+std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::vector<double> centre, double step, bool short_sums) {
+    if constexpr (std::is_same_v<T, float>) {
+        if (step > 0) {
+            const Steps steps{width, float(1 / step), float(step * step)};
+            if (short_sums) return std::make_unique<SparseRows<T, ShortIntegers>>(ShortIntegers{steps});
+            return with_code<T>(IntegerPairs{steps}, sparse_rows);
+        }
+    }
+    centre.resize(width);
+    return with_code<T>(Reals<T>{width, std::move(centre)}, sparse_rows);
+}
+
+template std::unique_ptr<Layout<float>> panel_layout(int64_t, bool, std::vector<double>, double, bool);
+template std::unique_ptr<Layout<double>> panel_layout(int64_t, bool, std::vector<double>, double, bool);
+
+}  // namespace WM_LEVEL

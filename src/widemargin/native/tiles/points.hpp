@@ -1,0 +1,74 @@
+// A view of the user's matrix, in place: dense or CSR, float32 or float64, with indices of 32 or 64 bits.
+#pragma once
+
+#include <cstdint>
+#include <vector>
+
+#include "runtime/bindings.hpp"
+
+namespace WM_LEVEL {
+
+struct Points {
+    using AnyArray = nb::ndarray<nb::ro, nb::c_contig, nb::device::cpu>;
+
+    int64_t count, width;
+    AnyArray values, columns, starts;  // the last two are empty for a dense matrix
+    bool sparse, float64, long_indices;
+    bool canonical;  // whether the indices are in range and strictly in order. Only `is_sound` takes points that are not
+
+    // Before any row is read. `features` is the width that the reader expects.
+    void check(int64_t features) const {
+        require(canonical, "A sparse matrix's indices are out of range or out of order.");
+        require(width == features, "The points have another number of features than the model.");
+    }
+    void check() const { check(width); }
+
+    int64_t stored() const { return sparse ? start(count) : count * width; }
+    int64_t stored(int64_t row) const { return sparse ? start(row + 1) - start(row) : width; }
+
+    // Calls visit(values), with the row's stored values in their own type.
+    template <class Visit>
+    auto with_values(int64_t row, Visit&& visit) const {
+        const int64_t first = sparse ? start(row) : row * width;
+        return float64 ? visit(static_cast<const double*>(values.data()) + first)
+                       : visit(static_cast<const float*>(values.data()) + first);
+    }
+
+    // Calls visit(column, value) for each stored value of the row, in the order of the columns.
+    template <class Visit>
+    void each(int64_t row, Visit&& visit) const {
+        const int64_t size = stored(row);
+        with_values(row, [&](auto* x) {
+            const auto through = [&](auto* column) {
+                for (int64_t k = 0; k < size; ++k) visit(int64_t(column[k]), double(x[k]));
+            };
+            if (!sparse)
+                for (int64_t k = 0; k < size; ++k) visit(k, double(x[k]));
+            else if (long_indices)
+                through(static_cast<const int64_t*>(columns.data()) + start(row));
+            else
+                through(static_cast<const int32_t*>(columns.data()) + start(row));
+        });
+    }
+
+    // Asks for the start of a dense row. The processor finds the rest.
+    void prefetch(int64_t row) const {
+        if (!sparse) with_values(row, [](auto* x) { __builtin_prefetch(x), __builtin_prefetch(reinterpret_cast<const char*>(x) + 63); });
+    }
+
+    int64_t start(int64_t row) const { return index(starts, row); }
+    int64_t column(int64_t row, int64_t k) const { return sparse ? index(columns, start(row) + k) : k; }
+
+private:
+    int64_t index(const AnyArray& array, int64_t k) const {
+        return long_indices ? static_cast<const int64_t*>(array.data())[k] : static_cast<const int32_t*>(array.data())[k];
+    }
+};
+
+// ‖u − v‖² from the differences, free of the cancellation in ‖u‖² + ‖v‖² − 2 u·v.
+double exact_distance(const Points& first, int64_t u, const Points& second, int64_t v);
+
+// (x − centre)·w. `centre` may be null.
+double dot_with(const Points& points, int64_t row, const double* centre, const double* w);
+
+}  // namespace WM_LEVEL

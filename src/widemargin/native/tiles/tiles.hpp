@@ -1,0 +1,195 @@
+// Kernel values between the training points and any others: a layout, a kernel function, and one precision.
+#pragma once
+
+#include <algorithm>
+
+#include "tiles/kernel_function.hpp"
+#include "tiles/layout.hpp"
+#include "tiles/plan.hpp"
+#include "runtime/threads.hpp"
+
+namespace WM_LEVEL {
+
+template <class T>
+class Tiles {
+public:
+    static constexpr int most_rows = 192;  // in any layout's tile
+
+    const Points& points;
+    const std::unique_ptr<Layout<T>> layout;
+    const std::vector<double> centre;
+    KernelFunction function;
+    // Above this sum of squared norms, ‖u‖² + ‖v‖² − 2 u·v has lost too much, and near pairs are measured directly.
+    double safe_norms, near;
+    bool cached;  // whether a value costs more to compute than to copy
+    // Bytes for points that are packed in passing: rows for all threads together, and columns for each thread.
+    int64_t row_room, column_room;
+
+    int64_t packed_bytes() const { return layout->column_bytes(points); }
+
+    // How many rows may be packed at a time: whole tiles, so that the batches change no rounding.
+    int64_t rows_at_once() const { return std::max<int64_t>(row_room / packed_bytes() / layout->tile_rows, 1) * layout->tile_rows; }
+
+    // How many columns a thread packs at a time. Where a tile spans a pack, rounding depends on the pack, so it stays whole.
+    int columns_at_once() const {
+        return int(std::clamp<int64_t>(column_room / packed_bytes() / strip * strip, layout->tile_columns, chunk));
+    }
+
+    // `ids` may be null, for the points from `first` on.
+    void pack_columns(const Points& source, const int64_t* ids, int64_t first, int count, Pack<T>& pack) const {
+        describe(source, ids, first, count, pack);
+        layout->pack_columns(pack);
+    }
+
+    std::vector<Pack<T>> pack_rows(const int64_t* ids, int64_t count, const Points* source = nullptr) const {
+        const int size = layout->tile_rows;
+        std::vector<Pack<T>> packs((count + size - 1) / size);
+        parallel_for(packs.size(), [&](int64_t t) {
+            describe(source ? *source : points, ids, t * size, int(std::min<int64_t>(size, count - t * size)), packs[t]);
+            layout->pack_rows(packs[t]);
+        }, count * (points.stored() / std::max<int64_t>(points.count, 1)) < 32768 ? 1 : 1 << 30);
+        return packs;
+    }
+
+    // Turns one row's dot products with `count` columns into kernel values. `out` may be `dots`.
+    WM_INLINE void finish(const T* dots, T norm, const T* norms, int count, T* out) const {
+        const auto distance = [=](int c) __attribute__((always_inline)) { return (load(norms + c) + norm) - T(2) * load(dots + c); };
+        function.apply(dots, distance, int(round_up(count, 2 * lanes<T>)), out);
+    }
+
+    // For each tile of rows × columns[0, last): writes row r's values at destination(r) + first, or in place if
+    // that is null, and then calls use(values, first, count). With `raw`, destinations get the dot products instead.
+    template <class Destination, class Use>
+    void sweep(const Pack<T>& rows, const Pack<T>& columns, int last, bool raw, Destination destination, Use use) const {
+        const int stride = layout->tile_columns;
+        T* tile = tile_memory();
+        const T* values[most_rows];
+        for (int first = 0; first < last; first += stride) {
+            const int count = std::min(stride, last - first);
+            layout->multiply(rows, columns, first, count, tile);
+            for (int r = 0; r < rows.size(); ++r) {
+                T *dots = tile + r * stride, *kept = destination(r);
+                // Rows that are written a piece at a time look like no stream to the processor.
+                if (kept && first + stride < last)
+                    for (int c = 0; c < stride; c += 64 / sizeof(T)) __builtin_prefetch(kept + first + stride + c, 1);
+                if (kept && raw) std::copy_n(dots, round_up(count, 2 * lanes<T>), kept + first);
+                T* out = kept && !raw ? kept + first : dots;
+                if (rows.norms[r] * 4 > safe_norms)
+                    finish_with_care(rows, r, columns, first, count, dots, out);
+                else
+                    finish(dots, rows.norms[r], &columns.norms[first], count, out);
+                values[r] = out;
+            }
+            use(values, first, count);
+        }
+    }
+
+    // outputs[·][first + c] += the sums of `terms` over the rows, for each column c of the pack. Both go tile by tile.
+    void product(const std::vector<Pack<T>>& rows, const typename Plan<T>::Tile* terms, const Pack<T>& columns,
+                 double* const* outputs, int64_t first) const {
+        for (size_t t = 0; t < rows.size(); ++t) {
+            if (t % 8 == 7 || points.width > 1024) poll();
+            if (fuses(terms[t])) {
+                fused(rows[t], terms[t], columns, outputs[terms[t].runs[0].output] + first);
+                continue;
+            }
+            sweep(rows[t], columns, columns.size(), false, [](int) -> T* { return nullptr; },
+                  [&](const T* const* values, int c, int count) {
+                      Plan<T>::accumulate(terms[t], values, count, outputs, first + c);
+                  });
+        }
+    }
+
+    // The Gram matrix of some points, with rows `stride` apart: a multiple of `strip`.
+    void gram(const int64_t* ids, int count, T* out, int64_t stride) const {
+        const bool mirror = cached && count > 2 * strip;
+        const int width = std::min(count > 4 * chunk || layout->tile_columns == chunk ? chunk : 2 * strip, columns_at_once());
+        const int64_t size = layout->tile_rows, batch = rows_at_once();
+        for (int64_t top = 0; top < count; top += batch) {
+            const int64_t bottom = std::min<int64_t>(top + batch, count);
+            const std::vector<Pack<T>> rows = pack_rows(ids + top, bottom - top);
+            parallel_ranges(count, width, [&](int64_t begin, int64_t end) {
+                if (mirror && begin >= bottom) return;
+                Pack<T> columns;
+                pack_columns(points, ids, begin, int(end - begin), columns);
+                const int64_t first = mirror ? std::max<int64_t>(begin - top, 0) / size : 0;
+                parallel_for(rows.size() - first, [&](int64_t k) {
+                    const int64_t row = top + (first + k) * size;
+                    const int last = int(std::min<int64_t>(end, mirror ? round_up(row + size, strip) : end) - begin);
+                    sweep(rows[first + k], columns, last, false, [&](int r) { return out + (row + r) * stride + begin; },
+                          [](const T* const*, int, int) {});
+                }, cached && count <= 2 * width ? 1 << 30 : 1);
+            });
+        }
+        if (!mirror) return;
+        parallel_ranges(count, strip, [&](int64_t begin, int64_t end) {
+            for (int64_t first = begin; first < count; first += 16)
+                for (int64_t i = begin; i < end; ++i)
+                    for (int64_t j = std::max(first, i + 1); j < std::min<int64_t>(first + 16, count); ++j)
+                        out[i * stride + j] = out[j * stride + i];
+        });
+    }
+
+private:
+    T* tile_memory() const {
+        thread_local Buffer tile;
+        return tile.resize<T>(layout->tile_rows * layout->tile_columns);
+    }
+
+    // With few features the exponential is most of the work. Where each value is used once, it stays in its register.
+    bool fuses(const typename Plan<T>::Tile& terms) const {
+        return std::is_same_v<T, float> && terms.runs.size() == 1 && function.gaussian_rate() != 0;
+    }
+
+    void fused(const Pack<T>& rows, const typename Plan<T>::Tile& terms, const Pack<T>& columns, double* out) const {
+        const int stride = layout->tile_columns, end = terms.runs[0].end;
+        const T rate = T(function.gaussian_rate());
+        T* tile = tile_memory();
+        for (int first = 0; first < columns.size(); first += stride) {
+            const int count = std::min(stride, columns.size() - first), width = int(round_up(count, lanes<T>));
+            layout->multiply(rows, columns, first, count, tile);
+            alignas(64) double sums[chunk];
+            std::fill_n(sums, width, 0.0);
+            for (int term = 0; term < end; term += Plan<T>::bundle) {
+                const T* dots[Plan<T>::bundle];
+                T norms[Plan<T>::bundle], weights[Plan<T>::bundle];
+                WM_UNROLL for (int k = 0; k < Plan<T>::bundle; ++k) {
+                    const int r = terms.rows[term + k];
+                    dots[k] = tile + r * stride, norms[k] = rows.norms[r], weights[k] = terms.weights[term + k];
+                }
+                for (int c = 0; c < width; c += lanes<T>) {
+                    const Vec<T> others = load(&columns.norms[first + c]);
+                    Vec<T> x[Plan<T>::bundle], partial{};
+                    WM_UNROLL for (int k = 0; k < Plan<T>::bundle; ++k) x[k] = ((others + norms[k]) - T(2) * load(dots[k] + c)) * rate;
+                    two_to_the<T>(x);
+                    WM_UNROLL for (int k = 0; k < Plan<T>::bundle; ++k) partial += weights[k] * x[k];
+                    WM_UNROLL for (int h = 0; h < lanes<T>; h += lanes<double>)
+                        store(sums + c + h, load(sums + c + h) + widen<T>(partial, h != 0));
+                }
+            }
+            for (int c = 0; c < count; ++c) out[first + c] += sums[c];
+        }
+    }
+
+    static void describe(const Points& source, const int64_t* ids, int64_t first, int count, Pack<T>& pack) {
+        pack.source = &source;
+        pack.ids.resize(count);
+        for (int k = 0; k < count; ++k) source.prefetch(pack.ids[k] = ids ? ids[first + k] : first + k);
+        pack.norms.assign(round_up(count, strip), 0);
+    }
+
+    void finish_with_care(const Pack<T>& rows, int r, const Pack<T>& columns, int first, int count, const T* dots,
+                          T* out) const {
+        T distances[chunk];
+        const int width = int(round_up(count, 2 * lanes<T>));
+        for (int c = 0; c < width; ++c) {
+            const T norms = rows.norms[r] + columns.norms[first + c];
+            distances[c] = norms - 2 * dots[c];
+            if (c < count && norms > safe_norms && !(distances[c] - T(1e-12) * norms > near))
+                distances[c] = T(exact_distance(*rows.source, rows.ids[r], *columns.source, columns.ids[first + c]));
+        }
+        function.apply(dots, [&](int c) { return load(distances + c); }, width, out);
+    }
+};
+
+}  // namespace WM_LEVEL

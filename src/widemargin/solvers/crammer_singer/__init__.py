@@ -1,0 +1,1 @@
+"""Crammer and Singer's multiclass problem, under the working-set method's loop."""

@@ -1,0 +1,250 @@
+"""Crammer and Singer's joint problem, under the working-set solver's outer loop.
+
+With ``w_c = Σ_i B_ci φ(x_i)``, the dual is
+
+    minimise ½ Σ_c ‖w_c‖² − Σ_i B_{y_i,i} + ½ Σ_i D_i B_{y_i,i}²
+
+subject to ``B_ci ≤ limit_i`` for ``c = y_i`` and ``B_ci ≤ 0`` otherwise, a zero sum for each point and, with
+intercepts, a zero sum for each class. To the engine it is one QP a class, all on the same points, as in
+one against all. To the outer loop it is one QP, through a dual state that chooses whole points and has its
+own inner solver (native/qp/crammer_singer.cpp).
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from widemargin import native
+from widemargin._arrays import Flags, Floats, Indices
+from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
+from widemargin.engines.qps import Blocks, QPBatch, Segments
+from widemargin.solvers.crammer_singer.flows import balanced_by_cancelling, balanced_freely
+from widemargin.solvers.dual.limits import Limits
+from widemargin.solvers.dual.schedule import WHOLE
+from widemargin.solvers.dual.working_set import Descent, Solution
+
+# The penalties, as a share of a typical k(x, x). More slows the sweeps, and less the intercepts.
+_PENALTY = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class CrammerSingerProblem:
+    """Arrays have an entry for each point of the one block. ``costs`` of zero hold a point out."""
+
+    block: Blocks
+    labels: Indices
+    n_classes: int
+    costs: Floats
+    squared: bool
+    intercept: bool
+
+    @cached_property
+    def hard(self) -> bool:
+        return bool(np.isinf(self.costs.max()))
+
+    @cached_property
+    def own(self) -> Flags:
+        return np.asarray(np.arange(self.n_classes)[:, None] == self.labels)
+
+    @cached_property
+    def limits(self) -> Floats:
+        return np.where(self.costs > 0, np.inf, 0.0) if self.squared else self.costs
+
+    @cached_property
+    def upper(self) -> Floats:
+        return np.where(self.own, self.limits, 0.0)
+
+    @cached_property
+    def diagonal(self) -> Floats:
+        return np.divide(
+            0.5, self.costs, out=np.zeros_like(self.costs), where=self.squared & (self.costs > 0)
+        )
+
+    def of_own_class(self, table: Floats) -> Floats:
+        return np.asarray(table[self.labels, np.arange(len(self.labels))])
+
+    def margins(self, scores: Floats) -> Floats:
+        """By how much each point's class leads the best other."""
+        return np.asarray(self.of_own_class(scores) - np.where(self.own, -np.inf, scores).max(axis=0))
+
+
+def minimise_crammer_singer(
+    problem: CrammerSingerProblem,
+    engine: Engine,
+    limits: Limits,
+    start: Floats | None = None,
+    known: tuple[Floats, Floats] | None = None,
+    intercepts: Floats | None = None,
+) -> tuple[Solution, Floats]:
+    """The solution, with ``B`` as ``beta`` and ``K B`` as ``gradient``, by class; and the intercepts."""
+    descent = _CrammerSingerDescent(problem, engine, replace(limits, shrinking=False))
+    if intercepts is not None:
+        descent.intercepts[:] = intercepts
+    with np.errstate(all="ignore"):
+        return descent.run(start, known), descent.intercepts - descent.intercepts.mean()
+
+
+class _CrammerSingerDescent(Descent):
+    def __init__(self, problem: CrammerSingerProblem, engine: Engine, limits: Limits) -> None:
+        segments = Segments.of(problem.block, np.zeros((1, problem.n_classes), dtype=np.int64))
+        zeros = np.zeros(len(segments.points))
+        super().__init__(
+            QPBatch(segments, zeros, zeros, zeros, sums=1, homogeneous=problem.hard), engine, limits
+        )
+        self.rescuable[:] = False
+        self.ceiling[:] = 2 * problem.costs.sum() if problem.squared else np.inf
+        self.problem, self.intercepts, self.functions = (
+            problem,
+            np.zeros(problem.n_classes),
+            problem.n_classes,
+        )
+
+    def _feasible(self, start: Floats | None) -> Floats:
+        problem = self.problem
+        if start is None:
+            return np.zeros(len(self.qps.linear))
+        B = np.minimum(start.reshape(problem.own.shape), 0) * ~problem.own
+        outflow = -B.sum(axis=0)
+        own = np.minimum(outflow, problem.limits)
+        B = np.where(problem.own, own, B * np.where(own < outflow, own / outflow, 1))
+        return np.asarray(B / max(own.sum(), 1) if problem.hard else B).ravel()
+
+    def _new_state(self, beta: Floats, gradient: Floats) -> DualState:
+        segments = Segments.of(self.problem.block, np.zeros((self.problem.n_classes, 1), dtype=np.int64))
+        classes = self.engine.open(
+            replace(self.qps, segments=segments, sums=0, homogeneous=False), beta, gradient
+        )
+        return _CrammerSingerState(self.problem, self.engine, classes, self.intercepts)
+
+    def _measure(self, selection: Selection, resting: Flags, satisfied: Flags) -> tuple[Floats, Measures]:
+        assert isinstance(self.state, _CrammerSingerState)
+        self.state.balance()
+        return self.multipliers, self.state.measure(selection.sets.which, self.multipliers, np.zeros(1))
+
+
+class _CrammerSingerState(DualState):
+    def __init__(
+        self, problem: CrammerSingerProblem, engine: Engine, classes: DualState, intercepts: Floats
+    ) -> None:
+        self._problem, self._engine, self._classes, self._intercepts = problem, engine, classes, intercepts
+        self.beta = classes.beta
+        self._B: Floats = classes.beta.reshape(problem.own.shape)
+        self._scores: Floats = classes.gradient().reshape(self._B.shape)
+        self._newest = np.empty(0, dtype=np.int64)
+        lengths = engine.lengths
+        self._typical = (
+            1.0 if lengths is None else float(np.median(lengths[problem.block.points])) ** 2
+        ) or 1.0
+        self._sigma = _PENALTY * self._typical * problem.hard
+        # With a small C the sums are small too, and the intercepts must still move.
+        self._rho = (
+            _PENALTY * max(self._typical, 1 / problem.costs[problem.costs > 0].mean()) * problem.intercept
+        )
+
+    def _target(self) -> float:
+        return self._sigma * (1 - self._problem.of_own_class(self._B).sum()) if self._problem.hard else 1.0
+
+    def _objective(self) -> float:
+        own, norm = self._problem.of_own_class(self._B), (self._B * self._scores).sum()
+        if self._problem.hard:
+            imbalance = np.square(self._B.sum(axis=1)).sum()
+            return float(norm + self._sigma * (1 - own.sum()) ** 2 + self._rho * imbalance) / 2
+        return float(norm / 2 - own.sum() + (self._problem.diagonal * own * own).sum() / 2)
+
+    def _sets(self, points: Indices) -> Indices:
+        return (np.arange(0, self._B.size, self._B.shape[1])[:, None] + points).ravel()
+
+    def select(self, which: Indices, bound: Indices, free: Indices) -> Selection:
+        problem, B = self._problem, self._B
+        descent = (
+            problem.own * (self._target() - problem.diagonal * B) - self._scores - self._intercepts[:, None]
+        )
+        rises = problem.upper > B
+        violation = np.where(rises, descent, -np.inf).max(axis=0) - descent.min(axis=0)
+        is_free, movable = rises.sum(axis=0) > 1, problem.limits > 0
+        if len(violation) <= min(max(WHOLE, bound[0]), self._engine.most_variables):
+            points = np.flatnonzero(movable)
+        else:
+            # A point at rest has no violation. Those nearest to having one come next, in a scattered order.
+            lead = np.where(rises, descent, 0).sum(axis=0) - np.where(rises, np.inf, descent).min(axis=0)
+            key = np.where(is_free, violation, lead) + np.arange(len(lead)) * 2654435761 % (1 << 32) * 1e-22
+            inside, outside = (
+                ids[np.argsort(-key[ids])] for ids in map(np.flatnonzero, (is_free, movable & ~is_free))
+            )
+            room, last = 2 * free[0], self._newest
+            self._newest = np.r_[
+                inside[: room if len(inside) <= room else room // 2], outside[: 2 * bound[0]]
+            ]
+            # With part of the free points left out, each round would undo the last, were half of it not kept.
+            points = np.union1d(self._newest, last[is_free[last]][: room // 2 * (len(inside) > room)])
+        worst = max(violation.max(where=movable, initial=0), self._rho * np.abs(B.sum(axis=1)).max())
+        sets = WorkingSets(which, np.array([0, len(B) * len(points)]), self._sets(points))
+        extremes = np.array([[worst, -np.inf]]), np.array([[0, np.inf]]), np.zeros((1, 2))
+        return Selection(sets, np.array([is_free[points].sum()]), *extremes)
+
+    def solve(
+        self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
+    ) -> tuple[Floats, Indices]:
+        problem, points = self._problem, sets.variables[: len(sets.variables) // len(self._B)]
+        gram = self._classes.gram(0, points)
+        if gram is None:
+            gram = np.ascontiguousarray(self._engine.gram(problem.block.points[points]))
+        B, sums = self._B.take(points, axis=1), self._B.sum(axis=1)
+        # What is left of the sums is spread over many points, and must move no score by much.
+        most_drift = tolerance[0] * min(self._rho / self._typical, 1) / 4
+        intercepts = self._intercepts.copy()
+        solve = native.core().solve_joint32 if gram.dtype == np.float32 else native.core().solve_joint64
+        taken = solve(
+            gram,
+            *(values[points] for values in (problem.labels, problem.limits, problem.diagonal)),
+            B,
+            self._scores.take(points, axis=1),
+            self._intercepts,
+            sums,
+            *(self._rho, self._sigma, self._target(), tolerance[0] * 0.7, most_drift, int(steps[0]), seconds),
+        )
+        if not (np.abs(B).max() < 1e140 and np.isfinite(self._intercepts).all()):
+            # Only a matrix that is indefinite, if just by rounding, sends coefficients this far.
+            self._intercepts[:] = intercepts
+            return self.beta[sets.variables], np.zeros(1, dtype=np.int64)
+        B *= (B * problem.own[:, points]).any(axis=0)  # rounding may leave crumbs in a point that has left
+        if problem.intercept:
+            B = balanced_freely(B, problem.upper[:, points], sums)
+        return B.ravel(), np.array([taken])
+
+    def move(self, sets: WorkingSets, beta: Floats) -> Floats:
+        before, (k, n) = self._objective(), self._B.shape
+        offsets = np.searchsorted(sets.variables, n * np.arange(k + 1))
+        self._classes.move(WorkingSets(np.arange(k), offsets, sets.variables), beta)
+        self._scores = self._classes.gradient().reshape(k, n)
+        return np.array([self._objective() - before])
+
+    def balance(self) -> None:
+        """Make each class's sum zero, as the dual bound needs."""
+        B, problem = self._B, self._problem
+        if problem.intercept and np.abs(B.sum(axis=1)).max() > 1e-14 * np.abs(B).sum():
+            points = np.flatnonzero(B.any(axis=0))
+            sets = WorkingSets(np.zeros(1, np.int64), np.array([0, len(B) * len(points)]), self._sets(points))
+            self.move(sets, balanced_by_cancelling(B[:, points], problem.labels[points]).ravel())
+
+    def measure(self, which: Indices, multipliers: Floats, caps: Floats) -> Measures:
+        problem, objective = self._problem, self._objective()
+        norm, own = (self._B * self._scores).sum(), problem.of_own_class(self._B)
+        margins = problem.margins(self._scores + self._intercepts[:, None])[problem.costs > 0]
+        if problem.hard:
+            # The canonical model's relative gap, in this objective's units.
+            ratio = (norm / (margins.min() * own.sum())) ** 2 if margins.min() > 0 else np.inf
+            gap = objective * min(ratio - 1, 0.5)
+        else:
+            slack = np.maximum(1 - margins, 0)
+            gap = (
+                norm / 2
+                + (problem.costs[problem.costs > 0] * (slack * slack if problem.squared else slack)).sum()
+                + objective
+            )
+        widths = np.where(np.isinf(problem.limits), own, problem.limits)[(own > 0) & (own < problem.limits)]
+        return Measures(*np.array([[objective, norm, gap, widths.sum(), np.square(widths).sum()]]).T)
+
+    def gradient(self) -> Floats:
+        return self._scores.ravel()

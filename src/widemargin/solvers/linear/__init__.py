@@ -1,0 +1,1 @@
+"""Coordinate descent and Newton's method for a penalty plus a loss."""

@@ -1,0 +1,214 @@
+"""Newton's method for a smooth loss with a kernel: minimise ``½ βᵀKβ + loss(Kβ + b)``.
+
+At the optimum ``β`` is the loss's response to its own scores, and sums to zero if ``b`` is free. With ``r``
+the response less ``β``, and ``H`` the loss's curvature, a step solves
+
+    Δ + H (KΔ + δb) = r,    ΣΔ = 0
+
+by conjugate residuals, which only multiply by ``K``. They are preconditioned by the exact solution for a
+``K`` of low rank. A run is a generator that yields what it needs multiplied, so that several share each pass
+over the kernel.
+"""
+
+import math
+from collections.abc import Generator, Sequence
+from typing import TypeAlias, TypeVar
+
+import numpy as np
+
+from widemargin._arrays import Floats
+from widemargin.engines.design import Design
+from widemargin.engines.kernel_matrix import KernelMatrix
+from widemargin.solvers.linear.curvature import Curvature
+from widemargin.solvers.linear.line_search import line_minimum
+from widemargin.solvers.linear.newton_system import Operator, hessian_root, inverse_of
+from widemargin.solvers.linear.objective import LEAST_TOL, Loss, dot
+from widemargin.solvers.linear.solver import LinearSolution
+from widemargin.solvers.threads import serial_blas
+
+_Result = TypeVar("_Result")
+# Yields coefficients, and is sent K times them.
+_Run: TypeAlias = Generator[Floats, Floats, _Result]
+
+# The approximation's rank makes its factors cost about this many products with K, within these limits.
+_FACTOR_PRODUCTS, _LEAST_RANK, _MOST_RANK = 4.0, 300, 1200
+# The shares of the budget for its features, for its factors, and for the directions of one step.
+_FEATURE_SHARE, _FACTOR_SHARE, _DIRECTION_SHARE = 0.4, 0.1, 0.2
+_FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 8, 100
+# A run ends after this many steps that improved neither the objective nor the residual by these shares.
+_IDLE_STEPS, _OBJECTIVE_GAIN, _RESIDUAL_GAIN = 4, 1e-6, 0.05
+# Or after this many unsolved systems, if C times the trace of K is so large that rounding is the cause.
+_GREATEST_CONDITION, _FAILURES = 1e13, 8
+
+
+def solve_with_kernel(
+    K: KernelMatrix, losses: Sequence[Loss], intercept: bool, tol: float, max_iter: int
+) -> list[LinearSolution]:
+    """One solution a loss. Its weights are ``β`` and then ``b``, with one row a score."""
+    with np.errstate(all="ignore"), serial_blas():
+        low_rank = _LowRank(K, math.prod(losses[0].shape[1:]), intercept)
+        scores = sum(math.prod(loss.shape) for loss in losses)
+        room = _DIRECTION_SHARE * K.budget / (24 * scores)
+        directions = int(np.clip(room, _FEWEST_DIRECTIONS, _MOST_DIRECTIONS))
+        runs = [_Newton(K, low_rank, loss, max(tol, LEAST_TOL), directions).run(max_iter) for loss in losses]
+        wanted = {index: next(run) for index, run in enumerate(runs)}
+        solutions: dict[int, LinearSolution] = {}
+        while wanted:
+            products = K.times(np.column_stack(list(wanted.values())).T)
+            for index, product in zip(list(wanted), np.split(products, len(wanted)), strict=True):
+                image = np.ascontiguousarray(product.T).reshape(losses[index].shape)
+                try:
+                    wanted[index] = runs[index].send(image)
+                except StopIteration as stop:
+                    solutions[index] = stop.value
+                    del wanted[index]
+    return [solutions[index] for index in range(len(losses))]
+
+
+class _LowRank:
+    """Solves a step's equations for ``K = LLᵀ`` and the diagonal of ``H``, one score at a time."""
+
+    def __init__(self, K: KernelMatrix, outputs: int, intercept: bool) -> None:
+        rank = min(max(math.sqrt(_FACTOR_PRODUCTS * K.count * K.cost / outputs), _LEAST_RANK), _MOST_RANK)
+        room = min(
+            _FEATURE_SHARE * K.budget / (8 * K.count), math.sqrt(_FACTOR_SHARE * K.budget / (8 * outputs))
+        )
+        self.design = Design(K.features(max(int(min(rank, room)), 1)), float(intercept), K.engine.threads)
+        self.intercept = intercept
+        self._weights, self._inverses = np.zeros(0), list[Operator]()
+
+    def prepare(self, weights: Floats) -> list[Operator]:
+        """The factors for this diagonal. Least squares has the same one for every class and step."""
+        if not np.array_equal(weights, self._weights):
+            self._weights, self._inverses = weights, []
+            for column in weights.reshape(len(weights), -1).T:
+                rows = np.flatnonzero(column > 0)
+                ridge = np.ones(self.design.width)
+                if self.intercept and len(rows):
+                    ridge[-1] = 1e-30 * column.sum()
+                root = hessian_root(self.design, Curvature(rows, column[rows], 1.0), ridge)
+                self._inverses.append(inverse_of(root))
+        return self._inverses
+
+    def solve(self, weights: Floats, inverses: list[Operator], residual: Floats) -> tuple[Floats, Floats]:
+        """``Δ`` and ``δb``."""
+        images = self.design.combine(residual)
+        parts = zip(inverses, np.atleast_2d(images), strict=True)
+        low = np.array([inverse(image) for inverse, image in parts]).reshape(images.shape)
+        step = residual - weights * self.design.scores(low)
+        if step.ndim == 2:  # a point's coefficients sum to zero over the classes
+            step -= step.mean(axis=1, keepdims=True)
+        if self.intercept:
+            step -= step.mean(axis=0)
+        shift = low[..., -1] * self.design.constant
+        return step, shift - shift.mean() if step.ndim == 2 else shift
+
+
+class _Newton:
+    def __init__(self, K: KernelMatrix, low_rank: _LowRank, loss: Loss, tol: float, directions: int) -> None:
+        self.K, self.low_rank, self.loss, self.tol, self.directions = K, low_rank, loss, tol, directions
+        self.beta, self.intercept = np.zeros(loss.shape), np.zeros(loss.shape[1:])
+        self.image = np.zeros(loss.shape)  # Kβ
+        self.failures = 0  # steps whose equations were not solved
+        self.beyond_float64 = loss.strength * K.diagonal.sum() > _GREATEST_CONDITION
+
+    def run(self, max_iter: int) -> _Run[LinearSolution]:
+        steps, idle, least_primal, least_residual = 0, 0, math.inf, math.inf
+        aim = self.tol
+        while True:
+            response = self._response(self.image + self.intercept)
+            primal, residual = self._primal(), _length(response - self.beta) / (_length(response) or 1.0)
+            progress = primal < (1 - _OBJECTIVE_GAIN) * least_primal and self.K.positive
+            idle = 0 if progress or residual < (1 - _RESIDUAL_GAIN) * least_residual else idle + 1
+            least_primal, least_residual = min(primal, least_primal), min(residual, least_residual)
+            spent = (
+                steps >= max_iter
+                or idle >= _IDLE_STEPS
+                or (self.beyond_float64 and self.failures > _FAILURES)
+            )
+            if residual <= aim or spent:
+                solution = yield from self._certify(steps, residual <= self.tol)
+                if solution.converged or spent:
+                    return solution
+                aim = residual / 10
+                response = self._response(self.image + self.intercept)
+            accuracy = min(0.1, max(residual, aim / 2 / (residual or 1.0)))
+            self._advance(response, *(yield from self._direction(response, accuracy)))
+            steps += 1
+
+    def _response(self, scores: Floats) -> Floats:
+        return self.loss.respond(scores, self.beta, math.inf)
+
+    def _primal(self) -> float:
+        return dot(self.beta, self.image) / 2 + self.loss.value(self.image + self.intercept)
+
+    def _direction(self, response: Floats, accuracy: float) -> _Run[tuple[Floats, Floats, Floats]]:
+        """``Δ``, ``KΔ`` and ``δb``. Each new direction's effect is made orthogonal to the earlier ones'."""
+        curvature = self.loss.curvature(response, math.inf)
+        weights = np.zeros(self.loss.shape)
+        weights[curvature.rows] = curvature.diagonal
+        inverses = self.low_rank.prepare(weights)
+        residual = (response - self.beta).ravel()
+        shape, size, goal = self.loss.shape, residual.size, accuracy * _length(residual)
+        # A row is a direction's effect on the equations, and then its Δ, KΔ and δb.
+        earlier = np.empty((min(self.directions, size + 1), 3 * size + self.intercept.size))
+        total = np.zeros(earlier.shape[1])
+        for count in range(len(earlier)):
+            if _length(residual) <= goal:
+                break
+            step, shift = self.low_rank.solve(weights, inverses, residual.reshape(shape))
+            image = yield step
+            effect = step.copy()
+            effect[curvature.rows] += curvature.times((image + shift)[curvature.rows])
+            row = np.concatenate([part.ravel() for part in (effect, step, image, shift)])
+            for _ in range(2):  # twice, since once leaves rounding
+                row -= (earlier[:count, :size] @ row[:size]) @ earlier[:count]
+            if not 1e-10 * _length(effect) < (length := _length(row[:size])) < math.inf:
+                break
+            earlier[count] = row / length
+            total += dot(earlier[count, :size], residual) * earlier[count]
+            residual = (response - self.beta).ravel() - total[:size]
+        self.failures += _length(residual) > goal
+        _, step, image, shift = np.split(total, [size, 2 * size, 3 * size])
+        return step.reshape(shape), image.reshape(shape), shift.reshape(shape[1:])
+
+    def _advance(self, response: Floats, step: Floats, image: Floats, shift: Floats) -> None:
+        """Goes as far as lowers the objective most or, where that is no guide, lowers the residual."""
+        scores, change = self.image + self.intercept, image + shift
+        first, bend = dot(self.beta, image) - dot(response, change), dot(step, image)
+
+        def slope(length: float) -> float:
+            return first + length * bend - dot(self._response(scores + length * change) - response, change)
+
+        def lowers_residual(length: float) -> bool:
+            moved = self._response(scores + length * change) - self.beta - length * step
+            return _length(moved) < (1 - length / 10) * _length(response - self.beta)
+
+        if self.K.positive and first < -1e-12 * self._primal():
+            length = line_minimum(slope, first, 1.0)
+        else:
+            length = next(filter(lowers_residual, 0.5 ** np.arange(20)), 0.0)
+        if length > 0:
+            self.beta, self.image = self.beta + length * step, self.image + length * image
+            self.intercept = self.intercept + length * shift
+
+    def _certify(self, steps: int, stationary: bool) -> _Run[LinearSolution]:
+        """From a fresh product, since the updates gather rounding."""
+        self.image = yield self.beta
+        norm, primal, dual = dot(self.beta, self.image), self._primal(), -math.inf
+        if self.K.positive and norm < -1e-6 * _length(self.beta) ** 2 * self.K.diagonal.mean():
+            self.K.positive = False
+        if self.K.positive:
+            dual = np.fmax(self.loss.gain(self.beta) - norm / 2, 0.0)  # NaN where β is not feasible
+            if not primal - dual <= self.tol**2 * primal:
+                response = self._response(self.image + self.intercept)
+                response = self.loss.balanced(response) if self.low_rank.intercept else response
+                dual = np.fmax(self.loss.gain(response) - dot(response, (yield response)) / 2, dual)
+        # Rounding in Kβ can make the two bounds cross, and then neither is to be trusted to tol.
+        converged = abs(primal - dual) <= self.tol * primal if self.K.positive else stationary
+        weights = np.concatenate([self.beta, self.intercept[None]]).T
+        return LinearSolution(weights, self.beta, primal, min(float(dual), primal), bool(converged), steps)
+
+
+def _length(vector: Floats) -> float:
+    return math.sqrt(dot(vector, vector))

@@ -1,0 +1,107 @@
+"""Newton's step for the L1 penalty: minimise ``g·δ + ½ δᵀXᵀHXδ + ‖w + δ‖₁`` over a working set of features.
+
+Coordinate descent finds which weights are zero. Where it crawls, as on unscaled or collinear features, the
+others are then solved for directly.
+"""
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+
+from widemargin._arrays import Floats, Indices
+from widemargin.engines.design import Design
+from widemargin.solvers.linear.curvature import Curvature
+from widemargin.solvers.linear.newton_system import hessian_root
+from widemargin.solvers.linear.objective import Objective
+
+# The working set is the support and as many violators again, but at least this many.
+_FEWEST_ENTERING = 64
+# Up to this many features, the model can be held as a triangular factor. A small one always is.
+_LARGEST_ROOT, _SMALL_ROOT = 1200, 200
+# The share of its own curvature that each feature gets as damping, so that the factor exists.
+_DAMPING = 1e-24
+_PASSES, _ROUNDS = 100, 5
+# The direct solves of one round cost about this many multiply-adds at most.
+_DIRECT_WORK = 3e8
+
+
+class LassoSystem:
+    """Finds the directions of one Newton run."""
+
+    def __init__(self, objective: Objective) -> None:
+        self.objective = objective
+        self._crawled = False
+
+    def direction(self, curvature: Curvature, weights: Floats, image: Floats, accuracy: float) -> Floats:
+        if not len(curvature.rows):
+            return -weights * self.objective.penalised
+        features = self._working_set(weights, image)
+        part = self.objective.design.select(curvature.rows, features[:-1])
+        factored = len(features) <= (_LARGEST_ROOT if self._crawled or not part.is_sparse else _SMALL_ROOT)
+        columns = _factor_columns(part, curvature) if factored else _scaled_columns(part, curvature)
+        tolerance = accuracy * max(self.objective.residual(weights, image, 1.0), 0.0)
+        penalties, start = self.objective.penalised[features], weights[features]
+        fresh = start.copy()
+
+        def gradient() -> Floats:
+            return columns.scores(columns.combine(fresh - start)) - image[features]
+
+        for seed in range(_ROUNDS):
+            _, violation = columns.core.linear_descend_lasso(
+                columns.rows, gradient(), penalties, columns.norms, fresh, tolerance, _PASSES, seed
+            )
+            self._crawled |= violation > tolerance
+            # A small violation can hide a long way to go along a valley, so a small model is always solved.
+            if violation <= tolerance and (seed > 0 or len(features) > _SMALL_ROOT):
+                break
+            for _ in range(int(1 + _DIRECT_WORK / len(features) ** 3) if factored else 0):
+                part.rows.check()
+                if _solve_support(columns.X, gradient(), penalties, fresh):
+                    break
+        direction = np.zeros_like(weights)
+        direction[features] = fresh - start
+        return direction
+
+    def _working_set(self, weights: Floats, image: Floats) -> Indices:
+        """In increasing order, and so with the constant feature last."""
+        chosen = weights != 0
+        chosen[-1] = True
+        entering = np.flatnonzero(~chosen & (np.abs(image) > 1))
+        most = max(_FEWEST_ENTERING, int(chosen.sum()))
+        chosen[entering[np.argsort(-np.abs(image[entering]), kind="stable")[:most]]] = True
+        return np.flatnonzero(chosen)
+
+
+def _scaled_columns(part: Design, curvature: Curvature) -> Design:
+    """The columns of ``√H X``, as rows."""
+    roots = np.sqrt(curvature.weights)
+    if not part.is_sparse:
+        return part.derive(np.ascontiguousarray(part.block(np.arange(part.count), roots).T), 0.0)
+    whole = sparse.hstack([part.X, sparse.csr_array(np.full((part.count, 1), part.constant))], format="csr")
+    return part.derive((sparse.diags_array(roots) @ whole).T.tocsr(), 0.0)
+
+
+def _factor_columns(part: Design, curvature: Curvature) -> Design:
+    """Vectors with the same dot products as those columns, but no longer than there are columns."""
+    local = Curvature(np.arange(part.count), curvature.weights, curvature.typical)
+    squares = part.combine(curvature.weights, squared=True)
+    ridge = _DAMPING * np.where(squares > 0, squares, squares.max() or 1.0)
+    return part.derive(np.ascontiguousarray(hessian_root(part, local, ridge).T), 0.0)
+
+
+def _solve_support(columns: Floats, gradient: Floats, penalties: Floats, weights: Floats) -> bool:
+    """Moves the weights towards the optimum for their signs. Returns False if one reached zero on the way."""
+    support = np.flatnonzero((weights != 0) | (penalties == 0))
+    if not len(support):
+        return True
+    root = np.linalg.qr(columns[support].T, mode="r")
+    step = -lapack.dpotrs(root, gradient[support] + penalties[support] * np.sign(weights[support]))[0]
+    if not np.isfinite(step).all():
+        return True
+    shrinks = (weights[support] * step < 0) & (penalties[support] > 0)
+    reach = np.where(shrinks, -weights[support] / step, np.inf)
+    first = reach.argmin()
+    weights[support] += min(reach[first], 1.0) * step
+    if reach[first] < 1:
+        weights[support[first]] = 0
+    return bool(reach[first] >= 1)

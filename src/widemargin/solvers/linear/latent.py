@@ -1,0 +1,102 @@
+"""The latent SVM: a bag of candidates scores as its best one does.
+
+    minimise ½‖w‖² + Σ_b C_b (1 − y_b max_{i ∈ b} f_i)₊
+
+A negative bag's term is convex. A positive's becomes so, and no smaller, once its candidate is fixed. So
+fixing each positive's best candidate and solving what remains never raises the objective.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import TypeAlias
+
+import numpy as np
+
+from widemargin._arrays import Flags, Floats, Indices
+from widemargin.engines.design import Design
+from widemargin.solvers.linear.objective import LEAST_TOL, Loss, Objective, dot
+from widemargin.solvers.linear.solver import LinearSolution, solve
+
+# From where each bag begins among some rows to the convex loss on those rows.
+BagLoss: TypeAlias = Callable[[Indices], Loss]
+
+# One convex problem gets this many iterations for each working set, and this many working sets.
+_ITERATIONS, _WORKING_SETS = 1000, 200
+# A convex problem is solved only to this share of what the last alternation gained, until they gain no more.
+_ROUGH = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Bags:
+    """Bag ``b`` has the design's rows from ``offsets[b]`` to ``offsets[b + 1]``."""
+
+    design: Design
+    offsets: Indices
+    positive: Flags
+    loss: BagLoss
+
+
+def best_rows(scores: Floats, offsets: Indices) -> Indices:
+    """The row with the highest score in each bag. A tie goes to the first."""
+    highest = np.maximum.reduceat(scores, offsets[:-1])
+    winners = np.flatnonzero(~(scores < highest.repeat(np.diff(offsets))))
+    return winners[np.searchsorted(winners, offsets[:-1])]
+
+
+def alternate(bags: Bags, start: Floats, tol: float, max_iter: int) -> tuple[LinearSolution, list[float]]:
+    """From the weights ``start``. Also returns the objective after each alternation.
+
+    The solution's dual bounds the last convex problem, and its iterations are the alternations.
+    """
+    tol = max(tol, LEAST_TOL)
+    whole = bags.loss(np.arange(len(bags.offsets)))
+    weights, coefficients, scores = start, np.zeros(bags.design.count), bags.design.scores(start)
+    best = best_rows(scores, bags.offsets)
+    primal = _penalty(weights) + whole.value(scores[best])
+    history: list[float] = []
+    dual, accuracy, converged = 0.0, max(tol, _ROUGH), False
+    while len(history) < max_iter and not converged:
+        convex = _solve_convex(bags, best, weights, coefficients, accuracy)
+        coefficients, dual, previous = convex.coefficients, convex.dual, primal
+        scores = bags.design.scores(convex.weights)
+        fresh_best = best_rows(scores, bags.offsets)
+        fresh = _penalty(convex.weights) + whole.value(scores[fresh_best])
+        if fresh <= primal:
+            weights, primal, best = convex.weights, fresh, fresh_best
+        history.append(primal)
+        settled = previous - primal <= tol * primal
+        converged = settled and primal - dual <= tol * primal
+        if settled and accuracy <= tol:
+            break
+        accuracy = max(min(_ROUGH * (previous - primal) / primal, accuracy), tol / 2)
+    return LinearSolution(weights, coefficients, primal, min(dual, primal), converged, len(history)), history
+
+
+def _penalty(weights: Floats) -> float:
+    return dot(weights[:-1], weights[:-1]) / 2
+
+
+def _solve_convex(
+    bags: Bags, best: Indices, weights: Floats, coefficients: Floats, tol: float
+) -> LinearSolution:
+    """With each positive's candidate fixed at ``best``. A negative's join as they come to matter."""
+    design, offsets, positive = bags.design, bags.offsets, bags.positive
+    whole = bags.loss(np.arange(len(offsets)))
+    held = np.add.reduceat(coefficients, offsets[:-1])
+    coefficients = np.minimum(coefficients, 0)
+    coefficients[best[positive]] = held[positive]
+    working = coefficients != 0
+    worst = best.copy()
+    for _ in range(_WORKING_SETS):
+        working[worst] = True
+        rows = np.flatnonzero(working)
+        part = design.derive(design.X[rows], design.constant)
+        objective = Objective(part, bags.loss(np.searchsorted(rows, offsets)), free_intercept=True)
+        solution = solve(objective, tol / 2, _ITERATIONS, start=(weights, coefficients[rows]))
+        weights, coefficients[rows] = solution.weights, solution.coefficients
+        scores = design.scores(weights)
+        worst[~positive] = best_rows(scores, offsets)[~positive]
+        primal = _penalty(weights) + whole.value(scores[worst])
+        if primal - solution.dual <= tol * primal or working[worst].all():
+            break
+    return replace(solution, coefficients=coefficients, primal=primal)

@@ -1,0 +1,1 @@
+"""Rules that learn from one point at a time."""
