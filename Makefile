@@ -2,6 +2,7 @@
 PYTHON ?= python3
 TESTS ?= tests
 MUTANTS ?= 50000
+CUDA ?= cuda12
 
 BIN := .venv/bin
 PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
@@ -10,8 +11,9 @@ BUILD := PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP)
 BUILD_FLAGS := --no-build-isolation --no-deps
 # Folders count too, so that a deleted file is noticed.
 SOURCES := pyproject.toml CMakeLists.txt $(shell find src -name __pycache__ -prune -o -print)
+CXX_FILES := $(shell find src tests -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
 
-.PHONY: demo install test lint format sanitize fuzz clean
+.PHONY: demo install test lint format sanitize fuzz gpu-check clean
 
 demo: install
 	$(BIN)/widemargin demo
@@ -24,17 +26,23 @@ test: install .venv/extra-test.stamp
 lint: .venv/extra-test.stamp .venv/extra-lint.stamp
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
+	$(BIN)/clang-format --dry-run -Werror $(CXX_FILES)
 	$(BIN)/mypy --strict
 
 format: .venv/extra-lint.stamp
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
+	$(BIN)/clang-format -i $(CXX_FILES)
+
+gpu-check: install .venv/extra-$(CUDA).stamp
+	$(BIN)/python -m benchmarks.scaling gpu $(if $(DATA),--data "$(DATA)")
 
 # Python itself is not instrumented, so the sanitiser's runtime is preloaded, and the C++ library with it for
 # exceptions. The interpreter never frees everything, which rules out the leak check. This needs Linux and g++.
 NATIVE_TESTS ?= tests/engines/cpu/test_cpu_engine.py tests/engines/test_design.py tests/test_random_fits.py tests/images \
 	tests/io/test_libsvm_text.py $(patsubst %,tests/native/test_%.py,boundary calls fuzzed_files) \
-	$(patsubst %,tests/estimators/test_%.py,probabilities linear_svc linear_svr perceptron sgd latent)
+	tests/estimators/kernel/test_probabilities.py \
+	$(patsubst %,tests/estimators/linear/test_%.py,linear_svc linear_svr perceptron sgd latent)
 SANITIZED := PYTHONPATH="$(CURDIR)/build/sanitized" \
 	LD_PRELOAD="$$($(CXX) -print-file-name=libasan.so) $$($(CXX) -print-file-name=libstdc++.so)" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1

@@ -38,8 +38,7 @@ __attribute__((noinline)) static void __syncthreads() {
 }
 
 // Each thread offers a value, and gets all of its warp's. Consecutive exchanges use different arrays.
-template <class V>
-static const V* exchange(V value) {
+template <class V> static const V* exchange(V value) {
     static V offers[2][THREADS];
     static unsigned turns[THREADS];
     V* turn = offers[turns[threadIdx.x]++ % 2];
@@ -47,10 +46,8 @@ static const V* exchange(V value) {
     __syncthreads();
     return turn + threadIdx.x / WARP * WARP;
 }
-template <class V>
-static V __shfl_sync(unsigned, V value, int lane) { return exchange(value)[lane & (WARP - 1)]; }
-template <class V>
-static V __shfl_xor_sync(unsigned, V value, int mask) { return exchange(value)[threadIdx.x % WARP ^ mask]; }
+template <class V> static V __shfl_sync(unsigned, V value, int lane) { return exchange(value)[lane & (WARP - 1)]; }
+template <class V> static V __shfl_xor_sync(unsigned, V value, int mask) { return exchange(value)[threadIdx.x % WARP ^ mask]; }
 static unsigned __ballot_sync(unsigned, bool vote) {
     const bool* votes = exchange(vote);
     unsigned bits = 0;
@@ -58,8 +55,7 @@ static unsigned __ballot_sync(unsigned, bool vote) {
     return bits;
 }
 
-template <class To>
-static To read_as(const void* from) {
+template <class To> static To read_as(const void* from) {
     To to;
     memcpy(&to, from, sizeof to);
     return to;

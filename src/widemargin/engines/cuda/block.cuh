@@ -18,7 +18,7 @@ enum Field { BETA, GRADIENT, LOWER, UPPER };
 enum Status { CAN_RISE = 1, CAN_FALL = 2, FREE = 3, SECOND_SUM = 4, NEGATED = 8 };
 
 __device__ int status_of(int code, double beta, double lower, double upper) {
-    const bool up = beta < upper, down = beta > lower;
+    const bool up = beta < upper, down = lower < beta;
     return code | (code & NEGATED ? down * CAN_RISE + up * CAN_FALL : up * CAN_RISE + down * CAN_FALL);
 }
 __device__ int sum_of(int status) { return (status & SECOND_SUM) != 0; }
@@ -28,12 +28,10 @@ struct Add {
     __device__ double operator()(double a, double b) const { return a + b; }
 };
 struct Max {
-    template <class V>
-    __device__ V operator()(V a, V b) const { return a > b ? a : b; }
+    template <class V> __device__ V operator()(V a, V b) const { return a > b ? a : b; }
 };
 
-template <class V, class Combine>
-__device__ V warp_reduce(V value, Combine combine) {
+template <class V, class Combine> __device__ V warp_reduce(V value, Combine combine) {
     for (int reach = WARP / 2; reach > 0; reach /= 2) value = combine(value, __shfl_xor_sync(ALL_LANES, value, reach));
     return value;
 }
@@ -47,8 +45,7 @@ __device__ float warp_reduce(float value, Max) {
 #endif
 
 // Every thread gets the result, which does not depend on the order in which the warps arrive.
-template <class Combine>
-__device__ double block_reduce(double value, Combine combine) {
+template <class Combine> __device__ double block_reduce(double value, Combine combine) {
     __shared__ double by_warp[32];
     value = warp_reduce(value, combine);
     __syncthreads();

@@ -2,8 +2,8 @@
 
 // `spans` has each QP's first variable and size, `multipliers` two numbers for each, and `out` five.
 extern "C" __global__ void __launch_bounds__(512)
-measure(const double* table, Index stride, const signed char* codes, const double* linear, const double* diagonal,
-        const Index* spans, const double* multipliers, const double* caps, double* out) {
+    measure(const double* table, Index stride, const signed char* codes, const double* linear, const double* diagonal,
+            const Index* spans, const double* multipliers, const double* caps, double* out) {
     const Index qp = blockIdx.x, first = spans[2 * qp], end = first + spans[2 * qp + 1];
     double sums[5] = {};
     for (Index v = first + threadIdx.x; v < end; v += blockDim.x) {

@@ -5,8 +5,8 @@
 #define POINTS_A_BLOCK 8
 
 // out[r] = X[points[r]] − centre, padded with zeros to `stride`, and its squared norm. `out` may be null.
-extern "C" __global__ void gather_points(const void* X, Index is_float64, Index width, const double* centre,
-                                         const Index* points, Index count, T* out, Index stride, T* norms) {
+extern "C" __global__ void gather_points(const void* X, Index is_float64, Index width, const double* centre, const Index* points,
+                                         Index count, T* out, Index stride, T* norms) {
     for (unsigned k = threadIdx.x / WARP; k < POINTS_A_BLOCK; k += blockDim.x / WARP) {
         const Index r = Index(blockIdx.x) * POINTS_A_BLOCK + k, first = r < count ? points[r] * width : 0;
         double norm = 0;

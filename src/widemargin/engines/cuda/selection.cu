@@ -18,8 +18,8 @@ __device__ unsigned hash_of(Index v, Index salt) { return unsigned(v) * 26544357
 // Flags the chosen variables in `chosen`, which starts as zeros. A variable at a bound is left out if it is further
 // than `reach` times the violation from violating, unless the quota covers its whole QP.
 extern "C" __global__ void __launch_bounds__(1024)
-select_working_sets(const double* table, Index stride, const signed char* codes, const Index* tasks, Index sums,
-                    double reach, Index salt, bool* chosen, double* summaries) {
+    select_working_sets(const double* table, Index stride, const signed char* codes, const Index* tasks, Index sums, double reach,
+                        Index salt, bool* chosen, double* summaries) {
     __shared__ unsigned counts[LISTS][256];
     __shared__ Key prefix[LISTS], limit[LISTS];
     __shared__ Index wanted[LISTS];
@@ -28,7 +28,8 @@ select_working_sets(const double* table, Index stride, const signed char* codes,
 
     const auto each_variable = [&](auto visit) {
         for (Index v = task[FIRST] + threadIdx.x; v < task[FIRST] + task[SIZE]; v += blockDim.x) {
-            const int status = status_of(codes[v], table[BETA * stride + v], table[LOWER * stride + v], table[UPPER * stride + v]);
+            const int status =
+                status_of(codes[v], table[BETA * stride + v], table[LOWER * stride + v], table[UPPER * stride + v]);
             const double descent = -sign_of(status) * table[GRADIENT * stride + v];
             if (status & FREE && descent == descent) visit(v, sum_of(status), status & FREE, descent);
         }
@@ -41,14 +42,16 @@ select_working_sets(const double* table, Index stride, const signed char* codes,
     });
     for (int sum = 0; sum < 2; ++sum) {
         highest[sum] = block_reduce(highest[sum], Max()), lowest[sum] = -block_reduce(-lowest[sum], Max());
-        if (threadIdx.x == 0) summary[sum * SUMMARY_FIELDS + HIGHEST] = highest[sum], summary[sum * SUMMARY_FIELDS + LOWEST] = lowest[sum];
+        if (threadIdx.x == 0)
+            summary[sum * SUMMARY_FIELDS + HIGHEST] = highest[sum], summary[sum * SUMMARY_FIELDS + LOWEST] = lowest[sum];
     }
     // Without a sum the multiplier is zero, as if a free variable had that descent.
     const double top[2] = {sums ? highest[0] : fmax(highest[0], 0.0), highest[1]};
     const double bottom[2] = {sums ? lowest[0] : fmin(lowest[0], 0.0), lowest[1]};
     const double violation = fmax(top[0] - bottom[0], top[1] - bottom[1]);
     const bool violated = violation > 1e-300 && violation < INFINITE;
-    const double scale = violated ? 1 / violation : 1, slack = violated && task[BOUND_QUOTA] < task[SIZE] ? reach * violation : INFINITE;
+    const double scale = violated ? 1 / violation : 1,
+                 slack = violated && task[BOUND_QUOTA] < task[SIZE] ? reach * violation : INFINITE;
 
     // The share of each list's violators that is drawn. A violator is on the wrong side of its sum's multiplier.
     double free_descent[2] = {}, free_count[2] = {}, multiplier[2], drawn[2][2] = {};
@@ -63,7 +66,8 @@ select_working_sets(const double* table, Index stride, const signed char* codes,
     const auto violates = [&](int sum, int freedom, double descent) {
         return freedom == CAN_RISE ? descent > multiplier[sum] : freedom == CAN_FALL && descent < multiplier[sum];
     };
-    each_variable([&](Index, int sum, int freedom, double descent) { drawn[sum][freedom == CAN_FALL] += violates(sum, freedom, descent); });
+    each_variable(
+        [&](Index, int sum, int freedom, double descent) { drawn[sum][freedom == CAN_FALL] += violates(sum, freedom, descent); });
     for (int k = 0; k < 4; ++k) {
         const double violators = block_reduce(drawn[k / 2][k % 2], Add());
         drawn[k / 2][k % 2] = violators > task[BOUND_QUOTA] ? task[DRAWN] / violators : 0;
@@ -72,7 +76,8 @@ select_working_sets(const double* table, Index stride, const signed char* codes,
     // A key is the distance from the list's extreme, in float32, and then a hash, which spreads a choice among equals.
     // Variables that are drawn come right after the extreme.
     const auto each_key = [&](Index v, int sum, int freedom, double descent, auto visit) {
-        const bool is_drawn = violates(sum, freedom, descent) && hash_of(v, salt) < 4294967296.0 * drawn[sum][freedom == CAN_FALL];
+        const bool is_drawn =
+            violates(sum, freedom, descent) && hash_of(v, salt) < 4294967296.0 * drawn[sum][freedom == CAN_FALL];
         const auto key = [&](double distance) {
             const unsigned steepness = distance == 0 ? 0 : is_drawn ? 1 : 2 + __float_as_uint(float(distance * scale));
             return Key(steepness) << 32 | hash_of(v, 0);
@@ -117,6 +122,7 @@ select_working_sets(const double* table, Index stride, const signed char* codes,
     });
     for (int sum = 0; sum < 2; ++sum) {
         const double total = block_reduce(free_descent[sum], Add()), count = block_reduce(free_count[sum], Add());
-        if (threadIdx.x == 0) summary[sum * SUMMARY_FIELDS + FREE_DESCENT] = total, summary[sum * SUMMARY_FIELDS + FREE_COUNT] = count;
+        if (threadIdx.x == 0)
+            summary[sum * SUMMARY_FIELDS + FREE_DESCENT] = total, summary[sum * SUMMARY_FIELDS + FREE_COUNT] = count;
     }
 }

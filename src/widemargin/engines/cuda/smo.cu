@@ -7,8 +7,9 @@
 #ifndef SLOTS_A_THREAD
 #define SLOTS_A_THREAD 8
 #endif
-#define FOR_EACH_SLOT(k, c) \
-    _Pragma("unroll") for (int k = 0, c = threadIdx.x; k < SLOTS_A_THREAD; ++k, c += blockDim.x) if (c >= size) break; else
+#define FOR_EACH_SLOT(k, c)                                                                                            \
+    _Pragma("unroll") for (int k = 0, c = threadIdx.x; k < SLOTS_A_THREAD; ++k, c += blockDim.x) if (c >= size) break; \
+    else
 
 struct Best {
     T value;
@@ -33,8 +34,8 @@ __device__ double shifted(double beta, double by, double bound) {
 // to date, so another launch can go on from them. `steps` holds the most steps for each set, and gets the steps taken.
 // Every branch that leaves or restarts the loop depends only on values that all threads share.
 extern "C" __global__ void __launch_bounds__(640)
-smo(const T* __restrict__ grams, double* table, Index stride, const signed char* codes, const double* tolerances, Index* steps,
-    Index slots, Index sums) {
+    smo(const T* __restrict__ grams, double* table, Index stride, const signed char* codes, const double* tolerances,
+        Index* steps, Index slots, Index sums) {
     __shared__ Best leaders[2][32], partners[32];
     __shared__ T least_by_warp[2][32], step_length;
     __shared__ int new_status[2];
@@ -107,16 +108,19 @@ smo(const T* __restrict__ grams, double* table, Index stride, const signed char*
         FOR_EACH_SLOT(k, c) row_j[k] = K[Index(j) * size + c];
         if (own.slot == j) {
             const int code_i = codes[first + i], code_j = codes[first + j];
-            const double beta_i = beta[i], lower_i = lower[i], upper_i = upper[i], beta_j = beta[j], lower_j = lower[j], upper_j = upper[j];
+            const double beta_i = beta[i], lower_i = lower[i], upper_i = upper[i], beta_j = beta[j], lower_j = lower[j],
+                         upper_j = upper[j];
             const double bound_i = code_i & NEGATED ? lower_i : upper_i, bound_j = code_j & NEGATED ? upper_j : lower_j;
             const T least_curvature = (fabs(diagonal_i) + fabs(own_diagonal)) * epsilon + flat;
             const T free_step = own_slope / Max()(diagonal_i + own_diagonal - 2 * own_value, least_curvature);
             const double length = fmin(double(free_step), fmin(fabs(bound_i - beta_i), fabs(bound_j - beta_j)));
-            const double next_i = shifted(beta_i, sign_of(code_i) * length, bound_i), next_j = shifted(beta_j, -sign_of(code_j) * length, bound_j);
+            const double next_i = shifted(beta_i, sign_of(code_i) * length, bound_i),
+                         next_j = shifted(beta_j, -sign_of(code_j) * length, bound_j);
             const bool stuck = !(length < 1e140) || (next_i == beta_i && next_j == beta_j);
             if (!stuck) beta[i] = next_i, beta[j] = next_j;
             step_length = stuck ? T(-1) : T(length);
-            new_status[0] = status_of(code_i, next_i, lower_i, upper_i), new_status[1] = status_of(code_j, next_j, lower_j, upper_j);
+            new_status[0] = status_of(code_i, next_i, lower_i, upper_i),
+            new_status[1] = status_of(code_j, next_j, lower_j, upper_j);
         }
         __syncthreads();
         const T length = step_length;

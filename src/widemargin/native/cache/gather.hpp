@@ -73,7 +73,8 @@ void gather_gram(const KernelCache<T>& cache, const std::vector<typename KernelC
     std::vector<T> norms(round_up(size, strip));
     for (int64_t j = 0; j < size; ++j) {
         const int64_t page = places[j].column / chunk;
-        if (runs.empty() || runs.back().block != places[j].block || runs.back().page != page) runs.push_back({places[j].block, page, 0});
+        if (runs.empty() || runs.back().block != places[j].block || runs.back().page != page)
+            runs.push_back({places[j].block, page, 0});
         runs.back().end = j + 1;
         offsets.push_back(int32_t(places[j].column % chunk));
         if (cache.raw) norms[j] = cache.norms[points[j]];

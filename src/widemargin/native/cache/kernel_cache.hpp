@@ -24,8 +24,7 @@ struct RemoteRows {
     int64_t first;
 };
 
-template <class T>
-class KernelCache {
+template <class T> class KernelCache {
 public:
     struct Row {
         std::vector<T*> pages;  // one for each chunk of the block
@@ -148,7 +147,9 @@ private:
         std::vector<Pack<T>> packs{};
     };
 
-    int64_t pack_bytes(const Block& block) const { return round_up(block.size(), strip) * tiles.layout->column_bytes(tiles.points); }
+    int64_t pack_bytes(const Block& block) const {
+        return round_up(block.size(), strip) * tiles.layout->column_bytes(tiles.points);
+    }
 
     void unpack(Block& block) {
         if (!block.packs.empty()) pack_room_ += pack_bytes(block);
@@ -212,7 +213,8 @@ private:
         int64_t wanted = 0;
         for (const Job& job : jobs) wanted += job.missing.size() * job.block->chunks();
         if (const int64_t lacking = wanted - int64_t(free_.size()); lacking > 0) {
-            const int64_t pages = std::min(round_up(std::max(lacking, pages_ / 8), lacking < 256 ? 1 : 1024), spare_ / page_bytes);
+            const int64_t pages =
+                std::min(round_up(std::max(lacking, pages_ / 8), lacking < 256 ? 1 : 1024), spare_ / page_bytes);
             if (T* slab = new_slab(pages)) {
                 // Under the pages that have been used before.
                 free_.insert(free_.begin(), pages, nullptr);
@@ -331,10 +333,11 @@ private:
             if (t % 8 == 7 || tiles.points.width > 1024) poll();
             for (size_t r = 0, at = batch.first + t * tile_rows; r < batch.packs[t].ids.size(); ++r, ++at)
                 pages[r] = at < job.kept.size() ? job.kept[at]->pages[c] + offset : nullptr;
-            tiles.sweep(batch.packs[t], columns, columns.size(), raw, [&](int r) { return pages[r]; },
-                        [&](const T* const* values, int first, int count) {
-                            Plan<T>::accumulate(terms[t], values, count, job.outputs.data(), start + first);
-                        });
+            tiles.sweep(
+                batch.packs[t], columns, columns.size(), raw, [&](int r) { return pages[r]; },
+                [&](const T* const* values, int first, int count) {
+                    Plan<T>::accumulate(terms[t], values, count, job.outputs.data(), start + first);
+                });
         }
     }
 

@@ -49,16 +49,19 @@ struct Start {
 };
 
 void make_feasible(Out<double> beta, In<int64_t> offsets, In<double> lower, In<double> upper, int sums,
-                   std::optional<In<int8_t>> group, std::optional<In<int8_t>> signs, std::optional<In<double>> totals, int threads) {
+                   std::optional<In<int8_t>> group, std::optional<In<int8_t>> signs, std::optional<In<double>> totals,
+                   int threads) {
     const int64_t qps = int64_t(offsets.size()) - 1;
     require(0 <= sums && sums <= 2, "A QP has at most two sums.");
-    require_offsets(offsets, qps, beta.size()), require_size(beta.size(), lower, upper, group, signs), require_size(2 * qps, totals);
+    require_offsets(offsets, qps, beta.size()), require_size(beta.size(), lower, upper, group, signs),
+        require_size(2 * qps, totals);
     Call call(threads);
     const Start start{beta.data(), lower.data(), upper.data(), group ? group->data() : nullptr, signs ? signs->data() : nullptr};
     parallel_ranges(qps, 1 + 16384 * qps / (beta.size() + 1), [&](int64_t first, int64_t last) {
         for (int64_t j = first; j < last; ++j) {
             const int64_t begin = offsets.data()[j], end = offsets.data()[j + 1];
-            for (int64_t v = begin; v < end; ++v) start.beta[v] = std::min(std::max(start.beta[v], start.lower[v]), start.upper[v]);
+            for (int64_t v = begin; v < end; ++v)
+                start.beta[v] = std::min(std::max(start.beta[v], start.lower[v]), start.upper[v]);
             for (int g = 0; g < sums; ++g) start.restore(begin, end, g, totals ? totals->data()[2 * j + g] : 0);
         }
     });

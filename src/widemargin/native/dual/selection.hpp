@@ -23,7 +23,8 @@ struct Extremes {
         const double descent = descent_of(status, gradient);
         const int g = group_of(status);
         // One test, which seldom holds, and so is predicted.
-        const bool higher = (descent > highest[g]) & bool(status & can_rise), lower = (descent < lowest[g]) & bool(status & can_fall);
+        const bool higher = (descent > highest[g]) & bool(status & can_rise),
+                   lower = (descent < lowest[g]) & bool(status & can_fall);
         if (higher | lower) highest[g] = higher ? descent : highest[g], lowest[g] = lower ? descent : lowest[g];
     }
 };
@@ -59,7 +60,8 @@ public:
 };
 
 // What `Selection` gives when there is room for every variable.
-inline int64_t take_all(const uint8_t* status, const double* gradient, int64_t size, std::vector<int64_t>& positions, double extremes[4]) {
+inline int64_t take_all(const uint8_t* status, const double* gradient, int64_t size, std::vector<int64_t>& positions,
+                        double extremes[4]) {
     Extremes ends;
     int64_t free = 0;
     size_t count = 0;
@@ -82,7 +84,8 @@ public:
     // next round swings it back. So a share `sampled` of all variables comes too, drawn by `salt`, and holds it still.
     Selection(int64_t bound, int64_t free, double sampled, uint32_t salt) : below_(uint32_t(sampled * UINT32_MAX)), salt_(salt) {
         for (auto& group : lists_)
-            for (auto& side : group) side[0].capacity = std::max<int64_t>(bound, 1), side[1].capacity = std::max<int64_t>(free, 1);
+            for (auto& side : group)
+                side[0].capacity = std::max<int64_t>(bound, 1), side[1].capacity = std::max<int64_t>(free, 1);
     }
 
     void offer(uint8_t status, double gradient, uint32_t position) {
@@ -105,7 +108,8 @@ public:
     bool admits(uint8_t status, double gradient, uint32_t position) const {
         const int freedom = status & is_free;
         if (freedom == is_free || freedom == 0) return freedom;
-        return lists_[group_of(status)][freedom - 1][0].admits(descent_of(status, gradient) * (3 - 2 * freedom), position) || drawn(position);
+        return lists_[group_of(status)][freedom - 1][0].admits(descent_of(status, gradient) * (3 - 2 * freedom), position) ||
+               drawn(position);
     }
 
     void merge(const Selection& other) {

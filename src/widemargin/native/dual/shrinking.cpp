@@ -13,8 +13,7 @@ struct Listed {
 };
 
 // Those of `count` positions that pass a test, on all cores.
-template <class Test, class Variable>
-Listed filter(int64_t count, const double* gradient, Variable variable_at, Test test) {
+template <class Test, class Variable> Listed filter(int64_t count, const double* gradient, Variable variable_at, Test test) {
     constexpr int64_t piece = 1 << 14;
     std::vector<std::vector<int64_t>> parts(count / piece + 1);
     parallel_ranges(count, piece, [&](int64_t begin, int64_t end) {
@@ -33,15 +32,13 @@ Listed filter(int64_t count, const double* gradient, Variable variable_at, Test 
     return listed;
 }
 
-template <class T>
-Block<T>* block_of(DualState<T>& state, const std::vector<int64_t>& variables) {
+template <class T> Block<T>* block_of(DualState<T>& state, const std::vector<int64_t>& variables) {
     std::vector<int64_t> points(variables.size());
     for (size_t k = 0; k < points.size(); ++k) points[k] = state.points[variables[k]];
     return state.cache.add(std::move(points));
 }
 
-template <class T>
-void shrink(DualState<T>& state, Ids which, Ids bound, Ids sample) {
+template <class T> void shrink(DualState<T>& state, Ids which, Ids bound, Ids sample) {
     state.require_qps(which, bound, sample), require_indices(bound, INT32_MAX), require_indices(sample, INT32_MAX);
     Call call(state.threads);
     std::vector<Listed> active(which.size());
@@ -54,8 +51,9 @@ void shrink(DualState<T>& state, Ids which, Ids bound, Ids sample) {
         Selection pilot(bound.data()[k] / stride, 1, std::min(1.0, double(sample.data()[k]) / size), qp.next_salt());
         for (int64_t at = 0; at < size; at += stride) pilot.offer(state.status[qp.variable_at(at)], gradient[at], uint32_t(at));
         pilot.trim();
-        active[k] = filter(size, gradient, [&](int64_t at) { return qp.variable_at(at); },
-                           [&](int64_t v, int64_t at) { return pilot.admits(state.status[v], gradient[at], uint32_t(at)); });
+        active[k] = filter(
+            size, gradient, [&](int64_t at) { return qp.variable_at(at); },
+            [&](int64_t v, int64_t at) { return pilot.admits(state.status[v], gradient[at], uint32_t(at)); });
     });
     for (size_t k = 0; k < which.size(); ++k) {
         auto& levels = state.qps[which.data()[k]].levels;
@@ -66,8 +64,7 @@ void shrink(DualState<T>& state, Ids which, Ids bound, Ids sample) {
 }
 
 // Each variable that has moved since a shrinking, in order, with its step.
-template <class T>
-std::vector<std::pair<int64_t, double>> steps_of(const DualState<T>& state, const ActiveSet<T>& level) {
+template <class T> std::vector<std::pair<int64_t, double>> steps_of(const DualState<T>& state, const ActiveSet<T>& level) {
     std::vector<std::pair<int64_t, double>> steps;
     for (const auto& [v, before] : level.before)
         if (state.beta[v] != before) steps.emplace_back(v, state.beta[v] - before);
@@ -76,8 +73,7 @@ std::vector<std::pair<int64_t, double>> steps_of(const DualState<T>& state, cons
 }
 
 // Adds to the gradient of variables that were set aside what they have missed.
-template <class T>
-void catch_up(DualState<T>& state, const ActiveSet<T>& level, Listed& aside) {
+template <class T> void catch_up(DualState<T>& state, const ActiveSet<T>& level, Listed& aside) {
     std::vector<Move> moves;
     for (const auto& [v, step] : steps_of(state, level)) moves.push_back({state.points[v], step});
     Block<T>* block = block_of(state, aside.variables);
@@ -86,8 +82,7 @@ void catch_up(DualState<T>& state, const ActiveSet<T>& level, Listed& aside) {
 }
 
 // Whether each live position of a QP is in a level that has just been taken off it.
-template <class T>
-std::vector<char> members(const QP<T>& qp, const ActiveSet<T>& level) {
+template <class T> std::vector<char> members(const QP<T>& qp, const ActiveSet<T>& level) {
     std::vector<char> inside(qp.live_size());
     parallel_ranges(level.variables.size(), 1 << 14, [&](int64_t begin, int64_t end) {
         for (int64_t k = begin; k < end; ++k) inside[qp.position_of(level.variables[k])] = true;
@@ -96,8 +91,7 @@ std::vector<char> members(const QP<T>& qp, const ActiveSet<T>& level) {
 }
 
 // Undoes the last shrinking. On a shard the active gradient has other shards' moves in it, which are added again.
-template <class T>
-void unshrink(DualState<T>& state, Ids which, bool on_shard) {
+template <class T> void unshrink(DualState<T>& state, Ids which, bool on_shard) {
     state.require_qps(which);
     Call call(state.threads);
     std::vector<std::vector<Move>> moves(which.size());
@@ -119,18 +113,19 @@ void unshrink(DualState<T>& state, Ids which, bool on_shard) {
             continue;
         }
         const std::vector<char> inside = members(qp, level);
-        Listed aside = filter(qp.live_size(), gradient, [&](int64_t at) { return qp.variable_at(at); },
-                              [&](int64_t, int64_t at) { return !inside[at]; });
+        Listed aside = filter(
+            qp.live_size(), gradient, [&](int64_t at) { return qp.variable_at(at); },
+            [&](int64_t, int64_t at) { return !inside[at]; });
         catch_up(state, level, aside);
-        for (size_t at = 0, in = 0, out = 0; at < inside.size(); ++at) gradient[at] = inside[at] ? level.gradient[in++] : aside.gradient[out++];
+        for (size_t at = 0, in = 0, out = 0; at < inside.size(); ++at)
+            gradient[at] = inside[at] ? level.gradient[in++] : aside.gradient[out++];
     }
     apply(state, which.data(), moves, {}, false);
 }
 
 // With the Gaussian kernel no score changes by more than ‖Δw‖. So a zero coefficient that was farther than that from
 // violating still does not. Takes all the others into the QP's one level, unless they are too many.
-template <class T>
-bool screen_one(DualState<T>& state, QP<T>& qp, double error) {
+template <class T> bool screen_one(DualState<T>& state, QP<T>& qp, double error) {
     if (qp.levels.size() != 1 || state.cache.tiles.function.gaussian_rate() == 0) return false;
     ActiveSet<T>& level = qp.levels[0];
     double squared = 0;
@@ -157,7 +152,8 @@ bool screen_one(DualState<T>& state, QP<T>& qp, double error) {
     catch_up(state, level, doubtful);
     Listed all;
     for (size_t a = 0, b = 0; a < level.variables.size() || b < doubtful.variables.size();) {
-        const bool old = b == doubtful.variables.size() || (a < level.variables.size() && level.variables[a] < doubtful.variables[b]);
+        const bool old =
+            b == doubtful.variables.size() || (a < level.variables.size() && level.variables[a] < doubtful.variables[b]);
         all.variables.push_back(old ? level.variables[a] : doubtful.variables[b]);
         all.gradient.push_back(old ? level.gradient[a++] : doubtful.gradient[b++]);
     }
@@ -166,8 +162,7 @@ bool screen_one(DualState<T>& state, QP<T>& qp, double error) {
     return true;
 }
 
-template <class T>
-auto screen(DualState<T>& state, Ids which, In<double> error) {
+template <class T> auto screen(DualState<T>& state, Ids which, In<double> error) {
     state.require_qps(which, error);
     std::vector<int64_t> sizes(which.size());
     {

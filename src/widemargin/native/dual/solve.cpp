@@ -10,13 +10,11 @@ namespace {
 constexpr int64_t most_whole = 4096;
 
 // Whether a working set is so much of its QP that the rest may as well come along, to get their scores.
-template <class T>
-bool spans_whole(const DualState<T>& state, const QP<T>& qp, int64_t size) {
+template <class T> bool spans_whole(const DualState<T>& state, const QP<T>& qp, int64_t size) {
     return !qp.shrunk() && !state.through_weights && 3 * size >= 2 * qp.size && qp.size <= most_whole;
 }
 
-template <class T>
-std::vector<Place> places_of(const std::vector<Block<T>*>& blocks, const std::vector<int64_t>& positions) {
+template <class T> std::vector<Place> places_of(const std::vector<Block<T>*>& blocks, const std::vector<int64_t>& positions) {
     std::vector<Place> places;
     places.reserve(positions.size());
     for (int64_t position : positions) {
@@ -52,8 +50,13 @@ int64_t solve_one(DualState<T>& state, QP<T>& qp, const int64_t* ids, int64_t si
         const int64_t v = whole ? qp.first + k : ids[k];
         const bool chosen = next < size && ids[next] == v;
         const double value = state.beta[v];
-        variables[k] = {value, chosen ? state.lower[v] : value, chosen ? state.upper[v] : value,
-                        state.live(qp)[qp.position_of(v)], state.diagonal_at(v), state.status[v], chosen ? int32_t(next) : -1};
+        variables[k] = {value,
+                        chosen ? state.lower[v] : value,
+                        chosen ? state.upper[v] : value,
+                        state.live(qp)[qp.position_of(v)],
+                        state.diagonal_at(v),
+                        state.status[v],
+                        chosen ? int32_t(next) : -1};
         if (chosen) beta[next++] = value;
     }
     if (!whole && size > 4 * strip && size < qp.size) drop_resting(variables, state.sums);
@@ -68,7 +71,8 @@ int64_t solve_one(DualState<T>& state, QP<T>& qp, const int64_t* ids, int64_t si
         } else {
             for (int64_t& v : slots) v = qp.position_of(v);
             const std::vector<Block<T>*> blocks = qp.live_blocks();
-            set->fill_all([&](T* K, int64_t stride) { gather_gram(state.cache, blocks, places_of<T>(blocks, slots), K, stride); });
+            set->fill_all(
+                [&](T* K, int64_t stride) { gather_gram(state.cache, blocks, places_of<T>(blocks, slots), K, stride); });
         }
     }
     const int64_t steps = set->solve(variables, allowance);
@@ -79,7 +83,8 @@ int64_t solve_one(DualState<T>& state, QP<T>& qp, const int64_t* ids, int64_t si
 }
 
 template <class T>
-nb::tuple solve(DualState<T>& state, Ids which, Ids offsets, Ids variables, In<double> tolerance, Ids most_steps, double seconds) {
+nb::tuple solve(DualState<T>& state, Ids which, Ids offsets, Ids variables, In<double> tolerance, Ids most_steps,
+                double seconds) {
     state.require_sets(which, offsets, variables), require_size(which.size(), tolerance, most_steps);
     Buffer answer;
     double* beta = answer.resize<double>(variables.size());
@@ -108,29 +113,35 @@ nb::tuple solve(DualState<T>& state, Ids which, Ids offsets, Ids variables, In<d
             if (team == teams.size()) teams.emplace_back();
             teams[team].push_back(k);
         }
-        const int64_t matrix = largest * gram_stride(largest), spare = std::clamp<int64_t>(state.gram_budget / sizeof(T) - matrix, 0, matrix / 2);
+        const int64_t matrix = largest * gram_stride(largest),
+                      spare = std::clamp<int64_t>(state.gram_budget / sizeof(T) - matrix, 0, matrix / 2);
         // Each team needs room for its matrix, and for its points' packed rows.
         const int64_t packed = std::max<int64_t>(state.cache.tiles.rows_at_once() / std::max<int64_t>(largest, 1), 1);
         const int at_once = int(std::min<int64_t>(state.grams.prepare((matrix + spare) * sizeof(T), state.gram_budget), packed));
-        parallel_for(teams.size(), [&](int64_t t) {
-            Buffer memory = state.grams.take();
-            std::optional<WorkingSet<T>> set;
-            for (int64_t k : teams[t])
-                steps[k] = solve_one(state, state.qps[which.data()[k]], variables.data() + offset[k], size(k),
-                                     {tolerance.data()[k], most_steps.data()[k], deadline}, {memory.as<T>(), matrix + spare}, set, beta + offset[k]);
-            state.grams.give(std::move(memory));
-        }, at_once);
+        parallel_for(
+            teams.size(),
+            [&](int64_t t) {
+                Buffer memory = state.grams.take();
+                std::optional<WorkingSet<T>> set;
+                for (int64_t k : teams[t])
+                    steps[k] = solve_one(state, state.qps[which.data()[k]], variables.data() + offset[k], size(k),
+                                         {tolerance.data()[k], most_steps.data()[k], deadline}, {memory.as<T>(), matrix + spare},
+                                         set, beta + offset[k]);
+                state.grams.give(std::move(memory));
+            },
+            at_once);
     }
     return nb::make_tuple(to_numpy<double>(std::move(answer), variables.size()), to_numpy(std::move(steps)));
 }
 
-template <class T>
-void gram(DualState<T>& state, int64_t which, Ids positions, Out<T> out) {
+template <class T> void gram(DualState<T>& state, int64_t which, Ids positions, Out<T> out) {
     require(all_below(&which, 1, state.qps.size()), "There is no such QP.");
-    require_indices(positions, state.qps[which].live_size()), require_matrix(out, positions.size(), round_up(positions.size(), strip));
+    require_indices(positions, state.qps[which].live_size()),
+        require_matrix(out, positions.size(), round_up(positions.size(), strip));
     Call call(state.threads);
     const std::vector<Block<T>*> blocks = state.qps[which].live_blocks();
-    gather_gram(state.cache, blocks, places_of<T>(blocks, {positions.data(), positions.data() + positions.size()}), out.data(), out.shape(1));
+    gather_gram(state.cache, blocks, places_of<T>(blocks, {positions.data(), positions.data() + positions.size()}), out.data(),
+                out.shape(1));
 }
 
 // Changes `beta` in place, and returns the steps.

@@ -9,7 +9,8 @@ namespace WM_LEVEL {
 namespace {
 
 template <class T>
-void open_cache(KernelCache<T>* self, const Tiles<T>& tiles, Ids points, Ids offsets, int64_t bytes, bool caching, bool raw, int threads) {
+void open_cache(KernelCache<T>* self, const Tiles<T>& tiles, Ids points, Ids offsets, int64_t bytes, bool caching, bool raw,
+                int threads) {
     require_indices(points, tiles.points.count), require_offsets(offsets, int64_t(offsets.size()) - 1, points.size());
     Call call(threads);
     new (self) KernelCache<T>(tiles, offsets.size(), bytes, caching, raw);
@@ -21,16 +22,17 @@ using Codes = std::optional<In<int8_t>>;
 
 template <class T>
 void open_state(DualState<T>* self, KernelCache<T>& cache, Ids members, Ids points, In<double> lower, In<double> upper,
-                 std::optional<In<double>> diagonal, Out<double> beta, Out<double> gradient, Codes group, Codes signs, int sums,
-                 bool through_weights, int64_t gram_budget, int threads) {
+                std::optional<In<double>> diagonal, Out<double> beta, Out<double> gradient, Codes group, Codes signs, int sums,
+                bool through_weights, int64_t gram_budget, int threads) {
     require(members.ndim() == 2 && 0 <= sums && sums <= 2, "A QP has a row of blocks, and at most two sums.");
     require_indices(members, cache.shared.size()), require_indices(points, cache.tiles.points.count);
     int64_t size = 0;
     for (size_t k = 0; k < members.size(); ++k) size += cache.shared[members.data()[k]]->size();
     require_size(size, points, lower, upper, diagonal, beta, gradient, group, signs);
     Call call(threads);
-    DualState<T>& state = *new (self) DualState<T>{cache, points.data(), lower.data(), upper.data(), diagonal ? diagonal->data() : nullptr,
-                                              beta.data(), gradient.data(), sums, through_weights, gram_budget, threads};
+    DualState<T>& state = *new (self) DualState<T>{
+        cache, points.data(),   lower.data(), upper.data(), diagonal ? diagonal->data() : nullptr, beta.data(), gradient.data(),
+        sums,  through_weights, gram_budget,  threads};
     state.status.resize(points.size()), state.qps.resize(members.shape(0));
     const int64_t* member = members.data();
     int64_t first = 0;
@@ -50,8 +52,7 @@ void open_state(DualState<T>* self, KernelCache<T>& cache, Ids members, Ids poin
     });
 }
 
-template <class T>
-void retire(DualState<T>& state, Ids which) {
+template <class T> void retire(DualState<T>& state, Ids which) {
     state.require_qps(which);
     if (!state.cache.caching) return;
     Call call(state.threads);
@@ -67,8 +68,7 @@ void retire(DualState<T>& state, Ids which) {
         });
 }
 
-template <class T>
-void bind(nb::module_& m, const std::string& bits) {
+template <class T> void bind(nb::module_& m, const std::string& bits) {
     nb::class_<KernelCache<T>>(m, ("KernelCache" + bits).c_str())
         .def("__init__", &open_cache<T>, nb::keep_alive<1, 2>())
         .def_ro("computed", &KernelCache<T>::computed)
@@ -78,9 +78,9 @@ void bind(nb::module_& m, const std::string& bits) {
     const auto maybe = nb::arg().none();
     // A dual state points into its store, and into the arrays from `points` to `gradient`.
     nb::class_<DualState<T>>(m, ("DualState" + bits).c_str())
-        .def("__init__", &open_state<T>, any, any, kept, kept, kept, nb::arg().none().noconvert(), kept, kept, maybe, maybe, any, any, any, any,
-             nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>(), nb::keep_alive<1, 5>(), nb::keep_alive<1, 6>(), nb::keep_alive<1, 7>(),
-             nb::keep_alive<1, 8>(), nb::keep_alive<1, 9>());
+        .def("__init__", &open_state<T>, any, any, kept, kept, kept, nb::arg().none().noconvert(), kept, kept, maybe, maybe, any,
+             any, any, any, nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>(), nb::keep_alive<1, 5>(), nb::keep_alive<1, 6>(),
+             nb::keep_alive<1, 7>(), nb::keep_alive<1, 8>(), nb::keep_alive<1, 9>());
     m.def("retire", &retire<T>);
 }
 

@@ -11,13 +11,11 @@ namespace WM_LEVEL {
 
 using Ids = In<int64_t>;
 
-template <class T>
-using Block = typename KernelCache<T>::Block;
+template <class T> using Block = typename KernelCache<T>::Block;
 
 // A shrunk QP keeps the gradient of its active variables alone, against a block of its own. The level below, or
 // the dual state's array, keeps the gradient as it was at the shrinking.
-template <class T>
-struct ActiveSet {
+template <class T> struct ActiveSet {
     Block<T>* block;
     std::vector<int64_t> variables;
     std::vector<double> gradient;
@@ -25,8 +23,7 @@ struct ActiveSet {
 };
 
 // Its *live* variables have positions 0, 1, …: all of them, or the active ones if it is shrunk.
-template <class T>
-struct QP {
+template <class T> struct QP {
     int64_t first, size;
     std::vector<Block<T>*> blocks;
     std::vector<ActiveSet<T>> levels;
@@ -49,8 +46,7 @@ struct QP {
     }
 };
 
-template <class T>
-struct DualState {
+template <class T> struct DualState {
     static constexpr int64_t piece = 1 << 14;  // variables that one task scans
 
     KernelCache<T>& cache;
@@ -75,10 +71,10 @@ struct DualState {
     }
 
     // `which` names QPs, each at most once, and every other array has an entry for each.
-    template <class... Arrays>
-    void require_qps(const Ids& which, const Arrays&... arrays) {
+    template <class... Arrays> void require_qps(const Ids& which, const Arrays&... arrays) {
         require_indices(which, qps.size()), require_size(which.size(), arrays...), ++checks;
-        for (size_t k = 0; k < which.size(); ++k) require(std::exchange(qps[which.data()[k]].named, checks) != checks, "A QP is named twice.");
+        for (size_t k = 0; k < which.size(); ++k)
+            require(std::exchange(qps[which.data()[k]].named, checks) != checks, "A QP is named twice.");
     }
 
     // For each of those QPs, `variables` has some of its own, in ascending order and end to end.
@@ -86,7 +82,8 @@ struct DualState {
         require_qps(which), require_offsets(offsets, which.size(), variables.size());
         for (size_t k = 0; k < which.size(); ++k) {
             const QP<T>& qp = qps[which.data()[k]];
-            const int64_t *v = variables.data() + offsets.data()[k], count = offsets.data()[k + 1] - offsets.data()[k], ends[] = {0, count};
+            const int64_t *v = variables.data() + offsets.data()[k], count = offsets.data()[k + 1] - offsets.data()[k],
+                          ends[] = {0, count};
             require(count == 0 || (qp.first <= v[0] && v[count - 1] < qp.first + qp.size && csr_in_order(v, ends, 1)),
                     "A working set's variables must be its QP's, in ascending order.");
         }
@@ -97,13 +94,13 @@ struct DualState {
 
     // Brings a variable's status up to date with its β.
     void mark(int64_t v) {
-        const bool up = beta[v] < upper[v], down = beta[v] > lower[v];
-        status[v] = (status[v] & ~is_free) | (status[v] & negated ? down * can_rise + up * can_fall : up * can_rise + down * can_fall);
+        const bool up = beta[v] < upper[v], down = lower[v] < beta[v];
+        status[v] =
+            (status[v] & ~is_free) | (status[v] & negated ? down * can_rise + up * can_fall : up * can_rise + down * can_fall);
     }
 
     // Runs a light task for each of `count` QPs.
-    template <class Task>
-    void over(int64_t count, Task task) const {
+    template <class Task> void over(int64_t count, Task task) const {
         parallel_ranges(count, 1 + 2048 * qps.size() / (status.size() + 1), [&](int64_t begin, int64_t end) {
             for (int64_t k = begin; k < end; ++k) task(k);
         });
@@ -112,6 +109,7 @@ struct DualState {
 
 // Adds each list of moves to the live gradient of its QP. With `keep`, new kernel rows enter the cache.
 template <class T>
-void apply(DualState<T>& state, const int64_t* which, const std::vector<std::vector<Move>>& moves, RemoteRows remote_rows, bool keep);
+void apply(DualState<T>& state, const int64_t* which, const std::vector<std::vector<Move>>& moves, RemoteRows remote_rows,
+           bool keep);
 
 }  // namespace WM_LEVEL

@@ -5,8 +5,7 @@ namespace WM_LEVEL {
 namespace {
 
 // With the linear kernel the moves add up to one vector, and the update is one pass over the data, in float64.
-template <class T>
-void apply_linear(DualState<T>& state, QP<T>& qp, const std::vector<Move>& moves, RemoteRows remote_rows) {
+template <class T> void apply_linear(DualState<T>& state, QP<T>& qp, const std::vector<Move>& moves, RemoteRows remote_rows) {
     if (moves.empty()) return;
     const Tiles<T>& tiles = state.cache.tiles;
     const Points &points = tiles.points, &source = remote_rows.points ? *remote_rows.points : points;
@@ -31,8 +30,7 @@ void apply_linear(DualState<T>& state, QP<T>& qp, const std::vector<Move>& moves
     }
 }
 
-template <class T>
-auto move(DualState<T>& state, Ids which, Ids offsets, Ids variables, In<double> beta) {
+template <class T> auto move(DualState<T>& state, Ids which, Ids offsets, Ids variables, In<double> beta) {
     state.require_sets(which, offsets, variables), require_size(variables.size(), beta);
     const int64_t count = which.size();
     std::vector<double> change(count);
@@ -77,11 +75,14 @@ auto move(DualState<T>& state, Ids which, Ids offsets, Ids variables, In<double>
 
 // For a dual state of one shard: adds weight × K[guest, ·] to the live gradients.
 template <class T>
-void add_remote_rows(DualState<T>& state, Ids which, Ids offsets, Ids rows, In<double> weights, const Points& remote_rows, int64_t first, bool keep) {
+void add_remote_rows(DualState<T>& state, Ids which, Ids offsets, Ids rows, In<double> weights, const Points& remote_rows,
+                     int64_t first, bool keep) {
     const Points& own = state.cache.tiles.points;
     remote_rows.check(own.width), state.require_qps(which);
-    require_offsets(offsets, which.size(), rows.size()), require_indices(rows, remote_rows.count), require_size(rows.size(), weights);
-    require(!state.cache.raw && own.count <= first && first <= INT64_MAX - remote_rows.count, "Guests need numbers of their own, and a store of kernel values.");
+    require_offsets(offsets, which.size(), rows.size()), require_indices(rows, remote_rows.count),
+        require_size(rows.size(), weights);
+    require(!state.cache.raw && own.count <= first && first <= INT64_MAX - remote_rows.count,
+            "Guests need numbers of their own, and a store of kernel values.");
     Call call(state.threads);
     std::vector<std::vector<Move>> moves(which.size());
     for (size_t k = 0; k < moves.size(); ++k)
@@ -98,7 +99,8 @@ const Bindings bindings([](nb::module_& m) {
 }  // namespace
 
 template <class T>
-void apply(DualState<T>& state, const int64_t* which, const std::vector<std::vector<Move>>& moves, RemoteRows remote_rows, bool keep) {
+void apply(DualState<T>& state, const int64_t* which, const std::vector<std::vector<Move>>& moves, RemoteRows remote_rows,
+           bool keep) {
     if (state.through_weights)
         return parallel_for(moves.size(), [&](int64_t k) { apply_linear(state, state.qps[which[k]], moves[k], remote_rows); });
     std::vector<typename KernelCache<T>::Request> requests;

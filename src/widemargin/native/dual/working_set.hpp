@@ -2,8 +2,8 @@
 #pragma once
 
 #include "cache/gather.hpp"
-#include "qp/subproblem.hpp"
 #include "dual/selection.hpp"
+#include "qp/subproblem.hpp"
 
 namespace WM_LEVEL {
 
@@ -14,15 +14,11 @@ struct Variable {
 };
 
 // The most slots that a working set of this size takes, with its padding.
-template <class T>
-int64_t padded_size(int64_t size) {
-    return round_up(size + 1, Subproblem<T>::unit) + Subproblem<T>::unit;
-}
+template <class T> int64_t padded_size(int64_t size) { return round_up(size + 1, Subproblem<T>::unit) + Subproblem<T>::unit; }
 
 // The slots and the matrix of a working set. QPs that differ only in their bounds and gradients, as folds do,
 // can take turns with one.
-template <class T>
-class WorkingSet {
+template <class T> class WorkingSet {
 public:
     std::vector<int64_t> order;  // the variable in each slot; padding repeats one
 
@@ -52,8 +48,7 @@ public:
     }
 
     // `fill(matrix, stride)` writes the Gram matrix of the slots.
-    template <class Fill>
-    void fill_all(Fill fill) {
+    template <class Fill> void fill_all(Fill fill) {
         fill(memory_, stride_);
         for (int i = 0; i < p_.size; ++i) p_.diagonal[i] = memory_[i * stride_ + i];
         adjust_diagonal();
@@ -77,8 +72,9 @@ public:
             parallel_for(rows.size(), [&](int64_t t) {
                 T* const first = memory_ + t * tiles.layout->tile_rows * stride_;
                 for (size_t c = 0; c < columns_.size(); ++c)
-                    tiles.sweep(rows[t], columns_[c], columns_[c].size(), false, [&](int r) { return first + r * stride_ + c * chunk; },
-                                [](const T* const*, int, int) {});
+                    tiles.sweep(
+                        rows[t], columns_[c], columns_[c].size(), false, [&](int r) { return first + r * stride_ + c * chunk; },
+                        [](const T* const*, int, int) {});
             });
             for (int i : slots) adopt(i, std::exchange(memory_, memory_ + stride_));
         };
@@ -104,7 +100,8 @@ public:
         }
         const int64_t steps = minimise(p_, allowance);
         // Only a matrix that rounding has made indefinite sends coefficients this far.
-        if (!std::all_of(p_.alpha.begin(), p_.alpha.end(), [](double a) { return std::abs(a) < 1e140; })) return p_.alpha = before_, 0;
+        if (!std::all_of(p_.alpha.begin(), p_.alpha.end(), [](double a) { return std::abs(a) < 1e140; }))
+            return p_.alpha = before_, 0;
         for (int i = 0; i < p_.size; ++i)
             if (real_[i]) variables[order[i]].beta = signs_[i] * p_.alpha[i];
         return steps;

@@ -15,20 +15,18 @@ namespace {
 // About a tenth of a millisecond of work.
 constexpr int64_t pixels_a_task = 1 << 15;
 
-template <class T>
-void require_images(const In<T>& images) {
-    require(images.ndim() == 3 && images.shape(1) > 0 && images.shape(2) > 0, "Images come as a stack, and have at least one pixel.");
+template <class T> void require_images(const In<T>& images) {
+    require(images.ndim() == 3 && images.shape(1) > 0 && images.shape(2) > 0,
+            "Images come as a stack, and have at least one pixel.");
 }
 
 // One image at a time, inside a border of its background: one pixel wide above and left, two below and right.
 class Framed {
 public:
-    Framed(int64_t height, int64_t width)
-        : stride(width + 3), height_(height), width_(width), pixels_((height + 3) * stride) {}
+    Framed(int64_t height, int64_t width) : stride(width + 3), height_(height), width_(width), pixels_((height + 3) * stride) {}
 
     // Returns the darkest and the brightest value.
-    template <class T>
-    std::pair<double, double> load(const T* image) {
+    template <class T> std::pair<double, double> load(const T* image) {
         const auto [darkest, brightest] = std::minmax_element(image, image + height_ * width_);
         std::fill(pixels_.begin(), pixels_.end(), *darkest);
         for (int64_t row = 0; row < height_; ++row) std::copy_n(image + row * width_, width_, at(row, 0));
@@ -55,8 +53,7 @@ private:
 };
 
 // Row i of `maps` is a 2 × 3 matrix that takes (row, column, 1) of the result to a position in image i.
-template <class T>
-void warp(In<T> images, In<double> maps, Out<T> out, int threads) {
+template <class T> void warp(In<T> images, In<double> maps, Out<T> out, int threads) {
     require_images(images);
     const int64_t count = images.shape(0), height = images.shape(1), width = images.shape(2);
     require_size(6 * count, maps), require_size(images.size(), out);
@@ -90,7 +87,8 @@ void gradient_histograms(In<T> images, In<double> down, In<double> across, int d
     require_matrix(down, height, 1), require_matrix(across, width, 1);
     const int64_t cell_rows = down.shape(1), cell_columns = across.shape(1);
     // In floating point, where the product cannot wrap around.
-    require(directions > 0 && double(count) * cell_rows * directions * cell_columns == double(out.size()), "The histograms have the wrong shape.");
+    require(directions > 0 && double(count) * cell_rows * directions * cell_columns == double(out.size()),
+            "The histograms have the wrong shape.");
     const int64_t band = directions * cell_columns, bins = cell_rows * band;
     const double bins_a_radian = directions / (2 * std::acos(-1.0));
     Call call(threads);
@@ -132,8 +130,7 @@ void gradient_histograms(In<T> images, In<double> down, In<double> across, int d
     });
 }
 
-template <class T>
-void bind_images(nb::module_& m) {
+template <class T> void bind_images(nb::module_& m) {
     const auto any = nb::arg();
     const auto images = nb::arg().noconvert();
     m.def("warp", &warp<T>, images, any, any, any);

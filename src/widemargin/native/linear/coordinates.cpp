@@ -78,8 +78,7 @@ Progress sweep(const Rows& rows, int64_t count, int64_t grain, Schedule schedule
         previous = worst;
         if (kept > crowd * moved || !std::isfinite(clearance))
             clearance = std::min(worst, shrink_distance * std::sqrt(squares / std::max<int64_t>(moved, 1)));
-        const bool review = worst <= std::max(schedule.tolerance, goal) || kept == 0 ||
-                            passes - reviewed_at >= review_passes;
+        const bool review = worst <= std::max(schedule.tolerance, goal) || kept == 0 || passes - reviewed_at >= review_passes;
         size = review ? count : kept, shuffled = kept;
         if (!review) continue;
         // Few of the points that were set aside will move, so they can come in the order that memory likes.
@@ -104,8 +103,7 @@ struct Intercept {
 
     double lost_norm() const { return (1 - share) * constant * constant; }
 
-    template <class Layout>
-    WM_INLINE void add(const Layout& X, int64_t i, double step, double* w) {
+    template <class Layout> WM_INLINE void add(const Layout& X, int64_t i, double step, double* w) {
         const double before = *weight;
         X.add(i, step, w);
         *weight = before + share * constant * step;
@@ -128,36 +126,37 @@ Progress descend_box(const Rows& rows, In<double> terms, double epsilon, bool fr
     double *beta = coefficients.data(), *w = weights.data();
     const double* all_terms = terms.data();
     Call call(1);
-    return std::visit([&](const auto& X) {
-        Intercept intercept(X.constant, share, free, w + X.columns);
-        intercept.sum = std::accumulate(beta, beta + n, 0.0);
-        const double lost_norm = intercept.lost_norm();
-        const auto visit = [&](int64_t i, int64_t next) {
-            const double* term = all_terms + 5 * i;
-            const double old = beta[i], lower = term[1], upper = term[2];
-            const double slope = term[0] - X.dot(i, w, next) - term[3] * old;
-            const double up = old < upper ? slope - (old >= 0 ? epsilon : -epsilon) : -infinity;
-            const double down = old > lower ? -slope - (old <= 0 ? epsilon : -epsilon) : -infinity;
-            const double violation = std::max(up, down);
-            if (!(violation > 0)) return violation;
-            const double exact = term[3] + std::max(term[4] - lost_norm, 0.0);
-            const double curvature = term[3] > 0 ? exact * (1 / over_relaxation) : exact;
-            // A step stops at the kink of |β|, if there is one on its way.
-            const double ceiling = epsilon > 0 && old < 0 ? 0 : upper, floor = epsilon > 0 && old > 0 ? 0 : lower;
-            const double fresh = up > 0 ? std::min(old + up / curvature, ceiling) : std::max(old - down / curvature, floor);
-            if (!std::isfinite(fresh)) return violation;
-            intercept.add(X, i, fresh - old, w);
-            beta[i] = fresh;
-            return violation;
-        };
-        const auto prefetch = [&](int64_t i) {
-            X.prefetch(i);
-            prefetch_lines<2>(all_terms + 5 * i);
-            __builtin_prefetch(beta + i);
-        };
-        return sweep(rows, n, rows.grain(), {tolerance, passes, seed}, visit, prefetch,
-                     [&] { return intercept.recentre(); });
-    }, rows.layout);
+    return std::visit(
+        [&](const auto& X) {
+            Intercept intercept(X.constant, share, free, w + X.columns);
+            intercept.sum = std::accumulate(beta, beta + n, 0.0);
+            const double lost_norm = intercept.lost_norm();
+            const auto visit = [&](int64_t i, int64_t next) {
+                const double* term = all_terms + 5 * i;
+                const double old = beta[i], lower = term[1], upper = term[2];
+                const double slope = term[0] - X.dot(i, w, next) - term[3] * old;
+                const double up = old < upper ? slope - (old >= 0 ? epsilon : -epsilon) : -infinity;
+                const double down = old > lower ? -slope - (old <= 0 ? epsilon : -epsilon) : -infinity;
+                const double violation = std::max(up, down);
+                if (!(violation > 0)) return violation;
+                const double exact = term[3] + std::max(term[4] - lost_norm, 0.0);
+                const double curvature = term[3] > 0 ? exact * (1 / over_relaxation) : exact;
+                // A step stops at the kink of |β|, if there is one on its way.
+                const double ceiling = epsilon > 0 && old < 0 ? 0 : upper, floor = epsilon > 0 && old > 0 ? 0 : lower;
+                const double fresh = up > 0 ? std::min(old + up / curvature, ceiling) : std::max(old - down / curvature, floor);
+                if (!std::isfinite(fresh)) return violation;
+                intercept.add(X, i, fresh - old, w);
+                beta[i] = fresh;
+                return violation;
+            };
+            const auto prefetch = [&](int64_t i) {
+                X.prefetch(i);
+                prefetch_lines<2>(all_terms + 5 * i);
+                __builtin_prefetch(beta + i);
+            };
+            return sweep(rows, n, rows.grain(), {tolerance, passes, seed}, visit, prefetch, [&] { return intercept.recentre(); });
+        },
+        rows.layout);
 }
 
 // Moves `values` to the nearest point with sum zero, values[own] ≤ cap and the others ≤ 0. Michelot's method.
@@ -197,7 +196,8 @@ void project_joint_rows(In<int64_t> labels, In<double> caps, Out<double> values)
     const int64_t classes = values.shape(1);
     Call call(1);
     parallel_ranges(labels.size(), 1 + 65536 / classes, [&](int64_t begin, int64_t end) {
-        for (int64_t i = begin; i < end; ++i) project_joint(values.data() + i * classes, classes, labels.data()[i], caps.data()[i]);
+        for (int64_t i = begin; i < end; ++i)
+            project_joint(values.data() + i * classes, classes, labels.data()[i], caps.data()[i]);
     });
 }
 
@@ -210,41 +210,43 @@ Progress descend_joint(const Rows& rows, In<int64_t> labels, In<double> caps, In
     double *B = coefficients.data(), *W = weights.data();
     std::vector<double> fresh(classes);
     Call call(1);
-    return std::visit([&](const auto& X) {
-        std::vector<Intercept> intercepts;
-        for (int64_t c = 0; c < classes; ++c) intercepts.emplace_back(X.constant, share, free, W + c * width + X.columns);
-        for (int64_t at = 0; at < n * classes; ++at) intercepts[at % classes].sum += B[at];
-        const auto visit = [&](int64_t i, int64_t next) {
-            const int64_t own = labels.data()[i];
-            const double cap = caps.data()[i], norm = norms.data()[i] - intercepts[0].lost_norm();
-            double* old = B + i * classes;
-            double rise = -infinity, fall = infinity, second = infinity;
-            int64_t loose = 0;
-            for (int64_t c = 0; c < classes; ++c) {
-                const double slope = (c == own) - X.dot(i, W + c * width, next);
-                if (old[c] < (c == own ? cap : 0)) rise = std::max(rise, slope), ++loose;
-                second = std::min(second, std::max(fall, slope));
-                fall = std::min(fall, slope);
-                fresh[c] = old[c] + (norm > 0 ? slope / norm : slope * cap);
-            }
-            if (!(rise > fall)) return loose == 1 ? fall - second : 0.0;
-            project_joint(fresh.data(), classes, own, cap);
-            if (!std::isfinite(fresh[own])) return rise - fall;
-            for (int64_t c = 0; c < classes; ++c) {
-                if (fresh[c] == old[c]) continue;
-                intercepts[c].add(X, i, fresh[c] - old[c], W + c * width);
-                old[c] = fresh[c];
-            }
-            return rise - fall;
-        };
-        const auto finish = [&] {
-            double moved = 0;
-            for (Intercept& intercept : intercepts) moved = std::max(moved, intercept.recentre());
-            return moved;
-        };
-        return sweep(rows, n, rows.grain(classes), {tolerance, passes, seed}, visit,
-                     [&](int64_t i) { X.prefetch(i); }, finish);
-    }, rows.layout);
+    return std::visit(
+        [&](const auto& X) {
+            std::vector<Intercept> intercepts;
+            for (int64_t c = 0; c < classes; ++c) intercepts.emplace_back(X.constant, share, free, W + c * width + X.columns);
+            for (int64_t at = 0; at < n * classes; ++at) intercepts[at % classes].sum += B[at];
+            const auto visit = [&](int64_t i, int64_t next) {
+                const int64_t own = labels.data()[i];
+                const double cap = caps.data()[i], norm = norms.data()[i] - intercepts[0].lost_norm();
+                double* old = B + i * classes;
+                double rise = -infinity, fall = infinity, second = infinity;
+                int64_t loose = 0;
+                for (int64_t c = 0; c < classes; ++c) {
+                    const double slope = (c == own) - X.dot(i, W + c * width, next);
+                    if (old[c] < (c == own ? cap : 0)) rise = std::max(rise, slope), ++loose;
+                    second = std::min(second, std::max(fall, slope));
+                    fall = std::min(fall, slope);
+                    fresh[c] = old[c] + (norm > 0 ? slope / norm : slope * cap);
+                }
+                if (!(rise > fall)) return loose == 1 ? fall - second : 0.0;
+                project_joint(fresh.data(), classes, own, cap);
+                if (!std::isfinite(fresh[own])) return rise - fall;
+                for (int64_t c = 0; c < classes; ++c) {
+                    if (fresh[c] == old[c]) continue;
+                    intercepts[c].add(X, i, fresh[c] - old[c], W + c * width);
+                    old[c] = fresh[c];
+                }
+                return rise - fall;
+            };
+            const auto finish = [&] {
+                double moved = 0;
+                for (Intercept& intercept : intercepts) moved = std::max(moved, intercept.recentre());
+                return moved;
+            };
+            return sweep(
+                rows, n, rows.grain(classes), {tolerance, passes, seed}, visit, [&](int64_t i) { X.prefetch(i); }, finish);
+        },
+        rows.layout);
 }
 
 // The dual where the rows of a bag share a slack: α = sign · β ≥ 0, and a bag's Σα is at most its cap. Each visit
@@ -257,64 +259,68 @@ Progress descend_bags(const Rows& rows, In<int64_t> offsets, In<double> signs, I
     double *beta = coefficients.data(), *w = weights.data();
     std::vector<double> scratch(rows.width);
     Call call(1);
-    return std::visit([&](const auto& X) {
-        Intercept intercept(X.constant, 1.0, free, w + X.columns);
-        intercept.sum = std::accumulate(beta, beta + rows.count, 0.0);
-        const auto visit = [&](int64_t bag, int64_t) {
-            constexpr int64_t allowance = -1;
-            const double sign = signs.data()[starts[bag]], cap = caps.data()[bag];
-            double spare = cap, rise = 0, second = -infinity, fall = infinity;
-            int64_t to = allowance, from = allowance;
-            for (int64_t i = starts[bag]; i < starts[bag + 1]; ++i) {
-                const double slope = 1 - sign * X.dot(i, w, i);
-                second = std::max(second, std::min(rise, slope));
-                if (slope > rise) rise = slope, to = i;
-                if (beta[i] != 0 && slope < fall) fall = slope, from = i;
-                spare -= sign * beta[i];
-            }
-            if (spare > 1e-14 * cap && fall > 0) fall = 0, from = allowance;
-            if (!(rise > fall)) return second - rise;
-            const int64_t pair[2] = {to, from};
-            const double factors[2] = {to == allowance ? 0 : sign, from == allowance ? 0 : -sign};
-            const double curvature = combined_norm(X, pair, factors, 2, scratch.data());
-            const double step = std::min((rise - fall) / curvature, from == allowance ? spare : sign * beta[from]);
-            for (int k = 0; k < 2; ++k) {
-                if (pair[k] == allowance) continue;
-                intercept.add(X, pair[k], step * factors[k], w);
-                beta[pair[k]] += step * factors[k];
-            }
-            return rise - fall;
-        };
-        return sweep(rows, bags, rows.grain(rows.count / bags + 1), {tolerance, passes, seed}, visit,
-                     [&](int64_t bag) { X.prefetch(starts[bag]); },
-                     [&] { return intercept.recentre(); });
-    }, rows.layout);
+    return std::visit(
+        [&](const auto& X) {
+            Intercept intercept(X.constant, 1.0, free, w + X.columns);
+            intercept.sum = std::accumulate(beta, beta + rows.count, 0.0);
+            const auto visit = [&](int64_t bag, int64_t) {
+                constexpr int64_t allowance = -1;
+                const double sign = signs.data()[starts[bag]], cap = caps.data()[bag];
+                double spare = cap, rise = 0, second = -infinity, fall = infinity;
+                int64_t to = allowance, from = allowance;
+                for (int64_t i = starts[bag]; i < starts[bag + 1]; ++i) {
+                    const double slope = 1 - sign * X.dot(i, w, i);
+                    second = std::max(second, std::min(rise, slope));
+                    if (slope > rise) rise = slope, to = i;
+                    if (beta[i] != 0 && slope < fall) fall = slope, from = i;
+                    spare -= sign * beta[i];
+                }
+                if (spare > 1e-14 * cap && fall > 0) fall = 0, from = allowance;
+                if (!(rise > fall)) return second - rise;
+                const int64_t pair[2] = {to, from};
+                const double factors[2] = {to == allowance ? 0 : sign, from == allowance ? 0 : -sign};
+                const double curvature = combined_norm(X, pair, factors, 2, scratch.data());
+                const double step = std::min((rise - fall) / curvature, from == allowance ? spare : sign * beta[from]);
+                for (int k = 0; k < 2; ++k) {
+                    if (pair[k] == allowance) continue;
+                    intercept.add(X, pair[k], step * factors[k], w);
+                    beta[pair[k]] += step * factors[k];
+                }
+                return rise - fall;
+            };
+            return sweep(
+                rows, bags, rows.grain(rows.count / bags + 1), {tolerance, passes, seed}, visit,
+                [&](int64_t bag) { X.prefetch(starts[bag]); }, [&] { return intercept.recentre(); });
+        },
+        rows.layout);
 }
 
 // Minimises g·δ + ½‖Σ_j δ_j (row j)‖² + Σ_j penalty_j |w_j + δ_j|. `weights` comes as w and leaves as w + δ.
-Progress descend_lasso(const Rows& rows, In<double> gradient, In<double> penalties, In<double> norms,
-                       Out<double> weights, double tolerance, double passes, uint64_t seed) {
+Progress descend_lasso(const Rows& rows, In<double> gradient, In<double> penalties, In<double> norms, Out<double> weights,
+                       double tolerance, double passes, uint64_t seed) {
     const int64_t n = rows.count;
     require_size(n, gradient, penalties, norms, weights);
     double* w = weights.data();
     std::vector<double> image(rows.width);
     Call call(1);
-    return std::visit([&](const auto& X) {
-        const auto visit = [&](int64_t j, int64_t next) {
-            const double slope = gradient.data()[j] + X.dot(j, image.data(), next), old = w[j];
-            const double penalty = penalties.data()[j], norm = norms.data()[j];
-            const double violation = old == 0 ? std::abs(slope) - penalty : std::abs(slope + std::copysign(penalty, old));
-            if (!(violation > 0)) return violation;
-            const double pull = old * norm - slope;
-            const double fresh = std::abs(pull) > penalty ? (pull - std::copysign(penalty, pull)) / norm : 0;
-            if (!std::isfinite(fresh)) return violation;
-            X.add(j, fresh - old, image.data());
-            w[j] = fresh;
-            return violation;
-        };
-        return sweep(rows, n, rows.grain(), {tolerance, passes, seed}, visit, [&](int64_t j) { X.prefetch(j); },
-                     [] { return 0.0; });
-    }, rows.layout);
+    return std::visit(
+        [&](const auto& X) {
+            const auto visit = [&](int64_t j, int64_t next) {
+                const double slope = gradient.data()[j] + X.dot(j, image.data(), next), old = w[j];
+                const double penalty = penalties.data()[j], norm = norms.data()[j];
+                const double violation = old == 0 ? std::abs(slope) - penalty : std::abs(slope + std::copysign(penalty, old));
+                if (!(violation > 0)) return violation;
+                const double pull = old * norm - slope;
+                const double fresh = std::abs(pull) > penalty ? (pull - std::copysign(penalty, pull)) / norm : 0;
+                if (!std::isfinite(fresh)) return violation;
+                X.add(j, fresh - old, image.data());
+                w[j] = fresh;
+                return violation;
+            };
+            return sweep(
+                rows, n, rows.grain(), {tolerance, passes, seed}, visit, [&](int64_t j) { X.prefetch(j); }, [] { return 0.0; });
+        },
+        rows.layout);
 }
 
 const Bindings bindings([](nb::module_& m) {

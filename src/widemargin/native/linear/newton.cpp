@@ -68,8 +68,7 @@ struct Squares {
 
 // Returns the steps taken, and the gradient's length over the root of the objective.
 std::pair<double, double> newton(const Rows& rows, In<double> low, In<double> high, In<double> rates, bool free,
-                                 Out<double> coefficients, Out<double> weights, double tolerance, double most_steps,
-                                 uint64_t) {
+                                 Out<double> coefficients, Out<double> weights, double tolerance, double most_steps, uint64_t) {
     const int64_t n = rows.count, width = rows.width, penalised = width - free;
     require_size(n, low, high, rates, coefficients), require_size(width, weights);
     require(width < 1 << 16, "The problem is too wide for this method.");
@@ -77,54 +76,53 @@ std::pair<double, double> newton(const Rows& rows, In<double> low, In<double> hi
     double *beta = coefficients.data(), *w = weights.data();
     std::vector<double> scores(n), change(n), direction(width), gradient(width), hessian(width * width);
     Call call(1);
-    return std::visit([&](const auto& X) -> std::pair<double, double> {
-        for (int64_t i = 0; i < n; ++i) scores[i] = X.dot(i, w, i);
-        for (int steps = 0;; ++steps) {
-            rows.check();
-            double objective = 0, length = 0;
-            std::fill(gradient.begin(), gradient.end(), 0.0);
-            std::copy_n(w, penalised, gradient.begin());
-            for (int64_t j = 0; j < penalised; ++j) objective += w[j] * w[j] / 2;
-            for (int64_t i = 0; i < n; ++i) {
-                if ((beta[i] = loss.respond(i, scores[i])) == 0) continue;
-                X.add(i, -beta[i], gradient.data());
-                objective += beta[i] * beta[i] / (2 * loss.rate[i]);
-            }
-            for (int64_t j = 0; j < width; ++j) length += gradient[j] * gradient[j];
-            for (int64_t j = 0; j < width; ++j) direction[j] = -gradient[j];
-            const double residual = length == 0 ? 0 : std::sqrt(length / objective);
-            if (residual <= tolerance || steps >= most_steps) return {steps, residual};
+    return std::visit(
+        [&](const auto& X) -> std::pair<double, double> {
+            for (int64_t i = 0; i < n; ++i) scores[i] = X.dot(i, w, i);
+            for (int steps = 0;; ++steps) {
+                rows.check();
+                double objective = 0, length = 0;
+                std::fill(gradient.begin(), gradient.end(), 0.0);
+                std::copy_n(w, penalised, gradient.begin());
+                for (int64_t j = 0; j < penalised; ++j) objective += w[j] * w[j] / 2;
+                for (int64_t i = 0; i < n; ++i) {
+                    if ((beta[i] = loss.respond(i, scores[i])) == 0) continue;
+                    X.add(i, -beta[i], gradient.data());
+                    objective += beta[i] * beta[i] / (2 * loss.rate[i]);
+                }
+                for (int64_t j = 0; j < width; ++j) length += gradient[j] * gradient[j];
+                for (int64_t j = 0; j < width; ++j) direction[j] = -gradient[j];
+                const double residual = length == 0 ? 0 : std::sqrt(length / objective);
+                if (residual <= tolerance || steps >= most_steps) return {steps, residual};
 
-            std::fill(hessian.begin(), hessian.end(), 0.0);
-            for (int64_t j = 0; j < penalised; ++j) hessian[j * width + j] = 1;
-            for (int64_t i = 0; i < n; ++i)
-                if (beta[i] != 0)
-                    X.each(i, [&](int64_t j, double x) { X.add(i, loss.rate[i] * x, &hessian[j * width]); });
-            if (!solve_in_place(hessian, direction)) return {steps, residual};
+                std::fill(hessian.begin(), hessian.end(), 0.0);
+                for (int64_t j = 0; j < penalised; ++j) hessian[j * width + j] = 1;
+                for (int64_t i = 0; i < n; ++i)
+                    if (beta[i] != 0) X.each(i, [&](int64_t j, double x) { X.add(i, loss.rate[i] * x, &hessian[j * width]); });
+                if (!solve_in_place(hessian, direction)) return {steps, residual};
 
-            double first = 0, rise = 0, bend = 0;
-            for (int64_t j = 0; j < width; ++j) first += gradient[j] * direction[j];
-            for (int64_t j = 0; j < penalised; ++j) rise += w[j] * direction[j], bend += direction[j] * direction[j];
-            for (int64_t i = 0; i < n; ++i) change[i] = X.dot(i, direction.data(), i);
-            double step = 1, lowest = 0, highest = std::numeric_limits<double>::infinity();
-            for (int trial = 0;; ++trial) {
-                const auto [pull, curvature] = loss.along(scores.data(), change.data(), n, step);
-                const double slope = rise + step * bend - pull;
-                if (std::abs(slope) <= -flat * first) break;
-                if (trial == most_trials || !std::isfinite(slope)) return {steps, residual};
-                (slope < 0 ? lowest : highest) = step;
-                step -= slope / (bend + curvature);
-                if (!(lowest < step && step < highest)) step = (lowest + highest) / 2;
+                double first = 0, rise = 0, bend = 0;
+                for (int64_t j = 0; j < width; ++j) first += gradient[j] * direction[j];
+                for (int64_t j = 0; j < penalised; ++j) rise += w[j] * direction[j], bend += direction[j] * direction[j];
+                for (int64_t i = 0; i < n; ++i) change[i] = X.dot(i, direction.data(), i);
+                double step = 1, lowest = 0, highest = std::numeric_limits<double>::infinity();
+                for (int trial = 0;; ++trial) {
+                    const auto [pull, curvature] = loss.along(scores.data(), change.data(), n, step);
+                    const double slope = rise + step * bend - pull;
+                    if (std::abs(slope) <= -flat * first) break;
+                    if (trial == most_trials || !std::isfinite(slope)) return {steps, residual};
+                    (slope < 0 ? lowest : highest) = step;
+                    step -= slope / (bend + curvature);
+                    if (!(lowest < step && step < highest)) step = (lowest + highest) / 2;
+                }
+                for (int64_t j = 0; j < width; ++j) w[j] += step * direction[j];
+                for (int64_t i = 0; i < n; ++i) scores[i] += step * change[i];
             }
-            for (int64_t j = 0; j < width; ++j) w[j] += step * direction[j];
-            for (int64_t i = 0; i < n; ++i) scores[i] += step * change[i];
-        }
-    }, rows.layout);
+        },
+        rows.layout);
 }
 
-const Bindings bindings([](nb::module_& m) {
-    m.def("linear_newton", newton);
-});
+const Bindings bindings([](nb::module_& m) { m.def("linear_newton", newton); });
 
 }  // namespace
 }  // namespace WM_LEVEL::linear

@@ -10,8 +10,7 @@
 namespace WM_LEVEL::linear {
 namespace {
 
-template <class Layout>
-struct GramRows : Layout {
+template <class Layout> struct GramRows : Layout {
     double dot(int64_t i, const double* scores, int64_t) const { return scores[i]; }
 };
 
@@ -23,15 +22,12 @@ void run(const Rows& rows, bool gram, const In<int64_t>& order, const In<double>
     require(!gram || (rows.width == rows.count + 1 && std::holds_alternative<DenseRows<double>>(rows.layout)),
             "A Gram matrix is square, dense and float64.");
     Call call(1);
-    if (gram)
-        pass(GramRows<DenseRows<double>>{std::get<DenseRows<double>>(rows.layout)});
-    else
-        std::visit(pass, rows.layout);
+    if (gram) pass(GramRows<DenseRows<double>>{std::get<DenseRows<double>>(rows.layout)});
+    else std::visit(pass, rows.layout);
 }
 
 // On each mistake, adds the point with its sign.
-void perceptron(const Rows& rows, bool gram, In<int64_t> order, In<double> signs, Out<double> state,
-                Out<double> steps) {
+void perceptron(const Rows& rows, bool gram, In<int64_t> order, In<double> signs, Out<double> state, Out<double> steps) {
     run(rows, gram, order, signs, state, steps, [&](const auto& X) {
         const int64_t *i = order.data(), count = order.size(), grain = rows.grain();
         for (int64_t t = 0, until_check = grain; t < count; ++t) {
@@ -50,12 +46,13 @@ void perceptron(const Rows& rows, bool gram, In<int64_t> order, In<double> signs
 // `pulls` is each point's sign times its weight. A row of `schedule` is a batch's Λ before it, Λ after it and reach.
 // `memory` is the scale s, the intercept and the two sums of squared gradients; w = s · state. A row of `trace` gets
 // s and the intercept after each batch.
-void subgradient(const Rows& rows, bool gram, In<int64_t> order, In<double> pulls, Out<double> state,
-                 Out<double> steps, int64_t batch, In<double> norms, In<double> schedule, double intercept_reach,
-                 Out<double> memory, Out<double> trace) {
+void subgradient(const Rows& rows, bool gram, In<int64_t> order, In<double> pulls, Out<double> state, Out<double> steps,
+                 int64_t batch, In<double> norms, In<double> schedule, double intercept_reach, Out<double> memory,
+                 Out<double> trace) {
     require(0 < batch && batch <= INT32_MAX, "The size of a batch is out of range.");
     const int64_t count = order.size(), batches = (count + batch - 1) / batch;
-    require_size(rows.count, norms), require_size(3 * batches, schedule), require_size(4, memory), require_size(2 * batches, trace);
+    require_size(rows.count, norms), require_size(3 * batches, schedule), require_size(4, memory),
+        require_size(2 * batches, trace);
     run(rows, gram, order, pulls, state, steps, [&](const auto& X) {
         double &scale = memory.data()[0], &intercept = memory.data()[1];
         double &squares = memory.data()[2], &intercept_squares = memory.data()[3];

@@ -9,15 +9,16 @@ namespace {
 constexpr int64_t most_pieces = 16;  // of a sum over rows; fixed, so that the threads do not change its rounding
 
 // Runs task(layout, k) for each k below `count`.
-template <class Task>
-void map_rows(const Rows& rows, int64_t count, int64_t outputs, int threads, Task task) {
+template <class Task> void map_rows(const Rows& rows, int64_t count, int64_t outputs, int threads, Task task) {
     Call call(threads);
-    std::visit([&](const auto& X) {
-        parallel_ranges(count, rows.grain(outputs), [&](int64_t begin, int64_t end) {
-            rows.check();
-            for (int64_t k = begin; k < end; ++k) task(X, k);
-        });
-    }, rows.layout);
+    std::visit(
+        [&](const auto& X) {
+            parallel_ranges(count, rows.grain(outputs), [&](int64_t begin, int64_t end) {
+                rows.check();
+                for (int64_t k = begin; k < end; ++k) task(X, k);
+            });
+        },
+        rows.layout);
 }
 
 // Runs task(layout, k, sum) for each k below `count`, and adds up the sums in `total`.
@@ -29,17 +30,19 @@ void sum_rows(const Rows& rows, int64_t count, int64_t outputs, Out<double>& tot
     double* out = total.data();
     Call call(threads);
     std::vector<std::vector<double>> parts(pieces);
-    std::visit([&](const auto& X) {
-        parallel_for(pieces, [&](int64_t piece) {
-            if (piece) parts[piece].resize(size + 16);  // the padding keeps two threads off one cache line
-            double* sum = piece ? parts[piece].data() : out;
-            const int64_t end = count * (piece + 1) / pieces;
-            for (int64_t k = count * piece / pieces; k < end;) {
-                rows.check();
-                for (const int64_t stop = std::min(end, k + grain); k < stop; ++k) task(X, k, sum);
-            }
-        });
-    }, rows.layout);
+    std::visit(
+        [&](const auto& X) {
+            parallel_for(pieces, [&](int64_t piece) {
+                if (piece) parts[piece].resize(size + 16);  // the padding keeps two threads off one cache line
+                double* sum = piece ? parts[piece].data() : out;
+                const int64_t end = count * (piece + 1) / pieces;
+                for (int64_t k = count * piece / pieces; k < end;) {
+                    rows.check();
+                    for (const int64_t stop = std::min(end, k + grain); k < stop; ++k) task(X, k, sum);
+                }
+            });
+        },
+        rows.layout);
     for (int64_t piece = 1; piece < pieces; ++piece)
         for (int64_t j = 0; j < size; ++j) out[j] += parts[piece][j];
 }
@@ -48,11 +51,10 @@ void scores(const Rows& rows, In<int64_t> chosen, In<double> weights, Out<double
     const int64_t count = chosen.size(), width = rows.width, outputs = weights.size() / width;
     require_indices(chosen, rows.count);
     require_size(std::max<int64_t>(outputs, 1) * width, weights), require_size(count * outputs, out);
-    map_rows(rows, count, outputs, threads,
-             [=, i = chosen.data(), w = weights.data(), f = out.data()](const auto& X, int64_t k) {
-                 const int64_t next = i[std::min(k + 2, count - 1)];
-                 for (int64_t c = 0; c < outputs; ++c) f[k * outputs + c] = X.dot(i[k], w + c * width, next);
-             });
+    map_rows(rows, count, outputs, threads, [=, i = chosen.data(), w = weights.data(), f = out.data()](const auto& X, int64_t k) {
+        const int64_t next = i[std::min(k + 2, count - 1)];
+        for (int64_t c = 0; c < outputs; ++c) f[k * outputs + c] = X.dot(i[k], w + c * width, next);
+    });
 }
 
 // out[c] += Σ_k factors[k, c] · (row k), or the row's squares.
@@ -65,17 +67,14 @@ void combine(const Rows& rows, In<int64_t> chosen, In<double> factors, bool squa
                  for (int64_t c = 0; c < outputs; ++c, sum += width) {
                      const double factor = a[k * outputs + c];
                      if (factor == 0) continue;
-                     if (squared)
-                         X.each(i[k], [&](int64_t j, double x) { sum[j] += factor * x * x; });
-                     else
-                         X.add(i[k], factor, sum);
+                     if (squared) X.each(i[k], [&](int64_t j, double x) { sum[j] += factor * x * x; });
+                     else X.add(i[k], factor, sum);
                  }
              });
 }
 
 // out += Σ_k factors[k] · (row k · vector) · (row k), reading each row from memory once.
-void project(const Rows& rows, In<int64_t> chosen, In<double> factors, In<double> vector, Out<double> out,
-             int threads) {
+void project(const Rows& rows, In<int64_t> chosen, In<double> factors, In<double> vector, Out<double> out, int threads) {
     const int64_t count = chosen.size();
     require_indices(chosen, rows.count);
     require_size(count, factors), require_size(rows.width, vector, out);
@@ -99,18 +98,16 @@ void squared_norms(const Rows& rows, Out<double> out, int threads) {
 }
 
 // out[k] = factors[k] · (row k): a dense block for BLAS.
-template <class T>
-void gather(const Rows& rows, In<int64_t> chosen, In<double> factors, Out<T> out, int threads) {
+template <class T> void gather(const Rows& rows, In<int64_t> chosen, In<double> factors, Out<T> out, int threads) {
     const int64_t count = chosen.size(), width = rows.width;
     require_indices(chosen, rows.count);
     require_size(count, factors), require_matrix(out, count, width), require_size(count * width, out);
-    map_rows(rows, count, 1, threads,
-             [=, i = chosen.data(), a = factors.data(), block = out.data()](const auto& X, int64_t k) {
-                 T* line = block + k * width;
-                 if (k + 1 < count) X.prefetch(i[k + 1]);
-                 if (!X.dense) std::fill_n(line, width, T(0));
-                 X.each(i[k], [line, factor = a[k]](int64_t j, double x) { line[j] = T(factor * x); });
-             });
+    map_rows(rows, count, 1, threads, [=, i = chosen.data(), a = factors.data(), block = out.data()](const auto& X, int64_t k) {
+        T* line = block + k * width;
+        if (k + 1 < count) X.prefetch(i[k + 1]);
+        if (!X.dense) std::fill_n(line, width, T(0));
+        X.each(i[k], [line, factor = a[k]](int64_t j, double x) { line[j] = T(factor * x); });
+    });
 }
 
 // The lower triangle of Σ_k factors[k] · (row k)(row k)ᵀ, entry by entry: for short sparse rows, in sorted order.
@@ -133,25 +130,29 @@ void outer_products(const Rows& rows, In<int64_t> chosen, In<double> factors, Ou
              });
 }
 
-template <class T, class Index>
-void bind_sparse(nb::class_<Rows>& type) {
-    type.def("__init__", [](Rows* self, In<T> values, In<Index> indices, In<Index> offsets, int64_t columns,
-                            double constant) {
-        require(columns < INT64_MAX && csr_in_range(indices.data(), offsets.data(), int64_t(offsets.size()) - 1, columns, std::min(values.size(), indices.size())),
-                "A sparse matrix's indices are out of range.");
-        new (self) Rows(SparseRows<T, Index>{values.data(), indices.data(), offsets.data(), columns, constant},
-                        offsets.size() - 1, columns, values.size());
-    }, nb::arg().noconvert(), nb::arg().noconvert(), nb::arg().noconvert(), nb::arg(), nb::arg(),
-    nb::keep_alive<1, 2>(), nb::keep_alive<1, 3>(), nb::keep_alive<1, 4>());
+template <class T, class Index> void bind_sparse(nb::class_<Rows>& type) {
+    type.def(
+        "__init__",
+        [](Rows* self, In<T> values, In<Index> indices, In<Index> offsets, int64_t columns, double constant) {
+            require(columns < INT64_MAX && csr_in_range(indices.data(), offsets.data(), int64_t(offsets.size()) - 1, columns,
+                                                        std::min(values.size(), indices.size())),
+                    "A sparse matrix's indices are out of range.");
+            new (self) Rows(SparseRows<T, Index>{values.data(), indices.data(), offsets.data(), columns, constant},
+                            offsets.size() - 1, columns, values.size());
+        },
+        nb::arg().noconvert(), nb::arg().noconvert(), nb::arg().noconvert(), nb::arg(), nb::arg(), nb::keep_alive<1, 2>(),
+        nb::keep_alive<1, 3>(), nb::keep_alive<1, 4>());
 }
 
-template <class T>
-void bind_layouts(nb::class_<Rows>& type) {
-    type.def("__init__", [](Rows* self, In<T> values, double constant) {
-        require(values.ndim() == 2, "Points come as a matrix.");
-        const int64_t columns = values.shape(1);
-        new (self) Rows(DenseRows<T>{values.data(), columns, constant}, values.shape(0), columns, values.size());
-    }, nb::arg().noconvert(), nb::arg(), nb::keep_alive<1, 2>());
+template <class T> void bind_layouts(nb::class_<Rows>& type) {
+    type.def(
+        "__init__",
+        [](Rows* self, In<T> values, double constant) {
+            require(values.ndim() == 2, "Points come as a matrix.");
+            const int64_t columns = values.shape(1);
+            new (self) Rows(DenseRows<T>{values.data(), columns, constant}, values.shape(0), columns, values.size());
+        },
+        nb::arg().noconvert(), nb::arg(), nb::keep_alive<1, 2>());
     bind_sparse<T, int32_t>(type);
     bind_sparse<T, int64_t>(type);
 }

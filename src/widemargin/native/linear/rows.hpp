@@ -16,15 +16,13 @@
 namespace WM_LEVEL::linear {
 
 // A fixed number of cache lines: a loop to the exact end would cost more, in wrong guesses, than it saves.
-template <int Lines>
-WM_INLINE void prefetch_lines(const void* from) {
+template <int Lines> WM_INLINE void prefetch_lines(const void* from) {
     WM_UNROLL
     for (int line = 0; line < Lines; ++line)
         __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + 64 * line));
 }
 
-template <class T>
-struct DenseRows {
+template <class T> struct DenseRows {
     static constexpr bool dense = true;
     const T* values;
     int64_t columns;
@@ -33,8 +31,7 @@ struct DenseRows {
     std::pair<const T*, int64_t> stored(int64_t i) const { return {values + i * columns, columns}; }
     void prefetch(int64_t i) const { prefetch_lines<3>(values + i * columns); }
 
-    template <class Visit>
-    WM_INLINE void each(int64_t i, Visit visit) const {
+    template <class Visit> WM_INLINE void each(int64_t i, Visit visit) const {
         const T* x = values + i * columns;
         for (int64_t j = 0; j < columns; ++j) visit(j, double(x[j]));
         visit(columns, constant);
@@ -69,8 +66,7 @@ struct DenseRows {
     }
 };
 
-template <class T, class Index>
-struct SparseRows {
+template <class T, class Index> struct SparseRows {
     static constexpr bool dense = false;
     const T* values;
     const Index* indices;
@@ -86,8 +82,7 @@ struct SparseRows {
         }
     }
 
-    template <class Visit>
-    WM_INLINE void each(int64_t i, Visit visit) const {
+    template <class Visit> WM_INLINE void each(int64_t i, Visit visit) const {
         for (int64_t at = offsets[i], end = offsets[i + 1]; at < end; ++at) visit(indices[at], double(values[at]));
         visit(columns, constant);
     }
@@ -122,8 +117,8 @@ struct SparseRows {
 
 // What Python holds. It keeps the arrays alive.
 struct Rows {
-    using Layout = std::variant<DenseRows<float>, DenseRows<double>, SparseRows<float, int32_t>,
-                                SparseRows<double, int32_t>, SparseRows<float, int64_t>, SparseRows<double, int64_t>>;
+    using Layout = std::variant<DenseRows<float>, DenseRows<double>, SparseRows<float, int32_t>, SparseRows<double, int32_t>,
+                                SparseRows<float, int64_t>, SparseRows<double, int64_t>>;
 
     Rows(Layout layout, int64_t count, int64_t columns, int64_t stored)
         : layout(layout), count(count), width(columns + 1), mean_length(stored / std::max<int64_t>(count, 1) + 1) {}

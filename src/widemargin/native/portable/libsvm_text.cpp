@@ -98,8 +98,7 @@ std::size_t count_colons(const char* p, const char* end) {
     return total + std::size_t(std::count(p, end, ':'));
 }
 
-template <class T>
-nb::ndarray<nb::numpy, T> to_numpy(std::vector<T>& values) {
+template <class T> nb::ndarray<nb::numpy, T> to_numpy(std::vector<T>& values) {
     auto* owned = new std::vector<T>(std::move(values));
     nb::capsule owner(owned, [](void* p) noexcept { delete static_cast<std::vector<T>*>(p); });
     owned->reserve(1);  // an empty array still needs an address
@@ -114,7 +113,7 @@ struct Fault {
 };
 
 class Parser {
-  public:
+public:
     Parser(const char* begin, const char* end, std::int64_t n_labels, std::int64_t first_line)
         : line(first_line), p_(begin), end_(end), n_labels_(n_labels) {}
 
@@ -140,7 +139,7 @@ class Parser {
     std::vector<std::int64_t> offsets{0}, lines;
     std::int64_t line, width = 0;
 
-  private:
+private:
     bool ends_word(const char* p) const { return is_blank(*p) || ends_row(*p) || p == end_; }
 
     bool has_colon(const char* word) const {
@@ -213,12 +212,12 @@ nb::tuple parse_libsvm(const nb::bytes& text, std::size_t start, std::int64_t n_
         const char* const end = parser.end_of_word(fault.last);
         return nb::make_tuple(fault.kind, nb::make_tuple(parser.line, fault.word - begin, end - begin));
     } catch (const std::bad_alloc&) {
-        PyErr_Format(PyExc_MemoryError, "Out of memory at line %lld of LIBSVM text. Its rows take 12 bytes a value.", static_cast<long long>(parser.line));
+        PyErr_Format(PyExc_MemoryError, "Out of memory at line %lld of LIBSVM text. Its rows take 12 bytes a value.",
+                     static_cast<long long>(parser.line));
         throw nb::python_error();
     }
-    return nb::make_tuple(
-        nb::none(), nb::make_tuple(to_numpy(parser.labels), to_numpy(parser.values), to_numpy(parser.indices),
-                                   to_numpy(parser.offsets), to_numpy(parser.lines), parser.width));
+    return nb::make_tuple(nb::none(), nb::make_tuple(to_numpy(parser.labels), to_numpy(parser.values), to_numpy(parser.indices),
+                                                     to_numpy(parser.offsets), to_numpy(parser.lines), parser.width));
 }
 
 template <class T, std::size_t dimensions = 1>
@@ -239,8 +238,7 @@ void append_number(std::string& text, double value, int digits) {
 #endif
 }
 
-nb::bytes format_libsvm(In<double, 2> labels, In<double> values, In<std::int64_t> indices, In<std::int64_t> offsets,
-                        int digits) {
+nb::bytes format_libsvm(In<double, 2> labels, In<double> values, In<std::int64_t> indices, In<std::int64_t> offsets, int digits) {
     for (const void* data : std::initializer_list<const void*>{labels.data(), values.data(), indices.data(), offsets.data()})
         require(std::uintptr_t(data) % 8 == 0, "An array is not aligned in memory.");
     require_offsets(offsets, labels.shape(0), values.size()), require_size(values.size(), indices);

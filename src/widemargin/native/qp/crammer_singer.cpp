@@ -5,9 +5,9 @@
 // Intercepts hold each class's sum at zero, by the method of multipliers: K gains a constant `rho`, and the intercept
 // follows the sum. For a hard margin the linear term is ½ sigma (1 − Σ_i B_{y_i,i})² instead. Its minimiser has the
 // same direction, and exists whether or not the classes can be separated.
-#include "runtime/bindings.hpp"
 #include "qp/cholesky.hpp"
 #include "qp/subproblem.hpp"
+#include "runtime/bindings.hpp"
 #include "runtime/threads.hpp"
 
 namespace WM_LEVEL {
@@ -18,8 +18,7 @@ constexpr double over_relaxation = 1.25;
 // A sweep visits the points whose violation is this share of the worst.
 constexpr double sweep_share = 0.6;
 
-template <class T>
-struct Joint {
+template <class T> struct Joint {
     int classes, size;
     const T* K;
     int64_t stride;
@@ -73,7 +72,8 @@ struct Joint {
     void add_row(int i, double weight, double* out) const {
         const T* k = K + i * stride;
         int j = 0;
-        for (const int count = size; j + lanes<double> <= count; j += lanes<double>) store(out + j, load(out + j) + weight * load_wide(k + j));
+        for (const int count = size; j + lanes<double> <= count; j += lanes<double>)
+            store(out + j, load(out + j) + weight * load_wide(k + j));
         for (; j < size; ++j) out[j] += weight * k[j];
     }
 
@@ -154,8 +154,7 @@ struct Joint {
 };
 
 // Sweeps over the worst violators, one point at a time.
-template <class T>
-int64_t sweeps(Joint<T>& p, const Allowance& allowance, double most_drift, bool& done) {
+template <class T> int64_t sweeps(Joint<T>& p, const Allowance& allowance, double most_drift, bool& done) {
     std::vector<double> violation, change;
     std::vector<int> order;
     for (int64_t steps = 0;;) {
@@ -178,8 +177,7 @@ int64_t sweeps(Joint<T>& p, const Allowance& allowance, double most_drift, bool&
 }
 
 // The active-set method of newton.cpp, over swaps. A point's swaps in the basis share their `down` class.
-template <class T>
-class CrammerSingerActiveSet {
+template <class T> class CrammerSingerActiveSet {
     using Swap = typename Joint<T>::Swap;
 
 public:
@@ -277,8 +275,7 @@ private:
 };
 
 // False if some point's own kernel value, or some pair's distance, shows that K is indefinite.
-template <class T>
-bool convex(const Joint<T>& p) {
+template <class T> bool convex(const Joint<T>& p) {
     for (int i = 0; i < p.size; ++i)
         for (int j = 0; j <= i; ++j) {
             const double a = p.K[i * p.stride + i], b = p.K[j * p.stride + j];
@@ -289,23 +286,25 @@ bool convex(const Joint<T>& p) {
 
 // Changes B, the scores, the intercepts and the sums in place, and returns the steps.
 template <class T>
-int64_t solve_crammer_singer(In<T> gram, In<int64_t> labels, In<double> limits, In<double> diagonal, Out<double> B, Out<double> scores,
-                    Out<double> intercepts, Out<double> sums, double rho, double sigma, double target, double tolerance,
-                    double most_drift, int64_t most_steps, double seconds) {
+int64_t solve_crammer_singer(In<T> gram, In<int64_t> labels, In<double> limits, In<double> diagonal, Out<double> B,
+                             Out<double> scores, Out<double> intercepts, Out<double> sums, double rho, double sigma,
+                             double target, double tolerance, double most_drift, int64_t most_steps, double seconds) {
     const int64_t classes = sums.size(), size = labels.size();
     require(classes > 0 && classes * size <= INT32_MAX, "A joint working set has no classes, or too many coefficients.");
     require_matrix(gram, size, size), require_indices(labels, classes), require_size(size, limits, diagonal);
     require_size(classes * size, B, scores), require_size(classes, intercepts);
     Call call(1);
-    Joint<T> p{int(classes), int(size), gram.data(), int64_t(gram.shape(1)), labels.data(), limits.data(), diagonal.data(),
-               B.data(), scores.data(), intercepts.data(), sums.data(), rho, sigma, target};
+    Joint<T> p{int(classes),    int(size), gram.data(),   int64_t(gram.shape(1)), labels.data(), limits.data(),
+               diagonal.data(), B.data(),  scores.data(), intercepts.data(),      sums.data(),   rho,
+               sigma,           target};
     const auto deadline = Allowance::after(seconds);
     int64_t taken = 0, budget = 24 * p.size + 500;
     const auto left = [&] { return Allowance{tolerance, std::min(budget, most_steps - taken), deadline}; };
     bool done = false;
     for (int turn = 0; turn < 12 && !done && taken < most_steps && (turn == 0 || !left().late()); ++turn, budget *= 2) {
         taken += sweeps(p, left(), most_drift, done);
-        if (!done && convex(p)) taken += CrammerSingerActiveSet<T>(p).run(left(), most_drift, (turn ? 128.0 : 32.0) * budget * (p.size + 400), done);
+        if (!done && convex(p))
+            taken += CrammerSingerActiveSet<T>(p).run(left(), most_drift, (turn ? 128.0 : 32.0) * budget * (p.size + 400), done);
     }
     for (int c = 0; c < p.classes; ++c) p.intercept[c] += rho * p.sums[c];
     return taken;

@@ -10,8 +10,7 @@
 namespace WM_LEVEL {
 namespace {
 
-template <class T>
-class ActiveSet {
+template <class T> class ActiveSet {
 public:
     explicit ActiveSet(Subproblem<T>& problem) : p_(problem), inside_(p_.size), change_(p_.size) {
         std::vector<double> diagonal;
@@ -159,8 +158,7 @@ private:
 
 }  // namespace
 
-template <class T>
-int64_t newton(Subproblem<T>& problem, Allowance allowance, double ration, double rival, double& work) {
+template <class T> int64_t newton(Subproblem<T>& problem, Allowance allowance, double ration, double rival, double& work) {
     return ActiveSet<T>(problem).run(allowance, ration, rival, work);
 }
 

@@ -6,8 +6,7 @@
 
 namespace WM_LEVEL {
 
-template <class T>
-class Part : public Subproblem<T> {
+template <class T> class Part : public Subproblem<T> {
     using Base = Subproblem<T>;
 
 public:

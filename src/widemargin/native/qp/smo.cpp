@@ -7,8 +7,7 @@ namespace WM_LEVEL {
 namespace {
 
 // The largest value so far, and the start of the pair of vectors where it was seen, lane by lane.
-template <class T>
-struct Best {
+template <class T> struct Best {
     Vec<T> value;
     Vec<IntOf<T>> where{};
 
@@ -30,8 +29,7 @@ struct Best {
     }
 };
 
-template <class T>
-class Smo {
+template <class T> class Smo {
     static constexpr int unit = Subproblem<T>::unit, half = lanes<T>;
     static constexpr int between_reviews = 32, between_polls = 4095, fewest_to_shrink = 256;
     static constexpr T never = std::numeric_limits<T>::infinity();
@@ -122,7 +120,8 @@ private:
         Vec<IntOf<T>> n_active{}, n_free{};
         each_vector([&](int, auto active, auto free) { n_active -= active, n_free -= free; });
         // Each digit takes about a step for each free variable.
-        const double size = double(Part<T>::padded(sum_of(n_active))), steps = double(sum_of(n_free)) * std::log10(violation / allowance.tolerance);
+        const double size = double(Part<T>::padded(sum_of(n_active))),
+                     steps = double(sum_of(n_free)) * std::log10(violation / allowance.tolerance);
         if (size * size > double(p_.spare.size) || !(steps * (p_.size - size) > size * size + 50.0 * p_.size)) return 0;
 
         std::vector<int> chosen;
@@ -148,7 +147,8 @@ private:
             if (!any_of(urge > least)) continue;
             for (int k = 0; k < half; ++k) {
                 if (!(urge[k] > least) || c + k == i) continue;
-                best.insert(std::upper_bound(best.begin(), best.end(), std::pair{urge[k], 0}, std::greater<>()), {urge[k], c + k});
+                best.insert(std::upper_bound(best.begin(), best.end(), std::pair{urge[k], 0}, std::greater<>()),
+                            {urge[k], c + k});
                 if (int(best.size()) > p_.batch) best.pop_back(), least = best.back().first;
             }
         }
@@ -209,13 +209,9 @@ private:
 
 }  // namespace
 
-template <class T>
-int64_t smo(Subproblem<T>& problem, Allowance allowance) {
-    return Smo<T>(problem).run(allowance);
-}
+template <class T> int64_t smo(Subproblem<T>& problem, Allowance allowance) { return Smo<T>(problem).run(allowance); }
 
-template <class T>
-int64_t minimise(Subproblem<T>& problem, Allowance allowance) {
+template <class T> int64_t minimise(Subproblem<T>& problem, Allowance allowance) {
     // A well-conditioned working set takes a few steps a variable. Past this many, the two methods take turns, with
     // equal and doubling budgets, so the worse choice costs a constant factor. The outer loop judges what comes of it.
     constexpr int64_t patience = 16, turns = 12;

@@ -33,19 +33,17 @@ struct Allowance {
     bool late() const { return std::chrono::steady_clock::now() > deadline; }
 };
 
-template <class T>
-struct Space {
+template <class T> struct Space {
     T* first = nullptr;
     int64_t size = 0;
 };
 
-template <class T>
-struct Subproblem {
+template <class T> struct Subproblem {
     static constexpr int unit = 2 * lanes<T>;
 
     int size = 0, ranges = 0, begin[3] = {};
     std::vector<T> diagonal;
-    std::vector<const T*> rows;                              // of K; null until they are supplied
+    std::vector<const T*> rows;                           // of K; null until they are supplied
     std::function<void(const std::vector<int>&)> supply;  // `batch` rows cost about as much as one
     int batch = 1;
     Space<T> spare;  // for a smaller matrix
@@ -106,14 +104,11 @@ struct Subproblem {
 };
 
 // Each improves `alpha` and returns the steps that it took. SMO leaves `descent` as it was; Newton keeps it current.
-template <class T>
-int64_t smo(Subproblem<T>& problem, Allowance allowance);
+template <class T> int64_t smo(Subproblem<T>& problem, Allowance allowance);
 // It spends multiplications from `work`, a `ration` at a time, while each ration gains more than `rival`.
-template <class T>
-int64_t newton(Subproblem<T>& problem, Allowance allowance, double ration, double rival, double& work);
+template <class T> int64_t newton(Subproblem<T>& problem, Allowance allowance, double ration, double rival, double& work);
 
 // SMO, and Newton steps if it crawls.
-template <class T>
-int64_t minimise(Subproblem<T>& problem, Allowance allowance);
+template <class T> int64_t minimise(Subproblem<T>& problem, Allowance allowance);
 
 }  // namespace WM_LEVEL

@@ -17,19 +17,17 @@ namespace WM_LEVEL {
 
 // An aligned, C-ordered array of T. One that is only read is converted if need be, unless it is bound with `.noconvert()`.
 // One that is written never is, since the copy would swallow the result.
-template <class T>
-struct Array : nb::ndarray<T, nb::c_contig, nb::device::cpu> {};
-template <class T>
-using In = Array<const T>;
-template <class T>
-using Out = Array<T>;
+template <class T> struct Array : nb::ndarray<T, nb::c_contig, nb::device::cpu> {};
+template <class T> using In = Array<const T>;
+template <class T> using Out = Array<T>;
 
 // NumPy's copy of an array in the type with this code, or null. It is not left to nanobind, because NumPy releases the
 // GIL as it copies.
 inline nb::object converted(nb::handle array, const char* type) {
     PyObject *numpy = nullptr, *copy = nullptr;
     stall_at_exit([&] {
-        if ((numpy = PyImport_ImportModule("numpy"))) copy = PyObject_CallMethod(numpy, "require", "Oss", array.ptr(), type, "CA");
+        if ((numpy = PyImport_ImportModule("numpy")))
+            copy = PyObject_CallMethod(numpy, "require", "Oss", array.ptr(), type, "CA");
     });
     Py_XDECREF(numpy);
     if (!copy) PyErr_Clear();
@@ -37,8 +35,7 @@ inline nb::object converted(nb::handle array, const char* type) {
 }
 
 // A NumPy array that takes over a vector. Needs the GIL.
-template <class T>
-nb::ndarray<nb::numpy, T> to_numpy(std::vector<T>&& values) {
+template <class T> nb::ndarray<nb::numpy, T> to_numpy(std::vector<T>&& values) {
     auto* owned = new std::vector<T>(std::move(values));
     owned->reserve(1);  // an empty array still needs an address
     nb::capsule owner(owned, [](void* p) noexcept { delete static_cast<std::vector<T>*>(p); });
@@ -46,8 +43,7 @@ nb::ndarray<nb::numpy, T> to_numpy(std::vector<T>&& values) {
 }
 
 // The same for a buffer, which the threads that fill it are the first to touch.
-template <class T>
-nb::ndarray<nb::numpy, T> to_numpy(Buffer&& values, size_t count) {
+template <class T> nb::ndarray<nb::numpy, T> to_numpy(Buffer&& values, size_t count) {
     auto* owned = new Buffer(std::move(values));
     nb::capsule owner(owned, [](void* p) noexcept { delete static_cast<Buffer*>(p); });
     return nb::ndarray<nb::numpy, T>(owned->as<T>(), {count}, owner);
@@ -65,8 +61,7 @@ struct Bindings {
 
 }  // namespace WM_LEVEL
 
-template <class T>
-struct nanobind::detail::type_caster<WM_LEVEL::Array<T>> {
+template <class T> struct nanobind::detail::type_caster<WM_LEVEL::Array<T>> {
     NB_TYPE_CASTER(WM_LEVEL::Array<T>, const_name("ndarray"))
 
     bool from_python(handle source, uint32_t flags, cleanup_list*) noexcept {

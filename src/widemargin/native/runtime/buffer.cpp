@@ -42,12 +42,14 @@ Mapping remove(size_t k) {
 Mapping map(size_t bytes) {
     if (std::unique_lock lock{mutex, std::try_to_lock}; lock && n_kept > 0) {
         const auto misfit = [&](const Mapping& m) { return m.bytes >= bytes ? m.bytes - bytes : 2 * most_kept - m.bytes; };
-        Mapping* best = std::min_element(kept, kept + n_kept, [&](const Mapping& a, const Mapping& b) { return misfit(a) < misfit(b); });
+        Mapping* best =
+            std::min_element(kept, kept + n_kept, [&](const Mapping& a, const Mapping& b) { return misfit(a) < misfit(b); });
         if (best->bytes > bytes) {
             best->bytes -= bytes, kept_bytes -= bytes;
             return {std::exchange(best->start, static_cast<char*>(best->start) + bytes), bytes};
         }
-        if (void* start = mremap(best->start, best->bytes, bytes, MREMAP_MAYMOVE); start != MAP_FAILED) return remove(best - kept), Mapping{start, bytes};
+        if (void* start = mremap(best->start, best->bytes, bytes, MREMAP_MAYMOVE); start != MAP_FAILED)
+            return remove(best - kept), Mapping{start, bytes};
     }
     void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED) throw std::bad_alloc();
@@ -64,7 +66,8 @@ bool mappings_are_limited() {
 }
 
 void unmap(Mapping mapping) {
-    if (mapping.bytes > most_kept) munmap(static_cast<char*>(mapping.start) + most_kept, mapping.bytes - most_kept), mapping.bytes = most_kept;
+    if (mapping.bytes > most_kept)
+        munmap(static_cast<char*>(mapping.start) + most_kept, mapping.bytes - most_kept), mapping.bytes = most_kept;
     std::unique_lock lock(mutex, std::try_to_lock);
     if (!lock || mappings_are_limited() || madvise(mapping.start, mapping.bytes, MADV_FREE) != 0)
         return (void)munmap(mapping.start, mapping.bytes);

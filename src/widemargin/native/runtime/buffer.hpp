@@ -12,8 +12,7 @@ constexpr int64_t round_up(int64_t value, int64_t unit) { return (value + unit -
 class Buffer {
 public:
     // The contents are lost if it has to grow.
-    template <class T>
-    T* resize(int64_t count) {
+    template <class T> T* resize(int64_t count) {
         const size_t bytes = count * sizeof(T);
         if (bytes > bytes_ || !memory_) {
             memory_.reset();
@@ -24,8 +23,7 @@ public:
         return as<T>();
     }
 
-    template <class T>
-    T* as() const { return static_cast<T*>(memory_.get()); }
+    template <class T> T* as() const { return static_cast<T*>(memory_.get()); }
     size_t bytes() const { return bytes_; }
 
 private:

@@ -11,7 +11,8 @@ WM_EXPAND_MODULE(WM_MODULE, m) {
         } catch (const WM_LEVEL::Interrupted&) {
             // The Python exception is already set.
         } catch (const std::bad_alloc&) {
-            PyErr_SetString(PyExc_MemoryError, "Out of memory. Use a smaller cache_size or less data, or raise the process's memory limit.");
+            PyErr_SetString(PyExc_MemoryError,
+                            "Out of memory. Use a smaller cache_size or less data, or raise the process's memory limit.");
         }
     });
     m.def("set_deadline", &WM_LEVEL::set_deadline);

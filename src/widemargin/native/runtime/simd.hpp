@@ -29,28 +29,22 @@ constexpr int vector_bytes = 16;
 constexpr int vector_bytes = 16;
 #endif
 
-template <class T, int Bytes>
-struct VectorOf {
+template <class T, int Bytes> struct VectorOf {
     typedef T type __attribute__((vector_size(Bytes)));
 };
-template <class T>
-using Vec = typename VectorOf<T, vector_bytes>::type;
-template <class T>
-constexpr int lanes = vector_bytes / sizeof(T);
+template <class T> using Vec = typename VectorOf<T, vector_bytes>::type;
+template <class T> constexpr int lanes = vector_bytes / sizeof(T);
 // The integer as wide as T: what comparisons of Vec<T> give.
-template <class T>
-using IntOf = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
+template <class T> using IntOf = std::conditional_t<sizeof(T) == 4, int32_t, int64_t>;
 
-template <class T>
-WM_INLINE Vec<T> load(const T* from) {
+template <class T> WM_INLINE Vec<T> load(const T* from) {
     Vec<T> v;
     std::memcpy(&v, from, sizeof v);
     return v;
 }
 
 // lanes<double> values, widened to float64 if they are float32.
-template <class T>
-WM_INLINE Vec<double> load_wide(const T* from) {
+template <class T> WM_INLINE Vec<double> load_wide(const T* from) {
 #if defined(__AVX512F__)
     if constexpr (std::is_same_v<T, float>) return _mm512_maskz_cvtps_pd(0xFF, _mm256_loadu_ps(from));
 #elif defined(__AVX2__)
@@ -62,8 +56,7 @@ WM_INLINE Vec<double> load_wide(const T* from) {
 }
 
 // The first or second lanes<double> lanes of a vector, as float64.
-template <class T>
-WM_INLINE Vec<double> widen(Vec<T> v, int half) {
+template <class T> WM_INLINE Vec<double> widen(Vec<T> v, int half) {
     if constexpr (std::is_same_v<T, double>) {
         return v;
     } else {
@@ -77,23 +70,16 @@ WM_INLINE Vec<double> widen(Vec<T> v, int half) {
     }
 }
 
-template <class T>
-WM_INLINE void store(T* to, Vec<T> v) {
-    std::memcpy(to, &v, sizeof v);
-}
+template <class T> WM_INLINE void store(T* to, Vec<T> v) { std::memcpy(to, &v, sizeof v); }
 
 // Stores lanes<double> values as T, and returns them as they were rounded.
-template <class T>
-WM_INLINE Vec<double> store_narrow(T* to, Vec<double> v) {
+template <class T> WM_INLINE Vec<double> store_narrow(T* to, Vec<double> v) {
     const auto narrow = __builtin_convertvector(v, typename VectorOf<T, lanes<double> * sizeof(T)>::type);
     std::memcpy(to, &narrow, sizeof narrow);
     return load_wide(to);
 }
 
-template <class T>
-WM_INLINE Vec<T> splat(T value) {
-    return value - Vec<T>{};
-}
+template <class T> WM_INLINE Vec<T> splat(T value) { return value - Vec<T>{}; }
 
 // Both give `b` where either is NaN. (AVX-512 takes the masked forms: the plain ones trip GCC 12's warnings.)
 #if defined(__AVX512F__)
@@ -107,22 +93,18 @@ WM_INLINE Vec<float> vmin(Vec<float> a, Vec<float> b) { return WM_X86(min_ps)(a,
 WM_INLINE Vec<double> vmax(Vec<double> a, Vec<double> b) { return WM_X86(max_pd)(a, b); }
 WM_INLINE Vec<double> vmin(Vec<double> a, Vec<double> b) { return WM_X86(min_pd)(a, b); }
 #else
-template <class V>
-WM_INLINE V vmax(V a, V b) { return a > b ? a : b; }
-template <class V>
-WM_INLINE V vmin(V a, V b) { return a < b ? a : b; }
+template <class V> WM_INLINE V vmax(V a, V b) { return a > b ? a : b; }
+template <class V> WM_INLINE V vmin(V a, V b) { return a < b ? a : b; }
 #endif
 
-template <class V>
-WM_INLINE auto sum_of(V v) {
+template <class V> WM_INLINE auto sum_of(V v) {
     auto total = v[0];
     for (unsigned k = 1; k < sizeof v / sizeof v[0]; ++k) total += v[k];
     return total;
 }
 
 // Whether a comparison holds in any lane.
-template <class Mask>
-WM_INLINE bool any_of(Mask mask) {
+template <class Mask> WM_INLINE bool any_of(Mask mask) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
     return _mm256_movemask_epi8((__m256i)mask) != 0;
 #else
@@ -131,8 +113,7 @@ WM_INLINE bool any_of(Mask mask) {
 }
 
 // The first lane in which a comparison holds, or the last if there is none.
-template <class Mask>
-WM_INLINE int first_lane(Mask mask) {
+template <class Mask> WM_INLINE int first_lane(Mask mask) {
     constexpr int count = sizeof mask / sizeof mask[0];
 #if defined(__AVX2__) && !defined(__AVX512F__)
     return __builtin_ctz(_mm256_movemask_epi8((__m256i)mask) | 1u << 31) / sizeof mask[0] % count;
@@ -146,7 +127,8 @@ WM_INLINE int first_lane(Mask mask) {
 // The first or second half of a vector of 16-bit integers, in 32 bits.
 WM_INLINE Vec<int32_t> widen_shorts(Vec<int16_t> v, int half) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
-    return (Vec<int32_t>)_mm256_cvtepi16_epi32(half ? _mm256_extracti128_si256((__m256i)v, 1) : _mm256_castsi256_si128((__m256i)v));
+    return (Vec<int32_t>)_mm256_cvtepi16_epi32(half ? _mm256_extracti128_si256((__m256i)v, 1)
+                                                    : _mm256_castsi256_si128((__m256i)v));
 #else
     VectorOf<int16_t, vector_bytes / 2>::type halves[2];
     std::memcpy(halves, &v, sizeof v);

@@ -114,8 +114,7 @@ private:
         }
     }
 
-    template <class Accept>
-    Job* find(Accept accept) {
+    template <class Accept> Job* find(Accept accept) {
         for (Job* job : jobs_)
             if (job->wants_help() && accept(*job)) return job;
         return nullptr;
@@ -135,8 +134,7 @@ private:
     bool wait(std::unique_lock<std::mutex>& lock, std::chrono::milliseconds longest) {
         const uint64_t seen = events_;
         lock.unlock();
-        for (const auto end = Clock::now() + spin_time; events_ == seen && Clock::now() < end;)
-            std::this_thread::yield();
+        for (const auto end = Clock::now() + spin_time; events_ == seen && Clock::now() < end;) std::this_thread::yield();
         lock.lock();
         return changed_.wait_for(lock, longest, [&] { return events_ != seen; });
     }
@@ -183,7 +181,8 @@ void Call::poll() {
             if (PyErr_CheckSignals() != 0) interrupted_ = true;
         });
         --handlers, current_call = call, deadline = limit;
-        if (!interrupted_ && Clock::now() > deadline) PyErr_SetString(PyExc_TimeoutError, "max_time ran out"), interrupted_ = true;
+        if (!interrupted_ && Clock::now() > deadline)
+            PyErr_SetString(PyExc_TimeoutError, "max_time ran out"), interrupted_ = true;
         python_thread_ = PyEval_SaveThread();
         last_poll_ = Clock::now();
     }
@@ -191,7 +190,8 @@ void Call::poll() {
 }
 
 void set_deadline(double seconds) {
-    deadline = seconds < 1e8 ? Clock::now() + std::chrono::microseconds(int64_t(std::max(seconds, -1.0) * 1e6)) : Clock::time_point::max();
+    deadline = seconds < 1e8 ? Clock::now() + std::chrono::microseconds(int64_t(std::max(seconds, -1.0) * 1e6))
+                             : Clock::time_point::max();
 }
 
 // Inlined into a function that may not throw, its destructor could be left out of the unwinding.

@@ -50,8 +50,7 @@ int handler_depth();
 
 // Working memory that a thread reuses from task to task. A signal handler can call the core from any `poll`, so each
 // depth of handlers has its own. A plain `thread_local` is safe only where nothing polls while it is in use.
-template <class T>
-T& scratch() {
+template <class T> T& scratch() {
     thread_local std::map<int, T> by_depth;
     return by_depth[handler_depth()];
 }
@@ -63,8 +62,7 @@ void poll();
 void parallel_for(int64_t count, const std::function<void(int64_t)>& task, int most = 1 << 30);
 
 // Runs task(begin, end) over [0, count) in pieces of `grain`.
-template <class Task>
-void parallel_ranges(int64_t count, int64_t grain, Task&& task) {
+template <class Task> void parallel_ranges(int64_t count, int64_t grain, Task&& task) {
     parallel_for((count + grain - 1) / grain, [&](int64_t piece) {
         const int64_t begin = piece * grain;
         task(begin, begin + grain < count ? begin + grain : count);

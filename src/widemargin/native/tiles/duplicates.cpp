@@ -3,8 +3,8 @@
 #include <cstring>
 #include <numeric>
 
-#include "tiles/points.hpp"
 #include "runtime/threads.hpp"
+#include "tiles/points.hpp"
 
 namespace WM_LEVEL {
 namespace {
@@ -25,9 +25,8 @@ bool equal(const Points& points, int64_t u, int64_t v) {
     if (size != points.stored(v)) return false;
     for (int64_t k = 0; k < size && points.sparse; ++k)
         if (points.column(u, k) != points.column(v, k)) return false;
-    return points.with_values(u, [&](auto* x) {
-        return points.with_values(v, [&](auto* y) { return std::memcmp(x, y, size * sizeof *x) == 0; });
-    });
+    return points.with_values(
+        u, [&](auto* x) { return points.with_values(v, [&](auto* y) { return std::memcmp(x, y, size * sizeof *x) == 0; }); });
 }
 
 struct Item {
@@ -43,7 +42,9 @@ void group(const Points& points, const int64_t* rows, Item* items, int64_t count
     std::vector<Item> table(slots, {0, -1, 0});
     for (Item* item = items; item != items + count; ++item) {
         // Equal rows of different kinds have different hashes.
-        const auto differs = [&](const Item& first) { return first.hash != item->hash || !equal(points, rows[first.position], rows[item->position]); };
+        const auto differs = [&](const Item& first) {
+            return first.hash != item->hash || !equal(points, rows[first.position], rows[item->position]);
+        };
         size_t at = item->hash >> 16;
         while (table[at &= slots - 1].position >= 0 && differs(table[at])) ++at;
         if (table[at].position < 0) table[at] = {item->hash, item->position, 0};
@@ -83,7 +84,8 @@ nb::tuple duplicates(const Points& points, In<int64_t> rows, In<int64_t> kinds, 
             group(points, row, items + starts[part * parts], starts[(part + 1) * parts] - starts[part * parts]);
         });
         before.resize<double>(count);
-        with_items([&](int64_t k, const Item& item) { first.as<int64_t>()[k] = item.position, before.as<double>()[k] = item.weight; });
+        with_items(
+            [&](int64_t k, const Item& item) { first.as<int64_t>()[k] = item.position, before.as<double>()[k] = item.weight; });
     }
     return nb::make_tuple(to_numpy<int64_t>(std::move(first), count), to_numpy<double>(std::move(before), count));
 }

@@ -12,14 +12,14 @@ namespace WM_LEVEL {
 // x ← 2^x for x ≤ 0, to the last bit or two. Several vectors go step by step together, to hide each step's latency.
 // Results stop short of the subnormal range, where arithmetic is slow on some CPUs. NaN, which comes of overflowed
 // norms, gives that smallest result too.
-template <class T, int N>
-WM_INLINE void two_to_the(Vec<T> (&x)[N]) {
+template <class T, int N> WM_INLINE void two_to_the(Vec<T> (&x)[N]) {
     constexpr bool float32 = std::is_same_v<T, float>;
     using Bits = Vec<std::make_unsigned_t<IntOf<T>>>;
     // (2^r − 1) / r on [−½, ½]: for float32 its interpolant at Chebyshev's points, for float64 its Taylor series.
     constexpr auto c = [] {
         if constexpr (float32) {
-            return std::array<T, 6>{6.93147188e-01f, 2.40226508e-01f, 5.55035711e-02f, 9.61808256e-03f, 1.33908634e-03f, 1.54531629e-04f};
+            return std::array<T, 6>{6.93147188e-01f, 2.40226508e-01f, 5.55035711e-02f,
+                                    9.61808256e-03f, 1.33908634e-03f, 1.54531629e-04f};
         } else {
             std::array<T, 13> series{0.693147180559945309417};
             for (int k = 1; k < 13; ++k) series[k] = series[k - 1] * series[0] / (k + 1);
@@ -37,8 +37,7 @@ WM_INLINE void two_to_the(Vec<T> (&x)[N]) {
         x[v] -= shifted[v] - rounder;
         p[v] = splat(c.back());
     }
-    WM_UNROLL for (int k = int(c.size()) - 2; k >= 0; --k)
-        WM_UNROLL for (int v = 0; v < N; ++v) p[v] = p[v] * x[v] + c[k];
+    WM_UNROLL for (int k = int(c.size()) - 2; k >= 0; --k) WM_UNROLL for (int v = 0; v < N; ++v) p[v] = p[v] * x[v] + c[k];
     WM_UNROLL for (int v = 0; v < N; ++v) x[v] = (Vec<T>)((Bits)(p[v] * x[v] + T(1)) + ((Bits)shifted[v] << (float32 ? 23 : 52)));
 }
 
@@ -59,8 +58,7 @@ public:
     double gaussian_rate() const { return nodes_.size() == 1 && nodes_[0].kind == gaussian ? -nodes_[0].gamma * log2_e : 0; }
 
     // `width` is a multiple of two vectors. `distance(c)` gives the squared distances from column c on.
-    template <class T, class Distance>
-    WM_INLINE void apply(const T* dots, Distance distance, int width, T* out) const {
+    template <class T, class Distance> WM_INLINE void apply(const T* dots, Distance distance, int width, T* out) const {
         if (nodes_.size() == 1) return leaf(nodes_[0], dots, distance, 0, width, out);
         thread_local std::vector<T> stack;
         stack.resize(nodes_.size() * piece);

@@ -15,8 +15,7 @@ namespace WM_LEVEL {
 constexpr int strip = 64;   // tiles and their buffers are a multiple of this wide
 constexpr int chunk = 512;  // the most columns in a pack: one task, and one page of a cached row
 
-template <class T>
-struct Pack {
+template <class T> struct Pack {
     const Points* source = nullptr;
     std::vector<int64_t> ids;
     std::vector<T> norms;  // squared; for columns, padded with zeros to a whole strip
@@ -26,8 +25,7 @@ struct Pack {
     int size() const { return int(ids.size()); }
 };
 
-template <class T>
-class Layout {
+template <class T> class Layout {
 public:
     virtual ~Layout() = default;
     int tile_rows = 0, tile_columns = 0;
@@ -47,10 +45,10 @@ public:
 // subtracted from every point. With `step` > 0, values are whole multiples of it, and multiply as 16-bit integers.
 // With `short_sums`, rows are lists and dot products fit 16 bits too.
 template <class T>
-std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::vector<double> centre, double step, bool short_sums);
+std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::vector<double> centre, double step,
+                                        bool short_sums);
 
 // Rows are lists of nonzeros, and columns an index by feature. For wide, very sparse data.
-template <class T>
-std::unique_ptr<Layout<T>> scattered_layout();
+template <class T> std::unique_ptr<Layout<T>> scattered_layout();
 
 }  // namespace WM_LEVEL

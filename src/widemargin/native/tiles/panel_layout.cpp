@@ -2,15 +2,14 @@
 #include <algorithm>
 #include <cmath>
 
-#include "tiles/layout.hpp"
 #include "runtime/simd.hpp"
+#include "tiles/layout.hpp"
 
 namespace WM_LEVEL {
 namespace {
 
 // A word is one feature as a real number…
-template <class T>
-struct Reals {
+template <class T> struct Reals {
     using Word = T;
     using Factor = T;  // what is repeated across a vector to multiply by a word
     int64_t width;
@@ -61,7 +60,9 @@ struct Steps {
         for (int64_t k = 0, end = width; k < end; ++k) norm += int32_t(halves[k]) * halves[k];
         return float(norm) * squared_step;
     }
-    WM_INLINE void put(float* out, Vec<int32_t> sum) const { store(out, __builtin_convertvector(sum, Vec<float>) * squared_step); }
+    WM_INLINE void put(float* out, Vec<int32_t> sum) const {
+        store(out, __builtin_convertvector(sum, Vec<float>) * squared_step);
+    }
 };
 
 // …or two features as 16-bit integers, which multiply twice as fast…
@@ -90,8 +91,7 @@ struct ShortIntegers : Steps {
 };
 
 // Keeps a sum in its register. Left alone, compilers reorder integer sums and spill them.
-template <class V>
-WM_INLINE void pin(V& sum) {
+template <class V> WM_INLINE void pin(V& sum) {
 #if defined(WM_X86)
     __asm__("" : "+v"(sum));
 #else
@@ -99,8 +99,7 @@ WM_INLINE void pin(V& sum) {
 #endif
 }
 
-template <class T, class Code, int Vectors>
-class Panels : public Layout<T> {
+template <class T, class Code, int Vectors> class Panels : public Layout<T> {
 public:
     using Word = typename Code::Word;
     static constexpr int panel = Vectors * lanes<Word>;
@@ -136,8 +135,7 @@ protected:
     int64_t words_;
 };
 
-template <class T, class Code>
-class DenseRows : public Panels<T, Code, 2> {
+template <class T, class Code> class DenseRows : public Panels<T, Code, 2> {
     using Base = Panels<T, Code, 2>;
     using Word = typename Code::Word;
     using Base::code_, Base::panel, Base::words_;
@@ -190,11 +188,9 @@ private:
 };
 
 // A wider panel falls out of the first cache; a narrower one waits on the indices.
-template <class Code>
-constexpr int sparse_vectors = std::min(4, strip / lanes<typename Code::Word>);
+template <class Code> constexpr int sparse_vectors = std::min(4, strip / lanes<typename Code::Word>);
 
-template <class T, class Code>
-class SparseRows : public Panels<T, Code, sparse_vectors<Code>> {
+template <class T, class Code> class SparseRows : public Panels<T, Code, sparse_vectors<Code>> {
     static constexpr int vectors = sparse_vectors<Code>;
     using Base = Panels<T, Code, vectors>;
     using Word = typename Code::Word;
@@ -228,7 +224,8 @@ public:
         std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return length(a) > length(b); });
         rows.starts.clear();
         int64_t total = 0;
-        for (int k = 0; k < count; k += 2) rows.starts.insert(rows.starts.end(), {order[k], order[k + 1], total += 2 * length(order[k])});
+        for (int k = 0; k < count; k += 2)
+            rows.starts.insert(rows.starts.end(), {order[k], order[k + 1], total += 2 * length(order[k])});
         Entry* entry = rows.data.template resize<Entry>(total);
         for (int k = 0; k < count; k += 2)
             for (int64_t at = 0; at < length(order[k]); ++at)
@@ -253,15 +250,14 @@ public:
                     }
                 }
                 T* const out[2] = {tile + pair[0] * strip + c, tile + pair[1] * strip + c};
-                WM_UNROLL for (int r = 0; r < 2; ++r)
-                    WM_UNROLL for (int v = 0; v < vectors; ++v) code_.put(out[r] + v * lanes<Word>, sums[r][v]);
+                WM_UNROLL for (int r = 0; r < 2; ++r) WM_UNROLL for (int v = 0; v < vectors; ++v)
+                    code_.put(out[r] + v * lanes<Word>, sums[r][v]);
             }
         }
     }
 };
 
-template <class T, class Code>
-std::unique_ptr<Layout<T>> with_code(Code code, bool sparse_rows) {
+template <class T, class Code> std::unique_ptr<Layout<T>> with_code(Code code, bool sparse_rows) {
     if (sparse_rows) return std::make_unique<SparseRows<T, Code>>(std::move(code));
     return std::make_unique<DenseRows<T, Code>>(std::move(code));
 }
@@ -269,7 +265,8 @@ std::unique_ptr<Layout<T>> with_code(Code code, bool sparse_rows) {
 }  // namespace
 
 template <class T>
-std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::vector<double> centre, double step, bool short_sums) {
+std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::vector<double> centre, double step,
+                                        bool short_sums) {
     if constexpr (std::is_same_v<T, float>) {
         if (step > 0) {
             const Steps steps{width, float(1 / step), float(step * step)};

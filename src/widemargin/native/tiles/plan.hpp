@@ -9,8 +9,7 @@
 namespace WM_LEVEL {
 
 // The terms of several outputs, regrouped by the tile that their rows fall in.
-template <class T>
-class Plan {
+template <class T> class Plan {
 public:
     static constexpr int bundle = 4;  // terms summed in T before they are added in float64
     struct Run {
@@ -67,8 +66,8 @@ private:
                     WM_UNROLL for (int b = 0; b < Vectors * vector_bytes; b += 64)
                         __builtin_prefetch(values[row + ahead] + c + b / sizeof(T), 0, 2);
             }
-            WM_UNROLL for (int v = 0; v < Vectors; ++v)
-                WM_UNROLL for (int h = 0; h < halves; ++h) sums[v * halves + h] += widen<T>(partial[v], h);
+            WM_UNROLL for (int v = 0; v < Vectors; ++v) WM_UNROLL for (int h = 0; h < halves; ++h) sums[v * halves + h] +=
+                widen<T>(partial[v], h);
         }
         WM_UNROLL for (int v = 0; v < Vectors * halves; ++v)
             store(out + v * lanes<double>, load(out + v * lanes<double>) + sums[v]);

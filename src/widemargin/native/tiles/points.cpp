@@ -115,8 +115,7 @@ void copy_rows(const Points& points, In<int64_t> rows, Out<double> out, int thre
 using AnyArray = Points::AnyArray;
 
 // Whether an array is of the wider of two types. It must be of one of them.
-template <class Narrow, class Wide>
-bool is_wide(const AnyArray& array, size_t dimensions) {
+template <class Narrow, class Wide> bool is_wide(const AnyArray& array, size_t dimensions) {
     if (array.dtype() != nb::dtype<Narrow>() && array.dtype() != nb::dtype<Wide>())
         throw nb::type_error("Points must be float32 or float64, with indices of int32 or int64.");
     require(array.ndim() == dimensions, "Points must come as a matrix, one to a row.");
@@ -134,7 +133,8 @@ void open_sparse(Points* self, AnyArray values, AnyArray columns, AnyArray start
     if (is_wide<int32_t, int64_t>(columns, 1) != long_indices) throw nb::type_error("CSR indices must be of one type.");
     const int64_t count = int64_t(starts.size()) - 1, room = std::min(values.size(), columns.size());
     const auto is_canonical = [&](auto index) {
-        const auto *column = static_cast<const decltype(index)*>(columns.data()), *start = static_cast<const decltype(index)*>(starts.data());
+        const auto *column = static_cast<const decltype(index)*>(columns.data()),
+                   *start = static_cast<const decltype(index)*>(starts.data());
         return csr_in_range(column, start, count, width, room) && csr_in_order(column, start, count);
     };
     const bool canonical = long_indices ? is_canonical(int64_t()) : is_canonical(int32_t());

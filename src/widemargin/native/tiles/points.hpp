@@ -27,16 +27,14 @@ struct Points {
     int64_t stored(int64_t row) const { return sparse ? start(row + 1) - start(row) : width; }
 
     // Calls visit(values), with the row's stored values in their own type.
-    template <class Visit>
-    auto with_values(int64_t row, Visit&& visit) const {
+    template <class Visit> auto with_values(int64_t row, Visit&& visit) const {
         const int64_t first = sparse ? start(row) : row * width;
         return float64 ? visit(static_cast<const double*>(values.data()) + first)
                        : visit(static_cast<const float*>(values.data()) + first);
     }
 
     // Calls visit(column, value) for each stored value of the row, in the order of the columns.
-    template <class Visit>
-    void each(int64_t row, Visit&& visit) const {
+    template <class Visit> void each(int64_t row, Visit&& visit) const {
         const int64_t size = stored(row);
         with_values(row, [&](auto* x) {
             const auto through = [&](auto* column) {
@@ -44,16 +42,15 @@ struct Points {
             };
             if (!sparse)
                 for (int64_t k = 0; k < size; ++k) visit(k, double(x[k]));
-            else if (long_indices)
-                through(static_cast<const int64_t*>(columns.data()) + start(row));
-            else
-                through(static_cast<const int32_t*>(columns.data()) + start(row));
+            else if (long_indices) through(static_cast<const int64_t*>(columns.data()) + start(row));
+            else through(static_cast<const int32_t*>(columns.data()) + start(row));
         });
     }
 
     // Asks for the start of a dense row. The processor finds the rest.
     void prefetch(int64_t row) const {
-        if (!sparse) with_values(row, [](auto* x) { __builtin_prefetch(x), __builtin_prefetch(reinterpret_cast<const char*>(x) + 63); });
+        if (!sparse)
+            with_values(row, [](auto* x) { __builtin_prefetch(x), __builtin_prefetch(reinterpret_cast<const char*>(x) + 63); });
     }
 
     int64_t start(int64_t row) const { return index(starts, row); }

@@ -6,14 +6,13 @@
 #include <algorithm>
 #include <utility>
 
-#include "tiles/layout.hpp"
 #include "runtime/simd.hpp"
+#include "tiles/layout.hpp"
 
 namespace WM_LEVEL {
 namespace {
 
-template <class T>
-class Scattered : public Layout<T> {
+template <class T> class Scattered : public Layout<T> {
     static constexpr int most_quads = 8;  // a feature that would take more is quicker as a line
     static constexpr int batch = 128;     // of a row's nonzeros
     struct Entry {
@@ -44,8 +43,7 @@ class Scattered : public Layout<T> {
             take(memory, lines, pack.starts[2] * stride), take(memory, quads, pack.starts[3]);
         }
 
-        template <class Part>
-        void take(const Buffer& memory, Part*& part, int64_t count) {
+        template <class Part> void take(const Buffer& memory, Part*& part, int64_t count) {
             part = reinterpret_cast<Part*>(uintptr_t(memory.as<char>()) + bytes);
             bytes += round_up(count * sizeof(Part), 64);
         }
@@ -164,10 +162,12 @@ private:
         for (int k = 0; k < n_lines; k += 4) {
             const T* line[4];
             Vec<T> weight[4];
-            WM_UNROLL for (int j = 0; j < 4; ++j) line[j] = index.lines + lines[k + j] * index.stride, weight[j] = splat(line_weights[k + j]);
+            WM_UNROLL for (int j = 0; j < 4; ++j) line[j] = index.lines + lines[k + j] * index.stride,
+                                                  weight[j] = splat(line_weights[k + j]);
             for (int c = 0; c < width; c += 2 * lanes<T>) {
                 Vec<T> left = load(sums + c), right = load(sums + c + lanes<T>);
-                WM_UNROLL for (int j = 0; j < 4; ++j) left += weight[j] * load(line[j] + c), right += weight[j] * load(line[j] + c + lanes<T>);
+                WM_UNROLL for (int j = 0; j < 4; ++j) left += weight[j] * load(line[j] + c),
+                    right += weight[j] * load(line[j] + c + lanes<T>);
                 store(sums + c, left), store(sums + c + lanes<T>, right);
             }
         }
@@ -177,7 +177,8 @@ private:
         for (int k = 0; k < n_quads; ++k) {
             const Quad quad = std::exchange(next, index.quads[quads[k + 1]]);
             T updated[4];
-            WM_UNROLL for (int q = 0; q < 4; ++q) updated[q] = sums[uint16_t(quad.columns >> 16 * q)] + quad_weights[k] * quad.value[q];
+            WM_UNROLL for (int q = 0; q < 4; ++q) updated[q] =
+                sums[uint16_t(quad.columns >> 16 * q)] + quad_weights[k] * quad.value[q];
             WM_UNROLL for (int q = 0; q < 4; ++q) sums[uint16_t(quad.columns >> 16 * q)] = updated[q];
         }
     }
@@ -207,10 +208,7 @@ private:
 
 }  // namespace
 
-template <class T>
-std::unique_ptr<Layout<T>> scattered_layout() {
-    return std::make_unique<Scattered<T>>();
-}
+template <class T> std::unique_ptr<Layout<T>> scattered_layout() { return std::make_unique<Scattered<T>>(); }
 
 template std::unique_ptr<Layout<float>> scattered_layout();
 template std::unique_ptr<Layout<double>> scattered_layout();

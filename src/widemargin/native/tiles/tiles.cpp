@@ -16,23 +16,27 @@ KernelFunction function_of(const In<double>& table) {
     int64_t operands = 0;
     require_size(table.size() / 4 * 4, table);
     for (const double* row = table.data(); row != table.data() + table.size(); row += 4) {
-        require(0 <= row[0] && row[0] <= KernelFunction::product && 0 <= row[3] && row[3] < 9e18, "A kernel's kind or degree is out of range.");
+        require(0 <= row[0] && row[0] <= KernelFunction::product && 0 <= row[3] && row[3] < 9e18,
+                "A kernel's kind or degree is out of range.");
         nodes.push_back({int(row[0]), row[1], row[2], int64_t(row[3])});
-        require((operands += nodes.back().kind < KernelFunction::sum ? 1 : -1) > 0, "A sum or product of kernels lacks an operand.");
+        require((operands += nodes.back().kind < KernelFunction::sum ? 1 : -1) > 0,
+                "A sum or product of kernels lacks an operand.");
     }
     require(operands == 1, "A kernel must be one expression.");
     return KernelFunction(std::move(nodes));
 }
 
 // Functions f_j(x) = Σ_i weights[j, i] k(point_i, x).
-template <class T>
-class Expansion {
+template <class T> class Expansion {
 public:
     // The weights are a CSR matrix with a column for each of `ids`. With `keep`, the points are packed once for any
     // number of calls. Otherwise each call packs them in passing, within the tiles' room.
     Expansion(const Tiles<T>& tiles, In<int64_t> ids, In<int64_t> starts, In<int64_t> columns, In<double> weights, bool keep,
               int threads)
-        : tiles_(tiles), outputs_(int64_t(starts.size()) - 1), ids_(ids.data(), ids.data() + ids.size()), plan_(ids.size(), tiles.layout->tile_rows) {
+        : tiles_(tiles),
+          outputs_(int64_t(starts.size()) - 1),
+          ids_(ids.data(), ids.data() + ids.size()),
+          plan_(ids.size(), tiles.layout->tile_rows) {
         require_indices(ids, tiles.points.count), require_indices(columns, ids.size());
         require_offsets(starts, outputs_, columns.size()), require_size(columns.size(), weights);
         Call call(threads);
@@ -85,19 +89,19 @@ void open_tiles(Tiles<T>* self, const Points& points, const std::string& layout,
     points.check(), require(points.width > 0, "The points have no features.");
     if (centre.size()) require_size(points.width, centre);
     std::vector<double> c(centre.data(), centre.data() + centre.size());
-    auto chosen = layout == "scattered" ? scattered_layout<T>() : panel_layout<T>(points.width, layout == "sparse", c, step, short_sums);
-    new (self) Tiles<T>{points, std::move(chosen), std::move(c), function_of(kernel), safe_norms, near, cached, row_room, column_room};
+    auto chosen =
+        layout == "scattered" ? scattered_layout<T>() : panel_layout<T>(points.width, layout == "sparse", c, step, short_sums);
+    new (self)
+        Tiles<T>{points, std::move(chosen), std::move(c), function_of(kernel), safe_norms, near, cached, row_room, column_room};
 }
 
-template <class T>
-void gram(const Tiles<T>& tiles, In<int64_t> ids, Out<T> out, int threads) {
+template <class T> void gram(const Tiles<T>& tiles, In<int64_t> ids, Out<T> out, int threads) {
     require_indices(ids, tiles.points.count), require_matrix(out, ids.size(), round_up(ids.size(), strip));
     Call call(threads);
     tiles.gram(ids.data(), int(ids.size()), out.data(), out.shape(1));
 }
 
-template <class T>
-void bind(nb::module_& m, const std::string& bits) {
+template <class T> void bind(nb::module_& m, const std::string& bits) {
     nb::class_<Tiles<T>>(m, ("Tiles" + bits).c_str())
         .def("__init__", &open_tiles<T>, nb::keep_alive<1, 2>())
         .def("set_kernel", [](Tiles<T>& self, In<double> kernel) { self.function = function_of(kernel); })

@@ -3,15 +3,14 @@
 
 #include <algorithm>
 
+#include "runtime/threads.hpp"
 #include "tiles/kernel_function.hpp"
 #include "tiles/layout.hpp"
 #include "tiles/plan.hpp"
-#include "runtime/threads.hpp"
 
 namespace WM_LEVEL {
 
-template <class T>
-class Tiles {
+template <class T> class Tiles {
 public:
     static constexpr int most_rows = 192;  // in any layout's tile
 
@@ -28,7 +27,9 @@ public:
     int64_t packed_bytes() const { return layout->column_bytes(points); }
 
     // How many rows may be packed at a time: whole tiles, so that the batches change no rounding.
-    int64_t rows_at_once() const { return std::max<int64_t>(row_room / packed_bytes() / layout->tile_rows, 1) * layout->tile_rows; }
+    int64_t rows_at_once() const {
+        return std::max<int64_t>(row_room / packed_bytes() / layout->tile_rows, 1) * layout->tile_rows;
+    }
 
     // How many columns a thread packs at a time. Where a tile spans a pack, rounding depends on the pack, so it stays whole.
     int columns_at_once() const {
@@ -44,16 +45,20 @@ public:
     std::vector<Pack<T>> pack_rows(const int64_t* ids, int64_t count, const Points* source = nullptr) const {
         const int size = layout->tile_rows;
         std::vector<Pack<T>> packs((count + size - 1) / size);
-        parallel_for(packs.size(), [&](int64_t t) {
-            describe(source ? *source : points, ids, t * size, int(std::min<int64_t>(size, count - t * size)), packs[t]);
-            layout->pack_rows(packs[t]);
-        }, count * (points.stored() / std::max<int64_t>(points.count, 1)) < 32768 ? 1 : 1 << 30);
+        parallel_for(
+            packs.size(),
+            [&](int64_t t) {
+                describe(source ? *source : points, ids, t * size, int(std::min<int64_t>(size, count - t * size)), packs[t]);
+                layout->pack_rows(packs[t]);
+            },
+            count * (points.stored() / std::max<int64_t>(points.count, 1)) < 32768 ? 1 : 1 << 30);
         return packs;
     }
 
     // Turns one row's dot products with `count` columns into kernel values. `out` may be `dots`.
     WM_INLINE void finish(const T* dots, T norm, const T* norms, int count, T* out) const {
-        const auto distance = [=](int c) __attribute__((always_inline)) { return (load(norms + c) + norm) - T(2) * load(dots + c); };
+        const auto distance = [=](int c)
+                                  __attribute__((always_inline)) { return (load(norms + c) + norm) - T(2) * load(dots + c); };
         function.apply(dots, distance, int(round_up(count, 2 * lanes<T>)), out);
     }
 
@@ -74,10 +79,8 @@ public:
                     for (int c = 0; c < stride; c += 64 / sizeof(T)) __builtin_prefetch(kept + first + stride + c, 1);
                 if (kept && raw) std::copy_n(dots, round_up(count, 2 * lanes<T>), kept + first);
                 T* out = kept && !raw ? kept + first : dots;
-                if (rows.norms[r] * 4 > safe_norms)
-                    finish_with_care(rows, r, columns, first, count, dots, out);
-                else
-                    finish(dots, rows.norms[r], &columns.norms[first], count, out);
+                if (rows.norms[r] * 4 > safe_norms) finish_with_care(rows, r, columns, first, count, dots, out);
+                else finish(dots, rows.norms[r], &columns.norms[first], count, out);
                 values[r] = out;
             }
             use(values, first, count);
@@ -93,10 +96,11 @@ public:
                 fused(rows[t], terms[t], columns, outputs[terms[t].runs[0].output] + first);
                 continue;
             }
-            sweep(rows[t], columns, columns.size(), false, [](int) -> T* { return nullptr; },
-                  [&](const T* const* values, int c, int count) {
-                      Plan<T>::accumulate(terms[t], values, count, outputs, first + c);
-                  });
+            sweep(
+                rows[t], columns, columns.size(), false, [](int) -> T* { return nullptr; },
+                [&](const T* const* values, int c, int count) {
+                    Plan<T>::accumulate(terms[t], values, count, outputs, first + c);
+                });
         }
     }
 
@@ -113,12 +117,16 @@ public:
                 Pack<T> columns;
                 pack_columns(points, ids, begin, int(end - begin), columns);
                 const int64_t first = mirror ? std::max<int64_t>(begin - top, 0) / size : 0;
-                parallel_for(rows.size() - first, [&](int64_t k) {
-                    const int64_t row = top + (first + k) * size;
-                    const int last = int(std::min<int64_t>(end, mirror ? round_up(row + size, strip) : end) - begin);
-                    sweep(rows[first + k], columns, last, false, [&](int r) { return out + (row + r) * stride + begin; },
-                          [](const T* const*, int, int) {});
-                }, cached && count <= 2 * width ? 1 << 30 : 1);
+                parallel_for(
+                    rows.size() - first,
+                    [&](int64_t k) {
+                        const int64_t row = top + (first + k) * size;
+                        const int last = int(std::min<int64_t>(end, mirror ? round_up(row + size, strip) : end) - begin);
+                        sweep(
+                            rows[first + k], columns, last, false, [&](int r) { return out + (row + r) * stride + begin; },
+                            [](const T* const*, int, int) {});
+                    },
+                    cached && count <= 2 * width ? 1 << 30 : 1);
             });
         }
         if (!mirror) return;
@@ -160,7 +168,8 @@ private:
                 for (int c = 0; c < width; c += lanes<T>) {
                     const Vec<T> others = load(&columns.norms[first + c]);
                     Vec<T> x[Plan<T>::bundle], partial{};
-                    WM_UNROLL for (int k = 0; k < Plan<T>::bundle; ++k) x[k] = ((others + norms[k]) - T(2) * load(dots[k] + c)) * rate;
+                    WM_UNROLL for (int k = 0; k < Plan<T>::bundle; ++k) x[k] =
+                        ((others + norms[k]) - T(2) * load(dots[k] + c)) * rate;
                     two_to_the<T>(x);
                     WM_UNROLL for (int k = 0; k < Plan<T>::bundle; ++k) partial += weights[k] * x[k];
                     WM_UNROLL for (int h = 0; h < lanes<T>; h += lanes<double>)
@@ -178,8 +187,7 @@ private:
         pack.norms.assign(round_up(count, strip), 0);
     }
 
-    void finish_with_care(const Pack<T>& rows, int r, const Pack<T>& columns, int first, int count, const T* dots,
-                          T* out) const {
+    void finish_with_care(const Pack<T>& rows, int r, const Pack<T>& columns, int first, int count, const T* dots, T* out) const {
         T distances[chunk];
         const int width = int(round_up(count, 2 * lanes<T>));
         for (int c = 0; c < width; ++c) {
