@@ -1,4 +1,4 @@
-"""The array types that the layers pass to one another."""
+"""The array types that the layers pass to one another, and the check of a sparse one."""
 
 from typing import Any, TypeAlias
 
@@ -15,3 +15,13 @@ Matrix: TypeAlias = Any
 
 def dense(matrix: Matrix) -> Floats:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
+
+
+def check_sparse_indices(matrix: Matrix) -> None:
+    """Raise `ValueError` if a compressed matrix points outside itself. Native loops trust its indices."""
+    # SciPy checks no index when the last pointer is 0 or less, however large the others are.
+    if (matrix.indptr[1:] < matrix.indptr[:-1]).any():
+        raise ValueError("The sparse matrix is corrupt: indptr must be a non-decreasing sequence.")
+    # On a new object, since SciPy's check may rebind the arrays.
+    parts = matrix.data, matrix.indices, matrix.indptr
+    type(matrix)(parts, shape=matrix.shape).check_format(full_check=True)

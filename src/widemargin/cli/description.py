@@ -105,7 +105,7 @@ def describe_estimator(report: Report, estimator: Any) -> None:
     report.add("Learner", f"{name}({text})", learner=name, parameters=arguments)
     if hasattr(estimator, "kernel_"):
         kernel = str(estimator.kernel_)
-        rounded = re.sub(r"\d+\.\d+", lambda number: f"{float(number[0]):.6g}", kernel)
+        rounded = re.sub(r"\d+\.\d+(e[-+]\d+)?", lambda number: f"{float(number[0]):.6g}", kernel)
         report.add("Kernel", rounded, kernel=kernel)
     if hasattr(estimator, "support_"):
         report.add("Support vectors", f"{len(estimator.support_):,}", support_vectors=len(estimator.support_))

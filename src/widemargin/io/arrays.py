@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from widemargin._arrays import check_sparse_indices
 from widemargin.io.dataset import Dataset
 from widemargin.io.idx import parse_idx, read_idx
 from widemargin.io.phrases import counted, listing, quote
@@ -27,8 +28,8 @@ def read_npz(content: bytes, source: str, label: str | None, labelled: bool) -> 
             keys = list(archive.files)
             if {"format", "shape", "data"} <= set(keys):
                 X: Any = sparse.load_npz(io.BytesIO(content))
-                # Conversion trusts the indices.
-                getattr(X, "check_format", lambda: None)()
+                if hasattr(X, "indptr"):
+                    check_sparse_indices(X)
             else:
                 X = next((archive[key] for key in _FEATURE_KEYS if key in keys), None)
             wanted = (_LABEL_KEYS if label is None else [label]) if labelled else []

@@ -15,6 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 
+from widemargin._arrays import check_sparse_indices
 from widemargin.io.model_checks import check_fitted_arrays
 from widemargin.kernels.functions import Kernel, Product, Sum, flattened, unflattened
 
@@ -247,7 +248,7 @@ class Decoder:
 
     def _decode_sparse(self, tree: dict[str, Any]) -> Any:
         matrix = _SPARSE[tree["type"]](tuple(self._arrays(tree["parts"], 3)), shape=tuple(tree["shape"]))
-        matrix.check_format(full_check=True)  # native loops trust the indices
+        check_sparse_indices(matrix)
         return matrix
 
     def _decode_random(self, tree: dict[str, Any]) -> Any:

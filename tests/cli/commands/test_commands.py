@@ -354,3 +354,10 @@ def test_a_terminal_sees_progress_while_a_pipe_gets_only_results():
             shown += part
     assert json.loads(process.communicate()[0])["cv_accuracy"] > 0.9
     assert b"Cross-validating" in shown
+
+
+@pytest.mark.parametrize(
+    ("gamma", "shown"), [("1e-05", "1e-05"), ("9.9999999e-06", "1e-05"), ("0.12345678", "0.123457")]
+)
+def test_the_report_rounds_a_kernel_s_numbers_whole(run, gamma, shown):
+    assert f"Gaussian(gamma={shown})" in run(f"train iris.csv --gamma {gamma} --folds 0").out
