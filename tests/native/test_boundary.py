@@ -74,7 +74,7 @@ def calls():
     }.items():
         table[f"linear_{name}"] = getattr(core, f"linear_{name}"), *arguments
     for bits, dtype in ("32", np.float32), ("64", np.float64):
-        names = "Tiles", "KernelCache", "DualState", "Expansion", "solve_given", "solve_joint"
+        names = "Tiles", "KernelCache", "DualState", "Expansion", "solve_given", "solve_crammer_singer"
         of = SimpleNamespace(**{name: getattr(core, name + bits) for name in names})
         layout = points, "dense", np.zeros(D), 0.0, False, kernel, np.inf, np.inf, True, 1 << 20, 1 << 20
         tiles, K, out = of.Tiles(*layout), np.eye(N, dtype=dtype), np.zeros((N, 64), dtype)
@@ -123,7 +123,7 @@ def calls():
                 9,
                 1.0,
             ),
-            "solve_joint": (
+            "solve_crammer_singer": (
                 of.solve_crammer_singer,
                 K,
                 labels,
