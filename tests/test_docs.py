@@ -96,7 +96,10 @@ def test_the_commands_run(page):
         if ">>> " in read(path)
     ],
 )
-def test_the_docstring_examples_give_what_they_show(module):
+def test_the_docstring_examples_give_what_they_show(module, monkeypatch):
+    # doctest would take a class whose __module__ is its public path for an import, and skip it.
+    for name in re.findall(r"^class (\w+)", read(Path(import_module(module).__file__)), re.MULTILINE):
+        monkeypatch.setattr(getattr(import_module(module), name), "__module__", module)
     result = doctest.testmod(
         import_module(module), optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
     )

@@ -1,4 +1,7 @@
-"""Lets pickles from release 0.1.0 load. They name each class by the module that then defined it."""
+"""Lets pickles from release 0.1.0 load. They name each class by the module that then defined it.
+
+Later pickles name public paths, since each public class gives its own as ``__module__``.
+"""
 
 import sys
 from importlib import import_module
@@ -7,8 +10,15 @@ from types import ModuleType
 from typing import Any
 
 _ESTIMATORS = "latent least_squares linear_svc linear_svr logistic one_class perceptron sgd svc svc_cv svr"
-# Each old module, with the public one that has its names now.
-_MOVED = {f"widemargin.estimators.{name}": "widemargin" for name in _ESTIMATORS.split()}
+# Each public module, with the old ones whose classes it has now. An old one that still exists is found first.
+_OLD_MODULES = {
+    "widemargin": [*(f"estimators.{name}" for name in _ESTIMATORS.split()), "problems.certificate"],
+    "widemargin.images": ["images.deskew", "images.histograms", "images.virtual"],
+    "widemargin.io": ["io.dataset", "io.preprocessing"],
+    "widemargin.io.libsvm": ["io.libsvm.estimators"],
+    "widemargin.kernels": ["kernels.functions", "kernels.mercer", "kernels.polynomial_map"],
+}
+_MOVED = {f"widemargin.{old}": public for public, modules in _OLD_MODULES.items() for old in modules}
 
 
 class _OldPaths:

@@ -1,10 +1,11 @@
-"""Pickles that release 0.1.0 made still load, and do what they did."""
+"""Pickles that release 0.1.0 made still load, and do what they did. New ones name only public paths."""
 
 import io
 import json
 import pickle
 import runpy
 import zipfile
+from importlib import import_module
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -90,3 +91,32 @@ def test_a_plain_value_keeps_its_members(name, writer):
     value = unpickled(name, writer)
     assert isinstance(value, wm.Certificate | wm.NotSeparableError | wm.kernels.MercerCheck | wm.io.Dataset)
     assert GENERATOR.members(value).items() >= EXPECTED["plain"][name].items()
+
+
+PUBLIC = ["widemargin", "widemargin.images", "widemargin.io", "widemargin.io.libsvm", "widemargin.kernels"]
+
+
+@pytest.mark.parametrize("path", PUBLIC)
+def test_every_public_class_is_pickled_by_its_public_path(path):
+    module = import_module(path)
+    classes = [value for name in module.__all__ if isinstance(value := getattr(module, name), type)]
+    assert {kind.__module__ for kind in classes} == {path}
+    assert pickle.loads(pickle.dumps(classes)) == classes
+
+
+@pytest.mark.parametrize("name", [*EXPECTED["models"], *EXPECTED["kernels"], *EXPECTED["plain"]])
+def test_a_new_pickle_names_only_public_paths(name):
+    value, named = unpickled(name), set()
+    if record := EXPECTED["models"].get(name):
+        points, labels = DATA[record["input"]]
+        GENERATOR.results(value.fit(points, labels), points)
+
+    class Recorder(pickle.Unpickler):
+        def find_class(self, module, name):
+            named.add((module, name))
+            return super().find_class(module, name)
+
+    Recorder(io.BytesIO(pickle.dumps(value))).load()
+    ours = {(module, name) for module, name in named if module.startswith("widemargin")}
+    assert ours
+    assert ours <= {(path, name) for path in PUBLIC for name in import_module(path).__all__}

@@ -10,7 +10,7 @@ from sklearn.utils import check_array, column_or_1d
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from widemargin._arrays import Floats, Indices, Matrix
+from widemargin._arrays import Floats, Indices, Matrix, check_sparse_indices
 from widemargin.engines.cpu.layouts import native_points
 from widemargin.engines.remote import on_host
 from widemargin.native.resources import thread_count
@@ -45,12 +45,13 @@ def checked_points(estimator: Any, X: Any, *, reset: bool) -> Matrix:
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == getattr(estimator, "n_features_in_", None):
             return X
+    if sparse.issparse(X) and X.format in ("csr", "csc"):
+        check_sparse_indices(X)  # before a conversion follows them
     X = validate_data(
         estimator, X, accept_sparse="csr", dtype=[np.float64, np.float32], order="C", reset=reset
     )
     if sparse.issparse(X):
-        # On a new object, since the check may rebind the arrays. Native loops trust the indices.
-        type(X)((X.data, X.indices, X.indptr), shape=X.shape).check_format(full_check=True)
+        check_sparse_indices(X)
         if not X.has_canonical_format:
             X = X.copy()
             X.sum_duplicates()

@@ -18,7 +18,7 @@ from scipy import sparse
 from widemargin.engines.array.values import count
 from widemargin.estimators.fitted_arrays import checked_support
 from widemargin.estimators.kernel_arguments import is_function
-from widemargin.models.expansion import Expansion
+from widemargin.models.expansion import KernelExpansion
 
 
 def _is_csr(value: Any) -> bool:
@@ -77,7 +77,7 @@ class _Prepared:
     settings: tuple[Any, ...]
     points: Any
     watches: dict[str, _Watch]
-    expansion: Expansion
+    expansion: KernelExpansion
 
 
 # Outside the estimators, which therefore pickle, copy and save as plain arrays.
@@ -126,7 +126,9 @@ class PreparedMixin:
             _note_read(self, name)
         return twin
 
-    def _prepared(self, settings: tuple[Any, ...], build: Callable[[Any, Any], Expansion]) -> Expansion:
+    def _prepared(
+        self, settings: tuple[Any, ...], build: Callable[[Any, Any], KernelExpansion]
+    ) -> KernelExpansion:
         """``build(vectors, dual_coef)``, called again only when those, ``kernel_`` or ``settings`` change.
 
         With a precomputed kernel, the vectors are their indices.

@@ -36,6 +36,7 @@ class Deskew(OneToOneFeatureMixin, ImageTransformer):
            [0., 1., 0.]])
     """
 
+    __module__ = "widemargin.images"
     _parameter_constraints: ClassVar[dict[str, Any]] = {"shape": "no_validation"}
 
     def __init__(self, shape: Shape | None = None) -> None:

@@ -52,6 +52,7 @@ class GradientHistograms(ImageTransformer):
     (1797, 128)
     """
 
+    __module__ = "widemargin.images"
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "shape": "no_validation",
         "directions": [Interval(Integral, 2, None, closed="left")],

@@ -30,6 +30,7 @@ class Dataset:
         How the file is laid out. A `Preprocessor` keeps this, so that later files can be matched to it.
     """
 
+    __module__ = "widemargin.io"
     X: Matrix
     y: Any
     feature_names: list[str] | None = None

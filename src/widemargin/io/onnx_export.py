@@ -13,7 +13,7 @@ from sklearn.base import is_classifier, is_regressor
 from widemargin import kernels
 from widemargin._arrays import Floats, dense
 from widemargin.estimators.kernel.classifier import KernelClassifier
-from widemargin.io.expansion import Expansion, expand, split_model
+from widemargin.io.exported import ExportedModel, exported_model, split_model
 from widemargin.io.preprocessing import Preprocessor
 
 if TYPE_CHECKING:
@@ -56,18 +56,18 @@ def to_onnx(model: Any, *, dtype: Any = np.float32) -> "ModelProto":
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")
     steps, learner = split_model(model)
-    expansion = expand(learner)
+    exported = exported_model(learner)
     graph = Graph()
     points = graph.cast("X", np.float64)
     for step in steps:
         points = _transformed(graph, step, points)
-    scores = _scores(graph, expansion, points)
+    scores = _scores(graph, exported, points)
 
     if is_regressor(learner):
         graph.output("prediction", graph.cast(graph("Reshape", scores, [-1]), dtype), dtype)
     else:
         classes = _labels(learner.classes_) if is_classifier(learner) else np.array([-1, 1])
-        winners, scores, shape = _decided(graph, learner, expansion, scores)
+        winners, scores, shape = _decided(graph, learner, exported, scores)
         label = graph("Gather", classes, winners)
         # The graph widens its constants to 64 bits.
         graph.output("label", label, {"i": np.int64, "f": np.float64}.get(classes.dtype.kind, classes.dtype))
@@ -114,28 +114,28 @@ def _transformed(graph: "Graph", step: Any, points: str) -> str:
     return graph("Clip", points, -1.0, 1.0) if getattr(step, "clip", False) else points
 
 
-def _scores(graph: "Graph", expansion: Expansion, points: str) -> str:
+def _scores(graph: "Graph", exported: ExportedModel, points: str) -> str:
     """One column for each score, or for each pair of classes."""
-    coefficients, vectors = expansion.coefficients, expansion.vectors
-    if expansion.kernel is None:
+    coefficients, vectors = exported.coefficients, exported.vectors
+    if exported.kernel is None:
         values = graph("Gather", points, vectors[:, 0], axis=1)
     else:
         graph.reserve(8 * vectors.shape[0] * vectors.shape[1])
         vectors = np.asarray(dense(vectors), np.float64)
-        values = _kernel_values(graph, expansion.kernel, points, vectors)
-    if expansion.counts is None:
-        return graph("Add", graph("MatMul", values, coefficients.T), expansion.intercepts)
+        values = _kernel_values(graph, exported.kernel, points, vectors)
+    if exported.counts is None:
+        return graph("Add", graph("MatMul", values, coefficients.T), exported.intercepts)
 
     # A pair's score is the sum of two halves, one from each class's vectors.
-    k, ends = len(expansion.counts), np.cumsum(expansion.counts)
+    k, ends = len(exported.counts), np.cumsum(exported.counts)
     halves = [
         graph("MatMul", graph("Slice", values, [start], [end], [1]), coefficients[:, start:end].T)
-        for start, end in zip(ends - expansion.counts, ends, strict=True)
+        for start, end in zip(ends - exported.counts, ends, strict=True)
     ]
     joined = graph("Concat", *halves, axis=1)
     i, j = np.triu_indices(k, 1)
     sides = [graph("Gather", joined, columns, axis=1) for columns in (i * (k - 1) + j - 1, j * (k - 1) + i)]
-    return graph("Add", graph("Add", *sides), expansion.intercepts)
+    return graph("Add", graph("Add", *sides), exported.intercepts)
 
 
 def _kernel_values(graph: "Graph", kernel: kernels.Kernel, points: str, vectors: Floats) -> str:
@@ -168,17 +168,19 @@ def _kernel_values(graph: "Graph", kernel: kernels.Kernel, points: str, vectors:
     )
 
 
-def _decided(graph: "Graph", learner: Any, expansion: Expansion, scores: str) -> tuple[str, str, list[int]]:
+def _decided(
+    graph: "Graph", learner: Any, exported: ExportedModel, scores: str
+) -> tuple[str, str, list[int]]:
     """Each row's class, by its position; ``decision_function``; and the shape of one row of that."""
-    n_scores = len(expansion.intercepts)
+    n_scores = len(exported.intercepts)
     if n_scores == 1:
         scores = graph("Reshape", scores, [-1])
         second = graph("GreaterOrEqual" if isinstance(learner, KernelClassifier) else "Greater", scores, 0.0)
         return graph.cast(second, np.int64), scores, []
-    if expansion.counts is None:
+    if exported.counts is None:
         return graph("ArgMax", scores, axis=1, keepdims=0), scores, [n_scores]
 
-    k = len(expansion.counts)
+    k = len(exported.counts)
     i, j = np.triu_indices(k, 1)
     columns = np.zeros((k, k), np.int64)
     columns[i, j], columns[j, i] = np.arange(n_scores), n_scores + np.arange(n_scores)

@@ -54,6 +54,8 @@ class Preprocessor(TransformerMixin, BaseEstimator):
     [[1.0, 0.0, 1.0], [3.0, 1.0, 0.0], [2.0, 0.0, 1.0]]
     """
 
+    __module__ = "widemargin.io"
+
     def __init__(self, scale: str | None = "standard", layout: dict[str, Any] | None = None) -> None:
         self.scale = scale
         self.layout = layout

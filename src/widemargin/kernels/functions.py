@@ -37,6 +37,8 @@ class Kernel(ABC):
     array([[3.]])
     """
 
+    __module__ = "widemargin.kernels"
+
     # NumPy scalars on the left of + and * defer to this class.
     __array_ufunc__ = None
     # The nodes of the expression: its terms and its operators.
@@ -121,6 +123,7 @@ def _as_kernel(value: "Kernel | float") -> Kernel:
 class Constant(Kernel):
     """``k(u, v) = value``: what a number stands for in a sum or a product of kernels."""
 
+    __module__ = "widemargin.kernels"
     value: float = 1.0
 
     def __post_init__(self) -> None:
@@ -134,6 +137,8 @@ class Constant(Kernel):
 class Linear(Kernel):
     """``k(u, v) = u·v``."""
 
+    __module__ = "widemargin.kernels"
+
     def _evaluate(self, dots: Any, distances: Any, xp: Any) -> Any:
         return dots
 
@@ -145,6 +150,7 @@ class Polynomial(Kernel):
     With ``coef0 = 0`` its features are the monomials of exactly that degree; with ``coef0 > 0``, up to it.
     """
 
+    __module__ = "widemargin.kernels"
     degree: int = 3
     gamma: float = 1.0
     coef0: float = 0.0
@@ -169,6 +175,7 @@ class Gaussian(Kernel):
     Gaussian(gamma=2.0)
     """
 
+    __module__ = "widemargin.kernels"
     gamma: float
 
     def __init__(self, gamma: float | None = None, *, sigma: float | None = None) -> None:
@@ -193,6 +200,7 @@ class Gaussian(Kernel):
 class Sigmoid(Kernel):
     """``k(u, v) = tanh(gamma u·v + coef0)``. It is not positive semi-definite in general."""
 
+    __module__ = "widemargin.kernels"
     gamma: float = 1.0
     coef0: float = 0.0
 
@@ -254,9 +262,13 @@ class _Combination(Kernel):
 class Sum(_Combination):
     """``left + right``."""
 
+    __module__ = "widemargin.kernels"
+
 
 class Product(_Combination):
     """``left * right``."""
+
+    __module__ = "widemargin.kernels"
 
 
 def flattened(kernel: Kernel) -> tuple[Any, ...]:

@@ -23,6 +23,7 @@ class MercerCheck:
         A unit vector with ``vector @ K @ vector < 0``, if that eigenvalue is negative by more than rounding.
     """
 
+    __module__ = "widemargin.kernels"
     smallest_eigenvalue: float
     vector: Floats | None
 

@@ -54,6 +54,7 @@ class PolynomialMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
     array([[1.   , 2.828, 4.   ]])
     """
 
+    __module__ = "widemargin.kernels"
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "degree": [Interval(Integral, 0, None, closed="left")],
         "gamma": [Interval(Real, 0, None, closed="left")],

@@ -47,7 +47,7 @@ def linear_weights(coefficients: Matrix, vectors: Matrix) -> Matrix:
     return coefficients @ (vectors - origin) + np.outer(sums, origin)
 
 
-class Expansion:
+class KernelExpansion:
     """The functions ``f_j(x) = Σ_i coefficients[j, i] k(vectors[i], x)``.
 
     With a precomputed kernel, ``vectors`` are the support vectors' indices. ``tol`` is the accuracy wanted.
@@ -83,7 +83,7 @@ class Expansion:
                 engine.refine()
             self._evaluate = engine.expansion(coefficients)
             if engine.float32 and not bounded:
-                exact = cache(lambda: Expansion(kernel, vectors, coefficients, **options))
+                exact = cache(lambda: KernelExpansion(kernel, vectors, coefficients, **options))
                 limit = _largest_norm(kernel, vectors, tol / error)
                 self._evaluate = _by_norm(self._evaluate, exact, limit, options.get("n_jobs"))
 
@@ -138,7 +138,10 @@ def _largest_norm(kernel: Kernel, vectors: Matrix, room: float) -> float:
 
 
 def _by_norm(
-    evaluate: Callable[[Matrix], Floats], exact: Callable[[], Expansion], limit: float, n_jobs: int | None
+    evaluate: Callable[[Matrix], Floats],
+    exact: Callable[[], KernelExpansion],
+    limit: float,
+    n_jobs: int | None,
 ) -> Callable[[Matrix], Floats]:
     """An unbounded kernel's errors grow with the row, so rows with ``‖x‖² > limit`` are scored in float64."""
 

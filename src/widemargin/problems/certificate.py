@@ -23,6 +23,7 @@ class Certificate:
         Whether the stopping rule was met.
     """
 
+    __module__ = "widemargin"
     primal: Floats
     dual: Floats
     gap: Floats
@@ -42,6 +43,8 @@ class NotSeparableError(ValueError):
     margin_bound : float
         The weights prove that no boundary has a larger margin.
     """
+
+    __module__ = "widemargin"
 
     def __init__(self, message: str, classes: Any, weights: Floats, margin_bound: float) -> None:
         super().__init__(message)

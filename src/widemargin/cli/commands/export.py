@@ -44,7 +44,7 @@ def export(
 def _export_libsvm(fitted: Any, name: str, file: str, ranges: str | None) -> None:
     import numpy as np
 
-    from widemargin.io.expansion import split_model
+    from widemargin.io.exported import split_model
     from widemargin.io.libsvm.export import from_estimator
     from widemargin.io.libsvm.model import write_model
     from widemargin.io.libsvm.ranges import Ranges, format_ranges

@@ -34,7 +34,7 @@ from widemargin.estimators.kernel.reports import progress_bar, warn_if_unfinishe
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS, resolve_kernel
 from widemargin.estimators.prepared import PreparedMixin
 from widemargin.kernels.functions import Kernel, Linear
-from widemargin.models.expansion import Expansion, linear_weights
+from widemargin.models.expansion import KernelExpansion, linear_weights
 from widemargin.problems.certificate import Certificate
 from widemargin.problems.machines import Machines
 from widemargin.solvers.dual.limits import Limits, Outcome
@@ -252,18 +252,18 @@ class KernelMachine(LazyPredictionMixin, PreparedMixin, BaseEstimator):
             raise altered(self, f"dual_coef_ has {dual_coef.shape[0]} rows for one function")
         return dual_coef
 
-    def _expansion(self, device: str = "cpu") -> Expansion:
+    def _expansion(self, device: str = "cpu") -> KernelExpansion:
         # A hard margin promises y f ≥ 1, which only its own tolerance of rounding may blur.
         tol = min(self.tol, 1e-3) / (10 if getattr(self, "C", 0) == math.inf else 1)
         counts = np.asarray(self.n_support_)
 
-        def build(vectors: Any, dual_coef: Matrix) -> Expansion:
+        def build(vectors: Any, dual_coef: Matrix) -> KernelExpansion:
             if counts.sum() != count(vectors) or counts.min() < 0:
                 raise altered(self, f"n_support_ does not count the {count(vectors)} support vectors")
             # On the CPU a prediction caches nothing, so the system need not be asked for its free memory.
             cache_size = 1 if device == "cpu" else self.cache_size
             options = {"n_jobs": self.n_jobs, "device": device, "cache_size": cache_size}
-            return Expansion(self.kernel_, vectors, self._functions(dual_coef), tol, **options)
+            return KernelExpansion(self.kernel_, vectors, self._functions(dual_coef), tol, **options)
 
         return self._prepared((counts.tobytes(), tol, self.n_jobs, device), build)
 

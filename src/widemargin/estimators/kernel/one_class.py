@@ -36,6 +36,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     [1, -1]
     """
 
+    __module__ = "widemargin"
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **KernelMachine._parameter_constraints,
         "nu": [Interval(Real, 0.0, 1.0, closed="right")],

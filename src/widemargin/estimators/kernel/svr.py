@@ -101,6 +101,7 @@ class SVR(_KernelRegressor):
     [7.0]
     """
 
+    __module__ = "widemargin"
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **KernelMachine._parameter_constraints,
         "C": [Interval(Real, 0.0, None, closed="right")],
@@ -154,6 +155,7 @@ class NuSVR(_KernelRegressor):
     [7.0]
     """
 
+    __module__ = "widemargin"
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **KernelMachine._parameter_constraints,
         "C": [Interval(Real, 0.0, None, closed="neither")],

@@ -9,13 +9,13 @@ from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines import make_engine
 from widemargin.engines.array.values import count, take
 from widemargin.engines.kernel_matrix import KernelMatrix
+from widemargin.estimators.classifier import Classifier, Labels
 from widemargin.estimators.fitted_arrays import checked_intercepts
 from widemargin.estimators.kernel_arguments import checked_kernel_input, resolve_kernel
 from widemargin.estimators.linear.data import linear_scores
 from widemargin.estimators.prepared import PreparedMixin
-from widemargin.estimators.scoring_classifier import Labels, ScoringClassifier
 from widemargin.kernels import Kernel, Linear
-from widemargin.models.expansion import Expansion
+from widemargin.models.expansion import KernelExpansion
 from widemargin.native.resources import MEGABYTE, cache_bytes, require_memory
 
 # The share of cache_size that the engine gets. The solver has the rest.
@@ -26,7 +26,7 @@ _FUNCTION_COST = 30
 _LARGEST_VALUE = 1e140
 
 
-class AnyKernelClassifier(PreparedMixin, ScoringClassifier):
+class AnyKernelClassifier(PreparedMixin, Classifier):
     """Has ``kernel``, ``gamma``, ``degree``, ``coef0`` and ``cache_size`` among its arguments."""
 
     kernel: Any
@@ -89,7 +89,7 @@ class AnyKernelClassifier(PreparedMixin, ScoringClassifier):
         X = checked_kernel_input(self, X, self.kernel_, reset=False)
         if self._is_linear:
             return linear_scores(self, X)
-        expansion = self._prepared((), partial(Expansion, self.kernel_, cache_size=1))
+        expansion = self._prepared((), partial(KernelExpansion, self.kernel_, cache_size=1))
         scores = np.hstack(list(expansion.pieces(X))).T
         return np.asarray(scores + checked_intercepts(self, scores.shape[1]))
 

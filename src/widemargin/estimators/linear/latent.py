@@ -11,10 +11,10 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines.design import Design
 from widemargin.engines.qps import offsets_of, runs
+from widemargin.estimators.classifier import Classifier, Labels
 from widemargin.estimators.inputs import checked_points, keeps_model_on_failure
 from widemargin.estimators.linear.data import LinearData, linear_scores
 from widemargin.estimators.linear.report import certify
-from widemargin.estimators.scoring_classifier import Labels, ScoringClassifier
 from widemargin.problems.group_losses import BagHinge
 from widemargin.problems.losses import hinge
 from widemargin.solvers.linear.latent import Bags, alternate, best_rows
@@ -26,7 +26,7 @@ from widemargin.solvers.threads import side_by_side
 _FIRST_TOL, _FIRST_ITERATIONS = 1e-2, 200
 
 
-class LatentSVC(ScoringClassifier):
+class LatentSVC(Classifier):
     """A linear SVM for examples that are bags of candidates, such as the places where an object may be.
 
     A bag's score is that of its best candidate. ``fit`` alternates between fixing each positive bag's best
@@ -63,6 +63,7 @@ class LatentSVC(ScoringClassifier):
     (array([0, 0, 1, 1]), array([1, 0]))
     """
 
+    __module__ = "widemargin"
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         "C": [Interval(Real, 0, None, closed="neither")],
         "tol": [Interval(Real, 0, None, closed="neither")],

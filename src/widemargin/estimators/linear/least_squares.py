@@ -1,8 +1,8 @@
 """The least squares classifier, linear or with a kernel."""
 
 from widemargin._arrays import Floats
+from widemargin.estimators.classifier import Labels
 from widemargin.estimators.linear.smooth_classifier import SmoothClassifier
-from widemargin.estimators.scoring_classifier import Labels
 from widemargin.problems.losses import least_squares
 from widemargin.solvers.linear.objective import Loss
 
@@ -19,6 +19,8 @@ class LeastSquaresClassifier(SmoothClassifier):
     >>> LeastSquaresClassifier(kernel="rbf").fit(X, y).predict([[0.9, 0.1]]).tolist()
     ['differ']
     """
+
+    __module__ = "widemargin"
 
     def _losses(self, labels: Labels, costs: Floats) -> list[Loss]:
         return [least_squares(labels.signs(problem), costs) for problem in range(labels.n_problems)]

@@ -4,8 +4,8 @@ import numpy as np
 from scipy.special import log_softmax
 
 from widemargin._arrays import Floats, Matrix
+from widemargin.estimators.classifier import Labels
 from widemargin.estimators.linear.smooth_classifier import SmoothClassifier
-from widemargin.estimators.scoring_classifier import Labels
 from widemargin.problems.group_losses import Softmax
 from widemargin.problems.losses import Logistic
 from widemargin.solvers.linear.objective import Loss
@@ -50,6 +50,7 @@ class LogisticClassifier(SmoothClassifier):
            [0.21, 0.79]])
     """
 
+    __module__ = "widemargin"
     _pair_share = 0.5
 
     def _losses(self, labels: Labels, costs: Floats) -> list[Loss]:

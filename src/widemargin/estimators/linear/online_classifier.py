@@ -8,12 +8,12 @@ from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix, dense
 from widemargin.engines.array.values import count, joined
+from widemargin.estimators.classifier import Labels
 from widemargin.estimators.fitted_arrays import altered, checked_coef, checked_intercepts, checked_support
 from widemargin.estimators.inputs import checked_targets, checked_weights, encoded_labels
 from widemargin.estimators.kernel_arguments import checked_kernel_input, resolve_kernel
 from widemargin.estimators.linear.any_kernel import AnyKernelClassifier
 from widemargin.estimators.linear.data import LinearData
-from widemargin.estimators.scoring_classifier import Labels
 from widemargin.solvers.online.walks import DataWalk, KernelWalk, Walk
 
 

@@ -65,6 +65,7 @@ class Perceptron(OnlineClassifier):
     True
     """
 
+    __module__ = "widemargin"
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **KERNEL_CONSTRAINTS,
         "fit_intercept": ["boolean"],

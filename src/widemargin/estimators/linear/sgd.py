@@ -69,6 +69,7 @@ class SGDSVC(OnlineClassifier):
     ['a', 'b']
     """
 
+    __module__ = "widemargin"
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **KERNEL_CONSTRAINTS,
         "C": [Interval(Real, 0, None, closed="neither")],

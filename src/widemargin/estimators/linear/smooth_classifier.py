@@ -7,12 +7,12 @@ import numpy as np
 from sklearn.utils._param_validation import Interval
 
 from widemargin._arrays import Floats, Matrix
+from widemargin.estimators.classifier import Labels
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
 from widemargin.estimators.linear.any_kernel import AnyKernelClassifier
 from widemargin.estimators.linear.data import LinearData
 from widemargin.estimators.linear.report import certify
-from widemargin.estimators.scoring_classifier import Labels
 from widemargin.solvers.linear.kernel_newton import solve_with_kernel
 from widemargin.solvers.linear.objective import Loss, Objective
 from widemargin.solvers.linear.solver import solve

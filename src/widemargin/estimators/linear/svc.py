@@ -9,6 +9,7 @@ import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from widemargin._arrays import Floats, Matrix
+from widemargin.estimators.classifier import Classifier, Labels
 from widemargin.estimators.fitted_arrays import checked_coef
 from widemargin.estimators.inputs import checked_points, keeps_model_on_failure
 from widemargin.estimators.linear.data import (
@@ -19,7 +20,6 @@ from widemargin.estimators.linear.data import (
     row_lengths,
 )
 from widemargin.estimators.linear.report import announce, certify, seed_of
-from widemargin.estimators.scoring_classifier import Labels, ScoringClassifier
 from widemargin.problems.certificate import NotSeparableError
 from widemargin.problems.group_losses import JointHinge
 from widemargin.problems.losses import hinge
@@ -74,7 +74,7 @@ def _for_each_class(labels: Labels, solutions: list[LinearSolution]) -> list[Lin
     return [found.get(position, trivial) for position in range(len(labels.classes))]
 
 
-class LinearSVC(SparseCoefficients, ScoringClassifier):
+class LinearSVC(SparseCoefficients, Classifier):
     """A linear support vector classifier: a replacement for scikit-learn's, with a certificate.
 
     It minimises ``½‖w‖² + C Σ loss(y (w·x + b))``, or ``‖w‖₁`` plus the same.
@@ -133,6 +133,7 @@ class LinearSVC(SparseCoefficients, ScoringClassifier):
     (array([2.]), ['a', 'b'])
     """
 
+    __module__ = "widemargin"
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **SOLVER_CONSTRAINTS,
         "penalty": [StrOptions({"l1", "l2"})],

@@ -58,6 +58,7 @@ class LinearSVR(RegressorMixin, BaseEstimator):
     array([21.])
     """
 
+    __module__ = "widemargin"
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **SOLVER_CONSTRAINTS,
         "epsilon": [Interval(Real, 0, None, closed="left")],

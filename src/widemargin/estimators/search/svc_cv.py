@@ -83,6 +83,7 @@ class SVCCV(SVC):
     True
     """
 
+    __module__ = "widemargin"
     _parameter_constraints: ClassVar[dict[str, Any]] = {
         **{name: rule for name, rule in SVC._parameter_constraints.items() if name not in ("C", "gamma")},
         "Cs": [Interval(Integral, 1, None, closed="left"), "array-like"],

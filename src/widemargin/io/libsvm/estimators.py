@@ -96,21 +96,31 @@ class _LoadedClassifier(_Loaded, KernelClassifier):
 class SVC(_LoadedClassifier, svc.SVC):
     """A `widemargin.SVC` from a LIBSVM model."""
 
+    __module__ = "widemargin.io.libsvm"
+
 
 class NuSVC(_LoadedClassifier, svc.NuSVC):
     """A `widemargin.NuSVC` from a LIBSVM model."""
+
+    __module__ = "widemargin.io.libsvm"
 
 
 class OneClassSVM(_Loaded, one_class.OneClassSVM):
     """A `widemargin.OneClassSVM` from a LIBSVM model."""
 
+    __module__ = "widemargin.io.libsvm"
+
 
 class SVR(_Loaded, svr.SVR):
     """A `widemargin.SVR` from a LIBSVM model."""
 
+    __module__ = "widemargin.io.libsvm"
+
 
 class NuSVR(_Loaded, svr.NuSVR):
     """A `widemargin.NuSVR` from a LIBSVM model."""
+
+    __module__ = "widemargin.io.libsvm"
 
 
 _CLASSES = {"c_svc": SVC, "nu_svc": NuSVC, "one_class": OneClassSVM, "epsilon_svr": SVR, "nu_svr": NuSVR}

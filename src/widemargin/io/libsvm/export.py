@@ -10,7 +10,7 @@ from sklearn.base import is_classifier, is_regressor
 from widemargin import kernels
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.estimators.kernel.classifier import KernelClassifier
-from widemargin.io.expansion import Expansion, expand, split_model
+from widemargin.io.exported import ExportedModel, exported_model, split_model
 from widemargin.io.libsvm.model import LibsvmModel, write_model
 from widemargin.io.streams import PathLike
 
@@ -46,8 +46,8 @@ def save_libsvm(model: Any, path: PathLike) -> None:
 
 def from_estimator(learner: Any, first_index: int) -> LibsvmModel:
     """``first_index`` is the index of the learner's first column."""
-    expansion = expand(learner)
-    kernel_type, parameters = _kernel_fields(expansion.kernel)
+    exported = exported_model(learner)
+    kernel_type, parameters = _kernel_fields(exported.kernel)
     nu = hasattr(learner, "nu")
     if is_classifier(learner):
         svm_type = "nu_svc" if nu else "c_svc"
@@ -56,9 +56,9 @@ def from_estimator(learner: Any, first_index: int) -> LibsvmModel:
     model = LibsvmModel(
         svm_type,
         kernel_type,
-        _indexed(expansion, first_index),
-        expansion.coefficients,
-        -expansion.intercepts,
+        _indexed(exported, first_index),
+        exported.coefficients,
+        -exported.intercepts,
         **parameters,
     )
     if not model.is_classifier:
@@ -68,9 +68,9 @@ def from_estimator(learner: Any, first_index: int) -> LibsvmModel:
 
     model = replace(model, labels=_labels(learner.classes_))
     # LIBSVM gives a score of zero to the later class. Where ties go to the first, the order is reversed.
-    if expansion.counts is not None:
-        model, reverse = replace(model, counts=expansion.counts), False
-    elif len(expansion.intercepts) == 1:
+    if exported.counts is not None:
+        model, reverse = replace(model, counts=exported.counts), False
+    elif len(exported.intercepts) == 1:
         model, reverse = _of_two_classes(model), not isinstance(learner, KernelClassifier)
     else:
         model, reverse = _of_class_scores(model), True
@@ -96,10 +96,10 @@ def _kernel_fields(kernel: kernels.Kernel | None) -> tuple[str, dict[str, Any]]:
     return names[type(kernel)], dict(vars(kernel))
 
 
-def _indexed(expansion: Expansion, first_index: int) -> Matrix:
-    if expansion.kernel is None:
-        return sparse.csr_array(expansion.vectors + 1.0)
-    V: Matrix = sparse.csr_array(expansion.vectors, dtype=np.float64, copy=True)
+def _indexed(exported: ExportedModel, first_index: int) -> Matrix:
+    if exported.kernel is None:
+        return sparse.csr_array(exported.vectors + 1.0)
+    V: Matrix = sparse.csr_array(exported.vectors, dtype=np.float64, copy=True)
     V.sum_duplicates()
     return sparse.csr_array(
         (V.data, V.indices + first_index, V.indptr), (V.shape[0], V.shape[1] + first_index)

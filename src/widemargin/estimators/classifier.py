@@ -96,7 +96,7 @@ class Labels:
         return spread_coef, np.where(spread.any(axis=1), spread @ intercept, NEVER)
 
 
-class ScoringClassifier(ClassifierMixin, BaseEstimator):
+class Classifier(ClassifierMixin, BaseEstimator):
     """Predicts the class with the highest score. Two classes have one score, positive for the second."""
 
     classes_: Any

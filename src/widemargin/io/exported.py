@@ -13,7 +13,7 @@ from widemargin.kernels import Kernel, Linear
 
 
 @dataclass(frozen=True)
-class Expansion:
+class ExportedModel:
     """A learner's scores.
 
     Attributes
@@ -42,16 +42,16 @@ def split_model(model: Any) -> tuple[list[Any], Any]:
     return steps, learner
 
 
-def expand(learner: Any) -> Expansion:
+def exported_model(learner: Any) -> ExportedModel:
     name = type(learner).__name__
-    if not type(learner).__module__.startswith("widemargin.") or not hasattr(learner, "intercept_"):
+    if type(learner).__module__.partition(".")[0] != "widemargin" or not hasattr(learner, "intercept_"):
         raise ValueError(f"{name} cannot be exported: it is not one of widemargin's learners.")
     if hasattr(learner, "locate"):
         raise ValueError(f"{name} cannot be exported: its examples are sets of candidates, not rows.")
     if not hasattr(learner, "dual_coef_"):
         weights: Matrix = learner.coef_ if sparse.issparse(learner.coef_) else np.atleast_2d(learner.coef_)
         n_scores = weights.shape[0]
-        return Expansion(Linear(), weights, np.eye(n_scores), learner.intercept_ + np.zeros(n_scores))
+        return ExportedModel(Linear(), weights, np.eye(n_scores), learner.intercept_ + np.zeros(n_scores))
 
     kernel, vectors = learner.kernel_, learner.support_vectors_
     if kernel == "precomputed":
@@ -61,7 +61,7 @@ def expand(learner: Any) -> Expansion:
         raise ValueError(f"{name} cannot be exported: its kernel is the function {function}.")
     coefficients = np.atleast_2d(dense(learner.dual_coef_))
     in_pairs = 1 < len(coefficients) < len(getattr(learner, "classes_", ()))
-    return Expansion(
+    return ExportedModel(
         kernel,
         vectors,
         coefficients.astype(np.float64),
