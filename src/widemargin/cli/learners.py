@@ -20,7 +20,7 @@ class Learner:
         """The estimator, with the arguments that the user set."""
         kind = getattr(widemargin, self.class_name)
         accepted = inspect.signature(kind).parameters
-        # A flag that asks for what the learner does anyway is no mistake.
+        # A flag is accepted if it asks for what the learner does anyway, such as --kernel linear.
         built_in = {"kernel": "linear", "probability": hasattr(kind(), "predict_proba")}
         settings = {
             name: value

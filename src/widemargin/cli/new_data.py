@@ -28,29 +28,28 @@ def load_with_data(model: str, data: str, label: str | None, **reading: Any) -> 
         raise ValueError(f"{model} holds a {name}, which does not predict from rows of a file.")
     rows = read_data(data, label, model=fitted, **reading)
     print_notes(rows.notes)
-    return widened(fitted, rows)
+    return with_unseen_features(fitted, rows)
 
 
-def widened(model: Any, rows: Dataset) -> tuple[Any, Dataset]:
-    """The model and the rows with one more column, which stands for all the features that training never saw.
+def with_unseen_features(model: Any, rows: Dataset) -> tuple[Any, Dataset]:
+    """The model and the rows with columns for the features that training never saw.
 
     Those are zero in every support vector, so they change no dot product, but they do add to distances, as
     they do in LIBSVM. A model that scales its input has no scale for them, and drops them as svm-scale does.
     """
     *steps, learner = steps_of(model)
     if (
-        rows._excess is None
-        or not rows._excess.any()
+        rows._unseen is None
         or not getattr(getattr(learner, "kernel_", None), "_uses_distances", False)
         or any(getattr(step, "scale_", True) is not None for step in steps)
     ):
         return model, rows
     learner = copy.copy(learner)
-    learner.n_features_in_ += 1
+    learner.n_features_in_ += rows._unseen.shape[1]
     vectors: Any = sparse.csr_array(learner.support_vectors_, copy=True)
     vectors.resize((vectors.shape[0], learner.n_features_in_))
     learner.support_vectors_ = vectors
-    return learner, dataclasses.replace(rows, X=sparse.hstack([rows.X, rows._excess[:, None]], format="csr"))
+    return learner, dataclasses.replace(rows, X=sparse.hstack([rows.X, rows._unseen], format="csr"))
 
 
 def in_batches(method: Any, X: Any) -> Any:

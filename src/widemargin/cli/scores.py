@@ -8,7 +8,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from widemargin.cli.report import Report, print_notes
 from widemargin.io.dataset import Dataset
-from widemargin.io.phrases import counted, label_texts, listing, printable
+from widemargin.io.phrases import confusion_counts, counted, label_texts, listing, printable
 
 
 def score(model: Any, y: Any, predicted: Any, prefix: str) -> tuple[str, dict[str, Any]]:
@@ -54,12 +54,8 @@ def check_labels(data: Dataset, source: str, classes: Any = None) -> None:
 
 def report_classes(report: Report, y: Any, predicted: Any) -> None:
     """Each class's precision and recall, and the confusion matrix for JSON."""
-    from sklearn.metrics import confusion_matrix
-
     classes = list(dict.fromkeys([*label_texts(np.unique(y)), *label_texts(np.unique(predicted))]))
-    counts = np.array([[len(y)]])
-    if len(classes) > 1:
-        counts = confusion_matrix(label_texts(y), label_texts(predicted), labels=classes)
+    counts = confusion_counts(classes, label_texts(y), label_texts(predicted))
     rows = [["Class", "Rows", "Recall", "Precision"]]
     totals = zip(classes, counts.diagonal(), counts.sum(1), counts.sum(0), strict=True)
     for name, right, actual, chosen in totals:

@@ -75,7 +75,7 @@ def _grid(estimator: Any, X: Any) -> dict[str, list[Any]]:
 def _search_sharing_kernels(
     estimator: Any, X: Any, y: Any, folds: Folds, searched: Collection[str], limit: TimeLimit
 ) -> Any:
-    """`SVCCV` has a default grid of its own."""
+    """The search by `SVCCV`, whose folds and settings share kernel values. It uses its own default grid."""
     search = widemargin.SVCCV(cv=folds)
     shared = search.get_params().keys() & estimator.get_params().keys() - {"probability"}
     search.set_params(**{name: getattr(estimator, name) for name in shared})
@@ -149,5 +149,5 @@ def _search_fit_by_fit(
             raise ValueError(f"No setting could be fitted. {cause}") from None
     if math.isnan(search.best_score_):
         raise ValueError("No setting could be scored on every fold. There may be too few rows.")
-    # The scorer only counted steps: the score is the estimator's own.
+    # The scorer wrapped the estimator's own score only to advance the progress bar.
     return search.set_params(scoring=None)

@@ -100,7 +100,7 @@ class GradientHistograms(ImageTransformer):
         native.core().gradient_histograms(images, down, across, directions, maps, thread_count())
         maps = np.ascontiguousarray(maps.swapaxes(1, 2))
         self._first_order(maps.reshape(-1, height, width), out)
-        # Each map's histograms have unit length, however faint it is. Give it back its share.
+        # Each map's histograms were scaled to unit length, so weight them by the map's share of the total.
         by_map = out.reshape(count, directions, -1)
         shares = maps.sum(axis=(2, 3)) * by_map.any(axis=2)
         totals = shares.sum(axis=1, keepdims=True)

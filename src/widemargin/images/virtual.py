@@ -118,11 +118,11 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         if not hasattr(svm, "support_"):
             raise ValueError(f"{type(svm).__name__} has no support vectors to copy. Use SVC or NuSVC.")
 
-        support, motions = np.sort(svm.support_), self._motions(shape)
-        self.n_virtual_ = len(support) * len(motions)
+        support, maps = np.sort(svm.support_), self._affine_maps(shape)
+        self.n_virtual_ = len(support) * len(maps)
         _require_room(features, self.n_virtual_)
-        in_time = takewhile(lambda _: time.perf_counter() < deadline, motions if len(support) else [])
-        blocks = [features, *(_copies(X[support], shape, motion, steps) for motion in in_time)]
+        in_time = takewhile(lambda _: time.perf_counter() < deadline, maps if len(support) else [])
+        blocks = [features, *(_copies(X[support], shape, affine, steps) for affine in in_time)]
         if self.n_virtual_ and time.perf_counter() >= deadline:
             message = f"max_time={seconds} ran out before the virtual copies were fitted. Allow more time."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -130,7 +130,7 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         if self.n_virtual_:
             features = _stacked(blocks)
             del blocks
-            sources = np.concatenate([np.arange(len(y)), np.tile(support, len(motions))])
+            sources = np.concatenate([np.arange(len(y)), np.tile(support, len(maps))])
             weights = {name: value[sources] for name, value in weights.items()}
             _refit(svm, features, y[sources], weights, deadline - time.perf_counter())
         self.estimator_, self.classes_ = model, svm.classes_
@@ -139,38 +139,38 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     def _template(self) -> Any:
         return widemargin.SVC() if self.estimator is None else self.estimator
 
-    def _motions(self, shape: Shape) -> list[tuple[Floats, Floats]]:
+    def _affine_maps(self, shape: Shape) -> list[tuple[Floats, Floats]]:
         """The linear part and the offset of each copy's map."""
         shift = min(1.0, max(shape) / 16) if self.shift == "auto" else self.shift
-        motions = []
+        maps = []
         for sign in (1, -1):
             if shift:
-                motions += [(np.eye(2), sign * shift * axis) for axis in np.eye(2)]
+                maps += [(np.eye(2), sign * shift * axis) for axis in np.eye(2)]
             if self.angle:
                 cos, sin = math.cos(math.radians(self.angle)), sign * math.sin(math.radians(self.angle))
-                motions.append((np.array([[cos, -sin], [sin, cos]]), np.zeros(2)))
+                maps.append((np.array([[cos, -sin], [sin, cos]]), np.zeros(2)))
             if self.stretch:
-                motions += [(np.diag((1 + self.stretch) ** (sign * axis)), np.zeros(2)) for axis in np.eye(2)]
-        return motions
+                maps += [(np.diag((1 + self.stretch) ** (sign * axis)), np.zeros(2)) for axis in np.eye(2)]
+        return maps
 
-    def _ask(self, method: str, X: Matrix) -> Any:
+    def _delegate(self, method: str, X: Matrix) -> Any:
         check_is_fitted(self)
         X = validate_data(self, X, accept_sparse="csr", dtype=_PIXEL_TYPES, reset=False)
         return getattr(self.estimator_, method)(X)
 
     def predict(self, X: Matrix) -> Any:
         """The label of each image."""
-        return self._ask("predict", X)
+        return self._delegate("predict", X)
 
     @available_if(_estimator_has("decision_function"))  # type: ignore[untyped-decorator]
     def decision_function(self, X: Matrix) -> Any:
         """The second fit's scores."""
-        return self._ask("decision_function", X)
+        return self._delegate("decision_function", X)
 
     @available_if(_estimator_has("predict_proba"))  # type: ignore[untyped-decorator]
     def predict_proba(self, X: Matrix) -> Any:
         """The second fit's probabilities."""
-        return self._ask("predict_proba", X)
+        return self._delegate("predict_proba", X)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
@@ -178,12 +178,12 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         return tags
 
 
-def _copies(X: Matrix, shape: Shape, motion: tuple[Floats, Floats], steps: list[Any]) -> Matrix:
+def _copies(X: Matrix, shape: Shape, affine: tuple[Floats, Floats], steps: list[Any]) -> Matrix:
     """The features of moved images. Sparse ones are dense only a block at a time."""
     blocks = []
     for _, images in image_blocks(X, shape):
         moved: Matrix = np.empty((len(images), X.shape[1]), images.dtype)
-        warp(images, *motion, moved)
+        warp(images, *affine, moved)
         moved = moved if isinstance(X, np.ndarray) else type(X)(moved)
         for step in steps:
             moved = step.transform(moved)

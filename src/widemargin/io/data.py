@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from widemargin.io import arrays
-from widemargin.io.dataset import Dataset, Expected
+from widemargin.io.dataset import Dataset, InputSchema
 from widemargin.io.libsvm.text import parse_libsvm
 from widemargin.io.phrases import counted, quote
 from widemargin.io.streams import PathLike, read_bytes, source_name
@@ -89,7 +89,7 @@ def read_data(
         raise ValueError(f'decimal must be "." or ",", not {quote(decimal)}.')
     categories, ignore = ([each] if isinstance(each, str | int) else each for each in (categories, ignore))
     content, source = read_bytes(path), source_name(path)
-    expected = None if model is None else Expected.by(model)
+    expected = None if model is None else InputSchema.of(model)
     format = format or _format_of(content, source, expected)
 
     if format == "table":
@@ -122,11 +122,11 @@ def read_data(
         data = arrays.read_images(content, path, None if label is None else str(label), labelled)
 
     if expected and data.X.shape[1] != expected.n_features:
-        data = _narrowed(data, expected.n_features, source)
-    return dataclasses.replace(data, y=_whole(data.y))
+        data = _without_unseen_features(data, expected.n_features, source)
+    return dataclasses.replace(data, y=_as_integers(data.y))
 
 
-def _format_of(content: bytes, source: str, expected: Expected | None) -> str:
+def _format_of(content: bytes, source: str, expected: InputSchema | None) -> str:
     if content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
         return "npz"
     if re.match(rb"\0\0[\x08-\x0e]", content):
@@ -150,21 +150,23 @@ def _format_of(content: bytes, source: str, expected: Expected | None) -> str:
     return "libsvm" if pairs > others or (pairs == others and not named_table) else "table"
 
 
-def _narrowed(data: Dataset, n_features: int, source: str) -> Dataset:
+def _without_unseen_features(data: Dataset, n_features: int, source: str) -> Dataset:
     """Sparse rows without the features that training never saw."""
     if not sparse.issparse(data.X) or data.X.shape[1] < n_features:
         raise ValueError(
             f"{source} has {counted(data.X.shape[1], 'feature')}, and the model needs {n_features:,}."
         )
-    beyond = data.X[:, n_features:]
-    excess = np.sqrt(beyond.power(2).sum(axis=1))
-    notes = [f"Found features that training never saw in {counted(int(np.count_nonzero(excess)), 'row')}."]
-    return dataclasses.replace(
-        data, X=data.X[:, :n_features], notes=notes if excess.any() else [], _excess=excess
-    )
+    unseen = data.X[:, n_features:]
+    if not (rows := len(np.unique(unseen.nonzero()[0]))):
+        return dataclasses.replace(data, X=data.X[:, :n_features])
+    # Only the columns in use are kept, since an index may be in the billions.
+    used, unseen.indices[:] = np.unique(unseen.indices, return_inverse=True)
+    unseen.resize((unseen.shape[0], len(used)))
+    notes = [f"Found features that training never saw in {counted(rows, 'row')}."]
+    return dataclasses.replace(data, X=data.X[:, :n_features], notes=notes, _unseen=unseen)
 
 
-def _whole(y: Any) -> Any:
+def _as_integers(y: Any) -> Any:
     """Whole numbers as integers, however they were spelt."""
     if y is not None and y.dtype.kind in "iuf" and (y == y.round()).all() and (abs(y) < 2.0**53).all():
         return y.astype(np.int64)

@@ -37,12 +37,12 @@ class Dataset:
     label_name: str | None = None
     notes: list[str] = field(default_factory=list)
     layout: dict[str, Any] = field(default_factory=dict)
-    # Each row's length over the features that were cut off to suit a model.
-    _excess: Any = field(default=None, repr=False)
+    # The sparse columns that were cut off because the model's training never saw them, or None.
+    _unseen: Any = field(default=None, repr=False)
 
 
 @dataclass(frozen=True)
-class Expected:
+class InputSchema:
     """What a trained model needs of a file: the training file's layout, and the kind of each column.
 
     ``None`` stands for numbers: in ``categories`` for a feature, and as ``classes`` for the labels.
@@ -54,7 +54,7 @@ class Expected:
     classes: list[str] | None
 
     @staticmethod
-    def by(model: Any) -> "Expected":
+    def of(model: Any) -> "InputSchema":
         steps = steps_of(model)
         first, last = steps[0], steps[-1]
         if not hasattr(first, "n_features_in_"):
@@ -66,7 +66,9 @@ class Expected:
             layout = {"names": names, "features": list(range(n)), "width": n, "label": None}
         if hasattr(first, "first_index_"):
             layout = {"format": "libsvm", "first_index": first.first_index_}
-        # A model of one class makes nothing of labels other than ±1, so any text will do.
+        # A one-class model is scored against labels of ±1 and ignores any others, so they are read as text.
         classes = np.asarray(getattr(model, "classes_", ["-1", "1"] if hasattr(last, "offset_") else []))
         categories = first.categories_ if hasattr(first, "layout") else None
-        return Expected(layout, n, categories, [*map(str, classes)] if classes.dtype.kind in "OUSb" else None)
+        return InputSchema(
+            layout, n, categories, [*map(str, classes)] if classes.dtype.kind in "OUSb" else None
+        )

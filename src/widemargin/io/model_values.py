@@ -17,7 +17,7 @@ from scipy import sparse
 
 from widemargin._arrays import check_sparse_indices
 from widemargin.io.model_checks import check_fitted_arrays
-from widemargin.kernels.functions import Kernel, Product, Sum, flattened, unflattened
+from widemargin.kernels.functions import Kernel, Product, Sum, from_postfix, to_postfix
 
 # Classes go by their public names, so that moving one between modules breaks no file.
 _ESTIMATORS = {
@@ -42,14 +42,14 @@ _RECORDS = {
         "LeaveOneGroupOut PredefinedSplit"
     ),
 }
-_HOMES = {
+_MODULES = {
     f"{module}.{name}": module
     for table in (_ESTIMATORS, _RECORDS)
     for module, names in table.items()
     for name in names.split()
 }
 # What `load` makes of LIBSVM's models.
-_HOMES |= {
+_MODULES |= {
     f"libsvm.{name}": "widemargin.io.libsvm.estimators"
     for name in ["SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"]
 }
@@ -59,9 +59,9 @@ _SPARSE = {
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
 # The levels of values within values, and of estimators within estimators. scikit-learn's time for a
 # prediction grows several times with each pipeline in a pipeline.
-_DEEPEST, _DEEPEST_ESTIMATORS = 100, 8
+_MAX_DEPTH, _MAX_ESTIMATOR_DEPTH = 100, 8
 TOO_DEEP = (
-    f"it nests estimators more than {_DEEPEST_ESTIMATORS} deep, or other values more than {_DEEPEST} deep."
+    f"it nests estimators more than {_MAX_ESTIMATOR_DEPTH} deep, or other values more than {_MAX_DEPTH} deep."
 )
 # A kernel with more parts than this is written as a flat list, so that it counts as one level.
 _MOST_NESTED_PARTS = 31
@@ -69,15 +69,15 @@ _OPERATORS = {"+": Sum, "*": Product}
 
 
 def _class_named(name: str) -> Any:
-    if name not in _HOMES:
+    if name not in _MODULES:
         raise ValueError(f"it holds a {name!r}, which this version does not know.")
-    return getattr(import_module(_HOMES[name]), name.rpartition(".")[2])
+    return getattr(import_module(_MODULES[name]), name.rpartition(".")[2])
 
 
 def _name_of(kind: type) -> str | None:
     """A subclass has no name, since its own code would be lost."""
     package = kind.__module__.partition(".")[0]
-    for name, module in _HOMES.items():
+    for name, module in _MODULES.items():
         if module.startswith(package) and name.endswith(f".{kind.__name__}") and _class_named(name) is kind:
             return name
     return None
@@ -111,7 +111,7 @@ class Encoder:
         """``where`` is the way to the value from the model, for a refusal."""
         is_estimator = hasattr(value, "fit")
         self._depth, self._estimators = self._depth + 1, self._estimators + is_estimator
-        if self._depth > _DEEPEST or self._estimators > _DEEPEST_ESTIMATORS:
+        if self._depth > _MAX_DEPTH or self._estimators > _MAX_ESTIMATOR_DEPTH:
             raise ValueError(f"Cannot save {where[:40]}...: {TOO_DEEP}")
         tree = self._encode(value, where)
         self._depth, self._estimators = self._depth - 1, self._estimators - is_estimator
@@ -145,7 +145,7 @@ class Encoder:
             return {"type": "Generator", "state": self.encode(value.bit_generator.state, where)}
         if isinstance(value, Kernel) and value._n_parts > _MOST_NESTED_PARTS:
             signs: dict[Any, str] = {operator: sign for sign, operator in _OPERATORS.items()}
-            parts = [signs.get(part, part) for part in flattened(value)]
+            parts = [signs.get(part, part) for part in to_postfix(value)]
             return {"type": "kernel", "items": self.encode(parts, where)}
         return self._encode_object(value, where)
 
@@ -208,7 +208,7 @@ class Decoder:
             "scalar": lambda tree: self.decode(tree["array"])[()],
             "masked": lambda tree: np.ma.MaskedArray(*self._arrays(tree["parts"], 2)),
             "objects": lambda tree: np.fromiter(self._items(tree["items"]), object).reshape(tree["shape"]),
-            "kernel": lambda tree: unflattened(_OPERATORS.get(p, p) for p in self._items(tree["items"])),
+            "kernel": lambda tree: from_postfix(_OPERATORS.get(p, p) for p in self._items(tree["items"])),
             "RandomState": self._decode_random,
             "Generator": self._decode_random,
             **dict.fromkeys(_SPARSE, self._decode_sparse),
@@ -217,7 +217,7 @@ class Decoder:
     def decode(self, tree: Any) -> Any:
         if not isinstance(tree, list | dict):
             return tree
-        if self._depth > _DEEPEST or self._estimators > _DEEPEST_ESTIMATORS:
+        if self._depth > _MAX_DEPTH or self._estimators > _MAX_ESTIMATOR_DEPTH:
             raise RecursionError(TOO_DEEP)
         if isinstance(tree, dict) and tree["type"] in (
             "widemargin.kernels.Sum",

@@ -36,3 +36,11 @@ def label_texts(labels: Any) -> Any:
         for label in distinct.tolist()
     ]
     return np.array(texts, dtype=str)[inverse]
+
+
+def confusion_counts(classes: list[str], actual: Any, predicted: Any) -> Any:
+    """How many rows of each class (down) were put into each class (across), from `label_texts`."""
+    index = {name: i for i, name in enumerate(classes)}
+    counts = np.zeros((len(classes), len(classes)), dtype=int)
+    np.add.at(counts, ([index[name] for name in actual], [index[name] for name in predicted]), 1)
+    return counts

@@ -90,7 +90,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         check_is_fitted(self)
         X = self._as_matrix(X)
         if sparse.issparse(X) and (self.layout or {}).get("format") == "libsvm":
-            # Such a file does not state its width.
+            # LIBSVM text does not state its width.
             X = X[:, : self.n_features_in_]
             X.resize((X.shape[0], self.n_features_in_))
         if X.shape[1] != self.n_features_in_:

@@ -94,7 +94,7 @@ def read_rest(file: BinaryIO, name: str, start: bytes = b"", most: int = sys.max
         content.write(piece)
         most -= len(piece)
         if content.tell() // PIECE % 64 == 0:
-            # Whatever is made of the bytes takes about as much again.
+            # Parsing the bytes takes about as much memory again.
             require_memory(content.tell(), f"Reading more of {name}", "Use a part of it.")
     return content.getvalue()
 

@@ -245,17 +245,17 @@ class _Combination(Kernel):
         )
 
     def __eq__(self, other: object) -> bool:
-        return flattened(self) == flattened(other) if isinstance(other, _Combination) else NotImplemented
+        return to_postfix(self) == to_postfix(other) if isinstance(other, _Combination) else NotImplemented
 
     def __hash__(self) -> int:
-        return hash(flattened(self))
+        return hash(to_postfix(self))
 
     def __getstate__(self) -> dict[str, Any]:
-        return {"parts": flattened(self)}
+        return {"parts": to_postfix(self)}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         # A pickle of release 0.1.0 holds the two operands.
-        vars(self).update(vars(unflattened(state["parts"])) if "parts" in state else state)
+        vars(self).update(vars(from_postfix(state["parts"])) if "parts" in state else state)
         self.__post_init__()
 
 
@@ -271,13 +271,13 @@ class Product(_Combination):
     __module__ = "widemargin.kernels"
 
 
-def flattened(kernel: Kernel) -> tuple[Any, ...]:
+def to_postfix(kernel: Kernel) -> tuple[Any, ...]:
     """The expression in postfix order: its terms, and the class `Sum` or `Product` for each operator."""
     return tuple(type(node) if isinstance(node, _Combination) else node for node in kernel._postfix())
 
 
-def unflattened(parts: Iterable[Any]) -> Any:
-    """The kernel that `flattened` gave these parts for."""
+def from_postfix(parts: Iterable[Any]) -> Any:
+    """The kernel that `to_postfix` gave these parts for."""
     stack: list[Any] = []
     for part in parts:
         stack.append(part(stack.pop(-2), stack.pop()) if isinstance(part, type) else part)

@@ -21,7 +21,7 @@ from widemargin.plots import style, views
 # More points than this only hide each other.
 _MOST_POINTS = 2_000
 _MOST_IN_LEGEND = 12
-# The grid has up to this many places a side, and fewer where each stands for a long row.
+# The grid has up to this many points a side, and fewer where the model has many features.
 _FINEST, _COARSEST, _GRID_VALUES = 400, 50, 2e7
 _TINT = 0.16
 
@@ -37,7 +37,7 @@ def boundary(
     """Draw the data with the model's boundary (solid), its margins (dashed) and its support vectors (ringed).
 
     One or two features are drawn as they are. With more, and one boundary, the horizontal axis is the
-    decision function, so each point is on its true side and at its true depth. With more classes, the points
+    decision function, so each point is on its true side and at its true score. With more classes, the points
     are projected on the plane that best fits the class means, and the regions are the model's on that plane.
     A regressor is drawn with its tube: over its one feature, or else as the label against the prediction.
 
@@ -77,7 +77,7 @@ def boundary(
     X, y = X.iloc[rows] if hasattr(X, "iloc") else X[rows], None if y is None else np.asarray(y)[rows]
 
     with warnings.catch_warnings():
-        # The places of the grid have no column names.
+        # The grid's points have no column names.
         warnings.filterwarnings("ignore", "X does not have valid feature names")
         points = views.transform(model, X)
         predicted = estimator.predict(points)
@@ -125,19 +125,19 @@ def _draw_classes(
     else:
         texts, known = np.where(predicted > 0, "inlier", "outlier"), ["outlier", "inlier"]
     classes = list(dict.fromkeys([*known, *texts]))
-    positions = np.array([classes.index(text) for text in texts])
+    indices = np.array([classes.index(text) for text in texts])
     if given is not None:
-        heights = positions + np.random.default_rng(0).uniform(-0.25, 0.25, len(positions))
+        heights = indices + np.random.default_rng(0).uniform(-0.25, 0.25, len(indices))
         view = views.as_given(model, given, supports, heights, names)
     elif len(known) == 2:
         view = views.along_normal(estimator, points, supports)
     else:
-        view = views.through_class_means(estimator, points, supports, positions)
+        view = views.through_class_means(estimator, points, supports, indices)
 
     colours = style.colours(len(classes))
     colours = colours if hasattr(estimator, "classes_") else colours[::-1]
     lines = _draw_regions(ax, view, colours, len(known) == 2, views.has_margin(estimator))
-    _draw_points(ax, view.places, view.supports, colours[positions])
+    _draw_points(ax, view.positions, view.supports, colours[indices])
     ax.set(xlabel=view.labels[0], ylabel=view.labels[1], title=view.title)
     if not view.labels[1]:
         ax.set_yticks([])
@@ -149,14 +149,14 @@ def _draw_classes(
 
 
 def _draw_regions(ax: Axes, view: views.View, colours: Any, signed: bool, margins: bool) -> list[Artist]:
-    places = _GRID_VALUES / view.cost / (1 if signed else len(colours))
-    side = int(np.clip(np.sqrt(places), _COARSEST, _FINEST))
-    u, v = (_span(column, side) for column in view.places.T)
-    winner, depth = view.field(np.column_stack([grid.ravel() for grid in np.meshgrid(u, v)]))
-    winner, depth = winner.reshape(side, side), depth.reshape(side, side)
+    grid_points = _GRID_VALUES / view.cost / (1 if signed else len(colours))
+    side = int(np.clip(np.sqrt(grid_points), _COARSEST, _FINEST))
+    u, v = (_span(column, side) for column in view.positions.T)
+    winner, margin = view.evaluate(np.column_stack([grid.ravel() for grid in np.meshgrid(u, v)]))
+    winner, margin = winner.reshape(side, side), margin.reshape(side, side)
 
-    # The regions fade inside the margin, so that it shows as a pale road.
-    inside = margins & ((abs(depth) if signed else depth) < 1)
+    # The regions are paler inside the margin.
+    inside = margins & ((abs(margin) if signed else margin) < 1)
     strength = _TINT * np.where(inside, 0.45, 1)
     tint = 1 - strength[..., None] * (1 - colours[winner, :3])
     ax.imshow(
@@ -168,15 +168,15 @@ def _draw_regions(ax: Axes, view: views.View, colours: Any, signed: bool, margin
             ax.contour(u, v, values, [level], colors=style.INK, linestyles=dashes, linewidths=width)
 
     if signed:
-        contour(depth, 0, "solid", 1.4)
+        contour(margin, 0, "solid", 1.4)
     else:
-        for position in np.unique(winner):
-            # The blur takes the steps of the grid out of the outline.
-            contour(gaussian_filter((winner == position).astype(float), 1.2), 0.5, "solid", 1.1)
+        for index in np.unique(winner):
+            # A blur smooths the grid's staircase out of the outline.
+            contour(gaussian_filter((winner == index).astype(float), 1.2), 0.5, "solid", 1.1)
     lines: list[Artist] = [Line2D([], [], color=style.INK, linewidth=1.4, label="boundary")]
     if margins:
         for level in (-1, 1) if signed else (1,):
-            contour(depth, level, "dashed", 0.7)
+            contour(margin, level, "dashed", 0.7)
         lines.append(Line2D([], [], color=style.INK, linewidth=0.7, linestyle="--", label="margin"))
     return lines
 
@@ -202,14 +202,16 @@ def _draw_tube(
         handles.append(
             ax.fill_between(line, curve - epsilon, curve + epsilon, color=colour, alpha=_TINT, label=label)
         )
-    places = np.column_stack([across, y])
-    _draw_points(ax, places, places[supports], [colour])
+    positions = np.column_stack([across, y])
+    _draw_points(ax, positions, positions[supports], [colour])
     return handles
 
 
-def _draw_points(ax: Axes, places: Floats, supports: Floats, colours: Any) -> None:
-    size = float(np.clip(7000 / len(places), 7, 24))
-    ax.scatter(places[:, 0], places[:, 1], s=size, c=colours, edgecolors="white", linewidths=0.3, zorder=2)
+def _draw_points(ax: Axes, positions: Floats, supports: Floats, colours: Any) -> None:
+    size = float(np.clip(7000 / len(positions), 7, 24))
+    ax.scatter(
+        positions[:, 0], positions[:, 1], s=size, c=colours, edgecolors="white", linewidths=0.3, zorder=2
+    )
     width = 0.8 if len(supports) < 200 else 0.35
     ax.scatter(
         supports[:, 0],
@@ -223,7 +225,7 @@ def _draw_points(ax: Axes, places: Floats, supports: Floats, colours: Any) -> No
 
 
 def _span(values: Floats, count: int) -> Floats:
-    """Evenly spaced places that cover the values, with room around them."""
+    """Evenly spaced positions that cover the values, with room around them."""
     low, high = np.nanmin(values), np.nanmax(values)
     room = 0.08 * (high - low) or 1.0
     return np.linspace(low - room, high + room, count)

@@ -11,7 +11,7 @@ from sklearn.base import is_classifier, is_regressor
 
 from widemargin._arrays import Matrix
 from widemargin.estimators.pipelines import steps_of
-from widemargin.io.phrases import label_texts
+from widemargin.io.phrases import confusion_counts, label_texts
 from widemargin.plots import style
 
 # Beyond this many rows or columns, numbers in the cells and a name for each would not fit.
@@ -43,12 +43,10 @@ def confusion(model: Any, X: Matrix, y: Any, *, ax: Axes | None = None) -> Axes:
     if actual.shape != predicted.shape:
         raise ValueError(f"X has {len(predicted)} rows, and y has the shape {actual.shape}.")
     classes = list(dict.fromkeys([*label_texts(model.classes_), *actual]))
-    index = {name: i for i, name in enumerate(classes)}
-    counts = np.zeros((len(classes), len(classes)), dtype=int)
-    np.add.at(counts, ([index[name] for name in actual], [index[name] for name in predicted]), 1)
+    counts = confusion_counts(classes, actual, predicted)
 
     ax = style.axes(ax)
-    # The root keeps a few errors visible beside a heavy diagonal.
+    # A power below 1 keeps a few errors visible beside a heavy diagonal.
     image = ax.imshow(counts, cmap="Blues", norm=PowerNorm(0.4, 0, counts.max()))
     names = [style.literal(name) for name in classes]
     _annotate(ax, image, [[f"{count:,}" if count else "" for count in row] for row in counts], names, names)
@@ -95,7 +93,7 @@ def search_grid(search: Any, *, ax: Axes | None = None) -> Axes:
     grid[rows, columns] = scores
 
     ax = style.axes(ax)
-    # Hopeless settings would take up the whole scale, and leave the good ones alike.
+    # The colour scale leaves out the worst fifth, which would make the good settings look alike.
     norm = Normalize(np.nanquantile(scores, 0.2), np.nanmax(scores))
     image = ax.imshow(grid, cmap="Blues", norm=norm, origin="lower", aspect="auto")
     scoring = getattr(search, "scoring", None)

@@ -20,14 +20,14 @@ _ON_MARGIN = 1e-2
 
 @dataclass(frozen=True)
 class View:
-    """The places of the rows and of the support vectors, and the model's value at any place.
+    """The positions of the rows and of the support vectors, and the model's value at any position.
 
-    ``field`` maps places to what `decide` gives. ``cost`` is the number of features behind a place.
+    ``evaluate`` maps positions to what `decide` gives. ``cost`` is the number of features behind a position.
     """
 
-    places: Floats
+    positions: Floats
     supports: Floats
-    field: Callable[[Floats], tuple[Any, Floats]]
+    evaluate: Callable[[Floats], tuple[Any, Floats]]
     cost: int
     labels: tuple[str, str]
     title: str = ""
@@ -39,9 +39,9 @@ def has_margin(estimator: Any) -> bool:
 
 
 def decide(estimator: Any, points: Matrix) -> tuple[Any, Floats]:
-    """The position of each point's class, and a depth that is 1 on the margin.
+    """The index of each point's class, and its functional margin, which is 1 on the dashed lines.
 
-    With one boundary the depth is the signed ``f``. With more it is the smallest lead of the class over
+    With one boundary the margin is the signed ``f``. With more it is the smallest lead of the class over
     another, or for one against all its smallest margin in any problem.
     """
     count = len(getattr(estimator, "classes_", "+-"))
@@ -76,8 +76,8 @@ def support_rows(estimator: Any, points: Matrix, y: Any) -> Any:
         return np.searchsorted(known, keys - slack) < np.searchsorted(known, keys + slack, "right")
     if y is None or not has_margin(estimator):
         return np.zeros(points.shape[0], dtype=bool)
-    winner, depth = decide(estimator, points)
-    return (estimator.classes_[winner] != y) | (abs(depth) <= 1 + _ON_MARGIN)
+    winner, margin = decide(estimator, points)
+    return (estimator.classes_[winner] != y) | (abs(margin) <= 1 + _ON_MARGIN)
 
 
 def transform(model: Any, X: Matrix) -> Matrix:
@@ -90,12 +90,12 @@ def transform(model: Any, X: Matrix) -> Matrix:
 def as_given(model: Any, X: Floats, supports: Any, heights: Floats, names: Sequence[str]) -> View:
     """Two features are the axes. With one, ``heights`` spreads the points out."""
     estimator, width = steps_of(model)[-1], X.shape[1]
-    places = X if width == 2 else np.column_stack([X, heights])
+    positions = X if width == 2 else np.column_stack([X, heights])
 
-    def field(places: Floats) -> tuple[Any, Floats]:
-        return decide(estimator, transform(model, places[:, :width]))
+    def evaluate(positions: Floats) -> tuple[Any, Floats]:
+        return decide(estimator, transform(model, positions[:, :width]))
 
-    return View(places, places[supports], field, width, (names[0], names[1] if width == 2 else ""))
+    return View(positions, positions[supports], evaluate, width, (names[0], names[1] if width == 2 else ""))
 
 
 def along_normal(estimator: Any, points: Matrix, supports: Any) -> View:
@@ -104,25 +104,31 @@ def along_normal(estimator: Any, points: Matrix, supports: Any) -> View:
     sketch = _principal(points, 10)[0]
     centred = scores - scores.mean()
     sketch = sketch - np.outer(centred, centred @ sketch) / (centred @ centred or 1.0)
-    places = np.column_stack([scores, sketch @ np.linalg.svd(sketch, full_matrices=False)[2][0]])
+    positions = np.column_stack([scores, sketch @ np.linalg.svd(sketch, full_matrices=False)[2][0]])
     labels = ("decision function $f(x)$", "main direction of the remaining spread")
     title = f"{points.shape[1]:,} features, projected along the boundary"
-    return View(places, places[supports], lambda at: ((at[:, 0] > 0).astype(int), at[:, 0]), 1, labels, title)
+    return View(
+        positions, positions[supports], lambda at: ((at[:, 0] > 0).astype(int), at[:, 0]), 1, labels, title
+    )
 
 
 def through_class_means(estimator: Any, points: Matrix, supports: Any, classes: Any) -> View:
     """The rows projected on the plane that best fits the class means, and the model cut by that plane."""
     means = np.array([np.ravel(points[classes == c].mean(axis=0)) for c in np.unique(classes)])
     _, basis, origin = _principal(means if len(means) > 2 else points, 2)
-    places = points @ basis.T - origin @ basis.T
+    positions = points @ basis.T - origin @ basis.T
 
-    def field(places: Floats) -> tuple[Any, Floats]:
-        batches = np.array_split(places, 1 + len(places) * len(origin) // _BATCH_VALUES)
-        winners, depths = zip(*(decide(estimator, origin + batch @ basis) for batch in batches), strict=True)
-        return np.concatenate(winners), np.concatenate(depths)
+    def evaluate(positions: Floats) -> tuple[Any, Floats]:
+        batches = np.array_split(positions, 1 + len(positions) * len(origin) // _BATCH_VALUES)
+        winners, margin_values = zip(
+            *(decide(estimator, origin + batch @ basis) for batch in batches), strict=True
+        )
+        return np.concatenate(winners), np.concatenate(margin_values)
 
     title = f"{points.shape[1]:,} features, projected on the plane of the class means"
-    return View(places, places[supports], field, len(origin), ("first direction", "second direction"), title)
+    return View(
+        positions, positions[supports], evaluate, len(origin), ("first direction", "second direction"), title
+    )
 
 
 def _principal(points: Matrix, count: int) -> tuple[Floats, Floats, Floats]:

@@ -2,7 +2,7 @@
 
 import time
 import warnings
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
@@ -14,6 +14,10 @@ from widemargin.cli.time_limit import TimeLimit
 
 # Gradient descent can need thousands of passes to prove its last few percent, which a ranking does not need.
 _SETTINGS = {"sgd": {"tol": 0.05}}
+_COLUMNS = {
+    "classification": {"Accuracy": "{cv_accuracy:.2%}"},
+    "regression": {"RMSE": "{cv_rmse:.5g}", "R²": "{cv_r2:.4f}"},
+}
 
 
 def compare(
@@ -47,36 +51,53 @@ def compare(
       widemargin compare a9a.bz2 --learner svc --learner linear-svc --folds 3
     """
     started = time.monotonic()
-    entrants = list(dict.fromkeys(map(find_learner, learner or [])))
-    tasks = {entrant.task for entrant in entrants} | ({"regression"} if regression else set())
+    learners = list(dict.fromkeys(map(find_learner, learner or [])))
+    tasks = {each.task for each in learners} | ({"regression"} if regression else set())
     if len(tasks) > 1 or "novelty" in tasks:
         raise ValueError("Only classifiers, or only regressors, can be compared.")
 
-    from sklearn.exceptions import ConvergenceWarning
-
-    from widemargin.cli import description, fitting, scores
+    from widemargin.cli import description, fitting
     from widemargin.io.data import read_data
     from widemargin.io.streams import source_name
 
     reading = options.reading(data_format, header, decimal, encoding)
     rows = read_data(data, label, categories=category or (), ignore=ignore or (), **reading)
     print_notes(rows.notes)
-    asked = entrants[0] if entrants else find_learner("svr") if regression else None
+    asked = learners[0] if learners else find_learner("svr") if regression else None
     task = fitting.choose_learner(rows, source_name(data), asked).task
-    entrants = entrants or [entrant for entrant in LEARNERS if entrant.task == task]
+    learners = learners or [each for each in LEARNERS if each.task == task]
     pipelines = {
-        entrant.name: fitting.build_pipeline(rows, entrant, _SETTINGS.get(entrant.name, {}), scale, seed)
-        for entrant in entrants
+        each.name: fitting.build_pipeline(rows, each, _SETTINGS.get(each.name, {}), scale, seed)
+        for each in learners
     }
-    splits = fitting.split(pipelines[entrants[0].name], rows.y, folds, seed)
+    splits = fitting.split(pipelines[learners[0].name], rows.y, folds, seed)
     limit, report = TimeLimit.since(started, max_time), Report(as_json)
     description.describe_data(report, rows, source_name(data), task)
     report.add("Folds", str(len(splits)), folds=len(splits))
 
+    results, notes = _cross_validate_each(pipelines, rows, splits, limit)
+    if not results:
+        raise ValueError(notes[0])
+    results.sort(key=lambda result: (result["cv_error"], list(pipelines).index(result["learner"])))
+    columns = {"Learner": "{learner}", "Kernel": "{kernel}", **_COLUMNS[task], "Seconds": "{seconds:.2f}"}
+    table = [[cell.format(**result) for cell in columns.values()] for result in results]
+    report.add_table([list(columns), *table], results=results)
+    print_notes(notes)
+    report.finish()
+
+
+def _cross_validate_each(
+    pipelines: dict[str, Any], rows: Any, splits: list[Any], limit: TimeLimit
+) -> tuple[list[dict[str, Any]], list[str]]:
+    """The figures of each learner that could be scored, and notes for the user."""
+    from sklearn.exceptions import ConvergenceWarning
+
+    from widemargin.cli import fitting, scores
+
     results, notes = [], []
-    with progress("Comparing", len(entrants) * len(splits)) as step:
-        # The kernel SVMs go last, so that they get the time that the quicker learners leave.
-        order = sorted(pipelines, key=lambda name: hasattr(pipelines[name][-1], "max_time"))
+    # The kernel SVMs go last, so that they get the time that the quicker learners leave.
+    order = sorted(pipelines, key=lambda name: hasattr(pipelines[name][-1], "max_time"))
+    with progress("Comparing", len(order) * len(splits)) as step:
         for place, name in enumerate(order):
             check_standard_output()
             start, pipeline, own = time.perf_counter(), pipelines[name], limit.part(1 / (len(order) - place))
@@ -90,23 +111,7 @@ def compare(
             notes += [str(warning.message) for warning in caught]
             if done < len(splits):
                 notes.append(f"{name} was scored on {done} of the {len(splits)} folds, to keep to {limit}.")
-            figures = scores.score(pipeline, y, predicted, "cv")[1] | {"folds": done}
-            kernel = getattr(pipeline[-1], "kernel", "linear")
-            results.append(
-                {"learner": name, "kernel": kernel, **figures, "seconds": time.perf_counter() - start}
-            )
-    if not results:
-        raise ValueError(notes[0])
-
-    results.sort(key=lambda result: (result["cv_error"], list(pipelines).index(str(result["learner"]))))
-    columns = {"Learner": "{learner}", "Kernel": "{kernel}"}
-    columns |= (
-        {"RMSE": "{cv_rmse:.5g}", "R²": "{cv_r2:.4f}"}
-        if task == "regression"
-        else {"Accuracy": "{cv_accuracy:.2%}"}
-    )
-    columns |= {"Seconds": "{seconds:.2f}"}
-    table = [[cell.format(**result) for cell in columns.values()] for result in results]
-    report.add_table([list(columns), *table], results=results)
-    print_notes(notes)
-    report.finish()
+            result = {"learner": name, "kernel": getattr(pipeline[-1], "kernel", "linear")}
+            result |= scores.score(pipeline, y, predicted, "cv")[1]
+            results.append(result | {"folds": done, "seconds": time.perf_counter() - start})
+    return results, notes

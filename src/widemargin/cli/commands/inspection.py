@@ -21,14 +21,14 @@ def inspect(model: options.Model, as_json: options.Json = False) -> None:
     """
     from widemargin.cli import description
     from widemargin.estimators.pipelines import fitted_steps_of
-    from widemargin.io.dataset import Expected
+    from widemargin.io.dataset import InputSchema
     from widemargin.io.phrases import counted, label_texts, listing
     from widemargin.io.preprocessing import Preprocessor
 
     fitted = widemargin.load(model)
     *steps, estimator = fitted_steps_of(fitted)
     prepared = steps.pop(0) if steps and isinstance(steps[0], Preprocessor) else None
-    expected = Expected.by(fitted)
+    expected = InputSchema.of(fitted)
     layout, count = expected.layout, expected.n_features
     names = [layout["names"][j] for j in layout["features"]] if layout.get("names") else None
 
@@ -39,8 +39,8 @@ def inspect(model: options.Model, as_json: options.Json = False) -> None:
         report.add("Label", f"column {description.title(column)}", label=column)
     if hasattr(estimator, "classes_"):
         report.add("Classes", listing(label_texts(estimator.classes_), 30), classes=estimator.classes_)
-        chances = hasattr(estimator, "predict_proba")
-        report.add("Probabilities", "yes" if chances else "no", probability=chances)
+        probabilities = hasattr(estimator, "predict_proba")
+        report.add("Probabilities", "yes" if probabilities else "no", probability=probabilities)
     if prepared:
         description.describe_preprocessing(report, prepared)
     report.add("Steps", ", ".join(type(step).__name__ for step in steps))

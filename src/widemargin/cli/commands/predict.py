@@ -54,8 +54,10 @@ def predict(
     if probability or suffix in (".csv", ".tsv"):
         table: list[list[Any]] = [[_as_text(label)] for label in labels]
         if probability:
-            chances = in_batches(fitted.predict_proba, rows.X)
-            table = [row + [f"{p:.6g}" for p in ps] for row, ps in zip(table, chances.tolist(), strict=True)]
+            probabilities = in_batches(fitted.predict_proba, rows.X)
+            table = [
+                row + [f"{p:.6g}" for p in ps] for row, ps in zip(table, probabilities.tolist(), strict=True)
+            ]
             table.insert(0, ["label", *map(_as_text, label_texts(fitted.classes_))])
         buffer = io.StringIO()
         csv.writer(buffer, delimiter="\t" if suffix == ".tsv" else ",", lineterminator="\n").writerows(table)

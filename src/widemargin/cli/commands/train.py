@@ -112,12 +112,7 @@ def train(
     }
     settings = {name: value for name, value in flags.items() if value is not None}
     settings |= parse_settings(assignments or [])
-    if folds == 1 or (tune and folds == 0):
-        raise ValueError("Cross-validation needs --folds of at least 2.")
-    if novelty and (tune or folds):
-        raise ValueError("one-class learns without labels, so it cannot be tuned or cross-validated.")
-    if plot_search and not tune:
-        raise ValueError("--plot-search draws the search of --tune. Pass that too.")
+    _check_flags(novelty, tune, folds, plot_search)
     if data == test == "-":
         raise ValueError("Standard input can hold the training data or the test data, not both.")
     check_output(model, data, test)
@@ -176,6 +171,15 @@ def train(
         raise ValueError(f"{plot_search} was not drawn: there was no time for the search.")
 
 
+def _check_flags(novelty: bool, tune: bool, folds: int | None, plot_search: str | None) -> None:
+    if folds == 1 or (tune and folds == 0):
+        raise ValueError("Cross-validation needs --folds of at least 2.")
+    if novelty and (tune or folds):
+        raise ValueError("one-class learns without labels, so it cannot be tuned or cross-validated.")
+    if plot_search and not tune:
+        raise ValueError("--plot-search draws the search of --tune. Pass that too.")
+
+
 def _read_test(
     path: str, training: "Dataset", prepared: Any, task: str, label: str | None, reading: dict[str, Any]
 ) -> "Dataset":
@@ -190,9 +194,9 @@ def _read_test(
 
     classes = np.unique(training.y) if task == "classification" else None
     known = {"classification": classes, "regression": [], "novelty": ["-1", "1"]}[task]
-    # The reader needs only this much of the model to come.
-    future = SimpleNamespace(steps=[("prepare", prepared)], classes_=known)
-    rows = read_data(path, label if training.layout["format"] == "npz" else None, model=future, **reading)
+    # The model is not fitted yet, and the reader needs only its preprocessing and its classes.
+    stand_in = SimpleNamespace(steps=[("prepare", prepared)], classes_=known)
+    rows = read_data(path, label if training.layout["format"] == "npz" else None, model=stand_in, **reading)
     print_notes(f"{source_name(path)}: {note}" for note in rows.notes)
     if task != "novelty":
         check_labels(rows, source_name(path), classes)
@@ -217,7 +221,7 @@ def _cross_validate(
         with progress("Cross-validating", len(folds)) as step:
             y, predicted, done = fitting.cross_predict(pipeline, rows, folds, step, limit)
     except ValueError as error:
-        # The model itself is fitted and saved, so this is no failure of the command.
+        # The model is already fitted and saved, so the command still succeeds.
         print_notes([f"No cross-validation. {error}"])
         return
     text, figures = scores.score(pipeline, y, predicted, "cv")
@@ -227,9 +231,9 @@ def _cross_validate(
 
 def _test(report: Report, pipeline: Any, rows: "Dataset", limit: TimeLimit) -> None:
     from widemargin.cli import scores
-    from widemargin.cli.new_data import in_batches, widened
+    from widemargin.cli.new_data import in_batches, with_unseen_features
 
-    fitted, rows = widened(pipeline, rows)
+    fitted, rows = with_unseen_features(pipeline, rows)
     try:
         with limit.enforced():
             predicted = in_batches(fitted.predict, rows.X)

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.io.dataset import Dataset, Expected
+from widemargin.io.dataset import Dataset, InputSchema
 from widemargin.io.phrases import counted, listing, quote
 from widemargin.io.tables import cells
 from widemargin.io.tables.columns import Columns
@@ -68,7 +68,7 @@ def read_for_training(
 
 
 def read_for_model(
-    grid: Grid, expected: Expected, label: Column | None, labelled: bool, decimal: str | None
+    grid: Grid, expected: InputSchema, label: Column | None, labelled: bool, decimal: str | None
 ) -> Dataset:
     """The columns that a model was trained on, in its order, and the labels if ``labelled``."""
     reader = Columns(grid, decimal)
@@ -169,7 +169,7 @@ def _match_by_name(grid: Grid, layout: dict[str, Any]) -> tuple[list[int], int |
 
 
 def _match_by_position(
-    grid: Grid, reader: Columns, expected: Expected, target: int | None
+    grid: Grid, reader: Columns, expected: InputSchema, target: int | None
 ) -> tuple[list[int], int | None]:
     """Without names on both sides, a file has the training file's columns, with or without the label."""
     n = expected.n_features
