@@ -13,7 +13,7 @@ from widemargin import native
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.design import Design
 from widemargin.solvers.linear.curvature import Curvature
-from widemargin.solvers.linear.objective import Descent, Loss, dot
+from widemargin.solvers.linear.objective import Loss, NativeSolver, dot
 
 
 class _AcrossClasses(Loss):
@@ -21,7 +21,7 @@ class _AcrossClasses(Loss):
 
     def __init__(self, labels: Indices, classes: int, C: Floats) -> None:
         self.labels, self.C = labels, C
-        self.shape, self.strength = (len(labels), classes), float(C.max())
+        self.shape, self.largest_C = (len(labels), classes), float(C.max())
         self.own = (np.arange(len(labels)), labels)
 
     def _advantages(self, scores: Floats) -> Floats:
@@ -75,45 +75,45 @@ def _circulation(flows: Floats) -> Floats:
     return flows
 
 
-class JointHinge(_AcrossClasses):
-    """Crammer and Singer's ``Σ C_i (1 + max_{c ≠ y_i} f_ic − f_{i,y_i})₊``. The gain is ``Σ β_{i,y_i}``."""
+class CrammerSingerHinge(_AcrossClasses):
+    """Crammer and Singer's ``Σ C_i (1 + max_{c ≠ y_i} f_ic − f_{i,y_i})₊``, with ``D = Σ β_{i,y_i}``."""
 
-    smooth, kinked = False, True
+    smooth, smoothable = False, True
 
     def value(self, scores: Floats) -> float:
         slacks = np.maximum(1 + self._advantages(scores).max(axis=1), 0)
-        if math.isinf(self.strength):
+        if math.isinf(self.largest_C):
             return math.inf if slacks.any() else 0.0
         return dot(self.C, slacks)
 
-    def gain(self, coefficients: Floats) -> float:
+    def dual_value(self, coefficients: Floats) -> float:
         return float(coefficients[self.own].sum())
 
-    def respond(self, scores: Floats, anchor: Floats, stiffness: float) -> Floats:
+    def coefficients(self, scores: Floats, multipliers: Floats, sigma: float) -> Floats:
         # A shift of a whole row changes nothing. This one keeps the entries that matter small.
-        values = anchor - stiffness * (scores - scores[self.own][:, None] + 1)
-        values[self.own] = anchor[self.own]
+        values = multipliers - sigma * (scores - scores[self.own][:, None] + 1)
+        values[self.own] = multipliers[self.own]
         native.core().linear_project_joint(self.labels, self.C, values)
         return np.asarray(values)
 
-    def curvature(self, coefficients: Floats, stiffness: float) -> Curvature:
-        loose = coefficients < 0
-        loose[self.own] = coefficients[self.own] < self.C
-        rows = np.flatnonzero(loose.sum(axis=1) > 1)
-        return Curvature.across_classes(rows, np.where(loose[rows], stiffness, 0.0), stiffness)
+    def curvature(self, coefficients: Floats, sigma: float) -> Curvature:
+        free = coefficients < 0
+        free[self.own] = coefficients[self.own] < self.C
+        rows = np.flatnonzero(free.sum(axis=1) > 1)
+        return Curvature.across_classes(rows, np.where(free[rows], sigma, 0.0), sigma)
 
     def least_margin(self, scores: Floats) -> float:
         return -float(self._advantages(scores).max())
 
-    def descent(self, design: Design, free_intercept: bool, share: float) -> Descent:
+    def descent(self, design: Design, free_intercept: bool, share: float) -> NativeSolver:
         descend = design.core.linear_descend_joint
         return partial(descend, design.rows, self.labels, self.C, design.norms, free_intercept, share)
 
 
 class Softmax(_AcrossClasses):
-    """``Σ C_i ln Σ_c exp(f_ic − f_{i,y_i})``. The gain is the entropy of ``β``'s probabilities."""
+    """``Σ C_i ln Σ_c exp(f_ic − f_{i,y_i})``. The dual value is the entropy of ``β``'s probabilities."""
 
-    smooth, kinked = True, False
+    smooth, smoothable = True, False
 
     def _odds(self, scores: Floats) -> tuple[Floats, Floats]:
         """``exp(advantage − shift)`` for each rival, and the shift that keeps it from overflowing."""
@@ -125,7 +125,7 @@ class Softmax(_AcrossClasses):
         odds, shift = self._odds(scores)
         return dot(self.C, shift + np.log1p(odds.sum(axis=1) + np.expm1(-shift)))
 
-    def gain(self, coefficients: Floats) -> float:
+    def dual_value(self, coefficients: Floats) -> float:
         rivals = -coefficients / self.C[:, None]
         if (-rivals[self.own]).max() > 1 + 1e-12:
             return math.nan
@@ -133,30 +133,30 @@ class Softmax(_AcrossClasses):
         rivals[self.own] = 0
         return -dot(self.C, xlogy(rivals, rivals).sum(axis=1) + xlog1py(1 - wrong, -wrong))
 
-    def respond(self, scores: Floats, anchor: Floats, stiffness: float) -> Floats:
+    def coefficients(self, scores: Floats, multipliers: Floats, sigma: float) -> Floats:
         odds, shift = self._odds(scores)
         return self._completed(odds * (-self.C / (odds.sum(axis=1) + np.exp(-shift)))[:, None])
 
-    def curvature(self, coefficients: Floats, stiffness: float) -> Curvature:
+    def curvature(self, coefficients: Floats, sigma: float) -> Curvature:
         weights = -coefficients
         weights[self.own] = np.maximum(weights[self.own] + self.C, 0)
         rows = np.flatnonzero(coefficients[self.own] > 0)
-        return Curvature.across_classes(rows, weights[rows], self.strength / 4)
+        return Curvature.across_classes(rows, weights[rows], self.largest_C / 4)
 
 
 class BagHinge(Loss):
     """``Σ_b C_b (1 − min_{i ∈ b} y_b f_i)₊``: the rows of a bag share one slack.
 
     Bag ``b`` has the rows from ``offsets[b]`` to ``offsets[b + 1]``. Its ``α_i = y_b β_i`` are at least zero
-    and sum to at most ``C_b``, and the gain is ``Σ α_i``.
+    and sum to at most ``C_b``, and the dual value is ``Σ α_i``.
     """
 
-    smooth, kinked = False, True
+    smooth, smoothable = False, True
 
     def __init__(self, offsets: Indices, bag_signs: Floats, C: Floats) -> None:
         self.offsets, self.sizes, self.C = offsets, np.diff(offsets), C
         self.signs = bag_signs.repeat(self.sizes)
-        self.shape, self.strength = self.signs.shape, float(C.max())
+        self.shape, self.largest_C = self.signs.shape, float(C.max())
 
     def _sums(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.offsets[:-1])
@@ -164,11 +164,11 @@ class BagHinge(Loss):
     def value(self, scores: Floats) -> float:
         return dot(self.C, np.maximum(1 - np.minimum.reduceat(self.signs * scores, self.offsets[:-1]), 0))
 
-    def gain(self, coefficients: Floats) -> float:
+    def dual_value(self, coefficients: Floats) -> float:
         return dot(self.signs, coefficients)
 
-    def respond(self, scores: Floats, anchor: Floats, stiffness: float) -> Floats:
-        wanted = self.signs * (anchor - stiffness * scores) + stiffness
+    def coefficients(self, scores: Floats, multipliers: Floats, sigma: float) -> Floats:
+        wanted = self.signs * (multipliers - sigma * scores) + sigma
         # Each bag's values are lowered by one amount until the positive ones fit. Michelot's method finds it.
         kept = wanted > 0
         while True:
@@ -182,18 +182,18 @@ class BagHinge(Loss):
         exact = np.divide(self.C, totals, out=np.ones_like(totals), where=(cuts > 0) & (totals > 0))
         return np.asarray(self.signs * sizes * exact.repeat(self.sizes))
 
-    def curvature(self, coefficients: Floats, stiffness: float) -> Curvature:
+    def curvature(self, coefficients: Floats, sigma: float) -> Curvature:
         full = self._sums(np.abs(coefficients)) >= self.C * (1 - 1e-13)
         counts = self._sums((coefficients != 0).astype(float))
         curved = counts > full
         rows = np.flatnonzero((coefficients != 0) & curved.repeat(self.sizes))
         sizes = counts[curved].astype(np.int64)
         shares = (full[curved] / sizes).repeat(sizes)
-        return Curvature(rows, np.full(len(rows), stiffness), stiffness, np.r_[0, sizes.cumsum()], shares)
+        return Curvature(rows, np.full(len(rows), sigma), sigma, np.r_[0, sizes.cumsum()], shares)
 
     def least_margin(self, scores: Floats) -> float:
         return float((self.signs * scores).min())
 
-    def descent(self, design: Design, free_intercept: bool, share: float) -> Descent:
+    def descent(self, design: Design, free_intercept: bool, share: float) -> NativeSolver:
         descend = design.core.linear_descend_bags
         return partial(descend, design.rows, self.offsets, self.signs, self.C, free_intercept)

@@ -9,23 +9,23 @@ from scipy.special import expit, xlog1py, xlogy
 from widemargin._arrays import Floats
 from widemargin.engines.design import Design
 from widemargin.solvers.linear.curvature import Curvature
-from widemargin.solvers.linear.objective import Descent, Loss, dot
+from widemargin.solvers.linear.objective import Loss, NativeSolver, dot
 
 
-class Deviation(Loss):
+class InsensitiveLoss(Loss):
     """``Σ C_i ξ_i`` or ``Σ C_i ξ_i²``, where ``ξ_i = (|t_i − f_i| − ε)₊``.
 
-    If ``one_sided``, the targets are signs and a score beyond its target costs nothing. The gain is
-    ``Σ t_i β_i − ε|β_i| − ½ D_i β_i²``, with ``|β_i| ≤ C_i`` and ``D = 0``. For the squared loss, ``β`` has
-    no such bound and ``D_i = 1 / (2 C_i)``.
+    If ``one_sided``, the targets are signs and a score beyond its target costs nothing. The dual value is
+    ``Σ t_i β_i − ε|β_i| − ½ d_i β_i²``, with ``|β_i| ≤ C_i`` and ``d = 0``. For the squared loss, ``β`` has
+    no such bound and ``d_i = 1 / (2 C_i)``.
     """
 
-    kinked = True
+    smoothable = True
 
     def __init__(self, targets: Floats, C: Floats, *, squared: bool, one_sided: bool, epsilon: float = 0.0):
         self.targets, self.C, self.epsilon, self.one_sided = targets, C, float(epsilon), one_sided
-        self.shape, self.strength = targets.shape, float(C.max())
-        self.smooth = squared and math.isfinite(self.strength)
+        self.shape, self.largest_C = targets.shape, float(C.max())
+        self.smooth = squared and math.isfinite(self.largest_C)
         self.diagonal = 0.5 / C if self.smooth else 0.0
         bound = np.full(len(C), math.inf) if squared else C
         self.lower, self.upper = -bound, bound
@@ -37,43 +37,43 @@ class Deviation(Loss):
     def value(self, scores: Floats) -> float:
         slacks = 1 - self.targets * scores if self.one_sided else np.abs(self.targets - scores) - self.epsilon
         slacks = np.maximum(slacks, 0)
-        if math.isinf(self.strength):
+        if math.isinf(self.largest_C):
             return math.inf if slacks.any() else 0.0
         return dot(self.C * slacks, slacks) if self.smooth else dot(self.C, slacks)
 
-    def gain(self, coefficients: Floats) -> float:
+    def dual_value(self, coefficients: Floats) -> float:
         gain = dot(self.targets - self.diagonal * coefficients / 2, coefficients)
         return gain - self.epsilon * float(np.abs(coefficients).sum()) if self.epsilon else gain
 
-    def respond(self, scores: Floats, anchor: Floats, stiffness: float) -> Floats:
-        pull = self.targets - scores
-        if math.isfinite(stiffness):
-            pull += anchor / stiffness
+    def coefficients(self, scores: Floats, multipliers: Floats, sigma: float) -> Floats:
+        residuals = self.targets - scores
+        if math.isfinite(sigma):
+            residuals += multipliers / sigma
         if self.epsilon:
-            pull -= np.clip(pull, -self.epsilon, self.epsilon)
-        pull /= self.diagonal + 1 / stiffness
-        return np.minimum(np.maximum(pull, self.lower, out=pull), self.upper, out=pull)
+            residuals -= np.clip(residuals, -self.epsilon, self.epsilon)
+        residuals /= self.diagonal + 1 / sigma
+        return np.minimum(np.maximum(residuals, self.lower, out=residuals), self.upper, out=residuals)
 
-    def curvature(self, coefficients: Floats, stiffness: float) -> Curvature:
+    def curvature(self, coefficients: Floats, sigma: float) -> Curvature:
         inside = (self.lower < coefficients) & (coefficients < self.upper)
         rows = np.flatnonzero(inside & (coefficients != 0) if self.epsilon else inside)
-        weights = 1 / (np.broadcast_to(self.diagonal, self.shape)[rows] + 1 / stiffness)
-        return Curvature(rows, weights, min(stiffness, 2 * self.strength) if self.smooth else stiffness)
+        weights = 1 / (np.broadcast_to(self.diagonal, self.shape)[rows] + 1 / sigma)
+        return Curvature(rows, weights, min(sigma, 2 * self.largest_C) if self.smooth else sigma)
 
     def least_margin(self, scores: Floats) -> float:
         return float((self.targets * scores).min()) if self.one_sided else math.nan
 
-    def clearance(self, scores: Floats) -> Floats | None:
+    def margin_distances(self, scores: Floats) -> Floats | None:
         return self.targets * scores - 1 if self.one_sided else None
 
-    def small_newton(self, design: Design, free_intercept: bool) -> Descent | None:
+    def small_newton(self, design: Design, free_intercept: bool) -> NativeSolver | None:
         if not self.smooth:
             return None
         low = np.where(self.upper > 0, self.targets - self.epsilon, -math.inf)
         high = np.where(self.lower < 0, self.targets + self.epsilon, math.inf)
         return partial(design.core.linear_newton, design.rows, low, high, 2 * self.C, free_intercept)
 
-    def descent(self, design: Design, free_intercept: bool, share: float) -> Descent:
+    def descent(self, design: Design, free_intercept: bool, share: float) -> NativeSolver:
         terms = np.empty((design.count, 5))
         for column, values in enumerate((self.targets, self.lower, self.upper, self.diagonal, design.norms)):
             terms[:, column] = values
@@ -84,40 +84,40 @@ class Deviation(Loss):
 
 def hinge(signs: Floats, C: Floats, squared: bool = False) -> Loss:
     """``Σ C_i (1 − y_i f_i)₊``, or of its squares. An infinite ``C`` is the hard margin."""
-    return Deviation(signs, C, squared=squared, one_sided=True)
+    return InsensitiveLoss(signs, C, squared=squared, one_sided=True)
 
 
 def insensitive(targets: Floats, C: Floats, epsilon: float, squared: bool = False) -> Loss:
     """``Σ C_i (|t_i − f_i| − ε)₊``, or of its squares."""
-    return Deviation(targets, C, squared=squared, one_sided=False, epsilon=epsilon)
+    return InsensitiveLoss(targets, C, squared=squared, one_sided=False, epsilon=epsilon)
 
 
 def least_squares(targets: Floats, C: Floats) -> Loss:
     """``Σ C_i (t_i − f_i)²``."""
-    return Deviation(targets, C, squared=True, one_sided=False)
+    return InsensitiveLoss(targets, C, squared=True, one_sided=False)
 
 
 class Logistic(Loss):
-    """``Σ C_i ln(1 + exp(−y_i f_i))``. The gain is the entropy of ``y_i β_i / C_i``, the chance of error."""
+    """``Σ C_i ln(1 + exp(−y_i f_i))``. The dual value is the entropy of ``y_i β_i / C_i``."""
 
-    smooth, kinked = True, False
+    smooth, smoothable = True, False
 
     def __init__(self, signs: Floats, C: Floats) -> None:
         self.signs, self.C = signs, C
-        self.shape, self.strength = signs.shape, float(C.max())
+        self.shape, self.largest_C = signs.shape, float(C.max())
 
     def value(self, scores: Floats) -> float:
         return dot(self.C, np.asarray(np.logaddexp(0, -self.signs * scores)))
 
-    def gain(self, coefficients: Floats) -> float:
+    def dual_value(self, coefficients: Floats) -> float:
         wrong = self.signs * coefficients / self.C
         return -dot(self.C, np.asarray(xlogy(wrong, wrong) + xlog1py(1 - wrong, -wrong)))
 
-    def respond(self, scores: Floats, anchor: Floats, stiffness: float) -> Floats:
+    def coefficients(self, scores: Floats, multipliers: Floats, sigma: float) -> Floats:
         return np.asarray(self.signs * self.C * expit(-self.signs * scores))
 
-    def curvature(self, coefficients: Floats, stiffness: float) -> Curvature:
+    def curvature(self, coefficients: Floats, sigma: float) -> Curvature:
         sizes = np.abs(coefficients)
         weights = sizes * (1 - sizes / self.C)
         rows = np.flatnonzero(weights > 0)
-        return Curvature(rows, weights[rows], self.strength / 4)
+        return Curvature(rows, weights[rows], self.largest_C / 4)

@@ -1,4 +1,4 @@
-"""The threads that solvers use from Python: theirs for independent problems, and none of BLAS's."""
+"""Threads in the solvers' Python: runs independent problems in parallel, and holds BLAS to one thread."""
 
 import os
 import threading
@@ -18,7 +18,7 @@ _Result = TypeVar("_Result")
 SMALL_PASS = 3e4
 
 
-def side_by_side(design: Design, task: Callable[[int], _Result], count: int) -> list[_Result]:
+def parallel_map(design: Design, task: Callable[[int], _Result], count: int) -> list[_Result]:
     """``task(0) … task(count − 1)``, which all work on ``design``, over its threads."""
     threads, workers = design.threads, min(design.threads, count)
     if workers == 1 or design.count * design.row_cost < 10 * SMALL_PASS:
@@ -73,7 +73,7 @@ if hasattr(os, "register_at_fork"):  # a child must not inherit the lock from a 
 
 @contextmanager
 def serial_blas() -> Iterator[None]:
-    """Holds BLAS to one thread: its own would change the rounding, and spin against ours between calls.
+    """Holds BLAS to one thread. More would change the rounding, and busy-wait against the core's threads.
 
     The setting belongs to the process, so the first to enter sets it and the last to leave restores it.
     """

@@ -45,7 +45,7 @@ class AnyKernelClassifier(PreparedMixin, Classifier):
     def _is_precomputed(self) -> bool:
         return isinstance(self.kernel, str) and self.kernel == "precomputed"
 
-    def _begin(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Matrix, Labels]:
+    def _start_fit(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Matrix, Labels]:
         """Starts afresh and sets ``kernel_``. Returns the points that take part, and their labels."""
         self._forget()
         X = checked_kernel_input(self, X, self.kernel, reset=True)
@@ -61,7 +61,7 @@ class AnyKernelClassifier(PreparedMixin, Classifier):
         for name in [name for name in vars(self) if name.endswith("_") and not name.startswith("_")]:
             delattr(self, name)
 
-    def _matrix(self, X: Matrix, outputs: int, copies: int) -> KernelMatrix:
+    def _kernel_matrix(self, X: Matrix, outputs: int, copies: int) -> KernelMatrix:
         """Refuses a fit whose ``copies`` of the coefficients for ``outputs`` classes cannot be held."""
         size = 8.0 * copies * outputs * count(X)
         require_memory(

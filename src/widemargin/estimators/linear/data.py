@@ -1,7 +1,7 @@
 """From a user's points to the linear solvers' design matrix, and from their weights back to ``coef_``."""
 
 import math
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -21,33 +21,33 @@ _LARGEST_NORM = 1e280
 # A column has an offset if, in about this many rows, its median is this many times its spread, and times 1.
 _OFFSET_SAMPLE, _FAR = 32, 300.0
 
-Freedom: TypeAlias = Literal["move", "reflect"] | None
-
 
 class LinearData:
     """The design matrix of ``X``, without the empty columns of a very wide sparse one.
 
     ``constant`` is the value of the intercept's feature: 0 for no intercept, or None to choose one for a free
-    intercept. The columns of ``also`` are kept as well.
+    intercept. The columns of ``earlier_coef`` are kept as well.
 
-    A large offset leaves few digits for what tells points apart. ``freedom`` says what may be done about one,
-    on a copy: a free intercept lets the points be moved, and the L2 penalty lets them be reflected so that
-    only one column has the offset.
+    A large offset leaves few digits for what tells points apart. It is removed on a copy: the points are
+    centred if the intercept is free, or else, under the L2 penalty, reflected so that only one column has the
+    offset. ``remove_offset=False`` forbids both.
     """
 
     def __init__(
-        self, X: Matrix, constant: float | None, freedom: Freedom = None, also: Matrix = None
+        self, X: Matrix, constant: float | None, *, remove_offset: bool = True, earlier_coef: Matrix = None
     ) -> None:
         self.n_features: int = X.shape[1]
         self.columns: Indices | None = None
-        if self.n_features > 4 * X.size + 4096 and not isinstance(also, np.ndarray):
-            self.columns = np.unique(X.indices if also is None else np.r_[X.indices, also.indices])
+        if self.n_features > 4 * X.size + 4096 and not isinstance(earlier_coef, np.ndarray):
+            self.columns = np.unique(
+                X.indices if earlier_coef is None else np.r_[X.indices, earlier_coef.indices]
+            )
             X = _on_columns(X, self.columns)
         self._centre: Floats | None = None
-        self._mirror: Floats | None = None
-        if freedom and (offset := _large_offset(X)) is not None:
+        self._reflector: Floats | None = None
+        if remove_offset and (offset := _large_offset(X)) is not None:
             X = np.ascontiguousarray(dense(X) - offset)
-            if freedom == "move":
+            if constant is None:
                 self._centre = offset
             else:
                 X = self._reflected(X, offset)
@@ -68,8 +68,8 @@ class LinearData:
         length = math.copysign(np.linalg.norm(offset), offset[axis])
         normal = offset / length
         normal[axis] += 1
-        self._mirror = normal / math.sqrt(normal[axis])
-        centred -= np.outer(centred @ self._mirror, self._mirror)
+        self._reflector = normal / math.sqrt(normal[axis])
+        centred -= np.outer(centred @ self._reflector, self._reflector)
         centred[:, axis] -= length
         return centred
 
@@ -83,8 +83,8 @@ class LinearData:
         coef, intercept = np.ascontiguousarray(weights[:, :-1]), weights[:, -1] * self.design.constant
         if self._centre is not None:
             intercept = intercept - coef @ self._centre
-        if self._mirror is not None:
-            coef = coef - np.outer(coef @ self._mirror, self._mirror)
+        if self._reflector is not None:
+            coef = coef - np.outer(coef @ self._reflector, self._reflector)
         if self.columns is None:
             return coef, intercept
         part = sparse.csr_array(coef)
@@ -94,7 +94,7 @@ class LinearData:
         return whole.toarray() if len(coef) * self.n_features <= _LARGEST_DENSE else whole, intercept
 
     def weights(self, coef: Matrix) -> Floats:
-        """Weights from a ``coef_`` that was passed as ``also``, with an intercept of zero."""
+        """Weights from a ``coef_`` that was passed as ``earlier_coef``, with an intercept of zero."""
         if self.columns is not None:
             coef = _on_columns(coef, self.columns)
         return np.pad(dense(coef), ((0, 0), (0, 1)))

@@ -14,13 +14,13 @@ from widemargin.engines.qps import offsets_of, runs
 from widemargin.estimators.classifier import Classifier, Labels
 from widemargin.estimators.inputs import checked_points, keeps_model_on_failure
 from widemargin.estimators.linear.data import LinearData, linear_scores
-from widemargin.estimators.linear.report import certify
+from widemargin.estimators.linear.report import set_certificate
 from widemargin.problems.group_losses import BagHinge
 from widemargin.problems.losses import hinge
 from widemargin.solvers.linear.latent import Bags, alternate, best_rows
 from widemargin.solvers.linear.objective import Objective
 from widemargin.solvers.linear.solver import LinearSolution, solve
-from widemargin.solvers.threads import side_by_side
+from widemargin.solvers.threads import parallel_map
 
 # The first weights only choose the first candidates, so a rough solution will do.
 _FIRST_TOL, _FIRST_ITERATIONS = 1e-2, 200
@@ -84,7 +84,7 @@ class LatentSVC(Classifier):
         if len(labels.rows) < labels.n_points:
             sizes = np.diff(offsets)[labels.rows]
             X, offsets = X[runs(offsets[labels.rows], sizes)], offsets_of(sizes)
-        data, costs = LinearData(X, None, "move"), labels.costs(self.C)
+        data, costs = LinearData(X, None), labels.costs(self.C)
         data.require_room(labels.n_problems, copies=2)
         means = _bag_means(data.design, offsets)
 
@@ -94,13 +94,13 @@ class LatentSVC(Classifier):
             task = Bags(data.design, offsets, signs > 0, lambda starts: BagHinge(starts, signs, costs))
             return alternate(task, first.weights, self.tol, self.max_iter)
 
-        solutions, histories = zip(*side_by_side(data.design, solve_problem, labels.n_problems), strict=True)
+        solutions, histories = zip(*parallel_map(data.design, solve_problem, labels.n_problems), strict=True)
         weights = np.vstack([solution.weights for solution in solutions])
         self.coef_, self.intercept_ = labels.per_class(*data.coefficients(weights))
         self.classes_ = labels.classes
         longest = max(map(len, histories))
         self.objective_history_ = sum(np.pad(each, (0, longest - len(each)), "edge") for each in histories)
-        certify(self, solutions, data.design)
+        set_certificate(self, solutions, data.design)
         return self
 
     def decision_function(self, bags: Any) -> Floats:

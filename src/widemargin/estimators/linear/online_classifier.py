@@ -14,18 +14,19 @@ from widemargin.estimators.inputs import checked_targets, checked_weights, encod
 from widemargin.estimators.kernel_arguments import checked_kernel_input, resolve_kernel
 from widemargin.estimators.linear.any_kernel import AnyKernelClassifier
 from widemargin.estimators.linear.data import LinearData
-from widemargin.solvers.online.walks import DataWalk, KernelWalk, Walk
+from widemargin.solvers.online.feature_spaces import FeatureSpace, InputSpace, KernelSpace
 
 
 @dataclass(frozen=True, eq=False)
-class Lesson:
-    """The points of one call, ready for a learner.
+class TrainingSet:
+    """The points of one call to ``fit`` or ``partial_fit``, and the weights to start from.
 
     ``signs`` has a row for each problem. ``weights`` are the rows that the last call left, or zeros, with
-    nothing for the constant feature. A kernel's coefficients stand on ``points``, at ``positions``.
+    nothing for the constant feature. A kernel's coefficients belong to ``points``, whose rows among all the
+    data so far are ``positions``.
     """
 
-    walk: Walk
+    space: FeatureSpace
     labels: Labels
     signs: Floats
     weights: Floats
@@ -41,15 +42,15 @@ class OnlineClassifier(AnyKernelClassifier):
     # The entries of `state_` that hold intercepts. The first begins with the model's.
     _intercept_keys: ClassVar[tuple[str, ...]] = ("intercepts",)
 
-    def _lesson(self, X: Any, y: Any, sample_weight: Any, constant: float, copies: int) -> Lesson:
+    def _training_set(self, X: Any, y: Any, sample_weight: Any, constant: float, copies: int) -> TrainingSet:
         """For ``fit``. The learner has ``copies`` rows of weights for each problem."""
-        X, labels = self._begin(X, y, sample_weight)
+        X, labels = self._start_fit(X, y, sample_weight)
         self.state_ = {"present": labels.present, "rows": 0}
-        return self._prepare(X, labels, constant, copies)
+        return self._in_feature_space(X, labels, constant, copies)
 
-    def _next_lesson(
+    def _partial_training_set(
         self, X: Any, y: Any, classes: Any, sample_weight: Any, constant: float, copies: int
-    ) -> Lesson:
+    ) -> TrainingSet:
         """For ``partial_fit``."""
         if self._is_precomputed:
             raise ValueError(
@@ -79,7 +80,7 @@ class OnlineClassifier(AnyKernelClassifier):
         labels = Labels(
             self.classes_, present, np.ones(len(present)), rows, codes, weights[rows], len(weights)
         )
-        return self._prepare(labels.points(X), labels, constant, copies)
+        return self._in_feature_space(labels.points(X), labels, constant, copies)
 
     def _adopt_edits(self) -> None:
         """Where the user has changed the model, the last iterate and the average both go on from it."""
@@ -101,33 +102,33 @@ class OnlineClassifier(AnyKernelClassifier):
             state |= {key: np.resize(intercepts, len(state[key])) for key in self._intercept_keys}
         self.state_ = state
 
-    def _prepare(self, X: Matrix, labels: Labels, constant: float, copies: int) -> Lesson:
+    def _in_feature_space(self, X: Matrix, labels: Labels, constant: float, copies: int) -> TrainingSet:
         earlier, positions = self.state_.get("weights"), self.state_["rows"] + labels.rows
         data = None
         if self._is_linear:
-            data = LinearData(X, constant, also=earlier)
+            data = LinearData(X, constant, remove_offset=False, earlier_coef=earlier)
             data.require_room(labels.n_problems, copies=8)
-            walk: Walk = DataWalk(data.design)
+            space: FeatureSpace = InputSpace(data.design)
             earlier = None if earlier is None else data.weights(earlier)
         else:
             new = count(X)
             if earlier is not None:
                 X, positions = joined(self.support_vectors_, X), np.r_[self.support_, positions]
                 earlier = np.pad(earlier, ((0, 0), (0, new + 1)))
-            walk = KernelWalk(self._matrix(X, labels.n_problems, copies=8), new, constant)
-        weights = np.zeros((copies * labels.n_problems, walk.width)) if earlier is None else earlier
+            space = KernelSpace(self._kernel_matrix(X, labels.n_problems, copies=8), new, constant)
+        weights = np.zeros((copies * labels.n_problems, space.width)) if earlier is None else earlier
         signs = np.array([labels.signs(problem) for problem in range(labels.n_problems)])
-        return Lesson(walk, labels, signs, weights, data, X, positions)
+        return TrainingSet(space, labels, signs, weights, data, X, positions)
 
-    def _remember(self, lesson: Lesson, weights: Floats, intercept: Floats, **state: Any) -> None:
+    def _store_model(self, training: TrainingSet, weights: Floats, intercept: Floats, **state: Any) -> None:
         """The model is the first rows of ``weights``, one for each entry of ``intercept``."""
-        labels, problems = lesson.labels, len(intercept)
-        if lesson.data is not None:
-            stored = lesson.data.coefficients(weights)[0]
+        labels, problems = training.labels, len(intercept)
+        if training.data is not None:
+            stored = training.data.coefficients(weights)[0]
             self.coef_, self.intercept_ = labels.per_class(stored[:problems].copy(), intercept.copy())
         else:
             kept = np.flatnonzero(weights[:, :-1].any(axis=0))
-            self._keep_support(lesson.points, kept, lesson.positions)
+            self._keep_support(training.points, kept, training.positions)
             stored = weights[:, kept]
             self.dual_coef_, self.intercept_ = labels.per_class(stored[:problems].copy(), intercept.copy())
         rows = self.state_["rows"] + labels.n_points

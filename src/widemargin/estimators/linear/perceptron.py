@@ -13,11 +13,11 @@ from widemargin._arrays import Matrix, dense
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel.svc import SVC
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
-from widemargin.estimators.linear.online_classifier import Lesson, OnlineClassifier
+from widemargin.estimators.linear.online_classifier import OnlineClassifier, TrainingSet
 from widemargin.estimators.linear.report import seed_of
 from widemargin.estimators.linear.svc import LinearSVC
 from widemargin.kernels import Kernel
-from widemargin.solvers.online.perceptron import Perceptrons
+from widemargin.solvers.online.perceptron import PerceptronState
 
 # Any separator gives a true bound. This puts it within a few parts in a million of the least.
 _BOUND_TOL = 1e-6
@@ -104,8 +104,8 @@ class Perceptron(OnlineClassifier):
     def fit(self, X: Matrix, y: Any) -> Self:
         """Starts afresh, and makes passes until one has no mistake."""
         self._validate_params()
-        lesson = self._lesson(X, y, None, float(self.fit_intercept), 1 + self.average)
-        if mistakes := self._learn(lesson, self.max_iter, self.shuffle):
+        training = self._training_set(X, y, None, float(self.fit_intercept), 1 + self.average)
+        if mistakes := self._learn(training, self.max_iter, self.shuffle):
             warnings.warn(
                 f"Perceptron failed to converge: it still made {mistakes:,} mistakes in pass "
                 f"{self.max_iter:,}. The classes may overlap, or be separable only by a thin margin. Scale "
@@ -119,27 +119,31 @@ class Perceptron(OnlineClassifier):
     def partial_fit(self, X: Matrix, y: Any, classes: Any = None) -> Self:
         """Makes one pass over these points, in order. The first call must name all the ``classes``."""
         self._validate_params()
-        lesson = self._next_lesson(X, y, classes, None, float(self.fit_intercept), 1 + self.average)
-        self._learn(lesson, passes=1, shuffle=False)
+        training = self._partial_training_set(
+            X, y, classes, None, float(self.fit_intercept), 1 + self.average
+        )
+        self._learn(training, passes=1, shuffle=False)
         return self
 
-    def _learn(self, lesson: Lesson, passes: int, shuffle: bool) -> int:
+    def _learn(self, training: TrainingSet, passes: int, shuffle: bool) -> int:
         """Returns the mistakes of the last pass."""
-        weights, count = lesson.weights, len(lesson.signs)
+        weights, count = training.weights, len(training.signs)
         if len(weights) != count * (1 + self.average):
             raise ValueError("average cannot change between calls to partial_fit. Call fit to start afresh.")
         weights[:, -1] = self.state_.get("intercepts", 0.0)
         visits = self.state_.get("visits", np.zeros(count, dtype=np.int64)).copy()
-        learners = Perceptrons(weights[-count:], weights[:count] if self.average else None, visits)
+        solver = PerceptronState(weights[-count:], weights[:count] if self.average else None, visits)
         random = np.random.default_rng(seed_of(self.random_state)) if shuffle else None
         problems, total, self.n_iter_ = np.arange(count), getattr(self, "n_mistakes_", 0), 0
         while len(problems) and self.n_iter_ < passes:
-            order = random.permutation(lesson.walk.count) if random else np.arange(lesson.walk.count)
-            mistakes = learners.take_pass(lesson.walk, lesson.signs, order, problems)
+            order = random.permutation(training.space.count) if random else np.arange(training.space.count)
+            mistakes = solver.take_pass(training.space, training.signs, order, problems)
             problems, total = problems[mistakes > 0], total + int(mistakes.sum())
             self.n_iter_ += 1
         self.n_mistakes_ = total
-        self._remember(lesson, weights, weights[:count, -1], intercepts=weights[:, -1].copy(), visits=visits)
+        self._store_model(
+            training, weights, weights[:count, -1], intercepts=weights[:, -1].copy(), visits=visits
+        )
         return int(mistakes.sum())
 
 
@@ -179,8 +183,8 @@ def mistake_bound(
         cache_size=cache_size,
     )
     learner._validate_params()
-    lesson = learner._lesson(X, y, None, float(fit_intercept), 1)
-    X, resolved, constant = lesson.points, learner.kernel_, float(fit_intercept)
+    training = learner._training_set(X, y, None, float(fit_intercept), 1)
+    X, resolved, constant = training.points, learner.kernel_, float(fit_intercept)
     if learner._is_linear:
         widest = LinearSVC(C=math.inf, fit_intercept=fit_intercept, tol=_BOUND_TOL)
     else:
@@ -198,4 +202,4 @@ def mistake_bound(
             tol=_BOUND_TOL,
             cache_size=cache_size,
         )
-    return float(2 * lesson.walk.norms.max() * widest.fit(X, y).certificate_.primal.sum())
+    return float(2 * training.space.norms.max() * widest.fit(X, y).certificate_.primal.sum())

@@ -1,4 +1,4 @@
-"""What a user hears of a linear fit: its certificate, and a warning or a refusal where it fell short."""
+"""The certificate of a linear fit, its verbose output, and the warning when it has not converged."""
 
 import math
 import sys
@@ -25,7 +25,7 @@ def seed_of(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(1 << 31, dtype=np.int64))
 
 
-def announce(estimator: Any, solution: LinearSolution) -> None:
+def print_summary(estimator: Any, solution: LinearSolution) -> None:
     """One line for a problem that has been solved, if the estimator is verbose."""
     if estimator.verbose:
         gap = solution.primal - solution.dual
@@ -34,7 +34,7 @@ def announce(estimator: Any, solution: LinearSolution) -> None:
         sys.stderr.write(line)
 
 
-def certify(estimator: Any, solutions: Sequence[LinearSolution], design: Design | None) -> None:
+def set_certificate(estimator: Any, solutions: Sequence[LinearSolution], design: Design | None) -> None:
     """Sets ``certificate_`` and ``n_iter_``, and warns if a problem did not converge."""
     primal = np.array([solution.primal for solution in solutions])
     dual = np.array([solution.dual for solution in solutions])

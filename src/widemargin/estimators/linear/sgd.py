@@ -7,18 +7,18 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.utils._param_validation import Interval
 
-from widemargin._arrays import Floats, Matrix
+from widemargin._arrays import Flags, Floats, Indices, Matrix
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
-from widemargin.estimators.linear.online_classifier import Lesson, OnlineClassifier
-from widemargin.estimators.linear.report import certify, seed_of
+from widemargin.estimators.linear.online_classifier import OnlineClassifier, TrainingSet
+from widemargin.estimators.linear.report import seed_of, set_certificate
 from widemargin.problems.losses import hinge
 from widemargin.solvers.linear.solver import LinearSolution
-from widemargin.solvers.online.subgradient import Descents
+from widemargin.solvers.online.subgradient import SubgradientState
 
 # The dual costs a pass of its own, so it is taken only as the passes grow by this share.
 _DUAL_SPACING = 0.1
-# The fields of `Descents` that are stored as they are.
+# The fields of `SubgradientState` that are stored as they are.
 _STORED = ("intercepts", "average_intercepts", "squares", "visits", "seen", "penalty", "norm_sum")
 
 
@@ -115,80 +115,91 @@ class SGDSVC(OnlineClassifier):
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
         """Starts afresh, and makes passes until the gap is narrow. A point's weight multiplies its ``C``."""
         self._validate_params()
-        lesson = self._lesson(X, y, sample_weight, 0.0, 2)
-        walk, learners = lesson.walk, self._learners(lesson)
+        training = self._training_set(X, y, sample_weight, 0.0, 2)
+        space, solver = training.space, self._solver_state(training)
         random = np.random.default_rng(seed_of(self.random_state))
-        pulls, batch = lesson.signs * lesson.labels.weights, min(self.batch_size or walk.count, walk.count)
         # How often each point has violated its margin, averaged like the weights. It tends to β / (C_i y_i).
-        frequencies, dual = np.zeros(pulls.shape), np.full(len(pulls), -math.inf)
+        frequencies, dual = np.zeros(training.signs.shape), np.full(len(training.signs), -math.inf)
         history: list[float] = []
-        converged, next_dual = np.zeros(len(pulls), dtype=bool), 1.0
+        converged, next_dual = np.zeros(len(dual), dtype=bool), 1.0
         while len(history) < self.max_iter and not converged.all():
-            order = random.permutation(walk.count) if self.shuffle else np.arange(walk.count)
-            fresh = not history
-            acted, share = learners.take_pass(walk, pulls, order, batch, self.C, self.fit_intercept, fresh)
+            order = random.permutation(space.count) if self.shuffle else np.arange(space.count)
+            violated, share = self._take_pass(training, solver, order, unseen=not history)
             frequencies *= 1 - share
-            frequencies[:, order] += share * acted
-            primal = self._objectives(lesson, learners, 1.0)
+            frequencies[:, order] += share * violated
+            primal = self._objectives(training, solver, 1.0)
             history.append(primal.sum())
             if len(history) >= min(next_dual, self.max_iter):
                 next_dual = len(history) * (1 + _DUAL_SPACING)
-                if walk.positive:
-                    dual = np.maximum(dual, self._duals(lesson, self.C * pulls * frequencies))
+                if space.positive:
+                    dual = np.maximum(dual, self._duals(training, frequencies))
             converged = primal - dual <= self.tol * primal
-        self._keep(lesson, learners, np.array(history))
+        self._store(training, solver, np.array(history))
         dual = np.minimum(dual, primal)
-        problems = zip(learners.average, frequencies, primal, dual, converged, strict=True)
+        problems = zip(solver.average, frequencies, primal, dual, converged, strict=True)
         solutions = [LinearSolution(*problem, len(history)) for problem in problems]
-        certify(self, solutions, lesson.data.design if lesson.data else None)
+        set_certificate(self, solutions, training.data.design if training.data else None)
         return self
 
     @keeps_model_on_failure
     def partial_fit(self, X: Matrix, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Makes one pass over these new points, in order. The first call must name all the ``classes``."""
         self._validate_params()
-        lesson = self._next_lesson(X, y, classes, sample_weight, 0.0, 2)
-        walk, learners = lesson.walk, self._learners(lesson)
-        pulls, batch = lesson.signs * lesson.labels.weights, min(self.batch_size or walk.count, walk.count)
-        learners.take_pass(walk, pulls, np.arange(walk.count), batch, self.C, self.fit_intercept, True)
-        estimate = self._objectives(lesson, learners, learners.seen / walk.count).sum()
-        self._keep(lesson, learners, np.append(getattr(self, "objective_history_", []), estimate))
+        training = self._partial_training_set(X, y, classes, sample_weight, 0.0, 2)
+        space, solver = training.space, self._solver_state(training)
+        self._take_pass(training, solver, np.arange(space.count), unseen=True)
+        estimate = self._objectives(training, solver, solver.seen / space.count).sum()
+        self._store(training, solver, np.append(getattr(self, "objective_history_", []), estimate))
         self.n_iter_ = 1
         self.__dict__.pop("certificate_", None)
         return self
 
-    def _learners(self, lesson: Lesson) -> Descents:
-        count = len(lesson.signs)
+    def _take_pass(
+        self, training: TrainingSet, solver: SubgradientState, order: Indices, unseen: bool
+    ) -> tuple[Flags, float]:
+        signed_weights, batch = (
+            training.signs * training.labels.weights,
+            min(self.batch_size or len(order), len(order)),
+        )
+        return solver.take_pass(
+            training.space, signed_weights, order, batch, self.C, self.fit_intercept, unseen
+        )
+
+    def _solver_state(self, training: TrainingSet) -> SubgradientState:
+        count = len(training.signs)
         state: dict[str, Any] = {
             "intercepts": np.zeros(count),
             "average_intercepts": np.zeros(count),
             "squares": np.zeros((count, 2)),
         }
         state |= {name: self.state_[name] for name in _STORED if name in self.state_}
-        return Descents(weights=lesson.weights[count:], average=lesson.weights[:count], **state)
+        return SubgradientState(weights=training.weights[count:], average=training.weights[:count], **state)
 
-    def _keep(self, lesson: Lesson, learners: Descents, history: Floats) -> None:
-        weights = np.vstack([learners.average, learners.weights])
+    def _store(self, training: TrainingSet, solver: SubgradientState, history: Floats) -> None:
+        weights = np.vstack([solver.average, solver.weights])
         if not np.isfinite(weights).all():
             raise ValueError(
                 "The weights overflowed. Scale the features, for example with StandardScaler, or lower C."
             )
-        state = {name: getattr(learners, name) for name in _STORED}
-        self._remember(lesson, weights, learners.average_intercepts, **state)
+        state = {name: getattr(solver, name) for name in _STORED}
+        self._store_model(training, weights, solver.average_intercepts, **state)
         self.objective_history_ = history
 
-    def _objectives(self, lesson: Lesson, learners: Descents, repeats: float) -> Floats:
-        """Of the averaged model, if each of the lesson's points stood for ``repeats``."""
-        scores = lesson.walk.scores(learners.average)
-        slacks = np.maximum(1 - lesson.signs * (scores + learners.average_intercepts[:, None]), 0)
-        losses = (slacks * lesson.labels.weights).sum(axis=1)
-        lengths = lesson.walk.squared_lengths(learners.average, scores)
+    def _objectives(self, training: TrainingSet, solver: SubgradientState, repeats: float) -> Floats:
+        """Of the averaged model, if each of the points stood for ``repeats``."""
+        scores = training.space.scores(solver.average)
+        slacks = np.maximum(1 - training.signs * (scores + solver.average_intercepts[:, None]), 0)
+        losses = (slacks * training.labels.weights).sum(axis=1)
+        lengths = training.space.squared_lengths(solver.average, scores)
         return np.asarray(lengths / 2 + self.C * repeats * losses)
 
-    def _duals(self, lesson: Lesson, coefficients: Floats) -> Floats:
+    def _duals(self, training: TrainingSet, frequencies: Floats) -> Floats:
+        coefficients = self.C * (training.signs * training.labels.weights) * frequencies
         if self.fit_intercept:
-            costs = lesson.labels.costs(self.C)
-            pairs = zip(lesson.signs, coefficients, strict=True)
+            costs = training.labels.costs(self.C)
+            pairs = zip(training.signs, coefficients, strict=True)
             coefficients = np.array([hinge(signs, costs).balanced(row) for signs, row in pairs])
-        lengths = lesson.walk.squared_lengths(lesson.walk.combine(coefficients, np.arange(lesson.walk.count)))
+        lengths = training.space.squared_lengths(
+            training.space.combine(coefficients, np.arange(training.space.count))
+        )
         return np.asarray(np.maximum(np.abs(coefficients).sum(axis=1) - lengths / 2, 0))

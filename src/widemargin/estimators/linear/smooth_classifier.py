@@ -12,11 +12,11 @@ from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
 from widemargin.estimators.linear.any_kernel import AnyKernelClassifier
 from widemargin.estimators.linear.data import LinearData
-from widemargin.estimators.linear.report import certify
+from widemargin.estimators.linear.report import set_certificate
 from widemargin.solvers.linear.kernel_newton import solve_with_kernel
 from widemargin.solvers.linear.objective import Loss, Objective
 from widemargin.solvers.linear.solver import solve
-from widemargin.solvers.threads import side_by_side
+from widemargin.solvers.threads import parallel_map
 
 
 class SmoothClassifier(AnyKernelClassifier):
@@ -62,25 +62,25 @@ class SmoothClassifier(AnyKernelClassifier):
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
         """Fits the model. A point's ``sample_weight`` multiplies its ``C``."""
         self._validate_params()
-        X, labels = self._begin(X, y, sample_weight)
+        X, labels = self._start_fit(X, y, sample_weight)
         losses = self._losses(labels, labels.costs(self.C))
         if self._is_linear:
-            data = LinearData(X, None, "move") if self.fit_intercept else LinearData(X, 0.0, "reflect")
+            data = LinearData(X, None if self.fit_intercept else 0.0)
             data.require_room(labels.n_problems, copies=12)
             objectives = [Objective(data.design, loss, self.fit_intercept) for loss in losses]
-            solutions = side_by_side(
+            solutions = parallel_map(
                 data.design, lambda k: solve(objectives[k], self.tol, self.max_iter, dual=False), len(losses)
             )
             coef, intercept = data.coefficients(np.vstack([solution.weights for solution in solutions]))
             self.coef_, self.intercept_ = labels.per_class(coef, intercept, self._pair_share)
-            certify(self, solutions, data.design)
+            set_certificate(self, solutions, data.design)
             return self
-        K = self._matrix(X, labels.n_problems, copies=40)
+        K = self._kernel_matrix(X, labels.n_problems, copies=40)
         solutions = solve_with_kernel(K, losses, self.fit_intercept, self.tol, self.max_iter)
         weights = np.vstack([solution.weights for solution in solutions])
         kept = np.flatnonzero(weights[:, :-1].any(axis=0))
         self._keep_support(X, kept, labels.rows)
         beta, intercept = weights[:, kept], weights[:, -1]
         self.dual_coef_, self.intercept_ = labels.per_class(beta, intercept, self._pair_share)
-        certify(self, solutions, None)
+        set_certificate(self, solutions, None)
         return self

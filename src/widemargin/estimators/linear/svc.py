@@ -12,20 +12,14 @@ from widemargin._arrays import Floats, Matrix
 from widemargin.estimators.classifier import Classifier, Labels
 from widemargin.estimators.fitted_arrays import checked_coef
 from widemargin.estimators.inputs import checked_points, keeps_model_on_failure
-from widemargin.estimators.linear.data import (
-    Freedom,
-    LinearData,
-    SparseCoefficients,
-    linear_scores,
-    row_lengths,
-)
-from widemargin.estimators.linear.report import announce, certify, seed_of
+from widemargin.estimators.linear.data import LinearData, SparseCoefficients, linear_scores, row_lengths
+from widemargin.estimators.linear.report import print_summary, seed_of, set_certificate
 from widemargin.problems.certificate import NotSeparableError
-from widemargin.problems.group_losses import JointHinge
+from widemargin.problems.group_losses import CrammerSingerHinge
 from widemargin.problems.losses import hinge
 from widemargin.solvers.linear.objective import Loss, Objective
 from widemargin.solvers.linear.solver import LinearSolution, solve
-from widemargin.solvers.threads import side_by_side
+from widemargin.solvers.threads import parallel_map
 
 # What LinearSVC and LinearSVR both take.
 SOLVER_CONSTRAINTS: dict[str, Any] = {
@@ -184,8 +178,7 @@ class LinearSVC(SparseCoefficients, Classifier):
         labels = Labels.of(self, y, X.shape[0], sample_weight, self.class_weight)
         constant = intercept_constant(self)
         l1 = self.penalty == "l1" and not joint
-        freedom: Freedom = "move" if constant is None else None if l1 else "reflect"
-        data = LinearData(labels.points(X), constant, freedom)
+        data = LinearData(labels.points(X), constant, remove_offset=constant is None or not l1)
         data.require_room(len(labels.present), copies=16 if joint else 2)
         seed = seed_of(self.random_state)
 
@@ -193,11 +186,11 @@ class LinearSVC(SparseCoefficients, Classifier):
             objective = Objective(data.design, self._loss(labels, problem), constant is None, l1)
             solution = solve(objective, self.tol, self.max_iter, dual, seed)
             if solution.inseparable:
-                raise self._refusal(labels, problem, solution)
-            announce(self, solution)
+                raise self._not_separable(labels, problem, solution)
+            print_summary(self, solution)
             return solution
 
-        solutions = side_by_side(data.design, solve_problem, 1 if joint else labels.n_problems)
+        solutions = parallel_map(data.design, solve_problem, 1 if joint else labels.n_problems)
         weights = np.vstack([solution.weights for solution in solutions])
         coef, intercept = data.coefficients(weights)
         joint_length = np.array([np.linalg.norm(row_lengths(coef))])
@@ -208,19 +201,19 @@ class LinearSVC(SparseCoefficients, Classifier):
         self.classes_ = labels.classes
         with np.errstate(divide="ignore"):
             self.margin_ = 1 / (joint_length if joint else row_lengths(self.coef_))
-        certify(self, solutions if joint else _for_each_class(labels, solutions), data.design)
+        set_certificate(self, solutions if joint else _for_each_class(labels, solutions), data.design)
         return self
 
     def _loss(self, labels: Labels, problem: int) -> Loss:
         costs = labels.costs(self.C)
         if self.multi_class == "crammer_singer":
-            return JointHinge(labels.codes, len(labels.present), costs)
+            return CrammerSingerHinge(labels.codes, len(labels.present), costs)
         signs = labels.signs(problem)
         if labels.n_problems > 1:
             costs = np.where(signs > 0, costs, self.C * labels.weights)
         return hinge(signs, costs, squared=self.loss == "squared_hinge")
 
-    def _refusal(self, labels: Labels, problem: int, solution: LinearSolution) -> NotSeparableError:
+    def _not_separable(self, labels: Labels, problem: int, solution: LinearSolution) -> NotSeparableError:
         sizes = np.abs(solution.coefficients).reshape(len(labels.rows), -1).max(axis=1)
         weights = np.zeros(labels.n_points)
         weights[labels.rows] = sizes / sizes.sum() * (2 if self.fit_intercept else 1)

@@ -18,7 +18,7 @@ from widemargin.estimators.inputs import (
     keeps_model_on_failure,
 )
 from widemargin.estimators.linear.data import LinearData, linear_scores
-from widemargin.estimators.linear.report import announce, certify, seed_of
+from widemargin.estimators.linear.report import print_summary, seed_of, set_certificate
 from widemargin.estimators.linear.svc import SOLVER_CONSTRAINTS, dual_choice, intercept_constant
 from widemargin.problems.losses import insensitive
 from widemargin.solvers.linear.objective import Objective
@@ -107,15 +107,15 @@ class LinearSVR(RegressorMixin, BaseEstimator):
         if not weights.all():
             X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
         constant = intercept_constant(self)
-        data = LinearData(X, constant, "move" if constant is None else "reflect")
+        data = LinearData(X, constant)
         loss = insensitive(y, self.C * weights, self.epsilon, squared=self.loss.startswith("squared"))
         objective = Objective(data.design, loss, free_intercept=constant is None)
         solution = solve(objective, self.tol, self.max_iter, dual, seed_of(self.random_state))
-        announce(self, solution)
+        print_summary(self, solution)
         coef, intercept = data.coefficients(solution.weights[None])
         self.coef_ = coef if sparse.issparse(coef) else coef[0]
         self.intercept_ = intercept if self.fit_intercept else 0.0
-        certify(self, [solution], data.design)
+        set_certificate(self, [solution], data.design)
         return self
 
     def predict(self, X: Matrix) -> Floats:

@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from widemargin._arrays import Floats
-from widemargin.solvers.linear.objective import Bounds, Descent, Objective
+from widemargin.solvers.linear.objective import Bounds, NativeSolver, Objective
 
 # LIBLINEAR bounds the range of the violations by tol. This share of tol, for their largest size, is stricter.
 _VIOLATION_SHARE = 0.35
@@ -19,7 +19,7 @@ _TIGHTENING = 0.1
 _CONSTANT_SHARE = 0.05
 
 
-def descent_of(objective: Objective) -> Descent | None:
+def coordinate_descent_for(objective: Objective) -> NativeSolver | None:
     """The sweeps for this objective, if it has a dual that they can solve."""
     if objective.l1:
         return None
@@ -30,9 +30,9 @@ def descent_of(objective: Objective) -> Descent | None:
     return objective.loss.descent(design, objective.free_intercept, share)
 
 
-def descend(
+def run_native(
     bounds: Bounds,
-    descent: Descent,
+    solver: NativeSolver,
     weights: Floats,
     coefficients: Floats,
     max_passes: int,
@@ -47,13 +47,13 @@ def descend(
     tolerance = _VIOLATION_SHARE * bounds.tol * unit
     passes = 0
     while passes < max_passes:
-        made, violation = descent(coefficients, weights, tolerance, max_passes - passes, seed + passes)
+        made, violation = solver(coefficients, weights, tolerance, max_passes - passes, seed + passes)
         passes += max(math.ceil(made), 1)
         if not np.isfinite(weights).all():
             weights[:], coefficients[:] = 0, 0
             break
-        bounds.offer_weights(weights)
-        bounds.offer_coefficients(coefficients)
+        bounds.update_primal(weights)
+        bounds.update_dual(coefficients)
         if violation > tolerance:
             break
         if bounds.converged:

@@ -25,7 +25,7 @@ class Curvature:
     typical
         The size of an ``a``, for where there are none.
     offsets, shares
-        Where each group begins and the last ends, and ``a / Σa``. A loose sum has shares of zero.
+        Where each group begins and the last ends, and ``a / Σa``. Shares are zero where the sum is not fixed.
     """
 
     rows: Indices

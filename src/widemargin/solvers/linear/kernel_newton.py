@@ -1,7 +1,7 @@
 """Newton's method for a smooth loss with a kernel: minimise ``½ βᵀKβ + loss(Kβ + b)``.
 
-At the optimum ``β`` is the loss's response to its own scores, and sums to zero if ``b`` is free. With ``r``
-the response less ``β``, and ``H`` the loss's curvature, a step solves
+At the optimum ``β = −∇loss(Kβ + b)``, and ``β`` sums to zero if ``b`` is free. With the residual
+``r = −∇loss − β``, and ``H`` the loss's curvature, a step solves
 
     Δ + H (KΔ + δb) = r,    ΣΔ = 0
 
@@ -46,26 +46,29 @@ def solve_with_kernel(
 ) -> list[LinearSolution]:
     """One solution a loss. Its weights are ``β`` and then ``b``, with one row a score."""
     with np.errstate(all="ignore"), serial_blas():
-        low_rank = _LowRank(K, math.prod(losses[0].shape[1:]), intercept)
+        preconditioner = _NystromPreconditioner(K, math.prod(losses[0].shape[1:]), intercept)
         scores = sum(math.prod(loss.shape) for loss in losses)
         room = _DIRECTION_SHARE * K.budget / (24 * scores)
         directions = int(np.clip(room, _FEWEST_DIRECTIONS, _MOST_DIRECTIONS))
-        runs = [_Newton(K, low_rank, loss, max(tol, LEAST_TOL), directions).run(max_iter) for loss in losses]
+        runs = [
+            _KernelNewton(K, preconditioner, loss, max(tol, LEAST_TOL), directions).run(max_iter)
+            for loss in losses
+        ]
         wanted = {index: next(run) for index, run in enumerate(runs)}
         solutions: dict[int, LinearSolution] = {}
         while wanted:
-            products = K.times(np.column_stack(list(wanted.values())).T)
-            for index, product in zip(list(wanted), np.split(products, len(wanted)), strict=True):
-                image = np.ascontiguousarray(product.T).reshape(losses[index].shape)
+            stacked = K.times(np.column_stack(list(wanted.values())).T)
+            for index, rows in zip(list(wanted), np.split(stacked, len(wanted)), strict=True):
+                product = np.ascontiguousarray(rows.T).reshape(losses[index].shape)
                 try:
-                    wanted[index] = runs[index].send(image)
+                    wanted[index] = runs[index].send(product)
                 except StopIteration as stop:
                     solutions[index] = stop.value
                     del wanted[index]
     return [solutions[index] for index in range(len(losses))]
 
 
-class _LowRank:
+class _NystromPreconditioner:
     """Solves a step's equations for ``K = LLᵀ`` and the diagonal of ``H``, one score at a time."""
 
     def __init__(self, K: KernelMatrix, outputs: int, intercept: bool) -> None:
@@ -92,9 +95,9 @@ class _LowRank:
 
     def solve(self, weights: Floats, inverses: list[Operator], residual: Floats) -> tuple[Floats, Floats]:
         """``Δ`` and ``δb``."""
-        images = self.design.combine(residual)
-        parts = zip(inverses, np.atleast_2d(images), strict=True)
-        low = np.array([inverse(image) for inverse, image in parts]).reshape(images.shape)
+        products = self.design.combine(residual)
+        parts = zip(inverses, np.atleast_2d(products), strict=True)
+        low = np.array([inverse(product) for inverse, product in parts]).reshape(products.shape)
         step = residual - weights * self.design.scores(low)
         if step.ndim == 2:  # a point's coefficients sum to zero over the classes
             step -= step.mean(axis=1, keepdims=True)
@@ -104,51 +107,59 @@ class _LowRank:
         return step, shift - shift.mean() if step.ndim == 2 else shift
 
 
-class _Newton:
-    def __init__(self, K: KernelMatrix, low_rank: _LowRank, loss: Loss, tol: float, directions: int) -> None:
-        self.K, self.low_rank, self.loss, self.tol, self.directions = K, low_rank, loss, tol, directions
+class _KernelNewton:
+    def __init__(
+        self, K: KernelMatrix, preconditioner: _NystromPreconditioner, loss: Loss, tol: float, directions: int
+    ) -> None:
+        self.K, self.preconditioner, self.loss, self.tol, self.directions = (
+            K,
+            preconditioner,
+            loss,
+            tol,
+            directions,
+        )
         self.beta, self.intercept = np.zeros(loss.shape), np.zeros(loss.shape[1:])
-        self.image = np.zeros(loss.shape)  # Kβ
+        self.product = np.zeros(loss.shape)  # Kβ
         self.failures = 0  # steps whose equations were not solved
-        self.beyond_float64 = loss.strength * K.diagonal.sum() > _GREATEST_CONDITION
+        self.beyond_float64 = loss.largest_C * K.diagonal.sum() > _GREATEST_CONDITION
 
     def run(self, max_iter: int) -> _Run[LinearSolution]:
         steps, idle, least_primal, least_residual = 0, 0, math.inf, math.inf
         aim = self.tol
         while True:
-            response = self._response(self.image + self.intercept)
-            primal, residual = self._primal(), _length(response - self.beta) / (_length(response) or 1.0)
+            target = self._minus_gradient(self.product + self.intercept)
+            primal, residual = self._primal(), _length(target - self.beta) / (_length(target) or 1.0)
             progress = primal < (1 - _OBJECTIVE_GAIN) * least_primal and self.K.positive
             idle = 0 if progress or residual < (1 - _RESIDUAL_GAIN) * least_residual else idle + 1
             least_primal, least_residual = min(primal, least_primal), min(residual, least_residual)
-            spent = (
+            exhausted = (
                 steps >= max_iter
                 or idle >= _IDLE_STEPS
                 or (self.beyond_float64 and self.failures > _FAILURES)
             )
-            if residual <= aim or spent:
+            if residual <= aim or exhausted:
                 solution = yield from self._certify(steps, residual <= self.tol)
-                if solution.converged or spent:
+                if solution.converged or exhausted:
                     return solution
                 aim = residual / 10
-                response = self._response(self.image + self.intercept)
+                target = self._minus_gradient(self.product + self.intercept)
             accuracy = min(0.1, max(residual, aim / 2 / (residual or 1.0)))
-            self._advance(response, *(yield from self._direction(response, accuracy)))
+            self._advance(target, *(yield from self._direction(target, accuracy)))
             steps += 1
 
-    def _response(self, scores: Floats) -> Floats:
-        return self.loss.respond(scores, self.beta, math.inf)
+    def _minus_gradient(self, scores: Floats) -> Floats:
+        return self.loss.coefficients(scores, self.beta, math.inf)
 
     def _primal(self) -> float:
-        return dot(self.beta, self.image) / 2 + self.loss.value(self.image + self.intercept)
+        return dot(self.beta, self.product) / 2 + self.loss.value(self.product + self.intercept)
 
-    def _direction(self, response: Floats, accuracy: float) -> _Run[tuple[Floats, Floats, Floats]]:
+    def _direction(self, target: Floats, accuracy: float) -> _Run[tuple[Floats, Floats, Floats]]:
         """``Δ``, ``KΔ`` and ``δb``. Each new direction's effect is made orthogonal to the earlier ones'."""
-        curvature = self.loss.curvature(response, math.inf)
+        curvature = self.loss.curvature(target, math.inf)
         weights = np.zeros(self.loss.shape)
         weights[curvature.rows] = curvature.diagonal
-        inverses = self.low_rank.prepare(weights)
-        residual = (response - self.beta).ravel()
+        inverses = self.preconditioner.prepare(weights)
+        residual = (target - self.beta).ravel()
         shape, size, goal = self.loss.shape, residual.size, accuracy * _length(residual)
         # A row is a direction's effect on the equations, and then its Δ, KΔ and δb.
         earlier = np.empty((min(self.directions, size + 1), 3 * size + self.intercept.size))
@@ -156,54 +167,58 @@ class _Newton:
         for count in range(len(earlier)):
             if _length(residual) <= goal:
                 break
-            step, shift = self.low_rank.solve(weights, inverses, residual.reshape(shape))
-            image = yield step
+            step, shift = self.preconditioner.solve(weights, inverses, residual.reshape(shape))
+            product = yield step
             effect = step.copy()
-            effect[curvature.rows] += curvature.times((image + shift)[curvature.rows])
-            row = np.concatenate([part.ravel() for part in (effect, step, image, shift)])
+            effect[curvature.rows] += curvature.times((product + shift)[curvature.rows])
+            row = np.concatenate([part.ravel() for part in (effect, step, product, shift)])
             for _ in range(2):  # twice, since once leaves rounding
                 row -= (earlier[:count, :size] @ row[:size]) @ earlier[:count]
             if not 1e-10 * _length(effect) < (length := _length(row[:size])) < math.inf:
                 break
             earlier[count] = row / length
             total += dot(earlier[count, :size], residual) * earlier[count]
-            residual = (response - self.beta).ravel() - total[:size]
+            residual = (target - self.beta).ravel() - total[:size]
         self.failures += _length(residual) > goal
-        _, step, image, shift = np.split(total, [size, 2 * size, 3 * size])
-        return step.reshape(shape), image.reshape(shape), shift.reshape(shape[1:])
+        _, step, product, shift = np.split(total, [size, 2 * size, 3 * size])
+        return step.reshape(shape), product.reshape(shape), shift.reshape(shape[1:])
 
-    def _advance(self, response: Floats, step: Floats, image: Floats, shift: Floats) -> None:
+    def _advance(self, target: Floats, step: Floats, product: Floats, shift: Floats) -> None:
         """Goes as far as lowers the objective most or, where that is no guide, lowers the residual."""
-        scores, change = self.image + self.intercept, image + shift
-        first, bend = dot(self.beta, image) - dot(response, change), dot(step, image)
+        scores, change = self.product + self.intercept, product + shift
+        first, quadratic = dot(self.beta, product) - dot(target, change), dot(step, product)
 
         def slope(length: float) -> float:
-            return first + length * bend - dot(self._response(scores + length * change) - response, change)
+            return (
+                first
+                + length * quadratic
+                - dot(self._minus_gradient(scores + length * change) - target, change)
+            )
 
         def lowers_residual(length: float) -> bool:
-            moved = self._response(scores + length * change) - self.beta - length * step
-            return _length(moved) < (1 - length / 10) * _length(response - self.beta)
+            moved = self._minus_gradient(scores + length * change) - self.beta - length * step
+            return _length(moved) < (1 - length / 10) * _length(target - self.beta)
 
         if self.K.positive and first < -1e-12 * self._primal():
             length = line_minimum(slope, first, 1.0)
         else:
             length = next(filter(lowers_residual, 0.5 ** np.arange(20)), 0.0)
         if length > 0:
-            self.beta, self.image = self.beta + length * step, self.image + length * image
+            self.beta, self.product = self.beta + length * step, self.product + length * product
             self.intercept = self.intercept + length * shift
 
     def _certify(self, steps: int, stationary: bool) -> _Run[LinearSolution]:
         """From a fresh product, since the updates gather rounding."""
-        self.image = yield self.beta
-        norm, primal, dual = dot(self.beta, self.image), self._primal(), -math.inf
+        self.product = yield self.beta
+        norm, primal, dual = dot(self.beta, self.product), self._primal(), -math.inf
         if self.K.positive and norm < -1e-6 * _length(self.beta) ** 2 * self.K.diagonal.mean():
             self.K.positive = False
         if self.K.positive:
-            dual = np.fmax(self.loss.gain(self.beta) - norm / 2, 0.0)  # NaN where β is not feasible
+            dual = np.fmax(self.loss.dual_value(self.beta) - norm / 2, 0.0)  # NaN where β is not feasible
             if not primal - dual <= self.tol**2 * primal:
-                response = self._response(self.image + self.intercept)
-                response = self.loss.balanced(response) if self.low_rank.intercept else response
-                dual = np.fmax(self.loss.gain(response) - dot(response, (yield response)) / 2, dual)
+                target = self._minus_gradient(self.product + self.intercept)
+                target = self.loss.balanced(target) if self.preconditioner.intercept else target
+                dual = np.fmax(self.loss.dual_value(target) - dot(target, (yield target)) / 2, dual)
         # Rounding in Kβ can make the two bounds cross, and then neither is to be trusted to tol.
         converged = abs(primal - dual) <= self.tol * primal if self.K.positive else stationary
         weights = np.concatenate([self.beta, self.intercept[None]]).T

@@ -1,6 +1,6 @@
 """Newton's step for the L1 penalty: minimise ``g·δ + ½ δᵀXᵀHXδ + ‖w + δ‖₁`` over a working set of features.
 
-Coordinate descent finds which weights are zero. Where it crawls, as on unscaled or collinear features, the
+Coordinate descent finds which weights are zero. Where it is slow, as on unscaled or collinear features, the
 others are then solved for directly.
 """
 
@@ -17,7 +17,7 @@ from widemargin.solvers.linear.objective import Objective
 # The working set is the support and as many violators again, but at least this many.
 _FEWEST_ENTERING = 64
 # Up to this many features, the model can be held as a triangular factor. A small one always is.
-_LARGEST_ROOT, _SMALL_ROOT = 1200, 200
+_LARGEST_FACTOR, _SMALL_FACTOR = 1200, 200
 # The share of its own curvature that each feature gets as damping, so that the factor exists.
 _DAMPING = 1e-24
 _PASSES, _ROUNDS = 100, 5
@@ -30,45 +30,49 @@ class LassoSystem:
 
     def __init__(self, objective: Objective) -> None:
         self.objective = objective
-        self._crawled = False
+        self._slow_descent = False
 
-    def direction(self, curvature: Curvature, weights: Floats, image: Floats, accuracy: float) -> Floats:
+    def direction(
+        self, curvature: Curvature, weights: Floats, dual_weights: Floats, accuracy: float
+    ) -> Floats:
         if not len(curvature.rows):
             return -weights * self.objective.penalised
-        features = self._working_set(weights, image)
+        features = self._working_set(weights, dual_weights)
         part = self.objective.design.select(curvature.rows, features[:-1])
-        factored = len(features) <= (_LARGEST_ROOT if self._crawled or not part.is_sparse else _SMALL_ROOT)
+        factored = len(features) <= (
+            _LARGEST_FACTOR if self._slow_descent or not part.is_sparse else _SMALL_FACTOR
+        )
         columns = _factor_columns(part, curvature) if factored else _scaled_columns(part, curvature)
-        tolerance = accuracy * max(self.objective.residual(weights, image, 1.0), 0.0)
+        tolerance = accuracy * max(self.objective.residual(weights, dual_weights, 1.0), 0.0)
         penalties, start = self.objective.penalised[features], weights[features]
-        fresh = start.copy()
+        updated = start.copy()
 
         def gradient() -> Floats:
-            return columns.scores(columns.combine(fresh - start)) - image[features]
+            return columns.scores(columns.combine(updated - start)) - dual_weights[features]
 
         for seed in range(_ROUNDS):
             _, violation = columns.core.linear_descend_lasso(
-                columns.rows, gradient(), penalties, columns.norms, fresh, tolerance, _PASSES, seed
+                columns.rows, gradient(), penalties, columns.norms, updated, tolerance, _PASSES, seed
             )
-            self._crawled |= violation > tolerance
+            self._slow_descent |= violation > tolerance
             # A small violation can hide a long way to go along a valley, so a small model is always solved.
-            if violation <= tolerance and (seed > 0 or len(features) > _SMALL_ROOT):
+            if violation <= tolerance and (seed > 0 or len(features) > _SMALL_FACTOR):
                 break
             for _ in range(int(1 + _DIRECT_WORK / len(features) ** 3) if factored else 0):
                 part.rows.check()
-                if _solve_support(columns.X, gradient(), penalties, fresh):
+                if _solve_support(columns.X, gradient(), penalties, updated):
                     break
         direction = np.zeros_like(weights)
-        direction[features] = fresh - start
+        direction[features] = updated - start
         return direction
 
-    def _working_set(self, weights: Floats, image: Floats) -> Indices:
+    def _working_set(self, weights: Floats, dual_weights: Floats) -> Indices:
         """In increasing order, and so with the constant feature last."""
         chosen = weights != 0
         chosen[-1] = True
-        entering = np.flatnonzero(~chosen & (np.abs(image) > 1))
+        entering = np.flatnonzero(~chosen & (np.abs(dual_weights) > 1))
         most = max(_FEWEST_ENTERING, int(chosen.sum()))
-        chosen[entering[np.argsort(-np.abs(image[entering]), kind="stable")[:most]]] = True
+        chosen[entering[np.argsort(-np.abs(dual_weights[entering]), kind="stable")[:most]]] = True
         return np.flatnonzero(chosen)
 
 

@@ -17,13 +17,13 @@ from widemargin.engines.design import Design
 from widemargin.solvers.linear.objective import LEAST_TOL, Loss, Objective, dot
 from widemargin.solvers.linear.solver import LinearSolution, solve
 
-# From where each bag begins among some rows to the convex loss on those rows.
+# Makes the convex loss on a subset of the rows, given the offset of each bag in that subset.
 BagLoss: TypeAlias = Callable[[Indices], Loss]
 
 # One convex problem gets this many iterations for each working set, and this many working sets.
 _ITERATIONS, _WORKING_SETS = 1000, 200
 # A convex problem is solved only to this share of what the last alternation gained, until they gain no more.
-_ROUGH = 0.1
+_INEXACT_SHARE = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +54,7 @@ def alternate(bags: Bags, start: Floats, tol: float, max_iter: int) -> tuple[Lin
     best = best_rows(scores, bags.offsets)
     primal = _penalty(weights) + whole.value(scores[best])
     history: list[float] = []
-    dual, accuracy, converged = 0.0, max(tol, _ROUGH), False
+    dual, accuracy, converged = 0.0, max(tol, _INEXACT_SHARE), False
     while len(history) < max_iter and not converged:
         convex = _solve_convex(bags, best, weights, coefficients, accuracy)
         coefficients, dual, previous = convex.coefficients, convex.dual, primal
@@ -68,7 +68,7 @@ def alternate(bags: Bags, start: Floats, tol: float, max_iter: int) -> tuple[Lin
         converged = settled and primal - dual <= tol * primal
         if settled and accuracy <= tol:
             break
-        accuracy = max(min(_ROUGH * (previous - primal) / primal, accuracy), tol / 2)
+        accuracy = max(min(_INEXACT_SHARE * (previous - primal) / primal, accuracy), tol / 2)
     return LinearSolution(weights, coefficients, primal, min(dual, primal), converged, len(history)), history
 
 
@@ -79,12 +79,12 @@ def _penalty(weights: Floats) -> float:
 def _solve_convex(
     bags: Bags, best: Indices, weights: Floats, coefficients: Floats, tol: float
 ) -> LinearSolution:
-    """With each positive's candidate fixed at ``best``. A negative's join as they come to matter."""
+    """With each positive's candidate fixed at ``best``. Negative candidates are added as they violate."""
     design, offsets, positive = bags.design, bags.offsets, bags.positive
     whole = bags.loss(np.arange(len(offsets)))
-    held = np.add.reduceat(coefficients, offsets[:-1])
+    bag_totals = np.add.reduceat(coefficients, offsets[:-1])
     coefficients = np.minimum(coefficients, 0)
-    coefficients[best[positive]] = held[positive]
+    coefficients[best[positive]] = bag_totals[positive]
     working = coefficients != 0
     worst = best.copy()
     for _ in range(_WORKING_SETS):

@@ -1,7 +1,7 @@
 """Newton's equations for the L2 penalty: ``(P + XᵀHX) direction = −gradient``, with ``P`` diagonal.
 
-There are three ways to solve them, each dearer and surer than the last: conjugate gradients with the
-preconditioner at hand, the same with a factor made from a sample of the points, and an exact factor. Each
+There are three ways to solve them, each costlier and more reliable than the last: conjugate gradients with
+the preconditioner at hand, the same with a factor made from a sample of the points, and an exact factor. Each
 gets as long as the next would take to set up.
 """
 
@@ -44,9 +44,11 @@ class NewtonSystem:
         self._factor: Operator | None = None
         self._sampling = True
 
-    def direction(self, curvature: Curvature, weights: Floats, image: Floats, accuracy: float) -> Floats:
+    def direction(
+        self, curvature: Curvature, weights: Floats, dual_weights: Floats, accuracy: float
+    ) -> Floats:
         design, rows = self.design, curvature.rows
-        target = image - self.objective.penalised * weights
+        target = dual_weights - self.objective.penalised * weights
         ridge = self.objective.penalised.copy()
         if self.objective.free_intercept:
             own = curvature.weights.sum(axis=0)
@@ -65,21 +67,23 @@ class NewtonSystem:
             steps = int(min(cost / step_cost + 1, _MOST_STEPS))
             return conjugate_gradients(hessian, _centred(inverse), target, accuracy, steps)
 
-        by_weights, by_points = self._factor_costs(curvature)
-        exact, sampled = min(by_weights, by_points), self._sample_cost(curvature)
+        primal_cost, woodbury_cost = self._factor_costs(curvature)
+        exact, sampled = min(primal_cost, woodbury_cost), self._sample_cost(curvature)
         if exact >= _FEWEST_STEPS * step_cost:
-            patience = min(exact, sampled)
-            direction, solved = attempt(self._factor or self._diagonal_inverse(curvature, ridge), patience)
+            time_allowed = min(exact, sampled)
+            direction, solved = attempt(
+                self._factor or self._diagonal_inverse(curvature, ridge), time_allowed
+            )
             if not solved and sampled < exact:
                 self._factor = self._sampled_inverse(curvature, ridge)
                 direction, solved = attempt(self._factor, exact)
                 self._sampling = solved or math.isinf(exact)
             if solved or math.isinf(exact):
                 return direction
-        if by_weights <= by_points:
+        if primal_cost <= woodbury_cost:
             self._factor = inverse_of(hessian_root(design, curvature, ridge.ravel()))
             return _centred(self._factor)(target)
-        self._factor = self._inverse_by_points(curvature)
+        self._factor = self._woodbury_inverse(curvature)
         inverse = _centred(self._factor)
         return conjugate_gradients(hessian, inverse, target, accuracy * accuracy, _FEWEST_STEPS)[0]
 
@@ -110,17 +114,18 @@ class NewtonSystem:
         return apply
 
     def _factor_costs(self, curvature: Curvature) -> tuple[float, float]:
+        """Nanoseconds for an exact factor over the weights, and for one over the points (Woodbury's)."""
         design, points, entries = self.design, len(curvature.rows), len(curvature.entries)
         size = design.width * curvature.outputs
-        by_weights = entries * design.outer_cost + BLAS_COST * size**3 / 3
+        primal_cost = entries * design.outer_cost + BLAS_COST * size**3 / 3
         if curvature.shares is not None:
-            by_weights += points * size * (5 + BLAS_COST * size / 2)
+            primal_cost += points * size * (5 + BLAS_COST * size / 2)
         pair = 5 + design.row_length / 10 if design.is_sparse else BLAS_COST * design.width / 2
-        by_points = points**2 * pair + 10 * entries**2 + BLAS_COST * entries**3 / 3
+        woodbury_cost = points**2 * pair + 10 * entries**2 + BLAS_COST * entries**3 / 3
         # The factor over the weights is the more accurate, so a small one is always taken.
         return (
-            _FACTOR_OVERHEAD + by_weights if size <= LARGEST_FACTOR else math.inf,
-            40 * _FACTOR_OVERHEAD + by_points if entries <= min(size, LARGEST_FACTOR) else math.inf,
+            _FACTOR_OVERHEAD + primal_cost if size <= LARGEST_FACTOR else math.inf,
+            40 * _FACTOR_OVERHEAD + woodbury_cost if entries <= min(size, LARGEST_FACTOR) else math.inf,
         )
 
     def _diagonal_inverse(self, curvature: Curvature, ridge: Floats) -> Operator:
@@ -128,7 +133,7 @@ class NewtonSystem:
         diagonal = ridge + _DIAGONAL_SHARE * squares
         return lambda vector: vector / diagonal
 
-    def _inverse_by_points(self, curvature: Curvature) -> Operator:
+    def _woodbury_inverse(self, curvature: Curvature) -> Operator:
         """``(I + JᵀJ)⁻¹ = I − Jᵀ(I + JJᵀ)⁻¹J`` for ``J = BX``. Conjugate gradients make up for ``P ≠ I``."""
         design, rows, outputs = self.design, curvature.rows, curvature.outputs
         root = curvature.root(curvature.entries)
@@ -168,11 +173,11 @@ def conjugate_gradients(
     size = first = dot(residual, direction)
     for _ in range(steps):
         product = matrix(direction)
-        bend = dot(direction, product)
-        if not (bend > 0 and size > 0):
+        quadratic = dot(direction, product)
+        if not (quadratic > 0 and size > 0):
             break
-        solution += size / bend * direction
-        residual -= size / bend * product
+        solution += size / quadratic * direction
+        residual -= size / quadratic * product
         conditioned = inverse(residual)
         size, previous = dot(residual, conditioned), size
         if size <= accuracy * accuracy * first:
@@ -195,7 +200,7 @@ def hessian_root(design: Design, curvature: Curvature, ridge: Floats) -> Floats:
     diagonal = hessian.diagonal().copy()
     if (coupling := curvature.coupling()) is not None:
         for part in slices(coupling.shape[0], size):
-            block = _lifted(design, curvature, coupling[part])
+            block = _times_design(design, curvature, coupling[part])
             hessian -= block.T @ block
     if size > _LARGEST_QR:
         return _damped_cholesky(design, hessian)
@@ -208,12 +213,12 @@ def hessian_root(design: Design, curvature: Curvature, ridge: Floats) -> Floats:
             entries = curvature.entries[part]
             block = design.block(curvature.rows[entries], np.sqrt(curvature.weights[entries]))
         else:
-            block = _lifted(design, curvature, curvature.root(curvature.entries[part]))
+            block = _times_design(design, curvature, curvature.root(curvature.entries[part]))
         root = np.asarray(np.linalg.qr(np.vstack([block, root]), mode="r"))
     return root
 
 
-def _lifted(design: Design, curvature: Curvature, over_scores: Any) -> Floats:
+def _times_design(design: Design, curvature: Curvature, over_scores: Any) -> Floats:
     """From a sparse matrix that acts on the scores to the dense one that acts on the weights."""
     entries, outputs = over_scores.tocoo(), curvature.outputs
     points, classes = np.divmod(entries.col, outputs)

@@ -1,8 +1,9 @@
 """What the linear solvers minimise, ``penalty(w) + loss(Xw)``, and the bounds that they keep on its optimum.
 
-A loss is convex, so ``loss(f) = max_β gain(β) − β·f`` over a set of feasible coefficients ``β``. Any feasible
-``β`` then gives the lower bound ``gain(β) − ½‖Xᵀβ‖²`` under the L2 penalty, and ``gain(β)`` under the L1
-penalty if ``‖Xᵀβ‖∞ ≤ 1``. A free intercept also needs ``Σβ = 0``.
+A loss is convex, so ``loss(f) = max_β D(β) − β·f`` over a set of feasible coefficients ``β``, where ``D`` is
+its *dual value*. Any feasible ``β`` gives the lower bound ``D(β) − ½‖Xᵀβ‖²`` under the L2 penalty, and
+``D(β)`` under the L1 penalty if ``‖Xᵀβ‖∞ ≤ 1``. A free intercept also needs ``Σβ = 0``. The *dual weights*
+``Xᵀβ`` equal ``w`` at the optimum of the L2 problem.
 """
 
 import math
@@ -18,19 +19,20 @@ from widemargin._arrays import Floats
 from widemargin.engines.design import Design
 from widemargin.solvers.linear.curvature import Curvature
 
-# (coefficients, weights, tolerance, passes, seed) → (passes made, violation). It changes its arrays in place.
-Descent: TypeAlias = Callable[[Floats, Floats, float, float, int], tuple[float, float]]
+# A solver that runs in C++ and changes its arrays in place:
+# (coefficients, weights, tolerance, most passes, seed) → (passes made, largest violation).
+NativeSolver: TypeAlias = Callable[[Floats, Floats, float, float, int], tuple[float, float]]
 
 # A smaller relative gap cannot be told from the rounding of the sums that make it.
 LEAST_TOL = 1e-13
-# Nor a margin this small, beside the longest point, from none: the second once the solver has stalled.
+# A margin under this share of the longest point counts as none. The second applies once the solver stalls.
 _LEAST_MARGIN = (1e-13, 1e-7)
-# A hard margin's weights are stretched this much beyond need, so that rounding leaves no point short.
-_STRETCHES = (1 + 4e-15, 1 + 1e-12, 1 + 1e-9, 1 + 1e-6)
+# A hard margin's weights are scaled up by one of these, so that rounding leaves no margin under 1.
+_SAFETY_FACTORS = (1 + 4e-15, 1 + 1e-12, 1 + 1e-9, 1 + 1e-6)
 
 
 def dot(u: Floats, v: Floats) -> float:
-    """Not BLAS's, whose rounding depends on its threads."""
+    """A dot product that avoids BLAS, whose rounding depends on its number of threads."""
     return float(np.einsum("i,i", u.ravel(), v.ravel()))
 
 
@@ -41,39 +43,39 @@ class Loss(ABC):
     ----------
     shape
         That of the scores.
-    strength
+    largest_C
         The largest ``C_i``. It is infinite for a hard margin.
     smooth
-        Whether `respond` takes an infinite stiffness.
-    kinked
-        Whether `respond` takes a finite one.
+        Whether it is differentiable, so that `coefficients` takes an infinite ``sigma``.
+    smoothable
+        Whether `coefficients` takes a finite ``sigma``, as the augmented Lagrangian method needs.
     unit
-        The size of a score.
+        The typical size of a score, which makes tolerances free of units.
     """
 
     shape: tuple[int, ...]
-    strength: float
+    largest_C: float
     smooth: bool
-    kinked: bool
+    smoothable: bool
     unit: float = 1.0
 
     @abstractmethod
     def value(self, scores: Floats) -> float: ...
 
     @abstractmethod
-    def gain(self, coefficients: Floats) -> float:
-        """For feasible coefficients. A logistic loss gives NaN for others."""
+    def dual_value(self, coefficients: Floats) -> float:
+        """``D(β)``. A logistic loss gives NaN for infeasible ``β``."""
 
     @abstractmethod
-    def respond(self, scores: Floats, anchor: Floats, stiffness: float) -> Floats:
-        """The feasible ``β`` that maximises ``gain(β) − β·scores − ‖β − anchor‖² / (2 stiffness)``.
+    def coefficients(self, scores: Floats, multipliers: Floats, sigma: float) -> Floats:
+        """The feasible ``β`` that maximises ``D(β) − β·scores − ‖β − multipliers‖² / (2 sigma)``.
 
-        It is minus the gradient of that maximum: a smoothed loss, or at infinite stiffness the loss itself.
+        It is minus the gradient of that maximum: a smoothed loss, or at infinite sigma the loss itself.
         """
 
     @abstractmethod
-    def curvature(self, coefficients: Floats, stiffness: float) -> Curvature:
-        """The smoothed loss's second derivative, where it responded with these coefficients."""
+    def curvature(self, coefficients: Floats, sigma: float) -> Curvature:
+        """The smoothed loss's second derivative, at the scores that gave these coefficients."""
 
     def balanced(self, coefficients: Floats) -> Floats:
         """Feasible coefficients near these, with sum zero: the heavier side is shrunk."""
@@ -87,15 +89,15 @@ class Loss(ABC):
         """The smallest margin, for a loss that is zero once every margin is 1. Otherwise NaN."""
         return math.nan
 
-    def clearance(self, scores: Floats) -> Floats | None:
+    def margin_distances(self, scores: Floats) -> Floats | None:
         """How far each point's score can move before it costs anything, where that is known."""
         return None
 
-    def small_newton(self, design: Design, free_intercept: bool) -> Descent | None:
+    def small_newton(self, design: Design, free_intercept: bool) -> NativeSolver | None:
         """Newton's method in one native call, if this loss has it."""
         return None
 
-    def descent(self, design: Design, free_intercept: bool, share: float) -> Descent | None:
+    def descent(self, design: Design, free_intercept: bool, share: float) -> NativeSolver | None:
         """Native coordinate descent on the dual, if this loss has it. ``share`` damps the intercept."""
         return None
 
@@ -119,12 +121,14 @@ class Objective:
     def penalty(self, weights: Floats) -> float:
         return dot(np.abs(weights), self.penalised) if self.l1 else dot(weights * self.penalised, weights) / 2
 
-    def residual(self, weights: Floats, image: Floats, scale: float) -> float:
-        """The size of the least subgradient, without units. ``image`` is ``Xᵀβ``; ``scale``, the primal."""
+    def residual(self, weights: Floats, dual_weights: Floats, scale: float) -> float:
+        """The size of the least subgradient, without units. ``scale`` is the primal objective."""
         if self.l1:
-            excess = np.abs(self.penalised * np.sign(weights) - image) - self.penalised * (weights == 0)
+            excess = np.abs(self.penalised * np.sign(weights) - dual_weights) - self.penalised * (
+                weights == 0
+            )
             return float(excess.max())
-        gradient = self.penalised * weights - image
+        gradient = self.penalised * weights - dual_weights
         return math.sqrt(dot(gradient, gradient) / max(scale, np.finfo(float).tiny))
 
 
@@ -133,7 +137,7 @@ class Bounds:
 
     def __init__(self, objective: Objective, tol: float) -> None:
         self.objective, self.tol = objective, max(tol, LEAST_TOL)
-        self.hard = math.isinf(objective.loss.strength)
+        self.hard = math.isinf(objective.loss.largest_C)
         self.weights = np.zeros_like(objective.penalised)
         self.coefficients = np.zeros(objective.loss.shape)
         self.scores = np.zeros(objective.loss.shape)
@@ -150,17 +154,17 @@ class Bounds:
             return False
         return self.margin_bound <= _LEAST_MARGIN[stalled] * math.sqrt(self.objective.design.norms.max())
 
-    def offer_weights(self, weights: Floats) -> Floats:
-        """Keeps them if they are the best. Returns their scores."""
+    def update_primal(self, weights: Floats) -> Floats:
+        """Keeps the weights if their objective is the lowest so far. Returns their scores."""
         design, loss = self.objective.design, self.objective.loss
         scores = design.scores(weights)
         self._keep(weights, scores)
-        # Under a large C, the last trace of a violation costs more than stretching the weights to clear it.
+        # Under a large C, the last trace of a violation costs more than scaling the weights up to clear it.
         margin = loss.least_margin(scores)
         if 0 < margin < math.inf and self.objective.penalty(weights / margin) < self.primal:
-            for stretch in _STRETCHES:
-                stretched = weights * (stretch / margin)
-                if self._keep(stretched, design.scores(stretched)) == 0:
+            for factor in _SAFETY_FACTORS:
+                scaled = weights * (factor / margin)
+                if self._keep(scaled, design.scores(scaled)) == 0:
                     break
         return scores
 
@@ -172,25 +176,27 @@ class Bounds:
             self.weights, self.scores, self.primal = weights.copy(), scores, primal
         return loss
 
-    def offer_coefficients(self, coefficients: Floats, image: Floats | None = None) -> None:
-        """Keeps them, made feasible, if they are the best. ``image`` is ``Xᵀβ``, if that is known."""
+    def update_dual(self, coefficients: Floats, dual_weights: Floats | None = None) -> None:
+        """Keeps ``β``, made feasible, if its bound is the highest so far."""
         objective, loss = self.objective, self.objective.loss
         if objective.free_intercept:
-            coefficients, image = loss.balanced(coefficients), None
-        if image is None:
-            image = objective.design.combine(coefficients)
-        image = image * objective.penalised
-        length = float(np.abs(image).max()) if objective.l1 else math.sqrt(dot(image, image))
+            coefficients, dual_weights = loss.balanced(coefficients), None
+        if dual_weights is None:
+            dual_weights = objective.design.combine(coefficients)
+        dual_weights = dual_weights * objective.penalised
+        length = (
+            float(np.abs(dual_weights).max()) if objective.l1 else math.sqrt(dot(dual_weights, dual_weights))
+        )
         if self.hard:
-            # The gain is linear and the feasible set a cone, so the best multiple of β has a closed form.
-            gain = loss.gain(coefficients)
-            if gain > 0 and length / gain < self.margin_bound:
-                self.coefficients, self.margin_bound = coefficients.copy(), length / gain
-                reach = gain / length if length else math.inf
-                self.dual = reach if objective.l1 else reach * reach / 2
+            # D is linear and the feasible set a cone, so the best multiple of β has a closed form.
+            value = loss.dual_value(coefficients)
+            if value > 0 and length / value < self.margin_bound:
+                self.coefficients, self.margin_bound = coefficients.copy(), length / value
+                norm = value / length if length else math.inf
+                self.dual = norm if objective.l1 else norm * norm / 2
             return
         if objective.l1:
             coefficients = coefficients / max(length, 1.0)
-        dual = loss.gain(coefficients) - (0 if objective.l1 else length * length / 2)
+        dual = loss.dual_value(coefficients) - (0 if objective.l1 else length * length / 2)
         if dual >= self.dual:
             self.coefficients, self.dual = coefficients.copy(), dual

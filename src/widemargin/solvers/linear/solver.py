@@ -7,7 +7,7 @@ import numpy as np
 
 from widemargin._arrays import Floats
 from widemargin.engines.design import BLAS_COST, Design
-from widemargin.solvers.linear.coordinate_descent import descend, descent_of
+from widemargin.solvers.linear.coordinate_descent import coordinate_descent_for, run_native
 from widemargin.solvers.linear.newton import Newton
 from widemargin.solvers.linear.newton_system import LARGEST_FACTOR
 from widemargin.solvers.linear.objective import Bounds, Objective
@@ -60,7 +60,7 @@ def solve(
         weights, coefficients = np.zeros_like(bounds.weights), np.zeros(loss.shape)
         if start is not None:
             weights, coefficients = start[0].copy(), start[1].copy()
-            bounds.offer_weights(weights)
+            bounds.update_primal(weights)
         iterations, done = 0, False
         if (
             not dual
@@ -68,15 +68,15 @@ def solve(
             and (small := loss.small_newton(design, objective.free_intercept))
         ):
             steps = min(_NEWTON_STEPS, (max_iter + 1) // 2)
-            iterations, done = descend(bounds, small, weights, coefficients, steps, 1.0)
+            iterations, done = run_native(bounds, small, weights, coefficients, steps, 1.0)
             dual = False
         if dual is None:
             dual = not (loss.smooth and _newton_is_cheap(design))
-        if dual and (descent := descent_of(objective)):
+        if dual and (descent := coordinate_descent_for(objective)):
             if start is not None:
                 weights = np.where(objective.penalised > 0, design.combine(coefficients), weights)
             passes = min(_affordable_passes(objective), (max_iter + 1) // 2)
-            iterations, done = descend(bounds, descent, weights, coefficients, passes, loss.unit, seed)
+            iterations, done = run_native(bounds, descent, weights, coefficients, passes, loss.unit, seed)
         if not done and iterations < max_iter and not bounds.inseparable():
             with serial_blas():
                 iterations += Newton(bounds, coefficients).run(max_iter - iterations)
@@ -111,7 +111,7 @@ def _affordable_passes(objective: Objective) -> int:
         costly
         and loss.smooth
         and size <= LARGEST_FACTOR
-        and loss.strength * design.norms.mean() > _SLOW_DESCENT
+        and loss.largest_C * design.norms.mean() > _SLOW_DESCENT
     ):
         return 1
     outputs = size // design.width

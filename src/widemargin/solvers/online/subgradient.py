@@ -4,20 +4,21 @@ Each visit carries ``λ = 1 / (Cn)`` of the penalty, where ``n`` counts the dist
 needs no length in advance. With ``Λ`` the sum of those, and ``g`` the sum of ``s_i y_i φ(x_i)`` over a
 batch's violators,
 
-    w ← w + (g − ΔΛ w) / (Λ + reach · √Σ‖g‖²).
+    w ← w + (g − ΔΛ w) / (Λ + scale · √Σ‖g‖²).
 
-Late steps are Pegasos's ``1 / (λt)``. The second term is AdaGrad's, and tames the early ones; its ``reach``
+Late steps are Pegasos's ``1 / (λt)``. The second term is AdaGrad's, and damps the early ones; its ``scale``
 is a share of the points' typical length. The intercept has no penalty, and takes AdaGrad's steps alone. The
 model is an average of the iterates that favours the later ones.
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from widemargin import native
 from widemargin._arrays import Flags, Floats, Indices
-from widemargin.solvers.online.walks import Stretch, Walk
+from widemargin.solvers.online.feature_spaces import FeatureSpace, PassBlock
 
 # The score that a first step gives its point, and how far it moves the intercept.
 _FIRST_STEP, _INTERCEPT_STEP = 16.0, 1.0
@@ -25,8 +26,16 @@ _FIRST_STEP, _INTERCEPT_STEP = 16.0, 1.0
 _AVERAGE_POWER = 3
 
 
+class _PassPlan(NamedTuple):
+    signed_weights: Floats
+    order: Indices
+    batch: int
+    schedule: Floats
+    intercept_step: float
+
+
 @dataclass(eq=False)
-class Descents:
+class SubgradientState:
     """Several problems on the same points, with one row or entry each.
 
     Attributes
@@ -50,91 +59,91 @@ class Descents:
     norm_sum: float = 0.0
 
     def take_pass(
-        self, walk: Walk, pulls: Floats, order: Indices, batch: int, C: float, intercept: bool, fresh: bool
+        self,
+        space: FeatureSpace,
+        signed_weights: Floats,
+        order: Indices,
+        batch: int,
+        C: float,
+        intercept: bool,
+        unseen: bool,
     ) -> tuple[Flags, float]:
-        """``pulls`` are the ``s_i y_i``, and ``fresh`` says that the points are new.
+        """``signed_weights`` are the ``s_i y_i``. ``unseen`` says that the points are new.
 
         Returns whether the point at each position violated its margin, and the pass's share in the average.
         """
         ends = np.minimum(np.arange(batch, len(order) + batch, batch), len(order))
-        schedule = self._schedule(walk.norms[order], ends, C, fresh)
-        memory = np.column_stack([np.ones(len(pulls)), self.intercepts, self.squares])
-        trace = np.empty((len(pulls), len(ends), 2))
-        start, reach = self.weights.copy(), _INTERCEPT_STEP * intercept
-        take = self._small_batches if batch <= walk.largest_batch else self._large_batches
-        steps = take(walk, pulls, order, batch, schedule, reach, memory, trace)
-        self.weights *= memory[:, :1]
-        self.intercepts, self.squares = memory[:, 1].copy(), memory[:, 2:].copy()
+        schedule = self._schedule(space.norms[order], ends, C, unseen)
+        scalars = np.column_stack([np.ones(len(signed_weights)), self.intercepts, self.squares])
+        trace, start = np.empty((len(signed_weights), len(ends), 2)), self.weights.copy()
+        plan = _PassPlan(signed_weights, order, batch, schedule, _INTERCEPT_STEP * intercept)
+        run = _native_pass if batch <= space.largest_batch else _matrix_pass
+        steps = run(space, self.weights, plan, scalars, trace)
+        self.weights *= scalars[:, :1]
+        self.intercepts, self.squares = scalars[:, 1].copy(), scalars[:, 2:].copy()
 
         # An iterate is its scale times the start and all steps so far, so the average is a sum of those too.
         totals = ((self.visits + np.r_[0, ends]) / (self.visits + len(order))) ** _AVERAGE_POWER
         shares = np.diff(totals)
         tails = (trace[:, ::-1, 0] * shares[::-1]).cumsum(axis=1)[:, ::-1]
-        stepped = walk.combine(steps * tails.repeat(np.diff(ends, prepend=0), axis=1), order)
+        stepped = space.combine(steps * tails.repeat(np.diff(ends, prepend=0), axis=1), order)
         self.average = totals[0] * self.average + tails[:, :1] * start + stepped
         self.average_intercepts = totals[0] * self.average_intercepts + (trace[:, :, 1] * shares).sum(axis=1)
         self.visits += len(order)
         return steps != 0, 1 - totals[0]
 
-    def _schedule(self, norms: Floats, ends: Indices, C: float, fresh: bool) -> Floats:
-        """For each batch: ``Λ`` before it, ``Λ`` after it, and the reach."""
-        seen = self.seen + ends * fresh
-        norm_sums = self.norm_sum + (norms.cumsum()[ends - 1] if fresh else np.zeros(len(ends)))
+    def _schedule(self, norms: Floats, ends: Indices, C: float, unseen: bool) -> Floats:
+        """For each batch: ``Λ`` before it, ``Λ`` after it, and the scale of the AdaGrad term."""
+        seen = self.seen + ends * unseen
+        norm_sums = self.norm_sum + (norms.cumsum()[ends - 1] if unseen else np.zeros(len(ends)))
         penalties = np.r_[self.penalty, np.diff(ends, prepend=0) / seen].cumsum()
         self.seen, self.penalty, self.norm_sum = int(seen[-1]), float(penalties[-1]), float(norm_sums[-1])
         return np.column_stack(
             [penalties[:-1] / C, penalties[1:] / C, np.sqrt(norm_sums / seen) / _FIRST_STEP]
         )
 
-    def _small_batches(
-        self,
-        walk: Walk,
-        pulls: Floats,
-        order: Indices,
-        batch: int,
-        schedule: Floats,
-        reach: float,
-        memory: Floats,
-        trace: Floats,
-    ) -> Floats:
-        loop = native.core().linear_subgradient
 
-        def native_pass(problem: int, stretch: Stretch, state: Floats, steps: Floats) -> None:
-            rows, is_gram, local_order, points, positions = stretch
-            batches = slice(positions.start // batch, -(-positions.stop // batch))
-            plan = batch, walk.norms[points], schedule[batches], reach
-            records = memory[problem], trace[problem, batches]
-            loop(rows, is_gram, local_order, pulls[problem, points], state, steps, *plan, *records)
+def _native_pass(
+    space: FeatureSpace, weights: Floats, plan: _PassPlan, scalars: Floats, trace: Floats
+) -> Floats:
+    """Changes ``weights`` and ``scalars``, fills in ``trace``, and returns the step at each position.
 
-        return walk.run(self.weights, np.arange(len(pulls)), order, batch, native_pass)
+    A row of ``scalars`` is the weights' scale, the intercept and both ``Σ‖g‖²``. ``trace`` gets the first two
+    after each batch.
+    """
+    signed_weights, order, batch, schedule, intercept_step = plan
+    loop = native.core().linear_subgradient
 
-    def _large_batches(
-        self,
-        walk: Walk,
-        pulls: Floats,
-        order: Indices,
-        batch: int,
-        schedule: Floats,
-        reach: float,
-        memory: Floats,
-        trace: Floats,
-    ) -> Floats:
-        """The native loop's rule, with each batch as a few threaded products."""
-        steps = np.empty((len(pulls), len(order)))
-        scales, intercepts, squares, intercept_squares = memory.T
-        for index, (before, after, length) in enumerate(schedule):
-            positions = slice(index * batch, (index + 1) * batch)
-            points = order[positions]
-            scores = scales[:, None] * walk.scores(self.weights, points) + intercepts[:, None]
-            acting = pulls[:, points] * (np.sign(pulls[:, points]) * scores < 1)
-            gradients, totals = walk.combine(acting, points), acting.sum(axis=1)
-            squares += np.maximum(walk.squared_lengths(gradients), 0)
-            damping = length * np.sqrt(squares)
-            scales *= (before + damping) / (after + damping)
-            rates = (1 / (after + damping) / scales)[:, None]
-            self.weights += rates * gradients
-            steps[:, positions] = rates * acting
-            intercept_squares += totals * totals
-            intercepts += reach * totals / np.sqrt(np.where(totals != 0, intercept_squares, 1.0))
-            trace[:, index] = np.column_stack([scales, intercepts])
-        return steps
+    def native_pass(problem: int, block: PassBlock, state: Floats, steps: Floats) -> None:
+        rows, is_gram, local_order, points, positions = block
+        batches = slice(positions.start // batch, -(-positions.stop // batch))
+        settings = batch, space.norms[points], schedule[batches], intercept_step
+        records = scalars[problem], trace[problem, batches]
+        loop(rows, is_gram, local_order, signed_weights[problem, points], state, steps, *settings, *records)
+
+    return space.run(weights, np.arange(len(signed_weights)), order, batch, native_pass)
+
+
+def _matrix_pass(
+    space: FeatureSpace, weights: Floats, plan: _PassPlan, scalars: Floats, trace: Floats
+) -> Floats:
+    """The same for large batches, each as a few threaded matrix products."""
+    signed_weights, order, batch, schedule, intercept_step = plan
+    steps = np.empty((len(signed_weights), len(order)))
+    scales, intercepts, squares, intercept_squares = scalars.T
+    for index, (before, after, length) in enumerate(schedule):
+        positions = slice(index * batch, (index + 1) * batch)
+        points = order[positions]
+        scores = scales[:, None] * space.scores(weights, points) + intercepts[:, None]
+        violators = signed_weights[:, points] * (np.sign(signed_weights[:, points]) * scores < 1)
+        gradients, totals = space.combine(violators, points), violators.sum(axis=1)
+        squares += np.maximum(space.squared_lengths(gradients), 0)
+        damping = length * np.sqrt(squares)
+        scales *= (before + damping) / (after + damping)
+        rates = (1 / (after + damping) / scales)[:, None]
+        weights += rates * gradients
+        steps[:, positions] = rates * violators
+        intercept_squares += totals * totals
+        intercepts += intercept_step * totals / np.sqrt(np.where(totals != 0, intercept_squares, 1.0))
+        trace[:, index] = np.column_stack([scales, intercepts])
+    return steps

@@ -14,14 +14,14 @@ import numpy as np
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.design import Design
 from widemargin.engines.kernel_matrix import KernelMatrix
-from widemargin.solvers.threads import side_by_side
+from widemargin.solvers.threads import parallel_map
 
 # The most points in a native batch, since Ctrl-C waits for one; and in a block's Gram matrix.
 _LARGEST_BATCH, _LARGEST_BLOCK = 2048, 256
 
 
-class Stretch(NamedTuple):
-    """Part of a pass, as the native loops take it."""
+class PassBlock(NamedTuple):
+    """Consecutive points of a pass: rows of data, or of their Gram matrix. A native loop takes one."""
 
     rows: Any
     is_gram: bool
@@ -30,11 +30,11 @@ class Stretch(NamedTuple):
     positions: slice  # in the whole pass
 
 
-# (problem, stretch, state, steps): a native loop, which changes the state and fills in the steps.
-Pass: TypeAlias = Callable[[int, Stretch, Floats, Floats], None]
+# (problem, block, state, steps): a native loop, which changes the state and fills in the steps.
+NativePass: TypeAlias = Callable[[int, PassBlock, Floats, Floats], None]
 
 
-class Walk(ABC):
+class FeatureSpace(ABC):
     """``count`` points, with the squared lengths ``norms``. Weights have ``width`` entries."""
 
     count: int
@@ -45,7 +45,7 @@ class Walk(ABC):
 
     @abstractmethod
     def run(
-        self, weights: Floats, problems: Indices, order: Indices, batch: int, native_pass: Pass
+        self, weights: Floats, problems: Indices, order: Indices, batch: int, native_pass: NativePass
     ) -> Floats:
         """Takes some problems through the points, changing their weights. Returns a row of steps each."""
 
@@ -62,19 +62,21 @@ class Walk(ABC):
         """``‖w‖²`` for each row, given no constant feature. Their scores on all points may save work."""
 
 
-class DataWalk(Walk):
+class InputSpace(FeatureSpace):
+    """The rows of a design matrix."""
+
     def __init__(self, design: Design) -> None:
         self.design, self.count, self.width, self.norms = design, design.count, design.width, design.norms
         self.largest_batch = _LARGEST_BATCH
 
     def run(
-        self, weights: Floats, problems: Indices, order: Indices, batch: int, native_pass: Pass
+        self, weights: Floats, problems: Indices, order: Indices, batch: int, native_pass: NativePass
     ) -> Floats:
         steps = np.empty((len(problems), len(order)))
-        stretch = Stretch(self.design.rows, False, order, slice(None), slice(0, len(order)))
-        side_by_side(
+        block = PassBlock(self.design.rows, False, order, slice(None), slice(0, len(order)))
+        parallel_map(
             self.design,
-            lambda k: native_pass(problems[k], stretch, weights[problems[k]], steps[k]),
+            lambda k: native_pass(problems[k], block, weights[problems[k]], steps[k]),
             len(problems),
         )
         return steps
@@ -89,7 +91,7 @@ class DataWalk(Walk):
         return np.asarray(np.einsum("kj,kj->k", weights, weights))
 
 
-class KernelWalk(Walk):
+class KernelSpace(FeatureSpace):
     """Over the last ``count`` points of ``K``. Any before them are the support vectors of earlier passes."""
 
     def __init__(self, K: KernelMatrix, count: int, constant: float) -> None:
@@ -99,26 +101,26 @@ class KernelWalk(Walk):
         self.largest_batch = int(np.clip(math.sqrt(K.budget / 64), 16, _LARGEST_BLOCK))
         self._own = np.arange(self.first, K.count)
         # The weights that the last pass left, and their scores: few change in a perceptron's later passes.
-        self._known: tuple[Floats, Floats] | None = None
+        self._cached: tuple[Floats, Floats] | None = None
 
     def run(
-        self, weights: Floats, problems: Indices, order: Indices, batch: int, native_pass: Pass
+        self, weights: Floats, problems: Indices, order: Indices, batch: int, native_pass: NativePass
     ) -> Floats:
         steps = np.empty((len(problems), len(order)))
-        known = self._known is not None and np.array_equal(self._known[0], weights)
-        scores = self._known[1] if self._known is not None and known else self.scores(weights)
+        cached = self._cached is not None and np.array_equal(self._cached[0], weights)
+        scores = self._cached[1] if self._cached is not None and cached else self.scores(weights)
         length = self.largest_batch // batch * batch
         for start in range(0, len(order), length):
             positions = slice(start, min(start + length, len(order)))
-            points, block = order[positions], steps[:, positions]
+            points, block_steps = order[positions], steps[:, positions]
             gram = Design(self.K.gram(points + self.first) + self.constant**2)
-            stretch = Stretch(gram.rows, True, np.arange(len(points)), points, positions)
+            block = PassBlock(gram.rows, True, np.arange(len(points)), points, positions)
             for k, problem in enumerate(problems):
-                native_pass(problem, stretch, np.append(scores[problem, points], 0.0), block[k])
-            moved = self.K.times(block, points + self.first, self._own)
-            scores[problems] += moved + self.constant**2 * block.sum(axis=1, keepdims=True)
+                native_pass(problem, block, np.append(scores[problem, points], 0.0), block_steps[k])
+            moved = self.K.times(block_steps, points + self.first, self._own)
+            scores[problems] += moved + self.constant**2 * block_steps.sum(axis=1, keepdims=True)
         weights[problems] += self.combine(steps, order)
-        self._known = (weights.copy(), scores)
+        self._cached = (weights.copy(), scores)
         return steps
 
     def combine(self, factors: Floats, points: Indices) -> Floats:
