@@ -1,5 +1,6 @@
-"""What the classifiers with one score a class have in common: their training labels, and how they predict."""
+"""What all the classifiers share: their training labels, the weights of classes, and how they predict."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,7 +13,21 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines.array.values import take
 from widemargin.estimators.inputs import checked_targets, checked_weights, encoded_labels
-from widemargin.problems.reductions import NEVER
+from widemargin.models.votes import NEVER
+
+
+def weigh_classes(class_weight: Any, classes: Any, codes: Indices, weights: Floats) -> Floats:
+    """Each class's factor. ``codes`` are the points' positions in ``classes``."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str):
+        totals = np.bincount(codes, weights, len(classes))
+        mean = totals.sum() / np.count_nonzero(totals)
+        return np.asarray(np.divide(mean, totals, out=np.ones(len(classes)), where=totals > 0))
+    factors = compute_class_weight(class_weight, classes=classes, y=classes)
+    if not (np.isfinite(factors) & (factors >= 0)).all():
+        raise ValueError(f"class_weight must be finite and not negative, not {class_weight}.")
+    return np.asarray(factors)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,14 +61,8 @@ class Labels:
         y = checked_targets(estimator, y, n_points)
         classes, codes = encoded_labels(y)
         weights = checked_weights(sample_weight, n_points)
+        class_weights = weigh_classes(class_weight, classes, codes, weights)
         totals = np.bincount(codes, weights, len(classes))
-        class_weights = np.ones(len(classes))
-        if class_weight == "balanced":
-            np.divide(totals.sum() / np.count_nonzero(totals), totals, out=class_weights, where=totals > 0)
-        elif class_weight is not None:
-            class_weights = compute_class_weight(class_weight, classes=classes, y=y)
-            if not (np.isfinite(class_weights) & (class_weights >= 0)).all():
-                raise ValueError(f"class_weight must be finite and at least 0, not {class_weight}.")
         present = np.flatnonzero((totals > 0) & (class_weights > 0))
         if len(present) < 2:
             found = f"only one class: {classes[present].tolist()[0]!r}" if len(present) else "no class"
@@ -105,11 +114,21 @@ class Classifier(ClassifierMixin, BaseEstimator):
         """Checks the points, and gives one column a score."""
         raise NotImplementedError
 
-    def decision_function(self, X: Matrix) -> Floats:
-        """The scores ``f(x)``: of shape (n_samples,) for two classes, and (n_samples, n_classes) for more."""
-        check_is_fitted(self, "classes_")
-        scores = self._scores(X)
-        return scores[:, 0] if scores.shape[1] == 1 else scores
+    def _from_scores(self, X: Any, convert: Callable[[Any, Floats], Any], width: int = 0) -> Any:
+        """``convert(self, scores)``, of scores with a row for each function and a column for each point."""
+        if "classes_" not in vars(self):
+            check_is_fitted(self, "classes_")
+        return convert(self, self._scores(X).T)
+
+    def decision_function(self, X: Matrix) -> Any:
+        """The scores ``f(x)``: a vector for two classes, positive for ``classes_[1]``.
+
+        With more there is a column for each class, or with ``decision_function_shape="ovo"`` for each pair.
+        """
+        return self._from_scores(X, type(self)._decisions)
+
+    def _decisions(self, scores: Floats) -> Floats:
+        return np.asarray(scores[0] if len(scores) == 1 else scores.T)
 
     def predict(self, X: Matrix) -> Any:
         """The class with the highest score for each row. A tie goes to the first."""
@@ -118,13 +137,13 @@ class Classifier(ClassifierMixin, BaseEstimator):
 
     def _codes(self, y: Any, n_points: int) -> Indices:
         """The positions in ``classes_`` of more labels."""
-        given, codes = encoded_labels(checked_targets(self, y, n_points))
-        positions = {label: position for position, label in enumerate(self.classes_.tolist())}
-        if unknown := [label for label in given.tolist() if label not in positions]:
+        y = checked_targets(self, y, n_points)
+        if not (known := np.isin(y, self.classes_)).all():
             raise ValueError(
-                f"y has the labels {unknown}, which are not among the classes {list(positions)}."
+                f"y has the label {y[~known].tolist()[0]!r}, which is not among the classes "
+                f"{self.classes_.tolist()}."
             )
-        return np.array([positions[label] for label in given.tolist()], dtype=np.int64)[codes]
+        return np.asarray(np.searchsorted(self.classes_, y), dtype=np.int64)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -1,5 +1,6 @@
 """Prediction: sums of kernel values against the support vectors, each computed once for all functions."""
 
+import math
 from collections.abc import Callable, Iterator
 from functools import cache
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from widemargin._arrays import Floats, Indices, Matrix
+from widemargin._arrays import Floats, Indices, Matrix, dense
 from widemargin.engines import make_engine
 from widemargin.engines.array.values import count, take
 from widemargin.engines.base import Engine
@@ -17,11 +18,15 @@ from widemargin.native.resources import thread_count
 
 # Smaller models always predict in float64, which costs them little.
 _FEWEST_FOR_FLOAT32 = 512
+# Float32 is tried on this many of the longest support vectors, and as many others.
 _PROBED = 32
 # The worst error over many rows is at most about this many times the estimate, or the worst of a trial.
 _ESTIMATE_MARGIN, _TRIAL_MARGIN = 8.0, 3.0
 # Scores are made this many at a time, so that many classes take no memory for all pairs of all rows.
 _SCORES_AT_ONCE = 1 << 22
+
+# From points to their sums: a row for each function, and a column for each point.
+_Evaluate = Callable[[Matrix], Floats]
 
 
 def linear_weights(coefficients: Matrix, vectors: Matrix) -> Matrix:
@@ -38,12 +43,10 @@ def linear_weights(coefficients: Matrix, vectors: Matrix) -> Matrix:
     if not len(vectors):
         return np.zeros((coefficients.shape[0], vectors.shape[1]))
     # Coefficients that sum to zero but for rounding must not turn the data's offset into a part of w.
-    sums, origin = (
-        coefficients.sum(axis=1),
-        np.sort(vectors[:: len(vectors) // 15 + 1], axis=0).astype(np.float64),
-    )
+    sums = coefficients.sum(axis=1)
     sums[np.abs(sums) <= 1e-11 * abs(coefficients).sum(axis=1)] = 0
-    origin = origin[len(origin) // 2]
+    sample = np.sort(vectors[:: len(vectors) // 15 + 1], axis=0)
+    origin = sample[len(sample) // 2].astype(np.float64)
     return coefficients @ (vectors - origin) + np.outer(sums, origin)
 
 
@@ -57,45 +60,58 @@ class KernelExpansion:
         self, kernel: Any, vectors: Any, coefficients: Matrix, tol: float = 0.0, **options: Any
     ) -> None:
         self.n_functions, n_vectors = coefficients.shape
-        self._evaluate: Callable[[Matrix], Floats]
-        if n_vectors == 0:
+        self._evaluate: _Evaluate
+        if n_vectors == 0 or self.n_functions == 0:
             self._evaluate = lambda X: np.zeros((coefficients.shape[0], count(X)))
         elif isinstance(kernel, str):
             self._evaluate = _through_columns(vectors, coefficients)
-        elif isinstance(kernel, Linear) and self.n_functions * vectors.shape[1] <= max(
-            4 * vectors.size, 1 << 20
-        ):
-            w = linear_weights(coefficients, vectors)
-            if options.get("device") == "cuda":
-                self._evaluate = make_engine(w, kernel, **options).expansion(
-                    sparse.eye_array(self.n_functions)
-                )
-            else:
-                self._evaluate = _through_weights(w)
+        elif isinstance(kernel, Linear) and _weights_are_small(vectors, self.n_functions):
+            self._evaluate = _through_weights(linear_weights(coefficients, vectors), options)
         else:
-            # Rows on a GPU are not measured, so there only a bounded kernel may use float32.
-            on_host = options.get("device", "cpu") == "cpu"
-            bounded = isinstance(kernel, Kernel) and kernel._shift_invariant
-            rough = n_vectors >= _FEWEST_FOR_FLOAT32 and (bounded or on_host)
-            engine = make_engine(vectors, kernel, tol=tol * rough, **options)
-            error = _float32_error(engine, vectors, coefficients, tol) if engine.float32 else 0.0
-            if not error <= tol:
-                engine.refine()
-            self._evaluate = engine.expansion(coefficients)
-            if engine.float32 and not bounded:
-                exact = cache(lambda: KernelExpansion(kernel, vectors, coefficients, **options))
-                limit = _largest_norm(kernel, vectors, tol / error)
-                self._evaluate = _by_norm(self._evaluate, exact, limit, options.get("n_jobs"))
-
-    def __call__(self, X: Matrix) -> Floats:
-        """A row for each function, and a column for each point."""
-        return self._evaluate(X)
+            self._evaluate = _through_engine(kernel, vectors, coefficients, tol, options)
 
     def pieces(self, X: Matrix, width: int = 0) -> Iterator[Floats]:
-        """The same, for one run of points after another. ``width`` is what the caller needs a point."""
-        size, step = count(X), max(64, _SCORES_AT_ONCE // max(self.n_functions, width))
+        """The sums for one run of points after another: a row for each function, a column for each point.
+
+        ``width`` is how many numbers the caller will make for each point.
+        """
+        size, step = count(X), max(64, _SCORES_AT_ONCE // max(self.n_functions, width, 1))
         for first in range(0, size, step):
-            yield self(X if step >= size else take(X, slice(first, first + step)))
+            yield self._evaluate(X if step >= size else take(X, slice(first, first + step)))
+
+    def predict(self, X: Matrix, intercepts: Floats, convert: Callable[[Floats], Any], width: int = 0) -> Any:
+        """``convert(scores)``, which gives a row for each point, over all the `pieces` of ``X``."""
+        parts = []
+        for scores in self.pieces(X, width):
+            if not math.isfinite(scores.sum()):
+                raise ValueError("Scores overflow float64: some rows are far larger than the training rows.")
+            scores += intercepts[:, None]
+            parts.append(convert(scores))
+        return np.ascontiguousarray(parts[0]) if len(parts) == 1 else np.concatenate(parts)
+
+
+def _weights_are_small(vectors: Matrix, n_functions: int) -> bool:
+    """Whether a dense ``w`` for each function takes not much more memory than the vectors."""
+    return bool(n_functions * vectors.shape[1] <= max(4 * vectors.size, 1 << 20))
+
+
+def _through_engine(
+    kernel: Any, vectors: Any, coefficients: Matrix, tol: float, options: dict[str, Any]
+) -> _Evaluate:
+    """In float32 where its error is under ``tol``."""
+    # Rows on a GPU are not measured, so there only a bounded kernel may use float32.
+    on_host = options.get("device", "cpu") == "cpu"
+    bounded = isinstance(kernel, Kernel) and kernel._shift_invariant
+    allows_float32 = coefficients.shape[1] >= _FEWEST_FOR_FLOAT32 and (bounded or on_host)
+    engine = make_engine(vectors, kernel, tol=tol * allows_float32, **options)
+    error = _float32_error(engine, vectors, coefficients, tol) if engine.float32 else 0.0
+    if not error <= tol:
+        engine.refine()
+    evaluate = engine.expansion(coefficients)
+    if bounded or not engine.float32:
+        return evaluate
+    exact = cache(lambda: _through_engine(kernel, vectors, coefficients, 0.0, options))
+    return _by_norm(evaluate, exact, _largest_norm(kernel, vectors, tol / error), options.get("n_jobs"))
 
 
 def _squared_norms(X: Matrix, threads: int = 1) -> Floats:
@@ -138,11 +154,11 @@ def _largest_norm(kernel: Kernel, vectors: Matrix, room: float) -> float:
 
 
 def _by_norm(
-    evaluate: Callable[[Matrix], Floats],
-    exact: Callable[[], KernelExpansion],
+    evaluate: _Evaluate,
+    exact: Callable[[], _Evaluate],
     limit: float,
     n_jobs: int | None,
-) -> Callable[[Matrix], Floats]:
+) -> _Evaluate:
     """An unbounded kernel's errors grow with the row, so rows with ``‖x‖² > limit`` are scored in float64."""
 
     def split(X: Matrix) -> Floats:
@@ -157,15 +173,17 @@ def _by_norm(
     return split
 
 
-def _through_columns(support: Indices, coefficients: Matrix) -> Callable[[Matrix], Floats]:
+def _through_columns(support: Indices, coefficients: Matrix) -> _Evaluate:
     step = max(1, _SCORES_AT_ONCE // len(support))
     return lambda K: np.hstack(
-        [coefficients @ K[first : first + step, support].T for first in range(0, len(K), step)]
+        [coefficients @ dense(K[first : first + step, support]).T for first in range(0, K.shape[0], step)]
     )
 
 
-def _through_weights(w: Matrix) -> Callable[[Matrix], Floats]:
-    columns = np.ascontiguousarray((w.toarray() if sparse.issparse(w) else w).T)
+def _through_weights(w: Matrix, options: dict[str, Any]) -> _Evaluate:
+    if options.get("device") == "cuda":
+        return make_engine(w, Linear(), **options).expansion(sparse.eye_array(w.shape[0]))
+    columns = np.ascontiguousarray(dense(w).T)
     step = max(1, _SCORES_AT_ONCE // len(columns))
 
     def evaluate(X: Matrix) -> Floats:

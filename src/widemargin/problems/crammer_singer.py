@@ -1,9 +1,9 @@
-"""The joint problem.
+"""The Crammer–Singer problem: a function for each class, all in one problem.
 
 ``min ½ Σ_c ‖w_c‖² + Σ C_i ξ_i`` subject to ``f_{y_i}(x_i) ≥ f_c(x_i) + 1 − ξ_i`` for ``c ≠ y_i``.
 """
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -11,28 +11,36 @@ from widemargin._arrays import Floats, Indices
 from widemargin.engines.qps import Segments
 from widemargin.problems.classification import Classification
 from widemargin.problems.machines import Machines
-from widemargin.problems.margins import HardMargin, SoftMargin
+from widemargin.problems.margins import margin_for
 from widemargin.problems.reductions import Batch
 from widemargin.solvers.crammer_singer.solver import CrammerSingerProblem, minimise_crammer_singer
 from widemargin.solvers.dual.limits import Outcome
 from widemargin.solvers.dual.working_set import Solution
 
 
+@dataclass(frozen=True)
+class CrammerSinger:
+    """An infinite ``C`` asks for a hard margin."""
+
+    C: float
+    squared: bool
+    intercept: bool
+
+
 def solve_crammer_singer(
-    task: Classification, C: float, squared: bool, intercept: bool
+    task: Classification, formulation: CrammerSinger
 ) -> tuple[Machines, list[tuple[Batch, Floats]]]:
     """The same results as `Classification.solve`, with a function for each class and one certificate."""
     reduction, block = task.reduction, task.reduction.blocks
     if len(reduction.present) == 2:
-        return _solve_as_pair(task, C, squared, intercept)
+        return _solve_as_pair(task, formulation)
     k, labels = len(reduction.present), np.searchsorted(reduction.present, reduction.labels[block.points])
     segments = Segments.of(block, np.zeros((k, 1), dtype=np.int64))
 
     def problem_for(weights: Floats) -> CrammerSingerProblem:
-        costs = np.multiply(
-            C, weights[block.points], out=np.zeros(len(labels)), where=weights[block.points] > 0
-        )
-        return CrammerSingerProblem(block, labels, k, costs, squared, intercept)
+        own = weights[block.points]
+        costs = np.multiply(formulation.C, own, out=np.zeros(len(own)), where=own > 0)
+        return CrammerSingerProblem(block, labels, k, costs, formulation.squared, formulation.intercept)
 
     problem = problem_for(reduction.weights)
     start = (
@@ -44,17 +52,7 @@ def solve_crammer_singer(
         Machines.of(segments, solution, intercepts, np.full(k, scale)), norm=solution.norm * scale**2
     )
     if problem.hard:
-        own = problem.of_own_class(solution.beta.reshape(k, -1))
-        norm = max(float(solution.norm[0]), 1e-300)
-        if solution.outcome[0] == Outcome.COLLAPSED or (
-            solution.outcome[0] == Outcome.STALLED and not separated
-        ):
-            weights = np.zeros(len(reduction.labels))
-            weights[block.points] = 2 * own / own.sum()
-            raise task.refusal(weights, float(np.sqrt(norm + 2 * solution.error[0]) / own.sum()))
-        primal = machines.norm / 2 if separated else np.array([np.inf])
-        machines = machines.with_bounds(primal, np.array([own.sum() ** 2 / (2 * norm)]))
-        machines = machines.held_to(task.limits.tol)
+        machines = _with_hard_bounds(task, problem, solution, machines, separated)
     if task.folds is None:
         return machines, []
 
@@ -73,8 +71,27 @@ def solve_crammer_singer(
     return machines, [(Batch(np.arange(k), segments, 2.0 * problem.own.ravel() - 1), held_out.ravel())]
 
 
+def _with_hard_bounds(
+    task: Classification,
+    problem: CrammerSingerProblem,
+    solution: Solution,
+    machines: Machines,
+    separated: bool,
+) -> Machines:
+    """A hard margin's certificate, or `NotSeparableError` if the classes collide."""
+    own = problem.of_own_class(solution.beta.reshape(problem.own.shape))
+    norm = max(float(solution.norm[0]), 1e-300)
+    if solution.outcome[0] == Outcome.COLLAPSED or (solution.outcome[0] == Outcome.STALLED and not separated):
+        weights = np.zeros(len(task.reduction.labels))
+        weights[problem.block.points] = 2 * own / own.sum()
+        raise task.refusal(weights, float(np.sqrt(norm + 2 * solution.error[0]) / own.sum()))
+    primal = machines.norm / 2 if separated else np.array([np.inf])
+    machines = machines.with_bounds(primal, np.array([own.sum() ** 2 / (2 * norm)]))
+    return machines.held_to(task.limits.tol)
+
+
 def _solve_as_pair(
-    task: Classification, C: float, squared: bool, intercept: bool
+    task: Classification, formulation: CrammerSinger
 ) -> tuple[Machines, list[tuple[Batch, Floats]]]:
     """With two classes ``w_0 = −w_1``, and the objective is half that of the pair's problem at ``2C``.
 
@@ -86,7 +103,7 @@ def _solve_as_pair(
         assert earlier is not None
         return 2 * earlier(np.full(len(points), reduction.present[0]), points)
 
-    margin = HardMargin(intercept) if C == np.inf else SoftMargin(2 * C, squared, intercept)
+    margin = margin_for(2 * formulation.C, formulation.squared, formulation.intercept)
     task = replace(task, reduction=replace(reduction, pairwise=True), earlier=earlier and of_pair)
     pair, held_out = task.solve(margin)
     machines = replace(

@@ -18,7 +18,7 @@ class Machines:
     """The nonzero coefficients are listed as (function, point, value), by function.
 
     ``intercepts`` has an entry for each function, and the arrays after it one for each problem. The two
-    are the same, but for the joint problem, which has a function for each class.
+    are the same, but for the Crammer–Singer problem, which has a function for each class.
     """
 
     functions: Indices
@@ -62,6 +62,10 @@ class Machines:
         outcome, steps = np.full(count, Outcome.UNMEASURED, dtype=np.int8), np.zeros(count, dtype=np.int64)
         certificate = endless, np.broadcast_to(-np.inf, count), outcome
         return Machines(none, none, np.empty(0), intercepts, zero, *certificate, steps, np.empty((0, 3)))
+
+    @property
+    def finite(self) -> bool:
+        return all(np.isfinite(part).all() for part in (self.coefficients, self.intercepts, self.norm))
 
     def with_bounds(self, primal: Floats, dual: Floats) -> "Machines":
         """These bounds on the optimum, but infinite ones for the problems that were not measured."""

@@ -1,4 +1,4 @@
-"""The two-class problems, as quadratic QPs in ``β``, where ``w = Σ β_i φ(x_i)``.
+"""The two-class problems, as quadratic programs in ``β``, where ``w = Σ β_i φ(x_i)``.
 
 Each takes labels ``y = ±1`` and weights, one a variable. A weight of zero holds its variable at zero.
 """
@@ -89,9 +89,9 @@ class HardMargin(Margin):
     def _least_score(self, solution: Solution) -> Floats:
         """The smallest ``y (u·φ(x) + b)``, less what rounding might have added, here or in a prediction."""
         least = -solution.multipliers.sum(axis=1) / (2 if self.intercept else 1)
-        # The error is only an estimate, so it gets a wider berth where that costs next to nothing.
-        berth = np.clip(1e-5 * least, 2 * solution.error, 16 * solution.error)
-        return np.asarray(least - np.minimum(berth, np.abs(least) / 2))
+        # The error is only an estimate, so more is allowed for it where that costs next to nothing.
+        allowance = np.clip(1e-5 * least, 2 * solution.error, 16 * solution.error)
+        return np.asarray(least - np.minimum(allowance, np.abs(least) / 2))
 
     def scale_and_intercept(self, solution: Solution) -> tuple[Floats, Floats]:
         least = self._least_score(solution)
@@ -124,7 +124,7 @@ class NuMargin(Margin):
 
     def qps(self, segments: Segments, y: Floats, weights: Floats) -> QPBatch:
         total, positive = segments.total(weights), segments.total(weights * (y > 0))
-        # The estimator has checked ν on all the data. A fold may allow a little less.
+        # The caller has checked ν on all the data. A fold may allow a little less.
         half = np.minimum(self.nu * total / 2, np.minimum(positive, total - positive))
         group = (y < 0).astype(np.int8)
         return QPBatch(
@@ -138,9 +138,8 @@ class NuMargin(Margin):
 
     def scale_and_intercept(self, solution: Solution) -> tuple[Floats, Floats]:
         positive, negative = solution.multipliers.T
-        return 1 / np.where(self._has_margin(solution), (negative - positive) / 2, 1.0), (
-            positive + negative
-        ) / 2
+        rho = np.where(self._has_margin(solution), (negative - positive) / 2, 1.0)
+        return 1 / rho, (positive + negative) / 2
 
     def _has_margin(self, solution: Solution) -> Flags:
         """Whether ``ρ`` is more than rounding. If not, dividing by it would only magnify noise."""
@@ -150,3 +149,7 @@ class NuMargin(Margin):
         empty = (solution.outcome == Outcome.CONVERGED) & ~self._has_margin(solution)
         outcome = np.where(empty, np.int8(Outcome.NEAR_ZERO), solution.outcome)
         return super().machines(qps, replace(solution, outcome=outcome))
+
+
+def margin_for(C: float, squared: bool, intercept: bool) -> Margin:
+    return HardMargin(intercept) if C == np.inf else SoftMargin(C, squared, intercept)

@@ -1,6 +1,4 @@
-"""Probabilities from scores: Platt's sigmoid for each pair of classes, coupled into one distribution.
-
-``P(first class | f) = 1 / (1 + exp(A f + B))``, as in LIBSVM.
+"""Fits Platt's sigmoid ``1 / (1 + exp(A f + B))`` to the held-out scores of each pair of classes.
 
 Holding a row out of a small class moves the boundary against that very row, so maximum likelihood can put the
 threshold anywhere, and even reverse the slope. So the log odds ``a f + b`` have a normal-gamma prior, whose
@@ -11,17 +9,15 @@ mode is the SVM's own boundary. It adds the convex term
 to the loss. Both factors fall with the cube of the class sizes, so ordinary data outweighs them.
 """
 
+from dataclasses import replace
+
 import numpy as np
-from scipy.special import expit
 
-from widemargin._arrays import Flags, Floats, Indices
+from widemargin._arrays import Flags, Floats
 from widemargin.engines.qps import Segments
-from widemargin.problems.reductions import class_pairs
+from widemargin.models.probabilities import CERTAIN, SMALL_CLASS
+from widemargin.problems.reductions import Batch, Reduction
 
-# LIBSVM's limit on a pair's confidence. It keeps the coupling's system regular.
-_LEAST_PROBABILITY = 1e-7
-# The least ratio of a small, unbeaten class's probability to the next: a lead that survives printing.
-_LEAD = 1.01
 _MOST_NEWTON_STEPS = 60
 # Newton's method stops when it expects to gain less log-likelihood than this, for each unit of weight.
 _LEAST_GAIN = 1e-9
@@ -31,15 +27,52 @@ USUAL_SLOPE = 3.0
 _LEAST_SHAPE = 0.7
 # The prior weighs as much as one row when the smaller class has this many (offset), or the larger (slope).
 # In sweeps over class sizes, smaller numbers cost accuracy and larger ones log loss.
-_ROWS_FOR_OFFSET, _ROWS_FOR_SLOPE = 30.0, 7.0
+_ROWS_FOR_OFFSET, _ROWS_FOR_SLOPE = SMALL_CLASS, 7.0
+
+
+def pair_sigmoids(
+    reduction: Reduction, held_out: list[tuple[Batch, Floats]], weights: Floats, class_weights: Floats | None
+) -> tuple[Floats, Floats]:
+    """``A`` and ``B`` for each pair of classes, with the points counted by ``weights``.
+
+    ``class_weights`` are those that moved the boundaries but are not to count in the probabilities.
+    """
+    pairs, k = replace(reduction, pairwise=True), reduction.n_classes
+    if not reduction.pairwise:
+        complete = sum(len(batch.problems) for batch, _ in held_out) == len(reduction.present)
+        held_out = _pair_differences(reduction, pairs, held_out) if complete else []
+    A, B = np.full(k * (k - 1) // 2, CERTAIN), np.zeros(k * (k - 1) // 2)
+    A[pairs.slots] = -USUAL_SLOPE  # for the pairs whose folds max_time left no time for
+    # Weights count as repeats, but weights under 1 must not let Platt's smoothing drown the data.
+    weights = weights / min(1.0, weights[reduction.weights > 0].mean())
+    for batch, scores in held_out:
+        # A boundary that class weights have moved is not where the base rate's odds are even.
+        anchored = class_weights is None or np.equal(*class_weights[pairs.sides[batch.problems].T])
+        slots, segments = pairs.slots[batch.problems], batch.segments
+        A[slots], B[slots] = fit_sigmoids(segments, scores, batch.y, weights[segments.points], anchored)
+    return A, B
+
+
+def _pair_differences(
+    reduction: Reduction, pairs: Reduction, held_out: list[tuple[Batch, Floats]]
+) -> list[tuple[Batch, Floats]]:
+    """From held-out scores for each class to ``f_i − f_j`` on the points of each pair."""
+    table, differences = np.zeros((reduction.n_classes, len(reduction.labels))), []
+    for batch, scores in held_out:
+        table[batch.segments.spread(reduction.sides[batch.problems, 0]), batch.segments.points] = scores
+    for batch in pairs.batches():
+        first, second = (batch.segments.spread(side) for side in pairs.sides[batch.problems].T)
+        points = batch.segments.points
+        differences.append((batch, table[first, points] - table[second, points]))
+    return differences
 
 
 def fit_sigmoids(
     segments: Segments, scores: Floats, y: Floats, weights: Floats, anchored: Flags | bool = True
 ) -> tuple[Floats, Floats]:
-    """``A < 0`` and ``B`` for each QP: the most probable under the prior, with Platt's smoothed targets.
+    """``A < 0`` and ``B`` for each problem: the most probable under the prior, with Platt's smoothed targets.
 
-    A QP that is not ``anchored`` has no prior on its offset.
+    A problem that is not ``anchored`` has no prior on its offset.
     """
     total, positive = segments.total(weights), segments.total(weights * (y > 0))
     negative = total - positive
@@ -92,29 +125,3 @@ def fit_sigmoids(
         loss, p = np.where(better, new_loss, loss), np.where(segments.spread(better), new_p, p)
         length = np.where(better, 1.0, length / 4)
     return -a / unit, -b
-
-
-def couple(scores: Floats, A: Floats, B: Floats, n_classes: int, sizes: Indices | None = None) -> Floats:
-    """A row of class probabilities for each column of pairwise scores.
-
-    With ``r_ij`` the chance of ``i`` against ``j``, it minimises ``Σ (r_ji p_i − r_ij p_j)²`` subject to
-    ``Σ p = 1`` (the second method of Wu, Lin and Weng, 2004), exactly.
-
-    A small class wins its pairs only narrowly, and would be overtaken by a rival that it beat but that beats
-    the rest by more. Given the classes' ``sizes``, a small one that wins all its pairs is raised to the top.
-    """
-    wins = expit(-(A[:, None] * scores + B[:, None])).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY).T
-    if n_classes == 2:
-        return np.hstack([wins, 1 - wins])
-    first, second = class_pairs(n_classes).T
-    r = np.zeros((len(wins), n_classes, n_classes))
-    r[:, first, second], r[:, second, first] = wins, 1 - wins
-    # Adding (Σ p)² changes nothing under the constraint, and makes the matrix positive definite.
-    Q = 1 - r * r.transpose(0, 2, 1)
-    Q[:, np.arange(n_classes), np.arange(n_classes)] += np.square(r).sum(axis=1)
-    p = np.maximum(np.linalg.solve(Q, np.ones((len(wins), n_classes, 1)))[:, :, 0], 1e-300)
-    if sizes is not None and (small := sizes < _ROWS_FOR_OFFSET).any():
-        unbeaten = small & ((r > 0.5).sum(axis=2) == n_classes - 1)
-        rival = np.where(unbeaten, 0.0, p).max(axis=1, keepdims=True)
-        p = np.where(unbeaten, np.maximum(p, _LEAD * rival), p)
-    return np.asarray(p / p.sum(axis=1, keepdims=True))

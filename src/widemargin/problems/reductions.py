@@ -3,37 +3,18 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property, lru_cache
+from functools import cached_property
 
 import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.qps import Blocks, Segments, offsets_of
+from widemargin.models.pairs import class_pairs, pair_index
 
 # A variable takes about 60 bytes, so this bounds a batch at about 250 MB however many classes there are.
 BATCH_VARIABLES = 4_000_000
 # A batch that is cut short is lost, so its small problems must take only a fraction of the time allowed.
 _PROBLEMS_A_SECOND = 512
-# The score of a class that had no weight, where each class has its own.
-NEVER = -1e30
-# Votes for this many points are counted sooner than a loop over the classes starts.
-_FEW_POINTS = 16
-
-
-@lru_cache(maxsize=4)
-def class_pairs(n_classes: int) -> Indices:
-    """Each pair ``(i, j)`` with ``i < j``, in LIBSVM's order."""
-    pairs, first = np.empty((n_classes * (n_classes - 1) // 2, 2), dtype=np.int64), 0
-    for i in range(n_classes - 1):
-        own = pairs[first : first + n_classes - 1 - i]
-        own[:, 0], own[:, 1] = i, np.arange(i + 1, n_classes)
-        first += len(own)
-    pairs.flags.writeable = False
-    return pairs
-
-
-def pair_index(first: Indices, second: Indices, n_classes: int) -> Indices:
-    return np.asarray(first * (2 * n_classes - first - 3) // 2 + second - 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +48,11 @@ class Reduction:
         return np.bincount(self.labels[self._points], minlength=self.n_classes)
 
     @cached_property
+    def totals(self) -> Floats:
+        """The weight of each class."""
+        return np.asarray(np.bincount(self.labels, self.weights, self.n_classes), dtype=np.float64)
+
+    @cached_property
     def present(self) -> Indices:
         return np.flatnonzero(self._counts)
 
@@ -96,9 +82,14 @@ class Reduction:
             return np.arange(len(self.sides))
         return pair_index(self.sides[:, 0], self.sides[:, 1], self.n_classes)
 
+    def largest_nu(self) -> float:
+        """Above this, some pair's ν problem is infeasible."""
+        totals = self.totals[self.present]
+        return float(2 * totals.min() / (totals.min() + totals.max()))
+
     def heavier_sides(self, first: int) -> Floats:
         """For each problem from ``first`` on, 1 if its positive side has at least half the weight, or −1."""
-        totals, sides = np.bincount(self.labels, self.weights, self.n_classes), self.sides[first:]
+        totals, sides = self.totals, self.sides[first:]
         own = totals[sides[:, 0]]
         return np.where(own >= (totals[sides[:, 1]] if self.pairwise else totals.sum() - own), 1.0, -1.0)
 
@@ -122,30 +113,3 @@ class Reduction:
                 )
             yield Batch(np.arange(first, problems.stop), segments, y)
             first = problems.stop
-
-
-def votes(scores: Floats, n_classes: int) -> Indices:
-    """Each class's wins, from a row of scores for each pair. As in LIBSVM, zero goes to the second class."""
-    if (count := scores.shape[1]) <= _FEW_POINTS:
-        pairs = class_pairs(n_classes) * count
-        cells = np.where(scores > 0, pairs[:, :1], pairs[:, 1:]) + np.arange(count)
-        return np.bincount(cells.ravel(), minlength=n_classes * count).reshape(n_classes, count)
-    wins = np.zeros((n_classes, scores.shape[1]), dtype=np.int16 if n_classes < 1 << 15 else np.int64)
-    first = 0
-    for i in range(n_classes - 1):
-        won = scores[first : first + n_classes - 1 - i] > 0
-        wins[i] += won.sum(axis=0, dtype=wins.dtype)
-        wins[i + 1 :] += ~won
-        first += len(won)
-    return wins
-
-
-def votes_and_confidence(scores: Floats, n_classes: int) -> Floats:
-    """scikit-learn's score for a class: its votes, plus its summed scores squeezed into (−⅓, ⅓) for ties."""
-    confidence, first = np.zeros((n_classes, scores.shape[1])), 0
-    for i in range(n_classes - 1):
-        own = scores[first : first + n_classes - 1 - i]
-        confidence[i] += own.sum(axis=0)
-        confidence[i + 1 :] -= own
-        first += len(own)
-    return np.asarray(n_classes - 1 - votes(-scores, n_classes) + confidence / (3 * (np.abs(confidence) + 1)))

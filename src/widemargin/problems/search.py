@@ -11,7 +11,7 @@ from widemargin._arrays import Flags, Floats, Indices, Matrix
 from widemargin.engines.base import Engine
 from widemargin.engines.qps import QPBatch, runs
 from widemargin.problems.duplicates import Duplicates
-from widemargin.problems.folds import Folded
+from widemargin.problems.folds import Folded, carried_over
 from widemargin.problems.margins import SoftMargin
 from widemargin.problems.reductions import Reduction
 from widemargin.solvers.dual.limits import Limits, Outcome
@@ -92,16 +92,16 @@ class Path:
                 yield None
                 continue
             grows = n_bounded > _MOSTLY * segments.count(beta != 0)
-            gradient = solution.gradient() - (0 if qps.diagonal is None else qps.diagonal * beta)
+            after = path._folded.qps(margin)
+            beta, gradient = carried_over(qps, solution, after)
             if going.mean() < _MOST_KEPT:
                 final.append([model.only(~going) for model in models])
                 path = Path(replace(path._folded, batch=path._folded.batch.only(going)), self._tests)
                 kept = np.tile(going, n_folds)
                 at = runs(segments.offsets[:-1][kept], segments.sizes[kept])
                 beta, gradient, bounded, grows = beta[at], gradient[at], bounded[at], grows[kept]
-            qps = path._folded.qps(margin)
-            if qps.diagonal is not None:
-                gradient += qps.diagonal * beta
+                after = path._folded.qps(margin)
+            qps = after
             if grows.any():
                 _grow(qps, beta, gradient, bounded, np.where(grows, margin.C / before.C, 1.0))
             solution = minimise(qps, engine, limits, beta, (beta, gradient))
@@ -114,10 +114,8 @@ class Path:
         batch, models = self._folded.batch, []
         count, size = len(batch.segments), len(batch.y)
         for fold, held_out in enumerate(self._held_out):
-            beta, own = (
-                solution.beta[fold * size : (fold + 1) * size],
-                slice(fold * count, (fold + 1) * count),
-            )
+            beta = solution.beta[fold * size : (fold + 1) * size]
+            own = slice(fold * count, (fold + 1) * count)
             support = np.flatnonzero(beta != 0)
             parts = (
                 beta[support],

@@ -1,4 +1,4 @@
-"""Regression and novelty detection, as quadratic QPs in ``β``, where ``w = Σ β_i φ(x_i)``.
+"""Regression and novelty detection, as quadratic programs in ``β``, where ``w = Σ β_i φ(x_i)``.
 
 Regression has two variables a point, for a target above the tube and one below. They share kernel values.
 """

@@ -265,3 +265,9 @@ def test_the_programs_read_standard_input_and_do_not_import_scikit_learn():
         result = subprocess.run(arguments, input=text("test"), capture_output=True, text=True, check=True)
         assert "sklearn" not in result.stderr
     assert len(text("out").split()) == len(result.stdout.splitlines()) == 40
+
+
+def test_nu_regression_finds_the_constant_where_its_tube_closes(ours):
+    write("flat", np.full(80, 3.0), X[:80])
+    output = ours("svm-train -s 4 -t 0 -c 1e9 -e 1e-6 flat model")
+    assert "epsilon = 0.000000\nobj = 0.000000, rho = -3.000000\nnSV = 0," in output

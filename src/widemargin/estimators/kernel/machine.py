@@ -1,55 +1,35 @@
-"""What all the kernel SVMs share: the path of a fit from input to attributes, and scores from those."""
+"""What all the kernel SVMs share: their arguments, the attributes of a fit, and scores from those."""
 
 import math
-import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
-from functools import cache
+from dataclasses import replace
+from functools import cache, partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Floats, Indices, Matrix, dense
-from widemargin.engines import FEWEST_FOR_FLOAT32, make_engine
-from widemargin.engines.array.values import FunctionValues, count, take
+from widemargin.engines.array.values import count
 from widemargin.engines.base import Engine
-from widemargin.engines.cpu.layouts import native_points
 from widemargin.engines.remote import is_dask
 from widemargin.estimators.fitted_arrays import altered, checked_intercepts, checked_support
-from widemargin.estimators.kernel.placement import (
-    LazyPredictionMixin,
-    blockwise,
-    query_points,
-    training_points,
-)
+from widemargin.estimators.kernel.kernel_checks import DIVERGENCE, seems_positive, values_suffice
+from widemargin.estimators.kernel.placement import blockwise, query_points, training_points
 from widemargin.estimators.kernel.reports import progress_bar, warn_if_unfinished
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS, resolve_kernel
 from widemargin.estimators.prepared import PreparedMixin
 from widemargin.kernels.functions import Kernel, Linear
 from widemargin.models.expansion import KernelExpansion, linear_weights
 from widemargin.problems.certificate import Certificate
-from widemargin.problems.machines import Machines
+from widemargin.problems.fitting.training import Fit, Training, training_engine
 from widemargin.solvers.dual.limits import Limits, Outcome
-
-# A kernel without a formula is tested for Mercer's condition on this many points.
-_MERCER_SAMPLE = 400
-# The estimate of rounding is pessimistic. Under a tenth of the margin, objectives were right to about 1e-3.
-_COARSEST_SCORE = 0.1
-
-
-@dataclass(frozen=True, eq=False)
-class Training:
-    X: Matrix
-    engine: Engine
-    limits: Limits
 
 
 def like_input(matrix: Matrix) -> Matrix:
@@ -58,15 +38,12 @@ def like_input(matrix: Matrix) -> Matrix:
     return sparse.csr_array(matrix) if as_array else sparse.csr_matrix(matrix)
 
 
-def _float64_rows(X: Matrix, rows: Indices, threads: int) -> Matrix:
-    if type(X) is not np.ndarray:
-        return take(X, rows).astype(np.float64, copy=False)
-    out = np.empty((len(rows), X.shape[1]))
-    native_points(X).copy_rows(rows, out, threads)
-    return out
+def only_score(estimator: Any, scores: Floats) -> Floats:
+    """For `KernelMachine._from_scores`, where there is one function."""
+    return np.asarray(scores[0])
 
 
-class KernelMachine(LazyPredictionMixin, PreparedMixin, BaseEstimator):
+class KernelMachine(PreparedMixin, BaseEstimator):
     """A fitted machine predicts from its parameters and public attributes alone."""
 
     _parameter_constraints: ClassVar[dict[str, Any]] = {
@@ -122,9 +99,8 @@ class KernelMachine(LazyPredictionMixin, PreparedMixin, BaseEstimator):
         return Limits(float(self.tol), steps, seconds, bool(self.shrinking))
 
     def _engine(self, X: Matrix, kernel: Any, *, balanced: bool, keep_dots: bool = False) -> Engine:
-        tol = self.tol * (count(X) >= FEWEST_FOR_FLOAT32)
         options = {"cache_size": self.cache_size, "n_jobs": self.n_jobs, "device": self.device}
-        return make_engine(X, kernel, tol=tol, may_shift=balanced, keep_dots=keep_dots, **options)
+        return training_engine(X, kernel, self.tol, balanced=balanced, keep_dots=keep_dots, **options)
 
     @contextmanager
     def _training(
@@ -136,105 +112,47 @@ class KernelMachine(LazyPredictionMixin, PreparedMixin, BaseEstimator):
             closing(self._engine(X, self.kernel_, balanced=balanced)) as engine,
             progress_bar(type(self).__name__, bool(self.verbose)) as report,
         ):
-            if not bounded and not self._seems_positive(engine, np.empty(0, dtype=np.int64)):
-                raise self._divergence()
-            yield Training(X, engine, replace(limits, report=report))
+            if not bounded and not seems_positive(self.kernel_, engine, np.empty(0, dtype=np.int64)):
+                raise ValueError(DIVERGENCE)
+            yield Training(X, self.kernel_, engine, replace(limits, report=report))
 
-    def _divergence(self) -> ValueError:
-        return ValueError(
-            "This kernel is not positive semi-definite, so coefficients without bounds can diverge. "
-            'Use a finite C with loss="hinge", or another kernel.'
-        )
-
-    def _seems_positive(self, engine: Engine, support: Indices) -> bool:
-        """Known for a formula. Otherwise, whether a sample, of support vectors first, fails to refute it."""
-        if isinstance(self.kernel_, Kernel):
-            return self.kernel_._positive
-        spread = (part[:: len(part) // _MERCER_SAMPLE + 1] for part in (support, np.arange(engine.n_points)))
-        K = engine.gram(np.unique(np.concatenate(list(spread))))
-        # The values may have been rounded to float32.
-        slack = 1e-6 * np.abs(K).max() + 1e-300
-        if np.abs(K - K.T).max() > 100 * slack:
-            raise ValueError(
-                "The kernel is not symmetric: k(u, v) differs from k(v, u) on the training data."
-            )
-        K[np.diag_indices_from(K)] += slack * math.sqrt(len(K))
-        return bool(linalg.lapack.dpotrf(K)[1] == 0)
-
-    def _earlier_model(self, X: Matrix) -> bool:
+    def _can_warm_start(self, X: Matrix) -> bool:
         """Whether there is a model to start from. Rows may have been appended since."""
         return bool(
             self.warm_start and self.__sklearn_is_fitted__() and self.support_.max(initial=0) < count(X)
         )
 
-    def _keep_model(
-        self, training: Training, machines: Machines, support: Indices, dual_coef: Floats
-    ) -> None:
-        X, engine = training.X, training.engine
-        engine.forget()
-        positive = self._seems_positive(engine, support)
-        if not all(
-            np.isfinite(part).all() for part in (machines.coefficients, machines.intercepts, machines.norm)
-        ):
-            raise (
-                self._divergence()
-                if not positive
-                else ValueError(
-                    "The dual coefficients or intercepts are not finite. Scale the features, or lower C."
-                )
-            )
-        self.support_ = support.astype(np.int32)
-        if isinstance(self.kernel_, Kernel):
-            vectors = _float64_rows(X, support, engine.threads)
-        else:
-            vectors = np.empty((0, 0)) if isinstance(self.kernel_, str) else take(X, support)
-        if sparse.issparse(vectors) and isinstance(self.kernel_, Kernel):
-            vectors, dual_coef = like_input(vectors), like_input(dual_coef)
-        self.support_vectors_, self.dual_coef_ = vectors, dual_coef
+    def _keep_model(self, training: Training, fit: Fit) -> None:
+        X, machines = training.X, fit.machines
+        positive = seems_positive(self.kernel_, training.engine, fit.support)
+        if not machines.finite:
+            overflow = "The dual coefficients or intercepts are not finite. Scale the features, or lower C."
+            raise ValueError(overflow if positive else DIVERGENCE)
+        self.support_, self.n_support_ = fit.support.astype(np.int32), fit.n_support.astype(np.int32)
+        self.support_vectors_, self.dual_coef_ = fit.vectors, fit.dual_coef
+        if sparse.issparse(fit.vectors) and isinstance(self.kernel_, Kernel):
+            self.support_vectors_, self.dual_coef_ = like_input(fit.vectors), like_input(fit.dual_coef)
         self.intercept_ = machines.intercepts + 0.0
-        if engine.origin is not None:
-            self.intercept_ -= linear_weights(self._coefficients(), self.support_vectors_) @ engine.origin
         self.shape_fit_ = tuple(X.shape) if hasattr(X, "shape") else (len(X),)
+        self.n_iter_, self.history_ = self._iterations(machines.steps), machines.history
         with np.errstate(all="ignore"):
             self.margin_ = 1 / np.sqrt(np.maximum(machines.norm, 0) if positive else machines.norm)
         self.margin_[machines.outcome == Outcome.UNMEASURED] = np.nan
-        dual = (
-            np.minimum(machines.dual, machines.primal) if positive else np.full(len(machines.dual), -np.inf)
-        )
         converged = machines.outcome == Outcome.CONVERGED
         if converged.all() and positive and not isinstance(self.kernel_, Kernel):
-            converged &= self._values_suffice(training, machines)
+            converged &= values_suffice(training, machines)
+        dual = np.where(positive, np.minimum(machines.dual, machines.primal), -np.inf)
         self.certificate_ = Certificate(machines.primal, dual, machines.primal - dual, converged & positive)
         self.fit_status_ = int(not converged.all())
-        self.history_ = machines.history
-        warn_if_unfinished(self, engine, machines)
+        warn_if_unfinished(self, training.engine, machines)
 
-    def _values_suffice(self, training: Training, machines: Machines) -> bool:
-        """Warns if not. The solver takes float32 values as exact, and with a large C fits their rounding."""
-        X, lengths = training.X, training.engine.lengths
-        kind = FunctionValues(X, self.kernel_).given_type() if callable(self.kernel_) else X.dtype
-        if kind not in (np.float16, np.float32) or lengths is None:
-            return True
-        squares = np.bincount(machines.functions, np.square(machines.coefficients * lengths[machines.points]))
-        error = float(np.finfo(kind).eps) / 2 * lengths.max() * math.sqrt(squares.max(initial=0))
-        if error <= max(_COARSEST_SCORE, self.tol):
-            return True
-        message = (
-            f"The kernel's values are {kind}, whose rounding may move a score by {error:.2g} at these "
-            "coefficients. Compute them in float64, scale the features, or lower C."
-        )
-        warnings.warn(message, ConvergenceWarning, stacklevel=6)
-        return False
-
-    def _keep_single_model(self, training: Training, machine: Machines) -> None:
-        """For the estimators with one function and no classes."""
-        self.n_support_ = np.array([len(machine.points)], dtype=np.int32)
-        self.n_iter_: Any = int(machine.steps[0])  # the classifiers have an array
-        self._keep_model(training, machine, machine.points, machine.coefficients[None])
+    def _iterations(self, steps: Indices) -> Any:
+        """``n_iter_``, which in scikit-learn is a number without classes, and an array with them."""
+        return int(steps[0])
 
     def _earlier_coefficients(self, X: Matrix) -> Floats | None:
-        """For the same estimators: a coefficient for each point to start from."""
-        if not self._earlier_model(X):
+        """For the estimators with one function: a coefficient for each point to start from."""
+        if not self._can_warm_start(X):
             return None
         coefficients = np.zeros(count(X))
         coefficients[self.support_] = dense(self.dual_coef_)[0]
@@ -267,22 +185,19 @@ class KernelMachine(LazyPredictionMixin, PreparedMixin, BaseEstimator):
 
         return self._prepared((counts.tobytes(), tol, self.n_jobs, device), build)
 
-    def _from_scores(self, X: Any, convert: Any, width: int = 0) -> Any:
-        """``convert(scores)`` over the rows of ``X``. Scores have a row a function and a column a point."""
+    def _from_scores(self, X: Any, convert: Callable[[Any, Floats], Any], width: int = 0) -> Any:
+        """``convert(self, scores)`` over the rows of ``X``, as in `KernelExpansion.predict`.
+
+        A Dask array gives a Dask array, of which nothing is computed yet.
+        """
         if not self.__sklearn_is_fitted__():
             check_is_fitted(self)
         if is_dask(X):
-            return blockwise(
-                self, X, lambda model, block: model._from_scores(block, convert, width)
-            ).compute()
+            return blockwise(self, X, lambda model, block: model._from_scores(block, convert, width))
         X, device = query_points(self, X)
-        parts = []
-        for scores in self._expansion(device).pieces(X, width):
-            if not math.isfinite(scores.sum()):
-                raise ValueError("Scores overflow float64: X has values far larger than the training data's.")
-            scores += checked_intercepts(self, len(scores))[:, None]
-            parts.append(convert(scores))
-        return np.ascontiguousarray(parts[0]) if len(parts) == 1 else np.concatenate(parts)
+        expansion = self._expansion(device)
+        intercepts = checked_intercepts(self, expansion.n_functions)
+        return expansion.predict(X, intercepts, partial(convert, self), width)
 
     @property
     def coef_(self) -> Matrix:

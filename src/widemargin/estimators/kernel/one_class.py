@@ -7,12 +7,10 @@ import numpy as np
 from sklearn.base import OutlierMixin, _fit_context
 from sklearn.utils._param_validation import Interval
 
-from widemargin._arrays import Floats, Indices
 from widemargin.engines.array.values import count
 from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
-from widemargin.estimators.kernel.machine import KernelMachine
-from widemargin.problems import tubes
-from widemargin.solvers.dual.working_set import minimise
+from widemargin.estimators.kernel.machine import KernelMachine, only_score
+from widemargin.problems.fitting.single import fit_one_class
 
 
 class OneClassSVM(OutlierMixin, KernelMachine):
@@ -69,22 +67,19 @@ class OneClassSVM(OutlierMixin, KernelMachine):
         """Fit the boundary. ``y`` is ignored. A weight of 2 counts a row twice, and 0 leaves it out."""
         limits, X = self._limits(), self._training_points(X)
         weights, earlier = checked_weights(sample_weight, count(X)), self._earlier_coefficients(X)
-        qps = tubes.one_class(weights, self.nu)
-        start = None if earlier is None else earlier[qps.segments.points]
         with self._training(X, weights, limits, balanced=False) as training:
-            solution = minimise(qps, training.engine, training.limits, start)
-            self._keep_single_model(training, tubes.one_class_machine(qps, solution, limits.tol))
+            self._keep_model(training, fit_one_class(training, weights, self.nu, earlier))
         self.offset_ = -self.intercept_
         return self
 
-    def decision_function(self, X: Any) -> Floats:
+    def decision_function(self, X: Any) -> Any:
         """Positive inside the boundary, negative outside."""
-        return np.asarray(self._from_scores(X, np.ravel))
+        return self._from_scores(X, only_score)
 
-    def score_samples(self, X: Any) -> Floats:
+    def score_samples(self, X: Any) -> Any:
         """``w·φ(x)``: larger for more typical points."""
-        return np.asarray(self.decision_function(X) + self.offset_)
+        return self.decision_function(X) + self.offset_
 
-    def predict(self, X: Any) -> Indices:
+    def predict(self, X: Any) -> Any:
         """1 inside the boundary, and -1 outside."""
-        return np.asarray(self._from_scores(X, lambda scores: np.where(scores[0] > 0, 1, -1)))
+        return self._from_scores(X, lambda _, scores: np.where(scores[0] > 0, 1, -1))

@@ -3,14 +3,12 @@
 import warnings
 from collections.abc import Callable
 from copy import copy
-from functools import wraps
-from inspect import isfunction
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import validate_data
 
 from widemargin._arrays import Matrix
 from widemargin.engines.array.values import take
@@ -20,15 +18,6 @@ from widemargin.engines.dask.cluster import ShardedPoints, current_client
 from widemargin.engines.remote import is_cupy, is_dask, on_host
 from widemargin.estimators.inputs import checked_points
 from widemargin.estimators.kernel_arguments import checked_kernel_input, is_function
-
-_LAZY_METHODS = (
-    "predict",
-    "predict_proba",
-    "predict_log_proba",
-    "decision_function",
-    "score_samples",
-    "distance",
-)
 
 
 def _has_formula(kernel: Any) -> bool:
@@ -43,10 +32,8 @@ def training_points(estimator: Any, X: Any) -> Matrix:
     if cuda and estimator.distributed:
         raise ValueError('device="cuda" and distributed=True cannot be combined. Choose one.')
     if not _has_formula(kernel):
-        asked, given = (
-            'device="cuda"' if cuda else "distributed=True",
-            "a function" if callable(kernel) else "precomputed",
-        )
+        asked = 'device="cuda"' if cuda else "distributed=True"
+        given = "a function" if callable(kernel) else "precomputed"
         raise ValueError(
             f"{asked} computes kernel values itself, so the kernel cannot be {given}. Use a kernel's "
             "name, or an object from widemargin.kernels."
@@ -71,7 +58,7 @@ def query_points(estimator: Any, X: Any) -> tuple[Matrix, str]:
         try:
             current_device()
         except NoDeviceError as error:
-            warnings.warn(f"Predicting on the CPU. {error}", UserWarning, stacklevel=5)
+            warnings.warn(f"Predicting on the CPU. {error}", UserWarning, stacklevel=4)
         else:
             return _device_points(estimator, X, reset=False), "cuda"
     return checked_kernel_input(estimator, on_host(X), estimator.kernel_, reset=False), "cpu"
@@ -118,7 +105,6 @@ def blockwise(estimator: Any, X: Any, function: Callable[[Any, Any], Any]) -> An
     """A Dask array of ``function(model, block)`` over the rows of ``X``. Nothing of ``X`` is computed yet."""
     from dask.delayed import delayed
 
-    check_is_fitted(estimator)
     X, model = _row_blocks(estimator, X, reset=False), copy(estimator)
     vars(model).pop("feature_names_in_", None)
     # One row on the CPU gives the result's type and width.
@@ -134,26 +120,3 @@ def blockwise(estimator: Any, X: Any, function: Callable[[Any, Any], Any]) -> An
 
 def _on_block(block: Any, model: Any, function: Callable[[Any, Any], Any], *empty: Any) -> Any:
     return function(model, block) if block.shape[0] else np.empty(*empty)
-
-
-def _lazy_on_dask(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
-    @wraps(method)
-    def lazy(self: Any, X: Any, *args: Any, **kwargs: Any) -> Any:
-        if is_dask(X):
-            return blockwise(self, X, lambda model, block: getattr(model, name)(block, *args, **kwargs))
-        return method(self, X, *args, **kwargs)
-
-    return lazy
-
-
-class LazyPredictionMixin:
-    """Makes the prediction methods of every subclass return a Dask array for a Dask array."""
-
-    def __init_subclass__(cls, **options: Any) -> None:
-        super().__init_subclass__(**options)
-        for name in _LAZY_METHODS:
-            method = vars(cls).get(name)
-            if method is not None and hasattr(method, "fn"):  # under `available_if`
-                method.fn = _lazy_on_dask(name, method.fn)
-            elif isfunction(method):
-                setattr(cls, name, _lazy_on_dask(name, method))

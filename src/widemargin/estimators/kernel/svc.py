@@ -4,16 +4,13 @@ import math
 from numbers import Real
 from typing import Any, ClassVar
 
-import numpy as np
 from sklearn.utils._param_validation import Interval, StrOptions
 
 from widemargin._arrays import Floats, Indices
 from widemargin.estimators.kernel.classifier import KernelClassifier
-from widemargin.problems.classification import Classification
-from widemargin.problems.crammer_singer import solve_crammer_singer
-from widemargin.problems.machines import Machines
-from widemargin.problems.margins import HardMargin, Margin, NuMargin, SoftMargin
-from widemargin.problems.reductions import Batch, Reduction
+from widemargin.problems.crammer_singer import CrammerSinger
+from widemargin.problems.margins import Margin, NuMargin, margin_for
+from widemargin.problems.reductions import Reduction
 
 
 class SVC(KernelClassifier):
@@ -55,7 +52,7 @@ class SVC(KernelClassifier):
     loss : {"hinge", "squared_hinge"}, default="hinge"
     fit_intercept : bool, default=True
     multi_class : {"ovo", "ovr", "crammer_singer"}, default="ovo"
-        One against one, one against all, or one joint problem.
+        One against one, one against all, or Crammer and Singer's single problem.
     n_jobs : int, optional
         Threads: by default all usable cores, or ``OMP_NUM_THREADS``. It does not change the model.
     max_time : float, optional
@@ -141,11 +138,6 @@ class SVC(KernelClassifier):
     def _traits(self) -> dict[str, bool]:
         return {"balanced": bool(self.fit_intercept), "bounded": self.C < math.inf and self.loss == "hinge"}
 
-    def _margin(self, C: float) -> Margin:
-        if C == math.inf:
-            return HardMargin(bool(self.fit_intercept))
-        return SoftMargin(float(C), self.loss == "squared_hinge", bool(self.fit_intercept))
-
     def _check_feasible(self, reduction: Reduction) -> None:
         super()._check_feasible(reduction)
         if self.multi_class != "ovo" and self.decision_function_shape == "ovo" and reduction.n_classes > 2:
@@ -154,12 +146,9 @@ class SVC(KernelClassifier):
                 f'multi_class="{self.multi_class}" has no pairs.'
             )
 
-    def _solve(self, task: Classification) -> tuple[Machines, list[tuple[Batch, Floats]]]:
-        if self.multi_class == "crammer_singer":
-            return solve_crammer_singer(
-                task, float(self.C), self.loss == "squared_hinge", bool(self.fit_intercept)
-            )
-        return task.solve(self._margin(self.C))
+    def _formulation(self) -> Margin | CrammerSinger:
+        kind = CrammerSinger if self.multi_class == "crammer_singer" else margin_for
+        return kind(float(self.C), self.loss == "squared_hinge", bool(self.fit_intercept))
 
 
 class NuSVC(KernelClassifier):
@@ -220,9 +209,8 @@ class NuSVC(KernelClassifier):
             raise ValueError(
                 "specified nu is infeasible: all samples with positive weights belong to the same class."
             )
-        totals = np.bincount(reduction.labels, reduction.weights)[reduction.present]
-        most = 2 * totals.min() / (totals.min() + totals.max())
-        if self.nu > most * (1 + 1e-12):
+        if self.nu > (most := reduction.largest_nu()) * (1 + 1e-12):
+            totals = reduction.totals[reduction.present]
             small, large = self.classes_[reduction.present[[totals.argmin(), totals.argmax()]]].tolist()
             raise ValueError(
                 f"specified nu is infeasible: nu={self.nu:g}, but the feasible range is "
@@ -230,5 +218,5 @@ class NuSVC(KernelClassifier):
                 f"{large!r} has {totals.max():g}."
             )
 
-    def _solve(self, task: Classification) -> tuple[Machines, list[tuple[Batch, Floats]]]:
-        return task.solve(NuMargin(float(self.nu)))
+    def _formulation(self) -> Margin:
+        return NuMargin(float(self.nu))

@@ -1,63 +1,23 @@
 """Support vector regression."""
 
 import math
-from dataclasses import replace
 from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from numpy.typing import NDArray
 from sklearn.base import RegressorMixin, _fit_context
 from sklearn.utils._param_validation import Interval
 
 from widemargin._arrays import Floats
 from widemargin.engines.array.values import count
-from widemargin.engines.qps import QPBatch
 from widemargin.estimators.inputs import checked_targets, checked_weights, keeps_model_on_failure
-from widemargin.estimators.kernel.machine import KernelMachine, Training
-from widemargin.problems import tubes
-from widemargin.problems.machines import Machines
-from widemargin.solvers.dual.limits import Outcome
-from widemargin.solvers.dual.working_set import Solution, minimise
-
-# Coefficients that keep less than this share of the ν problem's mass have lost too many digits.
-_CANCELLED = 1e-4
-
-
-def _minimise(training: Training, qps: QPBatch, earlier: Floats | None) -> Solution:
-    if earlier is None and qps.totals is not None:
-        known = tubes.cancelling_start(qps)
-        return minimise(qps, training.engine, training.limits, known[0], known)
-    start = None if earlier is None else tubes.regression_start(qps, earlier)
-    return minimise(qps, training.engine, training.limits, start)
-
-
-def _least_kept(outcome: NDArray[np.int8]) -> float:
-    """The share of the variables' mass that their differences must keep, for an outcome to stand."""
-    return {Outcome.STALLED: 1 - 1e-6, Outcome.CONVERGED: _CANCELLED}.get(int(outcome[0]), 0.0)
-
-
-def _without_cancelling(training: Training, qps: QPBatch, solution: Solution) -> Solution:
-    """Without a tube, a point's two variables can grow and cancel, at the cost of the certificate's digits.
-
-    Where that may have mattered, their difference is measured afresh.
-    """
-    above, below = np.split(solution.beta, 2)
-    if (
-        np.abs(above + below).sum() >= _least_kept(solution.outcome) * (above - below).sum()
-        or training.limits.late()
-    ):
-        return solution
-    start = np.tile(above + below, 2).clip(qps.lower, qps.upper)
-    net = minimise(qps, training.engine, replace(training.limits, steps=0), start)
-    outcome = np.where(net.outcome == Outcome.OUT_OF_STEPS, np.int8(Outcome.STALLED), net.outcome)
-    return replace(net, outcome=outcome, steps=solution.steps, history=solution.history)
+from widemargin.estimators.kernel.machine import KernelMachine, only_score
+from widemargin.problems.fitting.single import fit_epsilon_regression, fit_nu_regression
+from widemargin.problems.fitting.training import Fit, Training
 
 
 class _KernelRegressor(RegressorMixin, KernelMachine):
-    def _solve(
-        self, training: Training, targets: Floats, weights: Floats, earlier: Floats | None
-    ) -> Machines:
+    def _solve(self, training: Training, y: Floats, weights: Floats, earlier: Floats | None) -> Fit:
         raise NotImplementedError
 
     @keeps_model_on_failure
@@ -71,16 +31,13 @@ class _KernelRegressor(RegressorMixin, KernelMachine):
                 "y has values that are missing, or too large for float64 to square. Scale the targets."
             )
         weights, earlier = checked_weights(sample_weight, len(targets)), self._earlier_coefficients(X)
-        # The intercept takes the targets' offset, which would otherwise cost the gradient its digits.
-        offset = np.median(targets[weights > 0])
         with self._training(X, weights, limits, balanced=True, bounded=math.inf > self.C) as training:
-            machine = self._solve(training, targets - offset, weights, earlier)
-            self._keep_single_model(training, replace(machine, intercepts=machine.intercepts + offset))
+            self._keep_model(training, self._solve(training, targets, weights, earlier))
         return self
 
-    def predict(self, X: Any) -> Floats:
+    def predict(self, X: Any) -> Any:
         """``f(x)`` for each row."""
-        return np.asarray(self._from_scores(X, np.ravel))
+        return self._from_scores(X, only_score)
 
 
 class SVR(_KernelRegressor):
@@ -130,12 +87,8 @@ class SVR(_KernelRegressor):
     ) -> None:
         self._keep(locals())
 
-    def _solve(
-        self, training: Training, targets: Floats, weights: Floats, earlier: Floats | None
-    ) -> Machines:
-        qps = tubes.epsilon_regression(targets, weights, self.C, self.epsilon)
-        solution = _minimise(training, qps, earlier)
-        return tubes.regression_machine(qps, _without_cancelling(training, qps, solution))
+    def _solve(self, training: Training, y: Floats, weights: Floats, earlier: Floats | None) -> Fit:
+        return fit_epsilon_regression(training, y, weights, self.C, self.epsilon, earlier)
 
 
 class NuSVR(_KernelRegressor):
@@ -184,37 +137,5 @@ class NuSVR(_KernelRegressor):
     ) -> None:
         self._keep(locals())
 
-    def _solve(
-        self, training: Training, targets: Floats, weights: Floats, earlier: Floats | None
-    ) -> Machines:
-        def attempt(qps: QPBatch, start: Floats | None) -> Machines:
-            solution = _minimise(training, qps, start)
-            if qps.sums == 1:
-                solution = _without_cancelling(training, qps, solution)
-            return tubes.regression_machine(
-                qps, tubes.with_best_tube(qps, solution, self.C, self.nu, weights)
-            )
-
-        def without_tube() -> Machines | None:
-            """Where the tube closes, both variables of a point take up the spare mass, and their difference
-            loses its digits. The problem with ε = 0 has the same optimum without that mass."""
-            closed = attempt(tubes.epsilon_regression(targets, weights, self.C, 0.0), None)
-            return closed if np.abs(closed.coefficients).sum() <= mass else None
-
-        mass = self.C * self.nu * weights.sum()
-        constant = np.ptp(targets[weights > 0]) <= self.tol * min(1, self.C * self.nu)
-        if constant and (closed := without_tube()):
-            return closed
-        machine = attempt(tubes.nu_regression(targets, weights, self.C, self.nu), earlier)
-        kept = np.abs(machine.coefficients).sum() / mass
-        if (
-            kept >= _least_kept(machine.outcome)
-            or constant
-            or training.limits.late()
-            or not (closed := without_tube())
-        ):
-            return machine
-        better = closed.outcome[0] == Outcome.CONVERGED or closed.primal[0] <= machine.primal[0]
-        # A certificate that rests on lost digits is not to be trusted, however good it looks.
-        trusted = kept >= _CANCELLED or training.limits.late()
-        return replace(closed, steps=closed.steps + machine.steps) if better or not trusted else machine
+    def _solve(self, training: Training, y: Floats, weights: Floats, earlier: Floats | None) -> Fit:
+        return fit_nu_regression(training, y, weights, self.C, self.nu, earlier)

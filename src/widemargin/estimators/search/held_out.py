@@ -8,7 +8,8 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Engine
-from widemargin.problems.reductions import NEVER, Reduction, votes, votes_and_confidence
+from widemargin.models.votes import NEVER, votes, votes_and_confidence
+from widemargin.problems.reductions import Reduction
 from widemargin.problems.search import FoldModel
 
 

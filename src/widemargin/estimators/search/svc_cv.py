@@ -20,7 +20,9 @@ from sklearn.utils._param_validation import Interval, StrOptions
 
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines.array.values import count, take
+from widemargin.estimators.classifier import weigh_classes
 from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
+from widemargin.estimators.kernel.kernel_checks import DIVERGENCE
 from widemargin.estimators.kernel.reports import progress_bar
 from widemargin.estimators.kernel.svc import SVC
 from widemargin.estimators.kernel_arguments import named_kernel, resolve_kernel
@@ -49,7 +51,7 @@ class SVCCV(SVC):
 
     The scores are those of `~sklearn.model_selection.GridSearchCV` over `SVC`. It is quicker because folds
     and values of ``C`` share kernel values, values of ``gamma`` share dot products, and each fit starts from
-    the last. The joint problem, a hard margin, and scorers that are functions or need probabilities are
+    the last. Crammer–Singer, a hard margin, and scorers that are functions or need probabilities are
     fitted fold by fold instead.
 
     It takes `SVC`'s parameters, but for ``C`` and ``gamma``, and has its attributes and methods. ``max_time``
@@ -219,7 +221,7 @@ class SVCCV(SVC):
                 raise ValueError(
                     "A fold's training rows are all of one class. Use fewer folds, or stratify them."
                 )
-            row *= self._class_weights(labels, row)[labels]
+            row *= weigh_classes(self.class_weight, self.classes_, labels, row)[labels]
         seen = [np.bincount(labels, row, reduction.n_classes) > 0 for row in fold_weights]
         variables = fold_weights.size * (reduction.n_classes - reduction.pairwise)
         require_memory(
@@ -227,7 +229,7 @@ class SVCCV(SVC):
         )
         margins = [SoftMargin(C, self.loss == "squared_hinge", bool(self.fit_intercept)) for C in Cs]
         if self.loss != "hinge" and not getattr(kernels[0], "_positive", True):
-            raise self._divergence()
+            raise ValueError(DIVERGENCE)
 
         unfinished, order = 0, _from_the_middle(len(kernels))
         engine = self._engine(

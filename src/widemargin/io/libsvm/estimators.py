@@ -14,12 +14,15 @@ from scipy import sparse
 from sklearn.utils import check_array
 
 from widemargin._arrays import Floats, Indices, Matrix, dense
+from widemargin.engines.remote import is_dask
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel import one_class, svc, svr
 from widemargin.estimators.kernel.classifier import KernelClassifier
 from widemargin.estimators.kernel.machine import KernelMachine, like_input
-from widemargin.io.libsvm import prediction
-from widemargin.io.libsvm.model import LibsvmModel, pair_number
+from widemargin.io.libsvm.model import LibsvmModel
+from widemargin.models.pairs import reordered_pairs
+from widemargin.models.probabilities import couple_as_libsvm
+from widemargin.models.votes import votes
 
 
 class _Loaded(KernelMachine):
@@ -44,7 +47,7 @@ class _Loaded(KernelMachine):
             return 1 / np.sqrt(norms)
 
     def _from_scores(self, X: Any, convert: Any, width: int = 0) -> Any:
-        if not hasattr(self, "first_index_"):
+        if not hasattr(self, "first_index_") or is_dask(X):
             return super()._from_scores(X, convert, width)
         X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_min_features=0)
         machine, known = self, self.n_features_in_
@@ -68,28 +71,23 @@ def _widened(X: Matrix, width: int) -> Matrix:
 class _LoadedClassifier(_Loaded, KernelClassifier):
     label_order_: Indices
 
-    def _file_order(self) -> tuple[Indices, Indices, Floats]:
-        """The positions of the file's classes and pairs, and −1 for a pair that it has the other way."""
+    def _in_file_order(self, scores: Floats) -> tuple[Floats, Indices, Indices, Floats]:
+        """The scores as the file has them, the positions of its classes, and its `reordered_pairs`."""
         order = np.searchsorted(self.classes_, self.label_order_)
-        first, second = (order[side] for side in np.triu_indices(len(order), 1))
-        return order, pair_number(first, second, len(order)), np.where(first < second, 1.0, -1.0)
-
-    def _pair_scores(self, scores: Floats) -> Floats:
-        _, pairs, signs = self._file_order()
-        return np.asarray(scores[pairs].T * (-signs if len(self.classes_) == 2 else signs))
+        pairs, signs = reordered_pairs(order)
+        return scores[pairs] * (-signs if len(order) == 2 else signs)[:, None], order, pairs, signs
 
     def _winners(self, scores: Floats) -> Indices:
         if not hasattr(self, "label_order_") or self.break_ties or (self.probability and len(self.probA_)):
             return super()._winners(scores)
-        order, _, _ = self._file_order()
-        return order[prediction.most_voted(self._pair_scores(scores), len(order))]
+        scores, order, _, _ = self._in_file_order(scores)
+        return np.asarray(order[votes(scores, len(order)).argmax(axis=0)])
 
     def _probabilities(self, scores: Floats) -> Floats:
         if not hasattr(self, "label_order_"):
             return super()._probabilities(scores)
-        order, pairs, signs = self._file_order()
-        A, B = self.probA_[pairs], signs * self.probB_[pairs]
-        probabilities = prediction.class_probabilities(self._pair_scores(scores), A, B, len(order))
+        scores, order, pairs, signs = self._in_file_order(scores)
+        probabilities = couple_as_libsvm(scores, self.probA_[pairs], signs * self.probB_[pairs], len(order))
         return probabilities[:, np.argsort(order)]
 
 

@@ -1,6 +1,6 @@
 """One fit of ``svm-train``, with LIBSVM's order of classes and its summary of each problem.
 
-It states the estimators' problems without them, since importing scikit-learn takes longer than most fits.
+It takes the estimators' path without them, since importing scikit-learn takes longer than most fits.
 """
 
 import warnings
@@ -12,19 +12,16 @@ import numpy as np
 from scipy import sparse
 
 from widemargin._arrays import Flags, Floats, Indices, Matrix
-from widemargin.engines import FEWEST_FOR_FLOAT32, make_engine
-from widemargin.engines.base import Engine
 from widemargin.io.libsvm.folds import label_order
 from widemargin.io.libsvm.model import LibsvmModel
-from widemargin.models.expansion import linear_weights
-from widemargin.problems import tubes
-from widemargin.problems.classification import N_FOLDS, Classification
-from widemargin.problems.folds import stratified_folds
+from widemargin.models.pairs import class_pairs
+from widemargin.problems.fitting.classes import Calibration, fit_classes
+from widemargin.problems.fitting.single import fit_epsilon_regression, fit_nu_regression, fit_one_class
+from widemargin.problems.fitting.training import Fit, Training, training_engine
 from widemargin.problems.machines import Machines
 from widemargin.problems.margins import NuMargin, SoftMargin
-from widemargin.problems.reductions import Reduction, class_pairs
+from widemargin.problems.reductions import Reduction
 from widemargin.solvers.dual.limits import Limits, Outcome
-from widemargin.solvers.dual.working_set import minimise
 
 
 @dataclass(frozen=True)
@@ -51,9 +48,6 @@ class Settings:
     def is_classifier(self) -> bool:
         return self.svm_type.endswith("svc")
 
-    def limits(self) -> Limits:
-        return Limits(self.tol, shrinking=self.shrinking, report=self.report)
-
 
 def fit(settings: Settings, X: Matrix, y: Floats) -> LibsvmModel:
     """A column of ``X`` is a feature's index. Of the probabilities, only a classifier's are fitted here."""
@@ -79,111 +73,73 @@ def fit(settings: Settings, X: Matrix, y: Floats) -> LibsvmModel:
         points, X = X[:, X[:, :1].sum(axis=1).astype(np.int64)].toarray(), X[:, :1]
     else:
         points = X = X if X.shape[1] else sparse.csr_array((len(y), 1))
-    engine = make_engine(
-        points,
-        "precomputed" if precomputed else model.kernel,
-        cache_size=settings.cache_size,
-        tol=settings.tol * (len(y) >= FEWEST_FOR_FLOAT32),
-        may_shift=settings.svm_type != "one_class",
-    )
+    kernel = "precomputed" if precomputed else model.kernel
+    balanced = settings.svm_type != "one_class"
+    limits = Limits(settings.tol, shrinking=settings.shrinking, report=settings.report)
+    engine = training_engine(points, kernel, settings.tol, balanced=balanced, cache_size=settings.cache_size)
     with closing(engine):
-        return (_fit_pairs if settings.is_classifier else _fit_single)(settings, model, engine, X, y)
-
-
-def _fit_pairs(settings: Settings, model: LibsvmModel, engine: Engine, X: Matrix, y: Floats) -> LibsvmModel:
-    k, by_label = len(model.labels), np.argsort(model.labels)
-    codes = by_label[np.searchsorted(model.labels, y, sorter=by_label)]
-    counts, pairs, by_nu = np.bincount(codes), class_pairs(k), settings.svm_type == "nu_svc"
-    if by_nu and settings.nu > (most := 2 * counts.min() / (counts.min() + counts.max())) * (1 + 1e-12):
-        raise ValueError(f"specified nu is infeasible: with these sizes of classes, it is at most {most:g}.")
-    weights = np.array([1.0 if by_nu else settings.weights.get(label, 1.0) for label in model.labels])
-    reduction, folds = Reduction(codes, weights[codes], k, pairwise=True), None
-    if settings.probability:
-        folds = stratified_folds(codes, reduction.weights, N_FOLDS, np.random.RandomState(0))
-    task = Classification(reduction, model.labels, engine, settings.limits(), folds=folds)
-    machines, held_out = task.solve(NuMargin(settings.nu) if by_nu else SoftMargin(settings.C))
-    rho = _checked_rho(settings, machines, engine, X)
-
-    support = np.unique(machines.points)
-    support = support[np.argsort(codes[support], kind="stable")]
-    columns = np.empty(len(y), np.int64)
-    columns[support] = np.arange(len(support))
-    first, second = pairs[machines.functions].T
-    rows = np.where(codes[machines.points] == first, second - 1, first)
-    coefficients = np.zeros((k - 1, len(support)))
-    coefficients[rows, columns[machines.points]] = machines.coefficients
-    even = weights[pairs[:, 0]] == weights[pairs[:, 1]]
-    if settings.say:
-        costs = settings.C * reduction.weights
-        lines = _summaries(settings, machines, rho, costs, counts[pairs].sum(axis=1), even)
-        settings.say("\n".join([*lines, f"Total nSV = {len(support)}"]))
-    counts = np.bincount(codes[support], minlength=k)
-    model = replace(model, vectors=X[support], coefficients=coefficients, rho=rho, counts=counts)
-    if not held_out:
-        return model
-
-    from widemargin.problems.platt import fit_sigmoids
-
-    # As in LIBSVM, -w moves the boundary but not the base rate, so the two then differ.
-    fits = [
-        fit_sigmoids(batch.segments, scores, batch.y, np.ones(len(scores)), even[batch.problems])
-        for batch, scores in held_out
-    ]
-    slopes, offsets = np.hstack(fits)
-    return replace(model, prob_a=slopes, prob_b=offsets)
-
-
-def _fit_single(settings: Settings, model: LibsvmModel, engine: Engine, X: Matrix, y: Floats) -> LibsvmModel:
-    ones, width = np.ones(len(y)), 0.0
-    if settings.svm_type == "one_class":
-        programs, costs = tubes.one_class(ones, settings.nu), ones
-        solution = minimise(programs, engine, settings.limits())
-        machine = Machines.of(programs.segments, solution, solution.multipliers[:, 0])
-    else:
-        # The intercept takes the targets' offset, which would otherwise cost the gradient its digits.
-        offset, costs = np.median(y), settings.C * ones
-        if settings.svm_type == "nu_svr":
-            programs = tubes.nu_regression(y - offset, ones, settings.C, settings.nu)
+        training = Training(points, kernel, engine, limits)
+        if settings.is_classifier:
+            fitted = _fit_pairs(settings, training, model.labels, y)
+            slopes, offsets = fitted.sigmoids
+            model = replace(model, counts=fitted.n_support, prob_a=slopes, prob_b=offsets)
         else:
-            programs = tubes.epsilon_regression(y - offset, ones, settings.C, settings.epsilon)
-        solution = minimise(programs, engine, settings.limits())
-        machine = tubes.regression_machine(programs, solution)
-        machine = replace(machine, intercepts=machine.intercepts + offset)
-        width = (solution.multipliers[0, 0] - solution.multipliers[0, 1]) / 2
-    rho = _checked_rho(settings, machine, engine, X)
+            fitted = _fit_single(settings, training, y)
+    rho = 0.0 - fitted.machines.intercepts
+    return replace(model, vectors=X[fitted.support], coefficients=fitted.dual_coef, rho=rho)
+
+
+def _fit_pairs(settings: Settings, training: Training, labels: Indices, y: Floats) -> Fit:
+    by_label, by_nu = np.argsort(labels), settings.svm_type == "nu_svc"
+    codes = by_label[np.searchsorted(labels, y, sorter=by_label)]
+    weights = np.array([1.0 if by_nu else settings.weights.get(label, 1.0) for label in labels])
+    reduction = Reduction(codes, weights[codes], len(labels), pairwise=True)
+    if by_nu and settings.nu > (most := reduction.largest_nu()) * (1 + 1e-12):
+        raise ValueError(f"specified nu is infeasible: with these sizes of classes, it is at most {most:g}.")
+    # As in LIBSVM, -w moves the boundary but not the base rate.
+    calibration = (
+        Calibration(np.random.RandomState(0), np.ones(len(y)), weights) if settings.probability else None
+    )
+    margin = NuMargin(settings.nu) if by_nu else SoftMargin(settings.C)
+    fitted = fit_classes(training, reduction, labels, margin, calibration)
+    _check_outcome(settings, fitted.machines)
     if settings.say:
-        lines = _summaries(settings, machine, rho, costs, np.array([len(y)]), np.array([True]), width)
-        settings.say("\n".join(lines))
-    return replace(model, vectors=X[machine.points], coefficients=machine.coefficients[None], rho=rho)
+        pairs = class_pairs(len(labels))
+        sizes, even = np.bincount(codes)[pairs].sum(axis=1), np.equal(*weights[pairs.T])
+        lines = _summaries(settings, fitted, settings.C * reduction.weights, sizes, even)
+        settings.say("\n".join([*lines, f"Total nSV = {len(fitted.support)}"]))
+    return fitted
 
 
-def _checked_rho(settings: Settings, machines: Machines, engine: Engine, X: Matrix) -> Floats:
-    """The intercepts, negated and at the data's own origin, once the solver's outcome has been looked at."""
+def _fit_single(settings: Settings, training: Training, y: Floats) -> Fit:
+    ones = np.ones(len(y))
+    if settings.svm_type == "one_class":
+        fitted = fit_one_class(training, ones, settings.nu)
+    elif settings.svm_type == "nu_svr":
+        fitted = fit_nu_regression(training, y, ones, settings.C, settings.nu)
+    else:
+        fitted = fit_epsilon_regression(training, y, ones, settings.C, settings.epsilon)
+    _check_outcome(settings, fitted.machines)
+    if settings.say:
+        costs = ones if settings.svm_type == "one_class" else settings.C * ones
+        settings.say("\n".join(_summaries(settings, fitted, costs, np.array([len(y)]), np.array([True]))))
+    return fitted
+
+
+def _check_outcome(settings: Settings, machines: Machines) -> None:
     easier = "raise -n" if settings.svm_type == "nu_svc" else "lower -c"
     cure = f"Scale the features with svm-scale, or {easier}"
-    if not (np.isfinite(machines.coefficients).all() and np.isfinite(machines.intercepts).all()):
+    if not machines.finite:
         raise ValueError(f"The model's coefficients are not finite. {cure}.")
     if (machines.outcome != Outcome.CONVERGED).any():
         warnings.warn(
             f"The solver could not reach -e {settings.tol:g} in 64-bit numbers. {cure}.", stacklevel=2
         )
-    if engine.origin is None:
-        return 0.0 - machines.intercepts
-    shape = len(machines.intercepts), X.shape[0]
-    beta = sparse.csr_array((machines.coefficients, (machines.functions, machines.points)), shape=shape)
-    return np.asarray(linear_weights(beta, X) @ engine.origin - machines.intercepts)
 
 
-def _summaries(
-    settings: Settings,
-    machines: Machines,
-    rho: Floats,
-    costs: Floats,
-    sizes: Indices,
-    even: Flags,
-    width: float = 0.0,
-) -> Iterator[str]:
+def _summaries(settings: Settings, fitted: Fit, costs: Floats, sizes: Indices, even: Flags) -> Iterator[str]:
     """``costs`` bound the rows' coefficients, and ``even`` says whether a problem's are all the same."""
+    machines, rho = fitted.machines, 0.0 - fitted.machines.intercepts
     starts = np.searchsorted(machines.functions, np.arange(len(rho) + 1))
     for problem, size in enumerate(sizes):
         own = slice(*starts[problem : problem + 2])
@@ -196,6 +152,6 @@ def _summaries(
             bounds, objective = alpha.sum() / (settings.nu * size), machines.norm[problem] / 2
             yield f"C = {bounds:f}"
         elif settings.svm_type == "nu_svr":
-            yield f"epsilon = {width:f}"
+            yield f"epsilon = {fitted.epsilon:f}"
         yield f"obj = {objective:f}, rho = {rho[problem]:f}"
         yield f"nSV = {len(alpha)}, nBSV = {np.count_nonzero(alpha >= bounds * (1 - 1e-9))}"

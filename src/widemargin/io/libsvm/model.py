@@ -1,8 +1,7 @@
 """LIBSVM's model file, as plain values in its own order and signs.
 
 For the pair of classes ``i < j`` the score is ``Σ coefficient · k(vector, x) − rho``, and a positive one is
-a vote for ``i``. The vectors are grouped by class. One of class ``i`` keeps its coefficient against class
-``j`` in row ``j`` if ``j < i``, and in row ``j − 1`` otherwise.
+a vote for ``i``. The coefficients are the table that `widemargin.models.pairs` describes.
 """
 
 import codecs
@@ -18,6 +17,7 @@ from widemargin import kernels
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.io.libsvm.text import format_rows, parse_rows
 from widemargin.io.streams import PIECE, PathLike, atomic_write, open_input, read_rest, source_name
+from widemargin.models.pairs import reordered_pairs
 
 # In the order of svm-train's -s and -t.
 SVM_TYPES = ("c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr")
@@ -106,9 +106,7 @@ class LibsvmModel:
             block = self.coefficients[np.ix_(others - (others > own), members[new])]
             blocks.append(np.where(swapped[:, None], 0.0 - block, block))
 
-        first, second = (old[side] for side in np.triu_indices(k, 1))
-        pairs = pair_number(first, second, k)
-        signs = np.where(first < second, 1.0, -1.0)
+        pairs, signs = reordered_pairs(old)
         return replace(
             self,
             vectors=self.vectors[np.concatenate(members)],
@@ -120,12 +118,6 @@ class LibsvmModel:
             prob_a=self.prob_a[pairs] if len(self.prob_a) else self.prob_a,
             prob_b=signs * self.prob_b[pairs] if len(self.prob_b) else self.prob_b,
         )
-
-
-def pair_number(first: Indices, second: Indices, k: int) -> Indices:
-    """Where two of ``k`` classes, given either way round, stand in (0, 1), (0, 2), …, (1, 2), …"""
-    low, high = np.minimum(first, second), np.maximum(first, second)
-    return np.asarray(low * (2 * k - low - 1) // 2 + high - low - 1)
 
 
 def write_model(model: LibsvmModel, path: PathLike) -> None:

@@ -1,0 +1,57 @@
+"""Whether a kernel's values can be trusted: Mercer's condition, and the precision that they came in."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+from scipy import linalg
+from sklearn.exceptions import ConvergenceWarning
+
+from widemargin._arrays import Indices
+from widemargin.engines.array.values import FunctionValues
+from widemargin.engines.base import Engine
+from widemargin.kernels import Kernel
+from widemargin.problems.fitting.training import Training
+from widemargin.problems.machines import Machines
+
+DIVERGENCE = (
+    "This kernel is not positive semi-definite, so coefficients without bounds can diverge. "
+    'Use a finite C with loss="hinge", or another kernel.'
+)
+# A kernel without a formula is tested for Mercer's condition on this many points.
+_MERCER_SAMPLE = 400
+# The estimate of rounding is pessimistic. Under a tenth of the margin, objectives were right to about 1e-3.
+_COARSEST_SCORE = 0.1
+
+
+def seems_positive(kernel: Any, engine: Engine, support: Indices) -> bool:
+    """Known for a formula. Otherwise, whether a sample, of support vectors first, fails to refute it."""
+    if isinstance(kernel, Kernel):
+        return kernel._positive
+    spread = (part[:: len(part) // _MERCER_SAMPLE + 1] for part in (support, np.arange(engine.n_points)))
+    K = engine.gram(np.unique(np.concatenate(list(spread))))
+    # The values may have been rounded to float32.
+    slack = 1e-6 * np.abs(K).max() + 1e-300
+    if np.abs(K - K.T).max() > 100 * slack:
+        raise ValueError("The kernel is not symmetric: k(u, v) differs from k(v, u) on the training data.")
+    K[np.diag_indices_from(K)] += slack * math.sqrt(len(K))
+    return bool(linalg.lapack.dpotrf(K)[1] == 0)
+
+
+def values_suffice(training: Training, machines: Machines) -> bool:
+    """Warns if not. The solver takes float32 values as exact, and with a large C fits their rounding."""
+    X, lengths = training.X, training.engine.lengths
+    kind = FunctionValues(X, training.kernel).given_type() if callable(training.kernel) else X.dtype
+    if kind not in (np.float16, np.float32) or lengths is None:
+        return True
+    squares = np.bincount(machines.functions, np.square(machines.coefficients * lengths[machines.points]))
+    error = float(np.finfo(kind).eps) / 2 * lengths.max() * math.sqrt(squares.max(initial=0))
+    if error <= max(_COARSEST_SCORE, training.limits.tol):
+        return True
+    message = (
+        f"The kernel's values are {kind}, whose rounding may move a score by {error:.2g} at these "
+        "coefficients. Compute them in float64, scale the features, or lower C."
+    )
+    warnings.warn(message, ConvergenceWarning, stacklevel=6)
+    return False

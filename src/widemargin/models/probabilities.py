@@ -1,0 +1,83 @@
+"""From pairs' scores to probabilities: Platt's sigmoid for each pair, coupled into one distribution.
+
+A pair has ``r_ij = P(i | i or j) = 1 / (1 + exp(A f + B))``. Coupling finds the ``p`` that sums to one and
+minimises ``pᵀQp = ½ Σ (r_ji p_i − r_ij p_j)²``: the second method of Wu, Lin and Weng (2004). Scores have a
+row for each pair and a column for each point. Probabilities have a row for each point.
+"""
+
+import numpy as np
+
+from widemargin._arrays import Floats, Indices
+from widemargin.models.pairs import class_pairs
+
+# The slope ``A`` of a pair that has a class without weight. Its score is ±1 or beyond, so it is certain.
+CERTAIN = -40.0
+# A class with fewer rows has too few held-out scores to place its boundaries.
+SMALL_CLASS = 30.0
+# LIBSVM's limit on a pair's confidence. It keeps the coupling's system regular.
+_LEAST_PROBABILITY = 1e-7
+# The least ratio of a small, unbeaten class's probability to the next: a lead that survives printing.
+_LEAD = 1.01
+
+
+def _pairwise_chances(scores: Floats, A: Floats, B: Floats, n_classes: int) -> Floats:
+    """``r``, of shape (points, classes, classes), with zeros on the diagonal."""
+    with np.errstate(over="ignore"):
+        wins = (1 / (1 + np.exp(A * scores.T + B))).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+    first, second = class_pairs(n_classes).T
+    r = np.zeros((len(wins), n_classes, n_classes))
+    r[:, first, second], r[:, second, first] = wins, 1 - wins
+    return r
+
+
+def _coupling_matrix(r: Floats) -> Floats:
+    Q, diagonal = -r * r.transpose(0, 2, 1), np.arange(r.shape[1])
+    Q[:, diagonal, diagonal] = np.square(r).sum(axis=1)
+    return Q
+
+
+def couple(scores: Floats, A: Floats, B: Floats, n_classes: int, sizes: Indices | None = None) -> Floats:
+    """The exact minimum.
+
+    A small class wins its pairs only narrowly, and would be overtaken by a rival that it beat but that beats
+    the rest by more. Given the classes' ``sizes``, a small one that wins all its pairs is raised to the top.
+    """
+    if not (fitted := A != CERTAIN).all():
+        # Coupling would leak some probability to a class without weight.
+        present, p = np.unique(class_pairs(n_classes)[fitted]), np.zeros((scores.shape[1], n_classes))
+        sizes = None if sizes is None else sizes[present]
+        p[:, present] = couple(scores[fitted], A[fitted], B[fitted], len(present), sizes)
+        return p
+    r = _pairwise_chances(scores, A, B, n_classes)
+    if n_classes == 2:
+        return np.asarray(r.sum(axis=2))
+    # Adding (Σ p)² changes nothing under the constraint, and makes the matrix positive definite.
+    Q = _coupling_matrix(r) + 1
+    p = np.maximum(np.linalg.solve(Q, np.ones((len(r), n_classes, 1)))[:, :, 0], 1e-300)
+    if sizes is not None and (small := sizes < SMALL_CLASS).any():
+        unbeaten = small & ((r > 0.5).sum(axis=2) == n_classes - 1)
+        rival = np.where(unbeaten, 0.0, p).max(axis=1, keepdims=True)
+        p = np.where(unbeaten, np.maximum(p, _LEAD * rival), p)
+    return np.asarray(p / p.sum(axis=1, keepdims=True))
+
+
+def couple_as_libsvm(scores: Floats, A: Floats, B: Floats, k: int) -> Floats:
+    """LIBSVM stops its coordinate descent early, so only the same steps and rule give the same digits."""
+    r = _pairwise_chances(scores, A, B, k)
+    if k == 2:
+        return np.asarray(r.sum(axis=2))
+    Q, result, rows = _coupling_matrix(r), np.full((len(r), k), 1 / k), np.arange(len(r))
+    for _ in range(max(100, k)):
+        p = result[rows]
+        Qp = np.einsum("nij,nj->ni", Q, p)
+        going = abs(Qp - (p * Qp).sum(axis=1, keepdims=True)).max(axis=1) >= 0.005 / k
+        if not going.any():
+            break
+        rows, Q, p, Qp = rows[going], Q[going], p[going], Qp[going]
+        for t in range(k):
+            step = ((p * Qp).sum(axis=1) - Qp[:, t]) / Q[:, t, t]
+            p[:, t] += step
+            p /= 1 + step[:, None]
+            Qp = (Qp + step[:, None] * Q[:, t]) / (1 + step[:, None])
+        result[rows] = p
+    return result

@@ -1,0 +1,86 @@
+"""Fits a classifier: solves its problems, lays out their coefficients, and calibrates its probabilities."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from widemargin._arrays import Floats
+from widemargin.models.pairs import class_pairs
+from widemargin.models.votes import NEVER
+from widemargin.problems.classification import N_FOLDS, Classification, Earlier
+from widemargin.problems.crammer_singer import CrammerSinger, solve_crammer_singer
+from widemargin.problems.fitting.training import Fit, Training
+from widemargin.problems.folds import stratified_folds
+from widemargin.problems.machines import Machines
+from widemargin.problems.margins import Margin
+from widemargin.problems.platt import pair_sigmoids
+from widemargin.problems.reductions import Reduction
+from widemargin.solvers.dual.limits import Outcome
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """How probabilities are fitted: the source of the folds, and the arguments of `pair_sigmoids`."""
+
+    rng: np.random.RandomState
+    weights: Floats
+    class_weights: Floats | None = None
+
+
+def fit_classes(
+    training: Training,
+    reduction: Reduction,
+    classes: Any,
+    formulation: Margin | CrammerSinger,
+    calibration: Calibration | None = None,
+    earlier: Earlier | None = None,
+) -> Fit:
+    """``classes`` are the names for errors. ``earlier`` is a model to start from."""
+    folds = None
+    if calibration:
+        folds = stratified_folds(reduction.labels, reduction.weights, N_FOLDS, calibration.rng)
+    task = Classification(reduction, classes, training.engine, training.limits, earlier, folds)
+    if isinstance(formulation, CrammerSinger):
+        machines, held_out = solve_crammer_singer(task, formulation)
+    else:
+        machines, held_out = task.solve(formulation)
+    fit = _grouped_by_class(training, reduction, machines)
+    if len(reduction.present) < reduction.n_classes:
+        fit = replace(fit, machines=_with_absent_classes(reduction, fit.machines))
+    if not calibration:
+        return fit
+    sigmoids = pair_sigmoids(reduction, held_out, calibration.weights, calibration.class_weights)
+    return replace(fit, sigmoids=np.array(sigmoids))
+
+
+def _grouped_by_class(training: Training, reduction: Reduction, machines: Machines) -> Fit:
+    k, labels = reduction.n_classes, reduction.labels
+    used = np.zeros(len(labels), dtype=bool)
+    used[machines.points] = True
+    support = np.flatnonzero(used)
+    support = support[np.argsort(labels[support], kind="stable")]
+    sides = reduction.sides[machines.functions]
+    rows = sides[:, 0]
+    if reduction.pairwise:
+        rows = np.where(labels[machines.points] == rows, sides[:, 1] - 1, rows)
+    n_support = np.bincount(labels[support], minlength=k)
+    return training.finish(machines, support, n_support, rows, k - reduction.pairwise)
+
+
+def _with_absent_classes(reduction: Reduction, machines: Machines) -> Machines:
+    """A class without weight gets constant functions, under which it always loses."""
+    present = np.isin(np.arange(reduction.n_classes), reduction.present)
+    intercepts = np.full(reduction.n_classes, NEVER)
+    if reduction.pairwise:
+        intercepts = np.where(present[class_pairs(reduction.n_classes)[:, 0]], 1.0, -1.0)
+    intercepts[reduction.slots] = machines.intercepts
+    padded = {}
+    if len(machines.norm) == len(machines.intercepts):
+        for name in ("norm", "primal", "dual", "outcome", "steps"):
+            values = getattr(machines, name)
+            padded[name] = np.full(
+                len(intercepts), Outcome.CONVERGED * (name == "outcome"), dtype=values.dtype
+            )
+            padded[name][reduction.slots] = values
+    return replace(machines, intercepts=intercepts, **padded)

@@ -1,0 +1,74 @@
+"""What every kernel fit starts from, and what it ends with."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.engines import FEWEST_FOR_FLOAT32, make_engine
+from widemargin.engines.array.values import count, take
+from widemargin.engines.base import Engine
+from widemargin.engines.cpu.layouts import native_points
+from widemargin.kernels import Kernel
+from widemargin.models.expansion import linear_weights
+from widemargin.problems.machines import Machines
+from widemargin.solvers.dual.limits import Limits
+
+
+def training_engine(X: Matrix, kernel: Any, tol: float, *, balanced: bool, **options: Any) -> Engine:
+    """``balanced``: each function's coefficients will sum to zero. ``options`` are `make_engine`'s."""
+    return make_engine(X, kernel, tol=tol * (count(X) >= FEWEST_FOR_FLOAT32), may_shift=balanced, **options)
+
+
+@dataclass(frozen=True, eq=False)
+class Fit:
+    """A model in LIBSVM's order and signs. ``machines`` has its intercepts and its certificate."""
+
+    machines: Machines
+    support: Indices  # grouped by class
+    n_support: Indices  # for each class
+    vectors: Any  # the rows ``support``, unless the kernel is precomputed
+    dual_coef: Floats  # a row for each function, or for pairs the table of `models.pairs`
+    sigmoids: Floats = field(default_factory=lambda: np.empty((2, 0)))  # Platt's A and B for each pair
+    epsilon: float = 0.0  # half the width of the tube that ν-regression found
+
+
+@dataclass(frozen=True, eq=False)
+class Training:
+    X: Matrix
+    kernel: Any
+    engine: Engine
+    limits: Limits
+
+    def finish(
+        self, machines: Machines, support: Indices, n_support: Indices, rows: Indices, height: int
+    ) -> Fit:
+        """Lay out a model. Each of its coefficients goes to one of ``rows`` of a table of this ``height``."""
+        self.engine.forget()
+        places = np.empty(self.engine.n_points, dtype=np.int64)
+        places[support] = np.arange(len(support))
+        columns, vectors = places[machines.points], self._vectors(support)
+        if self.engine.origin is not None and machines.finite:
+            # The solver saw points relative to that origin, and the intercepts must be for the data's own.
+            shape = len(machines.intercepts), len(support)
+            beta = sparse.csr_array((machines.coefficients, (machines.functions, columns)), shape=shape)
+            shifts = linear_weights(beta, vectors) @ self.engine.origin
+            machines = replace(machines, intercepts=machines.intercepts - shifts)
+        dual_coef = np.zeros((height, len(support)))
+        dual_coef[rows, columns] = machines.coefficients
+        return Fit(machines, support, n_support, vectors, dual_coef)
+
+    def finish_single(self, machine: Machines) -> Fit:
+        """The same for one function, without classes."""
+        return self.finish(machine, machine.points, np.array([len(machine.points)]), machine.functions, 1)
+
+    def _vectors(self, support: Indices) -> Any:
+        if not isinstance(self.kernel, Kernel):
+            return np.empty((0, 0)) if isinstance(self.kernel, str) else take(self.X, support)
+        if type(self.X) is not np.ndarray:
+            return take(self.X, support).astype(np.float64, copy=False)
+        vectors = np.empty((len(support), self.X.shape[1]))
+        native_points(self.X).copy_rows(support, vectors, self.engine.threads)
+        return vectors
