@@ -16,7 +16,7 @@ from widemargin.engines.remote import on_host
 from widemargin.native.resources import thread_count
 
 _Fit = TypeVar("_Fit", bound=Callable[..., Any])
-# Fewer values are checked before another thread could wake.
+# Fewer values are checked on one thread, since waking another would take longer.
 _SERIAL_VALUES = 1 << 18
 
 

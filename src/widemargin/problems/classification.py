@@ -20,7 +20,7 @@ from widemargin.solvers.dual.limits import Limits
 from widemargin.solvers.dual.working_set import Solution, minimise
 
 N_FOLDS = 5
-# A sigmoid with two parameters, fitted to hundreds of scores, does not feel errors this large in each.
+# A sigmoid with two parameters, fitted to hundreds of scores, is not changed by errors this large in each.
 CALIBRATION_TOL = 0.03
 # A problem that is never started still takes about this long to get its place in the model.
 _SECONDS_TO_LAY_OUT = 2e-7
@@ -58,7 +58,7 @@ class Classification:
             return self._solve(margin)
         earlier = self.earlier and _added_up(self.earlier, duplicates)
         machines, _ = replace(self, reduction=duplicates.merged(), earlier=earlier)._solve(margin)
-        return duplicates.dealt_out(machines, margin.C), []
+        return duplicates.unmerged(machines, margin.C), []
 
     def _solve(self, margin: Margin) -> tuple[Machines, list[tuple[Batch, Floats]]]:
         machines, held_out, started = [], [], 0

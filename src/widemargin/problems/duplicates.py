@@ -1,6 +1,6 @@
 """Equal rows of one class are one row with their weights added: the same problem, with fewer variables.
 
-Afterwards that row's coefficient is dealt out to them in turn, each up to its own bound. So there are as few
+Afterwards that row's coefficient is split among them in turn, each up to its own bound. So there are as few
 support vectors as the unmerged problem allows.
 """
 
@@ -14,7 +14,7 @@ from widemargin.engines.qps import runs
 from widemargin.problems.machines import Machines
 from widemargin.problems.reductions import Reduction
 
-# Fewer rows are solved before a search would pay.
+# With fewer rows, the whole fit takes less time than looking for copies would save.
 _FEWEST_ROWS = 4096
 # Rows are searched if a sample shows this many pairs. Its size makes that likely when a tenth are copies.
 _PAIRS_SEEN = 4
@@ -61,7 +61,8 @@ class Duplicates:
         group = group[points]
         return sizes[group], members[runs(starts[group], sizes[group])]
 
-    def dealt_out(self, machines: Machines, C: float) -> Machines:
+    def unmerged(self, machines: Machines, C: float) -> Machines:
+        """The machines of the merged problem, with their coefficients split among the original rows."""
         counts, members = self.copies(machines.points)
         points, before = self.points[members], self.before[members]
         weights, total = self.reduction.weights[points], machines.coefficients.repeat(counts)

@@ -17,8 +17,8 @@ from widemargin.problems.reductions import Reduction
 from widemargin.solvers.dual.limits import Limits, Outcome
 from widemargin.solvers.dual.working_set import Solution, minimise
 
-# The share of support vectors at their bound above which they are expected to stay with it.
-_MOSTLY = 0.8
+# Where more than this share of the support vectors are at their bound, the next start scales them with C.
+_MOSTLY_BOUNDED = 0.8
 # Problems that no larger C will change are left out, once the others are under this share.
 _MOST_KEPT = 0.85
 
@@ -87,17 +87,17 @@ class Path:
             n_bounded = segments.count(bounded)
             # With the hinge, C acts only through coefficients at their bound.
             changes = margin.squared | (n_bounded > 0) | (solution.outcome != Outcome.CONVERGED)
-            going = changes.reshape(n_folds, -1).any(axis=0)
-            if not going.any():
+            changing = changes.reshape(n_folds, -1).any(axis=0)
+            if not changing.any():
                 yield None
                 continue
-            grows = n_bounded > _MOSTLY * segments.count(beta != 0)
+            grows = n_bounded > _MOSTLY_BOUNDED * segments.count(beta != 0)
             after = path._folded.qps(margin)
             beta, gradient = carried_over(qps, solution, after)
-            if going.mean() < _MOST_KEPT:
-                final.append([model.only(~going) for model in models])
-                path = Path(replace(path._folded, batch=path._folded.batch.only(going)), self._tests)
-                kept = np.tile(going, n_folds)
+            if changing.mean() < _MOST_KEPT:
+                final.append([model.only(~changing) for model in models])
+                path = Path(replace(path._folded, batch=path._folded.batch.only(changing)), self._tests)
+                kept = np.tile(changing, n_folds)
                 at = runs(segments.offsets[:-1][kept], segments.sizes[kept])
                 beta, gradient, bounded, grows = beta[at], gradient[at], bounded[at], grows[kept]
                 after = path._folded.qps(margin)

@@ -46,13 +46,12 @@ def _why_near_zero(estimator: Any) -> str:
     return "At this nu the margin is next to nothing. Raise nu, or use a more flexible kernel."
 
 
-def _reach(engine: Engine) -> float:
-    """The largest kernel value."""
+def _largest_value(engine: Engine) -> float:
     return 1.0 if engine.lengths is None else float(engine.lengths.max()) ** 2
 
 
 def _bad_scale(estimator: Any, engine: Engine) -> str | None:
-    reach = _reach(engine)
+    reach = _largest_value(engine)
     if reach > 1e6:
         extra = ", or lower gamma or degree" if isinstance(estimator.kernel_, Polynomial) else ""
         return f"Kernel values reach {reach:.1e}. Scale the features, for example with StandardScaler{extra}."
@@ -62,7 +61,7 @@ def _bad_scale(estimator: Any, engine: Engine) -> str | None:
 
 
 def _likely_cause(estimator: Any, engine: Engine, machines: Machines) -> str:
-    reach, largest = _reach(engine), float(np.abs(machines.coefficients).max(initial=0))
+    reach, largest = _largest_value(engine), float(np.abs(machines.coefficients).max(initial=0))
     marginless = machines.primal[machines.outcome != Outcome.CONVERGED].max() >= -1e-9 * reach
     if marginless and not hasattr(estimator, "C") and hasattr(estimator, "nu"):
         return _why_near_zero(estimator)
@@ -97,7 +96,7 @@ def warn_if_unfinished(estimator: Any, engine: Engine, machines: Machines) -> No
     elif indefinite:
         message = "The solver stalled: this kernel is not positive semi-definite. Prefer one that is."
     elif (machines.outcome[unfinished] == Outcome.NEAR_ZERO).all():
-        cause = _bad_scale(estimator, engine) if _reach(engine) < 1 else None
+        cause = _bad_scale(estimator, engine) if _largest_value(engine) < 1 else None
         message = f"The optimum is at or near w = 0. {cause or _why_near_zero(estimator)}"
     else:
         cause = _bad_scale(estimator, engine) or _likely_cause(estimator, engine, machines)

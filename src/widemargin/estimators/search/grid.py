@@ -15,8 +15,8 @@ from widemargin.kernels.functions import Gaussian, Linear
 _SAMPLE = 256
 # Powers of ten, for a kernel under which points are about a unit apart. The best C is rarely outside them.
 _C_RANGE = -1.0, 4.0
-# Powers of four, around the inverse of the mean squared distance. Images want the middle, and data with few
-# features and many rows the top.
+# Powers of four, around the inverse of the mean squared distance. Images do best near the middle, and data
+# with few features and many rows near the top.
 _GAMMA_RANGE = -2.0, 2.0
 
 

@@ -39,7 +39,7 @@ from widemargin.solvers.dual.limits import Limits
 _Splits = list[tuple[Indices, Indices]]
 # For each point of each problem of each fold: its place, label, weight and held-out scores.
 _BYTES_A_VARIABLE = 64.0
-_OWN = ("Cs", "gammas", "cv", "scoring")
+_SEARCH_ARGUMENTS = ("Cs", "gammas", "cv", "scoring")
 # The share of max_time after which the search stops, to leave the rest for the final fit.
 _SEARCH_SHARE = 0.75
 # A place in the grid, by C and gamma, and its score on each split.
@@ -127,7 +127,11 @@ class SVCCV(SVC):
         self._keep(locals())
 
     def _svc(self, **parameters: Any) -> SVC:
-        shared = {name: value for name, value in self.get_params(deep=False).items() if name not in _OWN}
+        shared = {
+            name: value
+            for name, value in self.get_params(deep=False).items()
+            if name not in _SEARCH_ARGUMENTS
+        }
         return SVC(**(shared | parameters))
 
     @keeps_model_on_failure
@@ -141,24 +145,8 @@ class SVCCV(SVC):
         reduction = self._reduction(y, weights)
         self._check_feasible(reduction)
         labels = self.classes_[reduction.labels]
-        splits = list(check_cv(self.cv, labels, classifier=True).split(points, labels, groups))
-        if not splits:
-            raise ValueError("cv gave no splits. If it is a generator, an earlier fit has used it up.")
-        everyone = np.arange(len(labels))
-        splits = [(everyone[train], everyone[test]) for train, test in splits]
-
-        gammas: list[Any] = [None]
-        if self.kernel in ("rbf", "poly", "sigmoid"):
-            gammas = given_grid("gammas", self.gammas) or default_gammas(
-                self.gammas, points, weights, self.kernel
-            )
-        kernels = [
-            resolve_kernel(self._svc(), points)
-            if gamma is None
-            else named_kernel(self.kernel, gamma, self.degree, self.coef0)
-            for gamma in gammas
-        ]
-        Cs = given_grid("Cs", self.Cs) or default_Cs(self.Cs, points, weights, kernels[len(kernels) // 2])
+        splits = self._splits(points, labels, groups)
+        Cs, gammas, kernels = self._grid(points, weights)
         scores = np.full((len(Cs), len(gammas), len(splits)), np.nan)
         given = None if sample_weight is None else weights
         share = replace(limits, seconds=_SEARCH_SHARE * limits.seconds)
@@ -179,6 +167,27 @@ class SVCCV(SVC):
         if finished:
             warn_on_edge(Cs, gammas, scores.mean(axis=2), self.best_index_)
         return self
+
+    def _splits(self, X: Matrix, labels: Any, groups: Any) -> _Splits:
+        splits = list(check_cv(self.cv, labels, classifier=True).split(X, labels, groups))
+        if not splits:
+            raise ValueError("cv gave no splits. If it is a generator, an earlier fit has used it up.")
+        everyone = np.arange(len(labels))
+        return [(everyone[train], everyone[test]) for train, test in splits]
+
+    def _grid(self, X: Matrix, weights: Floats) -> tuple[list[float], list[Any], list[Any]]:
+        """The values of ``C``, those of ``gamma`` (one None if the kernel has none), and their kernels."""
+        gammas: list[Any] = [None]
+        if self.kernel in ("rbf", "poly", "sigmoid"):
+            gammas = given_grid("gammas", self.gammas) or default_gammas(self.gammas, X, weights, self.kernel)
+        kernels = [
+            resolve_kernel(self._svc(), X)
+            if gamma is None
+            else named_kernel(self.kernel, gamma, self.degree, self.coef0)
+            for gamma in gammas
+        ]
+        Cs = given_grid("Cs", self.Cs) or default_Cs(self.Cs, X, weights, kernels[len(kernels) // 2])
+        return Cs, gammas, kernels
 
     def _collect(self, scored: Iterator[_Scored], scores: Floats, limits: Limits) -> bool:
         """Run the search into ``scores``, and say whether there was time for all of it."""
