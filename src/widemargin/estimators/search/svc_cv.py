@@ -127,11 +127,8 @@ class SVCCV(SVC):
         self._keep(locals())
 
     def _svc(self, **parameters: Any) -> SVC:
-        shared = {
-            name: value
-            for name, value in self.get_params(deep=False).items()
-            if name not in _SEARCH_ARGUMENTS
-        }
+        given = self.get_params(deep=False)
+        shared = {name: value for name, value in given.items() if name not in _SEARCH_ARGUMENTS}
         return SVC(**(shared | parameters))
 
     @keeps_model_on_failure
