@@ -64,17 +64,17 @@ def calls():
     B, W, scalars = np.zeros((N, 2)), np.zeros((2, D + 1)), (v(4), np.zeros((N, 2)))
     for name, arguments in {
         "descend_box": (rows, np.ones((N, 5)), 0.0, False, 1.0, v(), w, *limits),
-        "descend_joint": (rows, labels, v(), v(), False, 1.0, B, W, *limits),
+        "descend_crammer_singer": (rows, labels, v(), v(), False, 1.0, B, W, *limits),
         "descend_bags": (rows, span, v(), v(1), False, v(), w, *limits),
         "descend_lasso": (rows, v(), v(), v(), v(), *limits),
-        "project_joint": (labels, v(), B),
+        "project_crammer_singer": (labels, v(), B),
         "newton": (rows, v(), v(), v(), False, v(), w, *limits),
         "perceptron": (rows, False, ids, v(), w, v()),
         "subgradient": (rows, False, ids, v(), w, v(), 1, v(), np.ones((N, 3)), 1.0, *scalars),
     }.items():
         table[f"linear_{name}"] = getattr(core, f"linear_{name}"), *arguments
     for bits, dtype in ("32", np.float32), ("64", np.float64):
-        names = "Tiles", "KernelCache", "DualState", "Expansion", "solve_given", "solve_crammer_singer"
+        names = "Tiles", "KernelCache", "DualState", "PackedExpansion", "solve_given", "solve_crammer_singer"
         of = SimpleNamespace(**{name: getattr(core, name + bits) for name in names})
         layout = points, "dense", np.zeros(D), 0.0, False, kernel, np.inf, np.inf, True, 1 << 20, 1 << 20
         tiles, K, out = of.Tiles(*layout), np.eye(N, dtype=dtype), np.zeros((N, 64), dtype)
@@ -93,8 +93,8 @@ def calls():
             "Tiles": (of.Tiles, *layout),
             "set_kernel": (tiles.set_kernel, kernel),
             "gram of tiles": (tiles.gram, ids, out, 1),
-            "Expansion": (of.Expansion, *weights),
-            "add_to": (of.Expansion(*plain(weights)).add_to, np.zeros((1, N)), points, ids, 1),
+            "PackedExpansion": (of.PackedExpansion, *weights),
+            "add_to": (of.PackedExpansion(*plain(weights)).add_to, np.zeros((1, N)), points, ids, 1),
             "KernelCache": (of.KernelCache, *blocks),
             "DualState": (of.DualState, *opening),
             "select_working_sets": (core.select_working_sets, state, one, count, count, count),

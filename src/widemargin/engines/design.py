@@ -32,16 +32,15 @@ class Design:
         self.width: int = X.shape[1] + 1
         self.is_sparse = sparse.issparse(X)
         self.core = native.core()
-        # The native object only points at these.
         if self.is_sparse:
             index = np.promote_types(X.indices.dtype, X.indptr.dtype)
             parts = ((X.data, X.dtype), (X.indices, index), (X.indptr, index))
-            self._arrays = [np.require(np.asarray(part, dtype), None, ["C", "A"]) for part, dtype in parts]
-            self.rows = self.core.LinearRows(*self._arrays, X.shape[1], self.constant)
+            values, indices, offsets = (np.require(part, dtype, ["C", "A", "E"]) for part, dtype in parts)
+            self.rows = self.core.LinearRows(values, indices, offsets, X.shape[1], self.constant)
         else:
-            self._arrays = [np.require(X, None, ["C", "A"])]
-            self.rows = self.core.LinearRows(*self._arrays, self.constant)
-        self.row_length: float = self._arrays[0].size / max(self.count, 1) + 1
+            values = np.require(X, None, ["C", "A"])
+            self.rows = self.core.LinearRows(values, self.constant)
+        self.row_length: float = values.size / max(self.count, 1) + 1
         self._everything = np.arange(self.count)
 
     def with_constant(self, constant: float) -> "Design":

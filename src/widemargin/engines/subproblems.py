@@ -27,7 +27,7 @@ Block = Callable[[Indices, Indices], NDArray[Any]]
 
 
 class Variables(NamedTuple):
-    """In the order that the core's ``solve_given`` takes them."""
+    """Named as the core's ``solve_given`` names its arguments."""
 
     beta: Floats
     gradient: Floats
@@ -123,9 +123,18 @@ class HostSolver:
         for k in problems.wanted:
             part = slice(sets.offsets[k], sets.offsets[k + 1])
             K = self._gram(int(sets.which[k]), sets.variables[part], problems.points[part], block)
-            data = (values[part] for values in problems.variables[1:])
-            limits = problems.tolerance[k], int(problems.steps[k]), deadline - time.perf_counter()
-            taken[k] = self._solve(K, beta[part], *data, problems.sums, *limits)
+            arrays = {
+                name: values[part]
+                for name, values in problems.variables._replace(beta=beta)._asdict().items()
+            }
+            taken[k] = self._solve(
+                K,
+                **arrays,
+                sums=problems.sums,
+                tolerance=problems.tolerance[k],
+                most_steps=int(problems.steps[k]),
+                seconds=deadline - time.perf_counter(),
+            )
             if time.perf_counter() > deadline:
                 break
         return beta, taken

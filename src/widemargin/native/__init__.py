@@ -1,20 +1,29 @@
 """The C++ core, built once for each instruction set and chosen when first used.
 
-``WIDEMARGIN_SIMD=baseline|avx2|avx512`` forces a level.
+``WIDEMARGIN_SIMD=baseline|avx2|avx512`` forces a level. ``interface.pyi`` has the modules' types.
 """
 
 import os
 from functools import cache
 from importlib import import_module
 from importlib.util import find_spec
-from typing import Any
+from types import ModuleType
+from typing import TYPE_CHECKING, cast
+
+if TYPE_CHECKING:
+    from widemargin.native.interface import Core, Portable
 
 _LEVELS = ("baseline", "avx2", "avx512")
 
 
-def portable() -> Any:
+@cache
+def _load(name: str) -> ModuleType:
+    return import_module(f"{__name__}._{name}")
+
+
+def portable() -> "Portable":
     """The extension module that needs no particular instruction set."""
-    return import_module(f"{__name__}._portable")
+    return cast("Portable", _load("portable"))
 
 
 @cache
@@ -32,11 +41,6 @@ def level() -> str:
     return forced or levels()[-1]
 
 
-@cache
-def _load(name: str) -> Any:
-    return import_module(f"{__name__}._{name}")
-
-
-def core() -> Any:
+def core() -> "Core":
     """The extension module for the instruction set in use."""
-    return _load(level())
+    return cast("Core", _load(level()))

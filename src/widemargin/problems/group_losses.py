@@ -93,7 +93,7 @@ class CrammerSingerHinge(_AcrossClasses):
         # A shift of a whole row changes nothing. This one keeps the entries that matter small.
         values = multipliers - sigma * (scores - scores[self.own][:, None] + 1)
         values[self.own] = multipliers[self.own]
-        native.core().linear_project_joint(self.labels, self.C, values)
+        native.core().linear_project_crammer_singer(self.labels, self.C, values)
         return np.asarray(values)
 
     def curvature(self, coefficients: Floats, sigma: float) -> Curvature:
@@ -106,7 +106,7 @@ class CrammerSingerHinge(_AcrossClasses):
         return -float(self._advantages(scores).max())
 
     def descent(self, design: Design, free_intercept: bool, share: float) -> NativeSolver:
-        descend = design.core.linear_descend_joint
+        descend = design.core.linear_descend_crammer_singer
         return partial(descend, design.rows, self.labels, self.C, design.norms, free_intercept, share)
 
 

@@ -87,7 +87,7 @@ class _Tiles:
         self, points: Indices, weights: tuple[Indices, Indices, Floats], threads: int, *, keep: bool
     ) -> Any:
         """With ``keep``, the points stay packed for later calls, outside the budget."""
-        return self.sibling("Expansion")(self.handle, points, *weights, keep, threads)
+        return self.sibling("PackedExpansion")(self.handle, points, *weights, keep, threads)
 
 
 class NativeEngine(Engine):
@@ -136,16 +136,16 @@ class NativeEngine(Engine):
         passing = self._budget * _PASSING_SHARE
         handle = build(
             self._points,
-            layout.kind,
-            centre,
-            layout.step,
-            layout.short_sums,
-            _table(self._kernel),
-            min(safe, 1e300) if rates else safe,
-            near,
-            bool(layout.work >= _WORTH_CACHING),
-            int(max(passing * _ROWS_SHARE, _LEAST_FOR_ROWS)),
-            int(passing * (1 - _ROWS_SHARE) / self.threads),
+            layout=layout.kind,
+            centre=centre,
+            step=layout.step,
+            short_sums=layout.short_sums,
+            kernel=_table(self._kernel),
+            safe_norms=min(safe, 1e300) if rates else safe,
+            near=near,
+            cached=bool(layout.work >= _WORTH_CACHING),
+            row_room=int(max(passing * _ROWS_SHARE, _LEAST_FOR_ROWS)),
+            column_room=int(passing * (1 - _ROWS_SHARE) / self.threads),
         )
         return _Tiles(handle, layout, float32)
 
@@ -252,11 +252,22 @@ class NativeState(DualState):
         self.levels = 2 if engine.recomputes else 1  # cached rows belong to one level
         self._matrix = np.empty(0, np.float32 if tiles.float32 else np.float64)
         self._room = float(cache.capacity() / self._matrix.itemsize)
-        # The core reads and writes these in place.
-        arrays = qps.segments.points, qps.lower, qps.upper, qps.diagonal, beta, gradient
-        sums = qps.group, qps.signs, qps.sums
+        # The core reads the arrays in place, and writes `beta` and `gradient`.
         self._handle = tiles.sibling("DualState")(
-            cache, qps.segments.members, *arrays, *sums, engine.through_weights, gram_budget, engine.threads
+            cache,
+            members=qps.segments.members,
+            points=qps.segments.points,
+            lower=qps.lower,
+            upper=qps.upper,
+            diagonal=qps.diagonal,
+            beta=beta,
+            gradient=gradient,
+            group=qps.group,
+            signs=qps.signs,
+            sums=qps.sums,
+            through_weights=engine.through_weights,
+            gram_budget=gram_budget,
+            threads=engine.threads,
         )
 
     def select(self, which: Indices, bound: Indices, free: Indices) -> Selection:

@@ -5,7 +5,7 @@
 
 namespace WM_LEVEL {
 
-// Gram matrices that are in use at one time, reused from one to the next.
+// Buffers for the Gram matrices of the working sets that are being solved at once. They are reused from round to round.
 class GramPool {
 public:
     // Prepares for matrices of up to `bytes`, and returns how many fit at once.
@@ -23,7 +23,10 @@ public:
     Buffer take() {
         std::lock_guard lock(mutex_);
         Buffer buffer;
-        if (!free_.empty()) buffer = std::move(free_.back()), free_.pop_back();
+        if (!free_.empty()) {
+            buffer = std::move(free_.back());
+            free_.pop_back();
+        }
         buffer.resize<char>(bytes_);
         return buffer;
     }
@@ -39,10 +42,10 @@ private:
     int64_t bytes_ = 0;
 };
 
-// Rows a multiple of 4096 bytes apart would collide in the cache.
+// The 16 keeps rows from being a multiple of 4096 bytes apart, where they would collide in the CPU's cache.
 inline int64_t gram_stride(int64_t size) { return round_up(size, strip) + 16; }
 
-// A point's place among some blocks.
+// Where a point is: which of some blocks, and which column of it.
 struct Place {
     int32_t block;
     int64_t column;
@@ -77,11 +80,11 @@ void gather_gram(const KernelCache<T>& cache, const std::vector<typename KernelC
             runs.push_back({places[j].block, page, 0});
         runs.back().end = j + 1;
         offsets.push_back(int32_t(places[j].column % chunk));
-        if (cache.raw) norms[j] = cache.norms[points[j]];
+        if (cache.keeps_dots) norms[j] = cache.norms[points[j]];
     }
 
-    // The missing rows against each other are computed. It is staged where the matrix is about to be, and spread
-    // from the last entry back, so that no entry is overwritten before it has moved.
+    // The Gram matrix of the missing points is computed into the corner of `out`, and spread to its places from the last
+    // entry back, so that no entry is overwritten before it has moved.
     const int64_t count = missing.size();
     cache.tiles.gram(missing_points.data(), int(count), out, stride);
     for (int64_t a = count - 1; a >= 0; --a)
@@ -96,10 +99,13 @@ void gather_gram(const KernelCache<T>& cache, const std::vector<typename KernelC
                 int64_t j = 0;
                 for (const Run& run : runs) {
                     const T *page = own[run.block]->pages[run.page], *ahead = next[run.block]->pages[run.page];
-                    for (; j < run.end; ++j) __builtin_prefetch(ahead + offsets[j], 0, 2), to[j] = page[offsets[j]];
+                    for (; j < run.end; ++j) {
+                        __builtin_prefetch(ahead + offsets[j], 0, 2);
+                        to[j] = page[offsets[j]];
+                    }
                 }
             }
-            for (int64_t k = first; k < last && cache.raw; ++k) {
+            for (int64_t k = first; k < last && cache.keeps_dots; ++k) {
                 T* row = out + cached[k] * stride;
                 std::fill(row + size, row + round_up(size, 2 * lanes<T>), T(0));
                 cache.tiles.finish(row, norms[cached[k]], norms.data(), int(size), row);

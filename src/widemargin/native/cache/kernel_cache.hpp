@@ -13,12 +13,13 @@
 
 namespace WM_LEVEL {
 
+// The change in one point's coefficient.
 struct Move {
     int64_t point;
     double weight;
 };
 
-// Points from elsewhere. Row r of them goes by the number `first + r`, which no point of the tiles has.
+// Points of other shards. Row r is cached under the number `first + r`, which no local point has.
 struct RemoteRows {
     const Points* points;
     int64_t first;
@@ -52,20 +53,20 @@ public:
 
     const Tiles<T>& tiles;
     const bool caching;
-    // Rows hold dot products, which outlive a change of gamma. `norms` then has every point's.
-    const bool raw;
+    // Whether rows hold dot products, which stay valid when gamma changes. `norms` then has every point's squared norm.
+    const bool keeps_dots;
     std::vector<T> norms;
-    std::vector<Block*> shared;
-    int64_t computed = 0;  // kernel values, so far
+    std::vector<Block*> shared;  // the blocks that QPs name by number, as opposed to those of active sets
+    int64_t computed = 0;        // kernel values so far, by which tests count work
 
-    KernelCache(const Tiles<T>& tiles, int64_t blocks, int64_t bytes, bool caching, bool raw)
-        : tiles(tiles), caching(caching), raw(raw), pack_room_(bytes) {
+    KernelCache(const Tiles<T>& tiles, int64_t blocks, int64_t bytes, bool caching, bool keeps_dots)
+        : tiles(tiles), caching(caching), keeps_dots(keeps_dots), pack_room_(bytes) {
         if (caching) {
             const int64_t all = (tiles.points.count + strip * blocks) * tiles.layout->column_bytes(tiles.points);
             pack_room_ = 2 * all <= bytes ? all : bytes / 4;
         }
         spare_ = bytes - pack_room_;
-        if (!raw) return;
+        if (!keeps_dots) return;
         norms.resize(tiles.points.count);
         parallel_ranges(norms.size(), tiles.columns_at_once(), [&](int64_t begin, int64_t end) {
             Pack<T> pack;
@@ -98,7 +99,7 @@ public:
     // Bytes that rows may take.
     int64_t capacity() const { return caching ? spare_ + pages_ * page_bytes : 0; }
 
-    // With guests, all the moves are theirs. With `keep`, new rows enter the cache.
+    // Carries out the requests. With `remote_rows`, every move is of a remote point. With `keep`, new rows enter the cache.
     void apply(const std::vector<Request>& requests, RemoteRows remote_rows, bool keep) {
         ++clock_;
         std::vector<Job> jobs;
@@ -113,7 +114,7 @@ public:
         parallel_for(jobs.size(), [&](int64_t j) { plan(jobs[j]); });
         if (keep) keep_packs(jobs);
         if (caching && keep) make_room(jobs);
-        // Packed rows stay within the tiles' room. Past `enough` of them, more blocks at once gain nothing.
+        // At most `most` rows are packed at once. Past `enough` of them, running more blocks together gains nothing.
         const int64_t most = tiles.rows_at_once(), enough = (24 << 20) / tiles.packed_bytes();
         std::vector<Batch> batches;
         int64_t rows = 0;
@@ -121,8 +122,12 @@ public:
             for (int64_t first = 0, size = job.missing.size(); first == 0 || first < size; first += most) {
                 const int64_t count = std::min(most, size - first);
                 // A job's batch after its first follows a full one, so no two that write one output run together.
-                if (rows + count > most || rows > enough) run(std::exchange(batches, {}), remote_rows), rows = 0;
-                batches.push_back({&job, first, count}), rows += count;
+                if (rows + count > most || rows > enough) {
+                    run(std::exchange(batches, {}), remote_rows);
+                    rows = 0;
+                }
+                batches.push_back({&job, first, count});
+                rows += count;
             }
         run(std::move(batches), remote_rows);
     }
@@ -156,10 +161,13 @@ private:
         block.packs.clear();
     }
 
-    // Room for the jobs' packs comes from the blocks least recently used. Those that get none are packed in passing.
+    // Room for the jobs' packs comes from the blocks least recently used. Blocks that get none use temporary packs.
     void keep_packs(const std::vector<Job>& jobs) {
         int64_t wanted = 0;
-        for (const Job& job : jobs) job.block->used = clock_, wanted += job.block->packs.empty() * pack_bytes(*job.block);
+        for (const Job& job : jobs) {
+            job.block->used = clock_;
+            wanted += job.block->packs.empty() * pack_bytes(*job.block);
+        }
         if (wanted > pack_room_) {
             std::vector<Block*> idle;
             for (Block& block : blocks_)
@@ -168,10 +176,13 @@ private:
             for (size_t k = 0; k < idle.size() && wanted > pack_room_; ++k) unpack(*idle[k]);
         }
         for (const Job& job : jobs)
-            if (Block& block = *job.block; block.packs.empty() && pack_bytes(block) <= pack_room_)
-                block.packs.resize(block.chunks()), pack_room_ -= pack_bytes(block);
+            if (Block& block = *job.block; block.packs.empty() && pack_bytes(block) <= pack_room_) {
+                block.packs.resize(block.chunks());
+                pack_room_ -= pack_bytes(block);
+            }
     }
 
+    // Sorts a job's points into cached and missing, and regroups the terms of each kind by tile.
     void plan(Job& job) {
         size_t total = 0, slots = 16;
         for (const auto* moves : job.moves) total += moves->size();
@@ -190,7 +201,8 @@ private:
                         job.missing.push_back(move.point);
                     } else {
                         table[at] = {move.point, job.cached.size()};
-                        job.cached.push_back(move.point), job.found.push_back(&row->second);
+                        job.cached.push_back(move.point);
+                        job.found.push_back(&row->second);
                         row->second.used = clock_;
                     }
                 }
@@ -216,10 +228,11 @@ private:
             const int64_t pages =
                 std::min(round_up(std::max(lacking, pages_ / 8), lacking < 256 ? 1 : 1024), spare_ / page_bytes);
             if (T* slab = new_slab(pages)) {
-                // Under the pages that have been used before.
+                // At the bottom of the stack, so that pages which have already faulted in are used first.
                 free_.insert(free_.begin(), pages, nullptr);
                 for (int64_t page = 0; page < pages; ++page) free_[pages - 1 - page] = slab + page * chunk;
-                pages_ += pages, spare_ -= pages * page_bytes;
+                pages_ += pages;
+                spare_ -= pages * page_bytes;
             }
         }
         if (wanted > int64_t(free_.size())) evict(wanted);
@@ -240,7 +253,8 @@ private:
         try {
             return pages > 0 ? slabs_.emplace_back().template resize<T>(pages * chunk) : nullptr;
         } catch (const std::bad_alloc&) {
-            return spare_ = 0, nullptr;
+            spare_ = 0;
+            return nullptr;
         }
     }
 
@@ -290,7 +304,7 @@ private:
         std::vector<const T*> values;
         for (const Row* row : job.found) values.push_back(row->pages[c]);
         values.resize(values.size() + read_rows, values.back());
-        if (!raw) {
+        if (!keeps_dots) {
             for (size_t t = 0; t < job.read.tiles.size(); ++t)
                 Plan<T>::accumulate(job.read.tiles[t], &values[t * read_rows], width, job.outputs.data(), c * chunk, read_rows);
             return;
@@ -315,10 +329,10 @@ private:
             if (!block.packs[c].source) tiles.pack_columns(tiles.points, block.points.data(), c * chunk, width, block.packs[c]);
             return compute(batch, block.packs[c], c, 0);
         }
-        Pack<T>& passing = scratch<Pack<T>>();
+        Pack<T>& temporary = scratch<Pack<T>>();
         for (int offset = 0, step = tiles.columns_at_once(); offset < width; offset += step) {
-            tiles.pack_columns(tiles.points, block.points.data(), c * chunk + offset, std::min(step, width - offset), passing);
-            compute(batch, passing, c, offset);
+            tiles.pack_columns(tiles.points, block.points.data(), c * chunk + offset, std::min(step, width - offset), temporary);
+            compute(batch, temporary, c, offset);
         }
     }
 
@@ -334,7 +348,7 @@ private:
             for (size_t r = 0, at = batch.first + t * tile_rows; r < batch.packs[t].ids.size(); ++r, ++at)
                 pages[r] = at < job.kept.size() ? job.kept[at]->pages[c] + offset : nullptr;
             tiles.sweep(
-                batch.packs[t], columns, columns.size(), raw, [&](int r) { return pages[r]; },
+                batch.packs[t], columns, columns.size(), keeps_dots, [&](int r) { return pages[r]; },
                 [&](const T* const* values, int first, int count) {
                     Plan<T>::accumulate(terms[t], values, count, job.outputs.data(), start + first);
                 });

@@ -1,4 +1,4 @@
-// Makes a starting point feasible, and disturbs it little.
+// Makes a starting point feasible, changing few of its variables.
 #include <nanobind/stl/optional.h>
 
 #include <algorithm>
@@ -23,28 +23,31 @@ struct Start {
             for (int64_t v = begin; v < end; ++v)
                 if (!group || group[v] == g) visit(v, signs ? double(signs[v]) : 1.0);
         };
-        double lack = total, mass = std::abs(total), shrinkable = 0;
-        each([&](int64_t v, double sign) { lack -= sign * beta[v], mass += std::abs(beta[v]); });
-        const double way = lack > 0 ? 1 : -1, negligible = 1e-15 * mass;
-        if ((lack = std::abs(lack)) <= negligible) return;
-        const auto opposed = [&](int64_t v, double sign) { return way * sign * beta[v] < 0; };
+        double shortfall = total, mass = std::abs(total), shrinkable = 0;
+        each([&](int64_t v, double sign) {
+            shortfall -= sign * beta[v];
+            mass += std::abs(beta[v]);
+        });
+        const double direction = shortfall > 0 ? 1 : -1, negligible = 1e-15 * mass;
+        if ((shortfall = std::abs(shortfall)) <= negligible) return;
+        const auto opposed = [&](int64_t v, double sign) { return direction * sign * beta[v] < 0; };
         const auto shrinks = [&](int64_t v, double sign) { return opposed(v, sign) && lower[v] < beta[v] && beta[v] < upper[v]; };
 
         each([&](int64_t v, double sign) { shrinkable += shrinks(v, sign) ? std::abs(beta[v]) : 0; });
-        const double kept = shrinkable > lack + negligible ? 1 - lack / shrinkable : 0;
+        const double kept = shrinkable > shortfall + negligible ? 1 - shortfall / shrinkable : 0;
         each([&](int64_t v, double sign) { beta[v] *= shrinks(v, sign) ? kept : 1; });
-        lack -= shrinkable;
+        shortfall -= shrinkable;
 
         const auto advance = [&](int64_t v, double limit) {
-            if (lack <= negligible) return;
+            if (shortfall <= negligible) return;
             const double room = std::abs(limit - beta[v]);
-            beta[v] = room <= lack + negligible ? limit : beta[v] + std::copysign(lack, limit - beta[v]);
-            lack -= room;
+            beta[v] = room <= shortfall + negligible ? limit : beta[v] + std::copysign(shortfall, limit - beta[v]);
+            shortfall -= room;
         };
         each([&](int64_t v, double sign) {
             if (opposed(v, sign)) advance(v, 0);
         });
-        each([&](int64_t v, double sign) { advance(v, way * sign > 0 ? upper[v] : lower[v]); });
+        each([&](int64_t v, double sign) { advance(v, direction * sign > 0 ? upper[v] : lower[v]); });
     }
 };
 
@@ -53,8 +56,9 @@ void make_feasible(Out<double> beta, In<int64_t> offsets, In<double> lower, In<d
                    int threads) {
     const int64_t qps = int64_t(offsets.size()) - 1;
     require(0 <= sums && sums <= 2, "A QP has at most two sums.");
-    require_offsets(offsets, qps, beta.size()), require_size(beta.size(), lower, upper, group, signs),
-        require_size(2 * qps, totals);
+    require_offsets(offsets, qps, beta.size());
+    require_size(beta.size(), lower, upper, group, signs);
+    require_size(2 * qps, totals);
     Call call(threads);
     const Start start{beta.data(), lower.data(), upper.data(), group ? group->data() : nullptr, signs ? signs->data() : nullptr};
     parallel_ranges(qps, 1 + 16384 * qps / (beta.size() + 1), [&](int64_t first, int64_t last) {
@@ -68,8 +72,8 @@ void make_feasible(Out<double> beta, In<int64_t> offsets, In<double> lower, In<d
 }
 
 const Bindings bindings([](nb::module_& m) {
-    const auto any = nb::arg();
-    m.def("make_feasible", &make_feasible, any, any, any, any, any, nb::arg().none(), nb::arg().none(), nb::arg().none(), any);
+    m.def("make_feasible", &make_feasible, "beta"_a, "offsets"_a, "lower"_a, "upper"_a, "sums"_a, "group"_a.none(),
+          "signs"_a.none(), "totals"_a.none(), "threads"_a);
 });
 
 }  // namespace

@@ -29,7 +29,9 @@ int64_t choose(const DualState<T>& state, QP<T>& qp, int64_t bound, int64_t free
 }
 
 template <class T> nb::tuple select_working_sets(DualState<T>& state, Ids which, Ids bound, Ids free, Ids sample) {
-    state.require_qps(which, bound, free, sample), require_indices(bound, INT32_MAX), require_indices(sample, INT32_MAX);
+    state.require_qps(which, bound, free, sample);
+    require_indices(bound, INT32_MAX);
+    require_indices(sample, INT32_MAX);
     const int64_t count = which.size();
     std::vector<int64_t> offsets{0}, free_counts(count);
     std::vector<double> extremes(4 * count), levels(2 * count);
@@ -51,7 +53,8 @@ template <class T> nb::tuple select_working_sets(DualState<T>& state, Ids which,
             for (int64_t position : chosen[k]) {
                 const uint8_t status = state.status[*out++ = qp.variable_at(position)];
                 const int kind = (status & is_free) == is_free ? group_of(status) : 2;
-                total[kind] += descent_of(status, gradient[position]), ++n_free[kind];
+                total[kind] += descent_of(status, gradient[position]);
+                ++n_free[kind];
             }
             for (int g = 0; g < 2; ++g) levels[2 * k + g] = total[g] / n_free[g];
         });
@@ -73,6 +76,7 @@ template <class T> auto gradient_at(DualState<T>& state, Ids which, Ids offsets,
     return to_numpy(std::move(values));
 }
 
+// The fields of `Measures` in engines/base.py, in order.
 using Measures = std::array<double, 5>;
 
 template <class T>
@@ -86,7 +90,7 @@ Measures measure_range(const DualState<T>& state, QP<T>& qp, int64_t begin, int6
         const double beta = state.beta[v], gradient = live[at], b = multipliers[group_of(status)];
         const double pull = -gradient - (status & negated ? -b : b);
         const double lower = state.lower[v], upper = state.upper[v], d = state.diagonal_at(v);
-        // Which way a free variable is pulled is a toss-up, so no branch depends on it.
+        // Indexing, not branching: the sign of a free variable's pull is unpredictable.
         const double bounds[] = {lower, upper}, bound = bounds[pull > 0];
         objective += beta * (gradient - linear[v]) / 2;
         norm += beta * (gradient + linear[v] - d * beta);
@@ -95,13 +99,16 @@ Measures measure_range(const DualState<T>& state, QP<T>& qp, int64_t begin, int6
         gap += step * (pull - d * step / 2);
         const double widths[] = {0, std::isinf(upper - lower) ? std::abs(beta) : upper - lower},
                      width = widths[(status & is_free) == is_free];
-        span += width, span_squared += width * width;
+        span += width;
+        span_squared += width * width;
     }
     return {objective, norm, gap, span, span_squared};
 }
 
 template <class T> auto measure(DualState<T>& state, Ids which, In<double> linear, In<double> multipliers, In<double> caps) {
-    state.require_qps(which, caps), require_size(state.status.size(), linear), require_size(2 * which.size(), multipliers);
+    state.require_qps(which, caps);
+    require_size(state.status.size(), linear);
+    require_size(2 * which.size(), multipliers);
     std::vector<double> totals(5 * which.size());
     {
         Call call(state.threads);

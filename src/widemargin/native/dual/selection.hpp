@@ -1,4 +1,6 @@
-// Finds the variables that most want to move, in one pass over the gradient.
+// Working set selection: finds the worst violators of the optimality conditions, in one pass over the gradient.
+//
+// A variable's *descent* is its negated gradient times its sign in its sum: −y∇f in LIBSVM's terms.
 #pragma once
 
 #include <algorithm>
@@ -22,16 +24,19 @@ struct Extremes {
     void offer(uint8_t status, double gradient) {
         const double descent = descent_of(status, gradient);
         const int g = group_of(status);
-        // One test, which seldom holds, and so is predicted.
+        // A single branch, which is seldom taken and so well predicted.
         const bool higher = (descent > highest[g]) & bool(status & can_rise),
                    lower = (descent < lowest[g]) & bool(status & can_fall);
-        if (higher | lower) highest[g] = higher ? descent : highest[g], lowest[g] = lower ? descent : lowest[g];
+        if (higher | lower) {
+            highest[g] = higher ? descent : highest[g];
+            lowest[g] = lower ? descent : lowest[g];
+        }
     }
 };
 
 // The `capacity` variables with the largest keys. A hash breaks ties, so that the choice among equals, as in the
 // first round, is spread over data that may be sorted.
-class Leaders {
+class Largest {
 public:
     struct Entry {
         double key;
@@ -69,10 +74,14 @@ inline int64_t take_all(const uint8_t* status, const double* gradient, int64_t s
     for (int64_t at = 0; at < size; ++at) {
         ends.offer(status[at], gradient[at]);
         free += (status[at] & is_free) == is_free;
-        positions[count] = at, count += (status[at] & is_free) != 0;
+        positions[count] = at;
+        count += (status[at] & is_free) != 0;
     }
     positions.resize(count);
-    for (int g = 0; g < 2; ++g) extremes[2 * g] = ends.highest[g], extremes[2 * g + 1] = ends.lowest[g];
+    for (int g = 0; g < 2; ++g) {
+        extremes[2 * g] = ends.highest[g];
+        extremes[2 * g + 1] = ends.lowest[g];
+    }
     return free;
 }
 
@@ -81,11 +90,13 @@ public:
     // Keeps `bound` of the variables at a bound and `free` of the others, for each side of each group.
     //
     // The steepest alone are a biased sample: a few of them swing the model far enough to satisfy the rest, and the
-    // next round swings it back. So a share `sampled` of all variables comes too, drawn by `salt`, and holds it still.
+    // next round swings it back. So a share `sampled` of all variables comes too, drawn by `salt`, to steady it.
     Selection(int64_t bound, int64_t free, double sampled, uint32_t salt) : below_(uint32_t(sampled * UINT32_MAX)), salt_(salt) {
         for (auto& group : lists_)
-            for (auto& side : group)
-                side[0].capacity = std::max<int64_t>(bound, 1), side[1].capacity = std::max<int64_t>(free, 1);
+            for (auto& side : group) {
+                side[0].capacity = std::max<int64_t>(bound, 1);
+                side[1].capacity = std::max<int64_t>(free, 1);
+            }
     }
 
     void offer(uint8_t status, double gradient, uint32_t position) {
@@ -93,7 +104,8 @@ public:
         auto& group = lists_[group_of(status)];
         const int freedom = status & is_free;
         if (freedom == is_free) {
-            group[0][1].offer(descent, position), group[1][1].offer(-descent, position);
+            group[0][1].offer(descent, position);
+            group[1][1].offer(-descent, position);
         } else if (freedom) {
             group[freedom - 1][0].offer(descent * (3 - 2 * freedom), position);
             if (drawn(position)) sample_.push_back(position);
@@ -127,7 +139,7 @@ public:
         for (int k = 0; k < 4; ++k) {
             double best = -std::numeric_limits<double>::infinity();
             for (int kind = 0; kind < 2; ++kind) {
-                Leaders& list = lists_[k / 2][k % 2][kind];
+                Largest& list = lists_[k / 2][k % 2][kind];
                 list.trim();
                 for (const auto& entry : list.entries) {
                     const uint64_t bit = uint64_t(1) << entry.position % 64;
@@ -149,7 +161,7 @@ private:
 
     uint32_t below_, salt_;
     std::vector<uint32_t> sample_;
-    Leaders lists_[2][2][2];  // by group, by side (rise, fall), and by kind (at a bound, free)
+    Largest lists_[2][2][2];  // by group, by side (rise, fall), and by kind (at a bound, free)
 };
 
 }  // namespace WM_LEVEL

@@ -7,13 +7,14 @@ namespace WM_LEVEL {
 namespace {
 
 // Variables with their gradient, in order.
-struct Listed {
+struct VariableList {
     std::vector<int64_t> variables;
     std::vector<double> gradient;
 };
 
 // Those of `count` positions that pass a test, on all cores.
-template <class Test, class Variable> Listed filter(int64_t count, const double* gradient, Variable variable_at, Test test) {
+template <class Test, class Variable>
+VariableList filter(int64_t count, const double* gradient, Variable variable_at, Test test) {
     constexpr int64_t piece = 1 << 14;
     std::vector<std::vector<int64_t>> parts(count / piece + 1);
     parallel_ranges(count, piece, [&](int64_t begin, int64_t end) {
@@ -24,10 +25,13 @@ template <class Test, class Variable> Listed filter(int64_t count, const double*
     });
     std::vector<size_t> starts{0};
     for (const auto& part : parts) starts.push_back(starts.back() + part.size());
-    Listed listed{std::vector<int64_t>(starts.back()), std::vector<double>(starts.back())};
+    VariableList listed{std::vector<int64_t>(starts.back()), std::vector<double>(starts.back())};
     parallel_for(parts.size(), [&](int64_t p) {
         size_t to = starts[p];
-        for (int64_t at : parts[p]) listed.variables[to] = variable_at(at), listed.gradient[to++] = gradient[at];
+        for (int64_t at : parts[p]) {
+            listed.variables[to] = variable_at(at);
+            listed.gradient[to++] = gradient[at];
+        }
     });
     return listed;
 }
@@ -39,21 +43,24 @@ template <class T> Block<T>* block_of(DualState<T>& state, const std::vector<int
 }
 
 template <class T> void shrink(DualState<T>& state, Ids which, Ids bound, Ids sample) {
-    state.require_qps(which, bound, sample), require_indices(bound, INT32_MAX), require_indices(sample, INT32_MAX);
+    state.require_qps(which, bound, sample);
+    require_indices(bound, INT32_MAX);
+    require_indices(sample, INT32_MAX);
     Call call(state.threads);
-    std::vector<Listed> active(which.size());
+    std::vector<VariableList> active(which.size());
     parallel_for(which.size(), [&](int64_t k) {
         QP<T>& qp = state.qps[which.data()[k]];
         const int64_t size = qp.live_size();
         const double* gradient = state.live(qp);
-        // The bar need not be exact, so some evenly spaced variables set it.
+        // The threshold need not be exact, so it comes from evenly spaced variables.
         const int64_t stride = bound.data()[k] / 256 | 1;
-        Selection pilot(bound.data()[k] / stride, 1, std::min(1.0, double(sample.data()[k]) / size), qp.next_salt());
-        for (int64_t at = 0; at < size; at += stride) pilot.offer(state.status[qp.variable_at(at)], gradient[at], uint32_t(at));
-        pilot.trim();
+        Selection threshold(bound.data()[k] / stride, 1, std::min(1.0, double(sample.data()[k]) / size), qp.next_salt());
+        for (int64_t at = 0; at < size; at += stride)
+            threshold.offer(state.status[qp.variable_at(at)], gradient[at], uint32_t(at));
+        threshold.trim();
         active[k] = filter(
             size, gradient, [&](int64_t at) { return qp.variable_at(at); },
-            [&](int64_t v, int64_t at) { return pilot.admits(state.status[v], gradient[at], uint32_t(at)); });
+            [&](int64_t v, int64_t at) { return threshold.admits(state.status[v], gradient[at], uint32_t(at)); });
     });
     for (size_t k = 0; k < which.size(); ++k) {
         auto& levels = state.qps[which.data()[k]].levels;
@@ -64,28 +71,31 @@ template <class T> void shrink(DualState<T>& state, Ids which, Ids bound, Ids sa
 }
 
 // Each variable that has moved since a shrinking, in order, with its step.
-template <class T> std::vector<std::pair<int64_t, double>> steps_of(const DualState<T>& state, const ActiveSet<T>& level) {
-    std::vector<std::pair<int64_t, double>> steps;
+using Steps = std::vector<std::pair<int64_t, double>>;
+
+template <class T> Steps steps_of(const DualState<T>& state, const ActiveSet<T>& level) {
+    Steps steps;
     for (const auto& [v, before] : level.before)
         if (state.beta[v] != before) steps.emplace_back(v, state.beta[v] - before);
     std::sort(steps.begin(), steps.end());
     return steps;
 }
 
-// Adds to the gradient of variables that were set aside what they have missed.
-template <class T> void catch_up(DualState<T>& state, const ActiveSet<T>& level, Listed& aside) {
+// Adds to the gradient of variables that were set aside the steps that were taken without them.
+template <class T> void reconstruct_gradient(DualState<T>& state, const Steps& steps, VariableList& aside) {
     std::vector<Move> moves;
-    for (const auto& [v, step] : steps_of(state, level)) moves.push_back({state.points[v], step});
+    for (const auto& [v, step] : steps) moves.push_back({state.points[v], step});
     Block<T>* block = block_of(state, aside.variables);
     state.cache.apply({{block, aside.gradient.data(), &moves}}, {}, false);
     state.cache.remove(block);
 }
 
-// Whether each live position of a QP is in a level that has just been taken off it.
-template <class T> std::vector<char> members(const QP<T>& qp, const ActiveSet<T>& level) {
-    std::vector<char> inside(qp.live_size());
+// For each of `count` positions, whether the variable there is in `level`.
+template <class T, class Position>
+std::vector<char> active_flags(const ActiveSet<T>& level, int64_t count, Position position_of) {
+    std::vector<char> inside(count);
     parallel_ranges(level.variables.size(), 1 << 14, [&](int64_t begin, int64_t end) {
-        for (int64_t k = begin; k < end; ++k) inside[qp.position_of(level.variables[k])] = true;
+        for (int64_t k = begin; k < end; ++k) inside[position_of(level.variables[k])] = true;
     });
     return inside;
 }
@@ -99,7 +109,8 @@ template <class T> void unshrink(DualState<T>& state, Ids which, bool on_shard) 
         QP<T>& qp = state.qps[which.data()[k]];
         if (qp.levels.empty()) continue;
         const ActiveSet<T> level = std::move(qp.levels.back());
-        qp.levels.pop_back(), state.cache.remove(level.block);
+        qp.levels.pop_back();
+        state.cache.remove(level.block);
         if (!qp.levels.empty()) qp.levels.back().before.insert(level.before.begin(), level.before.end());
         double* gradient = state.live(qp);
         // Leaving out the active variables means packing the others anew, and sharing no rows with other QPs.
@@ -112,53 +123,54 @@ template <class T> void unshrink(DualState<T>& state, Ids which, bool on_shard) 
             }
             continue;
         }
-        const std::vector<char> inside = members(qp, level);
-        Listed aside = filter(
+        const std::vector<char> inside = active_flags(level, qp.live_size(), [&](int64_t v) { return qp.position_of(v); });
+        VariableList aside = filter(
             qp.live_size(), gradient, [&](int64_t at) { return qp.variable_at(at); },
             [&](int64_t, int64_t at) { return !inside[at]; });
-        catch_up(state, level, aside);
+        reconstruct_gradient(state, steps_of(state, level), aside);
         for (size_t at = 0, in = 0, out = 0; at < inside.size(); ++at)
             gradient[at] = inside[at] ? level.gradient[in++] : aside.gradient[out++];
     }
     apply(state, which.data(), moves, {}, false);
 }
 
-// With the Gaussian kernel no score changes by more than ‖Δw‖. So a zero coefficient that was farther than that from
-// violating still does not. Takes all the others into the QP's one level, unless they are too many.
+// Safe screening. With the Gaussian kernel no score changes by more than ‖Δw‖, so a zero coefficient that was farther than
+// that from violating still does not violate. All other variables join the active set. False if they are too many.
 template <class T> bool screen_one(DualState<T>& state, QP<T>& qp, double error) {
     if (qp.levels.size() != 1 || state.cache.tiles.function.gaussian_rate() == 0) return false;
     ActiveSet<T>& level = qp.levels[0];
+    const Steps steps = steps_of(state, level);
     double squared = 0;
-    for (const auto& [v, step] : steps_of(state, level))
+    for (const auto& [v, step] : steps)
         squared += step * (level.gradient[qp.position_of(v)] - state.gradient[v]) + std::abs(step) * error;
     const double radius = std::sqrt(squared) + error;
     Extremes ends;
     if (state.sums == 0) ends.offer(is_free, 0);
     for (size_t k = 0; k < level.variables.size(); ++k) ends.offer(state.status[level.variables[k]], level.gradient[k]);
 
-    std::vector<char> inside(qp.size);
-    for (int64_t v : level.variables) inside[v - qp.first] = true;
-    const auto in_doubt = [&](int64_t v, int64_t at) {
+    const std::vector<char> inside = active_flags(level, qp.size, [&](int64_t v) { return v - qp.first; });
+    const auto may_violate = [&](int64_t v, int64_t at) {
         const uint8_t status = state.status[v];
         const double descent = descent_of(status, state.gradient[v]);
         const auto [low, high] = std::minmax(ends.lowest[group_of(status)], ends.highest[group_of(status)]);
         const bool safe = (!(status & can_rise) || descent + radius < low) && (!(status & can_fall) || descent - radius > high);
         return !inside[at] && !(safe && state.beta[v] == 0);
     };
-    Listed doubtful = filter(qp.size, state.gradient + qp.first, [&](int64_t at) { return qp.first + at; }, in_doubt);
-    if (2 * doubtful.variables.size() > qp.size - level.variables.size()) return false;
-    if (doubtful.variables.empty()) return true;
+    VariableList unscreened = filter(qp.size, state.gradient + qp.first, [&](int64_t at) { return qp.first + at; }, may_violate);
+    if (2 * unscreened.variables.size() > qp.size - level.variables.size()) return false;
+    if (unscreened.variables.empty()) return true;
 
-    catch_up(state, level, doubtful);
-    Listed all;
-    for (size_t a = 0, b = 0; a < level.variables.size() || b < doubtful.variables.size();) {
+    reconstruct_gradient(state, steps, unscreened);
+    VariableList all;
+    for (size_t a = 0, b = 0; a < level.variables.size() || b < unscreened.variables.size();) {
         const bool old =
-            b == doubtful.variables.size() || (a < level.variables.size() && level.variables[a] < doubtful.variables[b]);
-        all.variables.push_back(old ? level.variables[a] : doubtful.variables[b]);
-        all.gradient.push_back(old ? level.gradient[a++] : doubtful.gradient[b++]);
+            b == unscreened.variables.size() || (a < level.variables.size() && level.variables[a] < unscreened.variables[b]);
+        all.variables.push_back(old ? level.variables[a] : unscreened.variables[b]);
+        all.gradient.push_back(old ? level.gradient[a++] : unscreened.gradient[b++]);
     }
     state.cache.remove(std::exchange(level.block, block_of(state, all.variables)));
-    level.variables = std::move(all.variables), level.gradient = std::move(all.gradient);
+    level.variables = std::move(all.variables);
+    level.gradient = std::move(all.gradient);
     return true;
 }
 

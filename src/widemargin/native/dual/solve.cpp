@@ -7,11 +7,12 @@
 namespace WM_LEVEL {
 namespace {
 
-constexpr int64_t most_whole = 4096;
+constexpr int64_t largest_whole_qp = 4096;
 
-// Whether a working set is so much of its QP that the rest may as well come along, to get their scores.
-template <class T> bool spans_whole(const DualState<T>& state, const QP<T>& qp, int64_t size) {
-    return !qp.shrunk() && !state.through_weights && 3 * size >= 2 * qp.size && qp.size <= most_whole;
+// Whether a working set is most of a small QP. The other variables then join it, held fixed, so that the solve also gives
+// their change in gradient.
+template <class T> bool takes_whole_qp(const DualState<T>& state, const QP<T>& qp, int64_t size) {
+    return !qp.shrunk() && !state.through_weights && 3 * size >= 2 * qp.size && qp.size <= largest_whole_qp;
 }
 
 template <class T> std::vector<Place> places_of(const std::vector<Block<T>*>& blocks, const std::vector<int64_t>& positions) {
@@ -25,26 +26,26 @@ template <class T> std::vector<Place> places_of(const std::vector<Block<T>*>& bl
 }
 
 // Leaves out the variables at a bound that are clear of every violation. Near the optimum that is most of them.
-void drop_resting(std::vector<Variable>& variables, int sums) {
+void drop_non_violators(std::vector<Variable>& variables, int sums) {
     Extremes ends;
     if (sums == 0) ends.offer(is_free, 0);
     for (const Variable& v : variables) ends.offer(v.status, v.gradient);
     const double *highest = ends.highest, *lowest = ends.lowest;
     const double reach = 0.05 * std::max(highest[0] - lowest[0], highest[1] - lowest[1]);
     if (!(reach > 0)) return;
-    const auto rests = [&](const Variable& v) {
+    const auto is_clear = [&](const Variable& v) {
         const double descent = descent_of(v.status, v.gradient);
         const int freedom = v.status & is_free, g = group_of(v.status);
         return (freedom == can_rise && descent < lowest[g] - reach) || (freedom == can_fall && descent > highest[g] + reach);
     };
-    variables.erase(std::remove_if(variables.begin(), variables.end(), rests), variables.end());
+    variables.erase(std::remove_if(variables.begin(), variables.end(), is_clear), variables.end());
 }
 
-// Solves for the variables `ids`, and writes their values to `beta`. A `set` that exists is that of a team-mate.
+// Solves for the variables `ids`, and writes their values to `beta`. `set` is reused if a QP on the same points has filled it.
 template <class T>
 int64_t solve_one(DualState<T>& state, QP<T>& qp, const int64_t* ids, int64_t size, Allowance allowance, Space<T> memory,
                   std::optional<WorkingSet<T>>& set, double* beta) {
-    const bool whole = spans_whole(state, qp, size);
+    const bool whole = takes_whole_qp(state, qp, size);
     std::vector<Variable> variables(whole ? qp.size : size);
     for (int64_t k = 0, next = 0; k < int64_t(variables.size()); ++k) {
         const int64_t v = whole ? qp.first + k : ids[k];
@@ -59,7 +60,7 @@ int64_t solve_one(DualState<T>& state, QP<T>& qp, const int64_t* ids, int64_t si
                         chosen ? int32_t(next) : -1};
         if (chosen) beta[next++] = value;
     }
-    if (!whole && size > 4 * strip && size < qp.size) drop_resting(variables, state.sums);
+    if (!whole && size > 4 * strip && size < qp.size) drop_non_violators(variables, state.sums);
     if (!set) {
         set.emplace(variables, state.sums, memory);
         const int64_t count = variables.size();
@@ -78,14 +79,18 @@ int64_t solve_one(DualState<T>& state, QP<T>& qp, const int64_t* ids, int64_t si
     const int64_t steps = set->solve(variables, allowance);
     for (const Variable& v : variables)
         if (v.place >= 0) beta[v.place] = v.beta;
-    if (whole) qp.solved.assign(beta, beta + size), qp.score_changes = set->score_changes(qp.size);
+    if (whole) {
+        qp.solved.assign(beta, beta + size);
+        qp.score_changes = set->score_changes(qp.size);
+    }
     return steps;
 }
 
 template <class T>
 nb::tuple solve(DualState<T>& state, Ids which, Ids offsets, Ids variables, In<double> tolerance, Ids most_steps,
                 double seconds) {
-    state.require_sets(which, offsets, variables), require_size(which.size(), tolerance, most_steps);
+    state.require_sets(which, offsets, variables);
+    require_size(which.size(), tolerance, most_steps);
     Buffer answer;
     double* beta = answer.resize<double>(variables.size());
     std::vector<int64_t> steps(which.size());
@@ -101,29 +106,30 @@ nb::tuple solve(DualState<T>& state, Ids which, Ids offsets, Ids variables, In<d
                 for (int64_t at = offset[k]; at < offset[k + 1]; ++at) beta[at] = state.beta[variables.data()[at]];
         }
         std::stable_sort(tasks.begin(), tasks.end(), [&](int64_t a, int64_t b) { return size(a) > size(b); });
-        // Tasks that span their whole QPs, with one matrix, form a team.
-        std::vector<std::vector<int64_t>> teams;
-        std::map<std::vector<Block<T>*>, size_t> team_of;
+        // Whole QPs on the same points form a group, and take turns with one Gram matrix.
+        std::vector<std::vector<int64_t>> groups;
+        std::map<std::vector<Block<T>*>, size_t> group_of_blocks;
         int64_t largest = 0;
         for (int64_t k : tasks) {
             const QP<T>& qp = state.qps[which.data()[k]];
-            const bool whole = spans_whole(state, qp, size(k));
+            const bool whole = takes_whole_qp(state, qp, size(k));
             largest = std::max(largest, padded_size<T>(whole ? qp.size : size(k)));
-            const size_t team = whole && state.teams ? team_of.try_emplace(qp.blocks, teams.size()).first->second : teams.size();
-            if (team == teams.size()) teams.emplace_back();
-            teams[team].push_back(k);
+            const size_t group =
+                whole && state.shares_grams ? group_of_blocks.try_emplace(qp.blocks, groups.size()).first->second : groups.size();
+            if (group == groups.size()) groups.emplace_back();
+            groups[group].push_back(k);
         }
         const int64_t matrix = largest * gram_stride(largest),
                       spare = std::clamp<int64_t>(state.gram_budget / sizeof(T) - matrix, 0, matrix / 2);
-        // Each team needs room for its matrix, and for its points' packed rows.
+        // Each group needs room for its matrix, and for its points' packed rows.
         const int64_t packed = std::max<int64_t>(state.cache.tiles.rows_at_once() / std::max<int64_t>(largest, 1), 1);
         const int at_once = int(std::min<int64_t>(state.grams.prepare((matrix + spare) * sizeof(T), state.gram_budget), packed));
         parallel_for(
-            teams.size(),
+            groups.size(),
             [&](int64_t t) {
                 Buffer memory = state.grams.take();
                 std::optional<WorkingSet<T>> set;
-                for (int64_t k : teams[t])
+                for (int64_t k : groups[t])
                     steps[k] = solve_one(state, state.qps[which.data()[k]], variables.data() + offset[k], size(k),
                                          {tolerance.data()[k], most_steps.data()[k], deadline}, {memory.as<T>(), matrix + spare},
                                          set, beta + offset[k]);
@@ -136,21 +142,22 @@ nb::tuple solve(DualState<T>& state, Ids which, Ids offsets, Ids variables, In<d
 
 template <class T> void gram(DualState<T>& state, int64_t which, Ids positions, Out<T> out) {
     require(all_below(&which, 1, state.qps.size()), "There is no such QP.");
-    require_indices(positions, state.qps[which].live_size()),
-        require_matrix(out, positions.size(), round_up(positions.size(), strip));
+    require_indices(positions, state.qps[which].live_size());
+    require_matrix(out, positions.size(), round_up(positions.size(), strip));
     Call call(state.threads);
     const std::vector<Block<T>*> blocks = state.qps[which].live_blocks();
     gather_gram(state.cache, blocks, places_of<T>(blocks, {positions.data(), positions.data() + positions.size()}), out.data(),
                 out.shape(1));
 }
 
-// Changes `beta` in place, and returns the steps.
+// Solves one working set from its Gram matrix. Changes `beta` in place, and returns the number of steps.
 template <class T>
 int64_t solve_given(In<T> gram, Out<double> beta, In<double> gradient, In<double> lower, In<double> upper, In<double> diagonal,
                     In<int8_t> group, In<int8_t> signs, int sums, double tolerance, int64_t most_steps, double seconds) {
     const int64_t size = beta.size(), padded = padded_size<T>(size);
     require(0 <= sums && sums <= 2, "A QP has at most two sums.");
-    require_size(size * size, gram), require_size(size, gradient, lower, upper, diagonal, group, signs);
+    require_size(size * size, gram);
+    require_size(size, gradient, lower, upper, diagonal, group, signs);
     if (size == 0) return 0;
     Call call(1);
     std::vector<Variable> variables;
@@ -172,7 +179,12 @@ int64_t solve_given(In<T> gram, Out<double> beta, In<double> gradient, In<double
 const Bindings bindings([](nb::module_& m) {
     m.def("solve", &solve<float>).def("solve", &solve<double>);
     m.def("gram", &gram<float>).def("gram", &gram<double>);
-    m.def("solve_given32", &solve_given<float>).def("solve_given64", &solve_given<double>);
+    const auto bind_given = [&](const char* name, auto function) {
+        m.def(name, function, "gram"_a, "beta"_a, "gradient"_a, "lower"_a, "upper"_a, "diagonal"_a, "group"_a, "signs"_a,
+              "sums"_a, "tolerance"_a, "most_steps"_a, "seconds"_a);
+    };
+    bind_given("solve_given32", &solve_given<float>);
+    bind_given("solve_given64", &solve_given<double>);
 });
 
 }  // namespace

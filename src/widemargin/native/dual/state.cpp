@@ -1,4 +1,4 @@
-// Opens stores and dual states.
+// Constructs kernel caches and dual states for Python, and frees the rows of finished QPs.
 #include "dual/state.hpp"
 
 #include <nanobind/stl/optional.h>
@@ -9,11 +9,12 @@ namespace WM_LEVEL {
 namespace {
 
 template <class T>
-void open_cache(KernelCache<T>* self, const Tiles<T>& tiles, Ids points, Ids offsets, int64_t bytes, bool caching, bool raw,
-                int threads) {
-    require_indices(points, tiles.points.count), require_offsets(offsets, int64_t(offsets.size()) - 1, points.size());
+void open_cache(KernelCache<T>* self, const Tiles<T>& tiles, Ids points, Ids offsets, int64_t bytes, bool caching,
+                bool keeps_dots, int threads) {
+    require_indices(points, tiles.points.count);
+    require_offsets(offsets, int64_t(offsets.size()) - 1, points.size());
     Call call(threads);
-    new (self) KernelCache<T>(tiles, offsets.size(), bytes, caching, raw);
+    new (self) KernelCache<T>(tiles, offsets.size(), bytes, caching, keeps_dots);
     for (size_t b = 0; b + 1 < offsets.size(); ++b)
         self->shared.push_back(self->add({points.data() + offsets.data()[b], points.data() + offsets.data()[b + 1]}));
 }
@@ -25,7 +26,8 @@ void open_state(DualState<T>* self, KernelCache<T>& cache, Ids members, Ids poin
                 std::optional<In<double>> diagonal, Out<double> beta, Out<double> gradient, Codes group, Codes signs, int sums,
                 bool through_weights, int64_t gram_budget, int threads) {
     require(members.ndim() == 2 && 0 <= sums && sums <= 2, "A QP has a row of blocks, and at most two sums.");
-    require_indices(members, cache.shared.size()), require_indices(points, cache.tiles.points.count);
+    require_indices(members, cache.shared.size());
+    require_indices(points, cache.tiles.points.count);
     int64_t size = 0;
     for (size_t k = 0; k < members.size(); ++k) size += cache.shared[members.data()[k]]->size();
     require_size(size, points, lower, upper, diagonal, beta, gradient, group, signs);
@@ -33,17 +35,18 @@ void open_state(DualState<T>* self, KernelCache<T>& cache, Ids members, Ids poin
     DualState<T>& state = *new (self) DualState<T>{
         cache, points.data(),   lower.data(), upper.data(), diagonal ? diagonal->data() : nullptr, beta.data(), gradient.data(),
         sums,  through_weights, gram_budget,  threads};
-    state.status.resize(points.size()), state.qps.resize(members.shape(0));
+    state.status.resize(points.size());
+    state.qps.resize(members.shape(0));
     const int64_t* member = members.data();
     int64_t first = 0;
     for (QP<T>& qp : state.qps) {
         qp.first = first;
         for (size_t k = 0; k < members.shape(1); ++k) first += qp.blocks.emplace_back(cache.shared[*member++])->size();
         qp.size = first - qp.first;
-        state.teams |= qp.first > 0 && qp.blocks == state.qps[0].blocks;
+        state.shares_grams |= qp.first > 0 && qp.blocks == state.qps[0].blocks;
     }
-    // With few teams, cores would stand idle. Small matrices are not worth sharing.
-    state.teams &= !diagonal && !group && !signs && cache.shared.size() >= 6 && points.size() > 64 * members.shape(0);
+    // QPs that share a matrix run in turn, so with few blocks cores would stand idle. Small matrices are not worth sharing.
+    state.shares_grams &= !diagonal && !group && !signs && cache.shared.size() >= 6 && points.size() > 64 * members.shape(0);
     parallel_ranges(points.size(), state.piece, [&](int64_t begin, int64_t end) {
         for (int64_t v = begin; v < end; ++v) {
             state.status[v] = (group && group->data()[v] ? second_group : 0) | (signs && signs->data()[v] < 0 ? negated : 0);
@@ -52,6 +55,7 @@ void open_state(DualState<T>* self, KernelCache<T>& cache, Ids members, Ids poin
     });
 }
 
+// Drops the cached rows that only these finished QPs needed.
 template <class T> void retire(DualState<T>& state, Ids which) {
     state.require_qps(which);
     if (!state.cache.caching) return;
@@ -70,17 +74,17 @@ template <class T> void retire(DualState<T>& state, Ids which) {
 
 template <class T> void bind(nb::module_& m, const std::string& bits) {
     nb::class_<KernelCache<T>>(m, ("KernelCache" + bits).c_str())
-        .def("__init__", &open_cache<T>, nb::keep_alive<1, 2>())
+        .def("__init__", &open_cache<T>, "tiles"_a, "points"_a, "offsets"_a, "room"_a, "caching"_a, "keeps_dots"_a, "threads"_a,
+             nb::keep_alive<1, 2>())
         .def_ro("computed", &KernelCache<T>::computed)
         .def("capacity", &KernelCache<T>::capacity);
-    const auto any = nb::arg();
-    const auto kept = nb::arg().noconvert();
-    const auto maybe = nb::arg().none();
-    // A dual state points into its store, and into the arrays from `points` to `gradient`.
+    // A dual state points into its cache, and into the arrays from `points` to `gradient`, so those must not be copies.
     nb::class_<DualState<T>>(m, ("DualState" + bits).c_str())
-        .def("__init__", &open_state<T>, any, any, kept, kept, kept, nb::arg().none().noconvert(), kept, kept, maybe, maybe, any,
-             any, any, any, nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>(), nb::keep_alive<1, 5>(), nb::keep_alive<1, 6>(),
-             nb::keep_alive<1, 7>(), nb::keep_alive<1, 8>(), nb::keep_alive<1, 9>());
+        .def("__init__", &open_state<T>, "cache"_a, "members"_a, "points"_a.noconvert(), "lower"_a.noconvert(),
+             "upper"_a.noconvert(), "diagonal"_a.none().noconvert(), "beta"_a, "gradient"_a, "group"_a.none(), "signs"_a.none(),
+             "sums"_a, "through_weights"_a, "gram_budget"_a, "threads"_a, nb::keep_alive<1, 2>(), nb::keep_alive<1, 4>(),
+             nb::keep_alive<1, 5>(), nb::keep_alive<1, 6>(), nb::keep_alive<1, 7>(), nb::keep_alive<1, 8>(),
+             nb::keep_alive<1, 9>());
     m.def("retire", &retire<T>);
 }
 

@@ -1,5 +1,5 @@
-// The coefficients and gradients of a batch of QPs. The files ledger_*.cpp work on it, and engines/base.py says
-// what each of their functions means.
+// The coefficients and gradients of a batch of QPs. The other files in this folder implement the methods of
+// `DualState` in engines/base.py on it.
 #pragma once
 
 #include <map>
@@ -13,8 +13,8 @@ using Ids = In<int64_t>;
 
 template <class T> using Block = typename KernelCache<T>::Block;
 
-// A shrunk QP keeps the gradient of its active variables alone, against a block of its own. The level below, or
-// the dual state's array, keeps the gradient as it was at the shrinking.
+// A shrunk QP updates the gradient of its active variables alone, whose points form a block of their own. The previous
+// active set, or the dual state's array, keeps the gradient as it was at the shrinking.
 template <class T> struct ActiveSet {
     Block<T>* block;
     std::vector<int64_t> variables;
@@ -22,14 +22,14 @@ template <class T> struct ActiveSet {
     std::unordered_map<int64_t, double> before;  // β at the shrinking, of the variables that have moved since
 };
 
-// Its *live* variables have positions 0, 1, …: all of them, or the active ones if it is shrunk.
+// One QP of the batch. Its *live* variables have positions 0, 1, …: all of them, or the active ones if it is shrunk.
 template <class T> struct QP {
     int64_t first, size;
     std::vector<Block<T>*> blocks;
-    std::vector<ActiveSet<T>> levels;
+    std::vector<ActiveSet<T>> levels;  // one for each shrinking, each inside the one before
     uint32_t selections = 0;
-    int64_t named = 0;  // the last check that saw it
-    // A solve that saw every variable knows how the scores change, if its answer is what `move` is given.
+    int64_t named = 0;  // the last `require_qps` that named it, to catch repeats
+    // A solve of the whole QP leaves its result and K Δβ here. `move` uses them if it is given that same result.
     std::vector<double> solved, score_changes;
 
     bool shrunk() const { return !levels.empty(); }
@@ -59,7 +59,7 @@ template <class T> struct DualState {
     int threads;
     std::vector<uint8_t> status{};
     std::vector<QP<T>> qps{};
-    bool teams = false;  // whether QPs on the same points can share one Gram matrix, and should
+    bool shares_grams = false;  // whether QPs on the same points can share one Gram matrix, and should
     GramPool grams{};
     std::map<std::pair<Block<T>*, Block<T>*>, int64_t> users{};  // unfinished QPs that want one block's rows against another
 
@@ -72,14 +72,17 @@ template <class T> struct DualState {
 
     // `which` names QPs, each at most once, and every other array has an entry for each.
     template <class... Arrays> void require_qps(const Ids& which, const Arrays&... arrays) {
-        require_indices(which, qps.size()), require_size(which.size(), arrays...), ++checks;
+        require_indices(which, qps.size());
+        require_size(which.size(), arrays...);
+        ++checks;
         for (size_t k = 0; k < which.size(); ++k)
             require(std::exchange(qps[which.data()[k]].named, checks) != checks, "A QP is named twice.");
     }
 
     // For each of those QPs, `variables` has some of its own, in ascending order and end to end.
     void require_sets(const Ids& which, const Ids& offsets, const Ids& variables) {
-        require_qps(which), require_offsets(offsets, which.size(), variables.size());
+        require_qps(which);
+        require_offsets(offsets, which.size(), variables.size());
         for (size_t k = 0; k < which.size(); ++k) {
             const QP<T>& qp = qps[which.data()[k]];
             const int64_t *v = variables.data() + offsets.data()[k], count = offsets.data()[k + 1] - offsets.data()[k],

@@ -1,4 +1,4 @@
-// Changes a dual state's coefficients, and keeps its gradient up with them.
+// Changes a dual state's coefficients, and updates its gradient.
 #include "dual/state.hpp"
 
 namespace WM_LEVEL {
@@ -31,7 +31,8 @@ template <class T> void apply_linear(DualState<T>& state, QP<T>& qp, const std::
 }
 
 template <class T> auto move(DualState<T>& state, Ids which, Ids offsets, Ids variables, In<double> beta) {
-    state.require_sets(which, offsets, variables), require_size(variables.size(), beta);
+    state.require_sets(which, offsets, variables);
+    require_size(variables.size(), beta);
     const int64_t count = which.size();
     std::vector<double> change(count);
     {
@@ -46,7 +47,8 @@ template <class T> auto move(DualState<T>& state, Ids which, Ids offsets, Ids va
         state.over(count, [&](int64_t k) {
             QP<T>& qp = state.qps[which.data()[k]];
             const int64_t begin = offsets.data()[k], end = offsets.data()[k + 1];
-            moves[k].reserve(end - begin), positions[k].reserve(end - begin);
+            moves[k].reserve(end - begin);
+            positions[k].reserve(end - begin);
             for (int64_t at = begin; at < end; ++at) {
                 const int64_t v = variables.data()[at];
                 double& value = state.beta[v];
@@ -65,7 +67,8 @@ template <class T> auto move(DualState<T>& state, Ids which, Ids offsets, Ids va
             if (solved.empty() || !std::equal(solved.begin(), solved.end(), beta.data() + begin, beta.data() + end)) return;
             for (int64_t at = 0; at < qp.size; ++at) gradient[at] += changes[at];
             add_half(k);
-            moves[k] = std::vector<Move>(), positions[k] = std::vector<int64_t>();
+            moves[k] = std::vector<Move>();
+            positions[k] = std::vector<int64_t>();
         });
         apply(state, which.data(), moves, {}, true);
         state.over(count, add_half);
@@ -73,16 +76,18 @@ template <class T> auto move(DualState<T>& state, Ids which, Ids offsets, Ids va
     return to_numpy(std::move(change));
 }
 
-// For a dual state of one shard: adds weight × K[guest, ·] to the live gradients.
+// For a dual state of one shard: adds weight × K[remote point, ·] to the live gradients.
 template <class T>
 void add_remote_rows(DualState<T>& state, Ids which, Ids offsets, Ids rows, In<double> weights, const Points& remote_rows,
                      int64_t first, bool keep) {
     const Points& own = state.cache.tiles.points;
-    remote_rows.check(own.width), state.require_qps(which);
-    require_offsets(offsets, which.size(), rows.size()), require_indices(rows, remote_rows.count),
-        require_size(rows.size(), weights);
-    require(!state.cache.raw && own.count <= first && first <= INT64_MAX - remote_rows.count,
-            "Guests need numbers of their own, and a store of kernel values.");
+    remote_rows.check(own.width);
+    state.require_qps(which);
+    require_offsets(offsets, which.size(), rows.size());
+    require_indices(rows, remote_rows.count);
+    require_size(rows.size(), weights);
+    require(!state.cache.keeps_dots && own.count <= first && first <= INT64_MAX - remote_rows.count,
+            "Remote points need numbers of their own, and a cache of kernel values.");
     Call call(state.threads);
     std::vector<std::vector<Move>> moves(which.size());
     for (size_t k = 0; k < moves.size(); ++k)

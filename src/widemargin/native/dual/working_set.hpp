@@ -10,7 +10,7 @@ namespace WM_LEVEL {
 struct Variable {
     double beta, lower, upper, gradient, diagonal;
     uint8_t status;
-    int32_t place;  // in the caller's list, or −1 if it only comes along
+    int32_t place;  // in the caller's list, or −1 if it is held fixed
 };
 
 // The most slots that a working set of this size takes, with its padding.
@@ -26,12 +26,15 @@ public:
     WorkingSet(const std::vector<Variable>& variables, int sums, Space<T> memory) : memory_(memory.first) {
         p_.ranges = std::max(sums, 1);
         const int64_t most = padded_size<T>(variables.size());
-        order.reserve(most), real_.reserve(most), signs_.reserve(most), extra_.reserve(most);
+        order.reserve(most);
+        real_.reserve(most);
+        signs_.reserve(most);
+        extra_.reserve(most);
         for (int range = 0; range < p_.ranges; ++range) {
             for (size_t k = 0; k < variables.size(); ++k)
                 if (group_of(variables[k].status) == range) order.push_back(k);
             real_.resize(order.size(), true);
-            if (sums == 0) spare_ = int(order.size());
+            if (sums == 0) slack_ = int(order.size());
             const int64_t least = std::max<int64_t>(order.size() + (sums == 0), p_.begin[range] + 1);
             order.resize(round_up(least, p_.unit), order.empty() ? 0 : order.back());
             real_.resize(order.size(), false);
@@ -40,9 +43,11 @@ public:
         p_.size = int(order.size());
         stride_ = gram_stride(p_.size);
         p_.spare = {memory.first + p_.size * stride_, memory.size - p_.size * stride_};
-        p_.rows.assign(p_.size, nullptr), p_.diagonal.resize(round_up(p_.size, strip));
+        p_.rows.assign(p_.size, nullptr);
+        p_.diagonal.resize(round_up(p_.size, strip));
         for (int64_t k : order) {
-            signs_.push_back(variables[k].status & negated ? -1 : 1), extra_.push_back(variables[k].diagonal);
+            signs_.push_back(variables[k].status & negated ? -1 : 1);
+            extra_.push_back(variables[k].diagonal);
             signed_ |= signs_.back() < 0;
         }
     }
@@ -52,7 +57,7 @@ public:
         fill(memory_, stride_);
         for (int i = 0; i < p_.size; ++i) p_.diagonal[i] = memory_[i * stride_ + i];
         adjust_diagonal();
-        for (int i = 0; i < p_.size; ++i) adopt(i, memory_ + i * stride_);
+        for (int i = 0; i < p_.size; ++i) install_row(i, memory_ + i * stride_);
     }
 
     // Rows are computed when the solver first wants them. Most points of a whole problem never move.
@@ -76,7 +81,7 @@ public:
                         rows[t], columns_[c], columns_[c].size(), false, [&](int r) { return first + r * stride_ + c * chunk; },
                         [](const T* const*, int, int) {});
             });
-            for (int i : slots) adopt(i, std::exchange(memory_, memory_ + stride_));
+            for (int i : slots) install_row(i, std::exchange(memory_, memory_ + stride_));
         };
     }
 
@@ -86,12 +91,17 @@ public:
         for (int i = 0; i < p_.size; ++i) {
             if (!real_[i]) continue;
             const Variable& v = variables[order[i]];
-            p_.alpha[i] = signs_[i] * v.beta, p_.descent[i] = -signs_[i] * v.gradient;
-            p_.lower[i] = signs_[i] < 0 ? -v.upper : v.lower, p_.upper[i] = signs_[i] < 0 ? -v.lower : v.upper;
+            p_.alpha[i] = signs_[i] * v.beta;
+            p_.descent[i] = -signs_[i] * v.gradient;
+            p_.lower[i] = signs_[i] < 0 ? -v.upper : v.lower;
+            p_.upper[i] = signs_[i] < 0 ? -v.lower : v.upper;
         }
-        if (spare_ >= 0) p_.lower[spare_] = -infinity, p_.upper[spare_] = infinity;
+        if (slack_ >= 0) {
+            p_.lower[slack_] = -infinity;
+            p_.upper[slack_] = infinity;
+        }
         before_ = p_.alpha;
-        // Far from the end, every free variable will move. Together their rows come cheaper, and from all cores.
+        // Far from convergence every free variable will move, and computing their rows together is faster and parallel.
         if (p_.supply && p_.violation() > 8 * allowance.tolerance) {
             std::vector<int> free;
             for (int i = 0; i < p_.size; ++i)
@@ -100,8 +110,10 @@ public:
         }
         const int64_t steps = minimise(p_, allowance);
         // Only a matrix that rounding has made indefinite sends coefficients this far.
-        if (!std::all_of(p_.alpha.begin(), p_.alpha.end(), [](double a) { return std::abs(a) < 1e140; }))
-            return p_.alpha = before_, 0;
+        if (!std::all_of(p_.alpha.begin(), p_.alpha.end(), [](double a) { return std::abs(a) < 1e140; })) {
+            p_.alpha = before_;
+            return 0;
+        }
         for (int i = 0; i < p_.size; ++i)
             if (real_[i]) variables[order[i]].beta = signs_[i] * p_.alpha[i];
         return steps;
@@ -125,14 +137,14 @@ private:
             if (extra_[i] > 0) p_.diagonal[i] += T(std::max(extra_[i], least * std::abs(plain)));
             extra_[i] = double(p_.diagonal[i]) - plain;
         }
-        if (spare_ >= 0) p_.diagonal[spare_] = 0;
+        if (slack_ >= 0) p_.diagonal[slack_] = 0;
     }
 
-    void adopt(int i, T* row) {
+    void install_row(int i, T* row) {
         if (signed_)
             for (int j = 0; j < p_.size; ++j) row[j] *= signs_[i] * signs_[j];
-        if (i == spare_) std::fill_n(row, p_.size, T(0));
-        if (spare_ >= 0) row[spare_] = 0;
+        if (i == slack_) std::fill_n(row, p_.size, T(0));
+        if (slack_ >= 0) row[slack_] = 0;
         row[i] = p_.diagonal[i];
         p_.rows[i] = row;
     }
@@ -144,7 +156,7 @@ private:
     std::vector<T> signs_;
     std::vector<double> extra_, before_;  // what was added to the diagonal, and α at the start
     std::vector<Pack<T>> columns_;
-    int spare_ = -1;  // stands in for the missing sum
+    int slack_ = -1;  // in a QP without a sum, the slot of the variable that absorbs the others' steps
     bool signed_ = false;
 };
 

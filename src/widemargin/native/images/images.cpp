@@ -21,9 +21,10 @@ template <class T> void require_images(const In<T>& images) {
 }
 
 // One image at a time, inside a border of its background: one pixel wide above and left, two below and right.
-class Framed {
+class PaddedImage {
 public:
-    Framed(int64_t height, int64_t width) : stride(width + 3), height_(height), width_(width), pixels_((height + 3) * stride) {}
+    PaddedImage(int64_t height, int64_t width)
+        : stride(width + 3), height_(height), width_(width), pixels_((height + 3) * stride) {}
 
     // Returns the darkest and the brightest value.
     template <class T> std::pair<double, double> load(const T* image) {
@@ -56,10 +57,11 @@ private:
 template <class T> void warp(In<T> images, In<double> maps, Out<T> out, int threads) {
     require_images(images);
     const int64_t count = images.shape(0), height = images.shape(1), width = images.shape(2);
-    require_size(6 * count, maps), require_size(images.size(), out);
+    require_size(6 * count, maps);
+    require_size(images.size(), out);
     Call call(threads);
     parallel_ranges(count, 1 + pixels_a_task / (height * width), [&](int64_t begin, int64_t end) {
-        Framed image(height, width);
+        PaddedImage image(height, width);
         for (int64_t i = begin; i < end; ++i) {
             image.load(images.data() + i * height * width);
             const double* m = maps.data() + 6 * i;
@@ -84,7 +86,8 @@ template <class T>
 void gradient_histograms(In<T> images, In<double> down, In<double> across, int directions, Out<T> out, int threads) {
     require_images(images);
     const int64_t count = images.shape(0), height = images.shape(1), width = images.shape(2);
-    require_matrix(down, height, 1), require_matrix(across, width, 1);
+    require_matrix(down, height, 1);
+    require_matrix(across, width, 1);
     const int64_t cell_rows = down.shape(1), cell_columns = across.shape(1);
     // In floating point, where the product cannot wrap around.
     require(directions > 0 && double(count) * cell_rows * directions * cell_columns == double(out.size()),
@@ -93,7 +96,7 @@ void gradient_histograms(In<T> images, In<double> down, In<double> across, int d
     const double bins_a_radian = directions / (2 * std::acos(-1.0));
     Call call(threads);
     parallel_ranges(count, 1 + pixels_a_task / (height * width), [&](int64_t begin, int64_t end) {
-        Framed image(height, width);
+        PaddedImage image(height, width);
         std::vector<double> line(band), pooled(bins);
         for (int64_t i = begin; i < end; ++i) {
             // The result does not depend on contrast. Dividing it out keeps the squares below in range.

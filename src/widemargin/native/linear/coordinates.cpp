@@ -14,11 +14,11 @@ namespace WM_LEVEL::linear {
 namespace {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
-// Points this many typical violations clear of moving are set aside, but only while the points visited are this many
-// times those that move. The last few are the likeliest to come back, and cost more then than they would have saved.
-constexpr double shrink_distance = 0.7, crowd = 1.2;
-// All points are seen again after this many passes' worth of visits. So they are once the violation has fallen this
-// far, unless the last review found nothing, or the tolerance is within this factor.
+// Shrinking sets aside points that are `shrink_distance` typical violations away from moving. It goes no further once
+// nearly all visits move a point: the last to go are the likeliest to come back, at more cost than they saved.
+constexpr double shrink_distance = 0.7, least_visits_per_move = 1.2;
+// A review is a sweep over all points. It comes after `review_passes` passes' worth of visits, or when the violation falls
+// to `review_fall` of the last review's, if that found new violators and this is over `last_stretch` times the tolerance.
 constexpr double review_passes = 4, review_fall = 0.05, last_stretch = 10;
 // With squared slacks, steps this much longer than the exact ones need a quarter fewer sweeps.
 constexpr double over_relaxation = 1.25;
@@ -59,32 +59,42 @@ Progress sweep(const Rows& rows, int64_t count, int64_t grain, Schedule schedule
         double worst = 0, squares = 0;
         int64_t kept = 0, moved = 0;
         for (int64_t k = 0; k < size; ++k) {
-            if (--until_check == 0) rows.check(), until_check = grain;
+            if (--until_check == 0) {
+                rows.check();
+                until_check = grain;
+            }
             if (k + 2 < size) prefetch(order[k + 2]);
             const double violation = visit(order[k], order[std::min(k + 1, size - 1)]);
             const double excess = std::max(0.0, violation);
-            worst = std::max(worst, excess), squares += excess * excess, moved += excess > 0;
+            worst = std::max(worst, excess);
+            squares += excess * excess;
+            moved += excess > 0;
             order[kept] = order[k];
             kept += violation >= -clearance;
         }
         worst = std::max(worst, finish_sweep());
         passes += double(size) / count;
         if (size == count) {
-            overall = worst, reviewed_at = passes;
-            const bool news = worst > previous || shuffled == count;
-            goal = news && review_fall * worst > last_stretch * schedule.tolerance ? review_fall * worst : 0;
+            overall = worst;
+            reviewed_at = passes;
+            const bool found_new = worst > previous || shuffled == count;
+            goal = found_new && review_fall * worst > last_stretch * schedule.tolerance ? review_fall * worst : 0;
         }
         if (overall <= schedule.tolerance) break;
         previous = worst;
-        if (kept > crowd * moved || !std::isfinite(clearance))
+        if (kept > least_visits_per_move * moved || !std::isfinite(clearance))
             clearance = std::min(worst, shrink_distance * std::sqrt(squares / std::max<int64_t>(moved, 1)));
         const bool review = worst <= std::max(schedule.tolerance, goal) || kept == 0 || passes - reviewed_at >= review_passes;
-        size = review ? count : kept, shuffled = kept;
+        size = review ? count : kept;
+        shuffled = kept;
         if (!review) continue;
-        // Few of the points that were set aside will move, so they can come in the order that memory likes.
+        // Few of the points that were set aside will move, so they are visited in the order of memory, which is faster.
         std::fill(active.begin(), active.end(), 0);
         for (int64_t k = 0; k < kept; ++k) active[order[k]] = 1;
-        for (int64_t i = count - 1, k = count - 1; k >= kept; --i) order[k] = i, k -= !active[i];
+        for (int64_t i = count - 1, k = count - 1; k >= kept; --i) {
+            order[k] = i;
+            k -= !active[i];
+        }
     }
     return {passes, overall};
 }
@@ -122,7 +132,9 @@ struct Intercept {
 Progress descend_box(const Rows& rows, In<double> terms, double epsilon, bool free, double share, Out<double> coefficients,
                      Out<double> weights, double tolerance, double passes, uint64_t seed) {
     const int64_t n = rows.count;
-    require_size(5 * n, terms), require_size(n, coefficients), require_size(rows.width, weights);
+    require_size(5 * n, terms);
+    require_size(n, coefficients);
+    require_size(rows.width, weights);
     double *beta = coefficients.data(), *w = weights.data();
     const double* all_terms = terms.data();
     Call call(1);
@@ -160,7 +172,7 @@ Progress descend_box(const Rows& rows, In<double> terms, double epsilon, bool fr
 }
 
 // Moves `values` to the nearest point with sum zero, values[own] ≤ cap and the others ≤ 0. Michelot's method.
-void project_joint(double* values, int64_t classes, int64_t own, double cap) {
+void project_point(double* values, int64_t classes, int64_t own, double cap) {
     const auto bound = [&](int64_t c) { return c == own ? cap : 0.0; };
     double shift = infinity;
     for (int64_t previous = -1;;) {
@@ -187,26 +199,28 @@ void project_joint(double* values, int64_t classes, int64_t own, double cap) {
 }
 
 void require_labels(const In<int64_t>& labels, const In<double>& caps, const Out<double>& coefficients) {
-    require_matrix(coefficients, labels.size(), 1), require_size(labels.size(), caps);
+    require_matrix(coefficients, labels.size(), 1);
+    require_size(labels.size(), caps);
     require_indices(labels, coefficients.shape(1));
 }
 
-void project_joint_rows(In<int64_t> labels, In<double> caps, Out<double> values) {
+void project_crammer_singer(In<int64_t> labels, In<double> caps, Out<double> values) {
     require_labels(labels, caps, values);
     const int64_t classes = values.shape(1);
     Call call(1);
     parallel_ranges(labels.size(), 1 + 65536 / classes, [&](int64_t begin, int64_t end) {
         for (int64_t i = begin; i < end; ++i)
-            project_joint(values.data() + i * classes, classes, labels.data()[i], caps.data()[i]);
+            project_point(values.data() + i * classes, classes, labels.data()[i], caps.data()[i]);
     });
 }
 
 // Crammer and Singer's dual. Each visit solves for all of one point's coefficients.
-Progress descend_joint(const Rows& rows, In<int64_t> labels, In<double> caps, In<double> norms, bool free, double share,
-                       Out<double> coefficients, Out<double> weights, double tolerance, double passes, uint64_t seed) {
+Progress descend_crammer_singer(const Rows& rows, In<int64_t> labels, In<double> caps, In<double> norms, bool free, double share,
+                                Out<double> coefficients, Out<double> weights, double tolerance, double passes, uint64_t seed) {
     require_labels(labels, caps, coefficients);
     const int64_t n = rows.count, classes = coefficients.shape(1), width = rows.width;
-    require_size(n, labels, norms), require_size(classes * width, weights);
+    require_size(n, labels, norms);
+    require_size(classes * width, weights);
     double *B = coefficients.data(), *W = weights.data();
     std::vector<double> fresh(classes);
     Call call(1);
@@ -223,13 +237,16 @@ Progress descend_joint(const Rows& rows, In<int64_t> labels, In<double> caps, In
                 int64_t loose = 0;
                 for (int64_t c = 0; c < classes; ++c) {
                     const double slope = (c == own) - X.dot(i, W + c * width, next);
-                    if (old[c] < (c == own ? cap : 0)) rise = std::max(rise, slope), ++loose;
+                    if (old[c] < (c == own ? cap : 0)) {
+                        rise = std::max(rise, slope);
+                        ++loose;
+                    }
                     second = std::min(second, std::max(fall, slope));
                     fall = std::min(fall, slope);
                     fresh[c] = old[c] + (norm > 0 ? slope / norm : slope * cap);
                 }
                 if (!(rise > fall)) return loose == 1 ? fall - second : 0.0;
-                project_joint(fresh.data(), classes, own, cap);
+                project_point(fresh.data(), classes, own, cap);
                 if (!std::isfinite(fresh[own])) return rise - fall;
                 for (int64_t c = 0; c < classes; ++c) {
                     if (fresh[c] == old[c]) continue;
@@ -250,11 +267,13 @@ Progress descend_joint(const Rows& rows, In<int64_t> labels, In<double> caps, In
 }
 
 // The dual where the rows of a bag share a slack: α = sign · β ≥ 0, and a bag's Σα is at most its cap. Each visit
-// moves weight from the bag's least deserving row, or from its unused allowance, to its most deserving.
+// moves weight to the bag's row of largest slope, from that of smallest slope or from the unused part of the cap.
 Progress descend_bags(const Rows& rows, In<int64_t> offsets, In<double> signs, In<double> caps, bool free,
                       Out<double> coefficients, Out<double> weights, double tolerance, double passes, uint64_t seed) {
     const int64_t bags = caps.size(), *starts = offsets.data();
-    require_offsets(offsets, bags, rows.count), require_size(rows.count, signs, coefficients), require_size(rows.width, weights);
+    require_offsets(offsets, bags, rows.count);
+    require_size(rows.count, signs, coefficients);
+    require_size(rows.width, weights);
     require(bags > 0 && std::adjacent_find(starts, starts + bags + 1) == starts + bags + 1, "A bag has no rows.");
     double *beta = coefficients.data(), *w = weights.data();
     std::vector<double> scratch(rows.width);
@@ -264,25 +283,34 @@ Progress descend_bags(const Rows& rows, In<int64_t> offsets, In<double> signs, I
             Intercept intercept(X.constant, 1.0, free, w + X.columns);
             intercept.sum = std::accumulate(beta, beta + rows.count, 0.0);
             const auto visit = [&](int64_t bag, int64_t) {
-                constexpr int64_t allowance = -1;
+                constexpr int64_t unused = -1;
                 const double sign = signs.data()[starts[bag]], cap = caps.data()[bag];
                 double spare = cap, rise = 0, second = -infinity, fall = infinity;
-                int64_t to = allowance, from = allowance;
+                int64_t to = unused, from = unused;
                 for (int64_t i = starts[bag]; i < starts[bag + 1]; ++i) {
                     const double slope = 1 - sign * X.dot(i, w, i);
                     second = std::max(second, std::min(rise, slope));
-                    if (slope > rise) rise = slope, to = i;
-                    if (beta[i] != 0 && slope < fall) fall = slope, from = i;
+                    if (slope > rise) {
+                        rise = slope;
+                        to = i;
+                    }
+                    if (beta[i] != 0 && slope < fall) {
+                        fall = slope;
+                        from = i;
+                    }
                     spare -= sign * beta[i];
                 }
-                if (spare > 1e-14 * cap && fall > 0) fall = 0, from = allowance;
+                if (spare > 1e-14 * cap && fall > 0) {
+                    fall = 0;
+                    from = unused;
+                }
                 if (!(rise > fall)) return second - rise;
                 const int64_t pair[2] = {to, from};
-                const double factors[2] = {to == allowance ? 0 : sign, from == allowance ? 0 : -sign};
+                const double factors[2] = {to == unused ? 0 : sign, from == unused ? 0 : -sign};
                 const double curvature = combined_norm(X, pair, factors, 2, scratch.data());
-                const double step = std::min((rise - fall) / curvature, from == allowance ? spare : sign * beta[from]);
+                const double step = std::min((rise - fall) / curvature, from == unused ? spare : sign * beta[from]);
                 for (int k = 0; k < 2; ++k) {
-                    if (pair[k] == allowance) continue;
+                    if (pair[k] == unused) continue;
                     intercept.add(X, pair[k], step * factors[k], w);
                     beta[pair[k]] += step * factors[k];
                 }
@@ -324,11 +352,14 @@ Progress descend_lasso(const Rows& rows, In<double> gradient, In<double> penalti
 }
 
 const Bindings bindings([](nb::module_& m) {
-    m.def("linear_descend_box", descend_box);
-    m.def("linear_descend_joint", descend_joint);
-    m.def("linear_descend_bags", descend_bags);
+    m.def("linear_descend_box", descend_box, "rows"_a, "terms"_a, "epsilon"_a, "free_intercept"_a, "share"_a, "coefficients"_a,
+          "weights"_a, "tolerance"_a, "passes"_a, "seed"_a);
+    m.def("linear_descend_crammer_singer", descend_crammer_singer, "rows"_a, "labels"_a, "caps"_a, "norms"_a, "free_intercept"_a,
+          "share"_a, "coefficients"_a, "weights"_a, "tolerance"_a, "passes"_a, "seed"_a);
+    m.def("linear_descend_bags", descend_bags, "rows"_a, "offsets"_a, "signs"_a, "caps"_a, "free_intercept"_a, "coefficients"_a,
+          "weights"_a, "tolerance"_a, "passes"_a, "seed"_a);
     m.def("linear_descend_lasso", descend_lasso);
-    m.def("linear_project_joint", project_joint_rows);
+    m.def("linear_project_crammer_singer", project_crammer_singer);
 });
 
 }  // namespace

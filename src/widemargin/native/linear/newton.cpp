@@ -1,5 +1,5 @@
 // Newton's method for a squared loss on a small problem, where the steps cost less than Python's part in them would.
-// It takes only the easy ones: at the first sign of rounding it stops, and solvers/linear/newton.py goes on from there.
+// It takes only well-conditioned steps: at the first sign of rounding it stops, and solvers/linear/newton.py goes on from there.
 #include <nanobind/stl/pair.h>
 
 #include <cmath>
@@ -70,7 +70,8 @@ struct Squares {
 std::pair<double, double> newton(const Rows& rows, In<double> low, In<double> high, In<double> rates, bool free,
                                  Out<double> coefficients, Out<double> weights, double tolerance, double most_steps, uint64_t) {
     const int64_t n = rows.count, width = rows.width, penalised = width - free;
-    require_size(n, low, high, rates, coefficients), require_size(width, weights);
+    require_size(n, low, high, rates, coefficients);
+    require_size(width, weights);
     require(width < 1 << 16, "The problem is too wide for this method.");
     const Squares loss{low.data(), high.data(), rates.data()};
     double *beta = coefficients.data(), *w = weights.data();
@@ -103,7 +104,10 @@ std::pair<double, double> newton(const Rows& rows, In<double> low, In<double> hi
 
                 double first = 0, rise = 0, bend = 0;
                 for (int64_t j = 0; j < width; ++j) first += gradient[j] * direction[j];
-                for (int64_t j = 0; j < penalised; ++j) rise += w[j] * direction[j], bend += direction[j] * direction[j];
+                for (int64_t j = 0; j < penalised; ++j) {
+                    rise += w[j] * direction[j];
+                    bend += direction[j] * direction[j];
+                }
                 for (int64_t i = 0; i < n; ++i) change[i] = X.dot(i, direction.data(), i);
                 double step = 1, lowest = 0, highest = std::numeric_limits<double>::infinity();
                 for (int trial = 0;; ++trial) {
@@ -122,7 +126,10 @@ std::pair<double, double> newton(const Rows& rows, In<double> low, In<double> hi
         rows.layout);
 }
 
-const Bindings bindings([](nb::module_& m) { m.def("linear_newton", newton); });
+const Bindings bindings([](nb::module_& m) {
+    m.def("linear_newton", newton, "rows"_a, "low"_a, "high"_a, "rates"_a, "free_intercept"_a, "coefficients"_a, "weights"_a,
+          "tolerance"_a, "passes"_a, "seed"_a);
+});
 
 }  // namespace
 }  // namespace WM_LEVEL::linear

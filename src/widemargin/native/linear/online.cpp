@@ -18,7 +18,9 @@ template <class Pass>
 void run(const Rows& rows, bool gram, const In<int64_t>& order, const In<double>& signs, const Out<double>& state,
          const Out<double>& steps, Pass pass) {
     require_indices(order, rows.count);
-    require_size(rows.count, signs), require_size(rows.width, state), require_size(order.size(), steps);
+    require_size(rows.count, signs);
+    require_size(rows.width, state);
+    require_size(order.size(), steps);
     require(!gram || (rows.width == rows.count + 1 && std::holds_alternative<DenseRows<double>>(rows.layout)),
             "A Gram matrix is square, dense and float64.");
     Call call(1);
@@ -31,7 +33,10 @@ void perceptron(const Rows& rows, bool gram, In<int64_t> order, In<double> signs
     run(rows, gram, order, signs, state, steps, [&](const auto& X) {
         const int64_t *i = order.data(), count = order.size(), grain = rows.grain();
         for (int64_t t = 0, until_check = grain; t < count; ++t) {
-            if (--until_check == 0) rows.check(), until_check = grain;
+            if (--until_check == 0) {
+                rows.check();
+                until_check = grain;
+            }
             if (t + 3 < count) X.prefetch(i[t + 3]);
             const double sign = signs.data()[i[t]];
             const bool right = sign * X.dot(i[t], state.data(), i[std::min(t + 1, count - 1)]) > 0;
@@ -51,15 +56,20 @@ void subgradient(const Rows& rows, bool gram, In<int64_t> order, In<double> pull
                  Out<double> trace) {
     require(0 < batch && batch <= INT32_MAX, "The size of a batch is out of range.");
     const int64_t count = order.size(), batches = (count + batch - 1) / batch;
-    require_size(rows.count, norms), require_size(3 * batches, schedule), require_size(4, memory),
-        require_size(2 * batches, trace);
+    require_size(rows.count, norms);
+    require_size(3 * batches, schedule);
+    require_size(4, memory);
+    require_size(2 * batches, trace);
     run(rows, gram, order, pulls, state, steps, [&](const auto& X) {
         double &scale = memory.data()[0], &intercept = memory.data()[1];
         double &squares = memory.data()[2], &intercept_squares = memory.data()[3];
         std::vector<double> scratch(batch > 1 ? rows.width : 0);
         const int64_t grain = rows.grain(batch);
         for (int64_t b = 0, until_check = grain; b < batches; ++b) {
-            if (--until_check == 0) rows.check(), until_check = grain;
+            if (--until_check == 0) {
+                rows.check();
+                until_check = grain;
+            }
             const int64_t *i = order.data() + b * batch, size = std::min(batch, count - b * batch);
             const double* plan = schedule.data() + 3 * b;
             double *step = steps.data() + b * batch, total = 0;
@@ -84,7 +94,8 @@ void subgradient(const Rows& rows, bool gram, In<int64_t> order, In<double> pull
 
 const Bindings bindings([](nb::module_& m) {
     m.def("linear_perceptron", perceptron);
-    m.def("linear_subgradient", subgradient);
+    m.def("linear_subgradient", subgradient, "rows"_a, "is_gram"_a, "order"_a, "pulls"_a, "state"_a, "steps"_a, "batch"_a,
+          "norms"_a, "schedule"_a, "intercept_reach"_a, "memory"_a, "trace"_a);
 });
 
 }  // namespace

@@ -50,7 +50,8 @@ void sum_rows(const Rows& rows, int64_t count, int64_t outputs, Out<double>& tot
 void scores(const Rows& rows, In<int64_t> chosen, In<double> weights, Out<double> out, int threads) {
     const int64_t count = chosen.size(), width = rows.width, outputs = weights.size() / width;
     require_indices(chosen, rows.count);
-    require_size(std::max<int64_t>(outputs, 1) * width, weights), require_size(count * outputs, out);
+    require_size(std::max<int64_t>(outputs, 1) * width, weights);
+    require_size(count * outputs, out);
     map_rows(rows, count, outputs, threads, [=, i = chosen.data(), w = weights.data(), f = out.data()](const auto& X, int64_t k) {
         const int64_t next = i[std::min(k + 2, count - 1)];
         for (int64_t c = 0; c < outputs; ++c) f[k * outputs + c] = X.dot(i[k], w + c * width, next);
@@ -61,7 +62,8 @@ void scores(const Rows& rows, In<int64_t> chosen, In<double> weights, Out<double
 void combine(const Rows& rows, In<int64_t> chosen, In<double> factors, bool squared, Out<double> out, int threads) {
     const int64_t count = chosen.size(), width = rows.width, outputs = out.size() / width;
     require_indices(chosen, rows.count);
-    require_size(std::max<int64_t>(outputs, 1) * width, out), require_size(count * outputs, factors);
+    require_size(std::max<int64_t>(outputs, 1) * width, out);
+    require_size(count * outputs, factors);
     sum_rows(rows, count, outputs, out, threads,
              [=, i = chosen.data(), a = factors.data()](const auto& X, int64_t k, double* sum) {
                  for (int64_t c = 0; c < outputs; ++c, sum += width) {
@@ -77,7 +79,8 @@ void combine(const Rows& rows, In<int64_t> chosen, In<double> factors, bool squa
 void project(const Rows& rows, In<int64_t> chosen, In<double> factors, In<double> vector, Out<double> out, int threads) {
     const int64_t count = chosen.size();
     require_indices(chosen, rows.count);
-    require_size(count, factors), require_size(rows.width, vector, out);
+    require_size(count, factors);
+    require_size(rows.width, vector, out);
     sum_rows(rows, count, 1, out, threads,
              [=, i = chosen.data(), a = factors.data(), v = vector.data()](const auto& X, int64_t k, double* sum) {
                  X.add(i[k], a[k] * X.dot(i[k], v, i[std::min(k + 2, count - 1)]), sum);
@@ -101,7 +104,9 @@ void squared_norms(const Rows& rows, Out<double> out, int threads) {
 template <class T> void gather(const Rows& rows, In<int64_t> chosen, In<double> factors, Out<T> out, int threads) {
     const int64_t count = chosen.size(), width = rows.width;
     require_indices(chosen, rows.count);
-    require_size(count, factors), require_matrix(out, count, width), require_size(count * width, out);
+    require_size(count, factors);
+    require_matrix(out, count, width);
+    require_size(count * width, out);
     map_rows(rows, count, 1, threads, [=, i = chosen.data(), a = factors.data(), block = out.data()](const auto& X, int64_t k) {
         T* line = block + k * width;
         if (k + 1 < count) X.prefetch(i[k + 1]);
@@ -114,7 +119,9 @@ template <class T> void gather(const Rows& rows, In<int64_t> chosen, In<double> 
 void outer_products(const Rows& rows, In<int64_t> chosen, In<double> factors, Out<double> out, int threads) {
     const int64_t count = chosen.size(), width = rows.width;
     require_indices(chosen, rows.count);
-    require_size(count, factors), require_matrix(out, width, width), require_size(width * width, out);
+    require_size(count, factors);
+    require_matrix(out, width, width);
+    require_size(width * width, out);
     require(rows.layout.index() >= 2, "Dense rows go through BLAS.");
     sum_rows(rows, count, rows.mean_length / 2 + 1, out, threads,
              [=, i = chosen.data(), a = factors.data()](const auto& X, int64_t k, double* sum) {

@@ -1,4 +1,4 @@
-// The training points of a linear model, read where they lie: dense or CSR, float32 or float64.
+// The training points of a linear model, read in place: dense or CSR, float32 or float64.
 //
 // Each row ends in one more, constant, feature that is not stored. Weights are float64, with an entry for it.
 #pragma once
@@ -15,7 +15,7 @@
 
 namespace WM_LEVEL::linear {
 
-// A fixed number of cache lines: a loop to the exact end would cost more, in wrong guesses, than it saves.
+// A fixed number of cache lines: a loop to the exact end would cost more, in mispredicted branches, than it saves.
 template <int Lines> WM_INLINE void prefetch_lines(const void* from) {
     WM_UNROLL
     for (int line = 0; line < Lines; ++line)

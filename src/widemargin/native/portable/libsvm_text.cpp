@@ -241,7 +241,8 @@ void append_number(std::string& text, double value, int digits) {
 nb::bytes format_libsvm(In<double, 2> labels, In<double> values, In<std::int64_t> indices, In<std::int64_t> offsets, int digits) {
     for (const void* data : std::initializer_list<const void*>{labels.data(), values.data(), indices.data(), offsets.data()})
         require(std::uintptr_t(data) % 8 == 0, "An array is not aligned in memory.");
-    require_offsets(offsets, labels.shape(0), values.size()), require_size(values.size(), indices);
+    require_offsets(offsets, labels.shape(0), values.size());
+    require_size(values.size(), indices);
     require(0 <= digits && digits <= 17, "A double has at most 17 significant digits.");
     std::string text;
     for (std::size_t row = 0; row < labels.shape(0); ++row) {

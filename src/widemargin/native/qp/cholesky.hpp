@@ -46,7 +46,8 @@ public:
                 carried = cosines[k] * next - sines[k] * carried;
             }
             row[i] = std::hypot(carried, row[i + 1]);
-            cosines[i] = carried / row[i], sines[i] = row[i + 1] / row[i];
+            cosines[i] = carried / row[i];
+            sines[i] = row[i + 1] / row[i];
             rows_[i].pop_back();
         }
     }

@@ -1,4 +1,4 @@
-// The inner solver of Crammer and Singer's joint problem, on a working set with a dense Gram matrix:
+// The inner solver of Crammer and Singer's multiclass problem, on a working set with a dense Gram matrix:
 //
 //     minimise ½ Σ_c B_cᵀK B_c − Σ_i B_{y_i,i} + ½ Σ_i D_i B_{y_i,i}²   subject to  B ≤ upper, Σ_c B_ci = 0.
 //
@@ -13,12 +13,12 @@
 namespace WM_LEVEL {
 namespace {
 
-// Neighbours undo part of each step, so a longer one saves a fifth of them.
+// Steps on nearby points undo part of each step, so over-relaxing saves a fifth of the steps.
 constexpr double over_relaxation = 1.25;
 // A sweep visits the points whose violation is this share of the worst.
 constexpr double sweep_share = 0.6;
 
-template <class T> struct Joint {
+template <class T> struct CrammerSinger {
     int classes, size;
     const T* K;
     int64_t stride;
@@ -51,8 +51,14 @@ template <class T> struct Joint {
         double highest = -infinity, lowest = infinity;
         for (int c = 0; c < classes; ++c) {
             const double d = descent(c, i);
-            if (d > highest && room(c, i) > 0) highest = d, s.up = c;
-            if (d < lowest) lowest = d, s.down = c;
+            if (d > highest && room(c, i) > 0) {
+                highest = d;
+                s.up = c;
+            }
+            if (d < lowest) {
+                lowest = d;
+                s.down = c;
+            }
         }
         if (s.up < 0) s.up = s.down;
         return s;
@@ -83,9 +89,13 @@ template <class T> struct Joint {
         int j = 0;
         for (; j + lanes<double> <= count; j += lanes<double>) {
             const Vec<double> value = load_wide(k + j), u = load(first + j), v = load(second + j);
-            store(first + j, u + a * value), store(second + j, v + b * value);
+            store(first + j, u + a * value);
+            store(second + j, v + b * value);
         }
-        for (; j < count; ++j) first[j] += a * k[j], second[j] += b * k[j];
+        for (; j < count; ++j) {
+            first[j] += a * k[j];
+            second[j] += b * k[j];
+        }
     }
 
     // Minimises over one point's coefficients.
@@ -98,7 +108,8 @@ template <class T> struct Joint {
             const double length = std::min(over_relaxation * slope(s) / std::max(curvature(s, s), 1e-300), room(s.up, i));
             for (const auto& [c, by] : {std::pair{s.up, length}, {s.down, -length}}) {
                 const double made = shift(c, i, by);
-                change[c] += made, scores[c * size + i] += own * made;
+                change[c] += made;
+                scores[c * size + i] += own * made;
             }
         }
         // Two classes to a pass, since most steps change two.
@@ -145,7 +156,7 @@ template <class T> struct Joint {
     }
 
     // Moves the intercepts once the coefficients have caught up with them. Returns whether all is within tolerance.
-    bool settle(double violation, double tolerance, double most_drift) {
+    bool update_intercepts(double violation, double tolerance, double most_drift) {
         if (!(violation > tolerance) && drift() <= most_drift) return true;
         if (violation <= std::max(drift() / 2, tolerance))
             for (int c = 0; c < classes; ++c) intercept[c] += rho * sums[c];
@@ -154,13 +165,13 @@ template <class T> struct Joint {
 };
 
 // Sweeps over the worst violators, one point at a time.
-template <class T> int64_t sweeps(Joint<T>& p, const Allowance& allowance, double most_drift, bool& done) {
+template <class T> int64_t sweeps(CrammerSinger<T>& p, const Allowance& allowance, double most_drift, bool& done) {
     std::vector<double> violation, change;
     std::vector<int> order;
     for (int64_t steps = 0;;) {
         const double worst = p.violations(violation);
-        if ((done = p.settle(worst, allowance.tolerance, most_drift)) || steps >= allowance.steps) return steps;
-        if (poll(), steps > 0 && allowance.late()) return steps;
+        if ((done = p.update_intercepts(worst, allowance.tolerance, most_drift)) || steps >= allowance.steps) return steps;
+        if (allowance.poll_late() && steps > 0) return steps;
         const double threshold = sweep_share * worst;
         order.clear();
         for (int i = 0; i < p.size; ++i)
@@ -178,19 +189,19 @@ template <class T> int64_t sweeps(Joint<T>& p, const Allowance& allowance, doubl
 
 // The active-set method of newton.cpp, over swaps. A point's swaps in the basis share their `down` class.
 template <class T> class CrammerSingerActiveSet {
-    using Swap = typename Joint<T>::Swap;
+    using Swap = typename CrammerSinger<T>::Swap;
 
 public:
-    explicit CrammerSingerActiveSet(Joint<T>& problem) : p_(problem) {}
+    explicit CrammerSingerActiveSet(CrammerSinger<T>& problem) : p_(problem) {}
 
     int64_t run(const Allowance& allowance, double most_drift, double work, bool& done) {
         std::vector<double> violation;
         int64_t steps = 0;
         for (bool at_minimum = true; steps < allowance.steps && work > 0; ++steps) {
-            if ((steps % 16 == 15 || basis_.size() > 256) && (poll(), allowance.late())) break;
+            if ((steps % 16 == 15 || basis_.size() > 256) && allowance.poll_late()) break;
             if (at_minimum) {
                 const double worst = p_.violations(violation);
-                if ((done = p_.settle(worst, allowance.tolerance, most_drift))) break;
+                if ((done = p_.update_intercepts(worst, allowance.tolerance, most_drift))) break;
                 if (worst > 0) admit(int(std::max_element(violation.begin(), violation.end()) - violation.begin()));
             }
             const double n = double(basis_.size());
@@ -222,13 +233,14 @@ private:
     }
 
     // Class c of this point has met its bound.
-    void dismiss(int point, int c) {
+    void remove(int point, int c) {
         std::vector<int> others;
         for (int k = int(basis_.size()) - 1; k >= 0; --k) {
             const Swap s = basis_[k];
             if (s.point != point || (s.up != c && s.down != c)) continue;
             if (s.down == c) others.push_back(s.up);
-            basis_.erase(basis_.begin() + k), factor_.erase(k);
+            basis_.erase(basis_.begin() + k);
+            factor_.erase(k);
         }
         for (int other : others) append({point, other, others[0]});
     }
@@ -238,44 +250,50 @@ private:
         std::vector<double> slopes;
         for (const Swap& s : basis_) slopes.push_back(p_.slope(s));
         std::vector<double> d = slopes;
-        factor_.forward(d.data()), factor_.backward(d.data());
+        factor_.forward(d.data());
+        factor_.backward(d.data());
         double largest = 0;
         for (double value : d) largest = std::max(largest, std::abs(value));
         if (!(largest > 0 && largest < infinity)) return true;
         for (double& value : d) value /= largest;
 
-        double curvature = 0, doubt = 0;
+        double curvature = 0, diagonal_part = 0;
         direction_.resize(p_.classes * p_.size);
         for (int a = 0; a < n; ++a) {
             for (int b = 0; b < a; ++b) curvature += 2 * d[a] * d[b] * p_.curvature(basis_[a], basis_[b]);
-            doubt += d[a] * d[a] * p_.curvature(basis_[a], basis_[a]);
-            at(basis_[a].up, basis_[a].point) += d[a], at(basis_[a].down, basis_[a].point) -= d[a];
+            diagonal_part += d[a] * d[a] * p_.curvature(basis_[a], basis_[a]);
+            at(basis_[a].up, basis_[a].point) += d[a];
+            at(basis_[a].down, basis_[a].point) -= d[a];
         }
-        double length = dot(slopes.data(), d.data(), n) / std::max(curvature + doubt, doubt * std::numeric_limits<T>::epsilon());
+        double length = dot(slopes.data(), d.data(), n) /
+                        std::max(curvature + diagonal_part, diagonal_part * std::numeric_limits<T>::epsilon());
         if (!(length > 0 && length < 1e300)) length = 0;
         int blocked = -1, blocked_class = 0;
         for (const Swap& s : basis_)
             for (int c : {s.up, s.down})
-                if (const double by = at(c, s.point); by > 0 && p_.room(c, s.point) <= length * by)
-                    length = p_.room(c, s.point) / by, blocked = s.point, blocked_class = c;
+                if (const double by = at(c, s.point); by > 0 && p_.room(c, s.point) <= length * by) {
+                    length = p_.room(c, s.point) / by;
+                    blocked = s.point;
+                    blocked_class = c;
+                }
         for (const Swap& s : basis_)
             for (int c : {s.up, s.down})
                 if (const double by = length * std::exchange(at(c, s.point), 0); by != 0)
                     p_.add_row(s.point, p_.shift(c, s.point, by), p_.scores + c * p_.size);
-        if (blocked >= 0) dismiss(blocked, blocked_class);
+        if (blocked >= 0) remove(blocked, blocked_class);
         return blocked < 0;
     }
 
     double& at(int c, int point) { return direction_[c * p_.size + point]; }
 
-    Joint<T>& p_;
+    CrammerSinger<T>& p_;
     std::vector<Swap> basis_;
     std::vector<double> direction_;  // zero between steps
     Cholesky factor_;
 };
 
 // False if some point's own kernel value, or some pair's distance, shows that K is indefinite.
-template <class T> bool convex(const Joint<T>& p) {
+template <class T> bool convex(const CrammerSinger<T>& p) {
     for (int i = 0; i < p.size; ++i)
         for (int j = 0; j <= i; ++j) {
             const double a = p.K[i * p.stride + i], b = p.K[j * p.stride + j];
@@ -290,13 +308,16 @@ int64_t solve_crammer_singer(In<T> gram, In<int64_t> labels, In<double> limits, 
                              Out<double> scores, Out<double> intercepts, Out<double> sums, double rho, double sigma,
                              double target, double tolerance, double most_drift, int64_t most_steps, double seconds) {
     const int64_t classes = sums.size(), size = labels.size();
-    require(classes > 0 && classes * size <= INT32_MAX, "A joint working set has no classes, or too many coefficients.");
-    require_matrix(gram, size, size), require_indices(labels, classes), require_size(size, limits, diagonal);
-    require_size(classes * size, B, scores), require_size(classes, intercepts);
+    require(classes > 0 && classes * size <= INT32_MAX, "A Crammer-Singer working set has no classes, or too many coefficients.");
+    require_matrix(gram, size, size);
+    require_indices(labels, classes);
+    require_size(size, limits, diagonal);
+    require_size(classes * size, B, scores);
+    require_size(classes, intercepts);
     Call call(1);
-    Joint<T> p{int(classes),    int(size), gram.data(),   int64_t(gram.shape(1)), labels.data(), limits.data(),
-               diagonal.data(), B.data(),  scores.data(), intercepts.data(),      sums.data(),   rho,
-               sigma,           target};
+    CrammerSinger<T> p{int(classes),    int(size), gram.data(),   int64_t(gram.shape(1)), labels.data(), limits.data(),
+                       diagonal.data(), B.data(),  scores.data(), intercepts.data(),      sums.data(),   rho,
+                       sigma,           target};
     const auto deadline = Allowance::after(seconds);
     int64_t taken = 0, budget = 24 * p.size + 500;
     const auto left = [&] { return Allowance{tolerance, std::min(budget, most_steps - taken), deadline}; };
@@ -311,8 +332,12 @@ int64_t solve_crammer_singer(In<T> gram, In<int64_t> labels, In<double> limits, 
 }
 
 const Bindings bindings([](nb::module_& m) {
-    m.def("solve_joint32", &solve_crammer_singer<float>);
-    m.def("solve_joint64", &solve_crammer_singer<double>);
+    const auto bind = [&](const char* name, auto function) {
+        m.def(name, function, "gram"_a, "labels"_a, "limits"_a, "diagonal"_a, "B"_a, "scores"_a, "intercepts"_a, "sums"_a,
+              "rho"_a, "sigma"_a, "target"_a, "tolerance"_a, "most_drift"_a, "most_steps"_a, "seconds"_a);
+    };
+    bind("solve_crammer_singer32", &solve_crammer_singer<float>);
+    bind("solve_crammer_singer64", &solve_crammer_singer<double>);
 });
 
 }  // namespace

@@ -21,18 +21,18 @@ public:
         penalty_ = diagonal[diagonal.size() / 2];
     }
 
-    int64_t run(const Allowance& allowance, double ration, double rival, double& work) {
+    int64_t run(const Allowance& allowance, double stint, double least_gain, double& work) {
         // So many steps in a row without moving mean that rounding has made the method cycle.
         constexpr int most_idle = 50;
         int64_t steps = 0;
         bool at_minimum = true;
-        double review = work - ration;
+        double review = work - stint;
         for (int idle = 0; steps < allowance.steps && work > 0 && idle < most_idle; ++steps) {
             if (work < review) {
-                if (!(std::exchange(gain_, 0) > rival)) break;
-                review -= ration;
+                if (!(std::exchange(gain_, 0) > least_gain)) break;
+                review -= stint;
             }
-            if ((steps % 16 == 15 || basis_.size() > 256) && (poll(), allowance.late())) break;
+            if ((steps % 16 == 15 || basis_.size() > 256) && allowance.poll_late()) break;
             if (at_minimum && !(p_.violation() > allowance.tolerance)) break;
             if (at_minimum && !admit(allowance.tolerance)) idle += most_idle / 4;
             const double n = double(basis_.size());
@@ -50,7 +50,10 @@ private:
     // The mean descent of each range's basic variables: at the basis's minimum, the multiplier of its sum.
     void levels(double level[2], int count[2]) const {
         level[0] = level[1] = count[0] = count[1] = 0;
-        for (int i : basis_) level[p_.range_of(i)] += p_.descent[i], ++count[p_.range_of(i)];
+        for (int i : basis_) {
+            level[p_.range_of(i)] += p_.descent[i];
+            ++count[p_.range_of(i)];
+        }
         for (int range = 0; range < 2; ++range) level[range] /= std::max(count[range], 1);
     }
 
@@ -62,12 +65,16 @@ private:
             if (count[range] == 0) level[range] = p_.extremes(range).second;
             for (int i = p_.begin[range]; i < p_.begin[range + 1]; ++i) {
                 const double pull = p_.descent[i] - level[range];
-                if (std::abs(pull) > worst && !inside_[i] && p_.room(i, pull) > 0) worst = std::abs(pull), chosen = i;
+                if (std::abs(pull) > worst && !inside_[i] && p_.room(i, pull) > 0) {
+                    worst = std::abs(pull);
+                    chosen = i;
+                }
             }
         }
         if (chosen < 0) return false;
         if (!p_.rows[chosen]) p_.supply({chosen});
-        basis_.push_back(chosen), inside_[chosen] = true;
+        basis_.push_back(chosen);
+        inside_[chosen] = true;
         std::vector<double> column;
         for (int i : basis_) column.push_back(p_.row(chosen)[i] + (p_.range_of(i) == p_.range_of(chosen) ? penalty_ : 0));
         factor_.append(std::move(column), 4 * std::numeric_limits<T>::epsilon());
@@ -121,18 +128,21 @@ private:
         if (!(slope > 0)) return true;
 
         std::fill(change_.begin(), change_.end(), 0.0);
-        double curvature = 0, doubt = 0;
+        double curvature = 0, diagonal_part = 0;
         for (int k = 0; k < n; ++k) p_.add_row(basis_[k], d[k], change_.data());
         for (int k = 0; k < n; ++k) {
             curvature += d[k] * change_[basis_[k]];
-            doubt += d[k] * d[k] * std::abs(p_.diagonal[basis_[k]]);
+            diagonal_part += d[k] * d[k] * std::abs(p_.diagonal[basis_[k]]);
         }
-        // A curvature below its own rounding error must not license a longer step than that error would.
-        double length = slope / std::max(curvature, doubt * std::numeric_limits<T>::epsilon());
+        // A curvature below its own rounding error must not allow a longer step than that error would.
+        double length = slope / std::max(curvature, diagonal_part * std::numeric_limits<T>::epsilon());
         int blocked = -1;
         for (int k = 0; k < n; ++k) {
             const double reach = p_.room(basis_[k], d[k]) / std::abs(d[k]);
-            if (reach <= length) length = reach, blocked = k;
+            if (reach <= length) {
+                length = reach;
+                blocked = k;
+            }
         }
         if (!(length < 1e300)) return true;
         moved = length > 0;
@@ -158,8 +168,8 @@ private:
 
 }  // namespace
 
-template <class T> int64_t newton(Subproblem<T>& problem, Allowance allowance, double ration, double rival, double& work) {
-    return ActiveSet<T>(problem).run(allowance, ration, rival, work);
+template <class T> int64_t newton(Subproblem<T>& problem, Allowance allowance, double stint, double least_gain, double& work) {
+    return ActiveSet<T>(problem).run(allowance, stint, least_gain, work);
 }
 
 template int64_t newton(Subproblem<float>&, Allowance, double, double, double&);

@@ -1,5 +1,5 @@
-// Some variables of a subproblem, as a subproblem of their own. Their rows are copied side by side into the whole's
-// spare memory, so that a step among them reads nothing else.
+// Shrinking inside SMO: some variables of a subproblem, as a subproblem of their own. Their rows are copied into the
+// whole's spare memory, so that a step among them reads nothing else.
 #pragma once
 
 #include "qp/subproblem.hpp"
@@ -18,12 +18,16 @@ public:
         }
         const int size = this->size = int(slots_.size());
         this->alpha = this->lower = this->upper = this->descent = std::vector<double>(size);
-        this->diagonal.resize(size), this->rows.resize(size);
+        this->diagonal.resize(size);
+        this->rows.resize(size);
         for (int k = 0; k < size; ++k) {
             const int i = std::exchange(slots_[k], std::max(slots_[k], 0));
             if (i < 0) continue;
-            this->alpha[k] = whole.alpha[i], this->lower[k] = whole.lower[i], this->upper[k] = whole.upper[i];
-            this->descent[k] = descent[i], this->diagonal[k] = whole.diagonal[i];
+            this->alpha[k] = whole.alpha[i];
+            this->lower[k] = whole.lower[i];
+            this->upper[k] = whole.upper[i];
+            this->descent[k] = descent[i];
+            this->diagonal[k] = whole.diagonal[i];
         }
         for (int k = 0; k < size; ++k)
             if (is_real(k) && whole.rows[slots_[k]]) copy_row(k);
@@ -41,22 +45,16 @@ public:
     // The most slots that so many variables take.
     static int64_t padded(int64_t count) { return count + 2 * Base::unit; }
 
-    // Hands the coefficients back to the whole, and brings its `descent` up to date.
-    void hand_back(T* descent) const {
+    // Copies the coefficients back to the whole, and brings its `descent` up to date.
+    void write_back(T* descent) const {
         std::vector<std::pair<T, const T*>> terms;
         for (int k = 0; k < this->size; ++k) {
             double& alpha = whole_.alpha[slots_[k]];
             if (!is_real(k) || this->alpha[k] == alpha) continue;
-            terms.emplace_back(T(this->alpha[k] - alpha), whole_.row(slots_[k]));
+            terms.emplace_back(T(alpha - this->alpha[k]), whole_.row(slots_[k]));
             alpha = this->alpha[k];
         }
-        terms.resize(round_up(terms.size(), 4), {0, whole_.diagonal.data()});
-        for (size_t t = 0; t < terms.size(); t += 4) {
-            const auto a = terms[t], b = terms[t + 1], c = terms[t + 2], d = terms[t + 3];
-            for (int k = 0, end = whole_.size; k < end; k += lanes<T>)
-                store(descent + k, load(descent + k) - ((a.first * load(a.second + k) + b.first * load(b.second + k)) +
-                                                        (c.first * load(c.second + k) + d.first * load(d.second + k))));
-        }
+        whole_.add_rows(std::move(terms), descent);
     }
 
 private:

@@ -1,5 +1,6 @@
 // Sequential minimal optimisation with second-order selection (Fan, Chen and Lin, 2005), over a dense matrix.
-// A step is two passes over the working set: one finds the partner, one updates the descents and finds the next leader.
+// A step is two passes over the working set: one selects the second variable, and one updates the descents and finds
+// the maximal violator, which is the next step's first.
 #include "qp/part.hpp"
 #include "runtime/threads.hpp"
 
@@ -21,7 +22,8 @@ template <class T> struct Best {
     WM_INLINE int position(T& best) const {
         T values[lanes<T>];
         IntOf<T> starts[lanes<T>];
-        store(values, value), store(starts, where);
+        store(values, value);
+        store(starts, where);
         best = values[0];
         WM_UNROLL for (int k = 1; k < lanes<T>; ++k) best = values[k] > best ? values[k] : best;
         const int lane = first_lane(value == best);
@@ -37,18 +39,20 @@ template <class T> class Smo {
 public:
     explicit Smo(Subproblem<T>& problem) : p_(problem) {
         descent_ = memory_.resize<T>(5 * p_.size);
-        diagonal_ = descent_ + p_.size, no_rise_ = diagonal_ + p_.size, no_fall_ = no_rise_ + p_.size;
-        no_fetch_ = no_fall_ + p_.size;
+        diagonal_ = descent_ + p_.size;
+        no_rise_ = diagonal_ + p_.size;
+        no_fall_ = no_rise_ + p_.size;
+        has_row_ = no_fall_ + p_.size;
         double largest = 0;
         for (int range = 0; range < p_.ranges; ++range) {
-            // Only differences matter, so the digits go to those.
+            // Only differences of descents matter, so centring them keeps more of their digits in T.
             const auto [highest, lowest] = p_.extremes(range);
             const double middle = std::isfinite(highest - lowest) ? highest / 2 + lowest / 2 : 0;
             for (int i = p_.begin[range]; i < p_.begin[range + 1]; ++i) {
                 descent_[i] = T(p_.descent[i] - middle);
                 diagonal_[i] = p_.diagonal[i];
                 largest = std::max<double>(largest, std::abs(diagonal_[i]));
-                no_fetch_[i] = p_.rows[i] ? never : 0;
+                has_row_[i] = p_.rows[i] ? never : 0;
                 mark(i);
             }
         }
@@ -60,7 +64,7 @@ public:
         for (int64_t step = 0, review = between_reviews, next_poll = between_polls; step < allowance.steps; ++step) {
             // `solve_shrunk` takes many steps at once, so `step` can pass any one value.
             if (step >= next_poll) {
-                if (poll(), allowance.late()) return step;
+                if (allowance.poll_late()) return step;
                 next_poll = step + between_polls;
             }
             if (step >= review && p_.spare.size > 0 && p_.size >= fewest_to_shrink) {
@@ -70,9 +74,9 @@ public:
             }
             const int range = p_.ranges == 2 && violation_[1] > violation_[0];
             if (!(violation_[range] > allowance.tolerance)) return step;
-            const int i = leader_[range];
+            const int i = max_violator_[range];
             if (!p_.rows[i]) fetch(i, range);
-            const int j = partner(i, range);
+            const int j = select_second(i, range);
             if (j < 0) return step;
             if (!p_.rows[j]) fetch(j, range);
             const double scale = std::abs(double(diagonal_[i])) + std::abs(double(diagonal_[j]));
@@ -81,9 +85,11 @@ public:
             const double length = std::min({free_step, p_.room(i, 1), p_.room(j, -1)});
             const double before_i = p_.alpha[i], before_j = p_.alpha[j];
             if (!(length < 1e300)) return step;
-            p_.shift(i, length), p_.shift(j, -length);
+            p_.shift(i, length);
+            p_.shift(j, -length);
             if (p_.alpha[i] == before_i && p_.alpha[j] == before_j) return step;
-            mark(i), mark(j);
+            mark(i);
+            mark(j);
             update(p_.row(i), p_.row(j), T(length));
         }
         return allowance.steps;
@@ -92,18 +98,21 @@ public:
 private:
     static constexpr double epsilon = std::numeric_limits<T>::epsilon();
 
-    void mark(int i) { no_rise_[i] = p_.can_rise(i) ? 0 : never, no_fall_[i] = p_.can_fall(i) ? 0 : never; }
+    void mark(int i) {
+        no_rise_[i] = p_.can_rise(i) ? 0 : never;
+        no_fall_[i] = p_.can_fall(i) ? 0 : never;
+    }
 
-    // By how much each variable wants to move, measured from the middle of its range's violation.
-    WM_INLINE Vec<T> urge(int c, T middle) const {
+    // Each variable's violation of optimality, if the multiplier of its sum is `middle`.
+    WM_INLINE Vec<T> kkt_violation(int c, T middle) const {
         const Vec<T> pull = load(descent_ + c) - middle;
         return vmax(pull - load(no_rise_ + c), -pull - load(no_fall_ + c));
     }
-    T middle(int range) const { return T(descent_[leader_[range]] - violation_[range] / 2); }
+    T middle(int range) const { return T(descent_[max_violator_[range]] - violation_[range] / 2); }
 
-    // Takes steps among just the variables that are free or nearly want to be, if the copy of their matrix pays.
+    // Takes steps among just the variables that are free or nearly violate, if copying their matrix saves time overall.
     int64_t solve_shrunk(Allowance allowance) {
-        // Of the violation: how far from wanting to move a variable may be, and how far the part is solved.
+        // As shares of the violation: how far from violating a kept variable may be, and the tolerance of the part.
         constexpr double nearly = 0.25, fraction = 0.003;
         const double violation = std::max(violation_[0], violation_[1]);
         if (!(violation > allowance.tolerance) || !std::isfinite(violation_[0] + violation_[1])) return 0;
@@ -113,13 +122,16 @@ private:
                 const T level = middle(range), least = T(-nearly * violation);
                 for (int c = p_.begin[range]; c < p_.begin[range + 1]; c += half) {
                     const auto free = load(no_rise_ + c) + load(no_fall_ + c) == 0;
-                    visit(c, free | (urge(c, level) >= least), free);
+                    visit(c, free | (kkt_violation(c, level) >= least), free);
                 }
             }
         };
         Vec<IntOf<T>> n_active{}, n_free{};
-        each_vector([&](int, auto active, auto free) { n_active -= active, n_free -= free; });
-        // Each digit takes about a step for each free variable.
+        each_vector([&](int, auto active, auto free) {
+            n_active -= active;
+            n_free -= free;
+        });
+        // Each tenfold fall in the violation takes about one step for each free variable.
         const double size = double(Part<T>::padded(sum_of(n_active))),
                      steps = double(sum_of(n_free)) * std::log10(violation / allowance.tolerance);
         if (size * size > double(p_.spare.size) || !(steps * (p_.size - size) > size * size + 50.0 * p_.size)) return 0;
@@ -131,8 +143,11 @@ private:
         });
         Part<T> part(p_, chosen, descent_);
         const int64_t taken = Smo(part).run(allowance);
-        part.hand_back(descent_);
-        for (int i : chosen) mark(i), no_fetch_[i] = p_.rows[i] ? never : 0;
+        part.write_back(descent_);
+        for (int i : chosen) {
+            mark(i);
+            has_row_[i] = p_.rows[i] ? never : 0;
+        }
         update(diagonal_, diagonal_, 0);
         return taken;
     }
@@ -143,17 +158,23 @@ private:
         std::vector<std::pair<T, int>> best{{never, i}};
         T least = 0;
         for (int c = p_.begin[range]; c < p_.begin[range + 1]; c += half) {
-            const Vec<T> urge = this->urge(c, level) - load(no_fetch_ + c);
-            if (!any_of(urge > least)) continue;
+            const Vec<T> excess = kkt_violation(c, level) - load(has_row_ + c);
+            if (!any_of(excess > least)) continue;
             for (int k = 0; k < half; ++k) {
-                if (!(urge[k] > least) || c + k == i) continue;
-                best.insert(std::upper_bound(best.begin(), best.end(), std::pair{urge[k], 0}, std::greater<>()),
-                            {urge[k], c + k});
-                if (int(best.size()) > p_.batch) best.pop_back(), least = best.back().first;
+                if (!(excess[k] > least) || c + k == i) continue;
+                best.insert(std::upper_bound(best.begin(), best.end(), std::pair{excess[k], 0}, std::greater<>()),
+                            {excess[k], c + k});
+                if (int(best.size()) > p_.batch) {
+                    best.pop_back();
+                    least = best.back().first;
+                }
             }
         }
         std::vector<int> slots;
-        for (const auto& entry : best) slots.push_back(entry.second), no_fetch_[entry.second] = never;
+        for (const auto& entry : best) {
+            slots.push_back(entry.second);
+            has_row_[entry.second] = never;
+        }
         p_.supply(slots);
     }
 
@@ -167,20 +188,21 @@ private:
             for (int c = p_.begin[range], end = p_.begin[range + 1]; c < end; c += unit, at += unit) {
                 const Vec<T> u = load(descent + c) - length * (load(a + c) - load(b + c));
                 const Vec<T> v = load(descent + c + half) - length * (load(a + c + half) - load(b + c + half));
-                store(descent + c, u), store(descent + c + half, v);
+                store(descent + c, u);
+                store(descent + c + half, v);
                 highest.offer(u - load(no_rise + c), v - load(no_rise + c + half), at);
                 lowest = vmin(vmin(u + load(no_fall + c), v + load(no_fall + c + half)), lowest);
             }
             T top, bottom = never;
             const int position = highest.position(top);
             for (int k = 0; k < half; ++k) bottom = std::min(bottom, lowest[k]);
-            leader_[range] = descent[position] - no_rise[position] == top ? position : position + half;
+            max_violator_[range] = descent[position] - no_rise[position] == top ? position : position + half;
             violation_[range] = double(top) - bottom;
         }
     }
 
     // The variable whose fall, as i rises, lowers the objective most.
-    int partner(int i, int range) const {
+    int select_second(int i, int range) const {
         const T *k = p_.row(i), *descent = descent_, *no_fall = no_fall_, *diagonal = diagonal_;
         const T top = descent[i], own = diagonal[i], flat = flat_;
         // Scaled so that the squares neither overflow nor vanish.
@@ -201,9 +223,9 @@ private:
 
     Subproblem<T>& p_;
     Buffer memory_;
-    T *descent_, *diagonal_, *no_rise_, *no_fall_, *no_fetch_;  // the last three are 0, or infinity where that is barred
+    T *descent_, *diagonal_, *no_rise_, *no_fall_, *has_row_;  // the last three are masks: infinity where true, else 0
     T flat_;
-    int leader_[2] = {};
+    int max_violator_[2] = {};
     double violation_[2] = {};
 };
 
@@ -217,7 +239,7 @@ template <class T> int64_t minimise(Subproblem<T>& problem, Allowance allowance)
     constexpr int64_t patience = 16, turns = 12;
     int64_t taken = 0, budget = patience * problem.size + 500;
     const double step_work = 16.0 * (problem.size + 100);
-    double work = (problem.size > 512 ? 0.5 : 2) * step_work * allowance.steps;  // a large one is sooner restarted
+    double work = (problem.size > 512 ? 0.5 : 2) * step_work * allowance.steps;  // the outer loop can restart a large one
     const auto left = [&](int64_t most) {
         return Allowance{allowance.tolerance, std::min(most, allowance.steps - taken), allowance.deadline};
     };
@@ -233,7 +255,7 @@ template <class T> int64_t minimise(Subproblem<T>& problem, Allowance allowance)
         add_half();
         problem.add_change(before, -1, problem.descent.data());
         add_half();
-        // A new start costs Newton its factor, so it goes on for as long as it keeps up with a share of SMO's gain.
+        // Newton must factor again after each turn of SMO, so it goes on while it gains a sixteenth as fast as SMO did.
         taken += newton(problem, left(allowance.steps), step_work * budget, gain / 16, work);
         if (!(problem.violation() > allowance.tolerance) || allowance.late()) break;
         if (work <= 0) return allowance.steps;

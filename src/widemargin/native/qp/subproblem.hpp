@@ -1,4 +1,4 @@
-// A working set's quadratic QP, in the one form that the inner solvers take:
+// A working set's quadratic program, in the one form that the inner solvers take:
 //
 //     minimise ½ αᵀKα − pᵀα    subject to  lower ≤ α ≤ upper  and a fixed sum over each of one or two ranges.
 //
@@ -16,12 +16,13 @@
 
 #include "runtime/buffer.hpp"
 #include "runtime/simd.hpp"
+#include "runtime/threads.hpp"
 
 namespace WM_LEVEL {
 
 constexpr double infinity = std::numeric_limits<double>::infinity();
 
-// When an inner solver has to give up.
+// The limits at which an inner solver stops.
 struct Allowance {
     double tolerance;
     int64_t steps;
@@ -31,6 +32,11 @@ struct Allowance {
         return std::chrono::steady_clock::now() + std::chrono::microseconds(int64_t(std::clamp(seconds, 0.0, 1e8) * 1e6));
     }
     bool late() const { return std::chrono::steady_clock::now() > deadline; }
+    // For a solver's loop, which must also notice Ctrl-C.
+    bool poll_late() const {
+        poll();
+        return late();
+    }
 };
 
 template <class T> struct Space {
@@ -44,9 +50,9 @@ template <class T> struct Subproblem {
     int size = 0, ranges = 0, begin[3] = {};
     std::vector<T> diagonal;
     std::vector<const T*> rows;                           // of K; null until they are supplied
-    std::function<void(const std::vector<int>&)> supply;  // `batch` rows cost about as much as one
+    std::function<void(const std::vector<int>&)> supply;  // computes missing rows; `batch` of them cost as much as one
     int batch = 1;
-    Space<T> spare;  // for a smaller matrix
+    Space<T> spare;  // memory for the matrix of a shrunk subproblem
     std::vector<double> alpha, lower, upper;
     std::vector<double> descent;  // p − Kα: the gradient, negated
 
@@ -56,7 +62,7 @@ template <class T> struct Subproblem {
     bool can_fall(int i) const { return alpha[i] > lower[i]; }
     double room(int i, double direction) const { return direction > 0 ? upper[i] - alpha[i] : alpha[i] - lower[i]; }
 
-    // What rounding would leave just short of a bound lands on it, lest it count as a support vector.
+    // A value within rounding of a bound is put on it, or it would count as a free support vector.
     void shift(int i, double by) {
         const double slack = 1e-15 * std::max(std::abs(alpha[i]), std::abs(by));
         alpha[i] = room(i, by) <= std::abs(by) + slack ? (by > 0 ? upper[i] : lower[i]) : alpha[i] + by;
@@ -81,19 +87,28 @@ template <class T> struct Subproblem {
         return worst;
     }
 
-    // out += K (alpha − before) × sign, in float64. Four rows at a time pass over `out` once.
+    // out += Σ weight × row, in the precision of `out`. Taking four rows at a time saves passes over `out`.
+    template <class Sum> void add_rows(std::vector<std::pair<Sum, const T*>> terms, Sum* out) const {
+        const auto at = [](const T* from) {
+            if constexpr (std::is_same_v<Sum, T>) return load(from);
+            else return load_wide(from);
+        };
+        terms.resize(round_up(terms.size(), 4), {0, diagonal.data()});
+        for (size_t t = 0; t < terms.size(); t += 4) {
+            const auto a = terms[t], b = terms[t + 1], c = terms[t + 2], d = terms[t + 3];
+            for (int k = 0, end = size; k < end; k += lanes<Sum>)
+                store(out + k, load(out + k) + ((a.first * at(a.second + k) + b.first * at(b.second + k)) +
+                                                (c.first * at(c.second + k) + d.first * at(d.second + k))));
+        }
+    }
+
+    // out += K (alpha − before) × sign, in float64.
     void add_change(const std::vector<double>& before, double sign, double* out) const {
         std::vector<std::pair<double, const T*>> terms;
         terms.reserve(size);
         for (int i = 0; i < size; ++i)
             if (alpha[i] != before[i]) terms.emplace_back(sign * (alpha[i] - before[i]), rows[i]);
-        terms.resize(round_up(terms.size(), 4), {0, diagonal.data()});
-        for (size_t t = 0; t < terms.size(); t += 4) {
-            const auto a = terms[t], b = terms[t + 1], c = terms[t + 2], d = terms[t + 3];
-            for (int k = 0, end = size; k < end; k += lanes<double>)
-                store(out + k, load(out + k) + ((a.first * load_wide(a.second + k) + b.first * load_wide(b.second + k)) +
-                                                (c.first * load_wide(c.second + k) + d.first * load_wide(d.second + k))));
-        }
+        add_rows(std::move(terms), out);
     }
 
     // out += weight × K[i], in float64.
@@ -105,10 +120,10 @@ template <class T> struct Subproblem {
 
 // Each improves `alpha` and returns the steps that it took. SMO leaves `descent` as it was; Newton keeps it current.
 template <class T> int64_t smo(Subproblem<T>& problem, Allowance allowance);
-// It spends multiplications from `work`, a `ration` at a time, while each ration gains more than `rival`.
-template <class T> int64_t newton(Subproblem<T>& problem, Allowance allowance, double ration, double rival, double& work);
+// It spends multiplications from `work`, and stops once a `stint` of them lowers the objective by less than `least_gain`.
+template <class T> int64_t newton(Subproblem<T>& problem, Allowance allowance, double stint, double least_gain, double& work);
 
-// SMO, and Newton steps if it crawls.
+// SMO, taking turns with Newton steps if it converges slowly.
 template <class T> int64_t minimise(Subproblem<T>& problem, Allowance allowance);
 
 }  // namespace WM_LEVEL

@@ -12,6 +12,7 @@
 #include "runtime/threads.hpp"
 
 namespace nb = nanobind;
+using namespace nb::literals;
 
 namespace WM_LEVEL {
 
@@ -21,8 +22,8 @@ template <class T> struct Array : nb::ndarray<T, nb::c_contig, nb::device::cpu> 
 template <class T> using In = Array<const T>;
 template <class T> using Out = Array<T>;
 
-// NumPy's copy of an array in the type with this code, or null. It is not left to nanobind, because NumPy releases the
-// GIL as it copies.
+// A copy of an array in the NumPy type with this code, or null. NumPy releases the GIL as it copies, so the call needs
+// `stall_at_exit`, which nanobind's own conversion lacks.
 inline nb::object converted(nb::handle array, const char* type) {
     PyObject *numpy = nullptr, *copy = nullptr;
     stall_at_exit([&] {
@@ -42,14 +43,15 @@ template <class T> nb::ndarray<nb::numpy, T> to_numpy(std::vector<T>&& values) {
     return nb::ndarray<nb::numpy, T>(owned->data(), {owned->size()}, owner);
 }
 
-// The same for a buffer, which the threads that fill it are the first to touch.
+// The same for a buffer. Unlike a vector it is not zeroed first, so the threads that fill it share its page faults.
 template <class T> nb::ndarray<nb::numpy, T> to_numpy(Buffer&& values, size_t count) {
     auto* owned = new Buffer(std::move(values));
     nb::capsule owner(owned, [](void* p) noexcept { delete static_cast<Buffer*>(p); });
     return nb::ndarray<nb::numpy, T>(owned->as<T>(), {count}, owner);
 }
 
-// `const Bindings name([](nb::module_& m) { m.def(…); });` at file scope adds to the module.
+// `const Bindings name([](nb::module_& m) { m.def(…); });` at file scope adds to the module. List each
+// binding in interface.pyi too, and name the arguments of one that takes many, so that callers can use keywords.
 struct Bindings {
     using Function = void (*)(nb::module_&);
     explicit Bindings(Function function) { all().push_back(function); }

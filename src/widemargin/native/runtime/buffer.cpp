@@ -23,7 +23,7 @@ constexpr size_t alignment = 64;  // a cache line
 #ifdef WM_MAPS_PAGES
 constexpr size_t huge_page = 2 << 20, most_kept = 128 << 20;
 
-// It is only ever tried for, so a child that was forked while it was held does without.
+// Guards `kept`. It is only taken with try_lock: a child forked while another thread held it must not wait for ever.
 std::mutex mutex;
 struct Mapping {
     void* start;
@@ -45,11 +45,14 @@ Mapping map(size_t bytes) {
         Mapping* best =
             std::min_element(kept, kept + n_kept, [&](const Mapping& a, const Mapping& b) { return misfit(a) < misfit(b); });
         if (best->bytes > bytes) {
-            best->bytes -= bytes, kept_bytes -= bytes;
+            best->bytes -= bytes;
+            kept_bytes -= bytes;
             return {std::exchange(best->start, static_cast<char*>(best->start) + bytes), bytes};
         }
-        if (void* start = mremap(best->start, best->bytes, bytes, MREMAP_MAYMOVE); start != MAP_FAILED)
-            return remove(best - kept), Mapping{start, bytes};
+        if (void* start = mremap(best->start, best->bytes, bytes, MREMAP_MAYMOVE); start != MAP_FAILED) {
+            remove(best - kept);
+            return {start, bytes};
+        }
     }
     void* start = mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     if (start == MAP_FAILED) throw std::bad_alloc();
@@ -66,8 +69,10 @@ bool mappings_are_limited() {
 }
 
 void unmap(Mapping mapping) {
-    if (mapping.bytes > most_kept)
-        munmap(static_cast<char*>(mapping.start) + most_kept, mapping.bytes - most_kept), mapping.bytes = most_kept;
+    if (mapping.bytes > most_kept) {
+        munmap(static_cast<char*>(mapping.start) + most_kept, mapping.bytes - most_kept);
+        mapping.bytes = most_kept;
+    }
     std::unique_lock lock(mutex, std::try_to_lock);
     if (!lock || mappings_are_limited() || madvise(mapping.start, mapping.bytes, MADV_FREE) != 0)
         return (void)munmap(mapping.start, mapping.bytes);
@@ -75,7 +80,8 @@ void unmap(Mapping mapping) {
         const Mapping oldest = remove(0);
         munmap(oldest.start, oldest.bytes);
     }
-    kept[n_kept++] = mapping, kept_bytes += mapping.bytes;
+    kept[n_kept++] = mapping;
+    kept_bytes += mapping.bytes;
 }
 #endif
 
@@ -92,7 +98,8 @@ Buffer::Memory Buffer::allocate(size_t bytes) {
     char* const start = static_cast<char*>(::operator new(bytes + alignment));
     const size_t skipped = -uintptr_t(start) % alignment;
 #ifdef __SANITIZE_ADDRESS__
-    ASAN_POISON_MEMORY_REGION(start, skipped), ASAN_POISON_MEMORY_REGION(start + skipped + bytes, alignment - skipped);
+    ASAN_POISON_MEMORY_REGION(start, skipped);
+    ASAN_POISON_MEMORY_REGION(start + skipped + bytes, alignment - skipped);
 #endif
     return Memory(start + skipped, Release{0, skipped});
 }

@@ -28,7 +28,7 @@ public:
 
 private:
     struct Release {
-        size_t mapped, skipped;  // bytes of its mapping, if it has one; or else before it in its allocation
+        size_t mapped, skipped;  // the size of its own mapping, or else the bytes skipped to align it on the heap
         void operator()(void* memory) const;
     };
     using Memory = std::unique_ptr<void, Release>;

@@ -25,8 +25,10 @@ template <class Array> void require_matrix(const Array& array, int64_t rows, int
 // Whether 0 ≤ index < bound for each. This loop and the next have no early exit, so that they vectorise.
 template <class Index> bool all_below(const Index* indices, int64_t count, int64_t bound) {
     Index lowest = 0, highest = -1;
-    for (int64_t k = 0; k < count; ++k)
-        lowest = indices[k] < lowest ? indices[k] : lowest, highest = indices[k] > highest ? indices[k] : highest;
+    for (int64_t k = 0; k < count; ++k) {
+        lowest = indices[k] < lowest ? indices[k] : lowest;
+        highest = indices[k] > highest ? indices[k] : highest;
+    }
     return lowest >= 0 && highest < bound;
 }
 
@@ -53,7 +55,8 @@ template <class Index> bool csr_in_range(const Index* columns, const Index* star
     return width >= 0 && cuts_into_runs(starts, rows, room) && all_below(columns, starts[rows], width);
 }
 
-// For one that is in range: whether each row's columns strictly ascend. Only a row's first entry may fail to rise.
+// Whether each row's columns strictly ascend, given `csr_in_range`. It counts all descents in one vectorised loop, and
+// subtracts those at the start of a row.
 template <class Index> bool csr_in_order(const Index* columns, const Index* starts, int64_t rows) {
     int64_t falls = 0;
     for (int64_t k = 1, end = starts[rows]; k < end; ++k) falls += columns[k] <= columns[k - 1];

@@ -19,25 +19,26 @@ using namespace std::chrono_literals;
 using Clock = std::chrono::steady_clock;
 
 constexpr auto poll_interval = 40ms;
-constexpr auto spin_time = 200us;  // bridges the Python between two native calls, for less than a wake-up costs
-constexpr auto idle_time = 100ms;
+constexpr auto spin_time = 200us;  // spinning through the Python between two calls is cheaper than waking up
+constexpr auto idle_time = 100ms;  // an idle worker exits after this
 
 thread_local Call* current_call = nullptr;
 thread_local int current_depth = 0, handlers = 0;
 thread_local Clock::time_point deadline = Clock::time_point::max();
 
+// One `parallel_for`. The thread that opened it works on it, and up to `most_workers` others.
 struct Job {
     const std::function<void(int64_t)>& task;
     int64_t count;
     Call* call;
     int depth;
-    int most_guests;
+    int most_workers;
     std::atomic<int64_t> next{0};
-    std::atomic<int> guests{0};
+    std::atomic<int> workers{0};
     std::atomic<bool> failed{false};
     std::exception_ptr error{};
 
-    bool wants_help() const { return next < count && guests < most_guests; }
+    bool wants_help() const { return next < count && workers < most_workers; }
 
     void attempt(const std::function<void()>& action) {
         try {
@@ -67,7 +68,7 @@ public:
         std::unique_lock lock(mutex_);
         jobs_.push_back(&job);
         ++events_;
-        hire(std::min<int64_t>({job.call->threads - 1 - job.call->helpers, job.count - 1, job.most_guests}));
+        start_workers(std::min<int64_t>({job.call->threads - 1 - job.call->helpers, job.count - 1, job.most_workers}));
         lock.unlock();
         changed_.notify_all();
 
@@ -75,10 +76,10 @@ public:
 
         lock.lock();
         jobs_.erase(std::find(jobs_.begin(), jobs_.end(), &job));
-        while (job.guests > 0) {
+        while (job.workers > 0) {
             // The last tasks may have opened loops of their own.
             if (Job* inner = find([&](Job& j) { return j.call == job.call && j.depth > job.depth; })) {
-                visit(*inner, lock);
+                help_with(*inner, lock);
             } else if (!wait(lock, poll_interval)) {
                 lock.unlock();
                 job.attempt([&] { job.call->poll(); });
@@ -88,22 +89,24 @@ public:
     }
 
 private:
-    void hire(int64_t wanted) {
+    void start_workers(int64_t wanted) {
         try {
-            for (; idle_ < wanted; ++idle_) std::thread([this] { serve(); }).detach();
+            for (; idle_ < wanted; ++idle_) std::thread([this] { worker_loop(); }).detach();
         } catch (const std::exception&) {
             // The system has no more threads, or no memory for one. Those that exist do the work.
         }
     }
 
-    void serve() {
+    void worker_loop() {
         std::unique_lock lock(mutex_);
         for (bool awake = true;;) {
             if (Job* job = find([](Job& j) { return j.call->helpers < j.call->threads - 1; })) {
                 current_call = job->call;
-                --idle_, ++current_call->helpers;
-                visit(*job, lock);
-                ++idle_, --current_call->helpers;
+                --idle_;
+                ++current_call->helpers;
+                help_with(*job, lock);
+                ++idle_;
+                --current_call->helpers;
                 awake = true;
             } else if (awake) {
                 awake = wait(lock, idle_time);
@@ -121,12 +124,12 @@ private:
     }
 
     // Returns with the lock held, so the job and its call outlive whatever the caller does next.
-    void visit(Job& job, std::unique_lock<std::mutex>& lock) {
-        ++job.guests;
+    void help_with(Job& job, std::unique_lock<std::mutex>& lock) {
+        ++job.workers;
         lock.unlock();
         job.work();
         lock.lock();
-        --job.guests;
+        --job.workers;
         ++events_;
         changed_.notify_all();
     }
@@ -180,9 +183,13 @@ void Call::poll() {
             PyEval_RestoreThread(static_cast<PyThreadState*>(python_thread_));
             if (PyErr_CheckSignals() != 0) interrupted_ = true;
         });
-        --handlers, current_call = call, deadline = limit;
-        if (!interrupted_ && Clock::now() > deadline)
-            PyErr_SetString(PyExc_TimeoutError, "max_time ran out"), interrupted_ = true;
+        --handlers;
+        current_call = call;
+        deadline = limit;
+        if (!interrupted_ && Clock::now() > deadline) {
+            PyErr_SetString(PyExc_TimeoutError, "max_time ran out");
+            interrupted_ = true;
+        }
         python_thread_ = PyEval_SaveThread();
         last_poll_ = Clock::now();
     }

@@ -38,7 +38,7 @@ private:
 };
 
 // The calling thread's calls raise TimeoutError once so many seconds have passed. Infinity lifts the limit. A call that
-// ends before its first look for Ctrl-C is never cut.
+// ends before its first check for Ctrl-C is never interrupted.
 void set_deadline(double seconds);
 
 // Runs an action that takes the GIL. Once the interpreter is exiting, Python before 3.14 ends a daemon thread there by

@@ -1,4 +1,4 @@
-// Finds the rows that are equal, and of the same kind.
+// Finds duplicates: rows that are equal and of the same kind (class).
 #include <algorithm>
 #include <cstring>
 #include <numeric>
@@ -35,7 +35,7 @@ struct Item {
     double weight;
 };
 
-// Gives each item the position of the first like it, and the weight of those like it that come before.
+// Gives each item the position of its first duplicate, and the total weight of the duplicates before it.
 void group(const Points& points, const int64_t* rows, Item* items, int64_t count) {
     size_t slots = 16;
     while (2 * slots < 3 * size_t(count)) slots *= 2;
@@ -49,13 +49,16 @@ void group(const Points& points, const int64_t* rows, Item* items, int64_t count
         while (table[at &= slots - 1].position >= 0 && differs(table[at])) ++at;
         if (table[at].position < 0) table[at] = {item->hash, item->position, 0};
         const double weight = item->weight;
-        *item = table[at], table[at].weight += weight;
+        *item = table[at];
+        table[at].weight += weight;
     }
 }
 
 // The same for each of `rows`. They are sorted into parts by hash, so that tasks share nothing and tables stay small.
 nb::tuple duplicates(const Points& points, In<int64_t> rows, In<int64_t> kinds, In<double> weights, int threads) {
-    points.check(), require_indices(rows, points.count), require_size(points.count, kinds, weights);
+    points.check();
+    require_indices(rows, points.count);
+    require_size(points.count, kinds, weights);
     const int64_t count = rows.size(), *row = rows.data();
     Buffer first, before;
     {
@@ -84,8 +87,10 @@ nb::tuple duplicates(const Points& points, In<int64_t> rows, In<int64_t> kinds, 
             group(points, row, items + starts[part * parts], starts[(part + 1) * parts] - starts[part * parts]);
         });
         before.resize<double>(count);
-        with_items(
-            [&](int64_t k, const Item& item) { first.as<int64_t>()[k] = item.position, before.as<double>()[k] = item.weight; });
+        with_items([&](int64_t k, const Item& item) {
+            first.as<int64_t>()[k] = item.position;
+            before.as<double>()[k] = item.weight;
+        });
     }
     return nb::make_tuple(to_numpy<int64_t>(std::move(first), count), to_numpy<double>(std::move(before), count));
 }

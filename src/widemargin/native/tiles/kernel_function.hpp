@@ -90,7 +90,8 @@ private:
         const auto fill = [&](auto value) __attribute__((always_inline)) {
             for (int c = 0; c < count; c += 2 * lanes<T>) {
                 const Vec<T> a = value(first + c), b = value(first + c + lanes<T>);
-                store(out + c, a), store(out + c + lanes<T>, b);
+                store(out + c, a);
+                store(out + c + lanes<T>, b);
             }
         };
         if (node.kind == gaussian) {

@@ -29,12 +29,12 @@ template <class T> class Layout {
 public:
     virtual ~Layout() = default;
     int tile_rows = 0, tile_columns = 0;
-    int row_group = 4;  // fewer rows than this take as long
+    int row_group = 4;  // rows are multiplied this many at a time, so fewer save no time
 
     // Each fills in a pack whose `source` and `ids` are set, and whose `norms` have their size.
     virtual void pack_rows(Pack<T>& rows) const = 0;
     virtual void pack_columns(Pack<T>& columns) const = 0;
-    // About what a packed column takes.
+    // Roughly the bytes of one packed column.
     virtual int64_t column_bytes(const Points& points) const = 0;
 
     // tile[r * tile_columns + c] = rows[r] · columns[first + c], for c < width and perhaps to the end of the tile.

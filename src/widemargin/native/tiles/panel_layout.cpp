@@ -86,7 +86,8 @@ struct ShortIntegers : Steps {
     static WM_INLINE Vec<Word> times(Vec<Word> a, Vec<Word> b) { return a * b; }
     static Factor factor(Word word) { return uint16_t(word) * 0x10001u; }
     WM_INLINE void put(float* out, Vec<Word> sum) const {
-        Steps::put(out, widen_shorts(sum, 0)), Steps::put(out + lanes<float>, widen_shorts(sum, 1));
+        Steps::put(out, widen_shorts(sum, 0));
+        Steps::put(out + lanes<float>, widen_shorts(sum, 1));
     }
 };
 
@@ -218,7 +219,8 @@ public:
                 found[end] = {uint32_t(k * panel * sizeof(Word)), Code::factor(point[k])};
                 end += point[k] != 0;
             }
-            first[r + 1] = end, order[r] = r;
+            first[r + 1] = end;
+            order[r] = r;
         }
         const auto length = [&](int64_t r) { return first[r + 1] - first[r]; };
         std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return length(a) > length(b); });

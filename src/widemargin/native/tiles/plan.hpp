@@ -25,14 +25,18 @@ public:
     Plan() = default;
     Plan(int64_t rows, int tile_rows) : tiles((rows + tile_rows - 1) / tile_rows), tile_rows_(tile_rows) {}
 
-    // Each output's terms come together.
+    // All the terms of one output must be added before those of the next.
     void add(int32_t output, int64_t row, double weight) {
         Tile& tile = tiles[row / tile_rows_];
         const int32_t size = int32_t(tile.rows.size()), local = int32_t(row % tile_rows_);
         if (tile.runs.empty() || tile.runs.back().output != output) tile.runs.push_back({output, size, size});
         const int32_t at = tile.runs.back().end++;
-        if (at == size) tile.rows.resize(size + bundle, local), tile.weights.resize(size + bundle, 0);
-        tile.rows[at] = local, tile.weights[at] = T(weight);
+        if (at == size) {
+            tile.rows.resize(size + bundle, local);
+            tile.weights.resize(size + bundle, 0);
+        }
+        tile.rows[at] = local;
+        tile.weights[at] = T(weight);
     }
 
     // outputs[run.output][first + c] += Σ weight × values[row][c], for c < count. With `ahead`, it also prefetches

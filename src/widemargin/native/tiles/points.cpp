@@ -50,7 +50,8 @@ bool on_grid(const Points& points, double step, float most, int threads) {
 
 // ‖x − centre‖² for each row.
 auto squared_norms(const Points& points, std::optional<In<double>> centre, int threads) {
-    points.check(), require_size(points.width, centre);
+    points.check();
+    require_size(points.width, centre);
     std::vector<double> norms(points.count);
     {
         Call call(threads);
@@ -63,7 +64,8 @@ auto squared_norms(const Points& points, std::optional<In<double>> centre, int t
                     int64_t next = 0;
                     points.each(row, [&](int64_t column, double x) {
                         for (; next < column; ++next) total += c[next] * c[next];
-                        total += (x - c[next]) * (x - c[next]), ++next;
+                        total += (x - c[next]) * (x - c[next]);
+                        ++next;
                     });
                     for (; next < points.width; ++next) total += c[next] * c[next];
                 } else {
@@ -103,7 +105,8 @@ bool is_sound(const Points& points, int threads) {
 // Some rows of a dense matrix, in float64.
 void copy_rows(const Points& points, In<int64_t> rows, Out<double> out, int threads) {
     require(!points.sparse, "Only dense rows are copied.");
-    require_indices(rows, points.count), require_size(rows.size() * points.width, out);
+    require_indices(rows, points.count);
+    require_size(rows.size() * points.width, out);
     Call call(threads);
     // A task fills a huge page, so that no two wait for the same one.
     parallel_ranges(rows.size(), 1 + (int64_t(1) << 19) / std::max<int64_t>(points.width, 1), [&](int64_t begin, int64_t end) {
@@ -166,7 +169,8 @@ double exact_distance(const Points& first, int64_t u, const Points& second, int6
                     const Vec<double> difference = load_wide(x + i) - load_wide(y + i);
                     sum += difference * difference;
                 }
-                total = sum_of(sum), j = i;
+                total = sum_of(sum);
+                j = i;
             }
             while (i < m || j < n) {
                 const int64_t a = i < m ? first.column(u, i) : INT64_MAX, b = j < n ? second.column(v, j) : INT64_MAX;
@@ -188,7 +192,8 @@ double dot_with(const Points& points, int64_t row, const double* centre, const d
         }
         points.each(row, [&](int64_t column, double x) {
             for (; next < column; ++next) total -= centre[next] * w[next];
-            total += (x - centre[next]) * w[next], ++next;
+            total += (x - centre[next]) * w[next];
+            ++next;
         });
         for (; next < points.width; ++next) total -= centre[next] * w[next];
         return total;

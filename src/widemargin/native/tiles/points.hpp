@@ -16,7 +16,7 @@ struct Points {
     bool sparse, float64, long_indices;
     bool canonical;  // whether the indices are in range and strictly in order. Only `is_sound` takes points that are not
 
-    // Before any row is read. `features` is the width that the reader expects.
+    // Call this before reading a row. `features` is the width that the reader expects.
     void check(int64_t features) const {
         require(canonical, "A sparse matrix's indices are out of range or out of order.");
         require(width == features, "The points have another number of features than the model.");
@@ -47,10 +47,13 @@ struct Points {
         });
     }
 
-    // Asks for the start of a dense row. The processor finds the rest.
+    // Prefetches the start of a dense row. The hardware prefetcher follows with the rest.
     void prefetch(int64_t row) const {
         if (!sparse)
-            with_values(row, [](auto* x) { __builtin_prefetch(x), __builtin_prefetch(reinterpret_cast<const char*>(x) + 63); });
+            with_values(row, [](auto* x) {
+                __builtin_prefetch(x);
+                __builtin_prefetch(reinterpret_cast<const char*>(x) + 63);
+            });
     }
 
     int64_t start(int64_t row) const { return index(starts, row); }

@@ -1,6 +1,6 @@
 // Wide, very sparse data, such as text. Memory follows the stored values, however wide the matrix is.
 //
-// Rows are lists of nonzeros. A pack of columns is turned around, feature by feature: a common feature becomes a
+// Rows are lists of nonzeros. A pack of columns is an inverted index, by feature: a common feature becomes a
 // dense line, and a rare one a list of the columns that have it. The work then follows the features that two points
 // share, and one look-up serves a whole pack.
 #include <algorithm>
@@ -39,8 +39,10 @@ template <class T> class Scattered : public Layout<T> {
 
         Index(const Pack<T>& pack, const Buffer& memory)
             : slots(pack.starts[0]), bits(pack.starts[1]), stride(round_up(pack.size(), 2 * lanes<T>) + 16) {
-            take(memory, keys, bits ? slots : 0), take(memory, where, slots);
-            take(memory, lines, pack.starts[2] * stride), take(memory, quads, pack.starts[3]);
+            take(memory, keys, bits ? slots : 0);
+            take(memory, where, slots);
+            take(memory, lines, pack.starts[2] * stride);
+            take(memory, quads, pack.starts[3]);
         }
 
         template <class Part> void take(const Buffer& memory, Part*& part, int64_t count) {
@@ -58,7 +60,11 @@ template <class T> class Scattered : public Layout<T> {
     };
 
 public:
-    Scattered() { this->tile_rows = 16, this->tile_columns = chunk, this->row_group = 1; }
+    Scattered() {
+        this->tile_rows = 16;
+        this->tile_columns = chunk;
+        this->row_group = 1;
+    }
 
     int64_t column_bytes(const Points& points) const override {
         const int64_t stored = 3 + (points.sparse ? points.stored() / std::max<int64_t>(points.count, 1) : points.width / 16);
@@ -77,26 +83,32 @@ public:
         pack.starts = {width, 0, 0, 0};
         if (width > int64_t(8) << bits) pack.starts = {int64_t(1) << bits, bits, 0, 0};
 
-        // A draft counts each feature's columns. Entries then name their slot.
+        // A first pass counts each feature's columns. With hashing, it also replaces each entry's feature by its slot.
         draft_memory.resize<char>(Index(pack, draft_memory).bytes);
         const Index draft(pack, draft_memory);
         std::memset(draft.keys, 0, draft.bytes);
         uint32_t* counts = reinterpret_cast<uint32_t*>(draft.where);
         for (Entry* entry = entries; entry != entries + stored; ++entry) {
             const int64_t slot = draft.slot(entry->feature);
-            if (draft.bits) draft.keys[slot] = entry->feature + 1, entry->feature = slot;
+            if (draft.bits) {
+                draft.keys[slot] = entry->feature + 1;
+                entry->feature = slot;
+            }
             ++counts[slot];
         }
         const uint32_t rare = std::clamp(pack.size() / 12, 4, 4 * most_quads);
         const auto place = [rare](uint32_t count, uint64_t& lines, uint64_t& quads) {
             const uint32_t common = count > rare;
             const Where where{uint32_t(common ? lines : quads), common ? 0 : (count + 3) / 4, common};
-            return lines += where.lines, quads += where.quads, where;
+            lines += where.lines;
+            quads += where.quads;
+            return where;
         };
         uint64_t n_lines = 0, n_quads = 0;
         for (int64_t slot = 0; slot < draft.slots; ++slot) place(counts[slot], n_lines, n_quads);
         if (n_quads >> 27) throw std::bad_alloc();
-        pack.starts[2] = n_lines, pack.starts[3] = n_quads;
+        pack.starts[2] = n_lines;
+        pack.starts[3] = n_quads;
 
         pack.data.template resize<char>(Index(pack, pack.data).bytes + sizeof(Quad));
         const Index index(pack, pack.data);
@@ -113,7 +125,8 @@ public:
                 } else {
                     const uint32_t k = --counts[entry->feature];
                     Quad& quad = index.quads[where.first + k / 4];
-                    quad.columns ^= uint64_t(c ^ (chunk + k % 4)) << 16 * (k % 4), quad.value[k % 4] = entry->value;
+                    quad.columns ^= uint64_t(c ^ (chunk + k % 4)) << 16 * (k % 4);
+                    quad.value[k % 4] = entry->value;
                 }
             }
         }
@@ -153,25 +166,36 @@ private:
             const uint32_t first = lines[n_lines] = where.first;
             const Places places = Places{0, 1, 2, 3, 4, 5, 6, 7} + first;
             const Weights weights = (line_weights[n_lines] = entries[k].value) - Weights{};
-            std::memcpy(quads + n_quads, &places, sizeof places), std::memcpy(quad_weights + n_quads, &weights, sizeof weights);
-            __builtin_prefetch(index.quads + first), __builtin_prefetch(index.quads + first + where.quads / 2 + 1);
-            n_lines += where.lines, n_quads += where.quads;
+            std::memcpy(quads + n_quads, &places, sizeof places);
+            std::memcpy(quad_weights + n_quads, &weights, sizeof weights);
+            __builtin_prefetch(index.quads + first);
+            __builtin_prefetch(index.quads + first + where.quads / 2 + 1);
+            n_lines += where.lines;
+            n_quads += where.quads;
         }
         // Four lines at a time, from end to end, which the prefetcher follows. Meanwhile the quads arrive.
-        for (int k = n_lines; k % 4 != 0; ++k) lines[k] = lines[k - 1], line_weights[k] = 0;
+        for (int k = n_lines; k % 4 != 0; ++k) {
+            lines[k] = lines[k - 1];
+            line_weights[k] = 0;
+        }
         for (int k = 0; k < n_lines; k += 4) {
             const T* line[4];
             Vec<T> weight[4];
-            WM_UNROLL for (int j = 0; j < 4; ++j) line[j] = index.lines + lines[k + j] * index.stride,
-                                                  weight[j] = splat(line_weights[k + j]);
+            WM_UNROLL for (int j = 0; j < 4; ++j) {
+                line[j] = index.lines + lines[k + j] * index.stride;
+                weight[j] = splat(line_weights[k + j]);
+            }
             for (int c = 0; c < width; c += 2 * lanes<T>) {
                 Vec<T> left = load(sums + c), right = load(sums + c + lanes<T>);
-                WM_UNROLL for (int j = 0; j < 4; ++j) left += weight[j] * load(line[j] + c),
+                WM_UNROLL for (int j = 0; j < 4; ++j) {
+                    left += weight[j] * load(line[j] + c);
                     right += weight[j] * load(line[j] + c + lanes<T>);
-                store(sums + c, left), store(sums + c + lanes<T>, right);
+                }
+                store(sums + c, left);
+                store(sums + c + lanes<T>, right);
             }
         }
-        // Each quad is read before the last is stored, lest it wait to learn where that goes.
+        // Each quad is loaded before the previous one's stores, so that the load need not wait for their addresses.
         Quad next = index.quads[n_quads ? quads[0] : 0];
         quads[n_quads] = 0;
         for (int k = 0; k < n_quads; ++k) {

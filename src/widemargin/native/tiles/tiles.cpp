@@ -27,18 +27,20 @@ KernelFunction function_of(const In<double>& table) {
 }
 
 // Functions f_j(x) = Σ_i weights[j, i] k(point_i, x).
-template <class T> class Expansion {
+template <class T> class PackedExpansion {
 public:
     // The weights are a CSR matrix with a column for each of `ids`. With `keep`, the points are packed once for any
-    // number of calls. Otherwise each call packs them in passing, within the tiles' room.
-    Expansion(const Tiles<T>& tiles, In<int64_t> ids, In<int64_t> starts, In<int64_t> columns, In<double> weights, bool keep,
-              int threads)
+    // number of calls. Otherwise each call packs them in batches that fit `row_room`.
+    PackedExpansion(const Tiles<T>& tiles, In<int64_t> ids, In<int64_t> starts, In<int64_t> columns, In<double> weights,
+                    bool keep, int threads)
         : tiles_(tiles),
           outputs_(int64_t(starts.size()) - 1),
           ids_(ids.data(), ids.data() + ids.size()),
           plan_(ids.size(), tiles.layout->tile_rows) {
-        require_indices(ids, tiles.points.count), require_indices(columns, ids.size());
-        require_offsets(starts, outputs_, columns.size()), require_size(columns.size(), weights);
+        require_indices(ids, tiles.points.count);
+        require_indices(columns, ids.size());
+        require_offsets(starts, outputs_, columns.size());
+        require_size(columns.size(), weights);
         Call call(threads);
         if (keep) rows_ = tiles.pack_rows(ids.data(), ids.size());
         for (int32_t j = 0; j < outputs_; ++j)
@@ -48,12 +50,13 @@ public:
             }
     }
 
-    Expansion(const Expansion&) = delete;
+    PackedExpansion(const PackedExpansion&) = delete;
 
     // out[j, c] += f_j(queries[ids[c]]), or of every query.
     void add_to(Out<double> out, const Points& queries, std::optional<In<int64_t>> ids, int threads) const {
         const int64_t count = ids ? ids->size() : queries.count;
-        queries.check(tiles_.points.width), require_size(outputs_ * count, out);
+        queries.check(tiles_.points.width);
+        require_size(outputs_ * count, out);
         if (ids) require_indices(*ids, queries.count);
         Call call(threads);
         std::vector<double*> outputs(outputs_);
@@ -86,7 +89,8 @@ private:
 template <class T>
 void open_tiles(Tiles<T>* self, const Points& points, const std::string& layout, In<double> centre, double step, bool short_sums,
                 In<double> kernel, double safe_norms, double near, bool cached, int64_t row_room, int64_t column_room) {
-    points.check(), require(points.width > 0, "The points have no features.");
+    points.check();
+    require(points.width > 0, "The points have no features.");
     if (centre.size()) require_size(points.width, centre);
     std::vector<double> c(centre.data(), centre.data() + centre.size());
     auto chosen =
@@ -96,19 +100,21 @@ void open_tiles(Tiles<T>* self, const Points& points, const std::string& layout,
 }
 
 template <class T> void gram(const Tiles<T>& tiles, In<int64_t> ids, Out<T> out, int threads) {
-    require_indices(ids, tiles.points.count), require_matrix(out, ids.size(), round_up(ids.size(), strip));
+    require_indices(ids, tiles.points.count);
+    require_matrix(out, ids.size(), round_up(ids.size(), strip));
     Call call(threads);
     tiles.gram(ids.data(), int(ids.size()), out.data(), out.shape(1));
 }
 
 template <class T> void bind(nb::module_& m, const std::string& bits) {
     nb::class_<Tiles<T>>(m, ("Tiles" + bits).c_str())
-        .def("__init__", &open_tiles<T>, nb::keep_alive<1, 2>())
+        .def("__init__", &open_tiles<T>, "points"_a, "layout"_a, "centre"_a, "step"_a, "short_sums"_a, "kernel"_a, "safe_norms"_a,
+             "near"_a, "cached"_a, "row_room"_a, "column_room"_a, nb::keep_alive<1, 2>())
         .def("set_kernel", [](Tiles<T>& self, In<double> kernel) { self.function = function_of(kernel); })
         .def("gram", &gram<T>);
-    nb::class_<Expansion<T>>(m, ("Expansion" + bits).c_str())
+    nb::class_<PackedExpansion<T>>(m, ("PackedExpansion" + bits).c_str())
         .def(nb::init<const Tiles<T>&, In<int64_t>, In<int64_t>, In<int64_t>, In<double>, bool, int>(), nb::keep_alive<1, 2>())
-        .def("add_to", &Expansion<T>::add_to, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
+        .def("add_to", &PackedExpansion<T>::add_to, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
 
 const Bindings bindings([](nb::module_& m) {

@@ -21,7 +21,7 @@ public:
     // Above this sum of squared norms, ‖u‖² + ‖v‖² − 2 u·v has lost too much, and near pairs are measured directly.
     double safe_norms, near;
     bool cached;  // whether a value costs more to compute than to copy
-    // Bytes for points that are packed in passing: rows for all threads together, and columns for each thread.
+    // Bytes for temporary packs, which are used once: rows for all threads together, and columns for each thread.
     int64_t row_room, column_room;
 
     int64_t packed_bytes() const { return layout->column_bytes(points); }
@@ -38,7 +38,7 @@ public:
 
     // `ids` may be null, for the points from `first` on.
     void pack_columns(const Points& source, const int64_t* ids, int64_t first, int count, Pack<T>& pack) const {
-        describe(source, ids, first, count, pack);
+        start_pack(source, ids, first, count, pack);
         layout->pack_columns(pack);
     }
 
@@ -48,7 +48,7 @@ public:
         parallel_for(
             packs.size(),
             [&](int64_t t) {
-                describe(source ? *source : points, ids, t * size, int(std::min<int64_t>(size, count - t * size)), packs[t]);
+                start_pack(source ? *source : points, ids, t * size, int(std::min<int64_t>(size, count - t * size)), packs[t]);
                 layout->pack_rows(packs[t]);
             },
             count * (points.stored() / std::max<int64_t>(points.count, 1)) < 32768 ? 1 : 1 << 30);
@@ -63,9 +63,9 @@ public:
     }
 
     // For each tile of rows × columns[0, last): writes row r's values at destination(r) + first, or in place if
-    // that is null, and then calls use(values, first, count). With `raw`, destinations get the dot products instead.
+    // that is null, and then calls use(values, first, count). With `keeps_dots`, destinations get the dot products instead.
     template <class Destination, class Use>
-    void sweep(const Pack<T>& rows, const Pack<T>& columns, int last, bool raw, Destination destination, Use use) const {
+    void sweep(const Pack<T>& rows, const Pack<T>& columns, int last, bool keeps_dots, Destination destination, Use use) const {
         const int stride = layout->tile_columns;
         T* tile = tile_memory();
         const T* values[most_rows];
@@ -74,12 +74,12 @@ public:
             layout->multiply(rows, columns, first, count, tile);
             for (int r = 0; r < rows.size(); ++r) {
                 T *dots = tile + r * stride, *kept = destination(r);
-                // Rows that are written a piece at a time look like no stream to the processor.
+                // The hardware prefetcher does not follow many rows that are each written a tile at a time.
                 if (kept && first + stride < last)
                     for (int c = 0; c < stride; c += 64 / sizeof(T)) __builtin_prefetch(kept + first + stride + c, 1);
-                if (kept && raw) std::copy_n(dots, round_up(count, 2 * lanes<T>), kept + first);
-                T* out = kept && !raw ? kept + first : dots;
-                if (rows.norms[r] * 4 > safe_norms) finish_with_care(rows, r, columns, first, count, dots, out);
+                if (kept && keeps_dots) std::copy_n(dots, round_up(count, 2 * lanes<T>), kept + first);
+                T* out = kept && !keeps_dots ? kept + first : dots;
+                if (rows.norms[r] * 4 > safe_norms) finish_with_exact_distances(rows, r, columns, first, count, dots, out);
                 else finish(dots, rows.norms[r], &columns.norms[first], count, out);
                 values[r] = out;
             }
@@ -104,7 +104,8 @@ public:
         }
     }
 
-    // The Gram matrix of some points, with rows `stride` apart: a multiple of `strip`.
+    // The Gram matrix of some points, with rows `stride` apart: a multiple of `strip`. Where values cost more than a copy,
+    // only the lower triangle is computed.
     void gram(const int64_t* ids, int count, T* out, int64_t stride) const {
         const bool mirror = cached && count > 2 * strip;
         const int width = std::min(count > 4 * chunk || layout->tile_columns == chunk ? chunk : 2 * strip, columns_at_once());
@@ -144,7 +145,7 @@ private:
         return tile.resize<T>(layout->tile_rows * layout->tile_columns);
     }
 
-    // With few features the exponential is most of the work. Where each value is used once, it stays in its register.
+    // Whether `fused` applies: Gaussian values that are each used once are summed from registers, without being stored.
     bool fuses(const typename Plan<T>::Tile& terms) const {
         return std::is_same_v<T, float> && terms.runs.size() == 1 && function.gaussian_rate() != 0;
     }
@@ -163,7 +164,9 @@ private:
                 T norms[Plan<T>::bundle], weights[Plan<T>::bundle];
                 WM_UNROLL for (int k = 0; k < Plan<T>::bundle; ++k) {
                     const int r = terms.rows[term + k];
-                    dots[k] = tile + r * stride, norms[k] = rows.norms[r], weights[k] = terms.weights[term + k];
+                    dots[k] = tile + r * stride;
+                    norms[k] = rows.norms[r];
+                    weights[k] = terms.weights[term + k];
                 }
                 for (int c = 0; c < width; c += lanes<T>) {
                     const Vec<T> others = load(&columns.norms[first + c]);
@@ -180,14 +183,15 @@ private:
         }
     }
 
-    static void describe(const Points& source, const int64_t* ids, int64_t first, int count, Pack<T>& pack) {
+    static void start_pack(const Points& source, const int64_t* ids, int64_t first, int count, Pack<T>& pack) {
         pack.source = &source;
         pack.ids.resize(count);
         for (int k = 0; k < count; ++k) source.prefetch(pack.ids[k] = ids ? ids[first + k] : first + k);
         pack.norms.assign(round_up(count, strip), 0);
     }
 
-    void finish_with_care(const Pack<T>& rows, int r, const Pack<T>& columns, int first, int count, const T* dots, T* out) const {
+    void finish_with_exact_distances(const Pack<T>& rows, int r, const Pack<T>& columns, int first, int count, const T* dots,
+                                     T* out) const {
         T distances[chunk];
         const int width = int(round_up(count, 2 * lanes<T>));
         for (int c = 0; c < width; ++c) {

@@ -194,15 +194,24 @@ class _CrammerSingerState(DualState):
         # What is left of the sums is spread over many points, and must move no score by much.
         most_drift = tolerance[0] * min(self._rho / self._typical, 1) / 4
         intercepts = self._intercepts.copy()
-        solve = native.core().solve_joint32 if gram.dtype == np.float32 else native.core().solve_joint64
+        core = native.core()
+        solve = core.solve_crammer_singer32 if gram.dtype == np.float32 else core.solve_crammer_singer64
         taken = solve(
             gram,
-            *(values[points] for values in (problem.labels, problem.limits, problem.diagonal)),
-            B,
-            self._scores.take(points, axis=1),
-            self._intercepts,
-            sums,
-            *(self._rho, self._sigma, self._target(), tolerance[0] * 0.7, most_drift, int(steps[0]), seconds),
+            labels=problem.labels[points],
+            limits=problem.limits[points],
+            diagonal=problem.diagonal[points],
+            B=B,
+            scores=self._scores.take(points, axis=1),
+            intercepts=self._intercepts,
+            sums=sums,
+            rho=self._rho,
+            sigma=self._sigma,
+            target=self._target(),
+            tolerance=tolerance[0] * 0.7,
+            most_drift=most_drift,
+            most_steps=int(steps[0]),
+            seconds=seconds,
         )
         if not (np.abs(B).max() < 1e140 and np.isfinite(self._intercepts).all()):
             # Only a matrix that is indefinite, if just by rounding, sends coefficients this far.

@@ -117,9 +117,20 @@ def _native_pass(
     def native_pass(problem: int, block: PassBlock, state: Floats, steps: Floats) -> None:
         rows, is_gram, local_order, points, positions = block
         batches = slice(positions.start // batch, -(-positions.stop // batch))
-        settings = batch, space.norms[points], schedule[batches], intercept_step
-        records = scalars[problem], trace[problem, batches]
-        loop(rows, is_gram, local_order, signed_weights[problem, points], state, steps, *settings, *records)
+        loop(
+            rows,
+            is_gram,
+            order=local_order,
+            pulls=signed_weights[problem, points],
+            state=state,
+            steps=steps,
+            batch=batch,
+            norms=space.norms[points],
+            schedule=schedule[batches],
+            intercept_reach=intercept_step,
+            memory=scalars[problem],
+            trace=trace[problem, batches],
+        )
 
     return space.run(weights, np.arange(len(signed_weights)), order, batch, native_pass)
 

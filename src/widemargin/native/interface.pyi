@@ -1,0 +1,325 @@
+"""The types of the extension modules. A test holds each signature here to its binding.
+
+`Core` and `Portable` stand for the modules themselves. The classes that end in 32 and 64 differ only in the
+precision of their kernel values, so one class here stands for both. The C++ documents each function.
+"""
+
+from typing import Any, TypeAlias, overload
+
+from numpy.typing import NDArray
+
+from widemargin._arrays import Floats, Indices
+
+_Array: TypeAlias = NDArray[Any]
+# The passes or steps that were taken, and the violation that is left.
+_Progress: TypeAlias = tuple[float, float]
+
+class Points:
+    @overload
+    def __init__(self, values: _Array, /) -> None: ...
+    @overload
+    def __init__(self, values: _Array, columns: _Array, starts: _Array, width: int, /) -> None: ...
+    def on_grid(self, step: float, most: float, threads: int, /) -> bool: ...
+    def is_sound(self, threads: int, /) -> bool: ...
+    def copy_rows(self, rows: Indices, out: Floats, threads: int, /) -> None: ...
+    def squared_norms(self, centre: Floats | None, threads: int) -> Floats: ...
+
+class Tiles:
+    def __init__(
+        self,
+        points: Points,
+        layout: str,
+        centre: Floats,
+        step: float,
+        short_sums: bool,
+        kernel: Floats,
+        safe_norms: float,
+        near: float,
+        cached: bool,
+        row_room: int,
+        column_room: int,
+    ) -> None: ...
+    def set_kernel(self, kernel: Floats, /) -> None: ...
+    def gram(self, ids: Indices, out: _Array, threads: int, /) -> None: ...
+
+class PackedExpansion:
+    def __init__(
+        self,
+        tiles: Tiles,
+        ids: Indices,
+        starts: Indices,
+        columns: Indices,
+        weights: Floats,
+        keep: bool,
+        threads: int,
+        /,
+    ) -> None: ...
+    def add_to(self, out: Floats, queries: Points, ids: Indices | None, threads: int, /) -> None: ...
+
+class KernelCache:
+    def __init__(
+        self,
+        tiles: Tiles,
+        points: Indices,
+        offsets: Indices,
+        room: int,
+        caching: bool,
+        keeps_dots: bool,
+        threads: int,
+    ) -> None: ...
+    @property
+    def computed(self) -> int: ...
+    def capacity(self) -> int: ...
+
+class DualState:
+    def __init__(
+        self,
+        cache: KernelCache,
+        members: Indices,
+        points: Indices,
+        lower: Floats,
+        upper: Floats,
+        diagonal: Floats | None,
+        beta: Floats,
+        gradient: Floats,
+        group: _Array | None,
+        signs: _Array | None,
+        sums: int,
+        through_weights: bool,
+        gram_budget: int,
+        threads: int,
+    ) -> None: ...
+
+class LinearRows:
+    @overload
+    def __init__(self, values: _Array, constant: float, /) -> None: ...
+    @overload
+    def __init__(
+        self, values: _Array, indices: _Array, offsets: _Array, columns: int, constant: float, /
+    ) -> None: ...
+    def cancel(self) -> None: ...
+    def cancel_with(self, source: LinearRows, /) -> None: ...
+    def check(self) -> None: ...
+    def scores(self, rows: Indices, weights: Floats, out: Floats, threads: int, /) -> None: ...
+    def combine(
+        self, rows: Indices, factors: Floats, squared: bool, out: Floats, threads: int, /
+    ) -> None: ...
+    def squared_norms(self, out: Floats, threads: int, /) -> None: ...
+    def project(
+        self, rows: Indices, factors: Floats, vector: Floats, out: Floats, threads: int, /
+    ) -> None: ...
+    def gather(self, rows: Indices, factors: Floats, out: _Array, threads: int, /) -> None: ...
+    def outer_products(self, rows: Indices, factors: Floats, out: Floats, threads: int, /) -> None: ...
+
+_Points: TypeAlias = Points
+_LinearRows: TypeAlias = LinearRows
+
+class Core:
+    STRIP: int
+    Points: type[_Points]
+    LinearRows: type[_LinearRows]
+    Tiles32: type[Tiles]
+    Tiles64: type[Tiles]
+    PackedExpansion32: type[PackedExpansion]
+    PackedExpansion64: type[PackedExpansion]
+    KernelCache32: type[KernelCache]
+    KernelCache64: type[KernelCache]
+    DualState32: type[DualState]
+    DualState64: type[DualState]
+
+    def set_deadline(self, seconds: float, /) -> None: ...
+    def duplicates(
+        self, points: _Points, rows: Indices, kinds: Indices, weights: Floats, threads: int, /
+    ) -> tuple[Indices, Floats]: ...
+
+    # dual/
+    def make_feasible(
+        self,
+        beta: Floats,
+        offsets: Indices,
+        lower: Floats,
+        upper: Floats,
+        sums: int,
+        group: _Array | None,
+        signs: _Array | None,
+        totals: Floats | None,
+        threads: int,
+    ) -> None: ...
+    def select_working_sets(
+        self, state: DualState, which: Indices, bound: Indices, free: Indices, sample: Indices, /
+    ) -> tuple[Indices, Indices, Floats, Floats, Indices]: ...
+    def solve(
+        self,
+        state: DualState,
+        which: Indices,
+        offsets: Indices,
+        variables: Indices,
+        tolerance: Floats,
+        most_steps: Indices,
+        seconds: float,
+        /,
+    ) -> tuple[Floats, Indices]: ...
+    def move(
+        self, state: DualState, which: Indices, offsets: Indices, variables: Indices, beta: Floats, /
+    ) -> Floats: ...
+    def add_remote_rows(
+        self,
+        state: DualState,
+        which: Indices,
+        offsets: Indices,
+        rows: Indices,
+        weights: Floats,
+        remote_rows: _Points,
+        first: int,
+        keep: bool,
+        /,
+    ) -> None: ...
+    def gradient_at(
+        self, state: DualState, which: Indices, offsets: Indices, variables: Indices, /
+    ) -> Floats: ...
+    def measure(
+        self, state: DualState, which: Indices, linear: Floats, multipliers: Floats, caps: Floats, /
+    ) -> Floats: ...
+    def gram(self, state: DualState, qp: int, positions: Indices, out: _Array, /) -> None: ...
+    def shrink(self, state: DualState, which: Indices, bound: Indices, sample: Indices, /) -> None: ...
+    def unshrink(self, state: DualState, which: Indices, on_shard: bool, /) -> None: ...
+    def screen(self, state: DualState, which: Indices, error: Floats, /) -> Indices: ...
+    def retire(self, state: DualState, which: Indices, /) -> None: ...
+    def solve_given32(
+        self,
+        gram: _Array,
+        beta: Floats,
+        gradient: Floats,
+        lower: Floats,
+        upper: Floats,
+        diagonal: Floats,
+        group: _Array,
+        signs: _Array,
+        sums: int,
+        tolerance: float,
+        most_steps: int,
+        seconds: float,
+    ) -> int: ...
+    solve_given64 = solve_given32
+
+    # qp/
+    def solve_crammer_singer32(
+        self,
+        gram: _Array,
+        labels: Indices,
+        limits: Floats,
+        diagonal: Floats,
+        B: Floats,
+        scores: Floats,
+        intercepts: Floats,
+        sums: Floats,
+        rho: float,
+        sigma: float,
+        target: float,
+        tolerance: float,
+        most_drift: float,
+        most_steps: int,
+        seconds: float,
+    ) -> int: ...
+    solve_crammer_singer64 = solve_crammer_singer32
+
+    # linear/
+    def linear_descend_box(
+        self,
+        rows: _LinearRows,
+        terms: Floats,
+        epsilon: float,
+        free_intercept: bool,
+        share: float,
+        coefficients: Floats,
+        weights: Floats,
+        tolerance: float,
+        passes: float,
+        seed: int,
+    ) -> _Progress: ...
+    def linear_descend_crammer_singer(
+        self,
+        rows: _LinearRows,
+        labels: Indices,
+        caps: Floats,
+        norms: Floats,
+        free_intercept: bool,
+        share: float,
+        coefficients: Floats,
+        weights: Floats,
+        tolerance: float,
+        passes: float,
+        seed: int,
+    ) -> _Progress: ...
+    def linear_descend_bags(
+        self,
+        rows: _LinearRows,
+        offsets: Indices,
+        signs: Floats,
+        caps: Floats,
+        free_intercept: bool,
+        coefficients: Floats,
+        weights: Floats,
+        tolerance: float,
+        passes: float,
+        seed: int,
+    ) -> _Progress: ...
+    def linear_descend_lasso(
+        self,
+        rows: _LinearRows,
+        gradient: Floats,
+        penalties: Floats,
+        norms: Floats,
+        weights: Floats,
+        tolerance: float,
+        passes: float,
+        seed: int,
+        /,
+    ) -> _Progress: ...
+    def linear_newton(
+        self,
+        rows: _LinearRows,
+        low: Floats,
+        high: Floats,
+        rates: Floats,
+        free_intercept: bool,
+        coefficients: Floats,
+        weights: Floats,
+        tolerance: float,
+        passes: float,
+        seed: int,
+    ) -> _Progress: ...
+    def linear_project_crammer_singer(self, labels: Indices, caps: Floats, values: Floats, /) -> None: ...
+    def linear_perceptron(
+        self, rows: _LinearRows, is_gram: bool, order: Indices, signs: Floats, state: Floats, steps: Floats, /
+    ) -> None: ...
+    def linear_subgradient(
+        self,
+        rows: _LinearRows,
+        is_gram: bool,
+        order: Indices,
+        pulls: Floats,
+        state: Floats,
+        steps: Floats,
+        batch: int,
+        norms: Floats,
+        schedule: Floats,
+        intercept_reach: float,
+        memory: Floats,
+        trace: Floats,
+    ) -> None: ...
+
+    # images/
+    def warp(self, images: _Array, maps: Floats, out: _Array, threads: int, /) -> None: ...
+    def gradient_histograms(
+        self, images: _Array, down: Floats, across: Floats, directions: int, out: _Array, threads: int, /
+    ) -> None: ...
+
+class Portable:
+    def cpu_level(self) -> int: ...
+    def parse_libsvm(
+        self, text: bytes, start: int, n_labels: int, first_line: int, /
+    ) -> tuple[str | None, tuple[Any, ...]]: ...
+    def format_libsvm(
+        self, labels: Floats, values: Floats, indices: _Array, offsets: _Array, digits: int, /
+    ) -> bytes: ...
