@@ -1,5 +1,6 @@
 """The array types that the layers pass to one another, and the check of a sparse one."""
 
+from collections.abc import Iterator
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -25,3 +26,8 @@ def check_sparse_indices(matrix: Matrix) -> None:
     # On a new object, since SciPy's check may rebind the arrays.
     parts = matrix.data, matrix.indices, matrix.indptr
     type(matrix)(parts, shape=matrix.shape).check_format(full_check=True)
+
+
+def pieces(size: int, most: int) -> Iterator[slice]:
+    """``range(size)`` as consecutive slices of at most ``most``."""
+    return (slice(first, min(first + most, size)) for first in range(0, size, most))

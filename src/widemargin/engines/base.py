@@ -16,11 +16,7 @@ from numpy.typing import NDArray
 
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines.qps import QPBatch, offsets_of, runs
-
-# The most variables in a working set. Past this, its Gram matrix costs more than the rounds that it saves.
-MOST_VARIABLES = 5120
-# The share of the memory budget that is kept for working sets' Gram matrices.
-GRAM_SHARE = 1 / 6
+from widemargin.engines.strategy import MOST_VARIABLES, Costs, Strategy, strategy_for
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,10 +52,10 @@ class WorkingSets:
 
 
 class Selection(NamedTuple):
-    """Where some QPs stand. A variable's *descent* is ``−s_i gradient_i``.
+    """Working sets, and how far their QPs are from optimal.
 
-    The last three have a column for each sum. At the optimum ``highest ≤ lowest``, and the sum's multiplier
-    lies between them.
+    A variable's *descent* is ``−s_i gradient_i``. The last three fields have a column for each sum. At the
+    optimum ``highest ≤ lowest`` (LIBSVM's ``m ≤ M``), and the sum's multiplier lies between them.
     """
 
     sets: WorkingSets
@@ -83,7 +79,7 @@ class DualState(ABC):
     """The coefficients ``beta`` of a batch of QPs, and their gradient ``(K + D)β − p`` in float64."""
 
     beta: Floats
-    #: How many times over a QP can be shrunk.
+    #: How many times over this state is able to shrink a QP.
     levels = 1
 
     @abstractmethod
@@ -100,7 +96,7 @@ class DualState(ABC):
     ) -> tuple[Floats, Indices]:
         """Minimise over each set, in at most ``steps`` steps. Return the new values and the steps taken.
 
-        Of a large set, the variables that rest at a bound may be left there.
+        In a large set, variables that satisfy optimality at a bound may be left there.
         """
 
     @abstractmethod
@@ -139,9 +135,9 @@ class DualState(ABC):
         """Undo the last `shrink`, and bring the variables that it set aside up to date."""
 
     def screen(self, which: Indices, error: Floats) -> Indices:
-        """Try to prove that what was set aside still rests at zero, and take back all that is in doubt.
+        """Safe screening: prove that variables set aside at zero are still optimal, and restore the others.
 
-        ``error`` bounds that of the gradient. Return how many variables each QP then has, or zero where
+        ``error`` bounds the gradient's error. Return how many variables each QP then has, or zero where
         it has to be unshrunk instead.
         """
         return np.zeros(len(which), dtype=np.int64)
@@ -156,13 +152,16 @@ class Engine(ABC):
     float32: bool = False
     #: The error of a kernel value, relative to ``lengths[i] * lengths[j]``.
     rounding: float = float(np.finfo(np.float64).eps)
-    #: Whether a kernel value costs less to compute than to fetch from memory.
-    recomputes: bool = False
+    costs: Costs = Costs()
     #: Whether the gradient is updated through ``w``, so that a round's cost does not grow with the moves.
     through_weights: bool = False
     #: What was subtracted from every point, if that changes the kernel's values.
     origin: Floats | None = None
     most_variables: int = MOST_VARIABLES
+
+    @property
+    def strategy(self) -> Strategy:
+        return strategy_for(self.costs, self.through_weights)
 
     @property
     @abstractmethod
@@ -188,10 +187,10 @@ class Engine(ABC):
 
     @abstractmethod
     def open(self, qps: QPBatch, beta: Floats, gradient: Floats) -> DualState:
-        """A dual state that starts from this state, and takes over both arrays."""
+        """A dual state that starts from ``beta`` and its gradient, and takes over both arrays."""
 
     def duplicates(self, points: Indices, kinds: Indices, weights: Floats) -> tuple[Indices, Floats] | None:
-        """Among ``points``: where the first of the same kind and values is, and the weight of earlier ones.
+        """For each of ``points``: the position of the first equal row of its kind, and earlier ones' weight.
 
         None if the engine cannot tell cheaply.
         """
@@ -209,8 +208,3 @@ class Engine(ABC):
 
     def close(self) -> None:  # noqa: B027
         """Let go of whatever is held in other processes or on a device."""
-
-
-def most_variables(budget: float, itemsize: int) -> int:
-    """The largest working set whose Gram matrix, with its padding, fits its share of the budget."""
-    return int(np.clip(np.sqrt(budget * GRAM_SHARE / itemsize) - 96, 400, MOST_VARIABLES))

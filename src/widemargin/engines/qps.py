@@ -1,4 +1,4 @@
-"""A batch of quadratic QPs over one set of points. Each is
+"""A batch of quadratic programs (QPs) over one set of points. Each is
 
     minimise ½ βᵀ(K + D)β − pᵀβ    subject to  lower ≤ β ≤ upper  and up to two fixed sums Σ s_i β_i.
 
@@ -43,7 +43,7 @@ class Blocks:
 
 @dataclass(frozen=True, eq=False)
 class Segments:
-    """Which point each variable stands on. QP ``j`` has the points of blocks ``members[j]`` in turn."""
+    """The point of each variable. QP ``j`` has the points of blocks ``members[j]`` in turn."""
 
     blocks: Blocks
     members: Indices
@@ -125,7 +125,7 @@ class QPBatch:
         return {name: array for name in names if (array := getattr(self, name)) is not None}
 
     def at(self, segments: Segments, variables: Indices) -> "QPBatch":
-        """Some of the variables, as the QPs of another frame."""
+        """Some of the variables, as QPs on other segments."""
         return replace(
             self, segments=segments, **{name: array[variables] for name, array in self.arrays().items()}
         )

@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widemargin import native
-from widemargin._arrays import Floats, Indices
-from widemargin.engines.backend import pieces
+from widemargin._arrays import Floats, Indices, pieces
 from widemargin.engines.base import WorkingSets
 from widemargin.engines.qps import QPBatch
 
@@ -22,7 +21,7 @@ _STALE = 2.5
 # New rows come this many at a time, so that they are mirrored while they are in the processor's cache.
 _ROWS_AT_ONCE = 192
 
-# (rows, columns) ↦ K[rows, columns], on the host.
+# (rows, columns) ↦ K[rows, columns], as a NumPy array.
 Block = Callable[[Indices, Indices], NDArray[Any]]
 
 

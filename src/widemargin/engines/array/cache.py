@@ -4,21 +4,20 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from widemargin._arrays import Indices
+from widemargin._arrays import Floats, Indices, pieces
 from widemargin.engines.array.values import Values
-from widemargin.engines.backend import Array, pieces
 
 
 class RowCache:
-    """Up to ``capacity`` rows against ``columns``. The backend has them, and the host knows where."""
+    """Up to ``capacity`` rows against ``columns``. The least recently used are given up first."""
 
     def __init__(self, values: Values, columns: Indices, capacity: int) -> None:
-        self._values, self._columns, self._xp = values, columns, values.backend.xp
-        self._rows = self._xp.empty((capacity, len(columns)), dtype=values.dtype)
+        self._values, self._columns = values, columns
+        self._rows = np.empty((capacity, len(columns)))
         self._points, self._used = np.empty((2, capacity), dtype=np.int64)
         self._filled = self._clock = 0
 
-    def rows(self, points: Indices) -> Iterator[tuple[Indices, Array]]:
+    def rows(self, points: Indices) -> Iterator[tuple[Indices, Floats]]:
         """For distinct points, piece by piece: some positions among them, and those points' rows."""
         self._clock += 1
         _, found, slots = np.intersect1d(
@@ -27,14 +26,14 @@ class RowCache:
         self._used[slots] = self._clock
         step = max(1, self._values.block_rows * self._values.block_columns // len(self._columns))
         for piece in pieces(len(found), step):
-            yield found[piece], self._rows[self._xp.asarray(slots[piece])]
+            yield found[piece], self._rows[slots[piece]]
         missing = np.delete(np.arange(len(points)), found)
         vacant = self._vacant(len(missing))
         for piece in pieces(len(missing), step):
             new, slots = points[missing[piece]], vacant[piece]
             rows = self._values.matrix(new, self._columns)
             if len(slots):
-                self._rows[self._xp.asarray(slots)] = rows[: len(slots)]
+                self._rows[slots] = rows[: len(slots)]
                 self._points[slots], self._used[slots] = new[: len(slots)], self._clock
                 self._filled = max(self._filled, int(slots.max()) + 1)
             yield missing[piece], rows

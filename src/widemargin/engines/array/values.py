@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from widemargin._arrays import Floats, Indices, Matrix, dense
-from widemargin.engines.backend import HOST, Array, Backend, pieces
+from widemargin._arrays import Floats, Indices, Matrix, dense, pieces
 
-# On the host, a block is at most this many rows by this many columns: 8 MB.
+# A block is at most this many rows by this many columns: 8 MB.
 BLOCK_ROWS = 256
 BLOCK_COLUMNS = 4096
 
@@ -55,40 +54,34 @@ def count(X: Any) -> int:
 
 
 class Values(ABC):
-    """Indices are the host's, and values the backend's. A block is at most ``block_rows × block_columns``."""
+    """A source of float64 kernel values, in blocks of at most ``block_rows × block_columns``."""
 
     n_points: int
-    backend: Backend = HOST
-    dtype: Any = np.float64
     block_rows, block_columns = BLOCK_ROWS, BLOCK_COLUMNS
 
     @abstractmethod
-    def block(self, rows: Indices, columns: Indices) -> Array:
+    def block(self, rows: Indices, columns: Indices) -> Floats:
         """``K[rows, columns]``."""
 
     @abstractmethod
-    def against(self, queries: Matrix) -> Callable[[Indices], Array]:
+    def against(self, queries: Matrix) -> Callable[[Indices], Floats]:
         """The function ``rows ↦ k(points[rows], queries)``."""
 
-    def matrix(self, rows: Indices, columns: Indices) -> Array:
+    def matrix(self, rows: Indices, columns: Indices) -> Floats:
         """``K[rows, columns]`` of any size."""
         if 0 < len(rows) <= self.block_rows and 0 < len(columns) <= self.block_columns:
             return self.block(rows, columns)
-        out = self.backend.xp.empty((len(rows), len(columns)), dtype=self.dtype)
+        out = np.empty((len(rows), len(columns)))
         for down in pieces(len(rows), self.block_rows):
             for across in pieces(len(columns), self.block_columns):
                 out[down, across] = self.block(rows[down], columns[across])
         return out
 
-    def lengths(self) -> Floats | None:
-        """``√|k(x, x)|`` on the host, or None if all are 1."""
+    def lengths(self) -> Floats:
+        """``√|k(x, x)|`` for each point."""
         parts = (np.arange(part.start, part.stop) for part in pieces(self.n_points, min(self.block_rows, 64)))
         diagonal: Floats = np.concatenate([self.block(part, part).diagonal() for part in parts])
         return np.sqrt(np.abs(diagonal))
-
-    def exact(self) -> "Values":
-        """The same in float64."""
-        return self
 
 
 class FunctionValues(Values):

@@ -12,18 +12,10 @@ from scipy import sparse
 from widemargin import native
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines import scales
-from widemargin.engines.base import (
-    GRAM_SHARE,
-    MOST_VARIABLES,
-    DualState,
-    Engine,
-    Measures,
-    Selection,
-    WorkingSets,
-    most_variables,
-)
+from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
 from widemargin.engines.cpu.layouts import Layout, dense_if_tiny, integer_layout, native_points, real_layout
 from widemargin.engines.qps import Blocks, QPBatch
+from widemargin.engines.strategy import GRAM_SHARE, MOST_VARIABLES, Costs, most_variables, strategy_for
 from widemargin.kernels import functions
 from widemargin.kernels.functions import Kernel
 from widemargin.native.resources import thread_count
@@ -38,16 +30,12 @@ _KINDS = (
     functions.Sum,
     functions.Product,
 )
-# A cached value is written once and read several times. That beats about this many multiplications.
-_WORTH_CACHING = 40
 # The budget also covers the solver's arrays, and the points that are packed in passing.
 _BYTES_A_VARIABLE, _PASSING_SHARE = 80, 1 / 6
 # Of that, the share for the rows, which all threads read. The rest is for each thread's columns.
 _ROWS_SHARE = 2 / 3
 # With less for rows, packing the columns again for each batch of them would take most of the time.
 _LEAST_FOR_ROWS = 2 << 20
-# A smaller sample says nothing about the rest.
-_FEWEST_TO_SAMPLE = 16
 
 
 def _table(kernel: Kernel) -> Floats:
@@ -101,11 +89,15 @@ class NativeEngine(Engine):
         may_shift: bool,
         keep_dots: bool,
         layouts: tuple[Layout, Layout] | None = None,
+        caching: bool = True,
     ) -> None:
-        """``layouts``, the floating-point one and the fastest, are given for a shard of the data."""
+        """A shard of the data is given its ``layouts``: the floating-point one, and the fastest.
+
+        Without ``caching``, no kernel row is kept, whatever it costs.
+        """
         X = X if layouts else dense_if_tiny(X)
         self.n_points, self._n_jobs, self.threads = X.shape[0], n_jobs, thread_count(n_jobs)
-        self._budget, self._tol, self._keep_dots = budget, tol, keep_dots
+        self._budget, self._tol, self._keep_dots, self._caching = budget, tol, keep_dots, caching
         self._points = native_points(X)
         linear = isinstance(kernel, functions.Linear)
         self.through_weights = linear and X.shape[1] <= max(X.size, 1 << 16)
@@ -113,15 +105,15 @@ class NativeEngine(Engine):
             layouts[0] if layouts else real_layout(X, kernel._shift_invariant or (linear and may_shift))
         )
         self.origin = self._real.centre if linear else None
-        wants_float32 = tol > 0 and not self.through_weights
+        self._may_use_float32 = tol > 0 and not self.through_weights
         self._fastest = layouts[1] if layouts else self._real
-        if wants_float32 and not layouts:
+        if self._may_use_float32 and not layouts:
             self._fastest = integer_layout(X, self._points, self._real, self.threads) or self._real
         if self.origin is not None:
             self._fastest = self._real
         self._kernel = kernel
         self._cache: tuple[Blocks, Any] | None = None
-        self._use(wants_float32 and scales.suits_float32(kernel, self._norms, tol))
+        self._use(self._may_use_float32 and scales.suits_float32(kernel, self._norms, tol))
 
     @cached_property
     def _norms(self) -> Floats:
@@ -143,7 +135,7 @@ class NativeEngine(Engine):
             kernel=_table(self._kernel),
             safe_norms=min(safe, 1e300) if rates else safe,
             near=near,
-            cached=bool(layout.work >= _WORTH_CACHING),
+            cached=strategy_for(Costs(layout.work)).caches,
             row_room=int(max(passing * _ROWS_SHARE, _LEAST_FOR_ROWS)),
             column_room=int(passing * (1 - _ROWS_SHARE) / self.threads),
         )
@@ -152,7 +144,8 @@ class NativeEngine(Engine):
     def _use(self, float32: bool) -> None:
         self.float32, self._cache = float32, None
         self._tiles = self._make_tiles(self._fastest if float32 else self._real, float32)
-        self.recomputes = bool(self.through_weights or self._tiles.layout.work < _WORTH_CACHING)
+        work = self._tiles.layout.work
+        self.costs = Costs(work) if self._caching else Costs(work, fetch=np.inf)
         self.most_variables = most_variables(self._budget, 4 if float32 else 8)
         self._rescale()
 
@@ -169,12 +162,8 @@ class NativeEngine(Engine):
 
     def set_kernel(self, kernel: Any) -> None:
         self._kernel = kernel
-        float32 = (
-            self._tol > 0
-            and not self.through_weights
-            and scales.suits_float32(kernel, self._norms, self._tol)
-        )
-        if float32 and self.float32 and (self._keep_dots or self.recomputes):
+        float32 = self._may_use_float32 and scales.suits_float32(kernel, self._norms, self._tol)
+        if float32 and self.float32 and (self._keep_dots or not self.strategy.caches):
             self._tiles.handle.set_kernel(_table(kernel))
             self._rescale()
         else:
@@ -226,7 +215,7 @@ class NativeEngine(Engine):
         gram_budget = int(self._budget * GRAM_SHARE)
         if self._cache is None or self._cache[0] is not segments.blocks:
             self._cache = None  # freed before its successor is made
-            caching = not self.recomputes
+            caching = self.strategy.caches
             raw = caching and self._keep_dots and self.float32
             blocks = segments.blocks
             others = min(_BYTES_A_VARIABLE * len(beta) + _PASSING_SHARE * self._budget, self._budget / 3)
@@ -237,6 +226,8 @@ class NativeEngine(Engine):
 
 
 class NativeState(DualState):
+    levels = 2
+
     def __init__(
         self,
         engine: Engine,
@@ -247,9 +238,8 @@ class NativeState(DualState):
         gradient: Floats,
         gram_budget: int,
     ) -> None:
-        self._core, self._qps, self._recomputes = native.core(), qps, engine.recomputes
+        self._core, self._qps, self._strategy = native.core(), qps, engine.strategy
         self.beta, self._gradient = beta, gradient
-        self.levels = 2 if engine.recomputes else 1  # cached rows belong to one level
         self._matrix = np.empty(0, np.float32 if tiles.float32 else np.float64)
         self._room = float(cache.capacity() / self._matrix.itemsize)
         # The core reads the arrays in place, and writes `beta` and `gradient`.
@@ -271,10 +261,7 @@ class NativeState(DualState):
         )
 
     def select(self, which: Indices, bound: Indices, free: Indices) -> Selection:
-        # Where rows are cached, none is to be wasted on a lesser violator.
-        sample = bound * (
-            self._recomputes & (bound >= _FEWEST_TO_SAMPLE) & (bound < self._qps.segments.sizes[which] // 2)
-        )
+        sample = self._strategy.sample(bound, self._qps.segments.sizes[which])
         offsets, variables, level, extremes, n_free = self._core.select_working_sets(
             self._handle, which, bound - sample // 2, free, sample
         )

@@ -5,8 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from widemargin._arrays import Flags, Floats, Indices
-from widemargin.engines.backend import pieces
+from widemargin._arrays import Flags, Floats, Indices, pieces
 from widemargin.engines.cuda.device import Device, DeviceArray
 from widemargin.engines.cuda.values import DeviceValues
 

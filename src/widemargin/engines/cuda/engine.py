@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.engines.backend import pieces
-from widemargin.engines.base import GRAM_SHARE, DualState, Engine, most_variables
+from widemargin._arrays import Floats, Indices, Matrix, pieces
+from widemargin.engines.base import DualState, Engine
 from widemargin.engines.cuda.cache import KernelCache, Targets, add_rows
 from widemargin.engines.cuda.device import current_device
 from widemargin.engines.cuda.points import unwrapped
 from widemargin.engines.cuda.state import CudaState
 from widemargin.engines.cuda.values import DeviceValues, Points
 from widemargin.engines.qps import Blocks, QPBatch
+from widemargin.engines.strategy import GRAM_SHARE, Costs, most_variables
 from widemargin.kernels.functions import Kernel
 from widemargin.native.resources import MEGABYTE
 
@@ -26,7 +26,7 @@ _LEAST_SCRATCH, _MOST_SCRATCH = 1 << 19, 1 << 33
 
 class CudaEngine(Engine):
     # Kernel values cost little beside a round's launches, so the schedule takes fewer, larger rounds.
-    recomputes = True
+    costs = Costs(compute=0.0)
     _cache: tuple[Blocks, KernelCache] | None
 
     def __init__(

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from widemargin._arrays import Floats, Indices
-from widemargin.engines.base import MOST_VARIABLES, WorkingSets
+from widemargin.engines.base import WorkingSets
 from widemargin.engines.cuda.cache import KernelCache
 from widemargin.engines.cuda.device import DeviceArray
 from widemargin.engines.cuda.values import DeviceValues
 from widemargin.engines.cuda.variables import BETA, DeviceVariables
 from widemargin.engines.qps import QPBatch, runs
+from widemargin.engines.strategy import MOST_VARIABLES
 
 _WARP = 32
 # Fewer slots to a thread make a step's arithmetic shorter, and its reductions longer. In the largest working

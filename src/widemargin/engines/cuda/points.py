@@ -4,8 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin._arrays import Floats, Matrix
-from widemargin.engines.backend import pieces
+from widemargin._arrays import Floats, Matrix, pieces
 from widemargin.engines.cuda.device import DeviceArray, current_device
 from widemargin.engines.remote import Moments, RemotePoints
 

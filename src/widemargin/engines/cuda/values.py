@@ -6,9 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from widemargin._arrays import Floats, Indices, Matrix
+from widemargin._arrays import Floats, Indices, Matrix, pieces
 from widemargin.engines import scales
-from widemargin.engines.backend import pieces
 from widemargin.engines.cuda.device import POINTS_A_BLOCK, TILE, Device, DeviceArray
 from widemargin.kernels.functions import Gaussian, Kernel, Linear
 from widemargin.native.deadline import check_deadline

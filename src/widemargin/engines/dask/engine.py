@@ -15,15 +15,15 @@ from weakref import WeakValueDictionary
 import numpy as np
 from scipy import sparse
 
-from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.engines.backend import pieces
-from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets, most_variables
+from widemargin._arrays import Floats, Indices, Matrix, pieces
+from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
 from widemargin.engines.cpu.layouts import integer_layout, native_points, real_layout
 from widemargin.engines.dask.cluster import ShardedPoints
 from widemargin.engines.dask.remote_rows import RemoteRows
 from widemargin.engines.dask.shard import REMOTE_SHARE, Arrivals, Moves, Recipe
 from widemargin.engines.qps import Blocks, QPBatch, Segments, offsets_of, runs
 from widemargin.engines.selection import selection_of, steepest
+from widemargin.engines.strategy import most_variables
 from widemargin.kernels.functions import Kernel, Linear
 from widemargin.native import resources
 from widemargin.native.deadline import check_deadline
@@ -69,7 +69,7 @@ class ShardedEngine(Engine):
         return Recipe(kernel, (real, real), tol)
 
     def run(self, step: Callable[[], _T]) -> _T:
-        """Run a step on workers that have this engine, whatever has been lost."""
+        """Run a step, and again after restarting the shards if a worker is lost."""
 
         def attempt() -> _T:
             check_deadline()
@@ -85,7 +85,7 @@ class ShardedEngine(Engine):
             self._recipe = replace(self._recipe, tol=0.0)
             traits = self.points.ask("start", self._recipe, *self._options)
         self.float32, self.rounding = self._recipe.tol > 0, max(shard.rounding for shard in traits)
-        self.recomputes = all(shard.recomputes for shard in traits)
+        self.costs = max(shard.costs for shard in traits)
         self.through_weights = all(shard.through_weights for shard in traits)
         self._lengths = (
             None if traits[0].lengths is None else np.concatenate([shard.lengths for shard in traits])
@@ -114,15 +114,12 @@ class ShardedEngine(Engine):
     # Rows on their way between shards
 
     def _forget_remote_rows(self) -> None:
-        self._remote_rows, self._sent, self._generation = (
-            RemoteRows(),
-            np.zeros(0, dtype=bool),
-            self._generation + 1,
-        )
+        self._remote_rows, self._sent = RemoteRows(), np.zeros(0, dtype=bool)
+        self._generation += 1
         self._local_engine: Engine | None = None
 
     def _fetched(self, points: Indices) -> Indices:
-        """Where some distinct points are among the client's guests, after fetching those that are not."""
+        """Where some distinct points are in the client's table of remote rows. Missing ones are fetched."""
         if len(missing := points[self._remote_rows.rows_of(points) < 0]):
             if self._remote_rows.nbytes > self._remote_room:
                 self._forget_remote_rows()
@@ -139,27 +136,21 @@ class ShardedEngine(Engine):
 
         def arguments(shard: int) -> tuple[Any, ...]:
             own = self.points.held_by(shard, points)
-            return (
-                key,
-                moves,
-                Arrivals(
-                    self._generation, np.delete(points, own), self._remote_rows.table[np.delete(rows, own)]
-                ),
-            )
+            table = self._remote_rows.table[np.delete(rows, own)]
+            return key, moves, Arrivals(self._generation, np.delete(points, own), table)
 
         answers = self.points.ask_each(method, arguments)
         self._sent[rows] = True
         return answers
 
     def local_engine(self, points: Indices) -> tuple[Engine, Indices]:
-        """The client's own engine, which is on its guests, and where these points are in it."""
+        """The client's own engine, on its table of remote rows, and where these points are in it."""
         distinct = np.unique(points)
         self.run(lambda: self._fetched(distinct))
         if self._local_engine is None or self._local_engine.n_points != len(self._remote_rows):
-            self._local_engine = self._recipe.engine(self._remote_rows.table, self.threads, self.budget)
-            self._local_engine.recomputes = (
-                True  # a dual state there lasts one solve, so it need cache nothing
-            )
+            # A dual state there lasts for one solve, so cached rows would never be read.
+            table = self._remote_rows.table
+            self._local_engine = self._recipe.engine(table, self.threads, self.budget, caching=False)
         return self._local_engine, self._remote_rows.rows_of(points)
 
     # The engine's answers
@@ -173,7 +164,7 @@ class ShardedEngine(Engine):
     def product(
         self, columns: Indices, coefficients: Matrix, rows: Indices | None = None, exact: bool = False
     ) -> Floats:
-        """The side with fewer points travels."""
+        """Whichever of ``rows`` and ``columns`` has fewer points is sent to the shards."""
         recipe = replace(self._recipe, tol=0.0) if exact else self._recipe
         rows, weights = np.arange(self.n_points) if rows is None else rows, sparse.csc_array(coefficients)
         out = np.zeros((weights.shape[0], len(rows)))
@@ -222,14 +213,9 @@ class ShardedEngine(Engine):
                 self.points.held_by(shard, points) for points in (blocks.points, segments.points)
             )
             local = self._blocks[0], Blocks(blocks.points[own], np.searchsorted(own, blocks.offsets))
-            state = {name: array[variables] for name, array in arrays.items()}
-            return (
-                key,
-                list(self._states),
-                local,
-                segments.members,
-                state | {"variables": variables, "sums": qps.sums},
-            )
+            data = {name: array[variables] for name, array in arrays.items()}
+            data |= {"variables": variables, "sums": qps.sums}
+            return key, list(self._states), local, segments.members, data
 
         return float(sum(self.points.ask_each("open", arguments)))
 
@@ -343,7 +329,7 @@ class ShardedState(DualState):
 
     def shrink(self, which: Indices, bound: Indices, sample: Indices) -> None:
         quotas = [-(-quota // self._points.n_shards) for quota in (bound, sample)]
-        self._run(lambda: self._points.ask("shrink", self._key, which, *quotas))
+        self._ask("shrink", which, *quotas)
         self._shrunk[which] = True
 
     def unshrink(self, which: Indices) -> None:

@@ -14,6 +14,7 @@ from widemargin.engines.cpu.layouts import Layout, native_points
 from widemargin.engines.dask.remote_rows import RemoteRows
 from widemargin.engines.qps import Blocks, QPBatch, Segments
 from widemargin.engines.remote import Moments, moments
+from widemargin.engines.strategy import Costs
 from widemargin.kernels.functions import Kernel
 from widemargin.native import resources
 
@@ -31,15 +32,15 @@ class Recipe:
     layouts: tuple[Layout, Layout]
     tol: float
 
-    def engine(self, X: Matrix, threads: int, budget: int = 0) -> NativeEngine:
-        return NativeEngine(X, self.kernel, budget, threads, self.tol, False, False, self.layouts)
+    def engine(self, X: Matrix, threads: int, budget: int = 0, caching: bool = True) -> NativeEngine:
+        return NativeEngine(X, self.kernel, budget, threads, self.tol, False, False, self.layouts, caching)
 
 
 class Traits(NamedTuple):
     """Of a shard's engine."""
 
     float32: bool
-    recomputes: bool
+    costs: Costs
     through_weights: bool
     rounding: float
     lengths: Floats | None
@@ -116,7 +117,7 @@ class Shard:
             budget = int(_AUTO_SHARE * min(self._memory, resources.available_memory()))
         engine = self._engine = recipe.engine(self._X, self._threads, int(budget * (1 - REMOTE_SHARE)))
         return Traits(
-            engine.float32, engine.recomputes, engine.through_weights, engine.rounding, engine.lengths, budget
+            engine.float32, engine.costs, engine.through_weights, engine.rounding, engine.lengths, budget
         )
 
     def stop(self) -> None:
@@ -149,7 +150,7 @@ class Shard:
     def open(
         self, key: int, alive: list[int], blocks: tuple[int, Blocks], members: Indices, arrays: dict[str, Any]
     ) -> float:
-        """``blocks`` have a number that changes when they do. ``state`` is the QPs' data here."""
+        """``blocks`` have a number that changes when they do. ``arrays`` are the QPs' data on this shard."""
         self._states = {key: state for key, state in self._states.items() if key in alive}
         if self._blocks is None or self._blocks[0] != blocks[0]:
             self._blocks = blocks[0], replace(blocks[1], points=blocks[1].points - self._first)
@@ -181,11 +182,8 @@ class Shard:
     def add_remote_rows(self, key: int, moves: Moves, arrivals: Arrivals, keep: bool = False) -> None:
         """Update the gradient for the moves on other shards. With ``keep``, their rows are cached."""
         if arrivals.generation != self._generation:
-            self._remote_rows, self._generation, self._departed = (
-                RemoteRows(),
-                arrivals.generation,
-                self._departed + len(self._remote_rows),
-            )
+            self._departed += len(self._remote_rows)
+            self._remote_rows, self._generation = RemoteRows(), arrivals.generation
         self._remote_rows.admit(arrivals.points, arrivals.rows)
         if len(others := np.flatnonzero(~self._holds(moves.points))):
             rows = replace(moves.sets.at(others), variables=self._remote_rows.rows_of(moves.points[others]))

@@ -31,7 +31,7 @@ class Schedule:
     def __init__(self, qps: QPBatch, engine: Engine, limits: Limits, state: DualState) -> None:
         self._qps, self._engine, self._limits, self._state = qps, engine, limits, state
         self._sizes, self._sides = qps.segments.sizes, 2 * max(qps.sums, 1)
-        on_demand = engine.recomputes and not engine.through_weights
+        on_demand = not engine.strategy.caches and not engine.through_weights
         self.whole = self._sizes <= min(_WHOLE_RECOMPUTES if on_demand else WHOLE, engine.most_variables)
         self.support, self._free, self._quota = np.zeros((3, len(self._sizes)), dtype=np.int64)
         # Whether several QPs all want the same rows.
@@ -43,7 +43,7 @@ class Schedule:
 
     @cached_property
     def shrinking(self) -> Shrinking:
-        return Shrinking(self._state, self._sizes, self._sides, self._engine.recomputes)
+        return Shrinking(self._state, self._sizes, self._sides, (not self._engine.strategy.caches))
 
     def complete(self, which: Indices) -> Flags | bool:
         """Whether the last selection speaks for all of each QP's variables."""
@@ -81,7 +81,7 @@ class Schedule:
             # Without a sample there is no reserve, and each active set would compute its rows again.
             self._sampled[which] |= (self.support[which] == 0) & (_LIKELY_SUPPORT * sizes**2 > self._room())
             cramped = (selection.free + self._sides * violators) * sizes > self._state.room()
-            costly = self._engine.recomputes | self._sampled[which] | cramped
+            costly = (not self._engine.strategy.caches) | self._sampled[which] | cramped
             at = np.flatnonzero(costly & ~self.whole[which] & (violation > goal(which)) & ~halted(which))
             standing = which[at], violation[at], self.support[which[at]], selection.free[at], violators[at]
             shrunk = False
@@ -122,7 +122,9 @@ class Schedule:
     def _admit(self, running: Indices) -> tuple[Indices, Indices, Indices]:
         """The QPs whose rows fit the cache together, and their quotas of bound and free variables."""
         sizes, most = self._sizes[running], self._engine.most_variables
-        least = np.clip(sizes // 16 * self._engine.recomputes, _LEAST_VIOLATORS, _LEAST_RECOMPUTES_VIOLATORS)
+        least = np.clip(
+            sizes // 16 * (not self._engine.strategy.caches), _LEAST_VIOLATORS, _LEAST_RECOMPUTES_VIOLATORS
+        )
         least[self._crawling[running]] = _MOST_VIOLATORS
         wanted = np.maximum(self.support[running] * _VIOLATORS_SHARE, least)
         wanted = np.minimum(wanted, min(_MOST_VIOLATORS, most // 5))
@@ -133,6 +135,6 @@ class Schedule:
         self._quota[running], whole = free, self.whole[running]
         violators[whole] = free[whole] = sizes[whole]
         count = len(running)
-        if not self._engine.recomputes and self._limits.seconds_left() > 0:
+        if self._engine.strategy.caches and self._limits.seconds_left() > 0:
             count = max(1, int(np.searchsorted(np.cumsum(self._need(running, violators)), self._room())))
         return running[:count], violators[:count], free[:count]

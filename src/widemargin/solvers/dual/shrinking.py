@@ -35,6 +35,7 @@ _FEW_FREE, _RESERVE_FRACTION = 200, 1 / 30
 class Shrinking:
     def __init__(self, state: DualState, sizes: Indices, sides: int, recomputes: bool) -> None:
         self._state, self._sides, self._recomputes, count = state, sides, recomputes, len(sizes)
+        self._levels = min(state.levels, 1 + recomputes)
         self._depth = np.zeros(count, dtype=np.int64)  # how many times over each QP is shrunk
         # By depth: about how many variables there are, the violation at which to widen, and the one from
         # which it was last shrunk.
@@ -85,7 +86,7 @@ class Shrinking:
     ) -> bool:
         """Narrow those of the QPs for which it pays, and say whether there were any."""
         depth, live = self._depth[which], self.live(which)
-        may = (depth == 0) | (self._reserved[which] & (depth < self._state.levels))
+        may = (depth == 0) | (self._reserved[which] & (depth < self._levels))
         if not may.any():
             return False
         first, ranked = (depth == 0) & (support == 0), (depth == 0) & (self._sampled[which] > 0)
@@ -102,7 +103,7 @@ class Shrinking:
             else np.clip(live / 3, *np.outer(_CACHED_RESERVE, expected))
         )
         reserve = np.maximum(reserve, _LEAST_RESERVE * live)
-        nests = (active + free < _MOST_KEPT * reserve) & (self._state.levels > 1)
+        nests = (active + free < _MOST_KEPT * reserve) & (self._levels > 1)
         reserves = ranked & (reserve + free < _MOST_KEPT * live) & (nests | (not self._recomputes))
         steepest = np.where(first, self._sides * violators, np.where(reserves, reserve, active))
         sample = first * np.maximum(_SAMPLE_SHARE * live, _LEAST_SAMPLE)

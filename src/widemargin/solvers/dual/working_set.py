@@ -295,7 +295,7 @@ class Descent:
         # In float32 the goal will fall as the error grows, and a second round would cost all the rows again.
         tolerance = np.minimum(0.9 * goal, 0.6 * self._wanted(which)) if self.engine.float32 else 0.9 * goal
         if not (whole := self.schedule.whole[which]).all():
-            easy = (self.steps[which] <= _EASY * self.schedule.support[which]) & (not self.engine.recomputes)
+            easy = (self.steps[which] <= _EASY * self.schedule.support[which]) & self.engine.strategy.caches
             partial = np.maximum(violation * np.where(easy, _EASY_FRACTION, _INNER_FRACTION), goal / 2)
             tolerance = np.where(whole, tolerance, partial)
         sizes = self.qps.segments.sizes
