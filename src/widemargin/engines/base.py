@@ -31,6 +31,10 @@ class WorkingSets:
     def sizes(self) -> Indices:
         return self.offsets[1:] - self.offsets[:-1]
 
+    def part(self, k: int) -> slice:
+        """Where the ``k``-th set is among `variables`."""
+        return slice(self.offsets[k], self.offsets[k + 1])
+
     def of(self, chosen: NDArray[np.bool_]) -> "WorkingSets":
         """The sets of some of the QPs."""
         if chosen.all():

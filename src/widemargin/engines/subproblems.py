@@ -120,7 +120,7 @@ class HostSolver:
         beta, taken = problems.variables.beta.copy(), np.zeros(len(sets.which), dtype=np.int64)
         self._tables = {key: self._tables[key] for key in sets.which.tolist() if key in self._tables}
         for k in problems.wanted:
-            part = slice(sets.offsets[k], sets.offsets[k + 1])
+            part = sets.part(k)
             K = self._gram(int(sets.which[k]), sets.variables[part], problems.points[part], block)
             arrays = {
                 name: values[part]

@@ -1,4 +1,4 @@
-"""Makes each class's sum of joint coefficients exactly zero.
+"""Makes each class's sum of Crammer–Singer coefficients exactly zero.
 
 ``B`` has a row for each class. ``−B[c, i]`` is a flow from point ``i``'s class to class ``c``, and a class's
 sum is what flows out of it less what flows in.

@@ -1,4 +1,4 @@
-"""Crammer and Singer's joint problem, under the working-set solver's outer loop.
+"""Crammer and Singer's multiclass problem, under the working-set solver's outer loop.
 
 With ``w_c = Σ_i B_ci φ(x_i)``, the dual is
 
@@ -19,9 +19,12 @@ from widemargin import native
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
 from widemargin.engines.qps import Blocks, QPBatch, Segments
+from widemargin.engines.strategy import WHOLE
 from widemargin.solvers.crammer_singer.flows import balanced_by_cancelling, balanced_freely
 from widemargin.solvers.dual.limits import Limits
-from widemargin.solvers.dual.schedule import WHOLE
+from widemargin.solvers.dual.problem import DualProblem
+from widemargin.solvers.dual.repairs import Repair
+from widemargin.solvers.dual.status import Status
 from widemargin.solvers.dual.working_set import Descent, Solution
 
 # The penalties, as a share of a typical k(x, x). More slows the sweeps, and less the intercepts.
@@ -78,30 +81,26 @@ def minimise_crammer_singer(
     intercepts: Floats | None = None,
 ) -> tuple[Solution, Floats]:
     """The solution, with ``B`` as ``beta`` and ``K B`` as ``gradient``, by class; and the intercepts."""
-    descent = _CrammerSingerDescent(problem, engine, replace(limits, shrinking=False))
-    if intercepts is not None:
-        descent.intercepts[:] = intercepts
+    dual = _Dual(problem, np.zeros(problem.n_classes) if intercepts is None else np.array(intercepts))
     with np.errstate(all="ignore"):
-        return descent.run(start, known), descent.intercepts - descent.intercepts.mean()
+        solution = Descent(dual, engine, replace(limits, shrinking=False)).run(start, known)
+    return solution, dual.intercepts - dual.intercepts.mean()
 
 
-class _CrammerSingerDescent(Descent):
-    def __init__(self, problem: CrammerSingerProblem, engine: Engine, limits: Limits) -> None:
+class _Dual(DualProblem):
+    """The problem as the outer loop sees it: one QP, with a variable for each class and point."""
+
+    overlaps_sets, may_vanish = True, False
+
+    def __init__(self, problem: CrammerSingerProblem, intercepts: Floats) -> None:
         segments = Segments.of(problem.block, np.zeros((1, problem.n_classes), dtype=np.int64))
         zeros = np.zeros(len(segments.points))
-        super().__init__(
-            QPBatch(segments, zeros, zeros, zeros, sums=1, homogeneous=problem.hard), engine, limits
-        )
-        self.rescuable[:] = False
+        super().__init__(QPBatch(segments, zeros, zeros, zeros, sums=1, homogeneous=problem.hard))
         self.ceiling[:] = 2 * problem.costs.sum() if problem.squared else np.inf
-        self.problem, self.intercepts, self.functions = (
-            problem,
-            np.zeros(problem.n_classes),
-            problem.n_classes,
-        )
+        self._problem, self.intercepts, self.functions = problem, intercepts, problem.n_classes
 
-    def _feasible(self, start: Floats | None) -> Floats:
-        problem = self.problem
+    def feasible(self, start: Floats | None, threads: int) -> Floats:
+        problem = self._problem
         if start is None:
             return np.zeros(len(self.qps.linear))
         B = np.minimum(start.reshape(problem.own.shape), 0) * ~problem.own
@@ -110,17 +109,23 @@ class _CrammerSingerDescent(Descent):
         B = np.where(problem.own, own, B * np.where(own < outflow, own / outflow, 1))
         return np.asarray(B / max(own.sum(), 1) if problem.hard else B).ravel()
 
-    def _new_state(self, beta: Floats, gradient: Floats) -> DualState:
-        segments = Segments.of(self.problem.block, np.zeros((self.problem.n_classes, 1), dtype=np.int64))
-        classes = self.engine.open(
-            replace(self.qps, segments=segments, sums=0, homogeneous=False), beta, gradient
-        )
-        return _CrammerSingerState(self.problem, self.engine, classes, self.intercepts)
+    def open(self, engine: Engine, beta: Floats, gradient: Floats) -> DualState:
+        segments = Segments.of(self._problem.block, np.zeros((self.functions, 1), dtype=np.int64))
+        classes = engine.open(replace(self.qps, segments=segments, sums=0, homogeneous=False), beta, gradient)
+        return _CrammerSingerState(self._problem, engine, classes, self.intercepts)
 
-    def _measure(self, selection: Selection, resting: Flags, satisfied: Flags) -> tuple[Floats, Measures]:
-        assert isinstance(self.state, _CrammerSingerState)
-        self.state.balance()
-        return self.multipliers, self.state.measure(selection.sets.which, self.multipliers, np.zeros(1))
+    def repairs(self, engine: Engine, limits: Limits, status: Status) -> list[Repair]:
+        return []
+
+    def measure(
+        self, state: DualState, selection: Selection, chosen: Flags, satisfied: Flags
+    ) -> tuple[Floats, Measures]:
+        assert isinstance(state, _CrammerSingerState)
+        state.balance()
+        return np.zeros((1, 2)), state.measure(selection.sets.which, np.zeros((1, 2)), np.zeros(1))
+
+    def exact_measures(self, engine: Engine, beta: Floats, sets: WorkingSets, multipliers: Floats) -> None:
+        return None
 
 
 class _CrammerSingerState(DualState):
@@ -131,11 +136,11 @@ class _CrammerSingerState(DualState):
         self.beta = classes.beta
         self._B: Floats = classes.beta.reshape(problem.own.shape)
         self._scores: Floats = classes.gradient().reshape(self._B.shape)
-        self._newest = np.empty(0, dtype=np.int64)
-        lengths = engine.lengths
-        self._typical = (
-            1.0 if lengths is None else float(np.median(lengths[problem.block.points])) ** 2
-        ) or 1.0
+        self._last = np.empty(0, dtype=np.int64)
+        self._typical = 1.0
+        if (lengths := engine.lengths) is not None:
+            self._typical = float(np.median(lengths[problem.block.points])) ** 2 or 1.0
+        # The weights of the penalties on a hard margin's Σ B_own = 1, and on the classes' sums.
         self._sigma = _PENALTY * self._typical * problem.hard
         # With a small C the sums are small too, and the intercepts must still move.
         self._rho = (
@@ -166,18 +171,16 @@ class _CrammerSingerState(DualState):
         if len(violation) <= min(max(WHOLE, bound[0]), self._engine.most_variables):
             points = np.flatnonzero(movable)
         else:
-            # A point at rest has no violation. Those nearest to having one come next, in a scattered order.
+            # Optimal points have no violation, so they rank by how near they are to one. A hash breaks ties.
             lead = np.where(rises, descent, 0).sum(axis=0) - np.where(rises, np.inf, descent).min(axis=0)
             key = np.where(is_free, violation, lead) + np.arange(len(lead)) * 2654435761 % (1 << 32) * 1e-22
             inside, outside = (
                 ids[np.argsort(-key[ids])] for ids in map(np.flatnonzero, (is_free, movable & ~is_free))
             )
-            room, last = 2 * free[0], self._newest
-            self._newest = np.r_[
-                inside[: room if len(inside) <= room else room // 2], outside[: 2 * bound[0]]
-            ]
+            room, last = 2 * free[0], self._last
+            self._last = np.r_[inside[: room if len(inside) <= room else room // 2], outside[: 2 * bound[0]]]
             # With part of the free points left out, each round would undo the last, were half of it not kept.
-            points = np.union1d(self._newest, last[is_free[last]][: room // 2 * (len(inside) > room)])
+            points = np.union1d(self._last, last[is_free[last]][: room // 2 * (len(inside) > room)])
         worst = max(violation.max(where=movable, initial=0), self._rho * np.abs(B.sum(axis=1)).max())
         sets = WorkingSets(which, np.array([0, len(B) * len(points)]), self._sets(points))
         extremes = np.array([[worst, -np.inf]]), np.array([[0, np.inf]]), np.zeros((1, 2))
@@ -217,7 +220,9 @@ class _CrammerSingerState(DualState):
             # Only a matrix that is indefinite, if just by rounding, sends coefficients this far.
             self._intercepts[:] = intercepts
             return self.beta[sets.variables], np.zeros(1, dtype=np.int64)
-        B *= (B * problem.own[:, points]).any(axis=0)  # rounding may leave crumbs in a point that has left
+        B *= (B * problem.own[:, points]).any(
+            axis=0
+        )  # rounding leaves tiny coefficients on a non-support vector
         if problem.intercept:
             B = balanced_freely(B, problem.upper[:, points], sums)
         return B.ravel(), np.array([taken])

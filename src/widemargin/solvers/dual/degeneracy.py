@@ -7,55 +7,37 @@ Features or targets in small units look the same at first, but they have an ordi
 whose objective is negligible still gets a bounded number of steps in which to show that it is not zero.
 """
 
-from functools import cached_property
-
 import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
-from widemargin.engines.base import Measures
 from widemargin.engines.qps import QPBatch
+from widemargin.engines.strategy import CRAWL
 from widemargin.solvers.dual.limits import Limits
+from widemargin.solvers.dual.rounding import Rounding
+from widemargin.solvers.dual.status import Status
 
-# The steps allowed are the most of three: so many for each variable, as a well-conditioned QP needs; a
+# The steps allowed are the most of three: CRAWL for each variable, as a well-conditioned QP needs; a
 # multiple of those that met LIBSVM's rule; and, divided by the variables, a fraction of a second's work.
-_STEPS_A_VARIABLE, _GROWTH, _WORK = 12, 3, 1.5e8
+_GROWTH, _WORK = 3, 1.5e8
 
 
-class Degeneracy:
-    def __init__(self, qps: QPBatch, limits: Limits) -> None:
-        self._qps, self._limits = qps, limits
-        #: For each QP, the count of steps at which it must stop and be judged.
-        self.most_steps = np.full(len(qps.segments), limits.steps)
-
-    @cached_property
-    def _steepest(self) -> Floats:
-        """The largest entry of each QP's gradient at ``w = 0``."""
-        return self._qps.segments.total(np.abs(self._qps.linear), np.maximum)
-
-    def judge(
-        self,
-        which: Indices,
-        measures: Measures,
-        violation: Floats,
-        beta: Floats,
-        steps: Indices,
-        error: Floats,
-    ) -> Flags:
-        """Which of these QPs should end. ``error`` is that of a gradient that cannot be made better."""
-        segments, limits, size = self._qps.segments, self._limits, np.abs(measures.objective)
-        capped = self.most_steps[which] < limits.steps
-        # With a smaller gap, the bounds have one sign and prove that the optimum is not zero.
-        suspect = (measures.gap > size) & ((violation <= limits.tol) | capped)
-        if suspect.any() and (suspect := suspect & (self._steepest[which] <= limits.tol)).any():
-            mass = segments.total(np.abs(beta))[which]
-            suspect &= size <= limits.tol * mass
-            allowed = np.maximum(_STEPS_A_VARIABLE * segments.sizes[which], _GROWTH * steps)
-            allowed = np.maximum(allowed, int(_WORK / len(beta))).clip(max=limits.steps)
-            self.most_steps[which[suspect & ~capped]] = allowed[suspect & ~capped]
-            # Without a linear term the objective is ½‖w‖², so one that is lost in rounding is the least.
-            zero = (self._steepest[which] == 0) & (size < error * mass)
-            ended = suspect & (zero | (capped & (steps >= self.most_steps[which])))
-        else:
-            ended = suspect
-        self.most_steps[which[~suspect]] = limits.steps
-        return np.asarray(ended)
+def near_zero(
+    qps: QPBatch, limits: Limits, status: Status, rounding: Rounding, which: Indices, beta: Floats
+) -> Flags:
+    """Which of these QPs, just measured, should end. Those that are only suspect get a limit of steps."""
+    segments, size, steps = qps.segments, np.abs(status.objective[which]), status.steps[which]
+    capped = status.most_steps[which] < limits.steps
+    # With a smaller gap, the bounds have one sign and prove that the optimum is not zero.
+    ended = suspect = (status.gap[which] > size) & ((status.violation[which] <= limits.tol) | capped)
+    if suspect.any():
+        steepest = segments.total(np.abs(qps.linear), np.maximum)[which]  # of the gradient at w = 0
+        mass = segments.total(np.abs(beta))[which]
+        suspect = suspect & (steepest <= limits.tol) & (size <= limits.tol * mass)
+        allowed = np.maximum(CRAWL * segments.sizes[which], _GROWTH * steps)
+        allowed = np.maximum(allowed, int(_WORK / len(beta))).clip(max=limits.steps)
+        status.most_steps[which[suspect & ~capped]] = allowed[suspect & ~capped]
+        # Without a linear term the objective is ½‖w‖², so one lost in float64's rounding is the least.
+        zero = (steepest == 0) & (size < rounding.typical_error(which) * mass) & rounding.final
+        ended = suspect & (zero | (capped & (steps >= status.most_steps[which])))
+    status.most_steps[which[~suspect]] = limits.steps
+    return np.asarray(ended)

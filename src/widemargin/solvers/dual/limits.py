@@ -14,7 +14,7 @@ CERTIFICATE_SHARE, INTERCEPT_SHARE = 0.5, 0.2
 
 
 class Outcome:
-    """How a QP stands. Plain integers, which NumPy compares much faster than an enum's members."""
+    """How a QP ended. Plain integers, which NumPy compares much faster than an enum's members."""
 
     RUNNING = 0
     CONVERGED = 1

@@ -1,13 +1,17 @@
-"""The multipliers of a QP's sums, which make the intercept, and the measures under them."""
+"""The multipliers of a QP's sums, which make the intercept."""
 
 import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
-from widemargin.engines.base import DualState, Measures, Selection
+from widemargin.engines.base import DualState, Engine, Selection
 from widemargin.engines.qps import QPBatch
-from widemargin.native.deadline import overdue
+from widemargin.native.deadline import check_deadline, overdue
 
+# Bisections in the search for the multiplier with the least gap.
 _HALVINGS = 16
+# For an estimate: kernel values to spend for each second allowed, and the range of the sample's size.
+_VALUES_A_SECOND = 1e8
+_SAMPLE = 48, 2048
 
 
 def caps_of(qps: QPBatch, beta: Floats, which: Indices) -> Floats:
@@ -17,9 +21,9 @@ def caps_of(qps: QPBatch, beta: Floats, which: Indices) -> Floats:
     return np.asarray(qps.segments.total(np.abs(beta), np.maximum)[which])
 
 
-def measured(
-    qps: QPBatch, state: DualState, selection: Selection, chosen: Flags, satisfied: Flags
-) -> tuple[Floats, Measures]:
+def best_multipliers(
+    qps: QPBatch, state: DualState, selection: Selection, chosen: Flags, satisfied: Flags, caps: Floats
+) -> Floats:
     """For the ``chosen`` of a selection's QPs, of which the ``satisfied`` are at their optimum."""
     which = selection.sets.which[chosen]
     highest, lowest, level = selection.highest[chosen], selection.lowest[chosen], selection.level[chosen]
@@ -28,7 +32,6 @@ def measured(
     # Without upper bounds, only the highest descent gives a model that satisfies every constraint.
     multipliers = low if qps.homogeneous else np.where(np.isnan(level), low / 2 + high / 2, level)
     multipliers = np.where(np.isfinite(multipliers) & (np.arange(2) < qps.sums), multipliers, 0.0)
-    caps = caps_of(qps, state.beta, which)
     if qps.sums == 1 and not qps.homogeneous and not satisfied.all():
         # Far from the optimum that mean can be a poor intercept. The gap is convex in it.
         low, high = (np.where(satisfied, multipliers[:, 0], end[:, 0]) for end in (low, high))
@@ -40,4 +43,48 @@ def measured(
             low = np.where(first > second, inner[0][:, 0], low)
             high = np.where(first > second, high, inner[1][:, 0])
         multipliers[:, 0] = np.nan_to_num(low / 2 + high / 2)
-    return multipliers, state.measure(which, multipliers, caps)
+    return multipliers
+
+
+def estimate_multipliers(
+    qps: QPBatch, engine: Engine, beta: Floats, which: Indices, seconds: float, out: Floats
+) -> None:
+    """For QPs that ran out of time before their gradient was known: fill their rows of ``out``, one by one.
+
+    A sum's best multiplier is a weighted quantile of the descents: with the steeper variables at one bound
+    and the others at the other, the sum has its value. A sample of the variables estimates that quantile.
+    """
+    support = qps.segments.count(beta != 0)[which].sum()
+    size = int(np.clip(_VALUES_A_SECOND * seconds / (support + 1), *_SAMPLE))
+    rng = np.random.default_rng(0)
+    for qp in which.tolist() if qps.sums else ():
+        span = qps.segments.span(qp)
+        movable = span.start + np.flatnonzero(qps.lower[span] < qps.upper[span])
+        sample = rng.choice(movable, min(size, len(movable)), replace=False)
+        descents = -_gradient(qps, engine, beta, span, sample)
+        signs = np.ones(len(sample)) if qps.signs is None else qps.signs[sample]
+        cap = np.abs(beta[span]).max() or 1.0  # stands in for an infinite bound
+        bounds = np.nan_to_num([qps.lower[sample], qps.upper[sample]], posinf=cap, neginf=-cap)
+        low, high = np.sort(signs * bounds, axis=0)
+        groups = np.zeros(len(sample)) if qps.group is None else qps.group[sample]
+        for group in np.unique(groups).astype(int):
+            own = groups == group
+            total = 0.0 if qps.totals is None else qps.totals[qp, group]
+            rise = total * len(sample) / len(movable) - low[own].sum()
+            out[qp, group] = _quantile((signs * descents)[own], (high - low)[own], rise)
+        check_deadline()
+
+
+def _gradient(qps: QPBatch, engine: Engine, beta: Floats, span: slice, sample: Indices) -> Floats:
+    support, points = span.start + np.flatnonzero(beta[span]), qps.segments.points
+    gradient = -qps.linear[sample]
+    if len(support) and len(sample):
+        gradient += engine.product(points[support], beta[None, support], points[sample])[0]
+    return gradient
+
+
+def _quantile(descents: Floats, widths: Floats, rise: float) -> float:
+    """The descent down to which variables must cross their ``widths`` for the sum to gain ``rise``."""
+    order = np.argsort(-descents)
+    last = min(int(np.searchsorted(widths[order].cumsum(), rise)), len(order) - 1)
+    return float(descents[order[last]])

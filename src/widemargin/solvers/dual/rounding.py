@@ -7,15 +7,13 @@ pessimistic. Before it is allowed to cost a change to float64, a few entries are
 import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
-from widemargin.engines.base import DualState, Engine, Measures, WorkingSets
-from widemargin.engines.measures import measures_of
+from widemargin.engines.base import Engine, Measures, WorkingSets
 from widemargin.engines.qps import QPBatch
 
+# A probe recomputes this many evenly spaced entries of the gradient, and those of this many longest points.
 _PROBED, _LONGEST = 32, 4
 # The largest of many errors is about this many times their root mean square.
 _PEAK = 4.0
-# The reported gap is to be right to this share of the primal.
-GAP_ACCURACY = 7e-5
 
 
 def offset_error(engine: Engine, norm: Floats) -> Floats:
@@ -27,18 +25,16 @@ def offset_error(engine: Engine, norm: Floats) -> Floats:
 class Rounding:
     def __init__(self, engine: Engine, qps: QPBatch) -> None:
         self._engine, self._qps = engine, qps
+        #: Whether the errors are float64's, so that no change of precision can lower them.
+        self.final = not engine.float32
+        #: The largest ``‖φ(x)‖``.
         self.reach = 1.0 if engine.lengths is None else float(engine.lengths.max())
         # Subnormal kernel values have few digits, and arithmetic on them is slow.
         self.representable = not 0 < self.reach < 1e-145
         self._squares = np.zeros(len(qps.segments))  # Σ (β × length)², in units of the longest
-        self._peak = self._squares.copy()  # what has been added and taken away leaves its error behind
+        self._peak = self._squares.copy()  # its largest value: a term that is taken away leaves its error
         self._free_reach = np.ones(len(qps.segments))  # the length of the points that last moved, likewise
         self._correction, self._probed_at = 1.0, 0.0
-
-    @property
-    def final(self) -> bool:
-        """Whether the errors are float64's, so that no change of precision can lower them."""
-        return not self._engine.float32
 
     def begin(self, beta: Floats) -> None:
         """Note a start other than zero."""
@@ -51,7 +47,7 @@ class Rounding:
         self._peak = self._squares.copy()
 
     def record(self, sets: WorkingSets, before: Floats, after: Floats) -> Floats:
-        """Note a move, and return the change of each objective that rounding alone could fake."""
+        """Note a move, and return the change of each objective that rounding alone could cause."""
         if (lengths := self._engine.lengths) is not None:
             scale = lengths[self._qps.segments.points[sets.variables]] / (self.reach or 1.0)
             before, after = before * scale, after * scale
@@ -68,7 +64,7 @@ class Rounding:
 
     def typical_error(self, which: Indices) -> Floats:
         """The same for a typical free variable. In float32 a probe has corrected for their lengths."""
-        return self.error(which) / _PEAK * (1.0 if self._engine.float32 else self._free_reach[which])
+        return self.error(which) / _PEAK * (self._free_reach[which] if self.final else 1.0)
 
     def objective_error(self, which: Indices) -> Floats:
         """The same for ``βᵀKβ``, which only the support vectors' lengths enter."""
@@ -76,13 +72,14 @@ class Rounding:
 
     def swamps(self, which: Indices, tol: float) -> Flags:
         """Whether float64's own rounding is far above the tolerance."""
-        return (self.typical_error(which) > 4 * tol) & (not self._engine.float32)
+        return (self.typical_error(which) > 4 * tol) & self.final
 
-    def has_shrunk(self) -> bool:
-        return bool((self._peak > 4 * self._squares).any())
+    def is_left_over(self) -> bool:
+        """Whether the error is mostly that of a hard margin's early coefficients, which were far larger."""
+        return self._qps.homogeneous and bool((self._peak > 4 * self._squares).any())
 
     def gap_error(self, which: Indices, measures: Measures, violation: Floats) -> Floats:
-        """Only free variables count. Their errors cancel, unless large enough to hide a violation."""
+        """The error of each gap. Free variables' errors cancel, unless large enough to hide a violation."""
         typical = self.typical_error(which)
         hidden = np.minimum(0.4, typical / np.maximum(violation, 1e-300))
         return np.asarray(typical * (2 * np.sqrt(measures.span_squared) + hidden * measures.span))
@@ -105,19 +102,19 @@ class Rounding:
             widths = widths + costs * segments.spread(error)
         return np.asarray(2 * error * segments.total(widths * unsure))
 
-    def probe(self, state: DualState, sets: WorkingSets, k: int, functions: int) -> bool:
-        """Correct the estimate from the set at ``k``. Return False if there is nothing new to learn."""
+    def probe(self, beta: Floats, sets: WorkingSets, k: int, functions: int) -> bool:
+        """Correct the estimate from the ``k``-th set. Return False if the last probe is still current."""
         qps, qp = self._qps, int(sets.which[k])
         if self._peak[qp] <= 4 * self._probed_at or not sets.sizes[k]:
             return False
         span, points = qps.segments.span(qp), qps.segments.points
-        coefficients = state.beta[span].reshape(functions, -1)
+        coefficients = beta[span].reshape(functions, -1)
         support = np.flatnonzero(coefficients.any(axis=0))
         count = min(_PROBED, int(sets.sizes[k]))
         sample = sets.variables[sets.offsets[k] + np.arange(count) * sets.sizes[k] // count]
         if (lengths := self._engine.lengths) is not None:
             # A steep polynomial's errors lie among its longest points, which an even sample would miss.
-            own = sets.variables[sets.offsets[k] : sets.offsets[k + 1]]
+            own = sets.variables[sets.part(k)]
             sample = np.r_[sample, own[np.argsort(lengths[points[own]])[-_LONGEST:]]]
         columns, weights = points[span.start + support], coefficients[:, support]
         if not np.bincount(columns, weights[0]).any():
@@ -128,7 +125,7 @@ class Rounding:
         if lengths is not None:
             errors *= self.reach / np.maximum(lengths[points[sample]], self.reach * 1e-6)
         estimate = np.sqrt(self._squares[qp]) * self._engine.rounding * self.reach**2
-        # A hard margin answers for its very worst point, which a sample may miss.
+        # A hard margin is decided by its one worst point, which a sample may miss.
         least = 0.5 if qps.homogeneous else 1e-3
         largest = max(
             _PEAK * np.sqrt(np.mean(errors[:, :count] ** 2)), np.abs(errors[:, count:]).max(initial=0)
@@ -136,22 +133,3 @@ class Rounding:
         self._correction = max(float(largest / estimate), least)
         self._probed_at = self._peak[qp]
         return True
-
-    def exact_measures(
-        self, beta: Floats, sets: WorkingSets, k: int, multipliers: Floats, cap: float
-    ) -> Floats:
-        """The measures of the set at ``k``'s QP, from float64 values among that set and the support.
-
-        The other variables are zero and less steep, so they add nothing.
-        """
-        qps, span = self._qps, self._qps.segments.span(int(sets.which[k]))
-        support, points = span.start + np.flatnonzero(beta[span]), qps.segments.points
-        variables = np.union1d(support, sets.variables[sets.offsets[k] : sets.offsets[k + 1]])
-        gradient = self._engine.product(points[support], beta[None, support], points[variables], exact=True)[
-            0
-        ]
-        gradient -= qps.linear[variables]
-        if qps.diagonal is not None:
-            gradient += qps.diagonal[variables] * beta[variables]
-        chosen = variables, gradient, np.zeros(len(variables), dtype=np.int64)
-        return np.asarray(measures_of(qps, beta, chosen, multipliers, np.array([cap]))[:, 0])

@@ -9,102 +9,140 @@ settles. So it does its moving among few variables, and the rest learn the net c
 4. a check of all the variables, and for what that finds, active sets again.
 """
 
+from enum import IntEnum
+
 import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import DualState
+from widemargin.engines.strategy import Strategy
 
+# Where values are cached, a new QP shrinks if rows for this share of its variables would not fit a round.
+_LIKELY_SUPPORT = 1 / 40
 # The sample is this share of a QP, but no smaller than this.
 _SAMPLE_SHARE, _LEAST_SAMPLE = 1 / 12, 2000
-# Its support vectors, scaled up, estimate how many variables violate. The reserve has this many times that,
-# but at least this share of the QP.
-_RESERVE, _LEAST_RESERVE = 3.0, 1 / 32
-# Where its rows are cached it has fewer, and fewer still to stay within a third of the QP.
-_CACHED_RESERVE = 1.3, 2.2
-# An active set keeps this many intakes on each side, or this share of the support vectors yet to come.
-_ACTIVE_VIOLATORS, _ACTIVE_SHARE = 4, 0.7
-# A shrinking must keep less than this share of the variables.
+# A reserve has at least this share of the QP.
+_LEAST_RESERVE = 1 / 32
+# An active set keeps this many rounds' violators, or this share of the support vectors yet to come.
+_ACTIVE_ROUNDS, _ACTIVE_SHARE = 4, 0.7
+# Shrinking must keep less than this share of the variables.
 _MOST_KEPT = 0.5
 # A sample or an active set is solved until its violation has fallen to this fraction.
 _FRACTION = 1 / 4
 # A reserve is solved to the end, unless it is likely to miss support vectors, which would undo the last
-# digits: with more free variables than this, or if cached, once cut. It then stops at this fraction.
-_FEW_FREE, _RESERVE_FRACTION = 200, 1 / 30
+# digits. It then stops at this fraction.
+_RESERVE_FRACTION = 1 / 30
+
+
+class Phase(IntEnum):
+    """Which of a QP's variables are being updated."""
+
+    ALL = 0
+    SAMPLE = 1
+    RESERVE = 2
+    ACTIVE = 3
 
 
 class Shrinking:
-    def __init__(self, state: DualState, sizes: Indices, sides: int, recomputes: bool) -> None:
-        self._state, self._sides, self._recomputes, count = state, sides, recomputes, len(sizes)
-        self._levels = min(state.levels, 1 + recomputes)
+    """A QP may be shrunk ``levels`` times over. A round should keep within ``room`` kernel values."""
+
+    def __init__(
+        self, state: DualState, strategy: Strategy, levels: int, sizes: Indices, sides: int, room: float
+    ) -> None:
+        self._state, self._strategy, self._levels, self._sides = state, strategy, levels, sides
+        self._room, count = room, len(sizes)
         self._depth = np.zeros(count, dtype=np.int64)  # how many times over each QP is shrunk
-        # By depth: about how many variables there are, the violation at which to widen, and the one from
-        # which it was last shrunk.
-        self._sizes = np.tile(sizes, (state.levels + 1, 1))
-        self._until, self._found = np.zeros((2, state.levels + 1, count))
-        self._sampled = np.zeros(count)  # the sample's share, until its support vectors have been counted
-        self._expected = np.zeros(count)  # support vectors
-        self._reserved, self._waiting = np.zeros((2, count), dtype=bool)
-        self._proved = np.zeros(count, dtype=bool)  # that what is set aside rests, until the next move
+        # By depth: the phase, about how many variables there are, the violation at which to unshrink, and
+        # the violation at which it was last shrunk further.
+        self._phase = np.full((levels + 1, count), Phase.ALL)
+        self._sizes = np.tile(sizes, (levels + 1, 1))
+        self._until, self._found = np.zeros((2, levels + 1, count))
+        self._sample_share = np.zeros(count)  # until the sample's support vectors have been counted
+        self._expected = np.zeros(count)  # support vectors: the sample's, scaled up
+        self._long = np.zeros(count, dtype=bool)  # so long that it shrinks from its start, even if cached
+        self._waiting = np.zeros(count, dtype=bool)  # for other QPs, to unshrink together with them
+        self._screened = np.zeros(count, dtype=bool)  # what is set aside is screened optimal, until a move
 
     def live(self, which: Indices) -> Indices:
+        """About how many of each QP's variables are being updated."""
         return np.asarray(self._sizes[self._depth[which], which])
 
     def complete(self, which: Indices) -> Flags:
-        """Whether a selection now speaks for all of each QP's variables."""
-        return np.asarray((self._depth[which] == 0) | self._proved[which])
+        """Whether a selection now finds the violation of all of each QP's variables."""
+        return np.asarray((self._depth[which] == 0) | self._screened[which])
 
     def moved(self, which: Indices) -> None:
-        self._proved[which] = False
+        self._screened[which] = False
 
     def ready(self, running: Indices) -> Indices:
-        """The QPs that are not waiting. When all are, they widen together, and so share kernel rows."""
+        """The QPs that are not waiting. When all are, they unshrink together, and so share kernel rows."""
         if self._waiting[running].all():
             self._unshrink(running)
         return running[~self._waiting[running]]
 
     def review(self, which: Indices, violation: Floats, goal: Floats, halted: Flags) -> bool:
-        """Look beyond the QPs that are done at their depth, and say whether any was."""
+        """Screen or unshrink the QPs that have finished their phase, and say whether any had."""
         depth = self._depth[which]
         if not depth.any():
             return False
         at_goal = ~(violation > goal)
-        due = ~self._proved[which] & (at_goal | (violation <= self._until[depth, which]))
+        due = ~self._screened[which] & (at_goal | (violation <= self._until[depth, which]))
         done = (depth > 0) & (halted | due)
-        last = done & at_goal & ~halted & (depth == 1) & (self._sampled[which] == 0)
+        last = done & at_goal & ~halted & (depth == 1) & (self._phase[depth, which] != Phase.SAMPLE)
         if last.any():
             sizes = self._state.screen(which[last], goal[last])
-            proved = which[last][sizes > 0]
-            self._proved[proved], self._sizes[1, proved] = True, sizes[sizes > 0]
-        wide = done & (halted | ~self._proved[which])
-        waits = wide & ~halted & (not self._recomputes)
+            screened = which[last][sizes > 0]
+            self._screened[screened], self._sizes[1, screened] = True, sizes[sizes > 0]
+        leaving = done & (halted | ~self._screened[which])
+        waits = leaving & ~halted & self._strategy.caches
         self._waiting[which[waits]] = True
-        self._unshrink(which[wide & ~waits])
+        self._unshrink(which[leaving & ~waits])
         return bool(done.any())
 
     def shrink(
+        self,
+        which: Indices,
+        going: Flags,
+        violation: Floats,
+        support: Indices,
+        free: Indices,
+        violators: Indices,
+    ) -> bool:
+        """Shrink those of the ``going`` QPs for which it pays, and say whether there were any."""
+        if not self._levels:
+            return False
+        if self._strategy.caches:
+            sizes = self._sizes[0, which]
+            # This is decided at the start: without a sample, each active set would compute its rows again.
+            self._long[which] |= (support == 0) & (_LIKELY_SUPPORT * sizes**2 > self._room)
+            outgrows_cache = (free + self._sides * violators) * sizes > self._state.room()
+            going = going & (self._long[which] | outgrows_cache)
+        chosen = which[going], violation[going], support[going], free[going], violators[going]
+        shrunk = False
+        while going.any() and self._shrink_once(*chosen):
+            shrunk = True
+        return shrunk
+
+    def _shrink_once(
         self, which: Indices, violation: Floats, support: Indices, free: Indices, violators: Indices
     ) -> bool:
-        """Narrow those of the QPs for which it pays, and say whether there were any."""
-        depth, live = self._depth[which], self.live(which)
-        may = (depth == 0) | (self._reserved[which] & (depth < self._levels))
+        strategy, depth, live = self._strategy, self._depth[which], self.live(which)
+        may = (depth == 0) | ((self._phase[depth, which] == Phase.RESERVE) & (depth < self._levels))
         if not may.any():
             return False
-        first, ranked = (depth == 0) & (support == 0), (depth == 0) & (self._sampled[which] > 0)
-        self._expected[which[ranked]] = support[ranked] / self._sampled[which[ranked]]
-        self._sampled[which[ranked]] = 0
+        first, ranked = (depth == 0) & (support == 0), (depth == 0) & (self._sample_share[which] > 0)
+        self._expected[which[ranked]] = support[ranked] / self._sample_share[which[ranked]]
+        self._sample_share[which[ranked]] = 0
 
         expected = self._expected[which]
-        active = np.maximum(_ACTIVE_VIOLATORS * self._sides * violators, _ACTIVE_SHARE * (expected - support))
+        active = np.maximum(_ACTIVE_ROUNDS * self._sides * violators, _ACTIVE_SHARE * (expected - support))
         # A QP that did not start from zero has had no sample, and so gets no reserve.
         active = np.maximum(active, (expected == 0) * _LEAST_RESERVE * live)
-        reserve = (
-            _RESERVE * expected
-            if self._recomputes
-            else np.clip(live / 3, *np.outer(_CACHED_RESERVE, expected))
-        )
-        reserve = np.maximum(reserve, _LEAST_RESERVE * live)
+        reserve = np.maximum(np.clip(live / 3, *np.outer(strategy.reserve, expected)), _LEAST_RESERVE * live)
+        # A reserve pays if its rows are cached, or if it holds active sets that are much smaller still.
         nests = (active + free < _MOST_KEPT * reserve) & (self._levels > 1)
-        reserves = ranked & (reserve + free < _MOST_KEPT * live) & (nests | (not self._recomputes))
+        reserves = ranked & (reserve + free < _MOST_KEPT * live) & (nests | strategy.caches)
+        phase = np.where(first, Phase.SAMPLE, np.where(reserves, Phase.RESERVE, Phase.ACTIVE))
         steepest = np.where(first, self._sides * violators, np.where(reserves, reserve, active))
         sample = first * np.maximum(_SAMPLE_SHARE * live, _LEAST_SAMPLE)
         sizes = steepest + sample + free
@@ -112,20 +150,20 @@ class Shrinking:
         if not chosen.any():
             return False
 
-        # Once a unshrinking finds much less than the last, the next is likely to find nothing.
+        # Once unshrinking finds much less than the last, the next is likely to find nothing.
         nearly = violation < self._found[depth, which] / 2
         until = np.maximum(~nearly * _FRACTION * violation, self._until[depth, which])
-        misses = free > _FEW_FREE if self._recomputes else reserve < _CACHED_RESERVE[1] * expected
+        misses = (free > strategy.few_free) | (reserve < strategy.reserve[1] * expected)
         until = np.where(reserves, misses * _RESERVE_FRACTION * violation, until)
         which, depth = which[chosen], depth[chosen]
         quotas = (steepest[chosen] // self._sides).astype(np.int64), sample[chosen].astype(np.int64)
         self._state.shrink(which, *quotas)
         self._found[depth, which] = np.maximum(self._found[depth, which] * nearly[chosen], violation[chosen])
         self._sizes[depth + 1, which], self._until[depth + 1, which] = sizes[chosen], until[chosen]
-        self._sampled[which] += (sample / live)[chosen]
-        self._reserved[which] = reserves[chosen] | (depth > 0)
+        self._sample_share[which] += (sample / live)[chosen]
+        self._phase[depth + 1, which] = phase[chosen]
         self._depth[which] += 1
-        self._proved[which] = False
+        self._screened[which] = False
         return True
 
     def unshrink_all(self) -> None:

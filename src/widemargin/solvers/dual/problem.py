@@ -1,0 +1,99 @@
+"""What the kernel solver's loop asks of the problem that it solves."""
+
+import numpy as np
+
+from widemargin import native
+from widemargin._arrays import Flags, Floats
+from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
+from widemargin.engines.measures import measures_of
+from widemargin.engines.qps import QPBatch
+from widemargin.solvers.dual.limits import Limits
+from widemargin.solvers.dual.multipliers import best_multipliers, caps_of
+from widemargin.solvers.dual.repairs import ExactSums, Repair, Rescue
+from widemargin.solvers.dual.status import Status
+
+# Smaller QPs are sooner solved again together in float64 than measured in it one by one.
+_FEWEST_TO_REMEASURE = 1000
+
+
+class DualProblem:
+    """A batch of QPs, each of which is just what it says. Crammer and Singer's problem is a subclass."""
+
+    #: How many functions a QP's variables are the coefficients of.
+    functions = 1
+    #: Whether the dual state itself makes successive working sets overlap, so that the schedule need not.
+    overlaps_sets = False
+    #: Whether the optimum can be at ``w = 0`` with a zero objective (see degeneracy.py).
+    may_vanish = True
+
+    def __init__(self, qps: QPBatch) -> None:
+        self.qps = qps
+        #: The primal at ``w = 0``. An unbounded dual objective that passes it has followed rounding errors.
+        self.ceiling = np.full(len(qps.segments), np.inf)
+        if qps.diagonal is not None:
+            self.ceiling = qps.segments.total(np.where(qps.diagonal > 0, qps.linear**2 / qps.diagonal, 0))
+
+    def feasible(self, start: Floats | None, threads: int) -> Floats | None:
+        """Feasible coefficients near ``start``, or None for zero."""
+        qps = self.qps
+        if start is None and qps.totals is None:
+            return None
+        beta = np.zeros(len(qps.linear)) if start is None else np.array(start)
+        native.core().make_feasible(
+            beta,
+            qps.segments.offsets,
+            qps.lower,
+            qps.upper,
+            qps.sums,
+            qps.group,
+            qps.signs,
+            qps.totals,
+            threads=threads,
+        )
+        return beta
+
+    def open(self, engine: Engine, beta: Floats, gradient: Floats) -> DualState:
+        return engine.open(self.qps, beta, gradient)
+
+    def repairs(self, engine: Engine, limits: Limits, status: Status) -> list[Repair]:
+        """What may improve the inner solver's answers, in order."""
+        rescue = Rescue(self.qps, engine, limits)
+        exact_sums = engine.through_weights and self.qps.sums
+        return [rescue, ExactSums(self.qps, status)] if exact_sums else [rescue]
+
+    def violation(self, selection: Selection) -> Floats:
+        """LIBSVM's ``m − M``. Without a sum, the multiplier is held at zero."""
+        if self.qps.sums == 0:
+            return np.maximum(selection.highest[:, 0], 0) - np.minimum(selection.lowest[:, 0], 0)
+        return np.asarray((selection.highest - selection.lowest).max(axis=1, initial=0))
+
+    def measure(
+        self, state: DualState, selection: Selection, chosen: Flags, satisfied: Flags
+    ) -> tuple[Floats, Measures]:
+        """The multipliers and measures of the ``chosen`` QPs. The ``satisfied`` of those are optimal."""
+        which = selection.sets.which[chosen]
+        caps = caps_of(self.qps, state.beta, which)
+        multipliers = best_multipliers(self.qps, state, selection, chosen, satisfied, caps)
+        return multipliers, state.measure(which, multipliers, caps)
+
+    def exact_measures(
+        self, engine: Engine, beta: Floats, sets: WorkingSets, multipliers: Floats
+    ) -> Floats | None:
+        """A column of measures for each set's QP, from float64 values. None if solving again is quicker.
+
+        Only the set and the support vectors count: the other variables are zero and less steep.
+        """
+        qps, points = self.qps, self.qps.segments.points
+        if qps.segments.sizes[sets.which].mean() < _FEWEST_TO_REMEASURE:
+            return None
+        caps, columns = caps_of(qps, beta, sets.which), []
+        for k, span in enumerate(map(qps.segments.span, sets.which)):
+            support = span.start + np.flatnonzero(beta[span])
+            variables = np.union1d(support, sets.variables[sets.part(k)])
+            scores = engine.product(points[support], beta[None, support], points[variables], exact=True)
+            gradient = scores[0] - qps.linear[variables]
+            if qps.diagonal is not None:
+                gradient += qps.diagonal[variables] * beta[variables]
+            chosen = variables, gradient, np.zeros(len(variables), dtype=np.int64)
+            columns.append(measures_of(qps, beta, chosen, multipliers[k], caps[k : k + 1]))
+        return np.hstack(columns)

@@ -1,0 +1,52 @@
+"""What the kernel solver knows of each QP of a batch, and what it reports of that."""
+
+import numpy as np
+
+from widemargin._arrays import Floats, Indices
+from widemargin.engines.qps import QPBatch
+from widemargin.solvers.dual.limits import Limits, Outcome
+
+
+class Status:
+    """Arrays with an entry for each QP. They outlive the dual state, which a change of precision replaces."""
+
+    def __init__(self, qps: QPBatch, limits: Limits) -> None:
+        count = len(qps.segments)
+        self.everyone = np.arange(count)
+        self.outcome = np.zeros(count, dtype=np.int8)
+        self.steps, self.support = np.zeros((2, count), dtype=np.int64)
+        self.violation = np.full(count, np.inf)
+        self.objective, self.norm, self.gap = np.zeros((3, count))
+        self.multipliers = np.zeros((count, 2))
+        #: The violation to reach. It falls below ``tol`` where the gap needs that.
+        self.target = np.full(count, limits.tol)
+        #: The count of steps at which the QP must stop and be judged.
+        self.most_steps = np.full(count, limits.steps)
+        #: Whether no update has been added to the gradient since it was computed.
+        self.fresh = np.ones(count, dtype=bool)
+        #: Whether rounding may have decided the outcome.
+        self.doubtful = np.zeros(count, dtype=bool)
+
+    def running(self) -> Indices:
+        return np.flatnonzero(self.outcome == Outcome.RUNNING)
+
+
+class History:
+    """A row for each round: the seconds so far, the largest violation, and the sum of the dual objectives."""
+
+    def __init__(self, status: Status, limits: Limits) -> None:
+        self._status, self._limits = status, limits
+        self._rows: list[tuple[float, float, float]] = []
+
+    def record(self, violation: Floats) -> None:
+        """Add a row, and tell `Limits.report`. ``violation`` is each QP's, in the units of ``tol``."""
+        status, limits = self._status, self._limits
+        worst = float(violation.max(where=np.isfinite(violation), initial=0))
+        self._rows.append((limits.elapsed(), worst, -float(status.objective.sum())))
+        if limits.report:
+            # Violations fall about geometrically, from 2 or so.
+            done = np.nan_to_num(np.log(2 / violation) / np.log(2 / min(limits.tol, 1))).clip(0, 1)
+            limits.report(float(np.where(status.outcome == Outcome.RUNNING, done, 1).mean()), worst)
+
+    def table(self) -> Floats:
+        return np.array(self._rows).reshape(-1, 3)

@@ -1,0 +1,168 @@
+"""The kernel solver's stopping rule.
+
+A QP has converged when its violation is at most ``tol`` and ``gap ≤ GAP_FACTOR × tol × |primal|``. The gap
+is measured once the violation is small enough. If the gap is still too large, the QP gets a lower target.
+"""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from widemargin._arrays import Flags, Floats, Indices
+from widemargin.engines.base import DualState, Engine, Measures, Selection
+from widemargin.engines.strategy import CRAWL
+from widemargin.solvers.dual.degeneracy import near_zero
+from widemargin.solvers.dual.limits import GAP_FACTOR, Limits, Outcome
+from widemargin.solvers.dual.precision import Precision
+from widemargin.solvers.dual.problem import DualProblem
+from widemargin.solvers.dual.progress import Progress
+from widemargin.solvers.dual.status import Status
+
+# The reported gap is to be right to this share of the primal.
+_GAP_ACCURACY = 7e-5
+# A hard margin has collapsed when ‖Σ β φ(x)‖ is this fraction of the longest ‖φ(x)‖.
+_COLLAPSE = 2e-7
+# Through w, errors are smaller, and it can go on until its objective is this many times its rounding error.
+_LINEAR_COLLAPSE = 4.0
+
+
+class StoppingRule:
+    def __init__(
+        self,
+        problem: DualProblem,
+        engine: Engine,
+        limits: Limits,
+        status: Status,
+        progress: Progress,
+        precision: Precision,
+    ) -> None:
+        self._problem, self._engine, self._limits, self._status = problem, engine, limits, status
+        self._progress, self._precision, self._rounding = progress, precision, precision.rounding
+
+    def unit(self, which: Indices) -> Floats:
+        """What tolerances are relative to."""
+        return np.ones(len(which))
+
+    def wanted(self, which: Indices) -> Floats:
+        """The violation that the true gradient must reach."""
+        return np.asarray(self._status.target[which] * self.unit(which))
+
+    def goal(self, which: Indices) -> Floats:
+        """The violation that the computed gradient must reach."""
+        return self._precision.goal(which, self.wanted(which))
+
+    def halted(self, which: Indices) -> Flags:
+        """Whether each QP must stop whatever its violation."""
+        steps = self._status.steps[which]
+        halted = (steps >= self._status.most_steps[which]) | self._progress.stalled(which)
+        # Even a fit with no time at all takes one round, so that it has a model.
+        return np.asarray(halted | ((steps > 0) & self._limits.late()))
+
+    def conclude(self, state: DualState, selection: Selection, stopped: Flags) -> None:
+        """Measure the gap of a selection's ``stopped`` QPs. Each ends, or goes on with a lower target."""
+        status, limits, sets = self._status, self._limits, selection.sets.of(stopped)
+        which, violation = sets.which, status.violation[sets.which]
+        multipliers, measures = self._problem.measure(
+            state, selection, stopped, violation <= self.goal(which)
+        )
+        primal, late = np.abs(measures.gap - measures.objective), limits.late()
+        allowed = GAP_FACTOR * limits.tol * primal if limits.certify else np.full(len(which), np.inf)
+
+        def excess(measures: Measures) -> Floats:
+            return self._gap_excess(which, measures, primal) if limits.certify else np.zeros(len(which))
+
+        if not late:
+            measures = self._precision.accurate(state.beta, sets, multipliers, measures, excess)
+        status.multipliers[which] = multipliers
+        status.objective[which], status.norm[which], status.gap[which] = measures[:3]
+        tolerance = limits.tol * self.unit(which)
+        converged = violation <= tolerance + np.minimum(self._precision.excused(which), 4 * tolerance)
+        converged &= self._certified(which, state.beta, measures, allowed)
+        outcome = status.outcome[which] = self._outcomes(which, converged, state.beta, allowed, late)
+        doubtful = self._precision.doubts(which, tolerance, measures, excess)
+        status.doubtful[which] = doubtful & (outcome != Outcome.RUNNING)
+
+    def allowance(self, beta: Floats, gradient: Floats) -> Floats | float:
+        """What to add to the gap of a QP that stopped short in float64, lest rounding flatter it."""
+        return self._rounding.most_gap_error(beta, gradient, self._status.multipliers, self._status.norm)
+
+    def _gap_excess(self, which: Indices, measures: Measures, primal: Floats) -> Floats:
+        accuracy = min(_GAP_ACCURACY, self._limits.tol) * primal + 1e-300
+        return np.asarray(self._rounding.gap_error(which, measures, self._status.violation[which]) / accuracy)
+
+    def _certified(self, which: Indices, beta: Floats, measures: Measures, allowed: Floats) -> Flags:
+        return self._precision.certifies(which, beta, measures, allowed, self._limits.tol)
+
+    def _outcomes(
+        self, which: Indices, converged: Flags, beta: Floats, allowed: Floats, late: bool
+    ) -> NDArray[np.int8]:
+        if converged.all():
+            return np.full(len(which), Outcome.CONVERGED, dtype=np.int8)
+        vanished = np.zeros(len(which), dtype=bool)
+        if self._problem.may_vanish:
+            vanished = near_zero(self._problem.qps, self._limits, self._status, self._rounding, which, beta)
+        return np.where(
+            converged, np.int8(Outcome.CONVERGED), self._unconverged(which, vanished, allowed, late)
+        )
+
+    def _unconverged(self, which: Indices, vanished: Flags, allowed: Floats, late: bool) -> NDArray[np.int8]:
+        """The outcomes of QPs that have not converged. Those that go on get a target to suit their gap."""
+        status = self._status
+        violation, gap, steps = status.violation[which], status.gap[which], status.steps[which]
+        outcome = np.full(len(which), Outcome.RUNNING, dtype=np.int8)
+        outcome[self._progress.stalled(which) | ~(violation > 0) | ~np.isfinite(gap)] = Outcome.STALLED
+        outcome[vanished] = Outcome.NEAR_ZERO
+        outcome[(steps > 0) & late] = Outcome.OUT_OF_TIME
+        outcome[steps >= self._limits.steps] = Outcome.OUT_OF_STEPS
+        # The gap falls about in proportion to the violation.
+        target = violation / self.unit(which) * np.clip(0.7 * allowed / gap, 1e-3, 0.5)
+        status.target[which] = np.fmin(target, self._limits.tol)
+        return outcome
+
+
+class HardMarginRule(StoppingRule):
+    """For homogeneous QPs. The objective is half the squared distance between the classes' hulls.
+
+    Tolerances are relative to it. If it falls to the rounding error, the classes are not separable.
+    """
+
+    def unit(self, which: Indices) -> Floats:
+        return np.asarray(self._status.objective[which])
+
+    def halted(self, which: Indices) -> Flags:
+        return np.asarray(super().halted(which) | self._collapsed(which))
+
+    def conclude(self, state: DualState, selection: Selection, stopped: Flags) -> None:
+        super().conclude(state, selection, stopped)
+        status, which = self._status, selection.sets.which[stopped]
+        if ((status.outcome[which] == Outcome.COLLAPSED) & ~status.doubtful[which]).any():
+            # The fit will be refused, so the other QPs need not be solved.
+            status.outcome[status.running()], status.doubtful[:] = Outcome.ABANDONED, False
+
+    # The gap is relative, like the violation, so the check of the gradient's error covers it too.
+
+    def allowance(self, beta: Floats, gradient: Floats) -> float:
+        return 0.0
+
+    def _gap_excess(self, which: Indices, measures: Measures, primal: Floats) -> Floats:
+        return np.zeros(len(which))
+
+    def _certified(self, which: Indices, beta: Floats, measures: Measures, allowed: Floats) -> Flags:
+        return measures.gap <= allowed
+
+    def _outcomes(
+        self, which: Indices, converged: Flags, beta: Floats, allowed: Floats, late: bool
+    ) -> NDArray[np.int8]:
+        outcome = self._unconverged(which, np.zeros(len(which), dtype=bool), allowed, late)
+        outcome[converged] = Outcome.CONVERGED
+        outcome[self._collapsed(which)] = Outcome.COLLAPSED
+        return outcome
+
+    def _collapsed(self, which: Indices) -> Flags:
+        status, rounding = self._status, self._rounding
+        collapsed = status.objective[which] <= (_COLLAPSE * rounding.reach) ** 2 / 2
+        if self._engine.through_weights and collapsed.any():
+            # Features of very different sizes can hide a smaller margin, and they make the solver crawl.
+            crawled = status.steps[which] > CRAWL * status.support[which]
+            lost = status.objective[which] <= _LINEAR_COLLAPSE * rounding.objective_error(which)
+            collapsed &= lost | ~crawled
+        return collapsed
