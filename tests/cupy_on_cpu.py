@@ -147,7 +147,8 @@ def asnumpy(values):
 @cache
 def _built(source, options):
     source += "".join(
-        f"\nLAUNCHER({name})" for name in re.findall(r"__global__ void (?:\S+\n)?(\w+)\(", source)
+        f"\nLAUNCHER({name})"
+        for name in re.findall(r"__global__ void\s+(?:__launch_bounds__\S+\s+)?(\w+)\(", source)
     )
     with tempfile.TemporaryDirectory() as folder:
         shim, library = Path(__file__).with_name("cuda_on_cpu.hpp"), Path(folder) / "kernel.so"
