@@ -116,6 +116,10 @@ class spmatrix:
             raise TypeError("The stand-in is made from a SciPy matrix of floats.")
         self._matrix, self.shape = sparse.csr_array(matrix, copy=True), matrix.shape
 
+    data = property(lambda self: ndarray(self._matrix.data))
+    indices = property(lambda self: ndarray(self._matrix.indices))
+    indptr = property(lambda self: ndarray(self._matrix.indptr))
+
     def __getitem__(self, rows):
         return spmatrix(self._matrix[_unwrap(rows)])
 

@@ -3,6 +3,7 @@
 import math
 
 import numpy as np
+from kernel_cases import SIMILARITIES, counts
 from scipy import sparse
 from sklearn.base import clone
 
@@ -70,6 +71,11 @@ CASES = {
     "wide and sparse": (SVC(gamma=0.5), words),
     "sparse and linear": (SVC(kernel="linear"), words),
     "sparse but full": (SVC(), lambda: changed(blobs(), sparse.csr_matrix)),
+    "fingerprints": (SVC(kernel="tanimoto"), lambda: changed(counts(620, 60, 0.2), lambda X: X > 0)),
+    "signed Laplacian": (SVC(kernel="laplacian"), lambda: changed(blobs(620), lambda X: X + 1e6)),
+    "sparse Laplacian": (SVC(kernel="laplacian"), lambda: changed(words(300), lambda X: X - 2 * X.power(2))),
+    "mixed sums": (SVC(kernel=SIMILARITIES["mixed"][0]), lambda: counts(150, 35)),
+    "sparse mixed sums": (SVC(kernel=SIMILARITIES["mixed"][0]), lambda: words(200)),
     "tiny cache": (SVC(cache_size=0.5), lambda: blobs(d=50, apart=3)),
     "three rows": (SVC(), lambda: blobs(3)),
     "search": (SVCCV(Cs=[1.0], gammas=[1e-5, 0.1, 50], cv=3), lambda: blobs(300, classes=3, apart=2)),

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from kernel_cases import NON_NEGATIVE, SIMILARITIES, counts
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn import preprocessing
@@ -126,3 +127,11 @@ def test_what_cannot_be_expressed_is_named():
     ]:
         with pytest.raises(ValueError, match=message):
             wm.io.to_onnx(model)
+
+
+@pytest.mark.parametrize("name", SIMILARITIES)
+def test_the_kernels_for_fingerprints_and_histograms(name):
+    (X, y), new = counts(60, classes=3), counts(40, seed=1)[0].astype(np.float32)
+    model = wm.SVC(kernel=SIMILARITIES[name][0]).fit(X.astype(np.uint8), y)
+    assert_agrees(model, new)
+    assert_agrees(model, new[:1] - (name not in NON_NEGATIVE))

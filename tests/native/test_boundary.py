@@ -48,6 +48,10 @@ def calls():
         "Points": (lambda *parts: core.Points(*parts).squared_norms(None, 1), values, columns, starts, D),
         "squared_norms": (points.squared_norms, v(D), 1),
         "copy_rows": (points.copy_rows, ids, X.copy(), 1),
+        "absolute_sums": (core.absolute_sums, points, v(D), 1),
+        "store_block": (core.store_block, Roomy(np.eye(N)), 0, ids[:D], points, 1),
+        "mirror_rows": (core.mirror_rows, Roomy(np.eye(N)), 1, Free(ids), 1),
+        "test_mercer": (core.test_mercer, np.eye(N), 1e-6),
         "duplicates": (core.duplicates, points, Free(ids), Counts(labels), v(), 1),
         "make_feasible": (core.make_feasible, v(), span, -v(), v(), 1, codes, codes + 1, v(2), 1),
         "warp": (core.warp, images, np.ones((2, 6)), images.copy(), 1),
@@ -91,6 +95,7 @@ def calls():
         )
         for name, call in {
             "Tiles": (of.Tiles, *layout),
+            "matrix_tiles": (getattr(core, "matrix_tiles" + bits), core.Points(K), Counts(ids), v()),
             "set_kernel": (tiles.set_kernel, kernel),
             "gram of tiles": (tiles.gram, ids, out, 1),
             "PackedExpansion": (of.PackedExpansion, *weights),
@@ -224,7 +229,7 @@ def test_a_qp_named_twice_or_a_set_out_of_order_is_refused():
         native.core().gradient_at(state, one, np.array([0, 2]), np.array([1, 0]))
 
 
-@pytest.mark.parametrize("kinds", [[], [5], [3, 3], [3, 6, 3], [7], [np.nan]], ids=str)
+@pytest.mark.parametrize("kinds", [[], [5], [3, 3], [3, 6, 3], [13], [np.nan]], ids=str)
 def test_a_malformed_kernel_is_refused(kinds):
     with pytest.raises(ValueError, match="kernel"):
         calls()["set_kernel64"][0](np.array([[kind, 1.0, 0, 0] for kind in kinds]))

@@ -13,7 +13,7 @@ from sklearn.base import clone, is_classifier
 from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import Pipeline
 
-from widemargin.cli.learners import Learner, find_learner
+from widemargin.cli.learners import COUNT_KERNELS, Learner, find_learner
 from widemargin.cli.report import print_notes, progress
 from widemargin.cli.time_limit import OutOfTime, TimeLimit
 from widemargin.io.dataset import Dataset
@@ -84,16 +84,18 @@ def build_pipeline(
     data: Dataset, learner: Learner, settings: dict[str, Any], scale: bool | None, seed: int
 ) -> Pipeline:
     kind = data.layout["format"]
-    if not (kind in ("table", "idx") if scale is None else scale):
+    usual = kind in ("table", "idx") if scale is None else scale
+    of_counts = settings.get("kernel") in COUNT_KERNELS
+    if not (scale if of_counts else usual):
         method = None
     elif kind == "idx":
         method = "common"
-    elif sparse.issparse(data.X) and data.X.nnz < _DENSE * data.X.shape[0] * data.X.shape[1]:
+    elif of_counts or (sparse.issparse(data.X) and data.X.nnz < _DENSE * data.X.shape[0] * data.X.shape[1]):
         method = "max"
     else:
         method = "standard"
     estimator = learner.build(settings, seed)
-    if learner.task == "regression" and method:
+    if learner.task == "regression" and usual:
         # The same model as for a standardised label, but in the label's own units.
         spread = float(f"{np.std(data.y):.3g}") or 1.0
         defaults = estimator.get_params()

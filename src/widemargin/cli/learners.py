@@ -61,7 +61,15 @@ KERNEL_SETTINGS = {
     "linear": set(),
     "poly": {"gamma", "degree", "coef0"},
     "sigmoid": {"gamma", "coef0"},
+    "tanimoto": set(),
+    "cosine": set(),
+    "minmax": set(),
+    "intersection": set(),
+    "laplacian": {"gamma"},
+    "chi2": {"gamma"},
 }
+# For these a zero means that a feature is absent, so features are never centred, and scaled only if asked.
+COUNT_KERNELS = ("tanimoto", "cosine", "minmax", "intersection", "chi2")
 
 
 def find_learner(name: str) -> Learner:

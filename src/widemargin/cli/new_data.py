@@ -34,13 +34,14 @@ def load_with_data(model: str, data: str, label: str | None, **reading: Any) -> 
 def with_unseen_features(model: Any, rows: Dataset) -> tuple[Any, Dataset]:
     """The model and the rows with columns for the features that training never saw.
 
-    Those are zero in every support vector, so they change no dot product, but they do add to distances, as
-    they do in LIBSVM. A model that scales its input has no scale for them, and drops them as svm-scale does.
+    Those are zero in every support vector, so they change no dot product, but they do add to norms and
+    distances, as in LIBSVM. A model that scales its input has no scale for them, and drops them as svm-scale
+    does.
     """
     *steps, learner = steps_of(model)
     if (
         rows._unseen is None
-        or not getattr(getattr(learner, "kernel_", None), "_uses_distances", False)
+        or not getattr(getattr(learner, "kernel_", None), "_uses_norms", False)
         or any(getattr(step, "scale_", True) is not None for step in steps)
     ):
         return model, rows

@@ -68,7 +68,7 @@ def _grid(estimator: Any, X: Any) -> dict[str, list[Any]]:
     elif "average" in settings:
         grid["average"] = [False, True]
     if "gamma" in KERNEL_SETTINGS[kernel]:
-        grid["gamma"] = (4.0 ** np.arange(-3, 3) * scale_gamma(X)).tolist()
+        grid["gamma"] = (4.0 ** np.arange(-3, 3) * scale_gamma(X, kernel=kernel)).tolist()
     return grid
 
 
@@ -82,7 +82,7 @@ def _search_sharing_kernels(
     if "C" not in searched:
         search.set_params(Cs=[estimator.C])
     if "gamma" not in searched and "gamma" in KERNEL_SETTINGS[estimator.kernel]:
-        named = {"scale": scale_gamma(X), "auto": 1 / X.shape[1]}
+        named = {"scale": scale_gamma(X, kernel=estimator.kernel), "auto": 1 / X.shape[1]}
         search.set_params(gammas=[named.get(str(estimator.gamma), estimator.gamma)])
     with limit.part(_SOLVER_SHARE).as_max_time(search), limit.enforced(), warnings.catch_warnings():
         # The search's last fit is not kept, and `tune` speaks of a search without a score.

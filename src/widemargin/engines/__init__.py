@@ -4,12 +4,15 @@ from typing import Any
 
 from widemargin._arrays import Matrix
 from widemargin.engines.array.engine import ArrayEngine
-from widemargin.engines.array.values import FunctionValues, MatrixValues, count
+from widemargin.engines.array.values import FunctionValues, count
 from widemargin.engines.base import Engine
 from widemargin.engines.cpu.engine import NativeEngine
+from widemargin.engines.cpu.function import FunctionEngine
+from widemargin.engines.cpu.matrix import MatrixEngine
 from widemargin.engines.cuda.engine import CudaEngine
 from widemargin.engines.dask.cluster import ShardedPoints
 from widemargin.engines.dask.engine import ShardedEngine
+from widemargin.engines.strategy import GRAM_SHARE
 from widemargin.kernels.functions import Kernel
 from widemargin.native import resources
 
@@ -48,4 +51,9 @@ def make_engine(
     budget = resources.cache_bytes(cache_size, most_useful=256.0 * count(X) ** 2)
     if isinstance(kernel, Kernel):
         return NativeEngine(X, kernel, budget, n_jobs, tol, may_shift, keep_dots)
-    return ArrayEngine(FunctionValues(X, kernel) if callable(kernel) else MatrixValues(X), budget)
+    if not callable(kernel):
+        return MatrixEngine(X, budget, n_jobs, tol)
+    values = FunctionValues(X, kernel)
+    if 8 * values.n_points**2 <= (1 - GRAM_SHARE) * budget:
+        return FunctionEngine(values, budget, n_jobs)
+    return ArrayEngine(values, budget)

@@ -172,6 +172,16 @@ class Engine(ABC):
     def lengths(self) -> Floats | None:
         """``√|k(x, x)|`` for each point, or None if all are 1."""
 
+    @property
+    def given_type(self) -> Any:
+        """The type that the values of a user's function or matrix came in."""
+        return np.float64
+
+    def diagonal(self) -> Floats:
+        """``|k(x, x)|`` for each point, also where `lengths` has only estimates."""
+        lengths = self.lengths
+        return np.ones(self.n_points) if lengths is None else lengths * lengths
+
     @abstractmethod
     def gram(self, points: Indices) -> Floats:
         """``K[points, points]``."""

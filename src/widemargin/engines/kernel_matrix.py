@@ -26,8 +26,7 @@ class KernelMatrix:
     def __init__(self, engine: Engine, budget: float, positive: bool, cost: float) -> None:
         self.engine, self.budget, self.positive, self.cost = engine, budget, positive, cost
         self.count = engine.n_points
-        lengths = engine.lengths
-        self.diagonal = np.ones(self.count) if lengths is None else lengths * lengths
+        self.diagonal = engine.diagonal()
         small = self.count <= _MOST_KEPT and 8 * self.count**2 <= _KEPT_SHARE * budget
         self._whole = engine.gram(np.arange(self.count)) if small else None
 

@@ -1,9 +1,15 @@
 """How large kernel values can be, and how far rounding can move them, from the norms of the points."""
 
+from typing import TypeAlias
+
 import numpy as np
 
 from widemargin._arrays import Floats
-from widemargin.kernels.functions import Gaussian, Kernel, Polynomial, Sigmoid
+from widemargin.kernels.additive import Additive, Pairs
+from widemargin.kernels.functions import Exponential, Gaussian, Kernel, Polynomial, Sigmoid
+
+# Each point's ⟨x, x⟩, under each additive kernel that a kernel uses.
+Norms: TypeAlias = dict[Additive, Floats]
 
 # Above this gamma (‖u‖² + ‖v‖²), float64 distances come from differences, lest they lose three digits.
 SAFE_EXPONENT = 1000.0
@@ -11,49 +17,65 @@ SAFE_EXPONENT = 1000.0
 NEGLIGIBLE_EXPONENT = 80.0
 # Float32 must hold products and quotients of two such magnitudes.
 _FLOAT32_RANGE = 1e12
+# A ratio has the errors of its product and of two norms.
+_RATIO_ERRORS = 3
 
 
 def gaussian_rates(kernel: Kernel) -> list[float]:
     return [float(node.gamma) for node in kernel._postfix() if isinstance(node, Gaussian) and node.gamma > 0]
 
 
-def point_lengths(kernel: Kernel, norms: Floats) -> Floats | None:
-    """``√|k(x, x)|`` from ``‖x‖²``, or None for the Gaussian kernel, where all are 1."""
+def _diagonal(kernel: Kernel, norms: Norms) -> Floats:
+    """A bound on ``|k(x, x)|`` whose roots bound the other values too, also if the kernel is not positive."""
+    pairs = {additive: Pairs.with_itself(values) for additive, values in norms.items()}
+    with np.errstate(over="ignore", invalid="ignore"):
+        diagonal: Floats = np.abs(kernel._evaluate(pairs, np))
+        if not kernel._positive:
+            opposite = pairs[Additive.DOT]._replace(products=-norms[Additive.DOT])
+            diagonal = np.maximum(diagonal, np.abs(kernel._evaluate(pairs | {Additive.DOT: opposite}, np)))
+    return diagonal
+
+
+def point_lengths(kernel: Kernel, norms: Norms) -> Floats | None:
+    """``√|k(x, x)|``, or None for the Gaussian kernel, where all are 1."""
     if isinstance(kernel, Gaussian):
         return None
-    with np.errstate(over="ignore", invalid="ignore"):
-        # The values at u = v and u = −v bound the others, also for a kernel that is not positive.
-        own, opposite = (np.abs(kernel._evaluate(sign * norms, np.zeros_like(norms), np)) for sign in (1, -1))
-        lengths: Floats = np.sqrt(np.maximum(own, opposite))
+    lengths: Floats = np.sqrt(_diagonal(kernel, norms))
     if not lengths.max() < 1e150:
         raise ValueError(
             f"Kernel values overflow float64: row {np.argmax(~(lengths < 1e150))} of X is too large for "
             f"{kernel}. Scale the features, or lower gamma or degree."
         )
-    return (
-        np.maximum(lengths, 1.0) if any(isinstance(node, Sigmoid) for node in kernel._postfix()) else lengths
-    )
+    return np.maximum(lengths, 1.0) if any(isinstance(term, Sigmoid) for term in kernel._terms) else lengths
 
 
-def relative_rounding(kernel: Kernel, largest_norm: float, float32: bool) -> float:
+def relative_rounding(kernel: Kernel, norms: Norms, float32: bool) -> float:
     """About the largest error of ``k(u, v)``, relative to the lengths of ``u`` and ``v``."""
-    growth = 1.0
-    for node in kernel._postfix():
-        if isinstance(node, Gaussian | Sigmoid) and node.gamma > 0:
-            exponent = 2 * float(node.gamma) * largest_norm
-            growth += exponent if float32 else min(exponent, SAFE_EXPONENT)
-        elif isinstance(node, Polynomial):
-            growth += node.degree
+    growth, largest = 1.0, {additive: float(values.max()) for additive, values in norms.items()}
+    # In float64, a kernel of dot products alone takes near pairs' distances from their differences.
+    most = SAFE_EXPONENT if not float32 and kernel._of_dots else np.inf
+    for term in kernel._terms:
+        if isinstance(term, Exponential | Sigmoid) and term.gamma > 0:
+            growth += min(2 * float(term.gamma) * largest[term._additive], most)
+        elif isinstance(term, Polynomial):
+            growth += term.degree
+        elif term._normalised:
+            growth += _RATIO_ERRORS
     return growth * float(np.finfo(np.float32 if float32 else np.float64).eps) / 2
 
 
-def suits_float32(kernel: Kernel, norms: Floats, tol: float) -> bool:
+def suits_float32(kernel: Kernel, norms: Norms, tol: float) -> bool:
     """Whether float32 is worth starting with. The solver still watches the error as the coefficients grow."""
-    largest = float(norms.max())
-    if (
-        not 1 / _FLOAT32_RANGE < largest < _FLOAT32_RANGE
-        or relative_rounding(kernel, largest, True) > tol / 16
-    ):
+    largest = {additive: values.max(keepdims=True) for additive, values in norms.items()}
+    sizes = [float(values[0]) for values in largest.values()]
+    # Dividing by the norms makes the shortest rows count as much as the longest.
+    divisors = {term._additive for term in kernel._terms if term._normalised}
+    sizes += [norms[additive].min(where=norms[additive] > 0, initial=1.0) for additive in divisors]
+    if not all(map(in_float32_range, sizes)) or relative_rounding(kernel, largest, True) > tol / 16:
         return False
-    lengths = point_lengths(kernel, np.array([largest]))
-    return lengths is None or bool(1 / _FLOAT32_RANGE < lengths[0] ** 2 < _FLOAT32_RANGE)
+    lengths = point_lengths(kernel, largest)
+    return lengths is None or in_float32_range(lengths[0] ** 2)
+
+
+def in_float32_range(size: float) -> bool:
+    return bool(1 / _FLOAT32_RANGE < size < _FLOAT32_RANGE)

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator
 
 from widemargin._arrays import Floats, Matrix
 from widemargin.engines.array.values import count
-from widemargin.estimators.inputs import checked_points
+from widemargin.estimators.kernel_arguments import checked_kernel_input
 from widemargin.kernels.functions import Kernel
 
 
@@ -16,12 +16,12 @@ def altered(estimator: Any, fault: str) -> ValueError:
     return ValueError(f"The internal representation of {type(estimator).__name__} was altered: {fault}.")
 
 
-def _checked_matrix(estimator: Any, name: str, value: Any) -> Matrix:
-    """In the form of `checked_points`. A model may have no support vectors."""
+def _checked_matrix(estimator: Any, name: str, value: Any, kernel: Any = "linear") -> Matrix:
+    """In the form that the kernel takes. A model may have no support vectors."""
     try:
         if len(shape := np.shape(value)) == 2 and 0 in shape:
             return np.empty(shape)
-        return checked_points(BaseEstimator(), value, reset=True)
+        return checked_kernel_input(BaseEstimator(), value, kernel, reset=True)
     except (TypeError, ValueError) as error:
         raise altered(estimator, f"{name} must be a matrix of finite numbers") from error
 
@@ -31,7 +31,7 @@ def checked_support(estimator: Any, vectors: Any, dual_coef: Any) -> tuple[Any, 
     dual_coef = _checked_matrix(estimator, "dual_coef_", dual_coef).astype(np.float64, copy=False)
     name, width = "support_vectors_", getattr(estimator, "n_features_in_", None)
     if isinstance(estimator.kernel_, Kernel):
-        vectors = _checked_matrix(estimator, name, vectors)
+        vectors = _checked_matrix(estimator, name, vectors, estimator.kernel_)
         if vectors.shape[1] != width:
             raise altered(estimator, f"{name} has {vectors.shape[1]} columns for {width} features")
     elif isinstance(estimator.kernel_, str):

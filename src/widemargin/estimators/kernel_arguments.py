@@ -7,16 +7,30 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.utils._param_validation import Interval, StrOptions
+from sklearn.utils.validation import validate_data
 
+from widemargin import kernels
 from widemargin._arrays import Floats, Matrix
 from widemargin.engines.array.values import count, is_table
 from widemargin.engines.cpu.layouts import dense_if_tiny
 from widemargin.engines.remote import moments
 from widemargin.estimators.inputs import checked_points
-from widemargin.kernels.functions import Gaussian, Kernel, Linear, Polynomial, Sigmoid
+from widemargin.kernels.functions import Kernel
 
+KERNELS: dict[str, Any] = {
+    "linear": kernels.Linear,
+    "poly": kernels.Polynomial,
+    "rbf": kernels.Gaussian,
+    "sigmoid": kernels.Sigmoid,
+    "tanimoto": kernels.Tanimoto,
+    "cosine": kernels.Cosine,
+    "minmax": kernels.MinMax,
+    "intersection": kernels.Intersection,
+    "laplacian": kernels.Laplacian,
+    "chi2": kernels.Chi2,
+}
 KERNEL_CONSTRAINTS: dict[str, Any] = {
-    "kernel": [StrOptions({"linear", "poly", "rbf", "sigmoid", "precomputed"}), callable],
+    "kernel": [StrOptions({*KERNELS, "precomputed"}), callable],
     "degree": [Interval(Integral, 0, None, closed="left")],
     "gamma": [StrOptions({"scale", "auto"}), Interval(Real, 0.0, None, closed="left")],
     "coef0": [Interval(Real, None, None, closed="neither")],
@@ -28,11 +42,18 @@ def is_function(kernel: Any) -> bool:
     return callable(kernel) and not isinstance(kernel, Kernel)
 
 
+def takes_gamma(kernel: Any) -> bool:
+    """Whether this is the name of a kernel that the argument ``gamma`` applies to."""
+    return isinstance(kernel, str) and hasattr(KERNELS.get(kernel), "gamma")
+
+
 def checked_kernel_input(estimator: Any, X: Any, kernel: Any, *, reset: bool) -> Matrix:
     """Points for a formula, kernel values for ``"precomputed"``, or whatever a user's function takes."""
     if is_function(kernel):
         return _checked_objects(estimator, X, reset=reset)
     if kernel != "precomputed":
+        if _holds_bytes(X) and _keeps_bytes(kernel):
+            return _checked_bytes(estimator, X, reset=reset)
         return checked_points(estimator, X, reset=reset)
     if sparse.issparse(X):
         raise TypeError("Sparse precomputed kernels are not supported. Convert the matrix with .toarray().")
@@ -42,6 +63,25 @@ def checked_kernel_input(estimator: Any, X: Any, kernel: Any, *, reset: bool) ->
             f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} matrix."
         )
     return X
+
+
+def _holds_bytes(X: Any) -> bool:
+    types = X.dtypes if hasattr(X, "columns") and hasattr(X, "iloc") else [getattr(X, "dtype", None)]
+    return all(kind in (np.dtype(np.bool_), np.dtype(np.uint8)) for kind in types)
+
+
+def _keeps_bytes(kernel: Kernel | str) -> bool:
+    terms = [KERNELS[kernel]] if isinstance(kernel, str) else kernel._terms
+    return any(term._keeps_bytes for term in terms)
+
+
+def _checked_bytes(estimator: Any, X: Any, *, reset: bool) -> Matrix:
+    """Boolean or uint8 rows as uint8, in place if they are C-ordered. Sparse values become float32."""
+    if sparse.issparse(X):
+        return checked_points(estimator, X.astype(np.float32), reset=reset)
+    X = validate_data(estimator, X, dtype=[np.uint8, np.bool_], order="C", reset=reset)
+    # A Boolean's byte is 0 or 1, unless the array is a view of other bytes.
+    return X.view(np.uint8) if X.view(np.uint8).max() <= 1 else X.astype(np.uint8, copy=False)
 
 
 def _checked_objects(estimator: Any, X: Any, *, reset: bool) -> Any:
@@ -61,22 +101,28 @@ def _checked_objects(estimator: Any, X: Any, *, reset: bool) -> Any:
     return X
 
 
-def scale_gamma(X: Matrix, weights: Floats | None = None) -> float:
-    """``1 / (n_features × the variance of X's entries)``, with each row counted by its weight."""
+def scale_gamma(X: Matrix, weights: Floats | None = None, kernel: str = "rbf") -> float:
+    """``1 / (n_features × a scale of X's entries)``, with each row counted by its weight.
+
+    The scale has the units of the kernel's distance: it is the variance, but the standard deviation for
+    ``"laplacian"`` and the mean for ``"chi2"``.
+    """
     X = dense_if_tiny(X)
     n, d = X.shape
     shares = np.full(n, 1 / n) if weights is None else weights / weights.sum()
     mean, spread = moments(X, shares)
+    if kernel == "chi2":
+        return float(1 / (d * mean)) if mean > 1e-300 else 1.0
     if not 1e-300 < spread < 1e300 or spread < 1e-26 * d * mean * mean:
         if X.max() == X.min() or (spread == 0 and abs(mean) > 1e-140):
             return 1.0
         if not 1e-300 < spread < 1e300:
             raise ValueError(
                 f'The dual coefficients or intercepts are not finite with gamma="scale" on values of size '
-                f"{max(X.max(), -X.min()):.3g}: their variance is outside float64's range. "
+                f"{max(X.max(), -float(X.min())):.3g}: their variance is outside float64's range. "
                 "Scale the features."
             )
-    return float(1 / spread)
+    return float(1 / (np.sqrt(d * spread) if kernel == "laplacian" else spread))
 
 
 def resolve_kernel(estimator: Any, X: Matrix, weights: Floats | None = None) -> Any:
@@ -84,14 +130,15 @@ def resolve_kernel(estimator: Any, X: Matrix, weights: Floats | None = None) -> 
     name, gamma = estimator.kernel, estimator.gamma
     if callable(name) or name == "precomputed":
         return name
-    if name == "linear":
-        return Linear()
+    if not takes_gamma(name):
+        return KERNELS[name]()
     if isinstance(gamma, str):
-        gamma = scale_gamma(X, weights) if gamma == "scale" else 1 / X.shape[1]
+        gamma = scale_gamma(X, weights, name) if gamma == "scale" else 1 / X.shape[1]
     return named_kernel(name, float(gamma), estimator.degree, estimator.coef0)
 
 
 def named_kernel(name: str, gamma: float, degree: int, coef0: float) -> Kernel:
-    if name == "poly":
-        return Polynomial(int(degree), gamma, float(coef0))
-    return Gaussian(gamma) if name == "rbf" else Sigmoid(gamma, float(coef0))
+    """The kernel of this name, with those of the numbers that it takes."""
+    numbers = {"gamma": gamma, "degree": int(degree), "coef0": float(coef0)}
+    kernel: Kernel = KERNELS[name](**{key: numbers[key] for key in numbers if hasattr(KERNELS[name], key)})
+    return kernel

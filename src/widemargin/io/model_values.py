@@ -35,7 +35,10 @@ _ESTIMATORS = {
 # These are no more than their constructors' arguments.
 _RECORDS = {
     "widemargin": "Certificate",
-    "widemargin.kernels": "Constant Linear Polynomial Gaussian Sigmoid Sum Product",
+    "widemargin.kernels": (
+        "Constant Linear Polynomial Gaussian Sigmoid Tanimoto Cosine MinMax Intersection Laplacian Chi2 "
+        "Sum Product"
+    ),
     "sklearn.model_selection": (
         "KFold StratifiedKFold GroupKFold StratifiedGroupKFold ShuffleSplit StratifiedShuffleSplit "
         "GroupShuffleSplit RepeatedKFold RepeatedStratifiedKFold TimeSeriesSplit LeaveOneOut "

@@ -10,10 +10,10 @@ import numpy as np
 from sklearn import preprocessing
 from sklearn.base import is_classifier, is_regressor
 
-from widemargin import kernels
-from widemargin._arrays import Floats, dense
+from widemargin._arrays import dense
 from widemargin.estimators.kernel.classifier import KernelClassifier
 from widemargin.io.exported import ExportedModel, exported_model, split_model
+from widemargin.io.onnx_kernels import kernel_values
 from widemargin.io.preprocessing import Preprocessor
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ def _scores(graph: "Graph", exported: ExportedModel, points: str) -> str:
     else:
         graph.reserve(8 * vectors.shape[0] * vectors.shape[1])
         vectors = np.asarray(dense(vectors), np.float64)
-        values = _kernel_values(graph, exported.kernel, points, vectors)
+        values = kernel_values(graph, exported.kernel, points, vectors)
     if exported.counts is None:
         return graph("Add", graph("MatMul", values, coefficients.T), exported.intercepts)
 
@@ -136,36 +136,6 @@ def _scores(graph: "Graph", exported: ExportedModel, points: str) -> str:
     i, j = np.triu_indices(k, 1)
     sides = [graph("Gather", joined, columns, axis=1) for columns in (i * (k - 1) + j - 1, j * (k - 1) + i)]
     return graph("Add", graph("Add", *sides), exported.intercepts)
-
-
-def _kernel_values(graph: "Graph", kernel: kernels.Kernel, points: str, vectors: Floats) -> str:
-    def evaluate(node: Any) -> str:
-        if isinstance(node, kernels.Gaussian):
-            return graph("Exp", graph("Mul", distances, -float(node.gamma)))
-        if isinstance(node, kernels.Constant):
-            return graph("Expand", float(node.value), graph("Shape", dots or distances))
-        if isinstance(node, kernels.Linear):
-            return dots
-        if not isinstance(node, kernels.Polynomial | kernels.Sigmoid):
-            raise ValueError(f"The kernel {type(node).__name__} cannot be exported to ONNX.")
-        inner = graph("Add", graph("Mul", dots, float(node.gamma)), float(node.coef0))
-        if isinstance(node, kernels.Polynomial):
-            return graph("Pow", inner, float(node.degree))
-        return graph("Tanh", inner)
-
-    dots = distances = ""
-    if not (kernel._shift_invariant and kernel._uses_distances):
-        dots = graph("MatMul", points, vectors.T)
-    if kernel._uses_distances:
-        # ‖u‖² − 2u·v + ‖v‖² cancels far from the origin, so the origin moves into the data.
-        center = np.median(vectors, axis=0) if len(vectors) else np.zeros(vectors.shape[1])
-        U, V = graph("Sub", points, center), vectors - center
-        norms = graph("Add", graph("ReduceSum", graph("Mul", U, U), [1]), np.einsum("ij,ij->i", V, V))
-        distances = graph("Max", graph("Add", norms, graph("MatMul", U, -2 * V.T)), 0.0)
-    return kernel._fold(
-        evaluate,
-        lambda node, left, right: graph("Add" if isinstance(node, kernels.Sum) else "Mul", left, right),
-    )
 
 
 def _decided(

@@ -1,5 +1,6 @@
 """An ONNX graph written as expressions: each operator returns the name of its result."""
 
+from collections.abc import Callable
 from itertools import count
 from typing import Any
 
@@ -36,6 +37,26 @@ class Graph:
 
     def cast(self, operand: str, dtype: Any) -> str:
         return self("Cast", operand, to=_element_type(dtype))
+
+    def sum_over_features(self, term: Callable[["Graph", str, str], str], points: str, vectors: Any) -> str:
+        """``Σ_j term(points[:, j], vectors[:, j])`` for every point and vector.
+
+        It is a loop, since all the terms at once would take memory for each feature of each pair.
+        """
+        body = Graph()
+        body._serials = self._serials
+        total, x, y = (f"{name}_{next(self._serials)}" for name in ("total", "x", "y"))
+        added = body("Add", total, term(body, body("Unsqueeze", x, [1]), y))
+        *inputs, output = (
+            onnx.helper.make_tensor_value_info(name, _element_type(np.float64), None)
+            for name in (total, x, y, added)
+        )
+        loop = onnx.helper.make_graph(body._nodes, added, inputs, [output], body._constants)
+        zeros = self("Expand", 0.0, self.pair_shape(points, vectors))
+        return self("Scan", zeros, self("Transpose", points), vectors.T, body=loop, num_scan_inputs=2)
+
+    def pair_shape(self, points: str, vectors: Any) -> str:
+        return self("Concat", self("Slice", self("Shape", points), [0], [1]), [len(vectors)], axis=0)
 
     def reserve(self, n_bytes: int) -> None:
         """Refuse a constant that will not fit, before it is made."""

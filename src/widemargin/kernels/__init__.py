@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from widemargin.kernels.functions import Constant, Gaussian, Kernel, Linear, Polynomial, Product, Sigmoid, Sum
+from widemargin.kernels.similarities import Chi2, Cosine, Intersection, Laplacian, MinMax, Tanimoto
 
 if TYPE_CHECKING:
     from widemargin.kernels.mercer import MercerCheck, check_mercer
@@ -18,16 +19,22 @@ _HOMES = {
 }
 
 __all__ = [
+    "Chi2",
     "Constant",
+    "Cosine",
     "Gaussian",
+    "Intersection",
     "Kernel",
+    "Laplacian",
     "Linear",
     "MercerCheck",
+    "MinMax",
     "Polynomial",
     "PolynomialMap",
     "Product",
     "Sigmoid",
     "Sum",
+    "Tanimoto",
     "check_mercer",
     "count_monomials",
 ]

@@ -1,20 +1,21 @@
 """The kernel functions, as plain values.
 
-Each is a function of the dot product ``u·v`` and the squared distance ``‖u − v‖²``, so an engine computes one
-matrix product however they are combined.
+Each is a function of one of the sums in `widemargin.kernels.additive`. For those in this module it is the dot
+product, so an engine computes one matrix product however they are combined.
 """
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 from scipy import sparse
 
 from widemargin._arrays import Floats, Matrix
+from widemargin.kernels.additive import Additive, Pairs, pairs_of
 
 _Result = TypeVar("_Result")
 # The most kernels and numbers in one expression. Each costs a pass over every block of kernel values.
@@ -43,20 +44,20 @@ class Kernel(ABC):
     __array_ufunc__ = None
     # The nodes of the expression: its terms and its operators.
     _n_parts = 1
+    # What a term says of itself. A sum or product answers through its terms.
+    _additive: ClassVar[Additive] = Additive.DOT
+    _of_differences: ClassVar[bool] = False  # it depends on u − v alone
+    _normalised: ClassVar[bool] = False  # it divides by the points' norms
+    _non_negative: ClassVar[bool] = False  # it refuses negative features
+    _keeps_bytes: ClassVar[bool] = False  # Boolean and uint8 rows stay one byte a value, also in the model
 
     def __call__(self, X: Matrix, Y: Matrix = None) -> Floats:
         """The matrix of ``k(x, y)`` in float64, for the rows of ``X`` and ``Y`` (by default ``X``)."""
-        from scipy.spatial.distance import cdist
-
         U, V = _as_points(X), _as_points(X if Y is None else Y)
-        dots = U @ V.T
-        dots = dots.toarray() if sparse.issparse(dots) else np.asarray(dots)
-        distances = None
-        if self._uses_distances and (sparse.issparse(U) or sparse.issparse(V)):
-            distances = np.maximum((U * U).sum(axis=1)[:, None] + (V * V).sum(axis=1) - 2 * dots, 0)
-        elif self._uses_distances:
-            distances = cdist(U, V, "sqeuclidean")
-        return np.asarray(self._evaluate(dots, distances, np))
+        for points in (U, V):
+            self._check_signs(points)
+        pairs = {additive: pairs_of(additive, U, V, self._uses_distances) for additive in self._additives}
+        return np.asarray(self._evaluate(pairs, np))
 
     def __add__(self, other: "Kernel | float") -> "Kernel":
         return Sum(self, _as_kernel(other))
@@ -71,8 +72,27 @@ class Kernel(ABC):
         return Product(_as_kernel(other), self)
 
     @abstractmethod
-    def _evaluate(self, dots: Any, distances: Any, xp: Any) -> Any:
-        """Kernel values from dot products and squared distances, in the array library ``xp``."""
+    def _formula(self, pairs: Pairs, xp: Any) -> Any:
+        """The values from those of one additive kernel, in the array library ``xp``."""
+
+    def _evaluate(self, pairs: Mapping[Additive, Pairs], xp: Any) -> Any:
+        """The whole expression's values, from the pairs for each of its `_additives`."""
+        # A constant takes only their shape, so any pairs serve it.
+        first = next(iter(pairs.values()))
+        return self._fold(
+            lambda term: term._formula(pairs.get(term._additive, first), xp),
+            lambda node, left, right: left + right if isinstance(node, Sum) else left * right,
+        )
+
+    def _check_signs(self, X: Matrix) -> None:
+        """Refuse negative features if a term needs none. ``X`` may be on a device."""
+        strict = next((term for term in self._terms if term._non_negative), None)
+        values = X.data if sparse.issparse(X) else X
+        if strict and values.size and values.dtype.kind != "u" and (least := float(values.min())) < 0:
+            raise ValueError(
+                f"Negative values in data passed to the {type(strict).__name__} kernel: X has {least:g}. "
+                "Give counts or histograms, without centring them, or use the Laplacian kernel."
+            )
 
     def _postfix(self) -> tuple["Kernel", ...]:
         """Every node of the expression, operands first."""
@@ -93,12 +113,31 @@ class Kernel(ABC):
         return stack[0]
 
     @property
+    def _terms(self) -> list["Kernel"]:
+        """Those that depend on the points."""
+        return [node for node in self._postfix() if not isinstance(node, _Combination | Constant)]
+
+    @property
+    def _additives(self) -> list[Additive]:
+        return sorted({term._additive for term in self._terms}) or [Additive.DOT]
+
+    @property
+    def _of_dots(self) -> bool:
+        """Whether dot products are all that it needs."""
+        return all(term._additive == Additive.DOT for term in self._terms)
+
+    @property
     def _uses_distances(self) -> bool:
-        return any(isinstance(node, Gaussian) for node in self._postfix())
+        return any(isinstance(term, Exponential) for term in self._terms)
+
+    @property
+    def _uses_norms(self) -> bool:
+        """Whether a feature counts even where the other point has none."""
+        return any(isinstance(term, Exponential) or term._normalised for term in self._terms)
 
     @property
     def _shift_invariant(self) -> bool:
-        return not any(isinstance(node, Linear | Polynomial | Sigmoid) for node in self._postfix())
+        return all(term._of_differences for term in self._terms)
 
     @property
     def _positive(self) -> bool:
@@ -111,7 +150,10 @@ class Kernel(ABC):
 
 def _as_points(X: Matrix) -> Matrix:
     if sparse.issparse(X):
-        return sparse.csr_array(X, dtype=np.float64)
+        X = sparse.csr_array(X, dtype=np.float64, copy=True)
+        X.sum_duplicates()
+        X.eliminate_zeros()
+        return X
     return np.atleast_2d(np.asarray(X, dtype=np.float64))
 
 
@@ -129,8 +171,8 @@ class Constant(Kernel):
     def __post_init__(self) -> None:
         _require("A kernel's weight", self.value, 0)
 
-    def _evaluate(self, dots: Any, distances: Any, xp: Any) -> Any:
-        return xp.full_like(dots, self.value)
+    def _formula(self, pairs: Pairs, xp: Any) -> Any:
+        return xp.full_like(pairs.products, self.value)
 
 
 @dataclass(frozen=True)
@@ -139,8 +181,8 @@ class Linear(Kernel):
 
     __module__ = "widemargin.kernels"
 
-    def _evaluate(self, dots: Any, distances: Any, xp: Any) -> Any:
-        return dots
+    def _formula(self, pairs: Pairs, xp: Any) -> Any:
+        return pairs.products
 
 
 @dataclass(frozen=True)
@@ -161,12 +203,25 @@ class Polynomial(Kernel):
         _require("gamma", self.gamma, 0)
         _require("coef0", self.coef0)
 
-    def _evaluate(self, dots: Any, distances: Any, xp: Any) -> Any:
-        return (float(self.gamma) * dots + float(self.coef0)) ** int(self.degree)
+    def _formula(self, pairs: Pairs, xp: Any) -> Any:
+        return (float(self.gamma) * pairs.products + float(self.coef0)) ** int(self.degree)
+
+
+@dataclass(frozen=True)
+class Exponential(Kernel):
+    """``exp(−gamma × distance)``, with the distance of the additive kernel."""
+
+    gamma: float = 1.0
+
+    def __post_init__(self) -> None:
+        _require("gamma", self.gamma, 0)
+
+    def _formula(self, pairs: Pairs, xp: Any) -> Any:
+        return xp.exp(-float(self.gamma) * pairs.distances)
 
 
 @dataclass(frozen=True, init=False)
-class Gaussian(Kernel):
+class Gaussian(Exponential):
     """``k(u, v) = exp(−gamma ‖u − v‖²)``. Give ``gamma`` (by default 1) or the width ``sigma``.
 
     Examples
@@ -176,7 +231,7 @@ class Gaussian(Kernel):
     """
 
     __module__ = "widemargin.kernels"
-    gamma: float
+    _of_differences = True
 
     def __init__(self, gamma: float | None = None, *, sigma: float | None = None) -> None:
         if sigma is not None:
@@ -185,15 +240,12 @@ class Gaussian(Kernel):
             _require("sigma", sigma, 1e-150)
             gamma = 0.5 / sigma / sigma
         object.__setattr__(self, "gamma", 1.0 if gamma is None else gamma)
-        _require("gamma", self.gamma, 0)
+        self.__post_init__()
 
     @property
     def sigma(self) -> float:
         """The width: ``gamma = 1 / (2 sigma²)``."""
         return math.sqrt(0.5 / self.gamma) if self.gamma else math.inf
-
-    def _evaluate(self, dots: Any, distances: Any, xp: Any) -> Any:
-        return xp.exp(-float(self.gamma) * distances)
 
 
 @dataclass(frozen=True)
@@ -208,8 +260,8 @@ class Sigmoid(Kernel):
         _require("gamma", self.gamma, 0)
         _require("coef0", self.coef0)
 
-    def _evaluate(self, dots: Any, distances: Any, xp: Any) -> Any:
-        return xp.tanh(float(self.gamma) * dots + float(self.coef0))
+    def _formula(self, pairs: Pairs, xp: Any) -> Any:
+        return xp.tanh(float(self.gamma) * pairs.products + float(self.coef0))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -233,11 +285,8 @@ class _Combination(Kernel):
                 waiting += node.left, node.right
         return tuple(reversed(nodes))
 
-    def _evaluate(self, dots: Any, distances: Any, xp: Any) -> Any:
-        return self._fold(
-            lambda term: term._evaluate(dots, distances, xp),
-            lambda node, left, right: left + right if isinstance(node, Sum) else left * right,
-        )
+    def _formula(self, pairs: Pairs, xp: Any) -> Any:
+        return self._evaluate({Additive.DOT: pairs}, xp)
 
     def __repr__(self) -> str:
         return self._fold(

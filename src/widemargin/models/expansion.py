@@ -13,6 +13,7 @@ from widemargin.engines import make_engine
 from widemargin.engines.array.values import count, take
 from widemargin.engines.base import Engine
 from widemargin.engines.cpu.layouts import native_points
+from widemargin.kernels.additive import Pairs
 from widemargin.kernels.functions import Kernel, Linear
 from widemargin.native.resources import thread_count
 
@@ -20,6 +21,8 @@ from widemargin.native.resources import thread_count
 _FEWEST_FOR_FLOAT32 = 512
 # Float32 is tried on this many of the longest support vectors, and as many others.
 _PROBED = 32
+# Rows of a smaller ‖x‖² are scored in float64: the cosine kernel divides by it, and float32 would lose it.
+_SHORTEST_FOR_FLOAT32 = 1e-24
 # The worst error over many rows is at most about this many times the estimate, or the worst of a trial.
 _ESTIMATE_MARGIN, _TRIAL_MARGIN = 8.0, 3.0
 # Scores are made this many at a time, so that many classes take no memory for all pairs of all rows.
@@ -149,7 +152,7 @@ def _largest_norm(kernel: Kernel, vectors: Matrix, room: float) -> float:
     factors = np.array([1.0, 1.5, 2.0, 4.0])
     norms = _squared_norms(vectors).max() * factors
     # A dot product's error grows with the row even where the kernel's value does not, as with the sigmoid.
-    growth = np.sqrt(factors * np.maximum(np.abs(kernel._evaluate(norms, 0 * norms, np)), 1e-300))
+    growth = np.sqrt(factors * np.maximum(np.abs(kernel._formula(Pairs.with_itself(norms), np)), 1e-300))
     return float(norms[growth <= room * growth[0]].max())
 
 
@@ -162,7 +165,8 @@ def _by_norm(
     """An unbounded kernel's errors grow with the row, so rows with ``‖x‖² > limit`` are scored in float64."""
 
     def split(X: Matrix) -> Floats:
-        far = _squared_norms(X, thread_count(n_jobs) if count(X) > _PROBED else 1) > limit
+        norms = _squared_norms(X, thread_count(n_jobs) if count(X) > _PROBED else 1)
+        far = (norms > limit) | ((norms > 0) & (norms < _SHORTEST_FOR_FLOAT32))
         if far.all():
             return exact()(X)
         scores = evaluate(X)

@@ -13,6 +13,8 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from kernel_cases import NAMED, counts
+from kernel_cases import reference as matrix_of
 from sklearn import svm
 from sklearn.datasets import dump_svmlight_file, load_iris, make_moons
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
@@ -361,3 +363,31 @@ def test_a_terminal_sees_progress_while_a_pipe_gets_only_results():
 )
 def test_the_report_rounds_a_kernel_s_numbers_whole(run, gamma, shown):
     assert f"Gaussian(gamma={shown})" in run(f"train iris.csv --gamma {gamma} --folds 0").out
+
+
+@pytest.mark.parametrize("name", NAMED)
+def test_counts_reach_their_kernel_uncentred(run, name):
+    X, y = counts(60, 8, 0.6)
+    write_table("counts.csv", [*"abcdefgh", "kind"], *X.T, y)
+    gamma = "--gamma 0.05 --no-scale" if name == "laplacian" else "--gamma 0.05" * (name == "chi2")
+    run(f"train counts.csv --kernel {name} {gamma} --folds 0 --tol 1e-6 --model m.wm")
+    K = matrix_of(name, X)
+    expected = svm.SVC(kernel="precomputed", tol=1e-6).fit(K, y).decision_function(K)
+    np.testing.assert_allclose(widemargin.load("m.wm").decision_function(X), expected, atol=1e-3)
+    for more in ("--scale", "--learner nu-svc"):
+        assert (
+            run(f"train counts.csv --kernel {name} --tune --folds 2 {more} --json").json()["best_score"] > 0.6
+        )
+
+
+@pytest.mark.parametrize("name", NAMED)
+def test_features_that_training_never_saw_count_in_a_kernel_s_norms(run, name):
+    (X, y), new = counts(60, 8, 0.6), counts(20, 12, 0.6, seed=1)[0]
+    dump_svmlight_file(X, y + 0.5, "old", zero_based=False)
+    dump_svmlight_file(new, np.zeros(20), "new", zero_based=False)
+    gamma = "--gamma 0.05" * (name in ("laplacian", "chi2"))
+    run(f"train old --kernel {name} {gamma} --folds 0 --tol 1e-6 --model m.wm")
+    X = np.pad(X, ((0, 0), (0, 4)))
+    peer = svm.SVR(kernel="precomputed", tol=1e-6).fit(matrix_of(name, X), y + 0.5)
+    found = np.array(run("predict m.wm new").lines, float)
+    np.testing.assert_allclose(found, peer.predict(matrix_of(name, new, X)), atol=1e-3)

@@ -9,6 +9,7 @@ import cupy_on_cpu
 import numpy as np
 import pytest
 from engine_cases import CASES, assert_same_model, blobs, random_qps, words
+from kernel_cases import NON_NEGATIVE, SIMILARITIES, counts, reference
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -261,3 +262,19 @@ def test_the_device_code_compiles_without_warnings(tmp_path, real, architecture)
     options = "--ptx", "--std=c++17", f"-DREAL={real}", f"-arch={architecture}", "-Werror", "all-warnings"
     subprocess.run(["nvcc", *options, "all.cu"], cwd=tmp_path, check=True)
     assert ".entry smo" in (tmp_path / "all.ptx").read_text()
+
+
+@pytest.mark.parametrize("name", SIMILARITIES)
+@pytest.mark.parametrize(("d", "density", "form"), [(35, 0.5, np.asarray), (300, 0.02, sparse.csr_array)])
+@pytest.mark.parametrize("tol", [0.0, 1e-2])
+def test_the_kernels_for_fingerprints_and_histograms(cupy, name, d, density, form, tol):
+    X, new = (form(counts(n, d, density, seed=n)[0]) for n in (45, 34))
+    engine, K = make_engine(X, SIMILARITIES[name][0], device="cuda", tol=tol), reference(name, X, new)
+    close = {"rtol": 0, "atol": (3e-6 if tol else 1e-13) * reference(name, X).max()}
+    np.testing.assert_allclose(engine.gram(np.arange(45)), reference(name, X), **close)
+    np.testing.assert_allclose(engine.expansion(np.eye(45))(new), K, **close)
+    if name in NON_NEGATIVE:
+        with pytest.raises(ValueError, match="Negative values"):
+            engine.expansion(np.eye(45))(-new)
+        with pytest.raises(ValueError, match="Negative values"):
+            make_engine(-X, SIMILARITIES[name][0], device="cuda")

@@ -9,7 +9,14 @@ from typer import Option
 
 import widemargin
 from widemargin.cli import options
-from widemargin.cli.learners import NAMES, find_learner, parse_settings, parse_value
+from widemargin.cli.learners import (
+    COUNT_KERNELS,
+    KERNEL_SETTINGS,
+    NAMES,
+    find_learner,
+    parse_settings,
+    parse_value,
+)
 from widemargin.cli.outputs import check_output, check_picture, picture
 from widemargin.cli.report import Report, print_notes, progress
 from widemargin.cli.standard_streams import check_standard_output
@@ -44,8 +51,11 @@ def train(
         Option("-C", metavar="NUMBER", help="The cost of an error: 1 by default, inf for a hard margin."),
     ] = None,
     kernel: Annotated[
-        Literal["rbf", "linear", "poly", "sigmoid"] | None,
-        Option(help="By default rbf for the kernel SVMs, and linear for the other learners."),
+        str | None,
+        Option(
+            metavar="NAME",
+            help=f"{', '.join(KERNEL_SETTINGS)}. By default rbf for the kernel SVMs, and otherwise linear.",
+        ),
     ] = None,
     gamma: Annotated[
         str | None, Option(metavar="NUMBER", help="The kernel's scale: a number, scale or auto.")
@@ -132,7 +142,7 @@ def train(
     )
     print_notes(rows.notes)
     chosen = fitting.choose_learner(rows, source_name(data), asked)
-    if tune and scale is None and tuning.is_unscaled(rows.X):
+    if tune and scale is None and settings.get("kernel") not in COUNT_KERNELS and tuning.is_unscaled(rows.X):
         scale = True
     pipeline = fitting.build_pipeline(rows, chosen, settings, scale, seed)
     prepared = clone(pipeline[0]).fit(rows.X)

@@ -5,13 +5,13 @@ from collections.abc import Iterator
 import numpy as np
 
 from widemargin._arrays import Floats, Indices, pieces
-from widemargin.engines.array.values import Values
+from widemargin.engines.array.values import FunctionValues
 
 
 class RowCache:
     """Up to ``capacity`` rows against ``columns``. The least recently used are given up first."""
 
-    def __init__(self, values: Values, columns: Indices, capacity: int) -> None:
+    def __init__(self, values: FunctionValues, columns: Indices, capacity: int) -> None:
         self._values, self._columns = values, columns
         self._rows = np.empty((capacity, len(columns)))
         self._points, self._used = np.empty((2, capacity), dtype=np.int64)

@@ -5,13 +5,14 @@ No loop is over QPs, so a round's array operations grow with the classes, not wi
 
 from collections.abc import Callable
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix, pieces
 from widemargin.engines.array.cache import RowCache
-from widemargin.engines.array.values import Values, count, take
+from widemargin.engines.array.values import FunctionValues, count, take
 from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
 from widemargin.engines.measures import measures_of
 from widemargin.engines.qps import Blocks, QPBatch, runs
@@ -31,7 +32,7 @@ def _fastest_form(weights: Matrix) -> Matrix:
 
 
 class ArrayEngine(Engine):
-    def __init__(self, values: Values, budget: int) -> None:
+    def __init__(self, values: FunctionValues, budget: int) -> None:
         self.n_points, self.values, self.budget = values.n_points, values, budget
         # The Gram matrix is copied once, for the inner solver.
         self.most_variables = most_variables(budget, 16)
@@ -42,6 +43,10 @@ class ArrayEngine(Engine):
     @cached_property
     def lengths(self) -> Floats | None:
         return self.values.lengths()
+
+    @property
+    def given_type(self) -> Any:
+        return self.values.given_type
 
     def gram(self, points: Indices) -> Floats:
         return self.values.matrix(points, points)

@@ -1,6 +1,5 @@
-"""Blocks of kernel values for the array engine: from a user's function, or a precomputed matrix."""
+"""Blocks of kernel values from a user's function, and the rows of whatever it takes as points."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from numbers import Real
 from typing import Any
@@ -10,9 +9,10 @@ from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix, dense, pieces
 
-# A block is at most this many rows by this many columns: 8 MB.
-BLOCK_ROWS = 256
-BLOCK_COLUMNS = 4096
+# The most values in one call of a function: 32 MB.
+BLOCK_VALUES = 1 << 22
+_BLOCK_ROWS = 1024
+NOT_FINITE = "The kernel function returned NaN or infinity."
 
 
 def take(X: Any, rows: Indices | slice) -> Any:
@@ -53,19 +53,41 @@ def count(X: Any) -> int:
     return int(X.shape[0]) if hasattr(X, "shape") else len(X)
 
 
-class Values(ABC):
-    """A source of float64 kernel values, in blocks of at most ``block_rows × block_columns``."""
+class FunctionValues:
+    """From a function of two blocks of points. It gets them in the type and form that they came in."""
 
-    n_points: int
-    block_rows, block_columns = BLOCK_ROWS, BLOCK_COLUMNS
+    def __init__(self, X: Any, function: Callable[[Any, Any], Any], form: str | None = None) -> None:
+        """``form`` is the sparse format for the function, if not that of ``X``."""
+        self.n_points, self._function = count(X), function
+        self._format = form or (X.format if sparse.issparse(X) else None)
+        self._X = X.tocsr() if self._format else X
+        # However few the points, a user's function is never asked for the whole matrix.
+        self.block_rows = int(np.clip(self.n_points // 2, 1, _BLOCK_ROWS))
+        self.block_columns = BLOCK_VALUES // _BLOCK_ROWS
+        #: The type of the last values that the function returned.
+        self.given_type: Any = np.float64
 
-    @abstractmethod
+    @property
+    def width(self) -> float:
+        """The values stored for a point, or 1 if it is not a row of an array."""
+        return float(getattr(self._X, "size", self.n_points) / self.n_points)
+
+    def rows(self, rows: Indices | slice) -> Any:
+        points = take(self._X, rows)
+        return points.asformat(self._format) if self._format else points
+
+    def subset(self, rows: Indices) -> "FunctionValues":
+        """Consecutive rows of an array are not copied."""
+        chosen = slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
+        return FunctionValues(take(self._X, chosen), self._function, self._format)
+
     def block(self, rows: Indices, columns: Indices) -> Floats:
-        """``K[rows, columns]``."""
+        """``K[rows, columns]``, of at most ``block_rows × block_columns``."""
+        return self._checked(self.rows(rows), self.rows(columns))
 
-    @abstractmethod
     def against(self, queries: Matrix) -> Callable[[Indices], Floats]:
         """The function ``rows ↦ k(points[rows], queries)``."""
+        return lambda rows: self._checked(queries, self.rows(rows)).T
 
     def matrix(self, rows: Indices, columns: Indices) -> Floats:
         """``K[rows, columns]`` of any size."""
@@ -83,63 +105,27 @@ class Values(ABC):
         diagonal: Floats = np.concatenate([self.block(part, part).diagonal() for part in parts])
         return np.sqrt(np.abs(diagonal))
 
-
-class FunctionValues(Values):
-    """From a function of two blocks of points. It gets them in the type and form that they came in."""
-
-    def __init__(self, X: Any, function: Callable[[Any, Any], Any]) -> None:
-        self.n_points, self._function = count(X), function
-        self._format: str | None = X.format if sparse.issparse(X) else None
-        self._X = X.tocsr() if self._format else X
-        # However few the points, a user's function is never asked for the whole matrix.
-        self.block_rows = int(np.clip(self.n_points // 2, 1, BLOCK_ROWS))
-
-    def _points(self, rows: Indices) -> Any:
-        points = take(self._X, rows)
-        return points.asformat(self._format) if self._format else points
-
-    def block(self, rows: Indices, columns: Indices) -> Floats:
-        return self._call(self._points(rows), self._points(columns))
-
-    def against(self, queries: Matrix) -> Callable[[Indices], Floats]:
-        return lambda rows: self._call(queries, self._points(rows)).T
-
-    def given_type(self) -> Any:
-        """The type of the values that the function returns."""
-        first = self._points(np.arange(1))
-        return self._as_given(first, first).dtype
-
-    def _as_given(self, U: Any, V: Any) -> Floats:
+    def call(self, U: Any, V: Any) -> Floats:
+        """The function's values, of the right shape, in float32 or float64. They may not be finite."""
         try:
-            block = self._function(U, V)
+            block = dense(self._function(U, V))
         except (TypeError, AttributeError):
             if not (is_table(U) or is_table(V)):
                 raise
             # A function written for arrays, such as U @ V.T, also serves lists of numbers.
-            block = self._function(*(np.array(W, dtype=np.float64) if is_table(W) else W for W in (U, V)))
-        return dense(block)
-
-    def _call(self, U: Any, V: Any) -> Floats:
-        block = self._as_given(U, V).astype(np.float64, copy=False)
+            arrays = (np.array(W, dtype=np.float64) if is_table(W) else W for W in (U, V))
+            block = dense(self._function(*arrays))
         if block.shape != (count(U), count(V)):
             raise ValueError(
                 f"The kernel function returned shape {block.shape} for blocks of {count(U)} and {count(V)} "
                 "points. It must return a matrix with a row for each point of the first, and a column for "
                 "each of the second."
             )
+        self.given_type = block.dtype
+        return block if block.dtype == np.float32 else block.astype(np.float64, copy=False)
+
+    def _checked(self, U: Any, V: Any) -> Floats:
+        block = self.call(U, V).astype(np.float64, copy=False)
         if not np.isfinite(block).all():
-            raise ValueError("The kernel function returned NaN or infinity.")
+            raise ValueError(NOT_FINITE)
         return block
-
-
-class MatrixValues(Values):
-    """From the Gram matrix itself. A query is its row of values against the points."""
-
-    def __init__(self, K: Any) -> None:
-        self.n_points, self._K = K.shape[1], np.ascontiguousarray(K)
-
-    def block(self, rows: Indices, columns: Indices) -> Floats:
-        return np.asarray(self._K.take(rows[:, None] * self.n_points + columns), dtype=np.float64)
-
-    def against(self, queries: Matrix) -> Callable[[Indices], Floats]:
-        return lambda rows: np.asarray(queries[:, rows].T, dtype=np.float64)

@@ -13,6 +13,7 @@ from widemargin import native
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines import scales
 from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
+from widemargin.engines.cpu.formulas import kernel_table, point_norms, with_work_of
 from widemargin.engines.cpu.layouts import Layout, dense_if_tiny, integer_layout, native_points, real_layout
 from widemargin.engines.qps import Blocks, QPBatch
 from widemargin.engines.strategy import GRAM_SHARE, MOST_VARIABLES, Costs, most_variables, strategy_for
@@ -20,31 +21,12 @@ from widemargin.kernels import functions
 from widemargin.kernels.functions import Kernel
 from widemargin.native.resources import thread_count
 
-# In the order of the core's `KernelFunction::Kind`.
-_KINDS = (
-    functions.Constant,
-    functions.Linear,
-    functions.Polynomial,
-    functions.Gaussian,
-    functions.Sigmoid,
-    functions.Sum,
-    functions.Product,
-)
 # The budget also covers the solver's arrays, and the points that are packed in passing.
 _BYTES_A_VARIABLE, _PASSING_SHARE = 80, 1 / 6
 # Of that, the share for the rows, which all threads read. The rest is for each thread's columns.
 _ROWS_SHARE = 2 / 3
 # With less for rows, packing the columns again for each batch of them would take most of the time.
 _LEAST_FOR_ROWS = 2 << 20
-
-
-def _table(kernel: Kernel) -> Floats:
-    rows = []
-    for node in kernel._postfix():
-        kind = next(k for k, known in enumerate(_KINDS) if isinstance(node, known))
-        offset = getattr(node, "coef0", getattr(node, "value", 0))
-        rows.append((kind, getattr(node, "gamma", 0), offset, getattr(node, "degree", 0)))
-    return np.array(rows, dtype=np.float64)
 
 
 def _csr_parts(coefficients: Matrix) -> tuple[Indices, Indices, Floats]:
@@ -95,6 +77,7 @@ class NativeEngine(Engine):
 
         Without ``caching``, no kernel row is kept, whatever it costs.
         """
+        kernel._check_signs(X)
         X = X if layouts else dense_if_tiny(X)
         self.n_points, self._n_jobs, self.threads = X.shape[0], n_jobs, thread_count(n_jobs)
         self._budget, self._tol, self._keep_dots, self._caching = budget, tol, keep_dots, caching
@@ -102,12 +85,14 @@ class NativeEngine(Engine):
         linear = isinstance(kernel, functions.Linear)
         self.through_weights = linear and X.shape[1] <= max(X.size, 1 << 16)
         self._real = (
-            layouts[0] if layouts else real_layout(X, kernel._shift_invariant or (linear and may_shift))
+            layouts[0]
+            if layouts
+            else with_work_of(kernel, real_layout(X, kernel._shift_invariant or (linear and may_shift)))
         )
         self.origin = self._real.centre if linear else None
         self._may_use_float32 = tol > 0 and not self.through_weights
         self._fastest = layouts[1] if layouts else self._real
-        if self._may_use_float32 and not layouts:
+        if self._may_use_float32 and kernel._of_dots and not layouts:
             self._fastest = integer_layout(X, self._points, self._real, self.threads) or self._real
         if self.origin is not None:
             self._fastest = self._real
@@ -116,11 +101,11 @@ class NativeEngine(Engine):
         self._use(self._may_use_float32 and scales.suits_float32(kernel, self._norms, tol))
 
     @cached_property
-    def _norms(self) -> Floats:
-        return np.asarray(self._points.squared_norms(self._fastest.centre, self.threads))
+    def _norms(self) -> scales.Norms:
+        return point_norms(self._kernel, self._points, self._fastest.centre, self.threads)
 
     def _make_tiles(self, layout: Layout, float32: bool) -> _Tiles:
-        rates = [] if float32 else scales.gaussian_rates(self._kernel)
+        rates = [] if float32 or not self._kernel._of_dots else scales.gaussian_rates(self._kernel)
         safe = scales.SAFE_EXPONENT / max(rates) if rates else np.inf
         near = scales.NEGLIGIBLE_EXPONENT / min(rates) if rates else np.inf
         centre = np.empty(0) if layout.centre is None else layout.centre
@@ -132,7 +117,7 @@ class NativeEngine(Engine):
             centre=centre,
             step=layout.step,
             short_sums=layout.short_sums,
-            kernel=_table(self._kernel),
+            kernel=kernel_table(self._kernel),
             safe_norms=min(safe, 1e300) if rates else safe,
             near=near,
             cached=strategy_for(Costs(layout.work)).caches,
@@ -150,7 +135,7 @@ class NativeEngine(Engine):
         self._rescale()
 
     def _rescale(self) -> None:
-        self.rounding = scales.relative_rounding(self._kernel, float(self._norms.max()), self.float32)
+        self.rounding = scales.relative_rounding(self._kernel, self._norms, self.float32)
         self._lengths = scales.point_lengths(self._kernel, self._norms)
 
     @property
@@ -163,8 +148,14 @@ class NativeEngine(Engine):
     def set_kernel(self, kernel: Any) -> None:
         self._kernel = kernel
         float32 = self._may_use_float32 and scales.suits_float32(kernel, self._norms, self._tol)
-        if float32 and self.float32 and (self._keep_dots or not self.strategy.caches):
-            self._tiles.handle.set_kernel(_table(kernel))
+        # The layout for a mixture of additive kernels has the function built in.
+        if (
+            float32
+            and self.float32
+            and len(self._norms) == 1
+            and (self._keep_dots or not self.strategy.caches)
+        ):
+            self._tiles.handle.set_kernel(kernel_table(kernel))
             self._rescale()
         else:
             self._use(float32)
@@ -196,6 +187,7 @@ class NativeEngine(Engine):
         packed: dict[bool, Any] = {}
 
         def evaluate(X: Matrix) -> Floats:
+            self._kernel._check_signs(X)
             queries, tiles = native_points(X), self._tiles
             # Thread limits change during a model's life. One row needs one thread, and so need not ask.
             threads = 1 if packed and X.shape[0] == 1 else thread_count(self._n_jobs)
@@ -222,7 +214,10 @@ class NativeEngine(Engine):
             room = int(self._budget - gram_budget - others)
             arguments = blocks.points, blocks.offsets, room, caching, raw, self.threads
             self._cache = blocks, tiles.sibling("KernelCache")(tiles.handle, *arguments)
-        return NativeState(self, tiles, self._cache[1], qps, beta, gradient, gram_budget)
+        return self._state_type()(self, tiles, self._cache[1], qps, beta, gradient, gram_budget)
+
+    def _state_type(self) -> type["NativeState"]:
+        return NativeState
 
 
 class NativeState(DualState):

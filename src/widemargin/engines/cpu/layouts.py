@@ -54,7 +54,8 @@ def dense_if_tiny(X: Matrix) -> Matrix:
 def native_points(X: Matrix) -> Any:
     """``X`` for the native core: in place if the core can read it so, or else converted."""
     if not sparse.issparse(X):
-        return native.core().Points(_readable(np.asarray(X)))
+        X = np.asarray(X)
+        return native.core().Points(np.ascontiguousarray(X) if X.dtype == np.uint8 else _readable(X))
     X = X.tocsr()
     index = np.promote_types(X.indices.dtype, X.indptr.dtype)
     columns, starts = (np.require(part, index, ["C", "A"]) for part in (X.indices, X.indptr))

@@ -12,9 +12,11 @@ from widemargin._arrays import Matrix
 
 DeviceArray: TypeAlias = Any
 
-_SOURCES = "block.cuh", "rows.cu", "selection.cu", "measures.cu", "smo.cu"
+_SOURCES = "block.cuh", "rows.cu", "additive.cu", "selection.cu", "measures.cu", "smo.cu"
 # As in rows.cu.
 TILE, POINTS_A_BLOCK = 1024, 8
+# As in additive.cu.
+SQUARE = 32
 # CuPy uploads through page-locked memory, which it then keeps. Larger arrays are copied directly.
 _MOST_STAGED_BYTES = 1 << 20
 _INSTALL = 'Install the extra "cuda12" or "cuda13", whichever the driver supports, or use device="cpu".'

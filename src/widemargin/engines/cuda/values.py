@@ -1,4 +1,4 @@
-"""A formula's kernel values on the GPU: a matrix product, and then a pass over it."""
+"""A formula's kernel values on the GPU: a matrix product or another sum over features, and then a pass."""
 
 from copy import copy
 from typing import Any, NamedTuple
@@ -8,7 +8,8 @@ from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix, pieces
 from widemargin.engines import scales
-from widemargin.engines.cuda.device import POINTS_A_BLOCK, TILE, Device, DeviceArray
+from widemargin.engines.cuda.device import POINTS_A_BLOCK, SQUARE, TILE, Device, DeviceArray
+from widemargin.kernels.additive import Additive, Pairs
 from widemargin.kernels.functions import Gaussian, Kernel, Linear
 from widemargin.native.deadline import check_deadline
 
@@ -27,6 +28,7 @@ class Points(NamedTuple):
     rows: DeviceArray  # dense or CSR
     norms: DeviceArray  # squared
     beyond: DeviceArray = None  # the part of the norms from columns that no training point uses
+    sums: DeviceArray = None  # of absolute values, if the kernel uses more than dot products
 
 
 class DeviceValues:
@@ -38,9 +40,11 @@ class DeviceValues:
         self.n_points, self.device, self._scratch, self._tol = X.shape[0], device, scratch, tol
         self._columns: Indices | None = None  # those in use, if the points stay sparse
         self.origin = None
+        self._needs_sums = not kernel._of_dots
+        kernel._check_signs(X)
         if sparse.issparse(X) and X.nnz < _DENSE_ENOUGH * X.shape[0] * X.shape[1]:
             self._columns = np.union1d(X.indices, [0])
-            self._X, self._norms, _ = self._sparse_points(X)
+            self._X, self._norms, _, self._sums = self._sparse_points(X)
             self.width = len(self._columns)
         else:
             self._X, self.width = self._dense(X), -(-X.shape[1] // _ALIGNMENT) * _ALIGNMENT
@@ -53,11 +57,21 @@ class DeviceValues:
                 self.origin = centre if isinstance(kernel, Linear) else None
             self._centre = device.upload(centre)
             self._norms = self._gather(self._X, device.xp.arange(self.n_points), np.float64, keep=False).norms
-        self._host_norms = device.download(self._norms)
+        self._host_norms = {
+            additive: device.download(self._norms) if additive == Additive.DOT else self._host_sums()
+            for additive in kernel._additives
+        }
         self._set(kernel)
 
+    def _host_sums(self) -> Floats:
+        if not self.is_dense:
+            return self.device.download(self._sums)
+        parts = pieces(self.n_points, int(self._scratch / 8 / _COPIES) // self.width + 1)
+        at = (self.device.xp.arange(part.start, part.stop) for part in parts)
+        return np.concatenate([self.device.download(self._gather(self._X, i, np.float64).sums) for i in at])
+
     def _set(self, kernel: Kernel) -> None:
-        self._kernel, self._largest = kernel, float(self._host_norms.max())
+        self._kernel, self._largest = kernel, float(np.max(self._host_norms.get(Additive.DOT, 0.0)))
         float32 = self._tol > 0 and scales.suits_float32(kernel, self._host_norms, self._tol)
         self.dtype = np.dtype(np.float32 if float32 else np.float64)
 
@@ -79,14 +93,15 @@ class DeviceValues:
     @property
     def at_once(self) -> int:
         """How many values a block may have."""
-        return int(self._scratch / self.dtype.itemsize / (_FUSED_COPIES if self._fused else _COPIES))
+        copies = _FUSED_COPIES if self._fused else _COPIES * len(self._host_norms)
+        return int(self._scratch / self.dtype.itemsize / copies)
 
     def rows_at_once(self, n_columns: int) -> int:
         return max(1, self.at_once // max(n_columns, self.width))
 
     @property
     def rounding(self) -> float:
-        return scales.relative_rounding(self._kernel, self._largest, self.dtype == np.float32)
+        return scales.relative_rounding(self._kernel, self._host_norms, self.dtype == np.float32)
 
     def lengths(self) -> Floats | None:
         return scales.point_lengths(self._kernel, self._host_norms)
@@ -97,16 +112,19 @@ class DeviceValues:
         at = self.device.upload(points, np.int64)
         if self.is_dense:
             return self._gather(self._X, at, self.dtype)
-        return Points(self._X[at].astype(self.dtype), self._norms[at].astype(self.dtype))
+        sums = self._sums[at].astype(self.dtype) if self._needs_sums else None
+        return Points(self._X[at].astype(self.dtype), self._norms[at].astype(self.dtype), sums=sums)
 
     def queries(self, X: Matrix) -> Points:
+        self._kernel._check_signs(X)
         if self.is_dense:
             return self._gather(self._dense(X), self.device.xp.arange(X.shape[0]), self.dtype)
-        rows, norms, beyond = self._sparse_points(X if sparse.issparse(X) else self.device.download(X))
-        return Points(rows.astype(self.dtype), norms.astype(self.dtype), beyond)
+        rows, norms, beyond, sums = self._sparse_points(X if sparse.issparse(X) else self.device.download(X))
+        return Points(rows.astype(self.dtype), norms.astype(self.dtype), beyond, sums.astype(self.dtype))
 
     def _dense(self, X: Matrix) -> DeviceArray:
-        return self.device.upload(X.toarray() if sparse.issparse(X) else X)
+        dtype = np.float32 if X.dtype == np.uint8 else None
+        return self.device.upload(X.toarray() if sparse.issparse(X) else X, dtype)
 
     def _gather(self, X: DeviceArray, at: DeviceArray, dtype: Any, keep: bool = True) -> Points:
         xp = self.device.xp
@@ -114,7 +132,8 @@ class DeviceValues:
         source = X, int(X.dtype == np.float64), X.shape[1], self._centre
         blocks = -(-at.size // POINTS_A_BLOCK)
         self.device.launch("gather_points", dtype, blocks, 256, *source, at, at.size, rows, self.width, norms)
-        return Points(rows, norms)
+        sums = abs(rows).sum(axis=-1) if rows is not None and self._needs_sums else None
+        return Points(rows, norms, sums=sums)
 
     def _sparse_points(self, X: Matrix) -> Points:
         """In float64, and without the columns that the training points leave empty."""
@@ -126,7 +145,8 @@ class DeviceValues:
         rows = sparse.csr_array((X.data[shared], columns[shared], starts), (count, len(self._columns)))
         with np.errstate(over="ignore"):
             squares, owners = np.square(X.data), np.arange(count).repeat(np.diff(X.indptr))
-        norms = (np.bincount(owners[part], squares[part], count) for part in (slice(None), ~shared))
+        norms = [np.bincount(owners[part], squares[part], count) for part in (slice(None), ~shared)]
+        norms.append(np.bincount(owners, np.abs(X.data), count))
         return Points(self.device.upload_sparse(rows), *(self.device.upload(n, np.float64) for n in norms))
 
     # Values
@@ -136,10 +156,10 @@ class DeviceValues:
         for part in pieces(len(points), self.rows_at_once(out.shape[1])):
             check_deadline()
             rows, block = self.take(points[part]), out[part]
-            if self.is_dense:
+            rows = rows if self.is_dense else rows._replace(rows=rows.rows.toarray())
+            if Additive.DOT in self._host_norms and self.is_dense:
                 self.device.xp.dot(rows.rows, columns.rows.T, out=block)
-            else:
-                rows = rows._replace(rows=rows.rows.toarray())
+            elif Additive.DOT in self._host_norms:
                 block[...] = (columns.rows @ rows.rows.T).T
             self._apply(block, rows, columns)
         return out
@@ -150,7 +170,11 @@ class DeviceValues:
     def grams(self, points: Indices) -> DeviceArray:
         """The Gram matrix of each row of ``points``: in one product, if they make no more than a block."""
         count, size = points.shape
-        if self.is_dense and not self._cancels and count * size <= self.rows_at_once(size):
+        if (
+            self.is_dense
+            and not (self._cancels or self._needs_sums)
+            and count * size <= self.rows_at_once(size)
+        ):
             taken = self.take(points)
             grams = taken.rows @ taken.rows.transpose(0, 2, 1)
             self._apply(grams, taken, taken)
@@ -165,22 +189,45 @@ class DeviceValues:
         return isinstance(self._kernel, Gaussian) and not self._cancels
 
     def _apply(self, dots: DeviceArray, rows: Points, columns: Points) -> None:
-        """Turn dot products into kernel values, in place."""
+        """Write kernel values over the dot products, which are there if the kernel uses them."""
         if isinstance(self._kernel, Gaussian) and self._fused:
             height, width = dots.shape[-2:]
             arguments = dots, rows.norms, columns.norms, height, width, float(self._kernel.gamma)
             blocks = rows.norms.size * -(-width // TILE)
             return self.device.launch("apply_gaussian", self.dtype, blocks, 256, *arguments)
-        distances = None
-        if self._kernel._uses_distances:
-            distances = dots * -2
-            distances += rows.norms[..., :, None]
-            distances += columns.norms[..., None, :]
-            self.device.xp.maximum(distances, 0, out=distances)
-            if self._cancels:
-                self._measure_near_pairs(distances, rows, columns)
-        dots[...] = self._kernel._evaluate(dots, distances, self.device.xp)
+        pairs = {additive: self._pairs(additive, dots, rows, columns) for additive in self._host_norms}
+        dots[...] = self._kernel._evaluate(pairs, self.device.xp)
         return None
+
+    def _pairs(self, additive: Additive, dots: DeviceArray, rows: Points, columns: Points) -> Pairs:
+        if additive == Additive.DOT:
+            pairs = Pairs(dots, rows.norms[..., :, None], columns.norms[..., None, :], None)
+        else:
+            pairs = Pairs(self._additive(additive, rows, columns), rows.sums[:, None], columns.sums, None)
+        if not self._kernel._uses_distances:
+            return pairs
+        distances = pairs.products * -2
+        distances += pairs.row_norms
+        distances += pairs.column_norms
+        self.device.xp.maximum(distances, 0, out=distances)
+        if additive == Additive.DOT and self._cancels:
+            self._measure_near_pairs(distances, rows, columns)
+        return pairs._replace(distances=distances)
+
+    def _additive(self, additive: Additive, rows: Points, columns: Points) -> DeviceArray:
+        """The intersection or χ² sums of dense rows with dense or sparse columns."""
+        height, width, chi2 = len(rows.sums), len(columns.sums), int(additive == Additive.CHI2)
+        out, left = self.device.xp.empty((height, width), self.dtype), self.device.upload(rows.rows)
+        if self.is_dense:
+            blocks = -(-height // SQUARE) * -(-width // SQUARE)
+            operands: tuple[Any, ...] = left, height, columns.rows, width, self.width
+        else:
+            blocks, csr = height * -(-width // TILE), columns.rows
+            indices = (self.device.upload(part, np.int32) for part in (csr.indices, csr.indptr))
+            operands = left, self.width, csr.data, *indices, width
+        name = "additive_dense" if self.is_dense else "additive_sparse"
+        self.device.launch(name, self.dtype, blocks, 256, chi2, *operands, out)
+        return out
 
     @property
     def _cancels(self) -> bool:

@@ -17,6 +17,7 @@ from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix, pieces
 from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
+from widemargin.engines.cpu.formulas import with_work_of
 from widemargin.engines.cpu.layouts import integer_layout, native_points, real_layout
 from widemargin.engines.dask.cluster import ShardedPoints
 from widemargin.engines.dask.remote_rows import RemoteRows
@@ -62,8 +63,9 @@ class ShardedEngine(Engine):
     def _choose_recipe(self, kernel: Kernel, tol: float, may_shift: bool) -> Recipe:
         size, linear = min(self.n_points, _SAMPLE_ROWS), isinstance(kernel, Linear)
         sample = self.points[np.arange(size) * self.n_points // size]
-        real = real_layout(sample, kernel._shift_invariant or (linear and may_shift))
-        exact = integer_layout(sample, native_points(sample), real, 1) if tol > 0 and not linear else None
+        real = with_work_of(kernel, real_layout(sample, kernel._shift_invariant or (linear and may_shift)))
+        integers = tol > 0 and kernel._of_dots and not linear
+        exact = integer_layout(sample, native_points(sample), real, 1) if integers else None
         if exact and all(self.points.surviving(lambda: self.points.ask("fits", exact))):
             return Recipe(kernel, (real, exact), tol)
         return Recipe(kernel, (real, real), tol)

@@ -5,11 +5,10 @@ import warnings
 from typing import Any
 
 import numpy as np
-from scipy import linalg
 from sklearn.exceptions import ConvergenceWarning
 
+from widemargin import native
 from widemargin._arrays import Indices
-from widemargin.engines.array.values import FunctionValues
 from widemargin.engines.base import Engine
 from widemargin.kernels import Kernel
 from widemargin.problems.fitting.training import Training
@@ -19,8 +18,11 @@ DIVERGENCE = (
     "This kernel is not positive semi-definite, so coefficients without bounds can diverge. "
     'Use a finite C with loss="hinge", or another kernel.'
 )
-# A kernel without a formula is tested for Mercer's condition on this many points.
-_MERCER_SAMPLE = 400
+# A kernel without a formula is tested for Mercer's condition on 2 n^⅔ support vectors and as many other rows,
+# within this range. The test's time then grows as the fit's does, with n².
+_MERCER_SAMPLE = 128, 400
+# Its values may have been rounded to float32.
+_GIVEN_ROUNDING = 1e-6
 # The estimate of rounding is pessimistic. Under a tenth of the margin, objectives were right to about 1e-3.
 _COARSEST_SCORE = 0.1
 
@@ -29,20 +31,18 @@ def seems_positive(kernel: Any, engine: Engine, support: Indices) -> bool:
     """Known for a formula. Otherwise, whether a sample, of support vectors first, fails to refute it."""
     if isinstance(kernel, Kernel):
         return kernel._positive
-    spread = (part[:: len(part) // _MERCER_SAMPLE + 1] for part in (support, np.arange(engine.n_points)))
+    most = np.clip(round(2 * engine.n_points ** (2 / 3)), *_MERCER_SAMPLE)
+    spread = (part[:: len(part) // most + 1] for part in (support, np.arange(engine.n_points)))
     K = engine.gram(np.unique(np.concatenate(list(spread))))
-    # The values may have been rounded to float32.
-    slack = 1e-6 * np.abs(K).max() + 1e-300
-    if np.abs(K - K.T).max() > 100 * slack:
+    symmetric, positive = native.core().test_mercer(np.ascontiguousarray(K), _GIVEN_ROUNDING)
+    if not symmetric:
         raise ValueError("The kernel is not symmetric: k(u, v) differs from k(v, u) on the training data.")
-    K[np.diag_indices_from(K)] += slack * math.sqrt(len(K))
-    return bool(linalg.lapack.dpotrf(K)[1] == 0)
+    return positive
 
 
 def values_suffice(training: Training, machines: Machines) -> bool:
     """Warns if not. The solver takes float32 values as exact, and with a large C fits their rounding."""
-    X, lengths = training.X, training.engine.lengths
-    kind = FunctionValues(X, training.kernel).given_type() if callable(training.kernel) else X.dtype
+    kind, lengths = training.engine.given_type, training.engine.lengths
     if kind not in (np.float16, np.float32) or lengths is None:
         return True
     squares = np.bincount(machines.functions, np.square(machines.coefficients * lengths[machines.points]))

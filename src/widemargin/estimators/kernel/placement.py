@@ -43,7 +43,7 @@ def training_points(estimator: Any, X: Any) -> Matrix:
         return _device_points(estimator, _computed(X), reset=True)
     current_client()
     if not is_dask(X):
-        return ShardedPoints(checked_points(estimator, on_host(X), reset=True))
+        return ShardedPoints(checked_kernel_input(estimator, on_host(X), kernel, reset=True))
     X = _row_blocks(estimator, X, reset=True)
     X = X.compute_chunk_sizes() if np.isnan(X.shape[0]) else X
     if 0 in X.shape:
@@ -75,7 +75,8 @@ def _device_points(estimator: Any, X: Any, *, reset: bool) -> Matrix:
         if bool(current_device().xp.isfinite(X).all()):
             validate_data(estimator, np.empty((1, X.shape[1])), skip_check_array=True, reset=reset)
             return DevicePoints(X)
-    return checked_points(estimator, on_host(X), reset=reset)
+    kernel = estimator.kernel if reset else estimator.kernel_
+    return checked_kernel_input(estimator, on_host(X), kernel, reset=reset)
 
 
 def _row_blocks(estimator: Any, X: Any, *, reset: bool) -> Any:

@@ -10,7 +10,8 @@ from scipy import sparse
 from widemargin._arrays import Floats, Matrix
 from widemargin.engines import make_engine
 from widemargin.engines.array.values import take
-from widemargin.kernels.functions import Gaussian, Linear
+from widemargin.estimators.kernel_arguments import scale_gamma
+from widemargin.kernels.functions import Exponential, Linear
 
 _SAMPLE = 256
 # Powers of ten, for a kernel under which points are about a unit apart. The best C is rarely outside them.
@@ -50,14 +51,16 @@ def _spread(X: Matrix, weights: Floats, kernel: Any) -> tuple[float, float]:
 def default_gammas(count: int, X: Matrix, weights: Floats, kernel: str) -> list[float]:
     distance, _ = _spread(X, weights, Linear())
     middle = 2 / distance
-    if kernel != "rbf":
+    if kernel in ("laplacian", "chi2"):
+        middle = scale_gamma(X, weights, kernel)
+    elif kernel != "rbf":
         # These see dot products, not distances, so an offset counts.
         middle = 1 / _spread(X, weights, 1 * Linear())[1] / (4 if kernel == "sigmoid" else 1)
     return [float(f"{value:.3g}") for value in middle * 4 ** _exponents(count, _GAMMA_RANGE)]
 
 
 def default_Cs(count: int, X: Matrix, weights: Floats, kernel: Any) -> list[float]:
-    unit = 1.0 if isinstance(kernel, Gaussian) else 1 / _spread(X, weights, kernel)[0]
+    unit = 1.0 if isinstance(kernel, Exponential) else 1 / _spread(X, weights, kernel)[0]
     return [float(f"{value:.3g}") for value in unit * 10 ** _exponents(count, _C_RANGE)]
 
 

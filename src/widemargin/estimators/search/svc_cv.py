@@ -25,7 +25,7 @@ from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
 from widemargin.estimators.kernel.kernel_checks import DIVERGENCE
 from widemargin.estimators.kernel.reports import progress_bar
 from widemargin.estimators.kernel.svc import SVC
-from widemargin.estimators.kernel_arguments import named_kernel, resolve_kernel
+from widemargin.estimators.kernel_arguments import named_kernel, resolve_kernel, takes_gamma
 from widemargin.estimators.search.grid import default_Cs, default_gammas, given_grid, warn_on_edge
 from widemargin.estimators.search.held_out import HeldOut
 from widemargin.native.deadline import check_deadline, until
@@ -175,7 +175,7 @@ class SVCCV(SVC):
     def _grid(self, X: Matrix, weights: Floats) -> tuple[list[float], list[Any], list[Any]]:
         """The values of ``C``, those of ``gamma`` (one None if the kernel has none), and their kernels."""
         gammas: list[Any] = [None]
-        if self.kernel in ("rbf", "poly", "sigmoid"):
+        if takes_gamma(self.kernel):
             gammas = given_grid("gammas", self.gammas) or default_gammas(self.gammas, X, weights, self.kernel)
         kernels = [
             resolve_kernel(self._svc(), X)

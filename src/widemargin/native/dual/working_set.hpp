@@ -66,7 +66,7 @@ public:
         parallel_ranges(p_.size, chunk, [&](int64_t first, int64_t end) {
             Pack<T>& pack = columns_[first / chunk];
             tiles.pack_columns(tiles.points, points.data(), first, int(end - first), pack);
-            tiles.function.apply(pack.norms.data(), [](int) { return Vec<T>{}; }, pack.size(), &p_.diagonal[first]);
+            tiles.function.apply(OwnPairs<T>{pack.norms.data()}, pack.size(), &p_.diagonal[first]);
         });
         adjust_diagonal();
         p_.batch = tiles.layout->row_group;

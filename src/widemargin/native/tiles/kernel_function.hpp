@@ -3,9 +3,11 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 #include <vector>
 
 #include "runtime/simd.hpp"
+#include "tiles/additive.hpp"
 
 namespace WM_LEVEL {
 
@@ -41,33 +43,103 @@ template <class T, int N> WM_INLINE void two_to_the(Vec<T> (&x)[N]) {
     WM_UNROLL for (int v = 0; v < N; ++v) x[v] = (Vec<T>)((Bits)(p[v] * x[v] + T(1)) + ((Bits)shifted[v] << (float32 ? 23 : 52)));
 }
 
+template <class V> WM_INLINE V square_root(V x) {
+    WM_UNROLL for (unsigned k = 0; k < sizeof x / sizeof x[0]; ++k) x[k] = std::sqrt(x[k]);
+    return x;
+}
+
+// What a kernel needs of one row u against the columns v, a vector of them from column c on.
+template <class T> struct RowPairs {
+    const T* products;  // ⟨u, v⟩
+    T norm;             // ⟨u, u⟩
+    const T* norms;     // ⟨v, v⟩
+
+    WM_INLINE Vec<T> product(int c) const { return load(products + c); }
+    WM_INLINE Vec<T> distance(int c) const { return (load(norms + c) + norm) - T(2) * product(c); }
+    WM_INLINE Vec<T> lengths(int c) const { return square_root(load(norms + c)) * std::sqrt(norm); }
+};
+
+// The same with distances that were measured directly.
+template <class T> struct MeasuredPairs : RowPairs<T> {
+    const T* distances;
+
+    WM_INLINE Vec<T> distance(int c) const { return load(distances + c); }
+};
+
+// The same for each point with itself.
+template <class T> struct OwnPairs {
+    const T* norms;
+
+    WM_INLINE Vec<T> product(int c) const { return load(norms + c); }
+    WM_INLINE Vec<T> distance(int) const { return Vec<T>{}; }
+    WM_INLINE Vec<T> lengths(int c) const { return product(c); }
+};
+
 // A kernel, as an expression in postfix order.
 class KernelFunction {
 public:
-    enum Kind { constant, linear, polynomial, gaussian, sigmoid, sum, product };
+    enum Kind {
+        constant,
+        linear,
+        polynomial,
+        gaussian,
+        sigmoid,
+        sum,
+        product,
+        tanimoto,
+        cosine,
+        minmax,
+        intersection,
+        laplacian,
+        chi2,
+        kinds
+    };
     struct Node {
         int kind;
         double gamma, coef0;
         int64_t degree;
+
+        bool is_operator() const { return kind == sum || kind == product; }
+        Additive additive() const {
+            return kind == chi2 ? Additive::chi2 : kind >= minmax ? Additive::intersection : Additive::dot;
+        }
     };
     static constexpr int piece = 64;  // values that a sum or product of kernels works on at once
 
     explicit KernelFunction(std::vector<Node> nodes) : nodes_(std::move(nodes)) {}
 
+    // For a layout that gives kernel values in place of dot products.
+    static KernelFunction identity() { return KernelFunction({{linear, 0, 0, 0}}); }
+
+    // Those that the terms are functions of: at least one.
+    std::vector<Additive> additives() const {
+        std::vector<Additive> used;
+        for (const Node& node : nodes_)
+            if (!node.is_operator() && node.kind != constant && !std::count(used.begin(), used.end(), node.additive()))
+                used.push_back(node.additive());
+        if (used.empty()) used.push_back(Additive::dot);
+        return used;
+    }
+
     // r, if the kernel is 2^(r ‖u − v‖²); or zero.
     double gaussian_rate() const { return nodes_.size() == 1 && nodes_[0].kind == gaussian ? -nodes_[0].gamma * log2_e : 0; }
 
-    // `width` is a multiple of two vectors. `distance(c)` gives the squared distances from column c on.
-    template <class T, class Distance> WM_INLINE void apply(const T* dots, Distance distance, int width, T* out) const {
-        if (nodes_.size() == 1) return leaf(nodes_[0], dots, distance, 0, width, out);
+    // For a kernel of one additive kernel. `width` is a multiple of two vectors, and `out` may be the products.
+    template <class T, class Pairs> WM_INLINE void apply(const Pairs pairs, int width, T* out) const {
+        if (nodes_.size() == 1) return leaf(nodes_[0], pairs, 0, width, out);
+        apply_mixed([=](Additive) { return pairs; }, width, out);
+    }
+
+    // The same for any kernel. `pairs_of(additive)` gives a term its pairs.
+    template <class T, class PairsOf> void apply_mixed(PairsOf pairs_of, int width, T* out) const {
         thread_local std::vector<T> stack;
         stack.resize(nodes_.size() * piece);
         for (int first = 0; first < width; first += piece) {
             const int count = std::min(piece, width - first);
             T* top = stack.data();
             for (const Node& node : nodes_) {
-                if (node.kind < sum) {
-                    leaf(node, dots, distance, first, count, top);
+                if (!node.is_operator()) {
+                    leaf(node, pairs_of(node.additive()), first, count, top);
                     top += piece;
                     continue;
                 }
@@ -84,8 +156,8 @@ public:
 private:
     static constexpr double log2_e = 1.44269504088896340736;
 
-    template <class T, class Distance>
-    static WM_INLINE void leaf(const Node& node, const T* dots, Distance distance, int first, int count, T* out) {
+    template <class T, class Pairs>
+    static WM_INLINE void leaf(const Node& node, const Pairs pairs, int first, int count, T* out) {
         const T gamma = T(node.gamma), coef0 = T(node.coef0);
         const auto fill = [&](auto value) __attribute__((always_inline)) {
             for (int c = 0; c < count; c += 2 * lanes<T>) {
@@ -94,30 +166,36 @@ private:
                 store(out + c + lanes<T>, b);
             }
         };
-        if (node.kind == gaussian) {
+        // A row of zeros has zero for both parts of a ratio, and for the result.
+        const auto ratio = [](Vec<T> above, Vec<T> below) { return below > T(0) ? above / below : Vec<T>{}; };
+        if (node.kind == gaussian || node.kind == laplacian || node.kind == chi2) {
             const T rate = T(-node.gamma * log2_e);
             const auto several = [&](auto vectors, int c) __attribute__((always_inline)) {
                 constexpr int n = decltype(vectors)::value;
                 Vec<T> x[n];
-                WM_UNROLL for (int v = 0; v < n; ++v) x[v] = distance(first + c + v * lanes<T>) * rate;
+                WM_UNROLL for (int v = 0; v < n; ++v) x[v] = pairs.distance(first + c + v * lanes<T>) * rate;
                 two_to_the<T>(x);
                 WM_UNROLL for (int v = 0; v < n; ++v) store(out + c + v * lanes<T>, x[v]);
             };
             int c = 0;
             for (; c + 2 * lanes<T> < count; c += 4 * lanes<T>) several(std::integral_constant<int, 4>{}, c);
             if (c < count) several(std::integral_constant<int, 2>{}, c);
-        } else if (node.kind == linear) {
-            fill([&](int c) { return load(dots + c); });
+        } else if (node.kind == linear || node.kind == intersection) {
+            fill([&](int c) { return pairs.product(c); });
+        } else if (node.kind == tanimoto || node.kind == minmax) {
+            fill([&](int c) { return ratio(pairs.product(c), pairs.distance(c) + pairs.product(c)); });
+        } else if (node.kind == cosine) {
+            fill([&](int c) { return ratio(pairs.product(c), pairs.lengths(c)); });
         } else if (node.kind == polynomial) {
             fill([&](int c) {
-                Vec<T> base = gamma * load(dots + c) + coef0, power = splat<T>(1);
+                Vec<T> base = gamma * pairs.product(c) + coef0, power = splat<T>(1);
                 for (int64_t degree = node.degree; degree > 0; degree /= 2, base *= base)
                     if (degree % 2) power *= base;
                 return power;
             });
         } else if (node.kind == sigmoid) {
             fill([&](int c) {
-                const Vec<T> x = gamma * load(dots + c) + coef0;
+                const Vec<T> x = gamma * pairs.product(c) + coef0;
                 Vec<T> e[] = {vmin(x, -x) * T(2 * log2_e)};
                 two_to_the<T>(e);
                 const Vec<T> magnitude = (T(1) - e[0]) / (T(1) + e[0]);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "runtime/buffer.hpp"
+#include "tiles/additive.hpp"
 #include "tiles/points.hpp"
 
 namespace WM_LEVEL {
@@ -21,6 +22,7 @@ template <class T> struct Pack {
     std::vector<T> norms;  // squared; for columns, padded with zeros to a whole strip
     Buffer data;
     std::vector<int64_t> starts;  // for the layout's own use
+    std::vector<Pack> parts;      // for a layout that is made of others
 
     int size() const { return int(ids.size()); }
 };
@@ -49,6 +51,9 @@ std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::ve
                                         bool short_sums);
 
 // Rows are lists of nonzeros, and columns an index by feature. For wide, very sparse data.
-template <class T> std::unique_ptr<Layout<T>> scattered_layout();
+template <class T> std::unique_ptr<Layout<T>> scattered_layout(Additive additive);
+
+// Rows are lists of nonzeros, and columns dense panels, for the intersection or χ² sum in place of the dot product.
+template <class T> std::unique_ptr<Layout<T>> additive_layout(Additive additive, int64_t width, std::vector<double> centre);
 
 }  // namespace WM_LEVEL

@@ -127,8 +127,9 @@ template <class Narrow, class Wide> bool is_wide(const AnyArray& array, size_t d
 }
 
 void open_dense(Points* self, AnyArray values) {
-    const bool float64 = is_wide<float, double>(values, 2);
-    new (self) Points{int64_t(values.shape(0)), int64_t(values.shape(1)), values, {}, {}, false, float64, false, true};
+    const bool uint8 = values.dtype() == nb::dtype<uint8_t>() && values.ndim() == 2;
+    const bool float64 = !uint8 && is_wide<float, double>(values, 2);
+    new (self) Points{int64_t(values.shape(0)), int64_t(values.shape(1)), values, {}, {}, false, float64, false, true, uint8};
 }
 
 void open_sparse(Points* self, AnyArray values, AnyArray columns, AnyArray starts, int64_t width) {

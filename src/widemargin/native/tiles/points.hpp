@@ -1,4 +1,5 @@
 // A view of the user's matrix, in place: dense or CSR, float32 or float64, with indices of 32 or 64 bits.
+// A dense one may also be uint8.
 #pragma once
 
 #include <cstdint>
@@ -15,6 +16,7 @@ struct Points {
     AnyArray values, columns, starts;  // the last two are empty for a dense matrix
     bool sparse, float64, long_indices;
     bool canonical;  // whether the indices are in range and strictly in order. Only `is_sound` takes points that are not
+    bool uint8 = false;
 
     // Call this before reading a row. `features` is the width that the reader expects.
     void check(int64_t features) const {
@@ -29,6 +31,7 @@ struct Points {
     // Calls visit(values), with the row's stored values in their own type.
     template <class Visit> auto with_values(int64_t row, Visit&& visit) const {
         const int64_t first = sparse ? start(row) : row * width;
+        if (uint8) return visit(static_cast<const uint8_t*>(values.data()) + first);
         return float64 ? visit(static_cast<const double*>(values.data()) + first)
                        : visit(static_cast<const float*>(values.data()) + first);
     }

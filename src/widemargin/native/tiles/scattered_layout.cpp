@@ -4,6 +4,7 @@
 // dense line, and a rare one a list of the columns that have it. The work then follows the features that two points
 // share, and one look-up serves a whole pack.
 #include <algorithm>
+#include <cmath>
 #include <utility>
 
 #include "runtime/simd.hpp"
@@ -12,7 +13,9 @@
 namespace WM_LEVEL {
 namespace {
 
-template <class T> class Scattered : public Layout<T> {
+template <class T, Additive additive> class Scattered : public Layout<T> {
+    // In an intersection, values of opposite signs have nothing in common, so each sign is a feature of its own.
+    static constexpr int signs = additive == Additive::intersection ? 2 : 1;
     static constexpr int most_quads = 8;  // a feature that would take more is quicker as a line
     static constexpr int batch = 128;     // of a row's nonzeros
     struct Entry {
@@ -77,7 +80,7 @@ public:
         thread_local Buffer listed, draft_memory;
         std::vector<int64_t> starts;
         Entry* entries = list(pack, listed, starts);
-        const int64_t stored = starts.back(), width = pack.source->width;
+        const int64_t stored = starts.back(), width = pack.source->width * signs;
         int bits = 11;
         while (int64_t(1) << bits < 2 * stored) ++bits;
         pack.starts = {width, 0, 0, 0};
@@ -188,8 +191,8 @@ private:
             for (int c = 0; c < width; c += 2 * lanes<T>) {
                 Vec<T> left = load(sums + c), right = load(sums + c + lanes<T>);
                 WM_UNROLL for (int j = 0; j < 4; ++j) {
-                    left += weight[j] * load(line[j] + c);
-                    right += weight[j] * load(line[j] + c + lanes<T>);
+                    left += additive_term<additive, T>(weight[j], load(line[j] + c));
+                    right += additive_term<additive, T>(weight[j], load(line[j] + c + lanes<T>));
                 }
                 store(sums + c, left);
                 store(sums + c + lanes<T>, right);
@@ -202,7 +205,7 @@ private:
             const Quad quad = std::exchange(next, index.quads[quads[k + 1]]);
             T updated[4];
             WM_UNROLL for (int q = 0; q < 4; ++q) updated[q] =
-                sums[uint16_t(quad.columns >> 16 * q)] + quad_weights[k] * quad.value[q];
+                sums[uint16_t(quad.columns >> 16 * q)] + additive_term<additive, T>(quad_weights[k], quad.value[q]);
             WM_UNROLL for (int q = 0; q < 4; ++q) sums[uint16_t(quad.columns >> 16 * q)] = updated[q];
         }
     }
@@ -210,6 +213,7 @@ private:
     // Lists the nonzeros of a pack's points, and gives it their norms.
     static Entry* list(Pack<T>& pack, Buffer& memory, std::vector<int64_t>& starts) {
         const Points& source = *pack.source;
+        require(source.width <= INT64_MAX / signs, "The points have too many features for this kernel.");
         starts.assign(1, 0);
         for (int64_t id : pack.ids) {
             int64_t count = source.sparse ? source.stored(id) : 0;
@@ -220,10 +224,10 @@ private:
         for (int p = 0; p < pack.size(); ++p) {
             const Entry* own = entry;
             source.each(pack.ids[p], [&, sparse = source.sparse](int64_t k, double x) {
-                if (sparse || x != 0) *entry++ = {k, T(x)};
+                if (sparse || x != 0) *entry++ = signs == 1 ? Entry{k, T(x)} : Entry{2 * k + (x < 0), T(std::abs(x))};
             });
             double norm = 0;
-            for (; own != entry; ++own) norm += double(own->value) * own->value;
+            for (; own != entry; ++own) norm += double(own->value) * (additive == Additive::dot ? own->value : 1);
             pack.norms[p] = T(norm);
         }
         return memory.as<Entry>();
@@ -232,9 +236,13 @@ private:
 
 }  // namespace
 
-template <class T> std::unique_ptr<Layout<T>> scattered_layout() { return std::make_unique<Scattered<T>>(); }
+template <class T> std::unique_ptr<Layout<T>> scattered_layout(Additive additive) {
+    if (additive == Additive::dot) return std::make_unique<Scattered<T, Additive::dot>>();
+    if (additive == Additive::chi2) return std::make_unique<Scattered<T, Additive::chi2>>();
+    return std::make_unique<Scattered<T, Additive::intersection>>();
+}
 
-template std::unique_ptr<Layout<float>> scattered_layout();
-template std::unique_ptr<Layout<double>> scattered_layout();
+template std::unique_ptr<Layout<float>> scattered_layout(Additive);
+template std::unique_ptr<Layout<double>> scattered_layout(Additive);
 
 }  // namespace WM_LEVEL

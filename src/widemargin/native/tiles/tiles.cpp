@@ -7,6 +7,8 @@
 #include <optional>
 #include <string>
 
+#include "tiles/mixed_layout.hpp"
+
 namespace WM_LEVEL {
 namespace {
 
@@ -16,11 +18,10 @@ KernelFunction function_of(const In<double>& table) {
     int64_t operands = 0;
     require_size(table.size() / 4 * 4, table);
     for (const double* row = table.data(); row != table.data() + table.size(); row += 4) {
-        require(0 <= row[0] && row[0] <= KernelFunction::product && 0 <= row[3] && row[3] < 9e18,
+        require(0 <= row[0] && row[0] < KernelFunction::kinds && 0 <= row[3] && row[3] < 9e18,
                 "A kernel's kind or degree is out of range.");
         nodes.push_back({int(row[0]), row[1], row[2], int64_t(row[3])});
-        require((operands += nodes.back().kind < KernelFunction::sum ? 1 : -1) > 0,
-                "A sum or product of kernels lacks an operand.");
+        require((operands += nodes.back().is_operator() ? -1 : 1) > 0, "A sum or product of kernels lacks an operand.");
     }
     require(operands == 1, "A kernel must be one expression.");
     return KernelFunction(std::move(nodes));
@@ -93,10 +94,18 @@ void open_tiles(Tiles<T>* self, const Points& points, const std::string& layout,
     require(points.width > 0, "The points have no features.");
     if (centre.size()) require_size(points.width, centre);
     std::vector<double> c(centre.data(), centre.data() + centre.size());
-    auto chosen =
-        layout == "scattered" ? scattered_layout<T>() : panel_layout<T>(points.width, layout == "sparse", c, step, short_sums);
+    const auto layout_for = [&](Additive additive) {
+        if (layout == "scattered") return scattered_layout<T>(additive);
+        if (additive != Additive::dot) return additive_layout<T>(additive, points.width, c);
+        return panel_layout<T>(points.width, layout == "sparse", c, step, short_sums);
+    };
+    KernelFunction function = function_of(kernel);
+    const std::vector<Additive> additives = function.additives();
+    std::unique_ptr<Layout<T>> chosen;
+    if (additives.size() == 1) chosen = layout_for(additives[0]);
+    else chosen = std::make_unique<MixedLayout<T>>(std::exchange(function, KernelFunction::identity()), layout_for);
     new (self)
-        Tiles<T>{points, std::move(chosen), std::move(c), function_of(kernel), safe_norms, near, cached, row_room, column_room};
+        Tiles<T>{points, std::move(chosen), std::move(c), std::move(function), safe_norms, near, cached, row_room, column_room};
 }
 
 template <class T> void gram(const Tiles<T>& tiles, In<int64_t> ids, Out<T> out, int threads) {

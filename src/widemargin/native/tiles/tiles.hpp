@@ -57,9 +57,7 @@ public:
 
     // Turns one row's dot products with `count` columns into kernel values. `out` may be `dots`.
     WM_INLINE void finish(const T* dots, T norm, const T* norms, int count, T* out) const {
-        const auto distance = [=](int c)
-                                  __attribute__((always_inline)) { return (load(norms + c) + norm) - T(2) * load(dots + c); };
-        function.apply(dots, distance, int(round_up(count, 2 * lanes<T>)), out);
+        function.apply(RowPairs<T>{dots, norm, norms}, int(round_up(count, 2 * lanes<T>)), out);
     }
 
     // For each tile of rows × columns[0, last): writes row r's values at destination(r) + first, or in place if
@@ -200,7 +198,7 @@ private:
             if (c < count && norms > safe_norms && !(distances[c] - T(1e-12) * norms > near))
                 distances[c] = T(exact_distance(*rows.source, rows.ids[r], *columns.source, columns.ids[first + c]));
         }
-        function.apply(dots, [&](int c) { return load(distances + c); }, width, out);
+        function.apply(MeasuredPairs<T>{{dots, rows.norms[r], &columns.norms[first]}, distances}, width, out);
     }
 };
 

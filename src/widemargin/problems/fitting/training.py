@@ -69,6 +69,8 @@ class Training:
             return np.empty((0, 0)) if isinstance(self.kernel, str) else take(self.X, support)
         if type(self.X) is not np.ndarray:
             return take(self.X, support).astype(np.float64, copy=False)
+        if self.X.dtype == np.uint8:
+            return self.X[support]
         vectors = np.empty((len(support), self.X.shape[1]))
         native_points(self.X).copy_rows(support, vectors, self.engine.threads)
         return vectors

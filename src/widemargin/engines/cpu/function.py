@@ -1,0 +1,153 @@
+"""The native solver on a user's kernel function, whose matrix fits the cache.
+
+The matrix is filled a batch of rows at a time, as the solver comes to need them. A batch is computed only
+against the points that have no row yet; its other values follow by symmetry. So no value is asked for twice.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from widemargin import native
+from widemargin._arrays import Floats, Indices, Matrix, pieces
+from widemargin.engines.array.engine import ArrayEngine
+from widemargin.engines.array.values import BLOCK_VALUES, NOT_FINITE, FunctionValues
+from widemargin.engines.base import WorkingSets
+from widemargin.engines.cpu.engine import NativeState
+from widemargin.engines.cpu.layouts import native_points
+from widemargin.engines.cpu.matrix import MatrixEngine
+from widemargin.engines.qps import QPBatch, runs
+from widemargin.engines.strategy import Costs, Strategy, strategy_for
+from widemargin.native.deadline import check_deadline
+
+# The rows that are computed before the solver starts.
+_FIRST_ROWS = 32
+# Once this share of the rows is needed, the rest are computed too, in the largest blocks.
+_MOST_IN_BATCHES = 1 / 2
+# A function goes over all the points for each batch. With fewer points than this for each feature, that costs
+# more than the rows that batches save.
+_POINTS_A_FEATURE = 20
+# With fewer seconds than this left of max_time, no rows are computed but those that the round needs.
+_NO_HURRY = 3600
+
+
+class FunctionEngine(MatrixEngine):
+    def __init__(self, values: FunctionValues, budget: int, n_jobs: int | None) -> None:
+        """The matrix takes memory only for the rows that are filled."""
+        n = values.n_points
+        self._values, self._filled = values, np.empty(0, dtype=np.int64)
+        self._most_in_batches = _MOST_IN_BATCHES * n if n > _POINTS_A_FEATURE * values.width else 0
+        # The function is never asked for the whole matrix, whose temporaries could outgrow the memory.
+        self._side = math.ceil(n / max(math.ceil(n / math.isqrt(BLOCK_VALUES)), 2))
+        super().__init__(np.empty((n, n)), budget, n_jobs, 0.0, np.full(n, -1), np.zeros(n))
+
+    @property
+    def strategy(self) -> Strategy:
+        """Few new variables a round, since each costs a row. The matrix is the cache."""
+        return replace(strategy_for(Costs()), caches=False)
+
+    @property
+    def lengths(self) -> Floats:
+        """For estimates of rounding. A point without a row is taken to be as long as the longest with one."""
+        self._begin()
+        lengths: Floats = np.sqrt(np.abs(self._diagonal))
+        lengths[self._slots < 0] = lengths.max()
+        return lengths
+
+    @property
+    def given_type(self) -> Any:
+        return self._values.given_type
+
+    def diagonal(self) -> Floats:
+        self.require(np.arange(self.n_points))
+        return np.abs(self._diagonal)
+
+    def gram(self, points: Indices) -> Floats:
+        self.require(points, hurried=True)
+        return super().gram(points)
+
+    def product(
+        self, columns: Indices, coefficients: Matrix, rows: Indices | None = None, exact: bool = False
+    ) -> Floats:
+        self.require(columns)
+        return super().product(columns, coefficients, rows)
+
+    def expansion(self, coefficients: Matrix) -> Callable[[Matrix], Floats]:
+        return ArrayEngine(self._values, self._budget).expansion(coefficients)
+
+    def open(self, qps: QPBatch, beta: Floats, gradient: Floats) -> NativeState:
+        self._begin()
+        return super().open(qps, beta, gradient)
+
+    def _begin(self) -> None:
+        """The first rows give the scale of the values, and the type of the matrix."""
+        if not len(self._filled):
+            count = min(self.n_points, _FIRST_ROWS) if self._most_in_batches else self._side
+            self.require(np.arange(count), hurried=True)
+
+    def _state_type(self) -> type[NativeState]:
+        return _FunctionState
+
+    def require(self, points: Indices, hurried: bool = False) -> None:
+        """Compute the missing rows of these points. Unless ``hurried``, that may bring all the others too."""
+        if len(self._filled) == self.n_points or (self._slots[points] >= 0).all():
+            return
+        missing, wanted = self._slots < 0, np.zeros(self.n_points, dtype=bool)
+        wanted[points] = missing[points]
+        if len(self._filled) + wanted.sum() > self._most_in_batches and not hurried:
+            wanted = missing
+        self._fill(np.r_[np.flatnonzero(wanted), np.flatnonzero(missing & ~wanted)], int(wanted.sum()))
+
+    def _fill(self, order: Indices, count: int) -> None:
+        """``order`` has every point without a row. The first ``count`` get theirs."""
+        core, points = native.core(), self._values.subset(order)
+        for down in pieces(count, self._side):
+            first, rows = len(self._filled), points.rows(down)
+            width = max(self._side, BLOCK_VALUES // (down.stop - down.start) // 2)
+            for across in [down, *(slice(at, at + width) for at in range(down.stop, len(order), width))]:
+                check_deadline()
+                # Given one object twice, NumPy computes only half of U @ V.T.
+                block = self._values.call(rows, rows if across is down else points.rows(across))
+                if not first and across is down:
+                    self._K = np.empty(self._K.shape, block.dtype)
+                    self._points = native_points(self._K)
+                    self._use(False)
+                if not core.store_block(self._K, first, order[across], native_points(block), self.threads):
+                    raise ValueError(NOT_FINITE)
+            filled = np.r_[self._filled, order[down]]
+            core.mirror_rows(self._K, first, filled, self.threads)
+            slots = np.arange(first, len(filled))
+            self._diagonal[order[down]] = self._K[slots, order[down]]
+            self._slots[order[down]], self._filled = slots, filled
+
+
+class _FunctionState(NativeState):
+    """Has the engine compute the rows that each native call will read."""
+
+    def __init__(self, engine: FunctionEngine, tiles: Any, cache: Any, qps: QPBatch, *others: Any) -> None:
+        super().__init__(engine, tiles, cache, qps, *others)
+        self._engine, self._segments = engine, qps.segments
+
+    def solve(
+        self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
+    ) -> tuple[Floats, Indices]:
+        # The core solves over the whole of a QP when the working set is most of it.
+        whole = sets.which[2 * sets.sizes >= self._segments.sizes[sets.which]]
+        variables = np.r_[sets.variables, runs(self._segments.offsets[whole], self._segments.sizes[whole])]
+        self._engine.require(self._segments.points[variables], hurried=seconds < _NO_HURRY)
+        return super().solve(sets, tolerance, steps, seconds)
+
+    def move(self, sets: WorkingSets, beta: Floats) -> Floats:
+        self._engine.require(self._segments.points[sets.variables[beta != self.beta[sets.variables]]])
+        return super().move(sets, beta)
+
+    def gram(self, qp: int, positions: Indices) -> NDArray[Any]:
+        self._engine.require(self._segments.points[self._segments.offsets[qp] + positions])
+        return super().gram(qp, positions)
+
+    def room(self) -> float:
+        return math.inf

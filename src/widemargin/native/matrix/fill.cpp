@@ -1,0 +1,56 @@
+// Builds a kernel matrix from the blocks that a kernel function returns.
+//
+// Rows are in the order in which they were computed, and columns in the order of the points.
+#include <algorithm>
+
+#include "tiles/points.hpp"
+
+namespace WM_LEVEL {
+namespace {
+
+// matrix[first + r, columns[c]] = block[r, c]. Returns whether all the values are finite.
+template <class T> bool store_block(Out<T> matrix, int64_t first, In<int64_t> columns, const Points& block, int threads) {
+    require(matrix.ndim() == 2 && !block.sparse && 0 <= first && first <= int64_t(matrix.shape(0)) - block.count,
+            "The block does not fit the matrix.");
+    block.check(columns.size());
+    require_indices(columns, matrix.shape(1));
+    Call call(threads);
+    std::atomic<bool> finite{true};
+    parallel_ranges(block.count, 64, [&](int64_t begin, int64_t end) {
+        for (int64_t r = begin; r < end; ++r) {
+            T* row = matrix.data() + (first + r) * matrix.shape(1);
+            int infinite = 0;
+            block.each(r, [&, to = columns.data()](int64_t c, double x) {
+                const T value = row[to[c]] = T(x);
+                infinite |= !(value - value == 0);
+            });
+            if (infinite) finite = false;
+        }
+    });
+    return finite;
+}
+
+// Row i is that of `points[i]`. The rows from `first` on get their values against the earlier rows' points, by symmetry.
+template <class T> void mirror_rows(Out<T> matrix, int64_t first, In<int64_t> points, int threads) {
+    require(matrix.ndim() == 2 && 0 <= first && size_t(first) <= points.size() && points.size() <= matrix.shape(0),
+            "The rows do not fit the matrix.");
+    const int64_t width = matrix.shape(1), *point = points.data();
+    require_indices(points, width);
+    Call call(threads);
+    // Small squares, so that the cache lines of both sides are used whole.
+    constexpr int64_t side = 32;
+    parallel_ranges(points.size() - first, side, [&](int64_t begin, int64_t end) {
+        for (int64_t top = 0; top < first; top += side)
+            for (int64_t i = first + begin; i < first + end; ++i)
+                for (int64_t j = top; j < std::min(top + side, first); ++j)
+                    matrix.data()[i * width + point[j]] = matrix.data()[j * width + point[i]];
+    });
+}
+
+const Bindings bindings([](nb::module_& m) {
+    m.def("store_block", &store_block<float>).def("store_block", &store_block<double>);
+    m.def("mirror_rows", &mirror_rows<float>).def("mirror_rows", &mirror_rows<double>);
+});
+
+}  // namespace
+}  // namespace WM_LEVEL
