@@ -17,6 +17,7 @@ from widemargin.estimators import prepared
 
 X, Y = blobs(60)
 MODELS = [SVC(), SVC(kernel="linear"), SVR(kernel="poly"), OneClassSVM(), LogisticClassifier(kernel="rbf")]
+LAYOUTS = [np.asarray, sparse.csr_array, np.float32, lambda X: sparse.csr_array(X, dtype=np.float32)]
 models = pytest.mark.parametrize("model", MODELS, ids=str)
 
 
@@ -34,7 +35,7 @@ def saved(model, folder):
 
 
 @models
-@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("name", ["dual_coef_", "support_vectors_", "intercept_"])
 def test_edits_in_place_count_at_any_time(model, layout, name, tmp_path):
     fitted = clone(model).fit(layout(X), Y)
@@ -48,7 +49,7 @@ def test_edits_in_place_count_at_any_time(model, layout, name, tmp_path):
 
 
 @models
-@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("layout", LAYOUTS)
 @pytest.mark.parametrize("name", ["dual_coef_", "support_vectors_"])
 @pytest.mark.parametrize("predict_first", [False, True])
 @pytest.mark.parametrize("hold", [lambda model: model, copy.copy], ids=["view", "shallow copy"])
@@ -81,11 +82,11 @@ def test_edits_of_the_counts_and_indices_count():
 
 @pytest.mark.filterwarnings("ignore:The best")
 @pytest.mark.parametrize("model", [*MODELS, SVC(probability=True), SVCCV(Cs=2, gammas=1)], ids=str)
-@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_model_that_nobody_can_edit_is_neither_copied_nor_compared(model, layout, monkeypatch, tmp_path):
-    calls, equal = [], prepared._equal
+    calls, equal = [], prepared.equal
     monkeypatch.setattr(prepared, "deepcopy", lambda value: calls.append(1) or copy.deepcopy(value))
-    monkeypatch.setattr(prepared, "_equal", lambda *pair: calls.append(1) or equal(*pair))
+    monkeypatch.setattr(prepared, "equal", lambda *pair: calls.append(1) or equal(*pair))
     fitted = clone(model).fit(layout(X), np.arange(60) % 3)
     for model in (pickle.loads(pickle.dumps(fitted)), saved(fitted, tmp_path), fitted):
         calls.clear()

@@ -5,42 +5,19 @@ longer than a prediction of one row. So they are compared only if they could hav
 been read since the last prediction, or something besides the model referred to its memory then.
 """
 
-import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any, Self
 from weakref import WeakKeyDictionary
 
-import numpy as np
 from scipy import sparse
 
 from widemargin.engines.array.values import count
+from widemargin.estimators.compact import Compact, equal, is_shared
 from widemargin.estimators.fitted_arrays import checked_support
 from widemargin.estimators.kernel_arguments import is_function
 from widemargin.models.expansion import KernelExpansion
-
-
-def _is_csr(value: Any) -> bool:
-    return bool(sparse.issparse(value) and value.format == "csr")
-
-
-def _parts(value: Any) -> Iterator[Any]:
-    """The value, and the arrays through which its memory can be written. A view refers to its base."""
-    yield value
-    if _is_csr(value):
-        for array in (value.data, value.indices, value.indptr):
-            yield from _parts(array)
-    elif isinstance(value.base, np.ndarray):
-        yield from _parts(value.base)
-
-
-def _equal(first: Any, second: Any) -> bool:
-    if not sparse.issparse(first):
-        return np.array_equal(first, second)
-    first, second = first.tocsr(), second.tocsr()
-    names = "shape", "data", "indices", "indptr"
-    return all(np.array_equal(getattr(first, name), getattr(second, name)) for name in names)
 
 
 class _Watch:
@@ -49,23 +26,19 @@ class _Watch:
     def __init__(self, estimator: Any, name: str) -> None:
         self.value, self.reads = vars(estimator)[name], 0
         # An earlier watch on the value shares it too, so a value that has been read once gets a copy.
-        self.copy = deepcopy(self.value) if self._is_shared() else None
+        self.copy = (
+            deepcopy(self.value) if not isinstance(self.value, Compact) and self._is_shared() else None
+        )
         self._checked_reads = 0 if self.copy is None else -1
 
     def _is_shared(self) -> bool:
-        """Whether anything refers to the value besides the model and this object."""
-        if not isinstance(self.value, np.ndarray) and not _is_csr(self.value):
-            return True
-        # Counting adds references of its own. An object with one owner shows how many.
-        owner = [object()]
-        alone, whole, *parts = map(sys.getrefcount, [*owner, *_parts(self.value)])
-        return max([whole - 1, *parts]) > alone
+        return is_shared(self, "value", owners=2)  # the model and this object
 
     def is_unchanged(self) -> bool:
-        if self.reads == self._checked_reads:
+        if self.reads == self._checked_reads or isinstance(self.value, Compact):
             return True
         reads, shared = self.reads, self._is_shared()
-        if self.copy is None or not _equal(self.value, self.copy):
+        if self.copy is None or not equal(self.value, self.copy):
             return False
         if not shared:
             self._checked_reads = reads
@@ -101,13 +74,15 @@ class _Watched:
         if self._name not in vars(estimator):
             raise AttributeError(f"{type(estimator).__name__!r} object has no attribute {self._name!r}")
         _note_read(estimator, self._name)
-        return vars(estimator)[self._name]
+        value = vars(estimator)[self._name]
+        return value.read() if isinstance(value, Compact) else value
 
     def __set__(self, estimator: Any, value: Any) -> None:
         vars(estimator)[self._name] = value
 
     def __delete__(self, estimator: Any) -> None:
-        self.__get__(estimator)
+        if self._name not in vars(estimator):
+            raise AttributeError(self._name)
         del vars(estimator)[self._name]
 
 
@@ -126,6 +101,30 @@ class PreparedMixin:
             _note_read(self, name)
         return twin
 
+    def _stored(self, name: str) -> Any:
+        """An attribute without a float64 copy of it, for the model's own use. It is not to be written to."""
+        value = vars(self)[name]
+        if not isinstance(value, Compact):
+            return value
+        if not value.is_edited():
+            return value.stored
+        vars(self)[name] = value.expanded
+        return value.expanded
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Compact attributes are in their stored forms, and ``_compact`` lists them."""
+        state = {name: self._stored(name) for name in list(vars(self))}
+        names = [name for name, value in vars(self).items() if isinstance(value, Compact)]
+        return state | {"_compact": names} if names else state
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        compact = {
+            name: Compact(state[name])
+            for name in ("dual_coef_", "support_vectors_")
+            if name in state.get("_compact", ())
+        }
+        vars(self).update({name: value for name, value in state.items() if name != "_compact"} | compact)
+
     def _prepared(
         self, settings: tuple[Any, ...], build: Callable[[Any, Any], KernelExpansion]
     ) -> KernelExpansion:
@@ -136,6 +135,8 @@ class PreparedMixin:
         state, known = vars(self), _prepared.get(self)
         kernel = state["kernel_"]
         source = "support_" if isinstance(kernel, str) else "support_vectors_"
+        for name in (source, "dual_coef_"):
+            self._stored(name)  # a compact one that has been edited becomes a plain array
         # A function's points may be any objects. They are read in place at each prediction, unless sparse.
         in_place = is_function(kernel) and not sparse.issparse(state[source])
         points = state[source] if in_place else None
@@ -150,7 +151,8 @@ class PreparedMixin:
         ):
             return known.expansion
         watches = {name: _Watch(self, name) for name in ["dual_coef_", *[source] * (not in_place)]}
-        values = state | {name: watch.copy for name, watch in watches.items() if watch.copy is not None}
-        expansion = build(*checked_support(self, values[source], values["dual_coef_"]))
+        copies = {name: watch.copy for name, watch in watches.items() if watch.copy is not None}
+        vectors, dual_coef = (copies.get(name, self._stored(name)) for name in (source, "dual_coef_"))
+        expansion = build(*checked_support(self, vectors, dual_coef))
         _prepared[self] = _Prepared(settings, points, watches, expansion)
         return expansion

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 from scipy import sparse
 
 from widemargin._arrays import check_sparse_indices
+from widemargin.estimators.prepared import PreparedMixin
 from widemargin.io.model_checks import check_fitted_arrays
 from widemargin.kernels.functions import Kernel, Product, Sum, from_postfix, to_postfix
 
@@ -173,7 +174,10 @@ class Encoder:
         if name is None:
             raise ValueError(f"Cannot save {where}: {_refusal(value)}")
         tree: dict[str, Any] = {"type": name}
-        fitted = {key: item for key, item in vars(value).items() if _is_fitted_attribute(key)}
+        state = value.__getstate__() if isinstance(value, PreparedMixin) else vars(value)
+        fitted = {key: item for key, item in state.items() if _is_fitted_attribute(key)}
+        if "_compact" in state:
+            tree["compact"] = state["_compact"]
         for part, members in (("arguments", _arguments(value)), ("fitted", fitted)):
             tree[part] = {key: self.encode(item, f"{where}.{key}") for key, item in members.items()}
         if output := getattr(value, "_sklearn_output_config", {}).get("transform"):
@@ -277,6 +281,8 @@ class Decoder:
         value = kind(**{name: self.decode(item) for name, item in tree["arguments"].items()})
         vars(value).update({name: self.decode(item) for name, item in tree["fitted"].items()})
         self._estimators -= hasattr(kind, "fit")
+        if "compact" in tree and isinstance(value, PreparedMixin):
+            value.__setstate__(vars(value) | {"_compact": tree["compact"]})
         if not tree["type"].startswith("sklearn."):
             check_fitted_arrays(kind.__name__, vars(value))
         if "output" in tree:

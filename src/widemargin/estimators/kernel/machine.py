@@ -19,6 +19,7 @@ from widemargin._arrays import Floats, Indices, Matrix, dense
 from widemargin.engines.array.values import count
 from widemargin.engines.base import Engine
 from widemargin.engines.remote import is_dask
+from widemargin.estimators.compact import Compact
 from widemargin.estimators.fitted_arrays import altered, checked_intercepts, checked_support
 from widemargin.estimators.kernel.kernel_checks import DIVERGENCE, seems_positive, values_suffice
 from widemargin.estimators.kernel.placement import blockwise, query_points, training_points
@@ -129,9 +130,7 @@ class KernelMachine(PreparedMixin, BaseEstimator):
             overflow = "The dual coefficients or intercepts are not finite. Scale the features, or lower C."
             raise ValueError(overflow if positive else DIVERGENCE)
         self.support_, self.n_support_ = fit.support.astype(np.int32), fit.n_support.astype(np.int32)
-        self.support_vectors_, self.dual_coef_ = fit.vectors, fit.dual_coef
-        if sparse.issparse(fit.vectors) and isinstance(self.kernel_, Kernel):
-            self.support_vectors_, self.dual_coef_ = like_input(fit.vectors), like_input(fit.dual_coef)
+        self._keep_arrays(fit.vectors, fit.dual_coef)
         self.intercept_ = machines.intercepts + 0.0
         self.shape_fit_ = tuple(X.shape) if hasattr(X, "shape") else (len(X),)
         self.n_iter_, self.history_ = self._iterations(machines.steps), machines.history
@@ -145,6 +144,16 @@ class KernelMachine(PreparedMixin, BaseEstimator):
         self.certificate_ = Certificate(machines.primal, dual, machines.primal - dual, converged & positive)
         self.fit_status_ = int(not converged.all())
         warn_if_unfinished(self, training.engine, machines)
+
+    def _keep_arrays(self, vectors: Any, dual_coef: Matrix) -> None:
+        """As in scikit-learn, users see both in float64, and sparse if the data is."""
+        formula = isinstance(self.kernel_, Kernel)
+        if formula and sparse.issparse(vectors):
+            vectors, dual_coef = like_input(vectors), like_input(dual_coef)
+        elif sparse.issparse(dual_coef):
+            dual_coef = Compact(dual_coef)
+        self.support_vectors_ = Compact(vectors) if formula and vectors.dtype == np.float32 else vectors
+        self.dual_coef_ = dual_coef
 
     def _iterations(self, steps: Indices) -> Any:
         """``n_iter_``, which in scikit-learn is a number without classes, and an array with them."""
@@ -162,7 +171,7 @@ class KernelMachine(PreparedMixin, BaseEstimator):
 
     def _coefficients(self) -> Matrix:
         """A row for each function, and a column for each support vector."""
-        return self._functions(self.dual_coef_)
+        return self._functions(self._stored("dual_coef_"))
 
     def _functions(self, dual_coef: Matrix) -> Matrix:
         """`_coefficients`, from a value of ``dual_coef_``."""
@@ -204,7 +213,9 @@ class KernelMachine(PreparedMixin, BaseEstimator):
         """The weight vector of each function. Only with the linear kernel."""
         if not isinstance(getattr(self, "kernel_", None), Linear):
             raise AttributeError("coef_ is only available after a fit with a linear kernel")
-        vectors, dual_coef = checked_support(self, self.support_vectors_, self.dual_coef_)
+        vectors, dual_coef = checked_support(
+            self, self._stored("support_vectors_"), self._stored("dual_coef_")
+        )
         w = linear_weights(self._functions(dual_coef), vectors)
         w = like_input(w) if sparse.issparse(w) else w
         (w.data if sparse.issparse(w) else w).flags.writeable = False

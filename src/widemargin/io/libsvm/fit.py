@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
-from widemargin._arrays import Flags, Floats, Indices, Matrix
+from widemargin._arrays import Flags, Floats, Indices, Matrix, dense
 from widemargin.io.libsvm.folds import label_order
 from widemargin.io.libsvm.model import LibsvmModel
 from widemargin.models.pairs import class_pairs
@@ -86,7 +86,7 @@ def fit(settings: Settings, X: Matrix, y: Floats) -> LibsvmModel:
         else:
             fitted = _fit_single(settings, training, y)
     rho = 0.0 - fitted.machines.intercepts
-    return replace(model, vectors=X[fitted.support], coefficients=fitted.dual_coef, rho=rho)
+    return replace(model, vectors=X[fitted.support], coefficients=dense(fitted.dual_coef), rho=rho)
 
 
 def _fit_pairs(settings: Settings, training: Training, labels: Indices, y: Floats) -> Fit:

@@ -10,11 +10,12 @@ from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines import FEWEST_FOR_FLOAT32, make_engine
 from widemargin.engines.array.values import count, take
 from widemargin.engines.base import Engine
-from widemargin.engines.cpu.layouts import native_points
-from widemargin.kernels import Kernel
 from widemargin.models.expansion import linear_weights
 from widemargin.problems.machines import Machines
 from widemargin.solvers.dual.limits import Limits
+
+# A table of coefficients with more entries than this is kept sparse, if over half of them are zero.
+_SMALL_TABLE = 1 << 15
 
 
 def training_engine(X: Matrix, kernel: Any, tol: float, *, balanced: bool, **options: Any) -> Engine:
@@ -29,8 +30,8 @@ class Fit:
     machines: Machines
     support: Indices  # grouped by class
     n_support: Indices  # for each class
-    vectors: Any  # the rows ``support``, unless the kernel is precomputed
-    dual_coef: Floats  # a row for each function, or for pairs the table of `models.pairs`
+    vectors: Any  # the rows ``support`` in their own type, unless the kernel is precomputed
+    dual_coef: Matrix  # a row for each function, or for pairs the table of `models.pairs`. It may be sparse
     sigmoids: Floats = field(default_factory=lambda: np.empty((2, 0)))  # Platt's A and B for each pair
     epsilon: float = 0.0  # half the width of the tube that ν-regression found
 
@@ -49,28 +50,26 @@ class Training:
         self.engine.forget()
         places = np.empty(self.engine.n_points, dtype=np.int64)
         places[support] = np.arange(len(support))
-        columns, vectors = places[machines.points], self._vectors(support)
+        columns = places[machines.points]
+        vectors = np.empty((0, 0)) if isinstance(self.kernel, str) else take(self.X, support)
         if self.engine.origin is not None and machines.finite:
             # The solver saw points relative to that origin, and the intercepts must be for the data's own.
             shape = len(machines.intercepts), len(support)
             beta = sparse.csr_array((machines.coefficients, (machines.functions, columns)), shape=shape)
             shifts = linear_weights(beta, vectors) @ self.engine.origin
             machines = replace(machines, intercepts=machines.intercepts - shifts)
-        dual_coef = np.zeros((height, len(support)))
-        dual_coef[rows, columns] = machines.coefficients
+        dual_coef = _table(machines.coefficients, rows, columns, (height, len(support)))
         return Fit(machines, support, n_support, vectors, dual_coef)
 
     def finish_single(self, machine: Machines) -> Fit:
         """The same for one function, without classes."""
         return self.finish(machine, machine.points, np.array([len(machine.points)]), machine.functions, 1)
 
-    def _vectors(self, support: Indices) -> Any:
-        if not isinstance(self.kernel, Kernel):
-            return np.empty((0, 0)) if isinstance(self.kernel, str) else take(self.X, support)
-        if type(self.X) is not np.ndarray:
-            return take(self.X, support).astype(np.float64, copy=False)
-        if self.X.dtype == np.uint8:
-            return self.X[support]
-        vectors = np.empty((len(support), self.X.shape[1]))
-        native_points(self.X).copy_rows(support, vectors, self.engine.threads)
-        return vectors
+
+def _table(values: Floats, rows: Indices, columns: Indices, shape: tuple[int, int]) -> Matrix:
+    if shape[0] * shape[1] > max(_SMALL_TABLE, 2 * len(values)):
+        index = np.int32 if len(values) < 2**31 else np.int64
+        return sparse.csr_array((values, (rows.astype(index), columns.astype(index))), shape=shape)
+    table = np.zeros(shape)
+    table[rows, columns] = values
+    return table
