@@ -129,6 +129,12 @@ def linear_scores(estimator: Any, X: Matrix) -> Floats:
         X, coef = _on_columns(X, columns), _on_columns(coef, columns)
     coef = np.atleast_2d(dense(coef))
     intercept = checked_intercepts(estimator, len(coef))
+    if not isinstance(X, np.ndarray) and X.nnz < X.shape[1]:
+        # Only the weights of the stored values are read, since a product would first transpose them all.
+        terms = coef[:, X.indices[: X.nnz]] * X.data[: X.nnz]
+        scores, filled = np.zeros((X.shape[0], len(coef))), X.indptr[:-1] < X.indptr[1:]
+        scores[filled] = np.add.reduceat(terms, X.indptr[:-1][filled], axis=1, dtype=np.float64).T
+        return np.asarray(scores + intercept)
     if X.shape[0] <= 256:  # too few to pay for laying out the weights
         return np.asarray(X @ coef.T.astype(np.float64, copy=False) + intercept)
     weights = np.zeros((coef.shape[0], coef.shape[1] + 1))
