@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from benchmarks import family, growth, kernel, linear, peers, report, tuning
+from benchmarks import family, growth, kernel, linear, peers, report, sweep, tuning
 from benchmarks.settings import Settings
 
 SUITES: dict[str, ModuleType] = {
@@ -16,6 +16,7 @@ SUITES: dict[str, ModuleType] = {
     "family": family,
     "tuning": tuning,
     "growth": growth,
+    "sweep": sweep,
 }
 
 
@@ -35,7 +36,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", help="workloads or whole suites (default: kernel)")
-    add("--data", type=Path, required=True, metavar="FOLDER", help="holds mnist/, libsvm/ and tables/")
+    add(
+        "--data", type=Path, metavar="FOLDER", help="holds mnist/, libsvm/ and tables/ (the sweep needs none)"
+    )
     add("--peers", metavar="A,B", help=f"from {', '.join(peers.PEERS)}, or none (default: those installed)")
     add(
         "--skip",
@@ -75,7 +78,9 @@ def _run(options: argparse.Namespace) -> None:
             raise ValueError(
                 f"--skip takes a peer and a workload, as in libsvm:mnist, not {peer}:{workload}."
             )
-    if not options.data.is_dir():
+    if options.data is None and not set(asked) <= {"sweep", *sweep.WORKLOADS}:
+        raise ValueError("--data is required, except by the sweep.")
+    if options.data and not options.data.is_dir():
         raise ValueError(f"--data {options.data} is not a folder.")
     if options.json and not options.json.parent.is_dir():
         raise ValueError(f"--json {options.json} is in a folder that does not exist.")

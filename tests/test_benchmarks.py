@@ -139,3 +139,18 @@ def test_the_recipe_search_needs_no_test_files(data, capsys, monkeypatch):
     monkeypatch.setattr(recipe_search, "_HARD_SHARE", 0.9)
     recipe_search.main([str(data / "mnist")])
     assert capsys.readouterr().out.endswith(f"Chosen: {recipe_search.Candidate()}\n")
+
+
+def test_the_sweep_needs_no_data_and_names_each_loss(monkeypatch, capsys):
+    def race(what, calls, repeats):
+        for call in calls.values():
+            call()
+        return {"widemargin": 2.0, "scikit-learn": 6.0 if what == "one row" else 1.0}
+
+    monkeypatch.setattr("benchmarks.sweep.race", race)
+    main(["sweep", "--rows", "100"])
+    lines = [line for line in capsys.readouterr().out.splitlines() if " × " in line]
+    assert len(lines) > 20
+    assert {tuple(cell.strip() for cell in line.split("|")[2:-1]) for line in lines} == {
+        ("2,000", "0.50×", "2,000,000", "3.00×", "fit")
+    }
