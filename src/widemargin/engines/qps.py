@@ -19,7 +19,7 @@ from widemargin._arrays import Floats, Indices
 def offsets_of(sizes: Any) -> Indices:
     """Where each of several runs begins when they are laid end to end, and where the last ends."""
     offsets = np.zeros(len(sizes) + 1, dtype=np.int64)
-    np.cumsum(sizes, out=offsets[1:])
+    np.add.accumulate(sizes, out=offsets[1:], dtype=np.int64)
     return offsets
 
 

@@ -66,7 +66,9 @@ class Strategy:
 
     def sample(self, violators: Indices, sizes: Indices) -> Indices:
         """How many variables to draw at random, in place of half of each side's ``violators``."""
-        return violators * (self.samples & (violators >= FEWEST_TO_SAMPLE) & (violators < sizes // 2))
+        if not self.samples:
+            return 0 * violators
+        return violators * ((violators >= FEWEST_TO_SAMPLE) & (violators < sizes // 2))
 
     def inner_fraction(self, steps: Indices, support: Indices) -> Floats:
         """The fraction of its QP's violation to which a working set is solved."""
@@ -105,4 +107,4 @@ def strategy_for(costs: Costs, through_weights: bool = False) -> Strategy:
 
 def most_variables(budget: float, itemsize: int) -> int:
     """The largest working set whose Gram matrix, with its padding, fits its share of the budget."""
-    return int(np.clip(np.sqrt(budget * GRAM_SHARE / itemsize) - 96, WHOLE, MOST_VARIABLES))
+    return int(min(max(math.sqrt(budget * GRAM_SHARE / itemsize) - 96, WHOLE), MOST_VARIABLES))

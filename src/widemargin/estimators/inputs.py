@@ -79,10 +79,9 @@ def checked_targets(estimator: Any, y: Any, n_points: int) -> Any:
     """``y`` as a vector with one entry a point, without NaN or infinity."""
     if y is None:
         raise ValueError(f"{type(estimator).__name__} requires y to be passed, but the target y is None.")
-    y = on_host(y)
-    plain = type(y) is np.ndarray and y.ndim == 1 and y.dtype.kind in "iubf" and np.isfinite(y).all()
-    if not plain:
-        y = check_array(column_or_1d(y, warn=True), ensure_2d=False, dtype=None, input_name="y")
+    kind = y.dtype.kind if type(y) is np.ndarray and y.ndim == 1 else "O"
+    if not (kind in "iubU" or (kind == "f" and np.isfinite(y).all())):
+        y = check_array(column_or_1d(on_host(y), warn=True), ensure_2d=False, dtype=None, input_name="y")
     if len(y) != n_points:
         raise ValueError(
             f"Found input variables with inconsistent numbers of samples: "
@@ -97,10 +96,10 @@ def encoded_labels(y: Any) -> tuple[Any, Indices]:
         classes = np.unique(y)
     except TypeError as error:
         raise ValueError("y mixes labels of different types, or has missing ones. Use one type.") from error
-    whole = y.dtype.kind in "iub" or (y.dtype.kind == "f" and (classes == np.rint(classes)).all())
-    if not whole or 2 * len(classes) > len(y):
+    discrete = y.dtype.kind in "iubU" or (y.dtype.kind == "f" and (classes == np.rint(classes)).all())
+    if not discrete or 2 * len(classes) > len(y):
         check_classification_targets(y)
-    return classes, np.searchsorted(classes, y).astype(np.int64, copy=False)
+    return classes, classes.searchsorted(y).astype(np.int64, copy=False)
 
 
 def checked_weights(sample_weight: Any, n_points: int) -> Floats:

@@ -34,23 +34,27 @@ _Evaluate = Callable[[Matrix], Floats]
 
 def linear_weights(coefficients: Matrix, vectors: Matrix) -> Matrix:
     """``w = Σ β_i x_i`` for each row of coefficients. It is sparse if the vectors are."""
-    coefficients = sparse.csr_array(coefficients)
     if sparse.issparse(vectors):
         # Through the columns in use, since a sparse product takes memory for every column.
         used, columns = np.unique(vectors.indices, return_inverse=True)
-        w = coefficients @ sparse.csr_array(
+        w = sparse.csr_array(coefficients) @ sparse.csr_array(
             (vectors.data, columns, vectors.indptr), (vectors.shape[0], len(used))
         )
         w.sort_indices()
         return sparse.csr_array((w.data, used[w.indices], w.indptr), (w.shape[0], vectors.shape[1]))
     if not len(vectors):
         return np.zeros((coefficients.shape[0], vectors.shape[1]))
+    # A fit's intercepts allow for the rounding of w, so any form of the coefficients must give its digits.
+    few = coefficients.shape[0] <= 2
+    coefficients = dense(coefficients) if few else sparse.csr_array(coefficients)
     # Coefficients that sum to zero but for rounding must not turn the data's offset into a part of w.
     sums = coefficients.sum(axis=1)
     sums[np.abs(sums) <= 1e-11 * abs(coefficients).sum(axis=1)] = 0
     sample = np.sort(vectors[:: len(vectors) // 15 + 1], axis=0)
     origin = sample[len(sample) // 2].astype(np.float64)
-    return coefficients @ (vectors - origin) + np.outer(sums, origin)
+    centred = vectors - origin
+    w = np.einsum("fi,ij->fj", coefficients, centred) if few else coefficients @ centred
+    return w + sums[:, None] * origin
 
 
 class KernelExpansion:
@@ -126,23 +130,24 @@ def _float32_error(engine: Engine, vectors: Matrix, coefficients: Matrix, tol: f
 
     It is an estimate, or if that exceeds ``tol``, it comes from trying float32 on some of them.
     """
-    coefficients = sparse.csr_array(coefficients)
     lengths = np.ones(engine.n_points) if engine.lengths is None else engine.lengths
-    sizes = np.sqrt(coefficients.power(2) @ np.square(lengths)) * lengths.max()
+    squares = coefficients.power(2) if sparse.issparse(coefficients) else np.square(coefficients)
+    sizes = np.sqrt(squares @ np.square(lengths)) * lengths.max()
     if not 1e-12 < sizes.max() < 1e12:
         return np.inf
     if (estimate := _ESTIMATE_MARGIN * engine.rounding * sizes.max()) <= tol:
         return float(estimate)
-    worst = coefficients[[int(sizes.argmax())]]
-    columns = worst.indices.astype(np.int64)
+    worst = dense(coefficients[[int(sizes.argmax())]])
+    columns = np.flatnonzero(worst)
     # Errors are largest at the longest vectors, which a plain sample would miss.
-    longest = np.argsort(np.abs(worst.data) * _squared_norms(vectors)[columns])[-_PROBED:]
-    probed = np.union1d(columns[longest], columns[:: len(columns) // _PROBED + 1])
+    sizes = np.abs(worst[0, columns]) * _squared_norms(vectors)[columns]
+    longest = columns[np.argpartition(sizes, -min(_PROBED, len(sizes)))[-_PROBED:]]
+    probed = np.union1d(longest, columns[:: len(columns) // (_PROBED - 1) + 1])
     # One more row, off any grid, keeps the trial from the exact integer products that not all queries get.
-    queries = vectors[np.r_[probed, columns[longest[-1]]]]
-    queries = sparse.diags_array(np.r_[np.ones(len(probed)), 1 / np.pi]) @ queries
-    found = engine.expansion(worst)(queries.sorted_indices() if sparse.issparse(queries) else queries)[0, :-1]
-    errors = np.abs(found - engine.product(columns, worst.data[None], probed, exact=True)[0])
+    queries = vectors[np.r_[probed, columns[sizes.argmax()]]].astype(np.float64)
+    (queries.data[queries.indptr[-2] :] if sparse.issparse(queries) else queries[-1])[:] /= np.pi
+    found = engine.expansion(worst)(queries)[0, :-1]
+    errors = np.abs(found - engine.product(columns, worst[:, columns], probed, exact=True)[0])
     rates = errors / np.maximum(lengths[probed], 1e-300)
     return max(float(_TRIAL_MARGIN * rates.max() * lengths.max()), 1e-300)
 

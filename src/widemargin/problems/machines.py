@@ -13,6 +13,12 @@ from widemargin.solvers.dual.limits import GAP_FACTOR, Outcome
 from widemargin.solvers.dual.working_set import Solution
 
 
+def _known_bounds(outcome: NDArray[np.int8], primal: Floats, dual: Floats) -> tuple[Floats, Floats]:
+    """These bounds on the optimum, but infinite ones for the problems that were not measured."""
+    unknown = outcome == Outcome.UNMEASURED
+    return np.where(unknown, np.inf, primal), np.where(unknown, -np.inf, dual)
+
+
 @dataclass(frozen=True, eq=False)
 class Machines:
     """The nonzero coefficients are listed as (function, point, value), by function.
@@ -37,22 +43,21 @@ class Machines:
         segments: Segments, solution: Solution, intercepts: Floats, scale: Floats | None = None
     ) -> "Machines":
         """The machines of a batch, each times its ``scale``. The certificate is that of the QPs."""
-        variables = np.flatnonzero(solution.beta != 0)
-        functions = np.arange(len(segments)).repeat(np.diff(np.searchsorted(variables, segments.offsets)))
-        scale = np.ones(len(segments)) if scale is None else scale
-        machines = Machines(
-            functions,
-            segments.points[variables],
-            solution.beta[variables] * scale[functions],
-            intercepts * scale,
-            solution.norm * scale * scale,
-            solution.gap - solution.objective,
-            0.0 - solution.objective,
-            solution.outcome,
-            solution.steps,
-            solution.history,
+        variables = (solution.beta != 0).nonzero()[0]
+        starts = variables.searchsorted(segments.offsets)
+        functions = np.arange(len(segments)).repeat(starts[1:] - starts[:-1])
+        coefficients, norm = solution.beta[variables], solution.norm
+        if scale is not None:
+            coefficients, intercepts, norm = (
+                coefficients * scale[functions],
+                intercepts * scale,
+                norm * scale * scale,
+            )
+        primal, dual = _known_bounds(
+            solution.outcome, solution.gap - solution.objective, 0.0 - solution.objective
         )
-        return machines.with_bounds(machines.primal, machines.dual)
+        points, ending = segments.points[variables], (solution.outcome, solution.steps, solution.history)
+        return Machines(functions, points, coefficients, intercepts, norm, primal, dual, *ending)
 
     @staticmethod
     def unsolved(intercepts: Floats) -> "Machines":
@@ -65,12 +70,11 @@ class Machines:
 
     @property
     def finite(self) -> bool:
-        return all(np.isfinite(part).all() for part in (self.coefficients, self.intercepts, self.norm))
+        return bool(np.isfinite(np.concatenate([self.coefficients, self.intercepts, self.norm])).all())
 
     def with_bounds(self, primal: Floats, dual: Floats) -> "Machines":
-        """These bounds on the optimum, but infinite ones for the problems that were not measured."""
-        unknown = self.outcome == Outcome.UNMEASURED
-        return replace(self, primal=np.where(unknown, np.inf, primal), dual=np.where(unknown, -np.inf, dual))
+        primal, dual = _known_bounds(self.outcome, primal, dual)
+        return replace(self, primal=primal, dual=dual)
 
     def held_to(self, tol: float) -> "Machines":
         """A hard margin is scaled up to clear rounding. If that opened its gap too far, it has stalled."""

@@ -133,7 +133,7 @@ class NuMargin(Margin):
             *_one_sided(y, weights),
             sums=2,
             group=group,
-            totals=np.c_[half, -half],
+            totals=half[:, None] * [1, -1],
         )
 
     def scale_and_intercept(self, solution: Solution) -> tuple[Floats, Floats]:
@@ -143,7 +143,8 @@ class NuMargin(Margin):
 
     def _has_margin(self, solution: Solution) -> Flags:
         """Whether ``ρ`` is more than rounding. If not, dividing by it would only magnify noise."""
-        return np.asarray(np.diff(solution.multipliers)[:, 0] / 2 > np.maximum(solution.error, 1e-150))
+        positive, negative = solution.multipliers.T
+        return np.asarray((negative - positive) / 2 > np.maximum(solution.error, 1e-150))
 
     def machines(self, qps: QPBatch, solution: Solution) -> Machines:
         empty = (solution.outcome == Outcome.CONVERGED) & ~self._has_margin(solution)

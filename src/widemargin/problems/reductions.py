@@ -41,7 +41,7 @@ class Reduction:
 
     @cached_property
     def _points(self) -> Indices:
-        return np.flatnonzero(self.weights > 0)
+        return (self.weights > 0).nonzero()[0]
 
     @cached_property
     def _counts(self) -> Indices:
@@ -54,7 +54,7 @@ class Reduction:
 
     @cached_property
     def present(self) -> Indices:
-        return np.flatnonzero(self._counts)
+        return self._counts.nonzero()[0]
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -63,7 +63,7 @@ class Reduction:
         if not self.pairwise:
             return Blocks.single(points)
         keys = self.labels[points].astype(np.uint16 if self.n_classes < 1 << 16 else np.int64)
-        return Blocks(points[np.argsort(keys, kind="stable")], offsets_of(self._counts))
+        return Blocks(points[keys.argsort(kind="stable")], offsets_of(self._counts))
 
     @cached_property
     def sides(self) -> Indices:
@@ -99,14 +99,17 @@ class Reduction:
         A fit that has only so many ``seconds`` also gets a bounded number of problems at a time.
         """
         members = self.sides if self.pairwise else np.zeros_like(self.sides)
-        sizes, first = np.diff(self.blocks.offsets) * copies, 0
+        sizes = self._counts if self.pairwise else self.blocks.offsets[1:]
+        first, at_most = 0, len(members) * len(self.labels) * copies
         most = int(min(_PROBLEMS_A_SECOND * max(seconds, 1), BATCH_VARIABLES))
         while first < len(members):
-            ends = sizes[members[first : first + most]].sum(axis=1).cumsum()
-            problems = slice(first, first + max(1, int(np.searchsorted(ends, BATCH_VARIABLES))))
+            problems = slice(first, min(first + most, len(members)))
+            if at_most >= BATCH_VARIABLES:
+                ends = copies * sizes[members[problems]].sum(axis=1).cumsum()
+                problems = slice(first, first + max(1, int(ends.searchsorted(BATCH_VARIABLES))))
             segments = Segments.of(self.blocks, members[problems])
             if self.pairwise:
-                y = np.tile([1.0, -1.0], len(segments)).repeat(self._counts[members[problems]].ravel())
+                y = np.array([1.0, -1.0] * len(segments)).repeat(self._counts[members[problems]].ravel())
             else:
                 y = np.where(
                     self.labels[segments.points] == segments.spread(self.sides[problems, 0]), 1.0, -1.0

@@ -18,17 +18,17 @@ _FLAT = 1e3
 
 
 def _segments(weights: Floats, copies: int) -> tuple[Segments, Indices]:
-    points = np.flatnonzero(weights)
-    return Segments.of(Blocks.single(points), np.zeros((1, copies), dtype=np.int64)), points
+    points = (weights != 0).nonzero()[0]
+    members, offsets = np.zeros((1, copies), dtype=np.int64), np.array([0, copies * len(points)])
+    return Segments(Blocks.single(points), members, offsets, np.concatenate([points] * copies)), points
 
 
 def epsilon_regression(targets: Floats, weights: Floats, C: float, epsilon: float) -> QPBatch:
     """``min ½‖w‖² + C Σ s_i (|t_i − f(x_i)| − ε)₊``."""
     segments, points = _segments(weights, 2)
     costs, zeros, t = C * weights[points], np.zeros(len(points)), targets[points]
-    return QPBatch(
-        segments, np.r_[t - epsilon, t + epsilon], np.r_[zeros, -costs], np.r_[costs, zeros], sums=1
-    )
+    linear = np.concatenate([t - epsilon, t + epsilon])
+    return QPBatch(segments, linear, np.concatenate([zeros, -costs]), np.concatenate([costs, zeros]), sums=1)
 
 
 def nu_regression(targets: Floats, weights: Floats, C: float, nu: float) -> QPBatch:
@@ -47,8 +47,8 @@ def cancelling_start(qps: QPBatch) -> tuple[Floats, Floats]:
     """A feasible ``β`` for ν-regression, and its gradient. A point's two variables cancel, so ``w = 0``."""
     assert qps.totals is not None
     costs = qps.upper[: len(qps.upper) // 2]
-    above = np.clip(qps.totals[0, 0] - np.r_[0.0, costs.cumsum()[:-1]], 0, costs)
-    return np.r_[above, -above], -qps.linear
+    above = np.clip(qps.totals[0, 0] - np.concatenate([[0.0], costs.cumsum()[:-1]]), 0, costs)
+    return np.concatenate([above, -above]), -qps.linear
 
 
 def with_best_tube(qps: QPBatch, solution: Solution, C: float, nu: float, weights: Floats) -> Solution:
@@ -59,7 +59,7 @@ def with_best_tube(qps: QPBatch, solution: Solution, C: float, nu: float, weight
     errors = np.abs(solution.gradient()[:size] + solution.multipliers[0, : qps.sums].mean())
     order = np.argsort(-errors)
     # The best tube leaves a share ν of the weight outside.
-    epsilon = np.r_[errors[order], 0.0][np.searchsorted(costs[order].cumsum(), nu * costs.sum())]
+    epsilon = np.append(errors[order], 0.0)[np.searchsorted(costs[order].cumsum(), nu * costs.sum())]
     loss = costs @ np.maximum(errors - epsilon, 0) + nu * costs.sum() * epsilon
     if solution.outcome[0] == Outcome.STALLED:
         loss += 2 * costs.sum() * solution.error[0]  # rounding in the scores, and in the intercept
@@ -67,8 +67,8 @@ def with_best_tube(qps: QPBatch, solution: Solution, C: float, nu: float, weight
 
 
 def regression_machine(qps: QPBatch, solution: Solution) -> Machines:
-    above, below = np.split(solution.beta, 2)
-    intercept = solution.multipliers[:, : qps.sums].mean(axis=1)
+    above, below = solution.beta.reshape(2, -1)
+    intercept = solution.multipliers[:, : qps.sums].sum(axis=1) / qps.sums
     return Machines.of(qps.segments, replace(solution, beta=above + below), intercept)
 
 

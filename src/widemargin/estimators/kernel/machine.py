@@ -32,6 +32,9 @@ from widemargin.problems.certificate import Certificate
 from widemargin.problems.fitting.training import Fit, Training, training_engine
 from widemargin.solvers.dual.limits import Limits, Outcome
 
+# Data within both sizes is fitted on one thread, since waking another costs more than it saves.
+_SERIAL_ROWS, _SERIAL_VALUES = 200, 40_000
+
 
 def like_input(matrix: Matrix) -> Matrix:
     """A sparse attribute in the interface that scikit-learn is configured to give."""
@@ -99,9 +102,9 @@ class KernelMachine(PreparedMixin, BaseEstimator):
         seconds = math.inf if self.max_time is None else float(self.max_time)
         return Limits(float(self.tol), steps, seconds, bool(self.shrinking))
 
-    def _engine(self, X: Matrix, kernel: Any, *, balanced: bool, keep_dots: bool = False) -> Engine:
-        options = {"cache_size": self.cache_size, "n_jobs": self.n_jobs, "device": self.device}
-        return training_engine(X, kernel, self.tol, balanced=balanced, keep_dots=keep_dots, **options)
+    def _engine(self, X: Matrix, kernel: Any, *, balanced: bool, **options: Any) -> Engine:
+        options = {"cache_size": self.cache_size, "n_jobs": self.n_jobs, "device": self.device} | options
+        return training_engine(X, kernel, self.tol, balanced=balanced, **options)
 
     @contextmanager
     def _training(
@@ -109,8 +112,10 @@ class KernelMachine(PreparedMixin, BaseEstimator):
     ) -> Iterator[Training]:
         """``balanced``: each function's coefficients sum to zero. ``bounded``: each has finite bounds."""
         self.kernel_ = resolve_kernel(self, X, weights)
+        tiny = type(X) is np.ndarray and len(X) <= _SERIAL_ROWS and X.size <= _SERIAL_VALUES
+        n_jobs = 1 if tiny and self.n_jobs is None else self.n_jobs
         with (
-            closing(self._engine(X, self.kernel_, balanced=balanced)) as engine,
+            closing(self._engine(X, self.kernel_, balanced=balanced, n_jobs=n_jobs)) as engine,
             progress_bar(type(self).__name__, bool(self.verbose)) as report,
         ):
             if not bounded and not seems_positive(self.kernel_, engine, np.empty(0, dtype=np.int64)):

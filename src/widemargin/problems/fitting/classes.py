@@ -58,8 +58,8 @@ def _grouped_by_class(training: Training, reduction: Reduction, machines: Machin
     k, labels = reduction.n_classes, reduction.labels
     used = np.zeros(len(labels), dtype=bool)
     used[machines.points] = True
-    support = np.flatnonzero(used)
-    support = support[np.argsort(labels[support], kind="stable")]
+    support = used.nonzero()[0]
+    support = support[labels[support].argsort(kind="stable")]
     sides = reduction.sides[machines.functions]
     rows = sides[:, 0]
     if reduction.pairwise:

@@ -74,7 +74,8 @@ def fit_nu_regression(
 
 def _offset(y: Floats, weights: Floats) -> float:
     """The part of the targets that the intercept takes, since it would cost the gradient its digits."""
-    return float(np.median(y[weights > 0]))
+    targets = np.sort(y[weights > 0])  # np.median would be a twentieth of a tiny fit
+    return float(targets[(len(targets) - 1) // 2] + targets[len(targets) // 2]) / 2
 
 
 def _finish(training: Training, machine: Machines, offset: float) -> Fit:
@@ -99,7 +100,7 @@ def _without_cancelling(training: Training, qps: QPBatch, solution: Solution) ->
 
     Where that may have mattered, their difference is measured afresh.
     """
-    above, below = np.split(solution.beta, 2)
+    above, below = solution.beta.reshape(2, -1)
     if (
         np.abs(above + below).sum() >= _least_kept(solution.outcome) * (above - below).sum()
         or training.limits.late()

@@ -55,7 +55,7 @@ class Training:
         if self.engine.origin is not None and machines.finite:
             # The solver saw points relative to that origin, and the intercepts must be for the data's own.
             shape = len(machines.intercepts), len(support)
-            beta = sparse.csr_array((machines.coefficients, (machines.functions, columns)), shape=shape)
+            beta = _table(machines.coefficients, machines.functions, columns, shape)
             shifts = linear_weights(beta, vectors) @ self.engine.origin
             machines = replace(machines, intercepts=machines.intercepts - shifts)
         dual_coef = _table(machines.coefficients, rows, columns, (height, len(support)))

@@ -13,10 +13,7 @@ from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.shrinking import Shrinking
 from widemargin.solvers.dual.status import Status
 from widemargin.solvers.dual.stopping import StoppingRule
-
-# A few QPs with this few variables are solved far past their tolerance, which costs microseconds. Equal
-# problems in different forms (dense, sparse, precomputed) then give equal models.
-_TINY, _POLISH = 200, 1e-7
+from widemargin.solvers.dual.tiny import is_tiny, polished
 
 
 class Schedule:
@@ -101,9 +98,7 @@ class Schedule:
         if not (whole := self.whole[which]).all():
             fraction = self._strategy.inner_fraction(status.steps[which], status.support[which])
             tolerance = np.where(whole, whole_goal, np.maximum(violation * fraction, goal / 2))
-        if self._limits.certify and len(self._state.beta) <= 8 * _TINY and self._sizes.max() <= _TINY:
-            tolerance = np.minimum(tolerance, np.maximum(tolerance * _POLISH, 1e-13 * violation))
-        return tolerance
+        return polished(tolerance, violation) if is_tiny(self._problem.qps, self._limits) else tolerance
 
     def record(self, sets: WorkingSets, before: Floats, after: Floats) -> None:
         """Note the variables that a round moved."""

@@ -30,6 +30,7 @@ from widemargin.solvers.dual.rounding import offset_error
 from widemargin.solvers.dual.schedule import Schedule
 from widemargin.solvers.dual.status import History, Status
 from widemargin.solvers.dual.stopping import HardMarginRule, StoppingRule
+from widemargin.solvers.dual.tiny import one_round
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +63,10 @@ def minimise(
     costs. Both arrays are taken over.
     """
     with np.errstate(all="ignore"):
-        return Descent(DualProblem(qps), engine, limits).run(start, known)
+        problem = DualProblem(qps)
+        if fields := one_round(problem, engine, limits, start):
+            return Solution(*fields)
+        return Descent(problem, engine, limits).run(start, known)
 
 
 class Descent:

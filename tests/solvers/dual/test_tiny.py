@@ -1,0 +1,37 @@
+"""A tiny batch is solved in one round, to the answer that the loop gives."""
+
+import numpy as np
+import pytest
+from audit import assert_certified
+from numpy.testing import assert_allclose
+from samples import blobs
+from sklearn.base import clone
+
+from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from widemargin.solvers.dual import working_set
+
+X, Y = blobs(80)
+MODELS = [SVC(), SVC(C=1e-3), SVC(fit_intercept=False), NuSVC(), SVR(), NuSVR(), OneClassSVM()]
+
+
+@pytest.mark.parametrize("kernel", ["rbf", "linear"])
+@pytest.mark.parametrize("model", MODELS, ids=str)
+def test_one_round_gives_the_loops_model_and_certificate(model, kernel, monkeypatch):
+    points, y = X + 3, X[:, 0] * X[:, 1] if isinstance(model, SVR | NuSVR) else Y
+    with monkeypatch.context() as patch:
+        patch.setattr(working_set, "Descent", None)
+        quick = clone(model).set_params(kernel=kernel).fit(points, y)
+    monkeypatch.setattr(working_set, "one_round", lambda *arguments: None)
+    looped = clone(quick).fit(points, y)
+    assert_certified(quick, points, y)
+    for name in ("dual_coef_", "intercept_", "margin_"):
+        assert_allclose(getattr(quick, name), getattr(looped, name), atol=1e-9)
+    assert_allclose(quick.history_[:, 1:], looped.history_[:, 1:], atol=1e-9)
+
+
+def test_a_problem_that_rounding_may_decide_is_left_to_the_loop(monkeypatch):
+    answers, one_round = [], working_set.one_round
+    monkeypatch.setattr(working_set, "one_round", lambda *given: answers.append(one_round(*given)))
+    model = SVC(kernel="linear", C=1e8).fit(X, np.arange(80) // 40)
+    assert answers == [None]
+    assert_certified(model, X, np.arange(80) // 40)
