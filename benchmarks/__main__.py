@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from benchmarks import family, growth, kernel, linear, peers, report, sweep, tuning
+from benchmarks import family, growth, kernel, linear, peers, report, similarities, sweep, tuning
 from benchmarks.settings import Settings
 
 SUITES: dict[str, ModuleType] = {
@@ -16,6 +16,7 @@ SUITES: dict[str, ModuleType] = {
     "family": family,
     "tuning": tuning,
     "growth": growth,
+    "similarities": similarities,
     "sweep": sweep,
 }
 
@@ -27,7 +28,7 @@ def _positive(text: str) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    listing = "\n".join(f"  {name:8}{' '.join(suite.WORKLOADS)}" for name, suite in SUITES.items())
+    listing = "\n".join(f"  {name:14}{' '.join(suite.WORKLOADS)}" for name, suite in SUITES.items())
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks",
         description="Time widemargin beside the installed peers. Only ratios from one run count.",

@@ -13,6 +13,7 @@ from scipy import sparse
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
+from sklearn.utils import get_tags
 
 import widemargin as wm
 from widemargin.engines import make_engine
@@ -112,6 +113,13 @@ def test_a_search_scores_as_separate_fits_do(name):
         assert middle == pytest.approx(wm.SVC(kernel=name).fit(X, y).kernel_.gamma, rel=0.01)
     expected = GridSearchCV(wm.SVC(kernel=kernel), grid, cv=2, refit=False).fit(X, y).cv_results_
     assert_allclose(search.cv_results_["mean_test_score"], expected["mean_test_score"], atol=0.01)
+
+
+@similarities
+@pytest.mark.parametrize("learner", [wm.SVR, wm.LogisticClassifier])
+def test_the_tags_say_which_kernels_refuse_negatives(name, learner):
+    for kernel in [SIMILARITIES[name][0], *[name] * (name in NAMED)]:
+        assert get_tags(learner(kernel=kernel)).input_tags.positive_only == (name in NON_NEGATIVE)
 
 
 def test_gamma_scale_follows_each_distance_s_units():

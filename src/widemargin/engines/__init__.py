@@ -54,6 +54,6 @@ def make_engine(
     if not callable(kernel):
         return MatrixEngine(X, budget, n_jobs, tol)
     values = FunctionValues(X, kernel)
-    if 8 * values.n_points**2 <= (1 - GRAM_SHARE) * budget:
+    if values.matrix_fits((1 - GRAM_SHARE) * budget):
         return FunctionEngine(values, budget, n_jobs)
     return ArrayEngine(values, budget)

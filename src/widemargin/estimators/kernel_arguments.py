@@ -47,12 +47,23 @@ def takes_gamma(kernel: Any) -> bool:
     return isinstance(kernel, str) and hasattr(KERNELS.get(kernel), "gamma")
 
 
+def refuses_negatives(kernel: Any) -> bool:
+    return any(term._non_negative for term in _terms(kernel))
+
+
+def _terms(kernel: Any) -> list[Any]:
+    """An object's terms, or a name's class. Anything else has none."""
+    if isinstance(kernel, Kernel):
+        return kernel._terms
+    return [KERNELS[kernel]] if isinstance(kernel, str) and kernel in KERNELS else []
+
+
 def checked_kernel_input(estimator: Any, X: Any, kernel: Any, *, reset: bool) -> Matrix:
     """Points for a formula, kernel values for ``"precomputed"``, or whatever a user's function takes."""
     if is_function(kernel):
         return _checked_objects(estimator, X, reset=reset)
     if kernel != "precomputed":
-        if _holds_bytes(X) and _keeps_bytes(kernel):
+        if _holds_bytes(X) and any(term._keeps_bytes for term in _terms(kernel)):
             return _checked_bytes(estimator, X, reset=reset)
         return checked_points(estimator, X, reset=reset)
     if sparse.issparse(X):
@@ -68,11 +79,6 @@ def checked_kernel_input(estimator: Any, X: Any, kernel: Any, *, reset: bool) ->
 def _holds_bytes(X: Any) -> bool:
     types = X.dtypes if hasattr(X, "columns") and hasattr(X, "iloc") else [getattr(X, "dtype", None)]
     return all(kind in (np.dtype(np.bool_), np.dtype(np.uint8)) for kind in types)
-
-
-def _keeps_bytes(kernel: Kernel | str) -> bool:
-    terms = [KERNELS[kernel]] if isinstance(kernel, str) else kernel._terms
-    return any(term._keeps_bytes for term in terms)
 
 
 def _checked_bytes(estimator: Any, X: Any, *, reset: bool) -> Matrix:

@@ -7,6 +7,8 @@ from sklearn.base import clone
 
 from widemargin import SVC
 from widemargin.engines import make_engine
+from widemargin.engines.array.engine import ArrayEngine
+from widemargin.engines.array.values import FunctionValues
 from widemargin.engines.subproblems import _GramTable
 from widemargin.kernels import Gaussian
 
@@ -20,7 +22,7 @@ def test_the_state_keeps_the_true_gradient_and_agrees_with_the_native_one(sums, 
     qps, K = random_qps(random, sums), KERNEL(X)
     array, native = (
         engine.open(qps, np.zeros_like(qps.linear), -qps.linear)
-        for engine in (make_engine(K, "precomputed", cache_size=cache_size), make_engine(X, KERNEL))
+        for engine in (ArrayEngine(FunctionValues(X, KERNEL), int(cache_size * 1e6)), make_engine(X, KERNEL))
     )
     for which in map(np.array, ([0, 1, 2, 3], [1, 3], [0, 2], [2], [0, 1, 2, 3])):
         quotas = random.integers(1, 6, (2, len(which)))
@@ -67,12 +69,16 @@ def test_a_function_and_a_matrix_give_the_formulas_model(case):
     formula = clone(model).set_params(kernel=KERNEL).fit(X, y)
     function = clone(model).set_params(kernel=lambda U, V: KERNEL(U, V)).fit(X, y)
     matrix = clone(model).set_params(kernel="precomputed", cache_size=1).fit(KERNEL(X), y)
-    for fitted, given in ((function, X), (matrix, KERNEL(X))):
+    outgrown = clone(function).set_params(cache_size=7e-6 * len(X) ** 2).fit(X, y)
+    for fitted, given in ((function, X), (outgrown, X), (matrix, KERNEL(X))):
         np.testing.assert_allclose(fitted.certificate_.dual, formula.certificate_.dual, rtol=1e-3)
         assert np.isclose(fitted.predict(given), formula.predict(X), atol=1e-2).mean() > 0.99
 
 
-def test_a_functions_kernel_rows_are_computed_once():
+@pytest.mark.parametrize("cache_size", [30, 100])
+def test_a_functions_kernel_rows_are_computed_once(cache_size):
     (X, y), asked = blobs(3000, apart=3), []
-    model = SVC(kernel=lambda U, V: asked.append(len(U) * len(V)) or KERNEL(U, V)).fit(X, y)
+    model = SVC(kernel=lambda U, V: asked.append(len(U) * len(V)) or KERNEL(U, V), cache_size=cache_size).fit(
+        X, y
+    )
     assert sum(asked) < 3 * len(model.support_) * len(X)

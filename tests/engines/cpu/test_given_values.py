@@ -97,6 +97,13 @@ def test_a_function_whose_matrix_outgrows_the_cache_gives_the_same_model():
     assert_allclose(scores(small, X), scores(large, X), atol=5e-3)
 
 
+def test_float32_values_take_half_the_cache():
+    X, y = blobs(1000)
+    function = Lookup(rbf_kernel(X.astype(np.float32)))
+    SVC(kernel=function, cache_size=6).fit(np.arange(1000)[:, None], y)
+    assert function.asked.flat[1:].max() == 1
+
+
 @pytest.mark.parametrize("n", [1, 7, 16, 101])
 def test_mercer_s_condition_is_the_sign_of_the_least_eigenvalue(level, n):
     basis = np.linalg.qr(np.random.default_rng(n).standard_normal((n, n)))[0]

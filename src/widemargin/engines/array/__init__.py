@@ -1,1 +1,1 @@
-"""The engine in NumPy, for kernel functions and precomputed matrices. Tests hold the others to it."""
+"""The engine in NumPy, for a kernel function whose matrix outgrows the cache. Tests hold the others to it."""

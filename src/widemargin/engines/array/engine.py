@@ -1,4 +1,5 @@
-"""The engine in NumPy, in float64. It serves kernels without a formula, and is the native engine's reference.
+"""The engine in NumPy, in float64. It serves a function whose matrix outgrows the cache, and is the native
+engine's reference.
 
 No loop is over QPs, so a round's array operations grow with the classes, not with their pairs.
 """

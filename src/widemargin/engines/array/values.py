@@ -72,6 +72,14 @@ class FunctionValues:
         """The values stored for a point, or 1 if it is not a row of an array."""
         return float(getattr(self._X, "size", self.n_points) / self.n_points)
 
+    def matrix_fits(self, room: float) -> bool:
+        """Whether the matrix takes at most so many bytes. If its type decides, one value is asked for."""
+        size = self.n_points**2
+        if not 4 * size <= room < 8 * size:
+            return 8 * size <= room
+        first = self.rows(slice(1))
+        return self.call(first, first).itemsize == 4
+
     def rows(self, rows: Indices | slice) -> Any:
         points = take(self._X, rows)
         return points.asformat(self._format) if self._format else points

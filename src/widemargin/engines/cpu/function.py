@@ -43,7 +43,7 @@ class FunctionEngine(MatrixEngine):
         self._most_in_batches = _MOST_IN_BATCHES * n if n > _POINTS_A_FEATURE * values.width else 0
         # The function is never asked for the whole matrix, whose temporaries could outgrow the memory.
         self._side = math.ceil(n / max(math.ceil(n / math.isqrt(BLOCK_VALUES)), 2))
-        super().__init__(np.empty((n, n)), budget, n_jobs, 0.0, np.full(n, -1), np.zeros(n))
+        super().__init__(np.empty((n, n), np.float32), budget, n_jobs, 0.0, np.full(n, -1), np.zeros(n))
 
     @property
     def strategy(self) -> Strategy:

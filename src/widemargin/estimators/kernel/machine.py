@@ -24,7 +24,7 @@ from widemargin.estimators.fitted_arrays import altered, checked_intercepts, che
 from widemargin.estimators.kernel.kernel_checks import DIVERGENCE, seems_positive, values_suffice
 from widemargin.estimators.kernel.placement import blockwise, query_points, training_points
 from widemargin.estimators.kernel.reports import progress_bar, warn_if_unfinished
-from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS, resolve_kernel
+from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS, refuses_negatives, resolve_kernel
 from widemargin.estimators.prepared import PreparedMixin
 from widemargin.kernels.functions import Kernel, Linear
 from widemargin.models.expansion import KernelExpansion, linear_weights
@@ -86,6 +86,7 @@ class KernelMachine(PreparedMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = isinstance(self.kernel, str) and self.kernel == "precomputed"
         tags.input_tags.sparse = not tags.input_tags.pairwise
+        tags.input_tags.positive_only = refuses_negatives(self.kernel)
         return tags
 
     def __sklearn_is_fitted__(self) -> bool:

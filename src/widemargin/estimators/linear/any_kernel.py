@@ -11,7 +11,7 @@ from widemargin.engines.array.values import count, take
 from widemargin.engines.kernel_matrix import KernelMatrix
 from widemargin.estimators.classifier import Classifier, Labels
 from widemargin.estimators.fitted_arrays import checked_intercepts
-from widemargin.estimators.kernel_arguments import checked_kernel_input, resolve_kernel
+from widemargin.estimators.kernel_arguments import checked_kernel_input, refuses_negatives, resolve_kernel
 from widemargin.estimators.linear.data import linear_scores
 from widemargin.estimators.prepared import PreparedMixin
 from widemargin.kernels import Kernel, Linear
@@ -97,4 +97,5 @@ class AnyKernelClassifier(PreparedMixin, Classifier):
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self._is_precomputed
         tags.input_tags.sparse = not self._is_precomputed
+        tags.input_tags.positive_only = refuses_negatives(self.kernel)
         return tags
