@@ -93,6 +93,7 @@ def calls():
             (one, span, ids),
             (*np.zeros((2, 2, N)), v(2), v(2)),
         )
+        few_rows = getattr(core, "FewRowExpansion" + bits)
         for name, call in {
             "Tiles": (of.Tiles, *layout),
             "matrix_tiles": (getattr(core, "matrix_tiles" + bits), core.Points(K), Counts(ids), v()),
@@ -100,6 +101,8 @@ def calls():
             "gram of tiles": (tiles.gram, ids, out, 1),
             "PackedExpansion": (of.PackedExpansion, *weights),
             "add_to": (of.PackedExpansion(*plain(weights)).add_to, np.zeros((1, N)), points, ids, 1),
+            "FewRowExpansion": (few_rows, tiles, span, ids, v(), 1),
+            "add_to of few rows": (few_rows(tiles, span, ids, v(), 1).add_to, np.zeros((1, N)), points, 1),
             "KernelCache": (of.KernelCache, *blocks),
             "DualState": (of.DualState, *opening),
             "select_working_sets": (core.select_working_sets, state, one, count, count, count),

@@ -56,6 +56,12 @@ class PackedExpansion:
     ) -> None: ...
     def add_to(self, out: Floats, queries: Points, ids: Indices | None, threads: int, /) -> None: ...
 
+class FewRowExpansion:
+    def __init__(
+        self, tiles: Tiles, starts: Indices, columns: Indices, weights: Floats, threads: int, /
+    ) -> None: ...
+    def add_to(self, out: Floats, queries: Points, threads: int, /) -> None: ...
+
 class KernelCache:
     def __init__(
         self,
@@ -122,6 +128,8 @@ class Core:
     Tiles64: type[Tiles]
     PackedExpansion32: type[PackedExpansion]
     PackedExpansion64: type[PackedExpansion]
+    FewRowExpansion32: type[FewRowExpansion]
+    FewRowExpansion64: type[FewRowExpansion]
     KernelCache32: type[KernelCache]
     KernelCache64: type[KernelCache]
     DualState32: type[DualState]

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from widemargin.engines import scales
 from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
 from widemargin.engines.cpu.formulas import kernel_table, point_norms, with_work_of
 from widemargin.engines.cpu.layouts import Layout, dense_if_tiny, integer_layout, native_points, real_layout
+from widemargin.engines.cpu.prediction import PackedModel
 from widemargin.engines.qps import Blocks, QPBatch
 from widemargin.engines.strategy import GRAM_SHARE, MOST_VARIABLES, Costs, most_variables, strategy_for
 from widemargin.kernels import functions
@@ -183,24 +184,9 @@ class NativeEngine(Engine):
         return out
 
     def expansion(self, coefficients: Matrix) -> Callable[[Matrix], Floats]:
-        parts = _csr_parts(coefficients)
-        packed: dict[bool, Any] = {}
-
-        def evaluate(X: Matrix) -> Floats:
-            self._kernel._check_signs(X)
-            queries, tiles = native_points(X), self._tiles
-            # Thread limits change during a model's life. One row needs one thread, and so need not ask.
-            threads = 1 if packed and X.shape[0] == 1 else thread_count(self._n_jobs)
-            off_grid = not tiles.layout.fits(queries, threads)
-            if off_grid not in packed:
-                if off_grid:
-                    tiles = self._make_tiles(self._real, True)
-                packed[off_grid] = tiles.expansion(np.arange(self.n_points), parts, threads, keep=True)
-            out = np.zeros((coefficients.shape[0], X.shape[0]))
-            packed[off_grid].add_to(out, queries, None, threads)
-            return out
-
-        return evaluate
+        real_tiles = partial(self._make_tiles, self._real, True)
+        weights = _csr_parts(coefficients)
+        return PackedModel(self._kernel, self._tiles, real_tiles, weights, self.n_points, self._n_jobs)
 
     def open(self, qps: QPBatch, beta: Floats, gradient: Floats) -> "NativeState":
         segments, tiles = qps.segments, self._tiles
