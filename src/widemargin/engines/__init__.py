@@ -48,7 +48,9 @@ def make_engine(
         return CudaEngine(X, kernel, cache_size, tol, may_shift)
     if isinstance(X, ShardedPoints):
         return ShardedEngine(X, kernel, cache_size, n_jobs, tol, may_shift)
-    budget = resources.cache_bytes(cache_size, most_useful=256.0 * count(X) ** 2)
+    # A precomputed matrix needs room only for its working sets.
+    bytes_a_value = 256.0 if callable(kernel) else 64.0
+    budget = resources.cache_bytes(cache_size, most_useful=bytes_a_value * count(X) ** 2)
     if isinstance(kernel, Kernel):
         return NativeEngine(X, kernel, budget, n_jobs, tol, may_shift, keep_dots)
     if not callable(kernel):

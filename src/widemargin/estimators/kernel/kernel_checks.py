@@ -31,9 +31,10 @@ def seems_positive(kernel: Any, engine: Engine, support: Indices) -> bool:
     """Known for a formula. Otherwise, whether a sample, of support vectors first, fails to refute it."""
     if isinstance(kernel, Kernel):
         return kernel._positive
-    most = np.clip(round(2 * engine.n_points ** (2 / 3)), *_MERCER_SAMPLE)
-    spread = (part[:: len(part) // most + 1] for part in (support, np.arange(engine.n_points)))
-    K = engine.gram(np.unique(np.concatenate(list(spread))))
+    n, (fewest, most) = engine.n_points, _MERCER_SAMPLE
+    size, sampled = min(max(round(2 * n ** (2 / 3)), fewest), most), np.zeros(n, dtype=bool)
+    sampled[:: n // size + 1] = sampled[support[:: len(support) // size + 1]] = True
+    K = engine.gram(sampled.nonzero()[0])
     symmetric, positive = native.core().test_mercer(np.ascontiguousarray(K), _GIVEN_ROUNDING)
     if not symmetric:
         raise ValueError("The kernel is not symmetric: k(u, v) differs from k(v, u) on the training data.")
