@@ -101,6 +101,7 @@ def run(names: Sequence[str], settings: Settings) -> Iterator[Table]:
 
 def _measure(case: Case, repeats: int) -> dict[str, Any]:
     (X, y), models = case.data(), {}
+    getattr(widemargin, case.estimator)  # a first use imports it
 
     def fit(name: str, library: Any) -> None:
         models[name] = getattr(library, case.estimator)(**case.parameters).fit(X, y)

@@ -118,3 +118,12 @@ def test_float32_values_give_the_optimum_or_a_warning():
     with pytest.warns(ConvergenceWarning, match="values are float32"):
         model.set_params(C=1e3, tol=1e-3).fit(30 * single + 100, y)
     assert not model.certificate_.converged.any()
+
+
+def test_one_row_takes_one_call():
+    points, calls = np.random.default_rng(0).standard_normal((300, 4)), []
+    model = SVC(kernel=lambda U, V: calls.append(len(V)) or U @ V.T).fit(points, np.arange(300) % 2)
+    calls.clear()
+    score = model.decision_function(points[:1])
+    assert calls == [len(model.support_)]
+    assert score == pytest.approx(model.dual_coef_[0] @ points[model.support_] @ points[0] + model.intercept_)

@@ -35,3 +35,13 @@ def test_a_problem_that_rounding_may_decide_is_left_to_the_loop(monkeypatch):
     model = SVC(kernel="linear", C=1e8).fit(X, np.arange(80) // 40)
     assert answers == [None]
     assert_certified(model, X, np.arange(80) // 40)
+
+
+@pytest.mark.parametrize(("C", "rounds"), [(1.0, 1), (1e3, 2)])
+def test_the_loop_goes_on_from_a_round_whose_gap_is_too_wide(C, rounds):
+    points, y = blobs(380)
+    model = SVC(C=C, gamma=2.0).fit(points, y)
+    assert_certified(model, points, y)
+    assert min(len(model.history_) - 1, 2) == rounds
+    assert (np.diff(model.history_[:, 2]) > 0).all()
+    assert model.n_iter_[0] >= len(model.support_) / 2

@@ -5,7 +5,7 @@ No loop is over QPs, so a round's array operations grow with the classes, not wi
 """
 
 from collections.abc import Callable
-from functools import cached_property, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix, pieces
 from widemargin.engines.array.cache import RowCache
-from widemargin.engines.array.values import FunctionValues, count, take
+from widemargin.engines.array.values import BLOCK_VALUES, FunctionValues, count, take
 from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
 from widemargin.engines.measures import measures_of
 from widemargin.engines.qps import Blocks, QPBatch, runs
@@ -56,19 +56,25 @@ class ArrayEngine(Engine):
         self, columns: Indices, coefficients: Matrix, rows: Indices | None = None, exact: bool = False
     ) -> Floats:
         chosen = np.arange(self.n_points) if rows is None else rows
-        combine = self._combination(columns, coefficients)
+        combine = self._combination(columns, coefficients, self.values.block_rows)
         return combine(len(chosen), lambda across: partial(self.values.block, columns=chosen[across]))
 
     def expansion(self, coefficients: Matrix) -> Callable[[Matrix], Floats]:
-        values, combine = self.values, self._combination(np.arange(self.n_points), coefficients)
-        return lambda X: combine(count(X), lambda across: values.against(take(X, across)))
+        values, n = self.values, self.n_points
+        in_blocks_of = cache(partial(self._combination, np.arange(n), coefficients))
 
-    def _combination(self, points: Indices, coefficients: Matrix) -> Callable[..., Floats]:
+        def evaluate(X: Matrix) -> Floats:
+            # A few queries take one call of the function, whose fixed cost may be most of the work.
+            few = count(X) < n and count(X) * n <= BLOCK_VALUES
+            combine = in_blocks_of(n if few else values.block_rows)
+            return combine(count(X), lambda across: values.against(take(X, across)))
+
+        return evaluate
+
+    def _combination(self, points: Indices, coefficients: Matrix, step: int) -> Callable[..., Floats]:
         """The function that sums these points' kernel rows, given their length and each piece's source."""
         values, weights = self.values, sparse.csc_array(coefficients, dtype=np.float64)
-        terms = [
-            (points[down], _fastest_form(weights[:, down])) for down in pieces(len(points), values.block_rows)
-        ]
+        terms = [(points[down], _fastest_form(weights[:, down])) for down in pieces(len(points), step)]
 
         def combine(size: int, source: Callable[[slice], Callable[[Indices], Floats]]) -> Floats:
             out = np.zeros((weights.shape[0], size))

@@ -1,7 +1,7 @@
-"""A tiny batch of QPs in one round, since the loop's bookkeeping would take several times the solving.
+"""A small batch of QPs in one round, since the loop's bookkeeping would take longer than the solving.
 
-The round's answer stands only if it meets the stopping rule with rounding far from mattering. Every other
-case is left to the loop, which starts afresh.
+The round's answer counts only where rounding is far from mattering. It then ends the fit if it meets the
+stopping rule, and is otherwise the loop's start.
 """
 
 import math
@@ -19,8 +19,8 @@ from widemargin.solvers.dual.rounding import Rounding, offset_error
 # A few QPs with this few variables are solved far past their tolerance, which costs microseconds. Equal
 # problems in different forms (dense, sparse, precomputed) then give equal models.
 _MOST_VARIABLES, _MOST_IN_ALL, _POLISH = 200, 1600, 1e-7
-# A QP that needs more inner steps is badly conditioned, and needs the loop's repairs.
-_MOST_STEPS = 10_000
+# A QP that needs more inner steps for each variable is badly conditioned, and needs the loop's repairs.
+_MOST_STEPS = 64
 # Rounding cannot matter while it is under this share of the tolerance, and of the gap that is allowed.
 _NEGLIGIBLE = 1e-4
 
@@ -39,10 +39,17 @@ def polished(tolerance: Floats | float, violation: Floats) -> Floats:
 def one_round(
     problem: DualProblem, engine: Engine, limits: Limits, start: Floats | None
 ) -> tuple[Any, ...] | None:
-    """The fields of a `Solution`, or None if the loop is needed."""
+    """The fields of a `Solution` whose QPs have converged or are still running. None if it does not count."""
     qps, sizes = problem.qps, problem.qps.segments.sizes
     unlimited = limits.seconds == math.inf and limits.steps == Limits.steps and limits.report is None
-    if not unlimited or engine.float32 or not is_tiny(qps, limits) or qps.unbounded:
+    if (
+        not (unlimited and limits.certify)
+        or engine.float32
+        or len(qps.linear) > _MOST_IN_ALL
+        or qps.unbounded
+    ):
+        return None
+    if not (tiny := is_tiny(qps, limits)) and sizes.max() > min(engine.strategy.whole, engine.most_variables):
         return None
     everyone, zeros = np.arange(len(sizes)), np.zeros(len(sizes))
     state = problem.open(engine, np.zeros(len(qps.linear)), -qps.linear)
@@ -54,14 +61,13 @@ def one_round(
     if not (violation > limits.tol).all():
         return None
     history = [(limits.elapsed(), violation.max(), -at_start)]
-    most_steps = np.full(len(sizes), _MOST_STEPS)
-    beta, steps = state.solve(selection.sets, polished(0.9 * limits.tol, violation), most_steps, 1e8)
+    tolerance = polished(0.9 * limits.tol, violation) if tiny else zeros + 0.9 * limits.tol
+    most_steps = _MOST_STEPS * (sizes + 32)
+    beta, steps = state.solve(selection.sets, tolerance, most_steps, 1e8)
     state.move(selection.sets, beta)
 
     selection = state.select(everyone, sizes, sizes)
     violation = problem.violation(selection)
-    if not violation.max() <= limits.tol or steps.max() >= _MOST_STEPS:
-        return None
     multipliers = selection.level
     multipliers[:, qps.sums :] = 0
     if not math.isfinite(multipliers.sum()):  # some sum has no free variable
@@ -70,12 +76,11 @@ def one_round(
     rounding = Rounding(engine, qps)
     rounding.begin(state.beta if start is None else np.maximum(np.abs(start), np.abs(state.beta)))
     error, allowed = rounding.error(everyone), GAP_FACTOR * limits.tol * np.abs(gap - objective)
-    clear = (
-        (gap <= allowed / 2) & (error * span <= _NEGLIGIBLE * allowed) & (error <= _NEGLIGIBLE * limits.tol)
-    )
+    clear = (error * span <= _NEGLIGIBLE * allowed) & (error <= _NEGLIGIBLE * limits.tol)
     if not (clear.all() and rounding.representable):
         return None
+    converged = (violation <= limits.tol) & (gap <= (1 - 2 * _NEGLIGIBLE) * allowed)
     history.append((limits.elapsed(), violation.max(), -objective.sum()))
     measures = multipliers, objective, norm, gap, error + offset_error(engine, norm)
-    outcome = np.full(len(sizes), Outcome.CONVERGED, dtype=np.int8)
+    outcome = converged * np.int8(Outcome.CONVERGED)
     return state.beta, state.gradient, lambda: True, *measures, outcome, steps, np.array(history)

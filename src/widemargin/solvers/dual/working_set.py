@@ -12,7 +12,7 @@ is the method. Each round, for many QPs at once, it
 import time
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -64,9 +64,14 @@ def minimise(
     """
     with np.errstate(all="ignore"):
         problem = DualProblem(qps)
-        if fields := one_round(problem, engine, limits, start):
-            return Solution(*fields)
-        return Descent(problem, engine, limits).run(start, known)
+        if not (fields := one_round(problem, engine, limits, start)):
+            return Descent(problem, engine, limits).run(start, known)
+        if (first := Solution(*fields)).outcome.min() == Outcome.CONVERGED:
+            return first
+        rest = Descent(problem, engine, limits).run(first.beta, (first.beta.copy(), first.gradient()))
+        return replace(
+            rest, steps=first.steps + rest.steps, history=np.vstack([first.history[:1], rest.history])
+        )
 
 
 class Descent:
