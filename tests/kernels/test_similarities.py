@@ -74,6 +74,8 @@ def test_a_fit_is_scikit_learn_s_on_the_matrix(name, d, form):
     peer = svm.SVC(kernel="precomputed", C=0.5, tol=1e-6, decision_function_shape="ovo").fit(K, y)
     assert model.certificate_.converged.all()
     assert_allclose(model.decision_function(form(X)), peer.decision_function(K), atol=1e-2)
+    for few in (slice(1), slice(2, 5)):
+        assert_allclose(model.decision_function(form(X[few])), peer.decision_function(K[few]), atol=1e-2)
 
 
 @names
@@ -147,6 +149,8 @@ def test_negative_values_are_refused(name, form, learner):
     (X, y), kernel = counts(30), SIMILARITIES[name][0]
     model, wrong = learner(kernel=kernel).fit(form(X), y), X.copy()
     wrong[7, 5] = -0.25
+    with pytest.raises(ValueError, match="Negative values"):
+        model.predict(form(wrong[7:8]))
     for attempt in (kernel, model.predict, lambda rows: model.fit(rows, y)):
         with pytest.raises(ValueError, match=r"Negative values .* -0\.25"):
             attempt(form(wrong))
