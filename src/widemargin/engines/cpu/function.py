@@ -27,10 +27,12 @@ from widemargin.native.deadline import check_deadline
 # The rows that are computed before the solver starts.
 _FIRST_ROWS = 32
 # Once this share of the rows is needed, the rest are computed too, in the largest blocks.
-_MOST_IN_BATCHES = 1 / 2
+_MOST_IN_BATCHES = 1 / 3
 # A function goes over all the points for each batch. With fewer points than this for each feature, that costs
 # more than the rows that batches save.
 _POINTS_A_FEATURE = 20
+# So do the solver's extra rounds with fewer points than this, if they are rows of an array.
+_FEWEST_IN_BATCHES = 2500
 # With fewer seconds than this left of max_time, no rows are computed but those that the round needs.
 _NO_HURRY = 3600
 
@@ -40,15 +42,16 @@ class FunctionEngine(MatrixEngine):
         """The matrix takes memory only for the rows that are filled."""
         n = values.n_points
         self._values, self._filled = values, np.empty(0, dtype=np.int64)
-        self._most_in_batches = _MOST_IN_BATCHES * n if n > _POINTS_A_FEATURE * values.width else 0
+        at_once = values.width > 1 and n <= max(_POINTS_A_FEATURE * values.width, _FEWEST_IN_BATCHES)
+        self._most_in_batches = 0 if at_once else _MOST_IN_BATCHES * n
         # The function is never asked for the whole matrix, whose temporaries could outgrow the memory.
         self._side = math.ceil(n / max(math.ceil(n / math.isqrt(BLOCK_VALUES)), 2))
         super().__init__(np.empty((n, n), np.float32), budget, n_jobs, 0.0, np.full(n, -1), np.zeros(n))
 
     @property
     def strategy(self) -> Strategy:
-        """Few new variables a round, since each costs a row. The matrix is the cache."""
-        return replace(strategy_for(Costs()), caches=False)
+        """In batches, a round takes few new variables, since each costs a row. The matrix is the cache."""
+        return replace(strategy_for(Costs()), caches=False) if self._most_in_batches else super().strategy
 
     @property
     def lengths(self) -> Floats:
