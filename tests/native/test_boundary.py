@@ -94,6 +94,8 @@ def calls():
             (*np.zeros((2, 2, N)), v(2), v(2)),
         )
         few_rows = getattr(core, "FewRowExpansion" + bits)
+        if bits == "32":
+            table["solve_by_blocks"] = (core.solve_by_blocks, state, *sets, v(1), count, 1.0, True)
         for name, call in {
             "Tiles": (of.Tiles, *layout),
             "matrix_tiles": (getattr(core, "matrix_tiles" + bits), core.Points(K), Counts(ids), v()),

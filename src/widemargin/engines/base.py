@@ -83,6 +83,8 @@ class DualState(ABC):
     """The coefficients ``beta`` of a batch of QPs, and their gradient ``(K + D)β − p`` in float64."""
 
     beta: Floats
+    #: Whether `solve_by_blocks` works, so that a working set may have any size.
+    has_blocks = False
     #: How many times over this state is able to shrink a QP.
     levels = 1
 
@@ -102,6 +104,12 @@ class DualState(ABC):
 
         In a large set, variables that satisfy optimality at a bound may be left there.
         """
+
+    def solve_by_blocks(
+        self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float, sweeps: bool
+    ) -> tuple[Floats, Indices]:
+        """`solve` without a Gram matrix, if `has_blocks`. With ``sweeps``, one pass in random order."""
+        raise NotImplementedError
 
     @abstractmethod
     def move(self, sets: WorkingSets, beta: Floats) -> Floats:

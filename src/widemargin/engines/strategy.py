@@ -30,6 +30,14 @@ FEWEST_TO_SAMPLE = 16
 _INNER_FRACTION = 1 / 16
 # A QP is easy while it has taken at most this many steps for each support vector.
 _EASY = 6
+# Where the engine allows it, a working set goes by blocks if it has this many variables, and this many free.
+# With fewer free its matrix has a low rank, and Newton's method does better.
+FEWEST_FOR_BLOCKS, FEWEST_FREE_FOR_BLOCKS = 1200, 512
+# Blocks take this many times the steps of plain SMO, and each costs far less.
+BLOCK_STEPS = 4
+# A QP of over so many variables is swept while it has more violators than a few working sets take: when so
+# many support vectors are yet to come, or so many variables have just reached or left a bound.
+FEWEST_TO_SWEEP, SWEEP_SUPPORT, SWEEP_CROSSINGS = 5000, 3000, 1500
 
 
 class Costs(NamedTuple):

@@ -135,6 +135,7 @@ class Core:
     DualState32: type[DualState]
     DualState64: type[DualState]
 
+    def parallel_seconds(self) -> float: ...
     def set_deadline(self, seconds: float, /) -> None: ...
     def absolute_sums(self, points: _Points, centre: Floats | None, threads: int) -> Floats: ...
     def duplicates(
@@ -175,6 +176,18 @@ class Core:
         tolerance: Floats,
         most_steps: Indices,
         seconds: float,
+        /,
+    ) -> tuple[Floats, Indices]: ...
+    def solve_by_blocks(
+        self,
+        state: DualState,
+        which: Indices,
+        offsets: Indices,
+        variables: Indices,
+        tolerance: Floats,
+        most_steps: Indices,
+        seconds: float,
+        sweeps: bool,
         /,
     ) -> tuple[Floats, Indices]: ...
     def move(

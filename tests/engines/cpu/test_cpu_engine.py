@@ -17,8 +17,9 @@ from widemargin.problems.margins import HardMargin, NuMargin, SoftMargin
 
 # Features, their density, the most whole steps in a value (if any), the storage, and their layout.
 DATA = {
-    "one feature": (1, 1.0, 0, np.asarray, "dense"),
-    "few features": (7, 1.0, 0, np.float32, "dense"),
+    "one feature": (1, 1.0, 0, np.asarray, "sparse"),
+    "few features": (7, 1.0, 0, np.float32, "sparse"),
+    "too many for lists": (21, 1.0, 0, np.float32, "dense"),
     "dense": (67, 1.0, 0, np.asarray, "dense"),
     "dense in CSR": (45, 0.8, 0, sparse.csr_array, "dense"),
     "mostly zero": (131, 0.15, 0, np.float32, "sparse"),

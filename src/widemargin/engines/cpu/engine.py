@@ -223,6 +223,8 @@ class NativeState(DualState):
         self.beta, self._gradient = beta, gradient
         self._matrix = np.empty(0, np.float32 if tiles.float32 else np.float64)
         self._room = float(cache.capacity() / self._matrix.itemsize)
+        # Blocks are neighbourhoods, which the Gaussian kernel's values measure.
+        self.has_blocks = tiles.float32 and engine.lengths is None and not engine.strategy.caches
         # The core reads the arrays in place, and writes `beta` and `gradient`.
         self._handle = tiles.sibling("DualState")(
             cache,
@@ -257,6 +259,13 @@ class NativeState(DualState):
             self._handle, sets.which, sets.offsets, sets.variables, tolerance, steps, seconds
         )
         return beta, taken
+
+    def solve_by_blocks(
+        self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float, sweeps: bool
+    ) -> tuple[Floats, Indices]:
+        return self._core.solve_by_blocks(
+            self._handle, sets.which, sets.offsets, sets.variables, tolerance, steps, seconds, sweeps
+        )
 
     def move(self, sets: WorkingSets, beta: Floats) -> Floats:
         return np.asarray(self._core.move(self._handle, sets.which, sets.offsets, sets.variables, beta))

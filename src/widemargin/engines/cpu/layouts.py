@@ -29,6 +29,8 @@ _SCATTERED_DENSITY = 0.02
 _WIDEST_SPARSE_PANEL = 4096
 # With fewer features than this, the kernel function costs more than the dot product, and no layout helps.
 _FEW_FEATURES = 32
+# Of those, rows with so few nonzeros go as lists, whose Gaussian values never leave the registers.
+_FEW_NONZEROS = 16
 # Data this many times farther from the origin than it is wide, in squares, is centred at any cost.
 _FAR = 16
 
@@ -92,7 +94,11 @@ def real_layout(X: Matrix, may_centre: bool) -> Layout:
     sample = _sample(X)
     density = max(int(np.count_nonzero(sample)), 1) / sample.size
     centre = np.sort(sample, axis=0)[len(sample) // 2] if may_centre else None
-    if d < _FEW_FEATURES or density >= _SPARSE_DENSITY:
+    if d < _FEW_FEATURES:
+        # A category's columns keep their zeros when they are centred on a median.
+        nonzeros = np.count_nonzero(sample if centre is None else sample - centre) / len(sample)
+        return Layout("sparse" if nonzeros <= _FEW_NONZEROS else "dense", d, centre)
+    if density >= _SPARSE_DENSITY:
         return Layout("dense", d, centre)
     if _is_far(sample, centre):
         return Layout("dense", d, centre)

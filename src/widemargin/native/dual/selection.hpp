@@ -4,6 +4,7 @@
 #pragma once
 
 #include <algorithm>
+#include <cmath>
 #include <cstdint>
 #include <limits>
 #include <vector>
@@ -15,6 +16,12 @@ enum Status : uint8_t { can_rise = 1, can_fall = 2, is_free = 3, second_group = 
 
 inline int group_of(uint8_t status) { return (status & second_group) != 0; }
 inline double descent_of(uint8_t status, double gradient) { return status & negated ? gradient : -gradient; }
+
+// The status, with the ways in which a variable at this value can move.
+inline uint8_t marked(uint8_t status, double beta, double lower, double upper) {
+    const bool up = beta < upper, down = lower < beta;
+    return (status & ~is_free) | (status & negated ? down * can_rise + up * can_fall : up * can_rise + down * can_fall);
+}
 
 // For each group, the largest descent among variables that can rise, and the smallest among those that can fall.
 struct Extremes {
@@ -31,6 +38,20 @@ struct Extremes {
             highest[g] = higher ? descent : highest[g];
             lowest[g] = lower ? descent : lowest[g];
         }
+    }
+
+    void merge(const Extremes& other) {
+        for (int g = 0; g < 2; ++g) {
+            highest[g] = std::max(highest[g], other.highest[g]);
+            lowest[g] = std::min(lowest[g], other.lowest[g]);
+        }
+    }
+
+    double violation(int g) const { return highest[g] - lowest[g]; }
+    double violation() const { return std::max(violation(0), violation(1)); }
+    // An estimate of a sum's multiplier. Where one end is missing, the other stands in.
+    double middle(int g) const {
+        return std::isfinite(violation(g)) ? highest[g] / 2 + lowest[g] / 2 : std::isfinite(highest[g]) ? highest[g] : lowest[g];
     }
 };
 

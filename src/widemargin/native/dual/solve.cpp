@@ -25,22 +25,6 @@ template <class T> std::vector<Place> places_of(const std::vector<Block<T>*>& bl
     return places;
 }
 
-// Leaves out the variables at a bound that are clear of every violation. Near the optimum that is most of them.
-void drop_non_violators(std::vector<Variable>& variables, int sums) {
-    Extremes ends;
-    if (sums == 0) ends.offer(is_free, 0);
-    for (const Variable& v : variables) ends.offer(v.status, v.gradient);
-    const double *highest = ends.highest, *lowest = ends.lowest;
-    const double reach = 0.05 * std::max(highest[0] - lowest[0], highest[1] - lowest[1]);
-    if (!(reach > 0)) return;
-    const auto is_clear = [&](const Variable& v) {
-        const double descent = descent_of(v.status, v.gradient);
-        const int freedom = v.status & is_free, g = group_of(v.status);
-        return (freedom == can_rise && descent < lowest[g] - reach) || (freedom == can_fall && descent > highest[g] + reach);
-    };
-    variables.erase(std::remove_if(variables.begin(), variables.end(), is_clear), variables.end());
-}
-
 // Solves for the variables `ids`, and writes their values to `beta`. `set` is reused if a QP on the same points has filled it.
 template <class T>
 int64_t solve_one(DualState<T>& state, QP<T>& qp, const int64_t* ids, int64_t size, Allowance allowance, Space<T> memory,

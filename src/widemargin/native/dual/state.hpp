@@ -96,11 +96,7 @@ template <class T> struct DualState {
     double diagonal_at(int64_t v) const { return diagonal ? diagonal[v] : 0; }
 
     // Brings a variable's status up to date with its β.
-    void mark(int64_t v) {
-        const bool up = beta[v] < upper[v], down = lower[v] < beta[v];
-        status[v] =
-            (status[v] & ~is_free) | (status[v] & negated ? down * can_rise + up * can_fall : up * can_rise + down * can_fall);
-    }
+    void mark(int64_t v) { status[v] = marked(status[v], beta[v], lower[v], upper[v]); }
 
     // Runs a light task for each of `count` QPs.
     template <class Task> void over(int64_t count, Task task) const {

@@ -65,7 +65,7 @@ template <class T> auto move(DualState<T>& state, Ids which, Ids offsets, Ids va
                 gradient[positions[k][m]] += state.diagonal[qp.variable_at(positions[k][m])] * moves[k][m].weight;
             const std::vector<double> solved = std::exchange(qp.solved, {}), changes = std::exchange(qp.score_changes, {});
             if (solved.empty() || !std::equal(solved.begin(), solved.end(), beta.data() + begin, beta.data() + end)) return;
-            for (int64_t at = 0; at < qp.size; ++at) gradient[at] += changes[at];
+            for (int64_t at = 0; at < qp.live_size(); ++at) gradient[at] += changes[at];
             add_half(k);
             moves[k] = std::vector<Move>();
             positions[k] = std::vector<int64_t>();

@@ -13,6 +13,27 @@ struct Variable {
     int32_t place;  // in the caller's list, or −1 if it is held fixed
 };
 
+// Without a sum the multiplier is zero, as if a free variable had that descent.
+inline Extremes extremes_of(const std::vector<Variable>& variables, int sums) {
+    Extremes ends;
+    if (sums == 0) ends.offer(is_free, 0);
+    for (const Variable& v : variables) ends.offer(v.status, v.gradient);
+    return ends;
+}
+
+// Leaves out the variables at a bound that are clear of every violation. Near the optimum that is most of them.
+inline void drop_non_violators(std::vector<Variable>& variables, int sums) {
+    const Extremes ends = extremes_of(variables, sums);
+    const double *highest = ends.highest, *lowest = ends.lowest, reach = 0.05 * ends.violation();
+    if (!(reach > 0)) return;
+    const auto is_clear = [&](const Variable& v) {
+        const double descent = descent_of(v.status, v.gradient);
+        const int freedom = v.status & is_free, g = group_of(v.status);
+        return (freedom == can_rise && descent < lowest[g] - reach) || (freedom == can_fall && descent > highest[g] + reach);
+    };
+    variables.erase(std::remove_if(variables.begin(), variables.end(), is_clear), variables.end());
+}
+
 // The most slots that a working set of this size takes, with its padding.
 template <class T> int64_t padded_size(int64_t size) { return round_up(size + 1, Subproblem<T>::unit) + Subproblem<T>::unit; }
 

@@ -15,6 +15,7 @@ WM_EXPAND_MODULE(WM_MODULE, m) {
                             "Out of memory. Use a smaller cache_size or less data, or raise the process's memory limit.");
         }
     });
+    m.def("parallel_seconds", &WM_LEVEL::parallel_seconds);
     m.def("set_deadline", &WM_LEVEL::set_deadline);
     for (auto bind : WM_LEVEL::Bindings::all()) bind(m);
 }

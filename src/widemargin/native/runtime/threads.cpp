@@ -27,6 +27,25 @@ thread_local int current_depth = 0, handlers = 0;
 thread_local Clock::time_point deadline = Clock::time_point::max();
 
 // One `parallel_for`. The thread that opened it works on it, and up to `most_workers` others.
+// Adds up the time that this thread spends in loops that other threads could share. Nested loops count once.
+thread_local Clock::duration in_parallel_loops{};
+class LoopTimer {
+public:
+    explicit LoopTimer(bool shareable) : timing_(shareable && !std::exchange(running_, true)) {
+        if (timing_) start_ = Clock::now();
+    }
+    ~LoopTimer() {
+        if (!timing_) return;
+        in_parallel_loops += Clock::now() - start_;
+        running_ = false;
+    }
+
+private:
+    static inline thread_local bool running_ = false;
+    const bool timing_;
+    Clock::time_point start_;
+};
+
 struct Job {
     const std::function<void(int64_t)>& task;
     int64_t count;
@@ -219,7 +238,10 @@ void poll() {
     if (current_call) current_call->poll();
 }
 
+double parallel_seconds() { return std::chrono::duration<double>(in_parallel_loops).count(); }
+
 void parallel_for(int64_t count, const std::function<void(int64_t)>& task, int most) {
+    const LoopTimer timer(count > 1 && most > 1);
     if (count <= 1 || most <= 1 || !current_call || current_call->threads == 1) {
         for (int64_t i = 0; i < count; ++i) {
             poll();

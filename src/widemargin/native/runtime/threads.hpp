@@ -61,6 +61,9 @@ void poll();
 // Runs task(0) … task(count − 1), on at most `most` threads, and rethrows the first exception.
 void parallel_for(int64_t count, const std::function<void(int64_t)>& task, int most = 1 << 30);
 
+// The seconds that this thread has spent in such loops with several tasks. The rest of a fit's time is its serial share.
+double parallel_seconds();
+
 // Runs task(begin, end) over [0, count) in pieces of `grain`.
 template <class Task> void parallel_ranges(int64_t count, int64_t grain, Task&& task) {
     parallel_for((count + grain - 1) / grain, [&](int64_t piece) {

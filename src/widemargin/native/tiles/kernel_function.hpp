@@ -16,6 +16,22 @@ namespace WM_LEVEL {
 // norms, gives that smallest result too.
 template <class T, int N> WM_INLINE void two_to_the(Vec<T> (&x)[N]) {
     constexpr bool float32 = std::is_same_v<T, float>;
+#if defined(__AVX512F__)
+    if constexpr (float32) {
+        // One instruction gives r = x − ⌊x⌋, and one multiplies by 2^⌊x⌋. This interpolates (2^r − 1) / r on [0, 1].
+        constexpr float c[] = {6.93147182e-01f, 2.40227208e-01f, 5.54960221e-02f,
+                               9.65219550e-03f, 1.26921665e-03f, 2.08179146e-04f};
+        Vec<T> r[N], p[N];
+        WM_UNROLL for (int v = 0; v < N; ++v) {
+            x[v] = vmax(x[v], splat<T>(-80));
+            r[v] = _mm512_maskz_reduce_ps(0xFFFF, x[v], _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC);
+            p[v] = splat(c[5]);
+        }
+        WM_UNROLL for (int k = 4; k >= 0; --k) WM_UNROLL for (int v = 0; v < N; ++v) p[v] = p[v] * r[v] + c[k];
+        WM_UNROLL for (int v = 0; v < N; ++v) x[v] = _mm512_maskz_scalef_ps(0xFFFF, p[v] * r[v] + T(1), x[v]);
+        return;
+    }
+#endif
     using Bits = Vec<std::make_unsigned_t<IntOf<T>>>;
     // (2^r − 1) / r on [−½, ½]: for float32 its interpolant at Chebyshev's points, for float64 its Taylor series.
     constexpr auto c = [] {

@@ -41,6 +41,13 @@ public:
 
     // tile[r * tile_columns + c] = rows[r] · columns[first + c], for c < width and perhaps to the end of the tile.
     virtual void multiply(const Pack<T>& rows, const Pack<T>& columns, int first, int width, T* tile) const = 0;
+
+    // out[c] += Σ_r weights[r] × 2^(rate ‖rows[r] − columns[c]‖²). Returns false, and adds nothing, unless the layout can
+    // do that without storing the dot products.
+    virtual bool add_gaussians(const Pack<T>& /*rows*/, const T* /*weights*/, const Pack<T>& /*columns*/, T /*rate*/,
+                               double* /*out*/) const {
+        return false;
+    }
 };
 
 // Columns are dense panels. Rows are dense too, or lists of their nonzeros. `centre` (which may be empty) is

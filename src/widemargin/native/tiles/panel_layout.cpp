@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "runtime/simd.hpp"
+#include "tiles/kernel_function.hpp"
 #include "tiles/layout.hpp"
 
 namespace WM_LEVEL {
@@ -202,7 +203,11 @@ template <class T, class Code> class SparseRows : public Panels<T, Code, sparse_
     };
 
 public:
-    explicit SparseRows(Code code) : Base(std::move(code)) { this->tile_rows = words_ <= 128 ? 48 : 192; }
+    explicit SparseRows(Code code) : Base(std::move(code)) {
+        this->tile_rows = words_ <= 128 ? 48 : 192;
+        // With few features, a call costs as much as several rows.
+        if (words_ < 32) this->row_group = 12;
+    }
 
     // Rows go in pairs, interleaved and padded to the longer: two rows give the eight sums that hide the latency.
     // So the pairs go by length. `starts` has, for each, its two rows and the end of its entries.
@@ -235,25 +240,59 @@ public:
     }
 
     void multiply(const Pack<T>& rows, const Pack<T>& columns, int first, int width, T* tile) const override {
-        const Entry* entries = rows.data.template as<Entry>();
         for (int c = 0; c < width; c += panel) {
-            const char* b = reinterpret_cast<const char*>(columns.data.template as<Word>() + (first + c) * words_);
-            const Entry* entry = entries;
+            const Entry* entry = rows.data.template as<Entry>();
             for (const int64_t *pair = rows.starts.data(), *last = pair + rows.starts.size(); pair != last; pair += 3) {
-                Vec<Word> sums[2][vectors] = {};
-                for (const Entry* end = entries + pair[2]; entry != end; entry += 2) {
-                    WM_UNROLL for (int r = 0; r < 2; ++r) {
-                        const Word* feature = reinterpret_cast<const Word*>(b + entry[r].offset);
-                        const Vec<Word> x = (Vec<Word>)splat(entry[r].value);
-                        WM_UNROLL for (int v = 0; v < vectors; ++v) {
-                            sums[r][v] += Code::times(x, load(feature + v * lanes<Word>));
-                            pin(sums[r][v]);
-                        }
-                    }
-                }
+                Vec<Word> sums[2 * vectors] = {};
+                add_pair(entry, rows.data.template as<Entry>() + pair[2], columns.data.template as<Word>() + (first + c) * words_,
+                         sums);
                 T* const out[2] = {tile + pair[0] * strip + c, tile + pair[1] * strip + c};
                 WM_UNROLL for (int r = 0; r < 2; ++r) WM_UNROLL for (int v = 0; v < vectors; ++v)
-                    code_.put(out[r] + v * lanes<Word>, sums[r][v]);
+                    code_.put(out[r] + v * lanes<Word>, sums[r * vectors + v]);
+            }
+        }
+    }
+
+    bool add_gaussians(const Pack<T>& rows, const T* weights, const Pack<T>& columns, T rate, double* out) const override {
+        if constexpr (std::is_same_v<Word, float>) {
+            for (int c = 0; c < columns.size(); c += panel) {
+                alignas(64) double totals[panel] = {};
+                Vec<T> halves[vectors];
+                WM_UNROLL for (int v = 0; v < vectors; ++v) halves[v] = load(&columns.norms[c + v * lanes<T>]) * T(-0.5);
+                const Entry* entry = rows.data.template as<Entry>();
+                for (const int64_t *pair = rows.starts.data(), *last = pair + rows.starts.size(); pair != last;) {
+                    // Four values are summed in float32, as in a `Plan`.
+                    Vec<T> partial[vectors] = {};
+                    for (int k = 0; k < 2 && pair != last; ++k, pair += 3) {
+                        // The products start from minus half the norms, and so end at minus half the squared distance.
+                        Vec<T> x[2 * vectors];
+                        WM_UNROLL for (int v = 0; v < 2 * vectors; ++v) x[v] =
+                            halves[v % vectors] - rows.norms[pair[v / vectors]] * T(0.5);
+                        add_pair(entry, rows.data.template as<Entry>() + pair[2], columns.data.template as<T>() + c * words_, x);
+                        WM_UNROLL for (int v = 0; v < 2 * vectors; ++v) x[v] *= -2 * rate;
+                        two_to_the<T>(x);
+                        WM_UNROLL for (int v = 0; v < 2 * vectors; ++v) partial[v % vectors] += weights[pair[v / vectors]] * x[v];
+                    }
+                    WM_UNROLL for (int h = 0; h < 2 * vectors; ++h)
+                        store(totals + h * lanes<double>, load(totals + h * lanes<double>) + widen<T>(partial[h / 2], h % 2));
+                }
+                for (int k = 0, end = std::min(panel, columns.size() - c); k < end; ++k) out[c + k] += totals[k];
+            }
+        }
+        return std::is_same_v<Word, float>;
+    }
+
+private:
+    // Adds the dot products of a pair of rows with a panel, and leaves `entry` at the next pair.
+    static WM_INLINE void add_pair(const Entry*& entry, const Entry* end, const Word* columns, Vec<Word> (&sums)[2 * vectors]) {
+        for (; entry != end; entry += 2) {
+            WM_UNROLL for (int r = 0; r < 2; ++r) {
+                const Word* feature = reinterpret_cast<const Word*>(reinterpret_cast<const char*>(columns) + entry[r].offset);
+                const Vec<Word> x = (Vec<Word>)splat(entry[r].value);
+                WM_UNROLL for (int v = 0; v < vectors; ++v) {
+                    sums[r * vectors + v] += Code::times(x, load(feature + v * lanes<Word>));
+                    pin(sums[r * vectors + v]);
+                }
             }
         }
     }

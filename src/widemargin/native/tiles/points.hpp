@@ -2,6 +2,7 @@
 // A dense one may also be uint8.
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <vector>
 
@@ -51,12 +52,12 @@ struct Points {
     }
 
     // Prefetches the start of a dense row. The hardware prefetcher follows with the rest.
-    void prefetch(int64_t row) const {
-        if (!sparse)
-            with_values(row, [](auto* x) {
-                __builtin_prefetch(x);
-                __builtin_prefetch(reinterpret_cast<const char*>(x) + 63);
-            });
+    // It must be inlined: g++ takes a function that only prefetches for one without effect, and drops the call.
+    __attribute__((always_inline)) void prefetch(int64_t row) const {
+        const int64_t bytes = sparse ? 0 : width * int64_t(values.itemsize());
+        const char* first = static_cast<const char*>(values.data()) + row * bytes;
+        for (int64_t at = 0; at < std::min<int64_t>(bytes + 63, 192) && !sparse; at += 64)
+            __builtin_prefetch(first + std::min(at, bytes - 1));
     }
 
     int64_t start(int64_t row) const { return index(starts, row); }

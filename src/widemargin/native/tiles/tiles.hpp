@@ -151,6 +151,9 @@ private:
     void fused(const Pack<T>& rows, const typename Plan<T>::Tile& terms, const Pack<T>& columns, double* out) const {
         const int stride = layout->tile_columns, end = terms.runs[0].end;
         const T rate = T(function.gaussian_rate());
+        T by_row[most_rows] = {};
+        for (int term = 0; term < end; ++term) by_row[terms.rows[term]] += terms.weights[term];
+        if (layout->add_gaussians(rows, by_row, columns, rate, out)) return;
         T* tile = tile_memory();
         for (int first = 0; first < columns.size(); first += stride) {
             const int count = std::min(stride, columns.size() - first), width = int(round_up(count, lanes<T>));

@@ -6,6 +6,7 @@ import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import WorkingSets
+from widemargin.engines.strategy import BLOCK_STEPS
 from widemargin.solvers.dual.rounding import Rounding
 from widemargin.solvers.dual.status import Status
 
@@ -40,9 +41,9 @@ class Progress:
         self._idle, self._rounds = np.zeros((2, count))
         self._best_violation, self._best_objective = np.full((2, count), np.inf)
 
-    def effort(self, which: Indices, sizes: Indices) -> Indices:
+    def effort(self, which: Indices, sizes: Indices, by_blocks: Flags) -> Indices:
         """The most inner steps for working sets of these sizes."""
-        return np.asarray(self._effort[which] * (sizes + 32))
+        return np.asarray(self._effort[which] * (sizes + 32) * np.where(by_blocks, BLOCK_STEPS, 1))
 
     def stalled(self, which: Indices) -> Flags:
         return self._idle[which] >= _PATIENCE

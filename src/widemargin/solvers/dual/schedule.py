@@ -7,8 +7,9 @@ import numpy as np
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import DualState, Engine, Selection, WorkingSets
 from widemargin.engines.qps import offsets_of
-from widemargin.engines.strategy import CRAWL, WAVE
+from widemargin.engines.strategy import CRAWL, FEWEST_FOR_BLOCKS, FEWEST_FREE_FOR_BLOCKS, WAVE
 from widemargin.solvers.dual.limits import Limits
+from widemargin.solvers.dual.methods import Methods
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.shrinking import Shrinking
 from widemargin.solvers.dual.status import Status
@@ -69,13 +70,25 @@ class Schedule:
                 break
         going = ~self.whole[which] & (violation > goal) & ~halted
         counts = self._status.support[which], selection.free, violators
-        if self.shrinking.shrink(which, going, violation, *counts):
-            return self._state.select(which, violators, free)
-        return selection
+        shrunk = self.shrinking.shrink(which, going, violation, *counts)
+        sweeping = self.shrinking.sweeping[which]
+        violators[sweeping] = free[sweeping] = self._sizes[which[sweeping]]
+        return self._state.select(which, violators, free) if shrunk or sweeping.any() else selection
+
+    def methods(self, sets: WorkingSets) -> Methods:
+        """The inner solver for each of the sets that were last selected."""
+        if self._all_whole or not self._state.has_blocks:
+            return Methods(*np.zeros((2, len(sets.which)), dtype=bool))
+        sweep, many_free = (
+            self.shrinking.sweeping[sets.which],
+            self._free[sets.which] >= FEWEST_FREE_FOR_BLOCKS,
+        )
+        large = ((sets.sizes >= FEWEST_FOR_BLOCKS) & many_free) | (sets.sizes > self._most)
+        return Methods(sweep | large, sweep)
 
     def overlapped(self, sets: WorkingSets) -> WorkingSets:
         """Where the free variables overfill a set, add those of the last, lest this round undo that one."""
-        if self._all_whole or self._problem.overlaps_sets:
+        if self._all_whole or self._problem.overlaps_sets or self._state.has_blocks:
             return sets
         full = (self._free[sets.which] >= 2 * self._quota[sets.which]) & ~self.whole[sets.which]
         if not full.any() and not self._last:
@@ -105,7 +118,11 @@ class Schedule:
         arrivals = sets.total((after != 0).view(np.int8) - (before != 0).view(np.int8))
         self._status.support[sets.which] += arrivals.astype(np.int64)
         if not self._all_whole:
-            self.shrinking.moved(sets.which)
+            lower, upper = (
+                bound[sets.variables] for bound in (self._problem.qps.lower, self._problem.qps.upper)
+            )
+            crossed = (np.minimum(before, after) == lower) | (np.maximum(before, after) == upper)
+            self.shrinking.moved(sets.which, sets.total(crossed))
             # A crawling QP is badly conditioned, so what is solved in parts would be solved many times.
             crawling = sets.which[self._status.steps[sets.which] > CRAWL * self._sizes[sets.which]]
             self._crawling[crawling] = True
@@ -115,8 +132,10 @@ class Schedule:
         """The QPs whose rows fit the cache together, and their quotas of bound and free variables."""
         sizes, support, whole = self._sizes[running], self._status.support[running], self.whole[running]
         wanted = self._strategy.violators(sizes, support, self._crawling[running], self._most)
+        if self._state.has_blocks:
+            wanted = np.maximum(wanted, self._free[running] / 4)
         violators = np.maximum(wanted * 2 // self._sides, 1).astype(np.int64)
-        free = self._most // self._sides - violators
+        free = sizes - 1 if self._state.has_blocks else self._most // self._sides - violators
         if self._last:
             free[np.isin(running, list(self._last))] //= 2
         self._quota[running] = free

@@ -7,6 +7,9 @@ settles. So it does its moving among few variables, and the rest learn the net c
 2. a *reserve* of the steepest under that model, which is likely to hold nearly every support vector;
 3. within the reserve, one *active set* after another;
 4. a check of all the variables, and for what that finds, active sets again.
+
+On noisy data the violators are too many for active sets. Where the engine can, *sweeps* take their place
+until few are left.
 """
 
 from enum import IntEnum
@@ -15,7 +18,7 @@ import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import DualState
-from widemargin.engines.strategy import Strategy
+from widemargin.engines.strategy import FEWEST_TO_SWEEP, SWEEP_CROSSINGS, SWEEP_SUPPORT, Strategy
 
 # Where values are cached, a new QP shrinks if rows for this share of its variables would not fit a round.
 _LIKELY_SUPPORT = 1 / 40
@@ -62,6 +65,10 @@ class Shrinking:
         self._long = np.zeros(count, dtype=bool)  # so long that it shrinks from its start, even if cached
         self._waiting = np.zeros(count, dtype=bool)  # for other QPs, to unshrink together with them
         self._screened = np.zeros(count, dtype=bool)  # what is set aside is screened optimal, until a move
+        # Variables that have reached or left a bound since the last choice between a sweep and an active set.
+        self._crossings = np.zeros(count)
+        #: Whether each QP's next round is a sweep.
+        self.sweeping = np.zeros(count, dtype=bool)
 
     def live(self, which: Indices) -> Indices:
         """About how many of each QP's variables are being updated."""
@@ -71,8 +78,9 @@ class Shrinking:
         """Whether a selection now finds the violation of all of each QP's variables."""
         return np.asarray((self._depth[which] == 0) | self._screened[which])
 
-    def moved(self, which: Indices) -> None:
+    def moved(self, which: Indices, crossings: Floats) -> None:
         self._screened[which] = False
+        self._crossings[which] += crossings
 
     def ready(self, running: Indices) -> Indices:
         """The QPs that are not waiting. When all are, they unshrink together, and so share kernel rows."""
@@ -109,7 +117,9 @@ class Shrinking:
         violators: Indices,
     ) -> bool:
         """Shrink those of the ``going`` QPs for which it pays, and say whether there were any."""
+        self.sweeping[:] = False
         if not self._levels:
+            self._choose_sweeps(which[going], free[going])
             return False
         if self._strategy.caches:
             sizes = self._sizes[0, which]
@@ -121,7 +131,16 @@ class Shrinking:
         shrunk = False
         while going.any() and self._shrink_once(*chosen):
             shrunk = True
+        # A sample starts from zero, so random order suits it from the start.
+        samples = which[going & (self._phase[self._depth[which], which] == Phase.SAMPLE)]
+        self.sweeping[samples] = self._state.has_blocks & (self.live(samples) > FEWEST_TO_SWEEP)
         return shrunk
+
+    def _choose_sweeps(self, which: Indices, free: Indices) -> None:
+        if self._state.has_blocks:
+            noisy = self._crossings[which] > np.maximum(SWEEP_CROSSINGS, free / 2)
+            self.sweeping[which] |= noisy & (self.live(which) > FEWEST_TO_SWEEP)
+            self._crossings[which] = 0
 
     def _shrink_once(
         self, which: Indices, violation: Floats, support: Indices, free: Indices, violators: Indices
@@ -133,6 +152,9 @@ class Shrinking:
         first, ranked = (depth == 0) & (support == 0), (depth == 0) & (self._sample_share[which] > 0)
         self._expected[which[ranked]] = support[ranked] / self._sample_share[which[ranked]]
         self._sample_share[which[ranked]] = 0
+        # What the sample foretells stands in for what the last rounds saw.
+        coming = (self._expected[which] - support)[ranked]
+        self._crossings[which[ranked]] = np.where(coming > SWEEP_SUPPORT, coming, 0)
 
         expected = self._expected[which]
         active = np.maximum(_ACTIVE_ROUNDS * self._sides * violators, _ACTIVE_SHARE * (expected - support))
@@ -146,7 +168,8 @@ class Shrinking:
         steepest = np.where(first, self._sides * violators, np.where(reserves, reserve, active))
         sample = first * np.maximum(_SAMPLE_SHARE * live, _LEAST_SAMPLE)
         sizes = steepest + sample + free
-        chosen = may & (sizes < _MOST_KEPT * live)
+        self._choose_sweeps(*(values[may & (phase == Phase.ACTIVE)] for values in (which, free)))
+        chosen = may & (sizes < _MOST_KEPT * live) & ~self.sweeping[which]
         if not chosen.any():
             return False
 

@@ -132,10 +132,13 @@ class Descent:
         wanted = self.rule.wanted(which)
         goal = self.precision.goal(which, wanted)
         tolerance = self.schedule.inner_tolerance(which, goal, self.precision.inner_goal(which, wanted))
-        effort = self.progress.effort(which, sets.sizes // self.problem.functions)
+        methods = self.schedule.methods(sets)
+        effort = self.progress.effort(which, sets.sizes // self.problem.functions, methods.blocks)
         allowed = np.minimum(status.most_steps[which] - status.steps[which], effort)
         before = self.beta[sets.variables]
-        after, steps = self.state.solve(sets, tolerance, allowed, min(self.limits.seconds_left(), 1e8))
+        after, steps = methods.solve(
+            self.state, sets, tolerance, allowed, min(self.limits.seconds_left(), 1e8)
+        )
         step = Step(sets, before, after, steps, steps >= effort, self.schedule.whole[which], wanted, goal)
         for repair in self.repairs:
             repair(step, self.state, self.rounding)

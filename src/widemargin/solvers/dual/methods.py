@@ -1,0 +1,35 @@
+"""Which inner solver each working set gets."""
+
+import time
+from dataclasses import dataclass
+
+import numpy as np
+
+from widemargin._arrays import Flags, Floats, Indices
+from widemargin.engines.base import DualState, WorkingSets
+
+
+@dataclass(frozen=True, eq=False)
+class Methods:
+    """Flags for each set. One with neither is solved from its Gram matrix."""
+
+    blocks: Flags  # block coordinate descent over neighbourhoods (native/dual/blocks.cpp)
+    sweep: Flags  # of those, the ones that get a single pass in random order (native/dual/sweep.cpp)
+
+    def solve(
+        self, state: DualState, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
+    ) -> tuple[Floats, Indices]:
+        """As `DualState.solve`."""
+        if not self.blocks.any():
+            return state.solve(sets, tolerance, steps, seconds)
+        beta, taken = np.empty(len(sets.variables)), np.empty_like(steps)
+        deadline = time.perf_counter() + seconds
+        for chosen in (~self.blocks, self.blocks & ~self.sweep, self.sweep):
+            if chosen.any():
+                arguments = sets.of(chosen), tolerance[chosen], steps[chosen], deadline - time.perf_counter()
+                beta[chosen.repeat(sets.sizes)], taken[chosen] = (
+                    state.solve_by_blocks(*arguments, chosen is self.sweep)
+                    if self.blocks[chosen].any()
+                    else state.solve(*arguments)
+                )
+        return beta, taken

@@ -1,0 +1,95 @@
+"""Block coordinate descent and sweeps, which noisy data gets with the Gaussian kernel."""
+
+import numpy as np
+import pytest
+from audit import assert_certified
+from sklearn import svm
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+
+from widemargin import SVC, SVR, NuSVC, NuSVR
+from widemargin.engines import make_engine
+from widemargin.engines.base import WorkingSets
+from widemargin.engines.cpu.engine import NativeState
+from widemargin.engines.qps import Blocks, QPBatch, Segments
+from widemargin.kernels import Gaussian
+
+
+def table(n, numbers=5):
+    """Numbers and one category, with a target that is mostly noise."""
+    rng = np.random.default_rng(n)
+    X = np.c_[rng.standard_normal((n, numbers)), np.eye(6)[rng.integers(6, size=n)]].astype(np.float32)
+    return X, np.sin(2 * X[:, 0]) + X[:, -1] + rng.standard_normal(n)
+
+
+@pytest.fixture
+def calls(monkeypatch):
+    """For each call of the solvers, whether it was a sweep."""
+    seen, solve = [], NativeState.solve_by_blocks
+    monkeypatch.setattr(NativeState, "solve_by_blocks", lambda *args: seen.append(args[-1]) or solve(*args))
+    return seen
+
+
+@pytest.mark.parametrize("sweeps", [False, True])
+@pytest.mark.parametrize("sums", [0, 1, 2])
+def test_a_solve_keeps_the_constraints_and_the_true_gradient(level, sums, sweeps):
+    rng, (X, _), kernel = np.random.default_rng(sums), table(1500), Gaussian(0.4)
+    # Two variables on each point, as in regression, and some that cannot move.
+    segments = Segments.of(Blocks.single(np.arange(1500)), np.zeros((1, 2), dtype=np.int64))
+    lower, upper = -rng.choice([0, 1.0], 3000), rng.choice([0, 2.0], 3000)
+    group = rng.integers(sums or 1, size=3000, dtype=np.int8)
+    signs, diagonal = rng.choice(np.int8([-1, 1]), 3000), rng.choice([0, 0.5], 3000)
+    qps = QPBatch(segments, rng.normal(size=3000), lower, upper, sums, diagonal, group, signs)
+    state = make_engine(X, kernel, tol=1e-3).open(qps, np.zeros(3000), -qps.linear)
+    movable = np.flatnonzero(lower < upper)
+    sets = WorkingSets(np.array([0]), np.array([0, len(movable)]), movable)
+    for _ in range(2):
+        beta, _ = state.solve_by_blocks(sets, np.array([1e-3]), np.array([10**7]), 1e6, sweeps)
+        assert state.move(sets, beta)[0] <= 0
+    beta = state.beta
+    assert ((lower <= beta) & (beta <= upper)).all()
+    np.testing.assert_allclose(np.bincount(group, signs * beta)[:sums], 0, atol=1e-9)
+    gradient = kernel(X[segments.points]) @ beta + diagonal * beta - qps.linear
+    np.testing.assert_allclose(state.gradient(), gradient, atol=1e-4)
+    selection = state.select(sets.which, np.array([1]), np.array([1]))
+    assert (selection.highest - selection.lowest).max() <= (2.0 if sweeps else 1e-3)
+
+
+@pytest.mark.parametrize(
+    "model",
+    [SVC(C=5), SVC(C=5, fit_intercept=False), SVC(loss="squared_hinge"), NuSVC(nu=0.6), SVR(C=3), NuSVR(C=3)],
+    ids=str,
+)
+def test_noisy_fits_are_swept_and_certified(calls, model):
+    X, t = table(7000)
+    y = t if isinstance(model, SVR | NuSVR) else t > 0
+    assert_certified(clone(model).set_params(gamma=0.4).fit(X, y), X, y)
+    assert False in calls
+    assert True in calls or isinstance(model, NuSVC | NuSVR)
+
+
+def test_the_model_is_scikit_learns_on_any_number_of_threads(calls):
+    X, t = table(6000, numbers=20)
+    one, three = (SVC(C=3, n_jobs=n_jobs).fit(X, t > 0) for n_jobs in (1, 3))
+    assert calls
+    np.testing.assert_array_equal(one.dual_coef_, three.dual_coef_)
+    expected = svm.SVC(C=3).fit(X, t > 0).decision_function(X[:500])
+    np.testing.assert_allclose(one.decision_function(X[:500]), expected, atol=5e-3)
+
+
+def test_points_without_near_neighbours_take_few_steps(calls):
+    X, t = table(8000)
+    model = SVC(C=2, gamma=8).fit(X, t > 0)
+    assert_certified(model, X, t > 0)
+    assert calls
+    assert model.n_iter_[0] < 10 * len(X)
+
+
+def test_a_sweep_stops_at_max_iter_with_its_true_gap(calls):
+    X, t = table(12_000)
+    with pytest.warns(ConvergenceWarning, match="max_iter"):
+        model = SVC(C=5, gamma=0.4, max_iter=15_000).fit(X, t > 0)
+    assert calls[-1]
+    assert model.n_iter_.tolist() == [15_000]
+    norm = 1 / model.margin_[0] ** 2
+    assert model.certificate_.primal[0] == pytest.approx(norm / 2 + 5 * model.slack(X, t > 0).sum(), rel=1e-4)
