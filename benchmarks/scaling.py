@@ -21,7 +21,7 @@ from widemargin import SVC
 from widemargin.engines.cuda.device import NoDeviceError, current_device
 
 _GENERATED_ROWS = 400_000
-_GPU_TESTS = Path(__file__).resolve().parents[1] / "tests" / "engines" / "test_cuda.py"
+_GPU_TESTS = Path(__file__).resolve().parents[1] / "tests" / "engines" / "cuda"
 
 
 class _MeteredSVC(SVC):

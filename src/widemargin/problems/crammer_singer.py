@@ -15,7 +15,7 @@ from widemargin.problems.margins import margin_for
 from widemargin.problems.reductions import Batch
 from widemargin.solvers.crammer_singer.solver import CrammerSingerProblem, minimise_crammer_singer
 from widemargin.solvers.dual.limits import Outcome
-from widemargin.solvers.dual.working_set import Solution
+from widemargin.solvers.dual.status import Solution
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,7 @@ from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.qps import QPBatch, Segments
 from widemargin.problems.margins import Margin
 from widemargin.problems.reductions import Batch
-from widemargin.solvers.dual.working_set import Solution
+from widemargin.solvers.dual.status import Solution
 
 
 def stratified_folds(labels: Indices, weights: Floats, n_folds: int, rng: np.random.RandomState) -> Indices:

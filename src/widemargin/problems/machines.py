@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.qps import Segments
 from widemargin.solvers.dual.limits import GAP_FACTOR, Outcome
-from widemargin.solvers.dual.working_set import Solution
+from widemargin.solvers.dual.status import Solution
 
 
 def _known_bounds(outcome: NDArray[np.int8], primal: Floats, dual: Floats) -> tuple[Floats, Floats]:

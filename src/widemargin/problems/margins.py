@@ -12,7 +12,7 @@ from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.qps import QPBatch, Segments
 from widemargin.problems.machines import Machines
 from widemargin.solvers.dual.limits import Outcome
-from widemargin.solvers.dual.working_set import Solution
+from widemargin.solvers.dual.status import Solution
 
 
 def _one_sided(y: Floats, limit: Floats) -> tuple[Floats, Floats]:

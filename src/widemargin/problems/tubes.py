@@ -11,7 +11,7 @@ from widemargin._arrays import Floats, Indices
 from widemargin.engines.qps import Blocks, QPBatch, Segments
 from widemargin.problems.machines import Machines
 from widemargin.solvers.dual.limits import GAP_FACTOR, Outcome
-from widemargin.solvers.dual.working_set import Solution
+from widemargin.solvers.dual.status import Solution
 
 # Scores within this many times their rounding error are noise.
 _FLAT = 1e3

@@ -23,7 +23,8 @@ from widemargin.estimators.compact import Compact
 from widemargin.estimators.fitted_arrays import altered, checked_intercepts, checked_support
 from widemargin.estimators.kernel.kernel_checks import DIVERGENCE, seems_positive, values_suffice
 from widemargin.estimators.kernel.placement import blockwise, query_points, training_points
-from widemargin.estimators.kernel.reports import progress_bar, warn_if_unfinished
+from widemargin.estimators.kernel.progress_bar import progress_bar
+from widemargin.estimators.kernel.reports import warn_if_unfinished
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS, refuses_negatives, resolve_kernel
 from widemargin.estimators.prepared import PreparedMixin
 from widemargin.kernels.functions import Kernel, Linear
@@ -117,11 +118,13 @@ class KernelMachine(PreparedMixin, BaseEstimator):
         n_jobs = 1 if tiny and self.n_jobs is None else self.n_jobs
         with (
             closing(self._engine(X, self.kernel_, balanced=balanced, n_jobs=n_jobs)) as engine,
-            progress_bar(type(self).__name__, bool(self.verbose)) as report,
+            progress_bar(type(self).__name__, bool(self.verbose)) as progress,
         ):
             if not bounded and not seems_positive(self.kernel_, engine, np.empty(0, dtype=np.int64)):
                 raise ValueError(DIVERGENCE)
-            yield Training(X, self.kernel_, engine, replace(limits, report=report))
+            if progress:
+                limits = replace(limits, report=progress.report, forecast=progress.forecast)
+            yield Training(X, self.kernel_, engine, limits)
 
     def _can_warm_start(self, X: Matrix) -> bool:
         """Whether there is a model to start from. Rows may have been appended since."""

@@ -1,8 +1,6 @@
-"""What a kernel fit tells its user: its progress, and a warning if it ends short of the optimum."""
+"""The warning for a kernel fit that ends short of the optimum."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,26 +11,6 @@ from widemargin.engines.base import Engine
 from widemargin.kernels.functions import Polynomial
 from widemargin.problems.machines import Machines
 from widemargin.solvers.dual.limits import Outcome
-
-
-@contextmanager
-def progress_bar(title: str, shown: bool) -> Iterator[Callable[[float, float], None] | None]:
-    """A function that takes the share done and the violation, and draws them on standard error."""
-    if not shown:
-        yield None
-        return
-    from rich.console import Console
-    from rich.progress import Progress, TextColumn, TimeElapsedColumn
-
-    columns = *Progress.get_default_columns()[:3], TextColumn("violation {task.fields[violation]:.1e}")
-    with Progress(*columns, TimeElapsedColumn(), console=Console(stderr=True), redirect_stdout=False) as bar:
-        task = bar.add_task(title, total=1.0, violation=np.inf)
-
-        def report(done: float, violation: float) -> None:
-            bar.update(task, completed=max(done, bar.tasks[0].completed), violation=violation)
-
-        yield report
-        bar.update(task, completed=1.0)
 
 
 def _why_near_zero(estimator: Any) -> str:

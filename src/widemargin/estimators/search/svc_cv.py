@@ -23,7 +23,7 @@ from widemargin.engines.array.values import count, take
 from widemargin.estimators.classifier import weigh_classes
 from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
 from widemargin.estimators.kernel.kernel_checks import DIVERGENCE
-from widemargin.estimators.kernel.reports import progress_bar
+from widemargin.estimators.kernel.progress_bar import progress_bar
 from widemargin.estimators.kernel.svc import SVC
 from widemargin.estimators.kernel_arguments import named_kernel, resolve_kernel, takes_gamma
 from widemargin.estimators.search.grid import default_Cs, default_gammas, given_grid, warn_on_edge
@@ -189,7 +189,8 @@ class SVCCV(SVC):
     def _collect(self, scored: Iterator[_Scored], scores: Floats, limits: Limits) -> bool:
         """Run the search into ``scores``, and say whether there was time for all of it."""
         done, total = 0, int(len(scores) * scores.shape[1])
-        with progress_bar("Search", bool(self.verbose)) as report, until(limits.started + limits.seconds):
+        with progress_bar("Search", bool(self.verbose)) as progress, until(limits.started + limits.seconds):
+            report = progress.report if progress else None
             for c, g, row in scored:
                 scores[c, g], done = row, done + 1
                 if report:

@@ -24,8 +24,8 @@ from widemargin.solvers.crammer_singer.flows import balanced_by_cancelling, bala
 from widemargin.solvers.dual.limits import Limits
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.repairs import Repair
-from widemargin.solvers.dual.status import Status
-from widemargin.solvers.dual.working_set import Descent, Solution
+from widemargin.solvers.dual.status import Solution, Status
+from widemargin.solvers.dual.working_set import Descent
 
 # The penalties, as a share of a typical k(x, x). More slows the sweeps, and less the intercepts.
 _PENALTY = 0.1

@@ -39,6 +39,8 @@ class Limits:
     again: bool = False
     #: Called after each round with the share done, from 0 to 1, and the largest violation.
     report: Callable[[float, float], None] | None = None
+    #: Called early in a long fit with an estimate of the seconds that it has left.
+    forecast: Callable[[float], None] | None = None
     started: float = field(default_factory=time.perf_counter)
 
     def elapsed(self) -> float:

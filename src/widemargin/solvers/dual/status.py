@@ -1,10 +1,31 @@
 """What the kernel solver knows of each QP of a batch, and what it reports of that."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+
 import numpy as np
+from numpy.typing import NDArray
 
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.qps import QPBatch
 from widemargin.solvers.dual.limits import Limits, Outcome
+
+
+@dataclass(frozen=True, eq=False)
+class Solution:
+    """``beta`` has an entry a variable, ``history`` a row a round, and the rest an entry a QP."""
+
+    beta: Floats
+    gradient: Callable[[], Floats]
+    has_gradient: Callable[[], bool]  # ask first: there may be no time to bring the gradient up to date
+    multipliers: Floats  # a column for each sum
+    objective: Floats
+    norm: Floats  # βᵀKβ
+    gap: Floats
+    error: Floats  # about the largest rounding error in the gradient
+    outcome: NDArray[np.int8]
+    steps: Indices
+    history: Floats  # seconds, the largest violation, the sum of the dual objectives
 
 
 class Status:

@@ -10,12 +10,10 @@ is the method. Each round, for many QPs at once, it
 """
 
 import time
-from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import Engine, Selection, WorkingSets
@@ -27,27 +25,11 @@ from widemargin.solvers.dual.precision import Float32, Float64, PrecisionLost, R
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.progress import Progress, Step
 from widemargin.solvers.dual.rounding import offset_error
+from widemargin.solvers.dual.samples import Sample
 from widemargin.solvers.dual.schedule import Schedule
-from widemargin.solvers.dual.status import History, Status
+from widemargin.solvers.dual.status import History, Solution, Status
 from widemargin.solvers.dual.stopping import HardMarginRule, StoppingRule
 from widemargin.solvers.dual.tiny import one_round
-
-
-@dataclass(frozen=True, eq=False)
-class Solution:
-    """``beta`` has an entry a variable, ``history`` a row a round, and the rest an entry a QP."""
-
-    beta: Floats
-    gradient: Callable[[], Floats]
-    has_gradient: Callable[[], bool]  # ask first: there may be no time to bring the gradient up to date
-    multipliers: Floats  # a column for each sum
-    objective: Floats
-    norm: Floats  # βᵀKβ
-    gap: Floats
-    error: Floats  # about the largest rounding error in the gradient
-    outcome: NDArray[np.int8]
-    steps: Indices
-    history: Floats  # seconds, the largest violation, the sum of the dual objectives
 
 
 def minimise(
@@ -65,13 +47,28 @@ def minimise(
     with np.errstate(all="ignore"):
         problem = DualProblem(qps)
         if not (fields := one_round(problem, engine, limits, start)):
-            return Descent(problem, engine, limits).run(start, known)
+            return _descend(problem, engine, limits, start, known)
         if (first := Solution(*fields)).outcome.min() == Outcome.CONVERGED:
             return first
         rest = Descent(problem, engine, limits).run(first.beta, (first.beta.copy(), first.gradient()))
         return replace(
             rest, steps=first.steps + rest.steps, history=np.vstack([first.history[:1], rest.history])
         )
+
+
+def _descend(
+    problem: DualProblem,
+    engine: Engine,
+    limits: Limits,
+    start: Floats | None,
+    known: tuple[Floats, Floats] | None,
+) -> Solution:
+    """A long fit from zero comes after fits of samples, which foretell its time and may stand in for it."""
+    sample = None
+    if start is None and known is None and limits.certify:
+        sample = Sample.largest(problem.qps, limits, lambda part, trial: minimise(part, engine, trial))
+    solution = Descent(problem, engine, limits).run(start, known)
+    return sample.better_than(solution, problem.qps, engine, limits) if sample else solution
 
 
 class Descent:
