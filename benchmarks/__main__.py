@@ -7,7 +7,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from benchmarks import family, growth, kernel, linear, peers, report, similarities, sweep, tuning
+from benchmarks import family, growth, kernel, linear, lowrank, peers, report, similarities, sweep, tuning
 from benchmarks.settings import Settings
 
 SUITES: dict[str, ModuleType] = {
@@ -16,6 +16,7 @@ SUITES: dict[str, ModuleType] = {
     "family": family,
     "tuning": tuning,
     "growth": growth,
+    "lowrank": lowrank,
     "similarities": similarities,
     "sweep": sweep,
 }

@@ -6,6 +6,10 @@ from typing import TYPE_CHECKING, Any
 from widemargin import _old_paths as _old_paths
 
 if TYPE_CHECKING:
+    from widemargin.estimators.compression import Compression as Compression
+    from widemargin.estimators.compression import compress as compress
+    from widemargin.estimators.kernel.low_rank import LowRankSVC as LowRankSVC
+    from widemargin.estimators.kernel.low_rank import LowRankSVR as LowRankSVR
     from widemargin.estimators.kernel.one_class import OneClassSVM as OneClassSVM
     from widemargin.estimators.kernel.svc import SVC as SVC
     from widemargin.estimators.kernel.svc import NuSVC as NuSVC
@@ -35,6 +39,8 @@ _HOMES = {
     "SVR": "estimators.kernel.svr",
     "NuSVR": "estimators.kernel.svr",
     "OneClassSVM": "estimators.kernel.one_class",
+    "LowRankSVC": "estimators.kernel.low_rank",
+    "LowRankSVR": "estimators.kernel.low_rank",
     "LinearSVC": "estimators.linear.svc",
     "LinearSVR": "estimators.linear.svr",
     "Perceptron": "estimators.linear.perceptron",
@@ -43,6 +49,8 @@ _HOMES = {
     "LogisticClassifier": "estimators.linear.logistic",
     "LeastSquaresClassifier": "estimators.linear.least_squares",
     "LatentSVC": "estimators.linear.latent",
+    "compress": "estimators.compression",
+    "Compression": "estimators.compression",
     "Certificate": "problems.certificate",
     "NotSeparableError": "problems.certificate",
     "save": "io.model_file",

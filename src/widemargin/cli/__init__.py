@@ -15,7 +15,18 @@ from typing import Annotated, Any
 import typer
 
 import widemargin
-from widemargin.cli.commands import compare, demo, evaluate, export, inspection, mnist, plot, predict, train
+from widemargin.cli.commands import (
+    compare,
+    compress,
+    demo,
+    evaluate,
+    export,
+    inspection,
+    mnist,
+    plot,
+    predict,
+    train,
+)
 from widemargin.cli.libsvm import flags, svm_predict, svm_scale, svm_train
 from widemargin.cli.standard_streams import check_standard_output, guarded_streams
 
@@ -58,6 +69,7 @@ app.command("evaluate")(evaluate.evaluate)
 app.command("compare")(compare.compare)
 app.command("inspect")(inspection.inspect)
 app.command("plot")(plot.plot)
+app.command("compress")(compress.compress)
 app.command("export")(export.export)
 app.command("svm-train", context_settings=flags.SETTINGS)(svm_train.svm_train)
 app.command("svm-predict", context_settings=flags.SETTINGS)(svm_predict.svm_predict)

@@ -116,13 +116,14 @@ def describe_estimator(report: Report, estimator: Any) -> None:
         text = f"{margin.min():.4g}" + (f" to {margin.max():.4g}" if len(margin) > 1 else "")
         report.add("Margin", text, margin=margin)
     if certificate := getattr(estimator, "certificate_", None):
-        _describe_certificate(report, certificate)
+        _describe_certificate(report, certificate, confined=hasattr(estimator, "n_components"))
 
 
-def _describe_certificate(report: Report, certificate: Any) -> None:
+def _describe_certificate(report: Report, certificate: Any, confined: bool) -> None:
     primal, gap = float(np.sum(certificate.primal)), float(np.sum(certificate.gap))
     converged, problems = bool(np.all(certificate.converged)), np.size(certificate.primal)
     text = f"objective {primal:.6g}" + (f" over {problems:,} problems" if problems > 1 else "")
     bound = f"at most {max(gap, 0):.2g} above" if np.isfinite(gap) else "with no bound on"
     text = f"{'converged' if converged else 'not converged'}: {text}, {bound} the optimum"
+    text += " in the span of the support vectors" * confined
     report.add("Certificate", text, objective=primal, gap=gap, converged=converged)

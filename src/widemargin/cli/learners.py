@@ -15,6 +15,8 @@ class Learner:
     name: str
     class_name: str
     task: Literal["classification", "regression", "novelty"]
+    #: Whether ``compare`` takes it unasked. On small data a low-rank learner only repeats the exact one.
+    compared: bool = True
 
     def build(self, settings: dict[str, Any], seed: int) -> Any:
         """The estimator, with the arguments that the user set."""
@@ -45,6 +47,7 @@ class Learner:
 LEARNERS = (
     Learner("svc", "SVC", "classification"),
     Learner("nu-svc", "NuSVC", "classification"),
+    Learner("low-rank-svc", "LowRankSVC", "classification", compared=False),
     Learner("linear-svc", "LinearSVC", "classification"),
     Learner("logistic", "LogisticClassifier", "classification"),
     Learner("least-squares", "LeastSquaresClassifier", "classification"),
@@ -52,6 +55,7 @@ LEARNERS = (
     Learner("perceptron", "Perceptron", "classification"),
     Learner("svr", "SVR", "regression"),
     Learner("nu-svr", "NuSVR", "regression"),
+    Learner("low-rank-svr", "LowRankSVR", "regression", compared=False),
     Learner("linear-svr", "LinearSVR", "regression"),
     Learner("one-class", "OneClassSVM", "novelty"),
 )

@@ -20,6 +20,11 @@ _BATCH = 20_000
 
 def load_with_data(model: str, data: str, label: str | None, **reading: Any) -> tuple[Any, Dataset]:
     """A saved model, and the columns of a data file that it needs. ``reading`` is for `read_data`."""
+    return with_unseen_features(*load_with_rows(model, data, label, **reading))
+
+
+def load_with_rows(model: str, data: str, label: str | None, **reading: Any) -> tuple[Any, Dataset]:
+    """The same, with the model just as it was saved, and without features that training never saw."""
     if model == data == "-":
         raise ValueError("Standard input can hold the model or the data, not both.")
     fitted = widemargin.load(model)
@@ -28,7 +33,7 @@ def load_with_data(model: str, data: str, label: str | None, **reading: Any) -> 
         raise ValueError(f"{model} holds a {name}, which does not predict from rows of a file.")
     rows = read_data(data, label, model=fitted, **reading)
     print_notes(rows.notes)
-    return with_unseen_features(fitted, rows)
+    return fitted, rows
 
 
 def with_unseen_features(model: Any, rows: Dataset) -> tuple[Any, Dataset]:

@@ -24,7 +24,7 @@ from widemargin.kernels.functions import Kernel, Product, Sum, from_postfix, to_
 _ESTIMATORS = {
     "widemargin": (
         "SVC NuSVC SVCCV SVR NuSVR OneClassSVM LinearSVC LinearSVR Perceptron SGDSVC LogisticClassifier "
-        "LeastSquaresClassifier LatentSVC"
+        "LeastSquaresClassifier LatentSVC LowRankSVC LowRankSVR"
     ),
     "widemargin.images": "Deskew GradientHistograms VirtualSupportVectors",
     "widemargin.io": "Preprocessor",
@@ -35,7 +35,7 @@ _ESTIMATORS = {
 }
 # These are no more than their constructors' arguments.
 _RECORDS = {
-    "widemargin": "Certificate",
+    "widemargin": "Certificate Compression",
     "widemargin.kernels": (
         "Constant Linear Polynomial Gaussian Sigmoid Tanimoto Cosine MinMax Intersection Laplacian Chi2 "
         "Sum Product"

@@ -28,7 +28,7 @@ from widemargin.images import VirtualSupportVectors
 
 IRIS = load_iris()
 SPECIES = IRIS.target_names[IRIS.target]
-COMMANDS = ["train", "predict", "evaluate", "compare", "inspect", "plot", "export"]
+COMMANDS = ["train", "predict", "evaluate", "compare", "inspect", "plot", "compress", "export"]
 
 
 def write_table(name, header, *columns):
@@ -258,7 +258,7 @@ def test_tuning_rescues_svmguide1(run, public_data):
 def test_compare_ranks_the_learners_by_train_s_own_figure(run):
     results = run("compare iris.csv --json").json()["results"]
     errors = {result["learner"]: result["cv_error"] for result in results}
-    assert set(errors) == {learner.name for learner in LEARNERS if learner.task == "classification"}
+    assert set(errors) == {each.name for each in LEARNERS if each.task == "classification" and each.compared}
     assert list(errors.values()) == sorted(errors.values())
     assert errors["logistic"] == run("train iris.csv --learner logistic --json").json()["cv_error"]
     assert "linear-svr" in run("compare petals.csv").out
@@ -391,3 +391,35 @@ def test_features_that_training_never_saw_count_in_a_kernel_s_norms(run, name):
     peer = svm.SVR(kernel="precomputed", tol=1e-6).fit(matrix_of(name, X), y + 0.5)
     found = np.array(run("predict m.wm new").lines, float)
     np.testing.assert_allclose(found, peer.predict(matrix_of(name, new, X)), atol=1e-3)
+
+
+def test_a_low_rank_learner_says_what_its_certificate_covers(run):
+    out = run("train iris.csv --learner low-rank-svc --n-components 9 --folds 0 --model m").out
+    assert "optimum in the span of the support vectors" in out
+    assert len(widemargin.load("m")[-1].support_) == 9
+
+
+def test_compress_writes_a_smaller_model_and_reports_on_it(run):
+    run("train iris.csv --folds 0 --model m")
+    report = run("compress m iris.csv small --n-components 15 --json").json()
+    full, small = (widemargin.load(name) for name in ("m", "small"))
+    assert report["vectors_after"] == len(small[-1].support_) == 15
+    assert report["agreement"] == np.mean(full.predict(IRIS.data) == small.predict(IRIS.data)) > 0.95
+    assert run("evaluate small iris.csv --json").json()["test_accuracy"] > 0.9
+    assert "no score changes by more than" in run("compress m iris.csv small --n-components 15").out
+
+
+@pytest.mark.parametrize(("rate", "noted"), [(1.0, True), (1e-4, False)])
+def test_train_names_the_low_rank_learner_before_a_long_fit(run, monkeypatch, rate, noted):
+    clock, fit = [0.0], widemargin.SVC.fit
+
+    def quadratic(self, X, y):
+        clock[0] += rate * len(y) ** 2
+        return fit(self, X, y)
+
+    monkeypatch.setattr(widemargin.SVC, "fit", quadratic)
+    monkeypatch.setattr("widemargin.cli.forecast.time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr("widemargin.cli.forecast._FEWEST_ROWS", 100)
+    monkeypatch.setattr("widemargin.cli.forecast._FIRST_SAMPLE", 20)
+    note = "roughly 375 minutes. --learner low-rank-svc"  # 150² seconds
+    assert (note in run("train iris.csv --folds 0").err) == noted

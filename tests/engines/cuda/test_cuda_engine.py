@@ -278,3 +278,13 @@ def test_the_kernels_for_fingerprints_and_histograms(cupy, name, d, density, for
             engine.expansion(np.eye(45))(-new)
         with pytest.raises(ValueError, match="Negative values"):
             make_engine(-X, SIMILARITIES[name][0], device="cuda")
+
+
+@pytest.mark.parametrize("kind", ["LowRankSVC", "LowRankSVR"])
+def test_a_low_rank_fit_finds_the_hosts_optimum(cupy, kind):
+    X = np.random.default_rng(0).normal(size=(700, 4))
+    y, model = np.sign(X[:, 0] * X[:, 1]), getattr(widemargin, kind)(n_components=16)
+    host = clone(model).fit(X, y).certificate_
+    found = model.set_params(device="cuda").fit(cupy.asarray(X), y).certificate_
+    assert found.converged.all()
+    assert max(host.dual, found.dual) <= min(host.primal, found.primal)

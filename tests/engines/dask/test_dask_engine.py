@@ -220,3 +220,29 @@ def test_free_vectors_that_overfill_the_working_set_take_few_rounds(client):
     assert len(model.support_) > 800
     assert len(model.history_) < 150
     assert_same_model(model, X, y)
+
+
+@pytest.mark.parametrize("regression", [False, True])
+def test_a_low_rank_fit_sends_sums_and_finds_the_local_optimum(client, requests, regression):
+    X = np.random.default_rng(0).normal(size=(30_000, 60)) * 0.8 ** np.arange(60)
+    y = np.sin(2 * X[:, 0]) + X[:, 1]
+    model = widemargin.LowRankSVR(n_components=40) if regression else widemargin.LowRankSVC(n_components=40)
+    y = y if regression else y > 0
+    local = clone(model).fit(X, y).certificate_
+    spread = model.set_params(distributed=True).fit(da.from_array(X, chunks=(7000, 60)), y).certificate_
+    assert max(local.dual, spread.dual) <= min(local.primal, spread.primal)
+    assert spread.converged.all()
+    assert requests[-1][0].traffic < X.nbytes / 3
+
+
+def test_a_low_rank_fit_outlives_a_worker(own_client, requests):
+    def kill_one(points, method):
+        if [name for _, name in requests].count("call") == 10 and method == "call":
+            os.kill(next(iter(own_client.run(os.getpid).values())), signal.SIGKILL)
+
+    X, y = blobs()
+    requests.hooks = [kill_one]
+    model = widemargin.LowRankSVC(n_components=20, distributed=True).fit(X, y)
+    assert requests[-1][0].deals > 1
+    local = clone(model).set_params(distributed=False).fit(X, y)
+    np.testing.assert_allclose(model.certificate_.primal, local.certificate_.primal, rtol=2e-3)

@@ -65,7 +65,7 @@ def compare(
     print_notes(rows.notes)
     asked = learners[0] if learners else find_learner("svr") if regression else None
     task = fitting.choose_learner(rows, source_name(data), asked).task
-    learners = learners or [each for each in LEARNERS if each.task == task]
+    learners = learners or [each for each in LEARNERS if each.task == task and each.compared]
     pipelines = {
         each.name: fitting.build_pipeline(rows, each, _SETTINGS.get(each.name, {}), scale, seed)
         for each in learners

@@ -66,6 +66,9 @@ def train(
     epsilon: Annotated[
         float | None, Option(metavar="NUMBER", help="The error that a regressor ignores.")
     ] = None,
+    n_components: Annotated[
+        int | None, Option(metavar="N", help="The basis points of a low-rank learner: 1000 by default.")
+    ] = None,
     probability: Annotated[bool, Option("--probability", help="Learn probabilities too.")] = False,
     class_weight: Annotated[
         Literal["balanced"] | None, Option(help="Give each class the same total weight.")
@@ -116,6 +119,7 @@ def train(
         "coef0": coef0,
         "nu": nu,
         "epsilon": epsilon,
+        "n_components": n_components,
         "probability": probability or None,
         "class_weight": class_weight,
         "tol": tol,
@@ -131,7 +135,7 @@ def train(
 
     from sklearn.base import clone
 
-    from widemargin.cli import description, fitting, tuning
+    from widemargin.cli import description, fitting, forecast, tuning
     from widemargin.io.data import read_data
     from widemargin.io.streams import source_name
 
@@ -151,6 +155,9 @@ def train(
     limit, report = TimeLimit.since(started, max_time), Report(as_json)
     description.describe_data(report, rows, source_name(data), chosen.task)
     description.describe_preprocessing(report, prepared, rows.X)
+    cross_validated = folds or (folds is None and held_out is None and not novelty)
+    if limit.seconds is None:
+        print_notes(forecast.long_fit_notes(pipeline, rows, (folds or _FOLDS) * bool(cross_validated), seed))
     search = None
     if tune:
         start, splits = time.perf_counter(), fitting.split(pipeline, rows.y, folds or _FOLDS, seed)
@@ -158,7 +165,6 @@ def train(
         if search is not None:
             _describe_search(report, search, chosen.task, time.perf_counter() - start)
 
-    cross_validated = folds or (folds is None and held_out is None and not novelty)
     start = time.perf_counter()
     fitting.fit(pipeline, rows, limit, fitting.FIT_SHARE if cross_validated or held_out else _LAST_FIT_SHARE)
     seconds = time.perf_counter() - start

@@ -1,6 +1,7 @@
 """What a Dask worker holds: a run of the rows, the CPU engine on them, and their part of each dual state."""
 
 import pickle
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -115,6 +116,7 @@ class Shard:
         budget = resources.cache_bytes(cache_size)
         if isinstance(cache_size, str) and self._memory:
             budget = int(_AUTO_SHARE * min(self._memory, resources.available_memory()))
+        self._recipe, self._budget = recipe, budget
         engine = self._engine = recipe.engine(self._X, self._threads, int(budget * (1 - REMOTE_SHARE)))
         return Traits(
             engine.float32, engine.costs, engine.through_weights, engine.rounding, engine.lengths, budget
@@ -122,6 +124,7 @@ class Shard:
 
     def stop(self) -> None:
         self.__dict__.pop("_engine", None)
+        self._hosted: Any = None
         self._states: dict[int, tuple[NativeState, Indices]] = {}
         self._blocks: tuple[int, Blocks] | None = None
         self._remote_rows, self._generation, self._departed = RemoteRows(), 0, 0
@@ -144,6 +147,18 @@ class Shard:
             if len(columns)
             else 0.0
         )
+
+    # A solver's own state
+
+    def host(self, make: Callable[[NativeEngine, int], Any], remote_rows: Matrix, points: Indices) -> None:
+        """Keep ``make(engine, budget)``, where the engine is on ``remote_rows`` and then ``points``."""
+        self._hosted = None  # freed before its successor is made
+        X = stacked([remote_rows, self.rows(points)])
+        self._hosted = make(self._recipe.engine(X, self._threads, self._budget), self._budget)
+
+    def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
+        """Apply a function to what `host` keeps."""
+        return function(self._hosted, *arguments)
 
     # The dual states
 

@@ -30,7 +30,7 @@ from widemargin.native.resources import require_memory
 from widemargin.problems.classification import Earlier
 from widemargin.problems.crammer_singer import CrammerSinger
 from widemargin.problems.fitting.classes import Calibration, fit_classes
-from widemargin.problems.fitting.training import Fit
+from widemargin.problems.fitting.training import Fit, Training
 from widemargin.problems.margins import Margin
 from widemargin.problems.reductions import Reduction
 
@@ -124,13 +124,22 @@ class KernelClassifier(KernelMachine, Classifier):
             earlier = last[2] if last[1] == reduction.pairwise or reduction.n_classes == 2 else None
         calibration = self._calibration(reduction, weights)
         with self._training(X, weights, limits, **self._traits()) as training:
-            fit = fit_classes(training, reduction, self.classes_, self._formulation(), calibration, earlier)
+            fit = self._solve(training, reduction, calibration, earlier)
             self._keep_model(training, _for_second_class(fit) if reduction.n_classes == 2 else fit)
         self.probA_, self.probB_ = (part.copy() for part in fit.sigmoids)
         if calibration:
             weighted = reduction.labels[reduction.weights > 0]
             self.class_count_ = np.bincount(weighted, minlength=reduction.n_classes)
         return self
+
+    def _solve(
+        self,
+        training: Training,
+        reduction: Reduction,
+        calibration: Calibration | None,
+        earlier: Earlier | None,
+    ) -> Fit:
+        return fit_classes(training, reduction, self.classes_, self._formulation(), calibration, earlier)
 
     def _calibration(self, reduction: Reduction, sample_weights: Floats) -> Calibration | None:
         """Where `predict` follows the probabilities, class weights must count in them too."""

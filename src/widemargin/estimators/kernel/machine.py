@@ -138,6 +138,7 @@ class KernelMachine(PreparedMixin, BaseEstimator):
         if not machines.finite:
             overflow = "The dual coefficients or intercepts are not finite. Scale the features, or lower C."
             raise ValueError(overflow if positive else DIVERGENCE)
+        self.__dict__.pop("compression_", None)
         self.support_, self.n_support_ = fit.support.astype(np.int32), fit.n_support.astype(np.int32)
         self._keep_arrays(fit.vectors, fit.dual_coef)
         self.intercept_ = machines.intercepts + 0.0

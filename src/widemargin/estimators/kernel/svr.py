@@ -16,9 +16,13 @@ from widemargin.problems.fitting.single import fit_epsilon_regression, fit_nu_re
 from widemargin.problems.fitting.training import Fit, Training
 
 
-class _KernelRegressor(RegressorMixin, KernelMachine):
+class KernelRegressor(RegressorMixin, KernelMachine):
     def _solve(self, training: Training, y: Floats, weights: Floats, earlier: Floats | None) -> Fit:
         raise NotImplementedError
+
+    def _traits(self) -> dict[str, bool]:
+        """The arguments of `_training`."""
+        return {"balanced": True, "bounded": math.inf > self.C}
 
     @keeps_model_on_failure
     @_fit_context(prefer_skip_nested_validation=True)  # type: ignore[untyped-decorator]
@@ -31,7 +35,7 @@ class _KernelRegressor(RegressorMixin, KernelMachine):
                 "y has values that are missing, or too large for float64 to square. Scale the targets."
             )
         weights, earlier = checked_weights(sample_weight, len(targets)), self._earlier_coefficients(X)
-        with self._training(X, weights, limits, balanced=True, bounded=math.inf > self.C) as training:
+        with self._training(X, weights, limits, **self._traits()) as training:
             self._keep_model(training, self._solve(training, targets, weights, earlier))
         return self
 
@@ -40,7 +44,7 @@ class _KernelRegressor(RegressorMixin, KernelMachine):
         return self._from_scores(X, only_score)
 
 
-class SVR(_KernelRegressor):
+class SVR(KernelRegressor):
     """Regression that ignores errors up to ``epsilon``: a replacement for `sklearn.svm.SVR`.
 
     The other parameters and the attributes are those of `SVC`.
@@ -91,7 +95,7 @@ class SVR(_KernelRegressor):
         return fit_epsilon_regression(training, y, weights, self.C, self.epsilon, earlier)
 
 
-class NuSVR(_KernelRegressor):
+class NuSVR(KernelRegressor):
     """Regression that finds its own tube: a replacement for `sklearn.svm.NuSVR`.
 
     The other parameters and the attributes are those of `SVC`.

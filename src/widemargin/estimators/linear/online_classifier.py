@@ -131,5 +131,6 @@ class OnlineClassifier(AnyKernelClassifier):
             self._keep_support(training.points, kept, training.positions)
             stored = weights[:, kept]
             self.dual_coef_, self.intercept_ = labels.per_class(stored[:problems].copy(), intercept.copy())
+        self.__dict__.pop("compression_", None)
         rows = self.state_["rows"] + labels.n_points
         self.state_ = {"weights": stored, "present": labels.present, "rows": rows, **state}

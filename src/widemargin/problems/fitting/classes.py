@@ -45,16 +45,15 @@ def fit_classes(
         machines, held_out = solve_crammer_singer(task, formulation)
     else:
         machines, held_out = task.solve(formulation)
-    fit = _grouped_by_class(training, reduction, machines)
-    if len(reduction.present) < reduction.n_classes:
-        fit = replace(fit, machines=_with_absent_classes(reduction, fit.machines))
+    fit = lay_out_classes(training, reduction, machines)
     if not calibration:
         return fit
     sigmoids = pair_sigmoids(reduction, held_out, calibration.weights, calibration.class_weights)
     return replace(fit, sigmoids=np.array(sigmoids))
 
 
-def _grouped_by_class(training: Training, reduction: Reduction, machines: Machines) -> Fit:
+def lay_out_classes(training: Training, reduction: Reduction, machines: Machines) -> Fit:
+    """The model, with its support vectors grouped by class, and a place for every class."""
     k, labels = reduction.n_classes, reduction.labels
     used = np.zeros(len(labels), dtype=bool)
     used[machines.points] = True
@@ -65,7 +64,10 @@ def _grouped_by_class(training: Training, reduction: Reduction, machines: Machin
     if reduction.pairwise:
         rows = np.where(labels[machines.points] == rows, sides[:, 1] - 1, rows)
     n_support = np.bincount(labels[support], minlength=k)
-    return training.finish(machines, support, n_support, rows, k - reduction.pairwise)
+    fit = training.finish(machines, support, n_support, rows, k - reduction.pairwise)
+    if len(reduction.present) == k:
+        return fit
+    return replace(fit, machines=_with_absent_classes(reduction, fit.machines))
 
 
 def _with_absent_classes(reduction: Reduction, machines: Machines) -> Machines:

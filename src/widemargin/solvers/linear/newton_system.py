@@ -105,7 +105,7 @@ class NewtonSystem:
             picked = np.flatnonzero(np.diff(np.floor(chances.cumsum() + 0.5), prepend=0))
             hessian = design.column_products(weights[picked] / chances[picked], rows[picked], np.float32)
             np.fill_diagonal(hessian, hessian.diagonal() * (1 + _SAMPLE_DAMPING) + own_ridge)
-            inverses.append(inverse_of(_damped_cholesky(design, hessian.astype(np.float32))))
+            inverses.append(inverse_of(damped_cholesky(hessian.astype(np.float32), design.rows.check)))
 
         def apply(vector: Floats) -> Floats:
             parts = zip(inverses, np.atleast_2d(vector), strict=True)
@@ -144,7 +144,7 @@ class NewtonSystem:
             part = root[:, output::outputs]
             used = np.flatnonzero(np.diff(part.indptr))
             inner[np.ix_(used, used)] += part[used] @ (part[used] @ products).T
-        inverse = inverse_of(_damped_cholesky(design, inner))
+        inverse = inverse_of(damped_cholesky(inner, design.rows.check))
 
         def apply(vector: Floats) -> Floats:
             scores = design.scores(vector, rows)
@@ -203,7 +203,7 @@ def hessian_root(design: Design, curvature: Curvature, ridge: Floats) -> Floats:
             block = _times_design(design, curvature, coupling[part])
             hessian -= block.T @ block
     if size > _LARGEST_QR:
-        return _damped_cholesky(design, hessian)
+        return damped_cholesky(hessian, design.rows.check)
     root = _cholesky(hessian)
     if root is not None and (root.diagonal() ** 2 > _LEAST_PIVOT * diagonal).all():
         return root
@@ -233,11 +233,14 @@ def _cholesky(matrix: Floats) -> Floats | None:
     return None if failure else np.asarray(root)
 
 
-def _damped_cholesky(design: Design, matrix: Floats) -> Floats:
-    """The factor of ``matrix``, whose diagonal is raised in place as far as rounding makes necessary."""
+def damped_cholesky(matrix: Floats, check: Callable[[], None] = lambda: None) -> Floats:
+    """The factor of ``matrix``, whose diagonal is raised in place as far as rounding makes necessary.
+
+    Only its lower triangle is read. ``check`` is called before each attempt, and may raise to cancel.
+    """
     diagonal = np.abs(matrix.diagonal())
-    for damping in (1e-14, 1e-11, 1e-7):
-        design.rows.check()
+    for damping in (1e-14, 1e-11, 1e-7) if matrix.dtype == np.float64 else (1e-7, 1e-5, 1e-3):
+        check()
         np.fill_diagonal(matrix, diagonal * (1 + damping))
         if (root := _cholesky(matrix)) is not None:
             return root

@@ -1,0 +1,145 @@
+"""Nyström features: a point's coordinates in an orthonormal basis of the span of a few points.
+
+They are ``φ(x) = W k(basis, x)``, where ``W K Wᵀ = I`` for the basis's own Gram matrix ``K``. A constant 1
+follows them, for the intercept. Applying ``W`` to a row costs far more than the row's kernel values, so
+products with the features apply it to the weights instead, and compute the values again each time.
+"""
+
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from widemargin._arrays import Floats, Indices, pieces
+from widemargin.engines.base import Engine
+from widemargin.engines.design import Design
+from widemargin.native.deadline import check_deadline
+
+# The shares of the budget for stored features, and for a block of them. The engine packs points in the rest.
+STORED_SHARE, _BLOCK_SHARE = 0.6, 0.2
+# A block has this many rows at least and at most. With its copies, it takes this many bytes a value.
+_FEWEST_BLOCK_ROWS, _MOST_BLOCK_ROWS, _BLOCK_BYTES = 16, 1024, 24
+# Matrix products go in panels of this many rows. A panel is a thread's task, and skips a triangle's zeros.
+_PANEL = 256
+
+
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """Some of an engine's points, and the lower triangular ``W`` that makes their images orthonormal."""
+
+    points: Indices = field(default_factory=lambda: np.empty(0, dtype=np.int64))
+    whitening: Floats = field(default_factory=lambda: np.empty((0, 0)))
+
+    def __len__(self) -> int:
+        return len(self.points)
+
+    @cached_property
+    def _whitening32(self) -> Any:
+        return self.whitening.astype(np.float32)
+
+    def coefficients(self, weights: Floats) -> Floats:
+        """The basis points' coefficients, from weights on the features. The intercept is left out."""
+        return np.asarray(weights[..., :-1] @ self.whitening)
+
+    def scores(self, engine: Engine, weights: Floats, points: Indices) -> Floats:
+        """A row of scores for each row of weights."""
+        return kernel_sums(engine, self.points, self.coefficients(weights), points) + weights[:, -1:]
+
+    def features(self, engine: Engine, points: Indices, dtype: Any = np.float64, exact: bool = False) -> Any:
+        """A column for each point. ``exact`` asks for float64 kernel values."""
+        values = kernel_block(engine, self.points, points, exact).astype(dtype, copy=False)
+        whitening = self._whitening32 if dtype == np.float32 else self.whitening
+        block = np.empty((len(self) + 1, len(points)), dtype)
+        block[-1] = 1
+
+        def whiten(panel: slice) -> None:
+            np.matmul(whitening[panel, : panel.stop], values[: panel.stop], out=block[panel])
+
+        by_panels(whiten, len(self), engine.threads)
+        return block
+
+
+def kernel_sums(
+    engine: Engine, first: Indices, coefficients: Any, second: Indices, exact: bool = False
+) -> Floats:
+    """``coefficients @ K[first, second]``, where either set may be empty."""
+    check_deadline()
+    if not len(first) or not len(second):
+        return np.zeros((coefficients.shape[0], len(second)))
+    return engine.product(first, coefficients, second, exact)
+
+
+def kernel_block(engine: Engine, first: Indices, second: Indices, exact: bool = False) -> Floats:
+    """``K[first, second]``."""
+    return kernel_sums(engine, first, sparse.eye_array(len(first), format="csr"), second, exact)
+
+
+def block_rows(budget: float, width: int) -> int:
+    """How many rows' features may be computed at a time."""
+    return int(np.clip(_BLOCK_SHARE * budget / _BLOCK_BYTES / width, _FEWEST_BLOCK_ROWS, _MOST_BLOCK_ROWS))
+
+
+def by_panels(task: Callable[[slice], None], size: int, threads: int) -> None:
+    """Runs ``task`` on panels of ``range(size)``. They, and so the rounding, do not depend on ``threads``."""
+    panels = list(pieces(size, _PANEL))[::-1]  # a triangle's longest first
+    if len(panels) <= 1 or threads == 1:
+        for panel in panels:
+            task(panel)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        list(pool.map(task, panels))
+
+
+class NystromFeatures:
+    """The features ``Φ`` of the engine's points ``rows``. Arguments named ``at`` are positions among those.
+
+    With ``store`` they are computed once and kept. Otherwise only a block at a time exists.
+    """
+
+    def __init__(self, engine: Engine, basis: Basis, rows: Indices, budget: float, store: bool) -> None:
+        self.engine, self.basis, self.rows, self.width = engine, basis, rows, len(basis) + 1
+        self._block_rows = block_rows(budget, self.width)
+        self._stored: Design | None = None
+        if store and len(rows) and len(basis):
+            stored = np.empty((len(rows), len(basis)), np.float32 if engine.float32 else np.float64)
+            for part in pieces(len(rows), self._block_rows):
+                stored[part] = basis.features(engine, rows[part])[:-1].T
+            self._stored = Design(stored, 1.0, engine.threads)
+
+    def scores(self, weights: Floats, at: Indices) -> Floats:
+        """``weights @ Φ[at].T``, for a row of weights for each function."""
+        if not self._stored:
+            return self.basis.scores(self.engine, weights, self.rows[at])
+        check_deadline()
+        return self._stored.scores(weights, at).T
+
+    def combine(self, coefficients: Floats, at: Indices) -> Floats:
+        """``coefficients @ Φ[at]``, for one vector of coefficients."""
+        if self._stored:
+            return self._stored.combine(coefficients, at)
+        sums = kernel_sums(self.engine, self.rows[at], coefficients[None], self.basis.points)[0]
+        return np.append(self.basis.whitening @ sums, coefficients.sum())
+
+    def block(self, at: Indices, factors: Floats, dtype: Any) -> Any:
+        """A column of features for each row, times its factor."""
+        if self._stored:
+            check_deadline()
+            return self._stored.block(at, factors, dtype).T
+        block = self.basis.features(self.engine, self.rows[at], dtype)
+        return np.multiply(block, factors.astype(dtype), out=block)
+
+    def outer_products(self, at: Indices, factors: Floats, dtype: Any) -> Any:
+        """The lower triangle of ``Φ[at].T @ diag(factors) @ Φ[at]``. Entries above it mean nothing."""
+        total = np.zeros((self.width, self.width), dtype)
+
+        def add(block: Any, panel: slice) -> None:
+            total[panel, : panel.stop] += block[panel] @ block[: panel.stop].T
+
+        for part in pieces(len(at), self._block_rows):
+            block = self.block(at[part], np.sqrt(factors[part]), dtype)
+            by_panels(partial(add, block), self.width, self.engine.threads)
+        return total

@@ -1,0 +1,199 @@
+"""Kernel SVMs for very many rows: ``w`` is confined to the span of a few of them."""
+
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn.utils._param_validation import Interval
+
+from widemargin._arrays import Floats
+from widemargin.estimators.kernel.classifier import KernelClassifier
+from widemargin.estimators.kernel.svr import KernelRegressor
+from widemargin.estimators.linear.report import seed_of
+from widemargin.native.resources import cache_bytes, require_memory
+from widemargin.problems.classification import Earlier
+from widemargin.problems.fitting.classes import Calibration
+from widemargin.problems.fitting.low_rank import Confinement, fit_low_rank_classes, fit_low_rank_regression
+from widemargin.problems.fitting.training import Fit, Training
+from widemargin.problems.reductions import Reduction
+
+_CONSTRAINTS: dict[str, Any] = {
+    "C": [Interval(Real, 0.0, None, closed="neither")],
+    "n_components": [Interval(Integral, 1, None, closed="left")],
+    "random_state": ["random_state"],
+}
+# For each pair of basis points: the whitening in two precisions, the Hessian and its factors.
+BYTES_A_BASIS_PAIR = 48
+# For each class and basis point: the gradients and scores of the sample that chooses the basis.
+_BYTES_A_COEFFICIENT = 400
+
+
+def _confinement(estimator: Any, n_points: int, n_functions: int) -> Confinement:
+    size = min(int(estimator.n_components), n_points)
+    needed = size * (BYTES_A_BASIS_PAIR * size + _BYTES_A_COEFFICIENT * n_functions)
+    require_memory(needed, f"A basis of {size:,} points", "Lower n_components.")
+    budget = cache_bytes(estimator.cache_size, most_useful=256.0 * n_points * size)
+    return Confinement(size, budget, np.random.default_rng(seed_of(estimator.random_state)))
+
+
+def _constraints(base: Any, *unused: str) -> dict[str, Any]:
+    return {
+        name: rule for name, rule in base._parameter_constraints.items() if name not in unused
+    } | _CONSTRAINTS
+
+
+class LowRankSVC(KernelClassifier):
+    """`SVC`'s problem, with ``w`` confined to the span of ``n_components`` training points.
+
+    A fit's time grows only in proportion to the rows, and a prediction's not at all. Many classes go one
+    against all, on the same points.
+
+    Parameters
+    ----------
+    n_components : int, default=1000
+        The size of the basis. More points come closer to `SVC`, and take longer.
+    C : float, default=1.0
+        The cost of a violation. It must be finite.
+    tol : float, default=1e-3
+        A problem has converged when its duality gap is at most ``tol`` times its objective.
+    max_iter : int, default=-1
+        The most quasi-Newton steps for each problem, or −1 for no limit.
+    max_time : float, default=None
+        Seconds after which the fit returns the best model so far, which may have a smaller basis.
+    random_state : int or RandomState, default=None
+        Draws the samples that choose the basis, and the folds for probabilities. None is a fixed draw.
+    kernel, degree, gamma, coef0, probability, calibration, class_weight, cache_size, verbose, n_jobs
+        As in `SVC`.
+    device, distributed
+        As in `SVC`.
+
+    Attributes
+    ----------
+    support_, support_vectors_, n_support_
+        The basis, grouped by class. It has fewer than ``n_components`` points if those span all the rest.
+    dual_coef_ : ndarray of shape (1, n_basis) for two classes, else (n_classes, n_basis)
+        The basis points' coefficients. Unlike `SVC`'s, they are not bounded by ``C``.
+    certificate_ : Certificate
+        Bounds on the optimum of each *confined* problem. `SVC`'s optimum may be lower.
+    history_ : ndarray of shape (n_rounds, 3)
+        For each round on all the rows: seconds, its problem's relative gap, and that one's dual objective.
+    classes_, class_weight_, intercept_, margin_, n_iter_, kernel_, probA_, probB_
+        As in `SVC`.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import make_moons
+    >>> X, y = make_moons(20_000, noise=0.1, random_state=0)
+    >>> model = LowRankSVC(n_components=20).fit(X, y)
+    >>> len(model.support_), model.score(X, y) > 0.99
+    (20, True)
+    """
+
+    __module__ = "widemargin"
+    _parameter_constraints: ClassVar[dict[str, Any]] = _constraints(
+        KernelClassifier, "shrinking", "warm_start", "decision_function_shape", "break_ties"
+    )
+    # The arguments of `SVC` that have one value here.
+    shrinking, warm_start, decision_function_shape, break_ties = True, False, "ovr", False
+
+    def __init__(
+        self,
+        *,
+        n_components: int = 1000,
+        C: float = 1.0,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        probability: bool = False,
+        calibration: str = "weighted",
+        class_weight: Any = None,
+        tol: float = 1e-3,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        cache_size: str | float = "auto",
+        verbose: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+        distributed: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _scheme(self) -> str:
+        return "ovr"
+
+    def _traits(self) -> dict[str, bool]:
+        return {"balanced": False}
+
+    def _require_room(self, n_points: int) -> None:
+        """No array has an entry for each class and row."""
+        super()._require_room(min(n_points, self.n_components))
+
+    def _solve(
+        self,
+        training: Training,
+        reduction: Reduction,
+        calibration: Calibration | None,
+        earlier: Earlier | None,
+    ) -> Fit:
+        span = _confinement(self, len(reduction.labels), len(reduction.sides))
+        return fit_low_rank_classes(training, reduction, self.C, span, calibration)
+
+
+class LowRankSVR(KernelRegressor):
+    """`SVR`'s problem, with ``w`` confined to the span of ``n_components`` training points.
+
+    The other parameters and the attributes are those of `LowRankSVC`. ``certificate_`` bounds the optimum of
+    the confined problem.
+
+    Parameters
+    ----------
+    epsilon : float, default=0.1
+        Half the width of the tube within which errors cost nothing.
+
+    Examples
+    --------
+    >>> X = np.linspace(-3, 3, 20_000)[:, None]
+    >>> model = LowRankSVR(n_components=12, epsilon=0.01).fit(X, np.sin(X[:, 0]))
+    >>> model.predict([[1.0]]).round(1).tolist()
+    [0.8]
+    """
+
+    __module__ = "widemargin"
+    _parameter_constraints: ClassVar[dict[str, Any]] = {
+        **_constraints(KernelRegressor, "shrinking", "warm_start"),
+        "epsilon": [Interval(Real, 0.0, None, closed="left")],
+    }
+    # The arguments of `SVR` that have one value here.
+    shrinking, warm_start = True, False
+
+    def __init__(
+        self,
+        *,
+        n_components: int = 1000,
+        C: float = 1.0,
+        epsilon: float = 0.1,
+        kernel: Any = "rbf",
+        degree: int = 3,
+        gamma: str | float = "scale",
+        coef0: float = 0.0,
+        tol: float = 1e-3,
+        max_iter: int = -1,
+        max_time: float | None = None,
+        cache_size: str | float = "auto",
+        verbose: bool = False,
+        random_state: Any = None,
+        n_jobs: int | None = None,
+        device: str = "cpu",
+        distributed: bool = False,
+    ) -> None:
+        self._keep(locals())
+
+    def _traits(self) -> dict[str, bool]:
+        return {"balanced": False}
+
+    def _solve(self, training: Training, y: Floats, weights: Floats, earlier: Floats | None) -> Fit:
+        return fit_low_rank_regression(
+            training, y, weights, self.C, self.epsilon, _confinement(self, len(y), 1)
+        )

@@ -1,0 +1,123 @@
+"""The training rows of a low-rank fit, in parts whose answers are added: here, or on a cluster's workers."""
+
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial, reduce
+from operator import iadd
+from typing import Any, TypeVar
+
+import numpy as np
+
+from widemargin._arrays import Floats, Indices, pieces
+from widemargin.engines.base import Engine
+from widemargin.engines.dask.engine import ShardedEngine
+from widemargin.engines.nystrom import STORED_SHARE, Basis, NystromFeatures
+from widemargin.native.deadline import until
+from widemargin.solvers.dual.limits import Limits
+from widemargin.solvers.low_rank.hinges import HingeRows, Hinges
+from widemargin.solvers.threads import serial_blas
+
+_T = TypeVar("_T")
+# The rows in a part. It bounds NumPy's temporaries, and the engine's index arrays.
+_PART_ROWS = 1 << 17
+
+
+class Rows(ABC):
+    """``points`` are the engine's, in ascending order. ``store`` keeps their features, if they fit."""
+
+    def __init__(self, engine: Engine, basis: Basis, points: Indices, budget: float, store: bool) -> None:
+        self.engine, self.basis, self.points, self.budget = engine, basis, points, budget
+        size = len(points) * len(basis) * (4 if engine.float32 else 8)
+        self.stored = store and size <= STORED_SHARE * budget
+
+    @abstractmethod
+    def load(self, hinges: Hinges, weights: Floats) -> None:
+        """Begins a problem, whose ``hinges`` have a column for each of the points."""
+
+    @abstractmethod
+    def total(self, method: Callable[..., _T], *arguments: Any) -> _T:
+        """The sum over the parts of a method of `HingeRows`."""
+
+    def surviving(self, work: Callable[[], _T]) -> _T:
+        """Runs some work that begins with `load`, again if a worker is lost."""
+        return work()
+
+
+class LocalRows(Rows):
+    def __init__(self, engine: Engine, basis: Basis, points: Indices, budget: float, store: bool) -> None:
+        super().__init__(engine, basis, points, budget, store)
+        self._cuts = list(pieces(len(points), _PART_ROWS)) or [slice(0, 0)]
+        self._features = [
+            NystromFeatures(engine, basis, points[cut], budget, self.stored) for cut in self._cuts
+        ]
+        self._parts: list[HingeRows] = []
+
+    def load(self, hinges: Hinges, weights: Floats) -> None:
+        self._parts.clear()
+        for cut, features in zip(self._cuts, self._features, strict=True):
+            self._parts.append(HingeRows(features, hinges.at(cut), weights))
+
+    def total(self, method: Callable[..., _T], *arguments: Any) -> _T:
+        return reduce(iadd, (method(part, *arguments) for part in self._parts))
+
+
+class ShardedRows(Rows):
+    """Each worker has `LocalRows` for its own points. It gets the basis and their labels, and sends sums."""
+
+    engine: ShardedEngine
+
+    def __init__(
+        self, engine: ShardedEngine, basis: Basis, points: Indices, store: bool, limits: Limits
+    ) -> None:
+        super().__init__(engine, basis, points, engine.budget, store)
+        self._limits, self._start = limits, 0
+
+    def surviving(self, work: Callable[[], _T]) -> _T:
+        return self.engine.run(work)
+
+    def load(self, hinges: Hinges, weights: Floats) -> None:
+        shards, seconds = self.engine.points, self._limits.seconds_left
+        if self._start != self.engine.starts:
+            vectors = shards.fetch(self.basis.points)
+            make = partial(
+                _on_worker,
+                seconds(),
+                _worker_rows,
+                Basis(self.basis.points, self.basis.whitening),
+                self.stored,
+            )
+            shards.ask_each("host", lambda s: (make, vectors, self.points[shards.held_by(s, self.points)]))
+            self._start = self.engine.starts
+
+        def arguments(shard: int) -> tuple[Any, ...]:
+            own = hinges.at(shards.held_by(shard, self.points))
+            return partial(_on_worker, seconds(), LocalRows.load), own, weights
+
+        shards.ask_each("call", arguments)
+
+    def total(self, method: Callable[..., _T], *arguments: Any) -> _T:
+        function = partial(_on_worker, self._limits.seconds_left(), LocalRows.total)
+        answers: list[_T] = self.engine.points.ask("call", function, method, *arguments)
+        return reduce(iadd, answers)
+
+
+def rows_for(
+    engine: Engine, basis: Basis, points: Indices, budget: float, store: bool, limits: Limits
+) -> Rows:
+    if isinstance(engine, ShardedEngine):
+        return ShardedRows(engine, basis, points, store, limits)
+    return LocalRows(engine, basis, points, budget, store)
+
+
+def _worker_rows(basis: Basis, store: bool, engine: Engine, budget: float) -> LocalRows:
+    """The engine's points are the basis, and then the worker's own."""
+    own = np.arange(len(basis), engine.n_points)
+    return LocalRows(engine, replace(basis, points=np.arange(len(basis))), own, budget, store)
+
+
+def _on_worker(seconds: float, function: Callable[..., _T], *arguments: Any) -> _T:
+    with until(time.perf_counter() + seconds), serial_blas():
+        return function(*arguments)
+    raise TimeoutError("max_time ran out")

@@ -1,0 +1,218 @@
+"""A low-rank fit, in stages of more and more rows and basis points.
+
+Each stage starts from the last one's model, whose gradient also chooses the new basis points. So the costly
+last stage takes few steps, and a fit that is stopped at any time has the model of a smaller problem.
+"""
+
+import math
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import linalg
+
+from widemargin._arrays import Floats, Indices
+from widemargin.engines.base import Engine
+from widemargin.engines.nystrom import Basis
+from widemargin.native.deadline import until
+from widemargin.solvers.dual.limits import Limits, Outcome
+from widemargin.solvers.low_rank.basis import draw_candidates, extend_basis
+from widemargin.solvers.low_rank.hinges import Hinges
+from widemargin.solvers.low_rank.newton import LowRankSolution, Newton
+from widemargin.solvers.low_rank.rows import Rows, rows_for
+from widemargin.solvers.threads import serial_blas
+
+# Between stages the basis grows by the first factor, and once it is whole, the rows by the second.
+_BASIS_GROWTH, _ROW_GROWTH = 3, 8
+# A stage that chooses points for the next has this many rows for each place in that one's basis.
+_ROWS_A_POINT = 16
+# No time limit stops the start of the first stage, so it has at most about these many points and rows.
+_FIRST_BASIS, _FIRST_ROWS = 100, 5000
+# Stages before the last only provide a start, so they stop at this gap, or after this many steps.
+_ROUGH_TOL, _ROUGH_STEPS = 0.1, 100
+# A stage begins with this many times the smoothing that the last ended with.
+_WIDENING = 4.0
+# Storing features pays for more problems than this, or for fewer rows than this for each basis point.
+_MANY_PROBLEMS, _FEW_ROWS = 2, 10
+# Rows on which float32 kernel values are tried.
+_PROBED = 64
+
+
+class Stage(NamedTuple):
+    rows: int
+    components: int
+
+
+def plan_stages(rows: int, components: int, fewest_rows: int) -> list[Stage]:
+    """The last stage is the whole fit."""
+    stages = [Stage(rows, min(components, rows))]
+
+    def sample_for(components: int) -> int:
+        return min(rows, max(_ROWS_A_POINT * components, fewest_rows, _FIRST_ROWS // _ROW_GROWTH))
+
+    while stages[-1].rows // _ROW_GROWTH >= 1.5 * sample_for(components):
+        stages.append(Stage(stages[-1].rows // _ROW_GROWTH, components))
+    first_basis = _FIRST_BASIS if components >= rows else min(_FIRST_BASIS, max(components - 1, 1))
+    while (last := stages[-1]).components > first_basis or last.rows > max(_FIRST_ROWS, fewest_rows):
+        stages.append(Stage(sample_for(last.components), -(-last.components // _BASIS_GROWTH)))
+    return stages[::-1]
+
+
+@dataclass(frozen=True, eq=False)
+class LowRankProblems:
+    """Problems on the same points. ``hinges(problem, points)`` is one's loss on some of them.
+
+    ``order`` has the points that take part, shuffled, and no stage has fewer than its first ``fewest_rows``.
+    ``unit`` is the typical size of a score.
+    """
+
+    count: int
+    hinges: Callable[[int, Indices], Hinges]
+    order: Indices
+    fewest_rows: int = 1
+    unit: float = 1.0
+
+
+class StagedFit:
+    """``basis`` and ``solutions`` are the model so far. ``rows`` is set once the last stage has begun."""
+
+    def __init__(
+        self,
+        engine: Engine,
+        problems: LowRankProblems,
+        limits: Limits,
+        budget: float,
+        rng: np.random.Generator,
+    ) -> None:
+        self.engine, self.problems, self.limits, self.budget, self.rng = engine, problems, limits, budget, rng
+        self.basis, self.solutions = Basis(), [LowRankSolution(np.zeros(1), problems.unit)] * problems.count
+        self.rows: Rows | None = None
+        self.history: list[tuple[float, float, float]] = []
+
+    @property
+    def weights(self) -> Floats:
+        return np.array([solution.weights for solution in self.solutions])
+
+    def run(self, components: int) -> None:
+        stages = plan_stages(len(self.problems.order), components, self.problems.fewest_rows)
+        costs = np.cumsum([0] + [stage.rows * stage.components for stage in stages])
+        with serial_blas(), np.errstate(all="ignore"):
+            self._grow_basis(stages[0].components, self._sample(stages[0].rows))
+            self._start_by_least_squares(self._sample(stages[0].rows))
+            with until(time.perf_counter() + self.limits.seconds_left()):
+                for index, stage in enumerate(stages):
+                    if index and stage.components > stages[index - 1].components:
+                        self._grow_basis(stage.components, self._sample(stages[index - 1].rows))
+                    self._solve_stage(stage, index == len(stages) - 1, costs[index : index + 2] / costs[-1])
+        if self.rows is None:  # the bounds are a sample's
+            self._forget_bounds()
+
+    def refit(self, problem: int, hinges: Hinges, tol: float) -> Floats:
+        """The weights for other costs on the last stage's rows."""
+        assert self.rows is not None
+        start = replace(self._restarted(self.solutions[problem]), steps=0)
+        newton = Newton(self.rows, hinges, start, tol, self.limits.steps)
+        with serial_blas(), np.errstate(all="ignore"):
+            self.rows.surviving(partial(newton.run, lambda _: None))
+        return newton.best.weights
+
+    def _sample(self, size: int) -> Indices:
+        return np.sort(self.problems.order[:size])
+
+    def _restarted(self, solution: LowRankSolution) -> LowRankSolution:
+        return LowRankSolution(solution.weights, min(_WIDENING * solution.width, self.problems.unit))
+
+    def _forget_bounds(self) -> None:
+        self.solutions = [self._restarted(solution) for solution in self.solutions]
+
+    def _grow_basis(self, size: int, points: Indices) -> None:
+        """Adds the points that best span the gradient of the loss on ``points``."""
+        scores = self.basis.scores(self.engine, self.weights, points)
+        gradients = np.array(
+            [
+                self.problems.hinges(problem, points).coefficients(scores[problem], solution.width)
+                for problem, solution in enumerate(self.solutions)
+            ]
+        )
+        # The intercept takes the mean. Each problem gets an equal say, so that a rare class has points too.
+        gradients -= gradients.mean(axis=1, keepdims=True)
+        gradients /= np.maximum(np.linalg.norm(gradients, axis=1, keepdims=True), np.finfo(float).tiny)
+        fresh = ~np.isin(points, self.basis.points)
+        sizes, wanted = np.square(gradients[:, fresh]).sum(axis=0), size - len(self.basis)
+        candidates = draw_candidates(points[fresh], sizes, wanted, size, self.budget, self.rng)
+        basis = extend_basis(self.engine, self.basis, size, candidates, (points, gradients), self.budget)
+        zeros = np.zeros(len(basis) - len(self.basis))
+        self.solutions = [
+            replace(each, weights=np.insert(each.weights, -1, zeros)) for each in self.solutions
+        ]
+        self.basis = basis
+
+    def _start_by_least_squares(self, points: Indices) -> None:
+        """Ridge regression on the thresholds. One factor serves all problems, so each has a model at once."""
+        features = self.basis.features(self.engine, points)
+        hinges = (self.problems.hinges(problem, points) for problem in range(self.problems.count))
+        costs = self.problems.hinges(0, points).costs / self.problems.unit
+        targets = np.array([each.thresholds.mean(axis=0) for each in hinges])
+        hessian = (features * costs) @ features.T + np.diag(np.r_[np.ones(len(self.basis)), 0])
+        if not np.isfinite(hessian).all():
+            raise ValueError("C times the kernel's values overflows float64. Scale the features, or lower C.")
+        scales = 1 / np.sqrt(hessian.diagonal())[:, None]
+        solved = (
+            scales * linalg.lstsq(scales * hessian * scales.T, scales * features @ (targets * costs).T)[0]
+        )
+        self.solutions = [LowRankSolution(weights.copy(), self.problems.unit) for weights in solved.T]
+
+    def _solve_stage(self, stage: Stage, last: bool, shares: Floats) -> None:
+        """``shares`` are those of the whole fit that are done before the stage, and after it."""
+        points, limits, count = self._sample(stage.rows), self.limits, self.problems.count
+        tol = limits.tol if last else max(limits.tol, _ROUGH_TOL)
+        steps = limits.steps if last else min(limits.steps, _ROUGH_STEPS)
+        if self.engine.float32 and not self._suits_float32(points, tol):
+            self.engine.refine()
+        store = (
+            self.engine.strategy.caches or count > _MANY_PROBLEMS or len(points) < _FEW_ROWS * len(self.basis)
+        )
+        make_rows = partial(rows_for, self.engine, self.basis, points, self.budget, store, limits)
+        rows = make_rows()
+        self._forget_bounds()
+        for problem in range(count):
+            self.rows = rows if last else None
+            report = partial(self._report, np.interp([problem, problem + 1], [0, count], shares), tol)
+            self._solve(rows, problem, tol, steps, report)
+            if last and self.engine.float32 and self.solutions[problem].outcome == Outcome.STALLED:
+                self.engine.refine()
+                self.rows = rows = make_rows()
+                self._solve(rows, problem, tol, steps, report)
+
+    def _solve(
+        self, rows: Rows, problem: int, tol: float, steps: int, report: Callable[[LowRankSolution], None]
+    ) -> None:
+        newton = Newton(rows, self.problems.hinges(problem, rows.points), self.solutions[problem], tol, steps)
+        try:
+            rows.surviving(partial(newton.run, report))
+        finally:
+            self.solutions[problem] = newton.best
+
+    def _suits_float32(self, points: Indices, tol: float) -> bool:
+        """Whether float32 kernel values can prove a gap of ``tol``. Whitening magnifies their rounding.
+
+        An error ``e`` in each row's features moves ``Σ β φ`` by ``e ‖β‖``, and ``‖β‖² ≤ C × primal``.
+        """
+        probed = points[:: len(points) // _PROBED + 1]
+        errors = self.basis.features(self.engine, probed) - self.basis.features(
+            self.engine, probed, exact=True
+        )
+        costs = self.problems.hinges(0, points).costs
+        error = np.square(errors).sum(axis=0).mean() * costs.max() / self.problems.unit
+        return bool(error <= tol / 10 * min(1, tol * len(self.basis)))
+
+    def _report(self, shares: Floats, tol: float, solution: LowRankSolution) -> None:
+        gap = max(1 - solution.dual / solution.primal, tol) if solution.primal else tol
+        if self.rows is not None:
+            self.history.append((self.limits.elapsed(), gap, solution.dual))
+        if self.limits.report:
+            done = math.log(gap) / math.log(tol) if tol < gap else 1.0
+            self.limits.report(float(np.interp(done, [0, 1], shares)), gap)

@@ -1,0 +1,227 @@
+"""`LowRankSVC` and `LowRankSVR`, against LIBSVM on the projected kernel."""
+
+import pickle
+import tracemalloc
+
+import numpy as np
+import pytest
+from low_rank_audit import optimum, primal
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from sklearn import svm
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import log_loss
+from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.utils.estimator_checks import check_estimator
+
+import widemargin
+from widemargin import LowRankSVC, LowRankSVR
+from widemargin.solvers.low_rank import rows, stages
+
+
+def noisy(n, k=2, d=4, seed=0):
+    """With ``k=0`` the labels are numbers."""
+    random = np.random.default_rng(seed)
+    X = random.normal(size=(n, d))
+    f = np.sin(2 * X[:, 0]) + X[:, 1] * X[:, -1] + 0.3 * random.normal(size=n)
+    return X, np.digitize(f, np.quantile(f, np.arange(1, k) / k)) if k else f
+
+
+def model_for(k, **options):
+    return (LowRankSVC if k else LowRankSVR)(**options)
+
+
+def scores(model, X):
+    return getattr(model, "decision_function", model.predict)(X)
+
+
+each_task = pytest.mark.parametrize("k", [0, 2, 3])
+
+
+@each_task
+@pytest.mark.parametrize(
+    "options", [{}, {"C": 30, "tol": 1e-6}, {"kernel": "poly", "coef0": 1, "C": 0.1}, {"C": 1e-3}], ids=str
+)
+def test_the_certificate_brackets_the_confined_optimum(k, options):
+    X, y = noisy(300, k)
+    weights = np.random.default_rng(1).choice([0.5, 1, 3], len(y))
+    model = model_for(k, n_components=12, **options).fit(X, y, weights)
+    proof, best = model.certificate_, optimum(model, X, y, weights)
+    assert len(model.support_) == 12
+    assert_array_equal(model.support_vectors_, X[model.support_])
+    assert_allclose(proof.primal, primal(model, X, y, weights), rtol=1e-9)
+    assert (proof.dual <= best * (1 + 1e-6)).all()
+    assert (best <= proof.primal * (1 + 1e-6)).all()
+    assert (proof.gap <= model.tol * proof.primal).all()
+
+
+@pytest.mark.parametrize("k", [0, 2])
+def test_a_basis_of_all_the_points_gives_the_exact_model(k):
+    X, y = noisy(150, k)
+    model, exact = model_for(k, tol=1e-9).fit(X, y), (svm.SVC if k else svm.SVR)(tol=1e-8).fit(X, y)
+    assert_allclose(scores(model, X), scores(exact, X), atol=1e-3)
+
+
+@pytest.mark.parametrize("k", [0, 2])
+def test_a_fit_in_stages_and_parts_with_shrinking_is_certified(k, monkeypatch):
+    monkeypatch.setattr(rows, "_PART_ROWS", 7000)
+    X, y = noisy(20_000, k, d=8)
+    model = model_for(k, n_components=120, C=3).fit(X.astype(np.float32), y)
+    found = primal(model, X.astype(np.float32), y)
+    assert_allclose(model.certificate_.primal, found, rtol=1e-5)
+    tight = clone(model).set_params(tol=1e-5).fit(X.astype(np.float32), y)
+    assert_array_equal(tight.support_, model.support_)
+    assert model.certificate_.dual <= primal(tight, X, y) <= found
+
+
+def test_the_basis_beats_a_random_one(monkeypatch):
+    X, y = noisy(4000, 0, d=6)
+    chosen = LowRankSVR(n_components=150).fit(X, y).certificate_.primal
+    draw = lambda points, sizes, wanted, total, budget, rng: rng.choice(points, wanted, False)  # noqa: E731
+    monkeypatch.setattr(stages, "draw_candidates", draw)
+    assert chosen < 0.97 * LowRankSVR(n_components=150).fit(X, y).certificate_.primal
+
+
+def test_the_basis_stops_at_the_rank_of_the_kernel():
+    X, y = noisy(200)
+    model = LowRankSVC(kernel="linear", tol=1e-8).fit(X, y)
+    assert len(model.support_) == 4
+    assert_allclose(model.coef_, svm.SVC(kernel="linear", tol=1e-8).fit(X, y).coef_, atol=1e-3)
+    blank = LowRankSVC(kernel="linear").fit(np.zeros((5, 2)), [0, 1, 1, 1, 0])
+    assert blank.predict(X[:1, :2]).tolist() == [1]
+
+
+def test_every_form_of_input_gives_one_model(tmp_path):
+    X, y = noisy(300, 3)
+    options = {"n_components": 20, "gamma": 0.3, "tol": 1e-8}
+    expected = LowRankSVC(**options).fit(X, y).decision_function(X)
+    np.save(tmp_path / "X.npy", X)
+    for kernel, data in [
+        ("rbf", sparse.csr_array(X)),
+        ("rbf", np.load(tmp_path / "X.npy", mmap_mode="r")),
+        ("precomputed", rbf_kernel(X, gamma=0.3)),
+        (lambda U, V: rbf_kernel(U, V, gamma=0.3), X),
+    ]:
+        found = LowRankSVC(kernel=kernel, **options).fit(data, y).decision_function(data)
+        assert_allclose(found, expected, atol=2e-3)
+
+
+def test_a_fit_holds_neither_the_kernel_values_nor_a_copy_of_mapped_data(tmp_path):
+    X, y = noisy(30_000, d=3)
+    np.save(tmp_path / "X.npy", np.tile(X, 100).astype(np.float32))
+    mapped, model = (
+        np.load(tmp_path / "X.npy", mmap_mode="r"),
+        LowRankSVC(n_components=150, cache_size=2, tol=0.05),
+    )
+    tracemalloc.start()
+    model.fit(mapped, y)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 0.6 * 4 * len(y) * 150 < mapped.nbytes
+
+
+def test_threads_do_not_change_the_model():
+    X, y = noisy(3000, d=10)
+    one, three = (LowRankSVC(n_components=300, n_jobs=n, tol=0.02).fit(X, y) for n in (1, 3))
+    assert_array_equal(one.dual_coef_, three.dual_coef_)
+
+
+def test_rows_and_classes_without_weight_take_no_part():
+    X, y = noisy(400, 4)
+    model = LowRankSVC(n_components=30, class_weight={0: 1, 1: 0, 2: 2, 3: 1}).fit(X, y, X[:, 2] < 1)
+    assert (X[model.support_, 2] < 1).all()
+    assert set(y[model.support_]) == set(model.predict(X)) == {0, 2, 3}
+
+
+def test_a_rare_class_is_in_every_stage():
+    X, y = noisy(20_000)
+    X[:3], y[:3] = 6 + X[:3] / 10, 2
+    assert LowRankSVC(n_components=30, C=10, tol=0.02).fit(X, y).predict(X[:3]).tolist() == [2, 2, 2]
+
+
+def test_the_targets_offset_and_unit_cost_nothing():
+    X, y = noisy(400, 0)
+    plain = LowRankSVR(n_components=20).fit(X, y)
+    moved = LowRankSVR(n_components=20, C=1e6, epsilon=1e5).fit(X, 1e6 * y + 1e12)
+    assert_allclose((moved.predict(X) - 1e12) / 1e6, plain.predict(X), atol=0.02)
+    assert_allclose(LowRankSVR().fit(X, np.full(len(y), 7.0)).predict(X), 7)
+
+
+@pytest.mark.parametrize(("k", "n", "size"), [(2, 500, 200), (3, 500, 60), (2, 4000, 60)])
+def test_probabilities_are_as_good_as_the_exact_models(k, n, size):
+    X, y = noisy(n + 2000, k)
+    ours, exact = LowRankSVC(n_components=size), widemargin.SVC(random_state=0, multi_class="ovr")
+    found, expected = (
+        log_loss(y[n:], model.set_params(C=10, probability=True).fit(X[:n], y[:n]).predict_proba(X[n:]))
+        for model in (ours, exact)
+    )
+    assert found < 1.15 * expected
+
+
+@each_task
+def test_no_time_at_all_still_gives_a_useful_model(k):
+    X, y = noisy(20_000, k)
+    with pytest.warns(ConvergenceWarning, match="max_time=0"):
+        model = model_for(k, max_time=0, **({"probability": True} if k else {})).fit(X, y)
+    assert model.score(X, y) > {0: 0.5, 2: 0.75, 3: 0.6}[k]
+    assert np.isinf(model.certificate_.gap).all()
+
+
+def test_a_fit_stopped_among_all_the_rows_has_true_bounds(monkeypatch):
+    def stop(fit, *_):
+        if fit.rows is not None:
+            monkeypatch.setattr("time.perf_counter", lambda: 1e12)
+
+    X, y = noisy(700)
+    monkeypatch.setattr(stages.StagedFit, "_report", stop)
+    with pytest.warns(ConvergenceWarning, match="max_time=1000.*duality gap is"):
+        model = LowRankSVC(n_components=20, max_time=1000).fit(X, y)
+    assert_allclose(model.certificate_.primal, primal(model, X, y), rtol=1e-4)
+    assert model.certificate_.dual <= optimum(model, X, y)
+
+
+def test_max_iter_bounds_the_steps():
+    with pytest.warns(ConvergenceWarning, match="max_iter=2"):
+        assert LowRankSVR(max_iter=2).fit(*noisy(200, 0)).n_iter_ == 2
+
+
+def test_an_indefinite_kernel_has_no_certificate():
+    X = noisy(300)[0]
+    model = LowRankSVC(kernel="sigmoid", coef0=1).fit(X, X[:, 0] > 0)
+    assert model.score(X, X[:, 0] > 0) > 0.9
+    assert model.certificate_.dual == -np.inf
+
+
+@pytest.mark.parametrize("options", [{"n_components": 0}, {"n_components": 2.5}, {"C": np.inf}], ids=str)
+def test_bad_arguments_are_refused(options):
+    with pytest.raises(ValueError, match=next(iter(options))):
+        LowRankSVC(**options).fit(*noisy(20))
+
+
+def test_a_basis_too_large_for_memory_is_refused(monkeypatch):
+    monkeypatch.setattr("widemargin.native.resources.available_memory", lambda: 100 << 20)
+    with pytest.raises(MemoryError, match="Lower n_components"):
+        LowRankSVR(n_components=3000).fit(*noisy(3000, 0))
+
+
+@each_task
+def test_files_pickles_and_exports_predict_the_same(k, tmp_path):
+    X, y = noisy(300, k)
+    model = model_for(k, n_components=25).fit(X, y)
+    widemargin.save(model, tmp_path / "m.wm")
+    widemargin.io.save_libsvm(model, tmp_path / "m.model")
+    for other in pickle.loads(pickle.dumps(model)), *map(widemargin.load, tmp_path.iterdir()):
+        assert_allclose(other.predict(X), model.predict(X), atol=1e-9)
+    reference = pytest.importorskip("onnx.reference")
+    graph = reference.ReferenceEvaluator(widemargin.io.to_onnx(model))
+    found = graph.run(None, {graph.input_names[0]: X.astype(np.float32)})[0]
+    assert_allclose(found.ravel(), model.predict(X), atol=1e-4)
+
+
+@pytest.mark.parametrize("kind", [LowRankSVC, LowRankSVR])
+def test_scikit_learns_checks(kind):
+    inexact = "the fit stops at a duality gap, and the check wants seven digits"
+    expected = {f"check_sample_weight_equivalence_on_{form}_data": inexact for form in ("dense", "sparse")}
+    results = check_estimator(kind(n_components=50, tol=1e-2), expected_failed_checks=expected, on_fail=None)
+    assert {each["check_name"]: each["exception"] for each in results if each["status"] == "failed"} == {}
