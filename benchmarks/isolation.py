@@ -4,6 +4,7 @@ import itertools
 import multiprocessing
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack, contextmanager
@@ -14,6 +15,7 @@ from typing import Any
 import joblib
 import psutil
 from scipy import sparse
+from sklearn.base import clone
 
 from benchmarks import peers
 from benchmarks.datasets import Dataset
@@ -52,6 +54,15 @@ class _Runner:
     def predict_row(self) -> float:
         rows = itertools.cycle([self.data.X_test[i : i + 1] for i in range(min(len(self.data.y_test), 100))])
         return turn(lambda: self.model.predict(next(rows)))
+
+    def serial_share(self) -> float:
+        """Of widemargin's fit on one thread: the share spent outside the loops that threads can share."""
+        from widemargin import native
+
+        model, parallel = clone(self.model).set_params(n_jobs=1), native.core().parallel_seconds
+        before, start = parallel(), time.perf_counter()
+        model.fit(self.data.X, self.data.y)
+        return 1 - (parallel() - before) / (time.perf_counter() - start)
 
     def outcome(self) -> Outcome:
         peak, coefficients = _peak_bytes() / 2**20, self.model.dual_coef_
@@ -97,6 +108,9 @@ class Contender:
 
     def predict_row(self) -> float:
         return self.process.submit(_call, "predict_row").result()
+
+    def serial_share(self) -> float:
+        return self.process.submit(_call, "serial_share").result()
 
     def outcome(self) -> Outcome:
         return self.process.submit(_call, "outcome").result()

@@ -94,12 +94,13 @@ def run(names: Sequence[str], settings: Settings) -> Iterator[Table]:
     yield Table(
         "Kernel SVMs: share of the matrix-multiply limit",
         {"Workload": TEXT, "Values needed": "{:.2e}", "Limit (s)": SIGNIFICANT, "Fit (s)": SIGNIFICANT}
-        | {"Fit share": "{:.1%}", "Predict share": "{:.1%}"},
+        | {"Fit share": "{:.1%}", "Predict share": "{:.1%}", "Serial share": "{:.1%}"},
         [by_contender[OURS] for by_contender in results.values()],
         "A fit needs support vectors × rows kernel values for each pair of classes, and a prediction support "
         "vectors × test rows. The limit is the time of their dot products alone at the "
         f"{multiply_rate() / 1e9:.0f} GFLOP/s of NumPy's float32 matrix product, counting only the stored "
-        "entries of a sparse row. Sharing values between pairs, or skipping zeros, can pass 100%.",
+        "entries of a sparse row. Sharing values between pairs, or skipping zeros, can pass 100%. "
+        "The serial share is the part of a fit on one thread that lies outside its parallel loops.",
     )
 
 
@@ -115,6 +116,7 @@ def _measure(workload: str, settings: Settings) -> dict[str, Row]:
             for call in ("fit", "predict", "predict_row")
         )
         outcomes = {name: field[name].outcome() for name in names}
+        serial_share = field[OURS].serial_share()
 
     rows: dict[str, Row] = {}
     for name, outcome in outcomes.items():
@@ -143,6 +145,7 @@ def _measure(workload: str, settings: Settings) -> dict[str, Row]:
 
     needed, each = objectives.needed_values(outcomes[OURS], data.y), seconds_a_value(data.X)
     rows[OURS] |= {
+        "Serial share": serial_share,
         "Values needed": needed,
         "Limit (s)": needed * each,
         "Fit share": needed * each / fit[OURS],
