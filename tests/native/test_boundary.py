@@ -80,7 +80,7 @@ def calls():
     for bits, dtype in ("32", np.float32), ("64", np.float64):
         names = "Tiles", "KernelCache", "DualState", "PackedExpansion", "solve_given", "solve_crammer_singer"
         of = SimpleNamespace(**{name: getattr(core, name + bits) for name in names})
-        layout = points, "dense", np.zeros(D), 0.0, False, kernel, np.inf, np.inf, True, 1 << 20, 1 << 20
+        layout = points, "dense", np.zeros(D), 0.0, "real", kernel, np.inf, np.inf, True, 1 << 20, 1 << 20
         tiles, K, out = of.Tiles(*layout), np.eye(N, dtype=dtype), np.zeros((N, 64), dtype)
         blocks, weights = (
             (tiles, ids, span, 1 << 20, True, False, 1),

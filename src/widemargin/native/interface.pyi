@@ -19,7 +19,7 @@ class Points:
     def __init__(self, values: _Array, /) -> None: ...
     @overload
     def __init__(self, values: _Array, columns: _Array, starts: _Array, width: int, /) -> None: ...
-    def on_grid(self, step: float, most: float, threads: int, /) -> bool: ...
+    def on_grid(self, step: float, least: float, greatest: float, most: float, threads: int, /) -> bool: ...
     def is_sound(self, threads: int, /) -> bool: ...
     def copy_rows(self, rows: Indices, out: Floats, threads: int, /) -> None: ...
     def squared_norms(self, centre: Floats | None, threads: int) -> Floats: ...
@@ -31,7 +31,7 @@ class Tiles:
         layout: str,
         centre: Floats,
         step: float,
-        short_sums: bool,
+        encoding: str,
         kernel: Floats,
         safe_norms: float,
         near: float,
@@ -122,6 +122,7 @@ _LinearRows: TypeAlias = LinearRows
 
 class Core:
     STRIP: int
+    HAS_VNNI: bool
     Points: type[_Points]
     LinearRows: type[_LinearRows]
     Tiles32: type[Tiles]

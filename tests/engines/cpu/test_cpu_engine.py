@@ -66,7 +66,7 @@ precisions = pytest.mark.parametrize("float32", [True, False], ids=["float32", "
 def test_the_data_here_reach_every_layout(data):
     layout = engines(points(data, 203)[0], Gaussian(), True)[0]._tiles.layout
     assert (layout.kind, layout.step > 0) == (DATA[data][4], DATA[data][2] > 0)
-    assert layout.short_sums == (data == "small integer")
+    assert (layout.encoding == "short_sums") == (data == "small integer")
 
 
 @precisions

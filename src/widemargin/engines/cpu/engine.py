@@ -117,7 +117,7 @@ class NativeEngine(Engine):
             layout=layout.kind,
             centre=centre,
             step=layout.step,
-            short_sums=layout.short_sums,
+            encoding=layout.encoding,
             kernel=kernel_table(self._kernel),
             safe_norms=min(safe, 1e300) if rates else safe,
             near=near,

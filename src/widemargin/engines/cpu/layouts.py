@@ -6,12 +6,14 @@ Layout    For                                        A kernel value costs
 dense     most data                                  every feature
 sparse    under 35% nonzero, stored dense or sparse  one point's nonzeros
 scattered under 2% nonzero, or sparse and very wide  the features that two points share
+bits      values of zero and one other               an eighth of one point's nonzeros
 ========  =========================================  ======================================
 
-The first two multiply exactly in 16-bit integers where all values are small multiples of one step.
+The first two multiply exactly in 8-bit or 16-bit integers where all values are small multiples of one step.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -27,12 +29,16 @@ _SAMPLE_VALUES = 1 << 17
 _SPARSE_DENSITY = 0.35
 _SCATTERED_DENSITY = 0.02
 _WIDEST_SPARSE_PANEL = 4096
+# Past this, a panel of bits outgrows the CPU's second cache, and a sum of bytes could overflow.
+_WIDEST_SMALL_INTEGERS = 1 << 14
 # With fewer features than this, the kernel function costs more than the dot product, and no layout helps.
 _FEW_FEATURES = 32
 # Of those, rows with so few nonzeros go as lists, whose Gaussian values never leave the registers.
 _FEW_NONZEROS = 16
 # Data this many times farther from the origin than it is wide, in squares, is centred at any cost.
 _FAR = 16
+# By encoding, in steps: the least and greatest value, and a bound on squared norms that prevents overflow.
+_RANGES = {"int16": (-32767, 32767, 1e9), "short_sums": (-181, 181, 32767), "uint8": (0, 255, 1e9)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,11 +47,14 @@ class Layout:
     work: float  # float32 multiplications for a dot product
     centre: Floats | None = None
     step: float = 0.0
-    short_sums: bool = False  # whether dot products of whole steps fit 16 bits
+    encoding: str = "real"  # of the dense and sparse layouts: see `Encoding` in native/tiles/layout.hpp
 
     def fits(self, points: Any, threads: int) -> bool:
         """Whether these native points are whole steps, and small enough that no dot product overflows."""
-        return not self.step or points.on_grid(self.step, 32767 if self.short_sums else 1e9, threads)
+        if not self.step:
+            return True
+        limits = (0, 1, 1e9) if self.kind == "bits" else _RANGES[self.encoding]
+        return bool(points.on_grid(self.step, *limits, threads))
 
 
 def dense_if_tiny(X: Matrix) -> Matrix:
@@ -108,21 +117,40 @@ def real_layout(X: Matrix, may_centre: bool) -> Layout:
 
 
 def integer_layout(X: Matrix, points: Any, real: Layout, threads: int) -> Layout | None:
-    """The same layout in integers, if the whole of ``X`` allows it."""
-    if real.kind == "scattered" or X.shape[1] < _FEW_FEATURES:
+    """The fastest layout in integers that the whole of ``X`` allows, if there is one."""
+    if X.shape[1] < _FEW_FEATURES or (real.kind == "scattered" and X.shape[1] > _WIDEST_SMALL_INTEGERS):
         return None
     sample = _sample(X)
-    if _is_far(sample, real.centre):
+    if _is_far(sample, real.centre) or not (step := _step_of(sample)):
         return None
-    values = np.unique(np.abs(sample))
-    if not 1e-15 < values[-1] < 1e15 or len(values) > 4096:
-        return None
-    # The smallest difference is about one step, and the largest value gives its digits.
-    steps = np.rint(values[-1] / np.diff(values, prepend=0)[values > 0].min())
-    if steps > 32767:
-        return None
-    pairs = replace(real, centre=None, step=float(values[-1] / steps), work=real.work * 0.6)
-    # Some room is left for longer points, at prediction.
-    short = real.kind == "sparse" and np.square(sample / pairs.step).sum(axis=1).max() < 4096
-    choices = [replace(pairs, short_sums=True, work=real.work * 0.4), pairs] if short else [pairs]
+    choices = _integer_choices(np.rint(sample / step), real, step)
     return next((layout for layout in choices if layout.fits(points, threads)), None)
+
+
+def _step_of(sample: Floats) -> float:
+    """The step of which the values may be small whole multiples, or zero."""
+    values = np.unique(np.abs(sample[sample != 0]))
+    if not 0 < len(values) <= 4096 or not 1e-15 < values[-1] < 1e15:
+        return 0.0
+    # The smallest difference is about one step, and the largest value gives its digits.
+    steps = np.rint(values[-1] / np.diff(values, prepend=0).min())
+    return float(values[-1] / steps) if steps <= 32767 else 0.0
+
+
+def _integer_choices(steps: Floats, real: Layout, step: float) -> Iterator[Layout]:
+    """The layouts that suit a sample, given in steps, from the fastest down."""
+    n, d = steps.shape
+    vnni, unsigned = native.core().HAS_VNNI, steps.min() >= 0 and d <= _WIDEST_SMALL_INTEGERS
+    if unsigned and steps.max() == 1:
+        yield Layout("bits", 4 + np.count_nonzero(steps) / n / 8, step=step)
+    if real.kind == "scattered":
+        return
+    # Without VNNI, bytes are slower than 16-bit integers.
+    if unsigned and vnni and steps.max() <= 255:
+        words = np.count_nonzero(np.add.reduceat(steps, np.arange(0, d, 4), axis=1)) / n
+        kind, work = ("sparse", 2 * words) if 2 * words < d / 4 else ("dense", d / 4)
+        yield Layout(kind, work, step=step, encoding="uint8")
+    # Some room is left for longer points, at prediction.
+    if real.kind == "sparse" and np.square(steps).sum(axis=1).max() < 4096:
+        yield Layout("sparse", 0.4 * real.work, step=step, encoding="short_sums")
+    yield Layout(real.kind, 0.6 * real.work, step=step, encoding="int16")

@@ -124,32 +124,6 @@ template <class Mask> WM_INLINE int first_lane(Mask mask) {
 #endif
 }
 
-// The first or second half of a vector of 16-bit integers, in 32 bits.
-WM_INLINE Vec<int32_t> widen_shorts(Vec<int16_t> v, int half) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
-    return (Vec<int32_t>)_mm256_cvtepi16_epi32(half ? _mm256_extracti128_si256((__m256i)v, 1)
-                                                    : _mm256_castsi256_si128((__m256i)v));
-#else
-    VectorOf<int16_t, vector_bytes / 2>::type halves[2];
-    std::memcpy(halves, &v, sizeof v);
-    return __builtin_convertvector(halves[half], Vec<int32_t>);
-#endif
-}
-
-// Each 32-bit lane holds two 16-bit integers. Gives the dot product of the two pairs, lane by lane.
-WM_INLINE Vec<int32_t> pair_products(Vec<int32_t> a, Vec<int32_t> b) {
-#if defined(WM_X86)
-    using Raw = VectorOf<long long, vector_bytes>::type;
-    return (Vec<int32_t>)WM_X86(madd_epi16)((Raw)a, (Raw)b);
-#elif defined(__aarch64__)
-    const int16x8_t u = (int16x8_t)a, v = (int16x8_t)b;
-    return (Vec<int32_t>)vpaddq_s32(vmull_s16(vget_low_s16(u), vget_low_s16(v)), vmull_high_s16(u, v));
-#else
-    const auto low = [](Vec<int32_t> v) { return (Vec<int32_t>)((Vec<uint32_t>)v << 16) >> 16; };
-    return low(a) * low(b) + (a >> 16) * (b >> 16);
-#endif
-}
-
 }  // namespace WM_LEVEL
 
 // The sanitisers add checks to every copy of a loop's body. Beyond the small functions above, one copy will do.

@@ -22,6 +22,7 @@ template <class T> struct Pack {
     std::vector<T> norms;  // squared; for columns, padded with zeros to a whole strip
     Buffer data;
     std::vector<int64_t> starts;  // for the layout's own use
+    std::vector<int32_t> biases;  // likewise
     std::vector<Pack> parts;      // for a layout that is made of others
 
     int size() const { return int(ids.size()); }
@@ -50,12 +51,18 @@ public:
     }
 };
 
+// How values are multiplied. Each but `real` is exact, for float32 tiles of points that are whole multiples of a step:
+// as 16-bit integers; the same with rows as lists and dot products that fit 16 bits too; or from 0 to 255.
+enum class Encoding { real, int16, short_sums, uint8 };
+
 // Columns are dense panels. Rows are dense too, or lists of their nonzeros. `centre` (which may be empty) is
-// subtracted from every point. With `step` > 0, values are whole multiples of it, and multiply as 16-bit integers.
-// With `short_sums`, rows are lists and dot products fit 16 bits too.
+// subtracted from every point.
 template <class T>
 std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::vector<double> centre, double step,
-                                        bool short_sums);
+                                        Encoding encoding);
+
+// For points whose values are all zero or `step`. Rows are lists of nonzeros, and columns take a bit for each feature.
+std::unique_ptr<Layout<float>> bit_layout(const Points& points, double step);
 
 // Rows are lists of nonzeros, and columns an index by feature. For wide, very sparse data.
 template <class T> std::unique_ptr<Layout<T>> scattered_layout(Additive additive);

@@ -2,95 +2,12 @@
 #include <algorithm>
 #include <cmath>
 
-#include "runtime/simd.hpp"
+#include "tiles/encodings.hpp"
 #include "tiles/kernel_function.hpp"
 #include "tiles/layout.hpp"
 
 namespace WM_LEVEL {
 namespace {
-
-// A word is one feature as a real number…
-template <class T> struct Reals {
-    using Word = T;
-    using Factor = T;  // what is repeated across a vector to multiply by a word
-    int64_t width;
-    std::vector<double> centre;  // zeros if there is none
-
-    int64_t words() const { return width; }
-
-    // Writes a point's words, and returns its squared norm.
-    T encode(const Points& points, int64_t row, T* out) const {
-        const double* c = centre.data();
-        Vec<double> sum{};
-        double norm = 0;
-        int64_t k = 0;
-        if (points.sparse) {
-            for (int64_t j = 0; j < width; ++j) out[j] = T(-c[j]);
-            points.each(row, [&](int64_t j, double x) { out[j] = T(x - c[j]); });
-            for (; k + lanes<double> <= width; k += lanes<double>) sum += load_wide(out + k) * load_wide(out + k);
-        } else {
-            points.with_values(row, [&, end = width](auto* x) {
-                for (; k + lanes<double> <= end; k += lanes<double>) {
-                    const Vec<double> rounded = store_narrow(out + k, load_wide(x + k) - load(c + k));
-                    sum += rounded * rounded;
-                }
-                for (int64_t j = k; j < end; ++j) out[j] = T(x[j] - c[j]);
-            });
-        }
-        for (; k < width; ++k) norm += double(out[k]) * out[k];
-        return T(norm + sum_of(sum));
-    }
-    static WM_INLINE Vec<T> times(Vec<T> a, Vec<T> b) { return a * b; }
-    static Factor factor(Word word) { return word; }
-    WM_INLINE void put(T* out, Vec<T> sum) const { store(out, sum); }
-};
-
-// Values that are whole multiples of a step, whose products are exact.
-struct Steps {
-    int64_t width;
-    float inverse_step, squared_step;
-
-    // Writes `size` 16-bit integers, and returns the point's squared norm.
-    float encode_steps(const Points& points, int64_t row, void* out, int64_t size) const {
-        typedef int16_t __attribute__((may_alias)) Half;
-        Half* halves = static_cast<Half*>(out);
-        const float inverse = inverse_step;
-        std::fill(halves + (points.sparse ? 0 : width), halves + size, Half(0));
-        points.each(row, [=](int64_t k, double x) { halves[k] = Half(int32_t(float(x) * inverse + 32768.5f) - 32768); });
-        int32_t norm = 0;
-        for (int64_t k = 0, end = width; k < end; ++k) norm += int32_t(halves[k]) * halves[k];
-        return float(norm) * squared_step;
-    }
-    WM_INLINE void put(float* out, Vec<int32_t> sum) const {
-        store(out, __builtin_convertvector(sum, Vec<float>) * squared_step);
-    }
-};
-
-// …or two features as 16-bit integers, which multiply twice as fast…
-struct IntegerPairs : Steps {
-    using Word = int32_t;
-    using Factor = int32_t;
-
-    int64_t words() const { return (width + 1) / 2; }
-    float encode(const Points& points, int64_t row, Word* out) const { return encode_steps(points, row, out, 2 * words()); }
-    static WM_INLINE Vec<Word> times(Vec<Word> a, Vec<Word> b) { return pair_products(a, b); }
-    static Factor factor(Word word) { return word; }
-};
-
-// …or one, where whole dot products fit 16 bits. That doubles the speed of nonzeros that have no neighbour.
-struct ShortIntegers : Steps {
-    using Word = int16_t;
-    using Factor = uint32_t;
-
-    int64_t words() const { return width; }
-    float encode(const Points& points, int64_t row, Word* out) const { return encode_steps(points, row, out, width); }
-    static WM_INLINE Vec<Word> times(Vec<Word> a, Vec<Word> b) { return a * b; }
-    static Factor factor(Word word) { return uint16_t(word) * 0x10001u; }
-    WM_INLINE void put(float* out, Vec<Word> sum) const {
-        Steps::put(out, widen_shorts(sum, 0));
-        Steps::put(out + lanes<float>, widen_shorts(sum, 1));
-    }
-};
 
 // Keeps a sum in its register. Left alone, compilers reorder integer sums and spill them.
 template <class V> WM_INLINE void pin(V& sum) {
@@ -123,16 +40,31 @@ public:
             Word* to = out + first / panel * panel * words_ + first % panel;
             for (int64_t k = 0; k < words_; ++k, to += panel) {
                 if (count == line) {
-                    WM_UNROLL for (int c = 0; c < line; ++c) to[c] = points[c * stride + k];
+                    WM_UNROLL for (int c = 0; c < line; ++c) to[c] = Code::as_column(points[c * stride + k]);
                 } else {
                     std::fill_n(to, line, Word{});
-                    for (int c = 0; c < count; ++c) to[c] = points[c * stride + k];
+                    for (int c = 0; c < count; ++c) to[c] = Code::as_column(points[c * stride + k]);
                 }
             }
         }
     }
 
 protected:
+    // Writes the words of a pack's row, and gives the pack its norm and bias. Rows must come in order.
+    void encode_row(Pack<T>& rows, int r, Word* out) const {
+        rows.norms[r] = code_.encode(*rows.source, rows.ids[r], out);
+        if constexpr (Code::biased) {
+            if (r == 0) rows.biases.assign(rows.norms.size() + strip, 0);
+            rows.biases[r] = code_.bias(out);
+        }
+    }
+
+    // What the sums of a row start from.
+    static WM_INLINE Vec<Word> first_sum([[maybe_unused]] const Pack<T>& rows, [[maybe_unused]] int64_t r) {
+        if constexpr (Code::biased) return splat(rows.biases[r]);
+        else return Vec<Word>{};
+    }
+
     Code code_;
     int64_t words_;
 };
@@ -157,7 +89,7 @@ public:
         Word* out = rows.data.template resize<Word>(padded * words_);
         std::vector<Word> point(words_);
         for (int r = 0; r < padded; ++r) {
-            if (r < rows.size()) rows.norms[r] = code_.encode(*rows.source, rows.ids[r], point.data());
+            if (r < rows.size()) this->encode_row(rows, r, point.data());
             Word* to = out + r / group * group * words_ + r % group;
             for (int64_t k = 0; k < words_; ++k) to[k * group] = point[k];
         }
@@ -166,20 +98,21 @@ public:
     void multiply(const Pack<T>& rows, const Pack<T>& columns, int first, int width, T* tile) const override {
         for (int c = 0; c < width; c += panel)
             for (int r = 0; r < rows.size(); r += group)
-                block(rows.data.template as<Word>() + r * words_, columns.data.template as<Word>() + (first + c) * words_,
-                      tile + r * strip + c);
+                block(rows, r, columns.data.template as<Word>() + (first + c) * words_, tile + r * strip + c);
     }
 
 private:
-    WM_INLINE void block(const Word* a, const Word* b, T* out) const {
-        Vec<Word> sums[group][2] = {};
+    WM_INLINE void block(const Pack<T>& rows, int first, const Word* b, T* out) const {
+        const Word* a = rows.data.template as<Word>() + first * words_;
+        Vec<Word> sums[group][2];
+        WM_UNROLL for (int r = 0; r < group; ++r) sums[r][0] = sums[r][1] = Base::first_sum(rows, first + r);
         for (const Word* end = b + words_ * panel; b != end; a += group, b += panel) {
             __builtin_prefetch(b + 24 * panel);
             const Vec<Word> left = load(b), right = load(b + lanes<T>);
             WM_UNROLL for (int r = 0; r < group; ++r) {
                 const Vec<Word> x = splat(a[r]);
-                sums[r][0] += Code::times(x, left);
-                sums[r][1] += Code::times(x, right);
+                Code::add(sums[r][0], x, left);
+                Code::add(sums[r][1], x, right);
             }
         }
         WM_UNROLL for (int r = 0; r < group; ++r) {
@@ -219,7 +152,7 @@ public:
         std::vector<int64_t> first(count + 1), order(count);
         for (int r = 0; r < count; ++r) {
             int64_t end = first[r];
-            if (r < rows.size()) rows.norms[r] = code_.encode(*rows.source, rows.ids[r], point.data());
+            if (r < rows.size()) this->encode_row(rows, r, point.data());
             for (int64_t k = 0; k < words_ && r < rows.size(); ++k) {
                 found[end] = {uint32_t(k * panel * sizeof(Word)), Code::factor(point[k])};
                 end += point[k] != 0;
@@ -243,7 +176,8 @@ public:
         for (int c = 0; c < width; c += panel) {
             const Entry* entry = rows.data.template as<Entry>();
             for (const int64_t *pair = rows.starts.data(), *last = pair + rows.starts.size(); pair != last; pair += 3) {
-                Vec<Word> sums[2 * vectors] = {};
+                Vec<Word> sums[2 * vectors];
+                WM_UNROLL for (int v = 0; v < 2 * vectors; ++v) sums[v] = Base::first_sum(rows, pair[v / vectors]);
                 add_pair(entry, rows.data.template as<Entry>() + pair[2], columns.data.template as<Word>() + (first + c) * words_,
                          sums);
                 T* const out[2] = {tile + pair[0] * strip + c, tile + pair[1] * strip + c};
@@ -290,7 +224,7 @@ private:
                 const Word* feature = reinterpret_cast<const Word*>(reinterpret_cast<const char*>(columns) + entry[r].offset);
                 const Vec<Word> x = (Vec<Word>)splat(entry[r].value);
                 WM_UNROLL for (int v = 0; v < vectors; ++v) {
-                    sums[r * vectors + v] += Code::times(x, load(feature + v * lanes<Word>));
+                    Code::add(sums[r * vectors + v], x, load(feature + v * lanes<Word>));
                     pin(sums[r * vectors + v]);
                 }
             }
@@ -307,19 +241,22 @@ template <class T, class Code> std::unique_ptr<Layout<T>> with_code(Code code, b
 
 template <class T>
 std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::vector<double> centre, double step,
-                                        bool short_sums) {
+                                        Encoding encoding) {
     if constexpr (std::is_same_v<T, float>) {
-        if (step > 0) {
-            const Steps steps{width, float(1 / step), float(step * step)};
-            if (short_sums) return std::make_unique<SparseRows<T, ShortIntegers>>(ShortIntegers{steps});
-            return with_code<T>(IntegerPairs{steps}, sparse_rows);
-        }
+        const Steps steps{{}, width, float(1 / step), float(step * step)};
+        const auto with_integers = [&](auto vnni) {
+            if (encoding == Encoding::uint8) return with_code<T>(Bytes<decltype(vnni)::value>{steps}, sparse_rows);
+            return with_code<T>(IntegerPairs<decltype(vnni)::value>{steps}, sparse_rows);
+        };
+        if (encoding == Encoding::short_sums) return std::make_unique<SparseRows<T, ShortIntegers>>(ShortIntegers{steps});
+        if (encoding != Encoding::real)
+            return has_vnni() ? with_integers(std::bool_constant<vnni_is_built>{}) : with_integers(std::false_type{});
     }
     centre.resize(width);
-    return with_code<T>(Reals<T>{width, std::move(centre)}, sparse_rows);
+    return with_code<T>(Reals<T>{{}, width, std::move(centre)}, sparse_rows);
 }
 
-template std::unique_ptr<Layout<float>> panel_layout(int64_t, bool, std::vector<double>, double, bool);
-template std::unique_ptr<Layout<double>> panel_layout(int64_t, bool, std::vector<double>, double, bool);
+template std::unique_ptr<Layout<float>> panel_layout(int64_t, bool, std::vector<double>, double, Encoding);
+template std::unique_ptr<Layout<double>> panel_layout(int64_t, bool, std::vector<double>, double, Encoding);
 
 }  // namespace WM_LEVEL

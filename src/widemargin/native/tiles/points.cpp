@@ -17,9 +17,9 @@ constexpr int wide = lanes<double>;
 // Rows for one task: about 64,000 values.
 int64_t grain(const Points& points) { return 1 + 65536 * points.count / (points.stored() + points.count + 1); }
 
-// Whether every value is a whole multiple of `step`, to float32's rounding, and every squared norm of
-// those multiples is under `most`.
-bool on_grid(const Points& points, double step, float most, int threads) {
+// Whether every value is a whole multiple of `step`, to float32's rounding, from `least` to `greatest` times it, and every
+// squared norm of those multiples is under `most`.
+bool on_grid(const Points& points, double step, float least, float greatest, float most, int threads) {
     points.check();
     Call call(threads);
     std::atomic<bool> holds{true};
@@ -34,7 +34,7 @@ bool on_grid(const Points& points, double step, float most, int threads) {
                 for (int k = 0; k < count; ++k) part[k] = float(x[k]);
                 const Vec<float> scaled = load(part) * inverse, magnitude = vmax(scaled, -scaled);
                 const Vec<float> miss = magnitude - ((magnitude + rounder) - rounder);
-                good &= vmax(miss, -miss) <= magnitude * 2.5e-7f;
+                good &= (vmax(miss, -miss) <= magnitude * 2.5e-7f) & (scaled > least - 0.5f) & (scaled < greatest + 0.5f);
                 norm += scaled * scaled;
             };
             points.with_values(row, [&](auto* x) {

@@ -7,6 +7,7 @@
 #include <optional>
 #include <string>
 
+#include "runtime/integer_products.hpp"
 #include "tiles/mixed_layout.hpp"
 
 namespace WM_LEVEL {
@@ -87,9 +88,17 @@ private:
     std::vector<Pack<T>> rows_;
 };
 
+Encoding encoding_of(const std::string& name) {
+    const std::string names[] = {"real", "int16", "short_sums", "uint8"};
+    const auto found = std::find(std::begin(names), std::end(names), name);
+    require(found != std::end(names), "There is no such encoding.");
+    return Encoding(found - names);
+}
+
 template <class T>
-void open_tiles(Tiles<T>* self, const Points& points, const std::string& layout, In<double> centre, double step, bool short_sums,
-                In<double> kernel, double safe_norms, double near, bool cached, int64_t row_room, int64_t column_room) {
+void open_tiles(Tiles<T>* self, const Points& points, const std::string& layout, In<double> centre, double step,
+                const std::string& encoding, In<double> kernel, double safe_norms, double near, bool cached, int64_t row_room,
+                int64_t column_room) {
     points.check();
     require(points.width > 0, "The points have no features.");
     if (centre.size()) require_size(points.width, centre);
@@ -97,7 +106,9 @@ void open_tiles(Tiles<T>* self, const Points& points, const std::string& layout,
     const auto layout_for = [&](Additive additive) {
         if (layout == "scattered") return scattered_layout<T>(additive);
         if (additive != Additive::dot) return additive_layout<T>(additive, points.width, c);
-        return panel_layout<T>(points.width, layout == "sparse", c, step, short_sums);
+        if constexpr (std::is_same_v<T, float>)
+            if (layout == "bits") return bit_layout(points, step);
+        return panel_layout<T>(points.width, layout == "sparse", c, step, encoding_of(encoding));
     };
     KernelFunction function = function_of(kernel);
     const std::vector<Additive> additives = function.additives();
@@ -117,7 +128,7 @@ template <class T> void gram(const Tiles<T>& tiles, In<int64_t> ids, Out<T> out,
 
 template <class T> void bind(nb::module_& m, const std::string& bits) {
     nb::class_<Tiles<T>>(m, ("Tiles" + bits).c_str())
-        .def("__init__", &open_tiles<T>, "points"_a, "layout"_a, "centre"_a, "step"_a, "short_sums"_a, "kernel"_a, "safe_norms"_a,
+        .def("__init__", &open_tiles<T>, "points"_a, "layout"_a, "centre"_a, "step"_a, "encoding"_a, "kernel"_a, "safe_norms"_a,
              "near"_a, "cached"_a, "row_room"_a, "column_room"_a, nb::keep_alive<1, 2>())
         .def("set_kernel", [](Tiles<T>& self, In<double> kernel) { self.function = function_of(kernel); })
         .def("gram", &gram<T>);
@@ -128,6 +139,7 @@ template <class T> void bind(nb::module_& m, const std::string& bits) {
 
 const Bindings bindings([](nb::module_& m) {
     m.attr("STRIP") = strip;
+    m.attr("HAS_VNNI") = has_vnni();
     bind<float>(m, "32");
     bind<double>(m, "64");
 });

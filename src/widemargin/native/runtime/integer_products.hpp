@@ -1,0 +1,89 @@
+// Dot products of small integers within each 32-bit lane, and conversions of small integers.
+//
+// With AVX-512 VNNI a product and its sum are one instruction. Not every AVX-512 CPU has it, so it is written in assembly,
+// where the compiler cannot use it elsewhere, and chosen at run time. The portable forms give the same integers.
+#pragma once
+
+#include "runtime/simd.hpp"
+
+#if defined(__AVX512F__)
+#include <cpuid.h>
+#endif
+
+namespace WM_LEVEL {
+
+constexpr bool vnni_is_built = vector_bytes == 64;
+
+inline bool has_vnni() {
+#if defined(__AVX512F__)
+    static const bool has = [] {
+        unsigned a, b, c, d;
+        return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (c & bit_AVX512VNNI);
+    }();
+    return has;
+#else
+    return false;
+#endif
+}
+
+// lanes<int32_t> bytes, in 32 bits.
+WM_INLINE Vec<int32_t> load_bytes(const uint8_t* from) {
+#if defined(__AVX512F__)
+    return (Vec<int32_t>)_mm512_maskz_cvtepu8_epi32(0xFFFF, _mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
+#elif defined(__AVX2__)
+    return (Vec<int32_t>)_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from)));
+#else
+    return Vec<int32_t>{from[0], from[1], from[2], from[3]};
+#endif
+}
+
+// The first or second half of a vector of 16-bit integers, in 32 bits.
+WM_INLINE Vec<int32_t> widen_shorts(Vec<int16_t> v, int half) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    return (Vec<int32_t>)_mm256_cvtepi16_epi32(half ? _mm256_extracti128_si256((__m256i)v, 1)
+                                                    : _mm256_castsi256_si128((__m256i)v));
+#else
+    VectorOf<int16_t, vector_bytes / 2>::type halves[2];
+    std::memcpy(halves, &v, sizeof v);
+    return __builtin_convertvector(halves[half], Vec<int32_t>);
+#endif
+}
+
+// Each 32-bit lane holds two 16-bit integers. Gives the dot product of the two pairs, lane by lane.
+WM_INLINE Vec<int32_t> pair_products(Vec<int32_t> a, Vec<int32_t> b) {
+#if defined(WM_X86)
+    using Raw = VectorOf<long long, vector_bytes>::type;
+    return (Vec<int32_t>)WM_X86(madd_epi16)((Raw)a, (Raw)b);
+#elif defined(__aarch64__)
+    const int16x8_t u = (int16x8_t)a, v = (int16x8_t)b;
+    return (Vec<int32_t>)vpaddq_s32(vmull_s16(vget_low_s16(u), vget_low_s16(v)), vmull_high_s16(u, v));
+#else
+    const auto low = [](Vec<int32_t> v) { return (Vec<int32_t>)((Vec<uint32_t>)v << 16) >> 16; };
+    return low(a) * low(b) + (a >> 16) * (b >> 16);
+#endif
+}
+
+template <bool Vnni> WM_INLINE void add_pair_products(Vec<int32_t>& sum, Vec<int32_t> a, Vec<int32_t> b) {
+#if defined(__AVX512F__)
+    if constexpr (Vnni) {
+        __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+        return;
+    }
+#endif
+    sum += pair_products(a, b);
+}
+
+// Each 32-bit lane holds four bytes, unsigned in `a` and signed in `b`. Adds their dot product, lane by lane.
+template <bool Vnni> WM_INLINE void add_byte_products(Vec<int32_t>& sum, Vec<int32_t> a, Vec<int32_t> b) {
+#if defined(__AVX512F__)
+    if constexpr (Vnni) {
+        __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+        return;
+    }
+#endif
+    const Vec<uint16_t> u = (Vec<uint16_t>)a, v = (Vec<uint16_t>)b;
+    sum += pair_products((Vec<int32_t>)(u & 255), (Vec<int32_t>)((Vec<int16_t>)(v << 8) >> 8));
+    sum += pair_products((Vec<int32_t>)(u >> 8), (Vec<int32_t>)((Vec<int16_t>)v >> 8));
+}
+
+}  // namespace WM_LEVEL
