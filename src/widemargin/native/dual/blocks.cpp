@@ -20,8 +20,8 @@ constexpr double block_fraction = 0.1;
 constexpr int block_steps = 4;
 // A kernel value under this says nothing of nearness, and such variables are ranked by their violations alone.
 constexpr float far = 1e-3f;
-// Columns that one task updates.
-constexpr int task_columns = 256;
+// Columns that one task updates, unless the layout multiplies more at once.
+constexpr int least_task_columns = 256;
 // Blocks that overshoot together by more than this factor are cut back. Short of 2, the objective still falls.
 constexpr double most_overshoot = 1.5;
 
@@ -35,7 +35,8 @@ public:
           size_(int(variables.size())),
           blocks_(std::clamp(size_ / variables_a_block, size_ < fewest_for_two_blocks ? 1 : 2, most_blocks)),
           block_size_(std::clamp(size_ / int(blocks_.size()) / choice, smallest_block, largest_block)),
-          columns_((size_ + task_columns - 1) / task_columns),
+          task_columns_(std::max(least_task_columns, tiles.layout->tile_columns)),
+          columns_((size_ + task_columns_ - 1) / task_columns_),
           extremes_(columns_.size()),
           change_(size_),
           descent_(size_),
@@ -81,8 +82,8 @@ private:
     };
 
     template <class Task> void each_task(Task task) {
-        parallel_ranges(size_, task_columns,
-                        [&](int64_t begin, int64_t end) { task(int(begin / task_columns), int(begin), int(end)); });
+        parallel_ranges(size_, task_columns_,
+                        [&](int64_t begin, int64_t end) { task(int(begin / task_columns_), int(begin), int(end)); });
     }
 
     // Adds a share of the change to the gradient, and notes what the choice of blocks reads.
@@ -146,7 +147,7 @@ private:
         float *row = row_.data(), *nearness = nearness_.data();
         for (size_t task = 0; task < columns_.size(); ++task)
             tiles_.sweep(
-                rows[0], columns_[task], columns_[task].size(), false, [&](int) { return row + task * task_columns; },
+                rows[0], columns_[task], columns_[task].size(), false, [&](int) { return row + task * task_columns_; },
                 [](const float* const*, int, int) {});
         int32_t* owner = owner_.data();
         for (int k = 0, size = size_, count = int(blocks_.size()); k < size; ++k) {
@@ -229,7 +230,7 @@ private:
     const std::vector<int64_t>& points_;
     const int sums_, size_;
     std::vector<Block> blocks_;
-    const int block_size_;
+    const int block_size_, task_columns_;
     std::vector<Pack<float>> columns_;
     std::vector<Extremes> extremes_;  // of each task's columns
     std::vector<double> change_;      // of the gradient

@@ -151,7 +151,7 @@ private:
         const int64_t count = points.size(), at_once = tiles_.rows_at_once();
         for (int64_t first = 0; first < count; first += at_once) {
             const KernelSum<float> change(tiles_, &points[first], &weights[first], std::min(at_once, count - first));
-            parallel_ranges(end - begin, task_columns, [&](int64_t from, int64_t to) {
+            parallel_ranges(end - begin, std::max(task_columns, tiles_.layout->tile_columns), [&](int64_t from, int64_t to) {
                 if (allowance_.late()) return;
                 Pack<float>& columns = scratch<Pack<float>>();
                 tiles_.pack_columns(tiles_.points, order_.data(), begin + from, int(to - from), columns);

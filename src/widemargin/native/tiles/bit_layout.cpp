@@ -78,8 +78,12 @@ private:
 
 // Adds a and b to a digit, and returns the carry.
 WM_INLINE Bits full_add(Bits& digit, Bits a, Bits b) {
-    const Bits sum = digit ^ a ^ b, carry = (a & b) | (~sum & (a | b));
-    digit = sum;
+#if defined(__AVX512F__)
+    const Bits carry = (Bits)_mm512_ternarylogic_epi32((__m512i)digit, (__m512i)a, (__m512i)b, 0xE8);  // the majority
+#else
+    const Bits carry = (a & b) | (digit & (a ^ b));
+#endif
+    digit ^= a ^ b;
     return carry;
 }
 
