@@ -129,11 +129,11 @@ def test_the_limit_covers_a_first_use_and_does_not_stay_with_the_model():
     script = """
         import os
         from threadpoolctl import threadpool_limits
-        os.cpu_count, X = lambda: 4, np.arange(8.0)[:, None]
+        os.cpu_count, X = lambda: 4, np.arange(20.0)[:, None]
         with threadpool_limits(1):
-            from widemargin.engines import native
-            count = native.thread_count
-            native.thread_count = lambda n_jobs: print(count(n_jobs)) or count(n_jobs)
+            from widemargin.engines.cpu import engine, prediction
+            count = engine.thread_count
+            engine.thread_count = prediction.thread_count = lambda n: print(count(n)) or count(n)
             model = widemargin.SVC(n_jobs=3).fit(X, X[:, 0] > 3)
             model.predict(X)
         model.predict(X)

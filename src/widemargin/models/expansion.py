@@ -21,6 +21,7 @@ from widemargin.native.resources import thread_count
 _FEWEST_FOR_FLOAT32 = 512
 # Float32 is tried on this many of the longest support vectors, and as many others.
 _PROBED = 32
+_FEW_FEATURES = 32
 # Rows of a smaller ‖x‖² are scored in float64: the cosine kernel divides by it, and float32 would lose it.
 _SHORTEST_FOR_FLOAT32 = 1e-24
 # The worst error over many rows is at most about this many times the estimate, or the worst of a trial.
@@ -111,10 +112,12 @@ def _through_engine(
     bounded = isinstance(kernel, Kernel) and kernel._shift_invariant
     allows_float32 = coefficients.shape[1] >= _FEWEST_FOR_FLOAT32 and (bounded or on_host)
     engine = make_engine(vectors, kernel, tol=tol * allows_float32, **options)
-    error = _float32_error(engine, vectors, coefficients, tol) if engine.float32 else 0.0
+    expansion = cache(lambda: engine.expansion(coefficients))
+    error = _float32_error(engine, vectors, coefficients, tol, expansion) if engine.float32 else 0.0
     if not error <= tol:
         engine.refine()
-    evaluate = engine.expansion(coefficients)
+        expansion.cache_clear()
+    evaluate = expansion()
     if bounded or not engine.float32:
         return evaluate
     exact = cache(lambda: _through_engine(kernel, vectors, coefficients, 0.0, options))
@@ -125,7 +128,9 @@ def _squared_norms(X: Matrix, threads: int = 1) -> Floats:
     return np.asarray(native_points(X).squared_norms(None, threads))
 
 
-def _float32_error(engine: Engine, vectors: Matrix, coefficients: Matrix, tol: float) -> float:
+def _float32_error(
+    engine: Engine, vectors: Matrix, coefficients: Matrix, tol: float, expansion: Callable[[], _Evaluate]
+) -> float:
     """A generous figure for a score's error on rows as long as the support vectors.
 
     It is an estimate, or if that exceeds ``tol``, it comes from trying float32 on some of them.
@@ -138,7 +143,7 @@ def _float32_error(engine: Engine, vectors: Matrix, coefficients: Matrix, tol: f
     if (estimate := _ESTIMATE_MARGIN * engine.rounding * sizes.max()) <= tol:
         return float(estimate)
     worst = dense(coefficients[[int(sizes.argmax())]])
-    columns = np.flatnonzero(worst)
+    columns = np.flatnonzero(worst != 0)
     # Errors are largest at the longest vectors, which a plain sample would miss.
     sizes = np.abs(worst[0, columns]) * _squared_norms(vectors)[columns]
     longest = columns[np.argpartition(sizes, -min(_PROBED, len(sizes)))[-_PROBED:]]
@@ -146,7 +151,9 @@ def _float32_error(engine: Engine, vectors: Matrix, coefficients: Matrix, tol: f
     # One more row, off any grid, keeps the trial from the exact integer products that not all queries get.
     queries = vectors[np.r_[probed, columns[sizes.argmax()]]].astype(np.float64)
     (queries.data[queries.indptr[-2] :] if sparse.issparse(queries) else queries[-1])[:] /= np.pi
-    found = engine.expansion(worst)(queries)[0, :-1]
+    # With few features, packing is much of a first prediction, and the pack is small enough to keep.
+    shares_pack = coefficients.shape[0] == 1 and vectors.shape[1] < _FEW_FEATURES
+    found = (expansion() if shares_pack else engine.expansion(worst))(queries)[0, :-1]
     errors = np.abs(found - engine.product(columns, worst[:, columns], probed, exact=True)[0])
     rates = errors / np.maximum(lengths[probed], 1e-300)
     return max(float(_TRIAL_MARGIN * rates.max() * lengths.max()), 1e-300)

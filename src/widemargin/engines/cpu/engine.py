@@ -35,10 +35,10 @@ def _csr_parts(coefficients: Matrix) -> tuple[Indices, Indices, Floats]:
         matrix = coefficients.tocsr()
         return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(np.float64)
     matrix = np.asarray(coefficients, dtype=np.float64)
-    rows, columns = np.nonzero(matrix)
+    rows, columns = np.divmod(np.flatnonzero(matrix != 0), matrix.shape[1] or 1)
     return (
         np.searchsorted(rows, np.arange(len(matrix) + 1)),
-        np.ascontiguousarray(columns),
+        columns,
         matrix[rows, columns],
     )
 
