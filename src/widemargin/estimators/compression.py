@@ -31,7 +31,7 @@ from widemargin.problems.compression import Compressor
 from widemargin.solvers.threads import serial_blas
 
 # The scores are matched on this many rows for each vector that is kept, and on at least the second number.
-_ROWS_A_VECTOR, _FEWEST_ROWS = 8, 10_000
+_ROWS_A_VECTOR, _FEWEST_ROWS = 6, 10_000
 # Scores are compared this many at a time, to this accuracy.
 _SCORES_AT_ONCE, _SCORE_TOL = 1 << 20, 1e-4
 

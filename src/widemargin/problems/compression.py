@@ -87,7 +87,7 @@ class Compressor:
         weights = np.pad(self._sums(functions, basis.points) @ basis.whitening.T, ((0, 0), (0, 1)))
         lost = np.maximum(norms - np.square(weights).sum(axis=1), 0)  # the projection's ‖Δw‖²
         errors = self._sums(functions, data) - basis.scores(self.engine, weights, data)
-        correction = self._correction(basis, data, errors, lost.sum())
+        correction = self._correction(basis, weights, data, errors, lost.sum(), np.square(terms.data).sum())
         weights[:, :-1] += correction
         table = sparse.coo_array(basis.coefficients(weights))
         fresh = sparse.csr_array(
@@ -98,8 +98,14 @@ class Compressor:
         sizes = (abs(fresh) + abs(self.coefficients[functions])) @ lengths[: fresh.shape[1]]
         return fresh, np.sqrt(lost + np.square(correction).sum(axis=1) + self.engine.rounding * sizes**2)
 
-    def _correction(self, basis: Basis, data: Indices, errors: Floats, lost: float) -> Floats:
-        """Ridge regression, whose prior is that the correction is about as long as what was ``lost``."""
+    def _correction(
+        self, basis: Basis, weights: Floats, data: Indices, errors: Floats, lost: float, squares: float
+    ) -> Floats:
+        """Ridge regression, with the mean squared error as its noise, and two priors.
+
+        The correction's squared length is about what was ``lost``. And the coefficients' ``squares`` sum to
+        about what they did, since larger ones would cancel, and make predictions need float64.
+        """
         if not (lost > 0 and errors.any() and len(basis)):
             return np.zeros((len(errors), len(basis)))
         features, everywhere = (
@@ -107,9 +113,12 @@ class Compressor:
             np.arange(len(data)),
         )
         hessian = features.outer_products(everywhere, np.ones(len(data)), np.float64)[:-1, :-1]
-        hessian[np.diag_indices_from(hessian)] += np.square(errors).sum() / len(data) * len(basis) / lost
+        noise = np.square(errors).sum() / len(data) * len(basis)
+        hessian[np.diag_indices_from(hessian)] += noise / lost
+        hessian += noise / squares * (basis.whitening @ basis.whitening.T)
         inverse = inverse_of(damped_cholesky(hessian))
-        targets = kernel_sums(self.engine, data, errors, basis.points) @ basis.whitening.T
+        sums = kernel_sums(self.engine, data, errors, basis.points)
+        targets = (sums - noise / squares * basis.coefficients(weights)) @ basis.whitening.T
         return np.array([inverse(target) for target in targets])
 
 

@@ -15,7 +15,7 @@ from widemargin.solvers.low_rank.rows import Rows
 # The sample has this many rows for each weight, or this share of all rows if that is more.
 _ROWS_A_WEIGHT, _LEAST_SHARE = 5, 0.01
 # The share added to a sampled Hessian's diagonal, for the directions that the sample misses.
-_DAMPING = 0.003
+_DAMPING = 1e-4
 # Random directions that estimate the rows' leverages.
 _SKETCH = 4
 # With fewer free rows than this for each weight, it is cheaper to factorise over the rows (Woodbury).
