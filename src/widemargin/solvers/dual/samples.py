@@ -59,7 +59,7 @@ class Sample:
                 break
             sample, took = Sample(variables, solution), max(time.perf_counter() - started, 1e-6)
             # The time grows as rows × support vectors.
-            before, support = support, max(np.count_nonzero(solution.beta), 1)
+            before, support = support, max(int(np.count_nonzero(solution.beta)), 1)
             power = 1 + np.clip(math.log(support / before, growth), 0, 1) if before else 2
             whole = took / share**power
             if limits.forecast:
