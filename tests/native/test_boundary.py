@@ -118,6 +118,7 @@ def calls():
             "unshrink": (core.unshrink, state, Free(one), False),
             "screen": (core.screen, state, one, v(1)),
             "retire": (core.retire, state, Free(one)),
+            "aim_at_gap": (core.aim_at_gap, of.DualState(*opening[:5], None, *opening[6:]), v(), 0.005),
             "solve_given": (
                 of.solve_given,
                 K,

@@ -15,7 +15,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.engines.qps import QPBatch, offsets_of, runs
+from widemargin.engines.qps import QPBatch, Segments, offsets_of, runs
 from widemargin.engines.strategy import MOST_VARIABLES, Costs, Strategy, strategy_for
 
 
@@ -134,6 +134,16 @@ class DualState(ABC):
         """How many kernel values can be kept from one round to the next."""
         return np.inf
 
+    def most_whole(self, again: bool) -> int:
+        """Prepare to solve QPs whole, and return the size up to which that is sure to be quickest.
+
+        With ``again``, QPs on the same points will follow, so kernel rows are worth keeping.
+        """
+        return 0
+
+    def aim_at_gap(self, share: float) -> None:  # noqa: B027
+        """A hint: a set that is its whole QP may go on until its gap is under this share of the primal."""
+
     def retire(self, which: Indices) -> None:  # noqa: B027
         """A hint: these QPs are done, and kernel rows that only they used will not be wanted again."""
 
@@ -217,6 +227,10 @@ class Engine(ABC):
         None if the engine cannot tell cheaply.
         """
         return None
+
+    def solves_pairs_whole(self, segments: Segments) -> bool:
+        """Whether these QPs, which have been solved, were pairs of small classes, each one working set."""
+        return False
 
     def refine(self) -> None:  # noqa: B027
         """Use float64 from now on. Open dual states must be dropped."""

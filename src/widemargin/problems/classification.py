@@ -105,14 +105,18 @@ class Classification:
             return None
         folded = Folded(batch, self.fold_weights())
         fold_qps = folded.qps(margin)
-        known = carried_over(qps, solution, fold_qps)
         limits = self.fold_limits()
         if fold_qps.totals is not None and not fold_qps.homogeneous:
             # The ν problem's tolerance applies before its model is scaled up.
             scale, _ = margin.scale_and_intercept(solution)
             assert scale is not None
             limits = replace(limits, tol=max(self.limits.tol, limits.tol / float(np.max(scale))))
-        solved = minimise(fold_qps, self.engine, limits, known[0], known)
+        if self.engine.solves_pairs_whole(batch.segments):
+            # Only the inner solver has a pair's rows, so reaching a warm start would compute them again.
+            solved = minimise(fold_qps, self.engine, limits)
+        else:
+            known = carried_over(qps, solution, fold_qps)
+            solved = minimise(fold_qps, self.engine, limits, known[0], known)
         if not solved.has_gradient():
             return None
         size = len(batch.y)

@@ -16,7 +16,7 @@ from widemargin.engines.base import DualState, Engine, Measures, Selection, Work
 from widemargin.engines.cpu.formulas import kernel_table, point_norms, with_work_of
 from widemargin.engines.cpu.layouts import Layout, dense_if_tiny, integer_layout, native_points, real_layout
 from widemargin.engines.cpu.prediction import PackedModel
-from widemargin.engines.qps import Blocks, QPBatch
+from widemargin.engines.qps import Blocks, QPBatch, Segments
 from widemargin.engines.strategy import GRAM_SHARE, MOST_VARIABLES, Costs, most_variables, strategy_for
 from widemargin.kernels import functions
 from widemargin.kernels.functions import Kernel
@@ -157,9 +157,15 @@ class NativeEngine(Engine):
             and (self._keep_dots or not self.strategy.caches)
         ):
             self._tiles.handle.set_kernel(kernel_table(kernel))
+            if self._cache:
+                self._cache[1].forget_classes()
             self._rescale()
         else:
             self._use(float32)
+
+    def solves_pairs_whole(self, segments: Segments) -> bool:
+        largest = min(self._cache[1].largest_pair(), self.most_variables) if self._cache else 0
+        return bool(segments.sizes.max() <= largest)
 
     def forget(self) -> None:
         self._cache = None
@@ -291,6 +297,14 @@ class NativeState(DualState):
 
     def room(self) -> float:
         return self._room
+
+    def most_whole(self, again: bool) -> int:
+        return self._core.share_classes(self._handle, again)
+
+    def aim_at_gap(self, share: float) -> None:
+        qps = self._qps
+        if qps.sums < 2 and qps.diagonal is None and qps.totals is None and not qps.unbounded:
+            self._core.aim_at_gap(self._handle, qps.linear, share)
 
     def retire(self, which: Indices) -> None:
         self._core.retire(self._handle, which)

@@ -25,6 +25,8 @@ struct RemoteRows {
     int64_t first;
 };
 
+template <class T> class ClassCache;
+
 template <class T> class KernelCache {
 public:
     struct Row {
@@ -56,8 +58,9 @@ public:
     // Whether rows hold dot products, which stay valid when gamma changes. `norms` then has every point's squared norm.
     const bool keeps_dots;
     std::vector<T> norms;
-    std::vector<Block*> shared;  // the blocks that QPs name by number, as opposed to those of active sets
-    int64_t computed = 0;        // kernel values so far, by which tests count work
+    std::vector<Block*> shared;              // the blocks that QPs name by number, as opposed to those of active sets
+    int64_t computed = 0;                    // kernel values so far, by which tests count work
+    std::shared_ptr<ClassCache<T>> classes;  // made for the first pairs of many small classes
 
     KernelCache(const Tiles<T>& tiles, int64_t blocks, int64_t bytes, bool caching, bool keeps_dots)
         : tiles(tiles), caching(caching), keeps_dots(keeps_dots), pack_room_(bytes) {
@@ -96,8 +99,16 @@ public:
                 free_.insert(free_.end(), row.mapped().pages.begin(), row.mapped().pages.end());
     }
 
+    bool has_rows() const { return pages_ > int64_t(free_.size()); }
+
     // Bytes that rows may take.
     int64_t capacity() const { return caching ? spare_ + pages_ * page_bytes : 0; }
+
+    // The bytes of the budget that are not yet in use.
+    int64_t room() const { return caching ? spare_ : pack_room_; }
+
+    // Gives up some of them for good.
+    void lend(int64_t bytes) { (caching ? spare_ : pack_room_) -= bytes; }
 
     // Carries out the requests. With `remote_rows`, every move is of a remote point. With `keep`, new rows enter the cache.
     void apply(const std::vector<Request>& requests, RemoteRows remote_rows, bool keep) {

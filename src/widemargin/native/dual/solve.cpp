@@ -1,8 +1,6 @@
 // Minimises over a dual state's working sets, or over one whose Gram matrix comes from elsewhere.
-#include <optional>
-
+#include "dual/pair_set.hpp"
 #include "dual/state.hpp"
-#include "dual/working_set.hpp"
 
 namespace WM_LEVEL {
 namespace {
@@ -13,6 +11,11 @@ constexpr int64_t largest_whole_qp = 4096;
 // their change in gradient.
 template <class T> bool takes_whole_qp(const DualState<T>& state, const QP<T>& qp, int64_t size) {
     return !qp.shrunk() && !state.through_weights && 3 * size >= 2 * qp.size && qp.size <= largest_whole_qp;
+}
+
+// Whether a working set is solved as a `PairSet`.
+template <class T> bool takes_pair(const DualState<T>& state, const QP<T>& qp, int64_t size) {
+    return state.classes && qp.size <= ClassCache<T>::largest_pair && takes_whole_qp(state, qp, size);
 }
 
 template <class T> std::vector<Place> places_of(const std::vector<Block<T>*>& blocks, const std::vector<int64_t>& positions) {
@@ -28,8 +31,9 @@ template <class T> std::vector<Place> places_of(const std::vector<Block<T>*>& bl
 // Solves for the variables `ids`, and writes their values to `beta`. `set` is reused if a QP on the same points has filled it.
 template <class T>
 int64_t solve_one(DualState<T>& state, QP<T>& qp, const int64_t* ids, int64_t size, Allowance allowance, Space<T> memory,
-                  std::optional<WorkingSet<T>>& set, double* beta) {
+                  std::unique_ptr<WorkingSet<T>>& set, double* beta) {
     const bool whole = takes_whole_qp(state, qp, size);
+    bool all_movable = whole;
     std::vector<Variable> variables(whole ? qp.size : size);
     for (int64_t k = 0, next = 0; k < int64_t(variables.size()); ++k) {
         const int64_t v = whole ? qp.first + k : ids[k];
@@ -41,12 +45,18 @@ int64_t solve_one(DualState<T>& state, QP<T>& qp, const int64_t* ids, int64_t si
                         state.live(qp)[qp.position_of(v)],
                         state.diagonal_at(v),
                         state.status[v],
-                        chosen ? int32_t(next) : -1};
+                        chosen ? int32_t(next) : -1,
+                        state.linear ? state.linear[v] : 0};
         if (chosen) beta[next++] = value;
+        else all_movable &= state.lower[v] == state.upper[v];
     }
     if (!whole && size > 4 * strip && size < qp.size) drop_non_violators(variables, state.sums);
-    if (!set) {
-        set.emplace(variables, state.sums, memory);
+    if (!set && takes_pair(state, qp, size)) {
+        ClassCache<T>& classes = *state.classes;
+        set = std::make_unique<PairSet<T>>(variables, state.sums, memory, classes, classes.of(qp.blocks[0]),
+                                           classes.of(qp.blocks[1]), qp.kept);
+    } else if (!set) {
+        set = std::make_unique<WorkingSet<T>>(variables, state.sums, memory);
         const int64_t count = variables.size();
         std::vector<int64_t> slots = set->order;
         for (int64_t& k : slots) k = whole ? qp.first + k : ids[variables[k].place];
@@ -60,7 +70,7 @@ int64_t solve_one(DualState<T>& state, QP<T>& qp, const int64_t* ids, int64_t si
                 [&](T* K, int64_t stride) { gather_gram(state.cache, blocks, places_of<T>(blocks, slots), K, stride); });
         }
     }
-    const int64_t steps = set->solve(variables, allowance);
+    const int64_t steps = set->solve(variables, allowance, all_movable ? state.gap_share : 0);
     for (const Variable& v : variables)
         if (v.place >= 0) beta[v.place] = v.beta;
     if (whole) {
@@ -69,6 +79,90 @@ int64_t solve_one(DualState<T>& state, QP<T>& qp, const int64_t* ids, int64_t si
     }
     return steps;
 }
+
+// Positions in a call's list of working sets. Whole QPs on the same points form a group, and take turns with one matrix.
+using Group = std::vector<int64_t>;
+
+// One call of `solve`.
+template <class T> struct Solver {
+    DualState<T>& state;
+    const int64_t *which, *offsets, *variables, *most_steps;
+    const double* tolerance;
+    std::chrono::steady_clock::time_point deadline;
+    double* beta;
+    int64_t* steps;
+
+    QP<T>& qp(int64_t k) const { return state.qps[which[k]]; }
+    int64_t size(int64_t k) const { return offsets[k + 1] - offsets[k]; }
+
+    void run(int64_t count) const {
+        std::vector<Group> groups[2];  // the second has the pairs
+        std::map<std::vector<Block<T>*>, size_t> group_of_blocks;
+        for (int64_t k = 0; k < count; ++k) {
+            if (most_steps[k] <= 0 || size(k) == 0) {
+                for (int64_t at = offsets[k]; at < offsets[k + 1]; ++at) beta[at] = state.beta[variables[at]];
+                continue;
+            }
+            qp(k).kept = nullptr;
+            std::vector<Group>& list = groups[takes_pair(state, qp(k), size(k))];
+            const bool shares = state.shares_grams && takes_whole_qp(state, qp(k), size(k));
+            const size_t group = shares ? group_of_blocks.try_emplace(qp(k).blocks, list.size()).first->second : list.size();
+            if (group == list.size()) list.emplace_back();
+            list[group].push_back(k);
+        }
+        // The largest go first, so that the threads finish together. Pairs stay in order, so that a class stays in the CPU's cache.
+        std::stable_sort(groups[0].begin(), groups[0].end(),
+                         [&](const Group& a, const Group& b) { return size(a[0]) > size(b[0]); });
+        solve_groups(groups[0].data(), groups[0].size(), false);
+        for (size_t first = 0; first < groups[1].size();) first += solve_stage(&groups[1][first], groups[1].size() - first);
+    }
+
+    // Solves the first few of the waiting pairs, and returns how many.
+    int64_t solve_stage(const Group* pairs, int64_t waiting) const {
+        ClassCache<T>& classes = *state.classes;
+        const auto [count, counts] = classes.next_stage(waiting);
+        std::vector<typename ClassCache<T>::Class*> wanted;
+        for (int64_t g = 0; g < count; ++g) {
+            QP<T>& pair = qp(pairs[g][0]);
+            for (const Block<T>* block : pair.blocks) wanted.push_back(&classes.of(block));
+            pair.kept = classes.kept(pair.blocks[0], pair.blocks[1], state.again);
+        }
+        classes.prepare(std::move(wanted));
+        solve_groups(pairs, count, counts);
+        for (int64_t g = 0; g < count && !state.again; ++g) classes.drop(qp(pairs[g][0]).blocks[0], qp(pairs[g][0]).blocks[1]);
+        state.cache.computed += classes.computed.exchange(0);
+        return count;
+    }
+
+    void solve_groups(const Group* groups, int64_t count, bool counts_support) const {
+        if (count == 0) return;
+        int64_t largest = 0;
+        for (const Group* group = groups; group < groups + count; ++group) {
+            const int64_t k = group->front();
+            largest = std::max(largest, padded_size<T>(takes_whole_qp(state, qp(k), size(k)) ? qp(k).size : size(k)));
+        }
+        const int64_t matrix = largest * gram_stride(largest);
+        const int64_t room = matrix + std::clamp<int64_t>(state.gram_budget / sizeof(T) - matrix, 0, matrix / 2);
+        // Each group needs room for its matrix, and for its points' packed rows.
+        const int64_t packed = std::max<int64_t>(state.cache.tiles.rows_at_once() / largest, 1);
+        const int at_once = int(std::min<int64_t>(state.grams.prepare(room * sizeof(T), state.gram_budget), packed));
+        // Small groups go several to a task, so that threads seldom meet at the pool of matrices.
+        const int64_t grain = std::clamp<int64_t>(std::min(2048 / largest, count / 256), 1, 32);
+        const auto task = [&](int64_t t) {
+            Buffer memory = state.grams.take();
+            for (int64_t g = t * grain; g < std::min(count, (t + 1) * grain); ++g) {
+                std::unique_ptr<WorkingSet<T>> set;
+                for (int64_t k : groups[g])
+                    steps[k] = solve_one(state, qp(k), variables + offsets[k], size(k), {tolerance[k], most_steps[k], deadline},
+                                         {memory.as<T>(), room}, set, beta + offsets[k]);
+                if (counts_support) static_cast<PairSet<T>&>(*set).count_support();
+                if (auto* kept = qp(groups[g][0]).kept; kept && state.again) static_cast<PairSet<T>&>(*set).keep(*kept);
+            }
+            state.grams.give(std::move(memory));
+        };
+        parallel_for((count + grain - 1) / grain, task, at_once);
+    }
+};
 
 template <class T>
 nb::tuple solve(DualState<T>& state, Ids which, Ids offsets, Ids variables, In<double> tolerance, Ids most_steps,
@@ -80,46 +174,10 @@ nb::tuple solve(DualState<T>& state, Ids which, Ids offsets, Ids variables, In<d
     std::vector<int64_t> steps(which.size());
     {
         Call call(state.threads);
-        const auto deadline = Allowance::after(seconds);
-        const int64_t* offset = offsets.data();
-        const auto size = [&](int64_t k) { return offset[k + 1] - offset[k]; };
-        std::vector<int64_t> tasks;
-        for (size_t k = 0; k < steps.size(); ++k) {
-            if (most_steps.data()[k] > 0 && size(k) > 0) tasks.push_back(k);
-            else
-                for (int64_t at = offset[k]; at < offset[k + 1]; ++at) beta[at] = state.beta[variables.data()[at]];
-        }
-        std::stable_sort(tasks.begin(), tasks.end(), [&](int64_t a, int64_t b) { return size(a) > size(b); });
-        // Whole QPs on the same points form a group, and take turns with one Gram matrix.
-        std::vector<std::vector<int64_t>> groups;
-        std::map<std::vector<Block<T>*>, size_t> group_of_blocks;
-        int64_t largest = 0;
-        for (int64_t k : tasks) {
-            const QP<T>& qp = state.qps[which.data()[k]];
-            const bool whole = takes_whole_qp(state, qp, size(k));
-            largest = std::max(largest, padded_size<T>(whole ? qp.size : size(k)));
-            const size_t group =
-                whole && state.shares_grams ? group_of_blocks.try_emplace(qp.blocks, groups.size()).first->second : groups.size();
-            if (group == groups.size()) groups.emplace_back();
-            groups[group].push_back(k);
-        }
-        const int64_t matrix = largest * gram_stride(largest),
-                      spare = std::clamp<int64_t>(state.gram_budget / sizeof(T) - matrix, 0, matrix / 2);
-        // Each group needs room for its matrix, and for its points' packed rows.
-        const int64_t packed = std::max<int64_t>(state.cache.tiles.rows_at_once() / std::max<int64_t>(largest, 1), 1);
-        const int at_once = int(std::min<int64_t>(state.grams.prepare((matrix + spare) * sizeof(T), state.gram_budget), packed));
-        parallel_for(
-            groups.size(),
-            [&](int64_t t) {
-                Buffer memory = state.grams.take();
-                std::optional<WorkingSet<T>> set;
-                for (int64_t k : groups[t])
-                    steps[k] = solve_one(state, state.qps[which.data()[k]], variables.data() + offset[k], size(k),
-                                         {tolerance.data()[k], most_steps.data()[k], deadline}, {memory.as<T>(), matrix + spare},
-                                         set, beta + offset[k]);
-                state.grams.give(std::move(memory));
-            },
-            at_once);
+        Solver<T>{
+            state, which.data(), offsets.data(), variables.data(), most_steps.data(), tolerance.data(), Allowance::after(seconds),
+            beta,  steps.data()}
+            .run(which.size());
     }
     return nb::make_tuple(to_numpy<double>(std::move(answer), variables.size()), to_numpy(std::move(steps)));
 }

@@ -58,7 +58,7 @@ void open_state(DualState<T>* self, KernelCache<T>& cache, Ids members, Ids poin
 // Drops the cached rows that only these finished QPs needed.
 template <class T> void retire(DualState<T>& state, Ids which) {
     state.require_qps(which);
-    if (!state.cache.caching) return;
+    if (!state.cache.caching || (state.classes && !state.cache.has_rows())) return;
     Call call(state.threads);
     const auto each_pair = [](const QP<T>& qp, auto visit) {
         for (Block<T>* a : qp.blocks)
@@ -72,11 +72,50 @@ template <class T> void retire(DualState<T>& state, Ids which) {
         });
 }
 
+// If the QPs are pairs of many classes, lets them share a `ClassCache`. Returns the largest pair that it serves, or zero.
+// With `again`, they will be solved again, and so keep their rows.
+template <class T> int64_t share_classes(DualState<T>& state, bool again) {
+    // With fewer pairs a class, its whole Gram matrix costs more than the rows that they would compute.
+    constexpr size_t fewest_classes = 12;
+    // Where a value is cheap, a larger pair computes its rows sooner than it copies them from memory.
+    constexpr size_t largest_cheap_pair = 500;
+    KernelCache<T>& cache = state.cache;
+    if (state.through_weights || cache.shared.size() < fewest_classes) return 0;
+    if (!cache.caching && state.status.size() > largest_cheap_pair * state.qps.size()) return 0;
+    for (const QP<T>& qp : state.qps) {
+        if (qp.blocks.size() != 2 || qp.blocks[0]->size() == 0 || qp.blocks[1]->size() == 0) return 0;
+        const uint8_t *first = &state.status[qp.first], *second = first + qp.blocks[0]->size();
+        const auto differ = [](uint8_t a, uint8_t b) { return group_of(a) != group_of(b); };
+        if (state.sums == 2 && (std::adjacent_find(first, second, differ) != second ||
+                                std::adjacent_find(second, first + qp.size, differ) != first + qp.size))
+            return 0;
+    }
+    if (const int64_t bytes = ClassCache<T>::bytes(cache); !cache.classes && 2 * bytes <= cache.room()) {
+        cache.lend(bytes);
+        cache.classes = std::make_shared<ClassCache<T>>(cache);
+    }
+    state.classes = cache.classes.get();
+    state.again = again;
+    return state.classes ? ClassCache<T>::largest_pair : 0;
+}
+
+template <class T> void aim_at_gap(DualState<T>& state, In<double> linear, double share) {
+    require_size(state.status.size(), linear);
+    require(state.sums < 2 && !state.diagonal, "The inner solver knows the gap only with one sum or none, and no diagonal.");
+    state.linear = linear.data();
+    state.gap_share = share;
+}
+
 template <class T> void bind(nb::module_& m, const std::string& bits) {
     nb::class_<KernelCache<T>>(m, ("KernelCache" + bits).c_str())
         .def("__init__", &open_cache<T>, "tiles"_a, "points"_a, "offsets"_a, "room"_a, "caching"_a, "keeps_dots"_a, "threads"_a,
              nb::keep_alive<1, 2>())
         .def_ro("computed", &KernelCache<T>::computed)
+        .def("forget_classes",
+             [](KernelCache<T>& cache) {
+                 if (cache.classes) cache.classes->forget();
+             })
+        .def("largest_pair", [](const KernelCache<T>& cache) { return cache.classes ? ClassCache<T>::largest_pair : 0; })
         .def("capacity", &KernelCache<T>::capacity);
     // A dual state points into its cache, and into the arrays from `points` to `gradient`, so those must not be copies.
     nb::class_<DualState<T>>(m, ("DualState" + bits).c_str())
@@ -86,6 +125,8 @@ template <class T> void bind(nb::module_& m, const std::string& bits) {
              nb::keep_alive<1, 5>(), nb::keep_alive<1, 6>(), nb::keep_alive<1, 7>(), nb::keep_alive<1, 8>(),
              nb::keep_alive<1, 9>());
     m.def("retire", &retire<T>);
+    m.def("share_classes", &share_classes<T>);
+    m.def("aim_at_gap", &aim_at_gap<T>, "state"_a, "linear"_a.noconvert(), "share"_a, nb::keep_alive<1, 2>());
 }
 
 const Bindings bindings([](nb::module_& m) {

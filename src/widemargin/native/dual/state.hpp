@@ -4,7 +4,7 @@
 
 #include <map>
 
-#include "cache/gather.hpp"
+#include "cache/class_cache.hpp"
 #include "dual/selection.hpp"
 
 namespace WM_LEVEL {
@@ -31,6 +31,7 @@ template <class T> struct QP {
     int64_t named = 0;  // the last `require_qps` that named it, to catch repeats
     // A solve of the whole QP leaves its result and K Δβ here. `move` uses them if it is given that same result.
     std::vector<double> solved, score_changes;
+    typename ClassCache<T>::Kept* kept = nullptr;  // during a solve: its rows from an earlier one, if it is a pair
 
     bool shrunk() const { return !levels.empty(); }
     uint32_t next_salt() { return ++selections * 0x85EBCA6Bu >> 7; }
@@ -61,6 +62,11 @@ template <class T> struct DualState {
     std::vector<QP<T>> qps{};
     bool shares_grams = false;  // whether QPs on the same points can share one Gram matrix, and should
     GramPool grams{};
+    ClassCache<T>* classes = nullptr;  // the cache's, if the QPs are pairs of many small classes
+    bool again = false;                // whether those will be solved again
+    // If a solve of a whole QP should go on until its gap is under a share of its primal: that share, and the linear term.
+    double gap_share = 0;
+    const double* linear = nullptr;
     std::map<std::pair<Block<T>*, Block<T>*>, int64_t> users{};  // unfinished QPs that want one block's rows against another
 
     int64_t checks = 0;

@@ -110,6 +110,7 @@ void apply(DualState<T>& state, const int64_t* which, const std::vector<std::vec
         return parallel_for(moves.size(), [&](int64_t k) { apply_linear(state, state.qps[which[k]], moves[k], remote_rows); });
     std::vector<typename KernelCache<T>::Request> requests;
     for (size_t k = 0; k < moves.size(); ++k) {
+        if (moves[k].empty()) continue;
         double* out = state.live(state.qps[which[k]]);
         for (Block<T>* block : state.qps[which[k]].live_blocks()) {
             requests.push_back({block, out, &moves[k]});

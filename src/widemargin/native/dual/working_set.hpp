@@ -10,7 +10,8 @@ namespace WM_LEVEL {
 struct Variable {
     double beta, lower, upper, gradient, diagonal;
     uint8_t status;
-    int32_t place;  // in the caller's list, or −1 if it is held fixed
+    int32_t place;      // in the caller's list, or −1 if it is held fixed
+    double linear = 0;  // only where a gap is aimed at
 };
 
 // Without a sum the multiplier is zero, as if a free variable had that descent.
@@ -73,6 +74,8 @@ public:
         }
     }
 
+    virtual ~WorkingSet() = default;
+
     // `fill(matrix, stride)` writes the Gram matrix of the slots.
     template <class Fill> void fill_all(Fill fill) {
         fill(memory_, stride_);
@@ -106,8 +109,9 @@ public:
         };
     }
 
-    // Changes each variable's `beta`, and returns the steps.
-    int64_t solve(std::vector<Variable>& variables, Allowance allowance) {
+    // Changes each variable's `beta`, and returns the steps. If the set is a whole QP, `gap_share` may ask for a duality gap
+    // under that share of the primal. Going on here spares the next round from computing the rows again.
+    int64_t solve(std::vector<Variable>& variables, Allowance allowance, double gap_share = 0) {
         for (auto* values : {&p_.alpha, &p_.lower, &p_.upper, &p_.descent}) values->assign(p_.size, 0);
         for (int i = 0; i < p_.size; ++i) {
             if (!real_[i]) continue;
@@ -122,6 +126,8 @@ public:
             p_.upper[slack_] = infinity;
         }
         before_ = p_.alpha;
+        first_descent_ = p_.descent;
+        current_ = false;
         // Far from convergence every free variable will move, and computing their rows together is faster and parallel.
         if (p_.supply && p_.violation() > 8 * allowance.tolerance) {
             std::vector<int> free;
@@ -129,10 +135,18 @@ public:
                 if (!p_.rows[i] && p_.can_rise(i) && p_.can_fall(i)) free.push_back(i);
             p_.supply(free);
         }
-        const int64_t steps = minimise(p_, allowance);
+        int64_t steps = descend(allowance);
+        for (int turn = 0; gap_share > 0 && turn < 3 && steps > 0 && steps < allowance.steps; ++turn) {
+            // The gap falls about in proportion to the violation.
+            const double excess = relative_gap(variables) / gap_share;
+            if (!(excess > 0.9) || allowance.tolerance < 1e-6 || allowance.late()) break;
+            allowance.tolerance *= std::clamp(0.6 / excess, 0.1, 0.5);
+            steps += descend({allowance.tolerance, allowance.steps - steps, allowance.deadline});
+        }
         // Only a matrix that rounding has made indefinite sends coefficients this far.
         if (!std::all_of(p_.alpha.begin(), p_.alpha.end(), [](double a) { return std::abs(a) < 1e140; })) {
             p_.alpha = before_;
+            current_ = false;
             return 0;
         }
         for (int i = 0; i < p_.size; ++i)
@@ -141,15 +155,47 @@ public:
     }
 
     // K Δβ of the last solve, for each variable, from the rows at hand.
-    std::vector<double> score_changes(size_t count) const {
-        std::vector<double> sums(p_.size), changes(count);
-        p_.add_change(before_, 1, sums.data());
+    std::vector<double> score_changes(size_t count) {
+        refresh();
+        std::vector<double> changes(count);
         for (int i = 0; i < p_.size; ++i)
-            if (real_[i]) changes[order[i]] = signs_[i] * (sums[i] - extra_[i] * (p_.alpha[i] - before_[i]));
+            if (real_[i]) changes[order[i]] = signs_[i] * (change_[i] - extra_[i] * (p_.alpha[i] - before_[i]));
         return changes;
     }
 
-private:
+protected:
+    // Improves α, from a `descent` that is up to date.
+    virtual int64_t descend(Allowance allowance) {
+        current_ = false;
+        return minimise(p_, allowance);
+    }
+
+    // Brings `descent` up to date with α.
+    void refresh() {
+        if (std::exchange(current_, true)) return;
+        change_.assign(p_.size, 0);
+        p_.add_change(before_, 1, change_.data());
+        for (int i = 0; i < p_.size; ++i) p_.descent[i] = first_descent_[i] - change_[i];
+    }
+
+    // The duality gap over the primal, for one sum or none and finite bounds. NaN if no variable is free.
+    double relative_gap(const std::vector<Variable>& variables) {
+        refresh();
+        double level = 0, free = 0, gap = 0, dual = 0;
+        for (int i = 0; i < p_.size; ++i) {
+            const bool is_free = p_.can_rise(i) & p_.can_fall(i);
+            level += is_free * p_.descent[i];
+            free += is_free;
+        }
+        level = slack_ >= 0 ? 0 : level / free;
+        for (size_t i = 0; i < variables.size(); ++i) {
+            const double pull = p_.descent[i] - level;
+            gap += std::max(pull * (p_.upper[i] - p_.alpha[i]), pull * (p_.lower[i] - p_.alpha[i]));
+            dual += p_.alpha[i] * (p_.descent[i] + signs_[i] * variables[i].linear) / 2;
+        }
+        return gap / std::abs(gap + dual);
+    }
+
     void adjust_diagonal() {
         // With D below the rounding of K, the sum could be indefinite, and coefficients have no bounds to stop them.
         const double least = 4 * std::numeric_limits<T>::epsilon() * std::sqrt(p_.size);
@@ -175,7 +221,9 @@ private:
     int64_t stride_;
     std::vector<char> real_;
     std::vector<T> signs_;
-    std::vector<double> extra_, before_;  // what was added to the diagonal, and α at the start
+    std::vector<double> extra_, before_;          // what was added to the diagonal, and α at the start
+    std::vector<double> first_descent_, change_;  // `descent` at the start, and K Δα
+    bool current_ = false;                        // whether `descent` and `change_` are up to date
     std::vector<Pack<T>> columns_;
     int slack_ = -1;  // in a QP without a sum, the slot of the variable that absorbs the others' steps
     bool signed_ = false;

@@ -43,19 +43,24 @@ public:
         no_rise_ = diagonal_ + p_.size;
         no_fall_ = no_rise_ + p_.size;
         has_row_ = no_fall_ + p_.size;
-        double largest = 0;
+        const Vec<double> zero{}, masked = splat(infinity);
+        Vec<double> diagonals{};
         for (int range = 0; range < p_.ranges; ++range) {
             // Only differences of descents matter, so centring them keeps more of their digits in T.
             const auto [highest, lowest] = p_.extremes(range);
             const double middle = std::isfinite(highest - lowest) ? highest / 2 + lowest / 2 : 0;
-            for (int i = p_.begin[range]; i < p_.begin[range + 1]; ++i) {
-                descent_[i] = T(p_.descent[i] - middle);
-                diagonal_[i] = p_.diagonal[i];
-                largest = std::max<double>(largest, std::abs(diagonal_[i]));
-                has_row_[i] = p_.rows[i] ? never : 0;
-                mark(i);
+            for (int i = p_.begin[range]; i < p_.begin[range + 1]; i += lanes<double>) {
+                const Vec<double> alpha = load(&p_.alpha[i]), diagonal = load_wide(&p_.diagonal[i]);
+                store_narrow(descent_ + i, load(&p_.descent[i]) - middle);
+                store_narrow(diagonal_ + i, diagonal);
+                store_narrow(no_rise_ + i, alpha < load(&p_.upper[i]) ? zero : masked);
+                store_narrow(no_fall_ + i, alpha > load(&p_.lower[i]) ? zero : masked);
+                diagonals = vmax(vmax(diagonal, -diagonal), diagonals);
             }
         }
+        for (int i = 0; i < p_.size && p_.supply; ++i) has_row_[i] = p_.rows[i] ? never : 0;
+        double largest = 0;
+        for (int k = 0; k < lanes<double>; ++k) largest = std::max(largest, diagonals[k]);
         flat_ = std::max(T(largest * epsilon * epsilon), std::numeric_limits<T>::min());
     }
 

@@ -70,12 +70,15 @@ template <class T> struct Subproblem {
 
     // The largest descent among variables that can rise, and the smallest among those that can fall.
     std::pair<double, double> extremes(int range) const {
-        double highest = -infinity, lowest = infinity;
-        for (int i = begin[range]; i < begin[range + 1]; ++i) {
-            if (can_rise(i)) highest = std::max(highest, descent[i]);
-            if (can_fall(i)) lowest = std::min(lowest, descent[i]);
+        Vec<double> highest = splat(-infinity), lowest = splat(infinity);
+        for (int i = begin[range]; i < begin[range + 1]; i += lanes<double>) {
+            const Vec<double> a = load(&alpha[i]), d = load(&descent[i]);
+            highest = vmax(a < load(&upper[i]) ? d : highest, highest);
+            lowest = vmin(a > load(&lower[i]) ? d : lowest, lowest);
         }
-        return {highest, lowest};
+        std::pair ends{-infinity, infinity};
+        for (int k = 0; k < lanes<double>; ++k) ends = {std::max(ends.first, highest[k]), std::min(ends.second, lowest[k])};
+        return ends;
     }
 
     double violation() const {

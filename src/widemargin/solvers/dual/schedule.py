@@ -8,7 +8,7 @@ from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import DualState, Engine, Selection, WorkingSets
 from widemargin.engines.qps import offsets_of
 from widemargin.engines.strategy import CRAWL, FEWEST_FOR_BLOCKS, FEWEST_FREE_FOR_BLOCKS, WAVE
-from widemargin.solvers.dual.limits import Limits
+from widemargin.solvers.dual.limits import GAP_FACTOR, Limits
 from widemargin.solvers.dual.methods import Methods
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.shrinking import Shrinking
@@ -37,8 +37,10 @@ class Schedule:
         segments = problem.qps.segments
         self._sizes, self._sides = segments.sizes, 2 * max(problem.qps.sums, 1)
         #: Whether each QP is one working set.
-        self.whole = self._sizes <= min(self._strategy.whole, self._most)
+        self.whole = self._sizes <= min(max(self._strategy.whole, state.most_whole(limits.again)), self._most)
         self._all_whole = bool(self.whole.all())
+        if limits.certify:
+            state.aim_at_gap(GAP_FACTOR * limits.tol)
         # The free variables in each QP's last working set, and how many each side could have had.
         self._free, self._quota = np.zeros((2, len(segments)), dtype=np.int64)
         self._crawling = np.zeros(len(segments), dtype=bool)
