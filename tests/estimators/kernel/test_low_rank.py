@@ -181,6 +181,22 @@ def test_a_fit_stopped_among_all_the_rows_has_true_bounds(monkeypatch):
     assert model.certificate_.dual <= optimum(model, X, y)
 
 
+def test_points_that_there_was_no_time_to_use_are_dropped(monkeypatch):
+    grow = stages.StagedFit._grow_basis
+
+    def grow_and_stop(fit, size, points):
+        grow(fit, size, points)
+        if size == 60:
+            monkeypatch.setattr("time.perf_counter", lambda: 1e12)
+
+    X, y = noisy(2000)
+    monkeypatch.setattr(stages.StagedFit, "_grow_basis", grow_and_stop)
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = LowRankSVC(n_components=60, max_time=1000).fit(X, y)
+    assert len(model.support_) == 20
+    assert model.score(X, y) > 0.75
+
+
 def test_max_iter_bounds_the_steps():
     with pytest.warns(ConvergenceWarning, match="max_iter=2"):
         assert LowRankSVR(max_iter=2).fit(*noisy(200, 0)).n_iter_ == 2

@@ -109,6 +109,7 @@ class StagedFit:
                     self._solve_stage(stage, index == len(stages) - 1, costs[index : index + 2] / costs[-1])
         if self.rows is None:  # the bounds are a sample's
             self._forget_bounds()
+            self._drop_unused_points()
 
     def refit(self, problem: int, hinges: Hinges, tol: float) -> Floats:
         """The weights for other costs on the last stage's rows."""
@@ -127,6 +128,14 @@ class StagedFit:
 
     def _forget_bounds(self) -> None:
         self.solutions = [self._restarted(solution) for solution in self.solutions]
+
+    def _drop_unused_points(self) -> None:
+        """Time may run out between adding points and giving them weights."""
+        size = np.flatnonzero(self.weights[:, :-1].any(axis=0)).max(initial=-1) + 1
+        self.basis = Basis(self.basis.points[:size], self.basis.whitening[:size, :size])
+        self.solutions = [
+            replace(each, weights=np.delete(each.weights, np.s_[size:-1])) for each in self.solutions
+        ]
 
     def _grow_basis(self, size: int, points: Indices) -> None:
         """Adds the points that best span the gradient of the loss on ``points``."""
