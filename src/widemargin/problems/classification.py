@@ -16,9 +16,9 @@ from widemargin.problems.folds import Folded, carried_over
 from widemargin.problems.machines import Machines
 from widemargin.problems.margins import HardMargin, Margin, SoftMargin
 from widemargin.problems.reductions import Batch, Reduction
-from widemargin.solvers.dual.limits import Limits
 from widemargin.solvers.dual.status import Solution
 from widemargin.solvers.dual.working_set import minimise
+from widemargin.solvers.limits import Limits
 
 N_FOLDS = 5
 # A sigmoid with two parameters, fitted to hundreds of scores, is not changed by errors this large in each.

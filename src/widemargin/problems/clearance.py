@@ -10,8 +10,8 @@ import numpy as np
 
 from widemargin._arrays import Floats
 from widemargin.engines.qps import QPBatch
-from widemargin.solvers.dual.limits import GAP_FACTOR, Outcome
 from widemargin.solvers.dual.status import Solution
+from widemargin.solvers.limits import GAP_FACTOR, Outcome
 
 # The rounding of a score near 1, besides that of its kernel values.
 _LEAST_ERROR = 1e-14

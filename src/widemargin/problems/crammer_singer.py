@@ -14,8 +14,8 @@ from widemargin.problems.machines import Machines
 from widemargin.problems.margins import margin_for
 from widemargin.problems.reductions import Batch
 from widemargin.solvers.crammer_singer.solver import CrammerSingerProblem, minimise_crammer_singer
-from widemargin.solvers.dual.limits import Outcome
 from widemargin.solvers.dual.status import Solution
+from widemargin.solvers.limits import Outcome
 
 
 @dataclass(frozen=True)

@@ -9,8 +9,8 @@ from numpy.typing import NDArray
 
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.qps import Segments
-from widemargin.solvers.dual.limits import GAP_FACTOR, Outcome
 from widemargin.solvers.dual.status import Solution
+from widemargin.solvers.limits import GAP_FACTOR, Outcome
 
 
 def _known_bounds(outcome: NDArray[np.int8], primal: Floats, dual: Floats) -> tuple[Floats, Floats]:

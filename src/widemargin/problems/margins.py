@@ -11,8 +11,8 @@ import numpy as np
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.qps import QPBatch, Segments
 from widemargin.problems.machines import Machines
-from widemargin.solvers.dual.limits import Outcome
 from widemargin.solvers.dual.status import Solution
+from widemargin.solvers.limits import Outcome
 
 
 def _one_sided(y: Floats, limit: Floats) -> tuple[Floats, Floats]:

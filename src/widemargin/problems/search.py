@@ -14,9 +14,9 @@ from widemargin.problems.duplicates import Duplicates
 from widemargin.problems.folds import Folded, carried_over
 from widemargin.problems.margins import SoftMargin
 from widemargin.problems.reductions import Reduction
-from widemargin.solvers.dual.limits import Limits, Outcome
 from widemargin.solvers.dual.status import Solution
 from widemargin.solvers.dual.working_set import minimise
+from widemargin.solvers.limits import Limits, Outcome
 
 # Where more than this share of the support vectors are at their bound, the next start scales them with C.
 _MOSTLY_BOUNDED = 0.8

@@ -10,8 +10,8 @@ import numpy as np
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.qps import Blocks, QPBatch, Segments
 from widemargin.problems.machines import Machines
-from widemargin.solvers.dual.limits import GAP_FACTOR, Outcome
 from widemargin.solvers.dual.status import Solution
+from widemargin.solvers.limits import GAP_FACTOR, Outcome
 
 # Scores within this many times their rounding error are noise.
 _FLAT = 1e3

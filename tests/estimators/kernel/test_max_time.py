@@ -17,7 +17,7 @@ from widemargin.engines import make_engine
 from widemargin.engines.cpu.engine import NativeState
 from widemargin.kernels import Gaussian
 from widemargin.native.deadline import check_deadline, until
-from widemargin.solvers.dual.limits import Limits
+from widemargin.solvers.limits import Limits
 
 
 class Clock:

@@ -13,9 +13,9 @@ from widemargin.engines.cpu.engine import NativeEngine
 from widemargin.engines.qps import Blocks, Segments
 from widemargin.kernels import Gaussian
 from widemargin.problems.margins import SoftMargin
-from widemargin.solvers.dual.limits import Limits
 from widemargin.solvers.dual.rounding import Rounding
 from widemargin.solvers.dual.working_set import minimise
+from widemargin.solvers.limits import Limits
 
 
 def waves(n, noise=0.02, d=3):

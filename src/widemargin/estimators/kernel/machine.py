@@ -31,7 +31,7 @@ from widemargin.kernels.functions import Kernel, Linear
 from widemargin.models.expansion import KernelExpansion, linear_weights
 from widemargin.problems.certificate import Certificate
 from widemargin.problems.fitting.training import Fit, Training, training_engine
-from widemargin.solvers.dual.limits import Limits, Outcome
+from widemargin.solvers.limits import Limits, Outcome
 
 # Data within both sizes is fitted on one thread, since waking another costs more than it saves.
 _SERIAL_ROWS, _SERIAL_VALUES = 200, 40_000

@@ -10,7 +10,7 @@ from sklearn.exceptions import ConvergenceWarning
 from widemargin.engines.base import Engine
 from widemargin.kernels.functions import Polynomial
 from widemargin.problems.machines import Machines
-from widemargin.solvers.dual.limits import Outcome
+from widemargin.solvers.limits import Outcome
 
 
 def _why_near_zero(estimator: Any) -> str:

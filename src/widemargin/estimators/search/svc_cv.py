@@ -34,7 +34,7 @@ from widemargin.problems.certificate import NotSeparableError
 from widemargin.problems.margins import SoftMargin
 from widemargin.problems.reductions import Reduction
 from widemargin.problems.search import Search
-from widemargin.solvers.dual.limits import Limits
+from widemargin.solvers.limits import Limits
 
 _Splits = list[tuple[Indices, Indices]]
 # For each point of each problem of each fold: its place, label, weight and held-out scores.

@@ -21,7 +21,7 @@ from widemargin.problems.fitting.training import Fit, Training, training_engine
 from widemargin.problems.machines import Machines
 from widemargin.problems.margins import NuMargin, SoftMargin
 from widemargin.problems.reductions import Reduction
-from widemargin.solvers.dual.limits import Limits, Outcome
+from widemargin.solvers.limits import Limits, Outcome
 
 
 @dataclass(frozen=True)

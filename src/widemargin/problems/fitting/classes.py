@@ -16,7 +16,7 @@ from widemargin.problems.machines import Machines
 from widemargin.problems.margins import Margin
 from widemargin.problems.platt import pair_sigmoids
 from widemargin.problems.reductions import Reduction
-from widemargin.solvers.dual.limits import Outcome
+from widemargin.solvers.limits import Outcome
 
 
 @dataclass(frozen=True, eq=False)

@@ -13,9 +13,9 @@ from widemargin.engines.qps import QPBatch
 from widemargin.problems import tubes
 from widemargin.problems.fitting.training import Fit, Training
 from widemargin.problems.machines import Machines
-from widemargin.solvers.dual.limits import Outcome
 from widemargin.solvers.dual.status import Solution
 from widemargin.solvers.dual.working_set import minimise
+from widemargin.solvers.limits import Outcome
 
 # Coefficients that keep less than this share of the ν problem's mass have lost too many digits.
 _CANCELLED = 1e-4

@@ -12,7 +12,7 @@ from widemargin.engines.array.values import count, take
 from widemargin.engines.base import Engine
 from widemargin.models.expansion import linear_weights
 from widemargin.problems.machines import Machines
-from widemargin.solvers.dual.limits import Limits
+from widemargin.solvers.limits import Limits
 
 # A table of coefficients with more entries than this is kept sparse, if over half of them are zero.
 _SMALL_TABLE = 1 << 15

@@ -21,11 +21,11 @@ from widemargin.engines.base import DualState, Engine, Measures, Selection, Work
 from widemargin.engines.qps import Blocks, QPBatch, Segments
 from widemargin.engines.strategy import WHOLE
 from widemargin.solvers.crammer_singer.flows import balanced_by_cancelling, balanced_freely
-from widemargin.solvers.dual.limits import Limits
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.repairs import Repair
 from widemargin.solvers.dual.status import Solution, Status
 from widemargin.solvers.dual.working_set import Descent
+from widemargin.solvers.limits import Limits
 
 # The penalties, as a share of a typical k(x, x). More slows the sweeps, and less the intercepts.
 _PENALTY = 0.1

@@ -12,9 +12,9 @@ import numpy as np
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.qps import QPBatch
 from widemargin.engines.strategy import CRAWL
-from widemargin.solvers.dual.limits import Limits
 from widemargin.solvers.dual.rounding import Rounding
 from widemargin.solvers.dual.status import Status
+from widemargin.solvers.limits import Limits
 
 # The steps allowed are the most of three: CRAWL for each variable, as a well-conditioned QP needs; a
 # multiple of those that met LIBSVM's rule; and, divided by the variables, a fraction of a second's work.

@@ -11,11 +11,11 @@ import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Engine, Measures, WorkingSets
-from widemargin.solvers.dual.limits import Limits, Outcome
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.progress import Progress
 from widemargin.solvers.dual.rounding import Rounding
 from widemargin.solvers.dual.status import Status
+from widemargin.solvers.limits import Limits, Outcome
 
 # Float32 serves while the largest error in the gradient is under this share of the tolerance.
 _MOST_ERROR = 0.6

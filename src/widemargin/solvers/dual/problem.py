@@ -7,10 +7,10 @@ from widemargin._arrays import Flags, Floats
 from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
 from widemargin.engines.measures import measures_of
 from widemargin.engines.qps import QPBatch
-from widemargin.solvers.dual.limits import Limits
 from widemargin.solvers.dual.multipliers import best_multipliers, caps_of
 from widemargin.solvers.dual.repairs import ExactSums, Repair, Rescue
 from widemargin.solvers.dual.status import Status
+from widemargin.solvers.limits import Limits
 
 # Smaller QPs are sooner solved again together in float64 than measured in it one by one.
 _FEWEST_TO_REMEASURE = 1000

@@ -9,10 +9,10 @@ from widemargin import native
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import DualState, Engine
 from widemargin.engines.qps import QPBatch
-from widemargin.solvers.dual.limits import Limits
 from widemargin.solvers.dual.progress import Step
 from widemargin.solvers.dual.rounding import Rounding
 from widemargin.solvers.dual.status import Status
+from widemargin.solvers.limits import Limits
 
 # A factorisation of this size takes a fraction of a second, so Ctrl-C is still heard.
 _MOST_TO_RESCUE = 2500
@@ -46,7 +46,7 @@ class Rescue:
 
     def _better(self, state: DualState, variables: Indices, rival: Floats) -> Floats:
         """Feasible values for all the movable variables of one QP: the method's, or else ``rival``."""
-        from widemargin.solvers.dual.interior_point import interior_point
+        from widemargin.solvers.interior_point import interior_point
         from widemargin.solvers.threads import serial_blas
 
         qps = self._qps

@@ -15,8 +15,8 @@ from scipy import sparse
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import Engine
 from widemargin.engines.qps import Blocks, QPBatch, Segments, offsets_of
-from widemargin.solvers.dual.limits import Limits, Outcome
 from widemargin.solvers.dual.status import Solution
+from widemargin.solvers.limits import Limits, Outcome
 
 # The first sample's variables in each QP. QPs of under eight times as many end soon enough by themselves.
 _FIRST, _FEWEST = 2000, 16_000

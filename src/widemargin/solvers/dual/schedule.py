@@ -8,13 +8,13 @@ from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import DualState, Engine, Selection, WorkingSets
 from widemargin.engines.qps import offsets_of
 from widemargin.engines.strategy import CRAWL, FEWEST_FOR_BLOCKS, FEWEST_FREE_FOR_BLOCKS, WAVE
-from widemargin.solvers.dual.limits import GAP_FACTOR, Limits
 from widemargin.solvers.dual.methods import Methods
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.shrinking import Shrinking
 from widemargin.solvers.dual.status import Status
 from widemargin.solvers.dual.stopping import StoppingRule
 from widemargin.solvers.dual.tiny import is_tiny, polished
+from widemargin.solvers.limits import GAP_FACTOR, Limits
 
 
 class Schedule:

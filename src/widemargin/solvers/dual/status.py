@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.qps import QPBatch
-from widemargin.solvers.dual.limits import Limits, Outcome
+from widemargin.solvers.limits import Limits, Outcome
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,11 +11,11 @@ from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import DualState, Engine, Measures, Selection
 from widemargin.engines.strategy import CRAWL
 from widemargin.solvers.dual.degeneracy import near_zero
-from widemargin.solvers.dual.limits import GAP_FACTOR, Limits, Outcome
 from widemargin.solvers.dual.precision import Precision
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.progress import Progress
 from widemargin.solvers.dual.status import Status
+from widemargin.solvers.limits import GAP_FACTOR, Limits, Outcome
 
 # The reported gap is to be right to this share of the primal.
 _GAP_ACCURACY = 7e-5

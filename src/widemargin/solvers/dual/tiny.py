@@ -12,9 +12,9 @@ import numpy as np
 from widemargin._arrays import Floats
 from widemargin.engines.base import Engine, WorkingSets
 from widemargin.engines.qps import QPBatch
-from widemargin.solvers.dual.limits import GAP_FACTOR, Limits, Outcome
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.rounding import Rounding, offset_error
+from widemargin.solvers.limits import GAP_FACTOR, Limits, Outcome
 
 # A few QPs with this few variables are solved far past their tolerance, which costs microseconds. Equal
 # problems in different forms (dense, sparse, precomputed) then give equal models.

@@ -19,7 +19,6 @@ from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import Engine, Selection, WorkingSets
 from widemargin.engines.qps import QPBatch
 from widemargin.native.deadline import until
-from widemargin.solvers.dual.limits import INTERCEPT_SHARE, Limits, Outcome
 from widemargin.solvers.dual.multipliers import estimate_multipliers
 from widemargin.solvers.dual.precision import Float32, Float64, PrecisionLost, Restarts
 from widemargin.solvers.dual.problem import DualProblem
@@ -30,6 +29,7 @@ from widemargin.solvers.dual.schedule import Schedule
 from widemargin.solvers.dual.status import History, Solution, Status
 from widemargin.solvers.dual.stopping import HardMarginRule, StoppingRule
 from widemargin.solvers.dual.tiny import one_round
+from widemargin.solvers.limits import INTERCEPT_SHARE, Limits, Outcome
 
 
 def minimise(

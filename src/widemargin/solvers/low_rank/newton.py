@@ -14,7 +14,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from widemargin._arrays import Floats
-from widemargin.solvers.dual.limits import Outcome
+from widemargin.solvers.limits import Outcome
 from widemargin.solvers.linear.line_search import line_minimum
 from widemargin.solvers.linear.objective import LEAST_TOL, dot
 from widemargin.solvers.low_rank.hessian import InverseHessian

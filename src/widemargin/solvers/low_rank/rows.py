@@ -15,7 +15,7 @@ from widemargin.engines.base import Engine
 from widemargin.engines.dask.engine import ShardedEngine
 from widemargin.engines.nystrom import STORED_SHARE, Basis, NystromFeatures
 from widemargin.native.deadline import until
-from widemargin.solvers.dual.limits import Limits
+from widemargin.solvers.limits import Limits
 from widemargin.solvers.low_rank.hinges import HingeRows, Hinges
 from widemargin.solvers.threads import serial_blas
 

@@ -18,7 +18,7 @@ from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import Engine
 from widemargin.engines.nystrom import Basis
 from widemargin.native.deadline import until
-from widemargin.solvers.dual.limits import Limits, Outcome
+from widemargin.solvers.limits import Limits, Outcome
 from widemargin.solvers.low_rank.basis import draw_candidates, extend_basis
 from widemargin.solvers.low_rank.hinges import Hinges
 from widemargin.solvers.low_rank.newton import LowRankSolution, Newton

@@ -4,7 +4,7 @@ from oracles import binary_optimum, features
 
 from widemargin import SVR
 from widemargin.kernels import Gaussian
-from widemargin.solvers.dual.interior_point import interior_point
+from widemargin.solvers.interior_point import interior_point
 
 
 @pytest.mark.parametrize("intercept", [True, False])
