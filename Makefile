@@ -39,7 +39,8 @@ gpu-check: install .venv/extra-$(CUDA).stamp
 
 # Python itself is not instrumented, so the sanitiser's runtime is preloaded, and the C++ library with it for
 # exceptions. The interpreter never frees everything, which rules out the leak check. This needs Linux and g++.
-NATIVE_TESTS ?= tests/engines/cpu/test_cpu_engine.py tests/engines/test_design.py tests/test_random_fits.py tests/images \
+NATIVE_TESTS ?= $(patsubst %,tests/engines/cpu/test_%.py,cpu_engine layouts) \
+	tests/engines/test_design.py tests/test_random_fits.py tests/images \
 	tests/io/libsvm/test_libsvm_text.py $(patsubst %,tests/native/test_%.py,boundary calls fuzzed_files) \
 	tests/estimators/kernel/test_probabilities.py \
 	$(patsubst %,tests/estimators/linear/test_%.py,linear_svc linear_svr perceptron sgd latent)

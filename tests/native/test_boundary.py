@@ -47,7 +47,6 @@ def calls():
     table = {
         "Points": (lambda *parts: core.Points(*parts).squared_norms(None, 1), values, columns, starts, D),
         "squared_norms": (points.squared_norms, v(D), 1),
-        "copy_rows": (points.copy_rows, ids, X.copy(), 1),
         "absolute_sums": (core.absolute_sums, points, v(D), 1),
         "store_block": (core.store_block, Roomy(np.eye(N)), 0, ids[:D], points, 1),
         "mirror_rows": (core.mirror_rows, Roomy(np.eye(N)), 1, Free(ids), 1),

@@ -102,19 +102,6 @@ bool is_sound(const Points& points, int threads) {
     return holds;
 }
 
-// Some rows of a dense matrix, in float64.
-void copy_rows(const Points& points, In<int64_t> rows, Out<double> out, int threads) {
-    require(!points.sparse, "Only dense rows are copied.");
-    require_indices(rows, points.count);
-    require_size(rows.size() * points.width, out);
-    Call call(threads);
-    // A task fills a huge page, so that no two wait for the same one.
-    parallel_ranges(rows.size(), 1 + (int64_t(1) << 19) / std::max<int64_t>(points.width, 1), [&](int64_t begin, int64_t end) {
-        for (int64_t k = begin; k < end; ++k)
-            points.with_values(rows.data()[k], [&](auto* x) { std::copy_n(x, points.width, out.data() + k * points.width); });
-    });
-}
-
 using AnyArray = Points::AnyArray;
 
 // Whether an array is of the wider of two types. It must be of one of them.
@@ -152,7 +139,6 @@ const Bindings bindings([](nb::module_& m) {
         .def("__init__", &open_sparse, kept, kept, kept, nb::arg())
         .def("on_grid", &on_grid)
         .def("is_sound", &is_sound)
-        .def("copy_rows", &copy_rows)
         .def("squared_norms", &squared_norms, nb::arg("centre").none(), nb::arg("threads"));
 });
 
