@@ -30,6 +30,9 @@ def test_random_fits_have_true_certificates_and_few_fall_short():
         pytest.param(14479, id="the partial sums of w are large"),
         pytest.param(23455, id="rounds gain next to nothing near the rounding error"),
         pytest.param(28520, id="SVR's differences are measured with their rounding"),
+        pytest.param(41447, id="a hard margin's coefficients reach 1e11"),
+        pytest.param(41848, id="w is rounded, but the free rows are zero"),
+        pytest.param(43191, id="NuSVR's sum is not quite zero"),
     ],
 )
 def test_hard_cases_end_with_true_certificates(seed):

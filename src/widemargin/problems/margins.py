@@ -90,7 +90,7 @@ class HardMargin(Margin):
         """The smallest ``y (u·φ(x) + b)``, less what rounding might have added, here or in a prediction."""
         least = -solution.multipliers.sum(axis=1) / (2 if self.intercept else 1)
         # The error is only an estimate, so more is allowed for it where that costs next to nothing.
-        allowance = np.clip(1e-5 * least, 2 * solution.error, 16 * solution.error)
+        allowance = np.clip(1e-5 * least, 4 * solution.error, 16 * solution.error)
         return np.asarray(least - np.minimum(allowance, np.abs(least) / 2))
 
     def scale_and_intercept(self, solution: Solution) -> tuple[Floats, Floats]:

@@ -3,6 +3,7 @@
 Regression has two variables a point, for a target above the tube and one below. They share kernel values.
 """
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -64,6 +65,18 @@ def with_best_tube(qps: QPBatch, solution: Solution, C: float, nu: float, weight
     if solution.outcome[0] == Outcome.STALLED:
         loss += 2 * costs.sum() * solution.error[0]  # rounding in the scores, and in the intercept
     return replace(solution, gap=solution.norm / 2 + loss + solution.objective)
+
+
+def with_rounding_of_w(qps: QPBatch, solution: Solution, largest_value: float, tol: float) -> Solution:
+    """A regression's solution, which has stalled if the rounding of ``w = Σ β x`` may spoil its gap.
+
+    ``Σβ`` should be zero. What is left of it makes ``w`` depend on the origin about which it is formed.
+    """
+    most = qps.upper.sum() * (2 * abs(math.fsum(solution.beta.tolist())) * largest_value + solution.error)
+    gap, converged = solution.gap + most, solution.outcome == Outcome.CONVERGED
+    if not (converged & (gap > GAP_FACTOR * tol * np.abs(solution.gap - solution.objective))).any():
+        return solution
+    return replace(solution, gap=gap, outcome=np.full(1, Outcome.STALLED, dtype=np.int8))
 
 
 def regression_machine(qps: QPBatch, solution: Solution) -> Machines:

@@ -45,7 +45,10 @@ def fit_nu_regression(
     offset, limits, mass = _offset(y, weights), training.limits, C * nu * weights.sum()
 
     def machine_of(qps: QPBatch, solution: Solution) -> Machines:
-        return tubes.regression_machine(qps, tubes.with_best_tube(qps, solution, C, nu, weights))
+        solution, engine = tubes.with_best_tube(qps, solution, C, nu, weights), training.engine
+        if engine.origin is not None and engine.lengths is not None:
+            solution = tubes.with_rounding_of_w(qps, solution, float(engine.lengths.max()) ** 2, limits.tol)
+        return tubes.regression_machine(qps, solution)
 
     def without_tube() -> Machines | None:
         qps = tubes.epsilon_regression(y - offset, weights, C, 0.0)
