@@ -15,7 +15,6 @@ EXPECTED_FAILURES = {
     "test_tweak_params": INTERNAL,
     "test_gamma_scale": INTERNAL,
     "test_svc_raises_error_internal_representation": INTERNAL,
-    "test_svr_errors": BLOCKS,
     "test_custom_kernel_not_array_input": BLOCKS,
     "test_probability_raises_futurewarning": KEPT,
     "test_svc_nusvc_probA_probB_deprecated": KEPT,

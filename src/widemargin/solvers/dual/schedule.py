@@ -85,6 +85,8 @@ class Schedule:
             self.shrinking.sweeping[sets.which],
             self._free[sets.which] >= FEWEST_FREE_FOR_BLOCKS,
         )
+        # Near an optimum at w = 0 the steps are rationed (degeneracy.py), and plain SMO's each gain more.
+        many_free &= self._status.most_steps[sets.which] == self._limits.steps
         large = ((sets.sizes >= FEWEST_FOR_BLOCKS) & many_free) | (sets.sizes > self._most)
         return Methods(sweep | large, sweep)
 
