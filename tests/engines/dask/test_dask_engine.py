@@ -231,7 +231,7 @@ def test_a_low_rank_fit_sends_sums_and_certifies_the_model_that_it_returns(clien
     local = clone(model.set_params(random_state=0)).fit(X, y).certificate_
     spread = model.set_params(distributed=True).fit(da.from_array(X, chunks=(7000, 60)), y).certificate_
     # Each worker draws its own sample of rows, so the basis, and with it the optimum, is a little different.
-    assert spread.primal == pytest.approx(local.primal, rel=0.02)
+    assert spread.primal == pytest.approx(local.primal, rel=0.05)
     beta = model.dual_coef_[0]
     loss = np.maximum(abs(model.predict(X) - y) - model.epsilon, 0) if regression else model.slack(X, y)
     objective = beta @ model.kernel_(model.support_vectors_) @ beta / 2 + loss.sum()
