@@ -11,12 +11,11 @@ from widemargin.engines.cuda.inner_solver import InnerSolver
 from widemargin.engines.cuda.values import DeviceValues
 from widemargin.engines.cuda.variables import BETA, GRADIENT, DeviceVariables
 from widemargin.engines.qps import QPBatch
+from widemargin.engines.strategy import FEWEST_TO_SAMPLE
 from widemargin.engines.subproblems import HostSolver, Subproblems
 
 # A variable at a bound stays out of a working set if it is this many violations away from violating.
 _REACH = 0.05
-# A smaller sample says nothing about the rest.
-_FEWEST_TO_SAMPLE = 16
 # A set that takes more steps than this a variable is ill-conditioned. The host has Newton's method for it.
 _PATIENCE, _LEAST_STEPS = 32, 1000
 # In float32 a larger set stays on the device, where more steps still cost less than the host's Newton method.
@@ -50,7 +49,7 @@ class CudaState(DualState):
         xp, segments = self._device.xp, self._qps.segments
         starts, sizes = segments.offsets[which], segments.sizes[which]
         drawn = (bound * (1 - _STEEPEST_SHARE)).astype(np.int64) * (
-            (bound >= _FEWEST_TO_SAMPLE) & (bound < sizes)
+            (bound >= FEWEST_TO_SAMPLE) & (bound < sizes)
         )
         quotas = np.maximum(bound, 1), np.maximum(free, 1), drawn
         chosen, summary = xp.zeros(len(self.beta), dtype=bool), xp.empty((len(which), 2, 4))
