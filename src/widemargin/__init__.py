@@ -24,8 +24,8 @@ if TYPE_CHECKING:
     from widemargin.estimators.linear.svc import LinearSVC as LinearSVC
     from widemargin.estimators.linear.svr import LinearSVR as LinearSVR
     from widemargin.estimators.search.svc_cv import SVCCV as SVCCV
-    from widemargin.io.model_file import load as load
-    from widemargin.io.model_file import save as save
+    from widemargin.io.model_file.file import load as load
+    from widemargin.io.model_file.file import save as save
     from widemargin.problems.certificate import Certificate as Certificate
     from widemargin.problems.certificate import NotSeparableError as NotSeparableError
 
@@ -53,8 +53,8 @@ _HOMES = {
     "Compression": "estimators.compression",
     "Certificate": "problems.certificate",
     "NotSeparableError": "problems.certificate",
-    "save": "io.model_file",
-    "load": "io.model_file",
+    "save": "io.model_file.file",
+    "load": "io.model_file.file",
 }
 _MODULES = ("images", "io", "kernels", "plots")
 

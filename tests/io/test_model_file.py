@@ -22,7 +22,7 @@ from sklearn.pipeline import make_pipeline, make_union
 
 import widemargin as wm
 from widemargin import kernels
-from widemargin.io.model_values import Decoder, Encoder
+from widemargin.io.model_file.values import Decoder, Encoder
 
 RNG = np.random.default_rng(0)
 Y = np.arange(60) % 3

@@ -8,7 +8,7 @@ if TYPE_CHECKING:
     from widemargin.io.dataset import Dataset as Dataset
     from widemargin.io.idx import read_idx as read_idx
     from widemargin.io.libsvm.export import save_libsvm as save_libsvm
-    from widemargin.io.onnx_export import to_onnx as to_onnx
+    from widemargin.io.onnx.export import to_onnx as to_onnx
     from widemargin.io.preprocessing import Preprocessor as Preprocessor
 
 # Names load on first use, so that reading a file does not wait for scikit-learn or an extra.
@@ -18,7 +18,7 @@ _HOMES = {
     "read_data": "data",
     "read_idx": "idx",
     "save_libsvm": "libsvm.export",
-    "to_onnx": "onnx_export",
+    "to_onnx": "onnx.export",
 }
 
 __all__ = list(_HOMES)

@@ -13,13 +13,13 @@ from sklearn.base import is_classifier, is_regressor
 from widemargin._arrays import dense
 from widemargin.estimators.kernel.classifier import KernelClassifier
 from widemargin.io.exported import ExportedModel, exported_model, split_model
-from widemargin.io.onnx_kernels import kernel_values
+from widemargin.io.onnx.kernels import kernel_values
 from widemargin.io.preprocessing import Preprocessor
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
-    from widemargin.io.onnx_graph import Graph
+    from widemargin.io.onnx.graph import Graph
 
 
 def to_onnx(model: Any, *, dtype: Any = np.float32) -> "ModelProto":
@@ -51,7 +51,7 @@ def to_onnx(model: Any, *, dtype: Any = np.float32) -> "ModelProto":
     >>> [output.name for output in graph.output]
     ['label', 'scores']
     """
-    from widemargin.io.onnx_graph import Graph
+    from widemargin.io.onnx.graph import Graph
 
     if np.dtype(dtype) not in (np.float32, np.float64):
         raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")

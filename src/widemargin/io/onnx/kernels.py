@@ -11,7 +11,7 @@ from widemargin.kernels.additive import Additive
 from widemargin.kernels.functions import Exponential
 
 if TYPE_CHECKING:
-    from widemargin.io.onnx_graph import Graph
+    from widemargin.io.onnx.graph import Graph
 
 
 def _ratio(graph: "Graph", above: str, below: str) -> str:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 import widemargin
-from widemargin.io.model_values import TOO_DEEP, Decoder, Encoder
+from widemargin.io.model_file.values import TOO_DEEP, Decoder, Encoder
 from widemargin.io.streams import PIECE, PathLike, atomic_write, open_input, read_rest, source_name
 from widemargin.native.resources import require_memory
 

@@ -1,14 +1,13 @@
 """A model as a tree of JSON values and a list of arrays, and back.
 
 ``null``, truth values, finite numbers, strings and lists stand for themselves. Anything else is an object
-whose ``"type"`` says what it is. A file can name only the classes listed here.
+whose ``"type"`` says what it is. A file can name only the classes listed in `classes`.
 """
 
 import dataclasses
 import inspect
 import math
 from collections.abc import Callable
-from importlib import import_module
 from typing import Any
 
 import numpy as np
@@ -17,46 +16,10 @@ from scipy import sparse
 
 from widemargin._arrays import check_sparse_indices
 from widemargin.estimators.prepared import PreparedMixin
-from widemargin.io.model_checks import check_fitted_arrays
+from widemargin.io.model_file.checks import check_fitted_arrays
+from widemargin.io.model_file.classes import class_named, name_of
 from widemargin.kernels.functions import Kernel, Product, Sum, from_postfix, to_postfix
 
-# Classes go by their public names, so that moving one between modules breaks no file.
-_ESTIMATORS = {
-    "widemargin": (
-        "SVC NuSVC SVCCV SVR NuSVR OneClassSVM LinearSVC LinearSVR Perceptron SGDSVC LogisticClassifier "
-        "LeastSquaresClassifier LatentSVC LowRankSVC LowRankSVR"
-    ),
-    "widemargin.images": "Deskew GradientHistograms VirtualSupportVectors",
-    "widemargin.io": "Preprocessor",
-    "widemargin.kernels": "PolynomialMap",
-    "sklearn.decomposition": "PCA",
-    "sklearn.pipeline": "Pipeline FeatureUnion",
-    "sklearn.preprocessing": "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler Normalizer",
-}
-# These are no more than their constructors' arguments.
-_RECORDS = {
-    "widemargin": "Certificate Compression",
-    "widemargin.kernels": (
-        "Constant Linear Polynomial Gaussian Sigmoid Tanimoto Cosine MinMax Intersection Laplacian Chi2 "
-        "Sum Product"
-    ),
-    "sklearn.model_selection": (
-        "KFold StratifiedKFold GroupKFold StratifiedGroupKFold ShuffleSplit StratifiedShuffleSplit "
-        "GroupShuffleSplit RepeatedKFold RepeatedStratifiedKFold TimeSeriesSplit LeaveOneOut "
-        "LeaveOneGroupOut PredefinedSplit"
-    ),
-}
-_MODULES = {
-    f"{module}.{name}": module
-    for table in (_ESTIMATORS, _RECORDS)
-    for module, names in table.items()
-    for name in names.split()
-}
-# What `load` makes of LIBSVM's models.
-_MODULES |= {
-    f"libsvm.{name}": "widemargin.io.libsvm.estimators"
-    for name in ["SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"]
-}
 _SPARSE = {
     kind.__name__: kind for kind in (sparse.csr_array, sparse.csr_matrix, sparse.csc_array, sparse.csc_matrix)
 }
@@ -70,21 +33,6 @@ TOO_DEEP = (
 # A kernel with more parts than this is written as a flat list, so that it counts as one level.
 _MOST_NESTED_PARTS = 31
 _OPERATORS = {"+": Sum, "*": Product}
-
-
-def _class_named(name: str) -> Any:
-    if name not in _MODULES:
-        raise ValueError(f"it holds a {name!r}, which this version does not know.")
-    return getattr(import_module(_MODULES[name]), name.rpartition(".")[2])
-
-
-def _name_of(kind: type) -> str | None:
-    """A subclass has no name, since its own code would be lost."""
-    package = kind.__module__.partition(".")[0]
-    for name, module in _MODULES.items():
-        if module.startswith(package) and name.endswith(f".{kind.__name__}") and _class_named(name) is kind:
-            return name
-    return None
 
 
 def _is_fitted_attribute(name: str) -> bool:
@@ -170,7 +118,7 @@ class Encoder:
         return {"type": "array", "index": self._positions[id(value)]}
 
     def _encode_object(self, value: Any, where: str) -> dict[str, Any]:
-        name = _name_of(type(value))
+        name = name_of(type(value))
         if name is None:
             raise ValueError(f"Cannot save {where}: {_refusal(value)}")
         tree: dict[str, Any] = {"type": name}
@@ -232,7 +180,7 @@ class Decoder:
         ):
             # Release 0.1.0 nested long sums too, as deep as the stack allowed.
             operands = tree["arguments"]
-            return _class_named(tree["type"])(self.decode(operands["left"]), self.decode(operands["right"]))
+            return class_named(tree["type"])(self.decode(operands["left"]), self.decode(operands["right"]))
         self._depth += 1
         if isinstance(tree, list):
             value = self._items(tree)
@@ -274,7 +222,7 @@ class Decoder:
         return generator
 
     def _decode_object(self, tree: dict[str, Any]) -> Any:
-        kind = _class_named(tree["type"])
+        kind = class_named(tree["type"])
         if "memory" in tree["arguments"] or not all(map(_is_fitted_attribute, tree["fitted"])):
             raise ValueError(f"its {tree['type']} has a member that no model file may set.")
         self._estimators += hasattr(kind, "fit")

@@ -1,0 +1,1 @@
+"""The model file, which holds a fitted model and no code."""

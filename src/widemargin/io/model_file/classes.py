@@ -1,0 +1,57 @@
+"""The classes that a model file may name. Loading makes no others."""
+
+from importlib import import_module
+from typing import Any
+
+# Classes go by their public names, so that moving one between modules breaks no file.
+_ESTIMATORS = {
+    "widemargin": (
+        "SVC NuSVC SVCCV SVR NuSVR OneClassSVM LinearSVC LinearSVR Perceptron SGDSVC LogisticClassifier "
+        "LeastSquaresClassifier LatentSVC LowRankSVC LowRankSVR"
+    ),
+    "widemargin.images": "Deskew GradientHistograms VirtualSupportVectors",
+    "widemargin.io": "Preprocessor",
+    "widemargin.kernels": "PolynomialMap",
+    "sklearn.decomposition": "PCA",
+    "sklearn.pipeline": "Pipeline FeatureUnion",
+    "sklearn.preprocessing": "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler Normalizer",
+}
+# These are no more than their constructors' arguments.
+_RECORDS = {
+    "widemargin": "Certificate Compression",
+    "widemargin.kernels": (
+        "Constant Linear Polynomial Gaussian Sigmoid Tanimoto Cosine MinMax Intersection Laplacian Chi2 "
+        "Sum Product"
+    ),
+    "sklearn.model_selection": (
+        "KFold StratifiedKFold GroupKFold StratifiedGroupKFold ShuffleSplit StratifiedShuffleSplit "
+        "GroupShuffleSplit RepeatedKFold RepeatedStratifiedKFold TimeSeriesSplit LeaveOneOut "
+        "LeaveOneGroupOut PredefinedSplit"
+    ),
+}
+_MODULES = {
+    f"{module}.{name}": module
+    for table in (_ESTIMATORS, _RECORDS)
+    for module, names in table.items()
+    for name in names.split()
+}
+# What `load` makes of LIBSVM's models.
+_MODULES |= {
+    f"libsvm.{name}": "widemargin.io.libsvm.estimators"
+    for name in ["SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"]
+}
+
+
+def class_named(name: str) -> Any:
+    if name not in _MODULES:
+        raise ValueError(f"it holds a {name!r}, which this version does not know.")
+    return getattr(import_module(_MODULES[name]), name.rpartition(".")[2])
+
+
+def name_of(kind: type) -> str | None:
+    """A subclass has no name, since its own code would be lost."""
+    package = kind.__module__.partition(".")[0]
+    for name, module in _MODULES.items():
+        if module.startswith(package) and name.endswith(f".{kind.__name__}") and class_named(name) is kind:
+            return name
+    return None
