@@ -1,6 +1,7 @@
 """Each layer imports only from those below it, and the library loads nothing that it may lack."""
 
 import ast
+import re
 import subprocess
 import sys
 from importlib.util import resolve_name
@@ -15,6 +16,7 @@ PACKAGE = Path(__file__).resolve().parents[1] / "src" / "widemargin"
 LAYERS = [
     "_arrays",
     "_old_paths",
+    "_parameters",
     "native",
     "kernels",
     "engines",
@@ -68,6 +70,14 @@ def test_no_layer_borrows_another_svm_solver():
     assert [
         name for name in names if name.startswith(("sklearn.svm", "sklearnex", "libsvm", "liblinear"))
     ] == []
+
+
+def test_no_private_name_of_scikit_learn_is_used():
+    """Any release may change them."""
+    names = [(name, place) for layer in LAYERS for name, place in imported_by(layer)]
+    assert [(name, place) for name, place in names if re.match(r"sklearn\b.*\._[a-z]", name)] == []
+    private = re.compile(r"\b_(parameter_constraints|validate_params|get_param_names|sklearn_\w+|skl_\w+)\b")
+    assert [path.name for path in PACKAGE.rglob("*.py") if private.search(path.read_text("utf-8"))] == []
 
 
 def test_importing_the_package_loads_no_dependency():

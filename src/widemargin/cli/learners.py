@@ -20,6 +20,8 @@ class Learner:
 
     def build(self, settings: dict[str, Any], seed: int) -> Any:
         """The estimator, with the arguments that the user set."""
+        from widemargin._parameters import check_parameters
+
         kind = getattr(widemargin, self.class_name)
         accepted = inspect.signature(kind).parameters
         # A flag is accepted if it asks for what the learner does anyway, such as --kernel linear.
@@ -40,7 +42,7 @@ class Learner:
                 raise ValueError(f"The kernel must be one of {', '.join(KERNEL_SETTINGS)}.")
             for name in sorted(settings.keys() & KERNEL_SETTINGS["poly"] - KERNEL_SETTINGS[estimator.kernel]):
                 warnings.warn(f"--{name} has no effect with the {estimator.kernel} kernel.", stacklevel=1)
-        estimator._validate_params()
+        check_parameters(estimator)
         return estimator
 
 

@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import validate_data
 
 from widemargin import kernels
 from widemargin._arrays import Floats, Matrix
+from widemargin._parameters import interval, one_of
 from widemargin.engines.array.values import count, is_table
 from widemargin.engines.cpu.layouts import dense_if_tiny
 from widemargin.engines.remote import moments
@@ -30,11 +30,11 @@ KERNELS: dict[str, Any] = {
     "chi2": kernels.Chi2,
 }
 KERNEL_CONSTRAINTS: dict[str, Any] = {
-    "kernel": [StrOptions({*KERNELS, "precomputed"}), callable],
-    "degree": [Interval(Integral, 0, None, closed="left")],
-    "gamma": [StrOptions({"scale", "auto"}), Interval(Real, 0.0, None, closed="left")],
-    "coef0": [Interval(Real, None, None, closed="neither")],
-    "cache_size": [StrOptions({"auto"}), Interval(Real, 0, None, closed="neither")],
+    "kernel": [one_of({*KERNELS, "precomputed"}), callable],
+    "degree": [interval(Integral, 0, None, closed="left")],
+    "gamma": [one_of({"scale", "auto"}), interval(Real, 0.0, None, closed="left")],
+    "coef0": [interval(Real, None, None, closed="neither")],
+    "cache_size": [one_of({"auto"}), interval(Real, 0, None, closed="neither")],
 }
 
 

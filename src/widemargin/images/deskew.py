@@ -4,7 +4,7 @@ Take the ink as a distribution over positions. Its slant is ``cov(row, column) /
 row sideways by that much for every pixel of height leaves rows and columns uncorrelated.
 """
 
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin
@@ -37,7 +37,6 @@ class Deskew(OneToOneFeatureMixin, ImageTransformer):
     """
 
     __module__ = "widemargin.images"
-    _parameter_constraints: ClassVar[dict[str, Any]] = {"shape": "no_validation"}
 
     def __init__(self, shape: Shape | None = None) -> None:
         self.shape = shape

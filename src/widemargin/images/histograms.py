@@ -13,11 +13,11 @@ from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
-from sklearn.utils.validation import _check_feature_names_in
+from sklearn.base import OneToOneFeatureMixin
 
 from widemargin import native
 from widemargin._arrays import Floats, Matrix
+from widemargin._parameters import interval
 from widemargin.images.rows import ImageTransformer, Shape, image_blocks, pixel_type
 from widemargin.native.resources import require_memory, thread_count
 
@@ -53,12 +53,11 @@ class GradientHistograms(ImageTransformer):
     """
 
     __module__ = "widemargin.images"
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "shape": "no_validation",
-        "directions": [Interval(Integral, 2, None, closed="left")],
-        "grid": [Interval(Integral, 1, None, closed="left")],
-        "spread": [Interval(Real, 0, None, closed="neither")],
-        "order": [Interval(Integral, 1, 2, closed="both")],
+    _allowed_values: ClassVar[dict[str, Any]] = {
+        "directions": [interval(Integral, 2, None, closed="left")],
+        "grid": [interval(Integral, 1, None, closed="left")],
+        "spread": [interval(Real, 0, None, closed="neither")],
+        "order": [interval(Integral, 1, 2, closed="both")],
     }
 
     def __init__(
@@ -108,7 +107,8 @@ class GradientHistograms(ImageTransformer):
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """Names such as ``row0_direction3_column6``, after ``map2_`` or the like at the second order."""
-        _check_feature_names_in(self, input_features, generate_names=False)
+        if hasattr(self, "n_features_in_"):
+            OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # checks them
         maps = [""] if self.order == 1 else [f"map{direction}_" for direction in range(self.directions)]
         places = product(maps, range(self.grid), range(self.directions), range(self.grid))
         return np.array(["{}row{}_direction{}_column{}".format(*place) for place in places], dtype=object)

@@ -3,13 +3,14 @@
 import math
 from collections.abc import Iterator
 from numbers import Integral
-from typing import Any, Self, TypeAlias
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import validate_data
 
 from widemargin._arrays import Matrix
+from widemargin._parameters import check_parameters
 from widemargin.estimators.inputs import keeps_model_on_failure
 
 Shape: TypeAlias = tuple[int, int]
@@ -57,6 +58,7 @@ class ImageTransformer(TransformerMixin, BaseEstimator):
     """Treats each image by itself, so that there is nothing to learn and ``fit`` is optional."""
 
     shape: Shape | None
+    _allowed_values: ClassVar[dict[str, Any]] = {}
 
     @keeps_model_on_failure
     def fit(self, X: Matrix, y: Any = None) -> Self:
@@ -65,7 +67,7 @@ class ImageTransformer(TransformerMixin, BaseEstimator):
         return self
 
     def _checked(self, X: Matrix, *, reset: bool) -> tuple[Matrix, Shape]:
-        self._validate_params()
+        check_parameters(self)
         X = validate_data(self, X, accept_sparse="csr", reset=reset)
         return X, image_shape(self.shape, X.shape[1])
 

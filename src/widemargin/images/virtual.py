@@ -17,12 +17,12 @@ from scipy import sparse
 from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import get_tags
-from sklearn.utils._param_validation import HasMethods, Interval, StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 import widemargin
 from widemargin._arrays import Floats, Matrix
+from widemargin._parameters import check_parameters, has_methods, interval, one_of
 from widemargin.estimators.inputs import checked_targets, checked_weights, keeps_model_on_failure
 from widemargin.estimators.pipelines import steps_of
 from widemargin.images.rows import Shape, image_blocks, image_shape
@@ -73,12 +73,11 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     """
 
     __module__ = "widemargin.images"
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "estimator": [HasMethods(["fit", "predict"]), None],
-        "shape": "no_validation",
-        "shift": [Interval(Real, 0, None, closed="left"), StrOptions({"auto"})],
-        "angle": [Interval(Real, 0, 180, closed="both")],
-        "stretch": [Interval(Real, 0, None, closed="left")],
+    _allowed_values: ClassVar[dict[str, Any]] = {
+        "estimator": [has_methods("fit", "predict"), None],
+        "shift": [interval(Real, 0, None, closed="left"), one_of({"auto"})],
+        "angle": [interval(Real, 0, 180, closed="both")],
+        "stretch": [interval(Real, 0, None, closed="left")],
     }
 
     def __init__(
@@ -99,7 +98,7 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     @keeps_model_on_failure
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
         """Fit twice. A copy has its original's label and weight."""
-        self._validate_params()
+        check_parameters(self)
         X = validate_data(self, X, accept_sparse="csr", dtype=_PIXEL_TYPES)
         y, shape = checked_targets(self, y, X.shape[0]), image_shape(self.shape, X.shape[1])
         weights = {} if sample_weight is None else {"sample_weight": checked_weights(sample_weight, len(y))}

@@ -12,10 +12,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widemargin._arrays import Floats
+from widemargin._parameters import check_parameters, interval
 from widemargin.native.resources import require_memory
 
 
@@ -55,10 +55,10 @@ class PolynomialMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
     """
 
     __module__ = "widemargin.kernels"
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "degree": [Interval(Integral, 0, None, closed="left")],
-        "gamma": [Interval(Real, 0, None, closed="left")],
-        "coef0": [Interval(Real, 0, None, closed="left")],
+    _allowed_values: ClassVar[dict[str, Any]] = {
+        "degree": [interval(Integral, 0, None, closed="left")],
+        "gamma": [interval(Real, 0, None, closed="left")],
+        "coef0": [interval(Real, 0, None, closed="left")],
     }
 
     def __init__(self, degree: int = 3, gamma: float = 1.0, coef0: float = 0.0) -> None:
@@ -77,7 +77,7 @@ class PolynomialMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
 
     def fit(self, X: Any, y: Any = None) -> Self:
         """Count the features. Raises `MemoryError`, with that count, if the map of ``X`` cannot fit."""
-        self._validate_params()
+        check_parameters(self)
         X = validate_data(self, X, accept_sparse="csr")
         count = count_monomials(X.shape[1] + (self.coef0 > 0), self.degree)
         self._require_room(X.shape[0], count)

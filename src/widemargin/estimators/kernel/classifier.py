@@ -5,14 +5,13 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import _fit_context
 from sklearn.exceptions import NotFittedError
 from sklearn.utils import check_random_state
-from sklearn.utils._param_validation import Hidden, StrOptions
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Floats, Indices, Matrix, dense
+from widemargin._parameters import Rule, check_parameters, one_of
 from widemargin.engines.array.values import count
 from widemargin.estimators.classifier import Classifier, weigh_classes
 from widemargin.estimators.fitted_arrays import altered
@@ -48,13 +47,13 @@ def _has_probabilities(estimator: Any) -> bool:
 class KernelClassifier(KernelMachine, Classifier):
     """A pair's score is positive for its first class, but two classes' attributes have the other sign."""
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **KernelMachine._parameter_constraints,
+    _allowed_values: ClassVar[dict[str, Any]] = {
+        **KernelMachine._allowed_values,
         # "deprecated" is scikit-learn's default, and means False.
-        "probability": ["boolean", Hidden(StrOptions({"deprecated"}))],
-        "calibration": [StrOptions({"weighted", "base_rate"})],
-        "class_weight": [StrOptions({"balanced"}), dict, None],
-        "decision_function_shape": [StrOptions({"ovr", "ovo"})],
+        "probability": ["boolean", Rule("", one_of({"deprecated"}).holds)],
+        "calibration": [one_of({"weighted", "base_rate"})],
+        "class_weight": [one_of({"balanced"}), dict, None],
+        "decision_function_shape": [one_of({"ovr", "ovo"})],
         "break_ties": ["boolean"],
         "random_state": ["random_state"],
     }
@@ -103,7 +102,6 @@ class KernelClassifier(KernelMachine, Classifier):
             raise ValueError("Invalid input - all samples with positive weights belong to the same class.")
 
     @keeps_model_on_failure
-    @_fit_context(prefer_skip_nested_validation=True)  # type: ignore[untyped-decorator]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model.
 
@@ -115,6 +113,7 @@ class KernelClassifier(KernelMachine, Classifier):
         sample_weight : array-like of shape (n_samples,), optional
             A weight of 2 counts a row twice, and 0 leaves it out.
         """
+        check_parameters(self)
         limits, X = self._limits(), self._training_points(X)
         weights = checked_weights(sample_weight, count(X))
         last = (self.classes_, self._pairwise, self._earlier()) if self._can_warm_start(X) else None

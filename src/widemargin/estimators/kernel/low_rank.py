@@ -4,9 +4,9 @@ from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
 
 from widemargin._arrays import Floats
+from widemargin._parameters import interval
 from widemargin.estimators.kernel.classifier import KernelClassifier
 from widemargin.estimators.kernel.svr import KernelRegressor
 from widemargin.estimators.linear.report import seed_of
@@ -18,8 +18,8 @@ from widemargin.problems.fitting.training import Fit, Training
 from widemargin.problems.reductions import Reduction
 
 _CONSTRAINTS: dict[str, Any] = {
-    "C": [Interval(Real, 0.0, None, closed="neither")],
-    "n_components": [Interval(Integral, 1, None, closed="left")],
+    "C": [interval(Real, 0.0, None, closed="neither")],
+    "n_components": [interval(Integral, 1, None, closed="left")],
     "random_state": ["random_state"],
 }
 # For each pair of basis points: the whitening in two precisions, the Hessian and its factors.
@@ -37,9 +37,7 @@ def _confinement(estimator: Any, n_points: int, n_functions: int) -> Confinement
 
 
 def _constraints(base: Any, *unused: str) -> dict[str, Any]:
-    return {
-        name: rule for name, rule in base._parameter_constraints.items() if name not in unused
-    } | _CONSTRAINTS
+    return {name: rule for name, rule in base._allowed_values.items() if name not in unused} | _CONSTRAINTS
 
 
 class LowRankSVC(KernelClassifier):
@@ -90,7 +88,7 @@ class LowRankSVC(KernelClassifier):
     """
 
     __module__ = "widemargin"
-    _parameter_constraints: ClassVar[dict[str, Any]] = _constraints(
+    _allowed_values: ClassVar[dict[str, Any]] = _constraints(
         KernelClassifier, "shrinking", "warm_start", "decision_function_shape", "break_ties"
     )
     # The arguments of `SVC` that have one value here.
@@ -161,9 +159,9 @@ class LowRankSVR(KernelRegressor):
     """
 
     __module__ = "widemargin"
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _allowed_values: ClassVar[dict[str, Any]] = {
         **_constraints(KernelRegressor, "shrinking", "warm_start"),
-        "epsilon": [Interval(Real, 0.0, None, closed="left")],
+        "epsilon": [interval(Real, 0.0, None, closed="left")],
     }
     # The arguments of `SVR` that have one value here.
     shrinking, warm_start = True, False

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
@@ -12,10 +12,10 @@ import numpy as np
 from scipy import sparse
 from sklearn import get_config
 from sklearn.base import BaseEstimator
-from sklearn.utils._param_validation import Interval, StrOptions, validate_parameter_constraints
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Floats, Indices, Matrix, dense
+from widemargin._parameters import interval, one_of
 from widemargin.engines.array.values import count
 from widemargin.engines.base import Engine
 from widemargin.engines.remote import is_dask
@@ -51,16 +51,16 @@ def only_score(estimator: Any, scores: Floats) -> Floats:
 class KernelMachine(PreparedMixin, BaseEstimator):
     """A fitted machine predicts from its parameters and public attributes alone."""
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _allowed_values: ClassVar[dict[str, Any]] = {
         **KERNEL_CONSTRAINTS,
-        "tol": [Interval(Real, 0.0, None, closed="neither")],
+        "tol": [interval(Real, 0.0, None, closed="neither")],
         "shrinking": ["boolean"],
         "verbose": ["verbose"],
-        "max_iter": [Interval(Integral, -1, None, closed="left")],
+        "max_iter": [interval(Integral, -1, None, closed="left")],
         "n_jobs": [Integral, None],
-        "max_time": [Interval(Real, 0.0, None, closed="both"), None],
+        "max_time": [interval(Real, 0.0, None, closed="both"), None],
         "warm_start": ["boolean"],
-        "device": [StrOptions({"cpu", "cuda"})],
+        "device": [one_of({"cpu", "cuda"})],
         "distributed": ["boolean"],
     }
 
@@ -69,19 +69,6 @@ class KernelMachine(PreparedMixin, BaseEstimator):
         self.__dict__.update(
             {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
         )
-
-    @classmethod
-    @cache
-    def _get_param_names(cls) -> list[str]:
-        """Reading the signature on every call would be a tenth of a small fit."""
-        return list(super()._get_param_names())
-
-    def _validate_params(self) -> None:
-        """Those left at their defaults need no check, which would be a tenth of a small fit too."""
-        defaults = type(self).__init__.__kwdefaults__ or {}
-        given = {name: getattr(self, name) for name in self._get_param_names()}
-        changed = {name: value for name, value in given.items() if value is not defaults.get(name, self)}
-        validate_parameter_constraints(self._parameter_constraints, changed, type(self).__name__)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -4,9 +4,9 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import OutlierMixin, _fit_context
-from sklearn.utils._param_validation import Interval
+from sklearn.base import OutlierMixin
 
+from widemargin._parameters import check_parameters, interval
 from widemargin.engines.array.values import count
 from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
 from widemargin.estimators.kernel.machine import KernelMachine, only_score
@@ -35,9 +35,9 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     """
 
     __module__ = "widemargin"
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **KernelMachine._parameter_constraints,
-        "nu": [Interval(Real, 0.0, 1.0, closed="right")],
+    _allowed_values: ClassVar[dict[str, Any]] = {
+        **KernelMachine._allowed_values,
+        "nu": [interval(Real, 0.0, 1.0, closed="right")],
     }
 
     def __init__(
@@ -62,9 +62,9 @@ class OneClassSVM(OutlierMixin, KernelMachine):
         self._keep(locals())
 
     @keeps_model_on_failure
-    @_fit_context(prefer_skip_nested_validation=True)  # type: ignore[untyped-decorator]
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the boundary. ``y`` is ignored. A weight of 2 counts a row twice, and 0 leaves it out."""
+        check_parameters(self)
         limits, X = self._limits(), self._training_points(X)
         weights, earlier = checked_weights(sample_weight, count(X)), self._earlier_coefficients(X)
         with self._training(X, weights, limits, balanced=False) as training:

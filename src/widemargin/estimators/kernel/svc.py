@@ -4,9 +4,8 @@ import math
 from numbers import Real
 from typing import Any, ClassVar
 
-from sklearn.utils._param_validation import Interval, StrOptions
-
 from widemargin._arrays import Floats, Indices
+from widemargin._parameters import interval, one_of
 from widemargin.estimators.kernel.classifier import KernelClassifier
 from widemargin.problems.crammer_singer import CrammerSinger
 from widemargin.problems.margins import Margin, NuMargin, margin_for
@@ -94,12 +93,12 @@ class SVC(KernelClassifier):
     """
 
     __module__ = "widemargin"
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **KernelClassifier._parameter_constraints,
-        "C": [Interval(Real, 0.0, None, closed="right")],
-        "loss": [StrOptions({"hinge", "squared_hinge"})],
+    _allowed_values: ClassVar[dict[str, Any]] = {
+        **KernelClassifier._allowed_values,
+        "C": [interval(Real, 0.0, None, closed="right")],
+        "loss": [one_of({"hinge", "squared_hinge"})],
         "fit_intercept": ["boolean"],
-        "multi_class": [StrOptions({"ovo", "ovr", "crammer_singer"})],
+        "multi_class": [one_of({"ovo", "ovr", "crammer_singer"})],
     }
 
     def __init__(
@@ -169,9 +168,9 @@ class NuSVC(KernelClassifier):
     """
 
     __module__ = "widemargin"
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **KernelClassifier._parameter_constraints,
-        "nu": [Interval(Real, 0.0, 1.0, closed="right")],
+    _allowed_values: ClassVar[dict[str, Any]] = {
+        **KernelClassifier._allowed_values,
+        "nu": [interval(Real, 0.0, 1.0, closed="right")],
     }
 
     def __init__(

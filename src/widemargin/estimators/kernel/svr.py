@@ -5,10 +5,10 @@ from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import RegressorMixin, _fit_context
-from sklearn.utils._param_validation import Interval
+from sklearn.base import RegressorMixin
 
 from widemargin._arrays import Floats
+from widemargin._parameters import check_parameters, interval
 from widemargin.engines.array.values import count
 from widemargin.estimators.inputs import checked_targets, checked_weights, keeps_model_on_failure
 from widemargin.estimators.kernel.machine import KernelMachine, only_score
@@ -25,9 +25,9 @@ class KernelRegressor(RegressorMixin, KernelMachine):
         return {"balanced": True, "bounded": math.inf > self.C}
 
     @keeps_model_on_failure
-    @_fit_context(prefer_skip_nested_validation=True)  # type: ignore[untyped-decorator]
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A ``sample_weight`` of 2 counts a row twice, and 0 leaves it out."""
+        check_parameters(self)
         limits, X = self._limits(), self._training_points(X)
         targets = checked_targets(self, y, count(X)).astype(np.float64)
         if not np.abs(targets).max() < 1e150:
@@ -63,10 +63,10 @@ class SVR(KernelRegressor):
     """
 
     __module__ = "widemargin"
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **KernelMachine._parameter_constraints,
-        "C": [Interval(Real, 0.0, None, closed="right")],
-        "epsilon": [Interval(Real, 0.0, None, closed="left")],
+    _allowed_values: ClassVar[dict[str, Any]] = {
+        **KernelMachine._allowed_values,
+        "C": [interval(Real, 0.0, None, closed="right")],
+        "epsilon": [interval(Real, 0.0, None, closed="left")],
     }
 
     def __init__(
@@ -113,10 +113,10 @@ class NuSVR(KernelRegressor):
     """
 
     __module__ = "widemargin"
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **KernelMachine._parameter_constraints,
-        "C": [Interval(Real, 0.0, None, closed="neither")],
-        "nu": [Interval(Real, 0.0, 1.0, closed="right")],
+    _allowed_values: ClassVar[dict[str, Any]] = {
+        **KernelMachine._allowed_values,
+        "C": [interval(Real, 0.0, None, closed="neither")],
+        "nu": [interval(Real, 0.0, 1.0, closed="right")],
     }
 
     def __init__(

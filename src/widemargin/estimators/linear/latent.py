@@ -5,10 +5,10 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils._param_validation import Interval
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Floats, Indices, Matrix
+from widemargin._parameters import check_parameters, interval
 from widemargin.engines.design import Design
 from widemargin.engines.qps import offsets_of, runs
 from widemargin.estimators.classifier import Classifier, Labels
@@ -64,10 +64,10 @@ class LatentSVC(Classifier):
     """
 
     __module__ = "widemargin"
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        "C": [Interval(Real, 0, None, closed="neither")],
-        "tol": [Interval(Real, 0, None, closed="neither")],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
+    _allowed_values: ClassVar[dict[str, Any]] = {
+        "C": [interval(Real, 0, None, closed="neither")],
+        "tol": [interval(Real, 0, None, closed="neither")],
+        "max_iter": [interval(Integral, 1, None, closed="left")],
     }
 
     def __init__(self, C: float = 1.0, *, tol: float = 1e-3, max_iter: int = 100) -> None:
@@ -78,7 +78,7 @@ class LatentSVC(Classifier):
     @keeps_model_on_failure
     def fit(self, bags: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fits the model. ``bags`` has an array of shape (n_candidates, n_features) for each example."""
-        self._validate_params()
+        check_parameters(self)
         X, offsets = self._stacked(bags, reset=True)
         labels = Labels.of(self, y, len(offsets) - 1, sample_weight)
         if len(labels.rows) < labels.n_points:

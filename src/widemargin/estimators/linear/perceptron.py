@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils._param_validation import Interval
 
 from widemargin._arrays import Matrix, dense
+from widemargin._parameters import check_parameters, interval
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel.svc import SVC
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
@@ -66,11 +66,11 @@ class Perceptron(OnlineClassifier):
     """
 
     __module__ = "widemargin"
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _allowed_values: ClassVar[dict[str, Any]] = {
         **KERNEL_CONSTRAINTS,
         "fit_intercept": ["boolean"],
         "average": ["boolean"],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "max_iter": [interval(Integral, 1, None, closed="left")],
         "shuffle": ["boolean"],
         "random_state": ["random_state"],
     }
@@ -103,7 +103,7 @@ class Perceptron(OnlineClassifier):
     @keeps_model_on_failure
     def fit(self, X: Matrix, y: Any) -> Self:
         """Starts afresh, and makes passes until one has no mistake."""
-        self._validate_params()
+        check_parameters(self)
         training = self._training_set(X, y, None, float(self.fit_intercept), 1 + self.average)
         if mistakes := self._learn(training, self.max_iter, self.shuffle):
             warnings.warn(
@@ -118,7 +118,7 @@ class Perceptron(OnlineClassifier):
     @keeps_model_on_failure
     def partial_fit(self, X: Matrix, y: Any, classes: Any = None) -> Self:
         """Makes one pass over these points, in order. The first call must name all the ``classes``."""
-        self._validate_params()
+        check_parameters(self)
         training = self._partial_training_set(
             X, y, classes, None, float(self.fit_intercept), 1 + self.average
         )
@@ -182,7 +182,7 @@ def mistake_bound(
         fit_intercept=fit_intercept,
         cache_size=cache_size,
     )
-    learner._validate_params()
+    check_parameters(learner)
     training = learner._training_set(X, y, None, float(fit_intercept), 1)
     X, resolved, constant = training.points, learner.kernel_, float(fit_intercept)
     if learner._is_linear:

@@ -5,9 +5,9 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
 
 from widemargin._arrays import Flags, Floats, Indices, Matrix
+from widemargin._parameters import check_parameters, interval
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
 from widemargin.estimators.linear.online_classifier import OnlineClassifier, TrainingSet
@@ -70,13 +70,13 @@ class SGDSVC(OnlineClassifier):
     """
 
     __module__ = "widemargin"
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _allowed_values: ClassVar[dict[str, Any]] = {
         **KERNEL_CONSTRAINTS,
-        "C": [Interval(Real, 0, None, closed="neither")],
+        "C": [interval(Real, 0, None, closed="neither")],
         "fit_intercept": ["boolean"],
-        "batch_size": [Interval(Integral, 1, None, closed="left"), None],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
-        "tol": [Interval(Real, 0, None, closed="left")],
+        "batch_size": [interval(Integral, 1, None, closed="left"), None],
+        "max_iter": [interval(Integral, 1, None, closed="left")],
+        "tol": [interval(Real, 0, None, closed="left")],
         "shuffle": ["boolean"],
         "random_state": ["random_state"],
     }
@@ -114,7 +114,7 @@ class SGDSVC(OnlineClassifier):
     @keeps_model_on_failure
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
         """Starts afresh, and makes passes until the gap is narrow. A point's weight multiplies its ``C``."""
-        self._validate_params()
+        check_parameters(self)
         training = self._training_set(X, y, sample_weight, 0.0, 2)
         space, solver = training.space, self._solver_state(training)
         random = np.random.default_rng(seed_of(self.random_state))
@@ -144,7 +144,7 @@ class SGDSVC(OnlineClassifier):
     @keeps_model_on_failure
     def partial_fit(self, X: Matrix, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Makes one pass over these new points, in order. The first call must name all the ``classes``."""
-        self._validate_params()
+        check_parameters(self)
         training = self._partial_training_set(X, y, classes, sample_weight, 0.0, 2)
         space, solver = training.space, self._solver_state(training)
         self._take_pass(training, solver, np.arange(space.count), unseen=True)

@@ -4,9 +4,9 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils._param_validation import Interval
 
 from widemargin._arrays import Floats, Matrix
+from widemargin._parameters import check_parameters, interval
 from widemargin.estimators.classifier import Labels
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
@@ -22,12 +22,12 @@ from widemargin.solvers.threads import parallel_map
 class SmoothClassifier(AnyKernelClassifier):
     """Minimises ``½‖w‖²`` plus each of `_losses`, with a free intercept."""
 
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _allowed_values: ClassVar[dict[str, Any]] = {
         **KERNEL_CONSTRAINTS,
-        "C": [Interval(Real, 0, None, closed="neither")],
+        "C": [interval(Real, 0, None, closed="neither")],
         "fit_intercept": ["boolean"],
-        "tol": [Interval(Real, 0, None, closed="neither")],
-        "max_iter": [Interval(Integral, 1, None, closed="left")],
+        "tol": [interval(Real, 0, None, closed="neither")],
+        "max_iter": [interval(Integral, 1, None, closed="left")],
     }
     # What each of two classes gets of their one score, where other classes have no weight.
     _pair_share: ClassVar[float] = 1.0
@@ -61,7 +61,7 @@ class SmoothClassifier(AnyKernelClassifier):
     @keeps_model_on_failure
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
         """Fits the model. A point's ``sample_weight`` multiplies its ``C``."""
-        self._validate_params()
+        check_parameters(self)
         X, labels = self._start_fit(X, y, sample_weight)
         losses = self._losses(labels, labels.costs(self.C))
         if self._is_linear:

@@ -6,9 +6,9 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from widemargin._arrays import Floats, Matrix
+from widemargin._parameters import check_parameters, interval, one_of
 from widemargin.estimators.classifier import Classifier, Labels
 from widemargin.estimators.fitted_arrays import checked_coef
 from widemargin.estimators.inputs import checked_points, keeps_model_on_failure
@@ -23,14 +23,14 @@ from widemargin.solvers.threads import parallel_map
 
 # What LinearSVC and LinearSVR both take.
 SOLVER_CONSTRAINTS: dict[str, Any] = {
-    "dual": ["boolean", StrOptions({"auto"})],
-    "tol": [Interval(Real, 0, None, closed="neither")],
+    "dual": ["boolean", one_of({"auto"})],
+    "tol": [interval(Real, 0, None, closed="neither")],
     "fit_intercept": ["boolean"],
-    "intercept_scaling": [Interval(Real, 0, 1e100, closed="neither")],
+    "intercept_scaling": [interval(Real, 0, 1e100, closed="neither")],
     "penalize_intercept": ["boolean"],
     "verbose": ["verbose"],
     "random_state": ["random_state"],
-    "max_iter": [Interval(Integral, 0, None, closed="left")],
+    "max_iter": [interval(Integral, 0, None, closed="left")],
 }
 
 
@@ -128,13 +128,13 @@ class LinearSVC(SparseCoefficients, Classifier):
     """
 
     __module__ = "widemargin"
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _allowed_values: ClassVar[dict[str, Any]] = {
         **SOLVER_CONSTRAINTS,
-        "penalty": [StrOptions({"l1", "l2"})],
-        "loss": [StrOptions({"hinge", "squared_hinge"})],
-        "C": [Interval(Real, 0, math.inf, closed="right")],
-        "multi_class": [StrOptions({"ovr", "crammer_singer"})],
-        "class_weight": [None, dict, StrOptions({"balanced"})],
+        "penalty": [one_of({"l1", "l2"})],
+        "loss": [one_of({"hinge", "squared_hinge"})],
+        "C": [interval(Real, 0, math.inf, closed="right")],
+        "multi_class": [one_of({"ovr", "crammer_singer"})],
+        "class_weight": [None, dict, one_of({"balanced"})],
     }
 
     def __init__(
@@ -171,7 +171,7 @@ class LinearSVC(SparseCoefficients, Classifier):
     @keeps_model_on_failure
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
         """Fits the model. A point's ``sample_weight`` multiplies its ``C``."""
-        self._validate_params()
+        check_parameters(self)
         joint = self.multi_class == "crammer_singer"
         dual = None if joint else dual_choice(self.penalty, self.loss, self.dual)
         X = checked_points(self, X, reset=True)

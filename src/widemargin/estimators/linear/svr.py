@@ -7,10 +7,10 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, RegressorMixin
 from sklearn.utils import check_array
-from sklearn.utils._param_validation import Interval, StrOptions
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Floats, Matrix
+from widemargin._parameters import check_parameters, interval, one_of
 from widemargin.estimators.inputs import (
     checked_points,
     checked_targets,
@@ -59,11 +59,11 @@ class LinearSVR(RegressorMixin, BaseEstimator):
     """
 
     __module__ = "widemargin"
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
+    _allowed_values: ClassVar[dict[str, Any]] = {
         **SOLVER_CONSTRAINTS,
-        "epsilon": [Interval(Real, 0, None, closed="left")],
-        "C": [Interval(Real, 0, None, closed="neither")],
-        "loss": [StrOptions({"epsilon_insensitive", "squared_epsilon_insensitive"})],
+        "epsilon": [interval(Real, 0, None, closed="left")],
+        "C": [interval(Real, 0, None, closed="neither")],
+        "loss": [one_of({"epsilon_insensitive", "squared_epsilon_insensitive"})],
     }
 
     def __init__(
@@ -96,7 +96,7 @@ class LinearSVR(RegressorMixin, BaseEstimator):
     @keeps_model_on_failure
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
         """Fits the model. A point's ``sample_weight`` multiplies its ``C``."""
-        self._validate_params()
+        check_parameters(self)
         dual = dual_choice("l2", self.loss, self.dual)
         X = checked_points(self, X, reset=True)
         y = checked_targets(self, y, X.shape[0])

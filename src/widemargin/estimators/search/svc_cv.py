@@ -12,13 +12,12 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.stats import rankdata
-from sklearn.base import _fit_context
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import check_scoring, get_scorer_names
 from sklearn.model_selection import check_cv
-from sklearn.utils._param_validation import Interval, StrOptions
 
 from widemargin._arrays import Floats, Indices, Matrix
+from widemargin._parameters import check_parameters, interval, one_of
 from widemargin.engines.array.values import count, take
 from widemargin.estimators.classifier import weigh_classes
 from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
@@ -86,12 +85,12 @@ class SVCCV(SVC):
     """
 
     __module__ = "widemargin"
-    _parameter_constraints: ClassVar[dict[str, Any]] = {
-        **{name: rule for name, rule in SVC._parameter_constraints.items() if name not in ("C", "gamma")},
-        "Cs": [Interval(Integral, 1, None, closed="left"), "array-like"],
-        "gammas": [Interval(Integral, 1, None, closed="left"), "array-like"],
+    _allowed_values: ClassVar[dict[str, Any]] = {
+        **{name: rule for name, rule in SVC._allowed_values.items() if name not in ("C", "gamma")},
+        "Cs": [interval(Integral, 1, None, closed="left"), "array-like"],
+        "gammas": [interval(Integral, 1, None, closed="left"), "array-like"],
         "cv": ["cv_object"],
-        "scoring": [StrOptions(set(get_scorer_names())), callable, None],
+        "scoring": [one_of(set(get_scorer_names())), callable, None],
     }
 
     def __init__(
@@ -132,9 +131,9 @@ class SVCCV(SVC):
         return SVC(**(shared | parameters))
 
     @keeps_model_on_failure
-    @_fit_context(prefer_skip_nested_validation=False)  # type: ignore[untyped-decorator]
     def fit(self, X: Any, y: Any, sample_weight: Any = None, groups: Any = None) -> Self:
         """Search, and fit the best. Weights count in fits and scores; ``groups`` go to the splitter."""
+        check_parameters(self)
         limits, points = self._limits(), self._training_points(X)
         weights = checked_weights(sample_weight, count(points))
         last = self._svc()

@@ -10,9 +10,11 @@ import math
 from collections.abc import Callable
 from typing import Any
 
+import joblib
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
+from sklearn.base import TransformerMixin, clone
 
 from widemargin._arrays import check_sparse_indices
 from widemargin.estimators.prepared import PreparedMixin
@@ -128,9 +130,18 @@ class Encoder:
             tree["compact"] = state["_compact"]
         for part, members in (("arguments", _arguments(value)), ("fitted", fitted)):
             tree[part] = {key: self.encode(item, f"{where}.{key}") for key, item in members.items()}
-        if output := getattr(value, "_sklearn_output_config", {}).get("transform"):
+        if output := _chosen_output(value):
             tree["output"] = output
         return tree
+
+
+def _chosen_output(value: Any) -> str | None:
+    """What ``set_output`` was given. There is no getter, so this finds the call that changes nothing."""
+    if isinstance(value, TransformerMixin) and hasattr(value, "set_output"):
+        for output in ("default", "pandas", "polars"):
+            if joblib.hash(clone(value).set_output(transform=output)) == joblib.hash(clone(value)):
+                return output
+    return None
 
 
 def _refusal(value: Any) -> str:
