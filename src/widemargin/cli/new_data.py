@@ -10,7 +10,8 @@ from scipy import sparse
 
 import widemargin
 from widemargin.cli.report import print_notes, progress
-from widemargin.estimators.pipelines import steps_of
+from widemargin.estimators.pipelines import fitted_steps_of
+from widemargin.estimators.threshold import keeping_threshold
 from widemargin.io.data import read_data
 from widemargin.io.dataset import Dataset
 
@@ -43,7 +44,7 @@ def with_unseen_features(model: Any, rows: Dataset) -> tuple[Any, Dataset]:
     distances, as in LIBSVM. A model that scales its input has no scale for them, and drops them as svm-scale
     does.
     """
-    *steps, learner = steps_of(model)
+    *steps, learner = fitted_steps_of(model)
     if (
         rows._unseen is None
         or not getattr(getattr(learner, "kernel_", None), "_uses_norms", False)
@@ -55,7 +56,8 @@ def with_unseen_features(model: Any, rows: Dataset) -> tuple[Any, Dataset]:
     vectors: Any = sparse.csr_array(learner.support_vectors_, copy=True)
     vectors.resize((vectors.shape[0], learner.n_features_in_))
     learner.support_vectors_ = vectors
-    return learner, dataclasses.replace(rows, X=sparse.hstack([rows.X, rows._unseen], format="csr"))
+    X = sparse.hstack([rows.X, rows._unseen], format="csr")
+    return keeping_threshold(model, learner), dataclasses.replace(rows, X=X)
 
 
 def in_batches(method: Any, X: Any) -> Any:

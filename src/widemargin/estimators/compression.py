@@ -22,8 +22,9 @@ from widemargin.estimators.kernel.kernel_checks import seems_positive
 from widemargin.estimators.kernel.low_rank import BYTES_A_BASIS_PAIR
 from widemargin.estimators.kernel.machine import KernelMachine, like_input
 from widemargin.estimators.kernel_arguments import checked_kernel_input
-from widemargin.estimators.pipelines import fitted_steps_of, steps_of
+from widemargin.estimators.pipelines import fitted_steps_of
 from widemargin.estimators.prepared import PreparedMixin
+from widemargin.estimators.threshold import keeping_threshold
 from widemargin.models.expansion import KernelExpansion
 from widemargin.models.pairs import class_pairs
 from widemargin.native.resources import cache_bytes, require_memory
@@ -98,10 +99,10 @@ def compress(model: Any, X: Any, n_components: int = 1000) -> Any:
     _check_learner(learner)
     for step in steps:
         X = step.transform(X)
-    small = _compressed(learner, on_host(X), int(n_components))
+    small = keeping_threshold(model, _compressed(learner, on_host(X), int(n_components)))
     if not steps and not isinstance(model, Pipeline):
         return small
-    if isinstance(model, Pipeline) and model[-1] is learner is steps_of(model)[-1]:
+    if isinstance(model, Pipeline) and fitted_steps_of(model[-1]) == [learner]:
         return Pipeline([*deepcopy(model.steps[:-1]), (model.steps[-1][0], small)])
     return make_pipeline(*deepcopy(steps), small)
 

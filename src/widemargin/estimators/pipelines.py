@@ -11,9 +11,26 @@ def steps_of(model: Any) -> list[Any]:
 
 
 def fitted_steps_of(model: Any) -> list[Any]:
-    """The same, with a search or `VirtualSupportVectors` replaced by the steps that it fitted."""
+    """The same, with a search, a threshold or `VirtualSupportVectors` replaced by its fitted steps."""
     steps = []
     for step in steps_of(model):
-        inner = getattr(step, "estimator_" if hasattr(step, "n_virtual_") else "best_estimator_", None)
+        inner = _fitted_by(step)
         steps += [step] if inner is None else fitted_steps_of(inner)
     return steps
+
+
+def threshold_of(model: Any) -> Any:
+    """The ``FixedThresholdClassifier`` that makes the model's predictions, or None."""
+    last = steps_of(model)[-1]
+    if _is_threshold(last):
+        return last
+    return None if (inner := _fitted_by(last)) is None else threshold_of(inner)
+
+
+def _is_threshold(step: Any) -> bool:
+    return type(step).__name__ == "FixedThresholdClassifier"
+
+
+def _fitted_by(step: Any) -> Any:
+    wraps = hasattr(step, "n_virtual_") or _is_threshold(step)
+    return getattr(step, "estimator_" if wraps else "best_estimator_", None)

@@ -1,5 +1,6 @@
 """A model as the exporters see it: preprocessing, then ``f(x) = Σ β k(vector, x) + b`` for each score."""
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,7 +9,8 @@ from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Floats, Indices, Matrix, dense
-from widemargin.estimators.pipelines import fitted_steps_of
+from widemargin.estimators.pipelines import fitted_steps_of, threshold_of
+from widemargin.estimators.threshold import folded
 from widemargin.kernels import Kernel, Linear
 
 
@@ -39,7 +41,12 @@ def split_model(model: Any) -> tuple[list[Any], Any]:
         raise ValueError(f"Only an estimator can be exported, and this is a {type(model).__name__}.")
     check_is_fitted(model)
     *steps, learner = fitted_steps_of(model)
-    return steps, learner
+    if (wrapper := threshold_of(model)) is None or not hasattr(learner, "intercept_"):
+        return steps, wrapper or learner
+    if hasattr(learner, "predict_proba"):
+        message = "The threshold is moved into the intercept. The export has the model's labels, "
+        warnings.warn(message + "but not its probabilities.", stacklevel=3)
+    return steps, folded(wrapper)
 
 
 def exported_model(learner: Any) -> ExportedModel:

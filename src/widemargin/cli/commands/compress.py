@@ -34,7 +34,7 @@ def compress(
     check_output(file, model, data)
 
     from widemargin.cli.new_data import load_with_rows
-    from widemargin.estimators.pipelines import steps_of
+    from widemargin.estimators.pipelines import fitted_steps_of
 
     fitted, rows = load_with_rows(
         model, data, label, **options.reading(data_format, header, decimal, encoding)
@@ -43,7 +43,7 @@ def compress(
         small = widemargin.compress(fitted, rows.X, n_components)
     widemargin.save(small, file)
 
-    found, report = steps_of(small)[-1].compression_, Report(as_json)
+    found, report = fitted_steps_of(small)[-1].compression_, Report(as_json)
     report.add("Support vectors", f"{found.vectors_after:,} of {found.vectors_before:,}", **vars(found))
     if not math.isnan(found.agreement):
         report.add("Labels", f"{found.agreement:.2%} of {rows.X.shape[0]:,} rows keep theirs")

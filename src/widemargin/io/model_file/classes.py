@@ -13,6 +13,7 @@ _ESTIMATORS = {
     "widemargin.io": "Preprocessor",
     "widemargin.kernels": "PolynomialMap",
     "sklearn.decomposition": "PCA",
+    "sklearn.model_selection": "FixedThresholdClassifier",
     "sklearn.pipeline": "Pipeline FeatureUnion",
     "sklearn.preprocessing": "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler Normalizer",
 }

@@ -1,0 +1,67 @@
+"""A two-class model whose cut is not at zero: scikit-learn's ``FixedThresholdClassifier`` around a learner.
+
+It predicts its positive class where that class's score is at least the threshold. The score is the class's
+probability, or else ``decision_function``, negated if the positive class is the first.
+"""
+
+import copy
+from typing import Any
+
+import numpy as np
+from scipy.special import logit
+from sklearn.base import clone
+
+from widemargin.estimators.pipelines import fitted_steps_of, threshold_of
+
+
+def with_threshold(learner: Any, threshold: float, positive: Any, on_probability: bool) -> Any:
+    """The fitted ``learner`` inside the wrapper, which is not fitted again."""
+    from sklearn.model_selection import FixedThresholdClassifier
+
+    method = "predict_proba" if on_probability else "decision_function"
+    wrapper = FixedThresholdClassifier(
+        clone(learner), threshold=threshold, pos_label=positive, response_method=method
+    )
+    wrapper.estimator_, wrapper.n_features_in_ = learner, learner.n_features_in_
+    return wrapper
+
+
+def rule_of(wrapper: Any) -> tuple[float, Any, bool]:
+    """The wrapper's threshold, its positive class, and whether the threshold is a probability."""
+    on_probability = wrapper.response_method != "decision_function" and hasattr(wrapper, "predict_proba")
+    threshold = 0.5 * on_probability if wrapper.threshold == "auto" else float(wrapper.threshold)
+    return threshold, wrapper.classes_[1] if wrapper.pos_label is None else wrapper.pos_label, on_probability
+
+
+def keeping_threshold(model: Any, learner: Any) -> Any:
+    """``learner``, which replaces the one in ``model``, under the same threshold if there is one."""
+    wrapper = threshold_of(model)
+    return learner if wrapper is None else with_threshold(learner, *rule_of(wrapper))
+
+
+def score_cut(wrapper: Any) -> float:
+    """The value of ``decision_function`` above which the wrapper predicts the second class."""
+    threshold, positive, on_probability = rule_of(wrapper)
+    sign = 1 if positive == wrapper.classes_[1] else -1
+    if not on_probability:
+        return sign * threshold
+    # The second class's log-odds are B − A f under Platt's sigmoid, and f itself under the logistic loss.
+    learner = fitted_steps_of(wrapper)[-1]
+    A, B = (learner.probA_[0], learner.probB_[0]) if len(getattr(learner, "probA_", ())) else (-1.0, 0.0)
+    if A >= 0 or not 0 < threshold < 1:
+        raise ValueError(
+            f"No cut of this model's scores equals its threshold, a probability of {threshold:g}."
+        )
+    return float((B - sign * logit(threshold)) / A)
+
+
+def folded(wrapper: Any) -> Any:
+    """A copy of the wrapper's learner that gives the wrapper's labels, by a change of its intercept.
+
+    It has no sigmoid, since a model with one predicts the more probable class.
+    """
+    learner = copy.copy(fitted_steps_of(wrapper)[-1])
+    learner.intercept_ = learner.intercept_ - score_cut(wrapper)
+    if hasattr(learner, "probA_"):
+        learner.probability, learner.probA_, learner.probB_ = False, np.empty(0), np.empty(0)
+    return learner
