@@ -9,7 +9,6 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from widemargin import native
 from widemargin._arrays import Floats, Indices, Matrix
@@ -21,6 +20,8 @@ _ROW_COST = 10.0
 # Values in a block for BLAS: it stays in the cache, and its product ends soon enough for Ctrl-C.
 _BLOCK_VALUES = 1 << 18
 _LEAST_BLOCK_ROWS = 1024
+# The largest order that LAPACK factorises by Cholesky's method soon enough for Ctrl-C.
+LARGEST_FACTOR = 2200
 
 
 class Design:
@@ -30,7 +31,7 @@ class Design:
         self.X, self.constant, self.threads = X, float(constant), threads
         self.count: int = X.shape[0]
         self.width: int = X.shape[1] + 1
-        self.is_sparse = sparse.issparse(X)
+        self.is_sparse = not isinstance(X, np.ndarray)
         self.core = native.core()
         if self.is_sparse:
             index = np.promote_types(X.indices.dtype, X.indptr.dtype)

@@ -5,13 +5,11 @@ from functools import partial
 from itertools import pairwise
 
 import numpy as np
-from scipy import sparse
-from scipy.sparse.csgraph import breadth_first_order
-from scipy.special import xlog1py, xlogy
 
 from widemargin import native
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.design import Design
+from widemargin.problems.losses import entropy, entropy_of_rest
 from widemargin.solvers.linear.curvature import Curvature
 from widemargin.solvers.linear.objective import Loss, NativeSolver, dot
 
@@ -48,6 +46,9 @@ class _AcrossClasses(Loss):
 
 def _circulation(flows: Floats) -> Floats:
     """``flows``, less paths from the classes that send too much to those that get too much."""
+    from scipy import sparse
+    from scipy.sparse.csgraph import breadth_first_order
+
     flows = flows.copy()
     excess = flows.sum(axis=1) - flows.sum(axis=0)
     rounding = 1e-15 * flows.sum(axis=1).max()
@@ -131,7 +132,7 @@ class Softmax(_AcrossClasses):
             return math.nan
         wrong = np.minimum(-rivals[self.own], 1)
         rivals[self.own] = 0
-        return -dot(self.C, xlogy(rivals, rivals).sum(axis=1) + xlog1py(1 - wrong, -wrong))
+        return dot(self.C, entropy(rivals).sum(axis=1) + entropy_of_rest(wrong))
 
     def coefficients(self, scores: Floats, multipliers: Floats, sigma: float) -> Floats:
         odds, shift = self._odds(scores)

@@ -4,7 +4,6 @@ import math
 from functools import partial
 
 import numpy as np
-from scipy.special import expit, xlog1py, xlogy
 
 from widemargin._arrays import Floats
 from widemargin.engines.design import Design
@@ -97,6 +96,18 @@ def least_squares(targets: Floats, C: Floats) -> Loss:
     return InsensitiveLoss(targets, C, squared=True, one_sided=False)
 
 
+def entropy(p: Floats) -> Floats:
+    """``−p ln p``, which is zero at zero and NaN below."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray(-p * np.log(p + (p == 0)))
+
+
+def entropy_of_rest(p: Floats) -> Floats:
+    """``entropy(1 − p)``, with all its digits where ``p`` is small."""
+    with np.errstate(invalid="ignore"):
+        return np.asarray((p - 1) * np.log1p((p == 1) - p))
+
+
 class Logistic(Loss):
     """``Σ C_i ln(1 + exp(−y_i f_i))``. The dual value is the entropy of ``y_i β_i / C_i``."""
 
@@ -111,10 +122,11 @@ class Logistic(Loss):
 
     def dual_value(self, coefficients: Floats) -> float:
         wrong = self.signs * coefficients / self.C
-        return -dot(self.C, np.asarray(xlogy(wrong, wrong) + xlog1py(1 - wrong, -wrong)))
+        return dot(self.C, entropy(wrong) + entropy_of_rest(wrong))
 
     def coefficients(self, scores: Floats, multipliers: Floats, sigma: float) -> Floats:
-        return np.asarray(self.signs * self.C * expit(-self.signs * scores))
+        with np.errstate(over="ignore"):
+            return np.asarray(self.signs * self.C / (1 + np.exp(self.signs * scores)))
 
     def curvature(self, coefficients: Floats, sigma: float) -> Curvature:
         sizes = np.abs(coefficients)

@@ -12,7 +12,8 @@ from widemargin.engines.kernel_matrix import KernelMatrix
 from widemargin.estimators.classifier import Classifier, Labels
 from widemargin.estimators.fitted_arrays import checked_intercepts
 from widemargin.estimators.kernel_arguments import checked_kernel_input, refuses_negatives, resolve_kernel
-from widemargin.estimators.linear.data import linear_scores
+from widemargin.estimators.linear.coefficients import linear_scores
+from widemargin.estimators.linear.learner import LinearLearner
 from widemargin.estimators.prepared import PreparedMixin
 from widemargin.kernels import Kernel, Linear
 from widemargin.models.expansion import KernelExpansion
@@ -26,7 +27,7 @@ _FUNCTION_COST = 30
 _LARGEST_VALUE = 1e140
 
 
-class AnyKernelClassifier(PreparedMixin, Classifier):
+class AnyKernelClassifier(PreparedMixin, Classifier, LinearLearner):
     """Has ``kernel``, ``gamma``, ``degree``, ``coef0`` and ``cache_size`` among its arguments."""
 
     kernel: Any

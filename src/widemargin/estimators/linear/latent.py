@@ -13,8 +13,10 @@ from widemargin.engines.design import Design
 from widemargin.engines.qps import offsets_of, runs
 from widemargin.estimators.classifier import Classifier, Labels
 from widemargin.estimators.inputs import checked_points, keeps_model_on_failure
-from widemargin.estimators.linear.data import LinearData, linear_scores
+from widemargin.estimators.linear.coefficients import linear_scores
+from widemargin.estimators.linear.learner import LinearLearner
 from widemargin.estimators.linear.report import set_certificate
+from widemargin.problems.fitting.linear_data import LinearData
 from widemargin.problems.group_losses import BagHinge
 from widemargin.problems.losses import hinge
 from widemargin.solvers.linear.latent import Bags, alternate, best_rows
@@ -26,7 +28,7 @@ from widemargin.solvers.threads import parallel_map
 _FIRST_TOL, _FIRST_ITERATIONS = 1e-2, 200
 
 
-class LatentSVC(Classifier):
+class LatentSVC(Classifier, LinearLearner):
     """A linear SVM for examples that are bags of candidates, such as the places where an object may be.
 
     A bag's score is that of its best candidate. ``fit`` alternates between fixing each positive bag's best

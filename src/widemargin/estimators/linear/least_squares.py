@@ -1,10 +1,6 @@
 """The least squares classifier, linear or with a kernel."""
 
-from widemargin._arrays import Floats
-from widemargin.estimators.classifier import Labels
 from widemargin.estimators.linear.smooth_classifier import SmoothClassifier
-from widemargin.problems.losses import least_squares
-from widemargin.solvers.linear.objective import Loss
 
 
 class LeastSquaresClassifier(SmoothClassifier):
@@ -22,5 +18,5 @@ class LeastSquaresClassifier(SmoothClassifier):
 
     __module__ = "widemargin"
 
-    def _losses(self, labels: Labels, costs: Floats) -> list[Loss]:
-        return [least_squares(labels.signs(problem), costs) for problem in range(labels.n_problems)]
+    def _loss(self, n_classes: int) -> str:
+        return "least_squares"

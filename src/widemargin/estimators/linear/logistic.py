@@ -4,11 +4,7 @@ import numpy as np
 from scipy.special import log_softmax
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.estimators.classifier import Labels
 from widemargin.estimators.linear.smooth_classifier import SmoothClassifier
-from widemargin.problems.group_losses import Softmax
-from widemargin.problems.losses import Logistic
-from widemargin.solvers.linear.objective import Loss
 
 
 class LogisticClassifier(SmoothClassifier):
@@ -53,10 +49,8 @@ class LogisticClassifier(SmoothClassifier):
     __module__ = "widemargin"
     _pair_share = 0.5
 
-    def _losses(self, labels: Labels, costs: Floats) -> list[Loss]:
-        if labels.n_problems == 1:
-            return [Logistic(labels.signs(0), costs)]
-        return [Softmax(labels.codes, len(labels.present), costs)]
+    def _loss(self, n_classes: int) -> str:
+        return "logistic" if n_classes == 2 else "softmax"
 
     def predict_log_proba(self, X: Matrix) -> Floats:
         """The logarithm of each class's probability, of shape (n_samples, n_classes)."""

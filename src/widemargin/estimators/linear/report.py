@@ -25,22 +25,24 @@ def seed_of(random_state: Any) -> int:
     return int(check_random_state(random_state).randint(1 << 31, dtype=np.int64))
 
 
-def print_summary(estimator: Any, solution: LinearSolution) -> None:
-    """One line for a problem that has been solved, if the estimator is verbose."""
-    if estimator.verbose:
-        gap = solution.primal - solution.dual
-        name = type(estimator).__name__
-        line = f"{name}: {solution.iterations} iterations, objective {solution.primal:.8g}, gap {gap:.2g}\n"
-        sys.stderr.write(line)
+def _print_summary(estimator: Any, solution: LinearSolution) -> None:
+    gap, name = solution.primal - solution.dual, type(estimator).__name__
+    sys.stderr.write(
+        f"{name}: {solution.iterations} iterations, objective {solution.primal:.8g}, gap {gap:.2g}\n"
+    )
 
 
-def set_certificate(estimator: Any, solutions: Sequence[LinearSolution], design: Design | None) -> None:
+def set_certificate(
+    estimator: Any, solutions: Sequence[LinearSolution], design: Design | None, stacklevel: int = 4
+) -> None:
     """Sets ``certificate_`` and ``n_iter_``, and warns if a problem did not converge."""
     primal = np.array([solution.primal for solution in solutions])
     dual = np.array([solution.dual for solution in solutions])
     converged = np.array([solution.converged for solution in solutions])
     estimator.certificate_ = Certificate(primal, dual, primal - dual, converged)
     estimator.n_iter_ = max(solution.iterations for solution in solutions)
+    for solution in solutions if getattr(estimator, "verbose", False) else ():
+        _print_summary(estimator, solution)
     if converged.all():
         return
     failed = [solution for solution in solutions if not solution.converged]
@@ -57,7 +59,7 @@ def set_certificate(estimator: Any, solutions: Sequence[LinearSolution], design:
     warnings.warn(
         f"{type(estimator).__name__} failed to converge: {state}. {cause} {_advice(estimator, design)}",
         ConvergenceWarning,
-        stacklevel=4,
+        stacklevel=stacklevel,
     )
 
 

@@ -5,22 +5,19 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
-from widemargin._arrays import Floats, Matrix
+from widemargin._arrays import Matrix
 from widemargin._parameters import check_parameters, interval
-from widemargin.estimators.classifier import Labels
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
 from widemargin.estimators.linear.any_kernel import AnyKernelClassifier
-from widemargin.estimators.linear.data import LinearData
 from widemargin.estimators.linear.report import set_certificate
+from widemargin.problems.fitting.linear import LinearSettings, fit_linear
+from widemargin.problems.fitting.linear_problems import LinearProblems
 from widemargin.solvers.linear.kernel_newton import solve_with_kernel
-from widemargin.solvers.linear.objective import Loss, Objective
-from widemargin.solvers.linear.solver import solve
-from widemargin.solvers.threads import parallel_map
 
 
 class SmoothClassifier(AnyKernelClassifier):
-    """Minimises ``½‖w‖²`` plus each of `_losses`, with a free intercept."""
+    """Minimises ``½‖w‖²`` plus the loss that `_loss` names, with a free intercept."""
 
     _allowed_values: ClassVar[dict[str, Any]] = {
         **KERNEL_CONSTRAINTS,
@@ -55,7 +52,7 @@ class SmoothClassifier(AnyKernelClassifier):
         self.max_iter = max_iter
         self.cache_size = cache_size
 
-    def _losses(self, labels: Labels, costs: Floats) -> list[Loss]:
+    def _loss(self, n_classes: int) -> str:
         raise NotImplementedError
 
     @keeps_model_on_failure
@@ -63,18 +60,16 @@ class SmoothClassifier(AnyKernelClassifier):
         """Fits the model. A point's ``sample_weight`` multiplies its ``C``."""
         check_parameters(self)
         X, labels = self._start_fit(X, y, sample_weight)
-        losses = self._losses(labels, labels.costs(self.C))
+        loss = self._loss(len(labels.present))
         if self._is_linear:
-            data = LinearData(X, None if self.fit_intercept else 0.0)
-            data.require_room(labels.n_problems, copies=12)
-            objectives = [Objective(data.design, loss, self.fit_intercept) for loss in losses]
-            solutions = parallel_map(
-                data.design, lambda k: solve(objectives[k], self.tol, self.max_iter, dual=False), len(losses)
-            )
-            coef, intercept = data.coefficients(np.vstack([solution.weights for solution in solutions]))
-            self.coef_, self.intercept_ = labels.per_class(coef, intercept, self._pair_share)
-            set_certificate(self, solutions, data.design)
+            constant = None if self.fit_intercept else 0.0
+            settings = LinearSettings(loss, self.C, constant=constant, tol=self.tol, max_iter=self.max_iter)
+            fit = fit_linear(X, labels.codes, settings, labels.weights)
+            self.coef_, self.intercept_ = labels.per_class(fit.coef, fit.intercept, self._pair_share)
+            set_certificate(self, fit.solutions, fit.design)
             return self
+        problems = LinearProblems.of(loss, labels.codes, self.C * labels.weights)
+        losses = [problems.loss(problem) for problem in range(problems.count)]
         K = self._kernel_matrix(X, labels.n_problems, copies=40)
         solutions = solve_with_kernel(K, losses, self.fit_intercept, self.tol, self.max_iter)
         weights = np.vstack([solution.weights for solution in solutions])

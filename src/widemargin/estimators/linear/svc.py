@@ -2,7 +2,7 @@
 
 import math
 from itertools import cycle
-from numbers import Integral, Real
+from numbers import Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -12,51 +12,12 @@ from widemargin._parameters import check_parameters, interval, one_of
 from widemargin.estimators.classifier import Classifier, Labels
 from widemargin.estimators.fitted_arrays import checked_coef
 from widemargin.estimators.inputs import checked_points, keeps_model_on_failure
-from widemargin.estimators.linear.data import LinearData, SparseCoefficients, linear_scores, row_lengths
-from widemargin.estimators.linear.report import print_summary, seed_of, set_certificate
+from widemargin.estimators.linear.coefficients import SparseCoefficients, linear_scores, row_lengths
+from widemargin.estimators.linear.learner import SOLVER_CONSTRAINTS, LinearLearner, svm_settings
+from widemargin.estimators.linear.report import set_certificate
 from widemargin.problems.certificate import NotSeparableError
-from widemargin.problems.group_losses import CrammerSingerHinge
-from widemargin.problems.losses import hinge
-from widemargin.solvers.linear.objective import Loss, Objective
-from widemargin.solvers.linear.solver import LinearSolution, solve
-from widemargin.solvers.threads import parallel_map
-
-# What LinearSVC and LinearSVR both take.
-SOLVER_CONSTRAINTS: dict[str, Any] = {
-    "dual": ["boolean", one_of({"auto"})],
-    "tol": [interval(Real, 0, None, closed="neither")],
-    "fit_intercept": ["boolean"],
-    "intercept_scaling": [interval(Real, 0, 1e100, closed="neither")],
-    "penalize_intercept": ["boolean"],
-    "verbose": ["verbose"],
-    "random_state": ["random_state"],
-    "max_iter": [interval(Integral, 0, None, closed="left")],
-}
-
-
-def intercept_constant(estimator: Any) -> float | None:
-    """The ``constant`` of `LinearData`."""
-    if not estimator.fit_intercept:
-        return 0.0
-    return float(estimator.intercept_scaling) if estimator.penalize_intercept else None
-
-
-def dual_choice(penalty: str, loss: str, dual: Any) -> bool | None:
-    """``dual`` as the solver takes it. Refuses the combinations that scikit-learn does."""
-    choice = None if isinstance(dual, str) else bool(dual)
-    squared = loss.startswith("squared")
-    if penalty == "l1" and not squared:
-        reason = f"The combination of penalty='l1' and loss={loss!r} is not supported"
-    elif choice is (penalty == "l1") and (penalty == "l1" or not squared):
-        reason = (
-            f"The combination of penalty={penalty!r} and loss={loss!r} are not supported when dual={dual}"
-        )
-    else:
-        return choice
-    raise ValueError(
-        f"Unsupported set of arguments: {reason}, "
-        f"Parameters: penalty={penalty!r}, loss={loss!r}, dual={dual!r}"
-    )
+from widemargin.problems.fitting.linear import InseparableError, LinearFit, LinearSettings, fit_linear
+from widemargin.solvers.linear.solver import LinearSolution
 
 
 def _for_each_class(labels: Labels, solutions: list[LinearSolution]) -> list[LinearSolution]:
@@ -68,7 +29,7 @@ def _for_each_class(labels: Labels, solutions: list[LinearSolution]) -> list[Lin
     return [found.get(position, trivial) for position in range(len(labels.classes))]
 
 
-class LinearSVC(SparseCoefficients, Classifier):
+class LinearSVC(SparseCoefficients, Classifier, LinearLearner):
     """A linear support vector classifier: a replacement for scikit-learn's, with a certificate.
 
     It minimises ``½‖w‖² + C Σ loss(y (w·x + b))``, or ``‖w‖₁`` plus the same.
@@ -172,46 +133,37 @@ class LinearSVC(SparseCoefficients, Classifier):
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
         """Fits the model. A point's ``sample_weight`` multiplies its ``C``."""
         check_parameters(self)
-        joint = self.multi_class == "crammer_singer"
-        dual = None if joint else dual_choice(self.penalty, self.loss, self.dual)
+        settings = self._settings()
         X = checked_points(self, X, reset=True)
         labels = Labels.of(self, y, X.shape[0], sample_weight, self.class_weight)
-        constant = intercept_constant(self)
-        l1 = self.penalty == "l1" and not joint
-        data = LinearData(labels.points(X), constant, remove_offset=constant is None or not l1)
-        data.require_room(len(labels.present), copies=16 if joint else 2)
-        seed = seed_of(self.random_state)
+        self._keep_model(labels, self._solve(labels.points(X), labels, settings))
+        return self
 
-        def solve_problem(problem: int) -> LinearSolution:
-            objective = Objective(data.design, self._loss(labels, problem), constant is None, l1)
-            solution = solve(objective, self.tol, self.max_iter, dual, seed)
-            if solution.inseparable:
-                raise self._not_separable(labels, problem, solution)
-            print_summary(self, solution)
-            return solution
+    def _settings(self) -> LinearSettings:
+        if self.multi_class == "crammer_singer":
+            return svm_settings(self, "crammer_singer")
+        return svm_settings(self, self.loss, self.penalty)
 
-        solutions = parallel_map(data.design, solve_problem, 1 if joint else labels.n_problems)
-        weights = np.vstack([solution.weights for solution in solutions])
-        coef, intercept = data.coefficients(weights)
-        joint_length = np.array([np.linalg.norm(row_lengths(coef))])
+    def _solve(self, X: Matrix, labels: Labels, settings: LinearSettings) -> LinearFit:
+        try:
+            return fit_linear(X, labels.codes, settings, labels.weights, labels.class_weights)
+        except InseparableError as error:
+            raise self._not_separable(labels, error.problem, error.solution) from None
+
+    def _keep_model(self, labels: Labels, fit: LinearFit) -> None:
+        coef, intercept, solutions = fit.coef, fit.intercept, fit.solutions
+        joint = self.multi_class == "crammer_singer"
+        joint_length = np.array([np.linalg.norm(row_lengths(coef))]) if joint else None
         if joint and len(labels.classes) == 2:
             coef, intercept = coef[[1]] - coef[[0]], np.diff(intercept)
         self.coef_, intercept = labels.per_class(coef, intercept)
         self.intercept_ = intercept if self.fit_intercept or intercept.any() else 0.0
         self.classes_ = labels.classes
         with np.errstate(divide="ignore"):
-            self.margin_ = 1 / (joint_length if joint else row_lengths(self.coef_))
-        set_certificate(self, solutions if joint else _for_each_class(labels, solutions), data.design)
-        return self
-
-    def _loss(self, labels: Labels, problem: int) -> Loss:
-        costs = labels.costs(self.C)
-        if self.multi_class == "crammer_singer":
-            return CrammerSingerHinge(labels.codes, len(labels.present), costs)
-        signs = labels.signs(problem)
-        if labels.n_problems > 1:
-            costs = np.where(signs > 0, costs, self.C * labels.weights)
-        return hinge(signs, costs, squared=self.loss == "squared_hinge")
+            self.margin_ = 1 / (row_lengths(self.coef_) if joint_length is None else joint_length)
+        set_certificate(
+            self, solutions if joint else _for_each_class(labels, solutions), fit.design, stacklevel=5
+        )
 
     def _not_separable(self, labels: Labels, problem: int, solution: LinearSolution) -> NotSeparableError:
         sizes = np.abs(solution.coefficients).reshape(len(labels.rows), -1).max(axis=1)

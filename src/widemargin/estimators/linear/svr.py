@@ -5,7 +5,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.base import RegressorMixin
 from sklearn.utils import check_array
 from sklearn.utils.validation import check_is_fitted
 
@@ -17,18 +17,13 @@ from widemargin.estimators.inputs import (
     checked_weights,
     keeps_model_on_failure,
 )
-from widemargin.estimators.linear.data import LinearData, linear_scores
-from widemargin.estimators.linear.report import print_summary, seed_of, set_certificate
-from widemargin.estimators.linear.svc import SOLVER_CONSTRAINTS, dual_choice, intercept_constant
-from widemargin.problems.losses import insensitive
-from widemargin.solvers.linear.objective import Objective
-from widemargin.solvers.linear.solver import solve
-
-# The squares of the targets must fit in float64, with room for their sum.
-_LARGEST_TARGET = 1e140
+from widemargin.estimators.linear.coefficients import linear_scores
+from widemargin.estimators.linear.learner import SOLVER_CONSTRAINTS, LinearLearner, svm_settings
+from widemargin.estimators.linear.report import set_certificate
+from widemargin.problems.fitting.linear import fit_linear
 
 
-class LinearSVR(RegressorMixin, BaseEstimator):
+class LinearSVR(RegressorMixin, LinearLearner):
     """A linear support vector regressor: a replacement for scikit-learn's, with a certificate.
 
     It minimises ``½‖w‖² + C Σ (|y − w·x − b| − epsilon)₊``, or the same with each term squared.
@@ -97,25 +92,18 @@ class LinearSVR(RegressorMixin, BaseEstimator):
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
         """Fits the model. A point's ``sample_weight`` multiplies its ``C``."""
         check_parameters(self)
-        dual = dual_choice("l2", self.loss, self.dual)
+        settings = svm_settings(self, self.loss, epsilon=self.epsilon)
         X = checked_points(self, X, reset=True)
         y = checked_targets(self, y, X.shape[0])
-        y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
-        if (largest := np.abs(y).max()) > _LARGEST_TARGET:
-            raise ValueError(f"y holds values as large as {largest:.3g}, whose squares overflow. Scale it.")
+        if y.dtype.kind not in "iuf":
+            y = check_array(y, ensure_2d=False, dtype=np.float64, input_name="y")
         weights = checked_weights(sample_weight, X.shape[0])
         if not weights.all():
             X, y, weights = X[weights > 0], y[weights > 0], weights[weights > 0]
-        constant = intercept_constant(self)
-        data = LinearData(X, constant)
-        loss = insensitive(y, self.C * weights, self.epsilon, squared=self.loss.startswith("squared"))
-        objective = Objective(data.design, loss, free_intercept=constant is None)
-        solution = solve(objective, self.tol, self.max_iter, dual, seed_of(self.random_state))
-        print_summary(self, solution)
-        coef, intercept = data.coefficients(solution.weights[None])
-        self.coef_ = coef if sparse.issparse(coef) else coef[0]
-        self.intercept_ = intercept if self.fit_intercept else 0.0
-        set_certificate(self, [solution], data.design)
+        fit = fit_linear(X, y, settings, weights)
+        self.coef_ = fit.coef if sparse.issparse(fit.coef) else fit.coef[0]
+        self.intercept_ = fit.intercept if self.fit_intercept else 0.0
+        set_certificate(self, fit.solutions, fit.design)
         return self
 
     def predict(self, X: Matrix) -> Floats:

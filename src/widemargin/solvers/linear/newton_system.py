@@ -14,14 +14,14 @@ from scipy import sparse
 from scipy.linalg import blas, lapack
 
 from widemargin._arrays import Floats
-from widemargin.engines.design import BLAS_COST, Design, slices
+from widemargin.engines.design import BLAS_COST, LARGEST_FACTOR, Design, slices
 from widemargin.solvers.linear.curvature import Curvature
 from widemargin.solvers.linear.objective import Objective, dot
 
 Operator: TypeAlias = Callable[[Floats], Floats]
 
-# The largest orders that LAPACK factorises soon enough for Ctrl-C, by Cholesky and by QR.
-LARGEST_FACTOR, _LARGEST_QR = 2200, 800
+# The largest order that LAPACK factorises by QR soon enough for Ctrl-C.
+_LARGEST_QR = 800
 # Cholesky has lost a direction to rounding if a pivot is this small a share of its diagonal entry.
 _LEAST_PIVOT = 1e-12
 # A free intercept gets this share of its own curvature as a penalty. It fixes a shift common to all classes.

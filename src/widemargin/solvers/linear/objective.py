@@ -77,6 +77,12 @@ class Loss(ABC):
     def curvature(self, coefficients: Floats, sigma: float) -> Curvature:
         """The smoothed loss's second derivative, at the scores that gave these coefficients."""
 
+    def feasible(self, coefficients: Floats) -> Floats:
+        """The nearest feasible coefficients, for a start from those of another ``C``."""
+        if not self.smoothable:  # its solver starts from the weights alone
+            return np.zeros(self.shape)
+        return self.coefficients(np.zeros(self.shape), coefficients, 1e-100)
+
     def balanced(self, coefficients: Floats) -> Floats:
         """Feasible coefficients near these, with sum zero: the heavier side is shrunk."""
         above, below = np.maximum(coefficients, 0), np.minimum(coefficients, 0)

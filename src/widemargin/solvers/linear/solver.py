@@ -6,10 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from widemargin._arrays import Floats
-from widemargin.engines.design import BLAS_COST, Design
+from widemargin.engines.design import BLAS_COST, LARGEST_FACTOR, Design
 from widemargin.solvers.linear.coordinate_descent import coordinate_descent_for, run_native
-from widemargin.solvers.linear.newton import Newton
-from widemargin.solvers.linear.newton_system import LARGEST_FACTOR
 from widemargin.solvers.linear.objective import Bounds, Objective
 from widemargin.solvers.threads import SMALL_PASS, serial_blas
 
@@ -78,6 +76,8 @@ def solve(
             passes = min(_affordable_passes(objective), (max_iter + 1) // 2)
             iterations, done = run_native(bounds, descent, weights, coefficients, passes, loss.unit, seed)
         if not done and iterations < max_iter and not bounds.inseparable():
+            from widemargin.solvers.linear.newton import Newton  # it loads SciPy
+
             with serial_blas():
                 iterations += Newton(bounds, coefficients).run(max_iter - iterations)
     return LinearSolution(

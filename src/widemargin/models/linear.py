@@ -1,0 +1,41 @@
+"""The scores ``X @ coef.T`` of linear functions. Either matrix may be sparse."""
+
+import numpy as np
+
+from widemargin._arrays import Floats, Indices, Matrix, dense
+from widemargin.engines.design import Design
+from widemargin.native.resources import thread_count
+
+# Fewer dense rows than this do not pay for laying out the weights.
+_FEW_ROWS = 256
+
+
+def on_columns(X: Matrix, columns: Indices) -> Matrix:
+    """``X[:, columns]`` for a CSR matrix and sorted columns, with no array as long as ``X`` is wide."""
+    from scipy import sparse
+
+    positions = np.searchsorted(columns, X.indices)
+    found = np.r_[columns, -1][positions] == X.indices
+    offsets = np.r_[0, found.cumsum()][X.indptr]
+    return sparse.csr_array((X.data[found], positions[found], offsets), shape=(X.shape[0], len(columns)))
+
+
+def linear_products(X: Matrix, coef: Matrix, n_jobs: int | None = None) -> Floats:
+    """In float64, with a column for each row of ``coef``."""
+    sparse_rows = not isinstance(X, np.ndarray)
+    if sparse_rows and not isinstance(coef, np.ndarray):
+        coef = coef.reshape(-1, X.shape[1]).tocsr()
+        columns = np.unique(coef.indices).astype(np.int64)
+        X, coef = on_columns(X, columns), on_columns(coef, columns)
+    coef = np.atleast_2d(dense(coef))
+    if sparse_rows and (stored := X.indptr[-1]) < X.shape[1]:
+        # Only the weights of the stored values are read, since laying out the weights would copy them all.
+        terms = coef[:, X.indices[:stored]] * X.data[:stored]
+        scores, filled = np.zeros((X.shape[0], len(coef))), X.indptr[:-1] < X.indptr[1:]
+        scores[filled] = np.add.reduceat(terms, X.indptr[:-1][filled], axis=1, dtype=np.float64).T
+        return scores
+    if not sparse_rows and len(X) <= _FEW_ROWS:
+        return np.asarray(X @ coef.T.astype(np.float64, copy=False))
+    weights = np.zeros((coef.shape[0], coef.shape[1] + 1))
+    weights[:, :-1] = coef
+    return Design(X, 0.0, thread_count(n_jobs)).scores(weights)

@@ -1,0 +1,180 @@
+"""The one path for a linear fit: minimises ``½‖w‖²`` or ``‖w‖₁``, plus ``C`` times a loss.
+
+It loads no scikit-learn, and SciPy only for the problems that need it.
+"""
+
+import math
+import time
+from contextlib import closing
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from widemargin._arrays import Floats, Matrix
+from widemargin.engines.design import Design
+from widemargin.models.linear import linear_products
+from widemargin.problems.fitting.linear_data import LinearData
+from widemargin.problems.fitting.linear_problems import LinearProblems
+from widemargin.solvers.linear.objective import Objective
+from widemargin.solvers.linear.solver import LinearSolution, solve
+from widemargin.solvers.threads import parallel_map
+
+# About how many copies of its weights and scores a fit holds: of separate problems, and of a joint one.
+_COPIES, _JOINT_COPIES = 3, 16
+
+
+@dataclass(frozen=True)
+class LinearSettings:
+    """What to minimise, and when to stop.
+
+    Attributes
+    ----------
+    loss
+        For each class against the others: "squared_hinge", "hinge", "logistic" or "least_squares". For all
+        at once: "crammer_singer" or "softmax". For regression: "epsilon_insensitive" or
+        "squared_epsilon_insensitive". Without labels: "one_class", which takes ``nu`` in place of ``C``.
+    l1
+        Whether the penalty is ``‖w‖₁``.
+    constant
+        The value of the feature whose weight is a penalised intercept. Zero is no intercept, and None one
+        without a penalty.
+    tol
+        A problem has converged when its duality gap is at most this share of its objective.
+    dual
+        Whether to begin with coordinate descent on the dual. None chooses.
+    deadline
+        A reading of `time.perf_counter`, after which the fit returns what it has.
+    """
+
+    loss: str = "squared_hinge"
+    C: float = 1.0
+    l1: bool = False
+    epsilon: float = 0.0
+    nu: float = 0.5
+    constant: float | None = 1.0
+    tol: float = 1e-4
+    max_iter: int = 1000
+    dual: bool | None = None
+    seed: int = 0
+    n_jobs: int | None = None
+    deadline: float = math.inf
+
+
+@dataclass(frozen=True, eq=False)
+class LinearFit:
+    """``coef`` and ``intercept`` have a row for each function, and ``solutions`` one for each problem."""
+
+    coef: Matrix
+    intercept: Floats
+    solutions: list[LinearSolution]
+    settings: LinearSettings
+    data: LinearData
+
+    @property
+    def design(self) -> Design:
+        return self.data.design
+
+    def scores(self, X: Matrix) -> Floats:
+        """A column for each function."""
+        return np.asarray(linear_products(X, self.coef, self.settings.n_jobs) + self.intercept)
+
+
+class InseparableError(ValueError):
+    """``C`` is infinite, and the solution of one of the problems proves that it has no hard margin."""
+
+    def __init__(self, problem: int, solution: LinearSolution) -> None:
+        super().__init__("No plane separates the classes, so C must be finite.")
+        self.problem, self.solution = problem, solution
+
+
+def fit_linear(
+    X: Matrix,
+    y: Any,
+    settings: LinearSettings,
+    weights: Floats | None = None,
+    class_weights: Floats | None = None,
+    start: LinearFit | None = None,
+) -> LinearFit:
+    """Fits the functions of `LinearProblems`. Two classes have one, which is positive for the second.
+
+    ``X`` is a C-ordered array or a canonical CSR matrix, and ``weights`` are positive. ``start`` is a fit of
+    the same data and loss at another ``C`` or ``epsilon``.
+    """
+    weights = np.ones(X.shape[0]) if weights is None else weights
+    if settings.loss == "one_class":
+        return _fit_one_class(X, settings, weights)
+    data = start.data if start else _prepared(X, settings)
+    problems = LinearProblems.of(settings.loss, y, settings.C * weights, class_weights, settings.epsilon)
+    data.require_room(problems.functions, _JOINT_COPIES if problems.functions > problems.count else _COPIES)
+
+    def solve_problem(problem: int) -> LinearSolution:
+        objective = Objective(data.design, problems.loss(problem), settings.constant is None, settings.l1)
+        earlier = None
+        if start and math.isfinite(start.settings.C):
+            known = start.solutions[problem]
+            earlier = known.weights, objective.loss.feasible(known.coefficients)
+        solution = solve(objective, settings.tol, settings.max_iter, settings.dual, settings.seed, earlier)
+        if solution.inseparable:
+            raise InseparableError(problem, solution)
+        return solution
+
+    solutions = parallel_map(data.design, solve_problem, problems.count)
+    coef, intercept = data.coefficients(np.vstack([solution.weights for solution in solutions]))
+    return LinearFit(coef, intercept, solutions, settings, data)
+
+
+def l1_threshold(
+    X: Matrix,
+    y: Any,
+    settings: LinearSettings,
+    weights: Floats | None = None,
+    class_weights: Floats | None = None,
+) -> float:
+    """The largest ``C`` at which every penalised weight of the L1 problem is zero. It may be infinite.
+
+    Zero is optimal while no entry of the loss's gradient there exceeds 1, and the gradient grows as ``C``.
+    """
+    data = _prepared(X, replace(settings, l1=True))
+    problems = LinearProblems.of(
+        settings.loss, y, np.ones(X.shape[0]) if weights is None else weights, class_weights
+    )
+    steepest = 0.0
+    for loss in map(problems.loss, range(problems.count)):
+        scores = np.zeros(loss.shape)
+        if settings.constant is None:
+            constants = Design(np.zeros((X.shape[0], 0)), 1.0)
+            scores += solve(Objective(constants, loss, True), 0.0, 100, dual=False).weights[..., 0]
+        gradient = data.design.combine(loss.coefficients(scores, scores, math.inf))
+        steepest = max(steepest, np.abs(gradient[..., : -1 if settings.constant is None else None]).max())
+    return 1 / float(steepest) if steepest else math.inf
+
+
+def _prepared(X: Matrix, settings: LinearSettings) -> LinearData:
+    # A reflection would change the L1 penalty.
+    remove_offset = settings.constant is None or not settings.l1
+    return LinearData(X, settings.constant, remove_offset=remove_offset, n_jobs=settings.n_jobs)
+
+
+def _fit_one_class(X: Matrix, settings: LinearSettings, weights: Floats) -> LinearFit:
+    """Its dual has a fixed sum, so the kernel solver takes it, and keeps its gradient through ``w``."""
+    from widemargin.kernels import Linear
+    from widemargin.problems.fitting.single import fit_one_class
+    from widemargin.problems.fitting.training import Training, training_engine
+    from widemargin.solvers.limits import Limits, Outcome
+
+    data = LinearData(X, 0.0, remove_offset=False, n_jobs=settings.n_jobs)
+    X, limits = data.design.X, Limits(settings.tol, seconds=settings.deadline - time.perf_counter())
+    if data.design.is_sparse:
+        from scipy import sparse
+
+        X = sparse.csr_array((X.data, X.indices, X.indptr), shape=X.shape)
+    with closing(
+        training_engine(X, Linear(), settings.tol, balanced=False, n_jobs=settings.n_jobs)
+    ) as engine:
+        machine = fit_one_class(Training(X, Linear(), engine, limits), weights, settings.nu).machines
+    beta = np.zeros(len(weights))
+    beta[machine.points] = machine.coefficients
+    w, converged = data.design.combine(beta), bool(machine.outcome[0] == Outcome.CONVERGED)
+    solution = LinearSolution(w, beta, machine.primal[0], machine.dual[0], converged, int(machine.steps[0]))
+    return LinearFit(data.coefficients(w[None])[0], machine.intercepts, [solution], settings, data)

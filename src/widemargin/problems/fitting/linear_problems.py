@@ -1,0 +1,67 @@
+"""From the name of a loss and the labels to the problems of a linear fit."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from widemargin._arrays import Floats
+from widemargin.problems.group_losses import CrammerSingerHinge, Softmax
+from widemargin.problems.losses import Logistic, hinge, insensitive, least_squares
+from widemargin.solvers.linear.objective import Loss
+
+_JOINT = {"crammer_singer": CrammerSingerHinge, "softmax": Softmax}
+_REGRESSION = ("epsilon_insensitive", "squared_epsilon_insensitive")
+# The squares of the targets must fit in float64, with room for their sum.
+_LARGEST_TARGET = 1e140
+
+
+@dataclass(frozen=True, eq=False)
+class LinearProblems:
+    """``count`` problems on the same rows: a joint one, a regression, or one for each class or label.
+
+    ``y`` holds class codes, an indicator matrix or targets. ``costs`` are the rows' ``C``. A class's weight
+    multiplies them in a joint problem and between two classes, and otherwise in its own problem only.
+    """
+
+    name: str
+    y: Any
+    costs: Floats
+    class_weights: Floats
+    epsilon: float
+    count: int
+
+    @staticmethod
+    def of(
+        name: str, y: Any, costs: Floats, class_weights: Floats | None = None, epsilon: float = 0.0
+    ) -> "LinearProblems":
+        if name in _REGRESSION:
+            y = np.asarray(y, dtype=np.float64)
+            if (largest := np.abs(y).max()) > _LARGEST_TARGET:
+                raise ValueError(
+                    f"y holds values as large as {largest:.3g}, whose squares overflow. Scale it."
+                )
+            return LinearProblems(name, y, costs, np.ones(1), epsilon, 1)
+        if class_weights is None:
+            class_weights = np.ones(y.shape[1] if y.ndim == 2 else max(y.max() + 1, 2))
+        if name in _JOINT or (y.ndim == 1 and len(class_weights) == 2):
+            return LinearProblems(name, y, costs * class_weights[y], np.ones(len(class_weights)), 0.0, 1)
+        return LinearProblems(name, y, costs, class_weights, 0.0, len(class_weights))
+
+    @property
+    def functions(self) -> int:
+        return len(self.class_weights) if self.name in _JOINT else self.count
+
+    def loss(self, problem: int) -> Loss:
+        squared = self.name.startswith("squared")
+        if self.name in _JOINT:
+            return _JOINT[self.name](self.y, self.functions, self.costs)
+        if self.name in _REGRESSION:
+            return insensitive(self.y, self.costs, self.epsilon, squared)
+        positive = self.y[:, problem] if self.y.ndim == 2 else self.y == (problem if self.count > 1 else 1)
+        signs, costs = positive * 2.0 - 1, self.costs
+        if (weight := self.class_weights[problem]) != 1:
+            costs = np.where(positive, weight * costs, costs)
+        if self.name.endswith("hinge"):
+            return hinge(signs, costs, squared)
+        return Logistic(signs, costs) if self.name == "logistic" else least_squares(signs, costs)
