@@ -37,6 +37,7 @@ def read_data(
     encoding: str | None = None,
     categories: Collection[str | int] = (),
     ignore: Collection[str | int] = (),
+    _aside: Collection[str] = (),
 ) -> Dataset:
     """Read a table (CSV or TSV), LIBSVM text, an ``.npz`` archive or IDX images, plain or compressed.
 
@@ -93,17 +94,17 @@ def read_data(
     format = format or _format_of(content, source, expected)
 
     if format == "table":
-        names = [column for column in (label, *categories, *ignore) if isinstance(column, str)]
+        names = [column for column in (label, *categories, *ignore, *_aside) if isinstance(column, str)]
         if expected is None:
             grid = read_grid(content, source, encoding=encoding, header=header, names=names)
             target = (-1 if label is None else label) if labelled else None
-            data = table.read_for_training(grid, target, categories, ignore, _DECIMALS[decimal])
+            data = table.read_for_training(grid, target, categories, ignore, _DECIMALS[decimal], _aside)
         else:
             names += filter(None, expected.layout.get("names") or [])
             values = [*itertools.chain(*filter(None, [*(expected.categories or []), expected.classes]))]
             grid = read_grid(content, source, encoding=encoding, header=header, names=names, values=values)
-            data = table.read_for_model(grid, expected, label, labelled, _DECIMALS[decimal])
-    elif categories or ignore or (format == "libsvm" and label is not None):
+            data = table.read_for_model(grid, expected, label, labelled, _DECIMALS[decimal], _aside)
+    elif categories or ignore or (_aside and not expected) or (format == "libsvm" and label is not None):
         raise ValueError(f"{source} is not a table, so it has no columns to name.")
     elif expected and expected.categories:
         raise ValueError(

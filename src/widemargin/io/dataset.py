@@ -39,6 +39,8 @@ class Dataset:
     layout: dict[str, Any] = field(default_factory=dict)
     # The sparse columns that were cut off because the model's training never saw them, or None.
     _unseen: Any = field(default=None, repr=False)
+    # The columns that choose folds, by the name that was asked for: numbers and NaN, or strings and None.
+    _aside: dict[str, Any] = field(default_factory=dict, repr=False)
 
 
 @dataclass(frozen=True)

@@ -22,15 +22,19 @@ def read_for_training(
     categories: Collection[Column],
     ignore: Collection[Column],
     decimal: str | None,
+    aside: Collection[str] = (),
 ) -> Dataset:
-    """The table on its own terms. ``label`` is ``None`` for a table without labels, and -1 by default."""
+    """The table on its own terms. ``label`` is ``None`` for a table without labels, and -1 by default.
+
+    The columns ``aside`` are read, but not as features.
+    """
     reader = Columns(grid, decimal)
     width = len(grid.columns)
     while width > 1 and reader.is_padding(width - 1):
         width -= 1
     target = None if label is None else _find(grid, label, width)
     textual = {_find(grid, column, width) for column in categories}
-    ignored = {_find(grid, column, width) for column in ignore}
+    ignored = {_find(grid, column, width) for column in (*ignore, *aside)}
     if label == -1 and target in ignored:
         target = max(set(range(width)) - ignored, default=target)
 
@@ -64,11 +68,18 @@ def read_for_training(
         "features": features,
         "label": target,
     }
-    return _dataset(grid, X, y, features, target, [*notes, *reader.notes], layout)
+    return _dataset(
+        grid, X, y, features, target, [*notes, *reader.notes], layout, _read_aside(reader, aside, width)
+    )
 
 
 def read_for_model(
-    grid: Grid, expected: InputSchema, label: Column | None, labelled: bool, decimal: str | None
+    grid: Grid,
+    expected: InputSchema,
+    label: Column | None,
+    labelled: bool,
+    decimal: str | None,
+    aside: Collection[str] = (),
 ) -> Dataset:
     """The columns that a model was trained on, in its order, and the labels if ``labelled``."""
     reader = Columns(grid, decimal)
@@ -81,9 +92,16 @@ def read_for_model(
     kinds = expected.categories or [None] * len(features)
     X = _stack([reader.values(j, kind is None, kind) for j, kind in zip(features, kinds, strict=True)])
     if not labelled or target is None:
-        return _dataset(grid, X, None, features, None, reader.notes, expected.layout)
+        return _dataset(grid, X, None, features, None, reader.notes, expected.layout, {})
     y = reader.values(target, expected.classes is None, expected.classes, is_label=True)
-    return _dataset(grid, X, y, features, target, reader.notes, expected.layout)
+    present = [name for name in aside if find_names([name], grid.names or [])[0]]
+    more = _read_aside(reader, present, len(grid.columns))
+    return _dataset(grid, X, y, features, target, reader.notes, expected.layout, more)
+
+
+def _read_aside(reader: Columns, columns: Collection[str], width: int) -> dict[str, Any]:
+    places = {column: _find(reader.grid, column, width) for column in columns}
+    return {column: reader.values(j, reader.holds_numeric_labels(j)) for column, j in places.items()}
 
 
 def _dataset(
@@ -94,6 +112,7 @@ def _dataset(
     target: int | None,
     notes: list[str],
     layout: dict[str, Any],
+    aside: dict[str, Any],
 ) -> Dataset:
     if grid.skipped:
         lines = ", ".join(map(str, grid.skipped))
@@ -110,11 +129,12 @@ def _dataset(
                 f"Left out {counted(gaps.sum(), 'row')} without a label (the first on line {first})."
             )
             X, y = X[~gaps], y[~gaps]
+            aside = {name: column[~gaps] for name, column in aside.items()}
         y = y.astype(str) if y.dtype == object else y
     if grid.names is None:
-        return Dataset(X, y, None, None, notes, layout)
+        return Dataset(X, y, None, None, notes, layout, _aside=aside)
     label_name = None if target is None else grid.names[target]
-    return Dataset(X, y, [grid.names[j] for j in features], label_name, notes, layout)
+    return Dataset(X, y, [grid.names[j] for j in features], label_name, notes, layout, _aside=aside)
 
 
 def _stack(columns: list[Any]) -> Any:
