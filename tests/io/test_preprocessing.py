@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from scipy import sparse
 from sklearn.compose import make_column_transformer
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.impute import SimpleImputer
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import MaxAbsScaler, OneHotEncoder, StandardScaler
@@ -87,3 +88,28 @@ def test_a_huge_index_is_not_scaled():
     assert Preprocessor(None).fit_transform(X).nnz == 1
     with pytest.raises(ValueError, match="At most 100,000,000 features"):
         Preprocessor("max").fit(X)
+
+
+def test_dates_are_days_however_they_are_given():
+    pandas = pytest.importorskip("pandas")
+    layout = {"names": ["day"], "features": [0], "dates": [0]}
+    prepared = Preprocessor(None, layout).fit(np.array([[19_000.0], [19_002.0]]))
+    text = ["1970-01-02", "2024-02-01T12:00:00", None]
+    frame = pandas.DataFrame({"day": pandas.to_datetime(text, format="ISO8601")})
+    expected = [[1], [19_754.5], [19_001]]
+    for X in (frame, frame.to_numpy(), pandas.DataFrame({"day": text})):
+        assert prepared.transform(X).tolist() == expected
+    assert Preprocessor(None).fit_transform(frame[:2]).tolist() == expected[:2]
+    with pytest.raises(ValueError, match='"day" of X should hold dates: "soon"'):
+        prepared.transform([["soon"]])
+
+
+def test_text_is_scikit_learn_s_tf_idf_and_survives_the_model_file(tmp_path):
+    X = np.array([["My card is lost", 1.0], ["a card, a new card", 3.0], [None, 5.0]], dtype=object)
+    layout = {"names": ["y", "note", "size"], "features": [1, 2], "text": [1]}
+    widemargin.save(Preprocessor(layout=layout).fit(X), tmp_path / "m")
+    prepared = widemargin.load(tmp_path / "m")
+    words = TfidfVectorizer(token_pattern=r"\w+", ngram_range=(1, 2), sublinear_tf=True)
+    expected = [words.fit_transform([*X[:2, 0], ""]).toarray(), StandardScaler().fit_transform(X[:, 1:])]
+    np.testing.assert_allclose(prepared.transform(X).toarray(), np.hstack(expected))
+    assert prepared.get_feature_names_out()[[0, 1, -1]].tolist() == ["note:a", "note:a card", "size"]

@@ -1,17 +1,20 @@
 """What turns the columns of a data file into points. It is the first step of a trained pipeline."""
 
 from collections import Counter
+from collections.abc import Mapping, Sequence
+from datetime import date
+from types import MappingProxyType
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin
+from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from widemargin._arrays import Floats, Matrix
 from widemargin.io.phrases import counted, listing, quote
-from widemargin.io.tables import cells
-from widemargin.io.tables.table import find_names
+from widemargin.io.tables import cells, dates
 from widemargin.native.resources import require_memory
 
 _SCALES = ("standard", "max", "common", None)
@@ -29,6 +32,8 @@ class Preprocessor(TransformerMixin, BaseEstimator):
 
     An empty number becomes its column's median. A column that holds strings becomes one 0/1 feature for
     each of its categories, in its place; an empty cell is a category too, and an unknown one is all zeros.
+    A date is a number: its days since the start of 1970. A column that ``layout`` calls free text becomes the
+    TF-IDF weights of its words and word pairs, and the points are then sparse.
 
     Parameters
     ----------
@@ -41,7 +46,11 @@ class Preprocessor(TransformerMixin, BaseEstimator):
     Attributes
     ----------
     categories_ : list or None
-        For each input column, ``None`` (numbers) or the list of its categories. ``None`` if all are numbers.
+        For each input column, ``None`` or the list of its categories. ``None`` if no column has any.
+    dates_ : list of int
+        The input columns of dates. Their cells may be dates, text such as ``2024-02-01``, or days.
+    vocabularies_, idf_ : dict
+        For each input column of free text, its terms and their inverse document frequencies.
     fill_, center_, scale_ : ndarray of shape (n_features_in_,), or None
         A number ``x`` becomes ``(x - center_) / scale_``, after ``fill_`` has replaced NaN. ``None`` stands
         for a step that is not taken.
@@ -55,13 +64,16 @@ class Preprocessor(TransformerMixin, BaseEstimator):
     """
 
     __module__ = "widemargin.io"
+    # Models of release 0.1.0 lack these attributes.
+    dates_: Sequence[int] = ()
+    vocabularies_: Mapping[int, list[str]] = MappingProxyType({})
 
     def __init__(self, scale: str | None = "standard", layout: dict[str, Any] | None = None) -> None:
         self.scale = scale
         self.layout = layout
 
     def fit(self, X: Matrix, y: Any = None) -> Self:
-        """Learn the categories, the medians and the scales."""
+        """Learn the categories, the vocabularies, the medians and the scales."""
         if self.scale not in _SCALES:
             raise ValueError(f"scale must be one of {_SCALES}, not {self.scale!r}.")
         self.__dict__.pop("feature_names_in_", None)
@@ -71,7 +83,14 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         if self.scale:
             _require_room_to_scale(X.shape[1])
         self.n_features_in_ = X.shape[1]
-        self.categories_ = _categories(X) if X.dtype == object else None
+        text, self.dates_ = self._declared("text"), self._declared("dates")
+        self.categories_ = None
+        if X.dtype == object:
+            self.dates_ = [j for j, column in enumerate(X.T) if j in self.dates_ or _holds_dates(column)]
+            self.categories_ = _categories(X, {*text, *self.dates_})
+        fitted = {j: self._fit_text(X, j) for j in text}
+        self.vocabularies_ = {j: each.get_feature_names_out().tolist() for j, each in fitted.items()}
+        self.idf_ = {j: each.idf_ for j, each in fitted.items()}
         numbers = self._numbers(X)
         self.fill_ = None if sparse.issparse(X) else _medians(numbers)
         self.center_: Floats | None = None
@@ -106,19 +125,24 @@ class Preprocessor(TransformerMixin, BaseEstimator):
             points = sparse.csr_array((scaled, points.indices, points.indptr), shape=points.shape)
         elif self.scale_ is not None:
             points = points / self.scale_.astype(points.dtype)
-        if self.categories_ is None:
+        if self.categories_ is None and not self.vocabularies_:
             return points
-        kinds = enumerate(self.categories_)
-        return np.column_stack([_one_hot(X[:, j], known) if known else points[:, j] for j, known in kinds])
+        parts = [self._encoded(X, j, points) for j in range(X.shape[1])]
+        if self.vocabularies_:
+            return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
+        return np.hstack(parts)
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
-        """The name of each feature of the points: a column's name, or ``name=category``."""
+        """The name of each feature of the points: a column's name, ``name=category`` or ``name:term``."""
         check_is_fitted(self)
         names = self._names() if input_features is None else list(input_features)
         names = names or [f"x{j}" for j in range(self.n_features_in_)]
         found: list[str] = []
-        for name, known in zip(names, self.categories_ or [None] * len(names), strict=True):
-            found += [name] if known is None else [f"{name}={category}" for category in known]
+        for j, (name, known) in enumerate(zip(names, self.categories_ or [None] * len(names), strict=True)):
+            if j in self.vocabularies_:
+                found += [f"{name}:{term}" for term in self.vocabularies_[j]]
+            else:
+                found += [name] if known is None else [f"{name}={category}" for category in known]
         return np.array(found, dtype=object)
 
     def __sklearn_tags__(self) -> Any:
@@ -131,31 +155,60 @@ class Preprocessor(TransformerMixin, BaseEstimator):
             return [self.layout["names"][j] for j in self.layout["features"]]
         return list(getattr(self, "feature_names_in_", [])) or None
 
+    def _title(self, j: int) -> str:
+        return quote(names[j]) if (names := self._names()) else str(j)
+
+    def _declared(self, kind: str) -> list[int]:
+        """The input columns that the layout lists under ``kind``."""
+        layout = self.layout or {}
+        return [layout["features"].index(position) for position in layout.get(kind, ())]
+
+    def _fit_text(self, X: Any, j: int) -> TfidfVectorizer:
+        try:
+            return _vectorizer().fit(_words(X[:, j]))
+        except ValueError:
+            raise ValueError(f"Column {self._title(j)} should hold text, and has no words.") from None
+
+    def _encoded(self, X: Any, j: int, points: Any) -> Any:
+        """The features that stand for column ``j``."""
+        if j in self.vocabularies_:
+            vectorizer = _vectorizer(self.vocabularies_[j])
+            vectorizer.idf_ = self.idf_[j]
+            return vectorizer.transform(_words(X[:, j]))
+        known = self.categories_ and self.categories_[j]
+        return _one_hot(X[:, j], known) if known else points[:, j : j + 1]
+
     def _as_matrix(self, X: Matrix) -> Matrix:
         if sparse.issparse(X):
             return sparse.csr_array(X, dtype=np.result_type(X.dtype, np.float32))
         if hasattr(X, "columns") and (names := self._names()):
-            found = find_names(names, [str(name) for name in X.columns])
+            found = cells.find_names(names, [str(name) for name in X.columns])
             if missing := [name for name, columns in zip(names, found, strict=True) if not columns]:
                 raise ValueError(f"X lacks {counted(len(missing), 'column')}: {listing(missing)}.")
             X = X[[X.columns[columns[0]] for columns in found]]
         if hasattr(X, "isna"):
             X = X.astype(object).mask(X.isna(), np.nan)
         X = np.asarray(X, dtype=None if hasattr(X, "dtype") else object)
+        if X.dtype.kind == "M":
+            X = X.astype("datetime64[us]").astype(object)
         X = check_array(X, dtype=None, ensure_all_finite=False)
         return X.astype(np.result_type(X.dtype, np.float32) if X.dtype.kind in "biuf" else object, copy=False)
 
     def _numbers(self, X: Matrix) -> Matrix:
-        """``X`` as floats, with zeros in the columns of categories."""
+        """``X`` as floats, with zeros in the columns of categories and of text."""
         if X.dtype != object:
             return X
         numbers = np.zeros(X.shape)
         for j, known in enumerate(self.categories_ or [None] * X.shape[1]):
             try:
-                numbers[:, j] = X[:, j] if known is None else 0
+                if j in self.dates_:
+                    day_first = (self.layout or {}).get("day_first")
+                    numbers[:, j] = [_as_days(value, day_first) for value in X[:, j]]
+                elif known is None and j not in self.vocabularies_:
+                    numbers[:, j] = X[:, j]
             except (TypeError, ValueError) as error:
-                name = quote(names[j]) if (names := self._names()) else j
-                raise ValueError(f"Column {name} of X should hold numbers: {error}") from None
+                kind = "dates" if j in self.dates_ else "numbers"
+                raise ValueError(f"Column {self._title(j)} of X should hold {kind}: {error}") from None
         return numbers
 
     def _filled(self, numbers: Matrix) -> Matrix:
@@ -177,11 +230,33 @@ def _words(column: Any) -> list[str]:
     return ["" if value is None or value != value else str(value) for value in column]
 
 
-def _categories(X: Any) -> list[list[str] | None] | None:
+def _vectorizer(vocabulary: list[str] | None = None) -> TfidfVectorizer:
+    """Saved models rely on these settings. A word of one character counts too."""
+    return TfidfVectorizer(token_pattern=r"\w+", ngram_range=(1, 2), sublinear_tf=True, vocabulary=vocabulary)
+
+
+def _holds_dates(column: Any) -> bool:
+    kinds = set(map(type, column))
+    return any(issubclass(kind, date) for kind in kinds) and not any(issubclass(kind, str) for kind in kinds)
+
+
+def _as_days(value: Any, day_first: bool | None) -> Any:
+    if not isinstance(value, str):
+        return dates.days(value) if isinstance(value, date) and value == value else value
+    found = dates.parse_date(cell := cells.clean(value), day_first)
+    if found is None and not cells.is_gap(cell):
+        raise ValueError(f"{quote(cell)} is not a date such as 2024-02-01.")
+    return found
+
+
+def _categories(X: Any, others: set[int]) -> list[list[str] | None] | None:
+    """``others`` are the columns whose strings are not categories."""
     found: list[list[str] | None] = []
-    for column in X.T:
+    for j, column in enumerate(X.T):
         # An empty number is NaN, so a fold in which a column has only None is still one of categories.
-        if any(isinstance(value, str | bool) for value in column) or all(value is None for value in column):
+        if j not in others and (
+            any(isinstance(value, str | bool) for value in column) or all(value is None for value in column)
+        ):
             found.append(sorted(word for word, _ in Counter(_words(column)).most_common(_MOST_CATEGORIES)))
         else:
             found.append(None)

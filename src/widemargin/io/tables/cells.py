@@ -119,6 +119,18 @@ def fold_name(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def find_names(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
+    """For each wanted name, the columns that have it: exactly, or else apart from case and spacing."""
+    exact: dict[str, list[int]] = {}
+    near: dict[str, list[int]] = {}
+    taken = set(wanted)
+    for j, name in enumerate(names):
+        exact.setdefault(name, []).append(j)
+        if name not in taken:
+            near.setdefault(fold_name(name), []).append(j)
+    return [exact.get(name) or near.get(fold_name(name), []) for name in wanted]
+
+
 def category(cell: str) -> str | None:
     return None if cell in _GAPS else cell
 

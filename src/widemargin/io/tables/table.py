@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -144,21 +144,9 @@ def _stack(columns: list[Any]) -> Any:
     return X
 
 
-def find_names(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
-    """For each wanted name, the columns that have it: exactly, or else apart from case and spacing."""
-    exact: dict[str, list[int]] = {}
-    near: dict[str, list[int]] = {}
-    taken = set(wanted)
-    for j, name in enumerate(names):
-        exact.setdefault(name, []).append(j)
-        if name not in taken:
-            near.setdefault(cells.fold_name(name), []).append(j)
-    return [exact.get(name) or near.get(cells.fold_name(name), []) for name in wanted]
-
-
 def _find(grid: Grid, column: Column, width: int) -> int:
     """The position of a column, given by name or by number: from 1, or back from -1."""
-    found = find_names([cells.clean(column)], grid.names or [])[0] if isinstance(column, str) else []
+    found = cells.find_names([cells.clean(column)], grid.names or [])[0] if isinstance(column, str) else []
     if len(found) > 1:
         raise ValueError(f"{grid.source}: {len(found)} columns are called {quote(column)}. Give its number.")
     if found:
@@ -175,7 +163,7 @@ def _find(grid: Grid, column: Column, width: int) -> int:
 def _match_by_name(grid: Grid, layout: dict[str, Any]) -> tuple[list[int], int | None]:
     assert grid.names
     names, label = layout["names"], layout["label"]
-    found = find_names(names, grid.names)
+    found = cells.find_names(names, grid.names)
     if missing := [names[j] for j in layout["features"] if not found[j]]:
         raise ValueError(
             f"{grid.source} lacks {counted(len(missing), 'column')} that the model needs: "
