@@ -94,7 +94,7 @@ def read_for_model(
     if not labelled or target is None:
         return _dataset(grid, X, None, features, None, reader.notes, expected.layout, {})
     y = reader.values(target, expected.classes is None, expected.classes, is_label=True)
-    present = [name for name in aside if find_names([name], grid.names or [])[0]]
+    present = [name for name in aside if cells.find_names([name], grid.names or [])[0]]
     more = _read_aside(reader, present, len(grid.columns))
     return _dataset(grid, X, y, features, target, reader.notes, expected.layout, more)
 
