@@ -1,11 +1,28 @@
 """The array types that the layers pass to one another, and the check of a sparse one."""
 
 from collections.abc import Iterator
-from typing import Any, TypeAlias
+from functools import cache
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
+
+if TYPE_CHECKING:
+    from scipy import sparse as sparse
+else:
+    _scipy_sparse = cache(lambda: import_module("scipy.sparse"))
+
+    class _LazySparse:
+        """`scipy.sparse`, imported on first use. That takes longer than LIBSVM's programs on a small file."""
+
+        def issparse(self, matrix: Any) -> bool:
+            return not isinstance(matrix, np.ndarray) and _scipy_sparse().issparse(matrix)
+
+        def __getattr__(self, name: str) -> Any:
+            return getattr(_scipy_sparse(), name)
+
+    sparse = _LazySparse()
 
 Floats: TypeAlias = NDArray[np.float64]
 Indices: TypeAlias = NDArray[np.int64]

@@ -3,15 +3,11 @@
 from typing import Any
 
 from widemargin._arrays import Matrix
-from widemargin.engines.array.engine import ArrayEngine
 from widemargin.engines.array.values import FunctionValues, count
 from widemargin.engines.base import Engine
 from widemargin.engines.cpu.engine import NativeEngine
-from widemargin.engines.cpu.function import FunctionEngine
 from widemargin.engines.cpu.matrix import MatrixEngine
-from widemargin.engines.cuda.engine import CudaEngine
-from widemargin.engines.dask.cluster import ShardedPoints
-from widemargin.engines.dask.engine import ShardedEngine
+from widemargin.engines.remote import RemotePoints
 from widemargin.engines.strategy import GRAM_SHARE
 from widemargin.kernels.functions import Kernel
 from widemargin.native import resources
@@ -44,9 +40,16 @@ def make_engine(
     keep_dots
         The kernel's gamma will change, so the cache should hold dot products.
     """
+    # The rarer engines load when they are chosen, so that LIBSVM's programs start quickly.
     if device == "cuda":
+        from widemargin.engines.cuda.engine import CudaEngine
+
         return CudaEngine(X, kernel, cache_size, tol, may_shift)
-    if isinstance(X, ShardedPoints):
+    if isinstance(X, RemotePoints):
+        from widemargin.engines.dask.cluster import ShardedPoints
+        from widemargin.engines.dask.engine import ShardedEngine
+
+        assert isinstance(X, ShardedPoints)
         return ShardedEngine(X, kernel, cache_size, n_jobs, tol, may_shift)
     # A precomputed matrix needs room only for its working sets.
     bytes_a_value = 256.0 if callable(kernel) else 64.0
@@ -55,6 +58,10 @@ def make_engine(
         return NativeEngine(X, kernel, budget, n_jobs, tol, may_shift, keep_dots)
     if not callable(kernel):
         return MatrixEngine(X, budget, n_jobs, tol)
+
+    from widemargin.engines.array.engine import ArrayEngine
+    from widemargin.engines.cpu.function import FunctionEngine
+
     values = FunctionValues(X, kernel)
     if values.matrix_fits((1 - GRAM_SHARE) * budget):
         return FunctionEngine(values, budget, n_jobs)

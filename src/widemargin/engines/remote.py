@@ -5,9 +5,8 @@ from abc import ABC, abstractmethod
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from widemargin._arrays import Floats, Matrix
+from widemargin._arrays import Floats, Matrix, sparse
 from widemargin.engines.cpu.layouts import native_points
 from widemargin.native.resources import thread_count
 

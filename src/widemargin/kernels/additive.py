@@ -18,9 +18,8 @@ from enum import IntEnum
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
-from widemargin._arrays import Floats, Matrix, dense
+from widemargin._arrays import Floats, Matrix, dense, sparse
 
 
 class Additive(IntEnum):

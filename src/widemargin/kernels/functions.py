@@ -12,9 +12,8 @@ from numbers import Integral, Real
 from typing import Any, ClassVar, TypeVar
 
 import numpy as np
-from scipy import sparse
 
-from widemargin._arrays import Floats, Matrix
+from widemargin._arrays import Floats, Matrix, sparse
 from widemargin.kernels.additive import Additive, Pairs, pairs_of
 
 _Result = TypeVar("_Result")

@@ -6,9 +6,8 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from widemargin._arrays import Floats, Indices, Matrix, dense
+from widemargin._arrays import Floats, Indices, Matrix, dense, sparse
 from widemargin.engines import make_engine
 from widemargin.engines.array.values import count, take
 from widemargin.engines.base import Engine
@@ -28,6 +27,8 @@ _SHORTEST_FOR_FLOAT32 = 1e-24
 _ESTIMATE_MARGIN, _TRIAL_MARGIN = 8.0, 3.0
 # Scores are made this many at a time, so that many classes take no memory for all pairs of all rows.
 _SCORES_AT_ONCE = 1 << 22
+# A product of this few terms is dense, which spares svm-train the import of SciPy.
+_SMALL_PRODUCT = 1 << 18
 
 # From points to their sums: a row for each function, and a column for each point.
 _Evaluate = Callable[[Matrix], Floats]
@@ -46,7 +47,7 @@ def linear_weights(coefficients: Matrix, vectors: Matrix) -> Matrix:
     if not len(vectors):
         return np.zeros((coefficients.shape[0], vectors.shape[1]))
     # A fit's intercepts allow for the rounding of w, so any form of the coefficients must give its digits.
-    few = coefficients.shape[0] <= 2
+    few = coefficients.shape[0] <= 2 or coefficients.shape[0] * vectors.size <= _SMALL_PRODUCT
     coefficients = dense(coefficients) if few else sparse.csr_array(coefficients)
     # Coefficients that sum to zero but for rounding must not turn the data's offset into a part of w.
     sums = coefficients.sum(axis=1)

@@ -8,9 +8,6 @@ from functools import cache
 from math import inf
 from pathlib import Path
 
-import joblib
-import psutil
-
 from widemargin.native.thread_limit import ThreadLimit
 
 if sys.platform == "linux":
@@ -37,6 +34,8 @@ _THREAD_MAPPINGS, _THREADS_SHARE = 72 * MEGABYTE, 0.25
 @cache
 def _cores(process: int) -> int:
     """Cached for each process, since a forked worker may be pinned to fewer."""
+    import joblib  # this and psutil load late, so that LIBSVM's programs start quickly
+
     return int(joblib.cpu_count())
 
 
@@ -85,12 +84,16 @@ def _mappable() -> float:
     if sys.platform == "linux":
         for kind, use in (resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data"):
             if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
+                import psutil
+
                 left = min(left, limit - getattr(psutil.Process().memory_info(), use))
     return max(left, 0)
 
 
 def available_memory() -> int:
     """Bytes that can still be allocated: on this machine, in a container or a job, and under `ulimit`."""
+    import psutil
+
     groups = (_left_in_group(*group) for group in _control_groups())
     return int(max(min(psutil.virtual_memory().available, (1 - _THREADS_SHARE) * _mappable(), *groups), 0))
 

@@ -16,7 +16,7 @@ from widemargin.problems.reductions import Batch
 from widemargin.solvers.dual.status import Solution
 
 
-def stratified_folds(labels: Indices, weights: Floats, n_folds: int, rng: np.random.RandomState) -> Indices:
+def stratified_folds(labels: Indices, weights: Floats, n_folds: int, rng: "np.random.RandomState") -> Indices:
     """A fold for each point, or −1 for the only point of its class, which no fold can do without."""
     points = rng.permutation(np.flatnonzero(weights))
     points = points[np.argsort(labels[points], kind="stable")]

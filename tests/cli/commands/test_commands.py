@@ -60,7 +60,7 @@ def run(capsys):
 def test_help_has_examples_and_loads_no_numerical_library():
     script = f"""
 import sys
-from widemargin.cli import app
+from widemargin.cli.commands import app
 for command in [[], *([name] for name in {COMMANDS})]:
     app([*command, "--help"], standalone_mode=False)
 assert not {{"sklearn", "scipy", "numpy", "matplotlib"}} & sys.modules.keys()

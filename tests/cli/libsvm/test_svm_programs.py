@@ -259,12 +259,15 @@ def test_a_mistake_gets_one_message_and_changes_no_file(ours, command, message):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-def test_the_programs_read_standard_input_and_do_not_import_scikit_learn():
-    for command in ("svm-train -b 1 - train.model", "svm-predict -q - train.model out", "svm-scale -"):
-        arguments = [sys.executable, "-X", "importtime", "-m", "widemargin", *command.split()]
-        result = subprocess.run(arguments, input=text("test"), capture_output=True, text=True, check=True)
-        assert "sklearn" not in result.stderr
-    assert len(text("out").split()) == len(result.stdout.splitlines()) == 40
+@pytest.mark.parametrize("flags", ["", "-t 0", "-s 3", "-b 1"])
+def test_a_large_file_takes_the_sparse_path_to_the_same_results(ours, monkeypatch, flags):
+    outputs = []
+    for limit in 1 << 20, 0:
+        monkeypatch.setattr("widemargin.io.libsvm.rows._SMALL", limit)
+        monkeypatch.setattr("widemargin.io.libsvm.prediction._SMALL_TABLE", limit)
+        ours(f"svm-train -q -e 1e-8 {flags} train")
+        outputs.append(ours("svm-predict test train.model out") + text("out") + text("train.model"))
+    assert_alike(*outputs, 1e-6)
 
 
 def test_nu_regression_finds_the_constant_where_its_tube_closes(ours):

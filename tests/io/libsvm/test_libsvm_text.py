@@ -119,7 +119,7 @@ def test_written_rows_read_back_exactly():
     labels = rng.standard_normal((700, 2))
     read_labels, read, _ = parse_rows(b"".join(format_rows(labels, X)), "data", n_labels=2)
     assert_array_equal(read_labels, labels.ravel())
-    assert_array_equal(read.toarray(), X.toarray())
+    assert_array_equal(read.tocsr().toarray(), X.toarray())
 
 
 def reference(text):

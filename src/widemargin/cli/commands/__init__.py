@@ -1,1 +1,73 @@
-"""The commands, one a file."""
+"""The commands, one a module. Each is registered below.
+
+Those modules import NumPy, scikit-learn and the estimators inside their functions, so that ``--help``
+answers at once.
+"""
+
+from typing import Annotated
+
+import typer
+
+import widemargin
+from widemargin.cli.commands import (
+    compare,
+    compress,
+    demo,
+    evaluate,
+    export,
+    inspection,
+    mnist,
+    plot,
+    predict,
+    train,
+)
+from widemargin.cli.libsvm import PROGRAMS, run_program
+
+app = typer.Typer(
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        print(f"widemargin {widemargin.__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _program(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
+) -> None:
+    """Fast support vector machines with a certificate of optimality.
+
+    \b
+    Examples:
+      widemargin train penguins.csv --label species --model penguins.wm
+      widemargin predict penguins.wm new.csv
+      widemargin train --help
+    """
+
+
+def _program_command(context: typer.Context) -> None:
+    run_program(str(context.info_name), context.args)
+
+
+# In the order of --help.
+app.command("demo")(demo.demo)
+app.command("mnist")(mnist.mnist)
+app.command("train")(train.train)
+app.command("predict")(predict.predict)
+app.command("evaluate")(evaluate.evaluate)
+app.command("compare")(compare.compare)
+app.command("inspect")(inspection.inspect)
+app.command("plot")(plot.plot)
+app.command("compress")(compress.compress)
+app.command("export")(export.export)
+for _name, _summary in PROGRAMS.items():
+    # `main` runs these without Typer. They are here for the list in --help, and for "widemargin -- NAME".
+    app.command(_name, help=_summary, context_settings={"allow_extra_args": True})(_program_command)

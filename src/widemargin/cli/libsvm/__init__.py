@@ -1,1 +1,23 @@
-"""LIBSVM's programs: ``svm-train``, ``svm-predict`` and ``svm-scale``."""
+"""LIBSVM's programs. Each is the function ``run(words)`` of a module, beside its ``HELP``.
+
+They load neither Typer nor scikit-learn, nor SciPy for a small file, since scripts start them many times.
+"""
+
+import sys
+from importlib import import_module
+
+PROGRAMS = {
+    "svm-train": "Train and write a LIBSVM model, as LIBSVM's svm-train does.",
+    "svm-predict": "Predict with a LIBSVM model, as LIBSVM's svm-predict does.",
+    "svm-scale": "Scale each feature of a LIBSVM file, as LIBSVM's svm-scale does.",
+}
+
+
+def run_program(name: str, words: list[str]) -> None:
+    module = import_module(f"{__name__}.{name.replace('-', '_')}")
+    if words and "--help" not in words:
+        module.run(words)
+        return
+    print(PROGRAMS[name], module.HELP, sep="\n", end="")
+    if not words:
+        sys.exit(1)

@@ -4,11 +4,6 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import typer
-
-# Typer hands these commands their arguments as they were typed, and answers only --help itself.
-SETTINGS = {"ignore_unknown_options": True, "allow_extra_args": True, "allow_interspersed_args": False}
-
 Reader = Callable[[str], Any]
 
 
@@ -35,18 +30,15 @@ def whole(least: int, most: int = 2**31 - 1) -> Reader:
 
 
 def parse(
-    context: typer.Context, readers: Mapping[str, tuple[Reader, ...]], files: tuple[str, ...]
+    program: str, words: list[str], readers: Mapping[str, tuple[Reader, ...]], files: tuple[str, ...]
 ) -> tuple[dict[str, Any], list[str]]:
     """The flags that were given, with their values, and the files. A name in brackets is optional.
 
     A reader's name that ends in ``*`` takes any flag that starts like it.
     """
-    words = list(context.args)
+    words = list(words)
     flags: dict[str, Any] = {}
-    if not words:
-        print(context.get_help())
-        raise typer.Exit(1)
-    advice = f"See widemargin {context.info_name} --help."
+    advice = f"See widemargin {program} --help."
     while words and words[0].startswith("-") and words[0] != "-":
         flag = words.pop(0)
         wanted = readers.get(flag, readers.get(f"{flag[:2]}*"))

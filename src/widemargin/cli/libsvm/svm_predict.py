@@ -2,8 +2,6 @@
 
 from typing import TYPE_CHECKING
 
-import typer
-
 from widemargin.cli.libsvm.flags import Reader, parse, whole
 from widemargin.cli.outputs import check_output
 
@@ -15,21 +13,18 @@ LAPLACE = (
     "Prob. model for test data: target value = predicted value + z,\n"
     "z: Laplace distribution e^(-|z|/sigma)/(2sigma),sigma="
 )
+HELP = """
+widemargin svm-predict [options] test_file model_file output_file
+  -b 0|1  also write probabilities, for a model trained with -b 1 (default 0)
+  -q      print nothing
+
+Example:
+  widemargin svm-predict test.scaled train.scaled.model predictions
+"""
 
 
-def svm_predict(context: typer.Context) -> None:
-    """Predict with a LIBSVM model, as LIBSVM's svm-predict does.
-
-    \b
-    widemargin svm-predict [options] test_file model_file output_file
-      -b 0|1  also write probabilities, for a model trained with -b 1 (default 0)
-      -q      print nothing
-
-    \b
-    Example:
-      widemargin svm-predict test.scaled train.scaled.model predictions
-    """
-    flags, files = parse(context, _FLAGS, ("test_file", "model_file", "output_file"))
+def run(words: list[str]) -> None:
+    flags, files = parse("svm-predict", words, _FLAGS, ("test_file", "model_file", "output_file"))
     data_path, model_path, output_path = files
 
     import numpy as np
@@ -44,10 +39,8 @@ def svm_predict(context: typer.Context) -> None:
     if flags.get("-b") and not model.has_probabilities:
         raise ValueError("Model does not support probability estimates. Train it with -b 1.")
     rows = read_libsvm(data_path, first_index=0)
-    if (
-        model.kernel_type == "precomputed"
-        and (most := model.serial_numbers.max(initial=0)) >= rows.X.shape[1]
-    ):
+    X = rows.entries.dense_if_small()
+    if model.kernel_type == "precomputed" and (most := model.serial_numbers.max(initial=0)) >= X.shape[1]:
         raise ValueError(f"{source_name(data_path)} lacks the kernel values of training row {most}.")
 
     report = []
@@ -56,13 +49,13 @@ def svm_predict(context: typer.Context) -> None:
     elif model.has_probabilities and model.is_regressor:
         report.append(f"{LAPLACE}{model.prob_a[0]:g}")
     if flags.get("-b") and not model.is_regressor:
-        predictions, probabilities = prediction.predict_probabilities(model, rows.X)
+        predictions, probabilities = prediction.predict_probabilities(model, X)
         names = ["labels", *map(str, model.labels)] if model.is_classifier else ["label normal outlier"]
         row = "%.17g" + " %g" * probabilities.shape[1]
         table = np.column_stack([predictions, probabilities]).tolist()
         lines = [" ".join(names), *(row % tuple(values) for values in table)]
     else:
-        predictions = prediction.predict(model, rows.X)
+        predictions = prediction.predict(model, X)
         lines = [f"{value:.17g}" for value in predictions.tolist()]
     with atomic_write(output_path) as file:
         file.write("\n".join([*lines, ""]).encode())

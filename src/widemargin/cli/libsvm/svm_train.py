@@ -6,15 +6,13 @@ import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
-import typer
-
 from widemargin.cli.libsvm.flags import Reader, finite, parse, whole
 from widemargin.cli.libsvm.svm_predict import LAPLACE, regression_report
 from widemargin.cli.outputs import check_output
 
 if TYPE_CHECKING:
+    from widemargin._arrays import Floats, Matrix
     from widemargin.io.libsvm.fit import Settings
-    from widemargin.io.libsvm.text import SparseRows
 
 _FLAGS: dict[str, tuple[Reader, ...]] = {
     "-s": (whole(0, 4),),
@@ -33,38 +31,35 @@ _FLAGS: dict[str, tuple[Reader, ...]] = {
     "-v": (whole(2),),
     "-q": (),
 }
+HELP = """
+widemargin svm-train [options] training_set_file [model_file]
+  -s type     0 C-SVC (default), 1 nu-SVC, 2 one-class, 3 epsilon-SVR, 4 nu-SVR
+  -t kernel   0 linear, 1 polynomial, 2 Gaussian (default), 3 sigmoid,
+              4 precomputed: the file holds kernel values
+  -d degree   of the polynomial (gamma u.v + coef0)^degree (default 3)
+  -g gamma    (default 1 / the number of features)
+  -r coef0    (default 0)
+  -c cost     C, for C-SVC and regression (default 1)
+  -n nu       for nu-SVC, one-class and nu-SVR (default 0.5)
+  -p epsilon  the error that epsilon-SVR ignores (default 0.1)
+  -m size     megabytes for kernel values (default 100)
+  -e tol      the tolerance at which to stop (default 0.001)
+  -h 0|1      set aside points that seem settled (default 1)
+  -b 0|1      also fit probabilities (default 0)
+  -wi weight  multiply C by this for the class with label i, in C-SVC
+  -v n        print the score of n-fold cross-validation, and write no model
+  -q          print nothing else
+
+The model goes by default to the training file's name plus .model, in the current folder.
+
+Examples:
+  widemargin svm-train -c 10 -g 0.5 -w-1 3 train.scaled
+  widemargin svm-train -s 3 -v 5 -q houses.gz
+"""
 
 
-def svm_train(context: typer.Context) -> None:
-    """Train and write a LIBSVM model, as LIBSVM's svm-train does.
-
-    \b
-    widemargin svm-train [options] training_set_file [model_file]
-      -s type     0 C-SVC (default), 1 nu-SVC, 2 one-class, 3 epsilon-SVR, 4 nu-SVR
-      -t kernel   0 linear, 1 polynomial, 2 Gaussian (default), 3 sigmoid,
-                  4 precomputed: the file holds kernel values
-      -d degree   of the polynomial (gamma u.v + coef0)^degree (default 3)
-      -g gamma    (default 1 / the number of features)
-      -r coef0    (default 0)
-      -c cost     C, for C-SVC and regression (default 1)
-      -n nu       for nu-SVC, one-class and nu-SVR (default 0.5)
-      -p epsilon  the error that epsilon-SVR ignores (default 0.1)
-      -m size     megabytes for kernel values (default 100)
-      -e tol      the tolerance at which to stop (default 0.001)
-      -h 0|1      set aside points that seem settled (default 1)
-      -b 0|1      also fit probabilities (default 0)
-      -wi weight  multiply C by this for the class with label i, in C-SVC
-      -v n        print the score of n-fold cross-validation, and write no model
-      -q          print nothing else
-
-    The model goes by default to the training file's name plus .model, in the current folder.
-
-    \b
-    Examples:
-      widemargin svm-train -c 10 -g 0.5 -w-1 3 train.scaled
-      widemargin svm-train -s 3 -v 5 -q houses.gz
-    """
-    flags, (data_path, *rest) = parse(context, _FLAGS, ("training_set_file", "[model_file]"))
+def run(words: list[str]) -> None:
+    flags, (data_path, *rest) = parse("svm-train", words, _FLAGS, ("training_set_file", "[model_file]"))
     if data_path == "-" and not rest and "-v" not in flags:
         raise ValueError("Name the model file, since the data comes from standard input.")
     model_path = rest[0] if rest else f"{os.path.basename(data_path)}.model"
@@ -78,32 +73,32 @@ def svm_train(context: typer.Context) -> None:
     if "-v" not in flags:
         check_output(model_path, data_path)
     rows = read_libsvm(data_path, first_index=0)
-    y = training.checked_labels(settings, rows, source_name(data_path))
+    X = rows.entries.dense_if_small()
+    y = training.checked_labels(settings, rows, X, source_name(data_path))
     if settings.is_classifier:
         for label in settings.weights:
             if label not in y:
                 print(f"WARNING: class label {label} specified in weight is not found", file=sys.stderr)
     if "-v" in flags:
-        _cross_validate(settings, rows, flags["-v"])
+        _cross_validate(settings, X, y, flags["-v"])
         return
 
-    model = training.train(settings, rows.X, y)
+    model = training.train(settings, X, y)
     if settings.say and model.is_regressor and model.has_probabilities:
         settings.say(f"{LAPLACE} {model.prob_a[0]:g}")
     write_model(model, model_path)
 
 
-def _cross_validate(settings: "Settings", rows: "SparseRows", n_folds: int) -> None:
+def _cross_validate(settings: "Settings", X: "Matrix", y: "Floats", n_folds: int) -> None:
     from widemargin.io.libsvm.training import cross_validate
 
-    assert rows.y is not None
-    if n_folds > len(rows.y):
-        print(f"WARNING: {n_folds} folds for {len(rows.y)} rows. Each row is a fold.", file=sys.stderr)
-    predictions = cross_validate(settings, rows.X, rows.y, min(n_folds, len(rows.y)))
+    if n_folds > len(y):
+        print(f"WARNING: {n_folds} folds for {len(y)} rows. Each row is a fold.", file=sys.stderr)
+    predictions = cross_validate(settings, X, y, min(n_folds, len(y)))
     if settings.svm_type.endswith("svr"):
-        print("\n".join(f"Cross Validation {line}" for line in regression_report(predictions, rows.y)))
+        print("\n".join(f"Cross Validation {line}" for line in regression_report(predictions, y)))
     else:
-        print(f"Cross Validation Accuracy = {100 * (predictions == rows.y).sum() / len(rows.y):g}%")
+        print(f"Cross Validation Accuracy = {100 * (predictions == y).sum() / len(y):g}%")
 
 
 def _dots() -> Callable[[float, float], None]:

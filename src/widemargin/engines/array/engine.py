@@ -9,9 +9,8 @@ from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from widemargin._arrays import Floats, Indices, Matrix, pieces
+from widemargin._arrays import Floats, Indices, Matrix, pieces, sparse
 from widemargin.engines.array.cache import RowCache
 from widemargin.engines.array.values import BLOCK_VALUES, FunctionValues, count, take
 from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets

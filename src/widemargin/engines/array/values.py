@@ -5,9 +5,8 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from widemargin._arrays import Floats, Indices, Matrix, dense, pieces
+from widemargin._arrays import Floats, Indices, Matrix, dense, pieces, sparse
 
 # The most values in one call of a function: 32 MB.
 BLOCK_VALUES = 1 << 22

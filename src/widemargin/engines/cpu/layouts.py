@@ -18,10 +18,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from scipy import sparse
 
 from widemargin import native
-from widemargin._arrays import Floats, Matrix
+from widemargin._arrays import Floats, Matrix, sparse
 
 _TINY_MATRIX = 1 << 15
 _SAMPLE_ROWS = 63

@@ -9,11 +9,11 @@ from contextlib import closing
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
 from widemargin._arrays import Flags, Floats, Indices, Matrix, dense
 from widemargin.io.libsvm.folds import label_order
 from widemargin.io.libsvm.model import LibsvmModel
+from widemargin.io.libsvm.rows import n_jobs_for
 from widemargin.models.pairs import class_pairs
 from widemargin.problems.fitting.classes import Calibration, fit_classes
 from widemargin.problems.fitting.single import fit_epsilon_regression, fit_nu_regression, fit_one_class
@@ -70,13 +70,15 @@ def fit(settings: Settings, X: Matrix, y: Floats) -> LibsvmModel:
 
     precomputed = settings.kernel_type == "precomputed"
     if precomputed:
-        points, X = X[:, X[:, :1].sum(axis=1).astype(np.int64)].toarray(), X[:, :1]
+        points, X = dense(X[:, X[:, :1].sum(axis=1).astype(np.int64)]), X[:, :1]
     else:
-        points = X = X if X.shape[1] else sparse.csr_array((len(y), 1))
+        points = X = X if X.shape[1] else np.zeros((len(y), 1))
     kernel = "precomputed" if precomputed else model.kernel
     balanced = settings.svm_type != "one_class"
     limits = Limits(settings.tol, shrinking=settings.shrinking, report=settings.report)
-    engine = training_engine(points, kernel, settings.tol, balanced=balanced, cache_size=settings.cache_size)
+    engine = training_engine(
+        points, kernel, settings.tol, balanced=balanced, cache_size=settings.cache_size, n_jobs=n_jobs_for(X)
+    )
     with closing(engine):
         training = Training(points, kernel, engine, limits)
         if settings.is_classifier:

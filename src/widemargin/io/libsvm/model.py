@@ -14,7 +14,7 @@ from typing import BinaryIO
 import numpy as np
 
 from widemargin import kernels
-from widemargin._arrays import Floats, Indices, Matrix
+from widemargin._arrays import Floats, Indices, Matrix, dense
 from widemargin.io.libsvm.text import format_rows, parse_rows
 from widemargin.io.streams import PIECE, PathLike, atomic_write, open_input, read_rest, source_name
 from widemargin.models.pairs import reordered_pairs
@@ -88,7 +88,7 @@ class LibsvmModel:
     @property
     def serial_numbers(self) -> Indices:
         """With a precomputed kernel, each vector's row in the training file, from 1."""
-        return np.asarray(self.vectors[:, :1].toarray().ravel(), np.int64)
+        return np.asarray(dense(self.vectors[:, :1]).ravel(), np.int64)
 
     def reordered(self, labels: Indices) -> "LibsvmModel":
         """The same classifier with its classes in another order. A pair that swaps changes its sign."""
@@ -204,7 +204,7 @@ def read_model(path: PathLike) -> LibsvmModel:
     """Read and check a model file, which may be compressed."""
     with open_input(path) as file:
         content = read_model_text(file, source_name(path))
-    return parse_model(content, source_name(path))
+    return parse_model(content, source_name(path), dense_if_small=True)
 
 
 def read_model_text(file: BinaryIO, name: str, start: bytes = b"") -> bytes:
@@ -222,7 +222,7 @@ def read_model_text(file: BinaryIO, name: str, start: bytes = b"") -> bytes:
     return read_rest(file, name, start)
 
 
-def parse_model(content: bytes, name: str) -> LibsvmModel:
+def parse_model(content: bytes, name: str, dense_if_small: bool = False) -> LibsvmModel:
     """Parse and check the content of the model file ``name``."""
     if not is_libsvm_model(content):
         raise ValueError(f"{name} is not a LIBSVM model: it does not start with svm_type.")
@@ -240,9 +240,10 @@ def parse_model(content: bytes, name: str) -> LibsvmModel:
     rho = header.floats("rho", k * (k - 1) // 2)
 
     first_line = len(content[: end.end()].splitlines()) + 1
-    coefficients, vectors, lines = parse_rows(
+    coefficients, entries, lines = parse_rows(
         content[end.end() :], name, n_labels=k - 1, first_line=first_line
     )
+    vectors = entries.dense_if_small() if dense_if_small else entries.tocsr()
     if len(lines) != total or len(coefficients) != total * (k - 1):
         raise ValueError(
             f"{name} is truncated or corrupt: total_sv is {total}, but {len(lines)} vectors follow."
@@ -276,7 +277,7 @@ def parse_model(content: bytes, name: str) -> LibsvmModel:
 
 def _with_classes(model: LibsvmModel, header: _Header, k: int) -> LibsvmModel:
     labels, counts = header.integers("label", k, least=-(2**31)), header.integers("nr_sv", k)
-    if len(np.unique(labels)) != k:
+    if len(set(labels.tolist())) != k:
         raise header.fault("label", "names a class twice")
     if counts.sum() != model.vectors.shape[0]:
         raise header.fault("nr_sv", "does not add up to total_sv")

@@ -8,39 +8,52 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from widemargin._arrays import Floats, Matrix
 from widemargin.io.libsvm.model import N_MARKS, LibsvmModel
+from widemargin.io.libsvm.rows import CompressedRows, n_jobs_for
 from widemargin.models.expansion import KernelExpansion
-from widemargin.models.pairs import pair_coefficients
+from widemargin.models.pairs import pair_coefficients, pair_index
 from widemargin.models.probabilities import couple_as_libsvm
 from widemargin.models.votes import votes
+
+# Up to this many entries, the coefficients of all pairs are an array, which needs no SciPy.
+_SMALL_TABLE = 1 << 16
 
 
 def _from_scores(model: LibsvmModel, X: Matrix, convert: Callable[[Floats], Any], width: int = 0) -> Any:
     """As `KernelExpansion.predict`, in float64."""
-    coefficients = (
-        pair_coefficients(model.coefficients, model.counts) if model.is_classifier else model.coefficients
-    )
+    coefficients = _of_pairs(model) if model.is_classifier else model.coefficients
     if model.kernel_type == "precomputed":
         expansion = KernelExpansion("precomputed", model.serial_numbers, coefficients)
     else:
         vectors, X = _on_used_columns(model.vectors, X)
-        expansion = KernelExpansion(model.kernel, vectors, coefficients)
+        expansion = KernelExpansion(model.kernel, vectors, coefficients, n_jobs=n_jobs_for(vectors, X))
     return expansion.predict(X, -model.rho, convert, width)
+
+
+def _of_pairs(model: LibsvmModel) -> Matrix:
+    """A row of coefficients for each pair of classes."""
+    k, (height, n_vectors) = len(model.labels), model.coefficients.shape
+    if len(model.rho) * n_vectors > _SMALL_TABLE:
+        return pair_coefficients(model.coefficients, model.counts)
+    own, row = np.arange(k).repeat(model.counts), np.arange(height)[:, None]
+    table = np.zeros((len(model.rho), n_vectors))
+    table[pair_index(own, row + (row >= own), k), np.arange(n_vectors)] = model.coefficients
+    return table
 
 
 def _on_used_columns(*matrices: Matrix) -> list[Matrix]:
     """The matrices at one width, which is no more than the number of their entries."""
-    width = max(X.shape[1] for X in matrices)
-    indices = [X.indices for X in matrices]
-    if width > sum(X.nnz for X in matrices):
+    parts = [CompressedRows.of(X) for X in matrices]
+    width = max(X.shape[1] for X in parts)
+    indices = [X.indices for X in parts]
+    if width > sum(map(len, indices)):
         used = np.unique(np.concatenate(indices))
         width, indices = len(used), [np.searchsorted(used, columns) for columns in indices]
     return [
-        sparse.csr_array((X.data, columns, X.indptr), shape=(X.shape[0], max(width, 1)))
-        for X, columns in zip(matrices, indices, strict=True)
+        CompressedRows(X.data, columns, X.indptr, (X.shape[0], max(width, 1))).dense_if_small()
+        for X, columns in zip(parts, indices, strict=True)
     ]
 
 

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from widemargin._arrays import Floats, Indices, Matrix
+from widemargin._arrays import Floats, Indices
+from widemargin.io.libsvm.rows import CompressedRows
 from widemargin.io.streams import PathLike, atomic_write, read_bytes, source_name
 
 # Zeros may scale to something else, so rows are scaled in blocks of about this many entries.
@@ -35,25 +35,28 @@ class Ranges:
     def scale_labels(self, y: Floats) -> Floats:
         return y if self.y_limits is None else _scale(y, *self.y_range, self.y_limits)
 
-    def scale_rows(self, X: Matrix) -> Iterator[Matrix]:
+    def scale_rows(self, X: CompressedRows) -> Iterator[CompressedRows]:
         """Blocks of scaled rows, in order. A column of ``X``, and of each block, is a feature's index."""
-        width = int(self.indices.max(initial=0)) + 1
-        known = np.isin(X.indices, self.indices)
-        offsets = np.concatenate([[0], np.cumsum(known)])[X.indptr]
-        columns = np.searchsorted(self.indices, X.indices[known])
-        X = sparse.csr_array((X.data[known], columns, offsets), shape=(X.shape[0], len(self.indices)))
-        scaled_zero = _scale(np.zeros(len(self.indices)), self.low, self.high, self.limits)
+        n_known, width = len(self.indices), int(self.indices.max(initial=0)) + 1
+        scaled_zero = _scale(np.zeros(n_known), self.low, self.high, self.limits)
         fills = scaled_zero != 0
-        step = max(1, _BLOCK // (int(fills.sum()) + X.nnz // X.shape[0] + 1))
+        filled = np.flatnonzero(fills)
+        step = max(1, _BLOCK // (len(filled) + len(X.data) // X.shape[0] + 1))
         for start in range(0, X.shape[0], step):
-            block = X[start : start + step]
-            dense = _scale(block[:, fills].toarray(), self.low[fills], self.high[fills], self.limits)
-            values = _scale(block.data, self.low[block.indices], self.high[block.indices], self.limits)
-            values[fills[block.indices]] = 0
-            filled, shape = sparse.csr_array(dense), (len(dense), width)
-            kept = sparse.csr_array((values, self.indices[block.indices], block.indptr), shape=shape)
-            indices = self.indices[fills][filled.indices]
-            yield kept + sparse.csr_array((filled.data, indices, filled.indptr), shape=shape)
+            block = X.part(start, start + step)
+            known, height = np.isin(block.indices, self.indices), block.shape[0]
+            rows, columns = block.entry_rows()[known], np.searchsorted(self.indices, block.indices[known])
+            values = _scale(block.data[known], self.low[columns], self.high[columns], self.limits)
+            # The features whose zeros scale to something else make a full table.
+            table, full = np.tile(scaled_zero[filled], (height, 1)), fills[columns]
+            table[rows[full], filled.searchsorted(columns[full])] = values[full]
+            rows = np.concatenate([rows[~full], np.arange(height).repeat(len(filled))])
+            indices = self.indices[np.concatenate([columns[~full], np.tile(filled, height)])]
+            values = np.concatenate([values[~full], table.ravel()])
+            order = np.argsort(rows * width + indices, kind="stable")
+            order = order[values[order] != 0]
+            offsets = rows[order].searchsorted(np.arange(height + 1))
+            yield CompressedRows(values[order], indices[order], offsets, (height, width))
 
 
 def _scale(values: Floats, low: Any, high: Any, limits: Interval) -> Floats:
@@ -66,11 +69,15 @@ def _scale(values: Floats, low: Any, high: Any, limits: Interval) -> Floats:
     return scaled
 
 
-def measure_ranges(X: Matrix, y: Floats | None, limits: Interval, y_limits: Interval | None) -> Ranges:
+def measure_ranges(
+    X: CompressedRows, y: Floats | None, limits: Interval, y_limits: Interval | None
+) -> Ranges:
     """The ranges in data whose column is the feature's index. An entry that is absent counts as zero."""
-    indices, columns = np.unique(X.indices, return_inverse=True)
-    used = sparse.csr_array((X.data, columns, X.indptr), shape=(X.shape[0], len(indices))).tocsc()
-    low, high = used.min(axis=0).toarray().ravel(), used.max(axis=0).toarray().ravel()
+    indices, columns, counts = np.unique(X.indices, return_inverse=True, return_counts=True)
+    high = np.where(counts < X.shape[0], 0.0, -np.inf)
+    low = 0.0 - high
+    np.minimum.at(low, columns, X.data)
+    np.maximum.at(high, columns, X.data)
     varies = low != high
     y_range = (0.0, 0.0) if y is None else (float(y.min()), float(y.max()))
     return Ranges(limits, indices[varies].astype(np.int64), low[varies], high[varies], y_limits, y_range)

@@ -2,13 +2,14 @@
 
 import codecs
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
-from scipy import sparse
 
 from widemargin import native
 from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.io.libsvm.rows import CompressedRows
 from widemargin.io.streams import PathLike, read_bytes, source_name
 
 # The longest piece of a bad line that a message quotes.
@@ -35,8 +36,8 @@ class SparseRows:
 
     Attributes
     ----------
-    X : csr_array of float64
-        Column ``j`` holds the index ``first_index + j``.
+    entries : CompressedRows
+        Column ``j`` holds the index ``first_index + j``. ``X`` is the same as a ``csr_array``.
     y : ndarray of float64, or None
         ``None`` if no row has a label.
     first_index : int
@@ -45,10 +46,14 @@ class SparseRows:
         The line on which each row stands.
     """
 
-    X: Matrix
+    entries: CompressedRows
     y: Floats | None
     first_index: int
     lines: Indices
+
+    @cached_property
+    def X(self) -> Matrix:
+        return self.entries.tocsr()
 
 
 def read_libsvm(path: PathLike, *, first_index: int | None = None, n_features: int = 0) -> SparseRows:
@@ -68,7 +73,7 @@ def parse_libsvm(
     labels, X, lines = parse_rows(text, name)
     if not len(lines):
         raise ValueError(f"{name} has no rows.")
-    has_zero = X.nnz > 0 and X.indices.min() == 0
+    has_zero = X.indices.min(initial=1) == 0
     if first_index is None:
         first_index = 0 if has_zero else 1
     indices, width = X.indices, max(X.shape[1] - first_index, n_features)
@@ -76,15 +81,15 @@ def parse_libsvm(
     if has_zero and first_index:
         indices[indices < 0] = width
         width += 1
-    X = sparse.csr_array((X.data, indices, X.indptr), shape=(len(lines), width))
+    X = replace(X, shape=(len(lines), width))
     if has_zero and first_index:
-        X.sort_indices()
+        X = CompressedRows.of(X.tocsr().sorted_indices())
     return SparseRows(X, labels if len(labels) else None, first_index, lines)
 
 
 def parse_rows(
     text: bytes, name: str, *, n_labels: int = 1, first_line: int = 1
-) -> tuple[Floats, Matrix, Indices]:
+) -> tuple[Floats, CompressedRows, Indices]:
     """The numbers that lead the rows, end to end; a matrix whose column is the index; each row's line."""
     start = len(codecs.BOM_UTF8) if text.startswith(codecs.BOM_UTF8) else 0
     fault, result = native.portable().parse_libsvm(text, start, n_labels, first_line)
@@ -99,18 +104,19 @@ def parse_rows(
     labels, values, indices, offsets, lines, width = result
     if len(values) <= np.iinfo(np.int32).max:
         offsets = offsets.astype(np.int32)
-    return labels, sparse.csr_array((values, indices, offsets), shape=(len(lines), width)), lines
+    return labels, CompressedRows(values, indices, offsets, (len(lines), width)), lines
 
 
 def format_rows(labels: Floats, X: Matrix, *, digits: int = 0) -> Iterator[bytes]:
     """The text of the rows, in pieces: each row of ``labels``, then the entries of ``X``.
 
-    ``X`` is a CSR matrix whose column is the index. Values have ``digits`` significant digits; 0 gives the
+    A column of ``X`` is the index. Values have ``digits`` significant digits; 0 gives the
     fewest that read back exactly.
     """
-    step = max(1, _PIECE * len(labels) // max(X.nnz + labels.size, 1))
+    X = CompressedRows.of(X)
+    step = max(1, _PIECE * len(labels) // max(len(X.data) + labels.size, 1))
     for start in range(0, len(labels), step):
-        rows = X[start : start + step]
+        rows = X.part(start, start + step)
         yield native.portable().format_libsvm(
             np.ascontiguousarray(labels[start : start + step], np.float64),
             np.asarray(rows.data, np.float64),

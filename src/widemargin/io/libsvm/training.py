@@ -16,7 +16,7 @@ _NOISE_FOLDS = 5
 _LARGEST_TARGET = 1e150
 
 
-def checked_labels(settings: Settings, rows: SparseRows, name: str) -> Floats:
+def checked_labels(settings: Settings, rows: SparseRows, X: Matrix, name: str) -> Floats:
     """The labels, once the rows are known to suit the settings."""
     if rows.y is None:
         raise ValueError(f"{name}, line {rows.lines[0]}: the row has no label.")
@@ -26,8 +26,8 @@ def checked_labels(settings: Settings, rows: SparseRows, name: str) -> Floats:
             "so it names no class. For regression, use -s 3."
         )
     if settings.kernel_type == "precomputed":
-        serials = rows.X[:, :1].sum(axis=1)
-        if (bad := (serials < 1) | (serials >= rows.X.shape[1]) | (serials % 1 != 0)).any():
+        serials = X[:, :1].sum(axis=1)
+        if (bad := (serials < 1) | (serials >= X.shape[1]) | (serials % 1 != 0)).any():
             raise ValueError(
                 f"{name}, line {rows.lines[bad][0]}: with -t 4 a row must start with 0:sample_serial_number, "
                 "from 1 to the number of kernel values."

@@ -23,7 +23,7 @@ from widemargin.solvers.limits import Outcome
 class Calibration:
     """How probabilities are fitted: the source of the folds, and the arguments of `pair_sigmoids`."""
 
-    rng: np.random.RandomState
+    rng: "np.random.RandomState"
     weights: Floats
     class_weights: Floats | None = None
 

@@ -4,9 +4,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
-from widemargin._arrays import Floats, Indices, Matrix
+from widemargin._arrays import Floats, Indices, Matrix, sparse
 from widemargin.engines import FEWEST_FOR_FLOAT32, make_engine
 from widemargin.engines.array.values import count, take
 from widemargin.engines.base import Engine

@@ -5,7 +5,6 @@ sum is what flows out of it less what flows in.
 """
 
 import numpy as np
-from scipy.sparse.csgraph import breadth_first_order
 
 from widemargin._arrays import Floats, Indices
 
@@ -28,6 +27,8 @@ def balanced_freely(B: Floats, upper: Floats, sums: Floats) -> Floats:
 
 def balanced_by_cancelling(B: Floats, labels: Indices) -> Floats:
     """Shrink the flows along paths from classes with a surplus to those with a lack. One always exists."""
+    from scipy.sparse.csgraph import breadth_first_order  # late, so that svm-train starts quickly
+
     own = np.arange(len(B))[:, None] == labels
     flows = own @ np.where(own, 0, -B).T
     kept, surplus = flows.copy(), flows.sum(axis=1) - flows.sum(axis=0)

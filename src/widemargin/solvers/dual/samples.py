@@ -10,9 +10,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import sparse
 
-from widemargin._arrays import Floats, Indices
+from widemargin._arrays import Floats, Indices, sparse
 from widemargin.engines.base import Engine
 from widemargin.engines.qps import Blocks, QPBatch, Segments, offsets_of
 from widemargin.solvers.dual.status import Solution

@@ -1,0 +1,58 @@
+"""Sparse rows without SciPy, which takes longer to import than LIBSVM's programs take on a small file."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from widemargin._arrays import Floats, Indices, Matrix, sparse
+
+# Rows with at most this many cells, zeros included, are small: SciPy would cost more than it saves.
+_SMALL = 1 << 20
+_MOST_ROWS_FOR_ONE_THREAD = 2000
+
+
+@dataclass(frozen=True)
+class CompressedRows:
+    """The arrays of a CSR matrix, under SciPy's names."""
+
+    data: Floats
+    indices: NDArray[Any]
+    indptr: NDArray[Any]
+    shape: tuple[int, int]
+
+    @staticmethod
+    def of(X: Matrix) -> "CompressedRows":
+        """From an array, or from anything else that has these attributes."""
+        if not isinstance(X, np.ndarray):
+            return CompressedRows(X.data, X.indices, X.indptr, X.shape)
+        rows, columns = X.nonzero()
+        return CompressedRows(X[rows, columns], columns, rows.searchsorted(np.arange(len(X) + 1)), X.shape)
+
+    def entry_rows(self) -> Indices:
+        """The row of each stored value."""
+        return np.arange(self.shape[0]).repeat(np.diff(self.indptr))
+
+    def part(self, start: int, stop: int) -> "CompressedRows":
+        offsets = self.indptr[start : stop + 1]
+        own = slice(offsets[0], offsets[-1])
+        shape = len(offsets) - 1, self.shape[1]
+        return CompressedRows(self.data[own], self.indices[own], offsets - offsets[0], shape)
+
+    def tocsr(self) -> Matrix:
+        return sparse.csr_array((self.data, self.indices, self.indptr), shape=self.shape)
+
+    def dense_if_small(self) -> Matrix:
+        """An array, or else SciPy's matrix."""
+        if self.shape[0] * self.shape[1] > _SMALL:
+            return self.tocsr()
+        X = np.zeros(self.shape)
+        X[self.entry_rows(), self.indices] = self.data
+        return X
+
+
+def n_jobs_for(*matrices: Matrix) -> int | None:
+    """One thread for small work, since counting the usable cores imports joblib."""
+    small = all(isinstance(X, np.ndarray) and len(X) <= _MOST_ROWS_FOR_ONE_THREAD for X in matrices)
+    return 1 if small else None
