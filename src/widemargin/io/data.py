@@ -11,7 +11,7 @@ from scipy import sparse
 
 from widemargin.io import arrays
 from widemargin.io.dataset import Dataset, InputSchema
-from widemargin.io.libsvm.text import parse_libsvm
+from widemargin.io.libsvm.data import libsvm_dataset
 from widemargin.io.phrases import counted, quote
 from widemargin.io.streams import PathLike, read_bytes, source_name
 from widemargin.io.tables import table
@@ -23,6 +23,7 @@ _PAIR = re.compile(rb"(qid|[-+]?\d+):[^,;:]*(,\d+)?")
 # A format such as %d:%8.4f pads each value.
 _BLANKS_AFTER_INDEX = re.compile(rb"(?<=\d):[ \t]+(?=[-+.\d])")
 _LABEL = re.compile(rb"[-+]?[\d.]+([eE][-+]?\d+)?")
+_LABEL_LIST = re.compile(rb"^\s*[-+]?[\d.]+(, ?[-+]?[\d.]+)+(?=,?\s+(qid|\d+):[^,;:]*(\s|$))")
 
 
 def read_data(
@@ -111,12 +112,7 @@ def read_data(
             f"{source} is not a table, and the model needs one: some of its columns are categories."
         )
     elif format == "libsvm":
-        first_index = expected.layout.get("first_index", 1) if expected else None
-        rows = parse_libsvm(
-            content, source, first_index=first_index, n_features=expected.n_features if expected else 0
-        )
-        layout = {"format": "libsvm", "first_index": rows.first_index}
-        data = Dataset(rows.X, rows.y if labelled else None, layout=layout)
+        data = libsvm_dataset(content, source, expected, labelled)
     elif format == "npz":
         data = arrays.read_npz(content, source, None if label is None else str(label), labelled)
     else:
@@ -139,6 +135,7 @@ def _format_of(content: bytes, source: str, expected: InputSchema | None) -> str
     # In LIBSVM text most words are index:value, apart from the label that starts each line.
     pairs = others = 0
     for line in content[: 1 << 16].replace(b"\0", b"").splitlines():
+        line = _LABEL_LIST.sub(b"0", line)
         words = _BLANKS_AFTER_INDEX.sub(b":", line.partition(b"#")[0]).split()
         for i, word in enumerate(words):
             if _PAIR.fullmatch(word) and (b"," not in word or _LABEL.fullmatch(words[0])):
@@ -169,6 +166,12 @@ def _without_unseen_features(data: Dataset, n_features: int, source: str) -> Dat
 
 def _as_integers(y: Any) -> Any:
     """Whole numbers as integers, however they were spelt."""
-    if y is not None and y.dtype.kind in "iuf" and (y == y.round()).all() and (abs(y) < 2.0**53).all():
+    if (
+        y is not None
+        and y.ndim == 1
+        and y.dtype.kind in "iuf"
+        and (y == y.round()).all()
+        and (abs(y) < 2.0**53).all()
+    ):
         return y.astype(np.int64)
     return y

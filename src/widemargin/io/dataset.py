@@ -19,7 +19,8 @@ class Dataset:
         The features, unscaled. A table gives float64, with NaN for an empty cell. If it has columns of
         categories, the array holds objects: floats, strings, and ``None`` for an empty category.
     y : ndarray of shape (n_samples,), or None
-        The labels: strings, int64 if all are whole numbers, or else float64.
+        The labels: strings, int64 if all are whole numbers, or else float64. Lists of labels in LIBSVM text
+        give a 0/1 matrix, with a column for each label in ``layout["label_set"]``.
     feature_names : list of str, or None
         The names of the columns of ``X``, if the file has a header.
     label_name : str or None

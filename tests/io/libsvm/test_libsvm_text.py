@@ -117,7 +117,7 @@ def test_written_rows_read_back_exactly():
     X = sparse.random_array((700, 900), density=0.5, format="csr", rng=rng)
     X.data *= 10.0 ** rng.integers(-300, 300, X.nnz)
     labels = rng.standard_normal((700, 2))
-    read_labels, read, _ = parse_rows(b"".join(format_rows(labels, X)), "data", n_labels=2)
+    read_labels, read, *_ = parse_rows(b"".join(format_rows(labels, X)), "data", n_labels=2)
     assert_array_equal(read_labels, labels.ravel())
     assert_array_equal(read.tocsr().toarray(), X.toarray())
 
@@ -167,7 +167,7 @@ def test_mutated_files_are_read_or_refused_as_the_grammar_says():
             with pytest.raises(ValueError, match=f"^data, line {expected}: "):
                 parse_rows(text, "data")
             continue
-        labels, X, _ = parse_rows(text, "data")
+        labels, X, *_ = parse_rows(text, "data")
         pairs = list(zip(X.indices.tolist(), X.data.tolist(), strict=True))
         assert [(y, pairs[X.indptr[i] : X.indptr[i + 1]]) for i, y in enumerate(labels)] == expected
         accepted += 1

@@ -240,7 +240,7 @@ def parse_model(content: bytes, name: str, dense_if_small: bool = False) -> Libs
     rho = header.floats("rho", k * (k - 1) // 2)
 
     first_line = len(content[: end.end()].splitlines()) + 1
-    coefficients, entries, lines = parse_rows(
+    coefficients, entries, lines, _ = parse_rows(
         content[end.end() :], name, n_labels=k - 1, first_line=first_line
     )
     vectors = entries.dense_if_small() if dense_if_small else entries.tocsr()

@@ -1,9 +1,14 @@
-"""LIBSVM's and SVM-light's text format: ``label [qid:n] index:value … [# comment]``, one row a line."""
+"""LIBSVM's and SVM-light's text format: ``label [qid:n] index:value … [# comment]``, one row a line.
+
+In a multi-label file a row starts with a list such as ``1,3``, or with no label.
+"""
 
 import codecs
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -11,13 +16,18 @@ from widemargin import native
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.io.libsvm.rows import CompressedRows
 from widemargin.io.streams import PathLike, read_bytes, source_name
+from widemargin.native.resources import require_memory
 
 # The longest piece of a bad line that a message quotes.
 _QUOTED = 40
 # Text is written in pieces of about this many numbers.
 _PIECE = 1 << 18
+# The parser's count of labels for rows that have lists, and the start of such a row.
+_LISTS, _LIST = -1, re.compile(rb"(?:\A(?:\xef\xbb\xbf)?|[\r\n])[ \t]*[-+]?[\d.]+,")
 _FAULTS = {
     "label": "the label {} is not a number",
+    "several": "the label {} is not a number. Only widemargin train and its models take lists of labels",
+    "list": "the labels {} are not whole numbers joined by commas",
     "pair": "{} is not of the form index:value",
     "index": "the index in {} is not a whole number from 0 to 2147483646",
     "value": "the value in {} is not a number",
@@ -44,12 +54,15 @@ class SparseRows:
         0 or 1.
     lines : ndarray
         The line on which each row stands.
+    label_set : list of int, or None
+        If rows have lists of labels, those that ``y`` stands for: it is then a 0/1 matrix, a column for each.
     """
 
     entries: CompressedRows
-    y: Floats | None
+    y: Any
     first_index: int
     lines: Indices
+    label_set: list[int] | None = None
 
     @cached_property
     def X(self) -> Matrix:
@@ -62,15 +75,28 @@ def read_libsvm(path: PathLike, *, first_index: int | None = None, n_features: i
 
 
 def parse_libsvm(
-    text: bytes, name: str, *, first_index: int | None = None, n_features: int = 0
+    text: bytes,
+    name: str,
+    *,
+    first_index: int | None = None,
+    n_features: int = 0,
+    first_line: int = 1,
+    multilabel: bool | None = False,
 ) -> SparseRows:
     """Parse the content of the file ``name``.
 
     Indices count from 1, unless the index 0 occurs. To line a test file up with its training file, pass the
     latter's ``first_index`` and ``n_features``. The result is then at least that wide, and features that
     training never saw (an index 0 among them) come after its columns.
+
+    With ``multilabel`` a row has any number of labels. ``None`` means that if some row has a list.
     """
-    labels, X, lines = parse_rows(text, name)
+    try:
+        labels, X, lines, label_rows = parse_rows(text, name, _LISTS if multilabel else 1, first_line)
+    except ValueError:
+        if multilabel is not None or not _LIST.search(text):
+            raise
+        labels, X, lines, label_rows = parse_rows(text, name, _LISTS, first_line)
     if not len(lines):
         raise ValueError(f"{name} has no rows.")
     has_zero = X.indices.min(initial=1) == 0
@@ -84,13 +110,22 @@ def parse_libsvm(
     X = replace(X, shape=(len(lines), width))
     if has_zero and first_index:
         X = CompressedRows.of(X.tocsr().sorted_indices())
-    return SparseRows(X, labels if len(labels) else None, first_index, lines)
+    if not len(label_rows):
+        return SparseRows(X, labels if len(labels) else None, first_index, lines)
+    label_set, columns = np.unique(labels.astype(np.int64), return_inverse=True)
+    require_memory(len(lines) * len(label_set), f"The table of {name}'s labels", "Keep fewer labels.")
+    y = np.zeros((len(lines), len(label_set)), np.int8)
+    y[label_rows, columns] = 1
+    return SparseRows(X, y, first_index, lines, label_set.tolist())
 
 
 def parse_rows(
-    text: bytes, name: str, *, n_labels: int = 1, first_line: int = 1
-) -> tuple[Floats, CompressedRows, Indices]:
-    """The numbers that lead the rows, end to end; a matrix whose column is the index; each row's line."""
+    text: bytes, name: str, n_labels: int = 1, first_line: int = 1
+) -> tuple[Floats, CompressedRows, Indices, Indices]:
+    """The numbers that lead the rows, end to end; a matrix whose column is the index; each row's line.
+
+    Last, for lists of labels, comes each label's row.
+    """
     start = len(codecs.BOM_UTF8) if text.startswith(codecs.BOM_UTF8) else 0
     fault, result = native.portable().parse_libsvm(text, start, n_labels, first_line)
     if fault:
@@ -100,11 +135,13 @@ def parse_rows(
         word = text[begin : min(end, begin + _QUOTED)].decode(errors="replace")
         word = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in word)
         quoted = f'"{word}{"..." if end - begin > _QUOTED else ""}"'
+        if fault == "label" and n_labels == 1 and _LIST.match(text[begin:end]):
+            fault = "several"
         raise ValueError(f"{name}, line {line}: {_FAULTS[fault].format(quoted)}.")
-    labels, values, indices, offsets, lines, width = result
+    labels, values, indices, offsets, lines, label_rows, width = result
     if len(values) <= np.iinfo(np.int32).max:
         offsets = offsets.astype(np.int32)
-    return labels, CompressedRows(values, indices, offsets, (len(lines), width)), lines
+    return labels, CompressedRows(values, indices, offsets, (len(lines), width)), lines, label_rows
 
 
 def format_rows(labels: Floats, X: Matrix, *, digits: int = 0) -> Iterator[bytes]:

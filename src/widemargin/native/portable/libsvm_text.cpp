@@ -20,6 +20,8 @@ namespace nb = nanobind;
 namespace {
 
 constexpr std::int64_t largest_index = 2147483646;
+// As a count of labels: a row has any number of whole ones, joined by commas.
+constexpr std::int64_t label_lists = -1;
 constexpr std::int64_t lines_between_signal_checks = 4096;
 // The powers of ten that a double holds exactly.
 constexpr double powers_of_ten[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,  1e10, 1e11,
@@ -136,7 +138,7 @@ public:
 
     std::vector<double> labels, values;
     std::vector<std::int32_t> indices;
-    std::vector<std::int64_t> offsets{0}, lines;
+    std::vector<std::int64_t> offsets{0}, lines, label_rows;
     std::int64_t line, width = 0;
 
 private:
@@ -179,8 +181,26 @@ private:
         }
     }
 
+    void read_label_list() {
+        const char* const first = p_;
+        for (bool more = !has_colon(p_); more;) {
+            double label = 0;
+            const char* const end = read_number(p_, label);
+            // A leading zero, as in 1,05, shows a decimal comma.
+            const bool padded = p_ != first && p_[0] == '0' && is_digit(p_[1]);
+            if (!end || !(*end == ',' || ends_word(end)) || padded || label != std::floor(label) ||
+                std::fabs(label) > largest_index)
+                throw Fault{"list", first, p_};
+            labels.push_back(label);
+            label_rows.push_back(std::int64_t(lines.size()));
+            p_ = end + (*end == ',');
+            more = *end == ',' && (!ends_word(p_) || (next_word() && !has_colon(p_)));
+        }
+    }
+
     void read_row() {
         if (n_labels_ > 0) read_labels();
+        if (n_labels_ == label_lists) read_label_list();
         if (next_word() && std::strncmp(p_, "qid:", 4) == 0) finish_word(p_ + 4, "value");
         std::int64_t previous = -1;
         while (next_word()) {
@@ -216,8 +236,9 @@ nb::tuple parse_libsvm(const nb::bytes& text, std::size_t start, std::int64_t n_
                      static_cast<long long>(parser.line));
         throw nb::python_error();
     }
-    return nb::make_tuple(nb::none(), nb::make_tuple(to_numpy(parser.labels), to_numpy(parser.values), to_numpy(parser.indices),
-                                                     to_numpy(parser.offsets), to_numpy(parser.lines), parser.width));
+    return nb::make_tuple(
+        nb::none(), nb::make_tuple(to_numpy(parser.labels), to_numpy(parser.values), to_numpy(parser.indices),
+                                   to_numpy(parser.offsets), to_numpy(parser.lines), to_numpy(parser.label_rows), parser.width));
 }
 
 template <class T, std::size_t dimensions = 1>
