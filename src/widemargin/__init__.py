@@ -23,7 +23,9 @@ if TYPE_CHECKING:
     from widemargin.estimators.linear.sgd import SGDSVC as SGDSVC
     from widemargin.estimators.linear.svc import LinearSVC as LinearSVC
     from widemargin.estimators.linear.svr import LinearSVR as LinearSVR
+    from widemargin.estimators.search.linear_svc_cv import LinearSVCCV as LinearSVCCV
     from widemargin.estimators.search.svc_cv import SVCCV as SVCCV
+    from widemargin.estimators.search.svr_cv import SVRCV as SVRCV
     from widemargin.io.model_file.file import load as load
     from widemargin.io.model_file.file import save as save
     from widemargin.problems.certificate import Certificate as Certificate
@@ -37,11 +39,13 @@ _HOMES = {
     "NuSVC": "estimators.kernel.svc",
     "SVCCV": "estimators.search.svc_cv",
     "SVR": "estimators.kernel.svr",
+    "SVRCV": "estimators.search.svr_cv",
     "NuSVR": "estimators.kernel.svr",
     "OneClassSVM": "estimators.kernel.one_class",
     "LowRankSVC": "estimators.kernel.low_rank",
     "LowRankSVR": "estimators.kernel.low_rank",
     "LinearSVC": "estimators.linear.svc",
+    "LinearSVCCV": "estimators.search.linear_svc_cv",
     "LinearSVR": "estimators.linear.svr",
     "Perceptron": "estimators.linear.perceptron",
     "mistake_bound": "estimators.linear.perceptron",

@@ -186,6 +186,8 @@ def _draw_tube(
 ) -> list[Artist]:
     if y is None:
         raise ValueError("The picture of a regressor needs the labels y.")
+    if np.ndim(predicted) > 1:
+        raise ValueError("The picture of a regressor has one target. Fit a model for the one to draw.")
     estimator, colour = steps_of(model)[-1], style.colours(1)[0]
     if given is not None and given.shape[1] == 1:
         across, line = given[:, 0], _span(given[:, 0], _FINEST)

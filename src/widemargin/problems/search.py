@@ -1,6 +1,6 @@
-"""Cross-validation along a path of ``C``, with every fold of every two-class problem in one batch."""
+"""Cross-validation along a path of ``C``, with every fold of every problem in one batch."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
 
@@ -12,8 +12,9 @@ from widemargin.engines.base import Engine
 from widemargin.engines.qps import QPBatch, runs
 from widemargin.problems.duplicates import Duplicates
 from widemargin.problems.folds import Folded, carried_over
-from widemargin.problems.margins import SoftMargin
-from widemargin.problems.reductions import Reduction
+from widemargin.problems.margins import Margin, SoftMargin
+from widemargin.problems.reductions import Batch, Reduction
+from widemargin.problems.tubes import Tube
 from widemargin.solvers.dual.status import Solution
 from widemargin.solvers.dual.working_set import minimise
 from widemargin.solvers.limits import Limits, Outcome
@@ -69,7 +70,7 @@ class Path:
         self._problems = segments.spread(folded.batch.problems)
 
     def follow(
-        self, margins: Sequence[SoftMargin], engine: Engine, limits: Limits
+        self, margins: Sequence[SoftMargin | Tube], engine: Engine, limits: Limits
     ) -> Iterator[list[list[FoldModel]] | None]:
         """For each margin, in order of rising ``C``: parts, each with a model for each fold.
 
@@ -86,8 +87,8 @@ class Path:
             beta, segments, n_folds = solution.beta, qps.segments, len(self._tests)
             bounded = (beta != 0) & ((beta == qps.upper) | (beta == qps.lower))
             n_bounded = segments.count(bounded)
-            # With the hinge, C acts only through coefficients at their bound.
-            changes = margin.squared | (n_bounded > 0) | (solution.outcome != Outcome.CONVERGED)
+            # Unless the loss is squared, C acts only through coefficients at their bound.
+            changes = (qps.diagonal is not None) | (n_bounded > 0) | (solution.outcome != Outcome.CONVERGED)
             changing = changes.reshape(n_folds, -1).any(axis=0)
             if not changing.any():
                 yield None
@@ -111,7 +112,7 @@ class Path:
             models = path._models(margin, qps, solution)
             yield [*final, models]
 
-    def _models(self, margin: SoftMargin, qps: QPBatch, solution: Solution) -> list[FoldModel]:
+    def _models(self, margin: Margin, qps: QPBatch, solution: Solution) -> list[FoldModel]:
         batch, models = self._folded.batch, []
         count, size = len(batch.segments), len(batch.y)
         for fold, held_out in enumerate(self._held_out):
@@ -149,41 +150,52 @@ def _grow(qps: QPBatch, beta: Floats, gradient: Floats, bounded: Flags, growth: 
     np.add(qps.lower, qps.upper, out=beta, where=bounded & (factor > 1))
 
 
-class Search:
-    """The paths of a whole reduction. ``weights`` has a row of training weights for each fold.
+def merged_folds(
+    reduction: Reduction, weights: Floats, tests: Sequence[Indices], engine: Engine
+) -> tuple[Reduction, Floats, Sequence[Indices]]:
+    """The same arguments with equal rows merged, so that they name the points that stand for those."""
+    if not (duplicates := Duplicates.find(reduction, engine)):
+        return reduction, weights, tests
+    first = np.arange(len(reduction.labels))
+    first[duplicates.points] = duplicates.first
+    weights = np.array([np.bincount(first, row, len(row)) for row in weights])
+    return duplicates.merged(), weights, [first[test] for test in tests]
 
-    Equal rows are merged, so its own ``reduction`` and ``tests`` name the points that stand for them.
+
+class Search:
+    """The paths of all the problems, which ``batches`` gives, allowing for so many copies of each.
+
+    ``weights`` has a row of training weights for each fold, and ``tests`` each fold's held-out points.
     """
 
     def __init__(
-        self, reduction: Reduction, weights: Floats, tests: Sequence[Indices], engine: Engine
+        self, batches: Callable[[int], Iterator[Batch]], weights: Floats, tests: Sequence[Indices]
     ) -> None:
-        if duplicates := Duplicates.find(reduction, engine):
-            first = np.arange(len(reduction.labels))
-            first[duplicates.points] = duplicates.first
-            reduction, tests = duplicates.merged(), [first[test] for test in tests]
-            weights = np.array([np.bincount(first, row, len(row)) for row in weights])
-        self.reduction, self.tests = reduction, tests
         self._weights, self._held_out = weights, np.zeros(weights.shape, dtype=bool)
         for row, test in zip(self._held_out, tests, strict=True):
             row[test] = True
+        self._batches = batches
+        # The folds that were last asked for, their paths so far, and the batches that have none yet.
+        self._folds: list[int] = []
         self._paths: list[Path] = []
-        self._batches = reduction.batches(len(weights))
+        self._waiting: Iterator[Batch] = iter(())
 
-    def _each_path(self) -> Iterator[Path]:
+    def _each_path(self, folds: list[int]) -> Iterator[Path]:
         """Each is built when it is first reached, since there may be time for few."""
+        if folds != self._folds:
+            self._folds, self._paths, self._waiting = folds, [], self._batches(len(folds))
         yield from self._paths
-        for batch in self._batches:
-            self._paths.append(Path(Folded(batch, self._weights), self._held_out))
+        for batch in self._waiting:
+            self._paths.append(Path(Folded(batch, self._weights[folds]), self._held_out[folds]))
             yield self._paths[-1]
 
     def models(
-        self, margins: Sequence[SoftMargin], engine: Engine, limits: Limits
+        self, margins: Sequence[SoftMargin | Tube], folds: list[int], engine: Engine, limits: Limits
     ) -> Iterator[list[FoldModel] | None]:
-        """For each margin that there is time for: each fold's model, or None if all are as for the last."""
+        """For each margin that there is time for: these folds' models, or None if all are as for the last."""
         limits = replace(limits, certify=False, again=True, report=None)
         by_path: list[Iterable[list[list[FoldModel]] | None]] = []
-        for path in self._each_path():
+        for path in self._each_path(folds):
             # Only one path's solver is held at a time. The last is followed as its models are asked for.
             by_path[-1:] = map(list, by_path[-1:])
             if limits.late():

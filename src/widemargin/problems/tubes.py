@@ -4,13 +4,16 @@ Regression has two variables a point, for a target above the tube and one below.
 """
 
 import math
-from dataclasses import replace
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from widemargin._arrays import Floats, Indices
+from widemargin._arrays import Floats
 from widemargin.engines.qps import Blocks, QPBatch, Segments
 from widemargin.problems.machines import Machines
+from widemargin.problems.margins import Margin
+from widemargin.problems.reductions import BATCH_VARIABLES, Batch
 from widemargin.solvers.dual.status import Solution
 from widemargin.solvers.limits import GAP_FACTOR, Outcome
 
@@ -18,18 +21,45 @@ from widemargin.solvers.limits import GAP_FACTOR, Outcome
 _FLAT = 1e3
 
 
-def _segments(weights: Floats, copies: int) -> tuple[Segments, Indices]:
-    points = (weights != 0).nonzero()[0]
-    members, offsets = np.zeros((1, copies), dtype=np.int64), np.array([0, copies * len(points)])
-    return Segments(Blocks.single(points), members, offsets, np.concatenate([points] * copies)), points
+def _segments(block: Blocks, copies: int, count: int = 1) -> Segments:
+    """``count`` QPs, each with so many ``copies`` of the block's points."""
+    members, offsets = np.zeros((count, copies), dtype=np.int64), np.arange(count + 1) * copies
+    return Segments(block, members, offsets * len(block.points), np.tile(block.points, count * copies))
+
+
+def weighted_points(weights: Floats) -> Blocks:
+    return Blocks.single((weights != 0).nonzero()[0])
+
+
+def target_batches(targets: Floats, block: Blocks, copies: int = 1) -> Iterator[Batch]:
+    """A problem for each row of ``targets``, in batches that allow for ``copies`` of each.
+
+    All are on one block of points, and so share its kernel values.
+    """
+    step = max(1, BATCH_VARIABLES // (2 * copies * len(block.points)))
+    for first in range(0, len(targets), step):
+        y = targets[first : first + step, block.points]
+        yield Batch(first + np.arange(len(y)), _segments(block, 2, len(y)), np.hstack([y, y]).ravel())
+
+
+@dataclass(frozen=True)
+class Tube(Margin):
+    """``min ½‖w‖² + C Σ s_i (|y_i − f(x_i)| − ε)₊``, on the segments of `target_batches`."""
+
+    C: float
+    epsilon: float
+
+    def qps(self, segments: Segments, y: Floats, weights: Floats) -> QPBatch:
+        above = np.tile(np.repeat([True, False], len(segments.blocks.points)), len(segments))
+        costs = np.multiply(self.C, weights, out=np.zeros(len(y)), where=weights > 0)
+        linear = np.where(above, y - self.epsilon, y + self.epsilon)
+        return QPBatch(segments, linear, np.where(above, 0.0, -costs), np.where(above, costs, 0.0), sums=1)
 
 
 def epsilon_regression(targets: Floats, weights: Floats, C: float, epsilon: float) -> QPBatch:
-    """``min ½‖w‖² + C Σ s_i (|t_i − f(x_i)| − ε)₊``."""
-    segments, points = _segments(weights, 2)
-    costs, zeros, t = C * weights[points], np.zeros(len(points)), targets[points]
-    linear = np.concatenate([t - epsilon, t + epsilon])
-    return QPBatch(segments, linear, np.concatenate([zeros, -costs]), np.concatenate([costs, zeros]), sums=1)
+    """`Tube` for one vector of targets."""
+    segments = _segments(weighted_points(weights), 2)
+    return Tube(C, epsilon).qps(segments, targets[segments.points], weights[segments.points])
 
 
 def nu_regression(targets: Floats, weights: Floats, C: float, nu: float) -> QPBatch:
@@ -40,8 +70,15 @@ def nu_regression(targets: Floats, weights: Floats, C: float, nu: float) -> QPBa
 
 
 def regression_start(qps: QPBatch, coefficients: Floats) -> Floats:
-    """From a coefficient for each point to its two variables."""
-    return np.asarray(np.clip(coefficients[qps.segments.points], qps.lower, qps.upper))
+    """From a coefficient for each point, in a row for each QP, to the point's two variables."""
+    return np.asarray(
+        np.clip(np.tile(coefficients[..., qps.segments.blocks.points], 2).ravel(), qps.lower, qps.upper)
+    )
+
+
+def both_sides(qps: QPBatch, beta: Floats) -> Floats:
+    """The variables for targets above the tube and those for targets below, each with a row for each QP."""
+    return beta.reshape(len(qps.segments), 2, -1).swapaxes(0, 1)
 
 
 def cancelling_start(qps: QPBatch) -> tuple[Floats, Floats]:
@@ -79,19 +116,18 @@ def with_rounding_of_w(qps: QPBatch, solution: Solution, largest_value: float, t
     return replace(solution, gap=gap, outcome=np.full(1, Outcome.STALLED, dtype=np.int8))
 
 
-def regression_machine(qps: QPBatch, solution: Solution) -> Machines:
-    above, below = solution.beta.reshape(2, -1)
-    intercept = solution.multipliers[:, : qps.sums].sum(axis=1) / qps.sums
-    return Machines.of(qps.segments, replace(solution, beta=above + below), intercept)
+def regression_machines(qps: QPBatch, solution: Solution) -> Machines:
+    above, below = both_sides(qps, solution.beta)
+    intercepts = solution.multipliers[:, : qps.sums].sum(axis=1) / qps.sums
+    segments = _segments(qps.segments.blocks, 1, len(qps.segments))
+    return Machines.of(segments, replace(solution, beta=(above + below).ravel()), intercepts)
 
 
 def one_class(weights: Floats, nu: float) -> QPBatch:
     """``min ½‖w‖² − νSρ + Σ s_i (ρ − w·φ(x_i))₊``. The intercept is ``−ρ``."""
-    segments, points = _segments(weights, 1)
-    zeros = np.zeros(len(points))
-    return QPBatch(
-        segments, zeros, zeros, weights[points], sums=1, totals=np.array([[nu * weights.sum(), 0.0]])
-    )
+    segments = _segments(weighted_points(weights), 1)
+    zeros, totals = np.zeros(len(segments.points)), np.array([[nu * weights.sum(), 0.0]])
+    return QPBatch(segments, zeros, zeros, weights[segments.points], sums=1, totals=totals)
 
 
 def one_class_machine(qps: QPBatch, solution: Solution, tol: float) -> Machines:

@@ -152,6 +152,8 @@ CHECKED = [
     NuSVR(),
     OneClassSVM(),
     SVCCV(Cs=[1.0], gammas=[0.1], cv=2),
+    widemargin.SVRCV(Cs=[10.0], gammas=[0.02], epsilons=[0.1], cv=2),
+    widemargin.LinearSVCCV(Cs=[1.0], cv=2, search="adaptive"),
 ]
 
 

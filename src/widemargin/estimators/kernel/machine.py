@@ -157,12 +157,13 @@ class KernelMachine(PreparedMixin, BaseEstimator):
         return int(steps[0])
 
     def _earlier_coefficients(self, X: Matrix) -> Floats | None:
-        """For the estimators with one function: a coefficient for each point to start from."""
+        """Without classes: a coefficient for each point to start from, in rows for several targets."""
         if not self._can_warm_start(X):
             return None
-        coefficients = np.zeros(count(X))
-        coefficients[self.support_] = dense(self.dual_coef_)[0]
-        return coefficients
+        dual_coef = dense(self.dual_coef_)
+        coefficients = np.zeros((len(dual_coef), count(X)))
+        coefficients[:, self.support_] = dual_coef
+        return coefficients[0] if len(dual_coef) == 1 else coefficients
 
     # Scoring
 

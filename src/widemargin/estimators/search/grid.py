@@ -1,6 +1,5 @@
-"""The grid of `SVCCV`: its default from the data's scale, and a warning when the best is on its edge."""
+"""The values that a search tries: the user's, or defaults from the data's scale."""
 
-import warnings
 from numbers import Integral
 from typing import Any
 
@@ -14,21 +13,28 @@ from widemargin.estimators.kernel_arguments import scale_gamma
 from widemargin.kernels.functions import Exponential, Linear
 
 _SAMPLE = 256
-# Powers of ten, for a kernel under which points are about a unit apart. The best C is rarely outside them.
-_C_RANGE = -1.0, 4.0
 # Powers of four, around the inverse of the mean squared distance. Images do best near the middle, and data
 # with few features and many rows near the top.
 _GAMMA_RANGE = -2.0, 2.0
+# Powers of five, around a tenth of the targets' standard deviation.
+_EPSILON_RANGE = -1.0, 1.0
 
 
-def given_grid(name: str, values: Any) -> list[float]:
-    """The user's values in ascending order, or none if a count was given."""
+def given_grid(name: str, values: Any, *, zero: bool = False, infinity: bool = False) -> list[float]:
+    """The user's values in ascending order, or none if a count was given. The flags allow those values."""
     if isinstance(values, Integral):
         return []
     grid = np.asarray(values)
-    if grid.dtype.kind not in "fiu" or grid.ndim != 1 or not grid.size or not (grid > 0).all():
-        raise ValueError(f"{name} must be a count, or a list of positive numbers, not {values!r}.")
+    numbers = grid.dtype.kind in "fiu" and grid.ndim == 1 and grid.size
+    if not numbers or not (((grid > 0) & (infinity | (grid < np.inf))) | (zero & (grid == 0))).all():
+        kind = "numbers from zero up" if zero else "positive numbers"
+        raise ValueError(f"{name} must be a count, or a list of {kind}, not {values!r}.")
     return [float(value) for value in np.unique(grid)]
+
+
+def rounded(values: Any) -> list[float]:
+    """To three digits, which are easy to read and to type again."""
+    return sorted({float(f"{value:.3g}") for value in values})
 
 
 def _exponents(count: int, ends: tuple[float, float]) -> Floats:
@@ -56,20 +62,23 @@ def default_gammas(count: int, X: Matrix, weights: Floats, kernel: str) -> list[
     elif kernel != "rbf":
         # These see dot products, not distances, so an offset counts.
         middle = 1 / _spread(X, weights, 1 * Linear())[1] / (4 if kernel == "sigmoid" else 1)
-    return [float(f"{value:.3g}") for value in middle * 4 ** _exponents(count, _GAMMA_RANGE)]
+    return rounded(middle * 4 ** _exponents(count, _GAMMA_RANGE))
 
 
-def default_Cs(count: int, X: Matrix, weights: Floats, kernel: Any) -> list[float]:
-    unit = 1.0 if isinstance(kernel, Exponential) else 1 / _spread(X, weights, kernel)[0]
-    return [float(f"{value:.3g}") for value in unit * 10 ** _exponents(count, _C_RANGE)]
+def default_Cs(
+    count: int, X: Matrix, weights: Floats, kernel: Any, powers: tuple[float, float], scale: float = 1.0
+) -> list[float]:
+    """``scale`` times a range of ``powers`` of ten, where the kernel puts points about a unit apart."""
+    unit = scale if isinstance(kernel, Exponential) else scale / _spread(X, weights, kernel)[0]
+    return rounded(unit * 10 ** _exponents(count, powers))
 
 
-def warn_on_edge(Cs: list[float], gammas: list[Any], means: Floats, best: int) -> None:
-    """An edge that only ties with its neighbour gives no reason to look further."""
-    c, g = divmod(best, len(gammas))
-    for name, values, at, line in (("C", Cs, c, means[:, g]), ("gamma", gammas, g, means[c])):
-        on_edge = len(values) > 1 and at in (0, len(values) - 1) and values[at] < np.inf
-        if on_edge and not line[at] <= line[1 if at == 0 else -2]:
-            advice = f"Try {'smaller' if at == 0 else 'larger'} values in {name}s."
-            message = f"The best {name}, {values[at]:g}, is on the edge of the grid. {advice}"
-            warnings.warn(message, UserWarning, stacklevel=5)
+def default_epsilons(count: int, scale: float) -> list[float]:
+    return rounded(scale / 10 * 5 ** _exponents(count, _EPSILON_RANGE))
+
+
+def target_scale(targets: Floats, weights: Floats) -> float:
+    """The standard deviation, or the root of the mean variance of several columns. It is 1 for constants."""
+    centred = targets - np.average(targets, axis=0, weights=weights)
+    varies = np.ptp(targets[weights > 0], axis=0).any()
+    return float(np.sqrt(np.average(centred**2, axis=0, weights=weights).mean())) if varies else 1.0

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Engine
@@ -13,7 +13,7 @@ from widemargin.problems.reductions import Reduction
 from widemargin.problems.search import FoldModel
 
 
-class HeldOut(ClassifierMixin, BaseEstimator):
+class HeldOutClassifier(ClassifierMixin, BaseEstimator):
     """Predicts the training points whose indices it is given, from scores that the solver has kept.
 
     With one against one, those cover only the pairs of a point's own class. A point that wins them all is
@@ -72,3 +72,17 @@ class HeldOut(ClassifierMixin, BaseEstimator):
             count = votes_and_confidence if self.parent.break_ties and k > 2 else votes
             winners[unsettled] = count(self._scores(rows[unsettled]), k).argmax(axis=0)
         return self.classes_[winners]
+
+
+class HeldOutRegressor(RegressorMixin, BaseEstimator):
+    """Predicts the held-out points whose indices it is given, all of which are variables of the solver."""
+
+    def __init__(self, model: FoldModel, offsets: Floats) -> None:
+        self.model, self.offsets = model, offsets
+
+    def predict(self, rows: Indices) -> Floats:
+        model = self.model
+        scores = np.empty(model.coefficients.shape[::-1])
+        scores[model.points, model.problems] = model.scores
+        predictions = scores[rows] + self.offsets
+        return predictions[:, 0] if len(self.offsets) == 1 else predictions

@@ -47,6 +47,11 @@ def save_libsvm(model: Any, path: PathLike) -> None:
 def from_estimator(learner: Any, first_index: int) -> LibsvmModel:
     """``first_index`` is the index of the learner's first column."""
     exported = exported_model(learner)
+    if is_regressor(learner) and len(exported.intercepts) > 1:
+        raise ValueError(
+            f"A LIBSVM model has one target, and this one has {len(exported.intercepts)}. "
+            "Fit a model for each, or export to ONNX."
+        )
     kernel_type, parameters = _kernel_fields(exported.kernel)
     nu = hasattr(learner, "nu")
     if is_classifier(learner):

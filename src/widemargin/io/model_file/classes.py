@@ -6,8 +6,8 @@ from typing import Any
 # Classes go by their public names, so that moving one between modules breaks no file.
 _ESTIMATORS = {
     "widemargin": (
-        "SVC NuSVC SVCCV SVR NuSVR OneClassSVM LinearSVC LinearSVR Perceptron SGDSVC LogisticClassifier "
-        "LeastSquaresClassifier LatentSVC LowRankSVC LowRankSVR"
+        "SVC NuSVC SVCCV SVRCV LinearSVCCV SVR NuSVR OneClassSVM LinearSVC LinearSVR Perceptron SGDSVC "
+        "LogisticClassifier LeastSquaresClassifier LatentSVC LowRankSVC LowRankSVR"
     ),
     "widemargin.images": "Deskew GradientHistograms VirtualSupportVectors",
     "widemargin.io": "Preprocessor",

@@ -63,7 +63,9 @@ def to_onnx(model: Any, *, dtype: Any = np.float32) -> "ModelProto":
         points = _transformed(graph, step, points)
     scores = _scores(graph, exported, points)
 
-    if is_regressor(learner):
+    if is_regressor(learner) and len(exported.intercepts) > 1:
+        graph.output("prediction", graph.cast(scores, dtype), dtype, len(exported.intercepts))
+    elif is_regressor(learner):
         graph.output("prediction", graph.cast(graph("Reshape", scores, [-1]), dtype), dtype)
     else:
         classes = _labels(learner.classes_) if is_classifier(learner) else np.array([-1, 1])

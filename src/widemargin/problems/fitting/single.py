@@ -1,12 +1,11 @@
-"""Fits the models that have one function and no classes: regression and novelty detection.
+"""Fits the models that have no classes: regression and novelty detection.
 
-``earlier`` is a coefficient for each point to start from.
+``earlier`` is a coefficient for each point to start from, in a row for each target if there are several.
 """
 
 from dataclasses import replace
 
 import numpy as np
-from numpy.typing import NDArray
 
 from widemargin._arrays import Floats
 from widemargin.engines.qps import QPBatch
@@ -31,10 +30,15 @@ def fit_one_class(training: Training, weights: Floats, nu: float, earlier: Float
 def fit_epsilon_regression(
     training: Training, y: Floats, weights: Floats, C: float, epsilon: float, earlier: Floats | None = None
 ) -> Fit:
-    offset = _offset(y, weights)
-    qps = tubes.epsilon_regression(y - offset, weights, C, epsilon)
-    solution = _without_cancelling(training, qps, _minimise(training, qps, earlier))
-    return _finish(training, tubes.regression_machine(qps, solution), offset)
+    """``y`` is a vector, or has a column for each target."""
+    targets = np.atleast_2d(y.T)
+    offsets, parts = target_offsets(targets, weights), []
+    for batch in tubes.target_batches(targets - offsets[:, None], tubes.weighted_points(weights)):
+        qps = tubes.Tube(C, epsilon).qps(batch.segments, batch.y, weights[batch.segments.points])
+        start = None if earlier is None else np.atleast_2d(earlier)[batch.problems]
+        solution = _without_cancelling(training, qps, _minimise(training, qps, start))
+        parts.append(tubes.regression_machines(qps, solution))
+    return _finish(training, Machines.join(parts), offsets)
 
 
 def fit_nu_regression(
@@ -42,13 +46,13 @@ def fit_nu_regression(
 ) -> Fit:
     """Where the tube closes, both variables of a point take up the spare mass, and their difference loses
     its digits. The problem with ε = 0 has the same optimum without that mass, so it is the fallback."""
-    offset, limits, mass = _offset(y, weights), training.limits, C * nu * weights.sum()
+    offset, limits, mass = target_offsets(y, weights), training.limits, C * nu * weights.sum()
 
     def machine_of(qps: QPBatch, solution: Solution) -> Machines:
         solution, engine = tubes.with_best_tube(qps, solution, C, nu, weights), training.engine
         if engine.origin is not None and engine.lengths is not None:
             solution = tubes.with_rounding_of_w(qps, solution, float(engine.lengths.max()) ** 2, limits.tol)
-        return tubes.regression_machine(qps, solution)
+        return tubes.regression_machines(qps, solution)
 
     def without_tube() -> Machines | None:
         qps = tubes.epsilon_regression(y - offset, weights, C, 0.0)
@@ -63,7 +67,7 @@ def fit_nu_regression(
     machine = machine_of(qps, solution)
     kept = np.abs(machine.coefficients).sum() / mass
     if (
-        kept < _least_kept(machine.outcome)
+        kept < _least_kept(machine.outcome[0])
         and not constant
         and not limits.late()
         and (closed := without_tube())
@@ -76,14 +80,18 @@ def fit_nu_regression(
     return replace(_finish(training, machine, offset), epsilon=(above - below) / 2)
 
 
-def _offset(y: Floats, weights: Floats) -> float:
-    """The part of the targets that the intercept takes, since it would cost the gradient its digits."""
-    targets = np.sort(y[weights > 0])  # np.median would be a twentieth of a tiny fit
-    return float(targets[(len(targets) - 1) // 2] + targets[len(targets) // 2]) / 2
+def target_offsets(targets: Floats, weights: Floats) -> Floats:
+    """The part of each row of targets that the intercept takes, lest it cost the gradient its digits."""
+    ordered = np.sort(targets[..., weights > 0]).T  # np.median would be a twentieth of a tiny fit
+    return np.asarray((ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2)
 
 
-def _finish(training: Training, machine: Machines, offset: float) -> Fit:
-    return training.finish_single(replace(machine, intercepts=machine.intercepts + offset))
+def _finish(training: Training, machines: Machines, offsets: Floats) -> Fit:
+    machines = replace(machines, intercepts=machines.intercepts + offsets)
+    if len(machines.intercepts) == 1:
+        return training.finish_single(machines)
+    support = np.unique(machines.points)
+    return training.finish(machines, support, np.array([len(support)]), machines.functions, len(offsets))
 
 
 def _minimise(training: Training, qps: QPBatch, earlier: Floats | None) -> Solution:
@@ -94,9 +102,9 @@ def _minimise(training: Training, qps: QPBatch, earlier: Floats | None) -> Solut
     return minimise(qps, training.engine, training.limits, start)
 
 
-def _least_kept(outcome: NDArray[np.int8]) -> float:
+def _least_kept(outcome: int) -> float:
     """The share of the variables' mass that their differences must keep, for an outcome to stand."""
-    return {Outcome.STALLED: 1 - 1e-6, Outcome.CONVERGED: _CANCELLED}.get(int(outcome[0]), 0.0)
+    return {Outcome.STALLED: 1 - 1e-6, Outcome.CONVERGED: _CANCELLED}.get(int(outcome), 0.0)
 
 
 def _without_cancelling(training: Training, qps: QPBatch, solution: Solution) -> Solution:
@@ -104,13 +112,12 @@ def _without_cancelling(training: Training, qps: QPBatch, solution: Solution) ->
 
     Where that may have mattered, their difference is measured afresh.
     """
-    above, below = solution.beta.reshape(2, -1)
-    if (
-        np.abs(above + below).sum() >= _least_kept(solution.outcome) * (above - below).sum()
-        or training.limits.late()
-    ):
+    above, below = tubes.both_sides(qps, solution.beta)
+    least = (above - below).sum(axis=1) * [_least_kept(outcome) for outcome in solution.outcome]
+    if (np.abs(above + below).sum(axis=1) >= least).all() or training.limits.late():
         return solution
-    start = np.tile(above + below, 2).clip(qps.lower, qps.upper)
+    start = np.tile(above + below, 2).ravel().clip(qps.lower, qps.upper)
     net = minimise(qps, training.engine, replace(training.limits, steps=0), start)
-    outcome = np.where(net.outcome == Outcome.OUT_OF_STEPS, np.int8(Outcome.STALLED), net.outcome)
+    short = np.where(solution.outcome == Outcome.OUT_OF_STEPS, solution.outcome, np.int8(Outcome.STALLED))
+    outcome = np.where(net.outcome == Outcome.OUT_OF_STEPS, short, net.outcome)
     return replace(net, outcome=outcome, steps=solution.steps, history=solution.history)

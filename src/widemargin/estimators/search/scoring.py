@@ -1,0 +1,119 @@
+"""From ``scoring``, in any form that `GridSearchCV` takes, to a fold's scores by name."""
+
+from functools import wraps
+from inspect import signature
+from typing import Any
+
+import numpy as np
+from sklearn import config_context
+from sklearn.base import is_classifier
+from sklearn.metrics import check_scoring, get_scorer
+
+from widemargin._arrays import Floats, Indices
+from widemargin.engines.array.values import take
+
+#: The name of a lone metric, as in ``mean_test_score``.
+LONE = "score"
+_RESPONSES = ("predict", "decision_function", "predict_proba", "predict_log_proba")
+
+
+class Responses:
+    """Stands in for a model before a scorer, which then passes positions among the rows of ``X``.
+
+    Each kind of response is computed once, for all the metrics and all parts of the rows.
+    """
+
+    def __init__(self, model: Any, X: Any) -> None:
+        self.model, self.X = model, X
+        self._known: dict[str, Any] = {}
+
+    def __getattr__(self, name: str) -> Any:
+        member = getattr(self.model, name)
+        if name not in _RESPONSES:
+            return member
+
+        @wraps(member)
+        def respond(rows: Indices) -> Any:
+            if name not in self._known:
+                self._known[name] = member(self.X)
+            return self._known[name][rows]
+
+        return respond
+
+
+class Metric:
+    """A scorer. One from `make_scorer`, or by name, needs only a model's responses, and not the model."""
+
+    def __init__(self, estimator: Any, scoring: Any) -> None:
+        self.scoring = ("accuracy" if is_classifier(estimator) else "r2") if scoring is None else scoring
+        self._scorer = check_scoring(estimator, self.scoring)
+        self.needs_model = not isinstance(self._scorer, type(get_scorer("accuracy")))
+        if self.needs_model:
+            self._takes_weights = "sample_weight" in signature(self._scorer).parameters
+        else:
+            self._takes_weights = "sample_weight" in self._scorer.get_metadata_routing().score.requests
+
+    def __call__(self, responses: Responses, rows: Indices, y: Any, weights: Floats | None) -> Any:
+        """The score of some of the held-out rows, whose targets and weights are given."""
+        # scikit-learn's checks of its input would be a third of a small search, so the defaults skip them.
+        if self.scoring == "accuracy":
+            return np.average(responses.predict(rows) == y, weights=weights)
+        if self.scoring == "r2" and len(y) > 1 and (variance := _mean_square(y, weights, centre=True)).all():
+            return np.mean(1 - _mean_square(y - responses.predict(rows), weights) / variance)
+        extra = {"sample_weight": weights} if weights is not None and self._takes_weights else {}
+        if self.needs_model:
+            return self._scorer(responses.model, take(responses.X, rows), y, **extra)
+        with config_context(skip_parameter_validation=True):
+            return self._scorer(responses, rows, y, **extra)
+
+
+def _mean_square(values: Floats, weights: Floats | None, centre: bool = False) -> Floats:
+    if centre:
+        values = values - np.average(values, axis=0, weights=weights)
+    return np.asarray(np.average(values**2, axis=0, weights=weights))
+
+
+class Scoring:
+    """The metrics of a search. The one that ``refit`` names, or else the first, leads it."""
+
+    def __init__(self, estimator: Any, scoring: Any, refit: Any) -> None:
+        self._refit, named = refit, {LONE: scoring}
+        #: Whether there are several metrics, or one in the form of several. A function's first call tells.
+        self.several = isinstance(scoring, list | tuple | set | dict)
+        if self.several:
+            check_scoring(estimator, scoring)  # for its errors
+            names = sorted(scoring) if isinstance(scoring, set) else scoring
+            named = scoring if isinstance(scoring, dict) else {name: name for name in names}
+        self._metrics = {name: Metric(estimator, metric) for name, metric in named.items()}
+        self._name(list(named))
+
+    def _name(self, names: list[str]) -> None:
+        refit = self._refit
+        if self.several and refit and not callable(refit) and refit not in names:
+            raise ValueError(
+                f"With several metrics, refit must name the one to choose by ({', '.join(names)}), or be a "
+                f"function or False. It is {refit!r}."
+            )
+        self.names, self.leading = names, refit if refit in names else names[0]
+
+    @property
+    def needs_model(self) -> bool:
+        return any(metric.needs_model for metric in self._metrics.values())
+
+    @property
+    def is_accuracy(self) -> bool:
+        return self.leading in self._metrics and self._metrics[self.leading].scoring == "accuracy"
+
+    def __call__(
+        self, responses: Responses, rows: Indices, y: Any, weights: Floats | None, only_leading: bool = False
+    ) -> dict[str, float]:
+        """``y`` and ``weights`` are those of all the held-out rows, and ``rows`` are the ones to score."""
+        y, weights = y[rows], None if weights is None else weights[rows]
+        if weights is not None and not weights.any():
+            return {}
+        names = [self.leading] if only_leading and self.leading in self._metrics else self._metrics
+        scores = {name: self._metrics[name](responses, rows, y, weights) for name in names}
+        if isinstance(scores.get(LONE), dict) and len(self._metrics) == 1:
+            scores, self.several = scores[LONE], True
+            self._name(list(scores))
+        return {name: float(score) for name, score in scores.items()}
