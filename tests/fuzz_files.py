@@ -25,21 +25,38 @@ from sklearn.pipeline import make_pipeline
 
 import widemargin as wm
 from widemargin.images import Deskew, GradientHistograms
-from widemargin.io import save_libsvm
+from widemargin.io import save_liblinear, save_libsvm
 from widemargin.io.libsvm.text import parse_libsvm
 from widemargin.kernels import Gaussian, Polynomial
 
 X, y = clusters(30, 36)
 X *= np.abs(X) > 1
 TEXT = b"+1 qid:3 1:0.25 17: -3e-2 # note\n-1\r\n2.5 0:0x1.8p3 204:12345678.901234567890\n"
+LISTS = b"1,30 1:0.25 17:-3e-2 # note\n 2:1\r\n4, 5,\n7 qid:1 0:1\n"
 NUMBERS = [0, 1, -1, 2, 3, 7, 35, 37, 1000, 2**31 - 1, 2**31, -(2**63), 2**64, 0.5, 1e-320, 1e308]
-WORDS = [b"", b" ", b"\n", b":", b"#", b"\0", b"\xff", b"-", b".", b"e", b"0x", b"nan", b"inf", b"9" * 400]
+WORDS = [
+    b"",
+    b",",
+    b" ",
+    b"\n",
+    b":",
+    b"#",
+    b"\0",
+    b"\xff",
+    b"-",
+    b".",
+    b"e",
+    b"0x",
+    b"nan",
+    b"inf",
+    b"9" * 400,
+]
 DTYPES = ["<f2", "<f4", "<f8", "<i2", "<i4", "<i8", "<u8", "|i1", "|b1", "<U3"]
 
 
 @cache
 def seed_files():
-    """The contents of some model files of ours, and of some of LIBSVM's."""
+    """The contents of some model files of ours, of LIBSVM's and of LIBLINEAR's."""
     csr = sparse.csr_array(X)
     both = [
         wm.SVC(probability=True, random_state=0).fit(X, y),
@@ -55,13 +72,23 @@ def seed_files():
         wm.LogisticClassifier().fit(X, y),
         make_pipeline(Deskew(), GradientHistograms(), wm.LinearSVC()).fit(X, y),
     ]
+    linear = [
+        wm.LinearSVC(multi_class="crammer_singer").fit(X, y),
+        wm.LogisticClassifier().fit(X, y % 2),
+        wm.LinearSVR(fit_intercept=False).fit(X, y),
+        wm.OneClassSVM(kernel="linear").fit(X),
+    ]
     with tempfile.TemporaryDirectory() as folder:
 
         def content(save, model):
             save(model, Path(folder, "model"))
             return Path(folder, "model").read_bytes()
 
-        return [content(wm.save, each) for each in both + ours], [content(save_libsvm, each) for each in both]
+        return {
+            "model": [content(wm.save, each) for each in both + ours],
+            "LIBSVM model": [content(save_libsvm, each) for each in both],
+            "LIBLINEAR model": [content(save_liblinear, each) for each in linear],
+        }
 
 
 def mutated_text(rng, text):
@@ -126,14 +153,17 @@ def mutated_model(rng, content):
 
 def outcome(seed, path):
     """What becomes of one mutant: its kind, and "refused", "used" or "refused at prediction"."""
-    rng, (ours, theirs) = random.Random(seed), seed_files()
-    kind = rng.choice(["data", "LIBSVM model", "model", "model"])
+    rng = random.Random(seed)
+    kind = rng.choice(
+        ["data", "multi-label data", "LIBSVM model", "LIBLINEAR model", "model", "model", "model"]
+    )
     try:
-        if kind == "data":
-            parse_libsvm(mutated_text(rng, TEXT), "data").X.check_format(full_check=True)
+        if kind.endswith("data"):
+            text = mutated_text(rng, TEXT if kind == "data" else LISTS)
+            parse_libsvm(text, "data", multilabel=None).X.check_format(full_check=True)
             return kind, "used"
-        mutate, contents = (mutated_model, ours) if kind == "model" else (mutated_text, theirs)
-        path.write_bytes(mutate(rng, rng.choice(contents)))
+        mutate = mutated_model if kind == "model" else mutated_text
+        path.write_bytes(mutate(rng, rng.choice(seed_files()[kind])))
         model = wm.load(path)
     except ValueError:
         return kind, "refused"

@@ -66,3 +66,4 @@ def _program(name: str) -> Callable[[], None]:
 
 # The programs of their own, such as widemargin-svm-train.
 svm_train, svm_predict, svm_scale = _program("svm-train"), _program("svm-predict"), _program("svm-scale")
+liblinear_train, liblinear_predict = _program("liblinear-train"), _program("liblinear-predict")

@@ -7,6 +7,7 @@ if TYPE_CHECKING:
     from widemargin.io.data import read_data as read_data
     from widemargin.io.dataset import Dataset as Dataset
     from widemargin.io.idx import read_idx as read_idx
+    from widemargin.io.liblinear.export import save_liblinear as save_liblinear
     from widemargin.io.libsvm.export import save_libsvm as save_libsvm
     from widemargin.io.onnx.export import to_onnx as to_onnx
     from widemargin.io.preprocessing import Preprocessor as Preprocessor
@@ -17,6 +18,7 @@ _HOMES = {
     "Preprocessor": "preprocessing",
     "read_data": "data",
     "read_idx": "idx",
+    "save_liblinear": "liblinear.export",
     "save_libsvm": "libsvm.export",
     "to_onnx": "onnx.export",
 }

@@ -38,10 +38,10 @@ sys.exit({function}())
         (["svm-train -b 1 - model", "svm-predict -b 1 - model out"], "Accuracy = "),
         (["svm-train -t 0 -v 5 -"], "Cross Validation Accuracy = "),
         (["svm-scale -s ranges -", "svm-scale -r ranges -"], "2 1:"),
+        (["liblinear-train -B 1 - model", "liblinear-predict - model out"], "Accuracy = "),
     ],
 )
-def test_a_small_file_loads_little_but_numpy(tmp_path, monkeypatch, commands, last_line):
-    monkeypatch.chdir(tmp_path)
+def test_a_small_file_loads_little_but_numpy(commands, last_line):
     X, y = clusters(270, 13)
     dump_svmlight_file(X[y.argsort()], sorted(y), "data", zero_based=False)
     for command in commands:

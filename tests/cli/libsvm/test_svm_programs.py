@@ -1,80 +1,18 @@
 """``svm-train``, ``svm-predict`` and ``svm-scale``, against LIBSVM's programs and its library."""
 
 import gzip
-import re
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
+from programs import X, Y, assert_alike, same_folds, summary, text, theirs, write
 from threadpoolctl import threadpool_limits
-
-from widemargin.cli import main
-
-RNG = np.random.default_rng(0)
-Y = np.array([7, -2, 30, 4])[np.arange(120) % 4]
-X = (RNG.standard_normal((120, 4)) + np.arange(120)[:, None] % 4 * 0.7) * (RNG.random((120, 4)) < 0.8)
-NUMBER = r"-?\d+\.?\d*(?:e[+-]\d+)?"
-same_folds = pytest.mark.skipif(sys.platform != "linux", reason="LIBSVM's folds depend on the C library")
-
-
-def write(name, y, points, serials=False):
-    with open(name, "w") as file:
-        for i, (label, row) in enumerate(zip(y, points, strict=True), 1):
-            entries = [f"{j}:{value:.6g}" for j, value in enumerate(row, 1) if value or serials]
-            print(label, *([f"0:{i}"] if serials else []), *entries, file=file)
-
-
-@pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    write("train", Y[:80], X[:80])
-    write("test", Y[80:], np.column_stack([X[80:], X[80:, 0] > 1]))
-    write("binary", np.where(Y[:80] > 5, -1, 1), X[:80])
-    K = np.exp(-0.3 * ((X[:, None] - X[:80]) ** 2).sum(axis=2))
-    write("train.kernel", Y[:80], K[:80], serials=True)
-    write("test.kernel", Y[80:], K[80:], serials=True)
-
-
-@pytest.fixture
-def ours(capfd):
-    def run(command, status=0):
-        with pytest.raises(SystemExit) as caught:
-            main(command.split())
-        output = capfd.readouterr()
-        assert caught.value.code == status, output.err
-        return output.err if status else output.out
-
-    return run
-
-
-def theirs(command):
-    if not shutil.which("svm-train"):
-        pytest.skip("LIBSVM's programs are not installed")
-    return subprocess.run(command.split(), capture_output=True, text=True, check=True).stdout
-
-
-def assert_alike(found, expected, tolerance):
-    """The same words, and nearly the same numbers."""
-    assert re.sub(NUMBER, "#", found) == re.sub(NUMBER, "#", expected)
-    numbers = [np.array(re.findall(NUMBER, text), float) for text in (found, expected)]
-    assert_allclose(*numbers, rtol=tolerance, atol=tolerance)
-
-
-def text(name):
-    return Path(name).read_text()
 
 
 def header(name):
     return text(name).partition("SV\n")[0]
-
-
-def summary(output):
-    """Without the marks of progress, and the count of steps, which is the solver's own."""
-    return "".join(line for line in output.splitlines(True) if " = " in line and "#iter" not in line)
 
 
 @pytest.mark.parametrize("kernel", range(5))
@@ -248,15 +186,12 @@ def test_index_zero_is_scaled_like_any_other(ours):
         ("svm-scale -r ranges train", "ranges, line 3: expected the numbers index, min, max"),
     ],
 )
-def test_a_mistake_gets_one_message_and_changes_no_file(ours, command, message):
+def test_a_mistake_gets_one_message_and_changes_no_file(ours, refusal, command, message):
     ours("svm-train -q binary model")
     write("real", [1, 0.5], X[:2])
     write("uneven", [1, 1, 1, 2], X[:4])
     Path("ranges").write_text("x\n-1 1\n1 0\n")
-    before = {path: path.read_bytes() for path in Path().iterdir()}
-    (line,) = ours(command, status=1).splitlines()
-    assert message in line
-    assert {path: path.read_bytes() for path in Path().iterdir()} == before
+    assert message in refusal(command)
 
 
 @pytest.mark.parametrize("flags", ["", "-t 0", "-s 3", "-b 1"])

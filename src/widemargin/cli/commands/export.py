@@ -12,29 +12,32 @@ from widemargin.cli.outputs import check_output
 def export(
     model: options.Model,
     file: Annotated[str, Argument(metavar="FILE", help="The file to write.")],
-    format: Annotated[Literal["libsvm", "onnx"], Option(help="The format to write.")],
+    format: Annotated[Literal["libsvm", "liblinear", "onnx"], Option(help="The format to write.")],
     ranges: Annotated[
         str | None, Option(metavar="FILE", help="With libsvm, write the model's scaling for svm-scale -r.")
     ] = None,
 ) -> None:
-    """Write a model for LIBSVM or for an ONNX runtime.
+    """Write a model for LIBSVM, LIBLINEAR or an ONNX runtime.
 
     \b
     Examples:
       widemargin export wine.wm wine.onnx --format onnx
       widemargin export a9a.wm a9a.model --format libsvm
+      widemargin export linear.wm a9a.model --format liblinear
       widemargin export scaled.wm m.model --format libsvm --ranges m.range
     """
     check_output(file, model)
     check_output(ranges, model, file)
     if ranges and format != "libsvm":
-        raise ValueError("--ranges goes with --format libsvm. An ONNX graph does its own scaling.")
+        raise ValueError("--ranges goes with --format libsvm. The other formats hold the scaling themselves.")
 
     from widemargin.io.streams import atomic_write
 
     fitted = widemargin.load(model)
     if format == "libsvm":
         _export_libsvm(fitted, model, file, ranges)
+    elif format == "liblinear":
+        widemargin.io.save_liblinear(fitted, file)
     else:
         graph = widemargin.io.to_onnx(fitted).SerializeToString()
         with atomic_write(file) as output:
@@ -53,8 +56,8 @@ def _export_libsvm(fitted: Any, name: str, file: str, ranges: str | None) -> Non
 
     steps, learner = split_model(fitted)
     step = steps[0] if len(steps) == 1 and isinstance(steps[0], Preprocessor) else None
-    if step and step.categories_:
-        raise ValueError(f"{name} has columns of categories, and LIBSVM takes only numbers.")
+    if step and (step.categories_ or step.vocabularies_):
+        raise ValueError(f"{name} has columns of categories or text, and LIBSVM takes only numbers.")
     if step is None or step.scale_ is None:
         if ranges:
             raise ValueError(f"{name} has no scaling from widemargin train to write to --ranges.")

@@ -1,4 +1,4 @@
-"""LIBSVM's programs. Each is the function ``run(words)`` of a module, beside its ``HELP``.
+"""LIBSVM's and LIBLINEAR's programs. Each is the function ``run(words)`` of a module, beside its ``HELP``.
 
 They load neither Typer nor scikit-learn, nor SciPy for a small file, since scripts start them many times.
 """
@@ -10,6 +10,8 @@ PROGRAMS = {
     "svm-train": "Train and write a LIBSVM model, as LIBSVM's svm-train does.",
     "svm-predict": "Predict with a LIBSVM model, as LIBSVM's svm-predict does.",
     "svm-scale": "Scale each feature of a LIBSVM file, as LIBSVM's svm-scale does.",
+    "liblinear-train": "Train and write a LIBLINEAR model, as LIBLINEAR's train does.",
+    "liblinear-predict": "Predict with a LIBLINEAR model, as LIBLINEAR's predict does.",
 }
 
 

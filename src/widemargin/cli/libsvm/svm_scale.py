@@ -3,9 +3,13 @@
 import sys
 from dataclasses import replace
 
+import numpy as np
+
 from widemargin.cli.libsvm.flags import Reader, finite, parse
 from widemargin.cli.outputs import check_output
 from widemargin.cli.standard_streams import check_standard_output
+from widemargin.io.libsvm.ranges import measure_ranges, read_ranges, write_ranges
+from widemargin.io.libsvm.text import format_rows, read_libsvm
 
 _FLAGS: dict[str, tuple[Reader, ...]] = {
     "-l": (finite,),
@@ -36,11 +40,6 @@ def run(words: list[str]) -> None:
         raise ValueError("inconsistent lower/upper specification: a lower limit must be below its upper one.")
     if "-r" in flags and "-s" in flags:
         raise ValueError("cannot use -r and -s simultaneously.")
-
-    import numpy as np
-
-    from widemargin.io.libsvm.ranges import measure_ranges, read_ranges, write_ranges
-    from widemargin.io.libsvm.text import format_rows, read_libsvm
 
     check_output(flags.get("-s"), path)
     saved = read_ranges(flags["-r"]) if "-r" in flags else None

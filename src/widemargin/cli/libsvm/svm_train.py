@@ -1,18 +1,23 @@
 """``widemargin svm-train``."""
 
-import os
 import sys
 import time
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from widemargin.cli.libsvm.flags import Reader, finite, parse, whole
-from widemargin.cli.libsvm.svm_predict import LAPLACE, regression_report
-from widemargin.cli.outputs import check_output
-
-if TYPE_CHECKING:
-    from widemargin._arrays import Floats, Matrix
-    from widemargin.io.libsvm.fit import Settings
+from widemargin.cli.libsvm.flags import Reader, class_weights, finite, model_path, parse, refuse, whole
+from widemargin.cli.libsvm.reports import (
+    LAPLACE,
+    possible_folds,
+    print_cross_validation,
+    warn_of_absent_classes,
+)
+from widemargin.io.libsvm import training
+from widemargin.io.libsvm.fit import Settings
+from widemargin.io.libsvm.labels import checked_labels
+from widemargin.io.libsvm.model import KERNEL_TYPES, SVM_TYPES, write_model
+from widemargin.io.libsvm.text import read_libsvm
+from widemargin.io.streams import source_name
 
 _FLAGS: dict[str, tuple[Reader, ...]] = {
     "-s": (whole(0, 4),),
@@ -59,46 +64,25 @@ Examples:
 
 
 def run(words: list[str]) -> None:
-    flags, (data_path, *rest) = parse("svm-train", words, _FLAGS, ("training_set_file", "[model_file]"))
-    if data_path == "-" and not rest and "-v" not in flags:
-        raise ValueError("Name the model file, since the data comes from standard input.")
-    model_path = rest[0] if rest else f"{os.path.basename(data_path)}.model"
-
-    from widemargin.io.libsvm import training
-    from widemargin.io.libsvm.model import write_model
-    from widemargin.io.libsvm.text import read_libsvm
-    from widemargin.io.streams import source_name
-
-    settings = _settings(flags)
-    if "-v" not in flags:
-        check_output(model_path, data_path)
-    rows = read_libsvm(data_path, first_index=0)
-    X = rows.entries.dense_if_small()
-    y = training.checked_labels(settings, rows, X, source_name(data_path))
+    flags, files = parse("svm-train", words, _FLAGS, ("training_set_file", "[model_file]"))
+    settings, name = _settings(flags), source_name(files[0])
+    output = None if "-v" in flags else model_path(*files)
+    rows = read_libsvm(files[0], first_index=0)
+    X, regression = rows.entries.dense_if_small(), settings.svm_type.endswith("svr")
+    y = checked_labels(rows, name, classes=settings.is_classifier, targets=regression, regression="-s 3")
+    if settings.kernel_type == "precomputed":
+        training.check_serial_numbers(rows, X, name)
     if settings.is_classifier:
-        for label in settings.weights:
-            if label not in y:
-                print(f"WARNING: class label {label} specified in weight is not found", file=sys.stderr)
-    if "-v" in flags:
-        _cross_validate(settings, X, y, flags["-v"])
+        warn_of_absent_classes(settings.weights, y)
+    if output is None:
+        predictions = training.cross_validate(settings, X, y, possible_folds(flags["-v"], y))
+        print_cross_validation(predictions, y, regression)
         return
 
     model = training.train(settings, X, y)
     if settings.say and model.is_regressor and model.has_probabilities:
         settings.say(f"{LAPLACE} {model.prob_a[0]:g}")
-    write_model(model, model_path)
-
-
-def _cross_validate(settings: "Settings", X: "Matrix", y: "Floats", n_folds: int) -> None:
-    from widemargin.io.libsvm.training import cross_validate
-
-    if n_folds > len(y):
-        print(f"WARNING: {n_folds} folds for {len(y)} rows. Each row is a fold.", file=sys.stderr)
-    predictions = cross_validate(settings, X, y, min(n_folds, len(y)))
-    if settings.svm_type.endswith("svr"):
-        print("\n".join(f"Cross Validation {line}" for line in regression_report(predictions, y)))
-    else:
-        print(f"Cross Validation Accuracy = {100 * (predictions == y).sum() / len(y):g}%")
+    write_model(model, output)
 
 
 def _dots() -> Callable[[float, float], None]:
@@ -114,20 +98,9 @@ def _dots() -> Callable[[float, float], None]:
     return report
 
 
-def _settings(flags: dict[str, Any]) -> "Settings":
+def _settings(flags: dict[str, Any]) -> Settings:
     """As in LIBSVM, only the values that this type and kernel use are checked."""
-    from widemargin.io.libsvm.fit import Settings
-    from widemargin.io.libsvm.model import KERNEL_TYPES, SVM_TYPES
-
-    weights: dict[int, float] = {}
-    for flag in (flag for flag in flags if flag.startswith("-w")):
-        try:
-            label = whole(-(2**31))(flag[2:])
-        except ValueError:
-            raise ValueError(f"{flag} must end in a class's label, as in -w1 or -w-1.") from None
-        for weight in flags[flag]:
-            weights[label] = weights.get(label, 1.0) * weight
-
+    weights = class_weights(flags)
     svm, kernel = flags.get("-s", 0), flags.get("-t", 2)
     settings = Settings(
         SVM_TYPES[svm],
@@ -155,7 +128,5 @@ def _settings(flags: dict[str, Any]) -> "Settings":
         "eps <= 0 (-e)": settings.tol <= 0,
         "weight <= 0 (-w)": svm == 0 and min(weights.values(), default=1) <= 0,
     }
-    for message, found in faults.items():
-        if found:
-            raise ValueError(f"{message}.")
+    refuse(faults)
     return settings

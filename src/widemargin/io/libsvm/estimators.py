@@ -19,19 +19,21 @@ from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel import one_class, svc, svr
 from widemargin.estimators.kernel.classifier import KernelClassifier
 from widemargin.estimators.kernel.machine import KernelMachine, like_input
-from widemargin.io.libsvm.model import LibsvmModel
+from widemargin.io.libsvm.model import LibsvmModel, parse_model
 from widemargin.models.pairs import reordered_pairs
 from widemargin.models.probabilities import couple_as_libsvm
 from widemargin.models.votes import votes
 
 
-class _Loaded(KernelMachine):
+class ForgetsFile:
     @keeps_model_on_failure
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
         """Fit anew, and forget the file."""
         self.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
-        return super().fit(X, y, sample_weight)
+        return super().fit(X, y, sample_weight)  # type: ignore[misc]
 
+
+class _Loaded(ForgetsFile, KernelMachine):
     @cached_property
     def margin_(self) -> Floats:  # type: ignore[override]
         """``1 / ‖w‖`` for each function. It costs a prediction, so it waits until it is wanted."""
@@ -52,19 +54,19 @@ class _Loaded(KernelMachine):
         X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_min_features=0)
         machine, known = self, self.n_features_in_
         if X.shape[1] < known and sparse.issparse(X):
-            X = _widened(X, known)
+            X = widened(X, known)
         elif X.shape[1] > known and self.kernel == "rbf" and abs(X[:, known:]).max() > 0:
             # The support vectors are zero there, which changes distances but no dot product.
             machine = copy.copy(self)
             machine.n_features_in_ = X.shape[1]
-            machine.support_vectors_ = _widened(self.support_vectors_, X.shape[1])
+            machine.support_vectors_ = widened(self.support_vectors_, X.shape[1])
         elif X.shape[1] > known:
             X = X[:, :known]
         X = dense(X) if isinstance(self.kernel_, str) else X
         return KernelMachine._from_scores(machine, X, convert, width)
 
 
-def _widened(X: Matrix, width: int) -> Matrix:
+def widened(X: Matrix, width: int) -> Matrix:
     return sparse.csr_array((X.data, X.indices, X.indptr), shape=(X.shape[0], width))
 
 
@@ -122,6 +124,10 @@ class NuSVR(_Loaded, svr.NuSVR):
 
 
 _CLASSES = {"c_svc": SVC, "nu_svc": NuSVC, "one_class": OneClassSVM, "epsilon_svr": SVR, "nu_svr": NuSVR}
+
+
+def parse_estimator(content: bytes, name: str) -> Any:
+    return to_estimator(parse_model(content, name), name)
 
 
 def to_estimator(model: LibsvmModel, name: str) -> Any:

@@ -35,7 +35,7 @@ def save_libsvm(model: Any, path: PathLike) -> None:
     first_index = getattr(learner, "first_index_", 1)
     for step in steps:
         parts = [getattr(step, name, True) for name in ("categories_", "center_", "scale_")]
-        if any(part is not None for part in parts):
+        if any(part is not None for part in parts) or step.vocabularies_:
             raise ValueError(
                 f"A LIBSVM model cannot hold the step {type(step).__name__}. "
                 "Export the learner alone and prepare its input yourself, or export to ONNX."
@@ -71,7 +71,7 @@ def from_estimator(learner: Any, first_index: int) -> LibsvmModel:
             model, prob_a=_optional(learner, "probA_"), density_marks=_optional(learner, "density_marks_")
         )
 
-    model = replace(model, labels=_labels(learner.classes_))
+    model = replace(model, labels=whole_labels(learner.classes_))
     # LIBSVM gives a score of zero to the later class. Where ties go to the first, the order is reversed.
     if exported.counts is not None:
         model, reverse = replace(model, counts=exported.counts), False
@@ -80,7 +80,10 @@ def from_estimator(learner: Any, first_index: int) -> LibsvmModel:
     else:
         model, reverse = _of_class_scores(model), True
     model = replace(model, prob_a=_optional(learner, "probA_"), prob_b=_optional(learner, "probB_"))
-    return model.reordered(getattr(learner, "label_order_", model.labels[::-1] if reverse else model.labels))
+    if not hasattr(learner, "label_order_"):
+        return model.reordered(model.labels[::-1] if reverse else model.labels)
+    # A LIBLINEAR model of many classes gives a tie to the first that it lists.
+    return model.reordered(learner.label_order_[:: -1 if reverse and len(model.labels) > 2 else 1])
 
 
 def _optional(learner: Any, name: str) -> Floats:
@@ -111,11 +114,11 @@ def _indexed(exported: ExportedModel, first_index: int) -> Matrix:
     )
 
 
-def _labels(classes: Any) -> Indices:
+def whole_labels(classes: Any, library: str = "LIBSVM") -> Indices:
     for label in classes.tolist():
         if not isinstance(label, int | float) or label % 1 or not -(2**31) <= label < 2**31:
             raise ValueError(
-                f"LIBSVM's labels are whole numbers of 32 bits, and this model has the class {label!r}. "
+                f"{library}'s labels are whole numbers of 32 bits, and this model has the class {label!r}. "
                 "Train with numbers as labels, or export to ONNX."
             )
     return np.asarray(classes, np.int64)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices, Matrix, dense
-from widemargin.io.libsvm.folds import label_order
+from widemargin.io.libsvm.labels import class_codes, label_order
 from widemargin.io.libsvm.model import LibsvmModel
 from widemargin.io.libsvm.rows import n_jobs_for
 from widemargin.models.pairs import class_pairs
@@ -92,8 +92,7 @@ def fit(settings: Settings, X: Matrix, y: Floats) -> LibsvmModel:
 
 
 def _fit_pairs(settings: Settings, training: Training, labels: Indices, y: Floats) -> Fit:
-    by_label, by_nu = np.argsort(labels), settings.svm_type == "nu_svc"
-    codes = by_label[np.searchsorted(labels, y, sorter=by_label)]
+    codes, by_nu = class_codes(y, labels), settings.svm_type == "nu_svc"
     weights = np.array([1.0 if by_nu else settings.weights.get(label, 1.0) for label in labels])
     reduction = Reduction(codes, weights[codes], len(labels), pairwise=True)
     if by_nu and settings.nu > (most := reduction.largest_nu()) * (1 + 1e-12):

@@ -1,7 +1,7 @@
-"""The folds of LIBSVM's cross-validation.
+"""The folds of LIBSVM's and LIBLINEAR's cross-validation.
 
-LIBSVM shuffles with the C library's unseeded ``rand``. These are the folds that it gets on Linux, so a
-script that searches with ``-v`` sees the same scores, and picks the same parameters, with either program.
+They shuffle with the C library's unseeded ``rand``. These are the folds that they get on Linux, so a script
+that searches with ``-v`` sees the same scores, and picks the same parameters, with our programs.
 """
 
 from collections import deque
@@ -10,6 +10,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from widemargin._arrays import Floats, Indices
+from widemargin.io.libsvm.labels import label_order
 
 
 def random_numbers() -> Iterator[int]:
@@ -21,12 +22,6 @@ def random_numbers() -> Iterator[int]:
     while True:
         recent.append((recent[0] + recent[-3]) % 2**32)
         yield recent[-1] >> 1
-
-
-def label_order(y: Floats) -> Indices:
-    """The classes by first appearance, but always +1 before −1 where those are the only two."""
-    labels, first = np.unique(y, return_index=True)
-    return np.array([1, -1] if labels.tolist() == [-1, 1] else labels[np.argsort(first)], np.int64)
 
 
 def held_out_rows(y: Floats, n_folds: int, stratify: bool, numbers: Iterator[int]) -> list[Indices]:
@@ -42,3 +37,17 @@ def held_out_rows(y: Floats, n_folds: int, stratify: bool, numbers: Iterator[int
         for i, fold in enumerate(folds):
             fold += rows[i * n // n_folds : (i + 1) * n // n_folds]
     return [np.array(fold, np.int64) for fold in folds]
+
+
+def splits(y: Floats, n_folds: int, stratify: bool) -> Iterator[tuple[Indices, Indices]]:
+    """For each fold that has rows, the rows to train on and its own."""
+    if len(y) < 2:
+        raise ValueError("Cross-validation needs at least 2 rows.")
+    folds = held_out_rows(y, n_folds, stratify, random_numbers())
+    for i, held in enumerate(folds):
+        # Training takes the other folds in their order. That orders the classes, and so decides ties.
+        kept = np.concatenate(folds[:i] + folds[i + 1 :])
+        if not len(kept):
+            raise ValueError("Cross-validation needs a class with at least 2 rows.")
+        if len(held):
+            yield kept, held

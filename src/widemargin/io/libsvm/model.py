@@ -4,19 +4,16 @@ For the pair of classes ``i < j`` the score is ``Σ coefficient · k(vector, x) 
 a vote for ``i``. The coefficients are the table that `widemargin.models.pairs` describes.
 """
 
-import codecs
-import math
-import re
 import warnings
 from dataclasses import dataclass, field, replace
-from typing import BinaryIO
 
 import numpy as np
 
 from widemargin import kernels
 from widemargin._arrays import Floats, Indices, Matrix, dense
+from widemargin.io.libsvm.header import Header, ModelFormat
 from widemargin.io.libsvm.text import format_rows, parse_rows
-from widemargin.io.streams import PIECE, PathLike, atomic_write, open_input, read_rest, source_name
+from widemargin.io.streams import PathLike, atomic_write, open_input, source_name
 from widemargin.models.pairs import reordered_pairs
 
 # In the order of svm-train's -s and -t.
@@ -28,10 +25,12 @@ _KERNEL_PARAMETERS = {
     "rbf": ("gamma",),
     "sigmoid": ("gamma", "coef0"),
 }
-_KEYS = (
-    "svm_type kernel_type degree gamma coef0 nr_class total_sv rho label probA probB prob_density_marks nr_sv"
+LIBSVM = ModelFormat(
+    "LIBSVM",
+    "svm_type kernel_type degree gamma coef0 nr_class total_sv rho label probA probB "
+    "prob_density_marks nr_sv",
+    "SV",
 )
-_END_OF_HEADER = re.compile(rb"[\r\n]SV[ \t]*(\r\n?|\n)")
 
 
 def _no_floats() -> Floats:
@@ -143,106 +142,23 @@ def write_model(model: LibsvmModel, path: PathLike) -> None:
         file.writelines(format_rows(model.coefficients.T + 0.0, model.vectors))
 
 
-def is_libsvm_model(content: bytes) -> bool:
-    """Whether the content starts as a model file does."""
-    words = content[:200].removeprefix(codecs.BOM_UTF8).split()
-    return bool(words) and words[0].decode("latin-1") in _KEYS.split()
-
-
-class _Header:
-    """The lines above the vectors, each a key and its values."""
-
-    def __init__(self, text: bytes, name: str) -> None:
-        self._name = name
-        self._lines: dict[str, tuple[int, list[str]]] = {}
-        for number, line in enumerate(text.decode("utf-8-sig", "replace").splitlines(), 1):
-            if words := line.split():
-                if words[0] not in _KEYS.split() or words[0] in self._lines:
-                    raise ValueError(f"{name}, line {number}: {words[0][:40]!r} is unknown or repeated.")
-                self._lines[words[0]] = number, words[1:]
-
-    def __contains__(self, key: str) -> bool:
-        return key in self._lines
-
-    def fault(self, key: str, problem: str) -> ValueError:
-        return ValueError(f"{self._name}, line {self._lines[key][0]}: {key} {problem}.")
-
-    def _words(self, key: str, count: int) -> list[str]:
-        if key not in self._lines:
-            raise ValueError(f"{self._name} is not a whole LIBSVM model: it has no {key} line.")
-        words = self._lines[key][1]
-        if len(words) != count:
-            raise self.fault(key, f"has {len(words)} values, not {count}")
-        return words
-
-    def choice(self, key: str, choices: tuple[str, ...]) -> str:
-        (word,) = self._words(key, 1)
-        if word not in choices:
-            raise self.fault(key, f"is {word[:40]!r}, not one of {', '.join(choices)}")
-        return word
-
-    def floats(self, key: str, count: int, least: float = -math.inf) -> Floats:
-        words = self._words(key, count)
-        try:
-            values = np.array(words, np.float64)
-        except ValueError:
-            raise self.fault(key, "has a value that is not a number") from None
-        if not np.isfinite(values).all():
-            raise self.fault(key, "has a value that is not finite")
-        if (values < least).any():
-            raise self.fault(key, f"must be at least {least:.0f}")
-        return values
-
-    def integers(self, key: str, count: int, least: int = 0) -> Indices:
-        values = self.floats(key, count, least)
-        if (values % 1).any() or (values >= 2**31).any():
-            raise self.fault(key, "must hold whole numbers below 2147483648")
-        return values.astype(np.int64)
-
-
 def read_model(path: PathLike) -> LibsvmModel:
     """Read and check a model file, which may be compressed."""
     with open_input(path) as file:
-        content = read_model_text(file, source_name(path))
+        content = LIBSVM.read(file, source_name(path))
     return parse_model(content, source_name(path), dense_if_small=True)
-
-
-def read_model_text(file: BinaryIO, name: str, start: bytes = b"") -> bytes:
-    """``start`` and the rest of a file. One whose header is faulty is refused before the rest is read."""
-    start += file.read(PIECE)
-    if not is_libsvm_model(start):
-        raise ValueError(f"{name} is not a LIBSVM model: it does not start with svm_type.")
-    if b"\0" in start:
-        raise ValueError(f"{name} is truncated or corrupt: it has zero bytes in place of text.")
-    end = _END_OF_HEADER.search(start)
-    header = _Header(start[: end.start()] if end else start[: start.rfind(b"\n") + 1], name)
-    if not end and len(start) >= PIECE and "nr_class" not in header:
-        # Only the lines that follow that one can be long.
-        raise ValueError(f"{name} is not a whole LIBSVM model: it has no nr_class line.")
-    return read_rest(file, name, start)
 
 
 def parse_model(content: bytes, name: str, dense_if_small: bool = False) -> LibsvmModel:
     """Parse and check the content of the model file ``name``."""
-    if not is_libsvm_model(content):
-        raise ValueError(f"{name} is not a LIBSVM model: it does not start with svm_type.")
-    end = _END_OF_HEADER.search(content)
-    if end is None:
-        raise ValueError(f"{name} is truncated or corrupt: it has no SV line.")
-    # LIBSVM ends every number with a blank and every row with a line break.
-    if not content[-1:].isspace():
-        raise ValueError(f"{name} seems truncated within its last line. If it is whole, add a line break.")
-    header = _Header(content[: end.start()], name)
+    header, body, first_line = LIBSVM.split(content, name)
     svm_type, kernel_type = header.choice("svm_type", SVM_TYPES), header.choice("kernel_type", KERNEL_TYPES)
     k, total = int(header.integers("nr_class", 1, least=1)[0]), int(header.integers("total_sv", 1)[0])
     if k != 2 and not svm_type.endswith("svc"):
         raise header.fault("nr_class", f"must be 2 for {svm_type}")
     rho = header.floats("rho", k * (k - 1) // 2)
 
-    first_line = len(content[: end.end()].splitlines()) + 1
-    coefficients, entries, lines, _ = parse_rows(
-        content[end.end() :], name, n_labels=k - 1, first_line=first_line
-    )
+    coefficients, entries, lines, _ = parse_rows(body, name, k - 1, first_line)
     vectors = entries.dense_if_small() if dense_if_small else entries.tocsr()
     if len(lines) != total or len(coefficients) != total * (k - 1):
         raise ValueError(
@@ -275,10 +191,8 @@ def parse_model(content: bytes, name: str, dense_if_small: bool = False) -> Libs
     return model
 
 
-def _with_classes(model: LibsvmModel, header: _Header, k: int) -> LibsvmModel:
-    labels, counts = header.integers("label", k, least=-(2**31)), header.integers("nr_sv", k)
-    if len(set(labels.tolist())) != k:
-        raise header.fault("label", "names a class twice")
+def _with_classes(model: LibsvmModel, header: Header, k: int) -> LibsvmModel:
+    labels, counts = header.labels(k), header.integers("nr_sv", k)
     if counts.sum() != model.vectors.shape[0]:
         raise header.fault("nr_sv", "does not add up to total_sv")
     model = replace(model, labels=labels, counts=counts)

@@ -5,7 +5,7 @@ In a multi-label file a row starts with a list such as ``1,3``, or with no label
 
 import codecs
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -120,11 +120,11 @@ def parse_libsvm(
 
 
 def parse_rows(
-    text: bytes, name: str, n_labels: int = 1, first_line: int = 1
+    text: bytes, name: str, n_labels: int = 1, first_line: int = 1, faults: Mapping[str, str] = _FAULTS
 ) -> tuple[Floats, CompressedRows, Indices, Indices]:
     """The numbers that lead the rows, end to end; a matrix whose column is the index; each row's line.
 
-    Last, for lists of labels, comes each label's row.
+    Last, for lists of labels, comes each label's row. ``faults`` has a sentence for each of the parser's.
     """
     start = len(codecs.BOM_UTF8) if text.startswith(codecs.BOM_UTF8) else 0
     fault, result = native.portable().parse_libsvm(text, start, n_labels, first_line)
@@ -137,7 +137,7 @@ def parse_rows(
         quoted = f'"{word}{"..." if end - begin > _QUOTED else ""}"'
         if fault == "label" and n_labels == 1 and _LIST.match(text[begin:end]):
             fault = "several"
-        raise ValueError(f"{name}, line {line}: {_FAULTS[fault].format(quoted)}.")
+        raise ValueError(f"{name}, line {line}: {faults[fault].format(quoted)}.")
     labels, values, indices, offsets, lines, label_rows, width = result
     if len(values) <= np.iinfo(np.int32).max:
         offsets = offsets.astype(np.int32)

@@ -7,34 +7,21 @@ import numpy as np
 from widemargin._arrays import Floats, Matrix
 from widemargin.io.libsvm import prediction
 from widemargin.io.libsvm.fit import Settings, fit
-from widemargin.io.libsvm.folds import held_out_rows, random_numbers
+from widemargin.io.libsvm.folds import splits
 from widemargin.io.libsvm.model import LibsvmModel
 from widemargin.io.libsvm.text import SparseRows
 
 _NOISE_FOLDS = 5
-# Beyond this, a square overflows.
-_LARGEST_TARGET = 1e150
 
 
-def checked_labels(settings: Settings, rows: SparseRows, X: Matrix, name: str) -> Floats:
-    """The labels, once the rows are known to suit the settings."""
-    if rows.y is None:
-        raise ValueError(f"{name}, line {rows.lines[0]}: the row has no label.")
-    if settings.is_classifier and (bad := (rows.y % 1 != 0) | (abs(rows.y) >= 2**31)).any():
+def check_serial_numbers(rows: SparseRows, X: Matrix, name: str) -> None:
+    """For a precomputed kernel. ``X`` holds the entries of ``rows``."""
+    serials = X[:, :1].sum(axis=1)
+    if (bad := (serials < 1) | (serials >= X.shape[1]) | (serials % 1 != 0)).any():
         raise ValueError(
-            f"{name}, line {rows.lines[bad][0]}: the label {rows.y[bad][0]} is not a 32-bit integer, "
-            "so it names no class. For regression, use -s 3."
+            f"{name}, line {rows.lines[bad][0]}: with -t 4 a row must start with 0:sample_serial_number, "
+            "from 1 to the number of kernel values."
         )
-    if settings.kernel_type == "precomputed":
-        serials = X[:, :1].sum(axis=1)
-        if (bad := (serials < 1) | (serials >= X.shape[1]) | (serials % 1 != 0)).any():
-            raise ValueError(
-                f"{name}, line {rows.lines[bad][0]}: with -t 4 a row must start with 0:sample_serial_number, "
-                "from 1 to the number of kernel values."
-            )
-    if settings.svm_type.endswith("svr") and (bad := abs(rows.y) > _LARGEST_TARGET).any():
-        raise ValueError(f"{name}, line {rows.lines[bad][0]}: the label is too large. See svm-scale -y.")
-    return rows.y
 
 
 def train(settings: Settings, X: Matrix, y: Floats) -> LibsvmModel:
@@ -49,22 +36,14 @@ def train(settings: Settings, X: Matrix, y: Floats) -> LibsvmModel:
 
 def cross_validate(settings: Settings, X: Matrix, y: Floats, n_folds: int) -> Floats:
     """Each row's prediction by the model of the other folds."""
-    if len(y) < 2:
-        raise ValueError("Cross-validation needs at least 2 rows.")
     settings = replace(settings, probability=settings.probability and settings.is_classifier)
     predictions = np.empty(len(y))
-    folds = held_out_rows(y, n_folds, settings.is_classifier, random_numbers())
-    for i, held in enumerate(folds):
-        # LIBSVM trains on the other folds in their order. That orders the classes, and so decides tied votes.
-        kept = np.concatenate(folds[:i] + folds[i + 1 :])
-        if not len(kept):
-            raise ValueError("Cross-validation needs a class with at least 2 rows.")
-        if len(held):
-            model = fit(settings, X[kept], y[kept])
-            if settings.probability:
-                predictions[held] = prediction.predict_probabilities(model, X[held])[0]
-            else:
-                predictions[held] = prediction.predict(model, X[held])
+    for kept, held in splits(y, n_folds, settings.is_classifier):
+        model = fit(settings, X[kept], y[kept])
+        if settings.probability:
+            predictions[held] = prediction.predict_probabilities(model, X[held])[0]
+        else:
+            predictions[held] = prediction.predict(model, X[held])
     return predictions
 
 

@@ -36,10 +36,14 @@ _MODULES = {
     for module, names in table.items()
     for name in names.split()
 }
-# What `load` makes of LIBSVM's models.
+# What `load` makes of LIBSVM's and LIBLINEAR's models.
 _MODULES |= {
     f"libsvm.{name}": "widemargin.io.libsvm.estimators"
     for name in ["SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"]
+}
+_MODULES |= {
+    f"liblinear.{name}": "widemargin.io.liblinear.estimators"
+    for name in ["LinearSVC", "LinearSVR", "LogisticClassifier"]
 }
 
 

@@ -4,6 +4,7 @@ import hashlib
 import json
 import math
 import re
+from importlib import import_module
 from typing import Any, BinaryIO
 
 import numpy as np
@@ -72,7 +73,7 @@ def save(model: Any, path: PathLike) -> None:
 
 
 def load(path: PathLike) -> Any:
-    """Read a model that `save` or LIBSVM wrote. No code in the file is run.
+    """Read a model that `save`, LIBSVM or LIBLINEAR wrote. No code in the file is run.
 
     Parameters
     ----------
@@ -82,14 +83,16 @@ def load(path: PathLike) -> Any:
     Returns
     -------
     estimator
-        A LIBSVM model becomes an `SVC`, `NuSVC`, `OneClassSVM`, `SVR` or `NuSVR`.
+        A LIBSVM model becomes an `SVC`, `NuSVC`, `OneClassSVM`, `SVR` or `NuSVR`, and one of LIBLINEAR a
+        `LinearSVC`, `LogisticClassifier`, `LinearSVR` or `OneClassSVM`.
 
     Raises
     ------
     ValueError
         If the file is not a model, is truncated or corrupt, or needs a newer version of this package.
     """
-    from widemargin.io.libsvm.model import is_libsvm_model, parse_model, read_model_text
+    from widemargin.io.liblinear.model import LIBLINEAR
+    from widemargin.io.libsvm.model import LIBSVM
 
     name = source_name(path)
     with open_input(path) as file:
@@ -99,13 +102,13 @@ def load(path: PathLike) -> Any:
         if MAGIC.startswith(start[: len(MAGIC)]):
             return _read(file, start, name)
         start += file.read(256)
-        if not is_libsvm_model(start):
-            raise ValueError(f"{name} is not a model file of widemargin or LIBSVM, or its start is corrupt.")
-        content = read_model_text(file, name, start)
-
-    from widemargin.io.libsvm.estimators import to_estimator
-
-    return to_estimator(parse_model(content, name), name)
+        format = next((format for format in (LIBSVM, LIBLINEAR) if format.starts(start)), None)
+        if format is None:
+            raise ValueError(
+                f"{name} is not a model file of widemargin, LIBSVM or LIBLINEAR, or its start is corrupt."
+            )
+        content = format.read(file, name, start)
+    return import_module(f"widemargin.io.{format.library.lower()}.estimators").parse_estimator(content, name)
 
 
 def _read(file: BinaryIO, first_line: bytes, name: str) -> Any:

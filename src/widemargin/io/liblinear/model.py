@@ -1,0 +1,160 @@
+"""LIBLINEAR's model file, as plain values in its own order and signs, and its rules of prediction.
+
+Each function's score is ``w·x + bias · w_bias − rho``. The file has a line for each feature, from index 1,
+with that feature's weight in each function; then, unless ``bias`` is negative, a line of ``w_bias``.
+"""
+
+from collections import defaultdict
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from widemargin._arrays import Floats, Indices, Matrix, dense
+from widemargin.io.libsvm.header import ModelFormat
+from widemargin.io.libsvm.rows import n_jobs_for
+from widemargin.io.libsvm.text import format_rows, parse_rows
+from widemargin.io.streams import PathLike, atomic_write, open_input, source_name
+from widemargin.models.linear import linear_products
+from widemargin.native.resources import require_memory
+
+LIBLINEAR = ModelFormat("LIBLINEAR", "solver_type nr_class label nr_feature bias rho", "w")
+
+
+class Solver(NamedTuple):
+    """What a value of ``-s`` minimises. ``dual`` is LIBLINEAR's method: it shapes ``-e`` and reports."""
+
+    name: str
+    loss: str
+    l1: bool = False
+    dual: bool = False
+
+    @property
+    def is_regressor(self) -> bool:
+        return self.loss.endswith("insensitive")
+
+    @property
+    def is_classifier(self) -> bool:
+        return not self.is_regressor and self.loss != "one_class"
+
+    def n_functions(self, n_classes: int) -> int:
+        return 1 if n_classes == 2 and self.loss != "crammer_singer" else n_classes
+
+
+SOLVERS = {
+    0: Solver("L2R_LR", "logistic"),
+    1: Solver("L2R_L2LOSS_SVC_DUAL", "squared_hinge", dual=True),
+    2: Solver("L2R_L2LOSS_SVC", "squared_hinge"),
+    3: Solver("L2R_L1LOSS_SVC_DUAL", "hinge", dual=True),
+    4: Solver("MCSVM_CS", "crammer_singer", dual=True),
+    5: Solver("L1R_L2LOSS_SVC", "squared_hinge", l1=True),
+    6: Solver("L1R_LR", "logistic", l1=True),
+    7: Solver("L2R_LR_DUAL", "logistic", dual=True),
+    11: Solver("L2R_L2LOSS_SVR", "squared_epsilon_insensitive"),
+    12: Solver("L2R_L2LOSS_SVR_DUAL", "squared_epsilon_insensitive", dual=True),
+    13: Solver("L2R_L1LOSS_SVR_DUAL", "epsilon_insensitive", dual=True),
+    21: Solver("ONECLASS_SVM", "one_class", dual=True),
+}
+SOLVERS_BY_NAME = {solver.name: solver for solver in SOLVERS.values()}
+_FAULTS = defaultdict(
+    lambda: "{} is not a finite weight",
+    short="the line has too few weights for the classes",
+    pair="{} is a weight too many",
+)
+
+
+@dataclass(frozen=True)
+class LiblinearModel:
+    """``coef`` has a row for each function. With two classes, the first is positive for ``labels[0]``."""
+
+    solver: Solver
+    coef: Matrix
+    bias: float
+    bias_weights: Floats
+    labels: Indices = field(default_factory=lambda: np.empty(0, np.int64))
+    rho: float = 0.0
+
+    @property
+    def intercept(self) -> Floats:
+        return max(self.bias, 0.0) * self.bias_weights - self.rho
+
+    def scores(self, X: Matrix) -> Floats:
+        """A column for each function. Features that only ``X`` or only the model has count for nothing."""
+        width = min(X.shape[1], self.coef.shape[1])
+        X, coef = (M if M.shape[1] == width else M[:, :width] for M in (X, self.coef))
+        with np.errstate(all="ignore"):
+            scores = linear_products(X, coef, n_jobs_for(X)) + self.intercept
+        if not np.isfinite(scores).all():
+            raise ValueError("Scores overflow float64: some rows are far larger than the training rows.")
+        return scores
+
+    def predictions(self, scores: Floats) -> Floats:
+        if self.solver.is_classifier:
+            return self.labels[winners(scores, len(self.labels))].astype(np.float64)
+        return scores[:, 0] if self.solver.is_regressor else np.where(scores[:, 0] > 0, 1.0, -1.0)
+
+
+def winners(scores: Floats, n_classes: int) -> Indices:
+    """Each row's class, by its place in the file. A tie goes to the second of two, or the first of more."""
+    return np.asarray(scores[:, 0] <= 0 if n_classes == 2 else scores.argmax(axis=1), np.int64)
+
+
+def log_probabilities(scores: Floats, n_classes: int) -> Floats:
+    """Each class's logistic function, divided by their sum."""
+    logs = -np.logaddexp(0, np.column_stack([-scores, scores]) if n_classes == 2 else -scores)
+    return np.asarray(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))
+
+
+def write_model(model: LiblinearModel, path: PathLike) -> None:
+    n_functions, n_features = model.coef.shape
+    header = [f"solver_type {model.solver.name}", f"nr_class {len(model.labels) or 2}"]
+    if model.solver.is_classifier:
+        header.append(" ".join(["label", *map(str, model.labels)]))
+    header += [f"nr_feature {n_features}", f"bias {model.bias:.17g}"]
+    if model.solver.loss == "one_class":
+        header.append(f"rho {model.rho + 0.0:.17g}")
+    require_memory(
+        32.0 * n_functions * n_features,
+        f"A LIBLINEAR model, with weights for every index up to {n_features:,},",
+        "Number the features from 1 without gaps.",
+    )
+    weights = np.vstack([dense(model.coef).T, *[model.bias_weights] * (model.bias >= 0)]) + 0.0
+    with atomic_write(path) as file:
+        file.write("\n".join([*header, "w\n"]).encode())
+        file.writelines(format_rows(weights, np.empty((len(weights), 0))))
+
+
+def read_model(path: PathLike) -> LiblinearModel:
+    """Read and check a model file, which may be compressed."""
+    with open_input(path) as file:
+        return parse_model(LIBLINEAR.read(file, source_name(path)), source_name(path))
+
+
+def parse_model(content: bytes, name: str) -> LiblinearModel:
+    """Parse and check the content of the model file ``name``."""
+    header, body, first_line = LIBLINEAR.split(content, name)
+    solver = SOLVERS_BY_NAME[header.choice("solver_type", tuple(SOLVERS_BY_NAME))]
+    k = int(header.integers("nr_class", 1, least=1)[0])
+    if k != 2 and not solver.is_classifier:
+        raise header.fault("nr_class", f"must be 2 for {solver.name}")
+    labels = header.labels(k) if solver.is_classifier else np.empty(0, np.int64)
+    n_features, bias = int(header.integers("nr_feature", 1)[0]), float(header.floats("bias", 1)[0])
+    rho = float(header.floats("rho", 1)[0]) if solver.loss == "one_class" else 0.0
+
+    n_functions, n_lines = solver.n_functions(k), n_features + (bias >= 0)
+    weights, entries, lines, _ = parse_rows(body, name, n_functions, first_line, _FAULTS)
+    if len(entries.data):
+        line = lines[entries.entry_rows()[0]]
+        raise ValueError(f"{name}, line {line}: a LIBLINEAR model has only weights here, not index:value.")
+    if len(weights) != n_lines * n_functions:
+        raise ValueError(
+            f"{name} is truncated or corrupt: nr_feature and bias call for {n_lines} lines of weights, "
+            f"but {len(lines)} follow."
+        )
+    table = weights.reshape(n_lines, n_functions)
+    bias_weights = table[-1] if bias >= 0 else np.zeros(n_functions)
+    model = LiblinearModel(solver, table[:n_features].T, bias, bias_weights, labels, rho)
+    with np.errstate(over="ignore"):
+        if not np.isfinite(model.intercept).all():
+            raise header.fault("bias", "times its weight overflows")
+    return model

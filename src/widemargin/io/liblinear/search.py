@@ -1,0 +1,97 @@
+"""The search of ``liblinear-train -C``, over LIBLINEAR's values of ``C`` and of the regression's ``p``.
+
+``C`` doubles from a value so small that every row has a loss. Each fold's fit starts from its last one.
+"""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from widemargin._arrays import Floats, Matrix
+from widemargin.io.liblinear.training import Settings, train
+from widemargin.io.libsvm.folds import splits
+from widemargin.problems.fitting.linear import LinearFit
+
+_LARGEST_C, _LARGEST_C_OF_REGRESSION = 2.0**10, 2.0**20
+# The values of p divide the range from zero to the largest target into this many steps.
+_STEPS_OF_P = 20
+# C stops rising when, this many times in a row, no fold's weights have moved by this share of their length.
+_PATIENCE, _SETTLED = 5, 1e-3
+
+
+@dataclass(frozen=True)
+class Trial:
+    """``score`` is the share of rows that cross-validation gets right, or its mean squared error."""
+
+    C: float
+    p: float
+    score: float
+
+
+def search(
+    settings: Settings, X: Matrix, y: Floats, n_folds: int, first_C: float | None, first_p: float | None
+) -> Trial:
+    """The best trial, and the first of equals."""
+    say, regression = settings.say or (lambda _: None), settings.solver.is_regressor
+    settings = replace(settings, say=None)
+    folds = [(X[kept], y[kept], X[held], y[held]) for kept, held in splits(y, n_folds, stratify=False)]
+    with np.errstate(over="ignore"):
+        longest = float((X * X).sum(axis=1).max() + np.square(max(settings.bias, 0.0)))
+    trials: list[Trial] = []
+    for p in _values_of_p(y, first_p) if regression else [settings.epsilon]:
+        settings = replace(settings, epsilon=p)
+        trials += _rising(replace(settings, C=first_C or _small_C(settings, y, longest)), folds, say)
+    return min(trials, key=lambda trial: trial.score if regression else -trial.score)
+
+
+def _values_of_p(y: Floats, first_p: float | None) -> list[float]:
+    largest = float(abs(y).max())
+    values = [i * largest / _STEPS_OF_P for i in reversed(range(_STEPS_OF_P if largest else 1))]
+    return [p for p in values if not first_p or p <= first_p]
+
+
+def _small_C(settings: Settings, y: Floats, longest: float) -> float:
+    """The power of two at which LIBLINEAR starts. ``longest`` is the largest ``‖x‖²``."""
+    if settings.solver.is_regressor:
+        shares = np.maximum(abs(y) - settings.epsilon, 0) / (abs(y).sum() or 1)
+        scale = float(shares @ shares) / 800
+    else:
+        scale = (1 if settings.solver.loss == "logistic" else 0.5) / len(y)
+    if not (scale and longest):
+        return math.inf
+    return 2.0 ** math.floor(math.log2(min(max(scale / longest, 1e-300), 1e300)))
+
+
+def _rising(
+    settings: Settings, folds: list[tuple[Matrix, Floats, Matrix, Floats]], say: Callable[[str], None]
+) -> Iterator[Trial]:
+    """The trials from ``settings.C`` upward."""
+    regression, p = settings.solver.is_regressor, settings.epsilon
+    largest = _LARGEST_C_OF_REGRESSION if regression else _LARGEST_C
+    C, settled = min(settings.C, largest), 0
+    fits: list[LinearFit | None] = [None] * len(folds)
+    while C <= largest:
+        errors, settled = [], settled + 1
+        for i, (X, y, held_X, held_y) in enumerate(folds):
+            model, fit = train(replace(settings, C=C), X, y, fits[i])
+            errors.append(model.predictions(model.scores(held_X)) - held_y)
+            settled, fits[i] = 0 if _moved(fits[i], fit) else settled, fit
+        error = np.concatenate(errors)
+        score = float(np.mean(error**2 if regression else error == 0))
+        result = f"p={p:7.2f}\tMean squared error={score:g}" if regression else f"rate={100 * score:g}"
+        say(f"log2c={math.log2(C):7.2f}\t{result}")
+        yield Trial(C, p, score)
+        if settled == _PATIENCE:
+            return
+        C *= 2
+    say("WARNING: maximum C reached.")
+
+
+def _moved(earlier: LinearFit | None, later: LinearFit | None) -> bool:
+    """A fold of one class has no fits."""
+    if earlier is None or later is None:
+        return later is not None
+    change = ((later.coef - earlier.coef) ** 2).sum() + ((later.intercept - earlier.intercept) ** 2).sum()
+    return bool(change > _SETTLED**2 * (later.coef**2).sum())

@@ -1,0 +1,118 @@
+"""The fits of ``liblinear-train``, with LIBLINEAR's order of classes and its summary of each problem."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from widemargin._arrays import Floats, Matrix
+from widemargin.io.liblinear.model import LiblinearModel, Solver
+from widemargin.io.libsvm.folds import splits
+from widemargin.io.libsvm.labels import class_codes, label_order
+from widemargin.io.libsvm.rows import n_jobs_for
+from widemargin.problems.fitting.linear import LinearFit, LinearSettings, fit_linear
+
+# The range of relative duality gaps that -e can ask for. Rounding hides a smaller one.
+_LEAST_GAP, _LARGEST_GAP = 1e-12, 1e-2
+# A fit that stops short with a gap under this share of its objective gets no warning.
+_HARMLESS_GAP = 1e-6
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The flags. ``eps`` is None for LIBLINEAR's default, and ``say`` gets the summaries."""
+
+    solver: Solver
+    C: float
+    epsilon: float
+    nu: float
+    eps: float | None
+    bias: float
+    penalize_bias: bool
+    weights: dict[int, float]
+    say: Callable[[str], None] | None = None
+
+    @property
+    def tol(self) -> float:
+        """LIBLINEAR's ``-e`` bounds a gradient, and a smooth loss's duality gap goes as its square."""
+        if self.solver.loss == "one_class":
+            return min(max((self.eps or 0.01) / 100, _LEAST_GAP), _LARGEST_GAP)
+        if self.solver.dual:
+            gradient = (self.eps or 0.1) / 10
+        else:
+            gradient = self.eps or (1e-4 if self.solver.is_regressor else 0.01)
+        return min(max(min(gradient, 1) ** 2, _LEAST_GAP), _LARGEST_GAP)
+
+
+def train(
+    settings: Settings, X: Matrix, y: Floats, start: LinearFit | None = None
+) -> tuple[LiblinearModel, LinearFit | None]:
+    """Column ``j`` is the index ``j + 1``. The fit can be the ``start`` of one at another ``C``."""
+    solver, bias = settings.solver, settings.bias
+    model = LiblinearModel(solver, np.zeros((1, X.shape[1])), bias, np.zeros(1))
+    targets: Any = y if solver.is_regressor else None
+    weights = None
+    if solver.is_classifier:
+        model = replace(model, labels=label_order(y))
+        if len(model.labels) == 1:
+            if settings.say:
+                settings.say("WARNING: training data in only one class.")
+            return model, None
+        # The one function of two classes is positive for the code 1, and for the label that is listed first.
+        order = model.labels[:: -1 if solver.n_functions(len(model.labels)) == 1 else 1]
+        targets, weights = class_codes(y, order), np.array([settings.weights.get(c, 1.0) for c in order])
+    problem = LinearSettings(
+        solver.loss,
+        settings.C,
+        l1=solver.l1,
+        epsilon=settings.epsilon,
+        nu=settings.nu,
+        constant=max(bias, 0.0) if settings.penalize_bias else None,
+        tol=settings.tol,
+        n_jobs=n_jobs_for(X),
+    )
+    fit = fit_linear(X if X.shape[1] else np.zeros((len(y), 1)), targets, problem, None, weights, start)
+    model = replace(
+        model,
+        coef=fit.coef if X.shape[1] else fit.coef[:, :0],
+        bias_weights=fit.intercept / bias if bias > 0 else np.zeros(len(fit.intercept)),
+        rho=-float(fit.intercept[0]) if solver.loss == "one_class" else 0.0,
+    )
+    _check_outcome(fit)
+    if settings.say:
+        settings.say("\n".join(_summaries(model, fit)))
+    return model, fit
+
+
+def cross_validate(settings: Settings, X: Matrix, y: Floats, n_folds: int) -> Floats:
+    """Each row's prediction by the model of the other folds."""
+    predictions = np.empty(len(y))
+    for kept, held in splits(y, n_folds, stratify=False):
+        model, _ = train(settings, X[kept], y[kept])
+        predictions[held] = model.predictions(model.scores(X[held]))
+    return predictions
+
+
+def _check_outcome(fit: LinearFit) -> None:
+    cure = "Scale the features with svm-scale, or lower -c"
+    if not all(np.isfinite(each.primal) for each in fit.solutions):
+        raise ValueError(f"The objective overflows 64-bit numbers. {cure}.")
+    if any(not s.converged and s.primal - s.dual > _HARMLESS_GAP * abs(s.primal) for s in fit.solutions):
+        warnings.warn(f"The solver stopped before it reached the tolerance -e. {cure}.", stacklevel=2)
+
+
+def _summaries(model: LiblinearModel, fit: LinearFit) -> Iterator[str]:
+    """LIBLINEAR's dual solvers minimise minus the dual objective, and print that."""
+    solver, has_bias = model.solver, model.bias >= 0
+    for problem, solution in enumerate(fit.solutions):
+        yield f"\noptimization finished, #iter = {solution.iterations}"
+        yield f"Objective value = {0.0 - solution.dual if solver.dual else solution.primal:f}"
+        if solver.l1:
+            nonzeros = (model.coef[[problem]] != 0).sum() + (model.bias_weights[problem] != 0)
+            yield f"#nonzeros/#features = {nonzeros}/{model.coef.shape[1] + has_bias}"
+        elif solver.dual and solver.loss != "logistic":
+            yield f"nSV = {np.count_nonzero(solution.coefficients)}"
+        if solver.loss == "one_class":
+            yield f"rho = {model.rho + 0.0:f}"
