@@ -3,11 +3,14 @@ import io
 import numpy as np
 import pytest
 from scipy import sparse
+from sklearn import metrics
 from sklearn.datasets import load_digits, load_iris, make_blobs, make_moons
 from sklearn.metrics import confusion_matrix, hinge_loss, log_loss
-from sklearn.model_selection import GridSearchCV
+from sklearn.model_selection import FixedThresholdClassifier, GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+
+import widemargin
 
 pytest.importorskip("matplotlib")
 
@@ -119,3 +122,42 @@ def test_the_losses_are_scikit_learn_s(ax):
     signs = np.resize([1, -1], len(margins))
     assert hinge.mean() == pytest.approx(hinge_loss(signs, signs * margins))
     assert curves["logistic"][1].mean() == pytest.approx(log_loss(signs, 1 / (1 + np.exp(-signs * margins))))
+
+
+@pytest.mark.parametrize(
+    ("draw", "curve", "area"),
+    [
+        (plots.roc, lambda *given: metrics.roc_curve(*given)[:2], metrics.roc_auc_score),
+        (
+            plots.precision_recall,
+            lambda *given: metrics.precision_recall_curve(*given)[1::-1],
+            metrics.average_precision_score,
+        ),
+    ],
+)
+def test_a_ranking_s_curve_is_that_of_the_rare_class(draw, curve, area):
+    X, y = make_moons((30, 150), noise=0.4, random_state=0)
+    model = FixedThresholdClassifier(widemargin.SVC(), threshold=-0.5, pos_label=0).fit(X, y)
+    for each in (model, model.estimator_):
+        ax, scores, chosen = draw(each, X, y), -model.decision_function(X), each.predict(X) == 0
+        np.testing.assert_allclose(ax.lines[0].get_data(), curve(y == 0, scores))
+        assert ax.get_title().endswith(f"{area(y == 0, scores):.4f}")
+        assert metrics.recall_score(y == 0, chosen) in ax.collections[0].get_offsets()[0]
+    with pytest.raises(ValueError, match="other rows beside them"):
+        draw(model, X[y == 1], y[y == 1])
+    with pytest.raises(ValueError, match="must be one of"):
+        draw(model, X, y, positive=2)
+
+
+def test_each_of_several_classes_gets_a_curve():
+    X, y = load_iris(return_X_y=True)
+    names = np.array(["_a", "$b$", "c"])[y]
+    ax = plots.roc(widemargin.LinearSVC().fit(X, names), X, names)
+    assert [text.get_text().split()[0] for text in ax.get_legend().texts] == [r"\$b\$", "_a", "c"]
+
+
+def test_the_boundary_of_a_model_with_a_threshold_is_where_its_labels_change():
+    X, y = make_moons(100, noise=0.3, random_state=0)
+    model = FixedThresholdClassifier(widemargin.SVC(), threshold=0.6).fit(X, y)
+    (line,) = (each for each in plots.boundary(model, X, y).collections if hasattr(each, "levels"))
+    np.testing.assert_allclose(model.decision_function(line.get_paths()[0].vertices), 0.6, atol=0.01)

@@ -10,6 +10,8 @@ from scipy import sparse
 from sklearn.base import is_regressor
 
 from widemargin.cli.report import Report
+from widemargin.estimators.pipelines import threshold_of
+from widemargin.estimators.threshold import rule_of
 from widemargin.io.dataset import Dataset
 from widemargin.io.phrases import counted, label_texts, listing, quote
 from widemargin.io.preprocessing import Preprocessor
@@ -32,6 +34,10 @@ def describe_data(report: Report, data: Dataset, source: str, task: str) -> None
     column = label_column(data.layout)
     if task == "regression":
         kind = f"numbers from {data.y.min():g} to {data.y.max():g} (regression)"
+    elif data.y.ndim > 1:
+        labels = data.layout["label_set"]
+        kind = f"{data.y.sum(axis=1).mean():.3g} a row on average, of {len(labels):,}: {listing(labels)}"
+        report.add("", "", classes=labels)
     else:
         classes = np.unique(data.y)
         kind = f"{counted(len(classes), 'class')}: {listing(label_texts(classes))}"
@@ -117,6 +123,16 @@ def describe_estimator(report: Report, estimator: Any) -> None:
         report.add("Margin", text, margin=margin)
     if certificate := getattr(estimator, "certificate_", None):
         _describe_certificate(report, certificate, confined=hasattr(estimator, "n_components"))
+
+
+def describe_threshold(report: Report, model: Any, origin: str = "") -> None:
+    """The cut between two classes, if the model has its own. ``origin`` ends the line."""
+    if (wrapper := threshold_of(model)) is None:
+        return
+    threshold, positive, on_probability = rule_of(wrapper)
+    score = "probability" if on_probability else "decision value"
+    text = f"{quote(label_texts([positive])[0])} from a {score} of {threshold:.4g} up{origin}"
+    report.add("Threshold", text, threshold=threshold, threshold_on=score, positive=positive)
 
 
 def _describe_certificate(report: Report, certificate: Any, confined: bool) -> None:

@@ -4,6 +4,7 @@ import ast
 import inspect
 import re
 import warnings
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -17,6 +18,10 @@ class Learner:
     task: Literal["classification", "regression", "novelty"]
     #: Whether ``compare`` takes it unasked. On small data a low-rank learner only repeats the exact one.
     compared: bool = True
+
+    def takes(self, names: Iterable[str]) -> bool:
+        """Whether its class has all these arguments."""
+        return inspect.signature(getattr(widemargin, self.class_name)).parameters.keys() >= set(names)
 
     def build(self, settings: dict[str, Any], seed: int) -> Any:
         """The estimator, with the arguments that the user set."""

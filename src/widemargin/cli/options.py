@@ -4,6 +4,8 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+from widemargin.cli.scoring.metrics import METRICS
+
 Data = Annotated[
     str,
     Argument(
@@ -50,6 +52,27 @@ Seed = Annotated[
 MaxTime = Annotated[
     float | None,
     Option(metavar="SECONDS", help="The time for the whole command: any search, the fits and the scores."),
+]
+Scoring = Annotated[
+    str | None,
+    Option(
+        metavar="NAME",
+        help=f"The score to go by: {', '.join(METRICS)}. By default accuracy or r2, or balanced_accuracy "
+        "with class weights or a threshold.",
+    ),
+]
+Positive = Annotated[
+    str | None,
+    Option(metavar="LABEL", help="The class to find. By default the rare one, or else the second of two."),
+]
+ClassWeight = Annotated[Literal["balanced"] | None, Option(help="Give each class the same total weight.")]
+Group = Annotated[
+    str | None,
+    Option(metavar="COLUMN", help="Keep rows that share this column's value in one fold. It is no feature."),
+]
+Time = Annotated[
+    str | None,
+    Option("--time", metavar="COLUMN", help="Predict each fold from earlier rows only. It is no feature."),
 ]
 
 

@@ -8,5 +8,6 @@ if find_spec("matplotlib") is None:
 from widemargin.plots.boundaries import boundary
 from widemargin.plots.curves import convergence, losses
 from widemargin.plots.matrices import confusion, search_grid
+from widemargin.plots.rankings import precision_recall, roc
 
-__all__ = ["boundary", "confusion", "convergence", "losses", "search_grid"]
+__all__ = ["boundary", "confusion", "convergence", "losses", "precision_recall", "roc", "search_grid"]

@@ -1,5 +1,6 @@
 """Grids of numbers: the confusion matrix, and the scores of a search."""
 
+import re
 from typing import Any
 
 import numpy as np
@@ -61,8 +62,9 @@ def search_grid(search: Any, *, ax: Axes | None = None) -> Axes:
 
     Parameters
     ----------
-    search : fitted SVCCV or GridSearchCV, or a pipeline that ends in one
-        A search over one or two parameters.
+    search : fitted SVCCV, SVRCV, LinearSVCCV or GridSearchCV, or a pipeline that ends in one
+        A search over one or two parameters, and perhaps ``epsilon`` too: a cell then has the best over that.
+        A setting that an adaptive search dropped is left white, with its score on the folds that it got.
     ax : matplotlib.axes.Axes, optional
 
     Examples
@@ -79,28 +81,43 @@ def search_grid(search: Any, *, ax: Axes | None = None) -> Axes:
             f"This {type(search).__name__} holds no search. Pass a fitted SVCCV or GridSearchCV."
         )
     results = search.cv_results_
-    scores = np.asarray(results["mean_test_score"], dtype=float)
+    # Of several metrics, the one that chose the best.
+    metric = "score" if "mean_test_score" in results else search.refit
+    if f"mean_test_{metric}" not in results:
+        raise ValueError("This search has several metrics. Name the one to draw in its refit.")
+    scores = np.asarray(results[f"mean_test_{metric}"], dtype=float)
     tried = {
         key.removeprefix("param_"): list(results[key]) for key in sorted(results) if key.startswith("param_")
     }
     varied = [name for name in tried if len(set(map(str, tried[name]))) > 1] or list(tried)[:1]
+    varied = [name for name in varied if len(varied) < 3 or not name.endswith("epsilon")]
     if len(varied) > 2:
         raise ValueError(f"The picture has two axes, and the search varies {', '.join(varied)}.")
     *down, across = sorted(varied, key=lambda name: name.endswith("gamma"))
     columns, column_names = _levels(tried[across])
     rows, row_names = _levels(tried[down[0]] if down else [""] * len(scores))
-    grid = np.full((len(row_names), len(column_names)), np.nan)
-    grid[rows, columns] = scores
+    splits = np.ma.masked_invalid(
+        [results[key] for key in results if re.fullmatch(rf"split\d+_test_{re.escape(metric)}", key)]
+    )
+    grid, partial = np.full((2, len(row_names), len(column_names)), np.nan)
+    np.fmax.at(grid, (rows, columns), scores)
+    np.fmax.at(partial, (rows, columns), splits.mean(axis=0).filled(np.nan))
 
     ax = style.axes(ax)
     # The colour scale leaves out the worst fifth, which would make the good settings look alike.
     norm = Normalize(np.nanquantile(scores, 0.2), np.nanmax(scores))
     image = ax.imshow(grid, cmap="Blues", norm=norm, origin="lower", aspect="auto")
-    scoring = getattr(search, "scoring", None)
+    scoring = getattr(search, "scoring", None) if metric == "score" else metric
     if not isinstance(scoring, str):
         scoring = "R²" if is_regressor(search) else "accuracy" if scoring is None else "score"
-    shape = "{:.1%}" if scoring == "accuracy" else "{:.3g}"
-    texts = [["" if np.isnan(score) else shape.format(score) for score in row] for row in grid]
+    shape = "{:.1%}" if scoring.endswith("accuracy") else "{:.3g}"
+    texts = [
+        [
+            shape.format(a) if a == a else f"({shape.format(b)})" if b == b else ""
+            for a, b in zip(*pair, strict=True)
+        ]
+        for pair in zip(grid, partial, strict=True)
+    ]
     _annotate(ax, image, texts, column_names, row_names)
     best = getattr(search, "best_index_", np.nanargmax(scores))
     corner = (columns[best] - 0.5, rows[best] - 0.5)

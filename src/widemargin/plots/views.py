@@ -10,7 +10,8 @@ from scipy import sparse
 from sklearn.utils.extmath import randomized_svd
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.estimators.pipelines import steps_of
+from widemargin.estimators.pipelines import fitted_steps_of, steps_of, threshold_of
+from widemargin.estimators.threshold import score_cut
 
 # A model is evaluated on this many values at a time.
 _BATCH_VALUES = 4_000_000
@@ -41,14 +42,16 @@ def has_margin(estimator: Any) -> bool:
 def decide(estimator: Any, points: Matrix) -> tuple[Any, Floats]:
     """The index of each point's class, and its functional margin, which is 1 on the dashed lines.
 
-    With one boundary the margin is the signed ``f``. With more it is the smallest lead of the class over
-    another, or for one against all its smallest margin in any problem.
+    With one boundary the margin is the signed ``f``, less any threshold. With more it is the smallest lead
+    of the class over another, or for one against all its smallest margin in any problem.
     """
     count = len(getattr(estimator, "classes_", "+-"))
     usual = "ovo" if hasattr(estimator, "decision_function_shape") else "ovr"
     scheme = getattr(estimator, "multi_class", usual)
     if count == 2:
         scores = np.ravel(estimator.decision_function(points))
+        if threshold_of(estimator) is estimator:
+            scores = scores - score_cut(estimator)
         return (scores > 0).astype(int), scores
     winner = (estimator.predict(points)[:, None] == estimator.classes_).argmax(axis=1)
     if not has_margin(estimator):
@@ -69,6 +72,8 @@ def decide(estimator: Any, points: Matrix) -> tuple[Any, Floats]:
 
 def support_rows(estimator: Any, points: Matrix, y: Any) -> Any:
     """Which of the rows are support vectors. Without a list of them, those on or inside the margin."""
+    if threshold_of(estimator) is estimator and len(inside := fitted_steps_of(estimator)) == 1:
+        estimator = inside[0]
     if hasattr(estimator, "support_vectors_"):
         probe = np.random.default_rng(0).standard_normal(points.shape[1])
         keys, known = points @ probe, np.sort(estimator.support_vectors_ @ probe)
@@ -105,7 +110,8 @@ def along_normal(estimator: Any, points: Matrix, supports: Any) -> View:
     centred = scores - scores.mean()
     sketch = sketch - np.outer(centred, centred @ sketch) / (centred @ centred or 1.0)
     positions = np.column_stack([scores, sketch @ np.linalg.svd(sketch, full_matrices=False)[2][0]])
-    labels = ("decision function $f(x)$", "main direction of the remaining spread")
+    across = "decision function $f(x)$" + ", less the threshold" * (threshold_of(estimator) is estimator)
+    labels = (across, "main direction of the remaining spread")
     title = f"{points.shape[1]:,} features, projected along the boundary"
     return View(
         positions, positions[supports], lambda at: ((at[:, 0] > 0).astype(int), at[:, 0]), 1, labels, title

@@ -20,20 +20,15 @@ from sklearn.datasets import dump_svmlight_file, load_iris, make_moons
 from sklearn.model_selection import GridSearchCV, StratifiedKFold, cross_val_score
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
+from table_files import write_table
 
 import widemargin
-from widemargin.cli import main
 from widemargin.cli.learners import LEARNERS
 from widemargin.images import VirtualSupportVectors
 
 IRIS = load_iris()
 SPECIES = IRIS.target_names[IRIS.target]
 COMMANDS = ["train", "predict", "evaluate", "compare", "inspect", "plot", "compress", "export"]
-
-
-def write_table(name, header, *columns):
-    with open(name, "w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([header, *zip(*columns, strict=True)])
 
 
 @pytest.fixture(autouse=True)
@@ -43,18 +38,6 @@ def files(tmp_path, monkeypatch):
     write_table("petals.csv", [*"abc", "width"], *IRIS.data.T)
     X, y = make_moons(120, noise=0.25, random_state=0)
     dump_svmlight_file(X * [1, 100], y, "moons", zero_based=False)
-
-
-@pytest.fixture
-def run(capsys):
-    def run(command, fails=False):
-        with pytest.raises(SystemExit) as stop:
-            main(command.split() if isinstance(command, str) else [str(word) for word in command])
-        out, err = capsys.readouterr()
-        assert bool(stop.value.code) == fails, err
-        return SimpleNamespace(out=out, err=err, lines=out.splitlines(), json=lambda: json.loads(out))
-
-    return run
 
 
 def test_help_has_examples_and_loads_no_numerical_library():
@@ -418,8 +401,10 @@ def test_train_names_the_low_rank_learner_before_a_long_fit(run, monkeypatch, ra
         return fit(self, X, y)
 
     monkeypatch.setattr(widemargin.SVC, "fit", quadratic)
-    monkeypatch.setattr("widemargin.cli.forecast.time", SimpleNamespace(perf_counter=lambda: clock[0]))
-    monkeypatch.setattr("widemargin.cli.forecast._FEWEST_ROWS", 100)
-    monkeypatch.setattr("widemargin.cli.forecast._FIRST_SAMPLE", 20)
+    monkeypatch.setattr(
+        "widemargin.cli.training.forecast.time", SimpleNamespace(perf_counter=lambda: clock[0])
+    )
+    monkeypatch.setattr("widemargin.cli.training.forecast._FEWEST_ROWS", 100)
+    monkeypatch.setattr("widemargin.cli.training.forecast._FIRST_SAMPLE", 20)
     note = "roughly 375 minutes. --learner low-rank-svc"  # 150² seconds
     assert (note in run("train iris.csv --folds 0").err) == noted

@@ -2,12 +2,15 @@
 
 from widemargin.cli import options
 from widemargin.cli.report import Report
+from widemargin.cli.scoring.metrics import find_metric
 
 
 def evaluate(
     model: options.Model,
     data: options.Data,
     label: options.Label = None,
+    scoring: options.Scoring = None,
+    positive: options.Positive = None,
     header: options.Header = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
@@ -19,25 +22,28 @@ def evaluate(
     \b
     Examples:
       widemargin evaluate penguins.wm held-out.csv
-      widemargin evaluate a9a.model a9a.t.bz2 --json
+      widemargin evaluate a9a.model a9a.t.bz2 --scoring roc_auc --json
     """
     from sklearn.base import is_classifier, is_regressor
 
-    from widemargin.cli import scores
-    from widemargin.cli.new_data import in_batches, load_with_data
+    from widemargin.cli import description
+    from widemargin.cli.new_data import load_with_data
+    from widemargin.cli.scoring import summary
+    from widemargin.cli.scoring.scorer import Scorer
     from widemargin.io.phrases import counted
     from widemargin.io.streams import source_name
 
-    reading = options.reading(data_format, header, decimal, encoding)
+    metric, reading = find_metric(scoring), options.reading(data_format, header, decimal, encoding)
     fitted, rows = load_with_data(model, data, label, **reading)
     if is_classifier(fitted) or is_regressor(fitted):
-        scores.check_labels(rows, source_name(data), getattr(fitted, "classes_", None))
-    predicted = in_batches(fitted.predict, rows.X)
+        summary.check_labels(rows, source_name(data), getattr(fitted, "classes_", None))
+    scorer = Scorer.of(fitted, rows.y, metric, positive)
+    found = summary.predictions(fitted, rows, scorer)
 
-    report = Report(as_json)
-    report.add("Data", f"{source_name(data)}: {counted(len(predicted), 'row')}", test_rows=len(predicted))
-    text, figures = scores.score(fitted, rows.y, predicted, "test")
-    report.add("Test", text, **figures)
+    report, count = Report(as_json), rows.X.shape[0]
+    report.add("Data", f"{source_name(data)}: {counted(count, 'row')}", test_rows=count)
+    description.describe_threshold(report, fitted)
+    summary.report_scores(report, "Test", "test", fitted, scorer, found)
     if is_classifier(fitted):
-        scores.report_classes(report, rows.y, predicted)
+        summary.report_classes(report, found, rows.layout)
     report.finish()

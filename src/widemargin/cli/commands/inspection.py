@@ -2,30 +2,64 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Annotated, Any
+
+from typer import Option
 
 import widemargin
 from widemargin.cli import options
 from widemargin.cli.report import Report
+from widemargin.cli.scoring.metrics import find_metric
 
 _HEAVIEST = 10
 
 
-def inspect(model: options.Model, as_json: options.Json = False) -> None:
+def inspect(
+    model: options.Model,
+    importance: Annotated[
+        str | None,
+        Option(
+            metavar="DATA", help="Shuffle each column of this labelled data, and say what the score loses."
+        ),
+    ] = None,
+    scoring: options.Scoring = None,
+    positive: options.Positive = None,
+    repeats: Annotated[int, Option(min=1, max=1000, metavar="N", help="The shuffles of each column.")] = 5,
+    seed: options.Seed = 0,
+    label: options.Label = None,
+    header: options.Header = None,
+    decimal: options.Decimal = None,
+    encoding: options.Encoding = None,
+    data_format: options.Format = None,
+    as_json: options.Json = False,
+) -> None:
     """Describe a model: its columns, settings and certificate.
 
     \b
     Examples:
       widemargin inspect penguins.wm
+      widemargin inspect penguins.wm --importance held-out.csv
       widemargin inspect heart_scale.model --json
     """
+    metric = find_metric(scoring)
+    if importance is None and (scoring or positive or label):
+        raise ValueError("--scoring, --positive and --label go with --importance DATA.")
+
     from widemargin.cli import description
+    from widemargin.cli.new_data import load_with_rows
+    from widemargin.cli.scoring.importance import importance_scorer, report_importances
     from widemargin.estimators.pipelines import fitted_steps_of
     from widemargin.io.dataset import InputSchema
     from widemargin.io.phrases import counted, label_texts, listing
     from widemargin.io.preprocessing import Preprocessor
+    from widemargin.io.streams import source_name
 
-    fitted = widemargin.load(model)
+    if importance is None:
+        fitted = widemargin.load(model)
+    else:
+        reading = options.reading(data_format, header, decimal, encoding)
+        fitted, rows = load_with_rows(model, importance, label, **reading)
+        scorer = importance_scorer(fitted, rows, source_name(importance), metric, positive)
     *steps, estimator = fitted_steps_of(fitted)
     prepared = steps.pop(0) if steps and isinstance(steps[0], Preprocessor) else None
     expected = InputSchema.of(fitted)
@@ -45,6 +79,9 @@ def inspect(model: options.Model, as_json: options.Json = False) -> None:
         description.describe_preprocessing(report, prepared)
     report.add("Steps", ", ".join(type(step).__name__ for step in steps))
     description.describe_estimator(report, estimator)
+    description.describe_threshold(report, fitted)
+    if importance is not None:
+        report_importances(report, fitted, rows, scorer, repeats, seed)
     if not steps and hasattr(estimator, "coef_"):
         name = partial(description.feature_column, layout)
         if prepared and prepared.categories_:

@@ -13,12 +13,13 @@ def plot(
     model: options.Model,
     output: Annotated[str, Option(metavar="FILE", help="The picture: .png, .svg, .pdf, .jpg or .webp.")],
     data: Annotated[
-        str | None, Argument(metavar="[DATA]", help="The data to draw, for a boundary or a confusion matrix.")
+        str | None, Argument(metavar="[DATA]", help="The data to draw. A convergence or a search needs none.")
     ] = None,
     kind: Annotated[
-        Literal["boundary", "confusion", "convergence", "search"],
+        Literal["boundary", "confusion", "roc", "precision-recall", "convergence", "search"],
         Option(help="What to draw. A search needs a saved SVCCV; for --tune, see train --plot-search."),
     ] = "boundary",
+    positive: options.Positive = None,
     label: options.Label = None,
     header: options.Header = None,
     decimal: options.Decimal = None,
@@ -31,9 +32,12 @@ def plot(
     Examples:
       widemargin plot penguins.wm penguins.csv --output boundary.png
       widemargin plot penguins.wm held-out.csv --kind confusion --output errors.svg
+      widemargin plot claims.wm held-out.csv --kind precision-recall --output curve.png
       widemargin plot penguins.wm --kind convergence --output fit.png
     """
     check_picture(output, model, data)
+    if positive is not None and kind not in ("roc", "precision-recall"):
+        raise ValueError("--positive goes with --kind roc or --kind precision-recall.")
     if kind in ("convergence", "search"):
         draw = widemargin.plots.convergence if kind == "convergence" else widemargin.plots.search_grid
         with picture(output) as ax:
@@ -45,13 +49,13 @@ def plot(
     from sklearn.base import is_classifier, is_regressor
 
     from widemargin.cli.new_data import load_with_data
-    from widemargin.cli.scores import check_labels
+    from widemargin.cli.scoring.summary import check_labels
     from widemargin.io.streams import source_name
     from widemargin.native.resources import require_memory
 
     reading = options.reading(data_format, header, decimal, encoding)
     fitted, rows = load_with_data(model, data, label, **reading)
-    if is_regressor(fitted) or (is_classifier(fitted) and (kind == "confusion" or rows.y is not None)):
+    if is_regressor(fitted) or (is_classifier(fitted) and (kind != "boundary" or rows.y is not None)):
         check_labels(rows, source_name(data), getattr(fitted, "classes_", None))
     if kind == "boundary":
         # The plane of the picture is dense, however sparse the rows are.
@@ -60,5 +64,8 @@ def plot(
     with picture(output) as ax:
         if kind == "confusion":
             widemargin.plots.confusion(fitted, rows.X, rows.y, ax=ax)
+        elif kind != "boundary":
+            curve = widemargin.plots.roc if kind == "roc" else widemargin.plots.precision_recall
+            curve(fitted, rows.X, rows.y, positive=positive, ax=ax)
         else:
             widemargin.plots.boundary(fitted, rows.X, rows.y, feature_names=rows.feature_names, ax=ax)

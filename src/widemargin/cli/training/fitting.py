@@ -1,16 +1,11 @@
-"""From a data set to a pipeline: the choice of task and scaling, the fit, and cross-validation."""
+"""From a data set to a pipeline: the choice of task and scaling, and the fit."""
 
 import sys
-import time
-import warnings
-from collections.abc import Callable
-from contextlib import nullcontext, suppress
+from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone, is_classifier
-from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import Pipeline
 
 from widemargin.cli.learners import COUNT_KERNELS, Learner, find_learner
@@ -19,8 +14,6 @@ from widemargin.cli.time_limit import OutOfTime, TimeLimit
 from widemargin.io.dataset import Dataset
 from widemargin.io.phrases import label_texts, quote
 from widemargin.io.preprocessing import Preprocessor
-
-Folds = list[tuple[Any, Any]]
 
 # Centring makes a sparse matrix dense, which is cheap only if this share of it is filled.
 _DENSE = 0.5
@@ -40,6 +33,10 @@ def choose_learner(data: Dataset, source: str, asked: Learner | None) -> Learner
         raise ValueError(
             f"{source} has no labels. Say where they are with --label, or pass --learner one-class."
         )
+    if data.y.ndim > 1:
+        if asked and asked.name != "linear-svc":
+            raise ValueError(f"{source} has several labels a row, which only --learner linear-svc can learn.")
+        return find_learner("linear-svc")
     where = f"The label of {source}" + (f", column {quote(data.label_name)}," if data.label_name else "")
     numeric, fractional = data.y.dtype.kind in "iuf", data.y.dtype.kind == "f"
     classes = np.unique(data.y)
@@ -123,52 +120,3 @@ def fit(model: Pipeline, data: Dataset, limit: TimeLimit, share: float) -> None:
             f"{type(estimator).__name__} did not finish within {limit}, and only the kernel SVMs can stop "
             "early with a model. Allow more time, or raise --tol."
         ) from None
-
-
-def split(model: Pipeline, y: Any, count: int, seed: int) -> Folds:
-    """Shuffled folds, each with its share of every class. A small data set gets fewer than ``count``."""
-    if is_classifier(model):
-        count = min(count, np.unique(y, return_counts=True)[1].max())
-    if min(count, len(y)) < 2:
-        raise ValueError("There are too few rows to cross-validate.")
-    splitter = (StratifiedKFold if is_classifier(model) else KFold)(
-        min(count, len(y)), shuffle=True, random_state=seed
-    )
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class|The number of unique classes")
-        return list(splitter.split(y, y))
-
-
-def cross_predict(
-    model: Pipeline, data: Dataset, folds: Folds, step: Callable[[], None], limit: TimeLimit
-) -> tuple[Any, Any, int]:
-    """Held-out labels, their predictions, and the number of folds that there was time for.
-
-    Each row is predicted by a model, preprocessing and all, that never saw it.
-    """
-    predicted = np.empty(len(data.y), data.y.dtype if is_classifier(model) else float)
-    model, done, start = clone(model), 0, time.monotonic()
-    with (
-        limit.part(FIT_SHARE).as_max_time(model[-1]),
-        warnings.catch_warnings(record=True) as caught,
-        suppress(OutOfTime),
-        limit.enforced(),
-    ):
-        for train, held_out in folds:
-            if is_classifier(model) and len(np.unique(data.y[train])) == 1:
-                predicted[held_out] = data.y[train[0]]
-            else:
-                predicted[held_out] = clone(model).fit(data.X[train], data.y[train]).predict(data.X[held_out])
-            done += 1
-            step()
-            if (time.monotonic() - start) / done > limit.left():
-                break
-    # Every fold tends to warn of the same thing.
-    for warning in caught[:1]:
-        warnings.warn(
-            f"In cross-validation: {limit.named_in(warning.message)}", warning.category, stacklevel=1
-        )
-    if not done:
-        raise ValueError(f"{limit} left no time for one fold.")
-    rows = np.sort(np.concatenate([held_out for _, held_out in folds[:done]]))
-    return data.y[rows], predicted[rows], done

@@ -1,0 +1,1 @@
+"""The steps of ``train`` and ``compare``: folds, the search, the fit and the threshold."""

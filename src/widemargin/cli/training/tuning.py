@@ -1,0 +1,239 @@
+"""The search of ``train --tune``."""
+
+import math
+import re
+import sys
+import warnings
+from collections.abc import Callable, Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
+from sklearn.metrics import make_scorer
+from sklearn.model_selection import GridSearchCV, ParameterGrid
+from sklearn.pipeline import Pipeline
+
+import widemargin
+from widemargin.cli.learners import KERNEL_SETTINGS
+from widemargin.cli.report import progress
+from widemargin.cli.scoring.scorer import Scorer
+from widemargin.cli.time_limit import OutOfTime, TimeLimit
+from widemargin.cli.training.folds import Folds
+from widemargin.cli.training.threshold import Threshold
+from widemargin.estimators.class_scores import by_class
+from widemargin.estimators.kernel_arguments import scale_gamma
+from widemargin.io.dataset import Dataset
+
+# The learners whose search shares work between its fits.
+_SEARCHES = {"SVC": "SVCCV"}
+# Under --max-time, the share of the search's time that is its own limit, which it may overrun.
+_SOLVER_SHARE = 0.8
+# Times the label's standard deviation.
+_EPSILONS = np.array([0.02, 0.1, 0.5])
+# The searches' advice names their arguments in Python. These put flags in their place.
+_ADVICE = {
+    r"Try (\w+) values in Cs": r"Try a \1 -C",
+    r"Try (\w+) values in (\w+)s": r"Try a \1 --\2",
+    r"Allow more time, or use fewer .*": "Raise --max-time, or use fewer --folds.",
+    r"Allow more with max_iter, .*": "Try --scale, a larger --tol, or --set max_iter=N.",
+}
+
+
+@dataclass(frozen=True)
+class Goal:
+    """What the search maximises. ``cut`` is a threshold on decision values, if the labels come from one."""
+
+    scorer: Scorer
+    cut: float | None = None
+
+    @staticmethod
+    def of(scorer: Scorer, threshold: Threshold | None) -> "Goal":
+        """A threshold that is tuned, or is a probability, is placed after the search, which only ranks."""
+        if threshold is None or scorer.ranks:
+            return Goal(scorer)
+        if threshold.value is not None and not threshold.on_probability:
+            return Goal(scorer, threshold.value)
+        return Goal(scorer.using("average_precision" if scorer.metric.name == "f1" else "roc_auc"))
+
+    def scoring(self) -> Any:
+        """As scikit-learn takes it. None is the estimator's own score."""
+        if self.scorer.ranks or self.cut is not None:
+            return make_scorer(self._of_scores, response_method="decision_function")
+        return None if self.scorer.metric.name in ("accuracy", "r2") else make_scorer(self.scorer.gain)
+
+    def _of_scores(self, y: Any, scores: Any) -> float:
+        scorer, scores = self.scorer, by_class(scores)
+        if self.cut is None:
+            return scorer.gain(y, scores)
+        return scorer.gain(y, scorer.labels_at(scores, self.cut))
+
+    def usable(self, folds: Folds, y: Any) -> Folds:
+        """The folds that can be fitted and scored. By group or by time, some may lack a class."""
+        if self.scorer.classes is None or y.ndim > 1:
+            return folds
+        trained = len(self.scorer.classes) if self.scorer.ranks else 2
+        held = 1 if self.scorer.metric.name == "accuracy" else 2
+        kept = [fold for fold in folds if len(set(y[fold[0]])) >= trained and len(set(y[fold[1]])) >= held]
+        if not kept:
+            raise ValueError(
+                "--tune needs a fold with the classes among both its training and held-out rows."
+            )
+        return kept
+
+
+def is_unscaled(X: Any) -> bool:
+    """Whether some value is outside [-1, 1], so that a search is better off with scaled features."""
+    values = X.data if sparse.issparse(X) else X
+    return bool(values.dtype == object or (abs(values) > 1 + 1e-6).any())
+
+
+def tune(
+    model: Pipeline, data: Dataset, folds: Folds, fixed: Collection[str], goal: Goal, limit: TimeLimit
+) -> Any:
+    """Search the settings that are not ``fixed``, give ``model`` the best, and return the fitted search.
+
+    It returns None if there was no time to score any setting. The features are prepared once, without the
+    labels, so that the folds can share kernel values.
+    """
+    estimator, folds = model[-1], goal.usable(folds, data.y)
+    X = clone(model[0]).fit_transform(data.X)
+    grid = {name: values for name, values in _grid(estimator, X, data.y).items() if name not in fixed}
+    if not grid:
+        raise ValueError("--tune has nothing to search: every setting that it would choose is given.")
+    shared = type(estimator).__name__ in _SEARCHES and data.y.ndim == 1
+    try:
+        search = (_search_sharing_work if shared else _search_fit_by_fit)(
+            estimator, X, data.y, folds, grid, goal.scoring(), limit
+        )
+    except OutOfTime:
+        search = None
+    if search is None or math.isnan(search.best_score_):
+        warnings.warn("Time ran out before any setting was scored, so the defaults are used.", stacklevel=1)
+        return None
+    estimator.set_params(**{name: np.asarray(search.best_params_[name]).item() for name in grid})
+    metric = goal.scorer.metric
+    search.scoring = "negative " * (metric.sign < 0) + metric.title  # for the title of its picture
+    return search
+
+
+def _grid(estimator: Any, X: Any, y: Any) -> dict[str, list[Any]]:
+    """Values around the estimator's own ``C``, and around the ``gamma`` that the data's spread suggests."""
+    settings = estimator.get_params()
+    kernel = settings.get("kernel", "linear")
+    grid: dict[str, list[Any]] = {}
+    if "C" in settings:
+        factors = 10.0 ** np.arange(-3, 3) if kernel == "linear" else 4.0 ** np.arange(-1, 5)
+        grid["C"] = (settings["C"] * factors).tolist()
+    elif "nu" in settings:
+        grid["nu"] = [0.02, 0.05, 0.1, 0.2, 0.35, 0.5]
+    elif "average" in settings:
+        grid["average"] = [False, True]
+    if "gamma" in KERNEL_SETTINGS[kernel]:
+        grid["gamma"] = (4.0 ** np.arange(-3, 3) * scale_gamma(X, kernel=kernel)).tolist()
+    if "epsilon" in settings:
+        grid["epsilon"] = sorted({settings["epsilon"], *(float(f"{e:.3g}") for e in _EPSILONS * np.std(y))})
+    return grid
+
+
+def _search_sharing_work(
+    estimator: Any, X: Any, y: Any, folds: Folds, grid: dict[str, list[Any]], scoring: Any, limit: TimeLimit
+) -> Any:
+    """The adaptive search. With a kernel it starts from its own grid, which suits the kernel's scale."""
+    search = getattr(widemargin, _SEARCHES[type(estimator).__name__])()
+    given, taken = estimator.get_params(), search.get_params()
+    arguments = {name: given[name] for name in taken if name in given and name != "probability"}
+    if given.get("gamma") in ("scale", "auto") and "gamma" not in grid:
+        given["gamma"] = (
+            1 / X.shape[1] if given["gamma"] == "auto" else scale_gamma(X, kernel=given["kernel"])
+        )
+    arguments |= {f"{name}s": [given[name]] for name in given if f"{name}s" in taken and name not in grid}
+    if "kernel" not in given:
+        arguments["Cs"] = grid["C"]
+    search.set_params(**arguments)
+    search.set_params(cv=folds, scoring=scoring, verbose=sys.stderr.isatty())
+    with _advice_as_flags(), limit.part(_SOLVER_SHARE).as_max_time(search), limit.enforced():
+        # `tune` speaks of a search without a score.
+        warnings.filterwarnings("ignore", "The search .* scored 0 of")
+        return search.fit(X, y)
+
+
+@contextmanager
+def _advice_as_flags() -> Iterator[None]:
+    with warnings.catch_warnings(record=True) as caught:
+        yield
+    for warning in caught:
+        message = str(warning.message)
+        for pattern, replacement in _ADVICE.items():
+            message = re.sub(pattern, replacement, message)
+        warnings.warn(message, warning.category, stacklevel=1)
+
+
+class _StagedSearch(GridSearchCV):
+    """Scores the grid, and then the other values of ``epsilon`` at its best setting, since they matter least.
+
+    Under a time limit it scores one setting after another, from the middle of the grid outwards.
+    """
+
+    limit: TimeLimit
+    step: Callable[[], None]
+
+    def stages(self) -> tuple[list[dict[str, Any]], list[float]]:
+        """The settings of the first stage, and the values of the second."""
+        grid, usual = dict(self.param_grid), getattr(self.estimator, "epsilon", None)
+        later = [value for value in grid.get("epsilon", []) if value != usual]
+        return list(ParameterGrid(grid | ({"epsilon": [usual]} if later else {}))), later
+
+    def _off_centre(self, setting: dict[str, Any]) -> float:
+        axes = self.param_grid.items()
+        return float(sum(abs(values.index(setting[name]) - len(values) / 2 + 0.5) for name, values in axes))
+
+    def _run_search(self, evaluate_candidates: Callable[..., Any]) -> None:
+        (settings, epsilons), results, failure = self.stages(), None, None
+
+        def in_turn() -> Iterator[dict[str, Any]]:
+            yield from settings if self.limit.seconds is None else sorted(settings, key=self._off_centre)
+            if results:
+                best = results["params"][results["rank_test_score"].argmin()]
+                yield from (best | {"epsilon": value} for value in epsilons)
+
+        try:
+            with self.limit.enforced():
+                for setting in in_turn():
+                    try:
+                        results = evaluate_candidates([setting])
+                    except ValueError as error:  # no fold could be fitted
+                        failure = error
+                    self.step()
+        except OutOfTime:
+            if not results:
+                raise
+            extent = f"{len(results['params'])} of {len(settings) + len(epsilons)} settings"
+            warnings.warn(f"{self.limit} ended the search at {extent}.", stacklevel=1)
+        if failure and not results:
+            # The message holds the traceback of every failed fit, and ends with the last one's cause.
+            cause = str(failure).strip().splitlines()[-1].partition(": ")[2]
+            raise ValueError(f"No setting could be fitted. {cause}")
+
+
+def _search_fit_by_fit(
+    estimator: Any, X: Any, y: Any, folds: Folds, grid: dict[str, list[Any]], scoring: Any, limit: TimeLimit
+) -> Any:
+    estimator = clone(estimator)
+    if getattr(estimator, "probability", False):
+        estimator.set_params(probability=False)
+    search = _StagedSearch(estimator, grid, scoring=scoring, cv=folds, refit=False)
+    settings, epsilons = search.stages()
+    with progress("Searching", len(settings) + len(epsilons)) as step, warnings.catch_warnings():
+        # A grid is meant to reach settings that are bad, or even infeasible. They lose, and need no warning.
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.simplefilter("ignore", FitFailedWarning)
+        warnings.filterwarnings("ignore", "One or more of the test scores are non-finite")
+        search.limit, search.step = limit, step
+        search.fit(X, y)
+    if math.isnan(search.best_score_):
+        raise ValueError("No setting could be scored on every fold. There may be too few rows.")
+    return search
