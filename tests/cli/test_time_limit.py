@@ -89,8 +89,8 @@ def test_scoring_that_takes_too_long_costs_no_model(run, stall, flags):
 
 
 def test_a_search_keeps_the_best_setting_so_far(run, stall):
-    stall(widemargin.LinearSVC, "fit", after=5)
-    report, err = run("train data --learner linear-svc --tune --folds 2 --max-time 1000 --plot-search s.svg")
+    stall(widemargin.LogisticClassifier, "fit", after=5)
+    report, err = run("train data --learner logistic --tune --folds 2 --max-time 1000 --plot-search s.svg")
     assert "2 of 6 settings" in err
     assert report["parameters"]["C"] in (0.1, 1)
     assert report["folds"] == 2

@@ -56,10 +56,13 @@ def print_notes(notes: Iterable[str]) -> None:
 
 
 @contextmanager
-def progress(description: str, steps: int | None = None) -> Iterator[Callable[[], None]]:
-    """A bar on a terminal, and nothing elsewhere. It gives the function that counts a step."""
+def progress(description: str, steps: int | None = None) -> Iterator[Callable[..., None]]:
+    """A bar on a terminal, and nothing elsewhere.
+
+    It gives the function that counts a step, or that is told how many are done.
+    """
     if not sys.stderr.isatty():
-        yield lambda: None
+        yield lambda done=None: None
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
@@ -67,4 +70,4 @@ def progress(description: str, steps: int | None = None) -> Iterator[Callable[[]
     columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
         task = bar.add_task(description, total=steps)
-        yield lambda: bar.advance(task)
+        yield lambda done=None: bar.advance(task) if done is None else bar.update(task, completed=done)

@@ -59,7 +59,7 @@ class TimeLimit:
 
         Its warnings, and afterwards its arguments, show the user's limit.
         """
-        if self.seconds is None or not hasattr(estimator, "max_time"):
+        if self.seconds is None or "max_time" not in estimator.get_params():
             yield False
             return
         estimator.max_time = min(self.left(), self.seconds)

@@ -108,9 +108,10 @@ def fit(model: Pipeline, data: Dataset, limit: TimeLimit, share: float) -> None:
     A kernel SVM stops after ``share`` of the time that is left. Another learner needs to finish in all of it.
     """
     estimator = model[-1]
+    # A linear learner's ``verbose`` is a number, and prints a log instead.
     try:
         with limit.part(share).as_max_time(estimator) as stops, nullcontext() if stops else limit.enforced():
-            if sys.stderr.isatty() and hasattr(estimator, "max_time") and not estimator.verbose:
+            if sys.stderr.isatty() and getattr(estimator, "verbose", None) is False:
                 model.set_params(learn__verbose=True).fit(data.X, data.y).set_params(learn__verbose=False)
             else:
                 with progress("Fitting"):

@@ -2,7 +2,6 @@
 
 import math
 import re
-import sys
 import warnings
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
@@ -29,7 +28,7 @@ from widemargin.estimators.kernel_arguments import scale_gamma
 from widemargin.io.dataset import Dataset
 
 # The learners whose search shares work between its fits.
-_SEARCHES = {"SVC": "SVCCV"}
+_SEARCHES = {"SVC": "SVCCV", "SVR": "SVRCV", "LinearSVC": "LinearSVCCV"}
 # Under --max-time, the share of the search's time that is its own limit, which it may overrun.
 _SOLVER_SHARE = 0.8
 # Times the label's standard deviation.
@@ -145,7 +144,9 @@ def _search_sharing_work(
     """The adaptive search. With a kernel it starts from its own grid, which suits the kernel's scale."""
     search = getattr(widemargin, _SEARCHES[type(estimator).__name__])()
     given, taken = estimator.get_params(), search.get_params()
-    arguments = {name: given[name] for name in taken if name in given and name != "probability"}
+    arguments = {
+        name: given[name] for name in taken if name in given and name not in ("probability", "verbose")
+    }
     if given.get("gamma") in ("scale", "auto") and "gamma" not in grid:
         given["gamma"] = (
             1 / X.shape[1] if given["gamma"] == "auto" else scale_gamma(X, kernel=given["kernel"])
@@ -154,11 +155,16 @@ def _search_sharing_work(
     if "kernel" not in given:
         arguments["Cs"] = grid["C"]
     search.set_params(**arguments)
-    search.set_params(cv=folds, scoring=scoring, verbose=sys.stderr.isatty())
-    with _advice_as_flags(), limit.part(_SOLVER_SHARE).as_max_time(search), limit.enforced():
+    search.set_params(cv=folds, scoring=scoring, search="adaptive", refit=False)
+    with (
+        _advice_as_flags(),
+        progress("Searching", 1) as step,
+        limit.part(_SOLVER_SHARE).as_max_time(search),
+        limit.enforced(),
+    ):
         # `tune` speaks of a search without a score.
         warnings.filterwarnings("ignore", "The search .* scored 0 of")
-        return search.fit(X, y)
+        return search.fit(X, y, progress=step)
 
 
 @contextmanager
