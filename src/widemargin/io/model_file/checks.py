@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+_LABELS = "biufUSOTMm"
+
 
 def check_fitted_arrays(name: str, fitted: dict[str, Any]) -> None:
     """Raise `ValueError` unless the attributes of the widemargin estimator ``name`` can be used."""
@@ -20,14 +22,14 @@ def check_fitted_arrays(name: str, fitted: dict[str, Any]) -> None:
                 f"its {name}.{attribute} has the type {value.dtype} and the shape {value.shape}."
             )
 
-    require("classes_", "biufUSOTMm")
+    require("classes_", _LABELS)
     require("n_support_", "iu")
     if "classes_" in fitted:
         k = len(fitted["classes_"])
         require("class_count_", "iuf", k)
         require("probA_", "iuf", 0, k * (k - 1) // 2)
         require("probB_", "iuf", len(fitted.get("probA_", ())))
-        require("label_order_", "iu", k)
+        require("label_order_", _LABELS, k)
         if "label_order_" in fitted and set(fitted["label_order_"]) != set(fitted["classes_"]):
             raise ValueError(f"its {name}.label_order_ is not an order of its classes.")
     if np.asarray(offset := fitted.get("offset_", 0)).dtype.kind not in "iuf" or np.size(offset) != 1:

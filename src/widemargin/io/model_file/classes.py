@@ -12,10 +12,41 @@ _ESTIMATORS = {
     "widemargin.images": "Deskew GradientHistograms VirtualSupportVectors",
     "widemargin.io": "Preprocessor",
     "widemargin.kernels": "PolynomialMap",
-    "sklearn.decomposition": "PCA",
-    "sklearn.model_selection": "FixedThresholdClassifier",
+    "sklearn.calibration": "CalibratedClassifierCV",
+    "sklearn.compose": "ColumnTransformer TransformedTargetRegressor",
+    "sklearn.decomposition": "PCA IncrementalPCA KernelPCA TruncatedSVD NMF FastICA FactorAnalysis",
+    "sklearn.discriminant_analysis": "LinearDiscriminantAnalysis",
+    "sklearn.ensemble": (
+        "BaggingClassifier BaggingRegressor VotingClassifier VotingRegressor StackingClassifier "
+        "StackingRegressor AdaBoostClassifier AdaBoostRegressor"
+    ),
+    "sklearn.feature_extraction": "DictVectorizer FeatureHasher",
+    "sklearn.feature_extraction.text": "CountVectorizer TfidfVectorizer TfidfTransformer HashingVectorizer",
+    "sklearn.feature_selection": (
+        "SelectKBest SelectPercentile SelectFpr SelectFdr SelectFwe GenericUnivariateSelect "
+        "VarianceThreshold SelectFromModel RFE RFECV SequentialFeatureSelector"
+    ),
+    "sklearn.frozen": "FrozenEstimator",
+    "sklearn.impute": "SimpleImputer KNNImputer MissingIndicator",
+    "sklearn.isotonic": "IsotonicRegression",
+    "sklearn.kernel_approximation": (
+        "Nystroem RBFSampler AdditiveChi2Sampler SkewedChi2Sampler PolynomialCountSketch"
+    ),
+    # What stacks SVMs, or selects their features.
+    "sklearn.linear_model": "LogisticRegression LinearRegression Ridge RidgeCV Lasso",
+    "sklearn.model_selection": (
+        "GridSearchCV RandomizedSearchCV FixedThresholdClassifier TunedThresholdClassifierCV"
+    ),
+    "sklearn.multiclass": "OneVsRestClassifier OneVsOneClassifier OutputCodeClassifier",
+    "sklearn.multioutput": "MultiOutputClassifier MultiOutputRegressor ClassifierChain RegressorChain",
     "sklearn.pipeline": "Pipeline FeatureUnion",
-    "sklearn.preprocessing": "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler Normalizer",
+    "sklearn.preprocessing": (
+        "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler Normalizer PowerTransformer "
+        "QuantileTransformer OneHotEncoder OrdinalEncoder TargetEncoder KBinsDiscretizer Binarizer "
+        "PolynomialFeatures SplineTransformer FunctionTransformer KernelCenterer LabelEncoder LabelBinarizer"
+    ),
+    "sklearn.random_projection": "GaussianRandomProjection SparseRandomProjection",
+    "sklearn.semi_supervised": "SelfTrainingClassifier",
 }
 # These are no more than their constructors' arguments.
 _RECORDS = {
@@ -29,6 +60,8 @@ _RECORDS = {
         "GroupShuffleSplit RepeatedKFold RepeatedStratifiedKFold TimeSeriesSplit LeaveOneOut "
         "LeaveOneGroupOut PredefinedSplit"
     ),
+    "sklearn.compose": "make_column_selector",
+    "scipy.interpolate": "BSpline",
 }
 _MODULES = {
     f"{module}.{name}": module

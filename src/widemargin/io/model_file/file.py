@@ -8,10 +8,12 @@ from importlib import import_module
 from typing import Any, BinaryIO
 
 import numpy as np
+import sklearn
 from numpy.typing import NDArray
 from sklearn.utils.validation import check_is_fitted
 
 import widemargin
+from widemargin.io.model_file.scikit_learn import VersionError, warn_if_untested
 from widemargin.io.model_file.values import TOO_DEEP, Decoder, Encoder
 from widemargin.io.streams import PIECE, PathLike, atomic_write, open_input, read_rest, source_name
 from widemargin.native.resources import require_memory
@@ -25,7 +27,7 @@ _DTYPE = re.compile(r"[<|][biufUS]\d+|<[Mm]8(\[\w+\])?")
 # The JSON of a table with the most columns that can be read takes less than this.
 _LONGEST_HEADER = 256 * PIECE
 _HEADER_TEXT = re.compile(rb"[ -~\t\r]*\n?")
-_FAULTS = (ValueError, TypeError, LookupError, AttributeError, OverflowError)
+_FAULTS = (ValueError, TypeError, LookupError, AttributeError, ArithmeticError)
 
 
 def save(model: Any, path: PathLike) -> None:
@@ -36,7 +38,8 @@ def save(model: Any, path: PathLike) -> None:
     Parameters
     ----------
     model : estimator
-        An estimator or transformer of this package, or a ``Pipeline`` of them and scikit-learn's scalers.
+        An estimator or transformer of this package, alone or with scikit-learn's pipelines, encoders,
+        vectorizers, searches and wrappers around it.
     path : str or path
 
     Raises
@@ -60,7 +63,8 @@ def save(model: Any, path: PathLike) -> None:
     tree = encoder.encode(model, type(model).__name__)
     check_is_fitted(model)
     stored = [_to_bytes(array) for array in encoder.arrays]
-    header = {"written_by": widemargin.__version__, "model": tree, "arrays": [entry for entry, _ in stored]}
+    versions = {"written_by": widemargin.__version__, "scikit_learn": sklearn.__version__}
+    header = versions | {"model": tree, "arrays": [entry for entry, _ in stored]}
     text = b"%s%d\n%s\n" % (MAGIC, VERSION, json.dumps(header, allow_nan=False).encode())
     if len(text) > _LONGEST_HEADER:
         raise ValueError(f"Cannot save the model: its names and labels take over {_LONGEST_HEADER >> 20} MB.")
@@ -89,7 +93,8 @@ def load(path: PathLike) -> Any:
     Raises
     ------
     ValueError
-        If the file is not a model, is truncated or corrupt, or needs a newer version of this package.
+        If the file is not a model, is truncated or corrupt, or needs another version of this package or of
+        scikit-learn.
     """
     from widemargin.io.liblinear.model import LIBLINEAR
     from widemargin.io.libsvm.model import LIBSVM
@@ -137,13 +142,22 @@ def _read(file: BinaryIO, first_line: bytes, name: str) -> Any:
     digest.update(content[:-_DIGEST_SIZE])
     if digest.digest() != content[-_DIGEST_SIZE:]:
         raise ValueError(f"{name} is truncated or corrupt: its checksum does not match.")
+    # Files that do not say are from release 0.1.0, which needed this version.
+    written_with = str(header.get("scikit_learn", "1.9"))
     try:
         arrays = _from_bytes(header["arrays"], content[:-_DIGEST_SIZE])
         model = Decoder(arrays).decode(header["model"])
         arrays.clear()  # the decoder refers to itself, and would hold them until the next garbage collection
         if not hasattr(model, "fit"):
             raise ValueError("it holds no estimator.")
+        if b'"type": "sklearn.' in line:
+            warn_if_untested(name, written_with)
         return model
+    except VersionError as error:
+        raise ValueError(
+            f"{name} was saved with scikit-learn {written_with}, and the {sklearn.__version__} that is "
+            f"installed {error}. Install scikit-learn {written_with}, or fit the model again."
+        ) from None
     except RecursionError:
         raise ValueError(f"{name} cannot be loaded: {TOO_DEEP}") from None
     except _FAULTS as error:

@@ -7,6 +7,7 @@ whose ``"type"`` says what it is. A file can name only the classes listed in `cl
 import dataclasses
 import inspect
 import math
+from collections import UserList
 from collections.abc import Callable
 from typing import Any
 
@@ -15,9 +16,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import TransformerMixin, clone
+from sklearn.utils import Bunch
 
 from widemargin._arrays import check_sparse_indices
 from widemargin.estimators.prepared import PreparedMixin
+from widemargin.io.model_file import scikit_learn, small_values
 from widemargin.io.model_file.checks import check_fitted_arrays
 from widemargin.io.model_file.classes import class_named, name_of
 from widemargin.kernels.functions import Kernel, Product, Sum, from_postfix, to_postfix
@@ -48,9 +51,9 @@ def _arguments(value: Any) -> dict[str, Any]:
         arguments = dict(value.get_params(deep=False))
         arguments.pop("memory", None)  # a pipeline's cache is a folder of pickles
         return arguments
-    # A splitter. One that repeats another keeps that one's arguments apart.
-    state = vars(value) | getattr(value, "cvargs", {})
-    return {name: state[name] for name in inspect.signature(type(value)).parameters}
+    # A splitter that repeats another keeps that one's arguments apart.
+    apart, names = getattr(value, "cvargs", {}), inspect.signature(type(value)).parameters
+    return {name: apart[name] if name in apart else getattr(value, name) for name in names}
 
 
 class Encoder:
@@ -79,7 +82,7 @@ class Encoder:
             return value if math.isfinite(value) else {"type": "float", "value": repr(value)}
         if kind is bytes:
             return {"type": "bytes", "hex": value.hex()}
-        if kind is list:
+        if kind is list or isinstance(value, UserList):
             return [self.encode(item, f"{where}[{i}]") for i, item in enumerate(value)]
         if kind is tuple:
             return {"type": "tuple", "items": self._encode(list(value), where)}
@@ -87,7 +90,10 @@ class Encoder:
             return {"type": "range", "items": [value.start, value.stop, value.step]}
         if isinstance(value, dict):
             items = [[self.encode(k, where), self.encode(v, f"{where}[{k!r}]")] for k, v in value.items()]
-            return {"type": "dict", "items": items}
+            return {"type": "Bunch" if kind is Bunch else "dict", "items": items}
+        if kind.__module__.startswith("pandas") and getattr(value, "ndim", 0) == 1:
+            # An index or a series that selects columns or lists categories works as an array too.
+            return self._encode_array(np.asarray(value), where)
         if isinstance(value, np.ndarray | np.generic):
             return self._encode_array(value, where)
         if kind in _SPARSE.values():
@@ -101,6 +107,8 @@ class Encoder:
             signs: dict[Any, str] = {operator: sign for sign, operator in _OPERATORS.items()}
             parts = [signs.get(part, part) for part in to_postfix(value)]
             return {"type": "kernel", "items": self.encode(parts, where)}
+        if small := small_values.take_apart(value):
+            return {"type": small[0], "items": self.encode(small[1], where)}
         return self._encode_object(value, where)
 
     def _encode_array(self, value: Any, where: str) -> dict[str, Any]:
@@ -120,19 +128,32 @@ class Encoder:
         return {"type": "array", "index": self._positions[id(value)]}
 
     def _encode_object(self, value: Any, where: str) -> dict[str, Any]:
+        if name := scikit_learn.part_name(value):
+            return {"type": name, "state": self._members(scikit_learn.state_of(value), where)}
         name = name_of(type(value))
         if name is None:
-            raise ValueError(f"Cannot save {where}: {_refusal(value)}")
+            raise ValueError(f"Cannot save {where}: {_refusal(value, where.rpartition('.')[2])}")
         tree: dict[str, Any] = {"type": name}
-        state = value.__getstate__() if isinstance(value, PreparedMixin) else vars(value)
+        arguments, foreign = _arguments(value), scikit_learn.is_its_estimator(type(value))
+        if foreign:
+            state = scikit_learn.state_of(value)
+        else:
+            state = value.__getstate__() if isinstance(value, PreparedMixin) else vars(value)
         fitted = {key: item for key, item in state.items() if _is_fitted_attribute(key)}
         if "_compact" in state:
             tree["compact"] = state["_compact"]
-        for part, members in (("arguments", _arguments(value)), ("fitted", fitted)):
-            tree[part] = {key: self.encode(item, f"{where}.{key}") for key, item in members.items()}
-        if output := _chosen_output(value):
+        tree |= {"arguments": self._members(arguments, where), "fitted": self._members(fitted, where)}
+        if foreign:
+            if reason := scikit_learn.unsafe_member(state):
+                raise ValueError(f"Cannot save {where}: {reason}")
+            rest = {key: item for key, item in state.items() if key not in arguments and key not in fitted}
+            tree |= {"state": self._members(rest, where), "changed": scikit_learn.changed(value, arguments)}
+        elif output := _chosen_output(value):
             tree["output"] = output
         return tree
+
+    def _members(self, members: dict[str, Any], where: str) -> dict[str, Any]:
+        return {key: self.encode(item, f"{where}.{key}") for key, item in members.items()}
 
 
 def _chosen_output(value: Any) -> str | None:
@@ -144,15 +165,20 @@ def _chosen_output(value: Any) -> str | None:
     return None
 
 
-def _refusal(value: Any) -> str:
+def _refusal(value: Any, member: str) -> str:
     kind = type(value)
     if hasattr(value, "best_estimator_"):
         return f"a model file cannot hold a {kind.__name__}. Save its best_estimator_."
+    if kind.__module__.startswith("sklearn.svm"):
+        return f"it is scikit-learn's {kind.__name__}. Convert the model with widemargin.from_sklearn first."
     if callable(value):
         name = getattr(value, "__qualname__", None) or repr(value)
+        cure = (
+            "Use a name or an object from widemargin.kernels" if "kernel" in member else "Use a built-in one"
+        )
         return (
-            f"it is the function {name}, and a model file holds no code. Use a name or an object from "
-            "widemargin.kernels in its place, or pickle the model."
+            f"it is the function {name}, and a model file holds no code. {cure} in its place, or pickle "
+            "the model."
         )
     return (
         f"a model file cannot hold a {kind.__module__}.{kind.__qualname__}. Replace it, or pickle the model."
@@ -165,11 +191,13 @@ class Decoder:
     def __init__(self, arrays: list[NDArray[Any]]) -> None:
         self._depth = self._estimators = 0
         self._builders: dict[str, Callable[[dict[str, Any]], Any]] = {
-            "float": lambda tree: float(tree["value"]),
+            # scikit-learn tells a missing value by its identity.
+            "float": lambda tree: np.nan if tree["value"] == "nan" else float(tree["value"]),
             "bytes": lambda tree: bytes.fromhex(tree["hex"]),
             "tuple": lambda tree: tuple(self._items(tree["items"])),
             "range": lambda tree: range(*tree["items"]),
             "dict": lambda tree: dict(map(self._items, tree["items"])),
+            "Bunch": lambda tree: Bunch(**dict(map(self._items, tree["items"]))),
             "array": lambda tree: arrays[tree["index"]],
             "scalar": lambda tree: self.decode(tree["array"])[()],
             "masked": lambda tree: np.ma.MaskedArray(*self._arrays(tree["parts"], 2)),
@@ -178,6 +206,8 @@ class Decoder:
             "RandomState": self._decode_random,
             "Generator": self._decode_random,
             **dict.fromkeys(_SPARSE, self._decode_sparse),
+            **dict.fromkeys(small_values.BUILDERS, self._decode_small),
+            **dict.fromkeys(scikit_learn.PARTS, self._decode_part),
         }
 
     def decode(self, tree: Any) -> Any:
@@ -212,6 +242,15 @@ class Decoder:
             raise ValueError(f"it has something else where {count} arrays belong.")
         return parts
 
+    def _members(self, members: dict[str, Any]) -> dict[str, Any]:
+        return {name: self.decode(item) for name, item in members.items()}
+
+    def _decode_small(self, tree: dict[str, Any]) -> Any:
+        return small_values.BUILDERS[tree["type"]](*self._items(tree["items"]))
+
+    def _decode_part(self, tree: dict[str, Any]) -> Any:
+        return scikit_learn.restored(scikit_learn.new_part(tree["type"]), self._members(tree["state"]))
+
     def _decode_sparse(self, tree: dict[str, Any]) -> Any:
         matrix = _SPARSE[tree["type"]](tuple(self._arrays(tree["parts"], 3)), shape=tuple(tree["shape"]))
         check_sparse_indices(matrix)
@@ -237,8 +276,13 @@ class Decoder:
         if "memory" in tree["arguments"] or not all(map(_is_fitted_attribute, tree["fitted"])):
             raise ValueError(f"its {tree['type']} has a member that no model file may set.")
         self._estimators += hasattr(kind, "fit")
-        value = kind(**{name: self.decode(item) for name, item in tree["arguments"].items()})
-        vars(value).update({name: self.decode(item) for name, item in tree["fitted"].items()})
+        arguments, fitted = self._members(tree["arguments"]), self._members(tree["fitted"])
+        if scikit_learn.is_its_estimator(kind):
+            value = kind(**scikit_learn.known_arguments(kind, arguments, tree.get("changed")))
+            scikit_learn.restored(value, fitted | self._members(tree.get("state", {})))
+        else:
+            value = kind(**arguments)
+            vars(value).update(fitted)
         self._estimators -= hasattr(kind, "fit")
         if "compact" in tree and isinstance(value, PreparedMixin):
             value.__setstate__(vars(value) | {"_compact": tree["compact"]})

@@ -27,7 +27,7 @@ from widemargin.io.model_file.values import Decoder, Encoder
 RNG = np.random.default_rng(0)
 Y = np.arange(60) % 3
 X = RNG.standard_normal((60, 16)) + Y[:, None]
-VERSION_1 = Path(__file__).parent / "version_1"
+VERSION_1 = Path(__file__).parents[1] / "version_1"
 
 MODELS = {
     "svc": lambda: wm.SVC(probability=True, random_state=np.random.RandomState(0), class_weight={0: 2.0}),
@@ -161,7 +161,6 @@ class MyScaler(preprocessing.StandardScaler):
     [
         (lambda: wm.SVC(kernel=my_kernel), r"SVC\.kernel: it is the function my_kernel"),
         (lambda: make_pipeline(MyScaler(), wm.SVC()), r"Pipeline\.steps\[0\]\[1\]: .*MyScaler"),
-        (lambda: model_selection.GridSearchCV(wm.LinearSVC(), {}, cv=2), "best_estimator_"),
     ],
 )
 def test_code_is_refused_by_name_and_the_old_file_stays(tmp_path, model, message):
