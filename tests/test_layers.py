@@ -24,6 +24,8 @@ LAYERS = [
     "models",
     "problems",
     "estimators",
+    "svm",
+    "patching",
     "images",
     "io",
     "plots",

@@ -26,8 +26,11 @@ if TYPE_CHECKING:
     from widemargin.estimators.search.linear_svc_cv import LinearSVCCV as LinearSVCCV
     from widemargin.estimators.search.svc_cv import SVCCV as SVCCV
     from widemargin.estimators.search.svr_cv import SVRCV as SVRCV
+    from widemargin.io.converted import from_sklearn as from_sklearn
     from widemargin.io.model_file.file import load as load
     from widemargin.io.model_file.file import save as save
+    from widemargin.patching import patch_sklearn as patch_sklearn
+    from widemargin.patching import unpatch_sklearn as unpatch_sklearn
     from widemargin.problems.certificate import Certificate as Certificate
     from widemargin.problems.certificate import NotSeparableError as NotSeparableError
 
@@ -59,8 +62,11 @@ _HOMES = {
     "NotSeparableError": "problems.certificate",
     "save": "io.model_file.file",
     "load": "io.model_file.file",
+    "from_sklearn": "io.converted",
+    "patch_sklearn": "patching",
+    "unpatch_sklearn": "patching",
 }
-_MODULES = ("images", "io", "kernels", "plots")
+_MODULES = ("images", "io", "kernels", "plots", "svm")
 
 __all__ = list(_HOMES)
 

@@ -15,15 +15,15 @@ CERTAIN = -40.0
 # A class with fewer rows has too few held-out scores to place its boundaries.
 SMALL_CLASS = 30.0
 # LIBSVM's limit on a pair's confidence. It keeps the coupling's system regular.
-_LEAST_PROBABILITY = 1e-7
+LEAST_PROBABILITY = 1e-7
 # The least ratio of a small, unbeaten class's probability to the next: a lead that survives printing.
-_LEAD = 1.01
+LEAD = 1.01
 
 
 def _pairwise_chances(scores: Floats, A: Floats, B: Floats, n_classes: int) -> Floats:
     """``r``, of shape (points, classes, classes), with zeros on the diagonal."""
     with np.errstate(over="ignore"):
-        wins = (1 / (1 + np.exp(A * scores.T + B))).clip(_LEAST_PROBABILITY, 1 - _LEAST_PROBABILITY)
+        wins = (1 / (1 + np.exp(A * scores.T + B))).clip(LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
     first, second = class_pairs(n_classes).T
     r = np.zeros((len(wins), n_classes, n_classes))
     r[:, first, second], r[:, second, first] = wins, 1 - wins
@@ -57,14 +57,17 @@ def couple(scores: Floats, A: Floats, B: Floats, n_classes: int, sizes: Indices 
     if sizes is not None and (small := sizes < SMALL_CLASS).any():
         unbeaten = small & ((r > 0.5).sum(axis=2) == n_classes - 1)
         rival = np.where(unbeaten, 0.0, p).max(axis=1, keepdims=True)
-        p = np.where(unbeaten, np.maximum(p, _LEAD * rival), p)
+        p = np.where(unbeaten, np.maximum(p, LEAD * rival), p)
     return np.asarray(p / p.sum(axis=1, keepdims=True))
 
 
-def couple_as_libsvm(scores: Floats, A: Floats, B: Floats, k: int) -> Floats:
-    """LIBSVM stops its coordinate descent early, so only the same steps and rule give the same digits."""
+def couple_as_libsvm(scores: Floats, A: Floats, B: Floats, k: int, always: bool = False) -> Floats:
+    """LIBSVM stops its coordinate descent early, so only the same steps and rule give the same digits.
+
+    With ``always`` it descends for two classes too, as the older LIBSVM inside scikit-learn does.
+    """
     r = _pairwise_chances(scores, A, B, k)
-    if k == 2:
+    if k == 2 and not always:
         return np.asarray(r.sum(axis=2))
     Q, result, rows = _coupling_matrix(r), np.full((len(r), k), 1 / k), np.arange(len(r))
     for _ in range(max(100, k)):

@@ -19,6 +19,7 @@ from widemargin.cli.commands import (
     mnist,
     plot,
     predict,
+    run,
     train,
 )
 from widemargin.cli.libsvm import PROGRAMS, run_program
@@ -68,6 +69,7 @@ app.command("inspect")(inspection.inspect)
 app.command("plot")(plot.plot)
 app.command("compress")(compress.compress)
 app.command("export")(export.export)
+app.command("run", context_settings=run.SETTINGS)(run.run)
 for _name, _summary in PROGRAMS.items():
     # `main` runs these without Typer. They are here for the list in --help, and for "widemargin -- NAME".
     app.command(_name, help=_summary, context_settings={"allow_extra_args": True})(_program_command)

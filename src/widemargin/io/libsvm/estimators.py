@@ -89,7 +89,8 @@ class _LoadedClassifier(_Loaded, KernelClassifier):
         if not hasattr(self, "label_order_"):
             return super()._probabilities(scores)
         scores, order, pairs, signs = self._in_file_order(scores)
-        probabilities = couple_as_libsvm(scores, self.probA_[pairs], signs * self.probB_[pairs], len(order))
+        A, B = self.probA_[pairs], signs * self.probB_[pairs]
+        probabilities = couple_as_libsvm(scores, A, B, len(order), always=hasattr(self, "origin_"))
         return probabilities[:, np.argsort(order)]
 
 

@@ -1,0 +1,39 @@
+"""``widemargin run``."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+from typing import Annotated
+
+from typer import Argument, Option
+
+from widemargin import patching
+
+# Whatever follows the script's name is the script's.
+SETTINGS = {"allow_interspersed_args": False}
+
+
+def run(
+    script: Annotated[str, Argument(metavar="SCRIPT", help="A Python file, or with -m a module.")],
+    arguments: Annotated[
+        list[str] | None, Argument(metavar="[ARGUMENTS]...", help="The script's own.")
+    ] = None,
+    module: Annotated[bool, Option("-m", help="Run a module, as python -m does.")] = False,
+) -> None:
+    """Run a Python script with our classes in sklearn.svm.
+
+    The script needs no edits. It runs as it does under python, and its worker processes get our classes too.
+
+    \b
+    Examples:
+      widemargin run experiment.py --seed 1
+      widemargin run -m pytest tests
+    """
+    startup = str(Path(patching.__file__).with_name("startup"))
+    path = os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")]))
+    environment = os.environ | {"PYTHONPATH": path}
+    command = [sys.executable, "-m" if module else "--", script, *(arguments or ())]
+    if os.name == "nt":  # Windows cannot replace a process
+        sys.exit(subprocess.call(command, env=environment))
+    os.execve(sys.executable, command, environment)

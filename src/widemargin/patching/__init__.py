@@ -1,0 +1,57 @@
+"""This package's classes in the place of those of `sklearn.svm`."""
+
+import sys
+from importlib import import_module
+from typing import Any
+
+import widemargin
+
+_NAMES = ("SVC", "SVR", "LinearSVC", "LinearSVR", "NuSVC", "NuSVR", "OneClassSVM", "l1_min_c")
+# What the patch has taken out of sklearn.svm. It is empty without a patch.
+_originals: dict[str, Any] = {}
+
+
+def patch_sklearn() -> None:
+    """Make `sklearn.svm` give this package's estimators and ``l1_min_c``, in this process.
+
+    Call it first: a name that has already been imported from `sklearn.svm` is still scikit-learn's.
+    A second call does nothing.
+
+    Examples
+    --------
+    >>> patch_sklearn()
+    >>> from sklearn.svm import SVC
+    >>> SVC
+    <class 'widemargin.SVC'>
+    >>> unpatch_sklearn()
+    """
+    members = vars(import_module("sklearn.svm"))
+    if not _originals:
+        _originals.update({name: members.pop(name) for name in _NAMES})
+        # Ours are looked up on use. Under `widemargin run` this call may come in the middle of their import.
+        members.update(__getattr__=_replacement, __dir__=lambda: [*members, *_NAMES])
+
+
+def unpatch_sklearn() -> None:
+    """Undo `patch_sklearn`. Names that you have imported since, and models, stay this package's."""
+    if not _originals:
+        return
+    members = vars(sys.modules["sklearn.svm"])
+    del members["__getattr__"], members["__dir__"]
+    members.update(_originals)
+    restore_names_in("sklearn")
+    _originals.clear()
+
+
+def restore_names_in(package: str) -> None:
+    """Give scikit-learn's classes back to a package's modules that imported ours under the patch."""
+    for module in [module for name, module in list(sys.modules.items()) if name.startswith(f"{package}.")]:
+        for name, original in _originals.items():
+            if getattr(vars(module).get(name), "__module__", "").startswith("widemargin"):
+                setattr(module, name, original)
+
+
+def _replacement(name: str) -> Any:
+    if name not in _NAMES:
+        raise AttributeError(f"module 'sklearn.svm' has no attribute {name!r}")
+    return getattr(widemargin, name)

@@ -1,0 +1,79 @@
+import os
+import subprocess
+import sys
+
+import pytest
+import sklearn.calibration
+import sklearn.svm
+
+import widemargin as wm
+
+NAMES = sorted(sklearn.svm.__all__)
+
+
+def test_the_module_mirrors_scikit_learn_s():
+    assert sorted(wm.svm.__all__) == NAMES
+    assert all(getattr(wm.svm, name) is getattr(wm, name) for name in NAMES)
+
+
+def test_the_patch_is_undone_however_often_it_was_made(monkeypatch):
+    before = dict(vars(sklearn.svm))
+    wm.unpatch_sklearn()
+    try:
+        wm.patch_sklearn()
+        wm.patch_sklearn()
+        assert all(getattr(sklearn.svm, name) is getattr(wm, name) for name in NAMES)
+        assert set(NAMES) <= set(dir(sklearn.svm))
+        assert not hasattr(sklearn.svm, "SVCCV")
+        monkeypatch.setattr(sklearn.calibration, "LinearSVC", wm.LinearSVC)  # as if imported now
+    finally:
+        wm.unpatch_sklearn()
+    assert vars(sklearn.svm) == before
+    assert sklearn.calibration.LinearSVC is before["LinearSVC"]
+
+
+def launch(folder, *words, **options):
+    done = subprocess.run([sys.executable, *words], cwd=folder, capture_output=True, text=True, **options)
+    return done.returncode, done.stdout, done.stderr
+
+
+@pytest.mark.parametrize(
+    ("words", "ending"),
+    [
+        (["code/job.py", "--help", "-m", "--", "a b"], "sys.exit(3)"),
+        (["code/job.py"], "raise ValueError('mine')"),
+        (["-m", "code.job", "--version"], "sys.exit('text')"),
+        (["code/job.py"], "def"),
+        (["missing.py"], ""),
+    ],
+)
+def test_a_script_runs_as_under_python(tmp_path, words, ending):
+    (tmp_path / "code").mkdir()
+    (tmp_path / "code/__init__.py").touch()
+    (tmp_path / "code/job.py").write_text(
+        f"import sys\nprint(__name__, sys.argv, sys.path, input(), 'numpy' in sys.modules)\n{ending}"
+    )
+    expected = launch(tmp_path, *words, input="typed")
+    assert expected[0]
+    assert launch(tmp_path, "-m", "widemargin", "run", *words, input="typed") == expected
+
+
+def test_a_script_and_its_workers_get_our_classes(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import joblib\n"
+        "from widemargin import NuSVC\n"  # so that the patch comes in the middle of our own import
+        "from sklearn import svm\n"
+        "from sklearn.svm import *\n"
+        "def fit():\n"
+        "    return svm.SVC().fit([[0], [1]], [0, 1]).certificate_.converged.all()\n"
+        "print(LinearSVC.__module__, fit(), *joblib.Parallel(2)([joblib.delayed(fit)()]))\n"
+    )
+    assert launch(tmp_path, "-m", "widemargin", "run", "job.py") == (0, "widemargin True True\n", "")
+
+
+def test_the_environment_s_own_sitecustomize_still_runs(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text("mark = 7")
+    (tmp_path / "job.py").write_text("import sitecustomize; print(sitecustomize.mark)")
+    path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
+    found = launch(tmp_path, "-m", "widemargin", "run", "job.py", env=os.environ | {"PYTHONPATH": path})
+    assert found == (0, "7\n", "")
