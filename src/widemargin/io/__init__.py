@@ -9,6 +9,7 @@ if TYPE_CHECKING:
     from widemargin.io.idx import read_idx as read_idx
     from widemargin.io.liblinear.export import save_liblinear as save_liblinear
     from widemargin.io.libsvm.export import save_libsvm as save_libsvm
+    from widemargin.io.onnx.export import register_skl2onnx as register_skl2onnx
     from widemargin.io.onnx.export import to_onnx as to_onnx
     from widemargin.io.preprocessing import Preprocessor as Preprocessor
 
@@ -19,6 +20,7 @@ _HOMES = {
     "read_data": "data",
     "read_idx": "idx",
     "save_liblinear": "liblinear.export",
+    "register_skl2onnx": "onnx.export",
     "save_libsvm": "libsvm.export",
     "to_onnx": "onnx.export",
 }

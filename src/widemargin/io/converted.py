@@ -112,7 +112,7 @@ def _converted(original: Any) -> Any:
         lengths = row_lengths(original.coef_)
         joint = original.multi_class == "crammer_singer"
         with np.errstate(divide="ignore"):
-            estimator.margin_ = 1 / (np.linalg.norm(lengths, keepdims=True) if joint else lengths)
+            estimator.margin_ = 1 / (np.array([np.linalg.norm(lengths)]) if joint else lengths)
     return estimator
 
 

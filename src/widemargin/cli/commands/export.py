@@ -16,6 +16,12 @@ def export(
     ranges: Annotated[
         str | None, Option(metavar="FILE", help="With libsvm, write the model's scaling for svm-scale -r.")
     ] = None,
+    probabilities: Annotated[
+        bool, Option("--probabilities", help="With onnx, add an output of each class's probability.")
+    ] = False,
+    float32: Annotated[
+        bool, Option("--float32", help="With onnx, compute in float32, for a runtime without float64.")
+    ] = False,
 ) -> None:
     """Write a model for LIBSVM, LIBLINEAR or an ONNX runtime.
 
@@ -30,6 +36,8 @@ def export(
     check_output(ranges, model, file)
     if ranges and format != "libsvm":
         raise ValueError("--ranges goes with --format libsvm. The other formats hold the scaling themselves.")
+    if (probabilities or float32) and format != "onnx":
+        raise ValueError(f"{'--float32' if float32 else '--probabilities'} goes with --format onnx.")
 
     from widemargin.io.streams import atomic_write
 
@@ -39,7 +47,10 @@ def export(
     elif format == "liblinear":
         widemargin.io.save_liblinear(fitted, file)
     else:
-        graph = widemargin.io.to_onnx(fitted).SerializeToString()
+        real = "float32" if float32 else "float64"
+        graph = widemargin.io.to_onnx(
+            fitted, probabilities=probabilities, compute_dtype=real
+        ).SerializeToString()
         with atomic_write(file) as output:
             output.write(graph)
 

@@ -93,3 +93,9 @@ def name_of(kind: type) -> str | None:
         if module.startswith(package) and name.endswith(f".{kind.__name__}") and class_named(name) is kind:
             return name
     return None
+
+
+def own_estimators() -> dict[str, type]:
+    """This package's estimators and transformers, by name."""
+    kinds = {name: class_named(name) for name, module in _MODULES.items() if module.startswith("widemargin")}
+    return {name: kind for name, kind in kinds.items() if hasattr(kind, "fit")}

@@ -1,39 +1,49 @@
-"""Models as ONNX graphs.
+"""A model as an ONNX graph of its own.
 
-The graphs use only the core operators, in float64. ONNX's own SVM operators store float32, which loses a
-Gaussian kernel on unscaled data, and they have neither sums of kernels nor one score a class.
+Learners use only the core operators. ONNX's own SVM operators store float32, which loses a Gaussian kernel on
+unscaled data, and they have neither sums of kernels nor one score a class.
 """
 
+from functools import partial
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn import preprocessing
-from sklearn.base import is_classifier, is_regressor
+from sklearn.base import is_classifier
+from sklearn.utils.validation import check_is_fitted
 
-from widemargin._arrays import dense
-from widemargin.estimators.kernel.classifier import KernelClassifier
-from widemargin.io.exported import ExportedModel, exported_model, split_model
-from widemargin.io.onnx.kernels import kernel_values
+from widemargin.estimators.pipelines import fitted_steps_of
 from widemargin.io.preprocessing import Preprocessor
 
 if TYPE_CHECKING:
     from onnx import ModelProto
 
     from widemargin.io.onnx.graph import Graph
+    from widemargin.io.onnx.learners import Prediction
+
+_OUTPUTS = ("label", "scores", "probabilities", "prediction")
 
 
-def to_onnx(model: Any, *, dtype: Any = np.float32) -> "ModelProto":
+def to_onnx(
+    model: Any, *, dtype: Any = np.float32, probabilities: bool = False, compute_dtype: Any = np.float64
+) -> "ModelProto":
     """A fitted model as an ONNX graph. Needs the extra ``onnx``.
 
-    The input ``X`` has one row an example. A regressor's output is ``prediction``. Other models have
-    ``label``, and ``scores``, which is ``decision_function``. Classes vote, even with ``probability=True``.
+    The input ``X`` has one row an example. A model with columns of categories or dates has an input for each
+    column instead, under its name, of shape (rows, 1). A regressor's output is ``prediction``. Other models
+    have ``label``, which is ``predict``, and ``scores``, which is ``decision_function``.
 
     Parameters
     ----------
     model : estimator
-        A learner of this package, alone or in a ``Pipeline`` after scalers.
+        A learner of this package, alone or in a ``Pipeline`` after scalers, imputers and encoders. It may be
+        inside a search, a ``CalibratedClassifierCV`` or a classifier with a threshold.
     dtype : {numpy.float32, numpy.float64}, default=numpy.float32
-        The type of the input, and of the numbers that come out.
+        The type of the numbers that go in and come out.
+    probabilities : bool, default=False
+        Add the output ``probabilities``, which is ``predict_proba``.
+    compute_dtype : {numpy.float64, numpy.float32}, default=numpy.float64
+        The type of the constants and the arithmetic. float32 is for runtimes that lack float64.
 
     Returns
     -------
@@ -51,128 +61,104 @@ def to_onnx(model: Any, *, dtype: Any = np.float32) -> "ModelProto":
     >>> [output.name for output in graph.output]
     ['label', 'scores']
     """
+    from widemargin.io.onnx.columns import Numbers, Table, TextInMatrixError
     from widemargin.io.onnx.graph import Graph
+    from widemargin.io.onnx.models import prediction
 
-    if np.dtype(dtype) not in (np.float32, np.float64):
-        raise ValueError(f"dtype must be float32 or float64, not {np.dtype(dtype)}.")
-    steps, learner = split_model(model)
-    exported = exported_model(learner)
-    graph = Graph()
-    points = graph.cast("X", np.float64)
-    for step in steps:
-        points = _transformed(graph, step, points)
-    scores = _scores(graph, exported, points)
+    dtype, real = _float_type("dtype", dtype), _float_type("compute_dtype", compute_dtype)
+    if dtype.itemsize > real.itemsize:
+        raise ValueError("A graph that computes in float32 takes and gives float32. Leave dtype as it is.")
+    if not hasattr(model, "fit"):
+        raise ValueError(f"Only an estimator can be exported, and this is a {type(model).__name__}.")
+    check_is_fitted(model)
+    steps = fitted_steps_of(model)
+    try:
+        graph = Graph(real)
+        # A model that does not take rows has no width, and is refused below.
+        X = graph.input(0, "X", dtype, getattr(steps[0], "n_features_in_", 0))
+        found = prediction(graph, model, Numbers(graph, graph.cast(X)))
+    except TextInMatrixError:
+        graph = Graph(real)
 
-    if is_regressor(learner) and len(exported.intercepts) > 1:
-        graph.output("prediction", graph.cast(scores, dtype), dtype, len(exported.intercepts))
-    elif is_regressor(learner):
-        graph.output("prediction", graph.cast(graph("Reshape", scores, [-1]), dtype), dtype)
-    else:
-        classes = _labels(learner.classes_) if is_classifier(learner) else np.array([-1, 1])
-        winners, scores, shape = _decided(graph, learner, exported, scores)
-        label = graph("Gather", classes, winners)
-        # The graph widens its constants to 64 bits.
-        graph.output("label", label, {"i": np.int64, "f": np.float64}.get(classes.dtype.kind, classes.dtype))
-        graph.output("scores", graph.cast(scores, dtype), dtype, *shape)
-    return graph.finish(type(learner).__name__, dtype, [*steps, learner][0].n_features_in_)
+        def column(position: int, name: str, as_text: bool) -> str:
+            return graph.input(position, name, object if as_text else dtype, 1)
+
+        table = Table(graph, [partial(column, *each) for each in enumerate(column_names(steps[0]))])
+        found = prediction(graph, model, table)
+    if probabilities and not found.probabilities:
+        raise ValueError(
+            f"This {type(steps[-1]).__name__} has no probabilities to export. A classifier has them if it is "
+            "fitted with probability=True (train --probability)."
+        )
+    _declare_outputs(graph, model, found, dtype, probabilities)
+    return graph.finish(type(steps[-1]).__name__)
 
 
-def _labels(classes: Any) -> Any:
+def register_skl2onnx(*, compute_dtype: Any = np.float64) -> None:
+    """Let ``skl2onnx.to_onnx`` export this package's estimators, alone or in any pipeline that it supports.
+
+    Inputs, outputs and options are those that skl2onnx has for scikit-learn's SVMs.
+
+    Parameters
+    ----------
+    compute_dtype : {numpy.float64, numpy.float32}, default=numpy.float64
+        The type of the arithmetic within this package's estimators, as in `to_onnx`.
+    """
+    real = _float_type("compute_dtype", compute_dtype)
+    try:
+        import_module("skl2onnx")
+    except ModuleNotFoundError as error:
+        raise ImportError("register_skl2onnx needs skl2onnx: pip install skl2onnx") from error
+    from widemargin.io.onnx.converters import register
+
+    register(real)
+
+
+def _float_type(name: str, dtype: Any) -> np.dtype[Any]:
+    found: np.dtype[Any] = np.dtype(dtype)
+    if found not in (np.float32, np.float64):
+        raise ValueError(f"{name} must be float32 or float64, not {found}.")
+    return found
+
+
+def column_names(first: Any) -> list[str]:
+    """The columns' names. One that an output or an earlier column has gains underscores."""
+    given = first._names() if isinstance(first, Preprocessor) else getattr(first, "feature_names_in_", None)
+    taken, names = set(_OUTPUTS), []
+    for position, name in enumerate([""] * first.n_features_in_ if given is None else given):
+        name = name or f"x{position}"
+        while name in taken:
+            name += "_"
+        taken.add(name)
+        names.append(name)
+    return names
+
+
+def _declare_outputs(
+    graph: "Graph", model: Any, found: "Prediction", dtype: Any, probabilities: bool
+) -> None:
+    if found.winners:
+        classes = label_values(model, graph.real)
+        graph.output("label", graph("Gather", classes, found.winners), classes.dtype)
+    if found.scores:
+        shape = [found.n_scores] if found.n_scores > 1 else []
+        scores = graph.cast(graph("Reshape", found.scores, [-1, *shape]), dtype)
+        graph.output("scores" if found.winners else "prediction", scores, dtype, *shape)
+    if probabilities and found.probabilities:
+        graph.output("probabilities", graph.cast(found.probabilities(), dtype), dtype, len(model.classes_))
+
+
+def label_values(model: Any, real: np.dtype[Any]) -> Any:
+    """What ``predict`` may give, in the type that it has as a constant of the graph."""
+    classes = model.classes_ if is_classifier(model) else np.array([-1, 1])
     if classes.dtype.kind in "OT" and not isinstance(classes[0], str):
         classes = np.array(classes.tolist())
-    if classes.dtype.kind in "biuf":
+    if classes.dtype.kind == "f" and np.array_equal(classes.astype(real), classes):
+        return classes.astype(real)
+    if classes.dtype.kind in "if":
+        return classes.astype(np.int64)  # classes are whole numbers
+    if classes.dtype.kind in "bu":
         return classes
     if all(isinstance(label, str | bytes) for label in classes):
         return classes.astype(object)
     raise ValueError(f"ONNX has numbers and text as labels, and not {type(classes[0]).__name__}.")
-
-
-def _transformed(graph: "Graph", step: Any, points: str) -> str:
-    kind = type(step)
-    if kind is preprocessing.MinMaxScaler:
-        points = graph("Add", graph("Mul", points, step.scale_), step.min_)
-        return graph("Clip", points, *map(float, step.feature_range)) if step.clip else points
-    if kind is preprocessing.StandardScaler:
-        center = step.mean_ if step.with_mean else None
-    elif kind is preprocessing.MaxAbsScaler:
-        center = None
-    elif kind is preprocessing.RobustScaler:
-        center = step.center_
-    elif kind is Preprocessor and step.categories_ is None:
-        center = step.center_
-        fill = 0.0 if step.fill_ is None else step.fill_
-        points = graph("Where", graph("Equal", points, points), points, fill)
-    elif kind is Preprocessor:
-        raise ValueError(
-            "This model has columns of categories, and an ONNX graph takes only numbers. "
-            "Train it without them (--ignore)."
-        )
-    else:
-        raise ValueError(f"The step {kind.__name__} cannot be exported to ONNX. Export the learner alone.")
-    if center is not None:
-        points = graph("Sub", points, center)
-    if step.scale_ is not None:
-        points = graph("Div", points, step.scale_)
-    return graph("Clip", points, -1.0, 1.0) if getattr(step, "clip", False) else points
-
-
-def _scores(graph: "Graph", exported: ExportedModel, points: str) -> str:
-    """One column for each score, or for each pair of classes."""
-    coefficients, vectors = exported.coefficients, exported.vectors
-    if exported.kernel is None:
-        values = graph("Gather", points, vectors[:, 0], axis=1)
-    else:
-        graph.reserve(8 * vectors.shape[0] * vectors.shape[1])
-        vectors = np.asarray(dense(vectors), np.float64)
-        values = kernel_values(graph, exported.kernel, points, vectors)
-    if exported.counts is None:
-        return graph("Add", graph("MatMul", values, coefficients.T), exported.intercepts)
-
-    # A pair's score is the sum of two halves, one from each class's vectors.
-    k, ends = len(exported.counts), np.cumsum(exported.counts)
-    halves = [
-        graph("MatMul", graph("Slice", values, [start], [end], [1]), coefficients[:, start:end].T)
-        for start, end in zip(ends - exported.counts, ends, strict=True)
-    ]
-    joined = graph("Concat", *halves, axis=1)
-    i, j = np.triu_indices(k, 1)
-    sides = [graph("Gather", joined, columns, axis=1) for columns in (i * (k - 1) + j - 1, j * (k - 1) + i)]
-    return graph("Add", graph("Add", *sides), exported.intercepts)
-
-
-def _decided(
-    graph: "Graph", learner: Any, exported: ExportedModel, scores: str
-) -> tuple[str, str, list[int]]:
-    """Each row's class, by its position; ``decision_function``; and the shape of one row of that."""
-    n_scores = len(exported.intercepts)
-    if n_scores == 1:
-        scores = graph("Reshape", scores, [-1])
-        second = graph("GreaterOrEqual" if isinstance(learner, KernelClassifier) else "Greater", scores, 0.0)
-        return graph.cast(second, np.int64), scores, []
-    if exported.counts is None:
-        return graph("ArgMax", scores, axis=1, keepdims=0), scores, [n_scores]
-
-    k = len(exported.counts)
-    i, j = np.triu_indices(k, 1)
-    columns = np.zeros((k, k), np.int64)
-    columns[i, j], columns[j, i] = np.arange(n_scores), n_scores + np.arange(n_scores)
-    columns = columns[~np.eye(k, dtype=bool)].reshape(k, k - 1)
-
-    def by_class(for_first: str, for_second: str) -> str:
-        both = graph("Concat", for_first, for_second, axis=1)
-        return graph("ReduceSum", graph("Gather", both, columns, axis=1), [2], keepdims=0)
-
-    def votes(first_wins: str) -> str:
-        wins = graph.cast(graph(first_wins, scores, 0.0), np.float64)
-        return by_class(wins, graph("Sub", 1.0, wins))
-
-    # A model from LIBSVM gives a tie to the class that its file lists first.
-    listed = np.searchsorted(learner.classes_, getattr(learner, "label_order_", learner.classes_))
-    winners = graph("ArgMax", graph("Sub", votes("Greater"), np.argsort(listed) / k), axis=1, keepdims=0)
-    if learner.decision_function_shape == "ovo":
-        return winners, scores, [n_scores]
-    # scikit-learn's form: the votes, plus the summed scores squeezed into (−1/3, 1/3).
-    sums = by_class(scores, graph("Neg", scores))
-    squeezed = graph("Div", sums, graph("Mul", graph("Add", graph("Abs", sums), 1.0), 3.0))
-    ranked = graph("Add", votes("GreaterOrEqual"), squeezed)
-    return graph("ArgMax", ranked, axis=1, keepdims=0) if learner.break_ties else winners, ranked, [k]

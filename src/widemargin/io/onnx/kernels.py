@@ -1,34 +1,32 @@
 """Kernel values between a graph's points and the support vectors, as ONNX operators."""
 
 from functools import cache
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from widemargin import kernels
 from widemargin._arrays import Floats
+from widemargin.io.onnx.graph import Graph
 from widemargin.kernels.additive import Additive
 from widemargin.kernels.functions import Exponential
 
-if TYPE_CHECKING:
-    from widemargin.io.onnx.graph import Graph
 
-
-def _ratio(graph: "Graph", above: str, below: str) -> str:
+def _ratio(graph: Graph, above: str, below: str) -> str:
     """Zero where both are."""
-    return graph("Div", above, graph("Add", below, graph.cast(graph("Equal", below, 0.0), np.float64)))
+    return graph("Div", above, graph("Add", below, graph.cast(graph("Equal", below, 0.0))))
 
 
-def _absolute_difference(graph: "Graph", x: str, y: str) -> str:
+def _absolute_difference(graph: Graph, x: str, y: str) -> str:
     return graph("Abs", graph("Sub", x, y))
 
 
-def _chi2_term(graph: "Graph", x: str, y: str) -> str:
+def _chi2_term(graph: Graph, x: str, y: str) -> str:
     difference = graph("Sub", x, y)
     return graph("Mul", difference, _ratio(graph, difference, graph("Add", x, y)))
 
 
-def kernel_values(graph: "Graph", kernel: kernels.Kernel, points: str, vectors: Floats) -> str:
+def kernel_values(graph: Graph, kernel: kernels.Kernel, points: str, vectors: Floats) -> str:
     """A row for each point, and a column for each vector. Terms share the sums that they have in common."""
 
     @cache

@@ -1,0 +1,98 @@
+"""Probabilities as ONNX operators, step for step as in `widemargin.models.probabilities`.
+
+Here scores and probabilities both have a row for each point.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from widemargin._arrays import Floats, Indices
+from widemargin.io.onnx.graph import Graph
+from widemargin.models.pairs import class_pairs
+from widemargin.models.probabilities import CERTAIN, LEAD, LEAST_PROBABILITY, SMALL_CLASS
+
+
+def sigmoid(graph: Graph, scores: str, A: Any, B: Any) -> str:
+    """``1 / (1 + exp(A f + B))``. Runtimes' own ``Sigmoid`` is approximate."""
+    return graph("Div", 1.0, graph("Add", graph("Exp", graph("Add", graph("Mul", scores, A), B)), 1.0))
+
+
+def normalised(graph: Graph, p: str) -> str:
+    return graph("Div", p, graph("ReduceSum", p, [1]))
+
+
+def with_complement(graph: Graph, second: str) -> str:
+    """Two classes' probabilities, from a column of the second's."""
+    return graph("Concat", graph("Sub", 1.0, second), second, axis=1)
+
+
+def _pairwise_chances(graph: Graph, scores: str, A: Floats, B: Floats, k: int) -> str:
+    wins = graph("Clip", sigmoid(graph, scores, A, B), LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+    both = graph("Pad", graph("Concat", wins, graph("Sub", 1.0, wins), axis=1), [0, 0, 0, 1])
+    first, second = class_pairs(k).T
+    columns = np.full((k, k), 2 * len(A))  # the diagonal is the column of zeros
+    columns[first, second], columns[second, first] = np.arange(2 * len(A)).reshape(2, -1)
+    return graph("Gather", both, columns, axis=1)
+
+
+def _coupling_matrix(graph: Graph, r: str, k: int) -> str:
+    diagonal = graph("Mul", graph("ReduceSum", graph("Mul", r, r), [1]), np.eye(k))
+    return graph("Sub", diagonal, graph("Mul", r, graph("Transpose", r, perm=[0, 2, 1])))
+
+
+def _solved_for_ones(graph: Graph, Q: str, k: int) -> str:
+    """``Q⁻¹1`` by Gauss–Jordan elimination, which needs no pivoting since ``Q`` is positive definite."""
+    system = graph("Pad", Q, [0, 0, 0, 0, 0, 1], 1.0)
+    for t, unit in enumerate(np.eye(k)[:, :, None]):
+        # The columns before ``t`` have been eliminated, and dropped.
+        column, rest = graph.part(system, 0, axis=2), graph("Slice", system, [1], [k + 1], [2])
+        row = graph("Div", graph.part(rest, t), graph.part(column, t))
+        system = graph("Sub", rest, graph("Mul", graph("Sub", column, unit), row))
+    return graph("Reshape", system, [-1, k])
+
+
+def couple(graph: Graph, scores: str, A: Floats, B: Floats, k: int, sizes: Indices | None = None) -> str:
+    if not (fitted := A != CERTAIN).all():
+        present, kept = (
+            np.unique(class_pairs(k)[fitted]),
+            graph("Gather", scores, np.flatnonzero(fitted), axis=1),
+        )
+        p = couple(graph, kept, A[fitted], B[fitted], len(present), None if sizes is None else sizes[present])
+        return graph("MatMul", p, np.eye(k)[present])
+    r = _pairwise_chances(graph, scores, A, B, k)
+    if k == 2:
+        return graph("ReduceSum", r, [2], keepdims=0)
+    p = _solved_for_ones(graph, graph("Add", _coupling_matrix(graph, r, k), 1.0), k)
+    p = graph("Max", p, np.finfo(graph.real).tiny)
+    if sizes is not None and (small := sizes < SMALL_CLASS).any():
+        wins = graph("ReduceSum", graph.cast(graph("Greater", r, 0.5)), [2], keepdims=0)
+        unbeaten = graph("And", graph("Equal", wins, k - 1.0), small)
+        rival = graph.largest(graph("Where", unbeaten, 0.0, p))
+        p = graph("Where", unbeaten, graph("Max", p, graph("Mul", rival, LEAD)), p)
+    return normalised(graph, p)
+
+
+def couple_as_libsvm(graph: Graph, scores: str, A: Floats, B: Floats, k: int, always: bool) -> str:
+    r = _pairwise_chances(graph, scores, A, B, k)
+    if k == 2 and not always:
+        return graph("ReduceSum", r, [2], keepdims=0)
+
+    def sweep(body: Graph, p: str, Q: str) -> list[str]:
+        def mean(Qp: str) -> str:
+            return body("ReduceSum", body("Mul", p, Qp), [1])
+
+        Qp = body("ReduceSum", body("Mul", Q, body("Unsqueeze", p, [1])), [2], keepdims=0)
+        # A row that has met LIBSVM's rule takes steps of zero.
+        error = body.largest(body("Abs", body("Sub", Qp, mean(Qp))))
+        going = body.cast(body("GreaterOrEqual", error, 0.005 / k))
+        for t, unit in enumerate(np.eye(k)):
+            row = body("Gather", Q, t, axis=1)
+            step = body("Mul", going, body("Div", body("Sub", mean(Qp), body.part(Qp, t)), body.part(row, t)))
+            total = body("Add", step, 1.0)
+            p = body("Div", body("Add", p, body("Mul", step, unit)), total)
+            Qp = body("Div", body("Add", Qp, body("Mul", step, row)), total)
+        return [body("Greater", body("ReduceSum", going, keepdims=0), 0.0), p, Q]
+
+    uniform = graph("Expand", 1 / k, graph.pair_shape(scores, range(k)))
+    return graph.repeat(max(100, k), sweep, uniform, _coupling_matrix(graph, r, k))[0]
