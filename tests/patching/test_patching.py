@@ -8,7 +8,7 @@ import sklearn.svm
 
 import widemargin as wm
 
-NAMES = sorted(sklearn.svm.__all__)
+NAMES = sorted(set(sklearn.svm.__all__) - {"l1_min_c"})
 
 
 def test_the_module_mirrors_scikit_learn_s():

@@ -264,6 +264,13 @@ def test_an_onnx_export_scales_and_predicts_as_the_model_does(run):
     run("export m m.onnx --format onnx")
     labels = runtime.InferenceSession("m.onnx").run(["label"], {"X": IRIS.data.astype(np.float32)})[0]
     assert labels.tolist() == run("predict m iris.csv").lines
+    assert "train --probability" in run("export m m.onnx --format onnx --probabilities", fails=True).err
+    assert "--format onnx" in run("export m m.model --format libsvm --float32", fails=True).err
+
+    run("train iris.csv --model m --folds 0 --probability")
+    run("export m m.onnx --format onnx --probabilities --float32")
+    found = runtime.InferenceSession("m.onnx").run(["probabilities"], {"X": IRIS.data.astype(np.float32)})[0]
+    np.testing.assert_allclose(found, widemargin.load("m").predict_proba(IRIS.data), atol=1e-4)
 
 
 @pytest.mark.skipif(not shutil.which("svm-predict"), reason="needs LIBSVM's programs")

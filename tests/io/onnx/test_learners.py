@@ -165,6 +165,15 @@ def test_models_from_libsvm_and_scikit_learn(tmp_path, y):
     assert_agrees(wm.load(tmp_path / "model"))
 
 
+@pytest.mark.parametrize("labels", ["2 0 1", "1 0", "0 1"])
+def test_models_from_liblinear(tmp_path, labels):
+    k = len(labels.split())
+    weights = "1 -2 0.5\n3 1 -1\n-1 0 2\n" if k > 2 else "1\n-2\n3\n"
+    header = f"solver_type L2R_LR\nnr_class {k}\nlabel {labels}\nnr_feature 3\nbias -1\nw\n"
+    (tmp_path / "model").write_text(header + weights)
+    assert_agrees(wm.load(tmp_path / "model"), np.r_[NEW, 0 * NEW[:1], 1000 * NEW[:9]])
+
+
 def test_a_score_of_zero_goes_where_predict_sends_it(tmp_path):
     for model in (wm.SVC(kernel="linear"), wm.LinearSVC(fit_intercept=False)):
         model.fit([[-1.0], [1.0]], [0, 1])

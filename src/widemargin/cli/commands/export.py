@@ -48,11 +48,9 @@ def export(
         widemargin.io.save_liblinear(fitted, file)
     else:
         real = "float32" if float32 else "float64"
-        graph = widemargin.io.to_onnx(
-            fitted, probabilities=probabilities, compute_dtype=real
-        ).SerializeToString()
+        graph = widemargin.io.to_onnx(fitted, probabilities=probabilities, compute_dtype=real)
         with atomic_write(file) as output:
-            output.write(graph)
+            output.write(graph.SerializeToString())
 
 
 def _export_libsvm(fitted: Any, name: str, file: str, ranges: str | None) -> None:

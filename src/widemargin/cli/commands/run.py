@@ -34,6 +34,7 @@ def run(
     path = os.pathsep.join(filter(None, [startup, os.environ.get("PYTHONPATH")]))
     environment = os.environ | {"PYTHONPATH": path}
     command = [sys.executable, "-m" if module else "--", script, *(arguments or ())]
-    if os.name == "nt":  # Windows cannot replace a process
+    # Windows cannot replace a process, and a program that has called `main` itself should not be replaced.
+    if os.name == "nt" or sys.argv[1:2] != ["run"]:
         sys.exit(subprocess.call(command, env=environment))
     os.execve(sys.executable, command, environment)

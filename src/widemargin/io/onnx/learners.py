@@ -14,7 +14,7 @@ from widemargin.estimators.linear.logistic import LogisticClassifier
 from widemargin.io.exported import ExportedModel, exported_model
 from widemargin.io.onnx.graph import Graph
 from widemargin.io.onnx.kernels import kernel_values
-from widemargin.io.onnx.probabilities import couple, couple_as_libsvm
+from widemargin.io.onnx.probabilities import couple, couple_as_libsvm, log_sigmoid
 from widemargin.models.pairs import class_pairs, reordered_pairs
 
 
@@ -45,8 +45,7 @@ def learner_prediction(graph: Graph, learner: Any, points: str) -> Prediction:
         return Prediction(scores, width)
     probabilities = None
     if isinstance(learner, LogisticClassifier):
-        logits = graph("Pad", scores, [0, 1, 0, 0]) if width == 1 else scores
-        probabilities = cache(lambda: graph("Softmax", logits, axis=1))
+        probabilities = cache(partial(_logistic, graph, learner, scores))
     elif hasattr(learner, "predict_proba") and len(learner.probA_):
         probabilities = cache(partial(_coupled, graph, learner, scores, exported.counts is not None))
 
@@ -56,11 +55,16 @@ def learner_prediction(graph: Graph, learner: Any, points: str) -> Prediction:
     if probabilities and getattr(learner, "_predicts_by_probability", False):
         winners = graph.argmax(probabilities())
     elif width == 1:
-        # A kernel classifier gives a score of zero to the class that it lists second.
-        second = isinstance(learner, KernelClassifier) and _listed(learner)[1] == 1
+        # Zero goes to the class that a kernel classifier or a file lists second, or else to the first.
+        lists = isinstance(learner, KernelClassifier) or hasattr(learner, "label_order_")
+        second = lists and _listed(learner)[1] == 1
         above = graph("GreaterOrEqual" if second else "Greater", scores, 0.0)
         winners = graph.cast(graph("Reshape", above, [-1]), np.int64)
-    elif exported.counts is None or learner.break_ties:
+    elif exported.counts is None:
+        winners = graph(
+            "Gather", _listed(learner), graph.argmax(graph("Gather", scores, _listed(learner), axis=1))
+        )
+    elif learner.break_ties:
         winners = graph.argmax(decisions)
     else:
         k = len(exported.counts)
@@ -71,7 +75,7 @@ def learner_prediction(graph: Graph, learner: Any, points: str) -> Prediction:
 
 
 def _listed(learner: Any) -> Any:
-    """The classes' positions, in the order that settles ties. A model from LIBSVM has its file's."""
+    """The classes' positions, in the order that settles ties: that of its file, if it came from one."""
     return np.searchsorted(learner.classes_, getattr(learner, "label_order_", learner.classes_))
 
 
@@ -119,6 +123,14 @@ def _votes_and_confidence(graph: Graph, scores: str, k: int) -> str:
     sums = _by_class(graph, scores, graph("Neg", scores), k)
     squeezed = graph("Div", sums, graph("Mul", graph("Add", graph("Abs", sums), 1.0), 3.0))
     return graph("Add", _votes(graph, scores, k, "GreaterOrEqual"), squeezed)
+
+
+def _logistic(graph: Graph, learner: Any, scores: str) -> str:
+    if len(learner.classes_) == 2:
+        scores = graph("Pad", scores, [0, 1, 0, 0])
+    elif hasattr(learner, "solver_type_"):
+        scores = log_sigmoid(graph, scores)  # LIBLINEAR has a logistic function for each class
+    return graph("Softmax", scores, axis=1)
 
 
 def _coupled(graph: Graph, learner: Any, scores: str, in_pairs: bool) -> str:

@@ -18,6 +18,12 @@ def sigmoid(graph: Graph, scores: str, A: Any, B: Any) -> str:
     return graph("Div", 1.0, graph("Add", graph("Exp", graph("Add", graph("Mul", scores, A), B)), 1.0))
 
 
+def log_sigmoid(graph: Graph, scores: str) -> str:
+    """``−ln(1 + exp(−f))``, without overflow."""
+    tail = graph("Log", graph("Add", graph("Exp", graph("Neg", graph("Abs", scores))), 1.0))
+    return graph("Sub", graph("Min", scores, 0.0), tail)
+
+
 def normalised(graph: Graph, p: str) -> str:
     return graph("Div", p, graph("ReduceSum", p, [1]))
 
