@@ -4,13 +4,14 @@ A command reports a user's mistake by raising ``ValueError`` or ``OSError``, and
 ``RuntimeError``; `main` turns each into one message.
 """
 
+import gc
 import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from widemargin.cli.libsvm import PROGRAMS, run_program
+from widemargin.cli.libsvm import PROGRAMS, load_program, run_program
 from widemargin.cli.standard_streams import check_standard_output, guarded_streams
 
 
@@ -61,7 +62,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 def _program(name: str) -> Callable[[], None]:
-    return lambda: main([name, *sys.argv[1:]])
+    def start() -> None:
+        # What is imported lasts until the end, so the garbage collector would look through it for nothing.
+        gc.disable()
+        load_program(name)
+        gc.freeze()
+        gc.enable()
+        main([name, *sys.argv[1:]])
+
+    return start
 
 
 # The programs of their own, such as widemargin-svm-train.

@@ -5,6 +5,7 @@ They load neither Typer nor scikit-learn, nor SciPy for a small file, since scri
 
 import sys
 from importlib import import_module
+from types import ModuleType
 
 PROGRAMS = {
     "svm-train": "Train and write a LIBSVM model, as LIBSVM's svm-train does.",
@@ -15,8 +16,12 @@ PROGRAMS = {
 }
 
 
+def load_program(name: str) -> ModuleType:
+    return import_module(f"{__name__}.{name.replace('-', '_')}")
+
+
 def run_program(name: str, words: list[str]) -> None:
-    module = import_module(f"{__name__}.{name.replace('-', '_')}")
+    module = load_program(name)
     if words and "--help" not in words:
         module.run(words)
         return

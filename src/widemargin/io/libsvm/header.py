@@ -87,6 +87,8 @@ class ModelFormat:
     def read(self, file: BinaryIO, name: str, start: bytes = b"") -> bytes:
         """``start`` and the rest of a file. One whose header is faulty is refused before the rest is read."""
         start += file.read(PIECE)
+        if not start:
+            raise ValueError(f"{name} is empty, so it is not a model file.")
         if not self.starts(start):
             command = _COMMANDS.get(_first_word(start))
             raise ValueError(
