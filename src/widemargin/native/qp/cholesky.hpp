@@ -23,6 +23,7 @@ inline double dot(const double* a, const double* b, int count) {
 class Cholesky {
 public:
     int size() const { return int(rows_.size()); }
+    double last_pivot() const { return rows_.back().back(); }
 
     // `column` has the new entries, the diagonal last. A pivot lost in rounding is raised to `floor` times that
     // diagonal, so a singular matrix gives very long steps along its null space, not a failure.

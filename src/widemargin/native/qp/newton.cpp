@@ -21,11 +21,22 @@ public:
         penalty_ = diagonal[diagonal.size() / 2];
     }
 
+    // Starts the basis with the free variables, but for those that would make its matrix nearly singular.
+    void admit_free() {
+        constexpr double least_pivot = 1e-4;
+        for (int i = 0; i < p_.size; ++i) {
+            if (!p_.can_rise(i) || !p_.can_fall(i)) continue;
+            enter(i);
+            if (!(factor_.last_pivot() > least_pivot * std::sqrt(std::abs(p_.diagonal[i]) + penalty_)))
+                leave(int(basis_.size()) - 1);
+        }
+    }
+
     int64_t run(const Allowance& allowance, double stint, double least_gain, double& work) {
         // So many steps in a row without moving mean that rounding has made the method cycle.
         constexpr int most_idle = 50;
         int64_t steps = 0;
-        bool at_minimum = true;
+        bool at_minimum = basis_.empty();
         double review = work - stint;
         for (int idle = 0; steps < allowance.steps && work > 0 && idle < most_idle; ++steps) {
             if (work < review) {
@@ -72,13 +83,24 @@ private:
             }
         }
         if (chosen < 0) return false;
+        enter(chosen);
+        return fresh_ = true;
+    }
+
+    void enter(int chosen) {
         if (!p_.rows[chosen]) p_.supply({chosen});
         basis_.push_back(chosen);
         inside_[chosen] = true;
         std::vector<double> column;
+        column.reserve(basis_.size());
         for (int i : basis_) column.push_back(p_.row(chosen)[i] + (p_.range_of(i) == p_.range_of(chosen) ? penalty_ : 0));
         factor_.append(std::move(column), 4 * std::numeric_limits<T>::epsilon());
-        return fresh_ = true;
+    }
+
+    void leave(int position) {
+        inside_[basis_[position]] = false;
+        basis_.erase(basis_.begin() + position);
+        factor_.erase(position);
     }
 
     // The Newton direction on the basis, with its sums zero.
@@ -151,9 +173,7 @@ private:
             if (d[k] != 0) p_.shift(basis_[k], length * d[k]);
         for (int i = 0; i < p_.size; ++i) p_.descent[i] -= length * change_[i];
         if (blocked < 0) return true;
-        inside_[basis_[blocked]] = false;
-        basis_.erase(basis_.begin() + blocked);
-        factor_.erase(blocked);
+        leave(blocked);
         return false;
     }
 
@@ -170,6 +190,12 @@ private:
 
 template <class T> int64_t newton(Subproblem<T>& problem, Allowance allowance, double stint, double least_gain, double& work) {
     return ActiveSet<T>(problem).run(allowance, stint, least_gain, work);
+}
+
+int64_t polish(Subproblem<double>& problem, Allowance allowance, double work) {
+    ActiveSet<double> method(problem);
+    method.admit_free();
+    return method.run(allowance, work, 0, work);
 }
 
 template int64_t newton(Subproblem<float>&, Allowance, double, double, double&);

@@ -248,6 +248,18 @@ template <class T> int64_t minimise(Subproblem<T>& problem, Allowance allowance)
     const auto left = [&](int64_t most) {
         return Allowance{allowance.tolerance, std::min(most, allowance.steps - taken), allowance.deadline};
     };
+    // A few steps a variable find most of the bounds. If the set is small, one factor then costs less than SMO's last digits.
+    constexpr int64_t most_to_polish = 512, steps_before_polish = 4;
+    if constexpr (std::is_same_v<T, double>) {
+        if (problem.size <= most_to_polish && allowance.tolerance < 0.01 * problem.violation()) {
+            const std::vector<double> before = problem.alpha;
+            taken = smo(problem, left(steps_before_polish * problem.size));
+            if (taken < steps_before_polish * problem.size || taken == allowance.steps) return taken;
+            problem.add_change(before, -1, problem.descent.data());
+            taken += polish(problem, left(allowance.steps), step_work * budget);
+            if (!(problem.violation() > allowance.tolerance)) return taken;
+        }
+    }
     for (int turn = 0; turn < turns; ++turn, budget *= 2) {
         const std::vector<double> before = problem.alpha;
         const int64_t steps = smo(problem, left(budget));

@@ -125,6 +125,8 @@ template <class T> struct Subproblem {
 template <class T> int64_t smo(Subproblem<T>& problem, Allowance allowance);
 // It spends multiplications from `work`, and stops once a `stint` of them lowers the objective by less than `least_gain`.
 template <class T> int64_t newton(Subproblem<T>& problem, Allowance allowance, double stint, double least_gain, double& work);
+// Newton steps that start from all the free variables, within about `work` multiplications.
+int64_t polish(Subproblem<double>& problem, Allowance allowance, double work);
 
 // SMO, taking turns with Newton steps if it converges slowly.
 template <class T> int64_t minimise(Subproblem<T>& problem, Allowance allowance);
