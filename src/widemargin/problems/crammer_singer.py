@@ -12,7 +12,7 @@ from widemargin.engines.qps import Segments
 from widemargin.problems.classification import Classification
 from widemargin.problems.machines import Machines
 from widemargin.problems.margins import margin_for
-from widemargin.problems.reductions import Batch
+from widemargin.problems.reductions import Batch, Reduction
 from widemargin.solvers.crammer_singer.solver import CrammerSingerProblem, minimise_crammer_singer
 from widemargin.solvers.dual.status import Solution
 from widemargin.solvers.limits import Outcome
@@ -69,6 +69,13 @@ def solve_crammer_singer(
         scores = (solved.gradient().reshape(k, -1) + b[:, None]) * _canonical_scale(part, solved, b)[0]
         held_out[:, folds == fold] = scores[:, folds == fold]
     return machines, [(Batch(np.arange(k), segments, 2.0 * problem.own.ravel() - 1), held_out.ravel())]
+
+
+def crammer_singer_loss(reduction: Reduction, rows: Indices, scores: Floats) -> Floats:
+    """``Σ s_i ξ_i`` over some rows, as an array of one entry, from each class's scores on them."""
+    own = reduction.labels[rows] == reduction.present[:, None]
+    slack = (scores + ~own).max(axis=0) - (scores * own).sum(axis=0)
+    return np.array([slack @ reduction.weights[rows]])
 
 
 def _with_hard_bounds(

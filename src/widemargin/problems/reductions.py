@@ -116,3 +116,10 @@ class Reduction:
                 )
             yield Batch(np.arange(first, problems.stop), segments, y)
             first = problems.stop
+
+
+def hinge_losses(reduction: Reduction, rows: Indices, scores: Floats) -> Floats:
+    """Each problem's weighted hinge loss on some rows, from its scores on them."""
+    member = reduction.labels[rows] == reduction.sides.T[:, :, None]
+    signs = 1.0 * member[0] - (member[1] if reduction.pairwise else ~member[0])
+    return np.asarray((np.maximum(1 - signs * scores, 0) * np.abs(signs)) @ reduction.weights[rows])

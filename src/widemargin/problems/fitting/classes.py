@@ -1,6 +1,7 @@
 """Fits a classifier: solves its problems, lays out their coefficients, and calibrates its probabilities."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,13 +10,14 @@ from widemargin._arrays import Floats
 from widemargin.models.pairs import class_pairs
 from widemargin.models.votes import NEVER
 from widemargin.problems.classification import N_FOLDS, Classification, Earlier
-from widemargin.problems.crammer_singer import CrammerSinger, solve_crammer_singer
+from widemargin.problems.crammer_singer import CrammerSinger, crammer_singer_loss, solve_crammer_singer
+from widemargin.problems.fitting.samples import Sample
 from widemargin.problems.fitting.training import Fit, Training
 from widemargin.problems.folds import stratified_folds
 from widemargin.problems.machines import Machines
 from widemargin.problems.margins import Margin
 from widemargin.problems.platt import pair_sigmoids
-from widemargin.problems.reductions import Reduction
+from widemargin.problems.reductions import Batch, Reduction, hinge_losses
 from widemargin.solvers.limits import Outcome
 
 
@@ -40,11 +42,24 @@ def fit_classes(
     folds = None
     if calibration:
         folds = stratified_folds(reduction.labels, reduction.weights, N_FOLDS, calibration.rng)
-    task = Classification(reduction, classes, training.engine, training.limits, earlier, folds)
-    if isinstance(formulation, CrammerSinger):
-        machines, held_out = solve_crammer_singer(task, formulation)
-    else:
-        machines, held_out = task.solve(formulation)
+
+    def solve(task: Classification) -> tuple[Machines, list[tuple[Batch, Floats]]]:
+        if isinstance(formulation, CrammerSinger):
+            return solve_crammer_singer(task, formulation)
+        return task.solve(formulation)
+
+    def solve_sample(trial: Training, weights: Floats) -> Machines:
+        return solve(
+            Classification(replace(reduction, weights=weights), classes, trial.engine, trial.limits)
+        )[0]
+
+    sample = None if earlier else Sample.largest(training, reduction.weights, solve_sample, reduction.labels)
+    machines, held_out = solve(
+        Classification(reduction, classes, training.engine, training.limits, earlier, folds)
+    )
+    if sample:
+        losses = crammer_singer_loss if isinstance(formulation, CrammerSinger) else hinge_losses
+        machines = sample.stand_in(machines, training, partial(losses, reduction))
     fit = lay_out_classes(training, reduction, machines)
     if not calibration:
         return fit

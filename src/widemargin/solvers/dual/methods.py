@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -24,12 +25,13 @@ class Methods:
             return state.solve(sets, tolerance, steps, seconds)
         beta, taken = np.empty(len(sets.variables)), np.empty_like(steps)
         deadline = time.perf_counter() + seconds
-        for chosen in (~self.blocks, self.blocks & ~self.sweep, self.sweep):
+        for chosen, solve in (
+            (~self.blocks, state.solve),
+            (self.blocks & ~self.sweep, partial(state.solve_by_blocks, sweeps=False)),
+            (self.sweep, partial(state.solve_by_blocks, sweeps=True)),
+        ):
             if chosen.any():
-                arguments = sets.of(chosen), tolerance[chosen], steps[chosen], deadline - time.perf_counter()
-                beta[chosen.repeat(sets.sizes)], taken[chosen] = (
-                    state.solve_by_blocks(*arguments, chosen is self.sweep)
-                    if self.blocks[chosen].any()
-                    else state.solve(*arguments)
+                beta[chosen.repeat(sets.sizes)], taken[chosen] = solve(
+                    sets.of(chosen), tolerance[chosen], steps[chosen], deadline - time.perf_counter()
                 )
         return beta, taken

@@ -5,7 +5,6 @@ stopping rule, and is otherwise the loop's start.
 """
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from widemargin.engines.base import Engine, WorkingSets
 from widemargin.engines.qps import QPBatch
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.rounding import Rounding, offset_error
+from widemargin.solvers.dual.status import Solution
 from widemargin.solvers.limits import GAP_FACTOR, Limits, Outcome
 
 # A few QPs with this few variables are solved far past their tolerance, which costs microseconds. Equal
@@ -36,10 +36,8 @@ def polished(tolerance: Floats | float, violation: Floats) -> Floats:
     return np.asarray(np.minimum(tolerance, np.maximum(tolerance * _POLISH, 1e-13 * violation)))
 
 
-def one_round(
-    problem: DualProblem, engine: Engine, limits: Limits, start: Floats | None
-) -> tuple[Any, ...] | None:
-    """The fields of a `Solution` whose QPs have converged or are still running. None if it does not count."""
+def one_round(problem: DualProblem, engine: Engine, limits: Limits, start: Floats | None) -> Solution | None:
+    """A solution whose QPs have converged or are still running. None if it does not count."""
     qps, sizes = problem.qps, problem.qps.segments.sizes
     unlimited = limits.seconds == math.inf and limits.steps == Limits.steps and limits.report is None
     if (
@@ -83,4 +81,4 @@ def one_round(
     history.append((limits.elapsed(), violation.max(), -objective.sum()))
     measures = multipliers, objective, norm, gap, error + offset_error(engine, norm)
     outcome = converged * np.int8(Outcome.CONVERGED)
-    return state.beta, state.gradient, lambda: True, *measures, outcome, steps, np.array(history)
+    return Solution(state.beta, state.gradient, lambda: True, *measures, outcome, steps, np.array(history))

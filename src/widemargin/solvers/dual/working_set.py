@@ -24,7 +24,6 @@ from widemargin.solvers.dual.precision import Float32, Float64, PrecisionLost, R
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.progress import Progress, Step
 from widemargin.solvers.dual.rounding import offset_error
-from widemargin.solvers.dual.samples import Sample
 from widemargin.solvers.dual.schedule import Schedule
 from widemargin.solvers.dual.status import History, Solution, Status
 from widemargin.solvers.dual.stopping import HardMarginRule, StoppingRule
@@ -46,29 +45,14 @@ def minimise(
     """
     with np.errstate(all="ignore"):
         problem = DualProblem(qps)
-        if not (fields := one_round(problem, engine, limits, start)):
-            return _descend(problem, engine, limits, start, known)
-        if (first := Solution(*fields)).outcome.min() == Outcome.CONVERGED:
+        if not (first := one_round(problem, engine, limits, start)):
+            return Descent(problem, engine, limits).run(start, known)
+        if first.outcome.min() == Outcome.CONVERGED:
             return first
         rest = Descent(problem, engine, limits).run(first.beta, (first.beta.copy(), first.gradient()))
         return replace(
             rest, steps=first.steps + rest.steps, history=np.vstack([first.history[:1], rest.history])
         )
-
-
-def _descend(
-    problem: DualProblem,
-    engine: Engine,
-    limits: Limits,
-    start: Floats | None,
-    known: tuple[Floats, Floats] | None,
-) -> Solution:
-    """A long fit from zero comes after fits of samples, which foretell its time and may stand in for it."""
-    sample = None
-    if start is None and known is None and limits.certify:
-        sample = Sample.largest(problem.qps, limits, lambda part, trial: minimise(part, engine, trial))
-    solution = Descent(problem, engine, limits).run(start, known)
-    return sample.better_than(solution, problem.qps, engine, limits) if sample else solution
 
 
 class Descent:

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from sklearn.exceptions import ConvergenceWarning
 
-from widemargin import SVC, SVR
+from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from widemargin.estimators.kernel.progress_bar import FitProgress
-from widemargin.solvers.dual.samples import Sample
+from widemargin.problems.fitting.samples import Sample
 from widemargin.solvers.dual.working_set import Descent
 
 
@@ -33,7 +33,15 @@ def run_out_of_time_in_the_second_round(monkeypatch, rows):
 
 @pytest.mark.parametrize(
     ("model", "classes"),
-    [(SVC(C=10), 2), (SVC(C=10, loss="squared_hinge"), 2), (SVC(C=10), 3), (SVR(C=10), 0)],
+    [
+        (SVC(C=10), 2),
+        (SVC(C=10, loss="squared_hinge"), 2),
+        (SVC(C=10), 3),
+        (SVC(multi_class="crammer_singer"), 3),
+        (NuSVC(nu=0.6), 2),
+        (SVR(C=10), 0),
+        (NuSVR(C=10), 0),
+    ],
 )
 def test_a_stopped_fit_predicts_as_well_as_a_fit_of_a_sample(monkeypatch, model, classes):
     (X, t), (X_test, t_test) = noisy(30_000), noisy(5000)
@@ -47,6 +55,26 @@ def test_a_stopped_fit_predicts_as_well_as_a_fit_of_a_sample(monkeypatch, model,
     assert np.isinf(model.certificate_.gap).any()
 
 
+def test_pairs_that_were_never_started_get_a_samples_model(monkeypatch):
+    rng = np.random.default_rng(0)
+    y = rng.integers(40, size=22_000)
+    X = 2 * rng.standard_normal((40, 6))[y] + rng.standard_normal((len(y), 6))
+    expected = SVC().fit(X[:2000], y[:2000]).score(X[20_000:], y[20_000:])
+    run_out_of_time_in_the_second_round(monkeypatch, 400_000)
+    with pytest.warns(ConvergenceWarning, match="no time to measure"):
+        model = SVC(max_time=1).fit(X[:20_000], y[:20_000])
+    assert model.score(X[20_000:], y[20_000:]) > expected - 0.02
+
+
+def test_a_stopped_one_class_fit_leaves_a_share_nu_outside(monkeypatch):
+    X, X_test = noisy(30_000)[0], noisy(5000)[0]
+    run_out_of_time_in_the_second_round(monkeypatch, len(X))
+    with pytest.warns(ConvergenceWarning, match="no time to measure"):
+        outside = OneClassSVM(nu=0.3, gamma=0.05, max_time=100).fit(X).predict(X_test) < 0
+    lengths = np.linalg.norm(X_test, axis=1)
+    assert np.mean(outside == (lengths > np.quantile(lengths, 0.7))) > 0.97
+
+
 def test_a_limit_that_is_not_reached_or_a_progress_bar_changes_no_digit(monkeypatch):
     (X, t), seen, largest = noisy(17_000), [], Sample.largest
     monkeypatch.setattr(Sample, "largest", lambda *args: seen.append(largest(*args)) or seen[-1])
@@ -55,6 +83,16 @@ def test_a_limit_that_is_not_reached_or_a_progress_bar_changes_no_digit(monkeypa
     for model in (SVC(max_time=1e5), SVC(verbose=True)):
         np.testing.assert_array_equal(model.fit(X, t > 0).dual_coef_, plain.dual_coef_)
         assert seen[-1]
+
+
+@pytest.mark.parametrize("model", [SVC(multi_class="crammer_singer"), SVC(C=np.inf), NuSVC(nu=1e-4)])
+def test_samples_cope_with_a_class_of_two_rows(model):
+    X = noisy(17_000)[0]
+    y = (X[:, 0] > 0).astype(int)
+    X[:, 0] += 4 * y
+    X[:2], y[:2] = X[:2] + 12, 2
+    plain = model.set_params(max_time=None).fit(X, y).dual_coef_
+    np.testing.assert_array_equal(model.set_params(max_time=1e5).fit(X, y).dual_coef_, plain)
 
 
 def test_with_a_forecast_the_bar_moves_between_rounds_and_never_fills_early(monkeypatch):
