@@ -16,6 +16,8 @@ from widemargin.kernels.additive import Pairs
 from widemargin.kernels.functions import Kernel, Linear
 from widemargin.native.resources import thread_count
 
+# A sparse product of so few multiplications costs no less than the dense one.
+_TINY_PRODUCT = 1 << 15
 # Smaller models always predict in float64, which costs them little.
 _FEWEST_FOR_FLOAT32 = 512
 # Float32 is tried on this many of the longest support vectors, and as many others.
@@ -36,6 +38,8 @@ _Evaluate = Callable[[Matrix], Floats]
 
 def linear_weights(coefficients: Matrix, vectors: Matrix) -> Matrix:
     """``w = Σ β_i x_i`` for each row of coefficients. It is sparse if the vectors are."""
+    if sparse.issparse(vectors) and coefficients.shape[0] * math.prod(vectors.shape) <= _TINY_PRODUCT:
+        return sparse.csr_array(linear_weights(coefficients, vectors.toarray()))
     if sparse.issparse(vectors):
         # Through the columns in use, since a sparse product takes memory for every column.
         used, columns = np.unique(vectors.indices, return_inverse=True)
@@ -205,7 +209,8 @@ def _through_weights(w: Matrix, options: dict[str, Any]) -> _Evaluate:
 
     def evaluate(X: Matrix) -> Floats:
         if sparse.issparse(X):
-            return np.asarray(X @ columns).T
+            # Tiny input gets dense input's digits, which decide the vote of a point exactly on a boundary.
+            return np.asarray((X.toarray() if X.shape[0] * columns.size <= _TINY_PRODUCT else X) @ columns).T
         return np.vstack([X[first : first + step] @ columns for first in range(0, len(X), step)]).T
 
     return evaluate

@@ -87,20 +87,23 @@ class Rounding:
     def most_gap_error(self, beta: Floats, gradient: Floats, multipliers: Floats, norm: Floats) -> Floats:
         """The same for every QP, if no errors cancel, and with the variables that they could free."""
         qps, segments = self._qps, self._qps.segments
-        error = self.typical_error(np.arange(len(segments)))
+        error = segments.spread(self.error(np.arange(len(segments))) / _PEAK)
+        if (lengths := self._engine.lengths) is not None:
+            own = lengths[segments.points] / (self.reach or 1.0)
+            error = error * np.maximum(own, segments.spread(self._free_reach))
         if self._engine.through_weights:
             # w is added up one class after the other, so its partial sums are far larger than their terms.
-            error = error * np.sqrt(segments.count(beta != 0))
-        error = error + offset_error(self._engine, norm)
+            error = error * segments.spread(np.sqrt(segments.count(beta != 0)))
+        error = error + segments.spread(offset_error(self._engine, norm))
         levels = multipliers[segments.spread(np.arange(len(segments))), 0 if qps.group is None else qps.group]
         pulls = gradient + (levels if qps.signs is None else levels * qps.signs)
         widths = np.where(np.isinf(qps.upper - qps.lower), np.abs(beta), qps.upper - qps.lower)
-        unsure = (np.abs(pulls) <= _PEAK * segments.spread(error)) | ((qps.lower < beta) & (beta < qps.upper))
+        unsure = (np.abs(pulls) <= _PEAK * error) | ((qps.lower < beta) & (beta < qps.upper))
         if qps.diagonal is not None:
             # A squared loss also has a term in the error's square.
             costs = np.divide(0.5, qps.diagonal, out=np.zeros(len(beta)), where=qps.diagonal > 0)
-            widths = widths + costs * segments.spread(error)
-        return np.asarray(2 * error * segments.total(widths * unsure))
+            widths = widths + costs * error
+        return np.asarray(2 * segments.total(error * widths * unsure))
 
     def probe(self, beta: Floats, sets: WorkingSets, k: int, functions: int) -> bool:
         """Correct the estimate from the ``k``-th set. Return False if the last probe is still current."""
