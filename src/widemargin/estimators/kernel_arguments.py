@@ -63,7 +63,7 @@ def checked_kernel_input(estimator: Any, X: Any, kernel: Any, *, reset: bool) ->
     if is_function(kernel):
         return _checked_objects(estimator, X, reset=reset)
     if kernel != "precomputed":
-        if _holds_bytes(X) and any(term._keeps_bytes for term in _terms(kernel)):
+        if _holds_bytes(X) and keeps_bytes(kernel):
             return _checked_bytes(estimator, X, reset=reset)
         return checked_points(estimator, X, reset=reset)
     if sparse.issparse(X):
@@ -74,6 +74,10 @@ def checked_kernel_input(estimator: Any, X: Any, kernel: Any, *, reset: bool) ->
             f"Precomputed matrix must be a square matrix. Input is a {X.shape[0]}x{X.shape[1]} matrix."
         )
     return X
+
+
+def keeps_bytes(kernel: Any) -> bool:
+    return any(term._keeps_bytes for term in _terms(kernel))
 
 
 def _holds_bytes(X: Any) -> bool:

@@ -107,6 +107,17 @@ def test_a_dask_array_is_computed_on_the_workers_alone(client, requests):
     assert_same_model(model, X.astype(np.float32), y, sample_weight=weights)
 
 
+def test_fingerprints_in_a_dask_array_are_not_widened_to_float64(client):
+    import dask.array as da
+
+    bits = np.random.default_rng(0).random((300, 64)) < 0.2
+    y = bits[:, :8].sum(axis=1) > 1
+    model = SVC(kernel="tanimoto", distributed=True).fit(da.from_array(bits, chunks=(100, -1)), y)
+    assert model._stored("support_vectors_").dtype == np.float32
+    expected = SVC(kernel="tanimoto").fit(bits, y).decision_function(bits)
+    np.testing.assert_allclose(model.decision_function(bits), expected, atol=5e-3)
+
+
 def test_traffic_follows_the_support_vectors_and_not_the_rows(client, requests):
     def traffic(n):
         SVC(gamma=1e-3, C=10, distributed=True).fit(*blobs(n, 300, apart=12))

@@ -26,7 +26,9 @@ def table(n, numbers=5):
 def calls(monkeypatch):
     """For each call of the solvers, whether it was a sweep."""
     seen, solve = [], NativeState.solve_by_blocks
-    monkeypatch.setattr(NativeState, "solve_by_blocks", lambda *args: seen.append(args[-1]) or solve(*args))
+    monkeypatch.setattr(
+        NativeState, "solve_by_blocks", lambda *args, sweeps: seen.append(sweeps) or solve(*args, sweeps)
+    )
     return seen
 
 

@@ -93,6 +93,7 @@ class LowRankSVC(KernelClassifier):
     )
     # The arguments of `SVC` that have one value here.
     shrinking, warm_start, decision_function_shape, break_ties = True, False, "ovr", False
+    _MEASURE = "gap"
 
     def __init__(
         self,
@@ -165,6 +166,7 @@ class LowRankSVR(KernelRegressor):
     }
     # The arguments of `SVR` that have one value here.
     shrinking, warm_start = True, False
+    _MEASURE = "gap"
 
     def __init__(
         self,

@@ -64,6 +64,8 @@ class KernelMachine(PreparedMixin, BaseEstimator):
         "distributed": ["boolean"],
     }
 
+    _MEASURE = "violation"  # what the progress bar's number is
+
     def _keep(self, arguments: dict[str, Any]) -> None:
         """Store a constructor's arguments, given as its ``locals()``."""
         self.__dict__.update(
@@ -105,7 +107,7 @@ class KernelMachine(PreparedMixin, BaseEstimator):
         n_jobs = 1 if tiny and self.n_jobs is None else self.n_jobs
         with (
             closing(self._engine(X, self.kernel_, balanced=balanced, n_jobs=n_jobs)) as engine,
-            progress_bar(type(self).__name__, bool(self.verbose)) as progress,
+            progress_bar(type(self).__name__, bool(self.verbose), self._MEASURE) as progress,
         ):
             if not bounded and not seems_positive(self.kernel_, engine, np.empty(0, dtype=np.int64)):
                 raise ValueError(DIVERGENCE)

@@ -17,7 +17,7 @@ from widemargin.engines.cuda.points import DevicePoints
 from widemargin.engines.dask.cluster import ShardedPoints, current_client
 from widemargin.engines.remote import is_cupy, is_dask, on_host
 from widemargin.estimators.inputs import checked_points
-from widemargin.estimators.kernel_arguments import checked_kernel_input, is_function
+from widemargin.estimators.kernel_arguments import checked_kernel_input, is_function, keeps_bytes
 
 
 def _has_formula(kernel: Any) -> bool:
@@ -50,7 +50,7 @@ def training_points(estimator: Any, X: Any) -> Matrix:
     X = X.compute_chunk_sizes() if np.isnan(X.shape[0]) else X
     if 0 in X.shape:
         raise ValueError(f"X has shape {X.shape}, but at least one sample and one feature are required.")
-    dtype = np.float32 if X.dtype == np.float32 else np.float64
+    dtype = _float_type(X.dtype, kernel)
     return ShardedPoints(X.map_blocks(_checked_block, dtype, meta=np.empty((0, 0), dtype)))
 
 
@@ -66,18 +66,24 @@ def query_points(estimator: Any, X: Any) -> tuple[Matrix, str]:
     return checked_kernel_input(estimator, on_host(X), estimator.kernel_, reset=False), "cpu"
 
 
+def _float_type(given: Any, kernel: Any) -> Any:
+    """Of points on a GPU or a cluster. Float32 holds bytes exactly."""
+    is_byte = given in (np.bool_, np.uint8) and keeps_bytes(kernel)
+    return np.float32 if given == np.float32 or is_byte else np.float64
+
+
 def _computed(X: Any) -> Any:
     return X.compute() if is_dask(X) else X
 
 
 def _device_points(estimator: Any, X: Any, *, reset: bool) -> Matrix:
     """A valid dense CuPy array stays put. Other input is checked on the host, which words the errors."""
+    kernel = estimator.kernel if reset else estimator.kernel_
     if is_cupy(X) and X.ndim == 2 and X.size and X.dtype.kind in "fiub":
-        X = X.astype(np.float32 if X.dtype == np.float32 else np.float64, copy=False)
+        X = X.astype(_float_type(X.dtype, kernel), copy=False)
         if bool(current_device().xp.isfinite(X).all()):
             validate_data(estimator, np.empty((1, X.shape[1])), skip_check_array=True, reset=reset)
             return DevicePoints(X)
-    kernel = estimator.kernel if reset else estimator.kernel_
     return checked_kernel_input(estimator, on_host(X), kernel, reset=reset)
 
 

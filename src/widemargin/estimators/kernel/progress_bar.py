@@ -34,7 +34,8 @@ class FitProgress:
 
 
 @contextmanager
-def progress_bar(title: str, shown: bool) -> Iterator[FitProgress | None]:
+def progress_bar(title: str, shown: bool, measure: str = "violation") -> Iterator[FitProgress | None]:
+    """``measure`` names the number that the solver reports."""
     if not shown:
         yield None
         return
@@ -51,7 +52,7 @@ def progress_bar(title: str, shown: bool) -> Iterator[FitProgress | None]:
                 self.update(task, completed=progress.done(), violation=progress.violation, left=note)
             return super().get_renderables()
 
-    violation, left = TextColumn("violation {task.fields[violation]:.1e}"), TextColumn("{task.fields[left]}")
+    violation, left = TextColumn(measure + " {task.fields[violation]:.1e}"), TextColumn("{task.fields[left]}")
     columns = *Progress.get_default_columns()[:3], violation, TimeElapsedColumn(), left
     with Bar(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
         bar.add_task(title, total=1.0, violation=math.inf, left="")

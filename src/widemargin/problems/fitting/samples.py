@@ -17,8 +17,10 @@ from widemargin.problems.fitting.training import Training
 from widemargin.problems.machines import Machines
 from widemargin.solvers.limits import Outcome
 
-# The first sample has the most rows while a kernel value takes up to 100 multiplications, and then fewer.
-_FIRST_ROWS, _CHEAP_VALUE = (500, 2000), 100
+_FIRST_ROWS = 500
+# A fit of fewer rows ends soon enough by itself. That is the most while a kernel value takes up to 100
+# multiplications, and then it falls.
+_FEWEST_ROWS, _CHEAP_VALUE = (4000, 16_000), 100
 # The last sample should take this share of the time limit, and all of them at most the second.
 _TIME_SHARE, _MOST_TIME_SHARE = 1 / 5, 1 / 2
 # Without a limit, a sample that takes this many seconds foretells enough.
@@ -56,13 +58,14 @@ class Sample:
         limits = training.limits
         if limits.seconds == math.inf and not limits.forecast:
             return None
-        first = _FIRST_ROWS[1] * math.sqrt(_CHEAP_VALUE / training.engine.costs.compute)
-        if (share := np.clip(first, *_FIRST_ROWS) / np.count_nonzero(weights)) > _MOST_SHARE:
+        fewest = _FEWEST_ROWS[1] * math.sqrt(_CHEAP_VALUE / training.engine.costs.compute)
+        if (size := np.count_nonzero(weights)) < np.clip(fewest, *_FEWEST_ROWS):
             return None
         aim = _ENOUGH_SECONDS if limits.seconds == math.inf else _TIME_SHARE * limits.seconds_left()
         seconds = limits.elapsed() + _MOST_TIME_SHARE * limits.seconds_left()
         trial = replace(limits, seconds=seconds, certify=False, report=None, forecast=None)
-        places, sample, support, growth = _random_places(weights, labels), None, 0, _MOST_GROWTH
+        places, sample, support = _random_places(weights, labels), None, 0
+        share, growth = _FIRST_ROWS / size, _MOST_GROWTH
         while growth >= _LEAST_GROWTH and not trial.late():
             kept, started = places < share, time.perf_counter()
             machines = solve(replace(training, limits=trial), weights * kept)

@@ -4,12 +4,14 @@
 """
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from widemargin._arrays import Floats
+from widemargin._arrays import Floats, Indices
 from widemargin.engines.qps import QPBatch
 from widemargin.problems import tubes
+from widemargin.problems.fitting.samples import Sample
 from widemargin.problems.fitting.training import Fit, Training
 from widemargin.problems.machines import Machines
 from widemargin.solvers.dual.status import Solution
@@ -21,32 +23,62 @@ _CANCELLED = 1e-4
 
 
 def fit_one_class(training: Training, weights: Floats, nu: float, earlier: Floats | None = None) -> Fit:
-    qps = tubes.one_class(weights, nu)
-    start = None if earlier is None else earlier[qps.segments.points]
-    solution = minimise(qps, training.engine, training.limits, start)
-    return training.finish_single(tubes.one_class_machine(qps, solution, training.limits.tol))
+    def solve(training: Training, weights: Floats) -> Machines:
+        qps = tubes.one_class(weights, nu)
+        start = None if earlier is None else earlier[qps.segments.points]
+        solution = minimise(qps, training.engine, training.limits, start)
+        return tubes.one_class_machine(qps, solution, training.limits.tol)
+
+    sample = Sample.largest(training, weights, solve) if earlier is None else None
+    machine = solve(training, weights)
+    # Without labels there is no loss to compare, and a sample's model is the one sure to be sound.
+    return training.finish_single(sample.stand_in(machine, training, None) if sample else machine)
 
 
 def fit_epsilon_regression(
     training: Training, y: Floats, weights: Floats, C: float, epsilon: float, earlier: Floats | None = None
 ) -> Fit:
     """``y`` is a vector, or has a column for each target."""
-    targets = np.atleast_2d(y.T)
-    offsets, parts = target_offsets(targets, weights), []
-    for batch in tubes.target_batches(targets - offsets[:, None], tubes.weighted_points(weights)):
-        qps = tubes.Tube(C, epsilon).qps(batch.segments, batch.y, weights[batch.segments.points])
-        start = None if earlier is None else np.atleast_2d(earlier)[batch.problems]
-        solution = _without_cancelling(training, qps, _minimise(training, qps, start))
-        parts.append(tubes.regression_machines(qps, solution))
-    return _finish(training, Machines.join(parts), offsets)
+    offsets = target_offsets(np.atleast_2d(y.T), weights)
+    targets = np.atleast_2d(y.T) - offsets[:, None]
+
+    def solve(training: Training, weights: Floats) -> Machines:
+        parts = []
+        for batch in tubes.target_batches(targets, tubes.weighted_points(weights)):
+            qps = tubes.Tube(C, epsilon).qps(batch.segments, batch.y, weights[batch.segments.points])
+            start = None if earlier is None else np.atleast_2d(earlier)[batch.problems]
+            solution = _without_cancelling(training, qps, _minimise(training, qps, start))
+            parts.append(tubes.regression_machines(qps, solution))
+        return Machines.join(parts)
+
+    sample = Sample.largest(training, weights, solve) if earlier is None else None
+    machines = solve(training, weights)
+    if sample:
+        machines = sample.stand_in(machines, training, partial(_absolute_errors, targets, weights))
+    return _finish(training, machines, offsets)
 
 
 def fit_nu_regression(
     training: Training, y: Floats, weights: Floats, C: float, nu: float, earlier: Floats | None = None
 ) -> Fit:
-    """Where the tube closes, both variables of a point take up the spare mass, and their difference loses
-    its digits. The problem with ε = 0 has the same optimum without that mass, so it is the fallback."""
-    offset, limits, mass = target_offsets(y, weights), training.limits, C * nu * weights.sum()
+    offset = target_offsets(y, weights)
+    solve = partial(_nu_regression, y - offset, C, nu, earlier)
+    sample = Sample.largest(training, weights, lambda *part: solve(*part)[0]) if earlier is None else None
+    machine, epsilon = solve(training, weights)
+    if sample:
+        machine = sample.stand_in(machine, training, partial(_absolute_errors, y - offset, weights))
+    return replace(_finish(training, machine, offset), epsilon=epsilon)
+
+
+def _nu_regression(
+    targets: Floats, C: float, nu: float, earlier: Floats | None, training: Training, weights: Floats
+) -> tuple[Machines, float]:
+    """The machine, and its ε.
+
+    Where the tube closes, both variables of a point take up the spare mass, and their difference loses its
+    digits. The problem with ε = 0 has the same optimum without that mass, so it is the fallback.
+    """
+    limits, mass = training.limits, C * nu * weights.sum()
 
     def machine_of(qps: QPBatch, solution: Solution) -> Machines:
         solution, engine = tubes.with_best_tube(qps, solution, C, nu, weights), training.engine
@@ -55,14 +87,14 @@ def fit_nu_regression(
         return tubes.regression_machines(qps, solution)
 
     def without_tube() -> Machines | None:
-        qps = tubes.epsilon_regression(y - offset, weights, C, 0.0)
+        qps = tubes.epsilon_regression(targets, weights, C, 0.0)
         closed = machine_of(qps, _without_cancelling(training, qps, _minimise(training, qps, None)))
         return closed if np.abs(closed.coefficients).sum() <= mass else None
 
-    constant = np.ptp(y[weights > 0]) <= limits.tol * min(1, C * nu)
+    constant = np.ptp(targets[weights > 0]) <= limits.tol * min(1, C * nu)
     if constant and (closed := without_tube()):
-        return _finish(training, closed, offset)
-    qps = tubes.nu_regression(y - offset, weights, C, nu)
+        return closed, 0.0
+    qps = tubes.nu_regression(targets, weights, C, nu)
     solution = _minimise(training, qps, earlier)
     machine = machine_of(qps, solution)
     kept = np.abs(machine.coefficients).sum() / mass
@@ -75,9 +107,13 @@ def fit_nu_regression(
         better = closed.outcome[0] == Outcome.CONVERGED or closed.primal[0] <= machine.primal[0]
         # A certificate that rests on lost digits is not to be trusted, however good it looks.
         if better or (kept < _CANCELLED and not limits.late()):
-            return _finish(training, replace(closed, steps=closed.steps + machine.steps), offset)
+            return replace(closed, steps=closed.steps + machine.steps), 0.0
     above, below = solution.multipliers[0]
-    return replace(_finish(training, machine, offset), epsilon=(above - below) / 2)
+    return machine, (above - below) / 2
+
+
+def _absolute_errors(targets: Floats, weights: Floats, rows: Indices, scores: Floats) -> Floats:
+    return np.asarray(np.abs(targets[..., rows] - scores) @ weights[rows])
 
 
 def target_offsets(targets: Floats, weights: Floats) -> Floats:
