@@ -13,7 +13,9 @@ Data = Annotated[
         help="A CSV, TSV, LIBSVM, .npz or IDX file, plain or compressed, or - for standard input.",
     ),
 ]
-Model = Annotated[str, Argument(metavar="MODEL", help="A model file: one that train saved, or LIBSVM's.")]
+Model = Annotated[
+    str, Argument(metavar="MODEL", help="A model file: one that train saved, LIBSVM's or LIBLINEAR's.")
+]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 Label = Annotated[

@@ -185,6 +185,7 @@ def test_a_file_without_labels_is_predicted_in_silence(ours):
         ("liblinear-train -s 13 -p -1 train", "p < 0"),
         ("liblinear-train -s 21 -n 2 train", "nu > 1"),
         ("liblinear-train -w7 0 train", "weight <= 0"),
+        ("liblinear-train -w7 1e308 -c 10 train", "-c times a weight (-w) overflows"),
         ("liblinear-train -B 1e200 train", "-B takes at most"),
         ("liblinear-train -s 21 -B 1 train", "takes no -B"),
         ("liblinear-train -s 0 -B 2 -R train", "-R needs -B 1"),

@@ -1,5 +1,6 @@
 """``widemargin liblinear-train``."""
 
+import math
 import sys
 from typing import Any
 
@@ -123,6 +124,9 @@ def _settings(flags: dict[str, Any]) -> Settings:
         "p < 0 (-p)": solver.is_regressor and settings.epsilon < 0,
         "nu <= 0 or nu > 1 (-n)": kind == 21 and not 0 < settings.nu <= 1,
         "weight <= 0 (-w)": solver.is_classifier and min(settings.weights.values(), default=1) <= 0,
+        "-c times a weight (-w) overflows": math.isinf(
+            settings.C * max(settings.weights.values(), default=1)
+        ),
         f"-B takes at most {_LARGEST_BIAS:g}": bias > _LARGEST_BIAS,
         "-s 21 has its own offset, rho, and takes no -B": kind == 21 and bias >= 0,
         "-R goes with -s 0, 2, 5, 6 or 11": "-R" in flags and solver.dual,
