@@ -35,6 +35,8 @@ def levels() -> tuple[str, ...]:
 
 def level() -> str:
     """The instruction set in use."""
+    if not levels():
+        raise ImportError("widemargin was built for another CPU. Build it again on this one.")
     forced = os.environ.get("WIDEMARGIN_SIMD")
     if forced and forced not in levels():
         raise ValueError(f"WIDEMARGIN_SIMD={forced} cannot run here. Choose from: {', '.join(levels())}.")

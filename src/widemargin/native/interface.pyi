@@ -123,7 +123,7 @@ _LinearRows: TypeAlias = LinearRows
 
 class Core:
     STRIP: int
-    HAS_VNNI: bool
+    HAS_DOT_PRODUCTS: bool
     Points: type[_Points]
     LinearRows: type[_LinearRows]
     Tiles32: type[Tiles]

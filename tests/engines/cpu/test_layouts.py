@@ -15,8 +15,8 @@ DOT = Polynomial(1, 1.0, 0.0)
 
 @pytest.fixture
 def with_bytes(level, monkeypatch):
-    """Choose 8-bit products on any CPU. Without VNNI they take their portable form."""
-    monkeypatch.setattr(native.core(), "HAS_VNNI", True)
+    """Choose 8-bit products on any CPU. Without dot-product instructions they take their portable form."""
+    monkeypatch.setattr(native.core(), "HAS_DOT_PRODUCTS", True)
 
 
 def whole_numbers(n, d, density, greatest, seed=0):

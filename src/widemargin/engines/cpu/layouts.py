@@ -139,13 +139,13 @@ def _step_of(sample: Floats) -> float:
 def _integer_choices(steps: Floats, real: Layout, step: float) -> Iterator[Layout]:
     """The layouts that suit a sample, given in steps, from the fastest down."""
     n, d = steps.shape
-    vnni, unsigned = native.core().HAS_VNNI, steps.min() >= 0 and d <= _WIDEST_SMALL_INTEGERS
+    unsigned = steps.min() >= 0 and d <= _WIDEST_SMALL_INTEGERS
     if unsigned and steps.max() == 1:
         yield Layout("bits", 4 + np.count_nonzero(steps) / n / 8, step=step)
     if real.kind == "scattered":
         return
-    # Without VNNI, bytes are slower than 16-bit integers.
-    if unsigned and vnni and steps.max() <= 255:
+    # Without dot-product instructions, bytes are slower than 16-bit integers.
+    if unsigned and native.core().HAS_DOT_PRODUCTS and steps.max() <= 255:
         words = np.count_nonzero(np.add.reduceat(steps, np.arange(0, d, 4), axis=1)) / n
         kind, work = ("sparse", 2 * words) if 2 * words < d / 4 else ("dense", d / 4)
         yield Layout(kind, work, step=step, encoding="uint8")

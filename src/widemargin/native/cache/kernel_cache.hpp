@@ -62,7 +62,7 @@ public:
     int64_t computed = 0;                    // kernel values so far, by which tests count work
     std::shared_ptr<ClassCache<T>> classes;  // made for the first pairs of many small classes
 
-    KernelCache(const Tiles<T>& tiles, int64_t blocks, int64_t bytes, bool caching, bool keeps_dots)
+    WM_NOINLINE KernelCache(const Tiles<T>& tiles, int64_t blocks, int64_t bytes, bool caching, bool keeps_dots)
         : tiles(tiles), caching(caching), keeps_dots(keeps_dots), pack_room_(bytes) {
         if (caching) {
             const int64_t all = (tiles.points.count + strip * blocks) * tiles.layout->column_bytes(tiles.points);
@@ -86,14 +86,14 @@ public:
         return &block;
     }
 
-    void remove(Block* block) {
+    WM_NOINLINE void remove(Block* block) {
         unpack(*block);
         for (auto& [point, row] : block->rows) free_.insert(free_.end(), row.pages.begin(), row.pages.end());
         blocks_.remove_if([&](const Block& b) { return &b == block; });
     }
 
     // Frees the rows of one block's points against another. Pages that are reused cost no page faults.
-    void drop(const Block& points, Block& against) {
+    WM_NOINLINE void drop(const Block& points, Block& against) {
         for (size_t k = 0; k < points.points.size() && !against.rows.empty(); ++k)
             if (const auto row = against.rows.extract(points.points[k]))
                 free_.insert(free_.end(), row.mapped().pages.begin(), row.mapped().pages.end());
@@ -111,7 +111,7 @@ public:
     void lend(int64_t bytes) { (caching ? spare_ : pack_room_) -= bytes; }
 
     // Carries out the requests. With `remote_rows`, every move is of a remote point. With `keep`, new rows enter the cache.
-    void apply(const std::vector<Request>& requests, RemoteRows remote_rows, bool keep) {
+    WM_NOINLINE void apply(const std::vector<Request>& requests, RemoteRows remote_rows, bool keep) {
         ++clock_;
         std::vector<Job> jobs;
         std::unordered_map<Block*, size_t> job_of;
@@ -371,5 +371,9 @@ private:
     std::vector<T*> free_;
     int64_t pack_room_, spare_ = 0, pages_ = 0, clock_ = 0;
 };
+
+// Compiled once, in kernel_cache.cpp. Other files skip the members that are marked WM_NOINLINE.
+extern template class KernelCache<float>;
+extern template class KernelCache<double>;
 
 }  // namespace WM_LEVEL

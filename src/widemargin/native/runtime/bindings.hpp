@@ -66,7 +66,8 @@ struct Bindings {
 template <class T> struct nanobind::detail::type_caster<WM_LEVEL::Array<T>> {
     NB_TYPE_CASTER(WM_LEVEL::Array<T>, const_name("ndarray"))
 
-    bool from_python(handle source, uint32_t flags, cleanup_list*) noexcept {
+    // One copy serves every argument. Inlined into each binding, it is slow to compile.
+    NB_NOINLINE bool from_python(handle source, uint32_t flags, cleanup_list*) noexcept {
         if (take(source)) return true;
         if (!std::is_const_v<T> || !(flags & uint32_t(cast_flags::convert)) || !ndarray_check(source)) return false;
         const char type[] = {std::is_integral_v<T> ? 'i' : 'f', char('0' + sizeof(T)), 0};

@@ -1,26 +1,37 @@
 // Dot products of small integers within each 32-bit lane, and conversions of small integers.
 //
-// With AVX-512 VNNI a product and its sum are one instruction. Not every AVX-512 CPU has it, so it is written in assembly,
-// where the compiler cannot use it elsewhere, and chosen at run time. The portable forms give the same integers.
+// With AVX-512 VNNI or Arm's dot-product extension, products and their sum are one instruction. Not every such CPU has it,
+// so it is written in assembly, where the compiler cannot use it elsewhere, and chosen at run time. The forms without it
+// give the same integers.
 #pragma once
 
 #include "runtime/simd.hpp"
 
 #if defined(__AVX512F__)
 #include <cpuid.h>
+#elif defined(__aarch64__) && defined(__linux__)
+#include <sys/auxv.h>
 #endif
 
 namespace WM_LEVEL {
 
-constexpr bool vnni_is_built = vector_bytes == 64;
+#if defined(__aarch64__)
+constexpr bool dot_products_are_built = true, signed_second_bytes = false;
+#else
+constexpr bool dot_products_are_built = vector_bytes == 64, signed_second_bytes = true;
+#endif
 
-inline bool has_vnni() {
+inline bool has_dot_products() {
 #if defined(__AVX512F__)
     static const bool has = [] {
         unsigned a, b, c, d;
         return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (c & bit_AVX512VNNI);
     }();
     return has;
+#elif defined(__ARM_FEATURE_DOTPROD)
+    return true;  // as on all of Apple's processors
+#elif defined(__aarch64__) && defined(__linux__)
+    return getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
 #else
     return false;
 #endif
@@ -32,6 +43,10 @@ WM_INLINE Vec<int32_t> load_bytes(const uint8_t* from) {
     return (Vec<int32_t>)_mm512_maskz_cvtepu8_epi32(0xFFFF, _mm_loadu_si128(reinterpret_cast<const __m128i*>(from)));
 #elif defined(__AVX2__)
     return (Vec<int32_t>)_mm256_cvtepu8_epi32(_mm_loadl_epi64(reinterpret_cast<const __m128i*>(from)));
+#elif defined(__aarch64__)
+    uint32_t bytes;
+    std::memcpy(&bytes, from, sizeof bytes);
+    return (Vec<int32_t>)vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(bytes))));
 #else
     return Vec<int32_t>{from[0], from[1], from[2], from[3]};
 #endif
@@ -42,6 +57,8 @@ WM_INLINE Vec<int32_t> widen_shorts(Vec<int16_t> v, int half) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
     return (Vec<int32_t>)_mm256_cvtepi16_epi32(half ? _mm256_extracti128_si256((__m256i)v, 1)
                                                     : _mm256_castsi256_si128((__m256i)v));
+#elif defined(__aarch64__)
+    return half ? vmovl_high_s16(v) : vmovl_s16(vget_low_s16(v));
 #else
     VectorOf<int16_t, vector_bytes / 2>::type halves[2];
     std::memcpy(halves, &v, sizeof v);
@@ -63,9 +80,9 @@ WM_INLINE Vec<int32_t> pair_products(Vec<int32_t> a, Vec<int32_t> b) {
 #endif
 }
 
-template <bool Vnni> WM_INLINE void add_pair_products(Vec<int32_t>& sum, Vec<int32_t> a, Vec<int32_t> b) {
+template <bool Dot> WM_INLINE void add_pair_products(Vec<int32_t>& sum, Vec<int32_t> a, Vec<int32_t> b) {
 #if defined(__AVX512F__)
-    if constexpr (Vnni) {
+    if constexpr (Dot) {
         __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
         return;
     }
@@ -73,10 +90,21 @@ template <bool Vnni> WM_INLINE void add_pair_products(Vec<int32_t>& sum, Vec<int
     sum += pair_products(a, b);
 }
 
-// Each 32-bit lane holds four bytes, unsigned in `a` and signed in `b`. Adds their dot product, lane by lane.
-template <bool Vnni> WM_INLINE void add_byte_products(Vec<int32_t>& sum, Vec<int32_t> a, Vec<int32_t> b) {
+// Each 32-bit lane holds four bytes: unsigned in `a`, and in `b` as `signed_second_bytes` says. Adds their dot product,
+// lane by lane.
+template <bool Dot> WM_INLINE void add_byte_products(Vec<int32_t>& sum, Vec<int32_t> a, Vec<int32_t> b) {
+#if defined(__ARM_FEATURE_DOTPROD)
+    sum = (Vec<int32_t>)vdotq_u32((uint32x4_t)sum, (uint8x16_t)a, (uint8x16_t)b);
+#elif defined(__aarch64__)
+    if constexpr (Dot) {
+        __asm__(".arch armv8.2-a+dotprod\n\tudot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+    } else {
+        const uint8x16_t u = (uint8x16_t)a, v = (uint8x16_t)b;
+        sum += (Vec<int32_t>)vpaddq_u32(vpaddlq_u16(vmull_u8(vget_low_u8(u), vget_low_u8(v))), vpaddlq_u16(vmull_high_u8(u, v)));
+    }
+#else
 #if defined(__AVX512F__)
-    if constexpr (Vnni) {
+    if constexpr (Dot) {
         __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
         return;
     }
@@ -84,6 +112,7 @@ template <bool Vnni> WM_INLINE void add_byte_products(Vec<int32_t>& sum, Vec<int
     const Vec<uint16_t> u = (Vec<uint16_t>)a, v = (Vec<uint16_t>)b;
     sum += pair_products((Vec<int32_t>)(u & 255), (Vec<int32_t>)((Vec<int16_t>)(v << 8) >> 8));
     sum += pair_products((Vec<int32_t>)(u >> 8), (Vec<int32_t>)((Vec<int16_t>)v >> 8));
+#endif
 }
 
 }  // namespace WM_LEVEL

@@ -12,6 +12,7 @@
 #endif
 
 #define WM_INLINE inline __attribute__((always_inline))
+#define WM_NOINLINE __attribute__((noinline))
 #define WM_UNROLL _Pragma("GCC unroll 16")
 
 namespace WM_LEVEL {
@@ -27,6 +28,12 @@ constexpr int vector_bytes = 16;
 #define WM_X86(name) _mm_##name
 #else
 constexpr int vector_bytes = 16;
+#endif
+
+#if defined(__AVX512F__) || defined(__aarch64__)
+constexpr int vector_registers = 32;
+#else
+constexpr int vector_registers = 16;
 #endif
 
 template <class T, int Bytes> struct VectorOf {
@@ -49,6 +56,8 @@ template <class T> WM_INLINE Vec<double> load_wide(const T* from) {
     if constexpr (std::is_same_v<T, float>) return _mm512_maskz_cvtps_pd(0xFF, _mm256_loadu_ps(from));
 #elif defined(__AVX2__)
     if constexpr (std::is_same_v<T, float>) return _mm256_cvtps_pd(_mm_loadu_ps(from));
+#elif defined(__aarch64__)
+    if constexpr (std::is_same_v<T, float>) return vcvt_f64_f32(vld1_f32(from));
 #endif
     typename VectorOf<T, lanes<double> * sizeof(T)>::type v;
     std::memcpy(&v, from, sizeof v);
@@ -62,6 +71,8 @@ template <class T> WM_INLINE Vec<double> widen(Vec<T> v, int half) {
     } else {
 #if defined(__AVX2__) && !defined(__AVX512F__)
         return _mm256_cvtps_pd(half ? _mm256_extractf128_ps(v, 1) : _mm256_castps256_ps128(v));
+#elif defined(__aarch64__)
+        return half ? vcvt_high_f64_f32(v) : vcvt_f64_f32(vget_low_f32(v));
 #else
         float parts[lanes<float>];
         std::memcpy(parts, &v, sizeof v);
@@ -107,6 +118,8 @@ template <class V> WM_INLINE auto sum_of(V v) {
 template <class Mask> WM_INLINE bool any_of(Mask mask) {
 #if defined(__AVX2__) && !defined(__AVX512F__)
     return _mm256_movemask_epi8((__m256i)mask) != 0;
+#elif defined(__aarch64__)
+    return vmaxvq_u32((uint32x4_t)mask) != 0;
 #else
     return sum_of(mask) != 0;
 #endif

@@ -74,7 +74,7 @@ struct Steps : Unbiased {
 };
 
 // Two features as 16-bit integers.
-template <bool Vnni> struct IntegerPairs : Steps {
+template <bool Dot> struct IntegerPairs : Steps {
     using Word = int32_t;
     using Factor = int32_t;
 
@@ -82,27 +82,27 @@ template <bool Vnni> struct IntegerPairs : Steps {
     float encode(const Points& points, int64_t row, Word* out) const {
         return encode_steps<int16_t>(points, row, out, 2 * words());
     }
-    static WM_INLINE void add(Vec<Word>& sum, Vec<Word> row, Vec<Word> columns) { add_pair_products<Vnni>(sum, row, columns); }
+    static WM_INLINE void add(Vec<Word>& sum, Vec<Word> row, Vec<Word> columns) { add_pair_products<Dot>(sum, row, columns); }
     static Factor factor(Word word) { return word; }
 };
 
-// Four features from 0 to 255. The instruction multiplies unsigned bytes by signed ones, so columns are stored less 128,
+// Four features from 0 to 255. Where unsigned bytes are multiplied by signed ones, columns are stored less 128,
 // and each sum starts from what that takes away: x·y = 128 Σx + x·(y − 128).
-template <bool Vnni> struct Bytes : Steps {
+template <bool Dot> struct Bytes : Steps {
     using Word = int32_t;
     using Factor = int32_t;
-    static constexpr bool biased = true;
+    static constexpr bool biased = signed_second_bytes;
 
     int64_t words() const { return (width + 3) / 4; }
     float encode(const Points& points, int64_t row, Word* out) const {
         return encode_steps<uint8_t>(points, row, out, 4 * words());
     }
-    static Word as_column(Word word) { return Word(uint32_t(word) ^ 0x80808080u); }
+    static Word as_column(Word word) { return biased ? Word(uint32_t(word) ^ 0x80808080u) : word; }
     int32_t bias(const Word* row) const {
         const uint8_t* bytes = reinterpret_cast<const uint8_t*>(row);
         return 128 * std::accumulate(bytes, bytes + width, 0);
     }
-    static WM_INLINE void add(Vec<Word>& sum, Vec<Word> row, Vec<Word> columns) { add_byte_products<Vnni>(sum, row, columns); }
+    static WM_INLINE void add(Vec<Word>& sum, Vec<Word> row, Vec<Word> columns) { add_byte_products<Dot>(sum, row, columns); }
     static Factor factor(Word word) { return word; }
 };
 

@@ -137,13 +137,20 @@ public:
         return used;
     }
 
+    bool is_gaussian() const { return nodes_.size() == 1 && nodes_[0].kind == gaussian; }
+
     // r, if the kernel is 2^(r ‖u − v‖²); or zero.
-    double gaussian_rate() const { return nodes_.size() == 1 && nodes_[0].kind == gaussian ? -nodes_[0].gamma * log2_e : 0; }
+    double gaussian_rate() const { return is_gaussian() ? -nodes_[0].gamma * log2_e : 0; }
 
     // For a kernel of one additive kernel. `width` is a multiple of two vectors, and `out` may be the products.
     template <class T, class Pairs> WM_INLINE void apply(const Pairs pairs, int width, T* out) const {
         if (nodes_.size() == 1) return leaf(nodes_[0], pairs, 0, width, out);
         apply_mixed([=](Additive) { return pairs; }, width, out);
+    }
+
+    // The same for the Gaussian kernel alone, without a call.
+    template <class T> WM_INLINE void apply_gaussian(const RowPairs<T> pairs, int width, T* out) const {
+        exponential(nodes_[0], pairs, 0, width, out);
     }
 
     // The same for any kernel. `pairs_of(additive)` gives a term its pairs.
@@ -172,8 +179,24 @@ public:
 private:
     static constexpr double log2_e = 1.44269504088896340736;
 
+    // exp(−γ distance)
     template <class T, class Pairs>
-    static WM_INLINE void leaf(const Node& node, const Pairs pairs, int first, int count, T* out) {
+    static WM_INLINE void exponential(const Node& node, const Pairs pairs, int first, int count, T* out) {
+        const T rate = T(-node.gamma * log2_e);
+        const auto several = [&](auto vectors, int c) __attribute__((always_inline)) {
+            constexpr int n = decltype(vectors)::value;
+            Vec<T> x[n];
+            WM_UNROLL for (int v = 0; v < n; ++v) x[v] = pairs.distance(first + c + v * lanes<T>) * rate;
+            two_to_the<T>(x);
+            WM_UNROLL for (int v = 0; v < n; ++v) store(out + c + v * lanes<T>, x[v]);
+        };
+        int c = 0;
+        for (; c + 2 * lanes<T> < count; c += 4 * lanes<T>) several(std::integral_constant<int, 4>{}, c);
+        if (c < count) several(std::integral_constant<int, 2>{}, c);
+    }
+
+    template <class T, class Pairs>
+    static WM_NOINLINE void leaf(const Node& node, const Pairs pairs, int first, int count, T* out) {
         const T gamma = T(node.gamma), coef0 = T(node.coef0);
         const auto fill = [&](auto value) __attribute__((always_inline)) {
             for (int c = 0; c < count; c += 2 * lanes<T>) {
@@ -185,17 +208,7 @@ private:
         // A row of zeros has zero for both parts of a ratio, and for the result.
         const auto ratio = [](Vec<T> above, Vec<T> below) { return below > T(0) ? above / below : Vec<T>{}; };
         if (node.kind == gaussian || node.kind == laplacian || node.kind == chi2) {
-            const T rate = T(-node.gamma * log2_e);
-            const auto several = [&](auto vectors, int c) __attribute__((always_inline)) {
-                constexpr int n = decltype(vectors)::value;
-                Vec<T> x[n];
-                WM_UNROLL for (int v = 0; v < n; ++v) x[v] = pairs.distance(first + c + v * lanes<T>) * rate;
-                two_to_the<T>(x);
-                WM_UNROLL for (int v = 0; v < n; ++v) store(out + c + v * lanes<T>, x[v]);
-            };
-            int c = 0;
-            for (; c + 2 * lanes<T> < count; c += 4 * lanes<T>) several(std::integral_constant<int, 4>{}, c);
-            if (c < count) several(std::integral_constant<int, 2>{}, c);
+            exponential(node, pairs, first, count, out);
         } else if (node.kind == linear || node.kind == intersection) {
             fill([&](int c) { return pairs.product(c); });
         } else if (node.kind == tanimoto || node.kind == minmax) {

@@ -13,6 +13,8 @@ namespace {
 template <class V> WM_INLINE void pin(V& sum) {
 #if defined(WM_X86)
     __asm__("" : "+v"(sum));
+#elif defined(__aarch64__)
+    __asm__("" : "+w"(sum));
 #else
     (void)sum;
 #endif
@@ -74,7 +76,7 @@ template <class T, class Code> class DenseRows : public Panels<T, Code, 2> {
     using Word = typename Code::Word;
     using Base::code_, Base::panel, Base::words_;
     // Rows in registers at once. Integer products need a spare register for each product.
-    static constexpr int group = vector_bytes == 64 ? 12 : (vector_bytes == 32 && std::is_same_v<T, Word>) ? 6 : 4;
+    static constexpr int group = vector_registers == 32 ? 12 : (vector_bytes == 32 && std::is_same_v<T, Word>) ? 6 : 4;
 
 public:
     explicit DenseRows(Code code) : Base(std::move(code)) {
@@ -244,13 +246,14 @@ std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::ve
                                         Encoding encoding) {
     if constexpr (std::is_same_v<T, float>) {
         const Steps steps{{}, width, float(1 / step), float(step * step)};
-        const auto with_integers = [&](auto vnni) {
-            if (encoding == Encoding::uint8) return with_code<T>(Bytes<decltype(vnni)::value>{steps}, sparse_rows);
-            return with_code<T>(IntegerPairs<decltype(vnni)::value>{steps}, sparse_rows);
+        const auto with_integers = [&](auto dot) {
+            if (encoding == Encoding::uint8) return with_code<T>(Bytes<decltype(dot)::value>{steps}, sparse_rows);
+            return with_code<T>(IntegerPairs<decltype(dot)::value>{steps}, sparse_rows);
         };
         if (encoding == Encoding::short_sums) return std::make_unique<SparseRows<T, ShortIntegers>>(ShortIntegers{steps});
         if (encoding != Encoding::real)
-            return has_vnni() ? with_integers(std::bool_constant<vnni_is_built>{}) : with_integers(std::false_type{});
+            return has_dot_products() ? with_integers(std::bool_constant<dot_products_are_built>{})
+                                      : with_integers(std::false_type{});
     }
     centre.resize(width);
     return with_code<T>(Reals<T>{{}, width, std::move(centre)}, sparse_rows);

@@ -11,6 +11,10 @@
 #include "tiles/mixed_layout.hpp"
 
 namespace WM_LEVEL {
+
+template class Tiles<float>;
+template class Tiles<double>;
+
 namespace {
 
 // One node a row: kind, gamma, coef0, degree.
@@ -139,7 +143,7 @@ template <class T> void bind(nb::module_& m, const std::string& bits) {
 
 const Bindings bindings([](nb::module_& m) {
     m.attr("STRIP") = strip;
-    m.attr("HAS_VNNI") = has_vnni();
+    m.attr("HAS_DOT_PRODUCTS") = has_dot_products();
     bind<float>(m, "32");
     bind<double>(m, "64");
 });

@@ -37,12 +37,12 @@ public:
     }
 
     // `ids` may be null, for the points from `first` on.
-    void pack_columns(const Points& source, const int64_t* ids, int64_t first, int count, Pack<T>& pack) const {
+    WM_NOINLINE void pack_columns(const Points& source, const int64_t* ids, int64_t first, int count, Pack<T>& pack) const {
         start_pack(source, ids, first, count, pack);
         layout->pack_columns(pack);
     }
 
-    std::vector<Pack<T>> pack_rows(const int64_t* ids, int64_t count, const Points* source = nullptr) const {
+    WM_NOINLINE std::vector<Pack<T>> pack_rows(const int64_t* ids, int64_t count, const Points* source = nullptr) const {
         const int size = layout->tile_rows;
         std::vector<Pack<T>> packs((count + size - 1) / size);
         parallel_for(
@@ -57,7 +57,9 @@ public:
 
     // Turns one row's dot products with `count` columns into kernel values. `out` may be `dots`.
     WM_INLINE void finish(const T* dots, T norm, const T* norms, int count, T* out) const {
-        function.apply(RowPairs<T>{dots, norm, norms}, int(round_up(count, 2 * lanes<T>)), out);
+        const int width = int(round_up(count, 2 * lanes<T>));
+        if (function.is_gaussian()) function.apply_gaussian(RowPairs<T>{dots, norm, norms}, width, out);
+        else finish_any_kernel(dots, norm, norms, width, out);
     }
 
     // For each tile of rows × columns[0, last): writes row r's values at destination(r) + first, or in place if
@@ -86,8 +88,8 @@ public:
     }
 
     // outputs[·][first + c] += the sums of `terms` over the rows, for each column c of the pack. Both go tile by tile.
-    void product(const std::vector<Pack<T>>& rows, const typename Plan<T>::Tile* terms, const Pack<T>& columns,
-                 double* const* outputs, int64_t first) const {
+    WM_NOINLINE void product(const std::vector<Pack<T>>& rows, const typename Plan<T>::Tile* terms, const Pack<T>& columns,
+                             double* const* outputs, int64_t first) const {
         for (size_t t = 0; t < rows.size(); ++t) {
             if (t % 8 == 7 || points.width > 1024) poll();
             if (fuses(terms[t])) {
@@ -104,7 +106,7 @@ public:
 
     // The Gram matrix of some points, with rows `stride` apart: a multiple of `strip`. Where values cost more than a copy,
     // only the lower triangle is computed.
-    void gram(const int64_t* ids, int count, T* out, int64_t stride) const {
+    WM_NOINLINE void gram(const int64_t* ids, int count, T* out, int64_t stride) const {
         const bool mirror = cached && count > 2 * strip;
         const int width = std::min(count > 4 * chunk || layout->tile_columns == chunk ? chunk : 2 * strip, columns_at_once());
         const int64_t size = layout->tile_rows, batch = rows_at_once();
@@ -191,8 +193,12 @@ private:
         pack.norms.assign(round_up(count, strip), 0);
     }
 
-    void finish_with_exact_distances(const Pack<T>& rows, int r, const Pack<T>& columns, int first, int count, const T* dots,
-                                     T* out) const {
+    WM_NOINLINE void finish_any_kernel(const T* dots, T norm, const T* norms, int width, T* out) const {
+        function.apply(RowPairs<T>{dots, norm, norms}, width, out);
+    }
+
+    WM_NOINLINE void finish_with_exact_distances(const Pack<T>& rows, int r, const Pack<T>& columns, int first, int count,
+                                                 const T* dots, T* out) const {
         T distances[chunk];
         const int width = int(round_up(count, 2 * lanes<T>));
         for (int c = 0; c < width; ++c) {
@@ -204,5 +210,9 @@ private:
         function.apply(MeasuredPairs<T>{{dots, rows.norms[r], &columns.norms[first]}, distances}, width, out);
     }
 };
+
+// Compiled once, in tiles.cpp. Other files skip the members that are marked WM_NOINLINE.
+extern template class Tiles<float>;
+extern template class Tiles<double>;
 
 }  // namespace WM_LEVEL
