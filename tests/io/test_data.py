@@ -124,7 +124,7 @@ def workbook():
         (npz(points=X), 'no array called "X". It has "points"'),
         (npz(X=X)[:-30], "truncated or corrupt"),
         (idx(np.array([1, 2])), "holds labels"),
-        (workbook(), "Save the sheet as CSV"),
+        (workbook(), "not a workbook, or is a damaged one"),
         ("1 1:1\n2 1:x\n", 'line 2: the value in "1:x" is not a number'),
         ("1 1:1 2:3\n2 1:1\n".encode("utf-16"), "UTF-16"),
         ("1 1:0,5 2:1,5\n2 1:1,25\n", 'line 1: the value in "1:0,5" is not a number'),

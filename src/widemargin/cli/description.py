@@ -71,13 +71,21 @@ def describe_preprocessing(report: Report, step: Preprocessor, X: Any = None) ->
     layout, n = step.layout or {}, step.n_features_in_
     encoded = {j: known for j, known in enumerate(step.categories_ or []) if known}
     column = partial(feature_column, layout)
-    text = f"{counted(n - len(encoded), 'column')}, {_SCALES[step.scale]}" if len(encoded) < n else ""
-    report.add("Numbers", text, scale=step.scale)
+    numbers = n - len(encoded) - len(step.vocabularies_)
+    report.add(
+        "Numbers", f"{counted(numbers, 'column')}, {_SCALES[step.scale]}" * bool(numbers), scale=step.scale
+    )
+    if dates := [column(j) for j in step.dates_]:
+        report.add("Dates", f"counted in days: {_some(list(map(title, dates)))}", dates=dates)
+    if terms := {column(j): len(known) for j, known in step.vocabularies_.items()}:
+        parts = [f"{title(name)} ({count:,})" for name, count in terms.items()]
+        report.add("Text", f"one TF-IDF feature for each word and word pair of {_some(parts)}", terms=terms)
     parts = [f"{title(column(j))} ({len(known)})" for j, known in encoded.items()]
     text = f"one 0/1 feature for each value of {_some(parts)}" if parts else ""
     report.add("Categories", text, categories={column(j): known for j, known in encoded.items()})
     if X is not None and not sparse.issparse(X):
         empty = cells.are_empty(X).sum(axis=0)
+        empty[list(step.vocabularies_)] = 0
         assert step.fill_ is not None
         fills = {
             j: "a category" if j in encoded else f"{step.fill_[j]:g}" for j in empty.nonzero()[0].tolist()

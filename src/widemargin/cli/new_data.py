@@ -3,6 +3,8 @@
 import copy
 import dataclasses
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -12,10 +14,10 @@ import widemargin
 from widemargin.cli.report import print_notes, progress
 from widemargin.estimators.pipelines import fitted_steps_of
 from widemargin.estimators.threshold import keeping_threshold
-from widemargin.io.data import read_data
-from widemargin.io.dataset import Dataset
+from widemargin.io.data import read_batches, read_data, unseen_note
+from widemargin.io.dataset import Choices, Dataset
 
-# Rows to a step of the progress bar.
+# Rows to a prediction, and to a step of the progress bar.
 _BATCH = 20_000
 
 
@@ -26,15 +28,35 @@ def load_with_data(model: str, data: str, label: str | None, **reading: Any) -> 
 
 def load_with_rows(model: str, data: str, label: str | None, **reading: Any) -> tuple[Any, Dataset]:
     """The same, with the model just as it was saved, and without features that training never saw."""
+    fitted = load_model(model, data)
+    rows = read_data(data, label, model=fitted, **reading)
+    print_notes(rows.notes)
+    return fitted, rows
+
+
+def load_model(model: str, data: str) -> Any:
     if model == data == "-":
         raise ValueError("Standard input can hold the model or the data, not both.")
     fitted = widemargin.load(model)
     if not hasattr(fitted, "predict") or hasattr(fitted, "locate"):
         name = type(fitted).__name__
         raise ValueError(f"{model} holds a {name}, which does not predict from rows of a file.")
-    rows = read_data(data, label, model=fitted, **reading)
-    print_notes(rows.notes)
-    return fitted, rows
+    return fitted
+
+
+def stream_rows(fitted: Any, data: str, choices: Choices) -> Iterator[tuple[Any, Dataset]]:
+    """What `with_unseen_features` gives, for one batch of a file's rows after another."""
+    unseen = 0
+    for rows in read_batches(data, fitted, choices):
+        if rows._unseen is None:
+            print_notes(rows.notes)
+        else:
+            unseen += len(np.unique(rows._unseen.nonzero()[0]))
+        widened, rows = with_unseen_features(fitted, rows)
+        for start in range(0, rows.X.shape[0], _BATCH):
+            kept = [(name, column[start : start + _BATCH]) for name, column in rows._kept]
+            yield widened, Dataset(rows.X[start : start + _BATCH], None, _kept=kept)
+    print_notes([unseen_note(unseen)] if unseen else [])
 
 
 def with_unseen_features(model: Any, rows: Dataset) -> tuple[Any, Dataset]:
@@ -63,10 +85,16 @@ def with_unseen_features(model: Any, rows: Dataset) -> tuple[Any, Dataset]:
 def in_batches(method: Any, X: Any) -> Any:
     """``method(X)``, under a progress bar."""
     starts, parts = range(0, X.shape[0], _BATCH), []
-    with progress("Predicting", len(starts)) as step, warnings.catch_warnings():
-        # The reader has already matched the columns by name.
-        warnings.filterwarnings("ignore", "X does not have valid feature names")
+    with progress("Predicting", len(starts)) as step, without_name_warnings():
         for start in starts:
             parts.append(method(X[start : start + _BATCH]))
             step()
     return np.concatenate(parts)
+
+
+@contextmanager
+def without_name_warnings() -> Iterator[None]:
+    """The reader has already matched the columns by name."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "X does not have valid feature names")
+        yield

@@ -3,6 +3,7 @@
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
 from widemargin.cli.scoring.metrics import METRICS
 
@@ -10,7 +11,8 @@ Data = Annotated[
     str,
     Argument(
         metavar="DATA",
-        help="A CSV, TSV, LIBSVM, .npz or IDX file, plain or compressed, or - for standard input.",
+        help="A CSV, TSV, Parquet, workbook, JSON Lines, ARFF, LIBSVM, NumPy or IDX file, plain or "
+        "compressed, or - for standard input.",
     ),
 ]
 Model = Annotated[
@@ -23,15 +25,22 @@ Label = Annotated[
     Option(
         metavar="COLUMN",
         help="The label's column, by name or number. By default the last, or the one that the model "
-        "was trained on. For .npz, the labels' array; for IDX, their file.",
+        "was trained on. For .npz, the labels' array; for IDX or .npy, their file.",
     ),
 ]
 Ignore = Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave a column out. Repeatable.")]
 Category = Annotated[
     list[str] | None, Option(metavar="COLUMN", help="Read a column as categories, even numbers. Repeatable.")
 ]
+Text = Annotated[
+    list[str] | None,
+    Option(metavar="COLUMN", help="Learn from a column of free text, by TF-IDF. Repeatable."),
+]
+Sheet = Annotated[
+    str | None, Option(metavar="NAME", help="A workbook's sheet, by name or number. By default the first.")
+]
 Format = Annotated[
-    Literal["table", "libsvm", "npz", "idx"] | None,
+    Literal["table", "parquet", "workbook", "jsonl", "arff", "libsvm", "npy", "npz", "idx"] | None,
     Option("--data-format", help="The kind of file. By default its content tells."),
 ]
 Header = Annotated[
@@ -78,6 +87,21 @@ Time = Annotated[
 ]
 
 
-def reading(format: Format, header: Header, decimal: Decimal, encoding: Encoding) -> dict[str, Any]:
+def reading(
+    format: Format, header: Header, decimal: Decimal, encoding: Encoding, sheet: Sheet
+) -> dict[str, Any]:
     """The flags that say how to read a file, as arguments of `read_data`."""
-    return {"format": format, "header": header, "decimal": decimal, "encoding": encoding}
+    return {"format": format, "header": header, "decimal": decimal, "encoding": encoding, "sheet": sheet}
+
+
+class OneLabelCommand(TyperCommand):
+    """Refuses a second --label, where the parser would keep the last in silence."""
+
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        if (count := sum(parameter.name == "label" for parameter in given)) > 1:
+            raise ValueError(
+                f"--label is given {count} times, and a model predicts one column. Train a model for each, "
+                "and leave the other labels out with --ignore."
+            )
+        return super().parse_args(ctx, args)

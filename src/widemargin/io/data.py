@@ -3,27 +3,23 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
+from contextlib import closing
+from functools import partial
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from widemargin.io import arrays
-from widemargin.io.dataset import Dataset, InputSchema
+from widemargin.io.dataset import Choices, Column, Dataset, InputSchema
+from widemargin.io.formats import FORMATS, format_of
 from widemargin.io.libsvm.data import libsvm_dataset
 from widemargin.io.phrases import counted, quote
-from widemargin.io.streams import PathLike, read_bytes, source_name
-from widemargin.io.tables import table
-from widemargin.io.tables.grid import read_grid
+from widemargin.io.streams import Input, PathLike, whole_lines
 
-_FORMATS = ("table", "libsvm", "npz", "idx")
+_TABLES = ("table", "parquet", "workbook", "jsonl", "arff")
 _DECIMALS = {None: None, ".": ".", "point": ".", ",": ",", "comma": ","}
-_PAIR = re.compile(rb"(qid|[-+]?\d+):[^,;:]*(,\d+)?")
-# A format such as %d:%8.4f pads each value.
-_BLANKS_AFTER_INDEX = re.compile(rb"(?<=\d):[ \t]+(?=[-+.\d])")
-_LABEL = re.compile(rb"[-+]?[\d.]+([eE][-+]?\d+)?")
-_LABEL_LIST = re.compile(rb"^\s*[-+]?[\d.]+(, ?[-+]?[\d.]+)+(?=,?\s+(qid|\d+):[^,;:]*(\s|$))")
 
 
 def read_data(
@@ -38,9 +34,13 @@ def read_data(
     encoding: str | None = None,
     categories: Collection[str | int] = (),
     ignore: Collection[str | int] = (),
+    text: Collection[str | int] = (),
+    sheet: str | int | None = None,
     _aside: Collection[str] = (),
 ) -> Dataset:
-    """Read a table (CSV or TSV), LIBSVM text, an ``.npz`` archive or IDX images, plain or compressed.
+    """Read a table, LIBSVM text, NumPy arrays or IDX images, plain or compressed.
+
+    A table is CSV, TSV, Parquet, a workbook (``.xlsx``, ``.xls``, ``.ods``), JSON Lines or ARFF.
 
     Parameters
     ----------
@@ -48,13 +48,13 @@ def read_data(
         The file, or ``"-"`` for standard input.
     label : str or int, optional
         In a table, the label's column: its name, or its number (from 1, or back from -1). By default it
-        is the last. In an archive, the labels' array. For IDX images, the labels' file.
+        is the last. In an archive, the labels' array. For IDX images or ``.npy``, the labels' file.
     labelled : bool, default=True
         ``False`` reads no labels. Without ``model``, every column of a table is then a feature.
     model : fitted estimator, optional
         Read the columns that this model was trained on, in its order. Without labels, ``y`` is ``None``.
-    format : {"table", "libsvm", "npz", "idx"}, optional
-        By default the content tells.
+    format : {"table", "parquet", "workbook", "jsonl", "arff", "libsvm", "npy", "npz", "idx"}, optional
+        By default the content tells. ``"table"`` is CSV or TSV.
     header : bool, optional
         Whether a table has a header. By default the content tells.
     decimal : {".", ","}, optional
@@ -65,6 +65,10 @@ def read_data(
         Columns to read as categories, even if they hold numbers.
     ignore : list of str or int
         Columns to leave out.
+    text : list of str or int
+        Columns of free text, which a `Preprocessor` turns into TF-IDF features.
+    sheet : str or int, optional
+        A workbook's sheet: its name, or its number from 1. By default the first that has cells.
 
     Returns
     -------
@@ -85,67 +89,100 @@ def read_data(
     ([[150.5, 7.0], [118.0, 3.5]], ['apple', 'banana'])
     >>> Path("fruit.csv").unlink()
     """
-    if format not in (None, *_FORMATS):
-        raise ValueError(f"format must be one of {', '.join(_FORMATS)}, not {quote(format)}.")
     if decimal not in _DECIMALS:
         raise ValueError(f'decimal must be "." or ",", not {quote(decimal)}.')
-    categories, ignore = ([each] if isinstance(each, str | int) else each for each in (categories, ignore))
-    content, source = read_bytes(path), source_name(path)
-    expected = None if model is None else InputSchema.of(model)
-    format = format or _format_of(content, source, expected)
+    categories, ignore, text = (
+        [each] if isinstance(each, Column) else each for each in (categories, ignore, text)
+    )
+    choices = Choices(
+        label, labelled, format, header, decimal, encoding, sheet, categories, ignore, text, _aside
+    )
+    (data,) = _read(path, None if model is None else InputSchema.of(model), choices, whole=True)
+    return data
 
-    if format == "table":
-        names = [column for column in (label, *categories, *ignore, *_aside) if isinstance(column, str)]
-        if expected is None:
-            grid = read_grid(content, source, encoding=encoding, header=header, names=names)
-            target = (-1 if label is None else label) if labelled else None
-            data = table.read_for_training(grid, target, categories, ignore, _DECIMALS[decimal], _aside)
-        else:
-            names += filter(None, expected.layout.get("names") or [])
-            values = [*itertools.chain(*filter(None, [*(expected.categories or []), expected.classes]))]
-            grid = read_grid(content, source, encoding=encoding, header=header, names=names, values=values)
-            data = table.read_for_model(grid, expected, label, labelled, _DECIMALS[decimal], _aside)
-    elif categories or ignore or (_aside and not expected) or (format == "libsvm" and label is not None):
-        raise ValueError(f"{source} is not a table, so it has no columns to name.")
-    elif expected and expected.categories:
-        raise ValueError(
-            f"{source} is not a table, and the model needs one: some of its columns are categories."
-        )
-    elif format == "libsvm":
-        data = libsvm_dataset(content, source, expected, labelled)
-    elif format == "npz":
-        data = arrays.read_npz(content, source, None if label is None else str(label), labelled)
+
+def read_batches(path: PathLike, model: Any, choices: Choices) -> Iterator[Dataset]:
+    """The rows that `read_data` gives for a model, a few megabytes at a time where the format allows it."""
+    return _read(path, InputSchema.of(model), choices, whole=False)
+
+
+def _read(path: PathLike, expected: InputSchema | None, choices: Choices, whole: bool) -> Iterator[Dataset]:
+    if choices.format not in (None, *FORMATS):
+        raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {quote(choices.format)}.")
+    choices = dataclasses.replace(choices, decimal=_DECIMALS[choices.decimal])
+    with closing(Input(path, repeated=whole)) as file:
+        format = choices.format or format_of(file, choices, expected)
+        # A test file need not be a workbook because the training file is one.
+        if choices.sheet is not None and format != "workbook" and expected is None:
+            raise ValueError(f"{file.name} is not a workbook, so it has no sheet {quote(choices.sheet)}.")
+        is_table = format in _TABLES or (format == "npy" and _is_npy_table(file, choices))
+        for data in (_read_table if is_table else _read_arrays)(file, format, expected, choices, whole):
+            if expected and data.X.shape[1] != expected.n_features:
+                data = _without_unseen_features(data, expected.n_features, file.name)
+            yield dataclasses.replace(data, y=_as_integers(data.y))
+
+
+def _is_npy_table(file: Input, choices: Choices) -> bool:
+    """A matrix is a table without a header, unless its labels are in another file."""
+    shape, _, dtype, _ = arrays.npy_header(file)
+    if dtype.names:
+        return len(shape) == 1
+    return len(shape) == 2 and not (choices.labelled and arrays.npy_labels(file, choices.label))
+
+
+def _read_table(
+    file: Input, format: str, expected: InputSchema | None, choices: Choices, whole: bool
+) -> Iterator[Dataset]:
+    # These load Arrow, which the other formats do without.
+    from widemargin.io.tables import table
+    from widemargin.io.tables.formats import read_grids
+    from widemargin.io.tables.rows import Hints
+
+    names = [column for column in (choices.label, *choices.columns()) if isinstance(column, str)]
+    values = []
+    if expected:
+        names += filter(None, expected.layout.get("names") or [])
+        values = [*itertools.chain(*filter(None, [*(expected.categories or []), expected.classes]))]
+    read = partial(read_grids, file, format, choices, Hints(choices.header, names, values))
+    if expected is None:
+        data = table.read_for_training(read, choices)
+        if format == "npy" and choices.label is None and data.y is not None and data.label_name is None:
+            data.notes.append(
+                "Took the last column for the label. If the labels have a file, pass --label FILE."
+            )
+        yield data
+    elif whole:
+        yield table.read_for_model(read, expected, choices)
     else:
-        data = arrays.read_images(content, path, None if label is None else str(label), labelled)
-
-    if expected and data.X.shape[1] != expected.n_features:
-        data = _without_unseen_features(data, expected.n_features, source)
-    return dataclasses.replace(data, y=_as_integers(data.y))
+        yield from table.read_batches(read(), expected, choices)
 
 
-def _format_of(content: bytes, source: str, expected: InputSchema | None) -> str:
-    if content.startswith((b"PK\x03\x04", b"PK\x05\x06")):
-        return "npz"
-    if re.match(rb"\0\0[\x08-\x0e]", content):
-        return "idx"
-    if content.startswith(b"\x93NUMPY"):
-        raise ValueError(f"{source} is a single array. Save an archive: numpy.savez(path, X=X, y=y).")
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
-        raise ValueError(f"{source} is a spreadsheet program's own file. Save the sheet as CSV.")
-    # In LIBSVM text most words are index:value, apart from the label that starts each line.
-    pairs = others = 0
-    for line in content[: 1 << 16].replace(b"\0", b"").splitlines():
-        line = _LABEL_LIST.sub(b"0", line)
-        words = _BLANKS_AFTER_INDEX.sub(b":", line.partition(b"#")[0]).split()
-        for i, word in enumerate(words):
-            if _PAIR.fullmatch(word) and (b"," not in word or _LABEL.fullmatch(words[0])):
-                pairs += 1
-            elif i or b"," in word or b";" in word:
-                others += 1
-    if not pairs and not others:
-        return "libsvm" if expected and expected.layout.get("format") == "libsvm" else "table"
-    named_table = re.search(r"\.[ct]sv(\.gz|\.bz2|\.xz)?$", source, re.IGNORECASE)
-    return "libsvm" if pairs > others or (pairs == others and not named_table) else "table"
+def _read_arrays(
+    file: Input, format: str, expected: InputSchema | None, choices: Choices, whole: bool
+) -> Iterator[Dataset]:
+    label, labelled = None if choices.label is None else str(choices.label), choices.labelled
+    named = choices.keep if expected and not choices.categories and not choices.ignore else choices.columns()
+    if named or (format == "libsvm" and label is not None):
+        raise ValueError(f"{file.name} is not a table, so it has no columns to name.")
+    if expected and (expected.categories or expected.layout.get("text")):
+        kind = "categories" if expected.categories else "text"
+        raise ValueError(
+            f"{file.name} is not a table, and the model needs one: some of its columns are {kind}."
+        )
+    if format == "libsvm":
+        found = False
+        for line, text in [(1, file.read())] if whole else whole_lines(file.pieces(), file.name):
+            if re.search(rb"(?m)(^|\r)[ \t]*[^\s#]", text):
+                found = True
+                yield libsvm_dataset(text, file.name, expected, labelled, first_line=line)
+        if not found:
+            raise ValueError(f"{file.name} has no rows.")
+    elif format == "npz":
+        yield arrays.read_npz(file.read(), file.name, label, labelled)
+    elif format == "npy":
+        yield arrays.read_npy(file, arrays.npy_labels(file, label) if labelled else None)
+    else:
+        yield arrays.read_images(file.read(), file.path, label, labelled)
 
 
 def _without_unseen_features(data: Dataset, n_features: int, source: str) -> Dataset:
@@ -160,8 +197,11 @@ def _without_unseen_features(data: Dataset, n_features: int, source: str) -> Dat
     # Only the columns in use are kept, since an index may be in the billions.
     used, unseen.indices[:] = np.unique(unseen.indices, return_inverse=True)
     unseen.resize((unseen.shape[0], len(used)))
-    notes = [f"Found features that training never saw in {counted(rows, 'row')}."]
-    return dataclasses.replace(data, X=data.X[:, :n_features], notes=notes, _unseen=unseen)
+    return dataclasses.replace(data, X=data.X[:, :n_features], notes=[unseen_note(rows)], _unseen=unseen)
+
+
+def unseen_note(rows: int) -> str:
+    return f"Found features that training never saw in {counted(rows, 'row')}."
 
 
 def _as_integers(y: Any) -> Any:

@@ -1,5 +1,6 @@
 """What reading a data file gives, and what a model needs of one."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -7,6 +8,31 @@ import numpy as np
 
 from widemargin._arrays import Matrix
 from widemargin.estimators.pipelines import steps_of
+
+# A column's name, or its number: from 1, or back from -1.
+Column = str | int
+
+
+@dataclass(frozen=True)
+class Choices:
+    """How the user wants a file read, as `read_data` describes it. ``keep`` are columns to copy."""
+
+    label: Column | None = None
+    labelled: bool = True
+    format: str | None = None
+    header: bool | None = None
+    decimal: str | None = None
+    encoding: str | None = None
+    sheet: str | int | None = None
+    categories: Collection[Column] = ()
+    ignore: Collection[Column] = ()
+    text: Collection[Column] = ()
+    aside: Collection[str] = ()
+    keep: Collection[Column] = ()
+
+    def columns(self) -> list[Column]:
+        """Those that are named, besides the label."""
+        return [*self.categories, *self.ignore, *self.text, *self.aside, *self.keep]
 
 
 @dataclass(frozen=True, eq=False)
@@ -16,8 +42,9 @@ class Dataset:
     Attributes
     ----------
     X : ndarray or csr_array of shape (n_samples, n_features)
-        The features, unscaled. A table gives float64, with NaN for an empty cell. If it has columns of
-        categories, the array holds objects: floats, strings, and ``None`` for an empty category.
+        The features, unscaled. A table gives float64, with NaN for an empty cell. A date is its days
+        since 1970. With categories or text, the array holds objects: floats, strings, and ``None`` for an
+        empty string.
     y : ndarray of shape (n_samples,), or None
         The labels: strings, int64 if all are whole numbers, or else float64. Lists of labels in LIBSVM text
         give a 0/1 matrix, with a column for each label in ``layout["label_set"]``.
@@ -42,6 +69,8 @@ class Dataset:
     _unseen: Any = field(default=None, repr=False)
     # The columns that choose folds, by the name that was asked for: numbers and NaN, or strings and None.
     _aside: dict[str, Any] = field(default_factory=dict, repr=False)
+    # The columns that `predict` copies, as pairs of a name and an Arrow array.
+    _kept: Collection[tuple[str, Any]] = field(default=(), repr=False)
 
 
 @dataclass(frozen=True)
@@ -56,6 +85,13 @@ class InputSchema:
     categories: list[list[str] | None] | None
     classes: list[str] | None
 
+    def kinds(self) -> list[Any]:
+        """For each feature, its list of categories or else ``"number"``, ``"dates"`` or ``"text"``."""
+        declared = {j: kind for kind in ("dates", "text") for j in self.layout.get(kind, ())}
+        positions = self.layout.get("features", range(self.n_features))
+        categories = self.categories or [None] * self.n_features
+        return [known or declared.get(j, "number") for j, known in zip(positions, categories, strict=True)]
+
     @staticmethod
     def of(model: Any) -> "InputSchema":
         steps = steps_of(model)
@@ -67,6 +103,8 @@ class InputSchema:
         if not layout and hasattr(first, "feature_names_in_"):
             names = list(first.feature_names_in_)
             layout = {"names": names, "features": list(range(n)), "width": n, "label": None}
+        if "features" in layout and hasattr(first, "dates_") and first.dates_:
+            layout["dates"] = [layout["features"][j] for j in first.dates_]
         if hasattr(first, "first_index_"):
             layout = {"format": "libsvm", "first_index": first.first_index_}
         # A one-class model is scored against labels of ±1 and ignores any others, so they are read as text.

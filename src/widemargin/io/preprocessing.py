@@ -182,6 +182,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         if sparse.issparse(X):
             return sparse.csr_array(X, dtype=np.result_type(X.dtype, np.float32))
         if hasattr(X, "columns") and (names := self._names()):
+            X = _with_components(X, names)
             found = cells.find_names(names, [str(name) for name in X.columns])
             if missing := [name for name, columns in zip(names, found, strict=True) if not columns]:
                 raise ValueError(f"X lacks {counted(len(missing), 'column')}: {listing(missing)}.")
@@ -224,6 +225,18 @@ def _require_room_to_scale(n_features: int) -> None:
             f"At most {_MOST_SCALED_FEATURES:,} features can be scaled, not {n_features:,}. {cure}"
         )
     require_memory(40.0 * n_features, f"Scaling {n_features:,} features", cure)
+
+
+def _with_components(frame: Any, names: list[str]) -> Any:
+    """A pandas frame with the components of its vectors as columns, if ``names`` has them: ``name[0]``."""
+    for vector, size in cells.vector_sizes(names).items():
+        if vector in frame.columns and hasattr(frame, "reset_index"):
+            rows = [row if np.ndim(row) else [np.nan] * size for row in frame[vector]]
+            if any(len(row) != size for row in rows):
+                raise ValueError(f"Column {quote(vector)} of X should hold vectors of {size:,} numbers.")
+            components = type(frame)(np.array(rows), columns=[f"{vector}[{i}]" for i in range(size)])
+            frame = frame.reset_index(drop=True).join(components)
+    return frame
 
 
 def _words(column: Any) -> list[str]:

@@ -9,9 +9,10 @@ import os
 import re
 import stat
 import sys
+import tempfile
 import zlib
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
 from typing import Any, BinaryIO, TypeAlias
 
@@ -29,6 +30,8 @@ _OPENERS: dict[bytes, Callable[[Any], Any]] = {
 _LONGEST_MARK = 10
 # Files are read this many bytes at a time, so that a wrong one is refused before much of it is unpacked.
 PIECE = 1 << 20
+# Text is parsed in blocks of this many bytes, or of this many lines if those are long.
+BLOCK, _FEWEST_LINES = 1 << 22, 500
 # Such a name may lead to a file that the shell holds open, and goes on writing to.
 _OPEN_STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")
 
@@ -93,19 +96,90 @@ def read_rest(file: BinaryIO, name: str, start: bytes = b"", most: int = sys.max
     while piece := file.read(min(most, PIECE)):
         content.write(piece)
         most -= len(piece)
-        if content.tell() // PIECE % 64 == 0:
-            # Parsing the bytes takes about as much memory again.
-            require_memory(content.tell(), f"Reading more of {name}", "Use a part of it.")
+        _require_room(content.tell(), name)
     return content.getvalue()
+
+
+def _require_room(size: int, name: str) -> None:
+    """Parsing the bytes that were read takes about as much memory again."""
+    if size // PIECE % 64 == 0:
+        require_memory(size, f"Reading more of {name}", "Use a part of it.")
 
 
 def read_bytes(path: PathLike) -> bytes:
     """The whole content of what `open_input` opens."""
-    with open_input(path) as file:
-        start = file.read(PIECE)
-        if start == bytes(PIECE):
-            raise ValueError(f"{source_name(path)} holds no data: it starts with nothing but zero bytes.")
-        return read_rest(file, source_name(path), start)
+    with closing(Input(path)) as file:
+        return file.read()
+
+
+class Input:
+    """What `open_input` opens, for a reader that looks at its ``head`` before it chooses how to read it.
+
+    With ``repeated``, `pieces` may be called more than once: what comes from a pipe is then kept in memory.
+    """
+
+    def __init__(self, path: PathLike, repeated: bool = False) -> None:
+        self.path, self.name = path, source_name(path)
+        self._is_file = os.fspath(path) != "-" and os.path.isfile(path)
+        self._rest = self._open()
+        self.head = next(self._rest, b"")
+        if self.head == bytes(PIECE):
+            raise ValueError(f"{self.name} holds no data: it starts with nothing but zero bytes.")
+        self._started, self._repeated, self._kept = False, repeated, [self.head]
+
+    def pieces(self) -> Iterator[bytes]:
+        """The content from its start."""
+        if self._started and self._is_file:
+            yield from self._open()
+            return
+        self._started = True
+        yield from self._kept
+        for piece in self._rest:
+            if self._repeated and not self._is_file:
+                self._kept.append(piece)
+            yield piece
+
+    def read(self) -> bytes:
+        """The whole content."""
+        content, self._repeated = io.BytesIO(), False
+        for piece in self.pieces():
+            content.write(piece)
+            _require_room(content.tell(), self.name)
+        return content.getvalue()
+
+    @contextmanager
+    def seekable(self) -> Iterator[BinaryIO]:
+        """The file itself or, for a pipe or a compressed file, a temporary copy of the content."""
+        if self._is_file:
+            with open(self.path, "rb") as file:
+                if file.peek().startswith(self.head[:_LONGEST_MARK]):
+                    yield file
+                    return
+        with tempfile.TemporaryFile() as copy:
+            copy.writelines(self.pieces())
+            copy.seek(0)
+            yield copy
+
+    def close(self) -> None:
+        self._rest.close()
+
+    def _open(self) -> Generator[bytes, None, None]:
+        with open_input(self.path) as file:
+            yield from iter(lambda: file.read(PIECE), b"")
+
+
+def whole_lines(pieces: Iterable[bytes], name: str) -> Iterator[tuple[int, bytes]]:
+    """The pieces in blocks that end with a line, each with the number of its first line."""
+    first, block, ends = 1, bytearray(), 0
+    for piece in pieces:
+        if len(block) >= BLOCK and ends >= _FEWEST_LINES:
+            cut = block.rindex(b"\n") + 1
+            yield first, bytes(memoryview(block)[:cut])
+            first, block, ends = first + ends, block[cut:], 0
+        block += piece
+        ends += piece.count(b"\n")
+        _require_room(len(block), name)
+    yield first, bytes(block)
 
 
 @contextmanager

@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import re
+from datetime import datetime, timedelta
 
 import numpy as np
 import pytest
@@ -23,16 +24,6 @@ X = [
 ]
 Y = ["apple", "banana", "apple", "banana", "apple"]
 EUROPEAN = CLEAN.replace(",", ";").replace(".", ",")
-
-
-@pytest.fixture
-def read(tmp_path):
-    def read(content, *args, **options):
-        path = tmp_path / "t.csv"
-        path.write_bytes(content.encode() if isinstance(content, str) else content)
-        return read_data(path, *args, **options)
-
-    return read
 
 
 def trained_on(data):
@@ -127,7 +118,19 @@ def test_no_header_loses_no_row(read, text):
         (",,a\n1,2,a\n3,4,b\n", [[np.nan, np.nan], [1.0, 2.0], [3.0, 4.0]]),
         ("cap,odour,class\nx,p,e\nb,p,e\nx,a,p\n", [["x", "p"], ["b", "p"], ["x", "a"]]),
         ("x,p,e\nb,p,e\nx,a,p\n", [["x", "p"], ["b", "p"], ["x", "a"]]),
-        ("at\ty\n2024-01-01 10:30\t1\n2024-01-01 11:30\t2\n", [["2024-01-01 10:30"], ["2024-01-01 11:30"]]),
+        ("at\ty\n1970-01-01 12:00\t1\n1970-01-02 18:00\t2\n", [[0.5], [1.75]]),
+        ('1.0   4   103.5\t"make 1"\n2.0   6    99.0\t"make 2"\n', [[1.0, 4.0, 103.5], [2.0, 6.0, 99.0]]),
+        ('1.0 4 103.5\t"make 1"\n2.0 6 99.0\t"make 2"\n', [[1.0, 4.0, 103.5], [2.0, 6.0, 99.0]]),
+        (
+            "1.5\t2\t1\n3.5\t\t4\t2\n5.5\t6\t\t1\n7.5\t8\t1\n",
+            [[1.5, 2.0], [3.5, 4.0], [5.5, 6.0], [7.5, 8.0]],
+        ),
+        ("a b y\n1 2 p \n3 4 q\n", [[1.0, 2.0], [3.0, 4.0]]),
+        ("a b y\n1,5 2 p\n3,5 4 q\n", [[1.5, 2.0], [3.5, 4.0]]),
+        ("a\tb\ty\n1 200\tNew York\t1\n3 400\tSan Jose\t2\n", [[1200.0, "New York"], [3400.0, "San Jose"]]),
+        ("AREA,HUE\nA,0.5,1.0\nB,0.7,2.0\n", [["A", 0.5], ["B", 0.7]]),
+        ('a, b, y\n1, "p, q", 1\n2, "r", 2\n', [[1.0, "p, q"], [2.0, "r"]]),
+        ('note,y\n"Hello,\nwell, bye",1\nHi,2\n', [["Hello,\nwell, bye"], ["Hi"]]),
         ('note,x,y\n"a,\nb",1,1\nc,2,2\n', [["a,\nb", 1.0], ["c", 2.0]]),
         ("share,y\n50%,1\n12.5%,2\n", [[0.5], [0.125]]),
         ("code,y\n1_0,1\n2_0,2\n", [["1_0"], ["2_0"]]),
@@ -162,6 +165,8 @@ def test_small_tables_of_other_shapes(read, text, rows):
         ("1,2\n" + "1,2,3\n" * 5, "line 1: the row has 2 cells, and the other rows have 3"),
         (CLEAN.replace("yellow", '"yellow'), "line 3: a quotation mark is not closed"),
         (CLEAN.replace("banana", '"banana', 1), "line 3: a quotation mark is not closed"),
+        (CLEAN.replace("yellow", '"').replace(",red,-", ',",-'), "line 3: a quotation mark is not closed"),
+        ("a,b,c\n1,5,7,p\n2,5,7,q\n1,5,7,p\n", "line 2: the row has 4 cells"),
         (CLEAN.replace("width", "mass"), '2 columns are called "mass"'),
         (CLEAN.replace("red", "rosé").encode("cp1252"), "line 2: this is not UTF-8 text"),
         (CLEAN.encode("utf-16"), "line 1: this is not UTF-8 text"),
@@ -236,6 +241,86 @@ def test_what_is_left_out_is_reported(read):
         "the first on line 7",
     ):
         assert part in notes
+
+
+@pytest.mark.parametrize(
+    ("name", "is_id"),
+    [
+        *((name, True) for name in ("customer_id", "PassengerId", "ID client", "userid", "Order No.", "pid")),
+        *(
+            (name, False)
+            for name in ("paid", "bid", "amount_paid", "citric acid", "valid", "number_of_rooms")
+        ),
+    ],
+)
+def test_a_unique_whole_number_that_is_called_an_id_is_left_out(read, name, is_id):
+    for start in (1000, 10**18):
+        data = read(f"{name},x,y\n" + "".join(f"{start + 7 * i},{i % 3},{i % 2}\n" for i in range(30)))
+        assert data.feature_names == [name, "x"][is_id:]
+        assert data.notes == [f'Left out column "{name}": it is an id, different in every row.'] * is_id
+    repeated = read(f"{name},x,y\n" + "".join(f"{i // 2},{i % 3},{i % 2}\n" for i in range(30)))
+    assert repeated.feature_names == [name, "x"]
+
+
+DAYS = [datetime(2023, 12, 25) + timedelta(i // 5) for i in range(150)]
+
+
+def dated(form):
+    return "day;y\n" + "".join(f"{day:{form}};{i % 2}\n" for i, day in enumerate(DAYS))
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        "%Y-%m-%d",
+        "%Y-%m-%dT%H:%M:%SZ",
+        "%Y-%m-%d 01:00+01:00",
+        "%Y/%m/%d",
+        "%d.%m.%Y",
+        "%d/%m/%Y",
+        "%m/%d/%y 12:00 AM",
+        "%d-%b-%y",
+        "%B %d, %Y",
+    ],
+)
+def test_dates_are_days_since_1970(read, form):
+    expected = np.array(DAYS, "datetime64[D]").astype(float)[:, None]
+    data = read(dated(form))
+    np.testing.assert_array_equal(data.X, expected)
+    model = trained_on(data)
+    np.testing.assert_array_equal(read(dated("%Y-%m-%d"), model=model).X, expected)
+    # Alone, the second of January could be the first of February.
+    assert read(f"day;y\n{datetime(2024, 1, 2):{form}};1\n;0\n", model=model).X[0, 0] == 19_724
+
+
+def test_doubtful_dates_are_named(read):
+    data = read("day,y\n01/02/2024,a\n03/02/2024,b\n")
+    assert data.X.tolist() == [["01/02/2024"], ["03/02/2024"]]
+    assert 'line 2, column "day": "01/02/2024" could have the day or the month first' in data.notes[0]
+    assert read("a,b,y\n01/02/1970,13/01/1970,p\n02/02/1970,14/01/1970,q\n").X.tolist() == [
+        [31, 12],
+        [32, 13],
+    ]
+    typo = dated("%Y-%m-%d").replace("2023-12-26", "2023-13-26", 1)
+    assert 'line 7, column "day": "2023-13-26" is not a date' in read(typo).notes[0]
+    with pytest.raises(ValueError, match='line 7, column "day": "2023-13-26" is not a date'):
+        read(typo, model=trained_on(read(dated("%Y-%m-%d"))))
+
+
+def test_a_model_that_took_dates_for_categories_still_gets_them(read):
+    model = trained_on(read(dated("%Y-%m-%d"), categories="day"))
+    assert read("day\n2023-12-25\n", model=model).X.tolist() == [["2023-12-25"]]
+
+
+def test_free_text_is_suggested_and_then_kept_whole(read):
+    text = "y,x,the note\n" + "".join(f'{i % 2},{i % 3},"My card, number {i}, is lost"\n' for i in range(30))
+    assert read(text, "y").notes[0].endswith("To learn from its words, pass --text 'the note'.")
+    data = read(text, "y", text="the note")
+    assert (data.X[4].tolist(), data.notes) == ([1.0, "My card, number 4, is lost"], [])
+    assert read("the note,x\n42,1\n", model=trained_on(data)).X.tolist() == [[1.0, "42"]]
+    assert read(text, text=["the note"]).label_name == "x"
+    with pytest.raises(ValueError, match="both free text and the label"):
+        read(text, 3, text=[3])
 
 
 def test_prediction_matches_columns_by_name(read):

@@ -23,6 +23,7 @@ from widemargin.cli.commands import (
     train,
 )
 from widemargin.cli.libsvm import PROGRAMS, run_program
+from widemargin.cli.options import OneLabelCommand
 
 app = typer.Typer(
     add_completion=False,
@@ -61,13 +62,13 @@ def _program_command(context: typer.Context) -> None:
 # In the order of --help.
 app.command("demo")(demo.demo)
 app.command("mnist")(mnist.mnist)
-app.command("train")(train.train)
-app.command("predict")(predict.predict)
-app.command("evaluate")(evaluate.evaluate)
-app.command("compare")(compare.compare)
-app.command("inspect")(inspection.inspect)
-app.command("plot")(plot.plot)
-app.command("compress")(compress.compress)
+app.command("train", cls=OneLabelCommand)(train.train)
+app.command("predict", cls=OneLabelCommand)(predict.predict)
+app.command("evaluate", cls=OneLabelCommand)(evaluate.evaluate)
+app.command("compare", cls=OneLabelCommand)(compare.compare)
+app.command("inspect", cls=OneLabelCommand)(inspection.inspect)
+app.command("plot", cls=OneLabelCommand)(plot.plot)
+app.command("compress", cls=OneLabelCommand)(compress.compress)
 app.command("export")(export.export)
 app.command("run", context_settings=run.SETTINGS)(run.run)
 for _name, _summary in PROGRAMS.items():

@@ -41,9 +41,11 @@ def compare(
     scale: options.Scale = None,
     ignore: options.Ignore = None,
     category: options.Category = None,
+    text: options.Text = None,
     header: options.Header = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
     data_format: options.Format = None,
     as_json: options.Json = False,
 ) -> None:
@@ -70,9 +72,9 @@ def compare(
     from widemargin.io.streams import source_name
 
     splitter = Splitter(folds, seed, group, time_column)
-    reading = options.reading(data_format, header, decimal, encoding)
+    reading = options.reading(data_format, header, decimal, encoding, sheet)
     reading["_aside"] = splitter.columns
-    rows = read_data(data, label, categories=category or (), ignore=ignore or (), **reading)
+    rows = read_data(data, label, categories=category or (), ignore=ignore or (), text=text or (), **reading)
     print_notes(rows.notes)
     asked = learners[0] if learners else find_learner("svr") if regression else None
     first = fitting.choose_learner(rows, source_name(data), asked)

@@ -20,6 +20,7 @@ def compress(
     header: options.Header = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
     data_format: options.Format = None,
     as_json: options.Json = False,
 ) -> None:
@@ -37,7 +38,7 @@ def compress(
     from widemargin.estimators.pipelines import fitted_steps_of
 
     fitted, rows = load_with_rows(
-        model, data, label, **options.reading(data_format, header, decimal, encoding)
+        model, data, label, **options.reading(data_format, header, decimal, encoding, sheet)
     )
     with progress("Compressing"):
         small = widemargin.compress(fitted, rows.X, n_components)

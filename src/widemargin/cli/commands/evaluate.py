@@ -14,6 +14,7 @@ def evaluate(
     header: options.Header = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
     data_format: options.Format = None,
     as_json: options.Json = False,
 ) -> None:
@@ -33,7 +34,7 @@ def evaluate(
     from widemargin.io.phrases import counted
     from widemargin.io.streams import source_name
 
-    metric, reading = find_metric(scoring), options.reading(data_format, header, decimal, encoding)
+    metric, reading = find_metric(scoring), options.reading(data_format, header, decimal, encoding, sheet)
     fitted, rows = load_with_data(model, data, label, **reading)
     if is_classifier(fitted) or is_regressor(fitted):
         summary.check_labels(rows, source_name(data), getattr(fitted, "classes_", None))

@@ -30,6 +30,7 @@ def inspect(
     header: options.Header = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
     data_format: options.Format = None,
     as_json: options.Json = False,
 ) -> None:
@@ -57,7 +58,7 @@ def inspect(
     if importance is None:
         fitted = widemargin.load(model)
     else:
-        reading = options.reading(data_format, header, decimal, encoding)
+        reading = options.reading(data_format, header, decimal, encoding, sheet)
         fitted, rows = load_with_rows(model, importance, label, **reading)
         scorer = importance_scorer(fitted, rows, source_name(importance), metric, positive)
     *steps, estimator = fitted_steps_of(fitted)
@@ -84,7 +85,7 @@ def inspect(
         report_importances(report, fitted, rows, scorer, repeats, seed)
     if not steps and hasattr(estimator, "coef_"):
         name = partial(description.feature_column, layout)
-        if prepared and prepared.categories_:
+        if prepared and (prepared.categories_ or prepared.vocabularies_):
             name = prepared.get_feature_names_out(map(name, range(count))).item
         _describe_weights(report, estimator.coef_, name)
     report.finish()

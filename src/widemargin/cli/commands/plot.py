@@ -24,6 +24,7 @@ def plot(
     header: options.Header = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
     data_format: options.Format = None,
 ) -> None:
     """Draw a model's boundary, its errors, or how its fit converged.
@@ -53,7 +54,7 @@ def plot(
     from widemargin.io.streams import source_name
     from widemargin.native.resources import require_memory
 
-    reading = options.reading(data_format, header, decimal, encoding)
+    reading = options.reading(data_format, header, decimal, encoding, sheet)
     fitted, rows = load_with_data(model, data, label, **reading)
     if is_regressor(fitted) or (is_classifier(fitted) and (kind != "boundary" or rows.y is not None)):
         check_labels(rows, source_name(data), getattr(fitted, "classes_", None))

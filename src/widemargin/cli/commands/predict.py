@@ -1,15 +1,23 @@
 """``widemargin predict``."""
 
-import csv
-import io
-import re
+import itertools
 import sys
+from collections.abc import Iterator
+from contextlib import nullcontext
+from pathlib import Path
 from typing import Annotated, Any
 
 from typer import Option
 
 from widemargin.cli import options
 from widemargin.cli.outputs import check_output
+from widemargin.cli.report import print_notes, progress
+from widemargin.cli.standard_streams import check_standard_output
+
+_MARKED = (
+    "Cells that a spreadsheet would run as formulas have a leading apostrophe. "
+    "A .parquet --output leaves them as they are."
+)
 
 
 def predict(
@@ -17,62 +25,78 @@ def predict(
     data: options.Data,
     output: Annotated[
         str | None,
-        Option(metavar="FILE", help="Write here. A name that ends in .csv or .tsv gets that format."),
+        Option(
+            metavar="FILE", help="Write here. A name that ends in .csv, .tsv or .parquet gets that format."
+        ),
     ] = None,
-    probability: Annotated[
-        bool, Option("--probability", help="Write a CSV table: the label, then each class's probability.")
+    keep: Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Copy a column, such as an id, beside the prediction. Repeatable."),
+    ] = None,
+    probability: Annotated[bool, Option("--probability", help="Add each class's probability.")] = False,
+    scores: Annotated[
+        bool, Option("--scores", help="Add the decision values, or the outlier scores.")
     ] = False,
     label: options.Label = None,
     header: options.Header = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
     data_format: options.Format = None,
 ) -> None:
     """Print the predicted label of each row, one a line.
 
-    A table's columns are matched by name. It needs no label column, and may have others.
+    A table's columns are matched by name. It needs no label column, and may have others. With --keep,
+    --probability or --scores, the result is a CSV table with a header.
 
     \b
     Examples:
       widemargin predict penguins.wm new.csv
       widemargin predict penguins.wm new.csv --probability --output answers.csv
+      widemargin predict churn.wm customers.xlsx --keep customer_id --scores --output risk.parquet
       gunzip -c new.gz | widemargin predict model.wm -
     """
-    from widemargin.cli.new_data import in_batches, load_with_data
-    from widemargin.io.phrases import label_texts, printable
+    from widemargin.cli.answers import Answers
+    from widemargin.cli.new_data import load_model, stream_rows
+    from widemargin.io.dataset import Choices
+    from widemargin.io.phrases import printable
     from widemargin.io.streams import atomic_write
 
     output = None if output == "-" else output
     check_output(output, model, data)
-    reading = options.reading(data_format, header, decimal, encoding)
-    fitted, rows = load_with_data(model, data, label, labelled=False, **reading)
+    suffix, has_header = Path(output or "").suffix.lower(), bool(keep or probability or scores)
+    if (keep or scores) and suffix in (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".arff", ".npy", ".gz"):
+        raise ValueError(f"Cannot write {output}: the output can be .csv, .tsv or .parquet.")
+    fitted = load_model(model, data)
     if probability and not hasattr(fitted, "predict_proba"):
         raise ValueError(f"{model} has no probabilities. Train a classifier with --probability.")
-    labels = label_texts(in_batches(fitted.predict, rows.X)).tolist()
+    if scores and not hasattr(fitted, "decision_function"):
+        raise ValueError(f"{model} has no decision values: a regressor's only number is its prediction.")
+    answers = Answers(fitted, probability, scores, as_text=suffix != ".parquet")
+    reading = options.reading(data_format, header, decimal, encoding, sheet)
+    stream = stream_rows(fitted, data, Choices(label, False, keep=list(dict.fromkeys(keep or ())), **reading))
+    # The first rows show most faults of the input, before anything is written.
+    widened, rows = next(stream)
+    first = answers.columns(widened, rows)
+    names = answers.names(rows, len(first))
 
-    suffix = (output or "").lower()[-4:]
-    if probability or suffix in (".csv", ".tsv"):
-        table: list[list[Any]] = [[_as_text(label)] for label in labels]
-        if probability:
-            probabilities = in_batches(fitted.predict_proba, rows.X)
-            table = [
-                row + [f"{p:.6g}" for p in ps] for row, ps in zip(table, probabilities.tolist(), strict=True)
-            ]
-            table.insert(0, ["label", *map(_as_text, label_texts(fitted.classes_))])
-        buffer = io.StringIO()
-        csv.writer(buffer, delimiter="\t" if suffix == ".tsv" else ",", lineterminator="\n").writerows(table)
-        text = buffer.getvalue()
-    else:
-        text = "".join(f"{printable(label)}\n" for label in labels)
+    def later() -> Iterator[list[Any]]:
+        # A bar would garble the lines that are printed beside it.
+        with nullcontext() if output is None and sys.stdout.isatty() else progress("Predicting"):
+            for widened, rows in stream:
+                check_standard_output()
+                yield answers.columns(widened, rows)
 
-    if output is None:
-        sys.stdout.buffer.write(text.encode())
-    else:
-        with atomic_write(output) as file:
-            file.write(text.encode())
+    batches = itertools.chain([first], later())
+    with nullcontext(sys.stdout.buffer) if output is None else atomic_write(output) as file:
+        if not has_header and suffix not in (".csv", ".tsv", ".parquet"):
+            file.writelines(
+                "".join(f"{printable(each)}\n" for each in batch[0]).encode() for batch in batches
+            )
+            return
+        from widemargin.io.tables.output import write_delimited, write_parquet
 
-
-def _as_text(label: str) -> str:
-    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe leads it."""
-    is_formula = label.lstrip().startswith(("=", "+", "-", "@")) or label.startswith(("\t", "\r"))
-    return f"'{label}" if is_formula and not re.fullmatch(r"-\d+\.?\d*(e[-+]?\d+)?", label) else label
+        if suffix == ".parquet":
+            write_parquet(file, names, batches)
+        elif write_delimited(file, names * has_header, batches, "\t" if suffix == ".tsv" else ",") and keep:
+            print_notes([_MARKED])

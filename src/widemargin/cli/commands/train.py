@@ -98,9 +98,11 @@ def train(
     scale: options.Scale = None,
     ignore: options.Ignore = None,
     category: options.Category = None,
+    text: options.Text = None,
     header: options.Header = None,
     decimal: options.Decimal = None,
     encoding: options.Encoding = None,
+    sheet: options.Sheet = None,
     data_format: options.Format = None,
     as_json: options.Json = False,
 ) -> None:
@@ -156,11 +158,17 @@ def train(
     from widemargin.io.streams import source_name
 
     splitter = Splitter(folds or _FOLDS, seed, group, time_column)
-    reading = options.reading(data_format, header, decimal, encoding)
+    reading = options.reading(data_format, header, decimal, encoding, sheet)
     reading["_aside"] = splitter.columns
     labelled = not novelty or label is not None
     rows = read_data(
-        data, label, labelled=labelled, categories=category or (), ignore=ignore or (), **reading
+        data,
+        label,
+        labelled=labelled,
+        categories=category or (),
+        ignore=ignore or (),
+        text=text or (),
+        **reading,
     )
     print_notes(rows.notes)
     chosen = fitting.choose_learner(rows, source_name(data), asked)

@@ -5,15 +5,23 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
-from widemargin._arrays import Flags, Floats
+from widemargin._arrays import Flags
 
-_GAPS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "<NA>", "?"})
+GAPS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "<NA>", "?"})
 # Among words these can be values (sodium, no garage). Among numbers they cannot.
-_GAPS_AMONG_NUMBERS = _GAPS | {"na", "Na", "None", "none", "Null", "Nan", "\\N"}
+_GAPS_AMONG_NUMBERS = GAPS | {"na", "Na", "None", "none", "Null", "Nan", "\\N"}
+
+# A component of a vector, as in "embedding[0]".
+COMPONENT = re.compile(r"(.*)\[\d+\]$")
+_ROW_NUMBERS = re.compile(r"|id|index|no\.?|#|row(id|names?|number)?|unnamed:0|indexlevel0")
+# As in "userid" or "pid". Many words end in "id" too, such as "paid", "acid" and "valid".
+_JOINED_ID = re.compile(
+    r"(uu|[b-z]|\w{2,}(er|or|ee|nt|ct|on|ord|em|ie|ase|ple|ice|est|ore|ost|age|et|ust))id(?<!bid)"
+)
 
 # A column of at most this many distinct numbers can be a set of codes, as in 2, 3, 4, "5 or more".
 FEW = 12
@@ -62,21 +70,6 @@ def is_number(cell: str) -> bool:
     return bool(_PLAIN.fullmatch(cell)) or any(parse_number(cell, decimal) for decimal in ".,")
 
 
-def plain_numbers(cells: Sequence[str], decimal: str) -> Floats | None:
-    """The column, if it has only gaps and finite numbers as programs write them. This is the fast path."""
-    if re.search("[_,]" if decimal == "." else "[_.]", "".join(cells)):
-        return None
-    if decimal == ",":
-        cells = [cell.replace(",", ".") for cell in cells]
-    if not _GAPS.isdisjoint(cells):
-        cells = ["nan" if cell in _GAPS else cell for cell in cells]
-    try:
-        values = np.array(cells, dtype=np.float64)
-    except ValueError:
-        return None
-    return None if np.isinf(values).any() or np.isnan(values).all() else values
-
-
 def holds_numbers(counts: Counter[str]) -> bool:
     """Whether a column with these counts of clean cells is meant as numbers, typos and all."""
     filled = {cell: count for cell, count in counts.items() if not is_gap(cell)}
@@ -119,6 +112,21 @@ def fold_name(name: str) -> str:
     return re.sub(r"[\s_]+", "", unicodedata.normalize("NFKC", name).casefold())
 
 
+def id_kind(name: str) -> Literal["row", "id", "number"] | None:
+    """What a column's name says of it: that it numbers the rows, is an id, or may be one (``order_no``)."""
+    if _ROW_NUMBERS.fullmatch(fold_name(name)):
+        return "row"
+    words = re.findall(r"[^\W_]+|#", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()) or [""]
+    if "id" in (words[0], words[-1]) or _JOINED_ID.fullmatch(words[-1]):
+        return "id"
+    return "number" if words[-1] in ("no", "nr", "number", "key", "#", "index", "idx", "identifier") else None
+
+
+def vector_sizes(names: Iterable[str]) -> Counter[str]:
+    """The length of each vector that has components among these names."""
+    return Counter(match[1] for name in names if (match := COMPONENT.fullmatch(name)))
+
+
 def find_names(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
     """For each wanted name, the columns that have it: exactly, or else apart from case and spacing."""
     exact: dict[str, list[int]] = {}
@@ -132,7 +140,7 @@ def find_names(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
 
 
 def category(cell: str) -> str | None:
-    return None if cell in _GAPS else cell
+    return None if cell in GAPS else cell
 
 
 def slips(counts: Counter[str]) -> dict[str, str]:

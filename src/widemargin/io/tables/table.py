@@ -1,107 +1,195 @@
-"""From a table's grid of cells to features and labels."""
+"""From a table's cells to features and labels."""
 
-import re
+import dataclasses
+import itertools
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Callable, Collection, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
-from widemargin.io.dataset import Dataset, InputSchema
-from widemargin.io.phrases import counted, listing, quote
+from widemargin.io.dataset import Choices, Column, Dataset, InputSchema
+from widemargin.io.phrases import counted, quote
 from widemargin.io.tables import cells
-from widemargin.io.tables.columns import Columns
-from widemargin.io.tables.grid import Grid
+from widemargin.io.tables.columns import Columns, Conventions
+from widemargin.io.tables.grid import Grid, gather
+from widemargin.io.tables.matching import components_of, find_column, match_columns, unpadded_width, vector_of
 
-Column = str | int
+# Reads a table from its start, in batches.
+Reader = Callable[[], Iterator[Grid]]
 
 
-def read_for_training(
-    grid: Grid,
-    label: Column | None,
-    categories: Collection[Column],
-    ignore: Collection[Column],
-    decimal: str | None,
-    aside: Collection[str] = (),
-) -> Dataset:
-    """The table on its own terms. ``label`` is ``None`` for a table without labels, and -1 by default.
+@dataclass(frozen=True)
+class _Roles:
+    """The positions of the columns that the user chose. ``width`` omits the blank columns at the end."""
 
-    The columns ``aside`` are read, but not as features.
-    """
-    reader = Columns(grid, decimal)
-    width = len(grid.columns)
-    while width > 1 and reader.is_padding(width - 1):
-        width -= 1
-    target = None if label is None else _find(grid, label, width)
-    textual = {_find(grid, column, width) for column in categories}
-    ignored = {_find(grid, column, width) for column in (*ignore, *aside)}
-    if label == -1 and target in ignored:
-        target = max(set(range(width)) - ignored, default=target)
+    width: int
+    label: int | None
+    categories: set[int]
+    text: set[int]
+    ignored: set[int]
 
-    features, notes = [], []
-    for j in range(width):
-        if j != target and j not in ignored:
-            if j not in textual and (reason := reader.why_useless(j)):
-                notes.append(f"Left out {grid.title(j)}: {reason}.")
-            else:
-                features.append(j)
+    @staticmethod
+    def of(grid: Grid, choices: Choices) -> "_Roles":
+        width = unpadded_width(grid, 1)
+        label = (
+            find_column(grid, -1 if choices.label is None else choices.label, width)
+            if choices.labelled
+            else None
+        )
+        categories, text, ignored = (
+            {
+                j
+                for column in columns
+                for j in components_of(grid, column) or [find_column(grid, column, width)]
+            }
+            for columns in (choices.categories, choices.text, (*choices.ignore, *choices.aside))
+        )
+        if choices.label in (None, -1) and label in ignored | text:
+            label = max(set(range(width)) - ignored - text, default=label)
+        if choices.label is None and label is not None and (vector := vector_of(grid, label)):
+            raise ValueError(f"{grid.source}: the last column, {quote(vector)}, holds vectors. Pass --label.")
+        for j in text & {*categories, label}:
+            other = "the label" if j == label else "categories"
+            raise ValueError(f"{grid.source}: {grid.title(j)} cannot be both free text and {other}.")
+        return _Roles(width, label, categories, text, ignored)
+
+
+def read_for_training(read: Reader, choices: Choices) -> Dataset:
+    """The table on its own terms."""
+
+    def convertible(grid: Grid) -> set[int]:
+        roles = _Roles.of(grid, choices)
+        named = {roles.label, *roles.categories, *roles.text, *roles.ignored}
+        named |= {j for j, kind in grid.kinds.items() if kind != "number"}
+        named |= {j for j, name in enumerate(grid.names or []) if cells.id_kind(name)}
+        return set(range(roles.width)) - named
+
+    grid = gather(read, convertible, choices.decimal)
+    roles, reader = _Roles.of(grid, choices), Columns(grid, Conventions(choices.decimal))
+    label, declared = roles.label, roles.categories | roles.text
+    features = [j for j in range(roles.width) if j != label and j not in roles.ignored]
+    _check_faults(grid, [*features, label])
+    dates = _find_dates(reader, [j for j in features if j not in declared])
+    useless = {
+        j: reason for j in features if j not in declared and (reason := reader.why_useless(j, j in dates))
+    }
+    notes = [f"Left out {grid.title(j)}: {reason}." for j, reason in useless.items()]
+    features = [j for j in features if j not in useless]
     if not features:
         raise ValueError(
-            f"{grid.source} has no column to learn from{'' if target is None else ' besides the label'}. "
-            + (" ".join(notes) or "Is it a table with commas, semicolons or tabs between its cells?")
+            f"{grid.source} has no column to learn from{'' if label is None else ' besides the label'}. "
+            + (
+                " ".join(reader.notes + notes)
+                or "Is it a table with commas, semicolons or tabs between its cells?" * (not grid.typed)
+            )
         )
     if grid.names:
-        used = Counter(grid.names[j] for j in (*features, target) if j is not None)
+        used = Counter(grid.names[j] for j in (*features, label) if j is not None)
         for name in (name for name in used if used[name] > 1):
             raise ValueError(
                 f"{grid.source}: {used[name]} columns are called {quote(name)}. Name each its own way."
             )
 
-    X = _stack([reader.values(j, j not in textual and reader.holds_numbers(j)) for j in features])
-    y = None
-    if target is not None:
-        y = reader.values(target, target not in textual and reader.holds_numeric_labels(target))
     layout = {
         "format": "table",
-        "names": grid.names and grid.names[:width],
-        "width": width,
+        "names": grid.names and grid.names[: roles.width],
+        "width": roles.width,
         "features": features,
-        "label": target,
+        "label": label,
     }
-    return _dataset(
-        grid, X, y, features, target, [*notes, *reader.notes], layout, _read_aside(reader, aside, width)
-    )
+    for kind, columns in (("text", roles.text), ("dates", dates)):
+        if positions := [j for j in features if j in columns]:
+            layout[kind] = positions
+    if reader.conventions.day_first is not None:
+        layout["day_first"] = reader.conventions.day_first
+
+    def values(j: int) -> Any:
+        if j in roles.text or j in dates:
+            return reader.words(j) if j in roles.text else reader.dates(j)
+        return reader.numbers(j) if j not in declared and reader.holds_numbers(j) else reader.categories(j)
+
+    X, y = _stack(grid, features, map(values, features)), None
+    if label is not None:
+        numeric = label not in declared and reader.holds_numeric_labels(label)
+        y = reader.numbers(label) if numeric else reader.categories(label)
+    aside = _read_aside(reader, choices.aside, roles.width)
+    return _dataset(grid, X, y, features, label, notes + reader.notes, layout, aside)
 
 
-def read_for_model(
-    grid: Grid,
-    expected: InputSchema,
-    label: Column | None,
-    labelled: bool,
-    decimal: str | None,
-    aside: Collection[str] = (),
-) -> Dataset:
-    """The columns that a model was trained on, in its order, and the labels if ``labelled``."""
-    reader = Columns(grid, decimal)
-    target = None if label is None else _find(grid, label, len(grid.columns))
-    if grid.names and expected.layout.get("names"):
-        features, usual = _match_by_name(grid, expected.layout)
-    else:
-        features, usual = _match_by_position(grid, reader, expected, target)
-    target = usual if target is None else target
-    kinds = expected.categories or [None] * len(features)
-    X = _stack([reader.values(j, kind is None, kind) for j, kind in zip(features, kinds, strict=True)])
-    if not labelled or target is None:
-        return _dataset(grid, X, None, features, None, reader.notes, expected.layout, {})
-    y = reader.values(target, expected.classes is None, expected.classes, is_label=True)
-    present = [name for name in aside if cells.find_names([name], grid.names or [])[0]]
-    more = _read_aside(reader, present, len(grid.columns))
-    return _dataset(grid, X, y, features, target, reader.notes, expected.layout, more)
+def _find_dates(reader: Columns, columns: list[int]) -> set[int]:
+    """The columns of dates. One that only looks like it gets a note."""
+    faults: dict[int, str] = {}
+    likely = list(filter(reader.looks_like_dates, columns))
+    # A later column may tell whether the day comes first, so there are two passes.
+    for j in likely * 2:
+        try:
+            reader.dates(j)
+            faults.pop(j, None)
+        except ValueError as fault:
+            faults[j] = f"{fault} So the column is not read as dates."
+    reader.notes += faults.values()
+    return set(likely) - set(faults)
+
+
+def read_for_model(read: Reader, expected: InputSchema, choices: Choices) -> Dataset:
+    """The columns that a model was trained on, in its order, and the labels if they are wanted."""
+
+    def convertible(grid: Grid) -> set[int]:
+        features, label = match_columns(grid, expected, choices.label)
+        return {j for j, kind in zip(features, expected.kinds(), strict=True) if kind == "number"} - {label}
+
+    return next(read_batches(iter([gather(read, convertible, choices.decimal)]), expected, choices))
+
+
+def read_batches(grids: Iterator[Grid], expected: InputSchema, choices: Choices) -> Iterator[Dataset]:
+    """The same for each batch of rows in turn."""
+    first = next(grids)
+    features, label = match_columns(first, expected, choices.label)
+    label = label if choices.labelled else None
+    kept = [_find_kept(first, column) for column in choices.keep]
+    conventions = Conventions(choices.decimal, expected.layout.get("day_first"))
+    for grid in itertools.chain([first], grids):
+        _check_faults(grid, [*features, label])
+        reader, y, aside = Columns(grid, conventions), None, {}
+        readers = {"number": reader.numbers, "dates": reader.dates, "text": reader.words}
+        columns = (
+            readers[kind](j) if isinstance(kind, str) else reader.categories(j, kind)
+            for j, kind in zip(features, expected.kinds(), strict=True)
+        )
+        X = _stack(grid, features, columns)
+        if label is not None:
+            known = expected.classes
+            y = reader.numbers(label) if known is None else reader.categories(label, known, is_label=True)
+            present = [name for name in choices.aside if cells.find_names([name], grid.names or [])[0]]
+            aside = _read_aside(reader, present, len(grid.columns))
+        data = _dataset(grid, X, y, features, label, reader.notes, expected.layout, aside)
+        copies = [(name, grid.nested[name] if name in grid.nested else grid.columns[j]) for name, j in kept]
+        yield dataclasses.replace(data, _kept=copies)
+
+
+def _find_kept(grid: Grid, column: Column) -> tuple[str, int]:
+    """The name and the position of a column that is to be copied."""
+    components = components_of(grid, column)
+    j = components[0] if components else find_column(grid, column, unpadded_width(grid, 1))
+    return (vector_of(grid, j) if components else grid.name(j)) or f"column {j + 1}", j
 
 
 def _read_aside(reader: Columns, columns: Collection[str], width: int) -> dict[str, Any]:
-    places = {column: _find(reader.grid, column, width) for column in columns}
-    return {column: reader.values(j, reader.holds_numeric_labels(j)) for column, j in places.items()}
+    def values(j: int) -> Any:
+        if reader.looks_like_dates(j):
+            with suppress(ValueError):
+                return reader.dates(j)
+        return reader.numbers(j) if reader.holds_numeric_labels(j) else reader.categories(j)
+
+    return {column: values(find_column(reader.grid, column, width)) for column in columns}
+
+
+def _check_faults(grid: Grid, columns: list[int | None]) -> None:
+    for j in sorted(grid.faults.keys() & columns):
+        raise ValueError(grid.faults[j])
 
 
 def _dataset(
@@ -116,7 +204,8 @@ def _dataset(
 ) -> Dataset:
     if grid.skipped:
         lines = ", ".join(map(str, grid.skipped))
-        notes.insert(0, f"Skipped line{'s' * (len(grid.skipped) > 1)} {lines}: not part of the table.")
+        notes.insert(0, f"Skipped {grid.unit}{'s' * (len(grid.skipped) > 1)} {lines}: not part of the table.")
+    notes = grid.notes + notes
     if target is not None:
         gaps = cells.are_empty(y)
         if gaps.all():
@@ -126,7 +215,7 @@ def _dataset(
         if gaps.any():
             first = grid.lines[gaps.argmax()]
             notes.append(
-                f"Left out {counted(gaps.sum(), 'row')} without a label (the first on line {first})."
+                f"Left out {counted(gaps.sum(), 'row')} without a label (the first on {grid.unit} {first})."
             )
             X, y = X[~gaps], y[~gaps]
             aside = {name: column[~gaps] for name, column in aside.items()}
@@ -137,65 +226,11 @@ def _dataset(
     return Dataset(X, y, [grid.names[j] for j in features], label_name, notes, layout, _aside=aside)
 
 
-def _stack(columns: list[Any]) -> Any:
+def _stack(grid: Grid, features: list[int], columns: Iterable[Any]) -> Any:
+    if features == list(grid.marks):
+        return grid.matrix
+    columns = list(columns)
     X = np.empty((len(columns[0]), len(columns)), np.result_type(*{column.dtype for column in columns}))
     for j, column in enumerate(columns):
         X[:, j] = column
     return X
-
-
-def _find(grid: Grid, column: Column, width: int) -> int:
-    """The position of a column, given by name or by number: from 1, or back from -1."""
-    found = cells.find_names([cells.clean(column)], grid.names or [])[0] if isinstance(column, str) else []
-    if len(found) > 1:
-        raise ValueError(f"{grid.source}: {len(found)} columns are called {quote(column)}. Give its number.")
-    if found:
-        return found[0]
-    if re.fullmatch(r"-?[0-9]{1,9}", str(column)) and 0 < abs(number := int(column)) <= width:
-        return number - 1 if number > 0 else width + number
-    if grid.names:
-        choices = f"Its columns are {listing(grid.names[:width], 30)}"
-    else:
-        choices = f"It has no header, so give a number from 1 to {width}"
-    raise ValueError(f"{grid.source} has no column {quote(column)}. {choices}.")
-
-
-def _match_by_name(grid: Grid, layout: dict[str, Any]) -> tuple[list[int], int | None]:
-    assert grid.names
-    names, label = layout["names"], layout["label"]
-    found = cells.find_names(names, grid.names)
-    if missing := [names[j] for j in layout["features"] if not found[j]]:
-        raise ValueError(
-            f"{grid.source} lacks {counted(len(missing), 'column')} that the model needs: "
-            f"{listing(missing)}. Its columns are {listing(grid.names, 30)}."
-        )
-    for j in layout["features"]:
-        if len(found[j]) > 1 and names[j]:
-            raise ValueError(f"{grid.source}: {len(found[j])} columns are called {quote(names[j])}.")
-    target = found[label][0] if label is not None and found[label] else None
-    return [found[j][0] for j in layout["features"]], target
-
-
-def _match_by_position(
-    grid: Grid, reader: Columns, expected: InputSchema, target: int | None
-) -> tuple[list[int], int | None]:
-    """Without names on both sides, a file has the training file's columns, with or without the label."""
-    n = expected.n_features
-    usual: dict[str, Any] = {"width": n + 1, "features": list(range(n)), "label": n}
-    layout = expected.layout if "width" in expected.layout else usual
-    features, label, full = layout["features"], layout["label"], layout["width"]
-    width = len(grid.columns)
-    while width > full and reader.is_padding(width - 1):
-        width -= 1
-    if target is not None and target != label and width == n + 1:
-        return [j for j in range(width) if j != target], target
-    if width == full:
-        return features, label
-    if width == full - 1 and label is not None:
-        return [j - (j > label) for j in features], None
-    if width == n:
-        return list(range(n)), None
-    raise ValueError(
-        f"{grid.source} has {counted(width, 'column')}, and no names that the model knows. It needs "
-        + (f"{full}." if label is None else f"{full - 1}, or {full} with the label.")
-    )

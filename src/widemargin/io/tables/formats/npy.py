@@ -1,0 +1,48 @@
+"""A NumPy ``.npy`` file as a table: a matrix has no header, and a structured array's fields are one."""
+
+import dataclasses
+import io
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from widemargin.io.arrays import check_npy_size, npy_header
+from widemargin.io.streams import Input
+from widemargin.io.tables.formats import typed
+from widemargin.io.tables.grid import Grid
+
+
+def read_npy(file: Input) -> Iterator[Grid]:
+    for grid in typed.grids(_batches(file), file.name, "row"):
+        yield grid if any(grid.names or ()) else dataclasses.replace(grid, names=None)
+
+
+def _batches(file: Input) -> Iterator[typed.Batch]:
+    shape, by_column, dtype, offset = npy_header(file)
+    rows, width = (*shape, 1)[:2]
+    with file.seekable() as stream:
+        check_npy_size(file.name, shape, dtype, stream.seek(0, io.SEEK_END) - offset)
+
+        def read(start: int, count: int) -> Any:
+            stream.seek(offset + start * dtype.itemsize)
+            return np.frombuffer(stream.read(count * dtype.itemsize), dtype)
+
+        step = typed.batch_size(width * dtype.itemsize / 8)
+        for start in range(0, rows if width else 0, step):
+            count = min(step, rows - start)
+            if by_column:
+                parts = [read(j * rows + start, count) for j in range(width)]
+            else:
+                parts = list(read(start * width, count * width).reshape(count, width).T)
+            columns = [(name, part[name] if name else part) for part in parts for name in dtype.names or [""]]
+            yield start + 1 + np.arange(count), [(name, _arrow(part, file.name)) for name, part in columns]
+
+
+def _arrow(values: Any, source: str) -> Any:
+    if values.dtype.kind not in "biufUSM":
+        raise ValueError(f"{source} holds values of the type {values.dtype}, and not numbers, text or dates.")
+    usual = {"M": "datetime64[us]", "f": np.float64}.get(values.dtype.kind, values.dtype.newbyteorder("="))
+    flat = pa.array(values.astype(usual).ravel())
+    return flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, values[0].size)

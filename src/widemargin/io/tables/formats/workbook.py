@@ -1,0 +1,63 @@
+"""A sheet of a workbook: ``.xlsx``, ``.xls`` or ``.ods``."""
+
+import dataclasses
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from python_calamine import CalamineError, CalamineWorkbook, PasswordError, SheetTypeEnum, SheetVisibleEnum
+
+from widemargin.io.phrases import listing, quote
+from widemargin.io.streams import Input
+from widemargin.io.tables import cells
+from widemargin.io.tables.grid import TEXT, Grid
+from widemargin.io.tables.rows import Block, Hints, Rows, find_table
+
+
+def read_workbook(file: Input, sheet: str | int | None, hints: Hints) -> Iterator[Grid]:
+    """The sheet with this name or number, or else the first visible one that has cells."""
+    try:
+        with file.seekable() as stream, CalamineWorkbook.from_filelike(stream) as book:
+            sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
+            visible = [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
+            wanted = (
+                visible if sheet is None else [_find_sheet(sheet, [each.name for each in sheets], file.name)]
+            )
+            found = next((each for each in map(book.get_sheet_by_name, wanted) if each.start), None)
+            table = found.to_python() if found else []
+    except PasswordError:
+        raise ValueError(f"{file.name} is locked with a password. Save a copy without one.") from None
+    except BaseException as error:
+        # The library reports some damage as a panic, which is no `Exception`.
+        if not isinstance(error, CalamineError) and type(error).__name__ != "PanicException":
+            raise
+        raise ValueError(f"{file.name} is not a workbook, or is a damaged one: {error}") from None
+    if not found or not found.start:
+        raise ValueError(f"{file.name}{'' if sheet is None else f', sheet {quote(wanted[0])}'} is empty.")
+
+    columns = [pa.array(map(_as_typed, column), TEXT) for column in zip(*table, strict=True)]
+    rows = Rows(found.start[0] + 1 + np.arange(len(table)), columns)
+    rows = rows.where(~rows.are_blank())
+    others = [name for name in visible if name != found.name and sheet is None]
+    notes = [f"Read the sheet {quote(found.name)}. Pass --sheet for another: {listing(others)}."] * bool(
+        others
+    )
+    source = f"{file.name}, sheet {quote(found.name)}" if len(sheets) > 1 else file.name
+    for grid in find_table([Block([rows], ",", True)] if len(rows.lines) else [], source, hints, "row"):
+        yield dataclasses.replace(grid, typed=True, notes=notes + grid.notes)
+
+
+def _find_sheet(sheet: str | int, names: list[str], source: str) -> str:
+    if isinstance(sheet, str) and (found := cells.find_names([sheet], names)[0]):
+        return names[found[0]]
+    if str(sheet).isdecimal() and 0 < int(sheet) <= len(names):
+        return names[int(sheet) - 1]
+    raise ValueError(f"{source} has no sheet {quote(sheet)}. Its sheets are {listing(names, 30)}.")
+
+
+def _as_typed(value: Any) -> str:
+    """A workbook stores every number as a float, and a spreadsheet shows a whole one without a point."""
+    if isinstance(value, float):
+        return repr(value).removesuffix(".0")
+    return str(value).upper() if isinstance(value, bool) else str(value)
