@@ -7,6 +7,7 @@ import sklearn.calibration
 import sklearn.svm
 
 import widemargin as wm
+from widemargin.io.model_file.classes import own_estimators
 
 NAMES = sorted(set(sklearn.svm.__all__) - {"l1_min_c"})
 
@@ -77,3 +78,9 @@ def test_the_environment_s_own_sitecustomize_still_runs(tmp_path):
     path = os.pathsep.join([str(tmp_path), *filter(None, [os.environ.get("PYTHONPATH")])])
     found = launch(tmp_path, "-m", "widemargin", "run", "job.py", env=os.environ | {"PYTHONPATH": path})
     assert found == (0, "7\n", "")
+
+
+@pytest.mark.parametrize("kind", own_estimators().values(), ids=own_estimators())
+def test_an_unfitted_estimator_lists_its_attributes(kind):
+    """Completion and a notebook's picture of a pipeline ask for them."""
+    assert "fit" in dir(kind())

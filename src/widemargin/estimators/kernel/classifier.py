@@ -174,7 +174,8 @@ class KernelClassifier(KernelMachine, Classifier):
     @property
     def _pairwise(self) -> bool:
         # Not through the attribute, whose reading makes the next prediction look for edits.
-        return bool(np.shape(vars(self)["dual_coef_"])[0] < len(self.classes_))
+        # The classes come first, so that before a fit `hasattr`, and hence `dir`, meets an AttributeError.
+        return bool(len(self.classes_) > np.shape(vars(self)["dual_coef_"])[0])
 
     def _functions(self, dual_coef: Matrix) -> Matrix:
         k = len(self.classes_)

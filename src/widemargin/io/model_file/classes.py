@@ -43,7 +43,8 @@ _ESTIMATORS = {
     "sklearn.preprocessing": (
         "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler Normalizer PowerTransformer "
         "QuantileTransformer OneHotEncoder OrdinalEncoder TargetEncoder KBinsDiscretizer Binarizer "
-        "PolynomialFeatures SplineTransformer FunctionTransformer KernelCenterer LabelEncoder LabelBinarizer"
+        "PolynomialFeatures SplineTransformer FunctionTransformer KernelCenterer LabelEncoder "
+        "MultiLabelBinarizer"
     ),
     "sklearn.random_projection": "GaussianRandomProjection SparseRandomProjection",
     "sklearn.semi_supervised": "SelfTrainingClassifier",
