@@ -130,6 +130,14 @@ class ShardedEngine(Engine):
             self._sent = np.concatenate([self._sent, np.zeros(len(missing), dtype=bool)])
         return self._remote_rows.rows_of(points)
 
+    def _are_here(self, points: Indices) -> bool:
+        return len(points) <= len(self._remote_rows) and bool((self._remote_rows.rows_of(points) >= 0).all())
+
+    def rows(self, points: Indices) -> Matrix:
+        """Some points' rows, through the client's table."""
+        self.run(lambda: self._fetched(np.unique(points)))
+        return self._remote_rows.table[self._remote_rows.rows_of(points)]
+
     def send(self, method: str, key: int, moves: Moves) -> list[Any]:
         """Ask every shard to apply some moves, and give it the rows for them that it has not seen."""
         points = np.unique(moves.points)
@@ -166,16 +174,19 @@ class ShardedEngine(Engine):
     def product(
         self, columns: Indices, coefficients: Matrix, rows: Indices | None = None, exact: bool = False
     ) -> Floats:
-        """Whichever of ``rows`` and ``columns`` has fewer points is sent to the shards."""
+        """Whichever of ``rows`` and ``columns`` has fewer points goes to the shards, unless both are here."""
         recipe = replace(self._recipe, tol=0.0) if exact else self._recipe
         rows, weights = np.arange(self.n_points) if rows is None else rows, sparse.csc_array(coefficients)
+        if len(rows) and len(columns) and self._are_here(rows) and self._are_here(columns):
+            engine, at = self.local_engine(np.r_[columns, rows])
+            return engine.product(at[: len(columns)], weights, at[len(columns) :], exact)
         out = np.zeros((weights.shape[0], len(rows)))
         if len(rows) < len(columns):
             for part in pieces(len(rows), _ROWS_AT_ONCE):
-                out[:, part] = self._product_to(recipe, columns, weights, self.points[rows[part]])
+                out[:, part] = self._product_to(recipe, columns, weights, self.rows(rows[part]))
             return out
         for part in pieces(len(columns), _ROWS_AT_ONCE):
-            out += self._product_from(recipe, self.points[columns[part]], weights[:, part], rows)
+            out += self._product_from(recipe, self.rows(columns[part]), weights[:, part], rows)
         return out
 
     def _product_to(self, recipe: Recipe, columns: Indices, weights: Matrix, remote_rows: Matrix) -> Floats:

@@ -47,9 +47,9 @@ def extend_basis(
     """
     old = len(basis)
     factor = np.empty((size, len(candidates)))  # the candidates' features
+    values = kernel_sums(engine, *functions, np.r_[basis.points, candidates], exact=True)
     for part in pieces(len(candidates), block_rows(budget, old + 1)):
         factor[:old, part] = basis.features(engine, candidates[part], exact=True)[:-1]
-    values = kernel_sums(engine, *functions, np.r_[basis.points, candidates], exact=True)
     values /= np.abs(values).max(initial=0) or 1.0
     products = values[:, old:] - values[:, :old] @ basis.whitening.T @ factor[:old]  # ⟨g, r⟩
     scales = np.ones(len(candidates)) if engine.lengths is None else engine.lengths[candidates] ** 2
