@@ -69,6 +69,10 @@ def _stand_ins():
     rows = [f"{kind},{a},{b}" for kind, (a, b) in zip(np.array(["Adelie", "Gentoo"])[y], X, strict=True)]
     for name in ("penguins.csv", "new.csv"):
         Path(name).write_text("\n".join(["species,bill,flipper", *rows]))
+    header = "customer,day,amount,age,fraud"
+    rows = [f"c{i % 20},{i},{a},{b},{int(y[i] and i % 3 == 0)}" for i, (a, b) in enumerate(X)]
+    for name in ("claims.csv", "wine.csv", "held-out.csv"):
+        Path(name).write_text("\n".join([header, *rows]))
     run("widemargin train train --scale --folds 0 --model scaled.wm")
 
 

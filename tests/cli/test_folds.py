@@ -68,6 +68,16 @@ def test_each_fold_is_predicted_from_all_the_earlier_days(run, seen, command):
         assert len(train) == held_out.min()
 
 
+@pytest.mark.parametrize("learner", ["svc", "logistic"])
+def test_the_search_prepares_each_fold_from_its_own_past(run, learner):
+    drift, season = X[:, 0] + 0.002 * DAY**3, np.char.add("s", (DAY // 8).astype(str))
+    write_table(
+        "t.csv", ["x", "b", "season", "day", "y"], drift, X[:, 1], season, DAY, 1 * (X[:, 1] + X[:, 2] > 0)
+    )
+    report = run(f"train t.csv --time day --tune --learner {learner} --json").json()
+    assert report["best_score"] == pytest.approx(report["cv_accuracy"])
+
+
 def test_with_both_only_new_groups_are_held_out(run, seen):
     write_table("t.csv", ["x", "patient", "day", "ill"], ROW + 0.5, ROW // 7, DAY, Y)
     run("train t.csv --time day --group patient")

@@ -104,8 +104,8 @@ def compare(
     print_notes(notes)
     if useless := [result["learner"] for result in results if not result.get("cv_beats_baseline", True)]:
         advice = " Try --class-weight balanced." * (scorer.focus is not None and not class_weight)
-        message = f"No better than always answering the commonest class: {', '.join(useless)}.{advice}"
-        warnings.warn(message, stacklevel=1)
+        message = f"These predict no better than always answering the commonest class: {', '.join(useless)}."
+        warnings.warn(message + advice, stacklevel=1)
     report.finish()
 
 

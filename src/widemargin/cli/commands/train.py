@@ -206,6 +206,8 @@ def train(
         run.cross_validate(fitted, share=0.5 if held_out else 1)
     if held_out is not None:
         run.test(fitted, held_out)
+    elif search is not None:
+        print_notes(["The same folds chose the settings, so their score flatters a little. --test does not."])
     report.finish()
     if plot_search and search is None:
         raise ValueError(f"{plot_search} was not drawn: there was no time for the search.")

@@ -53,7 +53,8 @@ class Run:
     def search(self, fixed: Collection[str]) -> Any:
         """Give the model the best of the settings that are not ``fixed``. Returns what `tuning.tune` does."""
         start, goal = time.perf_counter(), tuning.Goal.of(self.scorer, self.threshold)
-        search = tuning.tune(self.model, self.data, self.split(), fixed, goal, self.limit.part(_SEARCH_SHARE))
+        limit, apart = self.limit.part(_SEARCH_SHARE), bool(self.splitter.columns)
+        search = tuning.tune(self.model, self.data, self.split(), fixed, goal, limit, apart)
         if search is None:
             return None
         seconds, metric = time.perf_counter() - start, goal.scorer.metric

@@ -18,7 +18,7 @@ from sklearn.pipeline import Pipeline
 
 import widemargin
 from widemargin.cli.learners import KERNEL_SETTINGS
-from widemargin.cli.report import progress
+from widemargin.cli.report import print_notes, progress
 from widemargin.cli.scoring.scorer import Scorer
 from widemargin.cli.time_limit import OutOfTime, TimeLimit
 from widemargin.cli.training.folds import Folds
@@ -31,6 +31,8 @@ from widemargin.io.dataset import Dataset
 _SEARCHES = {"SVC": "SVCCV", "SVR": "SVRCV", "LinearSVC": "LinearSVCCV"}
 # Under --max-time, the share of the search's time that is its own limit, which it may overrun.
 _SOLVER_SHARE = 0.8
+# Folds that are prepared apart each take a copy of the data.
+_MOST_FOLDS_APART = 10
 # Times the label's standard deviation.
 _EPSILONS = np.array([0.02, 0.1, 0.5])
 # The searches' advice names their arguments in Python. These put flags in their place.
@@ -91,32 +93,69 @@ def is_unscaled(X: Any) -> bool:
 
 
 def tune(
-    model: Pipeline, data: Dataset, folds: Folds, fixed: Collection[str], goal: Goal, limit: TimeLimit
+    model: Pipeline,
+    data: Dataset,
+    folds: Folds,
+    fixed: Collection[str],
+    goal: Goal,
+    limit: TimeLimit,
+    apart: bool,
 ) -> Any:
     """Search the settings that are not ``fixed``, give ``model`` the best, and return the fitted search.
 
-    It returns None if there was no time to score any setting. The features are prepared once, without the
-    labels, so that the folds can share kernel values.
+    It returns None if there was no time to score any setting. The features are prepared once, so that the
+    folds can share kernel values, unless the folds are to be kept ``apart``.
     """
     estimator, folds = model[-1], goal.usable(folds, data.y)
-    X = clone(model[0]).fit_transform(data.X)
-    grid = {name: values for name, values in _grid(estimator, X, data.y).items() if name not in fixed}
+    X, y = clone(model[0]).fit_transform(data.X), data.y
+    grid = {name: values for name, values in _grid(estimator, X, y).items() if name not in fixed}
     if not grid:
         raise ValueError("--tune has nothing to search: every setting that it would choose is given.")
-    shared = type(estimator).__name__ in _SEARCHES and data.y.ndim == 1
+    shared = type(estimator).__name__ in _SEARCHES and y.ndim == 1
+    if getattr(estimator, "gamma", None) in ("scale", "auto") and "gamma" not in grid:
+        gamma = 1 / X.shape[1] if estimator.gamma == "auto" else scale_gamma(X, kernel=estimator.kernel)
+        estimator = clone(estimator).set_params(gamma=gamma)
+    if apart and len(folds) <= _MOST_FOLDS_APART:
+        X, y, folds = _prepared_apart(model[0], data, folds)
+    elif apart:
+        print_notes([f"With over {_MOST_FOLDS_APART} folds, the search scales the features on all the rows."])
     try:
         search = (_search_sharing_work if shared else _search_fit_by_fit)(
-            estimator, X, data.y, folds, grid, goal.scoring(), limit
+            estimator, X, y, folds, grid, goal.scoring(), limit
         )
     except OutOfTime:
         search = None
     if search is None or math.isnan(search.best_score_):
         warnings.warn("Time ran out before any setting was scored, so the defaults are used.", stacklevel=1)
         return None
-    estimator.set_params(**{name: np.asarray(search.best_params_[name]).item() for name in grid})
+    model[-1].set_params(**{name: np.asarray(search.best_params_[name]).item() for name in grid})
     metric = goal.scorer.metric
     search.scoring = "negative " * (metric.sign < 0) + metric.title  # for the title of its picture
     return search
+
+
+def _prepared_apart(step: Any, data: Dataset, folds: Folds) -> tuple[Any, Any, Folds]:
+    """Points, labels and folds, where each fold has a copy of its rows, prepared by its training rows.
+
+    No fold meets another's rows, so their features need not correspond, and zeros even out their widths.
+    """
+    rows = [np.concatenate(fold) for fold in folds]
+    parts = [
+        clone(step).fit(data.X[train]).transform(data.X[own])
+        for (train, _), own in zip(folds, rows, strict=True)
+    ]
+    width, starts = max(part.shape[1] for part in parts), np.cumsum([0, *map(len, rows)])
+    if sparse.issparse(parts[0]):
+        for part in parts:
+            part.resize((part.shape[0], width))
+        X = sparse.vstack(parts, format="csr")
+    else:
+        X = np.vstack([np.pad(part, ((0, 0), (0, width - part.shape[1]))) for part in parts])
+    places = [
+        (start + np.arange(len(train)), start + len(train) + np.arange(len(held_out)))
+        for start, (train, held_out) in zip(starts, folds, strict=False)
+    ]
+    return X, data.y[np.concatenate(rows)], places
 
 
 def _grid(estimator: Any, X: Any, y: Any) -> dict[str, list[Any]]:
@@ -147,10 +186,6 @@ def _search_sharing_work(
     arguments = {
         name: given[name] for name in taken if name in given and name not in ("probability", "verbose")
     }
-    if given.get("gamma") in ("scale", "auto") and "gamma" not in grid:
-        given["gamma"] = (
-            1 / X.shape[1] if given["gamma"] == "auto" else scale_gamma(X, kernel=given["kernel"])
-        )
     arguments |= {f"{name}s": [given[name]] for name in given if f"{name}s" in taken and name not in grid}
     if "kernel" not in given:
         arguments["Cs"] = grid["C"]
