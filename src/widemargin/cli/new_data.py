@@ -41,7 +41,21 @@ def load_model(model: str, data: str) -> Any:
     if not hasattr(fitted, "predict") or hasattr(fitted, "locate"):
         name = type(fitted).__name__
         raise ValueError(f"{model} holds a {name}, which does not predict from rows of a file.")
+    if _needs_python(first := fitted_steps_of(fitted)[0]):
+        raise ValueError(
+            f"{model} starts with scikit-learn's {type(first).__name__}, which takes text or a data frame. "
+            "Use it from Python, with widemargin.load."
+        )
     return fitted
+
+
+def _needs_python(first: Any) -> bool:
+    """The reader gives scikit-learn's steps a matrix of numbers."""
+    if not type(first).__module__.startswith("sklearn."):
+        return False
+    by_name = hasattr(first, "transformers_") and hasattr(first, "feature_names_in_")
+    has_text = any(known.dtype.kind in "OU" for known in getattr(first, "categories_", ()))
+    return by_name or has_text or not hasattr(first, "n_features_in_")
 
 
 def stream_rows(fitted: Any, data: str, choices: Choices) -> Iterator[tuple[Any, Dataset]]:

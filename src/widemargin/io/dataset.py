@@ -97,7 +97,9 @@ class InputSchema:
         steps = steps_of(model)
         first, last = steps[0], steps[-1]
         if not hasattr(first, "n_features_in_"):
-            raise ValueError(f"This {type(first).__name__} is not fitted.")
+            raise ValueError(
+                f"This {type(first).__name__} is not fitted, or does not take a table's columns."
+            )
         n = first.n_features_in_
         layout = dict(getattr(first, "layout", None) or {})
         if not layout and hasattr(first, "feature_names_in_"):

@@ -19,6 +19,7 @@ from sklearn.feature_selection import SelectFromModel
 from sklearn.pipeline import make_pipeline
 
 import widemargin as wm
+from widemargin.cli import main
 from widemargin.io.model_file import classes
 
 from .pipeline_cases import CASES, FRAME, TEXTS, X, Y, results
@@ -149,3 +150,12 @@ def test_every_listed_class_exists():
 
     for name in classes._MODULES:
         assert classes.name_of(classes.class_named(name)) == name
+
+
+@pytest.mark.parametrize("name", ["frames", "counts"])
+def test_a_command_says_that_a_pipeline_needs_python(path, capsys, name):
+    save_case(name, path)
+    FRAME.to_csv(path.with_name("rows.csv"), index=False)
+    with pytest.raises(SystemExit):
+        main(["predict", str(path), str(path.with_name("rows.csv"))])
+    assert "takes text or a data frame. Use it from Python" in capsys.readouterr().err

@@ -41,8 +41,8 @@ def register(real: np.dtype[Any]) -> None:
 
 
 def _parse(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> Any:
-    """Only probabilities become a map from each class."""
-    if not hasattr(model, "predict_proba"):
+    """Only the probabilities of one class a row become a map from each class."""
+    if not hasattr(model, "predict_proba") or hasattr(model, "multilabel_"):
         scope.add_options(id(model), {"zipmap": False})
     return _parse_sklearn_classifier(scope, model, inputs, custom_parsers=custom_parsers)
 
@@ -61,8 +61,8 @@ def _declare_types(operator: Any) -> None:
     model, (*labels, numbers) = operator.raw_operator, operator.outputs
     if is_classifier(model):
         is_text = _classes(model).dtype == object
-        labels[0].type = (data_types.StringTensorType if is_text else data_types.Int64TensorType)([None])
-        k = len(model.classes_)
+        k, kind = len(model.classes_), data_types.StringTensorType if is_text else data_types.Int64TensorType
+        labels[0].type = kind([None, k] if hasattr(model, "multilabel_") else [None])
         width = None if k > 2 and getattr(model, "decision_function_shape", None) == "ovo" else k
     elif labels:
         labels[0].type, width = data_types.Int64TensorType([None, 1]), 1
@@ -102,7 +102,7 @@ def _convert(real: np.dtype[Any], scope: Any, operator: Any, container: Any) -> 
         found = prediction(graph, model, columns)
         numbers = str(found.scores)
         if found.winners:
-            labels = [graph("Gather", _classes(model), found.winners)]
+            labels = [found.winners if found.multilabel else graph("Gather", _classes(model), found.winners)]
         if not is_classifier(model):
             labels = [graph("Reshape", label, [-1, 1]) for label in labels]
         elif found.probabilities and not container.get_options(model, {"raw_scores": False})["raw_scores"]:

@@ -137,7 +137,9 @@ def column_names(first: Any) -> list[str]:
 def _declare_outputs(
     graph: "Graph", model: Any, found: "Prediction", dtype: Any, probabilities: bool
 ) -> None:
-    if found.winners:
+    if found.winners and found.multilabel:
+        graph.output("label", found.winners, np.int64, found.n_scores)
+    elif found.winners:
         classes = label_values(model, graph.real)
         graph.output("label", graph("Gather", classes, found.winners), classes.dtype)
     if found.scores:

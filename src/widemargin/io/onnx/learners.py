@@ -14,7 +14,7 @@ from widemargin.estimators.linear.logistic import LogisticClassifier
 from widemargin.io.exported import ExportedModel, exported_model
 from widemargin.io.onnx.graph import Graph
 from widemargin.io.onnx.kernels import kernel_values
-from widemargin.io.onnx.probabilities import couple, couple_as_libsvm, log_sigmoid
+from widemargin.io.onnx.probabilities import couple, couple_as_libsvm, log_sigmoid, sigmoid
 from widemargin.models.pairs import class_pairs, reordered_pairs
 
 
@@ -28,6 +28,8 @@ class Prediction:
         ``decision_function``, or a regressor's ``predict``, as a matrix, and its width.
     winners
         The position of each row's class. None for a regressor.
+    multilabel
+        Whether ``winners`` is instead a 0/1 matrix with a column for each label.
     probabilities
         Adds ``predict_proba`` to the graph, and names it. None if the model has none.
     """
@@ -36,6 +38,7 @@ class Prediction:
     n_scores: int
     winners: str | None = None
     probabilities: Callable[[], str] | None = None
+    multilabel: bool = False
 
 
 def learner_prediction(graph: Graph, learner: Any, points: str) -> Prediction:
@@ -43,16 +46,18 @@ def learner_prediction(graph: Graph, learner: Any, points: str) -> Prediction:
     scores, width = _scores(graph, exported, points), len(exported.intercepts)
     if is_regressor(learner):
         return Prediction(scores, width)
+    if hasattr(learner, "multilabel_"):
+        return _each_label(graph, learner, scores, width)
     probabilities = None
     if isinstance(learner, LogisticClassifier):
         probabilities = cache(partial(_logistic, graph, learner, scores))
-    elif hasattr(learner, "predict_proba") and len(learner.probA_):
+    elif _has_sigmoids(learner):
         probabilities = cache(partial(_coupled, graph, learner, scores, exported.counts is not None))
 
     decisions = scores
     if exported.counts is not None and learner.decision_function_shape == "ovr":
         decisions, width = _votes_and_confidence(graph, scores, len(exported.counts)), len(exported.counts)
-    if probabilities and getattr(learner, "_predicts_by_probability", False):
+    if probabilities and _follows_sigmoids(learner):
         winners = graph.argmax(probabilities())
     elif width == 1:
         # Zero goes to the class that a kernel classifier or a file lists second, or else to the first.
@@ -72,6 +77,24 @@ def learner_prediction(graph: Graph, learner: Any, points: str) -> Prediction:
             graph("Sub", _votes(graph, scores, k, "Greater"), np.argsort(_listed(learner)) / k)
         )
     return Prediction(decisions, width, winners, probabilities)
+
+
+def _has_sigmoids(learner: Any) -> bool:
+    return hasattr(learner, "predict_proba") and len(getattr(learner, "probA_", ())) > 0
+
+
+def _follows_sigmoids(learner: Any) -> bool:
+    """Whether ``predict`` is the most probable class. Only a kernel classifier has a choice."""
+    return _has_sigmoids(learner) and getattr(learner, "_predicts_by_probability", True)
+
+
+def _each_label(graph: Graph, learner: Any, scores: str, width: int) -> Prediction:
+    if not _has_sigmoids(learner):
+        return Prediction(scores, width, graph.cast(graph("Greater", scores, 0.0), np.int64), multilabel=True)
+    p = sigmoid(graph, scores, learner.probA_, learner.probB_)
+    return Prediction(
+        scores, width, graph.cast(graph("Greater", p, 0.5), np.int64), lambda: p, multilabel=True
+    )
 
 
 def _listed(learner: Any) -> Any:
@@ -140,7 +163,7 @@ def _coupled(graph: Graph, learner: Any, scores: str, in_pairs: bool) -> str:
     elif not in_pairs:
         scores = graph("Sub", *(graph("Gather", scores, side, axis=1) for side in class_pairs(k).T))
     if not hasattr(learner, "label_order_"):
-        sizes = getattr(learner, "class_count_", None) if learner._predicts_by_probability else None
+        sizes = getattr(learner, "class_count_", None) if _follows_sigmoids(learner) else None
         return couple(graph, scores, A, B, k, sizes)
     pairs, signs = reordered_pairs(order := _listed(learner))
     scores = graph("Gather", scores, pairs, axis=1)
