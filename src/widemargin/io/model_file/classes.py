@@ -44,7 +44,7 @@ _ESTIMATORS = {
         "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler Normalizer PowerTransformer "
         "QuantileTransformer OneHotEncoder OrdinalEncoder TargetEncoder KBinsDiscretizer Binarizer "
         "PolynomialFeatures SplineTransformer FunctionTransformer KernelCenterer LabelEncoder "
-        "MultiLabelBinarizer"
+        "LabelBinarizer MultiLabelBinarizer"
     ),
     "sklearn.random_projection": "GaussianRandomProjection SparseRandomProjection",
     "sklearn.semi_supervised": "SelfTrainingClassifier",
