@@ -78,6 +78,13 @@ def test_the_search_prepares_each_fold_from_its_own_past(run, learner):
     assert report["best_score"] == pytest.approx(report["cv_accuracy"])
 
 
+def test_dates_put_the_rows_in_order(run, seen):
+    dates = [f"{day % 3 + 1:02}.{day // 3 + 1:02}.2024" for day in DAY]
+    write_table("t.csv", ["x", "when", "ill"], ROW + 0.5, dates, Y)
+    run("train t.csv --time when")
+    assert [(len(train), held_out.min()) for train, held_out in seen] == [(n, n) for n in range(50, 300, 50)]
+
+
 def test_with_both_only_new_groups_are_held_out(run, seen):
     write_table("t.csv", ["x", "patient", "day", "ill"], ROW + 0.5, ROW // 7, DAY, Y)
     run("train t.csv --time day --group patient")

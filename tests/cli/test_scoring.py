@@ -146,6 +146,15 @@ def test_the_search_includes_epsilon(run, learner):
     assert run(f"{command} --epsilon 0.25").json()["parameters"]["epsilon"] == 0.25
 
 
+@pytest.mark.filterwarnings("default")
+def test_the_search_s_advice_names_flags(run, monkeypatch):
+    monkeypatch.setattr("widemargin.estimators.search.adaptive._MOST_ADDED", 0)
+    x = np.linspace(0, 1, 200)
+    write_table("waves.csv", "xy", x, np.sin(30 * x))
+    assert "Try a larger --gamma." in run("train waves.csv --tune --folds 3 --epsilon 0.1 -C 3").err
+    assert "a larger --tol, or --set max_iter=N" in run("train iris.csv --tune --set max_iter=3").err
+
+
 @pytest.mark.parametrize("flags", ["", "--probability", "--learner logistic", "--learner sgd --tol 0.05"])
 def test_a_tuned_threshold_finds_the_rare_class_and_is_kept(run, flags):
     report = run(f"train claims.csv --threshold tune --model m --json {flags}").json()
@@ -237,6 +246,7 @@ def test_sparse_rows_have_the_importances_of_dense_ones(run):
         ("train claims.csv --probability --threshold 30", "between 0 and 1"),
         ("train claims.csv --threshold tune --folds 0", "--folds of at least 2"),
         ("train claims.csv --learner one-class --threshold 0", "--nu"),
+        ("train claims.csv --learner one-class --label kind --scoring f1", "needs --test"),
         ("inspect m --scoring f1", "--importance"),
     ],
 )

@@ -140,6 +140,8 @@ def train(
     settings = {name: value for name, value in flags.items() if value is not None}
     settings |= parse_settings(assignments or [])
     _check_flags(novelty, tune, threshold, folds, plot_search)
+    if novelty and metric and test is None:
+        raise ValueError("one-class is not cross-validated, so --scoring needs --test DATA.")
     if data == test == "-":
         raise ValueError("Standard input can hold the training data or the test data, not both.")
     check_output(model, data, test)

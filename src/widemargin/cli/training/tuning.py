@@ -83,6 +83,8 @@ class Goal:
             raise ValueError(
                 "--tune needs a fold with the classes among both its training and held-out rows."
             )
+        if len(kept) < len(folds):
+            print_notes([f"The search uses {len(kept)} of the {len(folds)} folds. The others lack a class."])
         return kept
 
 
@@ -148,7 +150,7 @@ def _prepared_apart(step: Any, data: Dataset, folds: Folds) -> tuple[Any, Any, F
     if sparse.issparse(parts[0]):
         for part in parts:
             part.resize((part.shape[0], width))
-        X = sparse.vstack(parts, format="csr")
+        X: Any = sparse.vstack(parts, format="csr")
     else:
         X = np.vstack([np.pad(part, ((0, 0), (0, width - part.shape[1]))) for part in parts])
     places = [
