@@ -13,7 +13,6 @@ PATIENT, DAY = ROW // 5, ROW // 10
 X = RNG.normal(size=(60, 4))[PATIENT] + 0.01 * RNG.normal(size=(300, 4))
 Y = RNG.integers(2, size=60)[PATIENT]
 NAMES = np.char.add("p", PATIENT.astype(str))
-pytestmark = pytest.mark.filterwarnings("ignore:.*edge", "ignore:.*[nN]o better")
 
 
 @pytest.fixture(autouse=True)

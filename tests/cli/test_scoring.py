@@ -23,7 +23,6 @@ Y = np.where(RISK > np.quantile(RISK, 0.95), "fraud", "honest")
 RARE = Y == "fraud"
 FOLDS = StratifiedKFold(5, shuffle=True, random_state=0)
 IRIS = load_iris()
-pytestmark = pytest.mark.filterwarnings("ignore:.*edge")
 
 
 @pytest.fixture(autouse=True)
