@@ -7,7 +7,19 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from benchmarks import family, growth, kernel, linear, lowrank, peers, report, similarities, sweep, tuning
+from benchmarks import (
+    family,
+    growth,
+    kernel,
+    linear,
+    lowrank,
+    peers,
+    report,
+    similarities,
+    sweep,
+    tables,
+    tuning,
+)
 from benchmarks.settings import Settings
 
 SUITES: dict[str, ModuleType] = {
@@ -19,6 +31,7 @@ SUITES: dict[str, ModuleType] = {
     "lowrank": lowrank,
     "similarities": similarities,
     "sweep": sweep,
+    "tables": tables,
 }
 
 
@@ -39,7 +52,10 @@ def _parser() -> argparse.ArgumentParser:
     add = parser.add_argument
     add("workloads", nargs="*", metavar="WORKLOAD", help="workloads or whole suites (default: kernel)")
     add(
-        "--data", type=Path, metavar="FOLDER", help="holds mnist/, libsvm/ and tables/ (the sweep needs none)"
+        "--data",
+        type=Path,
+        metavar="FOLDER",
+        help="holds mnist/, libsvm/ and tables/ (sweep and tables need none)",
     )
     add("--peers", metavar="A,B", help=f"from {', '.join(peers.PEERS)}, or none (default: those installed)")
     add(
@@ -80,8 +96,8 @@ def _run(options: argparse.Namespace) -> None:
             raise ValueError(
                 f"--skip takes a peer and a workload, as in libsvm:mnist, not {peer}:{workload}."
             )
-    if options.data is None and not set(asked) <= {"sweep", *sweep.WORKLOADS}:
-        raise ValueError("--data is required, except by the sweep.")
+    if options.data is None and not set(asked) <= {"sweep", *sweep.WORKLOADS, "tables", *tables.WORKLOADS}:
+        raise ValueError("--data is required, except by the sweep and the tables.")
     if options.data and not options.data.is_dir():
         raise ValueError(f"--data {options.data} is not a folder.")
     if options.json and not options.json.parent.is_dir():

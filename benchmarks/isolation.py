@@ -2,7 +2,6 @@
 
 import itertools
 import multiprocessing
-import sys
 import tempfile
 import time
 from collections.abc import Iterator, Sequence
@@ -13,13 +12,12 @@ from pathlib import Path
 from typing import Any
 
 import joblib
-import psutil
 from scipy import sparse
 from sklearn.base import clone
 
 from benchmarks import peers
 from benchmarks.datasets import Dataset
-from benchmarks.timing import turn
+from benchmarks.timing import peak_bytes, turn
 
 # A first fit on this many rows keeps imports and thread start-up out of the times.
 _WARM_UP_ROWS = 200
@@ -65,21 +63,10 @@ class _Runner:
         return 1 - (parallel() - before) / (time.perf_counter() - start)
 
     def outcome(self) -> Outcome:
-        peak, coefficients = _peak_bytes() / 2**20, self.model.dual_coef_
+        peak, coefficients = peak_bytes() / 2**20, self.model.dual_coef_
         coefficients = coefficients.toarray() if sparse.issparse(coefficients) else coefficients
         classes = getattr(self.model, "classes_", None)
         return Outcome(classes, self.model.support_, coefficients, self.predictions, peak)
-
-
-def _peak_bytes() -> int:
-    if sys.platform == "linux":  # where getrusage would include the parent's peak
-        status = Path("/proc/self/status").read_text()
-        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
-    if sys.platform == "win32":
-        return int(psutil.Process().memory_info().peak_wset)
-    import resource
-
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
 
 
 _runner: _Runner

@@ -4,9 +4,11 @@ import sys
 import time
 from collections.abc import Callable, Mapping
 from functools import cache, partial
+from pathlib import Path
 from statistics import median
 
 import numpy as np
+import psutil
 
 # A turn lasts at least this long, so that the last contender's idling threads weigh little in it.
 _TURN_SECONDS = 0.1
@@ -51,3 +53,15 @@ def multiply_rate() -> float:
     A = np.random.default_rng(0).random((size, size), dtype=np.float32)
     B, product = A.copy(), np.empty_like(A)
     return 2 * size**3 / min(turn(lambda: np.matmul(A, B, out=product)) for _ in range(5))
+
+
+def peak_bytes() -> int:
+    """The most memory that this process has held."""
+    if sys.platform == "linux":  # where getrusage would include the parent's peak
+        status = Path("/proc/self/status").read_text()
+        return int(status.partition("VmHWM:")[2].split()[0]) * 1024
+    if sys.platform == "win32":
+        return int(psutil.Process().memory_info().peak_wset)
+    import resource
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss

@@ -7,7 +7,7 @@ from scipy import sparse
 from sklearn import svm
 from sklearn.datasets import dump_svmlight_file, load_digits, load_iris
 
-from benchmarks import chart, kernel, objectives, recipe_search, timing
+from benchmarks import chart, kernel, objectives, recipe_search, tables, timing
 from benchmarks.__main__ import main
 from benchmarks.isolation import Outcome
 from benchmarks.libsvm_estimator import SVC as LibsvmSVC
@@ -154,3 +154,10 @@ def test_the_sweep_needs_no_data_and_names_each_loss(monkeypatch, capsys):
     assert {tuple(cell.strip() for cell in line.split("|")[2:-1]) for line in lines} == {
         ("2,000", "0.50×", "2,000,000", "3.00×", "fit")
     }
+
+
+def test_the_tables_suite_measures_each_process(monkeypatch, capsys):
+    assert tables.measure("held = bytes(range(256)) * 2**21")[1] > 512
+    monkeypatch.setattr(tables, "measure", lambda code: (1.0 + ("pandas" in code), 100.0))
+    main(["read-table", "--rows", "50"])
+    assert capsys.readouterr().out.count("2.00×") == 4

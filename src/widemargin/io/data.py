@@ -68,7 +68,7 @@ def read_data(
     text : list of str or int
         Columns of free text, which a `Preprocessor` turns into TF-IDF features.
     sheet : str or int, optional
-        A workbook's sheet: its name, or its number from 1. By default the first that has cells.
+        A workbook's sheet: its name, or its number from 1. By default the first that has a table.
 
     Returns
     -------
@@ -143,7 +143,8 @@ def _read_table(
     if expected:
         names += filter(None, expected.layout.get("names") or [])
         values = [*itertools.chain(*filter(None, [*(expected.categories or []), expected.classes]))]
-    read = partial(read_grids, file, format, choices, Hints(choices.header, names, values))
+    has_text = bool(expected.layout.get("text") if expected else choices.text)
+    read = partial(read_grids, file, format, choices, Hints(choices.header, names, values, has_text))
     if expected is None:
         data = table.read_for_training(read, choices)
         if format == "npy" and choices.label is None and data.y is not None and data.label_name is None:
@@ -154,7 +155,7 @@ def _read_table(
     elif whole:
         yield table.read_for_model(read, expected, choices)
     else:
-        yield from table.read_batches(read(), expected, choices)
+        yield from table.read_batches(read({}), expected, choices)
 
 
 def _read_arrays(
@@ -164,7 +165,7 @@ def _read_arrays(
     named = choices.keep if expected and not choices.categories and not choices.ignore else choices.columns()
     if named or (format == "libsvm" and label is not None):
         raise ValueError(f"{file.name} is not a table, so it has no columns to name.")
-    if expected and (expected.categories or expected.layout.get("text")):
+    if expected and (expected.categories or "text" in expected.layout):
         kind = "categories" if expected.categories else "text"
         raise ValueError(
             f"{file.name} is not a table, and the model needs one: some of its columns are {kind}."

@@ -17,7 +17,7 @@ _MARKS = {
     rb"\0\0[\x08-\x0e]": "idx",
 }
 _TEXT_MARKS = {
-    rb"""\s*(\[\s*)?\{\s*("[^\n]*"|'[^\n]*')\s*:""": "jsonl",
+    rb"""(\s*+(```|//|#)[^\r\n]*+)*+\s*(\[\s*)?\{\s*("[^\n]*"|'[^\n]*')\s*:""": "jsonl",
     rb"(?i)(\s*+%[^\r\n]*+)*+\s*@(relation|attribute)\s": "arff",
 }
 # PDF, PNG or HDF5, JPEG, a pickle, Zstandard, markup, and what no text has: control characters, 4 zeros.

@@ -31,6 +31,10 @@ FILES = {
     "cells that span lines": table().replace(",b,", ',"b,\n\n""c""",'),
     "spaces": table().replace(",", " \t "),
     "CR and accents": table().replace("\n", "\r").replace("a", "é"),
+    "quotes": table().replace(",a,", ', "a",').replace(",p", ',"p"'),
+    "a quotation that ends each row": table().replace(",p", ',"p\np"'),
+    "whole numbers, then fractions": "".join(f"{i + (i > 300) / 2:g},{i % 2}\n" for i in range(400)),
+    "a row of gaps": "".join("NA,NA\n" if i == 300 else f"{i / 4},{i % 2}\n" for i in range(400)),
     "CRLF": table().replace("\n", "\r\n"),
 }
 FAULTS = {

@@ -78,7 +78,7 @@ def trained_on(data):
 SAVED_AS = {
     "CSV": lambda: FRAME.to_csv(index=False),
     "Parquet": lambda: written(FRAME.to_parquet),
-    "Parquet with an index": lambda: written(FRAME.set_axis([5, 3, 9, 1]).to_parquet),
+    "Parquet with an index": lambda: written(FRAME.set_axis([5, 3, 5, 1]).to_parquet),
     "Parquet with categories": lambda: written(FRAME.astype({"colour": "category"}).to_parquet),
     "Parquet with a zone": lambda: written(FRAME.assign(day=FRAME.day.dt.tz_localize("UTC")).to_parquet),
     "gzipped Parquet": lambda: gzip.compress(written(FRAME.to_parquet)),
@@ -154,6 +154,7 @@ def test_json_keys_may_be_absent_or_come_late(read, shrink_batches):
 
 def test_a_sheet_is_chosen_by_name_or_number(read):
     book = openpyxl.Workbook()
+    book.create_sheet("Read me").append(["Weighed in May"])
     for name, rows in {
         "2024": [("x", "y"), (1, "a")],
         "Notes": [("Title",), (), ("x", "y"), (2, "b"), ("4O", "b"), (3, "c")],
@@ -163,10 +164,10 @@ def test_a_sheet_is_chosen_by_name_or_number(read):
             sheet.append(row)
     content = written(book.save)
     assert read(content).notes[0].startswith('Read the sheet "2024". Pass --sheet for another')
-    assert read(content, sheet="2024").X.tolist() == read(content, sheet=2).X.tolist() == [[1.0]]
+    assert read(content, sheet="2024").X.tolist() == read(content, sheet=3).X.tolist() == [[1.0]]
     for sheet, message in {
         "notes": 'sheet "Notes", row 5, column "x": "4O" is not a number',
-        "Sales": 'no sheet "Sales". Its sheets are "Sheet", "2024", "Notes"',
+        "Sales": 'no sheet "Sales". Its sheets are "Sheet", "Read me", "2024", "Notes"',
         1: 'sheet "Sheet" is empty',
     }.items():
         with pytest.raises(ValueError, match=message):
@@ -218,7 +219,8 @@ FAULTS = {
     "truncated or corrupt Parquet": parquet(x=[1.0], y=[0])[:-9],
     "has no rows of data": parquet(x=pa.array([], pa.int8())),
     "line 2: this is not one JSON object": '{"x": 1, "y": 0}\n{"x": 2, "y": 1\n',
-    "line 1: this is not one JSON object": '[{"x": 1, "y": 0},\n{"x": 2, "y": 1}]',
+    "line 1: this is not one JSON object": '// Saved in May\n{"x": 1, "y": 0}\n{"x": 2, "y": 1}',
+    "it starts an array": '[{"x": 1, "y": 0},\n{"x": 2, "y": 1}]',
     'line 3, column "x": "4O" is not a number': '{"x": 1, "y": 0}\n\n{"x": "4O", "y": 1}\n{"x": 3, "y": 0}',
     'line 10, column "colour": "pink" is not one of the declared': ARFF.replace(" red,", " pink,"),
     'line 10, column "mass": "heavy" is not a number': ARFF.replace("1.125", "heavy"),

@@ -318,6 +318,9 @@ def test_free_text_is_suggested_and_then_kept_whole(read):
     data = read(text, "y", text="the note")
     assert (data.X[4].tolist(), data.notes) == ([1.0, "My card, number 4, is lost"], [])
     assert read("the note,x\n42,1\n", model=trained_on(data)).X.tolist() == [[1.0, "42"]]
+    alone = trained_on(read(text, "y", text=3, ignore=2))
+    assert read("The note\n" + "Hello, my card\n" * 20, model=alone).X.tolist() == [["Hello, my card"]] * 20
+    assert read("a b\nc d\n", model=alone, header=False).X.tolist() == [["a b"], ["c d"]]
     assert read(text, text=["the note"]).label_name == "x"
     with pytest.raises(ValueError, match="both free text and the label"):
         read(text, 3, text=[3])

@@ -17,7 +17,7 @@ _GAPS_AMONG_NUMBERS = GAPS | {"na", "Na", "None", "none", "Null", "Nan", "\\N"}
 
 # A component of a vector, as in "embedding[0]".
 COMPONENT = re.compile(r"(.*)\[\d+\]$")
-_ROW_NUMBERS = re.compile(r"|id|index|no\.?|#|row(id|names?|number)?|unnamed:0|indexlevel0")
+_ROW_NUMBERS = re.compile(r"|id|index|no\.?|#|row(id|names?|number)?|unnamed:0")
 # As in "userid" or "pid". Many words end in "id" too, such as "paid", "acid" and "valid".
 _JOINED_ID = re.compile(
     r"(uu|[b-z]|\w{2,}(er|or|ee|nt|ct|on|ord|em|ie|ase|ple|ice|est|ore|ost|age|et|ust))id(?<!bid)"

@@ -16,7 +16,7 @@ from widemargin._arrays import Floats
 from widemargin.io.phrases import listing, printable, quote
 from widemargin.io.tables import cells
 from widemargin.io.tables.dates import parse_date
-from widemargin.io.tables.grid import Grid
+from widemargin.io.tables.grid import Grid, as_text
 
 # Among fewer rows, a column of categories can be all different by chance.
 _ENOUGH_ROWS = 20
@@ -97,7 +97,8 @@ class Columns:
         """Labels such as ``007``, ``5 mg`` or ``None`` stay text: a prediction has to give them back."""
         if not self.holds_numbers(j) or j in self.grid.kinds:
             return self.holds_numbers(j)
-        if pc.any(pc.match_substring_regex(self.grid.text(j), r"^\s*(0\d+|\d{16,})\s*$")).as_py():
+        distinct = as_text(pc.unique(self.grid.columns[j])) if j not in self.grid.marks else self.grid.text(j)
+        if pc.any(pc.match_substring_regex(distinct, r"^\s*(0\d+|\d{16,})\s*$")).as_py():
             return False
         if (plain := self.plain(j, ".")) is not None and not np.isnan(plain).any():
             return True
@@ -119,6 +120,8 @@ class Columns:
     def why_useless(self, j: int, dated: bool) -> str | None:
         """Why a column is no feature, if it is none. ``dated`` says that it holds dates."""
         rows, kind = len(self.grid.lines), self.grid.kinds.get(j)
+        if self.grid.name(j).startswith("__index_level_"):
+            return "it is the index that pandas saved"
         if kind == "other":
             return "it holds neither numbers, text nor vectors"
         if kind != "category" and self.plain(j, ".") is not None:

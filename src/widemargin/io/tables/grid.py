@@ -2,7 +2,7 @@
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -42,6 +42,8 @@ class Grid:
         The lines, other than blank ones, that are no part of the table.
     notes : list of str
         For the user, on how the table was found.
+    is_last : bool
+        Whether it is known that no batch follows.
     typed : bool
         Whether the file tells numbers from text itself, so that its numbers have a decimal point.
     kinds, faults : dict
@@ -61,6 +63,7 @@ class Grid:
     unit: str = "line"
     skipped: list[int] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    is_last: bool = False
     typed: bool = False
     kinds: dict[int, Kind] = field(default_factory=dict)
     faults: dict[int, str] = field(default_factory=dict)
@@ -102,16 +105,14 @@ class Grid:
         if self.contains(j, "," if mark == "." else "."):
             return None
         try:
-            if pa.types.is_integer(column.type) or pa.types.is_floating(column.type):
-                column = column.cast(pa.float64(), safe=False)
-            else:
+            if not pa.types.is_integer(column.type) and not pa.types.is_floating(column.type):
                 column = self.text(j) if mark == "." else pc.replace_substring(self.text(j), ",", ".")
                 if len(column) > 10 * _TRIAL:
                     _as_floats(column[:_TRIAL])
                 column = _as_floats(column)
         except pa.ArrowInvalid:
             return None
-        values: Floats = column.to_numpy(zero_copy_only=False)
+        values: Floats = column.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
         return None if np.isinf(values).any() else values
 
     def proves(self, j: int, mark: str) -> bool:
@@ -129,6 +130,8 @@ def as_text(column: Any) -> Any:
 
 
 def are_blank(column: Any) -> Any:
+    if column.type != TEXT:
+        return column.is_null().to_numpy(zero_copy_only=False)
     lengths = pc.binary_length(pc.utf8_trim_whitespace(column))
     return lengths.to_numpy() == 0
 
@@ -141,42 +144,44 @@ def _as_floats(column: Any) -> Any:
         return pc.if_else(pc.is_in(column, _GAPS), None, column).cast(pa.float64())
 
 
-def gather(
-    read: Callable[[], Iterator[Grid]], convertible: Callable[[Grid], set[int]], decimal: str | None
-) -> Grid:
+# Reads a table from its start, in batches. Its argument fills up with the columns that are wanted as numbers,
+# and their decimal marks.
+Reader = Callable[[Mapping[int, str]], Iterator[Grid]]
+
+
+def gather(read: Reader, convertible: Callable[[Grid], set[int]], decimal: str | None) -> Grid:
     """The batches that ``read`` gives, as one grid.
 
     Text takes more memory than numbers, so the ``convertible`` columns that are plain numbers in the first
     batch are converted as they come. If one turns out to hold more than that, the file is read again.
     """
-    as_typed: set[int] = set()
+    doubtful: set[int] = set()
     while True:
-        batches = read()
+        marks: dict[int, str] = {}
+        batches = read(marks)
         first = next(batches)
-        if (second := next(batches, None)) is None:
+        if first.is_last:
             return first
-        marks = {}
-        for j in sorted(convertible(first) - as_typed):
+        for j in sorted(convertible(first) - doubtful):
             values, mark = _plain(first, j, "" if first.typed else decimal or "")
             if values is not None and not np.isnan(values).all():
                 marks[j] = mark
         # A bytearray grows in place, where joining arrays would need their memory twice.
-        parts, numbers, size, doubtful = [], bytearray(), 0, set()
-        for batch in itertools.chain([first, second], batches):
+        parts, numbers, size, known = [], bytearray(), 0, len(doubtful)
+        for batch in itertools.chain([first], batches):
             block, columns = np.empty((len(marks), len(batch.lines))), list(batch.columns)
-            for row, j in zip(block, marks, strict=True):
-                values, marks[j] = (None, "") if j in doubtful else _plain(batch, j, marks[j])
-                row[:], columns[j] = values, None
+            for place, j in enumerate(marks):
+                values, marks[j] = (None, marks[j]) if j in doubtful else _plain(batch, j, marks[j])
+                block[place], columns[j] = values, None
                 if values is None:
                     doubtful.add(j)
-            if not doubtful:
-                numbers += block.T.tobytes()
+            if len(doubtful) == known:
+                numbers += np.ascontiguousarray(block.T).data
                 parts.append(dataclasses.replace(batch, columns=columns, nested=dict.fromkeys(batch.nested)))
                 size += block.nbytes + sum(column.nbytes for column in columns if column is not None)
                 require_memory(size / 4, f"Reading more of {batch.source}", "Use a part of it.")
-        if not doubtful:
+        if len(doubtful) == known:
             return _joined(parts, np.frombuffer(numbers), marks)
-        as_typed |= doubtful
 
 
 def _plain(grid: Grid, j: int, mark: str) -> tuple[Floats | None, str]:

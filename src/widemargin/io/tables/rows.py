@@ -21,7 +21,7 @@ _SUMMARIES = pa.array(["total", "totals", "grand total", "sum", "mean", "average
 
 @dataclass(frozen=True)
 class Rows:
-    """Rows of one width: the line on which each starts, and an Arrow array of text for each column."""
+    """Rows of one width: the line on which each starts, and an Arrow array for each column."""
 
     lines: Indices
     columns: list[Any]
@@ -62,11 +62,12 @@ class Block:
 
 @dataclass(frozen=True)
 class Hints:
-    """Whether there is a header, if that is known, and words that are expected in it and in the rows."""
+    """Whether there is a header, words expected in it and in the rows, and whether there is free text."""
 
     header: bool | None = None
     names: Collection[str] = ()
     values: Collection[str] = ()
+    has_text: bool = False
 
 
 def find_table(blocks: Iterable[Block], source: str, hints: Hints, unit: str = "line") -> Iterator[Grid]:
@@ -92,7 +93,7 @@ def find_table(blocks: Iterable[Block], source: str, hints: Hints, unit: str = "
         if not count and block.is_last:
             raise ValueError(f"{source} has no rows of data, only {counted(above, unit)} of text.")
         rows = of_width(groups, width, source, expected, block.separator)
-        yield Grid(source, names, rows.columns, rows.lines, unit, skipped, notes)
+        yield Grid(source, names, rows.columns, rows.lines, unit, skipped, notes, block.is_last)
     if not start:
         raise ValueError(f"{source} is empty.")
 
@@ -104,7 +105,7 @@ def of_width(groups: list[Rows], width: int, source: str, expected: str, separat
         line, row = min(found)
         raise ValueError(
             f"{source}, line {line}: the row has {counted(len(row), 'cell')}, and {expected} {width}. "
-            f"It starts {quote(separator.join(row))}."
+            f"It starts {quote(separator.join(map(str, row)))}."
         )
     if not groups:
         return Rows(np.zeros(0, np.int64), [pa.array([], TEXT)] * width)
@@ -148,5 +149,7 @@ def _read_top(
 
 
 def _are_summaries(column: Any) -> Any:
+    if column.type != TEXT:
+        return np.zeros(len(column), bool)
     words = pc.ascii_lower(pc.ascii_rtrim(pc.utf8_trim_whitespace(column), ":"))
     return pc.is_in(words, _SUMMARIES).to_numpy(zero_copy_only=False)

@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
@@ -14,11 +14,8 @@ from widemargin.io.dataset import Choices, Column, Dataset, InputSchema
 from widemargin.io.phrases import counted, quote
 from widemargin.io.tables import cells
 from widemargin.io.tables.columns import Columns, Conventions
-from widemargin.io.tables.grid import Grid, gather
+from widemargin.io.tables.grid import Grid, Reader, gather
 from widemargin.io.tables.matching import components_of, find_column, match_columns, unpadded_width, vector_of
-
-# Reads a table from its start, in batches.
-Reader = Callable[[], Iterator[Grid]]
 
 
 @dataclass(frozen=True)
@@ -79,13 +76,10 @@ def read_for_training(read: Reader, choices: Choices) -> Dataset:
     notes = [f"Left out {grid.title(j)}: {reason}." for j, reason in useless.items()]
     features = [j for j in features if j not in useless]
     if not features:
-        raise ValueError(
-            f"{grid.source} has no column to learn from{'' if label is None else ' besides the label'}. "
-            + (
-                " ".join(reader.notes + notes)
-                or "Is it a table with commas, semicolons or tabs between its cells?" * (not grid.typed)
-            )
-        )
+        doubt = ["Is it a table with commas, semicolons or tabs between its cells?"] * (not grid.typed)
+        reasons = [*grid.notes, *reader.notes, *notes] or doubt
+        besides = "" if label is None else " besides the label"
+        raise ValueError(f"{grid.source} has no column to learn from{besides}. {' '.join(reasons)}".strip())
     if grid.names:
         used = Counter(grid.names[j] for j in (*features, label) if j is not None)
         for name in (name for name in used if used[name] > 1):

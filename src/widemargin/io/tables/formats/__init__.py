@@ -1,6 +1,6 @@
 """The kinds of file that hold a table."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from widemargin.io.dataset import Choices
 from widemargin.io.streams import Input
@@ -9,10 +9,12 @@ from widemargin.io.tables.grid import Grid
 from widemargin.io.tables.rows import Hints
 
 
-def read_grids(file: Input, format: str, choices: Choices, hints: Hints) -> Iterator[Grid]:
-    """The table in a file, from its start, in batches of rows."""
+def read_grids(
+    file: Input, format: str, choices: Choices, hints: Hints, marks: Mapping[int, str]
+) -> Iterator[Grid]:
+    """The table in a file, from its start, in batches of rows. ``marks`` is what `gather` passes."""
     readers = {
-        "table": lambda: delimited.read_delimited(file, choices.encoding, hints),
+        "table": lambda: delimited.read_delimited(file, choices.encoding, hints, marks),
         "parquet": lambda: parquet.read_parquet(file),
         "workbook": lambda: workbook.read_workbook(file, choices.sheet, hints),
         "jsonl": lambda: json_lines.read_json_lines(file, choices.encoding),

@@ -12,7 +12,8 @@ import pyarrow.compute as pc
 
 from widemargin.io.phrases import listing, quote
 from widemargin.io.streams import Input
-from widemargin.io.tables.formats.delimited import read_text, split
+from widemargin.io.tables.formats.delimited import read_text
+from widemargin.io.tables.formats.splitting import split
 from widemargin.io.tables.grid import TEXT, Grid, Kind
 from widemargin.io.tables.rows import of_width
 
@@ -56,7 +57,7 @@ def read_arff(file: Input, encoding: str | None) -> Iterator[Grid]:
     names = [each.name for each in attributes]
     kinds = {j: each.kind for j, each in enumerate(attributes) if each.kind}
     grid = None
-    for block in split(rows, ",", file.name):
+    for block in split(rows, ",", file.name, {}):
         found = of_width(block.groups, len(names), file.name, "the header declares", ",")
         grid = Grid(file.name, names, list(found.columns), found.lines, typed=True, kinds=kinds)
         for j, attribute in enumerate(attributes):

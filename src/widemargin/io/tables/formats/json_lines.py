@@ -48,6 +48,10 @@ def _record(content: str, source: str, line: int) -> dict[str, Any]:
         cause = f"{error.msg.removesuffix(' at')} at character {error.colno}"
     except (RecursionError, UnicodeError) as error:
         cause = "it is nested too deep" if isinstance(error, RecursionError) else "a character is cut in half"
+    if content.lstrip().startswith("["):
+        cause = (
+            'it starts an array. pandas writes one object a line with to_json(orient="records", lines=True)'
+        )
     raise ValueError(f"{source}, line {line}: this is not one JSON object, as JSON Lines needs: {cause}.")
 
 

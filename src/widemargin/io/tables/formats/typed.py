@@ -32,11 +32,11 @@ def grids(batches: Iterable[Batch], source: str, unit: str) -> Iterator[Grid]:
     for lines, columns in batches:
         grid = Grid(source, [], [], lines, unit, typed=True)
         for place, (name, column) in enumerate(_fields(columns)):
-            lengths = _lengths(column)
             if place not in sizes:
+                lengths = _lengths(column)
                 sizes[place] = int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
             if sizes[place]:
-                _add_vectors(grid, name, column, lengths, sizes[place])
+                _add_vectors(grid, name, column, sizes[place])
             else:
                 _add_scalars(grid, name, column)
         if grid.columns and len(lines):
@@ -65,8 +65,9 @@ def _lengths(column: Any) -> Indices:
     return -np.asarray(column.is_valid(), np.int64)
 
 
-def _add_vectors(grid: Grid, name: str, column: Any, lengths: Indices, size: int) -> None:
+def _add_vectors(grid: Grid, name: str, column: Any, size: int) -> None:
     assert grid.names is not None
+    lengths = _lengths(column)
     whole = lengths == size
     if (wrong := ~whole & (lengths != 0)).any():
         row = wrong.argmax()

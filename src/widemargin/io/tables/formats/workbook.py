@@ -16,7 +16,7 @@ from widemargin.io.tables.rows import Block, Hints, Rows, find_table
 
 
 def read_workbook(file: Input, sheet: str | int | None, hints: Hints) -> Iterator[Grid]:
-    """The sheet with this name or number, or else the first visible one that has cells."""
+    """The sheet with this name or number, or else the first visible one that has a table."""
     try:
         with file.seekable() as stream, CalamineWorkbook.from_filelike(stream) as book:
             sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
@@ -24,7 +24,13 @@ def read_workbook(file: Input, sheet: str | int | None, hints: Hints) -> Iterato
             wanted = (
                 visible if sheet is None else [_find_sheet(sheet, [each.name for each in sheets], file.name)]
             )
-            found = next((each for each in map(book.get_sheet_by_name, wanted) if each.start), None)
+            found = None
+            for each in map(book.get_sheet_by_name, wanted):
+                # A sheet with a single row or column is more likely a cover or notes.
+                if min(each.height, each.width) > 1:
+                    found = each
+                    break
+                found = found or (each if each.start else None)
             table = found.to_python() if found else []
     except PasswordError:
         raise ValueError(f"{file.name} is locked with a password. Save a copy without one.") from None
