@@ -21,6 +21,7 @@ from widemargin.cli.time_limit import OutOfTime, TimeLimit
 from widemargin.cli.training import fitting, tuning
 from widemargin.cli.training.cross_validation import cross_predict
 from widemargin.cli.training.folds import Folds, Splitter
+from widemargin.cli.training.goal import Goal
 from widemargin.cli.training.threshold import Threshold
 from widemargin.io.data import read_data
 from widemargin.io.dataset import Dataset
@@ -52,7 +53,7 @@ class Run:
 
     def search(self, fixed: Collection[str]) -> Any:
         """Give the model the best of the settings that are not ``fixed``. Returns what `tuning.tune` does."""
-        start, goal = time.perf_counter(), tuning.Goal.of(self.scorer, self.threshold)
+        start, goal = time.perf_counter(), Goal.of(self.scorer, self.threshold)
         limit, apart = self.limit.part(_SEARCH_SHARE), bool(self.splitter.columns)
         search = tuning.tune(self.model, self.data, self.split(), fixed, goal, limit, apart)
         if search is None:

@@ -3,27 +3,22 @@
 import math
 import re
 import warnings
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning, FitFailedWarning
-from sklearn.metrics import make_scorer
-from sklearn.model_selection import GridSearchCV, ParameterGrid
 from sklearn.pipeline import Pipeline
 
 import widemargin
 from widemargin.cli.learners import KERNEL_SETTINGS
 from widemargin.cli.report import print_notes, progress
-from widemargin.cli.scoring.scorer import Scorer
 from widemargin.cli.time_limit import OutOfTime, TimeLimit
 from widemargin.cli.training.folds import Folds
-from widemargin.cli.training.threshold import Threshold
-from widemargin.estimators.class_scores import by_class
+from widemargin.cli.training.goal import Goal
+from widemargin.cli.training.grid_search import search_fit_by_fit
 from widemargin.estimators.kernel_arguments import scale_gamma
 from widemargin.io.dataset import Dataset
 
@@ -42,50 +37,6 @@ _ADVICE = {
     r"Allow more time, or use fewer .*": "Raise --max-time, or use fewer --folds.",
     r"Allow more with max_iter, .*": "Try --scale, a larger --tol, or --set max_iter=N.",
 }
-
-
-@dataclass(frozen=True)
-class Goal:
-    """What the search maximises. ``cut`` is a threshold on decision values, if the labels come from one."""
-
-    scorer: Scorer
-    cut: float | None = None
-
-    @staticmethod
-    def of(scorer: Scorer, threshold: Threshold | None) -> "Goal":
-        """A threshold that is tuned, or is a probability, is placed after the search, which only ranks."""
-        if threshold is None or scorer.ranks:
-            return Goal(scorer)
-        if threshold.value is not None and not threshold.on_probability:
-            return Goal(scorer, threshold.value)
-        return Goal(scorer.using("average_precision" if scorer.metric.name == "f1" else "roc_auc"))
-
-    def scoring(self) -> Any:
-        """As scikit-learn takes it. None is the estimator's own score."""
-        if self.scorer.ranks or self.cut is not None:
-            return make_scorer(self._of_scores, response_method="decision_function")
-        return None if self.scorer.metric.name in ("accuracy", "r2") else make_scorer(self.scorer.gain)
-
-    def _of_scores(self, y: Any, scores: Any) -> float:
-        scorer, scores = self.scorer, by_class(scores)
-        if self.cut is None:
-            return scorer.gain(y, scores)
-        return scorer.gain(y, scorer.labels_at(scores, self.cut))
-
-    def usable(self, folds: Folds, y: Any) -> Folds:
-        """The folds that can be fitted and scored. By group or by time, some may lack a class."""
-        if self.scorer.classes is None or y.ndim > 1:
-            return folds
-        trained = len(self.scorer.classes) if self.scorer.ranks else 2
-        held = 1 if self.scorer.metric.name == "accuracy" else 2
-        kept = [fold for fold in folds if len(set(y[fold[0]])) >= trained and len(set(y[fold[1]])) >= held]
-        if not kept:
-            raise ValueError(
-                "--tune needs a fold with the classes among both its training and held-out rows."
-            )
-        if len(kept) < len(folds):
-            print_notes([f"The search uses {len(kept)} of the {len(folds)} folds. The others lack a class."])
-        return kept
 
 
 def is_unscaled(X: Any) -> bool:
@@ -122,7 +73,7 @@ def tune(
     elif apart:
         print_notes([f"With over {_MOST_FOLDS_APART} folds, the search scales the features on all the rows."])
     try:
-        search = (_search_sharing_work if shared else _search_fit_by_fit)(
+        search = (_search_sharing_work if shared else search_fit_by_fit)(
             estimator, X, y, folds, grid, goal.scoring(), limit
         )
     except OutOfTime:
@@ -213,70 +164,3 @@ def _advice_as_flags() -> Iterator[None]:
         for pattern, replacement in _ADVICE.items():
             message = re.sub(pattern, replacement, message)
         warnings.warn(message, warning.category, stacklevel=1)
-
-
-class _StagedSearch(GridSearchCV):
-    """Scores the grid, and then the other values of ``epsilon`` at its best setting, since they matter least.
-
-    Under a time limit it scores one setting after another, from the middle of the grid outwards.
-    """
-
-    limit: TimeLimit
-    step: Callable[[], None]
-
-    def stages(self) -> tuple[list[dict[str, Any]], list[float]]:
-        """The settings of the first stage, and the values of the second."""
-        grid, usual = dict(self.param_grid), getattr(self.estimator, "epsilon", None)
-        later = [value for value in grid.get("epsilon", []) if value != usual]
-        return list(ParameterGrid(grid | ({"epsilon": [usual]} if later else {}))), later
-
-    def _off_centre(self, setting: dict[str, Any]) -> float:
-        axes = self.param_grid.items()
-        return float(sum(abs(values.index(setting[name]) - len(values) / 2 + 0.5) for name, values in axes))
-
-    def _run_search(self, evaluate_candidates: Callable[..., Any]) -> None:
-        (settings, epsilons), results, failure = self.stages(), None, None
-
-        def in_turn() -> Iterator[dict[str, Any]]:
-            yield from settings if self.limit.seconds is None else sorted(settings, key=self._off_centre)
-            if results:
-                best = results["params"][results["rank_test_score"].argmin()]
-                yield from (best | {"epsilon": value} for value in epsilons)
-
-        try:
-            with self.limit.enforced():
-                for setting in in_turn():
-                    try:
-                        results = evaluate_candidates([setting])
-                    except ValueError as error:  # no fold could be fitted
-                        failure = error
-                    self.step()
-        except OutOfTime:
-            if not results:
-                raise
-            extent = f"{len(results['params'])} of {len(settings) + len(epsilons)} settings"
-            warnings.warn(f"{self.limit} ended the search at {extent}.", stacklevel=1)
-        if failure and not results:
-            # The message holds the traceback of every failed fit, and ends with the last one's cause.
-            cause = str(failure).strip().splitlines()[-1].partition(": ")[2]
-            raise ValueError(f"No setting could be fitted. {cause}")
-
-
-def _search_fit_by_fit(
-    estimator: Any, X: Any, y: Any, folds: Folds, grid: dict[str, list[Any]], scoring: Any, limit: TimeLimit
-) -> Any:
-    estimator = clone(estimator)
-    if getattr(estimator, "probability", False):
-        estimator.set_params(probability=False)
-    search = _StagedSearch(estimator, grid, scoring=scoring, cv=folds, refit=False)
-    settings, epsilons = search.stages()
-    with progress("Searching", len(settings) + len(epsilons)) as step, warnings.catch_warnings():
-        # A grid is meant to reach settings that are bad, or even infeasible. They lose, and need no warning.
-        warnings.simplefilter("ignore", ConvergenceWarning)
-        warnings.simplefilter("ignore", FitFailedWarning)
-        warnings.filterwarnings("ignore", "One or more of the test scores are non-finite")
-        search.limit, search.step = limit, step
-        search.fit(X, y)
-    if math.isnan(search.best_score_):
-        raise ValueError("No setting could be scored on every fold. There may be too few rows.")
-    return search
