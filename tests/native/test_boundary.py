@@ -65,13 +65,26 @@ def calls():
         "format_libsvm": (native.portable().format_libsvm, X, csr.data, Counts(csr.indices), csr.indptr, 0),
     }
     B, W, scalars = np.zeros((N, 2)), np.zeros((2, D + 1)), (v(4), np.zeros((N, 2)))
+    bundle = (
+        rows,
+        Counts(np.ones(N, np.int32)),
+        v(),
+        Free(v(2)),
+        True,
+        False,
+        np.zeros((N, 16), np.float32),
+        v(16),
+    )
     for name, arguments in {
         "descend_box": (rows, np.ones((N, 5)), 0.0, False, 1.0, v(), w, *limits),
         "descend_crammer_singer": (rows, labels, v(), v(), False, 1.0, B, W, *limits),
         "descend_bags": (rows, span, v(), v(1), False, v(), w, *limits),
         "descend_lasso": (rows, v(), v(), v(), v(), *limits),
         "project_crammer_singer": (labels, v(), B),
-        "newton": (rows, v(), v(), v(), False, v(), w, *limits),
+        "newton_box": (rows, v(), -v(), v(), v(), 0.0, 1.0, 1.0, 10.0, False, 1, v(), w, *limits),
+        "newton_logistic": (rows, v(), False, 1, v(), w, *limits),
+        "descend_bundle": (*bundle, v(), 1.0, *limits),
+        "measure_bundle": (*bundle, W, v(4)),
         "perceptron": (rows, False, ids, v(), w, v()),
         "subgradient": (rows, False, ids, v(), w, v(), 1, v(), np.ones((N, 3)), 1.0, *scalars),
     }.items():

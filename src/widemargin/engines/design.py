@@ -12,6 +12,7 @@ import numpy as np
 
 from widemargin import native
 from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.native.deadline import check_deadline
 
 # Rough nanoseconds for a multiply-add: in a pass over dense rows, in one over sparse rows, and in BLAS.
 _DENSE_COST, _SPARSE_COST, BLAS_COST = 0.3, 1.0, 0.05
@@ -44,11 +45,12 @@ class Design:
         self.row_length: float = values.size / max(self.count, 1) + 1
         self._everything = np.arange(self.count)
 
-    def with_constant(self, constant: float) -> "Design":
-        """The same data, which has no constant yet, with one. The norms are not computed again."""
-        design = Design(self.X, constant, self.threads)
-        design.norms = self.norms + constant * constant
-        return design
+    def set_constant(self, constant: float) -> None:
+        """Gives a design that has no constant one. The norms are not computed again."""
+        self.norms = self.norms + constant * constant
+        self.constant = float(constant)
+        self.rows.set_constant(self.constant)
+        vars(self).pop("mean_norm", None)
 
     def derive(self, X: Matrix, constant: float) -> "Design":
         """A design for a part of the same fit: cancelling this one cancels it too."""
@@ -62,6 +64,10 @@ class Design:
         norms = np.empty(self.count)
         self.rows.squared_norms(norms, self.threads)
         return norms
+
+    @cached_property
+    def mean_norm(self) -> float:
+        return float(self.norms.sum()) / max(self.count, 1)
 
     def scores(self, weights: Floats, rows: Indices | None = None) -> Floats:
         """``X[rows] @ weights.T``."""
@@ -96,6 +102,7 @@ class Design:
             self.rows.outer_products(rows, factors, total, self.threads)
             return np.asarray(total + np.tril(total, -1).T)
         for part in slices(len(rows), self.width):
+            check_deadline()
             block = self.block(rows[part], np.sqrt(factors[part]), dtype)
             total += block.T @ block
         return total

@@ -105,6 +105,7 @@ class LinearRows:
         self, values: _Array, indices: _Array, offsets: _Array, columns: int, constant: float, /
     ) -> None: ...
     def cancel(self) -> None: ...
+    def set_constant(self, constant: float, /) -> None: ...
     def cancel_with(self, source: LinearRows, /) -> None: ...
     def check(self) -> None: ...
     def scores(self, rows: Indices, weights: Floats, out: Floats, threads: int, /) -> None: ...
@@ -311,13 +312,60 @@ class Core:
         seed: int,
         /,
     ) -> _Progress: ...
-    def linear_newton(
+    def linear_descend_bundle(
         self,
         rows: _LinearRows,
-        low: Floats,
-        high: Floats,
-        rates: Floats,
+        members: _Array,
+        costs: Floats,
+        factors: Floats,
+        squared: bool,
         free_intercept: bool,
+        coefficients: _Array,
+        intercepts: Floats,
+        norms: Floats,
+        share: float,
+        tolerance: float,
+        passes: float,
+        seed: int,
+    ) -> _Progress: ...
+    def linear_measure_bundle(
+        self,
+        rows: _LinearRows,
+        members: _Array,
+        costs: Floats,
+        factors: Floats,
+        squared: bool,
+        free_intercept: bool,
+        coefficients: _Array,
+        intercepts: Floats,
+        weights: Floats,
+        bounds: Floats,
+    ) -> None: ...
+    def linear_newton_box(
+        self,
+        rows: _LinearRows,
+        targets: Floats,
+        lower: Floats,
+        upper: Floats,
+        diagonal: Floats,
+        epsilon: float,
+        unit: float,
+        sigma: float,
+        largest_sigma: float,
+        free_intercept: bool,
+        threads: int,
+        coefficients: Floats,
+        weights: Floats,
+        tolerance: float,
+        passes: float,
+        seed: int,
+    ) -> _Progress: ...
+    def linear_newton_logistic(
+        self,
+        rows: _LinearRows,
+        signed_costs: Floats,
+        free_intercept: bool,
+        threads: int,
         coefficients: Floats,
         weights: Floats,
         tolerance: float,

@@ -8,7 +8,7 @@ import numpy as np
 from widemargin._arrays import Floats
 from widemargin.engines.design import Design
 from widemargin.solvers.linear.curvature import Curvature
-from widemargin.solvers.linear.objective import Loss, NativeSolver, dot
+from widemargin.solvers.linear.objective import Loss, NativeSolver, Objective, dot
 
 
 class InsensitiveLoss(Loss):
@@ -25,7 +25,7 @@ class InsensitiveLoss(Loss):
         self.targets, self.C, self.epsilon, self.one_sided = targets, C, float(epsilon), one_sided
         self.shape, self.largest_C = targets.shape, float(C.max())
         self.smooth = squared and math.isfinite(self.largest_C)
-        self.diagonal = 0.5 / C if self.smooth else 0.0
+        self.diagonal = 0.5 / C if self.smooth else np.zeros(len(C))
         bound = np.full(len(C), math.inf) if squared else C
         self.lower, self.upper = -bound, bound
         if one_sided:
@@ -56,7 +56,7 @@ class InsensitiveLoss(Loss):
     def curvature(self, coefficients: Floats, sigma: float) -> Curvature:
         inside = (self.lower < coefficients) & (coefficients < self.upper)
         rows = np.flatnonzero(inside & (coefficients != 0) if self.epsilon else inside)
-        weights = 1 / (np.broadcast_to(self.diagonal, self.shape)[rows] + 1 / sigma)
+        weights = 1 / (self.diagonal[rows] + 1 / sigma)
         return Curvature(rows, weights, min(sigma, 2 * self.largest_C) if self.smooth else sigma)
 
     def least_margin(self, scores: Floats) -> float:
@@ -65,12 +65,19 @@ class InsensitiveLoss(Loss):
     def margin_distances(self, scores: Floats) -> Floats | None:
         return self.targets * scores - 1 if self.one_sided else None
 
-    def small_newton(self, design: Design, free_intercept: bool) -> NativeSolver | None:
-        if not self.smooth:
+    def newton(self, objective: Objective) -> NativeSolver | None:
+        if math.isinf(self.largest_C):
             return None
-        low = np.where(self.upper > 0, self.targets - self.epsilon, -math.inf)
-        high = np.where(self.lower < 0, self.targets + self.epsilon, math.inf)
-        return partial(design.core.linear_newton, design.rows, low, high, 2 * self.C, free_intercept)
+        design, sigmas = objective.design, (math.inf, math.inf) if self.smooth else objective.sigmas
+        terms = self.targets, self.lower, self.upper, self.diagonal, self.epsilon, self.unit
+        return partial(
+            design.core.linear_newton_box,
+            design.rows,
+            *terms,
+            *sigmas,
+            objective.free_intercept,
+            design.threads,
+        )
 
     def descent(self, design: Design, free_intercept: bool, share: float) -> NativeSolver:
         terms = np.empty((design.count, 5))
@@ -133,3 +140,9 @@ class Logistic(Loss):
         weights = sizes * (1 - sizes / self.C)
         rows = np.flatnonzero(weights > 0)
         return Curvature(rows, weights[rows], self.largest_C / 4)
+
+    def newton(self, objective: Objective) -> NativeSolver:
+        design, free = objective.design, objective.free_intercept
+        return partial(
+            design.core.linear_newton_logistic, design.rows, self.signs * self.C, free, design.threads
+        )

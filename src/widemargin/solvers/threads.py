@@ -18,10 +18,15 @@ _Result = TypeVar("_Result")
 SMALL_PASS = 3e4
 
 
-def parallel_map(design: Design, task: Callable[[int], _Result], count: int) -> list[_Result]:
-    """``task(0) … task(count − 1)``, which all work on ``design``, over its threads."""
+def parallel_map(
+    design: Design, task: Callable[[int], _Result], count: int, passes: int = 1
+) -> list[_Result]:
+    """``task(0) … task(count − 1)``, which all work on ``design``, over its threads.
+
+    ``passes`` is about how many passes over the design a task makes in one native call.
+    """
     threads, workers = design.threads, min(design.threads, count)
-    if workers == 1 or design.count * design.row_cost < 10 * SMALL_PASS:
+    if workers == 1 or passes * design.count * design.row_cost < 10 * SMALL_PASS:
         return [task(index) for index in range(count)]
     design.threads = threads // workers
     waiting = iter(range(count))

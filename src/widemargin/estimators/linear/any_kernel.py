@@ -69,7 +69,9 @@ class AnyKernelClassifier(PreparedMixin, Classifier, LinearLearner):
             size, f"Fitting {outputs:,} classes on {count(X):,} rows", "Use fewer classes or rows."
         )
         budget = cache_bytes(self.cache_size, most_useful=64.0 * count(X) ** 2)
-        engine = make_engine(X, self.kernel_, cache_size=_ENGINE_SHARE * budget / MEGABYTE)
+        engine = make_engine(
+            X, self.kernel_, cache_size=_ENGINE_SHARE * budget / MEGABYTE, n_jobs=self.n_jobs
+        )
         formula = isinstance(self.kernel_, Kernel)
         positive = not formula or self.kernel_._positive
         cost = _FUNCTION_COST + (X.size / X.shape[0] if formula else 0)
@@ -90,7 +92,8 @@ class AnyKernelClassifier(PreparedMixin, Classifier, LinearLearner):
         X = checked_kernel_input(self, X, self.kernel_, reset=False)
         if self._is_linear:
             return linear_scores(self, X)
-        expansion = self._prepared((), partial(KernelExpansion, self.kernel_, cache_size=1))
+        build = partial(KernelExpansion, self.kernel_, cache_size=1, n_jobs=self.n_jobs)
+        expansion = self._prepared((self.n_jobs,), build)
         scores = np.hstack(list(expansion.pieces(X))).T
         return np.asarray(scores + checked_intercepts(self, scores.shape[1]))
 

@@ -1,5 +1,6 @@
 """The latent SVM, for examples that are sets of candidates."""
 
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -14,14 +15,14 @@ from widemargin.engines.qps import offsets_of, runs
 from widemargin.estimators.classifier import Classifier, Labels
 from widemargin.estimators.inputs import checked_points, keeps_model_on_failure
 from widemargin.estimators.linear.coefficients import linear_scores
-from widemargin.estimators.linear.learner import LinearLearner
+from widemargin.estimators.linear.learner import LIMIT_CONSTRAINTS, LinearLearner
 from widemargin.estimators.linear.report import set_certificate
 from widemargin.problems.fitting.linear_data import LinearData
 from widemargin.problems.group_losses import BagHinge
 from widemargin.problems.losses import hinge
 from widemargin.solvers.linear.latent import Bags, alternate, best_rows
 from widemargin.solvers.linear.objective import Objective
-from widemargin.solvers.linear.solver import LinearSolution, solve
+from widemargin.solvers.linear.solver import LinearSolution, Stopping, solve
 from widemargin.solvers.threads import parallel_map
 
 # The first weights only choose the first candidates, so a rough solution will do.
@@ -44,6 +45,8 @@ class LatentSVC(Classifier, LinearLearner):
         times the objective.
     max_iter : int, default=100
         The most alternations for each problem.
+    n_jobs, max_time
+        As in `LinearSVC`.
 
     Attributes
     ----------
@@ -67,34 +70,49 @@ class LatentSVC(Classifier, LinearLearner):
 
     __module__ = "widemargin"
     _allowed_values: ClassVar[dict[str, Any]] = {
+        **LIMIT_CONSTRAINTS,
         "C": [interval(Real, 0, None, closed="neither")],
         "tol": [interval(Real, 0, None, closed="neither")],
         "max_iter": [interval(Integral, 1, None, closed="left")],
     }
 
-    def __init__(self, C: float = 1.0, *, tol: float = 1e-3, max_iter: int = 100) -> None:
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        tol: float = 1e-3,
+        max_iter: int = 100,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+    ) -> None:
         self.C = C
         self.tol = tol
         self.max_iter = max_iter
+        self.n_jobs = n_jobs
+        self.max_time = max_time
 
     @keeps_model_on_failure
     def fit(self, bags: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fits the model. ``bags`` has an array of shape (n_candidates, n_features) for each example."""
         check_parameters(self)
+        stopping = Stopping(self.tol, self.max_iter, deadline=self._deadline())
         X, offsets = self._stacked(bags, reset=True)
         labels = Labels.of(self, y, len(offsets) - 1, sample_weight)
         if len(labels.rows) < labels.n_points:
             sizes = np.diff(offsets)[labels.rows]
             X, offsets = X[runs(offsets[labels.rows], sizes)], offsets_of(sizes)
-        data, costs = LinearData(X, None), labels.costs(self.C)
+        data, costs = LinearData(X, None, n_jobs=self.n_jobs), labels.costs(self.C)
         data.require_room(labels.n_problems, copies=2)
         means = _bag_means(data.design, offsets)
 
         def solve_problem(problem: int) -> tuple[LinearSolution, list[float]]:
             signs = labels.signs(problem)
-            first = solve(Objective(means, hinge(signs, costs), True), _FIRST_TOL, _FIRST_ITERATIONS)
+            first = solve(
+                Objective(means, hinge(signs, costs), True),
+                replace(stopping, tol=_FIRST_TOL, max_iter=_FIRST_ITERATIONS),
+            )
             task = Bags(data.design, offsets, signs > 0, lambda starts: BagHinge(starts, signs, costs))
-            return alternate(task, first.weights, self.tol, self.max_iter)
+            return alternate(task, first.weights, stopping)
 
         solutions, histories = zip(*parallel_map(data.design, solve_problem, labels.n_problems), strict=True)
         weights = np.vstack([solution.weights for solution in solutions])

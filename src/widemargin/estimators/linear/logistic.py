@@ -25,6 +25,8 @@ class LogisticClassifier(SmoothClassifier):
         The most Newton steps.
     cache_size : float or "auto", default="auto"
         Megabytes for kernel values. More of them make for fewer passes over the kernel.
+    n_jobs, max_time
+        As in `LinearSVC`.
 
     Attributes
     ----------

@@ -106,7 +106,7 @@ class OnlineClassifier(AnyKernelClassifier):
         earlier, positions = self.state_.get("weights"), self.state_["rows"] + labels.rows
         data = None
         if self._is_linear:
-            data = LinearData(X, constant, remove_offset=False, earlier_coef=earlier)
+            data = LinearData(X, constant, remove_offset=False, earlier_coef=earlier, n_jobs=self.n_jobs)
             data.require_room(labels.n_problems, copies=8)
             space: FeatureSpace = InputSpace(data.design)
             earlier = None if earlier is None else data.weights(earlier)

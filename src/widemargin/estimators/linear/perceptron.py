@@ -13,6 +13,7 @@ from widemargin._parameters import check_parameters, interval
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel.svc import SVC
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
+from widemargin.estimators.linear.learner import LIMIT_CONSTRAINTS
 from widemargin.estimators.linear.online_classifier import OnlineClassifier, TrainingSet
 from widemargin.estimators.linear.report import seed_of
 from widemargin.estimators.linear.svc import LinearSVC
@@ -43,6 +44,8 @@ class Perceptron(OnlineClassifier):
         Whether each pass of ``fit`` takes a new order. ``partial_fit`` keeps the order given.
     random_state : int or RandomState, default=None
         None is a fixed sequence of orders.
+    n_jobs, max_time
+        As in `LinearSVC`.
 
     Attributes
     ----------
@@ -68,6 +71,7 @@ class Perceptron(OnlineClassifier):
     __module__ = "widemargin"
     _allowed_values: ClassVar[dict[str, Any]] = {
         **KERNEL_CONSTRAINTS,
+        **LIMIT_CONSTRAINTS,
         "fit_intercept": ["boolean"],
         "average": ["boolean"],
         "max_iter": [interval(Integral, 1, None, closed="left")],
@@ -88,6 +92,8 @@ class Perceptron(OnlineClassifier):
         shuffle: bool = True,
         random_state: Any = None,
         cache_size: float | str = "auto",
+        n_jobs: int | None = None,
+        max_time: float | None = None,
     ) -> None:
         self.kernel = kernel
         self.degree = degree
@@ -99,6 +105,8 @@ class Perceptron(OnlineClassifier):
         self.shuffle = shuffle
         self.random_state = random_state
         self.cache_size = cache_size
+        self.n_jobs = n_jobs
+        self.max_time = max_time
 
     @keeps_model_on_failure
     def fit(self, X: Matrix, y: Any) -> Self:

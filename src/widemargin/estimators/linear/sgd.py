@@ -10,6 +10,7 @@ from widemargin._arrays import Flags, Floats, Indices, Matrix
 from widemargin._parameters import check_parameters, interval
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
+from widemargin.estimators.linear.learner import LIMIT_CONSTRAINTS
 from widemargin.estimators.linear.online_classifier import OnlineClassifier, TrainingSet
 from widemargin.estimators.linear.report import seed_of, set_certificate
 from widemargin.problems.losses import hinge
@@ -46,6 +47,8 @@ class SGDSVC(OnlineClassifier):
         Whether each pass of ``fit`` takes a new order. ``partial_fit`` keeps the order given.
     random_state : int or RandomState, default=None
         None is a fixed sequence of orders.
+    n_jobs, max_time
+        As in `LinearSVC`.
 
     Attributes
     ----------
@@ -72,6 +75,7 @@ class SGDSVC(OnlineClassifier):
     __module__ = "widemargin"
     _allowed_values: ClassVar[dict[str, Any]] = {
         **KERNEL_CONSTRAINTS,
+        **LIMIT_CONSTRAINTS,
         "C": [interval(Real, 0, None, closed="neither")],
         "fit_intercept": ["boolean"],
         "batch_size": [interval(Integral, 1, None, closed="left"), None],
@@ -97,6 +101,8 @@ class SGDSVC(OnlineClassifier):
         shuffle: bool = True,
         random_state: Any = None,
         cache_size: float | str = "auto",
+        n_jobs: int | None = None,
+        max_time: float | None = None,
     ) -> None:
         self.C = C
         self.kernel = kernel
@@ -110,6 +116,8 @@ class SGDSVC(OnlineClassifier):
         self.shuffle = shuffle
         self.random_state = random_state
         self.cache_size = cache_size
+        self.n_jobs = n_jobs
+        self.max_time = max_time
 
     @keeps_model_on_failure
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:

@@ -10,6 +10,7 @@ from widemargin._parameters import check_parameters, interval
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
 from widemargin.estimators.linear.any_kernel import AnyKernelClassifier
+from widemargin.estimators.linear.learner import LIMIT_CONSTRAINTS
 from widemargin.estimators.linear.report import set_certificate
 from widemargin.problems.fitting.linear import LinearSettings, fit_linear
 from widemargin.problems.fitting.linear_problems import LinearProblems
@@ -21,6 +22,7 @@ class SmoothClassifier(AnyKernelClassifier):
 
     _allowed_values: ClassVar[dict[str, Any]] = {
         **KERNEL_CONSTRAINTS,
+        **LIMIT_CONSTRAINTS,
         "C": [interval(Real, 0, None, closed="neither")],
         "fit_intercept": ["boolean"],
         "tol": [interval(Real, 0, None, closed="neither")],
@@ -41,6 +43,8 @@ class SmoothClassifier(AnyKernelClassifier):
         tol: float = 1e-4,
         max_iter: int = 200,
         cache_size: float | str = "auto",
+        n_jobs: int | None = None,
+        max_time: float | None = None,
     ) -> None:
         self.C = C
         self.kernel = kernel
@@ -51,6 +55,8 @@ class SmoothClassifier(AnyKernelClassifier):
         self.tol = tol
         self.max_iter = max_iter
         self.cache_size = cache_size
+        self.n_jobs = n_jobs
+        self.max_time = max_time
 
     def _loss(self, n_classes: int) -> str:
         raise NotImplementedError

@@ -16,7 +16,8 @@ from widemargin.estimators.linear.coefficients import SparseCoefficients, linear
 from widemargin.estimators.linear.learner import SOLVER_CONSTRAINTS, LinearLearner, svm_settings
 from widemargin.estimators.linear.report import set_certificate
 from widemargin.problems.certificate import NotSeparableError
-from widemargin.problems.fitting.linear import InseparableError, LinearFit, LinearSettings, fit_linear
+from widemargin.problems.fitting.linear import LinearFit, LinearSettings, fit_linear
+from widemargin.problems.fitting.linear_run import InseparableError
 from widemargin.solvers.linear.solver import LinearSolution
 
 
@@ -62,6 +63,10 @@ class LinearSVC(SparseCoefficients, Classifier, LinearLearner):
         The most passes of coordinate descent and Newton steps, together, for each problem.
     penalize_intercept : bool, default=True
         False leaves the intercept out of the penalty, as `SVC` does.
+    n_jobs : int, optional
+        Threads to fit and predict with. None and -1 are all cores. It does not change the model.
+    max_time : float, optional
+        Seconds after which ``fit`` keeps the best model so far, with its true gap, and warns.
 
     Attributes
     ----------
@@ -114,6 +119,8 @@ class LinearSVC(SparseCoefficients, Classifier, LinearLearner):
         random_state: Any = None,
         max_iter: int = 1000,
         penalize_intercept: bool = True,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
     ) -> None:
         self.penalty = penalty
         self.loss = loss
@@ -128,6 +135,8 @@ class LinearSVC(SparseCoefficients, Classifier, LinearLearner):
         self.random_state = random_state
         self.max_iter = max_iter
         self.penalize_intercept = penalize_intercept
+        self.n_jobs = n_jobs
+        self.max_time = max_time
 
     @keeps_model_on_failure
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:

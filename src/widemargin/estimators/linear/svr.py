@@ -37,6 +37,8 @@ class LinearSVR(RegressorMixin, LinearLearner):
         The cost of an error. It must be finite.
     tol, fit_intercept, intercept_scaling, dual, verbose, random_state, max_iter, penalize_intercept
         As in `LinearSVC`.
+    n_jobs, max_time
+        As in `LinearSVC`.
 
     Attributes
     ----------
@@ -75,6 +77,8 @@ class LinearSVR(RegressorMixin, LinearLearner):
         random_state: Any = None,
         max_iter: int = 1000,
         penalize_intercept: bool = True,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
     ) -> None:
         self.epsilon = epsilon
         self.tol = tol
@@ -87,6 +91,8 @@ class LinearSVR(RegressorMixin, LinearLearner):
         self.random_state = random_state
         self.max_iter = max_iter
         self.penalize_intercept = penalize_intercept
+        self.n_jobs = n_jobs
+        self.max_time = max_time
 
     @keeps_model_on_failure
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:

@@ -4,100 +4,13 @@
 #include <nanobind/stl/pair.h>
 
 #include <cmath>
-#include <limits>
 #include <numeric>
 #include <vector>
 
-#include "linear/rows.hpp"
+#include "linear/sweeps.hpp"
 
 namespace WM_LEVEL::linear {
 namespace {
-
-constexpr double infinity = std::numeric_limits<double>::infinity();
-// Shrinking sets aside points that are `shrink_distance` typical violations away from moving. It goes no further once
-// nearly all visits move a point: the last to go are the likeliest to come back, at more cost than they saved.
-constexpr double shrink_distance = 0.7, least_visits_per_move = 1.2;
-// A review is a sweep over all points. It comes after `review_passes` passes' worth of visits, or when the violation falls
-// to `review_fall` of the last review's, if that found new violators and this is over `last_stretch` times the tolerance.
-constexpr double review_passes = 4, review_fall = 0.05, last_stretch = 10;
-// With squared slacks, steps this much longer than the exact ones need a quarter fewer sweeps.
-constexpr double over_relaxation = 1.25;
-
-// The passes' worth of visits that were made, and the largest violation in the last sweep over all points.
-using Progress = std::pair<double, double>;
-
-struct Schedule {
-    double tolerance, passes;
-    uint64_t seed;
-};
-
-// SplitMix64, which gives the same order on every platform.
-struct Random {
-    uint64_t state;
-    int64_t below(int64_t bound) {
-        uint64_t z = state += 0x9E3779B97F4A7C15;
-        z = (z ^ (z >> 30)) * 0xBF58476D1CE4E5B9;
-        z = (z ^ (z >> 27)) * 0x94D049BB133111EB;
-        z ^= z >> 31;
-        return bound >> 32 ? z % bound : ((z >> 32) * bound) >> 32;
-    }
-};
-
-// Sweeps in random orders. visit(i, next) optimises item i and returns how far it was from optimal, or, negated, how far
-// it is from moving.
-template <class Visit, class Prefetch, class Finish>
-Progress sweep(const Rows& rows, int64_t count, int64_t grain, Schedule schedule, Visit visit, Prefetch prefetch,
-               Finish finish_sweep) {
-    std::vector<int64_t> order(count);
-    std::iota(order.begin(), order.end(), 0);
-    Random random{schedule.seed};
-    double passes = 0, reviewed_at = 0, overall = infinity, clearance = infinity, previous = 0, goal = 0;
-    std::vector<char> active(count);
-    int64_t size = count, shuffled = count, until_check = grain;
-    while (size > 0 && passes + double(size) / count <= schedule.passes) {
-        for (int64_t k = shuffled - 1; k > 0; --k) std::swap(order[k], order[random.below(k + 1)]);
-        double worst = 0, squares = 0;
-        int64_t kept = 0, moved = 0;
-        for (int64_t k = 0; k < size; ++k) {
-            if (--until_check == 0) {
-                rows.check();
-                until_check = grain;
-            }
-            if (k + 2 < size) prefetch(order[k + 2]);
-            const double violation = visit(order[k], order[std::min(k + 1, size - 1)]);
-            const double excess = std::max(0.0, violation);
-            worst = std::max(worst, excess);
-            squares += excess * excess;
-            moved += excess > 0;
-            order[kept] = order[k];
-            kept += violation >= -clearance;
-        }
-        worst = std::max(worst, finish_sweep());
-        passes += double(size) / count;
-        if (size == count) {
-            overall = worst;
-            reviewed_at = passes;
-            const bool found_new = worst > previous || shuffled == count;
-            goal = found_new && review_fall * worst > last_stretch * schedule.tolerance ? review_fall * worst : 0;
-        }
-        if (overall <= schedule.tolerance) break;
-        previous = worst;
-        if (kept > least_visits_per_move * moved || !std::isfinite(clearance))
-            clearance = std::min(worst, shrink_distance * std::sqrt(squares / std::max<int64_t>(moved, 1)));
-        const bool review = worst <= std::max(schedule.tolerance, goal) || kept == 0 || passes - reviewed_at >= review_passes;
-        size = review ? count : kept;
-        shuffled = kept;
-        if (!review) continue;
-        // Few of the points that were set aside will move, so they are visited in the order of memory, which is faster.
-        std::fill(active.begin(), active.end(), 0);
-        for (int64_t k = 0; k < kept; ++k) active[order[k]] = 1;
-        for (int64_t i = count - 1, k = count - 1; k >= kept; --i) {
-            order[k] = i;
-            k -= !active[i];
-        }
-    }
-    return {passes, overall};
-}
 
 // A sweep cannot hold Σβ = 0, as a free intercept needs, and a penalised one adds the same large term to every
 // step's curvature. So a sweep also penalises the intercept's distance from its last value, which leaves the constant
@@ -151,22 +64,24 @@ Progress descend_box(const Rows& rows, In<double> terms, double epsilon, bool fr
                 const double down = old > lower ? -slope - (old <= 0 ? epsilon : -epsilon) : -infinity;
                 const double violation = std::max(up, down);
                 if (!(violation > 0)) return violation;
-                const double exact = term[3] + std::max(term[4] - lost_norm, 0.0);
-                const double curvature = term[3] > 0 ? exact * (1 / over_relaxation) : exact;
+                const double norm = std::max(term[4] - lost_norm, 0.0),
+                             reach = term[3] > 0 ? relaxed_step(term[3], norm) : 1 / norm;
                 // A step stops at the kink of |β|, if there is one on its way.
                 const double ceiling = epsilon > 0 && old < 0 ? 0 : upper, floor = epsilon > 0 && old > 0 ? 0 : lower;
-                const double fresh = up > 0 ? std::min(old + up / curvature, ceiling) : std::max(old - down / curvature, floor);
+                const double fresh = up > 0 ? std::min(old + up * reach, ceiling) : std::max(old - down * reach, floor);
                 if (!std::isfinite(fresh)) return violation;
                 intercept.add(X, i, fresh - old, w);
                 beta[i] = fresh;
                 return violation;
             };
-            const auto prefetch = [&](int64_t i) {
+            const auto prefetch = [&](int64_t i, int64_t later) {
                 X.prefetch(i);
+                X.prefetch_place(later);
                 prefetch_lines<2>(all_terms + 5 * i);
                 __builtin_prefetch(beta + i);
             };
-            return sweep(rows, n, rows.grain(), {tolerance, passes, seed}, visit, prefetch, [&] { return intercept.recentre(); });
+            const Schedule schedule{tolerance, passes, seed, n > 0 && all_terms[3] == 0};
+            return sweep(rows, n, rows.grain(), schedule, visit, prefetch, [&] { return intercept.recentre(); });
         },
         rows.layout);
 }
@@ -261,7 +176,8 @@ Progress descend_crammer_singer(const Rows& rows, In<int64_t> labels, In<double>
                 return moved;
             };
             return sweep(
-                rows, n, rows.grain(classes), {tolerance, passes, seed}, visit, [&](int64_t i) { X.prefetch(i); }, finish);
+                rows, n, rows.grain(classes), {tolerance, passes, seed, true}, visit, [&](int64_t i, int64_t) { X.prefetch(i); },
+                finish);
         },
         rows.layout);
 }
@@ -318,7 +234,7 @@ Progress descend_bags(const Rows& rows, In<int64_t> offsets, In<double> signs, I
             };
             return sweep(
                 rows, bags, rows.grain(rows.count / bags + 1), {tolerance, passes, seed}, visit,
-                [&](int64_t bag) { X.prefetch(starts[bag]); }, [&] { return intercept.recentre(); });
+                [&](int64_t bag, int64_t) { X.prefetch(starts[bag]); }, [&] { return intercept.recentre(); });
         },
         rows.layout);
 }
@@ -346,7 +262,8 @@ Progress descend_lasso(const Rows& rows, In<double> gradient, In<double> penalti
                 return violation;
             };
             return sweep(
-                rows, n, rows.grain(), {tolerance, passes, seed}, visit, [&](int64_t j) { X.prefetch(j); }, [] { return 0.0; });
+                rows, n, rows.grain(), {tolerance, passes, seed}, visit, [&](int64_t j, int64_t) { X.prefetch(j); },
+                [] { return 0.0; });
         },
         rows.layout);
 }

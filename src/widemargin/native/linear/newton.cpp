@@ -1,134 +1,228 @@
-// Newton's method for a squared loss on a small problem, where the steps cost less than Python's part in them would.
-// It takes only well-conditioned steps: at the first sign of rounding it stops, and solvers/linear/newton.py goes on from there.
+// Newton's method for the L2 penalty and one score a point, in one call. A loss with kinks is smoothed by the augmented
+// Lagrangian method, as in solvers/linear/newton.py. At the first sign of rounding it stops, and that module goes on from there.
 #include <nanobind/stl/pair.h>
 
-#include <cmath>
-#include <limits>
-#include <vector>
-
-#include "linear/rows.hpp"
+#include "linear/newton_system.hpp"
 
 namespace WM_LEVEL::linear {
 namespace {
 
-constexpr double least_pivot = 1e-10;  // as a share of its diagonal entry
-constexpr double flat = 0.02;          // a step ends once the slope has fallen to this share of the first
-constexpr int most_trials = 30;
+using Values = Vec<double>;
+constexpr int step_of_rows = lanes<double>;
 
-// Overwrites `target` with the solution, and the lower triangle of `matrix` with its Cholesky factor.
-bool solve_in_place(std::vector<double>& matrix, std::vector<double>& target) {
-    const int64_t size = target.size();
-    for (int64_t j = 0; j < size; ++j) {
-        double* row = &matrix[j * size];
-        for (int64_t k = 0; k <= j; ++k) {
-            const double* above = &matrix[k * size];
-            double rest = row[k];
-            for (int64_t m = 0; m < k; ++m) rest -= row[m] * above[m];
-            if (k == j && !(rest > least_pivot * row[j])) return false;
-            row[k] = k < j ? rest / above[k] : std::sqrt(rest);
-        }
-        for (int64_t k = 0; k < j; ++k) target[j] -= row[k] * target[k];
-        target[j] /= row[j];
-    }
-    for (int64_t j = size - 1; j >= 0; --j) {
-        target[j] /= matrix[j * size + j];
-        for (int64_t k = 0; k < j; ++k) target[k] -= matrix[j * size + k] * target[j];
-    }
-    return true;
+constexpr double flat = 0.02;  // a step ends once the slope has fallen to this share of the first
+constexpr int most_trials = 40;
+// The share of the residual that conjugate gradients leave. Less is wasted while the curved rows still change.
+constexpr double inexactness = 0.15;
+// A step that gains less than this share of the objective is near rounding, so it must halve the residual.
+constexpr double negligible_gain = 1e-14;
+// An early round of the augmented Lagrangian ends once a step gains less than this share of what the next multipliers will.
+constexpr double inexact_share = 0.02;
+
+// Zeros fill up the last vector.
+std::vector<double> padded(const double* values, int64_t count) {
+    std::vector<double> copy(round_up(count, step_of_rows));
+    if (values) std::copy_n(values, count, copy.begin());
+    return copy;
 }
 
-// Each point's coefficient is its `rate`, 2C, times how far its score is below `low` or, negated, above `high`.
-struct Squares {
-    const double *low, *high, *rate;
+// Minus the loss's derivative, its second derivative, and about its value, at some scores.
+struct Response {
+    Values coefficient, curvature, value;
+};
 
-    WM_INLINE double respond(int64_t i, double score) const {
-        return rate[i] * (std::min(std::max(score, low[i]), high[i]) - score);
-    }
+// β = rate × (how far the score is from within ε of the centre), clipped to its bounds.
+struct BoxLoss {
+    std::vector<double> centre, rate, lower, upper;
+    double epsilon;
 
-    // Σ β(scores + step · change) · change, and minus its derivative in the step.
-    std::pair<double, double> along(const double* scores, const double* change, int64_t count, double step) const {
-        Vec<double> pulls = {}, bends = {};
-        int64_t i = 0;
-        for (; i + lanes<double> <= count; i += lanes<double>) {
-            const Vec<double> delta = load(change + i), score = load(scores + i) + splat(step) * delta;
-            const Vec<double> miss = vmin(vmax(score, load(low + i)), load(high + i)) - score;
-            const Vec<double> scaled = load(rate + i) * delta;
-            pulls += scaled * miss;
-            bends += miss != Vec<double>{} ? scaled * delta : Vec<double>{};
-        }
-        double pull = sum_of(pulls), bend = sum_of(bends);
-        for (; i < count; ++i) {
-            const double beta = respond(i, scores[i] + step * change[i]);
-            pull += beta * change[i];
-            bend += beta != 0 ? rate[i] * change[i] * change[i] : 0;
-        }
-        return {pull, bend};
+    WM_INLINE Response respond(int64_t i, Values score) const {
+        const Values offset = load(&centre[i]) - score, rates = load(&rate[i]), low = load(&lower[i]), high = load(&upper[i]);
+        const Values miss = offset - vmin(vmax(offset, splat(-epsilon)), splat(epsilon)), wanted = rates * miss;
+        const Values beta = vmin(vmax(wanted, low), high);
+        const auto curved = (low < wanted) & (wanted < high) & (vmax(offset, -offset) >= splat(epsilon));
+        return {beta, curved ? rates : Values{}, beta * miss / 2};
     }
 };
 
-// Returns the steps taken, and the gradient's length over the root of the objective.
-std::pair<double, double> newton(const Rows& rows, In<double> low, In<double> high, In<double> rates, bool free,
-                                 Out<double> coefficients, Out<double> weights, double tolerance, double most_steps, uint64_t) {
-    const int64_t n = rows.count, width = rows.width, penalised = width - free;
-    require_size(n, low, high, rates, coefficients);
-    require_size(width, weights);
-    require(width < 1 << 16, "The problem is too wide for this method.");
-    const Squares loss{low.data(), high.data(), rates.data()};
-    double *beta = coefficients.data(), *w = weights.data();
-    std::vector<double> scores(n), change(n), direction(width), gradient(width), hessian(width * width);
-    Call call(1);
-    return std::visit(
-        [&](const auto& X) -> std::pair<double, double> {
-            for (int64_t i = 0; i < n; ++i) scores[i] = X.dot(i, w, i);
-            for (int steps = 0;; ++steps) {
-                rows.check();
-                double objective = 0, length = 0;
-                std::fill(gradient.begin(), gradient.end(), 0.0);
-                std::copy_n(w, penalised, gradient.begin());
-                for (int64_t j = 0; j < penalised; ++j) objective += w[j] * w[j] / 2;
-                for (int64_t i = 0; i < n; ++i) {
-                    if ((beta[i] = loss.respond(i, scores[i])) == 0) continue;
-                    X.add(i, -beta[i], gradient.data());
-                    objective += beta[i] * beta[i] / (2 * loss.rate[i]);
-                }
-                for (int64_t j = 0; j < width; ++j) length += gradient[j] * gradient[j];
-                for (int64_t j = 0; j < width; ++j) direction[j] = -gradient[j];
-                const double residual = length == 0 ? 0 : std::sqrt(length / objective);
-                if (residual <= tolerance || steps >= most_steps) return {steps, residual};
+// `signed_costs` are y C.
+struct LogisticLoss {
+    std::vector<double> signed_costs;
 
-                std::fill(hessian.begin(), hessian.end(), 0.0);
-                for (int64_t j = 0; j < penalised; ++j) hessian[j * width + j] = 1;
-                for (int64_t i = 0; i < n; ++i)
-                    if (beta[i] != 0) X.each(i, [&](int64_t j, double x) { X.add(i, loss.rate[i] * x, &hessian[j * width]); });
-                if (!solve_in_place(hessian, direction)) return {steps, residual};
+    WM_INLINE Response respond(int64_t i, Values score) const {
+        const Values cost = load(&signed_costs[i]), margin = cost < Values{} ? -score : score, size = vmax(cost, -cost);
+        Values wrong;
+        for (int k = 0; k < step_of_rows; ++k) wrong[k] = 1 / (1 + std::exp(margin[k]));
+        return {cost * wrong, size * wrong * (1 - wrong), size * wrong};
+    }
+};
 
-                double first = 0, rise = 0, bend = 0;
-                for (int64_t j = 0; j < width; ++j) first += gradient[j] * direction[j];
-                for (int64_t j = 0; j < penalised; ++j) {
-                    rise += w[j] * direction[j];
-                    bend += direction[j] * direction[j];
-                }
-                for (int64_t i = 0; i < n; ++i) change[i] = X.dot(i, direction.data(), i);
-                double step = 1, lowest = 0, highest = std::numeric_limits<double>::infinity();
-                for (int trial = 0;; ++trial) {
-                    const auto [pull, curvature] = loss.along(scores.data(), change.data(), n, step);
-                    const double slope = rise + step * bend - pull;
-                    if (std::abs(slope) <= -flat * first) break;
-                    if (trial == most_trials || !std::isfinite(slope)) return {steps, residual};
-                    (slope < 0 ? lowest : highest) = step;
-                    step -= slope / (bend + curvature);
-                    if (!(lowest < step && step < highest)) step = (lowest + highest) / 2;
-                }
-                for (int64_t j = 0; j < width; ++j) w[j] += step * direction[j];
-                for (int64_t i = 0; i < n; ++i) scores[i] += step * change[i];
+// The weights and coefficients are the caller's, and are valid after every step.
+class Newton {
+public:
+    Newton(const Rows& rows, bool free, double* coefficients, double* weights, double most_steps)
+        : rows_(rows),
+          count_(rows.count),
+          width_(rows.width),
+          penalised_(rows.width - free),
+          most_steps_(most_steps),
+          beta_(coefficients),
+          w_(weights),
+          system_(rows, free),
+          moved_(count_),
+          scores_(padded(nullptr, count_)),
+          change_(scores_),
+          fresh_(scores_),
+          curvatures_(scores_),
+          dual_weights_(width_),
+          target_(width_),
+          direction_(width_) {
+        if (std::any_of(w_, w_ + width_, [](double weight) { return weight != 0; })) score(w_, scores_);
+        std::fill_n(beta_, count_, 0.0);
+    }
+
+    int steps = 0;
+    double residual = infinity;  // the gradient's length over the root of the objective
+
+    // Steps until the residual is at most `tolerance`, or enough(gain of the last step). False if it could not get there.
+    template <class Loss, class Enough> bool minimise(const Loss& loss, double typical, double tolerance, Enough enough) {
+        for (double gain = infinity;;) {
+            const double previous = residual, objective = update_gradient(loss);
+            if (residual <= tolerance || (gain < infinity && enough(gain))) return true;
+            if (steps >= most_steps_ || (gain <= negligible_gain * objective && residual > previous / 2)) return false;
+            const bool solved = system_.solve(curvatures_.data(), typical, target_, inexactness, direction_);
+            if (!solved || !((gain = dot(target_.data(), direction_.data(), width_)) > 0)) return false;
+            score(direction_.data(), change_);
+            const double length = line_minimum(loss, gain);
+            if (length == 0) return false;
+            for (int64_t j = 0; j < width_; ++j) w_[j] += length * direction_[j];
+            for (int64_t i = 0; i < count_; ++i) scores_[i] += length * change_[i];
+            ++steps;
+        }
+    }
+
+private:
+    void score(const double* weights, std::vector<double>& scores) const {
+        map_rows(rows_, count_, 1, [weights, f = scores.data()](const auto& X, int64_t i) { f[i] = X.dot(i, weights, i); });
+    }
+
+    // Sets β, the curvatures, minus the gradient and the residual. Returns about the objective.
+    template <class Loss> double update_gradient(const Loss& loss) {
+        Values values = {};
+        for (int64_t i = 0; i < count_; i += step_of_rows) {
+            const Response response = loss.respond(i, load(&scores_[i]));
+            store(&fresh_[i], response.coefficient);
+            store(&curvatures_[i], response.curvature);
+            values += response.value;
+        }
+        moved_.select(count_, [fresh = fresh_.data(), old = beta_](int64_t i) { return fresh[i] - old[i]; });
+        moved_.sum(rows_, 1, dual_weights_, [](const auto& X, int64_t i, double move, double* sum) { X.add(i, move, sum); });
+        std::copy_n(fresh_.begin(), count_, beta_);
+        target_ = dual_weights_;
+        for (int64_t j = 0; j < penalised_; ++j) target_[j] -= w_[j];
+        const double objective = dot(w_, w_, penalised_) / 2 + sum_of(values), size = dot(target_.data(), target_.data(), width_);
+        residual = size == 0 ? 0 : std::sqrt(size / objective);
+        return objective;
+    }
+
+    // Newton's method on the slope, within a bracket. The objective falls at the rate `gain` at first. Zero is a failure.
+    template <class Loss> double line_minimum(const Loss& loss, double gain) const {
+        const double rise = dot(w_, direction_.data(), penalised_), bend = dot(direction_.data(), direction_.data(), penalised_);
+        double length = 1, lowest = 0, highest = infinity;
+        for (int trial = 0; trial < most_trials; ++trial) {
+            Values pulls = {}, bends = {};
+            for (int64_t i = 0; i < count_; i += step_of_rows) {
+                const Values change = load(&change_[i]);
+                const Response response = loss.respond(i, load(&scores_[i]) + length * change);
+                pulls += response.coefficient * change;
+                bends += response.curvature * change * change;
             }
-        },
-        rows.layout);
+            const double slope = rise + length * bend - sum_of(pulls);
+            if (!std::isfinite(slope)) break;
+            if (std::abs(slope) <= flat * gain) return length;
+            (slope < 0 ? lowest : highest) = length;
+            length -= slope / (bend + sum_of(bends));
+            if (!(lowest < length && length < highest))
+                length = highest == infinity ? 4 * lowest : lowest + (highest - lowest) / 4;
+        }
+        return 0;
+    }
+
+    const Rows& rows_;
+    const int64_t count_, width_, penalised_;
+    const double most_steps_;
+    double *const beta_, *const w_;
+    NewtonSystem system_;
+    Chosen moved_;
+    std::vector<double> scores_, change_, fresh_, curvatures_, dual_weights_, target_, direction_;
+};
+
+constexpr auto never = [](double) { return false; };
+
+// Maximises Σ (t β − ε|β| − ½ D β²) − ½‖Xᵀβ‖² within bounds, through its primal. `sigma` is infinite for a smooth loss, or else
+// the first penalty parameter, and `coefficients` then come as the first multipliers. `unit` is the typical size of a score.
+// Returns the steps taken, and the larger of the residual and the scores' violation.
+std::pair<double, double> newton_box(const Rows& rows, In<double> targets, In<double> lower, In<double> upper,
+                                     In<double> diagonal, double epsilon, double unit, double sigma, double largest_sigma,
+                                     bool free, int threads, Out<double> coefficients, Out<double> weights, double tolerance,
+                                     double most_steps, uint64_t) {
+    const int64_t n = rows.count;
+    require_size(n, targets, lower, upper, diagonal, coefficients);
+    require_size(rows.width, weights);
+    require(n > 0, "There are no rows.");
+    const double *beta = coefficients.data(), *t = targets.data(), *D = diagonal.data();
+    Call call(threads);
+    BoxLoss loss{padded(nullptr, n), padded(nullptr, n), padded(lower.data(), n), padded(upper.data(), n), epsilon};
+    std::vector<double> multipliers(beta, beta + n);
+    Newton newton(rows, free, coefficients.data(), weights.data(), most_steps);
+    for (double violation = infinity;;) {
+        const double softness = 1 / sigma, previous = violation;
+        for (int64_t i = 0; i < n; ++i) loss.centre[i] = t[i] + multipliers[i] * softness;
+        for (int64_t i = 0; i < n; ++i) loss.rate[i] = 1 / (D[i] + softness);
+        if (softness == 0) {
+            newton.minimise(loss, loss.rate[0], tolerance, never);
+            return {newton.steps, newton.residual};
+        }
+        // Sets the violation, and returns what updating the multipliers would gain.
+        const auto measure = [&] {
+            double largest = 0, squares = 0;
+            for (int64_t i = 0; i < n; ++i) {
+                largest = std::max(largest, std::abs(beta[i] - multipliers[i]));
+                squares += (beta[i] - multipliers[i]) * (beta[i] - multipliers[i]);
+            }
+            violation = largest * softness / unit;
+            return squares * softness;
+        };
+        const int began = newton.steps;
+        const bool reached = newton.minimise(
+            loss, sigma, tolerance, [&](double gain) { return gain <= inexact_share * measure() && violation > tolerance; });
+        measure();
+        const int steps = newton.steps - began;
+        newton.steps += steps == 0;  // so that rounds without a step end too
+        if (!reached || !(violation > tolerance) || newton.steps >= most_steps)
+            return {newton.steps, std::max(violation, newton.residual)};
+        multipliers.assign(beta, beta + n);
+        if (violation > 0.1 * previous) sigma = std::min(sigma * (steps <= 1 ? 100 : steps <= 4 ? 10 : 3), largest_sigma);
+    }
+}
+
+std::pair<double, double> newton_logistic(const Rows& rows, In<double> signed_costs, bool free, int threads,
+                                          Out<double> coefficients, Out<double> weights, double tolerance, double most_steps,
+                                          uint64_t) {
+    require_size(rows.count, signed_costs, coefficients);
+    require_size(rows.width, weights);
+    Call call(threads);
+    Newton newton(rows, free, coefficients.data(), weights.data(), most_steps);
+    newton.minimise(LogisticLoss{padded(signed_costs.data(), rows.count)}, 1.0, tolerance, never);
+    return {newton.steps, newton.residual};
 }
 
 const Bindings bindings([](nb::module_& m) {
-    m.def("linear_newton", newton, "rows"_a, "low"_a, "high"_a, "rates"_a, "free_intercept"_a, "coefficients"_a, "weights"_a,
-          "tolerance"_a, "passes"_a, "seed"_a);
+    m.def("linear_newton_box", newton_box, "rows"_a, "targets"_a, "lower"_a, "upper"_a, "diagonal"_a, "epsilon"_a, "unit"_a,
+          "sigma"_a, "largest_sigma"_a, "free_intercept"_a, "threads"_a, "coefficients"_a, "weights"_a, "tolerance"_a, "passes"_a,
+          "seed"_a);
+    m.def("linear_newton_logistic", newton_logistic, "rows"_a, "signed_costs"_a, "free_intercept"_a, "threads"_a,
+          "coefficients"_a, "weights"_a, "tolerance"_a, "passes"_a, "seed"_a);
 });
 
 }  // namespace

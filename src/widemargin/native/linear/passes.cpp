@@ -1,58 +1,16 @@
 // Passes over chosen rows of the data: X w, Xᵀβ and Xᵀ diag(a) X.
-#include <vector>
-
-#include "linear/rows.hpp"
+#include "linear/passes.hpp"
 
 namespace WM_LEVEL::linear {
 namespace {
-
-constexpr int64_t most_pieces = 16;  // of a sum over rows; fixed, so that the threads do not change its rounding
-
-// Runs task(layout, k) for each k below `count`.
-template <class Task> void map_rows(const Rows& rows, int64_t count, int64_t outputs, int threads, Task task) {
-    Call call(threads);
-    std::visit(
-        [&](const auto& X) {
-            parallel_ranges(count, rows.grain(outputs), [&](int64_t begin, int64_t end) {
-                rows.check();
-                for (int64_t k = begin; k < end; ++k) task(X, k);
-            });
-        },
-        rows.layout);
-}
-
-// Runs task(layout, k, sum) for each k below `count`, and adds up the sums in `total`.
-template <class Task>
-void sum_rows(const Rows& rows, int64_t count, int64_t outputs, Out<double>& total, int threads, Task task) {
-    const int64_t size = total.size(), grain = rows.grain(outputs);
-    const int64_t worthwhile = count * rows.mean_length * outputs / (8 * size + 1);
-    const int64_t pieces = std::clamp<int64_t>(std::min(count / grain, worthwhile), 1, most_pieces);
-    double* out = total.data();
-    Call call(threads);
-    std::vector<std::vector<double>> parts(pieces);
-    std::visit(
-        [&](const auto& X) {
-            parallel_for(pieces, [&](int64_t piece) {
-                if (piece) parts[piece].resize(size + 16);  // the padding keeps two threads off one cache line
-                double* sum = piece ? parts[piece].data() : out;
-                const int64_t end = count * (piece + 1) / pieces;
-                for (int64_t k = count * piece / pieces; k < end;) {
-                    rows.check();
-                    for (const int64_t stop = std::min(end, k + grain); k < stop; ++k) task(X, k, sum);
-                }
-            });
-        },
-        rows.layout);
-    for (int64_t piece = 1; piece < pieces; ++piece)
-        for (int64_t j = 0; j < size; ++j) out[j] += parts[piece][j];
-}
 
 void scores(const Rows& rows, In<int64_t> chosen, In<double> weights, Out<double> out, int threads) {
     const int64_t count = chosen.size(), width = rows.width, outputs = weights.size() / width;
     require_indices(chosen, rows.count);
     require_size(std::max<int64_t>(outputs, 1) * width, weights);
     require_size(count * outputs, out);
-    map_rows(rows, count, outputs, threads, [=, i = chosen.data(), w = weights.data(), f = out.data()](const auto& X, int64_t k) {
+    Call call(threads);
+    map_rows(rows, count, outputs, [=, i = chosen.data(), w = weights.data(), f = out.data()](const auto& X, int64_t k) {
         const int64_t next = i[std::min(k + 2, count - 1)];
         for (int64_t c = 0; c < outputs; ++c) f[k * outputs + c] = X.dot(i[k], w + c * width, next);
     });
@@ -64,7 +22,8 @@ void combine(const Rows& rows, In<int64_t> chosen, In<double> factors, bool squa
     require_indices(chosen, rows.count);
     require_size(std::max<int64_t>(outputs, 1) * width, out);
     require_size(count * outputs, factors);
-    sum_rows(rows, count, outputs, out, threads,
+    Call call(threads);
+    sum_rows(rows, count, outputs, out.data(), out.size(),
              [=, i = chosen.data(), a = factors.data()](const auto& X, int64_t k, double* sum) {
                  for (int64_t c = 0; c < outputs; ++c, sum += width) {
                      const double factor = a[k * outputs + c];
@@ -81,7 +40,8 @@ void project(const Rows& rows, In<int64_t> chosen, In<double> factors, In<double
     require_indices(chosen, rows.count);
     require_size(count, factors);
     require_size(rows.width, vector, out);
-    sum_rows(rows, count, 1, out, threads,
+    Call call(threads);
+    sum_rows(rows, count, 1, out.data(), out.size(),
              [=, i = chosen.data(), a = factors.data(), v = vector.data()](const auto& X, int64_t k, double* sum) {
                  X.add(i[k], a[k] * X.dot(i[k], v, i[std::min(k + 2, count - 1)]), sum);
              });
@@ -89,7 +49,8 @@ void project(const Rows& rows, In<int64_t> chosen, In<double> factors, In<double
 
 void squared_norms(const Rows& rows, Out<double> out, int threads) {
     require_size(rows.count, out);
-    map_rows(rows, rows.count, 1, threads, [norms = out.data()](const auto& X, int64_t i) {
+    Call call(threads);
+    map_rows(rows, rows.count, 1, [norms = out.data()](const auto& X, int64_t i) {
         const auto [x, length] = X.stored(i);
         Vec<double> wide = {};
         double rest = X.constant * X.constant;
@@ -107,7 +68,8 @@ template <class T> void gather(const Rows& rows, In<int64_t> chosen, In<double> 
     require_size(count, factors);
     require_matrix(out, count, width);
     require_size(count * width, out);
-    map_rows(rows, count, 1, threads, [=, i = chosen.data(), a = factors.data(), block = out.data()](const auto& X, int64_t k) {
+    Call call(threads);
+    map_rows(rows, count, 1, [=, i = chosen.data(), a = factors.data(), block = out.data()](const auto& X, int64_t k) {
         T* line = block + k * width;
         if (k + 1 < count) X.prefetch(i[k + 1]);
         if (!X.dense) std::fill_n(line, width, T(0));
@@ -123,18 +85,9 @@ void outer_products(const Rows& rows, In<int64_t> chosen, In<double> factors, Ou
     require_matrix(out, width, width);
     require_size(width * width, out);
     require(rows.layout.index() >= 2, "Dense rows go through BLAS.");
-    sum_rows(rows, count, rows.mean_length / 2 + 1, out, threads,
-             [=, i = chosen.data(), a = factors.data()](const auto& X, int64_t k, double* sum) {
-                 if constexpr (!std::decay_t<decltype(X)>::dense) {
-                     const int64_t begin = X.offsets[i[k]], end = X.offsets[i[k] + 1];
-                     for (int64_t p = begin; p < end; ++p) {
-                         double* line = sum + X.indices[p] * width;
-                         const double factor = a[k] * X.values[p];
-                         for (int64_t q = begin; q <= p; ++q) line[X.indices[q]] += factor * X.values[q];
-                     }
-                     X.add(i[k], a[k] * X.constant, sum + (width - 1) * width);
-                 }
-             });
+    Call call(threads);
+    sum_rows(rows, count, rows.mean_length / 2 + 1, out.data(), out.size(),
+             [=, i = chosen.data(), a = factors.data()](const auto& X, int64_t k, double* sum) { X.add_outer(i[k], a[k], sum); });
 }
 
 template <class T, class Index> void bind_sparse(nb::class_<Rows>& type) {
@@ -169,6 +122,8 @@ const Bindings bindings([](nb::module_& m) {
     bind_layouts<float>(type);
     bind_layouts<double>(type);
     type.def("cancel", [](Rows& rows) { *rows.cancelled = true; })
+        .def("set_constant",
+             [](Rows& rows, double constant) { std::visit([&](auto& X) { X.constant = constant; }, rows.layout); })
         .def("cancel_with", [](Rows& rows, const Rows& source) { rows.cancelled = source.cancelled; })
         .def("check", &Rows::check)
         .def("scores", scores)

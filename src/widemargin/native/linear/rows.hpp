@@ -5,6 +5,7 @@
 
 #include <algorithm>
 #include <atomic>
+#include <limits>
 #include <memory>
 #include <stdexcept>
 #include <variant>
@@ -14,6 +15,8 @@
 #include "runtime/threads.hpp"
 
 namespace WM_LEVEL::linear {
+
+constexpr double infinity = std::numeric_limits<double>::infinity();
 
 // A fixed number of cache lines: a loop to the exact end would cost more, in mispredicted branches, than it saves.
 template <int Lines> WM_INLINE void prefetch_lines(const void* from) {
@@ -29,7 +32,15 @@ template <class T> struct DenseRows {
     double constant;
 
     std::pair<const T*, int64_t> stored(int64_t i) const { return {values + i * columns, columns}; }
+    // The columns of those values.
+    auto columns_of(int64_t) const {
+        struct All {
+            int64_t operator[](int64_t k) const { return k; }
+        };
+        return All{};
+    }
     void prefetch(int64_t i) const { prefetch_lines<3>(values + i * columns); }
+    void prefetch_place(int64_t) const {}
 
     template <class Visit> WM_INLINE void each(int64_t i, Visit visit) const {
         const T* x = values + i * columns;
@@ -64,6 +75,11 @@ template <class T> struct DenseRows {
         for (; j < d; ++j) w[j] += factor * x[j];
         w[d] += factor * constant;
     }
+
+    // Adds factor · (row i)(row i)ᵀ to at least the lower triangle of a square matrix.
+    WM_INLINE void add_outer(int64_t i, double factor, double* matrix) const {
+        each(i, [&](int64_t j, double x) { add(i, factor * x, matrix + j * (columns + 1)); });
+    }
 };
 
 template <class T, class Index> struct SparseRows {
@@ -75,6 +91,8 @@ template <class T, class Index> struct SparseRows {
     double constant;
 
     std::pair<const T*, int64_t> stored(int64_t i) const { return {values + offsets[i], offsets[i + 1] - offsets[i]}; }
+    const Index* columns_of(int64_t i) const { return indices + offsets[i]; }
+    void prefetch_place(int64_t i) const { __builtin_prefetch(offsets + i); }
     void prefetch(int64_t i) const {
         for (int64_t at = offsets[i], end = offsets[i + 1]; at < end; at += 3 * 64 / sizeof(T)) {
             prefetch_lines<3>(values + at);
@@ -113,6 +131,16 @@ template <class T, class Index> struct SparseRows {
         for (; at < end; ++at) w[indices[at]] += factor * values[at];
         w[columns] += factor * constant;
     }
+
+    WM_INLINE void add_outer(int64_t i, double factor, double* matrix) const {
+        const int64_t begin = offsets[i], end = offsets[i + 1], width = columns + 1;
+        for (int64_t p = begin; p < end; ++p) {
+            double* line = matrix + indices[p] * width;
+            const double scaled = factor * values[p];
+            for (int64_t q = begin; q <= p; ++q) line[indices[q]] += scaled * values[q];
+        }
+        add(i, factor * constant, matrix + columns * width);
+    }
 };
 
 // What Python holds. It keeps the arrays alive.
@@ -134,8 +162,8 @@ struct Rows {
         if (*cancelled) throw std::runtime_error("The fit was cancelled.");
     }
 
-    // How many rows make about 100 µs of work, against `outputs` weight vectors.
-    int64_t grain(int64_t outputs = 1) const { return 1 + (1 << 18) / ((mean_length + 8) * outputs); }
+    // How many rows make about 50 µs of work, against `outputs` weight vectors.
+    int64_t grain(int64_t outputs = 1) const { return 1 + (1 << 15) / ((mean_length + 8) * outputs); }
 };
 
 // ‖Σ_k factors[k] · (row chosen[k])‖². `scratch` is all zero before and after.

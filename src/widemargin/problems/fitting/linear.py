@@ -16,9 +16,9 @@ from widemargin.engines.design import Design
 from widemargin.models.linear import linear_products
 from widemargin.problems.fitting.linear_data import LinearData
 from widemargin.problems.fitting.linear_problems import LinearProblems
+from widemargin.problems.fitting.linear_run import LinearRun
 from widemargin.solvers.linear.objective import Objective
-from widemargin.solvers.linear.solver import LinearSolution, solve
-from widemargin.solvers.threads import parallel_map
+from widemargin.solvers.linear.solver import LinearSolution, Stopping, solve
 
 # About how many copies of its weights and scores a fit holds: of separate problems, and of a joint one.
 _COPIES, _JOINT_COPIES = 3, 16
@@ -39,12 +39,8 @@ class LinearSettings:
     constant
         The value of the feature whose weight is a penalised intercept. Zero is no intercept, and None one
         without a penalty.
-    tol
-        A problem has converged when its duality gap is at most this share of its objective.
-    dual
-        Whether to begin with coordinate descent on the dual. None chooses.
-    deadline
-        A reading of `time.perf_counter`, after which the fit returns what it has.
+    tol, max_iter, dual, seed, deadline
+        As in `Stopping`.
     """
 
     loss: str = "squared_hinge"
@@ -80,14 +76,6 @@ class LinearFit:
         return np.asarray(linear_products(X, self.coef, self.settings.n_jobs) + self.intercept)
 
 
-class InseparableError(ValueError):
-    """``C`` is infinite, and the solution of one of the problems proves that it has no hard margin."""
-
-    def __init__(self, problem: int, solution: LinearSolution) -> None:
-        super().__init__("No plane separates the classes, so C must be finite.")
-        self.problem, self.solution = problem, solution
-
-
 def fit_linear(
     X: Matrix,
     y: Any,
@@ -108,20 +96,10 @@ def fit_linear(
     problems = LinearProblems.of(settings.loss, y, settings.C * weights, class_weights, settings.epsilon)
     data.require_room(problems.functions, _JOINT_COPIES if problems.functions > problems.count else _COPIES)
 
-    def solve_problem(problem: int) -> LinearSolution:
-        objective = Objective(data.design, problems.loss(problem), settings.constant is None, settings.l1)
-        earlier = None
-        if start and math.isfinite(start.settings.C):
-            known = start.solutions[problem]
-            earlier = known.weights, objective.loss.feasible(known.coefficients)
-        solution = solve(objective, settings.tol, settings.max_iter, settings.dual, settings.seed, earlier)
-        if solution.inseparable:
-            raise InseparableError(problem, solution)
-        return solution
-
-    solutions = parallel_map(data.design, solve_problem, problems.count)
-    coef, intercept = data.coefficients(np.vstack([solution.weights for solution in solutions]))
-    return LinearFit(coef, intercept, solutions, settings, data)
+    stopping = Stopping(settings.tol, settings.max_iter, settings.dual, settings.seed, settings.deadline)
+    run = LinearRun(data.design, problems, settings.constant is None, settings.l1, stopping)
+    solutions = run.solve(start.solutions if start and math.isfinite(start.settings.C) else None)
+    return LinearFit(*data.coefficients(run.weights), solutions, settings, data)
 
 
 def l1_threshold(
@@ -144,7 +122,7 @@ def l1_threshold(
         scores = np.zeros(loss.shape)
         if settings.constant is None:
             constants = Design(np.zeros((X.shape[0], 0)), 1.0)
-            scores += solve(Objective(constants, loss, True), 0.0, 100, dual=False).weights[..., 0]
+            scores += solve(Objective(constants, loss, True), Stopping(0.0, 100, dual=False)).weights[..., 0]
         gradient = data.design.combine(loss.coefficients(scores, scores, math.inf))
         steepest = max(steepest, np.abs(gradient[..., : -1 if settings.constant is None else None]).max())
     return 1 / float(steepest) if steepest else math.inf

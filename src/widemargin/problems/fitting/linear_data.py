@@ -63,9 +63,10 @@ class LinearData:
                 "for example with StandardScaler."
             )
         if constant is None:
-            constant = _FREE_CONSTANT * math.sqrt(design.norms.mean())
+            constant = _FREE_CONSTANT * math.sqrt(design.mean_norm)
             constant = constant if constant > 1e-100 else 1.0
-        self.design = design.with_constant(constant)
+        design.set_constant(constant)
+        self.design = design
 
     def _reflected(self, centred: Floats, offset: Floats) -> Floats:
         """Householder's reflection of ``centred + offset`` that takes the offset to an axis."""
@@ -85,7 +86,7 @@ class LinearData:
 
     def coefficients(self, weights: Floats) -> tuple[Matrix, Floats]:
         """``coef_`` and ``intercept_``, from weights with one row a problem."""
-        coef, intercept = np.ascontiguousarray(weights[:, :-1]), weights[:, -1] * self.design.constant
+        coef, intercept = weights[:, :-1], weights[:, -1] * self.design.constant
         if self._centre is not None:
             intercept = intercept - coef @ self._centre
         if self._reflector is not None:

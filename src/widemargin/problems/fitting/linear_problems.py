@@ -8,6 +8,7 @@ import numpy as np
 from widemargin._arrays import Floats
 from widemargin.problems.group_losses import CrammerSingerHinge, Softmax
 from widemargin.problems.losses import Logistic, hinge, insensitive, least_squares
+from widemargin.solvers.linear.bundles import Bundle
 from widemargin.solvers.linear.objective import Loss
 
 _JOINT = {"crammer_singer": CrammerSingerHinge, "softmax": Softmax}
@@ -65,3 +66,13 @@ class LinearProblems:
         if self.name.endswith("hinge"):
             return hinge(signs, costs, squared)
         return Logistic(signs, costs) if self.name == "logistic" else least_squares(signs, costs)
+
+    def bundle(self, span: slice) -> Bundle:
+        """Some consecutive problems of the hinge loss or its square."""
+        factors = self.class_weights[span]
+        bits = 1 << np.arange(len(factors), dtype=np.int32)
+        if self.y.ndim == 2:
+            members = self.y[:, span] @ bits
+        else:
+            members = np.pad(bits, (span.start, self.count - span.stop))[self.y]
+        return Bundle(members, self.costs, factors, self.name == "squared_hinge")

@@ -15,7 +15,7 @@ import numpy as np
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.design import Design
 from widemargin.solvers.linear.objective import LEAST_TOL, Loss, Objective, dot
-from widemargin.solvers.linear.solver import LinearSolution, solve
+from widemargin.solvers.linear.solver import LinearSolution, Stopping, solve
 
 # Makes the convex loss on a subset of the rows, given the offset of each bag in that subset.
 BagLoss: TypeAlias = Callable[[Indices], Loss]
@@ -43,20 +43,20 @@ def best_rows(scores: Floats, offsets: Indices) -> Indices:
     return winners[np.searchsorted(winners, offsets[:-1])]
 
 
-def alternate(bags: Bags, start: Floats, tol: float, max_iter: int) -> tuple[LinearSolution, list[float]]:
+def alternate(bags: Bags, start: Floats, stopping: Stopping) -> tuple[LinearSolution, list[float]]:
     """From the weights ``start``. Also returns the objective after each alternation.
 
     The solution's dual bounds the last convex problem, and its iterations are the alternations.
     """
-    tol = max(tol, LEAST_TOL)
+    tol = max(stopping.tol, LEAST_TOL)
     whole = bags.loss(np.arange(len(bags.offsets)))
     weights, coefficients, scores = start, np.zeros(bags.design.count), bags.design.scores(start)
     best = best_rows(scores, bags.offsets)
     primal = _penalty(weights) + whole.value(scores[best])
     history: list[float] = []
     dual, accuracy, converged = 0.0, max(tol, _INEXACT_SHARE), False
-    while len(history) < max_iter and not converged:
-        convex = _solve_convex(bags, best, weights, coefficients, accuracy)
+    while len(history) < stopping.max_iter and not converged:
+        convex = _solve_convex(bags, best, weights, coefficients, accuracy, stopping.deadline)
         coefficients, dual, previous = convex.coefficients, convex.dual, primal
         scores = bags.design.scores(convex.weights)
         fresh_best = best_rows(scores, bags.offsets)
@@ -66,7 +66,7 @@ def alternate(bags: Bags, start: Floats, tol: float, max_iter: int) -> tuple[Lin
         history.append(primal)
         settled = previous - primal <= tol * primal
         converged = settled and primal - dual <= tol * primal
-        if settled and accuracy <= tol:
+        if (settled and accuracy <= tol) or stopping.late():
             break
         accuracy = max(min(_INEXACT_SHARE * (previous - primal) / primal, accuracy), tol / 2)
     return LinearSolution(weights, coefficients, primal, min(dual, primal), converged, len(history)), history
@@ -77,7 +77,7 @@ def _penalty(weights: Floats) -> float:
 
 
 def _solve_convex(
-    bags: Bags, best: Indices, weights: Floats, coefficients: Floats, tol: float
+    bags: Bags, best: Indices, weights: Floats, coefficients: Floats, tol: float, deadline: float
 ) -> LinearSolution:
     """With each positive's candidate fixed at ``best``. Negative candidates are added as they violate."""
     design, offsets, positive = bags.design, bags.offsets, bags.positive
@@ -86,17 +86,17 @@ def _solve_convex(
     coefficients = np.minimum(coefficients, 0)
     coefficients[best[positive]] = bag_totals[positive]
     working = coefficients != 0
-    worst = best.copy()
+    worst, stopping = best.copy(), Stopping(tol / 2, _ITERATIONS, deadline=deadline)
     for _ in range(_WORKING_SETS):
         working[worst] = True
         rows = np.flatnonzero(working)
         part = design.derive(design.X[rows], design.constant)
         objective = Objective(part, bags.loss(np.searchsorted(rows, offsets)), free_intercept=True)
-        solution = solve(objective, tol / 2, _ITERATIONS, start=(weights, coefficients[rows]))
+        solution = solve(objective, stopping, (weights, coefficients[rows]))
         weights, coefficients[rows] = solution.weights, solution.coefficients
         scores = design.scores(weights)
         worst[~positive] = best_rows(scores, offsets)[~positive]
         primal = _penalty(weights) + whole.value(scores[worst])
-        if primal - solution.dual <= tol * primal or working[worst].all():
+        if primal - solution.dual <= tol * primal or working[worst].all() or stopping.late():
             break
     return replace(solution, coefficients=coefficients, primal=primal)

@@ -11,13 +11,12 @@ import math
 import numpy as np
 
 from widemargin._arrays import Floats, Indices
+from widemargin.native.deadline import check_deadline
 from widemargin.solvers.linear.lasso_system import LassoSystem
 from widemargin.solvers.linear.line_search import line_minimum
 from widemargin.solvers.linear.newton_system import NewtonSystem
 from widemargin.solvers.linear.objective import Bounds, dot
 
-# The first and the largest sigma. Each pair (a, b) stands for the lesser of a / ‖x‖² and b C.
-_FIRST_SIGMA, _LARGEST_SIGMA = (100.0, 10.0), (1e30, 1e7)
 # A round ends after this many steps. A smooth loss that needs more is then smoothed like a kinked one.
 _ROUND_STEPS = 40
 # An early round ends once a step gains less than this share of what updating the multipliers will.
@@ -40,25 +39,24 @@ class Newton:
         self.design, self.loss = self.objective.design, self.objective.loss
         self.system = (LassoSystem if self.objective.l1 else NewtonSystem)(self.objective)
         self.weights, self.multipliers = bounds.weights, coefficients
-        self.steps = 0
+        self.coefficients = coefficients  # the latest, for a run that is cut short
         self._active: Indices | None = None
 
-    def run(self, max_steps: int) -> int:
-        """Returns the number of steps that it took."""
+    def run(self, max_iter: int) -> None:
         bounds, loss = self.bounds, self.loss
-        sigma = math.inf if loss.smooth else self._sigma(_FIRST_SIGMA)
-        ceiling = self._sigma(_LARGEST_SIGMA)
+        first_sigma, ceiling = self.objective.sigmas
+        sigma = math.inf if loss.smooth else first_sigma
         scores, violation, idle = bounds.scores, math.inf, 0
-        while self.steps < max_steps:
-            began, gap = self.steps, self._gap()
-            last_step = min(began + _ROUND_STEPS, max_steps)
+        while bounds.iterations < max_iter:
+            began, gap = bounds.iterations, self._gap()
+            last_step = min(began + _ROUND_STEPS, max_iter)
             coefficients, dual_weights, settled = self._round(scores, sigma, last_step)
             scores = bounds.update_primal(self.weights)
             if self._active is not None:
                 self._active, coefficients = None, loss.coefficients(scores, self.multipliers, sigma)
                 dual_weights = self.design.combine(coefficients)
             bounds.update_dual(coefficients, dual_weights)
-            steps, previous = self.steps - began, violation
+            steps, previous = bounds.iterations - began, violation
             violation = self._violation(coefficients, sigma)
             accurate = settled and violation <= bounds.tol and self._residual(dual_weights) <= bounds.tol
             if bounds.inseparable() or (bounds.converged and accurate):
@@ -74,23 +72,23 @@ class Newton:
                 if violation > 0.1 * previous or idle:
                     sigma = min(sigma * (100 if steps <= 1 else 10 if steps <= 4 else 3), ceiling)
             elif loss.smoothable and not settled and not bounds.converged:
-                sigma, self.multipliers = self._sigma(_FIRST_SIGMA), bounds.coefficients
-        return self.steps
+                sigma, self.multipliers = first_sigma, bounds.coefficients
 
     def _round(self, scores: Floats, sigma: float, last_step: int) -> tuple[Floats, Floats, bool]:
         """Minimises one smoothed objective. Returns ``β``, ``Xᵀβ``, and whether it reached the minimum."""
         loss, tol = self.loss, self.bounds.tol
-        began, gained, length, residual = self.steps, math.inf, 0.0, math.inf
+        began, gained, length, residual = self.bounds.iterations, math.inf, 0.0, math.inf
         while True:
-            coefficients = loss.coefficients(scores, self.multipliers, sigma)
+            self.coefficients = coefficients = loss.coefficients(scores, self.multipliers, sigma)
             dual_weights = self.design.combine(coefficients)
             residual, previous = self._residual(dual_weights), residual
-            if self.steps > began:
+            if self.bounds.iterations > began:
                 at_rounding = gained <= _NEGLIGIBLE_GAIN * self._scale() and residual > previous / 2
                 if residual <= tol / 2 or length == 0 or at_rounding:
                     return coefficients, dual_weights, True
-                if self.steps >= last_step or self._roughly_done(coefficients, sigma, gained):
+                if self.bounds.iterations >= last_step or self._roughly_done(coefficients, sigma, gained):
                     return coefficients, dual_weights, False
+            check_deadline()
             accuracy = min(0.1, max(math.sqrt(max(residual, 0.0)), tol / 8 / max(residual, tol)))
             curvature = loss.curvature(coefficients, sigma)
             direction = self.system.direction(curvature, self.weights, dual_weights, accuracy)
@@ -100,7 +98,7 @@ class Newton:
                 change = np.zeros_like(scores)
                 change[self._active] = self.design.scores(direction, self._active)
             gained, length = self._search(scores, coefficients, sigma, direction, change)
-            self.steps += 1
+            self.bounds.iterations += 1
             if length > 0:
                 # Updated rather than computed afresh, the scores let a step undo the last one's rounding.
                 self.weights, scores = self.weights + length * direction, scores + length * change
@@ -163,9 +161,3 @@ class Newton:
         """What progress narrows: the gap, or the bound on a hard margin that has no separator yet."""
         bounds = self.bounds
         return max(bounds.primal - bounds.dual, 0.0) if math.isfinite(bounds.primal) else bounds.margin_bound
-
-    def _sigma(self, limits: tuple[float, float]) -> float:
-        norm = max(float(self.design.norms.mean()), 1e-200)
-        if self.objective.l1:  # the coefficients are then of the order of 1 / ‖x‖, not of 1 / ‖x‖²
-            norm = math.sqrt(norm)
-        return min(limits[0] / norm, limits[1] * self.loss.largest_C / self.loss.unit)

@@ -15,6 +15,7 @@ from scipy.linalg import blas, lapack
 
 from widemargin._arrays import Floats
 from widemargin.engines.design import BLAS_COST, LARGEST_FACTOR, Design, slices
+from widemargin.native.deadline import check_deadline
 from widemargin.solvers.linear.curvature import Curvature
 from widemargin.solvers.linear.objective import Objective, dot
 
@@ -172,6 +173,7 @@ def conjugate_gradients(
     direction = inverse(residual)
     size = first = dot(residual, direction)
     for _ in range(steps):
+        check_deadline()
         product = matrix(direction)
         quadratic = dot(direction, product)
         if not (quadratic > 0 and size > 0):

@@ -29,6 +29,8 @@ LEAST_TOL = 1e-13
 _LEAST_MARGIN = (1e-13, 1e-7)
 # A hard margin's weights are scaled up by one of these, so that rounding leaves no margin under 1.
 _SAFETY_FACTORS = (1 + 4e-15, 1 + 1e-12, 1 + 1e-9, 1 + 1e-6)
+# The first and the largest sigma. Each pair (a, b) stands for the lesser of a / ‖x‖² and b C.
+_FIRST_SIGMA, _LARGEST_SIGMA = (100.0, 10.0), (1e30, 1e7)
 
 
 def dot(u: Floats, v: Floats) -> float:
@@ -81,7 +83,7 @@ class Loss(ABC):
         """The nearest feasible coefficients, for a start from those of another ``C``."""
         if not self.smoothable:  # its solver starts from the weights alone
             return np.zeros(self.shape)
-        return self.coefficients(np.zeros(self.shape), coefficients, 1e-100)
+        return self.coefficients(np.zeros(self.shape), coefficients.astype(np.float64), 1e-100)
 
     def balanced(self, coefficients: Floats) -> Floats:
         """Feasible coefficients near these, with sum zero: the heavier side is shrunk."""
@@ -99,8 +101,8 @@ class Loss(ABC):
         """How far each point's score can move before it costs anything, where that is known."""
         return None
 
-    def small_newton(self, design: Design, free_intercept: bool) -> NativeSolver | None:
-        """Newton's method in one native call, if this loss has it."""
+    def newton(self, objective: "Objective") -> NativeSolver | None:
+        """Newton's method for the L2 penalty in one native call, if this loss has it."""
         return None
 
     def descent(self, design: Design, free_intercept: bool, share: float) -> NativeSolver | None:
@@ -124,6 +126,15 @@ class Objective:
         penalised[..., -1] = not self.free_intercept
         return penalised
 
+    @cached_property
+    def sigmas(self) -> tuple[float, float]:
+        """The first and the largest penalty parameter of the augmented Lagrangian method."""
+        norm, cost = max(self.design.mean_norm, 1e-200), self.loss.largest_C / self.loss.unit
+        if self.l1:  # the coefficients are then of the order of 1 / ‖x‖, not of 1 / ‖x‖²
+            norm = math.sqrt(norm)
+        first, largest = (min(a / norm, b * cost) for a, b in (_FIRST_SIGMA, _LARGEST_SIGMA))
+        return first, largest
+
     def penalty(self, weights: Floats) -> float:
         return dot(np.abs(weights), self.penalised) if self.l1 else dot(weights * self.penalised, weights) / 2
 
@@ -139,7 +150,7 @@ class Objective:
 
 
 class Bounds:
-    """The best weights and the best feasible coefficients seen so far, and their objectives."""
+    """The best weights and feasible coefficients seen so far, their objectives, and the work done."""
 
     def __init__(self, objective: Objective, tol: float) -> None:
         self.objective, self.tol = objective, max(tol, LEAST_TOL)
@@ -148,11 +159,15 @@ class Bounds:
         self.coefficients = np.zeros(objective.loss.shape)
         self.scores = np.zeros(objective.loss.shape)
         self.primal, self.dual = objective.loss.value(self.scores), 0.0
-        self.margin_bound = math.inf
+        self.margin_bound, self.iterations = math.inf, 0
 
     @property
     def converged(self) -> bool:
-        return math.isfinite(self.primal) and self.primal - self.dual <= self.tol * self.primal
+        return self.within(self.tol)
+
+    def within(self, share: float) -> bool:
+        """Whether the gap is at most this share of the objective."""
+        return math.isfinite(self.primal) and self.primal - self.dual <= share * self.primal
 
     def inseparable(self, stalled: bool = False) -> bool:
         """Whether the coefficients prove that a hard margin is lost in rounding."""
@@ -173,6 +188,20 @@ class Bounds:
                 if self._keep(scaled, design.scores(scaled)) == 0:
                     break
         return scores
+
+    def try_constant(self) -> None:
+        """Tries the intercept alone, on the heavier side. It takes no pass over the data."""
+        design, loss = self.objective.design, self.objective.loss
+        if design.constant and not self.hard:
+            pulls = loss.coefficients(
+                np.zeros(loss.shape), np.zeros(loss.shape), math.inf if loss.smooth else 1.0
+            )
+            score, weights = (
+                loss.unit * pulls.sum(axis=0) / np.abs(pulls).sum(axis=0),
+                np.zeros_like(self.weights),
+            )
+            weights[..., -1] = score / design.constant
+            self._keep(weights, np.full(loss.shape, score))
 
     def _keep(self, weights: Floats, scores: Floats) -> float:
         loss = self.objective.loss.value(scores)

@@ -1,12 +1,14 @@
 """Solves linear problems: by coordinate descent while that is cheaper, and then by Newton's method."""
 
 import math
+import time
 from dataclasses import dataclass
 
 import numpy as np
 
 from widemargin._arrays import Floats
 from widemargin.engines.design import BLAS_COST, LARGEST_FACTOR, Design
+from widemargin.native.deadline import until
 from widemargin.solvers.linear.coordinate_descent import coordinate_descent_for, run_native
 from widemargin.solvers.linear.objective import Bounds, Objective
 from widemargin.solvers.threads import SMALL_PASS, serial_blas
@@ -21,6 +23,14 @@ _CHEAP_HESSIAN = 12
 _SLOW_DESCENT = 3.0
 # Below this many multiply-adds a step, Newton's method is faster in one native call than through BLAS.
 _SMALL_STEP = 5e6
+# So it is for dense rows of up to this many features.
+_NARROW = 64
+# The most steps in that call: for a loss with kinks, and for a smooth one.
+_NATIVE_STEPS = (300, 50)
+# A smooth loss with more features than rows goes to it after this many passes.
+_SMOOTH_PASSES = 30
+# After this many passes, sweeps are slow enough to stop at this share of tol for the gap, whatever the violation.
+_PATIENCE, _SLOW_GAP = 80, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,62 +50,114 @@ class LinearSolution:
     inseparable: bool = False
 
 
-def solve(
-    objective: Objective,
-    tol: float,
-    max_iter: int,
-    dual: bool | None = None,
-    seed: int = 0,
-    start: tuple[Floats, Floats] | None = None,
-) -> LinearSolution:
-    """``dual`` says whether to begin with coordinate descent; None chooses. ``start`` is weights and ``β``.
+@dataclass(frozen=True)
+class Stopping:
+    """When a solver stops, and how it begins.
 
-    An iteration is a pass of coordinate descent or a Newton step.
+    Attributes
+    ----------
+    tol
+        A problem has converged when its duality gap is at most this share of its objective.
+    max_iter
+        The most passes of coordinate descent and Newton steps, together.
+    dual, seed
+        Whether to begin with coordinate descent, and the seed of its orders. None chooses.
+    deadline
+        A reading of `time.perf_counter`, after which the best weights so far are returned.
     """
-    design, loss = objective.design, objective.loss
+
+    tol: float
+    max_iter: int
+    dual: bool | None = None
+    seed: int = 0
+    deadline: float = math.inf
+
+    def late(self) -> bool:
+        return time.perf_counter() > self.deadline
+
+
+def solve(
+    objective: Objective, stopping: Stopping, start: tuple[Floats, Floats] | None = None
+) -> LinearSolution:
+    """``start`` is weights and feasible ``β``."""
     with np.errstate(all="ignore"):  # what overflows is never the best so far
-        bounds = Bounds(objective, tol)
-        weights, coefficients = np.zeros_like(bounds.weights), np.zeros(loss.shape)
+        bounds = Bounds(objective, stopping.tol)
+        weights, coefficients = np.zeros_like(bounds.weights), np.zeros(objective.loss.shape)
         if start is not None:
             weights, coefficients = start[0].copy(), start[1].copy()
             bounds.update_primal(weights)
-        iterations, done = 0, False
-        if (
-            not dual
-            and _is_small(objective)
-            and (small := loss.small_newton(design, objective.free_intercept))
-        ):
-            steps = min(_NEWTON_STEPS, (max_iter + 1) // 2)
-            iterations, done = run_native(bounds, small, weights, coefficients, steps, 1.0)
-            dual = False
-        if dual is None:
-            dual = not (loss.smooth and _newton_is_cheap(design))
-        if dual and (descent := coordinate_descent_for(objective)):
-            if start is not None:
-                weights = np.where(objective.penalised > 0, design.combine(coefficients), weights)
-            passes = min(_affordable_passes(objective), (max_iter + 1) // 2)
-            iterations, done = run_native(bounds, descent, weights, coefficients, passes, loss.unit, seed)
-        if not done and iterations < max_iter and not bounds.inseparable():
-            from widemargin.solvers.linear.newton import Newton  # it loads SciPy
-
-            with serial_blas():
-                iterations += Newton(bounds, coefficients).run(max_iter - iterations)
+        finished = False
+        if not stopping.late():
+            with until(stopping.deadline):
+                _improve(bounds, stopping, weights, coefficients, start is not None)
+                finished = True
+            if not finished:
+                bounds.update_primal(weights)
+                bounds.update_dual(coefficients)
+        if not finished:
+            bounds.try_constant()
     return LinearSolution(
         bounds.weights,
         bounds.coefficients,
         bounds.primal,
         min(bounds.dual, bounds.primal),
         bounds.converged,
-        iterations,
+        bounds.iterations,
         bounds.margin_bound,
-        bounds.inseparable(stalled=iterations < max_iter),
+        bounds.inseparable(stalled=finished and bounds.iterations < stopping.max_iter),
     )
 
 
-def _is_small(objective: Objective) -> bool:
-    design = objective.design
-    step = (design.count * design.row_length + design.width**2) * design.width
-    return not objective.l1 and step < _SMALL_STEP
+def _improve(bounds: Bounds, stopping: Stopping, weights: Floats, coefficients: Floats, warm: bool) -> None:
+    """Each method goes on from the last, until one suffices. The two arrays always hold the latest point."""
+    objective, design, loss = bounds.objective, bounds.objective.design, bounds.objective.loss
+    newton = None if objective.l1 or _needs_blas(design) else loss.newton(objective)
+
+    def allowed(wanted: int) -> int:
+        """The count of iterations at which a method ends. It leaves half of what remains to the next."""
+        return bounds.iterations + min(wanted, (stopping.max_iter - bounds.iterations + 1) // 2)
+
+    dual = _descent_is_quicker(objective, newton is not None) if stopping.dual is None else stopping.dual
+    if dual and (descent := coordinate_descent_for(objective)):
+        if warm:
+            np.copyto(weights, design.combine(coefficients), where=objective.penalised > 0)
+        passes = _SMOOTH_PASSES if newton and loss.smooth else _affordable_passes(objective)
+        last, stint = allowed(passes), _PATIENCE
+        while True:
+            end = min(bounds.iterations + stint, last)
+            if run_native(bounds, descent, weights, coefficients, end, loss.unit, stopping.seed):
+                return
+            if bounds.iterations >= _PATIENCE - 1 and bounds.within(_SLOW_GAP * bounds.tol):
+                return
+            if end == last or bounds.inseparable():
+                break
+            stint = _PATIENCE // 2
+    if newton and run_native(bounds, newton, weights, coefficients, allowed(_NATIVE_STEPS[loss.smooth]), 1.0):
+        return
+    if bounds.iterations < stopping.max_iter and not bounds.inseparable():
+        from widemargin.solvers.linear.newton import Newton  # it loads SciPy
+
+        run = Newton(bounds, coefficients)
+        try:
+            with serial_blas():
+                run.run(stopping.max_iter)
+        finally:
+            weights[:], coefficients[:] = run.weights, run.coefficients
+
+
+def _is_small(design: Design) -> bool:
+    return (design.count * design.row_length + design.width**2) * design.width < _SMALL_STEP
+
+
+def _needs_blas(design: Design) -> bool:
+    return not (design.is_sparse or design.width <= _NARROW or _is_small(design))
+
+
+def _descent_is_quicker(objective: Objective, native_newton: bool) -> bool:
+    design, smooth = objective.design, objective.loss.smooth
+    if not native_newton:
+        return not (smooth and _newton_is_cheap(design))
+    return not _is_small(design) and (not smooth or design.count < design.width)
 
 
 def _newton_is_cheap(design: Design) -> bool:
@@ -111,7 +173,7 @@ def _affordable_passes(objective: Objective) -> int:
         costly
         and loss.smooth
         and size <= LARGEST_FACTOR
-        and loss.largest_C * design.norms.mean() > _SLOW_DESCENT
+        and loss.largest_C * design.mean_norm > _SLOW_DESCENT
     ):
         return 1
     outputs = size // design.width

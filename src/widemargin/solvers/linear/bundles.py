@@ -1,0 +1,86 @@
+"""Coordinate descent for up to 16 hinge problems on the same rows, in one pass over them.
+
+The sweeps are in float32. The weights and their certificate are then computed in float64 from ``β``.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from widemargin._arrays import Floats
+from widemargin.engines.design import Design
+from widemargin.native.deadline import until
+from widemargin.solvers.linear.coordinate_descent import TIGHTENING, VIOLATION_SHARE, constant_share
+from widemargin.solvers.linear.solver import LinearSolution, Stopping
+
+BUNDLE_SIZE = 16
+# Float32 resolves no smaller violation, and holds C and squared lengths safely within this range.
+_LEAST_VIOLATION, _FLOAT32_RANGE = 3e-6, (1e-10, 1e10)
+# Another method takes as long as this many passes for each problem: in general, and with many rows a feature.
+_PASSES_A_PROBLEM, _TALL_PASSES, _TALL = 15, 4, 20
+# One more sweep costs a bundle little, so a squared loss is taken this much further than when alone.
+_SQUARED_SHARE = 0.3
+# Fewer problems, or fewer nanoseconds in a pass, are solved sooner one by one.
+_FEWEST_PROBLEMS, _SHORTEST_PASS = 4, 2e4
+# Above this C‖x‖², sweeps over more rows than features lose to Newton's method for a squared loss.
+_SLOW_DESCENT = 20.0
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    """Bit ``c`` of a row's ``members`` is set if it is positive in problem ``c``.
+
+    A row's ``C`` is its entry of ``costs``, times the problem's of ``factors`` where it is positive.
+    """
+
+    members: NDArray[np.int32]
+    costs: Floats
+    factors: Floats
+    squared: bool
+
+
+def bundles_pay(design: Design, costs: Floats, factors: Floats, squared: bool) -> bool:
+    """Whether these problems, one for each of ``factors``, are best begun in bundles."""
+    if len(factors) < _FEWEST_PROBLEMS or design.count * design.row_cost < _SHORTEST_PASS:
+        return False
+    sizes = np.array([costs.min(), costs.max(), factors.min(), factors.max(), design.norms.max()])
+    slow = squared and design.count > design.width and costs.mean() * design.norms.mean() > _SLOW_DESCENT
+    return bool(_FLOAT32_RANGE[0] < sizes.min() and sizes.max() < _FLOAT32_RANGE[1] and not slow)
+
+
+def solve_bundle(
+    design: Design,
+    bundle: Bundle,
+    free_intercept: bool,
+    stopping: Stopping,
+    weights: Floats,
+    start: list[LinearSolution] | None,
+) -> tuple[list[LinearSolution], bool]:
+    """Fills a row of ``weights`` for each problem. Also says whether the sweeps met their tolerance."""
+    count = len(bundle.factors)
+    coefficients, intercepts = np.zeros((design.count, BUNDLE_SIZE), np.float32), np.zeros(BUNDLE_SIZE)
+    for lane, known in enumerate(start or ()):
+        coefficients[:, lane], intercepts[lane] = known.coefficients, known.weights[-1]
+    problems = design.rows, bundle.members, bundle.costs, bundle.factors, bundle.squared, free_intercept
+    state, share = (coefficients, intercepts), constant_share(design)
+    primal, dual = bounds = np.empty((2, count))
+    each = _TALL_PASSES if design.count > _TALL * design.width else _PASSES_A_PROBLEM
+    most_passes = min(each * count, (stopping.max_iter + 1) // 2)
+    passes, tolerance = 0, VIOLATION_SHARE * stopping.tol * (_SQUARED_SHARE if bundle.squared else 1)
+    while True:
+        made, violation, goal = 0.0, math.inf, max(tolerance, _LEAST_VIOLATION)
+        with until(stopping.deadline):
+            limits = goal, most_passes - passes, stopping.seed + passes
+            made, violation = design.core.linear_descend_bundle(
+                *problems, *state, design.norms, share, *limits
+            )
+        passes += math.ceil(made)
+        design.core.linear_measure_bundle(*problems, *state, weights, bounds)
+        converged = primal - dual <= stopping.tol * primal
+        if converged.all() or not violation <= tolerance or tolerance < goal or stopping.late():
+            break
+        tolerance = TIGHTENING * violation
+    lanes = zip(weights, coefficients.T, primal, np.clip(dual, 0, primal), converged.tolist(), strict=False)
+    return [LinearSolution(*lane, passes) for lane in lanes], violation <= VIOLATION_SHARE * stopping.tol
