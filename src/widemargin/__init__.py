@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from widemargin.estimators.kernel.svc import NuSVC as NuSVC
     from widemargin.estimators.kernel.svr import SVR as SVR
     from widemargin.estimators.kernel.svr import NuSVR as NuSVR
+    from widemargin.estimators.linear.l1_path import l1_min_c as l1_min_c
     from widemargin.estimators.linear.latent import LatentSVC as LatentSVC
     from widemargin.estimators.linear.least_squares import LeastSquaresClassifier as LeastSquaresClassifier
     from widemargin.estimators.linear.logistic import LogisticClassifier as LogisticClassifier
@@ -49,6 +50,7 @@ _HOMES = {
     "LowRankSVR": "estimators.kernel.low_rank",
     "LinearSVC": "estimators.linear.svc",
     "LinearSVCCV": "estimators.search.linear_svc_cv",
+    "l1_min_c": "estimators.linear.l1_path",
     "LinearSVR": "estimators.linear.svr",
     "Perceptron": "estimators.linear.perceptron",
     "mistake_bound": "estimators.linear.perceptron",

@@ -23,6 +23,10 @@ _BLOCK_VALUES = 1 << 18
 _LEAST_BLOCK_ROWS = 1024
 # The largest order that LAPACK factorises by Cholesky's method soon enough for Ctrl-C.
 LARGEST_FACTOR = 2200
+# The functions that the core takes through the rows together.
+BUNDLE_SIZE = 16
+# Float32 safely holds products of squared lengths and factors within this range.
+_FLOAT32_RANGE = (1e-10, 1e10)
 
 
 class Design:
@@ -68,6 +72,11 @@ class Design:
     @cached_property
     def mean_norm(self) -> float:
         return float(self.norms.sum()) / max(self.count, 1)
+
+    def suits_float32(self, *factors: Floats) -> bool:
+        """Whether the rows, times these positive factors, are of a size for arithmetic in float32."""
+        least, most = _FLOAT32_RANGE
+        return all(least < each.min() and each.max() < most for each in (self.norms.max(), *factors))
 
     def scores(self, weights: Floats, rows: Indices | None = None) -> Floats:
         """``X[rows] @ weights.T``."""

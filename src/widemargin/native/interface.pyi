@@ -312,6 +312,32 @@ class Core:
         seed: int,
         /,
     ) -> _Progress: ...
+    def linear_descend_softmax_lasso(
+        self,
+        rows: _LinearRows,
+        features: Indices,
+        classes: Indices,
+        shares: Floats,
+        totals: Floats,
+        gradient: Floats,
+        penalties: Floats,
+        weights: Floats,
+        tolerance: float,
+        passes: float,
+        seed: int,
+        /,
+    ) -> _Progress: ...
+    def linear_softmax_gradient(
+        self,
+        rows: _LinearRows,
+        labels: Indices,
+        classes: int,
+        costs: Floats,
+        weights: _Array,
+        gradient: _Array,
+        threads: int,
+        /,
+    ) -> float: ...
     def linear_descend_bundle(
         self,
         rows: _LinearRows,

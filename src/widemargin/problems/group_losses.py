@@ -11,7 +11,8 @@ from widemargin._arrays import Floats, Indices
 from widemargin.engines.design import Design
 from widemargin.problems.losses import entropy, entropy_of_rest
 from widemargin.solvers.linear.curvature import Curvature
-from widemargin.solvers.linear.objective import Loss, NativeSolver, dot
+from widemargin.solvers.linear.objective import Loss, NativeSolver, Objective, dot
+from widemargin.solvers.linear.quasi_newton import SoftmaxDescent
 
 
 class _AcrossClasses(Loss):
@@ -143,6 +144,11 @@ class Softmax(_AcrossClasses):
         weights[self.own] = np.maximum(weights[self.own] + self.C, 0)
         rows = np.flatnonzero(coefficients[self.own] > 0)
         return Curvature.across_classes(rows, weights[rows], self.largest_C / 4)
+
+    def quasi_newton(self, objective: Objective) -> NativeSolver | None:
+        return (
+            SoftmaxDescent(objective, self.labels, self.C) if objective.design.suits_float32(self.C) else None
+        )
 
 
 class BagHinge(Loss):

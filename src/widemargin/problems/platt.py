@@ -40,7 +40,7 @@ def pair_sigmoids(
     pairs, k = replace(reduction, pairwise=True), reduction.n_classes
     if not reduction.pairwise:
         complete = sum(len(batch.problems) for batch, _ in held_out) == len(reduction.present)
-        held_out = _pair_differences(reduction, pairs, held_out) if complete else []
+        held_out = _class_differences(reduction, pairs, held_out) if complete else []
     A, B = np.full(k * (k - 1) // 2, CERTAIN), np.zeros(k * (k - 1) // 2)
     A[pairs.slots] = -USUAL_SLOPE  # for the pairs whose folds max_time left no time for
     # Weights count as repeats, but weights under 1 must not let Platt's smoothing drown the data.
@@ -53,13 +53,19 @@ def pair_sigmoids(
     return A, B
 
 
-def _pair_differences(
+def _class_differences(
     reduction: Reduction, pairs: Reduction, held_out: list[tuple[Batch, Floats]]
 ) -> list[tuple[Batch, Floats]]:
     """From held-out scores for each class to ``f_i − f_j`` on the points of each pair."""
-    table, differences = np.zeros((reduction.n_classes, len(reduction.labels))), []
+    table = np.zeros((reduction.n_classes, len(reduction.labels)))
     for batch, scores in held_out:
         table[batch.segments.spread(reduction.sides[batch.problems, 0]), batch.segments.points] = scores
+    return pair_differences(pairs, table)
+
+
+def pair_differences(pairs: Reduction, table: Floats) -> list[tuple[Batch, Floats]]:
+    """``f_i − f_j`` on the points of each pair, from a row of scores for each class."""
+    differences = []
     for batch in pairs.batches():
         first, second = (batch.segments.spread(side) for side in pairs.sides[batch.problems].T)
         points = batch.segments.points

@@ -46,11 +46,13 @@ class AnyKernelClassifier(PreparedMixin, Classifier, LinearLearner):
     def _is_precomputed(self) -> bool:
         return isinstance(self.kernel, str) and self.kernel == "precomputed"
 
-    def _start_fit(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Matrix, Labels]:
+    def _start_fit(
+        self, X: Any, y: Any, sample_weight: Any = None, class_weight: Any = None
+    ) -> tuple[Matrix, Labels]:
         """Starts afresh and sets ``kernel_``. Returns the points that take part, and their labels."""
         self._forget()
         X = checked_kernel_input(self, X, self.kernel, reset=True)
-        labels = Labels.of(self, y, count(X), sample_weight)
+        labels = Labels.of(self, y, count(X), sample_weight, class_weight)
         X = labels.points(X)
         if self._is_precomputed and len(labels.rows) < labels.n_points:
             X = X[:, labels.rows]

@@ -120,7 +120,7 @@ class LatentSVC(Classifier, LinearLearner):
         self.classes_ = labels.classes
         longest = max(map(len, histories))
         self.objective_history_ = sum(np.pad(each, (0, longest - len(each)), "edge") for each in histories)
-        set_certificate(self, solutions, data.design)
+        set_certificate(self, solutions, data.design, stopping.deadline)
         return self
 
     def decision_function(self, bags: Any) -> Floats:

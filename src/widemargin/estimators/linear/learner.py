@@ -9,6 +9,7 @@ from sklearn.base import BaseEstimator
 
 from widemargin._parameters import interval, one_of
 from widemargin.estimators.linear.report import seed_of
+from widemargin.problems.certificate import Certificate
 from widemargin.problems.fitting.linear import LinearSettings
 
 # What every linear learner takes.
@@ -33,6 +34,7 @@ SOLVER_CONSTRAINTS: dict[str, Any] = {
 class LinearLearner(BaseEstimator):
     """Has ``n_jobs`` and ``max_time`` among its arguments."""
 
+    certificate_: Certificate
     # For pickles that lack them.
     n_jobs: int | None = None
     max_time: float | None = None

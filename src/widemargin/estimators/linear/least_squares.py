@@ -7,7 +7,7 @@ class LeastSquaresClassifier(SmoothClassifier):
     """Minimises ``½‖w‖² + C Σ (y − f(x))²`` for labels ``y = ±1``. Many classes go one against all.
 
     It is ridge regression on the labels, with ``alpha = 1 / (2C)``.
-    Its parameters and attributes are those of `LogisticClassifier`.
+    Its parameters and attributes are those of `LogisticClassifier`, but for ``penalty``.
 
     Examples
     --------

@@ -1,9 +1,12 @@
 """Logistic regression, linear or with a kernel."""
 
+from typing import Any, ClassVar
+
 import numpy as np
 from scipy.special import log_softmax
 
 from widemargin._arrays import Floats, Matrix
+from widemargin._parameters import one_of
 from widemargin.estimators.linear.smooth_classifier import SmoothClassifier
 
 
@@ -14,6 +17,8 @@ class LogisticClassifier(SmoothClassifier):
     ----------
     C : float, default=1.0
         The weight of the loss.
+    penalty : {"l2", "l1"}, default="l2"
+        ``"l1"`` takes ``‖w‖₁`` for the first term, and sets weights to zero. It needs the linear kernel.
     kernel : str, Kernel or callable, default="linear"
     degree, gamma, coef0
         As in `SVC`.
@@ -25,6 +30,8 @@ class LogisticClassifier(SmoothClassifier):
         The most Newton steps.
     cache_size : float or "auto", default="auto"
         Megabytes for kernel values. More of them make for fewer passes over the kernel.
+    class_weight : dict or "balanced", default=None
+        Multiplies ``C`` for each class.
     n_jobs, max_time
         As in `LinearSVC`.
 
@@ -49,7 +56,30 @@ class LogisticClassifier(SmoothClassifier):
     """
 
     __module__ = "widemargin"
+    _allowed_values: ClassVar[dict[str, Any]] = {
+        **SmoothClassifier._allowed_values,
+        "penalty": [one_of({"l1", "l2"})],
+    }
     _pair_share = 0.5
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        penalty: str = "l2",
+        kernel: Any = "linear",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        fit_intercept: bool = True,
+        tol: float = 1e-4,
+        max_iter: int = 200,
+        cache_size: float | str = "auto",
+        class_weight: Any = None,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+    ) -> None:
+        self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
     def _loss(self, n_classes: int) -> str:
         return "logistic" if n_classes == 2 else "softmax"

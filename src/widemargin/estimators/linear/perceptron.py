@@ -3,6 +3,7 @@
 import math
 import warnings
 from numbers import Integral
+from time import perf_counter
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -112,12 +113,14 @@ class Perceptron(OnlineClassifier):
     def fit(self, X: Matrix, y: Any) -> Self:
         """Starts afresh, and makes passes until one has no mistake."""
         check_parameters(self)
+        deadline = self._deadline()
         training = self._training_set(X, y, None, float(self.fit_intercept), 1 + self.average)
-        if mistakes := self._learn(training, self.max_iter, self.shuffle):
+        if mistakes := self._learn(training, self.max_iter, self.shuffle, deadline):
+            limit = "max_iter" if self.n_iter_ == self.max_iter else f"max_time={self.max_time}"
             warnings.warn(
                 f"Perceptron failed to converge: it still made {mistakes:,} mistakes in pass "
-                f"{self.max_iter:,}. The classes may overlap, or be separable only by a thin margin. Scale "
-                "the features, raise max_iter, or use average=True or an SVM.",
+                f"{self.n_iter_:,}. The classes may overlap, or be separable only by a thin margin. Scale "
+                f"the features, raise {limit}, or use average=True or an SVM.",
                 ConvergenceWarning,
                 stacklevel=3,
             )
@@ -133,7 +136,7 @@ class Perceptron(OnlineClassifier):
         self._learn(training, passes=1, shuffle=False)
         return self
 
-    def _learn(self, training: TrainingSet, passes: int, shuffle: bool) -> int:
+    def _learn(self, training: TrainingSet, passes: int, shuffle: bool, deadline: float = math.inf) -> int:
         """Returns the mistakes of the last pass."""
         weights, count = training.weights, len(training.signs)
         if len(weights) != count * (1 + self.average):
@@ -148,6 +151,8 @@ class Perceptron(OnlineClassifier):
             mistakes = solver.take_pass(training.space, training.signs, order, problems)
             problems, total = problems[mistakes > 0], total + int(mistakes.sum())
             self.n_iter_ += 1
+            if perf_counter() > deadline:
+                break
         self.n_mistakes_ = total
         self._store_model(
             training, weights, weights[:count, -1], intercepts=weights[:, -1].copy(), visits=visits

@@ -2,6 +2,7 @@
 
 import math
 import sys
+import time
 import warnings
 from collections.abc import Sequence
 from typing import Any
@@ -33,7 +34,11 @@ def _print_summary(estimator: Any, solution: LinearSolution) -> None:
 
 
 def set_certificate(
-    estimator: Any, solutions: Sequence[LinearSolution], design: Design | None, stacklevel: int = 4
+    estimator: Any,
+    solutions: Sequence[LinearSolution],
+    design: Design | None,
+    deadline: float,
+    stacklevel: int = 4,
 ) -> None:
     """Sets ``certificate_`` and ``n_iter_``, and warns if a problem did not converge."""
     primal = np.array([solution.primal for solution in solutions])
@@ -54,6 +59,8 @@ def set_certificate(
         state = "nothing bounds its distance from the optimum"
     if any(solution.iterations >= estimator.max_iter for solution in failed):
         cause = f"It reached max_iter={estimator.max_iter}: increase the number of iterations."
+    elif time.perf_counter() > deadline:
+        cause = f"It terminated early (max_time={estimator.max_time}): allow more time."
     else:
         cause = "Rounding in float64 stopped its progress."
     warnings.warn(

@@ -2,6 +2,7 @@
 
 import math
 from numbers import Integral, Real
+from time import perf_counter
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -123,21 +124,23 @@ class SGDSVC(OnlineClassifier):
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
         """Starts afresh, and makes passes until the gap is narrow. A point's weight multiplies its ``C``."""
         check_parameters(self)
+        deadline = self._deadline()
         training = self._training_set(X, y, sample_weight, 0.0, 2)
         space, solver = training.space, self._solver_state(training)
         random = np.random.default_rng(seed_of(self.random_state))
         # How often each point has violated its margin, averaged like the weights. It tends to β / (C_i y_i).
         frequencies, dual = np.zeros(training.signs.shape), np.full(len(training.signs), -math.inf)
         history: list[float] = []
-        converged, next_dual = np.zeros(len(dual), dtype=bool), 1.0
-        while len(history) < self.max_iter and not converged.all():
+        converged, next_dual, late = np.zeros(len(dual), dtype=bool), 1.0, False
+        while len(history) < self.max_iter and not converged.all() and not late:
             order = random.permutation(space.count) if self.shuffle else np.arange(space.count)
             violated, share = self._take_pass(training, solver, order, unseen=not history)
             frequencies *= 1 - share
             frequencies[:, order] += share * violated
             primal = self._objectives(training, solver, 1.0)
             history.append(primal.sum())
-            if len(history) >= min(next_dual, self.max_iter):
+            late = perf_counter() > deadline
+            if len(history) >= min(next_dual, self.max_iter) or late:
                 next_dual = len(history) * (1 + _DUAL_SPACING)
                 if space.positive:
                     dual = np.maximum(dual, self._duals(training, frequencies))
@@ -146,7 +149,7 @@ class SGDSVC(OnlineClassifier):
         dual = np.minimum(dual, primal)
         problems = zip(solver.average, frequencies, primal, dual, converged, strict=True)
         solutions = [LinearSolution(*problem, len(history)) for problem in problems]
-        set_certificate(self, solutions, training.data.design if training.data else None)
+        set_certificate(self, solutions, training.data.design if training.data else None, deadline)
         return self
 
     @keeps_model_on_failure

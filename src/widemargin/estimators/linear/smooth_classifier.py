@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from widemargin._arrays import Matrix
-from widemargin._parameters import check_parameters, interval
+from widemargin._parameters import check_parameters, interval, one_of
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
 from widemargin.estimators.linear.any_kernel import AnyKernelClassifier
@@ -15,6 +15,7 @@ from widemargin.estimators.linear.report import set_certificate
 from widemargin.problems.fitting.linear import LinearSettings, fit_linear
 from widemargin.problems.fitting.linear_problems import LinearProblems
 from widemargin.solvers.linear.kernel_newton import solve_with_kernel
+from widemargin.solvers.linear.solver import Stopping
 
 
 class SmoothClassifier(AnyKernelClassifier):
@@ -24,12 +25,16 @@ class SmoothClassifier(AnyKernelClassifier):
         **KERNEL_CONSTRAINTS,
         **LIMIT_CONSTRAINTS,
         "C": [interval(Real, 0, None, closed="neither")],
+        "class_weight": [None, dict, one_of({"balanced"})],
         "fit_intercept": ["boolean"],
         "tol": [interval(Real, 0, None, closed="neither")],
         "max_iter": [interval(Integral, 1, None, closed="left")],
     }
     # What each of two classes gets of their one score, where other classes have no weight.
     _pair_share: ClassVar[float] = 1.0
+    # For pickles that lack them. Only `LogisticClassifier` has a choice of penalty.
+    class_weight: Any = None
+    penalty = "l2"
 
     def __init__(
         self,
@@ -43,6 +48,7 @@ class SmoothClassifier(AnyKernelClassifier):
         tol: float = 1e-4,
         max_iter: int = 200,
         cache_size: float | str = "auto",
+        class_weight: Any = None,
         n_jobs: int | None = None,
         max_time: float | None = None,
     ) -> None:
@@ -55,6 +61,7 @@ class SmoothClassifier(AnyKernelClassifier):
         self.tol = tol
         self.max_iter = max_iter
         self.cache_size = cache_size
+        self.class_weight = class_weight
         self.n_jobs = n_jobs
         self.max_time = max_time
 
@@ -65,23 +72,28 @@ class SmoothClassifier(AnyKernelClassifier):
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
         """Fits the model. A point's ``sample_weight`` multiplies its ``C``."""
         check_parameters(self)
-        X, labels = self._start_fit(X, y, sample_weight)
+        stopping = Stopping(self.tol, self.max_iter, deadline=self._deadline())
+        X, labels = self._start_fit(X, y, sample_weight, self.class_weight)
         loss = self._loss(len(labels.present))
         if self._is_linear:
             constant = None if self.fit_intercept else 0.0
-            settings = LinearSettings(loss, self.C, constant=constant, tol=self.tol, max_iter=self.max_iter)
-            fit = fit_linear(X, labels.codes, settings, labels.weights)
+            settings = LinearSettings(
+                loss, self.C, self.penalty == "l1", constant=constant, n_jobs=self.n_jobs, **vars(stopping)
+            )
+            fit = fit_linear(X, labels.codes, settings, labels.costs(1.0))
             self.coef_, self.intercept_ = labels.per_class(fit.coef, fit.intercept, self._pair_share)
-            set_certificate(self, fit.solutions, fit.design)
+            set_certificate(self, fit.solutions, fit.design, stopping.deadline)
             return self
-        problems = LinearProblems.of(loss, labels.codes, self.C * labels.weights)
+        if self.penalty == "l1":
+            raise ValueError('penalty="l1" acts on the weights of features, so it needs kernel="linear".')
+        problems = LinearProblems.of(loss, labels.codes, labels.costs(self.C))
         losses = [problems.loss(problem) for problem in range(problems.count)]
         K = self._kernel_matrix(X, labels.n_problems, copies=40)
-        solutions = solve_with_kernel(K, losses, self.fit_intercept, self.tol, self.max_iter)
+        solutions = solve_with_kernel(K, losses, self.fit_intercept, stopping)
         weights = np.vstack([solution.weights for solution in solutions])
         kept = np.flatnonzero(weights[:, :-1].any(axis=0))
         self._keep_support(X, kept, labels.rows)
         beta, intercept = weights[:, kept], weights[:, -1]
         self.dual_coef_, self.intercept_ = labels.per_class(beta, intercept, self._pair_share)
-        set_certificate(self, solutions, None)
+        set_certificate(self, solutions, None, stopping.deadline)
         return self

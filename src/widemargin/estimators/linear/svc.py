@@ -1,24 +1,41 @@
 """The linear support vector classifier."""
 
 import math
+import warnings
 from itertools import cycle
 from numbers import Real
+from time import perf_counter
 from typing import Any, ClassVar, Self
 
 import numpy as np
+from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.utils.metaestimators import available_if
 
-from widemargin._arrays import Floats, Matrix
+from widemargin._arrays import Floats, Matrix, pieces
 from widemargin._parameters import check_parameters, interval, one_of
 from widemargin.estimators.classifier import Classifier, Labels
 from widemargin.estimators.fitted_arrays import checked_coef
 from widemargin.estimators.inputs import checked_points, keeps_model_on_failure
 from widemargin.estimators.linear.coefficients import SparseCoefficients, linear_scores, row_lengths
 from widemargin.estimators.linear.learner import SOLVER_CONSTRAINTS, LinearLearner, svm_settings
-from widemargin.estimators.linear.report import set_certificate
+from widemargin.estimators.linear.multilabel import checked_indicators, indicator_labels, is_multilabel
+from widemargin.estimators.linear.report import seed_of, set_certificate
+from widemargin.models.pairs import class_pairs
+from widemargin.models.probabilities import couple
 from widemargin.problems.certificate import NotSeparableError
 from widemargin.problems.fitting.linear import LinearFit, LinearSettings, fit_linear
 from widemargin.problems.fitting.linear_run import InseparableError
+from widemargin.problems.fitting.linear_sigmoids import class_sigmoids, held_out_scores, label_sigmoids
 from widemargin.solvers.linear.solver import LinearSolution
+
+# Probabilities are coupled for about this many pairs of classes and rows at a time.
+_COUPLED = 1 << 20
+
+
+def _has_probabilities(estimator: Any) -> bool:
+    if not estimator.probability:
+        raise AttributeError("predict_proba is not available when probability=False")
+    return True
 
 
 def _for_each_class(labels: Labels, solutions: list[LinearSolution]) -> list[LinearSolution]:
@@ -54,7 +71,7 @@ class LinearSVC(SparseCoefficients, Classifier, LinearLearner):
         A penalised intercept is the weight of a constant feature with this value.
     class_weight : dict or "balanced", default=None
         Multiplies ``C`` for each class. With more than two classes and ``"ovr"`` it applies in the class's
-        own problem only, as in scikit-learn.
+        own problem only, as in scikit-learn. With many labels a row it weighs each label's 0 and 1.
     verbose : int, default=0
         Print a line for each problem on standard error.
     random_state : int or RandomState, default=None
@@ -63,6 +80,8 @@ class LinearSVC(SparseCoefficients, Classifier, LinearLearner):
         The most passes of coordinate descent and Newton steps, together, for each problem.
     penalize_intercept : bool, default=True
         False leaves the intercept out of the penalty, as `SVC` does.
+    probability : bool, default=False
+        Fit Platt's sigmoids on five held-out folds, for `predict_proba`. `predict` follows them.
     n_jobs : int, optional
         Threads to fit and predict with. None and -1 are all cores. It does not change the model.
     max_time : float, optional
@@ -73,6 +92,11 @@ class LinearSVC(SparseCoefficients, Classifier, LinearLearner):
     coef_ : ndarray of shape (1, n_features) for two classes, else (n_classes, n_features)
     intercept_ : ndarray of shape (1,) or (n_classes,), or 0.0 without an intercept
     classes_ : ndarray of shape (n_classes,)
+        With many labels a row, these are the columns' numbers, and ``coef_`` has a row for each.
+    multilabel_ : True
+        Only after a fit to an indicator matrix.
+    probA_, probB_, class_count_
+        With ``probability=True``, as in `SVC`. With many labels a row, each label has a sigmoid of its own.
     certificate_ : Certificate
         Bounds on the optimum of each problem.
     margin_ : ndarray
@@ -101,7 +125,9 @@ class LinearSVC(SparseCoefficients, Classifier, LinearLearner):
         "C": [interval(Real, 0, math.inf, closed="right")],
         "multi_class": [one_of({"ovr", "crammer_singer"})],
         "class_weight": [None, dict, one_of({"balanced"})],
+        "probability": ["boolean"],
     }
+    probability = False  # for pickles that lack it
 
     def __init__(
         self,
@@ -119,6 +145,7 @@ class LinearSVC(SparseCoefficients, Classifier, LinearLearner):
         random_state: Any = None,
         max_iter: int = 1000,
         penalize_intercept: bool = True,
+        probability: bool = False,
         n_jobs: int | None = None,
         max_time: float | None = None,
     ) -> None:
@@ -135,18 +162,39 @@ class LinearSVC(SparseCoefficients, Classifier, LinearLearner):
         self.random_state = random_state
         self.max_iter = max_iter
         self.penalize_intercept = penalize_intercept
+        self.probability = probability
         self.n_jobs = n_jobs
         self.max_time = max_time
 
     @keeps_model_on_failure
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
-        """Fits the model. A point's ``sample_weight`` multiplies its ``C``."""
+        """Fits the model. ``y`` has a class a row, or is an indicator matrix with a column a label.
+
+        A point's ``sample_weight`` multiplies its ``C``.
+        """
         check_parameters(self)
         settings = self._settings()
         X = checked_points(self, X, reset=True)
-        labels = Labels.of(self, y, X.shape[0], sample_weight, self.class_weight)
-        self._keep_model(labels, self._solve(labels.points(X), labels, settings))
+        labels = self._labels(y, X.shape[0], sample_weight)
+        X = labels.points(X)
+        fit = self._solve(X, labels, settings)
+        self._keep_model(labels, fit)
+        if self.probability:
+            self._calibrate(X, labels, fit)
         return self
+
+    def _labels(self, y: Any, n_points: int, sample_weight: Any) -> Labels:
+        if not is_multilabel(y):
+            return Labels.of(self, y, n_points, sample_weight, self.class_weight)
+        if self.multi_class == "crammer_singer":
+            raise ValueError(
+                'multi_class="crammer_singer" picks one class a row, but y has many labels. Use "ovr".'
+            )
+        return indicator_labels(y, n_points, sample_weight, self.class_weight)
+
+    @property
+    def _multilabel(self) -> bool:
+        return "multilabel_" in vars(self)
 
     def _settings(self) -> LinearSettings:
         if self.multi_class == "crammer_singer":
@@ -161,6 +209,10 @@ class LinearSVC(SparseCoefficients, Classifier, LinearLearner):
 
     def _keep_model(self, labels: Labels, fit: LinearFit) -> None:
         coef, intercept, solutions = fit.coef, fit.intercept, fit.solutions
+        for name in ("multilabel_", "probA_", "probB_", "class_count_"):
+            self.__dict__.pop(name, None)
+        if labels.codes.ndim == 2:
+            self.multilabel_ = True
         joint = self.multi_class == "crammer_singer"
         joint_length = np.array([np.linalg.norm(row_lengths(coef))]) if joint else None
         if joint and len(labels.classes) == 2:
@@ -171,18 +223,41 @@ class LinearSVC(SparseCoefficients, Classifier, LinearLearner):
         with np.errstate(divide="ignore"):
             self.margin_ = 1 / (row_lengths(self.coef_) if joint_length is None else joint_length)
         set_certificate(
-            self, solutions if joint else _for_each_class(labels, solutions), fit.design, stacklevel=5
+            self,
+            solutions if joint else _for_each_class(labels, solutions),
+            fit.design,
+            fit.settings.deadline,
+            stacklevel=5,
         )
+
+    def _calibrate(self, X: Matrix, labels: Labels, fit: LinearFit) -> None:
+        random = np.random.RandomState(seed_of(self.random_state))
+        scores = held_out_scores(fit, X, labels.codes, labels.weights, labels.class_weights, random)
+        if self._multilabel:
+            sigmoids = label_sigmoids(scores, labels.codes, labels.weights, labels.class_weights)
+        else:
+            k = len(labels.classes)
+            sigmoids = class_sigmoids(scores, labels.codes, labels.present, k, labels.costs(1.0))
+            self.class_count_ = np.bincount(labels.present[labels.codes], minlength=k)
+        self.probA_, self.probB_ = sigmoids.copy()
+        if perf_counter() > fit.settings.deadline and self.certificate_.converged.all():
+            message = f"Solver terminated early (max_time={self.max_time})."
+            warnings.warn(
+                f"{message} The probabilities may be poorly calibrated.", ConvergenceWarning, stacklevel=4
+            )
 
     def _not_separable(self, labels: Labels, problem: int, solution: LinearSolution) -> NotSeparableError:
         sizes = np.abs(solution.coefficients).reshape(len(labels.rows), -1).max(axis=1)
         weights = np.zeros(labels.n_points)
         weights[labels.rows] = sizes / sizes.sum() * (2 if self.fit_intercept else 1)
         classes = labels.classes[labels.present]
-        colliding = classes[np.unique(labels.codes[sizes > 0])] if len(classes) > 2 else classes
-        what = f"the classes {colliding.tolist()}"
-        if len(classes) > 2 and self.multi_class == "ovr":
-            what = f"class {classes.tolist()[problem]!r} from the others"
+        colliding, what = classes, f"the classes {classes.tolist()}"
+        if labels.codes.ndim == 2:
+            colliding, what = classes[[problem]], f"the rows with label {problem} from the others"
+        elif len(classes) > 2:
+            colliding = classes[np.unique(labels.codes[sizes > 0])]
+            own = f"class {classes.tolist()[problem]!r} from the others"
+            what = own if self.multi_class == "ovr" else f"the classes {colliding.tolist()}"
         through = "" if self.fit_intercept else " through the origin"
         message = (
             f"C=inf asks for a hard margin, but no plane{through} separates {what}: any margin is at most "
@@ -192,6 +267,44 @@ class LinearSVC(SparseCoefficients, Classifier, LinearLearner):
 
     def _scores(self, X: Matrix) -> Floats:
         return linear_scores(self, checked_points(self, X, reset=False))
+
+    def predict(self, X: Matrix) -> Any:
+        """The best class for each row: by probability if that was fitted, or else by score.
+
+        With many labels a row it is an indicator matrix.
+        """
+        if self.probability and "probA_" in vars(self):
+            chances = self.predict_proba(X)
+            return (
+                (chances > 0.5).astype(np.int64)
+                if self._multilabel
+                else self.classes_[chances.argmax(axis=1)]
+            )
+        return (self.decision_function(X) > 0).astype(np.int64) if self._multilabel else super().predict(X)
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Matrix) -> Floats:
+        """The probability of each class, in the order of ``classes_``, or of each label."""
+        scores = self.decision_function(X)
+        if "probA_" not in vars(self):
+            raise NotFittedError("predict_proba is not available when fitted with probability=False")
+        if self._multilabel:
+            return np.asarray(np.exp(-np.logaddexp(0, self.probA_ * scores + self.probB_)))
+        k = len(self.classes_)
+        table = np.array([np.zeros_like(scores), scores]) if scores.ndim == 1 else scores.T
+        first, second = class_pairs(k).T
+        differences = (
+            table[first, rows] - table[second, rows] for rows in pieces(len(scores), 1 + _COUPLED // k**2)
+        )
+        return np.vstack(
+            [couple(part, self.probA_, self.probB_, k, self.class_count_) for part in differences]
+        )
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Matrix) -> Floats:
+        """The logarithm of `predict_proba`."""
+        with np.errstate(divide="ignore"):
+            return np.asarray(np.log(self.predict_proba(X)))
 
     def distance(self, X: Matrix) -> Floats:
         """The signed distance ``f(x) / ‖w‖`` to each boundary: one column a problem, or a vector for one.
@@ -207,6 +320,10 @@ class LinearSVC(SparseCoefficients, Classifier, LinearLearner):
     def slack(self, X: Matrix, y: Any) -> Floats:
         """The hinge ``(1 − y f)₊`` of each point: one column a problem, or a vector for one."""
         scores = self.decision_function(X)
+        if self._multilabel:
+            return np.asarray(
+                np.maximum(1 - np.where(checked_indicators(y, len(scores)), scores, -scores), 0)
+            )
         codes = self._codes(y, len(scores))
         if scores.ndim == 1:
             return np.asarray(np.maximum(1 - (2 * codes - 1) * scores, 0))
@@ -214,3 +331,8 @@ class LinearSVC(SparseCoefficients, Classifier, LinearLearner):
         if self.multi_class == "crammer_singer":
             return np.asarray(np.maximum(1 + np.where(own, -np.inf, scores).max(axis=1) - scores[own], 0))
         return np.asarray(np.maximum(1 - np.where(own, scores, -scores), 0))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = self.multi_class == "ovr"
+        return tags

@@ -109,7 +109,7 @@ class LinearSVR(RegressorMixin, LinearLearner):
         fit = fit_linear(X, y, settings, weights)
         self.coef_ = fit.coef if sparse.issparse(fit.coef) else fit.coef[0]
         self.intercept_ = fit.intercept if self.fit_intercept else 0.0
-        set_certificate(self, fit.solutions, fit.design)
+        set_certificate(self, fit.solutions, fit.design, settings.deadline)
         return self
 
     def predict(self, X: Matrix) -> Floats:

@@ -9,11 +9,13 @@
 namespace WM_LEVEL::linear {
 namespace {
 
-// Bit c of a row's `members` says whether it is positive in problem c. Its C is `costs`, times the problem's `factors` if so.
+// Bit c of a row's `members` says whether it is positive in problem c. Its C is `costs`, times one of the problem's two
+// `factors`: for negative rows, and for positive ones.
 struct Problems {
     Problems(const Rows& rows, const In<int32_t>& members, const In<double>& costs, const In<double>& factors)
-        : count(factors.size()), members(members.data()), costs(costs.data()), factors(factors.data()) {
+        : count(factors.size() / 2), members(members.data()), costs(costs.data()), factors(factors.data()) {
         require_size(rows.count, members, costs);
+        require_size(2 * count, factors);
         require(0 < count && count <= bundle_size, "A bundle has 1 to 16 problems.");
     }
 
@@ -27,8 +29,8 @@ template <class T> struct Labels {
     explicit Labels(const Problems& problems) : members(problems.members), costs(problems.costs) {
         for (int c = 0; c < problems.count; ++c) {
             bits[c / lanes<T>][c % lanes<T>] = 1 << c;
-            positive.set(c, T(problems.factors[c]));
-            negative.set(c, 1);
+            negative.set(c, T(problems.factors[2 * c]));
+            positive.set(c, T(problems.factors[2 * c + 1]));
         }
     }
 
@@ -185,9 +187,7 @@ void measure_bundle(const Rows& rows, In<int32_t> members, In<double> costs, In<
             }
             for (int c = 0; c < count; ++c)
                 primal[c] = (lengths.get(c) + (free ? 0 : intercepts.data()[c] * intercepts.data()[c])) / 2 + losses.get(c);
-            for (int64_t first = 0; first < width; first += 128)
-                for (int c = 0; c < count; ++c)
-                    for (int64_t j = first; j < std::min(first + 128, width); ++j) out[c * width + j] = W[j].get(c);
+            each_weight(count, width, [&](int c, int64_t j) { out[c * width + j] = W[j].get(c); });
             if (!free) return;
             // A free intercept's dual needs Σβ = 0, so the heavier side is shrunk.
             for (int p = 0; p < Totals::parts; ++p) {

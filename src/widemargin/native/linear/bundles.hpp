@@ -73,4 +73,12 @@ WM_INLINE void bundle_add(const Layout& X, int64_t i, const Bundle<T> factors, B
     W[X.columns].add(T(share * X.constant), factors);
 }
 
+// Calls visit(lane, j) for `count` lanes and each j below `width`, in an order that suits both a bundle and rows of weights.
+template <class Visit> WM_INLINE void each_weight(int64_t count, int64_t width, Visit visit) {
+    constexpr int64_t stretch = 128;
+    for (int64_t first = 0; first < width; first += stretch)
+        for (int lane = 0; lane < std::min<int64_t>(count, bundle_size); ++lane)
+            for (int64_t j = first; j < std::min(first + stretch, width); ++j) visit(lane, j);
+}
+
 }  // namespace WM_LEVEL::linear

@@ -239,6 +239,16 @@ Progress descend_bags(const Rows& rows, In<int64_t> offsets, In<double> signs, I
         rows.layout);
 }
 
+// Moves one weight to the minimum of slope · δ + ½ curvature · δ² + penalty · |weight + δ|, and tells move(δ) of it.
+// Returns what a visit of `sweep` does.
+template <class Move> WM_INLINE double soft_threshold(double& weight, double slope, double curvature, double penalty, Move move) {
+    const double old = weight, pull = old * curvature - slope;
+    const double violation = old == 0 ? std::abs(slope) - penalty : std::abs(slope + std::copysign(penalty, old));
+    const double fresh = std::abs(pull) > penalty ? (pull - std::copysign(penalty, pull)) / curvature : 0;
+    if (violation > 0 && std::isfinite(fresh)) move((weight = fresh) - old);
+    return violation;
+}
+
 // Minimises g·δ + ½‖Σ_j δ_j (row j)‖² + Σ_j penalty_j |w_j + δ_j|. `weights` comes as w and leaves as w + δ.
 Progress descend_lasso(const Rows& rows, In<double> gradient, In<double> penalties, In<double> norms, Out<double> weights,
                        double tolerance, double passes, uint64_t seed) {
@@ -250,20 +260,60 @@ Progress descend_lasso(const Rows& rows, In<double> gradient, In<double> penalti
     return std::visit(
         [&](const auto& X) {
             const auto visit = [&](int64_t j, int64_t next) {
-                const double slope = gradient.data()[j] + X.dot(j, image.data(), next), old = w[j];
-                const double penalty = penalties.data()[j], norm = norms.data()[j];
-                const double violation = old == 0 ? std::abs(slope) - penalty : std::abs(slope + std::copysign(penalty, old));
-                if (!(violation > 0)) return violation;
-                const double pull = old * norm - slope;
-                const double fresh = std::abs(pull) > penalty ? (pull - std::copysign(penalty, pull)) / norm : 0;
-                if (!std::isfinite(fresh)) return violation;
-                X.add(j, fresh - old, image.data());
-                w[j] = fresh;
-                return violation;
+                const double slope = gradient.data()[j] + X.dot(j, image.data(), next);
+                return soft_threshold(w[j], slope, norms.data()[j], penalties.data()[j],
+                                      [&](double step) { X.add(j, step, image.data()); });
             };
             return sweep(
                 rows, n, rows.grain(), {tolerance, passes, seed}, visit, [&](int64_t j, int64_t) { X.prefetch(j); },
                 [] { return 0.0; });
+        },
+        rows.layout);
+}
+
+// The same for the softmax loss, whose curvature at a point is diag(a) − a pᵀ, with p = a / Σa. The rows here are the data's
+// columns, and weight k belongs to row `features[k]` and to `classes[k]`. `shares` is p, with a row for each class.
+Progress descend_softmax_lasso(const Rows& rows, In<int64_t> features, In<int64_t> classes, In<double> shares, In<double> totals,
+                               In<double> gradient, In<double> penalties, Out<double> weights, double tolerance, double passes,
+                               uint64_t seed) {
+    const int64_t n = features.size(), points = rows.width - 1, *feature = features.data(), *own = classes.data();
+    require(shares.ndim() == 2 && int64_t(shares.shape(1)) == points, "A matrix has the wrong shape.");
+    require_size(points, totals);
+    require_size(n, classes, gradient, penalties, weights);
+    require_indices(features, rows.count);
+    require_indices(classes, shares.shape(0));
+    Call call(1);
+    // Σa times the change of each class's scores, and times their mean under p.
+    std::vector<double> changes(shares.size()), means(points), curvatures(n);
+    return std::visit(
+        [&](const auto& X) {
+            const auto each = [&](int64_t k, auto use) {
+                const auto [x, length] = X.stored(feature[k]);
+                const auto point = X.columns_of(feature[k]);
+                const double *p = shares.data() + own[k] * points, *total = totals.data();
+                double *change = changes.data() + own[k] * points, *mean = means.data();
+                for (int64_t at = 0; at < length; ++at) {
+                    const int64_t i = point[at];
+                    use(double(x[at]), p[i], total[i], change[i], mean[i]);
+                }
+            };
+            for (int64_t k = 0; k < n; ++k) {
+                rows.check();
+                double sum = 0;
+                each(k, [&](double x, double p, double total, double, double) { sum += x * x * total * p * (1 - p); });
+                curvatures[k] = sum;
+            }
+            const auto visit = [&](int64_t k, int64_t) {
+                double slope = gradient.data()[k];
+                each(k, [&](double x, double p, double, double change, double mean) { slope += x * p * (change - mean); });
+                return soft_threshold(weights.data()[k], slope, curvatures[k], penalties.data()[k], [&](double step) {
+                    each(k, [step](double x, double p, double total, double& change, double& mean) {
+                        change += step * x * total;
+                        mean += step * x * total * p;
+                    });
+                });
+            };
+            return sweep(rows, n, rows.grain(4), {tolerance, passes, seed}, visit, [](int64_t, int64_t) {}, [] { return 0.0; });
         },
         rows.layout);
 }
@@ -276,6 +326,7 @@ const Bindings bindings([](nb::module_& m) {
     m.def("linear_descend_bags", descend_bags, "rows"_a, "offsets"_a, "signs"_a, "caps"_a, "free_intercept"_a, "coefficients"_a,
           "weights"_a, "tolerance"_a, "passes"_a, "seed"_a);
     m.def("linear_descend_lasso", descend_lasso);
+    m.def("linear_descend_softmax_lasso", descend_softmax_lasso);
     m.def("linear_project_crammer_singer", project_crammer_singer);
 });
 

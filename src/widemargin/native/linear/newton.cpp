@@ -3,6 +3,7 @@
 #include <nanobind/stl/pair.h>
 
 #include "linear/newton_system.hpp"
+#include "tiles/kernel_function.hpp"
 
 namespace WM_LEVEL::linear {
 namespace {
@@ -51,9 +52,10 @@ struct LogisticLoss {
 
     WM_INLINE Response respond(int64_t i, Values score) const {
         const Values cost = load(&signed_costs[i]), margin = cost < Values{} ? -score : score, size = vmax(cost, -cost);
-        Values wrong;
-        for (int k = 0; k < step_of_rows; ++k) wrong[k] = 1 / (1 + std::exp(margin[k]));
-        return {cost * wrong, size * wrong * (1 - wrong), size * wrong};
+        Values small[1] = {vmin(margin, -margin) * log2_of_e};
+        two_to_the<double, 1>(small);
+        const Values likelier = 1 / (1 + small[0]), rarer = small[0] * likelier, wrong = margin > Values{} ? rarer : likelier;
+        return {cost * wrong, size * rarer * likelier, size * wrong};
     }
 };
 

@@ -1,8 +1,50 @@
 // Passes over chosen rows of the data: X w, Xᵀβ and Xᵀ diag(a) X.
 #include "linear/passes.hpp"
 
+#include "linear/bundle_passes.hpp"
+
 namespace WM_LEVEL::linear {
 namespace {
+
+// Bundles pay for laying out the weights from this many functions, and this many values for each weight of a function.
+bool bundles_pay(const Rows& rows, int64_t count, int64_t outputs) {
+    return outputs >= 6 && count * rows.mean_length >= 4 * rows.width;
+}
+
+void scores_by_bundles(const Rows& rows, const int64_t* chosen, int64_t count, const double* weights, int64_t outputs,
+                       double* out) {
+    const int64_t width = rows.width, bundles = bundles_for(outputs);
+    Buffer memory;
+    Bundle<double>* W = memory.resize<Bundle<double>>(bundles * width);
+    parallel_for(bundles, [&](int64_t b) {
+        const int64_t first = b * bundle_size;
+        std::fill_n(W + b * width, width, Bundle<double>{});
+        each_weight(outputs - first, width,
+                    [&](int lane, int64_t j) { W[b * width + j].set(lane, weights[(first + lane) * width + j]); });
+    });
+    score_bundles(rows, chosen, count, W, bundles, [&](int64_t k, const Bundle<double>* scores) {
+        std::memcpy(out + k * outputs, scores, outputs * sizeof *out);
+    });
+}
+
+void combine_by_bundles(const Rows& rows, const int64_t* chosen, int64_t count, const double* factors, int64_t outputs,
+                        double* out) {
+    const int64_t width = rows.width;
+    combine_bundles<double>(
+        rows, chosen, count, bundles_for(outputs),
+        [&](int64_t k, int64_t b) {
+            Bundle<double> some = {};
+            const int64_t first = b * bundle_size;
+            if (first + bundle_size <= outputs) std::memcpy(&some, factors + k * outputs + first, sizeof some);
+            else std::memcpy(&some, factors + k * outputs + first, (outputs - first) * sizeof *out);
+            return some;
+        },
+        [&](int64_t b, const Bundle<double>* sums) {
+            const int64_t first = b * bundle_size;
+            each_weight(outputs - first, width,
+                        [&](int lane, int64_t j) { out[(first + lane) * width + j] += sums[j].get(lane); });
+        });
+}
 
 void scores(const Rows& rows, In<int64_t> chosen, In<double> weights, Out<double> out, int threads) {
     const int64_t count = chosen.size(), width = rows.width, outputs = weights.size() / width;
@@ -10,6 +52,8 @@ void scores(const Rows& rows, In<int64_t> chosen, In<double> weights, Out<double
     require_size(std::max<int64_t>(outputs, 1) * width, weights);
     require_size(count * outputs, out);
     Call call(threads);
+    if (bundles_pay(rows, count, outputs))
+        return scores_by_bundles(rows, chosen.data(), count, weights.data(), outputs, out.data());
     map_rows(rows, count, outputs, [=, i = chosen.data(), w = weights.data(), f = out.data()](const auto& X, int64_t k) {
         const int64_t next = i[std::min(k + 2, count - 1)];
         for (int64_t c = 0; c < outputs; ++c) f[k * outputs + c] = X.dot(i[k], w + c * width, next);
@@ -23,6 +67,10 @@ void combine(const Rows& rows, In<int64_t> chosen, In<double> factors, bool squa
     require_size(std::max<int64_t>(outputs, 1) * width, out);
     require_size(count * outputs, factors);
     Call call(threads);
+    // Zero factors cost nothing one by one, and are most of those of a hinge loss.
+    const int64_t nonzero = factors.size() - std::count(factors.data(), factors.data() + factors.size(), 0.0);
+    if (!squared && bundles_pay(rows, count, outputs) && nonzero > 4 * count * bundles_for(outputs))
+        return combine_by_bundles(rows, chosen.data(), count, factors.data(), outputs, out.data());
     sum_rows(rows, count, outputs, out.data(), out.size(),
              [=, i = chosen.data(), a = factors.data()](const auto& X, int64_t k, double* sum) {
                  for (int64_t c = 0; c < outputs; ++c, sum += width) {

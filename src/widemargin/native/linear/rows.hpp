@@ -16,7 +16,7 @@
 
 namespace WM_LEVEL::linear {
 
-constexpr double infinity = std::numeric_limits<double>::infinity();
+constexpr double infinity = std::numeric_limits<double>::infinity(), log2_of_e = 1.4426950408889634074;
 
 // A fixed number of cache lines: a loop to the exact end would cost more, in mispredicted branches, than it saves.
 template <int Lines> WM_INLINE void prefetch_lines(const void* from) {

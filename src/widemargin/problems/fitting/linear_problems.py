@@ -21,14 +21,14 @@ _LARGEST_TARGET = 1e140
 class LinearProblems:
     """``count`` problems on the same rows: a joint one, a regression, or one for each class or label.
 
-    ``y`` holds class codes, an indicator matrix or targets. ``costs`` are the rows' ``C``. A class's weight
-    multiplies them in a joint problem and between two classes, and otherwise in its own problem only.
+    ``y`` holds class codes, an indicator matrix or targets. ``costs`` are the rows' ``C``. ``sides`` has a
+    row for each function: what multiplies the costs of its negative rows, and of its positive ones.
     """
 
     name: str
     y: Any
     costs: Floats
-    class_weights: Floats
+    sides: Floats
     epsilon: float
     count: int
 
@@ -36,22 +36,32 @@ class LinearProblems:
     def of(
         name: str, y: Any, costs: Floats, class_weights: Floats | None = None, epsilon: float = 0.0
     ) -> "LinearProblems":
+        """With one problem for each class, a class's weight counts in its own problem only.
+
+        With an indicator matrix, ``class_weights`` is ``sides``.
+        """
         if name in _REGRESSION:
             y = np.asarray(y, dtype=np.float64)
             if (largest := np.abs(y).max()) > _LARGEST_TARGET:
                 raise ValueError(
                     f"y holds values as large as {largest:.3g}, whose squares overflow. Scale it."
                 )
-            return LinearProblems(name, y, costs, np.ones(1), epsilon, 1)
-        if class_weights is None:
-            class_weights = np.ones(y.shape[1] if y.ndim == 2 else max(y.max() + 1, 2))
-        if name in _JOINT or (y.ndim == 1 and len(class_weights) == 2):
-            return LinearProblems(name, y, costs * class_weights[y], np.ones(len(class_weights)), 0.0, 1)
-        return LinearProblems(name, y, costs, class_weights, 0.0, len(class_weights))
+            return LinearProblems(name, y, costs, np.ones((1, 2)), epsilon, 1)
+        if y.ndim == 2:
+            sides = np.ones((y.shape[1], 2)) if class_weights is None else class_weights
+            return LinearProblems(name, y, costs, sides, 0.0, len(sides))
+        class_weights = np.ones(max(y.max() + 1, 2)) if class_weights is None else class_weights
+        sides = np.ones((len(class_weights), 2))
+        if name in _JOINT or len(sides) == 2:
+            return LinearProblems(
+                name, y, costs * class_weights[y], sides if name in _JOINT else sides[:1], 0.0, 1
+            )
+        sides[:, 1] = class_weights
+        return LinearProblems(name, y, costs, sides, 0.0, len(sides))
 
     @property
     def functions(self) -> int:
-        return len(self.class_weights) if self.name in _JOINT else self.count
+        return len(self.sides)
 
     def loss(self, problem: int) -> Loss:
         squared = self.name.startswith("squared")
@@ -61,15 +71,15 @@ class LinearProblems:
             return insensitive(self.y, self.costs, self.epsilon, squared)
         positive = self.y[:, problem] if self.y.ndim == 2 else self.y == (problem if self.count > 1 else 1)
         signs, costs = positive * 2.0 - 1, self.costs
-        if (weight := self.class_weights[problem]) != 1:
-            costs = np.where(positive, weight * costs, costs)
+        if (self.sides[problem] != 1).any():
+            costs = costs * self.sides[problem][positive.astype(np.intp)]
         if self.name.endswith("hinge"):
             return hinge(signs, costs, squared)
         return Logistic(signs, costs) if self.name == "logistic" else least_squares(signs, costs)
 
     def bundle(self, span: slice) -> Bundle:
         """Some consecutive problems of the hinge loss or its square."""
-        factors = self.class_weights[span]
+        factors = self.sides[span]
         bits = 1 << np.arange(len(factors), dtype=np.int32)
         if self.y.ndim == 2:
             members = self.y[:, span] @ bits

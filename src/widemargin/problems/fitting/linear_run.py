@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from widemargin._arrays import pieces
-from widemargin.engines.design import Design
+from widemargin.engines.design import BUNDLE_SIZE, Design
 from widemargin.problems.fitting.linear_problems import LinearProblems
-from widemargin.solvers.linear.bundles import BUNDLE_SIZE, bundles_pay, solve_bundle
+from widemargin.solvers.linear.bundles import bundles_pay, solve_bundle
 from widemargin.solvers.linear.objective import Objective
 from widemargin.solvers.linear.solver import LinearSolution, Stopping, solve
 from widemargin.solvers.threads import parallel_map
@@ -42,7 +42,7 @@ class LinearRun:
         problems, stopping, left = self.problems, self.stopping, list(range(self.problems.count))
         squared = problems.name == "squared_hinge"
         hinges = (squared or problems.name == "hinge") and not self.l1 and stopping.dual is not False
-        if hinges and bundles_pay(self.design, problems.costs, problems.class_weights, squared):
+        if hinges and bundles_pay(self.design, problems.costs, problems.sides, squared):
             left = self._solve_bundles(starts)
             starts = self._solutions()
             if left and not stopping.late():

@@ -4,20 +4,21 @@ The sweeps are in float32. The weights and their certificate are then computed i
 """
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from widemargin._arrays import Floats
-from widemargin.engines.design import Design
+from widemargin.engines.design import BUNDLE_SIZE, Design
 from widemargin.native.deadline import until
 from widemargin.solvers.linear.coordinate_descent import TIGHTENING, VIOLATION_SHARE, constant_share
 from widemargin.solvers.linear.solver import LinearSolution, Stopping
 
-BUNDLE_SIZE = 16
-# Float32 resolves no smaller violation, and holds C and squared lengths safely within this range.
-_LEAST_VIOLATION, _FLOAT32_RANGE = 3e-6, (1e-10, 1e10)
+# Float32 resolves no smaller violation.
+_LEAST_VIOLATION = 3e-6
 # Another method takes as long as this many passes for each problem: in general, and with many rows a feature.
 _PASSES_A_PROBLEM, _TALL_PASSES, _TALL = 15, 4, 20
 # One more sweep costs a bundle little, so a squared loss is taken this much further than when alone.
@@ -32,7 +33,7 @@ _SLOW_DESCENT = 20.0
 class Bundle:
     """Bit ``c`` of a row's ``members`` is set if it is positive in problem ``c``.
 
-    A row's ``C`` is its entry of ``costs``, times the problem's of ``factors`` where it is positive.
+    A row's ``C`` is its entry of ``costs``, times the problem's ``factors`` for negative or positive rows.
     """
 
     members: NDArray[np.int32]
@@ -45,9 +46,8 @@ def bundles_pay(design: Design, costs: Floats, factors: Floats, squared: bool) -
     """Whether these problems, one for each of ``factors``, are best begun in bundles."""
     if len(factors) < _FEWEST_PROBLEMS or design.count * design.row_cost < _SHORTEST_PASS:
         return False
-    sizes = np.array([costs.min(), costs.max(), factors.min(), factors.max(), design.norms.max()])
     slow = squared and design.count > design.width and costs.mean() * design.norms.mean() > _SLOW_DESCENT
-    return bool(_FLOAT32_RANGE[0] < sizes.min() and sizes.max() < _FLOAT32_RANGE[1] and not slow)
+    return not slow and design.suits_float32(costs, factors)
 
 
 def solve_bundle(
@@ -68,6 +68,10 @@ def solve_bundle(
     primal, dual = bounds = np.empty((2, count))
     each = _TALL_PASSES if design.count > _TALL * design.width else _PASSES_A_PROBLEM
     most_passes = min(each * count, (stopping.max_iter + 1) // 2)
+    if stopping.late():
+        most_passes = 0
+        if design.constant and not start:  # without a model, a class loses to those that claim a row
+            intercepts[:count] = -1 / design.constant
     passes, tolerance = 0, VIOLATION_SHARE * stopping.tol * (_SQUARED_SHARE if bundle.squared else 1)
     while True:
         made, violation, goal = 0.0, math.inf, max(tolerance, _LEAST_VIOLATION)
@@ -82,5 +86,7 @@ def solve_bundle(
         if converged.all() or not violation <= tolerance or tolerance < goal or stopping.late():
             break
         tolerance = TIGHTENING * violation
-    lanes = zip(weights, coefficients.T, primal, np.clip(dual, 0, primal), converged.tolist(), strict=False)
+    lanes: Iterable[Any] = zip(
+        weights, coefficients.T, primal, np.clip(dual, 0, primal), converged.tolist(), strict=False
+    )
     return [LinearSolution(*lane, passes) for lane in lanes], violation <= VIOLATION_SHARE * stopping.tol

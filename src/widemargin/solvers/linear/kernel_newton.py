@@ -23,7 +23,7 @@ from widemargin.solvers.linear.curvature import Curvature
 from widemargin.solvers.linear.line_search import line_minimum
 from widemargin.solvers.linear.newton_system import Operator, hessian_root, inverse_of
 from widemargin.solvers.linear.objective import LEAST_TOL, Loss, dot
-from widemargin.solvers.linear.solver import LinearSolution
+from widemargin.solvers.linear.solver import LinearSolution, Stopping
 from widemargin.solvers.threads import serial_blas
 
 _Result = TypeVar("_Result")
@@ -42,7 +42,7 @@ _GREATEST_CONDITION, _FAILURES = 1e13, 8
 
 
 def solve_with_kernel(
-    K: KernelMatrix, losses: Sequence[Loss], intercept: bool, tol: float, max_iter: int
+    K: KernelMatrix, losses: Sequence[Loss], intercept: bool, stopping: Stopping
 ) -> list[LinearSolution]:
     """One solution a loss. Its weights are ``β`` and then ``b``, with one row a score."""
     with np.errstate(all="ignore"), serial_blas():
@@ -50,10 +50,7 @@ def solve_with_kernel(
         scores = sum(math.prod(loss.shape) for loss in losses)
         room = _DIRECTION_SHARE * K.budget / (24 * scores)
         directions = int(np.clip(room, _FEWEST_DIRECTIONS, _MOST_DIRECTIONS))
-        runs = [
-            _KernelNewton(K, preconditioner, loss, max(tol, LEAST_TOL), directions).run(max_iter)
-            for loss in losses
-        ]
+        runs = [_KernelNewton(K, preconditioner, loss, stopping, directions).run() for loss in losses]
         wanted = {index: next(run) for index, run in enumerate(runs)}
         solutions: dict[int, LinearSolution] = {}
         while wanted:
@@ -109,21 +106,21 @@ class _NystromPreconditioner:
 
 class _KernelNewton:
     def __init__(
-        self, K: KernelMatrix, preconditioner: _NystromPreconditioner, loss: Loss, tol: float, directions: int
+        self,
+        K: KernelMatrix,
+        preconditioner: _NystromPreconditioner,
+        loss: Loss,
+        stopping: Stopping,
+        directions: int,
     ) -> None:
-        self.K, self.preconditioner, self.loss, self.tol, self.directions = (
-            K,
-            preconditioner,
-            loss,
-            tol,
-            directions,
-        )
+        self.K, self.preconditioner, self.loss, self.directions = K, preconditioner, loss, directions
+        self.stopping, self.tol = stopping, max(stopping.tol, LEAST_TOL)
         self.beta, self.intercept = np.zeros(loss.shape), np.zeros(loss.shape[1:])
         self.product = np.zeros(loss.shape)  # Kβ
         self.failures = 0  # steps whose equations were not solved
         self.beyond_float64 = loss.largest_C * K.diagonal.sum() > _GREATEST_CONDITION
 
-    def run(self, max_iter: int) -> _Run[LinearSolution]:
+    def run(self) -> _Run[LinearSolution]:
         steps, idle, least_primal, least_residual = 0, 0, math.inf, math.inf
         aim = self.tol
         while True:
@@ -133,7 +130,8 @@ class _KernelNewton:
             idle = 0 if progress or residual < (1 - _RESIDUAL_GAIN) * least_residual else idle + 1
             least_primal, least_residual = min(primal, least_primal), min(residual, least_residual)
             exhausted = (
-                steps >= max_iter
+                steps >= self.stopping.max_iter
+                or self.stopping.late()
                 or idle >= _IDLE_STEPS
                 or (self.beyond_float64 and self.failures > _FAILURES)
             )
@@ -165,7 +163,7 @@ class _KernelNewton:
         earlier = np.empty((min(self.directions, size + 1), 3 * size + self.intercept.size))
         total = np.zeros(earlier.shape[1])
         for count in range(len(earlier)):
-            if _length(residual) <= goal:
+            if _length(residual) <= goal or self.stopping.late():
                 break
             step, shift = self.preconditioner.solve(weights, inverses, residual.reshape(shape))
             product = yield step

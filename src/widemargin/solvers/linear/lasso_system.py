@@ -10,6 +10,7 @@ from scipy.linalg import lapack
 
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.design import Design
+from widemargin.native.deadline import check_deadline
 from widemargin.solvers.linear.curvature import Curvature
 from widemargin.solvers.linear.newton_system import hessian_root
 from widemargin.solvers.linear.objective import Objective
@@ -37,12 +38,18 @@ class LassoSystem:
     ) -> Floats:
         if not len(curvature.rows):
             return -weights * self.objective.penalised
+        if weights.ndim == 2:
+            return self._softmax_direction(curvature, weights, dual_weights, accuracy)
         features = self._working_set(weights, dual_weights)
         part = self.objective.design.select(curvature.rows, features[:-1])
         factored = len(features) <= (
             _LARGEST_FACTOR if self._slow_descent or not part.is_sparse else _SMALL_FACTOR
         )
-        columns = _factor_columns(part, curvature) if factored else _scaled_columns(part, curvature)
+        columns = (
+            _factor_columns(part, curvature)
+            if factored
+            else _scaled_columns(part, np.sqrt(curvature.weights))
+        )
         tolerance = accuracy * max(self.objective.residual(weights, dual_weights, 1.0), 0.0)
         penalties, start = self.objective.penalised[features], weights[features]
         updated = start.copy()
@@ -51,6 +58,7 @@ class LassoSystem:
             return columns.scores(columns.combine(updated - start)) - dual_weights[features]
 
         for seed in range(_ROUNDS):
+            check_deadline()
             _, violation = columns.core.linear_descend_lasso(
                 columns.rows, gradient(), penalties, columns.norms, updated, tolerance, _PASSES, seed
             )
@@ -66,19 +74,40 @@ class LassoSystem:
         direction[features] = updated - start
         return direction
 
+    def _softmax_direction(
+        self, curvature: Curvature, weights: Floats, dual_weights: Floats, accuracy: float
+    ) -> Floats:
+        """By coordinate descent alone, over a working set of pairs of a class and a feature."""
+        assert curvature.shares is not None
+        pairs = classes, features = np.divmod(self._working_set(weights, dual_weights), weights.shape[1])
+        used, positions = np.unique(features, return_inverse=True)
+        part = self.objective.design.select(curvature.rows, used[:-1])
+        columns, updated = _scaled_columns(part, np.ones(part.count)), weights[pairs]
+        shares, totals = np.ascontiguousarray(curvature.shares.T), curvature.weights.sum(axis=1)
+        tolerance = accuracy * max(self.objective.residual(weights, dual_weights, 1.0), 0.0)
+        model = shares, totals, -dual_weights[pairs], self.objective.penalised[pairs]
+        part.core.linear_descend_softmax_lasso(
+            columns.rows, positions, classes, *model, updated, tolerance, _PASSES, 0
+        )
+        direction = np.zeros_like(weights)
+        direction[pairs] = updated - weights[pairs]
+        if self.objective.free_intercept:  # a shift common to all classes changes nothing
+            direction[:, -1] -= direction[:, -1].mean()
+        return direction
+
     def _working_set(self, weights: Floats, dual_weights: Floats) -> Indices:
-        """In increasing order, and so with the constant feature last."""
+        """Increasing positions in the flattened weights. The constant feature's are always among them."""
         chosen = weights != 0
-        chosen[-1] = True
+        chosen[..., -1] = True
+        chosen, dual_weights = chosen.ravel(), dual_weights.ravel()
         entering = np.flatnonzero(~chosen & (np.abs(dual_weights) > 1))
         most = max(_FEWEST_ENTERING, int(chosen.sum()))
         chosen[entering[np.argsort(-np.abs(dual_weights[entering]), kind="stable")[:most]]] = True
         return np.flatnonzero(chosen)
 
 
-def _scaled_columns(part: Design, curvature: Curvature) -> Design:
-    """The columns of ``√H X``, as rows."""
-    roots = np.sqrt(curvature.weights)
+def _scaled_columns(part: Design, roots: Floats) -> Design:
+    """The columns of ``diag(roots) X``, as rows."""
     if not part.is_sparse:
         return part.derive(np.ascontiguousarray(part.block(np.arange(part.count), roots).T), 0.0)
     whole = sparse.hstack([part.X, sparse.csr_array(np.full((part.count, 1), part.constant))], format="csr")

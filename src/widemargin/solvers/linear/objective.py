@@ -105,6 +105,10 @@ class Loss(ABC):
         """Newton's method for the L2 penalty in one native call, if this loss has it."""
         return None
 
+    def quasi_newton(self, objective: "Objective") -> NativeSolver | None:
+        """L-BFGS for the L2 penalty, if this loss has a native gradient for it."""
+        return None
+
     def descent(self, design: Design, free_intercept: bool, share: float) -> NativeSolver | None:
         """Native coordinate descent on the dual, if this loss has it. ``share`` damps the intercept."""
         return None

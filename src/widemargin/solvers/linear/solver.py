@@ -29,7 +29,9 @@ _NARROW = 64
 _NATIVE_STEPS = (300, 50)
 # A smooth loss with more features than rows goes to it after this many passes.
 _SMOOTH_PASSES = 30
-# After this many passes, sweeps are slow enough to stop at this share of tol for the gap, whatever the violation.
+# Above this many weights, a joint loss first gets so many iterations of L-BFGS.
+_MANY_WEIGHTS, _QUASI_ITERATIONS = 400, 75
+# After this many passes the sweeps are slow, and stop once the gap is this share of tol.
 _PATIENCE, _SLOW_GAP = 80, 0.5
 
 
@@ -133,6 +135,10 @@ def _improve(bounds: Bounds, stopping: Stopping, weights: Floats, coefficients: 
                 break
             stint = _PATIENCE // 2
     if newton and run_native(bounds, newton, weights, coefficients, allowed(_NATIVE_STEPS[loss.smooth]), 1.0):
+        return
+    many_weights = not objective.l1 and weights.size > _MANY_WEIGHTS
+    quasi = loss.quasi_newton(objective) if many_weights else None
+    if quasi and run_native(bounds, quasi, weights, coefficients, allowed(_QUASI_ITERATIONS), 1.0):
         return
     if bounds.iterations < stopping.max_iter and not bounds.inseparable():
         from widemargin.solvers.linear.newton import Newton  # it loads SciPy

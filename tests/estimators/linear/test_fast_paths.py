@@ -1,0 +1,154 @@
+"""The methods that only larger problems reach, and the limits on threads and time."""
+
+import itertools
+import time
+
+import numpy as np
+import pytest
+from linear_problems import blobs
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse
+from scipy.special import log_softmax
+from sklearn import svm
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
+from sklearn.preprocessing import normalize
+
+from widemargin import SGDSVC, LatentSVC, LinearSVC, LinearSVR, LogisticClassifier, Perceptron
+from widemargin.problems.fitting import linear_run
+from widemargin.solvers.linear.newton import Newton
+
+
+def documents(n, d, classes, length=15):
+    """A third of a row's words are its class's."""
+    random = np.random.default_rng(0)
+    y, words = np.arange(n) % classes, (d * random.random((n, length)) ** 3).astype(np.int32)
+    words[:, ::3] = (words[:, ::3] + 37 * y[:, None]) % d
+    X = sparse.csr_matrix((np.ones(words.size), words.ravel(), np.arange(n + 1) * length), (n, d))
+    X.sum_duplicates()
+    return normalize(X), y
+
+
+def objectives(model, X, y, costs=1.0):
+    signs = np.where(y[:, None] == model.classes_[-len(model.coef_) :], 1, -1)
+    slacks = np.maximum(1 - signs * (X @ model.coef_.T + model.intercept_), 0) ** (
+        1 + (model.loss != "hinge")
+    )
+    intercepts = getattr(model, "penalize_intercept", True) * np.square(model.intercept_)
+    return ((model.coef_**2).sum(axis=1) + intercepts) / 2 + model.C * (costs * slacks).sum(axis=0)
+
+
+@pytest.fixture
+def native_only(monkeypatch):
+    monkeypatch.setattr(Newton, "run", lambda *_: pytest.fail("The native methods did not suffice."))
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+@pytest.mark.parametrize(
+    ("shape", "form"),
+    [
+        ((1500, 3000, 19), sparse.csr_matrix),  # two bundles
+        ((1500, 100, 5), sparse.csr_matrix.toarray),
+        ((1500, 3000, 2), sparse.csr_matrix),  # coordinate descent
+        ((4000, 1000, 2), sparse.csr_matrix),  # conjugate gradients
+        ((12_000, 50, 2), sparse.csr_matrix),  # Cholesky
+    ],
+)
+def test_each_method_reaches_liblinears_optimum(shape, form, loss, native_only):
+    X, y = documents(*shape)
+    weights, arguments = 1 + np.arange(len(y)) % 3, {"loss": loss, "C": 0.5}
+    model = LinearSVC(**arguments, n_jobs=1).fit(form(X), y, weights)
+    peer = svm.LinearSVC(**arguments, tol=1e-6, max_iter=10**6, random_state=0).fit(X, y, weights)
+    ours, theirs = (objectives(each, X, y, weights[:, None]) for each in (model, peer))
+    assert_allclose(ours, theirs, rtol=1e-4)
+    assert_allclose(model.certificate_.primal, ours, rtol=1e-12)
+    assert (model.certificate_.dual <= theirs * (1 + 1e-12)).all()
+    assert_array_equal(model.coef_, LinearSVC(**arguments, n_jobs=3).fit(form(X), y, weights).coef_)
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"penalize_intercept": False},
+        {"penalize_intercept": False, "loss": "hinge"},
+        {"fit_intercept": False, "loss": "hinge"},
+        {"class_weight": {3: 5.0}, "intercept_scaling": 3},
+        {"tol": 1e-9},
+    ],
+)
+def test_bundles_give_what_single_problems_do(arguments, monkeypatch):
+    X, y = documents(1200, 2000, 6)
+    X.data[: X.indptr[3]] = 0
+    bundled = LinearSVC(**arguments).fit(X.astype(np.float32), y)
+    monkeypatch.setattr(linear_run, "bundles_pay", lambda *_: False)
+    single = LinearSVC(**arguments).fit(X.astype(np.float32), y)
+    assert (bundled.certificate_.dual <= single.certificate_.primal * (1 + 1e-12)).all()
+    assert_allclose(bundled.certificate_.primal, single.certificate_.primal, rtol=bundled.tol)
+    assert_allclose(bundled.decision_function(X), single.decision_function(X), atol=0.01)
+
+
+@pytest.mark.parametrize("fit_intercept", [False, True])
+@pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csr_matrix.toarray])
+@pytest.mark.parametrize("classes", [2, 19])
+def test_a_wide_logistic_fit_reaches_scikit_learns_optimum(classes, form, fit_intercept, request):
+    if classes > 2 or form is sparse.csr_matrix:
+        request.getfixturevalue("native_only")
+    X, y = documents(1501, 203, classes)
+    model = LogisticClassifier(3, fit_intercept=fit_intercept, n_jobs=1).fit(form(X), y)
+    peer = LogisticRegression(C=3, fit_intercept=fit_intercept, tol=1e-8, max_iter=1000).fit(X, y)
+    scores = peer.decision_function(X)
+    logs = log_softmax(scores if classes > 2 else np.c_[0 * scores, scores], axis=1)
+    optimum = (peer.coef_**2).sum() / 2 - 3 * logs[np.arange(len(y)), y].sum()
+    assert model.certificate_.dual[0] <= optimum * (1 + 1e-12)
+    assert model.certificate_.primal[0] == pytest.approx(optimum, rel=2e-5)
+    assert_array_equal(model.coef_, clone(model).set_params(n_jobs=3).fit(form(X), y).coef_)
+
+
+def test_a_tiny_regression_takes_one_native_call(native_only):
+    X = np.random.default_rng(0).normal(size=(100, 21))
+    assert LinearSVR().fit(X[:, 1:], X.sum(axis=1)).certificate_.converged.all()
+
+
+LEARNERS = [
+    LinearSVC(),
+    LinearSVC("l1"),
+    LinearSVC(loss="hinge", probability=True),
+    LinearSVC(multi_class="crammer_singer"),
+    LinearSVR(),
+    LogisticClassifier(),
+    LogisticClassifier(kernel="rbf"),
+    SGDSVC(),
+    Perceptron(),
+    LatentSVC(),
+]
+
+
+@pytest.mark.parametrize("model", LEARNERS, ids=repr)
+def test_no_time_gives_a_model_and_a_warning(model):
+    X, y = blobs(900, 50, classes=9, spread=0.1)
+    X = X[:, None] if isinstance(model, LatentSVC) else X
+    with pytest.warns(ConvergenceWarning, match="max_time=0") as caught:
+        fitted = clone(model).set_params(max_time=0).fit(X, y)
+    assert len(caught) == 1
+    assert fitted.n_iter_ <= 1
+    assert len(fitted.predict(X)) == len(y)
+
+
+@pytest.mark.parametrize("readings", [10, 40, 70])
+def test_a_fit_that_runs_out_of_time_has_a_true_certificate(readings, monkeypatch):
+    X, y = blobs(400, 10, classes=3, spread=0.2)
+    optimum = LinearSVC("l1", tol=1e-9).fit(X, y).certificate_.primal
+    clock = itertools.count()
+    monkeypatch.setattr(time, "perf_counter", lambda: 1000.0 * next(clock))
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = LinearSVC("l1", tol=1e-13, max_time=1000 * readings).fit(X, y)
+    slacks = model.slack(X, y)
+    primal = np.abs(model.coef_).sum(axis=1) + np.abs(model.intercept_) + (slacks**2).sum(axis=0)
+    assert_allclose(model.certificate_.primal, primal)
+    assert (model.certificate_.dual <= optimum * (1 + 1e-12)).all()
+
+
+def test_enough_time_does_not_change_the_model():
+    X, y = blobs(classes=3)
+    assert_array_equal(LinearSVC(max_time=1e6).fit(X, y).coef_, LinearSVC().fit(X, y).coef_)
