@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.datasets import load_svmlight_files
+from sklearn.feature_extraction.text import TfidfVectorizer
 
 from benchmarks.settings import Settings
 from widemargin.io.idx import read_mnist_part
@@ -49,7 +50,7 @@ class Dataset:
 
 
 def load(name: str, settings: Settings, *, keep_sparse: bool = False) -> Dataset:
-    """The data set of that name. ``keep_sparse`` leaves a file in LIBSVM's format as a CSR matrix."""
+    """The data set of that name. ``keep_sparse`` gives ``hiv`` and LIBSVM's files as CSR matrices."""
     if name.startswith("mnist"):
         data = _mnist(name, settings.data / "mnist")
     elif name == "skin":
@@ -61,7 +62,10 @@ def load(name: str, settings: Settings, *, keep_sparse: bool = False) -> Dataset
             data = Dataset(X, file["y"], X_test, file["y_test"])
     elif name == "hiv":
         with np.load(settings.data / "modern" / "hiv.npz") as file:
-            data = _split(np.unpackbits(file["bits"], axis=1).astype(np.float32), file["y"])
+            bits = np.unpackbits(file["bits"], axis=1)
+            data = _split((sparse.csr_matrix(bits) if keep_sparse else bits).astype(np.float32), file["y"])
+    elif name == "banking-words":
+        data = _banking_words(settings.data / "tables")
     elif name == "housing":
         X, values = _table(settings.data / "tables" / "housing.csv.gz", "median_house_value")
         data = _split(X, (values - values.mean()) / values.std())
@@ -86,6 +90,16 @@ def _table(path: Path, label: str, rows: int | None = None) -> tuple[Any, Any]:
     y, numbers = table.pop(label).to_numpy(), table.select_dtypes("number").columns
     table[numbers] = (table[numbers] - table[numbers].mean()) / table[numbers].std(ddof=0)
     return np.ascontiguousarray(pandas.get_dummies(table), dtype=np.float32), y
+
+
+def _banking_words(folder: Path) -> Dataset:
+    """TF-IDF of the words and word pairs."""
+    import pandas
+
+    train, test = (pandas.read_csv(folder / f"{name}.csv.gz") for name in ("banking77", "banking77.t"))
+    words = TfidfVectorizer(ngram_range=(1, 2), dtype=np.float32).fit(train["text"])
+    X, X_test = (words.transform(part["text"]) for part in (train, test))
+    return Dataset(X, train["category"].to_numpy(str), X_test, test["category"].to_numpy(str))
 
 
 def _mnist(name: str, folder: Path) -> Dataset:

@@ -65,3 +65,10 @@ def peak_bytes() -> int:
     import resource
 
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+
+
+@cache
+def read_rate() -> float:
+    """The most bytes a second that NumPy's BLAS reads from memory here, on all cores."""
+    A, vector = np.ones((1 << 15, 4096), np.float32), np.ones(4096, np.float32)
+    return A.nbytes / min(turn(lambda: A @ vector) for _ in range(5))

@@ -23,6 +23,8 @@ _BLOCK_VALUES = 1 << 18
 _LEAST_BLOCK_ROWS = 1024
 # The largest order that LAPACK factorises by Cholesky's method soon enough for Ctrl-C.
 LARGEST_FACTOR = 2200
+# NumPy takes those up to this order, so that a small fit does not wait for SciPy to load.
+SMALL_FACTOR = 64
 # The functions that the core takes through the rows together.
 BUNDLE_SIZE = 16
 # Float32 safely holds products of squared lengths and factors within this range.

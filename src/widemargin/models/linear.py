@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from widemargin._arrays import Floats, Indices, Matrix, dense
+from widemargin._arrays import Floats, Indices, Matrix, dense, sparse
 from widemargin.engines.design import Design
 from widemargin.native.resources import thread_count
 
@@ -12,8 +12,6 @@ _FEW_ROWS = 256
 
 def on_columns(X: Matrix, columns: Indices) -> Matrix:
     """``X[:, columns]`` for a CSR matrix and sorted columns, with no array as long as ``X`` is wide."""
-    from scipy import sparse
-
     positions = np.searchsorted(columns, X.indices)
     found = np.r_[columns, -1][positions] == X.indices
     offsets = np.r_[0, found.cumsum()][X.indptr]

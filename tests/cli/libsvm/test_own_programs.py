@@ -38,6 +38,7 @@ sys.exit({function}())
         (["svm-train -b 1 - model", "svm-predict -b 1 - model out"], "Accuracy = "),
         (["svm-train -t 0 -v 5 -"], "Cross Validation Accuracy = "),
         (["svm-scale -s ranges -", "svm-scale -r ranges -"], "2 1:"),
+        ([f"liblinear-train -s {solver} -v 2 -" for solver in (0, 3, 5, 6)], "Cross Validation Accuracy = "),
         (["liblinear-train -B 1 - model", "liblinear-predict - model out"], "Accuracy = "),
     ],
 )

@@ -126,3 +126,8 @@ class LinearSVCCV(SearchMixin, LinearSVC):
 
         with counting_unfinished(self.tol) as converged:
             yield fit_path
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = False
+        return tags

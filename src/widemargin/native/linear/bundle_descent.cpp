@@ -141,6 +141,7 @@ void measure_bundle(const Rows& rows, In<int32_t> members, In<double> costs, In<
     require_size(bundle_size, intercepts);
     require_size(count * width, weights);
     require_size(2 * count, bounds);
+    rows.visits += (2 + free) * n;
     double *out = weights.data(), *primal = bounds.data(), *dual = primal + count;
     Call call(1);
     Buffer memory;

@@ -94,6 +94,7 @@ private:
 // Calls use(k, scores) with the scores of row chosen[k], for each k below `count`. It may overwrite them.
 template <class T, class Use>
 void score_bundles(const Rows& rows, const int64_t* chosen, int64_t count, const Bundle<T>* W, int64_t bundles, Use use) {
+    rows.visits += count;
     std::visit(
         [&](const auto& X) {
             parallel_ranges(count, round_up(4 * rows.grain(bundles), tile_rows<T>), [&](int64_t begin, int64_t end) {
@@ -121,6 +122,7 @@ void combine_bundles(const Rows& rows, const int64_t* chosen, int64_t count, int
             // A dense tile is a copy, so it serves several bundles. A sparse one has a single bundle's weights to itself in the cache.
             const int64_t group = X.dense ? std::min(bundles, 1 + (1 << 12) / width) : 1, groups = (bundles + group - 1) / group;
             const int64_t pieces = std::clamp<int64_t>(worthwhile, 1, (16 + groups - 1) / groups);
+            rows.visits += groups * count;
             parallel_for(groups, [&](int64_t index) {
                 const int64_t first = index * group, size = std::min(group, bundles - first), length = size * width;
                 Buffer memory;

@@ -173,6 +173,7 @@ const Bindings bindings([](nb::module_& m) {
         .def("set_constant",
              [](Rows& rows, double constant) { std::visit([&](auto& X) { X.constant = constant; }, rows.layout); })
         .def("cancel_with", [](Rows& rows, const Rows& source) { rows.cancelled = source.cancelled; })
+        .def("visits", [](const Rows& rows) { return rows.visits.load(); })
         .def("check", &Rows::check)
         .def("scores", scores)
         .def("combine", combine)

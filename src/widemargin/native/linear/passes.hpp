@@ -11,6 +11,7 @@ constexpr int64_t most_pieces = 16;  // of a sum over rows
 
 // Runs task(layout, k) for each k below `count`.
 template <class Task> void map_rows(const Rows& rows, int64_t count, int64_t outputs, Task task) {
+    rows.visits += count;
     std::visit(
         [&](const auto& layout) {
             parallel_ranges(count, rows.grain(outputs), [&](int64_t begin, int64_t end) {
@@ -28,6 +29,7 @@ template <class Task> void sum_rows(const Rows& rows, int64_t count, int64_t out
     const int64_t grain = rows.grain(outputs), worthwhile = count * rows.mean_length * outputs / (4 * size + 1);
     int64_t pieces = 1;
     while (2 * pieces <= std::min({count / grain, worthwhile, most_pieces})) pieces *= 2;
+    rows.visits += count;
     std::vector<std::vector<double>> parts(pieces);
     std::visit(
         [&](const auto& layout) {

@@ -156,6 +156,8 @@ struct Rows {
     // Only the main thread hears Ctrl-C. It sets this to end the calls that other threads have open, also on rows
     // that were derived from these.
     std::shared_ptr<std::atomic<bool>> cancelled = std::make_shared<std::atomic<bool>>(false);
+    // The rows that passes and sweeps have read so far, which says how near a fit comes to the memory's bandwidth.
+    mutable std::atomic<int64_t> visits{0};
 
     void check() const {
         poll();

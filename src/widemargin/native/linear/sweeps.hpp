@@ -129,6 +129,7 @@ Progress sweep(const Rows& rows, int64_t count, int64_t grain, Schedule schedule
             k -= !active[i];
         }
     }
+    rows.visits += int64_t(passes * count);
     return {passes, overall};
 }
 

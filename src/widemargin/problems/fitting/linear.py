@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin._arrays import Floats, Matrix
+from widemargin._arrays import Floats, Matrix, sparse
 from widemargin.engines.design import Design
 from widemargin.models.linear import linear_products
 from widemargin.problems.fitting.linear_data import LinearData
@@ -144,8 +144,6 @@ def _fit_one_class(X: Matrix, settings: LinearSettings, weights: Floats) -> Line
     data = LinearData(X, 0.0, remove_offset=False, n_jobs=settings.n_jobs)
     X, limits = data.design.X, Limits(settings.tol, seconds=settings.deadline - time.perf_counter())
     if data.design.is_sparse:
-        from scipy import sparse
-
         X = sparse.csr_array((X.data, X.indices, X.indptr), shape=X.shape)
     with closing(
         training_engine(X, Linear(), settings.tol, balanced=False, n_jobs=settings.n_jobs)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from widemargin._arrays import Floats, Indices, Matrix, dense
+from widemargin._arrays import Floats, Indices, Matrix, dense, sparse
 from widemargin.engines.design import Design
 from widemargin.models.linear import on_columns
 from widemargin.native.resources import require_memory, thread_count
@@ -93,8 +93,6 @@ class LinearData:
             coef = coef - np.outer(coef @ self._reflector, self._reflector)
         if self.columns is None:
             return coef, intercept
-        from scipy import sparse
-
         part = sparse.csr_array(coef)
         whole = sparse.csr_array(
             (part.data, self.columns[part.indices], part.indptr), shape=(len(coef), self.n_features)

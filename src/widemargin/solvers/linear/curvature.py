@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin._arrays import Floats, Indices
+from widemargin._arrays import Floats, Indices, sparse
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,8 +59,6 @@ class Curvature:
 
     def root(self, entries: Indices) -> Any:
         """The given rows of a sparse ``B`` with ``H = BᵀB``."""
-        from scipy import sparse
-
         count = len(entries)
         root = sparse.csr_array((np.ones(count), entries, np.arange(count + 1)), (count, self.weights.size))
         if self.offsets is not None and self.shares is not None:
@@ -72,8 +70,6 @@ class Curvature:
         return None if self.shares is None else self._by_group(np.sqrt(self.weights * self.shares))
 
     def _by_group(self, values: Floats) -> Any:
-        from scipy import sparse
-
         assert self.offsets is not None
         shape = (len(self.offsets) - 1, values.size)
         return sparse.csr_array((values.ravel(), np.arange(values.size), self.offsets), shape)

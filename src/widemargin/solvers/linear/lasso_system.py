@@ -5,20 +5,18 @@ others are then solved for directly.
 """
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import lapack
 
-from widemargin._arrays import Floats, Indices
-from widemargin.engines.design import Design
+from widemargin._arrays import Floats, Indices, sparse
+from widemargin.engines.design import SMALL_FACTOR, Design
 from widemargin.native.deadline import check_deadline
 from widemargin.solvers.linear.curvature import Curvature
-from widemargin.solvers.linear.newton_system import hessian_root
+from widemargin.solvers.linear.newton_system import hessian_root, inverse_of
 from widemargin.solvers.linear.objective import Objective
 
 # The working set is the support and as many violators again, but at least this many.
 _FEWEST_ENTERING = 64
 # Up to this many features, the model can be held as a triangular factor. A small one always is.
-_LARGEST_FACTOR, _SMALL_FACTOR = 1200, 200
+_LARGEST_FACTOR, _ALWAYS_FACTORED = 1200, 200
 # The share of its own curvature that each feature gets as damping, so that the factor exists.
 _DAMPING = 1e-24
 _PASSES, _ROUNDS = 100, 5
@@ -43,7 +41,7 @@ class LassoSystem:
         features = self._working_set(weights, dual_weights)
         part = self.objective.design.select(curvature.rows, features[:-1])
         factored = len(features) <= (
-            _LARGEST_FACTOR if self._slow_descent or not part.is_sparse else _SMALL_FACTOR
+            _LARGEST_FACTOR if self._slow_descent or not part.is_sparse else _ALWAYS_FACTORED
         )
         columns = (
             _factor_columns(part, curvature)
@@ -64,7 +62,7 @@ class LassoSystem:
             )
             self._slow_descent |= violation > tolerance
             # A small violation can hide a long way to go along a valley, so a small model is always solved.
-            if violation <= tolerance and (seed > 0 or len(features) > _SMALL_FACTOR):
+            if violation <= tolerance and (seed > 0 or len(features) > _ALWAYS_FACTORED):
                 break
             for _ in range(int(1 + _DIRECT_WORK / len(features) ** 3) if factored else 0):
                 part.rows.check()
@@ -128,7 +126,14 @@ def _solve_support(columns: Floats, gradient: Floats, penalties: Floats, weights
     if not len(support):
         return True
     root = np.linalg.qr(columns[support].T, mode="r")
-    step = -lapack.dpotrs(root, gradient[support] + penalties[support] * np.sign(weights[support]))[0]
+    if not root.diagonal().all():
+        return True
+    target = -gradient[support] - penalties[support] * np.sign(weights[support])
+    if len(root) <= SMALL_FACTOR:
+        inverse = np.linalg.inv(root)
+        step = inverse @ (inverse.T @ target)
+    else:
+        step = inverse_of(root)(target)
     if not np.isfinite(step).all():
         return True
     shrinks = (weights[support] * step < 0) & (penalties[support] > 0)

@@ -10,11 +10,9 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import numpy as np
-from scipy import sparse
-from scipy.linalg import blas, lapack
 
-from widemargin._arrays import Floats
-from widemargin.engines.design import BLAS_COST, LARGEST_FACTOR, Design, slices
+from widemargin._arrays import Floats, sparse
+from widemargin.engines.design import BLAS_COST, LARGEST_FACTOR, SMALL_FACTOR, Design, slices
 from widemargin.native.deadline import check_deadline
 from widemargin.solvers.linear.curvature import Curvature
 from widemargin.solvers.linear.objective import Objective, dot
@@ -231,6 +229,13 @@ def _times_design(design: Design, curvature: Curvature, over_scores: Any) -> Flo
 
 
 def _cholesky(matrix: Floats) -> Floats | None:
+    if len(matrix) <= SMALL_FACTOR:
+        try:
+            return np.asarray(np.linalg.cholesky(matrix).T)
+        except np.linalg.LinAlgError:
+            return None
+    from scipy.linalg import lapack
+
     root, failure = (lapack.spotrf if matrix.dtype == np.float32 else lapack.dpotrf)(matrix.T)
     return None if failure else np.asarray(root)
 
@@ -250,6 +255,8 @@ def damped_cholesky(matrix: Floats, check: Callable[[], None] = lambda: None) ->
 
 
 def inverse_of(root: Floats) -> Operator:
+    from scipy.linalg import blas
+
     root = np.asfortranarray(root)
     solve = blas.strsv if root.dtype == np.float32 else blas.dtrsv
     return lambda vector: (

@@ -2,14 +2,16 @@
 
 import math
 import time
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
 
 from widemargin._arrays import Floats
-from widemargin.engines.design import BLAS_COST, LARGEST_FACTOR, Design
+from widemargin.engines.design import BLAS_COST, LARGEST_FACTOR, SMALL_FACTOR, Design
 from widemargin.native.deadline import until
 from widemargin.solvers.linear.coordinate_descent import coordinate_descent_for, run_native
+from widemargin.solvers.linear.newton import Newton
 from widemargin.solvers.linear.objective import Bounds, Objective
 from widemargin.solvers.threads import SMALL_PASS, serial_blas
 
@@ -141,11 +143,10 @@ def _improve(bounds: Bounds, stopping: Stopping, weights: Floats, coefficients: 
     if quasi and run_native(bounds, quasi, weights, coefficients, allowed(_QUASI_ITERATIONS), 1.0):
         return
     if bounds.iterations < stopping.max_iter and not bounds.inseparable():
-        from widemargin.solvers.linear.newton import Newton  # it loads SciPy
-
         run = Newton(bounds, coefficients)
         try:
-            with serial_blas():
+            # Holding BLAS to one thread loads SciPy, and a small problem never gets a second.
+            with nullcontext() if _is_small(design) and weights.size <= SMALL_FACTOR else serial_blas():
                 run.run(stopping.max_iter)
         finally:
             weights[:], coefficients[:] = run.weights, run.coefficients
