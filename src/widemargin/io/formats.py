@@ -20,12 +20,12 @@ _TEXT_MARKS = {
     rb"""(\s*+(```|//|#)[^\r\n]*+)*+\s*(\[\s*)?\{\s*("[^\n]*"|'[^\n]*')\s*:""": "jsonl",
     rb"(?i)(\s*+%[^\r\n]*+)*+\s*@(relation|attribute)\s": "arff",
 }
-# PDF, PNG or HDF5, JPEG, a pickle, Zstandard, markup, and what no text has: control characters, 4 zeros.
-_UNKNOWN = re.compile(
-    rb"%PDF-|\x89(PNG|HDF)|\xff\xd8\xff|\x80[\x02-\x05]|\x28\xb5\x2f\xfd|\s*<(\?xml|!doctype|html)\b|"
-    rb"(?!\xff\xfe|\xfe\xff)(([^\x02-\x08\x0e-\x19]*+.){8}|.*\0{4}[^\0])",
-    re.DOTALL | re.IGNORECASE,
+# How PDF, PNG or HDF5, JPEG, a pickle, Zstandard and markup start.
+_OTHER_KINDS = re.compile(
+    rb"%PDF-|\x89(PNG|HDF)|\xff\xd8\xff|\x80[\x02-\x05]|\x28\xb5\x2f\xfd|\s*<(?i:\?xml|!doctype|html)\b"
 )
+# What no text has, outside UTF-16: several control characters, or four zeros in a row.
+_BINARY = re.compile(rb"([^\x02-\x08\x0e-\x19]*+.){8}|.*\0{4}[^\0]", re.DOTALL)
 _PAIR = re.compile(rb"(qid|[-+]?\d+):[^,;:]*(,\d+)?")
 # A format such as %d:%8.4f pads each value.
 _BLANKS_AFTER_INDEX = re.compile(rb"(?<=\d):[ \t]+(?=[-+.\d])")
@@ -41,7 +41,9 @@ def format_of(file: Input, choices: Choices, expected: InputSchema | None) -> st
         for mark, format in marks.items():
             if re.match(mark, content, re.DOTALL):
                 return format
-    if not choices.encoding and _UNKNOWN.match(file.head[:1024]):
+    # A binary file may start with a header of text, so a later part is looked at too.
+    parts = [] if file.head.startswith((b"\xff\xfe", b"\xfe\xff")) else [file.head[:1024], file.head[-1024:]]
+    if not choices.encoding and (_OTHER_KINDS.match(file.head) or any(map(_BINARY.match, parts))):
         raise ValueError(
             f"{file.name} is a file of an unknown kind. The kinds that can be read are CSV, TSV, Parquet, "
             "workbooks (.xlsx, .xls, .ods), JSON Lines, ARFF, LIBSVM text, .npy, .npz and IDX."

@@ -255,6 +255,7 @@ UNKNOWN = {
     "pickle": pickle.dumps([1, 2]),
     "Feather": written(FRAME.to_feather),
     "HTML": b"<!DOCTYPE html>\n<p>Not found, sorry</p>",
+    "text, then bytes": b"Version 1\n" * 200 + np.linspace(0, 1, 500).tobytes(),
     "zip": written(zipped),
 }
 
