@@ -109,6 +109,9 @@ class InputSchema:
             layout["dates"] = [layout["features"][j] for j in first.dates_]
         if hasattr(first, "first_index_"):
             layout = {"format": "libsvm", "first_index": first.first_index_}
+        if hasattr(last, "multilabel_"):
+            # A model that was fitted in Python knows its labels by their columns.
+            layout.setdefault("label_set", last.classes_.tolist())
         # A one-class model is scored against labels of ±1 and ignores any others, so they are read as text.
         classes = np.asarray(getattr(model, "classes_", ["-1", "1"] if hasattr(last, "offset_") else []))
         categories = first.categories_ if hasattr(first, "layout") else None

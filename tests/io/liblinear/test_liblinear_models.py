@@ -87,6 +87,7 @@ def test_a_loaded_model_has_scikit_learn_s_attributes():
         wm.LinearSVC(penalty="l1"),
         wm.LinearSVR(),
         wm.SGDSVC(),
+        wm.LinearSVCCV(Cs=[0.1], cv=2),
         wm.LeastSquaresClassifier(),
         wm.SVC(kernel="linear", multi_class="ovr"),
         wm.NuSVR(kernel="linear"),
@@ -143,6 +144,8 @@ def test_indices_from_zero_get_a_warning():
     [
         (wm.SVC(), Y % 2, "kernel is Gaussian"),
         (wm.SVC(kernel="linear"), Y, "votes in pairs"),
+        (wm.LinearSVC(), X > 0, "LIBLINEAR gives a row one label"),
+        (wm.SVR(kernel="linear"), X, "has one target"),
         (wm.LinearSVC(), Y.astype(str), "LIBLINEAR's labels are whole numbers"),
         (make_pipeline(Normalizer(), wm.LinearSVC()), Y, "cannot hold the step Normalizer"),
     ],

@@ -1,13 +1,19 @@
 """LIBSVM's multi-label lines."""
 
+import json
 from pathlib import Path
 
 import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 from sklearn.datasets import dump_svmlight_file, make_multilabel_classification
+from sklearn.metrics import f1_score
+from sklearn.multiclass import OneVsRestClassifier
 from sklearn.pipeline import make_pipeline
+from sklearn.svm import LinearSVC
 
+import widemargin
+from widemargin.cli import main
 from widemargin.io import Preprocessor, read_data
 
 LABELS = [[1, 0, 1], [0, 0, 0], [0, 1, 0], [1, 1, 1]]
@@ -83,3 +89,29 @@ def test_a_model_of_one_label_a_row_refuses_lists():
 
 def test_a_table_with_times_is_still_a_table():
     assert read(b"1,2 10:30,a\n3,4 11:30,b\n", header=False).layout["format"] == "table"
+
+
+@pytest.mark.parametrize("fitted_in_python", [False, True])
+def test_the_commands_train_predict_and_evaluate(capsys, fitted_in_python):
+    def run(command):
+        with pytest.raises(SystemExit) as stop:
+            main(command.split())
+        assert not stop.value.code
+        return capsys.readouterr().out
+
+    X, Y = make_multilabel_classification(400, 8, random_state=0)
+    X /= 10
+    # In the files that train reads, the labels are 0, 2, 4, 6 and 8.
+    step = 1 if fitted_in_python else 2
+    spread = np.kron(Y, np.eye(step, dtype=int)[0])
+    for name, rows in ("train", slice(300)), ("test", slice(300, None)):
+        dump_svmlight_file(X[rows], spread[rows], name, multilabel=True, zero_based=False)
+    if fitted_in_python:
+        widemargin.save(widemargin.LinearSVC().fit(X[:300], Y[:300]), "model")
+    else:
+        run("train train --model model")
+    expected = OneVsRestClassifier(LinearSVC(tol=1e-8)).fit(X[:300], Y[:300]).predict(X[300:])
+    lines = [",".join(map(str, step * row.nonzero()[0])) for row in expected]
+    assert run("predict model test").splitlines() == lines
+    report = json.loads(run("evaluate model test --json"))
+    assert report["test_f1_micro"] == pytest.approx(f1_score(Y[300:], expected, average="micro"))

@@ -108,7 +108,7 @@ def _in_file_order(
     learner: Any, solver: Solver, coef: Matrix, intercept: Floats
 ) -> tuple[Any, Matrix, Floats]:
     """The labels and their functions. The order makes LIBLINEAR decide ties as the learner does."""
-    classes = whole_labels(learner.classes_, "LIBLINEAR")
+    classes = whole_labels(learner, "LIBLINEAR")
     if len(present := np.flatnonzero(np.isfinite(intercept))) < len(intercept):
         # A class without weight never wins, and is left out.
         classes, coef, intercept = classes[present], dense(coef[present]), intercept[present]

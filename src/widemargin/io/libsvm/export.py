@@ -71,7 +71,7 @@ def from_estimator(learner: Any, first_index: int) -> LibsvmModel:
             model, prob_a=_optional(learner, "probA_"), density_marks=_optional(learner, "density_marks_")
         )
 
-    model = replace(model, labels=whole_labels(learner.classes_))
+    model = replace(model, labels=whole_labels(learner))
     # LIBSVM gives a score of zero to the later class. Where ties go to the first, the order is reversed.
     if exported.counts is not None:
         model, reverse = replace(model, counts=exported.counts), False
@@ -114,7 +114,10 @@ def _indexed(exported: ExportedModel, first_index: int) -> Matrix:
     )
 
 
-def whole_labels(classes: Any, library: str = "LIBSVM") -> Indices:
+def whole_labels(learner: Any, library: str = "LIBSVM") -> Indices:
+    if hasattr(learner, "multilabel_"):
+        raise ValueError(f"{library} gives a row one label, and this model gives it many. Export to ONNX.")
+    classes = learner.classes_
     for label in classes.tolist():
         if not isinstance(label, int | float) or label % 1 or not -(2**31) <= label < 2**31:
             raise ValueError(
