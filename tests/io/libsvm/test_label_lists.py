@@ -115,3 +115,4 @@ def test_the_commands_train_predict_and_evaluate(capsys, fitted_in_python):
     assert run("predict model test").splitlines() == lines
     report = json.loads(run("evaluate model test --json"))
     assert report["test_f1_micro"] == pytest.approx(f1_score(Y[300:], expected, average="micro"))
+    assert json.loads(run("inspect model --json"))["classes"] == list(range(0, 5 * step, step))

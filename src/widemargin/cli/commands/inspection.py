@@ -73,7 +73,8 @@ def inspect(
     if (column := description.label_column(layout)) is not None:
         report.add("Label", f"column {description.title(column)}", label=column)
     if hasattr(estimator, "classes_"):
-        report.add("Classes", listing(label_texts(estimator.classes_), 30), classes=estimator.classes_)
+        classes = layout.get("label_set", estimator.classes_)
+        report.add("Classes", listing(label_texts(classes), 30), classes=classes)
         probabilities = hasattr(estimator, "predict_proba")
         report.add("Probabilities", "yes" if probabilities else "no", probability=probabilities)
     if prepared:
