@@ -111,6 +111,16 @@ def test_the_suites_without_peers_run(data):
     assert [row["Rows"] for row in growth] == [150, 1500]
 
 
+def test_the_other_searches_run(data):
+    workloads = "tune-abalone", "tune-linear-reuters", "adaptive-letter"
+    for name in ("reuters", "reuters.t"):
+        (data / "libsvm" / name).write_bytes((data / "libsvm" / "letter.scale").read_bytes())
+    grids, (adaptive,) = run(data, *workloads, "--peers", "none").values()
+    assert [row["Search"] for row in grids] == ["SVRCV", "LinearSVCCV"]
+    assert max(row["Largest difference"] for row in grids) < 0.02
+    assert adaptive["Adaptive, test accuracy"] > 0.9
+
+
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from widemargin._arrays import Flags, Floats, Indices, Matrix
 from widemargin.engines.base import Engine
-from widemargin.engines.qps import QPBatch, runs
+from widemargin.engines.qps import QPBatch
 from widemargin.problems.duplicates import Duplicates
 from widemargin.problems.folds import Folded, carried_over
 from widemargin.problems.margins import Margin, SoftMargin
@@ -65,9 +65,12 @@ class Path:
     """Some problems under all folds. ``tests`` has a row of flags for each fold's held-out points."""
 
     def __init__(self, folded: Folded, tests: Flags) -> None:
-        self._folded, self._tests, segments = folded, tests, folded.batch.segments
-        self._held_out = [np.flatnonzero(test[segments.points]) for test in tests]
-        self._problems = segments.spread(folded.batch.problems)
+        self._folded, self._tests, batch = folded, tests, folded.batch
+        problems, points = batch.segments.spread(batch.problems), batch.segments.points
+        # For each fold: its held-out variables, and their problems, points and labels.
+        held_out = (np.flatnonzero(test[points]) for test in tests)
+        self._held_out = [(at, problems[at], points[at], batch.y[at]) for at in held_out]
+        self._start: dict[float, Floats] = {}  # a first solution, for the next path that starts at its C
 
     def follow(
         self, margins: Sequence[SoftMargin | Tube], engine: Engine, limits: Limits
@@ -77,66 +80,71 @@ class Path:
         None means the same as the last. The path ends early if time runs out.
         """
         path, qps = self, self._folded.qps(margins[0])
-        solution = minimise(qps, engine, limits)
+        solution = minimise(qps, engine, limits, self._start.pop(margins[0].C, None))
         if limits.late() or not solution.has_gradient():
             return
-        models = self._models(margins[0], qps, solution)
+        support = np.flatnonzero(solution.beta != 0)
+        # In regression, coefficients that are mostly bounded change little with the kernel or the tube.
+        at_bound = np.count_nonzero(_bounded(qps, solution.beta)) if isinstance(margins[0], Tube) else 0
+        if at_bound > _MOSTLY_BOUNDED * len(support):
+            self._start = {margins[0].C: solution.beta.copy()}
+        models = self._models(margins[0], qps, solution, support)
         final: list[list[FoldModel]] = []
         yield [models]
         for before, margin in pairwise(margins):
-            beta, segments, n_folds = solution.beta, qps.segments, len(self._tests)
-            bounded = (beta != 0) & ((beta == qps.upper) | (beta == qps.lower))
-            n_bounded = segments.count(bounded)
+            n_folds, n_support = len(self._tests), np.diff(support.searchsorted(qps.segments.offsets))
+            bounded = _bounded(qps, solution.beta)
+            n_bounded = qps.segments.count(bounded)
             # Unless the loss is squared, C acts only through coefficients at their bound.
             changes = (qps.diagonal is not None) | (n_bounded > 0) | (solution.outcome != Outcome.CONVERGED)
             changing = changes.reshape(n_folds, -1).any(axis=0)
             if not changing.any():
                 yield None
                 continue
-            grows = n_bounded > _MOSTLY_BOUNDED * segments.count(beta != 0)
-            after = path._folded.qps(margin)
-            beta, gradient = carried_over(qps, solution, after)
+            growth = np.where(n_bounded > _MOSTLY_BOUNDED * n_support, margin.C / before.C, 1.0)
+            beta, gradient = solution.beta, solution.gradient()
+            if qps.diagonal is not None:
+                beta, gradient = carried_over(qps, solution, path._folded.qps(margin))
             if changing.mean() < _MOST_KEPT:
                 final.append([model.only(~changing) for model in models])
                 path = Path(replace(path._folded, batch=path._folded.batch.only(changing)), self._tests)
                 kept = np.tile(changing, n_folds)
-                at = runs(segments.offsets[:-1][kept], segments.sizes[kept])
-                beta, gradient, bounded, grows = beta[at], gradient[at], bounded[at], grows[kept]
-                after = path._folded.qps(margin)
-            qps = after
-            if grows.any():
-                _grow(qps, beta, gradient, bounded, np.where(grows, margin.C / before.C, 1.0))
+                at = qps.segments.spread(kept)
+                beta, gradient, bounded, growth = beta[at], gradient[at], bounded[at], growth[kept]
+            qps = path._folded.qps(margin)
+            if (growth > 1).any():
+                _grow(qps, beta, gradient, bounded, growth)
             solution = minimise(qps, engine, limits, beta, (beta, gradient))
             if limits.late() or not solution.has_gradient():
                 return
-            models = path._models(margin, qps, solution)
+            support = np.flatnonzero(solution.beta != 0)
+            models = path._models(margin, qps, solution, support)
             yield [*final, models]
 
-    def _models(self, margin: Margin, qps: QPBatch, solution: Solution) -> list[FoldModel]:
+    def _models(self, margin: Margin, qps: QPBatch, solution: Solution, support: Indices) -> list[FoldModel]:
         batch, models = self._folded.batch, []
         count, size = len(batch.segments), len(batch.y)
-        for fold, held_out in enumerate(self._held_out):
-            beta = solution.beta[fold * size : (fold + 1) * size]
-            own = slice(fold * count, (fold + 1) * count)
-            support = np.flatnonzero(beta != 0)
-            parts = (
-                beta[support],
-                batch.segments.points[support],
-                np.searchsorted(support, batch.segments.offsets),
+        starts, values, points = (
+            support.searchsorted(qps.segments.offsets),
+            solution.beta[support],
+            qps.segments.points[support],
+        )
+        for fold, (variables, problems, held_out, y) in enumerate(self._held_out):
+            own, offsets = (
+                slice(fold * count, (fold + 1) * count),
+                starts[fold * count : (fold + 1) * count + 1],
             )
-            models.append(
-                FoldModel(
-                    batch.problems,
-                    sparse.csr_array(parts, shape=(count, self._folded.weights.shape[1])),
-                    solution.multipliers[own, 0],
-                    self._problems[held_out],
-                    batch.segments.points[held_out],
-                    self._folded.scores(margin, qps, solution, fold * size + held_out),
-                    batch.y[held_out],
-                    bool((solution.outcome[own] == Outcome.CONVERGED).all()),
-                )
-            )
+            parts = values[offsets[0] : offsets[-1]], points[offsets[0] : offsets[-1]], offsets - offsets[0]
+            coefficients = sparse.csr_array(parts, shape=(count, self._folded.weights.shape[1]))
+            scores = self._folded.scores(margin, qps, solution, fold * size + variables)
+            converged = bool((solution.outcome[own] == Outcome.CONVERGED).all())
+            functions = batch.problems, coefficients, solution.multipliers[own, 0]
+            models.append(FoldModel(*functions, problems, held_out, scores, y, converged))
         return models
+
+
+def _bounded(qps: QPBatch, beta: Floats) -> Flags:
+    return np.asarray((beta != 0) & ((beta == qps.upper) | (beta == qps.lower)))
 
 
 def _grow(qps: QPBatch, beta: Floats, gradient: Floats, bounded: Flags, growth: Floats) -> None:

@@ -3,9 +3,9 @@
 Candidates are compared with the leader on the same held-out rows, by their mean *gain* over it and that
 gain's standard error. Until there is nothing left to do, the search
 
-1. tries, on the first folds, the neighbours of each candidate that is not clearly worse than the leader;
-2. widens the grid where the leader is on an edge, and clearly better than the value inside it;
-3. gives more folds to the leader, and to each candidate that may yet beat it by enough to matter.
+1. tries, on the first folds, the neighbours of the leader and of each candidate that is about as good;
+2. gives more folds to the leader, and to each candidate that may yet beat it by enough to matter;
+3. widens the grid where the leader is on an edge, and better than the value inside it.
 """
 
 import math
@@ -21,6 +21,8 @@ from widemargin.estimators.search.trials import Candidate, Trials, full_search
 
 # A gain is taken to lie within this many standard errors of its estimate.
 _CONFIDENCE = 2.0
+# A candidate is about as good as the leader if it is within this many.
+_NEAR = 1.0
 # No candidate is judged on fewer held-out rows of a rare class. With fewer in all, the whole grid is tried.
 _FEWEST_RARE = 50
 # A gain matters if it is over this share of the standard error of the leader's score on all folds.
@@ -79,7 +81,7 @@ class _Race:
         while True:
             if wanted := self._untried():
                 self._climb(wanted)
-            elif not self._widen() and not self._race():
+            elif not self._race() and not self._widen():
                 return self._edges()
 
     # Comparisons
@@ -87,21 +89,23 @@ class _Race:
     def _error(self, candidate: Candidate, leader: Candidate | None, n_folds: int) -> float:
         """The standard error on so many folds of a candidate's gain, or without a leader of its score.
 
-        It is the larger of two estimates: the jackknife on the first fold, and the spread between folds.
+        It is the jackknife's on the first fold. Where folds differ by more than that explains, as groups and
+        times may, their variance is pooled with it.
         """
         trials, folds = self._trials, self._trials.scores[candidate]
         scores, parts = trials.of(candidate, folds), trials.jackknife.get(candidate, np.zeros(1))
         if leader:
             scores, parts = scores - trials.of(leader, folds), parts - trials.jackknife.get(leader, 0)
-        between = scores.var(ddof=1) if len(scores) > 1 else 0.0
-        return math.sqrt(np.maximum((len(parts) - 1) * parts.var(), between) / n_folds)
+        within, between = (len(parts) - 1) * parts.var(), len(scores) * scores.var()
+        pooled = ((len(parts) - 1) * within + between) / max(len(parts) + len(scores) - 2, 1)
+        return math.sqrt(np.maximum(within, pooled) / n_folds)
 
-    def _most_gain(self, candidate: Candidate, leader: Candidate) -> float:
-        """The upper confidence bound of a candidate's gain over the leader. It is NaN without a score."""
+    def _most_gain(self, candidate: Candidate, leader: Candidate, errors: float) -> float:
+        """A candidate's gain over the leader, plus so many standard errors. It is NaN without a score."""
         trials, folds = self._trials, self._trials.scores[candidate]
         gain = np.mean(trials.of(candidate, folds) - trials.of(leader, folds))
         error = self._error(candidate, leader, len(folds))
-        return float(gain + _CONFIDENCE * (math.inf if math.isnan(error) else error))
+        return float(gain + (errors and errors * (math.inf if math.isnan(error) else error)))
 
     def _margin(self, leader: Candidate) -> float:
         """The least gain that matters."""
@@ -111,7 +115,11 @@ class _Race:
 
     def _untried(self) -> list[Candidate]:
         """The neighbours that are worth a first try, those of the best candidates first."""
-        trials, first = self._trials, self._folds[: self._first]
+        trials = self._trials
+
+        def first_score(candidate: Candidate) -> float:
+            return float(trials.of(candidate, self._folds[: self._first]).mean())
+
         if not (leader := trials.leader()):
             middle = trials.middle()
             start = [trials.moved(middle, {"C": -1}), middle]
@@ -121,13 +129,22 @@ class _Race:
                 if c and c not in trials.scores
             ]
         hopeful = [
-            candidate for candidate in sorted(trials.scores) if self._most_gain(candidate, leader) >= 0
+            candidate for candidate in sorted(trials.scores) if self._most_gain(candidate, leader, _NEAR) >= 0
         ]
-        hopeful.sort(key=lambda candidate: (candidate != leader, -trials.of(candidate, first).mean()))
+        hopeful.sort(key=lambda candidate: (candidate != leader, -first_score(candidate)))
         neighbours, paths = [], set()
         for candidate in hopeful:
-            steps = [{"C": -1}, {"C": 1}]
-            if candidate[1:] not in paths:  # only a path's best C leads to other paths
+            steps = [{"C": -1}] if candidate == leader else []
+            lower = trials.moved(candidate, {"C": -1})
+            # A larger C is slower, and a score that has begun to fall with C seldom rises again.
+            if candidate == leader or not lower or not first_score(candidate) < first_score(lower):
+                steps.append({"C": 1})
+            # A new path costs most, so only a path's best C leads to one, once it is sure to be good.
+            sure = (
+                len(trials.scores[candidate]) == len(self._folds)
+                or self._most_gain(candidate, leader, 0) >= 0
+            )
+            if sure and candidate[1:] not in paths:
                 paths.add(candidate[1:])
                 steps += [step for step in _SIDEWAYS if step.keys() <= trials.grid.keys()]
             neighbours += [trials.moved(candidate, step) for step in steps]
@@ -144,8 +161,16 @@ class _Race:
                 break
 
     def _edges(self) -> list[tuple[str, int]]:
-        leader = self._trials.leader()
-        return self._trials.edges(leader, self._margin(leader)) if leader else []
+        """The leader's edges, but for those where the value inside is about as good."""
+        if not (leader := self._trials.leader()):
+            return []
+        inside = {
+            (name, step): self._trials.moved(leader, {name: -step})
+            for name, step in self._trials.edges(leader)
+        }
+        return [
+            edge for edge, inner in inside.items() if inner and not self._most_gain(inner, leader, _NEAR) >= 0
+        ]
 
     def _widen(self) -> bool:
         """Add a value past an edge, at the ratio of the last two. Say whether there was one to add."""
@@ -168,7 +193,9 @@ class _Race:
         if not (leader := trials.leader()):
             return False
         margin = self._margin(leader)
-        contenders = [c for c in trials.scores if c == leader or self._most_gain(c, leader) > margin]
+        contenders = [
+            c for c in trials.scores if c == leader or self._most_gain(c, leader, _CONFIDENCE) > margin
+        ]
         fewest = min(len(trials.scores[candidate]) for candidate in contenders)
         if fewest == len(self._folds):
             return False

@@ -264,4 +264,4 @@ def counting_unfinished(tol: float) -> Iterator[list[bool]]:
             f"{unfinished} fits of the search ended short of tol={tol:g}, so their scores may be "
             "off. Allow more with max_iter, scale the features, or leave out the largest C."
         )
-        warnings.warn(message, ConvergenceWarning, stacklevel=7)
+        warnings.warn(message, ConvergenceWarning, stacklevel=8)

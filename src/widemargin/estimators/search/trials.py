@@ -135,14 +135,14 @@ class Trials:
             moved.append(values[place])
         return tuple(moved)
 
-    def edges(self, candidate: Candidate, margin: float = 0.0) -> list[tuple[str, int]]:
-        """The parameters and directions in which the grid ends here, with a last gain above ``margin``."""
+    def edges(self, candidate: Candidate) -> list[tuple[str, int]]:
+        """The parameters and directions in which the grid ends here, while the score still rises."""
         edges = []
         for (name, value), step in product(zip(self.grid, candidate, strict=True), (-1, 1)):
             inner = self.moved(candidate, {name: -step})
             if inner in self.scores and 0 < value < np.inf and not self.moved(candidate, {name: step}):
                 folds = self.scores[inner].keys() & self.scores[candidate].keys()
-                if not np.mean(self.of(candidate, folds) - self.of(inner, folds)) <= margin:
+                if not np.mean(self.of(candidate, folds) - self.of(inner, folds)) <= 0:
                     edges.append((name, step))
         return edges
 
