@@ -16,9 +16,7 @@ SETTINGS = {"allow_interspersed_args": False}
 
 def run(
     script: Annotated[str, Argument(metavar="SCRIPT", help="A Python file, or with -m a module.")],
-    arguments: Annotated[
-        list[str] | None, Argument(metavar="[ARGUMENTS]...", help="The script's own.")
-    ] = None,
+    arguments: Annotated[list[str] | None, Argument(metavar="ARGUMENTS", help="The script's own.")] = None,
     module: Annotated[bool, Option("-m", help="Run a module, as python -m does.")] = False,
 ) -> None:
     """Run a Python script with our classes in sklearn.svm.
