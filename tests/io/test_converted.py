@@ -129,6 +129,7 @@ def test_a_converted_model_is_a_whole_estimator():
     linear = wm.from_sklearn(svm.LinearSVC().fit(X, Y))
     assert_allclose(linear.margin_, wm.LinearSVC().fit(X, Y).margin_, rtol=0.05)
     assert_same(linear, wm.from_sklearn(linear))
+    assert_allclose(wm.from_sklearn(svm.LinearSVC().fit(X, Y).sparsify()).margin_, linear.margin_, rtol=1e-3)
 
 
 class MySVC(svm.SVC):

@@ -9,7 +9,7 @@ import sklearn.svm
 import widemargin as wm
 from widemargin.io.model_file.classes import own_estimators
 
-NAMES = sorted(set(sklearn.svm.__all__) - {"l1_min_c"})
+NAMES = sorted(sklearn.svm.__all__)
 
 
 def test_the_module_mirrors_scikit_learn_s():

@@ -6,7 +6,7 @@ from typing import Any
 
 import widemargin
 
-_NAMES = ("SVC", "SVR", "LinearSVC", "LinearSVR", "NuSVC", "NuSVR", "OneClassSVM")
+_NAMES = ("SVC", "SVR", "LinearSVC", "LinearSVR", "NuSVC", "NuSVR", "OneClassSVM", "l1_min_c")
 # What the patch has taken out of sklearn.svm. It is empty without a patch.
 _originals: dict[str, Any] = {}
 

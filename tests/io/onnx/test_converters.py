@@ -56,6 +56,7 @@ def probable():
         probable(),
         wm.SVC(kernel="laplacian"),
         wm.LinearSVC(),
+        wm.LinearSVC(probability=True),
         wm.LogisticClassifier(),
         wm.LowRankSVC(n_components=9),
         wm.SVCCV(Cs=[1], gammas=[0.5], cv=2),
@@ -80,6 +81,13 @@ def test_reductions_to_two_classes(wrapper, y):
     model = wrapper(wm.LinearSVC()).fit(X, y)
     options = {"raw_scores": True} if wrapper is multiclass.OneVsRestClassifier else None
     assert_same_predictions(model, options=options and {id(model): options})
+
+
+def test_many_labels_a_row():
+    model = wm.LinearSVC(probability=True).fit(X, X > 1)
+    labels, p = outputs(model)
+    assert_array_equal(labels, model.predict(NEW))
+    assert_allclose(p, model.predict_proba(NEW), atol=1e-6)
 
 
 def test_regressors():

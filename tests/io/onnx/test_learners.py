@@ -136,6 +136,8 @@ UNEVEN = np.searchsorted([60, 74, 78], np.argsort(np.argsort(X.sum(axis=1) + X[:
         ("SVC", {"decision_function_shape": "ovo"}),
         ("NuSVC", {"nu": 0.05}),
         ("LowRankSVC", {"n_components": 9}),
+        ("LinearSVC", {}),
+        ("LinearSVC", {"multi_class": "crammer_singer"}),
     ],
     ids=str,
 )
@@ -152,7 +154,27 @@ def test_labels_follow_the_probabilities_where_predict_does(name, arguments, y):
 def test_the_probabilities_of_a_class_without_weight():
     for weights in (Y != 1, Y % 2):
         assert_agrees(wm.SVC(probability=True, random_state=0).fit(X, Y, sample_weight=weights))
+        assert_agrees(wm.LinearSVC(probability=True).fit(X, Y, sample_weight=weights))
         assert_agrees(wm.LogisticClassifier().fit(X, Y, sample_weight=weights))
+
+
+@pytest.mark.filterwarnings("ignore:The best")
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (wm.LinearSVC(), X > 1),
+        (wm.LinearSVC(probability=True, class_weight="balanced"), X[:, :2] > 1),
+        (wm.LinearSVCCV(Cs=[0.1, 1], cv=2), Y),
+        (wm.SVR(), X),
+        (wm.SVRCV(Cs=[1, 3], gammas=[0.5], epsilons=[0.1], cv=2), Y),
+    ],
+    ids=["labels", "probable labels", "linear search", "targets", "regression search"],
+)
+def test_searches_and_many_outputs_after_a_model_file(tmp_path, model, y):
+    wm.save(model.fit(X, y), tmp_path / "model")
+    loaded = wm.load(tmp_path / "model")
+    assert_array_equal(loaded.predict(NEW), model.predict(NEW), strict=True)
+    assert_agrees(loaded)
 
 
 @pytest.mark.filterwarnings("ignore:.*probability.*:FutureWarning")

@@ -21,7 +21,7 @@ def row_lengths(coef: Matrix) -> Floats:
     """``‖w‖`` for each row of ``coef_``."""
     if isinstance(coef, np.ndarray):
         return np.asarray(np.sqrt(np.einsum("kj,kj->k", coef, coef)))
-    return np.asarray(np.sqrt((coef * coef).sum(axis=1)))
+    return np.asarray(np.sqrt(coef.multiply(coef).sum(axis=1))).ravel()
 
 
 class SparseCoefficients:
