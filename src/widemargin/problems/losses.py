@@ -2,6 +2,7 @@
 
 import math
 from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -69,15 +70,9 @@ class InsensitiveLoss(Loss):
         if math.isinf(self.largest_C):
             return None
         design, sigmas = objective.design, (math.inf, math.inf) if self.smooth else objective.sigmas
-        terms = self.targets, self.lower, self.upper, self.diagonal, self.epsilon, self.unit
-        return partial(
-            design.core.linear_newton_box,
-            design.rows,
-            *terms,
-            *sigmas,
-            objective.free_intercept,
-            design.threads,
-        )
+        terms: tuple[Any, ...] = self.targets, self.lower, self.upper, self.diagonal, self.epsilon, self.unit
+        options = objective.free_intercept, objective.l1, design.threads
+        return partial(design.core.linear_newton_box, design.rows, *terms, *sigmas, *options)
 
     def descent(self, design: Design, free_intercept: bool, share: float) -> NativeSolver:
         terms = np.empty((design.count, 5))
@@ -142,7 +137,6 @@ class Logistic(Loss):
         return Curvature(rows, weights[rows], self.largest_C / 4)
 
     def newton(self, objective: Objective) -> NativeSolver:
-        design, free = objective.design, objective.free_intercept
-        return partial(
-            design.core.linear_newton_logistic, design.rows, self.signs * self.C, free, design.threads
-        )
+        design = objective.design
+        options = objective.free_intercept, objective.l1, design.threads
+        return partial(design.core.linear_newton_logistic, design.rows, self.signs * self.C, *options)

@@ -76,6 +76,3 @@ def l1_min_c(
             "feature is correlated with the labels."
         )
     return least
-
-
-l1_min_c.__module__ = "widemargin"

@@ -239,16 +239,6 @@ Progress descend_bags(const Rows& rows, In<int64_t> offsets, In<double> signs, I
         rows.layout);
 }
 
-// Moves one weight to the minimum of slope · δ + ½ curvature · δ² + penalty · |weight + δ|, and tells move(δ) of it.
-// Returns what a visit of `sweep` does.
-template <class Move> WM_INLINE double soft_threshold(double& weight, double slope, double curvature, double penalty, Move move) {
-    const double old = weight, pull = old * curvature - slope;
-    const double violation = old == 0 ? std::abs(slope) - penalty : std::abs(slope + std::copysign(penalty, old));
-    const double fresh = std::abs(pull) > penalty ? (pull - std::copysign(penalty, pull)) / curvature : 0;
-    if (violation > 0 && std::isfinite(fresh)) move((weight = fresh) - old);
-    return violation;
-}
-
 // Minimises g·δ + ½‖Σ_j δ_j (row j)‖² + Σ_j penalty_j |w_j + δ_j|. `weights` comes as w and leaves as w + δ.
 Progress descend_lasso(const Rows& rows, In<double> gradient, In<double> penalties, In<double> norms, Out<double> weights,
                        double tolerance, double passes, uint64_t seed) {

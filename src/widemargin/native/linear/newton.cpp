@@ -1,5 +1,5 @@
-// Newton's method for the L2 penalty and one score a point, in one call. A loss with kinks is smoothed by the augmented
-// Lagrangian method, as in solvers/linear/newton.py. At the first sign of rounding it stops, and that module goes on from there.
+// Newton's method for one score a point, in one call. A loss with kinks is smoothed by the augmented Lagrangian method,
+// as in solvers/linear/newton.py. At the first sign of rounding it stops, and that module goes on from there.
 #include <nanobind/stl/pair.h>
 
 #include "linear/newton_system.hpp"
@@ -15,6 +15,8 @@ constexpr double flat = 0.02;  // a step ends once the slope has fallen to this 
 constexpr int most_trials = 40;
 // The share of the residual that conjugate gradients leave. Less is wasted while the curved rows still change.
 constexpr double inexactness = 0.15;
+// The same for coordinate descent, whose cycles cost no pass over the rows.
+constexpr double lasso_inexactness = 0.05;
 // A step that gains less than this share of the objective is near rounding, so it must halve the residual.
 constexpr double negligible_gain = 1e-14;
 // An early round of the augmented Lagrangian ends once a step gains less than this share of what the next multipliers will.
@@ -62,11 +64,12 @@ struct LogisticLoss {
 // The weights and coefficients are the caller's, and are valid after every step.
 class Newton {
 public:
-    Newton(const Rows& rows, bool free, double* coefficients, double* weights, double most_steps)
+    Newton(const Rows& rows, bool free, bool l1, double* coefficients, double* weights, double most_steps)
         : rows_(rows),
           count_(rows.count),
           width_(rows.width),
           penalised_(rows.width - free),
+          l1_(l1),
           most_steps_(most_steps),
           beta_(coefficients),
           w_(weights),
@@ -84,7 +87,7 @@ public:
     }
 
     int steps = 0;
-    double residual = infinity;  // the gradient's length over the root of the objective
+    double residual = infinity;  // as `Objective.residual` has it
 
     // Steps until the residual is at most `tolerance`, or enough(gain of the last step). False if it could not get there.
     template <class Loss, class Enough> bool minimise(const Loss& loss, double typical, double tolerance, Enough enough) {
@@ -92,10 +95,15 @@ public:
             const double previous = residual, objective = update_gradient(loss);
             if (residual <= tolerance || (gain < infinity && enough(gain))) return true;
             if (steps >= most_steps_ || (gain <= negligible_gain * objective && residual > previous / 2)) return false;
-            const bool solved = system_.solve(curvatures_.data(), typical, target_, inexactness, direction_);
-            if (!solved || !((gain = dot(target_.data(), direction_.data(), width_)) > 0)) return false;
+            const bool solved =
+                l1_ ? system_.solve_lasso(curvatures_.data(), dual_weights_, w_, lasso_inexactness * residual, direction_)
+                    : system_.solve(curvatures_.data(), typical, target_, inexactness, direction_);
+            const double rise = penalty_slope();
+            gain = l1_ ? dot(dual_weights_.data(), direction_.data(), width_) - rise
+                       : dot(target_.data(), direction_.data(), width_);
+            if (!solved || !(gain > 0)) return false;
             score(direction_.data(), change_);
-            const double length = line_minimum(loss, gain);
+            const double length = line_minimum(loss, rise, gain);
             if (length == 0) return false;
             for (int64_t j = 0; j < width_; ++j) w_[j] += length * direction_[j];
             for (int64_t i = 0; i < count_; ++i) scores_[i] += length * change_[i];
@@ -120,6 +128,17 @@ private:
         moved_.select(count_, [fresh = fresh_.data(), old = beta_](int64_t i) { return fresh[i] - old[i]; });
         moved_.sum(rows_, 1, dual_weights_, [](const auto& X, int64_t i, double move, double* sum) { X.add(i, move, sum); });
         std::copy_n(fresh_.begin(), count_, beta_);
+        if (l1_) {
+            double norm = 0;
+            residual = 0;
+            for (int64_t j = 0; j < width_; ++j) {
+                const double penalty = j < penalised_, pull = dual_weights_[j];
+                norm += penalty * std::abs(w_[j]);
+                residual =
+                    std::max(residual, w_[j] == 0 ? std::abs(pull) - penalty : std::abs(pull - std::copysign(penalty, w_[j])));
+            }
+            return norm + sum_of(values);
+        }
         target_ = dual_weights_;
         for (int64_t j = 0; j < penalised_; ++j) target_[j] -= w_[j];
         const double objective = dot(w_, w_, penalised_) / 2 + sum_of(values), size = dot(target_.data(), target_.data(), width_);
@@ -127,9 +146,20 @@ private:
         return objective;
     }
 
+    // The penalty's slope along the direction. For the L1 penalty it is that of the chord of a whole step, which lies above it.
+    double penalty_slope() const {
+        if (!l1_) return dot(w_, direction_.data(), penalised_);
+        double rise = 0;
+        for (int64_t j = 0; j < penalised_; ++j) {
+            const double moved = w_[j] + direction_[j];
+            rise += moved * w_[j] > 0 ? (w_[j] > 0 ? direction_[j] : -direction_[j]) : std::abs(moved) - std::abs(w_[j]);
+        }
+        return rise;
+    }
+
     // Newton's method on the slope, within a bracket. The objective falls at the rate `gain` at first. Zero is a failure.
-    template <class Loss> double line_minimum(const Loss& loss, double gain) const {
-        const double rise = dot(w_, direction_.data(), penalised_), bend = dot(direction_.data(), direction_.data(), penalised_);
+    template <class Loss> double line_minimum(const Loss& loss, double rise, double gain) const {
+        const double bend = l1_ ? 0 : dot(direction_.data(), direction_.data(), penalised_);
         double length = 1, lowest = 0, highest = infinity;
         for (int trial = 0; trial < most_trials; ++trial) {
             Values pulls = {}, bends = {};
@@ -141,7 +171,7 @@ private:
             }
             const double slope = rise + length * bend - sum_of(pulls);
             if (!std::isfinite(slope)) break;
-            if (std::abs(slope) <= flat * gain) return length;
+            if (std::abs(slope) <= flat * gain || (l1_ && slope < 0 && length == 1)) return length;
             (slope < 0 ? lowest : highest) = length;
             length -= slope / (bend + sum_of(bends));
             if (!(lowest < length && length < highest))
@@ -152,6 +182,7 @@ private:
 
     const Rows& rows_;
     const int64_t count_, width_, penalised_;
+    const bool l1_;
     const double most_steps_;
     double *const beta_, *const w_;
     NewtonSystem system_;
@@ -166,8 +197,8 @@ constexpr auto never = [](double) { return false; };
 // Returns the steps taken, and the larger of the residual and the scores' violation.
 std::pair<double, double> newton_box(const Rows& rows, In<double> targets, In<double> lower, In<double> upper,
                                      In<double> diagonal, double epsilon, double unit, double sigma, double largest_sigma,
-                                     bool free, int threads, Out<double> coefficients, Out<double> weights, double tolerance,
-                                     double most_steps, uint64_t) {
+                                     bool free, bool l1, int threads, Out<double> coefficients, Out<double> weights,
+                                     double tolerance, double most_steps, uint64_t) {
     const int64_t n = rows.count;
     require_size(n, targets, lower, upper, diagonal, coefficients);
     require_size(rows.width, weights);
@@ -176,7 +207,7 @@ std::pair<double, double> newton_box(const Rows& rows, In<double> targets, In<do
     Call call(threads);
     BoxLoss loss{padded(nullptr, n), padded(nullptr, n), padded(lower.data(), n), padded(upper.data(), n), epsilon};
     std::vector<double> multipliers(beta, beta + n);
-    Newton newton(rows, free, coefficients.data(), weights.data(), most_steps);
+    Newton newton(rows, free, l1, coefficients.data(), weights.data(), most_steps);
     for (double violation = infinity;;) {
         const double softness = 1 / sigma, previous = violation;
         for (int64_t i = 0; i < n; ++i) loss.centre[i] = t[i] + multipliers[i] * softness;
@@ -208,22 +239,22 @@ std::pair<double, double> newton_box(const Rows& rows, In<double> targets, In<do
     }
 }
 
-std::pair<double, double> newton_logistic(const Rows& rows, In<double> signed_costs, bool free, int threads,
+std::pair<double, double> newton_logistic(const Rows& rows, In<double> signed_costs, bool free, bool l1, int threads,
                                           Out<double> coefficients, Out<double> weights, double tolerance, double most_steps,
                                           uint64_t) {
     require_size(rows.count, signed_costs, coefficients);
     require_size(rows.width, weights);
     Call call(threads);
-    Newton newton(rows, free, coefficients.data(), weights.data(), most_steps);
+    Newton newton(rows, free, l1, coefficients.data(), weights.data(), most_steps);
     newton.minimise(LogisticLoss{padded(signed_costs.data(), rows.count)}, 1.0, tolerance, never);
     return {newton.steps, newton.residual};
 }
 
 const Bindings bindings([](nb::module_& m) {
     m.def("linear_newton_box", newton_box, "rows"_a, "targets"_a, "lower"_a, "upper"_a, "diagonal"_a, "epsilon"_a, "unit"_a,
-          "sigma"_a, "largest_sigma"_a, "free_intercept"_a, "threads"_a, "coefficients"_a, "weights"_a, "tolerance"_a, "passes"_a,
-          "seed"_a);
-    m.def("linear_newton_logistic", newton_logistic, "rows"_a, "signed_costs"_a, "free_intercept"_a, "threads"_a,
+          "sigma"_a, "largest_sigma"_a, "free_intercept"_a, "l1"_a, "threads"_a, "coefficients"_a, "weights"_a, "tolerance"_a,
+          "passes"_a, "seed"_a);
+    m.def("linear_newton_logistic", newton_logistic, "rows"_a, "signed_costs"_a, "free_intercept"_a, "l1"_a, "threads"_a,
           "coefficients"_a, "weights"_a, "tolerance"_a, "passes"_a, "seed"_a);
 });
 

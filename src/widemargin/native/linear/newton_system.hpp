@@ -1,4 +1,4 @@
-// Newton's equations for the L2 penalty, (I + Xᵀ diag(a) X) direction = target, where a free intercept lacks its 1.
+// Newton's equations. For the L2 penalty they are (I + Xᵀ diag(a) X) direction = target, with no 1 for a free intercept.
 //
 // Conjugate gradients get as long as a Cholesky factor would take. Once that has not been enough, every step is factorised.
 // The Hessian and the preconditioner are sums over rows, so each step updates them by the rows whose a has changed.
@@ -7,6 +7,7 @@
 #include <cmath>
 
 #include "linear/passes.hpp"
+#include "linear/sweeps.hpp"
 
 namespace WM_LEVEL::linear {
 
@@ -28,7 +29,7 @@ public:
                std::vector<double>& direction) {
         curved_.select(rows_.count, [a](int64_t i) { return a[i]; });
         intercept_ridge_ = !free_ ? 1 : curved_.count ? 0 : constant_ * constant_ * typical;
-        if (!factorising_) {
+        if (!has_hessian_) {
             const double affordable = width_ <= widest_factor ? factor_cost() / product_cost() : infinity;
             if (affordable >= fewest_steps) {
                 update_sums(a, 1, [width = width_](const auto& X, int64_t i, double factor, double* sum) {
@@ -40,17 +41,41 @@ public:
                 if (conjugate_gradients(target, accuracy, std::min(affordable, most_steps), direction)) return true;
                 if (affordable == infinity) return false;
             }
-            factorising_ = true;
-            sums_.assign(width_ * width_, 0.0);
-            std::fill(held_.begin(), held_.end(), 0.0);
         }
-        update_sums(a, rows_.mean_length / 2 + 1,
-                    [](const auto& X, int64_t i, double factor, double* sum) { X.add_outer(i, factor, sum); });
+        update_hessian(a);
         direction = target;
         return solve_by_cholesky(direction);
     }
 
+    // The step under the L1 penalty, which minimises −pulls · δ + ½ δᵀXᵀ diag(a) X δ + ‖w + δ‖₁, by coordinate descent.
+    // Any cycles give a direction of descent, so it returns false only once several systems have missed their `tolerance`.
+    bool solve_lasso(const double* a, std::vector<double> pulls, const double* w, double tolerance,
+                     std::vector<double>& direction) {
+        curved_.select(rows_.count, [a](int64_t i) { return a[i]; });
+        update_hessian(a);
+        for (int64_t j = 0; j < width_; ++j)
+            for (int64_t k = 0; k < j; ++k) sums_[k * width_ + j] = sums_[j * width_ + k];
+        std::vector<double> moved(w, w + width_);
+        double worst = infinity;
+        for (int64_t cycle = 0; worst > tolerance && cycle < std::min(most_cycles, most_cycle_work / (width_ * width_));
+             ++cycle) {
+            rows_.check();
+            worst = 0;
+            for (int64_t j = 0; j < width_; ++j) {
+                const double* line = &sums_[j * width_];
+                const auto move = [line, pull = pulls.data(), width = width_](double step) {
+                    for (int64_t k = 0; k < width; ++k) pull[k] -= step * line[k];
+                };
+                worst = std::max(worst, soft_threshold(moved[j], -pulls[j], std::max(line[j], 0.0), j < last_ || !free_, move));
+            }
+        }
+        for (int64_t j = 0; j < width_; ++j) direction[j] = moved[j] - w[j];
+        return worst <= tolerance || ++unsolved_ <= most_unsolved;
+    }
+
 private:
+    // The limits on coordinate descent: the cycles and multiply-adds for one system, and the systems left unsolved.
+    static constexpr int64_t most_cycles = 5000, most_cycle_work = 100'000'000, most_unsolved = 5;
     // Wider Hessians are left to LAPACK.
     static constexpr int64_t widest_factor = 800;
     // Conjugate gradients are not tried for fewer steps than the first, nor run for more than the second.
@@ -74,6 +99,16 @@ private:
         if (afresh) std::fill(sums_.begin(), sums_.end(), 0.0);
         (afresh ? curved_ : changed_).sum(rows_, outputs, sums_, add);
         std::copy_n(a, rows_.count, held_.begin());
+    }
+
+    void update_hessian(const double* a) {
+        if (!has_hessian_) {
+            has_hessian_ = true;
+            sums_.assign(width_ * width_, 0.0);
+            std::fill(held_.begin(), held_.end(), 0.0);
+        }
+        update_sums(a, rows_.mean_length / 2 + 1,
+                    [](const auto& X, int64_t i, double factor, double* sum) { X.add_outer(i, factor, sum); });
     }
 
     // The preconditioner eliminates the intercept exactly, which centres the features, and takes the diagonal of the rest.
@@ -136,10 +171,11 @@ private:
     const bool free_;
     const double constant_;
     double intercept_ridge_ = 1;
-    bool factorising_ = false;
+    int64_t unsolved_ = 0;
+    bool has_hessian_ = false;
     std::vector<double> held_;  // the a that `sums_` was made with
     Chosen curved_, changed_;
-    std::vector<double> sums_;  // the lower triangle of Xᵀ diag(a) X when factorising, or else Σ a x and then Σ a x²
+    std::vector<double> sums_;  // the lower triangle of Xᵀ diag(a) X if `has_hessian_`, or else Σ a x and then Σ a x²
     std::vector<double> root_, means_, inverse_, residual_, conditioned_, search_, product_;
 };
 

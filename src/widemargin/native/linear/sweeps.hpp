@@ -114,10 +114,13 @@ Progress sweep(const Rows& rows, int64_t count, int64_t grain, Schedule schedule
         const double least = std::max(steep_share * worst, schedule.tolerance / 2);
         passes += double(repeat_steepest(steep, size, least, random, checked_visit)) / count;
         steep.clear();
+        // The last sweep must be a review, so one is made as soon as the next violation looks like meeting the tolerance.
+        const bool nearly_done = size < count && worst * worst <= schedule.tolerance * previous / 2;
         previous = worst;
         if (kept > least_visits_per_move * moved || !std::isfinite(clearance))
             clearance = std::min(worst, shrink_distance * std::sqrt(squares / std::max<int64_t>(moved, 1)));
-        const bool review = worst <= std::max(schedule.tolerance, goal) || kept == 0 || passes - reviewed_at >= review_passes;
+        const bool review =
+            nearly_done || worst <= std::max(schedule.tolerance, goal) || kept == 0 || passes - reviewed_at >= review_passes;
         size = review ? count : kept;
         shuffled = kept;
         if (!review) continue;
@@ -131,6 +134,16 @@ Progress sweep(const Rows& rows, int64_t count, int64_t grain, Schedule schedule
     }
     rows.visits += int64_t(passes * count);
     return {passes, overall};
+}
+
+// Moves one weight to the minimum of slope · δ + ½ curvature · δ² + penalty · |weight + δ|, and tells move(δ) of it.
+// Returns what a visit of `sweep` does.
+template <class Move> WM_INLINE double soft_threshold(double& weight, double slope, double curvature, double penalty, Move move) {
+    const double old = weight, pull = old * curvature - slope;
+    const double violation = old == 0 ? std::abs(slope) - penalty : std::abs(slope + std::copysign(penalty, old));
+    const double fresh = std::abs(pull) > penalty ? (pull - std::copysign(penalty, pull)) / curvature : 0;
+    if (violation > 0 && std::isfinite(fresh)) move((weight = fresh) - old);
+    return violation;
 }
 
 }  // namespace WM_LEVEL::linear

@@ -4,7 +4,6 @@ The sweeps are in float32. The weights and their certificate are then computed i
 """
 
 import math
-from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,15 +13,18 @@ from numpy.typing import NDArray
 from widemargin._arrays import Floats
 from widemargin.engines.design import BUNDLE_SIZE, Design
 from widemargin.native.deadline import until
-from widemargin.solvers.linear.coordinate_descent import TIGHTENING, VIOLATION_SHARE, constant_share
+from widemargin.solvers.linear.coordinate_descent import (
+    KINK_SHARE,
+    TIGHTENING,
+    VIOLATION_SHARE,
+    constant_share,
+)
 from widemargin.solvers.linear.solver import LinearSolution, Stopping
 
 # Float32 resolves no smaller violation.
 _LEAST_VIOLATION = 3e-6
 # Another method takes as long as this many passes for each problem: in general, and with many rows a feature.
 _PASSES_A_PROBLEM, _TALL_PASSES, _TALL = 15, 4, 20
-# One more sweep costs a bundle little, so a squared loss is taken this much further than when alone.
-_SQUARED_SHARE = 0.3
 # Fewer problems, or fewer nanoseconds in a pass, are solved sooner one by one.
 _FEWEST_PROBLEMS, _SHORTEST_PASS = 4, 2e4
 # Above this C‖x‖², sweeps over more rows than features lose to Newton's method for a squared loss.
@@ -64,7 +66,10 @@ def solve_bundle(
     for lane, known in enumerate(start or ()):
         coefficients[:, lane], intercepts[lane] = known.coefficients, known.weights[-1]
     problems = design.rows, bundle.members, bundle.costs, bundle.factors, bundle.squared, free_intercept
-    state, share = (coefficients, intercepts), constant_share(design)
+    state, share = (
+        (coefficients, intercepts),
+        constant_share(design, bundle.costs.max() if bundle.squared else math.inf),
+    )
     primal, dual = bounds = np.empty((2, count))
     each = _TALL_PASSES if design.count > _TALL * design.width else _PASSES_A_PROBLEM
     most_passes = min(each * count, (stopping.max_iter + 1) // 2)
@@ -72,7 +77,8 @@ def solve_bundle(
         most_passes = 0
         if design.constant and not start:  # without a model, a class loses to those that claim a row
             intercepts[:count] = -1 / design.constant
-    passes, tolerance = 0, VIOLATION_SHARE * stopping.tol * (_SQUARED_SHARE if bundle.squared else 1)
+    # One more sweep costs a bundle little, so a squared loss too gets the stricter tolerance.
+    passes, tolerance = 0, VIOLATION_SHARE * KINK_SHARE * stopping.tol
     while True:
         made, violation, goal = 0.0, math.inf, max(tolerance, _LEAST_VIOLATION)
         with until(stopping.deadline):
@@ -86,7 +92,10 @@ def solve_bundle(
         if converged.all() or not violation <= tolerance or tolerance < goal or stopping.late():
             break
         tolerance = TIGHTENING * violation
-    lanes: Iterable[Any] = zip(
-        weights, coefficients.T, primal, np.clip(dual, 0, primal), converged.tolist(), strict=False
-    )
-    return [LinearSolution(*lane, passes) for lane in lanes], violation <= VIOLATION_SHARE * stopping.tol
+    beta: Any = coefficients.T
+    dual = np.clip(dual, 0, primal)
+    solutions = [
+        LinearSolution(weights[c], beta[c], primal[c], dual[c], bool(converged[c]), passes)
+        for c in range(count)
+    ]
+    return solutions, violation <= VIOLATION_SHARE * stopping.tol

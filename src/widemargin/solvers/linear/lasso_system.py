@@ -125,7 +125,7 @@ def _solve_support(columns: Floats, gradient: Floats, penalties: Floats, weights
     support = np.flatnonzero((weights != 0) | (penalties == 0))
     if not len(support):
         return True
-    root = np.linalg.qr(columns[support].T, mode="r")
+    root = np.asarray(np.linalg.qr(columns[support].T, mode="r"))
     if not root.diagonal().all():
         return True
     target = -gradient[support] - penalties[support] * np.sign(weights[support])

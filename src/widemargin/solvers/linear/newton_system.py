@@ -198,7 +198,12 @@ def hessian_root(design: Design, curvature: Curvature, ridge: Floats) -> Floats:
         span, used = slice(output * width, (output + 1) * width), weights > 0
         hessian[span, span] += design.column_products(weights[used], curvature.rows[used])
     diagonal = hessian.diagonal().copy()
-    if (coupling := curvature.coupling()) is not None:
+    if curvature.shares is not None and curvature.outputs > 1:  # each point is one group
+        roots = np.sqrt(curvature.weights * curvature.shares)
+        for part in slices(len(roots), size):
+            block = (roots[part, :, None] * design.block(curvature.rows[part])[:, None]).reshape(-1, size)
+            hessian -= block.T @ block
+    elif (coupling := curvature.coupling()) is not None:
         for part in slices(coupling.shape[0], size):
             block = _times_design(design, curvature, coupling[part])
             hessian -= block.T @ block
@@ -209,7 +214,7 @@ def hessian_root(design: Design, curvature: Curvature, ridge: Floats) -> Floats:
         return root
     root = np.diag(np.sqrt(ridge))
     for part in slices(len(curvature.entries), size):
-        if coupling is None:
+        if curvature.shares is None:
             entries = curvature.entries[part]
             block = design.block(curvature.rows[entries], np.sqrt(curvature.weights[entries]))
         else:

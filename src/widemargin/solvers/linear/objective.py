@@ -102,7 +102,7 @@ class Loss(ABC):
         return None
 
     def newton(self, objective: "Objective") -> NativeSolver | None:
-        """Newton's method for the L2 penalty in one native call, if this loss has it."""
+        """Newton's method in one native call, if this loss has it."""
         return None
 
     def quasi_newton(self, objective: "Objective") -> NativeSolver | None:

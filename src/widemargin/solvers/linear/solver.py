@@ -10,7 +10,7 @@ import numpy as np
 from widemargin._arrays import Floats
 from widemargin.engines.design import BLAS_COST, LARGEST_FACTOR, SMALL_FACTOR, Design
 from widemargin.native.deadline import until
-from widemargin.solvers.linear.coordinate_descent import coordinate_descent_for, run_native
+from widemargin.solvers.linear.coordinate_descent import coordinate_descent_for, run_descent, run_native
 from widemargin.solvers.linear.newton import Newton
 from widemargin.solvers.linear.objective import Bounds, Objective
 from widemargin.solvers.threads import SMALL_PASS, serial_blas
@@ -25,16 +25,16 @@ _CHEAP_HESSIAN = 12
 _SLOW_DESCENT = 3.0
 # Below this many multiply-adds a step, Newton's method is faster in one native call than through BLAS.
 _SMALL_STEP = 5e6
-# So it is for dense rows of up to this many features.
-_NARROW = 64
+# So it is for up to this many features, or under the L1 penalty for short sparse rows of this many.
+_NARROW, _NARROW_SPARSE = 64, 400
 # The most steps in that call: for a loss with kinks, and for a smooth one.
 _NATIVE_STEPS = (300, 50)
 # A smooth loss with more features than rows goes to it after this many passes.
 _SMOOTH_PASSES = 30
+# A loss with kinks goes after this many, on narrow data with so many rows a feature.
+_TALL_PASSES, _TALL = 2, 20
 # Above this many weights, a joint loss first gets so many iterations of L-BFGS.
 _MANY_WEIGHTS, _QUASI_ITERATIONS = 400, 75
-# After this many passes the sweeps are slow, and stop once the gap is this share of tol.
-_PATIENCE, _SLOW_GAP = 80, 0.5
 
 
 @dataclass(frozen=True, eq=False)
@@ -115,7 +115,7 @@ def solve(
 def _improve(bounds: Bounds, stopping: Stopping, weights: Floats, coefficients: Floats, warm: bool) -> None:
     """Each method goes on from the last, until one suffices. The two arrays always hold the latest point."""
     objective, design, loss = bounds.objective, bounds.objective.design, bounds.objective.loss
-    newton = None if objective.l1 or _needs_blas(design) else loss.newton(objective)
+    newton = loss.newton(objective) if _suits_native_newton(objective) else None
 
     def allowed(wanted: int) -> int:
         """The count of iterations at which a method ends. It leaves half of what remains to the next."""
@@ -124,18 +124,10 @@ def _improve(bounds: Bounds, stopping: Stopping, weights: Floats, coefficients: 
     dual = _descent_is_quicker(objective, newton is not None) if stopping.dual is None else stopping.dual
     if dual and (descent := coordinate_descent_for(objective)):
         if warm:
-            np.copyto(weights, design.combine(coefficients), where=objective.penalised > 0)
-        passes = _SMOOTH_PASSES if newton and loss.smooth else _affordable_passes(objective)
-        last, stint = allowed(passes), _PATIENCE
-        while True:
-            end = min(bounds.iterations + stint, last)
-            if run_native(bounds, descent, weights, coefficients, end, loss.unit, stopping.seed):
-                return
-            if bounds.iterations >= _PATIENCE - 1 and bounds.within(_SLOW_GAP * bounds.tol):
-                return
-            if end == last or bounds.inseparable():
-                break
-            stint = _PATIENCE // 2
+            np.copyto(weights, objective.design.combine(coefficients), where=objective.penalised > 0)
+        last = allowed(_affordable_passes(objective, newton is not None))
+        if run_descent(bounds, descent, weights, coefficients, last, stopping.seed):
+            return
     if newton and run_native(bounds, newton, weights, coefficients, allowed(_NATIVE_STEPS[loss.smooth]), 1.0):
         return
     many_weights = not objective.l1 and weights.size > _MANY_WEIGHTS
@@ -156,8 +148,14 @@ def _is_small(design: Design) -> bool:
     return (design.count * design.row_length + design.width**2) * design.width < _SMALL_STEP
 
 
-def _needs_blas(design: Design) -> bool:
-    return not (design.is_sparse or design.width <= _NARROW or _is_small(design))
+def _suits_native_newton(objective: Objective) -> bool:
+    """Wide dense rows need BLAS. Under the L1 penalty it holds the whole Hessian."""
+    design = objective.design
+    if design.width <= _NARROW or _is_small(design):
+        return True
+    return design.is_sparse and (
+        not objective.l1 or (design.width <= _NARROW_SPARSE and design.row_length <= _NARROW)
+    )
 
 
 def _descent_is_quicker(objective: Objective, native_newton: bool) -> bool:
@@ -173,9 +171,13 @@ def _newton_is_cheap(design: Design) -> bool:
     return one_pass > SMALL_PASS and hessian < _CHEAP_HESSIAN * one_pass
 
 
-def _affordable_passes(objective: Objective) -> int:
+def _affordable_passes(objective: Objective, native_newton: bool) -> int:
     design, size = objective.design, objective.penalised.size
     loss, costly = objective.loss, design.count * design.row_cost > 100 * SMALL_PASS
+    if native_newton and loss.smooth:
+        return _SMOOTH_PASSES
+    if native_newton and design.width <= min(_NARROW_SPARSE, design.count / _TALL):
+        return _TALL_PASSES
     if (
         costly
         and loss.smooth
