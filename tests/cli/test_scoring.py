@@ -154,14 +154,16 @@ def test_the_search_s_advice_names_flags(run, monkeypatch):
     assert "a larger --tol, or --set max_iter=N" in run("train iris.csv --tune --set max_iter=3").err
 
 
-@pytest.mark.parametrize("flags", ["", "--probability", "--learner logistic", "--learner sgd --tol 0.05"])
+@pytest.mark.parametrize(
+    "flags", ["", "--probability", "--learner logistic", "--learner linear-svc --probability"]
+)
 def test_a_tuned_threshold_finds_the_rare_class_and_is_kept(run, flags):
     report = run(f"train claims.csv --threshold tune --model m --json {flags}").json()
     model = widemargin.load("m")
     by_probability = report["threshold_on"] == "probability"
     scores = model.predict_proba(X)[:, 0] if by_probability else -model.decision_function(X)
     expected = np.where(scores >= report["threshold"], "fraud", "honest")
-    assert by_probability == (flags in ("--probability", "--learner logistic"))
+    assert by_probability == bool(flags)
     assert report["cv_recall"] > 0.2
     assert run("predict m claims.csv").lines == model.predict(X).tolist() == expected.tolist()
     assert run("evaluate m claims.csv --json").json()["test_accuracy"] == pytest.approx(
@@ -203,6 +205,26 @@ def test_the_other_commands_take_a_model_with_a_threshold(run):
     for kind in ("boundary", "confusion", "roc", "precision-recall", "convergence"):
         run(f"plot m narrow --kind {kind} --output {kind}.svg")
         assert "<svg" in Path(f"{kind}.svg").read_text(encoding="utf-8")
+
+
+@pytest.mark.parametrize("flags", ["", "--tune --class-weight balanced", "--probability"])
+def test_several_labels_a_row(run, flags):
+    tags = (X + 0.3 * X[::-1] > [0, 0.5, 1]).astype(int)
+    lines = [",".join(map(str, np.array([2, 5, 7])[row > 0])) for row in tags]
+    Path("tags").write_text(
+        "".join(f"{line} 1:{a} 2:{b} 3:{c}\n" for line, (a, b, c) in zip(lines, X, strict=True))
+    )
+    assert run(f"train tags --model m --json {flags}").json()["cv_f1_micro"] > 0.8
+    model, report = widemargin.load("m"), run("evaluate m tags --scoring roc_auc --json").json()
+    assert report["classes"] == run("inspect m --importance tags --json").json()["classes"] == [2, 5, 7]
+    assert report["test_accuracy"] == pytest.approx(metrics.accuracy_score(tags, model.predict(X)))
+    assert report["test_roc_auc"] == pytest.approx(metrics.roc_auc_score(tags, model.decision_function(X)))
+    for mean in ("micro", "macro"):
+        assert report[f"test_f1_{mean}"] == pytest.approx(
+            metrics.f1_score(tags, model.predict(X), average=mean)
+        )
+    for command in ("train tags --learner svc", "plot m tags --output p.png", "train tags --positive 2"):
+        assert "several" in run(command, fails=True).err
 
 
 def test_importances_go_by_the_file_s_columns(run):

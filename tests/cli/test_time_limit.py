@@ -10,6 +10,7 @@ from sklearn.datasets import dump_svmlight_file, make_moons
 
 import widemargin
 from widemargin.cli import main, time_limit
+from widemargin.cli.learners import LEARNERS
 
 X, Y = make_moons(60, noise=0.25, random_state=0)
 
@@ -103,12 +104,12 @@ def test_a_search_without_a_result_leaves_the_defaults(run, stall):
     assert report["parameters"]["C"] == 1
 
 
-def test_a_learner_that_cannot_stop_early_fails(run, stall):
-    stall(widemargin.LinearSVC, "fit")
-    assert (
-        "did not finish within --max-time 1000"
-        in run("train data --learner linear-svc --max-time 1000", 1)[1]
-    )
+@pytest.mark.filterwarnings("default")
+@pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: learner.name)
+def test_every_learner_stops_with_a_model(run, learner):
+    report, _ = run(f"train data --learner {learner.name} --max-time 0 --n-jobs 1 --folds 0 --model m")
+    assert (report["parameters"]["max_time"], report["parameters"]["n_jobs"]) == (0, 1)
+    assert widemargin.load("m").predict(X).shape == Y.shape
 
 
 def test_one_slow_learner_leaves_time_for_the_others(run, stall):

@@ -16,7 +16,15 @@ X, Y = make_moons(200, noise=0.4, random_state=0)
 @pytest.mark.filterwarnings("ignore:The threshold is moved")
 @pytest.mark.parametrize("positive", [0, 1])
 @pytest.mark.parametrize(
-    "learner", [SVC(), SVC(probability=True, random_state=0), LinearSVC(), LogisticClassifier()], ids=str
+    "learner",
+    [
+        SVC(),
+        SVC(probability=True, random_state=0),
+        LinearSVC(),
+        LinearSVC(probability=True, random_state=0),
+        LogisticClassifier(),
+    ],
+    ids=str,
 )
 def test_files_and_exports_give_the_labels_of_the_threshold(learner, positive, tmp_path):
     model = FixedThresholdClassifier(learner, threshold=0.8, pos_label=positive).fit(X, Y)

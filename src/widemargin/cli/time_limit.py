@@ -1,7 +1,7 @@
 """``--max-time``: one limit for the search, the fit and the scores of a command.
 
-A kernel SVM stops by its own ``max_time``, and keeps its model. Anything else, such as a prediction or a
-linear learner's fit, is interrupted as if by Ctrl-C.
+A learner stops by its own ``max_time``, and keeps its model. Anything else, such as a prediction, is
+interrupted as if by Ctrl-C.
 """
 
 import _thread
@@ -54,18 +54,18 @@ class TimeLimit:
         return TimeLimit(self.seconds, time.monotonic() + share * self.left())
 
     @contextmanager
-    def as_max_time(self, estimator: Any) -> Iterator[bool]:
-        """Within the block, the time that is left is the estimator's ``max_time``. Gives whether it has one.
+    def as_max_time(self, estimator: Any) -> Iterator[None]:
+        """Within the block, the time that is left is the estimator's ``max_time``.
 
         Its warnings, and afterwards its arguments, show the user's limit.
         """
-        if self.seconds is None or "max_time" not in estimator.get_params():
-            yield False
+        if self.seconds is None:
+            yield
             return
         estimator.max_time = min(self.left(), self.seconds)
         try:
             with warnings.catch_warnings(record=True) as caught:
-                yield True
+                yield
         finally:
             estimator.max_time = self.seconds
             for warning in caught:

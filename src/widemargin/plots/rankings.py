@@ -79,13 +79,12 @@ def _classes(model: Any, X: Matrix, y: Any, positive: Any) -> list[tuple[str, Fl
     if not is_classifier(model):
         raise ValueError(f"This curve needs a classifier, not a {type(steps_of(model)[-1]).__name__}.")
     names, predicted = label_texts(model.classes_), model.predict(X)
+    if predicted.ndim > 1:
+        raise ValueError("This curve needs a classifier that gives each row one label.")
     if np.shape(y) != predicted.shape:
         raise ValueError(f"X has {len(predicted)} rows, and y has the shape {np.shape(y)}.")
-    truth, chosen = (
-        np.equal.outer(label_texts(labels), names) if predicted.ndim == 1 else np.asarray(labels, dtype=bool)
-        for labels in (y, predicted)
-    )
-    if positive is None and len(names) == 2 and predicted.ndim == 1:
+    truth, chosen = (np.equal.outer(label_texts(labels), names) for labels in (y, predicted))
+    if positive is None and len(names) == 2:
         wrapper, rare = threshold_of(model), rare_class(truth.sum(axis=0))
         positive = names[1 if rare is None else rare] if wrapper is None else rule_of(wrapper)[1]
     wanted = names if positive is None else label_texts([positive])

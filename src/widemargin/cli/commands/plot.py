@@ -56,6 +56,8 @@ def plot(
 
     reading = options.reading(data_format, header, decimal, encoding, sheet)
     fitted, rows = load_with_data(model, data, label, **reading)
+    if "label_set" in rows.layout:
+        raise ValueError(f"--kind {kind} draws rows of one label each, and these have several.")
     if is_regressor(fitted) or (is_classifier(fitted) and (kind != "boundary" or rows.y is not None)):
         check_labels(rows, source_name(data), getattr(fitted, "classes_", None))
     if kind == "boundary":

@@ -63,6 +63,10 @@ class Scorer:
             return Scorer(metric or METRICS["r2"])
         classes, wrapper = _classes(model, y), threshold_of(model)
         weighted = wrapper is not None or getattr(fitted_steps_of(model)[-1], "class_weight", None)
+        if y is not None and y.ndim > 1:
+            if positive is not None:
+                raise ValueError("--positive names one class, and this data has several labels a row.")
+            return Scorer(metric or METRICS["f1_macro" if weighted else "f1_micro"], classes)
         scorer = Scorer(metric or METRICS["balanced_accuracy" if weighted else "accuracy"], classes)
         if positive is None and wrapper is not None:
             positive = label_texts([rule_of(wrapper)[1]])[0]

@@ -1,7 +1,6 @@
 """From a data set to a pipeline: the choice of task and scaling, and the fit."""
 
 import sys
-from contextlib import nullcontext
 from typing import Any
 
 import numpy as np
@@ -10,7 +9,7 @@ from sklearn.pipeline import Pipeline
 
 from widemargin.cli.learners import COUNT_KERNELS, Learner, find_learner
 from widemargin.cli.report import print_notes, progress
-from widemargin.cli.time_limit import OutOfTime, TimeLimit
+from widemargin.cli.time_limit import TimeLimit
 from widemargin.io.dataset import Dataset
 from widemargin.io.phrases import label_texts, quote
 from widemargin.io.preprocessing import Preprocessor
@@ -102,22 +101,12 @@ def build_pipeline(
     return Pipeline([("prepare", Preprocessor(method, data.layout)), ("learn", estimator)])
 
 
-def fit(model: Pipeline, data: Dataset, limit: TimeLimit, share: float) -> None:
-    """Fit with the kernel solver's own progress bar where there is one.
-
-    A kernel SVM stops after ``share`` of the time that is left. Another learner needs to finish in all of it.
-    """
-    estimator = model[-1]
-    # A linear learner's ``verbose`` is a number, and prints a log instead.
-    try:
-        with limit.part(share).as_max_time(estimator) as stops, nullcontext() if stops else limit.enforced():
-            if sys.stderr.isatty() and getattr(estimator, "verbose", None) is False:
-                model.set_params(learn__verbose=True).fit(data.X, data.y).set_params(learn__verbose=False)
-            else:
-                with progress("Fitting"):
-                    model.fit(data.X, data.y)
-    except OutOfTime:
-        raise ValueError(
-            f"{type(estimator).__name__} did not finish within {limit}, and only the kernel SVMs can stop "
-            "early with a model. Allow more time, or raise --tol."
-        ) from None
+def fit(model: Pipeline, data: Dataset, limit: TimeLimit) -> None:
+    """Fit until the limit at most, with the kernel solver's own progress bar where there is one."""
+    with limit.as_max_time(model[-1]):
+        # A linear learner's ``verbose`` is a number, and prints a log instead.
+        if sys.stderr.isatty() and getattr(model[-1], "verbose", None) is False:
+            model.set_params(learn__verbose=True).fit(data.X, data.y).set_params(learn__verbose=False)
+        else:
+            with progress("Fitting"):
+                model.fit(data.X, data.y)

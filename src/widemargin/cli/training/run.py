@@ -81,7 +81,7 @@ class Run:
     def fit(self, path: str | None, last: bool) -> Pipeline:
         """Fit all the rows, and save the model with its threshold. ``last`` is whether no scoring follows."""
         start = time.perf_counter()
-        fitting.fit(self.model, self.data, self.limit, _LAST_FIT_SHARE if last else fitting.FIT_SHARE)
+        fitting.fit(self.model, self.data, self.limit.part(_LAST_FIT_SHARE if last else fitting.FIT_SHARE))
         seconds = time.perf_counter() - start
         fitted = self.model if self.threshold is None else self.threshold.around(self.model)
         if path is not None:

@@ -29,6 +29,7 @@ class Threshold:
         """From the flag's text, for a classifier that is about to be fitted to ``y``."""
         if scorer.classes is None or y.ndim > 1 or len(scorer.classes) != 2:
             found = "is a quantity" if scorer.classes is None else f"has {len(scorer.classes):,}"
+            found = "is a list" if y.ndim > 1 else found
             raise ValueError(f"--threshold is the cut between two classes, and the label {found}.")
         on_probability = hasattr(model, "predict_proba")
         try:
