@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widemargin import native
-from widemargin._arrays import Floats, Matrix, sparse
+from widemargin._arrays import Floats, Indices, Matrix, sparse
 
 _TINY_MATRIX = 1 << 15
 _SAMPLE_ROWS = 63
@@ -78,10 +78,19 @@ def _readable(values: NDArray[Any]) -> NDArray[Any]:
     return values if values.flags.c_contiguous and values.flags.aligned else values.copy()
 
 
+def sample_rows(n: int, most: int = _SAMPLE_ROWS) -> Indices:
+    """The few evenly spaced rows from which a layout and a centre are chosen."""
+    count = min(n, most, _SAMPLE_ROWS)
+    return np.arange(count) * n // count
+
+
+def centre_of(sample: NDArray[Any]) -> Floats:
+    """A median, since one far row would ruin a mean."""
+    return np.asarray(np.sort(sample, axis=0)[len(sample) // 2], dtype=np.float64)
+
+
 def _sample(X: Matrix) -> Floats:
-    n, d = X.shape
-    count = min(n, _SAMPLE_ROWS, max(3, _SAMPLE_VALUES // d))
-    rows = X[np.arange(count) * n // count]
+    rows = X[sample_rows(X.shape[0], max(3, _SAMPLE_VALUES // X.shape[1]))]
     return np.asarray(rows.toarray() if sparse.issparse(X) else rows, dtype=np.float64)
 
 
@@ -91,7 +100,7 @@ def _is_far(sample: Floats, centre: Floats | None) -> bool:
 
 
 def real_layout(X: Matrix, may_centre: bool) -> Layout:
-    """The layout for floating-point products. A centre is a median: one far row would ruin a mean."""
+    """The layout for floating-point products."""
     n, d = X.shape
     if sparse.issparse(X):
         density = X.nnz / (n * d)
@@ -101,7 +110,7 @@ def real_layout(X: Matrix, may_centre: bool) -> Layout:
             return Layout("scattered", 64 + 2 * density * d)
     sample = _sample(X)
     density = max(int(np.count_nonzero(sample)), 1) / sample.size
-    centre = np.sort(sample, axis=0)[len(sample) // 2] if may_centre else None
+    centre = centre_of(sample) if may_centre else None
     if d < _FEW_FEATURES:
         # A category's columns keep their zeros when they are centred on a median.
         nonzeros = np.count_nonzero(sample if centre is None else sample - centre) / len(sample)

@@ -8,12 +8,12 @@ from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix, pieces
 from widemargin.engines import scales
+from widemargin.engines.cpu.layouts import centre_of, sample_rows
 from widemargin.engines.cuda.device import POINTS_A_BLOCK, SQUARE, TILE, Device, DeviceArray
 from widemargin.kernels.additive import Additive, Pairs
 from widemargin.kernels.functions import Gaussian, Kernel, Linear
 from widemargin.native.deadline import check_deadline
 
-_SAMPLE_ROWS = 63
 # Above this share of nonzeros, a dense matrix product beats a sparse one.
 _DENSE_ENOUGH = 0.05
 # cuBLAS is fastest on rows that start at a multiple of 16 bytes.
@@ -50,10 +50,7 @@ class DeviceValues:
             self._X, self.width = self._dense(X), -(-X.shape[1] // _ALIGNMENT) * _ALIGNMENT
             centre = np.zeros(X.shape[1])
             if kernel._shift_invariant or (may_shift and isinstance(kernel, Linear)):
-                count = min(self.n_points, _SAMPLE_ROWS)
-                sample = device.download(self._X[device.upload(np.arange(count) * self.n_points // count)])
-                # A median: one far row would ruin a mean.
-                centre = np.sort(sample, axis=0)[count // 2].astype(np.float64)
+                centre = centre_of(device.download(self._X[device.upload(sample_rows(self.n_points))]))
                 self.origin = centre if isinstance(kernel, Linear) else None
             self._centre = device.upload(centre)
             self._norms = self._gather(self._X, device.xp.arange(self.n_points), np.float64, keep=False).norms

@@ -18,7 +18,7 @@ from scipy import sparse
 from widemargin._arrays import Floats, Indices, Matrix, pieces
 from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
 from widemargin.engines.cpu.formulas import with_work_of
-from widemargin.engines.cpu.layouts import integer_layout, native_points, real_layout
+from widemargin.engines.cpu.layouts import integer_layout, native_points, real_layout, sample_rows
 from widemargin.engines.dask.cluster import ShardedPoints
 from widemargin.engines.dask.remote_rows import RemoteRows
 from widemargin.engines.dask.shard import REMOTE_SHARE, Arrivals, Moves, Recipe
@@ -30,7 +30,6 @@ from widemargin.native import resources
 from widemargin.native.deadline import check_deadline
 
 _T = TypeVar("_T")
-_SAMPLE_ROWS = 63
 # The most rows in one message.
 _ROWS_AT_ONCE = 16384
 
@@ -61,8 +60,7 @@ class ShardedEngine(Engine):
             raise
 
     def _choose_recipe(self, kernel: Kernel, tol: float, may_shift: bool) -> Recipe:
-        size, linear = min(self.n_points, _SAMPLE_ROWS), isinstance(kernel, Linear)
-        sample = self.points[np.arange(size) * self.n_points // size]
+        sample, linear = self.points[sample_rows(self.n_points)], isinstance(kernel, Linear)
         real = with_work_of(kernel, real_layout(sample, kernel._shift_invariant or (linear and may_shift)))
         integers = tol > 0 and kernel._of_dots and not linear
         exact = integer_layout(sample, native_points(sample), real, 1) if integers else None
