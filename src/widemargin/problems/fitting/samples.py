@@ -58,7 +58,7 @@ class Sample:
         limits = training.limits
         if limits.seconds == math.inf and not limits.forecast:
             return None
-        fewest = _FEWEST_ROWS[1] * math.sqrt(_CHEAP_VALUE / training.engine.costs.compute)
+        fewest = _FEWEST_ROWS[1] * math.sqrt(_CHEAP_VALUE / max(training.engine.costs.compute, 1))
         if (size := np.count_nonzero(weights)) < np.clip(fewest, *_FEWEST_ROWS):
             return None
         aim = _ENOUGH_SECONDS if limits.seconds == math.inf else _TIME_SHARE * limits.seconds_left()
