@@ -124,17 +124,12 @@ class Path:
     def _models(self, margin: Margin, qps: QPBatch, solution: Solution, support: Indices) -> list[FoldModel]:
         batch, models = self._folded.batch, []
         count, size = len(batch.segments), len(batch.y)
-        starts, values, points = (
-            support.searchsorted(qps.segments.offsets),
-            solution.beta[support],
-            qps.segments.points[support],
-        )
+        starts = support.searchsorted(qps.segments.offsets)
         for fold, (variables, problems, held_out, y) in enumerate(self._held_out):
-            own, offsets = (
-                slice(fold * count, (fold + 1) * count),
-                starts[fold * count : (fold + 1) * count + 1],
-            )
-            parts = values[offsets[0] : offsets[-1]], points[offsets[0] : offsets[-1]], offsets - offsets[0]
+            own = slice(fold * count, (fold + 1) * count)
+            offsets = starts[own.start : own.stop + 1]
+            nonzero = support[offsets[0] : offsets[-1]]
+            parts = solution.beta[nonzero], qps.segments.points[nonzero], offsets - offsets[0]
             coefficients = sparse.csr_array(parts, shape=(count, self._folded.weights.shape[1]))
             scores = self._folded.scores(margin, qps, solution, fold * size + variables)
             converged = bool((solution.outcome[own] == Outcome.CONVERGED).all())

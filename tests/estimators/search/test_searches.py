@@ -136,6 +136,20 @@ def test_linear_scores_are_those_of_a_grid_search(options, k):
     assert_as_grid_search(LINEAR, sparse.csr_array(X[order]), y[order], **options)
 
 
+@pytest.mark.parametrize("scoring", [None, "f1_micro"])
+def test_many_labels_a_row_are_scored_as_in_a_grid_search(scoring):
+    X, y = sample(LINEAR)
+    Y = np.column_stack([y == "a", X[:, 0] > 0, X[:, 1] > X[:, 2]]).astype(int)
+    ours, theirs = assert_as_grid_search(LINEAR, X, Y, scoring=scoring)
+    assert_array_equal(ours.predict(X), theirs.predict(X))
+
+
+def test_linear_probabilities_are_scored_as_in_a_grid_search():
+    X, y = sample(LINEAR)
+    ours, theirs = assert_as_grid_search(LINEAR, X, y, probability=True, scoring="neg_log_loss")
+    assert_allclose(ours.predict_proba(X), theirs.predict_proba(X))
+
+
 def test_a_linear_hard_margin_that_does_not_exist_has_no_score():
     search = clone(LINEAR).set_params(Cs=[1, math.inf]).fit(*sample(LINEAR, 2))
     assert_array_equal(np.isnan(search.cv_results_["mean_test_score"]), [False, True])
@@ -178,7 +192,8 @@ def test_progress_rises_to_one(search, kind):
     clone(search).set_params(search=kind).fit(*sample(search), progress=shares.append)
     assert len(shares) >= 3
     assert shares == sorted(set(shares))
-    assert 0 < shares[0] < shares[-1] == 1
+    assert 0 < shares[0] <= 1 / 3
+    assert shares[-1] == 1
 
 
 @each_search

@@ -27,6 +27,8 @@ _NEAR = 1.0
 _FEWEST_RARE = 50
 # A gain matters if it is over this share of the standard error of the leader's score on all folds.
 _MATTERS = 0.5
+# For the progress bar: about the share of the grid that is tried, and the candidates that get every fold.
+_SHARE_TRIED, _FINALISTS = 0.5, 3
 # The most values that are added past one edge of the grid.
 _MOST_ADDED = 3
 # A wider kernel needs a larger C, so good candidates lie along a diagonal.
@@ -75,6 +77,8 @@ class _Race:
         trials = self._trials
         if self._first:
             trials.jackknife_fold = self._folds[0]
+            climb = _SHARE_TRIED * len(trials.candidates()) * self._first
+            trials.expected = climb + _FINALISTS * (len(self._folds) - self._first)
         else:
             self._first = len(self._folds)
             full_search(trials)

@@ -31,8 +31,6 @@ from widemargin.solvers.limits import Limits
 
 # The share of max_time after which the search stops, to leave the rest for the final fit.
 _SEARCH_SHARE = 0.75
-# For the progress bar: about the share of the grid's fits that an adaptive search makes.
-_ADAPTIVE_SHARE = 0.2
 _RESULTS = ("cv_results_", "n_splits_", "best_index_", "best_params_", "best_score_")
 _CONSTRAINTS: dict[str, Any] = {
     "cv": ["cv_object"],
@@ -151,22 +149,19 @@ class SearchMixin(BaseEstimator):
         progress: Callable[[float], object] | None,
     ) -> tuple[Trials, list[tuple[str, int]]]:
         """The scores, and the edges of the grid beyond which there may be better ones."""
-        adaptive, n_folds = self.search == "adaptive", len(folds.splits)
-        expected = math.prod(map(len, grid.values())) * n_folds * (_ADAPTIVE_SHARE if adaptive else 1)
         separate = nullcontext(partial(self._separate_path, folds, limits))
         paths, edges = self._shared_paths(folds, grid, scoring, limits) or separate, None
         with progress_bar("Search", bool(self.verbose)) as bar, paths as fit_path:
 
-            def report(fits: int) -> None:
-                done = fits / max(expected, fits + n_folds * adaptive)
+            def report(done: float) -> None:
                 if bar:
                     bar.report(done, self.tol)
-                if progress and done < 1:
+                if progress:
                     progress(done)
 
             trials = Trials(grid, folds, scoring, fit_path, report)
             with suppress(OutOfTime), until(limits.started + limits.seconds):
-                edges = (adaptive_search if adaptive else full_search)(trials)
+                edges = (adaptive_search if self.search == "adaptive" else full_search)(trials)
         if progress:
             progress(1.0)
         if edges is None:

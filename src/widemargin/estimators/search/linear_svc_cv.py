@@ -7,12 +7,13 @@ from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any, ClassVar
 
+import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines.array.values import take
-from widemargin.estimators.classifier import Labels
 from widemargin.estimators.inputs import checked_points, checked_targets, encoded_labels
+from widemargin.estimators.linear.multilabel import checked_indicators, is_multilabel
 from widemargin.estimators.linear.svc import LinearSVC
 from widemargin.estimators.search.base import SearchMixin, counting_unfinished, search_constraints
 from widemargin.estimators.search.grid import default_Cs, given_grid
@@ -74,6 +75,7 @@ class LinearSVCCV(SearchMixin, LinearSVC):
         random_state: Any = None,
         max_iter: int = 1000,
         penalize_intercept: bool = True,
+        probability: bool = False,
         n_jobs: int | None = None,
         max_time: float | None = None,
     ) -> None:
@@ -82,10 +84,12 @@ class LinearSVCCV(SearchMixin, LinearSVC):
     def _limits(self) -> Limits:
         return Limits(seconds=math.inf if self.max_time is None else float(self.max_time))
 
-    def _training_data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, Any, Indices]:
+    def _training_data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, Any, Indices | None]:
         X = checked_points(self, X, reset=True)
+        self._labels(y, X.shape[0], sample_weight)  # for its errors
+        if is_multilabel(y):
+            return X, checked_indicators(y, X.shape[0]).astype(np.int8), None
         y = checked_targets(self, y, X.shape[0])
-        Labels.of(self, y, len(y), sample_weight, self.class_weight)  # for its errors
         return X, y, encoded_labels(y)[1]
 
     def _grid(self, folds: Folds, weights: Floats) -> Grid:
@@ -96,14 +100,15 @@ class LinearSVCCV(SearchMixin, LinearSVC):
         self, folds: Folds, grid: Grid, scoring: Scoring, limits: Limits
     ) -> AbstractContextManager[FitPath] | None:
         fits = _BYTES_A_VALUE * folds.X.size * len(folds.splits) < _MEMORY_SHARE * available_memory()
-        return self._warm_paths(folds, limits) if fits and grid["C"][-1] < math.inf else None
+        warm = fits and grid["C"][-1] < math.inf and not self.probability
+        return self._warm_paths(folds, limits) if warm else None
 
     @contextmanager
     def _warm_paths(self, folds: Folds, limits: Limits) -> Iterator[FitPath]:
         def one_fold(Cs: list[float], fold: int) -> Iterator[Responses]:
             (train, test), fit = folds.splits[fold], None
             weights = None if folds.weights is None else folds.weights[train]
-            labels = Labels.of(self, folds.y[train], len(train), weights, self.class_weight)
+            labels = self._labels(folds.y[train], len(train), weights)
             X, X_test = take(folds.X, train[labels.rows]), take(folds.X, test)
             for C in Cs:
                 model = self._plain(C=C, verbose=0)
@@ -126,8 +131,3 @@ class LinearSVCCV(SearchMixin, LinearSVC):
 
         with counting_unfinished(self.tol) as converged:
             yield fit_path
-
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_label = False
-        return tags

@@ -56,7 +56,7 @@ class Metric:
     def __call__(self, responses: Responses, rows: Indices, y: Any, weights: Floats | None) -> Any:
         """The score of some of the held-out rows, whose targets and weights are given."""
         # scikit-learn's checks of its input would be a third of a small search, so the defaults skip them.
-        if self.scoring == "accuracy":
+        if self.scoring == "accuracy" and y.ndim == 1:
             return np.average(responses.predict(rows) == y, weights=weights)
         if self.scoring == "r2" and len(y) > 1 and (variance := _mean_square(y, weights, centre=True)).all():
             return np.mean(1 - _mean_square(y - responses.predict(rows), weights) / variance)

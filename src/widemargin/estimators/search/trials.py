@@ -48,13 +48,15 @@ class Folds:
 
 
 class Trials:
-    """Fits and scores candidates on request. ``report`` is told the number of fits so far."""
+    """Fits and scores candidates on request. ``report`` is told the share of the search that is done."""
 
     def __init__(
-        self, grid: Grid, folds: Folds, scoring: Scoring, fit_path: FitPath, report: Callable[[int], None]
+        self, grid: Grid, folds: Folds, scoring: Scoring, fit_path: FitPath, report: Callable[[float], None]
     ) -> None:
         self.grid, self.folds, self.scoring = grid, folds, scoring
         self._fit_path, self._report, self._fits = fit_path, report, 0
+        #: The number of fits that the search is expected to make.
+        self.expected = float(len(self.candidates()) * len(folds.splits))
         #: For each candidate and each fold that it was tried on, the scores by name.
         self.scores: dict[Candidate, dict[int, dict[str, float]]] = {}
         #: The fold whose scores get a jackknife, if any, and each candidate's scores without each part of it.
@@ -77,7 +79,8 @@ class Trials:
             if self.jackknife_fold in folds:
                 self.jackknife[candidate] = jackknife
             self._fits += len(folds)
-            self._report(self._fits)
+            # A search that outlasts the expectation is taken to need one more candidate.
+            self._report(self._fits / max(self.expected, self._fits + len(self.folds.splits)))
             yield candidate
             if C == Cs[-1]:
                 return
