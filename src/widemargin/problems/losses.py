@@ -70,9 +70,9 @@ class InsensitiveLoss(Loss):
         if math.isinf(self.largest_C):
             return None
         design, sigmas = objective.design, (math.inf, math.inf) if self.smooth else objective.sigmas
-        terms: tuple[Any, ...] = self.targets, self.lower, self.upper, self.diagonal, self.epsilon, self.unit
-        options = objective.free_intercept, objective.l1, design.threads
-        return partial(design.core.linear_newton_box, design.rows, *terms, *sigmas, *options)
+        terms = self.targets, self.lower, self.upper, self.diagonal, self.epsilon, self.unit
+        arguments: tuple[Any, ...] = *terms, *sigmas, objective.free_intercept, objective.l1, design.threads
+        return partial(design.core.linear_newton_box, design.rows, *arguments)
 
     def descent(self, design: Design, free_intercept: bool, share: float) -> NativeSolver:
         terms = np.empty((design.count, 5))
