@@ -36,6 +36,9 @@ set(flags_avx2 -mavx2 -mfma)
 set(flags_avx512 -mavx2 -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 set(flags_common -O3 -ffp-contract=fast -fno-math-errno)
 set(warnings -Wall -Wextra)
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
+  list(APPEND flags_common -Wno-psabi)  # notes on how g++ 9 passed pairs of doubles
+endif()
 if(WIN32)
   # Without this, the first lock of a std::mutex crashes in a process that has loaded an older msvcp140.dll.
   add_compile_definitions(_DISABLE_CONSTEXPR_MUTEX_CONSTRUCTOR)

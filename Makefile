@@ -1,40 +1,54 @@
 # Every target sets up what it needs in .venv. Python 3.11 or later and a C++17 compiler must be there.
 PYTHON ?= python3
+# The instruction sets to build: native (this CPU's best), all, or one by name.
+LEVELS ?= native
 TESTS ?= tests
 MUTANTS ?= 50000
 CUDA ?= cuda12
 
 BIN := .venv/bin
-PIP := $(BIN)/python -m pip --disable-pip-version-check --quiet
+PYTEST := -m pytest -n auto --dist worksteal
+QUIET_PIP := -m pip --disable-pip-version-check --quiet
+PIP := $(BIN)/python $(QUIET_PIP)
+# Python compiles each module when it is first imported. Compiling all of them now would take longer than installing.
+INSTALL := $(PIP) install --no-compile
+REQUIREMENTS := $(BIN)/python .ci/requirements.py
 # With the build tools in .venv and a folder that stays, only what changed is compiled again.
 BUILD := PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP)
 BUILD_FLAGS := --no-build-isolation --no-deps
 # Folders count too, so that a deleted file is noticed.
 SOURCES := pyproject.toml CMakeLists.txt $(shell find src -name __pycache__ -prune -o -print)
 CXX_FILES := $(shell find src tests -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
+WHEEL := build/wheel/$(LEVELS).stamp
 
-.PHONY: demo install test lint format sanitize fuzz gpu-check clean
+.PHONY: demo install test lint format docs sanitize fuzz gpu-check clean
+.DELETE_ON_ERROR:
 
 demo: install
 	$(BIN)/widemargin demo
 
-install: .venv/package.stamp
+# The dependencies download while the core compiles.
+install: .venv/tools.stamp
+	@$(MAKE) --no-print-directory -j2 .venv/package.stamp
 
-test: install .venv/extra-test.stamp
-	$(BIN)/python -m pytest -n auto --dist worksteal $(TESTS)
+test: install .venv/needs-test.stamp
+	$(BIN)/python $(PYTEST) $(TESTS)
 
-lint: .venv/extra-test.stamp .venv/extra-lint.stamp
+lint: .venv/needs-test.stamp .venv/needs-lint.stamp
 	$(BIN)/ruff check
 	$(BIN)/ruff format --check
 	$(BIN)/clang-format --dry-run -Werror $(CXX_FILES)
 	$(BIN)/mypy --strict
 
-format: .venv/extra-lint.stamp
+format: .venv/needs-lint.stamp
 	$(BIN)/ruff check --fix-only
 	$(BIN)/ruff format
 	$(BIN)/clang-format -i $(CXX_FILES)
 
-gpu-check: install .venv/extra-$(CUDA).stamp
+docs: install .venv/needs-docs.stamp
+	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+gpu-check: install .venv/needs-$(CUDA).stamp
 	$(BIN)/python -m benchmarks.scaling gpu $(if $(DATA),--data "$(DATA)")
 
 # Python itself is not instrumented, so the sanitiser's runtime is preloaded, and the C++ library with it for
@@ -49,15 +63,14 @@ SANITIZED := PYTHONPATH="$(CURDIR)/build/sanitized" \
 	ASAN_OPTIONS=detect_leaks=0:allocator_may_return_null=1 UBSAN_OPTIONS=print_stacktrace=1
 
 sanitize: build/sanitized.stamp
-	$(SANITIZED) $(BIN)/python -m pytest -n auto --dist worksteal --capture=sys --sanitized $(NATIVE_TESTS)
+	$(SANITIZED) $(BIN)/python $(PYTEST) --capture=sys --sanitized $(NATIVE_TESTS)
 
 fuzz: build/sanitized.stamp
 	$(SANITIZED) $(BIN)/python tests/fuzz_files.py $(MUTANTS)
 
-build/sanitized.stamp: .venv/package.stamp .venv/extra-test.stamp
+build/sanitized.stamp: .venv/needs-test.stamp $(SOURCES)
 	rm -rf build/sanitized
-	level=$$($(BIN)/python -c "from widemargin import native; print(native.level())") && \
-	CMAKE_ARGS="-DWIDEMARGIN_SANITIZE=ON -DWIDEMARGIN_LEVELS=$$level" SKBUILD_BUILD_DIR=build/sanitize \
+	CMAKE_ARGS="-DWIDEMARGIN_SANITIZE=ON -DWIDEMARGIN_LEVELS=native" SKBUILD_BUILD_DIR=build/sanitize \
 		$(BUILD) install $(BUILD_FLAGS) --target build/sanitized .
 	touch $@
 
@@ -65,20 +78,29 @@ clean:
 	rm -rf .venv build
 
 .venv/tools.stamp: pyproject.toml
-	$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or sys.exit('Python is older than 3.11. Name another: make PYTHON=python3.12')"
+	@$(PYTHON) -c "import sys; sys.version_info >= (3, 11) or sys.exit('Python is older than 3.11. Name another: make PYTHON=python3.12')"
 	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
-	$(PIP) install cmake ninja $$($(BIN)/python -c \
-		"import tomllib; print(*tomllib.load(open('pyproject.toml', 'rb'))['build-system']['requires'])")
-	touch $@
+	$(INSTALL) $$($(REQUIREMENTS) build)
+	@# The build backend names CMake and Ninja, if the system has none that will do.
+	@tools=$$($(BIN)/python -c "from scikit_build_core.build import get_requires_for_build_wheel as f; print(*f())") && \
+		{ test -z "$$tools" || $(INSTALL) $$tools; }
+	@touch $@
 
-.venv/package.stamp: .venv/tools.stamp $(SOURCES)
-	@echo "Building widemargin. The first time, this takes a few minutes."
+$(WHEEL): .venv/tools.stamp $(SOURCES)
+	@echo "Building widemargin. The first time, this takes a minute or two."
 	rm -rf build/wheel
-	SKBUILD_BUILD_DIR=build/release $(BUILD) wheel $(BUILD_FLAGS) --wheel-dir build/wheel .
-	$(PIP) install --force-reinstall --no-deps build/wheel/*.whl
-	$(PIP) install build/wheel/*.whl
-	touch $@
+	CMAKE_ARGS="-DWIDEMARGIN_LEVELS=$(LEVELS) $(CMAKE_ARGS)" SKBUILD_BUILD_DIR=build/release \
+		$(BUILD) wheel $(BUILD_FLAGS) --wheel-dir build/wheel .
+	@touch $@
 
-.venv/extra-%.stamp: pyproject.toml | .venv/package.stamp
-	$(PIP) install "$$(echo build/wheel/*.whl)[$*]"
-	touch $@
+.venv/package.stamp: $(WHEEL) .venv/needs-run.stamp
+	$(INSTALL) --force-reinstall --no-deps build/wheel/*.whl
+	@touch $@
+
+# The package's dependencies ("run"), or those of an extra.
+.venv/needs-%.stamp: .venv/tools.stamp
+	$(REQUIREMENTS) run $* >.venv/needs-$*.txt
+	$(INSTALL) -r .venv/needs-$*.txt
+	@touch $@
+
+include .ci/platforms.mk

@@ -138,3 +138,9 @@ def test_the_links_resolve(page):
 
 def test_the_readme_lists_every_page():
     assert set(PAGES[1:]) <= {path for path, _ in links(PAGES[0])}
+
+
+def test_nothing_says_to_install_the_package_by_name():
+    """It is not on PyPI, where the name could be anyone's."""
+    by_name = re.compile(r"""pip install (-\S+ )*["']?widemargin""")
+    assert [path.name for path in [*PAGES, *(ROOT / "src").rglob("*.py")] if by_name.search(read(path))] == []

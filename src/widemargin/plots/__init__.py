@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 
 if find_spec("matplotlib") is None:
-    raise ImportError("Pictures need Matplotlib: pip install 'widemargin[plot]'", name="matplotlib")
+    raise ImportError("Pictures need Matplotlib: pip install matplotlib", name="matplotlib")
 
 from widemargin.plots.boundaries import boundary
 from widemargin.plots.curves import convergence, losses

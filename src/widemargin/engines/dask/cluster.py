@@ -30,7 +30,7 @@ def current_client() -> Any:
         from distributed import get_client
     except ImportError as error:
         raise ImportError(
-            'distributed=True needs dask.distributed: pip install "widemargin[dask]".'
+            'distributed=True needs dask.distributed: pip install "dask[array,distributed]"'
         ) from error
     try:
         client = get_client()

@@ -11,7 +11,7 @@ import widemargin
 try:
     import onnx
 except ModuleNotFoundError as error:
-    raise ImportError('Export to ONNX needs the extra: pip install "widemargin[onnx]"') from error
+    raise ImportError("Export to ONNX needs the onnx package: pip install onnx") from error
 
 # Old enough for any runtime in use, and the first in which reductions and reshapes take their axes as inputs.
 # Only operators that mean the same in later opsets are used, so a graph can join one of any of those.

@@ -1,0 +1,119 @@
+# Checks on other processors, other versions and other ways of installing. The Makefile includes this.
+INSTALLS := test-install-wheel test-install-sdist test-install-git
+.PHONY: test-arm test-lowest test-newest test-installs $(INSTALLS) lint-workflows
+
+CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge
+
+# SHORT=1 gives the part that .ci/run has time for.
+FEW_ARM_TESTS := -n0 tests/native/test_arm_code.py tests/engines/cpu/test_layouts.py -k "arm_code or 203 or any_one_value"
+ifdef SHORT
+ARM_TESTS ?= $(FEW_ARM_TESTS)
+VERSION_TESTS ?= tests/test_docs.py tests/test_parameters.py
+else
+ARM_TESTS ?= tests/native/test_arm_code.py $(NATIVE_TESTS)
+VERSION_TESTS ?= $(TESTS)
+endif
+
+# Arm64, cross-compiled and emulated. Neoverse N1 (Graviton 2) has the dot-product instructions; Cortex-A72 lacks them.
+ARM := $(CURDIR)/build/arm
+ARM_VERSION = $(patsubst python%,%,$(shell readlink build/arm/root/usr/bin/python3))
+ARM_PACKAGES = build/arm/lib/python$(ARM_VERSION)/site-packages
+
+# OpenBLAS's idle threads spin, which is costly under emulation.
+test-arm: export OPENBLAS_NUM_THREADS := 1
+test-arm: build/arm/package.stamp
+	QEMU_CPU=neoverse-n1 build/arm/bin/python $(PYTEST) $(ARM_TESTS)
+	QEMU_CPU=cortex-a72 build/arm/bin/python $(PYTEST) $(FEW_ARM_TESTS)
+
+build/arm/python.stamp: .ci/arm-python
+	rm -rf build/arm
+	bash .ci/arm-python build/arm
+	@touch $@
+
+# Emulation is slow, so this machine's Python installs the aarch64 wheels and compiles their bytecode. LIBSVM and
+# LIBLINEAR have no wheels.
+build/arm/needs.stamp: build/arm/python.stamp .venv/tools.stamp
+	$(REQUIREMENTS) run test | grep -v -- -official >build/arm/needs.txt
+	$(INSTALL) --upgrade --target $(ARM_PACKAGES) --python-version $(ARM_VERSION) --only-binary :all: \
+		$(patsubst %,--platform manylinux%_aarch64,2014 _2_24 _2_27 _2_28) -r build/arm/needs.txt
+	$(BIN)/python -m compileall -q -j0 -x '/tests?/' build/arm/root/usr/lib/python$(ARM_VERSION) \
+		$(addprefix $(ARM_PACKAGES)/,numpy scipy sklearn pandas _pytest hypothesis)
+	@touch $@
+
+build/arm/package.stamp: export PATH := $(CURDIR)/$(BIN):$(PATH)
+build/arm/package.stamp: build/arm/needs.stamp $(SOURCES)
+	cmake -S . -B build/arm/objects --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DWIDEMARGIN_WERROR=ON -G Ninja \
+		-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
+		-DCMAKE_CXX_FLAGS="-idirafter $(ARM)/root/usr/include" -DPython_EXECUTABLE="$(ARM)/bin/python" \
+		-Dnanobind_DIR="$$(python -m nanobind --cmake_dir)"
+	ninja --quiet -C build/arm/objects
+	rm -rf $(ARM_PACKAGES)/widemargin
+	cp -r src/widemargin $(ARM_PACKAGES)
+	cp build/arm/objects/*.so $(ARM_PACKAGES)/widemargin/native
+	@touch $@
+
+# The wheel beside the lowest version of every dependency. Those have wheels only for Python 3.11 and 3.12.
+test-lowest: build/lowest/package.stamp
+	build/lowest/bin/python $(PYTEST) $(VERSION_TESTS)
+
+build/lowest/needs.stamp: .venv/tools.stamp
+	$(BIN)/python -m venv --clear --without-pip build/lowest
+	$(REQUIREMENTS) --lowest run test >build/lowest/needs.txt
+	$(PIP) --python build/lowest install --no-compile -r build/lowest/needs.txt
+	@touch $@
+
+build/lowest/package.stamp: build/lowest/needs.stamp $(WHEEL)
+	$(PIP) --python build/lowest install --no-compile --force-reinstall --no-deps build/wheel/*.whl
+	@touch $@
+
+# The stable-ABI wheel on the newest Python. Python 3.12 builds it, from the sdist, with the lowest build requirements.
+NEWEST ?= 3.14
+
+test-newest: build/python$(NEWEST)/package.stamp
+	cd build && python$(NEWEST)/bin/widemargin demo
+	build/python$(NEWEST)/bin/python $(PYTEST) $(VERSION_TESTS)
+
+.PRECIOUS: build/python%/bin/python
+build/python%/bin/python:
+	$(CONDA) --prefix "$(CURDIR)/build/python$*" python=$* pip --no-pyc
+
+build/sdist.stamp: .venv/tools.stamp $(SOURCES)
+	rm -rf build/sdist
+	$(BIN)/python -c "from scikit_build_core.build import build_sdist; build_sdist('build/sdist')"
+	@touch $@
+
+build/abi3.stamp: build/sdist.stamp | build/python3.12/bin/python
+	rm -rf build/abi3
+	build/python3.12/bin/python $(QUIET_PIP) install --no-compile $$($(REQUIREMENTS) --lowest build)
+	PATH="$(CURDIR)/$(BIN):$$PATH" CMAKE_ARGS=-DWIDEMARGIN_LEVELS=native \
+		build/python3.12/bin/python $(QUIET_PIP) wheel $(BUILD_FLAGS) --wheel-dir build/abi3 build/sdist/*.tar.gz
+	@touch $@
+
+build/python$(NEWEST)/needs.stamp: .venv/tools.stamp | build/python$(NEWEST)/bin/python
+	$(REQUIREMENTS) run test >$(@D)/needs.txt
+	$(@D)/bin/python $(QUIET_PIP) install --no-compile -r $(@D)/needs.txt
+	@touch $@
+
+build/python$(NEWEST)/package.stamp: build/python$(NEWEST)/needs.stamp build/abi3.stamp
+	$(@D)/bin/python $(QUIET_PIP) install --no-compile --force-reinstall --no-deps build/abi3/*-cp312-abi3-*.whl
+	@touch $@
+
+# Each goes into a new environment outside the checkout, without extras, and runs the demo. The git URL gives the last commit.
+source-wheel = "$(CURDIR)"/build/wheel/*.whl
+source-sdist = "$(CURDIR)"/build/sdist/*.tar.gz
+source-git = "git+file://$(CURDIR)"
+
+test-installs: $(INSTALLS)
+test-install-wheel: $(WHEEL)
+test-install-sdist: build/sdist.stamp
+
+$(INSTALLS): test-install-%: .venv/tools.stamp
+	folder=$$(mktemp -d) && trap 'rm -rf "$$folder"' EXIT && $(BIN)/python -m venv "$$folder" && cd "$$folder" && \
+	CMAKE_ARGS=-DWIDEMARGIN_LEVELS=$(LEVELS) bin/python $(QUIET_PIP) install --no-compile $(source-$*) && \
+	bin/widemargin demo
+
+lint-workflows: build/actionlint/bin/actionlint
+	$< .github/workflows/*.yml
+
+build/actionlint/bin/actionlint:
+	$(CONDA) --prefix "$(CURDIR)/build/actionlint" actionlint
