@@ -36,8 +36,9 @@ set(flags_avx2 -mavx2 -mfma)
 set(flags_avx512 -mavx2 -mfma -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 set(flags_common -O3 -ffp-contract=fast -fno-math-errno)
 set(warnings -Wall -Wextra)
-if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU" AND CMAKE_SYSTEM_PROCESSOR STREQUAL "aarch64")
-  list(APPEND flags_common -Wno-psabi)  # notes on how g++ 9 passed pairs of doubles
+if(CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  add_compile_options(--param=ggc-min-heapsize=600000)  # in kB: g++ collects its garbage less often
+  list(APPEND flags_common -Wno-psabi)  # on Arm64, notes on how g++ 9 passed pairs of doubles
 endif()
 if(WIN32)
   # Without this, the first lock of a std::mutex crashes in a process that has loaded an older msvcp140.dll.
@@ -75,6 +76,16 @@ target_compile_options(${nanobind} PRIVATE -O2)
 
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS src/widemargin/native/*.cpp)
 list(REMOVE_ITEM sources ${portable})
+# Files that instantiate the same templates are compiled as one unit, which halves the time.
+foreach(source IN LISTS sources)
+  set(unit others)
+  if(source MATCHES "/native/(cache|dual)/[^/]*$")
+    set(unit dual)
+  elseif(source MATCHES "/native/linear/[^/]*$")
+    set(unit linear)
+  endif()
+  set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${unit})
+endforeach()
 foreach(level IN LISTS levels)
   if(NOT DEFINED flags_${level})
     message(FATAL_ERROR "There is no level ${level}. Choose all, native, or some of baseline, avx2 and avx512.")
@@ -82,7 +93,5 @@ foreach(level IN LISTS levels)
   add_extension(_${level} ${sources})
   target_compile_options(_${level} PRIVATE ${flags_${level}})
   target_compile_definitions(_${level} PRIVATE WM_LEVEL=${level} WM_MODULE=_${level})
-  target_precompile_headers(_${level} PRIVATE
-    src/widemargin/native/runtime/bindings.hpp src/widemargin/native/runtime/simd.hpp
-    <algorithm> <cmath> <list> <mutex> <numeric> <unordered_map>)
+  set_target_properties(_${level} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
 endforeach()

@@ -14,7 +14,8 @@ PIP := $(BIN)/python $(QUIET_PIP)
 INSTALL := $(PIP) install --no-compile
 REQUIREMENTS := $(BIN)/python .ci/requirements.py
 # With the build tools in .venv and a folder that stays, only what changed is compiled again.
-BUILD := PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP)
+# Ninja cannot join the jobs of make 4.3, and says so.
+BUILD := MAKEFLAGS= PATH="$(CURDIR)/$(BIN):$$PATH" $(PIP)
 BUILD_FLAGS := --no-build-isolation --no-deps
 # Folders count too, so that a deleted file is noticed.
 SOURCES := pyproject.toml CMakeLists.txt $(shell find src -name __pycache__ -prune -o -print)
@@ -87,7 +88,7 @@ clean:
 	@touch $@
 
 $(WHEEL): .venv/tools.stamp $(SOURCES)
-	@echo "Building widemargin. The first time, this takes a minute or two."
+	@echo "Building widemargin. The first time, this takes about a minute."
 	rm -rf build/wheel
 	CMAKE_ARGS="-DWIDEMARGIN_LEVELS=$(LEVELS) $(CMAKE_ARGS)" SKBUILD_BUILD_DIR=build/release \
 		$(BUILD) wheel $(BUILD_FLAGS) --wheel-dir build/wheel .

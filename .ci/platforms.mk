@@ -30,10 +30,10 @@ build/arm/python.stamp: .ci/arm-python
 	bash .ci/arm-python build/arm
 	@touch $@
 
-# Emulation is slow, so this machine's Python installs the aarch64 wheels and compiles their bytecode. LIBSVM and
-# LIBLINEAR have no wheels.
+# Emulation is slow, so this machine's Python installs the aarch64 wheels and compiles their bytecode. LIBSVM,
+# LIBLINEAR and odfpy have no wheels.
 build/arm/needs.stamp: build/arm/python.stamp .venv/tools.stamp
-	$(REQUIREMENTS) run test | grep -v -- -official >build/arm/needs.txt
+	$(REQUIREMENTS) run test | grep -v -e -official -e odfpy >build/arm/needs.txt
 	$(INSTALL) --upgrade --target $(ARM_PACKAGES) --python-version $(ARM_VERSION) --only-binary :all: \
 		$(patsubst %,--platform manylinux%_aarch64,2014 _2_24 _2_27 _2_28) -r build/arm/needs.txt
 	$(BIN)/python -m compileall -q -j0 -x '/tests?/' build/arm/root/usr/lib/python$(ARM_VERSION) \

@@ -71,7 +71,7 @@ void make_feasible(Out<double> beta, In<int64_t> offsets, In<double> lower, In<d
     });
 }
 
-const Bindings bindings([](nb::module_& m) {
+const Bindings feasible_bindings([](nb::module_& m) {
     m.def("make_feasible", &make_feasible, "beta"_a, "offsets"_a, "lower"_a, "upper"_a, "sums"_a, "group"_a.none(),
           "signs"_a.none(), "totals"_a.none(), "threads"_a);
 });

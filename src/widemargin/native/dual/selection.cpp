@@ -126,7 +126,7 @@ template <class T> auto measure(DualState<T>& state, Ids which, In<double> linea
     return to_numpy(std::move(totals));
 }
 
-const Bindings bindings([](nb::module_& m) {
+const Bindings selection_bindings([](nb::module_& m) {
     m.def("select_working_sets", &select_working_sets<float>).def("select_working_sets", &select_working_sets<double>);
     m.def("gradient_at", &gradient_at<float>).def("gradient_at", &gradient_at<double>);
     m.def("measure", &measure<float>).def("measure", &measure<double>);

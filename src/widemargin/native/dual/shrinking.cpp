@@ -187,7 +187,7 @@ template <class T> auto screen(DualState<T>& state, Ids which, In<double> error)
     return to_numpy(std::move(sizes));
 }
 
-const Bindings bindings([](nb::module_& m) {
+const Bindings shrinking_bindings([](nb::module_& m) {
     m.def("shrink", &shrink<float>).def("shrink", &shrink<double>);
     m.def("unshrink", &unshrink<float>).def("unshrink", &unshrink<double>);
     m.def("screen", &screen<float>).def("screen", &screen<double>);

@@ -218,7 +218,7 @@ int64_t solve_given(In<T> gram, Out<double> beta, In<double> gradient, In<double
     return steps;
 }
 
-const Bindings bindings([](nb::module_& m) {
+const Bindings solve_bindings([](nb::module_& m) {
     m.def("solve", &solve<float>).def("solve", &solve<double>);
     m.def("gram", &gram<float>).def("gram", &gram<double>);
     const auto bind_given = [&](const char* name, auto function) {

@@ -6,8 +6,8 @@ namespace WM_LEVEL {
 namespace {
 
 // Solves for the variables `ids`, and writes their values to `beta`.
-int64_t solve_one(DualState<float>& state, QP<float>& qp, const int64_t* ids, int64_t size, bool sweeps, Allowance allowance,
-                  double* beta) {
+int64_t solve_in_blocks(DualState<float>& state, QP<float>& qp, const int64_t* ids, int64_t size, bool sweeps,
+                        Allowance allowance, double* beta) {
     // If the set is most of the live variables, the others join it, held fixed. `move` then needs no kernel values.
     const bool whole = sweeps || 3 * size >= 2 * qp.live_size();
     const double* gradient = state.live(qp);
@@ -56,14 +56,14 @@ nb::tuple solve_by_blocks(DualState<float>& state, Ids which, Ids offsets, Ids v
         parallel_for(steps.size(), [&](int64_t k) {
             const int64_t first = offsets.data()[k], size = offsets.data()[k + 1] - first;
             if (size > 0)
-                steps[k] = solve_one(state, state.qps[which.data()[k]], variables.data() + first, size, sweeps,
-                                     {tolerance.data()[k], most_steps.data()[k], deadline}, &beta[first]);
+                steps[k] = solve_in_blocks(state, state.qps[which.data()[k]], variables.data() + first, size, sweeps,
+                                           {tolerance.data()[k], most_steps.data()[k], deadline}, &beta[first]);
         });
     }
     return nb::make_tuple(to_numpy(std::move(beta)), to_numpy(std::move(steps)));
 }
 
-const Bindings bindings([](nb::module_& m) { m.def("solve_by_blocks", &solve_by_blocks); });
+const Bindings solve_by_blocks_bindings([](nb::module_& m) { m.def("solve_by_blocks", &solve_by_blocks); });
 
 }  // namespace
 }  // namespace WM_LEVEL

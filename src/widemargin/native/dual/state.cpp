@@ -106,7 +106,7 @@ template <class T> void aim_at_gap(DualState<T>& state, In<double> linear, doubl
     state.gap_share = share;
 }
 
-template <class T> void bind(nb::module_& m, const std::string& bits) {
+template <class T> void bind_state(nb::module_& m, const std::string& bits) {
     nb::class_<KernelCache<T>>(m, ("KernelCache" + bits).c_str())
         .def("__init__", &open_cache<T>, "tiles"_a, "points"_a, "offsets"_a, "room"_a, "caching"_a, "keeps_dots"_a, "threads"_a,
              nb::keep_alive<1, 2>())
@@ -129,9 +129,9 @@ template <class T> void bind(nb::module_& m, const std::string& bits) {
     m.def("aim_at_gap", &aim_at_gap<T>, "state"_a, "linear"_a.noconvert(), "share"_a, nb::keep_alive<1, 2>());
 }
 
-const Bindings bindings([](nb::module_& m) {
-    bind<float>(m, "32");
-    bind<double>(m, "64");
+const Bindings state_bindings([](nb::module_& m) {
+    bind_state<float>(m, "32");
+    bind_state<double>(m, "64");
 });
 
 }  // namespace

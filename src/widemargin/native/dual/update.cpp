@@ -96,7 +96,7 @@ void add_remote_rows(DualState<T>& state, Ids which, Ids offsets, Ids rows, In<d
     apply(state, which.data(), moves, {&remote_rows, first}, keep);
 }
 
-const Bindings bindings([](nb::module_& m) {
+const Bindings update_bindings([](nb::module_& m) {
     m.def("move", &move<float>).def("move", &move<double>);
     m.def("add_remote_rows", &add_remote_rows<float>).def("add_remote_rows", &add_remote_rows<double>);
 });

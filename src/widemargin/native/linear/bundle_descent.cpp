@@ -200,7 +200,7 @@ void measure_bundle(const Rows& rows, In<int32_t> members, In<double> costs, In<
         rows.layout);
 }
 
-const Bindings bindings([](nb::module_& m) {
+const Bindings bundle_descent_bindings([](nb::module_& m) {
     m.def("linear_descend_bundle", descend_bundle, "rows"_a, "members"_a, "costs"_a, "factors"_a, "squared"_a, "free_intercept"_a,
           "coefficients"_a, "intercepts"_a, "norms"_a, "share"_a, "tolerance"_a, "passes"_a, "seed"_a);
     m.def("linear_measure_bundle", measure_bundle, "rows"_a, "members"_a, "costs"_a, "factors"_a, "squared"_a, "free_intercept"_a,

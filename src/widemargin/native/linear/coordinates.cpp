@@ -308,7 +308,7 @@ Progress descend_softmax_lasso(const Rows& rows, In<int64_t> features, In<int64_
         rows.layout);
 }
 
-const Bindings bindings([](nb::module_& m) {
+const Bindings coordinates_bindings([](nb::module_& m) {
     m.def("linear_descend_box", descend_box, "rows"_a, "terms"_a, "epsilon"_a, "free_intercept"_a, "share"_a, "coefficients"_a,
           "weights"_a, "tolerance"_a, "passes"_a, "seed"_a);
     m.def("linear_descend_crammer_singer", descend_crammer_singer, "rows"_a, "labels"_a, "caps"_a, "norms"_a, "free_intercept"_a,

@@ -250,7 +250,7 @@ std::pair<double, double> newton_logistic(const Rows& rows, In<double> signed_co
     return {newton.steps, newton.residual};
 }
 
-const Bindings bindings([](nb::module_& m) {
+const Bindings newton_bindings([](nb::module_& m) {
     m.def("linear_newton_box", newton_box, "rows"_a, "targets"_a, "lower"_a, "upper"_a, "diagonal"_a, "epsilon"_a, "unit"_a,
           "sigma"_a, "largest_sigma"_a, "free_intercept"_a, "l1"_a, "threads"_a, "coefficients"_a, "weights"_a, "tolerance"_a,
           "passes"_a, "seed"_a);

@@ -92,7 +92,7 @@ void subgradient(const Rows& rows, bool gram, In<int64_t> order, In<double> pull
     });
 }
 
-const Bindings bindings([](nb::module_& m) {
+const Bindings online_bindings([](nb::module_& m) {
     m.def("linear_perceptron", perceptron);
     m.def("linear_subgradient", subgradient, "rows"_a, "is_gram"_a, "order"_a, "pulls"_a, "state"_a, "steps"_a, "batch"_a,
           "norms"_a, "schedule"_a, "intercept_reach"_a, "memory"_a, "trace"_a);

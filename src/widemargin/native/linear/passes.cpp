@@ -165,7 +165,7 @@ template <class T> void bind_layouts(nb::class_<Rows>& type) {
     bind_sparse<T, int64_t>(type);
 }
 
-const Bindings bindings([](nb::module_& m) {
+const Bindings passes_bindings([](nb::module_& m) {
     nb::class_<Rows> type(m, "LinearRows");
     bind_layouts<float>(type);
     bind_layouts<double>(type);

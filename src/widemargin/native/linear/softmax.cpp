@@ -63,7 +63,7 @@ double softmax_gradient(const Rows& rows, In<int64_t> labels, int64_t classes, I
     return std::accumulate(losses.begin(), losses.end(), 0.0);
 }
 
-const Bindings bindings([](nb::module_& m) { m.def("linear_softmax_gradient", softmax_gradient); });
+const Bindings softmax_bindings([](nb::module_& m) { m.def("linear_softmax_gradient", softmax_gradient); });
 
 }  // namespace
 }  // namespace WM_LEVEL::linear

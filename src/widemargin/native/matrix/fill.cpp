@@ -47,7 +47,7 @@ template <class T> void mirror_rows(Out<T> matrix, int64_t first, In<int64_t> po
     });
 }
 
-const Bindings bindings([](nb::module_& m) {
+const Bindings fill_bindings([](nb::module_& m) {
     m.def("store_block", &store_block<float>).def("store_block", &store_block<double>);
     m.def("mirror_rows", &mirror_rows<float>).def("mirror_rows", &mirror_rows<double>);
 });

@@ -61,7 +61,7 @@ template <class T> Tiles<T>* matrix_tiles(const Points& matrix, Out<int64_t> slo
     return new Tiles<T>{matrix, std::move(layout), {}, KernelFunction::identity(), never, never, false, room, room};
 }
 
-const Bindings bindings([](nb::module_& m) {
+const Bindings layout_bindings([](nb::module_& m) {
     const auto bind = [&](const char* name, auto function) {
         m.def(name, function, nb::keep_alive<0, 1>(), nb::keep_alive<0, 2>(), nb::keep_alive<0, 3>());
     };

@@ -8,19 +8,19 @@
 namespace WM_LEVEL {
 namespace {
 
-constexpr int wide = lanes<double>, panel = vector_bytes == 64 ? 8 : 4;
+constexpr int step = lanes<double>, panel = vector_bytes == 64 ? 8 : 4;
 
 // Whether the Cholesky factorisation UᵀU exists. U replaces the upper triangle, a panel of rows at a time.
 // `size` is a multiple of two vectors.
 bool factorises(double* U, int64_t size, int64_t stride) {
     for (int64_t top = 0; top < size; top += panel) {
-        for (int64_t j = top / (2 * wide) * (2 * wide); j < size; j += 2 * wide) {
+        for (int64_t j = top / (2 * step) * (2 * step); j < size; j += 2 * step) {
             Vec<double> sums[panel][2] = {};
             for (const double* row = U; row != U + top * stride; row += stride)
                 WM_UNROLL for (int r = 0; r < panel; ++r) WM_UNROLL for (int v = 0; v < 2; ++v) sums[r][v] +=
-                    row[top + r] * load(row + j + v * wide);
+                    row[top + r] * load(row + j + v * step);
             WM_UNROLL for (int r = 0; r < panel; ++r) WM_UNROLL for (int v = 0; v < 2; ++v) {
-                double* to = U + (top + r) * stride + j + v * wide;
+                double* to = U + (top + r) * stride + j + v * step;
                 store(to, load(to) - sums[r][v]);
             }
         }
@@ -41,7 +41,7 @@ bool factorises(double* U, int64_t size, int64_t stride) {
 // Whether K is symmetric, and whether it is positive semi-definite. Each value may be off by `rounding` times the largest.
 nb::tuple test_mercer(In<double> K, double rounding) {
     require(K.ndim() == 2 && K.shape(0) == K.shape(1), "A Gram matrix must be square.");
-    const int64_t count = K.shape(0), size = round_up(count, 2 * wide), stride = size | 8;
+    const int64_t count = K.shape(0), size = round_up(count, 2 * step), stride = size | 8;
     double largest = 0, asymmetry = 0;
     bool positive;
     {
@@ -62,7 +62,7 @@ nb::tuple test_mercer(In<double> K, double rounding) {
     return nb::make_tuple(asymmetry <= 100 * (rounding * largest + 1e-300), positive);
 }
 
-const Bindings bindings([](nb::module_& m) { m.def("test_mercer", &test_mercer); });
+const Bindings mercer_bindings([](nb::module_& m) { m.def("test_mercer", &test_mercer); });
 
 }  // namespace
 }  // namespace WM_LEVEL

@@ -91,15 +91,15 @@ private:
     std::vector<Pack<T>> packs_;
 };
 
-template <class T> void bind(nb::module_& m, const char* name) {
+template <class T> void bind_expansion(nb::module_& m, const char* name) {
     nb::class_<FewRowExpansion<T>>(m, name)
         .def(nb::init<const Tiles<T>&, In<int64_t>, In<int64_t>, In<double>, int>(), nb::keep_alive<1, 2>())
         .def("add_to", &FewRowExpansion<T>::add_to);
 }
 
-const Bindings bindings([](nb::module_& m) {
-    bind<float>(m, "FewRowExpansion32");
-    bind<double>(m, "FewRowExpansion64");
+const Bindings few_rows_bindings([](nb::module_& m) {
+    bind_expansion<float>(m, "FewRowExpansion32");
+    bind_expansion<double>(m, "FewRowExpansion64");
 });
 
 }  // namespace

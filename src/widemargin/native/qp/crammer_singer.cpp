@@ -331,7 +331,7 @@ int64_t solve_crammer_singer(In<T> gram, In<int64_t> labels, In<double> limits, 
     return taken;
 }
 
-const Bindings bindings([](nb::module_& m) {
+const Bindings crammer_singer_bindings([](nb::module_& m) {
     const auto bind = [&](const char* name, auto function) {
         m.def(name, function, "gram"_a, "labels"_a, "limits"_a, "diagonal"_a, "B"_a, "scores"_a, "intercepts"_a, "sums"_a,
               "rho"_a, "sigma"_a, "target"_a, "tolerance"_a, "most_drift"_a, "most_steps"_a, "seconds"_a);

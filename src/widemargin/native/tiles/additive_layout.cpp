@@ -140,7 +140,7 @@ auto absolute_sums(const Points& points, std::optional<In<double>> centre, int t
     return to_numpy(std::move(sums));
 }
 
-const Bindings bindings([](nb::module_& m) {
+const Bindings additive_layout_bindings([](nb::module_& m) {
     m.def("absolute_sums", &absolute_sums, "points"_a, "centre"_a.none(), "threads"_a);
 });
 

@@ -95,7 +95,7 @@ nb::tuple duplicates(const Points& points, In<int64_t> rows, In<int64_t> kinds, 
     return nb::make_tuple(to_numpy<int64_t>(std::move(first), count), to_numpy<double>(std::move(before), count));
 }
 
-const Bindings bindings([](nb::module_& m) { m.def("duplicates", &duplicates); });
+const Bindings duplicates_bindings([](nb::module_& m) { m.def("duplicates", &duplicates); });
 
 }  // namespace
 }  // namespace WM_LEVEL

@@ -132,7 +132,7 @@ void open_sparse(Points* self, AnyArray values, AnyArray columns, AnyArray start
     new (self) Points{count, width, values, columns, starts, true, float64, long_indices, canonical};
 }
 
-const Bindings bindings([](nb::module_& m) {
+const Bindings points_bindings([](nb::module_& m) {
     const auto kept = nb::arg().noconvert();
     nb::class_<Points>(m, "Points")
         .def("__init__", &open_dense, kept)

@@ -130,7 +130,7 @@ template <class T> void gram(const Tiles<T>& tiles, In<int64_t> ids, Out<T> out,
     tiles.gram(ids.data(), int(ids.size()), out.data(), out.shape(1));
 }
 
-template <class T> void bind(nb::module_& m, const std::string& bits) {
+template <class T> void bind_tiles(nb::module_& m, const std::string& bits) {
     nb::class_<Tiles<T>>(m, ("Tiles" + bits).c_str())
         .def("__init__", &open_tiles<T>, "points"_a, "layout"_a, "centre"_a, "step"_a, "encoding"_a, "kernel"_a, "safe_norms"_a,
              "near"_a, "cached"_a, "row_room"_a, "column_room"_a, nb::keep_alive<1, 2>())
@@ -141,11 +141,11 @@ template <class T> void bind(nb::module_& m, const std::string& bits) {
         .def("add_to", &PackedExpansion<T>::add_to, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
 
-const Bindings bindings([](nb::module_& m) {
+const Bindings tiles_bindings([](nb::module_& m) {
     m.attr("STRIP") = strip;
     m.attr("HAS_DOT_PRODUCTS") = has_dot_products();
-    bind<float>(m, "32");
-    bind<double>(m, "64");
+    bind_tiles<float>(m, "32");
+    bind_tiles<double>(m, "64");
 });
 
 }  // namespace
