@@ -88,7 +88,7 @@ clean:
 	@touch $@
 
 $(WHEEL): .venv/tools.stamp $(SOURCES)
-	@echo "Building widemargin. The first time, this takes about a minute."
+	@echo "Building widemargin. The first time, this takes a minute or two."
 	rm -rf build/wheel
 	CMAKE_ARGS="-DWIDEMARGIN_LEVELS=$(LEVELS) $(CMAKE_ARGS)" SKBUILD_BUILD_DIR=build/release \
 		$(BUILD) wheel $(BUILD_FLAGS) --wheel-dir build/wheel .
