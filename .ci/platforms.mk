@@ -45,7 +45,7 @@ build/arm/package.stamp: build/arm/needs.stamp $(SOURCES)
 	cmake -S . -B build/arm/objects --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DWIDEMARGIN_WERROR=ON -G Ninja \
 		-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
 		-DCMAKE_CXX_FLAGS="-idirafter $(ARM)/root/usr/include" -DPython_EXECUTABLE="$(ARM)/bin/python" \
-		-Dnanobind_DIR="$$(python -m nanobind --cmake_dir)"
+		-DPython_INCLUDE_DIR="$(ARM)/root/usr/include/python$(ARM_VERSION)" -Dnanobind_DIR="$$(python -m nanobind --cmake_dir)"
 	ninja --quiet -C build/arm/objects
 	rm -rf $(ARM_PACKAGES)/widemargin
 	cp -r src/widemargin $(ARM_PACKAGES)

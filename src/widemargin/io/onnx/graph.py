@@ -44,7 +44,8 @@ class Graph:
     def several(self, n_results: int, operator: str, *operands: Any, **attributes: Any) -> list[str]:
         names = [operand if isinstance(operand, str) else self._constant(operand) for operand in operands]
         results = [self._name(operator) for _ in range(n_results)]
-        self.nodes.append(onnx.helper.make_node(operator, names, results, **attributes))
+        # onnxruntime 1.20 names a fused node after its parts, and refuses the graph if two names are equal.
+        self.nodes.append(onnx.helper.make_node(operator, names, results, name=results[0], **attributes))
         self.opset = _TEXT_OPSET if operator in _TEXT_OPERATORS else self.opset
         return results
 
