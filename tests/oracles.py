@@ -2,6 +2,7 @@
 
 import clarabel
 import numpy as np
+import pytest
 from scipy import sparse
 
 
@@ -65,3 +66,8 @@ def joint_optimum(X, y, C, squared=False, intercept=True):
     if intercept:
         margins = np.c_[margins, contrast[:, 1:]]
     return _with_slacks(margins, owners, np.ones(len(owners)), k * X.shape[1], C, squared)
+
+
+def needs_scikit_learn(version, reason):
+    """Skips a test whose oracle is a later scikit-learn than the installed one."""
+    pytest.importorskip("sklearn", version, reason=f"Before scikit-learn {version}, {reason}.")

@@ -6,6 +6,8 @@ import subprocess
 import sys
 from pathlib import Path
 
+from oracles import needs_scikit_learn
+
 INTERNAL = "reads or sets a private attribute"
 BLOCKS = "a kernel function is called on blocks of points, and this one works only on the whole set"
 KEPT = "probability, probA_ and probB_ are not deprecated"
@@ -24,6 +26,7 @@ EXPECTED_FAILURES = {
 
 
 def test_only_tests_of_internals_and_of_documented_differences_fail(tmp_path):
+    needs_scikit_learn("1.9", "its tests also fix messages and last digits that are LIBSVM's own")
     path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))
     environment = os.environ | {"PYTHONPATH": path, "OUTCOMES": str(tmp_path / "outcomes.json")}
     modules = ["sklearn.svm.tests.test_svm", "sklearn.svm.tests.test_sparse"]

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from linear_problems import blobs
 from numpy.testing import assert_allclose
+from oracles import needs_scikit_learn
 from scipy import sparse
 from sklearn import svm
 from sklearn.linear_model import LogisticRegression
@@ -35,6 +36,8 @@ def three_classes():
 
 @pytest.mark.parametrize("l1", [False, True])
 def test_logistic_problems_are_liblinears(l1):
+    if l1:
+        needs_scikit_learn("1.8", "l1_ratio does not choose the penalty")
     X, y = three_classes()
     fit = fit_linear(X, y, LinearSettings("logistic", 0.5, l1, constant=2.0, tol=1e-9))
     peer = LogisticRegression(C=0.5, l1_ratio=int(l1), solver="liblinear", intercept_scaling=2, tol=1e-9)

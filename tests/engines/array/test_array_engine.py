@@ -33,6 +33,9 @@ def test_the_state_keeps_the_true_gradient_and_agrees_with_the_native_one(sums, 
         limits = np.full(len(which), 1e-9), np.full(len(which), 10_000), 100.0
         beta = array.solve(ours.sets, *limits)[0]
         np.testing.assert_allclose(beta, native.solve(ours.sets, *limits)[0], atol=1e-5)
+        # At the optimum the free variables tie, and rounding would decide the next selection.
+        free = (qps.lower[ours.sets.variables] < beta) & (beta < qps.upper[ours.sets.variables])
+        beta[free] *= random.uniform(0.9, 1, free.sum())
         np.testing.assert_allclose(array.move(ours.sets, beta), native.move(ours.sets, beta), atol=1e-9)
         arguments = which, random.normal(size=(len(which), 2)), np.ones(len(which))
         np.testing.assert_allclose(array.measure(*arguments), native.measure(*arguments), atol=1e-9)

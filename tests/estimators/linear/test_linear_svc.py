@@ -5,6 +5,7 @@ import oracles
 import pytest
 from linear_problems import blobs, hinge_objective, separable, with_ones
 from numpy.testing import assert_allclose, assert_array_equal
+from oracles import needs_scikit_learn
 from scipy import sparse
 from sklearn import svm
 from sklearn.datasets import load_svmlight_file
@@ -91,6 +92,8 @@ def test_the_l1_penalty_reaches_the_optimum_with_exact_zeros(intercept, layout, 
     ],
 )
 def test_the_same_arguments_give_scikit_learns_model(classes, options):
+    if options.get("class_weight") == "balanced":
+        needs_scikit_learn("1.7", "balanced class weights ignore the sample weights")
     X, y = blobs(91, classes=classes)
     weights = 1.0 + (X[:, 0] > 0)
     ours = LinearSVC(C=0.3, tol=1e-9, **options).fit(X, y, weights)

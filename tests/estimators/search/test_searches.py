@@ -6,6 +6,7 @@ import pickle
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from oracles import needs_scikit_learn
 from samples import clusters
 from scipy import sparse
 from sklearn.base import clone, is_regressor
@@ -45,6 +46,8 @@ def assert_as_grid_search(search, X, y, fit=None, **changes):
     options = {name: given[name] for name in ("cv", "scoring", "refit")}
     learner = getattr(wm, type(ours).__name__.removesuffix("CV"))()
     learner.set_params(**{name: given[name] for name in given.keys() & learner.get_params().keys()})
+    if "sample_weight" in fit:
+        needs_scikit_learn("1.7", "GridSearchCV does not weight its scores")
     theirs = GridSearchCV(learner, grid, **options).fit(X, y, **fit)
     ours.fit(X, y, **fit)
     assert ours.cv_results_.keys() == {key for key in theirs.cv_results_ if not key.endswith("_time")}

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 from audit import assert_certified
 from numpy.testing import assert_allclose, assert_array_equal
+from oracles import needs_scikit_learn
 from samples import blobs, clusters, sample_for, scores
 from scipy import sparse
 from sklearn.base import clone
@@ -77,6 +78,8 @@ CS, GAMMAS = [0.1, 3, 100, 1000], [0.05, 0.5]
 
 
 def assert_same_search(X, y, cv=3, scoring=None, atol=1e-9, fit=None, Cs=CS, **options):
+    if "sample_weight" in (fit or {}):
+        needs_scikit_learn("1.7", "GridSearchCV does not weight its scores")
     options = {"tol": 1e-7, **options}
     grid = {"C": Cs} | ({"gamma": GAMMAS} if options.get("kernel", "rbf") in ("rbf", "poly") else {})
     ours = SVCCV(Cs=Cs, gammas=GAMMAS, cv=cv, scoring=scoring, **options).fit(X, y, **(fit or {}))

@@ -96,7 +96,7 @@ class OnlineClassifier(AnyKernelClassifier):
         intercepts = np.broadcast_to(checked_intercepts(self, model.shape[0]), model.shape[0])[rows]
         stored = state["weights"]
         model = sparse.csr_array(model) if sparse.issparse(stored) else dense(model)
-        if model.shape[1] != stored.shape[1] or (model[rows] != stored[:problems]).sum():
+        if model.shape[1] != stored.shape[1] or (model[rows] != stored[:problems]).nonzero()[0].size:
             state["weights"] = model[np.resize(rows, stored.shape[0])]
         if (intercepts != state[self._intercept_keys[0]][:problems]).any():
             state |= {key: np.resize(intercepts, len(state[key])) for key in self._intercept_keys}

@@ -93,5 +93,10 @@ def _moved(earlier: LinearFit | None, later: LinearFit | None) -> bool:
     """A fold of one class has no fits."""
     if earlier is None or later is None:
         return later is not None
-    change = ((later.coef - earlier.coef) ** 2).sum() + ((later.intercept - earlier.intercept) ** 2).sum()
-    return bool(change > _SETTLED**2 * (later.coef**2).sum())
+    change = _squared_norm(later.coef - earlier.coef) + _squared_norm(later.intercept - earlier.intercept)
+    return change > _SETTLED**2 * _squared_norm(later.coef)
+
+
+def _squared_norm(values: Matrix) -> float:
+    """A sparse matrix's own ``sum`` takes memory for each of its columns, which may be billions."""
+    return float(np.sum(np.square(values if isinstance(values, np.ndarray) else values.data)))
