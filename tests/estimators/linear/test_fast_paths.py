@@ -49,7 +49,7 @@ def native_only(monkeypatch):
     ("shape", "form"),
     [
         ((1500, 3000, 19), sparse.csr_matrix),  # two bundles
-        ((1500, 100, 5), sparse.csr_matrix.toarray),
+        ((1500, 70, 11), sparse.csr_matrix.toarray),
         ((1500, 3000, 2), sparse.csr_matrix),  # coordinate descent
         ((4000, 1000, 2), sparse.csr_matrix),  # conjugate gradients
         ((12_000, 50, 2), sparse.csr_matrix),  # Cholesky
@@ -78,7 +78,7 @@ def test_each_method_reaches_liblinears_optimum(shape, form, loss, native_only):
     ],
 )
 def test_bundles_give_what_single_problems_do(arguments, monkeypatch):
-    X, y = documents(1200, 2000, 6)
+    X, y = documents(1200, 2000, 12)
     X.data[: X.indptr[3]] = 0
     bundled = LinearSVC(**arguments).fit(X.astype(np.float32), y)
     monkeypatch.setattr(linear_run, "bundles_pay", lambda *_: False)
@@ -126,7 +126,7 @@ LEARNERS = [
 
 @pytest.mark.parametrize("model", LEARNERS, ids=repr)
 def test_no_time_gives_a_model_and_a_warning(model):
-    X, y = blobs(900, 50, classes=9, spread=0.1)
+    X, y = blobs(900, 50, classes=10, spread=0.1)
     X = X[:, None] if isinstance(model, LatentSVC) else X
     with pytest.warns(ConvergenceWarning, match="max_time=0") as caught:
         fitted = clone(model).set_params(max_time=0).fit(X, y)
@@ -152,3 +152,11 @@ def test_a_fit_that_runs_out_of_time_has_a_true_certificate(readings, monkeypatc
 def test_enough_time_does_not_change_the_model():
     X, y = blobs(classes=3)
     assert_array_equal(LinearSVC(max_time=1e6).fit(X, y).coef_, LinearSVC().fit(X, y).coef_)
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_classes_of_long_dense_rows_are_solved_one_by_one(form, monkeypatch):
+    """As on MNIST, where a bundle takes three times as long."""
+    monkeypatch.setattr(linear_run, "solve_bundle", lambda *_: pytest.fail("A bundle was used."))
+    X, y = blobs(600, 200, classes=12)
+    assert LinearSVC().fit(form(normalize(X)), y).certificate_.converged.all()

@@ -26,7 +26,10 @@ _LEAST_VIOLATION = 3e-6
 # Another method takes as long as this many passes for each problem: in general, and with many rows a feature.
 _PASSES_A_PROBLEM, _TALL_PASSES, _TALL = 15, 4, 20
 # Fewer problems, or fewer nanoseconds in a pass, are solved sooner one by one.
-_FEWEST_PROBLEMS, _SHORTEST_PASS = 4, 2e4
+_FEWEST_PROBLEMS, _SHORTEST_PASS = 10, 2e4
+# Longer rows than this are bound by arithmetic, unless they are scattered over more features than this. A
+# bundle then saves nothing, and it shrinks less, since a row stays while any of its problems needs it.
+_LONGEST_ROW, _SCATTERED = 80, 4096
 # Above this C‖x‖², sweeps over more rows than features lose to Newton's method for a squared loss.
 _SLOW_DESCENT = 20.0
 
@@ -47,6 +50,8 @@ class Bundle:
 def bundles_pay(design: Design, costs: Floats, factors: Floats, squared: bool) -> bool:
     """Whether these problems, one for each of ``factors``, are best begun in bundles."""
     if len(factors) < _FEWEST_PROBLEMS or design.count * design.row_cost < _SHORTEST_PASS:
+        return False
+    if design.row_length > _LONGEST_ROW and not (design.is_sparse and design.width > _SCATTERED):
         return False
     slow = squared and design.count > design.width and costs.mean() * design.norms.mean() > _SLOW_DESCENT
     return not slow and design.suits_float32(costs, factors)
