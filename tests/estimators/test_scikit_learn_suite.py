@@ -20,6 +20,7 @@ EXPECTED_FAILURES = {
     "test_custom_kernel_not_array_input": BLOCKS,
     "test_probability_raises_futurewarning": KEPT,
     "test_svc_nusvc_probA_probB_deprecated": KEPT,
+    "test_svr_errors": "the shape of a kernel function's result is checked in fit",
     "test_bad_input": "a model fitted on dense input accepts sparse input",
     "test_linear_svm_convergence_warnings": "the warning does not name LIBLINEAR",
 }

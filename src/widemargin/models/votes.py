@@ -14,8 +14,11 @@ _FEW_POINTS = 16
 def votes(scores: Floats, n_classes: int) -> Indices:
     """Each class's wins, from a row of scores for each pair. As in LIBSVM, zero goes to the second class."""
     if (count := scores.shape[1]) <= _FEW_POINTS:
-        pairs = class_pairs(n_classes) * count
-        cells = np.where(scores > 0, pairs[:, :1], pairs[:, 1:]) + np.arange(count)
+        pairs = class_pairs(n_classes)
+        # Arithmetic is quicker than np.where, whose branches are hard to predict.
+        cells = (scores > 0) * (pairs[:, :1] - pairs[:, 1:]) + pairs[:, 1:]
+        if count > 1:
+            cells = cells * count + np.arange(count)
         return np.bincount(cells.ravel(), minlength=n_classes * count).reshape(n_classes, count)
     wins = np.zeros((n_classes, scores.shape[1]), dtype=np.int16 if n_classes < 1 << 15 else np.int64)
     first = 0

@@ -312,7 +312,7 @@ def test_schemes_with_a_function_a_class_give_raw_scores(multi_class, fit_interc
 # Kernels without a formula, or without Mercer's condition
 
 
-def test_a_function_is_never_asked_for_the_whole_matrix():
+def test_a_function_is_not_asked_for_the_whole_of_a_large_matrix():
     X, y = blobs(1200)
     asked = []
 
@@ -323,6 +323,13 @@ def test_a_function_is_never_asked_for_the_whole_matrix():
     found = SVC(kernel=kernel).fit(X, y).decision_function(X)
     assert max(asked) <= len(X) ** 2 / 2
     assert_allclose(found, SVC(gamma=0.5).fit(X, y).decision_function(X), atol=5e-3)
+
+
+def test_a_small_fit_calls_a_function_once():
+    X, y = blobs(100)
+    asked = []
+    SVC(kernel=lambda U, V: asked.append((len(U), len(V))) or U @ V.T).fit(X, y)
+    assert asked == [(100, 100)]
 
 
 def test_a_function_may_take_points_that_are_not_numbers():

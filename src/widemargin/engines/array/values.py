@@ -60,7 +60,7 @@ class FunctionValues:
         self.n_points, self._function = count(X), function
         self._format = form or (X.format if sparse.issparse(X) else None)
         self._X = X.tocsr() if self._format else X
-        # However few the points, a user's function is never asked for the whole matrix.
+        # However few the points, a block is at most half of the matrix, which the cache may not hold.
         self.block_rows = int(np.clip(self.n_points // 2, 1, _BLOCK_ROWS))
         self.block_columns = BLOCK_VALUES // _BLOCK_ROWS
         #: The type of the last values that the function returned.

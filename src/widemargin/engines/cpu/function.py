@@ -33,6 +33,8 @@ _MOST_IN_BATCHES = 1 / 3
 _POINTS_A_FEATURE = 20
 # So do the solver's extra rounds with fewer points than this, if they are rows of an array.
 _FEWEST_IN_BATCHES = 2500
+# A call has a cost of its own, so the matrix of this many points is asked for whole, and not as a triangle.
+_MOST_IN_ONE_CALL = 512
 # With fewer seconds than this left of max_time, no rows are computed but those that the round needs.
 _NO_HURRY = 3600
 
@@ -44,8 +46,8 @@ class FunctionEngine(MatrixEngine):
         self._values, self._filled = values, np.empty(0, dtype=np.int64)
         at_once = values.width > 1 and n <= max(_POINTS_A_FEATURE * values.width, _FEWEST_IN_BATCHES)
         self._most_in_batches = 0 if at_once else _MOST_IN_BATCHES * n
-        # The function is never asked for the whole matrix, whose temporaries could outgrow the memory.
-        self._side = math.ceil(n / max(math.ceil(n / math.isqrt(BLOCK_VALUES)), 2))
+        bands = max(math.ceil(n / math.isqrt(BLOCK_VALUES)), 1 if n <= _MOST_IN_ONE_CALL else 2)
+        self._side = math.ceil(n / bands)
         super().__init__(np.empty((n, n), np.float32), budget, n_jobs, 0.0, np.full(n, -1), np.zeros(n))
 
     @property
