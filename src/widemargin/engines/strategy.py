@@ -22,6 +22,9 @@ WHOLE = 400
 WAVE = 40e6
 # A well-conditioned QP takes a few SMO steps for each variable. One that takes this many is crawling.
 CRAWL = 12
+# The more of its first working set a QP keeps as support vectors, the more it will have. Their rows cost more
+# than a triangle of its matrix if it keeps this share, plus this much for each of its variables.
+_NOISY_SHARE, _NOISY_SLOPE = 0.6, 1 / 16_000
 # The violators added to each side of a working set: this share of the support vectors, up to a limit.
 _VIOLATORS_SHARE, _MOST_VIOLATORS = 1 / 2, 1024
 # A smaller random sample of variables says nothing about the rest.
@@ -65,6 +68,12 @@ class Strategy:
     reserve: tuple[float, float]
     #: With more free variables than this, a reserve is likely to miss some support vectors.
     few_free: float
+    #: A QP of up to this many variables becomes one working set if it turns out to have many support vectors.
+    whole_if_noisy: int = 0
+
+    def becomes_whole(self, sizes: Indices, kept: Floats) -> Flags:
+        """``kept`` is the share of each QP's last working set that became support vectors."""
+        return np.asarray((sizes <= self.whole_if_noisy) & (kept >= _NOISY_SHARE + _NOISY_SLOPE * sizes))
 
     def violators(self, sizes: Indices, support: Indices, crawling: Flags, most_variables: int) -> Floats:
         """How many variables at a bound each side of a working set takes in."""
@@ -93,6 +102,8 @@ _CACHED = Strategy(
     reserve=(1.3, 2.2),
     few_free=math.inf,
 )
+# The native core fills a triangle of the matrix on all cores. A larger one is slow to get from the system.
+_CACHED_NATIVE = replace(_CACHED, whole_if_noisy=4096)
 _RECOMPUTED = Strategy(
     caches=False,
     whole=2500,  # the inner solver computes only the rows that it uses
@@ -110,7 +121,9 @@ _THROUGH_WEIGHTS = replace(_RECOMPUTED, whole=WHOLE, levels=0)
 def strategy_for(costs: Costs, through_weights: bool = False) -> Strategy:
     if through_weights:
         return _THROUGH_WEIGHTS
-    return _CACHED if costs.compute >= costs.fetch else _RECOMPUTED
+    if costs.compute < costs.fetch:
+        return _RECOMPUTED
+    return _CACHED if costs.compute == math.inf else _CACHED_NATIVE
 
 
 def most_variables(budget: float, itemsize: int) -> int:

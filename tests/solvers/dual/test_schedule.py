@@ -1,6 +1,10 @@
 import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from sklearn import svm
 
 from widemargin import SVC, SVR
+from widemargin.solvers.dual.methods import Methods
 
 
 def test_free_vectors_that_overfill_the_working_set_take_few_rounds():
@@ -20,3 +24,14 @@ def test_shrinking_with_sampled_working_sets_keeps_the_optimum():
     for model, y in ((SVC(C=10, gamma=5), t > 0.3), (SVR(gamma=5), t)):
         duals = [model.set_params(shrinking=on).fit(X, y).certificate_.dual for on in (True, False)]
         np.testing.assert_allclose(*duals, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("apart", "whole"), [(0.1, True), (3.0, False)])
+def test_a_qp_becomes_one_working_set_only_if_it_has_many_support_vectors(apart, whole, monkeypatch):
+    random, sizes, solve = np.random.default_rng(0), [], Methods.solve
+    y = np.arange(2000) % 2
+    X = random.normal(size=(2000, 200)) + apart * y[:, None]
+    monkeypatch.setattr(Methods, "solve", lambda *given: sizes.append(given[2].sizes[0]) or solve(*given))
+    model = SVC(cache_size=500).fit(X, y)
+    assert (sizes[1] == 2000) == (max(sizes) == 2000) == whole
+    assert_allclose(model.decision_function(X), svm.SVC().fit(X, y).decision_function(X), atol=5e-3)

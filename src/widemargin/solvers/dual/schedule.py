@@ -43,12 +43,13 @@ class Schedule:
             state.aim_at_gap(GAP_FACTOR * limits.tol)
         # The free variables in each QP's last working set, and how many each side could have had.
         self._free, self._quota = np.zeros((2, len(segments)), dtype=np.int64)
+        self._admitted = self._sizes.copy()  # about how many variables that set could have had in all
         self._crawling = np.zeros(len(segments), dtype=bool)
         # For QPs whose free variables overfill a working set: the last selection.
         self._last: dict[int, Indices] = {}
         # The kernel values that a round should keep within. Rows that are used again cannot go in waves.
-        reused = limits.again or (len(segments.blocks.offsets) == 2 and len(segments) > 1)
-        self._room = min(0.8 * state.room(), np.inf if reused else WAVE)
+        self._reused = limits.again or (len(segments.blocks.offsets) == 2 and len(segments) > 1)
+        self._room = min(0.8 * state.room(), np.inf if self._reused else WAVE)
 
     @cached_property
     def shrinking(self) -> Shrinking:
@@ -131,6 +132,10 @@ class Schedule:
             crawling = sets.which[self._status.steps[sets.which] > CRAWL * self._sizes[sets.which]]
             self._crawling[crawling] = True
             self.whole[crawling] |= self._sizes[crawling] <= self._most
+            if not self._reused:  # rows that serve other QPs too are worth their cost
+                sizes = self._sizes[sets.which]
+                noisy = self._strategy.becomes_whole(sizes, arrivals / self._admitted[sets.which])
+                self.whole[sets.which] |= noisy & (sizes <= self._most)
 
     def _admit(self, running: Indices) -> tuple[Indices, Indices, Indices]:
         """The QPs whose rows fit the cache together, and their quotas of bound and free variables."""
@@ -144,9 +149,9 @@ class Schedule:
             free[np.isin(running, list(self._last))] //= 2
         self._quota[running] = free
         violators[whole] = free[whole] = sizes[whole]
-        count = len(running)
+        self._admitted[running], count = self._free[running] + self._sides * violators, len(running)
         if self._strategy.caches and self._limits.seconds_left() > 0:
             # The kernel values that each QP's round reads, and that its next round will want again.
-            needs = (self._free[running] + self._sides * violators) * 1.0 * self.shrinking.live(running)
+            needs = self._admitted[running] * 1.0 * self.shrinking.live(running)
             count = max(1, int(np.searchsorted(np.cumsum(needs), self._room)))
         return running[:count], violators[:count], free[:count]
