@@ -62,3 +62,14 @@ def test_a_constant_target_converges(free, value):
     X, _ = line()
     model = LinearSVR(penalize_intercept=not free).fit(X, np.full(len(X), value))
     assert_allclose(model.predict(X), value, atol=1e-3)
+
+
+@pytest.mark.parametrize("loss", ["epsilon_insensitive", "squared_epsilon_insensitive"])
+@pytest.mark.parametrize(("level", "epsilon"), [(5.0, 0.0), (-1e6 / 3, 0.0), (0.7, 0.1)])
+def test_targets_that_a_free_intercept_fits_alone_give_weights_of_zero(level, epsilon, loss):
+    X, _ = line()
+    y = level + epsilon * np.linspace(-0.9, 0.9, len(X))
+    model = LinearSVR(penalize_intercept=False, epsilon=epsilon, loss=loss).fit(X, y)
+    assert not model.coef_.any()
+    assert model.intercept_[0] == pytest.approx(level, rel=1e-14)
+    assert model.certificate_.primal[0] == 0

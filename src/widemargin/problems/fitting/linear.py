@@ -93,13 +93,27 @@ def fit_linear(
     if settings.loss == "one_class":
         return _fit_one_class(X, settings, weights)
     data = start.data if start else _prepared(X, settings)
+    if level := _level_of_flat_targets(y, settings):
+        y = y - level
     problems = LinearProblems.of(settings.loss, y, settings.C * weights, class_weights, settings.epsilon)
     data.require_room(problems.functions, _JOINT_COPIES if problems.functions > problems.count else _COPIES)
 
     stopping = Stopping(settings.tol, settings.max_iter, settings.dual, settings.seed, settings.deadline)
     run = LinearRun(data.design, problems, settings.constant is None, settings.l1, stopping)
     solutions = run.solve(start.solutions if start and math.isfinite(start.settings.C) else None)
-    return LinearFit(*data.coefficients(run.weights), solutions, settings, data)
+    coef, intercept = data.coefficients(run.weights)
+    return LinearFit(coef, intercept + level, solutions, settings, data)
+
+
+def _level_of_flat_targets(y: Any, settings: LinearSettings) -> float:
+    """The free intercept that fits a regression by itself, or else zero.
+
+    The optimum is then zero, which no share of the objective can prove unless a fit starts exactly there.
+    """
+    if settings.constant is not None or not settings.loss.endswith("epsilon_insensitive"):
+        return 0.0
+    low, high = float(np.min(y)), float(np.max(y))
+    return low + (high - low) / 2 if high - low <= 2 * settings.epsilon else 0.0
 
 
 def l1_threshold(
