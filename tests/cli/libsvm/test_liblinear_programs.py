@@ -3,6 +3,7 @@
 The programs of Debian's release lack ``-R`` and ``-s 21``, so the library of release 2.50 trains.
 """
 
+import ctypes
 import re
 from pathlib import Path
 
@@ -32,6 +33,8 @@ def trained_by_library(library, capfd):
     """Trains, saves the model as ``theirs``, and gives what was printed."""
 
     def train(flags, data):
+        # Its dual solvers shuffle by C's rand() and stop at 300 sweeps, so earlier tests would change it.
+        ctypes.CDLL(None).srand(1)
         library.save_model("theirs", library.train(*library.svm_read_problem(data), flags))
         return capfd.readouterr().out
 
