@@ -16,7 +16,7 @@ from benchmarks import datasets, liblinear_estimator, peers
 from benchmarks.report import OBJECTIVE, PERCENT, RATIO, RELATIVE, SIGNIFICANT, TEXT, Table
 from benchmarks.settings import CACHE_SIZE, OURS, TOL, Settings
 from benchmarks.timing import race, read_rate
-from widemargin.problems.fitting.linear import fit_linear
+from widemargin.fitting.linear import fit_linear
 
 
 class _Workload(NamedTuple):

@@ -10,19 +10,22 @@ from pathlib import Path
 import pytest
 
 import widemargin
+from widemargin.registry import ESTIMATORS
 
 PACKAGE = Path(__file__).resolve().parents[1] / "src" / "widemargin"
 # From the bottom up.
 LAYERS = [
     "_arrays",
     "_old_paths",
+    "registry",
     "_parameters",
     "native",
     "kernels",
     "engines",
-    "solvers",
     "models",
     "problems",
+    "solvers",
+    "fitting",
     "estimators",
     "svm",
     "patching",
@@ -52,6 +55,7 @@ def imported_by(layer):
 def layer_of(name):
     """The package itself is imported for its lazy estimators, and counts as that layer."""
     _, first, *_ = [*name.split("."), "estimators"]
+    first = "estimators" if first in {entry.name for entry in ESTIMATORS} else first
     return "_arrays" if first == "__version__" else widemargin._HOMES.get(first, first).split(".")[0]
 
 

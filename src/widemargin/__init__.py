@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from widemargin import _old_paths as _old_paths
+from widemargin.registry import ESTIMATORS as _ESTIMATORS
 
 if TYPE_CHECKING:
     from widemargin.estimators.compression import Compression as Compression
@@ -39,25 +40,8 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that the command line starts without scikit-learn.
 _HOMES = {
-    "SVC": "estimators.kernel.svc",
-    "NuSVC": "estimators.kernel.svc",
-    "SVCCV": "estimators.search.svc_cv",
-    "SVR": "estimators.kernel.svr",
-    "SVRCV": "estimators.search.svr_cv",
-    "NuSVR": "estimators.kernel.svr",
-    "OneClassSVM": "estimators.kernel.one_class",
-    "LowRankSVC": "estimators.kernel.low_rank",
-    "LowRankSVR": "estimators.kernel.low_rank",
-    "LinearSVC": "estimators.linear.svc",
-    "LinearSVCCV": "estimators.search.linear_svc_cv",
     "l1_min_c": "estimators.linear.l1_path",
-    "LinearSVR": "estimators.linear.svr",
-    "Perceptron": "estimators.linear.perceptron",
     "mistake_bound": "estimators.linear.perceptron",
-    "SGDSVC": "estimators.linear.sgd",
-    "LogisticClassifier": "estimators.linear.logistic",
-    "LeastSquaresClassifier": "estimators.linear.least_squares",
-    "LatentSVC": "estimators.linear.latent",
     "compress": "estimators.compression",
     "Compression": "estimators.compression",
     "Certificate": "problems.certificate",
@@ -70,7 +54,7 @@ _HOMES = {
 }
 _MODULES = ("images", "io", "kernels", "plots", "svm")
 
-__all__ = list(_HOMES)
+__all__ = [*(entry.name for entry in _ESTIMATORS), *_HOMES]
 
 # threadpoolctl limits only the libraries that it knows when a limit is entered.
 import_module(f"{__name__}.native.thread_limit")
@@ -79,11 +63,13 @@ import_module(f"{__name__}.native.thread_limit")
 def __getattr__(name: str) -> Any:
     if name in _MODULES:
         return import_module(f"{__name__}.{name}")
-    if name not in _HOMES:
+    homes = {entry.name: entry.module for entry in _ESTIMATORS}
+    homes |= {other: f"{__name__}.{module}" for other, module in _HOMES.items()}
+    if name not in homes:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    globals()[name] = getattr(import_module(homes[name]), name)
     return globals()[name]
 
 
 def __dir__() -> list[str]:
-    return sorted([*_HOMES, *_MODULES, "__version__"])
+    return sorted([*__all__, *_MODULES, "__version__"])

@@ -14,7 +14,7 @@ from sklearn import svm
 from sklearn.linear_model import LogisticRegression
 from sklearn.multiclass import OneVsRestClassifier
 
-from widemargin.problems.fitting.linear import LinearSettings, fit_linear, l1_threshold
+from widemargin.fitting.linear import LinearSettings, fit_linear, l1_threshold
 
 LOSSES = [
     ("squared_hinge", False),
@@ -77,5 +77,5 @@ def test_the_first_weight_enters_at_the_l1_threshold(loss, constant):
 
 
 def test_it_loads_no_scikit_learn():
-    script = "import sys, widemargin.problems.fitting.linear; print('sklearn' in sys.modules)"
+    script = "import sys, widemargin.fitting.linear; print('sklearn' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "False"

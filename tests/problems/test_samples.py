@@ -9,7 +9,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
 from widemargin.estimators.kernel.progress_bar import FitProgress
-from widemargin.problems.fitting.samples import Sample
+from widemargin.fitting.samples import Sample
 from widemargin.solvers.dual.working_set import Descent
 
 

@@ -25,10 +25,10 @@ from widemargin.estimators.kernel_arguments import checked_kernel_input
 from widemargin.estimators.pipelines import fitted_steps_of
 from widemargin.estimators.prepared import PreparedMixin
 from widemargin.estimators.threshold import keeping_threshold
+from widemargin.fitting.compression import Compressor
 from widemargin.models.expansion import KernelExpansion
 from widemargin.models.pairs import class_pairs
 from widemargin.native.resources import cache_bytes, require_memory
-from widemargin.problems.compression import Compressor
 from widemargin.solvers.threads import serial_blas
 
 # The scores are matched on this many rows for each vector that is kept, and on at least the second number.

@@ -8,7 +8,6 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
-from widemargin import kernels
 from widemargin._arrays import Floats, Matrix
 from widemargin._parameters import interval, one_of
 from widemargin.engines.array.values import count, is_table
@@ -16,19 +15,8 @@ from widemargin.engines.cpu.layouts import dense_if_tiny
 from widemargin.engines.remote import moments
 from widemargin.estimators.inputs import checked_points
 from widemargin.kernels.functions import Kernel
+from widemargin.kernels.registry import KERNELS
 
-KERNELS: dict[str, Any] = {
-    "linear": kernels.Linear,
-    "poly": kernels.Polynomial,
-    "rbf": kernels.Gaussian,
-    "sigmoid": kernels.Sigmoid,
-    "tanimoto": kernels.Tanimoto,
-    "cosine": kernels.Cosine,
-    "minmax": kernels.MinMax,
-    "intersection": kernels.Intersection,
-    "laplacian": kernels.Laplacian,
-    "chi2": kernels.Chi2,
-}
 KERNEL_CONSTRAINTS: dict[str, Any] = {
     "kernel": [one_of({*KERNELS, "precomputed"}), callable],
     "degree": [interval(Integral, 0, None, closed="left")],

@@ -13,7 +13,7 @@ from widemargin.engines.array.values import FunctionValues
 from widemargin.engines.cpu.engine import NativeEngine
 from widemargin.engines.qps import Blocks, Segments
 from widemargin.kernels import Gaussian, Linear, Polynomial, Sigmoid
-from widemargin.problems.margins import HardMargin, NuMargin, SoftMargin
+from widemargin.solvers.formulations.margins import HardMargin, NuMargin, SoftMargin
 
 # Features, their density, the most whole steps in a value (if any), the storage, and their layout.
 DATA = {

@@ -17,7 +17,7 @@ from widemargin.engines import make_engine
 from widemargin.engines.cpu.engine import NativeState
 from widemargin.kernels import Gaussian
 from widemargin.native.deadline import check_deadline, until
-from widemargin.solvers.limits import Limits
+from widemargin.problems.budget import Budget
 
 
 class Clock:
@@ -27,12 +27,12 @@ class Clock:
         self.now, self.step, self.updates = 0.0, 0.0, 0
         monkeypatch.setattr(time, "perf_counter", lambda: self.now)
         monkeypatch.setattr(native.core(), "set_deadline", lambda seconds: None)
-        defaults = Limits.__init__
+        defaults = Budget.__init__
 
         def started_now(limits, *arguments, **options):
             defaults(limits, *arguments, **({"started": self.now} | options))
 
-        monkeypatch.setattr(Limits, "__init__", started_now)
+        monkeypatch.setattr(Budget, "__init__", started_now)
         for name in ("move", "unshrink", "screen"):
             monkeypatch.setattr(NativeState, name, self._timed(getattr(NativeState, name)))
 

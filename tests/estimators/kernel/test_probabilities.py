@@ -15,9 +15,9 @@ from sklearn.metrics import log_loss
 import widemargin
 from widemargin import SVC, SVCCV, NuSVC
 from widemargin.engines.qps import Blocks, Segments
+from widemargin.fitting import platt
 from widemargin.models.pairs import class_pairs
 from widemargin.models.probabilities import couple
-from widemargin.problems import platt
 
 MODELS = [
     SVC(),

@@ -11,7 +11,7 @@ from sklearn import svm
 from sklearn.multioutput import MultiOutputRegressor
 
 import widemargin as wm
-from widemargin.problems import tubes
+from widemargin.solvers.formulations import tubes
 
 
 def sample(n=80):

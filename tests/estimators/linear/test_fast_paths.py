@@ -16,8 +16,8 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.preprocessing import normalize
 
 from widemargin import SGDSVC, LatentSVC, LinearSVC, LinearSVR, LogisticClassifier, Perceptron
-from widemargin.problems.fitting import linear_run
-from widemargin.solvers.linear.newton import Newton
+from widemargin.solvers.primal import linear_run
+from widemargin.solvers.primal.newton import Newton
 
 
 def documents(n, d, classes, length=15):

@@ -234,9 +234,7 @@ def test_the_thread_count_does_not_change_the_model(model, monkeypatch):
     X, y = blobs(12_000, 60, classes=3, spread=0.1)
     fits = []
     for threads in (1, 4):
-        monkeypatch.setattr(
-            "widemargin.problems.fitting.linear_data.thread_count", lambda _, threads=threads: threads
-        )
+        monkeypatch.setattr("widemargin.fitting.linear_data.thread_count", lambda _, threads=threads: threads)
         fits.append(clone(model).fit(X, y))
     assert_array_equal(fits[0].coef_, fits[1].coef_)
 

@@ -161,7 +161,7 @@ def test_an_early_stop_has_an_honest_certificate():
 def test_systems_too_large_to_factorise_are_solved_by_conjugate_gradients(monkeypatch, options):
     X, y = blobs(300, 40, classes=3, spread=0.1)
     expected = LinearSVC(C=30, **options).fit(X, y).certificate_.primal
-    monkeypatch.setattr("widemargin.solvers.linear.newton_system.LARGEST_FACTOR", 0)
+    monkeypatch.setattr("widemargin.solvers.primal.newton_system.LARGEST_FACTOR", 0)
     assert_allclose(LinearSVC(C=30, **options).fit(X, y).certificate_.primal, expected, rtol=1e-4)
 
 

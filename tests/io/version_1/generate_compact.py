@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import widemargin as wm
-from widemargin.problems.fitting import training
+from widemargin.fitting import training
 
 if __name__ == "__main__":
     training._SMALL_TABLE = 0  # so that a small model has a sparse table

@@ -12,10 +12,10 @@ from widemargin.engines.base import WorkingSets
 from widemargin.engines.cpu.engine import NativeEngine
 from widemargin.engines.qps import Blocks, Segments
 from widemargin.kernels import Gaussian
-from widemargin.problems.margins import SoftMargin
+from widemargin.problems.budget import Budget
 from widemargin.solvers.dual.rounding import Rounding
 from widemargin.solvers.dual.working_set import minimise
-from widemargin.solvers.limits import Limits
+from widemargin.solvers.formulations.margins import SoftMargin
 
 
 def waves(n, noise=0.02, d=3):
@@ -80,7 +80,7 @@ def test_held_out_points_that_were_set_aside_get_their_scores():
 def test_a_long_fit_computes_few_more_values_than_its_solution_needs():
     X, t = waves(100_000)
     engine = make_engine(X, Gaussian(5), tol=1e-3)
-    solution = minimise(one_qp(t > 0.3, SoftMargin(10)), engine, Limits())
+    solution = minimise(one_qp(t > 0.3, SoftMargin(10)), engine, Budget())
     assert engine._cache[1].computed < 2 * np.count_nonzero(solution.beta) * len(X)
 
 
@@ -113,7 +113,7 @@ def test_nested_shrinking_leave_the_true_gradient(level, squared):
 def test_a_screen_takes_back_every_variable_that_has_come_to_violate(step):
     X, t = waves(8000)
     qps, engine = one_qp(t > 0.3, SoftMargin(1, intercept=False)), make_engine(X, Gaussian(5))
-    solution = minimise(qps, engine, Limits())
+    solution = minimise(qps, engine, Budget())
     state, which = engine.open(qps, solution.beta, solution.gradient()), np.array([0])
     state.shrink(which, np.array([1]), np.array([0]))
     everything = np.array([len(X)])

@@ -22,16 +22,16 @@ from widemargin.estimators.inputs import (
     keeps_model_on_failure,
 )
 from widemargin.estimators.kernel.machine import KernelMachine
+from widemargin.fitting.classes import Calibration, fit_classes
+from widemargin.fitting.classification import Earlier
+from widemargin.fitting.crammer_singer import CrammerSinger
+from widemargin.fitting.training import Fit, Training
 from widemargin.models.pairs import class_pairs, pair_coefficients
 from widemargin.models.probabilities import couple
 from widemargin.models.votes import votes, votes_and_confidence
 from widemargin.native.resources import require_memory
-from widemargin.problems.classification import Earlier
-from widemargin.problems.crammer_singer import CrammerSinger
-from widemargin.problems.fitting.classes import Calibration, fit_classes
-from widemargin.problems.fitting.training import Fit, Training
-from widemargin.problems.margins import Margin
 from widemargin.problems.reductions import Reduction
+from widemargin.solvers.formulations.margins import Margin
 
 # The least that a fit holds at once, for each pair of classes, and for each class and row.
 _BYTES_A_PAIR = 200
@@ -114,7 +114,7 @@ class KernelClassifier(KernelMachine, Classifier):
             A weight of 2 counts a row twice, and 0 leaves it out.
         """
         check_parameters(self)
-        limits, X = self._limits(), self._training_points(X)
+        budget, X = self._budget(), self._training_points(X)
         weights = checked_weights(sample_weight, count(X))
         last = (self.classes_, self._pairwise, self._earlier()) if self._can_warm_start(X) else None
         reduction, earlier = self._reduction(y, weights), None
@@ -122,7 +122,7 @@ class KernelClassifier(KernelMachine, Classifier):
         if last and np.array_equal(last[0], self.classes_):
             earlier = last[2] if last[1] == reduction.pairwise or reduction.n_classes == 2 else None
         calibration = self._calibration(reduction, weights)
-        with self._training(X, weights, limits, **self._traits()) as training:
+        with self._training(X, weights, budget, **self._traits()) as training:
             fit = self._solve(training, reduction, calibration, earlier)
             self._keep_model(training, _for_second_class(fit) if reduction.n_classes == 2 else fit)
         self.probA_, self.probB_ = (part.copy() for part in fit.sigmoids)

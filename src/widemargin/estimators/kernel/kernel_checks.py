@@ -10,9 +10,9 @@ from sklearn.exceptions import ConvergenceWarning
 from widemargin import native
 from widemargin._arrays import Indices
 from widemargin.engines.base import Engine
+from widemargin.fitting.training import Training
 from widemargin.kernels import Kernel
-from widemargin.problems.fitting.training import Training
-from widemargin.problems.machines import Machines
+from widemargin.solvers.formulations.machines import Machines
 
 DIVERGENCE = (
     "This kernel is not positive semi-definite, so coefficients without bounds can diverge. "
@@ -48,7 +48,7 @@ def values_suffice(training: Training, machines: Machines) -> bool:
         return True
     squares = np.bincount(machines.functions, np.square(machines.coefficients * lengths[machines.points]))
     error = float(np.finfo(kind).eps) / 2 * lengths.max() * math.sqrt(squares.max(initial=0))
-    if error <= max(_COARSEST_SCORE, training.limits.tol):
+    if error <= max(_COARSEST_SCORE, training.budget.tol):
         return True
     message = (
         f"The kernel's values are {kind}, whose rounding may move a score by {error:.2g} at these "

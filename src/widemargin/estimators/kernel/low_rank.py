@@ -10,11 +10,11 @@ from widemargin._parameters import interval
 from widemargin.estimators.kernel.classifier import KernelClassifier
 from widemargin.estimators.kernel.svr import KernelRegressor
 from widemargin.estimators.linear.report import seed_of
+from widemargin.fitting.classes import Calibration
+from widemargin.fitting.classification import Earlier
+from widemargin.fitting.low_rank import Confinement, fit_low_rank_classes, fit_low_rank_regression
+from widemargin.fitting.training import Fit, Training
 from widemargin.native.resources import cache_bytes, require_memory
-from widemargin.problems.classification import Earlier
-from widemargin.problems.fitting.classes import Calibration
-from widemargin.problems.fitting.low_rank import Confinement, fit_low_rank_classes, fit_low_rank_regression
-from widemargin.problems.fitting.training import Fit, Training
 from widemargin.problems.reductions import Reduction
 
 _CONSTRAINTS: dict[str, Any] = {
@@ -32,8 +32,8 @@ def _confinement(estimator: Any, n_points: int, n_functions: int) -> Confinement
     size = min(int(estimator.n_components), n_points)
     needed = size * (BYTES_A_BASIS_PAIR * size + _BYTES_A_COEFFICIENT * n_functions)
     require_memory(needed, f"A basis of {size:,} points", "Lower n_components.")
-    budget = cache_bytes(estimator.cache_size, most_useful=256.0 * n_points * size)
-    return Confinement(size, budget, np.random.default_rng(seed_of(estimator.random_state)))
+    memory = cache_bytes(estimator.cache_size, most_useful=256.0 * n_points * size)
+    return Confinement(size, memory, np.random.default_rng(seed_of(estimator.random_state)))
 
 
 def _constraints(base: Any, *unused: str) -> dict[str, Any]:

@@ -27,11 +27,11 @@ from widemargin.estimators.kernel.progress_bar import progress_bar
 from widemargin.estimators.kernel.reports import warn_if_unfinished
 from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS, refuses_negatives, resolve_kernel
 from widemargin.estimators.prepared import PreparedMixin
+from widemargin.fitting.training import Fit, Training, training_engine
 from widemargin.kernels.functions import Kernel, Linear
 from widemargin.models.expansion import KernelExpansion, linear_weights
+from widemargin.problems.budget import Budget, Outcome
 from widemargin.problems.certificate import Certificate
-from widemargin.problems.fitting.training import Fit, Training, training_engine
-from widemargin.solvers.limits import Limits, Outcome
 
 # Data within both sizes is fitted on one thread, since waking another costs more than it saves.
 _SERIAL_ROWS, _SERIAL_VALUES = 200, 40_000
@@ -87,11 +87,11 @@ class KernelMachine(PreparedMixin, BaseEstimator):
     def _training_points(self, X: Any) -> Matrix:
         return training_points(self, X)
 
-    def _limits(self) -> Limits:
+    def _budget(self) -> Budget:
         """Made first in a fit, since ``max_time`` counts from then."""
-        steps = Limits.steps if self.max_iter < 0 else min(int(self.max_iter), Limits.steps)
+        steps = Budget.steps if self.max_iter < 0 else min(int(self.max_iter), Budget.steps)
         seconds = math.inf if self.max_time is None else float(self.max_time)
-        return Limits(float(self.tol), steps, seconds, bool(self.shrinking))
+        return Budget(float(self.tol), steps, seconds, bool(self.shrinking))
 
     def _engine(self, X: Matrix, kernel: Any, *, balanced: bool, **options: Any) -> Engine:
         options = {"cache_size": self.cache_size, "n_jobs": self.n_jobs, "device": self.device} | options
@@ -99,7 +99,7 @@ class KernelMachine(PreparedMixin, BaseEstimator):
 
     @contextmanager
     def _training(
-        self, X: Matrix, weights: Floats, limits: Limits, *, balanced: bool, bounded: bool = True
+        self, X: Matrix, weights: Floats, budget: Budget, *, balanced: bool, bounded: bool = True
     ) -> Iterator[Training]:
         """``balanced``: each function's coefficients sum to zero. ``bounded``: each has finite bounds."""
         self.kernel_ = resolve_kernel(self, X, weights)
@@ -112,8 +112,8 @@ class KernelMachine(PreparedMixin, BaseEstimator):
             if not bounded and not seems_positive(self.kernel_, engine, np.empty(0, dtype=np.int64)):
                 raise ValueError(DIVERGENCE)
             if progress:
-                limits = replace(limits, report=progress.report, forecast=progress.forecast)
-            yield Training(X, self.kernel_, engine, limits)
+                budget = replace(budget, report=progress.report, forecast=progress.forecast)
+            yield Training(X, self.kernel_, engine, budget)
 
     def _can_warm_start(self, X: Matrix) -> bool:
         """Whether there is a model to start from. Rows may have been appended since."""

@@ -10,7 +10,7 @@ from widemargin._parameters import check_parameters, interval
 from widemargin.engines.array.values import count
 from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
 from widemargin.estimators.kernel.machine import KernelMachine, only_score
-from widemargin.problems.fitting.single import fit_one_class
+from widemargin.fitting.single import fit_one_class
 
 
 class OneClassSVM(OutlierMixin, KernelMachine):
@@ -65,9 +65,9 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the boundary. ``y`` is ignored. A weight of 2 counts a row twice, and 0 leaves it out."""
         check_parameters(self)
-        limits, X = self._limits(), self._training_points(X)
+        budget, X = self._budget(), self._training_points(X)
         weights, earlier = checked_weights(sample_weight, count(X)), self._earlier_coefficients(X)
-        with self._training(X, weights, limits, balanced=False) as training:
+        with self._training(X, weights, budget, balanced=False) as training:
             self._keep_model(training, fit_one_class(training, weights, self.nu, earlier))
         self.offset_ = -self.intercept_
         return self

@@ -1,16 +1,15 @@
 """The warning for a kernel fit that ends short of the optimum."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from sklearn.base import is_outlier_detector, is_regressor
-from sklearn.exceptions import ConvergenceWarning
 
 from widemargin.engines.base import Engine
+from widemargin.estimators.notices import Notice
 from widemargin.kernels.functions import Polynomial
-from widemargin.problems.machines import Machines
-from widemargin.solvers.limits import Outcome
+from widemargin.problems.budget import Outcome
+from widemargin.solvers.formulations.machines import Machines
 
 
 def _why_near_zero(estimator: Any) -> str:
@@ -61,7 +60,12 @@ def warn_if_unfinished(estimator: Any, engine: Engine, machines: Machines) -> No
     if unmeasured := np.count_nonzero(machines.outcome == Outcome.UNMEASURED):
         some = f" of {unmeasured:,} of the {len(unfinished):,} problems" if len(unfinished) > 1 else ""
         message = f"There was no time to measure the duality gap{some}, so certificate_ gives it as infinite."
-        warnings.warn(f"{_out_of_time(estimator)} {message}", ConvergenceWarning, stacklevel=6)
+        Notice(
+            "Solver terminated early",
+            "max_time",
+            estimator.max_time,
+            detail=_out_of_time(estimator).partition("). ")[2] + " " + message,
+        ).warn(6)
         return
     indefinite = np.isneginf(estimator.certificate_.dual).all()
     if (machines.outcome == Outcome.OUT_OF_STEPS).any():
@@ -86,4 +90,10 @@ def warn_if_unfinished(estimator: Any, engine: Engine, machines: Machines) -> No
             shares = (machines.primal - machines.dual) / np.abs(machines.primal)
         share = np.nan_to_num(shares[unfinished]).max()
         message += f" The duality gap is {share:.2g} of the objective; see certificate_."
-    warnings.warn(message, ConvergenceWarning, stacklevel=6)
+    late = f"Solver terminated early (max_time={estimator.max_time})."
+    if message.startswith(late):
+        Notice(
+            "Solver terminated early", "max_time", estimator.max_time, detail=message[len(late) + 1 :]
+        ).warn(6)
+    else:
+        Notice(message[:-1]).warn(6)

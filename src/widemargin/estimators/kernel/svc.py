@@ -7,9 +7,9 @@ from typing import Any, ClassVar
 from widemargin._arrays import Floats, Indices
 from widemargin._parameters import interval, one_of
 from widemargin.estimators.kernel.classifier import KernelClassifier
-from widemargin.problems.crammer_singer import CrammerSinger
-from widemargin.problems.margins import Margin, NuMargin, margin_for
+from widemargin.fitting.crammer_singer import CrammerSinger
 from widemargin.problems.reductions import Reduction
+from widemargin.solvers.formulations.margins import Margin, NuMargin, margin_for
 
 
 class SVC(KernelClassifier):

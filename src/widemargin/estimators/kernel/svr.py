@@ -16,8 +16,8 @@ from widemargin.engines.remote import on_host
 from widemargin.estimators.fitted_arrays import altered
 from widemargin.estimators.inputs import checked_targets, checked_weights, keeps_model_on_failure
 from widemargin.estimators.kernel.machine import KernelMachine
-from widemargin.problems.fitting.single import fit_epsilon_regression, fit_nu_regression
-from widemargin.problems.fitting.training import Fit, Training
+from widemargin.fitting.single import fit_epsilon_regression, fit_nu_regression
+from widemargin.fitting.training import Fit, Training
 
 
 class KernelRegressor(RegressorMixin, KernelMachine):
@@ -48,7 +48,7 @@ class KernelRegressor(RegressorMixin, KernelMachine):
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A ``sample_weight`` of 2 counts a row twice, and 0 leaves it out."""
         check_parameters(self)
-        limits, X = self._limits(), self._training_points(X)
+        budget, X = self._budget(), self._training_points(X)
         targets = self._targets(y, count(X))
         weights, earlier = checked_weights(sample_weight, len(targets)), self._earlier_coefficients(X)
         if earlier is not None and earlier.size != targets.size:
@@ -56,7 +56,7 @@ class KernelRegressor(RegressorMixin, KernelMachine):
         self.__dict__.pop("n_outputs_", None)
         if targets.ndim == 2:
             self.n_outputs_: int = targets.shape[1]
-        with self._training(X, weights, limits, **self._traits()) as training:
+        with self._training(X, weights, budget, **self._traits()) as training:
             self._keep_model(training, self._solve(training, targets, weights, earlier))
         return self
 

@@ -8,7 +8,7 @@ from widemargin._arrays import Matrix
 from widemargin._parameters import check_parameters
 from widemargin.estimators.inputs import checked_points
 from widemargin.estimators.linear.svc import LinearSVC
-from widemargin.problems.fitting.linear import l1_threshold
+from widemargin.fitting.linear import l1_threshold
 
 _LOSSES = {"squared_hinge": "squared_hinge", "log": "logistic"}
 

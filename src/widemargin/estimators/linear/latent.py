@@ -1,5 +1,6 @@
 """The latent SVM, for examples that are sets of candidates."""
 
+import time
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
@@ -17,12 +18,13 @@ from widemargin.estimators.inputs import checked_points, keeps_model_on_failure
 from widemargin.estimators.linear.coefficients import linear_scores
 from widemargin.estimators.linear.learner import LIMIT_CONSTRAINTS, LinearLearner
 from widemargin.estimators.linear.report import set_certificate
-from widemargin.problems.fitting.linear_data import LinearData
-from widemargin.problems.group_losses import BagHinge
-from widemargin.problems.losses import hinge
-from widemargin.solvers.linear.latent import Bags, alternate, best_rows
-from widemargin.solvers.linear.objective import Objective
-from widemargin.solvers.linear.solver import LinearSolution, Stopping, solve
+from widemargin.fitting.linear_data import LinearData
+from widemargin.problems.budget import Budget
+from widemargin.solvers.primal.group_losses import BagHinge
+from widemargin.solvers.primal.latent import Bags, alternate, best_rows
+from widemargin.solvers.primal.losses import hinge
+from widemargin.solvers.primal.objective import Objective
+from widemargin.solvers.primal.solver import LinearSolution, solve
 from widemargin.solvers.threads import parallel_map
 
 # The first weights only choose the first candidates, so a rough solution will do.
@@ -95,7 +97,7 @@ class LatentSVC(Classifier, LinearLearner):
     def fit(self, bags: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fits the model. ``bags`` has an array of shape (n_candidates, n_features) for each example."""
         check_parameters(self)
-        stopping = Stopping(self.tol, self.max_iter, deadline=self._deadline())
+        budget = Budget(self.tol, self.max_iter, self._deadline() - time.perf_counter())
         X, offsets = self._stacked(bags, reset=True)
         labels = Labels.of(self, y, len(offsets) - 1, sample_weight)
         if len(labels.rows) < labels.n_points:
@@ -109,10 +111,10 @@ class LatentSVC(Classifier, LinearLearner):
             signs = labels.signs(problem)
             first = solve(
                 Objective(means, hinge(signs, costs), True),
-                replace(stopping, tol=_FIRST_TOL, max_iter=_FIRST_ITERATIONS),
+                replace(budget, tol=_FIRST_TOL, steps=_FIRST_ITERATIONS),
             )
             task = Bags(data.design, offsets, signs > 0, lambda starts: BagHinge(starts, signs, costs))
-            return alternate(task, first.weights, stopping)
+            return alternate(task, first.weights, budget)
 
         solutions, histories = zip(*parallel_map(data.design, solve_problem, labels.n_problems), strict=True)
         weights = np.vstack([solution.weights for solution in solutions])
@@ -120,7 +122,7 @@ class LatentSVC(Classifier, LinearLearner):
         self.classes_ = labels.classes
         longest = max(map(len, histories))
         self.objective_history_ = sum(np.pad(each, (0, longest - len(each)), "edge") for each in histories)
-        set_certificate(self, solutions, data.design, stopping.deadline)
+        set_certificate(self, solutions, data.design, budget.deadline)
         return self
 
     def decision_function(self, bags: Any) -> Floats:

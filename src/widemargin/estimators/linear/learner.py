@@ -9,8 +9,8 @@ from sklearn.base import BaseEstimator
 
 from widemargin._parameters import interval, one_of
 from widemargin.estimators.linear.report import seed_of
+from widemargin.fitting.linear import LinearSettings
 from widemargin.problems.certificate import Certificate
-from widemargin.problems.fitting.linear import LinearSettings
 
 # What every linear learner takes.
 LIMIT_CONSTRAINTS: dict[str, Any] = {

@@ -13,7 +13,7 @@ from widemargin.estimators.fitted_arrays import altered, checked_coef, checked_i
 from widemargin.estimators.inputs import checked_targets, checked_weights, encoded_labels
 from widemargin.estimators.kernel_arguments import checked_kernel_input, resolve_kernel
 from widemargin.estimators.linear.any_kernel import AnyKernelClassifier
-from widemargin.problems.fitting.linear_data import LinearData
+from widemargin.fitting.linear_data import LinearData
 from widemargin.solvers.online.feature_spaces import FeatureSpace, InputSpace, KernelSpace
 
 

@@ -3,17 +3,16 @@
 import math
 import sys
 import time
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import check_random_state
 
 from widemargin.engines.design import Design
+from widemargin.estimators.notices import Notice
 from widemargin.problems.certificate import Certificate
-from widemargin.solvers.linear.solver import LinearSolution
+from widemargin.solvers.primal.solver import LinearSolution
 
 # Points look unscaled if their typical squared length is outside this range.
 _ORDINARY_NORMS = (1e-4, 1e4)
@@ -57,17 +56,19 @@ def set_certificate(
         state = f"its objective may be {worst:.2g} of itself above the optimum, and tol={estimator.tol:g}"
     elif math.isfinite(estimator.C):
         state = "nothing bounds its distance from the optimum"
+    event, advice = f"{type(estimator).__name__} failed to converge: {state}.", _advice(estimator, design)
     if any(solution.iterations >= estimator.max_iter for solution in failed):
-        cause = f"It reached max_iter={estimator.max_iter}: increase the number of iterations."
+        notice = Notice(
+            f"{event} It reached max_iter={estimator.max_iter}: increase the number of iterations",
+            advice=advice,
+        )
     elif time.perf_counter() > deadline:
-        cause = f"It terminated early (max_time={estimator.max_time}): allow more time."
+        notice = Notice(
+            f"{event} It terminated early", "max_time", estimator.max_time, "Allow more time.", advice
+        )
     else:
-        cause = "Rounding in float64 stopped its progress."
-    warnings.warn(
-        f"{type(estimator).__name__} failed to converge: {state}. {cause} {_advice(estimator, design)}",
-        ConvergenceWarning,
-        stacklevel=stacklevel,
-    )
+        notice = Notice(f"{event} Rounding in float64 stopped its progress", advice=advice)
+    notice.warn(stacklevel)
 
 
 def _advice(estimator: Any, design: Design | None) -> str:

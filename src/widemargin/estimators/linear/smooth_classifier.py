@@ -1,5 +1,6 @@
 """The classifiers whose loss is smooth, which Newton's method fits with or without a kernel."""
 
+import time
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
@@ -12,10 +13,10 @@ from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
 from widemargin.estimators.linear.any_kernel import AnyKernelClassifier
 from widemargin.estimators.linear.learner import LIMIT_CONSTRAINTS
 from widemargin.estimators.linear.report import set_certificate
-from widemargin.problems.fitting.linear import LinearSettings, fit_linear
-from widemargin.problems.fitting.linear_problems import LinearProblems
-from widemargin.solvers.linear.kernel_newton import solve_with_kernel
-from widemargin.solvers.linear.solver import Stopping
+from widemargin.fitting.linear import LinearSettings, fit_linear
+from widemargin.problems.budget import Budget
+from widemargin.solvers.primal.kernel_newton import solve_with_kernel
+from widemargin.solvers.primal.linear_problems import LinearProblems
 
 
 class SmoothClassifier(AnyKernelClassifier):
@@ -72,28 +73,35 @@ class SmoothClassifier(AnyKernelClassifier):
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
         """Fits the model. A point's ``sample_weight`` multiplies its ``C``."""
         check_parameters(self)
-        stopping = Stopping(self.tol, self.max_iter, deadline=self._deadline())
+        budget = Budget(self.tol, self.max_iter, self._deadline() - time.perf_counter())
         X, labels = self._start_fit(X, y, sample_weight, self.class_weight)
         loss = self._loss(len(labels.present))
         if self._is_linear:
             constant = None if self.fit_intercept else 0.0
             settings = LinearSettings(
-                loss, self.C, self.penalty == "l1", constant=constant, n_jobs=self.n_jobs, **vars(stopping)
+                loss,
+                self.C,
+                self.penalty == "l1",
+                constant=constant,
+                n_jobs=self.n_jobs,
+                tol=self.tol,
+                max_iter=self.max_iter,
+                deadline=budget.deadline,
             )
             fit = fit_linear(X, labels.codes, settings, labels.costs(1.0))
             self.coef_, self.intercept_ = labels.per_class(fit.coef, fit.intercept, self._pair_share)
-            set_certificate(self, fit.solutions, fit.design, stopping.deadline)
+            set_certificate(self, fit.solutions, fit.design, budget.deadline)
             return self
         if self.penalty == "l1":
             raise ValueError('penalty="l1" acts on the weights of features, so it needs kernel="linear".')
         problems = LinearProblems.of(loss, labels.codes, labels.costs(self.C))
         losses = [problems.loss(problem) for problem in range(problems.count)]
         K = self._kernel_matrix(X, labels.n_problems, copies=40)
-        solutions = solve_with_kernel(K, losses, self.fit_intercept, stopping)
+        solutions = solve_with_kernel(K, losses, self.fit_intercept, budget)
         weights = np.vstack([solution.weights for solution in solutions])
         kept = np.flatnonzero(weights[:, :-1].any(axis=0))
         self._keep_support(X, kept, labels.rows)
         beta, intercept = weights[:, kept], weights[:, -1]
         self.dual_coef_, self.intercept_ = labels.per_class(beta, intercept, self._pair_share)
-        set_certificate(self, solutions, None, stopping.deadline)
+        set_certificate(self, solutions, None, budget.deadline)
         return self

@@ -20,13 +20,13 @@ from widemargin.estimators.linear.coefficients import SparseCoefficients, linear
 from widemargin.estimators.linear.learner import SOLVER_CONSTRAINTS, LinearLearner, svm_settings
 from widemargin.estimators.linear.multilabel import checked_indicators, indicator_labels, is_multilabel
 from widemargin.estimators.linear.report import seed_of, set_certificate
+from widemargin.fitting.linear import LinearFit, LinearSettings, fit_linear
+from widemargin.fitting.linear_sigmoids import class_sigmoids, held_out_scores, label_sigmoids
 from widemargin.models.pairs import class_pairs
 from widemargin.models.probabilities import couple
 from widemargin.problems.certificate import NotSeparableError
-from widemargin.problems.fitting.linear import LinearFit, LinearSettings, fit_linear
-from widemargin.problems.fitting.linear_run import InseparableError
-from widemargin.problems.fitting.linear_sigmoids import class_sigmoids, held_out_scores, label_sigmoids
-from widemargin.solvers.linear.solver import LinearSolution
+from widemargin.solvers.primal.linear_run import InseparableError
+from widemargin.solvers.primal.solver import LinearSolution
 
 # Probabilities are coupled for about this many pairs of classes and rows at a time.
 _COUPLED = 1 << 20

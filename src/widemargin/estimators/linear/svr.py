@@ -20,7 +20,7 @@ from widemargin.estimators.inputs import (
 from widemargin.estimators.linear.coefficients import linear_scores
 from widemargin.estimators.linear.learner import SOLVER_CONSTRAINTS, LinearLearner, svm_settings
 from widemargin.estimators.linear.report import set_certificate
-from widemargin.problems.fitting.linear import fit_linear
+from widemargin.fitting.linear import fit_linear
 
 
 class LinearSVR(RegressorMixin, LinearLearner):

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
-from sklearn.exceptions import ConvergenceWarning, NotFittedError
+from sklearn.exceptions import NotFittedError
 from sklearn.metrics import get_scorer_names
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted
@@ -22,12 +22,13 @@ from widemargin._parameters import check_parameters, interval, one_of
 from widemargin.engines.array.values import count, take
 from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
 from widemargin.estimators.kernel.progress_bar import progress_bar
+from widemargin.estimators.notices import Notice
 from widemargin.estimators.search.adaptive import adaptive_search
 from widemargin.estimators.search.scoring import Responses, Scoring
 from widemargin.estimators.search.trials import FitPath, Folds, Grid, OutOfTime, Trials, full_search
 from widemargin.native.deadline import check_deadline, until
+from widemargin.problems.budget import Budget
 from widemargin.problems.certificate import NotSeparableError
-from widemargin.solvers.limits import Limits
 
 # The share of max_time after which the search stops, to leave the rest for the final fit.
 _SEARCH_SHARE = 0.75
@@ -69,7 +70,7 @@ class SearchMixin(BaseEstimator):
         raise NotImplementedError
 
     def _shared_paths(
-        self, folds: Folds, grid: Grid, scoring: Scoring, limits: Limits
+        self, folds: Folds, grid: Grid, scoring: Scoring, budget: Budget
     ) -> AbstractContextManager[FitPath] | None:
         """A way to fit that shares work between candidates, or None if the parameters allow none."""
         raise NotImplementedError
@@ -103,10 +104,10 @@ class SearchMixin(BaseEstimator):
             Called after each candidate with the share of the search that is done, from 0 to 1.
         """
         check_parameters(self)
-        limits, earlier = self._limits(), _fitted(self)
+        budget, earlier = self._budget(), _fitted(self)
         scoring = Scoring(self._plain(), self.scoring, self.refit)
         folds = self._folds(X, y, sample_weight, groups)
-        share = replace(limits, seconds=limits.seconds * (_SEARCH_SHARE if self.refit else 1))
+        share = replace(budget, seconds=budget.seconds * (_SEARCH_SHARE if self.refit else 1))
         grid = self._grid(folds, checked_weights(folds.weights, len(folds.y)))
         trials, edges = self._search(folds, grid, scoring, share, progress)
 
@@ -117,7 +118,7 @@ class SearchMixin(BaseEstimator):
             best = self._plain(**self.best_params_)
             vars(best).update(earlier)  # for a warm start
             # The final fit goes on with the same clock, which kernel and linear learners read in these ways.
-            vars(best).update(_limits=lambda: limits, _deadline=lambda: limits.started + limits.seconds)
+            vars(best).update(_budget=lambda: budget, _deadline=lambda: budget.started + budget.seconds)
             self.__dict__.update(_fitted(best.fit(X, y, sample_weight)))
         if hasattr(self, "best_score_"):
             self._warn_on_edges(edges)
@@ -145,12 +146,12 @@ class SearchMixin(BaseEstimator):
         folds: Folds,
         grid: Grid,
         scoring: Scoring,
-        limits: Limits,
+        budget: Budget,
         progress: Callable[[float], object] | None,
     ) -> tuple[Trials, list[tuple[str, int]]]:
         """The scores, and the edges of the grid beyond which there may be better ones."""
-        separate = nullcontext(partial(self._separate_path, folds, limits))
-        paths, edges = self._shared_paths(folds, grid, scoring, limits) or separate, None
+        separate = nullcontext(partial(self._separate_path, folds, budget))
+        paths, edges = self._shared_paths(folds, grid, scoring, budget) or separate, None
         with progress_bar("Search", bool(self.verbose)) as bar, paths as fit_path:
 
             def report(done: float) -> None:
@@ -160,18 +161,17 @@ class SearchMixin(BaseEstimator):
                     progress(done)
 
             trials = Trials(grid, folds, scoring, fit_path, report)
-            with suppress(OutOfTime), until(limits.started + limits.seconds):
+            with suppress(OutOfTime), until(budget.started + budget.seconds):
                 edges = (adaptive_search if self.search == "adaptive" else full_search)(trials)
         if progress:
             progress(1.0)
         if edges is None:
             choice = "the best of those" if trials.leader() else "the middle of the grid"
-            message = (
-                f"The search terminated early (max_time={self.max_time}). It scored {len(trials.scores)} of "
-                f"{len(trials.candidates())} candidates, and took {choice}. Allow more time, or use fewer "
-                "candidates or folds."
+            detail = (
+                f"It scored {len(trials.scores)} of {len(trials.candidates())} candidates, and took {choice}."
             )
-            warnings.warn(message, ConvergenceWarning, stacklevel=4)
+            advice = "Allow more time, or use fewer candidates or folds."
+            Notice("The search terminated early", "max_time", self.max_time, detail, advice, True).warn(4)
         elif not trials.leader():
             raise ValueError(
                 "Every score of the search is NaN. Check that each fold suits the scorer, "
@@ -180,11 +180,11 @@ class SearchMixin(BaseEstimator):
         return trials, edges or []
 
     def _separate_path(
-        self, folds: Folds, limits: Limits, others: dict[str, float], Cs: list[float], chosen: list[int]
+        self, folds: Folds, budget: Budget, others: dict[str, float], Cs: list[float], chosen: list[int]
     ) -> Iterator[list[Responses | None]]:
         """A `FitPath` with a fit of its own for each fold and ``C``."""
         for C in Cs:
-            yield [_fit_fold(self._plain(C=C, **others, verbose=0), folds, fold, limits) for fold in chosen]
+            yield [_fit_fold(self._plain(C=C, **others, verbose=0), folds, fold, budget) for fold in chosen]
 
     def _keep_results(self, trials: Trials) -> None:
         self.cv_results_, self.n_splits_ = trials.results(), len(trials.folds.splits)
@@ -206,9 +206,11 @@ class SearchMixin(BaseEstimator):
     def _warn_on_edges(self, edges: list[tuple[str, int]]) -> None:
         # Scores change little with epsilon, and of its few values most are on an edge.
         for name, step in (edge for edge in edges if edge[0] != "epsilon"):
-            advice = f"Try {'smaller' if step < 0 else 'larger'} values in {name}s."
-            message = f"The best {name}, {self.best_params_[name]:g}, is on the edge of the grid. {advice}"
-            warnings.warn(message, UserWarning, stacklevel=4)
+            value, direction = self.best_params_[name], "smaller" if step < 0 else "larger"
+            event = f"The best {name}, {value:g}, is on the edge of the grid"
+            Notice(
+                event, advice=f"Try {direction} values in {name}s.", of_search=True, edge=(name, direction)
+            ).warn(4)
 
     def _require_model(self) -> None:
         if "cv_results_" in vars(self) and "intercept_" not in vars(self):
@@ -230,12 +232,12 @@ class SearchMixin(BaseEstimator):
         return best
 
 
-def _fit_fold(model: Any, folds: Folds, fold: int, limits: Limits) -> Responses | None:
+def _fit_fold(model: Any, folds: Folds, fold: int, budget: Budget) -> Responses | None:
     """None where a hard margin does not exist."""
     check_deadline()
     (train, test), weights = folds.splits[fold], folds.weights
     if model.max_time is not None:
-        model.set_params(max_time=max(limits.seconds_left(), 0))
+        model.set_params(max_time=max(budget.seconds_left(), 0))
     X, X_test = take(folds.X, train), take(folds.X, test)
     if model.__sklearn_tags__().input_tags.pairwise:
         X, X_test = X[:, train], X_test[:, train]
@@ -255,8 +257,6 @@ def counting_unfinished(tol: float) -> Iterator[list[bool]]:
     converged: list[bool] = []
     yield converged
     if unfinished := converged.count(False):
-        message = (
-            f"{unfinished} fits of the search ended short of tol={tol:g}, so their scores may be "
-            "off. Allow more with max_iter, scale the features, or leave out the largest C."
-        )
-        warnings.warn(message, ConvergenceWarning, stacklevel=8)
+        event = f"{unfinished} fits of the search ended short of tol={tol:g}, so their scores may be off"
+        advice = "Allow more with max_iter, scale the features, or leave out the largest C."
+        Notice(event, advice=advice, of_search=True).warn(8)

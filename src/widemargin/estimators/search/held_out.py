@@ -8,9 +8,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Engine
+from widemargin.fitting.search import FoldModel
 from widemargin.models.votes import NEVER, votes, votes_and_confidence
 from widemargin.problems.reductions import Reduction
-from widemargin.problems.search import FoldModel
 
 
 class HeldOutClassifier(ClassifierMixin, BaseEstimator):

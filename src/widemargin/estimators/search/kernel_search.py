@@ -12,11 +12,11 @@ from widemargin.estimators.search.base import SearchMixin, counting_unfinished
 from widemargin.estimators.search.grid import default_Cs, default_gammas, given_grid
 from widemargin.estimators.search.scoring import Responses, Scoring
 from widemargin.estimators.search.trials import FitPath, Folds, Grid
+from widemargin.fitting.search import FoldModel, Search
 from widemargin.native.resources import require_memory
-from widemargin.problems.margins import SoftMargin
-from widemargin.problems.search import FoldModel, Search
-from widemargin.problems.tubes import Tube
-from widemargin.solvers.limits import Limits
+from widemargin.problems.budget import Budget
+from widemargin.solvers.formulations.margins import SoftMargin
+from widemargin.solvers.formulations.tubes import Tube
 
 # For each variable of each problem of each fold: its place, label, weight and held-out scores.
 _BYTES_A_VARIABLE = 64.0
@@ -59,14 +59,14 @@ class KernelSearch(SearchMixin):
         return {"C": Cs, "gamma": gammas} if gammas else {"C": Cs}
 
     def _shared_paths(
-        self, folds: Folds, grid: Grid, scoring: Scoring, limits: Limits
+        self, folds: Folds, grid: Grid, scoring: Scoring, budget: Budget
     ) -> AbstractContextManager[FitPath] | None:
         if scoring.needs_model or grid["C"][-1] == math.inf or not self._can_share():
             return None
-        return self._engine_paths(folds, grid.get("gamma", []), limits)
+        return self._engine_paths(folds, grid.get("gamma", []), budget)
 
     @contextmanager
-    def _engine_paths(self, folds: Folds, gammas: list[float], limits: Limits) -> Iterator[FitPath]:
+    def _engine_paths(self, folds: Folds, gammas: list[float], budget: Budget) -> Iterator[FitPath]:
         gamma = gammas[(len(gammas) - 1) // 2] if gammas else None
         options = {"balanced": self._plain()._traits()["balanced"], "keep_dots": len(gammas) > 1}
         engine = self._engine(folds.X, self._kernel(folds.X, gamma), **options)
@@ -80,7 +80,7 @@ class KernelSearch(SearchMixin):
                 if others.get("gamma") != gamma:
                     gamma = others["gamma"]
                     engine.set_kernel(self._kernel(folds.X, gamma))
-                for models in search.models([self._margin(C, others) for C in Cs], chosen, engine, limits):
+                for models in search.models([self._margin(C, others) for C in Cs], chosen, engine, budget):
                     converged.extend(model.converged for model in models or ())
                     yield list(map(respond, chosen, models)) if models else None
 

@@ -19,10 +19,10 @@ from widemargin.estimators.search.base import SearchMixin, counting_unfinished, 
 from widemargin.estimators.search.grid import default_Cs, given_grid
 from widemargin.estimators.search.scoring import Responses, Scoring
 from widemargin.estimators.search.trials import FitPath, Folds, Grid
+from widemargin.fitting.linear import fit_linear
 from widemargin.kernels.functions import Linear
 from widemargin.native.resources import available_memory
-from widemargin.problems.fitting.linear import fit_linear
-from widemargin.solvers.limits import Limits
+from widemargin.problems.budget import Budget
 
 # Powers of ten, for points that are about a unit apart. Past them, a linear model hardly changes.
 _C_RANGE = -1.0, 3.0
@@ -81,8 +81,8 @@ class LinearSVCCV(SearchMixin, LinearSVC):
     ) -> None:
         self.__dict__.update({name: value for name, value in locals().items() if name != "self"})
 
-    def _limits(self) -> Limits:
-        return Limits(seconds=math.inf if self.max_time is None else float(self.max_time))
+    def _budget(self) -> Budget:
+        return Budget(seconds=math.inf if self.max_time is None else float(self.max_time))
 
     def _training_data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, Any, Indices | None]:
         X = checked_points(self, X, reset=True)
@@ -97,14 +97,14 @@ class LinearSVCCV(SearchMixin, LinearSVC):
         return {"C": given or default_Cs(self.Cs, folds.X, weights, Linear(), _C_RANGE)}
 
     def _shared_paths(
-        self, folds: Folds, grid: Grid, scoring: Scoring, limits: Limits
+        self, folds: Folds, grid: Grid, scoring: Scoring, budget: Budget
     ) -> AbstractContextManager[FitPath] | None:
         fits = _BYTES_A_VALUE * folds.X.size * len(folds.splits) < _MEMORY_SHARE * available_memory()
         warm = fits and grid["C"][-1] < math.inf and not self.probability
-        return self._warm_paths(folds, limits) if warm else None
+        return self._warm_paths(folds, budget) if warm else None
 
     @contextmanager
-    def _warm_paths(self, folds: Folds, limits: Limits) -> Iterator[FitPath]:
+    def _warm_paths(self, folds: Folds, budget: Budget) -> Iterator[FitPath]:
         def one_fold(Cs: list[float], fold: int) -> Iterator[Responses]:
             (train, test), fit = folds.splits[fold], None
             weights = None if folds.weights is None else folds.weights[train]
@@ -112,11 +112,11 @@ class LinearSVCCV(SearchMixin, LinearSVC):
             X, X_test = take(folds.X, train[labels.rows]), take(folds.X, test)
             for C in Cs:
                 model = self._plain(C=C, verbose=0)
-                settings = replace(model._settings(), deadline=limits.started + limits.seconds)
-                if limits.late():
+                settings = replace(model._settings(), deadline=budget.started + budget.seconds)
+                if budget.late():
                     return
                 fit = fit_linear(X, labels.codes, settings, labels.weights, labels.class_weights, fit)
-                if limits.late():
+                if budget.late():
                     return
                 model.n_features_in_ = X.shape[1]
                 with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):

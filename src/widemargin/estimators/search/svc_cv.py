@@ -17,8 +17,8 @@ from widemargin.estimators.search.held_out import HeldOutClassifier
 from widemargin.estimators.search.kernel_search import KernelSearch, Respond, require_room
 from widemargin.estimators.search.scoring import Responses
 from widemargin.estimators.search.trials import Folds, Grid
-from widemargin.problems.margins import SoftMargin
-from widemargin.problems.search import FoldModel, Search, merged_folds
+from widemargin.fitting.search import FoldModel, Search, merged_folds
+from widemargin.solvers.formulations.margins import SoftMargin
 
 # Powers of ten, for a kernel under which points are about a unit apart. The best C is rarely outside them.
 _C_RANGE = -1.0, 4.0

@@ -17,9 +17,9 @@ from widemargin.estimators.search.held_out import HeldOutRegressor
 from widemargin.estimators.search.kernel_search import KernelSearch, Respond, require_room
 from widemargin.estimators.search.scoring import Responses
 from widemargin.estimators.search.trials import Folds, Grid
-from widemargin.problems.fitting.single import target_offsets
-from widemargin.problems.search import FoldModel, Search
-from widemargin.problems.tubes import Tube, target_batches
+from widemargin.fitting.search import FoldModel, Search
+from widemargin.fitting.single import target_offsets
+from widemargin.solvers.formulations.tubes import Tube, target_batches
 
 # Powers of ten, times the targets' standard deviation. Targets are noisy, so a larger C is slow and overfits.
 _C_RANGE = -1.0, 2.0

@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from widemargin._arrays import Floats, Matrix
+from widemargin.fitting.linear import LinearFit
 from widemargin.io.liblinear.training import Settings, train
 from widemargin.io.libsvm.folds import splits
-from widemargin.problems.fitting.linear import LinearFit
 
 _LARGEST_C, _LARGEST_C_OF_REGRESSION = 2.0**10, 2.0**20
 # The values of p divide the range from zero to the largest target into this many steps.

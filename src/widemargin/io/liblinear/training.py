@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from widemargin._arrays import Floats, Matrix
+from widemargin.fitting.linear import LinearFit, LinearSettings, fit_linear
 from widemargin.io.liblinear.model import LiblinearModel, Solver
 from widemargin.io.libsvm.folds import splits
 from widemargin.io.libsvm.labels import class_codes, label_order
 from widemargin.io.libsvm.rows import n_jobs_for
-from widemargin.problems.fitting.linear import LinearFit, LinearSettings, fit_linear
 
 # The range of relative duality gaps that -e can ask for. Rounding hides a smaller one.
 _LEAST_GAP, _LARGEST_GAP = 1e-12, 1e-2

@@ -11,17 +11,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices, Matrix, dense
+from widemargin.fitting.classes import Calibration, fit_classes
+from widemargin.fitting.single import fit_epsilon_regression, fit_nu_regression, fit_one_class
+from widemargin.fitting.training import Fit, Training, training_engine
 from widemargin.io.libsvm.labels import class_codes, label_order
 from widemargin.io.libsvm.model import LibsvmModel
 from widemargin.io.libsvm.rows import n_jobs_for
 from widemargin.models.pairs import class_pairs
-from widemargin.problems.fitting.classes import Calibration, fit_classes
-from widemargin.problems.fitting.single import fit_epsilon_regression, fit_nu_regression, fit_one_class
-from widemargin.problems.fitting.training import Fit, Training, training_engine
-from widemargin.problems.machines import Machines
-from widemargin.problems.margins import NuMargin, SoftMargin
+from widemargin.problems.budget import Budget, Outcome
 from widemargin.problems.reductions import Reduction
-from widemargin.solvers.limits import Limits, Outcome
+from widemargin.solvers.formulations.machines import Machines
+from widemargin.solvers.formulations.margins import NuMargin, SoftMargin
 
 
 @dataclass(frozen=True)
@@ -75,12 +75,12 @@ def fit(settings: Settings, X: Matrix, y: Floats) -> LibsvmModel:
         points = X = X if X.shape[1] else np.zeros((len(y), 1))
     kernel = "precomputed" if precomputed else model.kernel
     balanced = settings.svm_type != "one_class"
-    limits = Limits(settings.tol, shrinking=settings.shrinking, report=settings.report)
+    budget = Budget(settings.tol, shrinking=settings.shrinking, report=settings.report)
     engine = training_engine(
         points, kernel, settings.tol, balanced=balanced, cache_size=settings.cache_size, n_jobs=n_jobs_for(X)
     )
     with closing(engine):
-        training = Training(points, kernel, engine, limits)
+        training = Training(points, kernel, engine, budget)
         if settings.is_classifier:
             fitted = _fit_pairs(settings, training, model.labels, y)
             slopes, offsets = fitted.sigmoids

@@ -20,12 +20,12 @@ from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
 from widemargin.engines.qps import Blocks, QPBatch, Segments
 from widemargin.engines.strategy import WHOLE
+from widemargin.problems.budget import Budget
 from widemargin.solvers.crammer_singer.flows import balanced_by_cancelling, balanced_freely
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.repairs import Repair
 from widemargin.solvers.dual.status import Solution, Status
 from widemargin.solvers.dual.working_set import Descent
-from widemargin.solvers.limits import Limits
 
 # The penalties, as a share of a typical k(x, x). More slows the sweeps, and less the intercepts.
 _PENALTY = 0.1
@@ -75,7 +75,7 @@ class CrammerSingerProblem:
 def minimise_crammer_singer(
     problem: CrammerSingerProblem,
     engine: Engine,
-    limits: Limits,
+    budget: Budget,
     start: Floats | None = None,
     known: tuple[Floats, Floats] | None = None,
     intercepts: Floats | None = None,
@@ -83,7 +83,7 @@ def minimise_crammer_singer(
     """The solution, with ``B`` as ``beta`` and ``K B`` as ``gradient``, by class; and the intercepts."""
     dual = _Dual(problem, np.zeros(problem.n_classes) if intercepts is None else np.array(intercepts))
     with np.errstate(all="ignore"):
-        solution = Descent(dual, engine, replace(limits, shrinking=False)).run(start, known)
+        solution = Descent(dual, engine, replace(budget, shrinking=False)).run(start, known)
     return solution, dual.intercepts - dual.intercepts.mean()
 
 
@@ -114,7 +114,7 @@ class _Dual(DualProblem):
         classes = engine.open(replace(self.qps, segments=segments, sums=0, homogeneous=False), beta, gradient)
         return _CrammerSingerState(self._problem, engine, classes, self.intercepts)
 
-    def repairs(self, engine: Engine, limits: Limits, status: Status) -> list[Repair]:
+    def repairs(self, engine: Engine, budget: Budget, status: Status) -> list[Repair]:
         return []
 
     def measure(

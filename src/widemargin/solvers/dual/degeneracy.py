@@ -12,9 +12,9 @@ import numpy as np
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.qps import QPBatch
 from widemargin.engines.strategy import CRAWL
+from widemargin.problems.budget import Budget
 from widemargin.solvers.dual.rounding import Rounding
 from widemargin.solvers.dual.status import Status
-from widemargin.solvers.limits import Limits
 
 # The steps allowed are the most of three: CRAWL for each variable, as a well-conditioned QP needs; a
 # multiple of those that met LIBSVM's rule; and, divided by the variables, a fraction of a second's work.
@@ -22,22 +22,22 @@ _GROWTH, _WORK = 3, 1.5e8
 
 
 def near_zero(
-    qps: QPBatch, limits: Limits, status: Status, rounding: Rounding, which: Indices, beta: Floats
+    qps: QPBatch, budget: Budget, status: Status, rounding: Rounding, which: Indices, beta: Floats
 ) -> Flags:
     """Which of these QPs, just measured, should end. Those that are only suspect get a limit of steps."""
     segments, size, steps = qps.segments, np.abs(status.objective[which]), status.steps[which]
-    capped = status.most_steps[which] < limits.steps
+    capped = status.most_steps[which] < budget.steps
     # With a smaller gap, the bounds have one sign and prove that the optimum is not zero.
-    ended = suspect = (status.gap[which] > size) & ((status.violation[which] <= limits.tol) | capped)
+    ended = suspect = (status.gap[which] > size) & ((status.violation[which] <= budget.tol) | capped)
     if suspect.any():
         steepest = segments.total(np.abs(qps.linear), np.maximum)[which]  # of the gradient at w = 0
         mass = segments.total(np.abs(beta))[which]
-        suspect = suspect & (steepest <= limits.tol) & (size <= limits.tol * mass)
+        suspect = suspect & (steepest <= budget.tol) & (size <= budget.tol * mass)
         allowed = np.maximum(CRAWL * segments.sizes[which], _GROWTH * steps)
-        allowed = np.maximum(allowed, int(_WORK / len(beta))).clip(max=limits.steps)
+        allowed = np.maximum(allowed, int(_WORK / len(beta))).clip(max=budget.steps)
         status.most_steps[which[suspect & ~capped]] = allowed[suspect & ~capped]
         # Without a linear term the objective is ½‖w‖², so one lost in float64's rounding is the least.
         zero = (steepest == 0) & (size < rounding.typical_error(which) * mass) & rounding.final
         ended = suspect & (zero | (capped & (steps >= status.most_steps[which])))
-    status.most_steps[which[~suspect]] = limits.steps
+    status.most_steps[which[~suspect]] = budget.steps
     return np.asarray(ended)

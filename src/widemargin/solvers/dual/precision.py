@@ -11,11 +11,11 @@ import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Engine, Measures, WorkingSets
+from widemargin.problems.budget import Budget, Outcome
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.progress import Progress
 from widemargin.solvers.dual.rounding import Rounding
 from widemargin.solvers.dual.status import Status
-from widemargin.solvers.limits import Limits, Outcome
 
 # Float32 serves while the largest error in the gradient is under this share of the tolerance.
 _MOST_ERROR = 0.6
@@ -145,8 +145,8 @@ class Float64(Precision):
 class Restarts:
     """Decides when the solver goes on from a fresh gradient: after `PrecisionLost`, and to recheck."""
 
-    def __init__(self, status: Status, progress: Progress, limits: Limits) -> None:
-        self._status, self._progress, self._limits, self._rechecks = status, progress, limits, 0
+    def __init__(self, status: Status, progress: Progress, budget: Budget) -> None:
+        self._status, self._progress, self._budget, self._rechecks = status, progress, budget, 0
 
     def due(self, rounding: Rounding) -> bool:
         """Whether there is more to do. QPs whose outcome is doubtful are set running again."""
@@ -154,9 +154,9 @@ class Restarts:
         if len(status.running()):
             self._progress.forget()
             return True
-        if not status.doubtful.any() or self._rechecks > _MOST_RECHECKS or self._limits.late():
+        if not status.doubtful.any() or self._rechecks > _MOST_RECHECKS or self._budget.late():
             return False
-        hopeless = rounding.swamps(status.everyone, self._limits.tol) | (self._rechecks > 0)
+        hopeless = rounding.swamps(status.everyone, self._budget.tol) | (self._rechecks > 0)
         finished = ((outcome == Outcome.STALLED) & hopeless) | (outcome == Outcome.NEAR_ZERO)
         outcome[status.doubtful], status.doubtful[:] = Outcome.RUNNING, False
         self._progress.forget()

@@ -7,10 +7,10 @@ from widemargin._arrays import Flags, Floats
 from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
 from widemargin.engines.measures import measures_of
 from widemargin.engines.qps import QPBatch
+from widemargin.problems.budget import Budget
 from widemargin.solvers.dual.multipliers import best_multipliers, caps_of
 from widemargin.solvers.dual.repairs import ExactSums, Repair, Rescue
 from widemargin.solvers.dual.status import Status
-from widemargin.solvers.limits import Limits
 
 # Smaller QPs are sooner solved again together in float64 than measured in it one by one.
 _FEWEST_TO_REMEASURE = 1000
@@ -55,9 +55,9 @@ class DualProblem:
     def open(self, engine: Engine, beta: Floats, gradient: Floats) -> DualState:
         return engine.open(self.qps, beta, gradient)
 
-    def repairs(self, engine: Engine, limits: Limits, status: Status) -> list[Repair]:
+    def repairs(self, engine: Engine, budget: Budget, status: Status) -> list[Repair]:
         """What may improve the inner solver's answers, in order."""
-        rescue = Rescue(self.qps, engine, limits)
+        rescue = Rescue(self.qps, engine, budget)
         exact_sums = engine.through_weights and self.qps.sums
         return [rescue, ExactSums(self.qps, status)] if exact_sums else [rescue]
 

@@ -9,10 +9,10 @@ from widemargin import native
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import DualState, Engine
 from widemargin.engines.qps import QPBatch
+from widemargin.problems.budget import Budget
 from widemargin.solvers.dual.progress import Step
 from widemargin.solvers.dual.rounding import Rounding
 from widemargin.solvers.dual.status import Status
-from widemargin.solvers.limits import Limits
 
 # A factorisation of this size takes a fraction of a second, so Ctrl-C is still heard.
 _MOST_TO_RESCUE = 2500
@@ -26,22 +26,22 @@ Repair = Callable[[Step, DualState, Rounding], None]
 class Rescue:
     """Gives a QP that exhausts the inner solver in float64 a new start by the interior-point method, once."""
 
-    def __init__(self, qps: QPBatch, engine: Engine, limits: Limits) -> None:
-        self._qps, self._engine, self._limits = qps, engine, limits
+    def __init__(self, qps: QPBatch, engine: Engine, budget: Budget) -> None:
+        self._qps, self._engine, self._budget = qps, engine, budget
         self._tried = np.zeros(len(qps.segments), dtype=bool)
 
     def __call__(self, step: Step, state: DualState, rounding: Rounding) -> None:
         if not (rounding.final and rounding.representable and step.exhausted.any()):
             return
         qps, sets = self._qps, step.sets
-        hopeless = rounding.swamps(sets.which, self._limits.tol)
+        hopeless = rounding.swamps(sets.which, self._budget.tol)
         for k in np.flatnonzero(step.exhausted & step.whole & ~self._tried[sets.which]).tolist():
             span, part = qps.segments.span(sets.which[k]), sets.part(k)
             if sets.sizes[k] < np.count_nonzero(qps.lower[span] < qps.upper[span]):
                 continue
             self._tried[sets.which[k]] = True
             most = _MOST_TO_RESCUE_IN_VAIN if hopeless[k] else _MOST_TO_RESCUE
-            if sets.sizes[k] <= most and not self._limits.late():
+            if sets.sizes[k] <= most and not self._budget.late():
                 step.after[part] = self._better(state, sets.variables[part], step.after[part])
 
     def _better(self, state: DualState, variables: Indices, rival: Floats) -> Floats:
@@ -59,7 +59,7 @@ class Rescue:
         signs = np.ones(len(beta), np.int8) if qps.signs is None else qps.signs[variables]
         A = (group == np.arange(qps.sums)[:, None]) * signs.astype(np.float64)
         with serial_blas():
-            values = interior_point(H, gradient, beta, lower, upper, A, self._limits.late)
+            values = interior_point(H, gradient, beta, lower, upper, A, self._budget.late)
         if values is None:
             return rival
         totals = np.r_[A @ beta, np.zeros(2 - len(A))]

@@ -8,13 +8,13 @@ from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import DualState, Engine, Selection, WorkingSets
 from widemargin.engines.qps import offsets_of
 from widemargin.engines.strategy import CRAWL, FEWEST_FOR_BLOCKS, FEWEST_FREE_FOR_BLOCKS, WAVE
+from widemargin.problems.budget import GAP_FACTOR, Budget
 from widemargin.solvers.dual.methods import Methods
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.shrinking import Shrinking
 from widemargin.solvers.dual.status import Status
 from widemargin.solvers.dual.stopping import StoppingRule
 from widemargin.solvers.dual.tiny import is_tiny, polished
-from widemargin.solvers.limits import GAP_FACTOR, Limits
 
 
 class Schedule:
@@ -22,12 +22,12 @@ class Schedule:
         self,
         problem: DualProblem,
         engine: Engine,
-        limits: Limits,
+        budget: Budget,
         status: Status,
         state: DualState,
         rule: StoppingRule,
     ) -> None:
-        self._problem, self._limits, self._status = problem, limits, status
+        self._problem, self._budget, self._status = problem, budget, status
         self._state, self._rule, self._strategy, self._most = (
             state,
             rule,
@@ -37,10 +37,10 @@ class Schedule:
         segments = problem.qps.segments
         self._sizes, self._sides = segments.sizes, 2 * max(problem.qps.sums, 1)
         #: Whether each QP is one working set.
-        self.whole = self._sizes <= min(max(self._strategy.whole, state.most_whole(limits.again)), self._most)
+        self.whole = self._sizes <= min(max(self._strategy.whole, state.most_whole(budget.again)), self._most)
         self._all_whole = bool(self.whole.all())
-        if limits.certify:
-            state.aim_at_gap(GAP_FACTOR * limits.tol)
+        if budget.certify:
+            state.aim_at_gap(GAP_FACTOR * budget.tol)
         # The free variables in each QP's last working set, and how many each side could have had.
         self._free, self._quota = np.zeros((2, len(segments)), dtype=np.int64)
         self._admitted = self._sizes.copy()  # about how many variables that set could have had in all
@@ -48,12 +48,12 @@ class Schedule:
         # For QPs whose free variables overfill a working set: the last selection.
         self._last: dict[int, Indices] = {}
         # The kernel values that a round should keep within. Rows that are used again cannot go in waves.
-        self._reused = limits.again or (len(segments.blocks.offsets) == 2 and len(segments) > 1)
+        self._reused = budget.again or (len(segments.blocks.offsets) == 2 and len(segments) > 1)
         self._room = min(0.8 * state.room(), np.inf if self._reused else WAVE)
 
     @cached_property
     def shrinking(self) -> Shrinking:
-        levels = min(self._state.levels, self._strategy.levels) if self._limits.shrinking else 0
+        levels = min(self._state.levels, self._strategy.levels) if self._budget.shrinking else 0
         return Shrinking(self._state, self._strategy, levels, self._sizes, self._sides, self._room)
 
     def complete(self, which: Indices) -> Flags | bool:
@@ -87,7 +87,7 @@ class Schedule:
             self._free[sets.which] >= FEWEST_FREE_FOR_BLOCKS,
         )
         # Near an optimum at w = 0 the steps are rationed (degeneracy.py), and plain SMO's each gain more.
-        many_free &= self._status.most_steps[sets.which] == self._limits.steps
+        many_free &= self._status.most_steps[sets.which] == self._budget.steps
         large = ((sets.sizes >= FEWEST_FOR_BLOCKS) & many_free) | (sets.sizes > self._most)
         return Methods(sweep | large, sweep)
 
@@ -116,7 +116,7 @@ class Schedule:
         if not (whole := self.whole[which]).all():
             fraction = self._strategy.inner_fraction(status.steps[which], status.support[which])
             tolerance = np.where(whole, whole_goal, np.maximum(violation * fraction, goal / 2))
-        return polished(tolerance, violation) if is_tiny(self._problem.qps, self._limits) else tolerance
+        return polished(tolerance, violation) if is_tiny(self._problem.qps, self._budget) else tolerance
 
     def record(self, sets: WorkingSets, before: Floats, after: Floats) -> None:
         """Note the variables that a round moved."""
@@ -150,7 +150,7 @@ class Schedule:
         self._quota[running] = free
         violators[whole] = free[whole] = sizes[whole]
         self._admitted[running], count = self._free[running] + self._sides * violators, len(running)
-        if self._strategy.caches and self._limits.seconds_left() > 0:
+        if self._strategy.caches and self._budget.seconds_left() > 0:
             # The kernel values that each QP's round reads, and that its next round will want again.
             needs = self._admitted[running] * 1.0 * self.shrinking.live(running)
             count = max(1, int(np.searchsorted(np.cumsum(needs), self._room)))

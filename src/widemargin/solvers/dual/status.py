@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.qps import QPBatch
-from widemargin.solvers.limits import Limits, Outcome
+from widemargin.problems.budget import Budget, Outcome
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,7 @@ class Solution:
 class Status:
     """Arrays with an entry for each QP. They outlive the dual state, which a change of precision replaces."""
 
-    def __init__(self, qps: QPBatch, limits: Limits) -> None:
+    def __init__(self, qps: QPBatch, budget: Budget) -> None:
         count = len(qps.segments)
         self.everyone = np.arange(count)
         self.outcome = np.zeros(count, dtype=np.int8)
@@ -40,9 +40,9 @@ class Status:
         self.objective, self.norm, self.gap = np.zeros((3, count))
         self.multipliers = np.zeros((count, 2))
         #: The violation to reach. It falls below ``tol`` where the gap needs that.
-        self.target = np.full(count, limits.tol)
+        self.target = np.full(count, budget.tol)
         #: The count of steps at which the QP must stop and be judged.
-        self.most_steps = np.full(count, limits.steps)
+        self.most_steps = np.full(count, budget.steps)
         #: Whether no update has been added to the gradient since it was computed.
         self.fresh = np.ones(count, dtype=bool)
         #: Whether rounding may have decided the outcome.
@@ -55,19 +55,19 @@ class Status:
 class History:
     """A row for each round: the seconds so far, the largest violation, and the sum of the dual objectives."""
 
-    def __init__(self, status: Status, limits: Limits) -> None:
-        self._status, self._limits = status, limits
+    def __init__(self, status: Status, budget: Budget) -> None:
+        self._status, self._budget = status, budget
         self._rows: list[tuple[float, float, float]] = []
 
     def record(self, violation: Floats) -> None:
-        """Add a row, and tell `Limits.report`. ``violation`` is each QP's, in the units of ``tol``."""
-        status, limits = self._status, self._limits
+        """Add a row, and tell `Budget.report`. ``violation`` is each QP's, in the units of ``tol``."""
+        status, budget = self._status, self._budget
         worst = float(violation.max(where=np.isfinite(violation), initial=0))
-        self._rows.append((limits.elapsed(), worst, -float(status.objective.sum())))
-        if limits.report:
+        self._rows.append((budget.elapsed(), worst, -float(status.objective.sum())))
+        if budget.report:
             # Violations fall about geometrically, from 2 or so.
-            done = np.nan_to_num(np.log(2 / violation) / np.log(2 / min(limits.tol, 1))).clip(0, 1)
-            limits.report(float(np.where(status.outcome == Outcome.RUNNING, done, 1).mean()), worst)
+            done = np.nan_to_num(np.log(2 / violation) / np.log(2 / min(budget.tol, 1))).clip(0, 1)
+            budget.report(float(np.where(status.outcome == Outcome.RUNNING, done, 1).mean()), worst)
 
     def table(self) -> Floats:
         return np.array(self._rows).reshape(-1, 3)

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import DualState, Engine, Measures, Selection
 from widemargin.engines.strategy import CRAWL
+from widemargin.problems.budget import GAP_FACTOR, Budget, Outcome
 from widemargin.solvers.dual.degeneracy import near_zero
 from widemargin.solvers.dual.precision import Precision
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.progress import Progress
 from widemargin.solvers.dual.status import Status
-from widemargin.solvers.limits import GAP_FACTOR, Limits, Outcome
 
 # The reported gap is to be right to this share of the primal.
 _GAP_ACCURACY = 7e-5
@@ -30,12 +30,12 @@ class StoppingRule:
         self,
         problem: DualProblem,
         engine: Engine,
-        limits: Limits,
+        budget: Budget,
         status: Status,
         progress: Progress,
         precision: Precision,
     ) -> None:
-        self._problem, self._engine, self._limits, self._status = problem, engine, limits, status
+        self._problem, self._engine, self._budget, self._status = problem, engine, budget, status
         self._progress, self._precision, self._rounding = progress, precision, precision.rounding
 
     def unit(self, which: Indices) -> Floats:
@@ -55,26 +55,26 @@ class StoppingRule:
         steps = self._status.steps[which]
         halted = (steps >= self._status.most_steps[which]) | self._progress.stalled(which)
         # Even a fit with no time at all takes one round, so that it has a model.
-        return np.asarray(halted | ((steps > 0) & self._limits.late()))
+        return np.asarray(halted | ((steps > 0) & self._budget.late()))
 
     def conclude(self, state: DualState, selection: Selection, stopped: Flags) -> None:
         """Measure the gap of a selection's ``stopped`` QPs. Each ends, or goes on with a lower target."""
-        status, limits, sets = self._status, self._limits, selection.sets.of(stopped)
+        status, budget, sets = self._status, self._budget, selection.sets.of(stopped)
         which, violation = sets.which, status.violation[sets.which]
         multipliers, measures = self._problem.measure(
             state, selection, stopped, violation <= self.goal(which)
         )
-        primal, late = np.abs(measures.gap - measures.objective), limits.late()
-        allowed = GAP_FACTOR * limits.tol * primal if limits.certify else np.full(len(which), np.inf)
+        primal, late = np.abs(measures.gap - measures.objective), budget.late()
+        allowed = GAP_FACTOR * budget.tol * primal if budget.certify else np.full(len(which), np.inf)
 
         def excess(measures: Measures) -> Floats:
-            return self._gap_excess(which, measures, primal) if limits.certify else np.zeros(len(which))
+            return self._gap_excess(which, measures, primal) if budget.certify else np.zeros(len(which))
 
         if not late:
             measures = self._precision.accurate(state.beta, sets, multipliers, measures, excess)
         status.multipliers[which] = multipliers
         status.objective[which], status.norm[which], status.gap[which] = measures[:3]
-        tolerance = limits.tol * self.unit(which)
+        tolerance = budget.tol * self.unit(which)
         converged = violation <= tolerance + np.minimum(self._precision.excused(which), 4 * tolerance)
         converged &= self._certified(which, state.beta, measures, allowed)
         outcome = status.outcome[which] = self._outcomes(which, converged, state.beta, allowed, late)
@@ -86,11 +86,11 @@ class StoppingRule:
         return self._rounding.most_gap_error(beta, gradient, self._status.multipliers, self._status.norm)
 
     def _gap_excess(self, which: Indices, measures: Measures, primal: Floats) -> Floats:
-        accuracy = min(_GAP_ACCURACY, self._limits.tol) * primal + 1e-300
+        accuracy = min(_GAP_ACCURACY, self._budget.tol) * primal + 1e-300
         return np.asarray(self._rounding.gap_error(which, measures, self._status.violation[which]) / accuracy)
 
     def _certified(self, which: Indices, beta: Floats, measures: Measures, allowed: Floats) -> Flags:
-        return self._precision.certifies(which, beta, measures, allowed, self._limits.tol)
+        return self._precision.certifies(which, beta, measures, allowed, self._budget.tol)
 
     def _outcomes(
         self, which: Indices, converged: Flags, beta: Floats, allowed: Floats, late: bool
@@ -99,7 +99,7 @@ class StoppingRule:
             return np.full(len(which), Outcome.CONVERGED, dtype=np.int8)
         vanished = np.zeros(len(which), dtype=bool)
         if self._problem.may_vanish:
-            vanished = near_zero(self._problem.qps, self._limits, self._status, self._rounding, which, beta)
+            vanished = near_zero(self._problem.qps, self._budget, self._status, self._rounding, which, beta)
         return np.where(
             converged, np.int8(Outcome.CONVERGED), self._unconverged(which, vanished, allowed, late)
         )
@@ -112,10 +112,10 @@ class StoppingRule:
         outcome[self._progress.stalled(which) | ~(violation > 0) | ~np.isfinite(gap)] = Outcome.STALLED
         outcome[vanished] = Outcome.NEAR_ZERO
         outcome[(steps > 0) & late] = Outcome.OUT_OF_TIME
-        outcome[steps >= self._limits.steps] = Outcome.OUT_OF_STEPS
+        outcome[steps >= self._budget.steps] = Outcome.OUT_OF_STEPS
         # The gap falls about in proportion to the violation.
         target = violation / self.unit(which) * np.clip(0.7 * allowed / gap, 1e-3, 0.5)
-        status.target[which] = np.fmin(target, self._limits.tol)
+        status.target[which] = np.fmin(target, self._budget.tol)
         return outcome
 
 

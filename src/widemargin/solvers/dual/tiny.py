@@ -11,10 +11,10 @@ import numpy as np
 from widemargin._arrays import Floats
 from widemargin.engines.base import Engine, WorkingSets
 from widemargin.engines.qps import QPBatch
+from widemargin.problems.budget import GAP_FACTOR, Budget, Outcome
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.rounding import Rounding, offset_error
 from widemargin.solvers.dual.status import Solution
-from widemargin.solvers.limits import GAP_FACTOR, Limits, Outcome
 
 # A few QPs with this few variables are solved far past their tolerance, which costs microseconds. Equal
 # problems in different forms (dense, sparse, precomputed) then give equal models.
@@ -25,9 +25,9 @@ _MOST_STEPS = 64
 _NEGLIGIBLE = 1e-4
 
 
-def is_tiny(qps: QPBatch, limits: Limits) -> bool:
+def is_tiny(qps: QPBatch, budget: Budget) -> bool:
     return bool(
-        limits.certify and len(qps.linear) <= _MOST_IN_ALL and qps.segments.sizes.max() <= _MOST_VARIABLES
+        budget.certify and len(qps.linear) <= _MOST_IN_ALL and qps.segments.sizes.max() <= _MOST_VARIABLES
     )
 
 
@@ -36,18 +36,18 @@ def polished(tolerance: Floats | float, violation: Floats) -> Floats:
     return np.asarray(np.minimum(tolerance, np.maximum(tolerance * _POLISH, 1e-13 * violation)))
 
 
-def one_round(problem: DualProblem, engine: Engine, limits: Limits, start: Floats | None) -> Solution | None:
+def one_round(problem: DualProblem, engine: Engine, budget: Budget, start: Floats | None) -> Solution | None:
     """A solution whose QPs have converged or are still running. None if it does not count."""
     qps, sizes = problem.qps, problem.qps.segments.sizes
-    unlimited = limits.seconds == math.inf and limits.steps == Limits.steps and limits.report is None
+    unlimited = budget.seconds == math.inf and budget.steps == Budget.steps and budget.report is None
     if (
-        not (unlimited and limits.certify)
+        not (unlimited and budget.certify)
         or engine.float32
         or len(qps.linear) > _MOST_IN_ALL
         or qps.unbounded
     ):
         return None
-    if not (tiny := is_tiny(qps, limits)) and sizes.max() > min(engine.strategy.whole, engine.most_variables):
+    if not (tiny := is_tiny(qps, budget)) and sizes.max() > min(engine.strategy.whole, engine.most_variables):
         return None
     everyone, zeros = np.arange(len(sizes)), np.zeros(len(sizes))
     state = problem.open(engine, np.zeros(len(qps.linear)), -qps.linear)
@@ -56,10 +56,10 @@ def one_round(problem: DualProblem, engine: Engine, limits: Limits, start: Float
         at_start = state.move(WorkingSets(everyone, qps.segments.offsets, np.arange(len(start))), start).sum()
     selection = state.select(everyone, sizes, sizes)
     violation = problem.violation(selection)
-    if not (violation > limits.tol).all():
+    if not (violation > budget.tol).all():
         return None
-    history = [(limits.elapsed(), violation.max(), -at_start)]
-    tolerance = polished(0.9 * limits.tol, violation) if tiny else zeros + 0.9 * limits.tol
+    history = [(budget.elapsed(), violation.max(), -at_start)]
+    tolerance = polished(0.9 * budget.tol, violation) if tiny else zeros + 0.9 * budget.tol
     most_steps = _MOST_STEPS * (sizes + 32)
     beta, steps = state.solve(selection.sets, tolerance, most_steps, 1e8)
     state.move(selection.sets, beta)
@@ -73,12 +73,12 @@ def one_round(problem: DualProblem, engine: Engine, limits: Limits, start: Float
     objective, norm, gap, span, _ = state.measure(everyone, multipliers, zeros)
     rounding = Rounding(engine, qps)
     rounding.begin(state.beta if start is None else np.maximum(np.abs(start), np.abs(state.beta)))
-    error, allowed = rounding.error(everyone), GAP_FACTOR * limits.tol * np.abs(gap - objective)
-    clear = (error * span <= _NEGLIGIBLE * allowed) & (error <= _NEGLIGIBLE * limits.tol)
+    error, allowed = rounding.error(everyone), GAP_FACTOR * budget.tol * np.abs(gap - objective)
+    clear = (error * span <= _NEGLIGIBLE * allowed) & (error <= _NEGLIGIBLE * budget.tol)
     if not (clear.all() and rounding.representable):
         return None
-    converged = (violation <= limits.tol) & (gap <= (1 - 2 * _NEGLIGIBLE) * allowed)
-    history.append((limits.elapsed(), violation.max(), -objective.sum()))
+    converged = (violation <= budget.tol) & (gap <= (1 - 2 * _NEGLIGIBLE) * allowed)
+    history.append((budget.elapsed(), violation.max(), -objective.sum()))
     measures = multipliers, objective, norm, gap, error + offset_error(engine, norm)
     outcome = converged * np.int8(Outcome.CONVERGED)
     return Solution(state.beta, state.gradient, lambda: True, *measures, outcome, steps, np.array(history))

@@ -19,6 +19,7 @@ from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import Engine, Selection, WorkingSets
 from widemargin.engines.qps import QPBatch
 from widemargin.native.deadline import until
+from widemargin.problems.budget import INTERCEPT_SHARE, Budget, Outcome
 from widemargin.solvers.dual.multipliers import estimate_multipliers
 from widemargin.solvers.dual.precision import Float32, Float64, PrecisionLost, Restarts
 from widemargin.solvers.dual.problem import DualProblem
@@ -28,13 +29,12 @@ from widemargin.solvers.dual.schedule import Schedule
 from widemargin.solvers.dual.status import History, Solution, Status
 from widemargin.solvers.dual.stopping import HardMarginRule, StoppingRule
 from widemargin.solvers.dual.tiny import one_round
-from widemargin.solvers.limits import INTERCEPT_SHARE, Limits, Outcome
 
 
 def minimise(
     qps: QPBatch,
     engine: Engine,
-    limits: Limits,
+    budget: Budget,
     start: Floats | None = None,
     known: tuple[Floats, Floats] | None = None,
 ) -> Solution:
@@ -45,26 +45,26 @@ def minimise(
     """
     with np.errstate(all="ignore"):
         problem = DualProblem(qps)
-        if not (first := one_round(problem, engine, limits, start)):
-            return Descent(problem, engine, limits).run(start, known)
+        if not (first := one_round(problem, engine, budget, start)):
+            return Descent(problem, engine, budget).run(start, known)
         if first.outcome.min() == Outcome.CONVERGED:
             return first
-        rest = Descent(problem, engine, limits).run(first.beta, (first.beta.copy(), first.gradient()))
+        rest = Descent(problem, engine, budget).run(first.beta, (first.beta.copy(), first.gradient()))
         return replace(
             rest, steps=first.steps + rest.steps, history=np.vstack([first.history[:1], rest.history])
         )
 
 
 class Descent:
-    def __init__(self, problem: DualProblem, engine: Engine, limits: Limits) -> None:
-        self.problem, self.qps, self.engine, self.limits = problem, problem.qps, engine, limits
-        self.status = Status(self.qps, limits)
-        self.progress, self.history = Progress(self.status, limits.tol), History(self.status, limits)
-        self.repairs = problem.repairs(engine, limits, self.status)
-        self.cutoff, self.interrupted = limits.cutoff(), False
+    def __init__(self, problem: DualProblem, engine: Engine, budget: Budget) -> None:
+        self.problem, self.qps, self.engine, self.budget = problem, problem.qps, engine, budget
+        self.status = Status(self.qps, budget)
+        self.progress, self.history = Progress(self.status, budget.tol), History(self.status, budget)
+        self.repairs = problem.repairs(engine, budget, self.status)
+        self.cutoff, self.interrupted = budget.cutoff(), False
 
     def run(self, start: Floats | None, known: tuple[Floats, Floats] | None) -> Solution:
-        restarts = Restarts(self.status, self.progress, self.limits)
+        restarts = Restarts(self.status, self.progress, self.budget)
         start = self.problem.feasible(start, self.engine.threads)
         with until(self.cutoff):
             self._open(start, known)
@@ -103,7 +103,7 @@ class Descent:
         if (stopped := stopped & self.schedule.complete(which)).any():
             self.rule.conclude(self.state, selection, stopped)
         going = self.status.outcome[which] == Outcome.RUNNING
-        if going.any() and not going.all() and not self.limits.again:
+        if going.any() and not going.all() and not self.budget.again:
             self.state.retire(which[~going])
         return selection.sets.of(going)
 
@@ -118,7 +118,7 @@ class Descent:
         allowed = np.minimum(status.most_steps[which] - status.steps[which], effort)
         before = self.beta[sets.variables]
         after, steps = methods.solve(
-            self.state, sets, tolerance, allowed, min(self.limits.seconds_left(), 1e8)
+            self.state, sets, tolerance, allowed, min(self.budget.seconds_left(), 1e8)
         )
         step = Step(sets, before, after, steps, steps >= effort, self.schedule.whole[which], wanted, goal)
         for repair in self.repairs:
@@ -151,11 +151,11 @@ class Descent:
         self.precision = (Float32 if engine.float32 else Float64)(problem, engine, status)
         self.rounding = self.precision.rounding
         rule = HardMarginRule if qps.homogeneous else StoppingRule
-        self.rule = rule(problem, engine, self.limits, status, self.progress, self.precision)
+        self.rule = rule(problem, engine, self.budget, status, self.progress, self.precision)
         if start is not None:
             self.rounding.begin(start)
         self.state = problem.open(engine, *(known or (np.zeros(len(qps.linear)), -qps.linear)))
-        self.schedule = Schedule(problem, engine, self.limits, status, self.state, self.rule)
+        self.schedule = Schedule(problem, engine, self.budget, status, self.state, self.rule)
         status.fresh[:] = known is None
         if known is not None or start is not None:
             variables = np.flatnonzero(self.beta != self.state.beta)
@@ -186,7 +186,7 @@ class Descent:
         status.objective[which] = status.norm[which] = 0
         # Where there is no time for an estimate, the last selection's multipliers stand.
         status.multipliers[:] = np.nan_to_num(status.multipliers) * (np.arange(2) < self.qps.sums)
-        seconds = INTERCEPT_SHARE * self.limits.overtime()
+        seconds = INTERCEPT_SHARE * self.budget.overtime()
         with until(time.perf_counter() + seconds):
             estimate_multipliers(self.qps, self.engine, self.beta, which, seconds, status.multipliers)
 

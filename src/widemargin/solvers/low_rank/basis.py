@@ -25,10 +25,10 @@ _PIVOT_RATIO = 1e4
 
 
 def draw_candidates(
-    points: Indices, sizes: Floats, wanted: int, total: int, budget: float, rng: np.random.Generator
+    points: Indices, sizes: Floats, wanted: int, total: int, memory: float, rng: np.random.Generator
 ) -> Indices:
     """Candidates for ``wanted`` places in a basis of ``total``, drawn by the size of their coefficients."""
-    count = int(np.clip(STORED_SHARE * budget / (8 * total), wanted, _CANDIDATES * wanted))
+    count = int(np.clip(STORED_SHARE * memory / (8 * total), wanted, _CANDIDATES * wanted))
     chances = sizes * (len(sizes) / (sizes.sum() or 1.0)) + _LEAST_CHANCE
     return np.sort(points[np.argsort(rng.exponential(size=len(points)) / chances)[:count]])
 
@@ -39,7 +39,7 @@ def extend_basis(
     size: int,
     candidates: Indices,
     functions: tuple[Indices, Floats],
-    budget: float,
+    memory: float,
 ) -> Basis:
     """``basis``, followed by candidates until it has ``size`` points or spans them all.
 
@@ -48,7 +48,7 @@ def extend_basis(
     old = len(basis)
     factor = np.empty((size, len(candidates)))  # the candidates' features
     values = kernel_sums(engine, *functions, np.r_[basis.points, candidates], exact=True)
-    for part in pieces(len(candidates), block_rows(budget, old + 1)):
+    for part in pieces(len(candidates), block_rows(memory, old + 1)):
         factor[:old, part] = basis.features(engine, candidates[part], exact=True)[:-1]
     values /= np.abs(values).max(initial=0) or 1.0
     products = values[:, old:] - values[:, :old] @ basis.whitening.T @ factor[:old]  # ⟨g, r⟩

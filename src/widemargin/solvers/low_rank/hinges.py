@@ -17,7 +17,7 @@ import numpy as np
 
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.nystrom import NystromFeatures
-from widemargin.solvers.linear.objective import dot
+from widemargin.solvers.primal.objective import dot
 
 # A row stays active while it is within this many times its own recent change of score from a kink.
 _OWN_REACH = 2.0

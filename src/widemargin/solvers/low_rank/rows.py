@@ -15,7 +15,7 @@ from widemargin.engines.base import Engine
 from widemargin.engines.dask.engine import ShardedEngine
 from widemargin.engines.nystrom import STORED_SHARE, Basis, NystromFeatures
 from widemargin.native.deadline import until
-from widemargin.solvers.limits import Limits
+from widemargin.problems.budget import Budget
 from widemargin.solvers.low_rank.hinges import HingeRows, Hinges
 from widemargin.solvers.threads import serial_blas
 
@@ -27,10 +27,10 @@ _PART_ROWS = 1 << 17
 class Rows(ABC):
     """``points`` are the engine's, in ascending order. ``store`` keeps their features, if they fit."""
 
-    def __init__(self, engine: Engine, basis: Basis, points: Indices, budget: float, store: bool) -> None:
-        self.engine, self.basis, self.points, self.budget = engine, basis, points, budget
+    def __init__(self, engine: Engine, basis: Basis, points: Indices, memory: float, store: bool) -> None:
+        self.engine, self.basis, self.points, self.memory = engine, basis, points, memory
         size = len(points) * len(basis) * (4 if engine.float32 else 8)
-        self.stored = store and size <= STORED_SHARE * budget
+        self.stored = store and size <= STORED_SHARE * memory
 
     @abstractmethod
     def load(self, hinges: Hinges, weights: Floats) -> None:
@@ -46,11 +46,11 @@ class Rows(ABC):
 
 
 class LocalRows(Rows):
-    def __init__(self, engine: Engine, basis: Basis, points: Indices, budget: float, store: bool) -> None:
-        super().__init__(engine, basis, points, budget, store)
+    def __init__(self, engine: Engine, basis: Basis, points: Indices, memory: float, store: bool) -> None:
+        super().__init__(engine, basis, points, memory, store)
         self._cuts = list(pieces(len(points), _PART_ROWS)) or [slice(0, 0)]
         self._features = [
-            NystromFeatures(engine, basis, points[cut], budget, self.stored) for cut in self._cuts
+            NystromFeatures(engine, basis, points[cut], memory, self.stored) for cut in self._cuts
         ]
         self._parts: list[HingeRows] = []
 
@@ -69,16 +69,16 @@ class ShardedRows(Rows):
     engine: ShardedEngine
 
     def __init__(
-        self, engine: ShardedEngine, basis: Basis, points: Indices, store: bool, limits: Limits
+        self, engine: ShardedEngine, basis: Basis, points: Indices, store: bool, budget: Budget
     ) -> None:
         super().__init__(engine, basis, points, engine.budget, store)
-        self._limits, self._start = limits, 0
+        self._budget, self._start = budget, 0
 
     def surviving(self, work: Callable[[], _T]) -> _T:
         return self.engine.run(work)
 
     def load(self, hinges: Hinges, weights: Floats) -> None:
-        shards, seconds = self.engine.points, self._limits.seconds_left
+        shards, seconds = self.engine.points, self._budget.seconds_left
         if self._start != self.engine.starts:
             vectors = shards.fetch(self.basis.points)
             make = partial(
@@ -98,23 +98,23 @@ class ShardedRows(Rows):
         shards.ask_each("call", arguments)
 
     def total(self, method: Callable[..., _T], *arguments: Any) -> _T:
-        function = partial(_on_worker, self._limits.seconds_left(), LocalRows.total)
+        function = partial(_on_worker, self._budget.seconds_left(), LocalRows.total)
         answers: list[_T] = self.engine.points.ask("call", function, method, *arguments)
         return reduce(iadd, answers)
 
 
 def rows_for(
-    engine: Engine, basis: Basis, points: Indices, budget: float, store: bool, limits: Limits
+    engine: Engine, basis: Basis, points: Indices, memory: float, store: bool, budget: Budget
 ) -> Rows:
     if isinstance(engine, ShardedEngine):
-        return ShardedRows(engine, basis, points, store, limits)
-    return LocalRows(engine, basis, points, budget, store)
+        return ShardedRows(engine, basis, points, store, budget)
+    return LocalRows(engine, basis, points, memory, store)
 
 
-def _worker_rows(basis: Basis, store: bool, engine: Engine, budget: float) -> LocalRows:
+def _worker_rows(basis: Basis, store: bool, engine: Engine, memory: float) -> LocalRows:
     """The engine's points are the basis, and then the worker's own."""
     own = np.arange(len(basis), engine.n_points)
-    return LocalRows(engine, replace(basis, points=np.arange(len(basis))), own, budget, store)
+    return LocalRows(engine, replace(basis, points=np.arange(len(basis))), own, memory, store)
 
 
 def _on_worker(seconds: float, function: Callable[..., _T], *arguments: Any) -> _T:

@@ -18,7 +18,7 @@ from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import Engine
 from widemargin.engines.nystrom import Basis
 from widemargin.native.deadline import until
-from widemargin.solvers.limits import Limits, Outcome
+from widemargin.problems.budget import Budget, Outcome
 from widemargin.solvers.low_rank.basis import draw_candidates, extend_basis
 from widemargin.solvers.low_rank.hinges import Hinges
 from widemargin.solvers.low_rank.newton import LowRankSolution, Newton
@@ -83,11 +83,11 @@ class StagedFit:
         self,
         engine: Engine,
         problems: LowRankProblems,
-        limits: Limits,
-        budget: float,
+        budget: Budget,
+        memory: float,
         rng: np.random.Generator,
     ) -> None:
-        self.engine, self.problems, self.limits, self.budget, self.rng = engine, problems, limits, budget, rng
+        self.engine, self.problems, self.budget, self.memory, self.rng = engine, problems, budget, memory, rng
         self.basis, self.solutions = Basis(), [LowRankSolution(np.zeros(1), problems.unit)] * problems.count
         self.rows: Rows | None = None
         self.history: list[tuple[float, float, float]] = []
@@ -102,7 +102,7 @@ class StagedFit:
         with serial_blas(), np.errstate(all="ignore"):
             self._grow_basis(stages[0].components, self._sample(stages[0].rows))
             self._start_by_least_squares(self._sample(stages[0].rows))
-            with until(time.perf_counter() + self.limits.seconds_left()):
+            with until(time.perf_counter() + self.budget.seconds_left()):
                 for index, stage in enumerate(stages):
                     if index and stage.components > stages[index - 1].components:
                         self._grow_basis(stage.components, self._sample(stages[index - 1].rows))
@@ -115,7 +115,7 @@ class StagedFit:
         """The weights for other costs on the last stage's rows."""
         assert self.rows is not None
         start = replace(self._restarted(self.solutions[problem]), steps=0)
-        newton = Newton(self.rows, hinges, start, tol, self.limits.steps)
+        newton = Newton(self.rows, hinges, start, tol, self.budget.steps)
         with serial_blas(), np.errstate(all="ignore"):
             self.rows.surviving(partial(newton.run, lambda _: None))
         return newton.best.weights
@@ -151,8 +151,8 @@ class StagedFit:
         gradients /= np.maximum(np.linalg.norm(gradients, axis=1, keepdims=True), np.finfo(float).tiny)
         fresh = ~np.isin(points, self.basis.points)
         sizes, wanted = np.square(gradients[:, fresh]).sum(axis=0), size - len(self.basis)
-        candidates = draw_candidates(points[fresh], sizes, wanted, size, self.budget, self.rng)
-        basis = extend_basis(self.engine, self.basis, size, candidates, (points, gradients), self.budget)
+        candidates = draw_candidates(points[fresh], sizes, wanted, size, self.memory, self.rng)
+        basis = extend_basis(self.engine, self.basis, size, candidates, (points, gradients), self.memory)
         zeros = np.zeros(len(basis) - len(self.basis))
         self.solutions = [
             replace(each, weights=np.insert(each.weights, -1, zeros)) for each in self.solutions
@@ -176,15 +176,15 @@ class StagedFit:
 
     def _solve_stage(self, stage: Stage, last: bool, shares: Floats) -> None:
         """``shares`` are those of the whole fit that are done before the stage, and after it."""
-        points, limits, count = self._sample(stage.rows), self.limits, self.problems.count
-        tol = limits.tol if last else max(limits.tol, _ROUGH_TOL)
-        steps = limits.steps if last else min(limits.steps, _ROUGH_STEPS)
+        points, budget, count = self._sample(stage.rows), self.budget, self.problems.count
+        tol = budget.tol if last else max(budget.tol, _ROUGH_TOL)
+        steps = budget.steps if last else min(budget.steps, _ROUGH_STEPS)
         if self.engine.float32 and not self._suits_float32(points, tol):
             self.engine.refine()
         store = (
             self.engine.strategy.caches or count > _MANY_PROBLEMS or len(points) < _FEW_ROWS * len(self.basis)
         )
-        make_rows = partial(rows_for, self.engine, self.basis, points, self.budget, store, limits)
+        make_rows = partial(rows_for, self.engine, self.basis, points, self.memory, store, budget)
         rows = make_rows()
         self._forget_bounds()
         for problem in range(count):
@@ -221,7 +221,7 @@ class StagedFit:
     def _report(self, shares: Floats, tol: float, solution: LowRankSolution) -> None:
         gap = max(1 - solution.dual / solution.primal, tol) if solution.primal else tol
         if self.rows is not None:
-            self.history.append((self.limits.elapsed(), gap, solution.dual))
-        if self.limits.report:
+            self.history.append((self.budget.elapsed(), gap, solution.dual))
+        if self.budget.report:
             done = math.log(gap) / math.log(tol) if tol < gap else 1.0
-            self.limits.report(float(np.interp(done, [0, 1], shares)), gap)
+            self.budget.report(float(np.interp(done, [0, 1], shares)), gap)

@@ -1,0 +1,73 @@
+"""Every estimator of the package, once.
+
+The package's names, model files, ONNX's converters and the command line all read this table. It names classes
+without importing them, so that the command line starts without scikit-learn.
+"""
+
+from dataclasses import dataclass
+from importlib import import_module
+from typing import Any, Literal
+
+Task = Literal["classification", "regression", "novelty"]
+
+
+@dataclass(frozen=True)
+class Entry:
+    """An estimator.
+
+    Attributes
+    ----------
+    name, module
+        The class, and where it is defined.
+    command
+        Its name in ``--learner``. None if the command line does not offer it.
+    compared
+        Whether ``widemargin compare`` takes it unasked.
+    searches
+        The name of the estimator whose settings this one chooses, if it is a search.
+    takes_bags
+        Whether an example is a set of rows, which no table, picture or export can hold.
+    """
+
+    name: str
+    module: str
+    task: Task
+    command: str | None = None
+    compared: bool = True
+    searches: str | None = None
+    takes_bags: bool = False
+
+    def load(self) -> Any:
+        """The class."""
+        return getattr(import_module(self.module), self.name)
+
+
+_KERNEL, _LINEAR, _SEARCH = (f"widemargin.estimators.{folder}" for folder in ("kernel", "linear", "search"))
+
+ESTIMATORS = [
+    Entry("SVC", f"{_KERNEL}.svc", "classification", "svc"),
+    Entry("NuSVC", f"{_KERNEL}.svc", "classification", "nu-svc"),
+    # On small data a low-rank learner only repeats the exact one, so a comparison leaves it out.
+    Entry("LowRankSVC", f"{_KERNEL}.low_rank", "classification", "low-rank-svc", compared=False),
+    Entry("LinearSVC", f"{_LINEAR}.svc", "classification", "linear-svc"),
+    Entry("LogisticClassifier", f"{_LINEAR}.logistic", "classification", "logistic"),
+    Entry("LeastSquaresClassifier", f"{_LINEAR}.least_squares", "classification", "least-squares"),
+    Entry("SGDSVC", f"{_LINEAR}.sgd", "classification", "sgd"),
+    Entry("Perceptron", f"{_LINEAR}.perceptron", "classification", "perceptron"),
+    Entry("LatentSVC", f"{_LINEAR}.latent", "classification", takes_bags=True),
+    Entry("SVR", f"{_KERNEL}.svr", "regression", "svr"),
+    Entry("NuSVR", f"{_KERNEL}.svr", "regression", "nu-svr"),
+    Entry("LowRankSVR", f"{_KERNEL}.low_rank", "regression", "low-rank-svr", compared=False),
+    Entry("LinearSVR", f"{_LINEAR}.svr", "regression", "linear-svr"),
+    Entry("OneClassSVM", f"{_KERNEL}.one_class", "novelty", "one-class"),
+    Entry("SVCCV", f"{_SEARCH}.svc_cv", "classification", searches="SVC"),
+    Entry("SVRCV", f"{_SEARCH}.svr_cv", "regression", searches="SVR"),
+    Entry("LinearSVCCV", f"{_SEARCH}.linear_svc_cv", "classification", searches="LinearSVC"),
+]
+
+
+def entry_of(estimator: Any) -> Entry | None:
+    """The entry of the estimator's class, or of the nearest class that it descends from."""
+    by_name = {entry.name: entry for entry in ESTIMATORS}
+    entries = ((kind, by_name.get(kind.__name__)) for kind in type(estimator).__mro__)
+    return next((entry for kind, entry in entries if entry and entry.load() is kind), None)

@@ -1,0 +1,156 @@
+"""The two-class problems, as quadratic programs in ``β``, where ``w = Σ β_i φ(x_i)``.
+
+Each takes labels ``y = ±1`` and weights, one a variable. A weight of zero holds its variable at zero.
+"""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from widemargin._arrays import Flags, Floats, Indices
+from widemargin.engines.qps import QPBatch, Segments
+from widemargin.problems.budget import Outcome
+from widemargin.solvers.dual.status import Solution
+from widemargin.solvers.formulations.machines import Machines
+
+
+def _one_sided(y: Floats, limit: Floats) -> tuple[Floats, Floats]:
+    """The bounds that say ``0 ≤ y β ≤ limit``."""
+    signed = y * limit
+    return np.minimum(signed, 0.0), np.maximum(signed, 0.0, out=signed)
+
+
+def _unlimited(weights: Floats) -> Floats:
+    return np.where(weights > 0, np.inf, 0.0)
+
+
+class Margin(ABC):
+    @abstractmethod
+    def qps(self, segments: Segments, y: Floats, weights: Floats) -> QPBatch: ...
+
+    def scale_and_intercept(self, solution: Solution) -> tuple[Floats | None, Floats]:
+        """The model is ``scale × (Σ β k + intercept)``."""
+        return None, solution.multipliers[:, 0]
+
+    def machines(self, qps: QPBatch, solution: Solution) -> Machines:
+        scale, intercepts = self.scale_and_intercept(solution)
+        return Machines.of(qps.segments, solution, intercepts, scale)
+
+    def start(self, qps: QPBatch, coefficients: Floats | None) -> Floats | None:
+        """A starting ``β``, from an earlier model's coefficients if there is one."""
+        if coefficients is None or qps.totals is None:
+            return coefficients
+        mass = qps.segments.total(np.abs(coefficients))
+        wanted = np.abs(qps.totals).sum(axis=1)
+        return np.asarray(coefficients * qps.segments.spread(wanted / np.where(mass > 0, mass, 1.0)))
+
+
+@dataclass(frozen=True)
+class SoftMargin(Margin):
+    """``min ½‖w‖² + Σ C_i ξ_i``, or ``Σ C_i ξ_i²``, with ``ξ_i = (1 − y_i f(x_i))₊``."""
+
+    C: float
+    squared: bool = False
+    intercept: bool = True
+
+    def qps(self, segments: Segments, y: Floats, weights: Floats) -> QPBatch:
+        costs = self.C * weights
+        if not self.squared:
+            return QPBatch(segments, y, *_one_sided(y, costs), sums=int(self.intercept))
+        diagonal = np.divide(0.5, costs, out=np.zeros_like(costs), where=costs > 0)
+        return QPBatch(
+            segments, y, *_one_sided(y, _unlimited(costs)), sums=int(self.intercept), diagonal=diagonal
+        )
+
+
+@dataclass(frozen=True)
+class HardMargin(Margin):
+    """``min ½‖w‖²`` subject to ``y_i f(x_i) ≥ 1``, by way of the nearest points of the classes' convex hulls.
+
+    The usual dual is unbounded when the classes overlap, so a solver cannot tell slow from impossible.
+    Nearest points always exist: their difference ``u = Σ β_i φ(x_i)`` is the direction of ``w``, and
+    ``‖u‖ / 2`` bounds every margin. Without an intercept, ``u`` is the point of the hull of ``y_i φ(x_i)``
+    nearest the origin.
+    """
+
+    intercept: bool = True
+
+    def qps(self, segments: Segments, y: Floats, weights: Floats) -> QPBatch:
+        qps = QPBatch(
+            segments, np.zeros_like(y), *_one_sided(y, _unlimited(weights)), sums=1, homogeneous=True
+        )
+        if not self.intercept:
+            return replace(qps, signs=y.astype(np.int8), totals=np.tile([1.0, 0.0], (len(segments), 1)))
+        # The signs make each sum positive, so that its highest descent belongs to its worst point.
+        group, totals = (y < 0).astype(np.int8), np.ones((len(segments), 2))
+        return replace(qps, sums=2, group=group, signs=y.astype(np.int8), totals=totals)
+
+    def _least_score(self, solution: Solution) -> Floats:
+        """The smallest ``y (u·φ(x) + b)``, less what rounding might have added, here or in a prediction."""
+        least = -solution.multipliers.sum(axis=1) / (2 if self.intercept else 1)
+        # The error is only an estimate, so more is allowed for it where that costs next to nothing.
+        allowance = np.clip(1e-5 * least, 4 * solution.error, 16 * solution.error)
+        return np.asarray(least - np.minimum(allowance, np.abs(least) / 2))
+
+    def scale_and_intercept(self, solution: Solution) -> tuple[Floats, Floats]:
+        least = self._least_score(solution)
+        # A fit stopped before it separates the classes keeps the scale that its nearest points suggest.
+        fallback = np.maximum(solution.norm, 1e-300) / (2 if self.intercept else 1)
+        fallback[solution.outcome == Outcome.UNMEASURED] = 1
+        intercepts = (solution.multipliers[:, 0] - solution.multipliers[:, 1]) / 2 * self.intercept
+        return 1 / np.where(least > 0, least, fallback), intercepts
+
+    def machines(self, qps: QPBatch, solution: Solution) -> Machines:
+        with np.errstate(all="ignore"):
+            machines = super().machines(qps, solution)
+            primal = np.where(self._least_score(solution) > 0, machines.norm / 2, np.inf)
+            return machines.with_bounds(primal, 0.5 / self.margin_bound(solution) ** 2)
+
+    def margin_bound(self, solution: Solution) -> Floats:
+        return np.asarray(np.sqrt(np.maximum(solution.norm, 0)) / (2 if self.intercept else 1))
+
+    def failures(self, solution: Solution) -> Indices:
+        """The QPs with no margin above rounding."""
+        stuck = (solution.outcome == Outcome.STALLED) & ~(self._least_score(solution) > 0)
+        return np.flatnonzero(stuck | (solution.outcome == Outcome.COLLAPSED))
+
+
+@dataclass(frozen=True)
+class NuMargin(Margin):
+    """``min ½‖w‖² − νSρ + Σ s_i (ρ − y_i f(x_i))₊``, with ``S = Σ s_i``. The model is divided by ``ρ``."""
+
+    nu: float
+
+    def qps(self, segments: Segments, y: Floats, weights: Floats) -> QPBatch:
+        total, positive = segments.total(weights), segments.total(weights * (y > 0))
+        # The caller has checked ν on all the data. A fold may allow a little less.
+        half = np.minimum(self.nu * total / 2, np.minimum(positive, total - positive))
+        group = (y < 0).astype(np.int8)
+        return QPBatch(
+            segments,
+            np.zeros_like(y),
+            *_one_sided(y, weights),
+            sums=2,
+            group=group,
+            totals=half[:, None] * [1, -1],
+        )
+
+    def scale_and_intercept(self, solution: Solution) -> tuple[Floats, Floats]:
+        positive, negative = solution.multipliers.T
+        rho = np.where(self._has_margin(solution), (negative - positive) / 2, 1.0)
+        return 1 / rho, (positive + negative) / 2
+
+    def _has_margin(self, solution: Solution) -> Flags:
+        """Whether ``ρ`` is more than rounding. If not, dividing by it would only magnify noise."""
+        positive, negative = solution.multipliers.T
+        return np.asarray((negative - positive) / 2 > np.maximum(solution.error, 1e-150))
+
+    def machines(self, qps: QPBatch, solution: Solution) -> Machines:
+        empty = (solution.outcome == Outcome.CONVERGED) & ~self._has_margin(solution)
+        outcome = np.where(empty, np.int8(Outcome.NEAR_ZERO), solution.outcome)
+        return super().machines(qps, replace(solution, outcome=outcome))
+
+
+def margin_for(C: float, squared: bool, intercept: bool) -> Margin:
+    return HardMargin(intercept) if C == np.inf else SoftMargin(C, squared, intercept)

@@ -1,0 +1,107 @@
+"""Coordinate descent for up to 16 hinge problems on the same rows, in one pass over them.
+
+The sweeps are in float32. The weights and their certificate are then computed in float64 from ``β``.
+"""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from widemargin._arrays import Floats
+from widemargin.engines.design import BUNDLE_SIZE, Design
+from widemargin.native.deadline import until
+from widemargin.problems.budget import Budget
+from widemargin.solvers.primal.coordinate_descent import (
+    KINK_SHARE,
+    TIGHTENING,
+    VIOLATION_SHARE,
+    constant_share,
+)
+from widemargin.solvers.primal.solver import LinearSolution
+
+# Float32 resolves no smaller violation.
+_LEAST_VIOLATION = 3e-6
+# Another method takes as long as this many passes for each problem: in general, and with many rows a feature.
+_PASSES_A_PROBLEM, _TALL_PASSES, _TALL = 15, 4, 20
+# Fewer problems, or fewer nanoseconds in a pass, are solved sooner one by one.
+_FEWEST_PROBLEMS, _SHORTEST_PASS = 10, 2e4
+# Longer rows than this are bound by arithmetic, unless they are scattered over more features than this. A
+# bundle then saves nothing, and it shrinks less, since a row stays while any of its problems needs it.
+_LONGEST_ROW, _SCATTERED = 80, 4096
+# Above this C‖x‖², sweeps over more rows than features lose to Newton's method for a squared loss.
+_SLOW_DESCENT = 20.0
+
+
+@dataclass(frozen=True, eq=False)
+class Bundle:
+    """Bit ``c`` of a row's ``members`` is set if it is positive in problem ``c``.
+
+    A row's ``C`` is its entry of ``costs``, times the problem's ``factors`` for negative or positive rows.
+    """
+
+    members: NDArray[np.int32]
+    costs: Floats
+    factors: Floats
+    squared: bool
+
+
+def bundles_pay(design: Design, costs: Floats, factors: Floats, squared: bool) -> bool:
+    """Whether these problems, one for each of ``factors``, are best begun in bundles."""
+    if len(factors) < _FEWEST_PROBLEMS or design.count * design.row_cost < _SHORTEST_PASS:
+        return False
+    if design.row_length > _LONGEST_ROW and not (design.is_sparse and design.width > _SCATTERED):
+        return False
+    slow = squared and design.count > design.width and costs.mean() * design.norms.mean() > _SLOW_DESCENT
+    return not slow and design.suits_float32(costs, factors)
+
+
+def solve_bundle(
+    design: Design,
+    bundle: Bundle,
+    free_intercept: bool,
+    budget: Budget,
+    weights: Floats,
+    start: list[LinearSolution] | None,
+) -> tuple[list[LinearSolution], bool]:
+    """Fills a row of ``weights`` for each problem. Also says whether the sweeps met their tolerance."""
+    count = len(bundle.factors)
+    coefficients, intercepts = np.zeros((design.count, BUNDLE_SIZE), np.float32), np.zeros(BUNDLE_SIZE)
+    for lane, known in enumerate(start or ()):
+        coefficients[:, lane], intercepts[lane] = known.coefficients, known.weights[-1]
+    problems = design.rows, bundle.members, bundle.costs, bundle.factors, bundle.squared, free_intercept
+    state, share = (
+        (coefficients, intercepts),
+        constant_share(design, bundle.costs.max() if bundle.squared else math.inf),
+    )
+    primal, dual = bounds = np.empty((2, count))
+    each = _TALL_PASSES if design.count > _TALL * design.width else _PASSES_A_PROBLEM
+    most_passes = min(each * count, (budget.steps + 1) // 2)
+    if budget.late():
+        most_passes = 0
+        if design.constant and not start:  # without a model, a class loses to those that claim a row
+            intercepts[:count] = -1 / design.constant
+    # One more sweep costs a bundle little, so a squared loss too gets the stricter tolerance.
+    passes, tolerance = 0, VIOLATION_SHARE * KINK_SHARE * budget.tol
+    while True:
+        made, violation, goal = 0.0, math.inf, max(tolerance, _LEAST_VIOLATION)
+        with until(budget.deadline):
+            effort = goal, most_passes - passes, budget.seed + passes
+            made, violation = design.core.linear_descend_bundle(
+                *problems, *state, design.norms, share, *effort
+            )
+        passes += math.ceil(made)
+        design.core.linear_measure_bundle(*problems, *state, weights, bounds)
+        converged = primal - dual <= budget.tol * primal
+        if converged.all() or not violation <= tolerance or tolerance < goal or budget.late():
+            break
+        tolerance = TIGHTENING * violation
+    beta: Any = coefficients.T
+    dual = np.clip(dual, 0, primal)
+    solutions = [
+        LinearSolution(weights[c], beta[c], primal[c], dual[c], bool(converged[c]), passes)
+        for c in range(count)
+    ]
+    return solutions, violation <= VIOLATION_SHARE * budget.tol

@@ -1,0 +1,94 @@
+"""Coordinate descent on the dual of a linear SVM. The sweeps are native; this decides when to stop.
+
+A sweep cannot hold ``Σβ = 0``. For a free intercept it penalises the distance from the last intercept
+instead, and moves that after each sweep.
+"""
+
+import math
+
+import numpy as np
+
+from widemargin._arrays import Floats
+from widemargin.engines.design import Design
+from widemargin.native.deadline import check_deadline
+from widemargin.solvers.primal.objective import Bounds, NativeSolver, Objective
+
+# LIBLINEAR bounds the range of the violations by tol. This share of tol, for their largest size, is stricter.
+VIOLATION_SHARE = 0.35
+# At a kink the objective's excess goes as the violation and not as its square, so that must be smaller still.
+KINK_SHARE = 0.3
+# If the gap is still too wide then, the sweeps go on to a violation this much smaller.
+TIGHTENING = 0.1
+# Within a sweep, the constant feature counts for at most this share of a typical step's curvature.
+_CONSTANT_SHARE = 0.1
+# After this many passes the sweeps are slow, and stop once the gap is this share of tol.
+_PATIENCE, _SLOW_GAP = 80, 0.5
+
+
+def constant_share(design: Design, squared_C: float = math.inf) -> float:
+    """The share of its effect that the constant feature has within a sweep.
+
+    ``squared_C`` is the ``C`` of a squared loss, whose dual has a diagonal term.
+    """
+    if not (constant := design.constant**2) > 0:
+        return 1.0
+    curvature = design.mean_norm - constant + 0.5 / squared_C
+    return min(max(_CONSTANT_SHARE * curvature / constant, 1e-8), 1.0)
+
+
+def coordinate_descent_for(objective: Objective) -> NativeSolver | None:
+    """The sweeps for this objective, if it has a dual that they can solve."""
+    if objective.l1:
+        return None
+    design, loss = objective.design, objective.loss
+    share = constant_share(design, loss.largest_C if loss.smooth else math.inf)
+    return loss.descent(design, objective.free_intercept, share)
+
+
+def run_native(
+    bounds: Bounds,
+    solver: NativeSolver,
+    weights: Floats,
+    coefficients: Floats,
+    last: int,
+    unit: float,
+    seed: int = 0,
+) -> bool:
+    """Improves ``bounds`` and the two arrays, up to iteration ``last``. Returns whether that sufficed.
+
+    A pass is as many visits as there are points, however few of those are still being visited. ``unit`` is
+    that of a violation.
+    """
+    tolerance = VIOLATION_SHARE * bounds.tol * unit
+    while bounds.iterations < last:
+        check_deadline()
+        made, violation = solver(
+            coefficients, weights, tolerance, last - bounds.iterations, seed + bounds.iterations
+        )
+        bounds.iterations += max(math.ceil(made), 1)
+        if not np.isfinite(weights).all():
+            weights[:], coefficients[:] = 0, 0
+            break
+        bounds.update_primal(weights)
+        bounds.update_dual(coefficients)
+        if not violation <= tolerance:
+            break
+        if bounds.converged:
+            return True
+        tolerance = TIGHTENING * violation
+    return False
+
+
+def run_descent(
+    bounds: Bounds, descent: NativeSolver, weights: Floats, coefficients: Floats, last: int, seed: int
+) -> bool:
+    """`run_native` for sweeps. Slow ones go in stints, with a look at the gap after each."""
+    loss, end = bounds.objective.loss, min(_PATIENCE, last)
+    unit = loss.unit * (1 if loss.smooth else KINK_SHARE)
+    while not run_native(bounds, descent, weights, coefficients, end, unit, seed):
+        if end >= _PATIENCE and bounds.within(_SLOW_GAP * bounds.tol):
+            break
+        if end == last or bounds.inseparable():
+            return False
+        end = min(end + _PATIENCE // 2, last)
+    return True

@@ -1,0 +1,163 @@
+"""Solves linear problems: by coordinate descent while that is cheaper, and then by Newton's method."""
+
+import math
+from contextlib import nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+
+from widemargin._arrays import Floats
+from widemargin.engines.design import BLAS_COST, LARGEST_FACTOR, SMALL_FACTOR, Design
+from widemargin.native.deadline import until
+from widemargin.problems.budget import Budget
+from widemargin.solvers.primal.coordinate_descent import coordinate_descent_for, run_descent, run_native
+from widemargin.solvers.primal.newton import Newton
+from widemargin.solvers.primal.objective import Bounds, Objective
+from widemargin.solvers.threads import SMALL_PASS, serial_blas
+
+# A typical Newton run: its steps, each one's nanoseconds of Python, and the share of the points in each.
+_NEWTON_STEPS, _STEP_OVERHEAD, _CURVED_SHARE = 30, 2e5, 0.1
+# Coordinate descent gets as long as that would take, within these numbers of passes.
+_FEWEST_PASSES, _MOST_PASSES = 15, 300
+# A smooth loss goes straight to Newton's method if a Hessian costs fewer passes than this.
+_CHEAP_HESSIAN = 12
+# Above this C‖x‖², a squared loss needs hundreds of sweeps, so only one is made, as a start for Newton.
+_SLOW_DESCENT = 3.0
+# Below this many multiply-adds a step, Newton's method is faster in one native call than through BLAS.
+_SMALL_STEP = 5e6
+# So it is for up to this many features, or under the L1 penalty for short sparse rows of this many.
+_NARROW, _NARROW_SPARSE = 64, 400
+# The most steps in that call: for a loss with kinks, and for a smooth one.
+_NATIVE_STEPS = (300, 50)
+# A smooth loss with more features than rows goes to it after this many passes.
+_SMOOTH_PASSES = 30
+# A loss with kinks goes after this many, on narrow data with so many rows a feature.
+_TALL_PASSES, _TALL = 2, 20
+# Above this many weights, a joint loss first gets so many iterations of L-BFGS.
+_MANY_WEIGHTS, _QUASI_ITERATIONS = 400, 75
+
+
+@dataclass(frozen=True, eq=False)
+class LinearSolution:
+    """The best weights found, and the dual coefficients that bound their distance from the optimum.
+
+    Of a hard margin, ``margin_bound`` is what they prove, and ``primal`` is infinite if none was found.
+    """
+
+    weights: Floats
+    coefficients: Floats
+    primal: float
+    dual: float
+    converged: bool
+    iterations: int
+    margin_bound: float = math.inf
+    inseparable: bool = False
+
+
+def solve(objective: Objective, budget: Budget, start: tuple[Floats, Floats] | None = None) -> LinearSolution:
+    """``start`` is weights and feasible ``β``."""
+    with np.errstate(all="ignore"):  # what overflows is never the best so far
+        bounds = Bounds(objective, budget.tol)
+        weights, coefficients = np.zeros_like(bounds.weights), np.zeros(objective.loss.shape)
+        if start is not None:
+            weights, coefficients = start[0].copy(), start[1].copy()
+            bounds.update_primal(weights)
+        finished = False
+        if not budget.late():
+            with until(budget.deadline):
+                _improve(bounds, budget, weights, coefficients, start is not None)
+                finished = True
+            if not finished:
+                bounds.update_primal(weights)
+                bounds.update_dual(coefficients)
+        if not finished:
+            bounds.try_constant()
+    return LinearSolution(
+        bounds.weights,
+        bounds.coefficients,
+        bounds.primal,
+        min(bounds.dual, bounds.primal),
+        bounds.converged,
+        bounds.iterations,
+        bounds.margin_bound,
+        bounds.inseparable(stalled=finished and bounds.iterations < budget.steps),
+    )
+
+
+def _improve(bounds: Bounds, budget: Budget, weights: Floats, coefficients: Floats, warm: bool) -> None:
+    """Each method goes on from the last, until one suffices. The two arrays always hold the latest point."""
+    objective, design, loss = bounds.objective, bounds.objective.design, bounds.objective.loss
+    newton = loss.newton(objective) if _suits_native_newton(objective) else None
+
+    def allowed(wanted: int) -> int:
+        """The count of iterations at which a method ends. It leaves half of what remains to the next."""
+        return bounds.iterations + min(wanted, (budget.steps - bounds.iterations + 1) // 2)
+
+    dual = _descent_is_quicker(objective, newton is not None) if budget.dual is None else budget.dual
+    if dual and (descent := coordinate_descent_for(objective)):
+        if warm:
+            np.copyto(weights, objective.design.combine(coefficients), where=objective.penalised > 0)
+        last = allowed(_affordable_passes(objective, newton is not None))
+        if run_descent(bounds, descent, weights, coefficients, last, budget.seed):
+            return
+    if newton and run_native(bounds, newton, weights, coefficients, allowed(_NATIVE_STEPS[loss.smooth]), 1.0):
+        return
+    many_weights = not objective.l1 and weights.size > _MANY_WEIGHTS
+    quasi = loss.quasi_newton(objective) if many_weights else None
+    if quasi and run_native(bounds, quasi, weights, coefficients, allowed(_QUASI_ITERATIONS), 1.0):
+        return
+    if bounds.iterations < budget.steps and not bounds.inseparable():
+        run = Newton(bounds, coefficients)
+        try:
+            # Holding BLAS to one thread loads SciPy, and a small problem never gets a second.
+            with nullcontext() if _is_small(design) and weights.size <= SMALL_FACTOR else serial_blas():
+                run.run(budget.steps)
+        finally:
+            weights[:], coefficients[:] = run.weights, run.coefficients
+
+
+def _is_small(design: Design) -> bool:
+    return (design.count * design.row_length + design.width**2) * design.width < _SMALL_STEP
+
+
+def _suits_native_newton(objective: Objective) -> bool:
+    """Wide dense rows need BLAS. Under the L1 penalty it holds the whole Hessian."""
+    design = objective.design
+    if design.width <= _NARROW or _is_small(design):
+        return True
+    return design.is_sparse and (
+        not objective.l1 or (design.width <= _NARROW_SPARSE and design.row_length <= _NARROW)
+    )
+
+
+def _descent_is_quicker(objective: Objective, native_newton: bool) -> bool:
+    design, smooth = objective.design, objective.loss.smooth
+    if not native_newton:
+        return not (smooth and _newton_is_cheap(design))
+    return not _is_small(design) and (not smooth or design.count < design.width)
+
+
+def _newton_is_cheap(design: Design) -> bool:
+    one_pass = design.count * design.row_cost
+    hessian = design.count * design.outer_cost + BLAS_COST * design.width**3 / 3
+    return one_pass > SMALL_PASS and hessian < _CHEAP_HESSIAN * one_pass
+
+
+def _affordable_passes(objective: Objective, native_newton: bool) -> int:
+    design, size = objective.design, objective.penalised.size
+    loss, costly = objective.loss, design.count * design.row_cost > 100 * SMALL_PASS
+    if native_newton and loss.smooth:
+        return _SMOOTH_PASSES
+    if native_newton and design.width <= min(_NARROW_SPARSE, design.count / _TALL):
+        return _TALL_PASSES
+    if (
+        costly
+        and loss.smooth
+        and size <= LARGEST_FACTOR
+        and loss.largest_C * design.mean_norm > _SLOW_DESCENT
+    ):
+        return 1
+    outputs = size // design.width
+    hessian = _CURVED_SHARE * design.count * design.outer_cost * outputs**2 + BLAS_COST * size**3 / 3
+    passes = _NEWTON_STEPS * (_STEP_OVERHEAD + hessian) / (design.count * design.row_cost * outputs)
+    return int(min(max(passes, _FEWEST_PASSES), _MOST_PASSES))
