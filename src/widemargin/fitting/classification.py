@@ -14,7 +14,7 @@ from widemargin.fitting.folds import Folded, carried_over
 from widemargin.problems.budget import Budget
 from widemargin.problems.certificate import NotSeparableError
 from widemargin.problems.reductions import Batch, Reduction
-from widemargin.solvers.dual.status import Solution
+from widemargin.solvers.dual.status import DualPoint
 from widemargin.solvers.dual.working_set import minimise
 from widemargin.solvers.formulations.clearance import cleared, with_error_at_margin
 from widemargin.solvers.formulations.machines import Machines
@@ -98,7 +98,7 @@ class Classification:
     def fold_budget(self) -> Budget:
         return replace(self.budget, tol=max(self.budget.tol, CALIBRATION_TOL), certify=False, report=None)
 
-    def _held_out(self, margin: Margin, batch: Batch, qps: QPBatch, solution: Solution) -> Floats | None:
+    def _held_out(self, margin: Margin, batch: Batch, qps: QPBatch, solution: DualPoint) -> Floats | None:
         """None if there is no time for them."""
         assert self.folds is not None
         if self.budget.late() or not solution.has_gradient():
@@ -123,7 +123,7 @@ class Classification:
         own_fold = np.maximum(self.folds[batch.segments.points], 0)
         return folded.scores(margin, fold_qps, solved, own_fold * size + np.arange(size))
 
-    def _refusal(self, margin: HardMargin, batch: Batch, solution: Solution, qp: int) -> NotSeparableError:
+    def _refusal(self, margin: HardMargin, batch: Batch, solution: DualPoint, qp: int) -> NotSeparableError:
         span = batch.segments.span(qp)
         weights = np.zeros(len(self.reduction.labels))
         weights[batch.segments.points[span]] = np.abs(solution.beta[span])

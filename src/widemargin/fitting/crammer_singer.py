@@ -13,7 +13,7 @@ from widemargin.fitting.classification import Classification
 from widemargin.problems.budget import Outcome
 from widemargin.problems.reductions import Batch, Reduction
 from widemargin.solvers.crammer_singer.solver import CrammerSingerProblem, minimise_crammer_singer
-from widemargin.solvers.dual.status import Solution
+from widemargin.solvers.dual.status import DualPoint
 from widemargin.solvers.formulations.machines import Machines
 from widemargin.solvers.formulations.margins import margin_for
 
@@ -81,7 +81,7 @@ def crammer_singer_loss(reduction: Reduction, rows: Indices, scores: Floats) -> 
 def _with_hard_bounds(
     task: Classification,
     problem: CrammerSingerProblem,
-    solution: Solution,
+    solution: DualPoint,
     machines: Machines,
     separated: bool,
 ) -> Machines:
@@ -134,7 +134,7 @@ def _solve_as_pair(
 
 
 def _canonical_scale(
-    problem: CrammerSingerProblem, solution: Solution, intercepts: Floats
+    problem: CrammerSingerProblem, solution: DualPoint, intercepts: Floats
 ) -> tuple[float, bool]:
     """The factor that lets a hard margin's worst point lead by 1 despite rounding, and whether any can."""
     if not problem.hard:

@@ -12,7 +12,7 @@ import numpy as np
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.qps import QPBatch, Segments
 from widemargin.problems.reductions import Batch
-from widemargin.solvers.dual.status import Solution
+from widemargin.solvers.dual.status import DualPoint
 from widemargin.solvers.formulations.margins import Margin
 
 
@@ -44,7 +44,7 @@ class Folded:
     def qps(self, margin: Margin) -> QPBatch:
         return margin.qps(self.segments, *self._labels_and_weights)
 
-    def scores(self, margin: Margin, qps: QPBatch, solution: Solution, variables: Indices | Flags) -> Floats:
+    def scores(self, margin: Margin, qps: QPBatch, solution: DualPoint, variables: Indices | Flags) -> Floats:
         """``f`` at some variables' points, each under its own QP's model."""
         scale, intercepts = margin.scale_and_intercept(solution)
         values = solution.gradient()[variables] + qps.linear[variables]
@@ -59,7 +59,7 @@ class Folded:
         return self.segments.spread(np.arange(len(self.segments), dtype=np.int32))
 
 
-def carried_over(before: QPBatch, solution: Solution, after: QPBatch) -> tuple[Floats, Floats]:
+def carried_over(before: QPBatch, solution: DualPoint, after: QPBatch) -> tuple[Floats, Floats]:
     """A solution's ``β``, and its gradient in ``after``: QPs on the same points, or copies of them."""
     copies, beta = len(after.linear) // len(before.linear), solution.beta
     gradient = (

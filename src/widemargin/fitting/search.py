@@ -14,7 +14,7 @@ from widemargin.fitting.duplicates import Duplicates
 from widemargin.fitting.folds import Folded, carried_over
 from widemargin.problems.budget import Budget, Outcome
 from widemargin.problems.reductions import Batch, Reduction
-from widemargin.solvers.dual.status import Solution
+from widemargin.solvers.dual.status import DualPoint
 from widemargin.solvers.dual.working_set import minimise
 from widemargin.solvers.formulations.margins import Margin, SoftMargin
 from widemargin.solvers.formulations.tubes import Tube
@@ -121,7 +121,7 @@ class Path:
             models = path._models(margin, qps, solution, support)
             yield [*final, models]
 
-    def _models(self, margin: Margin, qps: QPBatch, solution: Solution, support: Indices) -> list[FoldModel]:
+    def _models(self, margin: Margin, qps: QPBatch, solution: DualPoint, support: Indices) -> list[FoldModel]:
         batch, models = self._folded.batch, []
         count, size = len(batch.segments), len(batch.y)
         starts = support.searchsorted(qps.segments.offsets)

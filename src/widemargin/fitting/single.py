@@ -13,7 +13,7 @@ from widemargin.engines.qps import QPBatch
 from widemargin.fitting.samples import Sample
 from widemargin.fitting.training import Fit, Training
 from widemargin.problems.budget import Outcome
-from widemargin.solvers.dual.status import Solution
+from widemargin.solvers.dual.status import DualPoint
 from widemargin.solvers.dual.working_set import minimise
 from widemargin.solvers.formulations import tubes
 from widemargin.solvers.formulations.machines import Machines
@@ -80,7 +80,7 @@ def _nu_regression(
     """
     budget, mass = training.budget, C * nu * weights.sum()
 
-    def machine_of(qps: QPBatch, solution: Solution) -> Machines:
+    def machine_of(qps: QPBatch, solution: DualPoint) -> Machines:
         solution, engine = tubes.with_best_tube(qps, solution, C, nu, weights), training.engine
         if engine.origin is not None and engine.lengths is not None:
             solution = tubes.with_rounding_of_w(qps, solution, float(engine.lengths.max()) ** 2, budget.tol)
@@ -130,7 +130,7 @@ def _finish(training: Training, machines: Machines, offsets: Floats) -> Fit:
     return training.finish(machines, support, np.array([len(support)]), machines.functions, len(offsets))
 
 
-def _minimise(training: Training, qps: QPBatch, earlier: Floats | None) -> Solution:
+def _minimise(training: Training, qps: QPBatch, earlier: Floats | None) -> DualPoint:
     if earlier is None and qps.totals is not None:
         known = tubes.cancelling_start(qps)
         return minimise(qps, training.engine, training.budget, known[0], known)
@@ -143,7 +143,7 @@ def _least_kept(outcome: int) -> float:
     return {Outcome.STALLED: 1 - 1e-6, Outcome.CONVERGED: _CANCELLED}.get(int(outcome), 0.0)
 
 
-def _without_cancelling(training: Training, qps: QPBatch, solution: Solution) -> Solution:
+def _without_cancelling(training: Training, qps: QPBatch, solution: DualPoint) -> DualPoint:
     """Without a tube, a point's two variables can grow and cancel, at the cost of the certificate's digits.
 
     Where that may have mattered, their difference is measured afresh.

@@ -24,7 +24,7 @@ from widemargin.problems.budget import Budget
 from widemargin.solvers.crammer_singer.flows import balanced_by_cancelling, balanced_freely
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.repairs import Repair
-from widemargin.solvers.dual.status import Solution, Status
+from widemargin.solvers.dual.status import DualPoint, Status
 from widemargin.solvers.dual.working_set import Descent
 
 # The penalties, as a share of a typical k(x, x). More slows the sweeps, and less the intercepts.
@@ -79,7 +79,7 @@ def minimise_crammer_singer(
     start: Floats | None = None,
     known: tuple[Floats, Floats] | None = None,
     intercepts: Floats | None = None,
-) -> tuple[Solution, Floats]:
+) -> tuple[DualPoint, Floats]:
     """The solution, with ``B`` as ``beta`` and ``K B`` as ``gradient``, by class; and the intercepts."""
     dual = _Dual(problem, np.zeros(problem.n_classes) if intercepts is None else np.array(intercepts))
     with np.errstate(all="ignore"):

@@ -12,8 +12,8 @@ from widemargin.problems.budget import Budget, Outcome
 
 
 @dataclass(frozen=True, eq=False)
-class Solution:
-    """``beta`` has an entry a variable, ``history`` a row a round, and the rest an entry a QP."""
+class DualPoint:
+    """Where the loop ended. ``beta`` has an entry for each variable, and the other arrays one for each QP."""
 
     beta: Floats
     gradient: Callable[[], Floats]

@@ -14,7 +14,7 @@ from widemargin.engines.qps import QPBatch
 from widemargin.problems.budget import GAP_FACTOR, Budget, Outcome
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.rounding import Rounding, offset_error
-from widemargin.solvers.dual.status import Solution
+from widemargin.solvers.dual.status import DualPoint
 
 # A few QPs with this few variables are solved far past their tolerance, which costs microseconds. Equal
 # problems in different forms (dense, sparse, precomputed) then give equal models.
@@ -36,7 +36,7 @@ def polished(tolerance: Floats | float, violation: Floats) -> Floats:
     return np.asarray(np.minimum(tolerance, np.maximum(tolerance * _POLISH, 1e-13 * violation)))
 
 
-def one_round(problem: DualProblem, engine: Engine, budget: Budget, start: Floats | None) -> Solution | None:
+def one_round(problem: DualProblem, engine: Engine, budget: Budget, start: Floats | None) -> DualPoint | None:
     """A solution whose QPs have converged or are still running. None if it does not count."""
     qps, sizes = problem.qps, problem.qps.segments.sizes
     unlimited = budget.seconds == math.inf and budget.steps == Budget.steps and budget.report is None
@@ -81,4 +81,4 @@ def one_round(problem: DualProblem, engine: Engine, budget: Budget, start: Float
     history.append((budget.elapsed(), violation.max(), -objective.sum()))
     measures = multipliers, objective, norm, gap, error + offset_error(engine, norm)
     outcome = converged * np.int8(Outcome.CONVERGED)
-    return Solution(state.beta, state.gradient, lambda: True, *measures, outcome, steps, np.array(history))
+    return DualPoint(state.beta, state.gradient, lambda: True, *measures, outcome, steps, np.array(history))

@@ -26,7 +26,7 @@ from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.progress import Progress, Step
 from widemargin.solvers.dual.rounding import offset_error
 from widemargin.solvers.dual.schedule import Schedule
-from widemargin.solvers.dual.status import History, Solution, Status
+from widemargin.solvers.dual.status import DualPoint, History, Status
 from widemargin.solvers.dual.stopping import HardMarginRule, StoppingRule
 from widemargin.solvers.dual.tiny import one_round
 
@@ -37,7 +37,7 @@ def minimise(
     budget: Budget,
     start: Floats | None = None,
     known: tuple[Floats, Floats] | None = None,
-) -> Solution:
+) -> DualPoint:
     """Solve the QPs from ``start``, which need not be feasible.
 
     ``known`` is any ``β`` with its gradient. The nearer it is to the start, the fewer kernel rows the start
@@ -63,7 +63,7 @@ class Descent:
         self.repairs = problem.repairs(engine, budget, self.status)
         self.cutoff, self.interrupted = budget.cutoff(), False
 
-    def run(self, start: Floats | None, known: tuple[Floats, Floats] | None) -> Solution:
+    def run(self, start: Floats | None, known: tuple[Floats, Floats] | None) -> DualPoint:
         restarts = Restarts(self.status, self.progress, self.budget)
         start = self.problem.feasible(start, self.engine.threads)
         with until(self.cutoff):
@@ -166,7 +166,7 @@ class Descent:
             status.objective[:] = self.state.measure(status.everyone, status.multipliers, caps).objective
         self.beta = self.state.beta
 
-    def _solution(self) -> Solution:
+    def _solution(self) -> DualPoint:
         status = self.status
         if len(unfinished := status.running()):
             self._leave_unmeasured(unfinished)
@@ -177,7 +177,7 @@ class Descent:
         error = self.rounding.error(status.everyone) + offset_error(self.engine, status.norm)
         measures = status.multipliers, status.objective, status.norm, status.gap, error
         ending = status.outcome, status.steps, self.history.table()
-        return Solution(self.beta, self._gradient, self._has_gradient, *measures, *ending)
+        return DualPoint(self.beta, self._gradient, self._has_gradient, *measures, *ending)
 
     def _leave_unmeasured(self, which: Indices) -> None:
         """The cutoff came while these QPs' gradients were half updated, so only ``beta`` is known."""

@@ -11,7 +11,7 @@ import numpy as np
 from widemargin._arrays import Floats
 from widemargin.engines.qps import QPBatch
 from widemargin.problems.budget import GAP_FACTOR, Outcome
-from widemargin.solvers.dual.status import Solution
+from widemargin.solvers.dual.status import DualPoint
 
 # The rounding of a score near 1, besides that of its kernel values.
 _LEAST_ERROR = 1e-14
@@ -19,7 +19,7 @@ _LEAST_ERROR = 1e-14
 _NOTICEABLE = 1e-6
 
 
-def with_error_at_margin(qps: QPBatch, solution: Solution, lengths: Floats | None, tol: float) -> Solution:
+def with_error_at_margin(qps: QPBatch, solution: DualPoint, lengths: Floats | None, tol: float) -> DualPoint:
     """A hard margin's solution, with the rounding error of just the points that it could put inside.
 
     A score's error grows with its point's length, and the longest points are often far from the margin.
@@ -39,7 +39,7 @@ def with_error_at_margin(qps: QPBatch, solution: Solution, lengths: Floats | Non
     return replace(solution, error=solution.error * np.minimum(2 * longest / lengths.max(), 1))
 
 
-def cleared(qps: QPBatch, solution: Solution, costs: Floats, tol: float) -> Solution:
+def cleared(qps: QPBatch, solution: DualPoint, costs: Floats, tol: float) -> DualPoint:
     """Scale each QP that gains by it until it has no slack. ``costs`` are the ``C_i``."""
     segments, squared = qps.segments, qps.diagonal is not None
     error, primal = 4 * solution.error + _LEAST_ERROR, solution.gap - solution.objective

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.qps import Segments
 from widemargin.problems.budget import GAP_FACTOR, Outcome
-from widemargin.solvers.dual.status import Solution
+from widemargin.solvers.dual.status import DualPoint
 
 
 def _known_bounds(outcome: NDArray[np.int8], primal: Floats, dual: Floats) -> tuple[Floats, Floats]:
@@ -40,7 +40,7 @@ class Machines:
 
     @staticmethod
     def of(
-        segments: Segments, solution: Solution, intercepts: Floats, scale: Floats | None = None
+        segments: Segments, solution: DualPoint, intercepts: Floats, scale: Floats | None = None
     ) -> "Machines":
         """The machines of a batch, each times its ``scale``. The certificate is that of the QPs."""
         variables = (solution.beta != 0).nonzero()[0]

@@ -11,7 +11,7 @@ import numpy as np
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.qps import QPBatch, Segments
 from widemargin.problems.budget import Outcome
-from widemargin.solvers.dual.status import Solution
+from widemargin.solvers.dual.status import DualPoint
 from widemargin.solvers.formulations.machines import Machines
 
 
@@ -29,11 +29,11 @@ class Margin(ABC):
     @abstractmethod
     def qps(self, segments: Segments, y: Floats, weights: Floats) -> QPBatch: ...
 
-    def scale_and_intercept(self, solution: Solution) -> tuple[Floats | None, Floats]:
+    def scale_and_intercept(self, solution: DualPoint) -> tuple[Floats | None, Floats]:
         """The model is ``scale × (Σ β k + intercept)``."""
         return None, solution.multipliers[:, 0]
 
-    def machines(self, qps: QPBatch, solution: Solution) -> Machines:
+    def machines(self, qps: QPBatch, solution: DualPoint) -> Machines:
         scale, intercepts = self.scale_and_intercept(solution)
         return Machines.of(qps.segments, solution, intercepts, scale)
 
@@ -86,14 +86,14 @@ class HardMargin(Margin):
         group, totals = (y < 0).astype(np.int8), np.ones((len(segments), 2))
         return replace(qps, sums=2, group=group, signs=y.astype(np.int8), totals=totals)
 
-    def _least_score(self, solution: Solution) -> Floats:
+    def _least_score(self, solution: DualPoint) -> Floats:
         """The smallest ``y (u·φ(x) + b)``, less what rounding might have added, here or in a prediction."""
         least = -solution.multipliers.sum(axis=1) / (2 if self.intercept else 1)
         # The error is only an estimate, so more is allowed for it where that costs next to nothing.
         allowance = np.clip(1e-5 * least, 4 * solution.error, 16 * solution.error)
         return np.asarray(least - np.minimum(allowance, np.abs(least) / 2))
 
-    def scale_and_intercept(self, solution: Solution) -> tuple[Floats, Floats]:
+    def scale_and_intercept(self, solution: DualPoint) -> tuple[Floats, Floats]:
         least = self._least_score(solution)
         # A fit stopped before it separates the classes keeps the scale that its nearest points suggest.
         fallback = np.maximum(solution.norm, 1e-300) / (2 if self.intercept else 1)
@@ -101,16 +101,16 @@ class HardMargin(Margin):
         intercepts = (solution.multipliers[:, 0] - solution.multipliers[:, 1]) / 2 * self.intercept
         return 1 / np.where(least > 0, least, fallback), intercepts
 
-    def machines(self, qps: QPBatch, solution: Solution) -> Machines:
+    def machines(self, qps: QPBatch, solution: DualPoint) -> Machines:
         with np.errstate(all="ignore"):
             machines = super().machines(qps, solution)
             primal = np.where(self._least_score(solution) > 0, machines.norm / 2, np.inf)
             return machines.with_bounds(primal, 0.5 / self.margin_bound(solution) ** 2)
 
-    def margin_bound(self, solution: Solution) -> Floats:
+    def margin_bound(self, solution: DualPoint) -> Floats:
         return np.asarray(np.sqrt(np.maximum(solution.norm, 0)) / (2 if self.intercept else 1))
 
-    def failures(self, solution: Solution) -> Indices:
+    def failures(self, solution: DualPoint) -> Indices:
         """The QPs with no margin above rounding."""
         stuck = (solution.outcome == Outcome.STALLED) & ~(self._least_score(solution) > 0)
         return np.flatnonzero(stuck | (solution.outcome == Outcome.COLLAPSED))
@@ -136,17 +136,17 @@ class NuMargin(Margin):
             totals=half[:, None] * [1, -1],
         )
 
-    def scale_and_intercept(self, solution: Solution) -> tuple[Floats, Floats]:
+    def scale_and_intercept(self, solution: DualPoint) -> tuple[Floats, Floats]:
         positive, negative = solution.multipliers.T
         rho = np.where(self._has_margin(solution), (negative - positive) / 2, 1.0)
         return 1 / rho, (positive + negative) / 2
 
-    def _has_margin(self, solution: Solution) -> Flags:
+    def _has_margin(self, solution: DualPoint) -> Flags:
         """Whether ``ρ`` is more than rounding. If not, dividing by it would only magnify noise."""
         positive, negative = solution.multipliers.T
         return np.asarray((negative - positive) / 2 > np.maximum(solution.error, 1e-150))
 
-    def machines(self, qps: QPBatch, solution: Solution) -> Machines:
+    def machines(self, qps: QPBatch, solution: DualPoint) -> Machines:
         empty = (solution.outcome == Outcome.CONVERGED) & ~self._has_margin(solution)
         outcome = np.where(empty, np.int8(Outcome.NEAR_ZERO), solution.outcome)
         return super().machines(qps, replace(solution, outcome=outcome))

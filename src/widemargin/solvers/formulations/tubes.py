@@ -13,7 +13,7 @@ from widemargin._arrays import Floats
 from widemargin.engines.qps import Blocks, QPBatch, Segments
 from widemargin.problems.budget import GAP_FACTOR, Outcome
 from widemargin.problems.reductions import BATCH_VARIABLES, Batch
-from widemargin.solvers.dual.status import Solution
+from widemargin.solvers.dual.status import DualPoint
 from widemargin.solvers.formulations.machines import Machines
 from widemargin.solvers.formulations.margins import Margin
 
@@ -89,7 +89,7 @@ def cancelling_start(qps: QPBatch) -> tuple[Floats, Floats]:
     return np.concatenate([above, -above]), -qps.linear
 
 
-def with_best_tube(qps: QPBatch, solution: Solution, C: float, nu: float, weights: Floats) -> Solution:
+def with_best_tube(qps: QPBatch, solution: DualPoint, C: float, nu: float, weights: Floats) -> DualPoint:
     """A solution of either problem, with the gap of its function under the ν objective at its best ``ε``."""
     if not solution.has_gradient():
         return replace(solution, outcome=np.full(1, Outcome.UNMEASURED, dtype=np.int8))
@@ -104,7 +104,7 @@ def with_best_tube(qps: QPBatch, solution: Solution, C: float, nu: float, weight
     return replace(solution, gap=solution.norm / 2 + loss + solution.objective)
 
 
-def with_rounding_of_w(qps: QPBatch, solution: Solution, largest_value: float, tol: float) -> Solution:
+def with_rounding_of_w(qps: QPBatch, solution: DualPoint, largest_value: float, tol: float) -> DualPoint:
     """A regression's solution, which has stalled if the rounding of ``w = Σ β x`` may spoil its gap.
 
     ``Σβ`` should be zero. What is left of it makes ``w`` depend on the origin about which it is formed.
@@ -116,7 +116,7 @@ def with_rounding_of_w(qps: QPBatch, solution: Solution, largest_value: float, t
     return replace(solution, gap=gap, outcome=np.full(1, Outcome.STALLED, dtype=np.int8))
 
 
-def regression_machines(qps: QPBatch, solution: Solution) -> Machines:
+def regression_machines(qps: QPBatch, solution: DualPoint) -> Machines:
     above, below = both_sides(qps, solution.beta)
     intercepts = solution.multipliers[:, : qps.sums].sum(axis=1) / qps.sums
     segments = _segments(qps.segments.blocks, 1, len(qps.segments))
@@ -130,7 +130,7 @@ def one_class(weights: Floats, nu: float) -> QPBatch:
     return QPBatch(segments, zeros, zeros, weights[segments.points], sums=1, totals=totals)
 
 
-def one_class_machine(qps: QPBatch, solution: Solution, tol: float) -> Machines:
+def one_class_machine(qps: QPBatch, solution: DualPoint, tol: float) -> Machines:
     """Points on the boundary go just inside, if the gap allows, or rounding would choose their labels."""
     if not solution.has_gradient():
         return Machines.of(qps.segments, solution, solution.multipliers[:, 0])
