@@ -48,8 +48,9 @@ def inputs(X, y):
     }
 
 
-def results(model, X):
-    return {name: getattr(model, name)(X[:2]).ravel().tolist() for name in METHODS if hasattr(model, name)}
+def results(model, X, n_rows=2):
+    methods = [name for name in METHODS if hasattr(model, name)]
+    return {name: getattr(model, name)(X[:n_rows]).ravel().tolist() for name in methods}
 
 
 def estimators():
@@ -92,8 +93,8 @@ def estimators():
     }
 
 
-def from_commands(data):
-    """The models that the commands write, loaded. Their files go to the current folder."""
+def from_commands(data, more=()):
+    """The models that these and ``more`` commands write, loaded. Their files go to the current folder."""
     from widemargin.cli import main
 
     X, names = data["table"]
@@ -109,7 +110,7 @@ def from_commands(data):
         "libsvm_svr": ("svm-train -q -s 3 -b 1 text model", "dense"),
         "libsvm_nu_svr": ("svm-train -q -s 4 -t 1 text model", "dense"),
     }
-    for name, (command, kind) in commands.items():
+    for name, (command, kind) in (commands | dict(more)).items():
         with contextlib.suppress(SystemExit):
             main(command.split())
         yield name, (wm.load("model"), kind)

@@ -1,9 +1,10 @@
-"""Pickles that release 0.1.0 made still load, and do what they did. New ones name only public paths."""
+"""What earlier releases stored still loads, and does what it did. New pickles name only public paths."""
 
 import io
 import json
 import pickle
 import runpy
+import tarfile
 import zipfile
 from importlib import import_module
 from pathlib import Path
@@ -22,6 +23,12 @@ EXPECTED = json.loads((VERSION_1 / "pickles.json").read_text())
 X = np.array(EXPECTED["X"])
 DATA = GENERATOR.inputs(X, np.array(EXPECTED["y"]))
 
+SECOND = SimpleNamespace(**runpy.run_path(str(VERSION_1 / "generate_second_release.py")))
+with tarfile.open(SECOND.ARCHIVE) as tar:
+    SECOND_FILES = {member.name: tar.extractfile(member).read() for member in tar}
+SECOND_EXPECTED = json.loads(SECOND_FILES.pop("expected.json"))
+SECOND_DATA = SECOND.inputs(X, np.array(EXPECTED["y"]))
+
 pytestmark = pytest.mark.filterwarnings(
     "ignore::sklearn.exceptions.InconsistentVersionWarning", "ignore:.*edge"
 )
@@ -33,8 +40,8 @@ def unpickled(name, writer="pickle"):
     return (pickle if writer == "pickle" else joblib).load(content)
 
 
-def assert_results(model, points, expected, tolerance):
-    found = GENERATOR.results(model, points)
+def assert_results(model, points, expected, tolerance, n_rows=2):
+    found = GENERATOR.results(model, points, n_rows)
     assert found.keys() >= expected.keys()
     for method, values in expected.items():
         assert found[method] == pytest.approx(values, abs=tolerance), method
@@ -56,6 +63,29 @@ def test_a_model_gives_the_same_results(name, writer):
         assert_results(version, points, record["results"], 1e-9)
     if "continued" in record:
         assert_results(model.partial_fit(points[9:], labels[9:]), points, record["continued"], 1e-9)
+
+
+@pytest.mark.parametrize("file", SECOND_FILES)
+def test_a_model_of_the_second_release_gives_the_same_results_also_when_stored_again(file, tmp_path):
+    path = tmp_path / file
+    path.write_bytes(SECOND_FILES[file])
+    record = SECOND_EXPECTED[path.stem]
+    points, labels = SECOND_DATA[record["input"]]
+    model = wm.load(path) if path.suffix == ".wm" else pickle.loads(path.read_bytes())
+    versions = [model, pickle.loads(pickle.dumps(model))]
+    if f"{path.stem}.wm" in SECOND_FILES:
+        wm.save(model, tmp_path / "again")
+        versions.append(wm.load(tmp_path / "again"))
+    # Another processor adds float32 numbers in another order.
+    tolerance = 1e-4 if record["input"] in SECOND.IN_FLOAT32 else 1e-9
+    for version in versions:
+        assert_results(version, points, record["results"], tolerance, SECOND.N_ROWS)
+        attributes = SECOND.attributes(version)
+        for name, values in record["attributes"].items():
+            assert np.array(attributes[name]) == pytest.approx(np.array(values), nan_ok=True), name
+        if "continued" in record:
+            version.partial_fit(points[9:], labels[9:])
+            assert_results(version, points, record["continued"], tolerance, SECOND.N_ROWS)
 
 
 @pytest.mark.parametrize("name", EXPECTED["models"])
