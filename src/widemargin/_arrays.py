@@ -35,6 +35,11 @@ def dense(matrix: Matrix) -> Floats:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
+def dot(u: Floats, v: Floats) -> float:
+    """A dot product that avoids BLAS, whose rounding depends on its number of threads."""
+    return float(np.einsum("i,i", u.ravel(), v.ravel()))
+
+
 def check_sparse_indices(matrix: Matrix) -> None:
     """Raise `ValueError` if a compressed matrix points outside itself. Native loops trust its indices."""
     # SciPy checks no index when the last pointer is 0 or less, however large the others are.

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from widemargin.solvers.primal.group_losses import BagHinge, CrammerSingerHinge, Softmax
-from widemargin.solvers.primal.losses import Logistic, hinge, insensitive, least_squares
+from widemargin.problems.group_losses import BagHinge, CrammerSingerHinge, Softmax
+from widemargin.problems.losses import Logistic, hinge, insensitive, least_squares
 
 random = np.random.default_rng(0)
 SIGNS, C = random.choice([-1.0, 1.0], 30), random.uniform(0.5, 2, 30)

@@ -20,9 +20,9 @@ from widemargin.estimators.linear.learner import LIMIT_CONSTRAINTS, LinearLearne
 from widemargin.estimators.linear.report import set_certificate
 from widemargin.fitting.linear_data import LinearData
 from widemargin.problems.budget import Budget
-from widemargin.solvers.primal.group_losses import BagHinge
+from widemargin.problems.group_losses import BagHinge
+from widemargin.problems.losses import hinge
 from widemargin.solvers.primal.latent import Bags, alternate, best_rows
-from widemargin.solvers.primal.losses import hinge
 from widemargin.solvers.primal.objective import Objective
 from widemargin.solvers.primal.solver import LinearSolution, solve
 from widemargin.solvers.threads import parallel_map

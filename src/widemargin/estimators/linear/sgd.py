@@ -14,8 +14,8 @@ from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
 from widemargin.estimators.linear.learner import LIMIT_CONSTRAINTS
 from widemargin.estimators.linear.online_classifier import OnlineClassifier, TrainingSet
 from widemargin.estimators.linear.report import seed_of, set_certificate
+from widemargin.problems.losses import hinge
 from widemargin.solvers.online.subgradient import SubgradientState
-from widemargin.solvers.primal.losses import hinge
 from widemargin.solvers.primal.solver import LinearSolution
 
 # The dual costs a pass of its own, so it is taken only as the passes grow by this share.

@@ -6,11 +6,10 @@ from typing import Any
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from widemargin._arrays import Floats
+from widemargin._arrays import Floats, dot
 from widemargin.solvers.low_rank.hinges import HingeRows, Sums
 from widemargin.solvers.low_rank.rows import Rows
 from widemargin.solvers.primal.newton_system import Operator, damped_cholesky, inverse_of
-from widemargin.solvers.primal.objective import dot
 
 # The sample has this many rows for each weight, or this share of all rows if that is more.
 _ROWS_A_WEIGHT, _LEAST_SHARE = 5, 0.01

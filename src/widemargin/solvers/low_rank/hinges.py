@@ -15,9 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from widemargin._arrays import Floats, Indices
+from widemargin._arrays import Floats, Indices, dot
 from widemargin.engines.nystrom import NystromFeatures
-from widemargin.solvers.primal.objective import dot
 
 # A row stays active while it is within this many times its own recent change of score from a kink.
 _OWN_REACH = 2.0

@@ -13,13 +13,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from widemargin._arrays import Floats
+from widemargin._arrays import Floats, dot
 from widemargin.problems.budget import Outcome
 from widemargin.solvers.low_rank.hessian import InverseHessian
 from widemargin.solvers.low_rank.hinges import HingeRows, Hinges, Sums
 from widemargin.solvers.low_rank.rows import Rows
 from widemargin.solvers.primal.line_search import line_minimum
-from widemargin.solvers.primal.objective import LEAST_TOL, dot
+from widemargin.solvers.primal.objective import LEAST_TOL
 
 # The most steps in a round, and the rounds without progress before a problem has stalled.
 _ROUND_STEPS, _IDLE_ROUNDS = 40, 10

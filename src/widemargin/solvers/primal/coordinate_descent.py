@@ -5,12 +5,16 @@ instead, and moves that after each sweep.
 """
 
 import math
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 from widemargin._arrays import Floats
 from widemargin.engines.design import Design
 from widemargin.native.deadline import check_deadline
+from widemargin.problems.group_losses import BagHinge, CrammerSingerHinge
+from widemargin.problems.losses import BoxLoss, Logistic
 from widemargin.solvers.primal.objective import Bounds, NativeSolver, Objective
 
 # LIBLINEAR bounds the range of the violations by tol. This share of tol, for their largest size, is stricter.
@@ -38,11 +42,37 @@ def constant_share(design: Design, squared_C: float = math.inf) -> float:
 
 def coordinate_descent_for(objective: Objective) -> NativeSolver | None:
     """The sweeps for this objective, if it has a dual that they can solve."""
+    design, loss, free = objective.design, objective.loss, objective.free_intercept
     if objective.l1:
         return None
+    core, share = design.core, constant_share(design, loss.largest_C if loss.smooth else math.inf)
+    if isinstance(loss, BoxLoss):
+        terms = np.column_stack([*_box_terms(loss), design.norms])
+        return partial(core.linear_descend_box, design.rows, terms, loss.epsilon, free, share)
+    if isinstance(loss, CrammerSingerHinge):
+        points = design.rows, loss.labels, loss.C, design.norms
+        return partial(core.linear_descend_crammer_singer, *points, free, share)
+    if isinstance(loss, BagHinge):
+        return partial(core.linear_descend_bags, design.rows, loss.offsets, loss.signs, loss.C, free)
+    return None
+
+
+def native_newton_for(objective: Objective) -> NativeSolver | None:
+    """Newton's method in one native call, which takes a finite ``C`` and one score a point."""
     design, loss = objective.design, objective.loss
-    share = constant_share(design, loss.largest_C if loss.smooth else math.inf)
-    return loss.descent(design, objective.free_intercept, share)
+    options = objective.free_intercept, objective.l1, design.threads
+    if isinstance(loss, Logistic):
+        return partial(design.core.linear_newton_logistic, design.rows, loss.signs * loss.C, *options)
+    if isinstance(loss, BoxLoss) and math.isfinite(loss.largest_C):
+        sigmas = (math.inf, math.inf) if loss.smooth else objective.sigmas
+        terms: tuple[Any, ...] = *_box_terms(loss), loss.epsilon, loss.unit, *sigmas, *options
+        return partial(design.core.linear_newton_box, design.rows, *terms)
+    return None
+
+
+def _box_terms(loss: BoxLoss) -> tuple[Floats, ...]:
+    diagonal = np.zeros(loss.shape) if loss.diagonal is None else loss.diagonal
+    return np.asarray(loss.targets, float), *loss.box(), diagonal
 
 
 def run_native(

@@ -16,14 +16,15 @@ from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from widemargin._arrays import Floats
+from widemargin._arrays import Floats, dot
 from widemargin.engines.design import Design
 from widemargin.engines.kernel_matrix import KernelMatrix
 from widemargin.problems.budget import Budget
-from widemargin.solvers.primal.curvature import Curvature
+from widemargin.problems.curvature import Curvature
+from widemargin.problems.losses import Loss
 from widemargin.solvers.primal.line_search import line_minimum
 from widemargin.solvers.primal.newton_system import Operator, hessian_root, inverse_of
-from widemargin.solvers.primal.objective import LEAST_TOL, Loss, dot
+from widemargin.solvers.primal.objective import LEAST_TOL
 from widemargin.solvers.primal.solver import LinearSolution
 from widemargin.solvers.threads import serial_blas
 

@@ -9,7 +9,7 @@ import numpy as np
 from widemargin._arrays import Floats, Indices, sparse
 from widemargin.engines.design import SMALL_FACTOR, Design
 from widemargin.native.deadline import check_deadline
-from widemargin.solvers.primal.curvature import Curvature
+from widemargin.problems.curvature import Curvature
 from widemargin.solvers.primal.newton_system import hessian_root, inverse_of
 from widemargin.solvers.primal.objective import Objective
 

@@ -12,10 +12,11 @@ from typing import TypeAlias
 
 import numpy as np
 
-from widemargin._arrays import Flags, Floats, Indices
+from widemargin._arrays import Flags, Floats, Indices, dot
 from widemargin.engines.design import Design
 from widemargin.problems.budget import Budget
-from widemargin.solvers.primal.objective import LEAST_TOL, Loss, Objective, dot
+from widemargin.problems.losses import Loss
+from widemargin.solvers.primal.objective import LEAST_TOL, Objective
 from widemargin.solvers.primal.solver import LinearSolution, solve
 
 # Makes the convex loss on a subset of the rows, given the offset of each bag in that subset.

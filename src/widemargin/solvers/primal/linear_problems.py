@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from widemargin._arrays import Floats
+from widemargin.problems.group_losses import CrammerSingerHinge, Softmax
+from widemargin.problems.losses import Logistic, Loss, hinge, insensitive, least_squares
 from widemargin.solvers.primal.bundles import Bundle
-from widemargin.solvers.primal.group_losses import CrammerSingerHinge, Softmax
-from widemargin.solvers.primal.losses import Logistic, hinge, insensitive, least_squares
-from widemargin.solvers.primal.objective import Loss
 
 _JOINT = {"crammer_singer": CrammerSingerHinge, "softmax": Softmax}
 _REGRESSION = ("epsilon_insensitive", "squared_epsilon_insensitive")

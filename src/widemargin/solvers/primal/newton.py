@@ -10,12 +10,13 @@ import math
 
 import numpy as np
 
-from widemargin._arrays import Floats, Indices
+from widemargin._arrays import Floats, Indices, dot
 from widemargin.native.deadline import check_deadline
+from widemargin.problems.losses import BoxLoss
 from widemargin.solvers.primal.lasso_system import LassoSystem
 from widemargin.solvers.primal.line_search import line_minimum
 from widemargin.solvers.primal.newton_system import NewtonSystem
-from widemargin.solvers.primal.objective import Bounds, dot
+from widemargin.solvers.primal.objective import Bounds
 
 # A round ends after this many steps. A smooth loss that needs more is then smoothed like a kinked one.
 _ROUND_STEPS = 40
@@ -109,10 +110,10 @@ class Newton:
         """Stops scoring points far from the margin. Safe after a full step, since later ones are short."""
         if self.design.count * self.design.row_cost < _COSTLY_PASS:
             return
-        if (margin_distances := self.loss.margin_distances(scores)) is not None:
+        if isinstance(self.loss, BoxLoss) and self.loss.one_sided:
             rows = np.arange(len(scores)) if self._active is None else self._active
             reach = _REACH * math.sqrt(dot(change, change) / max(len(rows), 1))
-            self._active = rows[margin_distances[rows] < max(reach, _LEAST_REACH)]
+            self._active = rows[-self.loss.excess(scores)[rows] < max(reach, _LEAST_REACH)]
 
     def _search(
         self, scores: Floats, coefficients: Floats, sigma: float, direction: Floats, change: Floats

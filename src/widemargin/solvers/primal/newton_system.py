@@ -11,11 +11,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from widemargin._arrays import Floats, sparse
+from widemargin._arrays import Floats, dot, sparse
 from widemargin.engines.design import BLAS_COST, LARGEST_FACTOR, SMALL_FACTOR, Design, slices
 from widemargin.native.deadline import check_deadline
-from widemargin.solvers.primal.curvature import Curvature
-from widemargin.solvers.primal.objective import Objective, dot
+from widemargin.problems.curvature import Curvature
+from widemargin.solvers.primal.objective import Objective
 
 Operator: TypeAlias = Callable[[Floats], Floats]
 

@@ -1,13 +1,11 @@
 """What the linear solvers minimise, ``penalty(w) + loss(Xw)``, and the bounds that they keep on its optimum.
 
-A loss is convex, so ``loss(f) = max_β D(β) − β·f`` over a set of feasible coefficients ``β``, where ``D`` is
-its *dual value*. Any feasible ``β`` gives the lower bound ``D(β) − ½‖Xᵀβ‖²`` under the L2 penalty, and
+Any feasible ``β`` gives the lower bound ``D(β) − ½‖Xᵀβ‖²`` under the L2 penalty, and
 ``D(β)`` under the L1 penalty if ``‖Xᵀβ‖∞ ≤ 1``. A free intercept also needs ``Σβ = 0``. The *dual weights*
 ``Xᵀβ`` equal ``w`` at the optimum of the L2 problem.
 """
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,9 +13,9 @@ from typing import TypeAlias
 
 import numpy as np
 
-from widemargin._arrays import Floats
+from widemargin._arrays import Floats, dot
 from widemargin.engines.design import Design
-from widemargin.solvers.primal.curvature import Curvature
+from widemargin.problems.losses import Loss
 
 # A solver that runs in C++ and changes its arrays in place:
 # (coefficients, weights, tolerance, most passes, seed) → (passes made, largest violation).
@@ -31,87 +29,6 @@ _LEAST_MARGIN = (1e-13, 1e-7)
 _SAFETY_FACTORS = (1 + 4e-15, 1 + 1e-12, 1 + 1e-9, 1 + 1e-6)
 # The first and the largest sigma. Each pair (a, b) stands for the lesser of a / ‖x‖² and b C.
 _FIRST_SIGMA, _LARGEST_SIGMA = (100.0, 10.0), (1e30, 1e7)
-
-
-def dot(u: Floats, v: Floats) -> float:
-    """A dot product that avoids BLAS, whose rounding depends on its number of threads."""
-    return float(np.einsum("i,i", u.ravel(), v.ravel()))
-
-
-class Loss(ABC):
-    """A convex function of the scores.
-
-    Attributes
-    ----------
-    shape
-        That of the scores.
-    largest_C
-        The largest ``C_i``. It is infinite for a hard margin.
-    smooth
-        Whether it is differentiable, so that `coefficients` takes an infinite ``sigma``.
-    smoothable
-        Whether `coefficients` takes a finite ``sigma``, as the augmented Lagrangian method needs.
-    unit
-        The typical size of a score, which makes tolerances free of units.
-    """
-
-    shape: tuple[int, ...]
-    largest_C: float
-    smooth: bool
-    smoothable: bool
-    unit: float = 1.0
-
-    @abstractmethod
-    def value(self, scores: Floats) -> float: ...
-
-    @abstractmethod
-    def dual_value(self, coefficients: Floats) -> float:
-        """``D(β)``. A logistic loss gives NaN for infeasible ``β``."""
-
-    @abstractmethod
-    def coefficients(self, scores: Floats, multipliers: Floats, sigma: float) -> Floats:
-        """The feasible ``β`` that maximises ``D(β) − β·scores − ‖β − multipliers‖² / (2 sigma)``.
-
-        It is minus the gradient of that maximum: a smoothed loss, or at infinite sigma the loss itself.
-        """
-
-    @abstractmethod
-    def curvature(self, coefficients: Floats, sigma: float) -> Curvature:
-        """The smoothed loss's second derivative, at the scores that gave these coefficients."""
-
-    def feasible(self, coefficients: Floats) -> Floats:
-        """The nearest feasible coefficients, for a start from those of another ``C``."""
-        if not self.smoothable:  # its solver starts from the weights alone
-            return np.zeros(self.shape)
-        return self.coefficients(np.zeros(self.shape), coefficients.astype(np.float64), 1e-100)
-
-    def balanced(self, coefficients: Floats) -> Floats:
-        """Feasible coefficients near these, with sum zero: the heavier side is shrunk."""
-        above, below = np.maximum(coefficients, 0), np.minimum(coefficients, 0)
-        up, down = above.sum(), -below.sum()
-        if up == down:
-            return coefficients
-        return np.asarray(above * (down / up) + below if up > down else above + below * (up / down))
-
-    def least_margin(self, scores: Floats) -> float:
-        """The smallest margin, for a loss that is zero once every margin is 1. Otherwise NaN."""
-        return math.nan
-
-    def margin_distances(self, scores: Floats) -> Floats | None:
-        """How far each point's score can move before it costs anything, where that is known."""
-        return None
-
-    def newton(self, objective: "Objective") -> NativeSolver | None:
-        """Newton's method in one native call, if this loss has it."""
-        return None
-
-    def quasi_newton(self, objective: "Objective") -> NativeSolver | None:
-        """L-BFGS for the L2 penalty, if this loss has a native gradient for it."""
-        return None
-
-    def descent(self, design: Design, free_intercept: bool, share: float) -> NativeSolver | None:
-        """Native coordinate descent on the dual, if this loss has it. ``share`` damps the intercept."""
-        return None
 
 
 @dataclass(frozen=True, eq=False)

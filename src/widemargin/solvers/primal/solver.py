@@ -10,9 +10,16 @@ from widemargin._arrays import Floats
 from widemargin.engines.design import BLAS_COST, LARGEST_FACTOR, SMALL_FACTOR, Design
 from widemargin.native.deadline import until
 from widemargin.problems.budget import Budget
-from widemargin.solvers.primal.coordinate_descent import coordinate_descent_for, run_descent, run_native
+from widemargin.problems.group_losses import Softmax
+from widemargin.solvers.primal.coordinate_descent import (
+    coordinate_descent_for,
+    native_newton_for,
+    run_descent,
+    run_native,
+)
 from widemargin.solvers.primal.newton import Newton
 from widemargin.solvers.primal.objective import Bounds, Objective
+from widemargin.solvers.primal.quasi_newton import SoftmaxDescent
 from widemargin.solvers.threads import SMALL_PASS, serial_blas
 
 # A typical Newton run: its steps, each one's nanoseconds of Python, and the share of the points in each.
@@ -87,7 +94,7 @@ def solve(objective: Objective, budget: Budget, start: tuple[Floats, Floats] | N
 def _improve(bounds: Bounds, budget: Budget, weights: Floats, coefficients: Floats, warm: bool) -> None:
     """Each method goes on from the last, until one suffices. The two arrays always hold the latest point."""
     objective, design, loss = bounds.objective, bounds.objective.design, bounds.objective.loss
-    newton = loss.newton(objective) if _suits_native_newton(objective) else None
+    newton = native_newton_for(objective) if _suits_native_newton(objective) else None
 
     def allowed(wanted: int) -> int:
         """The count of iterations at which a method ends. It leaves half of what remains to the next."""
@@ -103,9 +110,10 @@ def _improve(bounds: Bounds, budget: Budget, weights: Floats, coefficients: Floa
     if newton and run_native(bounds, newton, weights, coefficients, allowed(_NATIVE_STEPS[loss.smooth]), 1.0):
         return
     many_weights = not objective.l1 and weights.size > _MANY_WEIGHTS
-    quasi = loss.quasi_newton(objective) if many_weights else None
-    if quasi and run_native(bounds, quasi, weights, coefficients, allowed(_QUASI_ITERATIONS), 1.0):
-        return
+    if many_weights and isinstance(loss, Softmax) and design.suits_float32(loss.C):
+        quasi = SoftmaxDescent(objective, loss.labels, loss.C)
+        if run_native(bounds, quasi, weights, coefficients, allowed(_QUASI_ITERATIONS), 1.0):
+            return
     if bounds.iterations < budget.steps and not bounds.inseparable():
         run = Newton(bounds, coefficients)
         try:

@@ -1,26 +1,21 @@
 """Losses that tie several scores together: one point's for every class, or those of a bag's candidates."""
 
 import math
-from functools import partial
 from itertools import pairwise
 
 import numpy as np
 
 from widemargin import native
-from widemargin._arrays import Floats, Indices
-from widemargin.engines.design import Design
-from widemargin.solvers.primal.curvature import Curvature
-from widemargin.solvers.primal.losses import entropy, entropy_of_rest
-from widemargin.solvers.primal.objective import Loss, NativeSolver, Objective, dot
-from widemargin.solvers.primal.quasi_newton import SoftmaxDescent
+from widemargin._arrays import Floats, Indices, dot
+from widemargin.problems.curvature import Curvature
+from widemargin.problems.losses import Loss, entropy, entropy_of_rest
 
 
 class _AcrossClasses(Loss):
     """A row of coefficients sums to zero, and only the entry of its own class is positive."""
 
     def __init__(self, labels: Indices, classes: int, C: Floats) -> None:
-        self.labels, self.C = labels, C
-        self.shape, self.largest_C = (len(labels), classes), float(C.max())
+        self.labels, self.C, self.shape = labels, C, (len(labels), classes)
         self.own = (np.arange(len(labels)), labels)
 
     def _advantages(self, scores: Floats) -> Floats:
@@ -107,10 +102,6 @@ class CrammerSingerHinge(_AcrossClasses):
     def least_margin(self, scores: Floats) -> float:
         return -float(self._advantages(scores).max())
 
-    def descent(self, design: Design, free_intercept: bool, share: float) -> NativeSolver:
-        descend = design.core.linear_descend_crammer_singer
-        return partial(descend, design.rows, self.labels, self.C, design.norms, free_intercept, share)
-
 
 class Softmax(_AcrossClasses):
     """``Σ C_i ln Σ_c exp(f_ic − f_{i,y_i})``. The dual value is the entropy of ``β``'s probabilities."""
@@ -145,11 +136,6 @@ class Softmax(_AcrossClasses):
         rows = np.flatnonzero(coefficients[self.own] > 0)
         return Curvature.across_classes(rows, weights[rows], self.largest_C / 4)
 
-    def quasi_newton(self, objective: Objective) -> NativeSolver | None:
-        return (
-            SoftmaxDescent(objective, self.labels, self.C) if objective.design.suits_float32(self.C) else None
-        )
-
 
 class BagHinge(Loss):
     """``Σ_b C_b (1 − min_{i ∈ b} y_b f_i)₊``: the rows of a bag share one slack.
@@ -163,7 +149,7 @@ class BagHinge(Loss):
     def __init__(self, offsets: Indices, bag_signs: Floats, C: Floats) -> None:
         self.offsets, self.sizes, self.C = offsets, np.diff(offsets), C
         self.signs = bag_signs.repeat(self.sizes)
-        self.shape, self.largest_C = self.signs.shape, float(C.max())
+        self.shape = self.signs.shape
 
     def _sums(self, values: Floats) -> Floats:
         return np.add.reduceat(values, self.offsets[:-1])
@@ -200,7 +186,3 @@ class BagHinge(Loss):
 
     def least_margin(self, scores: Floats) -> float:
         return float((self.signs * scores).min())
-
-    def descent(self, design: Design, free_intercept: bool, share: float) -> NativeSolver:
-        descend = design.core.linear_descend_bags
-        return partial(descend, design.rows, self.offsets, self.signs, self.C, free_intercept)
