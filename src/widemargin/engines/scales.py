@@ -6,7 +6,7 @@ import numpy as np
 
 from widemargin._arrays import Floats
 from widemargin.kernels.additive import Additive, Pairs
-from widemargin.kernels.functions import Exponential, Gaussian, Kernel, Polynomial, Sigmoid
+from widemargin.kernels.functions import Gaussian, Kernel
 
 # Each point's ⟨x, x⟩, under each additive kernel that a kernel uses.
 Norms: TypeAlias = dict[Additive, Floats]
@@ -17,8 +17,6 @@ SAFE_EXPONENT = 1000.0
 NEGLIGIBLE_EXPONENT = 80.0
 # Float32 must hold products and quotients of two such magnitudes.
 _FLOAT32_RANGE = 1e12
-# A ratio has the errors of its product and of two norms.
-_RATIO_ERRORS = 3
 
 
 def gaussian_rates(kernel: Kernel) -> list[float]:
@@ -46,7 +44,7 @@ def point_lengths(kernel: Kernel, norms: Norms) -> Floats | None:
             f"Kernel values overflow float64: row {np.argmax(~(lengths < 1e150))} of X is too large for "
             f"{kernel}. Scale the features, or lower gamma or degree."
         )
-    return np.maximum(lengths, 1.0) if any(isinstance(term, Sigmoid) for term in kernel._terms) else lengths
+    return np.maximum(lengths, max(node._least_length for node in kernel._postfix()))
 
 
 def relative_rounding(kernel: Kernel, norms: Norms, float32: bool) -> float:
@@ -55,12 +53,7 @@ def relative_rounding(kernel: Kernel, norms: Norms, float32: bool) -> float:
     # In float64, a kernel of dot products alone takes near pairs' distances from their differences.
     most = SAFE_EXPONENT if not float32 and kernel._of_dots else np.inf
     for term in kernel._terms:
-        if isinstance(term, Exponential | Sigmoid) and term.gamma > 0:
-            growth += min(2 * float(term.gamma) * largest[term._additive], most)
-        elif isinstance(term, Polynomial):
-            growth += term.degree
-        elif term._normalised:
-            growth += _RATIO_ERRORS
+        growth += term._rounding_growth(largest[term._additive], most)
     return growth * float(np.finfo(np.float32 if float32 else np.float64).eps) / 2
 
 

@@ -17,7 +17,7 @@ from widemargin._arrays import Floats, Matrix, sparse
 from widemargin.kernels.additive import Additive, Pairs, pairs_of
 
 _Result = TypeVar("_Result")
-# The most kernels and numbers in one expression. Each costs a pass over every block of kernel values.
+# Each kernel or number in an expression costs a pass over every block of values, so their number is limited.
 _MOST_TERMS = 10_000
 
 
@@ -43,12 +43,14 @@ class Kernel(ABC):
     __array_ufunc__ = None
     # The nodes of the expression: its terms and its operators.
     _n_parts = 1
-    # What a term says of itself. A sum or product answers through its terms.
+    # The traits of a term. A sum or product answers through its terms.
+    _native_kind: ClassVar[int]  # its position in `Kind`, in native/tiles/kernel_function.hpp
     _additive: ClassVar[Additive] = Additive.DOT
     _of_differences: ClassVar[bool] = False  # it depends on u − v alone
     _normalised: ClassVar[bool] = False  # it divides by the points' norms
     _non_negative: ClassVar[bool] = False  # it refuses negative features
     _keeps_bytes: ClassVar[bool] = False  # Boolean and uint8 rows stay one byte a value, also in the model
+    _least_length: ClassVar[float] = 0.0  # its values can reach the square of this, however short the points
 
     def __call__(self, X: Matrix, Y: Matrix = None) -> Floats:
         """The matrix of ``k(x, y)`` in float64, for the rows of ``X`` and ``Y`` (by default ``X``)."""
@@ -73,6 +75,11 @@ class Kernel(ABC):
     @abstractmethod
     def _formula(self, pairs: Pairs, xp: Any) -> Any:
         """The values from those of one additive kernel, in the array library ``xp``."""
+
+    def _rounding_growth(self, norm: float, most_exponent: float) -> float:
+        """How many rounding errors a term adds, for points of this norm. Exponents count up to a limit."""
+        # A ratio has the errors of its product and of two norms.
+        return 3 if self._normalised else 0
 
     def _evaluate(self, pairs: Mapping[Additive, Pairs], xp: Any) -> Any:
         """The whole expression's values, from the pairs for each of its `_additives`."""
@@ -141,10 +148,7 @@ class Kernel(ABC):
     @property
     def _positive(self) -> bool:
         """Whether every Gram matrix is sure to be positive semi-definite."""
-        return not any(
-            isinstance(node, Sigmoid) or (isinstance(node, Polynomial) and node.coef0 < 0 < node.degree)
-            for node in self._postfix()
-        )
+        return True
 
 
 def _as_points(X: Matrix) -> Matrix:
@@ -156,6 +160,11 @@ def _as_points(X: Matrix) -> Matrix:
     return np.atleast_2d(np.asarray(X, dtype=np.float64))
 
 
+def _growth_of_exponent(gamma: float, norm: float, most: float) -> float:
+    """The exponent's absolute error, which grows with its terms, becomes the value's relative error."""
+    return min(2 * float(gamma) * norm, most) if gamma > 0 else 0.0
+
+
 def _as_kernel(value: "Kernel | float") -> Kernel:
     return value if isinstance(value, Kernel) else Constant(value)
 
@@ -165,6 +174,7 @@ class Constant(Kernel):
     """``k(u, v) = value``: what a number stands for in a sum or a product of kernels."""
 
     __module__ = "widemargin.kernels"
+    _native_kind = 0
     value: float = 1.0
 
     def __post_init__(self) -> None:
@@ -179,6 +189,7 @@ class Linear(Kernel):
     """``k(u, v) = u·v``."""
 
     __module__ = "widemargin.kernels"
+    _native_kind = 1
 
     def _formula(self, pairs: Pairs, xp: Any) -> Any:
         return pairs.products
@@ -192,6 +203,7 @@ class Polynomial(Kernel):
     """
 
     __module__ = "widemargin.kernels"
+    _native_kind = 2
     degree: int = 3
     gamma: float = 1.0
     coef0: float = 0.0
@@ -204,6 +216,13 @@ class Polynomial(Kernel):
 
     def _formula(self, pairs: Pairs, xp: Any) -> Any:
         return (float(self.gamma) * pairs.products + float(self.coef0)) ** int(self.degree)
+
+    def _rounding_growth(self, norm: float, most_exponent: float) -> float:
+        return self.degree
+
+    @property
+    def _positive(self) -> bool:
+        return not self.coef0 < 0 < self.degree
 
 
 @dataclass(frozen=True)
@@ -218,6 +237,9 @@ class Exponential(Kernel):
     def _formula(self, pairs: Pairs, xp: Any) -> Any:
         return xp.exp(-float(self.gamma) * pairs.distances)
 
+    def _rounding_growth(self, norm: float, most_exponent: float) -> float:
+        return _growth_of_exponent(self.gamma, norm, most_exponent)
+
 
 @dataclass(frozen=True, init=False)
 class Gaussian(Exponential):
@@ -230,6 +252,7 @@ class Gaussian(Exponential):
     """
 
     __module__ = "widemargin.kernels"
+    _native_kind = 3
     _of_differences = True
 
     def __init__(self, gamma: float | None = None, *, sigma: float | None = None) -> None:
@@ -252,6 +275,8 @@ class Sigmoid(Kernel):
     """``k(u, v) = tanh(gamma u·v + coef0)``. It is not positive semi-definite in general."""
 
     __module__ = "widemargin.kernels"
+    _native_kind = 4
+    _least_length = 1.0
     gamma: float = 1.0
     coef0: float = 0.0
 
@@ -261,6 +286,13 @@ class Sigmoid(Kernel):
 
     def _formula(self, pairs: Pairs, xp: Any) -> Any:
         return xp.tanh(float(self.gamma) * pairs.products + float(self.coef0))
+
+    def _rounding_growth(self, norm: float, most_exponent: float) -> float:
+        return _growth_of_exponent(self.gamma, norm, most_exponent)
+
+    @property
+    def _positive(self) -> bool:
+        return False
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -287,6 +319,10 @@ class _Combination(Kernel):
     def _formula(self, pairs: Pairs, xp: Any) -> Any:
         return self._evaluate({Additive.DOT: pairs}, xp)
 
+    @property
+    def _positive(self) -> bool:
+        return all(term._positive for term in self._terms)
+
     def __repr__(self) -> str:
         return self._fold(
             repr, lambda node, left, right: f"{type(node).__name__}(left={left}, right={right})"
@@ -311,12 +347,14 @@ class Sum(_Combination):
     """``left + right``."""
 
     __module__ = "widemargin.kernels"
+    _native_kind = 5
 
 
 class Product(_Combination):
     """``left * right``."""
 
     __module__ = "widemargin.kernels"
+    _native_kind = 6
 
 
 def to_postfix(kernel: Kernel) -> tuple[Any, ...]:

@@ -26,4 +26,5 @@ def settings_of(name: str) -> set[str]:
 
 def is_of_counts(name: object) -> bool:
     """Whether this names a kernel for which a zero is an absent feature, so that centring would spoil it."""
-    return name in ("tanimoto", "cosine", "minmax", "intersection", "chi2")
+    kind = KERNELS.get(name) if isinstance(name, str) else None
+    return kind is not None and (kind._normalised or kind._non_negative)

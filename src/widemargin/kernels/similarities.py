@@ -27,6 +27,7 @@ class Tanimoto(Kernel):
     """
 
     __module__ = "widemargin.kernels"
+    _native_kind = 7
     _normalised = _keeps_bytes = True
 
     def _formula(self, pairs: Pairs, xp: Any) -> Any:
@@ -44,6 +45,7 @@ class Cosine(Kernel):
     """
 
     __module__ = "widemargin.kernels"
+    _native_kind = 8
     _normalised = _keeps_bytes = True
 
     def _formula(self, pairs: Pairs, xp: Any) -> Any:
@@ -61,6 +63,7 @@ class MinMax(Kernel):
     """
 
     __module__ = "widemargin.kernels"
+    _native_kind = 9
     _additive = Additive.INTERSECTION
     _normalised = _non_negative = _keeps_bytes = True
 
@@ -79,6 +82,7 @@ class Intersection(Kernel):
     """
 
     __module__ = "widemargin.kernels"
+    _native_kind = 10
     _additive = Additive.INTERSECTION
     _non_negative = _keeps_bytes = True
 
@@ -97,6 +101,7 @@ class Laplacian(Exponential):
     """
 
     __module__ = "widemargin.kernels"
+    _native_kind = 11
     _additive = Additive.INTERSECTION
     _of_differences = _keeps_bytes = True
 
@@ -112,5 +117,6 @@ class Chi2(Exponential):
     """
 
     __module__ = "widemargin.kernels"
+    _native_kind = 12
     _additive = Additive.CHI2
     _non_negative = _keeps_bytes = True

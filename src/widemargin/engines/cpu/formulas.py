@@ -5,29 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from widemargin import kernels, native
+from widemargin import native
 from widemargin._arrays import Floats
 from widemargin.engines.cpu.layouts import Layout
 from widemargin.engines.scales import Norms
 from widemargin.kernels import Kernel
 from widemargin.kernels.additive import Additive
 
-# In the order of the core's `KernelFunction::Kind`.
-_KINDS = (
-    kernels.Constant,
-    kernels.Linear,
-    kernels.Polynomial,
-    kernels.Gaussian,
-    kernels.Sigmoid,
-    kernels.Sum,
-    kernels.Product,
-    kernels.Tanimoto,
-    kernels.Cosine,
-    kernels.MinMax,
-    kernels.Intersection,
-    kernels.Laplacian,
-    kernels.Chi2,
-)
 # What one feature costs, in multiplications. The χ² sum divides.
 _WORK = {Additive.DOT: 1, Additive.INTERSECTION: 3, Additive.CHI2: 16}
 
@@ -36,9 +20,8 @@ def kernel_table(kernel: Kernel) -> Floats:
     """A row for each node, in postfix order: its kind, gamma, offset and degree."""
     rows = []
     for node in kernel._postfix():
-        kind = next(k for k, known in enumerate(_KINDS) if isinstance(node, known))
         offset = getattr(node, "coef0", getattr(node, "value", 0))
-        rows.append((kind, getattr(node, "gamma", 0), offset, getattr(node, "degree", 0)))
+        rows.append((node._native_kind, getattr(node, "gamma", 0), offset, getattr(node, "degree", 0)))
     return np.array(rows, dtype=np.float64)
 
 

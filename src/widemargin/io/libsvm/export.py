@@ -11,7 +11,7 @@ from widemargin import kernels
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.estimators.kernel.classifier import KernelClassifier
 from widemargin.io.exported import ExportedModel, exported_model, split_model
-from widemargin.io.libsvm.model import LibsvmModel, write_model
+from widemargin.io.libsvm.model import KERNEL_CLASSES, LibsvmModel, write_model
 from widemargin.io.streams import PathLike
 
 
@@ -91,12 +91,7 @@ def _optional(learner: Any, name: str) -> Floats:
 
 
 def _kernel_fields(kernel: kernels.Kernel | None) -> tuple[str, dict[str, Any]]:
-    names: dict[type, str] = {
-        kernels.Linear: "linear",
-        kernels.Polynomial: "polynomial",
-        kernels.Gaussian: "rbf",
-        kernels.Sigmoid: "sigmoid",
-    }
+    names = {kind: name for name, kind in KERNEL_CLASSES.items()}
     if kernel is None:
         return "precomputed", {}
     if type(kernel) not in names:

@@ -5,32 +5,36 @@ a vote for ``i``. The coefficients are the table that `widemargin.models.pairs` 
 """
 
 import warnings
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 import numpy as np
 
-from widemargin import kernels
 from widemargin._arrays import Floats, Indices, Matrix, dense
 from widemargin.io.libsvm.header import Header, ModelFormat
 from widemargin.io.libsvm.text import format_rows, parse_rows
 from widemargin.io.streams import PathLike, atomic_write, open_input, source_name
+from widemargin.kernels import Kernel
+from widemargin.kernels.registry import KERNELS
 from widemargin.models.pairs import reordered_pairs
 
 # In the order of svm-train's -s and -t.
 SVM_TYPES = ("c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr")
 KERNEL_TYPES = ("linear", "polynomial", "rbf", "sigmoid", "precomputed")
-N_MARKS = 10
-_KERNEL_PARAMETERS = {
-    "polynomial": ("degree", "gamma", "coef0"),
-    "rbf": ("gamma",),
-    "sigmoid": ("gamma", "coef0"),
-}
+KERNEL_CLASSES = {name: KERNELS[name.replace("polynomial", "poly")] for name in KERNEL_TYPES[:-1]}
+# The scores that divide a one-class model's probabilities into tenths.
+N_DENSITY_MARKS = 10
 LIBSVM = ModelFormat(
     "LIBSVM",
     "svm_type kernel_type degree gamma coef0 nr_class total_sv rho label probA probB "
     "prob_density_marks nr_sv",
     "SV",
 )
+
+
+def _settings_of(kernel_type: str) -> list[str]:
+    kind: Any = KERNEL_CLASSES.get(kernel_type)
+    return [each.name for each in fields(kind)] if kind else []
 
 
 def _no_floats() -> Floats:
@@ -76,13 +80,13 @@ class LibsvmModel:
         return len(self.prob_a) + len(self.density_marks) > 0 or len(self.labels) == 1
 
     @property
-    def kernel(self) -> kernels.Kernel:
+    def kernel(self) -> Kernel:
         """The kernel, unless it is precomputed."""
-        if self.kernel_type == "polynomial":
-            return kernels.Polynomial(self.degree, self.gamma, self.coef0)
-        if self.kernel_type == "sigmoid":
-            return kernels.Sigmoid(self.gamma, self.coef0)
-        return kernels.Gaussian(self.gamma) if self.kernel_type == "rbf" else kernels.Linear()
+        return KERNEL_CLASSES[self.kernel_type](**self.kernel_settings)
+
+    @property
+    def kernel_settings(self) -> dict[str, float]:
+        return {name: getattr(self, name) for name in _settings_of(self.kernel_type)}
 
     @property
     def serial_numbers(self) -> Indices:
@@ -122,9 +126,7 @@ class LibsvmModel:
 def write_model(model: LibsvmModel, path: PathLike) -> None:
     """LIBSVM rounds its vectors to 8 digits. Here they keep every digit."""
     header = [f"svm_type {model.svm_type}", f"kernel_type {model.kernel_type}"]
-    header += [
-        f"{name} {getattr(model, name):.17g}" for name in _KERNEL_PARAMETERS.get(model.kernel_type, ())
-    ]
+    header += [f"{name} {value:.17g}" for name, value in model.kernel_settings.items()]
     header += [f"nr_class {len(model.coefficients) + 1}", f"total_sv {model.vectors.shape[0]}"]
     lists = {
         "rho": model.rho + 0.0,
@@ -171,7 +173,7 @@ def parse_model(content: bytes, name: str, dense_if_small: bool = False) -> Libs
         if len(bad := np.flatnonzero((serials < 1) | (serials >= 2**31) | (serials % 1 != 0))):
             raise ValueError(f"{name}, line {lines[bad[0]]}: the vector must be 0:sample_serial_number.")
 
-    needed = _KERNEL_PARAMETERS.get(kernel_type, ())
+    needed = _settings_of(kernel_type)
     model = LibsvmModel(
         svm_type,
         kernel_type,
@@ -187,7 +189,7 @@ def parse_model(content: bytes, name: str, dense_if_small: bool = False) -> Libs
     if model.is_regressor and "probA" in header:
         return replace(model, prob_a=header.floats("probA", 1))
     if not model.is_regressor and "prob_density_marks" in header:
-        return replace(model, density_marks=header.floats("prob_density_marks", N_MARKS))
+        return replace(model, density_marks=header.floats("prob_density_marks", N_DENSITY_MARKS))
     return model
 
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.io.libsvm.model import N_MARKS, LibsvmModel
+from widemargin.io.libsvm.model import N_DENSITY_MARKS, LibsvmModel
 from widemargin.io.libsvm.rows import CompressedRows, n_jobs_for
 from widemargin.models.expansion import KernelExpansion
 from widemargin.models.pairs import pair_coefficients, pair_index
@@ -73,7 +73,9 @@ def predict_probabilities(model: LibsvmModel, X: Matrix) -> tuple[Floats, Floats
         probabilities = _from_scores(model, X, lambda scores: couple_as_libsvm(scores, A, B, k), 4 * k * k)
         return model.labels[probabilities.argmax(axis=1)].astype(np.float64), probabilities
     values = _from_scores(model, X, np.ravel)
-    normal = np.clip(np.searchsorted(model.density_marks, values, side="right") / N_MARKS, 0.001, 0.999)
+    normal = np.clip(
+        np.searchsorted(model.density_marks, values, side="right") / N_DENSITY_MARKS, 0.001, 0.999
+    )
     return np.where(values > 0, 1.0, -1.0), np.column_stack([normal, 1 - normal])
 
 
@@ -82,7 +84,7 @@ def density_marks(model: LibsvmModel, X: Matrix) -> Floats:
 
     They lie midway between the quintiles of the negative training scores, zero, and those of the others.
     """
-    values, half = np.sort(_from_scores(model, X, np.ravel)), N_MARKS // 2
+    values, half = np.sort(_from_scores(model, X, np.ravel)), N_DENSITY_MARKS // 2
     below, above = values[values < 0], values[values >= 0]
     if min(len(below), len(above)) < half:
         warnings.warn(

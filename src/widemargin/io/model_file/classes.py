@@ -3,12 +3,14 @@
 from importlib import import_module
 from typing import Any
 
-# Classes go by their public names, so that moving one between modules breaks no file.
+from sklearn.base import BaseEstimator
+
+from widemargin.kernels.registry import KERNELS
+from widemargin.registry import ESTIMATORS
+
+# Classes go by their public names, so that moving one between modules breaks no file. The package's own
+# learners and kernels are not listed here, but come from their registries.
 _ESTIMATORS = {
-    "widemargin": (
-        "SVC NuSVC SVCCV SVRCV LinearSVCCV SVR NuSVR OneClassSVM LinearSVC LinearSVR Perceptron SGDSVC "
-        "LogisticClassifier LeastSquaresClassifier LatentSVC LowRankSVC LowRankSVR"
-    ),
     "widemargin.images": "Deskew GradientHistograms VirtualSupportVectors",
     "widemargin.io": "Preprocessor",
     "widemargin.kernels": "PolynomialMap",
@@ -52,10 +54,7 @@ _ESTIMATORS = {
 # These are no more than their constructors' arguments.
 _RECORDS = {
     "widemargin": "Certificate Compression",
-    "widemargin.kernels": (
-        "Constant Linear Polynomial Gaussian Sigmoid Tanimoto Cosine MinMax Intersection Laplacian Chi2 "
-        "Sum Product"
-    ),
+    "widemargin.kernels": "Constant Sum Product",
     "sklearn.model_selection": (
         "KFold StratifiedKFold GroupKFold StratifiedGroupKFold ShuffleSplit StratifiedShuffleSplit "
         "GroupShuffleSplit RepeatedKFold RepeatedStratifiedKFold TimeSeriesSplit LeaveOneOut "
@@ -81,22 +80,29 @@ _MODULES |= {
 }
 
 
+def _homes() -> dict[str, str]:
+    """The module of each class that a file may name. A registry may have grown since the last call."""
+    learners = {f"widemargin.{entry.name}": entry.module for entry in ESTIMATORS}
+    kernels = {f"widemargin.kernels.{kind.__name__}": kind.__module__ for kind in KERNELS.values()}
+    return learners | kernels | _MODULES
+
+
 def class_named(name: str) -> Any:
-    if name not in _MODULES:
+    if (module := _homes().get(name)) is None:
         raise ValueError(f"it holds a {name!r}, which this version does not know.")
-    return getattr(import_module(_MODULES[name]), name.rpartition(".")[2])
+    return getattr(import_module(module), name.rpartition(".")[2])
 
 
 def name_of(kind: type) -> str | None:
     """A subclass has no name, since its own code would be lost."""
-    package = kind.__module__.partition(".")[0]
-    for name, module in _MODULES.items():
-        if module.startswith(package) and name.endswith(f".{kind.__name__}") and class_named(name) is kind:
+    for name in _homes():
+        # Only a class of the same name is worth importing.
+        if name.endswith(f".{kind.__name__}") and class_named(name) is kind:
             return name
     return None
 
 
 def own_estimators() -> dict[str, type]:
     """This package's estimators and transformers, by name."""
-    kinds = {name: class_named(name) for name, module in _MODULES.items() if module.startswith("widemargin")}
-    return {name: kind for name, kind in kinds.items() if hasattr(kind, "fit")}
+    kinds = {name: class_named(name) for name in _homes() if not name.startswith(("sklearn.", "scipy."))}
+    return {name: kind for name, kind in kinds.items() if issubclass(kind, BaseEstimator)}

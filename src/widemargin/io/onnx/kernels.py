@@ -1,20 +1,82 @@
-"""Kernel values between a graph's points and the support vectors, as ONNX operators."""
+"""Kernel values between a graph's points and the support vectors, as ONNX operators.
 
-from functools import cache
+A kernel has no second formula for ONNX. Its own `_formula` runs on tensors whose arithmetic adds operators to
+the graph.
+"""
+
+from collections.abc import Callable
+from functools import cache, partial, partialmethod
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
 
-from widemargin import kernels
 from widemargin._arrays import Floats
 from widemargin.io.onnx.graph import Graph
-from widemargin.kernels.additive import Additive
-from widemargin.kernels.functions import Exponential
+from widemargin.kernels import Kernel
+from widemargin.kernels.additive import Additive, Pairs
 
 
-def _ratio(graph: Graph, above: str, below: str) -> str:
-    """Zero where both are."""
-    return graph("Div", above, graph("Add", below, graph.cast(graph("Equal", below, 0.0))))
+class _Tensor:
+    """A result in a graph. ``add`` adds it and names it, and waits until the result is used."""
+
+    __array_ufunc__ = None  # an array on the left of an operator defers to this class
+
+    def __init__(self, graph: Graph, add: Callable[[], str]) -> None:
+        self._graph, self.name = graph, cache(add)
+
+    def apply(self, operator: str, *others: Any, reflected: bool = False) -> "_Tensor":
+        operands = [self.name(), *(x.name() if isinstance(x, _Tensor) else np.float64(x) for x in others)]
+        result = self._graph(operator, *operands[:: -1 if reflected else 1])
+        return _Tensor(self._graph, lambda: self._graph.cast(result) if operator == "Equal" else result)
+
+    def __pow__(self, power: float) -> "_Tensor":
+        return self.apply("Sqrt") if power == 0.5 else self.apply("Pow", power)
+
+    __add__ = __radd__ = partialmethod(apply, "Add")
+    __mul__ = __rmul__ = partialmethod(apply, "Mul")
+    __sub__, __rsub__ = partialmethod(apply, "Sub"), partialmethod(apply, "Sub", reflected=True)
+    __truediv__, __rtruediv__ = partialmethod(apply, "Div"), partialmethod(apply, "Div", reflected=True)
+    __eq__ = partialmethod(apply, "Equal")
+
+
+def kernel_values(graph: Graph, kernel: Kernel, points: str, vectors: Floats) -> str:
+    """A row for each point, and a column for each vector. Terms share the sums that they have in common."""
+
+    def full_like(_: _Tensor, value: float) -> _Tensor:
+        return _Tensor(graph, lambda: graph("Expand", float(value), graph.pair_shape(points, vectors)))
+
+    def pairs(additive: Additive) -> Pairs:
+        products, norms, distances = (
+            _Tensor(graph, partial(add, graph, additive, points, vectors))
+            for add in (_products, _point_norms, _distances)
+        )
+        own_norms = np.einsum("ij,ij->i", vectors, vectors) if additive == Additive.DOT else vectors.sum(1)
+        return Pairs(products, norms, own_norms, distances)
+
+    xp = SimpleNamespace(full_like=full_like, exp=lambda x: x.apply("Exp"), tanh=lambda x: x.apply("Tanh"))
+    return str(kernel._evaluate({additive: pairs(additive) for additive in kernel._additives}, xp).name())
+
+
+def _products(graph: Graph, additive: Additive, points: str, vectors: Floats) -> str:
+    if additive == Additive.DOT:
+        return graph("MatMul", points, vectors.T)
+    return graph.sum_over_features(lambda body, x, y: body("Min", x, y), points, vectors)
+
+
+def _point_norms(graph: Graph, additive: Additive, points: str, vectors: Floats) -> str:
+    return graph("ReduceSum", graph("Mul", points, points) if additive == Additive.DOT else points, [1])
+
+
+def _distances(graph: Graph, additive: Additive, points: str, vectors: Floats) -> str:
+    if additive != Additive.DOT:
+        term = _chi2_term if additive == Additive.CHI2 else _absolute_difference
+        return graph.sum_over_features(term, points, vectors)
+    # ‖u‖² − 2u·v + ‖v‖² cancels far from the origin, so the origin moves into the data.
+    center = np.median(vectors, axis=0) if len(vectors) else np.zeros(vectors.shape[1])
+    U, V = graph("Sub", points, center), vectors - center
+    both = graph("Add", _point_norms(graph, additive, U, V), np.einsum("ij,ij->i", V, V))
+    return graph("Max", graph("Add", both, graph("MatMul", U, -2 * V.T)), 0.0)
 
 
 def _absolute_difference(graph: Graph, x: str, y: str) -> str:
@@ -22,58 +84,7 @@ def _absolute_difference(graph: Graph, x: str, y: str) -> str:
 
 
 def _chi2_term(graph: Graph, x: str, y: str) -> str:
-    difference = graph("Sub", x, y)
-    return graph("Mul", difference, _ratio(graph, difference, graph("Add", x, y)))
-
-
-def kernel_values(graph: Graph, kernel: kernels.Kernel, points: str, vectors: Floats) -> str:
-    """A row for each point, and a column for each vector. Terms share the sums that they have in common."""
-
-    @cache
-    def products(additive: Additive) -> str:
-        if additive == Additive.DOT:
-            return graph("MatMul", points, vectors.T)
-        return graph.sum_over_features(lambda body, x, y: body("Min", x, y), points, vectors)
-
-    @cache
-    def norms(additive: Additive) -> tuple[str, Floats]:
-        if additive == Additive.DOT:
-            return graph("ReduceSum", graph("Mul", points, points), [1]), np.square(vectors).sum(axis=1)
-        return graph("ReduceSum", points, [1]), vectors.sum(axis=1)
-
-    @cache
-    def distances(additive: Additive) -> str:
-        if additive != Additive.DOT:
-            term = _chi2_term if additive == Additive.CHI2 else _absolute_difference
-            return graph.sum_over_features(term, points, vectors)
-        # ‖u‖² − 2u·v + ‖v‖² cancels far from the origin, so the origin moves into the data.
-        center = np.median(vectors, axis=0) if len(vectors) else np.zeros(vectors.shape[1])
-        U, V = graph("Sub", points, center), vectors - center
-        both = graph("Add", graph("ReduceSum", graph("Mul", U, U), [1]), np.einsum("ij,ij->i", V, V))
-        return graph("Max", graph("Add", both, graph("MatMul", U, -2 * V.T)), 0.0)
-
-    def evaluate(term: Any) -> str:
-        additive = term._additive
-        if isinstance(term, Exponential):
-            return graph("Exp", graph("Mul", distances(additive), -float(term.gamma)))
-        if isinstance(term, kernels.Constant):
-            return graph("Expand", float(term.value), graph.pair_shape(points, vectors))
-        if isinstance(term, kernels.Linear | kernels.Intersection):
-            return products(additive)
-        if isinstance(term, kernels.Tanimoto | kernels.MinMax):
-            union = graph("Sub", graph("Add", *norms(additive)), products(additive))
-            return _ratio(graph, products(additive), union)
-        if isinstance(term, kernels.Cosine):
-            lengths = (graph("Sqrt", side) for side in norms(additive))
-            return _ratio(graph, products(additive), graph("Mul", *lengths))
-        if not isinstance(term, kernels.Polynomial | kernels.Sigmoid):
-            raise ValueError(f"The kernel {type(term).__name__} cannot be exported to ONNX.")
-        inner = graph("Add", graph("Mul", products(additive), float(term.gamma)), float(term.coef0))
-        if isinstance(term, kernels.Polynomial):
-            return graph("Pow", inner, float(term.degree))
-        return graph("Tanh", inner)
-
-    return kernel._fold(
-        evaluate,
-        lambda node, left, right: graph("Add" if isinstance(node, kernels.Sum) else "Mul", left, right),
-    )
+    """``(x − y)² / (x + y)``, and zero where both are."""
+    difference, total = graph("Sub", x, y), graph("Add", x, y)
+    divisor = graph("Add", total, graph.cast(graph("Equal", total, 0.0)))
+    return graph("Mul", difference, graph("Div", difference, divisor))
