@@ -31,6 +31,7 @@ LAYERS = [
     "patching",
     "images",
     "io",
+    "auto",
     "plots",
     "cli",
     "__main__",

@@ -7,6 +7,7 @@ from widemargin import _old_paths as _old_paths
 from widemargin.registry import ESTIMATORS as _ESTIMATORS
 
 if TYPE_CHECKING:
+    from widemargin.auto.training import train as train
     from widemargin.estimators.compression import Compression as Compression
     from widemargin.estimators.compression import compress as compress
     from widemargin.estimators.kernel.low_rank import LowRankSVC as LowRankSVC
@@ -40,6 +41,7 @@ __version__ = "0.1.0"
 
 # Names load on first use, so that the command line starts without scikit-learn.
 _HOMES = {
+    "train": "auto.training",
     "l1_min_c": "estimators.linear.l1_path",
     "mistake_bound": "estimators.linear.perceptron",
     "compress": "estimators.compression",

@@ -25,6 +25,8 @@ class Entry:
         Whether ``widemargin compare`` takes it unasked.
     searches
         The name of the estimator whose settings this one chooses, if it is a search.
+    approximates
+        The names of the exact estimators that this one can stand in for on large data.
     takes_bags
         Whether an example is a set of rows, which no table, picture or export can hold.
     """
@@ -36,6 +38,7 @@ class Entry:
     compared: bool = True
     searches: str | None = None
     takes_bags: bool = False
+    approximates: tuple[str, ...] = ()
 
     def load(self) -> Any:
         """The class."""
@@ -48,7 +51,14 @@ ESTIMATORS = [
     Entry("SVC", f"{_KERNEL}.svc", "classification", "svc"),
     Entry("NuSVC", f"{_KERNEL}.svc", "classification", "nu-svc"),
     # On small data a low-rank learner only repeats the exact one, so a comparison leaves it out.
-    Entry("LowRankSVC", f"{_KERNEL}.low_rank", "classification", "low-rank-svc", compared=False),
+    Entry(
+        "LowRankSVC",
+        f"{_KERNEL}.low_rank",
+        "classification",
+        "low-rank-svc",
+        compared=False,
+        approximates=("SVC", "NuSVC"),
+    ),
     Entry("LinearSVC", f"{_LINEAR}.svc", "classification", "linear-svc"),
     Entry("LogisticClassifier", f"{_LINEAR}.logistic", "classification", "logistic"),
     Entry("LeastSquaresClassifier", f"{_LINEAR}.least_squares", "classification", "least-squares"),
@@ -57,7 +67,14 @@ ESTIMATORS = [
     Entry("LatentSVC", f"{_LINEAR}.latent", "classification", takes_bags=True),
     Entry("SVR", f"{_KERNEL}.svr", "regression", "svr"),
     Entry("NuSVR", f"{_KERNEL}.svr", "regression", "nu-svr"),
-    Entry("LowRankSVR", f"{_KERNEL}.low_rank", "regression", "low-rank-svr", compared=False),
+    Entry(
+        "LowRankSVR",
+        f"{_KERNEL}.low_rank",
+        "regression",
+        "low-rank-svr",
+        compared=False,
+        approximates=("SVR", "NuSVR"),
+    ),
     Entry("LinearSVR", f"{_LINEAR}.svr", "regression", "linear-svr"),
     Entry("OneClassSVM", f"{_KERNEL}.one_class", "novelty", "one-class"),
     Entry("SVCCV", f"{_SEARCH}.svc_cv", "classification", searches="SVC"),

@@ -2,15 +2,15 @@
 
 import itertools
 import json
-import signal
 import time
 
 import pytest
 from sklearn.datasets import dump_svmlight_file, make_moons
 
 import widemargin
-from widemargin.cli import main, time_limit
-from widemargin.cli.learners import LEARNERS
+from widemargin.auto.learners import learners
+from widemargin.cli import main
+from widemargin.native.deadline import check_deadline, overdue, until
 
 X, Y = make_moons(60, noise=0.25, random_state=0)
 
@@ -21,12 +21,10 @@ def run(tmp_path, monkeypatch, capsys):
     dump_svmlight_file(X, Y, "data", zero_based=False)
 
     def run(command, status=0):
-        handler = signal.getsignal(time_limit._SIGNAL)
         with pytest.raises(SystemExit) as stop:
             main([*command.split(), "--json"])
         out, err = capsys.readouterr()
         assert stop.value.code == status, err
-        assert signal.getsignal(time_limit._SIGNAL) is handler
         return json.loads(out or "{}"), err
 
     return run
@@ -34,29 +32,19 @@ def run(tmp_path, monkeypatch, capsys):
 
 @pytest.fixture
 def stall(monkeypatch):
-    """Makes one call of a method last until it is interrupted. The clock of the limit moves only then."""
-    now, timers = [0.0], []
-
-    class Timer(time_limit.threading.Timer):
-        def __init__(self, *arguments):
-            super().__init__(*arguments)
-            timers.append(self)
-
-    monkeypatch.setattr(time, "monotonic", lambda: now[0])
-    monkeypatch.setattr(time_limit.threading, "Timer", Timer)
+    """Makes one call of a method last until its deadline, by moving the clock on."""
+    skipped, clock = [0.0], time.perf_counter
+    monkeypatch.setattr(time, "perf_counter", lambda: clock() + skipped[0])
 
     def stall(kind, name, after=0):
         method, calls = getattr(kind, name), itertools.count()
 
         def slow(self, *arguments, **keywords):
             if next(calls) == after:
-                (timer,) = (timer for timer in timers if timer.is_alive())
-                assert now[0] + timer.interval <= 1250
-                now[0] += timer.interval
-                timer.function(*timer.args)
-                for _ in range(1000):
-                    time.sleep(0.01)
-                pytest.fail("it was not interrupted")
+                while not overdue():
+                    skipped[0] += 1
+                    assert skipped[0] <= 1251, "it has no deadline within the limit and its grace"
+                check_deadline()
             return method(self, *arguments, **keywords)
 
         monkeypatch.setattr(kind, name, slow)
@@ -89,6 +77,7 @@ def test_scoring_that_takes_too_long_costs_no_model(run, stall, flags):
     assert widemargin.load("m").score(X, Y) > 0.8
 
 
+@pytest.mark.filterwarnings("default")
 def test_a_search_keeps_the_best_setting_so_far(run, stall):
     stall(widemargin.LogisticClassifier, "fit", after=5)
     report, err = run("train data --learner logistic --tune --folds 2 --max-time 1000 --plot-search s.svg")
@@ -105,9 +94,9 @@ def test_a_search_without_a_result_leaves_the_defaults(run, stall):
 
 
 @pytest.mark.filterwarnings("default")
-@pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: learner.name)
+@pytest.mark.parametrize("learner", learners())
 def test_every_learner_stops_with_a_model(run, learner):
-    report, _ = run(f"train data --learner {learner.name} --max-time 0 --n-jobs 1 --folds 0 --model m")
+    report, _ = run(f"train data --learner {learner} --max-time 0 --n-jobs 1 --folds 0 --model m")
     assert (report["parameters"]["max_time"], report["parameters"]["n_jobs"]) == (0, 1)
     assert widemargin.load("m").predict(X).shape == Y.shape
 
@@ -119,7 +108,9 @@ def test_one_slow_learner_leaves_time_for_the_others(run, stall):
     assert "linear-svc has no score" in err
 
 
-def test_the_timer_interrupts():
-    with pytest.raises(time_limit.OutOfTime), time_limit.TimeLimit(0, time.monotonic() + 0.05).enforced():  # noqa: PT012
-        for _ in range(1000):
-            time.sleep(0.01)
+def test_a_kernel_model_s_prediction_ends_at_the_deadline():
+    """So a batch of rows is dropped midway, however many support vectors there are."""
+    model, predicted = widemargin.SVC(n_jobs=1).fit(*make_moons(4000, noise=2, random_state=0)), None
+    with until(time.perf_counter() - 1):
+        predicted = model.predict(make_moons(1_000_000)[0])
+    assert predicted is None

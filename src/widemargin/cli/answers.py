@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_outlier_detector
 
-from widemargin.cli.new_data import without_name_warnings
+from widemargin.auto.new_rows import without_name_warnings
 from widemargin.estimators.pipelines import fitted_steps_of
 from widemargin.io.dataset import Dataset, InputSchema
 from widemargin.io.phrases import label_texts

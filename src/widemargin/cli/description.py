@@ -1,4 +1,4 @@
-"""Data and models in words."""
+"""Data, models and scores in words."""
 
 import inspect
 import re
@@ -9,15 +9,18 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import is_regressor
 
+from widemargin.auto.metrics import Metric
+from widemargin.auto.scorer import Predictions
+from widemargin.auto.summary import Summary
 from widemargin.cli.report import Report
 from widemargin.estimators.pipelines import threshold_of
 from widemargin.estimators.threshold import rule_of
 from widemargin.io.dataset import Dataset
-from widemargin.io.phrases import counted, label_texts, listing, quote
+from widemargin.io.phrases import confusion_counts, counted, label_texts, listing, printable, quote
 from widemargin.io.preprocessing import Preprocessor
 from widemargin.io.tables import cells
 
-_SCALES = {
+_SCALING_WORDS = {
     "standard": "standardised",
     "max": "each divided by its largest magnitude",
     "common": "divided by the largest magnitude",
@@ -73,7 +76,9 @@ def describe_preprocessing(report: Report, step: Preprocessor, X: Any = None) ->
     column = partial(feature_column, layout)
     numbers = n - len(encoded) - len(step.vocabularies_)
     report.add(
-        "Numbers", f"{counted(numbers, 'column')}, {_SCALES[step.scale]}" * bool(numbers), scale=step.scale
+        "Numbers",
+        f"{counted(numbers, 'column')}, {_SCALING_WORDS[step.scale]}" * bool(numbers),
+        scale=step.scale,
     )
     if dates := [column(j) for j in step.dates_]:
         report.add("Dates", f"counted in days: {_some(list(map(title, dates)))}", dates=dates)
@@ -151,3 +156,30 @@ def _describe_certificate(report: Report, certificate: Any, confined: bool) -> N
     text = f"{'converged' if converged else 'not converged'}: {text}, {bound} the optimum"
     text += " in the span of the support vectors" * confined
     report.add("Certificate", text, objective=primal, gap=gap, converged=converged)
+
+
+def describe_scores(report: Report, summary: Summary, metric: Metric, extent: str = "") -> None:
+    """``extent`` ends the first line."""
+    heading, (first, *others) = "Cross-validated" if summary.folds else "Test", summary.lines
+    report.add(heading, first + extent, scoring=metric.name, **summary.named())
+    for line in others:
+        report.add("", line)
+    summary.warn()
+
+
+def describe_classes(report: Report, found: Predictions, layout: dict[str, Any]) -> None:
+    """Each class's precision and recall, and for JSON the confusion matrix, if a row has one label."""
+    y, predicted = found.y, found.labels
+    if y.ndim > 1:
+        classes, totals = layout["label_set"], (y * predicted, y, predicted)
+        right, actual, chosen = (total.sum(axis=0) for total in totals)
+    else:
+        classes = list(dict.fromkeys([*label_texts(np.unique(y)), *label_texts(np.unique(predicted))]))
+        counts = confusion_counts(classes, label_texts(y), label_texts(predicted))
+        right, actual, chosen = counts.diagonal(), counts.sum(1), counts.sum(0)
+        report.add("", "", confusion=counts)
+    rows = [["Class", "Rows", "Recall", "Precision"]]
+    for c, name in enumerate(classes):
+        shares = [f"{right[c] / total:.2%}" if total else "-" for total in (actual[c], chosen[c])]
+        rows.append([printable(str(name)), f"{actual[c]:,}", *shares])
+    report.add_table(rows, classes=classes)

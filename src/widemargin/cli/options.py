@@ -1,11 +1,14 @@
 """The arguments and flags that several commands share."""
 
+import functools
+import inspect
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 from typer.core import TyperCommand
 
-from widemargin.cli.scoring.metrics import METRICS
+from widemargin.auto.metrics import METRICS
 
 Data = Annotated[
     str,
@@ -87,11 +90,25 @@ Time = Annotated[
 ]
 
 
-def reading(
-    format: Format, header: Header, decimal: Decimal, encoding: Encoding, sheet: Sheet
-) -> dict[str, Any]:
-    """The flags that say how to read a file, as arguments of `read_data`."""
-    return {"format": format, "header": header, "decimal": decimal, "encoding": encoding, "sheet": sheet}
+# The flags that say how to read a file. `reads_data` gives a command them as arguments of `read_data`.
+_READING = {"header": Header, "decimal": Decimal, "encoding": Encoding, "sheet": Sheet, "format": Format}
+
+
+def reads_data(command: Callable[..., None]) -> Callable[..., None]:
+    """The command, with a flag for each way of reading in place of its argument ``reading``."""
+
+    @functools.wraps(command)
+    def with_flags(**given: Any) -> None:
+        reading = {name: given.pop(name) for name in _READING}
+        command(**given, reading=reading)
+
+    parameters = list(inspect.signature(command).parameters.values())
+    place = [parameter.name for parameter in parameters].index("reading")
+    parameters[place : place + 1] = [
+        parameters[place].replace(name=name, annotation=flag, default=None) for name, flag in _READING.items()
+    ]
+    vars(with_flags)["__signature__"] = inspect.Signature(parameters)
+    return with_flags
 
 
 class OneLabelCommand(TyperCommand):

@@ -9,7 +9,7 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any
 
-_PICTURES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
+_PICTURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
 
 
 def check_output(output: str | None, *others: str | None) -> None:
@@ -36,8 +36,10 @@ def check_output(output: str | None, *others: str | None) -> None:
 
 def check_picture(path: str, *others: str | None) -> None:
     """Refuse a picture that could not be drawn or saved."""
-    if Path(path).suffix.lower() not in _PICTURES:
-        raise ValueError(f"The name of the picture, {path}, must end in one of {', '.join(_PICTURES)}.")
+    if Path(path).suffix.lower() not in _PICTURE_SUFFIXES:
+        raise ValueError(
+            f"The name of the picture, {path}, must end in one of {', '.join(_PICTURE_SUFFIXES)}."
+        )
     check_output(path, *others)
     import_module("widemargin.plots")
 

@@ -3,9 +3,11 @@
 import json
 import math
 import sys
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
+
+from widemargin.auto.observer import Advance, Observer
 
 
 class Report:
@@ -40,7 +42,9 @@ class Report:
 
 def _plain(value: Any) -> Any:
     """A value that JSON can hold. What is not finite becomes a string, such as "inf"."""
-    value = value.tolist() if hasattr(value, "tolist") else value
+    import numpy as np
+
+    value = value.tolist() if isinstance(value, np.ndarray | np.generic) else value
     if isinstance(value, dict):
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
@@ -56,18 +60,20 @@ def print_notes(notes: Iterable[str]) -> None:
 
 
 @contextmanager
-def progress(description: str, steps: int | None = None) -> Iterator[Callable[..., None]]:
-    """A bar on a terminal, and nothing elsewhere.
-
-    It gives the function that counts a step, or that is told how many are done.
-    """
+def progress(description: str) -> Iterator[Advance]:
+    """A bar on a terminal, and nothing elsewhere. It sweeps until it is told the share that is done."""
     if not sys.stderr.isatty():
-        yield lambda done=None: None
+        yield lambda share: None
         return
     from rich.console import Console
     from rich.progress import BarColumn, Progress, TaskProgressColumn, TimeElapsedColumn
 
     columns = ("{task.description}", BarColumn(), TaskProgressColumn(), TimeElapsedColumn())
     with Progress(*columns, console=Console(stderr=True), transient=True, redirect_stdout=False) as bar:
-        task = bar.add_task(description, total=steps)
-        yield lambda done=None: bar.advance(task) if done is None else bar.update(task, completed=done)
+        task = bar.add_task(description, total=None)
+        yield lambda share: bar.update(task, total=1, completed=share)
+
+
+def terminal() -> Observer:
+    """Prints the library's notes and shows its progress."""
+    return Observer(lambda note: print_notes([note]), progress, sys.stderr.isatty())

@@ -23,7 +23,7 @@ from sklearn.preprocessing import StandardScaler
 from table_files import write_table
 
 import widemargin
-from widemargin.cli.learners import LEARNERS
+from widemargin.auto.learners import learners
 from widemargin.images import VirtualSupportVectors
 
 IRIS = load_iris()
@@ -89,15 +89,15 @@ def test_libsvm_text_is_scaled_only_if_asked(run):
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
-@pytest.mark.parametrize("learner", LEARNERS, ids=lambda learner: learner.name)
+@pytest.mark.parametrize("learner", learners().values(), ids=learners())
 def test_every_learner_goes_from_a_table_to_a_picture(run, learner):
     data, worst = {
         "classification": ("iris.csv", 0.2),
         "regression": ("petals.csv", 0.1),
         "novelty": ("petals.csv", 0.6),
     }[learner.task]
-    report = run(f"train {data} --learner {learner.class_name} --model m --test {data} --json").json()
-    assert report["learner"] == run("inspect m --json").json()["learner"] == learner.class_name
+    report = run(f"train {data} --learner {learner.name} --model m --test {data} --json").json()
+    assert report["learner"] == run("inspect m --json").json()["learner"] == learner.name
     assert report["test_error"] == run(f"evaluate m {data} --json").json()["test_error"] < worst
     assert len(run(f"predict m {data}").lines) == 150
     run(f"plot m {data} --output p.svg")
@@ -241,7 +241,9 @@ def test_tuning_rescues_svmguide1(run, public_data):
 def test_compare_ranks_the_learners_by_train_s_own_figure(run):
     results = run("compare iris.csv --json").json()["results"]
     errors = {result["learner"]: result["cv_error"] for result in results}
-    assert set(errors) == {each.name for each in LEARNERS if each.task == "classification" and each.compared}
+    assert set(errors) == {
+        each.command for each in learners().values() if each.task == "classification" and each.compared
+    }
     assert list(errors.values()) == sorted(errors.values())
     assert errors["logistic"] == run("train iris.csv --learner logistic --json").json()["cv_error"]
     assert "linear-svr" in run("compare petals.csv").out
@@ -408,10 +410,8 @@ def test_train_names_the_low_rank_learner_before_a_long_fit(run, monkeypatch, ra
         return fit(self, X, y)
 
     monkeypatch.setattr(widemargin.SVC, "fit", quadratic)
-    monkeypatch.setattr(
-        "widemargin.cli.training.forecast.time", SimpleNamespace(perf_counter=lambda: clock[0])
-    )
-    monkeypatch.setattr("widemargin.cli.training.forecast._FEWEST_ROWS", 100)
-    monkeypatch.setattr("widemargin.cli.training.forecast._FIRST_SAMPLE", 20)
+    monkeypatch.setattr("widemargin.auto.forecast.time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr("widemargin.auto.forecast._MIN_FORECAST_ROWS", 100)
+    monkeypatch.setattr("widemargin.auto.forecast._FIRST_SAMPLE_ROWS", 20)
     note = "roughly 375 minutes. --learner low-rank-svc"  # 150² seconds
     assert (note in run("train iris.csv --folds 0").err) == noted

@@ -43,7 +43,7 @@ def model(tmp_path, monkeypatch, run):
     # Several batches to a file.
     for name, value in {"PIECE": 512, "BLOCK": 512, "_FEWEST_LINES": 40}.items():
         monkeypatch.setattr(streams, name, value)
-    monkeypatch.setattr(new_data, "_BATCH", 25)
+    monkeypatch.setattr(new_data, "BATCH_ROWS", 25)
     return widemargin.load("m")
 
 

@@ -1,36 +1,34 @@
 """``widemargin compare``."""
 
-import time
 import warnings
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
+from widemargin.auto.learners import find_learner, learners
+from widemargin.auto.metrics import METRICS, Metric, find_metric
+from widemargin.auto.plan import DEFAULT_FOLDS, Plan
 from widemargin.cli import options
-from widemargin.cli.learners import LEARNERS, NAMES, find_learner
-from widemargin.cli.report import Report, print_notes, progress
-from widemargin.cli.scoring.metrics import METRICS, Metric, find_metric
+from widemargin.cli.report import Report, print_notes, terminal
 from widemargin.cli.standard_streams import check_standard_output
-from widemargin.cli.time_limit import TimeLimit
 
 if TYPE_CHECKING:
-    from widemargin.cli.scoring.scorer import Scorer
+    from widemargin.auto.scorer import Scorer
 
-# Gradient descent can need thousands of passes to prove its last few percent, which a ranking does not need.
-_SETTINGS = {"sgd": {"tol": 0.05}}
+_COMPARABLE = ", ".join(name for name, entry in learners().items() if entry.task != "novelty")
 
 
+@options.reads_data
 def compare(
     data: options.Data,
     label: options.Label = None,
     learner: Annotated[
-        list[str] | None,
-        Option(metavar="NAME", help=f"Compare only these: {NAMES.removesuffix(', one-class')}. Repeatable."),
+        list[str] | None, Option(metavar="NAME", help=f"Compare only these: {_COMPARABLE}. Repeatable.")
     ] = None,
     regression: Annotated[
         bool, Option("--regression", help="Compare the regressors, although the labels are whole numbers.")
     ] = False,
-    folds: Annotated[int, Option(min=2, metavar="N", help="Folds of cross-validation.")] = 5,
+    folds: Annotated[int, Option(min=2, metavar="N", help="Folds of cross-validation.")] = DEFAULT_FOLDS,
     group: options.Group = None,
     time_column: options.Time = None,
     scoring: options.Scoring = None,
@@ -42,11 +40,8 @@ def compare(
     ignore: options.Ignore = None,
     category: options.Category = None,
     text: options.Text = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
-    data_format: options.Format = None,
+    *,
+    reading: dict[str, Any],
     as_json: options.Json = False,
 ) -> None:
     """Cross-validate the learners side by side, without tuning.
@@ -58,43 +53,39 @@ def compare(
       widemargin compare wine.csv --regression
       widemargin compare a9a.bz2 --learner svc --learner linear-svc --folds 3
     """
-    started, metric = time.monotonic(), find_metric(scoring)
-    learners = list(dict.fromkeys(map(find_learner, learner or [])))
-    tasks = {each.task for each in learners} | ({"regression"} if regression else set())
+    named = list(dict.fromkeys(map(find_learner, learner or [])))
+    tasks = {each.task for each in named} | ({"regression"} if regression else set())
     if len(tasks) > 1 or "novelty" in tasks:
         raise ValueError("Only classifiers, or only regressors, can be compared.")
+    plan = Plan(
+        label=label,
+        learner=named[0] if named else find_learner("svr") if regression else None,
+        settings={"class_weight": class_weight} if class_weight else {},
+        scoring=find_metric(scoring),
+        positive=positive,
+        folds=folds,
+        group=group,
+        time=time_column,
+        scale=scale,
+        max_time=max_time,
+        seed=seed,
+        reading=reading | {"categories": category or (), "ignore": ignore or (), "text": text or ()},
+    )
 
-    from widemargin.cli import description
-    from widemargin.cli.scoring.scorer import Scorer
-    from widemargin.cli.training import fitting
-    from widemargin.cli.training.folds import Splitter
-    from widemargin.io.data import read_data
-    from widemargin.io.streams import source_name
+    from widemargin.auto import comparison
+    from widemargin.auto.run import Run
+    from widemargin.cli.description import describe_data
 
-    splitter = Splitter(folds, seed, group, time_column)
-    reading = options.reading(data_format, header, decimal, encoding, sheet)
-    reading["_aside"] = splitter.columns
-    rows = read_data(data, label, categories=category or (), ignore=ignore or (), text=text or (), **reading)
-    print_notes(rows.notes)
-    asked = learners[0] if learners else find_learner("svr") if regression else None
-    first = fitting.choose_learner(rows, source_name(data), asked)
-    task, settings = first.task, {"class_weight": class_weight} if class_weight else {}
-    if not learners:
-        usual = [each for each in LEARNERS if each.task == task and each.compared and rows.y.ndim == 1]
-        learners = [each for each in usual if each.takes(settings)] or [first]
-        if left_out := [each.name for each in usual if each not in learners]:
-            print_notes([f"Left out the learners that take no --class-weight: {', '.join(left_out)}."])
-    pipelines = {
-        each.name: fitting.build_pipeline(rows, each, _SETTINGS.get(each.name, {}) | settings, scale, seed)
-        for each in learners
-    }
-    scorer = Scorer.of(pipelines[learners[0].name], rows.y, metric, positive)
-    splits = splitter.split(rows, task == "classification")
-    limit, report = TimeLimit.since(started, max_time), Report(as_json)
-    description.describe_data(report, rows, source_name(data), task)
-    report.add("Folds", f"{len(splits)}{splitter.describe()}", folds=len(splits), scoring=scorer.metric.name)
+    run, report = Run(data, plan, terminal()), Report(as_json)
+    pipelines, scorer, count = comparison.rivals(run, named), run.scorer, len(run.folds)
+    describe_data(report, run.data, run.source, run.learner.task)
+    report.add("Folds", f"{count}{run.splitter.describe()}", folds=count, scoring=scorer.metric.name)
 
-    results, notes = _cross_validate_each(pipelines, rows, splits, scorer, limit)
+    results, notes = [], list[str]()
+    check_standard_output()
+    for result in comparison.scored(run, pipelines, notes):
+        results.append(result)
+        check_standard_output()
     if not results:
         raise ValueError(notes[0])
     results.sort(
@@ -124,35 +115,3 @@ def _table(results: list[dict[str, Any]], scorer: "Scorer") -> list[list[str]]:
         scores = (each.number(result[f"cv_{each.name}"]) for each in shown)
         table.append([result["learner"], result["kernel"], *scores, f"{result['seconds']:.2f}"])
     return table
-
-
-def _cross_validate_each(
-    pipelines: dict[str, Any], rows: Any, splits: list[Any], scorer: "Scorer", limit: TimeLimit
-) -> tuple[list[dict[str, Any]], list[str]]:
-    """The figures of each learner that could be scored, and notes for the user."""
-    from sklearn.exceptions import ConvergenceWarning
-
-    from widemargin.cli.scoring.summary import summarise
-    from widemargin.cli.training.cross_validation import cross_predict
-
-    results, notes = [], []
-    # The kernel SVMs go last, so that they get the time that the quicker learners leave.
-    order = sorted(pipelines, key=lambda name: getattr(pipelines[name][-1], "kernel", "linear") != "linear")
-    with progress("Comparing", len(order) * len(splits)) as step:
-        for place, name in enumerate(order):
-            check_standard_output()
-            start, pipeline, own = time.perf_counter(), pipelines[name], limit.part(1 / (len(order) - place))
-            with warnings.catch_warnings(record=True) as caught:
-                warnings.simplefilter("always", ConvergenceWarning)
-                try:
-                    found, done = cross_predict(pipeline, rows, splits, step, own, scorer.ranks)
-                except ValueError as error:
-                    notes.append(f"{name} has no score. {error}")
-                    continue
-            notes += [str(warning.message) for warning in caught]
-            if done < len(splits):
-                notes.append(f"{name} was scored on {done} of the {len(splits)} folds, to keep to {limit}.")
-            result = {"learner": name, "kernel": getattr(pipeline[-1], "kernel", "linear")}
-            result |= summarise(pipeline, scorer, found).named("cv")
-            results.append(result | {"folds": done, "seconds": time.perf_counter() - start})
-    return results, notes

@@ -1,7 +1,7 @@
 """``widemargin compress``."""
 
 import math
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
@@ -11,17 +11,15 @@ from widemargin.cli.outputs import check_output
 from widemargin.cli.report import Report, progress
 
 
+@options.reads_data
 def compress(
     model: options.Model,
     data: options.Data,
     file: Annotated[str, Argument(metavar="FILE", help="The model file to write.")],
     n_components: Annotated[int, Option(min=1, metavar="N", help="The most support vectors to keep.")] = 1000,
     label: options.Label = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
-    data_format: options.Format = None,
+    *,
+    reading: dict[str, Any],
     as_json: options.Json = False,
 ) -> None:
     """Write a model with fewer support vectors, and say how nearly it predicts the same.
@@ -37,9 +35,7 @@ def compress(
     from widemargin.cli.new_data import load_with_rows
     from widemargin.estimators.pipelines import fitted_steps_of
 
-    fitted, rows = load_with_rows(
-        model, data, label, **options.reading(data_format, header, decimal, encoding, sheet)
-    )
+    fitted, rows = load_with_rows(model, data, label, reading)
     with progress("Compressing"):
         small = widemargin.compress(fitted, rows.X, n_components)
     widemargin.save(small, file)

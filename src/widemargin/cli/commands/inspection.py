@@ -7,13 +7,15 @@ from typing import Annotated, Any
 from typer import Option
 
 import widemargin
+from widemargin.auto.metrics import find_metric
 from widemargin.cli import options
 from widemargin.cli.report import Report
-from widemargin.cli.scoring.metrics import find_metric
 
-_HEAVIEST = 10
+# A linear model's report lists this many weights, which fit on a screen beside the rest.
+_SHOWN_WEIGHTS = 10
 
 
+@options.reads_data
 def inspect(
     model: options.Model,
     importance: Annotated[
@@ -27,11 +29,8 @@ def inspect(
     repeats: Annotated[int, Option(min=1, max=1000, metavar="N", help="The shuffles of each column.")] = 5,
     seed: options.Seed = 0,
     label: options.Label = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
-    data_format: options.Format = None,
+    *,
+    reading: dict[str, Any],
     as_json: options.Json = False,
 ) -> None:
     """Describe a model: its columns, settings and certificate.
@@ -47,8 +46,8 @@ def inspect(
         raise ValueError("--scoring, --positive and --label go with --importance DATA.")
 
     from widemargin.cli import description
+    from widemargin.cli.importance import importance_scorer, report_importances
     from widemargin.cli.new_data import load_with_rows
-    from widemargin.cli.scoring.importance import importance_scorer, report_importances
     from widemargin.estimators.pipelines import fitted_steps_of
     from widemargin.io.dataset import InputSchema
     from widemargin.io.phrases import counted, label_texts, listing
@@ -58,8 +57,7 @@ def inspect(
     if importance is None:
         fitted = widemargin.load(model)
     else:
-        reading = options.reading(data_format, header, decimal, encoding, sheet)
-        fitted, rows = load_with_rows(model, importance, label, **reading)
+        fitted, rows = load_with_rows(model, importance, label, reading)
         scorer = importance_scorer(fitted, rows, source_name(importance), metric, positive)
     *steps, estimator = fitted_steps_of(fitted)
     prepared = steps.pop(0) if steps and isinstance(steps[0], Preprocessor) else None
@@ -103,7 +101,7 @@ def _describe_weights(report: Report, coef: Any, name: Callable[[int], object]) 
     heaviest: dict[str, float] = {}
     for entry in np.argsort(-abs(weights.data), kind="stable"):
         heaviest.setdefault(str(name(int(weights.col[entry]))), weights.data[entry])
-        if len(heaviest) == _HEAVIEST:
+        if len(heaviest) == _SHOWN_WEIGHTS:
             break
     rows = [[printable(feature), f"{weight:+.4g}"] for feature, weight in heaviest.items()]
     heading = "Weight" if weights.shape[0] == 1 else "Largest weight"

@@ -20,8 +20,8 @@ _Part = tuple[Any, Any]
 _TRAINING_ROWS = 60_000
 # A network that drops packets would otherwise keep the command waiting for minutes.
 _TIMEOUT_SECONDS = 20
-# More than this are too small to read.
-_MOST_DRAWN = 160
+# With more images than this, each is too small to read.
+_MAX_DRAWN_IMAGES = 160
 
 
 def mnist(
@@ -115,7 +115,7 @@ def _fetch() -> tuple[_Part, _Part]:
 def _draw_errors(ax: Any, images: Any, y: Any, predicted: Any) -> None:
     """A grid of the wrong images, each above its label and the prediction."""
     wrong = (predicted != y).nonzero()[0]
-    drawn = wrong[:_MOST_DRAWN]
+    drawn = wrong[:_MAX_DRAWN_IMAGES]
     columns = max(6, math.ceil(math.sqrt(1.7 * len(drawn))))
     row_height = 1.3  # an image and its caption
     for place, index in enumerate(drawn):

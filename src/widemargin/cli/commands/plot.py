@@ -1,14 +1,16 @@
 """``widemargin plot``."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
 import widemargin
 from widemargin.cli import options
 from widemargin.cli.outputs import check_picture, picture
+from widemargin.cli.report import terminal
 
 
+@options.reads_data
 def plot(
     model: options.Model,
     output: Annotated[str, Option(metavar="FILE", help="The picture: .png, .svg, .pdf, .jpg or .webp.")],
@@ -21,11 +23,8 @@ def plot(
     ] = "boundary",
     positive: options.Positive = None,
     label: options.Label = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
-    data_format: options.Format = None,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Draw a model's boundary, its errors, or how its fit converged.
 
@@ -49,17 +48,17 @@ def plot(
 
     from sklearn.base import is_classifier, is_regressor
 
-    from widemargin.cli.new_data import load_with_data
-    from widemargin.cli.scoring.summary import check_labels
+    from widemargin.auto.new_rows import check_labels, with_unseen_features
+    from widemargin.auto.scorer import classes_of
+    from widemargin.cli.new_data import load_with_rows
     from widemargin.io.streams import source_name
     from widemargin.native.resources import require_memory
 
-    reading = options.reading(data_format, header, decimal, encoding, sheet)
-    fitted, rows = load_with_data(model, data, label, **reading)
+    fitted, rows = with_unseen_features(*load_with_rows(model, data, label, reading))
     if "label_set" in rows.layout:
         raise ValueError(f"--kind {kind} draws rows of one label each, and these have several.")
     if is_regressor(fitted) or (is_classifier(fitted) and (kind != "boundary" or rows.y is not None)):
-        check_labels(rows, source_name(data), getattr(fitted, "classes_", None))
+        check_labels(rows, source_name(data), classes_of(fitted), terminal())
     if kind == "boundary":
         # The plane of the picture is dense, however sparse the rows are.
         width = rows.X.shape[1]

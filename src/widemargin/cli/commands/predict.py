@@ -14,12 +14,13 @@ from widemargin.cli.outputs import check_output
 from widemargin.cli.report import print_notes, progress
 from widemargin.cli.standard_streams import check_standard_output
 
-_MARKED = (
+_FORMULA_NOTE = (
     "Cells that a spreadsheet would run as formulas have a leading apostrophe. "
     "A .parquet --output leaves them as they are."
 )
 
 
+@options.reads_data
 def predict(
     model: options.Model,
     data: options.Data,
@@ -38,11 +39,8 @@ def predict(
         bool, Option("--scores", help="Add the decision values, or the outlier scores.")
     ] = False,
     label: options.Label = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
-    data_format: options.Format = None,
+    *,
+    reading: dict[str, Any],
 ) -> None:
     """Print the predicted label of each row, one a line.
 
@@ -73,7 +71,6 @@ def predict(
     if scores and not hasattr(fitted, "decision_function"):
         raise ValueError(f"{model} has no decision values: a regressor's only number is its prediction.")
     answers = Answers(fitted, probability, scores, as_text=suffix != ".parquet")
-    reading = options.reading(data_format, header, decimal, encoding, sheet)
     stream = stream_rows(fitted, data, Choices(label, False, keep=list(dict.fromkeys(keep or ())), **reading))
     # The first rows show most faults of the input, before anything is written.
     widened, rows = next(stream)
@@ -99,4 +96,4 @@ def predict(
         if suffix == ".parquet":
             write_parquet(file, names, batches)
         elif write_delimited(file, names * has_header, batches, "\t" if suffix == ".tsv" else ",") and keep:
-            print_notes([_MARKED])
+            print_notes([_FORMULA_NOTE])

@@ -1,29 +1,24 @@
 """``widemargin train``."""
 
-import time
-from typing import Annotated
+import ast
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
 import widemargin
+from widemargin.auto.learners import find_learner, learners
+from widemargin.auto.metrics import find_metric
+from widemargin.auto.plan import Plan
 from widemargin.cli import options
-from widemargin.cli.learners import (
-    COUNT_KERNELS,
-    KERNEL_SETTINGS,
-    NAMES,
-    find_learner,
-    parse_settings,
-    parse_value,
-)
 from widemargin.cli.outputs import check_output, check_picture, picture
-from widemargin.cli.report import Report, print_notes
-from widemargin.cli.scoring.metrics import METRICS, find_metric
+from widemargin.cli.report import Report, terminal
 from widemargin.cli.standard_streams import check_standard_output
-from widemargin.cli.time_limit import TimeLimit
 
-_FOLDS = 5
+if TYPE_CHECKING:
+    from widemargin.auto.run import Run
 
 
+@options.reads_data
 def train(
     data: options.Data,
     model: Annotated[
@@ -33,7 +28,7 @@ def train(
     label: options.Label = None,
     learner: Annotated[
         str | None,
-        Option(metavar="NAME", help=f"{NAMES}. By default svc, or svr for labels that are a quantity."),
+        Option(metavar="NAME", help=f"{', '.join(learners())}. By default svc, or svr for a quantity."),
     ] = None,
     tune: Annotated[
         bool,
@@ -46,10 +41,7 @@ def train(
     ] = None,
     kernel: Annotated[
         str | None,
-        Option(
-            metavar="NAME",
-            help=f"{', '.join(KERNEL_SETTINGS)}. By default rbf for the kernel SVMs, and otherwise linear.",
-        ),
+        Option(metavar="NAME", help="Such as poly. By default rbf for a kernel SVM, and else linear."),
     ] = None,
     gamma: Annotated[
         str | None, Option(metavar="NUMBER", help="The kernel's scale: a number, scale or auto.")
@@ -99,11 +91,8 @@ def train(
     ignore: options.Ignore = None,
     category: options.Category = None,
     text: options.Text = None,
-    header: options.Header = None,
-    decimal: options.Decimal = None,
-    encoding: options.Encoding = None,
-    sheet: options.Sheet = None,
-    data_format: options.Format = None,
+    *,
+    reading: dict[str, Any],
     as_json: options.Json = False,
 ) -> None:
     """Fit a model to a data file, and say how good it is.
@@ -119,14 +108,10 @@ def train(
       widemargin train claims.csv --threshold tune --scoring f1 --time date
       widemargin train wine.csv --learner svr -C 3 --gamma 0.1 --json
     """
-    started = time.monotonic()
-    asked = None if learner is None else find_learner(learner)
-    novelty = asked is not None and asked.task == "novelty"
-    metric = find_metric(scoring)
     flags = {
         "C": C,
         "kernel": kernel,
-        "gamma": gamma and parse_value(gamma),
+        "gamma": gamma and _parse_value(gamma),
         "degree": degree,
         "coef0": coef0,
         "nu": nu,
@@ -138,91 +123,91 @@ def train(
         "n_jobs": n_jobs,
     }
     settings = {name: value for name, value in flags.items() if value is not None}
-    settings |= parse_settings(assignments or [])
-    _check_flags(novelty, tune, threshold, folds, plot_search)
-    if novelty and metric and test is None:
-        raise ValueError("one-class is not cross-validated, so --scoring needs --test DATA.")
-    if data == test == "-":
-        raise ValueError("Standard input can hold the training data or the test data, not both.")
+    plan = Plan(
+        label=label,
+        learner=None if learner is None else find_learner(learner),
+        settings=settings | dict(map(_parse_assignment, assignments or [])),
+        test=test,
+        tune=tune,
+        threshold=threshold,
+        scoring=find_metric(scoring),
+        positive=positive,
+        folds=folds,
+        group=group,
+        time=time_column,
+        scale=scale,
+        max_time=max_time,
+        seed=seed,
+        reading=reading | {"categories": category or (), "ignore": ignore or (), "text": text or ()},
+    )
     check_output(model, data, test)
     if plot_search:
+        if not tune:
+            raise ValueError("--plot-search draws the search of --tune. Pass that too.")
         check_picture(plot_search, data, test, model)
 
-    from sklearn.base import clone
+    from widemargin.auto.run import Run
+
+    _run_and_report(Run(data, plan, terminal()), Report(as_json), model, plot_search)
+
+
+def _run_and_report(run: "Run", report: Report, path: str | None, plot_search: str | None) -> None:
+    """Each step is reported as it ends, and the files are saved before the scoring starts."""
+    import numpy as np
 
     from widemargin.cli import description
-    from widemargin.cli.scoring.scorer import Scorer
-    from widemargin.cli.training import fitting, forecast, tuning
-    from widemargin.cli.training.folds import Splitter
-    from widemargin.cli.training.run import Run, read_test
-    from widemargin.cli.training.threshold import Threshold
-    from widemargin.io.data import read_data
-    from widemargin.io.streams import source_name
+    from widemargin.io.phrases import counted
 
-    splitter = Splitter(folds or _FOLDS, seed, group, time_column)
-    reading = options.reading(data_format, header, decimal, encoding, sheet)
-    reading["_aside"] = splitter.columns
-    labelled = not novelty or label is not None
-    rows = read_data(
-        data,
-        label,
-        labelled=labelled,
-        categories=category or (),
-        ignore=ignore or (),
-        text=text or (),
-        **reading,
-    )
-    print_notes(rows.notes)
-    chosen = fitting.choose_learner(rows, source_name(data), asked)
-    if tune and scale is None and settings.get("kernel") not in COUNT_KERNELS and tuning.is_unscaled(rows.X):
-        scale = True
-    pipeline = fitting.build_pipeline(rows, chosen, settings, scale, seed)
-    if threshold is not None and chosen.task == "classification":
-        metric = metric or METRICS["balanced_accuracy"]
-    scorer = Scorer.of(pipeline, None if novelty else rows.y, metric, positive)
-    cut = None if threshold is None else Threshold.of(threshold, pipeline, rows.y, scorer)
-    prepared = clone(pipeline[0]).fit(rows.X)
-    held_out = None if test is None else read_test(test, rows, prepared, chosen.task, label, reading)
+    description.describe_data(report, run.data, run.source, run.learner.task)
+    description.describe_preprocessing(report, run.prepared, run.data.X)
+    run.tune()
+    if (search := run.search) is not None:
+        metric, seconds = run.goal.scorer.metric, run.search_seconds
+        best = metric.sign * search.best_score_
+        splits = [scores for name, scores in search.cv_results_.items() if name.startswith("split")]
+        tried = np.isfinite(splits).any(axis=0).sum()
+        text = f"{tried} settings in {seconds:.3g} s; the best has cross-validated {metric.text(best)}"
+        report.add("Search", text, best_parameters=search.best_params_, best_score=best)
+        report.add("", "", search_scoring=metric.name, search_seconds=seconds)
 
-    limit, report = TimeLimit.since(started, max_time), Report(as_json)
-    run = Run(pipeline, rows, scorer, splitter, cut, report, limit)
-    cross_validated = bool(folds) or threshold == "tune" or (folds is None and not held_out and not novelty)
-    if tune or threshold == "tune" or (cross_validated and splitter.columns):
-        run.split()
-    if held_out is not None:
-        print_notes(splitter.leaks(rows, held_out))
-    description.describe_data(report, rows, source_name(data), chosen.task)
-    description.describe_preprocessing(report, prepared, rows.X)
-    if limit.seconds is None:
-        print_notes(forecast.long_fit_notes(pipeline, rows, splitter.count * cross_validated, seed))
-    search = run.search(settings) if tune else None
-    if threshold == "tune":
-        run.tune_threshold()
-    fitted = run.fit(model, last=held_out is None and (threshold == "tune" or not cross_validated))
+    run.fit()
+    if path is not None:
+        widemargin.save(run.model, path)
+    description.describe_estimator(report, run.pipeline[-1])
+    goal = run.held_out and run.threshold and f", tuned for {run.threshold.scorer.metric.title}"
+    description.describe_threshold(report, run.model, goal or "")
+    report.add("Fit", f"{run.fit_seconds:.3g} s", fit_seconds=run.fit_seconds)
+    report.add("Model", f"saved in {path}" if path else "not saved (pass --model FILE)", model=path)
     if plot_search and search is not None:
         with picture(plot_search) as ax:
             widemargin.plots.search_grid(search, ax=ax)
 
     check_standard_output()
-    if cross_validated:
-        run.cross_validate(fitted, share=0.5 if held_out else 1)
-    if held_out is not None:
-        run.test(fitted, held_out)
-    elif search is not None:
-        print_notes(["The same folds chose the settings, so their score flatters a little. --test does not."])
+    if summary := run.cross_validate():
+        done, count = summary.folds, len(run.folds)
+        extent = counted(done, "fold") if done == count else f"{done} of {count} folds ({run.limit})"
+        report.add("", "", folds=done, group=run.plan.group, time=run.plan.time)
+        description.describe_scores(
+            report, summary, run.scorer.metric, f", over {extent}{run.splitter.describe()}"
+        )
+    if (summary := run.test()) and run.test_data:
+        report.add("", "", test_rows=run.test_data.X.shape[0])
+        description.describe_scores(report, summary, run.scorer.metric)
     report.finish()
     if plot_search and search is None:
         raise ValueError(f"{plot_search} was not drawn: there was no time for the search.")
 
 
-def _check_flags(
-    novelty: bool, tune: bool, threshold: str | None, folds: int | None, plot_search: str | None
-) -> None:
-    if folds == 1 or ((tune or threshold == "tune") and folds == 0):
-        raise ValueError("Cross-validation needs --folds of at least 2.")
-    if novelty and (tune or folds):
-        raise ValueError("one-class learns without labels, so it cannot be tuned or cross-validated.")
-    if novelty and threshold is not None:
-        raise ValueError("one-class takes no --threshold. --nu sets its share of outliers.")
-    if plot_search and not tune:
-        raise ValueError("--plot-search draws the search of --tune. Pass that too.")
+def _parse_value(text: str) -> Any:
+    """A Python literal, ``inf``, ``true`` or ``false``, or else the text itself."""
+    try:
+        return ast.literal_eval(text.capitalize() if text in ("true", "false") else text)
+    except (ValueError, SyntaxError, TypeError):
+        return float(text) if text == "inf" else text
+
+
+def _parse_assignment(assignment: str) -> tuple[str, Any]:
+    name, equals, value = assignment.partition("=")
+    if not equals:
+        raise ValueError(f'--set takes NAME=VALUE, not "{assignment}".')
+    return name.strip().replace("-", "_"), _parse_value(value.strip())

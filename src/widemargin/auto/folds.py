@@ -1,35 +1,29 @@
 """The folds of cross-validation: shuffled, by group, or in order of time."""
 
 import warnings
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold, TimeSeriesSplit
 
 from widemargin._arrays import Floats, Indices
+from widemargin.auto.plan import DEFAULT_FOLDS, Plan
 from widemargin.io.dataset import Dataset
 from widemargin.io.phrases import counted, quote
 from widemargin.io.tables import cells
 
 Folds = list[tuple[Indices, Indices]]
 
-# Stratifying takes half a millisecond a group, and this many groups even out by chance.
-_MOST_STRATIFIED_GROUPS = 2000
+# Stratifying takes half a millisecond a group. Beyond this many groups the classes even out by chance.
+_MAX_STRATIFIED_GROUPS = 2000
 
 
-@dataclass(frozen=True)
 class Splitter:
     """``group`` and ``time`` name columns of a table, which the reader sets aside from the features."""
 
-    count: int
-    seed: int
-    group: str | None = None
-    time: str | None = None
-
-    @property
-    def columns(self) -> list[str]:
-        return [column for column in (self.group, self.time) if column is not None]
+    def __init__(self, plan: Plan) -> None:
+        self.count, self.seed = plan.folds or DEFAULT_FOLDS, plan.seed
+        self.group, self.time = plan.group, plan.time
 
     def describe(self) -> str:
         """The words that follow "5 folds"."""
@@ -53,7 +47,7 @@ class Splitter:
             groups = self._groups(data)
             n_groups = groups.max() + 1
             count = min(count, n_groups)
-            kind = StratifiedGroupKFold if stratified and n_groups <= _MOST_STRATIFIED_GROUPS else GroupKFold
+            kind = StratifiedGroupKFold if stratified and n_groups <= _MAX_STRATIFIED_GROUPS else GroupKFold
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The least populated class|The number of unique classes")
             folds = kind(int(count), shuffle=True, random_state=self.seed).split(data.y, data.y, groups)

@@ -9,11 +9,11 @@ from sklearn.metrics import roc_curve
 from sklearn.pipeline import Pipeline
 
 from widemargin._arrays import Floats
-from widemargin.cli.scoring.scorer import Predictions, Scorer
+from widemargin.auto.scorer import Predictions, Scorer
 from widemargin.estimators.threshold import with_threshold
 
-# A ranking does not change with the threshold, so its nearest kin among the metrics of labels is tuned.
-_OF_LABELS = {"roc_auc": "balanced_accuracy", "average_precision": "f1"}
+# A ranking does not change with the threshold, so the most similar metric of labels is tuned instead.
+_LABEL_METRIC_FOR_RANKING = {"roc_auc": "balanced_accuracy", "average_precision": "f1"}
 
 
 @dataclass(frozen=True)
@@ -25,24 +25,25 @@ class Threshold:
     scorer: Scorer
 
     @staticmethod
-    def of(text: str, model: Pipeline, y: Any, scorer: Scorer) -> "Threshold":
-        """From the flag's text, for a classifier that is about to be fitted to ``y``."""
+    def of(asked: float | str | None, model: Pipeline, y: Any, scorer: Scorer) -> "Threshold | None":
+        """From what the user gave, for a classifier that is about to be fitted to ``y``."""
+        if asked is None:
+            return None
         if scorer.classes is None or y.ndim > 1 or len(scorer.classes) != 2:
             found = "is a quantity" if scorer.classes is None else f"has {len(scorer.classes):,}"
             found = "is a list" if y.ndim > 1 else found
             raise ValueError(f"--threshold is the cut between two classes, and the label {found}.")
         on_probability = hasattr(model, "predict_proba")
         try:
-            value = None if text == "tune" else float(text)
+            value = None if asked == "tune" else float(asked)
         except ValueError:
             value = math.nan
         if value is not None and not math.isfinite(value):
-            raise ValueError(f'--threshold takes a number or "tune", not "{text}".')
+            raise ValueError(f'--threshold takes a number or "tune", not "{asked}".')
         if value is not None and on_probability and not 0 < value < 1:
             raise ValueError("This model has probabilities, so --threshold must be between 0 and 1.")
-        return Threshold(
-            value, on_probability, scorer.using(_OF_LABELS.get(name := scorer.metric.name, name))
-        )
+        name = scorer.metric.name
+        return Threshold(value, on_probability, scorer.using(_LABEL_METRIC_FOR_RANKING.get(name, name)))
 
     def around(self, model: Pipeline) -> Pipeline:
         """The fitted model, predicting by this threshold."""

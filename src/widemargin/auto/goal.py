@@ -5,10 +5,10 @@ from typing import Any
 
 from sklearn.metrics import make_scorer
 
-from widemargin.cli.report import print_notes
-from widemargin.cli.scoring.scorer import Scorer
-from widemargin.cli.training.folds import Folds
-from widemargin.cli.training.threshold import Threshold
+from widemargin.auto.folds import Folds
+from widemargin.auto.observer import Observer
+from widemargin.auto.scorer import Scorer
+from widemargin.auto.threshold import Threshold
 from widemargin.estimators.class_scores import by_class
 
 
@@ -40,7 +40,7 @@ class Goal:
             return scorer.gain(y, scores)
         return scorer.gain(y, scorer.labels_at(scores, self.cut))
 
-    def usable(self, folds: Folds, y: Any) -> Folds:
+    def usable(self, folds: Folds, y: Any, observer: Observer) -> Folds:
         """The folds that can be fitted and scored. By group or by time, some may lack a class."""
         if self.scorer.classes is None or y.ndim > 1:
             return folds
@@ -52,5 +52,5 @@ class Goal:
                 "--tune needs a fold with the classes among both its training and held-out rows."
             )
         if len(kept) < len(folds):
-            print_notes([f"The search uses {len(kept)} of the {len(folds)} folds. The others lack a class."])
+            observer.note(f"The search uses {len(kept)} of the {len(folds)} folds. The others lack a class.")
         return kept

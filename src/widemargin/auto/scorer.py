@@ -5,15 +5,18 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_regressor
+from sklearn.base import is_classifier, is_regressor
 from sklearn.metrics import average_precision_score, roc_auc_score
 
 from widemargin._arrays import Floats, Indices
-from widemargin.cli.scoring.metrics import METRICS, Metric
+from widemargin.auto.metrics import METRICS, Metric
 from widemargin.estimators.class_scores import class_scores, rare_class
 from widemargin.estimators.pipelines import fitted_steps_of, threshold_of
 from widemargin.estimators.threshold import rule_of
 from widemargin.io.phrases import label_texts, listing, quote
+
+#: What a one-class model predicts for an outlier, and for a normal row.
+OUTLIER_CLASSES = np.array([-1, 1])
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,7 +51,7 @@ class Scorer:
     focus: int | None = None
 
     @staticmethod
-    def of(model: Any, y: Any, metric: Metric | None, positive: str | None = None) -> "Scorer":
+    def of(model: Any, classes: Any, y: Any, metric: Metric | None, positive: Any) -> "Scorer":
         """For a model that is fitted, or is about to be fitted to ``y``.
 
         A model that gives up accuracy to find a rare class is judged by balanced accuracy, by default.
@@ -61,18 +64,19 @@ class Scorer:
             if positive is not None:
                 raise ValueError("--positive names a class, and a regressor has none.")
             return Scorer(metric or METRICS["r2"])
-        classes, wrapper = _classes(model, y), threshold_of(model)
-        weighted = wrapper is not None or getattr(fitted_steps_of(model)[-1], "class_weight", None)
+        wrapper = threshold_of(model)
+        weighted = wrapper is not None or fitted_steps_of(model)[-1].get_params().get("class_weight")
         if y is not None and y.ndim > 1:
             if positive is not None:
                 raise ValueError("--positive names one class, and this data has several labels a row.")
             return Scorer(metric or METRICS["f1_macro" if weighted else "f1_micro"], classes)
         scorer = Scorer(metric or METRICS["balanced_accuracy" if weighted else "accuracy"], classes)
         if positive is None and wrapper is not None:
-            positive = label_texts([rule_of(wrapper)[1]])[0]
+            positive = rule_of(wrapper)[1]
         if positive is None:
             return scorer.focused(y)
-        if positive not in (names := label_texts(classes).tolist()):
+        positive, names = label_texts([positive])[0], label_texts(classes).tolist()
+        if positive not in names:
             raise ValueError(
                 f"--positive must be one of the classes, {listing(names)}, not {quote(positive)}."
             )
@@ -165,11 +169,13 @@ class Scorer:
         return _mean([measure(truth[:, c], scores[:, c]) for c in usable])
 
 
-def _classes(model: Any, y: Any) -> Any:
-    if hasattr(model, "classes_"):
-        return model.classes_
-    if type(fitted_steps_of(model)[-1]).__name__ == "OneClassSVM":
-        return np.array([-1, 1])
+def classes_of(fitted: Any) -> Any:
+    """What the model chooses among, or None for a regressor."""
+    return fitted.classes_ if is_classifier(fitted) else None if is_regressor(fitted) else OUTLIER_CLASSES
+
+
+def classes_in(y: Any) -> Any:
+    """Those of a classifier that is fitted to ``y``."""
     return np.unique(y) if y.ndim == 1 else np.arange(y.shape[1])
 
 

@@ -1,1 +1,0 @@
-"""How good a model is: the scores of ``--scoring``, their report, and the importance of columns."""
