@@ -32,6 +32,11 @@ def kernel_of(estimator: Any) -> str:
     return str(estimator.get_params().get("kernel", "linear"))
 
 
+def has_probabilities(estimator: Any) -> bool:
+    """By scikit-learn's convention, which also serves its wrappers, and a learner that is not yet fitted."""
+    return hasattr(estimator, "predict_proba")
+
+
 def build_learner(learner: Entry, settings: dict[str, Any], seed: int) -> Any:
     """The estimator, with the arguments that the user set."""
     from widemargin._parameters import check_parameters
@@ -39,7 +44,7 @@ def build_learner(learner: Entry, settings: dict[str, Any], seed: int) -> Any:
 
     kind, accepted = learner.load(), arguments_of(learner)
     # A setting is accepted if it asks for what the learner does anyway, such as --kernel linear.
-    built_in = {"kernel": "linear", "probability": hasattr(kind(), "predict_proba")}
+    built_in = {"kernel": "linear", "probability": has_probabilities(kind())}
     for name, value in settings.items():
         if name not in accepted and (name, value) not in built_in.items():
             raise ValueError(

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import is_classifier, is_regressor
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 from widemargin._arrays import Floats, Indices
 from widemargin.auto.metrics import METRICS, Metric
@@ -162,6 +161,9 @@ class Scorer:
 
     def _ranking(self, y: Any, scores: Floats) -> float:
         """Of the positive class against the other, or the mean over the classes of each against the rest."""
+        # This import takes a tenth of a second, which most predictions and scores need not wait for.
+        from sklearn.metrics import average_precision_score, roc_auc_score
+
         measure = roc_auc_score if self.metric.name == "roc_auc" else average_precision_score
         truth = self.truth(y)
         columns = [self.positive] if len(self.classes) == 2 and y.ndim == 1 else range(len(self.classes))

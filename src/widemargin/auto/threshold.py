@@ -9,6 +9,7 @@ from sklearn.metrics import roc_curve
 from sklearn.pipeline import Pipeline
 
 from widemargin._arrays import Floats
+from widemargin.auto.learners import has_probabilities
 from widemargin.auto.scorer import Predictions, Scorer
 from widemargin.estimators.threshold import with_threshold
 
@@ -33,7 +34,7 @@ class Threshold:
             found = "is a quantity" if scorer.classes is None else f"has {len(scorer.classes):,}"
             found = "is a list" if y.ndim > 1 else found
             raise ValueError(f"--threshold is the cut between two classes, and the label {found}.")
-        on_probability = hasattr(model, "predict_proba")
+        on_probability = has_probabilities(model)
         try:
             value = None if asked == "tune" else float(asked)
         except ValueError:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from sklearn.base import is_outlier_detector
+from sklearn.base import is_classifier, is_outlier_detector
 
 from widemargin.auto.new_rows import without_name_warnings
 from widemargin.estimators.pipelines import fitted_steps_of
@@ -36,11 +36,12 @@ class Answers:
         """The header of the ``width`` columns. No two names are the same."""
         names = [name for name, _ in rows._kept]
         layout, label = InputSchema.of(self.model).layout, "label"
-        # A table of probabilities alone has always called its first column "label".
+        # With probabilities alone the first column is called "label", as the manual says.
         is_named = (names or self.scores or not self.as_text) and not is_outlier_detector(self.model)
         if is_named and layout.get("names") and layout["label"] is not None:
             label = layout["names"][layout["label"]] or label
-        classes = label_texts(layout.get("label_set") or getattr(self.model, "classes_", [])).tolist()
+        known = self.model.classes_ if is_classifier(self.model) else []
+        classes = label_texts(layout.get("label_set") or known).tolist()
         own = [label, *classes * self.probability]
         if self.scores:
             own += self._score_names(classes, width - len(names) - len(own))
@@ -53,7 +54,7 @@ class Answers:
     def _score_names(self, classes: list[str], count: int) -> list[str]:
         if count == 1:
             return ["score"]
-        if getattr(fitted_steps_of(self.model)[-1], "decision_function_shape", None) == "ovo":
+        if fitted_steps_of(self.model)[-1].get_params().get("decision_function_shape") == "ovo":
             pairs = [f"score_{a}_vs_{b}" for a, b in itertools.combinations(classes, 2)]
             if len(pairs) == count:
                 return pairs

@@ -4,13 +4,16 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from sklearn.preprocessing import OneHotEncoder, OrdinalEncoder, TargetEncoder
+from sklearn.utils import get_tags
 
 import widemargin
 from widemargin.auto.new_rows import BATCH_ROWS, with_unseen_features
 from widemargin.cli.report import print_notes
 from widemargin.estimators.pipelines import fitted_steps_of
 from widemargin.io.data import read_batches, read_data, unseen_note
-from widemargin.io.dataset import Choices, Dataset
+from widemargin.io.dataset import Choices, Dataset, InputSchema
+from widemargin.registry import entry_of
 
 
 def load_with_rows(model: str, data: str, label: str | None, reading: dict[str, Any]) -> tuple[Any, Dataset]:
@@ -25,7 +28,8 @@ def load_model(model: str, data: str) -> Any:
     if model == data == "-":
         raise ValueError("Standard input can hold the model or the data, not both.")
     fitted = widemargin.load(model)
-    if not hasattr(fitted, "predict") or hasattr(fitted, "locate"):
+    entry = entry_of(fitted_steps_of(fitted)[-1])
+    if get_tags(fitted).estimator_type in (None, "transformer") or (entry and entry.takes_bags):
         name = type(fitted).__name__
         raise ValueError(f"{model} holds a {name}, which does not predict from rows of a file.")
     if _needs_python(first := fitted_steps_of(fitted)[0]):
@@ -38,11 +42,12 @@ def load_model(model: str, data: str) -> Any:
 
 def _needs_python(first: Any) -> bool:
     """The reader gives scikit-learn's steps a matrix of numbers."""
-    if not type(first).__module__.startswith("sklearn."):
-        return False
-    by_name = hasattr(first, "transformers_") and hasattr(first, "feature_names_in_")
-    has_text = any(known.dtype.kind in "OU" for known in getattr(first, "categories_", ()))
-    return by_name or has_text or not hasattr(first, "n_features_in_")
+    # By name, since importing sklearn.compose would add a tenth of a second to every prediction.
+    if type(first).__name__ == "ColumnTransformer":
+        return "names" in InputSchema.of(first).layout
+    if isinstance(first, OneHotEncoder | OrdinalEncoder | TargetEncoder):
+        return any(known.dtype.kind in "OU" for known in first.categories_)
+    return not get_tags(first).input_tags.two_d_array
 
 
 def stream_rows(fitted: Any, data: str, choices: Choices) -> Iterator[tuple[Any, Dataset]]:

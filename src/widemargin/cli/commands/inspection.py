@@ -7,6 +7,7 @@ from typing import Annotated, Any
 from typer import Option
 
 import widemargin
+from widemargin.auto.learners import has_probabilities
 from widemargin.auto.metrics import find_metric
 from widemargin.cli import options
 from widemargin.cli.report import Report
@@ -45,6 +46,8 @@ def inspect(
     if importance is None and (scoring or positive or label):
         raise ValueError("--scoring, --positive and --label go with --importance DATA.")
 
+    from sklearn.base import is_classifier
+
     from widemargin.cli import description
     from widemargin.cli.importance import importance_scorer, report_importances
     from widemargin.cli.new_data import load_with_rows
@@ -70,10 +73,10 @@ def inspect(
     report.add("Input", text, features=count, feature_names=names)
     if (column := description.label_column(layout)) is not None:
         report.add("Label", f"column {description.title(column)}", label=column)
-    if hasattr(estimator, "classes_"):
+    if is_classifier(estimator):
         classes = layout.get("label_set", estimator.classes_)
         report.add("Classes", listing(label_texts(classes), 30), classes=classes)
-        probabilities = hasattr(estimator, "predict_proba")
+        probabilities = has_probabilities(estimator)
         report.add("Probabilities", "yes" if probabilities else "no", probability=probabilities)
     if prepared:
         description.describe_preprocessing(report, prepared)

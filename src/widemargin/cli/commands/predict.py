@@ -9,6 +9,7 @@ from typing import Annotated, Any
 
 from typer import Option
 
+from widemargin.auto.learners import has_probabilities
 from widemargin.cli import options
 from widemargin.cli.outputs import check_output
 from widemargin.cli.report import print_notes, progress
@@ -66,7 +67,7 @@ def predict(
     if (keep or scores) and suffix in (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".arff", ".npy", ".gz"):
         raise ValueError(f"Cannot write {output}: the output can be .csv, .tsv or .parquet.")
     fitted = load_model(model, data)
-    if probability and not hasattr(fitted, "predict_proba"):
+    if probability and not has_probabilities(fitted):
         raise ValueError(f"{model} has no probabilities. Train a classifier with --probability.")
     if scores and not hasattr(fitted, "decision_function"):
         raise ValueError(f"{model} has no decision values: a regressor's only number is its prediction.")
