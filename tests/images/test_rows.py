@@ -35,7 +35,7 @@ def test_every_layout_gives_the_same_result(kind, digits, convert, dtype):
 
 def test_neither_blocks_nor_threads_change_the_result(kind, digits, monkeypatch):
     whole = kind().transform(digits[0])
-    monkeypatch.setattr(rows, "_BLOCK_PIXELS", 5000)
+    monkeypatch.setattr(rows, "_PIXELS_PER_BLOCK", 5000)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")
     np.testing.assert_array_equal(kind().transform(digits[0]), whole)
 

@@ -8,11 +8,11 @@ from widemargin.engines.base import Engine
 from widemargin.engines.cpu.engine import NativeEngine
 from widemargin.engines.cpu.matrix import MatrixEngine
 from widemargin.engines.remote import RemotePoints
-from widemargin.engines.strategy import GRAM_SHARE
+from widemargin.engines.strategy import GRAM_MEMORY_SHARE
 from widemargin.kernels.functions import Kernel
 from widemargin.native import resources
 
-# Fewer points than this are fitted in float64, which costs them little.
+# Small problems are fitted in float64, which is more accurate and costs them little time.
 FEWEST_FOR_FLOAT32 = 600
 
 
@@ -53,16 +53,16 @@ def make_engine(
         return ShardedEngine(X, kernel, cache_size, n_jobs, tol, may_shift)
     # A precomputed matrix needs room only for its working sets.
     bytes_a_value = 256.0 if callable(kernel) else 64.0
-    budget = resources.cache_bytes(cache_size, most_useful=bytes_a_value * count(X) ** 2)
+    memory = resources.cache_bytes(cache_size, most_useful=bytes_a_value * count(X) ** 2)
     if isinstance(kernel, Kernel):
-        return NativeEngine(X, kernel, budget, n_jobs, tol, may_shift, keep_dots)
+        return NativeEngine(X, kernel, memory, n_jobs, tol, may_shift, keep_dots)
     if not callable(kernel):
-        return MatrixEngine(X, budget, n_jobs, tol)
+        return MatrixEngine(X, memory, n_jobs, tol)
 
     from widemargin.engines.array.engine import ArrayEngine
     from widemargin.engines.cpu.function import FunctionEngine
 
     values = FunctionValues(X, kernel)
-    if values.matrix_fits((1 - GRAM_SHARE) * budget):
-        return FunctionEngine(values, budget, n_jobs)
-    return ArrayEngine(values, budget)
+    if values.matrix_fits((1 - GRAM_MEMORY_SHARE) * memory):
+        return FunctionEngine(values, memory, n_jobs)
+    return ArrayEngine(values, memory)

@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines.qps import QPBatch, Segments, offsets_of, runs
-from widemargin.engines.strategy import MOST_VARIABLES, Costs, Strategy, strategy_for
+from widemargin.engines.strategy import MOST_WORKING_SET_SIZE, Costs, Strategy, strategy_for
 
 
 @dataclass(frozen=True, eq=False)
@@ -179,7 +179,7 @@ class Engine(ABC):
     through_weights: bool = False
     #: What was subtracted from every point, if that changes the kernel's values.
     origin: Floats | None = None
-    most_variables: int = MOST_VARIABLES
+    most_variables: int = MOST_WORKING_SET_SIZE
 
     @property
     def strategy(self) -> Strategy:
@@ -222,9 +222,9 @@ class Engine(ABC):
         """A dual state that starts from ``beta`` and its gradient, and takes over both arrays."""
 
     def duplicates(self, points: Indices, kinds: Indices, weights: Floats) -> tuple[Indices, Floats] | None:
-        """For each of ``points``: the position of the first equal row of its kind, and earlier ones' weight.
+        """Find the ``points`` that have equal rows and equal ``kinds``. None if that would not be cheap.
 
-        None if the engine cannot tell cheaply.
+        Return, for each point, the position of its first copy, and the total weight of its earlier copies.
         """
         return None
 

@@ -11,11 +11,12 @@ from widemargin.kernels.functions import Gaussian, Kernel
 # Each point's ⟨x, x⟩, under each additive kernel that a kernel uses.
 Norms: TypeAlias = dict[Additive, Floats]
 
-# Above this gamma (‖u‖² + ‖v‖²), float64 distances come from differences, lest they lose three digits.
+# ‖u‖² + ‖v‖² − 2u·v loses digits to cancellation. Where gamma (‖u‖² + ‖v‖²) is above this, it would lose
+# three, so float64 distances are computed from differences instead.
 SAFE_EXPONENT = 1000.0
-# exp(−this) is lost beside 1 even when multiplied by the largest C.
+# With a larger exponent, a Gaussian value is too small to change any score, even under the largest C.
 NEGLIGIBLE_EXPONENT = 80.0
-# Float32 must hold products and quotients of two such magnitudes.
+# Float32 must hold the product and the quotient of two values, so each stays within this factor of 1.
 _FLOAT32_RANGE = 1e12
 
 

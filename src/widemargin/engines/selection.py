@@ -9,8 +9,10 @@ from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import Selection, WorkingSets
 from widemargin.engines.qps import QPBatch
 
-# Which ways a variable's term in its sum can move.
-_RISES, _FALLS, _FREE = 1, 2, 3
+# Flags for the ways in which a variable's term in its sum can move. A free variable has both.
+_RISES = 1
+_FALLS = 2
+_FREE = 3
 
 
 def _directions(qps: QPBatch, beta: Floats, variables: Indices, gradient: Floats) -> tuple[NDArray[Any], ...]:

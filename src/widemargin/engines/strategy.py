@@ -12,39 +12,51 @@ import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
 
-# The most variables in a working set. Past this, its Gram matrix costs more than the rounds that it saves.
-MOST_VARIABLES = 5120
-# The share of the memory budget that is kept for working sets' Gram matrices.
-GRAM_SHARE = 1 / 6
-# A QP this small is one working set under every strategy.
-WHOLE = 400
-# QPs go on together while their rows take no more values than this. Later ones then reuse the memory.
-WAVE = 40e6
-# A well-conditioned QP takes a few SMO steps for each variable. One that takes this many is crawling.
-CRAWL = 12
-# The more of its first working set a QP keeps as support vectors, the more it will have. Their rows cost more
-# than a triangle of its matrix if it keeps this share, plus this much for each of its variables.
-_NOISY_SHARE, _NOISY_SLOPE = 0.6, 1 / 16_000
-# The violators added to each side of a working set: this share of the support vectors, up to a limit.
-_VIOLATORS_SHARE, _MOST_VIOLATORS = 1 / 2, 1024
+# A larger working set's Gram matrix would cost more than the rounds that it saves.
+MOST_WORKING_SET_SIZE = 5120
+# This share of an engine's memory is kept for the Gram matrices of working sets.
+GRAM_MEMORY_SHARE = 1 / 6
+# A QP of up to this many variables is always one working set, since choosing among them would cost more.
+ALWAYS_WHOLE_SIZE = 400
+# QPs are solved together until their kernel rows hold this many values. The others wait, and then reuse the
+# same memory, which is quicker than getting more from the system.
+MOST_VALUES_PER_WAVE = 40e6
+# A well-conditioned QP takes a few SMO steps for each variable. One that takes this many is said to crawl.
+CRAWLING_STEPS_PER_VARIABLE = 12
+# If this share of a working set becomes support vectors, the QP will have so many that computing their rows
+# costs more than computing half of its whole matrix. It then becomes one working set.
+_NOISY_SUPPORT_SHARE = 0.6
+# That share rises with the size of the QP, since its whole matrix grows faster than the rows do.
+_NOISY_SUPPORT_SHARE_PER_VARIABLE = 1 / 16_000
+# Working sets grow with the model, so that a large model is reached in few rounds.
+_NEW_VIOLATORS_PER_SUPPORT_VECTOR = 1 / 2
+# With fewer new variables, a round's fixed costs would outweigh its work.
+_LEAST_NEW_VIOLATORS = 64
+# Each new variable costs a kernel row, which is wasted if it does not stay a support vector.
+_MOST_NEW_VIOLATORS = 1024
 # A smaller random sample of variables says nothing about the rest.
-FEWEST_TO_SAMPLE = 16
+FEWEST_VARIABLES_TO_SAMPLE = 16
 # A working set is solved to this fraction of its QP's violation. The next round would undo any more.
-_INNER_FRACTION = 1 / 16
-# A QP is easy while it has taken at most this many steps for each support vector.
-_EASY = 6
-# Where the engine allows it, a working set goes by blocks if it has this many variables, and this many free.
-# With fewer free its matrix has a low rank, and Newton's method does better.
-FEWEST_FOR_BLOCKS, FEWEST_FREE_FOR_BLOCKS = 1200, 512
-# Blocks take this many times the steps of plain SMO, and each costs far less.
-BLOCK_STEPS = 4
-# A QP of over so many variables is swept while it has more violators than a few working sets take: when so
-# many support vectors are yet to come, or so many variables have just reached or left a bound.
-FEWEST_TO_SWEEP, SWEEP_SUPPORT, SWEEP_CROSSINGS = 5000, 3000, 1500
+_INNER_VIOLATION_FRACTION = 1 / 16
+# A QP that has taken no more steps than this is easy, so solving its working sets further costs little.
+_EASY_STEPS_PER_SUPPORT_VECTOR = 6
+# A smaller working set is solved sooner with its Gram matrix than block by block.
+FEWEST_VARIABLES_FOR_BLOCKS = 1200
+# With fewer free variables the set's matrix has a low rank, and Newton's method does better than blocks.
+FEWEST_FREE_FOR_BLOCKS = 512
+# Solving by blocks takes this many times the steps of plain SMO, so it is allowed that many more.
+BLOCK_STEP_FACTOR = 4
+# A sweep visits all of a QP's variables in random order. It pays only in a large QP that has more violators
+# than a few working sets could take in.
+FEWEST_VARIABLES_TO_SWEEP = 5000
+# There are that many violators if a sample predicts this many more support vectors.
+FEWEST_COMING_SUPPORT_TO_SWEEP = 3000
+# There are also that many if this many variables have lately reached or left a bound.
+FEWEST_CROSSINGS_TO_SWEEP = 1500
 
 
 class Costs(NamedTuple):
-    """Of one kernel value, in float32 multiplications."""
+    """The cost of computing a kernel value, or of fetching it from the cache, in float32 multiplications."""
 
     compute: float = math.inf
     fetch: float = 40.0  # a cached value is written once and read several times
@@ -56,16 +68,18 @@ class Strategy:
     caches: bool
     #: A QP of up to this many variables is one working set.
     whole: int
-    #: The least violators on each side of a working set are a sixteenth of the QP, within this range.
-    first_violators: tuple[int, int]
-    #: Whether half of them are traded for a random sample, which stops the model swinging between rounds.
+    #: Each side of a working set takes in at least a sixteenth of the QP, but no fewer violators than
+    #: `_LEAST_NEW_VIOLATORS`, and no more than this until the model has grown.
+    most_first_violators: int
+    #: Whether half of those violators are traded for a random sample, which stops the model from swinging.
     samples: bool
-    #: What replaces `_INNER_FRACTION` in an easy QP.
+    #: The fraction of its QP's violation to which an easy QP's working set is solved.
     easy_fraction: float
     #: How many times over a QP may be shrunk.
     levels: int
-    #: A reserve is a third of the QP, within this range of multiples of the expected support vectors.
-    reserve: tuple[float, float]
+    #: A reserve is a third of the QP, but within these multiples of the expected support vectors.
+    least_reserve_factor: float
+    most_reserve_factor: float
     #: With more free variables than this, a reserve is likely to miss some support vectors.
     few_free: float
     #: A QP of up to this many variables becomes one working set if it turns out to have many support vectors.
@@ -73,49 +87,58 @@ class Strategy:
 
     def becomes_whole(self, sizes: Indices, kept: Floats) -> Flags:
         """``kept`` is the share of each QP's last working set that became support vectors."""
-        return np.asarray((sizes <= self.whole_if_noisy) & (kept >= _NOISY_SHARE + _NOISY_SLOPE * sizes))
+        return np.asarray(
+            (sizes <= self.whole_if_noisy)
+            & (kept >= _NOISY_SUPPORT_SHARE + _NOISY_SUPPORT_SHARE_PER_VARIABLE * sizes)
+        )
 
     def violators(self, sizes: Indices, support: Indices, crawling: Flags, most_variables: int) -> Floats:
         """How many variables at a bound each side of a working set takes in."""
-        least = np.where(crawling, _MOST_VIOLATORS, np.clip(sizes // 16, *self.first_violators))
-        wanted = np.maximum(support * _VIOLATORS_SHARE, least)
-        return np.asarray(np.minimum(wanted, min(_MOST_VIOLATORS, most_variables // 5)))
+        first = np.clip(sizes // 16, _LEAST_NEW_VIOLATORS, self.most_first_violators)
+        least = np.where(crawling, _MOST_NEW_VIOLATORS, first)
+        wanted = np.maximum(support * _NEW_VIOLATORS_PER_SUPPORT_VECTOR, least)
+        return np.asarray(np.minimum(wanted, min(_MOST_NEW_VIOLATORS, most_variables // 5)))
 
     def sample(self, violators: Indices, sizes: Indices) -> Indices:
         """How many variables to draw at random, in place of half of each side's ``violators``."""
         if not self.samples:
             return 0 * violators
-        return violators * ((violators >= FEWEST_TO_SAMPLE) & (violators < sizes // 2))
+        return violators * ((violators >= FEWEST_VARIABLES_TO_SAMPLE) & (violators < sizes // 2))
 
     def inner_fraction(self, steps: Indices, support: Indices) -> Floats:
         """The fraction of its QP's violation to which a working set is solved."""
-        return np.where(steps <= _EASY * support, self.easy_fraction, _INNER_FRACTION)
+        return np.where(
+            steps <= _EASY_STEPS_PER_SUPPORT_VECTOR * support, self.easy_fraction, _INNER_VIOLATION_FRACTION
+        )
 
 
 _CACHED = Strategy(
     caches=True,
-    whole=WHOLE,
-    first_violators=(64, 64),  # few rows are wasted on points that do not stay
+    whole=ALWAYS_WHOLE_SIZE,
+    most_first_violators=64,  # few rows are wasted on points that do not stay
     samples=False,
     easy_fraction=1 / 100,  # steps cost less than another round's rows
     levels=1,  # a cached row covers the variables of one level
-    reserve=(1.3, 2.2),
+    least_reserve_factor=1.3,
+    most_reserve_factor=2.2,
     few_free=math.inf,
 )
-# The native core fills a triangle of the matrix on all cores. A larger one is slow to get from the system.
+# The native core can compute half of a noisy QP's symmetric matrix on all cores, which beats computing rows.
+# Beyond this size, getting the matrix's memory from the system takes too long.
 _CACHED_NATIVE = replace(_CACHED, whole_if_noisy=4096)
 _RECOMPUTED = Strategy(
     caches=False,
     whole=2500,  # the inner solver computes only the rows that it uses
-    first_violators=(64, 256),
+    most_first_violators=256,
     samples=True,
-    easy_fraction=_INNER_FRACTION,
+    easy_fraction=_INNER_VIOLATION_FRACTION,
     levels=2,
-    reserve=(3.0, 3.0),
+    least_reserve_factor=3.0,
+    most_reserve_factor=3.0,
     few_free=200,
 )
 # An update through w costs one pass over the points however many variables moved, so shrinking saves little.
-_THROUGH_WEIGHTS = replace(_RECOMPUTED, whole=WHOLE, levels=0)
+_THROUGH_WEIGHTS = replace(_RECOMPUTED, whole=ALWAYS_WHOLE_SIZE, levels=0)
 
 
 def strategy_for(costs: Costs, through_weights: bool = False) -> Strategy:
@@ -126,6 +149,11 @@ def strategy_for(costs: Costs, through_weights: bool = False) -> Strategy:
     return _CACHED if costs.compute == math.inf else _CACHED_NATIVE
 
 
-def most_variables(budget: float, itemsize: int) -> int:
-    """The largest working set whose Gram matrix, with its padding, fits its share of the budget."""
-    return int(min(max(math.sqrt(budget * GRAM_SHARE / itemsize) - 96, WHOLE), MOST_VARIABLES))
+def most_variables(memory: float, itemsize: int) -> int:
+    """The largest working set whose Gram matrix, with its padding, fits its share of the memory."""
+    return int(
+        min(
+            max(math.sqrt(memory * GRAM_MEMORY_SHARE / itemsize) - 96, ALWAYS_WHOLE_SIZE),
+            MOST_WORKING_SET_SIZE,
+        )
+    )

@@ -14,12 +14,12 @@ from widemargin._arrays import Floats, Indices, pieces
 from widemargin.engines.base import WorkingSets
 from widemargin.engines.qps import QPBatch
 
-# A smaller Gram matrix is computed afresh: keeping it up to date costs as much.
-_FEWEST_KEPT = 128
-# A table grows to this many times its working set, and then drops the variables that have left.
-_STALE = 2.5
+# A smaller Gram matrix is computed afresh, since keeping it up to date costs as much.
+_FEWEST_POINTS_TO_KEEP_GRAM = 128
+# Variables that leave a working set often come back, so its table keeps them until it has grown by this much.
+_MOST_TABLE_GROWTH = 2.5
 # New rows come this many at a time, so that they are mirrored while they are in the processor's cache.
-_ROWS_AT_ONCE = 192
+_ROWS_MIRRORED_AT_ONCE = 192
 
 # (rows, columns) ↦ K[rows, columns], as a NumPy array.
 Block = Callable[[Indices, Indices], NDArray[Any]]
@@ -86,7 +86,7 @@ class _GramTable:
         """Each variable's row and column, after adding those that are new. At most ``most`` are kept."""
         _, stayed, was = np.intersect1d(variables, self._variables, assume_unique=True, return_indices=True)
         new, most = np.delete(np.arange(len(variables)), stayed), max(most, len(variables))
-        if len(self._variables) + len(new) > min(_STALE * len(variables), most):
+        if len(self._variables) + len(new) > min(_MOST_TABLE_GROWTH * len(variables), most):
             self._variables, self._points = self._variables[was], self._points[was]
             self.K[: len(was), : len(was)], was = self.K[was].take(was, axis=1), np.arange(len(was))
         first, end = len(self._variables), len(self._variables) + len(new)
@@ -97,7 +97,7 @@ class _GramTable:
             np.r_[self._variables, variables[new]],
             np.r_[self._points, points[new]],
         )
-        for part in pieces(len(new), _ROWS_AT_ONCE):
+        for part in pieces(len(new), _ROWS_MIRRORED_AT_ONCE):
             start, stop = first + part.start, first + part.stop
             self.K[start:stop, :stop] = block(self._points[start:stop], self._points[:stop])
             self.K[:start, start:stop] = self.K[start:stop, :start].T
@@ -107,13 +107,13 @@ class _GramTable:
 
 
 class HostSolver:
-    """Solves a dual state's working sets one by one, and keeps Gram matrices in about ``budget`` bytes."""
+    """Solves a dual state's working sets one by one, and keeps Gram matrices in about ``memory`` bytes."""
 
-    def __init__(self, budget: float, float32: bool) -> None:
-        self._budget, self._dtype = budget, np.dtype(np.float32 if float32 else np.float64)
+    def __init__(self, memory: float, float32: bool) -> None:
+        self._memory, self._dtype = memory, np.dtype(np.float32 if float32 else np.float64)
         self._solve = native.core().solve_given32 if float32 else native.core().solve_given64
         self._tables: dict[int, _GramTable] = {}
-        self._memory = np.empty(0, self._dtype)
+        self._buffer = np.empty(0, self._dtype)
 
     def __call__(self, problems: Subproblems, block: Block, seconds: float) -> tuple[Floats, Indices]:
         sets, deadline = problems.sets, time.perf_counter() + seconds
@@ -140,8 +140,8 @@ class HostSolver:
 
     def _gram(self, qp: int, variables: Indices, points: Indices, block: Block) -> NDArray[Any]:
         table = self._tables.pop(qp, None) or _GramTable(self._dtype)
-        if len(points) >= _FEWEST_KEPT:
-            room = self._budget - sum(other.K.nbytes for other in self._tables.values())
+        if len(points) >= _FEWEST_POINTS_TO_KEEP_GRAM:
+            room = self._memory - sum(other.K.nbytes for other in self._tables.values())
             if len(points) <= (most := math.isqrt(max(int(room), 0) // self._dtype.itemsize)):
                 slots, self._tables[qp] = table.slots(variables, points, block, most), table
                 return self._gather(table.K, slots)
@@ -149,9 +149,9 @@ class HostSolver:
 
     def _gather(self, K: NDArray[Any], slots: Indices) -> NDArray[Any]:
         size = len(slots)
-        if len(self._memory) < size * size:
-            self._memory = np.empty(2 * size * size, self._dtype)
-        out, width = self._memory[: size * size].reshape(size, size), slots.max() + 1
+        if len(self._buffer) < size * size:
+            self._buffer = np.empty(2 * size * size, self._dtype)
+        out, width = self._buffer[: size * size].reshape(size, size), slots.max() + 1
         for part in pieces(size, 32):
             K[slots[part], :width].take(slots, axis=1, out=out[part], mode="clip")
         return out

@@ -14,9 +14,9 @@ from widemargin.images.rows import ImageTransformer, Shape, image_blocks, pixel_
 from widemargin.images.warping import warp
 
 # A stroke that leans further (63°) is a dash, whose slant is noise and would shear it out of the picture.
-_STEEPEST = 2.0
+_STEEPEST_SLANT = 2.0
 # Ink with less vertical variance than this lies in one row, and has no slant.
-_FLAT = 1e-4
+_LEAST_VERTICAL_VARIANCE = 1e-4
 
 
 class Deskew(OneToOneFeatureMixin, ImageTransformer):
@@ -64,5 +64,5 @@ def _centres_and_slants(images: Any) -> tuple[Floats, Floats]:
     moments = moments / np.where(mass > 0, mass, 1)
     row, column = moments[:, 1, 0], moments[:, 0, 1]
     variance, covariance = moments[:, 2, 0] - row**2, moments[:, 1, 1] - row * column
-    slants = covariance / np.where(variance > _FLAT, variance, np.inf)
-    return np.column_stack([row, column]), np.clip(slants, -_STEEPEST, _STEEPEST)
+    slants = covariance / np.where(variance > _LEAST_VERTICAL_VARIANCE, variance, np.inf)
+    return np.column_stack([row, column]), np.clip(slants, -_STEEPEST_SLANT, _STEEPEST_SLANT)

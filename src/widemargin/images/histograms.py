@@ -21,8 +21,8 @@ from widemargin._parameters import interval
 from widemargin.images.rows import ImageTransformer, Shape, image_blocks, pixel_type
 from widemargin.native.resources import require_memory, thread_count
 
-# The pooling window of the second order's maps, in their cells.
-_MAP_SPREAD = 0.5
+# The width of the window that pools the second-order maps, measured in their cells.
+_SECOND_ORDER_SPREAD = 0.5
 
 
 class GradientHistograms(ImageTransformer):
@@ -94,7 +94,9 @@ class GradientHistograms(ImageTransformer):
     def _second_order(self, images: Any, out: Any) -> None:
         count, directions = len(images), int(self.directions)
         height, width = cells = [(length + 1) // 2 for length in images.shape[1:]]
-        down, across = (_windows(*side, _MAP_SPREAD) for side in zip(images.shape[1:], cells, strict=True))
+        down, across = (
+            _windows(*side, _SECOND_ORDER_SPREAD) for side in zip(images.shape[1:], cells, strict=True)
+        )
         maps = np.empty((count, height, directions, width), images.dtype)
         native.core().gradient_histograms(images, down, across, directions, maps, thread_count())
         maps = np.ascontiguousarray(maps.swapaxes(1, 2))

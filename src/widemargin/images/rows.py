@@ -15,8 +15,8 @@ from widemargin.estimators.inputs import keeps_model_on_failure
 
 Shape: TypeAlias = tuple[int, int]
 
-# Pixels converted at a time: enough for every thread, and 16 MB at the most.
-_BLOCK_PIXELS = 1 << 21
+# Images are converted in blocks that are large enough to keep every thread busy, and take at most 16 MB.
+_PIXELS_PER_BLOCK = 1 << 21
 
 
 def image_shape(shape: Any, n_pixels: int) -> Shape:
@@ -47,7 +47,7 @@ def pixel_type(X: Matrix) -> type[np.floating[Any]]:
 
 def image_blocks(X: Matrix, shape: Shape) -> Iterator[tuple[slice, Any]]:
     """The rows of ``X``, a few at a time, as C-ordered stacks of images of its `pixel_type`."""
-    step = 1 + _BLOCK_PIXELS // X.shape[1]
+    step = 1 + _PIXELS_PER_BLOCK // X.shape[1]
     for start in range(0, X.shape[0], step):
         rows = slice(start, start + step)
         block = X[rows] if isinstance(X, np.ndarray) else X[rows].toarray()

@@ -14,7 +14,7 @@ from sklearn.preprocessing import normalize
 from widemargin._arrays import Matrix
 
 # Variances below this share of the largest are rounding errors, which must not be magnified.
-_FLOOR = 1e-6
+_LEAST_VARIANCE_SHARE = 1e-6
 
 
 class HalfWhitening(TransformerMixin, BaseEstimator):
@@ -31,5 +31,5 @@ class HalfWhitening(TransformerMixin, BaseEstimator):
     def transform(self, X: Matrix) -> Matrix:
         """The scaled components of each row."""
         variances = self.pca_.explained_variance_
-        floor = _FLOOR * variances[0] or 1
+        floor = _LEAST_VARIANCE_SHARE * variances[0] or 1
         return normalize(self.pca_.transform(X) * np.maximum(variances, floor) ** -0.25, copy=False)

@@ -29,6 +29,7 @@ _OPENERS: dict[bytes, Callable[[Any], Any]] = {
     rb"BZh[1-9](1AY&SY|\x17rE8P\x90)": bz2.open,
     rb"\xfd7zXZ\x00": lzma.open,
 }
+# A file's first bytes say how it is compressed, and no format's mark is longer than this.
 _LONGEST_MARK = 10
 # Files are read this many bytes at a time, so that a wrong one is refused before much of it is unpacked.
 PIECE = 1 << 20

@@ -14,11 +14,16 @@ if sys.platform == "linux":
     import resource
 
 MEGABYTE = 1 << 20
-# "auto" leaves the rest for the data, for other fits in a parallel search, and for other programs.
-_AUTO_SHARE = 0.25
-_AUTO_MOST = 4096 * MEGABYTE
-# A larger cache_size than there is memory for is cut to this share, since a cache is never needed.
-_MOST_SHARE = 0.8
+# "auto" leaves the rest of the free memory for the data, for other fits in a search, and for other programs.
+_AUTO_MEMORY_SHARE = 0.25
+# "auto" takes no more than this, so that one fit does not claim much of a large machine.
+_MOST_AUTO_BYTES = 4096 * MEGABYTE
+# A larger cache_size is cut to this share of the free memory, since a smaller cache is only slower.
+_MOST_MEMORY_SHARE = 0.8
+# Each thread maps a stack of 8 MB and a heap of 64 MB, which count against `ulimit -v` even while unused.
+_BYTES_MAPPED_PER_THREAD = 72 * MEGABYTE
+# Under `ulimit`, threads get this share of the address space that is left, and arrays get the rest.
+_THREADS_ADDRESS_SHARE = 0.25
 _CGROUP = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 # By controller, for versions 2 and 1 of control groups: the files with limits, and the entries of memory.stat
@@ -27,8 +32,6 @@ _CONTROLLERS = {
     "": (("memory.max", "memory.high"), ("anon", "shmem")),
     "memory": (("memory.limit_in_bytes",), ("total_rss", "total_shmem")),
 }
-# A thread maps a stack of 8 MB and a heap of 64. Under `ulimit`, threads get this share of what is left.
-_THREAD_MAPPINGS, _THREADS_SHARE = 72 * MEGABYTE, 0.25
 
 
 @cache
@@ -41,7 +44,7 @@ def _cores(process: int) -> int:
 
 def thread_count(n_jobs: int | None = None) -> int:
     """The threads that ``n_jobs`` asks for, within threadpoolctl's limit and what `ulimit` leaves."""
-    affordable = 1 + _THREADS_SHARE * _mappable() / _THREAD_MAPPINGS
+    affordable = 1 + _THREADS_ADDRESS_SHARE * _mappable() / _BYTES_MAPPED_PER_THREAD
     return int(min(_threads_asked(n_jobs), ThreadLimit.most, affordable))
 
 
@@ -95,16 +98,21 @@ def available_memory() -> int:
     import psutil
 
     groups = (_left_in_group(*group) for group in _control_groups())
-    return int(max(min(psutil.virtual_memory().available, (1 - _THREADS_SHARE) * _mappable(), *groups), 0))
+    return int(
+        max(min(psutil.virtual_memory().available, (1 - _THREADS_ADDRESS_SHARE) * _mappable(), *groups), 0)
+    )
 
 
 def cache_bytes(cache_size: float | str, most_useful: float = float("inf")) -> int:
-    """The budget for kernel values. Where little can be used, the system is not asked."""
-    wanted = _AUTO_MOST if isinstance(cache_size, str) else cache_size * MEGABYTE
+    """The memory for kernel values. Asking the system what is free is slow, so a small fit does not."""
+    wanted = _MOST_AUTO_BYTES if isinstance(cache_size, str) else cache_size * MEGABYTE
     if min(wanted, most_useful) <= 64 * MEGABYTE and _mappable() > 256 * MEGABYTE:
         return int(min(wanted, 64 * MEGABYTE))
     return int(
-        min(wanted, (_AUTO_SHARE if isinstance(cache_size, str) else _MOST_SHARE) * available_memory())
+        min(
+            wanted,
+            (_AUTO_MEMORY_SHARE if isinstance(cache_size, str) else _MOST_MEMORY_SHARE) * available_memory(),
+        )
     )
 
 

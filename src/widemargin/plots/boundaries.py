@@ -19,11 +19,15 @@ from widemargin.io.phrases import label_texts
 from widemargin.plots import style, views
 
 # More points than this only hide each other.
-_MOST_POINTS = 2_000
-_MOST_IN_LEGEND = 12
-# The grid has up to this many points a side, and fewer where the model has many features.
-_FINEST, _COARSEST, _GRID_VALUES = 400, 50, 2e7
-_TINT = 0.16
+_MOST_POINTS_DRAWN = 2_000
+# The model is evaluated on a square grid. With this many points a side, its boundary looks smooth.
+_FINEST_GRID_SIDE = 400
+# A model with many features gets a coarser grid, so that drawing stays quick, but none coarser than this.
+_COARSEST_GRID_SIDE = 50
+# The grid's points have about this many feature values in all.
+_GRID_FEATURE_VALUES = 2e7
+# Regions are pale, so that the points stand out against them.
+_REGION_OPACITY = 0.16
 
 
 def boundary(
@@ -73,7 +77,7 @@ def boundary(
         )
     if feature_names is not None and len(feature_names) != X.shape[1]:
         raise ValueError(f"X has {X.shape[1]} features, and feature_names has {len(feature_names)}.")
-    rows = np.random.default_rng(0).permutation(X.shape[0])[:_MOST_POINTS]
+    rows = np.random.default_rng(0).permutation(X.shape[0])[:_MOST_POINTS_DRAWN]
     X, y = X.iloc[rows] if hasattr(X, "iloc") else X[rows], None if y is None else np.asarray(y)[rows]
 
     with warnings.catch_warnings():
@@ -145,19 +149,19 @@ def _draw_classes(
         Line2D([], [], color=colour, marker="o", markersize=5, linestyle="", label=style.literal(name))
         for name, colour in zip(classes, colours, strict=True)
     ]
-    return (dots if len(dots) <= _MOST_IN_LEGEND else []) + lines
+    return (dots if len(dots) <= style.MOST_CLASSES_IN_LEGEND else []) + lines
 
 
 def _draw_regions(ax: Axes, view: views.View, colours: Any, signed: bool, margins: bool) -> list[Artist]:
-    grid_points = _GRID_VALUES / view.cost / (1 if signed else len(colours))
-    side = int(np.clip(np.sqrt(grid_points), _COARSEST, _FINEST))
+    grid_points = _GRID_FEATURE_VALUES / view.cost / (1 if signed else len(colours))
+    side = int(np.clip(np.sqrt(grid_points), _COARSEST_GRID_SIDE, _FINEST_GRID_SIDE))
     u, v = (_span(column, side) for column in view.positions.T)
     winner, margin = view.evaluate(np.column_stack([grid.ravel() for grid in np.meshgrid(u, v)]))
     winner, margin = winner.reshape(side, side), margin.reshape(side, side)
 
     # The regions are paler inside the margin.
     inside = margins & ((abs(margin) if signed else margin) < 1)
-    strength = _TINT * np.where(inside, 0.45, 1)
+    strength = _REGION_OPACITY * np.where(inside, 0.45, 1)
     tint = 1 - strength[..., None] * (1 - colours[winner, :3])
     ax.imshow(
         tint, extent=(u[0], u[-1], v[0], v[-1]), origin="lower", aspect="auto", interpolation="bilinear"
@@ -190,7 +194,7 @@ def _draw_tube(
         raise ValueError("The picture of a regressor has one target. Fit a model for the one to draw.")
     estimator, colour = steps_of(model)[-1], style.colours(1)[0]
     if given is not None and given.shape[1] == 1:
-        across, line = given[:, 0], _span(given[:, 0], _FINEST)
+        across, line = given[:, 0], _span(given[:, 0], _FINEST_GRID_SIDE)
         curve = model.predict(line[:, None])
         ax.set(xlabel=name, ylabel="label")
     else:
@@ -202,7 +206,9 @@ def _draw_tube(
     if epsilon := getattr(estimator, "epsilon", 0):
         label = f"tube, ±{epsilon:.3g}"
         handles.append(
-            ax.fill_between(line, curve - epsilon, curve + epsilon, color=colour, alpha=_TINT, label=label)
+            ax.fill_between(
+                line, curve - epsilon, curve + epsilon, color=colour, alpha=_REGION_OPACITY, label=label
+            )
         )
     positions = np.column_stack([across, y])
     _draw_points(ax, positions, positions[supports], [colour])

@@ -16,7 +16,7 @@ from widemargin.io.phrases import confusion_counts, label_texts
 from widemargin.plots import style
 
 # Beyond this many rows or columns, numbers in the cells and a name for each would not fit.
-_MOST_WRITTEN = 30
+_MOST_ANNOTATED_ROWS = 30
 
 
 def confusion(model: Any, X: Matrix, y: Any, *, ax: Axes | None = None) -> Axes:
@@ -143,7 +143,7 @@ def _levels(values: list[Any]) -> tuple[list[int], list[str]]:
 
 def _annotate(ax: Axes, image: AxesImage, texts: list[list[str]], across: list[str], down: list[str]) -> None:
     count = max(len(across), len(down))
-    if count > _MOST_WRITTEN:
+    if count > _MOST_ANNOTATED_ROWS:
         ax.figure.colorbar(image, ax=ax)
     else:
         shades = np.asarray(image.norm(np.asarray(image.get_array())))
@@ -153,7 +153,7 @@ def _annotate(ax: Axes, image: AxesImage, texts: list[list[str]], across: list[s
                 ax.text(
                     j, i, text, ha="center", va="center", color=colour, fontsize=min(10, 12 - count / 4.2)
                 )
-    step = -(-count // _MOST_WRITTEN)
+    step = -(-count // _MOST_ANNOTATED_ROWS)
     slanted = len(across[::step]) * max(map(len, across)) > 60
     turn: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}
     ax.set_xticks(range(0, len(across), step), across[::step], **turn)

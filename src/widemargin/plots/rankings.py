@@ -14,8 +14,6 @@ from widemargin.estimators.threshold import rule_of
 from widemargin.io.phrases import label_texts, listing, quote
 from widemargin.plots import style
 
-_MOST_IN_LEGEND = 12
-
 
 def roc(model: Any, X: Matrix, y: Any, *, positive: Any = None, ax: Axes | None = None) -> Axes:
     """Draw the share of a class that is found against the share of other rows taken for it, at every cut.
@@ -101,7 +99,7 @@ def _finish(ax: Axes, across: str, up: str, score: str, areas: list[float]) -> A
     title = f"{score} {np.mean(areas):.4f}" + f", the mean of {len(areas):,} classes" * (len(areas) > 1)
     ax.set(xlabel=across, ylabel=up, title=title, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
     ax.grid(alpha=0.25)
-    if len(areas) <= _MOST_IN_LEGEND:
+    if len(areas) <= style.MOST_CLASSES_IN_LEGEND:
         curves = [line for line in ax.lines if line.get_linestyle() == "-"][-len(areas) :]
         # Labels are passed, since Matplotlib leaves out a label that starts with an underscore.
         ax.legend(curves, [str(line.get_label()) for line in curves])

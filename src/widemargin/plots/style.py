@@ -12,7 +12,10 @@ from widemargin.io.phrases import printable
 INK = "#222222"
 # Okabe and Ito's colours, which stay distinct under the common kinds of colour blindness.
 _PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#D55E00", "#56B4E9")
+# A longer name is cut short, since it would squeeze the picture.
 _LONGEST_TEXT = 40
+# A legend with more classes would be taller than the picture, so it is left out.
+MOST_CLASSES_IN_LEGEND = 12
 
 
 def axes(ax: Axes | None) -> Axes:

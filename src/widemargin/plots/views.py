@@ -13,10 +13,10 @@ from widemargin._arrays import Floats, Matrix
 from widemargin.estimators.pipelines import fitted_steps_of, steps_of, threshold_of
 from widemargin.estimators.threshold import score_cut
 
-# A model is evaluated on this many values at a time.
-_BATCH_VALUES = 4_000_000
-# A point this close to the margin counts as on it.
-_ON_MARGIN = 1e-2
+# The grid is evaluated in batches, since all its points at once could take gigabytes with many features.
+_FEATURE_VALUES_PER_BATCH = 4_000_000
+# A solver stops within a tolerance, so a point this close to the margin counts as on it.
+_MARGIN_TOLERANCE = 1e-2
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ def support_rows(estimator: Any, points: Matrix, y: Any) -> Any:
     if y is None or not has_margin(estimator):
         return np.zeros(points.shape[0], dtype=bool)
     winner, margin = decide(estimator, points)
-    return (estimator.classes_[winner] != y) | (abs(margin) <= 1 + _ON_MARGIN)
+    return (estimator.classes_[winner] != y) | (abs(margin) <= 1 + _MARGIN_TOLERANCE)
 
 
 def transform(model: Any, X: Matrix) -> Matrix:
@@ -125,7 +125,7 @@ def through_class_means(estimator: Any, points: Matrix, supports: Any, classes: 
     positions = points @ basis.T - origin @ basis.T
 
     def evaluate(positions: Floats) -> tuple[Any, Floats]:
-        batches = np.array_split(positions, 1 + len(positions) * len(origin) // _BATCH_VALUES)
+        batches = np.array_split(positions, 1 + len(positions) * len(origin) // _FEATURE_VALUES_PER_BATCH)
         winners, margin_values = zip(
             *(decide(estimator, origin + batch @ basis) for batch in batches), strict=True
         )

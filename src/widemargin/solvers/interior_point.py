@@ -11,8 +11,10 @@ from scipy import linalg
 
 from widemargin._arrays import Floats
 
+# The method needs a few dozen iterations whatever the conditioning, so more would only chase rounding.
 _MOST_ITERATIONS = 60
-_TO_BOUNDARY = 0.995
+# A step goes this fraction of the way to the nearest bound, so that the point stays strictly inside.
+_FRACTION_TO_BOUNDARY = 0.995
 
 
 def interior_point(
@@ -61,7 +63,7 @@ def interior_point(
             d_slack = finite * side * step
             d_price = finite * ((aim - price * d_slack) / slack - price)
             steepest = max((-d_slack / slack).max(), (-d_price[finite] / price[finite]).max())
-            length = min(1.0, _TO_BOUNDARY / max(steepest, 1e-300))
+            length = min(1.0, _FRACTION_TO_BOUNDARY / max(steepest, 1e-300))
             if not corrector:
                 reached = ((slack + length * d_slack) * (price + length * d_price)).sum()
                 aim = finite * ((reached / gap) ** 3 * gap / finite.sum() - d_slack * d_price)

@@ -133,7 +133,7 @@ def test_the_search_tries_liblinear_s_values_and_picks_its_best(ours, flags):
 def test_a_large_file_takes_the_sparse_path_to_the_same_results(ours, monkeypatch, flags):
     outputs = []
     for limit in 1 << 20, 0:
-        monkeypatch.setattr("widemargin.io.libsvm.rows._SMALL", limit)
+        monkeypatch.setattr("widemargin.io.libsvm.rows._MOST_CELLS_TO_DENSIFY", limit)
         output = ours(f"liblinear-train -q -n 0.91 -e 1e-8 {flags} train")
         outputs.append(output or ours("liblinear-predict test train.model out") + text("out"))
     assert_alike(*outputs, 1e-4)

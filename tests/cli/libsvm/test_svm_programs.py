@@ -198,7 +198,7 @@ def test_a_mistake_gets_one_message_and_changes_no_file(ours, refusal, command, 
 def test_a_large_file_takes_the_sparse_path_to_the_same_results(ours, monkeypatch, flags):
     outputs = []
     for limit in 1 << 20, 0:
-        monkeypatch.setattr("widemargin.io.libsvm.rows._SMALL", limit)
+        monkeypatch.setattr("widemargin.io.libsvm.rows._MOST_CELLS_TO_DENSIFY", limit)
         monkeypatch.setattr("widemargin.io.libsvm.prediction._SMALL_TABLE", limit)
         ours(f"svm-train -q -e 1e-8 {flags} train")
         outputs.append(ours("svm-predict test train.model out") + text("out") + text("train.model"))

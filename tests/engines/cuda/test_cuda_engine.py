@@ -73,8 +73,8 @@ def test_it_reaches_a_general_solvers_optimum(cupy, C, options):
 @pytest.mark.parametrize("cache_size", [0.002, 10])
 @pytest.mark.parametrize("sums", [0, 1, 2])
 def test_each_step_of_a_round_agrees_with_the_numpy_engines(cupy, monkeypatch, sums, cache_size):
-    monkeypatch.setattr("widemargin.engines.cuda.state._REACH", np.inf)
-    monkeypatch.setattr("widemargin.engines.cuda.inner_solver._STEPS_A_LAUNCH", 7)
+    monkeypatch.setattr("widemargin.engines.cuda.state._NEAR_VIOLATION_SHARE", np.inf)
+    monkeypatch.setattr("widemargin.engines.cuda.inner_solver._STEPS_PER_LAUNCH", 7)
     random, (X, _), kernel = np.random.default_rng(sums), blobs(90), Gaussian(0.2)
     qps = random_qps(random, sums)
     device, host = (

@@ -82,7 +82,7 @@ def test_the_model_is_the_local_one(client, case):
 
 
 def test_shrinking_and_long_moves_reach_the_same_optimum(client, requests, monkeypatch):
-    monkeypatch.setattr("widemargin.engines.dask.engine._ROWS_AT_ONCE", 300)
+    monkeypatch.setattr("widemargin.engines.dask.engine._ROWS_PER_MESSAGE", 300)
     X, y = blobs(20_000, 3, apart=3.5)
     model = SVC(distributed=True).fit(X, y)
     assert {"shrink", "unshrink"} <= {method for _, method in requests}

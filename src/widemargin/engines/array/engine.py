@@ -17,26 +17,26 @@ from widemargin.engines.base import DualState, Engine, Measures, Selection, Work
 from widemargin.engines.measures import measures_of
 from widemargin.engines.qps import Blocks, QPBatch, runs
 from widemargin.engines.selection import selection_of, steepest
-from widemargin.engines.strategy import GRAM_SHARE, most_variables
+from widemargin.engines.strategy import GRAM_MEMORY_SHARE, most_variables
 from widemargin.engines.subproblems import HostSolver, Subproblems
 from widemargin.native.deadline import check_deadline
 
-# A dense product does this many multiplications in the time that a sparse one does one.
-_DENSE_ADVANTAGE = 16
+# A dense product is about this many times faster for each multiplication than a sparse one.
+_DENSE_SPEEDUP = 16
 
 
 def _fastest_form(weights: Matrix) -> Matrix:
     """A sparse matrix, as it multiplies kernel values soonest: dense, or CSR."""
-    full = weights.shape[0] * weights.shape[1] <= _DENSE_ADVANTAGE * weights.nnz
+    full = weights.shape[0] * weights.shape[1] <= _DENSE_SPEEDUP * weights.nnz
     return weights.toarray() if full or not weights.nnz else sparse.csr_array(weights)
 
 
 class ArrayEngine(Engine):
-    def __init__(self, values: FunctionValues, budget: int) -> None:
-        self.n_points, self.values, self.budget = values.n_points, values, budget
+    def __init__(self, values: FunctionValues, memory: int) -> None:
+        self.n_points, self.values, self.memory = values.n_points, values, memory
         # The Gram matrix is copied once, for the inner solver.
-        self.most_variables = most_variables(budget, 16)
-        self.room = budget * (1 - GRAM_SHARE) / 8
+        self.most_variables = most_variables(memory, 16)
+        self.room = memory * (1 - GRAM_MEMORY_SHARE) / 8
         self._blocks: Blocks | None = None
         self._caches: dict[int, RowCache] = {}
 
@@ -105,7 +105,7 @@ class ArrayState(DualState):
 
     def __init__(self, engine: ArrayEngine, qps: QPBatch, beta: Floats, gradient: Floats) -> None:
         self._engine, self._qps, self.beta, self._gradient = engine, qps, beta, gradient
-        self._solve = HostSolver(engine.budget * GRAM_SHARE / 2, float32=False)
+        self._solve = HostSolver(engine.memory * GRAM_MEMORY_SHARE / 2, float32=False)
 
     def _candidates(self, which: Indices) -> tuple[Indices, Floats, Indices]:
         """Every variable of these QPs, its gradient, and its QP's position among them."""

@@ -8,9 +8,10 @@ import numpy as np
 
 from widemargin._arrays import Floats, Indices, Matrix, dense, pieces, sparse
 
-# The most values in one call of a function: 32 MB.
+# A user's kernel function is asked for at most this many values in one call, which take 32 MB.
 BLOCK_VALUES = 1 << 22
-_BLOCK_ROWS = 1024
+# Blocks that are nearly square pass the fewest points to the function for each value.
+_MOST_BLOCK_ROWS = 1024
 NOT_FINITE = "The kernel function returned NaN or infinity."
 
 
@@ -61,8 +62,8 @@ class FunctionValues:
         self._format = form or (X.format if sparse.issparse(X) else None)
         self._X = X.tocsr() if self._format else X
         # However few the points, a block is at most half of the matrix, which the cache may not hold.
-        self.block_rows = int(np.clip(self.n_points // 2, 1, _BLOCK_ROWS))
-        self.block_columns = BLOCK_VALUES // _BLOCK_ROWS
+        self.block_rows = int(np.clip(self.n_points // 2, 1, _MOST_BLOCK_ROWS))
+        self.block_columns = BLOCK_VALUES // _MOST_BLOCK_ROWS
         #: The type of the last values that the function returned.
         self.given_type: Any = np.float64
 

@@ -16,17 +16,25 @@ from widemargin.engines.cpu.formulas import kernel_table, point_norms, with_work
 from widemargin.engines.cpu.layouts import Layout, dense_if_tiny, integer_layout, native_points, real_layout
 from widemargin.engines.cpu.prediction import PackedModel
 from widemargin.engines.qps import Blocks, QPBatch, Segments
-from widemargin.engines.strategy import GRAM_SHARE, MOST_VARIABLES, Costs, most_variables, strategy_for
+from widemargin.engines.strategy import (
+    GRAM_MEMORY_SHARE,
+    MOST_WORKING_SET_SIZE,
+    Costs,
+    most_variables,
+    strategy_for,
+)
 from widemargin.kernels import functions
 from widemargin.kernels.functions import Kernel
 from widemargin.native.resources import thread_count
 
-# The budget also covers the solver's arrays, and the points that are packed in passing.
-_BYTES_A_VARIABLE, _PASSING_SHARE = 80, 1 / 6
-# Of that, the share for the rows, which all threads read. The rest is for each thread's columns.
-_ROWS_SHARE = 2 / 3
-# With less for rows, packing the columns again for each batch of them would take most of the time.
-_LEAST_FOR_ROWS = 2 << 20
+# The solver's own arrays count against cache_size, so that the limit holds for the whole fit.
+_SOLVER_BYTES_PER_VARIABLE = 80
+# This share of the memory is for the copies of points that are packed while a product is computed.
+_PACKING_MEMORY_SHARE = 1 / 6
+# Most of the packing memory goes to the rows, since all threads read them. Each packs its own columns.
+_PACKED_ROWS_SHARE = 2 / 3
+# The columns are packed again for each batch of rows, which would take most of the time with small batches.
+_LEAST_PACKED_ROW_BYTES = 2 << 20
 
 
 def _csr_parts(coefficients: Matrix) -> tuple[Indices, Indices, Floats]:
@@ -56,7 +64,7 @@ class _Tiles:
     def expansion(
         self, points: Indices, weights: tuple[Indices, Indices, Floats], threads: int, *, keep: bool
     ) -> Any:
-        """With ``keep``, the points stay packed for later calls, outside the budget."""
+        """With ``keep``, the points stay packed for later calls, outside the memory."""
         return self.sibling("PackedExpansion")(self.handle, points, *weights, keep, threads)
 
 
@@ -65,7 +73,7 @@ class NativeEngine(Engine):
         self,
         X: Matrix,
         kernel: Kernel,
-        budget: int,
+        memory: int,
         n_jobs: int | None,
         tol: float,
         may_shift: bool,
@@ -80,7 +88,7 @@ class NativeEngine(Engine):
         kernel._check_signs(X)
         X = X if layouts else dense_if_tiny(X)
         self.n_points, self._n_jobs, self.threads = X.shape[0], n_jobs, thread_count(n_jobs)
-        self._budget, self._tol, self._keep_dots, self._caching = budget, tol, keep_dots, caching
+        self._memory, self._tol, self._keep_dots, self._caching = memory, tol, keep_dots, caching
         self._points = native_points(X)
         linear = isinstance(kernel, functions.Linear)
         self.through_weights = linear and X.shape[1] <= max(X.size, 1 << 16)
@@ -110,7 +118,7 @@ class NativeEngine(Engine):
         near = scales.NEGLIGIBLE_EXPONENT / min(rates) if rates else np.inf
         centre = np.empty(0) if layout.centre is None else layout.centre
         build = native.core().Tiles32 if float32 else native.core().Tiles64
-        passing = self._budget * _PASSING_SHARE
+        packing = self._memory * _PACKING_MEMORY_SHARE
         handle = build(
             self._points,
             layout=layout.kind,
@@ -121,8 +129,8 @@ class NativeEngine(Engine):
             safe_norms=min(safe, 1e300) if rates else safe,
             near=near,
             cached=strategy_for(Costs(layout.work)).caches,
-            row_room=int(max(passing * _ROWS_SHARE, _LEAST_FOR_ROWS)),
-            column_room=int(passing * (1 - _ROWS_SHARE) / self.threads),
+            row_room=int(max(packing * _PACKED_ROWS_SHARE, _LEAST_PACKED_ROW_BYTES)),
+            column_room=int(packing * (1 - _PACKED_ROWS_SHARE) / self.threads),
         )
         return _Tiles(handle, layout, float32)
 
@@ -131,7 +139,7 @@ class NativeEngine(Engine):
         self._tiles = self._make_tiles(self._fastest if float32 else self._real, float32)
         work = self._tiles.layout.work
         self.costs = Costs(work) if self._caching else Costs(work, fetch=np.inf)
-        self.most_variables = most_variables(self._budget, 4 if float32 else 8)
+        self.most_variables = most_variables(self._memory, 4 if float32 else 8)
         self._rescale()
 
     def _rescale(self) -> None:
@@ -195,17 +203,20 @@ class NativeEngine(Engine):
 
     def open(self, qps: QPBatch, beta: Floats, gradient: Floats) -> "NativeState":
         segments, tiles = qps.segments, self._tiles
-        gram_budget = int(self._budget * GRAM_SHARE)
+        gram_memory = int(self._memory * GRAM_MEMORY_SHARE)
         if self._cache is None or self._cache[0] is not segments.blocks:
             self._cache = None  # freed before its successor is made
             caching = self.strategy.caches
             raw = caching and self._keep_dots and self.float32
             blocks = segments.blocks
-            others = min(_BYTES_A_VARIABLE * len(beta) + _PASSING_SHARE * self._budget, self._budget / 3)
-            room = int(self._budget - gram_budget - others)
+            others = min(
+                _SOLVER_BYTES_PER_VARIABLE * len(beta) + _PACKING_MEMORY_SHARE * self._memory,
+                self._memory / 3,
+            )
+            room = int(self._memory - gram_memory - others)
             arguments = blocks.points, blocks.offsets, room, caching, raw, self.threads
             self._cache = blocks, tiles.sibling("KernelCache")(tiles.handle, *arguments)
-        return self._state_type()(self, tiles, self._cache[1], qps, beta, gradient, gram_budget)
+        return self._state_type()(self, tiles, self._cache[1], qps, beta, gradient, gram_memory)
 
     def _state_type(self) -> type["NativeState"]:
         return NativeState
@@ -222,7 +233,7 @@ class NativeState(DualState):
         qps: QPBatch,
         beta: Floats,
         gradient: Floats,
-        gram_budget: int,
+        gram_memory: int,
     ) -> None:
         self._core, self._qps, self._strategy = native.core(), qps, engine.strategy
         self.beta, self._gradient = beta, gradient
@@ -244,7 +255,7 @@ class NativeState(DualState):
             signs=qps.signs,
             sums=qps.sums,
             through_weights=engine.through_weights,
-            gram_budget=gram_budget,
+            gram_budget=gram_memory,
             threads=engine.threads,
         )
 
@@ -288,7 +299,7 @@ class NativeState(DualState):
         stride = -(-size // strip) * strip + strip // 4
         if len(self._matrix) < size * stride:
             self._matrix = np.empty(
-                min(4 * size * stride, max(size * stride, MOST_VARIABLES**2)), self._matrix.dtype
+                min(4 * size * stride, max(size * stride, MOST_WORKING_SET_SIZE**2)), self._matrix.dtype
             )
         out = self._matrix[: size * stride].reshape(size, stride)
         self._core.gram(self._handle, qp, positions, out)
@@ -312,7 +323,7 @@ class NativeState(DualState):
         self._core.shrink(self._handle, which, bound, sample)
 
     def unshrink(self, which: Indices, on_shard: bool = False) -> None:
-        """``on_shard``: `add_remote_rows` is about to bring every variable the other shards' moves."""
+        """With ``on_shard``, the other shards' moves are left for `add_remote_rows` to apply."""
         self._core.unshrink(self._handle, which, on_shard)
 
     def screen(self, which: Indices, error: Floats) -> Indices:

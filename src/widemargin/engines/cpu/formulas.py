@@ -12,8 +12,8 @@ from widemargin.engines.scales import Norms
 from widemargin.kernels import Kernel
 from widemargin.kernels.additive import Additive
 
-# What one feature costs, in multiplications. The χ² sum divides.
-_WORK = {Additive.DOT: 1, Additive.INTERSECTION: 3, Additive.CHI2: 16}
+# What one feature costs in each sum, in multiplications. The χ² sum is dearest because it divides.
+_WORK_PER_FEATURE = {Additive.DOT: 1, Additive.INTERSECTION: 3, Additive.CHI2: 16}
 
 
 def kernel_table(kernel: Kernel) -> Floats:
@@ -38,4 +38,6 @@ def with_work_of(kernel: Kernel, layout: Layout) -> Layout:
     """The layout, with the cost of this kernel's sums in place of a dot product's."""
     if kernel._of_dots:
         return layout
-    return replace(layout, work=layout.work * sum(_WORK[additive] for additive in kernel._additives))
+    return replace(
+        layout, work=layout.work * sum(_WORK_PER_FEATURE[additive] for additive in kernel._additives)
+    )

@@ -24,31 +24,33 @@ from widemargin.engines.qps import QPBatch, runs
 from widemargin.engines.strategy import Costs, Strategy, strategy_for
 from widemargin.native.deadline import check_deadline
 
-# The rows that are computed before the solver starts.
+# A few rows are computed before the solver starts, to learn the size and the type of the values.
 _FIRST_ROWS = 32
-# Once this share of the rows is needed, the rest are computed too, in the largest blocks.
-_MOST_IN_BATCHES = 1 / 3
-# A function goes over all the points for each batch. With fewer points than this for each feature, that costs
-# more than the rows that batches save.
-_POINTS_A_FEATURE = 20
-# So do the solver's extra rounds with fewer points than this, if they are rows of an array.
-_FEWEST_IN_BATCHES = 2500
-# A call has a cost of its own, so the matrix of this many points is asked for whole, and not as a triangle.
-_MOST_IN_ONE_CALL = 512
-# With fewer seconds than this left of max_time, no rows are computed but those that the round needs.
-_NO_HURRY = 3600
+# Once the solver needs this share of the rows, it is quicker to compute all the others in large blocks.
+_MOST_SHARE_IN_BATCHES = 1 / 3
+# The function reads all the points for each batch. With wide points that costs more than batches save, so
+# the matrix is then computed at once.
+_POINTS_PER_FEATURE_FOR_BATCHES = 20
+# Batches make the solver take more rounds, which costs a small problem more than its whole matrix does.
+_FEWEST_POINTS_FOR_BATCHES = 2500
+# Each call of the function has a fixed cost, so a small matrix is asked for whole, without using symmetry.
+_MOST_POINTS_IN_ONE_CALL = 512
+# With less of max_time left, only the rows that a round needs are computed, so that it ends in time.
+_SECONDS_TO_COMPUTE_AHEAD = 3600
 
 
 class FunctionEngine(MatrixEngine):
-    def __init__(self, values: FunctionValues, budget: int, n_jobs: int | None) -> None:
+    def __init__(self, values: FunctionValues, memory: int, n_jobs: int | None) -> None:
         """The matrix takes memory only for the rows that are filled."""
         n = values.n_points
         self._values, self._filled = values, np.empty(0, dtype=np.int64)
-        at_once = values.width > 1 and n <= max(_POINTS_A_FEATURE * values.width, _FEWEST_IN_BATCHES)
-        self._most_in_batches = 0 if at_once else _MOST_IN_BATCHES * n
-        bands = max(math.ceil(n / math.isqrt(BLOCK_VALUES)), 1 if n <= _MOST_IN_ONE_CALL else 2)
+        at_once = values.width > 1 and n <= max(
+            _POINTS_PER_FEATURE_FOR_BATCHES * values.width, _FEWEST_POINTS_FOR_BATCHES
+        )
+        self._most_in_batches = 0 if at_once else _MOST_SHARE_IN_BATCHES * n
+        bands = max(math.ceil(n / math.isqrt(BLOCK_VALUES)), 1 if n <= _MOST_POINTS_IN_ONE_CALL else 2)
         self._side = math.ceil(n / bands)
-        super().__init__(np.empty((n, n), np.float32), budget, n_jobs, 0.0, np.full(n, -1), np.zeros(n))
+        super().__init__(np.empty((n, n), np.float32), memory, n_jobs, 0.0, np.full(n, -1), np.zeros(n))
 
     @property
     def strategy(self) -> Strategy:
@@ -82,7 +84,7 @@ class FunctionEngine(MatrixEngine):
         return super().product(columns, coefficients, rows)
 
     def expansion(self, coefficients: Matrix) -> Callable[[Matrix], Floats]:
-        return ArrayEngine(self._values, self._budget).expansion(coefficients)
+        return ArrayEngine(self._values, self._memory).expansion(coefficients)
 
     def open(self, qps: QPBatch, beta: Floats, gradient: Floats) -> NativeState:
         self._begin()
@@ -143,7 +145,7 @@ class _FunctionState(NativeState):
         # The core solves over the whole of a QP when the working set is most of it.
         whole = sets.which[2 * sets.sizes >= self._segments.sizes[sets.which]]
         variables = np.r_[sets.variables, runs(self._segments.offsets[whole], self._segments.sizes[whole])]
-        self._engine.require(self._segments.points[variables], hurried=seconds < _NO_HURRY)
+        self._engine.require(self._segments.points[variables], hurried=seconds < _SECONDS_TO_COMPUTE_AHEAD)
         return super().solve(sets, tolerance, steps, seconds)
 
     def move(self, sets: WorkingSets, beta: Floats) -> Floats:

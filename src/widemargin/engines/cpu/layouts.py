@@ -9,12 +9,13 @@ scattered under 2% nonzero, or sparse and very wide  the features that two point
 bits      values of zero and one other               an eighth of one point's nonzeros
 ========  =========================================  ======================================
 
-The first two multiply exactly in 8-bit or 16-bit integers where all values are small multiples of one step.
+The dense and sparse layouts multiply exactly in 8-bit or 16-bit integers, where all values are small
+multiples of one step.
 """
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -22,22 +23,38 @@ from numpy.typing import NDArray
 from widemargin import native
 from widemargin._arrays import Floats, Indices, Matrix, sparse
 
-_TINY_MATRIX = 1 << 15
-_SAMPLE_ROWS = 63
-_SAMPLE_VALUES = 1 << 17
-_SPARSE_DENSITY = 0.35
-_SCATTERED_DENSITY = 0.02
-_WIDEST_SPARSE_PANEL = 4096
-# Past this, a panel of bits outgrows the CPU's second cache, and a sum of bytes could overflow.
-_WIDEST_SMALL_INTEGERS = 1 << 14
+# A sparse matrix of up to this many cells costs next to nothing when it is made dense.
+_MOST_CELLS_TO_DENSIFY = 1 << 15
+# The layout is chosen from a small sample, so that choosing it costs little beside even a tiny fit.
+_MOST_SAMPLE_ROWS = 63
+# The sample is made dense, so very wide data gets fewer rows.
+_MOST_SAMPLE_VALUES = 1 << 17
+# Below this share of nonzeros, skipping one point's zeros is quicker than multiplying every feature.
+_MOST_DENSITY_FOR_SPARSE = 0.35
+# Below this share of nonzeros, it is quicker still to visit only the features that two points share.
+_MOST_DENSITY_FOR_SCATTERED = 0.02
+# The sparse layout keeps one side's points dense, and wider ones would not stay in the CPU's cache.
+_MOST_FEATURES_FOR_SPARSE = 4096
+# With more features, a panel of bits outgrows the CPU's second cache, and a sum of bytes could overflow.
+_MOST_FEATURES_FOR_BYTES = 1 << 14
 # With fewer features than this, the kernel function costs more than the dot product, and no layout helps.
 _FEW_FEATURES = 32
-# Of those, rows with so few nonzeros go as lists, whose Gaussian values never leave the registers.
+# Narrow rows with so few nonzeros take the sparse layout, which keeps their Gaussian values in registers.
 _FEW_NONZEROS = 16
-# Data this many times farther from the origin than it is wide, in squares, is centred at any cost.
-_FAR = 16
-# By encoding, in steps: the least and greatest value, and a bound on squared norms that prevents overflow.
-_RANGES = {"int16": (-32767, 32767, 1e9), "short_sums": (-181, 181, 32767), "uint8": (0, 255, 1e9)}
+# Distances lose their digits far from the origin. Data whose centre's squared norm is this many times its
+# variance is therefore centred, even if that makes it dense.
+_FAR_CENTRE_RATIO = 16
+
+
+class _Range(NamedTuple):
+    """The points that an encoding can hold, measured in steps. A larger norm could overflow a dot product."""
+
+    least_value: int
+    greatest_value: int
+    greatest_squared_norm: float = 1e9
+
+
+_RANGES = {"int16": _Range(-32767, 32767), "short_sums": _Range(-181, 181, 32767), "uint8": _Range(0, 255)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,13 +69,13 @@ class Layout:
         """Whether these native points are whole steps, and small enough that no dot product overflows."""
         if not self.step:
             return True
-        limits = (0, 1, 1e9) if self.kind == "bits" else _RANGES[self.encoding]
+        limits = _Range(0, 1) if self.kind == "bits" else _RANGES[self.encoding]
         return bool(points.on_grid(self.step, *limits, threads))
 
 
 def dense_if_tiny(X: Matrix) -> Matrix:
     """A tiny sparse matrix takes the dense path, and so gives the dense model to the last bit."""
-    return X.toarray() if sparse.issparse(X) and X.shape[0] * X.shape[1] <= _TINY_MATRIX else X
+    return X.toarray() if sparse.issparse(X) and X.shape[0] * X.shape[1] <= _MOST_CELLS_TO_DENSIFY else X
 
 
 def native_points(X: Matrix) -> Any:
@@ -78,9 +95,9 @@ def _readable(values: NDArray[Any]) -> NDArray[Any]:
     return values if values.flags.c_contiguous and values.flags.aligned else values.copy()
 
 
-def sample_rows(n: int, most: int = _SAMPLE_ROWS) -> Indices:
+def sample_rows(n: int, most: int = _MOST_SAMPLE_ROWS) -> Indices:
     """The few evenly spaced rows from which a layout and a centre are chosen."""
-    count = min(n, most, _SAMPLE_ROWS)
+    count = min(n, most, _MOST_SAMPLE_ROWS)
     return np.arange(count) * n // count
 
 
@@ -90,13 +107,16 @@ def centre_of(sample: NDArray[Any]) -> Floats:
 
 
 def _sample(X: Matrix) -> Floats:
-    rows = X[sample_rows(X.shape[0], max(3, _SAMPLE_VALUES // X.shape[1]))]
+    rows = X[sample_rows(X.shape[0], max(3, _MOST_SAMPLE_VALUES // X.shape[1]))]
     return np.asarray(rows.toarray() if sparse.issparse(X) else rows, dtype=np.float64)
 
 
 def _is_far(sample: Floats, centre: Floats | None) -> bool:
     with np.errstate(over="ignore"):
-        return centre is not None and centre @ centre > _FAR * np.square(sample - centre).sum(axis=1).mean()
+        return (
+            centre is not None
+            and centre @ centre > _FAR_CENTRE_RATIO * np.square(sample - centre).sum(axis=1).mean()
+        )
 
 
 def real_layout(X: Matrix, may_centre: bool) -> Layout:
@@ -105,7 +125,8 @@ def real_layout(X: Matrix, may_centre: bool) -> Layout:
     if sparse.issparse(X):
         density = X.nnz / (n * d)
         if d > _FEW_FEATURES and (
-            density < _SCATTERED_DENSITY or (d > _WIDEST_SPARSE_PANEL and density < _SPARSE_DENSITY)
+            density < _MOST_DENSITY_FOR_SCATTERED
+            or (d > _MOST_FEATURES_FOR_SPARSE and density < _MOST_DENSITY_FOR_SPARSE)
         ):
             return Layout("scattered", 64 + 2 * density * d)
     sample = _sample(X)
@@ -115,18 +136,18 @@ def real_layout(X: Matrix, may_centre: bool) -> Layout:
         # A category's columns keep their zeros when they are centred on a median.
         nonzeros = np.count_nonzero(sample if centre is None else sample - centre) / len(sample)
         return Layout("sparse" if nonzeros <= _FEW_NONZEROS else "dense", d, centre)
-    if density >= _SPARSE_DENSITY:
+    if density >= _MOST_DENSITY_FOR_SPARSE:
         return Layout("dense", d, centre)
     if _is_far(sample, centre):
         return Layout("dense", d, centre)
-    if density < _SCATTERED_DENSITY and d > _WIDEST_SPARSE_PANEL // 4:
+    if density < _MOST_DENSITY_FOR_SCATTERED and d > _MOST_FEATURES_FOR_SPARSE // 4:
         return Layout("scattered", 64 + 2 * density * d)
     return Layout("sparse", 2 * density * d)
 
 
 def integer_layout(X: Matrix, points: Any, real: Layout, threads: int) -> Layout | None:
     """The fastest layout in integers that the whole of ``X`` allows, if there is one."""
-    if X.shape[1] < _FEW_FEATURES or (real.kind == "scattered" and X.shape[1] > _WIDEST_SMALL_INTEGERS):
+    if X.shape[1] < _FEW_FEATURES or (real.kind == "scattered" and X.shape[1] > _MOST_FEATURES_FOR_BYTES):
         return None
     sample = _sample(X)
     if _is_far(sample, real.centre) or not (step := _step_of(sample)):
@@ -148,7 +169,7 @@ def _step_of(sample: Floats) -> float:
 def _integer_choices(steps: Floats, real: Layout, step: float) -> Iterator[Layout]:
     """The layouts that suit a sample, given in steps, from the fastest down."""
     n, d = steps.shape
-    unsigned = steps.min() >= 0 and d <= _WIDEST_SMALL_INTEGERS
+    unsigned = steps.min() >= 0 and d <= _MOST_FEATURES_FOR_BYTES
     if unsigned and steps.max() == 1:
         yield Layout("bits", 4 + np.count_nonzero(steps) / n / 8, step=step)
     if real.kind == "scattered":

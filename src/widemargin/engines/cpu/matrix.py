@@ -14,7 +14,8 @@ from widemargin.native.resources import thread_count
 
 # A value is one load. A cache would only be a second copy of the matrix.
 _IN_PLACE = Layout("matrix", work=1)
-_TRIED_ROWS = 8
+# This many rows are checked against the diagonal, since checking all would read the whole matrix.
+_ROWS_CHECKED_FOR_FLOAT32 = 8
 
 
 def _rounding(float32: bool) -> float:
@@ -27,13 +28,13 @@ class MatrixEngine(NativeEngine):
     def __init__(
         self,
         K: Matrix,
-        budget: int,
+        memory: int,
         n_jobs: int | None,
         tol: float = 0.0,
         slots: Indices | None = None,
         diagonal: Floats | None = None,
     ) -> None:
-        self.n_points, self.threads, self._budget = len(K), thread_count(n_jobs), budget
+        self.n_points, self.threads, self._memory = len(K), thread_count(n_jobs), memory
         self._K, self._points = K, native_points(K)
         self._slots = np.arange(len(K)) if slots is None else slots
         self._diagonal = K.diagonal().astype(np.float64) if diagonal is None else diagonal
@@ -43,7 +44,7 @@ class MatrixEngine(NativeEngine):
 
     def _suits_float32(self, tol: float) -> bool:
         """Estimates of rounding assume that the diagonal bounds the other values, so a few rows are tried."""
-        lengths, step = np.sqrt(np.abs(self._diagonal)), self.n_points // _TRIED_ROWS + 1
+        lengths, step = np.sqrt(np.abs(self._diagonal)), self.n_points // _ROWS_CHECKED_FOR_FLOAT32 + 1
         if not scales.in_float32_range(lengths.max() ** 2) or tol < 16 * _rounding(True):
             return False
         return bool((np.abs(self._K[::step]) <= 1.01 * np.outer(lengths[::step], lengths)).all())

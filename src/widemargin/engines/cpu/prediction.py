@@ -11,10 +11,10 @@ from widemargin.engines.cpu.layouts import native_points
 from widemargin.kernels import Kernel
 from widemargin.native.resources import thread_count
 
-# Up to this many queries, the support vectors fill the vector lanes. More queries fill them themselves.
+# So few queries cannot fill the processor's vector lanes, so the support vectors go in the lanes instead.
 FEW_ROWS = 8
-# Fewer multiplications are done before a second thread would have woken.
-_SERIAL_WORK = 1 << 19
+# One thread does this many multiplications in the time that it takes to wake a second.
+_MOST_WORK_FOR_ONE_THREAD = 1 << 19
 
 
 class PackedModel:
@@ -40,7 +40,7 @@ class PackedModel:
         self._kernel._check_signs(X)
         queries, layout, few = native_points(X), self._tiles.layout, X.shape[0] <= FEW_ROWS
         # The thread count is asked anew, since limits change during a model's life.
-        serial = few and self._n_points * layout.work < _SERIAL_WORK
+        serial = few and self._n_points * layout.work < _MOST_WORK_FOR_ONE_THREAD
         threads = 1 if serial else thread_count(self._n_jobs)
         form = layout.fits(queries, threads), few
         if form not in self._packed:

@@ -9,7 +9,7 @@ from widemargin._arrays import Flags, Floats, Indices, pieces
 from widemargin.engines.cuda.device import Device, DeviceArray
 from widemargin.engines.cuda.values import DeviceValues
 
-_THREADS = 128
+_THREADS_PER_BLOCK = 128
 
 
 class Targets(NamedTuple):
@@ -26,21 +26,32 @@ def add_rows(
 ) -> None:
     """Function ``f`` gets ``Σ weights[m] × rows[slots[m]]`` over its terms ``m``, from ``offsets[f]``."""
     terms = [np.asarray(part, np.int64) for part in (offsets, slots)]
-    tiles = -(-int(to.sizes.max()) // _THREADS)
-    arguments = rows, rows.shape[1], *terms, weights, to.starts, to.sizes, to.columns, _THREADS, tiles, to.out
-    device.launch("add_rows", rows.dtype, len(to.sizes) * tiles, _THREADS, *arguments)
+    tiles = -(-int(to.sizes.max()) // _THREADS_PER_BLOCK)
+    arguments = (
+        rows,
+        rows.shape[1],
+        *terms,
+        weights,
+        to.starts,
+        to.sizes,
+        to.columns,
+        _THREADS_PER_BLOCK,
+        tiles,
+        to.out,
+    )
+    device.launch("add_rows", rows.dtype, len(to.sizes) * tiles, _THREADS_PER_BLOCK, *arguments)
 
 
 class KernelCache:
-    """Points' kernel rows against ``columns``, in about ``budget`` bytes.
+    """Points' kernel rows against ``columns``, in about ``memory`` bytes.
 
     The rows form a ring, in which the newest replace the oldest. New rows are then side by side, and a matrix
     product writes them in place.
     """
 
-    def __init__(self, values: DeviceValues, columns: Indices, budget: float) -> None:
+    def __init__(self, values: DeviceValues, columns: Indices, memory: float) -> None:
         self._values, self._columns = values, values.take(columns)
-        capacity = int(np.clip(budget // (len(columns) * values.dtype.itemsize), 1, len(columns)))
+        capacity = int(np.clip(memory // (len(columns) * values.dtype.itemsize), 1, len(columns)))
         self.rows = values.device.xp.empty((capacity, len(columns)), values.dtype)
         self.holds_all = capacity == len(columns)
         self.column_of = np.zeros(values.n_points, dtype=np.int32)

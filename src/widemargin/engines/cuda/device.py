@@ -13,9 +13,9 @@ from widemargin._arrays import Matrix
 DeviceArray: TypeAlias = Any
 
 _SOURCES = "block.cuh", "rows.cu", "additive.cu", "selection.cu", "measures.cu", "smo.cu"
-# As in rows.cu.
-TILE, POINTS_A_BLOCK = 1024, 8
-# As in additive.cu.
+# These must equal the macros of the same names in rows.cu and additive.cu, since they size the launches.
+TILE = 1024
+POINTS_A_BLOCK = 8
 SQUARE = 32
 # CuPy uploads through page-locked memory, which it then keeps. Larger arrays are copied directly.
 _MOST_STAGED_BYTES = 1 << 20

@@ -14,14 +14,18 @@ from widemargin.engines.cuda.points import unwrapped
 from widemargin.engines.cuda.state import CudaState
 from widemargin.engines.cuda.values import DeviceValues, Points
 from widemargin.engines.qps import Blocks, QPBatch
-from widemargin.engines.strategy import GRAM_SHARE, Costs, most_variables
+from widemargin.engines.strategy import GRAM_MEMORY_SHARE, Costs, most_variables
 from widemargin.kernels.functions import Kernel
 from widemargin.native.resources import MEGABYTE
 
-# Of the memory that the data leaves free: what "auto" takes, and what a larger cache_size is cut to.
-_AUTO_SHARE, _MOST_SHARE = 0.5, 0.8
-# Temporaries: enough to be worth a launch, and few enough for cuBLAS's 32-bit sizes.
-_LEAST_SCRATCH, _MOST_SCRATCH = 1 << 19, 1 << 33
+# cache_size="auto" takes this share of the GPU's free memory, and leaves the rest to other programs.
+_AUTO_MEMORY_SHARE = 0.5
+# A larger cache_size is cut to this share of the free memory, since a smaller cache is only slower.
+_MOST_MEMORY_SHARE = 0.8
+# A temporary block of kernel values must be large enough to be worth a launch.
+_LEAST_SCRATCH_BYTES = 1 << 19
+# It must also be small enough for cuBLAS, whose sizes have 32 bits.
+_MOST_SCRATCH_BYTES = 1 << 33
 
 
 class CudaEngine(Engine):
@@ -37,10 +41,10 @@ class CudaEngine(Engine):
         # The points as given, and centred in up to float64.
         free = max(self._device.free_bytes() - 16 * X.size, 0)
         if isinstance(cache_size, str):
-            self._budget = _AUTO_SHARE * free
+            self._memory = _AUTO_MEMORY_SHARE * free
         else:
-            self._budget = min(cache_size * MEGABYTE, _MOST_SHARE * free)
-        scratch = float(np.clip(self._budget * GRAM_SHARE, _LEAST_SCRATCH, _MOST_SCRATCH))
+            self._memory = min(cache_size * MEGABYTE, _MOST_MEMORY_SHARE * free)
+        scratch = float(np.clip(self._memory * GRAM_MEMORY_SHARE, _LEAST_SCRATCH_BYTES, _MOST_SCRATCH_BYTES))
         tol = tol if tol > 0 and self._device.multiplies_in_float32() else 0.0
         self._use(DeviceValues(X, kernel, self._device, scratch, tol, may_shift))
         self.origin = self._values.origin
@@ -48,7 +52,7 @@ class CudaEngine(Engine):
     def _use(self, values: DeviceValues) -> None:
         self._values, self.float32, self.rounding = values, values.dtype == np.float32, values.rounding
         # One slot is kept for the slack of a QP without a sum.
-        self.most_variables = most_variables(self._budget, values.dtype.itemsize) - 1
+        self.most_variables = most_variables(self._memory, values.dtype.itemsize) - 1
         self._lengths = values.lengths()
         self.forget()
 
@@ -84,7 +88,10 @@ class CudaEngine(Engine):
         blocks = qps.segments.blocks
         if self._cache is None or self._cache[0] is not blocks:
             self.forget()
-            self._cache = blocks, KernelCache(self._values, blocks.points, self._budget * (1 - GRAM_SHARE))
+            self._cache = (
+                blocks,
+                KernelCache(self._values, blocks.points, self._memory * (1 - GRAM_MEMORY_SHARE)),
+            )
         return CudaState(self._values, self._cache[1], qps, beta, gradient)
 
     def forget(self) -> None:

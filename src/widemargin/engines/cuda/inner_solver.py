@@ -12,16 +12,17 @@ from widemargin.engines.cuda.device import DeviceArray
 from widemargin.engines.cuda.values import DeviceValues
 from widemargin.engines.cuda.variables import BETA, DeviceVariables
 from widemargin.engines.qps import QPBatch, runs
-from widemargin.engines.strategy import MOST_VARIABLES
+from widemargin.engines.strategy import MOST_WORKING_SET_SIZE
 
-_WARP = 32
-# Fewer slots to a thread make a step's arithmetic shorter, and its reductions longer. In the largest working
-# set, the most threads hold as many as smo.cu allows.
-_SLOTS_A_THREAD, _MOST_THREADS = 4, 640
-# Some tens of milliseconds, after which the clock and Ctrl-C are heard.
-_STEPS_A_LAUNCH = 16_000
-# A set joins a batch whose matrices are up to this many times as wide as its own.
-_MOST_PADDING = 4
+_THREADS_PER_WARP = 32
+# Fewer variables for each thread make a step's arithmetic shorter, but its reductions longer.
+_VARIABLES_PER_THREAD = 4
+# This many threads hold the largest working set, each with as many variables as smo.cu allows.
+_MOST_THREADS = 640
+# A launch of this many steps takes some tens of milliseconds, so max_time and Ctrl-C are noticed soon.
+_STEPS_PER_LAUNCH = 16_000
+# Sets in one launch are padded to one size. A set that would grow by a larger factor waits for the next.
+_MOST_PADDING_FACTOR = 4
 
 
 class InnerSolver:
@@ -54,10 +55,13 @@ class InnerSolver:
         left = np.flatnonzero((steps > 0) & (sizes > 0))
         left = left[np.argsort(-sizes[left], kind="stable")]
         while len(left):
-            size = -(-(int(sizes[left[0]]) + (self._qps.sums == 0)) // _WARP) * _WARP
-            assert size <= MOST_VARIABLES
+            size = -(-(int(sizes[left[0]]) + (self._qps.sums == 0)) // _THREADS_PER_WARP) * _THREADS_PER_WARP
+            assert size <= MOST_WORKING_SET_SIZE
             candidates = left[: self._values.rows_at_once(size) // size]
-            count = max(1, int(np.count_nonzero(_MOST_PADDING * (sizes[candidates] + _WARP) >= size)))
+            count = max(
+                1,
+                int(np.count_nonzero(_MOST_PADDING_FACTOR * (sizes[candidates] + _THREADS_PER_WARP) >= size)),
+            )
             yield left[:count], size
             left = left[count:]
 
@@ -68,15 +72,17 @@ class InnerSolver:
         at = device.upload(variables)
         grams = self._hessians(variables, at)
         table, codes = self._variables.table.take(at, axis=1), self._variables.codes[at]
-        threads = min(-(-size // (_SLOTS_A_THREAD * _WARP)) * _WARP, _MOST_THREADS)
+        threads = min(
+            -(-size // (_VARIABLES_PER_THREAD * _THREADS_PER_WARP)) * _THREADS_PER_WARP, _MOST_THREADS
+        )
         taken, going = np.zeros_like(steps), np.ones(count, dtype=bool)
         while going.any():
-            now = device.upload(np.minimum(steps - taken, _STEPS_A_LAUNCH) * going, np.int64)
+            now = device.upload(np.minimum(steps - taken, _STEPS_PER_LAUNCH) * going, np.int64)
             arguments = grams, table, at.size, codes, tolerance, now, size, max(self._qps.sums, 1)
             device.launch("smo", grams.dtype, count, threads, *arguments)
             took = device.download(now)
             taken += took
-            going = (took == _STEPS_A_LAUNCH) & (time.perf_counter() < deadline)
+            going = (took == _STEPS_PER_LAUNCH) & (time.perf_counter() < deadline)
         return device.download(table[BETA]), taken
 
     def _hessians(self, variables: Indices, at: DeviceArray) -> DeviceArray:

@@ -8,8 +8,8 @@ from widemargin._arrays import Floats, Matrix, pieces
 from widemargin.engines.cuda.device import DeviceArray, current_device
 from widemargin.engines.remote import Moments, RemotePoints
 
-# Values that are unshrunk to float64 at a time.
-_AT_ONCE = 1 << 24
+# Points are converted to float64 in pieces, so that no copy of the whole matrix is needed.
+_VALUES_CONVERTED_AT_ONCE = 1 << 24
 
 
 class DevicePoints(RemotePoints):
@@ -26,7 +26,10 @@ class DevicePoints(RemotePoints):
     def moments(self, shares: Floats) -> Moments:
         (n, d), download = self.shape, self._device.download
         mean = shares @ download(self.array.sum(axis=1, dtype=np.float64)) / d
-        deviations = (self.array[part].astype(np.float64) - mean for part in pieces(n, _AT_ONCE // d + 1))
+        deviations = (
+            self.array[part].astype(np.float64) - mean
+            for part in pieces(n, _VALUES_CONVERTED_AT_ONCE // d + 1)
+        )
         squares = np.concatenate([download((part * part).sum(axis=1)) for part in deviations])
         return Moments(mean, shares[shares > 0] @ squares[shares > 0])
 

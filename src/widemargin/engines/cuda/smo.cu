@@ -3,7 +3,7 @@
 // A step waits for two rows of the Gram matrix and three barriers, and does little else. So each thread keeps the
 // descents of its slots in registers, and only the thread that owns the partner touches the coefficients.
 
-// Slots that a thread holds, at most: enough for MOST_VARIABLES in engines/base.py.
+// Slots that a thread holds, at most: enough for MOST_WORKING_SET_SIZE in engines/strategy.py.
 #ifndef SLOTS_A_THREAD
 #define SLOTS_A_THREAD 8
 #endif

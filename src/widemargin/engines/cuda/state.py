@@ -11,16 +11,20 @@ from widemargin.engines.cuda.inner_solver import InnerSolver
 from widemargin.engines.cuda.values import DeviceValues
 from widemargin.engines.cuda.variables import BETA, GRADIENT, DeviceVariables
 from widemargin.engines.qps import QPBatch
-from widemargin.engines.strategy import FEWEST_TO_SAMPLE
+from widemargin.engines.strategy import FEWEST_VARIABLES_TO_SAMPLE
 from widemargin.engines.subproblems import HostSolver, Subproblems
 
-# A variable at a bound stays out of a working set if it is this many violations away from violating.
-_REACH = 0.05
-# A set that takes more steps than this a variable is ill-conditioned. The host has Newton's method for it.
-_PATIENCE, _LEAST_STEPS = 32, 1000
+# A variable at a bound is unlikely to move if it is optimal by more than this share of the QP's violation,
+# so it stays out of the working set.
+_NEAR_VIOLATION_SHARE = 0.05
+# A set that needs more steps is ill-conditioned, so it goes to the host, which has Newton's method.
+_DEVICE_STEPS_PER_VARIABLE = 32
+# Every set gets this many steps besides, so that a small one is not sent to the host too soon.
+_EXTRA_DEVICE_STEPS = 1000
 # In float32 a larger set stays on the device, where more steps still cost less than the host's Newton method.
-_MOST_FOR_HOST = 1000
-# Of a quota of variables at a bound, this share goes to the steepest, and the rest to random violators.
+_MOST_VARIABLES_FOR_HOST = 1000
+# Only this share of the new variables are the worst violators. The others are drawn at random, which stops
+# the model from swinging between rounds.
 _STEEPEST_SHARE = 1 / 8
 
 
@@ -49,12 +53,17 @@ class CudaState(DualState):
         xp, segments = self._device.xp, self._qps.segments
         starts, sizes = segments.offsets[which], segments.sizes[which]
         drawn = (bound * (1 - _STEEPEST_SHARE)).astype(np.int64) * (
-            (bound >= FEWEST_TO_SAMPLE) & (bound < sizes)
+            (bound >= FEWEST_VARIABLES_TO_SAMPLE) & (bound < sizes)
         )
         quotas = np.maximum(bound, 1), np.maximum(free, 1), drawn
         chosen, summary = xp.zeros(len(self.beta), dtype=bool), xp.empty((len(which), 2, 4))
         self._salt = (self._salt + 0x9E3779B1) % (1 << 32)
-        arguments = np.column_stack([starts, sizes, *quotas]), self._qps.sums, _REACH, self._salt
+        arguments = (
+            np.column_stack([starts, sizes, *quotas]),
+            self._qps.sums,
+            _NEAR_VIOLATION_SHARE,
+            self._salt,
+        )
         self._launch("select_working_sets", which, 1024, *arguments, chosen, summary)
         variables = self._device.download(xp.nonzero(chosen)[0])
         highest, lowest, free_descent, n_free = np.moveaxis(self._device.download(summary), 2, 0)
@@ -66,9 +75,9 @@ class CudaState(DualState):
         self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
     ) -> tuple[Floats, Indices]:
         deadline, beta = time.perf_counter() + seconds, self.beta[sets.variables]
-        allowed = np.minimum(steps, _PATIENCE * sets.sizes + _LEAST_STEPS)
+        allowed = np.minimum(steps, _DEVICE_STEPS_PER_VARIABLE * sets.sizes + _EXTRA_DEVICE_STEPS)
         if self._values.dtype == np.float32:
-            allowed = np.where(sets.sizes > _MOST_FOR_HOST, steps, allowed)
+            allowed = np.where(sets.sizes > _MOST_VARIABLES_FOR_HOST, steps, allowed)
         taken = self._inner_solver(sets, beta, tolerance, allowed, deadline)
         crawling = (taken == allowed) & (allowed < steps)
         if crawling.any() and time.perf_counter() < deadline:

@@ -15,11 +15,13 @@ from widemargin.kernels.functions import Gaussian, Kernel, Linear
 from widemargin.native.deadline import check_deadline
 
 # Above this share of nonzeros, a dense matrix product beats a sparse one.
-_DENSE_ENOUGH = 0.05
-# cuBLAS is fastest on rows that start at a multiple of 16 bytes.
-_ALIGNMENT = 4
-# Copies of a block that are alive at once: in the fused Gaussian pass, and in a formula's array operations.
-_FUSED_COPIES, _COPIES = 2, 6
+_LEAST_DENSITY_FOR_DENSE = 0.05
+# Rows are padded to a multiple of this many values, since cuBLAS is fastest on rows aligned to 16 bytes.
+_ROW_ALIGNMENT = 4
+# A block is sized to leave room for this many copies of it. The Gaussian kernel's own launch needs few.
+_FUSED_BLOCK_COPIES = 2
+# Any other formula makes a temporary array for each of its operations.
+_FORMULA_BLOCK_COPIES = 6
 
 
 class Points(NamedTuple):
@@ -42,12 +44,12 @@ class DeviceValues:
         self.origin = None
         self._needs_sums = not kernel._of_dots
         kernel._check_signs(X)
-        if sparse.issparse(X) and X.nnz < _DENSE_ENOUGH * X.shape[0] * X.shape[1]:
+        if sparse.issparse(X) and X.nnz < _LEAST_DENSITY_FOR_DENSE * X.shape[0] * X.shape[1]:
             self._columns = np.union1d(X.indices, [0])
             self._X, self._norms, _, self._sums = self._sparse_points(X)
             self.width = len(self._columns)
         else:
-            self._X, self.width = self._dense(X), -(-X.shape[1] // _ALIGNMENT) * _ALIGNMENT
+            self._X, self.width = self._dense(X), -(-X.shape[1] // _ROW_ALIGNMENT) * _ROW_ALIGNMENT
             centre = np.zeros(X.shape[1])
             if kernel._shift_invariant or (may_shift and isinstance(kernel, Linear)):
                 centre = centre_of(device.download(self._X[device.upload(sample_rows(self.n_points))]))
@@ -63,7 +65,7 @@ class DeviceValues:
     def _host_sums(self) -> Floats:
         if not self.is_dense:
             return self.device.download(self._sums)
-        parts = pieces(self.n_points, int(self._scratch / 8 / _COPIES) // self.width + 1)
+        parts = pieces(self.n_points, int(self._scratch / 8 / _FORMULA_BLOCK_COPIES) // self.width + 1)
         at = (self.device.xp.arange(part.start, part.stop) for part in parts)
         return np.concatenate([self.device.download(self._gather(self._X, i, np.float64).sums) for i in at])
 
@@ -90,7 +92,7 @@ class DeviceValues:
     @property
     def at_once(self) -> int:
         """How many values a block may have."""
-        copies = _FUSED_COPIES if self._fused else _COPIES * len(self._host_norms)
+        copies = _FUSED_BLOCK_COPIES if self._fused else _FORMULA_BLOCK_COPIES * len(self._host_norms)
         return int(self._scratch / self.dtype.itemsize / copies)
 
     def rows_at_once(self, n_columns: int) -> int:

@@ -6,9 +6,11 @@ from widemargin._arrays import Floats
 from widemargin.engines.cuda.device import Device
 from widemargin.engines.qps import QPBatch
 
-# As in block.cuh.
+# The rows of the table of variables, in the order that block.cuh expects.
 BETA, GRADIENT, LOWER, UPPER = range(4)
-_SECOND_SUM, _NEGATED = 4, 8
+# The flags in a variable's code, as block.cuh reads them.
+_IN_SECOND_SUM_FLAG = 4
+_NEGATED_FLAG = 8
 
 
 class DeviceVariables:
@@ -27,9 +29,9 @@ class DeviceVariables:
         self.table[LOWER:, self.slack] = device.upload([-np.inf, np.inf])
         codes = np.zeros(self.stride, dtype=np.int8)
         if qps.group is not None:
-            codes[:count] |= qps.group * np.int8(_SECOND_SUM)
+            codes[:count] |= qps.group * np.int8(_IN_SECOND_SUM_FLAG)
         if qps.signs is not None:
-            codes[:count] |= (qps.signs < 0) * np.int8(_NEGATED)
+            codes[:count] |= (qps.signs < 0) * np.int8(_NEGATED_FLAG)
         self.codes, self.linear = device.upload(codes), device.upload(qps.linear)
         self.diagonal = None if qps.diagonal is None else device.upload(np.r_[qps.diagonal, 0, 0])
         self.signs = None

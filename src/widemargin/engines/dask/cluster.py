@@ -15,10 +15,10 @@ from widemargin.engines.qps import offsets_of
 from widemargin.engines.remote import Moments, RemotePoints
 
 _T = TypeVar("_T")
-# While an answer is awaited, the scheduler is asked this often, in seconds, whether its worker lives.
-_WATCH = 0.5
+# A dead worker never answers, so the scheduler is asked this often whether an awaited worker still lives.
+_SECONDS_BETWEEN_WORKER_CHECKS = 0.5
 # One step of a fit may lose workers this many times. More means that the step itself kills them.
-_MOST_LOSSES = 4
+_MOST_WORKER_LOSSES = 4
 
 
 class _Lost(Exception):
@@ -71,7 +71,7 @@ class ShardedPoints(RemotePoints):
 
     def surviving(self, step: Callable[[], _T]) -> _T:
         """Run a step that asks the shards. If one is lost, deal the rows to those left, and repeat."""
-        for _ in range(_MOST_LOSSES):
+        for _ in range(_MOST_WORKER_LOSSES):
             try:
                 if not self._actors:
                     self._deal()
@@ -80,7 +80,7 @@ class ShardedPoints(RemotePoints):
                 cause = error.__cause__
                 self.release()
         raise RuntimeError(
-            f"Dask workers were lost {_MOST_LOSSES} times in one step of the fit. If they run out of "
+            f"Dask workers were lost {_MOST_WORKER_LOSSES} times in one step of the fit. If they run out of "
             "memory, lower cache_size or add workers."
         ) from cause
 
@@ -155,7 +155,7 @@ class ShardedPoints(RemotePoints):
     def _await(self, future: Any) -> Any:
         while True:
             try:
-                return future.result(timeout=_WATCH)
+                return future.result(timeout=_SECONDS_BETWEEN_WORKER_CHECKS)
             except TimeoutError:
                 if not self._client.nthreads().keys() >= set(self._workers):
                     raise _Lost from None

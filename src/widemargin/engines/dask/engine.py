@@ -21,7 +21,7 @@ from widemargin.engines.cpu.formulas import with_work_of
 from widemargin.engines.cpu.layouts import integer_layout, native_points, real_layout, sample_rows
 from widemargin.engines.dask.cluster import ShardedPoints
 from widemargin.engines.dask.remote_rows import RemoteRows
-from widemargin.engines.dask.shard import REMOTE_SHARE, Arrivals, Moves, Recipe
+from widemargin.engines.dask.shard import REMOTE_ROWS_MEMORY_SHARE, Arrivals, Moves, Recipe
 from widemargin.engines.qps import Blocks, QPBatch, Segments, offsets_of, runs
 from widemargin.engines.selection import selection_of, steepest
 from widemargin.engines.strategy import most_variables
@@ -30,8 +30,8 @@ from widemargin.native import resources
 from widemargin.native.deadline import check_deadline
 
 _T = TypeVar("_T")
-# The most rows in one message.
-_ROWS_AT_ONCE = 16384
+# Rows travel in pieces, so that no message takes much of a worker's memory.
+_ROWS_PER_MESSAGE = 16384
 
 
 class ShardedEngine(Engine):
@@ -47,7 +47,7 @@ class ShardedEngine(Engine):
         self.points, self.n_points = points, points.shape[0]
         # A local cluster sets OMP_NUM_THREADS=1 in the client too, though the workers wait while it solves.
         self.threads = resources.thread_count(-1 if n_jobs is None else n_jobs)
-        self._options, self.budget = (cache_size, n_jobs), resources.cache_bytes(cache_size)
+        self._options, self.memory = (cache_size, n_jobs), resources.cache_bytes(cache_size)
         self._recipe, self._tol = self._choose_recipe(kernel, tol, may_shift), tol
         self.origin = self._recipe.layouts[0].centre if isinstance(kernel, Linear) else None
         self._keys, self._blocks = count(), (-1, Blocks.single(np.empty(0, dtype=np.int64)))
@@ -90,8 +90,8 @@ class ShardedEngine(Engine):
         self._lengths = (
             None if traits[0].lengths is None else np.concatenate([shard.lengths for shard in traits])
         )
-        self.most_variables = most_variables(self.budget, 4 if self.float32 else 8)
-        self._remote_room = REMOTE_SHARE * min(self.budget, *(shard.budget for shard in traits))
+        self.most_variables = most_variables(self.memory, 4 if self.float32 else 8)
+        self._remote_room = REMOTE_ROWS_MEMORY_SHARE * min(self.memory, *(shard.memory for shard in traits))
         self._forget_remote_rows()
         self._deal, self.starts = self.points.deals, self.starts + 1
 
@@ -158,7 +158,7 @@ class ShardedEngine(Engine):
         if self._local_engine is None or self._local_engine.n_points != len(self._remote_rows):
             # A dual state there lasts for one solve, so cached rows would never be read.
             table = self._remote_rows.table
-            self._local_engine = self._recipe.engine(table, self.threads, self.budget, caching=False)
+            self._local_engine = self._recipe.engine(table, self.threads, self.memory, caching=False)
         return self._local_engine, self._remote_rows.rows_of(points)
 
     # The engine's answers
@@ -180,10 +180,10 @@ class ShardedEngine(Engine):
             return engine.product(at[: len(columns)], weights, at[len(columns) :], exact)
         out = np.zeros((weights.shape[0], len(rows)))
         if len(rows) < len(columns):
-            for part in pieces(len(rows), _ROWS_AT_ONCE):
+            for part in pieces(len(rows), _ROWS_PER_MESSAGE):
                 out[:, part] = self._product_to(recipe, columns, weights, self.rows(rows[part]))
             return out
-        for part in pieces(len(columns), _ROWS_AT_ONCE):
+        for part in pieces(len(columns), _ROWS_PER_MESSAGE):
             out += self._product_from(recipe, self.rows(columns[part]), weights[:, part], rows)
         return out
 
@@ -270,7 +270,7 @@ class ShardedState(DualState):
         points = self._qps.segments.points[sets.variables[moved]]
         distinct, numbers = np.unique(points, return_inverse=True)
         moves = []
-        for part in pieces(len(distinct), _ROWS_AT_ONCE):
+        for part in pieces(len(distinct), _ROWS_PER_MESSAGE):
             inside = (part.start <= numbers) & (numbers < part.stop)
             at = moved[inside]
             moves.append(Moves(sets.at(at), points[inside], after[at], after[at] - before[at]))

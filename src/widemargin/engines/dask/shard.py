@@ -20,9 +20,9 @@ from widemargin.kernels.functions import Kernel
 from widemargin.native import resources
 
 # "auto" takes this share of a worker's memory limit. Dask starts to spill at 60%, and the rows need room too.
-_AUTO_SHARE = 0.25
-# The share of the budget for other shards' rows.
-REMOTE_SHARE = 1 / 8
+_AUTO_MEMORY_SHARE = 0.25
+# This share of a shard's memory keeps other shards' rows, so that they need not be sent again.
+REMOTE_ROWS_MEMORY_SHARE = 1 / 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,8 +33,8 @@ class Recipe:
     layouts: tuple[Layout, Layout]
     tol: float
 
-    def engine(self, X: Matrix, threads: int, budget: int = 0, caching: bool = True) -> NativeEngine:
-        return NativeEngine(X, self.kernel, budget, threads, self.tol, False, False, self.layouts, caching)
+    def engine(self, X: Matrix, threads: int, memory: int = 0, caching: bool = True) -> NativeEngine:
+        return NativeEngine(X, self.kernel, memory, threads, self.tol, False, False, self.layouts, caching)
 
 
 class Traits(NamedTuple):
@@ -45,7 +45,7 @@ class Traits(NamedTuple):
     through_weights: bool
     rounding: float
     lengths: Floats | None
-    budget: int
+    memory: int
 
 
 class Arrivals(NamedTuple):
@@ -79,7 +79,7 @@ class Shard:
         from distributed import get_worker
 
         worker = get_worker()
-        self._cores, self._memory = worker.state.nthreads, worker.memory_manager.memory_limit
+        self._cores, self._memory_limit = worker.state.nthreads, worker.memory_manager.memory_limit
         self._first, self._threads = first, self._cores
         X = stacked([block[start:stop] for block, (start, stop) in zip(blocks, cuts, strict=True)])
         self._X = X if sparse.issparse(X) else np.require(X, requirements=["C", "A"])
@@ -113,13 +113,15 @@ class Shard:
     def start(self, recipe: Recipe, cache_size: float | str, n_jobs: int | None) -> Traits:
         self.stop()
         self._threads = self._cores if n_jobs is None else resources.thread_count(n_jobs)
-        budget = resources.cache_bytes(cache_size)
-        if isinstance(cache_size, str) and self._memory:
-            budget = int(_AUTO_SHARE * min(self._memory, resources.available_memory()))
-        self._recipe, self._budget = recipe, budget
-        engine = self._engine = recipe.engine(self._X, self._threads, int(budget * (1 - REMOTE_SHARE)))
+        memory = resources.cache_bytes(cache_size)
+        if isinstance(cache_size, str) and self._memory_limit:
+            memory = int(_AUTO_MEMORY_SHARE * min(self._memory_limit, resources.available_memory()))
+        self._recipe, self._memory = recipe, memory
+        engine = self._engine = recipe.engine(
+            self._X, self._threads, int(memory * (1 - REMOTE_ROWS_MEMORY_SHARE))
+        )
         return Traits(
-            engine.float32, engine.costs, engine.through_weights, engine.rounding, engine.lengths, budget
+            engine.float32, engine.costs, engine.through_weights, engine.rounding, engine.lengths, memory
         )
 
     def stop(self) -> None:
@@ -151,10 +153,10 @@ class Shard:
     # A solver's own state
 
     def host(self, make: Callable[[NativeEngine, int], Any], remote_rows: Matrix, points: Indices) -> None:
-        """Keep ``make(engine, budget)``, where the engine is on ``remote_rows`` and then ``points``."""
+        """Keep ``make(engine, memory)``, where the engine is on ``remote_rows`` and then ``points``."""
         self._hosted = None  # freed before its successor is made
         X = stacked([remote_rows, self.rows(points)])
-        self._hosted = make(self._recipe.engine(X, self._threads, self._budget), self._budget)
+        self._hosted = make(self._recipe.engine(X, self._threads, self._memory), self._memory)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
         """Apply a function to what `host` keeps."""

@@ -14,11 +14,15 @@ from widemargin.fitting.linear import LinearFit
 from widemargin.io.liblinear.training import Settings, train
 from widemargin.io.libsvm.folds import splits
 
-_LARGEST_C, _LARGEST_C_OF_REGRESSION = 2.0**10, 2.0**20
+# The search for C stops at the same values as LIBLINEAR's.
+_LARGEST_C_OF_CLASSIFICATION = 2.0**10
+_LARGEST_C_OF_REGRESSION = 2.0**20
 # The values of p divide the range from zero to the largest target into this many steps.
 _STEPS_OF_P = 20
-# C stops rising when, this many times in a row, no fold's weights have moved by this share of their length.
-_PATIENCE, _SETTLED = 5, 1e-3
+# A larger C changes nothing once the weights have settled, so C stops rising after this many settled fits.
+_SETTLED_FITS_TO_STOP = 5
+# Weights have settled if, in every fold, they moved by less than this share of their length.
+_SETTLED_WEIGHT_CHANGE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -69,7 +73,7 @@ def _rising(
 ) -> Iterator[Trial]:
     """The trials from ``settings.C`` upward."""
     regression, p = settings.solver.is_regressor, settings.epsilon
-    largest = _LARGEST_C_OF_REGRESSION if regression else _LARGEST_C
+    largest = _LARGEST_C_OF_REGRESSION if regression else _LARGEST_C_OF_CLASSIFICATION
     C, settled = min(settings.C, largest), 0
     fits: list[LinearFit | None] = [None] * len(folds)
     while C <= largest:
@@ -83,7 +87,7 @@ def _rising(
         result = f"p={p:7.2f}\tMean squared error={score:g}" if regression else f"rate={100 * score:g}"
         say(f"log2c={math.log2(C):7.2f}\t{result}")
         yield Trial(C, p, score)
-        if settled == _PATIENCE:
+        if settled == _SETTLED_FITS_TO_STOP:
             return
         C *= 2
     say("WARNING: maximum C reached.")
@@ -94,7 +98,7 @@ def _moved(earlier: LinearFit | None, later: LinearFit | None) -> bool:
     if earlier is None or later is None:
         return later is not None
     change = _squared_norm(later.coef - earlier.coef) + _squared_norm(later.intercept - earlier.intercept)
-    return change > _SETTLED**2 * _squared_norm(later.coef)
+    return change > _SETTLED_WEIGHT_CHANGE**2 * _squared_norm(later.coef)
 
 
 def _squared_norm(values: Matrix) -> float:

@@ -15,8 +15,8 @@ from widemargin._arrays import Floats, Indices
 from widemargin.io.libsvm.rows import CompressedRows
 from widemargin.io.streams import PathLike, atomic_write, read_bytes, source_name
 
-# Zeros may scale to something else, so rows are scaled in blocks of about this many entries.
-_BLOCK = 1 << 20
+# Scaling can turn zeros into other values, so rows are scaled in blocks to bound the memory.
+_ENTRIES_PER_BLOCK = 1 << 20
 
 Interval = tuple[float, float]
 
@@ -41,7 +41,7 @@ class Ranges:
         scaled_zero = _scale(np.zeros(n_known), self.low, self.high, self.limits)
         fills = scaled_zero != 0
         filled = np.flatnonzero(fills)
-        step = max(1, _BLOCK // (len(filled) + len(X.data) // X.shape[0] + 1))
+        step = max(1, _ENTRIES_PER_BLOCK // (len(filled) + len(X.data) // X.shape[0] + 1))
         for start in range(0, X.shape[0], step):
             block = X.part(start, start + step)
             known, height = np.isin(block.indices, self.indices), block.shape[0]

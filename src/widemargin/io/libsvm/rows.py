@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from widemargin._arrays import Floats, Indices, Matrix, sparse
 
-# Rows with at most this many cells, zeros included, are small: SciPy would cost more than it saves.
-_SMALL = 1 << 20
+# A matrix of up to this many cells is made dense, since importing SciPy would cost more than sparsity saves.
+_MOST_CELLS_TO_DENSIFY = 1 << 20
+# So few rows are done on one thread sooner than joblib, which counts the usable cores, is imported.
 _MOST_ROWS_FOR_ONE_THREAD = 2000
 
 
@@ -45,7 +46,7 @@ class CompressedRows:
 
     def dense_if_small(self) -> Matrix:
         """An array, or else SciPy's matrix."""
-        if self.shape[0] * self.shape[1] > _SMALL:
+        if self.shape[0] * self.shape[1] > _MOST_CELLS_TO_DENSIFY:
             return self.tocsr()
         X = np.zeros(self.shape)
         X[self.entry_rows(), self.indices] = self.data

@@ -18,12 +18,14 @@ from widemargin.io.libsvm.rows import CompressedRows
 from widemargin.io.streams import PathLike, read_bytes, source_name
 from widemargin.native.resources import require_memory
 
-# The longest piece of a bad line that a message quotes.
-_QUOTED = 40
-# Text is written in pieces of about this many numbers.
-_PIECE = 1 << 18
-# The parser's count of labels for rows that have lists, and the start of such a row.
-_LISTS, _LIST = -1, re.compile(rb"(?:\A(?:\xef\xbb\xbf)?|[\r\n])[ \t]*[-+]?[\d.]+,")
+# A message quotes at most this much of a bad line, which may be megabytes long.
+_MOST_BYTES_QUOTED = 40
+# Text is written in pieces, so that a large file is never whole in memory.
+_NUMBERS_PER_PIECE = 1 << 18
+# Given this in place of a number of labels, the parser reads a list of labels on each row.
+_LABEL_LISTS = -1
+# A row that starts with a list of labels, such as "1,3".
+_ROW_WITH_LABEL_LIST = re.compile(rb"(?:\A(?:\xef\xbb\xbf)?|[\r\n])[ \t]*[-+]?[\d.]+,")
 _FAULTS = {
     "label": "the label {} is not a number",
     "several": "the label {} is not a number. Only widemargin train and its models take lists of labels",
@@ -92,11 +94,11 @@ def parse_libsvm(
     With ``multilabel`` a row has any number of labels. ``None`` means that if some row has a list.
     """
     try:
-        labels, X, lines, label_rows = parse_rows(text, name, _LISTS if multilabel else 1, first_line)
+        labels, X, lines, label_rows = parse_rows(text, name, _LABEL_LISTS if multilabel else 1, first_line)
     except ValueError:
-        if multilabel is not None or not _LIST.search(text):
+        if multilabel is not None or not _ROW_WITH_LABEL_LIST.search(text):
             raise
-        labels, X, lines, label_rows = parse_rows(text, name, _LISTS, first_line)
+        labels, X, lines, label_rows = parse_rows(text, name, _LABEL_LISTS, first_line)
     if not len(lines):
         raise ValueError(f"{name} has no rows.")
     has_zero = X.indices.min(initial=1) == 0
@@ -132,10 +134,10 @@ def parse_rows(
         line, begin, end = result
         if b"\0" in text[max(begin - 1, 0) : end]:
             raise ValueError(f"{name}, line {line}: this is not ASCII or UTF-8 text. Is it UTF-16 or binary?")
-        word = text[begin : min(end, begin + _QUOTED)].decode(errors="replace")
+        word = text[begin : min(end, begin + _MOST_BYTES_QUOTED)].decode(errors="replace")
         word = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in word)
-        quoted = f'"{word}{"..." if end - begin > _QUOTED else ""}"'
-        if fault == "label" and n_labels == 1 and _LIST.match(text[begin:end]):
+        quoted = f'"{word}{"..." if end - begin > _MOST_BYTES_QUOTED else ""}"'
+        if fault == "label" and n_labels == 1 and _ROW_WITH_LABEL_LIST.match(text[begin:end]):
             fault = "several"
         raise ValueError(f"{name}, line {line}: {faults[fault].format(quoted)}.")
     labels, values, indices, offsets, lines, label_rows, width = result
@@ -151,7 +153,7 @@ def format_rows(labels: Floats, X: Matrix, *, digits: int = 0) -> Iterator[bytes
     fewest that read back exactly.
     """
     X = CompressedRows.of(X)
-    step = max(1, _PIECE * len(labels) // max(len(X.data) + labels.size, 1))
+    step = max(1, _NUMBERS_PER_PIECE * len(labels) // max(len(X.data) + labels.size, 1))
     for start in range(0, len(labels), step):
         rows = X.part(start, start + step)
         yield native.portable().format_libsvm(

@@ -11,6 +11,7 @@ from widemargin.io.libsvm.folds import splits
 from widemargin.io.libsvm.model import LibsvmModel
 from widemargin.io.libsvm.text import SparseRows
 
+# A regression's noise is estimated from the errors of this many folds, as in LIBSVM.
 _NOISE_FOLDS = 5
 
 

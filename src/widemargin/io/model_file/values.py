@@ -29,11 +29,13 @@ _SPARSE = {
     kind.__name__: kind for kind in (sparse.csr_array, sparse.csr_matrix, sparse.csc_array, sparse.csc_matrix)
 }
 _BIT_GENERATORS = ("MT19937", "PCG64", "PCG64DXSM", "Philox", "SFC64")
-# The levels of values within values, and of estimators within estimators. scikit-learn's time for a
-# prediction grows several times with each pipeline in a pipeline.
-_MAX_DEPTH, _MAX_ESTIMATOR_DEPTH = 100, 8
+# Values are read by recursion, so a crafted file must not nest them deeply enough to overflow the stack.
+_MOST_VALUE_DEPTH = 100
+# scikit-learn's time for a prediction grows several times with each pipeline inside a pipeline.
+_MOST_ESTIMATOR_DEPTH = 8
 TOO_DEEP = (
-    f"it nests estimators more than {_MAX_ESTIMATOR_DEPTH} deep, or other values more than {_MAX_DEPTH} deep."
+    f"it nests estimators more than {_MOST_ESTIMATOR_DEPTH} deep, "
+    f"or other values more than {_MOST_VALUE_DEPTH} deep."
 )
 # A kernel with more parts than this is written as a flat list, so that it counts as one level.
 _MOST_NESTED_PARTS = 31
@@ -68,7 +70,7 @@ class Encoder:
         """``where`` is the way to the value from the model, for a refusal."""
         is_estimator = hasattr(value, "fit")
         self._depth, self._estimators = self._depth + 1, self._estimators + is_estimator
-        if self._depth > _MAX_DEPTH or self._estimators > _MAX_ESTIMATOR_DEPTH:
+        if self._depth > _MOST_VALUE_DEPTH or self._estimators > _MOST_ESTIMATOR_DEPTH:
             raise ValueError(f"Cannot save {where[:40]}...: {TOO_DEEP}")
         tree = self._encode(value, where)
         self._depth, self._estimators = self._depth - 1, self._estimators - is_estimator
@@ -213,7 +215,7 @@ class Decoder:
     def decode(self, tree: Any) -> Any:
         if not isinstance(tree, list | dict):
             return tree
-        if self._depth > _MAX_DEPTH or self._estimators > _MAX_ESTIMATOR_DEPTH:
+        if self._depth > _MOST_VALUE_DEPTH or self._estimators > _MOST_ESTIMATOR_DEPTH:
             raise RecursionError(TOO_DEEP)
         if isinstance(tree, dict) and tree["type"] in (
             "widemargin.kernels.Sum",

@@ -13,14 +13,16 @@ try:
 except ModuleNotFoundError as error:
     raise ImportError("Export to ONNX needs the onnx package: pip install onnx") from error
 
-# Old enough for any runtime in use, and the first in which reductions and reshapes take their axes as inputs.
-# Only operators that mean the same in later opsets are used, so a graph can join one of any of those.
+# This opset is old enough for any runtime in use, and the first in which reductions take their axes as
+# inputs. Only operators that mean the same in later opsets are used, so a graph can join a later one.
 _OPSET = 13
-# The first that has operators for text.
-_TEXT_OPSET, _TEXT_OPERATORS = 20, ("RegexFullMatch", "StringConcat", "StringSplit")
-_ML_DOMAIN, ML_OPSET = "ai.onnx.ml", 2
-# Protocol buffers hold at most 2 GB.
-_MOST_BYTES = 2**31 - 2**20
+# A graph that uses operators for text needs the first opset that has them.
+_TEXT_OPSET = 20
+_TEXT_OPERATORS = ("RegexFullMatch", "StringConcat", "StringSplit")
+_ML_DOMAIN = "ai.onnx.ml"
+ML_OPSET = 2
+# Protocol buffers hold at most 2 GB, and a megabyte is left for the nodes.
+_MOST_CONSTANT_BYTES = 2**31 - 2**20
 
 
 class Graph:
@@ -97,7 +99,7 @@ class Graph:
 
     def reserve(self, n_bytes: int) -> None:
         """Refuse a constant that will not fit, before it is made."""
-        if self._bytes + n_bytes > _MOST_BYTES:
+        if self._bytes + n_bytes > _MOST_CONSTANT_BYTES:
             raise ValueError("This model is too large for ONNX: its dense arrays take more than 2 GB.")
 
     def input(self, position: int, name: str, dtype: Any, width: int) -> str:

@@ -19,7 +19,7 @@ from widemargin import native
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
 from widemargin.engines.qps import Blocks, QPBatch, Segments
-from widemargin.engines.strategy import WHOLE
+from widemargin.engines.strategy import ALWAYS_WHOLE_SIZE
 from widemargin.problems.budget import Budget
 from widemargin.solvers.crammer_singer.flows import balanced_by_cancelling, balanced_freely
 from widemargin.solvers.dual.problem import DualProblem
@@ -27,8 +27,9 @@ from widemargin.solvers.dual.repairs import Repair
 from widemargin.solvers.dual.status import DualPoint, Status
 from widemargin.solvers.dual.working_set import Descent
 
-# The penalties, as a share of a typical k(x, x). More slows the sweeps, and less the intercepts.
-_PENALTY = 0.1
+# The constraints across points are enforced by quadratic penalties, whose weight is this share of a typical
+# k(x, x). A larger weight slows the sweeps, and a smaller one slows the intercepts.
+_PENALTY_SHARE_OF_DIAGONAL = 0.1
 
 
 @dataclass(frozen=True, eq=False)
@@ -141,10 +142,12 @@ class _CrammerSingerState(DualState):
         if (lengths := engine.lengths) is not None:
             self._typical = float(np.median(lengths[problem.block.points])) ** 2 or 1.0
         # The weights of the penalties on a hard margin's Σ B_own = 1, and on the classes' sums.
-        self._sigma = _PENALTY * self._typical * problem.hard
+        self._sigma = _PENALTY_SHARE_OF_DIAGONAL * self._typical * problem.hard
         # With a small C the sums are small too, and the intercepts must still move.
         self._rho = (
-            _PENALTY * max(self._typical, 1 / problem.costs[problem.costs > 0].mean()) * problem.intercept
+            _PENALTY_SHARE_OF_DIAGONAL
+            * max(self._typical, 1 / problem.costs[problem.costs > 0].mean())
+            * problem.intercept
         )
 
     def _target(self) -> float:
@@ -168,7 +171,7 @@ class _CrammerSingerState(DualState):
         rises = problem.upper > B
         violation = np.where(rises, descent, -np.inf).max(axis=0) - descent.min(axis=0)
         is_free, movable = rises.sum(axis=0) > 1, problem.limits > 0
-        if len(violation) <= min(max(WHOLE, bound[0]), self._engine.most_variables):
+        if len(violation) <= min(max(ALWAYS_WHOLE_SIZE, bound[0]), self._engine.most_variables):
             points = np.flatnonzero(movable)
         else:
             # Optimal points have no violation, so they rank by how near they are to one. A hash breaks ties.
@@ -179,7 +182,7 @@ class _CrammerSingerState(DualState):
             )
             room, last = 2 * free[0], self._last
             self._last = np.r_[inside[: room if len(inside) <= room else room // 2], outside[: 2 * bound[0]]]
-            # With part of the free points left out, each round would undo the last, were half of it not kept.
+            # If the free points do not all fit, half of the last set is kept, or each round would undo it.
             points = np.union1d(self._last, last[is_free[last]][: room // 2 * (len(inside) > room)])
         worst = max(violation.max(where=movable, initial=0), self._rho * np.abs(B.sum(axis=1)).max())
         sets = WorkingSets(which, np.array([0, len(B) * len(points)]), self._sets(points))
@@ -220,9 +223,8 @@ class _CrammerSingerState(DualState):
             # Only a matrix that is indefinite, if just by rounding, sends coefficients this far.
             self._intercepts[:] = intercepts
             return self.beta[sets.variables], np.zeros(1, dtype=np.int64)
-        B *= (B * problem.own[:, points]).any(
-            axis=0
-        )  # rounding leaves tiny coefficients on a non-support vector
+        # Rounding leaves tiny coefficients on points that are not support vectors.
+        B *= (B * problem.own[:, points]).any(axis=0)
         if problem.intercept:
             B = balanced_freely(B, problem.upper[:, points], sums)
         return B.ravel(), np.array([taken])

@@ -11,14 +11,16 @@ import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.qps import QPBatch
-from widemargin.engines.strategy import CRAWL
+from widemargin.engines.strategy import CRAWLING_STEPS_PER_VARIABLE
 from widemargin.problems.budget import Budget
 from widemargin.solvers.dual.rounding import Rounding
 from widemargin.solvers.dual.status import Status
 
-# The steps allowed are the most of three: CRAWL for each variable, as a well-conditioned QP needs; a
-# multiple of those that met LIBSVM's rule; and, divided by the variables, a fraction of a second's work.
-_GROWTH, _WORK = 3, 1.5e8
+# A suspect QP gets the largest of three allowances of steps. One is what a well-conditioned QP would need.
+# The second is this multiple of the steps that it took to meet LIBSVM's rule.
+_SUSPECT_STEP_FACTOR = 3
+# The third is this many updates of a variable's gradient, which take only a fraction of a second.
+_SUSPECT_GRADIENT_UPDATES = 1.5e8
 
 
 def near_zero(
@@ -33,8 +35,10 @@ def near_zero(
         steepest = segments.total(np.abs(qps.linear), np.maximum)[which]  # of the gradient at w = 0
         mass = segments.total(np.abs(beta))[which]
         suspect = suspect & (steepest <= budget.tol) & (size <= budget.tol * mass)
-        allowed = np.maximum(CRAWL * segments.sizes[which], _GROWTH * steps)
-        allowed = np.maximum(allowed, int(_WORK / len(beta))).clip(max=budget.steps)
+        allowed = np.maximum(
+            CRAWLING_STEPS_PER_VARIABLE * segments.sizes[which], _SUSPECT_STEP_FACTOR * steps
+        )
+        allowed = np.maximum(allowed, int(_SUSPECT_GRADIENT_UPDATES / len(beta))).clip(max=budget.steps)
         status.most_steps[which[suspect & ~capped]] = allowed[suspect & ~capped]
         # Without a linear term the objective is ½‖w‖², so one lost in float64's rounding is the least.
         zero = (steepest == 0) & (size < rounding.typical_error(which) * mass) & rounding.final

@@ -7,11 +7,14 @@ from widemargin.engines.base import DualState, Engine, Selection
 from widemargin.engines.qps import QPBatch
 from widemargin.native.deadline import check_deadline, overdue
 
-# Bisections in the search for the multiplier with the least gap.
-_HALVINGS = 16
-# For an estimate: kernel values to spend for each second allowed, and the range of the sample's size.
-_VALUES_A_SECOND = 1e8
-_SAMPLE = 48, 2048
+# The multiplier with the least gap is found by bisection. Each step costs two passes over the variables.
+_BISECTION_STEPS = 16
+# An estimate's sample is sized to the time that is left, at about this speed.
+_KERNEL_VALUES_PER_SECOND = 1e8
+# A smaller sample gives a useless intercept, so this many variables are taken even if they overrun the time.
+_LEAST_SAMPLE_SIZE = 48
+# A larger sample hardly improves the intercept.
+_MOST_SAMPLE_SIZE = 2048
 
 
 def caps_of(qps: QPBatch, beta: Floats, which: Indices) -> Floats:
@@ -35,7 +38,7 @@ def best_multipliers(
     if qps.sums == 1 and not qps.homogeneous and not satisfied.all():
         # Far from the optimum that mean can be a poor intercept. The gap is convex in it.
         low, high = (np.where(satisfied, multipliers[:, 0], end[:, 0]) for end in (low, high))
-        for _ in range(_HALVINGS):
+        for _ in range(_BISECTION_STEPS):
             if overdue():
                 break
             inner = [np.c_[low + share * (high - low), multipliers[:, 1]] for share in (0.48, 0.52)]
@@ -55,7 +58,9 @@ def estimate_multipliers(
     and the others at the other, the sum has its value. A sample of the variables estimates that quantile.
     """
     support = qps.segments.count(beta != 0)[which].sum()
-    size = int(np.clip(_VALUES_A_SECOND * seconds / (support + 1), *_SAMPLE))
+    size = int(
+        np.clip(_KERNEL_VALUES_PER_SECOND * seconds / (support + 1), _LEAST_SAMPLE_SIZE, _MOST_SAMPLE_SIZE)
+    )
     rng = np.random.default_rng(0)
     for qp in which.tolist() if qps.sums else ():
         span = qps.segments.span(qp)

@@ -17,11 +17,12 @@ from widemargin.solvers.dual.progress import Progress
 from widemargin.solvers.dual.rounding import Rounding
 from widemargin.solvers.dual.status import Status
 
-# Float32 serves while the largest error in the gradient is under this share of the tolerance.
-_MOST_ERROR = 0.6
-# With no free variable, rounding does not reach the gap until errors of this many times tol free some.
-_MOST_ERROR_AT_BOUNDS = 1e3
-# How often a result may fail when checked against a gradient computed afresh.
+# Float32 serves while the gradient's largest error is under this share of the tolerance, so that a computed
+# violation can still prove that the true one is small enough.
+_MOST_ERROR_SHARE_OF_TOL = 0.6
+# Errors do not reach the gap while every variable stays at a bound. This many times tol could free some.
+_MOST_ERROR_IN_TOLS_AT_BOUNDS = 1e3
+# A doubtful result is checked against a fresh gradient. Failing this often shows that rounding is the cause.
 _MOST_RECHECKS = 3
 
 #: From the measures of some QPs to the error of each one's gap, as a ratio to the error that is allowed.
@@ -45,7 +46,7 @@ class Precision(ABC):
 
     @abstractmethod
     def inner_goal(self, which: Indices, wanted: Floats) -> Floats:
-        """The same for the inner solver, in a QP that is one working set."""
+        """The violation that the inner solver must reach, in a QP that is one working set."""
 
     def check(self, beta: Floats, sets: WorkingSets, wanted: Floats, stalled: Flags) -> None:  # noqa: B027
         """Raise `PrecisionLost` if these QPs cannot finish in this precision."""
@@ -83,7 +84,9 @@ class Float32(Precision):
         return np.minimum(0.9 * self.goal(which, wanted), 0.6 * wanted)
 
     def check(self, beta: Floats, sets: WorkingSets, wanted: Floats, stalled: Flags) -> None:
-        within = self._within(beta, sets, lambda: self.rounding.error(sets.which) / wanted / _MOST_ERROR)
+        within = self._within(
+            beta, sets, lambda: self.rounding.error(sets.which) / wanted / _MOST_ERROR_SHARE_OF_TOL
+        )
         if not within or stalled.any():
             raise PrecisionLost
 
@@ -133,7 +136,7 @@ class Float64(Precision):
         doubt = self.rounding.gap_error(which, measures, self._status.violation[which])
         # The error must also be too small to free variables at their bounds, or to matter if it did.
         error = self.rounding.typical_error(which)
-        if not (sure := error <= _MOST_ERROR_AT_BOUNDS * tol).all():
+        if not (sure := error <= _MOST_ERROR_IN_TOLS_AT_BOUNDS * tol).all():
             sure |= error * self._problem.qps.segments.total(np.abs(beta))[which] <= allowed
         return np.asarray(sure & (measures.gap + 2 * doubt <= allowed))
 

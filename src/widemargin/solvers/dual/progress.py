@@ -6,19 +6,24 @@ import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import WorkingSets
-from widemargin.engines.strategy import BLOCK_STEPS
+from widemargin.engines.strategy import BLOCK_STEP_FACTOR
 from widemargin.solvers.dual.rounding import Rounding
 from widemargin.solvers.dual.status import Status
 
-# Rounds without progress before a QP counts as stalled. Well above the rounding error, a slow patch is
-# likelier than a stall, and a round counts as a fraction.
-_PATIENCE = 4
-# Inner steps allowed for each variable. They double after a round that used them all and gained.
-_FIRST_EFFORT, _MOST_EFFORT = 64, 4096
-# Where the tolerance cannot be reached, a round that uses them up must improve the objective by this share.
-_WORTHWHILE = 0.1
-# The same for any round whose violation is under the rounding error, or near float64's after so many rounds.
-_LEAST_GAIN, _MANY_ROUNDS = 1e-8, 100
+# A QP has stalled after this many rounds without progress. Well above the rounding error, a slow patch is
+# likelier than a stall, so a round there counts as only a fraction of one.
+_IDLE_ROUNDS_TO_STALL = 4
+# The inner solver's steps are limited, so that the outer loop can notice a QP that crawls.
+_FIRST_STEPS_PER_VARIABLE = 64
+# The limit doubles after each round that reached it and still gained, until it is this.
+_MOST_STEPS_PER_VARIABLE = 4096
+# Where rounding puts the tolerance out of reach, a round that takes all its steps counts as progress only if
+# it improves the objective by this share.
+_LEAST_GAIN_WHEN_HOPELESS = 0.1
+# Once the violation is under the rounding error, a gain of less than this share of the objective is noise.
+_LEAST_GAIN_NEAR_ROUNDING = 1e-8
+# After this many rounds in float64, the same holds for a violation that is merely near the rounding error.
+_ROUNDS_BEFORE_SUSPECTING_ROUNDING = 100
 
 
 class Step(NamedTuple):
@@ -37,19 +42,19 @@ class Step(NamedTuple):
 class Progress:
     def __init__(self, status: Status, tol: float) -> None:
         self._status, self._tol, count = status, tol, len(status.everyone)
-        self._effort = np.full(count, _FIRST_EFFORT)
+        self._effort = np.full(count, _FIRST_STEPS_PER_VARIABLE)
         self._idle, self._rounds = np.zeros((2, count))
         self._best_violation, self._best_objective = np.full((2, count), np.inf)
 
     def effort(self, which: Indices, sizes: Indices, by_blocks: Flags) -> Indices:
         """The most inner steps for working sets of these sizes."""
-        return np.asarray(self._effort[which] * (sizes + 32) * np.where(by_blocks, BLOCK_STEPS, 1))
+        return np.asarray(self._effort[which] * (sizes + 32) * np.where(by_blocks, BLOCK_STEP_FACTOR, 1))
 
     def stalled(self, which: Indices) -> Flags:
-        return self._idle[which] >= _PATIENCE
+        return self._idle[which] >= _IDLE_ROUNDS_TO_STALL
 
     def give_up(self, which: Indices | Flags) -> None:
-        self._idle[which] = _PATIENCE
+        self._idle[which] = _IDLE_ROUNDS_TO_STALL
 
     def forget(self) -> None:
         """The gradient is about to be computed afresh."""
@@ -62,11 +67,11 @@ class Progress:
         best = self._best_objective[which] = np.minimum(self._best_objective[which], objective)
         gain, error = best - (objective + change), rounding.error(which)
         hopeless = rounding.swamps(which, self._tol)
-        least = np.where(exhausted, np.where(hopeless, _WORTHWHILE, self._tol / 10), 1e-14)
+        least = np.where(exhausted, np.where(hopeless, _LEAST_GAIN_WHEN_HOPELESS, self._tol / 10), 1e-14)
         # Below the rounding error, steps can go round in a circle that seems to gain a little every time.
         self._rounds[which] += 1
-        near = np.where((self._rounds[which] > _MANY_ROUNDS) & rounding.final, 1e3, 1)
-        least = np.maximum(least, _LEAST_GAIN * (violation < near * error))
+        near = np.where((self._rounds[which] > _ROUNDS_BEFORE_SUSPECTING_ROUNDING) & rounding.final, 1e3, 1)
+        least = np.maximum(least, _LEAST_GAIN_NEAR_ROUNDING * (violation < near * error))
         violation_fell = (violation < 0.7 * self._best_violation[which]) & ~(hopeless & exhausted)
         progress = (gain > noise + least * np.abs(best)) | violation_fell
         self._best_violation[which] = np.minimum(self._best_violation[which], violation)
@@ -74,7 +79,7 @@ class Progress:
         weight = np.where(slow, np.where(exhausted, 1 / 2, 1 / 8), 1)
         self._idle[which] = (self._idle[which] + weight) * ~progress
         self._effort[
-            which[exhausted & (gain > noise) & ~hopeless & (self._effort[which] < _MOST_EFFORT)]
+            which[exhausted & (gain > noise) & ~hopeless & (self._effort[which] < _MOST_STEPS_PER_VARIABLE)]
         ] *= 2
         # A stall ends float32, and a set that exhausts SMO needs Newton steps, which need float64.
         stuck = ((step.steps == 0) & (violation > step.goal)) | (exhausted & (not rounding.final))

@@ -14,10 +14,10 @@ from widemargin.solvers.dual.progress import Step
 from widemargin.solvers.dual.rounding import Rounding
 from widemargin.solvers.dual.status import Status
 
-# A factorisation of this size takes a fraction of a second, so Ctrl-C is still heard.
-_MOST_TO_RESCUE = 2500
-# Where rounding puts the tolerance out of reach, a larger QP is not worth a rescue's seconds.
-_MOST_TO_RESCUE_IN_VAIN = 1000
+# A factorisation of this size takes a fraction of a second, so Ctrl-C is still noticed soon.
+_MOST_VARIABLES_TO_RESCUE = 2500
+# Where rounding puts the tolerance out of reach anyway, only a small QP is worth the time of a rescue.
+_MOST_VARIABLES_TO_RESCUE_IN_VAIN = 1000
 
 #: It may overwrite ``step.after``.
 Repair = Callable[[Step, DualState, Rounding], None]
@@ -40,7 +40,7 @@ class Rescue:
             if sets.sizes[k] < np.count_nonzero(qps.lower[span] < qps.upper[span]):
                 continue
             self._tried[sets.which[k]] = True
-            most = _MOST_TO_RESCUE_IN_VAIN if hopeless[k] else _MOST_TO_RESCUE
+            most = _MOST_VARIABLES_TO_RESCUE_IN_VAIN if hopeless[k] else _MOST_VARIABLES_TO_RESCUE
             if sets.sizes[k] <= most and not self._budget.late():
                 step.after[part] = self._better(state, sets.variables[part], step.after[part])
 

@@ -10,10 +10,12 @@ from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Engine, Measures, WorkingSets
 from widemargin.engines.qps import QPBatch
 
-# A probe recomputes this many evenly spaced entries of the gradient, and those of this many longest points.
-_PROBED, _LONGEST = 32, 4
+# A probe recomputes this many evenly spaced entries of the gradient in float64, to measure the typical error.
+_PROBED_ENTRIES = 32
+# It also recomputes the entries of the longest points, where a steep polynomial has its largest errors.
+_PROBED_LONGEST_POINTS = 4
 # The largest of many errors is about this many times their root mean square.
-_PEAK = 4.0
+_PEAK_TO_RMS_RATIO = 4.0
 
 
 def offset_error(engine: Engine, norm: Floats) -> Floats:
@@ -63,11 +65,11 @@ class Rounding:
         return np.sqrt(self._peak[which]) * (self._correction * self._engine.rounding * self.reach**2)
 
     def typical_error(self, which: Indices) -> Floats:
-        """The same for a typical free variable. In float32 a probe has corrected for their lengths."""
-        return self.error(which) / _PEAK * (self._free_reach[which] if self.final else 1.0)
+        """About the error in a typical free variable's gradient. In float32 a probe allows for lengths."""
+        return self.error(which) / _PEAK_TO_RMS_RATIO * (self._free_reach[which] if self.final else 1.0)
 
     def objective_error(self, which: Indices) -> Floats:
-        """The same for ``βᵀKβ``, which only the support vectors' lengths enter."""
+        """About the error of each QP's ``βᵀKβ``, which depends only on its support vectors' lengths."""
         return np.asarray(self._squares[which] * self._engine.rounding * self.reach**2)
 
     def swamps(self, which: Indices, tol: float) -> Flags:
@@ -85,9 +87,9 @@ class Rounding:
         return np.asarray(typical * (2 * np.sqrt(measures.span_squared) + hidden * measures.span))
 
     def most_gap_error(self, beta: Floats, gradient: Floats, multipliers: Floats, norm: Floats) -> Floats:
-        """The same for every QP, if no errors cancel, and with the variables that they could free."""
+        """The error of every QP's gap if no errors cancel, counting variables that they could free."""
         qps, segments = self._qps, self._qps.segments
-        error = segments.spread(self.error(np.arange(len(segments))) / _PEAK)
+        error = segments.spread(self.error(np.arange(len(segments))) / _PEAK_TO_RMS_RATIO)
         if (lengths := self._engine.lengths) is not None:
             own = lengths[segments.points] / (self.reach or 1.0)
             error = error * np.maximum(own, segments.spread(self._free_reach))
@@ -98,7 +100,7 @@ class Rounding:
         levels = multipliers[segments.spread(np.arange(len(segments))), 0 if qps.group is None else qps.group]
         pulls = gradient + (levels if qps.signs is None else levels * qps.signs)
         widths = np.where(np.isinf(qps.upper - qps.lower), np.abs(beta), qps.upper - qps.lower)
-        unsure = (np.abs(pulls) <= _PEAK * error) | ((qps.lower < beta) & (beta < qps.upper))
+        unsure = (np.abs(pulls) <= _PEAK_TO_RMS_RATIO * error) | ((qps.lower < beta) & (beta < qps.upper))
         if qps.diagonal is not None:
             # A squared loss also has a term in the error's square.
             costs = np.divide(0.5, qps.diagonal, out=np.zeros(len(beta)), where=qps.diagonal > 0)
@@ -113,12 +115,12 @@ class Rounding:
         span, points = qps.segments.span(qp), qps.segments.points
         coefficients = beta[span].reshape(functions, -1)
         support = np.flatnonzero(coefficients.any(axis=0))
-        count = min(_PROBED, int(sets.sizes[k]))
+        count = min(_PROBED_ENTRIES, int(sets.sizes[k]))
         sample = sets.variables[sets.offsets[k] + np.arange(count) * sets.sizes[k] // count]
         if (lengths := self._engine.lengths) is not None:
             # A steep polynomial's errors lie among its longest points, which an even sample would miss.
             own = sets.variables[sets.part(k)]
-            sample = np.r_[sample, own[np.argsort(lengths[points[own]])[-_LONGEST:]]]
+            sample = np.r_[sample, own[np.argsort(lengths[points[own]])[-_PROBED_LONGEST_POINTS:]]]
         columns, weights = points[span.start + support], coefficients[:, support]
         if not np.bincount(columns, weights[0]).any():
             # At ν-regression's start each point's two variables cancel, and so would their errors.
@@ -131,7 +133,8 @@ class Rounding:
         # A hard margin is decided by its one worst point, which a sample may miss.
         least = 0.5 if qps.homogeneous else 1e-3
         largest = max(
-            _PEAK * np.sqrt(np.mean(errors[:, :count] ** 2)), np.abs(errors[:, count:]).max(initial=0)
+            _PEAK_TO_RMS_RATIO * np.sqrt(np.mean(errors[:, :count] ** 2)),
+            np.abs(errors[:, count:]).max(initial=0),
         )
         self._correction = max(float(largest / estimate), least)
         self._probed_at = self._peak[qp]

@@ -7,7 +7,12 @@ import numpy as np
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import DualState, Engine, Selection, WorkingSets
 from widemargin.engines.qps import offsets_of
-from widemargin.engines.strategy import CRAWL, FEWEST_FOR_BLOCKS, FEWEST_FREE_FOR_BLOCKS, WAVE
+from widemargin.engines.strategy import (
+    CRAWLING_STEPS_PER_VARIABLE,
+    FEWEST_FREE_FOR_BLOCKS,
+    FEWEST_VARIABLES_FOR_BLOCKS,
+    MOST_VALUES_PER_WAVE,
+)
 from widemargin.problems.budget import GAP_FACTOR, Budget
 from widemargin.solvers.dual.methods import Methods
 from widemargin.solvers.dual.problem import DualProblem
@@ -47,9 +52,10 @@ class Schedule:
         self._crawling = np.zeros(len(segments), dtype=bool)
         # For QPs whose free variables overfill a working set: the last selection.
         self._last: dict[int, Indices] = {}
-        # The kernel values that a round should keep within. Rows that are used again cannot go in waves.
+        # A round should read no more kernel values than `_room`. QPs can take turns with a smaller share of
+        # the cache, unless later QPs will need the same rows.
         self._reused = budget.again or (len(segments.blocks.offsets) == 2 and len(segments) > 1)
-        self._room = min(0.8 * state.room(), np.inf if self._reused else WAVE)
+        self._room = min(0.8 * state.room(), np.inf if self._reused else MOST_VALUES_PER_WAVE)
 
     @cached_property
     def shrinking(self) -> Shrinking:
@@ -88,11 +94,11 @@ class Schedule:
         )
         # Near an optimum at w = 0 the steps are rationed (degeneracy.py), and plain SMO's each gain more.
         many_free &= self._status.most_steps[sets.which] == self._budget.steps
-        large = ((sets.sizes >= FEWEST_FOR_BLOCKS) & many_free) | (sets.sizes > self._most)
+        large = ((sets.sizes >= FEWEST_VARIABLES_FOR_BLOCKS) & many_free) | (sets.sizes > self._most)
         return Methods(sweep | large, sweep)
 
     def overlapped(self, sets: WorkingSets) -> WorkingSets:
-        """Where the free variables overfill a set, add those of the last, lest this round undo that one."""
+        """Where a set cannot hold all free variables, add the last set's, or each round would undo one."""
         if self._all_whole or self._problem.overlaps_sets or self._state.has_blocks:
             return sets
         full = (self._free[sets.which] >= 2 * self._quota[sets.which]) & ~self.whole[sets.which]
@@ -129,7 +135,9 @@ class Schedule:
             crossed = (np.minimum(before, after) == lower) | (np.maximum(before, after) == upper)
             self.shrinking.moved(sets.which, sets.total(crossed))
             # A crawling QP is badly conditioned, so what is solved in parts would be solved many times.
-            crawling = sets.which[self._status.steps[sets.which] > CRAWL * self._sizes[sets.which]]
+            crawling = sets.which[
+                self._status.steps[sets.which] > CRAWLING_STEPS_PER_VARIABLE * self._sizes[sets.which]
+            ]
             self._crawling[crawling] = True
             self.whole[crawling] |= self._sizes[crawling] <= self._most
             if not self._reused:  # rows that serve other QPs too are worth their cost

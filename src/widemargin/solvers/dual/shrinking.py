@@ -1,7 +1,8 @@
 """Which variables of a long QP the kernel solver leaves aside, and when it looks at them again.
 
 A kernel row costs as much as there are variables to update, and a support vector moves many times before it
-settles. So it does its moving among few variables, and the rest learn the net change. A QP goes through:
+settles. So only a few variables' gradients are kept up to date while it moves, and the others get the net
+change later. A QP goes through these phases:
 
 1. a random *sample*, solved roughly. Its model ranks all the variables without bias;
 2. a *reserve* of the steepest under that model, which is likely to hold nearly every support vector;
@@ -18,23 +19,34 @@ import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import DualState
-from widemargin.engines.strategy import FEWEST_TO_SWEEP, SWEEP_CROSSINGS, SWEEP_SUPPORT, Strategy
+from widemargin.engines.strategy import (
+    FEWEST_COMING_SUPPORT_TO_SWEEP,
+    FEWEST_CROSSINGS_TO_SWEEP,
+    FEWEST_VARIABLES_TO_SWEEP,
+    Strategy,
+)
 
-# Where values are cached, a new QP shrinks if rows for this share of its variables would not fit a round.
-_LIKELY_SUPPORT = 1 / 40
-# The sample is this share of a QP, but no smaller than this.
-_SAMPLE_SHARE, _LEAST_SAMPLE = 1 / 12, 2000
-# A reserve has at least this share of the QP.
-_LEAST_RESERVE = 1 / 32
-# An active set keeps this many rounds' violators, or this share of the support vectors yet to come.
-_ACTIVE_ROUNDS, _ACTIVE_SHARE = 4, 0.7
-# Shrinking must keep less than this share of the variables.
-_MOST_KEPT = 0.5
-# A sample or an active set is solved until its violation has fallen to this fraction.
-_FRACTION = 1 / 4
+# Before its first round, a QP is assumed to end with this share of its variables as support vectors. If their
+# rows would not fit a round's memory, it shrinks from the start.
+_LIKELY_SUPPORT_SHARE = 1 / 40
+# The sample is this share of a QP, so that solving it costs little beside the whole.
+_SAMPLE_SHARE = 1 / 12
+# A smaller sample's model would rank the other variables badly.
+_LEAST_SAMPLE_SIZE = 2000
+# A reserve has at least this share of the QP, in case the sample predicted too few support vectors.
+_LEAST_RESERVE_SHARE = 1 / 32
+# An active set holds enough violators for this many rounds, since choosing another updates the whole reserve.
+_ROUNDS_PER_ACTIVE_SET = 4
+# It also has room for this share of the support vectors that the sample says are yet to come.
+_ACTIVE_SHARE_OF_COMING_SUPPORT = 0.7
+# Shrinking that keeps more than this share of the variables saves too little to pay for unshrinking.
+_MOST_SHARE_KEPT = 0.5
+# A sample or an active set is solved until its violation has fallen to this fraction. The variables outside
+# it would undo any more.
+_ACTIVE_VIOLATION_FRACTION = 1 / 4
 # A reserve is solved to the end, unless it is likely to miss support vectors, which would undo the last
-# digits. It then stops at this fraction.
-_RESERVE_FRACTION = 1 / 30
+# digits. It then stops at this fraction of its violation.
+_RESERVE_VIOLATION_FRACTION = 1 / 30
 
 
 class Phase(IntEnum):
@@ -124,22 +136,22 @@ class Shrinking:
         if self._strategy.caches:
             sizes = self._sizes[0, which]
             # This is decided at the start: without a sample, each active set would compute its rows again.
-            self._long[which] |= (support == 0) & (_LIKELY_SUPPORT * sizes**2 > self._room)
+            self._long[which] |= (support == 0) & (_LIKELY_SUPPORT_SHARE * sizes**2 > self._room)
             outgrows_cache = (free + self._sides * violators) * sizes > self._state.room()
             going = going & (self._long[which] | outgrows_cache)
         chosen = which[going], violation[going], support[going], free[going], violators[going]
         shrunk = False
         while going.any() and self._shrink_once(*chosen):
             shrunk = True
-        # A sample starts from zero, so random order suits it from the start.
+        # Every variable of a sample starts as a violator, so a large sample is swept from the start.
         samples = which[going & (self._phase[self._depth[which], which] == Phase.SAMPLE)]
-        self.sweeping[samples] = self._state.has_blocks & (self.live(samples) > FEWEST_TO_SWEEP)
+        self.sweeping[samples] = self._state.has_blocks & (self.live(samples) > FEWEST_VARIABLES_TO_SWEEP)
         return shrunk
 
     def _choose_sweeps(self, which: Indices, free: Indices) -> None:
         if self._state.has_blocks:
-            noisy = self._crossings[which] > np.maximum(SWEEP_CROSSINGS, free / 2)
-            self.sweeping[which] |= noisy & (self.live(which) > FEWEST_TO_SWEEP)
+            noisy = self._crossings[which] > np.maximum(FEWEST_CROSSINGS_TO_SWEEP, free / 2)
+            self.sweeping[which] |= noisy & (self.live(which) > FEWEST_VARIABLES_TO_SWEEP)
             self._crossings[which] = 0
 
     def _shrink_once(
@@ -152,32 +164,37 @@ class Shrinking:
         first, ranked = (depth == 0) & (support == 0), (depth == 0) & (self._sample_share[which] > 0)
         self._expected[which[ranked]] = support[ranked] / self._sample_share[which[ranked]]
         self._sample_share[which[ranked]] = 0
-        # What the sample foretells stands in for what the last rounds saw.
+        # No round has run on these variables yet, so the sample's prediction decides whether to sweep.
         coming = (self._expected[which] - support)[ranked]
-        self._crossings[which[ranked]] = np.where(coming > SWEEP_SUPPORT, coming, 0)
+        self._crossings[which[ranked]] = np.where(coming > FEWEST_COMING_SUPPORT_TO_SWEEP, coming, 0)
 
         expected = self._expected[which]
-        active = np.maximum(_ACTIVE_ROUNDS * self._sides * violators, _ACTIVE_SHARE * (expected - support))
+        active = np.maximum(
+            _ROUNDS_PER_ACTIVE_SET * self._sides * violators,
+            _ACTIVE_SHARE_OF_COMING_SUPPORT * (expected - support),
+        )
         # A QP that did not start from zero has had no sample, and so gets no reserve.
-        active = np.maximum(active, (expected == 0) * _LEAST_RESERVE * live)
-        reserve = np.maximum(np.clip(live / 3, *np.outer(strategy.reserve, expected)), _LEAST_RESERVE * live)
+        active = np.maximum(active, (expected == 0) * _LEAST_RESERVE_SHARE * live)
+        least, most = strategy.least_reserve_factor * expected, strategy.most_reserve_factor * expected
+        reserve = np.maximum(np.clip(live / 3, least, most), _LEAST_RESERVE_SHARE * live)
         # A reserve pays if its rows are cached, or if it holds active sets that are much smaller still.
-        nests = (active + free < _MOST_KEPT * reserve) & (self._levels > 1)
-        reserves = ranked & (reserve + free < _MOST_KEPT * live) & (nests | strategy.caches)
+        nests = (active + free < _MOST_SHARE_KEPT * reserve) & (self._levels > 1)
+        reserves = ranked & (reserve + free < _MOST_SHARE_KEPT * live) & (nests | strategy.caches)
         phase = np.where(first, Phase.SAMPLE, np.where(reserves, Phase.RESERVE, Phase.ACTIVE))
         steepest = np.where(first, self._sides * violators, np.where(reserves, reserve, active))
-        sample = first * np.maximum(_SAMPLE_SHARE * live, _LEAST_SAMPLE)
+        sample = first * np.maximum(_SAMPLE_SHARE * live, _LEAST_SAMPLE_SIZE)
         sizes = steepest + sample + free
         self._choose_sweeps(*(values[may & (phase == Phase.ACTIVE)] for values in (which, free)))
-        chosen = may & (sizes < _MOST_KEPT * live) & ~self.sweeping[which]
+        chosen = may & (sizes < _MOST_SHARE_KEPT * live) & ~self.sweeping[which]
         if not chosen.any():
             return False
 
-        # Once unshrinking finds much less than the last, the next is likely to find nothing.
+        # If unshrinking found a much smaller violation than it did last time, the next time is likely to
+        # find none. The active set is then solved to the end.
         nearly = violation < self._found[depth, which] / 2
-        until = np.maximum(~nearly * _FRACTION * violation, self._until[depth, which])
-        misses = (free > strategy.few_free) | (reserve < strategy.reserve[1] * expected)
-        until = np.where(reserves, misses * _RESERVE_FRACTION * violation, until)
+        until = np.maximum(~nearly * _ACTIVE_VIOLATION_FRACTION * violation, self._until[depth, which])
+        misses = (free > strategy.few_free) | (reserve < most)
+        until = np.where(reserves, misses * _RESERVE_VIOLATION_FRACTION * violation, until)
         which, depth = which[chosen], depth[chosen]
         quotas = (steepest[chosen] // self._sides).astype(np.int64), sample[chosen].astype(np.int64)
         self._state.shrink(which, *quotas)

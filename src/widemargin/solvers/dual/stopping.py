@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import DualState, Engine, Measures, Selection
-from widemargin.engines.strategy import CRAWL
+from widemargin.engines.strategy import CRAWLING_STEPS_PER_VARIABLE
 from widemargin.problems.budget import GAP_FACTOR, Budget, Outcome
 from widemargin.solvers.dual.degeneracy import near_zero
 from widemargin.solvers.dual.precision import Precision
@@ -17,12 +17,14 @@ from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.progress import Progress
 from widemargin.solvers.dual.status import Status
 
-# The reported gap is to be right to this share of the primal.
+# The certificate's gap must be right to this share of the primal, or else it is measured again in float64.
 _GAP_ACCURACY = 7e-5
-# A hard margin has collapsed when ‖Σ β φ(x)‖ is this fraction of the longest ‖φ(x)‖.
-_COLLAPSE = 2e-7
-# Through w, errors are smaller, and it can go on until its objective is this many times its rounding error.
-_LINEAR_COLLAPSE = 4.0
+# The classes count as inseparable once the distance between their hulls is this fraction of the longest
+# point's length, since rounding in kernel values would hide a smaller one.
+_COLLAPSED_DISTANCE_FRACTION = 2e-7
+# A gradient computed through w has smaller errors, so a linear fit may go on until its objective is only
+# this many times its rounding error.
+_COLLAPSED_OBJECTIVE_IN_ERRORS = 4.0
 
 
 class StoppingRule:
@@ -82,7 +84,7 @@ class StoppingRule:
         status.doubtful[which] = doubtful & (outcome != Outcome.RUNNING)
 
     def allowance(self, beta: Floats, gradient: Floats) -> Floats | float:
-        """What to add to the gap of a QP that stopped short in float64, lest rounding flatter it."""
+        """What to add to the gap of a QP that stopped short in float64, since rounding may hide some."""
         return self._rounding.most_gap_error(beta, gradient, self._status.multipliers, self._status.norm)
 
     def _gap_excess(self, which: Indices, measures: Measures, primal: Floats) -> Floats:
@@ -159,10 +161,10 @@ class HardMarginRule(StoppingRule):
 
     def _collapsed(self, which: Indices) -> Flags:
         status, rounding = self._status, self._rounding
-        collapsed = status.objective[which] <= (_COLLAPSE * rounding.reach) ** 2 / 2
+        collapsed = status.objective[which] <= (_COLLAPSED_DISTANCE_FRACTION * rounding.reach) ** 2 / 2
         if self._engine.through_weights and collapsed.any():
             # Features of very different sizes can hide a smaller margin, and they make the solver crawl.
-            crawled = status.steps[which] > CRAWL * status.support[which]
-            lost = status.objective[which] <= _LINEAR_COLLAPSE * rounding.objective_error(which)
+            crawled = status.steps[which] > CRAWLING_STEPS_PER_VARIABLE * status.support[which]
+            lost = status.objective[which] <= _COLLAPSED_OBJECTIVE_IN_ERRORS * rounding.objective_error(which)
             collapsed &= lost | ~crawled
         return collapsed

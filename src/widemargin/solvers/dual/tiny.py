@@ -16,24 +16,29 @@ from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.rounding import Rounding, offset_error
 from widemargin.solvers.dual.status import DualPoint
 
-# A few QPs with this few variables are solved far past their tolerance, which costs microseconds. Equal
-# problems in different forms (dense, sparse, precomputed) then give equal models.
-_MOST_VARIABLES, _MOST_IN_ALL, _POLISH = 200, 1600, 1e-7
-# A QP that needs more inner steps for each variable is badly conditioned, and needs the loop's repairs.
-_MOST_STEPS = 64
+# A tiny batch is solved far past its tolerance, which costs microseconds. Equal problems in different forms
+# (dense, sparse, precomputed) then give equal models. These limits say what is tiny.
+_MOST_VARIABLES_PER_QP = 200
+_MOST_VARIABLES_IN_BATCH = 1600
+# A tiny batch's tolerance is multiplied by this.
+_POLISH_FACTOR = 1e-7
+# A QP that needs more inner steps is badly conditioned, and needs the loop's repairs.
+_MOST_STEPS_PER_VARIABLE = 64
 # Rounding cannot matter while it is under this share of the tolerance, and of the gap that is allowed.
-_NEGLIGIBLE = 1e-4
+_NEGLIGIBLE_ERROR_SHARE = 1e-4
 
 
 def is_tiny(qps: QPBatch, budget: Budget) -> bool:
     return bool(
-        budget.certify and len(qps.linear) <= _MOST_IN_ALL and qps.segments.sizes.max() <= _MOST_VARIABLES
+        budget.certify
+        and len(qps.linear) <= _MOST_VARIABLES_IN_BATCH
+        and qps.segments.sizes.max() <= _MOST_VARIABLES_PER_QP
     )
 
 
 def polished(tolerance: Floats | float, violation: Floats) -> Floats:
     """The inner solver's tolerance in a tiny batch."""
-    return np.asarray(np.minimum(tolerance, np.maximum(tolerance * _POLISH, 1e-13 * violation)))
+    return np.asarray(np.minimum(tolerance, np.maximum(tolerance * _POLISH_FACTOR, 1e-13 * violation)))
 
 
 def one_round(problem: DualProblem, engine: Engine, budget: Budget, start: Floats | None) -> DualPoint | None:
@@ -43,7 +48,7 @@ def one_round(problem: DualProblem, engine: Engine, budget: Budget, start: Float
     if (
         not (unlimited and budget.certify)
         or engine.float32
-        or len(qps.linear) > _MOST_IN_ALL
+        or len(qps.linear) > _MOST_VARIABLES_IN_BATCH
         or qps.unbounded
     ):
         return None
@@ -60,7 +65,7 @@ def one_round(problem: DualProblem, engine: Engine, budget: Budget, start: Float
         return None
     history = [(budget.elapsed(), violation.max(), -at_start)]
     tolerance = polished(0.9 * budget.tol, violation) if tiny else zeros + 0.9 * budget.tol
-    most_steps = _MOST_STEPS * (sizes + 32)
+    most_steps = _MOST_STEPS_PER_VARIABLE * (sizes + 32)
     beta, steps = state.solve(selection.sets, tolerance, most_steps, 1e8)
     state.move(selection.sets, beta)
 
@@ -74,10 +79,12 @@ def one_round(problem: DualProblem, engine: Engine, budget: Budget, start: Float
     rounding = Rounding(engine, qps)
     rounding.begin(state.beta if start is None else np.maximum(np.abs(start), np.abs(state.beta)))
     error, allowed = rounding.error(everyone), GAP_FACTOR * budget.tol * np.abs(gap - objective)
-    clear = (error * span <= _NEGLIGIBLE * allowed) & (error <= _NEGLIGIBLE * budget.tol)
+    clear = (error * span <= _NEGLIGIBLE_ERROR_SHARE * allowed) & (
+        error <= _NEGLIGIBLE_ERROR_SHARE * budget.tol
+    )
     if not (clear.all() and rounding.representable):
         return None
-    converged = (violation <= budget.tol) & (gap <= (1 - 2 * _NEGLIGIBLE) * allowed)
+    converged = (violation <= budget.tol) & (gap <= (1 - 2 * _NEGLIGIBLE_ERROR_SHARE) * allowed)
     history.append((budget.elapsed(), violation.max(), -objective.sum()))
     measures = multipliers, objective, norm, gap, error + offset_error(engine, norm)
     outcome = converged * np.int8(Outcome.CONVERGED)

@@ -146,7 +146,7 @@ class Descent:
     def _open(self, start: Floats | None, known: tuple[Floats, Floats] | None) -> None:
         """Make a dual state at ``start``, which is feasible or None for zero, in the engine's precision."""
         problem, engine, status, qps = self.problem, self.engine, self.status, self.qps
-        # Always feasible, which the dual state's is not until it has reached the start.
+        # If time runs out while the dual state moves to the start, this is still a feasible answer.
         self.beta = np.zeros(len(qps.linear)) if start is None else start
         self.precision = (Float32 if engine.float32 else Float64)(problem, engine, status)
         self.rounding = self.precision.rounding

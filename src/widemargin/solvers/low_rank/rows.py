@@ -71,7 +71,7 @@ class ShardedRows(Rows):
     def __init__(
         self, engine: ShardedEngine, basis: Basis, points: Indices, store: bool, budget: Budget
     ) -> None:
-        super().__init__(engine, basis, points, engine.budget, store)
+        super().__init__(engine, basis, points, engine.memory, store)
         self._budget, self._start = budget, 0
 
     def surviving(self, work: Callable[[], _T]) -> _T:
