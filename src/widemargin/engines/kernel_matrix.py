@@ -10,7 +10,7 @@ from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import Engine
 from widemargin.engines.design import slices
 
-# A matrix is kept if it has no more points than this, and takes no more than this share of the budget.
+# A matrix is kept if it has no more points than this, and takes no more than this share of the memory.
 _MOST_KEPT, _KEPT_SHARE = 4096, 1 / 8
 # A landmark adds nothing once this share of the largest diagonal entry is all that is left of its own.
 _LEAST_PIVOT = 1e-13
@@ -19,15 +19,15 @@ _LEAST_PIVOT = 1e-13
 class KernelMatrix:
     """``K`` for an engine's points. Coefficients have one row a function.
 
-    ``budget`` is the bytes that a solver may spend on top of the engine's. ``positive`` says whether ``K`` is
+    ``memory`` is the bytes that a solver may spend on top of the engine's. ``positive`` says whether ``K`` is
     taken to be positive semi-definite, and ``cost`` is the multiply-adds in one of its values.
     """
 
-    def __init__(self, engine: Engine, budget: float, positive: bool, cost: float) -> None:
-        self.engine, self.budget, self.positive, self.cost = engine, budget, positive, cost
+    def __init__(self, engine: Engine, memory: float, positive: bool, cost: float) -> None:
+        self.engine, self.memory, self.positive, self.cost = engine, memory, positive, cost
         self.count = engine.n_points
         self.diagonal = engine.diagonal()
-        small = self.count <= _MOST_KEPT and 8 * self.count**2 <= _KEPT_SHARE * budget
+        small = self.count <= _MOST_KEPT and 8 * self.count**2 <= _KEPT_SHARE * memory
         self._whole = engine.gram(np.arange(self.count)) if small else None
 
     def gram(self, points: Indices) -> Floats:

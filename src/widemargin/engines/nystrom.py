@@ -19,7 +19,7 @@ from widemargin.engines.base import Engine
 from widemargin.engines.design import Design
 from widemargin.native.deadline import check_deadline
 
-# The shares of the budget for stored features, and for a block of them. The engine packs points in the rest.
+# The shares of the memory for stored features, and for a block of them. The engine packs points in the rest.
 STORED_SHARE, _BLOCK_SHARE = 0.6, 0.2
 # A block has this many rows at least and at most. With its copies, it takes this many bytes a value.
 _FEWEST_BLOCK_ROWS, _MOST_BLOCK_ROWS, _BLOCK_BYTES = 16, 1024, 24
@@ -78,9 +78,9 @@ def kernel_block(engine: Engine, first: Indices, second: Indices, exact: bool = 
     return kernel_sums(engine, first, sparse.eye_array(len(first), format="csr"), second, exact)
 
 
-def block_rows(budget: float, width: int) -> int:
+def block_rows(memory: float, width: int) -> int:
     """How many rows' features may be computed at a time."""
-    return int(np.clip(_BLOCK_SHARE * budget / _BLOCK_BYTES / width, _FEWEST_BLOCK_ROWS, _MOST_BLOCK_ROWS))
+    return int(np.clip(_BLOCK_SHARE * memory / _BLOCK_BYTES / width, _FEWEST_BLOCK_ROWS, _MOST_BLOCK_ROWS))
 
 
 def by_panels(task: Callable[[slice], None], size: int, threads: int) -> None:
@@ -100,9 +100,9 @@ class NystromFeatures:
     With ``store`` they are computed once and kept. Otherwise only a block at a time exists.
     """
 
-    def __init__(self, engine: Engine, basis: Basis, rows: Indices, budget: float, store: bool) -> None:
+    def __init__(self, engine: Engine, basis: Basis, rows: Indices, memory: float, store: bool) -> None:
         self.engine, self.basis, self.rows, self.width = engine, basis, rows, len(basis) + 1
-        self._block_rows = block_rows(budget, self.width)
+        self._block_rows = block_rows(memory, self.width)
         self._stored: Design | None = None
         if store and len(rows) and len(basis):
             stored = np.empty((len(rows), len(basis)), np.float32 if engine.float32 else np.float64)

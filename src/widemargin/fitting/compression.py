@@ -15,7 +15,7 @@ from widemargin.engines.base import Engine
 from widemargin.engines.nystrom import Basis, NystromFeatures, kernel_sums
 from widemargin.models.pairs import class_pairs
 from widemargin.models.votes import votes
-from widemargin.solvers.low_rank.basis import draw_candidates, extend_basis
+from widemargin.solvers.primal.low_rank.basis import draw_candidates, extend_basis
 from widemargin.solvers.primal.newton_system import damped_cholesky, inverse_of
 
 

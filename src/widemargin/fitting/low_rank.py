@@ -12,10 +12,10 @@ from widemargin.fitting.folds import stratified_folds
 from widemargin.fitting.platt import pair_sigmoids
 from widemargin.fitting.training import Fit, Training
 from widemargin.native.deadline import until
+from widemargin.problems.losses import BoxLoss, hinge, insensitive
 from widemargin.problems.reductions import Reduction
 from widemargin.solvers.formulations.machines import Machines
-from widemargin.solvers.low_rank.hinges import Hinges
-from widemargin.solvers.low_rank.stages import LowRankProblems, StagedFit
+from widemargin.solvers.primal.low_rank.stages import LowRankProblems, StagedFit
 
 # Sigmoids are fitted to about this many scores, from at least the second number of rows.
 _CALIBRATION_SCORES, _FEWEST_CALIBRATION_ROWS = 100_000, 100
@@ -39,12 +39,12 @@ def fit_low_rank_classes(
 ) -> Fit:
     """``reduction`` has one pair of classes, or each class against all."""
 
-    def hinges(problem: int, points: Indices) -> Hinges:
+    def loss(problem: int, points: Indices) -> BoxLoss:
         positive = reduction.labels[points] == reduction.sides[problem, 0]
-        return Hinges.margins(positive, C * reduction.weights[points])
+        return hinge(np.where(positive, np.int8(1), np.int8(-1)), C * reduction.weights[points])
 
     order = _each_class_first(span.rng.permutation(np.flatnonzero(reduction.weights)), reduction)
-    problems = LowRankProblems(len(reduction.sides), hinges, order, N_FOLDS * len(reduction.present))
+    problems = LowRankProblems(len(reduction.sides), loss, order, N_FOLDS * len(reduction.present))
     staged = _solve(training, problems, span)
     machines = _machines(staged)
     if not calibration:
@@ -66,10 +66,10 @@ def fit_low_rank_regression(
         offset, unit = (given.min() + given.max()) / 2, 1.0
         y = np.full(len(y), offset)
 
-    def hinges(problem: int, points: Indices) -> Hinges:
-        return Hinges.tube(y[points] - offset, epsilon, C * weights[points])
+    def loss(problem: int, points: Indices) -> BoxLoss:
+        return insensitive(y[points] - offset, C * weights[points], epsilon)
 
-    machine = _machines(_solve(training, LowRankProblems(1, hinges, order, unit=unit), span))
+    machine = _machines(_solve(training, LowRankProblems(1, loss, order, unit=unit), span))
     return training.finish_single(replace(machine, intercepts=machine.intercepts + offset))
 
 
@@ -132,6 +132,6 @@ def _held_out_scores(staged: StagedFit, held_out: Indices) -> Floats:
     points, weights = staged.rows.points, []
     kept = ~np.isin(points, held_out)
     for problem in range(staged.problems.count):
-        hinges = staged.problems.hinges(problem, points)
-        weights.append(staged.refit(problem, replace(hinges, costs=hinges.costs * kept), _FOLD_TOL))
+        loss = staged.problems.loss(problem, points)
+        weights.append(staged.refit(problem, replace(loss, C=loss.C * kept), _FOLD_TOL))
     return staged.basis.scores(staged.engine, np.array(weights), held_out)

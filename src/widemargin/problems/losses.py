@@ -40,7 +40,7 @@ class Loss(ABC):
     @cached_property
     def largest_C(self) -> float:
         """It is infinite for a hard margin."""
-        return float(self.C.max())
+        return float(self.C.max(initial=0))
 
     @abstractmethod
     def value(self, scores: Floats) -> float: ...

@@ -17,7 +17,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import widemargin
 from widemargin import LowRankSVC, LowRankSVR
-from widemargin.solvers.low_rank import rows, stages
+from widemargin.solvers.primal.low_rank import rows, stages
 
 
 def noisy(n, k=2, d=4, seed=0):

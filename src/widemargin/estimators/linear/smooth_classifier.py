@@ -15,7 +15,7 @@ from widemargin.estimators.linear.learner import LIMIT_CONSTRAINTS
 from widemargin.estimators.linear.report import set_certificate
 from widemargin.fitting.linear import LinearSettings, fit_linear
 from widemargin.problems.budget import Budget
-from widemargin.solvers.primal.kernel_newton import solve_with_kernel
+from widemargin.solvers.primal.kernel_iterate import solve_with_kernel
 from widemargin.solvers.primal.linear_problems import LinearProblems
 
 

@@ -98,7 +98,7 @@ class KernelSpace(FeatureSpace):
         self.K, self.count, self.constant, self.positive = K, count, constant, K.positive
         self.first, self.width = K.count - count, K.count + 1
         self.norms = K.diagonal[self.first :] + constant * constant
-        self.largest_batch = int(np.clip(math.sqrt(K.budget / 64), 16, _LARGEST_BLOCK))
+        self.largest_batch = int(np.clip(math.sqrt(K.memory / 64), 16, _LARGEST_BLOCK))
         self._own = np.arange(self.first, K.count)
         # The weights that the last pass left, and their scores: few change in a perceptron's later passes.
         self._cached: tuple[Floats, Floats] | None = None

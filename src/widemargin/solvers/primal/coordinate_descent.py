@@ -15,7 +15,7 @@ from widemargin.engines.design import Design
 from widemargin.native.deadline import check_deadline
 from widemargin.problems.group_losses import BagHinge, CrammerSingerHinge
 from widemargin.problems.losses import BoxLoss, Logistic
-from widemargin.solvers.primal.objective import Bounds, NativeSolver, Objective
+from widemargin.solvers.primal.objective import LinearBounds, NativeSolver, Objective
 
 # LIBLINEAR bounds the range of the violations by tol. This share of tol, for their largest size, is stricter.
 VIOLATION_SHARE = 0.35
@@ -76,7 +76,7 @@ def _box_terms(loss: BoxLoss) -> tuple[Floats, ...]:
 
 
 def run_native(
-    bounds: Bounds,
+    bounds: LinearBounds,
     solver: NativeSolver,
     weights: Floats,
     coefficients: Floats,
@@ -90,12 +90,10 @@ def run_native(
     that of a violation.
     """
     tolerance = VIOLATION_SHARE * bounds.tol * unit
-    while bounds.iterations < last:
+    while bounds.steps < last:
         check_deadline()
-        made, violation = solver(
-            coefficients, weights, tolerance, last - bounds.iterations, seed + bounds.iterations
-        )
-        bounds.iterations += max(math.ceil(made), 1)
+        made, violation = solver(coefficients, weights, tolerance, last - bounds.steps, seed + bounds.steps)
+        bounds.steps += max(math.ceil(made), 1)
         if not np.isfinite(weights).all():
             weights[:], coefficients[:] = 0, 0
             break
@@ -110,7 +108,7 @@ def run_native(
 
 
 def run_descent(
-    bounds: Bounds, descent: NativeSolver, weights: Floats, coefficients: Floats, last: int, seed: int
+    bounds: LinearBounds, descent: NativeSolver, weights: Floats, coefficients: Floats, last: int, seed: int
 ) -> bool:
     """`run_native` for sweeps. Slow ones go in stints, with a look at the gap after each."""
     loss, end = bounds.objective.loss, min(_PATIENCE, last)

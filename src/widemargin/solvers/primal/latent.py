@@ -16,7 +16,8 @@ from widemargin._arrays import Flags, Floats, Indices, dot
 from widemargin.engines.design import Design
 from widemargin.problems.budget import Budget
 from widemargin.problems.losses import Loss
-from widemargin.solvers.primal.objective import LEAST_TOL, Objective
+from widemargin.solvers.primal.newton import LEAST_TOL
+from widemargin.solvers.primal.objective import Objective
 from widemargin.solvers.primal.solver import LinearSolution, solve
 
 # Makes the convex loss on a subset of the rows, given the offset of each bag in that subset.

@@ -1,164 +1,202 @@
-"""Newton's method on the weights, for any loss.
+"""Newton's method on ``penalty(w) + loss(scores)``, for rows of data, kernel values or Nyström features.
 
-A loss with kinks is minimised by the augmented Lagrangian method, with semismooth Newton steps. Each round
-smooths the loss around a guess at the dual coefficients, the ``multipliers`` (see `Loss.coefficients`), and
-minimises the result. It then updates the multipliers and raises the penalty parameter ``sigma``. The method
-converges at any ``sigma``, and faster at a higher one. A smooth loss needs one round, at infinite ``sigma``.
+A loss with kinks is minimised in *rounds*. Each smooths the loss around a guess at its dual coefficients, the
+*multipliers* (see `Loss.coefficients`), and takes steps to the minimum of the result. The next round starts
+from the coefficients found, with a higher ``sigma``, which smooths less. That is the augmented Lagrangian
+method: it converges at any ``sigma``, and faster at a higher one. A smooth loss needs an infinite ``sigma``
+and one round.
+
+The coefficients of a smoothed loss are feasible for the dual, so each round ends with a duality gap. What the
+features are, and how a step's linear system is solved, is the business of an `Iterate`.
 """
 
 import math
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import NamedTuple
 
-import numpy as np
-
-from widemargin._arrays import Floats, Indices, dot
+from widemargin._arrays import Floats
 from widemargin.native.deadline import check_deadline
-from widemargin.problems.losses import BoxLoss
-from widemargin.solvers.primal.lasso_system import LassoSystem
-from widemargin.solvers.primal.line_search import line_minimum
-from widemargin.solvers.primal.newton_system import NewtonSystem
-from widemargin.solvers.primal.objective import Bounds
+from widemargin.solvers.primal.line_search import Line
 
-# A round ends after this many steps. A smooth loss that needs more is then smoothed like a kinked one.
-_ROUND_STEPS = 40
-# An early round ends once a step gains less than this share of what updating the multipliers will.
-_INEXACT_SHARE = 0.02
-# A step that gains less than this share of the objective is near rounding, so it must halve the residual.
+# A smaller relative gap cannot be told from the rounding of the sums that make it.
+LEAST_TOL = 1e-13
+# A round that needs more steps than this is better ended, so that its multipliers can be updated.
+_STEPS_PER_ROUND = 40
+# A round that is solved in this many steps was easy.
+_FEW_STEPS = 4
+# A step that gains less than this share of the objective is lost in rounding, unless it halves the residual.
 _NEGLIGIBLE_GAIN = 1e-14
-# How many fully solved rounds may fail to narrow the gap: after it has met tol, and before.
-_IDLE_ROUNDS = (1, 5)
-# Shrinking pays where a pass takes this many nanoseconds.
-_COSTLY_PASS = 2e6
-# It keeps the points within this many typical changes of score from the margin, or within this distance.
-_REACH, _LEAST_REACH = 2.0, 0.2
+# A round has made progress if it brings the gap, or the errors, to this share of what they last were.
+_PROGRESS = 0.9
+# An interrupted round had little chance of progress, so it counts as only this share of an idle one.
+_INTERRUPTED_WEIGHT = 0.2
+# While new multipliers alone bring the violation to this share of the last, sigma is high enough.
+_FAST_CONVERGENCE = 0.1
+# A round of Huber's smoothing aims its violation at this share of tol, to leave room for the residual.
+_HUBER_AIM = 0.75
+# It raises sigma by at most this factor, so that the last round's weights remain a good start.
+_HUBER_GROWTH = 4.0
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """What suits the cost and the accuracy of one kind of step."""
+
+    #: A round is solved at a residual of this share of tol.
+    aim: float
+    #: A run has stalled after more rounds than this without progress.
+    patience: int
+    #: A round that less smoothing will follow ends once a step gains this share of `Errors.smoothing`.
+    inexactness: float = 0.0
+    #: New multipliers come with this many times the sigma: after one step, after a few, and after more.
+    growth: tuple[float, float, float] = (100, 10, 3)
+    #: Whether the errors are shares of the duality gap. If not, they are held to tol as well as the gap.
+    errors_are_gaps: bool = False
+
+
+class Errors(NamedTuple):
+    """How far an iterate is from the optimum. The first two have no units, and are compared with tol."""
+
+    residual: float  # what more steps reduce
+    violation: float  # what only less smoothing reduces
+    smoothing: float  # about how much less smoothing would lower the objective
+    objective: float  # the objective's size, by which to judge rounding
+
+
+class Bounds:
+    """The best weights so far, the bounds ``dual ≤ optimum ≤ primal``, and the steps that they took."""
+
+    def __init__(self, weights: Floats, tol: float) -> None:
+        self.weights, self.tol = weights, max(tol, LEAST_TOL)
+        self.primal, self.dual, self.steps = math.inf, -math.inf, 0
+
+    @property
+    def gap(self) -> float:
+        return max(self.primal - self.dual, 0.0)
+
+    @property
+    def converged(self) -> bool:
+        return self.within(self.tol)
+
+    def within(self, share: float) -> bool:
+        """Whether the gap is at most this share of the objective."""
+        return math.isfinite(self.primal) and self.primal - self.dual <= share * self.primal
+
+    def offer(self, weights: Floats, primal: float) -> bool:
+        """Keeps the weights if their objective is the lowest so far, and says whether it was."""
+        # Of two that tie to rounding, the later is nearer the minimiser.
+        if kept := primal <= self.primal * (1 + 1e-14):
+            self.weights, self.primal = weights.copy(), primal
+        return kept
+
+
+class Iterate(ABC):
+    """The point that Newton's method moves, over some kind of features. ``errors`` follow each move."""
+
+    tuning: Tuning
+    bounds: Bounds
+    errors: Errors
+    sigma = math.inf
+    #: The lowest sigma worth trying and the highest. They are infinite if the loss is never to be smoothed.
+    sigmas = (math.inf, math.inf)
+
+    @abstractmethod
+    def aim(self) -> Line:
+        """Solves Newton's equations for a direction, and returns the smoothed objective along it."""
+
+    @abstractmethod
+    def move(self, length: float) -> None:
+        """Goes along that direction."""
+
+    @abstractmethod
+    def measure(self, solved: bool) -> None:
+        """Ends a round by bringing the bounds up to date. ``solved`` says whether the round met its aim."""
+
+    def smooth(self, sigma: float, recentre: bool) -> None:
+        """Sets ``sigma``. To ``recentre`` is to make the present coefficients the multipliers."""
+        self.sigma = sigma
+
+    def prefers_huber(self) -> bool:
+        """Whether the next round should keep the smoothing centred on the kinks, and only narrow it."""
+        return False
+
+    def interrupts(self) -> bool:
+        """Whether the round must end now, solved or not."""
+        return False
+
+    def gives_up(self) -> bool:
+        """Whether more rounds are of no use, for a reason that the gap does not show."""
+        return False
+
+
+class _Ending(Enum):
+    SOLVED = auto()  # as well as the round needs
+    OUT_OF_STEPS = auto()
+    INTERRUPTED = auto()
 
 
 class Newton:
-    """One run, which improves ``bounds``."""
+    """One run, which improves the iterate's bounds until they have taken ``steps`` steps in all."""
 
-    def __init__(self, bounds: Bounds, coefficients: Floats) -> None:
-        self.bounds, self.objective = bounds, bounds.objective
-        self.design, self.loss = self.objective.design, self.objective.loss
-        self.system = (LassoSystem if self.objective.l1 else NewtonSystem)(self.objective)
-        self.weights, self.multipliers = bounds.weights, coefficients
-        self.coefficients = coefficients  # the latest, for a run that is cut short
-        self._active: Indices | None = None
+    def __init__(self, iterate: Iterate, steps: int) -> None:
+        self.iterate, self.bounds, self.tuning, self.steps = iterate, iterate.bounds, iterate.tuning, steps
+        self._gap, self._error, self._violation = iterate.bounds.gap, math.inf, math.inf
 
-    def run(self, max_iter: int) -> None:
-        bounds, loss = self.bounds, self.loss
-        first_sigma, ceiling = self.objective.sigmas
-        sigma = math.inf if loss.smooth else first_sigma
-        scores, violation, idle = bounds.scores, math.inf, 0
-        while bounds.iterations < max_iter:
-            began, gap = bounds.iterations, self._gap()
-            last_step = min(began + _ROUND_STEPS, max_iter)
-            coefficients, dual_weights, settled = self._round(scores, sigma, last_step)
-            scores = bounds.update_primal(self.weights)
-            if self._active is not None:
-                self._active, coefficients = None, loss.coefficients(scores, self.multipliers, sigma)
-                dual_weights = self.design.combine(coefficients)
-            bounds.update_dual(coefficients, dual_weights)
-            steps, previous = bounds.iterations - began, violation
-            violation = self._violation(coefficients, sigma)
-            accurate = settled and violation <= bounds.tol and self._residual(dual_weights) <= bounds.tol
-            if bounds.inseparable() or (bounds.converged and accurate):
-                break
-            if self._gap() < 0.9 * gap:
-                idle = 0
-            elif settled or sigma >= ceiling:
-                idle += sigma >= ceiling or bounds.converged
-                if idle > _IDLE_ROUNDS[not bounds.converged]:
-                    break
-            if math.isfinite(sigma):
-                self.multipliers = coefficients
-                if violation > 0.1 * previous or idle:
-                    sigma = min(sigma * (100 if steps <= 1 else 10 if steps <= 4 else 3), ceiling)
-            elif loss.smoothable and not settled and not bounds.converged:
-                sigma, self.multipliers = first_sigma, bounds.coefficients
+    def run(self) -> None:
+        iterate, bounds, idle = self.iterate, self.bounds, 0.0
+        while bounds.steps < self.steps and not iterate.gives_up():
+            began, sigma = bounds.steps, iterate.sigma
+            ending = self._round()
+            iterate.measure(ending is _Ending.SOLVED)
+            error = max(iterate.errors.residual, iterate.errors.violation)
+            if bounds.converged and (self.tuning.errors_are_gaps or error <= bounds.tol):
+                return
+            if progress := bounds.gap < _PROGRESS * self._gap or error < _PROGRESS * self._error:
+                idle, self._gap, self._error = 0.0, bounds.gap, min(error, self._error)
+            if ending is not _Ending.INTERRUPTED:
+                self._smooth_less(ending is _Ending.SOLVED, bounds.steps - began, progress)
+            if not progress and (iterate.sigma == sigma or bounds.converged):
+                idle += _INTERRUPTED_WEIGHT if ending is _Ending.INTERRUPTED else 1
+            # Once the gap is met, the last digits of the errors are worth only one idle round.
+            if idle > (1 if bounds.converged else self.tuning.patience):
+                return
 
-    def _round(self, scores: Floats, sigma: float, last_step: int) -> tuple[Floats, Floats, bool]:
-        """Minimises one smoothed objective. Returns ``β``, ``Xᵀβ``, and whether it reached the minimum."""
-        loss, tol = self.loss, self.bounds.tol
-        began, gained, length, residual = self.bounds.iterations, math.inf, 0.0, math.inf
-        while True:
-            self.coefficients = coefficients = loss.coefficients(scores, self.multipliers, sigma)
-            dual_weights = self.design.combine(coefficients)
-            residual, previous = self._residual(dual_weights), residual
-            if self.bounds.iterations > began:
-                at_rounding = gained <= _NEGLIGIBLE_GAIN * self._scale() and residual > previous / 2
-                if residual <= tol / 2 or length == 0 or at_rounding:
-                    return coefficients, dual_weights, True
-                if self.bounds.iterations >= last_step or self._roughly_done(coefficients, sigma, gained):
-                    return coefficients, dual_weights, False
+    def _round(self) -> _Ending:
+        """Takes steps towards the minimum of one smoothed objective."""
+        iterate, bounds, tuning = self.iterate, self.bounds, self.tuning
+        for _ in range(min(_STEPS_PER_ROUND, self.steps - bounds.steps)):
             check_deadline()
-            accuracy = min(0.1, max(math.sqrt(max(residual, 0.0)), tol / 8 / max(residual, tol)))
-            curvature = loss.curvature(coefficients, sigma)
-            direction = self.system.direction(curvature, self.weights, dual_weights, accuracy)
-            if self._active is None:
-                change = self.design.scores(direction)
-            else:
-                change = np.zeros_like(scores)
-                change[self._active] = self.design.scores(direction, self._active)
-            gained, length = self._search(scores, coefficients, sigma, direction, change)
-            self.bounds.iterations += 1
-            if length > 0:
-                # Updated rather than computed afresh, the scores let a step undo the last one's rounding.
-                self.weights, scores = self.weights + length * direction, scores + length * change
-                if length == 1 and math.isinf(sigma):
-                    self._shrink(scores, change)
+            line = iterate.aim()
+            before, length, gain = iterate.errors.residual, line.minimum(), -line.slope
+            iterate.move(length)
+            bounds.steps += 1
+            errors = iterate.errors
+            lost = gain <= _NEGLIGIBLE_GAIN * errors.objective and errors.residual > before / 2
+            good_enough = errors.violation > bounds.tol and gain <= tuning.inexactness * errors.smoothing
+            if errors.residual <= tuning.aim * bounds.tol or length == 0 or lost or good_enough:
+                return _Ending.SOLVED
+            if iterate.interrupts():
+                return _Ending.INTERRUPTED
+        return _Ending.OUT_OF_STEPS
 
-    def _shrink(self, scores: Floats, change: Floats) -> None:
-        """Stops scoring points far from the margin. Safe after a full step, since later ones are short."""
-        if self.design.count * self.design.row_cost < _COSTLY_PASS:
+    def _smooth_less(self, solved: bool, steps: int, progress: bool) -> None:
+        """Sets the smoothing of the next round, from how the last one went."""
+        iterate, tol, (first, highest) = self.iterate, self.bounds.tol, self.iterate.sigmas
+        previous, violation = self._violation, iterate.errors.violation
+        if math.isinf(iterate.sigma):
+            # Under a large C, a squared loss is as hard as one with kinks, and is smoothed like one.
+            if not solved and not self.bounds.converged:
+                iterate.smooth(first, recentre=True)
             return
-        if isinstance(self.loss, BoxLoss) and self.loss.one_sided:
-            rows = np.arange(len(scores)) if self._active is None else self._active
-            reach = _REACH * math.sqrt(dot(change, change) / max(len(rows), 1))
-            self._active = rows[-self.loss.excess(scores)[rows] < max(reach, _LEAST_REACH)]
-
-    def _search(
-        self, scores: Floats, coefficients: Floats, sigma: float, direction: Floats, change: Floats
-    ) -> tuple[float, float]:
-        """The rate at which the objective falls along a direction, and how far to go."""
-        penalised, weights = self.objective.penalised, self.weights
-        if self.objective.l1:  # the chord of the penalty, which lies above it
-            moved = weights + direction
-            same_side = np.sign(moved) == np.sign(weights)
-            rises = np.where(same_side, np.sign(weights) * direction, np.abs(moved) - np.abs(weights))
-            rise, quadratic, longest = dot(penalised, rises), 0.0, 1.0
-        else:
-            rise, quadratic = dot(penalised * weights, direction), dot(penalised * direction, direction)
-            longest = math.inf
-        first = rise - dot(coefficients, change)
-        if not -math.inf < first < 0:
-            return 0.0, 0.0
-
-        def slope(length: float) -> float:
-            response = self.loss.coefficients(scores + length * change, self.multipliers, sigma)
-            return first + length * quadratic - dot(response - coefficients, change)
-
-        return -first, line_minimum(slope, first, longest)
-
-    def _roughly_done(self, coefficients: Floats, sigma: float, gained: float) -> bool:
-        # A hard margin's proof that no separator exists needs accurate coefficients throughout.
-        if math.isinf(self.bounds.primal) or self._violation(coefficients, sigma) <= self.bounds.tol:
-            return False
-        move = coefficients - self.multipliers
-        return gained <= _INEXACT_SHARE * dot(move, move / sigma)
-
-    def _violation(self, coefficients: Floats, sigma: float) -> float:
-        """The largest violation of the optimality conditions by a score."""
-        if math.isinf(sigma):
-            return 0.0
-        return float(np.abs(coefficients - self.multipliers).max()) / sigma / self.loss.unit
-
-    def _residual(self, dual_weights: Floats) -> float:
-        return self.objective.residual(self.weights, dual_weights, self._scale())
-
-    def _scale(self) -> float:
-        primal = self.bounds.primal
-        return primal if math.isfinite(primal) else self.objective.penalty(self.weights)
-
-    def _gap(self) -> float:
-        """What progress narrows: the gap, or the bound on a hard margin that has no separator yet."""
-        bounds = self.bounds
-        return max(bounds.primal - bounds.dual, 0.0) if math.isfinite(bounds.primal) else bounds.margin_bound
+        if self.tuning.errors_are_gaps and (violation <= tol or not solved):
+            return
+        if huber := iterate.prefers_huber():  # whose gap goes with the square of its width, 1 / sigma
+            growth = min(math.sqrt(violation / (_HUBER_AIM * tol)), _HUBER_GROWTH)
+        elif progress and violation <= _FAST_CONVERGENCE * previous:
+            growth = 1
+        else:  # the easier the round was, the harder the next can be
+            growth = self.tuning.growth[(steps > 1) + (steps > _FEW_STEPS)]
+        self._violation = violation
+        iterate.smooth(min(iterate.sigma * growth, highest), recentre=not huber)

@@ -16,19 +16,24 @@ import numpy as np
 from widemargin._arrays import Floats, dot
 from widemargin.engines.design import Design
 from widemargin.problems.losses import Loss
+from widemargin.solvers.primal.newton import Bounds
 
 # A solver that runs in C++ and changes its arrays in place:
 # (coefficients, weights, tolerance, most passes, seed) → (passes made, largest violation).
 NativeSolver: TypeAlias = Callable[[Floats, Floats, float, float, int], tuple[float, float]]
 
-# A smaller relative gap cannot be told from the rounding of the sums that make it.
-LEAST_TOL = 1e-13
-# A margin under this share of the longest point counts as none. The second applies once the solver stalls.
-_LEAST_MARGIN = (1e-13, 1e-7)
-# A hard margin's weights are scaled up by one of these, so that rounding leaves no margin under 1.
+# A margin under this share of the longest point is lost in rounding, and counts as none.
+_LEAST_MARGIN = 1e-13
+# Once the solver has stalled, a margin under this share is beyond its reach, and counts as none too.
+_LEAST_MARGIN_AFTER_STALL = 1e-7
+# A hard margin's weights are scaled up by the least of these that leaves no margin rounded to under 1.
 _SAFETY_FACTORS = (1 + 4e-15, 1 + 1e-12, 1 + 1e-9, 1 + 1e-6)
-# The first and the largest sigma. Each pair (a, b) stands for the lesser of a / ‖x‖² and b C.
-_FIRST_SIGMA, _LARGEST_SIGMA = (100.0, 10.0), (1e30, 1e7)
+# The first sigma is at most this over ‖x‖², which keeps the first Newton systems well conditioned.
+_FIRST_CONDITION = 100.0
+# It is also at most this many times C, so that the first smoothing is wide enough to take in many points.
+_FIRST_SHARPNESS = 10.0
+# The same two limits on the largest sigma. Beyond them, rounding in the scores decides the coefficients.
+_LARGEST_CONDITION, _LARGEST_SHARPNESS = 1e30, 1e7
 
 
 @dataclass(frozen=True, eq=False)
@@ -53,11 +58,21 @@ class Objective:
         norm, cost = max(self.design.mean_norm, 1e-200), self.loss.largest_C / self.loss.unit
         if self.l1:  # the coefficients are then of the order of 1 / ‖x‖, not of 1 / ‖x‖²
             norm = math.sqrt(norm)
-        first, largest = (min(a / norm, b * cost) for a, b in (_FIRST_SIGMA, _LARGEST_SIGMA))
-        return first, largest
+        first = min(_FIRST_CONDITION / norm, _FIRST_SHARPNESS * cost)
+        return first, min(_LARGEST_CONDITION / norm, _LARGEST_SHARPNESS * cost)
 
     def penalty(self, weights: Floats) -> float:
         return dot(np.abs(weights), self.penalised) if self.l1 else dot(weights * self.penalised, weights) / 2
+
+    def penalty_along(self, weights: Floats, direction: Floats) -> tuple[float, float, float]:
+        """The penalty's slope and curvature along a direction, and the length up to which they hold."""
+        if not self.l1:
+            penalised = self.penalised * direction
+            return dot(weights, penalised), dot(direction, penalised), math.inf
+        # The chord of the L1 penalty, which lies above it.
+        moved, signs = weights + direction, np.sign(weights)
+        rises = np.where(np.sign(moved) == signs, signs * direction, np.abs(moved) - np.abs(weights))
+        return dot(self.penalised, rises), 0.0, 1.0
 
     def residual(self, weights: Floats, dual_weights: Floats, scale: float) -> float:
         """The size of the least subgradient, without units. ``scale`` is the primal objective."""
@@ -70,31 +85,26 @@ class Objective:
         return math.sqrt(dot(gradient, gradient) / max(scale, np.finfo(float).tiny))
 
 
-class Bounds:
-    """The best weights and feasible coefficients seen so far, their objectives, and the work done."""
+class LinearBounds(Bounds):
+    """Also keeps the best weights' scores, and the feasible coefficients that give the dual bound."""
 
     def __init__(self, objective: Objective, tol: float) -> None:
-        self.objective, self.tol = objective, max(tol, LEAST_TOL)
-        self.hard = math.isinf(objective.loss.largest_C)
-        self.weights = np.zeros_like(objective.penalised)
-        self.coefficients = np.zeros(objective.loss.shape)
-        self.scores = np.zeros(objective.loss.shape)
-        self.primal, self.dual = objective.loss.value(self.scores), 0.0
-        self.margin_bound, self.iterations = math.inf, 0
+        super().__init__(np.zeros_like(objective.penalised), tol)
+        self.objective, self.hard = objective, math.isinf(objective.loss.largest_C)
+        self.coefficients, self.scores = np.zeros(objective.loss.shape), np.zeros(objective.loss.shape)
+        self.primal, self.dual, self.margin_bound = objective.loss.value(self.scores), 0.0, math.inf
 
     @property
-    def converged(self) -> bool:
-        return self.within(self.tol)
-
-    def within(self, share: float) -> bool:
-        """Whether the gap is at most this share of the objective."""
-        return math.isfinite(self.primal) and self.primal - self.dual <= share * self.primal
+    def gap(self) -> float:
+        """Until a hard margin has a separator, what progress narrows is the bound on its margin."""
+        return super().gap if math.isfinite(self.primal) else self.margin_bound
 
     def inseparable(self, stalled: bool = False) -> bool:
         """Whether the coefficients prove that a hard margin is lost in rounding."""
         if math.isfinite(self.primal) or not self.hard:
             return False
-        return self.margin_bound <= _LEAST_MARGIN[stalled] * math.sqrt(self.objective.design.norms.max())
+        least = _LEAST_MARGIN_AFTER_STALL if stalled else _LEAST_MARGIN
+        return self.margin_bound <= least * math.sqrt(self.objective.design.norms.max())
 
     def update_primal(self, weights: Floats) -> Floats:
         """Keeps the weights if their objective is the lowest so far. Returns their scores."""
@@ -126,10 +136,8 @@ class Bounds:
 
     def _keep(self, weights: Floats, scores: Floats) -> float:
         loss = self.objective.loss.value(scores)
-        primal = self.objective.penalty(weights) + loss
-        # Of two that tie to rounding, the later is nearer the minimiser.
-        if primal <= self.primal * (1 + 1e-14):
-            self.weights, self.scores, self.primal = weights.copy(), scores, primal
+        if self.offer(weights, self.objective.penalty(weights) + loss):
+            self.scores = scores
         return loss
 
     def update_dual(self, coefficients: Floats, dual_weights: Floats | None = None) -> None:

@@ -17,8 +17,9 @@ from widemargin.solvers.primal.coordinate_descent import (
     run_descent,
     run_native,
 )
+from widemargin.solvers.primal.linear_iterate import LinearIterate
 from widemargin.solvers.primal.newton import Newton
-from widemargin.solvers.primal.objective import Bounds, Objective
+from widemargin.solvers.primal.objective import LinearBounds, Objective
 from widemargin.solvers.primal.quasi_newton import SoftmaxDescent
 from widemargin.solvers.threads import SMALL_PASS, serial_blas
 
@@ -64,7 +65,7 @@ class LinearSolution:
 def solve(objective: Objective, budget: Budget, start: tuple[Floats, Floats] | None = None) -> LinearSolution:
     """``start`` is weights and feasible ``β``."""
     with np.errstate(all="ignore"):  # what overflows is never the best so far
-        bounds = Bounds(objective, budget.tol)
+        bounds = LinearBounds(objective, budget.tol)
         weights, coefficients = np.zeros_like(bounds.weights), np.zeros(objective.loss.shape)
         if start is not None:
             weights, coefficients = start[0].copy(), start[1].copy()
@@ -85,20 +86,20 @@ def solve(objective: Objective, budget: Budget, start: tuple[Floats, Floats] | N
         bounds.primal,
         min(bounds.dual, bounds.primal),
         bounds.converged,
-        bounds.iterations,
+        bounds.steps,
         bounds.margin_bound,
-        bounds.inseparable(stalled=finished and bounds.iterations < budget.steps),
+        bounds.inseparable(stalled=finished and bounds.steps < budget.steps),
     )
 
 
-def _improve(bounds: Bounds, budget: Budget, weights: Floats, coefficients: Floats, warm: bool) -> None:
+def _improve(bounds: LinearBounds, budget: Budget, weights: Floats, coefficients: Floats, warm: bool) -> None:
     """Each method goes on from the last, until one suffices. The two arrays always hold the latest point."""
     objective, design, loss = bounds.objective, bounds.objective.design, bounds.objective.loss
     newton = native_newton_for(objective) if _suits_native_newton(objective) else None
 
     def allowed(wanted: int) -> int:
         """The count of iterations at which a method ends. It leaves half of what remains to the next."""
-        return bounds.iterations + min(wanted, (budget.steps - bounds.iterations + 1) // 2)
+        return bounds.steps + min(wanted, (budget.steps - bounds.steps + 1) // 2)
 
     dual = _descent_is_quicker(objective, newton is not None) if budget.dual is None else budget.dual
     if dual and (descent := coordinate_descent_for(objective)):
@@ -114,14 +115,14 @@ def _improve(bounds: Bounds, budget: Budget, weights: Floats, coefficients: Floa
         quasi = SoftmaxDescent(objective, loss.labels, loss.C)
         if run_native(bounds, quasi, weights, coefficients, allowed(_QUASI_ITERATIONS), 1.0):
             return
-    if bounds.iterations < budget.steps and not bounds.inseparable():
-        run = Newton(bounds, coefficients)
+    if bounds.steps < budget.steps and not bounds.inseparable():
+        iterate = LinearIterate(bounds, coefficients)
         try:
             # Holding BLAS to one thread loads SciPy, and a small problem never gets a second.
             with nullcontext() if _is_small(design) and weights.size <= SMALL_FACTOR else serial_blas():
-                run.run(budget.steps)
+                Newton(iterate, budget.steps).run()
         finally:
-            weights[:], coefficients[:] = run.weights, run.coefficients
+            weights[:], coefficients[:] = iterate.weights, iterate.coefficients
 
 
 def _is_small(design: Design) -> bool:

@@ -19,10 +19,12 @@ from widemargin.engines.base import Engine
 from widemargin.engines.nystrom import Basis
 from widemargin.native.deadline import until
 from widemargin.problems.budget import Budget, Outcome
-from widemargin.solvers.low_rank.basis import draw_candidates, extend_basis
-from widemargin.solvers.low_rank.hinges import Hinges
-from widemargin.solvers.low_rank.newton import LowRankSolution, Newton
-from widemargin.solvers.low_rank.rows import Rows, rows_for
+from widemargin.problems.losses import BoxLoss
+from widemargin.solvers.primal.low_rank.basis import draw_candidates, extend_basis
+from widemargin.solvers.primal.low_rank.iterate import LowRankSolution, NystromIterate
+from widemargin.solvers.primal.low_rank.parts import huber
+from widemargin.solvers.primal.low_rank.rows import Rows, rows_for
+from widemargin.solvers.primal.newton import Bounds
 from widemargin.solvers.threads import serial_blas
 
 # Between stages the basis grows by the first factor, and once it is whole, the rows by the second.
@@ -63,14 +65,14 @@ def plan_stages(rows: int, components: int, fewest_rows: int) -> list[Stage]:
 
 @dataclass(frozen=True, eq=False)
 class LowRankProblems:
-    """Problems on the same points. ``hinges(problem, points)`` is one's loss on some of them.
+    """Problems on the same points. ``loss(problem, points)`` is one's loss on some of them.
 
     ``order`` has the points that take part, shuffled, and no stage has fewer than its first ``fewest_rows``.
     ``unit`` is the typical size of a score.
     """
 
     count: int
-    hinges: Callable[[int, Indices], Hinges]
+    loss: Callable[[int, Indices], BoxLoss]
     order: Indices
     fewest_rows: int = 1
     unit: float = 1.0
@@ -111,14 +113,15 @@ class StagedFit:
             self._forget_bounds()
             self._drop_unused_points()
 
-    def refit(self, problem: int, hinges: Hinges, tol: float) -> Floats:
+    def refit(self, problem: int, loss: BoxLoss, tol: float) -> Floats:
         """The weights for other costs on the last stage's rows."""
         assert self.rows is not None
-        start = replace(self._restarted(self.solutions[problem]), steps=0)
-        newton = Newton(self.rows, hinges, start, tol, self.budget.steps)
+        iterate = NystromIterate(
+            self.rows, loss, self._restarted(self.solutions[problem]), tol, lambda _: None
+        )
         with serial_blas(), np.errstate(all="ignore"):
-            self.rows.surviving(partial(newton.run, lambda _: None))
-        return newton.best.weights
+            self.rows.surviving(partial(iterate.solve, self.budget.steps))
+        return iterate.bounds.weights
 
     def _sample(self, size: int) -> Indices:
         return np.sort(self.problems.order[:size])
@@ -140,12 +143,11 @@ class StagedFit:
     def _grow_basis(self, size: int, points: Indices) -> None:
         """Adds the points that best span the gradient of the loss on ``points``."""
         scores = self.basis.scores(self.engine, self.weights, points)
-        gradients = np.array(
-            [
-                self.problems.hinges(problem, points).coefficients(scores[problem], solution.width)
-                for problem, solution in enumerate(self.solutions)
-            ]
-        )
+        gradients = np.empty_like(scores)
+        for problem, solution in enumerate(self.solutions):
+            loss, width = huber(self.problems.loss(problem, points), solution.width)
+            shares = replace(loss, C=np.ones(1)).coefficients(scores[problem], np.zeros(1), 1 / width)
+            gradients[problem] = loss.C * shares
         # The intercept takes the mean. Each problem gets an equal say, so that a rare class has points too.
         gradients -= gradients.mean(axis=1, keepdims=True)
         gradients /= np.maximum(np.linalg.norm(gradients, axis=1, keepdims=True), np.finfo(float).tiny)
@@ -160,11 +162,12 @@ class StagedFit:
         self.basis = basis
 
     def _start_by_least_squares(self, points: Indices) -> None:
-        """Ridge regression on the thresholds. One factor serves all problems, so each has a model at once."""
+        """Ridge regression on the targets. One factor serves all problems, so each has a model at once."""
         features = self.basis.features(self.engine, points)
-        hinges = (self.problems.hinges(problem, points) for problem in range(self.problems.count))
-        costs = self.problems.hinges(0, points).costs / self.problems.unit
-        targets = np.array([each.thresholds.mean(axis=0) for each in hinges])
+        costs = self.problems.loss(0, points).C / self.problems.unit
+        targets = np.array(
+            [self.problems.loss(problem, points).targets for problem in range(self.problems.count)]
+        )
         hessian = (features * costs) @ features.T + np.diag(np.r_[np.ones(len(self.basis)), 0])
         if not np.isfinite(hessian).all():
             raise ValueError("C times the kernel's values overflows float64. Scale the features, or lower C.")
@@ -197,13 +200,14 @@ class StagedFit:
                 self._solve(rows, problem, tol, steps, report)
 
     def _solve(
-        self, rows: Rows, problem: int, tol: float, steps: int, report: Callable[[LowRankSolution], None]
+        self, rows: Rows, problem: int, tol: float, steps: int, report: Callable[[Bounds], None]
     ) -> None:
-        newton = Newton(rows, self.problems.hinges(problem, rows.points), self.solutions[problem], tol, steps)
+        loss = self.problems.loss(problem, rows.points)
+        iterate = NystromIterate(rows, loss, self.solutions[problem], tol, report)
         try:
-            rows.surviving(partial(newton.run, report))
+            rows.surviving(partial(iterate.solve, steps))
         finally:
-            self.solutions[problem] = newton.best
+            self.solutions[problem] = iterate.solution
 
     def _suits_float32(self, points: Indices, tol: float) -> bool:
         """Whether float32 kernel values can prove a gap of ``tol``. Whitening magnifies their rounding.
@@ -214,14 +218,14 @@ class StagedFit:
         errors = self.basis.features(self.engine, probed) - self.basis.features(
             self.engine, probed, exact=True
         )
-        costs = self.problems.hinges(0, points).costs
+        costs = self.problems.loss(0, points).C
         error = np.square(errors).sum(axis=0).mean() * costs.max() / self.problems.unit
         return bool(error <= tol / 10 * min(1, tol * len(self.basis)))
 
-    def _report(self, shares: Floats, tol: float, solution: LowRankSolution) -> None:
-        gap = max(1 - solution.dual / solution.primal, tol) if solution.primal else tol
+    def _report(self, shares: Floats, tol: float, bounds: Bounds) -> None:
+        gap = max(1 - bounds.dual / bounds.primal, tol) if bounds.primal else tol
         if self.rows is not None:
-            self.history.append((self.budget.elapsed(), gap, solution.dual))
+            self.history.append((self.budget.elapsed(), gap, bounds.dual))
         if self.budget.report:
             done = math.log(gap) / math.log(tol) if tol < gap else 1.0
             self.budget.report(float(np.interp(done, [0, 1], shares)), gap)

@@ -16,7 +16,8 @@ from widemargin.engines.dask.engine import ShardedEngine
 from widemargin.engines.nystrom import STORED_SHARE, Basis, NystromFeatures
 from widemargin.native.deadline import until
 from widemargin.problems.budget import Budget
-from widemargin.solvers.low_rank.hinges import HingeRows, Hinges
+from widemargin.problems.losses import BoxLoss
+from widemargin.solvers.primal.low_rank.parts import Part
 from widemargin.solvers.threads import serial_blas
 
 _T = TypeVar("_T")
@@ -33,12 +34,12 @@ class Rows(ABC):
         self.stored = store and size <= STORED_SHARE * memory
 
     @abstractmethod
-    def load(self, hinges: Hinges, weights: Floats) -> None:
-        """Begins a problem, whose ``hinges`` have a column for each of the points."""
+    def load(self, loss: BoxLoss, weights: Floats) -> None:
+        """Begins a problem, whose ``loss`` has an entry for each of the points."""
 
     @abstractmethod
     def total(self, method: Callable[..., _T], *arguments: Any) -> _T:
-        """The sum over the parts of a method of `HingeRows`."""
+        """The sum over the parts of a method of `Part`."""
 
     def surviving(self, work: Callable[[], _T]) -> _T:
         """Runs some work that begins with `load`, again if a worker is lost."""
@@ -52,12 +53,12 @@ class LocalRows(Rows):
         self._features = [
             NystromFeatures(engine, basis, points[cut], memory, self.stored) for cut in self._cuts
         ]
-        self._parts: list[HingeRows] = []
+        self._parts: list[Part] = []
 
-    def load(self, hinges: Hinges, weights: Floats) -> None:
+    def load(self, loss: BoxLoss, weights: Floats) -> None:
         self._parts.clear()
         for cut, features in zip(self._cuts, self._features, strict=True):
-            self._parts.append(HingeRows(features, hinges.at(cut), weights))
+            self._parts.append(Part(features, loss.at(cut), weights))
 
     def total(self, method: Callable[..., _T], *arguments: Any) -> _T:
         return reduce(iadd, (method(part, *arguments) for part in self._parts))
@@ -77,7 +78,7 @@ class ShardedRows(Rows):
     def surviving(self, work: Callable[[], _T]) -> _T:
         return self.engine.run(work)
 
-    def load(self, hinges: Hinges, weights: Floats) -> None:
+    def load(self, loss: BoxLoss, weights: Floats) -> None:
         shards, seconds = self.engine.points, self._budget.seconds_left
         if self._start != self.engine.starts:
             vectors = shards.fetch(self.basis.points)
@@ -92,7 +93,7 @@ class ShardedRows(Rows):
             self._start = self.engine.starts
 
         def arguments(shard: int) -> tuple[Any, ...]:
-            own = hinges.at(shards.held_by(shard, self.points))
+            own = loss.at(shards.held_by(shard, self.points))
             return partial(_on_worker, seconds(), LocalRows.load), own, weights
 
         shards.ask_each("call", arguments)

@@ -7,8 +7,8 @@ import numpy as np
 from scipy.linalg import solve_triangular
 
 from widemargin._arrays import Floats, dot
-from widemargin.solvers.low_rank.hinges import HingeRows, Sums
-from widemargin.solvers.low_rank.rows import Rows
+from widemargin.solvers.primal.low_rank.parts import Part, Sums
+from widemargin.solvers.primal.low_rank.rows import Rows
 from widemargin.solvers.primal.newton_system import Operator, damped_cholesky, inverse_of
 
 # The sample has this many rows for each weight, or this share of all rows if that is more.
@@ -88,7 +88,7 @@ class InverseHessian:
             * (1 if lengths is None else lengths[self._rows.basis.points].max(initial=1) ** 2)
         )
         rough = self._rows.engine.float32 and 1 / _MOST_FOR_FLOAT32 < curvature < _MOST_FOR_FLOAT32
-        hessian = self._rows.total(HingeRows.hessian, share, sketch, np.float32 if rough else np.float64)
+        hessian = self._rows.total(Part.hessian, share, sketch, np.float32 if rough else np.float64)
         diagonal = hessian.diagonal() * (1 + _DAMPING * (share < 1))
         np.fill_diagonal(hessian, np.append(diagonal[:-1] + 1, diagonal[-1] or sums.curvature))
         self._root = damped_cholesky(hessian)
@@ -96,7 +96,7 @@ class InverseHessian:
 
     def _over_rows(self) -> Operator:
         """Solves ``(P + J Jᵀ) x = v`` through ``I + Fᵀ F``, where ``F`` is ``J`` less its last row."""
-        root = np.hstack(self._rows.total(HingeRows.hessian_root))
+        root = np.hstack(self._rows.total(Part.hessian_root))
         features, constant = root[:-1], root[-1]
         inverse = inverse_of(damped_cholesky(features.T @ features + np.eye(len(constant))))
         along_constant = inverse(constant)

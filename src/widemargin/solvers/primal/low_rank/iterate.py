@@ -1,0 +1,174 @@
+"""Newton's method on ``½‖w‖² + loss(w·φ(x) + b)`` over Nyström features, from sums over the rows alone.
+
+Its steps are a quasi-Newton method's (see `hessian`). While many rows are free, the loss gets Huber's
+smoothing, under which their Hessian changes slowly. The duality gap is about ``½‖gradient‖²``, which more
+steps reduce, plus a part that only less smoothing does.
+"""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from widemargin._arrays import Floats, dot
+from widemargin.problems.budget import Outcome
+from widemargin.problems.losses import BoxLoss
+from widemargin.solvers.primal.line_search import Line
+from widemargin.solvers.primal.low_rank.hessian import InverseHessian
+from widemargin.solvers.primal.low_rank.parts import Part, Sums
+from widemargin.solvers.primal.low_rank.rows import Rows
+from widemargin.solvers.primal.newton import Bounds, Errors, Iterate, Newton, Tuning
+
+# The smoothing may make this share of the gap that tol allows. The rest is left for the gradient.
+_SMOOTHING_SHARE = 0.8
+# With fewer free rows than this for each weight, multipliers converge sooner than Huber's smoothing.
+_FREE_ROWS_PER_WEIGHT = 2.0
+# Coefficients are accurate enough once the whole gap is at most this many times the smoothing's.
+_GAP_PER_SMOOTHING = 5.0
+# Shrinking saves more than it costs once a pass has this many kernel values.
+_PASS_WORTH_SHRINKING = 1e6
+# Shrinking allows for scores that move this many times as far as they did in the last round.
+_REACH = 2.0
+# A narrower smoothing than this share of a typical score leaves the coefficients few digits.
+_LEAST_WIDTH = 1e-9
+
+
+@dataclass(frozen=True, eq=False)
+class LowRankSolution:
+    """The best weights found, with the intercept last, and the width of the smoothing that they came from."""
+
+    weights: Floats
+    width: float
+    primal: float = math.inf
+    dual: float = -math.inf
+    steps: int = 0
+    outcome: int = Outcome.UNMEASURED
+
+
+class NystromIterate(Iterate):
+    """One problem. `solution` is sound at all times, so a deadline may end `solve` anywhere.
+
+    ``sigma`` is for a ``C`` of 1, so that every row's loss is smoothed over the same width, ``1 / sigma``.
+    """
+
+    tuning = Tuning(aim=0.95, patience=9, inexactness=0.6, growth=(2, 2, 2), errors_are_gaps=True)
+
+    def __init__(
+        self, rows: Rows, loss: BoxLoss, start: LowRankSolution, tol: float, report: Callable[[Bounds], None]
+    ) -> None:
+        self.rows, self.loss, self._report = rows, loss, report
+        self.bounds, self._outcome = Bounds(start.weights, tol), Outcome.UNMEASURED
+        self.bounds.steps, self.sigma = start.steps, 1 / start.width
+        self.sigmas = self.sigma, 1 / (_LEAST_WIDTH * loss.unit)
+
+    @property
+    def solution(self) -> LowRankSolution:
+        best = self.bounds
+        return LowRankSolution(
+            best.weights, 1 / self.sigma, best.primal, best.dual, best.steps, self._outcome
+        )
+
+    def solve(self, steps: int) -> None:
+        """Goes on from the best weights so far, so it may be called again after a worker is lost."""
+        bounds, self.weights = self.bounds, self.bounds.weights
+        self._inverse, self._reach = InverseHessian(self.rows, self.loss.C.sum()), 1 / self.sigma
+        self._origin: tuple[Floats, Floats] | None = None  # the round's first weights, and their gradient
+        self.rows.load(self.loss, self.weights)
+        bounds.primal, bounds.dual, self._outcome = self._primal(), 0.0, Outcome.OUT_OF_TIME
+        self.smooth(self.sigma, recentre=False)
+        Newton(self, steps).run()
+        if (rounding := self._rounding()) > bounds.tol * bounds.primal:
+            bounds.primal += rounding
+        unfinished = Outcome.OUT_OF_STEPS if bounds.steps >= steps else Outcome.STALLED
+        self._outcome = Outcome.CONVERGED if bounds.converged else unfinished
+
+    def aim(self) -> Line:
+        if self._origin is None:
+            self._origin = self.weights, self._gradient
+            costly = len(self.rows.points) * len(self.weights) > _PASS_WORTH_SHRINKING
+            self._shrunk = costly and self.rows.total(Part.shrink, self._reach) > 0
+        direction = self._inverse.times(-self._gradient, self._sums)
+        if not np.isfinite(direction).all():
+            direction = np.zeros_like(direction)
+        return self._line(self._gradient, direction, self.rows.total(Part.aim, direction))
+
+    def move(self, length: float) -> None:
+        before = self._gradient
+        self._advance(length)
+        self._inverse.learn(length * self._direction, self._gradient - before, self._sums)
+
+    def measure(self, solved: bool) -> None:
+        assert self._origin is not None
+        (first, gradient), self._origin, moved = self._origin, None, self._moved()
+        self._reach = max(_REACH * moved, self._reach / 4) if solved else 2 * _REACH * moved
+        if self._shrunk:
+            # Rows that were set aside may have crossed a kink, so the whole move is searched again on all.
+            rise = self.rows.total(Part.unshrink, self.weights)
+            direction, self.weights = self.weights - first, first
+            self._advance(self._line(gradient, direction, rise, longest=1.0).minimum())
+        self.bounds.offer(self.weights, self._primal())
+        self.bounds.dual = max(self.bounds.dual, self._dual())
+        self._report(self.bounds)
+
+    def smooth(self, sigma: float, recentre: bool) -> None:
+        self.sigma, self._recentred = sigma, recentre
+        self._inverse.forget()
+        self._take(self.rows.total(Part.smooth, 1 / sigma, recentre))
+
+    def prefers_huber(self) -> bool:
+        return not self._recentred and self._sums.free >= _FREE_ROWS_PER_WEIGHT * len(self.weights)
+
+    def interrupts(self) -> bool:
+        return self._shrunk and self._moved() > self._reach / _REACH
+
+    def _line(self, gradient: Floats, direction: Floats, rise_at_1: float, longest: float = math.inf) -> Line:
+        """The objective along a direction that the rows are aimed at."""
+        self._direction = direction
+
+        def rise(length: float) -> float:
+            return rise_at_1 if length == 1 else self.rows.total(Part.rise, length)
+
+        return Line(dot(gradient, direction), dot(direction[:-1], direction[:-1]), rise, longest)
+
+    def _advance(self, length: float) -> None:
+        self.weights = self.weights + length * self._direction
+        self._take(self.rows.total(Part.step, length))
+
+    def _take(self, sums: Sums) -> None:
+        self._sums, dual_weights = sums, sums.dual_weights.sum(axis=0)
+        self._gradient: Floats = np.append(self.weights[:-1], 0) - dual_weights
+        # The objective, if no row that was set aside has crossed a kink.
+        loss = sums.dual_values.sum() - dot(self.weights, dual_weights) + sums.smoothing_gap
+        primal = self._penalty() + loss
+        size = max(min(primal, self.bounds.primal), np.finfo(float).tiny)
+        violation = sums.smoothing_gap / (_SMOOTHING_SHARE * size)
+        gap = primal - self._dual()
+        # Coefficients that are to become multipliers must be accurate, so their round does not end early.
+        rough = self._recentred and gap > _GAP_PER_SMOOTHING * sums.smoothing_gap
+        self.errors = Errors(gap / size, violation, 0.0 if rough else sums.smoothing_gap, size)
+
+    def _moved(self) -> float:
+        """The typical change of an active score in this round."""
+        return math.sqrt(self._sums.moved / max(self._sums.active, 1))
+
+    def _penalty(self) -> float:
+        return dot(self.weights[:-1], self.weights[:-1]) / 2
+
+    def _primal(self) -> float:
+        return self._penalty() + self.rows.total(Part.loss)
+
+    def _dual(self) -> float:
+        """The intercept needs ``Σβ = 0``, so the heavier side's coefficients are scaled down to that."""
+        totals = np.abs(self._sums.dual_weights[:, -1])
+        shares = np.divide(totals.min(), totals, out=np.ones(2), where=totals > 0)
+        weights = (shares @ self._sums.dual_weights)[:-1]
+        return dot(shares, self._sums.dual_values) - dot(weights, weights) / 2
+
+    def _rounding(self) -> float:
+        """What float64 may add to the objective once the model is a sum of kernel values, which cancel."""
+        basis, lengths = self.rows.basis, self.rows.engine.lengths
+        lengths = np.ones(len(basis)) if lengths is None else lengths[basis.points]
+        size = float(np.linalg.norm(basis.coefficients(self.bounds.weights) * lengths))
+        # Errors add up only over the rows at a kink, of which there are about as many as basis points.
+        return float(np.finfo(float).eps * size * (size + self.loss.largest_C * lengths.sum()))

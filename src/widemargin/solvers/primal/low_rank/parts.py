@@ -1,0 +1,172 @@
+"""Some of a low-rank fit's rows: what the solver keeps for each, and the sums that it asks for.
+
+Every row's loss is smoothed over the same width, whatever its ``C``. So a row keeps its *share* ``β / C``,
+which is its coefficient under a ``C`` of 1. Only rows whose share is between its bounds, the *free* ones,
+have curvature. Every answer is a sum over the rows, so the answers of several machines are simply added.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from widemargin._arrays import Floats, Indices, dot
+from widemargin.engines.nystrom import NystromFeatures
+from widemargin.problems.losses import BoxLoss
+
+# A row stays active while it is within this many times its own recent change of score from a kink.
+_OWN_REACH = 2.0
+# Shrinking copies the active rows' data, so it pays only if it leaves no more than this share of them.
+_MOST_ACTIVE = 0.8
+# Sampling by leverage adds this share of the mean to each row's, since the leverages are rough.
+_UNIFORM_SHARE = 0.2
+
+
+def huber(loss: BoxLoss, width: float) -> tuple[BoxLoss, float]:
+    """The loss and width that, smoothed around multipliers of zero, straddle each kink as Huber's does."""
+    epsilon = loss.epsilon - width / 2
+    if loss.one_sided or epsilon >= 0:
+        return replace(loss, epsilon=epsilon), width
+    return replace(loss, epsilon=0.0), width + epsilon  # the smoothings of the tube's two kinks meet
+
+
+@dataclass(frozen=True, eq=False)
+class Sums:
+    """The first two have a row for the positive coefficients, and one for the negative."""
+
+    dual_weights: Floats  # Σ β φ(x)
+    dual_values: Floats  # D(β)
+    smoothing_gap: float  # loss(f) − D(β) + β·f: the part of the duality gap that is due to the smoothing
+    free: int
+    curvature: float  # Σ C / width over the free rows
+    active: int
+    moved: float  # Σ (change of score)² over the active rows, since they were chosen
+
+    def __add__(self, other: "Sums") -> "Sums":
+        return Sums(*(value + vars(other)[name] for name, value in vars(self).items()))
+
+
+class Part:
+    """The scores and shares of some rows. Steps update only the *active* ones (see `shrink`)."""
+
+    _scores: Floats  # of the active rows
+
+    def __init__(self, features: NystromFeatures, loss: BoxLoss, weights: Floats) -> None:
+        self.features, self._whole, count = features, loss, len(loss.C)
+        self._all_scores = features.scores(weights[None], np.arange(count))[0]
+        self._all_shares, self._all_multipliers = np.zeros(count), np.broadcast_to(0.0, count)
+        self._dual_weights, self._dual_values = np.zeros((2, features.width)), np.zeros(2)
+        self._recent_moves, self._epsilon = np.zeros(count, np.float32), loss.epsilon
+        self._activate(None)
+        self._first_scores = self._scores
+
+    def loss(self) -> float:
+        """Without smoothing. All rows must be active."""
+        return self._whole.value(self._all_scores)
+
+    def smooth(self, width: float, recentre: bool) -> Sums:
+        """Around the present shares, or else by Huber's smoothing. All rows must be active."""
+        if recentre:
+            self._all_multipliers = self._all_shares.copy()
+        smoothed, self._width = (self._whole, width) if recentre else huber(self._whole, width)
+        self._epsilon = smoothed.epsilon
+        self._activate(None)
+        return self._update()
+
+    def shrink(self, reach: float) -> int:
+        """Sets aside the rows whose share holds while their score moves by ``reach``. Returns how many.
+
+        Rows in sparse regions move much more than others, so each one's own recent moves add to its reach.
+        """
+        self._recent_moves[:] = np.maximum(np.abs(self._scores - self._first_scores), self._recent_moves / 2)
+        # A row is free while this is between zero and the width.
+        excess = self._smoothed.excess(self._scores - self._width * self._multipliers)
+        distances = np.abs(excess - self._width / 2) - self._width / 2
+        active = np.flatnonzero(distances < reach + _OWN_REACH * self._recent_moves)
+        self._activate(active if len(active) < _MOST_ACTIVE * len(distances) else None)
+        self._first_scores = self._scores
+        return len(distances) - len(self._scores)
+
+    def unshrink(self, weights: Floats) -> float:
+        """Takes all rows back to where `shrink` found them, and aims at ``weights``. Returns as `aim`."""
+        self._all_shares[self._active] = self._shares
+        self._all_scores[self._active] = self._first_scores
+        self._activate(None)
+        self._first_scores = self._scores
+        self._change = self.features.scores(weights[None], self._active)[0] - self._scores
+        return self.rise(1.0)
+
+    def aim(self, direction: Floats) -> float:
+        """Finds how the active scores change along a direction of the weights. Returns `rise` at 1."""
+        self._change = self.features.scores(direction[None], self._active)[0]
+        return self.rise(1.0)
+
+    def rise(self, length: float) -> float:
+        """How much the smoothed loss's slope along the direction has risen at this length."""
+        fall = self._shares_at(self._scores) - self._shares_at(self._scores + length * self._change)
+        return dot(fall * self._change, self._loss.C)
+
+    def step(self, length: float) -> Sums:
+        self._scores = self._scores + length * self._change
+        del self._change
+        if self._shrunk is None:
+            self._all_scores = self._scores
+        return self._update()
+
+    def hessian(self, share: float, sketch: Floats | None, dtype: Any) -> Any:
+        """The lower triangle of the smoothed loss's Hessian, estimated from a ``share`` of the free rows.
+
+        They are drawn by their leverage, which the squares of their scores under ``sketch`` estimate.
+        """
+        at, curvatures = self._free()
+        if share < 1 and len(at):
+            chances = curvatures
+            if sketch is not None:
+                chances = chances * np.square(self.features.scores(sketch, at)).sum(axis=0)
+                chances += _UNIFORM_SHARE * chances.mean()
+            for _ in range(4):  # what the cap at 1 takes from some rows goes to the others
+                chances = np.minimum(chances * (share / chances.mean()), 1)
+            drawn = np.random.default_rng(len(at)).random(len(at)) < chances
+            at, curvatures = at[drawn], curvatures[drawn] / chances[drawn]
+        return self.features.outer_products(at, curvatures, dtype)
+
+    def hessian_root(self) -> list[Floats]:
+        """The columns of ``J``, where that Hessian is ``J Jᵀ``. In a list, so that adding joins them."""
+        at, curvatures = self._free()
+        return [self.features.block(at, np.sqrt(curvatures), np.float64)] if len(at) else []
+
+    @property
+    def _active(self) -> Indices:
+        return np.arange(len(self._all_scores)) if self._shrunk is None else self._shrunk
+
+    def _activate(self, active: Indices | None) -> None:
+        """None is all rows, whose arrays are then used in place."""
+        self._shrunk, rows = active, slice(None) if active is None else active
+        self._loss, self._scores = self._whole.at(rows), self._all_scores[rows]
+        self._smoothed = replace(self._loss, C=np.ones(1), epsilon=self._epsilon)
+        self._shares, self._multipliers = self._all_shares[rows], self._all_multipliers[rows]
+
+    def _shares_at(self, scores: Floats) -> Floats:
+        return self._smoothed.coefficients(scores, self._multipliers, 1 / self._width)
+
+    def _free(self) -> tuple[Indices, Floats]:
+        """The free rows, and their curvatures."""
+        free = self._smoothed.curvature(self._shares, 1 / self._width).rows
+        free = free[self._loss.C[free] > 0]
+        return self._active[free], self._loss.C[free] / self._width
+
+    def _update(self) -> Sums:
+        """Brings the shares up to date with the scores. Only rows whose share changes cost kernel values."""
+        loss, scores, fresh = self._loss, self._scores, self._shares_at(self._scores)
+        changed = np.flatnonzero(fresh != self._shares)
+        part, active = loss.at(changed), self._active
+        for side, clip in enumerate((np.maximum, np.minimum)):
+            new, old = (clip(part.C * each[changed], 0) for each in (fresh, self._shares))
+            rows = np.flatnonzero(new != old)
+            self._dual_weights[side] += self.features.combine((new - old)[rows], active[changed[rows]])
+            self._dual_values[side] += part.dual_value(new) - part.dual_value(old)
+        self._shares[:], beta = fresh, loss.C * fresh
+        gap = loss.value(scores) - loss.dual_value(beta) + dot(beta, scores)
+        curvatures, moves = self._free()[1], scores - self._first_scores
+        counts = len(curvatures), float(curvatures.sum()), len(active), dot(moves, moves)
+        return Sums(self._dual_weights.copy(), self._dual_values.copy(), gap, *counts)
