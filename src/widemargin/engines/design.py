@@ -16,10 +16,11 @@ from widemargin.native.deadline import check_deadline
 
 # Rough nanoseconds for a multiply-add: in a pass over dense rows, in one over sparse rows, and in BLAS.
 _DENSE_COST, _SPARSE_COST, BLAS_COST = 0.3, 1.0, 0.05
-# And for reaching a row at all.
+# Rough nanoseconds for reaching a row, whatever its length.
 _ROW_COST = 10.0
 # Values in a block for BLAS: it stays in the cache, and its product ends soon enough for Ctrl-C.
 _BLOCK_VALUES = 1 << 18
+# A block of long rows has this many all the same, since BLAS is slow on thinner ones.
 _LEAST_BLOCK_ROWS = 1024
 # The largest order that LAPACK factorises by Cholesky's method soon enough for Ctrl-C.
 LARGEST_FACTOR = 2200

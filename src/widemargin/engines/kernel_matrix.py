@@ -10,8 +10,10 @@ from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import Engine
 from widemargin.engines.design import slices
 
-# A matrix is kept if it has no more points than this, and takes no more than this share of the memory.
-_MOST_KEPT, _KEPT_SHARE = 4096, 1 / 8
+# Reading a larger matrix than this from memory is no faster than computing its values again.
+_MOST_KEPT_POINTS = 4096
+# A kept matrix may take this share of the memory, which leaves the rest to the solver.
+_KEPT_SHARE = 1 / 8
 # A landmark adds nothing once this share of the largest diagonal entry is all that is left of its own.
 _LEAST_PIVOT = 1e-13
 
@@ -27,7 +29,7 @@ class KernelMatrix:
         self.engine, self.memory, self.positive, self.cost = engine, memory, positive, cost
         self.count = engine.n_points
         self.diagonal = engine.diagonal()
-        small = self.count <= _MOST_KEPT and 8 * self.count**2 <= _KEPT_SHARE * memory
+        small = self.count <= _MOST_KEPT_POINTS and 8 * self.count**2 <= _KEPT_SHARE * memory
         self._whole = engine.gram(np.arange(self.count)) if small else None
 
     def gram(self, points: Indices) -> Floats:

@@ -21,10 +21,12 @@ from widemargin.native.deadline import check_deadline
 
 # The shares of the memory for stored features, and for a block of them. The engine packs points in the rest.
 STORED_SHARE, _BLOCK_SHARE = 0.6, 0.2
-# A block has this many rows at least and at most. With its copies, it takes this many bytes a value.
-_FEWEST_BLOCK_ROWS, _MOST_BLOCK_ROWS, _BLOCK_BYTES = 16, 1024, 24
+# BLAS needs a few rows in a block to be fast, and gains nothing from more than about a thousand.
+_FEWEST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 16, 1024
+# While its features are made, a block is held in three float64 copies.
+_BYTES_PER_VALUE = 24
 # Matrix products go in panels of this many rows. A panel is a thread's task, and skips a triangle's zeros.
-_PANEL = 256
+_PANEL_ROWS = 256
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,12 +82,14 @@ def kernel_block(engine: Engine, first: Indices, second: Indices, exact: bool = 
 
 def block_rows(memory: float, width: int) -> int:
     """How many rows' features may be computed at a time."""
-    return int(np.clip(_BLOCK_SHARE * memory / _BLOCK_BYTES / width, _FEWEST_BLOCK_ROWS, _MOST_BLOCK_ROWS))
+    return int(
+        np.clip(_BLOCK_SHARE * memory / _BYTES_PER_VALUE / width, _FEWEST_BLOCK_ROWS, _MOST_BLOCK_ROWS)
+    )
 
 
 def by_panels(task: Callable[[slice], None], size: int, threads: int) -> None:
     """Runs ``task`` on panels of ``range(size)``. They, and so the rounding, do not depend on ``threads``."""
-    panels = list(pieces(size, _PANEL))[::-1]  # a triangle's longest first
+    panels = list(pieces(size, _PANEL_ROWS))[::-1]  # a triangle's longest first
     if len(panels) <= 1 or threads == 1:
         for panel in panels:
             task(panel)

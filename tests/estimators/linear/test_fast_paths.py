@@ -8,6 +8,7 @@ import pytest
 from linear_problems import blobs
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.optimize import linprog
 from scipy.special import log_softmax
 from sklearn import svm
 from sklearn.base import clone
@@ -160,3 +161,18 @@ def test_classes_of_long_dense_rows_are_solved_one_by_one(form, monkeypatch):
     monkeypatch.setattr(linear_run, "solve_bundle", lambda *_: pytest.fail("A bundle was used."))
     X, y = blobs(600, 200, classes=12)
     assert LinearSVC().fit(form(normalize(X)), y).certificate_.converged.all()
+
+
+@pytest.mark.parametrize("penalize_intercept", [False, True])
+def test_newtons_method_recovers_from_too_little_smoothing(penalize_intercept):
+    """Two easy rounds raise sigma so far here that the next cannot be solved."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(2000, 100)) * random.uniform(0.1, 3, 100)
+    y = (X @ random.normal(size=(100, 2)) / 10 + 0.3 * random.normal(size=(2000, 2))).argmax(axis=1)
+    model = LinearSVC(loss="hinge", C=100, penalize_intercept=penalize_intercept, random_state=0).fit(X, y)
+    assert model.n_iter_ < 300
+    # The linear program without the penalty bounds the optimum from below, and its weights from above.
+    rows = (2 * y - 1)[:, None] * np.c_[X, np.ones(len(y))]
+    costs, limits = np.r_[np.zeros(101), np.full(len(y), 100)], [(None, None)] * 101 + [(0, None)] * len(y)
+    peer = linprog(costs, -sparse.hstack([rows, sparse.eye(len(y))]), -np.ones(len(y)), bounds=limits)
+    assert peer.fun <= objectives(model, X, y)[0] <= (peer.fun + peer.x[:101] @ peer.x[:101] / 2) * (1 + 1e-4)

@@ -16,8 +16,10 @@ from widemargin.engines.design import Design
 from widemargin.engines.kernel_matrix import KernelMatrix
 from widemargin.solvers.threads import parallel_map
 
-# The most points in a native batch, since Ctrl-C waits for one; and in a block's Gram matrix.
-_LARGEST_BATCH, _LARGEST_BLOCK = 2048, 256
+# The most points in a native batch, since Ctrl-C waits for one.
+_LARGEST_BATCH = 2048
+# The most points in a block of a kernel pass, so that its Gram matrix stays in the cache.
+_LARGEST_BLOCK = 256
 
 
 class PassBlock(NamedTuple):

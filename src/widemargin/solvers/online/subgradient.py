@@ -20,8 +20,10 @@ from widemargin import native
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.solvers.online.feature_spaces import FeatureSpace, PassBlock
 
-# The score that a first step gives its point, and how far it moves the intercept.
-_FIRST_STEP, _INTERCEPT_STEP = 16.0, 1.0
+# A first step gives its point this score. Later ones shrink, so it starts well beyond the margin of 1.
+_FIRST_STEP = 16.0
+# A first step moves the intercept by one margin.
+_INTERCEPT_STEP = 1.0
 # The iterates up to visit t have t to this power as their total share of the average.
 _AVERAGE_POWER = 3
 

@@ -24,13 +24,17 @@ from widemargin.solvers.primal.solver import LinearSolution
 
 # Float32 resolves no smaller violation.
 _LEAST_VIOLATION = 3e-6
-# Another method takes as long as this many passes for each problem: in general, and with many rows a feature.
-_PASSES_A_PROBLEM, _TALL_PASSES, _TALL = 15, 4, 20
-# Fewer problems, or fewer nanoseconds in a pass, are solved sooner one by one.
-_FEWEST_PROBLEMS, _SHORTEST_PASS = 10, 2e4
-# Longer rows than this are bound by arithmetic, unless they are scattered over more features than this. A
-# bundle then saves nothing, and it shrinks less, since a row stays while any of its problems needs it.
-_LONGEST_ROW, _SCATTERED = 80, 4096
+# A bundle gets this many passes for each problem, which is about as long as solving them one by one takes.
+_PASSES_PER_PROBLEM = 15
+# With this many rows for each feature, Newton's method solves a problem sooner, so a bundle gets fewer.
+_TALL_ROWS_PER_FEATURE, _TALL_PASSES_PER_PROBLEM = 20, 4
+# A bundle costs the same however few problems it has, so fewer than this are solved sooner one by one.
+_FEWEST_PROBLEMS = 10
+# So are problems whose pass over the rows takes fewer nanoseconds than this.
+_SHORTEST_PASS = 2e4
+# A bundle saves reading memory. Longer rows than this are bound by arithmetic instead, unless they are
+# scattered over more features than this. It also shrinks less, since a row stays while any problem needs it.
+_LONGEST_ROW, _SCATTERED_WIDTH = 80, 4096
 # Above this C‖x‖², sweeps over more rows than features lose to Newton's method for a squared loss.
 _SLOW_DESCENT = 20.0
 
@@ -52,7 +56,7 @@ def bundles_pay(design: Design, costs: Floats, factors: Floats, squared: bool) -
     """Whether these problems, one for each of ``factors``, are best begun in bundles."""
     if len(factors) < _FEWEST_PROBLEMS or design.count * design.row_cost < _SHORTEST_PASS:
         return False
-    if design.row_length > _LONGEST_ROW and not (design.is_sparse and design.width > _SCATTERED):
+    if design.row_length > _LONGEST_ROW and not (design.is_sparse and design.width > _SCATTERED_WIDTH):
         return False
     slow = squared and design.count > design.width and costs.mean() * design.norms.mean() > _SLOW_DESCENT
     return not slow and design.suits_float32(costs, factors)
@@ -77,7 +81,8 @@ def solve_bundle(
         constant_share(design, bundle.costs.max() if bundle.squared else math.inf),
     )
     primal, dual = bounds = np.empty((2, count))
-    each = _TALL_PASSES if design.count > _TALL * design.width else _PASSES_A_PROBLEM
+    tall = design.count > _TALL_ROWS_PER_FEATURE * design.width
+    each = _TALL_PASSES_PER_PROBLEM if tall else _PASSES_PER_PROBLEM
     most_passes = min(each * count, (budget.steps + 1) // 2)
     if budget.late():
         most_passes = 0

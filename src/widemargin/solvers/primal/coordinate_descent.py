@@ -1,4 +1,4 @@
-"""Coordinate descent on the dual of a linear SVM. The sweeps are native; this decides when to stop.
+"""The native solvers of a linear problem, coordinate descent on the dual and Newton's, and when they stop.
 
 A sweep cannot hold ``Σβ = 0``. For a free intercept it penalises the distance from the last intercept
 instead, and moves that after each sweep.
@@ -23,10 +23,12 @@ VIOLATION_SHARE = 0.35
 KINK_SHARE = 0.3
 # If the gap is still too wide then, the sweeps go on to a violation this much smaller.
 TIGHTENING = 0.1
-# Within a sweep, the constant feature counts for at most this share of a typical step's curvature.
+# Every step moves the intercept, so its feature is damped to this share of a typical step's curvature.
 _CONSTANT_SHARE = 0.1
-# After this many passes the sweeps are slow, and stop once the gap is this share of tol.
-_PATIENCE, _SLOW_GAP = 80, 0.5
+# Sweeps that need more passes than this converge slowly, so the gap is then checked at intervals.
+_PASSES_BEFORE_GAP_CHECKS = 80
+# Such sweeps stop once the gap is this share of tol, since the last violations would take far longer.
+_SLOW_GAP_SHARE = 0.5
 
 
 def constant_share(design: Design, squared_C: float = math.inf) -> float:
@@ -81,7 +83,7 @@ def run_native(
     weights: Floats,
     coefficients: Floats,
     last: int,
-    unit: float,
+    unit: float = 1.0,
     seed: int = 0,
 ) -> bool:
     """Improves ``bounds`` and the two arrays, up to iteration ``last``. Returns whether that sufficed.
@@ -111,12 +113,12 @@ def run_descent(
     bounds: LinearBounds, descent: NativeSolver, weights: Floats, coefficients: Floats, last: int, seed: int
 ) -> bool:
     """`run_native` for sweeps. Slow ones go in stints, with a look at the gap after each."""
-    loss, end = bounds.objective.loss, min(_PATIENCE, last)
+    loss, end = bounds.objective.loss, min(_PASSES_BEFORE_GAP_CHECKS, last)
     unit = loss.unit * (1 if loss.smooth else KINK_SHARE)
     while not run_native(bounds, descent, weights, coefficients, end, unit, seed):
-        if end >= _PATIENCE and bounds.within(_SLOW_GAP * bounds.tol):
+        if end >= _PASSES_BEFORE_GAP_CHECKS and bounds.within(_SLOW_GAP_SHARE * bounds.tol):
             break
         if end == last or bounds.inseparable():
             return False
-        end = min(end + _PATIENCE // 2, last)
+        end = min(end + _PASSES_BEFORE_GAP_CHECKS // 2, last)
     return True

@@ -98,7 +98,7 @@ class _NystromPreconditioner:
 class KernelIterate(Iterate):
     """Its arrays have the problems on their first axis. The bounds are those of the widest relative gap."""
 
-    tuning = Tuning(aim=1.0, patience=3)
+    tuning = Tuning(aim=1.0, patience=2, steps_per_round=10)
 
     def __init__(self, K: KernelMatrix, losses: Sequence[Loss], intercept: bool, budget: Budget) -> None:
         self.K, self.losses, self.budget, shape = K, losses, budget, (len(losses), *losses[0].shape)

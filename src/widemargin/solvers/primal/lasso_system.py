@@ -13,14 +13,19 @@ from widemargin.problems.curvature import Curvature
 from widemargin.solvers.primal.newton_system import hessian_root, inverse_of
 from widemargin.solvers.primal.objective import Objective
 
-# The working set is the support and as many violators again, but at least this many.
+# The working set is the support and as many violators again, but at least this many, to grow quickly.
 _FEWEST_ENTERING = 64
-# Up to this many features, the model can be held as a triangular factor. A small one always is.
-_LARGEST_FACTOR, _ALWAYS_FACTORED = 1200, 200
+# Up to this many features, a triangular factor is a cheaper model than dense or slowly converging columns.
+_LARGEST_FACTOR = 1200
+# Up to this many, the factor costs so little that it is always made.
+_ALWAYS_FACTORED = 200
 # The share of its own curvature that each feature gets as damping, so that the factor exists.
 _DAMPING = 1e-24
-_PASSES, _ROUNDS = 100, 5
-# The direct solves of one round cost about this many multiply-adds at most.
+# Coordinate descent that needs more passes than this is slow, and a direct solve takes over.
+_PASSES_PER_ROUND = 100
+# The two alternate at most this many times, since the next Newton step goes on from an inexact one.
+_MOST_ROUNDS = 5
+# The direct solves of one round cost at most about this many multiply-adds, so that Ctrl-C is soon heard.
 _DIRECT_WORK = 3e8
 
 
@@ -55,10 +60,17 @@ class LassoSystem:
         def gradient() -> Floats:
             return columns.scores(columns.combine(updated - start)) - dual_weights[features]
 
-        for seed in range(_ROUNDS):
+        for seed in range(_MOST_ROUNDS):
             check_deadline()
             _, violation = columns.core.linear_descend_lasso(
-                columns.rows, gradient(), penalties, columns.norms, updated, tolerance, _PASSES, seed
+                columns.rows,
+                gradient(),
+                penalties,
+                columns.norms,
+                updated,
+                tolerance,
+                _PASSES_PER_ROUND,
+                seed,
             )
             self._slow_descent |= violation > tolerance
             # A small violation can hide a long way to go along a valley, so a small model is always solved.
@@ -85,7 +97,7 @@ class LassoSystem:
         tolerance = accuracy * max(self.objective.residual(weights, dual_weights, 1.0), 0.0)
         model = shares, totals, -dual_weights[pairs], self.objective.penalised[pairs]
         part.core.linear_descend_softmax_lasso(
-            columns.rows, positions, classes, *model, updated, tolerance, _PASSES, 0
+            columns.rows, positions, classes, *model, updated, tolerance, _PASSES_PER_ROUND, 0
         )
         direction = np.zeros_like(weights)
         direction[pairs] = updated - weights[pairs]

@@ -23,8 +23,8 @@ from widemargin.solvers.primal.solver import LinearSolution, solve
 # Makes the convex loss on a subset of the rows, given the offset of each bag in that subset.
 BagLoss: TypeAlias = Callable[[Indices], Loss]
 
-# One convex problem gets this many iterations for each working set, and this many working sets.
-_ITERATIONS, _WORKING_SETS = 1000, 200
+# The steps for one working set, and the working sets of one convex problem. Both only guard against cycling.
+_MOST_STEPS, _MOST_WORKING_SETS = 1000, 200
 # A convex problem is solved only to this share of what the last alternation gained, until they gain no more.
 _INEXACT_SHARE = 0.1
 
@@ -89,8 +89,8 @@ def _solve_convex(
     coefficients = np.minimum(coefficients, 0)
     coefficients[best[positive]] = bag_totals[positive]
     working = coefficients != 0
-    worst, budget = best.copy(), replace(budget, tol=tol / 2, steps=_ITERATIONS)
-    for _ in range(_WORKING_SETS):
+    worst, budget = best.copy(), replace(budget, tol=tol / 2, steps=_MOST_STEPS)
+    for _ in range(_MOST_WORKING_SETS):
         working[worst] = True
         rows = np.flatnonzero(working)
         part = design.derive(design.X[rows], design.constant)

@@ -76,7 +76,8 @@ class LinearIterate(Iterate):
         self.errors, self._new_round = self._errors(), True
 
     def smooth(self, sigma: float, recentre: bool) -> None:
-        self.multipliers = self.coefficients if math.isfinite(self.sigma) else self.bounds.coefficients
+        if recentre:
+            self.multipliers = self.coefficients if math.isfinite(self.sigma) else self.bounds.coefficients
         self.sigma = sigma
 
     def gives_up(self) -> bool:

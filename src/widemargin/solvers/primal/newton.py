@@ -22,8 +22,6 @@ from widemargin.solvers.primal.line_search import Line
 
 # A smaller relative gap cannot be told from the rounding of the sums that make it.
 LEAST_TOL = 1e-13
-# A round that needs more steps than this is better ended, so that its multipliers can be updated.
-_STEPS_PER_ROUND = 40
 # A round that is solved in this many steps was easy.
 _FEW_STEPS = 4
 # A step that gains less than this share of the objective is lost in rounding, unless it halves the residual.
@@ -34,6 +32,8 @@ _PROGRESS = 0.9
 _INTERRUPTED_WEIGHT = 0.2
 # While new multipliers alone bring the violation to this share of the last, sigma is high enough.
 _FAST_CONVERGENCE = 0.1
+# A round that runs out of steps is tried again with a sigma this many times lower.
+_RETREAT = 10.0
 # A round of Huber's smoothing aims its violation at this share of tol, to leave room for the residual.
 _HUBER_AIM = 0.75
 # It raises sigma by at most this factor, so that the last round's weights remain a good start.
@@ -48,6 +48,8 @@ class Tuning:
     aim: float
     #: A run has stalled after more rounds than this without progress.
     patience: int
+    #: A round ends after this many steps, so that its progress is seen and its multipliers are updated.
+    steps_per_round: int = 40
     #: A round that less smoothing will follow ends once a step gains this share of `Errors.smoothing`.
     inexactness: float = 0.0
     #: New multipliers come with this many times the sigma: after one step, after a few, and after more.
@@ -157,7 +159,9 @@ class Newton:
                 idle, self._gap, self._error = 0.0, bounds.gap, min(error, self._error)
             if ending is not _Ending.INTERRUPTED:
                 self._smooth_less(ending is _Ending.SOLVED, bounds.steps - began, progress)
-            if not progress and (iterate.sigma == sigma or bounds.converged):
+            # Errors that are no part of the gap may need a far higher sigma before the gap narrows.
+            rising = iterate.sigma > sigma and not self.tuning.errors_are_gaps and not bounds.converged
+            if not progress and not rising:
                 idle += _INTERRUPTED_WEIGHT if ending is _Ending.INTERRUPTED else 1
             # Once the gap is met, the last digits of the errors are worth only one idle round.
             if idle > (1 if bounds.converged else self.tuning.patience):
@@ -166,7 +170,7 @@ class Newton:
     def _round(self) -> _Ending:
         """Takes steps towards the minimum of one smoothed objective."""
         iterate, bounds, tuning = self.iterate, self.bounds, self.tuning
-        for _ in range(min(_STEPS_PER_ROUND, self.steps - bounds.steps)):
+        for _ in range(min(tuning.steps_per_round, self.steps - bounds.steps)):
             check_deadline()
             line = iterate.aim()
             before, length, gain = iterate.errors.residual, line.minimum(), -line.slope
@@ -191,6 +195,9 @@ class Newton:
                 iterate.smooth(first, recentre=True)
             return
         if self.tuning.errors_are_gaps and (violation <= tol or not solved):
+            return
+        if not solved:  # its coefficients would be poor multipliers, and a lower sigma is easier
+            iterate.smooth(max(iterate.sigma / _RETREAT, first), recentre=False)
             return
         if huber := iterate.prefers_huber():  # whose gap goes with the square of its width, 1 / sigma
             growth = min(math.sqrt(violation / (_HUBER_AIM * tol)), _HUBER_GROWTH)

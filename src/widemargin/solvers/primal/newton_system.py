@@ -6,7 +6,7 @@ gets as long as the next would take to set up.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -18,6 +18,8 @@ from widemargin.problems.curvature import Curvature
 from widemargin.solvers.primal.objective import Objective
 
 Operator: TypeAlias = Callable[[Floats], Floats]
+# A step, the change of the gradient over it, and the dot product of the two.
+Secant: TypeAlias = tuple[Any, Any, float]
 
 # The largest order that LAPACK factorises by QR soon enough for Ctrl-C.
 _LARGEST_QR = 800
@@ -27,12 +29,16 @@ _LEAST_PIVOT = 1e-12
 _INTERCEPT_RIDGE = 1e-9
 # Nanoseconds of Python in one conjugate gradient step, and in one factorisation.
 _STEP_OVERHEAD, _FACTOR_OVERHEAD = 4e4, 1e5
-# Conjugate gradients are not tried for fewer steps than the first, nor run for more than the second.
-_FEWEST_STEPS, _MOST_STEPS = 15, 400
+# A factor that costs less than this many conjugate gradient steps is made at once: they seldom need fewer.
+_FEWEST_STEPS = 15
+# After this many, rounding has spoilt their directions, and a new Newton step does better.
+_MOST_STEPS = 400
 # The share of the Hessian's diagonal in the first preconditioner. More spreads the eigenvalues.
 _DIAGONAL_SHARE = 0.01
-# A sample's points for each feature, and the share added to its Hessian's diagonal for what it misses.
-_SAMPLE, _SAMPLE_DAMPING = 4, 1e-3
+# A sampled Hessian has this many points for each feature, which is enough to precondition with.
+_SAMPLED_POINTS_PER_FEATURE = 4
+# This share is added to its diagonal, for the directions that the sample misses.
+_SAMPLE_DAMPING = 1e-3
 
 
 class NewtonSystem:
@@ -90,7 +96,7 @@ class NewtonSystem:
         design = self.design
         if not (self._sampling and design.width <= LARGEST_FACTOR and len(curvature.rows) > design.width):
             return math.inf
-        points = min(len(curvature.rows), _SAMPLE * design.width)
+        points = min(len(curvature.rows), _SAMPLED_POINTS_PER_FEATURE * design.width)
         each = 3 * _FACTOR_OVERHEAD + points * design.outer_cost / 2 + BLAS_COST * design.width**3 / 3
         return curvature.outputs * each
 
@@ -100,7 +106,9 @@ class NewtonSystem:
         diagonals = curvature.diagonal.reshape(len(rows), -1).T
         for weights, own_ridge in zip(diagonals, np.atleast_2d(ridge), strict=True):
             sizes = weights * design.norms[rows]
-            chances = np.minimum(sizes * (_SAMPLE * design.width / (sizes.sum() or 1.0)), 1)
+            chances = np.minimum(
+                sizes * (_SAMPLED_POINTS_PER_FEATURE * design.width / (sizes.sum() or 1.0)), 1
+            )
             picked = np.flatnonzero(np.diff(np.floor(chances.cumsum() + 0.5), prepend=0))
             hessian = design.column_products(weights[picked] / chances[picked], rows[picked], np.float32)
             np.fill_diagonal(hessian, hessian.diagonal() * (1 + _SAMPLE_DAMPING) + own_ridge)
@@ -184,6 +192,20 @@ def conjugate_gradients(
             return solution, True
         direction = conditioned + size / previous * direction
     return solution, False
+
+
+def quasi_newton_product(
+    pairs: Sequence[Secant], inverse: Operator, vector: Any, product: Callable[[Any, Any], float] = dot
+) -> Any:
+    """L-BFGS's two loops: ``inverse``, updated by what some steps have shown."""
+    vector, terms = vector.copy(), []
+    for step, change, bend in reversed(pairs):
+        terms.append(product(step, vector) / bend)
+        vector -= terms[-1] * change
+    vector = inverse(vector)
+    for (step, change, bend), term in zip(pairs, reversed(terms), strict=True):
+        vector += (term - product(change, vector) / bend) * step
+    return vector
 
 
 def hessian_root(design: Design, curvature: Curvature, ridge: Floats) -> Floats:

@@ -7,6 +7,7 @@ in bundles: (bundles, width, 16).
 
 import math
 from collections import deque
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,13 +15,20 @@ import numpy as np
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.design import BUNDLE_SIZE
 from widemargin.native.deadline import check_deadline
+from widemargin.solvers.primal.newton_system import Secant, quasi_newton_product
 from widemargin.solvers.primal.objective import Objective
 
-# The steps that are remembered, and the gradients that count as one iteration.
-_MEMORY, _GRADIENTS_AN_ITERATION = 8, 4
-# Armijo's share of the first slope, the trials of one step, and the relative rounding of the objective.
-_ARMIJO, _MOST_TRIALS, _ROUNDING = 1e-3, 10, 1e-6
-# That guess at a point's curvature, as a share of C: in its own class, and in all the classes together.
+# Each remembered step holds two copies of the weights, and more than this many save few gradients.
+_REMEMBERED_STEPS = 8
+# This many gradients count as one iteration, so that max_iter allows about as much as with Newton's method.
+_GRADIENTS_PER_ITERATION = 4
+# Armijo's rule accepts a step that gains this share of what the first slope promises.
+_ARMIJO_SHARE = 1e-3
+# A step that is still refused after this many trials is lost in rounding.
+_MOST_TRIALS = 10
+# The relative rounding of the objective in float32.
+_ROUNDING = 1e-6
+# The first guess at a point's curvature, as a share of C: in its own class, and in all the classes together.
 _OWN_CURVATURE, _SPREAD_CURVATURE = 0.375, 0.125
 # Variances count this many times over, since they leave out the correlations between features.
 _VARIANCE_FACTOR = 10.0
@@ -69,7 +77,7 @@ class SoftmaxDescent:
         self.point, self.gradients = _bundled(weights), 0
         try:
             gap = self._minimise(
-                max(tolerance / _STRICTNESS, _LEAST_GAP), iterations * _GRADIENTS_AN_ITERATION
+                max(tolerance / _STRICTNESS, _LEAST_GAP), iterations * _GRADIENTS_PER_ITERATION
             )
         finally:
             weights[:] = self.point.transpose(0, 2, 1).reshape(-1, self.design.width)[: self.classes]
@@ -77,17 +85,18 @@ class SoftmaxDescent:
         coefficients[:] = self.objective.loss.coefficients(
             self.design.scores(weights), coefficients, math.inf
         )
-        return min(self.gradients / _GRADIENTS_AN_ITERATION, iterations), _STRICTNESS * gap
+        return min(self.gradients / _GRADIENTS_PER_ITERATION, iterations), _STRICTNESS * gap
 
     def _minimise(self, goal: float, most_gradients: float) -> float:
         """Moves ``point``. Returns the relative gap, which is half the gradient's squared length."""
-        history: deque[tuple[Any, Any, float]] = deque(maxlen=_MEMORY)
+        history: deque[Secant] = deque(maxlen=_REMEMBERED_STEPS)
         value, gradient = self._evaluate(self.point)
         scale = 1.0
         while (
             gap := _dot(gradient, gradient) / (2 * value or 1.0)
         ) > goal and self.gradients < most_gradients:
-            if not (found := self._search(self._direction(gradient, history, scale), value, gradient)):
+            direction = quasi_newton_product(history, partial(self._conditioned, scale), -gradient, _dot)
+            if not (found := self._search(direction, value, gradient)):
                 break
             point, value, fresh = found
             step, change = point - self.point, fresh - gradient
@@ -95,7 +104,7 @@ class SoftmaxDescent:
             if not (bend := _dot(step, change)) > 0:
                 break
             history.append((step, change, bend))
-            scale = bend / (_dot(change, self._conditioned(change)) or math.inf)
+            scale = bend / (_dot(change, self._conditioned(1.0, change)) or math.inf)
         return gap
 
     def _evaluate(self, point: Any) -> tuple[float, Any]:
@@ -109,23 +118,12 @@ class SoftmaxDescent:
         gradient[penalised] += point[penalised]
         return loss + _dot(point[penalised], point[penalised]) / 2, gradient
 
-    def _conditioned(self, vector: Any) -> Any:
+    def _conditioned(self, scale: float, vector: Any) -> Any:
         """The first guess's inverse, for a vector whose sum over the classes is zero. So is the result's."""
         result = (vector - self._means * vector[:, -1:]) * self._inverse
         result[:, -1] -= np.einsum("bjc,bjc->bc", self._means, result)
         result -= np.einsum("bjc->j", result)[:, None] / self.classes * self._present
-        return result
-
-    def _direction(self, gradient: Any, history: deque[tuple[Any, Any, float]], scale: float) -> Any:
-        """Nocedal's two loops."""
-        direction, shares = -gradient, []
-        for step, change, bend in reversed(history):
-            shares.append(_dot(step, direction) / bend)
-            direction -= shares[-1] * change
-        direction = self._conditioned(direction) * scale
-        for (step, change, bend), share in zip(history, reversed(shares), strict=True):
-            direction += (share - _dot(change, direction) / bend) * step
-        return direction
+        return np.multiply(result, scale, out=result)
 
     def _search(self, direction: Any, value: float, gradient: Any) -> tuple[Any, float, Any] | None:
         """Backtracks to a lower point, if there is one. Returns it, its objective and its gradient."""
@@ -135,7 +133,7 @@ class SoftmaxDescent:
             reached, fresh = self._evaluate(point)
             # Where rounding hides the change in value, the slope still tells.
             level = reached <= value * (1 + _ROUNDING) and _dot(fresh, direction) < -first
-            if reached < value + _ARMIJO * length * first or level:
+            if reached < value + _ARMIJO_SHARE * length * first or level:
                 return point, reached, fresh
             parabola = -first * length / (2 * (reached - value - first * length))
             length *= min(parabola, 0.5) if parabola > 0.05 else 0.05

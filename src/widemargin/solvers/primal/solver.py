@@ -23,26 +23,30 @@ from widemargin.solvers.primal.objective import LinearBounds, Objective
 from widemargin.solvers.primal.quasi_newton import SoftmaxDescent
 from widemargin.solvers.threads import SMALL_PASS, serial_blas
 
-# A typical Newton run: its steps, each one's nanoseconds of Python, and the share of the points in each.
-_NEWTON_STEPS, _STEP_OVERHEAD, _CURVED_SHARE = 30, 2e5, 0.1
-# Coordinate descent gets as long as that would take, within these numbers of passes.
+# A typical run of Newton's method takes this many steps. Coordinate descent gets as long as they would take.
+_NEWTON_STEPS = 30
+# Each of those steps spends this many nanoseconds in Python, and has this share of the points in its Hessian.
+_STEP_OVERHEAD, _CURVED_SHARE = 2e5, 0.1
+# That estimate is rough, so coordinate descent's passes are kept within these limits.
 _FEWEST_PASSES, _MOST_PASSES = 15, 300
 # A smooth loss goes straight to Newton's method if a Hessian costs fewer passes than this.
-_CHEAP_HESSIAN = 12
+_PASSES_PER_CHEAP_HESSIAN = 12
 # Above this C‖x‖², a squared loss needs hundreds of sweeps, so only one is made, as a start for Newton.
 _SLOW_DESCENT = 3.0
 # Below this many multiply-adds a step, Newton's method is faster in one native call than through BLAS.
 _SMALL_STEP = 5e6
-# So it is for up to this many features, or under the L1 penalty for short sparse rows of this many.
-_NARROW, _NARROW_SPARSE = 64, 400
-# The most steps in that call: for a loss with kinks, and for a smooth one.
-_NATIVE_STEPS = (300, 50)
-# A smooth loss with more features than rows goes to it after this many passes.
+# The native call is also faster for up to this many dense features, or this many sparse ones in short rows.
+_NARROW_WIDTH, _NARROW_SPARSE_WIDTH = 64, 400
+# A native call that needs more steps than these has met rounding, which the method in Python handles better.
+_NATIVE_KINKED_STEPS, _NATIVE_SMOOTH_STEPS = 300, 50
+# A smooth loss with more features than rows that this many passes have not solved goes to the native call.
 _SMOOTH_PASSES = 30
-# A loss with kinks goes after this many, on narrow data with so many rows a feature.
-_TALL_PASSES, _TALL = 2, 20
-# Above this many weights, a joint loss first gets so many iterations of L-BFGS.
-_MANY_WEIGHTS, _QUASI_ITERATIONS = 400, 75
+# With this many rows for each feature, Newton's steps are so cheap that the sweeps only make a start.
+_TALL_ROWS_PER_FEATURE, _TALL_PASSES = 20, 2
+# Above this many weights, the softmax's Hessian costs so much that L-BFGS is tried first.
+_MOST_WEIGHTS_FOR_HESSIAN = 400
+# A problem that L-BFGS has not solved in this many iterations is too ill-conditioned for it.
+_QUASI_NEWTON_ITERATIONS = 75
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,12 +112,13 @@ def _improve(bounds: LinearBounds, budget: Budget, weights: Floats, coefficients
         last = allowed(_affordable_passes(objective, newton is not None))
         if run_descent(bounds, descent, weights, coefficients, last, budget.seed):
             return
-    if newton and run_native(bounds, newton, weights, coefficients, allowed(_NATIVE_STEPS[loss.smooth]), 1.0):
+    steps = _NATIVE_SMOOTH_STEPS if loss.smooth else _NATIVE_KINKED_STEPS
+    if newton and run_native(bounds, newton, weights, coefficients, allowed(steps)):
         return
-    many_weights = not objective.l1 and weights.size > _MANY_WEIGHTS
+    many_weights = not objective.l1 and weights.size > _MOST_WEIGHTS_FOR_HESSIAN
     if many_weights and isinstance(loss, Softmax) and design.suits_float32(loss.C):
         quasi = SoftmaxDescent(objective, loss.labels, loss.C)
-        if run_native(bounds, quasi, weights, coefficients, allowed(_QUASI_ITERATIONS), 1.0):
+        if run_native(bounds, quasi, weights, coefficients, allowed(_QUASI_NEWTON_ITERATIONS)):
             return
     if bounds.steps < budget.steps and not bounds.inseparable():
         iterate = LinearIterate(bounds, coefficients)
@@ -132,10 +137,10 @@ def _is_small(design: Design) -> bool:
 def _suits_native_newton(objective: Objective) -> bool:
     """Wide dense rows need BLAS. Under the L1 penalty it holds the whole Hessian."""
     design = objective.design
-    if design.width <= _NARROW or _is_small(design):
+    if design.width <= _NARROW_WIDTH or _is_small(design):
         return True
     return design.is_sparse and (
-        not objective.l1 or (design.width <= _NARROW_SPARSE and design.row_length <= _NARROW)
+        not objective.l1 or (design.width <= _NARROW_SPARSE_WIDTH and design.row_length <= _NARROW_WIDTH)
     )
 
 
@@ -149,7 +154,7 @@ def _descent_is_quicker(objective: Objective, native_newton: bool) -> bool:
 def _newton_is_cheap(design: Design) -> bool:
     one_pass = design.count * design.row_cost
     hessian = design.count * design.outer_cost + BLAS_COST * design.width**3 / 3
-    return one_pass > SMALL_PASS and hessian < _CHEAP_HESSIAN * one_pass
+    return one_pass > SMALL_PASS and hessian < _PASSES_PER_CHEAP_HESSIAN * one_pass
 
 
 def _affordable_passes(objective: Objective, native_newton: bool) -> int:
@@ -157,7 +162,7 @@ def _affordable_passes(objective: Objective, native_newton: bool) -> int:
     loss, costly = objective.loss, design.count * design.row_cost > 100 * SMALL_PASS
     if native_newton and loss.smooth:
         return _SMOOTH_PASSES
-    if native_newton and design.width <= min(_NARROW_SPARSE, design.count / _TALL):
+    if native_newton and design.width <= min(_NARROW_SPARSE_WIDTH, design.count / _TALL_ROWS_PER_FEATURE):
         return _TALL_PASSES
     if (
         costly

@@ -12,12 +12,12 @@ from widemargin._arrays import Floats, Indices, pieces
 from widemargin.engines.base import Engine
 from widemargin.engines.nystrom import STORED_SHARE, Basis, block_rows, by_panels, kernel_block, kernel_sums
 
-# Candidates for each point that is chosen.
-_CANDIDATES = 3
-# Every point's chance of being a candidate is raised by this share of the mean.
+# More candidates than this for each chosen point cost more than they improve the basis.
+_CANDIDATES_PER_POINT = 3
+# Every point's chance of being a candidate is raised by this share of the mean, so that none is ruled out.
 _LEAST_CHANCE = 0.05
 # Points are chosen this many at a time, from a shortlist of the best candidates, so that BLAS does the work.
-_BATCH, _SHORTLIST = 64, 256
+_BATCH_SIZE, _SHORTLIST_SIZE = 64, 256
 # A point adds nothing but rounding once ‖r‖² is this share of k(x, x).
 _LEAST_PIVOT = 1e-10
 # Nor is it chosen while another has a share this many times as large, for the sake of conditioning.
@@ -28,7 +28,7 @@ def draw_candidates(
     points: Indices, sizes: Floats, wanted: int, total: int, memory: float, rng: np.random.Generator
 ) -> Indices:
     """Candidates for ``wanted`` places in a basis of ``total``, drawn by the size of their coefficients."""
-    count = int(np.clip(STORED_SHARE * memory / (8 * total), wanted, _CANDIDATES * wanted))
+    count = int(np.clip(STORED_SHARE * memory / (8 * total), wanted, _CANDIDATES_PER_POINT * wanted))
     chances = sizes * (len(sizes) / (sizes.sum() or 1.0)) + _LEAST_CHANCE
     return np.sort(points[np.argsort(rng.exponential(size=len(points)) / chances)[:count]])
 
@@ -59,12 +59,12 @@ def extend_basis(
     while (done := old + len(chosen)) < size and (gains := _gains(products, residuals, scales)).max(
         initial=-1
     ) >= 0:
-        short = np.argsort(-gains, kind="stable")[: min(_SHORTLIST, np.count_nonzero(gains >= 0))]
+        short = np.argsort(-gains, kind="stable")[: min(_SHORTLIST_SIZE, np.count_nonzero(gains >= 0))]
         known = factor[:done, short]
         gram = kernel_block(engine, candidates[short], candidates[short], exact=True) - known.T @ known
         residuals[short] = gram.diagonal()
         floor = (residuals / scales)[short].max() / _PIVOT_RATIO
-        picks, root = _pivots(gram, products[:, short], scales[short], floor, min(_BATCH, size - done))
+        picks, root = _pivots(gram, products[:, short], scales[short], floor, min(_BATCH_SIZE, size - done))
         if len(picks):
             rows = _new_rows(engine, candidates, factor[:done], short[picks], root)
             factor[done : done + len(picks)] = rows

@@ -27,20 +27,24 @@ from widemargin.solvers.primal.low_rank.rows import Rows, rows_for
 from widemargin.solvers.primal.newton import Bounds
 from widemargin.solvers.threads import serial_blas
 
-# Between stages the basis grows by the first factor, and once it is whole, the rows by the second.
-_BASIS_GROWTH, _ROW_GROWTH = 3, 8
-# A stage that chooses points for the next has this many rows for each place in that one's basis.
-_ROWS_A_POINT = 16
+# Each stage has this many times the basis points of the last, whose model is then still a good start.
+_BASIS_GROWTH = 3
+# Once the basis is whole, each stage has this many times the rows, so the earlier ones cost little in all.
+_ROW_GROWTH = 8
+# A stage has this many rows for each basis point that it chooses. Fewer make the greedy choice overfit.
+_ROWS_PER_BASIS_POINT = 16
 # No time limit stops the start of the first stage, so it has at most about these many points and rows.
 _FIRST_BASIS, _FIRST_ROWS = 100, 5000
 # Stages before the last only provide a start, so they stop at this gap, or after this many steps.
 _ROUGH_TOL, _ROUGH_STEPS = 0.1, 100
-# A stage begins with this many times the smoothing that the last ended with.
+# A stage begins with this many times the smoothing that the last ended with, since its optimum has moved.
 _WIDENING = 4.0
-# Storing features pays for more problems than this, or for fewer rows than this for each basis point.
-_MANY_PROBLEMS, _FEW_ROWS = 2, 10
-# Rows on which float32 kernel values are tried.
-_PROBED = 64
+# Features are worth storing, and not computing again in each pass, for more problems than this.
+_MOST_UNSTORED_PROBLEMS = 2
+# They also are with fewer rows than this for each basis point, since most rows then enter the Hessians.
+_STORED_ROWS_PER_BASIS_POINT = 10
+# The error of float32 kernel values is estimated on this many rows.
+_PROBED_ROWS = 64
 
 
 class Stage(NamedTuple):
@@ -53,7 +57,7 @@ def plan_stages(rows: int, components: int, fewest_rows: int) -> list[Stage]:
     stages = [Stage(rows, min(components, rows))]
 
     def sample_for(components: int) -> int:
-        return min(rows, max(_ROWS_A_POINT * components, fewest_rows, _FIRST_ROWS // _ROW_GROWTH))
+        return min(rows, max(_ROWS_PER_BASIS_POINT * components, fewest_rows, _FIRST_ROWS // _ROW_GROWTH))
 
     while stages[-1].rows // _ROW_GROWTH >= 1.5 * sample_for(components):
         stages.append(Stage(stages[-1].rows // _ROW_GROWTH, components))
@@ -184,9 +188,8 @@ class StagedFit:
         steps = budget.steps if last else min(budget.steps, _ROUGH_STEPS)
         if self.engine.float32 and not self._suits_float32(points, tol):
             self.engine.refine()
-        store = (
-            self.engine.strategy.caches or count > _MANY_PROBLEMS or len(points) < _FEW_ROWS * len(self.basis)
-        )
+        few_rows = len(points) < _STORED_ROWS_PER_BASIS_POINT * len(self.basis)
+        store = self.engine.strategy.caches or count > _MOST_UNSTORED_PROBLEMS or few_rows
         make_rows = partial(rows_for, self.engine, self.basis, points, self.memory, store, budget)
         rows = make_rows()
         self._forget_bounds()
@@ -214,7 +217,7 @@ class StagedFit:
 
         An error ``e`` in each row's features moves ``Σ β φ`` by ``e ‖β‖``, and ``‖β‖² ≤ C × primal``.
         """
-        probed = points[:: len(points) // _PROBED + 1]
+        probed = points[:: len(points) // _PROBED_ROWS + 1]
         errors = self.basis.features(self.engine, probed) - self.basis.features(
             self.engine, probed, exact=True
         )
