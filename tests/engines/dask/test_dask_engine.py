@@ -234,15 +234,18 @@ def test_free_vectors_that_overfill_the_working_set_take_few_rounds(client):
 
 
 @pytest.mark.parametrize("regression", [False, True])
-def test_a_low_rank_fit_sends_sums_and_certifies_the_model_that_it_returns(client, requests, regression):
+def test_a_low_rank_fit_sends_sums_and_certifies_the_model_that_it_returns(
+    client, requests, regression, monkeypatch
+):
+    # Each worker samples its own rows for the Hessian. Exact ones give both fits the same steps and basis.
+    monkeypatch.setattr("widemargin.solvers.primal.low_rank.hessian._LEAST_SAMPLED_SHARE", 1.0)
     X = np.random.default_rng(0).normal(size=(30_000, 60)) * 0.8 ** np.arange(60)
     y = np.sin(2 * X[:, 0]) + X[:, 1]
     model = widemargin.LowRankSVR(n_components=40) if regression else widemargin.LowRankSVC(n_components=40)
     y = y if regression else y > 0
     local = clone(model.set_params(random_state=0)).fit(X, y).certificate_
     spread = model.set_params(distributed=True).fit(da.from_array(X, chunks=(7000, 60)), y).certificate_
-    # Each worker draws its own sample of rows, so the basis, and with it the optimum, is a little different.
-    assert spread.primal == pytest.approx(local.primal, rel=0.05)
+    assert spread.primal == pytest.approx(local.primal, rel=2e-3)
     beta = model.dual_coef_[0]
     loss = np.maximum(abs(model.predict(X) - y) - model.epsilon, 0) if regression else model.slack(X, y)
     objective = beta @ model.kernel_(model.support_vectors_) @ beta / 2 + loss.sum()
