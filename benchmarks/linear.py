@@ -16,7 +16,7 @@ from benchmarks import datasets, liblinear_estimator, peers
 from benchmarks.report import OBJECTIVE, PERCENT, RATIO, RELATIVE, SIGNIFICANT, TEXT, Table
 from benchmarks.settings import CACHE_SIZE, OURS, TOL, Settings
 from benchmarks.timing import race, read_rate
-from widemargin.fitting.linear import fit_linear
+from widemargin.fitting.linear import LinearFitter
 
 
 class _Workload(NamedTuple):
@@ -135,7 +135,9 @@ def _measure(name: str, settings: Settings) -> Iterator[dict[str, Any]]:
 def _bytes_visited(model: Any, data: datasets.Dataset) -> float:
     """Each visit of a sparse row counts for the mean length of one."""
     X, codes = data.X, np.unique(data.y, return_inverse=True)[1]
-    visits = fit_linear(X, codes, model._settings()).design.rows.visits()
+    fitter = LinearFitter(X)
+    fitter.solve(model._problem(codes, np.ones(len(codes))), model._budget())
+    visits = fitter.design.rows.visits()
     return float(visits * (X.data.nbytes + X.indices.nbytes + X.indptr.nbytes) / X.shape[0])
 
 

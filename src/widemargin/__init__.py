@@ -19,11 +19,11 @@ if TYPE_CHECKING:
     from widemargin.estimators.kernel.svr import NuSVR as NuSVR
     from widemargin.estimators.linear.l1_path import l1_min_c as l1_min_c
     from widemargin.estimators.linear.latent import LatentSVC as LatentSVC
-    from widemargin.estimators.linear.least_squares import LeastSquaresClassifier as LeastSquaresClassifier
-    from widemargin.estimators.linear.logistic import LogisticClassifier as LogisticClassifier
     from widemargin.estimators.linear.perceptron import Perceptron as Perceptron
     from widemargin.estimators.linear.perceptron import mistake_bound as mistake_bound
     from widemargin.estimators.linear.sgd import SGDSVC as SGDSVC
+    from widemargin.estimators.linear.smooth import LeastSquaresClassifier as LeastSquaresClassifier
+    from widemargin.estimators.linear.smooth import LogisticClassifier as LogisticClassifier
     from widemargin.estimators.linear.svc import LinearSVC as LinearSVC
     from widemargin.estimators.linear.svr import LinearSVR as LinearSVR
     from widemargin.estimators.search.linear_svc_cv import LinearSVCCV as LinearSVCCV

@@ -147,7 +147,7 @@ def test_the_search_includes_epsilon(run, learner):
 
 @pytest.mark.filterwarnings("default")
 def test_the_search_s_advice_names_flags(run, monkeypatch):
-    monkeypatch.setattr("widemargin.estimators.search.adaptive._MOST_ADDED", 0)
+    monkeypatch.setattr("widemargin.estimators.search.adaptive._MOST_VALUES_PAST_EDGE", 0)
     x = np.linspace(0, 1, 200)
     write_table("waves.csv", "xy", x, np.sin(30 * x))
     assert "Try a larger --gamma." in run("train waves.csv --tune --folds 3 --epsilon 0.1 -C 3").err

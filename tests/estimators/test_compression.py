@@ -31,7 +31,7 @@ def scores(model, X):
 
 
 def coefficients(model):
-    return dense(model._coefficients() if hasattr(model, "_coefficients") else model.dual_coef_)
+    return dense(model._model().functions.coefficients)
 
 
 @pytest.mark.parametrize("case", CASES)

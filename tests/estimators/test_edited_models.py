@@ -13,7 +13,7 @@ from sklearn.base import clone
 import widemargin
 from widemargin import SGDSVC, SVC, SVCCV, SVR, LinearSVC, LogisticClassifier, OneClassSVM, Perceptron
 from widemargin._arrays import dense
-from widemargin.estimators import prepared
+from widemargin.estimators import stored
 
 X, Y = blobs(60)
 MODELS = [SVC(), SVC(kernel="linear"), SVR(kernel="poly"), OneClassSVM(), LogisticClassifier(kernel="rbf")]
@@ -84,9 +84,9 @@ def test_edits_of_the_counts_and_indices_count():
 @pytest.mark.parametrize("model", [*MODELS, SVC(probability=True), SVCCV(Cs=2, gammas=1)], ids=str)
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_a_model_that_nobody_can_edit_is_neither_copied_nor_compared(model, layout, monkeypatch, tmp_path):
-    calls, equal = [], prepared.equal
-    monkeypatch.setattr(prepared, "deepcopy", lambda value: calls.append(1) or copy.deepcopy(value))
-    monkeypatch.setattr(prepared, "equal", lambda *pair: calls.append(1) or equal(*pair))
+    calls, equal = [], stored.equal
+    monkeypatch.setattr(stored, "deepcopy", lambda value: calls.append(1) or copy.deepcopy(value))
+    monkeypatch.setattr(stored, "equal", lambda *pair: calls.append(1) or equal(*pair))
     fitted = clone(model).fit(layout(X), np.arange(60) % 3)
     for model in (pickle.loads(pickle.dumps(fitted)), saved(fitted, tmp_path), fitted):
         calls.clear()

@@ -32,7 +32,7 @@ def test_scores_are_accurate_for_rows_of_any_size_in_any_batch(data, kernel, C):
     rng = np.random.default_rng(0)
     X = DATA[data](rng)
     model = SVR(kernel=kernel, C=C, max_iter=50_000).fit(X, X[:, 0] + rng.normal(size=len(X)))
-    assert len(model.support_) > expansion._FEWEST_FOR_FLOAT32
+    assert len(model.support_) > expansion._FEWEST_VECTORS_FOR_FLOAT32
     queries = np.vstack([X, 1.37 * X[:100], 5 * X[:100], 30 * X[:100]])
     expected = kernel(queries, model.support_vectors_) @ model.dual_coef_[0] + model.intercept_
     for batch in (slice(None), slice(len(X)), slice(1), slice(-1, None)):

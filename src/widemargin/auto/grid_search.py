@@ -58,7 +58,7 @@ class _StagedSearch(GridSearchCV):
             if not results:
                 raise ValueError("There was no time to score any setting.")
             detail = f"It scored {len(results['rank_test_score'])} of {count} settings."
-            Notice("The search terminated early", "max_time", self.seconds, detail, of_search=True).warn(1)
+            Notice("The search terminated early", "max_time", self.seconds, detail, of_search=True).warn()
         if failure and not results:
             # The message holds the traceback of every failed fit, and ends with the last one's cause.
             cause = str(failure).strip().splitlines()[-1].partition(": ")[2]

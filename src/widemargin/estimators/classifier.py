@@ -1,139 +1,86 @@
-"""What all the classifiers share: their training labels, the weights of classes, and how they predict."""
+"""What the classifiers share: their classes, their decision rule, and their margins and probabilities."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from functools import partial
+from typing import Any, ClassVar
 
 import numpy as np
-from scipy import sparse
-from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.utils.class_weight import compute_class_weight
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import ClassifierMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.metaestimators import available_if
 
-from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.engines.array.values import take
-from widemargin.estimators.inputs import checked_targets, checked_weights, encoded_labels
-from widemargin.models.votes import NEVER
-
-
-def weigh_classes(class_weight: Any, classes: Any, codes: Indices, weights: Floats) -> Floats:
-    """Each class's factor. ``codes`` are the points' positions in ``classes``."""
-    if class_weight is None:
-        return np.ones(len(classes))
-    if isinstance(class_weight, str):
-        totals = np.bincount(codes, weights, len(classes))
-        mean = totals.sum() / np.count_nonzero(totals)
-        return np.asarray(np.divide(mean, totals, out=np.ones(len(classes)), where=totals > 0))
-    factors = compute_class_weight(class_weight, classes=classes, y=classes)
-    if not (np.isfinite(factors) & (factors >= 0)).all():
-        raise ValueError(f"class_weight must be finite and not negative, not {class_weight}.")
-    return np.asarray(factors)
+from widemargin._arrays import Floats, Indices
+from widemargin._parameters import one_of
+from widemargin.estimators.inputs import checked_targets, encoded_labels, weigh_classes
+from widemargin.estimators.learner import Learner
+from widemargin.estimators.multilabel import checked_indicators
+from widemargin.models.calibration import Calibration, Coupling, Sigmoids
+from widemargin.models.expansion import KernelFunctions
+from widemargin.models.linear import LinearFunctions, margins_of, squared_lengths
+from widemargin.models.model import Model
+from widemargin.models.rules import EachLabel, Rule, class_rule
+from widemargin.problems.problem import Problem, Scheme
 
 
-@dataclass(frozen=True, eq=False)
-class Labels:
-    """The training points that have weight, and the classes that have such points.
+class Classifier(ClassifierMixin, Learner):
+    """By default each class goes against the rest, and a tie goes to the first class."""
 
-    Attributes
-    ----------
-    classes
-        Every class in ``y``.
-    present, class_weights
-        The positions in ``classes`` of those that take part, and their weights.
-    rows, codes, weights
-        The points that take part, each one's position in ``present``, and its sample weight.
-    n_points
-        How many were given.
-    """
-
-    classes: Any
-    present: Indices
-    class_weights: Floats
-    rows: Indices
-    codes: Indices
-    weights: Floats
-    n_points: int
-
-    @staticmethod
-    def of(
-        estimator: Any, y: Any, n_points: int, sample_weight: Any = None, class_weight: Any = None
-    ) -> "Labels":
-        y = checked_targets(estimator, y, n_points)
-        classes, codes = encoded_labels(y)
-        weights = checked_weights(sample_weight, n_points)
-        class_weights = weigh_classes(class_weight, classes, codes, weights)
-        totals = np.bincount(codes, weights, len(classes))
-        present = np.flatnonzero((totals > 0) & (class_weights > 0))
-        if len(present) < 2:
-            found = f"only one class: {classes[present].tolist()[0]!r}" if len(present) else "no class"
-            weighed = " (the others have no weight)" if len(classes) > 1 else ""
-            raise ValueError(
-                f"{type(estimator).__name__} needs samples of at least 2 classes in the data, but the data "
-                f"contains {found}{weighed}."
-            )
-        rows = np.arange(n_points)
-        if len(present) < len(classes) or not weights.all():
-            rows = np.flatnonzero((weights > 0) & (class_weights[codes] > 0))
-            codes, weights = np.searchsorted(present, codes[rows]), weights[rows]
-        return Labels(classes, present, class_weights[present], rows, codes, weights, n_points)
-
-    @property
-    def n_problems(self) -> int:
-        """Of one class against all the others. Two classes make one."""
-        return 1 if len(self.present) == 2 else len(self.present)
-
-    def signs(self, problem: int) -> Floats:
-        return np.where(self.codes == (1 if self.n_problems == 1 else problem), 1.0, -1.0)
-
-    def costs(self, C: float) -> Floats:
-        """``C_i``: ``C`` times the class's weight times the point's."""
-        return np.asarray(C * self.class_weights[self.codes] * self.weights)
-
-    def points(self, X: Matrix) -> Matrix:
-        return X if len(self.rows) == self.n_points else take(X, self.rows)
-
-    def per_class(self, coef: Matrix, intercept: Floats, share: float = 1.0) -> tuple[Matrix, Floats]:
-        """From one row a problem to one row a class. A class that took no part never wins.
-
-        If only two of several took part, each gets ``share`` of their one score, with its own sign.
-        """
-        if len(self.present) == len(self.classes):
-            return coef, intercept
-        spread = np.zeros((len(self.classes), len(intercept)))
-        spread[self.present] = [[-share], [share]] if len(intercept) == 1 else np.eye(len(intercept))
-        spread_coef = sparse.csr_array(spread) @ coef
-        return spread_coef, np.where(spread.any(axis=1), spread @ intercept, NEVER)
-
-
-class Classifier(ClassifierMixin, BaseEstimator):
-    """Predicts the class with the highest score. Two classes have one score, positive for the second."""
-
+    _allowed_values: ClassVar[dict[str, Any]] = {
+        **Learner._allowed_values,
+        "class_weight": [one_of({"balanced"}), dict, None],
+    }
     classes_: Any
 
-    def _scores(self, X: Matrix) -> Floats:
-        """Checks the points, and gives one column a score."""
-        raise NotImplementedError
+    @property
+    def _scheme(self) -> Scheme:
+        return "ovr"
 
-    def _from_scores(self, X: Any, convert: Callable[[Any, Floats], Any], width: int = 0) -> Any:
-        """``convert(self, scores)``, of scores with a row for each function and a column for each point."""
-        if "classes_" not in vars(self):
-            check_is_fitted(self, "classes_")
-        return convert(self, self._scores(X).T)
+    def _problem(self, y: Any, weights: Floats) -> Problem:
+        classes, codes = encoded_labels(checked_targets(self, y, len(weights)))
+        factors = self._class_weights(classes, codes, weights)
+        labels: Any = {"classes": classes, "scheme": self._scheme, "class_weights": factors}
+        problem = Problem(self._loss, codes, weights, **labels, **self._settings())
+        self._check_classes(problem)
+        return problem
 
-    def decision_function(self, X: Matrix) -> Any:
+    def _class_weights(self, classes: Any, codes: Indices, weights: Floats) -> Floats | None:
+        class_weight = getattr(self, "class_weight", None)
+        return None if class_weight is None else weigh_classes(class_weight, classes, codes, weights)
+
+    def _check_classes(self, problem: Problem) -> None:
+        if len(present := problem.classes[problem.present]) < 2:
+            found = f"only one class: {present.tolist()[0]!r}" if len(present) else "no class"
+            weighed = " (the others have no weight)" if len(problem.classes) > 1 else ""
+            raise ValueError(
+                f"{type(self).__name__} needs samples of at least 2 classes in the data, but the data "
+                f"contains {found}{weighed}."
+            )
+
+    def _keep_model(self, model: Model) -> None:
+        super()._keep_model(model)
+        self.classes_ = model.classes
+        if model.multilabel:
+            self.multilabel_ = True
+
+    def _decision(self, functions: LinearFunctions | KernelFunctions) -> tuple[Rule, Any, Calibration | None]:
+        if "multilabel_" in vars(self):
+            return EachLabel(), self.classes_, self._calibration()
+        # How the functions were fitted shows in them, unless they are one for each class.
+        in_pairs = isinstance(functions, KernelFunctions) and functions.in_pairs
+        scheme: Scheme = "ovo" if in_pairs else "joint" if self._scheme == "joint" else "ovr"
+        return self._rule(len(self.classes_), scheme), self.classes_, self._calibration()
+
+    def _rule(self, n_classes: int, scheme: Scheme, order: Indices | None = None) -> Rule:
+        return class_rule(n_classes, scheme, False, order)
+
+    def _calibration(self) -> Calibration | None:
+        return None
+
+    def decision_function(self, X: Any) -> Any:
         """The scores ``f(x)``: a vector for two classes, positive for ``classes_[1]``.
 
         With more there is a column for each class, or with ``decision_function_shape="ovo"`` for each pair.
         """
-        return self._from_scores(X, type(self)._decisions)
-
-    def _decisions(self, scores: Floats) -> Floats:
-        return np.asarray(scores[0] if len(scores) == 1 else scores.T)
-
-    def predict(self, X: Matrix) -> Any:
-        """The class with the highest score for each row. A tie goes to the first."""
-        scores = self.decision_function(X)
-        return self.classes_[(scores > 0).astype(np.intp) if scores.ndim == 1 else scores.argmax(axis=1)]
+        return self._answer(X, Model.decision_function)
 
     def _codes(self, y: Any, n_points: int) -> Indices:
         """The positions in ``classes_`` of more labels."""
@@ -145,7 +92,74 @@ class Classifier(ClassifierMixin, BaseEstimator):
             )
         return np.asarray(np.searchsorted(self.classes_, y), dtype=np.int64)
 
-    def __sklearn_tags__(self) -> Any:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
+
+def _has_probabilities(estimator: Any) -> bool:
+    if not estimator._calibrates:
+        raise AttributeError("predict_proba is not available when probability=False")
+    return True
+
+
+class MarginClassifier(Classifier):
+    """A support vector classifier. It has ``margin_``, and with ``probability=True`` Platt's sigmoids."""
+
+    # For pickles that lack them. Only the kernel classifiers have a choice of calibration.
+    probability: Any = False
+    calibration = "weighted"
+
+    @property
+    def _calibrates(self) -> bool:
+        return bool(self.probability) and self.probability != "deprecated"
+
+    def _keep_model(self, model: Model) -> None:
+        super()._keep_model(model)
+        if isinstance(model.calibration, Coupling | Sigmoids):
+            self.probA_, self.probB_ = model.calibration.A, model.calibration.B
+        if isinstance(model.calibration, Coupling):
+            self.class_count_ = model.calibration.sizes
+
+    def _calibration(self) -> Calibration | None:
+        fitted = vars(self)
+        if not (self._calibrates and len(fitted.get("probA_", ()))):
+            return None
+        if "multilabel_" in fitted:
+            return Sigmoids(self.probA_, self.probB_)
+        decides = self.calibration == "weighted"
+        return Coupling(self.probA_, self.probB_, len(self.classes_), decides, fitted.get("class_count_"))
+
+    def _require_probabilities(self) -> None:
+        if self.__sklearn_is_fitted__() and not self._calibration():
+            raise NotFittedError("predict_proba is not available when fitted with probability=False")
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_proba(self, X: Any) -> Any:
+        """The probability of each class, in the order of ``classes_``, or of each of many labels."""
+        self._require_probabilities()
+        return self._answer(X, Model.predict_proba)
+
+    @available_if(_has_probabilities)  # type: ignore[untyped-decorator]
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithm of `predict_proba`."""
+        self._require_probabilities()
+        return self._answer(X, Model.predict_log_proba)
+
+    def distance(self, X: Any) -> Any:
+        """The signed distance in feature space to each boundary, ``f(x) / ‖w‖``.
+
+        It has a column for each problem, or is a vector if there is one. With Crammer–Singer it is the
+        lead of the best score over the second, divided by the problem's ``‖w‖``; with two classes it has the
+        sign of `decision_function`.
+        """
+        functions, margins = self._model().functions, self.margin_
+        if self._scheme == "joint":
+            # With two classes, the Crammer–Singer ‖w‖² is half that of the difference of their functions.
+            margins = margins / np.sqrt(2) if functions.count == 1 else margins
+        elif isinstance(functions, LinearFunctions):
+            margins = margins_of(squared_lengths(functions.weights))
+        return self._answer(X, partial(Model.distance, margins=margins))
+
+    def slack(self, X: Any, y: Any) -> Floats:
+        """The hinge ``(1 − y f(x))₊``: in the shape of `distance`, and zero for rows outside a problem."""
+        model, scores = self._model(), np.asarray(self._answer(X, Model.scores))
+        if model.multilabel:
+            return model.slack(scores, checked_indicators(y, len(scores)).T)
+        return model.slack(scores, np.arange(len(self.classes_))[:, None] == self._codes(y, len(scores)))

@@ -1,7 +1,7 @@
 """`compress`: a fitted kernel model with fewer support vectors."""
 
 from copy import copy, deepcopy
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from numbers import Integral
 from typing import Any
 
@@ -17,24 +17,26 @@ from widemargin.engines import make_engine
 from widemargin.engines.array.values import count, joined, take
 from widemargin.engines.nystrom import kernel_sums
 from widemargin.engines.remote import on_host
-from widemargin.estimators.fitted_arrays import checked_intercepts, checked_support
 from widemargin.estimators.kernel.kernel_checks import seems_positive
-from widemargin.estimators.kernel.low_rank import BYTES_A_BASIS_PAIR
-from widemargin.estimators.kernel.machine import KernelMachine, like_input
-from widemargin.estimators.kernel_arguments import checked_kernel_input
+from widemargin.estimators.kernel.machine import like_input
+from widemargin.estimators.learner import model_of
 from widemargin.estimators.pipelines import fitted_steps_of
-from widemargin.estimators.prepared import PreparedMixin
 from widemargin.estimators.threshold import keeping_threshold
 from widemargin.fitting.compression import Compressor
-from widemargin.models.expansion import KernelExpansion
-from widemargin.models.pairs import class_pairs
+from widemargin.fitting.low_rank import BYTES_PER_BASIS_PAIR
+from widemargin.models.expansion import KernelFunctions
+from widemargin.models.linear import margins_of
+from widemargin.models.pairs import class_pairs, table_rows
 from widemargin.native.resources import cache_bytes, require_memory
 from widemargin.solvers.threads import serial_blas
 
-# The scores are matched on this many rows for each vector that is kept, and on at least the second number.
-_ROWS_A_VECTOR, _FEWEST_ROWS = 6, 10_000
-# Scores are compared this many at a time, to this accuracy.
-_SCORES_AT_ONCE, _SCORE_TOL = 1 << 20, 1e-4
+# The scores are matched on this many rows for each vector that is kept, which is enough not to overfit them.
+_ROWS_PER_VECTOR = 6
+_FEWEST_ROWS_MATCHED = 10_000
+# Scores are compared this many at a time, to bound the memory.
+_SCORES_AT_ONCE = 1 << 20
+# Their own error must be well under any change that matters.
+_SCORE_TOL = 1e-4
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +98,7 @@ def compress(model: Any, X: Any, n_components: int = 1000) -> Any:
     check_scalar(n_components, "n_components", Integral, min_val=1)
     check_is_fitted(model)
     *steps, learner = fitted_steps_of(model)
-    _check_learner(learner)
+    _functions_of(learner)
     for step in steps:
         X = step.transform(X)
     small = keeping_threshold(model, _compressed(learner, on_host(X), int(n_components)))
@@ -107,21 +109,21 @@ def compress(model: Any, X: Any, n_components: int = 1000) -> Any:
     return make_pipeline(*deepcopy(steps), small)
 
 
-def _check_learner(learner: Any) -> None:
-    name = type(learner).__name__
-    if not isinstance(learner, PreparedMixin) or not hasattr(learner, "dual_coef_"):
+def _functions_of(learner: Any) -> KernelFunctions:
+    name, model = type(learner).__name__, model_of(learner)
+    if not model or not isinstance(model.functions, KernelFunctions):
         raise ValueError(f"Only widemargin's kernel models can be compressed, and this {name} is not one.")
-    if isinstance(vars(learner)["kernel_"], str):
+    if isinstance(model.functions.kernel, str):
         raise ValueError(
             f"This {name} has a precomputed kernel, and compression needs the kernel's function."
         )
+    return model.functions
 
 
 def _compressed(learner: Any, given: Any, size: int) -> Any:
-    X, kernel = checked_kernel_input(learner, given, learner.kernel_, reset=False), learner.kernel_
-    vectors, table = checked_support(learner, learner.support_vectors_, learner.dual_coef_)
-    before = sparse.csr_array(learner._functions(table) if isinstance(learner, KernelMachine) else table)
-    in_pairs = 1 < table.shape[0] < len(getattr(learner, "classes_", ()))
+    functions, X = _functions_of(learner), learner._query_points(given)
+    kernel, vectors, in_pairs = functions.kernel, functions.vectors, functions.in_pairs
+    before = sparse.csr_array(functions.coefficients)
     if in_pairs and size < len(learner.classes_):
         raise ValueError(
             f"n_components={size} is too few: each of {len(learner.classes_)} classes needs one."
@@ -129,15 +131,15 @@ def _compressed(learner: Any, given: Any, size: int) -> Any:
     if size >= count(vectors):
         small, after, change = deepcopy(learner), before, np.zeros(before.shape[0])
     else:
-        require_memory(BYTES_A_BASIS_PAIR * size**2, f"Keeping {size:,} vectors", "Lower n_components.")
+        require_memory(BYTES_PER_BASIS_PAIR * size**2, f"Keeping {size:,} vectors", "Lower n_components.")
         rng = np.random.default_rng(0)
-        sample = np.sort(rng.permutation(count(X))[: max(_ROWS_A_VECTOR * size, _FEWEST_ROWS)])
+        sample = np.sort(rng.permutation(count(X))[: max(_ROWS_PER_VECTOR * size, _FEWEST_ROWS_MATCHED)])
         options = {"cache_size": learner.cache_size, "n_jobs": getattr(learner, "n_jobs", None)}
         engine = make_engine(joined(vectors, take(X, sample)), kernel, **options)
         compressor = Compressor(engine, before, cache_bytes(learner.cache_size), rng)
         with serial_blas():
             if in_pairs:
-                intercepts = checked_intercepts(learner, before.shape[0])
+                intercepts = learner._model().intercepts
                 after, change = compressor.by_pairs(size, learner.n_support_.astype(np.int64), intercepts)
             else:
                 after, change = compressor.shared(size)
@@ -148,10 +150,7 @@ def _compressed(learner: Any, given: Any, size: int) -> Any:
             small.margin_ = _margins(learner, norms)
         if not seems_positive(kernel, engine, kept):
             change = np.full_like(change, np.inf)
-    expansions = [
-        KernelExpansion(kernel, points, coefficients, _SCORE_TOL, cache_size=1)
-        for points, coefficients in ((vectors, before), (small.support_vectors_, after))
-    ]
+    expansions = [replace(each, tol=_SCORE_TOL) for each in (functions, _functions_of(small))]
     rms, largest, longest = _score_changes(expansions, kernel, X)
     agreement = np.nan if is_regressor(learner) else np.mean(learner.predict(given) == small.predict(given))
     bound = float(change.max() * longest)
@@ -175,8 +174,7 @@ def _with_vectors(learner: Any, kept: Indices, coefficients: Matrix, in_pairs: b
         small.n_support_ = np.bincount(owners, minlength=k).astype(np.int32)
         if in_pairs:
             entries, table = coefficients.tocoo(), np.zeros((k - 1, len(kept)))
-            first, second = class_pairs(k)[entries.row].T
-            table[np.where(owners[entries.col] == first, second - 1, first), entries.col] = entries.data
+            table[table_rows(owners[entries.col], *class_pairs(k)[entries.row].T), entries.col] = entries.data
     small.dual_coef_ = like_input(table) if sparse.issparse(learner.dual_coef_) else table
     return small
 
@@ -185,18 +183,17 @@ def _margins(learner: Any, norms: Floats) -> Floats:
     """``margin_`` from each function's ``‖w‖²``. Crammer–Singer has one problem for all its functions."""
     if getattr(learner, "multi_class", None) == "crammer_singer":
         norms = norms.sum(keepdims=True) / (2 if len(norms) == 1 else 1)
-    with np.errstate(all="ignore"):
-        return np.asarray(1 / np.sqrt(norms))
+    return margins_of(norms)
 
 
-def _score_changes(expansions: list[KernelExpansion], kernel: Any, X: Any) -> tuple[float, float, float]:
+def _score_changes(expansions: list[KernelFunctions], kernel: Any, X: Any) -> tuple[float, float, float]:
     """The root mean square and the largest change of a score, and the largest ``√k(x, x)``."""
     before, after = expansions
     squares, largest, longest = 0.0, 0.0, 0.0
-    for part in pieces(count(X), _SCORES_AT_ONCE // before.n_functions + 1):
+    for part in pieces(count(X), _SCORES_AT_ONCE // before.count + 1):
         rows = take(X, part)
-        changes = np.hstack(list(after.pieces(rows))) - np.hstack(list(before.pieces(rows)))
+        changes = after(rows) - before(rows)
         lengths = make_engine(rows, kernel, cache_size=1).lengths
         squares, largest = squares + np.square(changes).sum(), max(largest, np.abs(changes).max())
         longest = max(longest, 1.0 if lengths is None else lengths.max())
-    return float(np.sqrt(squares / count(X) / before.n_functions)), float(largest), float(longest)
+    return float(np.sqrt(squares / count(X) / before.count)), float(largest), float(longest)

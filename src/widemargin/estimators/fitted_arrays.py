@@ -46,17 +46,17 @@ def checked_support(estimator: Any, vectors: Any, dual_coef: Any) -> tuple[Any, 
 
 
 def checked_intercepts(estimator: Any, n_functions: int) -> Floats:
-    """One for each function, or one for all."""
+    """One for each function. The attribute may have one for all."""
     intercepts = np.asarray(estimator.intercept_, dtype=np.float64).reshape(-1)
     if len(intercepts) not in (1, n_functions):
         raise altered(estimator, f"intercept_ has {len(intercepts)} entries for {n_functions} functions")
-    return intercepts
+    return intercepts if len(intercepts) == n_functions else intercepts.repeat(n_functions)
 
 
 def checked_coef(estimator: Any) -> Matrix:
     """A linear learner's weights, with a row for each function."""
-    coef = estimator.coef_
+    coef: Matrix = estimator.coef_
     coef = coef if sparse.issparse(coef) else np.atleast_2d(np.asarray(coef, dtype=np.float64))
     if coef.ndim > 2 or coef.shape[-1] != getattr(estimator, "n_features_in_", coef.shape[-1]):
         raise altered(estimator, f"coef_ has shape {coef.shape} for {estimator.n_features_in_} features")
-    return coef
+    return coef if coef.ndim == 2 else coef.reshape(1, -1).tocsr()

@@ -7,6 +7,7 @@ from typing import Any, TypeVar, cast
 import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array, column_or_1d
+from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
@@ -16,8 +17,8 @@ from widemargin.engines.remote import on_host
 from widemargin.native.resources import thread_count
 
 _Fit = TypeVar("_Fit", bound=Callable[..., Any])
-# Fewer values are checked on one thread, since waking another would take longer.
-_SERIAL_VALUES = 1 << 18
+# Up to this many values are checked on one thread, since waking another would take longer.
+_MOST_VALUES_ON_ONE_THREAD = 1 << 18
 
 
 def keeps_model_on_failure(fit: _Fit) -> _Fit:
@@ -71,7 +72,9 @@ def _is_ready(X: Any, n_jobs: int | None) -> bool:
         and min(X.shape) > 0
         and X.dtype in (np.float32, np.float64)
         and all(array.flags.c_contiguous and array.flags.aligned for array in arrays)
-        and bool(native_points(X).is_sound(thread_count(n_jobs) if X.size > _SERIAL_VALUES else 1))
+        and bool(
+            native_points(X).is_sound(thread_count(n_jobs) if X.size > _MOST_VALUES_ON_ONE_THREAD else 1)
+        )
     )
 
 
@@ -118,3 +121,17 @@ def checked_weights(sample_weight: Any, n_points: int) -> Floats:
     if not (weights > 0).any():
         raise ValueError("Invalid input - all samples have zero or negative weights.")
     return np.asarray(np.maximum(weights, 0.0))
+
+
+def weigh_classes(class_weight: Any, classes: Any, codes: Indices, weights: Floats) -> Floats:
+    """Each class's factor. ``codes`` are the points' positions in ``classes``."""
+    if class_weight is None:
+        return np.ones(len(classes))
+    if isinstance(class_weight, str):
+        totals = np.bincount(codes, weights, len(classes))
+        mean = totals.sum() / np.count_nonzero(totals)
+        return np.asarray(np.divide(mean, totals, out=np.ones(len(classes)), where=totals > 0))
+    factors = compute_class_weight(class_weight, classes=classes, y=classes)
+    if not (np.isfinite(factors) & (factors >= 0)).all():
+        raise ValueError(f"class_weight must be finite and not negative, not {class_weight}.")
+    return np.asarray(factors)

@@ -15,7 +15,7 @@ from widemargin.engines.cpu.layouts import dense_if_tiny
 from widemargin.engines.remote import moments
 from widemargin.estimators.inputs import checked_points
 from widemargin.kernels.functions import Kernel
-from widemargin.kernels.registry import KERNELS
+from widemargin.kernels.registry import KERNELS, settings_of
 
 KERNEL_CONSTRAINTS: dict[str, Any] = {
     "kernel": [one_of({*KERNELS, "precomputed"}), callable],
@@ -32,7 +32,7 @@ def is_function(kernel: Any) -> bool:
 
 def takes_gamma(kernel: Any) -> bool:
     """Whether this is the name of a kernel that the argument ``gamma`` applies to."""
-    return isinstance(kernel, str) and hasattr(KERNELS.get(kernel), "gamma")
+    return isinstance(kernel, str) and kernel in KERNELS and "gamma" in settings_of(kernel)
 
 
 def refuses_negatives(kernel: Any) -> bool:
@@ -132,11 +132,5 @@ def resolve_kernel(estimator: Any, X: Matrix, weights: Floats | None = None) -> 
         return KERNELS[name]()
     if isinstance(gamma, str):
         gamma = scale_gamma(X, weights, name) if gamma == "scale" else 1 / X.shape[1]
-    return named_kernel(name, float(gamma), estimator.degree, estimator.coef0)
-
-
-def named_kernel(name: str, gamma: float, degree: int, coef0: float) -> Kernel:
-    """The kernel of this name, with those of the numbers that it takes."""
-    numbers = {"gamma": gamma, "degree": int(degree), "coef0": float(coef0)}
-    kernel: Kernel = KERNELS[name](**{key: numbers[key] for key in numbers if hasattr(KERNELS[name], key)})
-    return kernel
+    numbers = {"gamma": float(gamma), "degree": int(estimator.degree), "coef0": float(estimator.coef0)}
+    return KERNELS[name](**{key: numbers[key] for key in settings_of(name)})

@@ -3,8 +3,11 @@
 The warning itself is of scikit-learn's own class, which programs compare with. It carries the `Notice`.
 """
 
+import inspect
 import warnings
 from dataclasses import dataclass
+from itertools import takewhile
+from traceback import walk_stack
 from typing import Any
 
 from sklearn.exceptions import ConvergenceWarning
@@ -43,11 +46,13 @@ class Notice:
         named = f" ({limit or f'{self.setting}={self.value}'})" if self.setting else ""
         return " ".join(filter(None, [f"{self.event}{named}.", self.detail, self.advice]))
 
-    def warn(self, stacklevel: int) -> None:
-        """``stacklevel`` counts from the caller, as in `warnings.warn`."""
+    def warn(self) -> None:
+        """As from the line that called into this package."""
         warning = (UserWarning if self.edge else ConvergenceWarning)(self.worded())
         vars(warning)["notice"] = self
-        warnings.warn(warning, stacklevel=stacklevel + 1)
+        modules = (frame.f_globals.get("__name__", "") for frame, _ in walk_stack(inspect.currentframe()))
+        inside = takewhile(lambda module: module.startswith("widemargin."), modules)
+        warnings.warn(warning, stacklevel=1 + len(list(inside)))
 
 
 def notice_of(warning: Any) -> Notice | None:

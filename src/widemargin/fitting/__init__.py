@@ -1,1 +1,1 @@
-"""From checked data to a fitted model: the one path that the estimators and ``svm-train`` take."""
+"""From a problem and checked data to a model: the one path that the estimators and the programs take."""

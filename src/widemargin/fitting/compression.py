@@ -14,7 +14,7 @@ from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines.base import Engine
 from widemargin.engines.nystrom import Basis, NystromFeatures, kernel_sums
 from widemargin.models.pairs import class_pairs
-from widemargin.models.votes import votes
+from widemargin.models.rules import votes
 from widemargin.solvers.primal.low_rank.basis import draw_candidates, extend_basis
 from widemargin.solvers.primal.newton_system import damped_cholesky, inverse_of
 
@@ -28,7 +28,7 @@ class Compressor:
 
     engine: Engine
     coefficients: Matrix
-    budget: float
+    memory: float
     rng: np.random.Generator
 
     def shared(self, size: int) -> tuple[Matrix, Floats]:
@@ -55,7 +55,7 @@ class Compressor:
         for pair, (first, second) in enumerate(pairs):
             more, functions = bases[second].points, self._terms(np.array([pair]))
             basis = extend_basis(
-                self.engine, bases[first], len(bases[first]) + len(more), more, functions, self.budget
+                self.engine, bases[first], len(bases[first]) + len(more), more, functions, self.memory
             )
             refits.append(self._refit(basis, np.array([pair]), self._data[np.isin(winners, pairs[pair])]))
         rows, changes = zip(*refits, strict=True)
@@ -78,8 +78,8 @@ class Compressor:
         if not size:
             return Basis()
         sizes = abs(self.coefficients[functions]).sum(axis=0)[points]
-        candidates = draw_candidates(points, sizes, size, size, self.budget, self.rng)
-        return extend_basis(self.engine, Basis(), size, candidates, self._terms(functions), self.budget)
+        candidates = draw_candidates(points, sizes, size, size, self.memory, self.rng)
+        return extend_basis(self.engine, Basis(), size, candidates, self._terms(functions), self.memory)
 
     def _refit(self, basis: Basis, functions: Indices, data: Indices) -> tuple[Matrix, Floats]:
         used, terms = self._terms(functions)
@@ -109,7 +109,7 @@ class Compressor:
         if not (lost > 0 and errors.any() and len(basis)):
             return np.zeros((len(errors), len(basis)))
         features, everywhere = (
-            NystromFeatures(self.engine, basis, data, self.budget, False),
+            NystromFeatures(self.engine, basis, data, self.memory, False),
             np.arange(len(data)),
         )
         hessian = features.outer_products(everywhere, np.ones(len(data)), np.float64)[:-1, :-1]

@@ -1,177 +1,187 @@
-"""The one path for a linear fit: minimises ``½‖w‖²`` or ``‖w‖₁``, plus ``C`` times a loss.
-
-It loads no scikit-learn, and SciPy only for the problems that need it.
-"""
+"""Fits linear functions, by the primal solvers. It loads SciPy only for the problems that need it."""
 
 import math
-import time
-from contextlib import closing
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
-from widemargin._arrays import Floats, Matrix, sparse
+from widemargin._arrays import Floats, Indices, Matrix, sparse
 from widemargin.engines.design import Design
+from widemargin.fitting.calibration import Calibrator
+from widemargin.fitting.fitter import Fitter, for_every_class, model_for
 from widemargin.fitting.linear_data import LinearData
-from widemargin.models.linear import linear_products
-from widemargin.problems.budget import Budget
+from widemargin.models.linear import LinearFunctions, squared_lengths
+from widemargin.models.model import Model
+from widemargin.problems.budget import Budget, Outcome
+from widemargin.problems.certificate import NotSeparableError
+from widemargin.problems.problem import TARGET_LOSSES, Problem
+from widemargin.problems.solution import Solution
 from widemargin.solvers.primal.linear_problems import LinearProblems
-from widemargin.solvers.primal.linear_run import LinearRun
+from widemargin.solvers.primal.linear_run import InseparableError, LinearRun
 from widemargin.solvers.primal.objective import Objective
 from widemargin.solvers.primal.solver import LinearSolution, solve
 
-# About how many copies of its weights and scores a fit holds: of separate problems, and of a joint one.
-_COPIES, _JOINT_COPIES = 3, 16
-
-
-@dataclass(frozen=True)
-class LinearSettings:
-    """What to minimise, and when to stop.
-
-    Attributes
-    ----------
-    loss
-        For each class against the others: "squared_hinge", "hinge", "logistic" or "least_squares". For all
-        at once: "crammer_singer" or "softmax". For regression: "epsilon_insensitive" or
-        "squared_epsilon_insensitive". Without labels: "one_class", which takes ``nu`` in place of ``C``.
-    l1
-        Whether the penalty is ``‖w‖₁``.
-    constant
-        The value of the feature whose weight is a penalised intercept. Zero is no intercept, and None one
-        without a penalty.
-    tol, max_iter, dual, seed, deadline
-        As in `Budget`.
-    """
-
-    loss: str = "squared_hinge"
-    C: float = 1.0
-    l1: bool = False
-    epsilon: float = 0.0
-    nu: float = 0.5
-    constant: float | None = 1.0
-    tol: float = 1e-4
-    max_iter: int = 1000
-    dual: bool | None = None
-    seed: int = 0
-    n_jobs: int | None = None
-    deadline: float = math.inf
+# About how many copies of its weights and scores a fit holds, which decides whether it fits in memory.
+_COPIES_OF_SEPARATE_PROBLEMS = 3
+_COPIES_OF_JOINT_PROBLEM = 16
 
 
 @dataclass(frozen=True, eq=False)
-class LinearFit:
-    """``coef`` and ``intercept`` have a row for each function, and ``solutions`` one for each problem."""
+class _Resume:
+    """The design matrix of some ``rows``, and each problem's solution in its coordinates."""
 
-    coef: Matrix
-    intercept: Floats
-    solutions: list[LinearSolution]
-    settings: LinearSettings
+    rows: Indices
     data: LinearData
-
-    @property
-    def design(self) -> Design:
-        return self.data.design
-
-    def scores(self, X: Matrix) -> Floats:
-        """A column for each function."""
-        return np.asarray(linear_products(X, self.coef, self.settings.n_jobs) + self.intercept)
+    solutions: list[LinearSolution] | None
 
 
-def fit_linear(
-    X: Matrix,
-    y: Any,
-    settings: LinearSettings,
-    weights: Floats | None = None,
-    class_weights: Floats | None = None,
-    start: LinearFit | None = None,
-) -> LinearFit:
-    """Fits the functions of `LinearProblems`. Two classes have one, which is positive for the second.
+class LinearFitter(Fitter):
+    """``X`` is a C-ordered array or a canonical CSR matrix. A start counts if it is of the same rows."""
 
-    ``X`` is a C-ordered array or a canonical CSR matrix, and ``weights`` are positive. ``start`` is a fit of
-    the same data and loss at another ``C`` or ``epsilon``.
-    """
-    weights = np.ones(X.shape[0]) if weights is None else weights
-    if settings.loss == "one_class":
-        return _fit_one_class(X, settings, weights)
-    data = start.data if start else _prepared(X, settings)
-    if level := _level_of_flat_targets(y, settings):
-        y = y - level
-    problems = LinearProblems.of(settings.loss, y, settings.C * weights, class_weights, settings.epsilon)
-    data.require_room(problems.functions, _JOINT_COPIES if problems.functions > problems.count else _COPIES)
+    #: That of the last fit.
+    design: Design
 
-    budget = Budget(
-        settings.tol,
-        settings.max_iter,
-        settings.deadline - time.perf_counter(),
-        dual=settings.dual,
-        seed=settings.seed,
+    def __init__(self, X: Matrix, n_jobs: int | None = None) -> None:
+        super().__init__(X)
+        self.n_jobs = n_jobs
+
+    def solve(
+        self,
+        problem: Problem,
+        budget: Budget,
+        start: Solution | None = None,
+        calibrator: Calibrator | None = None,
+    ) -> Solution:
+        if problem.loss == "one_class":
+            return self._solve_one_class(problem, budget)
+        last = (
+            start.resume
+            if start and start.resume and np.array_equal(start.resume.rows, problem.rows)
+            else None
+        )
+        data, reduced = last.data if last else self._prepared(problem), problem.reduced()
+        if level := _level_of_flat_targets(reduced):
+            reduced = replace(reduced, y=reduced.y - level)
+        problems, self.design = linear_problems(reduced), data.design
+        joint = problems.functions > problems.count
+        data.require_room(
+            problems.functions, _COPIES_OF_JOINT_PROBLEM if joint else _COPIES_OF_SEPARATE_PROBLEMS
+        )
+        run = LinearRun(data.design, problems, problem.constant is None, problem.l1, budget)
+        try:
+            solutions = run.solve(last and last.solutions)
+        except InseparableError as error:
+            raise _not_separable(problem, error.problem, error.solution) from None
+        coef, intercept = data.coefficients(run.weights)
+        resume = _Resume(problem.rows, data, solutions if problem.C < math.inf else None)
+        return for_every_class(
+            problem, replace(joined(solutions, coef, intercept + level, budget), resume=resume)
+        )
+
+    def model(self, problem: Problem, solution: Solution) -> Model:
+        weights, intercepts = solution.weights, solution.intercepts
+        if problem.scheme == "joint" and len(intercepts) == 2:
+            weights, intercepts = weights[[1]] - weights[[0]], np.diff(intercepts)
+        return model_for(problem, LinearFunctions(weights, self.n_jobs), intercepts)
+
+    def l1_threshold(self, problem: Problem) -> float:
+        """The largest ``C`` at which every penalised weight of an L1 problem is zero. It may be infinite.
+
+        Zero is optimal while no entry of the loss's gradient there exceeds 1, and the gradient grows as
+        ``C``.
+        """
+        design, problems = self._prepared(problem).design, linear_problems(replace(problem.reduced(), C=1.0))
+        steepest = 0.0
+        for loss in map(problems.loss, range(problems.count)):
+            scores = np.zeros(loss.shape)
+            if problem.constant is None:
+                constants = Design(np.zeros((design.count, 0)), 1.0)
+                scores += solve(Objective(constants, loss, True), Budget(0.0, 100, dual=False)).weights[
+                    ..., 0
+                ]
+            gradient = design.combine(loss.coefficients(scores, scores, math.inf))
+            steepest = max(steepest, np.abs(gradient[..., : -1 if problem.constant is None else None]).max())
+        return 1 / float(steepest) if steepest else math.inf
+
+    def _prepared(self, problem: Problem) -> LinearData:
+        # A reflection would change the L1 penalty.
+        remove_offset = problem.constant is None or not problem.l1
+        return LinearData(
+            self.points(problem), problem.constant, remove_offset=remove_offset, n_jobs=self.n_jobs
+        )
+
+    def _solve_one_class(self, problem: Problem, budget: Budget) -> Solution:
+        """Its dual has a fixed sum, so the dual loop takes it, and keeps its gradient through ``w``."""
+        from widemargin.fitting.dual import DualFitter
+        from widemargin.kernels import Linear
+
+        data = LinearData(self.X, 0.0, remove_offset=False, n_jobs=self.n_jobs)
+        X = data.design.X
+        if data.design.is_sparse:
+            X = sparse.csr_array((X.data, X.indices, X.indptr), shape=X.shape)
+        with DualFitter(X, Linear(), budget.tol, n_jobs=self.n_jobs) as fitter:
+            solution = fitter.solve(problem, replace(budget, steps=Budget.steps))
+        beta = np.zeros(len(problem.weights))
+        beta[solution.weights.points] = solution.weights.values
+        return replace(
+            solution, weights=data.coefficients(data.design.combine(beta)[None])[0], coefficients=[beta]
+        )
+
+
+def linear_problems(problem: Problem) -> LinearProblems:
+    """Of a problem in which every row and class has weight."""
+    name = problem.loss
+    if problem.scheme == "joint":
+        name = "softmax" if name == "logistic" else "crammer_singer"
+    if problem.own_problem_only or problem.multilabel:
+        return LinearProblems.of(name, problem.y, problem.C * problem.weights, problem.class_weights)
+    return LinearProblems.of(name, problem.y, problem.C * problem.row_weights, None, problem.epsilon)
+
+
+def joined(
+    solutions: Sequence[LinearSolution], weights: Matrix, intercepts: Floats, budget: Budget
+) -> Solution:
+    """Of the problems of one fit, whose functions are given."""
+    primal, dual, converged, steps = (
+        np.array([getattr(each, name) for each in solutions])
+        for name in ("primal", "dual", "converged", "iterations")
     )
-    run = LinearRun(data.design, problems, settings.constant is None, settings.l1, budget)
-    solutions = run.solve(start.solutions if start and math.isfinite(start.settings.C) else None)
-    coef, intercept = data.coefficients(run.weights)
-    return LinearFit(coef, intercept + level, solutions, settings, data)
+    short = np.where(
+        steps >= budget.steps, Outcome.OUT_OF_STEPS, Outcome.OUT_OF_TIME if budget.late() else Outcome.STALLED
+    )
+    outcome, norm = np.where(converged, Outcome.CONVERGED, short).astype(np.int8), squared_lengths(weights)
+    norm = norm if len(norm) == len(solutions) else norm.sum(keepdims=True)
+    coefficients = [each.coefficients for each in solutions]
+    return Solution(weights, intercepts, norm, primal, dual, outcome, steps, coefficients=coefficients)
 
 
-def _level_of_flat_targets(y: Any, settings: LinearSettings) -> float:
+def _level_of_flat_targets(problem: Problem) -> float:
     """The free intercept that fits a regression by itself, or else zero.
 
     The optimum is then zero, which no share of the objective can prove unless a fit starts exactly there.
     """
-    if settings.constant is not None or not settings.loss.endswith("epsilon_insensitive"):
+    if problem.constant is not None or problem.loss not in TARGET_LOSSES:
         return 0.0
-    low, high = float(np.min(y)), float(np.max(y))
-    return low + (high - low) / 2 if high - low <= 2 * settings.epsilon else 0.0
+    low, high = float(np.min(problem.y)), float(np.max(problem.y))
+    return low + (high - low) / 2 if high - low <= 2 * problem.epsilon else 0.0
 
 
-def l1_threshold(
-    X: Matrix,
-    y: Any,
-    settings: LinearSettings,
-    weights: Floats | None = None,
-    class_weights: Floats | None = None,
-) -> float:
-    """The largest ``C`` at which every penalised weight of the L1 problem is zero. It may be infinite.
-
-    Zero is optimal while no entry of the loss's gradient there exceeds 1, and the gradient grows as ``C``.
-    """
-    data = _prepared(X, replace(settings, l1=True))
-    problems = LinearProblems.of(
-        settings.loss, y, np.ones(X.shape[0]) if weights is None else weights, class_weights
+def _not_separable(problem: Problem, failed: int, solution: LinearSolution) -> NotSeparableError:
+    sizes = np.abs(solution.coefficients).reshape(len(problem.rows), -1).max(axis=1)
+    weights = np.zeros(len(problem.weights))
+    weights[problem.rows] = sizes / sizes.sum() * (2 if problem.intercept else 1)
+    classes = problem.classes[problem.present]
+    colliding, what = classes, f"the classes {classes.tolist()}"
+    if problem.multilabel:
+        colliding, what = classes[[failed]], f"the rows with label {failed} from the others"
+    elif len(classes) > 2:
+        colliding = problem.classes[np.unique(problem.y[weights > 0])]
+        own = f"class {classes.tolist()[failed]!r} from the others"
+        what = own if problem.scheme == "ovr" else f"the classes {colliding.tolist()}"
+    through = "" if problem.intercept else " through the origin"
+    message = (
+        f"C=inf asks for a hard margin, but no plane{through} separates {what}: any margin is at most "
+        f"{solution.margin_bound:.2g}. Use a finite C, or SVC with a kernel."
     )
-    steepest = 0.0
-    for loss in map(problems.loss, range(problems.count)):
-        scores = np.zeros(loss.shape)
-        if settings.constant is None:
-            constants = Design(np.zeros((X.shape[0], 0)), 1.0)
-            scores += solve(Objective(constants, loss, True), Budget(0.0, 100, dual=False)).weights[..., 0]
-        gradient = data.design.combine(loss.coefficients(scores, scores, math.inf))
-        steepest = max(steepest, np.abs(gradient[..., : -1 if settings.constant is None else None]).max())
-    return 1 / float(steepest) if steepest else math.inf
-
-
-def _prepared(X: Matrix, settings: LinearSettings) -> LinearData:
-    # A reflection would change the L1 penalty.
-    remove_offset = settings.constant is None or not settings.l1
-    return LinearData(X, settings.constant, remove_offset=remove_offset, n_jobs=settings.n_jobs)
-
-
-def _fit_one_class(X: Matrix, settings: LinearSettings, weights: Floats) -> LinearFit:
-    """Its dual has a fixed sum, so the kernel solver takes it, and keeps its gradient through ``w``."""
-    from widemargin.fitting.single import fit_one_class
-    from widemargin.fitting.training import Training, training_engine
-    from widemargin.kernels import Linear
-    from widemargin.problems.budget import Outcome
-
-    data = LinearData(X, 0.0, remove_offset=False, n_jobs=settings.n_jobs)
-    X, budget = data.design.X, Budget(settings.tol, seconds=settings.deadline - time.perf_counter())
-    if data.design.is_sparse:
-        X = sparse.csr_array((X.data, X.indices, X.indptr), shape=X.shape)
-    with closing(
-        training_engine(X, Linear(), settings.tol, balanced=False, n_jobs=settings.n_jobs)
-    ) as engine:
-        machine = fit_one_class(Training(X, Linear(), engine, budget), weights, settings.nu).machines
-    beta = np.zeros(len(weights))
-    beta[machine.points] = machine.coefficients
-    w, converged = data.design.combine(beta), bool(machine.outcome[0] == Outcome.CONVERGED)
-    solution = LinearSolution(w, beta, machine.primal[0], machine.dual[0], converged, int(machine.steps[0]))
-    return LinearFit(data.coefficients(w[None])[0], machine.intercepts, [solution], settings, data)
+    return NotSeparableError(message, colliding, weights, solution.margin_bound)

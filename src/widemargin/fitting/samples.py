@@ -11,132 +11,135 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from widemargin._arrays import Flags, Floats, Indices, sparse
+from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Engine
-from widemargin.fitting.training import Training
-from widemargin.problems.budget import Outcome
-from widemargin.solvers.formulations.machines import Machines
+from widemargin.models.rules import class_rule
+from widemargin.problems.budget import Budget, Outcome
+from widemargin.problems.problem import Problem
+from widemargin.problems.solution import Entries, Solution
 
-_FIRST_ROWS = 500
-# A fit of fewer rows ends soon enough by itself. That is the most while a kernel value takes up to 100
-# multiplications, and then it falls.
-_FEWEST_ROWS, _CHEAP_VALUE = (4000, 16_000), 100
-# The last sample should take this share of the time limit, and all of them at most the second.
-_TIME_SHARE, _MOST_TIME_SHARE = 1 / 5, 1 / 2
+_ROWS_OF_FIRST_SAMPLE = 500
+# A fit of fewer rows than this ends soon enough by itself, if a kernel value takes up to 100 multiplications.
+_FEWEST_ROWS_IF_CHEAP, _CHEAP_VALUE_COST = 16_000, 100
+# Dearer values lower that number of rows, but not below this.
+_FEWEST_ROWS_IF_DEAR = 4000
+# The last sample should take this share of the time limit, which leaves most of it for the whole fit.
+_TIME_SHARE_OF_LAST = 1 / 5
+_MOST_TIME_SHARE_OF_ALL = 1 / 2
 # Without a limit, a sample that takes this many seconds foretells enough.
-_ENOUGH_SECONDS = 0.5
-# The largest sample, where the whole fit looks like ending in time, and where it does not.
-_MOST_SHARE, _MOST_SHARE_IF_LATE = 1 / 8, 1 / 2
+_SECONDS_TO_FORETELL = 0.5
+# A sample has at most this share of the rows if the whole fit looks like ending in time, as it is then
+# wasted.
+_MOST_ROW_SHARE, _MOST_ROW_SHARE_IF_LATE = 1 / 8, 1 / 2
+# Each sample is larger than the last by a factor in this range. Less would teach nothing, and more is risky.
 _LEAST_GROWTH, _MOST_GROWTH = 1.25, 3.0
-# Two models are compared on so many rows, in about so many kernel values for each second of overtime.
-_TEST_ROWS, _VALUES_A_SECOND = (200, 4000), 5e7
+# The two models are compared on as many rows as the overtime allows at this rate, within this range.
+_KERNEL_VALUES_PER_SECOND = 5e7
+_FEWEST_TEST_ROWS, _MOST_TEST_ROWS = 200, 4000
 # With more functions than this, too few of those rows would bear on each.
-_MOST_COMPARED = 500
-
-#: Each problem's loss, from some rows and each function's scores on them.
-Losses = Callable[[Indices, Floats], Floats]
+_MOST_FUNCTIONS_COMPARED = 500
 
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """The ``machines`` of some rows. ``others`` are the rest of the rows that have weight."""
+    """The solution on some rows. ``others`` are the rest of the rows that have weight."""
 
-    machines: Machines
+    solution: Solution
     others: Indices
 
     @staticmethod
     def largest(
-        training: Training,
-        weights: Floats,
-        solve: Callable[[Training, Floats], Machines],
-        labels: Indices | None = None,
+        problem: Problem, engine: Engine, budget: Budget, solve: Callable[..., Solution]
     ) -> "Sample | None":
-        """The last of the samples that there was time for. It tells `Budget.forecast` what they foretell.
-
-        ``solve`` gets weights that are zero outside a sample. Each of the ``labels`` keeps its share.
-        """
-        budget = training.budget
+        """The last of the samples that there was time for. It tells `Budget.forecast` what they foretell."""
         if budget.seconds == math.inf and not budget.forecast:
             return None
-        fewest = _FEWEST_ROWS[1] * math.sqrt(_CHEAP_VALUE / max(training.engine.costs.compute, 1))
-        if (size := np.count_nonzero(weights)) < np.clip(fewest, *_FEWEST_ROWS):
+        fewest = _FEWEST_ROWS_IF_CHEAP * math.sqrt(_CHEAP_VALUE_COST / max(engine.costs.compute, 1))
+        if (size := len(problem.rows)) < np.clip(fewest, _FEWEST_ROWS_IF_DEAR, _FEWEST_ROWS_IF_CHEAP):
             return None
-        aim = _ENOUGH_SECONDS if budget.seconds == math.inf else _TIME_SHARE * budget.seconds_left()
-        seconds = budget.elapsed() + _MOST_TIME_SHARE * budget.seconds_left()
+        aim = (
+            _SECONDS_TO_FORETELL
+            if budget.seconds == math.inf
+            else _TIME_SHARE_OF_LAST * budget.seconds_left()
+        )
+        seconds = budget.elapsed() + _MOST_TIME_SHARE_OF_ALL * budget.seconds_left()
         trial = replace(budget, seconds=seconds, certify=False, report=None, forecast=None)
-        places, sample, support = _random_places(weights, labels), None, 0
-        share, growth = _FIRST_ROWS / size, _MOST_GROWTH
+        places, sample, support = _random_places(problem), None, 0
+        share, growth = _ROWS_OF_FIRST_SAMPLE / size, _MOST_GROWTH
         while growth >= _LEAST_GROWTH and not trial.late():
             kept, started = places < share, time.perf_counter()
-            machines = solve(replace(training, budget=trial), weights * kept)
-            if (machines.outcome != Outcome.CONVERGED).any():
+            solution = solve(replace(problem, weights=problem.weights * kept), engine, trial, None)
+            if not solution.converged.all():
                 break
             took = max(time.perf_counter() - started, 1e-6)
-            sample = Sample(machines, np.flatnonzero(weights * ~kept))
+            sample = Sample(solution, np.flatnonzero(problem.row_weights * ~kept))
             # The time grows as rows × support vectors.
-            before, support = support, max(len(machines.points), 1)
+            before, support = support, max(len(solution.weights.points), 1)
             power = 1 + np.clip(math.log(support / before, growth), 0, 1) if before else 2
             whole = took / share**power
             if budget.forecast:
                 budget.forecast(min(whole, budget.seconds_left()))
-            most = _MOST_SHARE if whole < budget.seconds_left() else _MOST_SHARE_IF_LATE
+            most = _MOST_ROW_SHARE if whole < budget.seconds_left() else _MOST_ROW_SHARE_IF_LATE
             growth = min((aim / took) ** (1 / power), _MOST_GROWTH, most / share)
             share *= growth
         return sample
 
-    def stand_in(self, stopped: Machines, training: Training, losses: Losses | None) -> Machines:
-        """``stopped``, with this sample's model for each unfinished problem on which its loss is no greater.
+    def stand_in(self, problem: Problem, stopped: Solution, engine: Engine, budget: Budget) -> Solution:
+        """``stopped``, with this sample's function for each unfinished problem where its loss is no greater.
 
-        Without ``losses``, that is each unfinished problem.
+        Without labels there is no loss to compare, and the sample's model is the one sure to be sound.
         """
         wins = (stopped.outcome == Outcome.OUT_OF_TIME) | (stopped.outcome == Outcome.UNMEASURED)
-        if wins.any() and losses and len(stopped.intercepts) <= _MOST_COMPARED:
-            values = len(self.machines.points) + len(stopped.points) + 1
-            count = int(np.clip(_VALUES_A_SECOND * training.budget.overtime() / values, *_TEST_ROWS))
-            rows = np.sort(np.random.default_rng(1).permutation(self.others)[:count])
-            own, other = (
-                losses(rows, _scores(each, training.engine, rows)) for each in (self.machines, stopped)
+        if wins.any() and problem.y is not None and len(stopped.intercepts) <= _MOST_FUNCTIONS_COMPARED:
+            values = len(self.solution.weights.points) + len(stopped.weights.points) + 1
+            count = np.clip(
+                _KERNEL_VALUES_PER_SECOND * budget.overtime() / values, _FEWEST_TEST_ROWS, _MOST_TEST_ROWS
             )
+            rows = np.sort(np.random.default_rng(1).permutation(self.others)[: int(count)])
+            own, other = (_losses(problem, each, engine, rows) for each in (self.solution, stopped))
             wins &= ~(other < own)
-        return _with_unmeasured(stopped, self.machines, wins) if wins.any() else stopped
+        return _with_unmeasured(stopped, self.solution, wins) if wins.any() else stopped
 
 
-def _random_places(weights: Floats, labels: Indices | None) -> Floats:
+def _random_places(problem: Problem) -> Floats:
     """The share of its class that comes before each row, in a random order. A row without weight is last."""
-    rows = np.random.default_rng(0).permutation(np.flatnonzero(weights))
-    classes = np.zeros(len(rows), dtype=np.int64) if labels is None else labels[rows]
-    order, sizes, places = classes.argsort(kind="stable"), np.bincount(classes), np.ones(len(weights))
+    rows = np.random.default_rng(0).permutation(problem.rows)
+    classes = problem.y[rows] if problem.single_label else np.zeros(len(rows), dtype=np.int64)
+    order, sizes, places = classes.argsort(kind="stable"), np.bincount(classes), np.ones(len(problem.weights))
     places[rows[order]] = (np.arange(len(rows)) - (sizes.cumsum() - sizes).repeat(sizes)) / sizes.repeat(
         sizes
     )
     return places
 
 
-def _scores(machines: Machines, engine: Engine, rows: Indices) -> Floats:
-    """A row for each function."""
-    scores = np.tile(machines.intercepts[:, None], len(rows))
-    if not len(machines.points):
-        return scores
-    points, columns = np.unique(machines.points, return_inverse=True)
-    table = sparse.csr_array(
-        (machines.coefficients, (machines.functions, columns)), (len(scores), len(points))
-    )
-    return scores + engine.product(points, table, rows)
+def _losses(problem: Problem, solution: Solution, engine: Engine, rows: Indices) -> Floats:
+    """Each problem's weighted hinge loss, or absolute error, on some rows."""
+    scores = np.tile(solution.intercepts[:, None], len(rows))
+    if len(solution.weights.points):
+        points, table = solution.weights.matrix(len(scores))
+        scores += engine.product(points, table, rows)
+    if problem.classes is None:
+        losses = np.abs(problem.y[rows].T - scores)
+    else:
+        losses = class_rule(len(problem.classes), problem.scheme).slacks(
+            scores, np.arange(len(problem.classes))[:, None] == problem.y[rows]
+        )
+    return np.asarray(losses @ problem.row_weights[rows])
 
 
-def _with_unmeasured(machines: Machines, others: Machines, problems: Flags) -> Machines:
-    """``machines``, with the functions of ``others`` for some problems, which then have no certificate."""
-    functions = np.broadcast_to(problems, machines.intercepts.shape)
-    kept, taken = ~functions[machines.functions], functions[others.functions]
-    owners = np.r_[machines.functions[kept], others.functions[taken]]
-    order = owners.argsort(kind="stable")
+def _with_unmeasured(solution: Solution, other: Solution, problems: Flags) -> Solution:
+    """``solution``, with the functions of ``other`` for some problems, which then have no certificate."""
+    functions = np.broadcast_to(problems, solution.intercepts.shape)
+    kept, taken = ~functions[solution.weights.functions], functions[other.weights.functions]
+    parts = [
+        np.r_[own[kept], others[taken]] for own, others in zip(solution.weights, other.weights, strict=True)
+    ]
+    order = parts[0].argsort(kind="stable")
     merged = replace(
-        machines,
-        functions=owners[order],
-        points=np.r_[machines.points[kept], others.points[taken]][order],
-        coefficients=np.r_[machines.coefficients[kept], others.coefficients[taken]][order],
-        intercepts=np.where(functions, others.intercepts, machines.intercepts),
-        norm=np.where(problems, 0, machines.norm),
-        outcome=np.where(problems, np.int8(Outcome.UNMEASURED), machines.outcome),
+        solution,
+        weights=Entries(*(part[order] for part in parts)),
+        intercepts=np.where(functions, other.intercepts, solution.intercepts),
+        norm=np.where(problems, 0, solution.norm),
+        outcome=np.where(problems, np.int8(Outcome.UNMEASURED), solution.outcome),
     )
-    return merged.with_bounds(machines.primal, machines.dual)
+    return merged.with_bounds(solution.primal, solution.dual)

@@ -17,9 +17,9 @@ from sklearn.utils.validation import check_is_fitted
 import widemargin
 from widemargin._arrays import dense
 from widemargin.engines.array.values import take
-from widemargin.estimators.linear.coefficients import row_lengths
 from widemargin.io.libsvm.estimators import to_estimator
 from widemargin.io.libsvm.model import LibsvmModel
+from widemargin.models.linear import margins_of, squared_lengths
 
 _SVM_TYPES = {
     "SVC": "c_svc",
@@ -109,10 +109,8 @@ def _converted(original: Any) -> Any:
     estimator = getattr(widemargin, kind.__name__)(**original.get_params())
     vars(estimator).update(fitted)
     if fitted and is_classifier(original):
-        lengths = row_lengths(original.coef_)
-        joint = original.multi_class == "crammer_singer"
-        with np.errstate(divide="ignore"):
-            estimator.margin_ = 1 / (np.array([np.linalg.norm(lengths)]) if joint else lengths)
+        norms, joint = squared_lengths(original.coef_), original.multi_class == "crammer_singer"
+        estimator.margin_ = margins_of(norms.sum(keepdims=True) if joint else norms)
     return estimator
 
 

@@ -1,1 +1,1 @@
-"""Fitted functions, free of scikit-learn: scores, votes and probabilities. Private."""
+"""The fitted `Model`: its functions, its decision rule and its calibration. Free of scikit-learn. Private."""

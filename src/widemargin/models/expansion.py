@@ -1,36 +1,41 @@
-"""Prediction: sums of kernel values against the support vectors, each computed once for all functions."""
+"""Kernel functions: sums of values against the support vectors, each computed once for all functions."""
 
 import math
-from collections.abc import Callable, Iterator
-from functools import cache
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cache, cached_property
 from typing import Any
 
 import numpy as np
 
 from widemargin._arrays import Floats, Indices, Matrix, dense, sparse
 from widemargin.engines import make_engine
-from widemargin.engines.array.values import count, take
+from widemargin.engines.array.values import count
 from widemargin.engines.base import Engine
 from widemargin.engines.cpu.layouts import native_points
 from widemargin.kernels.additive import Pairs
 from widemargin.kernels.functions import Kernel, Linear
+from widemargin.models.pairs import pair_coefficients
 from widemargin.native.resources import thread_count
 
-# A sparse product of so few multiplications costs no less than the dense one.
-_TINY_PRODUCT = 1 << 15
-# Smaller models always predict in float64, which costs them little.
-_FEWEST_FOR_FLOAT32 = 512
+# Up to this many multiplications, a sparse product costs no less than the dense one.
+_MOST_TERMS_MADE_DENSE = 1 << 15
+# Models with fewer support vectors always predict in float64, which costs them little.
+_FEWEST_VECTORS_FOR_FLOAT32 = 512
 # Float32 is tried on this many of the longest support vectors, and as many others.
-_PROBED = 32
-_FEW_FEATURES = 32
+_PROBED_VECTORS = 32
+# With fewer features, packing the vectors is much of a first prediction, so the trial shares their pack.
+_FEWEST_FEATURES_TO_PACK_TWICE = 32
 # Rows of a smaller ‖x‖² are scored in float64: the cosine kernel divides by it, and float32 would lose it.
-_SHORTEST_FOR_FLOAT32 = 1e-24
-# The worst error over many rows is at most about this many times the estimate, or the worst of a trial.
-_ESTIMATE_MARGIN, _TRIAL_MARGIN = 8.0, 3.0
-# Scores are made this many at a time, so that many classes take no memory for all pairs of all rows.
-_SCORES_AT_ONCE = 1 << 22
-# A product of this few terms is dense, which spares svm-train the import of SciPy.
-_SMALL_PRODUCT = 1 << 18
+_LEAST_NORM_FOR_FLOAT32 = 1e-24
+# The worst error over many rows was seen to be at most about this many times the estimate from the norms.
+_ESTIMATE_SAFETY = 8.0
+# And at most about this many times the worst error of the trial.
+_TRIAL_SAFETY = 3.0
+#: Scores are made this many at a time, so that many classes take no memory for all pairs of all rows.
+SCORES_AT_ONCE = 1 << 22
+# Up to this many terms, ``w`` comes from a dense product, which spares svm-train the import of SciPy.
+_MOST_TERMS_WITHOUT_SCIPY = 1 << 18
 
 # From points to their sums: a row for each function, and a column for each point.
 _Evaluate = Callable[[Matrix], Floats]
@@ -38,7 +43,10 @@ _Evaluate = Callable[[Matrix], Floats]
 
 def linear_weights(coefficients: Matrix, vectors: Matrix) -> Matrix:
     """``w = Σ β_i x_i`` for each row of coefficients. It is sparse if the vectors are."""
-    if sparse.issparse(vectors) and coefficients.shape[0] * math.prod(vectors.shape) <= _TINY_PRODUCT:
+    if (
+        sparse.issparse(vectors)
+        and coefficients.shape[0] * math.prod(vectors.shape) <= _MOST_TERMS_MADE_DENSE
+    ):
         return sparse.csr_array(linear_weights(coefficients, vectors.toarray()))
     if sparse.issparse(vectors):
         # Through the columns in use, since a sparse product takes memory for every column.
@@ -51,7 +59,7 @@ def linear_weights(coefficients: Matrix, vectors: Matrix) -> Matrix:
     if not len(vectors):
         return np.zeros((coefficients.shape[0], vectors.shape[1]))
     # A fit's intercepts allow for the rounding of w, so any form of the coefficients must give its digits.
-    few = coefficients.shape[0] <= 2 or coefficients.shape[0] * vectors.size <= _SMALL_PRODUCT
+    few = coefficients.shape[0] <= 2 or coefficients.shape[0] * vectors.size <= _MOST_TERMS_WITHOUT_SCIPY
     coefficients = dense(coefficients) if few else sparse.csr_array(coefficients)
     # Coefficients that sum to zero but for rounding must not turn the data's offset into a part of w.
     sums = coefficients.sum(axis=1)
@@ -63,44 +71,66 @@ def linear_weights(coefficients: Matrix, vectors: Matrix) -> Matrix:
     return w + sums[:, None] * origin
 
 
-class KernelExpansion:
-    """The functions ``f_j(x) = Σ_i coefficients[j, i] k(vectors[i], x)``.
+@dataclass(frozen=True, eq=False)
+class KernelFunctions:
+    """``f_j(x) = Σ_i coefficients[j, i] k(vectors[i], x)``. The vectors are packed at the first call.
 
-    With a precomputed kernel, ``vectors`` are the support vectors' indices. ``tol`` is the accuracy wanted.
+    Attributes
+    ----------
+    kernel
+        A `Kernel`, a function, or "precomputed". The last takes values against all the training rows.
+    support
+        The vectors' rows in the training data.
+    table
+        The coefficients as they are stored, dense or sparse: a row for each function, or if ``in_pairs`` the
+        table of `models.pairs`.
+    counts
+        How many of the vectors belong to each class, if they are grouped so.
+    tol
+        The accuracy wanted of a score. Zero asks for float64.
+    options
+        Of `make_engine`.
     """
 
-    def __init__(
-        self, kernel: Any, vectors: Any, coefficients: Matrix, tol: float = 0.0, **options: Any
-    ) -> None:
-        self.n_functions, n_vectors = coefficients.shape
-        self._evaluate: _Evaluate
-        if n_vectors == 0 or self.n_functions == 0:
-            self._evaluate = lambda X: np.zeros((coefficients.shape[0], count(X)))
-        elif isinstance(kernel, str):
-            self._evaluate = _through_columns(vectors, coefficients)
-        elif isinstance(kernel, Linear) and _weights_are_small(vectors, self.n_functions):
-            self._evaluate = _through_weights(linear_weights(coefficients, vectors), options)
-        else:
-            self._evaluate = _through_engine(kernel, vectors, coefficients, tol, options)
+    kernel: Any
+    vectors: Any
+    support: Indices
+    table: Matrix
+    counts: Indices | None = None
+    in_pairs: bool = False
+    tol: float = 0.0
+    options: dict[str, Any] = field(default_factory=dict)
 
-    def pieces(self, X: Matrix, width: int = 0) -> Iterator[Floats]:
-        """The sums for one run of points after another: a row for each function, a column for each point.
+    @cached_property
+    def coefficients(self) -> Matrix:
+        """A row for each function, and a column for each vector."""
+        return pair_coefficients(self.table, self.counts) if self.in_pairs else self.table
 
-        ``width`` is how many numbers the caller will make for each point.
-        """
-        size, step = count(X), max(64, _SCORES_AT_ONCE // max(self.n_functions, width, 1))
-        for first in range(0, size, step):
-            yield self._evaluate(X if step >= size else take(X, slice(first, first + step)))
+    @cached_property
+    def count(self) -> int:
+        height = self.table.shape[0]
+        return int(height * (height + 1) // 2 if self.in_pairs else height)
 
-    def predict(self, X: Matrix, intercepts: Floats, convert: Callable[[Floats], Any], width: int = 0) -> Any:
-        """``convert(scores)``, which gives a row for each point, over all the `pieces` of ``X``."""
-        parts = []
-        for scores in self.pieces(X, width):
-            if not math.isfinite(scores.sum()):
-                raise ValueError("Scores overflow float64: some rows are far larger than the training rows.")
-            scores += intercepts[:, None]
-            parts.append(convert(scores))
-        return np.ascontiguousarray(parts[0]) if len(parts) == 1 else np.concatenate(parts)
+    def weights(self) -> Matrix:
+        """``w`` for each function, under the linear kernel."""
+        return linear_weights(self.coefficients, self.vectors)
+
+    def __call__(self, X: Matrix) -> Floats:
+        """A row for each function, and a column for each point."""
+        return self._evaluate(X)
+
+    @cached_property
+    def _evaluate(self) -> _Evaluate:
+        coefficients = self.coefficients
+        if 0 in coefficients.shape:
+            return lambda X: np.zeros((coefficients.shape[0], count(X)))
+        if isinstance(self.kernel, str):
+            return _through_columns(self.support, coefficients)
+        # On the CPU a prediction caches nothing, so the system need not be asked for its free memory.
+        options = self.options | ({} if self.options.get("device") == "cuda" else {"cache_size": 1})
+        if isinstance(self.kernel, Linear) and _weights_are_small(self.vectors, self.count):
+            return _through_weights(self.weights(), options)
+        return _through_engine(self.kernel, self.vectors, coefficients, self.tol, options)
 
 
 def _weights_are_small(vectors: Matrix, n_functions: int) -> bool:
@@ -115,7 +145,7 @@ def _through_engine(
     # Rows on a GPU are not measured, so there only a bounded kernel may use float32.
     on_host = options.get("device", "cpu") == "cpu"
     bounded = isinstance(kernel, Kernel) and kernel._shift_invariant
-    allows_float32 = coefficients.shape[1] >= _FEWEST_FOR_FLOAT32 and (bounded or on_host)
+    allows_float32 = coefficients.shape[1] >= _FEWEST_VECTORS_FOR_FLOAT32 and (bounded or on_host)
     engine = make_engine(vectors, kernel, tol=tol * allows_float32, **options)
     expansion = cache(lambda: engine.expansion(coefficients))
     error = _float32_error(engine, vectors, coefficients, tol, expansion) if engine.float32 else 0.0
@@ -145,23 +175,22 @@ def _float32_error(
     sizes = np.sqrt(squares @ np.square(lengths)) * lengths.max()
     if not 1e-12 < sizes.max() < 1e12:
         return np.inf
-    if (estimate := _ESTIMATE_MARGIN * engine.rounding * sizes.max()) <= tol:
+    if (estimate := _ESTIMATE_SAFETY * engine.rounding * sizes.max()) <= tol:
         return float(estimate)
     worst = dense(coefficients[[int(sizes.argmax())]])
     columns = np.flatnonzero(worst != 0)
     # Errors are largest at the longest vectors, which a plain sample would miss.
     sizes = np.abs(worst[0, columns]) * _squared_norms(vectors)[columns]
-    longest = columns[np.argpartition(sizes, -min(_PROBED, len(sizes)))[-_PROBED:]]
-    probed = np.union1d(longest, columns[:: len(columns) // (_PROBED - 1) + 1])
+    longest = columns[np.argpartition(sizes, -min(_PROBED_VECTORS, len(sizes)))[-_PROBED_VECTORS:]]
+    probed = np.union1d(longest, columns[:: len(columns) // (_PROBED_VECTORS - 1) + 1])
     # One more row, off any grid, keeps the trial from the exact integer products that not all queries get.
     queries = vectors[np.r_[probed, columns[sizes.argmax()]]].astype(np.float64)
     (queries.data[queries.indptr[-2] :] if sparse.issparse(queries) else queries[-1])[:] /= np.pi
-    # With few features, packing is much of a first prediction, and the pack is small enough to keep.
-    shares_pack = coefficients.shape[0] == 1 and vectors.shape[1] < _FEW_FEATURES
+    shares_pack = coefficients.shape[0] == 1 and vectors.shape[1] < _FEWEST_FEATURES_TO_PACK_TWICE
     found = (expansion() if shares_pack else engine.expansion(worst))(queries)[0, :-1]
     errors = np.abs(found - engine.product(columns, worst[:, columns], probed, exact=True)[0])
     rates = errors / np.maximum(lengths[probed], 1e-300)
-    return max(float(_TRIAL_MARGIN * rates.max() * lengths.max()), 1e-300)
+    return max(float(_TRIAL_SAFETY * rates.max() * lengths.max()), 1e-300)
 
 
 def _largest_norm(kernel: Kernel, vectors: Matrix, room: float) -> float:
@@ -182,8 +211,8 @@ def _by_norm(
     """An unbounded kernel's errors grow with the row, so rows with ``‖x‖² > limit`` are scored in float64."""
 
     def split(X: Matrix) -> Floats:
-        norms = _squared_norms(X, thread_count(n_jobs) if count(X) > _PROBED else 1)
-        far = (norms > limit) | ((norms > 0) & (norms < _SHORTEST_FOR_FLOAT32))
+        norms = _squared_norms(X, thread_count(n_jobs) if count(X) > _PROBED_VECTORS else 1)
+        far = (norms > limit) | ((norms > 0) & (norms < _LEAST_NORM_FOR_FLOAT32))
         if far.all():
             return exact()(X)
         scores = evaluate(X)
@@ -195,7 +224,7 @@ def _by_norm(
 
 
 def _through_columns(support: Indices, coefficients: Matrix) -> _Evaluate:
-    step = max(1, _SCORES_AT_ONCE // len(support))
+    step = max(1, SCORES_AT_ONCE // len(support))
     return lambda K: np.hstack(
         [coefficients @ dense(K[first : first + step, support]).T for first in range(0, K.shape[0], step)]
     )
@@ -205,12 +234,14 @@ def _through_weights(w: Matrix, options: dict[str, Any]) -> _Evaluate:
     if options.get("device") == "cuda":
         return make_engine(w, Linear(), **options).expansion(sparse.eye_array(w.shape[0]))
     columns = np.ascontiguousarray(dense(w).T)
-    step = max(1, _SCORES_AT_ONCE // len(columns))
+    step = max(1, SCORES_AT_ONCE // len(columns))
 
     def evaluate(X: Matrix) -> Floats:
         if sparse.issparse(X):
             # Tiny input gets dense input's digits, which decide the vote of a point exactly on a boundary.
-            return np.asarray((X.toarray() if X.shape[0] * columns.size <= _TINY_PRODUCT else X) @ columns).T
+            return np.asarray(
+                (X.toarray() if X.shape[0] * columns.size <= _MOST_TERMS_MADE_DENSE else X) @ columns
+            ).T
         return np.vstack([X[first : first + step] @ columns for first in range(0, len(X), step)]).T
 
     return evaluate

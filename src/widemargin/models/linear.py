@@ -1,4 +1,6 @@
-"""The scores ``X @ coef.T`` of linear functions. Either matrix may be sparse."""
+"""Linear functions, whose scores are ``X @ coef.T``. Either matrix may be sparse."""
+
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -6,8 +8,37 @@ from widemargin._arrays import Floats, Indices, Matrix, dense, sparse
 from widemargin.engines.design import Design
 from widemargin.native.resources import thread_count
 
-# Fewer dense rows than this do not pay for laying out the weights.
-_FEW_ROWS = 256
+# Up to this many dense rows, NumPy's product is done sooner than the weights are laid out for the core.
+_MOST_ROWS_FOR_BLAS = 256
+
+
+@dataclass(frozen=True, eq=False)
+class LinearFunctions:
+    """``f_j(x) = weights[j] · x``."""
+
+    weights: Matrix
+    n_jobs: int | None = None
+
+    @property
+    def count(self) -> int:
+        return int(self.weights.shape[0])
+
+    def __call__(self, X: Matrix) -> Floats:
+        """A row for each function, and a column for each point."""
+        return linear_products(X, self.weights, self.n_jobs).T
+
+
+def squared_lengths(weights: Matrix) -> Floats:
+    """``‖w‖²`` for each row."""
+    if isinstance(weights, np.ndarray):
+        return np.asarray(np.einsum("kj,kj->k", weights, weights))
+    return np.asarray(weights.multiply(weights).sum(axis=1)).ravel()
+
+
+def margins_of(norms: Floats) -> Floats:
+    """``1 / ‖w‖``, from ``‖w‖²``."""
+    with np.errstate(all="ignore"):
+        return np.asarray(1 / np.sqrt(norms))
 
 
 def on_columns(X: Matrix, columns: Indices) -> Matrix:
@@ -32,7 +63,7 @@ def linear_products(X: Matrix, coef: Matrix, n_jobs: int | None = None) -> Float
         scores, filled = np.zeros((X.shape[0], len(coef))), X.indptr[:-1] < X.indptr[1:]
         scores[filled] = np.add.reduceat(terms, X.indptr[:-1][filled], axis=1, dtype=np.float64).T
         return scores
-    if not sparse_rows and len(X) <= _FEW_ROWS:
+    if not sparse_rows and len(X) <= _MOST_ROWS_FOR_BLAS:
         return np.asarray(X @ coef.T.astype(np.float64, copy=False))
     weights = np.zeros((coef.shape[0], coef.shape[1] + 1))
     weights[:, :-1] = coef

@@ -5,9 +5,9 @@ coefficient against class ``j`` in row ``j`` if ``j < i``, and in row ``j − 1`
 """
 
 from functools import lru_cache
+from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
 from widemargin._arrays import Floats, Indices, Matrix, sparse
 
@@ -36,7 +36,12 @@ def reordered_pairs(order: Indices) -> tuple[Indices, Floats]:
     return pair_index(first, second, len(order)), np.where(first < second, 1.0, -1.0)
 
 
-def pair_coefficients(table: Matrix, n_support: NDArray[np.integer]) -> Matrix:
+def table_rows(own: Indices, first: Indices, second: Indices) -> Indices:
+    """The row of the table in which a vector of class ``own`` keeps its coefficient for this pair."""
+    return np.where(own == first, second - 1, first)
+
+
+def pair_coefficients(table: Matrix, n_support: Any) -> Matrix:
     """From the table to a sparse matrix with a row for each pair."""
     k, entries = len(n_support), sparse.coo_array(table)
     own = np.arange(k).repeat(n_support)[entries.col]

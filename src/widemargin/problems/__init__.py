@@ -1,1 +1,1 @@
-"""Each formulation as a quadratic QP or a loss, with its certificate. Private."""
+"""What goes down to a solver and what comes back: `Problem`, `Budget` and `Solution`. Private."""

@@ -9,12 +9,13 @@ import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.qps import Blocks, Segments, offsets_of
-from widemargin.models.pairs import class_pairs, pair_index
+from widemargin.models.pairs import class_pairs, pair_index, table_rows
+from widemargin.models.rules import NEVER
 
 # A variable takes about 60 bytes, so this bounds a batch at about 250 MB however many classes there are.
 BATCH_VARIABLES = 4_000_000
-# A batch that is cut short is lost, so its small problems must take only a fraction of the time allowed.
-_PROBLEMS_A_SECOND = 512
+# A batch that is cut short is lost, so it has only this many problems for each second of the time limit.
+_PROBLEMS_PER_SECOND = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,6 +83,17 @@ class Reduction:
             return np.arange(len(self.sides))
         return pair_index(self.sides[:, 0], self.sides[:, 1], self.n_classes)
 
+    def table_rows(self, problems: Indices, points: Indices) -> Indices:
+        """The row of a model's table that holds each point's coefficient in one of the problems."""
+        sides = self.sides[problems]
+        return table_rows(self.labels[points], sides[:, 0], sides[:, 1]) if self.pairwise else sides[:, 0]
+
+    def absent_scores(self) -> Floats:
+        """For each slot, a constant function under which a class without weight always loses."""
+        if not self.pairwise:
+            return np.full(self.n_classes, NEVER)
+        return np.where(self._counts[class_pairs(self.n_classes)[:, 0]] > 0, 1.0, -1.0)
+
     def largest_nu(self) -> float:
         """Above this, some pair's ν problem is infeasible."""
         totals = self.totals[self.present]
@@ -101,7 +113,7 @@ class Reduction:
         members = self.sides if self.pairwise else np.zeros_like(self.sides)
         sizes = self._counts if self.pairwise else self.blocks.offsets[1:]
         first, at_most = 0, len(members) * len(self.labels) * copies
-        most = int(min(_PROBLEMS_A_SECOND * max(seconds, 1), BATCH_VARIABLES))
+        most = int(min(_PROBLEMS_PER_SECOND * max(seconds, 1), BATCH_VARIABLES))
         while first < len(members):
             problems = slice(first, min(first + most, len(members)))
             if at_most >= BATCH_VARIABLES:
@@ -116,10 +128,3 @@ class Reduction:
                 )
             yield Batch(np.arange(first, problems.stop), segments, y)
             first = problems.stop
-
-
-def hinge_losses(reduction: Reduction, rows: Indices, scores: Floats) -> Floats:
-    """Each problem's weighted hinge loss on some rows, from its scores on them."""
-    member = reduction.labels[rows] == reduction.sides.T[:, :, None]
-    signs = 1.0 * member[0] - (member[1] if reduction.pairwise else ~member[0])
-    return np.asarray((np.maximum(1 - signs * scores, 0) * np.abs(signs)) @ reduction.weights[rows])

@@ -113,7 +113,7 @@ def test_fingerprints_in_a_dask_array_are_not_widened_to_float64(client):
     bits = np.random.default_rng(0).random((300, 64)) < 0.2
     y = bits[:, :8].sum(axis=1) > 1
     model = SVC(kernel="tanimoto", distributed=True).fit(da.from_array(bits, chunks=(100, -1)), y)
-    assert model._stored("support_vectors_").dtype == np.float32
+    assert model._current("support_vectors_").dtype == np.float32
     expected = SVC(kernel="tanimoto").fit(bits, y).decision_function(bits)
     np.testing.assert_allclose(model.decision_function(bits), expected, atol=5e-3)
 

@@ -15,9 +15,9 @@ from sklearn.metrics import log_loss
 import widemargin
 from widemargin import SVC, SVCCV, NuSVC
 from widemargin.engines.qps import Blocks, Segments
-from widemargin.fitting import platt
+from widemargin.fitting import calibration
+from widemargin.models.calibration import couple
 from widemargin.models.pairs import class_pairs
-from widemargin.models.probabilities import couple
 
 MODELS = [
     SVC(),
@@ -192,16 +192,16 @@ def test_the_sigmoid_is_the_one_that_a_general_minimiser_finds(signal, sizes):
     y = np.repeat([1.0, -1.0], sizes)
     scores = signal * y + np.random.default_rng(0).normal(size=len(y))
     targets = np.repeat([(sizes[0] + 1) / (sizes[0] + 2), 1 / (sizes[1] + 2)], sizes)
-    distrust = (platt._ROWS_FOR_SLOPE / max(sizes)) ** 3
+    distrust = (calibration._ROWS_FOR_SLOPE / max(sizes)) ** 3
     unit = (np.abs(scores).sum() + distrust) / (len(y) + distrust)
 
     def loss(point):
         a, b = np.exp(point[0]), point[1]
         z = a * scores / unit + b
-        prior = (platt._LEAST_SHAPE + distrust) * (a / platt.USUAL_SLOPE - point[0])
-        prior += (platt._ROWS_FOR_OFFSET / min(sizes)) ** 3 * b * b / (2 * a)
+        prior = (calibration._LEAST_SHAPE + distrust) * (a / calibration.USUAL_SLOPE - point[0])
+        prior += (calibration._ROWS_FOR_OFFSET / min(sizes)) ** 3 * b * b / (2 * a)
         return (np.logaddexp(0, z) - targets * z).sum() + prior
 
     frame = Segments.of(Blocks.single(np.arange(len(y))), np.zeros((1, 1), dtype=np.int64))
-    (A,), (B,) = platt.fit_sigmoids(frame, scores, y, np.ones(len(y)))
+    (A,), (B,) = calibration.fit_sigmoids(frame, scores, y, np.ones(len(y)))
     assert loss([np.log(-A * unit), -B]) <= minimize(loss, [0, 0], method="Powell").fun + 1e-4

@@ -8,7 +8,7 @@ from sklearn.datasets import load_digits, make_classification, make_friedman1, m
 from sklearn.model_selection import TimeSeriesSplit
 
 import widemargin as wm
-from widemargin.fitting import search as paths
+from widemargin.solvers.formulations import paths
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best")
 

@@ -1,15 +1,15 @@
 """Made compact.wm, which stands for a model that a user has saved, and so must not be made again."""
 
 import json
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 
 import widemargin as wm
-from widemargin.fitting import training
 
 if __name__ == "__main__":
-    training._SMALL_TABLE = 0  # so that a small model has a sparse table
+    import_module("widemargin.problems.fitting.training")._SMALL_TABLE = 0  # for a sparse table
     y = np.arange(80) % 8
     X = (np.random.default_rng(1).standard_normal((80, 2)) + 2 * y[:, None]).astype(np.float32)
     model, folder = wm.SVC(C=10, gamma=0.02).fit(X, y), Path(__file__).parent

@@ -3,44 +3,37 @@
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
-import numpy as np
-
-from widemargin._arrays import Floats
+from widemargin._arrays import Matrix
 from widemargin._parameters import interval
 from widemargin.estimators.kernel.classifier import KernelClassifier
-from widemargin.estimators.kernel.svr import KernelRegressor
-from widemargin.estimators.linear.report import seed_of
-from widemargin.fitting.classes import Calibration
-from widemargin.fitting.classification import Earlier
-from widemargin.fitting.low_rank import Confinement, fit_low_rank_classes, fit_low_rank_regression
-from widemargin.fitting.training import Fit, Training
-from widemargin.native.resources import cache_bytes, require_memory
-from widemargin.problems.reductions import Reduction
-
-_CONSTRAINTS: dict[str, Any] = {
-    "C": [interval(Real, 0.0, None, closed="neither")],
-    "n_components": [interval(Integral, 1, None, closed="left")],
-    "random_state": ["random_state"],
-}
-# For each pair of basis points: the whitening in two precisions, the Hessian and its factors.
-BYTES_A_BASIS_PAIR = 48
-# For each class and basis point: the gradients and scores of the sample that chooses the basis.
-_BYTES_A_COEFFICIENT = 400
+from widemargin.estimators.kernel.machine import KernelMachine
+from widemargin.estimators.learner import Regressor, seed_of
+from widemargin.fitting.kernel import KernelFitter
+from widemargin.fitting.low_rank import LowRankFitter
+from widemargin.problems.budget import Budget
+from widemargin.problems.problem import Problem
 
 
-def _confinement(estimator: Any, n_points: int, n_functions: int) -> Confinement:
-    size = min(int(estimator.n_components), n_points)
-    needed = size * (BYTES_A_BASIS_PAIR * size + _BYTES_A_COEFFICIENT * n_functions)
-    require_memory(needed, f"A basis of {size:,} points", "Lower n_components.")
-    memory = cache_bytes(estimator.cache_size, most_useful=256.0 * n_points * size)
-    return Confinement(size, memory, np.random.default_rng(seed_of(estimator.random_state)))
+class LowRankMachine(KernelMachine):
+    _allowed_values: ClassVar[dict[str, Any]] = {
+        **KernelMachine._allowed_values,
+        "C": [interval(Real, 0.0, None, closed="neither")],
+        "epsilon": [interval(Real, 0.0, None, closed="left")],
+        "n_components": [interval(Integral, 1, None, closed="left")],
+        "random_state": ["random_state"],
+    }
+    # The arguments of the exact machines that have one value here.
+    shrinking, warm_start = True, False
+    _MEASURE = "gap"
+
+    def _budget(self, **method: Any) -> Budget:
+        return super()._budget(seed=seed_of(self.random_state), **method)
+
+    def _kernel_fitter(self, X: Matrix, problem: Problem, options: dict[str, Any]) -> KernelFitter:
+        return LowRankFitter(X, self.kernel_, self.tol, int(self.n_components), **options)
 
 
-def _constraints(base: Any, *unused: str) -> dict[str, Any]:
-    return {name: rule for name, rule in base._allowed_values.items() if name not in unused} | _CONSTRAINTS
-
-
-class LowRankSVC(KernelClassifier):
+class LowRankSVC(KernelClassifier, LowRankMachine):
     """`SVC`'s problem, with ``w`` confined to the span of ``n_components`` training points.
 
     A fit's time grows only in proportion to the rows, and a prediction's not at all. Many classes go one
@@ -88,12 +81,10 @@ class LowRankSVC(KernelClassifier):
     """
 
     __module__ = "widemargin"
-    _allowed_values: ClassVar[dict[str, Any]] = _constraints(
-        KernelClassifier, "shrinking", "warm_start", "decision_function_shape", "break_ties"
+    _allowed_values: ClassVar[dict[str, Any]] = (
+        KernelClassifier._allowed_values | LowRankMachine._allowed_values
     )
-    # The arguments of `SVC` that have one value here.
-    shrinking, warm_start, decision_function_shape, break_ties = True, False, "ovr", False
-    _MEASURE = "gap"
+    _loss, _scheme, decision_function_shape, break_ties = "hinge", "ovr", "ovr", False
 
     def __init__(
         self,
@@ -119,28 +110,12 @@ class LowRankSVC(KernelClassifier):
     ) -> None:
         self._keep(locals())
 
-    def _scheme(self) -> str:
-        return "ovr"
-
-    def _traits(self) -> dict[str, bool]:
-        return {"balanced": False}
-
-    def _require_room(self, n_points: int) -> None:
+    def _require_room(self, k: int, n_points: int) -> None:
         """No array has an entry for each class and row."""
-        super()._require_room(min(n_points, self.n_components))
-
-    def _solve(
-        self,
-        training: Training,
-        reduction: Reduction,
-        calibration: Calibration | None,
-        earlier: Earlier | None,
-    ) -> Fit:
-        span = _confinement(self, len(reduction.labels), len(reduction.sides))
-        return fit_low_rank_classes(training, reduction, self.C, span, calibration)
+        super()._require_room(k, min(n_points, self.n_components))
 
 
-class LowRankSVR(KernelRegressor):
+class LowRankSVR(Regressor, LowRankMachine):
     """`SVR`'s problem, with ``w`` confined to the span of ``n_components`` training points.
 
     The other parameters and the attributes are those of `LowRankSVC`. ``certificate_`` bounds the optimum of
@@ -153,6 +128,7 @@ class LowRankSVR(KernelRegressor):
 
     Examples
     --------
+    >>> import numpy as np
     >>> X = np.linspace(-3, 3, 20_000)[:, None]
     >>> model = LowRankSVR(n_components=12, epsilon=0.01).fit(X, np.sin(X[:, 0]))
     >>> model.predict([[1.0]]).round(1).tolist()
@@ -160,13 +136,7 @@ class LowRankSVR(KernelRegressor):
     """
 
     __module__ = "widemargin"
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        **_constraints(KernelRegressor, "shrinking", "warm_start"),
-        "epsilon": [interval(Real, 0.0, None, closed="left")],
-    }
-    # The arguments of `SVR` that have one value here.
-    shrinking, warm_start = True, False
-    _MEASURE = "gap"
+    _loss = "epsilon_insensitive"
 
     def __init__(
         self,
@@ -189,11 +159,3 @@ class LowRankSVR(KernelRegressor):
         distributed: bool = False,
     ) -> None:
         self._keep(locals())
-
-    def _traits(self) -> dict[str, bool]:
-        return {"balanced": False}
-
-    def _solve(self, training: Training, y: Floats, weights: Floats, earlier: Floats | None) -> Fit:
-        return fit_low_rank_regression(
-            training, y, weights, self.C, self.epsilon, _confinement(self, len(y), 1)
-        )

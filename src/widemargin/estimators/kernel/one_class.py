@@ -6,11 +6,10 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from sklearn.base import OutlierMixin
 
-from widemargin._parameters import check_parameters, interval
-from widemargin.engines.array.values import count
-from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
-from widemargin.estimators.kernel.machine import KernelMachine, only_score
-from widemargin.fitting.single import fit_one_class
+from widemargin._parameters import interval
+from widemargin.estimators.kernel.machine import KernelMachine
+from widemargin.models.model import Model
+from widemargin.models.rules import Rule, Sign
 
 
 class OneClassSVM(OutlierMixin, KernelMachine):
@@ -39,6 +38,7 @@ class OneClassSVM(OutlierMixin, KernelMachine):
         **KernelMachine._allowed_values,
         "nu": [interval(Real, 0.0, 1.0, closed="right")],
     }
+    _loss = "one_class"
 
     def __init__(
         self,
@@ -61,25 +61,25 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     ) -> None:
         self._keep(locals())
 
-    @keeps_model_on_failure
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the boundary. ``y`` is ignored. A weight of 2 counts a row twice, and 0 leaves it out."""
-        check_parameters(self)
-        budget, X = self._budget(), self._training_points(X)
-        weights, earlier = checked_weights(sample_weight, count(X)), self._earlier_coefficients(X)
-        with self._training(X, weights, budget, balanced=False) as training:
-            self._keep_model(training, fit_one_class(training, weights, self.nu, earlier))
-        self.offset_ = -self.intercept_
+        super().fit(X, y, sample_weight)
         return self
 
+    def _settings(self) -> dict[str, Any]:
+        return {"nu": float(self.nu)}
+
+    def _keep_model(self, model: Model) -> None:
+        super()._keep_model(model)
+        self.offset_ = -model.intercepts
+
+    def _decision(self, functions: Any) -> tuple[Rule, Any, None]:
+        return Sign(zero_is_positive=False), np.array([-1, 1]), None
+
     def decision_function(self, X: Any) -> Any:
-        """Positive inside the boundary, negative outside."""
-        return self._from_scores(X, only_score)
+        """Positive inside the boundary, where `predict` gives 1, and negative outside, where it gives -1."""
+        return self._answer(X, Model.decision_function)
 
     def score_samples(self, X: Any) -> Any:
         """``w·φ(x)``: larger for more typical points."""
         return self.decision_function(X) + self.offset_
-
-    def predict(self, X: Any) -> Any:
-        """1 inside the boundary, and -1 outside."""
-        return self._from_scores(X, lambda _, scores: np.where(scores[0] > 0, 1, -1))

@@ -1,15 +1,12 @@
 """Support vector classification."""
 
-import math
 from numbers import Real
 from typing import Any, ClassVar
 
-from widemargin._arrays import Floats, Indices
+from widemargin._arrays import Floats, Indices, Matrix
 from widemargin._parameters import interval, one_of
 from widemargin.estimators.kernel.classifier import KernelClassifier
-from widemargin.fitting.crammer_singer import CrammerSinger
-from widemargin.problems.reductions import Reduction
-from widemargin.solvers.formulations.margins import Margin, NuMargin, margin_for
+from widemargin.problems.problem import Problem, Scheme
 
 
 class SVC(KernelClassifier):
@@ -131,23 +128,29 @@ class SVC(KernelClassifier):
     ) -> None:
         self._keep(locals())
 
-    def _scheme(self) -> str:
-        return str(self.multi_class)
+    @property
+    def _loss(self) -> str:
+        return str(self.loss)
 
-    def _traits(self) -> dict[str, bool]:
-        return {"balanced": bool(self.fit_intercept), "bounded": self.C < math.inf and self.loss == "hinge"}
+    @property
+    def _scheme(self) -> Scheme:
+        return (
+            "joint" if self.multi_class == "crammer_singer" else "ovr" if self.multi_class == "ovr" else "ovo"
+        )
 
-    def _check_feasible(self, reduction: Reduction) -> None:
-        super()._check_feasible(reduction)
-        if self.multi_class != "ovo" and self.decision_function_shape == "ovo" and reduction.n_classes > 2:
+    def _settings(self) -> dict[str, Any]:
+        return {"C": float(self.C), "constant": None if self.fit_intercept else 0.0}
+
+    def _check_classes(self, problem: Problem) -> None:
+        super()._check_classes(problem)
+        if self.multi_class != "ovo" and self.decision_function_shape == "ovo" and len(problem.classes) > 2:
             raise ValueError(
                 f'decision_function_shape="ovo" needs multi_class="ovo": '
                 f'multi_class="{self.multi_class}" has no pairs.'
             )
 
-    def _formulation(self) -> Margin | CrammerSinger:
-        kind = CrammerSinger if self.multi_class == "crammer_singer" else margin_for
-        return kind(float(self.C), self.loss == "squared_hinge", bool(self.fit_intercept))
+    def _follows_paths(self, X: Matrix, n_folds: int) -> bool:
+        return not self._calibrates and self._scheme != "joint"
 
 
 class NuSVC(KernelClassifier):
@@ -172,6 +175,7 @@ class NuSVC(KernelClassifier):
         **KernelClassifier._allowed_values,
         "nu": [interval(Real, 0.0, 1.0, closed="right")],
     }
+    _loss = "nu_hinge"
 
     def __init__(
         self,
@@ -200,22 +204,20 @@ class NuSVC(KernelClassifier):
     ) -> None:
         self._keep(locals())
 
-    def _point_weights(self, labels: Indices, weights: Floats) -> Floats:
-        return weights
+    def _settings(self) -> dict[str, Any]:
+        return {"nu": float(self.nu)}
 
-    def _check_feasible(self, reduction: Reduction) -> None:
-        if len(reduction.present) < 2:
-            raise ValueError(
-                "specified nu is infeasible: all samples with positive weights belong to the same class."
-            )
+    def _class_weights(self, classes: Any, codes: Indices, weights: Floats) -> None:
+        return None
+
+    def _check_classes(self, problem: Problem) -> None:
+        super()._check_classes(problem)
+        reduction = problem.reduction
         if self.nu > (most := reduction.largest_nu()) * (1 + 1e-12):
             totals = reduction.totals[reduction.present]
-            small, large = self.classes_[reduction.present[[totals.argmin(), totals.argmax()]]].tolist()
+            small, large = problem.classes[reduction.present[[totals.argmin(), totals.argmax()]]].tolist()
             raise ValueError(
                 f"specified nu is infeasible: nu={self.nu:g}, but the feasible range is "
                 f"0 < nu <= {most:.6g}, since class {small!r} has weight {totals.min():g} and class "
                 f"{large!r} has {totals.max():g}."
             )
-
-    def _formulation(self) -> Margin:
-        return NuMargin(float(self.nu))

@@ -6,9 +6,9 @@ from typing import Any
 
 from widemargin._arrays import Matrix
 from widemargin._parameters import check_parameters
-from widemargin.estimators.inputs import checked_points
+from widemargin.estimators.inputs import checked_points, checked_weights
 from widemargin.estimators.linear.svc import LinearSVC
-from widemargin.fitting.linear import l1_threshold
+from widemargin.fitting.linear import LinearFitter
 
 _LOSSES = {"squared_hinge": "squared_hinge", "log": "logistic"}
 
@@ -66,10 +66,11 @@ def l1_min_c(
     )
     check_parameters(model)
     X = checked_points(model, X, reset=True)
-    labels = model._labels(y, X.shape[0], sample_weight)
-    joint = loss == "log" and not penalize_intercept and labels.codes.ndim == 1 and len(labels.present) > 2
-    settings = replace(model._settings(), loss="softmax" if joint else _LOSSES[loss])
-    least = l1_threshold(labels.points(X), labels.codes, settings, labels.weights, labels.class_weights)
+    problem = model._problem(y, checked_weights(sample_weight, X.shape[0]))
+    joint = loss == "log" and not penalize_intercept and problem.single_label and len(problem.present) > 2
+    least = LinearFitter(X).l1_threshold(
+        replace(problem, loss=_LOSSES[loss], scheme="joint" if joint else "ovr")
+    )
     if math.isinf(least):
         raise ValueError(
             "Ill-posed l1_min_c calculation: l1 will always select zero coefficients for this data, since no "

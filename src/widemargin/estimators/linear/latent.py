@@ -1,24 +1,24 @@
 """The latent SVM, for examples that are sets of candidates."""
 
-import time
 from dataclasses import replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Floats, Indices, Matrix
-from widemargin._parameters import check_parameters, interval
+from widemargin._parameters import interval
 from widemargin.engines.design import Design
 from widemargin.engines.qps import offsets_of, runs
-from widemargin.estimators.classifier import Classifier, Labels
-from widemargin.estimators.inputs import checked_points, keeps_model_on_failure
-from widemargin.estimators.linear.coefficients import linear_scores
-from widemargin.estimators.linear.learner import LIMIT_CONSTRAINTS, LinearLearner
-from widemargin.estimators.linear.report import set_certificate
+from widemargin.estimators.classifier import Classifier
+from widemargin.estimators.inputs import checked_points, checked_weights
+from widemargin.estimators.notices import Notice
+from widemargin.estimators.reports import linear_notice
+from widemargin.fitting.fitter import for_every_class, model_for
+from widemargin.fitting.linear import joined
 from widemargin.fitting.linear_data import LinearData
+from widemargin.models.linear import LinearFunctions
 from widemargin.problems.budget import Budget
 from widemargin.problems.group_losses import BagHinge
 from widemargin.problems.losses import hinge
@@ -31,7 +31,7 @@ from widemargin.solvers.threads import parallel_map
 _FIRST_TOL, _FIRST_ITERATIONS = 1e-2, 200
 
 
-class LatentSVC(Classifier, LinearLearner):
+class LatentSVC(Classifier):
     """A linear SVM for examples that are bags of candidates, such as the places where an object may be.
 
     A bag's score is that of its best candidate. ``fit`` alternates between fixing each positive bag's best
@@ -72,11 +72,12 @@ class LatentSVC(Classifier, LinearLearner):
 
     __module__ = "widemargin"
     _allowed_values: ClassVar[dict[str, Any]] = {
-        **LIMIT_CONSTRAINTS,
+        **Classifier._allowed_values,
         "C": [interval(Real, 0, None, closed="neither")],
         "tol": [interval(Real, 0, None, closed="neither")],
         "max_iter": [interval(Integral, 1, None, closed="left")],
     }
+    _loss = "hinge"
 
     def __init__(
         self,
@@ -87,28 +88,30 @@ class LatentSVC(Classifier, LinearLearner):
         n_jobs: int | None = None,
         max_time: float | None = None,
     ) -> None:
-        self.C = C
-        self.tol = tol
-        self.max_iter = max_iter
-        self.n_jobs = n_jobs
-        self.max_time = max_time
+        self._keep(locals())
 
-    @keeps_model_on_failure
     def fit(self, bags: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fits the model. ``bags`` has an array of shape (n_candidates, n_features) for each example."""
-        check_parameters(self)
-        budget = Budget(self.tol, self.max_iter, self._deadline() - time.perf_counter())
+        super().fit(bags, y, sample_weight)
+        return self
+
+    def _fit(self, bags: Any, y: Any, sample_weight: Any, budget: Budget) -> Notice | None:
         X, offsets = self._stacked(bags, reset=True)
-        labels = Labels.of(self, y, len(offsets) - 1, sample_weight)
-        if len(labels.rows) < labels.n_points:
-            sizes = np.diff(offsets)[labels.rows]
-            X, offsets = X[runs(offsets[labels.rows], sizes)], offsets_of(sizes)
-        data, costs = LinearData(X, None, n_jobs=self.n_jobs), labels.costs(self.C)
-        data.require_room(labels.n_problems, copies=2)
+        problem = self._problem(y, checked_weights(sample_weight, len(offsets) - 1))
+        if len(rows := problem.rows) < len(problem.y):
+            sizes = np.diff(offsets)[rows]
+            X, offsets = X[runs(offsets[rows], sizes)], offsets_of(sizes)
+        data, codes, costs = (
+            LinearData(X, None, n_jobs=self.n_jobs),
+            problem.y[rows],
+            self.C * problem.weights[rows],
+        )
+        positive = problem.present[len(problem.present) == 2 :]
+        data.require_room(len(positive), copies=2)
         means = _bag_means(data.design, offsets)
 
-        def solve_problem(problem: int) -> tuple[LinearSolution, list[float]]:
-            signs = labels.signs(problem)
+        def solve_problem(index: int) -> tuple[LinearSolution, list[float]]:
+            signs = np.where(codes == positive[index], 1.0, -1.0)
             first = solve(
                 Objective(means, hinge(signs, costs), True),
                 replace(budget, tol=_FIRST_TOL, steps=_FIRST_ITERATIONS),
@@ -116,30 +119,31 @@ class LatentSVC(Classifier, LinearLearner):
             task = Bags(data.design, offsets, signs > 0, lambda starts: BagHinge(starts, signs, costs))
             return alternate(task, first.weights, budget)
 
-        solutions, histories = zip(*parallel_map(data.design, solve_problem, labels.n_problems), strict=True)
+        solutions, histories = zip(*parallel_map(data.design, solve_problem, len(positive)), strict=True)
         weights = np.vstack([solution.weights for solution in solutions])
-        self.coef_, self.intercept_ = labels.per_class(*data.coefficients(weights))
-        self.classes_ = labels.classes
+        solution = for_every_class(problem, joined(solutions, *data.coefficients(weights), budget))
+        self._keep_model(model_for(problem, LinearFunctions(solution.weights), solution.intercepts))
         longest = max(map(len, histories))
         self.objective_history_ = sum(np.pad(each, (0, longest - len(each)), "edge") for each in histories)
-        set_certificate(self, solutions, data.design, budget.deadline)
-        return self
+        self.certificate_, self.n_iter_ = solution.certificate(), longest
+        return linear_notice(self, solution, data.design)
 
     def decision_function(self, bags: Any) -> Floats:
         """The score of each bag's best candidate: a vector for two classes, else one column a class."""
-        scores, offsets = self._candidate_scores(bags)
-        highest = np.maximum.reduceat(scores, offsets[:-1])
-        return highest[:, 0] if highest.shape[1] == 1 else highest
+        return self._model().rule.decisions(self._bag_scores(bags))
+
+    def predict(self, bags: Any) -> Any:
+        """The class of each bag."""
+        return self._model().decide(self._bag_scores(bags))
 
     def locate(self, bags: Any) -> Indices:
         """The position in each bag of its best candidate. With many classes, that for the predicted class."""
-        scores, offsets = self._candidate_scores(bags)
-        return best_rows(scores.max(axis=1), offsets) - offsets[:-1]
+        model, (X, offsets) = self._model(), self._stacked(bags, reset=False)
+        return best_rows(model.scores(X).max(axis=1), offsets) - offsets[:-1]
 
-    def _candidate_scores(self, bags: Any) -> tuple[Floats, Indices]:
-        check_is_fitted(self, "coef_")
+    def _bag_scores(self, bags: Any) -> Floats:
         X, offsets = self._stacked(bags, reset=False)
-        return linear_scores(self, X), offsets
+        return np.maximum.reduceat(self._model().scores(X), offsets[:-1]).T
 
     def _stacked(self, bags: Any, *, reset: bool) -> tuple[Matrix, Indices]:
         """All the candidates, and where each bag begins among them."""

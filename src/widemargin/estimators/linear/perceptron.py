@@ -1,24 +1,20 @@
 """The perceptron, and the bound on its mistakes."""
 
 import math
-import warnings
-from numbers import Integral
-from time import perf_counter
 from typing import Any, ClassVar, Self
 
 import numpy as np
-from sklearn.exceptions import ConvergenceWarning
 
 from widemargin._arrays import Matrix, dense
-from widemargin._parameters import check_parameters, interval
+from widemargin._parameters import check_parameters
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel.svc import SVC
-from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
-from widemargin.estimators.linear.learner import LIMIT_CONSTRAINTS
-from widemargin.estimators.linear.online_classifier import OnlineClassifier, TrainingSet
-from widemargin.estimators.linear.report import seed_of
+from widemargin.estimators.learner import seed_of
+from widemargin.estimators.linear.online import OnlineClassifier, TrainingSet
 from widemargin.estimators.linear.svc import LinearSVC
-from widemargin.kernels import Kernel
+from widemargin.estimators.notices import Notice
+from widemargin.kernels import Kernel, Linear
+from widemargin.problems.budget import Budget
 from widemargin.solvers.online.perceptron import PerceptronState
 
 # Any separator gives a true bound. This puts it within a few parts in a million of the least.
@@ -71,14 +67,10 @@ class Perceptron(OnlineClassifier):
 
     __module__ = "widemargin"
     _allowed_values: ClassVar[dict[str, Any]] = {
-        **KERNEL_CONSTRAINTS,
-        **LIMIT_CONSTRAINTS,
-        "fit_intercept": ["boolean"],
+        **OnlineClassifier._allowed_values,
         "average": ["boolean"],
-        "max_iter": [interval(Integral, 1, None, closed="left")],
-        "shuffle": ["boolean"],
-        "random_state": ["random_state"],
     }
+    _loss = "perceptron"
 
     def __init__(
         self,
@@ -96,35 +88,25 @@ class Perceptron(OnlineClassifier):
         n_jobs: int | None = None,
         max_time: float | None = None,
     ) -> None:
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.fit_intercept = fit_intercept
-        self.average = average
-        self.max_iter = max_iter
-        self.shuffle = shuffle
-        self.random_state = random_state
-        self.cache_size = cache_size
-        self.n_jobs = n_jobs
-        self.max_time = max_time
+        self._keep(locals())
 
-    @keeps_model_on_failure
-    def fit(self, X: Matrix, y: Any) -> Self:
+    def fit(self, X: Matrix, y: Any) -> Self:  # type: ignore[override]
         """Starts afresh, and makes passes until one has no mistake."""
-        check_parameters(self)
-        deadline = self._deadline()
-        training = self._training_set(X, y, None, float(self.fit_intercept), 1 + self.average)
-        if mistakes := self._learn(training, self.max_iter, self.shuffle, deadline):
-            limit = "max_iter" if self.n_iter_ == self.max_iter else f"max_time={self.max_time}"
-            warnings.warn(
-                f"Perceptron failed to converge: it still made {mistakes:,} mistakes in pass "
-                f"{self.n_iter_:,}. The classes may overlap, or be separable only by a thin margin. Scale "
-                f"the features, raise {limit}, or use average=True or an SVM.",
-                ConvergenceWarning,
-                stacklevel=3,
-            )
+        super().fit(X, y)
         return self
+
+    def _settings(self) -> dict[str, Any]:
+        return {}
+
+    def _fit(self, X: Matrix, y: Any, sample_weight: Any, budget: Budget) -> Notice | None:
+        training = self._training_set(X, y, None, float(self.fit_intercept), 1 + self.average)
+        if not (mistakes := self._learn(training, budget, self.shuffle)):
+            return None
+        event = f"Perceptron failed to converge: it still made {mistakes:,} mistakes in pass {self.n_iter_:,}"
+        limit = "max_iter" if self.n_iter_ == self.max_iter else "max_time"
+        detail = "The classes may overlap, or be separable only by a thin margin."
+        advice = f"Scale the features, raise {limit}, or use average=True or an SVM."
+        return Notice(event, limit, getattr(self, limit), detail, advice)
 
     @keeps_model_on_failure
     def partial_fit(self, X: Matrix, y: Any, classes: Any = None) -> Self:
@@ -133,10 +115,10 @@ class Perceptron(OnlineClassifier):
         training = self._partial_training_set(
             X, y, classes, None, float(self.fit_intercept), 1 + self.average
         )
-        self._learn(training, passes=1, shuffle=False)
+        self._learn(training, Budget(steps=1), shuffle=False)
         return self
 
-    def _learn(self, training: TrainingSet, passes: int, shuffle: bool, deadline: float = math.inf) -> int:
+    def _learn(self, training: TrainingSet, budget: Budget, shuffle: bool) -> int:
         """Returns the mistakes of the last pass."""
         weights, count = training.weights, len(training.signs)
         if len(weights) != count * (1 + self.average):
@@ -146,12 +128,12 @@ class Perceptron(OnlineClassifier):
         solver = PerceptronState(weights[-count:], weights[:count] if self.average else None, visits)
         random = np.random.default_rng(seed_of(self.random_state)) if shuffle else None
         problems, total, self.n_iter_ = np.arange(count), getattr(self, "n_mistakes_", 0), 0
-        while len(problems) and self.n_iter_ < passes:
+        while len(problems) and self.n_iter_ < budget.steps:
             order = random.permutation(training.space.count) if random else np.arange(training.space.count)
             mistakes = solver.take_pass(training.space, training.signs, order, problems)
             problems, total = problems[mistakes > 0], total + int(mistakes.sum())
             self.n_iter_ += 1
-            if perf_counter() > deadline:
+            if budget.late():
                 break
         self.n_mistakes_ = total
         self._store_model(
@@ -198,7 +180,7 @@ def mistake_bound(
     check_parameters(learner)
     training = learner._training_set(X, y, None, float(fit_intercept), 1)
     X, resolved, constant = training.points, learner.kernel_, float(fit_intercept)
-    if learner._is_linear:
+    if isinstance(resolved, Linear):
         widest = LinearSVC(C=math.inf, fit_intercept=fit_intercept, tol=_BOUND_TOL)
     else:
         if isinstance(resolved, Kernel):

@@ -2,7 +2,6 @@
 
 import math
 from numbers import Integral, Real
-from time import perf_counter
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -10,10 +9,12 @@ import numpy as np
 from widemargin._arrays import Flags, Floats, Indices, Matrix
 from widemargin._parameters import check_parameters, interval
 from widemargin.estimators.inputs import keeps_model_on_failure
-from widemargin.estimators.kernel_arguments import KERNEL_CONSTRAINTS
-from widemargin.estimators.linear.learner import LIMIT_CONSTRAINTS
-from widemargin.estimators.linear.online_classifier import OnlineClassifier, TrainingSet
-from widemargin.estimators.linear.report import seed_of, set_certificate
+from widemargin.estimators.learner import seed_of
+from widemargin.estimators.linear.online import OnlineClassifier, TrainingSet
+from widemargin.estimators.notices import Notice
+from widemargin.estimators.reports import linear_notice
+from widemargin.fitting.linear import joined
+from widemargin.problems.budget import Budget
 from widemargin.problems.losses import hinge
 from widemargin.solvers.online.subgradient import SubgradientState
 from widemargin.solvers.primal.solver import LinearSolution
@@ -75,16 +76,12 @@ class SGDSVC(OnlineClassifier):
 
     __module__ = "widemargin"
     _allowed_values: ClassVar[dict[str, Any]] = {
-        **KERNEL_CONSTRAINTS,
-        **LIMIT_CONSTRAINTS,
+        **OnlineClassifier._allowed_values,
         "C": [interval(Real, 0, None, closed="neither")],
-        "fit_intercept": ["boolean"],
         "batch_size": [interval(Integral, 1, None, closed="left"), None],
-        "max_iter": [interval(Integral, 1, None, closed="left")],
         "tol": [interval(Real, 0, None, closed="left")],
-        "shuffle": ["boolean"],
-        "random_state": ["random_state"],
     }
+    _loss = "hinge"
     _intercept_keys = ("average_intercepts", "intercepts")
 
     def __init__(
@@ -105,26 +102,10 @@ class SGDSVC(OnlineClassifier):
         n_jobs: int | None = None,
         max_time: float | None = None,
     ) -> None:
-        self.C = C
-        self.kernel = kernel
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
-        self.fit_intercept = fit_intercept
-        self.batch_size = batch_size
-        self.max_iter = max_iter
-        self.tol = tol
-        self.shuffle = shuffle
-        self.random_state = random_state
-        self.cache_size = cache_size
-        self.n_jobs = n_jobs
-        self.max_time = max_time
+        self._keep(locals())
 
-    @keeps_model_on_failure
-    def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:
-        """Starts afresh, and makes passes until the gap is narrow. A point's weight multiplies its ``C``."""
-        check_parameters(self)
-        deadline = self._deadline()
+    def _fit(self, X: Matrix, y: Any, sample_weight: Any, budget: Budget) -> Notice | None:
+        """Starts afresh, and makes passes until the gap is narrow."""
         training = self._training_set(X, y, sample_weight, 0.0, 2)
         space, solver = training.space, self._solver_state(training)
         random = np.random.default_rng(seed_of(self.random_state))
@@ -139,7 +120,7 @@ class SGDSVC(OnlineClassifier):
             frequencies[:, order] += share * violated
             primal = self._objectives(training, solver, 1.0)
             history.append(primal.sum())
-            late = perf_counter() > deadline
+            late = budget.late()
             if len(history) >= min(next_dual, self.max_iter) or late:
                 next_dual = len(history) * (1 + _DUAL_SPACING)
                 if space.positive:
@@ -149,8 +130,9 @@ class SGDSVC(OnlineClassifier):
         dual = np.minimum(dual, primal)
         problems = zip(solver.average, frequencies, primal, dual, converged, strict=True)
         solutions = [LinearSolution(*problem, len(history)) for problem in problems]
-        set_certificate(self, solutions, training.data.design if training.data else None, deadline)
-        return self
+        solution = joined(solutions, solver.average, solver.average_intercepts, budget)
+        self.certificate_, self.n_iter_ = solution.certificate(), len(history)
+        return linear_notice(self, solution, training.data.design if training.data else None)
 
     @keeps_model_on_failure
     def partial_fit(self, X: Matrix, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
@@ -169,7 +151,7 @@ class SGDSVC(OnlineClassifier):
         self, training: TrainingSet, solver: SubgradientState, order: Indices, unseen: bool
     ) -> tuple[Flags, float]:
         signed_weights, batch = (
-            training.signs * training.labels.weights,
+            training.signs * training.row_weights,
             min(self.batch_size or len(order), len(order)),
         )
         return solver.take_pass(
@@ -200,14 +182,14 @@ class SGDSVC(OnlineClassifier):
         """Of the averaged model, if each of the points stood for ``repeats``."""
         scores = training.space.scores(solver.average)
         slacks = np.maximum(1 - training.signs * (scores + solver.average_intercepts[:, None]), 0)
-        losses = (slacks * training.labels.weights).sum(axis=1)
+        losses = (slacks * training.row_weights).sum(axis=1)
         lengths = training.space.squared_lengths(solver.average, scores)
         return np.asarray(lengths / 2 + self.C * repeats * losses)
 
     def _duals(self, training: TrainingSet, frequencies: Floats) -> Floats:
-        coefficients = self.C * (training.signs * training.labels.weights) * frequencies
+        coefficients = self.C * (training.signs * training.row_weights) * frequencies
         if self.fit_intercept:
-            costs = training.labels.costs(self.C)
+            costs = self.C * training.row_weights
             pairs = zip(training.signs, coefficients, strict=True)
             coefficients = np.array([hinge(signs, costs).balanced(row) for signs, row in pairs])
         lengths = training.space.squared_lengths(

@@ -19,20 +19,20 @@ from widemargin._arrays import Indices
 from widemargin.estimators.search.grid import rounded
 from widemargin.estimators.search.trials import Candidate, Trials, full_search
 
-# A gain is taken to lie within this many standard errors of its estimate.
-_CONFIDENCE = 2.0
-# A candidate is about as good as the leader if it is within this many.
-_NEAR = 1.0
+# A candidate stays in the race if its gain may matter within this many standard errors.
+_ERRORS_OF_A_CONTENDER = 2.0
+# A candidate is about as good as the leader if it is within this many standard errors of it.
+_ERRORS_OF_A_TIE = 1.0
 # No candidate is judged on fewer held-out rows of a rare class. With fewer in all, the whole grid is tried.
-_FEWEST_RARE = 50
+_FEWEST_RARE_ROWS = 50
 # A gain matters if it is over this share of the standard error of the leader's score on all folds.
-_MATTERS = 0.5
+_LEAST_GAIN_IN_ERRORS = 0.5
 # For the progress bar: about the share of the grid that is tried, and the candidates that get every fold.
 _SHARE_TRIED, _FINALISTS = 0.5, 3
 # The most values that are added past one edge of the grid.
-_MOST_ADDED = 3
+_MOST_VALUES_PAST_EDGE = 3
 # A wider kernel needs a larger C, so good candidates lie along a diagonal.
-_SIDEWAYS = [
+_STEPS_TO_OTHER_PATHS = [
     {"gamma": -1},
     {"gamma": 1},
     {"gamma": -1, "C": 1},
@@ -70,7 +70,7 @@ class _Race:
         self._folds = sorted(range(len(splits)), key=lambda fold: -round(10 * len(splits[fold][0]) / largest))
         self._added: Counter[tuple[str, int]] = Counter()
         counts = range(1, len(splits) + 1)
-        enough = (count for count in counts if _rare_rows(trials, self._folds[:count]) >= _FEWEST_RARE)
+        enough = (count for count in counts if _rare_rows(trials, self._folds[:count]) >= _FEWEST_RARE_ROWS)
         self._first = next(enough, 0)  # how many folds a new candidate gets
 
     def run(self) -> list[tuple[str, int]]:
@@ -113,7 +113,7 @@ class _Race:
 
     def _margin(self, leader: Candidate) -> float:
         """The least gain that matters."""
-        return float(np.nan_to_num(_MATTERS * self._error(leader, None, len(self._folds))))
+        return float(np.nan_to_num(_LEAST_GAIN_IN_ERRORS * self._error(leader, None, len(self._folds))))
 
     # The climb
 
@@ -133,7 +133,9 @@ class _Race:
                 if c and c not in trials.scores
             ]
         hopeful = [
-            candidate for candidate in sorted(trials.scores) if self._most_gain(candidate, leader, _NEAR) >= 0
+            candidate
+            for candidate in sorted(trials.scores)
+            if self._most_gain(candidate, leader, _ERRORS_OF_A_TIE) >= 0
         ]
         hopeful.sort(key=lambda candidate: (candidate != leader, -first_score(candidate)))
         neighbours, paths = [], set()
@@ -150,7 +152,7 @@ class _Race:
             )
             if sure and candidate[1:] not in paths:
                 paths.add(candidate[1:])
-                steps += [step for step in _SIDEWAYS if step.keys() <= trials.grid.keys()]
+                steps += [step for step in _STEPS_TO_OTHER_PATHS if step.keys() <= trials.grid.keys()]
             neighbours += [trials.moved(candidate, step) for step in steps]
         return [candidate for candidate in neighbours if candidate and candidate not in trials.scores]
 
@@ -173,7 +175,9 @@ class _Race:
             for name, step in self._trials.edges(leader)
         }
         return [
-            edge for edge, inner in inside.items() if inner and not self._most_gain(inner, leader, _NEAR) >= 0
+            edge
+            for edge, inner in inside.items()
+            if inner and not self._most_gain(inner, leader, _ERRORS_OF_A_TIE) >= 0
         ]
 
     def _widen(self) -> bool:
@@ -181,7 +185,7 @@ class _Race:
         for name, step in self._edges():
             values = self._trials.grid[name]
             edge, inner = values[:2] if step < 0 else values[:-3:-1]
-            if self._added[name, step] < _MOST_ADDED and 0 < inner < math.inf:
+            if self._added[name, step] < _MOST_VALUES_PAST_EDGE and 0 < inner < math.inf:
                 (value,) = rounded([edge * (edge / inner)])
                 if 0 < value < math.inf and (value - edge) * step > 0:
                     self._added[name, step] += 1
@@ -198,7 +202,9 @@ class _Race:
             return False
         margin = self._margin(leader)
         contenders = [
-            c for c in trials.scores if c == leader or self._most_gain(c, leader, _CONFIDENCE) > margin
+            c
+            for c in trials.scores
+            if c == leader or self._most_gain(c, leader, _ERRORS_OF_A_CONTENDER) > margin
         ]
         fewest = min(len(trials.scores[candidate]) for candidate in contenders)
         if fewest == len(self._folds):

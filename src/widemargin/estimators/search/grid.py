@@ -9,15 +9,17 @@ from scipy import sparse
 from widemargin._arrays import Floats, Matrix
 from widemargin.engines import make_engine
 from widemargin.engines.array.values import take
-from widemargin.estimators.kernel_arguments import scale_gamma
+from widemargin.estimators.kernel_arguments import resolve_kernel, scale_gamma, takes_gamma
+from widemargin.estimators.search.trials import Folds, Grid
 from widemargin.kernels.functions import Exponential, Linear
 
-_SAMPLE = 256
-# Powers of four, around the inverse of the mean squared distance. Images do best near the middle, and data
-# with few features and many rows near the top.
-_GAMMA_RANGE = -2.0, 2.0
-# Powers of five, around a tenth of the targets' standard deviation.
-_EPSILON_RANGE = -1.0, 1.0
+# The scale of the data is measured on this many rows, whose matrix takes under a millisecond.
+_ROWS_SAMPLED = 256
+# The default gammas span these powers of four, around the inverse of the mean squared distance. Images do
+# best near the middle, and data with few features and many rows near the top.
+_GAMMA_POWERS = -2.0, 2.0
+# The default epsilons span these powers of five, around a tenth of the targets' standard deviation.
+_EPSILON_POWERS = -1.0, 1.0
 
 
 def given_grid(name: str, values: Any, *, zero: bool = False, infinity: bool = False) -> list[float]:
@@ -44,7 +46,7 @@ def _exponents(count: int, ends: tuple[float, float]) -> Floats:
 def _spread(X: Matrix, weights: Floats, kernel: Any) -> tuple[float, float]:
     """The mean squared distance between two points in feature space, and a point's mean squared length."""
     rows = np.flatnonzero(weights)
-    rows = np.ascontiguousarray(rows[:: len(rows) // _SAMPLE + 1])
+    rows = np.ascontiguousarray(rows[:: len(rows) // _ROWS_SAMPLED + 1])
     sample = X[np.ix_(rows, rows)] if isinstance(kernel, str) else take(X, rows)
     shifted = isinstance(kernel, Linear) and not sparse.issparse(X)
     K = make_engine(sample, kernel, may_shift=shifted).gram(np.arange(len(rows)))
@@ -62,7 +64,7 @@ def default_gammas(count: int, X: Matrix, weights: Floats, kernel: str) -> list[
     elif kernel != "rbf":
         # These see dot products, not distances, so an offset counts.
         middle = 1 / _spread(X, weights, 1 * Linear())[1] / (4 if kernel == "sigmoid" else 1)
-    return rounded(middle * 4 ** _exponents(count, _GAMMA_RANGE))
+    return rounded(middle * 4 ** _exponents(count, _GAMMA_POWERS))
 
 
 def default_Cs(
@@ -73,8 +75,22 @@ def default_Cs(
     return rounded(unit * 10 ** _exponents(count, powers))
 
 
+def kernel_grid(search: Any, folds: Folds, powers: tuple[float, float], scale: float = 1.0) -> Grid:
+    """From a search's ``Cs``, by default as in `default_Cs`, and its ``gammas`` if the kernel has one."""
+    X, weights, gammas = folds.X, folds.problem.weights, []
+    if takes_gamma(search.kernel):
+        gammas = given_grid("gammas", search.gammas) or default_gammas(
+            search.gammas, X, weights, search.kernel
+        )
+    kernel = resolve_kernel(search._plain(**({"gamma": gammas[len(gammas) // 2]} if gammas else {})), X)
+    Cs = given_grid("Cs", search.Cs, infinity=True) or default_Cs(
+        search.Cs, X, weights, kernel, powers, scale
+    )
+    return {"C": Cs, "gamma": gammas} if gammas else {"C": Cs}
+
+
 def default_epsilons(count: int, scale: float) -> list[float]:
-    return rounded(scale / 10 * 5 ** _exponents(count, _EPSILON_RANGE))
+    return rounded(scale / 10 * 5 ** _exponents(count, _EPSILON_POWERS))
 
 
 def target_scale(targets: Floats, weights: Floats) -> float:

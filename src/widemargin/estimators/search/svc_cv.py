@@ -2,29 +2,17 @@
 
 from typing import Any, ClassVar
 
-import numpy as np
-
-from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.engines.array.values import count
-from widemargin.engines.base import Engine
-from widemargin.estimators.classifier import weigh_classes
-from widemargin.estimators.inputs import checked_weights
-from widemargin.estimators.kernel.kernel_checks import DIVERGENCE
 from widemargin.estimators.kernel.svc import SVC
-from widemargin.estimators.kernel_arguments import takes_gamma
-from widemargin.estimators.search.base import search_constraints
-from widemargin.estimators.search.held_out import HeldOutClassifier
-from widemargin.estimators.search.kernel_search import KernelSearch, Respond, require_room
-from widemargin.estimators.search.scoring import Responses
+from widemargin.estimators.search.grid import kernel_grid
+from widemargin.estimators.search.search import LearnerCV
 from widemargin.estimators.search.trials import Folds, Grid
-from widemargin.fitting.search import FoldModel, Search, merged_folds
-from widemargin.solvers.formulations.margins import SoftMargin
 
-# Powers of ten, for a kernel under which points are about a unit apart. The best C is rarely outside them.
-_C_RANGE = -1.0, 4.0
+# The default C spans these powers of ten, for a kernel under which points are about a unit apart. The best C
+# is rarely outside them.
+_C_POWERS = -1.0, 4.0
 
 
-class SVCCV(KernelSearch, SVC):
+class SVCCV(LearnerCV, SVC):
     """`SVC` with ``C`` and ``gamma`` chosen by cross-validation, and then fitted on all the data.
 
     The scores are those of `~sklearn.model_selection.GridSearchCV` over `SVC`. It is quicker because folds
@@ -74,7 +62,7 @@ class SVCCV(KernelSearch, SVC):
 
     __module__ = "widemargin"
     _learner = SVC
-    _allowed_values: ClassVar[dict[str, Any]] = search_constraints(SVC, "C", "gamma")
+    _allowed_values: ClassVar[dict[str, Any]] = LearnerCV._constraints(SVC, "C", "gamma")
 
     def __init__(
         self,
@@ -110,37 +98,5 @@ class SVCCV(KernelSearch, SVC):
     ) -> None:
         self._keep(locals())
 
-    def _training_data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, Any, Indices]:
-        X = self._training_points(X)
-        reduction = self._reduction(y, checked_weights(sample_weight, count(X)))
-        self._check_feasible(reduction)
-        return X, self.classes_[reduction.labels], reduction.labels
-
-    def _grid(self, folds: Folds, weights: Floats) -> Grid:
-        return self._kernel_grid(folds.X, weights, _C_RANGE)
-
-    def _can_share(self) -> bool:
-        return not self._calibrates and self.multi_class != "crammer_singer"
-
-    def _margin(self, C: float, others: dict[str, float]) -> SoftMargin:
-        return SoftMargin(C, self.loss == "squared_hinge", bool(self.fit_intercept))
-
-    def _problems(self, folds: Folds, engine: Engine) -> tuple[Search, Respond]:
-        if self.loss != "hinge" and not getattr(
-            self._kernel(folds.X, 1.0 if takes_gamma(self.kernel) else None), "_positive", True
-        ):
-            raise ValueError(DIVERGENCE)
-        reduction = self._reduction(folds.y, checked_weights(folds.weights, len(folds.y)))
-        require_room(folds, reduction.n_classes - reduction.pairwise)
-        labels, weights = reduction.labels, folds.training_weights()
-        for row in weights:
-            row *= weigh_classes(self.class_weight, self.classes_, labels, row)[labels]
-        seen = [np.bincount(labels, row, reduction.n_classes) > 0 for row in weights]
-        reduction, weights, tests = merged_folds(
-            reduction, weights, [test for _, test in folds.splits], engine
-        )
-
-        def respond(fold: int, model: FoldModel) -> Responses:
-            return Responses(HeldOutClassifier(self, reduction, engine, model, seen[fold]), tests[fold])
-
-        return Search(reduction.batches, weights, tests), respond
+    def _grid(self, folds: Folds) -> Grid:
+        return kernel_grid(self, folds, _C_POWERS)

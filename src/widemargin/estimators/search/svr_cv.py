@@ -1,31 +1,18 @@
 """`SVR` with ``C``, ``gamma`` and ``epsilon`` chosen by cross-validation."""
 
-from functools import partial
 from typing import Any, ClassVar
 
-import numpy as np
-
-from widemargin._arrays import Floats, Matrix
-from widemargin.engines.array.values import count
-from widemargin.engines.base import Engine
-from widemargin.engines.qps import Blocks
-from widemargin.estimators.inputs import checked_weights
 from widemargin.estimators.kernel.svr import SVR
-from widemargin.estimators.search.base import search_constraints
-from widemargin.estimators.search.grid import default_epsilons, given_grid, target_scale
-from widemargin.estimators.search.held_out import HeldOutRegressor
-from widemargin.estimators.search.kernel_search import KernelSearch, Respond, require_room
-from widemargin.estimators.search.scoring import Responses
+from widemargin.estimators.search.grid import default_epsilons, given_grid, kernel_grid, target_scale
+from widemargin.estimators.search.search import LearnerCV
 from widemargin.estimators.search.trials import Folds, Grid
-from widemargin.fitting.search import FoldModel, Search
-from widemargin.fitting.single import target_offsets
-from widemargin.solvers.formulations.tubes import Tube, target_batches
 
-# Powers of ten, times the targets' standard deviation. Targets are noisy, so a larger C is slow and overfits.
-_C_RANGE = -1.0, 2.0
+# The default C spans these powers of ten, times the targets' standard deviation. Targets are noisy, so a
+# larger C is slow and overfits.
+_C_POWERS = -1.0, 2.0
 
 
-class SVRCV(KernelSearch, SVR):
+class SVRCV(LearnerCV, SVR):
     """`SVR` with ``C``, ``gamma`` and ``epsilon`` chosen by cross-validation, then fitted on all the data.
 
     The scores are those of `~sklearn.model_selection.GridSearchCV` over `SVR`, by default R². It takes
@@ -43,6 +30,7 @@ class SVRCV(KernelSearch, SVR):
 
     Examples
     --------
+    >>> import numpy as np
     >>> X = np.linspace(0, 6, 60)[:, None]
     >>> from sklearn.model_selection import KFold
     >>> model = SVRCV(cv=KFold(3, shuffle=True, random_state=0), search="adaptive").fit(X, np.sin(X[:, 0]))
@@ -52,7 +40,7 @@ class SVRCV(KernelSearch, SVR):
 
     __module__ = "widemargin"
     _learner = SVR
-    _allowed_values: ClassVar[dict[str, Any]] = search_constraints(SVR, "C", "gamma", "epsilon")
+    _allowed_values: ClassVar[dict[str, Any]] = LearnerCV._constraints(SVR, "C", "gamma", "epsilon")
 
     def __init__(
         self,
@@ -80,26 +68,7 @@ class SVRCV(KernelSearch, SVR):
     ) -> None:
         self._keep(locals())
 
-    def _training_data(self, X: Any, y: Any, sample_weight: Any) -> tuple[Matrix, Floats, None]:
-        X = self._training_points(X)
-        return X, self._targets(y, count(X)), None
-
-    def _grid(self, folds: Folds, weights: Floats) -> Grid:
-        scale = target_scale(folds.y, weights)
+    def _grid(self, folds: Folds) -> Grid:
+        scale = target_scale(folds.y, folds.problem.weights)
         epsilons = given_grid("epsilons", self.epsilons, zero=True) or default_epsilons(self.epsilons, scale)
-        grid = self._kernel_grid(folds.X, weights, _C_RANGE, scale) | {"epsilon": epsilons}
-        return dict(sorted(grid.items()))
-
-    def _margin(self, C: float, others: dict[str, float]) -> Tube:
-        return Tube(C, others["epsilon"])
-
-    def _problems(self, folds: Folds, engine: Engine) -> tuple[Search, Respond]:
-        targets, tests = np.atleast_2d(folds.y.T), [test for _, test in folds.splits]
-        require_room(folds, 2 * len(targets))
-        offsets = target_offsets(targets, checked_weights(folds.weights, len(folds.y)))
-        batches = partial(target_batches, targets - offsets[:, None], Blocks.single(np.arange(len(folds.y))))
-
-        def respond(fold: int, model: FoldModel) -> Responses:
-            return Responses(HeldOutRegressor(model, offsets), tests[fold])
-
-        return Search(batches, folds.training_weights(), tests), respond
+        return dict(sorted((kernel_grid(self, folds, _C_POWERS, scale) | {"epsilon": epsilons}).items()))

@@ -13,6 +13,7 @@ from scipy.stats import rankdata
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.estimators.search.scoring import Responses, Scoring
 from widemargin.native.deadline import check_deadline
+from widemargin.problems.problem import Problem
 
 #: The values of each parameter, in ascending order. ``C`` comes first.
 Grid = dict[str, list[float]]
@@ -24,7 +25,7 @@ Candidate = tuple[float, ...]
 FitPath = Callable[[dict[str, float], list[float], list[int]], Iterator[list[Responses | None] | None]]
 
 # The jackknife leaves out each of this many parts of a fold in turn.
-_PARTS = 8
+_JACKKNIFE_PARTS = 8
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,6 +33,7 @@ class Folds:
     """Checked data, and each fold's training and held-out rows. ``labels`` number the classes, if any."""
 
     X: Matrix
+    problem: Problem
     y: Any
     labels: Indices | None
     weights: Floats | None
@@ -99,13 +101,13 @@ class Trials:
         classes = np.zeros(len(test), dtype=np.int64) if labels is None else labels[test]
         order, sizes, parts = np.argsort(classes, kind="stable"), np.bincount(classes), np.empty_like(classes)
         ranks = np.arange(len(test)) - (sizes.cumsum() - sizes).repeat(sizes)
-        parts[order] = (_PARTS * ranks // sizes.repeat(sizes) + classes[order]) % _PARTS
-        return [np.flatnonzero(parts != part) for part in range(_PARTS)]
+        parts[order] = (_JACKKNIFE_PARTS * ranks // sizes.repeat(sizes) + classes[order]) % _JACKKNIFE_PARTS
+        return [np.flatnonzero(parts != part) for part in range(_JACKKNIFE_PARTS)]
 
     def _jackknife(self, model: Responses | None) -> Floats:
         assert self.jackknife_fold is not None
         if model is None:
-            return np.full(_PARTS, np.nan)
+            return np.full(_JACKKNIFE_PARTS, np.nan)
         held_out = self.folds.held_out(self.jackknife_fold)
         with warnings.catch_warnings(action="ignore"):  # the whole fold's score has given any that matter
             scores = [self.scoring(model, rows, *held_out, only_leading=True) for rows in self._samples]

@@ -11,41 +11,35 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.estimators.linear import logistic, svc, svr
-from widemargin.estimators.linear.coefficients import row_lengths
-from widemargin.io.liblinear.model import LiblinearModel, log_probabilities, parse_model, winners
+from widemargin._arrays import Indices, Matrix
+from widemargin.estimators.classifier import Classifier
+from widemargin.estimators.linear import smooth, svc, svr
+from widemargin.io.liblinear.model import LiblinearModel, parse_model
 from widemargin.io.libsvm import estimators as libsvm
 from widemargin.io.libsvm.model import LibsvmModel
 from widemargin.kernels import Linear
+from widemargin.models.calibration import Calibration, Softmax
+from widemargin.models.linear import margins_of, squared_lengths
+from widemargin.models.rules import Rule
+from widemargin.problems.problem import Scheme
 
 
-class _Loaded(libsvm.ForgetsFile):
+class _Loaded:
     n_features_in_: int
 
-    def _lined_up(self, X: Matrix) -> Matrix:
-        if not hasattr(self, "solver_type_"):
-            return X
-        X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_min_features=0)
-        if X.shape[1] > self.n_features_in_:
-            return X[:, : self.n_features_in_]
-        return libsvm.widened(X, self.n_features_in_) if sparse.issparse(X) else X
+    def _query_points(self, X: Matrix) -> Matrix:
+        if "solver_type_" in vars(self):
+            X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_min_features=0)
+            if X.shape[1] > self.n_features_in_:
+                X = X[:, : self.n_features_in_]
+            elif sparse.issparse(X):
+                X = libsvm.widened(X, self.n_features_in_)
+        return super()._query_points(X)  # type: ignore[misc]
 
 
-class _LoadedClassifier(_Loaded):
-    classes_: Any
-    label_order_: Indices
-
-    def _scores(self, X: Matrix) -> Floats:
-        return super()._scores(self._lined_up(X))  # type: ignore[misc, no-any-return]
-
-    def predict(self, X: Matrix) -> Any:
-        """The class with the highest score for each row."""
-        if not hasattr(self, "solver_type_"):
-            return super().predict(X)  # type: ignore[misc]
-        scores, order = self._scores(X), np.searchsorted(self.classes_, self.label_order_)
-        scores = scores[:, order] if len(order) > 2 else scores if order[0] else -scores
-        return self.label_order_[winners(scores, len(order))]
+class _LoadedClassifier(_Loaded, Classifier):
+    def _rule(self, n_classes: int, scheme: Scheme, order: Indices | None = None) -> Rule:
+        return super()._rule(n_classes, scheme, libsvm.file_order(self))
 
 
 class LinearSVC(_LoadedClassifier, svc.LinearSVC):
@@ -54,26 +48,19 @@ class LinearSVC(_LoadedClassifier, svc.LinearSVC):
     __module__ = "widemargin.io.liblinear"
 
 
-class LogisticClassifier(_LoadedClassifier, logistic.LogisticClassifier):
+class LogisticClassifier(_LoadedClassifier, smooth.LogisticClassifier):
     """A `widemargin.LogisticClassifier` from a LIBLINEAR model."""
 
     __module__ = "widemargin.io.liblinear"
 
-    def predict_log_proba(self, X: Matrix) -> Floats:
-        """The logarithm of each class's probability, of shape (n_samples, n_classes)."""
-        if not hasattr(self, "solver_type_") or len(self.classes_) == 2:
-            return super().predict_log_proba(X)
-        return log_probabilities(self._scores(X), len(self.classes_))
+    def _calibration(self) -> Calibration:
+        return Softmax(each_alone="solver_type_" in vars(self))
 
 
 class LinearSVR(_Loaded, svr.LinearSVR):
     """A `widemargin.LinearSVR` from a LIBLINEAR model."""
 
     __module__ = "widemargin.io.liblinear"
-
-    def predict(self, X: Matrix) -> Floats:
-        """``w·x + b`` for each row."""
-        return super().predict(self._lined_up(X))
 
 
 def parse_estimator(content: bytes, name: str) -> Any:
@@ -107,9 +94,8 @@ def parse_estimator(content: bytes, name: str) -> Any:
     if solver.loss == "logistic":
         estimator.kernel_ = Linear()
     elif solver.is_classifier:
-        with np.errstate(all="ignore"):
-            joint = solver.loss == "crammer_singer"
-            estimator.margin_ = 1 / row_lengths(model.coef.reshape(1, -1) if joint else coef)
+        joint = solver.loss == "crammer_singer"
+        estimator.margin_ = margins_of(squared_lengths(model.coef.reshape(1, -1) if joint else coef))
     return estimator
 
 

@@ -9,7 +9,7 @@ from sklearn.base import is_classifier, is_regressor
 from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
 from widemargin._arrays import Floats, Matrix, dense
-from widemargin.estimators.linear.logistic import LogisticClassifier
+from widemargin.estimators.linear.smooth import LogisticClassifier
 from widemargin.io.exported import exported_model, split_model
 from widemargin.io.liblinear.model import SOLVERS, SOLVERS_BY_NAME, LiblinearModel, Solver, write_model
 from widemargin.io.libsvm.export import whole_labels

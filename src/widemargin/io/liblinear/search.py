@@ -10,9 +10,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.fitting.linear import LinearFit
 from widemargin.io.liblinear.training import Settings, train
 from widemargin.io.libsvm.folds import splits
+from widemargin.problems.solution import Solution
 
 # The search for C stops at the same values as LIBLINEAR's.
 _LARGEST_C_OF_CLASSIFICATION = 2.0**10
@@ -75,7 +75,7 @@ def _rising(
     regression, p = settings.solver.is_regressor, settings.epsilon
     largest = _LARGEST_C_OF_REGRESSION if regression else _LARGEST_C_OF_CLASSIFICATION
     C, settled = min(settings.C, largest), 0
-    fits: list[LinearFit | None] = [None] * len(folds)
+    fits: list[Solution | None] = [None] * len(folds)
     while C <= largest:
         errors, settled = [], settled + 1
         for i, (X, y, held_X, held_y) in enumerate(folds):
@@ -93,12 +93,14 @@ def _rising(
     say("WARNING: maximum C reached.")
 
 
-def _moved(earlier: LinearFit | None, later: LinearFit | None) -> bool:
+def _moved(earlier: Solution | None, later: Solution | None) -> bool:
     """A fold of one class has no fits."""
     if earlier is None or later is None:
         return later is not None
-    change = _squared_norm(later.coef - earlier.coef) + _squared_norm(later.intercept - earlier.intercept)
-    return change > _SETTLED_WEIGHT_CHANGE**2 * _squared_norm(later.coef)
+    change = _squared_norm(later.weights - earlier.weights) + _squared_norm(
+        later.intercepts - earlier.intercepts
+    )
+    return change > _SETTLED_WEIGHT_CHANGE**2 * _squared_norm(later.weights)
 
 
 def _squared_norm(values: Matrix) -> float:

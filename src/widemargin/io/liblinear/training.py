@@ -8,16 +8,21 @@ from typing import Any
 import numpy as np
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.fitting.linear import LinearFit, LinearSettings, fit_linear
+from widemargin.fitting.linear import LinearFitter
 from widemargin.io.liblinear.model import LiblinearModel, Solver
 from widemargin.io.libsvm.folds import splits
 from widemargin.io.libsvm.labels import class_codes, label_order
 from widemargin.io.libsvm.rows import n_jobs_for
+from widemargin.problems.budget import Budget
+from widemargin.problems.problem import Problem
+from widemargin.problems.solution import Solution
 
 # The range of relative duality gaps that -e can ask for. Rounding hides a smaller one.
 _LEAST_GAP, _LARGEST_GAP = 1e-12, 1e-2
 # A fit that stops short with a gap under this share of its objective gets no warning.
 _HARMLESS_GAP = 1e-6
+# LIBLINEAR's own limit.
+_MOST_ITERATIONS = 1000
 
 
 @dataclass(frozen=True)
@@ -47,13 +52,13 @@ class Settings:
 
 
 def train(
-    settings: Settings, X: Matrix, y: Floats, start: LinearFit | None = None
-) -> tuple[LiblinearModel, LinearFit | None]:
+    settings: Settings, X: Matrix, y: Floats, start: Solution | None = None
+) -> tuple[LiblinearModel, Solution | None]:
     """Column ``j`` is the index ``j + 1``. The fit can be the ``start`` of one at another ``C``."""
     solver, bias = settings.solver, settings.bias
     model = LiblinearModel(solver, np.zeros((1, X.shape[1])), bias, np.zeros(1))
     targets: Any = y if solver.is_regressor else None
-    weights = None
+    weights = order = None
     if solver.is_classifier:
         model = replace(model, labels=label_order(y))
         if len(model.labels) == 1:
@@ -63,22 +68,28 @@ def train(
         # The one function of two classes is positive for the code 1, and for the label that is listed first.
         order = model.labels[:: -1 if solver.n_functions(len(model.labels)) == 1 else 1]
         targets, weights = class_codes(y, order), np.array([settings.weights.get(c, 1.0) for c in order])
-    problem = LinearSettings(
-        solver.loss,
+    joint = solver.loss == "crammer_singer"
+    problem = Problem(
+        "hinge" if joint else solver.loss,
+        targets,
+        np.ones(len(y)),
         settings.C,
-        l1=solver.l1,
-        epsilon=settings.epsilon,
-        nu=settings.nu,
+        settings.epsilon,
+        settings.nu,
+        solver.l1,
         constant=max(bias, 0.0) if settings.penalize_bias else None,
-        tol=settings.tol,
-        n_jobs=n_jobs_for(X),
+        classes=order,
+        scheme="joint" if joint else "ovr",
+        class_weights=weights,
+        own_problem_only=solver.is_classifier,
     )
-    fit = fit_linear(X if X.shape[1] else np.zeros((len(y), 1)), targets, problem, None, weights, start)
+    fitter = LinearFitter(X if X.shape[1] else np.zeros((len(y), 1)), n_jobs_for(X))
+    fit = fitter.solve(problem, Budget(settings.tol, _MOST_ITERATIONS), start)
     model = replace(
         model,
-        coef=fit.coef if X.shape[1] else fit.coef[:, :0],
-        bias_weights=fit.intercept / bias if bias > 0 else np.zeros(len(fit.intercept)),
-        rho=-float(fit.intercept[0]) if solver.loss == "one_class" else 0.0,
+        coef=fit.weights if X.shape[1] else fit.weights[:, :0],
+        bias_weights=fit.intercepts / bias if bias > 0 else np.zeros(len(fit.intercepts)),
+        rho=-float(fit.intercepts[0]) if solver.loss == "one_class" else 0.0,
     )
     _check_outcome(fit)
     if settings.say:
@@ -95,24 +106,24 @@ def cross_validate(settings: Settings, X: Matrix, y: Floats, n_folds: int) -> Fl
     return predictions
 
 
-def _check_outcome(fit: LinearFit) -> None:
+def _check_outcome(fit: Solution) -> None:
     cure = "Scale the features with svm-scale, or lower -c"
-    if not all(np.isfinite(each.primal) for each in fit.solutions):
+    if not np.isfinite(fit.primal).all():
         raise ValueError(f"The objective overflows 64-bit numbers. {cure}.")
-    if any(not s.converged and s.primal - s.dual > _HARMLESS_GAP * abs(s.primal) for s in fit.solutions):
+    if (~fit.converged & (fit.primal - fit.dual > _HARMLESS_GAP * abs(fit.primal))).any():
         warnings.warn(f"The solver stopped before it reached the tolerance -e. {cure}.", stacklevel=2)
 
 
-def _summaries(model: LiblinearModel, fit: LinearFit) -> Iterator[str]:
+def _summaries(model: LiblinearModel, fit: Solution) -> Iterator[str]:
     """LIBLINEAR's dual solvers minimise minus the dual objective, and print that."""
     solver, has_bias = model.solver, model.bias >= 0
-    for problem, solution in enumerate(fit.solutions):
-        yield f"\noptimization finished, #iter = {solution.iterations}"
-        yield f"Objective value = {0.0 - solution.dual if solver.dual else solution.primal:f}"
+    for problem, steps in enumerate(fit.steps):
+        yield f"\noptimization finished, #iter = {steps}"
+        yield f"Objective value = {0.0 - fit.dual[problem] if solver.dual else fit.primal[problem]:f}"
         if solver.l1:
             nonzeros = (model.coef[[problem]] != 0).sum() + (model.bias_weights[problem] != 0)
             yield f"#nonzeros/#features = {nonzeros}/{model.coef.shape[1] + has_bias}"
         elif solver.dual and solver.loss != "logistic":
-            yield f"nSV = {np.count_nonzero(solution.coefficients)}"
+            yield f"nSV = {np.count_nonzero(fit.coefficients[problem])}"
         if solver.loss == "one_class":
             yield f"rho = {model.rho + 0.0:f}"

@@ -13,44 +13,37 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from widemargin._arrays import Floats, Indices, Matrix, dense
+from widemargin._arrays import Floats, Indices, Matrix, dense, pieces
+from widemargin.engines.array.values import take
 from widemargin.engines.remote import is_dask
-from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel import one_class, svc, svr
 from widemargin.estimators.kernel.classifier import KernelClassifier
 from widemargin.estimators.kernel.machine import KernelMachine, like_input
 from widemargin.io.libsvm.model import LibsvmModel, parse_model
-from widemargin.models.pairs import reordered_pairs
-from widemargin.models.probabilities import couple_as_libsvm
-from widemargin.models.votes import votes
+from widemargin.models.calibration import Calibration, Coupling, LibsvmCoupling
+from widemargin.models.expansion import SCORES_AT_ONCE, KernelFunctions
+from widemargin.models.linear import margins_of
+from widemargin.models.rules import Rule
+from widemargin.problems.problem import Scheme
 
 
-class ForgetsFile:
-    @keeps_model_on_failure
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Any:
-        """Fit anew, and forget the file."""
-        self.__dict__ = {name: value for name, value in vars(self).items() if not name.endswith("_")}
-        return super().fit(X, y, sample_weight)  # type: ignore[misc]
-
-
-class _Loaded(ForgetsFile, KernelMachine):
+class _Loaded(KernelMachine):
     @cached_property
     def margin_(self) -> Floats:  # type: ignore[override]
         """``1 / ‖w‖`` for each function. It costs a prediction, so it waits until it is wanted."""
-        if isinstance(self.kernel_, str):
-            return np.full(len(self.intercept_), np.nan)
+        functions = self._model().functions
+        assert isinstance(functions, KernelFunctions)
+        if isinstance(functions.kernel, str):
+            return np.full(functions.count, np.nan)
         # ‖w‖² = Σ β_i w·φ(x_i)
-        beta = sparse.csc_array(self._coefficients())
-        norms, done = np.zeros(beta.shape[0]), 0
-        for scores in self._expansion().pieces(self.support_vectors_):
-            norms += (beta[:, done : done + scores.shape[1]] * scores).sum(axis=1)
-            done += scores.shape[1]
-        with np.errstate(all="ignore"):
-            return 1 / np.sqrt(norms)
+        beta, norms = sparse.csc_array(functions.coefficients), np.zeros(functions.count)
+        for run in pieces(beta.shape[1], SCORES_AT_ONCE // functions.count + 1):
+            norms += (beta[:, run] * functions(take(functions.vectors, run))).sum(axis=1)
+        return margins_of(norms)
 
-    def _from_scores(self, X: Any, convert: Any, width: int = 0) -> Any:
+    def _answer(self, X: Any, method: Any) -> Any:
         if not hasattr(self, "first_index_") or is_dask(X):
-            return super()._from_scores(X, convert, width)
+            return super()._answer(X, method)
         X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_min_features=0)
         machine, known = self, self.n_features_in_
         if X.shape[1] < known and sparse.issparse(X):
@@ -63,35 +56,28 @@ class _Loaded(ForgetsFile, KernelMachine):
         elif X.shape[1] > known:
             X = X[:, :known]
         X = dense(X) if isinstance(self.kernel_, str) else X
-        return KernelMachine._from_scores(machine, X, convert, width)
+        return KernelMachine._answer(machine, X, method)
 
 
 def widened(X: Matrix, width: int) -> Matrix:
     return sparse.csr_array((X.data, X.indices, X.indptr), shape=(X.shape[0], width))
 
 
-class _LoadedClassifier(_Loaded, KernelClassifier):
-    label_order_: Indices
+class _LoadedClassifier(KernelClassifier, _Loaded):
+    def _rule(self, n_classes: int, scheme: Scheme, order: Indices | None = None) -> Rule:
+        return super()._rule(n_classes, scheme, file_order(self))
 
-    def _in_file_order(self, scores: Floats) -> tuple[Floats, Indices, Indices, Floats]:
-        """The scores as the file has them, the positions of its classes, and its `reordered_pairs`."""
-        order = np.searchsorted(self.classes_, self.label_order_)
-        pairs, signs = reordered_pairs(order)
-        return scores[pairs] * (-signs if len(order) == 2 else signs)[:, None], order, pairs, signs
+    def _calibration(self) -> Calibration | None:
+        own = super()._calibration()
+        if not isinstance(own, Coupling) or (order := file_order(self)) is None:
+            return own
+        return LibsvmCoupling(own.A, own.B, own.n_classes, own.decides, None, order, "origin_" in vars(self))
 
-    def _winners(self, scores: Floats) -> Indices:
-        if not hasattr(self, "label_order_") or self.break_ties or (self.probability and len(self.probA_)):
-            return super()._winners(scores)
-        scores, order, _, _ = self._in_file_order(scores)
-        return np.asarray(order[votes(scores, len(order)).argmax(axis=0)])
 
-    def _probabilities(self, scores: Floats) -> Floats:
-        if not hasattr(self, "label_order_"):
-            return super()._probabilities(scores)
-        scores, order, pairs, signs = self._in_file_order(scores)
-        A, B = self.probA_[pairs], signs * self.probB_[pairs]
-        probabilities = couple_as_libsvm(scores, A, B, len(order), always=hasattr(self, "origin_"))
-        return probabilities[:, np.argsort(order)]
+def file_order(estimator: Any) -> Indices | None:
+    """The positions of the classes as a file listed them. None once the estimator has been fitted anew."""
+    listed = vars(estimator).get("label_order_")
+    return None if listed is None else np.searchsorted(estimator.classes_, listed)
 
 
 class SVC(_LoadedClassifier, svc.SVC):
@@ -167,5 +153,5 @@ def to_estimator(model: LibsvmModel, name: str) -> Any:
         fitted |= {"kernel_": model.kernel, "support_vectors_": like_input(V)}
         estimator.set_params(**vars(model.kernel))
     fitted |= {"support_": support.astype(np.int32), "n_features_in_": width, "first_index_": first_index}
-    vars(estimator).update(fitted)
+    estimator.__setstate__(fitted)
     return estimator

@@ -5,23 +5,33 @@ It takes the estimators' path without them, since importing scikit-learn takes l
 
 import warnings
 from collections.abc import Callable, Iterator
-from contextlib import closing
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from widemargin._arrays import Flags, Floats, Indices, Matrix, dense
-from widemargin.fitting.classes import Calibration, fit_classes
-from widemargin.fitting.single import fit_epsilon_regression, fit_nu_regression, fit_one_class
-from widemargin.fitting.training import Fit, Training, training_engine
+from widemargin._arrays import Floats, Indices, Matrix, dense
+from widemargin.fitting.calibration import Calibrator
+from widemargin.fitting.dual import DualFitter
+from widemargin.fitting.kernel import is_finite
 from widemargin.io.libsvm.labels import class_codes, label_order
 from widemargin.io.libsvm.model import LibsvmModel
 from widemargin.io.libsvm.rows import n_jobs_for
+from widemargin.models.calibration import Coupling
+from widemargin.models.expansion import KernelFunctions
 from widemargin.models.pairs import class_pairs
-from widemargin.problems.budget import Budget, Outcome
-from widemargin.problems.reductions import Reduction
-from widemargin.solvers.formulations.machines import Machines
-from widemargin.solvers.formulations.margins import NuMargin, SoftMargin
+from widemargin.problems.budget import Budget
+from widemargin.problems.problem import Problem
+from widemargin.problems.solution import Solution
+
+#: The loss of each of LIBSVM's types.
+LOSSES = {
+    "c_svc": "hinge",
+    "nu_svc": "nu_hinge",
+    "one_class": "one_class",
+    "epsilon_svr": "epsilon_insensitive",
+    "nu_svr": "nu_insensitive",
+}
 
 
 @dataclass(frozen=True)
@@ -74,85 +84,75 @@ def fit(settings: Settings, X: Matrix, y: Floats) -> LibsvmModel:
     else:
         points = X = X if X.shape[1] else np.zeros((len(y), 1))
     kernel = "precomputed" if precomputed else model.kernel
-    balanced = settings.svm_type != "one_class"
+    problem = _problem(settings, model.labels, y)
     budget = Budget(settings.tol, shrinking=settings.shrinking, report=settings.report)
-    engine = training_engine(
-        points, kernel, settings.tol, balanced=balanced, cache_size=settings.cache_size, n_jobs=n_jobs_for(X)
-    )
-    with closing(engine):
-        training = Training(points, kernel, engine, budget)
-        if settings.is_classifier:
-            fitted = _fit_pairs(settings, training, model.labels, y)
-            slopes, offsets = fitted.sigmoids
-            model = replace(model, counts=fitted.n_support, prob_a=slopes, prob_b=offsets)
-        else:
-            fitted = _fit_single(settings, training, y)
-    rho = 0.0 - fitted.machines.intercepts
-    return replace(model, vectors=X[fitted.support], coefficients=dense(fitted.dual_coef), rho=rho)
-
-
-def _fit_pairs(settings: Settings, training: Training, labels: Indices, y: Floats) -> Fit:
-    codes, by_nu = class_codes(y, labels), settings.svm_type == "nu_svc"
-    weights = np.array([1.0 if by_nu else settings.weights.get(label, 1.0) for label in labels])
-    reduction = Reduction(codes, weights[codes], len(labels), pairwise=True)
-    if by_nu and settings.nu > (most := reduction.largest_nu()) * (1 + 1e-12):
-        raise ValueError(f"specified nu is infeasible: with these sizes of classes, it is at most {most:g}.")
     # As in LIBSVM, -w moves the boundary but not the base rate.
-    calibration = (
-        Calibration(np.random.RandomState(0), np.ones(len(y)), weights) if settings.probability else None
+    calibrator = (
+        Calibrator(np.random.RandomState(0), True)
+        if settings.probability and settings.is_classifier
+        else None
     )
-    margin = NuMargin(settings.nu) if by_nu else SoftMargin(settings.C)
-    fitted = fit_classes(training, reduction, labels, margin, calibration)
-    _check_outcome(settings, fitted.machines)
+    options: Any = {"may_shift": problem.balanced, "cache_size": settings.cache_size, "n_jobs": n_jobs_for(X)}
+    with DualFitter(points, kernel, settings.tol, **options) as fitter:
+        fitted, solution = fitter.fit(problem, budget, calibrator=calibrator)
+    _check_outcome(settings, solution)
+    # LIBSVM's one function of two classes is positive for the first.
+    functions, sign = fitted.functions, -1.0 if len(model.labels) == 2 else 1.0
+    assert isinstance(functions, KernelFunctions)
+    rho = 0.0 - sign * fitted.intercepts
+    model = replace(model, vectors=X[functions.support], coefficients=sign * dense(functions.table), rho=rho)
     if settings.say:
-        pairs = class_pairs(len(labels))
-        sizes, even = np.bincount(codes)[pairs].sum(axis=1), np.equal(*weights[pairs.T])
-        lines = _summaries(settings, fitted, settings.C * reduction.weights, sizes, even)
-        settings.say("\n".join([*lines, f"Total nSV = {len(fitted.support)}"]))
-    return fitted
+        total = [f"Total nSV = {len(functions.support)}"] * settings.is_classifier
+        settings.say("\n".join([*_summaries(settings, problem, solution, rho), *total]))
+    if isinstance(fitted.calibration, Coupling):
+        model = replace(model, prob_a=fitted.calibration.A, prob_b=fitted.calibration.B)
+    return replace(model, counts=np.asarray(functions.counts)) if settings.is_classifier else model
 
 
-def _fit_single(settings: Settings, training: Training, y: Floats) -> Fit:
-    ones = np.ones(len(y))
-    if settings.svm_type == "one_class":
-        fitted = fit_one_class(training, ones, settings.nu)
-    elif settings.svm_type == "nu_svr":
-        fitted = fit_nu_regression(training, y, ones, settings.C, settings.nu)
-    else:
-        fitted = fit_epsilon_regression(training, y, ones, settings.C, settings.epsilon)
-    _check_outcome(settings, fitted.machines)
-    if settings.say:
-        costs = ones if settings.svm_type == "one_class" else settings.C * ones
-        settings.say("\n".join(_summaries(settings, fitted, costs, np.array([len(y)]), np.array([True]))))
-    return fitted
+def _problem(settings: Settings, labels: Indices, y: Floats) -> Problem:
+    loss = LOSSES[settings.svm_type]
+    problem = Problem(
+        loss, None if loss == "one_class" else y, np.ones(len(y)), settings.C, settings.epsilon, settings.nu
+    )
+    if not settings.is_classifier:
+        return problem
+    weights = np.array([1.0 if loss == "nu_hinge" else settings.weights.get(label, 1.0) for label in labels])
+    problem = replace(problem, y=class_codes(y, labels), classes=labels, scheme="ovo", class_weights=weights)
+    if loss == "nu_hinge" and settings.nu > (most := problem.reduction.largest_nu()) * (1 + 1e-12):
+        raise ValueError(f"specified nu is infeasible: with these sizes of classes, it is at most {most:g}.")
+    return problem
 
 
-def _check_outcome(settings: Settings, machines: Machines) -> None:
+def _check_outcome(settings: Settings, solution: Solution) -> None:
     easier = "raise -n" if settings.svm_type == "nu_svc" else "lower -c"
     cure = f"Scale the features with svm-scale, or {easier}"
-    if not machines.finite:
+    if not is_finite(solution):
         raise ValueError(f"The model's coefficients are not finite. {cure}.")
-    if (machines.outcome != Outcome.CONVERGED).any():
+    if not solution.converged.all():
         warnings.warn(
             f"The solver could not reach -e {settings.tol:g} in 64-bit numbers. {cure}.", stacklevel=2
         )
 
 
-def _summaries(settings: Settings, fitted: Fit, costs: Floats, sizes: Indices, even: Flags) -> Iterator[str]:
-    """``costs`` bound the rows' coefficients, and ``even`` says whether a problem's are all the same."""
-    machines, rho = fitted.machines, 0.0 - fitted.machines.intercepts
-    starts = np.searchsorted(machines.functions, np.arange(len(rho) + 1))
-    for problem, size in enumerate(sizes):
-        own = slice(*starts[problem : problem + 2])
-        alpha, bounds = abs(machines.coefficients[own]), costs[machines.points[own]]
-        objective = 0.0 - machines.dual[problem]
-        yield f"*\noptimization finished, #iter = {machines.steps[problem]}"
-        if settings.svm_type in ("c_svc", "epsilon_svr") and even[problem]:
+def _summaries(settings: Settings, problem: Problem, solution: Solution, rho: Floats) -> Iterator[str]:
+    costs = problem.row_weights * (1.0 if problem.loss == "one_class" else settings.C)
+    # Each problem's rows, and whether their coefficients all have the same bound.
+    sizes, even = np.array([len(costs)]), np.array([True])
+    if problem.class_weights is not None:
+        pairs = class_pairs(len(problem.classes))
+        sizes, even = np.bincount(problem.y)[pairs].sum(axis=1), np.equal(*problem.class_weights[pairs.T])
+    starts = np.searchsorted(solution.weights.functions, np.arange(len(rho) + 1))
+    for index, size in enumerate(sizes):
+        own = slice(*starts[index : index + 2])
+        alpha, bounds = abs(solution.weights.values[own]), costs[solution.weights.points[own]]
+        objective = 0.0 - solution.dual[index]
+        yield f"*\noptimization finished, #iter = {solution.steps[index]}"
+        if settings.svm_type in ("c_svc", "epsilon_svr") and even[index]:
             yield f"nu = {(alpha / bounds).sum() / size:f}"
         elif settings.svm_type == "nu_svc":
-            bounds, objective = alpha.sum() / (settings.nu * size), machines.norm[problem] / 2
+            bounds, objective = alpha.sum() / (settings.nu * size), solution.norm[index] / 2
             yield f"C = {bounds:f}"
         elif settings.svm_type == "nu_svr":
-            yield f"epsilon = {fitted.epsilon:f}"
-        yield f"obj = {objective:f}, rho = {rho[problem]:f}"
+            yield f"epsilon = {solution.epsilon:f}"
+        yield f"obj = {objective:f}, rho = {rho[index]:f}"
         yield f"nSV = {len(alpha)}, nBSV = {np.count_nonzero(alpha >= bounds * (1 - 1e-9))}"

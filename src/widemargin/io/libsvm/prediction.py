@@ -12,24 +12,36 @@ import numpy as np
 from widemargin._arrays import Floats, Matrix
 from widemargin.io.libsvm.model import N_DENSITY_MARKS, LibsvmModel
 from widemargin.io.libsvm.rows import CompressedRows, n_jobs_for
-from widemargin.models.expansion import KernelExpansion
+from widemargin.models.calibration import couple_as_libsvm
+from widemargin.models.expansion import KernelFunctions
+from widemargin.models.model import Model
 from widemargin.models.pairs import pair_coefficients, pair_index
-from widemargin.models.probabilities import couple_as_libsvm
-from widemargin.models.votes import votes
+from widemargin.models.rules import Rule, votes
 
 # Up to this many entries, the coefficients of all pairs are an array, which needs no SciPy.
 _SMALL_TABLE = 1 << 16
 
 
 def _from_scores(model: LibsvmModel, X: Matrix, convert: Callable[[Floats], Any], width: int = 0) -> Any:
-    """As `KernelExpansion.predict`, in float64."""
+    """In float64."""
     coefficients = _of_pairs(model) if model.is_classifier else model.coefficients
     if model.kernel_type == "precomputed":
-        expansion = KernelExpansion("precomputed", model.serial_numbers, coefficients)
+        expansion = KernelFunctions("precomputed", None, model.serial_numbers, coefficients)
     else:
         vectors, X = _on_used_columns(model.vectors, X)
-        expansion = KernelExpansion(model.kernel, vectors, coefficients, n_jobs=n_jobs_for(vectors, X))
-    return expansion.predict(X, -model.rho, convert, width)
+        expansion = KernelFunctions(
+            model.kernel,
+            vectors,
+            np.arange(vectors.shape[0]),
+            coefficients,
+            options={"n_jobs": n_jobs_for(vectors, X)},
+        )
+    return np.concatenate(
+        [
+            convert(scores)
+            for scores in Model(expansion, -model.rho, Rule())._runs(X, (1 << 22) // max(width, 1) + 1)
+        ]
+    )
 
 
 def _of_pairs(model: LibsvmModel) -> Matrix:

@@ -19,7 +19,7 @@ from sklearn.base import TransformerMixin, clone
 from sklearn.utils import Bunch
 
 from widemargin._arrays import check_sparse_indices
-from widemargin.estimators.prepared import PreparedMixin
+from widemargin.estimators.kernel_learner import KernelLearner
 from widemargin.io.model_file import scikit_learn, small_values
 from widemargin.io.model_file.checks import check_fitted_arrays
 from widemargin.io.model_file.classes import class_named, name_of
@@ -140,7 +140,7 @@ class Encoder:
         if foreign:
             state = scikit_learn.state_of(value)
         else:
-            state = value.__getstate__() if isinstance(value, PreparedMixin) else vars(value)
+            state = value.__getstate__() if isinstance(value, KernelLearner) else vars(value)
         fitted = {key: item for key, item in state.items() if _is_fitted_attribute(key)}
         if "_compact" in state:
             tree["compact"] = state["_compact"]
@@ -286,8 +286,8 @@ class Decoder:
             value = kind(**arguments)
             vars(value).update(fitted)
         self._estimators -= hasattr(kind, "fit")
-        if "compact" in tree and isinstance(value, PreparedMixin):
-            value.__setstate__(vars(value) | {"_compact": tree["compact"]})
+        if isinstance(value, KernelLearner):
+            value.__setstate__(vars(value) | {"_compact": tree.get("compact", ())})
         if not tree["type"].startswith("sklearn."):
             check_fitted_arrays(kind.__name__, vars(value))
         if "output" in tree:

@@ -10,7 +10,7 @@ from sklearn.base import is_regressor
 
 from widemargin._arrays import dense
 from widemargin.estimators.kernel.classifier import KernelClassifier
-from widemargin.estimators.linear.logistic import LogisticClassifier
+from widemargin.estimators.linear.smooth import LogisticClassifier
 from widemargin.io.exported import ExportedModel, exported_model
 from widemargin.io.onnx.graph import Graph
 from widemargin.io.onnx.kernels import kernel_values
@@ -85,7 +85,7 @@ def _has_sigmoids(learner: Any) -> bool:
 
 def _follows_sigmoids(learner: Any) -> bool:
     """Whether ``predict`` is the most probable class. Only a kernel classifier has a choice."""
-    return _has_sigmoids(learner) and getattr(learner, "_predicts_by_probability", True)
+    return _has_sigmoids(learner) and learner.calibration == "weighted"
 
 
 def _each_label(graph: Graph, learner: Any, scores: str, width: int) -> Prediction:

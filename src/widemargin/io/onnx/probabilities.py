@@ -1,4 +1,4 @@
-"""Probabilities as ONNX operators, step for step as in `widemargin.models.probabilities`.
+"""Probabilities as ONNX operators, step for step as in `widemargin.models.calibration`.
 
 Here scores and probabilities both have a row for each point.
 """
@@ -9,8 +9,8 @@ import numpy as np
 
 from widemargin._arrays import Floats, Indices
 from widemargin.io.onnx.graph import Graph
+from widemargin.models.calibration import CERTAIN, LEAD, LEAST_PROBABILITY, SMALL_CLASS
 from widemargin.models.pairs import class_pairs
-from widemargin.models.probabilities import CERTAIN, LEAD, LEAST_PROBABILITY, SMALL_CLASS
 
 
 def sigmoid(graph: Graph, scores: str, A: Any, B: Any) -> str:

@@ -14,47 +14,47 @@ from widemargin.problems.budget import GAP_FACTOR, Outcome
 from widemargin.solvers.dual.status import DualPoint
 
 # The rounding of a score near 1, besides that of its kernel values.
-_LEAST_ERROR = 1e-14
+_LEAST_SCORE_ERROR = 1e-14
 # Rounding matters once it may cost this share of the objective.
-_NOTICEABLE = 1e-6
+_NOTICEABLE_SHARE = 1e-6
 
 
-def with_error_at_margin(qps: QPBatch, solution: DualPoint, lengths: Floats | None, tol: float) -> DualPoint:
+def with_error_at_margin(qps: QPBatch, point: DualPoint, lengths: Floats | None, tol: float) -> DualPoint:
     """A hard margin's solution, with the rounding error of just the points that it could put inside.
 
     A score's error grows with its point's length, and the longest points are often far from the margin.
     """
     if lengths is None:
         # A Gaussian kernel stalls where its values are all near 1, and their running sum adds more rounding.
-        return replace(solution, error=solution.error * np.where(solution.outcome == Outcome.STALLED, 8, 1))
-    if (solution.error <= tol * solution.objective).all() or not solution.has_gradient():
-        return solution
+        return replace(point, error=point.error * np.where(point.outcome == Outcome.STALLED, 8, 1))
+    if (point.error <= tol * point.objective).all() or not point.has_gradient():
+        return point
     segments, group = qps.segments, 0 if qps.group is None else qps.group
-    multipliers = solution.multipliers[segments.spread(np.arange(len(segments))), group]
+    multipliers = point.multipliers[segments.spread(np.arange(len(segments))), group]
     assert qps.signs is not None
-    leads = qps.signs * solution.gradient() + multipliers
-    near = (qps.lower < qps.upper) & (leads <= 2 * segments.spread(solution.error))
-    longest = segments.total(lengths[segments.points] * (near | (solution.beta != 0)), np.maximum)
+    leads = qps.signs * point.gradient() + multipliers
+    near = (qps.lower < qps.upper) & (leads <= 2 * segments.spread(point.error))
+    longest = segments.total(lengths[segments.points] * (near | (point.beta != 0)), np.maximum)
     # Twice that, since the estimate is no longer helped by far points.
-    return replace(solution, error=solution.error * np.minimum(2 * longest / lengths.max(), 1))
+    return replace(point, error=point.error * np.minimum(2 * longest / lengths.max(), 1))
 
 
-def cleared(qps: QPBatch, solution: DualPoint, costs: Floats, tol: float) -> DualPoint:
+def cleared(qps: QPBatch, point: DualPoint, costs: Floats, tol: float) -> DualPoint:
     """Scale each QP that gains by it until it has no slack. ``costs`` are the ``C_i``."""
     segments, squared = qps.segments, qps.diagonal is not None
-    error, primal = 4 * solution.error + _LEAST_ERROR, solution.gap - solution.objective
-    stalled = solution.outcome == Outcome.STALLED
+    error, primal = 4 * point.error + _LEAST_SCORE_ERROR, point.gap - point.objective
+    stalled = point.outcome == Outcome.STALLED
     with np.errstate(all="ignore"):
         noise = costs.max() * segments.sizes * error ** (1 + squared)
-        noisy = (solution.outcome == Outcome.CONVERGED) & (noise > _NOTICEABLE * primal)
-        if not (stalled | noisy).any() or not solution.has_gradient():
-            return solution
-        y, beta, gradient = qps.linear, solution.beta, solution.gradient()
+        noisy = (point.outcome == Outcome.CONVERGED) & (noise > _NOTICEABLE_SHARE * primal)
+        if not (stalled | noisy).any() or not point.has_gradient():
+            return point
+        y, beta, gradient = qps.linear, point.beta, point.gradient()
         ridge = 0.0 if qps.diagonal is None else qps.diagonal * beta
-        slacks = -y * (gradient - ridge + segments.spread(solution.multipliers[:, 0])) * (costs > 0)
+        slacks = -y * (gradient - ridge + segments.spread(point.multipliers[:, 0])) * (costs > 0)
         scale = 1 / (1 - segments.total(np.maximum(slacks, 0), np.maximum) - error)
         scaled = beta * segments.spread(scale)
-        norm = solution.norm * scale**2
+        norm = point.norm * scale**2
         objective = (norm + segments.total(ridge * beta) * scale**2) / 2 - segments.total(y * scaled)
         gap = norm / 2 + objective
         excess = segments.total((segments.spread(scale) * (1 - slacks) - 1) * (beta != 0), np.maximum)
@@ -62,16 +62,16 @@ def cleared(qps: QPBatch, solution: DualPoint, costs: Floats, tol: float) -> Dua
         chosen = (
             (scale > 0)
             & segments.total((qps.lower <= scaled) & (scaled <= qps.upper), np.logical_and)
-            & np.where(stalled, solved | (norm / 2 < primal), noisy & solved & (gap < solution.gap + noise))
+            & np.where(stalled, solved | (norm / 2 < primal), noisy & solved & (gap < point.gap + noise))
         )
     scale = np.where(chosen, scale, 1.0)
     return replace(
-        solution,
+        point,
         beta=beta * segments.spread(scale),
         gradient=lambda: gradient + (gradient + y) * segments.spread(scale - 1),
-        multipliers=solution.multipliers * scale[:, None],
-        objective=np.where(chosen, objective, solution.objective),
-        norm=np.where(chosen, norm, solution.norm),
-        gap=np.where(chosen, gap, solution.gap),
-        outcome=np.where(chosen & solved, np.int8(Outcome.CONVERGED), solution.outcome),
+        multipliers=point.multipliers * scale[:, None],
+        objective=np.where(chosen, objective, point.objective),
+        norm=np.where(chosen, norm, point.norm),
+        gap=np.where(chosen, gap, point.gap),
+        outcome=np.where(chosen & solved, np.int8(Outcome.CONVERGED), point.outcome),
     )

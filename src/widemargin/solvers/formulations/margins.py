@@ -11,8 +11,9 @@ import numpy as np
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.qps import QPBatch, Segments
 from widemargin.problems.budget import Outcome
+from widemargin.problems.problem import Problem
+from widemargin.problems.solution import Entries, Solution
 from widemargin.solvers.dual.status import DualPoint
-from widemargin.solvers.formulations.machines import Machines
 
 
 def _one_sided(y: Floats, limit: Floats) -> tuple[Floats, Floats]:
@@ -25,17 +26,33 @@ def _unlimited(weights: Floats) -> Floats:
     return np.where(weights > 0, np.inf, 0.0)
 
 
+def solution_of(
+    segments: Segments, point: DualPoint, intercepts: Floats, scale: Floats | None = None
+) -> Solution:
+    """The functions of a batch, each times its ``scale``. The bounds are those of the QPs."""
+    variables = (point.beta != 0).nonzero()[0]
+    starts = variables.searchsorted(segments.offsets)
+    functions = np.arange(len(segments)).repeat(starts[1:] - starts[:-1])
+    values, norm = point.beta[variables], point.norm
+    if scale is not None:
+        values, intercepts, norm = values * scale[functions], intercepts * scale, norm * scale * scale
+    weights, dual = Entries(functions, segments.points[variables], values), 0.0 - point.objective
+    # An unmeasured QP has an infinite gap, and an objective that bounds nothing.
+    bounds = point.gap + dual, np.where(point.outcome == Outcome.UNMEASURED, -np.inf, dual)
+    return Solution(weights, intercepts, norm, *bounds, point.outcome, point.steps, point.history)
+
+
 class Margin(ABC):
     @abstractmethod
     def qps(self, segments: Segments, y: Floats, weights: Floats) -> QPBatch: ...
 
-    def scale_and_intercept(self, solution: DualPoint) -> tuple[Floats | None, Floats]:
+    def scale_and_intercept(self, point: DualPoint) -> tuple[Floats | None, Floats]:
         """The model is ``scale × (Σ β k + intercept)``."""
-        return None, solution.multipliers[:, 0]
+        return None, point.multipliers[:, 0]
 
-    def machines(self, qps: QPBatch, solution: DualPoint) -> Machines:
-        scale, intercepts = self.scale_and_intercept(solution)
-        return Machines.of(qps.segments, solution, intercepts, scale)
+    def solution(self, qps: QPBatch, point: DualPoint) -> Solution:
+        scale, intercepts = self.scale_and_intercept(point)
+        return solution_of(qps.segments, point, intercepts, scale)
 
     def start(self, qps: QPBatch, coefficients: Floats | None) -> Floats | None:
         """A starting ``β``, from an earlier model's coefficients if there is one."""
@@ -86,34 +103,34 @@ class HardMargin(Margin):
         group, totals = (y < 0).astype(np.int8), np.ones((len(segments), 2))
         return replace(qps, sums=2, group=group, signs=y.astype(np.int8), totals=totals)
 
-    def _least_score(self, solution: DualPoint) -> Floats:
+    def _least_score(self, point: DualPoint) -> Floats:
         """The smallest ``y (u·φ(x) + b)``, less what rounding might have added, here or in a prediction."""
-        least = -solution.multipliers.sum(axis=1) / (2 if self.intercept else 1)
+        least = -point.multipliers.sum(axis=1) / (2 if self.intercept else 1)
         # The error is only an estimate, so more is allowed for it where that costs next to nothing.
-        allowance = np.clip(1e-5 * least, 4 * solution.error, 16 * solution.error)
+        allowance = np.clip(1e-5 * least, 4 * point.error, 16 * point.error)
         return np.asarray(least - np.minimum(allowance, np.abs(least) / 2))
 
-    def scale_and_intercept(self, solution: DualPoint) -> tuple[Floats, Floats]:
-        least = self._least_score(solution)
+    def scale_and_intercept(self, point: DualPoint) -> tuple[Floats, Floats]:
+        least = self._least_score(point)
         # A fit stopped before it separates the classes keeps the scale that its nearest points suggest.
-        fallback = np.maximum(solution.norm, 1e-300) / (2 if self.intercept else 1)
-        fallback[solution.outcome == Outcome.UNMEASURED] = 1
-        intercepts = (solution.multipliers[:, 0] - solution.multipliers[:, 1]) / 2 * self.intercept
+        fallback = np.maximum(point.norm, 1e-300) / (2 if self.intercept else 1)
+        fallback[point.outcome == Outcome.UNMEASURED] = 1
+        intercepts = (point.multipliers[:, 0] - point.multipliers[:, 1]) / 2 * self.intercept
         return 1 / np.where(least > 0, least, fallback), intercepts
 
-    def machines(self, qps: QPBatch, solution: DualPoint) -> Machines:
+    def solution(self, qps: QPBatch, point: DualPoint) -> Solution:
         with np.errstate(all="ignore"):
-            machines = super().machines(qps, solution)
-            primal = np.where(self._least_score(solution) > 0, machines.norm / 2, np.inf)
-            return machines.with_bounds(primal, 0.5 / self.margin_bound(solution) ** 2)
+            solution = super().solution(qps, point)
+            primal = np.where(self._least_score(point) > 0, solution.norm / 2, np.inf)
+            return solution.with_bounds(primal, 0.5 / self.margin_bound(point) ** 2)
 
-    def margin_bound(self, solution: DualPoint) -> Floats:
-        return np.asarray(np.sqrt(np.maximum(solution.norm, 0)) / (2 if self.intercept else 1))
+    def margin_bound(self, point: DualPoint) -> Floats:
+        return np.asarray(np.sqrt(np.maximum(point.norm, 0)) / (2 if self.intercept else 1))
 
-    def failures(self, solution: DualPoint) -> Indices:
+    def failures(self, point: DualPoint) -> Indices:
         """The QPs with no margin above rounding."""
-        stuck = (solution.outcome == Outcome.STALLED) & ~(self._least_score(solution) > 0)
-        return np.flatnonzero(stuck | (solution.outcome == Outcome.COLLAPSED))
+        stuck = (point.outcome == Outcome.STALLED) & ~(self._least_score(point) > 0)
+        return np.flatnonzero(stuck | (point.outcome == Outcome.COLLAPSED))
 
 
 @dataclass(frozen=True)
@@ -136,21 +153,25 @@ class NuMargin(Margin):
             totals=half[:, None] * [1, -1],
         )
 
-    def scale_and_intercept(self, solution: DualPoint) -> tuple[Floats, Floats]:
-        positive, negative = solution.multipliers.T
-        rho = np.where(self._has_margin(solution), (negative - positive) / 2, 1.0)
+    def scale_and_intercept(self, point: DualPoint) -> tuple[Floats, Floats]:
+        positive, negative = point.multipliers.T
+        rho = np.where(self._has_margin(point), (negative - positive) / 2, 1.0)
         return 1 / rho, (positive + negative) / 2
 
-    def _has_margin(self, solution: DualPoint) -> Flags:
+    def _has_margin(self, point: DualPoint) -> Flags:
         """Whether ``ρ`` is more than rounding. If not, dividing by it would only magnify noise."""
-        positive, negative = solution.multipliers.T
-        return np.asarray((negative - positive) / 2 > np.maximum(solution.error, 1e-150))
+        positive, negative = point.multipliers.T
+        return np.asarray((negative - positive) / 2 > np.maximum(point.error, 1e-150))
 
-    def machines(self, qps: QPBatch, solution: DualPoint) -> Machines:
-        empty = (solution.outcome == Outcome.CONVERGED) & ~self._has_margin(solution)
-        outcome = np.where(empty, np.int8(Outcome.NEAR_ZERO), solution.outcome)
-        return super().machines(qps, replace(solution, outcome=outcome))
+    def solution(self, qps: QPBatch, point: DualPoint) -> Solution:
+        empty = (point.outcome == Outcome.CONVERGED) & ~self._has_margin(point)
+        outcome = np.where(empty, np.int8(Outcome.NEAR_ZERO), point.outcome)
+        return super().solution(qps, replace(point, outcome=outcome))
 
 
-def margin_for(C: float, squared: bool, intercept: bool) -> Margin:
-    return HardMargin(intercept) if C == np.inf else SoftMargin(C, squared, intercept)
+def margin_of(problem: Problem) -> Margin:
+    if problem.loss == "nu_hinge":
+        return NuMargin(problem.nu)
+    if problem.C == np.inf:
+        return HardMargin(problem.intercept)
+    return SoftMargin(problem.C, problem.squared, problem.intercept)

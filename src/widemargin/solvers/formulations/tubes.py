@@ -13,12 +13,12 @@ from widemargin._arrays import Floats
 from widemargin.engines.qps import Blocks, QPBatch, Segments
 from widemargin.problems.budget import GAP_FACTOR, Outcome
 from widemargin.problems.reductions import BATCH_VARIABLES, Batch
+from widemargin.problems.solution import Solution
 from widemargin.solvers.dual.status import DualPoint
-from widemargin.solvers.formulations.machines import Machines
-from widemargin.solvers.formulations.margins import Margin
+from widemargin.solvers.formulations.margins import Margin, solution_of
 
 # Scores within this many times their rounding error are noise.
-_FLAT = 1e3
+_NOISE_FACTOR = 1e3
 
 
 def _segments(block: Blocks, copies: int, count: int = 1) -> Segments:
@@ -69,13 +69,6 @@ def nu_regression(targets: Floats, weights: Floats, C: float, nu: float) -> QPBa
     return replace(qps, sums=2, group=group, totals=np.array([[half, -half]]))
 
 
-def regression_start(qps: QPBatch, coefficients: Floats) -> Floats:
-    """From a coefficient for each point, in a row for each QP, to the point's two variables."""
-    return np.asarray(
-        np.clip(np.tile(coefficients[..., qps.segments.blocks.points], 2).ravel(), qps.lower, qps.upper)
-    )
-
-
 def both_sides(qps: QPBatch, beta: Floats) -> Floats:
     """The variables for targets above the tube and those for targets below, each with a row for each QP."""
     return beta.reshape(len(qps.segments), 2, -1).swapaxes(0, 1)
@@ -89,38 +82,38 @@ def cancelling_start(qps: QPBatch) -> tuple[Floats, Floats]:
     return np.concatenate([above, -above]), -qps.linear
 
 
-def with_best_tube(qps: QPBatch, solution: DualPoint, C: float, nu: float, weights: Floats) -> DualPoint:
+def with_best_tube(qps: QPBatch, point: DualPoint, C: float, nu: float, weights: Floats) -> DualPoint:
     """A solution of either problem, with the gap of its function under the ν objective at its best ``ε``."""
-    if not solution.has_gradient():
-        return replace(solution, outcome=np.full(1, Outcome.UNMEASURED, dtype=np.int8))
+    if not point.has_gradient():
+        return replace(point, gap=np.full(1, np.inf), outcome=np.full(1, Outcome.UNMEASURED, dtype=np.int8))
     size, costs = len(qps.linear) // 2, C * weights[weights > 0]
-    errors = np.abs(solution.gradient()[:size] + solution.multipliers[0, : qps.sums].mean())
+    errors = np.abs(point.gradient()[:size] + point.multipliers[0, : qps.sums].mean())
     order = np.argsort(-errors)
     # The best tube leaves a share ν of the weight outside.
     epsilon = np.append(errors[order], 0.0)[np.searchsorted(costs[order].cumsum(), nu * costs.sum())]
     loss = costs @ np.maximum(errors - epsilon, 0) + nu * costs.sum() * epsilon
-    if solution.outcome[0] == Outcome.STALLED:
-        loss += 2 * costs.sum() * solution.error[0]  # rounding in the scores, and in the intercept
-    return replace(solution, gap=solution.norm / 2 + loss + solution.objective)
+    if point.outcome[0] == Outcome.STALLED:
+        loss += 2 * costs.sum() * point.error[0]  # rounding in the scores, and in the intercept
+    return replace(point, gap=point.norm / 2 + loss + point.objective)
 
 
-def with_rounding_of_w(qps: QPBatch, solution: DualPoint, largest_value: float, tol: float) -> DualPoint:
+def with_rounding_of_w(qps: QPBatch, point: DualPoint, largest_value: float, tol: float) -> DualPoint:
     """A regression's solution, which has stalled if the rounding of ``w = Σ β x`` may spoil its gap.
 
     ``Σβ`` should be zero. What is left of it makes ``w`` depend on the origin about which it is formed.
     """
-    most = qps.upper.sum() * (2 * abs(math.fsum(solution.beta.tolist())) * largest_value + solution.error)
-    gap, converged = solution.gap + most, solution.outcome == Outcome.CONVERGED
-    if not (converged & (gap > GAP_FACTOR * tol * np.abs(solution.gap - solution.objective))).any():
-        return solution
-    return replace(solution, gap=gap, outcome=np.full(1, Outcome.STALLED, dtype=np.int8))
+    most = qps.upper.sum() * (2 * abs(math.fsum(point.beta.tolist())) * largest_value + point.error)
+    gap, converged = point.gap + most, point.outcome == Outcome.CONVERGED
+    if not (converged & (gap > GAP_FACTOR * tol * np.abs(point.gap - point.objective))).any():
+        return point
+    return replace(point, gap=gap, outcome=np.full(1, Outcome.STALLED, dtype=np.int8))
 
 
-def regression_machines(qps: QPBatch, solution: DualPoint) -> Machines:
-    above, below = both_sides(qps, solution.beta)
-    intercepts = solution.multipliers[:, : qps.sums].sum(axis=1) / qps.sums
+def regression_solution(qps: QPBatch, point: DualPoint) -> Solution:
+    above, below = both_sides(qps, point.beta)
+    intercepts = point.multipliers[:, : qps.sums].sum(axis=1) / qps.sums
     segments = _segments(qps.segments.blocks, 1, len(qps.segments))
-    return Machines.of(segments, replace(solution, beta=(above + below).ravel()), intercepts)
+    return solution_of(segments, replace(point, beta=(above + below).ravel()), intercepts)
 
 
 def one_class(weights: Floats, nu: float) -> QPBatch:
@@ -130,20 +123,20 @@ def one_class(weights: Floats, nu: float) -> QPBatch:
     return QPBatch(segments, zeros, zeros, weights[segments.points], sums=1, totals=totals)
 
 
-def one_class_machine(qps: QPBatch, solution: DualPoint, tol: float) -> Machines:
+def one_class_solution(qps: QPBatch, point: DualPoint, tol: float) -> Solution:
     """Points on the boundary go just inside, if the gap allows, or rounding would choose their labels."""
-    if not solution.has_gradient():
-        return Machines.of(qps.segments, solution, solution.multipliers[:, 0])
-    values, rho, mass = solution.gradient(), -solution.multipliers[:, 0], solution.beta.sum()
+    if not point.has_gradient():
+        return solution_of(qps.segments, point, point.multipliers[:, 0])
+    values, rho, mass = point.gradient(), -point.multipliers[:, 0], point.beta.sum()
     # Where the points surround the origin, w is zero but for rounding, and every point is on the boundary.
     # A primal below zero, which is that of w = 0, proves otherwise.
-    flat = solution.norm[0] <= _FLAT * solution.error[0] * mass and solution.gap[0] >= solution.objective[0]
-    if flat and solution.outcome[0] == Outcome.CONVERGED:
-        solution = replace(solution, outcome=np.full(1, Outcome.NEAR_ZERO, dtype=np.int8))
-    lowest = values.min(where=solution.beta < qps.upper, initial=np.inf)
-    moved = np.minimum(rho, lowest - (_FLAT if flat else 4) * solution.error - 1e-13 * np.abs(rho))
-    gap = solution.norm - mass * moved + qps.upper @ np.maximum(moved - values, 0)
-    allowed = GAP_FACTOR * tol * np.abs(gap - solution.objective)
-    if flat or (solution.outcome[0] == Outcome.CONVERGED and gap <= allowed):
-        return Machines.of(qps.segments, replace(solution, gap=gap), -moved)
-    return Machines.of(qps.segments, solution, -rho)
+    flat = point.norm[0] <= _NOISE_FACTOR * point.error[0] * mass and point.gap[0] >= point.objective[0]
+    if flat and point.outcome[0] == Outcome.CONVERGED:
+        point = replace(point, outcome=np.full(1, Outcome.NEAR_ZERO, dtype=np.int8))
+    lowest = values.min(where=point.beta < qps.upper, initial=np.inf)
+    moved = np.minimum(rho, lowest - (_NOISE_FACTOR if flat else 4) * point.error - 1e-13 * np.abs(rho))
+    gap = point.norm - mass * moved + qps.upper @ np.maximum(moved - values, 0)
+    allowed = GAP_FACTOR * tol * np.abs(gap - point.objective)
+    if flat or (point.outcome[0] == Outcome.CONVERGED and gap <= allowed):
+        return solution_of(qps.segments, replace(point, gap=gap), -moved)
+    return solution_of(qps.segments, point, -rho)

@@ -16,16 +16,6 @@ from widemargin.solvers.dual.status import DualPoint
 from widemargin.solvers.formulations.margins import Margin
 
 
-def stratified_folds(labels: Indices, weights: Floats, n_folds: int, rng: "np.random.RandomState") -> Indices:
-    """A fold for each point, or −1 for the only point of its class, which no fold can do without."""
-    points = rng.permutation(np.flatnonzero(weights))
-    points = points[np.argsort(labels[points], kind="stable")]
-    folds = np.full(len(labels), -1)
-    folds[points] = np.arange(len(points)) % n_folds
-    folds[np.bincount(labels[points], minlength=labels.max() + 1)[labels] < 2] = -1
-    return folds
-
-
 @dataclass(frozen=True, eq=False)
 class Folded:
     """A batch, repeated for each fold. ``weights`` has a row of the points' weights for each fold."""
@@ -44,12 +34,12 @@ class Folded:
     def qps(self, margin: Margin) -> QPBatch:
         return margin.qps(self.segments, *self._labels_and_weights)
 
-    def scores(self, margin: Margin, qps: QPBatch, solution: DualPoint, variables: Indices | Flags) -> Floats:
+    def scores(self, margin: Margin, qps: QPBatch, point: DualPoint, variables: Indices | Flags) -> Floats:
         """``f`` at some variables' points, each under its own QP's model."""
-        scale, intercepts = margin.scale_and_intercept(solution)
-        values = solution.gradient()[variables] + qps.linear[variables]
+        scale, intercepts = margin.scale_and_intercept(point)
+        values = point.gradient()[variables] + qps.linear[variables]
         if qps.diagonal is not None:
-            values -= qps.diagonal[variables] * solution.beta[variables]
+            values -= qps.diagonal[variables] * point.beta[variables]
         owners = self._owners[variables]
         values += intercepts[owners]
         return values if scale is None else values * scale[owners]
@@ -59,11 +49,9 @@ class Folded:
         return self.segments.spread(np.arange(len(self.segments), dtype=np.int32))
 
 
-def carried_over(before: QPBatch, solution: DualPoint, after: QPBatch) -> tuple[Floats, Floats]:
+def carried_over(before: QPBatch, point: DualPoint, after: QPBatch) -> tuple[Floats, Floats]:
     """A solution's ``β``, and its gradient in ``after``: QPs on the same points, or copies of them."""
-    copies, beta = len(after.linear) // len(before.linear), solution.beta
-    gradient = (
-        solution.gradient() if before.diagonal is None else solution.gradient() - before.diagonal * beta
-    )
+    copies, beta = len(after.linear) // len(before.linear), point.beta
+    gradient = point.gradient() if before.diagonal is None else point.gradient() - before.diagonal * beta
     beta, gradient = np.tile(beta, copies), np.tile(gradient, copies)
     return beta, gradient if after.diagonal is None else gradient + after.diagonal * beta

@@ -1,14 +1,17 @@
-"""From pairs' scores to probabilities: Platt's sigmoid for each pair, coupled into one distribution.
+"""From scores to probabilities. Scores have a column for each point, and probabilities a row.
 
-A pair has ``r_ij = P(i | i or j) = 1 / (1 + exp(A f + B))``. Coupling finds the ``p`` that sums to one and
-minimises ``pᵀQp = ½ Σ (r_ji p_i − r_ij p_j)²``: the second method of Wu, Lin and Weng (2004). Scores have a
-row for each pair and a column for each point. Probabilities have a row for each point.
+A pair of classes has Platt's sigmoid, ``r_ij = P(i | i or j) = 1 / (1 + exp(A f + B))``. *Coupling* finds the
+``p`` that sums to one and minimises ``pᵀQp = ½ Σ (r_ji p_i − r_ij p_j)²``: the second method of Wu, Lin and
+Weng (2004).
 """
+
+from dataclasses import dataclass
 
 import numpy as np
 
 from widemargin._arrays import Floats, Indices
-from widemargin.models.pairs import class_pairs
+from widemargin.models.pairs import class_pairs, reordered_pairs
+from widemargin.models.rules import Rule
 
 # The slope ``A`` of a pair that has a class without weight. Its score is ±1 or beyond, so it is certain.
 CERTAIN = -40.0
@@ -18,6 +21,86 @@ SMALL_CLASS = 30.0
 LEAST_PROBABILITY = 1e-7
 # The least ratio of a small, unbeaten class's probability to the next: a lead that survives printing.
 LEAD = 1.01
+
+
+class Calibration:
+    """A subclass defines one of the two methods."""
+
+    #: Whether the model predicts the most probable class, and not by its rule.
+    decides = False
+
+    @property
+    def width(self) -> int:
+        """About how many numbers it makes for each point, where that may be far more than the scores."""
+        return 1
+
+    def probabilities(self, rule: Rule, scores: Floats) -> Floats:
+        return np.exp(self.log_probabilities(rule, scores))
+
+    def log_probabilities(self, rule: Rule, scores: Floats) -> Floats:
+        with np.errstate(divide="ignore"):
+            return np.log(self.probabilities(rule, scores))
+
+
+@dataclass(frozen=True, eq=False)
+class Softmax(Calibration):
+    """The scores are log odds. With ``each_alone``, each is against the rest, as in LIBLINEAR."""
+
+    each_alone: bool = False
+
+    def log_probabilities(self, rule: Rule, scores: Floats) -> Floats:
+        if len(scores) == 1:
+            logs = np.column_stack([np.zeros_like(scores[0]), scores[0]])
+        else:
+            logs = -np.logaddexp(0, -scores.T) if self.each_alone else scores.T
+        logs = logs - logs.max(axis=1, keepdims=True)
+        return np.asarray(logs - np.log(np.exp(logs).sum(axis=1, keepdims=True)))
+
+
+@dataclass(frozen=True, eq=False)
+class Sigmoids(Calibration):
+    """Platt's sigmoid for each label, where a row may have many."""
+
+    A: Floats
+    B: Floats
+    decides: bool = True
+
+    def log_probabilities(self, rule: Rule, scores: Floats) -> Floats:
+        return np.asarray(-np.logaddexp(0, self.A * scores.T + self.B))
+
+
+@dataclass(frozen=True, eq=False)
+class Coupling(Calibration):
+    """Platt's sigmoid for each pair of classes, coupled. If it decides, ``sizes`` count as in `couple`."""
+
+    A: Floats
+    B: Floats
+    n_classes: int
+    decides: bool = True
+    sizes: Indices | None = None
+
+    @property
+    def width(self) -> int:
+        return 4 * self.n_classes**2
+
+    def probabilities(self, rule: Rule, scores: Floats) -> Floats:
+        return couple(
+            rule.of_pairs(scores), self.A, self.B, self.n_classes, self.sizes if self.decides else None
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class LibsvmCoupling(Coupling):
+    """With LIBSVM's digits, which depend on the ``order`` of the classes in its file (`couple_as_libsvm`)."""
+
+    order: Indices | None = None
+    always: bool = False
+
+    def probabilities(self, rule: Rule, scores: Floats) -> Floats:
+        order = np.arange(self.n_classes) if self.order is None else self.order
+        pairs, signs = reordered_pairs(order)
+        scores, A, B = rule.of_pairs(scores)[pairs] * signs[:, None], self.A[pairs], signs * self.B[pairs]
+        return couple_as_libsvm(scores, A, B, self.n_classes, self.always)[:, np.argsort(order)]
 
 
 def _pairwise_chances(scores: Floats, A: Floats, B: Floats, n_classes: int) -> Floats:

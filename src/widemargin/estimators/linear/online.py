@@ -1,19 +1,28 @@
 """The classifiers that learn point by point, and can go on from where they stopped."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix, dense
-from widemargin.engines.array.values import count, joined
-from widemargin.estimators.classifier import Labels
-from widemargin.estimators.fitted_arrays import altered, checked_coef, checked_intercepts, checked_support
+from widemargin._parameters import interval
+from widemargin.engines.array.values import count, joined, take
+from widemargin.estimators.classifier import Classifier
+from widemargin.estimators.fitted_arrays import altered
 from widemargin.estimators.inputs import checked_targets, checked_weights, encoded_labels
-from widemargin.estimators.kernel_arguments import checked_kernel_input, resolve_kernel
-from widemargin.estimators.linear.any_kernel import AnyKernelClassifier
+from widemargin.estimators.kernel_arguments import resolve_kernel
+from widemargin.estimators.kernel_learner import KernelLearner
+from widemargin.fitting.fitter import for_every_class, model_for
 from widemargin.fitting.linear_data import LinearData
+from widemargin.fitting.smooth import SmoothFitter
+from widemargin.kernels import Linear
+from widemargin.models.expansion import KernelFunctions
+from widemargin.models.linear import LinearFunctions
+from widemargin.problems.problem import Problem
+from widemargin.problems.solution import Solution
 from widemargin.solvers.online.feature_spaces import FeatureSpace, InputSpace, KernelSpace
 
 
@@ -27,39 +36,50 @@ class TrainingSet:
     """
 
     space: FeatureSpace
-    labels: Labels
+    problem: Problem
     signs: Floats
+    row_weights: Floats
     weights: Floats
     data: LinearData | None
     points: Matrix
     positions: Indices
 
 
-class OnlineClassifier(AnyKernelClassifier):
+class OnlineClassifier(Classifier, KernelLearner):
     """``partial_fit`` goes on from ``state_``: ``weights``, ``present``, ``rows`` and a learner's own."""
 
+    _allowed_values: ClassVar[dict[str, Any]] = {
+        **KernelLearner._allowed_values,
+        "fit_intercept": ["boolean"],
+        "max_iter": [interval(Integral, 1, None, closed="left")],
+        "shuffle": ["boolean"],
+        "random_state": ["random_state"],
+    }
     state_: dict[str, Any]
     # The entries of `state_` that hold intercepts. The first begins with the model's.
     _intercept_keys: ClassVar[tuple[str, ...]] = ("intercepts",)
 
     def _training_set(self, X: Any, y: Any, sample_weight: Any, constant: float, copies: int) -> TrainingSet:
         """For ``fit``. The learner has ``copies`` rows of weights for each problem."""
-        X, labels = self._start_fit(X, y, sample_weight)
-        self.state_ = {"present": labels.present, "rows": 0}
-        return self._in_feature_space(X, labels, constant, copies)
+        self._forget()
+        X = self._training_points(X)
+        problem = self._problem(y, checked_weights(sample_weight, count(X)))
+        self.kernel_ = resolve_kernel(self, X, problem.weights)
+        self.state_ = {"present": problem.present, "rows": 0}
+        return self._in_feature_space(X, problem, constant, copies)
 
     def _partial_training_set(
         self, X: Any, y: Any, classes: Any, sample_weight: Any, constant: float, copies: int
     ) -> TrainingSet:
         """For ``partial_fit``."""
-        if self._is_precomputed:
+        if self.__sklearn_tags__().input_tags.pairwise:
             raise ValueError(
                 "partial_fit needs the points themselves, so it cannot take a precomputed kernel."
             )
         first = not hasattr(self, "state_")
         if first and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
-        X = checked_kernel_input(self, X, self.kernel if first else self.kernel_, reset=first)
+        X = self._training_points(X) if first else self._query_points(X)
         if classes is not None:
             classes = encoded_labels(checked_targets(self, classes, len(classes)))[0]
             if not first and not np.array_equal(classes, self.classes_):
@@ -73,27 +93,23 @@ class OnlineClassifier(AnyKernelClassifier):
             self.state_ = {"present": np.arange(len(self.classes_)), "rows": 0}
         else:
             self._adopt_edits()
-        present, rows = self.state_["present"], np.flatnonzero(weights)
-        if not np.isin(codes[rows], present).all():
+        if not np.isin(codes[weights > 0], self.state_["present"]).all():
             raise ValueError("y has a class that had no weight in fit, and so has no model to go on from.")
-        codes = np.searchsorted(present, codes[rows])
-        labels = Labels(
-            self.classes_, present, np.ones(len(present)), rows, codes, weights[rows], len(weights)
+        return self._in_feature_space(
+            X, Problem(self._loss, codes, weights, classes=self.classes_), constant, copies
         )
-        return self._in_feature_space(labels.points(X), labels, constant, copies)
 
     def _adopt_edits(self) -> None:
         """Where the user has changed the model, the last iterate and the average both go on from it."""
         state, present = dict(self.state_), self.state_["present"]
         problems = 1 if len(present) == 2 else len(present)
         rows = np.arange(problems) if len(present) == len(self.classes_) else present[-problems:]
-        if self._is_linear:
-            model = checked_coef(self)
-        else:
-            self.support_vectors_, model = checked_support(self, self.support_vectors_, self.dual_coef_)
-        if model.shape[0] != (1 if len(self.classes_) == 2 else len(self.classes_)):
-            raise altered(self, f"it has {model.shape[0]} functions for {len(self.classes_)} classes")
-        intercepts = np.broadcast_to(checked_intercepts(self, model.shape[0]), model.shape[0])[rows]
+        edited = self._model()
+        functions = edited.functions
+        model = functions.weights if isinstance(functions, LinearFunctions) else functions.table
+        if functions.count != (1 if len(self.classes_) == 2 else len(self.classes_)):
+            raise altered(self, f"it has {functions.count} functions for {len(self.classes_)} classes")
+        intercepts = edited.intercepts[rows]
         stored = state["weights"]
         model = sparse.csr_array(model) if sparse.issparse(stored) else dense(model)
         if model.shape[1] != stored.shape[1] or (model[rows] != stored[:problems]).nonzero()[0].size:
@@ -102,35 +118,47 @@ class OnlineClassifier(AnyKernelClassifier):
             state |= {key: np.resize(intercepts, len(state[key])) for key in self._intercept_keys}
         self.state_ = state
 
-    def _in_feature_space(self, X: Matrix, labels: Labels, constant: float, copies: int) -> TrainingSet:
-        earlier, positions = self.state_.get("weights"), self.state_["rows"] + labels.rows
-        data = None
-        if self._is_linear:
+    def _in_feature_space(self, X: Matrix, problem: Problem, constant: float, copies: int) -> TrainingSet:
+        fitter, present = SmoothFitter(X, self.kernel_, self.cache_size, self.n_jobs), self.state_["present"]
+        X, earlier, positions = (
+            fitter.points(problem),
+            self.state_.get("weights"),
+            self.state_["rows"] + problem.rows,
+        )
+        signs, data = np.where(problem.y[problem.rows] == present[len(present) == 2 :, None], 1.0, -1.0), None
+        if isinstance(self.kernel_, Linear):
             data = LinearData(X, constant, remove_offset=False, earlier_coef=earlier, n_jobs=self.n_jobs)
-            data.require_room(labels.n_problems, copies=8)
+            data.require_room(len(signs), copies=8)
             space: FeatureSpace = InputSpace(data.design)
             earlier = None if earlier is None else data.weights(earlier)
         else:
             new = count(X)
             if earlier is not None:
-                X, positions = joined(self.support_vectors_, X), np.r_[self.support_, positions]
+                X, positions = joined(self._model().functions.vectors, X), np.r_[self.support_, positions]  # type: ignore[union-attr]
                 earlier = np.pad(earlier, ((0, 0), (0, new + 1)))
-            space = KernelSpace(self._kernel_matrix(X, labels.n_problems, copies=8), new, constant)
-        weights = np.zeros((copies * labels.n_problems, space.width)) if earlier is None else earlier
-        signs = np.array([labels.signs(problem) for problem in range(labels.n_problems)])
-        return TrainingSet(space, labels, signs, weights, data, X, positions)
+            space = KernelSpace(fitter.matrix(X, len(signs), copies=8), new, constant)
+        weights = np.zeros((copies * len(signs), space.width)) if earlier is None else earlier
+        return TrainingSet(space, problem, signs, problem.weights[problem.rows], weights, data, X, positions)
 
     def _store_model(self, training: TrainingSet, weights: Floats, intercept: Floats, **state: Any) -> None:
         """The model is the first rows of ``weights``, one for each entry of ``intercept``."""
-        labels, problems = training.labels, len(intercept)
-        if training.data is not None:
-            stored = training.data.coefficients(weights)[0]
-            self.coef_, self.intercept_ = labels.per_class(stored[:problems].copy(), intercept.copy())
-        else:
-            kept = np.flatnonzero(weights[:, :-1].any(axis=0))
-            self._keep_support(training.points, kept, training.positions)
-            stored = weights[:, kept]
-            self.dual_coef_, self.intercept_ = labels.per_class(stored[:problems].copy(), intercept.copy())
+        problem, present, kept = (
+            training.problem,
+            self.state_["present"],
+            np.flatnonzero(weights[:, :-1].any(axis=0)),
+        )
+        stored = training.data.coefficients(weights)[0] if training.data else weights[:, kept]
+        found = replace(Solution.unsolved(intercept.copy()), weights=stored[: len(intercept)].copy())
+        solution = for_every_class(problem, found, present)
+        functions: LinearFunctions | KernelFunctions = LinearFunctions(solution.weights)
+        if not training.data:
+            vectors = np.empty((0, 0)) if isinstance(self.kernel_, str) else take(training.points, kept)
+            functions = KernelFunctions(self.kernel_, vectors, training.positions[kept], solution.weights)
+        self._keep_model(model_for(problem, functions, solution.intercepts))
         self.__dict__.pop("compression_", None)
-        rows = self.state_["rows"] + labels.n_points
-        self.state_ = {"weights": stored, "present": labels.present, "rows": rows, **state}
+        self.state_ = {
+            "weights": stored,
+            "present": present,
+            "rows": self.state_["rows"] + len(problem.y),
+            **state,
+        }

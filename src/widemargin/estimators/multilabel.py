@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 
 from widemargin._arrays import Flags, Floats, dense
-from widemargin.estimators.classifier import Labels, weigh_classes
-from widemargin.estimators.inputs import checked_weights
+from widemargin.estimators.inputs import weigh_classes
 
 _EXPECTED = "Give a label for each row, or an indicator matrix of 0 and 1 such as MultiLabelBinarizer makes."
 
@@ -30,17 +29,8 @@ def checked_indicators(y: Any, n_points: int) -> Flags:
     return indicators
 
 
-def indicator_labels(y: Any, n_points: int, sample_weight: Any, class_weight: Any) -> Labels:
-    """Each label is a class. ``codes`` is the matrix, and ``class_weights`` weighs each label's 0 and 1."""
-    weights = checked_weights(sample_weight, n_points)
-    rows = np.flatnonzero(weights)
-    indicators: Any = checked_indicators(y, n_points)[rows]
-    labels = np.arange(indicators.shape[1])
-    factors = _label_weights(class_weight, indicators, weights[rows])
-    return Labels(labels, labels, factors, rows, indicators, weights[rows], n_points)
-
-
-def _label_weights(class_weight: Any, indicators: Flags, weights: Floats) -> Floats:
+def label_weights(class_weight: Any, indicators: Flags, weights: Floats) -> Floats:
+    """For each label, the factors of the rows that lack it and of those that have it."""
     if isinstance(class_weight, dict) and not (set(class_weight) <= {0, 1} and all(class_weight.values())):
         raise ValueError(
             f"With many labels a row, class_weight gives positive weights to 0 and 1, not {class_weight}."

@@ -1,4 +1,4 @@
-"""A kernel fit's progress bar, on standard error."""
+"""A fit's progress bar, on standard error."""
 
 import math
 import time
@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from typing import Any
 
 # The bar never claims less time left than this share of the time so far, since a forecast can fall short.
-_LEAST_LEFT = 0.1
+_LEAST_SHARE_LEFT = 0.1
 
 
 class FitProgress:
@@ -26,7 +26,7 @@ class FitProgress:
     def seconds_left(self) -> float:
         """NaN without a forecast."""
         now = time.perf_counter()
-        return max(self._end - now, _LEAST_LEFT * (now - self._started))
+        return max(self._end - now, _LEAST_SHARE_LEFT * (now - self._started))
 
     def done(self) -> float:
         elapsed, left = time.perf_counter() - self._started, self.seconds_left()
@@ -34,11 +34,8 @@ class FitProgress:
 
 
 @contextmanager
-def progress_bar(title: str, shown: bool, measure: str = "violation") -> Iterator[FitProgress | None]:
+def progress_bar(title: str, measure: str = "violation") -> Iterator[FitProgress]:
     """``measure`` names the number that the solver reports."""
-    if not shown:
-        yield None
-        return
     from rich.console import Console
     from rich.progress import Progress, TextColumn, TimeElapsedColumn
 

@@ -8,7 +8,7 @@ import pytest
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
-from widemargin.estimators.kernel.progress_bar import FitProgress
+from widemargin.estimators.progress_bar import FitProgress
 from widemargin.fitting.samples import Sample
 from widemargin.solvers.dual.working_set import Descent
 

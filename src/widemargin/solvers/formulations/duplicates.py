@@ -12,13 +12,15 @@ from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import Engine
 from widemargin.engines.qps import runs
 from widemargin.problems.reductions import Reduction
-from widemargin.solvers.formulations.machines import Machines
+from widemargin.problems.solution import Entries
 
 # With fewer rows, the whole fit takes less time than looking for copies would save.
-_FEWEST_ROWS = 4096
-# Rows are searched if a sample shows this many pairs. Its size makes that likely when a tenth are copies.
-_PAIRS_SEEN = 4
-_SAMPLE_FACTOR = 9
+_FEWEST_ROWS_TO_MERGE = 4096
+# All the rows are searched for copies only if a sample shows this many equal pairs.
+_LEAST_PAIRS_IN_SAMPLE = 4
+# The sample has this many times √n rows, which is likely to show those pairs if a tenth of the rows are
+# copies.
+_SAMPLE_ROWS_PER_ROOT = 9
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,12 +35,14 @@ class Duplicates:
     @staticmethod
     def find(reduction: Reduction, engine: Engine) -> "Duplicates | None":
         labels, weights = reduction.labels, reduction.weights
-        if len(labels) < _FEWEST_ROWS:
+        if len(labels) < _FEWEST_ROWS_TO_MERGE:
             return None
-        drawn = np.random.default_rng(0).integers(len(labels), size=_SAMPLE_FACTOR * int(len(labels) ** 0.5))
+        drawn = np.random.default_rng(0).integers(
+            len(labels), size=_SAMPLE_ROWS_PER_ROOT * int(len(labels) ** 0.5)
+        )
         sample = np.unique(drawn)
         found = engine.duplicates(sample, labels, weights)
-        if found is None or np.count_nonzero(found[0] != np.arange(len(sample))) < _PAIRS_SEEN:
+        if found is None or np.count_nonzero(found[0] != np.arange(len(sample))) < _LEAST_PAIRS_IN_SAMPLE:
             return None
         points = np.flatnonzero(weights > 0)
         found = engine.duplicates(points, labels, weights)
@@ -61,17 +65,18 @@ class Duplicates:
         group = group[points]
         return sizes[group], members[runs(starts[group], sizes[group])]
 
-    def unmerged(self, machines: Machines, C: float) -> Machines:
-        """The machines of the merged problem, with their coefficients split among the original rows."""
-        counts, members = self.copies(machines.points)
+    def added_up(self, weights: Entries, functions: Indices, points: Indices) -> Floats:
+        """As `Entries.at`, where each of the points gets its copies' coefficients too."""
+        counts, members = self.copies(points)
+        parts = weights.at(functions.repeat(counts), self.points[members])
+        return np.add.reduceat(parts, counts.cumsum() - counts)
+
+    def unmerged(self, weights: Entries, C: float) -> Entries:
+        """The coefficients of the merged problem, split among the original rows."""
+        counts, members = self.copies(weights.points)
         points, before = self.points[members], self.before[members]
-        weights, total = self.reduction.weights[points], machines.coefficients.repeat(counts)
-        full = np.abs(total) >= C * (before + weights)
-        shares = np.where(full, C * weights, np.minimum(np.abs(total) - C * before, C * weights))
+        own, total = self.reduction.weights[points], weights.values.repeat(counts)
+        full = np.abs(total) >= C * (before + own)
+        shares = np.where(full, C * own, np.minimum(np.abs(total) - C * before, C * own))
         kept = full | (shares > 1e-14 * np.abs(total))
-        return replace(
-            machines,
-            functions=machines.functions.repeat(counts)[kept],
-            points=points[kept],
-            coefficients=np.copysign(shares, total)[kept],
-        )
+        return Entries(weights.functions.repeat(counts)[kept], points[kept], np.copysign(shares, total)[kept])

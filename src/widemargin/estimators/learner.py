@@ -1,0 +1,224 @@
+"""What every learner does: check the input, ask a `Fitter`, keep the model, and predict from it.
+
+A learner keeps its model in public attributes, which users may edit and which model files hold. `_keep_model`
+writes them, and `_model` reads them back.
+"""
+
+import math
+from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
+from numbers import Integral, Real
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin._arrays import Floats, Matrix
+from widemargin._parameters import check_parameters, interval
+from widemargin.engines.array.values import count
+from widemargin.engines.remote import on_host
+from widemargin.estimators.fitted_arrays import checked_coef, checked_intercepts
+from widemargin.estimators.inputs import (
+    checked_points,
+    checked_targets,
+    checked_weights,
+    keeps_model_on_failure,
+)
+from widemargin.estimators.notices import Notice
+from widemargin.estimators.reports import linear_notice
+from widemargin.fitting.calibration import Calibrator
+from widemargin.fitting.fitter import Fitter
+from widemargin.fitting.linear import LinearFitter
+from widemargin.models.calibration import Calibration
+from widemargin.models.expansion import KernelFunctions
+from widemargin.models.linear import LinearFunctions
+from widemargin.models.model import Model
+from widemargin.models.rules import Rule
+from widemargin.problems.budget import Budget
+from widemargin.problems.problem import Problem
+from widemargin.problems.solution import Solution
+
+# Sums of the squares of larger targets overflow float64.
+_LARGEST_TARGET = 1e150
+
+
+def model_of(estimator: Any) -> Model | None:
+    """The model of one of this package's learners, which must be fitted. None for any other estimator."""
+    return estimator._model() if isinstance(estimator, Learner) else None
+
+
+def is_fitted_attribute(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
+
+
+def seed_of(random_state: Any) -> int:
+    """None gives a fixed seed rather than a random one, since a solver's orders hardly change the model."""
+    return (
+        0 if random_state is None else int(check_random_state(random_state).randint(1 << 31, dtype=np.int64))
+    )
+
+
+class Learner(BaseEstimator):
+    """A subclass names its `_loss`, and the rest of its `Problem` in `_settings`. By default it is linear."""
+
+    _allowed_values: ClassVar[dict[str, Any]] = {
+        "n_jobs": [Integral, None],
+        "max_time": [interval(Real, 0.0, None, closed="both"), None],
+    }
+    # For pickles that lack them.
+    n_jobs: int | None = None
+    max_time: float | None = None
+    n_iter_: Any
+
+    def _keep(self, arguments: dict[str, Any]) -> None:
+        """Store a constructor's arguments, given as its ``locals()``."""
+        self.__dict__.update(
+            {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
+        )
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "intercept_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+    # The problem
+
+    @property
+    def _loss(self) -> str:
+        """As `Problem` names it."""
+        raise NotImplementedError
+
+    def _settings(self) -> dict[str, Any]:
+        """The arguments of `Problem` that depend on no data."""
+        return {"C": float(self.C)}
+
+    def _problem(self, y: Any, weights: Floats) -> Problem:
+        """Checks ``y``."""
+        return Problem(self._loss, None, weights, **self._settings())
+
+    def _budget(self, **method: Any) -> Budget:
+        """Made first in a fit, since ``max_time`` counts from then."""
+        steps = Budget.steps if self.max_iter < 0 else min(int(self.max_iter), Budget.steps)
+        seconds = math.inf if self.max_time is None else float(self.max_time)
+        return Budget(float(getattr(self, "tol", 0)), steps, seconds, **method)
+
+    # Fitting
+
+    @keeps_model_on_failure
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            With ``kernel="precomputed"``, the Gram matrix.
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of 2 counts a row twice, and 0 leaves it out.
+        """
+        check_parameters(self)
+        if notice := self._fit(X, y, sample_weight, self._budget()):
+            notice.warn()
+        return self
+
+    def _fit(self, X: Any, y: Any, sample_weight: Any, budget: Budget) -> Notice | None:
+        """Returns what there is to warn of."""
+        earlier = (
+            self._model() if getattr(self, "warm_start", False) and self.__sklearn_is_fitted__() else None
+        )
+        self._forget()
+        X = self._training_points(X)
+        problem = self._problem(y, checked_weights(sample_weight, count(X)))
+        start = self._start(earlier, problem) if earlier else None
+        with self._fitter(X, problem) as fitter, self._progress(budget) as budget:
+            model, solution = fitter.fit(problem, budget, start, self._calibrator())
+            self._keep_model(model)
+            return self._keep_solution(fitter, problem, solution)
+
+    def _forget(self) -> None:
+        self.__dict__ = {name: value for name, value in vars(self).items() if not is_fitted_attribute(name)}
+
+    def _training_points(self, X: Any) -> Matrix:
+        return checked_points(self, X, reset=True)
+
+    def _fitter(self, X: Matrix, problem: Problem, **options: Any) -> Fitter:
+        return LinearFitter(X, self.n_jobs)
+
+    def _progress(self, budget: Budget) -> AbstractContextManager[Budget]:
+        """The budget, reporting to a progress bar if there is to be one."""
+        return nullcontext(budget)
+
+    def _start(self, earlier: Model, problem: Problem) -> Solution | None:
+        """For ``warm_start``, if the earlier model suits the problem."""
+        return None
+
+    def _calibrator(self) -> Calibrator | None:
+        return None
+
+    def _follows_paths(self, X: Matrix, n_folds: int) -> bool:
+        """Whether a search may fit its folds by `Fitter.paths`."""
+        return False
+
+    def _keep_model(self, model: Model) -> None:
+        assert isinstance(model.functions, LinearFunctions)
+        self.coef_, self.intercept_ = model.functions.weights, model.intercepts
+
+    def _keep_solution(self, fitter: Fitter, problem: Problem, solution: Solution) -> Notice | None:
+        """Sets the attributes that describe the fit, and returns what there is to warn of."""
+        self.certificate_, self.n_iter_ = solution.certificate(), int(solution.steps.max())
+        return linear_notice(self, solution, fitter.design if isinstance(fitter, LinearFitter) else None)
+
+    # Predicting
+
+    def _model(self, device: str = "cpu") -> Model:
+        if not self.__sklearn_is_fitted__():
+            check_is_fitted(self)
+        functions = self._functions(device)
+        return Model(
+            functions, checked_intercepts(self, functions.count), *self._decision(functions), loss=self._loss
+        )
+
+    def _functions(self, device: str) -> LinearFunctions | KernelFunctions:
+        return LinearFunctions(checked_coef(self), self.n_jobs)
+
+    def _decision(self, functions: LinearFunctions | KernelFunctions) -> tuple[Rule, Any, Calibration | None]:
+        """The model's rule, classes and calibration."""
+        return Rule(), None, None
+
+    def _query_points(self, X: Any) -> Matrix:
+        return checked_points(self, X, reset=False)
+
+    def _answer(self, X: Any, method: Callable[[Model, Matrix], Any]) -> Any:
+        """One of the model's methods, on rows that are yet to be checked."""
+        return method(self._model(), self._query_points(X))
+
+    def predict(self, X: Any) -> Any:
+        """Each row's class or value."""
+        return self._answer(X, Model.predict)
+
+
+class Regressor(RegressorMixin, Learner):
+    def _problem(self, y: Any, weights: Floats) -> Problem:
+        """``y`` is a vector, or has a column for each target if the estimator takes several."""
+        y = on_host(y)
+        if type(y) is not np.ndarray and y is not None and not sparse.issparse(y):
+            y = np.asarray(y)
+        if np.ndim(y) == 2 and y.shape[1] != 1 and self.__sklearn_tags__().target_tags.multi_output:
+            targets = check_array(y, dtype=np.float64, input_name="y")
+            checked_targets(self, targets[:, 0], len(weights))
+        else:
+            targets = checked_targets(self, y, len(weights)).astype(np.float64)
+        if not np.abs(targets).max() < _LARGEST_TARGET:
+            raise ValueError(
+                "y has values that are missing, or too large: their squares overflow. Scale the targets."
+            )
+        return Problem(self._loss, targets, weights, **self._settings())
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"epsilon": float(getattr(self, "epsilon", 0))}

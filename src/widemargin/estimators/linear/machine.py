@@ -1,0 +1,78 @@
+"""What `LinearSVC` and `LinearSVR` share: LIBLINEAR's arguments."""
+
+import sys
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+from widemargin._arrays import Matrix
+from widemargin._parameters import interval, one_of
+from widemargin.estimators.learner import Learner, seed_of
+from widemargin.estimators.notices import Notice
+from widemargin.fitting.fitter import Fitter
+from widemargin.native.resources import available_memory
+from widemargin.problems.budget import Budget
+from widemargin.problems.problem import Problem
+from widemargin.problems.solution import Solution
+
+# On a path each fold keeps a copy of its rows. They may take this share of the free memory.
+_MEMORY_SHARE_OF_FOLDS = 0.5
+# A stored value and its index.
+_BYTES_PER_VALUE = 12
+
+
+class LinearMachine(Learner):
+    _allowed_values: ClassVar[dict[str, Any]] = {
+        **Learner._allowed_values,
+        "dual": ["boolean", one_of({"auto"})],
+        "tol": [interval(Real, 0, None, closed="neither")],
+        "fit_intercept": ["boolean"],
+        "intercept_scaling": [interval(Real, 0, 1e100, closed="neither")],
+        "penalize_intercept": ["boolean"],
+        "verbose": ["verbose"],
+        "random_state": ["random_state"],
+        "max_iter": [interval(Integral, 0, None, closed="left")],
+    }
+
+    @property
+    def _loss(self) -> str:
+        return str(self.loss)
+
+    def _settings(self) -> dict[str, Any]:
+        constant = float(self.intercept_scaling) if self.penalize_intercept else None
+        return super()._settings() | {"constant": constant if self.fit_intercept else 0.0}
+
+    def _budget(self, **method: Any) -> Budget:
+        joint = getattr(self, "multi_class", "") == "crammer_singer"
+        dual = None if joint else _dual_choice(getattr(self, "penalty", "l2"), self.loss, self.dual)
+        return super()._budget(dual=dual, seed=seed_of(self.random_state), **method)
+
+    def _follows_paths(self, X: Matrix, n_folds: int) -> bool:
+        fits = _BYTES_PER_VALUE * X.size * n_folds < _MEMORY_SHARE_OF_FOLDS * available_memory()
+        return fits and not getattr(self, "probability", False)
+
+    def _keep_solution(self, fitter: Fitter, problem: Problem, solution: Solution) -> Notice | None:
+        if not self.fit_intercept and not solution.intercepts.any():
+            self.intercept_: Any = 0.0  # as in scikit-learn
+        if self.verbose:
+            for steps, primal, dual in zip(solution.steps, solution.primal, solution.dual, strict=True):
+                summary = f"{steps} iterations, objective {primal:.8g}, gap {primal - dual:.2g}"
+                sys.stderr.write(f"{type(self).__name__}: {summary}\n")
+        return super()._keep_solution(fitter, problem, solution)
+
+
+def _dual_choice(penalty: str, loss: str, dual: Any) -> bool | None:
+    """``dual`` as the solver takes it. Refuses the combinations that scikit-learn does."""
+    choice = None if isinstance(dual, str) else bool(dual)
+    squared = loss.startswith("squared")
+    if penalty == "l1" and not squared:
+        reason = f"The combination of penalty='l1' and loss={loss!r} is not supported"
+    elif choice is (penalty == "l1") and (penalty == "l1" or not squared):
+        reason = (
+            f"The combination of penalty={penalty!r} and loss={loss!r} are not supported when dual={dual}"
+        )
+    else:
+        return choice
+    raise ValueError(
+        f"Unsupported set of arguments: {reason}, "
+        f"Parameters: penalty={penalty!r}, loss={loss!r}, dual={dual!r}"
+    )

@@ -1,0 +1,169 @@
+"""The classifiers whose loss is smooth, which Newton's method fits with or without a kernel."""
+
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any, ClassVar
+
+from widemargin._arrays import Floats, Matrix
+from widemargin._parameters import interval, one_of
+from widemargin.estimators.classifier import Classifier
+from widemargin.estimators.kernel_arguments import resolve_kernel
+from widemargin.estimators.kernel_learner import KernelLearner
+from widemargin.fitting.fitter import Fitter
+from widemargin.fitting.smooth import SmoothFitter
+from widemargin.kernels import Linear
+from widemargin.models.calibration import Calibration, Softmax
+from widemargin.models.model import Model
+from widemargin.problems.problem import Problem
+
+
+class SmoothClassifier(Classifier, KernelLearner):
+    """Has a free intercept. It holds ``w`` for the linear kernel, and support vectors for any other."""
+
+    _allowed_values: ClassVar[dict[str, Any]] = {
+        **KernelLearner._allowed_values,
+        **Classifier._allowed_values,
+        "C": [interval(Real, 0, None, closed="neither")],
+        "penalty": [one_of({"l1", "l2"})],
+        "fit_intercept": ["boolean"],
+        "tol": [interval(Real, 0, None, closed="neither")],
+        "max_iter": [interval(Integral, 1, None, closed="left")],
+    }
+    # For pickles that lack them. Only `LogisticClassifier` has a choice of penalty.
+    class_weight: Any = None
+    penalty = "l2"
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        kernel: Any = "linear",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        fit_intercept: bool = True,
+        tol: float = 1e-4,
+        max_iter: int = 200,
+        cache_size: float | str = "auto",
+        class_weight: Any = None,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _settings(self) -> dict[str, Any]:
+        return {
+            "C": float(self.C),
+            "l1": self.penalty == "l1",
+            "constant": None if self.fit_intercept else 0.0,
+        }
+
+    def _fitter(self, X: Matrix, problem: Problem, **options: Any) -> Fitter:
+        self.kernel_ = resolve_kernel(self, X, problem.weights)
+        if isinstance(self.kernel_, Linear):
+            return super()._fitter(X, problem)
+        if problem.l1:
+            raise ValueError('penalty="l1" acts on the weights of features, so it needs kernel="linear".')
+        return SmoothFitter(X, self.kernel_, self.cache_size, self.n_jobs)
+
+
+class LogisticClassifier(SmoothClassifier):
+    """Minimises ``½‖w‖² + C Σ ln(1 + exp(−y f(x)))``, or the softmax loss for more than two classes.
+
+    Parameters
+    ----------
+    C : float, default=1.0
+        The weight of the loss.
+    penalty : {"l2", "l1"}, default="l2"
+        ``"l1"`` takes ``‖w‖₁`` for the first term, and sets weights to zero. It needs the linear kernel.
+    kernel : str, Kernel or callable, default="linear"
+    degree, gamma, coef0
+        As in `SVC`.
+    fit_intercept : bool, default=True
+        The intercept has no penalty.
+    tol : float, default=1e-4
+        A problem has converged when its duality gap is at most ``tol`` times its objective.
+    max_iter : int, default=200
+        The most Newton steps.
+    cache_size : float or "auto", default="auto"
+        Megabytes for kernel values. More of them make for fewer passes over the kernel.
+    class_weight : dict or "balanced", default=None
+        Multiplies ``C`` for each class.
+    n_jobs, max_time
+        As in `LinearSVC`.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape (1, n_features) for two classes, else (n_classes, n_features)
+        With the linear kernel.
+    dual_coef_, support_, support_vectors_
+        With any other: the coefficients, with rows like ``coef_``'s, and their points' indices and values.
+    intercept_ : ndarray of shape (1,) or (n_classes,)
+    classes_ : ndarray of shape (n_classes,)
+    kernel_ : Kernel, callable or "precomputed"
+    certificate_ : Certificate
+    n_iter_ : int
+
+    Examples
+    --------
+    >>> model = LogisticClassifier().fit([[-1.0], [1.0]], ["no", "yes"])
+    >>> model.predict_proba([[0.0], [2.0]]).round(2)
+    array([[0.5 , 0.5 ],
+           [0.21, 0.79]])
+    """
+
+    __module__ = "widemargin"
+
+    _loss = "logistic"
+
+    def __init__(
+        self,
+        C: float = 1.0,
+        *,
+        penalty: str = "l2",
+        kernel: Any = "linear",
+        degree: int = 3,
+        gamma: float | str = "scale",
+        coef0: float = 0.0,
+        fit_intercept: bool = True,
+        tol: float = 1e-4,
+        max_iter: int = 200,
+        cache_size: float | str = "auto",
+        class_weight: Any = None,
+        n_jobs: int | None = None,
+        max_time: float | None = None,
+    ) -> None:
+        self._keep(locals())
+
+    def _problem(self, y: Any, weights: Floats) -> Problem:
+        problem = super()._problem(y, weights)
+        return problem if len(problem.present) == 2 else replace(problem, scheme="joint")
+
+    def _calibration(self) -> Calibration:
+        return Softmax()
+
+    def predict_proba(self, X: Matrix) -> Any:
+        """Each class's probability, of shape (n_samples, n_classes)."""
+        return self._answer(X, Model.predict_proba)
+
+    def predict_log_proba(self, X: Matrix) -> Any:
+        """The logarithm of `predict_proba`."""
+        return self._answer(X, Model.predict_log_proba)
+
+
+class LeastSquaresClassifier(SmoothClassifier):
+    """Minimises ``½‖w‖² + C Σ (y − f(x))²`` for labels ``y = ±1``. Many classes go one against all.
+
+    It is ridge regression on the labels, with ``alpha = 1 / (2C)``.
+    Its parameters and attributes are those of `LogisticClassifier`, but for ``penalty``.
+
+    Examples
+    --------
+    >>> X, y = [[0, 0], [1, 1], [0, 1], [1, 0]], ["same", "same", "differ", "differ"]
+    >>> LeastSquaresClassifier(kernel="rbf").fit(X, y).predict([[0.9, 0.1]]).tolist()
+    ['differ']
+    """
+
+    __module__ = "widemargin"
+
+    _loss = "least_squares"

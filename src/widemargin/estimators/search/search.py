@@ -1,0 +1,233 @@
+"""The one search: scores a learner's candidates on folds, and keeps the results."""
+
+import math
+from collections.abc import Callable
+from contextlib import nullcontext, suppress
+from dataclasses import replace
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, is_classifier
+from sklearn.exceptions import NotFittedError
+from sklearn.metrics import get_scorer_names
+from sklearn.model_selection import check_cv
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin._parameters import check_parameters, interval, one_of
+from widemargin.engines.array.values import count
+from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
+from widemargin.estimators.learner import is_fitted_attribute
+from widemargin.estimators.notices import Notice
+from widemargin.estimators.progress_bar import progress_bar
+from widemargin.estimators.search.adaptive import adaptive_search
+from widemargin.estimators.search.fits import FoldFits
+from widemargin.estimators.search.scoring import Scoring
+from widemargin.estimators.search.trials import Folds, Grid, OutOfTime, Trials, full_search
+from widemargin.native.deadline import until
+from widemargin.problems.budget import Budget
+from widemargin.problems.certificate import NotSeparableError
+
+# The share of max_time after which the search stops, to leave the rest for the final fit.
+_SEARCH_SHARE = 0.75
+_RESULTS = ("cv_results_", "n_splits_", "best_index_", "best_params_", "best_score_")
+
+
+def _fitted(estimator: Any) -> dict[str, Any]:
+    """The attributes of the model, without the results of a search."""
+    return {
+        name: value
+        for name, value in vars(estimator).items()
+        if is_fitted_attribute(name) and name not in _RESULTS
+    }
+
+
+class Search(BaseEstimator):
+    """Has ``cv``, ``scoring``, ``refit``, ``search`` and ``max_time`` among its arguments."""
+
+    _allowed_values: ClassVar[dict[str, Any]] = {
+        "cv": ["cv_object"],
+        "scoring": [one_of(set(get_scorer_names())), callable, list, tuple, set, dict, None],
+        "refit": ["boolean", str, callable],
+        "search": [one_of({"grid", "adaptive"})],
+    }
+    # The error of a fit that leaves its candidate without a score, and does not end the search.
+    _failure: ClassVar[type[Exception]] = NotSeparableError
+    refit: Any = True  # for pickles that lack them
+    search = "grid"
+
+    def _plain(self, **parameters: Any) -> Any:
+        """The learner, not fitted, with these parameters."""
+        raise NotImplementedError
+
+    def _grid(self, folds: Folds) -> Grid:
+        raise NotImplementedError
+
+    @keeps_model_on_failure
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        groups: Any = None,
+        *,
+        progress: Callable[[float], object] | None = None,
+    ) -> Self:
+        """Search, and fit the best candidate on all the rows.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+        y : array-like
+        sample_weight : array-like of shape (n_samples,), optional
+            Weights count in the fits and in the scores.
+        groups : array-like of shape (n_samples,), optional
+            For a ``cv`` that takes groups, such as `~sklearn.model_selection.GroupKFold`.
+        progress : function, optional
+            Called after each candidate with the share of the search that is done, from 0 to 1.
+        """
+        check_parameters(self)
+        learner = self._plain()
+        budget, scoring = learner._budget(), Scoring(learner, self.scoring, self.refit)
+        folds = self._folds(learner, X, y, sample_weight, groups)
+        share = replace(budget, seconds=budget.seconds * (_SEARCH_SHARE if self.refit else 1))
+        trials, edges = self._search(folds, scoring, share, progress)
+        earlier = _fitted(self)
+        self.__dict__ = {name: value for name, value in vars(self).items() if not is_fitted_attribute(name)}
+        self._keep_results(trials)
+        if self.refit:
+            best = self._plain(**self.best_params_)
+            vars(best).update(earlier)  # for a warm start
+            if notice := best._fit(X, y, sample_weight, budget):
+                notice.warn()
+            self.__dict__.update(_fitted(best))
+        for name, step in edges if "best_score_" in vars(self) else ():
+            # Scores change little with epsilon, and of its few values most are on an edge.
+            if name != "epsilon":
+                event = f"The best {name}, {self.best_params_[name]:g}, is on the edge of the grid"
+                side = "smaller" if step < 0 else "larger"
+                Notice(
+                    event, advice=f"Try {side} values in {name}s.", of_search=True, edge=(name, side)
+                ).warn()
+        return self
+
+    def _folds(self, learner: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Folds:
+        X = learner._training_points(X)
+        problem = learner._problem(y, checked_weights(sample_weight, count(X)))
+        weights, labels = (
+            None if sample_weight is None else problem.weights,
+            problem.y if problem.single_label else None,
+        )
+        y = (
+            problem.classes[labels]
+            if problem.single_label
+            else problem.y.astype(np.int8)
+            if problem.multilabel
+            else problem.y
+        )
+        everyone, splitter = np.arange(len(y)), check_cv(self.cv, y, classifier=is_classifier(learner))
+        splits = [(everyone[train], everyone[test]) for train, test in splitter.split(X, y, groups)]
+        if not splits:
+            raise ValueError("cv gave no splits. If it is a generator, an earlier fit has used it up.")
+        for train, test in splits:
+            train = train if weights is None else train[weights[train] > 0]
+            if not len(train) or not len(test):
+                raise ValueError("A fold has no held-out rows, or no training rows with weight. Check cv.")
+            if labels is not None and not np.ptp(labels[train]):
+                raise ValueError(
+                    "A fold's training rows are all of one class. Use fewer folds, or stratify them."
+                )
+        return Folds(X, problem, y, labels, weights, splits)
+
+    def _search(
+        self, folds: Folds, scoring: Scoring, budget: Budget, progress: Callable[[float], object] | None
+    ) -> tuple[Trials, list[tuple[str, int]]]:
+        """The scores, and the edges of the grid beyond which there may be better ones."""
+        grid, edges = self._grid(folds), None
+        fits = FoldFits(self._plain, folds, budget, self._failure)
+        shown = progress_bar("Search") if getattr(self, "verbose", False) else nullcontext()
+        with shown as bar, fits.paths(grid, scoring.needs_model) as fit_path:
+
+            def report(done: float) -> None:
+                if bar:
+                    bar.report(done, budget.tol)
+                if progress:
+                    progress(done)
+
+            trials = Trials(grid, folds, scoring, fit_path, report)
+            with suppress(OutOfTime), until(budget.deadline):
+                edges = (adaptive_search if self.search == "adaptive" else full_search)(trials)
+        if progress:
+            progress(1.0)
+        if fits.unfinished:
+            goal = f"tol={budget.tol:g}" if budget.tol else "converging"
+            event = f"{fits.unfinished} fits of the search ended short of {goal}, so their scores may be off"
+            advice = "Allow more with max_iter, scale the features, or leave out the largest C."
+            Notice(event, advice=advice, of_search=True).warn()
+        if edges is None:
+            choice = "the best of those" if trials.leader() else "the middle of the grid"
+            detail = (
+                f"It scored {len(trials.scores)} of {len(trials.candidates())} candidates, and took {choice}."
+            )
+            advice = "Allow more time, or use fewer candidates or folds."
+            Notice("The search terminated early", "max_time", self.max_time, detail, advice, True).warn()
+        elif not trials.leader():
+            raise ValueError(
+                "Every score of the search is NaN. Check that each fold suits the scorer, "
+                "and each C the data."
+            )
+        return trials, edges or []
+
+    def _keep_results(self, trials: Trials) -> None:
+        self.cv_results_, self.n_splits_ = trials.results(), len(trials.folds.splits)
+        candidates = trials.candidates()
+        if callable(self.refit):
+            index = self.refit(self.cv_results_)
+            if not isinstance(index, Integral) or not 0 <= int(index) < len(candidates):
+                raise ValueError(
+                    f"refit must return an index from 0 to {len(candidates) - 1}, not {index!r}."
+                )
+        elif self.refit or not trials.scoring.several:
+            leader = trials.leader()
+            index = candidates.index(leader or trials.middle())
+            self.best_score_ = float(trials.of(leader).mean()) if leader else math.nan
+        else:
+            return
+        self.best_index_, self.best_params_ = int(index), dict(self.cv_results_["params"][index])
+
+
+class LearnerCV(Search):
+    """Comes before the class of its ``_learner``, whose parameters and fitted attributes it shares."""
+
+    _learner: ClassVar[Any]
+
+    @staticmethod
+    def _constraints(learner: Any, *searched: str) -> dict[str, Any]:
+        """The learner's, and a count or a list, such as ``Cs``, for each parameter that is searched."""
+        values = [interval(Integral, 1, None, closed="left"), "array-like"]
+        return (
+            dict(learner._allowed_values) | {f"{name}s": values for name in searched} | Search._allowed_values
+        )
+
+    def _plain(self, **parameters: Any) -> Any:
+        own, known = self.get_params(deep=False), self._learner().get_params(deep=False)
+        return self._learner(**({name: own[name] for name in own.keys() & known.keys()} | parameters))
+
+    def _require_model(self) -> None:
+        if "cv_results_" in vars(self) and "intercept_" not in vars(self):
+            raise NotFittedError(
+                f"This {type(self).__name__} has no model, since it was fitted with refit=False."
+            )
+
+    def _answer(self, *arguments: Any) -> Any:
+        self._require_model()
+        return super()._answer(*arguments)
+
+    @property
+    def best_estimator_(self) -> Any:
+        """The model as a plain learner. Each reading makes a new one, which shares the search's arrays."""
+        self._require_model()
+        check_is_fitted(self)
+        best = self._plain(**self.best_params_)
+        vars(best).update(_fitted(self))
+        return best

@@ -1,0 +1,89 @@
+"""What the fitters of kernel SVMs share: an engine with its cache, and the layout of a model."""
+
+from typing import Any
+
+import numpy as np
+
+from widemargin._arrays import Floats, Indices, Matrix, sparse
+from widemargin.engines import FEWEST_FOR_FLOAT32, make_engine
+from widemargin.engines.array.values import count, take
+from widemargin.fitting.fitter import Fitter, model_for
+from widemargin.models.expansion import KernelFunctions, linear_weights
+from widemargin.models.model import Model
+from widemargin.models.pairs import class_pairs, table_rows
+from widemargin.problems.problem import Problem
+from widemargin.problems.solution import Entries, Solution
+
+# A table of coefficients with more entries than this is kept sparse, if over half of them are zero.
+_LARGEST_ALWAYS_DENSE = 1 << 15
+
+
+class KernelFitter(Fitter):
+    """``tol`` is the accuracy wanted of scores, and ``options`` are `make_engine`'s."""
+
+    def __init__(self, X: Matrix, kernel: Any, tol: float, **options: Any) -> None:
+        super().__init__(X)
+        self.kernel = kernel
+        self.engine = make_engine(X, kernel, tol=tol * (count(X) >= FEWEST_FOR_FLOAT32), **options)
+
+    def set_kernel(self, kernel: Any) -> None:
+        """The same formula with another gamma."""
+        if kernel != self.kernel:
+            self.kernel = kernel
+            self.engine.set_kernel(kernel)
+
+    def model(self, problem: Problem, solution: Solution) -> Model:
+        """In LIBSVM's layout: the support vectors are grouped by class."""
+        (functions, points, values), intercepts = solution.weights, solution.intercepts
+        places = np.zeros(self.engine.n_points, dtype=np.int64)
+        places[points] = 1
+        support = places.nonzero()[0]
+        counts, rows, height = np.array([len(support)]), functions, len(intercepts)
+        if problem.classes is not None:
+            support = support[problem.y[support].argsort(kind="stable")]
+            counts = np.bincount(problem.y[support], minlength=len(problem.classes))
+        if in_pairs := len(counts) > 2 and problem.scheme == "ovo":
+            rows, height = (
+                table_rows(problem.y[points], *class_pairs(len(counts))[functions].T),
+                len(counts) - 1,
+            )
+        places[support] = np.arange(len(support))
+        columns = places[points]
+        vectors = np.empty((0, 0)) if isinstance(self.kernel, str) else take(self.X, support)
+        if self.engine.origin is not None and is_finite(solution):
+            # The solver saw points relative to that origin, and the intercepts must be for the data's own.
+            beta = _table(values, functions, columns, (len(intercepts), len(support)))
+            intercepts = intercepts - linear_weights(beta, vectors) @ self.engine.origin
+        table = _table(values, rows, columns, (height, len(support)))
+        return model_for(
+            problem, KernelFunctions(self.kernel, vectors, support, table, counts, in_pairs), intercepts + 0.0
+        )
+
+    def _forget(self) -> None:
+        self.engine.forget()
+
+    def __exit__(self, *error: object) -> None:
+        self.engine.close()
+
+
+def is_finite(solution: Solution) -> bool:
+    return bool(
+        np.isfinite(np.concatenate([solution.weights.values, solution.intercepts, solution.norm])).all()
+    )
+
+
+def start_from(model: Model) -> Solution:
+    """A model of kernel functions, as the start of a fit on the same rows and perhaps more."""
+    assert isinstance(model.functions, KernelFunctions)
+    matrix = sparse.coo_array(model.functions.coefficients)
+    points = model.functions.support[matrix.col].astype(np.int64)
+    return Solution.unsolved(model.intercepts, Entries(matrix.row.astype(np.int64), points, matrix.data))
+
+
+def _table(values: Floats, rows: Indices, columns: Indices, shape: tuple[int, int]) -> Matrix:
+    if shape[0] * shape[1] > max(_LARGEST_ALWAYS_DENSE, 2 * len(values)):
+        index = np.int32 if len(values) < 2**31 else np.int64
+        return sparse.csr_array((values, (rows.astype(index), columns.astype(index))), shape=shape)
+    table = np.zeros(shape)
+    table[rows, columns] = values
+    return table

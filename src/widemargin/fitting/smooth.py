@@ -1,0 +1,82 @@
+"""Fits a smooth loss with a kernel, by Newton's method."""
+
+from typing import Any
+
+import numpy as np
+
+from widemargin._arrays import Matrix
+from widemargin.engines import make_engine
+from widemargin.engines.array.values import count, take
+from widemargin.engines.kernel_matrix import KernelMatrix
+from widemargin.fitting.calibration import Calibrator
+from widemargin.fitting.fitter import Fitter, for_every_class, model_for
+from widemargin.fitting.linear import joined, linear_problems
+from widemargin.kernels import Kernel
+from widemargin.models.expansion import KernelFunctions
+from widemargin.models.model import Model
+from widemargin.native.resources import MEGABYTE, cache_bytes, require_memory
+from widemargin.problems.budget import Budget
+from widemargin.problems.problem import Problem
+from widemargin.problems.solution import Solution
+from widemargin.solvers.primal.kernel_iterate import solve_with_kernel
+
+# The share of cache_size that the engine gets. The solver has the rest.
+_ENGINE_SHARE = 0.25
+# A kernel's function of the dot product costs about this many multiply-adds.
+_FUNCTION_COST = 30
+# Beyond this, sums of products of kernel values overflow.
+_LARGEST_KERNEL_VALUE = 1e140
+# About how many copies of its coefficients Newton's method holds, most of them as directions.
+_COPIES_OF_COEFFICIENTS = 40
+
+
+class SmoothFitter(Fitter):
+    """A solution's weights have a column for each row that takes part."""
+
+    def __init__(self, X: Matrix, kernel: Any, cache_size: float | str, n_jobs: int | None) -> None:
+        super().__init__(X)
+        self.kernel, self.cache_size, self.n_jobs = kernel, cache_size, n_jobs
+
+    def solve(
+        self,
+        problem: Problem,
+        budget: Budget,
+        start: Solution | None = None,
+        calibrator: Calibrator | None = None,
+    ) -> Solution:
+        problems = linear_problems(problem.reduced())
+        K = self.matrix(self.points(problem), problems.functions, _COPIES_OF_COEFFICIENTS)
+        losses = [problems.loss(index) for index in range(problems.count)]
+        solutions = solve_with_kernel(K, losses, problem.intercept, budget)
+        weights = np.vstack([solution.weights for solution in solutions])
+        return for_every_class(problem, joined(solutions, weights[:, :-1], weights[:, -1], budget))
+
+    def model(self, problem: Problem, solution: Solution) -> Model:
+        kept = np.flatnonzero(solution.weights.any(axis=0))
+        support = problem.rows[kept]
+        vectors = np.empty((0, 0)) if isinstance(self.kernel, str) else take(self.X, support)
+        functions = KernelFunctions(self.kernel, vectors, support, solution.weights[:, kept])
+        return model_for(problem, functions, solution.intercepts)
+
+    def points(self, problem: Problem) -> Matrix:
+        X = super().points(problem)
+        return X[:, problem.rows] if isinstance(self.kernel, str) and X is not self.X else X
+
+    def matrix(self, X: Matrix, outputs: int, copies: int) -> KernelMatrix:
+        """Refuses a fit whose ``copies`` of the coefficients for ``outputs`` classes cannot be held."""
+        size = 8.0 * copies * outputs * count(X)
+        require_memory(
+            size, f"Fitting {outputs:,} classes on {count(X):,} rows", "Use fewer classes or rows."
+        )
+        memory = cache_bytes(self.cache_size, most_useful=64.0 * count(X) ** 2)
+        engine = make_engine(X, self.kernel, cache_size=_ENGINE_SHARE * memory / MEGABYTE, n_jobs=self.n_jobs)
+        formula = isinstance(self.kernel, Kernel)
+        positive = not formula or self.kernel._positive
+        cost = _FUNCTION_COST + (X.size / X.shape[0] if formula else 0)
+        K = KernelMatrix(engine, (1 - _ENGINE_SHARE) * memory, positive, cost)
+        if not K.diagonal.max() < _LARGEST_KERNEL_VALUE:
+            raise ValueError(
+                f"The kernel's values reach {K.diagonal.max():.3g}, which overflows in training. Scale "
+                "the features, for example with StandardScaler, or lower gamma or the degree."
+            )
+        return K

@@ -1,0 +1,103 @@
+"""The one fitted model. Prediction, exports, pictures and commands all read it."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from widemargin._arrays import Flags, Floats, Matrix, pieces
+from widemargin.engines.array.values import count, take
+from widemargin.models.calibration import Calibration
+from widemargin.models.expansion import SCORES_AT_ONCE, KernelFunctions
+from widemargin.models.linear import LinearFunctions
+from widemargin.models.rules import EachLabel, Rule
+
+# However many functions there are, this many points are scored together, since each call has a fixed cost.
+_FEWEST_POINTS_AT_ONCE = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Model:
+    """Functions ``f_j(x) + b_j``, a rule that makes answers of their scores, and perhaps probabilities.
+
+    Its methods take checked points, and give a row for each.
+
+    Attributes
+    ----------
+    classes
+        What the rule's positions stand for: −1 and 1 in novelty detection, and None in regression.
+    loss
+        The name of the loss that was minimised, as in `Problem`.
+    """
+
+    functions: LinearFunctions | KernelFunctions
+    intercepts: Floats
+    rule: Rule
+    classes: Any = None
+    calibration: Calibration | None = None
+    loss: str = "hinge"
+
+    @property
+    def multilabel(self) -> bool:
+        return isinstance(self.rule, EachLabel)
+
+    def decide(self, scores: Floats) -> Any:
+        """Each point's label or value, from scores with a row for each function."""
+        if self.calibration and self.calibration.decides:
+            answers = self.rule.most_probable(self.calibration.probabilities(self.rule, scores))
+        else:
+            answers = self.rule.decide(scores)
+        return self.rule.labels(answers, self.classes)
+
+    def scores(self, X: Matrix) -> Floats:
+        """A column for each function."""
+        return np.asarray(self._convert(X, np.transpose))
+
+    def decision_function(self, X: Matrix) -> Any:
+        return self._convert(X, self.rule.decisions)
+
+    def predict(self, X: Matrix) -> Any:
+        return self._convert(X, self.decide, calibrated=bool(self.calibration and self.calibration.decides))
+
+    def predict_proba(self, X: Matrix) -> Any:
+        calibration, rule = self.calibration, self.rule
+        assert calibration
+        return self._convert(X, lambda scores: calibration.probabilities(rule, scores), calibrated=True)
+
+    def predict_log_proba(self, X: Matrix) -> Any:
+        calibration, rule = self.calibration, self.rule
+        assert calibration
+        return self._convert(X, lambda scores: calibration.log_probabilities(rule, scores), calibrated=True)
+
+    def distance(self, X: Matrix, margins: Floats) -> Any:
+        """The signed distance to each problem's boundary, given each one's ``1 / ‖w‖``."""
+
+        def distances(scores: Floats) -> Floats:
+            leads = self.rule.leads(scores)
+            with np.errstate(invalid="ignore"):
+                return Rule().decisions(np.where(leads == 0, 0.0, leads * margins[:, None]))
+
+        return self._convert(X, distances)
+
+    def slack(self, scores: Floats, member: Flags) -> Floats:
+        """The hinge in each problem, from `scores` and a row of flags for each class's points."""
+        return Rule().decisions(self.rule.slacks(scores.T, member))
+
+    def _convert(self, X: Matrix, convert: Callable[[Floats], Any], calibrated: bool = False) -> Any:
+        """``convert(scores)`` over runs of points, so that the pairs of many classes take little memory."""
+        width = self.calibration.width if calibrated and self.calibration else 1
+        parts = [convert(scores) for scores in self._runs(X, max(SCORES_AT_ONCE // width, 1))]
+        return np.ascontiguousarray(parts[0]) if len(parts) == 1 else np.concatenate(parts)
+
+    def _runs(self, X: Matrix, longest: int) -> Iterator[Floats]:
+        size, step = count(X), max(_FEWEST_POINTS_AT_ONCE, SCORES_AT_ONCE // max(self.functions.count, 1))
+        for first in range(0, size, step):
+            scores = self.functions(X if step >= size else take(X, slice(first, first + step)))
+            if not math.isfinite(scores.sum()):
+                raise ValueError("Scores overflow float64: some rows are far larger than the training rows.")
+            scores += self.intercepts[:, None]
+            yield from (
+                [scores] if size <= longest else (scores[:, run] for run in pieces(scores.shape[1], longest))
+            )

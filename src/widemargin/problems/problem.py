@@ -1,0 +1,121 @@
+"""What a fit minimises: ``penalty(w) + C Σ s_i loss(y_i, f(x_i))``, where ``f(x) = w·φ(x) + b``."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Literal
+
+import numpy as np
+
+from widemargin._arrays import Floats, Indices
+from widemargin.problems.reductions import Reduction
+
+#: How many classes become problems: one against one, one against the rest, or all in one. Jointly, the hinge
+#: is Crammer and Singer's loss, and the logistic loss is the softmax.
+Scheme = Literal["ovo", "ovr", "joint"]
+
+CLASS_LOSSES = ("hinge", "squared_hinge", "nu_hinge", "logistic", "least_squares", "perceptron")
+TARGET_LOSSES = ("epsilon_insensitive", "squared_epsilon_insensitive", "nu_insensitive")
+LOSSES = (*CLASS_LOSSES, *TARGET_LOSSES, "one_class")
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A loss and a penalty on the rows of some data. `dataclasses.replace` gives other rows, labels or ``C``.
+
+    Attributes
+    ----------
+    loss
+        One of `LOSSES`. The last, and those that begin with "nu", take ``nu``.
+    y
+        Each row's position in ``classes``; or a Boolean matrix with a column for each label; or a target, or
+        a column for each of several; or None.
+    weights
+        The rows' ``s_i``. Zero leaves a row out.
+    l1
+        Whether the penalty is ``‖w‖₁``, and not ``½‖w‖²``.
+    constant
+        The value of the feature whose weight is a penalised intercept. Zero is no intercept, and None is one
+        without a penalty.
+    class_weights
+        A factor on ``s_i`` for each class. With many labels a row, a pair for each label: for its 0 and its
+        1.
+    own_problem_only
+        Whether a class's weight counts only in its own problem against the rest, as in LIBLINEAR.
+    """
+
+    loss: str
+    y: Any
+    weights: Floats
+    C: float = 1.0
+    epsilon: float = 0.0
+    nu: float = 0.5
+    l1: bool = False
+    constant: float | None = None
+    classes: Any = None
+    scheme: Scheme = "ovr"
+    class_weights: Floats | None = None
+    own_problem_only: bool = False
+
+    def __post_init__(self) -> None:
+        if self.loss not in LOSSES:
+            raise ValueError(f"There is no loss {self.loss!r}. Choose from {', '.join(LOSSES)}.")
+
+    @property
+    def squared(self) -> bool:
+        return self.loss.startswith("squared")
+
+    @property
+    def intercept(self) -> bool:
+        return self.constant != 0
+
+    @property
+    def balanced(self) -> bool:
+        """Whether each function's dual coefficients sum to zero, as they do under a free intercept."""
+        return self.constant is None and self.loss != "one_class"
+
+    @property
+    def multilabel(self) -> bool:
+        return self.classes is not None and self.y.ndim == 2
+
+    @property
+    def single_label(self) -> bool:
+        """Whether each row has one class."""
+        return self.classes is not None and self.y.ndim == 1
+
+    @cached_property
+    def row_weights(self) -> Floats:
+        """Each row's weight, times its class's."""
+        if self.class_weights is None or self.multilabel:
+            return self.weights
+        return np.asarray(self.weights * self.class_weights[self.y])
+
+    @cached_property
+    def rows(self) -> Indices:
+        """The rows that take part."""
+        return self.row_weights.nonzero()[0]
+
+    @cached_property
+    def reduction(self) -> Reduction:
+        """The two-class problems. Two classes against the rest are one pair."""
+        k = len(self.classes)
+        return Reduction(
+            self.y, self.row_weights, k, self.scheme == "ovo" or (self.scheme == "ovr" and k == 2)
+        )
+
+    @property
+    def present(self) -> Indices:
+        """The positions of the classes that take part."""
+        return self.reduction.present if self.single_label else np.arange(len(self.classes))
+
+    def on(self, rows: Indices) -> "Problem":
+        """The same problem, for data that is just these rows."""
+        return replace(self, y=None if self.y is None else self.y[rows], weights=self.weights[rows])
+
+    def reduced(self) -> "Problem":
+        """The same problem on `rows`, without the classes that have no weight."""
+        problem = self if len(self.rows) == len(self.weights) else self.on(self.rows)
+        if not self.single_label or len(present := self.present) == len(self.classes):
+            return problem
+        factors = None if self.class_weights is None else self.class_weights[present]
+        codes = np.searchsorted(present, problem.y)
+        return replace(problem, y=codes, classes=self.classes[present], class_weights=factors)
