@@ -84,6 +84,22 @@ def test_progress_goes_through_each_stage():
     assert set(dict(calls).values()) == {1}
 
 
+@pytest.mark.parametrize("settings", [{}, {"C": 1}])
+def test_other_epsilons_are_tried_only_at_the_best_setting(settings):
+    search = widemargin.train(Dataset(X, RISK), learner="linear-svr", tune=True, settings=settings).search
+    results = zip(search.cv_results_["params"], search.cv_results_["mean_test_score"], strict=True)
+    tried = [(setting.get("C"), setting["epsilon"]) for setting, score in results if np.isfinite(score)]
+    others = [C for C, epsilon in tried if epsilon != search.learner.epsilon]
+    assert others == [search.best_params_.get("C")] * 3
+    assert len(tried) == 3 + (1 if settings else 6)
+
+
+def test_a_search_in_which_no_setting_can_be_fitted_says_why():
+    rows = Dataset(RNG.normal(size=(600, 2)), (np.arange(600) < 5).astype(int))
+    with pytest.raises(ValueError, match="infeasible"):
+        widemargin.train(rows, learner="nu-svc", tune=True)
+
+
 def test_a_useless_model_gets_a_warning():
     with pytest.warns(UserWarning, match="no better than always answering"):
         widemargin.train("t.csv", settings={"C": 1e-4})

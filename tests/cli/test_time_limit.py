@@ -79,10 +79,12 @@ def test_scoring_that_takes_too_long_costs_no_model(run, stall, flags):
 
 @pytest.mark.filterwarnings("default")
 def test_a_search_keeps_the_best_setting_so_far(run, stall):
-    stall(widemargin.LogisticClassifier, "fit", after=5)
-    report, err = run("train data --learner logistic --tune --folds 2 --max-time 1000 --plot-search s.svg")
-    assert "2 of 6 settings" in err
-    assert report["parameters"]["C"] in (0.1, 1)
+    stall(widemargin.NuSVC, "_fit", after=5)
+    report, err = run(
+        "train data --learner nu-svc --gamma 1 --tune --folds 2 --max-time 1000 --plot-search s.svg"
+    )
+    assert "(--max-time 1000). It scored 2 of 6" in err
+    assert report["parameters"]["nu"] in (0.02, 0.05)
     assert report["folds"] == 2
 
 

@@ -13,10 +13,14 @@ from scipy import sparse
 from widemargin.auto.observer import Observer
 from widemargin.auto.scorer import Predictions, Scorer
 from widemargin.estimators.class_scores import class_scores
+from widemargin.estimators.learner import model_of
 from widemargin.estimators.pipelines import fitted_steps_of
 from widemargin.estimators.threshold import keeping_threshold
 from widemargin.io.dataset import Dataset
 from widemargin.io.phrases import counted, label_texts, listing
+from widemargin.io.preprocessing import Preprocessor
+from widemargin.kernels.functions import Kernel
+from widemargin.models.expansion import KernelFunctions
 from widemargin.native.deadline import check_deadline
 
 # Rows are predicted this many at a time: enough for full speed, and few enough to show progress.
@@ -66,11 +70,11 @@ def with_unseen_features(model: Any, rows: Dataset) -> tuple[Any, Dataset]:
     does.
     """
     *steps, learner = fitted_steps_of(model)
-    if (
-        rows._unseen is None
-        or not getattr(getattr(learner, "kernel_", None), "_uses_norms", False)
-        or any(getattr(step, "scale_", True) is not None for step in steps)
-    ):
+    if rows._unseen is None or (inner := model_of(learner)) is None:
+        return model, rows
+    kernel = inner.functions.kernel if isinstance(inner.functions, KernelFunctions) else None
+    unscaled = all(isinstance(step, Preprocessor) and step.scale_ is None for step in steps)
+    if not (unscaled and isinstance(kernel, Kernel) and kernel._uses_norms):
         return model, rows
     learner = copy.copy(learner)
     learner.n_features_in_ += rows._unseen.shape[1]

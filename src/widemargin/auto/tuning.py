@@ -11,12 +11,12 @@ from sklearn.pipeline import Pipeline
 
 from widemargin.auto.folds import Folds
 from widemargin.auto.goal import Goal
-from widemargin.auto.grid_search import LearnerSearch
 from widemargin.auto.learners import kernel_of
 from widemargin.auto.observer import Observer
 from widemargin.auto.plan import Plan
 from widemargin.auto.time_limit import TimeLimit
 from widemargin.estimators.kernel_arguments import scale_gamma
+from widemargin.estimators.search.any_learner import LearnerSearch
 from widemargin.io.dataset import Dataset
 from widemargin.kernels.registry import settings_of
 from widemargin.native.deadline import until
@@ -115,11 +115,14 @@ def _grid(estimator: Any, X: Any, y: Any) -> dict[str, list[Any]]:
 
 def _search_of(estimator: Any, grid: dict[str, list[Any]], y: Any) -> Any:
     """The learner's own search if it has one. With a kernel, that starts from a grid to suit its scale."""
+    given = estimator.get_params()
     own = [entry for entry in ESTIMATORS if entry.searches == type(estimator).__name__]
     if not own or y.ndim > 1:
-        return LearnerSearch(estimator, grid)
+        # Calibrating would take several more fits for each setting.
+        plain = {"probability": False} if given.get("probability") else {}
+        return LearnerSearch(clone(estimator).set_params(**plain), grid)
     search = own[0].load()()
-    given, taken = estimator.get_params(), search.get_params()
+    taken = search.get_params()
     arguments = {name: given[name] for name in given.keys() & taken.keys() - {"probability", "verbose"}}
     arguments |= {f"{name}s": [given[name]] for name in given if f"{name}s" in taken and name not in grid}
     if "kernel" not in given:

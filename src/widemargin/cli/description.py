@@ -7,18 +7,20 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import is_regressor
 
 from widemargin.auto.metrics import Metric
 from widemargin.auto.scorer import Predictions
 from widemargin.auto.summary import Summary
 from widemargin.cli.report import Report
+from widemargin.estimators.learner import model_of
+from widemargin.estimators.linear.perceptron import Perceptron
 from widemargin.estimators.pipelines import threshold_of
 from widemargin.estimators.threshold import rule_of
-from widemargin.io.dataset import Dataset
+from widemargin.io.dataset import Dataset, InputSchema
 from widemargin.io.phrases import confusion_counts, counted, label_texts, listing, printable, quote
 from widemargin.io.preprocessing import Preprocessor
 from widemargin.io.tables import cells
+from widemargin.models.expansion import KernelFunctions
 
 _SCALING_WORDS = {
     "standard": "standardised",
@@ -106,10 +108,10 @@ def _some(parts: list[str]) -> str:
 
 def describe_estimator(report: Report, estimator: Any) -> None:
     """The class and its arguments, and what the fit found."""
-    arguments = estimator.get_params(deep=False)
+    model, arguments = model_of(estimator), estimator.get_params(deep=False)
     defaults = inspect.signature(type(estimator)).parameters
     # LIBSVM's model file does not record the C or nu of the fit.
-    if hasattr(estimator, "first_index_"):
+    if model and InputSchema.of(estimator).layout.get("format") == "libsvm":
         arguments = {name: value for name, value in arguments.items() if name not in ("C", "nu")}
     shown = {
         name: value
@@ -122,20 +124,23 @@ def describe_estimator(report: Report, estimator: Any) -> None:
     )
     name = type(estimator).__name__
     report.add("Learner", f"{name}({text})", learner=name, parameters=arguments)
-    if hasattr(estimator, "kernel_"):
+    if model is None:
+        return
+    if "kernel" in arguments:
         kernel = str(estimator.kernel_)
         rounded = re.sub(r"\d+\.\d+(e[-+]\d+)?", lambda number: f"{float(number[0]):.6g}", kernel)
         report.add("Kernel", rounded, kernel=kernel)
-    if hasattr(estimator, "support_"):
-        report.add("Support vectors", f"{len(estimator.support_):,}", support_vectors=len(estimator.support_))
-    if hasattr(estimator, "n_mistakes_"):
+    if isinstance(model.functions, KernelFunctions):
+        count = len(model.functions.support)
+        report.add("Support vectors", f"{count:,}", support_vectors=count)
+    if isinstance(estimator, Perceptron):
         report.add("Mistakes", f"{np.sum(estimator.n_mistakes_):,}", mistakes=np.sum(estimator.n_mistakes_))
     margin = np.atleast_1d(getattr(estimator, "margin_", []))
-    if len(margin) and not is_regressor(estimator) and not np.isnan(margin).any():
+    if len(margin) and model.classes is not None and not np.isnan(margin).any():
         text = f"{margin.min():.4g}" + (f" to {margin.max():.4g}" if len(margin) > 1 else "")
         report.add("Margin", text, margin=margin)
     if certificate := getattr(estimator, "certificate_", None):
-        _describe_certificate(report, certificate, confined=hasattr(estimator, "n_components"))
+        _describe_certificate(report, certificate, confined="n_components" in arguments)
 
 
 def describe_threshold(report: Report, model: Any, origin: str = "") -> None:

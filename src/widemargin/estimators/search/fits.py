@@ -27,7 +27,7 @@ class FoldFits:
         self, plain: Callable[..., Any], folds: Folds, budget: Budget, failure: type[Exception]
     ) -> None:
         self._plain, self._folds, self._budget, self._failure = plain, folds, budget, failure
-        self.unfinished = 0
+        self.unfinished, self.last_error = 0, ""
 
     @contextmanager
     def paths(self, grid: Grid, needs_model: bool) -> Iterator[FitPath]:
@@ -76,7 +76,8 @@ class FoldFits:
             notice = learner._fit(
                 X, self._folds.y[train], None if weights is None else weights[train], self._budget
             )
-        except self._failure:
+        except self._failure as error:
+            self.last_error = str(error)
             return None
         check_deadline()
         self.unfinished += notice is not None

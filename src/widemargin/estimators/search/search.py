@@ -53,6 +53,7 @@ class Search(BaseEstimator):
     }
     # The error of a fit that leaves its candidate without a score, and does not end the search.
     _failure: ClassVar[type[Exception]] = NotSeparableError
+    _warns_of_unfinished_fits = True
     refit: Any = True  # for pickles that lack them
     search = "grid"
 
@@ -156,10 +157,10 @@ class Search(BaseEstimator):
 
             trials = Trials(grid, folds, scoring, fit_path, report)
             with suppress(OutOfTime), until(budget.deadline):
-                edges = (adaptive_search if self.search == "adaptive" else full_search)(trials)
+                edges = self._explore(trials)
         if progress:
             progress(1.0)
-        if fits.unfinished:
+        if fits.unfinished and self._warns_of_unfinished_fits:
             goal = f"tol={budget.tol:g}" if budget.tol else "converging"
             event = f"{fits.unfinished} fits of the search ended short of {goal}, so their scores may be off"
             advice = "Allow more with max_iter, scale the features, or leave out the largest C."
@@ -174,9 +175,13 @@ class Search(BaseEstimator):
         elif not trials.leader():
             raise ValueError(
                 "Every score of the search is NaN. Check that each fold suits the scorer, "
-                "and each C the data."
+                f"and each C the data. {fits.last_error}".rstrip()
             )
         return trials, edges or []
+
+    def _explore(self, trials: Trials) -> list[tuple[str, int]]:
+        """Score candidates, and return the edges to warn of."""
+        return (adaptive_search if self.search == "adaptive" else full_search)(trials)
 
     def _keep_results(self, trials: Trials) -> None:
         self.cv_results_, self.n_splits_ = trials.results(), len(trials.folds.splits)
