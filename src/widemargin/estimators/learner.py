@@ -50,6 +50,11 @@ def model_of(estimator: Any) -> Model | None:
     return estimator._model() if isinstance(estimator, Learner) else None
 
 
+def scores_of(learner: "Learner", X: Any) -> Floats:
+    """`Model.scores` of rows that are yet to be checked."""
+    return np.asarray(learner._answer(X, Model.scores))
+
+
 def is_fitted_attribute(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 

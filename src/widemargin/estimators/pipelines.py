@@ -14,7 +14,7 @@ def fitted_steps_of(model: Any) -> list[Any]:
     """The same, with a search, a threshold or `VirtualSupportVectors` replaced by its fitted steps."""
     steps = []
     for step in steps_of(model):
-        inner = _fitted_by(step)
+        inner = fitted_by(step)
         steps += [step] if inner is None else fitted_steps_of(inner)
     return steps
 
@@ -24,13 +24,14 @@ def threshold_of(model: Any) -> Any:
     last = steps_of(model)[-1]
     if _is_threshold(last):
         return last
-    return None if (inner := _fitted_by(last)) is None else threshold_of(inner)
+    return None if (inner := fitted_by(last)) is None else threshold_of(inner)
 
 
 def _is_threshold(step: Any) -> bool:
     return type(step).__name__ == "FixedThresholdClassifier"
 
 
-def _fitted_by(step: Any) -> Any:
+def fitted_by(step: Any) -> Any:
+    """The model inside a fitted search, threshold or `VirtualSupportVectors`. None for any other step."""
     wraps = hasattr(step, "n_virtual_") or _is_threshold(step)
     return getattr(step, "estimator_" if wraps else "best_estimator_", None)

@@ -4,10 +4,8 @@ It predicts its positive class where that class's score is at least the threshol
 probability, or else ``decision_function``, negated if the positive class is the first.
 """
 
-import copy
 from typing import Any
 
-import numpy as np
 from scipy.special import logit
 from sklearn.base import clone
 
@@ -53,15 +51,3 @@ def score_cut(wrapper: Any) -> float:
             f"No cut of this model's scores equals its threshold, a probability of {threshold:g}."
         )
     return float((B - sign * logit(threshold)) / A)
-
-
-def folded(wrapper: Any) -> Any:
-    """A copy of the wrapper's learner that gives the wrapper's labels, by a change of its intercept.
-
-    It has no sigmoid, since a model with one predicts the more probable class.
-    """
-    learner = copy.copy(fitted_steps_of(wrapper)[-1])
-    learner.intercept_ = learner.intercept_ - score_cut(wrapper)
-    if hasattr(learner, "probA_"):
-        learner.probability, learner.probA_, learner.probB_ = False, np.empty(0), np.empty(0)
-    return learner

@@ -8,12 +8,14 @@ The second order does this twice, as a scattering transform does. Each direction
 is an image in its own right, whose gradients show where edges of that direction begin, end and bend away.
 """
 
+from contextlib import suppress
 from itertools import product
 from numbers import Integral, Real
 from typing import Any, ClassVar
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin
+from sklearn.exceptions import NotFittedError
 
 from widemargin import native
 from widemargin._arrays import Floats, Matrix
@@ -109,8 +111,8 @@ class GradientHistograms(ImageTransformer):
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """Names such as ``row0_direction3_column6``, after ``map2_`` or the like at the second order."""
-        if hasattr(self, "n_features_in_"):
-            OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # checks them
+        with suppress(NotFittedError):
+            OneToOneFeatureMixin.get_feature_names_out(self, input_features)  # checks them, once fitted
         maps = [""] if self.order == 1 else [f"map{direction}_" for direction in range(self.directions)]
         places = product(maps, range(self.grid), range(self.directions), range(self.grid))
         return np.array(["{}row{}_direction{}_column{}".format(*place) for place in places], dtype=object)

@@ -23,8 +23,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 import widemargin
 from widemargin._arrays import Floats, Matrix
 from widemargin._parameters import check_parameters, has_methods, interval, one_of
+from widemargin.engines.array.values import joined
 from widemargin.estimators.inputs import checked_targets, checked_weights, keeps_model_on_failure
-from widemargin.estimators.pipelines import steps_of
+from widemargin.estimators.pipelines import fitted_by, steps_of
 from widemargin.images.rows import Shape, image_blocks, image_shape
 from widemargin.images.warping import warp
 from widemargin.native.resources import require_memory
@@ -33,7 +34,10 @@ _PIXEL_TYPES = [np.float32, np.float64]
 
 
 def _estimator_has(method: str) -> Callable[[Any], bool]:
-    return lambda self: hasattr(self.estimator_ if hasattr(self, "estimator_") else self._template(), method)
+    """For `available_if`, which takes an `AttributeError` to mean that the method is missing."""
+    return lambda self: bool(
+        getattr(self._template() if fitted_by(self) is None else self.estimator_, method)
+    )
 
 
 class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
@@ -114,10 +118,12 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
         started = time.perf_counter()
         svm.fit(features, y, **weights)
         deadline = started + (math.inf if seconds is None else seconds)
-        if not hasattr(svm, "support_"):
-            raise ValueError(f"{type(svm).__name__} has no support vectors to copy. Use SVC or NuSVC.")
-
-        support, maps = np.sort(svm.support_), self._affine_maps(shape)
+        try:
+            support = np.sort(svm.support_)
+        except AttributeError:
+            name = type(svm).__name__
+            raise ValueError(f"{name} has no support vectors to copy. Use SVC or NuSVC.") from None
+        maps = self._affine_maps(shape)
         self.n_virtual_ = len(support) * len(maps)
         _require_room(features, self.n_virtual_)
         in_time = takewhile(lambda _: time.perf_counter() < deadline, maps if len(support) else [])
@@ -127,7 +133,7 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
             self.n_virtual_ = 0
         if self.n_virtual_:
-            features = _stacked(blocks)
+            features = joined(*blocks)
             del blocks
             sources = np.concatenate([np.arange(len(y)), np.tile(support, len(maps))])
             weights = {name: value[sources] for name, value in weights.items()}
@@ -187,15 +193,7 @@ def _copies(X: Matrix, shape: Shape, affine: tuple[Floats, Floats], steps: list[
         for step in steps:
             moved = step.transform(moved)
         blocks.append(moved)
-    return _stacked(blocks)
-
-
-def _stacked(blocks: list[Matrix]) -> Matrix:
-    if hasattr(blocks[0], "iloc"):  # the steps were set to give data frames
-        import pandas
-
-        return pandas.concat(blocks, ignore_index=True)
-    return sparse.vstack(blocks, format="csr") if sparse.issparse(blocks[0]) else np.concatenate(blocks)
+    return joined(*blocks)
 
 
 def _require_room(features: Matrix, n_copies: int) -> None:
@@ -208,7 +206,7 @@ def _require_room(features: Matrix, n_copies: int) -> None:
 
 def _refit(svm: Any, X: Matrix, y: Any, weights: dict[str, Floats], seconds: float) -> None:
     """From the last solution, if the estimator can, and in the time that is left."""
-    changes: dict[str, Any] = {"warm_start": True} if hasattr(svm, "warm_start") else {}
+    changes: dict[str, Any] = {"warm_start": True} if "warm_start" in svm.get_params(deep=False) else {}
     if seconds < math.inf:
         changes["max_time"] = max(seconds, 0.0)
     asked = {name: getattr(svm, name) for name in changes}

@@ -36,7 +36,7 @@ def read_npz(content: bytes, source: str, label: str | None, labelled: bool) -> 
             keys, arrays = list(archive.files), any(name.endswith(".npy") for name in archive.zip.namelist())
             if {"format", "shape", "data"} <= set(keys):
                 X: Any = sparse.load_npz(io.BytesIO(content))
-                if hasattr(X, "indptr"):
+                if X.format in ("csr", "csc", "bsr"):
                     check_sparse_indices(X)
             else:
                 X = next((archive[key] for key in _FEATURE_KEYS if key in keys), None)

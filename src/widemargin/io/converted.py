@@ -17,17 +17,11 @@ from sklearn.utils.validation import check_is_fitted
 import widemargin
 from widemargin._arrays import dense
 from widemargin.engines.array.values import take
-from widemargin.io.libsvm.estimators import to_estimator
+from widemargin.io.libsvm.estimators import CLASSES, to_estimator
 from widemargin.io.libsvm.model import LibsvmModel
 from widemargin.models.linear import margins_of, squared_lengths
 
-_SVM_TYPES = {
-    "SVC": "c_svc",
-    "NuSVC": "nu_svc",
-    "OneClassSVM": "one_class",
-    "SVR": "epsilon_svr",
-    "NuSVR": "nu_svr",
-}
+_SVM_TYPES = {kind.__name__: svm_type for svm_type, kind in CLASSES.items()}
 
 
 def from_sklearn(model: Any) -> Any:

@@ -1,6 +1,7 @@
 """What reading a data file gives, and what a model needs of one."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 
 from widemargin._arrays import Matrix
 from widemargin.estimators.pipelines import steps_of
+from widemargin.io.origin import origin_of
 
 # A column's name, or its number: from 1, or back from -1.
 Column = str | int
@@ -94,27 +96,34 @@ class InputSchema:
 
     @staticmethod
     def of(model: Any) -> "InputSchema":
+        # These load scikit-learn, which reading a file without a model does not need.
+        from sklearn.base import is_outlier_detector
+        from sklearn.exceptions import NotFittedError
+
+        from widemargin.estimators.learner import model_of
+        from widemargin.io.preprocessing import Preprocessor
+
         steps = steps_of(model)
         first, last = steps[0], steps[-1]
-        if not hasattr(first, "n_features_in_"):
-            raise ValueError(
-                f"This {type(first).__name__} is not fitted, or does not take a table's columns."
-            )
-        n = first.n_features_in_
-        layout = dict(getattr(first, "layout", None) or {})
+        try:
+            n = first.n_features_in_
+        except AttributeError:
+            name = type(first).__name__
+            raise ValueError(f"This {name} is not fitted, or does not take a table's columns.") from None
+        prepares = isinstance(first, Preprocessor)
+        layout = dict(first.layout or {}) if prepares else {}
         if not layout and hasattr(first, "feature_names_in_"):
             names = list(first.feature_names_in_)
             layout = {"names": names, "features": list(range(n)), "width": n, "label": None}
-        if "features" in layout and hasattr(first, "dates_") and first.dates_:
+        if "features" in layout and prepares and first.dates_:
             layout["dates"] = [layout["features"][j] for j in first.dates_]
-        if hasattr(first, "first_index_"):
-            layout = {"format": "libsvm", "first_index": first.first_index_}
-        if hasattr(last, "multilabel_"):
-            # A model that was fitted in Python knows its labels by their columns.
-            layout.setdefault("label_set", last.classes_.tolist())
+        if (first_index := origin_of(first).first_index) is not None:
+            layout = {"format": "libsvm", "first_index": first_index}
+        with suppress(NotFittedError):
+            if (fitted := model_of(last)) and fitted.multilabel:
+                # A model that was fitted in Python knows its labels by their columns.
+                layout.setdefault("label_set", fitted.classes.tolist())
         # A one-class model is scored against labels of ±1 and ignores any others, so they are read as text.
-        classes = np.asarray(getattr(model, "classes_", ["-1", "1"] if hasattr(last, "offset_") else []))
-        categories = first.categories_ if hasattr(first, "layout") else None
-        return InputSchema(
-            layout, n, categories, [*map(str, classes)] if classes.dtype.kind in "OUSb" else None
-        )
+        classes = np.asarray(["-1", "1"] if is_outlier_detector(last) else getattr(model, "classes_", []))
+        texts = [*map(str, classes)] if classes.dtype.kind in "OUSb" else None
+        return InputSchema(layout, n, first.categories_ if prepares else None, texts)

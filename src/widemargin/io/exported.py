@@ -1,77 +1,86 @@
-"""A model as the exporters see it: preprocessing, then ``f(x) = Σ β k(vector, x) + b`` for each score."""
+"""What the exports share: finding the `Model` inside an estimator, and refusing what no format can hold."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from scipy import sparse
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin._arrays import Floats, Indices, Matrix, dense
+from widemargin._arrays import Indices
+from widemargin.estimators.learner import model_of
 from widemargin.estimators.pipelines import fitted_steps_of, threshold_of
-from widemargin.estimators.threshold import folded
-from widemargin.kernels import Kernel, Linear
+from widemargin.estimators.threshold import score_cut
+from widemargin.io.origin import origin_of
+from widemargin.io.preprocessing import Preprocessor
+from widemargin.kernels import Kernel
+from widemargin.models.expansion import KernelFunctions
+from widemargin.models.model import Model
+from widemargin.models.rules import Highest, Sign, Votes
+from widemargin.registry import entry_of
 
 
-@dataclass(frozen=True)
-class ExportedModel:
-    """A learner's scores.
-
-    Attributes
-    ----------
-    kernel : Kernel or None
-        ``None`` if it is precomputed. ``vectors`` is then a column of row numbers in the training data.
-    coefficients
-        One row a score. With ``counts``, one row fewer than there are classes, as in scikit-learn's ``SVC``.
-    counts
-        The number of vectors of each class, where more than two classes vote in pairs.
-    """
-
-    kernel: Kernel | None
-    vectors: Matrix
-    coefficients: Floats
-    intercepts: Floats
-    counts: Indices | None = None
+def steps_to_export(estimator: Any) -> list[Any]:
+    if not isinstance(estimator, BaseEstimator):
+        raise ValueError(f"Only an estimator can be exported, and this is a {type(estimator).__name__}.")
+    check_is_fitted(estimator)
+    return fitted_steps_of(estimator)
 
 
-def split_model(model: Any) -> tuple[list[Any], Any]:
-    """The transformers that a fitted model applies, and the learner that then predicts."""
-    if not hasattr(model, "fit"):
-        raise ValueError(f"Only an estimator can be exported, and this is a {type(model).__name__}.")
-    check_is_fitted(model)
-    *steps, learner = fitted_steps_of(model)
-    if (wrapper := threshold_of(model)) is None or not hasattr(learner, "intercept_"):
-        return steps, wrapper or learner
-    if hasattr(learner, "predict_proba"):
+def model_to_export(learner: Any) -> Model:
+    refusal = f"{type(learner).__name__} cannot be exported"
+    if (entry := entry_of(learner)) and entry.takes_bags:
+        raise ValueError(f"{refusal}: its examples are sets of candidates, not rows.")
+    if (model := model_of(learner)) is None:
+        raise ValueError(f"{refusal}: it is not one of widemargin's learners.")
+    if isinstance(model.functions, KernelFunctions) and not isinstance(model.functions.kernel, Kernel | str):
+        function = getattr(model.functions.kernel, "__qualname__", repr(model.functions.kernel))
+        raise ValueError(f"{refusal}: its kernel is the function {function}.")
+    return model
+
+
+def split_model(estimator: Any) -> tuple[list[Any], Any, Model]:
+    """The transformers, the learner after them, and its model with any threshold moved into the intercept."""
+    *steps, learner = steps_to_export(estimator)
+    model = model_to_export(learner)
+    if (wrapper := threshold_of(estimator)) is None:
+        return steps, learner, model
+    if model.calibration:
         message = "The threshold is moved into the intercept. The export has the model's labels, "
         warnings.warn(message + "but not its probabilities.", stacklevel=3)
-    return steps, folded(wrapper)
+    return steps, learner, replace(model, intercepts=model.intercepts - score_cut(wrapper), calibration=None)
 
 
-def exported_model(learner: Any) -> ExportedModel:
-    name = type(learner).__name__
-    if type(learner).__module__.partition(".")[0] != "widemargin" or not hasattr(learner, "intercept_"):
-        raise ValueError(f"{name} cannot be exported: it is not one of widemargin's learners.")
-    if hasattr(learner, "locate"):
-        raise ValueError(f"{name} cannot be exported: its examples are sets of candidates, not rows.")
-    if not hasattr(learner, "dual_coef_"):
-        weights: Matrix = learner.coef_ if sparse.issparse(learner.coef_) else np.atleast_2d(learner.coef_)
-        n_scores = weights.shape[0]
-        return ExportedModel(Linear(), weights, np.eye(n_scores), learner.intercept_ + np.zeros(n_scores))
-
-    kernel, vectors = learner.kernel_, learner.support_vectors_
-    if kernel == "precomputed":
-        kernel, vectors = None, learner.support_[:, None]
-    elif not isinstance(kernel, Kernel):
-        function = getattr(kernel, "__qualname__", repr(kernel))
-        raise ValueError(f"{name} cannot be exported: its kernel is the function {function}.")
-    coefficients = np.atleast_2d(dense(learner.dual_coef_))
-    in_pairs = 1 < len(coefficients) < len(getattr(learner, "classes_", ()))
-    return ExportedModel(
-        kernel,
-        vectors,
-        coefficients.astype(np.float64),
-        learner.intercept_ + np.zeros(1 if in_pairs else len(coefficients)),
-        np.asarray(learner.n_support_, np.int64) if in_pairs else None,
+def refused_step(step: Any, library: str) -> ValueError:
+    return ValueError(
+        f"A {library} model cannot hold the step {type(step).__name__}. "
+        "Export the learner alone and prepare its input yourself, or export to ONNX."
     )
+
+
+def first_index_of(steps: list[Any], learner: Any) -> int:
+    """The index that the first column had in the model's training file. By default it is 1."""
+    layouts = [step.layout or {} for step in steps if isinstance(step, Preprocessor)]
+    first = layouts[-1].get("first_index") if layouts else origin_of(learner).first_index
+    return 1 if first is None else int(first)
+
+
+def listed_labels(model: Model, library: str) -> tuple[Indices, Indices]:
+    """The labels as whole numbers, and the order of their positions that settles ties in a file.
+
+    Both libraries give a score of zero to the second of two classes, and a tie among more to the first.
+    """
+    if model.multilabel:
+        raise ValueError(f"{library} gives a row one label, and this model gives it many. Export to ONNX.")
+    for label in model.classes.tolist():
+        if not isinstance(label, int | float) or label % 1 or not -(2**31) <= label < 2**31:
+            raise ValueError(
+                f"{library}'s labels are whole numbers of 32 bits, and this model has the class {label!r}. "
+                "Train with numbers as labels, or export to ONNX."
+            )
+    labels, rule = np.asarray(model.classes, np.int64), model.rule
+    if isinstance(rule, Sign):
+        return labels, np.array([0, 1] if rule.zero_is_positive else [1, 0])
+    assert isinstance(rule, Votes | Highest)
+    return labels, np.arange(len(labels)) if rule.order is None else rule.order

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,8 @@ from widemargin.engines.array.values import count, take
 from widemargin.models.calibration import Calibration
 from widemargin.models.expansion import SCORES_AT_ONCE, KernelFunctions
 from widemargin.models.linear import LinearFunctions
-from widemargin.models.rules import EachLabel, Rule
+from widemargin.models.rules import EachLabel, Rule, Sign
+from widemargin.registry import Task
 
 # However many functions there are, this many points are scored together, since each call has a fixed cost.
 _FEWEST_POINTS_AT_ONCE = 64
@@ -40,8 +41,18 @@ class Model:
     loss: str = "hinge"
 
     @property
+    def task(self) -> Task:
+        if self.classes is None:
+            return "regression"
+        return "novelty" if self.loss == "one_class" else "classification"
+
+    @property
     def multilabel(self) -> bool:
         return isinstance(self.rule, EachLabel)
+
+    def as_novelty_detector(self) -> "Model":
+        """The same function, with 1 as the answer where it is positive, and −1 elsewhere."""
+        return replace(self, rule=Sign(zero_is_positive=False), classes=np.array([-1, 1]), loss="one_class")
 
     def decide(self, scores: Floats) -> Any:
         """Each point's label or value, from scores with a row for each function."""

@@ -11,12 +11,14 @@ from matplotlib.lines import Line2D
 from scipy import sparse
 from scipy.ndimage import gaussian_filter
 from sklearn.base import is_regressor
+from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.estimators.pipelines import steps_of
+from widemargin.engines.array.values import take
 from widemargin.io.phrases import label_texts
 from widemargin.plots import style, views
+from widemargin.registry import entry_of
 
 # More points than this only hide each other.
 _MOST_POINTS_DRAWN = 2_000
@@ -65,36 +67,41 @@ def boundary(
     ['0', '1', 'boundary', 'margin', 'support vector']
     """
     check_is_fitted(model)
-    estimator = steps_of(model)[-1]
-    if getattr(estimator, "kernel", None) == "precomputed":
+    subject = views.Subject(model)
+    if get_tags(subject.learner).input_tags.pairwise:
         raise ValueError("A model with a precomputed kernel has no points to draw.")
-    if feature_names is None and hasattr(X, "columns"):
-        feature_names = list(X.columns)
-    X = sparse.csr_array(X) if sparse.issparse(X) else X if hasattr(X, "iloc") else np.asarray(X)
-    if X.ndim != 2 or (y is not None and np.shape(y) != X.shape[:1]):
+    if (entry := entry_of(subject.learner)) and entry.takes_bags:
+        raise ValueError(f"{entry.name} cannot be drawn: its examples are sets of candidates, not rows.")
+    if subject.model and subject.model.multilabel:
+        raise ValueError("The picture gives each row one label, and this model gives it many.")
+    if hasattr(X, "columns"):
+        feature_names = list(X.columns) if feature_names is None else feature_names
+    else:
+        X = sparse.csr_array(X) if sparse.issparse(X) else np.asarray(X)
+    if len(X.shape) != 2 or (y is not None and np.shape(y) != X.shape[:1]):
         raise ValueError(
             f"X must be a matrix and y a label for each row, not of shapes {X.shape} and {np.shape(y)}."
         )
     if feature_names is not None and len(feature_names) != X.shape[1]:
         raise ValueError(f"X has {X.shape[1]} features, and feature_names has {len(feature_names)}.")
     rows = np.random.default_rng(0).permutation(X.shape[0])[:_MOST_POINTS_DRAWN]
-    X, y = X.iloc[rows] if hasattr(X, "iloc") else X[rows], None if y is None else np.asarray(y)[rows]
+    X, y = take(X, rows), None if y is None else np.asarray(y)[rows]
 
     with warnings.catch_warnings():
         # The grid's points have no column names.
         warnings.filterwarnings("ignore", "X does not have valid feature names")
-        points = views.transform(model, X)
-        predicted = estimator.predict(points)
-        supports = views.support_rows(estimator, points, y)
+        points = subject.transform(X)
+        predicted = model.predict(X)
+        supports = subject.support_rows(points, y)
         given = _few_numbers(X)
         names = ["first feature", "second feature"]
         if feature_names is not None:
             names = [style.literal(name) for name in feature_names]
         ax = style.axes(ax)
-        if is_regressor(estimator):
-            handles = _draw_tube(ax, model, given, y, predicted, supports, names[0])
+        if is_regressor(model):
+            handles = _draw_tube(ax, subject, given, y, predicted, supports, names[0])
         else:
-            handles = _draw_classes(ax, model, given, points, y, predicted, supports, names)
+            handles = _draw_classes(ax, subject, given, points, y, predicted, supports, names)
     if supports.any():
         ring = Line2D([], [], color=style.INK, linestyle="", marker="o", markersize=8, fillstyle="none")
         ring.set_label("support vector")
@@ -114,7 +121,7 @@ def _few_numbers(X: Matrix) -> Floats | None:
 
 def _draw_classes(
     ax: Axes,
-    model: Any,
+    subject: views.Subject,
     given: Floats | None,
     points: Matrix,
     y: Any,
@@ -122,25 +129,24 @@ def _draw_classes(
     supports: Any,
     names: list[str],
 ) -> list[Artist]:
-    estimator = steps_of(model)[-1]
-    if hasattr(estimator, "classes_"):
+    if subject.classes is not None:
         texts = label_texts(predicted if y is None else y)
-        known = label_texts(estimator.classes_).tolist()
+        known = label_texts(subject.classes).tolist()
     else:
         texts, known = np.where(predicted > 0, "inlier", "outlier"), ["outlier", "inlier"]
     classes = list(dict.fromkeys([*known, *texts]))
     indices = np.array([classes.index(text) for text in texts])
     if given is not None:
         heights = indices + np.random.default_rng(0).uniform(-0.25, 0.25, len(indices))
-        view = views.as_given(model, given, supports, heights, names)
-    elif len(known) == 2:
-        view = views.along_normal(estimator, points, supports)
+        view = views.as_given(subject, given, supports, heights, names)
+    elif subject.one_boundary:
+        view = views.along_normal(subject, points, supports)
     else:
-        view = views.through_class_means(estimator, points, supports, indices)
+        view = views.through_class_means(subject, points, supports, indices)
 
     colours = style.colours(len(classes))
-    colours = colours if hasattr(estimator, "classes_") else colours[::-1]
-    lines = _draw_regions(ax, view, colours, len(known) == 2, views.has_margin(estimator))
+    colours = colours[::-1] if subject.classes is None else colours
+    lines = _draw_regions(ax, view, colours, subject.one_boundary, subject.has_margin)
     _draw_points(ax, view.positions, view.supports, colours[indices])
     ax.set(xlabel=view.labels[0], ylabel=view.labels[1], title=view.title)
     if not view.labels[1]:
@@ -186,16 +192,22 @@ def _draw_regions(ax: Axes, view: views.View, colours: Any, signed: bool, margin
 
 
 def _draw_tube(
-    ax: Axes, model: Any, given: Floats | None, y: Any, predicted: Floats, supports: Any, name: str
+    ax: Axes,
+    subject: views.Subject,
+    given: Floats | None,
+    y: Any,
+    predicted: Floats,
+    supports: Any,
+    name: str,
 ) -> list[Artist]:
     if y is None:
         raise ValueError("The picture of a regressor needs the labels y.")
     if np.ndim(predicted) > 1:
         raise ValueError("The picture of a regressor has one target. Fit a model for the one to draw.")
-    estimator, colour = steps_of(model)[-1], style.colours(1)[0]
+    colour = style.colours(1)[0]
     if given is not None and given.shape[1] == 1:
         across, line = given[:, 0], _span(given[:, 0], _FINEST_GRID_SIDE)
-        curve = model.predict(line[:, None])
+        curve = subject.learner.predict(subject.transform(line[:, None]))
         ax.set(xlabel=name, ylabel="label")
     else:
         across = predicted
@@ -203,7 +215,7 @@ def _draw_tube(
         ax.set(xlabel="prediction", ylabel="label")
     ax.set_xlim(line[0], line[-1])
     handles: list[Artist] = [*ax.plot(line, curve, color=style.INK, linewidth=1.4, label="model", zorder=4)]
-    if epsilon := getattr(estimator, "epsilon", 0):
+    if epsilon := subject.learner.get_params(deep=False).get("epsilon"):
         label = f"tube, ±{epsilon:.3g}"
         handles.append(
             ax.fill_between(

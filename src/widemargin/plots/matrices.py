@@ -76,11 +76,11 @@ def search_grid(search: Any, *, ax: Axes | None = None) -> Axes:
     ('gamma', 'C')
     """
     search = steps_of(search)[-1]
-    if not hasattr(search, "cv_results_"):
-        raise ValueError(
-            f"This {type(search).__name__} holds no search. Pass a fitted SVCCV or GridSearchCV."
-        )
-    results = search.cv_results_
+    try:
+        results = search.cv_results_
+    except AttributeError:
+        name = type(search).__name__
+        raise ValueError(f"This {name} holds no search. Pass a fitted SVCCV or GridSearchCV.") from None
     # Of several metrics, the one that chose the best.
     metric = "score" if "mean_test_score" in results else search.refit
     if f"mean_test_{metric}" not in results:

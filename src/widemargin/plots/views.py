@@ -1,17 +1,24 @@
 """How a model and its data are laid on a plane, for `boundary`."""
 
-import copy
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
+from sklearn.base import is_classifier
+from sklearn.utils import get_tags
 from sklearn.utils.extmath import randomized_svd
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.estimators.pipelines import fitted_steps_of, steps_of, threshold_of
+from widemargin.estimators.learner import model_of, scores_of
+from widemargin.estimators.pipelines import fitted_steps_of, threshold_of
 from widemargin.estimators.threshold import score_cut
+from widemargin.io.converted import from_sklearn
+from widemargin.io.phrases import label_texts
+from widemargin.models.expansion import KernelFunctions
+from widemargin.models.rules import Sign
 
 # The grid is evaluated in batches, since all its points at once could take gigabytes with many features.
 _FEATURE_VALUES_PER_BATCH = 4_000_000
@@ -23,7 +30,7 @@ _MARGIN_TOLERANCE = 1e-2
 class View:
     """The positions of the rows and of the support vectors, and the model's value at any position.
 
-    ``evaluate`` maps positions to what `decide` gives. ``cost`` is the number of features behind a position.
+    ``evaluate`` is `Subject.decide` at positions. ``cost`` is the number of features behind a position.
     """
 
     positions: Floats
@@ -34,91 +41,97 @@ class View:
     title: str = ""
 
 
-def has_margin(estimator: Any) -> bool:
-    """Whether the loss is a hinge, so that ``|f| = 1`` means something."""
-    return type(estimator).__name__ in ("SVC", "NuSVC", "SVCCV", "LinearSVC", "SGDSVC")
+class Subject:
+    """What is drawn: a pipeline's transformers, and the learner after them with any threshold.
 
-
-def decide(estimator: Any, points: Matrix) -> tuple[Any, Floats]:
-    """The index of each point's class, and its functional margin, which is 1 on the dashed lines.
-
-    With one boundary the margin is the signed ``f``, less any threshold. With more it is the smallest lead
-    of the class over another, or for one against all its smallest margin in any problem.
+    A learner from another package has no `Model`, so it is drawn without margins or support vectors.
     """
-    count = len(getattr(estimator, "classes_", "+-"))
-    usual = "ovo" if hasattr(estimator, "decision_function_shape") else "ovr"
-    scheme = getattr(estimator, "multi_class", usual)
-    if count == 2:
-        scores = np.ravel(estimator.decision_function(points))
-        if threshold_of(estimator) is estimator:
-            scores = scores - score_cut(estimator)
-        return (scores > 0).astype(int), scores
-    winner = (estimator.predict(points)[:, None] == estimator.classes_).argmax(axis=1)
-    if not has_margin(estimator):
-        return winner, np.zeros(len(winner))
-    if scheme == "ovo":
-        pairwise = copy.copy(estimator)
-        pairwise.decision_function_shape = "ovo"
-        scores = pairwise.decision_function(points)
-        first, second = np.triu_indices(count, 1)
-        leads = np.where(
-            first == winner[:, None], scores, np.where(second == winner[:, None], -scores, np.inf)
-        )
-        return winner, leads.min(axis=1)
-    ranked = np.sort(estimator.decision_function(points), axis=1)
-    best, second = ranked[:, -1], ranked[:, -2]
-    return winner, best - second if scheme == "crammer_singer" else np.minimum(best, -second)
+
+    def __init__(self, estimator: Any) -> None:
+        *self._steps, self.learner = fitted_steps_of(estimator)
+        if model_of(self.learner) is None:
+            with suppress(ValueError):
+                self.learner = from_sklearn(self.learner)
+        self.model, self.threshold = model_of(self.learner), threshold_of(estimator)
+        #: None for a novelty detector, whose one boundary is drawn like that of two classes.
+        self.classes: Any = estimator.classes_ if is_classifier(estimator) else None
+        self.one_boundary = self.classes is None or len(self.classes) == 2
+        self._has_hinge = self.model is not None and self.model.loss.endswith("hinge")
+        #: Whether ``|f| = 1`` means something. A threshold moves the boundary away from between the margins.
+        self.has_margin = self._has_hinge and self.threshold is None
+
+    def transform(self, X: Matrix) -> Matrix:
+        """The points that the learner sees."""
+        for step in self._steps:
+            X = step.transform(X)
+        return sparse.csr_array(X) if sparse.issparse(X) else np.asarray(X, dtype=np.float64)
+
+    def decide(self, points: Matrix) -> tuple[Any, Floats]:
+        """The position of each point's class, and its functional margin, which is 1 on the dashed lines.
+
+        With one boundary the margin is the signed ``f``, less any threshold. With more it is the point's
+        smallest margin in any problem, were it of the class that it gets.
+        """
+        if get_tags(self.learner).input_tags.positive_only and not sparse.issparse(points):
+            # The picture's edges can reach negative features, which this kernel refuses.
+            points = np.maximum(points, 0)
+        if self.one_boundary:
+            cut = 0.0 if self.threshold is None else score_cut(self.threshold)
+            return _by_sign(np.ravel(self.learner.decision_function(points)) - cut)
+        if self.model is None:
+            return np.searchsorted(self.classes, self.learner.predict(points)), np.zeros(points.shape[0])
+        scores = scores_of(self.learner, points).T
+        winners = replace(self.model, classes=None).decide(scores)
+        member = np.arange(len(self.model.classes))[:, None] == winners
+        return winners, self.model.rule.margins(scores, member).min(axis=0)
+
+    def support_rows(self, points: Matrix, y: Any) -> Any:
+        """Which of the rows are support vectors. Without a list of them, those on or inside the margin."""
+        model = self.model
+        if model and isinstance(model.functions, KernelFunctions):
+            # Rows are matched by a random projection, which is one number to sort for each.
+            probe = np.random.default_rng(0).standard_normal(points.shape[1])
+            keys, known = points @ probe, np.sort(model.functions.vectors @ probe)
+            slack = 1e-7 * np.std(keys)
+            return np.searchsorted(known, keys - slack) < np.searchsorted(known, keys + slack, "right")
+        if not (model and self._has_hinge) or y is None:
+            return np.zeros(points.shape[0], dtype=bool)
+        member = np.equal.outer(label_texts(model.classes), label_texts(y))
+        known = member.any(axis=0)
+        member[0] |= ~known  # a row of an unknown class is always misclassified, whichever stands in for it
+        margins = model.rule.margins(scores_of(self.learner, points).T, member).min(axis=0)
+        return ~known | (margins <= 1 + _MARGIN_TOLERANCE)
 
 
-def support_rows(estimator: Any, points: Matrix, y: Any) -> Any:
-    """Which of the rows are support vectors. Without a list of them, those on or inside the margin."""
-    if threshold_of(estimator) is estimator and len(inside := fitted_steps_of(estimator)) == 1:
-        estimator = inside[0]
-    if hasattr(estimator, "support_vectors_"):
-        probe = np.random.default_rng(0).standard_normal(points.shape[1])
-        keys, known = points @ probe, np.sort(estimator.support_vectors_ @ probe)
-        slack = 1e-7 * np.std(keys)
-        return np.searchsorted(known, keys - slack) < np.searchsorted(known, keys + slack, "right")
-    if y is None or not has_margin(estimator):
-        return np.zeros(points.shape[0], dtype=bool)
-    winner, margin = decide(estimator, points)
-    return (estimator.classes_[winner] != y) | (abs(margin) <= 1 + _MARGIN_TOLERANCE)
+def _by_sign(scores: Floats) -> tuple[Any, Floats]:
+    return Sign(zero_is_positive=False).decide(scores[None]), scores
 
 
-def transform(model: Any, X: Matrix) -> Matrix:
-    """The points that a pipeline's last step sees."""
-    for step in steps_of(model)[:-1]:
-        X = step.transform(X)
-    return sparse.csr_array(X) if sparse.issparse(X) else np.asarray(X, dtype=np.float64)
-
-
-def as_given(model: Any, X: Floats, supports: Any, heights: Floats, names: Sequence[str]) -> View:
+def as_given(subject: Subject, X: Floats, supports: Any, heights: Floats, names: Sequence[str]) -> View:
     """Two features are the axes. With one, ``heights`` spreads the points out."""
-    estimator, width = steps_of(model)[-1], X.shape[1]
+    width = X.shape[1]
     positions = X if width == 2 else np.column_stack([X, heights])
 
     def evaluate(positions: Floats) -> tuple[Any, Floats]:
-        return decide(estimator, transform(model, positions[:, :width]))
+        return subject.decide(subject.transform(positions[:, :width]))
 
     return View(positions, positions[supports], evaluate, width, (names[0], names[1] if width == 2 else ""))
 
 
-def along_normal(estimator: Any, points: Matrix, supports: Any) -> View:
+def along_normal(subject: Subject, points: Matrix, supports: Any) -> View:
     """One boundary, seen edge on: ``f`` across, and up the main direction that is uncorrelated with it."""
-    scores = decide(estimator, points)[1]
+    scores = subject.decide(points)[1]
     sketch = _principal(points, 10)[0]
     centred = scores - scores.mean()
     sketch = sketch - np.outer(centred, centred @ sketch) / (centred @ centred or 1.0)
     positions = np.column_stack([scores, sketch @ np.linalg.svd(sketch, full_matrices=False)[2][0]])
-    across = "decision function $f(x)$" + ", less the threshold" * (threshold_of(estimator) is estimator)
+    across = "decision function $f(x)$" + ", less the threshold" * (subject.threshold is not None)
     labels = (across, "main direction of the remaining spread")
     title = f"{points.shape[1]:,} features, projected along the boundary"
-    return View(
-        positions, positions[supports], lambda at: ((at[:, 0] > 0).astype(int), at[:, 0]), 1, labels, title
-    )
+    return View(positions, positions[supports], lambda at: _by_sign(at[:, 0]), 1, labels, title)
 
 
-def through_class_means(estimator: Any, points: Matrix, supports: Any, classes: Any) -> View:
+def through_class_means(subject: Subject, points: Matrix, supports: Any, classes: Any) -> View:
     """The rows projected on the plane that best fits the class means, and the model cut by that plane."""
     means = np.array([np.ravel(points[classes == c].mean(axis=0)) for c in np.unique(classes)])
     _, basis, origin = _principal(means if len(means) > 2 else points, 2)
@@ -127,7 +140,7 @@ def through_class_means(estimator: Any, points: Matrix, supports: Any, classes: 
     def evaluate(positions: Floats) -> tuple[Any, Floats]:
         batches = np.array_split(positions, 1 + len(positions) * len(origin) // _FEATURE_VALUES_PER_BATCH)
         winners, margin_values = zip(
-            *(decide(estimator, origin + batch @ basis) for batch in batches), strict=True
+            *(subject.decide(origin + batch @ basis) for batch in batches), strict=True
         )
         return np.concatenate(winners), np.concatenate(margin_values)
 

@@ -29,6 +29,7 @@ Y = np.arange(60) % 3
 X = RNG.standard_normal((60, 16)) + Y[:, None]
 VERSION_1 = Path(__file__).parents[1] / "version_1"
 
+# Settings beyond the defaults, which test_registry.py saves for every estimator.
 MODELS = {
     "svc": lambda: wm.SVC(probability=True, random_state=np.random.RandomState(0), class_weight={0: 2.0}),
     "hard margin": lambda: wm.SVC(C=math.inf, kernel=2 * kernels.Gaussian(sigma=3) + kernels.Linear()),
@@ -36,15 +37,8 @@ MODELS = {
     "joint": lambda: wm.SVC(multi_class="crammer_singer", kernel="poly"),
     "nu": lambda: wm.NuSVC(kernel="sigmoid", gamma=0.01),
     "search": lambda: wm.SVCCV(Cs=(1, 10), gammas=np.array([0.1]), cv=model_selection.StratifiedKFold(2)),
-    "svr": lambda: wm.SVR(),
-    "nu svr": lambda: wm.NuSVR(),
-    "one class": lambda: wm.OneClassSVM(),
-    "linear svc": lambda: wm.LinearSVC(),
-    "linear svr": lambda: wm.LinearSVR(),
     "perceptron": lambda: wm.Perceptron(kernel="rbf", random_state=0),
-    "sgd": lambda: wm.SGDSVC(C=0.01, random_state=0),
     "logistic": lambda: wm.LogisticClassifier(kernel="rbf"),
-    "least squares": lambda: wm.LeastSquaresClassifier(),
 }
 PIPELINES = {
     "scalers": lambda: make_pipeline(

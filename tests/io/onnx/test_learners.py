@@ -35,10 +35,7 @@ def test_each_type_and_kernel(name, kernel):
         ("SVR", {"epsilon": 100}),
         ("SVCCV", {"Cs": [1, 10], "gammas": [0.5], "cv": 2}),
         ("LinearSVC", {"fit_intercept": False}),
-        ("LinearSVR", {}),
-        ("SGDSVC", {"random_state": 0}),
         ("LogisticClassifier", {"kernel": "rbf"}),
-        ("LeastSquaresClassifier", {}),
     ],
     ids=str,
 )

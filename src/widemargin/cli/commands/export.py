@@ -56,14 +56,15 @@ def export(
 def _export_libsvm(fitted: Any, name: str, file: str, ranges: str | None) -> None:
     import numpy as np
 
-    from widemargin.io.exported import split_model
-    from widemargin.io.libsvm.export import from_estimator
+    from widemargin.io.exported import first_index_of, split_model
+    from widemargin.io.libsvm.export import to_libsvm
     from widemargin.io.libsvm.model import write_model
     from widemargin.io.libsvm.ranges import Ranges, format_ranges
+    from widemargin.io.origin import origin_of
     from widemargin.io.preprocessing import Preprocessor
     from widemargin.io.streams import atomic_write
 
-    steps, learner = split_model(fitted)
+    steps, learner, model = split_model(fitted)
     step = steps[0] if len(steps) == 1 and isinstance(steps[0], Preprocessor) else None
     if step and (step.categories_ or step.vocabularies_):
         raise ValueError(f"{name} has columns of categories or text, and LIBSVM takes only numbers.")
@@ -73,8 +74,8 @@ def _export_libsvm(fitted: Any, name: str, file: str, ranges: str | None) -> Non
         widemargin.io.save_libsvm(fitted, file)
         return
 
-    first_index = (step.layout or {}).get("first_index", 1)
-    exported = from_estimator(learner, first_index)
+    first_index = first_index_of(steps, learner)
+    exported = to_libsvm(model, origin_of(learner), first_index)
     if not ranges:
         raise ValueError(
             f"{name} scales its input, which a LIBSVM model cannot do. Pass --ranges FILE and apply that "

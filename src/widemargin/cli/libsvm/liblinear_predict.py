@@ -1,12 +1,10 @@
 """``widemargin liblinear-predict``."""
 
-import numpy as np
-
 from widemargin.cli.libsvm.flags import Reader, parse, whole
 from widemargin.cli.libsvm.reports import score_lines, write_predictions
 from widemargin.cli.outputs import check_output
 from widemargin.io.liblinear.data import read_rows
-from widemargin.io.liblinear.model import log_probabilities, read_model
+from widemargin.io.liblinear.model import read_model
 
 _FLAGS: dict[str, tuple[Reader, ...]] = {"-b": (whole(0, 1),), "-q": ()}
 HELP = """
@@ -30,9 +28,8 @@ def run(words: list[str]) -> None:
             f"{model.solver.name}. Train it with -s 0, 6 or 7."
         )
     rows = read_rows(data_path)
-    scores = model.scores(rows.entries.dense_if_small())
-    predictions = model.predictions(scores)
-    probabilities = np.exp(log_probabilities(scores, len(model.labels))) if flags.get("-b") else None
+    X = rows.entries.dense_if_small()
+    predictions, probabilities = model.predict(X), model.probabilities(X) if flags.get("-b") else None
     write_predictions(output_path, predictions, probabilities, ["labels", *model.labels])
     if "-q" not in flags:
         for line in score_lines(predictions, rows.y, model.solver.is_regressor):

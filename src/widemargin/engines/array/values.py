@@ -1,6 +1,7 @@
 """Blocks of kernel values from a user's function, and the rows of whatever it takes as points."""
 
 from collections.abc import Callable
+from itertools import chain
 from numbers import Real
 from typing import Any
 
@@ -25,18 +26,15 @@ def take(X: Any, rows: Indices | slice) -> Any:
     return tuple(chosen) if isinstance(X, tuple) else chosen
 
 
-def joined(first: Any, second: Any) -> Any:
-    """The rows of both, in the form of the first. They are sparse if either is."""
-    if sparse.issparse(first) or sparse.issparse(second):
-        like = first if sparse.issparse(first) else second
-        return type(like)(sparse.vstack([sparse.csr_array(first), sparse.csr_array(second)]))
-    if hasattr(first, "iloc"):
+def joined(*blocks: Any) -> Any:
+    """The rows of all, in the form of the first. They are sparse if any block is."""
+    if (like := next(filter(sparse.issparse, blocks), None)) is not None:
+        return type(like)(sparse.vstack([sparse.csr_array(block) for block in blocks]))
+    if hasattr(first := blocks[0], "iloc"):
         import pandas
 
-        return pandas.concat([first, second])
-    return (
-        type(first)([*first, *second]) if isinstance(first, list | tuple) else np.concatenate([first, second])
-    )
+        return pandas.concat(blocks)
+    return type(first)(chain(*blocks)) if isinstance(first, list | tuple) else np.concatenate(blocks)
 
 
 def is_table(X: Any) -> bool:

@@ -17,6 +17,7 @@ from widemargin.estimators.linear import smooth, svc, svr
 from widemargin.io.liblinear.model import LiblinearModel, parse_model
 from widemargin.io.libsvm import estimators as libsvm
 from widemargin.io.libsvm.model import LibsvmModel
+from widemargin.io.origin import origin_of
 from widemargin.kernels import Linear
 from widemargin.models.calibration import Calibration, Softmax
 from widemargin.models.linear import margins_of, squared_lengths
@@ -28,7 +29,7 @@ class _Loaded:
     n_features_in_: int
 
     def _query_points(self, X: Matrix) -> Matrix:
-        if "solver_type_" in vars(self):
+        if origin_of(self).solver_type:
             X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_min_features=0)
             if X.shape[1] > self.n_features_in_:
                 X = X[:, : self.n_features_in_]
@@ -39,7 +40,7 @@ class _Loaded:
 
 class _LoadedClassifier(_Loaded, Classifier):
     def _rule(self, n_classes: int, scheme: Scheme, order: Indices | None = None) -> Rule:
-        return super()._rule(n_classes, scheme, libsvm.file_order(self))
+        return super()._rule(n_classes, scheme, origin_of(self).class_order)
 
 
 class LinearSVC(_LoadedClassifier, svc.LinearSVC):
@@ -54,7 +55,7 @@ class LogisticClassifier(_LoadedClassifier, smooth.LogisticClassifier):
     __module__ = "widemargin.io.liblinear"
 
     def _calibration(self) -> Calibration:
-        return Softmax(each_alone="solver_type_" in vars(self))
+        return Softmax(each_alone=origin_of(self).solver_type is not None)
 
 
 class LinearSVR(_Loaded, svr.LinearSVR):

@@ -1,11 +1,11 @@
-"""LIBLINEAR's model file, as plain values in its own order and signs, and its rules of prediction.
+"""LIBLINEAR's model file, as plain values in its own order and signs.
 
 Each function's score is ``w·x + bias · w_bias − rho``. The file has a line for each feature, from index 1,
 with that feature's weight in each function; then, unless ``bias`` is negative, a line of ``w_bias``.
 """
 
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,10 @@ from widemargin.io.libsvm.header import ModelFormat
 from widemargin.io.libsvm.rows import n_jobs_for
 from widemargin.io.libsvm.text import format_rows, parse_rows
 from widemargin.io.streams import PathLike, atomic_write, open_input, source_name
-from widemargin.models.linear import linear_products
+from widemargin.models.calibration import Softmax
+from widemargin.models.linear import LinearFunctions
+from widemargin.models.model import Model
+from widemargin.models.rules import Rule, class_rule
 from widemargin.native.resources import require_memory
 
 LIBLINEAR = ModelFormat("LIBLINEAR", "solver_type nr_class label nr_feature bias rho", "w")
@@ -78,31 +81,29 @@ class LiblinearModel:
     def intercept(self) -> Floats:
         return max(self.bias, 0.0) * self.bias_weights - self.rho
 
-    def scores(self, X: Matrix) -> Floats:
-        """A column for each function. Features that only ``X`` or only the model has count for nothing."""
+    def predict(self, X: Matrix) -> Floats:
+        model, X = self._model_for(X)
+        with np.errstate(all="ignore"):
+            return np.asarray(model.predict(X), np.float64)
+
+    def probabilities(self, X: Matrix) -> Floats:
+        """A column for each of ``labels``, under the logistic loss."""
+        model, X = self._model_for(X)
+        return model.predict_proba(X) if len(self.labels) > 1 else np.ones((X.shape[0], 1))
+
+    def _model_for(self, X: Matrix) -> tuple[Model, Matrix]:
+        """The model and the rows at one width. Features that only one of them has count for nothing."""
         width = min(X.shape[1], self.coef.shape[1])
         X, coef = (M if M.shape[1] == width else M[:, :width] for M in (X, self.coef))
-        with np.errstate(all="ignore"):
-            scores = linear_products(X, coef, n_jobs_for(X)) + self.intercept
-        if not np.isfinite(scores).all():
-            raise ValueError("Scores overflow float64: some rows are far larger than the training rows.")
-        return scores
-
-    def predictions(self, scores: Floats) -> Floats:
+        intercept = self.intercept
+        if len(self.labels) == 2:
+            # LIBLINEAR reads only the first function, and there a positive score means the first class.
+            coef, intercept = -coef[:1], -intercept[:1]
+        model = Model(LinearFunctions(coef, n_jobs_for(X)), intercept, Rule())
         if self.solver.is_classifier:
-            return self.labels[winners(scores, len(self.labels))].astype(np.float64)
-        return scores[:, 0] if self.solver.is_regressor else np.where(scores[:, 0] > 0, 1.0, -1.0)
-
-
-def winners(scores: Floats, n_classes: int) -> Indices:
-    """Each row's class, by its place in the file. A tie goes to the second of two, or the first of more."""
-    return np.asarray(scores[:, 0] <= 0 if n_classes == 2 else scores.argmax(axis=1), np.int64)
-
-
-def log_probabilities(scores: Floats, n_classes: int) -> Floats:
-    """Each class's logistic function, divided by their sum."""
-    logs = -np.logaddexp(0, np.column_stack([-scores, scores]) if n_classes == 2 else -scores)
-    return np.asarray(logs - np.logaddexp.reduce(logs, axis=1, keepdims=True))
+            rule = class_rule(len(self.labels), "ovr")
+            return replace(model, rule=rule, classes=self.labels, calibration=Softmax(each_alone=True)), X
+        return model if self.solver.is_regressor else model.as_novelty_detector(), X
 
 
 def write_model(model: LiblinearModel, path: PathLike) -> None:

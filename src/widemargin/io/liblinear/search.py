@@ -80,7 +80,7 @@ def _rising(
         errors, settled = [], settled + 1
         for i, (X, y, held_X, held_y) in enumerate(folds):
             model, fit = train(replace(settings, C=C), X, y, fits[i])
-            errors.append(model.predictions(model.scores(held_X)) - held_y)
+            errors.append(model.predict(held_X) - held_y)
             settled, fits[i] = 0 if _moved(fits[i], fit) else settled, fit
         error = np.concatenate(errors)
         score = float(np.mean(error**2 if regression else error == 0))

@@ -102,7 +102,7 @@ def cross_validate(settings: Settings, X: Matrix, y: Floats, n_folds: int) -> Fl
     predictions = np.empty(len(y))
     for kept, held in splits(y, n_folds, stratify=False):
         model, _ = train(settings, X[kept], y[kept])
-        predictions[held] = model.predictions(model.scores(X[held]))
+        predictions[held] = model.predict(X[held])
     return predictions
 
 

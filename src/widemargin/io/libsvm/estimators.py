@@ -20,6 +20,7 @@ from widemargin.estimators.kernel import one_class, svc, svr
 from widemargin.estimators.kernel.classifier import KernelClassifier
 from widemargin.estimators.kernel.machine import KernelMachine, like_input
 from widemargin.io.libsvm.model import LibsvmModel, parse_model
+from widemargin.io.origin import origin_of
 from widemargin.models.calibration import Calibration, Coupling, LibsvmCoupling
 from widemargin.models.expansion import SCORES_AT_ONCE, KernelFunctions
 from widemargin.models.linear import margins_of
@@ -42,7 +43,7 @@ class _Loaded(KernelMachine):
         return margins_of(norms)
 
     def _answer(self, X: Any, method: Any) -> Any:
-        if not hasattr(self, "first_index_") or is_dask(X):
+        if origin_of(self).first_index is None or is_dask(X):
             return super()._answer(X, method)
         X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_min_features=0)
         machine, known = self, self.n_features_in_
@@ -65,19 +66,13 @@ def widened(X: Matrix, width: int) -> Matrix:
 
 class _LoadedClassifier(KernelClassifier, _Loaded):
     def _rule(self, n_classes: int, scheme: Scheme, order: Indices | None = None) -> Rule:
-        return super()._rule(n_classes, scheme, file_order(self))
+        return super()._rule(n_classes, scheme, origin_of(self).class_order)
 
     def _calibration(self) -> Calibration | None:
-        own = super()._calibration()
-        if not isinstance(own, Coupling) or (order := file_order(self)) is None:
+        own, origin = super()._calibration(), origin_of(self)
+        if not isinstance(own, Coupling) or (order := origin.class_order) is None:
             return own
-        return LibsvmCoupling(own.A, own.B, own.n_classes, own.decides, None, order, "origin_" in vars(self))
-
-
-def file_order(estimator: Any) -> Indices | None:
-    """The positions of the classes as a file listed them. None once the estimator has been fitted anew."""
-    listed = vars(estimator).get("label_order_")
-    return None if listed is None else np.searchsorted(estimator.classes_, listed)
+        return LibsvmCoupling(own.A, own.B, own.n_classes, own.decides, None, order, origin.from_sklearn)
 
 
 class SVC(_LoadedClassifier, svc.SVC):
@@ -110,7 +105,7 @@ class NuSVR(_Loaded, svr.NuSVR):
     __module__ = "widemargin.io.libsvm"
 
 
-_CLASSES = {"c_svc": SVC, "nu_svc": NuSVC, "one_class": OneClassSVM, "epsilon_svr": SVR, "nu_svr": NuSVR}
+CLASSES = {"c_svc": SVC, "nu_svc": NuSVC, "one_class": OneClassSVM, "epsilon_svr": SVR, "nu_svr": NuSVR}
 
 
 def parse_estimator(content: bytes, name: str) -> Any:
@@ -121,7 +116,7 @@ def to_estimator(model: LibsvmModel, name: str) -> Any:
     """The file records neither ``C``, ``nu`` nor ``epsilon``, so those arguments keep their defaults."""
     if len(model.labels) == 1:
         raise ValueError(f"{name} has only the class {model.labels[0]}, so only svm-predict takes it.")
-    estimator = _CLASSES[model.svm_type](kernel=model.kernel_type.replace("polynomial", "poly"))
+    estimator = CLASSES[model.svm_type](kernel=model.kernel_type.replace("polynomial", "poly"))
     fitted: dict[str, Any] = {"n_support_": np.array([model.vectors.shape[0]], np.int32)}
     sign = 1.0
     if model.is_classifier:

@@ -5,14 +5,18 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import is_classifier, is_regressor
 
-from widemargin import kernels
-from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.estimators.kernel.classifier import KernelClassifier
-from widemargin.io.exported import ExportedModel, exported_model, split_model
-from widemargin.io.libsvm.model import KERNEL_CLASSES, LibsvmModel, write_model
+from widemargin._arrays import Matrix, dense
+from widemargin.io.exported import first_index_of, listed_labels, refused_step, split_model
+from widemargin.io.libsvm.model import KERNEL_CLASSES, LOSSES, LibsvmModel, write_model
+from widemargin.io.origin import Origin, origin_of
+from widemargin.io.preprocessing import Preprocessor
 from widemargin.io.streams import PathLike
+from widemargin.models.calibration import Coupling
+from widemargin.models.linear import LinearFunctions
+from widemargin.models.model import Model
+from widemargin.models.pairs import class_pairs
+from widemargin.models.rules import Highest, Sign
 
 
 def save_libsvm(model: Any, path: PathLike) -> None:
@@ -31,95 +35,74 @@ def save_libsvm(model: Any, path: PathLike) -> None:
     ValueError
         If the format cannot express the model. The message says which part.
     """
-    steps, learner = split_model(model)
-    first_index = getattr(learner, "first_index_", 1)
+    steps, learner, fitted = split_model(model)
     for step in steps:
-        parts = [getattr(step, name, True) for name in ("categories_", "center_", "scale_")]
-        if any(part is not None for part in parts) or step.vocabularies_:
-            raise ValueError(
-                f"A LIBSVM model cannot hold the step {type(step).__name__}. "
-                "Export the learner alone and prepare its input yourself, or export to ONNX."
-            )
-        first_index = (step.layout or {}).get("first_index", 1)
-    write_model(from_estimator(learner, first_index), path)
+        if not isinstance(step, Preprocessor) or not _passes_numbers_through(step):
+            raise refused_step(step, "LIBSVM")
+    write_model(to_libsvm(fitted, origin_of(learner), first_index_of(steps, learner)), path)
 
 
-def from_estimator(learner: Any, first_index: int) -> LibsvmModel:
-    """``first_index`` is the index of the learner's first column."""
-    exported = exported_model(learner)
-    if is_regressor(learner) and len(exported.intercepts) > 1:
+def _passes_numbers_through(step: Preprocessor) -> bool:
+    return not step.vocabularies_ and all(
+        part is None for part in (step.categories_, step.center_, step.scale_)
+    )
+
+
+def to_libsvm(fitted: Model, origin: Origin, first_index: int) -> LibsvmModel:
+    """``first_index`` is the index of the model's first column."""
+    if fitted.task == "regression" and len(fitted.intercepts) > 1:
         raise ValueError(
-            f"A LIBSVM model has one target, and this one has {len(exported.intercepts)}. "
+            f"A LIBSVM model has one target, and this one has {len(fitted.intercepts)}. "
             "Fit a model for each, or export to ONNX."
         )
-    kernel_type, parameters = _kernel_fields(exported.kernel)
-    nu = hasattr(learner, "nu")
-    if is_classifier(learner):
-        svm_type = "nu_svc" if nu else "c_svc"
-    else:
-        svm_type = ("nu_svr" if nu else "epsilon_svr") if is_regressor(learner) else "one_class"
-    model = LibsvmModel(
-        svm_type,
-        kernel_type,
-        _indexed(exported, first_index),
-        exported.coefficients,
-        -exported.intercepts,
-        **parameters,
-    )
+    model = _of_functions(fitted, first_index)
     if not model.is_classifier:
-        return replace(
-            model, prob_a=_optional(learner, "probA_"), density_marks=_optional(learner, "density_marks_")
+        return replace(model, prob_a=origin.noise_scale, density_marks=origin.density_marks)
+
+    labels, order = listed_labels(fitted, "LIBSVM")
+    model, listed = replace(model, labels=labels), labels[order]
+    if isinstance(fitted.rule, Sign):
+        model = _of_two_classes(model)
+    elif isinstance(fitted.rule, Highest):
+        # Two equal scores become a pair's score of zero, which votes for the class that is listed later.
+        model = _of_class_scores(model)
+        listed = listed[np.isin(listed, model.labels)][::-1]
+    if isinstance(fitted.calibration, Coupling):
+        # A class that had no weight may have been left out, with its pairs.
+        kept = np.isin(labels, model.labels)[class_pairs(len(labels))].all(axis=1)
+        A, B = (np.asarray(part, np.float64)[kept] for part in (fitted.calibration.A, fitted.calibration.B))
+        model = replace(model, prob_a=A, prob_b=B)
+    return model.reordered(listed)
+
+
+def _of_functions(fitted: Model, first_index: int) -> LibsvmModel:
+    """The kernel, vectors and coefficients. A learner that LIBSVM lacks gets a type that predicts alike."""
+    nearest = {"classification": "c_svc", "regression": "epsilon_svr", "novelty": "one_class"}[fitted.task]
+    svm_type = next((name for name, loss in LOSSES.items() if loss == fitted.loss), nearest)
+    functions, rho = fitted.functions, -fitted.intercepts
+    if isinstance(functions, LinearFunctions):
+        # Each function's one support vector is its w.
+        return LibsvmModel(
+            svm_type, "linear", _indexed(functions.weights, first_index), np.eye(len(rho)), rho
         )
-
-    model = replace(model, labels=whole_labels(learner))
-    # LIBSVM gives a score of zero to the later class. Where ties go to the first, the order is reversed.
-    if exported.counts is not None:
-        model, reverse = replace(model, counts=exported.counts), False
-    elif len(exported.intercepts) == 1:
-        model, reverse = _of_two_classes(model), not isinstance(learner, KernelClassifier)
+    kernel, names = functions.kernel, {kind: name for name, kind in KERNEL_CLASSES.items()}
+    table, settings = dense(functions.table), {}
+    if kernel == "precomputed":
+        name, vectors = kernel, sparse.csr_array(functions.support[:, None] + 1.0)
+    elif type(kernel) in names:
+        name, vectors, settings = names[type(kernel)], _indexed(functions.vectors, first_index), vars(kernel)
     else:
-        model, reverse = _of_class_scores(model), True
-    model = replace(model, prob_a=_optional(learner, "probA_"), prob_b=_optional(learner, "probB_"))
-    if not hasattr(learner, "label_order_"):
-        return model.reordered(model.labels[::-1] if reverse else model.labels)
-    # A LIBLINEAR model of many classes gives a tie to the first that it lists.
-    return model.reordered(learner.label_order_[:: -1 if reverse and len(model.labels) > 2 else 1])
-
-
-def _optional(learner: Any, name: str) -> Floats:
-    return np.asarray(getattr(learner, name, ()), np.float64)
-
-
-def _kernel_fields(kernel: kernels.Kernel | None) -> tuple[str, dict[str, Any]]:
-    names = {kind: name for name, kind in KERNEL_CLASSES.items()}
-    if kernel is None:
-        return "precomputed", {}
-    if type(kernel) not in names:
         raise ValueError(f"LIBSVM has no kernel like {kernel}. Export to ONNX instead.")
-    return names[type(kernel)], dict(vars(kernel))
+    counts = np.asarray(functions.counts if functions.in_pairs else (), np.int64)
+    return LibsvmModel(svm_type, name, vectors, table, rho, counts=counts, **settings)
 
 
-def _indexed(exported: ExportedModel, first_index: int) -> Matrix:
-    if exported.kernel is None:
-        return sparse.csr_array(exported.vectors + 1.0)
-    V: Matrix = sparse.csr_array(exported.vectors, dtype=np.float64, copy=True)
+def _indexed(vectors: Matrix, first_index: int) -> Matrix:
+    V: Matrix = sparse.csr_array(vectors, dtype=np.float64, copy=True)
     V.sum_duplicates()
     return sparse.csr_array(
         (V.data, V.indices + first_index, V.indptr), (V.shape[0], V.shape[1] + first_index)
     )
-
-
-def whole_labels(learner: Any, library: str = "LIBSVM") -> Indices:
-    if hasattr(learner, "multilabel_"):
-        raise ValueError(f"{library} gives a row one label, and this model gives it many. Export to ONNX.")
-    classes = learner.classes_
-    for label in classes.tolist():
-        if not isinstance(label, int | float) or label % 1 or not -(2**31) <= label < 2**31:
-            raise ValueError(
-                f"{library}'s labels are whole numbers of 32 bits, and this model has the class {label!r}. "
-                "Train with numbers as labels, or export to ONNX."
-            )
-    return np.asarray(classes, np.int64)
 
 
 def _of_two_classes(model: LibsvmModel) -> LibsvmModel:

@@ -15,7 +15,7 @@ from widemargin.fitting.calibration import Calibrator
 from widemargin.fitting.dual import DualFitter
 from widemargin.fitting.kernel import is_finite
 from widemargin.io.libsvm.labels import class_codes, label_order
-from widemargin.io.libsvm.model import LibsvmModel
+from widemargin.io.libsvm.model import LOSSES, LibsvmModel
 from widemargin.io.libsvm.rows import n_jobs_for
 from widemargin.models.calibration import Coupling
 from widemargin.models.expansion import KernelFunctions
@@ -23,15 +23,6 @@ from widemargin.models.pairs import class_pairs
 from widemargin.problems.budget import Budget
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
-
-#: The loss of each of LIBSVM's types.
-LOSSES = {
-    "c_svc": "hinge",
-    "nu_svc": "nu_hinge",
-    "one_class": "one_class",
-    "epsilon_svr": "epsilon_insensitive",
-    "nu_svr": "nu_insensitive",
-}
 
 
 @dataclass(frozen=True)

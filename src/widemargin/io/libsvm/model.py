@@ -18,8 +18,16 @@ from widemargin.kernels import Kernel
 from widemargin.kernels.registry import KERNELS
 from widemargin.models.pairs import reordered_pairs
 
+#: The loss of each of LIBSVM's types.
+LOSSES = {
+    "c_svc": "hinge",
+    "nu_svc": "nu_hinge",
+    "one_class": "one_class",
+    "epsilon_svr": "epsilon_insensitive",
+    "nu_svr": "nu_insensitive",
+}
 # In the order of svm-train's -s and -t.
-SVM_TYPES = ("c_svc", "nu_svc", "one_class", "epsilon_svr", "nu_svr")
+SVM_TYPES = tuple(LOSSES)
 KERNEL_TYPES = ("linear", "polynomial", "rbf", "sigmoid", "precomputed")
 KERNEL_CLASSES = {name: KERNELS[name.replace("polynomial", "poly")] for name in KERNEL_TYPES[:-1]}
 # The scores that divide a one-class model's probabilities into tenths.

@@ -1,53 +1,48 @@
-"""Prediction by LIBSVM's rules, straight from its model, so that ``svm-predict`` needs no scikit-learn.
+"""A LIBSVM model as a `Model`, without an estimator, so that ``svm-predict`` needs no scikit-learn.
 
 In every matrix of points here, a column is a feature's index. It may be wider or narrower than the model's.
 """
 
 import warnings
-from collections.abc import Callable
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 
 from widemargin._arrays import Floats, Matrix
 from widemargin.io.libsvm.model import N_DENSITY_MARKS, LibsvmModel
 from widemargin.io.libsvm.rows import CompressedRows, n_jobs_for
-from widemargin.models.calibration import couple_as_libsvm
+from widemargin.models.calibration import LibsvmCoupling
 from widemargin.models.expansion import KernelFunctions
 from widemargin.models.model import Model
 from widemargin.models.pairs import pair_coefficients, pair_index
-from widemargin.models.rules import Rule, votes
+from widemargin.models.rules import Rule, Votes
 
-# Up to this many entries, the coefficients of all pairs are an array, which needs no SciPy.
-_SMALL_TABLE = 1 << 16
+# Up to this many entries, the coefficients of all pairs are a dense array, which spares the import of SciPy.
+_MOST_DENSE_COEFFICIENTS = 1 << 16
 
 
-def _from_scores(model: LibsvmModel, X: Matrix, convert: Callable[[Floats], Any], width: int = 0) -> Any:
-    """In float64."""
-    coefficients = _of_pairs(model) if model.is_classifier else model.coefficients
-    if model.kernel_type == "precomputed":
-        expansion = KernelFunctions("precomputed", None, model.serial_numbers, coefficients)
+def _model_for(file: LibsvmModel, X: Matrix) -> tuple[Model, Matrix]:
+    """The model, with its classes in the file's order, and the points as it takes them."""
+    coefficients = _of_pairs(file) if file.is_classifier else file.coefficients
+    if file.kernel_type == "precomputed":
+        functions = KernelFunctions("precomputed", None, file.serial_numbers, coefficients)
     else:
-        vectors, X = _on_used_columns(model.vectors, X)
-        expansion = KernelFunctions(
-            model.kernel,
-            vectors,
-            np.arange(vectors.shape[0]),
-            coefficients,
-            options={"n_jobs": n_jobs_for(vectors, X)},
+        vectors, X = _on_used_columns(file.vectors, X)
+        options = {"n_jobs": n_jobs_for(vectors, X)}
+        functions = KernelFunctions(
+            file.kernel, vectors, np.arange(vectors.shape[0]), coefficients, options=options
         )
-    return np.concatenate(
-        [
-            convert(scores)
-            for scores in Model(expansion, -model.rho, Rule())._runs(X, (1 << 22) // max(width, 1) + 1)
-        ]
-    )
+    model, k = Model(functions, -file.rho, Rule()), len(file.labels)
+    if file.is_classifier:
+        calibration = LibsvmCoupling(file.prob_a, file.prob_b, k, decides=False)
+        return replace(model, rule=Votes(k), classes=file.labels, calibration=calibration), X
+    return model if file.is_regressor else model.as_novelty_detector(), X
 
 
 def _of_pairs(model: LibsvmModel) -> Matrix:
     """A row of coefficients for each pair of classes."""
     k, (height, n_vectors) = len(model.labels), model.coefficients.shape
-    if len(model.rho) * n_vectors > _SMALL_TABLE:
+    if len(model.rho) * n_vectors > _MOST_DENSE_COEFFICIENTS:
         return pair_coefficients(model.coefficients, model.counts)
     own, row = np.arange(k).repeat(model.counts), np.arange(height)[:, None]
     table = np.zeros((len(model.rho), n_vectors))
@@ -69,34 +64,30 @@ def _on_used_columns(*matrices: Matrix) -> list[Matrix]:
     ]
 
 
-def predict(model: LibsvmModel, X: Matrix) -> Floats:
-    """Classes vote, and a tie goes to the one that the model lists first."""
-    if model.is_classifier:
-        winners = _from_scores(model, X, lambda scores: votes(scores, len(model.labels)).argmax(axis=0))
-        return np.asarray(model.labels[winners], dtype=np.float64)
-    values: Floats = _from_scores(model, X, np.ravel)
-    return values if model.is_regressor else np.where(values > 0, 1.0, -1.0)
+def predict(file: LibsvmModel, X: Matrix) -> Floats:
+    model, X = _model_for(file, X)
+    return np.asarray(model.predict(X), np.float64)
 
 
-def predict_probabilities(model: LibsvmModel, X: Matrix) -> tuple[Floats, Floats]:
+def predict_probabilities(file: LibsvmModel, X: Matrix) -> tuple[Floats, Floats]:
     """The predictions, and a probability for each class; for one class, of being normal and an outlier."""
-    if model.is_classifier:
-        k, A, B = len(model.labels), model.prob_a, model.prob_b
-        probabilities = _from_scores(model, X, lambda scores: couple_as_libsvm(scores, A, B, k), 4 * k * k)
-        return model.labels[probabilities.argmax(axis=1)].astype(np.float64), probabilities
-    values = _from_scores(model, X, np.ravel)
-    normal = np.clip(
-        np.searchsorted(model.density_marks, values, side="right") / N_DENSITY_MARKS, 0.001, 0.999
-    )
-    return np.where(values > 0, 1.0, -1.0), np.column_stack([normal, 1 - normal])
+    model, X = _model_for(file, X)
+    if file.is_classifier:
+        probabilities = model.predict_proba(X)
+        return model.classes[model.rule.most_probable(probabilities)].astype(np.float64), probabilities
+    scores = model.scores(X).T
+    tenths = np.searchsorted(file.density_marks, scores[0], side="right") / N_DENSITY_MARKS
+    normal = np.clip(tenths, 0.001, 0.999)
+    return model.decide(scores).astype(np.float64), np.column_stack([normal, 1 - normal])
 
 
-def density_marks(model: LibsvmModel, X: Matrix) -> Floats:
+def density_marks(file: LibsvmModel, X: Matrix) -> Floats:
     """The scores that divide one-class probabilities into tenths (Que and Lin).
 
     They lie midway between the quintiles of the negative training scores, zero, and those of the others.
     """
-    values, half = np.sort(_from_scores(model, X, np.ravel)), N_DENSITY_MARKS // 2
+    model, X = _model_for(file, X)
+    values, half = np.sort(model.decision_function(X)), N_DENSITY_MARKS // 2
     below, above = values[values < 0], values[values >= 0]
     if min(len(below), len(above)) < half:
         warnings.warn(

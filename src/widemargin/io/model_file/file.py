@@ -10,6 +10,7 @@ from typing import Any, BinaryIO
 import numpy as np
 import sklearn
 from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 import widemargin
@@ -57,7 +58,7 @@ def save(model: Any, path: PathLike) -> None:
     ...     load(os.path.join(folder, "model.wm")).predict([[0.9]]).tolist()
     ['yes']
     """
-    if not hasattr(model, "fit"):
+    if not isinstance(model, BaseEstimator):
         raise ValueError(f"save(model, path) takes an estimator first, not a {type(model).__name__}.")
     encoder = Encoder()
     tree = encoder.encode(model, type(model).__name__)
@@ -148,7 +149,7 @@ def _read(file: BinaryIO, first_line: bytes, name: str) -> Any:
         arrays = _from_bytes(header["arrays"], content[:-_DIGEST_SIZE])
         model = Decoder(arrays).decode(header["model"])
         arrays.clear()  # the decoder refers to itself, and would hold them until the next garbage collection
-        if not hasattr(model, "fit"):
+        if not isinstance(model, BaseEstimator):
             raise ValueError("it holds no estimator.")
         if b'"type": "sklearn.' in line:
             warn_if_untested(name, written_with)

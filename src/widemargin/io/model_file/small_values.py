@@ -13,6 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from widemargin.kernels import Kernel
+
 _FUNCTIONS = {
     "builtins": "bool int float str object",
     "numpy": "asarray ravel squeeze clip nan_to_num round",
@@ -95,8 +97,12 @@ def take_apart(value: Any) -> tuple[str, list[Any]] | None:
         return name, []
     if isinstance(value, np.dtype) and _DTYPE.fullmatch(value.str):
         return "dtype", [value.str]
-    if package == "scipy" and hasattr(value, "dist") and value.dist.name in _DISTRIBUTIONS:
+    if (
+        package == "scipy"
+        and name in ("rv_continuous_frozen", "rv_discrete_frozen")
+        and value.dist.name in _DISTRIBUTIONS
+    ):
         return "distribution", [value.dist.name, value.args, value.kwds]
-    if callable(value) and hasattr(value, "__name__"):
+    if callable(value) and not isinstance(value, Kernel):
         return next((("function", [key]) for key, known in _functions().items() if known is value), None)
     return None

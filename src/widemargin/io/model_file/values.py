@@ -15,7 +15,7 @@ import joblib
 import numpy as np
 from numpy.typing import NDArray
 from scipy import sparse
-from sklearn.base import TransformerMixin, clone
+from sklearn.base import BaseEstimator, TransformerMixin, clone
 from sklearn.utils import Bunch
 
 from widemargin._arrays import check_sparse_indices
@@ -49,7 +49,7 @@ def _is_fitted_attribute(name: str) -> bool:
 def _arguments(value: Any) -> dict[str, Any]:
     if dataclasses.is_dataclass(value):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-    if hasattr(value, "get_params"):
+    if isinstance(value, BaseEstimator):
         arguments = dict(value.get_params(deep=False))
         arguments.pop("memory", None)  # a pipeline's cache is a folder of pickles
         return arguments
@@ -68,7 +68,7 @@ class Encoder:
 
     def encode(self, value: Any, where: str) -> Any:
         """``where`` is the way to the value from the model, for a refusal."""
-        is_estimator = hasattr(value, "fit")
+        is_estimator = isinstance(value, BaseEstimator)
         self._depth, self._estimators = self._depth + 1, self._estimators + is_estimator
         if self._depth > _MOST_VALUE_DEPTH or self._estimators > _MOST_ESTIMATOR_DEPTH:
             raise ValueError(f"Cannot save {where[:40]}...: {TOO_DEEP}")
@@ -160,7 +160,7 @@ class Encoder:
 
 def _chosen_output(value: Any) -> str | None:
     """What ``set_output`` was given. There is no getter, so this finds the call that changes nothing."""
-    if isinstance(value, TransformerMixin) and hasattr(value, "set_output"):
+    if isinstance(value, TransformerMixin):
         for output in ("default", "pandas", "polars"):
             if joblib.hash(clone(value).set_output(transform=output)) == joblib.hash(clone(value)):
                 return output
@@ -277,7 +277,7 @@ class Decoder:
         kind = class_named(tree["type"])
         if "memory" in tree["arguments"] or not all(map(_is_fitted_attribute, tree["fitted"])):
             raise ValueError(f"its {tree['type']} has a member that no model file may set.")
-        self._estimators += hasattr(kind, "fit")
+        self._estimators += issubclass(kind, BaseEstimator)
         arguments, fitted = self._members(tree["arguments"]), self._members(tree["fitted"])
         if scikit_learn.is_its_estimator(kind):
             value = kind(**scikit_learn.known_arguments(kind, arguments, tree.get("changed")))
@@ -285,7 +285,7 @@ class Decoder:
         else:
             value = kind(**arguments)
             vars(value).update(fitted)
-        self._estimators -= hasattr(kind, "fit")
+        self._estimators -= issubclass(kind, BaseEstimator)
         if isinstance(value, KernelLearner):
             value.__setstate__(vars(value) | {"_compact": tree.get("compact", ())})
         if not tree["type"].startswith("sklearn."):

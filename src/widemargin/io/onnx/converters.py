@@ -11,14 +11,17 @@ import onnx
 import skl2onnx
 from skl2onnx._parse import _parse_sklearn_classifier
 from skl2onnx.common import data_types
-from sklearn.base import ClassifierMixin, is_classifier
+from sklearn.base import ClassifierMixin, TransformerMixin, is_classifier
 
+from widemargin.io.exported import model_to_export, steps_to_export
 from widemargin.io.model_file.classes import own_estimators
 from widemargin.io.onnx.columns import Columns, Numbers, Table, TextInMatrixError
 from widemargin.io.onnx.export import column_names, label_values
 from widemargin.io.onnx.graph import ML_OPSET, Graph
+from widemargin.io.onnx.learners import n_decisions
 from widemargin.io.onnx.models import prediction
 from widemargin.io.onnx.steps import transformed
+from widemargin.models.model import Model
 from widemargin.patching import restore_names_in
 
 _CLASSIFIER_OPTIONS = {
@@ -40,9 +43,13 @@ def register(real: np.dtype[Any]) -> None:
         skl2onnx.update_registered_converter(kind, alias, _declare_types, partial(_convert, real), **extras)
 
 
+def _model_in(estimator: Any) -> Model:
+    return model_to_export(steps_to_export(estimator)[-1])
+
+
 def _parse(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> Any:
     """Only the probabilities of one class a row become a map from each class."""
-    if not hasattr(model, "predict_proba") or hasattr(model, "multilabel_"):
+    if not (fitted := _model_in(model)).calibration or fitted.multilabel:
         scope.add_options(id(model), {"zipmap": False})
     return _parse_sklearn_classifier(scope, model, inputs, custom_parsers=custom_parsers)
 
@@ -59,17 +66,19 @@ def _classes(model: Any) -> Any:
 
 def _declare_types(operator: Any) -> None:
     model, (*labels, numbers) = operator.raw_operator, operator.outputs
-    if is_classifier(model):
+    width: int | None
+    if isinstance(model, TransformerMixin):
+        width = len(model.get_feature_names_out())
+    elif (fitted := _model_in(model)).task == "classification":
         is_text = _classes(model).dtype == object
-        k, kind = len(model.classes_), data_types.StringTensorType if is_text else data_types.Int64TensorType
-        labels[0].type = kind([None, k] if hasattr(model, "multilabel_") else [None])
-        width = None if k > 2 and getattr(model, "decision_function_shape", None) == "ovo" else k
-    elif labels:
-        labels[0].type, width = data_types.Int64TensorType([None, 1]), 1
-    elif hasattr(model, "predict"):
-        width = np.size(model.intercept_)
+        k, kind = len(fitted.classes), data_types.StringTensorType if is_text else data_types.Int64TensorType
+        labels[0].type = kind([None, k] if fitted.multilabel else [None])
+        # Probabilities have a column for each class, but the raw scores may have one for each pair.
+        width = k if n_decisions(fitted) <= k else None
     else:
-        width = len(model.get_feature_names_out()) if hasattr(model, "get_feature_names_out") else None
+        width = n_decisions(fitted)
+        for label in labels:
+            label.type = data_types.Int64TensorType([None, 1])
     kind = data_types.DoubleTensorType if _takes_double(operator) else data_types.FloatTensorType
     numbers.type = kind([None, width])
 
@@ -96,7 +105,7 @@ def _columns(graph: Graph, operator: Any) -> Columns:
 def _convert(real: np.dtype[Any], scope: Any, operator: Any, container: Any) -> None:
     model, graph = operator.raw_operator, Graph(real, scope.get_unique_variable_name("widemargin") + "_")
     columns, labels = _columns(graph, operator), []
-    if not hasattr(model, "predict"):
+    if isinstance(model, TransformerMixin):
         numbers = transformed(graph, model, columns).numbers()
     else:
         found = prediction(graph, model, columns)

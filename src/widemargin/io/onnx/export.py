@@ -10,9 +10,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import is_classifier
-from sklearn.utils.validation import check_is_fitted
 
-from widemargin.estimators.pipelines import fitted_steps_of
+from widemargin.io.exported import steps_to_export
 from widemargin.io.preprocessing import Preprocessor
 
 if TYPE_CHECKING:
@@ -68,10 +67,7 @@ def to_onnx(
     dtype, real = _float_type("dtype", dtype), _float_type("compute_dtype", compute_dtype)
     if dtype.itemsize > real.itemsize:
         raise ValueError("A graph that computes in float32 takes and gives float32. Leave dtype as it is.")
-    if not hasattr(model, "fit"):
-        raise ValueError(f"Only an estimator can be exported, and this is a {type(model).__name__}.")
-    check_is_fitted(model)
-    steps = fitted_steps_of(model)
+    steps = steps_to_export(model)
     try:
         graph = Graph(real)
         # A model that does not take rows has no width, and is refused below.

@@ -1,21 +1,20 @@
-"""This package's learners as ONNX operators: their scores, their probabilities, and their choice of class."""
+"""A `Model` as ONNX operators: its functions, its decision rule and its calibration."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache, partial
-from typing import Any
 
 import numpy as np
-from sklearn.base import is_regressor
 
-from widemargin._arrays import dense
-from widemargin.estimators.kernel.classifier import KernelClassifier
-from widemargin.estimators.linear.smooth import LogisticClassifier
-from widemargin.io.exported import ExportedModel, exported_model
+from widemargin._arrays import Floats, Matrix, dense
 from widemargin.io.onnx.graph import Graph
 from widemargin.io.onnx.kernels import kernel_values
-from widemargin.io.onnx.probabilities import couple, couple_as_libsvm, log_sigmoid, sigmoid
+from widemargin.io.onnx.probabilities import calibrated
+from widemargin.models.expansion import KernelFunctions
+from widemargin.models.linear import LinearFunctions
+from widemargin.models.model import Model
 from widemargin.models.pairs import class_pairs, reordered_pairs
+from widemargin.models.rules import EachLabel, Highest, Rule, Sign, Votes
 
 
 @dataclass(frozen=True)
@@ -41,89 +40,80 @@ class Prediction:
     multilabel: bool = False
 
 
-def learner_prediction(graph: Graph, learner: Any, points: str) -> Prediction:
-    exported = exported_model(learner)
-    scores, width = _scores(graph, exported, points), len(exported.intercepts)
-    if is_regressor(learner):
-        return Prediction(scores, width)
-    if hasattr(learner, "multilabel_"):
-        return _each_label(graph, learner, scores, width)
-    probabilities = None
-    if isinstance(learner, LogisticClassifier):
-        probabilities = cache(partial(_logistic, graph, learner, scores))
-    elif _has_sigmoids(learner):
-        probabilities = cache(partial(_coupled, graph, learner, scores, exported.counts is not None))
-
-    decisions = scores
-    if exported.counts is not None and learner.decision_function_shape == "ovr":
-        decisions, width = _votes_and_confidence(graph, scores, len(exported.counts)), len(exported.counts)
-    if probabilities and _follows_sigmoids(learner):
+def model_prediction(graph: Graph, model: Model, points: str) -> Prediction:
+    rule, calibration = model.rule, model.calibration
+    decisions = scores = graph("Add", _sums(graph, model.functions, points), model.intercepts)
+    if model.task == "regression":
+        return Prediction(scores, n_decisions(model))
+    if isinstance(rule, Votes) and rule.by_class:
+        decisions = _votes_and_confidence(graph, scores, rule.n_classes)
+    probabilities = cache(partial(calibrated, graph, calibration, rule, scores)) if calibration else None
+    if not (probabilities and calibration and calibration.decides):
+        winners = _decided(graph, rule, scores)
+    elif model.multilabel:
+        winners = graph.cast(graph("Greater", probabilities(), 0.5), np.int64)
+    else:
         winners = graph.argmax(probabilities())
-    elif width == 1:
-        # Zero goes to the class that a kernel classifier or a file lists second, or else to the first.
-        lists = isinstance(learner, KernelClassifier) or hasattr(learner, "label_order_")
-        second = lists and _listed(learner)[1] == 1
-        above = graph("GreaterOrEqual" if second else "Greater", scores, 0.0)
-        winners = graph.cast(graph("Reshape", above, [-1]), np.int64)
-    elif exported.counts is None:
-        winners = graph(
-            "Gather", _listed(learner), graph.argmax(graph("Gather", scores, _listed(learner), axis=1))
-        )
-    elif learner.break_ties:
-        winners = graph.argmax(decisions)
+    return Prediction(decisions, n_decisions(model), winners, probabilities, model.multilabel)
+
+
+def n_decisions(model: Model) -> int:
+    """The columns of its ``decision_function``."""
+    rule = model.rule
+    return rule.n_classes if isinstance(rule, Votes) and rule.by_class else model.functions.count
+
+
+def _decided(graph: Graph, rule: Rule, scores: str) -> str:
+    """`Rule.decide`."""
+    match rule:
+        case Sign(zero_is_positive):
+            positive = graph("GreaterOrEqual" if zero_is_positive else "Greater", scores, 0.0)
+            return graph.cast(graph("Reshape", positive, [-1]), np.int64)
+        case EachLabel():
+            return graph.cast(graph("Greater", scores, 0.0), np.int64)
+        case Highest(order=None):
+            return graph.argmax(scores)
+        case Highest(order=order):
+            return graph("Gather", order, graph.argmax(graph("Gather", scores, order, axis=1)))
+        case Votes(k, break_ties=True):
+            return graph.argmax(_votes_and_confidence(graph, scores, k))
+        case Votes(k, order=None):
+            return graph.argmax(_votes(graph, scores, k, "Greater"))
+        case Votes(k, order=order) if order is not None:
+            pairs, signs = reordered_pairs(order)
+            listed = graph("Mul", graph("Gather", scores, pairs, axis=1), signs)
+            return graph("Gather", order, graph.argmax(_votes(graph, listed, k, "Greater")))
+    raise ValueError(f"The decision rule {type(rule).__name__} cannot be exported to ONNX.")
+
+
+def _dense(graph: Graph, matrix: Matrix) -> Floats:
+    graph.reserve(graph.real.itemsize * matrix.shape[0] * matrix.shape[1])
+    return np.asarray(dense(matrix), np.float64)
+
+
+def _sums(graph: Graph, functions: LinearFunctions | KernelFunctions, points: str) -> str:
+    """A column for each function."""
+    if isinstance(functions, LinearFunctions):
+        return graph("MatMul", points, _dense(graph, functions.weights).T)
+    if functions.kernel == "precomputed":
+        values = graph("Gather", points, functions.support, axis=1)
     else:
-        k = len(exported.counts)
-        winners = graph.argmax(
-            graph("Sub", _votes(graph, scores, k, "Greater"), np.argsort(_listed(learner)) / k)
-        )
-    return Prediction(decisions, width, winners, probabilities)
-
-
-def _has_sigmoids(learner: Any) -> bool:
-    return hasattr(learner, "predict_proba") and len(getattr(learner, "probA_", ())) > 0
-
-
-def _follows_sigmoids(learner: Any) -> bool:
-    """Whether ``predict`` is the most probable class. Only a kernel classifier has a choice."""
-    return _has_sigmoids(learner) and learner.calibration == "weighted"
-
-
-def _each_label(graph: Graph, learner: Any, scores: str, width: int) -> Prediction:
-    if not _has_sigmoids(learner):
-        return Prediction(scores, width, graph.cast(graph("Greater", scores, 0.0), np.int64), multilabel=True)
-    p = sigmoid(graph, scores, learner.probA_, learner.probB_)
-    return Prediction(
-        scores, width, graph.cast(graph("Greater", p, 0.5), np.int64), lambda: p, multilabel=True
-    )
-
-
-def _listed(learner: Any) -> Any:
-    """The classes' positions, in the order that settles ties: that of its file, if it came from one."""
-    return np.searchsorted(learner.classes_, getattr(learner, "label_order_", learner.classes_))
-
-
-def _scores(graph: Graph, exported: ExportedModel, points: str) -> str:
-    """One column for each score, or for each pair of classes."""
-    coefficients, vectors = exported.coefficients, exported.vectors
-    if exported.kernel is None:
-        values = graph("Gather", points, vectors[:, 0], axis=1)
-    else:
-        graph.reserve(graph.real.itemsize * vectors.shape[0] * vectors.shape[1])
-        vectors = np.asarray(dense(vectors), np.float64)
-        values = kernel_values(graph, exported.kernel, points, vectors)
-    if exported.counts is None:
-        return graph("Add", graph("MatMul", values, coefficients.T), exported.intercepts)
+        values = kernel_values(graph, functions.kernel, points, _dense(graph, functions.vectors))
+    table, counts = _dense(graph, functions.table), functions.counts
+    if counts is None or not functions.in_pairs:
+        return graph("MatMul", values, table.T)
 
     # A pair's score is the sum of two halves, one from each class's vectors.
-    k, ends = len(exported.counts), np.cumsum(exported.counts)
+    k, ends = len(counts), np.cumsum(counts)
     halves = [
-        graph("MatMul", graph("Slice", values, [start], [end], [1]), coefficients[:, start:end].T)
-        for start, end in zip(ends - exported.counts, ends, strict=True)
+        graph("MatMul", graph("Slice", values, [start], [end], [1]), table[:, start:end].T)
+        for start, end in zip(ends - counts, ends, strict=True)
     ]
     joined = graph("Concat", *halves, axis=1)
     i, j = class_pairs(k).T
-    sides = [graph("Gather", joined, columns, axis=1) for columns in (i * (k - 1) + j - 1, j * (k - 1) + i)]
-    return graph("Add", graph("Add", *sides), exported.intercepts)
+    return graph(
+        "Add", *(graph("Gather", joined, at, axis=1) for at in (i * (k - 1) + j - 1, j * (k - 1) + i))
+    )
 
 
 def _by_class(graph: Graph, for_first: str, for_second: str, k: int) -> str:
@@ -146,26 +136,3 @@ def _votes_and_confidence(graph: Graph, scores: str, k: int) -> str:
     sums = _by_class(graph, scores, graph("Neg", scores), k)
     squeezed = graph("Div", sums, graph("Mul", graph("Add", graph("Abs", sums), 1.0), 3.0))
     return graph("Add", _votes(graph, scores, k, "GreaterOrEqual"), squeezed)
-
-
-def _logistic(graph: Graph, learner: Any, scores: str) -> str:
-    if len(learner.classes_) == 2:
-        scores = graph("Pad", scores, [0, 1, 0, 0])
-    elif hasattr(learner, "solver_type_"):
-        scores = log_sigmoid(graph, scores)  # LIBLINEAR has a logistic function for each class
-    return graph("Softmax", scores, axis=1)
-
-
-def _coupled(graph: Graph, learner: Any, scores: str, in_pairs: bool) -> str:
-    k, A, B = len(learner.classes_), np.asarray(learner.probA_, float), np.asarray(learner.probB_, float)
-    if k == 2:
-        scores = graph("Neg", scores)
-    elif not in_pairs:
-        scores = graph("Sub", *(graph("Gather", scores, side, axis=1) for side in class_pairs(k).T))
-    if not hasattr(learner, "label_order_"):
-        sizes = getattr(learner, "class_count_", None) if _follows_sigmoids(learner) else None
-        return couple(graph, scores, A, B, k, sizes)
-    pairs, signs = reordered_pairs(order := _listed(learner))
-    scores = graph("Gather", scores, pairs, axis=1)
-    p = couple_as_libsvm(graph, scores, signs * A[pairs], signs * B[pairs], k, hasattr(learner, "origin_"))
-    return graph("Gather", p, np.argsort(order), axis=1)

@@ -11,11 +11,12 @@ from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 
-from widemargin.estimators.pipelines import steps_of
+from widemargin.estimators.pipelines import fitted_by, steps_of
 from widemargin.estimators.threshold import rule_of
+from widemargin.io.exported import model_to_export
 from widemargin.io.onnx.columns import Columns
 from widemargin.io.onnx.graph import Graph
-from widemargin.io.onnx.learners import Prediction, learner_prediction
+from widemargin.io.onnx.learners import Prediction, model_prediction
 from widemargin.io.onnx.probabilities import normalised, sigmoid, with_complement
 from widemargin.io.onnx.steps import transformed
 
@@ -32,14 +33,13 @@ def prediction(graph: Graph, model: Any, columns: Columns) -> Prediction:
         folds = [_calibrated(graph, fold, columns) for fold in last.calibrated_classifiers_]
         mean = graph("Div", reduce(lambda total, p: graph("Add", total, p), folds), float(len(folds)))
         return Prediction(None, 0, graph.argmax(mean), lambda: mean)
-    inner = getattr(last, "estimator_" if hasattr(last, "n_virtual_") else "best_estimator_", None)
-    if inner is not None:
+    if (inner := fitted_by(last)) is not None:
         return prediction(graph, inner, columns)
-    return learner_prediction(graph, last, columns.numbers())
+    return model_prediction(graph, model_to_export(last), columns.numbers())
 
 
 def _thresholded(graph: Graph, wrapper: Any, columns: Columns) -> Prediction:
-    if hasattr(wrapper, "best_threshold_"):
+    if isinstance(wrapper, TunedThresholdClassifierCV):
         wrapper = _as_fixed(wrapper)
     inner = prediction(graph, getattr(wrapper, "estimator_", wrapper.estimator), columns)
     threshold, label, on_probability = rule_of(wrapper)

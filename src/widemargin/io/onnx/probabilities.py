@@ -9,8 +9,37 @@ import numpy as np
 
 from widemargin._arrays import Floats, Indices
 from widemargin.io.onnx.graph import Graph
-from widemargin.models.calibration import CERTAIN, LEAD, LEAST_PROBABILITY, SMALL_CLASS
-from widemargin.models.pairs import class_pairs
+from widemargin.models import calibration as kinds
+from widemargin.models.pairs import class_pairs, reordered_pairs
+from widemargin.models.rules import Highest, Rule, Sign
+
+
+def calibrated(graph: Graph, calibration: kinds.Calibration, rule: Rule, scores: str) -> str:
+    """`Calibration.probabilities`."""
+    match calibration:
+        case kinds.Softmax() if isinstance(rule, Sign):
+            return graph("Softmax", graph("Pad", scores, [0, 1, 0, 0]), axis=1)
+        case kinds.Softmax(each_alone):
+            return graph("Softmax", _log_sigmoid(graph, scores) if each_alone else scores, axis=1)
+        case kinds.Sigmoids(A, B):
+            return sigmoid(graph, scores, A, B)
+        case kinds.LibsvmCoupling(A, B, k, order=order, always=always):
+            order = np.arange(k) if order is None else order
+            pairs, signs = reordered_pairs(order)
+            scores = graph("Gather", _of_pairs(graph, rule, scores, k), pairs, axis=1)
+            p = _couple_as_libsvm(graph, scores, signs * A[pairs], signs * B[pairs], k, always)
+            return graph("Gather", p, np.argsort(order), axis=1)
+        case kinds.Coupling(A, B, k, decides, sizes):
+            A, B = np.asarray(A, np.float64), np.asarray(B, np.float64)
+            return _couple(graph, _of_pairs(graph, rule, scores, k), A, B, k, sizes if decides else None)
+    raise ValueError(f"The calibration {type(calibration).__name__} cannot be exported to ONNX.")
+
+
+def _of_pairs(graph: Graph, rule: Rule, scores: str, k: int) -> str:
+    """`Rule.of_pairs`."""
+    if isinstance(rule, Highest):
+        return graph("Sub", *(graph("Gather", scores, side, axis=1) for side in class_pairs(k).T))
+    return graph("Neg", scores) if isinstance(rule, Sign) else scores
 
 
 def sigmoid(graph: Graph, scores: str, A: Any, B: Any) -> str:
@@ -18,7 +47,7 @@ def sigmoid(graph: Graph, scores: str, A: Any, B: Any) -> str:
     return graph("Div", 1.0, graph("Add", graph("Exp", graph("Add", graph("Mul", scores, A), B)), 1.0))
 
 
-def log_sigmoid(graph: Graph, scores: str) -> str:
+def _log_sigmoid(graph: Graph, scores: str) -> str:
     """``−ln(1 + exp(−f))``, without overflow."""
     tail = graph("Log", graph("Add", graph("Exp", graph("Neg", graph("Abs", scores))), 1.0))
     return graph("Sub", graph("Min", scores, 0.0), tail)
@@ -34,7 +63,7 @@ def with_complement(graph: Graph, second: str) -> str:
 
 
 def _pairwise_chances(graph: Graph, scores: str, A: Floats, B: Floats, k: int) -> str:
-    wins = graph("Clip", sigmoid(graph, scores, A, B), LEAST_PROBABILITY, 1 - LEAST_PROBABILITY)
+    wins = graph("Clip", sigmoid(graph, scores, A, B), kinds.LEAST_PROBABILITY, 1 - kinds.LEAST_PROBABILITY)
     both = graph("Pad", graph("Concat", wins, graph("Sub", 1.0, wins), axis=1), [0, 0, 0, 1])
     first, second = class_pairs(k).T
     columns = np.full((k, k), 2 * len(A))  # the diagonal is the column of zeros
@@ -58,28 +87,30 @@ def _solved_for_ones(graph: Graph, Q: str, k: int) -> str:
     return graph("Reshape", system, [-1, k])
 
 
-def couple(graph: Graph, scores: str, A: Floats, B: Floats, k: int, sizes: Indices | None = None) -> str:
-    if not (fitted := A != CERTAIN).all():
+def _couple(graph: Graph, scores: str, A: Floats, B: Floats, k: int, sizes: Indices | None = None) -> str:
+    if not (fitted := A != kinds.CERTAIN).all():
         present, kept = (
             np.unique(class_pairs(k)[fitted]),
             graph("Gather", scores, np.flatnonzero(fitted), axis=1),
         )
-        p = couple(graph, kept, A[fitted], B[fitted], len(present), None if sizes is None else sizes[present])
+        p = _couple(
+            graph, kept, A[fitted], B[fitted], len(present), None if sizes is None else sizes[present]
+        )
         return graph("MatMul", p, np.eye(k)[present])
     r = _pairwise_chances(graph, scores, A, B, k)
     if k == 2:
         return graph("ReduceSum", r, [2], keepdims=0)
     p = _solved_for_ones(graph, graph("Add", _coupling_matrix(graph, r, k), 1.0), k)
     p = graph("Max", p, np.finfo(graph.real).tiny)
-    if sizes is not None and (small := sizes < SMALL_CLASS).any():
+    if sizes is not None and (small := sizes < kinds.SMALL_CLASS).any():
         wins = graph("ReduceSum", graph.cast(graph("Greater", r, 0.5)), [2], keepdims=0)
         unbeaten = graph("And", graph("Equal", wins, k - 1.0), small)
         rival = graph.largest(graph("Where", unbeaten, 0.0, p))
-        p = graph("Where", unbeaten, graph("Max", p, graph("Mul", rival, LEAD)), p)
+        p = graph("Where", unbeaten, graph("Max", p, graph("Mul", rival, kinds.LEAD)), p)
     return normalised(graph, p)
 
 
-def couple_as_libsvm(graph: Graph, scores: str, A: Floats, B: Floats, k: int, always: bool) -> str:
+def _couple_as_libsvm(graph: Graph, scores: str, A: Floats, B: Floats, k: int, always: bool) -> str:
     r = _pairwise_chances(graph, scores, A, B, k)
     if k == 2 and not always:
         return graph("ReduceSum", r, [2], keepdims=0)
