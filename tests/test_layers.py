@@ -15,6 +15,7 @@ from widemargin.registry import ESTIMATORS
 PACKAGE = Path(__file__).resolve().parents[1] / "src" / "widemargin"
 # From the bottom up.
 LAYERS = [
+    "_lazy_names",
     "_arrays",
     "_old_paths",
     "registry",

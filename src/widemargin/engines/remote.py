@@ -12,7 +12,7 @@ from widemargin.native.resources import thread_count
 
 
 def _is_instance(X: Any, module: str, name: str) -> bool:
-    """Without importing the module: if it is not loaded, nothing is of its classes."""
+    """`isinstance` that does not import the module: until it is loaded, its classes have no instances."""
     return isinstance(X, getattr(sys.modules.get(module), name, ()))
 
 
@@ -31,7 +31,7 @@ def on_host(X: Any) -> Any:
 
 
 class Moments(NamedTuple):
-    """Of a matrix's entries, with rows counted by shares that sum to 1."""
+    """The mean and spread of a matrix's entries, with rows counted by shares that sum to 1."""
 
     mean: float
     spread: float  # the variance, times the number of columns

@@ -33,9 +33,11 @@ _OPENERS: dict[bytes, Callable[[Any], Any]] = {
 _LONGEST_MARK = 10
 # Files are read this many bytes at a time, so that a wrong one is refused before much of it is unpacked.
 PIECE = 1 << 20
-# Text is parsed in blocks of this many bytes, or of this many lines if those are long.
-BLOCK, _FEWEST_LINES = 1 << 21, 500
-# Such a name may lead to a file that the shell holds open, and goes on writing to.
+# Text is parsed in blocks of about this many bytes, so that a large file is never whole in memory.
+BLOCK = 1 << 21
+# Each block has a cost for each column, so a block of long lines grows until it has this many.
+_FEWEST_LINES_PER_BLOCK = 500
+# These names may lead to a file that the shell holds open. Replacing it would lose the shell's later output.
 _OPEN_STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")
 
 
@@ -178,7 +180,7 @@ def whole_lines(pieces: Iterable[bytes], name: str) -> Iterator[tuple[int, bytes
     for piece in pieces:
         size, ends = size + len(piece), ends + count_lines(piece)
         _require_room(size, name)
-        if size >= BLOCK and ends >= _FEWEST_LINES and (cut := piece.rfind(b"\n") + 1):
+        if size >= BLOCK and ends >= _FEWEST_LINES_PER_BLOCK and (cut := piece.rfind(b"\n") + 1):
             yield first, b"".join([*held, memoryview(piece)[:cut]])
             held.clear()
             first, size, ends, piece = first + ends, len(piece) - cut, 0, piece[cut:]

@@ -1,8 +1,8 @@
 """Kernel functions, a test of Mercer's condition, and the explicit polynomial feature map."""
 
-from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from widemargin._lazy_names import lazy_names
 from widemargin.kernels.functions import Constant, Gaussian, Kernel, Linear, Polynomial, Product, Sigmoid, Sum
 from widemargin.kernels.similarities import Chi2, Cosine, Intersection, Laplacian, MinMax, Tanimoto
 
@@ -38,12 +38,7 @@ __all__ = [
     "check_mercer",
     "count_monomials",
 ]
-
-
-def __getattr__(name: str) -> Any:
-    if name not in _HOMES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+__getattr__ = lazy_names(__name__, _HOMES)
 
 
 def __dir__() -> list[str]:

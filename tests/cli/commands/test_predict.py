@@ -41,7 +41,7 @@ def model(tmp_path, monkeypatch, run):
     write_table("new.csv", ["Order ID", *"abcd"], IDS, *X.T)
     run("train iris.csv --model m --folds 0 --probability")
     # Several batches to a file.
-    for name, value in {"PIECE": 512, "BLOCK": 512, "_FEWEST_LINES": 40}.items():
+    for name, value in {"PIECE": 512, "BLOCK": 512, "_FEWEST_LINES_PER_BLOCK": 40}.items():
         monkeypatch.setattr(streams, name, value)
     monkeypatch.setattr(new_data, "BATCH_ROWS", 25)
     return widemargin.load("m")

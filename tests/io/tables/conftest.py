@@ -21,7 +21,7 @@ def shrink_batches(monkeypatch):
     def shrink():
         monkeypatch.setattr(streams, "PIECE", 512)
         monkeypatch.setattr(streams, "BLOCK", 512)
-        monkeypatch.setattr(streams, "_FEWEST_LINES", 50)
+        monkeypatch.setattr(streams, "_FEWEST_LINES_PER_BLOCK", 50)
         monkeypatch.setattr(typed, "_CELLS", 1)
         monkeypatch.setattr(typed, "_FEWEST_ROWS", 50)
 

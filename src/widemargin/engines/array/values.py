@@ -27,7 +27,9 @@ def take(X: Any, rows: Indices | slice) -> Any:
 
 
 def joined(*blocks: Any) -> Any:
-    """The rows of all, in the form of the first. They are sparse if any block is."""
+    """The rows of all, in the form of the first. They are sparse if any block is. One is not copied."""
+    if len(blocks) == 1:
+        return blocks[0]
     if (like := next(filter(sparse.issparse, blocks), None)) is not None:
         return type(like)(sparse.vstack([sparse.csr_array(block) for block in blocks]))
     if hasattr(first := blocks[0], "iloc"):

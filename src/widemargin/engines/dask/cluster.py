@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 
 from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.engines.dask.shard import Shard, stacked
+from widemargin.engines.array.values import joined
+from widemargin.engines.dask.shard import Shard
 from widemargin.engines.qps import offsets_of
 from widemargin.engines.remote import Moments, RemotePoints
 
@@ -108,7 +109,7 @@ class ShardedPoints(RemotePoints):
     def fetch(self, points: Indices) -> Matrix:
         """Some rows, as part of a step."""
         held = [self.held_by(s, points) for s in range(self.n_shards)]
-        rows = stacked(self.ask_each("rows", lambda s: (points[held[s]],)))
+        rows = joined(*self.ask_each("rows", lambda s: (points[held[s]],)))
         return rows if (np.diff(points) >= 0).all() else rows[np.argsort(np.concatenate(held))]
 
     def __getitem__(self, rows: Any) -> Matrix:

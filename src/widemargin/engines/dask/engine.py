@@ -172,7 +172,7 @@ class ShardedEngine(Engine):
     def product(
         self, columns: Indices, coefficients: Matrix, rows: Indices | None = None, exact: bool = False
     ) -> Floats:
-        """Whichever of ``rows`` and ``columns`` has fewer points goes to the shards, unless both are here."""
+        """The smaller of ``rows`` and ``columns`` is sent to the shards, unless the client has both."""
         recipe = replace(self._recipe, tol=0.0) if exact else self._recipe
         rows, weights = np.arange(self.n_points) if rows is None else rows, sparse.csc_array(coefficients)
         if len(rows) and len(columns) and self._are_here(rows) and self._are_here(columns):
@@ -306,7 +306,7 @@ class ShardedState(DualState):
     def solve(
         self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
     ) -> tuple[Floats, Indices]:
-        """On the client, where the working sets are QPs of their own."""
+        """The client solves the working sets, as QPs of their own."""
         ids, gradient, everyone = sets.variables, self._gradient_at(sets), np.arange(len(sets.which))
         if not len(ids):
             return np.empty(0), np.zeros_like(everyone)

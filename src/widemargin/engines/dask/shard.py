@@ -9,6 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.engines.array.values import joined
 from widemargin.engines.base import Measures, WorkingSets
 from widemargin.engines.cpu.engine import NativeEngine, NativeState
 from widemargin.engines.cpu.layouts import Layout, native_points
@@ -38,7 +39,7 @@ class Recipe:
 
 
 class Traits(NamedTuple):
-    """Of a shard's engine."""
+    """What the client needs to know of a shard's engine."""
 
     float32: bool
     costs: Costs
@@ -65,12 +66,6 @@ class Moves(NamedTuple):
     step: Floats
 
 
-def stacked(parts: list[Matrix]) -> Matrix:
-    if len(parts) == 1:
-        return parts[0]
-    return sparse.vstack(parts, format="csr") if sparse.issparse(parts[0]) else np.concatenate(parts)
-
-
 class Shard:
     """A Dask actor. Points and variables go by their numbers in the whole problem, in both directions."""
 
@@ -81,7 +76,7 @@ class Shard:
         worker = get_worker()
         self._cores, self._memory_limit = worker.state.nthreads, worker.memory_manager.memory_limit
         self._first, self._threads = first, self._cores
-        X = stacked([block[start:stop] for block, (start, stop) in zip(blocks, cuts, strict=True)])
+        X = joined(*[block[start:stop] for block, (start, stop) in zip(blocks, cuts, strict=True)])
         self._X = X if sparse.issparse(X) else np.require(X, requirements=["C", "A"])
         self.stop()
 
@@ -155,7 +150,7 @@ class Shard:
     def host(self, make: Callable[[NativeEngine, int], Any], remote_rows: Matrix, points: Indices) -> None:
         """Keep ``make(engine, memory)``, where the engine is on ``remote_rows`` and then ``points``."""
         self._hosted = None  # freed before its successor is made
-        X = stacked([remote_rows, self.rows(points)])
+        X = joined(remote_rows, self.rows(points))
         self._hosted = make(self._recipe.engine(X, self._threads, self._memory), self._memory)
 
     def call(self, function: Callable[..., Any], *arguments: Any) -> Any:
@@ -219,7 +214,7 @@ class Shard:
         self._states[key][0].shrink(which, bound, sample)
 
     def unshrink(self, key: int, which: Indices) -> None:
-        """For this shard's own moves. `add_remote_rows` brings the others."""
+        """Catch up with this shard's own moves. `add_remote_rows` applies those of the others."""
         self._states[key][0].unshrink(which, on_shard=True)
 
     def _holds(self, points: Indices) -> Any:

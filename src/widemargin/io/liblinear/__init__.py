@@ -1,13 +1,7 @@
 """LIBLINEAR's files, and the work of its programs. Only the classes that `load` gives are public."""
 
-from importlib import import_module
-from typing import Any
+from widemargin._lazy_names import lazy_names
 
 __all__ = ["LinearSVC", "LinearSVR", "LogisticClassifier"]
-
-
-def __getattr__(name: str) -> Any:
-    """The classes load on first use, so that ``liblinear-train`` does not wait for scikit-learn."""
-    if name in __all__:
-        return getattr(import_module(f"{__name__}.estimators"), name)
-    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+# The classes load on first use, so that the programs do not wait for scikit-learn.
+__getattr__ = lazy_names(__name__, dict.fromkeys(__all__, "estimators"))

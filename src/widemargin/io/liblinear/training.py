@@ -17,8 +17,10 @@ from widemargin.problems.budget import Budget
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
 
-# The range of relative duality gaps that -e can ask for. Rounding hides a smaller one.
-_LEAST_GAP, _LARGEST_GAP = 1e-12, 1e-2
+# -e cannot ask for a smaller relative duality gap, since rounding would hide it.
+_LEAST_GAP = 1e-12
+# However large -e is, a fit comes this close to the optimum, so that its model is of some use.
+_LARGEST_GAP = 1e-2
 # A fit that stops short with a gap under this share of its objective gets no warning.
 _HARMLESS_GAP = 1e-6
 # LIBLINEAR's own limit.

@@ -34,7 +34,7 @@ _ESTIMATORS = {
     "sklearn.kernel_approximation": (
         "Nystroem RBFSampler AdditiveChi2Sampler SkewedChi2Sampler PolynomialCountSketch"
     ),
-    # What stacks SVMs, or selects their features.
+    # These serve as the last estimator of a stack of SVMs, or to select features for one.
     "sklearn.linear_model": "LogisticRegression LinearRegression Ridge RidgeCV Lasso",
     "sklearn.model_selection": (
         "GridSearchCV RandomizedSearchCV FixedThresholdClassifier TunedThresholdClassifierCV"
@@ -51,7 +51,7 @@ _ESTIMATORS = {
     "sklearn.random_projection": "GaussianRandomProjection SparseRandomProjection",
     "sklearn.semi_supervised": "SelfTrainingClassifier",
 }
-# These are no more than their constructors' arguments.
+# These classes have no fitted state, so their constructors' arguments are all that is saved.
 _RECORDS = {
     "widemargin": "Certificate Compression",
     "widemargin.kernels": "Constant Sum Product",

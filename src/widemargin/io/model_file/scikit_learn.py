@@ -20,7 +20,7 @@ from sklearn.base import BaseEstimator
 
 # Models have been moved between each of these versions and the others.
 _TESTED = ("1.6", "1.7", "1.8", "1.9")
-# Caches, and what only steers a fit.
+# These attributes are not saved, since they are caches or matter only during a fit.
 _NOT_KEPT = ("memory", "_metadata_request", "_stop_words_id", "_checked_cv_orig")
 # scikit-learn calls the method that such a member names, so a file may name only these.
 _NAMES_A_METHOD = re.compile(r"_?(response|stack|chain)_method_?")

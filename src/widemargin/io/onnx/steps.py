@@ -121,7 +121,7 @@ def _by_column(graph: Graph, step: Any, columns: Columns) -> str:
 
 
 def _positions(step: Any, chosen: Any) -> list[int]:
-    """Of the columns that a ColumnTransformer chooses by name, position, mask or slice."""
+    """The positions of the columns that a ColumnTransformer chooses by name, position, mask or slice."""
     names, every = list(getattr(step, "feature_names_in_", ())), np.arange(step.n_features_in_)
     if isinstance(chosen, slice):
         start = names.index(chosen.start) if isinstance(chosen.start, str) else chosen.start
@@ -132,7 +132,7 @@ def _positions(step: Any, chosen: Any) -> list[int]:
 
 
 def _monomials(graph: Graph, step: PolynomialMap, columns: Columns) -> str:
-    """Each is its value at a point of ones, times its variables. The first variable is the constant 1."""
+    """A monomial is its coefficient, read off at a point of ones, times its variables. Variable 0 is 1."""
     variables = range(0 if step.coef0 > 0 else 1, step.n_features_in_ + 1)
     graph.reserve(8 * (step.degree + 1) * step.n_output_features_)
     factors = np.array(list(combinations_with_replacement(variables, step.degree)), np.int64)
