@@ -178,6 +178,8 @@ class Newton:
             bounds.steps += 1
             errors = iterate.errors
             lost = gain <= _NEGLIGIBLE_GAIN * errors.objective and errors.residual > before / 2
+            # A short step may only have met a kink. That matters if its coefficients become multipliers.
+            gain *= length if iterate.prefers_huber() else 1
             good_enough = errors.violation > bounds.tol and gain <= tuning.inexactness * errors.smoothing
             if errors.residual <= tuning.aim * bounds.tol or length == 0 or lost or good_enough:
                 return _Ending.SOLVED
