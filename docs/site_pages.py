@@ -6,6 +6,7 @@ for each name in the ``__all__`` of the package and of its public modules.
 
 import inspect
 import re
+import textwrap
 from collections.abc import Iterator
 from importlib import import_module
 from pathlib import Path
@@ -15,6 +16,7 @@ from mkdocs.config.defaults import MkDocsConfig
 from mkdocs.structure.files import File, Files
 
 import widemargin
+from widemargin._parameters import Parameters
 
 ROOT = Path(__file__).parents[1]
 
@@ -53,7 +55,19 @@ def reference_pages(module: ModuleType) -> Iterator[tuple[str, str]]:
     lines = [f"# {module.__name__}", "", summary(module), "", "| Name | What it is |", "|---|---|", *rows]
     yield f"reference/{module.__name__}/index.md", "\n".join(lines)
     for name in own_names(module):
-        yield f"reference/{page_of(module, name)}", f"::: {module.__name__}.{name}"
+        yield f"reference/{page_of(module, name)}", page(module, name)
+
+
+def page(module: ModuleType, name: str) -> str:
+    value, text = getattr(module, name), f"::: {module.__name__}.{name}"
+    if not (inspect.isclass(value) and issubclass(value, Parameters)):
+        return text
+    # The source has no constructor to read, since that is made from the declared parameters.
+    signature = inspect.signature(value)
+    plain = [each.replace(annotation=each.empty) for each in signature.parameters.values()]
+    call = textwrap.fill(f"{name}{inspect.Signature(plain)}", 100, subsequent_indent="    ")
+    heading = f"# {module.__name__}.{name}\n\n```python\n{call}\n```"
+    return f"{heading}\n\n{text}\n    options: {{show_root_heading: false}}"
 
 
 def on_config(config: MkDocsConfig) -> None:

@@ -1,8 +1,11 @@
 """Parameters are accepted and refused as scikit-learn's estimators accept and refuse theirs."""
 
+import dataclasses
+
 import numpy as np
 import pytest
 from sklearn import svm
+from sklearn.base import clone
 
 import widemargin as wm
 from widemargin import images, kernels
@@ -50,3 +53,31 @@ def test_a_fit_names_the_parameter_and_what_it_may_be(estimator, message):
         estimator.fit(X, y)
     assert message in str(caught.value)
     assert isinstance(caught.value, TypeError)
+
+
+def test_a_search_has_its_learners_parameters_but_for_those_that_it_chooses():
+    own, learners = wm.SVCCV().get_params(), wm.SVC().get_params()
+    assert learners.keys() - own.keys() == {"C", "gamma"}
+    assert all(own[name] == learners[name] for name in own.keys() & learners.keys())
+    assert not hasattr(wm.SVCCV(), "C")
+
+
+def test_only_the_documented_parameters_are_positional():
+    assert wm.LinearSVC("l1", "squared_hinge").penalty == "l1"
+    assert wm.LogisticClassifier(3.0).C == 3
+    for kind in (wm.SVC, wm.LinearSVCCV):
+        with pytest.raises(TypeError, match="positional"):
+            kind(3.0)
+
+
+def test_a_subclass_keeps_a_constructor_of_its_own():
+    class Scaled(wm.SVC):
+        def __init__(self, factor=2.0):
+            super().__init__(C=factor)
+            self.factor = factor
+
+    class Child(Scaled):
+        pass
+
+    assert clone(Child(3.0)).fit(X, y).get_params() == {"factor": 3.0}
+    assert not dataclasses.is_dataclass(wm.SVC)

@@ -1,15 +1,17 @@
-"""The values that each parameter of an estimator may take, and their check at the start of a fit.
+"""An estimator's parameters, each declared once with its type, its allowed values and its default.
 
-A class lists them in ``_allowed_values``: for each parameter, alternatives of which one must hold. Each is a
-`Rule`, a type, ``None``, ``callable`` or a key of `_NAMED`. Errors are worded like scikit-learn's, whose own
-checks are private.
+    C: Annotated[float, interval(Real, 0, None, closed="right")] = 1.0
+
+After the type come alternatives of which one must hold. Each is a `Rule`, a type, ``None`` or ``callable``.
+Errors are worded like scikit-learn's, whose own checks are private.
 """
 
+import inspect
 import math
 from collections.abc import Callable, Collection, Iterable, Sized
-from dataclasses import dataclass
-from numbers import Integral
-from typing import Any, Literal
+from dataclasses import Field, dataclass, field, make_dataclass
+from numbers import Integral, Real
+from typing import Annotated, Any, ClassVar, Literal, dataclass_transform
 
 import numpy as np
 
@@ -59,32 +61,70 @@ def _is_array_like(value: Any) -> bool:
     return (isinstance(value, Sized) or hasattr(value, "__array__")) and not np.isscalar(value)
 
 
-_BOOLEAN = Rule("a bool", lambda value: isinstance(value, bool | np.bool_))
-_NAMED: dict[str, list[Any]] = {
-    "array-like": [Rule("an array-like", _is_array_like)],
-    "boolean": [_BOOLEAN],
-    "verbose": [interval(Integral, 0, None, closed="left"), _BOOLEAN],
-    "random_state": [interval(Integral, 0, 2**32 - 1, closed="both"), np.random.RandomState, None],
-    "cv_object": [
-        interval(Integral, 2, None, closed="left"),
-        has_methods("split", "get_n_splits"),
-        Rule("an iterable", lambda value: isinstance(value, Iterable) and not isinstance(value, str)),
-        None,
-    ],
-}
+ARRAY_LIKE = Rule("an array-like", _is_array_like)
+BOOLEAN = Rule("a bool", lambda value: isinstance(value, bool | np.bool_))
+POSITIVE = interval(Real, 0, None, closed="neither")
+NOT_NEGATIVE = interval(Real, 0, None, closed="left")
+COUNT = interval(Integral, 1, None, closed="left")
+WHOLE = interval(Integral, 0, None, closed="left")
+ITERABLE = Rule("an iterable", lambda value: isinstance(value, Iterable) and not isinstance(value, str))
+
+Flag = Annotated[bool, BOOLEAN]
+Positive = Annotated[float, POSITIVE]
+NotNegative = Annotated[float, NOT_NEGATIVE]
+Count = Annotated[int, COUNT]
+#: A cost that may be infinite, for a hard margin.
+Cost = Annotated[float, interval(Real, 0, None, closed="right")]
+Share = Annotated[float, interval(Real, 0, 1, closed="right")]
+Seed = Annotated[Any, interval(Integral, 0, 2**32 - 1, closed="both"), np.random.RandomState, None]
+ClassWeight = Annotated[Any, one_of({"balanced"}), dict, None]
 
 
-def _rules(allowed: Any) -> list[Rule]:
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
+class Parameters:
+    """Gives each subclass the constructor of its own and its bases' declarations, unless it has written one.
+
+    Parameters are keywords, unless declared by ``field(default=..., kw_only=False)``. A subclass drops one by
+    giving it a plain value. The default stays as a class attribute, and so serves pickles that lack it.
+
+    The class does not become a dataclass, since libraries copy and compare those by their fields alone, which
+    would lose a fitted model.
+    """
+
+    _keywords_only: ClassVar[bool] = False
+    _declared: ClassVar[dict[str, tuple[Any, Any, bool]]]
+    _allowed_values: ClassVar[dict[str, tuple[Any, ...]]]
+
+    def __init_subclass__(cls, **options: Any) -> None:
+        cls._declared = {}
+        for name, kind in inspect.get_annotations(cls).items():
+            if hasattr(kind, "__metadata__"):
+                if positional := isinstance(given := vars(cls)[name], Field):
+                    setattr(cls, name, given.default)
+                cls._declared[name] = kind, vars(cls)[name], positional
+        fields, cls._allowed_values = [], {}
+        for base in cls.__mro__:
+            for name, (kind, default, positional) in vars(base).get("_declared", {}).items():
+                if next(each for each in cls.__mro__ if name in vars(each)) is base:
+                    kw_only = cls._keywords_only or not positional
+                    fields.append((name, kind.__origin__, field(default=default, kw_only=kw_only)))
+                    cls._allowed_values[name] = kind.__metadata__
+        if cls.__init__ is object.__init__ or getattr(cls.__init__, "declared", False):
+            constructor = make_dataclass(cls.__name__, fields, eq=False, repr=False).__init__  # type: ignore[misc]
+            constructor.declared = True
+            cls.__init__ = constructor  # type: ignore[method-assign]
+        super().__init_subclass__(**options)
+
+
+def _rule(allowed: Any) -> Rule:
     if isinstance(allowed, Rule):
-        return [allowed]
-    if isinstance(allowed, str):
-        return [rule for part in _NAMED[allowed] for rule in _rules(part)]
+        return allowed
     if allowed is None:
-        return [Rule("None", lambda value: value is None)]
+        return Rule("None", lambda value: value is None)
     if allowed is callable:
-        return [Rule("a callable", callable)]
+        return Rule("a callable", callable)
     description = "an int" if allowed is Integral else f"an instance of {allowed.__name__!r}"
-    return [Rule(description, lambda value: isinstance(value, allowed))]
+    return Rule(description, lambda value: isinstance(value, allowed))
 
 
 def check_parameters(estimator: Any) -> None:
@@ -94,7 +134,7 @@ def check_parameters(estimator: Any) -> None:
     for name, value in sorted(vars(estimator).items()):
         if name not in estimator._allowed_values or value is defaults.get(name, estimator):
             continue
-        rules = [rule for allowed in estimator._allowed_values[name] for rule in _rules(allowed)]
+        rules = [_rule(allowed) for allowed in estimator._allowed_values[name]]
         if not any(rule.holds(value) for rule in rules):
             *others, last = (rule.description for rule in rules if rule.description)
             expected = f"{', '.join(others)} or {last}" if others else last

@@ -1,7 +1,7 @@
 """What the classifiers share: their classes, their decision rule, and their margins and probabilities."""
 
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -9,7 +9,10 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from widemargin._arrays import Floats, Indices
-from widemargin._parameters import one_of
+from widemargin._parameters import (
+    ClassWeight,
+    Flag,
+)
 from widemargin.estimators.inputs import checked_targets, encoded_labels, weigh_classes
 from widemargin.estimators.learner import Learner
 from widemargin.estimators.multilabel import checked_indicators
@@ -23,12 +26,6 @@ from widemargin.problems.problem import Problem, Scheme
 
 class Classifier(ClassifierMixin, Learner):
     """By default each class goes against the rest, and a tie goes to the first class."""
-
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        **Learner._allowed_values,
-        "class_weight": [one_of({"balanced"}), dict, None],
-    }
-    classes_: Any
 
     @property
     def _scheme(self) -> Scheme:
@@ -57,7 +54,7 @@ class Classifier(ClassifierMixin, Learner):
 
     def _keep_model(self, model: Model) -> None:
         super()._keep_model(model)
-        self.classes_ = model.classes
+        self.classes_: Any = model.classes
         if model.multilabel:
             self.multilabel_ = True
 
@@ -102,13 +99,14 @@ def _has_probabilities(estimator: Any) -> bool:
 class MarginClassifier(Classifier):
     """A support vector classifier. It has ``margin_``, and with ``probability=True`` Platt's sigmoids."""
 
-    # For pickles that lack them. Only the kernel classifiers have a choice of calibration.
-    probability: Any = False
+    class_weight: ClassWeight = None
+    probability: Flag = False
+    # Only the kernel classifiers have a choice of calibration.
     calibration = "weighted"
 
     @property
     def _calibrates(self) -> bool:
-        return bool(self.probability) and self.probability != "deprecated"
+        return self.probability not in (False, "deprecated", None)
 
     def _keep_model(self, model: Model) -> None:
         super()._keep_model(model)

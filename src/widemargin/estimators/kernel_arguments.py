@@ -1,15 +1,14 @@
 """From ``kernel``, ``gamma``, ``degree`` and ``coef0`` to a kernel, and the input that it takes."""
 
 from collections.abc import Mapping
-from numbers import Integral, Real
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import validate_data
 
 from widemargin._arrays import Floats, Matrix
-from widemargin._parameters import interval, one_of
+from widemargin._parameters import one_of
 from widemargin.engines.array.values import count, is_table
 from widemargin.engines.cpu.layouts import dense_if_tiny
 from widemargin.engines.remote import moments
@@ -17,13 +16,7 @@ from widemargin.estimators.inputs import checked_points
 from widemargin.kernels.functions import Kernel
 from widemargin.kernels.registry import KERNELS, settings_of
 
-KERNEL_CONSTRAINTS: dict[str, Any] = {
-    "kernel": [one_of({*KERNELS, "precomputed"}), callable],
-    "degree": [interval(Integral, 0, None, closed="left")],
-    "gamma": [one_of({"scale", "auto"}), interval(Real, 0.0, None, closed="left")],
-    "coef0": [interval(Real, None, None, closed="neither")],
-    "cache_size": [one_of({"auto"}), interval(Real, 0, None, closed="neither")],
-}
+KernelArgument = Annotated[Any, one_of({*KERNELS, "precomputed"}), callable]
 
 
 def is_function(kernel: Any) -> bool:

@@ -1,16 +1,18 @@
 """The learners that take a kernel, and predict from support vectors."""
 
 from dataclasses import replace
-from typing import Any, ClassVar, Self, cast
+from numbers import Real
+from typing import Annotated, Any, Self, cast
 
 import numpy as np
 from scipy import sparse
 
 from widemargin._arrays import Matrix
+from widemargin._parameters import NOT_NEGATIVE, POSITIVE, WHOLE, interval, one_of
 from widemargin.engines.array.values import count
 from widemargin.estimators.fitted_arrays import altered, checked_support
 from widemargin.estimators.kernel_arguments import (
-    KERNEL_CONSTRAINTS,
+    KernelArgument,
     checked_kernel_input,
     is_function,
     refuses_negatives,
@@ -47,11 +49,12 @@ class _Lent:
 
 
 class KernelLearner(Learner):
-    """Has ``kernel``, ``gamma``, ``degree``, ``coef0`` and ``cache_size`` among its arguments."""
-
-    _allowed_values: ClassVar[dict[str, Any]] = {**Learner._allowed_values, **KERNEL_CONSTRAINTS}
-    dual_coef_: Any = _Lent()
-    support_vectors_: Any = _Lent()
+    kernel: KernelArgument = "rbf"
+    degree: Annotated[int, WHOLE] = 3
+    gamma: Annotated[str | float, one_of({"scale", "auto"}), NOT_NEGATIVE] = "scale"
+    coef0: Annotated[float, interval(Real, None, None, closed="neither")] = 0.0
+    cache_size: Annotated[str | float, one_of({"auto"}), POSITIVE] = "auto"
+    dual_coef_, support_vectors_ = _Lent(), _Lent()
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

@@ -8,7 +8,7 @@ import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -17,7 +17,7 @@ from sklearn.utils import check_array, check_random_state
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Floats, Matrix
-from widemargin._parameters import check_parameters, interval
+from widemargin._parameters import Parameters, check_parameters, interval
 from widemargin.engines.array.values import count
 from widemargin.engines.remote import on_host
 from widemargin.estimators.fitted_arrays import checked_coef, checked_intercepts
@@ -66,23 +66,11 @@ def seed_of(random_state: Any) -> int:
     )
 
 
-class Learner(BaseEstimator):
+class Learner(Parameters, BaseEstimator):
     """A subclass names its `_loss`, and the rest of its `Problem` in `_settings`. By default it is linear."""
 
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        "n_jobs": [Integral, None],
-        "max_time": [interval(Real, 0.0, None, closed="both"), None],
-    }
-    # For pickles that lack them.
-    n_jobs: int | None = None
-    max_time: float | None = None
-    n_iter_: Any
-
-    def _keep(self, arguments: dict[str, Any]) -> None:
-        """Store a constructor's arguments, given as its ``locals()``."""
-        self.__dict__.update(
-            {name: value for name, value in arguments.items() if name not in ("self", "__class__")}
-        )
+    n_jobs: Annotated[int | None, Integral, None] = None
+    max_time: Annotated[float | None, interval(Real, 0, None, closed="both"), None] = None
 
     def __sklearn_is_fitted__(self) -> bool:
         return "intercept_" in vars(self)
@@ -176,7 +164,8 @@ class Learner(BaseEstimator):
 
     def _keep_solution(self, fitter: Fitter, problem: Problem, solution: Solution) -> Notice | None:
         """Sets the attributes that describe the fit, and returns what there is to warn of."""
-        self.certificate_, self.n_iter_ = solution.certificate(), int(solution.steps.max())
+        self.certificate_ = solution.certificate()
+        self.n_iter_: Any = int(solution.steps.max())
         return linear_notice(self, solution, fitter.design if isinstance(fitter, LinearFitter) else None)
 
     # Predicting

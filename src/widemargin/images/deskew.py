@@ -10,7 +10,7 @@ import numpy as np
 from sklearn.base import OneToOneFeatureMixin
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.images.rows import ImageTransformer, Shape, image_blocks, pixel_type
+from widemargin.images.rows import ImageTransformer, image_blocks, pixel_type
 from widemargin.images.warping import warp
 
 # A stroke that leans further (63°) is a dash, whose slant is noise and would shear it out of the picture.
@@ -37,9 +37,6 @@ class Deskew(OneToOneFeatureMixin, ImageTransformer):
     """
 
     __module__ = "widemargin.images"
-
-    def __init__(self, shape: Shape | None = None) -> None:
-        self.shape = shape
 
     def transform(self, X: Matrix) -> Matrix:
         """The straightened images, one a row: float64 for float64 input, and otherwise float32."""

@@ -10,8 +10,8 @@ is an image in its own right, whose gradients show where edges of that direction
 
 from contextlib import suppress
 from itertools import product
-from numbers import Integral, Real
-from typing import Any, ClassVar
+from numbers import Integral
+from typing import Annotated, Any
 
 import numpy as np
 from sklearn.base import OneToOneFeatureMixin
@@ -19,8 +19,8 @@ from sklearn.exceptions import NotFittedError
 
 from widemargin import native
 from widemargin._arrays import Floats, Matrix
-from widemargin._parameters import interval
-from widemargin.images.rows import ImageTransformer, Shape, image_blocks, pixel_type
+from widemargin._parameters import Count, Positive, interval
+from widemargin.images.rows import ImageTransformer, image_blocks, pixel_type
 from widemargin.native.resources import require_memory, thread_count
 
 # The width of the window that pools the second-order maps, measured in their cells.
@@ -55,27 +55,10 @@ class GradientHistograms(ImageTransformer):
     """
 
     __module__ = "widemargin.images"
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        "directions": [interval(Integral, 2, None, closed="left")],
-        "grid": [interval(Integral, 1, None, closed="left")],
-        "spread": [interval(Real, 0, None, closed="neither")],
-        "order": [interval(Integral, 1, 2, closed="both")],
-    }
-
-    def __init__(
-        self,
-        shape: Shape | None = None,
-        *,
-        directions: int = 12,
-        grid: int = 7,
-        spread: float = 0.5,
-        order: int = 1,
-    ) -> None:
-        self.shape = shape
-        self.directions = directions
-        self.grid = grid
-        self.spread = spread
-        self.order = order
+    directions: Annotated[int, interval(Integral, 2, None, closed="left")] = 12
+    grid: Count = 7
+    spread: Positive = 0.5
+    order: Annotated[int, interval(Integral, 1, 2, closed="both")] = 1
 
     def transform(self, X: Matrix) -> Matrix:
         """The features, one image a row: float64 for float64 input, and otherwise float32."""

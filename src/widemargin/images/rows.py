@@ -2,15 +2,16 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import field
 from numbers import Integral
-from typing import Any, ClassVar, Self, TypeAlias
+from typing import Annotated, Any, Self, TypeAlias
 
 import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import validate_data
 
 from widemargin._arrays import Matrix
-from widemargin._parameters import check_parameters
+from widemargin._parameters import Parameters, check_parameters
 from widemargin.estimators.inputs import keeps_model_on_failure
 
 Shape: TypeAlias = tuple[int, int]
@@ -54,11 +55,10 @@ def image_blocks(X: Matrix, shape: Shape) -> Iterator[tuple[slice, Any]]:
         yield rows, np.require(block, pixel_type(X), ["C", "A"]).reshape(-1, *shape)
 
 
-class ImageTransformer(TransformerMixin, BaseEstimator):
+class ImageTransformer(TransformerMixin, Parameters, BaseEstimator):
     """Treats each image by itself, so that there is nothing to learn and ``fit`` is optional."""
 
-    shape: Shape | None
-    _allowed_values: ClassVar[dict[str, Any]] = {}
+    shape: Annotated[Shape | None, object] = field(default=None, kw_only=False)
 
     @keeps_model_on_failure
     def fit(self, X: Matrix, y: Any = None) -> Self:

@@ -8,9 +8,10 @@ import math
 import time
 import warnings
 from collections.abc import Callable
+from dataclasses import field
 from itertools import takewhile
 from numbers import Real
-from typing import Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 from scipy import sparse
@@ -22,7 +23,15 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 import widemargin
 from widemargin._arrays import Floats, Matrix
-from widemargin._parameters import check_parameters, has_methods, interval, one_of
+from widemargin._parameters import (
+    NOT_NEGATIVE,
+    NotNegative,
+    Parameters,
+    check_parameters,
+    has_methods,
+    interval,
+    one_of,
+)
 from widemargin.engines.array.values import joined
 from widemargin.estimators.inputs import checked_targets, checked_weights, keeps_model_on_failure
 from widemargin.estimators.pipelines import fitted_by, steps_of
@@ -40,7 +49,7 @@ def _estimator_has(method: str) -> Callable[[Any], bool]:
     )
 
 
-class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
+class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, Parameters, BaseEstimator):
     """Fit an SVM, add shifted and turned copies of its support vectors, and fit again from a warm start.
 
     Parameters
@@ -77,27 +86,11 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, BaseEstimator):
     """
 
     __module__ = "widemargin.images"
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        "estimator": [has_methods("fit", "predict"), None],
-        "shift": [interval(Real, 0, None, closed="left"), one_of({"auto"})],
-        "angle": [interval(Real, 0, 180, closed="both")],
-        "stretch": [interval(Real, 0, None, closed="left")],
-    }
-
-    def __init__(
-        self,
-        estimator: Any = None,
-        *,
-        shape: Shape | None = None,
-        shift: float | Literal["auto"] = "auto",
-        angle: float = 10.0,
-        stretch: float = 0.0,
-    ) -> None:
-        self.estimator = estimator
-        self.shape = shape
-        self.shift = shift
-        self.angle = angle
-        self.stretch = stretch
+    estimator: Annotated[Any, has_methods("fit", "predict"), None] = field(default=None, kw_only=False)
+    shape: Annotated[Shape | None, object] = None
+    shift: Annotated[float | Literal["auto"], NOT_NEGATIVE, one_of({"auto"})] = "auto"
+    angle: Annotated[float, interval(Real, 0, 180, closed="both")] = 10.0
+    stretch: NotNegative = 0.0
 
     @keeps_model_on_failure
     def fit(self, X: Matrix, y: Any, sample_weight: Any = None) -> Self:

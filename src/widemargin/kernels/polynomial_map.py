@@ -6,8 +6,9 @@ their dot product.
 """
 
 import math
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from dataclasses import field
+from numbers import Integral
+from typing import Annotated, Any, Self
 
 import numpy as np
 from scipy import sparse
@@ -15,7 +16,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widemargin._arrays import Floats
-from widemargin._parameters import check_parameters, interval
+from widemargin._parameters import WHOLE, NotNegative, Parameters, check_parameters
 from widemargin.native.resources import require_memory
 
 
@@ -34,7 +35,7 @@ def count_monomials(n_features: int, degree: int) -> int:
     return math.comb(int(degree) + int(n_features) - 1, int(degree))
 
 
-class PolynomialMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstimator):
+class PolynomialMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Parameters, BaseEstimator):
     """Features whose dot product is ``(gamma u·v + coef0) ** degree``.
 
     Parameters
@@ -55,16 +56,9 @@ class PolynomialMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstim
     """
 
     __module__ = "widemargin.kernels"
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        "degree": [interval(Integral, 0, None, closed="left")],
-        "gamma": [interval(Real, 0, None, closed="left")],
-        "coef0": [interval(Real, 0, None, closed="left")],
-    }
-
-    def __init__(self, degree: int = 3, gamma: float = 1.0, coef0: float = 0.0) -> None:
-        self.degree = degree
-        self.gamma = gamma
-        self.coef0 = coef0
+    degree: Annotated[int, WHOLE] = field(default=3, kw_only=False)
+    gamma: NotNegative = field(default=1.0, kw_only=False)
+    coef0: NotNegative = field(default=0.0, kw_only=False)
 
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()

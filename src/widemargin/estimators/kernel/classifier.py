@@ -1,12 +1,12 @@
 """What the kernel classifiers share: pairs of classes, their votes, and scikit-learn's arguments."""
 
-from typing import Any, ClassVar
+from typing import Annotated, Any
 
 import numpy as np
 from sklearn.utils import check_random_state
 
 from widemargin._arrays import Indices
-from widemargin._parameters import Rule, one_of
+from widemargin._parameters import BOOLEAN, Flag, Rule, Seed, one_of
 from widemargin.estimators.classifier import MarginClassifier
 from widemargin.estimators.inputs import weigh_classes
 from widemargin.estimators.kernel.machine import KernelMachine
@@ -24,16 +24,12 @@ _BYTES_PER_COEFFICIENT = {"ovo": 8, "ovr": 8, "joint": 48}
 
 
 class KernelClassifier(MarginClassifier, KernelMachine):
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        **KernelMachine._allowed_values,
-        **MarginClassifier._allowed_values,
-        # "deprecated" is scikit-learn's default, and means False.
-        "probability": ["boolean", Rule("", one_of({"deprecated"}).holds)],
-        "calibration": [one_of({"weighted", "base_rate"})],
-        "decision_function_shape": [one_of({"ovr", "ovo"})],
-        "break_ties": ["boolean"],
-        "random_state": ["random_state"],
-    }
+    # "deprecated" is scikit-learn's default, and means False.
+    probability: Annotated[bool, BOOLEAN, Rule("", one_of({"deprecated"}).holds)] = False
+    calibration: Annotated[str, one_of({"weighted", "base_rate"})] = "weighted"
+    decision_function_shape: Annotated[str, one_of({"ovr", "ovo"})] = "ovr"
+    break_ties: Flag = False
+    random_state: Seed = None
 
     @property
     def _scheme(self) -> Scheme:

@@ -1,10 +1,9 @@
 """Kernel SVMs for very many rows: ``w`` is confined to the span of a few of them."""
 
-from numbers import Integral, Real
-from typing import Any, ClassVar
+from typing import Any
 
 from widemargin._arrays import Matrix
-from widemargin._parameters import interval
+from widemargin._parameters import Count, NotNegative, Positive, Seed
 from widemargin.estimators.kernel.classifier import KernelClassifier
 from widemargin.estimators.kernel.machine import KernelMachine
 from widemargin.estimators.learner import Regressor, seed_of
@@ -15,13 +14,9 @@ from widemargin.problems.problem import Problem
 
 
 class LowRankMachine(KernelMachine):
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        **KernelMachine._allowed_values,
-        "C": [interval(Real, 0.0, None, closed="neither")],
-        "epsilon": [interval(Real, 0.0, None, closed="left")],
-        "n_components": [interval(Integral, 1, None, closed="left")],
-        "random_state": ["random_state"],
-    }
+    n_components: Count = 1000
+    C: Positive = 1.0
+    random_state: Seed = None
     # The arguments of the exact machines that have one value here.
     shrinking, warm_start = True, False
     _MEASURE = "gap"
@@ -81,34 +76,7 @@ class LowRankSVC(KernelClassifier, LowRankMachine):
     """
 
     __module__ = "widemargin"
-    _allowed_values: ClassVar[dict[str, Any]] = (
-        KernelClassifier._allowed_values | LowRankMachine._allowed_values
-    )
     _loss, _scheme, decision_function_shape, break_ties = "hinge", "ovr", "ovr", False
-
-    def __init__(
-        self,
-        *,
-        n_components: int = 1000,
-        C: float = 1.0,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: str | float = "scale",
-        coef0: float = 0.0,
-        probability: bool = False,
-        calibration: str = "weighted",
-        class_weight: Any = None,
-        tol: float = 1e-3,
-        max_iter: int = -1,
-        max_time: float | None = None,
-        cache_size: str | float = "auto",
-        verbose: bool = False,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-        distributed: bool = False,
-    ) -> None:
-        self._keep(locals())
 
     def _require_room(self, k: int, n_points: int) -> None:
         """No array has an entry for each class and row."""
@@ -136,26 +104,5 @@ class LowRankSVR(Regressor, LowRankMachine):
     """
 
     __module__ = "widemargin"
+    epsilon: NotNegative = 0.1
     _loss = "epsilon_insensitive"
-
-    def __init__(
-        self,
-        *,
-        n_components: int = 1000,
-        C: float = 1.0,
-        epsilon: float = 0.1,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: str | float = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        max_iter: int = -1,
-        max_time: float | None = None,
-        cache_size: str | float = "auto",
-        verbose: bool = False,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        device: str = "cpu",
-        distributed: bool = False,
-    ) -> None:
-        self._keep(locals())

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
-from numbers import Integral, Real
-from typing import Any, ClassVar
+from numbers import Integral
+from typing import Annotated, Any
 
 import numpy as np
 from scipy import sparse
@@ -13,7 +13,7 @@ from sklearn import get_config
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Matrix
-from widemargin._parameters import interval, one_of
+from widemargin._parameters import BOOLEAN, WHOLE, Flag, Positive, interval, one_of
 from widemargin.engines.remote import is_dask
 from widemargin.estimators.kernel.kernel_checks import DIVERGENCE, rounding_notice, seems_positive
 from widemargin.estimators.kernel.placement import blockwise, query_points, training_points
@@ -44,16 +44,13 @@ def like_input(matrix: Matrix) -> Matrix:
 
 
 class KernelMachine(KernelLearner):
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        **KernelLearner._allowed_values,
-        "tol": [interval(Real, 0.0, None, closed="neither")],
-        "shrinking": ["boolean"],
-        "verbose": ["verbose"],
-        "max_iter": [interval(Integral, -1, None, closed="left")],
-        "warm_start": ["boolean"],
-        "device": [one_of({"cpu", "cuda"})],
-        "distributed": ["boolean"],
-    }
+    tol: Positive = 1e-3
+    max_iter: Annotated[int, interval(Integral, -1, None, closed="left")] = -1
+    shrinking: Flag = True
+    verbose: Annotated[int, WHOLE, BOOLEAN] = False
+    warm_start: Flag = False
+    device: Annotated[str, one_of({"cpu", "cuda"})] = "cpu"
+    distributed: Flag = False
 
     _MEASURE = "violation"  # what the progress bar's number is
 

@@ -1,12 +1,11 @@
 """Novelty detection."""
 
-from numbers import Real
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import OutlierMixin
 
-from widemargin._parameters import interval
+from widemargin._parameters import Share
 from widemargin.estimators.kernel.machine import KernelMachine
 from widemargin.models.model import Model
 from widemargin.models.rules import Rule, Sign
@@ -34,32 +33,8 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     """
 
     __module__ = "widemargin"
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        **KernelMachine._allowed_values,
-        "nu": [interval(Real, 0.0, 1.0, closed="right")],
-    }
+    nu: Share = 0.5
     _loss = "one_class"
-
-    def __init__(
-        self,
-        *,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: str | float = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        nu: float = 0.5,
-        shrinking: bool = True,
-        cache_size: str | float = "auto",
-        verbose: bool = False,
-        max_iter: int = -1,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        warm_start: bool = False,
-        device: str = "cpu",
-        distributed: bool = False,
-    ) -> None:
-        self._keep(locals())
 
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
         """Fit the boundary. ``y`` is ignored. A weight of 2 counts a row twice, and 0 leaves it out."""

@@ -1,10 +1,9 @@
 """Support vector classification."""
 
-from numbers import Real
-from typing import Any, ClassVar
+from typing import Annotated, Any
 
 from widemargin._arrays import Floats, Indices, Matrix
-from widemargin._parameters import interval, one_of
+from widemargin._parameters import Cost, Flag, Share, one_of
 from widemargin.estimators.kernel.classifier import KernelClassifier
 from widemargin.problems.problem import Problem, Scheme
 
@@ -90,43 +89,10 @@ class SVC(KernelClassifier):
     """
 
     __module__ = "widemargin"
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        **KernelClassifier._allowed_values,
-        "C": [interval(Real, 0.0, None, closed="right")],
-        "loss": [one_of({"hinge", "squared_hinge"})],
-        "fit_intercept": ["boolean"],
-        "multi_class": [one_of({"ovo", "ovr", "crammer_singer"})],
-    }
-
-    def __init__(
-        self,
-        *,
-        C: float = 1.0,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: str | float = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        probability: bool = False,
-        tol: float = 1e-3,
-        cache_size: str | float = "auto",
-        class_weight: Any = None,
-        verbose: bool = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-        loss: str = "hinge",
-        fit_intercept: bool = True,
-        multi_class: str = "ovo",
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        warm_start: bool = False,
-        device: str = "cpu",
-        distributed: bool = False,
-        calibration: str = "weighted",
-    ) -> None:
-        self._keep(locals())
+    C: Cost = 1.0
+    loss: Annotated[str, one_of({"hinge", "squared_hinge"})] = "hinge"
+    fit_intercept: Flag = True
+    multi_class: Annotated[str, one_of({"ovo", "ovr", "crammer_singer"})] = "ovo"
 
     @property
     def _loss(self) -> str:
@@ -171,38 +137,8 @@ class NuSVC(KernelClassifier):
     """
 
     __module__ = "widemargin"
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        **KernelClassifier._allowed_values,
-        "nu": [interval(Real, 0.0, 1.0, closed="right")],
-    }
+    nu: Share = 0.5
     _loss = "nu_hinge"
-
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: str | float = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        probability: bool = False,
-        tol: float = 1e-3,
-        cache_size: str | float = "auto",
-        class_weight: Any = None,
-        verbose: bool = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        warm_start: bool = False,
-        device: str = "cpu",
-        distributed: bool = False,
-        calibration: str = "weighted",
-    ) -> None:
-        self._keep(locals())
 
     def _settings(self) -> dict[str, Any]:
         return {"nu": float(self.nu)}

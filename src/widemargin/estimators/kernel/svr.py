@@ -1,10 +1,9 @@
 """Support vector regression."""
 
-from numbers import Real
-from typing import Any, ClassVar
+from typing import Any
 
 from widemargin._arrays import Matrix
-from widemargin._parameters import interval
+from widemargin._parameters import Cost, NotNegative, Positive, Share
 from widemargin.estimators.kernel.machine import KernelMachine
 from widemargin.estimators.learner import Regressor
 from widemargin.models.model import Model
@@ -33,34 +32,9 @@ class SVR(Regressor, KernelMachine):
     """
 
     __module__ = "widemargin"
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        **KernelMachine._allowed_values,
-        "C": [interval(Real, 0.0, None, closed="right")],
-        "epsilon": [interval(Real, 0.0, None, closed="left")],
-    }
+    C: Cost = 1.0
+    epsilon: NotNegative = 0.1
     _loss = "epsilon_insensitive"
-
-    def __init__(
-        self,
-        *,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: str | float = "scale",
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        C: float = 1.0,
-        epsilon: float = 0.1,
-        shrinking: bool = True,
-        cache_size: str | float = "auto",
-        verbose: bool = False,
-        max_iter: int = -1,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        warm_start: bool = False,
-        device: str = "cpu",
-        distributed: bool = False,
-    ) -> None:
-        self._keep(locals())
 
     def _follows_paths(self, X: Matrix, n_folds: int) -> bool:
         return True
@@ -94,34 +68,9 @@ class NuSVR(Regressor, KernelMachine):
     """
 
     __module__ = "widemargin"
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        **KernelMachine._allowed_values,
-        "C": [interval(Real, 0.0, None, closed="neither")],
-        "nu": [interval(Real, 0.0, 1.0, closed="right")],
-    }
+    nu: Share = 0.5
+    C: Positive = 1.0
     _loss = "nu_insensitive"
-
-    def __init__(
-        self,
-        *,
-        nu: float = 0.5,
-        C: float = 1.0,
-        kernel: Any = "rbf",
-        degree: int = 3,
-        gamma: str | float = "scale",
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        tol: float = 1e-3,
-        cache_size: str | float = "auto",
-        verbose: bool = False,
-        max_iter: int = -1,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        warm_start: bool = False,
-        device: str = "cpu",
-        distributed: bool = False,
-    ) -> None:
-        self._keep(locals())
 
     def _settings(self) -> dict[str, Any]:
         return {"C": float(self.C), "nu": float(self.nu)}

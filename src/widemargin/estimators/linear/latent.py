@@ -1,14 +1,16 @@
 """The latent SVM, for examples that are sets of candidates."""
 
-from dataclasses import replace
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from dataclasses import field, replace
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix
-from widemargin._parameters import interval
+from widemargin._parameters import (
+    Count,
+    Positive,
+)
 from widemargin.engines.design import Design
 from widemargin.engines.qps import offsets_of, runs
 from widemargin.estimators.classifier import Classifier
@@ -71,24 +73,10 @@ class LatentSVC(Classifier):
     """
 
     __module__ = "widemargin"
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        **Classifier._allowed_values,
-        "C": [interval(Real, 0, None, closed="neither")],
-        "tol": [interval(Real, 0, None, closed="neither")],
-        "max_iter": [interval(Integral, 1, None, closed="left")],
-    }
+    C: Positive = field(default=1.0, kw_only=False)
+    tol: Positive = 1e-3
+    max_iter: Count = 100
     _loss = "hinge"
-
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        tol: float = 1e-3,
-        max_iter: int = 100,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-    ) -> None:
-        self._keep(locals())
 
     def fit(self, bags: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fits the model. ``bags`` has an array of shape (n_candidates, n_features) for each example."""

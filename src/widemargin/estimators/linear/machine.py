@@ -1,11 +1,11 @@
 """What `LinearSVC` and `LinearSVR` share: LIBLINEAR's arguments."""
 
 import sys
-from numbers import Integral, Real
-from typing import Any, ClassVar
+from numbers import Real
+from typing import Annotated, Any
 
 from widemargin._arrays import Matrix
-from widemargin._parameters import interval, one_of
+from widemargin._parameters import BOOLEAN, WHOLE, Flag, Positive, Seed, interval, one_of
 from widemargin.estimators.learner import Learner, seed_of
 from widemargin.estimators.notices import Notice
 from widemargin.fitting.fitter import Fitter
@@ -19,19 +19,18 @@ _MEMORY_SHARE_OF_FOLDS = 0.5
 # A stored value and its index.
 _BYTES_PER_VALUE = 12
 
+Scaling = Annotated[float, interval(Real, 0, 1e100, closed="neither")]
+
 
 class LinearMachine(Learner):
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        **Learner._allowed_values,
-        "dual": ["boolean", one_of({"auto"})],
-        "tol": [interval(Real, 0, None, closed="neither")],
-        "fit_intercept": ["boolean"],
-        "intercept_scaling": [interval(Real, 0, 1e100, closed="neither")],
-        "penalize_intercept": ["boolean"],
-        "verbose": ["verbose"],
-        "random_state": ["random_state"],
-        "max_iter": [interval(Integral, 0, None, closed="left")],
-    }
+    tol: Positive = 1e-4
+    dual: Annotated[bool | str, BOOLEAN, one_of({"auto"})] = "auto"
+    fit_intercept: Flag = True
+    intercept_scaling: Scaling = 1
+    penalize_intercept: Flag = True
+    verbose: Annotated[int, WHOLE, BOOLEAN] = 0
+    random_state: Seed = None
+    max_iter: Annotated[int, WHOLE] = 1000
 
     @property
     def _loss(self) -> str:

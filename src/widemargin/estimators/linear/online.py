@@ -1,19 +1,22 @@
 """The classifiers that learn point by point, and can go on from where they stopped."""
 
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any, ClassVar
 
 import numpy as np
 from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix, dense
-from widemargin._parameters import interval
+from widemargin._parameters import (
+    Count,
+    Flag,
+    Seed,
+)
 from widemargin.engines.array.values import count, joined, take
 from widemargin.estimators.classifier import Classifier
 from widemargin.estimators.fitted_arrays import altered
 from widemargin.estimators.inputs import checked_targets, checked_weights, encoded_labels
-from widemargin.estimators.kernel_arguments import resolve_kernel
+from widemargin.estimators.kernel_arguments import KernelArgument, resolve_kernel
 from widemargin.estimators.kernel_learner import KernelLearner
 from widemargin.fitting.fitter import for_every_class, model_for
 from widemargin.fitting.linear_data import LinearData
@@ -48,14 +51,11 @@ class TrainingSet:
 class OnlineClassifier(Classifier, KernelLearner):
     """``partial_fit`` goes on from ``state_``: ``weights``, ``present``, ``rows`` and a learner's own."""
 
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        **KernelLearner._allowed_values,
-        "fit_intercept": ["boolean"],
-        "max_iter": [interval(Integral, 1, None, closed="left")],
-        "shuffle": ["boolean"],
-        "random_state": ["random_state"],
-    }
-    state_: dict[str, Any]
+    kernel: KernelArgument = "linear"
+    fit_intercept: Flag = True
+    max_iter: Count = 1000
+    shuffle: Flag = True
+    random_state: Seed = None
     # The entries of `state_` that hold intercepts. The first begins with the model's.
     _intercept_keys: ClassVar[tuple[str, ...]] = ("intercepts",)
 
@@ -65,7 +65,7 @@ class OnlineClassifier(Classifier, KernelLearner):
         X = self._training_points(X)
         problem = self._problem(y, checked_weights(sample_weight, count(X)))
         self.kernel_ = resolve_kernel(self, X, problem.weights)
-        self.state_ = {"present": problem.present, "rows": 0}
+        self.state_: dict[str, Any] = {"present": problem.present, "rows": 0}
         return self._in_feature_space(X, problem, constant, copies)
 
     def _partial_training_set(

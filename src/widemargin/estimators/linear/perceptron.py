@@ -1,12 +1,15 @@
 """The perceptron, and the bound on its mistakes."""
 
 import math
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 import numpy as np
 
 from widemargin._arrays import Matrix, dense
-from widemargin._parameters import check_parameters
+from widemargin._parameters import (
+    Flag,
+    check_parameters,
+)
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel.svc import SVC
 from widemargin.estimators.learner import seed_of
@@ -66,29 +69,8 @@ class Perceptron(OnlineClassifier):
     """
 
     __module__ = "widemargin"
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        **OnlineClassifier._allowed_values,
-        "average": ["boolean"],
-    }
+    average: Flag = False
     _loss = "perceptron"
-
-    def __init__(
-        self,
-        *,
-        kernel: Any = "linear",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        fit_intercept: bool = True,
-        average: bool = False,
-        max_iter: int = 1000,
-        shuffle: bool = True,
-        random_state: Any = None,
-        cache_size: float | str = "auto",
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-    ) -> None:
-        self._keep(locals())
 
     def fit(self, X: Matrix, y: Any) -> Self:  # type: ignore[override]
         """Starts afresh, and makes passes until one has no mistake."""

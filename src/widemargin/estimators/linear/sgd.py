@@ -1,13 +1,18 @@
 """The support vector classifier fitted by subgradient descent."""
 
 import math
-from numbers import Integral, Real
-from typing import Any, ClassVar, Self
+from dataclasses import field
+from typing import Annotated, Any, Self
 
 import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices, Matrix
-from widemargin._parameters import check_parameters, interval
+from widemargin._parameters import (
+    COUNT,
+    NotNegative,
+    Positive,
+    check_parameters,
+)
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.learner import seed_of
 from widemargin.estimators.linear.online import OnlineClassifier, TrainingSet
@@ -75,34 +80,11 @@ class SGDSVC(OnlineClassifier):
     """
 
     __module__ = "widemargin"
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        **OnlineClassifier._allowed_values,
-        "C": [interval(Real, 0, None, closed="neither")],
-        "batch_size": [interval(Integral, 1, None, closed="left"), None],
-        "tol": [interval(Real, 0, None, closed="left")],
-    }
+    C: Positive = field(default=1.0, kw_only=False)
+    batch_size: Annotated[int | None, COUNT, None] = 1
+    tol: NotNegative = 1e-2
     _loss = "hinge"
     _intercept_keys = ("average_intercepts", "intercepts")
-
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        kernel: Any = "linear",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        fit_intercept: bool = True,
-        batch_size: int | None = 1,
-        max_iter: int = 1000,
-        tol: float = 1e-2,
-        shuffle: bool = True,
-        random_state: Any = None,
-        cache_size: float | str = "auto",
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-    ) -> None:
-        self._keep(locals())
 
     def _fit(self, X: Matrix, y: Any, sample_weight: Any, budget: Budget) -> Notice | None:
         """Starts afresh, and makes passes until the gap is narrow."""

@@ -1,13 +1,18 @@
 """The classifiers whose loss is smooth, which Newton's method fits with or without a kernel."""
 
-from dataclasses import replace
-from numbers import Integral, Real
-from typing import Any, ClassVar
+from dataclasses import field, replace
+from typing import Annotated, Any
 
 from widemargin._arrays import Floats, Matrix
-from widemargin._parameters import interval, one_of
+from widemargin._parameters import (
+    ClassWeight,
+    Count,
+    Flag,
+    Positive,
+    one_of,
+)
 from widemargin.estimators.classifier import Classifier
-from widemargin.estimators.kernel_arguments import resolve_kernel
+from widemargin.estimators.kernel_arguments import KernelArgument, resolve_kernel
 from widemargin.estimators.kernel_learner import KernelLearner
 from widemargin.fitting.fitter import Fitter
 from widemargin.fitting.smooth import SmoothFitter
@@ -20,36 +25,14 @@ from widemargin.problems.problem import Problem
 class SmoothClassifier(Classifier, KernelLearner):
     """Has a free intercept. It holds ``w`` for the linear kernel, and support vectors for any other."""
 
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        **KernelLearner._allowed_values,
-        **Classifier._allowed_values,
-        "C": [interval(Real, 0, None, closed="neither")],
-        "penalty": [one_of({"l1", "l2"})],
-        "fit_intercept": ["boolean"],
-        "tol": [interval(Real, 0, None, closed="neither")],
-        "max_iter": [interval(Integral, 1, None, closed="left")],
-    }
-    # For pickles that lack them. Only `LogisticClassifier` has a choice of penalty.
-    class_weight: Any = None
+    C: Positive = field(default=1.0, kw_only=False)
+    kernel: KernelArgument = "linear"
+    fit_intercept: Flag = True
+    tol: Positive = 1e-4
+    max_iter: Count = 200
+    class_weight: ClassWeight = None
+    # Only `LogisticClassifier` has a choice of penalty.
     penalty = "l2"
-
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        kernel: Any = "linear",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        fit_intercept: bool = True,
-        tol: float = 1e-4,
-        max_iter: int = 200,
-        cache_size: float | str = "auto",
-        class_weight: Any = None,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-    ) -> None:
-        self._keep(locals())
 
     def _settings(self) -> dict[str, Any]:
         return {
@@ -114,26 +97,8 @@ class LogisticClassifier(SmoothClassifier):
 
     __module__ = "widemargin"
 
+    penalty: Annotated[str, one_of({"l1", "l2"})] = "l2"
     _loss = "logistic"
-
-    def __init__(
-        self,
-        C: float = 1.0,
-        *,
-        penalty: str = "l2",
-        kernel: Any = "linear",
-        degree: int = 3,
-        gamma: float | str = "scale",
-        coef0: float = 0.0,
-        fit_intercept: bool = True,
-        tol: float = 1e-4,
-        max_iter: int = 200,
-        cache_size: float | str = "auto",
-        class_weight: Any = None,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-    ) -> None:
-        self._keep(locals())
 
     def _problem(self, y: Any, weights: Floats) -> Problem:
         problem = super()._problem(y, weights)

@@ -1,15 +1,14 @@
 """The linear support vector classifier."""
 
-import math
-from numbers import Real
-from typing import Any, ClassVar, Self
+from dataclasses import field
+from typing import Annotated, Any, Self
 
 import numpy as np
 from scipy import sparse
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Floats, Matrix, dense
-from widemargin._parameters import interval, one_of
+from widemargin._parameters import Cost, one_of
 from widemargin.estimators.classifier import MarginClassifier
 from widemargin.estimators.learner import seed_of
 from widemargin.estimators.linear.machine import LinearMachine
@@ -94,37 +93,10 @@ class LinearSVC(MarginClassifier, LinearMachine):
     """
 
     __module__ = "widemargin"
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        **LinearMachine._allowed_values,
-        **MarginClassifier._allowed_values,
-        "penalty": [one_of({"l1", "l2"})],
-        "loss": [one_of({"hinge", "squared_hinge"})],
-        "C": [interval(Real, 0, math.inf, closed="right")],
-        "multi_class": [one_of({"ovr", "crammer_singer"})],
-        "probability": ["boolean"],
-    }
-
-    def __init__(
-        self,
-        penalty: str = "l2",
-        loss: str = "squared_hinge",
-        *,
-        dual: bool | str = "auto",
-        tol: float = 1e-4,
-        C: float = 1.0,
-        multi_class: str = "ovr",
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1,
-        class_weight: Any = None,
-        verbose: int = 0,
-        random_state: Any = None,
-        max_iter: int = 1000,
-        penalize_intercept: bool = True,
-        probability: bool = False,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-    ) -> None:
-        self._keep(locals())
+    penalty: Annotated[str, one_of({"l1", "l2"})] = field(default="l2", kw_only=False)
+    loss: Annotated[str, one_of({"hinge", "squared_hinge"})] = field(default="squared_hinge", kw_only=False)
+    C: Cost = 1.0
+    multi_class: Annotated[str, one_of({"ovr", "crammer_singer"})] = "ovr"
 
     @property
     def _scheme(self) -> Scheme:

@@ -1,14 +1,15 @@
 """The linear support vector regressor."""
 
-from numbers import Real
-from typing import Any, ClassVar
+from typing import Annotated, Any
 
 from scipy import sparse
 
-from widemargin._parameters import interval, one_of
+from widemargin._parameters import NotNegative, Positive, one_of
 from widemargin.estimators.learner import Regressor
-from widemargin.estimators.linear.machine import LinearMachine
+from widemargin.estimators.linear.machine import LinearMachine, Scaling
 from widemargin.models.model import Model
+
+_LOSSES = one_of({"epsilon_insensitive", "squared_epsilon_insensitive"})
 
 
 class LinearSVR(Regressor, LinearMachine):
@@ -44,31 +45,10 @@ class LinearSVR(Regressor, LinearMachine):
     """
 
     __module__ = "widemargin"
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        **LinearMachine._allowed_values,
-        "epsilon": [interval(Real, 0, None, closed="left")],
-        "C": [interval(Real, 0, None, closed="neither")],
-        "loss": [one_of({"epsilon_insensitive", "squared_epsilon_insensitive"})],
-    }
-
-    def __init__(
-        self,
-        *,
-        epsilon: float = 0.0,
-        tol: float = 1e-4,
-        C: float = 1.0,
-        loss: str = "epsilon_insensitive",
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1.0,
-        dual: bool | str = "auto",
-        verbose: int = 0,
-        random_state: Any = None,
-        max_iter: int = 1000,
-        penalize_intercept: bool = True,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-    ) -> None:
-        self._keep(locals())
+    intercept_scaling: Scaling = 1.0
+    C: Positive = 1.0
+    epsilon: NotNegative = 0.0
+    loss: Annotated[str, _LOSSES] = "epsilon_insensitive"
 
     def _keep_model(self, model: Model) -> None:
         super()._keep_model(model)

@@ -1,10 +1,8 @@
 """`LinearSVC` with ``C`` chosen by cross-validation."""
 
-from typing import Any, ClassVar
-
 from widemargin.estimators.linear.svc import LinearSVC
 from widemargin.estimators.search.grid import default_Cs, given_grid
-from widemargin.estimators.search.search import LearnerCV
+from widemargin.estimators.search.search import SEARCHED, LearnerCV, Values
 from widemargin.estimators.search.trials import Folds, Grid
 from widemargin.kernels.functions import Linear
 
@@ -36,33 +34,8 @@ class LinearSVCCV(LearnerCV, LinearSVC):
 
     __module__ = "widemargin"
     _learner = LinearSVC
-    _allowed_values: ClassVar[dict[str, Any]] = LearnerCV._constraints(LinearSVC, "C")
-
-    def __init__(
-        self,
-        *,
-        Cs: Any = 7,
-        cv: Any = 5,
-        scoring: Any = None,
-        refit: Any = True,
-        search: str = "grid",
-        penalty: str = "l2",
-        loss: str = "squared_hinge",
-        dual: bool | str = "auto",
-        tol: float = 1e-4,
-        multi_class: str = "ovr",
-        fit_intercept: bool = True,
-        intercept_scaling: float = 1,
-        class_weight: Any = None,
-        verbose: int = 0,
-        random_state: Any = None,
-        max_iter: int = 1000,
-        penalize_intercept: bool = True,
-        probability: bool = False,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-    ) -> None:
-        self._keep(locals())
+    Cs: Values = 7
+    C = SEARCHED
 
     def _grid(self, folds: Folds) -> Grid:
         given = given_grid("Cs", self.Cs, infinity=True)

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_classifier
@@ -14,7 +14,17 @@ from sklearn.metrics import get_scorer_names
 from sklearn.model_selection import check_cv
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin._parameters import check_parameters, interval, one_of
+from widemargin._parameters import (
+    ARRAY_LIKE,
+    BOOLEAN,
+    COUNT,
+    ITERABLE,
+    Parameters,
+    check_parameters,
+    has_methods,
+    interval,
+    one_of,
+)
 from widemargin.engines.array.values import count
 from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
 from widemargin.estimators.learner import is_fitted_attribute
@@ -31,6 +41,11 @@ from widemargin.problems.certificate import NotSeparableError
 # The share of max_time after which the search stops, to leave the rest for the final fit.
 _SEARCH_SHARE = 0.75
 _RESULTS = ("cv_results_", "n_splits_", "best_index_", "best_params_", "best_score_")
+_SPLITTER = has_methods("split", "get_n_splits")
+#: The values of a parameter to try, or how many.
+Values = Annotated[Any, COUNT, ARRAY_LIKE]
+#: In place of a learner's parameter that is searched. Reading it is an error.
+SEARCHED: Any = property()
 
 
 def _fitted(estimator: Any) -> dict[str, Any]:
@@ -42,20 +57,16 @@ def _fitted(estimator: Any) -> dict[str, Any]:
     }
 
 
-class Search(BaseEstimator):
-    """Has ``cv``, ``scoring``, ``refit``, ``search`` and ``max_time`` among its arguments."""
+class Search(Parameters, BaseEstimator):
+    """A subclass has ``max_time`` too."""
 
-    _allowed_values: ClassVar[dict[str, Any]] = {
-        "cv": ["cv_object"],
-        "scoring": [one_of(set(get_scorer_names())), callable, list, tuple, set, dict, None],
-        "refit": ["boolean", str, callable],
-        "search": [one_of({"grid", "adaptive"})],
-    }
+    cv: Annotated[Any, interval(Integral, 2, None, closed="left"), _SPLITTER, ITERABLE, None] = 5
+    scoring: Annotated[Any, one_of(set(get_scorer_names())), callable, list, tuple, set, dict, None] = None
+    refit: Annotated[Any, BOOLEAN, str, callable] = True
+    search: Annotated[str, one_of({"grid", "adaptive"})] = "grid"
     # The error of a fit that leaves its candidate without a score, and does not end the search.
     _failure: ClassVar[type[Exception]] = NotSeparableError
     _warns_of_unfinished_fits = True
-    refit: Any = True  # for pickles that lack them
-    search = "grid"
 
     def _plain(self, **parameters: Any) -> Any:
         """The learner, not fitted, with these parameters."""
@@ -205,14 +216,7 @@ class LearnerCV(Search):
     """Comes before the class of its ``_learner``, whose parameters and fitted attributes it shares."""
 
     _learner: ClassVar[Any]
-
-    @staticmethod
-    def _constraints(learner: Any, *searched: str) -> dict[str, Any]:
-        """The learner's, and a count or a list, such as ``Cs``, for each parameter that is searched."""
-        values = [interval(Integral, 1, None, closed="left"), "array-like"]
-        return (
-            dict(learner._allowed_values) | {f"{name}s": values for name in searched} | Search._allowed_values
-        )
+    _keywords_only = True
 
     def _plain(self, **parameters: Any) -> Any:
         own, known = self.get_params(deep=False), self._learner().get_params(deep=False)

@@ -1,10 +1,8 @@
 """`SVC` with ``C`` and ``gamma`` chosen by cross-validation."""
 
-from typing import Any, ClassVar
-
 from widemargin.estimators.kernel.svc import SVC
 from widemargin.estimators.search.grid import kernel_grid
-from widemargin.estimators.search.search import LearnerCV
+from widemargin.estimators.search.search import SEARCHED, LearnerCV, Values
 from widemargin.estimators.search.trials import Folds, Grid
 
 # The default C spans these powers of ten, for a kernel under which points are about a unit apart. The best C
@@ -62,41 +60,9 @@ class SVCCV(LearnerCV, SVC):
 
     __module__ = "widemargin"
     _learner = SVC
-    _allowed_values: ClassVar[dict[str, Any]] = LearnerCV._constraints(SVC, "C", "gamma")
-
-    def __init__(
-        self,
-        *,
-        Cs: Any = 6,
-        gammas: Any = 5,
-        cv: Any = 5,
-        scoring: Any = None,
-        refit: Any = True,
-        search: str = "grid",
-        kernel: Any = "rbf",
-        degree: int = 3,
-        coef0: float = 0.0,
-        shrinking: bool = True,
-        probability: bool = False,
-        tol: float = 1e-3,
-        cache_size: str | float = "auto",
-        class_weight: Any = None,
-        verbose: bool = False,
-        max_iter: int = -1,
-        decision_function_shape: str = "ovr",
-        break_ties: bool = False,
-        random_state: Any = None,
-        loss: str = "hinge",
-        fit_intercept: bool = True,
-        multi_class: str = "ovo",
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        warm_start: bool = False,
-        device: str = "cpu",
-        distributed: bool = False,
-        calibration: str = "weighted",
-    ) -> None:
-        self._keep(locals())
+    Cs: Values = 6
+    gammas: Values = 5
+    C = gamma = SEARCHED
 
     def _grid(self, folds: Folds) -> Grid:
         return kernel_grid(self, folds, _C_POWERS)

@@ -1,10 +1,8 @@
 """`SVR` with ``C``, ``gamma`` and ``epsilon`` chosen by cross-validation."""
 
-from typing import Any, ClassVar
-
 from widemargin.estimators.kernel.svr import SVR
 from widemargin.estimators.search.grid import default_epsilons, given_grid, kernel_grid, target_scale
-from widemargin.estimators.search.search import LearnerCV
+from widemargin.estimators.search.search import SEARCHED, LearnerCV, Values
 from widemargin.estimators.search.trials import Folds, Grid
 
 # The default C spans these powers of ten, times the targets' standard deviation. Targets are noisy, so a
@@ -40,33 +38,10 @@ class SVRCV(LearnerCV, SVR):
 
     __module__ = "widemargin"
     _learner = SVR
-    _allowed_values: ClassVar[dict[str, Any]] = LearnerCV._constraints(SVR, "C", "gamma", "epsilon")
-
-    def __init__(
-        self,
-        *,
-        Cs: Any = 5,
-        gammas: Any = 5,
-        epsilons: Any = 3,
-        cv: Any = 5,
-        scoring: Any = None,
-        refit: Any = True,
-        search: str = "grid",
-        kernel: Any = "rbf",
-        degree: int = 3,
-        coef0: float = 0.0,
-        tol: float = 1e-3,
-        shrinking: bool = True,
-        cache_size: str | float = "auto",
-        verbose: bool = False,
-        max_iter: int = -1,
-        n_jobs: int | None = None,
-        max_time: float | None = None,
-        warm_start: bool = False,
-        device: str = "cpu",
-        distributed: bool = False,
-    ) -> None:
-        self._keep(locals())
+    Cs: Values = 5
+    gammas: Values = 5
+    epsilons: Values = 3
+    C = gamma = epsilon = SEARCHED
 
     def _grid(self, folds: Folds) -> Grid:
         scale = target_scale(folds.y, folds.problem.weights)
