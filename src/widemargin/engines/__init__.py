@@ -1,16 +1,13 @@
 """Who computes kernel values. Private."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from widemargin._arrays import Matrix
 from widemargin.engines.array.values import FunctionValues, count
-from widemargin.engines.base import Engine
-from widemargin.engines.cpu.engine import NativeEngine
-from widemargin.engines.cpu.matrix import MatrixEngine
-from widemargin.engines.remote import RemotePoints
-from widemargin.engines.strategy import GRAM_MEMORY_SHARE
-from widemargin.kernels.functions import Kernel
 from widemargin.native import resources
+
+if TYPE_CHECKING:
+    from widemargin.engines.base import Engine
 
 # Small problems are fitted in float64, which is more accurate and costs them little time.
 FEWEST_FOR_FLOAT32 = 600
@@ -26,7 +23,7 @@ def make_engine(
     may_shift: bool = False,
     keep_dots: bool = False,
     device: str = "cpu",
-) -> Engine:
+) -> "Engine":
     """The engine for these points and this kernel: a `Kernel`, a function, or ``"precomputed"``.
 
     Points that have been dealt out to a cluster stay there. They, and ``device="cuda"``, need a `Kernel`.
@@ -40,7 +37,12 @@ def make_engine(
     keep_dots
         The kernel's gamma will change, so the cache should hold dot products.
     """
-    # The rarer engines load when they are chosen, so that LIBSVM's programs start quickly.
+    # Engines load when they are wanted, so that LIBSVM's and LIBLINEAR's programs start quickly.
+    from widemargin.engines.cpu.engine import NativeEngine
+    from widemargin.engines.cpu.matrix import MatrixEngine
+    from widemargin.engines.remote import RemotePoints
+    from widemargin.kernels.functions import Kernel
+
     if device == "cuda":
         from widemargin.engines.cuda.engine import CudaEngine
 
@@ -61,6 +63,7 @@ def make_engine(
 
     from widemargin.engines.array.engine import ArrayEngine
     from widemargin.engines.cpu.function import FunctionEngine
+    from widemargin.engines.strategy import GRAM_MEMORY_SHARE
 
     values = FunctionValues(X, kernel)
     if values.matrix_fits((1 - GRAM_MEMORY_SHARE) * memory):

@@ -15,6 +15,7 @@ from widemargin.engines.base import Engine
 from widemargin.engines.cpu.layouts import native_points
 from widemargin.kernels.additive import Pairs
 from widemargin.kernels.functions import Kernel, Linear
+from widemargin.models.model import SCORES_AT_ONCE
 from widemargin.models.pairs import pair_coefficients
 from widemargin.native.resources import thread_count
 
@@ -32,8 +33,6 @@ _LEAST_NORM_FOR_FLOAT32 = 1e-24
 _ESTIMATE_SAFETY = 8.0
 # And at most about this many times the worst error of the trial.
 _TRIAL_SAFETY = 3.0
-#: Scores are made this many at a time, so that many classes take no memory for all pairs of all rows.
-SCORES_AT_ONCE = 1 << 22
 # Up to this many terms, ``w`` comes from a dense product, which spares svm-train the import of SciPy.
 _MOST_TERMS_WITHOUT_SCIPY = 1 << 18
 

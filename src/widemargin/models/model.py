@@ -3,18 +3,22 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from widemargin._arrays import Flags, Floats, Matrix, pieces
 from widemargin.engines.array.values import count, take
 from widemargin.models.calibration import Calibration
-from widemargin.models.expansion import SCORES_AT_ONCE, KernelFunctions
 from widemargin.models.linear import LinearFunctions
 from widemargin.models.rules import EachLabel, Rule, Sign
 from widemargin.registry import Task
 
+if TYPE_CHECKING:  # liblinear-predict starts sooner without the kernels
+    from widemargin.models.expansion import KernelFunctions
+
+#: Scores are made this many at a time, so that many classes take no memory for all pairs of all rows.
+SCORES_AT_ONCE = 1 << 22
 # However many functions there are, this many points are scored together, since each call has a fixed cost.
 _FEWEST_POINTS_AT_ONCE = 64
 
@@ -33,7 +37,7 @@ class Model:
         The name of the loss that was minimised, as in `Problem`.
     """
 
-    functions: LinearFunctions | KernelFunctions
+    functions: "LinearFunctions | KernelFunctions"
     intercepts: Floats
     rule: Rule
     classes: Any = None

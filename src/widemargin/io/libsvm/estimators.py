@@ -22,8 +22,9 @@ from widemargin.estimators.kernel.machine import KernelMachine, like_input
 from widemargin.io.libsvm.model import LibsvmModel, parse_model
 from widemargin.io.origin import origin_of
 from widemargin.models.calibration import Calibration, Coupling, LibsvmCoupling
-from widemargin.models.expansion import SCORES_AT_ONCE, KernelFunctions
+from widemargin.models.expansion import KernelFunctions
 from widemargin.models.linear import margins_of
+from widemargin.models.model import SCORES_AT_ONCE
 from widemargin.models.rules import Rule
 from widemargin.problems.problem import Scheme
 
