@@ -131,8 +131,8 @@ def check_parameters(estimator: Any) -> None:
     """Raise `InvalidParameterError` for the first parameter whose value is not allowed."""
     # Skipping those left at their defaults saves a tenth of a small fit.
     defaults = type(estimator).__init__.__kwdefaults__ or {}
-    for name, value in sorted(vars(estimator).items()):
-        if name not in estimator._allowed_values or value is defaults.get(name, estimator):
+    for name, value in vars(estimator).items():
+        if value is defaults.get(name, estimator) or name not in estimator._allowed_values:
             continue
         rules = [_rule(allowed) for allowed in estimator._allowed_values[name]]
         if not any(rule.holds(value) for rule in rules):

@@ -17,7 +17,9 @@ def _is_instance(X: Any, module: str, name: str) -> bool:
 
 
 def is_dask(X: Any) -> bool:
-    return _is_instance(X, "dask.array", "Array") or _is_instance(X, "dask.dataframe", "DataFrame")
+    return type(X) is not np.ndarray and (
+        _is_instance(X, "dask.array", "Array") or _is_instance(X, "dask.dataframe", "DataFrame")
+    )
 
 
 def is_cupy(X: Any) -> bool:
@@ -26,6 +28,8 @@ def is_cupy(X: Any) -> bool:
 
 def on_host(X: Any) -> Any:
     """A CuPy array or sparse matrix as NumPy's or SciPy's, and anything else as it is."""
+    if type(X) is np.ndarray:
+        return X
     is_sparse = any(_is_instance(X, "cupyx.scipy.sparse", name) for name in ("spmatrix", "sparray"))
     return X.get() if is_sparse or is_cupy(X) else X
 

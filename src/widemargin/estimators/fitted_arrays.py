@@ -56,7 +56,8 @@ def checked_intercepts(estimator: Any, n_functions: int) -> Floats:
 def checked_coef(estimator: Any) -> Matrix:
     """A linear learner's weights, with a row for each function."""
     coef: Matrix = estimator.coef_
-    coef = coef if sparse.issparse(coef) else np.atleast_2d(np.asarray(coef, dtype=np.float64))
-    if coef.ndim > 2 or coef.shape[-1] != getattr(estimator, "n_features_in_", coef.shape[-1]):
+    if type(coef) is np.ndarray or not sparse.issparse(coef):
+        coef = np.asarray(coef, np.float64)
+    if coef.ndim not in (1, 2) or coef.shape[-1] != getattr(estimator, "n_features_in_", coef.shape[-1]):
         raise altered(estimator, f"coef_ has shape {coef.shape} for {estimator.n_features_in_} features")
-    return coef if coef.ndim == 2 else coef.reshape(1, -1).tocsr()
+    return coef if coef.ndim == 2 else coef.reshape(1, -1)

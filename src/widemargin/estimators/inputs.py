@@ -19,6 +19,7 @@ from widemargin.native.resources import thread_count
 _Fit = TypeVar("_Fit", bound=Callable[..., Any])
 # Up to this many values are checked on one thread, since waking another would take longer.
 _MOST_VALUES_ON_ONE_THREAD = 1 << 18
+_FLOAT_TYPES = np.dtype(np.float64), np.dtype(np.float32)
 
 
 def keeps_model_on_failure(fit: _Fit) -> _Fit:
@@ -61,21 +62,16 @@ def checked_points(estimator: Any, X: Any, *, reset: bool) -> Matrix:
 
 def _is_ready(X: Any, n_jobs: int | None) -> bool:
     """scikit-learn's validation takes longer than a small prediction, so plainly valid input skips it."""
-    if type(X) in (sparse.csr_array, sparse.csr_matrix):
-        arrays: tuple[Any, ...] = X.data, X.indices, X.indptr
+    if type(X) is np.ndarray:
+        plain = X.flags.c_contiguous and X.flags.aligned
+    elif plain := type(X) in (sparse.csr_array, sparse.csr_matrix):
         plain = X.indices.dtype == X.indptr.dtype in (np.int32, np.int64) and len(X.indptr) == X.shape[0] + 1
-    else:
-        arrays, plain = (X,), type(X) is np.ndarray
-    return (
-        plain
-        and X.ndim == 2
-        and min(X.shape) > 0
-        and X.dtype in (np.float32, np.float64)
-        and all(array.flags.c_contiguous and array.flags.aligned for array in arrays)
-        and bool(
-            native_points(X).is_sound(thread_count(n_jobs) if X.size > _MOST_VALUES_ON_ONE_THREAD else 1)
+        plain = plain and all(
+            part.flags.c_contiguous and part.flags.aligned for part in (X.data, X.indices, X.indptr)
         )
-    )
+    if not (plain and X.ndim == 2 and 0 not in X.shape and X.dtype in _FLOAT_TYPES):
+        return False
+    return bool(native_points(X).is_sound(thread_count(n_jobs) if X.size > _MOST_VALUES_ON_ONE_THREAD else 1))
 
 
 def checked_targets(estimator: Any, y: Any, n_points: int) -> Any:

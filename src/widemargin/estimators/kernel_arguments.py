@@ -17,6 +17,7 @@ from widemargin.kernels.functions import Kernel
 from widemargin.kernels.registry import KERNELS, settings_of
 
 KernelArgument = Annotated[Any, one_of({*KERNELS, "precomputed"}), callable]
+_BYTES = np.dtype(np.bool_), np.dtype(np.uint8)
 
 
 def is_function(kernel: Any) -> bool:
@@ -62,8 +63,9 @@ def keeps_bytes(kernel: Any) -> bool:
 
 
 def _holds_bytes(X: Any) -> bool:
-    types = X.dtypes if hasattr(X, "columns") and hasattr(X, "iloc") else [getattr(X, "dtype", None)]
-    return all(kind in (np.dtype(np.bool_), np.dtype(np.uint8)) for kind in types)
+    if hasattr(X, "iloc") and hasattr(X, "columns"):
+        return all(kind in _BYTES for kind in X.dtypes)
+    return getattr(X, "dtype", None) in _BYTES
 
 
 def _checked_bytes(estimator: Any, X: Any, *, reset: bool) -> Matrix:

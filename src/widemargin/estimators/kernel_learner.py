@@ -131,9 +131,20 @@ class KernelLearner(Learner):
             self._score_tol(),
         )
         # Small arrays are compared by value, and the others by identity.
-        watched = counts, support if isinstance(kernel, str) else is_function(kernel) and count(vectors)
-        settings = kernel, fitted.get("n_features_in_"), self.n_jobs, device, tol
-        key = settings, id(table), id(vectors), id(support), [np.asarray(each).tobytes() for each in watched]
+        small = [
+            np.asarray(each).tobytes()
+            for each in (counts, support if isinstance(kernel, str) else None)
+            if each is not None
+        ]
+        settings = (
+            kernel,
+            fitted.get("n_features_in_"),
+            self.n_jobs,
+            device,
+            tol,
+            is_function(kernel) and count(vectors),
+        )
+        key = settings, id(table), id(vectors), id(support), small
         if not (known := fitted["dual_coef_"].derived) or known[0] != key:
             options = {"n_jobs": self.n_jobs, "device": device, "cache_size": self.cache_size}
             functions = replace(self._checked_functions(vectors, table), tol=tol, options=options)

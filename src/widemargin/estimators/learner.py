@@ -56,7 +56,7 @@ def scores_of(learner: "Learner", X: Any) -> Floats:
 
 
 def is_fitted_attribute(name: str) -> bool:
-    return name.endswith("_") and not name.startswith("_")
+    return name[-1] == "_" and name[0] != "_"
 
 
 def seed_of(random_state: Any) -> int:

@@ -92,7 +92,7 @@ class Kernel(ABC):
 
     def _check_signs(self, X: Matrix) -> None:
         """Refuse negative features if a term needs none. ``X`` may be on a device."""
-        strict = next((term for term in self._terms if term._non_negative), None)
+        strict = next((term for term in self._postfix() if term._non_negative), None)
         values = X.data if sparse.issparse(X) else X
         if strict and values.size and values.dtype.kind != "u" and (least := float(values.min())) < 0:
             raise ValueError(

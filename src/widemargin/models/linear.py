@@ -53,10 +53,10 @@ def linear_products(X: Matrix, coef: Matrix, n_jobs: int | None = None) -> Float
     """In float64, with a column for each row of ``coef``."""
     sparse_rows = not isinstance(X, np.ndarray)
     if sparse_rows and not isinstance(coef, np.ndarray):
-        coef = coef.reshape(-1, X.shape[1]).tocsr()
+        coef = coef.tocsr()
         columns = np.unique(coef.indices).astype(np.int64)
         X, coef = on_columns(X, columns), on_columns(coef, columns)
-    coef = np.atleast_2d(dense(coef))
+    coef = coef if type(coef) is np.ndarray else dense(coef)
     if sparse_rows and (stored := X.indptr[-1]) < X.shape[1]:
         # Only the weights of the stored values are read, since laying out the weights would copy them all.
         terms = coef[:, X.indices[:stored]] * X.data[:stored]

@@ -1,7 +1,7 @@
 """The one fitted model. Prediction, exports, pictures and commands all read it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -74,17 +74,17 @@ class Model:
         return self._convert(X, self.rule.decisions)
 
     def predict(self, X: Matrix) -> Any:
-        return self._convert(X, self.decide, calibrated=bool(self.calibration and self.calibration.decides))
+        return self._convert(X, self.decide, self.calibration)
 
     def predict_proba(self, X: Matrix) -> Any:
         calibration, rule = self.calibration, self.rule
         assert calibration
-        return self._convert(X, lambda scores: calibration.probabilities(rule, scores), calibrated=True)
+        return self._convert(X, lambda scores: calibration.probabilities(rule, scores), calibration)
 
     def predict_log_proba(self, X: Matrix) -> Any:
         calibration, rule = self.calibration, self.rule
         assert calibration
-        return self._convert(X, lambda scores: calibration.log_probabilities(rule, scores), calibrated=True)
+        return self._convert(X, lambda scores: calibration.log_probabilities(rule, scores), calibration)
 
     def distance(self, X: Matrix, margins: Floats) -> Any:
         """The signed distance to each problem's boundary, given each one's ``1 / ‖w‖``."""
@@ -100,19 +100,19 @@ class Model:
         """The hinge in each problem, from `scores` and a row of flags for each class's points."""
         return Rule().decisions(self.rule.slacks(scores.T, member))
 
-    def _convert(self, X: Matrix, convert: Callable[[Floats], Any], calibrated: bool = False) -> Any:
+    def _convert(
+        self, X: Matrix, convert: Callable[[Floats], Any], calibration: Calibration | None = None
+    ) -> Any:
         """``convert(scores)`` over runs of points, so that the pairs of many classes take little memory."""
-        width = self.calibration.width if calibrated and self.calibration else 1
-        parts = [convert(scores) for scores in self._runs(X, max(SCORES_AT_ONCE // width, 1))]
-        return np.ascontiguousarray(parts[0]) if len(parts) == 1 else np.concatenate(parts)
-
-    def _runs(self, X: Matrix, longest: int) -> Iterator[Floats]:
-        size, step = count(X), max(_FEWEST_POINTS_AT_ONCE, SCORES_AT_ONCE // max(self.functions.count, 1))
-        for first in range(0, size, step):
-            scores = self.functions(X if step >= size else take(X, slice(first, first + step)))
-            if not math.isfinite(scores.sum()):
-                raise ValueError("Scores overflow float64: some rows are far larger than the training rows.")
-            scores += self.intercepts[:, None]
-            yield from (
-                [scores] if size <= longest else (scores[:, run] for run in pieces(scores.shape[1], longest))
+        size, step = count(X), max(_FEWEST_POINTS_AT_ONCE, SCORES_AT_ONCE // (len(self.intercepts) or 1))
+        if size > step:
+            return np.concatenate(
+                [self._convert(take(X, run), convert, calibration) for run in pieces(size, step)]
             )
+        scores = self.functions(X)
+        if not math.isfinite(np.add.reduce(scores, None)):
+            raise ValueError("Scores overflow float64: some rows are far larger than the training rows.")
+        scores += self.intercepts[:, None]
+        if calibration and size > (step := SCORES_AT_ONCE // calibration.width + 1):
+            return np.concatenate([convert(scores[:, run]) for run in pieces(size, step)])
+        return np.ascontiguousarray(convert(scores))

@@ -90,7 +90,7 @@ def native_points(X: Matrix) -> Any:
 
 
 def _readable(values: NDArray[Any]) -> NDArray[Any]:
-    if values.dtype not in (np.float32, np.float64):
+    if values.dtype not in (np.float64, np.float32):
         values = values.astype(np.float64, order="C", casting="same_kind")
     return values if values.flags.c_contiguous and values.flags.aligned else values.copy()
 

@@ -106,14 +106,13 @@ class KernelMachine(KernelLearner):
 
     def _keep_model(self, model: Model) -> None:
         """As in scikit-learn, users see the arrays in float64, and both sparse if the data is."""
-        super()._keep_model(model)
         functions, formula = model.functions, isinstance(self.kernel_, Kernel)
         assert isinstance(functions, KernelFunctions)
         self.support_, self.n_support_ = (
             functions.support.astype(np.int32),
             np.array(functions.counts, np.int32),
         )
-        vectors, table = functions.vectors, functions.table
+        vectors, table, self.intercept_ = functions.vectors, functions.table, model.intercepts
         compact = ["support_vectors_"] if formula and vectors.dtype == np.float32 else []
         if formula and sparse.issparse(vectors):
             vectors, table = like_input(vectors), like_input(table)

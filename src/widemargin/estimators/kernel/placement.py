@@ -28,9 +28,7 @@ def training_points(estimator: Any, X: Any) -> Matrix:
     """``X``, checked, and where the estimator's engine wants it."""
     cuda, kernel = estimator.device == "cuda", estimator.kernel
     if not cuda and not estimator.distributed:
-        return checked_kernel_input(
-            estimator, X if type(X) is np.ndarray else _computed(on_host(X)), kernel, reset=True
-        )
+        return checked_kernel_input(estimator, _computed(on_host(X)), kernel, reset=True)
     if cuda and estimator.distributed:
         raise ValueError('device="cuda" and distributed=True cannot be combined. Choose one.')
     if not _has_formula(kernel):
