@@ -2,10 +2,12 @@ import math
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 
 from widemargin.problems.group_losses import BagHinge, CrammerSingerHinge, Softmax
+from widemargin.problems.labelled_losses import loss_of
 from widemargin.problems.losses import Logistic, hinge, insensitive, least_squares
+from widemargin.problems.problem import Problem
 
 random = np.random.default_rng(0)
 SIGNS, C = random.choice([-1.0, 1.0], 30), random.uniform(0.5, 2, 30)
@@ -64,3 +66,29 @@ def test_flows_that_only_go_one_way_are_cut_along_their_path():
     loss = CrammerSingerHinge(np.array([0, 1, 2]), 3, np.full(3, 9.0))
     ring = np.array([[3.0, -3, 0], [0, 3, -3], [-1, 0, 1]])
     assert_allclose(loss.balanced(ring), np.sign(ring))
+
+
+@pytest.mark.parametrize("squared", [False, True])
+def test_box_losses_equal_their_formulas(squared):
+    scores, targets, power = *np.random.default_rng(3).normal(size=(2, 30)), 1 + squared
+    slacks = np.maximum(1 - SIGNS * scores, 0), np.maximum(np.abs(targets - scores) - 0.3, 0)
+    losses = hinge(SIGNS.astype(np.int8), C, squared), insensitive(targets, C, 0.3, squared)
+    assert_allclose([loss.value(scores) for loss in losses], [C @ each**power for each in slacks])
+
+
+def test_the_box_holds_a_point_without_cost_at_zero():
+    signs, costs = np.array([1.0, -1, 1]), np.array([2.0, 4, 0])
+    plain, squared = hinge(signs, costs), hinge(signs, costs, squared=True)
+    assert_array_equal(plain.box(), [[0, -4, 0], [2, 0, 0]])
+    assert_array_equal(squared.box(), [[0, -np.inf, 0], [np.inf, 0, 0]])
+    assert_array_equal(insensitive(signs, costs, 0.1).box(), [[-2, -4, 0], [2, 4, 0]])
+    assert plain.diagonal is None
+    assert_array_equal(squared.diagonal, [1 / 4, 1 / 8, 0])
+
+
+@pytest.mark.parametrize(
+    ("name", "scheme"), [("perceptron", "ovr"), ("nu_hinge", "ovr"), ("least_squares", "joint")]
+)
+def test_a_loss_that_the_primal_solvers_lack_is_an_error(name, scheme):
+    with pytest.raises(ValueError, match=name):
+        loss_of(Problem(name, LABELS, C, classes=np.arange(4), scheme=scheme), 0)

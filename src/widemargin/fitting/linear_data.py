@@ -1,6 +1,7 @@
 """From points to the linear solvers' design matrix, and from their weights back to coefficients."""
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -8,6 +9,7 @@ from widemargin._arrays import Floats, Indices, Matrix, dense, sparse
 from widemargin.engines.design import Design
 from widemargin.models.linear import on_columns
 from widemargin.native.resources import require_memory, thread_count
+from widemargin.problems.solution import Solution
 
 # A free intercept's constant feature, as a share of a typical point's length. It suits coordinate descent.
 _FREE_CONSTANT = 0.3
@@ -15,8 +17,10 @@ _FREE_CONSTANT = 0.3
 _LARGEST_DENSE = 1 << 26
 # Squared lengths are summed over the points and multiplied by C, so they need room below float64's limit.
 _LARGEST_NORM = 1e280
-# A column has an offset if, in about this many rows, its median is this many times its spread, and times 1.
-_OFFSET_SAMPLE, _FAR = 32, 300.0
+# A column's median and spread are estimated from about this many rows.
+_OFFSET_SAMPLE_ROWS = 32
+# A column has an offset worth a copy of the data if its median is this many times its spread, and over this.
+_OFFSET_PER_SPREAD = 300.0
 
 
 class LinearData:
@@ -86,7 +90,14 @@ class LinearData:
 
     def coefficients(self, weights: Floats) -> tuple[Matrix, Floats]:
         """``coef_`` and ``intercept_``, from weights with one row a problem."""
-        coef, intercept = weights[:, :-1], weights[:, -1] * self.design.constant
+        return self._original(weights[:, :-1], weights[:, -1] * self.design.constant)
+
+    def restored(self, solution: Solution) -> Solution:
+        """A solution on the design matrix, as one on the columns of ``X``."""
+        weights, intercepts = self._original(solution.weights, solution.intercepts)
+        return replace(solution, weights=weights, intercepts=intercepts)
+
+    def _original(self, coef: Floats, intercept: Floats) -> tuple[Matrix, Floats]:
         if self._centre is not None:
             intercept = intercept - coef @ self._centre
         if self._reflector is not None:
@@ -111,12 +122,12 @@ def _large_offset(design: Design) -> Floats | None:
     X = design.X
     if X.shape[0] * X.shape[1] > 4 * X.size:
         return None
-    rows = np.arange(0, X.shape[0], 1 + X.shape[0] // _OFFSET_SAMPLE)
+    rows = np.arange(0, X.shape[0], 1 + X.shape[0] // _OFFSET_SAMPLE_ROWS)
     sample = design.block(rows)[:, :-1]
-    if not np.abs(sample).max(initial=0) > _FAR:
+    if not np.abs(sample).max(initial=0) > _OFFSET_PER_SPREAD:
         return None
     sample.sort(axis=0)
     low, middle, high = sample[[len(sample) // 8, len(sample) // 2, -1 - len(sample) // 8]]
     size, spread = np.abs(middle), np.maximum(high / 2 - low / 2, 1.0)
-    far = (size / _FAR > spread) & (size < math.sqrt(_LARGEST_NORM))
+    far = (size / _OFFSET_PER_SPREAD > spread) & (size < math.sqrt(_LARGEST_NORM))
     return np.where(far, middle, 0.0) if far.any() else None

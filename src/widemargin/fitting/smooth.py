@@ -10,12 +10,14 @@ from widemargin.engines.array.values import count, take
 from widemargin.engines.kernel_matrix import KernelMatrix
 from widemargin.fitting.calibration import Calibrator
 from widemargin.fitting.fitter import Fitter, for_every_class, model_for
-from widemargin.fitting.linear import joined, linear_problems
 from widemargin.kernels import Kernel
 from widemargin.models.expansion import KernelFunctions
 from widemargin.models.model import Model
 from widemargin.native.resources import MEGABYTE, cache_bytes, require_memory
 from widemargin.problems.budget import Budget
+from widemargin.problems.labelled_losses import (
+    own_classes,
+)
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
 from widemargin.solvers.primal.kernel_iterate import solve_with_kernel
@@ -44,12 +46,8 @@ class SmoothFitter(Fitter):
         start: Solution | None = None,
         calibrator: Calibrator | None = None,
     ) -> Solution:
-        problems = linear_problems(problem.reduced())
-        K = self.matrix(self.points(problem), problems.functions, _COPIES_OF_COEFFICIENTS)
-        losses = [problems.loss(index) for index in range(problems.count)]
-        solutions = solve_with_kernel(K, losses, problem.intercept, budget)
-        weights = np.vstack([solution.weights for solution in solutions])
-        return for_every_class(problem, joined(solutions, weights[:, :-1], weights[:, -1], budget))
+        K = self.matrix(self.points(problem), len(own_classes(problem)), _COPIES_OF_COEFFICIENTS)
+        return for_every_class(problem, solve_with_kernel(K, problem, budget))
 
     def model(self, problem: Problem, solution: Solution) -> Model:
         kept = np.flatnonzero(solution.weights.any(axis=0))

@@ -61,6 +61,8 @@ class Solution:
         For each problem: ``‖w‖²``, the two objectives, an `Outcome`, and the iterations that it took.
     history
         For each round: the seconds so far, the distance from the stopping rule, and the dual objective.
+    objectives
+        The primal objective after each round, summed over the problems, of the solvers that report it.
     coefficients
         Each problem's dual variables, where the weights are not those themselves.
     epsilon
@@ -77,6 +79,7 @@ class Solution:
     outcome: NDArray[np.int8]
     steps: Indices
     history: Floats = field(default_factory=lambda: np.empty((0, 3)))
+    objectives: Floats = field(default_factory=lambda: np.empty(0))
     coefficients: Sequence[Floats] = ()
     epsilon: float = 0.0
     held_out: HeldOut | None = None

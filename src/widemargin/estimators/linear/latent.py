@@ -1,36 +1,24 @@
 """The latent SVM, for examples that are sets of candidates."""
 
-from dataclasses import field, replace
+from dataclasses import field
 from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix
-from widemargin._parameters import (
-    Count,
-    Positive,
-)
-from widemargin.engines.design import Design
+from widemargin._parameters import Count, Positive
 from widemargin.engines.qps import offsets_of, runs
 from widemargin.estimators.classifier import Classifier
 from widemargin.estimators.inputs import checked_points, checked_weights
 from widemargin.estimators.notices import Notice
 from widemargin.estimators.reports import linear_notice
 from widemargin.fitting.fitter import for_every_class, model_for
-from widemargin.fitting.linear import joined
 from widemargin.fitting.linear_data import LinearData
 from widemargin.models.linear import LinearFunctions
 from widemargin.problems.budget import Budget
-from widemargin.problems.group_losses import BagHinge
-from widemargin.problems.losses import hinge
-from widemargin.solvers.primal.latent import Bags, alternate, best_rows
-from widemargin.solvers.primal.objective import Objective
-from widemargin.solvers.primal.solver import LinearSolution, solve
-from widemargin.solvers.threads import parallel_map
-
-# The first weights only choose the first candidates, so a rough solution will do.
-_FIRST_TOL, _FIRST_ITERATIONS = 1e-2, 200
+from widemargin.problems.labelled_losses import own_classes
+from widemargin.solvers.primal.latent import best_rows, solve_latent
 
 
 class LatentSVC(Classifier):
@@ -89,31 +77,14 @@ class LatentSVC(Classifier):
         if len(rows := problem.rows) < len(problem.y):
             sizes = np.diff(offsets)[rows]
             X, offsets = X[runs(offsets[rows], sizes)], offsets_of(sizes)
-        data, codes, costs = (
-            LinearData(X, None, n_jobs=self.n_jobs),
-            problem.y[rows],
-            self.C * problem.weights[rows],
+        data, reduced = LinearData(X, None, n_jobs=self.n_jobs), problem.reduced()
+        data.require_room(len(own_classes(reduced)), copies=2)
+        solution = for_every_class(
+            problem, data.restored(solve_latent(data.design, offsets, reduced, budget))
         )
-        positive = problem.present[len(problem.present) == 2 :]
-        data.require_room(len(positive), copies=2)
-        means = _bag_means(data.design, offsets)
-
-        def solve_problem(index: int) -> tuple[LinearSolution, list[float]]:
-            signs = np.where(codes == positive[index], 1.0, -1.0)
-            first = solve(
-                Objective(means, hinge(signs, costs), True),
-                replace(budget, tol=_FIRST_TOL, steps=_FIRST_ITERATIONS),
-            )
-            task = Bags(data.design, offsets, signs > 0, lambda starts: BagHinge(starts, signs, costs))
-            return alternate(task, first.weights, budget)
-
-        solutions, histories = zip(*parallel_map(data.design, solve_problem, len(positive)), strict=True)
-        weights = np.vstack([solution.weights for solution in solutions])
-        solution = for_every_class(problem, joined(solutions, *data.coefficients(weights), budget))
         self._keep_model(model_for(problem, LinearFunctions(solution.weights), solution.intercepts))
-        longest = max(map(len, histories))
-        self.objective_history_ = sum(np.pad(each, (0, longest - len(each)), "edge") for each in histories)
-        self.certificate_, self.n_iter_ = solution.certificate(), longest
+        self.objective_history_, self.n_iter_ = solution.objectives, len(solution.objectives)
+        self.certificate_ = solution.certificate()
         return linear_notice(self, solution, data.design)
 
     def decision_function(self, bags: Any) -> Floats:
@@ -161,12 +132,3 @@ class LatentSVC(Classifier):
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array, tags.input_tags.three_d_array = False, True
         return tags
-
-
-def _bag_means(design: Design, offsets: Indices) -> Design:
-    sizes = np.diff(offsets)
-    shares = (1 / sizes).astype(design.X.dtype).repeat(sizes)
-    means: Matrix = sparse.csr_array((shares, np.arange(design.count), offsets)) @ design.X
-    if design.is_sparse:
-        means.sum_duplicates()
-    return design.derive(means, design.constant)

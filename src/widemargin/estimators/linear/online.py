@@ -24,6 +24,9 @@ from widemargin.fitting.smooth import SmoothFitter
 from widemargin.kernels import Linear
 from widemargin.models.expansion import KernelFunctions
 from widemargin.models.linear import LinearFunctions
+from widemargin.problems.labelled_losses import (
+    own_classes,
+)
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
 from widemargin.solvers.online.feature_spaces import FeatureSpace, InputSpace, KernelSpace
@@ -33,15 +36,14 @@ from widemargin.solvers.online.feature_spaces import FeatureSpace, InputSpace, K
 class TrainingSet:
     """The points of one call to ``fit`` or ``partial_fit``, and the weights to start from.
 
-    ``signs`` has a row for each problem. ``weights`` are the rows that the last call left, or zeros, with
-    nothing for the constant feature. A kernel's coefficients belong to ``points``, whose rows among all the
-    data so far are ``positions``.
+    ``reduced`` is ``problem`` on the rows that have weight and the classes that have a function. ``weights``
+    are the rows that the last call left, or zeros, with nothing for the constant feature. A kernel's
+    coefficients belong to ``points``, whose rows among all the data so far are ``positions``.
     """
 
     space: FeatureSpace
     problem: Problem
-    signs: Floats
-    row_weights: Floats
+    reduced: Problem
     weights: Floats
     data: LinearData | None
     points: Matrix
@@ -96,7 +98,10 @@ class OnlineClassifier(Classifier, KernelLearner):
         if not np.isin(codes[weights > 0], self.state_["present"]).all():
             raise ValueError("y has a class that had no weight in fit, and so has no model to go on from.")
         return self._in_feature_space(
-            X, Problem(self._loss, codes, weights, classes=self.classes_), constant, copies
+            X,
+            Problem(self._loss, codes, weights, classes=self.classes_, **self._settings()),
+            constant,
+            copies,
         )
 
     def _adopt_edits(self) -> None:
@@ -125,10 +130,12 @@ class OnlineClassifier(Classifier, KernelLearner):
             self.state_.get("weights"),
             self.state_["rows"] + problem.rows,
         )
-        signs, data = np.where(problem.y[problem.rows] == present[len(present) == 2 :, None], 1.0, -1.0), None
+        reduced = problem.on(problem.rows)
+        reduced = replace(reduced, y=np.searchsorted(present, reduced.y), classes=problem.classes[present])
+        functions, data = len(own_classes(reduced)), None
         if isinstance(self.kernel_, Linear):
             data = LinearData(X, constant, remove_offset=False, earlier_coef=earlier, n_jobs=self.n_jobs)
-            data.require_room(len(signs), copies=8)
+            data.require_room(functions, copies=8)
             space: FeatureSpace = InputSpace(data.design)
             earlier = None if earlier is None else data.weights(earlier)
         else:
@@ -136,9 +143,9 @@ class OnlineClassifier(Classifier, KernelLearner):
             if earlier is not None:
                 X, positions = joined(self._model().functions.vectors, X), np.r_[self.support_, positions]  # type: ignore[union-attr]
                 earlier = np.pad(earlier, ((0, 0), (0, new + 1)))
-            space = KernelSpace(fitter.matrix(X, len(signs), copies=8), new, constant)
-        weights = np.zeros((copies * len(signs), space.width)) if earlier is None else earlier
-        return TrainingSet(space, problem, signs, problem.weights[problem.rows], weights, data, X, positions)
+            space = KernelSpace(fitter.matrix(X, functions, copies=8), new, constant)
+        weights = np.zeros((copies * functions, space.width)) if earlier is None else earlier
+        return TrainingSet(space, problem, reduced, weights, data, X, positions)
 
     def _store_model(self, training: TrainingSet, weights: Floats, intercept: Floats, **state: Any) -> None:
         """The model is the first rows of ``weights``, one for each entry of ``intercept``."""

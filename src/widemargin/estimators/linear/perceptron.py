@@ -1,6 +1,7 @@
 """The perceptron, and the bound on its mistakes."""
 
 import math
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -18,7 +19,10 @@ from widemargin.estimators.linear.svc import LinearSVC
 from widemargin.estimators.notices import Notice
 from widemargin.kernels import Kernel, Linear
 from widemargin.problems.budget import Budget
-from widemargin.solvers.online.perceptron import PerceptronState
+from widemargin.problems.labelled_losses import (
+    own_classes,
+)
+from widemargin.solvers.online.perceptron import PerceptronState, solve_perceptron
 
 # Any separator gives a true bound. This puts it within a few parts in a million of the least.
 _BOUND_TOL = 1e-6
@@ -82,6 +86,7 @@ class Perceptron(OnlineClassifier):
 
     def _fit(self, X: Matrix, y: Any, sample_weight: Any, budget: Budget) -> Notice | None:
         training = self._training_set(X, y, None, float(self.fit_intercept), 1 + self.average)
+        budget = replace(budget, seed=seed_of(self.random_state)) if self.shuffle else budget
         if not (mistakes := self._learn(training, budget, self.shuffle)):
             return None
         event = f"Perceptron failed to converge: it still made {mistakes:,} mistakes in pass {self.n_iter_:,}"
@@ -102,26 +107,19 @@ class Perceptron(OnlineClassifier):
 
     def _learn(self, training: TrainingSet, budget: Budget, shuffle: bool) -> int:
         """Returns the mistakes of the last pass."""
-        weights, count = training.weights, len(training.signs)
+        weights, count = training.weights, len(own_classes(training.reduced))
         if len(weights) != count * (1 + self.average):
             raise ValueError("average cannot change between calls to partial_fit. Call fit to start afresh.")
         weights[:, -1] = self.state_.get("intercepts", 0.0)
         visits = self.state_.get("visits", np.zeros(count, dtype=np.int64)).copy()
-        solver = PerceptronState(weights[-count:], weights[:count] if self.average else None, visits)
-        random = np.random.default_rng(seed_of(self.random_state)) if shuffle else None
-        problems, total, self.n_iter_ = np.arange(count), getattr(self, "n_mistakes_", 0), 0
-        while len(problems) and self.n_iter_ < budget.steps:
-            order = random.permutation(training.space.count) if random else np.arange(training.space.count)
-            mistakes = solver.take_pass(training.space, training.signs, order, problems)
-            problems, total = problems[mistakes > 0], total + int(mistakes.sum())
-            self.n_iter_ += 1
-            if budget.late():
-                break
-        self.n_mistakes_ = total
+        state = PerceptronState(weights[-count:], weights[:count] if self.average else None, visits)
+        solution = solve_perceptron(training.space, training.reduced, budget, state, shuffle)
+        mistakes = solution.history[:, 1]
+        self.n_mistakes_, self.n_iter_ = getattr(self, "n_mistakes_", 0) + int(mistakes.sum()), len(mistakes)
         self._store_model(
-            training, weights, weights[:count, -1], intercepts=weights[:, -1].copy(), visits=visits
+            training, weights, solution.intercepts, intercepts=weights[:, -1].copy(), visits=visits
         )
-        return int(mistakes.sum())
+        return int(mistakes[-1])
 
 
 def mistake_bound(

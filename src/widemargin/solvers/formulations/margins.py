@@ -11,19 +11,10 @@ import numpy as np
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.qps import QPBatch, Segments
 from widemargin.problems.budget import Outcome
+from widemargin.problems.losses import hinge
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Entries, Solution
 from widemargin.solvers.dual.status import DualPoint
-
-
-def _one_sided(y: Floats, limit: Floats) -> tuple[Floats, Floats]:
-    """The bounds that say ``0 ≤ y β ≤ limit``."""
-    signed = y * limit
-    return np.minimum(signed, 0.0), np.maximum(signed, 0.0, out=signed)
-
-
-def _unlimited(weights: Floats) -> Floats:
-    return np.where(weights > 0, np.inf, 0.0)
 
 
 def solution_of(
@@ -72,13 +63,8 @@ class SoftMargin(Margin):
     intercept: bool = True
 
     def qps(self, segments: Segments, y: Floats, weights: Floats) -> QPBatch:
-        costs = self.C * weights
-        if not self.squared:
-            return QPBatch(segments, y, *_one_sided(y, costs), sums=int(self.intercept))
-        diagonal = np.divide(0.5, costs, out=np.zeros_like(costs), where=costs > 0)
-        return QPBatch(
-            segments, y, *_one_sided(y, _unlimited(costs)), sums=int(self.intercept), diagonal=diagonal
-        )
+        loss = hinge(y, self.C * weights, self.squared)
+        return QPBatch(segments, y, *loss.box(), sums=int(self.intercept), diagonal=loss.diagonal)
 
 
 @dataclass(frozen=True)
@@ -94,9 +80,8 @@ class HardMargin(Margin):
     intercept: bool = True
 
     def qps(self, segments: Segments, y: Floats, weights: Floats) -> QPBatch:
-        qps = QPBatch(
-            segments, np.zeros_like(y), *_one_sided(y, _unlimited(weights)), sums=1, homogeneous=True
-        )
+        box = hinge(y, np.where(weights > 0, np.inf, 0.0)).box()
+        qps = QPBatch(segments, np.zeros_like(y), *box, sums=1, homogeneous=True)
         if not self.intercept:
             return replace(qps, signs=y.astype(np.int8), totals=np.tile([1.0, 0.0], (len(segments), 1)))
         # The signs make each sum positive, so that its highest descent belongs to its worst point.
@@ -147,7 +132,7 @@ class NuMargin(Margin):
         return QPBatch(
             segments,
             np.zeros_like(y),
-            *_one_sided(y, weights),
+            *hinge(y, weights).box(),
             sums=2,
             group=group,
             totals=half[:, None] * [1, -1],

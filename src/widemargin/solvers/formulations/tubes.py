@@ -12,6 +12,7 @@ import numpy as np
 from widemargin._arrays import Floats
 from widemargin.engines.qps import Blocks, QPBatch, Segments
 from widemargin.problems.budget import GAP_FACTOR, Outcome
+from widemargin.problems.losses import hinge
 from widemargin.problems.reductions import BATCH_VARIABLES, Batch
 from widemargin.problems.solution import Solution
 from widemargin.solvers.dual.status import DualPoint
@@ -50,10 +51,10 @@ class Tube(Margin):
     epsilon: float
 
     def qps(self, segments: Segments, y: Floats, weights: Floats) -> QPBatch:
-        above = np.tile(np.repeat([True, False], len(segments.blocks.points)), len(segments))
+        """Each side of the tube is a hinge, whose kink lies ``ε`` from the target."""
+        sides = np.tile(np.array([1, -1], np.int8).repeat(len(segments.blocks.points)), len(segments))
         costs = np.multiply(self.C, weights, out=np.zeros(len(y)), where=weights > 0)
-        linear = np.where(above, y - self.epsilon, y + self.epsilon)
-        return QPBatch(segments, linear, np.where(above, 0.0, -costs), np.where(above, costs, 0.0), sums=1)
+        return QPBatch(segments, y - float(self.epsilon) * sides, *hinge(sides, costs).box(), sums=1)
 
 
 def epsilon_regression(targets: Floats, weights: Floats, C: float, epsilon: float) -> QPBatch:

@@ -6,7 +6,7 @@ of a row is for the constant feature. A pass over the points is native, and repo
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,6 +14,7 @@ import numpy as np
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.design import Design
 from widemargin.engines.kernel_matrix import KernelMatrix
+from widemargin.problems.budget import Budget
 from widemargin.solvers.threads import parallel_map
 
 # The most points in a native batch, since Ctrl-C waits for one.
@@ -44,6 +45,14 @@ class FeatureSpace(ABC):
     norms: Floats
     largest_batch: int
     positive: bool = True
+
+    def orders(self, budget: Budget, shuffle: bool) -> Iterator[Indices]:
+        """The order of the points in each pass that the budget allows. There is always one."""
+        random = np.random.default_rng(budget.seed) if shuffle else None
+        for _ in range(budget.steps):
+            yield random.permutation(self.count) if random else np.arange(self.count)
+            if budget.late():
+                return
 
     @abstractmethod
     def run(

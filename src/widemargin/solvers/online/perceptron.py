@@ -1,11 +1,19 @@
 """The perceptron's rule: where ``y f(x) ≤ 0``, add ``y φ(x)`` to the weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from widemargin import native
 from widemargin._arrays import Floats, Indices
+from widemargin.problems.budget import Budget
+from widemargin.problems.labelled_losses import (
+    own_classes,
+    signs_of,
+)
+from widemargin.problems.problem import Problem
+from widemargin.problems.solution import Solution
+from widemargin.solvers.bounds import Bounds, solution_from
 from widemargin.solvers.online.feature_spaces import FeatureSpace, PassBlock
 
 
@@ -35,3 +43,25 @@ class PerceptronState:
             total -= space.combine(steps * np.arange(len(order)), order)
             self.average[problems] += total / self.visits[problems, None]
         return np.asarray(np.count_nonzero(steps, axis=1))
+
+
+def solve_perceptron(
+    space: FeatureSpace, problem: Problem, budget: Budget, state: PerceptronState, shuffle: bool
+) -> Solution:
+    """Takes ``state`` through passes until one has no mistake.
+
+    The history counts each pass's mistakes. There is no objective, so no bounds and no norm are computed.
+    """
+    signs = np.array([signs_of(problem, own) for own in own_classes(problem)])
+    left, passes, history = np.arange(len(signs)), np.zeros(len(signs), dtype=np.int64), []
+    for order in space.orders(budget, shuffle):
+        mistakes = state.take_pass(space, signs, order, left)
+        history.append((budget.elapsed(), mistakes.sum(), -np.inf))
+        passes[left] += 1
+        if not len(left := left[mistakes > 0]):
+            break
+    weights = state.weights if state.average is None else state.average
+    found = [Bounds(own, 0.0, steps=steps) for own, steps in zip(weights, passes.tolist(), strict=True)]
+    converged = np.isin(np.arange(len(signs)), left, invert=True).tolist()
+    solution = solution_from(found, weights, 1.0, budget, converged, norm=np.full(len(signs), np.nan))
+    return replace(solution, history=np.array(history))

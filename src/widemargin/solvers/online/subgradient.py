@@ -11,13 +11,22 @@ is a share of the points' typical length. The intercept has no penalty, and take
 model is an average of the iterates that favours the later ones.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple
 
 import numpy as np
 
 from widemargin import native
 from widemargin._arrays import Flags, Floats, Indices
+from widemargin.problems.budget import Budget
+from widemargin.problems.labelled_losses import (
+    box_loss_of,
+    own_classes,
+)
+from widemargin.problems.losses import BoxLoss
+from widemargin.problems.problem import Problem
+from widemargin.problems.solution import Solution
+from widemargin.solvers.bounds import Bounds, solution_from
 from widemargin.solvers.online.feature_spaces import FeatureSpace, PassBlock
 
 # A first step gives its point this score. Later ones shrink, so it starts well beyond the margin of 1.
@@ -26,6 +35,8 @@ _FIRST_STEP = 16.0
 _INTERCEPT_STEP = 1.0
 # The iterates up to visit t have t to this power as their total share of the average.
 _AVERAGE_POWER = 3
+# The dual costs a pass of its own, so it is taken only as the passes grow by this share.
+_DUAL_SPACING = 0.1
 
 
 class _PassPlan(NamedTuple):
@@ -103,6 +114,57 @@ class SubgradientState:
         return np.column_stack(
             [penalties[:-1] / C, penalties[1:] / C, np.sqrt(norm_sums / seen) / _FIRST_STEP]
         )
+
+
+def solve_subgradient(
+    space: FeatureSpace,
+    problem: Problem,
+    budget: Budget,
+    state: SubgradientState,
+    batch: int | None,
+    shuffle: bool,
+) -> Solution:
+    """Takes ``state`` through passes over new points, until the gap is narrow. A ``batch`` of None is all.
+
+    If the state has seen other points, these stand for them in the objective. Only `Budget.certify` asks for
+    a dual bound.
+    """
+    losses = [box_loss_of(problem, own) for own in own_classes(problem)]
+    pulls = np.array([loss.targets * problem.weights for loss in losses])
+    # How often each point has violated its margin, averaged like the weights. It tends to β / (C_i y_i).
+    frequencies, dual = np.zeros(pulls.shape), np.full(len(losses), -np.inf)
+    objectives, next_dual, batch = list[float](), 1.0, min(batch or space.count, space.count)
+    for passes, order in enumerate(space.orders(budget, shuffle), 1):
+        violated, share = state.take_pass(
+            space, pulls, order, batch, problem.C, problem.intercept, passes == 1
+        )
+        frequencies *= 1 - share
+        frequencies[:, order] += share * violated
+        scores = space.scores(state.average)
+        norm = space.squared_lengths(state.average, scores)
+        values = map(BoxLoss.value, losses, scores + state.average_intercepts[:, None])
+        primal = norm / 2 + state.seen / space.count * np.fromiter(values, float)
+        objectives.append(primal.sum())
+        if budget.certify and space.positive and (passes >= min(next_dual, budget.steps) or budget.late()):
+            next_dual = passes * (1 + _DUAL_SPACING)
+            dual = np.maximum(dual, _duals(space, losses, problem.C * pulls * frequencies, problem.intercept))
+        if (converged := primal - dual <= budget.tol * primal).all():
+            break
+    weights = np.column_stack([state.average[:, :-1], state.average_intercepts])
+    found = [
+        Bounds(own, budget.tol, upper, lower, passes)
+        for own, upper, lower in zip(weights, primal, dual, strict=True)
+    ]
+    solution = solution_from(found, weights, 1.0, budget, converged.tolist(), norm)
+    return replace(solution, objectives=np.array(objectives))
+
+
+def _duals(space: FeatureSpace, losses: list[BoxLoss], coefficients: Floats, intercept: bool) -> Floats:
+    if intercept:
+        coefficients = np.array(list(map(BoxLoss.balanced, losses, coefficients)))
+    lengths = space.squared_lengths(space.combine(coefficients, np.arange(space.count)))
+    values = np.fromiter(map(BoxLoss.dual_value, losses, coefficients), float)
+    return np.asarray(np.maximum(values - lengths / 2, 0))
 
 
 def _native_pass(

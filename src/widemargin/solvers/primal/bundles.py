@@ -14,13 +14,14 @@ from widemargin._arrays import Floats
 from widemargin.engines.design import BUNDLE_SIZE, Design
 from widemargin.native.deadline import until
 from widemargin.problems.budget import Budget
+from widemargin.problems.problem import Problem
+from widemargin.solvers.bounds import Bounds
 from widemargin.solvers.primal.coordinate_descent import (
     KINK_SHARE,
     TIGHTENING,
     VIOLATION_SHARE,
     constant_share,
 )
-from widemargin.solvers.primal.solver import LinearSolution
 
 # Float32 resolves no smaller violation.
 _LEAST_VIOLATION = 3e-6
@@ -51,6 +52,16 @@ class Bundle:
     factors: Floats
     squared: bool
 
+    @staticmethod
+    def of(problem: Problem, classes: range, costs: Floats, factors: Floats) -> "Bundle":
+        """The problems of some consecutive classes or labels."""
+        bits = 1 << np.arange(len(classes), dtype=np.int32)
+        if problem.multilabel:
+            members = problem.y[:, classes.start : classes.stop] @ bits
+        else:
+            members = np.pad(bits, (classes.start, len(problem.classes) - classes.stop))[problem.y]
+        return Bundle(members, costs, factors, problem.squared)
+
 
 def bundles_pay(design: Design, costs: Floats, factors: Floats, squared: bool) -> bool:
     """Whether these problems, one for each of ``factors``, are best begun in bundles."""
@@ -68,8 +79,8 @@ def solve_bundle(
     free_intercept: bool,
     budget: Budget,
     weights: Floats,
-    start: list[LinearSolution] | None,
-) -> tuple[list[LinearSolution], bool]:
+    start: list[Bounds] | None,
+) -> tuple[list[Bounds], bool]:
     """Fills a row of ``weights`` for each problem. Also says whether the sweeps met their tolerance."""
     count = len(bundle.factors)
     coefficients, intercepts = np.zeros((design.count, BUNDLE_SIZE), np.float32), np.zeros(BUNDLE_SIZE)
@@ -105,8 +116,5 @@ def solve_bundle(
         tolerance = TIGHTENING * violation
     beta: Any = coefficients.T
     dual = np.clip(dual, 0, primal)
-    solutions = [
-        LinearSolution(weights[c], beta[c], primal[c], dual[c], bool(converged[c]), passes)
-        for c in range(count)
-    ]
-    return solutions, violation <= VIOLATION_SHARE * budget.tol
+    found = [Bounds(weights[c], budget.tol, primal[c], dual[c], passes, beta[c]) for c in range(count)]
+    return found, violation <= VIOLATION_SHARE * budget.tol

@@ -20,11 +20,14 @@ from widemargin.engines.design import Design
 from widemargin.engines.kernel_matrix import KernelMatrix
 from widemargin.problems.budget import Budget
 from widemargin.problems.curvature import Curvature
+from widemargin.problems.labelled_losses import losses_of
 from widemargin.problems.losses import Loss
+from widemargin.problems.problem import Problem
+from widemargin.problems.solution import Solution
+from widemargin.solvers.bounds import Bounds, solution_from
 from widemargin.solvers.primal.line_search import Line
-from widemargin.solvers.primal.newton import Bounds, Errors, Iterate, Newton, Tuning
+from widemargin.solvers.primal.newton import Errors, Iterate, Newton, Tuning
 from widemargin.solvers.primal.newton_system import Operator, hessian_root, inverse_of
-from widemargin.solvers.primal.solver import LinearSolution
 from widemargin.solvers.threads import serial_blas
 
 # The preconditioner's rank is chosen so that its factors cost about as much as this many products with K.
@@ -41,16 +44,16 @@ _GREATEST_CONDITION = 1e13
 _MOST_FAILURES = 8
 
 
-def solve_with_kernel(
-    K: KernelMatrix, losses: Sequence[Loss], intercept: bool, budget: Budget
-) -> list[LinearSolution]:
-    """One solution a loss. Its weights are ``β`` and then ``b``, with one row a score."""
+def solve_with_kernel(K: KernelMatrix, problem: Problem, budget: Budget) -> Solution:
+    """``K`` is of the rows that take part, and only the classes that take part get functions."""
     with np.errstate(all="ignore"), serial_blas():
-        iterate = KernelIterate(K, losses, intercept, budget)
+        iterate = KernelIterate(K, list(losses_of(problem.reduced())), problem.intercept, budget)
         Newton(iterate, budget.steps).run()
-        if not iterate.solutions:
+        if not iterate.problems:
             iterate.measure(solved=False)
-    return iterate.solutions
+    weights = np.vstack([each.weights for each in iterate.problems])
+    norm = _dots(iterate.beta, iterate.product)
+    return solution_from(iterate.problems, weights, 1.0, budget, iterate.converged, norm)
 
 
 class _NystromPreconditioner:
@@ -96,7 +99,7 @@ class _NystromPreconditioner:
 
 
 class KernelIterate(Iterate):
-    """Its arrays have the problems on their first axis. The bounds are those of the widest relative gap."""
+    """Its arrays have the problems on their first axis. ``bounds`` follows the widest relative gap."""
 
     tuning = Tuning(aim=1.0, patience=2, steps_per_round=10)
 
@@ -105,7 +108,7 @@ class KernelIterate(Iterate):
         self.preconditioner = _NystromPreconditioner(K, math.prod(shape[2:]), intercept)
         self.beta, self.product = np.zeros(shape), np.zeros(shape)  # β and Kβ
         self.intercept = np.zeros((len(losses), 1, *shape[2:]))
-        self.bounds, self.solutions = Bounds(self.beta, budget.tol), list[LinearSolution]()
+        self.bounds, self.problems, self.converged = Bounds(self.beta, budget.tol), list[Bounds](), [False]
         room = _DIRECTION_SHARE * K.memory / (24 * self.beta.size)
         self._directions = int(np.clip(room, _FEWEST_DIRECTIONS, _MOST_DIRECTIONS))
         self._beyond_float64 = losses[0].largest_C * K.diagonal.sum() > _GREATEST_CONDITION
@@ -156,12 +159,13 @@ class KernelIterate(Iterate):
                 dual = np.fmax(self._duals(target, self._times_K(target)), dual)
         # Rounding in Kβ can make the two bounds cross, and then neither is to be trusted to tol.
         gaps = np.abs(primal - dual)
-        converged, worst = gaps <= bounds.tol * primal if K.positive else stationary, (gaps / primal).argmax()
+        self.converged = (gaps <= bounds.tol * primal if K.positive else stationary).tolist()
+        worst = (gaps / primal).argmax()
         bounds.primal, bounds.dual = primal[worst], primal[worst] - gaps[worst]
         weights = np.concatenate([self.beta, self.intercept], axis=1)
-        self.solutions = [
-            LinearSolution(own.T, own[:-1], upper, min(lower, upper), bool(done), bounds.steps)
-            for own, upper, lower, done in zip(weights, primal, dual, converged, strict=True)
+        self.problems = [
+            Bounds(own.T, bounds.tol, upper, lower, bounds.steps, own[:-1])
+            for own, upper, lower in zip(weights, primal, dual, strict=True)
         ]
 
     def interrupts(self) -> bool:
@@ -169,8 +173,7 @@ class KernelIterate(Iterate):
 
     def gives_up(self) -> bool:
         """An indefinite kernel has no gap to close, so a stationary point ends its run."""
-        stationary = bool(self.solutions) and all(solution.converged for solution in self.solutions)
-        return self.interrupts() or (stationary and not self.K.positive)
+        return self.interrupts() or (all(self.converged) and not self.K.positive)
 
     def _times_K(self, coefficients: Floats) -> Floats:
         rows = np.moveaxis(coefficients, 1, -1)

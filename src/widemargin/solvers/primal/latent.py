@@ -6,37 +6,48 @@ A negative bag's term is convex. A positive's becomes so, and no smaller, once i
 fixing each positive's best candidate and solving what remains never raises the objective.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass, replace
-from typing import TypeAlias
+from dataclasses import replace
 
 import numpy as np
 
-from widemargin._arrays import Flags, Floats, Indices, dot
+from widemargin._arrays import Floats, Indices, Matrix, dot, sparse
 from widemargin.engines.design import Design
 from widemargin.problems.budget import Budget
-from widemargin.problems.losses import Loss
-from widemargin.solvers.primal.newton import LEAST_TOL
+from widemargin.problems.group_losses import BagHinge
+from widemargin.problems.labelled_losses import box_loss_of, own_classes
+from widemargin.problems.losses import BoxLoss
+from widemargin.problems.problem import Problem
+from widemargin.problems.solution import Solution
+from widemargin.solvers.bounds import LEAST_TOL, Bounds, solution_from
 from widemargin.solvers.primal.objective import Objective
-from widemargin.solvers.primal.solver import LinearSolution, solve
+from widemargin.solvers.primal.solver import minimise
+from widemargin.solvers.threads import parallel_map
 
-# Makes the convex loss on a subset of the rows, given the offset of each bag in that subset.
-BagLoss: TypeAlias = Callable[[Indices], Loss]
-
+# The first weights only choose the first candidates, so a rough solution will do.
+_FIRST_TOL, _FIRST_STEPS = 1e-2, 200
 # The steps for one working set, and the working sets of one convex problem. Both only guard against cycling.
 _MOST_STEPS, _MOST_WORKING_SETS = 1000, 200
 # A convex problem is solved only to this share of what the last alternation gained, until they gain no more.
 _INEXACT_SHARE = 0.1
 
 
-@dataclass(frozen=True, eq=False)
-class Bags:
-    """Bag ``b`` has the design's rows from ``offsets[b]`` to ``offsets[b + 1]``."""
+def solve_latent(design: Design, offsets: Indices, problem: Problem, budget: Budget) -> Solution:
+    """Bag ``b`` has the design's rows from ``offsets[b]`` to ``offsets[b + 1]``. Every bag has weight.
 
-    design: Design
-    offsets: Indices
-    positive: Flags
-    loss: BagLoss
+    The solution's dual bounds the last convex problem, and its steps are the alternations.
+    """
+    classes, means = own_classes(problem), _bag_means(design, offsets)
+    rough = replace(budget, tol=_FIRST_TOL, steps=_FIRST_STEPS)
+
+    def solve_one(index: int) -> tuple[Bounds, bool, list[float]]:
+        loss = box_loss_of(problem, classes[index])
+        first = minimise(Objective(means, loss, free_intercept=True), rough)
+        return _alternate(design, offsets, loss, first.weights, budget)
+
+    found, converged, histories = zip(*parallel_map(design, solve_one, len(classes)), strict=True)
+    longest, weights = max(map(len, histories)), np.vstack([each.weights for each in found])
+    objectives = np.sum([np.pad(each, (0, longest - len(each)), "edge") for each in histories], axis=0)
+    return replace(solution_from(found, weights, design.constant, budget, converged), objectives=objectives)
 
 
 def best_rows(scores: Floats, offsets: Indices) -> Indices:
@@ -46,24 +57,33 @@ def best_rows(scores: Floats, offsets: Indices) -> Indices:
     return winners[np.searchsorted(winners, offsets[:-1])]
 
 
-def alternate(bags: Bags, start: Floats, budget: Budget) -> tuple[LinearSolution, list[float]]:
-    """From the weights ``start``. Also returns the objective after each alternation.
+def _bag_means(design: Design, offsets: Indices) -> Design:
+    sizes = np.diff(offsets)
+    shares = (1 / sizes).astype(design.X.dtype).repeat(sizes)
+    means: Matrix = sparse.csr_array((shares, np.arange(design.count), offsets)) @ design.X
+    if design.is_sparse:
+        means.sum_duplicates()
+    return design.derive(means, design.constant)
 
-    The solution's dual bounds the last convex problem, and its iterations are the alternations.
-    """
+
+def _alternate(
+    design: Design, offsets: Indices, loss: BoxLoss, start: Floats, budget: Budget
+) -> tuple[Bounds, bool, list[float]]:
+    """``loss`` is on the bags' scores. Also returns whether it converged, and the objective's history."""
     tol = max(budget.tol, LEAST_TOL)
-    whole = bags.loss(np.arange(len(bags.offsets)))
-    weights, coefficients, scores = start, np.zeros(bags.design.count), bags.design.scores(start)
-    best = best_rows(scores, bags.offsets)
-    primal = _penalty(weights) + whole.value(scores[best])
+    weights, coefficients, scores = start, np.zeros(design.count), design.scores(start)
+    best = best_rows(scores, offsets)
+    primal = _penalty(weights) + loss.value(scores[best])
     history: list[float] = []
     dual, accuracy, converged = 0.0, max(tol, _INEXACT_SHARE), False
     while len(history) < budget.steps and not converged:
-        convex = _solve_convex(bags, best, weights, coefficients, accuracy, budget)
+        convex = _solve_convex(
+            design, offsets, loss, best, (weights, coefficients), replace(budget, tol=accuracy)
+        )
         coefficients, dual, previous = convex.coefficients, convex.dual, primal
-        scores = bags.design.scores(convex.weights)
-        fresh_best = best_rows(scores, bags.offsets)
-        fresh = _penalty(convex.weights) + whole.value(scores[fresh_best])
+        scores = design.scores(convex.weights)
+        fresh_best = best_rows(scores, offsets)
+        fresh = _penalty(convex.weights) + loss.value(scores[fresh_best])
         if fresh <= primal:
             weights, primal, best = convex.weights, fresh, fresh_best
         history.append(primal)
@@ -72,7 +92,7 @@ def alternate(bags: Bags, start: Floats, budget: Budget) -> tuple[LinearSolution
         if (settled and accuracy <= tol) or budget.late():
             break
         accuracy = max(min(_INEXACT_SHARE * (previous - primal) / primal, accuracy), tol / 2)
-    return LinearSolution(weights, coefficients, primal, min(dual, primal), converged, len(history)), history
+    return Bounds(weights, tol, primal, dual, len(history), coefficients), converged, history
 
 
 def _penalty(weights: Floats) -> float:
@@ -80,11 +100,15 @@ def _penalty(weights: Floats) -> float:
 
 
 def _solve_convex(
-    bags: Bags, best: Indices, weights: Floats, coefficients: Floats, tol: float, budget: Budget
-) -> LinearSolution:
+    design: Design,
+    offsets: Indices,
+    loss: BoxLoss,
+    best: Indices,
+    start: tuple[Floats, Floats],
+    budget: Budget,
+) -> Bounds:
     """With each positive's candidate fixed at ``best``. Negative candidates are added as they violate."""
-    design, offsets, positive = bags.design, bags.offsets, bags.positive
-    whole = bags.loss(np.arange(len(offsets)))
+    (weights, coefficients), positive, tol = start, loss.targets > 0, budget.tol
     bag_totals = np.add.reduceat(coefficients, offsets[:-1])
     coefficients = np.minimum(coefficients, 0)
     coefficients[best[positive]] = bag_totals[positive]
@@ -94,12 +118,12 @@ def _solve_convex(
         working[worst] = True
         rows = np.flatnonzero(working)
         part = design.derive(design.X[rows], design.constant)
-        objective = Objective(part, bags.loss(np.searchsorted(rows, offsets)), free_intercept=True)
-        solution = solve(objective, budget, (weights, coefficients[rows]))
+        bags = BagHinge(np.searchsorted(rows, offsets), loss.targets, loss.C)
+        solution = minimise(Objective(part, bags, free_intercept=True), budget, (weights, coefficients[rows]))
         weights, coefficients[rows] = solution.weights, solution.coefficients
         scores = design.scores(weights)
         worst[~positive] = best_rows(scores, offsets)[~positive]
-        primal = _penalty(weights) + whole.value(scores[worst])
+        primal = _penalty(weights) + loss.value(scores[worst])
         if primal - solution.dual <= tol * primal or working[worst].all() or budget.late():
             break
-    return replace(solution, coefficients=coefficients, primal=primal)
+    return Bounds(weights, tol, primal, min(solution.dual, solution.primal), coefficients=coefficients)

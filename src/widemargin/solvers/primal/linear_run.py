@@ -1,106 +1,143 @@
 """Solves all the problems of a linear fit: in bundles where that pays, and what is left one by one."""
 
 from dataclasses import replace
+from itertools import chain
 
 import numpy as np
 
 from widemargin._arrays import pieces
 from widemargin.engines.design import BUNDLE_SIZE, Design
 from widemargin.problems.budget import Budget
-from widemargin.solvers.primal.bundles import bundles_pay, solve_bundle
-from widemargin.solvers.primal.linear_problems import LinearProblems
-from widemargin.solvers.primal.objective import Objective
-from widemargin.solvers.primal.solver import LinearSolution, solve
+from widemargin.problems.certificate import NotSeparableError
+from widemargin.problems.labelled_losses import (
+    level_of_flat_targets,
+    loss_of,
+    own_classes,
+    row_costs,
+    side_factors,
+)
+from widemargin.problems.problem import TARGET_LOSSES, Problem
+from widemargin.problems.solution import Solution
+from widemargin.solvers.bounds import Bounds, solution_from
+from widemargin.solvers.primal.bundles import Bundle, bundles_pay, solve_bundle
+from widemargin.solvers.primal.objective import LinearBounds, Objective
+from widemargin.solvers.primal.solver import minimise
 from widemargin.solvers.threads import parallel_map
 
 # Under a deadline every problem first gets this many iterations, so that no class is left without a model.
 _ROUGH_ITERATIONS = 4
-# About how many passes over the rows a bundle takes.
+# A bundle takes about this many passes over the rows, which says whether threads are worth starting.
 _BUNDLE_PASSES = 20
+# The squares of the targets must fit in float64, with room for their sum.
+_LARGEST_TARGET = 1e140
 
 
-class InseparableError(ValueError):
-    """``C`` is infinite, and the solution of one of the problems proves that it has no hard margin."""
+def solve_linear(design: Design, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:
+    """``design`` has the rows that take part, and only the classes that take part get functions.
 
-    def __init__(self, problem: int, solution: LinearSolution) -> None:
-        super().__init__("No plane separates the classes, so C must be finite.")
-        self.problem, self.solution = problem, solution
+    ``start`` is a solution on the same design at another ``C`` or ``epsilon``.
+    """
+    if problem.loss in TARGET_LOSSES and (largest := np.abs(problem.y).max()) > _LARGEST_TARGET:
+        raise ValueError(f"y holds values as large as {largest:.3g}, whose squares overflow. Scale it.")
+    level = level_of_flat_targets(problem) or 0.0
+    run = _Run(design, replace(problem, y=problem.y - level) if level else problem, budget)
+    run.solve(start.resume if start else None)
+    solution = solution_from(run.best(), run.weights, design.constant, budget)
+    resume = run.best() if problem.C < np.inf else None
+    return replace(solution, intercepts=solution.intercepts + level, resume=resume)
 
 
-class LinearRun:
-    """``weights`` gets a row for each function. The solutions' weights are views of it."""
+class _Run:
+    """``weights`` gets a row for each function. The weights of each problem's bounds are views of it."""
 
-    def __init__(
-        self, design: Design, problems: LinearProblems, free_intercept: bool, l1: bool, budget: Budget
-    ) -> None:
-        self.design, self.problems, self.budget = design, problems, budget
-        self.free_intercept, self.l1 = free_intercept, l1
-        self.weights = np.empty((problems.functions, design.width))
-        self._best: dict[int, LinearSolution] = {}
+    def __init__(self, design: Design, problem: Problem, budget: Budget) -> None:
+        self.design, self.whole, self.problem, self.budget = design, problem, problem.reduced(), budget
+        self.classes = own_classes(self.problem)
+        self.count = 1 if problem.scheme == "joint" else len(self.classes)
+        self.weights = np.empty((len(self.classes), design.width))
+        self._best: dict[int, Bounds] = {}
 
-    def solve(self, starts: list[LinearSolution] | None) -> list[LinearSolution]:
-        """``starts`` are solutions at another ``C``."""
-        problems, budget, left = self.problems, self.budget, list(range(self.problems.count))
-        squared = problems.name == "squared_hinge"
-        hinges = (squared or problems.name == "hinge") and not self.l1 and budget.dual is not False
-        if hinges and bundles_pay(self.design, problems.costs, problems.sides, squared):
-            left = self._solve_bundles(starts)
-            starts = self._solutions()
-            if left and not budget.late():
-                spent = max(starts[problem].iterations for problem in left)
-                rest = replace(budget, steps=budget.steps - spent, dual=False if squared else None)
-                self._solve_each(left, rest, starts, spent)
-            return self._solutions()
-        if len(left) > 1 and budget.deadline < np.inf:
-            self._solve_each(left, replace(budget, steps=min(_ROUGH_ITERATIONS, budget.steps)), starts)
-        self._solve_each(left, budget, starts)
-        return self._solutions()
+    def best(self) -> list[Bounds]:
+        return [self._best[index] for index in range(self.count)]
 
-    def _solutions(self) -> list[LinearSolution]:
-        return [self._best[problem] for problem in range(self.problems.count)]
+    def solve(self, starts: list[Bounds] | None) -> None:
+        budget, left = self.budget, list(range(self.count))
+        if (unfinished := self._solve_bundles(starts)) is None:
+            if len(left) > 1 and budget.deadline < np.inf:
+                self._solve_each(left, replace(budget, steps=min(_ROUGH_ITERATIONS, budget.steps)), starts)
+            self._solve_each(left, budget, starts)
+        elif unfinished and not budget.late():
+            spent = max(self._best[index].steps for index in unfinished)
+            rest = replace(budget, steps=budget.steps - spent, dual=False if self.problem.squared else None)
+            self._solve_each(unfinished, rest, self.best(), spent)
 
-    def _solve_bundles(self, starts: list[LinearSolution] | None) -> list[int]:
-        """Returns the problems that are not finished."""
-        spans = list(pieces(self.problems.count, BUNDLE_SIZE))
+    def _solve_bundles(self, starts: list[Bounds] | None) -> list[int] | None:
+        """Returns the problems that are not finished, or None if bundles do not suit them."""
+        problem, budget = self.problem, self.budget
+        hinges = problem.loss in ("hinge", "squared_hinge") and self.count > 1
+        if not hinges or problem.l1 or budget.dual is False:
+            return None
+        costs, factors = row_costs(problem), np.array([side_factors(problem, own) for own in self.classes])
+        if not bundles_pay(self.design, costs, factors, problem.squared):
+            return None
+        spans, free_intercept = list(pieces(self.count, BUNDLE_SIZE)), problem.constant is None
 
-        def solve_span(index: int) -> list[int]:
-            span, bundle = spans[index], self.problems.bundle(spans[index])
-            solutions, accurate = solve_bundle(
-                self.design,
-                bundle,
-                self.free_intercept,
-                self.budget,
-                self.weights[span],
-                starts and starts[span],
+        def solve_span(position: int) -> list[int]:
+            span = spans[position]
+            bundle = Bundle.of(problem, self.classes[span], costs, factors[span])
+            found, accurate = solve_bundle(
+                self.design, bundle, free_intercept, budget, self.weights[span], starts and starts[span]
             )
-            found = dict(enumerate(solutions, span.start))
-            self._best.update(found)
-            return [problem for problem, solution in found.items() if not (accurate and solution.converged)]
+            self._best.update(enumerate(found, span.start))
+            return [
+                index for index, each in enumerate(found, span.start) if not (accurate and each.converged)
+            ]
 
-        return [
-            problem
-            for left in parallel_map(self.design, solve_span, len(spans), _BUNDLE_PASSES)
-            for problem in left
-        ]
+        return list(chain.from_iterable(parallel_map(self.design, solve_span, len(spans), _BUNDLE_PASSES)))
 
     def _solve_each(
-        self, problems: list[int], budget: Budget, starts: list[LinearSolution] | None, spent: int = 0
+        self, indices: list[int], budget: Budget, starts: list[Bounds] | None, spent: int = 0
     ) -> None:
-        """Keeps each solution, unless the deadline has left it worse than an earlier one."""
+        """Keeps each result, unless the deadline has left it worse than an earlier one."""
+        problem = self.problem
 
-        def solve_problem(index: int) -> None:
-            problem, start = problems[index], None
-            if (earlier := self._best.get(problem)) and budget.late():
+        def solve_one(position: int) -> None:
+            index, start = indices[position], None
+            if (earlier := self._best.get(index)) and budget.late():
                 return
-            loss = self.problems.loss(problem)
-            if starts and np.isfinite(starts[problem].primal):
-                start = starts[problem].weights, loss.feasible(starts[problem].coefficients)
-            solution = solve(Objective(self.design, loss, self.free_intercept, self.l1), budget, start)
-            if solution.inseparable:
-                raise InseparableError(problem, solution)
-            if not (earlier and budget.late() and earlier.primal < solution.primal):
-                place = self.weights[problem] if solution.weights.ndim == 1 else self.weights
-                place[:] = solution.weights
-                self._best[problem] = replace(solution, weights=place, iterations=spent + solution.iterations)
+            loss = loss_of(problem, self.classes[index])
+            if starts and np.isfinite(starts[index].primal):
+                start = starts[index].weights, loss.feasible(starts[index].coefficients)
+            found = minimise(
+                Objective(self.design, loss, problem.constant is None, problem.l1), budget, start
+            )
+            if found.inseparable():
+                raise _not_separable(self.whole, index, found)
+            if not (earlier and budget.late() and earlier.primal < found.primal):
+                place = self.weights[index] if found.weights.ndim == 1 else self.weights
+                place[:], steps = found.weights, spent + found.steps
+                self._best[index] = Bounds(
+                    place, found.tol, found.primal, found.dual, steps, found.coefficients
+                )
 
-        parallel_map(self.design, solve_problem, len(problems))
+        parallel_map(self.design, solve_one, len(indices))
+
+
+def _not_separable(problem: Problem, failed: int, bounds: LinearBounds) -> NotSeparableError:
+    sizes = np.abs(bounds.coefficients).reshape(len(problem.rows), -1).max(axis=1)
+    weights = np.zeros(len(problem.weights))
+    weights[problem.rows] = sizes / sizes.sum() * (2 if problem.intercept else 1)
+    classes = problem.classes[problem.present]
+    colliding, what = classes, f"the classes {classes.tolist()}"
+    if problem.multilabel:
+        colliding, what = classes[[failed]], f"the rows with label {failed} from the others"
+    elif len(classes) > 2:
+        colliding = problem.classes[np.unique(problem.y[weights > 0])]
+        own = f"class {classes.tolist()[failed]!r} from the others"
+        what = own if problem.scheme == "ovr" else f"the classes {colliding.tolist()}"
+    through = "" if problem.intercept else " through the origin"
+    message = (
+        f"C=inf asks for a hard margin, but no plane{through} separates {what}: any margin is at most "
+        f"{bounds.margin_bound:.2g}. Use a finite C, or SVC with a kernel."
+    )
+    return NotSeparableError(message, colliding, weights, bounds.margin_bound)

@@ -16,12 +16,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-from widemargin._arrays import Floats
 from widemargin.native.deadline import check_deadline
+from widemargin.solvers.bounds import Bounds
 from widemargin.solvers.primal.line_search import Line
 
-# A smaller relative gap cannot be told from the rounding of the sums that make it.
-LEAST_TOL = 1e-13
 # A round that is solved in this many steps was easy.
 _FEW_STEPS = 4
 # A step that gains less than this share of the objective is lost in rounding, unless it halves the residual.
@@ -65,33 +63,6 @@ class Errors(NamedTuple):
     violation: float  # what only less smoothing reduces
     smoothing: float  # about how much less smoothing would lower the objective
     objective: float  # the objective's size, by which to judge rounding
-
-
-class Bounds:
-    """The best weights so far, the bounds ``dual ≤ optimum ≤ primal``, and the steps that they took."""
-
-    def __init__(self, weights: Floats, tol: float) -> None:
-        self.weights, self.tol = weights, max(tol, LEAST_TOL)
-        self.primal, self.dual, self.steps = math.inf, -math.inf, 0
-
-    @property
-    def gap(self) -> float:
-        return max(self.primal - self.dual, 0.0)
-
-    @property
-    def converged(self) -> bool:
-        return self.within(self.tol)
-
-    def within(self, share: float) -> bool:
-        """Whether the gap is at most this share of the objective."""
-        return math.isfinite(self.primal) and self.primal - self.dual <= share * self.primal
-
-    def offer(self, weights: Floats, primal: float) -> bool:
-        """Keeps the weights if their objective is the lowest so far, and says whether it was."""
-        # Of two that tie to rounding, the later is nearer the minimiser.
-        if kept := primal <= self.primal * (1 + 1e-14):
-            self.weights, self.primal = weights.copy(), primal
-        return kept
 
 
 class Iterate(ABC):

@@ -16,7 +16,7 @@ import numpy as np
 from widemargin._arrays import Floats, dot
 from widemargin.engines.design import Design
 from widemargin.problems.losses import Loss
-from widemargin.solvers.primal.newton import Bounds
+from widemargin.solvers.bounds import Bounds
 
 # A solver that runs in C++ and changes its arrays in place:
 # (coefficients, weights, tolerance, most passes, seed) → (passes made, largest violation).
@@ -86,24 +86,25 @@ class Objective:
 
 
 class LinearBounds(Bounds):
-    """Also keeps the best weights' scores, and the feasible coefficients that give the dual bound."""
+    """Also keeps the best weights' scores and, of a hard margin, the bound that the coefficients prove."""
 
     def __init__(self, objective: Objective, tol: float) -> None:
         super().__init__(np.zeros_like(objective.penalised), tol)
         self.objective, self.hard = objective, math.isinf(objective.loss.largest_C)
         self.coefficients, self.scores = np.zeros(objective.loss.shape), np.zeros(objective.loss.shape)
         self.primal, self.dual, self.margin_bound = objective.loss.value(self.scores), 0.0, math.inf
+        self.stalled = False
 
     @property
     def gap(self) -> float:
         """Until a hard margin has a separator, what progress narrows is the bound on its margin."""
         return super().gap if math.isfinite(self.primal) else self.margin_bound
 
-    def inseparable(self, stalled: bool = False) -> bool:
+    def inseparable(self) -> bool:
         """Whether the coefficients prove that a hard margin is lost in rounding."""
         if math.isfinite(self.primal) or not self.hard:
             return False
-        least = _LEAST_MARGIN_AFTER_STALL if stalled else _LEAST_MARGIN
+        least = _LEAST_MARGIN_AFTER_STALL if self.stalled else _LEAST_MARGIN
         return self.margin_bound <= least * math.sqrt(self.objective.design.norms.max())
 
     def update_primal(self, weights: Floats) -> Floats:

@@ -1,8 +1,6 @@
-"""Solves linear problems: by coordinate descent while that is cheaper, and then by Newton's method."""
+"""Minimises one linear objective: by coordinate descent while that is cheaper, then by Newton's method."""
 
-import math
 from contextlib import nullcontext
-from dataclasses import dataclass
 
 import numpy as np
 
@@ -49,24 +47,9 @@ _MOST_WEIGHTS_FOR_HESSIAN = 400
 _QUASI_NEWTON_ITERATIONS = 75
 
 
-@dataclass(frozen=True, eq=False)
-class LinearSolution:
-    """The best weights found, and the dual coefficients that bound their distance from the optimum.
-
-    Of a hard margin, ``margin_bound`` is what they prove, and ``primal`` is infinite if none was found.
-    """
-
-    weights: Floats
-    coefficients: Floats
-    primal: float
-    dual: float
-    converged: bool
-    iterations: int
-    margin_bound: float = math.inf
-    inseparable: bool = False
-
-
-def solve(objective: Objective, budget: Budget, start: tuple[Floats, Floats] | None = None) -> LinearSolution:
+def minimise(
+    objective: Objective, budget: Budget, start: tuple[Floats, Floats] | None = None
+) -> LinearBounds:
     """``start`` is weights and feasible ``β``."""
     with np.errstate(all="ignore"):  # what overflows is never the best so far
         bounds = LinearBounds(objective, budget.tol)
@@ -84,16 +67,8 @@ def solve(objective: Objective, budget: Budget, start: tuple[Floats, Floats] | N
                 bounds.update_dual(coefficients)
         if not finished:
             bounds.try_constant()
-    return LinearSolution(
-        bounds.weights,
-        bounds.coefficients,
-        bounds.primal,
-        min(bounds.dual, bounds.primal),
-        bounds.converged,
-        bounds.steps,
-        bounds.margin_bound,
-        bounds.inseparable(stalled=finished and bounds.steps < budget.steps),
-    )
+    bounds.stalled = finished and bounds.steps < budget.steps
+    return bounds
 
 
 def _improve(bounds: LinearBounds, budget: Budget, weights: Floats, coefficients: Floats, warm: bool) -> None:

@@ -7,18 +7,17 @@ steps reduce, plus a part that only less smoothing does.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
 
 import numpy as np
 
 from widemargin._arrays import Floats, dot
-from widemargin.problems.budget import Outcome
 from widemargin.problems.losses import BoxLoss
+from widemargin.solvers.bounds import Bounds
 from widemargin.solvers.primal.line_search import Line
 from widemargin.solvers.primal.low_rank.hessian import InverseHessian
 from widemargin.solvers.primal.low_rank.parts import Part, Sums
 from widemargin.solvers.primal.low_rank.rows import Rows
-from widemargin.solvers.primal.newton import Bounds, Errors, Iterate, Newton, Tuning
+from widemargin.solvers.primal.newton import Errors, Iterate, Newton, Tuning
 
 # The smoothing may make this share of the gap that tol allows. The rest is left for the gradient.
 _SMOOTHING_SHARE = 0.8
@@ -34,20 +33,8 @@ _REACH = 2.0
 _LEAST_WIDTH = 1e-9
 
 
-@dataclass(frozen=True, eq=False)
-class LowRankSolution:
-    """The best weights found, with the intercept last, and the width of the smoothing that they came from."""
-
-    weights: Floats
-    width: float
-    primal: float = math.inf
-    dual: float = -math.inf
-    steps: int = 0
-    outcome: int = Outcome.UNMEASURED
-
-
 class NystromIterate(Iterate):
-    """One problem. `solution` is sound at all times, so a deadline may end `solve` anywhere.
+    """One problem. Its ``bounds`` are sound at all times, so a deadline may end `solve` anywhere.
 
     ``sigma`` is for a ``C`` of 1, so that every row's loss is smoothed over the same width, ``1 / sigma``.
     """
@@ -55,19 +42,10 @@ class NystromIterate(Iterate):
     tuning = Tuning(aim=0.95, patience=9, inexactness=0.6, growth=(2, 2, 2), errors_are_gaps=True)
 
     def __init__(
-        self, rows: Rows, loss: BoxLoss, start: LowRankSolution, tol: float, report: Callable[[Bounds], None]
+        self, rows: Rows, loss: BoxLoss, bounds: Bounds, width: float, report: Callable[[Bounds], None]
     ) -> None:
-        self.rows, self.loss, self._report = rows, loss, report
-        self.bounds, self._outcome = Bounds(start.weights, tol), Outcome.UNMEASURED
-        self.bounds.steps, self.sigma = start.steps, 1 / start.width
-        self.sigmas = self.sigma, 1 / (_LEAST_WIDTH * loss.unit)
-
-    @property
-    def solution(self) -> LowRankSolution:
-        best = self.bounds
-        return LowRankSolution(
-            best.weights, 1 / self.sigma, best.primal, best.dual, best.steps, self._outcome
-        )
+        self.rows, self.loss, self.bounds, self._report = rows, loss, bounds, report
+        self.sigma, self.sigmas = 1 / width, (1 / width, 1 / (_LEAST_WIDTH * loss.unit))
 
     def solve(self, steps: int) -> None:
         """Goes on from the best weights so far, so it may be called again after a worker is lost."""
@@ -75,13 +53,11 @@ class NystromIterate(Iterate):
         self._inverse, self._reach = InverseHessian(self.rows, self.loss.C.sum()), 1 / self.sigma
         self._origin: tuple[Floats, Floats] | None = None  # the round's first weights, and their gradient
         self.rows.load(self.loss, self.weights)
-        bounds.primal, bounds.dual, self._outcome = self._primal(), 0.0, Outcome.OUT_OF_TIME
+        bounds.primal, bounds.dual = self._primal(), 0.0
         self.smooth(self.sigma, recentre=False)
         Newton(self, steps).run()
         if (rounding := self._rounding()) > bounds.tol * bounds.primal:
             bounds.primal += rounding
-        unfinished = Outcome.OUT_OF_STEPS if bounds.steps >= steps else Outcome.STALLED
-        self._outcome = Outcome.CONVERGED if bounds.converged else unfinished
 
     def aim(self) -> Line:
         if self._origin is None:

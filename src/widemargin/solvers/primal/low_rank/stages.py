@@ -7,7 +7,7 @@ last stage takes few steps, and a fit that is stopped at any time has the model 
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
@@ -19,12 +19,18 @@ from widemargin.engines.base import Engine
 from widemargin.engines.nystrom import Basis
 from widemargin.native.deadline import until
 from widemargin.problems.budget import Budget, Outcome
+from widemargin.problems.labelled_losses import (
+    box_loss_of,
+    level_of_flat_targets,
+)
 from widemargin.problems.losses import BoxLoss
+from widemargin.problems.problem import Problem
+from widemargin.problems.solution import Entries, Solution
+from widemargin.solvers.bounds import Bounds, solution_from
 from widemargin.solvers.primal.low_rank.basis import draw_candidates, extend_basis
-from widemargin.solvers.primal.low_rank.iterate import LowRankSolution, NystromIterate
+from widemargin.solvers.primal.low_rank.iterate import NystromIterate
 from widemargin.solvers.primal.low_rank.parts import huber
 from widemargin.solvers.primal.low_rank.rows import Rows, rows_for
-from widemargin.solvers.primal.newton import Bounds
 from widemargin.solvers.threads import serial_blas
 
 # Each stage has this many times the basis points of the last, whose model is then still a good start.
@@ -45,6 +51,8 @@ _MOST_UNSTORED_PROBLEMS = 2
 _STORED_ROWS_PER_BASIS_POINT = 10
 # The error of float32 kernel values is estimated on this many rows.
 _PROBED_ROWS = 64
+# Every stage has at least this many rows for each class, since fewer say little of where a class lies.
+_FEWEST_ROWS_PER_CLASS = 5
 
 
 class Stage(NamedTuple):
@@ -67,43 +75,64 @@ def plan_stages(rows: int, components: int, fewest_rows: int) -> list[Stage]:
     return stages[::-1]
 
 
-@dataclass(frozen=True, eq=False)
-class LowRankProblems:
-    """Problems on the same points. ``loss(problem, points)`` is one's loss on some of them.
+def solve_low_rank(
+    engine: Engine, problem: Problem, budget: Budget, components: int, memory: float
+) -> Solution:
+    """Only the classes that take part get functions. `Solution.resume` is the `StagedFit`."""
+    staged = StagedFit(engine, problem, budget, memory)
+    staged.run(components)
+    basis, weights, order = staged.basis, staged.weights, np.argsort(staged.basis.points)
+    functions, points = np.arange(len(weights)).repeat(len(order)), np.tile(basis.points[order], len(weights))
+    solution = solution_from(staged.bounds, weights, 1.0, budget)
+    return replace(
+        solution,
+        weights=Entries(functions, points, basis.coefficients(weights)[:, order].ravel()),
+        intercepts=solution.intercepts + staged.offset,
+        outcome=np.where(solution.dual > -np.inf, solution.outcome, np.int8(Outcome.UNMEASURED)),
+        history=np.reshape(staged.history, (-1, 3)),
+        resume=staged,
+    )
 
-    ``order`` has the points that take part, shuffled, and no stage has fewer than its first ``fewest_rows``.
-    ``unit`` is the typical size of a score.
-    """
 
-    count: int
-    loss: Callable[[int, Indices], BoxLoss]
-    order: Indices
-    fewest_rows: int = 1
-    unit: float = 1.0
+def _each_class_first(order: Indices, problem: Problem) -> Indices:
+    """Moves a point of each class to the front, so that every sample has all the classes."""
+    positions = np.full(len(problem.classes), len(order))
+    np.minimum.at(positions, problem.y[order], np.arange(len(order)))
+    positions = positions[problem.present]
+    return np.concatenate([order[positions], np.delete(order, positions)])
 
 
 class StagedFit:
-    """``basis`` and ``solutions`` are the model so far. ``rows`` is set once the last stage has begun."""
+    """``basis`` and ``bounds`` are the model so far. ``rows`` is set once the last stage has begun.
 
-    def __init__(
-        self,
-        engine: Engine,
-        problems: LowRankProblems,
-        budget: Budget,
-        memory: float,
-        rng: np.random.Generator,
-    ) -> None:
-        self.engine, self.problems, self.budget, self.memory, self.rng = engine, problems, budget, memory, rng
-        self.basis, self.solutions = Basis(), [LowRankSolution(np.zeros(1), problems.unit)] * problems.count
+    ``order`` has the points that take part, shuffled, and each stage takes the first of them. ``unit`` is the
+    typical size of a score, and each problem has the width of its last smoothing in ``widths``.
+    """
+
+    def __init__(self, engine: Engine, problem: Problem, budget: Budget, memory: float) -> None:
+        self.engine, self.problem, self.budget, self.memory = engine, problem, budget, memory
+        self.rng = np.random.default_rng(budget.seed)
+        self.order, self.classes, self.offset, self.unit = self.rng.permutation(problem.rows), [0], 0.0, 1.0
+        if problem.classes is not None:
+            self.order = _each_class_first(self.order, problem)
+            self.classes = problem.present[len(problem.classes) == 2 :].tolist()
+        elif (level := level_of_flat_targets(problem)) is not None:
+            self.offset, self.problem = level, replace(problem, y=np.broadcast_to(level, len(problem.y)))
+        else:  # the intercept takes the targets' offset, which would cost the dual objective its digits
+            self.offset = float(np.median(given := problem.y[problem.rows]))
+            self.unit = float(np.abs(given - self.offset).mean())
+        self.basis, self.widths = Basis(), np.full(len(self.classes), self.unit)
+        self._restart(np.zeros((len(self.classes), 1)))
         self.rows: Rows | None = None
         self.history: list[tuple[float, float, float]] = []
 
     @property
     def weights(self) -> Floats:
-        return np.array([solution.weights for solution in self.solutions])
+        return np.array([each.weights for each in self.bounds])
 
     def run(self, components: int) -> None:
-        stages = plan_stages(len(self.problems.order), components, self.problems.fewest_rows)
+        fewest = 1 if self.problem.classes is None else _FEWEST_ROWS_PER_CLASS * len(self.problem.present)
+        stages = plan_stages(len(self.order), components, fewest)
         costs = np.cumsum([0] + [stage.rows * stage.components for stage in stages])
         with serial_blas(), np.errstate(all="ignore"):
             self._grow_basis(stages[0].components, self._sample(stages[0].rows))
@@ -113,43 +142,44 @@ class StagedFit:
                     if index and stage.components > stages[index - 1].components:
                         self._grow_basis(stage.components, self._sample(stages[index - 1].rows))
                     self._solve_stage(stage, index == len(stages) - 1, costs[index : index + 2] / costs[-1])
-        if self.rows is None:  # the bounds are a sample's
-            self._forget_bounds()
-            self._drop_unused_points()
+        if self.rows is None:
+            # The bounds are only a sample's, and there may be points that there was no time to give weights.
+            size = np.flatnonzero(self.weights[:, :-1].any(axis=0)).max(initial=-1) + 1
+            self.basis = Basis(self.basis.points[:size], self.basis.whitening[:size, :size])
+            self._restart(np.delete(self.weights, np.s_[size:-1], axis=1))
 
-    def refit(self, problem: int, loss: BoxLoss, tol: float) -> Floats:
-        """The weights for other costs on the last stage's rows."""
+    def held_out_scores(self, held_out: Indices, tol: float) -> Floats:
+        """Each problem's scores at some points, when the last stage is solved again without them."""
         assert self.rows is not None
-        iterate = NystromIterate(
-            self.rows, loss, self._restarted(self.solutions[problem]), tol, lambda _: None
-        )
-        with serial_blas(), np.errstate(all="ignore"):
-            self.rows.surviving(partial(iterate.solve, self.budget.steps))
-        return iterate.bounds.weights
+        kept, weights = ~np.isin(self.rows.points, held_out), self.weights
+        for index, width in enumerate(self._wider()):
+            loss, bounds = self._loss(index, self.rows.points), Bounds(weights[index], tol)
+            iterate = NystromIterate(self.rows, replace(loss, C=loss.C * kept), bounds, width, lambda _: None)
+            with serial_blas(), np.errstate(all="ignore"):
+                self.rows.surviving(partial(iterate.solve, self.budget.steps))
+            weights[index] = bounds.weights
+        return self.basis.scores(self.engine, weights, held_out)
+
+    def _loss(self, index: int, points: Indices) -> BoxLoss:
+        loss = box_loss_of(self.problem, self.classes[index], points, np.int8)
+        return replace(loss, targets=loss.targets - self.offset) if self.offset else loss
 
     def _sample(self, size: int) -> Indices:
-        return np.sort(self.problems.order[:size])
+        return np.sort(self.order[:size])
 
-    def _restarted(self, solution: LowRankSolution) -> LowRankSolution:
-        return LowRankSolution(solution.weights, min(_WIDENING * solution.width, self.problems.unit))
+    def _wider(self) -> Floats:
+        return np.asarray(np.minimum(_WIDENING * self.widths, self.unit))
 
-    def _forget_bounds(self) -> None:
-        self.solutions = [self._restarted(solution) for solution in self.solutions]
-
-    def _drop_unused_points(self) -> None:
-        """Time may run out between adding points and giving them weights."""
-        size = np.flatnonzero(self.weights[:, :-1].any(axis=0)).max(initial=-1) + 1
-        self.basis = Basis(self.basis.points[:size], self.basis.whitening[:size, :size])
-        self.solutions = [
-            replace(each, weights=np.delete(each.weights, np.s_[size:-1])) for each in self.solutions
-        ]
+    def _restart(self, weights: Floats, tol: float = 0.0) -> None:
+        """From these weights, of which nothing is proved."""
+        self.bounds = [Bounds(own, tol) for own in weights]
 
     def _grow_basis(self, size: int, points: Indices) -> None:
         """Adds the points that best span the gradient of the loss on ``points``."""
         scores = self.basis.scores(self.engine, self.weights, points)
         gradients = np.empty_like(scores)
-        for problem, solution in enumerate(self.solutions):
-            loss, width = huber(self.problems.loss(problem, points), solution.width)
+        for problem, last_width in enumerate(self.widths):
+            loss, width = huber(self._loss(problem, points), last_width)
             shares = replace(loss, C=np.ones(1)).coefficients(scores[problem], np.zeros(1), 1 / width)
             gradients[problem] = loss.C * shares
         # The intercept takes the mean. Each problem gets an equal say, so that a rare class has points too.
@@ -159,19 +189,14 @@ class StagedFit:
         sizes, wanted = np.square(gradients[:, fresh]).sum(axis=0), size - len(self.basis)
         candidates = draw_candidates(points[fresh], sizes, wanted, size, self.memory, self.rng)
         basis = extend_basis(self.engine, self.basis, size, candidates, (points, gradients), self.memory)
-        zeros = np.zeros(len(basis) - len(self.basis))
-        self.solutions = [
-            replace(each, weights=np.insert(each.weights, -1, zeros)) for each in self.solutions
-        ]
+        self._restart(np.insert(self.weights, [-1] * (len(basis) - len(self.basis)), 0.0, axis=1))
         self.basis = basis
 
     def _start_by_least_squares(self, points: Indices) -> None:
         """Ridge regression on the targets. One factor serves all problems, so each has a model at once."""
         features = self.basis.features(self.engine, points)
-        costs = self.problems.loss(0, points).C / self.problems.unit
-        targets = np.array(
-            [self.problems.loss(problem, points).targets for problem in range(self.problems.count)]
-        )
+        costs = self._loss(0, points).C / self.unit
+        targets = np.array([self._loss(problem, points).targets for problem in range(len(self.classes))])
         hessian = (features * costs) @ features.T + np.diag(np.r_[np.ones(len(self.basis)), 0])
         if not np.isfinite(hessian).all():
             raise ValueError("C times the kernel's values overflows float64. Scale the features, or lower C.")
@@ -179,11 +204,11 @@ class StagedFit:
         solved = (
             scales * linalg.lstsq(scales * hessian * scales.T, scales * features @ (targets * costs).T)[0]
         )
-        self.solutions = [LowRankSolution(weights.copy(), self.problems.unit) for weights in solved.T]
+        self._restart(solved.T.copy())
 
     def _solve_stage(self, stage: Stage, last: bool, shares: Floats) -> None:
         """``shares`` are those of the whole fit that are done before the stage, and after it."""
-        points, budget, count = self._sample(stage.rows), self.budget, self.problems.count
+        points, budget, count = self._sample(stage.rows), self.budget, len(self.classes)
         tol = budget.tol if last else max(budget.tol, _ROUGH_TOL)
         steps = budget.steps if last else min(budget.steps, _ROUGH_STEPS)
         if self.engine.float32 and not self._suits_float32(points, tol):
@@ -192,25 +217,23 @@ class StagedFit:
         store = self.engine.strategy.caches or count > _MOST_UNSTORED_PROBLEMS or few_rows
         make_rows = partial(rows_for, self.engine, self.basis, points, self.memory, store, budget)
         rows = make_rows()
-        self._forget_bounds()
+        self._restart(self.weights, tol)
+        self.widths = self._wider()
         for problem in range(count):
             self.rows = rows if last else None
             report = partial(self._report, np.interp([problem, problem + 1], [0, count], shares), tol)
-            self._solve(rows, problem, tol, steps, report)
-            if last and self.engine.float32 and self.solutions[problem].outcome == Outcome.STALLED:
+            self._solve(rows, problem, steps, report)
+            stalled = not self.bounds[problem].converged and self.bounds[problem].steps < steps
+            if last and stalled and self.engine.float32:
                 self.engine.refine()
                 self.rows = rows = make_rows()
-                self._solve(rows, problem, tol, steps, report)
+                self._solve(rows, problem, steps, report)
 
-    def _solve(
-        self, rows: Rows, problem: int, tol: float, steps: int, report: Callable[[Bounds], None]
-    ) -> None:
-        loss = self.problems.loss(problem, rows.points)
-        iterate = NystromIterate(rows, loss, self.solutions[problem], tol, report)
-        try:
-            rows.surviving(partial(iterate.solve, steps))
-        finally:
-            self.solutions[problem] = iterate.solution
+    def _solve(self, rows: Rows, problem: int, steps: int, report: Callable[[Bounds], None]) -> None:
+        loss = self._loss(problem, rows.points)
+        iterate = NystromIterate(rows, loss, self.bounds[problem], self.widths[problem], report)
+        rows.surviving(partial(iterate.solve, steps))
+        self.widths[problem] = 1 / iterate.sigma
 
     def _suits_float32(self, points: Indices, tol: float) -> bool:
         """Whether float32 kernel values can prove a gap of ``tol``. Whitening magnifies their rounding.
@@ -221,8 +244,8 @@ class StagedFit:
         errors = self.basis.features(self.engine, probed) - self.basis.features(
             self.engine, probed, exact=True
         )
-        costs = self.problems.loss(0, points).C
-        error = np.square(errors).sum(axis=0).mean() * costs.max() / self.problems.unit
+        costs = self._loss(0, points).C
+        error = np.square(errors).sum(axis=0).mean() * costs.max() / self.unit
         return bool(error <= tol / 10 * min(1, tol * len(self.basis)))
 
     def _report(self, shares: Floats, tol: float, bounds: Bounds) -> None:
