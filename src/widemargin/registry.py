@@ -21,8 +21,6 @@ class Entry:
         The class, and where it is defined.
     command
         Its name in ``--learner``. None if the command line does not offer it.
-    compared
-        Whether ``widemargin compare`` takes it unasked.
     searches
         The name of the estimator whose settings this one chooses, if it is a search.
     approximates
@@ -35,10 +33,14 @@ class Entry:
     module: str
     task: Task
     command: str | None = None
-    compared: bool = True
+    approximates: tuple[str, ...] = ()
     searches: str | None = None
     takes_bags: bool = False
-    approximates: tuple[str, ...] = ()
+
+    @property
+    def compared(self) -> bool:
+        """Whether ``widemargin compare`` takes it unasked. On small data an approximation only repeats."""
+        return not self.approximates
 
     def load(self) -> Any:
         """The class."""
@@ -50,15 +52,7 @@ _KERNEL, _LINEAR, _SEARCH = (f"widemargin.estimators.{folder}" for folder in ("k
 ESTIMATORS = [
     Entry("SVC", f"{_KERNEL}.svc", "classification", "svc"),
     Entry("NuSVC", f"{_KERNEL}.svc", "classification", "nu-svc"),
-    # On small data a low-rank learner only repeats the exact one, so a comparison leaves it out.
-    Entry(
-        "LowRankSVC",
-        f"{_KERNEL}.low_rank",
-        "classification",
-        "low-rank-svc",
-        compared=False,
-        approximates=("SVC", "NuSVC"),
-    ),
+    Entry("LowRankSVC", f"{_KERNEL}.low_rank", "classification", "low-rank-svc", ("SVC", "NuSVC")),
     Entry("LinearSVC", f"{_LINEAR}.svc", "classification", "linear-svc"),
     Entry("LogisticClassifier", f"{_LINEAR}.smooth", "classification", "logistic"),
     Entry("LeastSquaresClassifier", f"{_LINEAR}.smooth", "classification", "least-squares"),
@@ -67,14 +61,7 @@ ESTIMATORS = [
     Entry("LatentSVC", f"{_LINEAR}.latent", "classification", takes_bags=True),
     Entry("SVR", f"{_KERNEL}.svr", "regression", "svr"),
     Entry("NuSVR", f"{_KERNEL}.svr", "regression", "nu-svr"),
-    Entry(
-        "LowRankSVR",
-        f"{_KERNEL}.low_rank",
-        "regression",
-        "low-rank-svr",
-        compared=False,
-        approximates=("SVR", "NuSVR"),
-    ),
+    Entry("LowRankSVR", f"{_KERNEL}.low_rank", "regression", "low-rank-svr", ("SVR", "NuSVR")),
     Entry("LinearSVR", f"{_LINEAR}.svr", "regression", "linear-svr"),
     Entry("OneClassSVM", f"{_KERNEL}.one_class", "novelty", "one-class"),
     Entry("SVCCV", f"{_SEARCH}.svc_cv", "classification", searches="SVC"),

@@ -9,10 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from widemargin._arrays import Floats, Indices
-from widemargin._parameters import (
-    ClassWeight,
-    Flag,
-)
+from widemargin._parameters import ClassWeight, Flag
 from widemargin.estimators.inputs import checked_targets, encoded_labels, weigh_classes
 from widemargin.estimators.learner import Learner
 from widemargin.estimators.multilabel import checked_indicators

@@ -79,11 +79,8 @@ class KernelLearner(Learner):
 
     def _is_stored(self, name: str) -> bool:
         """A kernel function's points may be any objects. They are read in place at each prediction."""
-        return (
-            name == "dual_coef_"
-            or not is_function(vars(self).get("kernel_"))
-            or sparse.issparse(vars(self)[name])
-        )
+        of_function = name == "support_vectors_" and is_function(vars(self).get("kernel_"))
+        return not of_function or sparse.issparse(vars(self)[name])
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """Takes over the arrays. ``_compact`` lists those that are smaller than users are to see them."""
@@ -130,21 +127,11 @@ class KernelLearner(Learner):
             self._current("support_vectors_"),
             self._score_tol(),
         )
-        # Small arrays are compared by value, and the others by identity.
-        small = [
-            np.asarray(each).tobytes()
-            for each in (counts, support if isinstance(kernel, str) else None)
-            if each is not None
-        ]
-        settings = (
-            kernel,
-            fitted.get("n_features_in_"),
-            self.n_jobs,
-            device,
-            tol,
-            is_function(kernel) and count(vectors),
-        )
-        key = settings, id(table), id(vectors), id(support), small
+        # Small arrays are compared by value, and the others by identity. A function's points may be a list.
+        small = (counts, support) if isinstance(kernel, str) else (counts,)
+        arrays = id(table), id(vectors), id(support), is_function(kernel) and count(vectors)
+        settings = kernel, fitted.get("n_features_in_"), self.n_jobs, device, tol
+        key = settings, arrays, [np.asarray(each).tobytes() for each in small]
         if not (known := fitted["dual_coef_"].derived) or known[0] != key:
             options = {"n_jobs": self.n_jobs, "device": device, "cache_size": self.cache_size}
             functions = replace(self._checked_functions(vectors, table), tol=tol, options=options)

@@ -61,9 +61,9 @@ def is_fitted_attribute(name: str) -> bool:
 
 def seed_of(random_state: Any) -> int:
     """None gives a fixed seed rather than a random one, since a solver's orders hardly change the model."""
-    return (
-        0 if random_state is None else int(check_random_state(random_state).randint(1 << 31, dtype=np.int64))
-    )
+    if random_state is None:
+        return 0
+    return int(check_random_state(random_state).randint(1 << 31, dtype=np.int64))
 
 
 class Learner(Parameters, BaseEstimator):
@@ -122,9 +122,8 @@ class Learner(Parameters, BaseEstimator):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, budget: Budget) -> Notice | None:
         """Returns what there is to warn of."""
-        earlier = (
-            self._model() if getattr(self, "warm_start", False) and self.__sklearn_is_fitted__() else None
-        )
+        warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
+        earlier = self._model() if warm else None
         self._forget()
         X = self._training_points(X)
         problem = self._problem(y, checked_weights(sample_weight, count(X)))

@@ -60,10 +60,8 @@ def kernel_notice(estimator: Any, solution: Solution, engine: Engine) -> Notice 
     """For the kernel SVMs, whose first words are scikit-learn's."""
     if not (unfinished := ~solution.converged).any():
         return None
-    outcomes, indefinite = (
-        set(solution.outcome[unfinished].tolist()),
-        np.isneginf(estimator.certificate_.dual).all(),
-    )
+    outcomes = set(solution.outcome[unfinished].tolist())
+    indefinite = np.isneginf(estimator.certificate_.dual).all()
     state = ""
     if unmeasured := np.count_nonzero(solution.outcome == Outcome.UNMEASURED):
         some = f" of {unmeasured:,} of the {len(unfinished):,} problems" if len(unfinished) > 1 else ""
@@ -103,20 +101,16 @@ def linear_notice(estimator: Any, solution: Solution, design: Design | None) -> 
     """For the primal solvers. ``design`` is None with a kernel."""
     if not (unfinished := ~solution.converged).any():
         return None
-    primal, dual, state = (
-        solution.primal[unfinished],
-        solution.dual[unfinished],
-        "it has found no separator yet",
-    )
+    primal = solution.primal[unfinished]
+    dual = solution.dual[unfinished]
+    state = "it has found no separator yet"
     if ((primal > 0) & np.isfinite(primal - dual)).all():
         worst = (1 - dual / primal).max()
         state = f"its objective may be {worst:.2g} of itself above the optimum, and tol={estimator.tol:g}"
     elif math.isfinite(estimator.C):
         state = "nothing bounds its distance from the optimum"
-    event, advice = (
-        f"{type(estimator).__name__} failed to converge: {state}.",
-        _linear_advice(estimator, design),
-    )
+    event = f"{type(estimator).__name__} failed to converge: {state}."
+    advice = _linear_advice(estimator, design)
     if Outcome.OUT_OF_STEPS in solution.outcome:
         return Notice(
             f"{event} It reached max_iter={estimator.max_iter}: increase the number of iterations",

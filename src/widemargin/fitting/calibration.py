@@ -90,17 +90,14 @@ class Calibrator:
 
 def _of_labels(problem: Problem, scores: Floats, weights: Floats) -> Sigmoids:
     """A label that every row has, or none, gets a constant probability."""
-    (n, k), positives, sides = problem.y.shape, problem.y.sum(axis=0), problem.class_weights
+    (n, k), positives = problem.y.shape, problem.y.sum(axis=0)
+    sides = np.ones((k, 2)) if problem.class_weights is None else problem.class_weights
     A, B = np.zeros(k), np.log((n - positives + 1) / (positives + 1))
     mixed = np.flatnonzero((positives > 0) & (positives < n))
     for labels in (mixed[span] for span in pieces(len(mixed), 1 + BATCH_VARIABLES // n)):
         segments = Segments.of(Blocks.single(np.arange(n)), np.zeros((len(labels), 1), np.int64))
         positive = problem.y.T[labels]
-        factors = (
-            np.ones(positive.shape)
-            if sides is None
-            else np.where(positive, sides[labels, 1:], sides[labels, :1])
-        )
+        factors = np.where(positive, sides[labels, 1:], sides[labels, :1])
         signs = positive.ravel() * 2.0 - 1
         A[labels], B[labels] = fit_sigmoids(
             segments, scores[labels].ravel(), signs, (factors * weights).ravel()

@@ -108,10 +108,8 @@ class Compressor:
         """
         if not (lost > 0 and errors.any() and len(basis)):
             return np.zeros((len(errors), len(basis)))
-        features, everywhere = (
-            NystromFeatures(self.engine, basis, data, self.memory, False),
-            np.arange(len(data)),
-        )
+        features = NystromFeatures(self.engine, basis, data, self.memory, False)
+        everywhere = np.arange(len(data))
         hessian = features.outer_products(everywhere, np.ones(len(data)), np.float64)[:-1, :-1]
         noise = np.square(errors).sum() / len(data) * len(basis)
         hessian[np.diag_indices_from(hessian)] += noise / lost

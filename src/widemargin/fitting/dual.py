@@ -1,13 +1,10 @@
 """Fits the exact kernel SVMs, by the dual loop."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import replace
-from functools import partial
+from collections.abc import Sequence
 from typing import Any
 
 from widemargin._arrays import Indices
-from widemargin.fitting.calibration import Calibrator
-from widemargin.fitting.fitter import FoldScores, FollowPath
+from widemargin.fitting.fitter import FollowPath
 from widemargin.fitting.kernel import KernelFitter
 from widemargin.fitting.samples import Sample
 from widemargin.problems.budget import Budget
@@ -29,38 +26,14 @@ _METHODS: dict[str, Any] = {
 
 
 class DualFitter(KernelFitter):
-    def solve(
-        self,
-        problem: Problem,
-        budget: Budget,
-        start: Solution | None = None,
-        calibrator: Calibrator | None = None,
-    ) -> Solution:
+    def solve(self, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:
         method = solve_crammer_singer if problem.scheme == "joint" else _METHODS[problem.loss]
-        folds = {"folds": calibrator.folds(problem)} if calibrator else {}
         sample = None if start else Sample.largest(problem, self.engine, budget, method)
-        solution: Solution = method(problem, self.engine, budget, start.weights if start else None, **folds)
+        solution: Solution = method(problem, self.engine, budget, start.weights if start else None)
         return sample.stand_in(problem, solution, self.engine, budget) if sample else solution
 
     def paths(self, whole: Problem, folds: Sequence[Problem], tests: Sequence[Indices]) -> FollowPath:
         """All the folds are one batch, for a soft margin in pairs or against the rest, or for regression."""
         from widemargin.solvers.formulations.paths import FoldPaths
 
-        paths = FoldPaths(whole, folds, tests, self.engine)
-
-        def follow(
-            changes: list[dict[str, Any]], chosen: list[int], budget: Budget
-        ) -> Iterator[list[FoldScores] | None]:
-            for models in paths.follow([replace(whole, **change) for change in changes], chosen, budget):
-                yield (
-                    None
-                    if models is None
-                    else [
-                        FoldScores(
-                            model.converged, partial(paths.scores, fold, model), paths.winners(fold, model)
-                        )
-                        for fold, model in zip(chosen, models, strict=True)
-                    ]
-                )
-
-        return follow
+        return FoldPaths(whole, folds, tests, self.engine).follow

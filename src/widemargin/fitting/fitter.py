@@ -2,7 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from functools import partial
+from itertools import takewhile
 from typing import Any, Self
 
 import numpy as np
@@ -13,30 +15,13 @@ from widemargin.fitting.calibration import Calibrator
 from widemargin.models.expansion import KernelFunctions
 from widemargin.models.linear import LinearFunctions
 from widemargin.models.model import Model
-from widemargin.models.rules import NEVER, EachLabel, Rule, Sign, class_rule
+from widemargin.models.rules import NEVER, EachLabel, Rule, class_rule
 from widemargin.problems.budget import Budget
 from widemargin.problems.problem import Problem
-from widemargin.problems.solution import HeldOut, Solution
+from widemargin.problems.solution import FoldScores, HeldOut, Solution
 
 #: Held-out scores need no narrower gap than this.
 HELD_OUT_GAP = 1e-2
-
-
-@dataclass(frozen=True, eq=False)
-class FoldScores:
-    """What a fold's fit says of its held-out rows.
-
-    Attributes
-    ----------
-    scores
-        From positions among those rows to their scores, with a row for each function.
-    winners
-        Each row's class if that is known without its scores, and otherwise −1.
-    """
-
-    converged: bool
-    scores: Callable[[Indices], Floats]
-    winners: Indices | None = None
 
 
 #: Given a path of changes to the problem, such as rising values of ``C``, and some of the folds: yields those
@@ -54,14 +39,8 @@ class Fitter(ABC):
         self.X = X
 
     @abstractmethod
-    def solve(
-        self,
-        problem: Problem,
-        budget: Budget,
-        start: Solution | None = None,
-        calibrator: Calibrator | None = None,
-    ) -> Solution:
-        """Given a ``calibrator``, it may add held-out scores, if it has a quicker way than `_held_out`."""
+    def solve(self, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:
+        """If the problem has folds, a solver with a quicker way than `_held_out` adds their scores."""
 
     @abstractmethod
     def model(self, problem: Problem, solution: Solution) -> Model:
@@ -75,7 +54,9 @@ class Fitter(ABC):
         calibrator: Calibrator | None = None,
     ) -> tuple[Model, Solution]:
         """``start`` may be of other rows, labels or ``C``. A ``calibrator`` adds probabilities."""
-        solution = self.solve(problem, budget, start, calibrator)
+        if calibrator:
+            problem = replace(problem, folds=calibrator.folds(problem))
+        solution = self.solve(problem, budget, start)
         if not budget.again:
             self._forget()
         model = self.model(problem, solution)
@@ -83,19 +64,18 @@ class Fitter(ABC):
             return model, solution
         held_out = solution.held_out
         if held_out is None:
-            held_out = self._held_out(problem, budget, model, calibrator.folds(problem))
+            held_out = self._held_out(problem, budget, model)
             solution = solution.out_of_time() if budget.late() else solution
         return replace(model, calibration=calibrator.fit(problem, held_out)), solution
 
-    def _held_out(self, problem: Problem, budget: Budget, model: Model, folds: Indices) -> HeldOut:
+    def _held_out(self, problem: Problem, budget: Budget, model: Model) -> HeldOut:
         """A row keeps the scores of ``model`` itself if it is in no fold, or if time runs out first."""
+        folds = np.asarray(problem.folds)
         scores, rough = model.scores(self.X), replace(budget, tol=max(budget.tol, HELD_OUT_GAP))
         for fold in range(folds.max() + 1):
             if not budget.late():
-                part, rows = (
-                    replace(problem, weights=problem.weights * (folds != fold)),
-                    np.flatnonzero(folds == fold),
-                )
+                part = replace(problem, weights=problem.weights * (folds != fold))
+                rows = np.flatnonzero(folds == fold)
                 solution = self.solve(part, rough)
                 if not budget.late():
                     scores[rows] = self.model(part, solution).scores(take(self.X, rows))
@@ -106,17 +86,19 @@ class Fitter(ABC):
 
         def of_fold(fold: int, changes: list[dict[str, Any]], budget: Budget) -> Iterator[FoldScores]:
             solution, X = None, take(self.X, tests[fold])
-            for change in changes:
+            for change in takewhile(lambda _: not budget.late(), changes):
+                problem = replace(folds[fold], **change)
+                solution = self.solve(problem, budget, solution)
                 if not budget.late():
-                    solution = self.solve(problem := replace(folds[fold], **change), budget, solution)
-                if budget.late() or not solution:
-                    return
-                scores = self.model(problem, solution).scores(X)
-                yield FoldScores(bool(solution.converged.all()), lambda rows, scores=scores: scores[rows].T)  # type: ignore[misc]
+                    scores = self.model(problem, solution).scores(X).T
+                    yield FoldScores(bool(solution.converged.all()), partial(np.take, scores, axis=1))
 
-        return lambda changes, chosen, budget: map(
-            list, zip(*(of_fold(fold, changes, budget) for fold in chosen), strict=False)
-        )
+        def follow(
+            changes: list[dict[str, Any]], chosen: list[int], budget: Budget
+        ) -> Iterator[list[FoldScores]]:
+            return map(list, zip(*(of_fold(fold, changes, budget) for fold in chosen), strict=False))
+
+        return follow
 
     def points(self, problem: Problem) -> Matrix:
         """The rows that take part."""
@@ -134,12 +116,11 @@ class Fitter(ABC):
 
 def model_for(problem: Problem, functions: LinearFunctions | KernelFunctions, intercepts: Floats) -> Model:
     """With the usual rule for the problem."""
-    rule, classes = Rule(), problem.classes
-    if problem.loss == "one_class":
-        rule, classes = Sign(zero_is_positive=False), np.array([-1, 1])
-    elif classes is not None:
-        rule = EachLabel() if problem.multilabel else class_rule(len(classes), problem.scheme)
-    return Model(functions, intercepts, rule, classes, loss=problem.loss)
+    rule = EachLabel() if problem.multilabel else Rule()
+    if problem.single_label:
+        rule = class_rule(len(problem.classes), problem.scheme)
+    model = Model(functions, intercepts, rule, problem.classes, loss=problem.loss)
+    return model.as_novelty_detector() if problem.loss == "one_class" else model
 
 
 def for_every_class(problem: Problem, solution: Solution, present: Indices | None = None) -> Solution:

@@ -43,10 +43,8 @@ class KernelFitter(Fitter):
             support = support[problem.y[support].argsort(kind="stable")]
             counts = np.bincount(problem.y[support], minlength=len(problem.classes))
         if in_pairs := len(counts) > 2 and problem.scheme == "ovo":
-            rows, height = (
-                table_rows(problem.y[points], *class_pairs(len(counts))[functions].T),
-                len(counts) - 1,
-            )
+            rows = table_rows(problem.y[points], *class_pairs(len(counts))[functions].T)
+            height = len(counts) - 1
         places[support] = np.arange(len(support))
         columns = places[points]
         vectors = np.empty((0, 0)) if isinstance(self.kernel, str) else take(self.X, support)

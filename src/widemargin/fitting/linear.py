@@ -7,7 +7,6 @@ import numpy as np
 
 from widemargin._arrays import Indices, Matrix, sparse
 from widemargin.engines.design import Design
-from widemargin.fitting.calibration import Calibrator
 from widemargin.fitting.fitter import Fitter, for_every_class, model_for
 from widemargin.fitting.linear_data import LinearData
 from widemargin.models.linear import LinearFunctions
@@ -44,13 +43,7 @@ class LinearFitter(Fitter):
         super().__init__(X)
         self.n_jobs = n_jobs
 
-    def solve(
-        self,
-        problem: Problem,
-        budget: Budget,
-        start: Solution | None = None,
-        calibrator: Calibrator | None = None,
-    ) -> Solution:
+    def solve(self, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:
         if problem.loss == "one_class":
             return self._solve_one_class(problem, budget)
         last = start and start.resume

@@ -5,16 +5,13 @@ from typing import Any
 
 import numpy as np
 
-from widemargin._arrays import Matrix
-from widemargin.fitting.calibration import Calibrator
+from widemargin._arrays import Indices, Matrix
 from widemargin.fitting.fitter import HELD_OUT_GAP
 from widemargin.fitting.kernel import KernelFitter
 from widemargin.native.deadline import until
 from widemargin.native.resources import cache_bytes, require_memory
 from widemargin.problems.budget import Budget
-from widemargin.problems.labelled_losses import (
-    own_classes,
-)
+from widemargin.problems.labelled_losses import own_classes
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import HeldOut, Solution
 from widemargin.solvers.formulations.classes import in_slots
@@ -38,13 +35,7 @@ class LowRankFitter(KernelFitter):
         super().__init__(X, kernel, tol, **options)
         self.components, self.cache_size = min(components, self.engine.n_points), options["cache_size"]
 
-    def solve(
-        self,
-        problem: Problem,
-        budget: Budget,
-        start: Solution | None = None,
-        calibrator: Calibrator | None = None,
-    ) -> Solution:
+    def solve(self, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:
         size, functions = self.components, len(own_classes(problem))
         needed = size * (BYTES_PER_BASIS_PAIR * size + _BYTES_PER_COEFFICIENT * functions)
         require_memory(needed, f"A basis of {size:,} points", "Lower n_components.")
@@ -54,10 +45,10 @@ class LowRankFitter(KernelFitter):
         if problem.classes is None:
             return solution
         solution = in_slots(problem.reduction, solution)
-        return _with_held_out(solution, staged, calibrator) if calibrator else solution
+        return _with_held_out(solution, staged, problem.folds) if problem.folds is not None else solution
 
 
-def _with_held_out(solution: Solution, staged: StagedFit, calibrator: Calibrator) -> Solution:
+def _with_held_out(solution: Solution, staged: StagedFit, folds: Indices) -> Solution:
     """Of a sample of the rows."""
     problem, budget = staged.problem, staged.budget
     size = _CALIBRATION_SCORES // len(staged.classes) if not budget.late() else 0
@@ -66,7 +57,7 @@ def _with_held_out(solution: Solution, staged: StagedFit, calibrator: Calibrator
     finished = len(staged.order) >= _ROWS_PER_POINT_WITHOUT_FOLDS * len(staged.basis)
     if not finished and staged.rows is not None:
         with until(budget.deadline):
-            folds = calibrator.folds(problem.on(points))
+            folds = folds[points]
             for fold in range(folds.max() + 1):
                 scores[:, folds == fold] = staged.held_out_scores(points[folds == fold], HELD_OUT_GAP)
             finished = True

@@ -57,18 +57,17 @@ class Sample:
         fewest = _FEWEST_ROWS_IF_CHEAP * math.sqrt(_CHEAP_VALUE_COST / max(engine.costs.compute, 1))
         if (size := len(problem.rows)) < np.clip(fewest, _FEWEST_ROWS_IF_DEAR, _FEWEST_ROWS_IF_CHEAP):
             return None
-        aim = (
-            _SECONDS_TO_FORETELL
-            if budget.seconds == math.inf
-            else _TIME_SHARE_OF_LAST * budget.seconds_left()
-        )
+        limited = budget.seconds < math.inf
+        aim = _TIME_SHARE_OF_LAST * budget.seconds_left() if limited else _SECONDS_TO_FORETELL
         seconds = budget.elapsed() + _MOST_TIME_SHARE_OF_ALL * budget.seconds_left()
         trial = replace(budget, seconds=seconds, certify=False, report=None, forecast=None)
         places, sample, support = _random_places(problem), None, 0
         share, growth = _ROWS_OF_FIRST_SAMPLE / size, _MOST_GROWTH
         while growth >= _LEAST_GROWTH and not trial.late():
             kept, started = places < share, time.perf_counter()
-            solution = solve(replace(problem, weights=problem.weights * kept), engine, trial, None)
+            solution = solve(
+                replace(problem, weights=problem.weights * kept, folds=None), engine, trial, None
+            )
             if not solution.converged.all():
                 break
             took = max(time.perf_counter() - started, 1e-6)

@@ -8,16 +8,13 @@ from widemargin._arrays import Matrix
 from widemargin.engines import make_engine
 from widemargin.engines.array.values import count, take
 from widemargin.engines.kernel_matrix import KernelMatrix
-from widemargin.fitting.calibration import Calibrator
 from widemargin.fitting.fitter import Fitter, for_every_class, model_for
 from widemargin.kernels import Kernel
 from widemargin.models.expansion import KernelFunctions
 from widemargin.models.model import Model
 from widemargin.native.resources import MEGABYTE, cache_bytes, require_memory
 from widemargin.problems.budget import Budget
-from widemargin.problems.labelled_losses import (
-    own_classes,
-)
+from widemargin.problems.labelled_losses import own_classes
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
 from widemargin.solvers.primal.kernel_iterate import solve_with_kernel
@@ -39,13 +36,7 @@ class SmoothFitter(Fitter):
         super().__init__(X)
         self.kernel, self.cache_size, self.n_jobs = kernel, cache_size, n_jobs
 
-    def solve(
-        self,
-        problem: Problem,
-        budget: Budget,
-        start: Solution | None = None,
-        calibrator: Calibrator | None = None,
-    ) -> Solution:
+    def solve(self, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:
         K = self.matrix(self.points(problem), len(own_classes(problem)), _COPIES_OF_COEFFICIENTS)
         return for_every_class(problem, solve_with_kernel(K, problem, budget))
 

@@ -202,10 +202,7 @@ def _largest_norm(kernel: Kernel, vectors: Matrix, room: float) -> float:
 
 
 def _by_norm(
-    evaluate: _Evaluate,
-    exact: Callable[[], _Evaluate],
-    limit: float,
-    n_jobs: int | None,
+    evaluate: _Evaluate, exact: Callable[[], _Evaluate], limit: float, n_jobs: int | None
 ) -> _Evaluate:
     """An unbounded kernel's errors grow with the row, so rows with ``‖x‖² > limit`` are scored in float64."""
 

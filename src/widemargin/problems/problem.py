@@ -41,6 +41,8 @@ class Problem:
         1.
     own_problem_only
         Whether a class's weight counts only in its own problem against the rest, as in LIBLINEAR.
+    folds
+        Each row's fold, if held-out scores are wanted too. A row of fold −1 is never held out.
     """
 
     loss: str
@@ -55,6 +57,7 @@ class Problem:
     scheme: Scheme = "ovr"
     class_weights: Floats | None = None
     own_problem_only: bool = False
+    folds: Indices | None = None
 
     def __post_init__(self) -> None:
         if self.loss not in LOSSES:
@@ -109,7 +112,13 @@ class Problem:
 
     def on(self, rows: Indices) -> "Problem":
         """The same problem, for data that is just these rows."""
-        return replace(self, y=None if self.y is None else self.y[rows], weights=self.weights[rows])
+        y, folds = (None if each is None else each[rows] for each in (self.y, self.folds))
+        return replace(self, y=y, weights=self.weights[rows], folds=folds)
+
+    def fold_weights(self) -> Floats:
+        """A row of training weights for each of the ``folds``."""
+        assert self.folds is not None
+        return np.asarray(self.row_weights * (self.folds != np.arange(max(self.folds.max(), 0) + 1)[:, None]))
 
     def reduced(self) -> "Problem":
         """The same problem on `rows`, without the classes that have no weight."""

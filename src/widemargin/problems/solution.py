@@ -1,6 +1,6 @@
 """What comes back from a solver: the functions that it found, and how near the optimum they are."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -30,6 +30,9 @@ class Entries(NamedTuple):
         places = np.searchsorted(keys, wanted)
         return np.where(keys[places] == wanted, values[places], 0.0)
 
+    def times(self, factor: float) -> "Entries":
+        return Entries(self.functions, self.points, factor * self.values)
+
     def matrix(self, n_functions: int) -> tuple[Indices, Matrix]:
         """The points that are used, and a sparse matrix with a column for each."""
         points, columns = np.unique(self.points, return_inverse=True)
@@ -44,6 +47,14 @@ class HeldOut(NamedTuple):
 
     rows: Indices
     scores: Floats  # a column for each of the rows
+
+
+class FoldScores(NamedTuple):
+    """What a fold's fit in a search says of its held-out rows."""
+
+    converged: bool
+    scores: Callable[[Indices], Floats]  # from positions among those rows, to a row for each function
+    winners: Indices | None = None  # each row's class if that is known without its scores, and otherwise −1
 
 
 @dataclass(frozen=True, eq=False)

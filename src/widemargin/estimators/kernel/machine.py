@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import replace
 from numbers import Integral
 from typing import Annotated, Any
@@ -64,11 +64,8 @@ class KernelMachine(KernelLearner):
 
     def _fitter(self, X: Matrix, problem: Problem, **options: Any) -> Fitter:
         self.kernel_ = resolve_kernel(self, X, problem.weights)
-        tiny = (
-            type(X) is np.ndarray
-            and len(X) <= _MOST_ROWS_ON_ONE_THREAD
-            and X.size <= _MOST_VALUES_ON_ONE_THREAD
-        )
+        few_rows = type(X) is np.ndarray and len(X) <= _MOST_ROWS_ON_ONE_THREAD
+        tiny = few_rows and X.size <= _MOST_VALUES_ON_ONE_THREAD
         n_jobs = 1 if tiny and self.n_jobs is None else self.n_jobs
         fitter = self._kernel_fitter(
             X, problem, {"cache_size": self.cache_size, "n_jobs": n_jobs, "device": self.device} | options
@@ -82,36 +79,28 @@ class KernelMachine(KernelLearner):
     def _kernel_fitter(self, X: Matrix, problem: Problem, options: dict[str, Any]) -> KernelFitter:
         return DualFitter(X, self.kernel_, self.tol, may_shift=problem.balanced, **options)
 
-    def _progress(self, budget: Budget) -> AbstractContextManager[Budget]:
-        return self._progress_bar(budget) if self.verbose else super()._progress(budget)
-
     @contextmanager
-    def _progress_bar(self, budget: Budget) -> Iterator[Budget]:
-        with progress_bar(type(self).__name__, self._MEASURE) as progress:
-            yield replace(budget, report=progress.report, forecast=progress.forecast)
+    def _progress(self, budget: Budget) -> Iterator[Budget]:
+        with progress_bar(type(self).__name__, self._MEASURE) if self.verbose else nullcontext() as bar:
+            yield replace(budget, report=bar.report, forecast=bar.forecast) if bar else budget
 
     def _start(self, earlier: Model, problem: Problem) -> Solution | None:
         """The rows must be the same, though more may have been appended."""
-        functions, k = earlier.functions, 0 if problem.classes is None else len(problem.classes)
+        functions = earlier.functions
         assert isinstance(functions, KernelFunctions)
-        if k:
-            suits = np.array_equal(earlier.classes, problem.classes) and functions.in_pairs == (
-                k > 2 and problem.scheme == "ovo"
-            )
-        else:
-            suits = problem.y is None or problem.y.size == functions.count * len(problem.y)
-        return (
-            start_from(earlier) if suits and functions.support.max(initial=0) < len(problem.weights) else None
-        )
+        suits = problem.y is None or problem.y.size == functions.count * len(problem.y)
+        if problem.classes is not None:
+            in_pairs = len(problem.classes) > 2 and problem.scheme == "ovo"
+            suits = np.array_equal(earlier.classes, problem.classes) and functions.in_pairs == in_pairs
+        known = functions.support.max(initial=0) < len(problem.weights)
+        return start_from(earlier) if suits and known else None
 
     def _keep_model(self, model: Model) -> None:
         """As in scikit-learn, users see the arrays in float64, and both sparse if the data is."""
         functions, formula = model.functions, isinstance(self.kernel_, Kernel)
         assert isinstance(functions, KernelFunctions)
-        self.support_, self.n_support_ = (
-            functions.support.astype(np.int32),
-            np.array(functions.counts, np.int32),
-        )
+        self.support_ = functions.support.astype(np.int32)
+        self.n_support_ = np.array(functions.counts, np.int32)
         vectors, table, self.intercept_ = functions.vectors, functions.table, model.intercepts
         compact = ["support_vectors_"] if formula and vectors.dtype == np.float32 else []
         if formula and sparse.issparse(vectors):

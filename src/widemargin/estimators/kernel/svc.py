@@ -1,6 +1,6 @@
 """Support vector classification."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin._parameters import Cost, Flag, Share, one_of
@@ -100,9 +100,7 @@ class SVC(KernelClassifier):
 
     @property
     def _scheme(self) -> Scheme:
-        return (
-            "joint" if self.multi_class == "crammer_singer" else "ovr" if self.multi_class == "ovr" else "ovo"
-        )
+        return "joint" if self.multi_class == "crammer_singer" else cast(Scheme, self.multi_class)
 
     def _settings(self) -> dict[str, Any]:
         return {"C": float(self.C), "constant": None if self.fit_intercept else 0.0}

@@ -7,11 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix, dense
-from widemargin._parameters import (
-    Count,
-    Flag,
-    Seed,
-)
+from widemargin._parameters import Count, Flag, Seed
 from widemargin.engines.array.values import count, joined, take
 from widemargin.estimators.classifier import Classifier
 from widemargin.estimators.fitted_arrays import altered
@@ -24,9 +20,7 @@ from widemargin.fitting.smooth import SmoothFitter
 from widemargin.kernels import Linear
 from widemargin.models.expansion import KernelFunctions
 from widemargin.models.linear import LinearFunctions
-from widemargin.problems.labelled_losses import (
-    own_classes,
-)
+from widemargin.problems.labelled_losses import own_classes
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
 from widemargin.solvers.online.feature_spaces import FeatureSpace, InputSpace, KernelSpace
@@ -125,11 +119,9 @@ class OnlineClassifier(Classifier, KernelLearner):
 
     def _in_feature_space(self, X: Matrix, problem: Problem, constant: float, copies: int) -> TrainingSet:
         fitter, present = SmoothFitter(X, self.kernel_, self.cache_size, self.n_jobs), self.state_["present"]
-        X, earlier, positions = (
-            fitter.points(problem),
-            self.state_.get("weights"),
-            self.state_["rows"] + problem.rows,
-        )
+        X = fitter.points(problem)
+        earlier = self.state_.get("weights")
+        positions = self.state_["rows"] + problem.rows
         reduced = problem.on(problem.rows)
         reduced = replace(reduced, y=np.searchsorted(present, reduced.y), classes=problem.classes[present])
         functions, data = len(own_classes(reduced)), None
@@ -149,11 +141,9 @@ class OnlineClassifier(Classifier, KernelLearner):
 
     def _store_model(self, training: TrainingSet, weights: Floats, intercept: Floats, **state: Any) -> None:
         """The model is the first rows of ``weights``, one for each entry of ``intercept``."""
-        problem, present, kept = (
-            training.problem,
-            self.state_["present"],
-            np.flatnonzero(weights[:, :-1].any(axis=0)),
-        )
+        problem = training.problem
+        present = self.state_["present"]
+        kept = np.flatnonzero(weights[:, :-1].any(axis=0))
         stored = training.data.coefficients(weights)[0] if training.data else weights[:, kept]
         found = replace(Solution.unsolved(intercept.copy()), weights=stored[: len(intercept)].copy())
         solution = for_every_class(problem, found, present)

@@ -7,10 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from widemargin._arrays import Matrix, dense
-from widemargin._parameters import (
-    Flag,
-    check_parameters,
-)
+from widemargin._parameters import Flag, check_parameters
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel.svc import SVC
 from widemargin.estimators.learner import seed_of
@@ -19,9 +16,7 @@ from widemargin.estimators.linear.svc import LinearSVC
 from widemargin.estimators.notices import Notice
 from widemargin.kernels import Kernel, Linear
 from widemargin.problems.budget import Budget
-from widemargin.problems.labelled_losses import (
-    own_classes,
-)
+from widemargin.problems.labelled_losses import own_classes
 from widemargin.solvers.online.perceptron import PerceptronState, solve_perceptron
 
 # Any separator gives a true bound. This puts it within a few parts in a million of the least.

@@ -4,13 +4,7 @@ from dataclasses import field, replace
 from typing import Annotated, Any
 
 from widemargin._arrays import Floats, Matrix
-from widemargin._parameters import (
-    ClassWeight,
-    Count,
-    Flag,
-    Positive,
-    one_of,
-)
+from widemargin._parameters import ClassWeight, Count, Flag, Positive, one_of
 from widemargin.estimators.classifier import Classifier
 from widemargin.estimators.kernel_arguments import KernelArgument, resolve_kernel
 from widemargin.estimators.kernel_learner import KernelLearner

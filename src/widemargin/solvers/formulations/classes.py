@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from widemargin._arrays import Floats, Indices
+from widemargin._arrays import Floats
 from widemargin.engines.base import Engine
 from widemargin.engines.qps import QPBatch
 from widemargin.problems.budget import Budget
@@ -18,7 +18,7 @@ from widemargin.solvers.dual.working_set import minimise
 from widemargin.solvers.formulations.clearance import cleared, with_error_at_margin
 from widemargin.solvers.formulations.duplicates import Duplicates
 from widemargin.solvers.formulations.folds import Folded, carried_over
-from widemargin.solvers.formulations.margins import HardMargin, Margin, SoftMargin, margin_of
+from widemargin.solvers.formulations.margins import HardMargin, SoftMargin, margin_of
 
 # A sigmoid with two parameters, fitted to hundreds of scores, is not changed by errors this large in each.
 _HELD_OUT_TOL = 0.03
@@ -30,18 +30,18 @@ _MOST_ROWS_NAMED = 8
 _LEAST_NAMED_SHARE = 1e-4
 
 
-def solve_classes(
-    problem: Problem, engine: Engine, budget: Budget, start: Entries | None, folds: Indices | None = None
-) -> Solution:
-    """Given each row's fold, the solution has held-out scores."""
-    margin, reduction = margin_of(problem), problem.reduction
-    start = start and _as_model(reduction, start)
+def solve_classes(problem: Problem, engine: Engine, budget: Budget, start: Entries | None) -> Solution:
+    margin, reduction, folds = margin_of(problem), problem.reduction, problem.folds
+    # A pair's QP is positive for its first class, but a model of two classes for the second.
+    sign = -1.0 if reduction.n_classes == 2 else 1.0
+    start = start and start.times(sign)
     earlier, duplicates = start and start.at, None
     mergeable = isinstance(margin, SoftMargin) and not margin.squared and folds is None
     if mergeable and (duplicates := Duplicates.find(reduction, engine)):
         reduction, earlier = duplicates.merged(), start and partial(duplicates.added_up, start)
     parts, started = [], 0
     held_out = None if folds is None else no_scores(reduction)
+    whole = budget if folds is None else replace(budget, again=True)
     for batch in reduction.batches(1 if folds is None else folds.max() + 2, budget.seconds):
         if started and budget.seconds_left() <= _SECONDS_TO_LAY_OUT * (len(reduction.sides) - started):
             parts.append(Solution.unsolved(reduction.heavier_sides(started)))
@@ -50,9 +50,7 @@ def solve_classes(
         weights = reduction.weights[segments.points]
         qps = margin.qps(segments, batch.y, weights)
         beta = earlier(segments.spread(reduction.slots[batch.problems]), segments.points) if earlier else None
-        point = minimise(
-            qps, engine, replace(budget, again=budget.again or folds is not None), margin.start(qps, beta)
-        )
+        point = minimise(qps, engine, whole, margin.start(qps, beta))
         if isinstance(margin, HardMargin):
             _require_margin(problem, margin, batch, point)
             point = with_error_at_margin(qps, point, engine.lengths, budget.tol)
@@ -61,25 +59,18 @@ def solve_classes(
             point = cleared(qps, point, margin.C * weights, budget.tol)
         part = margin.solution(qps, point)
         part = part.held_to(budget.tol) if isinstance(margin, HardMargin) else part
-        if held_out and folds is not None:
+        if held_out:
             rows = reduction.table_rows(segments.spread(batch.problems), segments.points)
-            folded = Folded(batch, fold_weights(reduction, folds))
-            scores = _held_out_scores(margin, folded, folds, qps, point, engine, budget)
-            held_out.scores[rows, segments.points] = -scores if reduction.n_classes == 2 else scores
+            scores = _held_out_scores(problem, batch, qps, point, engine, budget)
+            held_out.scores[rows, segments.points] = sign * scores
             part = part.out_of_time() if budget.late() else part
         parts.append(part)
     solution = Solution.join(parts)
     found = duplicates.unmerged(solution.weights, problem.C) if duplicates else solution.weights
-    intercepts = -solution.intercepts if reduction.n_classes == 2 else solution.intercepts
     solution = replace(
-        solution, weights=_as_model(reduction, found), intercepts=intercepts, held_out=held_out
+        solution, weights=found.times(sign), intercepts=sign * solution.intercepts, held_out=held_out
     )
     return in_slots(reduction, solution)
-
-
-def _as_model(reduction: Reduction, weights: Entries) -> Entries:
-    """A pair's QP is positive for its first class, but a model of two classes for the second. And back."""
-    return weights._replace(values=-weights.values) if reduction.n_classes == 2 else weights
 
 
 def in_slots(reduction: Reduction, solution: Solution, joint: bool = False) -> Solution:
@@ -99,28 +90,18 @@ def no_scores(reduction: Reduction) -> HeldOut:
     return HeldOut(np.arange(n), np.full((reduction.n_classes - reduction.pairwise, n), np.nan))
 
 
-def fold_weights(reduction: Reduction, folds: Indices) -> Floats:
-    """A row of training weights for each fold."""
-    return np.asarray(reduction.weights * (folds != np.arange(max(folds.max(), 0) + 1)[:, None]))
-
-
 def fold_budget(budget: Budget) -> Budget:
     return replace(budget, tol=max(budget.tol, _HELD_OUT_TOL), certify=False, report=None)
 
 
 def _held_out_scores(
-    margin: Margin,
-    folded: Folded,
-    folds: Indices,
-    qps: QPBatch,
-    point: DualPoint,
-    engine: Engine,
-    budget: Budget,
+    problem: Problem, batch: Batch, qps: QPBatch, point: DualPoint, engine: Engine, budget: Budget
 ) -> Floats:
     """For each variable of the batch that ended at ``point``. NaN if there is no time for them."""
-    segments, size = qps.segments, len(qps.linear)
+    margin, segments, size = margin_of(problem), qps.segments, len(qps.linear)
     if budget.late() or not point.has_gradient():
         return np.full(size, np.nan)
+    folded = Folded(batch, problem.fold_weights())
     fold_qps, rough = folded.qps(margin), fold_budget(budget)
     if fold_qps.totals is not None and not fold_qps.homogeneous:
         # The ν problem's tolerance applies before its model is scaled up.
@@ -135,7 +116,7 @@ def _held_out_scores(
         solved = minimise(fold_qps, engine, rough, known[0], known)
     if not solved.has_gradient():
         return np.full(size, np.nan)
-    own_fold = np.maximum(folds[segments.points], 0)
+    own_fold = np.maximum(np.asarray(problem.folds), 0)[segments.points]
     return folded.scores(margin, fold_qps, solved, own_fold * size + np.arange(size))
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin._arrays import Floats, Indices
+from widemargin._arrays import Floats
 from widemargin.engines.base import Engine
 from widemargin.engines.qps import Segments
 from widemargin.problems.budget import Budget, Outcome
@@ -16,24 +16,15 @@ from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Entries, Solution
 from widemargin.solvers.crammer_singer.solver import CrammerSingerProblem, minimise_crammer_singer
 from widemargin.solvers.dual.status import DualPoint
-from widemargin.solvers.formulations.classes import (
-    collision,
-    fold_budget,
-    fold_weights,
-    in_slots,
-    no_scores,
-    solve_classes,
-)
+from widemargin.solvers.formulations.classes import collision, fold_budget, in_slots, no_scores, solve_classes
 from widemargin.solvers.formulations.margins import solution_of
 
 
-def solve_crammer_singer(
-    problem: Problem, engine: Engine, budget: Budget, start: Entries | None, folds: Indices | None = None
-) -> Solution:
+def solve_crammer_singer(problem: Problem, engine: Engine, budget: Budget, start: Entries | None) -> Solution:
     """As `solve_classes`, with one certificate for all the functions."""
     reduction, block = problem.reduction, problem.reduction.blocks
     if len(reduction.present) == 2:
-        return _solve_as_pair(problem, engine, budget, start, folds)
+        return _solve_as_pair(problem, engine, budget, start)
     k, labels = len(reduction.present), np.searchsorted(reduction.present, reduction.labels[block.points])
     segments = Segments.of(block, np.zeros((k, 1), dtype=np.int64))
 
@@ -42,10 +33,8 @@ def solve_crammer_singer(
         costs = np.multiply(problem.C, own, out=np.zeros(len(own)), where=own > 0)
         return CrammerSingerProblem(block, labels, k, costs, problem.squared, problem.intercept)
 
-    qp, beta = (
-        qp_of(reduction.weights),
-        start.at(segments.spread(reduction.present), segments.points) if start else None,
-    )
+    qp = qp_of(reduction.weights)
+    beta = start.at(segments.spread(reduction.present), segments.points) if start else None
     point, intercepts = minimise_crammer_singer(qp, engine, budget, beta)
     scale, separated = _canonical_scale(qp, point, intercepts)
     solution = replace(
@@ -53,25 +42,22 @@ def solve_crammer_singer(
     )
     if qp.hard:
         solution = _with_hard_bounds(problem, qp, point, solution, separated).held_to(budget.tol)
-    if folds is not None:
-        solution, own_fold = (
-            replace(solution, held_out=(held_out := no_scores(reduction))),
-            np.maximum(folds[block.points], 0),
-        )
-        for fold, weights in enumerate(fold_weights(reduction, folds)):
-            if not budget.late():
-                known, part = (point.beta.copy(), point.gradient().copy()), qp_of(weights)
-                solved, b = minimise_crammer_singer(
-                    part, engine, fold_budget(budget), point.beta, known, intercepts
-                )
-            if budget.late():
-                solution = solution.out_of_time()
-                break
-            scores = (solved.gradient().reshape(k, -1) + b[:, None]) * _canonical_scale(part, solved, b)[0]
-            held_out.scores[np.ix_(reduction.present, block.points[own_fold == fold])] = scores[
-                :, own_fold == fold
-            ]
-    return in_slots(reduction, solution, joint=True)
+    if problem.folds is None:
+        return in_slots(reduction, solution, joint=True)
+    held_out, own_fold = no_scores(reduction), np.maximum(problem.folds[block.points], 0)
+    for fold, weights in enumerate(problem.fold_weights()):
+        if not budget.late():
+            known, part = (point.beta.copy(), point.gradient().copy()), qp_of(weights)
+            solved, b = minimise_crammer_singer(
+                part, engine, fold_budget(budget), point.beta, known, intercepts
+            )
+        if budget.late():
+            solution = solution.out_of_time()
+            break
+        scores = (solved.gradient().reshape(k, -1) + b[:, None]) * _canonical_scale(part, solved, b)[0]
+        held = own_fold == fold
+        held_out.scores[np.ix_(reduction.present, block.points[held])] = scores[:, held]
+    return in_slots(reduction, replace(solution, held_out=held_out), joint=True)
 
 
 def _with_hard_bounds(
@@ -87,9 +73,7 @@ def _with_hard_bounds(
     return solution.with_bounds(primal, np.array([own.sum() ** 2 / (2 * norm)]))
 
 
-def _solve_as_pair(
-    problem: Problem, engine: Engine, budget: Budget, start: Entries | None, folds: Indices | None
-) -> Solution:
+def _solve_as_pair(problem: Problem, engine: Engine, budget: Budget, start: Entries | None) -> Solution:
     """With two classes ``w_0 = −w_1``, and the objective is half that of the pair's problem at ``2C``.
 
     The pair's solver is much the quicker where the problem is badly conditioned.
@@ -102,7 +86,7 @@ def _solve_as_pair(
     if start and others:
         own = start.functions == present[1]
         start = Entries(0 * start.functions[own], start.points[own], 2 * start.values[own])
-    pair = solve_classes(replace(two, scheme="ovo", C=2 * problem.C), engine, budget, start, folds)
+    pair = solve_classes(replace(two, scheme="ovo", C=2 * problem.C), engine, budget, start)
     halves: Any = {name: getattr(pair, name) / 2 for name in ("norm", "primal", "dual")}
     solution = replace(pair, **halves, history=pair.history * [1, 1, 0.5])
     if not others:

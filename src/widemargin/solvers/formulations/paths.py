@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain, pairwise
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -16,11 +17,12 @@ from widemargin.native.resources import require_memory
 from widemargin.problems.budget import Budget, Outcome
 from widemargin.problems.problem import Problem
 from widemargin.problems.reductions import Batch
+from widemargin.problems.solution import FoldScores
 from widemargin.solvers.dual.status import DualPoint
 from widemargin.solvers.dual.working_set import minimise
 from widemargin.solvers.formulations.duplicates import Duplicates
 from widemargin.solvers.formulations.folds import Folded, carried_over
-from widemargin.solvers.formulations.margins import Margin, SoftMargin
+from widemargin.solvers.formulations.margins import Margin, SoftMargin, margin_of
 from widemargin.solvers.formulations.regression import centred_targets
 from widemargin.solvers.formulations.tubes import Tube, target_batches
 
@@ -205,14 +207,12 @@ class FoldPaths:
             yield self._paths[-1]
 
     def follow(
-        self, problems: list[Problem], folds: list[int], budget: Budget
-    ) -> Iterator[list[FoldModel] | None]:
-        """For each problem that there is time for: these folds' models, or None if they are unchanged."""
-        margins = [
-            Tube(each.C, each.epsilon)
-            if each.classes is None
-            else SoftMargin(each.C, each.squared, each.intercept)
-            for each in problems
+        self, changes: list[dict[str, Any]], folds: list[int], budget: Budget
+    ) -> Iterator[list[FoldScores] | None]:
+        """As `FollowPath`."""
+        problems = (replace(self._whole, **change) for change in changes)
+        margins: list[Any] = [
+            Tube(each.C, each.epsilon) if each.classes is None else margin_of(each) for each in problems
         ]
         budget = replace(budget, certify=False, again=True, report=None)
         by_path: list[Iterable[list[list[FoldModel]] | None]] = []
@@ -226,9 +226,12 @@ class FoldPaths:
         for step in zip(*by_path, strict=False):
             latest = [new or old for new, old in zip(step, latest, strict=True)]
             by_fold = zip(*chain.from_iterable(latest), strict=True)
-            yield [FoldModel.join(parts) for parts in by_fold] if any(step) else None
+            yield list(map(self._of_fold, folds, map(FoldModel.join, by_fold))) if any(step) else None
 
-    def winners(self, fold: int, model: FoldModel) -> Indices | None:
+    def _of_fold(self, fold: int, model: FoldModel) -> FoldScores:
+        return FoldScores(model.converged, partial(self._scores, fold, model), self._winners(fold, model))
+
+    def _winners(self, fold: int, model: FoldModel) -> Indices | None:
         """The class of each held-out row that wins all the pairs of its own, and −1 for the few others.
 
         The solver has kept the scores of those pairs, so only the others need kernel values.
@@ -239,7 +242,7 @@ class FoldPaths:
         wins = np.bincount(model.points[(model.scores > 0) == (model.y > 0)], minlength=len(labels))
         return np.where(wins[rows] == len(self._reduction.present) - 1, labels[rows], -1)
 
-    def scores(self, fold: int, model: FoldModel, positions: Indices) -> Floats:
+    def _scores(self, fold: int, model: FoldModel, positions: Indices) -> Floats:
         """Of some of a fold's held-out rows, as a model of the whole problem would give them."""
         rows = self._tests[fold][positions]
         if self._whole.classes is None:
