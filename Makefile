@@ -22,7 +22,7 @@ SOURCES := pyproject.toml CMakeLists.txt $(shell find src -name __pycache__ -pru
 CXX_FILES := $(shell find src tests -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
 WHEEL := build/wheel/$(LEVELS).stamp
 
-.PHONY: demo install test lint format docs sanitize fuzz gpu-check clean
+.PHONY: demo install test test-quick lint format docs sanitize fuzz gpu-check clean
 .DELETE_ON_ERROR:
 
 demo: install
@@ -34,6 +34,9 @@ install: .venv/tools.stamp
 
 test: install .venv/needs-test.stamp
 	$(BIN)/python $(PYTEST) $(TESTS)
+
+test-quick: install .venv/needs-test.stamp
+	$(BIN)/python $(PYTEST) --quick $(TESTS)
 
 lint: .venv/needs-test.stamp .venv/needs-lint.stamp
 	$(BIN)/ruff check

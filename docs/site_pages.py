@@ -82,11 +82,22 @@ def on_config(config: MkDocsConfig) -> None:
         for module in public_modules()
     ]
     manual = [{title: path} for title, path in pages]
-    config.nav = [{"Home": "index.md"}, *manual, {"API reference": reference}, {"Licence": "licence.md"}]
+    last = [{"API reference": reference}, {"Changelog": "CHANGELOG.md"}, {"Licence": "licence.md"}]
+    config.nav = [{"Home": "index.md"}, *manual, *last]
+
+
+def on_page_markdown(markdown: str, **_: object) -> str:
+    return markdown.replace("](../CHANGELOG.md", "](CHANGELOG.md")
 
 
 def on_files(files: Files, config: MkDocsConfig) -> None:
     home = read("README.md").replace("](docs/", "](").replace("](LICENSE)", "](licence.md)")
+    changes = read("CHANGELOG.md").replace("](docs/", "](")
     pages = [page for module in public_modules() for page in reference_pages(module)]
-    for path, text in [("index.md", home), ("licence.md", read("LICENSE")), *pages]:
+    for path, text in [
+        ("index.md", home),
+        ("CHANGELOG.md", changes),
+        ("licence.md", read("LICENSE")),
+        *pages,
+    ]:
         files.append(File.generated(config, path, content=text))

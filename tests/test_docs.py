@@ -3,19 +3,23 @@
 import doctest
 import re
 import shlex
+import sys
 import warnings
 from contextlib import ExitStack, redirect_stdout
+from functools import partial
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pytest
 from sklearn.datasets import dump_svmlight_file, make_moons
 
 from widemargin.cli import main
+from widemargin.registry import ESTIMATORS
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 # A line of a code block, up to any comment or description beside it.
 COMMAND = re.compile(r"^ *(?:\$ )?(widemargin [a-z-]+(?: [^\s#]\S*)*)(?:  .*)?$", re.MULTILINE)
@@ -77,8 +81,10 @@ def _stand_ins():
 
 
 @over_pages(having=python_blocks)
-def test_the_python_examples_run(page):
-    namespace = {"__name__": "example"}
+def test_the_python_examples_run(page, monkeypatch, request):
+    monkeypatch.setitem(sys.modules, "example", ModuleType("example"))
+    request.addfinalizer(partial(ESTIMATORS.__setitem__, slice(None), list(ESTIMATORS)))
+    namespace = vars(sys.modules["example"])
     for block in python_blocks(page):
         shows_a_warning = "ConvergenceWarning" in block
         with warnings.catch_warnings(action="ignore" if shows_a_warning else None):
@@ -134,6 +140,13 @@ def test_the_links_resolve(page):
         if not path.exists() or (anchor and anchor not in anchors(path))
     ]
     assert broken == []
+
+
+def test_the_architecture_names_only_files_that_exist():
+    names = re.findall(r"`([\w/]+(?:\.py|\.[ch]pp|\.pyi|\.cu|/))`", read(ROOT / "docs" / "architecture.md"))
+    tops = ROOT, ROOT / "src" / "widemargin"
+    assert len(names) > 40
+    assert [name for name in names if not any((top / name).exists() for top in tops)] == []
 
 
 def test_the_readme_lists_every_page():

@@ -37,7 +37,7 @@ if TYPE_CHECKING:
     from widemargin.problems.certificate import Certificate as Certificate
     from widemargin.problems.certificate import NotSeparableError as NotSeparableError
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # Names load on first use, so that the command line starts without scikit-learn.
 _HOMES = {

@@ -13,11 +13,11 @@ from widemargin.engines.array.values import take
 from widemargin.estimators.kernel_arguments import resolve_kernel
 from widemargin.estimators.search.scoring import Responses
 from widemargin.estimators.search.trials import FitPath, Folds, Grid
-from widemargin.problems.solution import FoldScores
 from widemargin.models.rules import EachLabel, Rule
 from widemargin.native.deadline import check_deadline
 from widemargin.problems.budget import Budget
 from widemargin.problems.problem import Problem
+from widemargin.problems.solution import FoldScores
 
 
 class FoldFits:
