@@ -94,10 +94,6 @@ def on_files(files: Files, config: MkDocsConfig) -> None:
     home = read("README.md").replace("](docs/", "](").replace("](LICENSE)", "](licence.md)")
     changes = read("CHANGELOG.md").replace("](docs/", "](")
     pages = [page for module in public_modules() for page in reference_pages(module)]
-    for path, text in [
-        ("index.md", home),
-        ("CHANGELOG.md", changes),
-        ("licence.md", read("LICENSE")),
-        *pages,
-    ]:
+    pages += [("index.md", home), ("CHANGELOG.md", changes), ("licence.md", read("LICENSE"))]
+    for path, text in pages:
         files.append(File.generated(config, path, content=text))

@@ -92,6 +92,7 @@ def test_a_table_is_markdown_without_its_empty_columns():
     ]
 
 
+@pytest.mark.slow
 def test_a_workload_runs_beside_a_peer_and_is_drawn(data):
     tables = run(data, "letter", "abalone", "--peers", "scikit-learn")
     ours, peer = tables[kernel.TIMES_TITLE]
@@ -103,6 +104,7 @@ def test_a_workload_runs_beside_a_peer_and_is_drawn(data):
     assert f"{peer['Fit / ours']:.1f}×" in (data / "chart.svg").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 def test_the_suites_without_peers_run(data):
     variants, tuning, growth = run(data, "variants", "tune-letter", "grow-mnist", "--peers", "none").values()
     assert len(variants) == 5

@@ -95,6 +95,7 @@ def test_importing_the_package_loads_no_dependency():
     assert not loaded & {*EXTRAS, *COMMAND_LINE, "sklearn", "scipy", "numpy"}
 
 
+@pytest.mark.slow
 def test_the_library_works_without_the_extras_and_the_command_line(tmp_path):
     script = f"""
 import sys

@@ -119,6 +119,7 @@ def test_a_mistake_is_named(data, arguments, message):
         widemargin.train(data, **arguments)
 
 
+@pytest.mark.slow
 def test_it_needs_nothing_of_the_command_line():
     script = """
 import sys

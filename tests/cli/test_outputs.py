@@ -129,6 +129,7 @@ def test_a_file_that_cannot_be_finished_spares_the_earlier_one(command, capsys):
 
 @posix_only
 @pytest.mark.parametrize(("command", "unbuffered"), [("svm-train data", ""), ("train data --model", "1")])
+@pytest.mark.slow
 def test_a_process_whose_reader_has_gone_saves_its_model_and_says_one_thing(command, unbuffered):
     reader, writer = os.pipe()
     os.close(reader)

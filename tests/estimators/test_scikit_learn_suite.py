@@ -6,6 +6,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
 from oracles import needs_scikit_learn
 
 INTERNAL = "reads or sets a private attribute"
@@ -26,6 +27,7 @@ EXPECTED_FAILURES = {
 }
 
 
+@pytest.mark.slow
 def test_only_tests_of_internals_and_of_documented_differences_fail(tmp_path):
     needs_scikit_learn("1.9", "its tests also fix messages and last digits that are LIBSVM's own")
     path = os.pathsep.join(filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")]))

@@ -75,6 +75,7 @@ def test_a_deadline_ends_a_long_call_and_spares_a_short_one():
         native.core().set_deadline(math.inf)
 
 
+@pytest.mark.slow
 def test_the_interpreter_exits_while_daemon_threads_fit_and_predict():
     script = """
         import threading, time, warnings

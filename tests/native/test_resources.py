@@ -98,6 +98,7 @@ def output_of(script):
 
 
 @pytest.mark.skipif(sys.platform != "linux" or os.cpu_count() < 2, reason="needs Linux and two cores")
+@pytest.mark.slow
 def test_no_estimator_starts_a_thread_under_threadpoolctls_limit():
     script = """
         import time
@@ -125,6 +126,7 @@ def test_no_estimator_starts_a_thread_under_threadpoolctls_limit():
     assert float(*output_of(script)) < 0.002
 
 
+@pytest.mark.slow
 def test_the_limit_covers_a_first_use_and_does_not_stay_with_the_model():
     script = """
         import os
@@ -150,6 +152,7 @@ measured = pytest.mark.skipif(
 
 @measured
 @pytest.mark.parametrize(("limit", "use"), [("RLIMIT_AS", "vms"), ("RLIMIT_DATA", "data")])
+@pytest.mark.slow
 def test_a_fit_stays_under_ulimit_and_what_cannot_is_a_clear_error(limit, use):
     script = f"""
         import resource
@@ -173,6 +176,7 @@ def test_a_fit_stays_under_ulimit_and_what_cannot_is_a_clear_error(limit, use):
 
 
 @measured
+@pytest.mark.slow
 def test_cache_size_holds_on_wide_data_from_the_start_to_the_certificate():
     # The data take 46 MB, as would the packed rows of all of them.
     script = """

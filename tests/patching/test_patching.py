@@ -59,6 +59,7 @@ def test_a_script_runs_as_under_python(tmp_path, words, ending):
     assert launch(tmp_path, "-m", "widemargin", "run", *words, input="typed") == expected
 
 
+@pytest.mark.slow
 def test_a_script_and_its_workers_get_our_classes(tmp_path):
     (tmp_path / "job.py").write_text(
         "import joblib\n"

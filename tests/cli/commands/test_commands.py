@@ -331,6 +331,7 @@ def test_a_mistake_gets_one_message_and_costs_no_file(run, command, message):
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs a pseudo-terminal")
+@pytest.mark.slow
 def test_a_terminal_sees_progress_while_a_pipe_gets_only_results():
     import pty
 

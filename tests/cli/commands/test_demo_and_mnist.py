@@ -62,6 +62,7 @@ def test_the_raw_recipe_has_libsvms_error(capsys, folder):
 
 
 @pytest.mark.parametrize(("flags", "recipe"), [((), "deskew"), (("--recipe", "best"), "best")])
+@pytest.mark.slow
 def test_a_recipe_learns_and_prints_one_object(capsys, folder, flags, recipe):
     code, out, err = run(capsys, "mnist", folder, *flags, "--json", "--plot-errors", folder / "wrong.png")
     result = json.loads(out)

@@ -100,6 +100,7 @@ def test_each_step_of_a_round_agrees_with_the_numpy_engines(cupy, monkeypatch, s
     np.testing.assert_allclose(device.gradient(), host.gradient(), atol=1e-12)
 
 
+@pytest.mark.slow
 def test_noisy_classes_enter_the_working_set_in_few_rounds(cupy, monkeypatch):
     X, y = blobs(12_000, 3, apart=0.8)
     drawn = SVC(device="cuda").fit(X, y)

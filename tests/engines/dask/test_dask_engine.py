@@ -89,6 +89,7 @@ def test_shrinking_and_long_moves_reach_the_same_optimum(client, requests, monke
     assert_same_model(model, X, y)
 
 
+@pytest.mark.slow
 def test_a_dask_array_is_computed_on_the_workers_alone(client, requests):
     X, y = blobs(3000, 200, apart=8)
     weights, here = 1.0 + np.arange(3000) % 3, os.getpid()
@@ -208,6 +209,7 @@ def test_bad_input_is_refused_and_the_workers_are_left_clean(client):
 
 
 @pytest.mark.parametrize(("moment", "lazy"), [(("move", 4), True), (("add_remote_rows", 1), False)])
+@pytest.mark.slow
 def test_a_killed_worker_does_not_lose_the_fit(own_client, requests, moment, lazy):
     client, (X, y) = own_client, blobs(20_000, 3, apart=3.5)
     victim = min(client.run(os.getpid).values())

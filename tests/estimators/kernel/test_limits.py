@@ -142,6 +142,7 @@ measured = pytest.mark.skipif(
 @linux
 @measured
 @pytest.mark.parametrize("multi_class", ["ovo", "crammer_singer"])
+@pytest.mark.slow
 def test_cache_size_bounds_memory_over_all_threads(multi_class):
     # The whole Gram matrix would take 550 MB, and the data take 3.
     setup = "X, y = rng.standard_normal((12_000, 64), dtype=np.float32), rng.integers(4, size=12_000)"
@@ -151,6 +152,7 @@ def test_cache_size_bounds_memory_over_all_threads(multi_class):
 
 @linux
 @measured
+@pytest.mark.slow
 def test_float32_input_is_not_copied_to_float64():
     # The data take 100 MB. The core packs one copy of its own.
     setup = "X = rng.standard_normal((100_000, 262), dtype=np.float32); y = X[:, 0] > 0"
@@ -159,6 +161,7 @@ def test_float32_input_is_not_copied_to_float64():
 
 @linux
 @measured
+@pytest.mark.slow
 def test_memory_follows_the_stored_values_of_a_sparse_matrix():
     setup = "X = sparse.random_array((1000, 10**9), density=2e-8, rng=rng).tocsr(); y = np.arange(1000) % 3"
     action = "[SVC(kernel=kernel).fit(X, y).predict(X) for kernel in ('rbf', 'linear')]"
@@ -166,6 +169,7 @@ def test_memory_follows_the_stored_values_of_a_sparse_matrix():
 
 
 @measured
+@pytest.mark.slow
 def test_memory_is_flat_over_two_thousand_fits():
     X, y = clusters(30)
     models = [clone(model) for model in FAMILY if getattr(model, "multi_class", "") != "crammer_singer"]
@@ -217,6 +221,7 @@ def test_concurrent_predictions_give_the_serial_results():
 
 
 @pytest.mark.parametrize("backend", ["threading", "loky"])
+@pytest.mark.slow
 def test_fits_in_joblib_workers_give_the_serial_results(backend):
     problems = [clusters(700, 50, seed=seed) for seed in range(4)]
     models = joblib.Parallel(2, backend)(joblib.delayed(SVC().fit)(X, y) for X, y in problems)

@@ -325,6 +325,7 @@ def test_a_compressed_file_loads_and_can_be_fitted_again(saved):
     assert clone(wm.load(saved)).fit(X, Y).score(X, Y) > 0.9
 
 
+@pytest.mark.slow
 def test_a_kill_during_a_save_leaves_the_old_file_whole(saved):
     whole = saved.read_bytes()
     script = (

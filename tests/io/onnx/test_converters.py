@@ -134,6 +134,7 @@ def test_text():
     assert_array_equal(run(skl2onnx.to_onnx(model, texts[:1]), texts)["label"], Y % 3)
 
 
+@pytest.mark.slow
 def test_a_script_under_the_patch_needs_no_registration(tmp_path):
     (tmp_path / "job.py").write_text(
         "import numpy as np, onnxruntime, skl2onnx\n"

@@ -377,6 +377,7 @@ def test_the_public_tables_match_pandas(public_data):
         st.sampled_from([*',;\t"\n\n\r .-#1209ae\0é', "NA", "1:1", "x,y\n", "1,2\n", "3;a\n"]), max_size=40
     )
 )
+@pytest.mark.slow
 def test_any_text_is_read_or_refused(tmp_path_factory, pieces):
     path = tmp_path_factory.getbasetemp() / "fuzzed.csv"
     path.write_text("x,y\n1,a\n2,b\n")
