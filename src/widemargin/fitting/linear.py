@@ -53,8 +53,7 @@ class LinearFitter(Fitter):
         data.require_room(len(own_classes(problem)), copies)
         self.design = data.design
         found = solve_linear(data.design, problem, budget, last and last.solution)
-        resume = _Resume(problem.rows, data, found)
-        return for_every_class(problem, replace(data.restored(found), resume=resume))
+        return for_every_class(problem, data.restored(found, _Resume(problem.rows, data, found)))
 
     def model(self, problem: Problem, solution: Solution) -> Model:
         weights, intercepts = solution.weights, solution.intercepts

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -92,10 +93,10 @@ class LinearData:
         """``coef_`` and ``intercept_``, from weights with one row a problem."""
         return self._original(weights[:, :-1], weights[:, -1] * self.design.constant)
 
-    def restored(self, solution: Solution) -> Solution:
+    def restored(self, solution: Solution, resume: Any = None) -> Solution:
         """A solution on the design matrix, as one on the columns of ``X``."""
         weights, intercepts = self._original(solution.weights, solution.intercepts)
-        return replace(solution, weights=weights, intercepts=intercepts)
+        return replace(solution, weights=weights, intercepts=intercepts, resume=resume)
 
     def _original(self, coef: Floats, intercept: Floats) -> tuple[Matrix, Floats]:
         if self._centre is not None:

@@ -86,7 +86,7 @@ class BoxLoss(Loss):
     If ``one_sided``, the targets are signs and a score beyond its target costs nothing. The dual value is
     ``Σ t_i β_i − ε|β_i| − ½ d_i β_i²``, where ``β`` lies in the `box` and ``d`` is the `diagonal`.
 
-    Making one computes nothing and copies nothing, so the targets may be small integers.
+    Making one copies nothing, and signs may be small integers.
     """
 
     targets: Any
@@ -98,11 +98,7 @@ class BoxLoss(Loss):
     smoothable = True
 
     def __post_init__(self) -> None:
-        self.shape = self.targets.shape
-
-    @cached_property
-    def smooth(self) -> bool:  # type: ignore[override]
-        return self.squared and math.isfinite(self.largest_C)
+        self.shape, self.smooth = self.targets.shape, self.squared and math.isfinite(self.largest_C)
 
     @cached_property
     def unit(self) -> float:  # type: ignore[override]

@@ -79,4 +79,5 @@ def solution_from(
         outcome=np.array(outcome, dtype=np.int8),
         steps=np.array([each.steps for each in problems]),
         coefficients=[each.coefficients for each in problems],
+        resume=problems,
     )

@@ -176,9 +176,9 @@ class KernelIterate(Iterate):
         return self.interrupts() or (all(self.converged) and not self.K.positive)
 
     def _times_K(self, coefficients: Floats) -> Floats:
-        rows = np.moveaxis(coefficients, 1, -1)
+        rows = coefficients.swapaxes(1, -1)
         products = self.K.times(rows.reshape(-1, self.K.count)).reshape(rows.shape)
-        return np.ascontiguousarray(np.moveaxis(products, -1, 1))
+        return np.ascontiguousarray(products.swapaxes(1, -1))
 
     def _minus_gradient(self, scores: Floats) -> Floats:
         parts = zip(self.losses, scores, strict=True)
@@ -233,7 +233,7 @@ class KernelIterate(Iterate):
 
 def _dots(first: Floats, second: Floats) -> Floats:
     """A dot product for each problem."""
-    return np.array(list(map(dot, first, second)))
+    return np.asarray(np.einsum("pi,pi->p", first.reshape(len(first), -1), second.reshape(len(first), -1)))
 
 
 def _length(vector: Floats) -> float:

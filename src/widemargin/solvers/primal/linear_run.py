@@ -43,8 +43,9 @@ def solve_linear(design: Design, problem: Problem, budget: Budget, start: Soluti
     run = _Run(design, replace(problem, y=problem.y - level) if level else problem, budget)
     run.solve(start.resume if start else None)
     solution = solution_from(run.best(), run.weights, design.constant, budget)
-    resume = run.best() if problem.C < np.inf else None
-    return replace(solution, intercepts=solution.intercepts + level, resume=resume)
+    solution.intercepts[:] += level
+    # A hard margin's coefficients have no scale, so they are no start for another C.
+    return solution if problem.C < np.inf else replace(solution, resume=None)
 
 
 class _Run:
