@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from widemargin.estimators.linear.smooth import LogisticClassifier as LogisticClassifier
     from widemargin.estimators.linear.svc import LinearSVC as LinearSVC
     from widemargin.estimators.linear.svr import LinearSVR as LinearSVR
-    from widemargin.estimators.search.linear_svc_cv import LinearSVCCV as LinearSVCCV
-    from widemargin.estimators.search.svc_cv import SVCCV as SVCCV
-    from widemargin.estimators.search.svr_cv import SVRCV as SVRCV
+    from widemargin.estimators.search.learners import SVCCV as SVCCV
+    from widemargin.estimators.search.learners import SVRCV as SVRCV
+    from widemargin.estimators.search.learners import LinearSVCCV as LinearSVCCV
     from widemargin.io.converted import from_sklearn as from_sklearn
     from widemargin.io.model_file.file import load as load
     from widemargin.io.model_file.file import save as save

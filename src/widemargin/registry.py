@@ -64,9 +64,9 @@ ESTIMATORS = [
     Entry("LowRankSVR", f"{_KERNEL}.low_rank", "regression", "low-rank-svr", ("SVR", "NuSVR")),
     Entry("LinearSVR", f"{_LINEAR}.svr", "regression", "linear-svr"),
     Entry("OneClassSVM", f"{_KERNEL}.one_class", "novelty", "one-class"),
-    Entry("SVCCV", f"{_SEARCH}.svc_cv", "classification", searches="SVC"),
-    Entry("SVRCV", f"{_SEARCH}.svr_cv", "regression", searches="SVR"),
-    Entry("LinearSVCCV", f"{_SEARCH}.linear_svc_cv", "classification", searches="LinearSVC"),
+    Entry("SVCCV", f"{_SEARCH}.learners", "classification", searches="SVC"),
+    Entry("SVRCV", f"{_SEARCH}.learners", "regression", searches="SVR"),
+    Entry("LinearSVCCV", f"{_SEARCH}.learners", "classification", searches="LinearSVC"),
 ]
 
 

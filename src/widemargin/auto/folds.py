@@ -21,9 +21,10 @@ _MAX_STRATIFIED_GROUPS = 2000
 class Splitter:
     """``group`` and ``time`` name columns of a table, which the reader sets aside from the features."""
 
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, data: Dataset) -> None:
         self.count, self.seed = plan.folds or DEFAULT_FOLDS, plan.seed
-        self.group, self.time = plan.group, plan.time
+        self.group, self.time, self._y = plan.group, plan.time, data.y
+        self._columns: dict[Any, Any] = data._aside
 
     def describe(self) -> str:
         """The words that follow "5 folds"."""
@@ -31,53 +32,55 @@ class Splitter:
         rules += [f"in order of {quote(self.time)}"] if self.time else []
         return f" {' and '.join(rules)}".rstrip()
 
-    def split(self, data: Dataset, classifier: bool) -> Folds:
+    def split(self, classifier: bool) -> Folds:
         """Each fold's training rows and held-out rows. A small data set gets fewer folds than ``count``."""
-        for name, column in data._aside.items():
-            if np.array_equal(column, data.y):
+        y = self._y
+        for name, column in self._columns.items():
+            if np.array_equal(column, y):
                 raise ValueError(f"Column {quote(name)} is the label, so it cannot also choose the folds.")
         if self.time is not None:
-            return self._in_order(data)
-        stratified = classifier and data.y.ndim == 1
-        count = min(self.count, np.unique(data.y, return_counts=True)[1].max() if stratified else len(data.y))
+            return self._in_order()
+        stratified = classifier and y.ndim == 1
+        count = min(self.count, np.unique(y, return_counts=True)[1].max() if stratified else len(y))
         if count < 2:
             raise ValueError("There are too few rows to cross-validate.")
         kind, groups = StratifiedKFold if stratified else KFold, None
         if self.group is not None:
-            groups = self._groups(data)
+            groups = self._groups()
             n_groups = groups.max() + 1
             count = min(count, n_groups)
             kind = StratifiedGroupKFold if stratified and n_groups <= _MAX_STRATIFIED_GROUPS else GroupKFold
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The least populated class|The number of unique classes")
-            folds = kind(int(count), shuffle=True, random_state=self.seed).split(data.y, data.y, groups)
+            folds = kind(int(count), shuffle=True, random_state=self.seed).split(y, y, groups)
             return [(train, held_out) for train, held_out in folds if len(train) and len(held_out)]
 
-    def _groups(self, data: Dataset) -> Indices:
+    def _groups(self) -> Indices:
         """Each row's group, numbered from 0. Empty cells make one group, since they may belong together."""
-        assert self.group is not None
-        column = data._aside[self.group]
+        column = self._columns[self.group]
         groups = np.unique(column.astype(str) if column.dtype == object else column, return_inverse=True)[1]
         if not groups.any():
             raise ValueError(f"--group needs two groups or more, and column {quote(self.group)} has one.")
         return groups
 
-    def _times(self, data: Dataset) -> Floats:
-        assert self.time is not None
-        times, where = data._aside[self.time], f"--time needs numbers or dates, and column {quote(self.time)}"
+    def _times(self) -> Floats:
+        times, where = (
+            self._columns[self.time],
+            f"--time needs numbers or dates, and column {quote(self.time)}",
+        )
         if empty := cells.are_empty(times).sum():
             raise ValueError(f"{where} has {counted(empty, 'empty cell')}. Fill or remove those rows.")
         if times.dtype == object:
             raise ValueError(f"{where} is text, such as {quote(times[0])}. Write dates as 2024-12-31.")
         return np.asarray(times)
 
-    def _in_order(self, data: Dataset) -> Folds:
+    def _in_order(self) -> Folds:
         """Each fold is predicted from all the rows before it. Rows of one moment stay together."""
-        times = self._times(data)
+        times = self._times()
         ordered, count = np.sort(times), min(self.count, len(times) - 1)
         blocks = TimeSeriesSplit(count).split(times) if count > 1 else ()
         starts = sorted({ordered[held_out[0]] for _, held_out in blocks} - {ordered[0]})
-        groups, folds = None if self.group is None else self._groups(data), []
+        groups, folds = None if self.group is None else self._groups(), []
         for start, end in zip(starts, [*starts[1:], np.inf], strict=False):
             before, during = times < start, (start <= times) & (times < end)
             if groups is not None:
@@ -93,15 +96,15 @@ class Splitter:
             )
         return folds
 
-    def leaks(self, training: Dataset, test: Dataset) -> list[str]:
+    def leaks(self, test: Dataset) -> list[str]:
         """Notes on test rows that the folds would not have allowed, if the test data has their columns."""
         notes = []
         if self.group in test._aside:
-            known, given = (_texts(data._aside[self.group]) for data in (training, test))
+            known, given = _texts(self._columns[self.group]), _texts(test._aside[self.group])
             if shared := np.isin(given, known).sum():
                 notes.append(f"a {quote(self.group)} of the training data in {counted(shared, 'row')}")
         if self.time in test._aside and (times := test._aside[self.time]).dtype != object:
-            early = (times <= self._times(training).max()).sum()
+            early = (times <= self._times().max()).sum()
             if early:
                 notes.append(
                     f"{counted(early, 'row')} no later than the training data's last {quote(self.time)}"

@@ -3,7 +3,7 @@
 import inspect
 import re
 import warnings
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from widemargin.registry import ESTIMATORS, Entry
@@ -37,7 +37,7 @@ def has_probabilities(estimator: Any) -> bool:
     return hasattr(estimator, "predict_proba")
 
 
-def build_learner(learner: Entry, settings: dict[str, Any], seed: int) -> Any:
+def build_learner(learner: Entry, settings: Mapping[str, Any], seed: int) -> Any:
     """The estimator, with the arguments that the user set."""
     from widemargin._parameters import check_parameters
     from widemargin.kernels.registry import KERNELS, settings_of
@@ -50,7 +50,7 @@ def build_learner(learner: Entry, settings: dict[str, Any], seed: int) -> Any:
             raise ValueError(
                 f"The learner {learner.command} has no setting {name}. It has {', '.join(accepted)}."
             )
-    arguments = {"random_state": seed} | settings
+    arguments = {"random_state": seed, **settings}
     estimator = kind(**{name: value for name, value in arguments.items() if name in accepted})
     if (kernel := kernel_of(estimator)) not in KERNELS:
         raise ValueError(f"The kernel must be one of {', '.join(KERNELS)}.")

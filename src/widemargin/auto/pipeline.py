@@ -1,6 +1,7 @@
-"""From a data file to a pipeline that is ready to fit: the choice of task, learner and scaling."""
+"""From labelled rows to a pipeline that is ready to fit: the choice of task, learner and scaling."""
 
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -10,11 +11,9 @@ from sklearn.pipeline import Pipeline
 from widemargin.auto.learners import build_learner, find_learner
 from widemargin.auto.observer import Observer
 from widemargin.auto.plan import Plan
-from widemargin.io.data import read_data
 from widemargin.io.dataset import Dataset
 from widemargin.io.phrases import label_texts, quote
 from widemargin.io.preprocessing import Preprocessor
-from widemargin.io.streams import PathLike, source_name
 from widemargin.kernels.registry import is_of_counts
 from widemargin.registry import Entry
 
@@ -24,20 +23,6 @@ _MIN_CENTRED_DENSITY = 0.5
 _MAX_RARE_CLASSES = 200
 # Classes are numbered without gaps as a rule, so whole numbers with gaps are taken for a quantity sooner.
 _MAX_CLASSES_WITH_GAPS, _MAX_CONSECUTIVE_CLASSES = 100, 1000
-
-
-def read_training(data: PathLike | Dataset, plan: Plan, observer: Observer) -> tuple[Dataset, str]:
-    """The rows, and what messages call them."""
-    if not isinstance(data, Dataset):
-        labelled = not plan.novelty or plan.label is not None
-        rows = read_data(data, plan.label, labelled=labelled, _aside=plan.fold_columns, **plan.reading)
-    elif plan.label is not None or plan.fold_columns:
-        raise ValueError("label, group and time name columns of a file, so pass its path and not a Dataset.")
-    else:
-        rows = data
-    for note in rows.notes:
-        observer.note(note)
-    return rows, "The data" if isinstance(data, Dataset) else source_name(data)
 
 
 def choose_learner(data: Dataset, source: str, asked: Entry | None, observer: Observer) -> Entry:
@@ -92,7 +77,7 @@ def _is_quantity(values: Any, rows: int) -> bool:
     return len(values) > min(most, max(rows / 2, 20))
 
 
-def build_pipeline(data: Dataset, learner: Entry, plan: Plan, settings: dict[str, Any]) -> Pipeline:
+def build_pipeline(data: Dataset, learner: Entry, plan: Plan, settings: Mapping[str, Any]) -> Pipeline:
     kind, scale, of_counts = data.layout.get("format"), plan.scale, is_of_counts(settings.get("kernel"))
     if plan.tune and scale is None and not of_counts and _is_unscaled(data.X):
         scale = True

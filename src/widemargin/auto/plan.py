@@ -1,37 +1,43 @@
 """What the user asks for, checked before any data is read."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any
 
-from widemargin.auto.metrics import Metric
-from widemargin.registry import Entry
+from widemargin.auto.learners import find_learner
+from widemargin.auto.metrics import find_metric
 
 DEFAULT_FOLDS = 5
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(kw_only=True)
 class Plan:
     """The arguments of `widemargin.train`. The time limit counts from when this is made."""
 
-    label: str | int | None
-    scoring: Metric | None
-    positive: Any
-    folds: int | None
-    group: str | None
-    time: str | None
-    scale: bool | None
-    max_time: float | None
-    seed: int
-    settings: dict[str, Any]
-    reading: dict[str, Any]
-    learner: Entry | None = None
+    label: str | int | None = None
+    learner: str | None = None
+    settings: Mapping[str, Any] = field(default_factory=dict)
     test: Any = None
     tune: bool = False
     threshold: float | str | None = None
-    started: float = field(default_factory=perf_counter)
+    scoring: str | None = None
+    positive: Any = None
+    folds: int | None = None
+    group: str | None = None
+    time: str | None = None
+    scale: bool | None = None
+    max_time: float | None = None
+    seed: int = 0
+    reading: Mapping[str, Any] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
+        self.started = perf_counter()
+        self.entry = None if self.learner is None else find_learner(self.learner)
+        self.metric = find_metric(self.scoring)
+        self.novelty = self.entry is not None and self.entry.task == "novelty"
+        #: The columns that choose the folds, which the reader sets aside from the features.
+        self.fold_columns = [column for column in (self.group, self.time) if column is not None]
         needs_folds = self.tune or self.threshold == "tune"
         if self.folds is not None and self.folds < 2 and (self.folds != 0 or needs_folds):
             raise ValueError("Cross-validation needs --folds of at least 2.")
@@ -45,16 +51,7 @@ class Plan:
             raise ValueError("one-class is not cross-validated, so --scoring needs --test DATA.")
 
     @property
-    def novelty(self) -> bool:
-        return self.learner is not None and self.learner.task == "novelty"
-
-    @property
     def cross_validates(self) -> bool:
         """Unless folds are asked for, test data takes their place."""
         by_default = self.folds is None and self.test is None and not self.novelty
         return bool(self.folds) or self.threshold == "tune" or by_default
-
-    @property
-    def fold_columns(self) -> list[str]:
-        """The columns that choose the folds, which the reader sets aside from the features."""
-        return [column for column in (self.group, self.time) if column is not None]

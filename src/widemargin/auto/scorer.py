@@ -176,11 +176,6 @@ def classes_of(fitted: Any) -> Any:
     return fitted.classes_ if is_classifier(fitted) else None if is_regressor(fitted) else OUTLIER_CLASSES
 
 
-def classes_in(y: Any) -> Any:
-    """Those of a classifier that is fitted to ``y``."""
-    return np.unique(y) if y.ndim == 1 else np.arange(y.shape[1])
-
-
 def _mean(values: list[float]) -> float:
     """Of those that are defined."""
     defined = [value for value in values if not math.isnan(value)]

@@ -1,20 +1,133 @@
-"""`train`: what ``widemargin train`` does, for a program."""
+"""`train`, and its steps, each of which takes a share of the time. The command reports between them."""
 
+import time
+import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
+from types import SimpleNamespace
 from typing import Any, Literal
 
 from sklearn.pipeline import Pipeline
 
-from widemargin.auto.learners import find_learner
-from widemargin.auto.metrics import find_metric
+from widemargin.auto import forecast, tuning
+from widemargin.auto.new_rows import check_labels, predictions, with_unseen_features
 from widemargin.auto.observer import Advance, Observer
 from widemargin.auto.plan import Plan
-from widemargin.auto.run import Run
+from widemargin.auto.scorer import Predictions
+from widemargin.auto.study import Study
+from widemargin.auto.summary import Summary, summarise
+from widemargin.auto.time_limit import SCORED_FIT_SHARE
+from widemargin.io.data import read_data
 from widemargin.io.dataset import Dataset
-from widemargin.io.streams import PathLike
+from widemargin.io.streams import PathLike, source_name
+from widemargin.native.deadline import until
+
+# A search, of settings or of a threshold, gets this share of the time that is left. The fit needs the rest.
+_SEARCH_SHARE = 0.5
+# A fit that no scoring follows gets this share. It may overrun, and the model has yet to be saved.
+_LAST_FIT_SHARE = 0.8
+# Cross-validation gets this share if test data has yet to be scored.
+_FOLDS_SHARE_BEFORE_TEST = 0.5
+
+
+class Run(Study):
+    """Reads and checks everything. The steps are then called in order, and skip what the plan does not ask.
+
+    The search, the threshold and the cross-validated score all use the same folds.
+    """
+
+    def __init__(self, data: PathLike | Dataset, plan: Plan, observer: Observer) -> None:
+        if data == plan.test == "-":
+            raise ValueError("Standard input can hold the training data or the test data, not both.")
+        super().__init__(data, plan, observer)
+        self.test_data = None if plan.test is None else self._read_test()
+        self.search: Any = None
+        #: The folds' predictions, once tuning the threshold or cross-validation has made them.
+        self.held_out: Predictions | None = None
+        if plan.tune or plan.threshold == "tune" or (plan.cross_validates and plan.fold_columns):
+            _ = self.folds  # so that a column that cannot make folds is refused before any work
+        for note in self.splitter.leaks(self.test_data) if self.test_data else ():
+            observer.note(note)
+
+    def tune(self) -> None:
+        """Give the pipeline the best of the settings that the plan leaves open, and keep the `search`."""
+        if self.limit.seconds is None:
+            forecast.note_long_fit(self)
+        if self.plan.tune:
+            start = time.perf_counter()
+            self.search = tuning.tune(self, self.limit.part(_SEARCH_SHARE))
+            self.search_seconds = time.perf_counter() - start
+
+    def fit(self) -> None:
+        """Tune any threshold, and fit all the rows. `model` is the pipeline with its threshold."""
+        if self.threshold is not None and self.threshold.value is None:
+            found = self._cross_predict(_SEARCH_SHARE)
+            self.threshold, self.held_out = self.threshold.tuned(found, in_order=self.plan.time is not None)
+        scoring_follows = self.test_data or (self.plan.cross_validates and not self.held_out)
+        start, learner = time.perf_counter(), self.pipeline[-1]
+        with self.limit.part(SCORED_FIT_SHARE if scoring_follows else _LAST_FIT_SHARE).as_max_time(learner):
+            # A linear learner's ``verbose`` is a number, and prints a log instead of a bar.
+            if self.observer.on_terminal and learner.get_params().get("verbose") is False:
+                learner.set_params(verbose=True)
+                self.pipeline.fit(self.data.X, self.data.y)
+                learner.set_params(verbose=False)
+            else:
+                with self.observer.stage("Fitting"):
+                    self.pipeline.fit(self.data.X, self.data.y)
+        self.fit_seconds = time.perf_counter() - start
+        self.model = self.pipeline if self.threshold is None else self.threshold.around(self.pipeline)
+
+    def cross_validate(self) -> Summary | None:
+        if not self.plan.cross_validates:
+            return None
+        if self.held_out is None:
+            try:
+                found = self._cross_predict(_FOLDS_SHARE_BEFORE_TEST if self.test_data else 1)
+            except ValueError as error:
+                # The model is already fitted, so the run still succeeds.
+                self.observer.note(f"No cross-validation. {error}")
+                return None
+            self.held_out = found if self.threshold is None else self.threshold.applied(found)
+        return summarise(self.model, self.scorer, self.held_out, self.observer)
+
+    def test(self) -> Summary | None:
+        if self.test_data is None:
+            if self.search is not None:
+                self.observer.note(
+                    "The same folds chose the settings, so their score flatters a little. --test does not."
+                )
+            return None
+        model, rows = with_unseen_features(self.model, self.test_data)
+        with until(self.limit.end):
+            found = predictions(model, rows, self.scorer, self.observer)
+            return summarise(model, self.scorer, found, self.observer)
+        message = f"{self.limit} left no time to score the test data. Use widemargin evaluate."
+        warnings.warn(message, stacklevel=1)
+        return None
+
+    def _cross_predict(self, share: float) -> Predictions:
+        with self.observer.stage("Cross-validating") as advance:
+            return self.cross_predict(self.pipeline, self.limit.part(share), advance)
+
+    def _read_test(self) -> Dataset:
+        """The test data is read before the fit, so that a fault in it costs no wait."""
+        plan, classes, source = self.plan, self.scorer.classes, source_name(self.plan.test)
+        # The model is not fitted yet, and the reader needs only its preprocessing and its classes.
+        known = [] if classes is None else classes.astype(str) if plan.novelty else classes
+        stand_in = SimpleNamespace(steps=[("prepare", self.prepared)], classes_=known)
+        label = plan.label if self.data.layout.get("format") == "npz" else None
+        # The columns' roles are those of the training data.
+        reading = {
+            name: plan.reading[name] for name in plan.reading.keys() - {"categories", "ignore", "text"}
+        }
+        rows = read_data(plan.test, label, model=stand_in, _aside=plan.fold_columns, **reading)
+        for note in rows.notes:
+            self.observer.note(f"{source}: {note}")
+        if not plan.novelty:
+            check_labels(rows, source, classes, self.observer)
+        return rows
 
 
 @dataclass(frozen=True)
@@ -103,6 +216,8 @@ def train(
     (1.0, ['apple'])
     >>> Path("fruit.csv").unlink()
     """
+    given = {name: value for name, value in locals().items() if value is not None}
+    plan = Plan(**{name: given[name] for name in given.keys() - {"data", "progress"}})
 
     @contextmanager
     def stage(name: str) -> Iterator[Advance]:
@@ -111,23 +226,6 @@ def train(
         yield advance
         advance(1.0)
 
-    plan = Plan(
-        label=label,
-        learner=None if learner is None else find_learner(learner),
-        settings=dict(settings or {}),
-        test=test,
-        tune=tune,
-        threshold=threshold,
-        scoring=find_metric(scoring),
-        positive=positive,
-        folds=folds,
-        group=group,
-        time=time,
-        scale=scale,
-        max_time=max_time,
-        seed=seed,
-        reading=dict(reading or {}),
-    )
     notes: list[str] = []
     run = Run(data, plan, Observer(notes.append, stage))
     run.tune()

@@ -7,16 +7,17 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 from sklearn.base import clone
-from sklearn.pipeline import Pipeline
+from sklearn.metrics import make_scorer
 
 from widemargin.auto.folds import Folds
-from widemargin.auto.goal import Goal
 from widemargin.auto.learners import kernel_of
-from widemargin.auto.observer import Observer
-from widemargin.auto.plan import Plan
+from widemargin.auto.scorer import Scorer
+from widemargin.auto.study import Study
 from widemargin.auto.time_limit import TimeLimit
+from widemargin.estimators.class_scores import by_class
 from widemargin.estimators.kernel_arguments import scale_gamma
-from widemargin.estimators.search.any_learner import LearnerSearch
+from widemargin.estimators.search.grid import default_epsilons
+from widemargin.estimators.search.learners import LearnerSearch
 from widemargin.io.dataset import Dataset
 from widemargin.kernels.registry import settings_of
 from widemargin.native.deadline import until
@@ -26,19 +27,17 @@ from widemargin.registry import ESTIMATORS
 _OWN_LIMIT_SHARE = 0.8
 # Each fold that is prepared apart takes a copy of the data, so more folds would take too much memory.
 _MAX_FOLDS_APART = 10
-# The values of epsilon to try, in standard deviations of the label, so that its unit does not matter.
-_RELATIVE_EPSILONS = np.array([0.02, 0.1, 0.5])
 
 
-def tune(
-    model: Pipeline, data: Dataset, folds: Folds, plan: Plan, goal: Goal, limit: TimeLimit, observer: Observer
-) -> Any:
-    """Search the settings that the plan leaves open, give ``model`` the best, and return the fitted search.
+def tune(study: Study, limit: TimeLimit) -> Any:
+    """Search the settings that the plan leaves open, give the pipeline the best, and return the search.
 
     It returns None if there was no time to score any setting. The features are prepared once, so that the
     folds can share kernel values, unless a column chooses the folds.
     """
-    estimator, folds = model[-1], goal.usable(folds, data.y, observer)
+    model, data, plan, observer = study.pipeline, study.data, study.plan, study.observer
+    scorer, scoring = goal_of(study)
+    estimator, folds = model[-1], _usable_folds(study, scorer)
     X, y = clone(model[0]).fit_transform(data.X), data.y
     grid = {name: values for name, values in _grid(estimator, X, y).items() if name not in plan.settings}
     if not grid:
@@ -50,7 +49,7 @@ def tune(
         X, y, folds = _prepared_apart(model[0], data, folds)
     elif plan.fold_columns:
         observer.note(f"With over {_MAX_FOLDS_APART} folds, the search scales the features on all the rows.")
-    search = _search_of(estimator, grid, y).set_params(cv=folds, scoring=goal.scoring())
+    search = _search_of(estimator, grid, y).set_params(cv=folds, scoring=scoring)
     best = math.nan
     with (
         warnings.catch_warnings(record=True) as caught,
@@ -65,9 +64,44 @@ def tune(
     for warning in caught:
         warnings.warn(warning.message, stacklevel=1)
     model[-1].set_params(**{name: np.asarray(search.best_params_[name]).item() for name in grid})
-    metric = goal.scorer.metric
+    metric = scorer.metric
     search.scoring = "negative " * (metric.sign < 0) + metric.title  # for the title of its picture
     return search
+
+
+def goal_of(study: Study) -> tuple[Scorer, Any]:
+    """What the search maximises, and the same as scikit-learn's ``scoring``, where None is the default."""
+    scorer, threshold, cut = study.scorer, study.threshold, None
+    if threshold is None and not scorer.ranks:
+        return scorer, None if scorer.metric.name in ("accuracy", "r2") else make_scorer(scorer.gain)
+    if threshold is not None and not scorer.ranks:
+        cut = None if threshold.on_probability else threshold.value
+        if cut is None:
+            # A threshold that is tuned, or is a probability, is placed after the search, which only ranks.
+            scorer = scorer.using("average_precision" if scorer.metric.name == "f1" else "roc_auc")
+
+    def gain(y: Any, decisions: Any) -> float:
+        scores = by_class(decisions)
+        return scorer.gain(y, scores if cut is None else scorer.labels_at(scores, cut))
+
+    return scorer, make_scorer(gain, response_method="decision_function")
+
+
+def _usable_folds(study: Study, scorer: Scorer) -> Folds:
+    """The folds that can be fitted and scored. By group or by time, some may lack a class."""
+    folds, y = study.folds, study.data.y
+    if scorer.classes is None or y.ndim > 1:
+        return folds
+    trained = len(scorer.classes) if scorer.ranks else 2
+    held = 1 if scorer.metric.name == "accuracy" else 2
+    kept = [fold for fold in folds if len(set(y[fold[0]])) >= trained and len(set(y[fold[1]])) >= held]
+    if not kept:
+        raise ValueError("--tune needs a fold with the classes among both its training and held-out rows.")
+    if len(kept) < len(folds):
+        study.observer.note(
+            f"The search uses {len(kept)} of the {len(folds)} folds. The others lack a class."
+        )
+    return kept
 
 
 def _prepared_apart(step: Any, data: Dataset, folds: Folds) -> tuple[Any, Any, Folds]:
@@ -108,8 +142,7 @@ def _grid(estimator: Any, X: Any, y: Any) -> dict[str, list[Any]]:
     if "gamma" in settings_of(kernel):
         grid["gamma"] = (4.0 ** np.arange(-3, 3) * scale_gamma(X, kernel=kernel)).tolist()
     if "epsilon" in settings:
-        rounded = (float(f"{epsilon:.3g}") for epsilon in _RELATIVE_EPSILONS * np.std(y))
-        grid["epsilon"] = sorted({settings["epsilon"], *rounded})
+        grid["epsilon"] = sorted({settings["epsilon"], *default_epsilons(3, np.std(y))})
     return grid
 
 
@@ -120,7 +153,7 @@ def _search_of(estimator: Any, grid: dict[str, list[Any]], y: Any) -> Any:
     if not own or y.ndim > 1:
         # Calibrating would take several more fits for each setting.
         plain = {"probability": False} if given.get("probability") else {}
-        return LearnerSearch(clone(estimator).set_params(**plain), grid)
+        return LearnerSearch(learner=clone(estimator).set_params(**plain), grid=grid)
     search = own[0].load()()
     taken = search.get_params()
     arguments = {name: given[name] for name in given.keys() & taken.keys() - {"probability", "verbose"}}

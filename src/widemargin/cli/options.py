@@ -31,41 +31,8 @@ Label = Annotated[
         "was trained on. For .npz, the labels' array; for IDX or .npy, their file.",
     ),
 ]
-Ignore = Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave a column out. Repeatable.")]
-Category = Annotated[
-    list[str] | None, Option(metavar="COLUMN", help="Read a column as categories, even numbers. Repeatable.")
-]
-Text = Annotated[
-    list[str] | None,
-    Option(metavar="COLUMN", help="Learn from a column of free text, by TF-IDF. Repeatable."),
-]
-Sheet = Annotated[
-    str | None, Option(metavar="NAME", help="A workbook's sheet, by name or number. By default the first.")
-]
-Format = Annotated[
-    Literal["table", "parquet", "workbook", "jsonl", "arff", "libsvm", "npy", "npz", "idx"] | None,
-    Option("--data-format", help="The kind of file. By default its content tells."),
-]
-Header = Annotated[
-    bool | None,
-    Option("--header/--no-header", help="Whether a table has a header. By default its content tells."),
-]
-Decimal = Annotated[
-    Literal["point", "comma"] | None, Option(help="A table's decimal mark. By default its content tells.")
-]
-Encoding = Annotated[
-    str | None, Option(metavar="NAME", help="A table's encoding, such as cp1252, if not UTF-8.")
-]
-Scale = Annotated[
-    bool | None,
-    Option("--scale/--no-scale", help="Scale the features. By default tables and images are scaled."),
-]
 Seed = Annotated[
     int, Option(min=0, max=2**32 - 1, metavar="N", help="Seeds the folds and any learner that shuffles.")
-]
-MaxTime = Annotated[
-    float | None,
-    Option(metavar="SECONDS", help="The time for the whole command: any search, the fits and the scores."),
 ]
 Scoring = Annotated[
     str | None,
@@ -80,35 +47,91 @@ Positive = Annotated[
     Option(metavar="LABEL", help="The class to find. By default the rare one, or else the second of two."),
 ]
 ClassWeight = Annotated[Literal["balanced"] | None, Option(help="Give each class the same total weight.")]
-Group = Annotated[
-    str | None,
-    Option(metavar="COLUMN", help="Keep rows that share this column's value in one fold. It is no feature."),
-]
-Time = Annotated[
-    str | None,
-    Option("--time", metavar="COLUMN", help="Predict each fold from earlier rows only. It is no feature."),
-]
 
 
-# The flags that say how to read a file. `reads_data` gives a command them as arguments of `read_data`.
-_READING = {"header": Header, "decimal": Decimal, "encoding": Encoding, "sheet": Sheet, "format": Format}
+# Each group of flags has the names of the arguments that it stands for: of `read_data`, or of `Plan`.
+READING = {
+    "header": Annotated[
+        bool | None,
+        Option("--header/--no-header", help="Whether a table has a header. By default its content tells."),
+    ],
+    "decimal": Annotated[
+        Literal["point", "comma"] | None, Option(help="A table's decimal mark. By default its content tells.")
+    ],
+    "encoding": Annotated[
+        str | None, Option(metavar="NAME", help="A table's encoding, such as cp1252, if not UTF-8.")
+    ],
+    "sheet": Annotated[
+        str | None,
+        Option(metavar="NAME", help="A workbook's sheet, by name or number. By default the first."),
+    ],
+    "format": Annotated[
+        Literal["table", "parquet", "workbook", "jsonl", "arff", "libsvm", "npy", "npz", "idx"] | None,
+        Option("--data-format", help="The kind of file. By default its content tells."),
+    ],
+}
+ROLES = {
+    "ignore": Annotated[list[str] | None, Option(metavar="COLUMN", help="Leave a column out. Repeatable.")],
+    "categories": Annotated[
+        list[str] | None,
+        Option("--category", metavar="COLUMN", help="Read a column as categories, even numbers. Repeatable."),
+    ],
+    "text": Annotated[
+        list[str] | None,
+        Option(metavar="COLUMN", help="Learn from a column of free text, by TF-IDF. Repeatable."),
+    ],
+}
+STUDY = {
+    "scoring": Scoring,
+    "positive": Positive,
+    "group": Annotated[
+        str | None,
+        Option(
+            metavar="COLUMN", help="Keep rows that share this column's value in one fold. It is no feature."
+        ),
+    ],
+    "time": Annotated[
+        str | None,
+        Option(
+            "--time", metavar="COLUMN", help="Predict each fold from earlier rows only. It is no feature."
+        ),
+    ],
+    "scale": Annotated[
+        bool | None,
+        Option("--scale/--no-scale", help="Scale the features. By default tables and images are scaled."),
+    ],
+    "max_time": Annotated[
+        float | None,
+        Option(
+            metavar="SECONDS", help="The time for the whole command: any search, the fits and the scores."
+        ),
+    ],
+}
 
 
-def reads_data(command: Callable[..., None]) -> Callable[..., None]:
-    """The command, with a flag for each way of reading in place of its argument ``reading``."""
+def flag_groups(**groups: dict[str, Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Puts a group's flags in place of the argument of that name, which gets those that are given."""
 
-    @functools.wraps(command)
-    def with_flags(**given: Any) -> None:
-        reading = {name: given.pop(name) for name in _READING}
-        command(**given, reading=reading)
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @functools.wraps(command)
+        def with_flags(**given: Any) -> None:
+            for group, flags in groups.items():
+                given[group] = {name: value for name in flags if (value := given.pop(name)) is not None}
+            command(**given)
 
-    parameters = list(inspect.signature(command).parameters.values())
-    place = [parameter.name for parameter in parameters].index("reading")
-    parameters[place : place + 1] = [
-        parameters[place].replace(name=name, annotation=flag, default=None) for name, flag in _READING.items()
-    ]
-    vars(with_flags)["__signature__"] = inspect.Signature(parameters)
-    return with_flags
+        parameters = []
+        for own in inspect.signature(command).parameters.values():
+            flags = groups.get(own.name, {})
+            parameters += [
+                own.replace(name=name, annotation=flags[name], default=None) for name in flags
+            ] or [own]
+        vars(with_flags)["__signature__"] = inspect.Signature(parameters)
+        return with_flags
+
+    return decorate
+
+
+reads_data = flag_groups(reading=READING)
 
 
 class OneLabelCommand(TyperCommand):

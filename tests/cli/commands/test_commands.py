@@ -24,6 +24,7 @@ from table_files import write_table
 
 import widemargin
 from widemargin.auto.learners import learners
+from widemargin.fitting.dual import DualFitter
 from widemargin.images import VirtualSupportVectors
 
 IRIS = load_iris()
@@ -402,17 +403,18 @@ def test_compress_writes_a_smaller_model_and_reports_on_it(run):
     assert "no score changes by more than" in run("compress m iris.csv small --n-components 15").out
 
 
-@pytest.mark.parametrize(("rate", "noted"), [(1.0, True), (1e-4, False)])
+@pytest.mark.parametrize(("rate", "noted"), [(1.0, True), (1e-5, False)])
 def test_train_names_the_low_rank_learner_before_a_long_fit(run, monkeypatch, rate, noted):
-    clock, fit = [0.0], widemargin.SVC.fit
+    clock, solve = [0.0], DualFitter.solve
 
-    def quadratic(self, X, y):
-        clock[0] += rate * len(y) ** 2
-        return fit(self, X, y)
+    def linear(self, problem, *arguments):
+        clock[0] += rate * len(problem.rows)
+        return solve(self, problem, *arguments)
 
-    monkeypatch.setattr(widemargin.SVC, "fit", quadratic)
-    monkeypatch.setattr("widemargin.auto.forecast.time", SimpleNamespace(perf_counter=lambda: clock[0]))
+    monkeypatch.setattr(DualFitter, "solve", linear)
+    monkeypatch.setattr("widemargin.fitting.samples.time", SimpleNamespace(perf_counter=lambda: clock[0]))
     monkeypatch.setattr("widemargin.auto.forecast._MIN_FORECAST_ROWS", 100)
-    monkeypatch.setattr("widemargin.auto.forecast._FIRST_SAMPLE_ROWS", 20)
-    note = "roughly 375 minutes. --learner low-rank-svc"  # 150² seconds
-    assert (note in run("train iris.csv --folds 0").err) == noted
+    Path("long.csv").write_text("x,y\n" + "0,a\n1,b\n" * 9000)
+    # One sample of 500 rows takes long enough to go by, and a lone sample's time grows with the square.
+    note = "roughly 10,800 minutes. --learner low-rank-svc"  # 500 × 36² seconds
+    assert (note in run("train long.csv --folds 0").err) == noted

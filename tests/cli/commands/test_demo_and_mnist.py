@@ -13,7 +13,7 @@ from sklearn.datasets import load_digits
 from sklearn.model_selection import train_test_split
 
 from widemargin.cli import main
-from widemargin.cli.commands import mnist
+from widemargin.cli.commands import digits
 
 DIGITS = load_digits()
 
@@ -75,7 +75,7 @@ def test_a_recipe_learns_and_prints_one_object(capsys, folder, flags, recipe):
 @pytest.mark.parametrize(("predicted", "captions"), [([0, 7, 2, 8], ["1 → 7", "3 → 8"]), ([0, 1, 2, 3], [])])
 def test_the_picture_shows_just_the_wrong_digits(predicted, captions):
     ax = Figure().subplots()
-    mnist._draw_errors(ax, DIGITS.images[:4], np.arange(4), np.array(predicted))
+    digits._draw_errors(ax, DIGITS.images[:4], np.arange(4), np.array(predicted))
     assert [text.get_text() for text in ax.texts] == captions
     for image, caption in zip(ax.images, captions, strict=True):
         np.testing.assert_array_equal(image.get_array(), DIGITS.images[int(caption[0])])
@@ -87,7 +87,7 @@ def test_without_a_folder_it_fetches_from_openml(capsys, monkeypatch):
         data=images.reshape(300, 784), target=DIGITS.target[:300].astype(str).astype(object)
     )
     monkeypatch.setattr("sklearn.datasets.fetch_openml", lambda name, **_: {"mnist_784": found}[name])
-    monkeypatch.setattr(mnist, "_TRAINING_ROWS", 250)
+    monkeypatch.setattr(digits, "_TRAINING_ROWS", 250)
     result = json.loads(run(capsys, "mnist", "--json")[1])
     assert (result["rows"], result["test_rows"]) == (250, 50)
     assert result["test_error"] < 0.2

@@ -1,6 +1,6 @@
-"""The commands, one a module. Each is registered below.
+"""The commands. Each is registered below.
 
-Those modules import NumPy, scikit-learn and the estimators inside their functions, so that ``--help``
+Their modules import NumPy, scikit-learn and the estimators inside their functions, so that ``--help``
 answers at once.
 """
 
@@ -12,11 +12,10 @@ import widemargin
 from widemargin.cli.commands import (
     compare,
     compress,
-    demo,
+    digits,
     evaluate,
     export,
     inspection,
-    mnist,
     plot,
     predict,
     run,
@@ -60,8 +59,8 @@ def _program_command(context: typer.Context) -> None:
 
 
 # In the order of --help.
-app.command("demo")(demo.demo)
-app.command("mnist")(mnist.mnist)
+app.command("demo")(digits.demo)
+app.command("mnist")(digits.mnist)
 app.command("train", cls=OneLabelCommand)(train.train)
 app.command("predict", cls=OneLabelCommand)(predict.predict)
 app.command("evaluate", cls=OneLabelCommand)(evaluate.evaluate)

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 from widemargin.auto.learners import find_learner, learners
-from widemargin.auto.metrics import METRICS, Metric, find_metric
+from widemargin.auto.metrics import METRICS, Metric
 from widemargin.auto.plan import DEFAULT_FOLDS, Plan
 from widemargin.cli import options
 from widemargin.cli.report import Report, print_notes, terminal
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 _COMPARABLE = ", ".join(name for name, entry in learners().items() if entry.task != "novelty")
 
 
-@options.reads_data
+@options.flag_groups(choices=options.STUDY, reading=options.ROLES | options.READING)
 def compare(
     data: options.Data,
     label: options.Label = None,
@@ -29,18 +29,10 @@ def compare(
         bool, Option("--regression", help="Compare the regressors, although the labels are whole numbers.")
     ] = False,
     folds: Annotated[int, Option(min=2, metavar="N", help="Folds of cross-validation.")] = DEFAULT_FOLDS,
-    group: options.Group = None,
-    time_column: options.Time = None,
-    scoring: options.Scoring = None,
-    positive: options.Positive = None,
     class_weight: options.ClassWeight = None,
-    max_time: options.MaxTime = None,
     seed: options.Seed = 0,
-    scale: options.Scale = None,
-    ignore: options.Ignore = None,
-    category: options.Category = None,
-    text: options.Text = None,
     *,
+    choices: dict[str, Any],
     reading: dict[str, Any],
     as_json: options.Json = False,
 ) -> None:
@@ -57,33 +49,24 @@ def compare(
     tasks = {each.task for each in named} | ({"regression"} if regression else set())
     if len(tasks) > 1 or "novelty" in tasks:
         raise ValueError("Only classifiers, or only regressors, can be compared.")
+    first = named[0].command if named else "svr" if regression else None
+    settings = {"class_weight": class_weight} if class_weight else {}
     plan = Plan(
-        label=label,
-        learner=named[0] if named else find_learner("svr") if regression else None,
-        settings={"class_weight": class_weight} if class_weight else {},
-        scoring=find_metric(scoring),
-        positive=positive,
-        folds=folds,
-        group=group,
-        time=time_column,
-        scale=scale,
-        max_time=max_time,
-        seed=seed,
-        reading=reading | {"categories": category or (), "ignore": ignore or (), "text": text or ()},
+        label=label, learner=first, settings=settings, folds=folds, seed=seed, reading=reading, **choices
     )
 
     from widemargin.auto import comparison
-    from widemargin.auto.run import Run
+    from widemargin.auto.study import Study
     from widemargin.cli.description import describe_data
 
-    run, report = Run(data, plan, terminal()), Report(as_json)
-    pipelines, scorer, count = comparison.rivals(run, named), run.scorer, len(run.folds)
-    describe_data(report, run.data, run.source, run.learner.task)
-    report.add("Folds", f"{count}{run.splitter.describe()}", folds=count, scoring=scorer.metric.name)
+    study, report = Study(data, plan, terminal()), Report(as_json)
+    pipelines, scorer, count = comparison.rivals(study, named), study.scorer, len(study.folds)
+    describe_data(report, study.data, study.source, study.learner.task)
+    report.add("Folds", f"{count}{study.splitter.describe()}", folds=count, scoring=scorer.metric.name)
 
     results, notes = [], list[str]()
     check_standard_output()
-    for result in comparison.scored(run, pipelines, notes):
+    for result in comparison.scored(study, pipelines, notes):
         results.append(result)
         check_standard_output()
     if not results:

@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Option
 
 import widemargin
-from widemargin.auto.learners import find_learner, learners
-from widemargin.auto.metrics import find_metric
+from widemargin.auto.learners import learners
 from widemargin.auto.plan import Plan
 from widemargin.cli import options
 from widemargin.cli.outputs import check_output, check_picture, picture
@@ -15,10 +14,36 @@ from widemargin.cli.report import Report, terminal
 from widemargin.cli.standard_streams import check_standard_output
 
 if TYPE_CHECKING:
-    from widemargin.auto.run import Run
+    from widemargin.auto.training import Run
+
+# The arguments of learners that have flags of their own.
+_SETTINGS = {
+    "C": Annotated[
+        float | None,
+        Option("-C", metavar="NUMBER", help="The cost of an error: 1 by default, inf for a hard margin."),
+    ],
+    "kernel": Annotated[
+        str | None,
+        Option(metavar="NAME", help="Such as poly. By default rbf for a kernel SVM, and else linear."),
+    ],
+    "gamma": Annotated[
+        str | None, Option(metavar="NUMBER", help="The kernel's scale: a number, scale or auto.")
+    ],
+    "degree": Annotated[int | None, Option(metavar="N", help="The degree of the poly kernel.")],
+    "coef0": Annotated[float | None, Option(metavar="NUMBER", help="The constant of poly and sigmoid.")],
+    "nu": Annotated[float | None, Option(metavar="NUMBER", help="For nu-svc, nu-svr and one-class.")],
+    "epsilon": Annotated[float | None, Option(metavar="NUMBER", help="The error that a regressor ignores.")],
+    "n_components": Annotated[
+        int | None, Option(metavar="N", help="The basis points of a low-rank learner: 1000 by default.")
+    ],
+    "probability": Annotated[bool | None, Option("--probability", help="Learn probabilities too.")],
+    "class_weight": options.ClassWeight,
+    "tol": Annotated[float | None, Option(metavar="NUMBER", help="The tolerance at which the solver stops.")],
+    "n_jobs": Annotated[int | None, Option(metavar="N", help="The threads to use. By default every core.")],
+}
 
 
-@options.reads_data
+@options.flag_groups(settings=_SETTINGS, choices=options.STUDY, reading=options.ROLES | options.READING)
 def train(
     data: options.Data,
     model: Annotated[
@@ -35,28 +60,12 @@ def train(
         Option("--tune", help="Choose C, gamma and epsilon, unless given. Scales the features."),
     ] = False,
     plot_search: Annotated[str | None, Option(metavar="FILE", help="Draw the grid of --tune.")] = None,
-    C: Annotated[
-        float | None,
-        Option("-C", metavar="NUMBER", help="The cost of an error: 1 by default, inf for a hard margin."),
+    *,
+    settings: dict[str, Any],
+    assignments: Annotated[
+        list[str] | None,
+        Option("--set", metavar="NAME=VALUE", help="Any other argument of the learner's class. Repeatable."),
     ] = None,
-    kernel: Annotated[
-        str | None,
-        Option(metavar="NAME", help="Such as poly. By default rbf for a kernel SVM, and else linear."),
-    ] = None,
-    gamma: Annotated[
-        str | None, Option(metavar="NUMBER", help="The kernel's scale: a number, scale or auto.")
-    ] = None,
-    degree: Annotated[int | None, Option(metavar="N", help="The degree of the poly kernel.")] = None,
-    coef0: Annotated[float | None, Option(metavar="NUMBER", help="The constant of poly and sigmoid.")] = None,
-    nu: Annotated[float | None, Option(metavar="NUMBER", help="For nu-svc, nu-svr and one-class.")] = None,
-    epsilon: Annotated[
-        float | None, Option(metavar="NUMBER", help="The error that a regressor ignores.")
-    ] = None,
-    n_components: Annotated[
-        int | None, Option(metavar="N", help="The basis points of a low-rank learner: 1000 by default.")
-    ] = None,
-    probability: Annotated[bool, Option("--probability", help="Learn probabilities too.")] = False,
-    class_weight: options.ClassWeight = None,
     threshold: Annotated[
         str | None,
         Option(
@@ -65,33 +74,14 @@ def train(
             "them, or else a decision value. tune chooses it by cross-validation.",
         ),
     ] = None,
-    scoring: options.Scoring = None,
-    positive: options.Positive = None,
-    tol: Annotated[
-        float | None, Option(metavar="NUMBER", help="The tolerance at which the solver stops.")
-    ] = None,
-    max_time: options.MaxTime = None,
-    n_jobs: Annotated[
-        int | None, Option(metavar="N", help="The threads to use. By default every core.")
-    ] = None,
-    assignments: Annotated[
-        list[str] | None,
-        Option("--set", metavar="NAME=VALUE", help="Any other argument of the learner's class. Repeatable."),
-    ] = None,
     folds: Annotated[
         int | None,
         Option(
             min=0, metavar="N", help="Folds of cross-validation: 0 for none. By default 5, or 0 with --test."
         ),
     ] = None,
-    group: options.Group = None,
-    time_column: options.Time = None,
     seed: options.Seed = 0,
-    scale: options.Scale = None,
-    ignore: options.Ignore = None,
-    category: options.Category = None,
-    text: options.Text = None,
-    *,
+    choices: dict[str, Any],
     reading: dict[str, Any],
     as_json: options.Json = False,
 ) -> None:
@@ -108,45 +98,18 @@ def train(
       widemargin train claims.csv --threshold tune --scoring f1 --time date
       widemargin train wine.csv --learner svr -C 3 --gamma 0.1 --json
     """
-    flags = {
-        "C": C,
-        "kernel": kernel,
-        "gamma": gamma and _parse_value(gamma),
-        "degree": degree,
-        "coef0": coef0,
-        "nu": nu,
-        "epsilon": epsilon,
-        "n_components": n_components,
-        "probability": probability or None,
-        "class_weight": class_weight,
-        "tol": tol,
-        "n_jobs": n_jobs,
-    }
-    settings = {name: value for name, value in flags.items() if value is not None}
-    plan = Plan(
-        label=label,
-        learner=None if learner is None else find_learner(learner),
-        settings=settings | dict(map(_parse_assignment, assignments or [])),
-        test=test,
-        tune=tune,
-        threshold=threshold,
-        scoring=find_metric(scoring),
-        positive=positive,
-        folds=folds,
-        group=group,
-        time=time_column,
-        scale=scale,
-        max_time=max_time,
-        seed=seed,
-        reading=reading | {"categories": category or (), "ignore": ignore or (), "text": text or ()},
-    )
+    if "gamma" in settings:
+        settings["gamma"] = _parse_value(settings["gamma"])
+    settings |= dict(map(_parse_assignment, assignments or []))
+    choices |= {"test": test, "tune": tune, "threshold": threshold, "folds": folds, "seed": seed}
+    plan = Plan(label=label, learner=learner, settings=settings, reading=reading, **choices)
     check_output(model, data, test)
     if plot_search:
         if not tune:
             raise ValueError("--plot-search draws the search of --tune. Pass that too.")
         check_picture(plot_search, data, test, model)
 
-    from widemargin.auto.run import Run
+    from widemargin.auto.training import Run
 
     _run_and_report(Run(data, plan, terminal()), Report(as_json), model, plot_search)
 
@@ -155,6 +118,7 @@ def _run_and_report(run: "Run", report: Report, path: str | None, plot_search: s
     """Each step is reported as it ends, and the files are saved before the scoring starts."""
     import numpy as np
 
+    from widemargin.auto.tuning import goal_of
     from widemargin.cli import description
     from widemargin.io.phrases import counted
 
@@ -162,7 +126,7 @@ def _run_and_report(run: "Run", report: Report, path: str | None, plot_search: s
     description.describe_preprocessing(report, run.prepared, run.data.X)
     run.tune()
     if (search := run.search) is not None:
-        metric, seconds = run.goal.scorer.metric, run.search_seconds
+        metric, seconds = goal_of(run)[0].metric, run.search_seconds
         best = metric.sign * search.best_score_
         splits = [scores for name, scores in search.cv_results_.items() if name.startswith("split")]
         tried = np.isfinite(splits).any(axis=0).sum()

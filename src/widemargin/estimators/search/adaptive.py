@@ -42,11 +42,6 @@ _STEPS_TO_OTHER_PATHS = [
 ]
 
 
-def adaptive_search(trials: Trials) -> list[tuple[str, int]]:
-    """Return the `Trials.edges` that the search gave up following."""
-    return _Race(trials).run()
-
-
 def _rare_rows(trials: Trials, folds: list[int]) -> float:
     """How much these folds say of a score, as a number of held-out rows of the rarer of two classes."""
     data = trials.folds
@@ -62,7 +57,7 @@ def _rare_rows(trials: Trials, folds: list[int]) -> float:
     return float(n_classes**2 / 4 / (1 / np.maximum(sizes, 0.5)).sum())
 
 
-class _Race:
+class AdaptiveSearch:
     def __init__(self, trials: Trials) -> None:
         self._trials, splits = trials, trials.folds.splits
         # Where training sets differ much in size, as in a time series, the largest say most of the last fit.
@@ -74,6 +69,7 @@ class _Race:
         self._first = next(enough, 0)  # how many folds a new candidate gets
 
     def run(self) -> list[tuple[str, int]]:
+        """Return the `Trials.edges` that the search gave up following."""
         trials = self._trials
         if self._first:
             trials.jackknife_fold = self._folds[0]
@@ -126,12 +122,9 @@ class _Race:
 
         if not (leader := trials.leader()):
             middle = trials.middle()
-            start = [trials.moved(middle, {"C": -1}), middle]
-            return [
-                c
-                for c in [*start, *trials.candidates() * bool(trials.scores)]
-                if c and c not in trials.scores
-            ]
+            # If the start has no score, any other candidate may have one.
+            start = [trials.moved(middle, {"C": -1}), middle, *(trials.candidates() if trials.scores else ())]
+            return [candidate for candidate in start if candidate and candidate not in trials.scores]
         hopeful = [
             candidate
             for candidate in sorted(trials.scores)
@@ -170,15 +163,12 @@ class _Race:
         """The leader's edges, but for those where the value inside is about as good."""
         if not (leader := self._trials.leader()):
             return []
-        inside = {
-            (name, step): self._trials.moved(leader, {name: -step})
-            for name, step in self._trials.edges(leader)
-        }
-        return [
-            edge
-            for edge, inner in inside.items()
-            if inner and not self._most_gain(inner, leader, _ERRORS_OF_A_TIE) >= 0
-        ]
+        edges = []
+        for name, step in self._trials.edges(leader):
+            inner = self._trials.moved(leader, {name: -step})
+            if inner and not self._most_gain(inner, leader, _ERRORS_OF_A_TIE) >= 0:
+                edges.append((name, step))
+        return edges
 
     def _widen(self) -> bool:
         """Add a value past an edge, at the ratio of the last two. Say whether there was one to add."""

@@ -30,7 +30,7 @@ from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
 from widemargin.estimators.learner import is_fitted_attribute
 from widemargin.estimators.notices import Notice
 from widemargin.estimators.progress_bar import progress_bar
-from widemargin.estimators.search.adaptive import adaptive_search
+from widemargin.estimators.search.adaptive import AdaptiveSearch
 from widemargin.estimators.search.fits import FoldFits
 from widemargin.estimators.search.scoring import Scoring
 from widemargin.estimators.search.trials import Folds, Grid, OutOfTime, Trials, full_search
@@ -126,17 +126,11 @@ class Search(Parameters, BaseEstimator):
     def _folds(self, learner: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Folds:
         X = learner._training_points(X)
         problem = learner._problem(y, checked_weights(sample_weight, count(X)))
-        weights, labels = (
-            None if sample_weight is None else problem.weights,
-            problem.y if problem.single_label else None,
-        )
-        y = (
-            problem.classes[labels]
-            if problem.single_label
-            else problem.y.astype(np.int8)
-            if problem.multilabel
-            else problem.y
-        )
+        weights, labels, y = None if sample_weight is None else problem.weights, None, problem.y
+        if problem.single_label:
+            labels, y = y, problem.classes[y]
+        elif problem.multilabel:
+            y = y.astype(np.int8)
         everyone, splitter = np.arange(len(y)), check_cv(self.cv, y, classifier=is_classifier(learner))
         splits = [(everyone[train], everyone[test]) for train, test in splitter.split(X, y, groups)]
         if not splits:
@@ -192,7 +186,7 @@ class Search(Parameters, BaseEstimator):
 
     def _explore(self, trials: Trials) -> list[tuple[str, int]]:
         """Score candidates, and return the edges to warn of."""
-        return (adaptive_search if self.search == "adaptive" else full_search)(trials)
+        return AdaptiveSearch(trials).run() if self.search == "adaptive" else full_search(trials)
 
     def _keep_results(self, trials: Trials) -> None:
         self.cv_results_, self.n_splits_ = trials.results(), len(trials.folds.splits)

@@ -1,14 +1,16 @@
-"""``widemargin mnist``."""
+"""``widemargin demo`` and ``widemargin mnist``: one timed fit and test on handwritten digits."""
 
 import math
 import socket
 import sys
+import time
 import warnings
 from importlib.util import find_spec
 from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
+import widemargin
 from widemargin.cli import options
 from widemargin.cli.outputs import check_picture, picture
 from widemargin.cli.report import Report, print_notes, progress
@@ -22,6 +24,21 @@ _TRAINING_ROWS = 60_000
 _TIMEOUT_SECONDS = 20
 # With more images than this, each is too small to read.
 _MAX_DRAWN_IMAGES = 160
+
+
+def demo(as_json: options.Json = False) -> None:
+    """Learn the small digits that ship with scikit-learn, offline."""
+    from sklearn.datasets import load_digits
+    from sklearn.model_selection import train_test_split
+
+    images, labels = load_digits(return_X_y=True)
+    X, X_test, y, y_test = train_test_split(images, labels, test_size=0.25, stratify=labels, random_state=0)
+    report = Report(as_json)
+    text = f"handwritten digits of 8 x 8 pixels: {len(y):,} to train on, {len(y_test):,} to test"
+    report.add("Data", text, rows=len(y), test_rows=len(y_test))
+    report.add("Learner", "SVC(C=10), with the Gaussian kernel")
+    _run_trial(report, widemargin.SVC(C=10), X, y, X_test, y_test)
+    report.finish()
 
 
 def mnist(
@@ -54,7 +71,6 @@ def mnist(
 
     import numpy as np
 
-    from widemargin.cli.trial import run_trial
     from widemargin.images import recipes
 
     report, (height, width) = Report(as_json), images.shape[1:]
@@ -66,12 +82,39 @@ def mnist(
         for part in (images, test_images)
     )
     model = recipes.recipe(recipe, (height, width), verbose=sys.stderr.isatty())
-    predicted = run_trial(report, model, X, y, X_test, y_test)
+    predicted = _run_trial(report, model, X, y, X_test, y_test)
     if plot_errors is not None:
         with picture(plot_errors) as ax:
             _draw_errors(ax, test_images, y_test, predicted)
         report.add("Picture", plot_errors)
     report.finish()
+
+
+def _run_trial(report: Report, model: Any, X: Any, y: Any, X_test: Any, y_test: Any) -> Any:
+    """Report on the model, and return its predictions. Both times include the preparation of the images."""
+    from widemargin.estimators.pipelines import fitted_steps_of
+
+    start = time.perf_counter()
+    model.fit(X, y)
+    seconds = time.perf_counter() - start
+    report.add("Fit time", f"{seconds:.3g} s", fit_seconds=seconds)
+
+    svm = fitted_steps_of(model)[-1]
+    report.add("Support vectors", f"{len(svm.support_):,}", support_vectors=len(svm.support_))
+    certificate = svm.certificate_
+    objective, gap, converged = certificate.primal.sum(), certificate.gap.sum(), certificate.converged.all()
+    text = f"{gap:.2g}, so the objective of {objective:,.6g} is within {gap / objective:.3%} of the optimum"
+    text += "" if converged else " (not converged)"
+    report.add("Duality gap", text, objective=objective, gap=gap, converged=converged)
+
+    start = time.perf_counter()
+    predicted = model.predict(X_test)
+    seconds = time.perf_counter() - start
+    report.add("Predict time", f"{seconds:.3g} s", predict_seconds=seconds)
+    wrong = int((predicted != y_test).sum())
+    text = f"{wrong / len(y_test):.2%} ({wrong:,} of {len(y_test):,} wrong)"
+    report.add("Test error", text, test_error=wrong / len(y_test))
+    return predicted
 
 
 def _read(folder: str) -> tuple[_Part, _Part]:

@@ -1,0 +1,97 @@
+"""The rows to learn from, with all that fitting and scoring learners on them needs."""
+
+import time
+import warnings
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone, is_classifier
+from sklearn.pipeline import Pipeline
+
+from widemargin.auto.folds import Folds, Splitter
+from widemargin.auto.metrics import METRICS
+from widemargin.auto.observer import Advance, Observer
+from widemargin.auto.pipeline import build_pipeline, choose_learner
+from widemargin.auto.plan import Plan
+from widemargin.auto.scorer import OUTLIER_CLASSES, Predictions, Scorer
+from widemargin.auto.threshold import Threshold
+from widemargin.auto.time_limit import SCORED_FIT_SHARE, TimeLimit
+from widemargin.estimators.class_scores import class_scores
+from widemargin.io.data import read_data
+from widemargin.io.dataset import Dataset
+from widemargin.io.streams import PathLike, source_name
+from widemargin.native.deadline import check_deadline, until
+
+
+class Study:
+    """Reads the data, and chooses the learner and the score. ``source`` is what messages call the data."""
+
+    def __init__(self, data: PathLike | Dataset, plan: Plan, observer: Observer) -> None:
+        self.plan, self.observer, self.source = plan, observer, "The data"
+        if not isinstance(data, Dataset):
+            self.source, labelled = source_name(data), not plan.novelty or plan.label is not None
+            data = read_data(data, plan.label, labelled=labelled, _aside=plan.fold_columns, **plan.reading)
+        elif plan.label is not None or plan.fold_columns:
+            raise ValueError(
+                "label, group and time name columns of a file, so pass its path and not a Dataset."
+            )
+        for note in data.notes:
+            observer.note(note)
+        self.data, self.splitter = data, Splitter(plan, data)
+        self.learner = choose_learner(data, self.source, plan.entry, observer)
+        self.pipeline = build_pipeline(data, self.learner, plan, plan.settings)
+        y, metric, classes = None if plan.novelty else data.y, plan.metric, None
+        if y is None:
+            classes = OUTLIER_CLASSES
+        elif is_classifier(self.pipeline):
+            classes = np.unique(y) if y.ndim == 1 else np.arange(y.shape[1])
+            if plan.threshold is not None:
+                metric = metric or METRICS["balanced_accuracy"]
+        self.scorer = Scorer.of(self.pipeline, classes, y, metric, plan.positive)
+        self.threshold = Threshold.of(plan.threshold, self.pipeline, y, self.scorer)
+
+    @cached_property
+    def prepared(self) -> Any:
+        """The preprocessing, fitted to all the rows."""
+        return clone(self.pipeline[0]).fit(self.data.X)
+
+    @cached_property
+    def limit(self) -> TimeLimit:
+        """Set by the first step, since reading is never cut short."""
+        return TimeLimit.since(self.plan.started, self.plan.max_time)
+
+    @cached_property
+    def folds(self) -> Folds:
+        return self.splitter.split(is_classifier(self.pipeline))
+
+    def cross_predict(self, model: Pipeline, limit: TimeLimit, advance: Advance) -> Predictions:
+        """Rows' predictions by a model that never saw them, in the folds that there is time for."""
+        X, y, classes, folds = self.data.X, self.data.y, self.scorer.classes, self.folds
+        scored, start = self.scorer.ranks or self.threshold is not None, time.perf_counter()
+        labels = np.empty(y.shape, y.dtype if is_classifier(model) else float)
+        scores: Any = np.full((len(y), len(classes)), np.nan) if scored else None
+        places, fit_seconds = np.full(len(y), -1), SCORED_FIT_SHARE * limit.left()
+        with warnings.catch_warnings(record=True) as caught, until(limit.end):
+            for place, (train, held_out) in enumerate(folds):
+                check_deadline()
+                if is_classifier(model) and y.ndim == 1 and len(np.unique(y[train])) == 1:
+                    labels[held_out] = y[train[0]]
+                else:
+                    fitted, end = clone(model), min(time.perf_counter() + fit_seconds, limit.end)
+                    with TimeLimit(limit.seconds, end).as_max_time(fitted[-1]):
+                        fitted.fit(X[train], y[train])
+                    labels[held_out] = fitted.predict(X[held_out])
+                    if scored:
+                        cells = np.ix_(held_out, np.searchsorted(classes, fitted.classes_))
+                        scores[cells] = class_scores(fitted, X[held_out])
+                places[held_out] = place
+                advance((place + 1) / len(folds))
+                if (time.perf_counter() - start) / (place + 1) > limit.left():
+                    break
+        # Every fold tends to warn of the same thing.
+        for warning in caught[:1]:
+            warnings.warn(f"In cross-validation: {warning.message}", warning.category, stacklevel=1)
+        if not (rows := places >= 0).any():
+            raise ValueError(f"{limit} left no time for one fold.")
+        return Predictions(y[rows], labels[rows], scores[rows] if scored else None, places[rows])
