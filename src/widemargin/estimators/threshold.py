@@ -4,8 +4,10 @@ It predicts its positive class where that class's score is at least the threshol
 probability, or else ``decision_function``, negated if the positive class is the first.
 """
 
+from copy import copy
 from typing import Any
 
+import numpy as np
 from scipy.special import logit
 from sklearn.base import clone
 
@@ -27,6 +29,13 @@ def with_threshold(learner: Any, threshold: float, positive: Any, on_probability
 def rule_of(wrapper: Any) -> tuple[float, Any, bool]:
     """The wrapper's threshold, its positive class, and whether the threshold is a probability."""
     on_probability = wrapper.response_method != "decision_function" and hasattr(wrapper, "predict_proba")
+    if hasattr(wrapper, "best_threshold_"):
+        from sklearn.dummy import DummyClassifier
+
+        # A tuned threshold's positive class is private to its scorer. It is what a cut at −∞ predicts.
+        probe = copy(wrapper).set_params(response_method="predict_proba")
+        probe.estimator_, probe.best_threshold_ = DummyClassifier().fit([[0], [0]], wrapper.classes_), -np.inf
+        return float(wrapper.best_threshold_), probe.predict([[0]])[0], on_probability
     threshold = 0.5 * on_probability if wrapper.threshold == "auto" else float(wrapper.threshold)
     return threshold, wrapper.classes_[1] if wrapper.pos_label is None else wrapper.pos_label, on_probability
 

@@ -10,18 +10,14 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 from sklearn.base import BaseEstimator, is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 import widemargin
-from widemargin._arrays import dense
 from widemargin.engines.array.values import take
-from widemargin.io.libsvm.estimators import CLASSES, to_estimator
-from widemargin.io.libsvm.model import LibsvmModel
+from widemargin.io import libsvm
+from widemargin.io.libsvm.model import kernel_of
 from widemargin.models.linear import margins_of, squared_lengths
-
-_SVM_TYPES = {kind.__name__: svm_type for svm_type, kind in CLASSES.items()}
 
 
 def from_sklearn(model: Any) -> Any:
@@ -97,7 +93,7 @@ def _converted(original: Any) -> Any:
         )
     original = copy.deepcopy(original)
     fitted = {name: value for name, value in vars(original).items() if name[-1] == "_" and name[0] != "_"}
-    if fitted and kind.__name__ in _SVM_TYPES:
+    if fitted and kind.__name__ in libsvm.__all__:
         return _kernel_machine(original, fitted)
     # A linear model, or the unfitted one that a search copies.
     estimator = getattr(widemargin, kind.__name__)(**original.get_params())
@@ -110,38 +106,23 @@ def _converted(original: Any) -> Any:
 
 def _kernel_machine(original: Any, fitted: dict[str, Any]) -> Any:
     name, classes = type(original).__name__, getattr(original, "classes_", ())
-    counts = original.n_support_ if len(classes) else np.empty(0, np.int64)
-    if len(counts) != len(classes):
-        raise ValueError(
-            f"This {name} cannot be converted: a class had no weight, so scikit-learn's model lacks it and "
-            "gives the wrong labels. Fit it without that class."
-        )
-    with warnings.catch_warnings(action="ignore", category=FutureWarning):
-        sigmoids = {"prob_a": original.probA_, "prob_b": original.probB_} if len(classes) else {}
+    estimator = getattr(libsvm, name)(**original.get_params())
     # scikit-learn has no public attribute for the gamma that "scale" stood for, or for a function's points.
-    private, is_function = vars(original), callable(original.kernel)
-    sign = -1.0 if len(classes) == 2 else 1.0
-    model = LibsvmModel(
-        _SVM_TYPES[name],
-        "precomputed" if is_function else original.kernel.replace("poly", "polynomial"),
-        sparse.csr_array((len(original.support_), 0)),  # the vectors stay in the form that they have
-        sign * dense(original.dual_coef_),
-        -sign * original.intercept_,
-        original.degree,
-        float(private["_gamma"]),
-        original.coef0,
-        labels=np.arange(len(classes)),
-        counts=counts,
-        **sigmoids,
-    )
-    estimator = to_estimator(model, name).set_params(**original.get_params())
-    # Unlike a file, scikit-learn knows the features' number and names, and classes of any type.
-    del estimator.first_index_, estimator.n_features_in_
-    vars(estimator).update(fitted)
+    private = vars(original)
+    if callable(kernel := original.kernel):
+        fitted["support_vectors_"] = take(private["_BaseLibSVM__Xfit"], original.support_)
+    else:
+        kernel = kernel_of(kernel, (private | {"gamma": float(private["_gamma"])}).get)
+    fitted |= {"kernel_": kernel, "n_support_": np.array([len(original.support_)], np.int32)}
     if len(classes):
-        estimator.set_params(probability=model.has_probabilities, calibration="base_rate")
-        estimator.label_order_, estimator.origin_ = classes, "scikit-learn"
-    if is_function:
-        estimator.kernel_ = original.kernel
-        estimator.support_vectors_ = take(private["_BaseLibSVM__Xfit"], original.support_)
+        if len(original.n_support_) != len(classes):
+            raise ValueError(
+                f"This {name} cannot be converted: a class had no weight, so scikit-learn's model lacks it "
+                "and gives the wrong labels. Fit it without that class."
+            )
+        with warnings.catch_warnings(action="ignore", category=FutureWarning):
+            fitted |= {"probA_": original.probA_, "probB_": original.probB_}
+        fitted |= {"n_support_": original.n_support_, "label_order_": classes, "origin_": "scikit-learn"}
+        estimator.set_params(probability=len(fitted["probA_"]) > 0, calibration="base_rate")
+    estimator.__setstate__(fitted)
     return estimator

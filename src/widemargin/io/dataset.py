@@ -9,7 +9,6 @@ import numpy as np
 
 from widemargin._arrays import Matrix
 from widemargin.estimators.pipelines import steps_of
-from widemargin.io.origin import origin_of
 
 # A column's name, or its number: from 1, or back from -1.
 Column = str | int
@@ -117,7 +116,7 @@ class InputSchema:
             layout = {"names": names, "features": list(range(n)), "width": n, "label": None}
         if "features" in layout and prepares and first.dates_:
             layout["dates"] = [layout["features"][j] for j in first.dates_]
-        if (first_index := origin_of(first).first_index) is not None:
+        if (first_index := getattr(first, "first_index_", None)) is not None:
             layout = {"format": "libsvm", "first_index": first_index}
         with suppress(NotFittedError):
             if (fitted := model_of(last)) and fitted.multilabel:

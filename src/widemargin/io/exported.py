@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
+from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
 from widemargin._arrays import Indices
 from widemargin.estimators.learner import model_of
 from widemargin.estimators.pipelines import fitted_steps_of, threshold_of
 from widemargin.estimators.threshold import score_cut
-from widemargin.io.origin import origin_of
 from widemargin.io.preprocessing import Preprocessor
 from widemargin.kernels import Kernel
 from widemargin.models.expansion import KernelFunctions
@@ -52,17 +52,26 @@ def split_model(estimator: Any) -> tuple[list[Any], Any, Model]:
     return steps, learner, replace(model, intercepts=model.intercepts - score_cut(wrapper), calibration=None)
 
 
-def refused_step(step: Any, library: str) -> ValueError:
-    return ValueError(
-        f"A {library} model cannot hold the step {type(step).__name__}. "
-        "Export the learner alone and prepare its input yourself, or export to ONNX."
-    )
+def scaling_of(step: Any, library: str) -> tuple[Any, Any]:
+    """What the step subtracts, and what it then divides by, or None for either. Any other step is refused."""
+    if type(step) is StandardScaler:
+        return step.mean_ if step.with_mean else None, step.scale_
+    if type(step) is MaxAbsScaler:
+        return None, step.scale_
+    if not isinstance(step, Preprocessor):
+        raise ValueError(
+            f"A {library} model cannot hold the step {type(step).__name__}. "
+            "Export the learner alone and prepare its input yourself, or export to ONNX."
+        )
+    if step.categories_ or step.vocabularies_:
+        raise ValueError(f"The model has columns of categories or text, and {library} takes only numbers.")
+    return step.center_, step.scale_
 
 
 def first_index_of(steps: list[Any], learner: Any) -> int:
     """The index that the first column had in the model's training file. By default it is 1."""
     layouts = [step.layout or {} for step in steps if isinstance(step, Preprocessor)]
-    first = layouts[-1].get("first_index") if layouts else origin_of(learner).first_index
+    first = layouts[-1].get("first_index") if layouts else getattr(learner, "first_index_", None)
     return 1 if first is None else int(first)
 
 

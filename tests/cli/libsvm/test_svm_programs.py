@@ -199,7 +199,7 @@ def test_a_large_file_takes_the_sparse_path_to_the_same_results(ours, monkeypatc
     outputs = []
     for limit in 1 << 20, 0:
         monkeypatch.setattr("widemargin.io.libsvm.rows._MOST_CELLS_TO_DENSIFY", limit)
-        monkeypatch.setattr("widemargin.io.libsvm.prediction._MOST_DENSE_COEFFICIENTS", limit)
+        monkeypatch.setattr("widemargin.io.libsvm.model._MOST_DENSE_COEFFICIENTS", limit)
         ours(f"svm-train -q -e 1e-8 {flags} train")
         outputs.append(ours("svm-predict test train.model out") + text("out") + text("train.model"))
     assert_alike(*outputs, 1e-6)

@@ -1,6 +1,6 @@
 """``widemargin export``."""
 
-from typing import Annotated, Any, Literal
+from typing import Annotated, Literal
 
 from typer import Argument, Option
 
@@ -43,7 +43,7 @@ def export(
 
     fitted = widemargin.load(model)
     if format == "libsvm":
-        _export_libsvm(fitted, model, file, ranges)
+        widemargin.io.save_libsvm(fitted, file, ranges=ranges)
     elif format == "liblinear":
         widemargin.io.save_liblinear(fitted, file)
     else:
@@ -51,41 +51,3 @@ def export(
         graph = widemargin.io.to_onnx(fitted, probabilities=probabilities, compute_dtype=real)
         with atomic_write(file) as output:
             output.write(graph.SerializeToString())
-
-
-def _export_libsvm(fitted: Any, name: str, file: str, ranges: str | None) -> None:
-    import numpy as np
-
-    from widemargin.io.exported import first_index_of, split_model
-    from widemargin.io.libsvm.export import to_libsvm
-    from widemargin.io.libsvm.model import write_model
-    from widemargin.io.libsvm.ranges import Ranges, format_ranges
-    from widemargin.io.origin import origin_of
-    from widemargin.io.preprocessing import Preprocessor
-    from widemargin.io.streams import atomic_write
-
-    steps, learner, model = split_model(fitted)
-    step = steps[0] if len(steps) == 1 and isinstance(steps[0], Preprocessor) else None
-    if step and (step.categories_ or step.vocabularies_):
-        raise ValueError(f"{name} has columns of categories or text, and LIBSVM takes only numbers.")
-    if step is None or step.scale_ is None:
-        if ranges:
-            raise ValueError(f"{name} has no scaling from widemargin train to write to --ranges.")
-        widemargin.io.save_libsvm(fitted, file)
-        return
-
-    first_index = first_index_of(steps, learner)
-    exported = to_libsvm(model, origin_of(learner), first_index)
-    if not ranges:
-        raise ValueError(
-            f"{name} scales its input, which a LIBSVM model cannot do. Pass --ranges FILE and apply that "
-            "with svm-scale -r, or train with --no-scale."
-        )
-    # Mapping center ± scale to ±1 is the same as subtracting the one and dividing by the other.
-    center = 0 if step.center_ is None else step.center_
-    indices = first_index + np.arange(step.n_features_in_)
-    # The two files belong together, so neither replaces an earlier one until both are written.
-    with atomic_write(ranges) as output:
-        output.write(format_ranges(Ranges((-1.0, 1.0), indices, center - step.scale_, center + step.scale_)))
-        output.flush()
-        write_model(exported, file)

@@ -1,11 +1,13 @@
-"""LIBSVM's way with arguments: one-letter flags, each followed by its values, and then the files."""
+"""LIBSVM's way with arguments: one-letter flags, each followed by its values, and then the files.
+
+A program declares its flags in a dataclass, as ``C: Annotated[float, "-c", finite] = 1.0``. After the flag
+comes a reader for each of its values. A flag without values is a switch.
+"""
 
 import math
-import os
 from collections.abc import Callable, Mapping
-from typing import Any
-
-from widemargin.cli.outputs import check_output
+from dataclasses import fields
+from typing import Any, get_args
 
 Reader = Callable[[str], Any]
 
@@ -41,50 +43,46 @@ def one_of(*choices: int) -> Reader:
     return read
 
 
-def parse(
-    program: str, words: list[str], readers: Mapping[str, tuple[Reader, ...]], files: tuple[str, ...]
-) -> tuple[dict[str, Any], list[str]]:
-    """The flags that were given, with their values, and the files. A name in brackets is optional.
-
-    A reader's name that ends in ``*`` takes any flag that starts like it.
-    """
-    words = list(words)
-    flags: dict[str, Any] = {}
-    advice = f"See widemargin {program} --help."
+def parse(kind: Any, program: str, words: list[str], files: str) -> tuple[dict[str, Any], list[str]]:
+    """The fields of ``kind`` that the flags set, and the files. A file in brackets is optional."""
+    declared = {get_args(each.type)[1]: (each.name, get_args(each.type)[2:]) for each in fields(kind)}
+    if "-w" in declared:
+        declared |= {word: declared["-w"] for word in words if word.startswith("-w")}
+    words, advice = list(words), f"See widemargin {program} --help."
+    given: dict[str, Any] = {}
     while words and words[0].startswith("-") and words[0] != "-":
-        flag = words.pop(0)
-        wanted = readers.get(flag, readers.get(f"{flag[:2]}*"))
-        if wanted is None:
+        if (flag := words.pop(0)) not in declared:
             raise ValueError(f"Unknown option: {flag}. {advice}")
-        if len(words) < len(wanted):
+        name, readers = declared[flag]
+        if len(words) < len(readers):
             raise ValueError(f"{flag} lacks its value. {advice}")
-        values = []
-        for read in wanted:
-            word = words.pop(0)
-            try:
-                values.append(read(word))
-            except ValueError as error:
-                raise ValueError(f'{flag} takes {error}, not "{word}".') from None
-        flags.setdefault(flag, []).append(values[0] if len(values) == 1 else values)
+        values = tuple(_read(read, flag, words.pop(0)) for read in readers) or (True,)
+        if flag.startswith("-w"):
+            # A later value of any other flag replaces an earlier one, but a class's weights multiply.
+            weights, label = given.setdefault(name, {}), _label_in(flag)
+            weights[label] = weights.get(label, 1.0) * values[0]
+        else:
+            given[name] = values if len(values) > 1 else values[0]
 
-    if late := [word for word in words if word in readers or word[:2] + "*" in readers]:
+    if late := [word for word in words if word in declared]:
         raise ValueError(f"{late[0]} must come before the files. {advice}")
-    if not sum(not name.startswith("[") for name in files) <= len(words) <= len(files):
-        raise ValueError(f"After the options come {' '.join(files)}, but {len(words)} were given. {advice}")
-    # A later value replaces an earlier one, but a family such as -wi keeps them all.
-    return {flag: values[-1] if flag in readers else values for flag, values in flags.items()}, words
+    if not 0 <= len(files.split()) - len(words) <= files.count("["):
+        raise ValueError(f"After the options come {files}, but {len(words)} were given. {advice}")
+    return given, words
 
 
-def class_weights(flags: dict[str, Any]) -> dict[int, float]:
-    """By label, the product of its ``-wi`` flags."""
-    weights: dict[int, float] = {}
-    for flag in (flag for flag in flags if flag.startswith("-w")):
-        try:
-            label = whole(-(2**31))(flag[2:])
-        except ValueError:
-            raise ValueError(f"{flag} must end in a class's label, as in -w1 or -w-1.") from None
-        weights[label] = weights.get(label, 1.0) * math.prod(flags[flag])
-    return weights
+def _read(read: Reader, flag: str, word: str) -> Any:
+    try:
+        return read(word)
+    except ValueError as error:
+        raise ValueError(f'{flag} takes {error}, not "{word}".') from None
+
+
+def _label_in(flag: str) -> Any:
+    try:
+        return whole(-(2**31))(flag[2:])
+    except ValueError:
+        raise ValueError(f"{flag} must end in a class's label, as in -w1 or -w-1.") from None
 
 
 def refuse(faults: Mapping[str, bool]) -> None:
@@ -92,12 +90,3 @@ def refuse(faults: Mapping[str, bool]) -> None:
     for message, found in faults.items():
         if found:
             raise ValueError(f"{message}.")
-
-
-def model_path(data_path: str, *named: str) -> str:
-    """Where a training program may write its model: by default, in the current folder."""
-    if data_path == "-" and not named:
-        raise ValueError("Name the model file, since the data comes from standard input.")
-    path = named[0] if named else f"{os.path.basename(data_path)}.model"
-    check_output(path, data_path)
-    return path

@@ -11,57 +11,43 @@ import numpy as np
 from scipy import sparse
 from sklearn.utils import check_array
 
-from widemargin._arrays import Indices, Matrix
-from widemargin.estimators.classifier import Classifier
+from widemargin._arrays import Matrix
 from widemargin.estimators.linear import smooth, svc, svr
 from widemargin.io.liblinear.model import LiblinearModel, parse_model
 from widemargin.io.libsvm import estimators as libsvm
 from widemargin.io.libsvm.model import LibsvmModel
-from widemargin.io.origin import origin_of
 from widemargin.kernels import Linear
 from widemargin.models.calibration import Calibration, Softmax
 from widemargin.models.linear import margins_of, squared_lengths
-from widemargin.models.rules import Rule
-from widemargin.problems.problem import Scheme
 
 
 class _Loaded:
     n_features_in_: int
 
     def _query_points(self, X: Matrix) -> Matrix:
-        if origin_of(self).solver_type:
+        if "solver_type_" in vars(self):
             X = check_array(X, accept_sparse="csr", dtype=[np.float64, np.float32], ensure_min_features=0)
-            if X.shape[1] > self.n_features_in_:
-                X = X[:, : self.n_features_in_]
-            elif sparse.issparse(X):
-                X = libsvm.widened(X, self.n_features_in_)
+            X = libsvm.at_width(X, self.n_features_in_)
         return super()._query_points(X)  # type: ignore[misc]
 
 
-class _LoadedClassifier(_Loaded, Classifier):
-    def _rule(self, n_classes: int, scheme: Scheme, order: Indices | None = None) -> Rule:
-        return super()._rule(n_classes, scheme, origin_of(self).class_order)
-
-
-class LinearSVC(_LoadedClassifier, svc.LinearSVC):
+class LinearSVC(_Loaded, libsvm.InFileOrder, svc.LinearSVC):
     """A `widemargin.LinearSVC` from a LIBLINEAR model."""
 
-    __module__ = "widemargin.io.liblinear"
 
-
-class LogisticClassifier(_LoadedClassifier, smooth.LogisticClassifier):
+class LogisticClassifier(_Loaded, libsvm.InFileOrder, smooth.LogisticClassifier):
     """A `widemargin.LogisticClassifier` from a LIBLINEAR model."""
 
-    __module__ = "widemargin.io.liblinear"
-
     def _calibration(self) -> Calibration:
-        return Softmax(each_alone=origin_of(self).solver_type is not None)
+        return Softmax(each_alone="solver_type_" in vars(self))
 
 
 class LinearSVR(_Loaded, svr.LinearSVR):
     """A `widemargin.LinearSVR` from a LIBLINEAR model."""
 
-    __module__ = "widemargin.io.liblinear"
+
+for _kind in (LinearSVC, LogisticClassifier, LinearSVR):
+    _kind.__module__ = __package__  # the public path, which pickles name
 
 
 def parse_estimator(content: bytes, name: str) -> Any:
@@ -74,9 +60,8 @@ def parse_estimator(content: bytes, name: str) -> Any:
     if solver.loss == "one_class":
         # Its one support vector is w.
         vectors = sparse.csr_array(np.pad(coef, ((0, 0), (1, 0))))
-        return libsvm.to_estimator(
-            LibsvmModel("one_class", "linear", vectors, np.ones((1, 1)), -intercept), name
-        )
+        machine = LibsvmModel("one_class", Linear(), vectors, np.ones((1, 1)), -intercept)
+        return libsvm.to_estimator(machine, name)
 
     estimator, fitted = _unfitted(model), {"coef_": coef[0], "intercept_": intercept}
     if solver.is_classifier:

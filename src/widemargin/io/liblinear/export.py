@@ -5,13 +5,10 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 
 from widemargin._arrays import Floats, Indices, Matrix, dense
-from widemargin.io.exported import first_index_of, listed_labels, refused_step, split_model
-from widemargin.io.liblinear.model import SOLVERS, SOLVERS_BY_NAME, LiblinearModel, Solver, write_model
-from widemargin.io.origin import origin_of
-from widemargin.io.preprocessing import Preprocessor
+from widemargin.io.exported import first_index_of, listed_labels, scaling_of, split_model
+from widemargin.io.liblinear.model import SOLVERS, SOLVERS_BY_NAME, LiblinearModel, Solver
 from widemargin.io.streams import PathLike
 from widemargin.kernels import Linear
 from widemargin.models.calibration import Softmax
@@ -39,7 +36,7 @@ def save_liblinear(model: Any, path: PathLike) -> None:
     steps, learner, fitted = split_model(model)
     coef, intercept = _weights(fitted, type(learner).__name__), fitted.intercepts
     for step in reversed(steps):
-        center, scale = _scaling(step)
+        center, scale = scaling_of(step, "LIBLINEAR")
         if scale is not None:
             coef = coef @ sparse.diags_array(1 / scale)
         if center is not None:
@@ -49,9 +46,9 @@ def save_liblinear(model: Any, path: PathLike) -> None:
         labels, coef, intercept = _in_file_order(fitted, solver, coef, intercept)
     _warn_of_losses(fitted, first_index_of(steps, learner))
     if solver.loss == "one_class":
-        write_model(LiblinearModel(solver, coef, -1.0, np.zeros(1), rho=-float(intercept[0])), path)
+        LiblinearModel(solver, coef, -1.0, np.zeros(1), rho=-float(intercept[0])).write(path)
     else:
-        write_model(LiblinearModel(solver, coef, 1.0 if intercept.any() else -1.0, intercept, labels), path)
+        LiblinearModel(solver, coef, 1.0 if intercept.any() else -1.0, intercept, labels).write(path)
 
 
 def _weights(fitted: Model, name: str) -> Matrix:
@@ -71,22 +68,9 @@ def _weights(fitted: Model, name: str) -> Matrix:
     return functions.weights()
 
 
-def _scaling(step: Any) -> tuple[Floats | None, Floats | None]:
-    """What the step subtracts, and what it then divides by."""
-    if type(step) is StandardScaler:
-        return step.mean_ if step.with_mean else None, step.scale_
-    if type(step) is MaxAbsScaler:
-        return None, step.scale_
-    if not isinstance(step, Preprocessor):
-        raise refused_step(step, "LIBLINEAR")
-    if step.categories_ or step.vocabularies_:
-        raise ValueError("The model has columns of categories or text, and LIBLINEAR takes only numbers.")
-    return step.center_, step.scale_
-
-
 def _solver(fitted: Model, learner: Any) -> Solver:
     """The one with the learner's loss. A learner that LIBLINEAR lacks gets one that predicts alike."""
-    if name := origin_of(learner).solver_type:
+    if name := getattr(learner, "solver_type_", None):
         return SOLVERS_BY_NAME[name]
     if fitted.task != "classification":
         return SOLVERS[21 if fitted.task == "novelty" else 12 if fitted.loss.startswith("squared") else 13]

@@ -6,39 +6,30 @@ with that feature's weight in each function; then, unless ``bias`` is negative, 
 
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any
 
 import numpy as np
 
 from widemargin._arrays import Floats, Indices, Matrix, dense
-from widemargin.io.libsvm.header import ModelFormat
+from widemargin.io.libsvm.header import LIBLINEAR, TaskByLoss
 from widemargin.io.libsvm.rows import n_jobs_for
-from widemargin.io.libsvm.text import format_rows, parse_rows
-from widemargin.io.streams import PathLike, atomic_write, open_input, source_name
+from widemargin.io.libsvm.text import SparseRows, parse_rows, read_libsvm
+from widemargin.io.streams import PathLike, source_name
 from widemargin.models.calibration import Softmax
 from widemargin.models.linear import LinearFunctions
 from widemargin.models.model import Model
 from widemargin.models.rules import Rule, class_rule
 from widemargin.native.resources import require_memory
 
-LIBLINEAR = ModelFormat("LIBLINEAR", "solver_type nr_class label nr_feature bias rho", "w")
 
-
-class Solver(NamedTuple):
+@dataclass(frozen=True)
+class Solver(TaskByLoss):
     """What a value of ``-s`` minimises. ``dual`` is LIBLINEAR's method: it shapes ``-e`` and reports."""
 
     name: str
     loss: str
     l1: bool = False
     dual: bool = False
-
-    @property
-    def is_regressor(self) -> bool:
-        return self.loss.endswith("insensitive")
-
-    @property
-    def is_classifier(self) -> bool:
-        return not self.is_regressor and self.loss != "one_class"
 
     def n_functions(self, n_classes: int) -> int:
         return 1 if n_classes == 2 and self.loss != "crammer_singer" else n_classes
@@ -67,7 +58,7 @@ _FAULTS = defaultdict(
 
 
 @dataclass(frozen=True)
-class LiblinearModel:
+class LiblinearModel(TaskByLoss):
     """``coef`` has a row for each function. With two classes, the first is positive for ``labels[0]``."""
 
     solver: Solver
@@ -78,6 +69,10 @@ class LiblinearModel:
     rho: float = 0.0
 
     @property
+    def loss(self) -> str:
+        return self.solver.loss
+
+    @property
     def intercept(self) -> Floats:
         return max(self.bias, 0.0) * self.bias_weights - self.rho
 
@@ -86,10 +81,10 @@ class LiblinearModel:
         with np.errstate(all="ignore"):
             return np.asarray(model.predict(X), np.float64)
 
-    def probabilities(self, X: Matrix) -> Floats:
-        """A column for each of ``labels``, under the logistic loss."""
+    def predict_probabilities(self, X: Matrix) -> tuple[Floats, Floats]:
+        """The predictions, and a probability for each of ``labels``, under the logistic loss."""
         model, X = self._model_for(X)
-        return model.predict_proba(X) if len(self.labels) > 1 else np.ones((X.shape[0], 1))
+        return self.predict(X), model.predict_proba(X) if len(self.labels) > 1 else np.ones((X.shape[0], 1))
 
     def _model_for(self, X: Matrix) -> tuple[Model, Matrix]:
         """The model and the rows at one width. Features that only one of them has count for nothing."""
@@ -100,47 +95,50 @@ class LiblinearModel:
             # LIBLINEAR reads only the first function, and there a positive score means the first class.
             coef, intercept = -coef[:1], -intercept[:1]
         model = Model(LinearFunctions(coef, n_jobs_for(X)), intercept, Rule())
-        if self.solver.is_classifier:
+        if self.is_classifier:
             rule = class_rule(len(self.labels), "ovr")
             return replace(model, rule=rule, classes=self.labels, calibration=Softmax(each_alone=True)), X
-        return model if self.solver.is_regressor else model.as_novelty_detector(), X
+        return model if self.is_regressor else model.as_novelty_detector(), X
+
+    def write(self, path: PathLike) -> None:
+        n_functions, n_features = self.coef.shape
+        header: dict[str, Any] = {"nr_class": len(self.labels) or 2}
+        if self.is_classifier:
+            header["label"] = self.labels
+        header |= {"nr_feature": n_features, "bias": self.bias}
+        if self.loss == "one_class":
+            header["rho"] = self.rho
+        require_memory(
+            32.0 * n_functions * n_features,
+            f"A LIBLINEAR model, with weights for every index up to {n_features:,},",
+            "Number the features from 1 without gaps.",
+        )
+        weights = np.vstack([dense(self.coef).T, *[self.bias_weights] * (self.bias >= 0)])
+        LIBLINEAR.write(path, f"solver_type {self.solver.name}", header, weights, np.empty((len(weights), 0)))
 
 
-def write_model(model: LiblinearModel, path: PathLike) -> None:
-    n_functions, n_features = model.coef.shape
-    header = [f"solver_type {model.solver.name}", f"nr_class {len(model.labels) or 2}"]
-    if model.solver.is_classifier:
-        header.append(" ".join(["label", *map(str, model.labels)]))
-    header += [f"nr_feature {n_features}", f"bias {model.bias:.17g}"]
-    if model.solver.loss == "one_class":
-        header.append(f"rho {model.rho + 0.0:.17g}")
-    require_memory(
-        32.0 * n_functions * n_features,
-        f"A LIBLINEAR model, with weights for every index up to {n_features:,},",
-        "Number the features from 1 without gaps.",
-    )
-    weights = np.vstack([dense(model.coef).T, *[model.bias_weights] * (model.bias >= 0)]) + 0.0
-    with atomic_write(path) as file:
-        file.write("\n".join([*header, "w\n"]).encode())
-        file.writelines(format_rows(weights, np.empty((len(weights), 0))))
-
-
-def read_model(path: PathLike) -> LiblinearModel:
-    """Read and check a model file, which may be compressed."""
-    with open_input(path) as file:
-        return parse_model(LIBLINEAR.read(file, source_name(path)), source_name(path))
+def read_rows(path: PathLike) -> SparseRows:
+    """A data file, whose column ``j`` is the index ``j + 1``. A model has no place for an index 0."""
+    rows = read_libsvm(path)
+    if rows.first_index == 0:
+        line = rows.lines[rows.entries.entry_rows()[rows.entries.indices.argmin()]]
+        raise ValueError(
+            f"{source_name(path)}, line {line}: there is an index 0, and LIBLINEAR's start at 1. "
+            "Add 1 to each index."
+        )
+    return rows
 
 
 def parse_model(content: bytes, name: str) -> LiblinearModel:
     """Parse and check the content of the model file ``name``."""
     header, body, first_line = LIBLINEAR.split(content, name)
-    solver = SOLVERS_BY_NAME[header.choice("solver_type", tuple(SOLVERS_BY_NAME))]
-    k = int(header.integers("nr_class", 1, least=1)[0])
+    solver = SOLVERS_BY_NAME[header.choice("solver_type", SOLVERS_BY_NAME)]
+    k = header.integer("nr_class", least=1)
     if k != 2 and not solver.is_classifier:
         raise header.fault("nr_class", f"must be 2 for {solver.name}")
     labels = header.labels(k) if solver.is_classifier else np.empty(0, np.int64)
-    n_features, bias = int(header.integers("nr_feature", 1)[0]), float(header.floats("bias", 1)[0])
-    rho = float(header.floats("rho", 1)[0]) if solver.loss == "one_class" else 0.0
+    n_features, bias = header.integer("nr_feature"), header.number("bias")
+    rho = header.number("rho") if solver.loss == "one_class" else 0.0
 
     n_functions, n_lines = solver.n_functions(k), n_features + (bias >= 0)
     weights, entries, lines, _ = parse_rows(body, name, n_functions, first_line, _FAULTS)

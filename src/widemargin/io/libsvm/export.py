@@ -7,11 +7,11 @@ import numpy as np
 from scipy import sparse
 
 from widemargin._arrays import Matrix, dense
-from widemargin.io.exported import first_index_of, listed_labels, refused_step, split_model
-from widemargin.io.libsvm.model import KERNEL_CLASSES, LOSSES, LibsvmModel, write_model
-from widemargin.io.origin import Origin, origin_of
-from widemargin.io.preprocessing import Preprocessor
-from widemargin.io.streams import PathLike
+from widemargin.io.exported import first_index_of, listed_labels, scaling_of, split_model
+from widemargin.io.libsvm.model import KERNEL_NAMES, LOSSES, LibsvmModel
+from widemargin.io.libsvm.ranges import Ranges, format_ranges
+from widemargin.io.streams import PathLike, atomic_write
+from widemargin.kernels import Linear
 from widemargin.models.calibration import Coupling
 from widemargin.models.linear import LinearFunctions
 from widemargin.models.model import Model
@@ -19,7 +19,7 @@ from widemargin.models.pairs import class_pairs
 from widemargin.models.rules import Highest, Sign
 
 
-def save_libsvm(model: Any, path: PathLike) -> None:
+def save_libsvm(model: Any, path: PathLike, *, ranges: PathLike | None = None) -> None:
     """Write a fitted model in LIBSVM's format, for its ``svm-predict`` and its libraries.
 
     Column ``j`` becomes the feature with index ``j + 1``. The file is replaced only once it is complete.
@@ -29,6 +29,8 @@ def save_libsvm(model: Any, path: PathLike) -> None:
     model : estimator
         A learner of this package, with one of LIBSVM's kernels. Classes must be whole numbers.
     path : str or path
+    ranges : str or path, optional
+        Where to write the scaling that comes before the learner, as a range file for ``svm-scale -r``.
 
     Raises
     ------
@@ -36,19 +38,30 @@ def save_libsvm(model: Any, path: PathLike) -> None:
         If the format cannot express the model. The message says which part.
     """
     steps, learner, fitted = split_model(model)
-    for step in steps:
-        if not isinstance(step, Preprocessor) or not _passes_numbers_through(step):
-            raise refused_step(step, "LIBSVM")
-    write_model(to_libsvm(fitted, origin_of(learner), first_index_of(steps, learner)), path)
+    scalers = [step for step in steps if any(part is not None for part in scaling_of(step, "LIBSVM"))]
+    first_index = first_index_of(steps, learner)
+    exported = _to_libsvm(fitted, learner, first_index)
+    if len(scalers) > (ranges is not None):
+        raise ValueError(
+            f"The step {type(scalers[-1]).__name__} scales its input, which a LIBSVM model cannot do. Pass "
+            "--ranges FILE, which holds one such step for svm-scale -r, or train with --no-scale."
+        )
+    if ranges is None:
+        return exported.write(path)
+    if not scalers:
+        raise ValueError("The model has no scaling to write to --ranges.")
+    # Mapping center ± scale to ±1 is the same as subtracting the one and dividing by the other.
+    center, scale = scaling_of(scalers[0], "LIBSVM")
+    indices = first_index + np.arange(scalers[0].n_features_in_)
+    center, scale = np.zeros(len(indices)) if center is None else center, 1 if scale is None else scale
+    # The two files belong together, so neither replaces an earlier one until both are written.
+    with atomic_write(ranges) as output:
+        output.write(format_ranges(Ranges((-1.0, 1.0), indices, center - scale, center + scale)))
+        output.flush()
+        exported.write(path)
 
 
-def _passes_numbers_through(step: Preprocessor) -> bool:
-    return not step.vocabularies_ and all(
-        part is None for part in (step.categories_, step.center_, step.scale_)
-    )
-
-
-def to_libsvm(fitted: Model, origin: Origin, first_index: int) -> LibsvmModel:
+def _to_libsvm(fitted: Model, learner: Any, first_index: int) -> LibsvmModel:
     """``first_index`` is the index of the model's first column."""
     if fitted.task == "regression" and len(fitted.intercepts) > 1:
         raise ValueError(
@@ -57,7 +70,11 @@ def to_libsvm(fitted: Model, origin: Origin, first_index: int) -> LibsvmModel:
         )
     model = _of_functions(fitted, first_index)
     if not model.is_classifier:
-        return replace(model, prob_a=origin.noise_scale, density_marks=origin.density_marks)
+        # Only a model that was loaded from a LIBSVM file has these.
+        noise_scale, marks = (
+            np.asarray(vars(learner).get(name, ())) for name in ("probA_", "density_marks_")
+        )
+        return replace(model, prob_a=noise_scale, density_marks=marks)
 
     labels, order = listed_labels(fitted, "LIBSVM")
     model, listed = replace(model, labels=labels), labels[order]
@@ -77,24 +94,20 @@ def to_libsvm(fitted: Model, origin: Origin, first_index: int) -> LibsvmModel:
 
 def _of_functions(fitted: Model, first_index: int) -> LibsvmModel:
     """The kernel, vectors and coefficients. A learner that LIBSVM lacks gets a type that predicts alike."""
-    nearest = {"classification": "c_svc", "regression": "epsilon_svr", "novelty": "one_class"}[fitted.task]
-    svm_type = next((name for name, loss in LOSSES.items() if loss == fitted.loss), nearest)
-    functions, rho = fitted.functions, -fitted.intercepts
+    nearest = "epsilon_insensitive" if fitted.task == "regression" else "hinge"
+    loss, functions, rho = fitted.loss, fitted.functions, -fitted.intercepts
+    loss = loss if loss in LOSSES.values() else nearest
     if isinstance(functions, LinearFunctions):
         # Each function's one support vector is its w.
-        return LibsvmModel(
-            svm_type, "linear", _indexed(functions.weights, first_index), np.eye(len(rho)), rho
-        )
-    kernel, names = functions.kernel, {kind: name for name, kind in KERNEL_CLASSES.items()}
-    table, settings = dense(functions.table), {}
-    if kernel == "precomputed":
-        name, vectors = kernel, sparse.csr_array(functions.support[:, None] + 1.0)
-    elif type(kernel) in names:
-        name, vectors, settings = names[type(kernel)], _indexed(functions.vectors, first_index), vars(kernel)
+        return LibsvmModel(loss, Linear(), _indexed(functions.weights, first_index), np.eye(len(rho)), rho)
+    if (kernel := functions.kernel) == "precomputed":
+        vectors = sparse.csr_array(functions.support[:, None] + 1.0)
+    elif type(kernel) in KERNEL_NAMES:
+        vectors = _indexed(functions.vectors, first_index)
     else:
         raise ValueError(f"LIBSVM has no kernel like {kernel}. Export to ONNX instead.")
     counts = np.asarray(functions.counts if functions.in_pairs else (), np.int64)
-    return LibsvmModel(svm_type, name, vectors, table, rho, counts=counts, **settings)
+    return LibsvmModel(loss, kernel, vectors, dense(functions.table), rho, counts=counts)
 
 
 def _indexed(vectors: Matrix, first_index: int) -> Matrix:

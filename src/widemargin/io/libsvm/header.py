@@ -3,16 +3,30 @@
 import codecs
 import math
 import re
+from collections.abc import Collection
 from dataclasses import dataclass
-from typing import BinaryIO
+from typing import Any, BinaryIO
 
 import numpy as np
 
-from widemargin._arrays import Floats, Indices
-from widemargin.io.streams import PIECE, read_rest
+from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.io.libsvm.text import format_rows
+from widemargin.io.streams import PIECE, PathLike, atomic_write, open_input, read_rest, source_name
 
 # By a model's first word, the command that takes it.
 _COMMANDS = {"svm_type": "svm-predict", "solver_type": "liblinear-predict", "widemargin": "predict"}
+
+
+class TaskByLoss:
+    """A model's task, which follows from the name that `Problem` has for its loss."""
+
+    @property
+    def is_regressor(self: Any) -> bool:
+        return bool(self.loss.endswith("insensitive"))
+
+    @property
+    def is_classifier(self: Any) -> bool:
+        return not self.is_regressor and self.loss != "one_class"
 
 
 class Header:
@@ -41,7 +55,7 @@ class Header:
             raise self.fault(key, f"has {len(words)} values, not {count}")
         return words
 
-    def choice(self, key: str, choices: tuple[str, ...]) -> str:
+    def choice(self, key: str, choices: Collection[str]) -> str:
         (word,) = self._words(key, 1)
         if word not in choices:
             raise self.fault(key, f"is {word[:40]!r}, not one of {', '.join(choices)}")
@@ -64,6 +78,12 @@ class Header:
         if (values % 1).any() or (values >= 2**31).any():
             raise self.fault(key, "must hold whole numbers below 2147483648")
         return values.astype(np.int64)
+
+    def number(self, key: str, least: float = -math.inf) -> float:
+        return float(self.floats(key, 1, least)[0])
+
+    def integer(self, key: str, least: int = 0) -> int:
+        return int(self.integers(key, 1, least)[0])
 
     def labels(self, count: int) -> Indices:
         labels = self.integers("label", count, least=-(2**31))
@@ -104,6 +124,18 @@ class ModelFormat:
             raise ValueError(f"{name} is not a whole {self.library} model: it has no nr_class line.")
         return read_rest(file, name, start)
 
+    def read_path(self, path: PathLike) -> bytes:
+        with open_input(path) as file:
+            return self.read(file, source_name(path))
+
+    def write(self, path: PathLike, kinds: str, header: dict[str, Any], leading: Floats, X: Matrix) -> None:
+        """The lines ``kinds``, the numbers of ``header``, and the rows. All keep every digit."""
+        numbers = {key: np.ravel(values) + 0.0 for key, values in header.items()}
+        lines = [key + "".join(f" {value:.17g}" for value in values) for key, values in numbers.items()]
+        with atomic_write(path) as file:
+            file.write("\n".join([kinds, *lines, self.marker, ""]).encode())
+            file.writelines(format_rows(leading + 0.0, X))
+
     def split(self, content: bytes, name: str) -> tuple[Header, bytes, int]:
         """The header, the rows, and the line on which they start."""
         end = self._end_of_header(content)
@@ -124,3 +156,12 @@ class ModelFormat:
 def _first_word(content: bytes) -> str:
     words = content[:200].removeprefix(codecs.BOM_UTF8).split()
     return words[0].decode("latin-1") if words else ""
+
+
+LIBSVM = ModelFormat(
+    "LIBSVM",
+    "svm_type kernel_type degree gamma coef0 nr_class total_sv rho label probA probB "
+    "prob_density_marks nr_sv",
+    "SV",
+)
+LIBLINEAR = ModelFormat("LIBLINEAR", "solver_type nr_class label nr_feature bias rho", "w")

@@ -5,20 +5,26 @@ a vote for ``i``. The coefficients are the table that `widemargin.models.pairs` 
 """
 
 import warnings
-from dataclasses import dataclass, field, fields, replace
+from collections.abc import Callable
+from dataclasses import asdict, dataclass, field, fields, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from widemargin._arrays import Floats, Indices, Matrix, dense
-from widemargin.io.libsvm.header import Header, ModelFormat
-from widemargin.io.libsvm.text import format_rows, parse_rows
-from widemargin.io.streams import PathLike, atomic_write, open_input, source_name
-from widemargin.kernels import Kernel
+from widemargin.io.libsvm.header import LIBSVM, TaskByLoss
+from widemargin.io.libsvm.rows import n_jobs_for, on_used_columns
+from widemargin.io.libsvm.text import parse_rows
+from widemargin.io.streams import PathLike
 from widemargin.kernels.registry import KERNELS
-from widemargin.models.pairs import reordered_pairs
+from widemargin.models.calibration import LibsvmCoupling
+from widemargin.models.expansion import KernelFunctions
+from widemargin.models.model import Model
+from widemargin.models.pairs import pair_coefficients, pair_index, reordered_pairs
+from widemargin.models.rules import Rule, Votes
 
-#: The loss of each of LIBSVM's types.
+#: The loss of each of LIBSVM's types, in the order of svm-train's -s.
 LOSSES = {
     "c_svc": "hinge",
     "nu_svc": "nu_hinge",
@@ -26,75 +32,44 @@ LOSSES = {
     "epsilon_svr": "epsilon_insensitive",
     "nu_svr": "nu_insensitive",
 }
-# In the order of svm-train's -s and -t.
-SVM_TYPES = tuple(LOSSES)
+#: In the order of -t.
 KERNEL_TYPES = ("linear", "polynomial", "rbf", "sigmoid", "precomputed")
-KERNEL_CLASSES = {name: KERNELS[name.replace("polynomial", "poly")] for name in KERNEL_TYPES[:-1]}
+KERNEL_NAMES = {KERNELS[name.replace("polynomial", "poly")]: name for name in KERNEL_TYPES[:-1]}
+# Up to this many entries, the coefficients of all pairs are a dense array, which spares the import of SciPy.
+_MOST_DENSE_COEFFICIENTS = 1 << 16
 # The scores that divide a one-class model's probabilities into tenths.
 N_DENSITY_MARKS = 10
-LIBSVM = ModelFormat(
-    "LIBSVM",
-    "svm_type kernel_type degree gamma coef0 nr_class total_sv rho label probA probB "
-    "prob_density_marks nr_sv",
-    "SV",
-)
+_absent: Any = partial(np.empty, 0)
 
 
-def _settings_of(kernel_type: str) -> list[str]:
-    kind: Any = KERNEL_CLASSES.get(kernel_type)
-    return [each.name for each in fields(kind)] if kind else []
-
-
-def _no_floats() -> Floats:
-    return np.empty(0)
-
-
-def _no_indices() -> Indices:
-    return np.empty(0, np.int64)
+def kernel_of(name: str, setting: Callable[[str], Any]) -> Any:
+    """A `Kernel`, or "precomputed". ``setting`` is asked only for what this kernel takes."""
+    kind: Any = KERNELS.get(name.replace("polynomial", "poly"))
+    return kind(**{each.name: setting(each.name) for each in fields(kind)}) if kind else name
 
 
 @dataclass(frozen=True)
-class LibsvmModel:
+class LibsvmModel(TaskByLoss):
     """What a model file says. An array that it lacks is empty.
 
-    A column of ``vectors`` is a feature's index, so the first is usually empty. With a precomputed kernel it
-    is the only one, and holds each vector's serial number.
+    A column of ``vectors``, or of ``X``, is a feature's index, and the two may differ in width. With a
+    precomputed kernel ``vectors`` has only the column 0, which holds each one's serial number.
     """
 
-    svm_type: str
-    kernel_type: str
+    loss: str
+    kernel: Any
     vectors: Matrix
     coefficients: Floats
     rho: Floats
-    degree: int = 3
-    gamma: float = 0.0
-    coef0: float = 0.0
-    labels: Indices = field(default_factory=_no_indices)
-    counts: Indices = field(default_factory=_no_indices)
-    prob_a: Floats = field(default_factory=_no_floats)
-    prob_b: Floats = field(default_factory=_no_floats)
-    density_marks: Floats = field(default_factory=_no_floats)
-
-    @property
-    def is_classifier(self) -> bool:
-        return self.svm_type.endswith("svc")
-
-    @property
-    def is_regressor(self) -> bool:
-        return self.svm_type.endswith("svr")
+    labels: Indices = field(default_factory=_absent)
+    counts: Indices = field(default_factory=_absent)
+    prob_a: Floats = field(default_factory=_absent)
+    prob_b: Floats = field(default_factory=_absent)
+    density_marks: Floats = field(default_factory=_absent)
 
     @property
     def has_probabilities(self) -> bool:
         return len(self.prob_a) + len(self.density_marks) > 0 or len(self.labels) == 1
-
-    @property
-    def kernel(self) -> Kernel:
-        """The kernel, unless it is precomputed."""
-        return KERNEL_CLASSES[self.kernel_type](**self.kernel_settings)
-
-    @property
-    def kernel_settings(self) -> dict[str, float]:
-        return {name: getattr(self, name) for name in _settings_of(self.kernel_type)}
 
     @property
     def serial_numbers(self) -> Indices:
@@ -130,40 +105,66 @@ class LibsvmModel:
             prob_b=signs * self.prob_b[pairs] if len(self.prob_b) else self.prob_b,
         )
 
+    def scores(self, X: Matrix) -> Any:
+        model, X = self._model_for(X)
+        return model.decision_function(X)
 
-def write_model(model: LibsvmModel, path: PathLike) -> None:
-    """LIBSVM rounds its vectors to 8 digits. Here they keep every digit."""
-    header = [f"svm_type {model.svm_type}", f"kernel_type {model.kernel_type}"]
-    header += [f"{name} {value:.17g}" for name, value in model.kernel_settings.items()]
-    header += [f"nr_class {len(model.coefficients) + 1}", f"total_sv {model.vectors.shape[0]}"]
-    lists = {
-        "rho": model.rho + 0.0,
-        "label": model.labels,
-        "probA": model.prob_a,
-        "probB": model.prob_b,
-        "prob_density_marks": model.density_marks,
-        "nr_sv": model.counts,
-    }
-    for name, values in lists.items():
-        if len(values) or name == "rho":
-            header.append(name + "".join(f" {value:.17g}" for value in values))
-    with atomic_write(path) as file:
-        file.write("\n".join([*header, "SV\n"]).encode())
-        file.writelines(format_rows(model.coefficients.T + 0.0, model.vectors))
+    def predict(self, X: Matrix) -> Floats:
+        model, X = self._model_for(X)
+        return np.asarray(model.predict(X), np.float64)
 
+    def predict_probabilities(self, X: Matrix) -> tuple[Any, Floats]:
+        """The predictions, and each class's probability; for one class, of being normal and an outlier."""
+        if self.is_classifier:
+            model, X = self._model_for(X)
+            probabilities = model.predict_proba(X)
+            return self.labels[probabilities.argmax(axis=1)], probabilities
+        scores = self.scores(X)
+        tenths = np.searchsorted(self.density_marks, scores, side="right") / N_DENSITY_MARKS
+        normal = np.clip(tenths, 0.001, 0.999)
+        return np.where(scores > 0, 1, -1), np.column_stack([normal, 1 - normal])
 
-def read_model(path: PathLike) -> LibsvmModel:
-    """Read and check a model file, which may be compressed."""
-    with open_input(path) as file:
-        content = LIBSVM.read(file, source_name(path))
-    return parse_model(content, source_name(path), dense_if_small=True)
+    def _model_for(self, X: Matrix) -> tuple[Model, Matrix]:
+        """The model, with its classes in the file's order, and the points as it takes them."""
+        coefficients = self._of_pairs() if self.is_classifier else self.coefficients
+        if self.kernel == "precomputed":
+            functions = KernelFunctions(self.kernel, None, self.serial_numbers, coefficients)
+        else:
+            V, X = on_used_columns(self.vectors, X)
+            options = {"n_jobs": n_jobs_for(V, X)}
+            functions = KernelFunctions(self.kernel, V, np.arange(V.shape[0]), coefficients, options=options)
+        model, k = Model(functions, -self.rho, Rule()), len(self.labels)
+        if self.is_classifier:
+            calibration = LibsvmCoupling(self.prob_a, self.prob_b, k, decides=False)
+            return replace(model, rule=Votes(k), classes=self.labels, calibration=calibration), X
+        return model if self.is_regressor else model.as_novelty_detector(), X
+
+    def _of_pairs(self) -> Matrix:
+        """A row of coefficients for each pair of classes."""
+        k, (height, n_vectors) = len(self.labels), self.coefficients.shape
+        if len(self.rho) * n_vectors > _MOST_DENSE_COEFFICIENTS:
+            return pair_coefficients(self.coefficients, self.counts)
+        own, row = np.arange(k).repeat(self.counts), np.arange(height)[:, None]
+        table = np.zeros((len(self.rho), n_vectors))
+        table[pair_index(own, row + (row >= own), k), np.arange(n_vectors)] = self.coefficients
+        return table
+
+    def write(self, path: PathLike) -> None:
+        svm_type = next(name for name, loss in LOSSES.items() if loss == self.loss)
+        kinds = f"svm_type {svm_type}\nkernel_type {KERNEL_NAMES.get(type(self.kernel), self.kernel)}"
+        header = {} if self.kernel == "precomputed" else asdict(self.kernel)
+        header |= {"nr_class": len(self.coefficients) + 1, "total_sv": self.vectors.shape[0], "rho": self.rho}
+        lists = {"label": self.labels, "probA": self.prob_a, "probB": self.prob_b}
+        lists |= {"prob_density_marks": self.density_marks, "nr_sv": self.counts}
+        header |= {key: values for key, values in lists.items() if len(values)}
+        LIBSVM.write(path, kinds, header, self.coefficients.T, self.vectors)
 
 
 def parse_model(content: bytes, name: str, dense_if_small: bool = False) -> LibsvmModel:
     """Parse and check the content of the model file ``name``."""
     header, body, first_line = LIBSVM.split(content, name)
-    svm_type, kernel_type = header.choice("svm_type", SVM_TYPES), header.choice("kernel_type", KERNEL_TYPES)
-    k, total = int(header.integers("nr_class", 1, least=1)[0]), int(header.integers("total_sv", 1)[0])
+    svm_type, kernel_type = header.choice("svm_type", LOSSES), header.choice("kernel_type", KERNEL_TYPES)
+    k, total = header.integer("nr_class", least=1), header.integer("total_sv")
     if k != 2 and not svm_type.endswith("svc"):
         raise header.fault("nr_class", f"must be 2 for {svm_type}")
     rho = header.floats("rho", k * (k - 1) // 2)
@@ -181,32 +182,23 @@ def parse_model(content: bytes, name: str, dense_if_small: bool = False) -> Libs
         if len(bad := np.flatnonzero((serials < 1) | (serials >= 2**31) | (serials % 1 != 0))):
             raise ValueError(f"{name}, line {lines[bad[0]]}: the vector must be 0:sample_serial_number.")
 
-    needed = _settings_of(kernel_type)
-    model = LibsvmModel(
-        svm_type,
-        kernel_type,
-        vectors,
-        np.ascontiguousarray(coefficients.reshape(total, k - 1).T),
-        rho,
-        degree=int(header.integers("degree", 1)[0]) if "degree" in needed else 3,
-        gamma=float(header.floats("gamma", 1, least=0)[0]) if "gamma" in needed else 0.0,
-        coef0=float(header.floats("coef0", 1)[0]) if "coef0" in needed else 0.0,
-    )
+    def setting(key: str) -> float:
+        return (
+            header.integer(key) if key == "degree" else header.number(key, 0 if key == "gamma" else -np.inf)
+        )
+
+    table = np.ascontiguousarray(coefficients.reshape(total, k - 1).T)
+    model = LibsvmModel(LOSSES[svm_type], kernel_of(kernel_type, setting), vectors, table, rho)
     if model.is_classifier:
-        return _with_classes(model, header, k)
+        model = replace(model, labels=header.labels(k), counts=header.integers("nr_sv", k))
+        if model.counts.sum() != total:
+            raise header.fault("nr_sv", "does not add up to total_sv")
+    if model.is_classifier and ("probA" in header or "probB" in header):
+        return replace(
+            model, prob_a=header.floats("probA", len(rho)), prob_b=header.floats("probB", len(rho))
+        )
     if model.is_regressor and "probA" in header:
         return replace(model, prob_a=header.floats("probA", 1))
-    if not model.is_regressor and "prob_density_marks" in header:
+    if svm_type == "one_class" and "prob_density_marks" in header:
         return replace(model, density_marks=header.floats("prob_density_marks", N_DENSITY_MARKS))
-    return model
-
-
-def _with_classes(model: LibsvmModel, header: Header, k: int) -> LibsvmModel:
-    labels, counts = header.labels(k), header.integers("nr_sv", k)
-    if counts.sum() != model.vectors.shape[0]:
-        raise header.fault("nr_sv", "does not add up to total_sv")
-    model = replace(model, labels=labels, counts=counts)
-    if "probA" in header or "probB" in header:
-        n_pairs = len(model.rho)
-        return replace(model, prob_a=header.floats("probA", n_pairs), prob_b=header.floats("probB", n_pairs))
     return model

@@ -13,7 +13,7 @@ import numpy as np
 
 from widemargin._arrays import Floats, Indices
 from widemargin.io.libsvm.rows import CompressedRows
-from widemargin.io.streams import PathLike, atomic_write, read_bytes, source_name
+from widemargin.io.streams import PathLike, read_bytes, source_name
 
 # Scaling can turn zeros into other values, so rows are scaled in blocks to bound the memory.
 _ENTRIES_PER_BLOCK = 1 << 20
@@ -90,11 +90,6 @@ def format_ranges(ranges: Ranges) -> bytes:
     lines = [] if ranges.y_limits is None else ["y", line(*ranges.y_limits), line(*ranges.y_range)]
     lines += ["x", line(*ranges.limits), *map(line, ranges.indices, ranges.low, ranges.high)]
     return "\n".join([*lines, ""]).encode()
-
-
-def write_ranges(ranges: Ranges, path: PathLike) -> None:
-    with atomic_write(path) as file:
-        file.write(format_ranges(ranges))
 
 
 def read_ranges(path: PathLike) -> Ranges:

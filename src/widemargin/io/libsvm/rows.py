@@ -53,6 +53,20 @@ class CompressedRows:
         return X
 
 
+def on_used_columns(*matrices: Matrix) -> list[Matrix]:
+    """The matrices at one width, which is no more than the number of their entries."""
+    parts = [CompressedRows.of(X) for X in matrices]
+    width = max(X.shape[1] for X in parts)
+    indices = [X.indices for X in parts]
+    if width > sum(map(len, indices)):
+        used = np.unique(np.concatenate(indices))
+        width, indices = len(used), [np.searchsorted(used, columns) for columns in indices]
+    return [
+        CompressedRows(X.data, columns, X.indptr, (X.shape[0], max(width, 1))).dense_if_small()
+        for X, columns in zip(parts, indices, strict=True)
+    ]
+
+
 def n_jobs_for(*matrices: Matrix) -> int | None:
     """One thread for small work, since counting the usable cores imports joblib."""
     small = all(isinstance(X, np.ndarray) and len(X) <= _MOST_ROWS_FOR_ONE_THREAD for X in matrices)

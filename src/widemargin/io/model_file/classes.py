@@ -5,6 +5,7 @@ from typing import Any
 
 from sklearn.base import BaseEstimator
 
+from widemargin.io import liblinear, libsvm
 from widemargin.kernels.registry import KERNELS
 from widemargin.registry import ESTIMATORS
 
@@ -70,14 +71,8 @@ _MODULES = {
     for name in names.split()
 }
 # What `load` makes of LIBSVM's and LIBLINEAR's models.
-_MODULES |= {
-    f"libsvm.{name}": "widemargin.io.libsvm.estimators"
-    for name in ["SVC", "NuSVC", "OneClassSVM", "SVR", "NuSVR"]
-}
-_MODULES |= {
-    f"liblinear.{name}": "widemargin.io.liblinear.estimators"
-    for name in ["LinearSVC", "LinearSVR", "LogisticClassifier"]
-}
+_MODULES |= {f"libsvm.{name}": libsvm.__name__ for name in libsvm.__all__}
+_MODULES |= {f"liblinear.{name}": liblinear.__name__ for name in liblinear.__all__}
 
 
 def _homes() -> dict[str, str]:

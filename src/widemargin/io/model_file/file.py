@@ -14,6 +14,7 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.validation import check_is_fitted
 
 import widemargin
+from widemargin.io.libsvm.header import LIBLINEAR, LIBSVM
 from widemargin.io.model_file.scikit_learn import VersionError, warn_if_untested
 from widemargin.io.model_file.values import TOO_DEEP, Decoder, Encoder
 from widemargin.io.streams import PIECE, PathLike, atomic_write, open_input, read_rest, source_name
@@ -97,9 +98,6 @@ def load(path: PathLike) -> Any:
         If the file is not a model, is truncated or corrupt, or needs another version of this package or of
         scikit-learn.
     """
-    from widemargin.io.liblinear.model import LIBLINEAR
-    from widemargin.io.libsvm.model import LIBSVM
-
     name = source_name(path)
     with open_input(path) as file:
         start = file.readline(len(MAGIC) + 16)
@@ -108,8 +106,7 @@ def load(path: PathLike) -> Any:
         if MAGIC.startswith(start[: len(MAGIC)]):
             return _read(file, start, name)
         start += file.read(256)
-        format = next((format for format in (LIBSVM, LIBLINEAR) if format.starts(start)), None)
-        if format is None:
+        if not (format := LIBSVM if LIBSVM.starts(start) else LIBLINEAR).starts(start):
             raise ValueError(
                 f"{name} is not a model file of widemargin, LIBSVM or LIBLINEAR, or its start is corrupt."
             )

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin.kernels import Kernel
+from widemargin.kernels.functions import Kernel, Product, Sum, from_postfix, to_postfix
 
 _FUNCTIONS = {
     "builtins": "bool int float str object",
@@ -26,6 +26,9 @@ _FUNCTIONS = {
 _METRIC = re.compile(r"[a-z]\w*_(score|error|loss|deviance|corrcoef)")
 _DISTRIBUTIONS = ("uniform", "loguniform", "reciprocal", "randint", "expon", "norm", "lognorm", "gamma")
 _DTYPE = re.compile(r"[<|][biufUS]\d+|\|O|<[Mm]8(\[\w+\])?")
+# A kernel with more parts than this is written as a flat list, so that it counts as one level.
+_MOST_NESTED_PARTS = 31
+_OPERATORS = {"+": Sum, "*": Product}
 
 
 @cache
@@ -63,6 +66,9 @@ def _distribution(name: str, arguments: Any, keywords: Any) -> Any:
 
 
 BUILDERS: dict[str, Callable[..., Any]] = {
+    "tuple": lambda *items: items,
+    "range": range,
+    "kernel": lambda *parts: from_postfix(_OPERATORS.get(part, part) for part in parts),
     "set": lambda *items: set(items),
     "frozenset": lambda *items: frozenset(items),
     "slice": slice,
@@ -83,9 +89,11 @@ def take_apart(value: Any) -> tuple[str, list[Any]] | None:
     """The name in `BUILDERS` and the arguments that make the value again, if it is one of these."""
     kind = type(value)
     name, package = kind.__name__, kind.__module__.partition(".")[0]
+    if kind is tuple:
+        return name, list(value)
     if kind in (set, frozenset):
         return name, sorted(value, key=repr)
-    if kind is slice:
+    if kind in (slice, range):
         return name, [value.start, value.stop, value.step]
     if kind is Decimal:
         return name, [str(value)]
@@ -103,6 +111,10 @@ def take_apart(value: Any) -> tuple[str, list[Any]] | None:
         and value.dist.name in _DISTRIBUTIONS
     ):
         return "distribution", [value.dist.name, value.args, value.kwds]
-    if callable(value) and not isinstance(value, Kernel):
+    if isinstance(value, Kernel):
+        signs: dict[Any, str] = {operator: sign for sign, operator in _OPERATORS.items()}
+        flat = value._n_parts > _MOST_NESTED_PARTS
+        return ("kernel", [signs.get(part, part) for part in to_postfix(value)]) if flat else None
+    if callable(value):
         return next((("function", [key]) for key, known in _functions().items() if known is value), None)
     return None

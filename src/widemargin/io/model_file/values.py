@@ -20,10 +20,10 @@ from sklearn.utils import Bunch
 
 from widemargin._arrays import check_sparse_indices
 from widemargin.estimators.kernel_learner import KernelLearner
+from widemargin.estimators.learner import is_fitted_attribute
 from widemargin.io.model_file import scikit_learn, small_values
 from widemargin.io.model_file.checks import check_fitted_arrays
 from widemargin.io.model_file.classes import class_named, name_of
-from widemargin.kernels.functions import Kernel, Product, Sum, from_postfix, to_postfix
 
 _SPARSE = {
     kind.__name__: kind for kind in (sparse.csr_array, sparse.csr_matrix, sparse.csc_array, sparse.csc_matrix)
@@ -37,13 +37,6 @@ TOO_DEEP = (
     f"it nests estimators more than {_MOST_ESTIMATOR_DEPTH} deep, "
     f"or other values more than {_MOST_VALUE_DEPTH} deep."
 )
-# A kernel with more parts than this is written as a flat list, so that it counts as one level.
-_MOST_NESTED_PARTS = 31
-_OPERATORS = {"+": Sum, "*": Product}
-
-
-def _is_fitted_attribute(name: str) -> bool:
-    return name.endswith("_") and not name.startswith("_")
 
 
 def _arguments(value: Any) -> dict[str, Any]:
@@ -86,10 +79,6 @@ class Encoder:
             return {"type": "bytes", "hex": value.hex()}
         if kind is list or isinstance(value, UserList):
             return [self.encode(item, f"{where}[{i}]") for i, item in enumerate(value)]
-        if kind is tuple:
-            return {"type": "tuple", "items": self._encode(list(value), where)}
-        if kind is range:
-            return {"type": "range", "items": [value.start, value.stop, value.step]}
         if isinstance(value, dict):
             items = [[self.encode(k, where), self.encode(v, f"{where}[{k!r}]")] for k, v in value.items()]
             return {"type": "Bunch" if kind is Bunch else "dict", "items": items}
@@ -105,12 +94,8 @@ class Encoder:
             return {"type": "RandomState", "state": self.encode(value.get_state(legacy=False), where)}
         if kind is np.random.Generator:
             return {"type": "Generator", "state": self.encode(value.bit_generator.state, where)}
-        if isinstance(value, Kernel) and value._n_parts > _MOST_NESTED_PARTS:
-            signs: dict[Any, str] = {operator: sign for sign, operator in _OPERATORS.items()}
-            parts = [signs.get(part, part) for part in to_postfix(value)]
-            return {"type": "kernel", "items": self.encode(parts, where)}
         if small := small_values.take_apart(value):
-            return {"type": small[0], "items": self.encode(small[1], where)}
+            return {"type": small[0], "items": self._encode(small[1], where)}
         return self._encode_object(value, where)
 
     def _encode_array(self, value: Any, where: str) -> dict[str, Any]:
@@ -141,7 +126,7 @@ class Encoder:
             state = scikit_learn.state_of(value)
         else:
             state = value.__getstate__() if isinstance(value, KernelLearner) else vars(value)
-        fitted = {key: item for key, item in state.items() if _is_fitted_attribute(key)}
+        fitted = {key: item for key, item in state.items() if is_fitted_attribute(key)}
         if "_compact" in state:
             tree["compact"] = state["_compact"]
         tree |= {"arguments": self._members(arguments, where), "fitted": self._members(fitted, where)}
@@ -196,20 +181,15 @@ class Decoder:
             # scikit-learn tells a missing value by its identity.
             "float": lambda tree: np.nan if tree["value"] == "nan" else float(tree["value"]),
             "bytes": lambda tree: bytes.fromhex(tree["hex"]),
-            "tuple": lambda tree: tuple(self._items(tree["items"])),
-            "range": lambda tree: range(*tree["items"]),
             "dict": lambda tree: dict(map(self._items, tree["items"])),
             "Bunch": lambda tree: Bunch(**dict(map(self._items, tree["items"]))),
             "array": lambda tree: arrays[tree["index"]],
             "scalar": lambda tree: self.decode(tree["array"])[()],
             "masked": lambda tree: np.ma.MaskedArray(*self._arrays(tree["parts"], 2)),
             "objects": lambda tree: np.fromiter(self._items(tree["items"]), object).reshape(tree["shape"]),
-            "kernel": lambda tree: from_postfix(_OPERATORS.get(p, p) for p in self._items(tree["items"])),
             "RandomState": self._decode_random,
             "Generator": self._decode_random,
             **dict.fromkeys(_SPARSE, self._decode_sparse),
-            **dict.fromkeys(small_values.BUILDERS, self._decode_small),
-            **dict.fromkeys(scikit_learn.PARTS, self._decode_part),
         }
 
     def decode(self, tree: Any) -> Any:
@@ -226,9 +206,13 @@ class Decoder:
             return class_named(tree["type"])(self.decode(operands["left"]), self.decode(operands["right"]))
         self._depth += 1
         if isinstance(tree, list):
-            value = self._items(tree)
+            value: Any = self._items(tree)
+        elif (kind := tree["type"]) in small_values.BUILDERS:
+            value = small_values.BUILDERS[kind](*self._items(tree["items"]))
+        elif kind in scikit_learn.PARTS:
+            value = scikit_learn.restored(scikit_learn.new_part(kind), self._members(tree["state"]))
         else:
-            value = self._builders.get(tree["type"], self._decode_object)(tree)
+            value = self._builders.get(kind, self._decode_object)(tree)
         self._depth -= 1
         return value
 
@@ -246,12 +230,6 @@ class Decoder:
 
     def _members(self, members: dict[str, Any]) -> dict[str, Any]:
         return {name: self.decode(item) for name, item in members.items()}
-
-    def _decode_small(self, tree: dict[str, Any]) -> Any:
-        return small_values.BUILDERS[tree["type"]](*self._items(tree["items"]))
-
-    def _decode_part(self, tree: dict[str, Any]) -> Any:
-        return scikit_learn.restored(scikit_learn.new_part(tree["type"]), self._members(tree["state"]))
 
     def _decode_sparse(self, tree: dict[str, Any]) -> Any:
         matrix = _SPARSE[tree["type"]](tuple(self._arrays(tree["parts"], 3)), shape=tuple(tree["shape"]))
@@ -275,7 +253,7 @@ class Decoder:
 
     def _decode_object(self, tree: dict[str, Any]) -> Any:
         kind = class_named(tree["type"])
-        if "memory" in tree["arguments"] or not all(map(_is_fitted_attribute, tree["fitted"])):
+        if "memory" in tree["arguments"] or not all(map(is_fitted_attribute, tree["fitted"])):
             raise ValueError(f"its {tree['type']} has a member that no model file may set.")
         self._estimators += issubclass(kind, BaseEstimator)
         arguments, fitted = self._members(tree["arguments"]), self._members(tree["fitted"])

@@ -5,7 +5,7 @@ unscaled data, and they have neither sums of kernels nor one score a class.
 """
 
 from functools import partial
-from importlib import import_module
+from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -101,10 +101,8 @@ def register_skl2onnx(*, compute_dtype: Any = np.float64) -> None:
         The type of the arithmetic within this package's estimators, as in `to_onnx`.
     """
     real = _float_type("compute_dtype", compute_dtype)
-    try:
-        import_module("skl2onnx")
-    except ModuleNotFoundError as error:
-        raise ImportError("register_skl2onnx needs skl2onnx: pip install skl2onnx") from error
+    if not find_spec("skl2onnx"):
+        raise ImportError("register_skl2onnx needs skl2onnx: pip install skl2onnx")
     from widemargin.io.onnx.converters import register
 
     register(real)

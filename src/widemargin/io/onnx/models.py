@@ -1,13 +1,11 @@
 """A whole model as ONNX operators: a learner inside pipelines, searches, calibration and thresholds."""
 
-import copy
 from dataclasses import replace
 from functools import reduce
 from typing import Any
 
 import numpy as np
 from sklearn.calibration import CalibratedClassifierCV
-from sklearn.dummy import DummyClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
 
@@ -39,8 +37,6 @@ def prediction(graph: Graph, model: Any, columns: Columns) -> Prediction:
 
 
 def _thresholded(graph: Graph, wrapper: Any, columns: Columns) -> Prediction:
-    if isinstance(wrapper, TunedThresholdClassifierCV):
-        wrapper = _as_fixed(wrapper)
     inner = prediction(graph, getattr(wrapper, "estimator_", wrapper.estimator), columns)
     threshold, label, on_probability = rule_of(wrapper)
     positive = list(wrapper.classes_).index(label)
@@ -50,16 +46,6 @@ def _thresholded(graph: Graph, wrapper: Any, columns: Columns) -> Prediction:
         score = graph("Mul", inner.scores, 1.0 if positive else -1.0)
     reached = graph("Reshape", graph("GreaterOrEqual", score, threshold), [-1])
     return replace(inner, winners=graph("Where", reached, positive, 1 - positive))
-
-
-def _as_fixed(tuned: Any) -> Any:
-    """A tuned threshold's positive class is private to its scorer. It is what a cut at −∞ predicts."""
-    probe = copy.copy(tuned).set_params(response_method="predict_proba")
-    probe.estimator_, probe.best_threshold_ = DummyClassifier().fit([[0], [0]], tuned.classes_), -np.inf
-    rule = {"threshold": tuned.best_threshold_, "pos_label": probe.predict([[0]])[0]}
-    fixed = FixedThresholdClassifier(tuned.estimator, response_method=tuned.response_method, **rule)
-    fixed.estimator_ = tuned.estimator_
-    return fixed
 
 
 def _calibrated(graph: Graph, fold: Any, columns: Columns) -> str:

@@ -10,7 +10,12 @@ from collections.abc import Iterator
 import numpy as np
 
 from widemargin._arrays import Floats, Indices
-from widemargin.io.libsvm.labels import label_order
+
+
+def label_order(y: Floats) -> Indices:
+    """The classes by first appearance, but always +1 before −1 where those are the only two."""
+    labels, first = np.unique(y, return_index=True)
+    return np.array([1, -1] if labels.tolist() == [-1, 1] else labels[np.argsort(first)], np.int64)
 
 
 def random_numbers() -> Iterator[int]:
@@ -24,30 +29,23 @@ def random_numbers() -> Iterator[int]:
         yield recent[-1] >> 1
 
 
-def held_out_rows(y: Floats, n_folds: int, stratify: bool, numbers: Iterator[int]) -> list[Indices]:
-    """The rows of each fold. With many folds and small classes, some are empty."""
-    stratify = stratify and n_folds < len(y)
+def splits(y: Floats, n_folds: int, stratify: bool) -> Iterator[tuple[Indices, Indices]]:
+    """The rows to train on and the rows to predict, for each fold that is not empty."""
+    if len(y) < 2:
+        raise ValueError("Cross-validation needs at least 2 rows.")
+    stratify, numbers = stratify and n_folds < len(y), random_numbers()
     groups = [np.flatnonzero(y == label) for label in label_order(y)] if stratify else [np.arange(len(y))]
-    folds: list[list[int]] = [[] for _ in range(n_folds)]
+    parts: list[list[int]] = [[] for _ in range(n_folds)]
     for group in groups:
         rows, n = group.tolist(), len(group)
         for i in range(n):
             j = i + next(numbers) % (n - i)
             rows[i], rows[j] = rows[j], rows[i]
-        for i, fold in enumerate(folds):
-            fold += rows[i * n // n_folds : (i + 1) * n // n_folds]
-    return [np.array(fold, np.int64) for fold in folds]
-
-
-def splits(y: Floats, n_folds: int, stratify: bool) -> Iterator[tuple[Indices, Indices]]:
-    """For each fold that has rows, the rows to train on and its own."""
-    if len(y) < 2:
-        raise ValueError("Cross-validation needs at least 2 rows.")
-    folds = held_out_rows(y, n_folds, stratify, random_numbers())
+        for i, part in enumerate(parts):
+            part += rows[i * n // n_folds : (i + 1) * n // n_folds]
+    folds = [np.array(part, np.int64) for part in parts if part]
+    if len(folds) < 2:
+        raise ValueError("Cross-validation needs a class with at least 2 rows.")
     for i, held in enumerate(folds):
         # Training takes the other folds in their order. That orders the classes, and so decides ties.
-        kept = np.concatenate(folds[:i] + folds[i + 1 :])
-        if not len(kept):
-            raise ValueError("Cross-validation needs a class with at least 2 rows.")
-        if len(held):
-            yield kept, held
+        yield np.concatenate(folds[:i] + folds[i + 1 :]), held

@@ -4,14 +4,15 @@
 """
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.io.liblinear.training import Settings, train
-from widemargin.io.libsvm.folds import splits
+from widemargin.cli.libsvm.folds import splits
+from widemargin.cli.libsvm.liblinear_fit import LinearTraining
 from widemargin.problems.solution import Solution
 
 # The search for C stops at the same values as LIBLINEAR's.
@@ -25,29 +26,24 @@ _SETTLED_FITS_TO_STOP = 5
 _SETTLED_WEIGHT_CHANGE = 1e-3
 
 
-@dataclass(frozen=True)
-class Trial:
-    """``score`` is the share of rows that cross-validation gets right, or its mean squared error."""
-
-    C: float
-    p: float
-    score: float
-
-
 def search(
-    settings: Settings, X: Matrix, y: Floats, n_folds: int, first_C: float | None, first_p: float | None
-) -> Trial:
-    """The best trial, and the first of equals."""
-    say, regression = settings.say or (lambda _: None), settings.solver.is_regressor
-    settings = replace(settings, say=None)
+    settings: LinearTraining, X: Matrix, y: Floats, n_folds: int, first_C: float | None, first_p: float | None
+) -> None:
+    """Print each trial, and then the best, which is the first of equals."""
+    print(f"Doing parameter search with {n_folds}-fold cross validation.")
     folds = [(X[kept], y[kept], X[held], y[held]) for kept, held in splits(y, n_folds, stratify=False)]
     with np.errstate(over="ignore"):
         longest = float((X * X).sum(axis=1).max() + np.square(max(settings.bias, 0.0)))
-    trials: list[Trial] = []
-    for p in _values_of_p(y, first_p) if regression else [settings.epsilon]:
+    trials: list[tuple[float, float, float]] = []
+    for p in _values_of_p(y, first_p) if settings.is_regressor else [settings.epsilon]:
         settings = replace(settings, epsilon=p)
-        trials += _rising(replace(settings, C=first_C or _small_C(settings, y, longest)), folds, say)
-    return min(trials, key=lambda trial: trial.score if regression else -trial.score)
+        trials += _rising(settings, first_C or _small_C(settings, y, longest), folds)
+    if settings.is_regressor:
+        C, p, error = min(trials, key=lambda trial: trial[2])
+        print(f"Best C = {C:g} Best p = {p:g}  CV MSE = {error:g}")
+    else:
+        C, _, accuracy = max(trials, key=lambda trial: trial[2])
+        print(f"Best C = {C:g}  CV accuracy = {100 * accuracy:g}%")
 
 
 def _values_of_p(y: Floats, first_p: float | None) -> list[float]:
@@ -56,51 +52,47 @@ def _values_of_p(y: Floats, first_p: float | None) -> list[float]:
     return [p for p in values if not first_p or p <= first_p]
 
 
-def _small_C(settings: Settings, y: Floats, longest: float) -> float:
+def _small_C(settings: LinearTraining, y: Floats, longest: float) -> float:
     """The power of two at which LIBLINEAR starts. ``longest`` is the largest ``‖x‖²``."""
-    if settings.solver.is_regressor:
+    if settings.is_regressor:
         shares = np.maximum(abs(y) - settings.epsilon, 0) / (abs(y).sum() or 1)
         scale = float(shares @ shares) / 800
     else:
-        scale = (1 if settings.solver.loss == "logistic" else 0.5) / len(y)
+        scale = (1 if settings.loss == "logistic" else 0.5) / len(y)
     if not (scale and longest):
         return math.inf
     return 2.0 ** math.floor(math.log2(min(max(scale / longest, 1e-300), 1e300)))
 
 
-def _rising(
-    settings: Settings, folds: list[tuple[Matrix, Floats, Matrix, Floats]], say: Callable[[str], None]
-) -> Iterator[Trial]:
-    """The trials from ``settings.C`` upward."""
-    regression, p = settings.solver.is_regressor, settings.epsilon
+def _rising(settings: LinearTraining, C: float, folds: list[Any]) -> Iterator[tuple[float, float, float]]:
+    """The trials from ``C`` upward: ``C``, ``p``, and the accuracy or mean squared error on held-out rows."""
+    regression, p = settings.is_regressor, settings.epsilon
     largest = _LARGEST_C_OF_REGRESSION if regression else _LARGEST_C_OF_CLASSIFICATION
-    C, settled = min(settings.C, largest), 0
+    C, settled = min(C, largest), 0
     fits: list[Solution | None] = [None] * len(folds)
     while C <= largest:
         errors, settled = [], settled + 1
         for i, (X, y, held_X, held_y) in enumerate(folds):
-            model, fit = train(replace(settings, C=C), X, y, fits[i])
+            model, fit = replace(settings, C=C, quiet=True).solve(X, y, fits[i])
             errors.append(model.predict(held_X) - held_y)
             settled, fits[i] = 0 if _moved(fits[i], fit) else settled, fit
         error = np.concatenate(errors)
         score = float(np.mean(error**2 if regression else error == 0))
         result = f"p={p:7.2f}\tMean squared error={score:g}" if regression else f"rate={100 * score:g}"
-        say(f"log2c={math.log2(C):7.2f}\t{result}")
-        yield Trial(C, p, score)
+        settings.say(f"log2c={math.log2(C):7.2f}\t{result}")
+        yield C, p, score
         if settled == _SETTLED_FITS_TO_STOP:
             return
         C *= 2
-    say("WARNING: maximum C reached.")
+    settings.say("WARNING: maximum C reached.")
 
 
 def _moved(earlier: Solution | None, later: Solution | None) -> bool:
     """A fold of one class has no fits."""
     if earlier is None or later is None:
         return later is not None
-    change = _squared_norm(later.weights - earlier.weights) + _squared_norm(
-        later.intercepts - earlier.intercepts
-    )
-    return change > _SETTLED_WEIGHT_CHANGE**2 * _squared_norm(later.weights)
+    changes = later.weights - earlier.weights, later.intercepts - earlier.intercepts
+    return sum(map(_squared_norm, changes)) > _SETTLED_WEIGHT_CHANGE**2 * _squared_norm(later.weights)
 
 
 def _squared_norm(values: Matrix) -> float:
