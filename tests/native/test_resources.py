@@ -133,9 +133,9 @@ def test_the_limit_covers_a_first_use_and_does_not_stay_with_the_model():
         from threadpoolctl import threadpool_limits
         os.cpu_count, X = lambda: 4, np.arange(20.0)[:, None]
         with threadpool_limits(1):
-            from widemargin.engines.cpu import engine, prediction
+            from widemargin.engines.cpu import engine, tiles
             count = engine.thread_count
-            engine.thread_count = prediction.thread_count = lambda n: print(count(n)) or count(n)
+            engine.thread_count = tiles.thread_count = lambda n: print(count(n)) or count(n)
             model = widemargin.SVC(n_jobs=3).fit(X, X[:, 0] > 3)
             model.predict(X)
         model.predict(X)

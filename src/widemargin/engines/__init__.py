@@ -39,7 +39,6 @@ def make_engine(
     """
     # Engines load when they are wanted, so that LIBSVM's and LIBLINEAR's programs start quickly.
     from widemargin.engines.cpu.engine import NativeEngine
-    from widemargin.engines.cpu.matrix import MatrixEngine
     from widemargin.engines.remote import RemotePoints
     from widemargin.kernels.functions import Kernel
 
@@ -58,13 +57,13 @@ def make_engine(
     memory = resources.cache_bytes(cache_size, most_useful=bytes_a_value * count(X) ** 2)
     if isinstance(kernel, Kernel):
         return NativeEngine(X, kernel, memory, n_jobs, tol, may_shift, keep_dots)
-    if not callable(kernel):
-        return MatrixEngine(X, memory, n_jobs, tol)
 
     from widemargin.engines.array.engine import ArrayEngine
-    from widemargin.engines.cpu.function import FunctionEngine
+    from widemargin.engines.cpu.given_values import FunctionEngine, MatrixEngine
     from widemargin.engines.strategy import GRAM_MEMORY_SHARE
 
+    if not callable(kernel):
+        return MatrixEngine(X, memory, n_jobs, tol)
     values = FunctionValues(X, kernel)
     if values.matrix_fits((1 - GRAM_MEMORY_SHARE) * memory):
         return FunctionEngine(values, memory, n_jobs)

@@ -27,6 +27,12 @@ class WorkingSets:
     offsets: Indices
     variables: Indices
 
+    @staticmethod
+    def whole(segments: Segments, which: Indices) -> "WorkingSets":
+        """All the variables of these QPs."""
+        sizes = segments.sizes[which]
+        return WorkingSets(which, offsets_of(sizes), runs(segments.offsets[which], sizes))
+
     @cached_property
     def sizes(self) -> Indices:
         return self.offsets[1:] - self.offsets[:-1]
@@ -39,10 +45,8 @@ class WorkingSets:
         """The sets of some of the QPs."""
         if chosen.all():
             return self
-        sizes = self.sizes[chosen]
-        return WorkingSets(
-            self.which[chosen], offsets_of(sizes), self.variables[runs(self.offsets[:-1][chosen], sizes)]
-        )
+        starts, sizes = self.offsets[:-1][chosen], self.sizes[chosen]
+        return WorkingSets(self.which[chosen], offsets_of(sizes), self.variables[runs(starts, sizes)])
 
     def at(self, positions: Indices) -> "WorkingSets":
         """The same QPs, with the variables at these ascending positions."""
@@ -180,15 +184,16 @@ class Engine(ABC):
     #: What was subtracted from every point, if that changes the kernel's values.
     origin: Floats | None = None
     most_variables: int = MOST_WORKING_SET_SIZE
+    _lengths: Floats | None
 
     @property
     def strategy(self) -> Strategy:
         return strategy_for(self.costs, self.through_weights)
 
     @property
-    @abstractmethod
     def lengths(self) -> Floats | None:
         """``√|k(x, x)|`` for each point, or None if all are 1."""
+        return self._lengths
 
     @property
     def given_type(self) -> Any:

@@ -126,9 +126,16 @@ class QPBatch:
 
     def at(self, segments: Segments, variables: Indices) -> "QPBatch":
         """Some of the variables, as QPs on other segments."""
-        return replace(
-            self, segments=segments, **{name: array[variables] for name, array in self.arrays().items()}
-        )
+        arrays = {name: array[variables] for name, array in self.arrays().items()}
+        return replace(self, segments=segments, **arrays)
+
+    def diagonal_at(self, variables: Indices) -> Floats:
+        return np.zeros(len(variables)) if self.diagonal is None else self.diagonal[variables]
+
+    def sums_at(self, variables: Indices) -> tuple[NDArray[np.int8], NDArray[np.int8]]:
+        """The sum that each of these variables is in, and its sign there."""
+        group = np.zeros(len(variables), np.int8) if self.group is None else self.group[variables]
+        return group, np.ones(len(variables), np.int8) if self.signs is None else self.signs[variables]
 
     @cached_property
     def unbounded(self) -> bool:

@@ -61,6 +61,10 @@ class Costs(NamedTuple):
     compute: float = math.inf
     fetch: float = 40.0  # a cached value is written once and read several times
 
+    @property
+    def caches(self) -> bool:
+        return bool(self.compute >= self.fetch)
+
 
 @dataclass(frozen=True)
 class Strategy:
@@ -87,10 +91,8 @@ class Strategy:
 
     def becomes_whole(self, sizes: Indices, kept: Floats) -> Flags:
         """``kept`` is the share of each QP's last working set that became support vectors."""
-        return np.asarray(
-            (sizes <= self.whole_if_noisy)
-            & (kept >= _NOISY_SUPPORT_SHARE + _NOISY_SUPPORT_SHARE_PER_VARIABLE * sizes)
-        )
+        noisy = kept >= _NOISY_SUPPORT_SHARE + _NOISY_SUPPORT_SHARE_PER_VARIABLE * sizes
+        return (sizes <= self.whole_if_noisy) & noisy
 
     def violators(self, sizes: Indices, support: Indices, crawling: Flags, most_variables: int) -> Floats:
         """How many variables at a bound each side of a working set takes in."""
@@ -107,9 +109,8 @@ class Strategy:
 
     def inner_fraction(self, steps: Indices, support: Indices) -> Floats:
         """The fraction of its QP's violation to which a working set is solved."""
-        return np.where(
-            steps <= _EASY_STEPS_PER_SUPPORT_VECTOR * support, self.easy_fraction, _INNER_VIOLATION_FRACTION
-        )
+        easy = steps <= _EASY_STEPS_PER_SUPPORT_VECTOR * support
+        return np.where(easy, self.easy_fraction, _INNER_VIOLATION_FRACTION)
 
 
 _CACHED = Strategy(
@@ -144,16 +145,12 @@ _THROUGH_WEIGHTS = replace(_RECOMPUTED, whole=ALWAYS_WHOLE_SIZE, levels=0)
 def strategy_for(costs: Costs, through_weights: bool = False) -> Strategy:
     if through_weights:
         return _THROUGH_WEIGHTS
-    if costs.compute < costs.fetch:
+    if not costs.caches:
         return _RECOMPUTED
     return _CACHED if costs.compute == math.inf else _CACHED_NATIVE
 
 
 def most_variables(memory: float, itemsize: int) -> int:
     """The largest working set whose Gram matrix, with its padding, fits its share of the memory."""
-    return int(
-        min(
-            max(math.sqrt(memory * GRAM_MEMORY_SHARE / itemsize) - 96, ALWAYS_WHOLE_SIZE),
-            MOST_WORKING_SET_SIZE,
-        )
-    )
+    fitting = math.sqrt(memory * GRAM_MEMORY_SHARE / itemsize) - 96
+    return int(min(max(fitting, ALWAYS_WHOLE_SIZE), MOST_WORKING_SET_SIZE))

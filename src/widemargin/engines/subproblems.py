@@ -1,10 +1,9 @@
-"""Working sets as small QPs of their own, and the native inner solver for engines that have none."""
+"""The native inner solver on Gram matrices that Python makes, for engines without their own."""
 
 import math
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,56 +24,6 @@ _ROWS_MIRRORED_AT_ONCE = 192
 Block = Callable[[Indices, Indices], NDArray[Any]]
 
 
-class Variables(NamedTuple):
-    """Named as the core's ``solve_given`` names its arguments."""
-
-    beta: Floats
-    gradient: Floats
-    lower: Floats
-    upper: Floats
-    diagonal: Floats
-    group: NDArray[np.int8]
-    signs: NDArray[np.int8]
-
-
-@dataclass(frozen=True, eq=False)
-class Subproblems:
-    """The arguments of `DualState.solve`, with all that it needs to know of each variable."""
-
-    sets: WorkingSets
-    points: Indices
-    variables: Variables
-    sums: int
-    tolerance: Floats
-    steps: Indices
-
-    @staticmethod
-    def of(
-        qps: QPBatch,
-        beta: Floats,
-        sets: WorkingSets,
-        gradient: Floats,
-        tolerance: Floats,
-        steps: Indices,
-    ) -> "Subproblems":
-        ids = sets.variables
-        variables = Variables(
-            beta[ids],
-            gradient,
-            qps.lower[ids],
-            qps.upper[ids],
-            np.zeros(len(ids)) if qps.diagonal is None else qps.diagonal[ids],
-            np.zeros(len(ids), np.int8) if qps.group is None else qps.group[ids],
-            np.ones(len(ids), np.int8) if qps.signs is None else qps.signs[ids],
-        )
-        return Subproblems(sets, qps.segments.points[ids], variables, qps.sums, tolerance, steps)
-
-    @property
-    def wanted(self) -> Indices:
-        """The sets that have something to do."""
-        return np.flatnonzero((self.steps > 0) & (self.sets.sizes > 0))
-
-
 class _GramTable:
     """Kernel values among the variables lately in one QP's working sets. Most of them come back."""
 
@@ -93,10 +42,8 @@ class _GramTable:
         if end > len(self.K):
             kept, self.K = self.K[:first, :first], np.empty((min(2 * end, most),) * 2, self.K.dtype)
             self.K[:first, :first] = kept
-        self._variables, self._points = (
-            np.r_[self._variables, variables[new]],
-            np.r_[self._points, points[new]],
-        )
+        self._variables = np.r_[self._variables, variables[new]]
+        self._points = np.r_[self._points, points[new]]
         for part in pieces(len(new), _ROWS_MIRRORED_AT_ONCE):
             start, stop = first + part.start, first + part.stop
             self.K[start:stop, :stop] = block(self._points[start:stop], self._points[:stop])
@@ -109,36 +56,44 @@ class _GramTable:
 class HostSolver:
     """Solves a dual state's working sets one by one, and keeps Gram matrices in about ``memory`` bytes."""
 
-    def __init__(self, memory: float, float32: bool) -> None:
+    def __init__(self, qps: QPBatch, beta: Floats, block: Block, memory: float, float32: bool) -> None:
+        self._qps, self._beta, self._block = qps, beta, block
         self._memory, self._dtype = memory, np.dtype(np.float32 if float32 else np.float64)
         self._solve = native.core().solve_given32 if float32 else native.core().solve_given64
         self._tables: dict[int, _GramTable] = {}
         self._buffer = np.empty(0, self._dtype)
 
-    def __call__(self, problems: Subproblems, block: Block, seconds: float) -> tuple[Floats, Indices]:
-        sets, deadline = problems.sets, time.perf_counter() + seconds
-        beta, taken = problems.variables.beta.copy(), np.zeros(len(sets.which), dtype=np.int64)
+    def __call__(
+        self, sets: WorkingSets, gradient: Floats, tolerance: Floats, steps: Indices, seconds: float
+    ) -> tuple[Floats, Indices]:
+        """As `DualState.solve`, given the gradient of the sets' variables."""
+        qps, deadline = self._qps, time.perf_counter() + seconds
+        beta, taken = self._beta[sets.variables], np.zeros(len(sets.which), dtype=np.int64)
         self._tables = {key: self._tables[key] for key in sets.which.tolist() if key in self._tables}
-        for k in problems.wanted:
+        for k in np.flatnonzero((steps > 0) & (sets.sizes > 0)).tolist():
             part = sets.part(k)
-            K = self._gram(int(sets.which[k]), sets.variables[part], problems.points[part], block)
-            arrays = {
-                name: values[part]
-                for name, values in problems.variables._replace(beta=beta)._asdict().items()
-            }
+            variables = sets.variables[part]
+            group, signs = qps.sums_at(variables)
             taken[k] = self._solve(
-                K,
-                **arrays,
-                sums=problems.sums,
-                tolerance=problems.tolerance[k],
-                most_steps=int(problems.steps[k]),
+                self._gram(int(sets.which[k]), variables),
+                beta=beta[part],
+                gradient=gradient[part],
+                lower=qps.lower[variables],
+                upper=qps.upper[variables],
+                diagonal=qps.diagonal_at(variables),
+                group=group,
+                signs=signs,
+                sums=qps.sums,
+                tolerance=tolerance[k],
+                most_steps=int(steps[k]),
                 seconds=deadline - time.perf_counter(),
             )
             if time.perf_counter() > deadline:
                 break
         return beta, taken
 
-    def _gram(self, qp: int, variables: Indices, points: Indices, block: Block) -> NDArray[Any]:
+    def _gram(self, qp: int, variables: Indices) -> NDArray[Any]:
+        points, block = self._qps.segments.points[variables], self._block
         table = self._tables.pop(qp, None) or _GramTable(self._dtype)
         if len(points) >= _FEWEST_POINTS_TO_KEEP_GRAM:
             room = self._memory - sum(other.K.nbytes for other in self._tables.values())

@@ -145,6 +145,10 @@ class Kernel(ABC):
     def _shift_invariant(self) -> bool:
         return all(term._of_differences for term in self._terms)
 
+    def _may_centre(self, may_shift: bool) -> bool:
+        """Whether the points may be moved. ``may_shift`` says that all coefficients will sum to zero."""
+        return self._shift_invariant or (may_shift and isinstance(self, Linear))
+
     @property
     def _positive(self) -> bool:
         """Whether every Gram matrix is sure to be positive semi-definite."""

@@ -98,9 +98,8 @@ def available_memory() -> int:
     import psutil
 
     groups = (_left_in_group(*group) for group in _control_groups())
-    return int(
-        max(min(psutil.virtual_memory().available, (1 - _THREADS_ADDRESS_SHARE) * _mappable(), *groups), 0)
-    )
+    mappable = (1 - _THREADS_ADDRESS_SHARE) * _mappable()
+    return int(max(min(psutil.virtual_memory().available, mappable, *groups), 0))
 
 
 def cache_bytes(cache_size: float | str, most_useful: float = float("inf")) -> int:
@@ -108,12 +107,8 @@ def cache_bytes(cache_size: float | str, most_useful: float = float("inf")) -> i
     wanted = _MOST_AUTO_BYTES if isinstance(cache_size, str) else cache_size * MEGABYTE
     if min(wanted, most_useful) <= 64 * MEGABYTE and _mappable() > 256 * MEGABYTE:
         return int(min(wanted, 64 * MEGABYTE))
-    return int(
-        min(
-            wanted,
-            (_AUTO_MEMORY_SHARE if isinstance(cache_size, str) else _MOST_MEMORY_SHARE) * available_memory(),
-        )
-    )
+    share = _AUTO_MEMORY_SHARE if isinstance(cache_size, str) else _MOST_MEMORY_SHARE
+    return int(min(wanted, share * available_memory()))
 
 
 def require_memory(size: float, what: str, cure: str) -> None:

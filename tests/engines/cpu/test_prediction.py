@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
 from widemargin.engines import make_engine
-from widemargin.engines.cpu.prediction import FEW_ROWS
+from widemargin.engines.cpu.tiles import FEW_ROWS
 from widemargin.kernels import Gaussian, Laplacian, Linear, Polynomial
 
 N = 1100  # more than two packs of columns, and not a whole number of tiles

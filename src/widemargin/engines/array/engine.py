@@ -4,25 +4,62 @@ engine's reference.
 No loop is over QPs, so a round's array operations grow with the classes, not with their pairs.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from widemargin._arrays import Floats, Indices, Matrix, pieces, sparse
-from widemargin.engines.array.cache import RowCache
 from widemargin.engines.array.values import BLOCK_VALUES, FunctionValues, count, take
 from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
-from widemargin.engines.measures import measures_of
-from widemargin.engines.qps import Blocks, QPBatch, runs
-from widemargin.engines.selection import selection_of, steepest
+from widemargin.engines.optimality import Candidates, measures_of, select_among
+from widemargin.engines.qps import Blocks, QPBatch
 from widemargin.engines.strategy import GRAM_MEMORY_SHARE, most_variables
-from widemargin.engines.subproblems import HostSolver, Subproblems
+from widemargin.engines.subproblems import HostSolver
 from widemargin.native.deadline import check_deadline
 
 # A dense product is about this many times faster for each multiplication than a sparse one.
 _DENSE_SPEEDUP = 16
+
+
+class RowCache:
+    """Up to ``capacity`` kernel rows against one block. The least recently used are given up first."""
+
+    def __init__(self, values: FunctionValues, columns: Indices, capacity: int) -> None:
+        self._values, self._columns = values, columns
+        self._rows = np.empty((capacity, len(columns)))
+        self._points, self._used = np.empty((2, capacity), dtype=np.int64)
+        self._filled = self._clock = 0
+
+    def rows(self, points: Indices) -> Iterator[tuple[Indices, Floats]]:
+        """For distinct points, piece by piece: some positions among them, and those points' rows."""
+        self._clock += 1
+        _, found, slots = np.intersect1d(
+            points, self._points[: self._filled], assume_unique=True, return_indices=True
+        )
+        self._used[slots] = self._clock
+        step = max(1, self._values.block_rows * self._values.block_columns // len(self._columns))
+        for piece in pieces(len(found), step):
+            yield found[piece], self._rows[slots[piece]]
+        missing = np.delete(np.arange(len(points)), found)
+        vacant = self._vacant(len(missing))
+        for piece in pieces(len(missing), step):
+            new, slots = points[missing[piece]], vacant[piece]
+            rows = self._values.matrix(new, self._columns)
+            if len(slots):
+                self._rows[slots] = rows[: len(slots)]
+                self._points[slots], self._used[slots] = new[: len(slots)], self._clock
+                self._filled = max(self._filled, int(slots.max()) + 1)
+            yield missing[piece], rows
+
+    def _vacant(self, wanted: int) -> Indices:
+        """Unused slots, then those least recently used. A row that this call has read is never given up."""
+        unused = np.arange(self._filled, min(self._filled + wanted, len(self._points)))
+        if len(unused) == wanted:
+            return unused
+        old = np.flatnonzero(self._used[: self._filled] < self._clock)
+        return np.concatenate([unused, old[np.argsort(self._used[old], kind="stable")]])[:wanted]
 
 
 def _fastest_form(weights: Matrix) -> Matrix:
@@ -105,28 +142,20 @@ class ArrayState(DualState):
 
     def __init__(self, engine: ArrayEngine, qps: QPBatch, beta: Floats, gradient: Floats) -> None:
         self._engine, self._qps, self.beta, self._gradient = engine, qps, beta, gradient
-        self._solve = HostSolver(engine.memory * GRAM_MEMORY_SHARE / 2, float32=False)
+        memory = engine.memory * GRAM_MEMORY_SHARE / 2
+        self._solve = HostSolver(qps, beta, engine.values.matrix, memory, float32=False)
 
-    def _candidates(self, which: Indices) -> tuple[Indices, Floats, Indices]:
-        """Every variable of these QPs, its gradient, and its QP's position among them."""
-        sizes = self._qps.segments.sizes[which]
-        variables = runs(self._qps.segments.offsets[which], sizes)
-        return variables, self._gradient[variables], np.arange(len(which)).repeat(sizes)
+    def _candidates(self, which: Indices) -> Candidates:
+        sets = WorkingSets.whole(self._qps.segments, which)
+        return sets.variables, self._gradient[sets.variables], np.arange(len(which)).repeat(sets.sizes)
 
     def select(self, which: Indices, bound: Indices, free: Indices) -> Selection:
-        candidates = variables, gradient, owner = self._candidates(which)
-        chosen = steepest(self._qps, self.beta, candidates, bound, free)
-        variables, gradient, owner = variables[chosen], gradient[chosen], owner[chosen]
-        sets = WorkingSets(which, np.searchsorted(owner, np.arange(len(which) + 1)), variables)
-        return selection_of(self._qps, self.beta, sets, gradient)
+        return select_among(self._qps, self.beta, which, self._candidates(which), bound, free)[0]
 
     def solve(
         self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
     ) -> tuple[Floats, Indices]:
-        problems = Subproblems.of(
-            self._qps, self.beta, sets, self._gradient[sets.variables], tolerance, steps
-        )
-        return self._solve(problems, self._engine.values.matrix, seconds)
+        return self._solve(sets, self._gradient[sets.variables], tolerance, steps, seconds)
 
     def move(self, sets: WorkingSets, beta: Floats) -> Floats:
         moved = np.flatnonzero(beta != self.beta[sets.variables])
@@ -138,9 +167,8 @@ class ArrayState(DualState):
         if self._qps.diagonal is not None:
             self._gradient[variables] += self._qps.diagonal[variables] * step
         points, columns = np.unique(self._qps.segments.points[variables], return_inverse=True)
-        self._add_rows(
-            sets.which, points, sparse.csr_array((step, (owner, columns)), (len(sets.which), len(points)))
-        )
+        steps = sparse.csr_array((step, (owner, columns)), (len(sets.which), len(points)))
+        self._add_rows(sets.which, points, steps)
         # A quadratic changes by the step times the mean of the gradients at its ends.
         return sets.at(moved).total(step * (before + self._gradient[variables]) / 2)
 

@@ -1,7 +1,6 @@
 """The engine on the C++ core: any formula kernel, on dense or sparse points, which it reads in place."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,22 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widemargin import native
-from widemargin._arrays import Floats, Indices, Matrix, sparse
+from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines import scales
 from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
-from widemargin.engines.cpu.formulas import kernel_table, point_norms, with_work_of
 from widemargin.engines.cpu.layouts import Layout, dense_if_tiny, integer_layout, native_points, real_layout
-from widemargin.engines.cpu.prediction import PackedModel
+from widemargin.engines.cpu.tiles import PackedModel, Tiles, csr_parts, kernel_table
 from widemargin.engines.qps import Blocks, QPBatch, Segments
-from widemargin.engines.strategy import (
-    GRAM_MEMORY_SHARE,
-    MOST_WORKING_SET_SIZE,
-    Costs,
-    most_variables,
-    strategy_for,
-)
-from widemargin.kernels import functions
-from widemargin.kernels.functions import Kernel
+from widemargin.engines.strategy import GRAM_MEMORY_SHARE, MOST_WORKING_SET_SIZE, Costs, most_variables
+from widemargin.kernels.additive import Additive
+from widemargin.kernels.functions import Kernel, Linear
 from widemargin.native.resources import thread_count
 
 # The solver's own arrays count against cache_size, so that the limit holds for the whole fit.
@@ -37,38 +29,9 @@ _PACKED_ROWS_SHARE = 2 / 3
 _LEAST_PACKED_ROW_BYTES = 2 << 20
 
 
-def _csr_parts(coefficients: Matrix) -> tuple[Indices, Indices, Floats]:
-    if sparse.issparse(coefficients):
-        matrix = coefficients.tocsr()
-        return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(np.float64)
-    matrix = np.asarray(coefficients, dtype=np.float64)
-    rows, columns = np.divmod(np.flatnonzero(matrix != 0), matrix.shape[1] or 1)
-    return (
-        np.searchsorted(rows, np.arange(len(matrix) + 1)),
-        columns,
-        matrix[rows, columns],
-    )
-
-
-@dataclass(frozen=True, eq=False)
-class _Tiles:
-    """The core's tiles, with the classes that match their precision."""
-
-    handle: Any
-    layout: Layout
-    float32: bool
-
-    def sibling(self, name: str) -> Any:
-        return getattr(native.core(), name + ("32" if self.float32 else "64"))
-
-    def expansion(
-        self, points: Indices, weights: tuple[Indices, Indices, Floats], threads: int, *, keep: bool
-    ) -> Any:
-        """With ``keep``, the points stay packed for later calls, outside the memory."""
-        return self.sibling("PackedExpansion")(self.handle, points, *weights, keep, threads)
-
-
 class NativeEngine(Engine):
+    _cache: tuple[Blocks, Any] | None
+
     def __init__(
         self,
         X: Matrix,
@@ -90,13 +53,9 @@ class NativeEngine(Engine):
         self.n_points, self._n_jobs, self.threads = X.shape[0], n_jobs, thread_count(n_jobs)
         self._memory, self._tol, self._keep_dots, self._caching = memory, tol, keep_dots, caching
         self._points = native_points(X)
-        linear = isinstance(kernel, functions.Linear)
+        linear = isinstance(kernel, Linear)
         self.through_weights = linear and X.shape[1] <= max(X.size, 1 << 16)
-        self._real = (
-            layouts[0]
-            if layouts
-            else with_work_of(kernel, real_layout(X, kernel._shift_invariant or (linear and may_shift)))
-        )
+        self._real = layouts[0] if layouts else real_layout(X, kernel, may_shift)
         self.origin = self._real.centre if linear else None
         self._may_use_float32 = tol > 0 and not self.through_weights
         self._fastest = layouts[1] if layouts else self._real
@@ -105,14 +64,17 @@ class NativeEngine(Engine):
         if self.origin is not None:
             self._fastest = self._real
         self._kernel = kernel
-        self._cache: tuple[Blocks, Any] | None = None
         self._use(self._may_use_float32 and scales.suits_float32(kernel, self._norms, tol))
 
     @cached_property
     def _norms(self) -> scales.Norms:
-        return point_norms(self._kernel, self._points, self._fastest.centre, self.threads)
+        squares, sums = self._points.squared_norms, partial(native.core().absolute_sums, self._points)
+        return {
+            additive: (squares if additive == Additive.DOT else sums)(self._fastest.centre, self.threads)
+            for additive in self._kernel._additives
+        }
 
-    def _make_tiles(self, layout: Layout, float32: bool) -> _Tiles:
+    def _make_tiles(self, layout: Layout, float32: bool) -> Tiles:
         rates = [] if float32 or not self._kernel._of_dots else scales.gaussian_rates(self._kernel)
         safe = scales.SAFE_EXPONENT / max(rates) if rates else np.inf
         near = scales.NEGLIGIBLE_EXPONENT / min(rates) if rates else np.inf
@@ -128,11 +90,11 @@ class NativeEngine(Engine):
             kernel=kernel_table(self._kernel),
             safe_norms=min(safe, 1e300) if rates else safe,
             near=near,
-            cached=strategy_for(Costs(layout.work)).caches,
+            cached=Costs(layout.work).caches,
             row_room=int(max(packing * _PACKED_ROWS_SHARE, _LEAST_PACKED_ROW_BYTES)),
             column_room=int(packing * (1 - _PACKED_ROWS_SHARE) / self.threads),
         )
-        return _Tiles(handle, layout, float32)
+        return Tiles(handle, layout, float32)
 
     def _use(self, float32: bool) -> None:
         self.float32, self._cache = float32, None
@@ -146,10 +108,6 @@ class NativeEngine(Engine):
         self.rounding = scales.relative_rounding(self._kernel, self._norms, self.float32)
         self._lengths = scales.point_lengths(self._kernel, self._norms)
 
-    @property
-    def lengths(self) -> Floats | None:
-        return self._lengths
-
     def refine(self) -> None:
         self._use(False)
 
@@ -157,12 +115,8 @@ class NativeEngine(Engine):
         self._kernel = kernel
         float32 = self._may_use_float32 and scales.suits_float32(kernel, self._norms, self._tol)
         # The layout for a mixture of additive kernels has the function built in.
-        if (
-            float32
-            and self.float32
-            and len(self._norms) == 1
-            and (self._keep_dots or not self.strategy.caches)
-        ):
+        same_layout = float32 and self.float32 and len(self._norms) == 1
+        if same_layout and (self._keep_dots or not self.strategy.caches):
             self._tiles.handle.set_kernel(kernel_table(kernel))
             if self._cache:
                 self._cache[1].forget_classes()
@@ -178,8 +132,7 @@ class NativeEngine(Engine):
         self._cache = None
 
     def duplicates(self, points: Indices, kinds: Indices, weights: Floats) -> tuple[Indices, Floats]:
-        first, before = native.core().duplicates(self._points, points, kinds, weights, self.threads)
-        return first, before
+        return native.core().duplicates(self._points, points, kinds, weights, self.threads)
 
     def gram(self, points: Indices) -> Floats:
         size, strip = len(points), native.core().STRIP
@@ -192,49 +145,36 @@ class NativeEngine(Engine):
     ) -> Floats:
         tiles = self._make_tiles(self._real, False) if exact and self.float32 else self._tiles
         out = np.zeros((coefficients.shape[0], self.n_points if rows is None else len(rows)))
-        functions = tiles.expansion(columns, _csr_parts(coefficients), self.threads, keep=False)
+        functions = tiles.expansion(columns, csr_parts(coefficients), self.threads, keep=False)
         functions.add_to(out, self._points, rows, self.threads)
         return out
 
     def expansion(self, coefficients: Matrix) -> Callable[[Matrix], Floats]:
         real_tiles = partial(self._make_tiles, self._real, True)
-        weights = _csr_parts(coefficients)
+        weights = csr_parts(coefficients)
         return PackedModel(self._kernel, self._tiles, real_tiles, weights, self.n_points, self._n_jobs)
 
     def open(self, qps: QPBatch, beta: Floats, gradient: Floats) -> "NativeState":
-        segments, tiles = qps.segments, self._tiles
-        gram_memory = int(self._memory * GRAM_MEMORY_SHARE)
-        if self._cache is None or self._cache[0] is not segments.blocks:
+        return NativeState(self, qps, beta, gradient)
+
+    def _kernel_cache(self, blocks: Blocks, n_variables: int) -> Any:
+        """The core's cache, which lasts as long as the QPs have the same blocks."""
+        if self._cache is None or self._cache[0] is not blocks:
             self._cache = None  # freed before its successor is made
             caching = self.strategy.caches
             raw = caching and self._keep_dots and self.float32
-            blocks = segments.blocks
-            others = min(
-                _SOLVER_BYTES_PER_VARIABLE * len(beta) + _PACKING_MEMORY_SHARE * self._memory,
-                self._memory / 3,
-            )
-            room = int(self._memory - gram_memory - others)
+            others = _SOLVER_BYTES_PER_VARIABLE * n_variables + _PACKING_MEMORY_SHARE * self._memory
+            room = int(self._memory - int(self._memory * GRAM_MEMORY_SHARE) - min(others, self._memory / 3))
             arguments = blocks.points, blocks.offsets, room, caching, raw, self.threads
-            self._cache = blocks, tiles.sibling("KernelCache")(tiles.handle, *arguments)
-        return self._state_type()(self, tiles, self._cache[1], qps, beta, gradient, gram_memory)
-
-    def _state_type(self) -> type["NativeState"]:
-        return NativeState
+            self._cache = blocks, self._tiles.sibling("KernelCache")(self._tiles.handle, *arguments)
+        return self._cache[1]
 
 
 class NativeState(DualState):
     levels = 2
 
-    def __init__(
-        self,
-        engine: Engine,
-        tiles: _Tiles,
-        cache: Any,
-        qps: QPBatch,
-        beta: Floats,
-        gradient: Floats,
-        gram_memory: int,
-    ) -> None:
+    def __init__(self, engine: NativeEngine, qps: QPBatch, beta: Floats, gradient: Floats) -> None:
+        tiles, cache = engine._tiles, engine._kernel_cache(qps.segments.blocks, len(beta))
         self._core, self._qps, self._strategy = native.core(), qps, engine.strategy
         self.beta, self._gradient = beta, gradient
         self._matrix = np.empty(0, np.float32 if tiles.float32 else np.float64)
@@ -255,9 +195,13 @@ class NativeState(DualState):
             signs=qps.signs,
             sums=qps.sums,
             through_weights=engine.through_weights,
-            gram_budget=gram_memory,
+            gram_budget=int(engine._memory * GRAM_MEMORY_SHARE),
             threads=engine.threads,
         )
+
+    def _on(self, sets: WorkingSets) -> tuple[Any, Indices, Indices, Indices]:
+        """The first arguments of the core's functions of working sets."""
+        return self._handle, sets.which, sets.offsets, sets.variables
 
     def select(self, which: Indices, bound: Indices, free: Indices) -> Selection:
         sample = self._strategy.sample(bound, self._qps.segments.sizes[which])
@@ -271,25 +215,19 @@ class NativeState(DualState):
     def solve(
         self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
     ) -> tuple[Floats, Indices]:
-        beta, taken = self._core.solve(
-            self._handle, sets.which, sets.offsets, sets.variables, tolerance, steps, seconds
-        )
-        return beta, taken
+        return self._core.solve(*self._on(sets), tolerance, steps, seconds)
 
     def solve_by_blocks(
         self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float, sweeps: bool
     ) -> tuple[Floats, Indices]:
-        return self._core.solve_by_blocks(
-            self._handle, sets.which, sets.offsets, sets.variables, tolerance, steps, seconds, sweeps
-        )
+        return self._core.solve_by_blocks(*self._on(sets), tolerance, steps, seconds, sweeps)
 
     def move(self, sets: WorkingSets, beta: Floats) -> Floats:
-        return np.asarray(self._core.move(self._handle, sets.which, sets.offsets, sets.variables, beta))
+        return np.asarray(self._core.move(*self._on(sets), beta))
 
     def measure(self, which: Indices, multipliers: Floats, caps: Floats) -> Measures:
-        return Measures(
-            *self._core.measure(self._handle, which, self._qps.linear, multipliers, caps).reshape(-1, 5).T
-        )
+        table = self._core.measure(self._handle, which, self._qps.linear, multipliers, caps)
+        return Measures(*table.reshape(-1, 5).T)
 
     def gradient(self) -> Floats:
         return self._gradient
@@ -298,9 +236,8 @@ class NativeState(DualState):
         size, strip = len(positions), native.core().STRIP
         stride = -(-size // strip) * strip + strip // 4
         if len(self._matrix) < size * stride:
-            self._matrix = np.empty(
-                min(4 * size * stride, max(size * stride, MOST_WORKING_SET_SIZE**2)), self._matrix.dtype
-            )
+            room = min(4 * size * stride, max(size * stride, MOST_WORKING_SET_SIZE**2))
+            self._matrix = np.empty(room, self._matrix.dtype)
         out = self._matrix[: size * stride].reshape(size, stride)
         self._core.gram(self._handle, qp, positions, out)
         return out
@@ -331,7 +268,7 @@ class NativeState(DualState):
 
     def gradient_at(self, sets: WorkingSets) -> Floats:
         """The gradient of these variables, also while their QPs are shrunk."""
-        return np.asarray(self._core.gradient_at(self._handle, sets.which, sets.offsets, sets.variables))
+        return np.asarray(self._core.gradient_at(*self._on(sets)))
 
     def add_remote_rows(
         self, rows: WorkingSets, weights: Floats, remote_rows: Matrix, first: int, keep: bool
@@ -340,13 +277,4 @@ class NativeState(DualState):
 
         With ``keep``, row ``r`` is cached as point ``first + r``: a number never to be used for another.
         """
-        self._core.add_remote_rows(
-            self._handle,
-            rows.which,
-            rows.offsets,
-            rows.variables,
-            weights,
-            native_points(remote_rows),
-            first,
-            keep,
-        )
+        self._core.add_remote_rows(*self._on(rows), weights, native_points(remote_rows), first, keep)

@@ -14,7 +14,7 @@ multiples of one step.
 """
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -22,6 +22,8 @@ from numpy.typing import NDArray
 
 from widemargin import native
 from widemargin._arrays import Floats, Indices, Matrix, sparse
+from widemargin.kernels.additive import Additive
+from widemargin.kernels.functions import Kernel
 
 # A sparse matrix of up to this many cells costs next to nothing when it is made dense.
 _MOST_CELLS_TO_DENSIFY = 1 << 15
@@ -44,6 +46,8 @@ _FEW_NONZEROS = 16
 # Distances lose their digits far from the origin. Data whose centre's squared norm is this many times its
 # variance is therefore centred, even if that makes it dense.
 _FAR_CENTRE_RATIO = 16
+# What one feature costs in each sum, in multiplications. The χ² sum is dearest because it divides.
+_WORK_PER_FEATURE = {Additive.DOT: 1, Additive.INTERSECTION: 3, Additive.CHI2: 16}
 
 
 class _Range(NamedTuple):
@@ -112,22 +116,26 @@ def _sample(X: Matrix) -> Floats:
 
 
 def _is_far(sample: Floats, centre: Floats | None) -> bool:
+    if centre is None:
+        return False
     with np.errstate(over="ignore"):
-        return (
-            centre is not None
-            and centre @ centre > _FAR_CENTRE_RATIO * np.square(sample - centre).sum(axis=1).mean()
-        )
+        return bool(centre @ centre > _FAR_CENTRE_RATIO * np.square(sample - centre).sum(axis=1).mean())
 
 
-def real_layout(X: Matrix, may_centre: bool) -> Layout:
-    """The layout for floating-point products."""
+def real_layout(X: Matrix, kernel: Kernel, may_shift: bool) -> Layout:
+    """The layout for floating-point values, with the cost of this kernel's sums."""
+    layout = _dot_layout(X, kernel._may_centre(may_shift))
+    if kernel._of_dots:
+        return layout
+    return replace(layout, work=layout.work * sum(_WORK_PER_FEATURE[kind] for kind in kernel._additives))
+
+
+def _dot_layout(X: Matrix, may_centre: bool) -> Layout:
     n, d = X.shape
     if sparse.issparse(X):
         density = X.nnz / (n * d)
-        if d > _FEW_FEATURES and (
-            density < _MOST_DENSITY_FOR_SCATTERED
-            or (d > _MOST_FEATURES_FOR_SPARSE and density < _MOST_DENSITY_FOR_SPARSE)
-        ):
+        most = _MOST_DENSITY_FOR_SPARSE if d > _MOST_FEATURES_FOR_SPARSE else _MOST_DENSITY_FOR_SCATTERED
+        if d > _FEW_FEATURES and density < most:
             return Layout("scattered", 64 + 2 * density * d)
     sample = _sample(X)
     density = max(int(np.count_nonzero(sample)), 1) / sample.size
@@ -136,9 +144,7 @@ def real_layout(X: Matrix, may_centre: bool) -> Layout:
         # A category's columns keep their zeros when they are centred on a median.
         nonzeros = np.count_nonzero(sample if centre is None else sample - centre) / len(sample)
         return Layout("sparse" if nonzeros <= _FEW_NONZEROS else "dense", d, centre)
-    if density >= _MOST_DENSITY_FOR_SPARSE:
-        return Layout("dense", d, centre)
-    if _is_far(sample, centre):
+    if density >= _MOST_DENSITY_FOR_SPARSE or _is_far(sample, centre):
         return Layout("dense", d, centre)
     if density < _MOST_DENSITY_FOR_SCATTERED and d > _MOST_FEATURES_FOR_SPARSE // 4:
         return Layout("scattered", 64 + 2 * density * d)

@@ -27,18 +27,8 @@ def add_rows(
     """Function ``f`` gets ``Σ weights[m] × rows[slots[m]]`` over its terms ``m``, from ``offsets[f]``."""
     terms = [np.asarray(part, np.int64) for part in (offsets, slots)]
     tiles = -(-int(to.sizes.max()) // _THREADS_PER_BLOCK)
-    arguments = (
-        rows,
-        rows.shape[1],
-        *terms,
-        weights,
-        to.starts,
-        to.sizes,
-        to.columns,
-        _THREADS_PER_BLOCK,
-        tiles,
-        to.out,
-    )
+    source, target = (rows, rows.shape[1], *terms, weights), (to.starts, to.sizes, to.columns)
+    arguments = *source, *target, _THREADS_PER_BLOCK, tiles, to.out
     device.launch("add_rows", rows.dtype, len(to.sizes) * tiles, _THREADS_PER_BLOCK, *arguments)
 
 

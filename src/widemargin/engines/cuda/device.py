@@ -1,4 +1,4 @@
-"""CuPy's current GPU: finding it, its free memory, copying to it, and launching the device code."""
+"""CuPy's current GPU: finding it, its memory, points that are on it already, and launching device code."""
 
 from functools import cache
 from importlib.resources import files
@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.sparse import csr_matrix
 
-from widemargin._arrays import Matrix
+from widemargin._arrays import Floats, Matrix, pieces
+from widemargin.engines.remote import Moments, RemotePoints
 
 DeviceArray: TypeAlias = Any
 
@@ -20,6 +21,8 @@ SQUARE = 32
 # CuPy uploads through page-locked memory, which it then keeps. Larger arrays are copied directly.
 _MOST_STAGED_BYTES = 1 << 20
 _INSTALL = 'Install the extra "cuda12" or "cuda13", whichever the driver supports, or use device="cpu".'
+# Points are converted to float64 in pieces, so that no copy of the whole matrix is needed.
+_VALUES_CONVERTED_AT_ONCE = 1 << 24
 
 
 class NoDeviceError(RuntimeError):
@@ -111,9 +114,8 @@ class Device:
         if (real, name) not in self._functions:
             self._functions[real, name] = self._modules[real].get_function(name)
         if blocks:
-            self._functions[real, name](
-                (int(blocks),), (int(threads),), tuple(map(self._argument, arguments))
-            )
+            function = self._functions[real, name]
+            function((int(blocks),), (int(threads),), tuple(map(self._argument, arguments)))
 
     def _argument(self, value: Any) -> Any:
         if value is None:
@@ -121,3 +123,33 @@ class Device:
         if isinstance(value, int | np.integer):
             return np.int64(value)
         return self.upload(value) if isinstance(value, np.ndarray) else value
+
+
+class DevicePoints(RemotePoints):
+    """A dense CuPy array of finite float32 or float64 values. A slice of it stays on the device."""
+
+    def __init__(self, array: DeviceArray) -> None:
+        self.array, self.shape, self._device = array, array.shape, current_device()
+
+    def __getitem__(self, rows: Any) -> Matrix:
+        if isinstance(rows, slice):
+            return DevicePoints(self.array[rows])
+        return self._device.download(self.array[self._device.upload(rows)])
+
+    def moments(self, shares: Floats) -> Moments:
+        (n, d), download = self.shape, self._device.download
+        mean = shares @ download(self.array.sum(axis=1, dtype=np.float64)) / d
+        parts = pieces(n, _VALUES_CONVERTED_AT_ONCE // d + 1)
+        deviations = (self.array[part].astype(np.float64) - mean for part in parts)
+        squares = np.concatenate([download((part * part).sum(axis=1)) for part in deviations])
+        return Moments(mean, shares[shares > 0] @ squares[shares > 0])
+
+    def min(self) -> float:
+        return float(self.array.min())
+
+    def max(self) -> float:
+        return float(self.array.max())
+
+
+def unwrapped(X: Matrix) -> Matrix:
+    return X.array if isinstance(X, DevicePoints) else X

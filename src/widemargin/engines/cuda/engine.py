@@ -9,8 +9,7 @@ from scipy import sparse
 from widemargin._arrays import Floats, Indices, Matrix, pieces
 from widemargin.engines.base import DualState, Engine
 from widemargin.engines.cuda.cache import KernelCache, Targets, add_rows
-from widemargin.engines.cuda.device import current_device
-from widemargin.engines.cuda.points import unwrapped
+from widemargin.engines.cuda.device import current_device, unwrapped
 from widemargin.engines.cuda.state import CudaState
 from widemargin.engines.cuda.values import DeviceValues, Points
 from widemargin.engines.qps import Blocks, QPBatch
@@ -56,10 +55,6 @@ class CudaEngine(Engine):
         self._lengths = values.lengths()
         self.forget()
 
-    @property
-    def lengths(self) -> Floats | None:
-        return self._lengths
-
     def refine(self) -> None:
         self._use(self._values.in_float64())
 
@@ -88,10 +83,8 @@ class CudaEngine(Engine):
         blocks = qps.segments.blocks
         if self._cache is None or self._cache[0] is not blocks:
             self.forget()
-            self._cache = (
-                blocks,
-                KernelCache(self._values, blocks.points, self._memory * (1 - GRAM_MEMORY_SHARE)),
-            )
+            memory = self._memory * (1 - GRAM_MEMORY_SHARE)
+            self._cache = blocks, KernelCache(self._values, blocks.points, memory)
         return CudaState(self._values, self._cache[1], qps, beta, gradient)
 
     def forget(self) -> None:

@@ -8,12 +8,16 @@ import numpy as np
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import WorkingSets
 from widemargin.engines.cuda.cache import KernelCache
-from widemargin.engines.cuda.device import DeviceArray
+from widemargin.engines.cuda.device import Device, DeviceArray
 from widemargin.engines.cuda.values import DeviceValues
-from widemargin.engines.cuda.variables import BETA, DeviceVariables
 from widemargin.engines.qps import QPBatch, runs
 from widemargin.engines.strategy import MOST_WORKING_SET_SIZE
 
+# The rows of the table of variables, in the order that block.cuh expects.
+BETA, GRADIENT, LOWER, UPPER = range(4)
+# The flags in a variable's code, as block.cuh reads them.
+_IN_SECOND_SUM_FLAG = 4
+_NEGATED_FLAG = 8
 _THREADS_PER_WARP = 32
 # Fewer variables for each thread make a step's arithmetic shorter, but its reductions longer.
 _VARIABLES_PER_THREAD = 4
@@ -23,6 +27,30 @@ _MOST_THREADS = 640
 _STEPS_PER_LAUNCH = 16_000
 # Sets in one launch are padded to one size. A set that would grow by a larger factor waits for the next.
 _MOST_PADDING_FACTOR = 4
+
+
+class DeviceVariables:
+    """A batch's variables as block.cuh describes them. Two more follow, which have no kernel values.
+
+    ``padding`` cannot move, and fills a working set up to its batch's size. ``slack`` has no bounds and no
+    cost, and so takes up whatever the others leave of a sum that the QP does not fix.
+    """
+
+    def __init__(self, device: Device, qps: QPBatch, beta: Floats, gradient: Floats) -> None:
+        xp, count = device.xp, len(beta)
+        self.padding, self.slack, self.stride = count, count + 1, count + 2
+        self.table = xp.zeros((4, self.stride))
+        for field, values in enumerate((beta, gradient, qps.lower, qps.upper)):
+            self.table[field, :count].set(np.ascontiguousarray(values))
+        self.table[LOWER:, self.slack] = device.upload([-np.inf, np.inf])
+        codes = np.zeros(self.stride, dtype=np.int8)
+        if qps.group is not None:
+            codes[:count] |= qps.group * np.int8(_IN_SECOND_SUM_FLAG)
+        if qps.signs is not None:
+            codes[:count] |= (qps.signs < 0) * np.int8(_NEGATED_FLAG)
+        self.codes, self.linear = device.upload(codes), device.upload(qps.linear)
+        self.diagonal = None if qps.diagonal is None else device.upload(np.r_[qps.diagonal, 0, 0])
+        self.signs = None if qps.signs is None else device.upload(np.r_[qps.signs, 1, 1], np.int8)
 
 
 class InnerSolver:
@@ -58,10 +86,8 @@ class InnerSolver:
             size = -(-(int(sizes[left[0]]) + (self._qps.sums == 0)) // _THREADS_PER_WARP) * _THREADS_PER_WARP
             assert size <= MOST_WORKING_SET_SIZE
             candidates = left[: self._values.rows_at_once(size) // size]
-            count = max(
-                1,
-                int(np.count_nonzero(_MOST_PADDING_FACTOR * (sizes[candidates] + _THREADS_PER_WARP) >= size)),
-            )
+            alike = _MOST_PADDING_FACTOR * (sizes[candidates] + _THREADS_PER_WARP) >= size
+            count = max(1, int(np.count_nonzero(alike)))
             yield left[:count], size
             left = left[count:]
 
@@ -72,9 +98,8 @@ class InnerSolver:
         at = device.upload(variables)
         grams = self._hessians(variables, at)
         table, codes = self._variables.table.take(at, axis=1), self._variables.codes[at]
-        threads = min(
-            -(-size // (_VARIABLES_PER_THREAD * _THREADS_PER_WARP)) * _THREADS_PER_WARP, _MOST_THREADS
-        )
+        warps = -(-size // (_VARIABLES_PER_THREAD * _THREADS_PER_WARP))
+        threads = min(warps * _THREADS_PER_WARP, _MOST_THREADS)
         taken, going = np.zeros_like(steps), np.ones(count, dtype=bool)
         while going.any():
             now = device.upload(np.minimum(steps - taken, _STEPS_PER_LAUNCH) * going, np.int64)
@@ -94,9 +119,8 @@ class InnerSolver:
         if cache.holds_all and not self._values.is_dense:
             grams = self._device.xp.empty((count, size, size), self._values.dtype)
             source = cache.rows, cache.rows.shape[1], cache.slots(points), cache.column_of[points]
-            self._device.launch(
-                "gather_grams", grams.dtype, count * size, min(size, 256), *source, size, grams
-            )
+            threads = min(size, 256)
+            self._device.launch("gather_grams", grams.dtype, count * size, threads, *source, size, grams)
         else:
             grams = self._values.grams(points)
         if self._variables.diagonal is not None:

@@ -1,4 +1,4 @@
-// The sums that make a certificate, a thread block to each QP. engines/measures.py states them in NumPy.
+// The sums that make a certificate, a thread block to each QP. engines/optimality.py states them in NumPy.
 
 // `spans` has each QP's first variable and size, `multipliers` two numbers for each, and `out` five.
 extern "C" __global__ void __launch_bounds__(512)

@@ -7,12 +7,11 @@ import numpy as np
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import DualState, Measures, Selection, WorkingSets
 from widemargin.engines.cuda.cache import KernelCache, Targets, add_rows
-from widemargin.engines.cuda.inner_solver import InnerSolver
+from widemargin.engines.cuda.inner_solver import BETA, GRADIENT, DeviceVariables, InnerSolver
 from widemargin.engines.cuda.values import DeviceValues
-from widemargin.engines.cuda.variables import BETA, GRADIENT, DeviceVariables
 from widemargin.engines.qps import QPBatch
 from widemargin.engines.strategy import FEWEST_VARIABLES_TO_SAMPLE
-from widemargin.engines.subproblems import HostSolver, Subproblems
+from widemargin.engines.subproblems import HostSolver
 
 # A variable at a bound is unlikely to move if it is optimal by more than this share of the QP's violation,
 # so it stays out of the working set.
@@ -52,18 +51,12 @@ class CudaState(DualState):
     def select(self, which: Indices, bound: Indices, free: Indices) -> Selection:
         xp, segments = self._device.xp, self._qps.segments
         starts, sizes = segments.offsets[which], segments.sizes[which]
-        drawn = (bound * (1 - _STEEPEST_SHARE)).astype(np.int64) * (
-            (bound >= FEWEST_VARIABLES_TO_SAMPLE) & (bound < sizes)
-        )
-        quotas = np.maximum(bound, 1), np.maximum(free, 1), drawn
+        samples = (bound >= FEWEST_VARIABLES_TO_SAMPLE) & (bound < sizes)
+        drawn = (bound * (1 - _STEEPEST_SHARE)).astype(np.int64) * samples
+        spans = np.column_stack([starts, sizes, np.maximum(bound, 1), np.maximum(free, 1), drawn])
         chosen, summary = xp.zeros(len(self.beta), dtype=bool), xp.empty((len(which), 2, 4))
         self._salt = (self._salt + 0x9E3779B1) % (1 << 32)
-        arguments = (
-            np.column_stack([starts, sizes, *quotas]),
-            self._qps.sums,
-            _NEAR_VIOLATION_SHARE,
-            self._salt,
-        )
+        arguments = spans, self._qps.sums, _NEAR_VIOLATION_SHARE, self._salt
         self._launch("select_working_sets", which, 1024, *arguments, chosen, summary)
         variables = self._device.download(xp.nonzero(chosen)[0])
         highest, lowest, free_descent, n_free = np.moveaxis(self._device.download(summary), 2, 0)
@@ -82,9 +75,9 @@ class CudaState(DualState):
         crawling = (taken == allowed) & (allowed < steps)
         if crawling.any() and time.perf_counter() < deadline:
             gradient = self._device.download(self._gradient[self._device.upload(sets.variables)])
-            problems = Subproblems.of(self._qps, self.beta, sets, gradient, tolerance, steps * crawling)
-            on_host = HostSolver(0, self._values.dtype == np.float32)
-            solved, host_steps = on_host(problems, self._block, deadline - time.perf_counter())
+            on_host = HostSolver(self._qps, self.beta, self._block, 0, self._values.dtype == np.float32)
+            seconds = deadline - time.perf_counter()
+            solved, host_steps = on_host(sets, gradient, tolerance, steps * crawling, seconds)
             if time.perf_counter() < deadline:
                 beta = np.where(crawling.repeat(sets.sizes), solved, beta)
                 taken = np.where(crawling, host_steps, taken)
@@ -104,9 +97,8 @@ class CudaState(DualState):
         self.beta[moved.variables], self._beta[at] = beta, device.upload(beta)
         if self._variables.diagonal is not None:
             self._gradient[at] += self._variables.diagonal[at] * device.upload(step)
-        targets = Targets(
-            self._gradient, segments.offsets[sets.which], segments.sizes[sets.which], self._columns
-        )
+        starts, sizes = segments.offsets[sets.which], segments.sizes[sets.which]
+        targets = Targets(self._gradient, starts, sizes, self._columns)
         for ready, slots in self._cache.fetch(segments.points[moved.variables]):
             terms = np.flatnonzero(ready)
             add_rows(device, self._cache.rows, terms.searchsorted(moved.offsets), slots, step[terms], targets)

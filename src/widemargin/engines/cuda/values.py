@@ -51,7 +51,7 @@ class DeviceValues:
         else:
             self._X, self.width = self._dense(X), -(-X.shape[1] // _ROW_ALIGNMENT) * _ROW_ALIGNMENT
             centre = np.zeros(X.shape[1])
-            if kernel._shift_invariant or (may_shift and isinstance(kernel, Linear)):
+            if kernel._may_centre(may_shift):
                 centre = centre_of(device.download(self._X[device.upload(sample_rows(self.n_points))]))
                 self.origin = centre if isinstance(kernel, Linear) else None
             self._centre = device.upload(centre)
@@ -169,11 +169,8 @@ class DeviceValues:
     def grams(self, points: Indices) -> DeviceArray:
         """The Gram matrix of each row of ``points``: in one product, if they make no more than a block."""
         count, size = points.shape
-        if (
-            self.is_dense
-            and not (self._cancels or self._needs_sums)
-            and count * size <= self.rows_at_once(size)
-        ):
+        plain = self.is_dense and not (self._cancels or self._needs_sums)
+        if plain and count * size <= self.rows_at_once(size):
             taken = self.take(points)
             grams = taken.rows @ taken.rows.transpose(0, 2, 1)
             self._apply(grams, taken, taken)

@@ -122,9 +122,8 @@ class ShardedPoints(RemotePoints):
         (means, spreads), weights = np.array(parts).T, np.add.reduceat(shares, self.edges[:-1])
         with np.errstate(all="ignore"):
             mean = weights @ means
-            return Moments(
-                mean, weights @ (spreads + self.shape[1] * np.square(means - mean) * (weights > 0))
-            )
+            between = self.shape[1] * np.square(means - mean) * (weights > 0)
+            return Moments(mean, weights @ (spreads + between))
 
     def min(self) -> float:
         return float(np.min(self.surviving(lambda: self.ask("extremes"))))
@@ -182,17 +181,14 @@ class ShardedPoints(RemotePoints):
             raise _Lost
         self.edges, self.deals = np.arange(len(self._workers) + 1) * n // len(self._workers), self.deals + 1
         # The scheduler relays requests slowly, and workers on this machine are sure to be in reach.
-        if self._client.direct_to_workers is None and all(
-            "//127.0.0.1:" in worker for worker in self._workers
-        ):
+        local = all("//127.0.0.1:" in worker for worker in self._workers)
+        if self._client.direct_to_workers is None and local:
             self._client.direct_to_workers = True
             self._restore_client = weakref.finalize(self, setattr, self._client, "direct_to_workers", None)
         runs = list(zip(pairwise(self.edges.tolist()), self._workers, strict=True))
         if lazy := hasattr(self._X, "to_delayed"):
-            starts, blocks = (
-                offsets_of(self._X.chunks[0]),
-                self._client.compute(list(self._X.to_delayed().flat)),
-            )
+            starts = offsets_of(self._X.chunks[0])
+            blocks = self._client.compute(list(self._X.to_delayed().flat))
         else:
             starts, blocks = self.edges, [self._scatter(self._X[slice(*run)], worker) for run, worker in runs]
         self._futures = [

@@ -17,13 +17,12 @@ from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix, pieces
 from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
-from widemargin.engines.cpu.formulas import with_work_of
 from widemargin.engines.cpu.layouts import integer_layout, native_points, real_layout, sample_rows
 from widemargin.engines.dask.cluster import ShardedPoints
 from widemargin.engines.dask.remote_rows import RemoteRows
 from widemargin.engines.dask.shard import REMOTE_ROWS_MEMORY_SHARE, Arrivals, Moves, Recipe
-from widemargin.engines.qps import Blocks, QPBatch, Segments, offsets_of, runs
-from widemargin.engines.selection import selection_of, steepest
+from widemargin.engines.optimality import select_among
+from widemargin.engines.qps import Blocks, QPBatch, Segments
 from widemargin.engines.strategy import most_variables
 from widemargin.kernels.functions import Kernel, Linear
 from widemargin.native import resources
@@ -61,7 +60,7 @@ class ShardedEngine(Engine):
 
     def _choose_recipe(self, kernel: Kernel, tol: float, may_shift: bool) -> Recipe:
         sample, linear = self.points[sample_rows(self.n_points)], isinstance(kernel, Linear)
-        real = with_work_of(kernel, real_layout(sample, kernel._shift_invariant or (linear and may_shift)))
+        real = real_layout(sample, kernel, may_shift)
         integers = tol > 0 and kernel._of_dots and not linear
         exact = integer_layout(sample, native_points(sample), real, 1) if integers else None
         if exact and all(self.points.surviving(lambda: self.points.ask("fits", exact))):
@@ -87,17 +86,12 @@ class ShardedEngine(Engine):
         self.float32, self.rounding = self._recipe.tol > 0, max(shard.rounding for shard in traits)
         self.costs = max(shard.costs for shard in traits)
         self.through_weights = all(shard.through_weights for shard in traits)
-        self._lengths = (
-            None if traits[0].lengths is None else np.concatenate([shard.lengths for shard in traits])
-        )
+        lengths = [shard.lengths for shard in traits]
+        self._lengths = None if lengths[0] is None else np.concatenate(lengths)
         self.most_variables = most_variables(self.memory, 4 if self.float32 else 8)
         self._remote_room = REMOTE_ROWS_MEMORY_SHARE * min(self.memory, *(shard.memory for shard in traits))
         self._forget_remote_rows()
         self._deal, self.starts = self.points.deals, self.starts + 1
-
-    @property
-    def lengths(self) -> Floats | None:
-        return self._lengths
 
     def refine(self) -> None:
         self._recipe, self._deal = replace(self._recipe, tol=0.0), 0
@@ -127,9 +121,6 @@ class ShardedEngine(Engine):
             self._remote_rows.admit(missing, self.points.fetch(missing))
             self._sent = np.concatenate([self._sent, np.zeros(len(missing), dtype=bool)])
         return self._remote_rows.rows_of(points)
-
-    def _are_here(self, points: Indices) -> bool:
-        return len(points) <= len(self._remote_rows) and bool((self._remote_rows.rows_of(points) >= 0).all())
 
     def rows(self, points: Indices) -> Matrix:
         """Some points' rows, through the client's table."""
@@ -175,7 +166,7 @@ class ShardedEngine(Engine):
         """The smaller of ``rows`` and ``columns`` is sent to the shards, unless the client has both."""
         recipe = replace(self._recipe, tol=0.0) if exact else self._recipe
         rows, weights = np.arange(self.n_points) if rows is None else rows, sparse.csc_array(coefficients)
-        if len(rows) and len(columns) and self._are_here(rows) and self._are_here(columns):
+        if len(rows) and len(columns) and self._remote_rows.has(rows) and self._remote_rows.has(columns):
             engine, at = self.local_engine(np.r_[columns, rows])
             return engine.product(at[: len(columns)], weights, at[len(columns) :], exact)
         out = np.zeros((weights.shape[0], len(rows)))
@@ -220,9 +211,8 @@ class ShardedEngine(Engine):
         arrays = qps.arrays() | {"beta": beta, "gradient": gradient}
 
         def arguments(shard: int) -> tuple[Any, ...]:
-            own, variables = (
-                self.points.held_by(shard, points) for points in (blocks.points, segments.points)
-            )
+            own = self.points.held_by(shard, blocks.points)
+            variables = self.points.held_by(shard, segments.points)
             local = self._blocks[0], Blocks(blocks.points[own], np.searchsorted(own, blocks.offsets))
             data = {name: array[variables] for name, array in arrays.items()}
             data |= {"variables": variables, "sums": qps.sums}
@@ -257,9 +247,8 @@ class ShardedState(DualState):
         self._start = self._engine.starts
 
     def _settle(self, method: str, which: Indices) -> None:
-        segments = self._qps.segments
-        variables = runs(segments.offsets[which], segments.sizes[which])
-        sets = WorkingSets(which, offsets_of(segments.sizes[which]), variables)
+        sets = WorkingSets.whole(self._qps.segments, which)
+        variables = sets.variables
         for moves in self._moves(sets, self._settled[variables], self.beta[variables]):
             self._engine.send(method, self._key, moves)
         self._settled[variables] = self.beta[variables]
@@ -280,17 +269,12 @@ class ShardedState(DualState):
         return self._run(lambda: self._points.ask(method, self._key, *arguments))
 
     def select(self, which: Indices, bound: Indices, free: Indices) -> Selection:
-        sizes, variables, gradient = (
-            np.concatenate(p) for p in zip(*self._ask("select", which, bound, free), strict=True)
-        )
-        owner = (np.arange(len(sizes)) % len(which)).repeat(sizes)
-        chosen = steepest(self._qps, self.beta, (variables, gradient, owner), bound, free)
-        chosen = chosen[np.lexsort((variables[chosen], owner[chosen]))]
-        sets = WorkingSets(
-            which, np.searchsorted(owner[chosen], np.arange(len(which) + 1)), variables[chosen]
-        )
-        self._selected = sets, gradient[chosen]
-        return selection_of(self._qps, self.beta, *self._selected)
+        offers = self._ask("select", which, bound, free)
+        sizes, variables, gradient = map(np.concatenate, zip(*offers, strict=True))
+        candidates = variables, gradient, (np.arange(len(sizes)) % len(which)).repeat(sizes)
+        selection, gradient = select_among(self._qps, self.beta, which, candidates, bound, free)
+        self._selected = selection.sets, gradient
+        return selection
 
     def _gradient_at(self, sets: WorkingSets) -> Floats:
         if self._selected:
@@ -313,9 +297,7 @@ class ShardedState(DualState):
         local_engine, rows = self._engine.local_engine(self._qps.segments.points[ids])
         qps = self._qps.at(Segments.of(Blocks(rows, sets.offsets), everyone[:, None]), ids)
         state = local_engine.open(qps, self.beta[ids], gradient)
-        return state.solve(
-            WorkingSets(everyone, sets.offsets, np.arange(len(ids))), tolerance, steps, seconds
-        )
+        return state.solve(WorkingSets.whole(qps.segments, everyone), tolerance, steps, seconds)
 
     def move(self, sets: WorkingSets, beta: Floats) -> Floats:
         self._selected, change = None, np.zeros(len(sets.which))

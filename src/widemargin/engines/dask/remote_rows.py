@@ -46,6 +46,9 @@ class RemoteRows:
         rows = self._order[np.searchsorted(self._points, points, sorter=self._order).clip(max=len(self) - 1)]
         return np.where(self._points[rows] == points, rows, -1)
 
+    def has(self, points: Indices) -> bool:
+        return len(points) <= len(self) and bool((self.rows_of(points) >= 0).all())
+
     def admit(self, points: Indices, X: Matrix) -> None:
         """Add the rows ``X`` of points that are not here yet."""
         if not len(points):

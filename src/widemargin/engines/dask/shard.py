@@ -112,12 +112,10 @@ class Shard:
         if isinstance(cache_size, str) and self._memory_limit:
             memory = int(_AUTO_MEMORY_SHARE * min(self._memory_limit, resources.available_memory()))
         self._recipe, self._memory = recipe, memory
-        engine = self._engine = recipe.engine(
-            self._X, self._threads, int(memory * (1 - REMOTE_ROWS_MEMORY_SHARE))
-        )
-        return Traits(
-            engine.float32, engine.costs, engine.through_weights, engine.rounding, engine.lengths, memory
-        )
+        own_memory = int(memory * (1 - REMOTE_ROWS_MEMORY_SHARE))
+        engine = self._engine = recipe.engine(self._X, self._threads, own_memory)
+        speed = engine.float32, engine.costs, engine.through_weights
+        return Traits(*speed, engine.rounding, engine.lengths, memory)
 
     def stop(self) -> None:
         self.__dict__.pop("_engine", None)
@@ -139,11 +137,9 @@ class Shard:
         self, recipe: Recipe, columns: Indices, coefficients: Matrix, remote_rows: Matrix
     ) -> Floats | float:
         """``coefficients @ k(columns, remote_rows)``."""
-        return (
-            recipe.engine(self.rows(columns), self._threads).expansion(coefficients)(remote_rows)
-            if len(columns)
-            else 0.0
-        )
+        if not len(columns):
+            return 0.0
+        return recipe.engine(self.rows(columns), self._threads).expansion(coefficients)(remote_rows)
 
     # A solver's own state
 
@@ -223,6 +219,5 @@ class Shard:
     def _own(self, key: int, sets: WorkingSets, points: Indices) -> tuple[Indices, WorkingSets]:
         """The positions in the sets of this shard's variables, and those alone under its own numbers."""
         own = np.flatnonzero(self._holds(points))
-        return own, replace(
-            sets.at(own), variables=np.searchsorted(self._states[key][1], sets.variables[own])
-        )
+        variables = np.searchsorted(self._states[key][1], sets.variables[own])
+        return own, replace(sets.at(own), variables=variables)

@@ -12,8 +12,7 @@ from sklearn.utils.validation import validate_data
 
 from widemargin._arrays import Matrix
 from widemargin.engines.array.values import take
-from widemargin.engines.cuda.device import NoDeviceError, current_device
-from widemargin.engines.cuda.points import DevicePoints
+from widemargin.engines.cuda.device import DevicePoints, NoDeviceError, current_device
 from widemargin.engines.dask.cluster import ShardedPoints, current_client
 from widemargin.engines.remote import is_cupy, is_dask, on_host
 from widemargin.estimators.inputs import checked_points

@@ -5,7 +5,7 @@ import numpy as np
 from widemargin import native
 from widemargin._arrays import Flags, Floats
 from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
-from widemargin.engines.measures import measures_of
+from widemargin.engines.optimality import measures_of
 from widemargin.engines.qps import QPBatch
 from widemargin.problems.budget import Budget
 from widemargin.solvers.dual.multipliers import best_multipliers, caps_of

@@ -1,13 +1,15 @@
-"""A model's support vectors, packed for the native core in each form that its queries have needed."""
+"""What the native core computes kernel values from: a kernel's table, tiles, and packed support vectors."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 import numpy as np
 
-from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.engines.cpu.layouts import native_points
+from widemargin import native
+from widemargin._arrays import Floats, Indices, Matrix, sparse
+from widemargin.engines.cpu.layouts import Layout, native_points
 from widemargin.kernels import Kernel
 from widemargin.native.resources import thread_count
 
@@ -16,9 +18,46 @@ FEW_ROWS = 8
 # One thread does this many multiplications in the time that it takes to wake a second.
 _MOST_WORK_FOR_ONE_THREAD = 1 << 19
 
+#: The offsets, columns and values of a CSR matrix.
+Weights = tuple[Indices, Indices, Floats]
+
+
+def kernel_table(kernel: Kernel) -> Floats:
+    """A row for each node, in postfix order: its kind, gamma, offset and degree."""
+    rows = []
+    for node in kernel._postfix():
+        offset = getattr(node, "coef0", getattr(node, "value", 0))
+        rows.append((node._native_kind, getattr(node, "gamma", 0), offset, getattr(node, "degree", 0)))
+    return np.array(rows, dtype=np.float64)
+
+
+def csr_parts(coefficients: Matrix) -> Weights:
+    if sparse.issparse(coefficients):
+        matrix = coefficients.tocsr()
+        return matrix.indptr.astype(np.int64), matrix.indices.astype(np.int64), matrix.data.astype(np.float64)
+    matrix = np.asarray(coefficients, dtype=np.float64)
+    rows, columns = np.divmod(np.flatnonzero(matrix != 0), matrix.shape[1] or 1)
+    return np.searchsorted(rows, np.arange(len(matrix) + 1)), columns, matrix[rows, columns]
+
+
+@dataclass(frozen=True, eq=False)
+class Tiles:
+    """The core's tiles, with the classes that match their precision."""
+
+    handle: Any
+    layout: Layout
+    float32: bool
+
+    def sibling(self, name: str) -> Any:
+        return getattr(native.core(), name + ("32" if self.float32 else "64"))
+
+    def expansion(self, points: Indices, weights: Weights, threads: int, *, keep: bool) -> Any:
+        """With ``keep``, the points stay packed for later calls, outside the memory."""
+        return self.sibling("PackedExpansion")(self.handle, points, *weights, keep, threads)
+
 
 class PackedModel:
-    """The function ``X ↦ weights @ k(points, X)``. ``weights`` are the offsets, columns and values of a CSR.
+    """The function ``X ↦ weights @ k(points, X)``. It packs the points in each form that queries need.
 
     ``real_tiles`` makes floating-point tiles, for queries that integer ``tiles`` cannot hold exactly.
     """
@@ -26,9 +65,9 @@ class PackedModel:
     def __init__(
         self,
         kernel: Kernel,
-        tiles: Any,
-        real_tiles: Callable[[], Any],
-        weights: tuple[Indices, Indices, Floats],
+        tiles: Tiles,
+        real_tiles: Callable[[], Tiles],
+        weights: Weights,
         n_points: int,
         n_jobs: int | None,
     ) -> None:

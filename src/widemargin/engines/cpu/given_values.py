@@ -1,7 +1,8 @@
-"""The native solver on a user's kernel function, whose matrix fits the cache.
+"""The native solver on a matrix of kernel values, which it reads in place.
 
-The matrix is filled a batch of rows at a time, as the solver comes to need them. A batch is computed only
-against the points that have no row yet; its other values follow by symmetry. So no value is asked for twice.
+The matrix is the user's, or comes from a user's kernel function and fits the cache. It is then filled a batch
+of rows at a time, as the solver comes to need them. A batch is computed only against the points that have no
+row yet; its other values follow by symmetry. So no value is asked for twice.
 """
 
 import math
@@ -14,16 +15,22 @@ from numpy.typing import NDArray
 
 from widemargin import native
 from widemargin._arrays import Floats, Indices, Matrix, pieces
+from widemargin.engines import scales
 from widemargin.engines.array.engine import ArrayEngine
 from widemargin.engines.array.values import BLOCK_VALUES, NOT_FINITE, FunctionValues
 from widemargin.engines.base import WorkingSets
-from widemargin.engines.cpu.engine import NativeState
-from widemargin.engines.cpu.layouts import native_points
-from widemargin.engines.cpu.matrix import MatrixEngine
-from widemargin.engines.qps import QPBatch, runs
+from widemargin.engines.cpu.engine import NativeEngine, NativeState
+from widemargin.engines.cpu.layouts import Layout, native_points
+from widemargin.engines.cpu.tiles import Tiles
+from widemargin.engines.qps import QPBatch
 from widemargin.engines.strategy import Costs, Strategy, strategy_for
 from widemargin.native.deadline import check_deadline
+from widemargin.native.resources import thread_count
 
+# A value is one load. A cache would only be a second copy of the matrix.
+_IN_PLACE = Layout("matrix", work=1)
+# This many rows are checked against the diagonal, since checking all would read the whole matrix.
+_ROWS_CHECKED_FOR_FLOAT32 = 8
 # A few rows are computed before the solver starts, to learn the size and the type of the values.
 _FIRST_ROWS = 32
 # Once the solver needs this share of the rows, it is quicker to compute all the others in large blocks.
@@ -39,14 +46,63 @@ _MOST_POINTS_IN_ONE_CALL = 512
 _SECONDS_TO_COMPUTE_AHEAD = 3600
 
 
+def _rounding(float32: bool) -> float:
+    return float(np.finfo(np.float32 if float32 else np.float64).eps)
+
+
+class MatrixEngine(NativeEngine):
+    """Point ``i``'s values are ``K[slots[i]]``, and ``diagonal[i]`` is its own. By default, ``K[i]``."""
+
+    def __init__(
+        self,
+        K: Matrix,
+        memory: int,
+        n_jobs: int | None,
+        tol: float = 0.0,
+        slots: Indices | None = None,
+        diagonal: Floats | None = None,
+    ) -> None:
+        self.n_points, self.threads, self._memory = len(K), thread_count(n_jobs), memory
+        self._K, self._points = K, native_points(K)
+        self._slots = np.arange(len(K)) if slots is None else slots
+        self._diagonal = K.diagonal().astype(np.float64) if diagonal is None else diagonal
+        self._real = self._fastest = _IN_PLACE
+        self._keep_dots = self._caching = False
+        self._use(tol > 0 and self._suits_float32(tol))
+
+    def _suits_float32(self, tol: float) -> bool:
+        """Estimates of rounding assume that the diagonal bounds the other values, so a few rows are tried."""
+        lengths, step = np.sqrt(np.abs(self._diagonal)), self.n_points // _ROWS_CHECKED_FOR_FLOAT32 + 1
+        if not scales.in_float32_range(lengths.max() ** 2) or tol < 16 * _rounding(True):
+            return False
+        return bool((np.abs(self._K[::step]) <= 1.01 * np.outer(lengths[::step], lengths)).all())
+
+    def _make_tiles(self, layout: Layout, float32: bool) -> Tiles:
+        build = native.core().matrix_tiles32 if float32 else native.core().matrix_tiles64
+        return Tiles(build(self._points, self._slots, self._diagonal), layout, float32)
+
+    def _rescale(self) -> None:
+        self._lengths, self.rounding = np.sqrt(np.abs(self._diagonal)), _rounding(self.float32)
+
+    @property
+    def given_type(self) -> Any:
+        return self._K.dtype
+
+    def duplicates(self, points: Indices, kinds: Indices, weights: Floats) -> None:  # type: ignore[override]
+        """Comparing rows would read the whole matrix."""
+
+    def expansion(self, coefficients: Matrix) -> Callable[[Matrix], Floats]:
+        """A query is its row of values against the points."""
+        return lambda K: np.asarray(coefficients @ K.T, dtype=np.float64)
+
+
 class FunctionEngine(MatrixEngine):
     def __init__(self, values: FunctionValues, memory: int, n_jobs: int | None) -> None:
         """The matrix takes memory only for the rows that are filled."""
         n = values.n_points
         self._values, self._filled = values, np.empty(0, dtype=np.int64)
-        at_once = values.width > 1 and n <= max(
-            _POINTS_PER_FEATURE_FOR_BATCHES * values.width, _FEWEST_POINTS_FOR_BATCHES
-        )
+        most_at_once = max(_POINTS_PER_FEATURE_FOR_BATCHES * values.width, _FEWEST_POINTS_FOR_BATCHES)
+        at_once = values.width > 1 and n <= most_at_once
         self._most_in_batches = 0 if at_once else _MOST_SHARE_IN_BATCHES * n
         bands = max(math.ceil(n / math.isqrt(BLOCK_VALUES)), 1 if n <= _MOST_POINTS_IN_ONE_CALL else 2)
         self._side = math.ceil(n / bands)
@@ -88,16 +144,13 @@ class FunctionEngine(MatrixEngine):
 
     def open(self, qps: QPBatch, beta: Floats, gradient: Floats) -> NativeState:
         self._begin()
-        return super().open(qps, beta, gradient)
+        return _FunctionState(self, qps, beta, gradient)
 
     def _begin(self) -> None:
         """The first rows give the scale of the values, and the type of the matrix."""
         if not len(self._filled):
             count = min(self.n_points, _FIRST_ROWS) if self._most_in_batches else self._side
             self.require(np.arange(count), hurried=True)
-
-    def _state_type(self) -> type[NativeState]:
-        return _FunctionState
 
     def require(self, points: Indices, hurried: bool = False) -> None:
         """Compute the missing rows of these points. Unless ``hurried``, that may bring all the others too."""
@@ -135,8 +188,8 @@ class FunctionEngine(MatrixEngine):
 class _FunctionState(NativeState):
     """Has the engine compute the rows that each native call will read."""
 
-    def __init__(self, engine: FunctionEngine, tiles: Any, cache: Any, qps: QPBatch, *others: Any) -> None:
-        super().__init__(engine, tiles, cache, qps, *others)
+    def __init__(self, engine: FunctionEngine, qps: QPBatch, beta: Floats, gradient: Floats) -> None:
+        super().__init__(engine, qps, beta, gradient)
         self._engine, self._segments = engine, qps.segments
 
     def solve(
@@ -144,7 +197,7 @@ class _FunctionState(NativeState):
     ) -> tuple[Floats, Indices]:
         # The core solves over the whole of a QP when the working set is most of it.
         whole = sets.which[2 * sets.sizes >= self._segments.sizes[sets.which]]
-        variables = np.r_[sets.variables, runs(self._segments.offsets[whole], self._segments.sizes[whole])]
+        variables = np.r_[sets.variables, WorkingSets.whole(self._segments, whole).variables]
         self._engine.require(self._segments.points[variables], hurried=seconds < _SECONDS_TO_COMPUTE_AHEAD)
         return super().solve(sets, tolerance, steps, seconds)
 
