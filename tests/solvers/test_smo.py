@@ -4,13 +4,13 @@ import numpy as np
 import pytest
 from engine_cases import blobs
 from numpy.testing import assert_allclose
+from plain_smo import smo
 from scipy import optimize
 
 from widemargin.engines import make_engine
 from widemargin.engines.base import WorkingSets
 from widemargin.engines.qps import Blocks, QPBatch, Segments
 from widemargin.kernels import Gaussian
-from widemargin.solvers.smo import smo
 
 KERNEL = Gaussian(0.3)
 

@@ -10,8 +10,7 @@ import numpy as np
 from sklearn.base import OneToOneFeatureMixin
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.images.rows import ImageTransformer, image_blocks, pixel_type
-from widemargin.images.warping import warp
+from widemargin.images.rows import ImageTransformer, image_blocks, pixel_type, warp
 
 # A stroke that leans further (63°) is a dash, whose slant is noise and would shear it out of the picture.
 _STEEPEST_SLANT = 2.0

@@ -1,4 +1,4 @@
-"""Flat rows as images: their shape, their passage in blocks, and what the transformers share."""
+"""Flat rows as images: their shape, their passage in blocks, resampling, and what the transformers share."""
 
 import math
 from collections.abc import Iterator
@@ -10,9 +10,11 @@ import numpy as np
 from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.utils.validation import validate_data
 
-from widemargin._arrays import Matrix
+from widemargin import native
+from widemargin._arrays import Floats, Matrix, pieces
 from widemargin._parameters import Parameters, check_parameters
 from widemargin.estimators.inputs import keeps_model_on_failure
+from widemargin.native.resources import thread_count
 
 Shape: TypeAlias = tuple[int, int]
 
@@ -32,10 +34,10 @@ def image_shape(shape: Any, n_pixels: int) -> Shape:
     if np.shape(shape) != (2,) or not all(isinstance(n, Integral) and (n == -1 or int(n) > 0) for n in shape):
         raise ValueError(f"shape must be (height, width) in pixels, of which one may be -1, not {shape!r}.")
     height, width = map(int, shape)
-    height, width = (
-        n_pixels // width if height == -1 else height,
-        n_pixels // height if width == -1 else width,
-    )
+    if height == -1:
+        height = n_pixels // width
+    elif width == -1:
+        width = n_pixels // height
     if height < 1 or height * width != n_pixels:
         raise ValueError(f"shape={shape!r} does not fit rows of {n_pixels} pixels.")
     return height, width
@@ -48,11 +50,21 @@ def pixel_type(X: Matrix) -> type[np.floating[Any]]:
 
 def image_blocks(X: Matrix, shape: Shape) -> Iterator[tuple[slice, Any]]:
     """The rows of ``X``, a few at a time, as C-ordered stacks of images of its `pixel_type`."""
-    step = 1 + _PIXELS_PER_BLOCK // X.shape[1]
-    for start in range(0, X.shape[0], step):
-        rows = slice(start, start + step)
+    for rows in pieces(X.shape[0], 1 + _PIXELS_PER_BLOCK // X.shape[1]):
         block = X[rows] if isinstance(X, np.ndarray) else X[rows].toarray()
         yield rows, np.require(block, pixel_type(X), ["C", "A"]).reshape(-1, *shape)
+
+
+def warp(images: Any, linear: Floats, offset: Floats, out: Any) -> None:
+    """Fill ``out`` so that its pixel at ``p`` is the image's at ``linear @ p + offset``, interpolated.
+
+    Positions are (down, right) from the centre. There is one map for all images, or one for each.
+    """
+    centre = (np.array(images.shape[1:]) - 1) / 2
+    maps = np.empty((len(images), 2, 3))
+    maps[:, :, :2] = linear
+    maps[:, :, 2] = offset + centre - linear @ centre
+    native.core().warp(images, maps.reshape(-1, 6), out, thread_count())
 
 
 class ImageTransformer(TransformerMixin, Parameters, BaseEstimator):

@@ -35,8 +35,7 @@ from widemargin._parameters import (
 from widemargin.engines.array.values import joined
 from widemargin.estimators.inputs import checked_targets, checked_weights, keeps_model_on_failure
 from widemargin.estimators.pipelines import fitted_by, steps_of
-from widemargin.images.rows import Shape, image_blocks, image_shape
-from widemargin.images.warping import warp
+from widemargin.images.rows import Shape, image_blocks, image_shape, warp
 from widemargin.native.resources import require_memory
 
 _PIXEL_TYPES = [np.float32, np.float64]

@@ -6,8 +6,7 @@ if find_spec("matplotlib") is None:
     raise ImportError("Pictures need Matplotlib: pip install matplotlib", name="matplotlib")
 
 from widemargin.plots.boundaries import boundary
-from widemargin.plots.curves import convergence, losses
+from widemargin.plots.curves import convergence, losses, precision_recall, roc
 from widemargin.plots.matrices import confusion, search_grid
-from widemargin.plots.rankings import precision_recall, roc
 
 __all__ = ["boundary", "confusion", "convergence", "losses", "precision_recall", "roc", "search_grid"]

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from matplotlib.artist import Artist
@@ -30,6 +30,16 @@ _COARSEST_GRID_SIDE = 50
 _GRID_FEATURE_VALUES = 2e7
 # Regions are pale, so that the points stand out against them.
 _REGION_OPACITY = 0.16
+
+
+class _Rows(NamedTuple):
+    """The rows that are drawn."""
+
+    given: Floats | None  # as they came, if they are one or two numbers
+    points: Matrix  # as the learner sees them
+    y: Any
+    predicted: Any
+    names: list[str]  # of the features
 
 
 def boundary(
@@ -84,24 +94,18 @@ def boundary(
         )
     if feature_names is not None and len(feature_names) != X.shape[1]:
         raise ValueError(f"X has {X.shape[1]} features, and feature_names has {len(feature_names)}.")
-    rows = np.random.default_rng(0).permutation(X.shape[0])[:_MOST_POINTS_DRAWN]
-    X, y = take(X, rows), None if y is None else np.asarray(y)[rows]
+    drawn = np.random.default_rng(0).permutation(X.shape[0])[:_MOST_POINTS_DRAWN]
+    X, y = take(X, drawn), None if y is None else np.asarray(y)[drawn]
 
     with warnings.catch_warnings():
         # The grid's points have no column names.
         warnings.filterwarnings("ignore", "X does not have valid feature names")
-        points = subject.transform(X)
-        predicted = model.predict(X)
-        supports = subject.support_rows(points, y)
-        given = _few_numbers(X)
-        names = ["first feature", "second feature"]
-        if feature_names is not None:
-            names = [style.literal(name) for name in feature_names]
-        ax = style.axes(ax)
-        if is_regressor(model):
-            handles = _draw_tube(ax, subject, given, y, predicted, supports, names[0])
-        else:
-            handles = _draw_classes(ax, subject, given, points, y, predicted, supports, names)
+        names = ["first feature", "second feature"] if feature_names is None else feature_names
+        points, predicted = subject.transform(X), model.predict(X)
+        rows = _Rows(_few_numbers(X), points, y, predicted, [style.literal(name) for name in names])
+        supports, ax = subject.support_rows(points, y), style.axes(ax)
+        draw = _draw_tube if is_regressor(model) else _draw_classes
+        handles = draw(ax, subject, rows, supports)
     if supports.any():
         ring = Line2D([], [], color=style.INK, linestyle="", marker="o", markersize=8, fillstyle="none")
         ring.set_label("support vector")
@@ -119,16 +123,8 @@ def _few_numbers(X: Matrix) -> Floats | None:
     return None if any(isinstance(value, str) for value in X.flat) else X.astype(np.float64)
 
 
-def _draw_classes(
-    ax: Axes,
-    subject: views.Subject,
-    given: Floats | None,
-    points: Matrix,
-    y: Any,
-    predicted: Any,
-    supports: Any,
-    names: list[str],
-) -> list[Artist]:
+def _draw_classes(ax: Axes, subject: views.Subject, rows: _Rows, supports: Any) -> list[Artist]:
+    given, points, y, predicted, names = rows
     if subject.classes is not None:
         texts = label_texts(predicted if y is None else y)
         known = label_texts(subject.classes).tolist()
@@ -138,16 +134,16 @@ def _draw_classes(
     indices = np.array([classes.index(text) for text in texts])
     if given is not None:
         heights = indices + np.random.default_rng(0).uniform(-0.25, 0.25, len(indices))
-        view = views.as_given(subject, given, supports, heights, names)
+        view = views.as_given(subject, given, heights, names)
     elif subject.one_boundary:
-        view = views.along_normal(subject, points, supports)
+        view = views.along_normal(subject, points)
     else:
-        view = views.through_class_means(subject, points, supports, indices)
+        view = views.through_class_means(subject, points, indices)
 
     colours = style.colours(len(classes))
     colours = colours[::-1] if subject.classes is None else colours
     lines = _draw_regions(ax, view, colours, subject.one_boundary, subject.has_margin)
-    _draw_points(ax, view.positions, view.supports, colours[indices])
+    _draw_points(ax, view.positions, supports, colours[indices])
     ax.set(xlabel=view.labels[0], ylabel=view.labels[1], title=view.title)
     if not view.labels[1]:
         ax.set_yticks([])
@@ -169,9 +165,8 @@ def _draw_regions(ax: Axes, view: views.View, colours: Any, signed: bool, margin
     inside = margins & ((abs(margin) if signed else margin) < 1)
     strength = _REGION_OPACITY * np.where(inside, 0.45, 1)
     tint = 1 - strength[..., None] * (1 - colours[winner, :3])
-    ax.imshow(
-        tint, extent=(u[0], u[-1], v[0], v[-1]), origin="lower", aspect="auto", interpolation="bilinear"
-    )
+    extent = u[0], u[-1], v[0], v[-1]
+    ax.imshow(tint, extent=extent, origin="lower", aspect="auto", interpolation="bilinear")
 
     def contour(values: Floats, level: float, dashes: str, width: float) -> None:
         if values.min() < level < values.max():
@@ -191,15 +186,8 @@ def _draw_regions(ax: Axes, view: views.View, colours: Any, signed: bool, margin
     return lines
 
 
-def _draw_tube(
-    ax: Axes,
-    subject: views.Subject,
-    given: Floats | None,
-    y: Any,
-    predicted: Floats,
-    supports: Any,
-    name: str,
-) -> list[Artist]:
+def _draw_tube(ax: Axes, subject: views.Subject, rows: _Rows, supports: Any) -> list[Artist]:
+    given, _, y, predicted, names = rows
     if y is None:
         raise ValueError("The picture of a regressor needs the labels y.")
     if np.ndim(predicted) > 1:
@@ -208,7 +196,7 @@ def _draw_tube(
     if given is not None and given.shape[1] == 1:
         across, line = given[:, 0], _span(given[:, 0], _FINEST_GRID_SIDE)
         curve = subject.learner.predict(subject.transform(line[:, None]))
-        ax.set(xlabel=name, ylabel="label")
+        ax.set(xlabel=names[0], ylabel="label")
     else:
         across = predicted
         curve = line = _span(predicted, 2)
@@ -216,32 +204,17 @@ def _draw_tube(
     ax.set_xlim(line[0], line[-1])
     handles: list[Artist] = [*ax.plot(line, curve, color=style.INK, linewidth=1.4, label="model", zorder=4)]
     if epsilon := subject.learner.get_params(deep=False).get("epsilon"):
-        label = f"tube, ±{epsilon:.3g}"
-        handles.append(
-            ax.fill_between(
-                line, curve - epsilon, curve + epsilon, color=colour, alpha=_REGION_OPACITY, label=label
-            )
-        )
-    positions = np.column_stack([across, y])
-    _draw_points(ax, positions, positions[supports], [colour])
+        edges, label = (curve - epsilon, curve + epsilon), f"tube, ±{epsilon:.3g}"
+        handles.append(ax.fill_between(line, *edges, color=colour, alpha=_REGION_OPACITY, label=label))
+    _draw_points(ax, np.column_stack([across, y]), supports, [colour])
     return handles
 
 
-def _draw_points(ax: Axes, positions: Floats, supports: Floats, colours: Any) -> None:
-    size = float(np.clip(7000 / len(positions), 7, 24))
-    ax.scatter(
-        positions[:, 0], positions[:, 1], s=size, c=colours, edgecolors="white", linewidths=0.3, zorder=2
-    )
-    width = 0.8 if len(supports) < 200 else 0.35
-    ax.scatter(
-        supports[:, 0],
-        supports[:, 1],
-        s=3 * size,
-        facecolors="none",
-        edgecolors=style.INK,
-        linewidths=width,
-        zorder=3,
-    )
+def _draw_points(ax: Axes, positions: Floats, supports: Any, colours: Any) -> None:
+    (u, v), size = positions.T, float(np.clip(7000 / len(positions), 7, 24))
+    ax.scatter(u, v, s=size, c=colours, edgecolors="white", linewidths=0.3, zorder=2)
+    u, v, width = u[supports], v[supports], 0.8 if supports.sum() < 200 else 0.35
+    ax.scatter(u, v, s=3 * size, facecolors="none", edgecolors=style.INK, linewidths=width, zorder=3)
 
 
 def _span(values: Floats, count: int) -> Floats:

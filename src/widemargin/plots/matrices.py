@@ -130,14 +130,10 @@ def search_grid(search: Any, *, ax: Axes | None = None) -> Axes:
 
 def _levels(values: list[Any]) -> tuple[list[int], list[str]]:
     """The place of each value on its axis, and the names of the places."""
-    numeric = all(
-        isinstance(value, int | float | np.number) and not isinstance(value, bool) for value in values
-    )
+    numeric = all(isinstance(one, int | float | np.number) and not isinstance(one, bool) for one in values)
     keys: list[Any] = values if numeric else [str(value) for value in values]
     levels = sorted(set(keys))
-    names = (
-        [f"{level:.0f}" if 100 <= level < 1e6 else f"{level:.3g}" for level in levels] if numeric else levels
-    )
+    names = [f"{at:.0f}" if 100 <= at < 1e6 else f"{at:.3g}" for at in levels] if numeric else levels
     return [levels.index(key) for key in keys], names
 
 
@@ -147,12 +143,11 @@ def _annotate(ax: Axes, image: AxesImage, texts: list[list[str]], across: list[s
         ax.figure.colorbar(image, ax=ax)
     else:
         shades = np.asarray(image.norm(np.asarray(image.get_array())))
+        size = min(10, 12 - count / 4.2)
         for (i, j), text in np.ndenumerate(np.array(texts)):
             if text:
                 colour = "white" if shades[i, j] > 0.6 else style.INK
-                ax.text(
-                    j, i, text, ha="center", va="center", color=colour, fontsize=min(10, 12 - count / 4.2)
-                )
+                ax.text(j, i, text, ha="center", va="center", color=colour, fontsize=size)
     step = -(-count // _MOST_ANNOTATED_ROWS)
     slanted = len(across[::step]) * max(map(len, across)) > 60
     turn: dict[str, Any] = {"rotation": 40, "ha": "right", "rotation_mode": "anchor"} if slanted else {}

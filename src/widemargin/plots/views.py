@@ -28,13 +28,12 @@ _MARGIN_TOLERANCE = 1e-2
 
 @dataclass(frozen=True)
 class View:
-    """The positions of the rows and of the support vectors, and the model's value at any position.
+    """The positions of the rows, and the model's value at any position.
 
     ``evaluate`` is `Subject.decide` at positions. ``cost`` is the number of features behind a position.
     """
 
     positions: Floats
-    supports: Floats
     evaluate: Callable[[Floats], tuple[Any, Floats]]
     cost: int
     labels: tuple[str, str]
@@ -107,7 +106,7 @@ def _by_sign(scores: Floats) -> tuple[Any, Floats]:
     return Sign(zero_is_positive=False).decide(scores[None]), scores
 
 
-def as_given(subject: Subject, X: Floats, supports: Any, heights: Floats, names: Sequence[str]) -> View:
+def as_given(subject: Subject, X: Floats, heights: Floats, names: Sequence[str]) -> View:
     """Two features are the axes. With one, ``heights`` spreads the points out."""
     width = X.shape[1]
     positions = X if width == 2 else np.column_stack([X, heights])
@@ -115,10 +114,10 @@ def as_given(subject: Subject, X: Floats, supports: Any, heights: Floats, names:
     def evaluate(positions: Floats) -> tuple[Any, Floats]:
         return subject.decide(subject.transform(positions[:, :width]))
 
-    return View(positions, positions[supports], evaluate, width, (names[0], names[1] if width == 2 else ""))
+    return View(positions, evaluate, width, (names[0], names[1] if width == 2 else ""))
 
 
-def along_normal(subject: Subject, points: Matrix, supports: Any) -> View:
+def along_normal(subject: Subject, points: Matrix) -> View:
     """One boundary, seen edge on: ``f`` across, and up the main direction that is uncorrelated with it."""
     scores = subject.decide(points)[1]
     sketch = _principal(points, 10)[0]
@@ -128,10 +127,10 @@ def along_normal(subject: Subject, points: Matrix, supports: Any) -> View:
     across = "decision function $f(x)$" + ", less the threshold" * (subject.threshold is not None)
     labels = (across, "main direction of the remaining spread")
     title = f"{points.shape[1]:,} features, projected along the boundary"
-    return View(positions, positions[supports], lambda at: _by_sign(at[:, 0]), 1, labels, title)
+    return View(positions, lambda at: _by_sign(at[:, 0]), 1, labels, title)
 
 
-def through_class_means(subject: Subject, points: Matrix, supports: Any, classes: Any) -> View:
+def through_class_means(subject: Subject, points: Matrix, classes: Any) -> View:
     """The rows projected on the plane that best fits the class means, and the model cut by that plane."""
     means = np.array([np.ravel(points[classes == c].mean(axis=0)) for c in np.unique(classes)])
     _, basis, origin = _principal(means if len(means) > 2 else points, 2)
@@ -139,15 +138,11 @@ def through_class_means(subject: Subject, points: Matrix, supports: Any, classes
 
     def evaluate(positions: Floats) -> tuple[Any, Floats]:
         batches = np.array_split(positions, 1 + len(positions) * len(origin) // _FEATURE_VALUES_PER_BATCH)
-        winners, margin_values = zip(
-            *(subject.decide(origin + batch @ basis) for batch in batches), strict=True
-        )
-        return np.concatenate(winners), np.concatenate(margin_values)
+        winners, margins = zip(*(subject.decide(origin + batch @ basis) for batch in batches), strict=True)
+        return np.concatenate(winners), np.concatenate(margins)
 
     title = f"{points.shape[1]:,} features, projected on the plane of the class means"
-    return View(
-        positions, positions[supports], evaluate, len(origin), ("first direction", "second direction"), title
-    )
+    return View(positions, evaluate, len(origin), ("first direction", "second direction"), title)
 
 
 def _principal(points: Matrix, count: int) -> tuple[Floats, Floats, Floats]:

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from sklearn import svm
 
 from widemargin import SVC, SVR
-from widemargin.solvers.dual.methods import Methods
+from widemargin.solvers.dual.schedule import Methods
 
 
 def test_free_vectors_that_overfill_the_working_set_take_few_rounds():

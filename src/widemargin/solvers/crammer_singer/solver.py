@@ -61,9 +61,8 @@ class CrammerSingerProblem:
 
     @cached_property
     def diagonal(self) -> Floats:
-        return np.divide(
-            0.5, self.costs, out=np.zeros_like(self.costs), where=self.squared & (self.costs > 0)
-        )
+        squared = self.squared & (self.costs > 0)
+        return np.divide(0.5, self.costs, out=np.zeros_like(self.costs), where=squared)
 
     def of_own_class(self, table: Floats) -> Floats:
         return np.asarray(table[self.labels, np.arange(len(self.labels))])
@@ -82,10 +81,11 @@ def minimise_crammer_singer(
     intercepts: Floats | None = None,
 ) -> tuple[DualPoint, Floats]:
     """The solution, with ``B`` as ``beta`` and ``K B`` as ``gradient``, by class; and the intercepts."""
-    dual = _Dual(problem, np.zeros(problem.n_classes) if intercepts is None else np.array(intercepts))
+    intercepts = np.zeros(problem.n_classes) if intercepts is None else np.array(intercepts)
+    dual = _Dual(problem, engine, replace(budget, shrinking=False), intercepts)
     with np.errstate(all="ignore"):
-        solution = Descent(dual, engine, replace(budget, shrinking=False)).run(start, known)
-    return solution, dual.intercepts - dual.intercepts.mean()
+        solution = Descent(dual).run(start, known)
+    return solution, intercepts - intercepts.mean()
 
 
 class _Dual(DualProblem):
@@ -93,12 +93,16 @@ class _Dual(DualProblem):
 
     overlaps_sets, may_vanish = True, False
 
-    def __init__(self, problem: CrammerSingerProblem, intercepts: Floats) -> None:
+    def __init__(
+        self, problem: CrammerSingerProblem, engine: Engine, budget: Budget, intercepts: Floats
+    ) -> None:
         segments = Segments.of(problem.block, np.zeros((1, problem.n_classes), dtype=np.int64))
         zeros = np.zeros(len(segments.points))
-        super().__init__(QPBatch(segments, zeros, zeros, zeros, sums=1, homogeneous=problem.hard))
+        super().__init__(
+            QPBatch(segments, zeros, zeros, zeros, sums=1, homogeneous=problem.hard), engine, budget
+        )
         self.ceiling[:] = 2 * problem.costs.sum() if problem.squared else np.inf
-        self._problem, self.intercepts, self.functions = problem, intercepts, problem.n_classes
+        self._problem, self._intercepts, self.functions = problem, intercepts, problem.n_classes
 
     def feasible(self, start: Floats | None, threads: int) -> Floats:
         problem = self._problem
@@ -110,12 +114,13 @@ class _Dual(DualProblem):
         B = np.where(problem.own, own, B * np.where(own < outflow, own / outflow, 1))
         return np.asarray(B / max(own.sum(), 1) if problem.hard else B).ravel()
 
-    def open(self, engine: Engine, beta: Floats, gradient: Floats) -> DualState:
+    def open(self, beta: Floats, gradient: Floats) -> DualState:
         segments = Segments.of(self._problem.block, np.zeros((self.functions, 1), dtype=np.int64))
-        classes = engine.open(replace(self.qps, segments=segments, sums=0, homogeneous=False), beta, gradient)
-        return _CrammerSingerState(self._problem, engine, classes, self.intercepts)
+        qps = replace(self.qps, segments=segments, sums=0, homogeneous=False)
+        classes = self.engine.open(qps, beta, gradient)
+        return _CrammerSingerState(self._problem, self.engine, classes, self._intercepts)
 
-    def repairs(self, engine: Engine, budget: Budget, status: Status) -> list[Repair]:
+    def repairs(self, status: Status) -> list[Repair]:
         return []
 
     def measure(
@@ -125,7 +130,7 @@ class _Dual(DualProblem):
         state.balance()
         return np.zeros((1, 2)), state.measure(selection.sets.which, np.zeros((1, 2)), np.zeros(1))
 
-    def exact_measures(self, engine: Engine, beta: Floats, sets: WorkingSets, multipliers: Floats) -> None:
+    def exact_measures(self, beta: Floats, sets: WorkingSets, multipliers: Floats) -> None:
         return None
 
 
@@ -144,11 +149,8 @@ class _CrammerSingerState(DualState):
         # The weights of the penalties on a hard margin's Σ B_own = 1, and on the classes' sums.
         self._sigma = _PENALTY_SHARE_OF_DIAGONAL * self._typical * problem.hard
         # With a small C the sums are small too, and the intercepts must still move.
-        self._rho = (
-            _PENALTY_SHARE_OF_DIAGONAL
-            * max(self._typical, 1 / problem.costs[problem.costs > 0].mean())
-            * problem.intercept
-        )
+        scale = max(self._typical, 1 / problem.costs[problem.costs > 0].mean())
+        self._rho = _PENALTY_SHARE_OF_DIAGONAL * scale * problem.intercept
 
     def _target(self) -> float:
         return self._sigma * (1 - self._problem.of_own_class(self._B).sum()) if self._problem.hard else 1.0
@@ -160,14 +162,15 @@ class _CrammerSingerState(DualState):
             return float(norm + self._sigma * (1 - own.sum()) ** 2 + self._rho * imbalance) / 2
         return float(norm / 2 - own.sum() + (self._problem.diagonal * own * own).sum() / 2)
 
-    def _sets(self, points: Indices) -> Indices:
-        return (np.arange(0, self._B.size, self._B.shape[1])[:, None] + points).ravel()
+    def _sets(self, points: Indices) -> WorkingSets:
+        """The one working set that has every class's variable of these points."""
+        variables = (np.arange(0, self._B.size, self._B.shape[1])[:, None] + points).ravel()
+        return WorkingSets(np.zeros(1, np.int64), np.array([0, len(variables)]), variables)
 
     def select(self, which: Indices, bound: Indices, free: Indices) -> Selection:
         problem, B = self._problem, self._B
-        descent = (
-            problem.own * (self._target() - problem.diagonal * B) - self._scores - self._intercepts[:, None]
-        )
+        descent = problem.own * (self._target() - problem.diagonal * B) - self._scores
+        descent -= self._intercepts[:, None]
         rises = problem.upper > B
         violation = np.where(rises, descent, -np.inf).max(axis=0) - descent.min(axis=0)
         is_free, movable = rises.sum(axis=0) > 1, problem.limits > 0
@@ -185,9 +188,8 @@ class _CrammerSingerState(DualState):
             # If the free points do not all fit, half of the last set is kept, or each round would undo it.
             points = np.union1d(self._last, last[is_free[last]][: room // 2 * (len(inside) > room)])
         worst = max(violation.max(where=movable, initial=0), self._rho * np.abs(B.sum(axis=1)).max())
-        sets = WorkingSets(which, np.array([0, len(B) * len(points)]), self._sets(points))
         extremes = np.array([[worst, -np.inf]]), np.array([[0, np.inf]]), np.zeros((1, 2))
-        return Selection(sets, np.array([is_free[points].sum()]), *extremes)
+        return Selection(self._sets(points), np.array([is_free[points].sum()]), *extremes)
 
     def solve(
         self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
@@ -241,8 +243,9 @@ class _CrammerSingerState(DualState):
         B, problem = self._B, self._problem
         if problem.intercept and np.abs(B.sum(axis=1)).max() > 1e-14 * np.abs(B).sum():
             points = np.flatnonzero(B.any(axis=0))
-            sets = WorkingSets(np.zeros(1, np.int64), np.array([0, len(B) * len(points)]), self._sets(points))
-            self.move(sets, balanced_by_cancelling(B[:, points], problem.labels[points]).ravel())
+            self.move(
+                self._sets(points), balanced_by_cancelling(B[:, points], problem.labels[points]).ravel()
+            )
 
     def measure(self, which: Indices, multipliers: Floats, caps: Floats) -> Measures:
         problem, objective = self._problem, self._objective()
@@ -254,11 +257,8 @@ class _CrammerSingerState(DualState):
             gap = objective * min(ratio - 1, 0.5)
         else:
             slack = np.maximum(1 - margins, 0)
-            gap = (
-                norm / 2
-                + (problem.costs[problem.costs > 0] * (slack * slack if problem.squared else slack)).sum()
-                + objective
-            )
+            losses = problem.costs[problem.costs > 0] * (slack * slack if problem.squared else slack)
+            gap = norm / 2 + losses.sum() + objective
         widths = np.where(np.isinf(problem.limits), own, problem.limits)[(own > 0) & (own < problem.limits)]
         return Measures(*np.array([[objective, norm, gap, widths.sum(), np.square(widths).sum()]]).T)
 

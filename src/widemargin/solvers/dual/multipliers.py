@@ -58,20 +58,18 @@ def estimate_multipliers(
     and the others at the other, the sum has its value. A sample of the variables estimates that quantile.
     """
     support = qps.segments.count(beta != 0)[which].sum()
-    size = int(
-        np.clip(_KERNEL_VALUES_PER_SECOND * seconds / (support + 1), _LEAST_SAMPLE_SIZE, _MOST_SAMPLE_SIZE)
-    )
+    affordable = _KERNEL_VALUES_PER_SECOND * seconds / (support + 1)
+    size = int(np.clip(affordable, _LEAST_SAMPLE_SIZE, _MOST_SAMPLE_SIZE))
     rng = np.random.default_rng(0)
     for qp in which.tolist() if qps.sums else ():
         span = qps.segments.span(qp)
         movable = span.start + np.flatnonzero(qps.lower[span] < qps.upper[span])
         sample = rng.choice(movable, min(size, len(movable)), replace=False)
         descents = -_gradient(qps, engine, beta, span, sample)
-        signs = np.ones(len(sample)) if qps.signs is None else qps.signs[sample]
+        groups, signs = qps.sums_at(sample)
         cap = np.abs(beta[span]).max() or 1.0  # stands in for an infinite bound
         bounds = np.nan_to_num([qps.lower[sample], qps.upper[sample]], posinf=cap, neginf=-cap)
         low, high = np.sort(signs * bounds, axis=0)
-        groups = np.zeros(len(sample)) if qps.group is None else qps.group[sample]
         for group in np.unique(groups).astype(int):
             own = groups == group
             total = 0.0 if qps.totals is None else qps.totals[qp, group]

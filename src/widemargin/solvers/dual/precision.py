@@ -1,7 +1,7 @@
 """What the kernel solver must do about rounding, with float32 kernel values and with float64 ones.
 
 In float32 it leaves room for the error, and gives way to float64 when the error grows. In float64 there is
-nothing to give way to, so it allows for the error in what it concludes, and rechecks doubtful results.
+nothing to give way to, so it allows for the error in what it concludes, and marks doubtful results.
 """
 
 from abc import ABC, abstractmethod
@@ -10,10 +10,8 @@ from collections.abc import Callable
 import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
-from widemargin.engines.base import Engine, Measures, WorkingSets
-from widemargin.problems.budget import Budget, Outcome
+from widemargin.engines.base import Measures, WorkingSets
 from widemargin.solvers.dual.problem import DualProblem
-from widemargin.solvers.dual.progress import Progress
 from widemargin.solvers.dual.rounding import Rounding
 from widemargin.solvers.dual.status import Status
 
@@ -22,8 +20,6 @@ from widemargin.solvers.dual.status import Status
 _MOST_ERROR_SHARE_OF_TOL = 0.6
 # Errors do not reach the gap while every variable stays at a bound. This many times tol could free some.
 _MOST_ERROR_IN_TOLS_AT_BOUNDS = 1e3
-# A doubtful result is checked against a fresh gradient. Failing this often shows that rounding is the cause.
-_MOST_RECHECKS = 3
 
 #: From the measures of some QPs to the error of each one's gap, as a ratio to the error that is allowed.
 GapExcess = Callable[[Measures], Floats]
@@ -36,9 +32,9 @@ class PrecisionLost(Exception):
 class Precision(ABC):
     """``wanted`` is always the violation that the true gradient must reach."""
 
-    def __init__(self, problem: DualProblem, engine: Engine, status: Status) -> None:
-        self._problem, self._engine, self._status = problem, engine, status
-        self.rounding = Rounding(engine, problem.qps)
+    def __init__(self, problem: DualProblem, status: Status) -> None:
+        self._problem, self._status = problem, status
+        self.rounding = Rounding(problem.engine, problem.qps)
 
     @abstractmethod
     def goal(self, which: Indices, wanted: Floats) -> Floats:
@@ -61,9 +57,7 @@ class Precision(ABC):
         """How much violation may be rounding that no step can remove."""
         return 0.0
 
-    def certifies(
-        self, which: Indices, beta: Floats, measures: Measures, allowed: Floats, tol: float
-    ) -> Flags:
+    def certifies(self, which: Indices, beta: Floats, measures: Measures, allowed: Floats) -> Flags:
         """Whether each true gap is at most ``allowed``."""
         return measures.gap <= allowed
 
@@ -84,10 +78,10 @@ class Float32(Precision):
         return np.minimum(0.9 * self.goal(which, wanted), 0.6 * wanted)
 
     def check(self, beta: Floats, sets: WorkingSets, wanted: Floats, stalled: Flags) -> None:
-        within = self._within(
-            beta, sets, lambda: self.rounding.error(sets.which) / wanted / _MOST_ERROR_SHARE_OF_TOL
-        )
-        if not within or stalled.any():
+        def excess() -> Floats:
+            return self.rounding.error(sets.which) / wanted / _MOST_ERROR_SHARE_OF_TOL
+
+        if not self._within(beta, sets, excess) or stalled.any():
             raise PrecisionLost
 
     def accurate(
@@ -97,7 +91,7 @@ class Float32(Precision):
             return measures
         # The coefficients are good enough. Only the gap needs float64, and that takes few kernel values.
         rough = ~(excess(measures) <= 1)
-        exact = self._problem.exact_measures(self._engine, beta, sets.of(rough), multipliers[rough])
+        exact = self._problem.exact_measures(beta, sets.of(rough), multipliers[rough])
         if exact is None:
             raise PrecisionLost
         table = np.array(measures)
@@ -106,7 +100,7 @@ class Float32(Precision):
 
     def refine(self) -> None:
         if not self.rounding.is_left_over():
-            self._engine.refine()
+            self._problem.engine.refine()
 
     def _within(self, beta: Floats, sets: WorkingSets, excess: Callable[[], Floats]) -> bool:
         """Whether each error, as a ratio to its allowance, is at most 1, if need be after a probe."""
@@ -129,41 +123,15 @@ class Float64(Precision):
     def excused(self, which: Indices) -> Floats:
         return np.asarray(self._status.fresh[which] * self.rounding.error(which))
 
-    def certifies(
-        self, which: Indices, beta: Floats, measures: Measures, allowed: Floats, tol: float
-    ) -> Flags:
+    def certifies(self, which: Indices, beta: Floats, measures: Measures, allowed: Floats) -> Flags:
         # No probe corrects the estimate of the error here, so a gap must pass with that error added.
         doubt = self.rounding.gap_error(which, measures, self._status.violation[which])
         # The error must also be too small to free variables at their bounds, or to matter if it did.
         error = self.rounding.typical_error(which)
-        if not (sure := error <= _MOST_ERROR_IN_TOLS_AT_BOUNDS * tol).all():
+        if not (sure := error <= _MOST_ERROR_IN_TOLS_AT_BOUNDS * self._problem.budget.tol).all():
             sure |= error * self._problem.qps.segments.total(np.abs(beta))[which] <= allowed
         return np.asarray(sure & (measures.gap + 2 * doubt <= allowed))
 
     def doubts(self, which: Indices, tolerance: Floats, measures: Measures, excess: GapExcess) -> Flags:
         noisy = (16 * self.rounding.error(which) > tolerance) | (excess(measures) > 0.25)
         return np.asarray(noisy & ~self._status.fresh[which])
-
-
-class Restarts:
-    """Decides when the solver goes on from a fresh gradient: after `PrecisionLost`, and to recheck."""
-
-    def __init__(self, status: Status, progress: Progress, budget: Budget) -> None:
-        self._status, self._progress, self._budget, self._rechecks = status, progress, budget, 0
-
-    def due(self, rounding: Rounding) -> bool:
-        """Whether there is more to do. QPs whose outcome is doubtful are set running again."""
-        status, outcome = self._status, self._status.outcome
-        if len(status.running()):
-            self._progress.forget()
-            return True
-        if not status.doubtful.any() or self._rechecks > _MOST_RECHECKS or self._budget.late():
-            return False
-        hopeless = rounding.swamps(status.everyone, self._budget.tol) | (self._rechecks > 0)
-        finished = ((outcome == Outcome.STALLED) & hopeless) | (outcome == Outcome.NEAR_ZERO)
-        outcome[status.doubtful], status.doubtful[:] = Outcome.RUNNING, False
-        self._progress.forget()
-        # More steps cannot help these, so their gap is recomputed but they take none.
-        self._progress.give_up(finished | (self._rechecks == _MOST_RECHECKS))
-        self._rechecks += 1
-        return True

@@ -17,17 +17,17 @@ _FEWEST_VARIABLES_TO_REMEASURE = 1000
 
 
 class DualProblem:
-    """A batch of QPs, each of which is just what it says. Crammer and Singer's problem is a subclass."""
+    """A batch of QPs, with the means to solve them. Crammer and Singer's problem is a subclass."""
 
     #: How many functions a QP's variables are the coefficients of.
     functions = 1
     #: Whether the dual state itself makes successive working sets overlap, so that the schedule need not.
     overlaps_sets = False
-    #: Whether the optimum can be at ``w = 0`` with a zero objective (see degeneracy.py).
+    #: Whether the optimum can be at ``w = 0`` with a zero objective (see `StoppingRule._near_zero`).
     may_vanish = True
 
-    def __init__(self, qps: QPBatch) -> None:
-        self.qps = qps
+    def __init__(self, qps: QPBatch, engine: Engine, budget: Budget) -> None:
+        self.qps, self.engine, self.budget = qps, engine, budget
         #: The primal at ``w = 0``. An unbounded dual objective that passes it has followed rounding errors.
         self.ceiling = np.full(len(qps.segments), np.inf)
         if qps.diagonal is not None:
@@ -39,26 +39,17 @@ class DualProblem:
         if start is None and qps.totals is None:
             return None
         beta = np.zeros(len(qps.linear)) if start is None else np.array(start)
-        native.core().make_feasible(
-            beta,
-            qps.segments.offsets,
-            qps.lower,
-            qps.upper,
-            qps.sums,
-            qps.group,
-            qps.signs,
-            qps.totals,
-            threads=threads,
-        )
+        sums = qps.sums, qps.group, qps.signs, qps.totals
+        native.core().make_feasible(beta, qps.segments.offsets, qps.lower, qps.upper, *sums, threads=threads)
         return beta
 
-    def open(self, engine: Engine, beta: Floats, gradient: Floats) -> DualState:
-        return engine.open(self.qps, beta, gradient)
+    def open(self, beta: Floats, gradient: Floats) -> DualState:
+        return self.engine.open(self.qps, beta, gradient)
 
-    def repairs(self, engine: Engine, budget: Budget, status: Status) -> list[Repair]:
+    def repairs(self, status: Status) -> list[Repair]:
         """What may improve the inner solver's answers, in order."""
-        rescue = Rescue(self.qps, engine, budget)
-        exact_sums = engine.through_weights and self.qps.sums
+        rescue = Rescue(self.qps, self.engine, self.budget)
+        exact_sums = self.engine.through_weights and self.qps.sums
         return [rescue, ExactSums(self.qps, status)] if exact_sums else [rescue]
 
     def violation(self, selection: Selection) -> Floats:
@@ -76,14 +67,12 @@ class DualProblem:
         multipliers = best_multipliers(self.qps, state, selection, chosen, satisfied, caps)
         return multipliers, state.measure(which, multipliers, caps)
 
-    def exact_measures(
-        self, engine: Engine, beta: Floats, sets: WorkingSets, multipliers: Floats
-    ) -> Floats | None:
+    def exact_measures(self, beta: Floats, sets: WorkingSets, multipliers: Floats) -> Floats | None:
         """A column of measures for each set's QP, from float64 values. None if solving again is quicker.
 
         Only the set and the support vectors count: the other variables are zero and less steep.
         """
-        qps, points = self.qps, self.qps.segments.points
+        qps, engine, points = self.qps, self.engine, self.qps.segments.points
         if qps.segments.sizes[sets.which].mean() < _FEWEST_VARIABLES_TO_REMEASURE:
             return None
         caps, columns = caps_of(qps, beta, sets.which), []
@@ -91,9 +80,7 @@ class DualProblem:
             support = span.start + np.flatnonzero(beta[span])
             variables = np.union1d(support, sets.variables[sets.part(k)])
             scores = engine.product(points[support], beta[None, support], points[variables], exact=True)
-            gradient = scores[0] - qps.linear[variables]
-            if qps.diagonal is not None:
-                gradient += qps.diagonal[variables] * beta[variables]
+            gradient = scores[0] - qps.linear[variables] + qps.diagonal_at(variables) * beta[variables]
             chosen = variables, gradient, np.zeros(len(variables), dtype=np.int64)
             columns.append(measures_of(qps, beta, chosen, multipliers[k], caps[k : k + 1]))
         return np.hstack(columns)

@@ -78,9 +78,8 @@ class Progress:
         slow = (violation > 1e3 * error) & ((gain > -noise) | ~exhausted) & ~hopeless
         weight = np.where(slow, np.where(exhausted, 1 / 2, 1 / 8), 1)
         self._idle[which] = (self._idle[which] + weight) * ~progress
-        self._effort[
-            which[exhausted & (gain > noise) & ~hopeless & (self._effort[which] < _MOST_STEPS_PER_VARIABLE)]
-        ] *= 2
+        gaining = exhausted & (gain > noise) & ~hopeless
+        self._effort[which[gaining & (self._effort[which] < _MOST_STEPS_PER_VARIABLE)]] *= 2
         # A stall ends float32, and a set that exhausts SMO needs Newton steps, which need float64.
         stuck = ((step.steps == 0) & (violation > step.goal)) | (exhausted & (not rounding.final))
         self.give_up(which[stuck] if rounding.representable else which)

@@ -51,21 +51,18 @@ class Rescue:
 
         qps = self._qps
         H = np.array(self._engine.gram(qps.segments.points[variables]))
-        if qps.diagonal is not None:
-            H[np.diag_indices_from(H)] += qps.diagonal[variables]
+        H[np.diag_indices_from(H)] += qps.diagonal_at(variables)
         beta, gradient = state.beta[variables], state.gradient()[variables]
         lower, upper = qps.lower[variables], qps.upper[variables]
-        group = np.zeros(len(beta), np.int8) if qps.group is None else qps.group[variables]
-        signs = np.ones(len(beta), np.int8) if qps.signs is None else qps.signs[variables]
+        group, signs = qps.sums_at(variables)
         A = (group == np.arange(qps.sums)[:, None]) * signs.astype(np.float64)
         with serial_blas():
             values = interior_point(H, gradient, beta, lower, upper, A, self._budget.late)
         if values is None:
             return rival
         totals = np.r_[A @ beta, np.zeros(2 - len(A))]
-        native.core().make_feasible(
-            values, np.array([0, len(beta)]), lower, upper, qps.sums, group, signs, totals, threads=1
-        )
+        offsets = np.array([0, len(beta)])
+        native.core().make_feasible(values, offsets, lower, upper, qps.sums, group, signs, totals, threads=1)
 
         def change(to: Floats) -> float:
             return float((to - beta) @ (gradient + H @ (to - beta) / 2))
@@ -100,8 +97,7 @@ def _mend_sums(qps: QPBatch, qp: int, beta: Floats, variables: Indices, values: 
     span = qps.segments.span(qp)
     others = np.setdiff1d(span.start + np.flatnonzero(beta[span]), variables, assume_unique=True)
     everyone, count = np.r_[variables, others], len(variables)
-    signs = np.ones(len(everyone)) if qps.signs is None else qps.signs[everyone]
-    groups = np.zeros(len(everyone)) if qps.group is None else qps.group[everyone]
+    groups, signs = qps.sums_at(everyone)
     terms = signs * np.r_[values, beta[others]]
     lower, upper = qps.lower[variables], qps.upper[variables]
     for group in range(qps.sums):

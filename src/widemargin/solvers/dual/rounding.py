@@ -132,10 +132,8 @@ class Rounding:
         estimate = np.sqrt(self._squares[qp]) * self._engine.rounding * self.reach**2
         # A hard margin is decided by its one worst point, which a sample may miss.
         least = 0.5 if qps.homogeneous else 1e-3
-        largest = max(
-            _PEAK_TO_RMS_RATIO * np.sqrt(np.mean(errors[:, :count] ** 2)),
-            np.abs(errors[:, count:]).max(initial=0),
-        )
+        typical = np.sqrt(np.mean(errors[:, :count] ** 2))
+        largest = max(_PEAK_TO_RMS_RATIO * typical, np.abs(errors[:, count:]).max(initial=0))
         self._correction = max(float(largest / estimate), least)
         self._probed_at = self._peak[qp]
         return True

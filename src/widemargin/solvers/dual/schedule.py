@@ -1,11 +1,13 @@
 """What each round of the kernel solver works on: which QPs, how many of their variables, and how exactly."""
 
-from functools import cached_property
+import time
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
-from widemargin.engines.base import DualState, Engine, Selection, WorkingSets
+from widemargin.engines.base import DualState, Selection, WorkingSets
 from widemargin.engines.qps import offsets_of
 from widemargin.engines.strategy import (
     CRAWLING_STEPS_PER_VARIABLE,
@@ -13,8 +15,7 @@ from widemargin.engines.strategy import (
     FEWEST_VARIABLES_FOR_BLOCKS,
     MOST_VALUES_PER_WAVE,
 )
-from widemargin.problems.budget import GAP_FACTOR, Budget
-from widemargin.solvers.dual.methods import Methods
+from widemargin.problems.budget import GAP_FACTOR
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.shrinking import Shrinking
 from widemargin.solvers.dual.status import Status
@@ -22,23 +23,38 @@ from widemargin.solvers.dual.stopping import StoppingRule
 from widemargin.solvers.dual.tiny import is_tiny, polished
 
 
+@dataclass(frozen=True, eq=False)
+class Methods:
+    """Which inner solver each working set gets. One with neither flag is solved from its Gram matrix."""
+
+    blocks: Flags  # block coordinate descent over neighbourhoods (native/dual/blocks.cpp)
+    sweep: Flags  # of those, the ones that get a single pass in random order (native/dual/sweep.cpp)
+
+    def solve(
+        self, state: DualState, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
+    ) -> tuple[Floats, Indices]:
+        """As `DualState.solve`."""
+        if not self.blocks.any():
+            return state.solve(sets, tolerance, steps, seconds)
+        beta, taken = np.empty(len(sets.variables)), np.empty_like(steps)
+        deadline = time.perf_counter() + seconds
+        for chosen, solve in (
+            (~self.blocks, state.solve),
+            (self.blocks & ~self.sweep, partial(state.solve_by_blocks, sweeps=False)),
+            (self.sweep, partial(state.solve_by_blocks, sweeps=True)),
+        ):
+            if chosen.any():
+                beta[chosen.repeat(sets.sizes)], taken[chosen] = solve(
+                    sets.of(chosen), tolerance[chosen], steps[chosen], deadline - time.perf_counter()
+                )
+        return beta, taken
+
+
 class Schedule:
-    def __init__(
-        self,
-        problem: DualProblem,
-        engine: Engine,
-        budget: Budget,
-        status: Status,
-        state: DualState,
-        rule: StoppingRule,
-    ) -> None:
-        self._problem, self._budget, self._status = problem, budget, status
-        self._state, self._rule, self._strategy, self._most = (
-            state,
-            rule,
-            engine.strategy,
-            engine.most_variables,
-        )
+    def __init__(self, problem: DualProblem, status: Status, state: DualState, rule: StoppingRule) -> None:
+        self._problem, self._status, self._state, self._rule = problem, status, state, rule
+        self._strategy, self._most = problem.engine.strategy, problem.engine.most_variables
+        budget = self._budget = problem.budget
         segments = problem.qps.segments
         self._sizes, self._sides = segments.sizes, 2 * max(problem.qps.sums, 1)
         #: Whether each QP is one working set.
@@ -88,11 +104,9 @@ class Schedule:
         """The inner solver for each of the sets that were last selected."""
         if self._all_whole or not self._state.has_blocks:
             return Methods(*np.zeros((2, len(sets.which)), dtype=bool))
-        sweep, many_free = (
-            self.shrinking.sweeping[sets.which],
-            self._free[sets.which] >= FEWEST_FREE_FOR_BLOCKS,
-        )
-        # Near an optimum at w = 0 the steps are rationed (degeneracy.py), and plain SMO's each gain more.
+        sweep = self.shrinking.sweeping[sets.which]
+        many_free = self._free[sets.which] >= FEWEST_FREE_FOR_BLOCKS
+        # Near an optimum at w = 0 the steps are rationed (stopping.py), and plain SMO's each gain more.
         many_free &= self._status.most_steps[sets.which] == self._budget.steps
         large = ((sets.sizes >= FEWEST_VARIABLES_FOR_BLOCKS) & many_free) | (sets.sizes > self._most)
         return Methods(sweep | large, sweep)
@@ -129,19 +143,15 @@ class Schedule:
         arrivals = sets.total((after != 0).view(np.int8) - (before != 0).view(np.int8))
         self._status.support[sets.which] += arrivals.astype(np.int64)
         if not self._all_whole:
-            lower, upper = (
-                bound[sets.variables] for bound in (self._problem.qps.lower, self._problem.qps.upper)
-            )
+            qps, sizes = self._problem.qps, self._sizes[sets.which]
+            lower, upper = qps.lower[sets.variables], qps.upper[sets.variables]
             crossed = (np.minimum(before, after) == lower) | (np.maximum(before, after) == upper)
             self.shrinking.moved(sets.which, sets.total(crossed))
             # A crawling QP is badly conditioned, so what is solved in parts would be solved many times.
-            crawling = sets.which[
-                self._status.steps[sets.which] > CRAWLING_STEPS_PER_VARIABLE * self._sizes[sets.which]
-            ]
+            crawling = sets.which[self._status.steps[sets.which] > CRAWLING_STEPS_PER_VARIABLE * sizes]
             self._crawling[crawling] = True
             self.whole[crawling] |= self._sizes[crawling] <= self._most
             if not self._reused:  # rows that serve other QPs too are worth their cost
-                sizes = self._sizes[sets.which]
                 noisy = self._strategy.becomes_whole(sizes, arrivals / self._admitted[sets.which])
                 self.whole[sets.which] |= noisy & (sizes <= self._most)
 

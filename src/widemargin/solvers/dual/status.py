@@ -32,7 +32,7 @@ class Status:
     """Arrays with an entry for each QP. They outlive the dual state, which a change of precision replaces."""
 
     def __init__(self, qps: QPBatch, budget: Budget) -> None:
-        count = len(qps.segments)
+        self._budget, count = budget, len(qps.segments)
         self.everyone = np.arange(count)
         self.outcome = np.zeros(count, dtype=np.int8)
         self.steps, self.support = np.zeros((2, count), dtype=np.int64)
@@ -47,27 +47,18 @@ class Status:
         self.fresh = np.ones(count, dtype=bool)
         #: Whether rounding may have decided the outcome.
         self.doubtful = np.zeros(count, dtype=bool)
+        #: A row for each round, as in `DualPoint.history`.
+        self.history: list[tuple[float, float, float]] = []
 
     def running(self) -> Indices:
         return np.flatnonzero(self.outcome == Outcome.RUNNING)
 
-
-class History:
-    """A row for each round: the seconds so far, the largest violation, and the sum of the dual objectives."""
-
-    def __init__(self, status: Status, budget: Budget) -> None:
-        self._status, self._budget = status, budget
-        self._rows: list[tuple[float, float, float]] = []
-
     def record(self, violation: Floats) -> None:
-        """Add a row, and tell `Budget.report`. ``violation`` is each QP's, in the units of ``tol``."""
-        status, budget = self._status, self._budget
+        """Note a round, and tell `Budget.report`. ``violation`` is each QP's, in the units of ``tol``."""
+        budget = self._budget
         worst = float(violation.max(where=np.isfinite(violation), initial=0))
-        self._rows.append((budget.elapsed(), worst, -float(status.objective.sum())))
+        self.history.append((budget.elapsed(), worst, -float(self.objective.sum())))
         if budget.report:
             # Violations fall about geometrically, from 2 or so.
             done = np.nan_to_num(np.log(2 / violation) / np.log(2 / min(budget.tol, 1))).clip(0, 1)
-            budget.report(float(np.where(status.outcome == Outcome.RUNNING, done, 1).mean()), worst)
-
-    def table(self) -> Floats:
-        return np.array(self._rows).reshape(-1, 3)
+            budget.report(float(np.where(self.outcome == Outcome.RUNNING, done, 1).mean()), worst)

@@ -2,16 +2,20 @@
 
 A QP has converged when its violation is at most ``tol`` and ``gap ≤ GAP_FACTOR × tol × |primal|``. The gap
 is measured once the violation is small enough. If the gap is still too large, the QP gets a lower target.
+
+A ν problem without a margin has its optimum at ``w = 0``, as has a regression on targets that hardly vary.
+The objective is then about zero, so no gap is small beside it, and a lower violation only chases rounding.
+Features or targets in small units look the same at first, but they have an ordinary optimum. So a QP
+whose objective is negligible still gets a bounded number of steps in which to show that it is not zero.
 """
 
 import numpy as np
 from numpy.typing import NDArray
 
 from widemargin._arrays import Flags, Floats, Indices
-from widemargin.engines.base import DualState, Engine, Measures, Selection
+from widemargin.engines.base import DualState, Measures, Selection
 from widemargin.engines.strategy import CRAWLING_STEPS_PER_VARIABLE
-from widemargin.problems.budget import GAP_FACTOR, Budget, Outcome
-from widemargin.solvers.dual.degeneracy import near_zero
+from widemargin.problems.budget import GAP_FACTOR, Outcome
 from widemargin.solvers.dual.precision import Precision
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.progress import Progress
@@ -25,19 +29,18 @@ _COLLAPSED_DISTANCE_FRACTION = 2e-7
 # A gradient computed through w has smaller errors, so a linear fit may go on until its objective is only
 # this many times its rounding error.
 _COLLAPSED_OBJECTIVE_IN_ERRORS = 4.0
+# A suspect QP gets the largest of three allowances of steps. One is what a well-conditioned QP would need.
+# The second is this multiple of the steps that it took to meet LIBSVM's rule.
+_SUSPECT_STEP_FACTOR = 3
+# The third is this many updates of a variable's gradient, which take only a fraction of a second.
+_SUSPECT_GRADIENT_UPDATES = 1.5e8
 
 
 class StoppingRule:
     def __init__(
-        self,
-        problem: DualProblem,
-        engine: Engine,
-        budget: Budget,
-        status: Status,
-        progress: Progress,
-        precision: Precision,
+        self, problem: DualProblem, status: Status, progress: Progress, precision: Precision
     ) -> None:
-        self._problem, self._engine, self._budget, self._status = problem, engine, budget, status
+        self._problem, self._budget, self._status = problem, problem.budget, status
         self._progress, self._precision, self._rounding = progress, precision, precision.rounding
 
     def unit(self, which: Indices) -> Floats:
@@ -63,9 +66,8 @@ class StoppingRule:
         """Measure the gap of a selection's ``stopped`` QPs. Each ends, or goes on with a lower target."""
         status, budget, sets = self._status, self._budget, selection.sets.of(stopped)
         which, violation = sets.which, status.violation[sets.which]
-        multipliers, measures = self._problem.measure(
-            state, selection, stopped, violation <= self.goal(which)
-        )
+        satisfied = violation <= self.goal(which)
+        multipliers, measures = self._problem.measure(state, selection, stopped, satisfied)
         primal, late = np.abs(measures.gap - measures.objective), budget.late()
         allowed = GAP_FACTOR * budget.tol * primal if budget.certify else np.full(len(which), np.inf)
 
@@ -92,19 +94,37 @@ class StoppingRule:
         return np.asarray(self._rounding.gap_error(which, measures, self._status.violation[which]) / accuracy)
 
     def _certified(self, which: Indices, beta: Floats, measures: Measures, allowed: Floats) -> Flags:
-        return self._precision.certifies(which, beta, measures, allowed, self._budget.tol)
+        return self._precision.certifies(which, beta, measures, allowed)
 
     def _outcomes(
         self, which: Indices, converged: Flags, beta: Floats, allowed: Floats, late: bool
     ) -> NDArray[np.int8]:
         if converged.all():
             return np.full(len(which), Outcome.CONVERGED, dtype=np.int8)
-        vanished = np.zeros(len(which), dtype=bool)
-        if self._problem.may_vanish:
-            vanished = near_zero(self._problem.qps, self._budget, self._status, self._rounding, which, beta)
-        return np.where(
-            converged, np.int8(Outcome.CONVERGED), self._unconverged(which, vanished, allowed, late)
-        )
+        vanished = self._near_zero(which, beta) if self._problem.may_vanish else np.zeros(len(which), bool)
+        outcome = self._unconverged(which, vanished, allowed, late)
+        return np.where(converged, np.int8(Outcome.CONVERGED), outcome)
+
+    def _near_zero(self, which: Indices, beta: Floats) -> Flags:
+        """Which of these QPs end at ``w = 0``. Those that are only suspect get a limit of steps."""
+        qps, budget, status, rounding = self._problem.qps, self._budget, self._status, self._rounding
+        segments, size, steps = qps.segments, np.abs(status.objective[which]), status.steps[which]
+        capped = status.most_steps[which] < budget.steps
+        # With a smaller gap, the bounds have one sign and prove that the optimum is not zero.
+        ended = suspect = (status.gap[which] > size) & ((status.violation[which] <= budget.tol) | capped)
+        if suspect.any():
+            steepest = segments.total(np.abs(qps.linear), np.maximum)[which]  # of the gradient at w = 0
+            mass = segments.total(np.abs(beta))[which]
+            suspect = suspect & (steepest <= budget.tol) & (size <= budget.tol * mass)
+            usual = CRAWLING_STEPS_PER_VARIABLE * segments.sizes[which]
+            allowed = np.maximum(usual, _SUSPECT_STEP_FACTOR * steps)
+            allowed = allowed.clip(min=int(_SUSPECT_GRADIENT_UPDATES / len(beta))).clip(max=budget.steps)
+            status.most_steps[which[suspect & ~capped]] = allowed[suspect & ~capped]
+            # Without a linear term the objective is ½‖w‖², so one lost in float64's rounding is the least.
+            zero = (steepest == 0) & (size < rounding.typical_error(which) * mass) & rounding.final
+            ended = suspect & (zero | (capped & (steps >= status.most_steps[which])))
+        status.most_steps[which[~suspect]] = budget.steps
+        return np.asarray(ended)
 
     def _unconverged(self, which: Indices, vanished: Flags, allowed: Floats, late: bool) -> NDArray[np.int8]:
         """The outcomes of QPs that have not converged. Those that go on get a target to suit their gap."""
@@ -162,7 +182,7 @@ class HardMarginRule(StoppingRule):
     def _collapsed(self, which: Indices) -> Flags:
         status, rounding = self._status, self._rounding
         collapsed = status.objective[which] <= (_COLLAPSED_DISTANCE_FRACTION * rounding.reach) ** 2 / 2
-        if self._engine.through_weights and collapsed.any():
+        if self._problem.engine.through_weights and collapsed.any():
             # Features of very different sizes can hide a smaller margin, and they make the solver crawl.
             crawled = status.steps[which] > CRAWLING_STEPS_PER_VARIABLE * status.support[which]
             lost = status.objective[which] <= _COLLAPSED_OBJECTIVE_IN_ERRORS * rounding.objective_error(which)

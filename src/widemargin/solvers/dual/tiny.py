@@ -9,7 +9,7 @@ import math
 import numpy as np
 
 from widemargin._arrays import Floats
-from widemargin.engines.base import Engine, WorkingSets
+from widemargin.engines.base import WorkingSets
 from widemargin.engines.qps import QPBatch
 from widemargin.problems.budget import GAP_FACTOR, Budget, Outcome
 from widemargin.solvers.dual.problem import DualProblem
@@ -29,11 +29,8 @@ _NEGLIGIBLE_ERROR_SHARE = 1e-4
 
 
 def is_tiny(qps: QPBatch, budget: Budget) -> bool:
-    return bool(
-        budget.certify
-        and len(qps.linear) <= _MOST_VARIABLES_IN_BATCH
-        and qps.segments.sizes.max() <= _MOST_VARIABLES_PER_QP
-    )
+    small = budget.certify and len(qps.linear) <= _MOST_VARIABLES_IN_BATCH
+    return bool(small and qps.segments.sizes.max() <= _MOST_VARIABLES_PER_QP)
 
 
 def polished(tolerance: Floats | float, violation: Floats) -> Floats:
@@ -41,21 +38,17 @@ def polished(tolerance: Floats | float, violation: Floats) -> Floats:
     return np.asarray(np.minimum(tolerance, np.maximum(tolerance * _POLISH_FACTOR, 1e-13 * violation)))
 
 
-def one_round(problem: DualProblem, engine: Engine, budget: Budget, start: Floats | None) -> DualPoint | None:
+def one_round(problem: DualProblem, start: Floats | None) -> DualPoint | None:
     """A solution whose QPs have converged or are still running. None if it does not count."""
-    qps, sizes = problem.qps, problem.qps.segments.sizes
+    qps, engine, budget, sizes = problem.qps, problem.engine, problem.budget, problem.qps.segments.sizes
     unlimited = budget.seconds == math.inf and budget.steps == Budget.steps and budget.report is None
-    if (
-        not (unlimited and budget.certify)
-        or engine.float32
-        or len(qps.linear) > _MOST_VARIABLES_IN_BATCH
-        or qps.unbounded
-    ):
+    small = len(qps.linear) <= _MOST_VARIABLES_IN_BATCH
+    if not (unlimited and budget.certify and small) or engine.float32 or qps.unbounded:
         return None
     if not (tiny := is_tiny(qps, budget)) and sizes.max() > min(engine.strategy.whole, engine.most_variables):
         return None
     everyone, zeros = np.arange(len(sizes)), np.zeros(len(sizes))
-    state = problem.open(engine, np.zeros(len(qps.linear)), -qps.linear)
+    state = problem.open(np.zeros(len(qps.linear)), -qps.linear)
     at_start = 0.0
     if (start := problem.feasible(start, 1)) is not None:
         at_start = state.move(WorkingSets(everyone, qps.segments.offsets, np.arange(len(start))), start).sum()
@@ -79,9 +72,8 @@ def one_round(problem: DualProblem, engine: Engine, budget: Budget, start: Float
     rounding = Rounding(engine, qps)
     rounding.begin(state.beta if start is None else np.maximum(np.abs(start), np.abs(state.beta)))
     error, allowed = rounding.error(everyone), GAP_FACTOR * budget.tol * np.abs(gap - objective)
-    clear = (error * span <= _NEGLIGIBLE_ERROR_SHARE * allowed) & (
-        error <= _NEGLIGIBLE_ERROR_SHARE * budget.tol
-    )
+    clear = error * span <= _NEGLIGIBLE_ERROR_SHARE * allowed
+    clear &= error <= _NEGLIGIBLE_ERROR_SHARE * budget.tol
     if not (clear.all() and rounding.representable):
         return None
     converged = (violation <= budget.tol) & (gap <= (1 - 2 * _NEGLIGIBLE_ERROR_SHARE) * allowed)

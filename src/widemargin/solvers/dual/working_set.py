@@ -5,7 +5,7 @@ is the method. Each round, for many QPs at once, it
 
 1. selects a working set: the free variables, and the worst violators on each side;
 2. stops the QPs that have converged, or can go no further;
-3. solves each set, by SMO (solvers/smo.py), only until its violation is a fraction of its QP's;
+3. solves each set, by SMO (native/qp/smo.cpp), only until its violation is a fraction of its QP's;
 4. updates the gradient with the kernel rows of the variables that moved.
 """
 
@@ -21,14 +21,17 @@ from widemargin.engines.qps import QPBatch
 from widemargin.native.deadline import until
 from widemargin.problems.budget import INTERCEPT_SHARE, Budget, Outcome
 from widemargin.solvers.dual.multipliers import estimate_multipliers
-from widemargin.solvers.dual.precision import Float32, Float64, PrecisionLost, Restarts
+from widemargin.solvers.dual.precision import Float32, Float64, PrecisionLost
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.progress import Progress, Step
 from widemargin.solvers.dual.rounding import offset_error
 from widemargin.solvers.dual.schedule import Schedule
-from widemargin.solvers.dual.status import DualPoint, History, Status
+from widemargin.solvers.dual.status import DualPoint, Status
 from widemargin.solvers.dual.stopping import HardMarginRule, StoppingRule
 from widemargin.solvers.dual.tiny import one_round
+
+# A doubtful result is checked against a fresh gradient. Failing this often shows that rounding is the cause.
+_MOST_RECHECKS = 3
 
 
 def minimise(
@@ -44,27 +47,24 @@ def minimise(
     costs. Both arrays are taken over.
     """
     with np.errstate(all="ignore"):
-        problem = DualProblem(qps)
-        if not (first := one_round(problem, engine, budget, start)):
-            return Descent(problem, engine, budget).run(start, known)
+        problem = DualProblem(qps, engine, budget)
+        if not (first := one_round(problem, start)):
+            return Descent(problem).run(start, known)
         if first.outcome.min() == Outcome.CONVERGED:
             return first
-        rest = Descent(problem, engine, budget).run(first.beta, (first.beta.copy(), first.gradient()))
-        return replace(
-            rest, steps=first.steps + rest.steps, history=np.vstack([first.history[:1], rest.history])
-        )
+        rest = Descent(problem).run(first.beta, (first.beta.copy(), first.gradient()))
+        history = np.vstack([first.history[:1], rest.history])
+        return replace(rest, steps=first.steps + rest.steps, history=history)
 
 
 class Descent:
-    def __init__(self, problem: DualProblem, engine: Engine, budget: Budget) -> None:
-        self.problem, self.qps, self.engine, self.budget = problem, problem.qps, engine, budget
-        self.status = Status(self.qps, budget)
-        self.progress, self.history = Progress(self.status, budget.tol), History(self.status, budget)
-        self.repairs = problem.repairs(engine, budget, self.status)
-        self.cutoff, self.interrupted = budget.cutoff(), False
+    def __init__(self, problem: DualProblem) -> None:
+        self.problem, self.qps, self.engine = problem, problem.qps, problem.engine
+        self.budget, self.status = problem.budget, Status(self.qps, problem.budget)
+        self.progress, self.repairs = Progress(self.status, self.budget.tol), problem.repairs(self.status)
+        self.cutoff, self.interrupted, self.rechecks = self.budget.cutoff(), False, 0
 
     def run(self, start: Floats | None, known: tuple[Floats, Floats] | None) -> DualPoint:
-        restarts = Restarts(self.status, self.progress, self.budget)
         start = self.problem.feasible(start, self.engine.threads)
         with until(self.cutoff):
             self._open(start, known)
@@ -72,7 +72,7 @@ class Descent:
             while True:
                 with suppress(PrecisionLost):
                     self._descend()
-                if not restarts.due(self.rounding):
+                if not self._restarts():
                     break
                 del self.state, self.schedule  # their memory is freed before the next ones are made
                 self.precision.refine()
@@ -92,7 +92,7 @@ class Descent:
         which = selection.sets.which
         status.violation[which] = self.problem.violation(selection)
         status.multipliers[which] = selection.level  # an estimate, until the stopping rule measures them
-        self.history.record(status.violation / self.rule.unit(status.everyone))
+        status.record(status.violation / self.rule.unit(status.everyone))
         self.precision.check(self.beta, selection.sets, self.rule.wanted(which), self.progress.stalled(which))
         return selection
 
@@ -117,9 +117,8 @@ class Descent:
         effort = self.progress.effort(which, sets.sizes // self.problem.functions, methods.blocks)
         allowed = np.minimum(status.most_steps[which] - status.steps[which], effort)
         before = self.beta[sets.variables]
-        after, steps = methods.solve(
-            self.state, sets, tolerance, allowed, min(self.budget.seconds_left(), 1e8)
-        )
+        seconds = min(self.budget.seconds_left(), 1e8)
+        after, steps = methods.solve(self.state, sets, tolerance, allowed, seconds)
         step = Step(sets, before, after, steps, steps >= effort, self.schedule.whole[which], wanted, goal)
         for repair in self.repairs:
             repair(step, self.state, self.rounding)
@@ -145,17 +144,17 @@ class Descent:
 
     def _open(self, start: Floats | None, known: tuple[Floats, Floats] | None) -> None:
         """Make a dual state at ``start``, which is feasible or None for zero, in the engine's precision."""
-        problem, engine, status, qps = self.problem, self.engine, self.status, self.qps
+        problem, status, qps = self.problem, self.status, self.qps
         # If time runs out while the dual state moves to the start, this is still a feasible answer.
         self.beta = np.zeros(len(qps.linear)) if start is None else start
-        self.precision = (Float32 if engine.float32 else Float64)(problem, engine, status)
+        self.precision = (Float32 if self.engine.float32 else Float64)(problem, status)
         self.rounding = self.precision.rounding
         rule = HardMarginRule if qps.homogeneous else StoppingRule
-        self.rule = rule(problem, engine, self.budget, status, self.progress, self.precision)
+        self.rule = rule(problem, status, self.progress, self.precision)
         if start is not None:
             self.rounding.begin(start)
-        self.state = problem.open(engine, *(known or (np.zeros(len(qps.linear)), -qps.linear)))
-        self.schedule = Schedule(problem, engine, self.budget, status, self.state, self.rule)
+        self.state = problem.open(*(known or (np.zeros(len(qps.linear)), -qps.linear)))
+        self.schedule = Schedule(problem, status, self.state, self.rule)
         status.fresh[:] = known is None
         if known is not None or start is not None:
             variables = np.flatnonzero(self.beta != self.state.beta)
@@ -165,6 +164,23 @@ class Descent:
             caps = np.zeros(len(status.everyone))
             status.objective[:] = self.state.measure(status.everyone, status.multipliers, caps).objective
         self.beta = self.state.beta
+
+    def _restarts(self) -> bool:
+        """Whether to go on from a fresh gradient: after `PrecisionLost`, or to recheck doubtful outcomes."""
+        status, outcome = self.status, self.status.outcome
+        if len(status.running()):
+            self.progress.forget()
+            return True
+        if not status.doubtful.any() or self.rechecks > _MOST_RECHECKS or self.budget.late():
+            return False
+        hopeless = self.rounding.swamps(status.everyone, self.budget.tol) | (self.rechecks > 0)
+        finished = ((outcome == Outcome.STALLED) & hopeless) | (outcome == Outcome.NEAR_ZERO)
+        outcome[status.doubtful], status.doubtful[:] = Outcome.RUNNING, False
+        self.progress.forget()
+        # More steps cannot help these, so their gap is recomputed but they take none.
+        self.progress.give_up(finished | (self.rechecks == _MOST_RECHECKS))
+        self.rechecks += 1
+        return True
 
     def _solution(self) -> DualPoint:
         status = self.status
@@ -176,7 +192,7 @@ class Descent:
             status.gap += np.where(short, self.rule.allowance(self.beta, self._gradient()), 0)
         error = self.rounding.error(status.everyone) + offset_error(self.engine, status.norm)
         measures = status.multipliers, status.objective, status.norm, status.gap, error
-        ending = status.outcome, status.steps, self.history.table()
+        ending = status.outcome, status.steps, np.array(status.history).reshape(-1, 3)
         return DualPoint(self.beta, self._gradient, self._has_gradient, *measures, *ending)
 
     def _leave_unmeasured(self, which: Indices) -> None:
