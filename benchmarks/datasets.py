@@ -1,8 +1,8 @@
 """The data sets, as the float32 input that every contender gets.
 
 The data folder holds ``mnist/`` (the four IDX files), ``libsvm/`` (files in LIBSVM's format, where ``.t``
-marks a test set), ``tables/`` (gzipped CSV) and ``modern/`` (embeddings and fingerprints, as ``.npz``). Where
-there is no test set, every fifth row is one.
+marks a test set), ``tables/`` and ``suite/`` (gzipped CSV) and ``modern/`` (embeddings and fingerprints, as
+``.npz``). Where there is no test set, every fifth row is one.
 """
 
 from dataclasses import dataclass, replace
@@ -13,6 +13,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.datasets import load_svmlight_files
 from sklearn.feature_extraction.text import TfidfVectorizer
+from sklearn.model_selection import train_test_split
 
 from benchmarks.settings import Settings
 from widemargin.io.idx import read_mnist_part
@@ -72,6 +73,8 @@ def load(name: str, settings: Settings, *, keep_sparse: bool = False) -> Dataset
     elif name.startswith("flights"):
         rows = 62_500 if name == "flights-50k" else None
         data = _split(*_table(settings.data / "tables" / "flights.csv.gz", "late", rows))
+    elif (path := settings.data / "suite" / f"{name}.csv.gz").exists() and name not in _LIBSVM_FILES:
+        data = _suite_table(path)
     else:
         data = _libsvm(name, settings.data / "libsvm", keep_sparse or name == "reuters")
     return data.thinned(settings.rows) if settings.rows else data
@@ -90,6 +93,18 @@ def _table(path: Path, label: str, rows: int | None = None) -> tuple[Any, Any]:
     y, numbers = table.pop(label).to_numpy(), table.select_dtypes("number").columns
     table[numbers] = (table[numbers] - table[numbers].mean()) / table[numbers].std(ddof=0)
     return np.ascontiguousarray(pandas.get_dummies(table), dtype=np.float32), y
+
+
+def _suite_table(path: Path) -> Dataset:
+    """At most 6,000 and 8,000 rows of a random split, with numbers standardised and categories as 0/1."""
+    import pandas
+
+    table = pandas.read_csv(path, keep_default_na=False, na_values=[""])
+    y, numbers = table.pop(table.columns[-1]).to_numpy(), table.select_dtypes("number").columns
+    table[numbers] = ((table[numbers] - table[numbers].mean()) / table[numbers].std(ddof=0)).fillna(0)
+    X = np.ascontiguousarray(pandas.get_dummies(table), dtype=np.float32)
+    X, X_test, y, y_test = train_test_split(X, y, test_size=0.3, random_state=0)
+    return Dataset(X[:6000], y[:6000], X_test[:8000], y_test[:8000])
 
 
 def _banking_words(folder: Path) -> Dataset:

@@ -113,6 +113,13 @@ def test_the_suites_without_peers_run(data):
     assert [row["Rows"] for row in growth] == [150, 1500]
 
 
+def test_probabilities_are_scored_beside_scikit_learns(data):
+    ((row,),) = run(data, "chances-letter").values()
+    losses = [float(cell.split()[0]) for title, cell in row.items() if title != "Data"]
+    assert len(losses) == 4
+    assert max(losses) < np.log(3) / 2
+
+
 def test_the_other_searches_run(data):
     workloads = "tune-abalone", "tune-linear-reuters", "adaptive-letter"
     for name in ("reuters", "reuters.t"):

@@ -1,7 +1,7 @@
 """What the classifiers share: their classes, their decision rule, and their margins and probabilities."""
 
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.base import ClassifierMixin
@@ -9,16 +9,26 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from widemargin._arrays import Floats, Indices
-from widemargin._parameters import ClassWeight, Flag
-from widemargin.estimators.inputs import checked_targets, encoded_labels, weigh_classes
-from widemargin.estimators.learner import Learner
+from widemargin._parameters import ClassWeight, Flag, check_parameters
+from widemargin.estimators.inputs import (
+    checked_targets,
+    encoded_labels,
+    keeps_model_on_failure,
+    weigh_classes,
+)
+from widemargin.estimators.learner import Learner, seed_of
 from widemargin.estimators.multilabel import checked_indicators
-from widemargin.models.calibration import Calibration, Coupling, Sigmoids
+from widemargin.estimators.notices import Notice
+from widemargin.fitting.calibration import Calibrator
+from widemargin.fitting.fitter import Fitter
+from widemargin.fitting.temperature import TemperedCalibrator
+from widemargin.models.calibration import Calibration, Coupling, Sigmoids, Softmax, Softmin
 from widemargin.models.expansion import KernelFunctions
 from widemargin.models.linear import LinearFunctions, margins_of, squared_lengths
 from widemargin.models.model import Model
 from widemargin.models.rules import EachLabel, Rule, class_rule
 from widemargin.problems.problem import Problem, Scheme
+from widemargin.problems.solution import Solution
 
 
 class Classifier(ClassifierMixin, Learner):
@@ -105,21 +115,61 @@ class MarginClassifier(Classifier):
     def _calibrates(self) -> bool:
         return self.probability not in (False, "deprecated", None)
 
+    @keeps_model_on_failure
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, *, folds: Any = None) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array-like or sparse matrix of shape (n_samples, n_features)
+            With ``kernel="precomputed"``, the Gram matrix.
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), optional
+            A weight of 2 counts a row twice, and 0 leaves it out.
+        folds : array-like of int, of shape (n_samples,), optional
+            With ``probability=True``: rows with the same number are held out together, in place of five
+            random folds. Give the number of each row's group, if a group's rows are alike. −1 is never held
+            out.
+        """
+        check_parameters(self)
+        if notice := self._fit(X, y, sample_weight, self._budget(), folds):
+            notice.warn()
+        return self
+
+    def _calibrator(self) -> Calibrator | None:
+        return (
+            TemperedCalibrator(self._fold_random(), self.calibration == "base_rate")
+            if self._calibrates
+            else None
+        )
+
+    def _fold_random(self) -> np.random.RandomState:
+        return np.random.RandomState(seed_of(self.random_state))
+
     def _keep_model(self, model: Model) -> None:
         super()._keep_model(model)
-        if isinstance(model.calibration, Coupling | Sigmoids):
-            self.probA_, self.probB_ = model.calibration.A, model.calibration.B
-        if isinstance(model.calibration, Coupling):
-            self.class_count_ = model.calibration.sizes
+        if isinstance(calibration := model.calibration, Softmax):
+            (self.probA_, self.probB_), self.class_bias_ = calibration.sigmoids(), calibration.bias
+        elif isinstance(calibration, Coupling | Sigmoids):
+            self.probA_, self.probB_ = calibration.A, calibration.B
+        if isinstance(calibration, Softmax | Softmin):
+            self.temperature_ = calibration.temperature
+
+    def _keep_solution(self, fitter: Fitter, problem: Problem, solution: Solution) -> Notice | None:
+        if self._calibrates and problem.single_label:
+            self.class_count_ = problem.reduction.counts
+        return super()._keep_solution(fitter, problem, solution)
 
     def _calibration(self) -> Calibration | None:
-        fitted = vars(self)
+        fitted, decides = vars(self), self.calibration == "weighted"
         if not (self._calibrates and len(fitted.get("probA_", ()))):
             return None
         if "multilabel_" in fitted:
             return Sigmoids(self.probA_, self.probB_)
-        decides = self.calibration == "weighted"
-        return Coupling(self.probA_, self.probB_, len(self.classes_), decides, fitted.get("class_count_"))
+        if "class_bias_" in fitted:
+            return Softmax(False, self.temperature_, self.class_bias_, decides)
+        pairs = self.probA_, self.probB_, len(self.classes_), decides, fitted.get("class_count_")
+        return Softmin(*pairs, self.temperature_) if "temperature_" in fitted else Coupling(*pairs)
 
     def _require_probabilities(self) -> None:
         if self.__sklearn_is_fitted__() and not self._calibration():

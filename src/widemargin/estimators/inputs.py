@@ -119,6 +119,16 @@ def checked_weights(sample_weight: Any, n_points: int) -> Floats:
     return np.asarray(np.maximum(weights, 0.0))
 
 
+def checked_folds(folds: Any, n_points: int) -> Indices:
+    folds = np.asarray(on_host(folds))
+    if folds.shape != (n_points,) or folds.dtype.kind not in "iu":
+        raise ValueError(
+            f"folds must have a whole number for each of the {n_points} rows, but it has shape {folds.shape} "
+            f"and type {folds.dtype}. For groups with names, pass np.unique(groups, return_inverse=True)[1]."
+        )
+    return np.asarray(folds, np.int64)
+
+
 def weigh_classes(class_weight: Any, classes: Any, codes: Indices, weights: Floats) -> Floats:
     """Each class's factor. ``codes`` are the points' positions in ``classes``."""
     if class_weight is None:

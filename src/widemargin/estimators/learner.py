@@ -7,6 +7,7 @@ writes them, and `_model` reads them back.
 import math
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 from numbers import Integral, Real
 from typing import Annotated, Any, Self
 
@@ -22,6 +23,7 @@ from widemargin.engines.array.values import count
 from widemargin.engines.remote import on_host
 from widemargin.estimators.fitted_arrays import checked_coef, checked_intercepts
 from widemargin.estimators.inputs import (
+    checked_folds,
     checked_points,
     checked_targets,
     checked_weights,
@@ -105,22 +107,13 @@ class Learner(Parameters, BaseEstimator):
 
     @keeps_model_on_failure
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Fit the model.
-
-        Parameters
-        ----------
-        X : array-like or sparse matrix of shape (n_samples, n_features)
-            With ``kernel="precomputed"``, the Gram matrix.
-        y : array-like of shape (n_samples,)
-        sample_weight : array-like of shape (n_samples,), optional
-            A weight of 2 counts a row twice, and 0 leaves it out.
-        """
+        """Fit the model. A ``sample_weight`` of 2 counts a row twice, and 0 leaves it out."""
         check_parameters(self)
         if notice := self._fit(X, y, sample_weight, self._budget()):
             notice.warn()
         return self
 
-    def _fit(self, X: Any, y: Any, sample_weight: Any, budget: Budget) -> Notice | None:
+    def _fit(self, X: Any, y: Any, sample_weight: Any, budget: Budget, folds: Any = None) -> Notice | None:
         """Returns what there is to warn of."""
         warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
         earlier = self._model() if warm else None
@@ -128,8 +121,10 @@ class Learner(Parameters, BaseEstimator):
         X = self._training_points(X)
         problem = self._problem(y, checked_weights(sample_weight, count(X)))
         start = self._start(earlier, problem) if earlier else None
+        if (calibrator := self._calibrator()) and folds is not None:
+            calibrator = replace(calibrator, given=checked_folds(folds, count(X)))
         with self._fitter(X, problem) as fitter, self._progress(budget) as budget:
-            model, solution = fitter.fit(problem, budget, start, self._calibrator())
+            model, solution = fitter.fit(problem, budget, start, calibrator)
             self._keep_model(model)
             return self._keep_solution(fitter, problem, solution)
 

@@ -10,17 +10,21 @@ to the loss. Both factors fall with the cube of the class sizes, so ordinary dat
 """
 
 from dataclasses import dataclass, replace
+from itertools import takewhile
 
 import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices, pieces
 from widemargin.engines.qps import Blocks, Segments
 from widemargin.models.calibration import CERTAIN, SMALL_CLASS, Calibration, Coupling, Sigmoids
+from widemargin.native.deadline import overdue
 from widemargin.problems.problem import Problem
 from widemargin.problems.reductions import BATCH_VARIABLES
 from widemargin.problems.solution import HeldOut
 
 N_FOLDS = 5
+# More of a user's folds than this are joined, since each costs a fit.
+_MOST_GIVEN_FOLDS = 10
 _MOST_NEWTON_STEPS = 60
 # Newton's method stops when it expects to gain less log-likelihood than this, for each unit of weight.
 _LEAST_GAIN = 1e-9
@@ -40,36 +44,50 @@ class Calibrator:
     """Fits probabilities to the held-out scores of any solver. ``rng`` draws the folds.
 
     With ``base_rate``, class weights move the boundaries but not the probabilities, which then do not decide.
+    ``given`` are the user's folds, if there are any.
     """
 
     rng: "np.random.RandomState"
     base_rate: bool = False
+    given: Indices | None = None
 
     def folds(self, problem: Problem) -> Indices:
-        """A fold for each row, stratified. The only row of a class gets −1: no fold can do without it."""
+        """A fold for each row. A class that would lie in just one fold gets −1: no fold can do without it."""
         labels = np.zeros(len(problem.weights), np.int64) if problem.multilabel else problem.y
-        rows = self.rng.permutation(problem.rows)
-        rows = rows[np.argsort(labels[rows], kind="stable")]
-        folds = np.full(len(labels), -1)
-        folds[rows] = np.arange(len(rows)) % N_FOLDS
-        folds[np.bincount(labels[rows], minlength=labels.max() + 1)[labels] < 2] = -1
+        folds, rows = np.full(len(labels), -1), problem.rows
+        if self.given is None:
+            rows = self.rng.permutation(rows)
+            folds[rows[np.argsort(labels[rows], kind="stable")]] = np.arange(len(rows)) % N_FOLDS
+        else:
+            held = rows[self.given[rows] >= 0]
+            folds[held] = np.unique(self.given[held], return_inverse=True)[1] % _MOST_GIVEN_FOLDS
+        occupied = np.zeros((labels.max() + 1, _MOST_GIVEN_FOLDS + 1), bool)
+        occupied[labels[rows], folds[rows]] = True
+        folds[occupied.sum(axis=1)[labels] < 2] = -1
         return folds
 
     def fit(self, problem: Problem, held_out: HeldOut) -> Calibration:
-        sample = problem.on(held_out.rows)
-        weights = sample.weights if self.base_rate else sample.row_weights
-        # Weights count as repeats, but weights under 1 must not let Platt's smoothing drown the data.
-        weights = weights / min(1.0, weights[sample.rows].mean())
+        """Platt's sigmoids, coupled as in LIBSVM."""
+        sample, weights = self._counted(problem.on(held_out.rows))
         if problem.multilabel:
             return _of_labels(sample.reduced(), held_out.scores[:, sample.rows], weights[sample.rows])
-        k, sizes = len(problem.classes), np.bincount(problem.y[problem.rows], minlength=len(problem.classes))
-        return Coupling(*self._of_pairs(sample, held_out.scores, weights), k, not self.base_rate, sizes)
+        sigmoids = self._of_pairs(sample, held_out.scores, weights)
+        return Coupling(*sigmoids, len(problem.classes), not self.base_rate, problem.reduction.counts)
+
+    def _counted(self, sample: Problem) -> tuple[Problem, Floats]:
+        """The rows that count, and their weights. Those of no fold count only if a class has no others."""
+        held = np.asarray(sample.folds) >= 0
+        labels = np.zeros(len(held), np.int64) if sample.multilabel else sample.y
+        sample = replace(sample, weights=sample.weights * (held | (np.bincount(labels, held)[labels] == 0)))
+        weights = sample.weights if self.base_rate else sample.row_weights
+        # Weights count as repeats, but weights under 1 must not let Platt's smoothing drown the data.
+        return sample, weights / min(1.0, weights[sample.rows].mean())
 
     def _of_pairs(self, problem: Problem, table: Floats, weights: Floats) -> tuple[Floats, Floats]:
         pairs, k = replace(problem.reduction, pairwise=True), len(problem.classes)
         A, B = np.full(k * (k - 1) // 2, CERTAIN), np.zeros(k * (k - 1) // 2)
         A[pairs.slots] = -USUAL_SLOPE  # for the pairs whose folds max_time left no time for
-        for batch in pairs.batches():
+        for batch in takewhile(lambda _: not overdue(), pairs.batches()):
             points, owners = batch.segments.points, batch.segments.spread(batch.problems)
             if len(table) < k:
                 scores = table[pairs.table_rows(owners, points), points] * (-1 if k == 2 else 1)

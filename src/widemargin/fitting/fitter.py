@@ -16,6 +16,7 @@ from widemargin.models.expansion import KernelFunctions
 from widemargin.models.linear import LinearFunctions
 from widemargin.models.model import Model
 from widemargin.models.rules import NEVER, EachLabel, Rule, class_rule
+from widemargin.native.deadline import until
 from widemargin.problems.budget import Budget
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import FoldScores, HeldOut, Solution
@@ -66,7 +67,10 @@ class Fitter(ABC):
         if held_out is None:
             held_out = self._held_out(problem, budget, model)
             solution = solution.out_of_time() if budget.late() else solution
-        return replace(model, calibration=calibrator.fit(problem, held_out)), solution
+        # A calibrator never raises at the deadline. It stops refining.
+        with until(budget.cutoff()):
+            model = replace(model, calibration=calibrator.fit(problem, held_out))
+        return model, solution
 
     def _held_out(self, problem: Problem, budget: Budget, model: Model) -> HeldOut:
         """A row keeps the scores of ``model`` itself if it is in no fold, or if time runs out first."""

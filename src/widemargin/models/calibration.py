@@ -1,8 +1,9 @@
 """From scores to probabilities. Scores have a column for each point, and probabilities a row.
 
-A pair of classes has Platt's sigmoid, ``r_ij = P(i | i or j) = 1 / (1 + exp(A f + B))``. *Coupling* finds the
-``p`` that sums to one and minimises ``pᵀQp = ½ Σ (r_ji p_i − r_ij p_j)²``: the second method of Wu, Lin and
-Weng (2004).
+A pair of classes has Platt's sigmoid, ``r_ij = P(i | i or j) = 1 / (1 + exp(A f + B))``. *Coupling* makes one
+distribution of the pairs. A fit gives a `Softmin` or a `Softmax`. Models of earlier releases and of LIBSVM
+keep the second method of Wu, Lin and Weng (2004): the ``p`` that sums to one and minimises
+``pᵀQp = ½ Σ (r_ji p_i − r_ij p_j)²``.
 """
 
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from widemargin._arrays import Floats, Indices
-from widemargin.models.pairs import class_pairs, reordered_pairs
+from widemargin.models.pairs import class_pairs, pairs_of_each_class, reordered_pairs
 from widemargin.models.rules import Rule
 
 # The slope ``A`` of a pair that has a class without weight. Its score is ±1 or beyond, so it is certain.
@@ -21,6 +22,8 @@ SMALL_CLASS = 30.0
 LEAST_PROBABILITY = 1e-7
 # The least ratio of a small, unbeaten class's probability to the next: a lead that survives printing.
 LEAD = 1.01
+# Log odds are cut here, so that a sum of odds cannot overflow even in float32.
+LARGEST_LOG_ODDS = 70.0
 
 
 class Calibration:
@@ -44,17 +47,28 @@ class Calibration:
 
 @dataclass(frozen=True, eq=False)
 class Softmax(Calibration):
-    """The scores are log odds. With ``each_alone``, each is against the rest, as in LIBLINEAR."""
+    """``scores / temperature + bias`` are log odds. ``each_alone``: against the rest, as in LIBLINEAR."""
 
     each_alone: bool = False
+    temperature: float = 1.0
+    bias: Floats | None = None
+    decides: bool = False
 
     def log_probabilities(self, rule: Rule, scores: Floats) -> Floats:
         if len(scores) == 1:
             logs = np.column_stack([np.zeros_like(scores[0]), scores[0]])
         else:
             logs = -np.logaddexp(0, -scores.T) if self.each_alone else scores.T
+        if self.bias is not None:
+            logs = logs / self.temperature + self.bias
         logs = logs - logs.max(axis=1, keepdims=True)
         return np.asarray(logs - np.log(np.exp(logs).sum(axis=1, keepdims=True)))
+
+    def sigmoids(self) -> tuple[Floats, Floats]:
+        """The ``A`` and ``B`` that it gives each pair of classes."""
+        assert self.bias is not None
+        first, second = self.bias[class_pairs(len(self.bias)).T]
+        return np.full(len(first), -1 / self.temperature), second - first
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +101,26 @@ class Coupling(Calibration):
         return couple(
             rule.of_pairs(scores), self.A, self.B, self.n_classes, self.sizes if self.decides else None
         )
+
+
+@dataclass(frozen=True, eq=False)
+class Softmin(Coupling):
+    """``p_i ∝ 1 / (1 + Σ_j (r_ji / r_ij)^(1 / temperature))``: a class's worst pairs decide its chance.
+
+    At a temperature of 1 this is the coupling of Price, Knerr, Personnaz and Dreyfus (1995). Many pairs that
+    are each a little unsure add up to far too much doubt, and a lower temperature takes that back.
+    """
+
+    temperature: float = 1.0
+
+    def probabilities(self, rule: Rule, scores: Floats) -> Floats:
+        logs = (self.A * rule.of_pairs(scores).T + self.B) / self.temperature
+        against_first = np.exp(logs.clip(-LARGEST_LOG_ODDS, LARGEST_LOG_ODDS))
+        against = np.hstack([against_first, 1 / against_first])[:, pairs_of_each_class(self.n_classes)]
+        p = 1 / (1 + against.sum(axis=2))
+        if self.sizes is not None:
+            p *= self.sizes > 0
+        return np.asarray(p / p.sum(axis=1, keepdims=True))
 
 
 @dataclass(frozen=True, eq=False)

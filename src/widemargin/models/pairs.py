@@ -24,6 +24,14 @@ def class_pairs(n_classes: int) -> Indices:
     return pairs
 
 
+@lru_cache(maxsize=4)
+def pairs_of_each_class(n_classes: int) -> Indices:
+    """A row for each class, of its pairs. Where it is the second of one, the number of pairs is added."""
+    own, others = np.arange(n_classes)[:, None], np.arange(n_classes - 1)
+    others = others + (others >= own)
+    return pair_index(own, others, n_classes) + (others < own) * len(class_pairs(n_classes))
+
+
 def pair_index(first: Indices, second: Indices, n_classes: int) -> Indices:
     """Where two classes, given either way round, stand in `class_pairs`."""
     low, high = np.minimum(first, second), np.maximum(first, second)

@@ -45,7 +45,7 @@ class Reduction:
         return (self.weights > 0).nonzero()[0]
 
     @cached_property
-    def _counts(self) -> Indices:
+    def counts(self) -> Indices:
         return np.bincount(self.labels[self._points], minlength=self.n_classes)
 
     @cached_property
@@ -55,7 +55,7 @@ class Reduction:
 
     @cached_property
     def present(self) -> Indices:
-        return self._counts.nonzero()[0]
+        return self.counts.nonzero()[0]
 
     @cached_property
     def blocks(self) -> Blocks:
@@ -64,7 +64,7 @@ class Reduction:
         if not self.pairwise:
             return Blocks.single(points)
         keys = self.labels[points].astype(np.uint16 if self.n_classes < 1 << 16 else np.int64)
-        return Blocks(points[keys.argsort(kind="stable")], offsets_of(self._counts))
+        return Blocks(points[keys.argsort(kind="stable")], offsets_of(self.counts))
 
     @cached_property
     def sides(self) -> Indices:
@@ -92,7 +92,7 @@ class Reduction:
         """For each slot, a constant function under which a class without weight always loses."""
         if not self.pairwise:
             return np.full(self.n_classes, NEVER)
-        return np.where(self._counts[class_pairs(self.n_classes)[:, 0]] > 0, 1.0, -1.0)
+        return np.where(self.counts[class_pairs(self.n_classes)[:, 0]] > 0, 1.0, -1.0)
 
     def largest_nu(self) -> float:
         """Above this, some pair's ν problem is infeasible."""
@@ -111,7 +111,7 @@ class Reduction:
         A fit that has only so many ``seconds`` also gets a bounded number of problems at a time.
         """
         members = self.sides if self.pairwise else np.zeros_like(self.sides)
-        sizes = self._counts if self.pairwise else self.blocks.offsets[1:]
+        sizes = self.counts if self.pairwise else self.blocks.offsets[1:]
         first, at_most = 0, len(members) * len(self.labels) * copies
         most = int(min(_PROBLEMS_PER_SECOND * max(seconds, 1), BATCH_VARIABLES))
         while first < len(members):
@@ -121,7 +121,7 @@ class Reduction:
                 problems = slice(first, first + max(1, int(ends.searchsorted(BATCH_VARIABLES))))
             segments = Segments.of(self.blocks, members[problems])
             if self.pairwise:
-                y = np.array([1.0, -1.0] * len(segments)).repeat(self._counts[members[problems]].ravel())
+                y = np.array([1.0, -1.0] * len(segments)).repeat(self.counts[members[problems]].ravel())
             else:
                 y = np.where(
                     self.labels[segments.points] == segments.spread(self.sides[problems, 0]), 1.0, -1.0

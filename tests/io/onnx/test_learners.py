@@ -148,6 +148,13 @@ def test_labels_follow_the_probabilities_where_predict_does(name, arguments, y):
     assert_array_equal(plain["label"], model.predict(NEW))
 
 
+@pytest.mark.parametrize("name", ["SVC", "LinearSVC"])
+def test_the_probabilities_of_many_small_classes(name):
+    model = getattr(wm, name)(probability=True, random_state=0).fit(X, X[:, 0].argsort().argsort() % 35)
+    assert hasattr(model, "class_bias_") == (name == "LinearSVC")
+    assert_agrees(model)
+
+
 def test_the_probabilities_of_a_class_without_weight():
     for weights in (Y != 1, Y % 2):
         assert_agrees(wm.SVC(probability=True, random_state=0).fit(X, Y, sample_weight=weights))

@@ -1,6 +1,6 @@
 """What the kernel classifiers share: pairs of classes, their votes, and scikit-learn's arguments."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 import numpy as np
 from sklearn.utils import check_random_state
@@ -11,7 +11,6 @@ from widemargin.estimators.classifier import MarginClassifier
 from widemargin.estimators.inputs import weigh_classes
 from widemargin.estimators.kernel.machine import KernelMachine
 from widemargin.estimators.notices import Notice
-from widemargin.fitting.calibration import Calibrator
 from widemargin.fitting.fitter import Fitter
 from widemargin.models import rules
 from widemargin.native.resources import require_memory
@@ -49,10 +48,9 @@ class KernelClassifier(MarginClassifier, KernelMachine):
         cure = "Use fewer classes or rows. If y is a quantity, use SVR."
         require_memory(size, f"Fitting {k:,} classes on {n_points:,} rows", cure)
 
-    def _calibrator(self) -> Calibrator | None:
-        if not self._calibrates:
-            return None
-        return Calibrator(check_random_state(self.random_state), self.calibration == "base_rate")
+    def _fold_random(self) -> np.random.RandomState:
+        """As in scikit-learn, None is NumPy's global generator."""
+        return cast(np.random.RandomState, check_random_state(self.random_state))
 
     def _keep_solution(self, fitter: Fitter, problem: Problem, solution: Solution) -> Notice | None:
         self.class_weight_ = problem.class_weights

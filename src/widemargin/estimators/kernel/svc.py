@@ -27,7 +27,7 @@ class SVC(KernelClassifier):
     shrinking : bool, default=True
         Set aside points far from the margin for some rounds at a time. All are checked before the end.
     probability : bool, default=False
-        Fit Platt's sigmoid on five held-out folds, for `predict_proba`.
+        Fit probabilities to the scores of five held-out folds, for `predict_proba`.
     tol : float, default=1e-3
         A fit ends when no point violates optimality by more, and ``gap <= 5 * tol * primal``.
     cache_size : "auto" or float, default="auto"
@@ -72,6 +72,9 @@ class SVC(KernelClassifier):
         The kernel, with its value of gamma.
     class_count_ : ndarray
         With ``probability=True``: how many rows of each class have weight.
+    temperature_, class_bias_
+        With ``probability=True`` and over two classes: what the log odds are divided by and, if they are a
+        softmax of the classes' scores, what is added to each.
     history_ : ndarray of shape (n_rounds, 3)
         For each round: seconds, the largest violation, and the summed dual objectives.
     classes_, class_weight_, support_, support_vectors_, n_support_, dual_coef_, coef_, intercept_

@@ -71,7 +71,7 @@ class LatentSVC(Classifier):
         super().fit(bags, y, sample_weight)
         return self
 
-    def _fit(self, bags: Any, y: Any, sample_weight: Any, budget: Budget) -> Notice | None:
+    def _fit(self, bags: Any, y: Any, sample_weight: Any, budget: Budget, folds: Any = None) -> Notice | None:
         X, offsets = self._stacked(bags, reset=True)
         problem = self._problem(y, checked_weights(sample_weight, len(offsets) - 1))
         if len(rows := problem.rows) < len(problem.y):

@@ -79,7 +79,7 @@ class Perceptron(OnlineClassifier):
     def _settings(self) -> dict[str, Any]:
         return {}
 
-    def _fit(self, X: Matrix, y: Any, sample_weight: Any, budget: Budget) -> Notice | None:
+    def _fit(self, X: Matrix, y: Any, sample_weight: Any, budget: Budget, folds: Any = None) -> Notice | None:
         training = self._training_set(X, y, None, float(self.fit_intercept), 1 + self.average)
         budget = replace(budget, seed=seed_of(self.random_state)) if self.shuffle else budget
         if not (mistakes := self._learn(training, budget, self.shuffle)):

@@ -79,7 +79,7 @@ class SGDSVC(OnlineClassifier):
     def _settings(self) -> dict[str, Any]:
         return {"C": float(self.C), "constant": None if self.fit_intercept else 0.0}
 
-    def _fit(self, X: Matrix, y: Any, sample_weight: Any, budget: Budget) -> Notice | None:
+    def _fit(self, X: Matrix, y: Any, sample_weight: Any, budget: Budget, folds: Any = None) -> Notice | None:
         """Starts afresh, and makes passes until the gap is narrow."""
         training = self._training_set(X, y, sample_weight, 0.0, 2)
         solution = self._learn(training, replace(budget, seed=seed_of(self.random_state)), self.shuffle)

@@ -10,11 +10,9 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin._arrays import Floats, Matrix, dense
 from widemargin._parameters import Cost, one_of
 from widemargin.estimators.classifier import MarginClassifier
-from widemargin.estimators.learner import seed_of
 from widemargin.estimators.linear.machine import LinearMachine
 from widemargin.estimators.multilabel import checked_indicators, is_multilabel, label_weights
 from widemargin.estimators.notices import Notice
-from widemargin.fitting.calibration import Calibrator
 from widemargin.fitting.fitter import Fitter
 from widemargin.models.linear import margins_of
 from widemargin.problems.problem import Problem, Scheme
@@ -56,7 +54,7 @@ class LinearSVC(MarginClassifier, LinearMachine):
     penalize_intercept : bool, default=True
         False leaves the intercept out of the penalty, as `SVC` does.
     probability : bool, default=False
-        Fit Platt's sigmoids on five held-out folds, for `predict_proba`. `predict` follows them.
+        Fit probabilities to the scores of five held-out folds, for `predict_proba`. `predict` follows them.
     n_jobs : int, optional
         Threads to fit and predict with. None and -1 are all cores. It does not change the model.
     max_time : float, optional
@@ -70,7 +68,7 @@ class LinearSVC(MarginClassifier, LinearMachine):
         With many labels a row, these are the columns' numbers, and ``coef_`` has a row for each.
     multilabel_ : True
         Only after a fit to an indicator matrix.
-    probA_, probB_, class_count_
+    probA_, probB_, class_count_, temperature_, class_bias_
         With ``probability=True``, as in `SVC`. With many labels a row, each label has a sigmoid of its own.
     certificate_ : Certificate
         Bounds on the optimum of each problem.
@@ -125,9 +123,6 @@ class LinearSVC(MarginClassifier, LinearMachine):
             "class_weights": label_weights(self.class_weight, y, weights),
         }
         return Problem(self._loss, y, weights, **labels, **self._settings())
-
-    def _calibrator(self) -> Calibrator | None:
-        return Calibrator(np.random.RandomState(seed_of(self.random_state))) if self.probability else None
 
     def _keep_solution(self, fitter: Fitter, problem: Problem, solution: Solution) -> Notice | None:
         self.margin_ = margins_of(solution.norm)

@@ -27,6 +27,7 @@ def check_fitted_arrays(name: str, fitted: dict[str, Any]) -> None:
     if "classes_" in fitted:
         k = len(fitted["classes_"])
         require("class_count_", "iuf", k)
+        require("class_bias_", "iuf", k)
         require("probA_", "iuf", 0, k if fitted.get("multilabel_") else k * (k - 1) // 2)
         require("probB_", "iuf", len(fitted.get("probA_", ())))
         require("label_order_", _LABELS, k)

@@ -10,7 +10,7 @@ import numpy as np
 from widemargin._arrays import Floats, Indices
 from widemargin.io.onnx.graph import Graph
 from widemargin.models import calibration as kinds
-from widemargin.models.pairs import class_pairs, reordered_pairs
+from widemargin.models.pairs import class_pairs, pairs_of_each_class, reordered_pairs
 from widemargin.models.rules import Highest, Rule, Sign
 
 
@@ -19,7 +19,9 @@ def calibrated(graph: Graph, calibration: kinds.Calibration, rule: Rule, scores:
     match calibration:
         case kinds.Softmax() if isinstance(rule, Sign):
             return graph("Softmax", graph("Pad", scores, [0, 1, 0, 0]), axis=1)
-        case kinds.Softmax(each_alone):
+        case kinds.Softmax(each_alone, temperature, bias):
+            if bias is not None:
+                scores = graph("Add", graph("Div", scores, temperature), bias)
             return graph("Softmax", _log_sigmoid(graph, scores) if each_alone else scores, axis=1)
         case kinds.Sigmoids(A, B):
             return sigmoid(graph, scores, A, B)
@@ -29,6 +31,17 @@ def calibrated(graph: Graph, calibration: kinds.Calibration, rule: Rule, scores:
             scores = graph("Gather", _of_pairs(graph, rule, scores, k), pairs, axis=1)
             p = _couple_as_libsvm(graph, scores, signs * A[pairs], signs * B[pairs], k, always)
             return graph("Gather", p, np.argsort(order), axis=1)
+        case kinds.Softmin(A, B, k, _, sizes, temperature):
+            logs = graph(
+                "Add", graph("Mul", _of_pairs(graph, rule, scores, k), A / temperature), B / temperature
+            )
+            logs = graph("Clip", logs, -kinds.LARGEST_LOG_ODDS, kinds.LARGEST_LOG_ODDS)
+            odds = graph("Exp", graph("Concat", logs, graph("Neg", logs), axis=1))
+            against = graph(
+                "ReduceSum", graph("Gather", odds, pairs_of_each_class(k), axis=1), [2], keepdims=0
+            )
+            present = np.ones(k) if sizes is None else 1.0 * (sizes > 0)
+            return normalised(graph, graph("Div", present, graph("Add", against, 1.0)))
         case kinds.Coupling(A, B, k, decides, sizes):
             A, B = np.asarray(A, np.float64), np.asarray(B, np.float64)
             return _couple(graph, _of_pairs(graph, rule, scores, k), A, B, k, sizes if decides else None)
