@@ -112,3 +112,9 @@ def test_folds_that_do_not_fit_the_rows_are_refused(folds):
     X, y, _ = gaussians(3, 10, 0)
     with pytest.raises(ValueError, match="folds must have a whole number for each of the 30 rows"):
         SVC(probability=True).fit(X, y, folds=folds)
+
+
+def test_groups_that_follow_the_classes_in_turn_are_spread_over_the_folds():
+    X, y, _ = gaussians(10, 20, 0)
+    model = SVC(probability=True, random_state=0)
+    assert_array_equal(clone(model).fit(X, y, folds=np.arange(200)).probA_, model.fit(X, y).probA_)

@@ -6,6 +6,7 @@ import pytest
 from scipy import ndimage, sparse
 from sklearn import svm
 from sklearn.base import clone
+from sklearn.datasets import load_digits
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import RidgeClassifier
 from sklearn.pipeline import make_pipeline
@@ -139,3 +140,31 @@ def test_copies_that_cannot_fit_in_memory_are_refused(monkeypatch):
     X = np.random.default_rng(0).random((20, 300 * 300))
     with pytest.raises(MemoryError, match="120 virtual copies"):
         VirtualSupportVectors().fit(X, np.arange(20) % 2)
+
+
+def test_dark_ink_on_light_paper_gives_the_model_of_light_ink():
+    X, y = load_digits(return_X_y=True)
+    learner = make_pipeline(GradientHistograms(grid=3), SVC(tol=1e-6))
+    model = make_pipeline(Deskew(), VirtualSupportVectors(learner))
+    light_ink, dark_ink = (clone(model).fit(images[:150], y[:150]) for images in (X, 16 - X))
+    assert (light_ink[0].light_paper_, dark_ink[0].light_paper_) == (False, True)
+    np.testing.assert_allclose(dark_ink[0].transform(16 - X), 16 - light_ink[0].transform(X), atol=1e-9)
+    np.testing.assert_allclose(dark_ink.decision_function(16 - X), light_ink.decision_function(X), atol=0.02)
+
+
+def smooth_noise(seed):
+    images = np.random.default_rng(seed).normal(size=(200, 16, 16))
+    return ndimage.gaussian_filter(images, (0, 1.5, 1.5)).reshape(200, -1), np.arange(200) % 2
+
+
+def test_copies_do_not_make_probabilities_sure_of_noise():
+    model = VirtualSupportVectors(SVC(C=10, probability=True, random_state=0), shift=0.3, angle=0)
+    assert model.fit(*smooth_noise(0)).predict_proba(smooth_noise(1)[0]).max(axis=1).mean() < 0.6
+
+
+def test_a_search_chooses_on_the_real_images():
+    search, (X, y) = widemargin.SVCCV(Cs=[10], gammas=[0.1]), smooth_noise(0)
+    model = VirtualSupportVectors(search).fit(X, y)
+    plain = VirtualSupportVectors(SVC(C=10, gamma=0.1)).fit(X, y)
+    assert model.estimator_.best_score_ == clone(search).fit(X, y).best_score_ < 0.65
+    np.testing.assert_allclose(model.decision_function(X), plain.decision_function(X), atol=0.01)

@@ -47,6 +47,16 @@ def test_the_cache_stays_inside_a_containers_limit(limit_file):
     assert resources.cache_bytes(2000) < 400 * MEGABYTE
 
 
+@pytest.mark.parametrize(("threads", "megabytes"), [("1", 12.5), ("4", 50), ("16", 100), (None, 12.5)])
+def test_the_workers_of_a_pool_share_half_of_the_memory(limit_file, monkeypatch, threads, megabytes):
+    monkeypatch.setattr("multiprocessing.parent_process", object)
+    monkeypatch.setattr(resources, "_cores", lambda _: 16)
+    monkeypatch.delenv("OMP_NUM_THREADS", raising=False)
+    if threads:
+        monkeypatch.setenv("OMP_NUM_THREADS", threads)
+    assert resources.cache_bytes("auto") == megabytes * MEGABYTE
+
+
 def test_a_container_without_a_limit_has_the_machines_memory(limit_file):
     limit_file.write_text("max\n")
     assert resources.available_memory() > 400 * MEGABYTE

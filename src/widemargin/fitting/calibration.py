@@ -23,7 +23,7 @@ from widemargin.problems.reductions import BATCH_VARIABLES
 from widemargin.problems.solution import HeldOut
 
 N_FOLDS = 5
-# More of a user's folds than this are joined, since each costs a fit.
+# More of a user's folds than this are joined into `N_FOLDS`, since each costs a fit.
 _MOST_GIVEN_FOLDS = 10
 _MOST_NEWTON_STEPS = 60
 # Newton's method stops when it expects to gain less log-likelihood than this, for each unit of weight.
@@ -54,13 +54,15 @@ class Calibrator:
     def folds(self, problem: Problem) -> Indices:
         """A fold for each row. A class that would lie in just one fold gets −1: no fold can do without it."""
         labels = np.zeros(len(problem.weights), np.int64) if problem.multilabel else problem.y
+        groups = np.arange(len(labels)) if self.given is None else self.given
         folds, rows = np.full(len(labels), -1), problem.rows
-        if self.given is None:
-            rows = self.rng.permutation(rows)
-            folds[rows[np.argsort(labels[rows], kind="stable")]] = np.arange(len(rows)) % N_FOLDS
-        else:
-            held = rows[self.given[rows] >= 0]
-            folds[held] = np.unique(self.given[held], return_inverse=True)[1] % _MOST_GIVEN_FOLDS
+        held = rows[groups[rows] >= 0]
+        _, first, group_of = np.unique(groups[held], return_index=True, return_inverse=True)
+        # Groups are dealt to the folds class by class, so that every fold has its share of each.
+        order = self.rng.permutation(len(first))
+        order = order[np.argsort(labels[held[first[order]]], kind="stable")]
+        as_given = self.given is not None and len(first) <= _MOST_GIVEN_FOLDS
+        folds[held] = group_of if as_given else np.argsort(order)[group_of] % N_FOLDS
         occupied = np.zeros((labels.max() + 1, _MOST_GIVEN_FOLDS + 1), bool)
         occupied[labels[rows], folds[rows]] = True
         folds[occupied.sum(axis=1)[labels] < 2] = -1

@@ -1,7 +1,6 @@
 """What an SVM needs to know about small grey images: straightening, gradient features, and virtual copies.
 
-Each class takes one image a row, flattened row by row. Images are square unless ``shape`` is given. An
-image's darkest value is its background, so invert dark ink on light paper first.
+Each class takes one image a row, flattened row by row. Images are square unless ``shape`` is given.
 """
 
 from widemargin.images.deskew import Deskew

@@ -41,12 +41,12 @@ class Deskew(OneToOneFeatureMixin, ImageTransformer):
         """The straightened images, one a row: float64 for float64 input, and otherwise float32."""
         X, shape = self._checked(X, reset=False)
         straight = np.empty(X.shape, pixel_type(X))
-        for rows, images in image_blocks(X, shape):
+        for rows, images in image_blocks(X, shape, self._negates):
             centres, slants = _centres_and_slants(images)
             shears = np.tile(np.eye(2), (len(images), 1, 1))
             shears[:, 1, 0] = slants
             warp(images, shears, centres, straight[rows])
-        return straight
+        return np.negative(straight, out=straight) if self._negates else straight
 
 
 def _centres_and_slants(images: Any) -> tuple[Floats, Floats]:

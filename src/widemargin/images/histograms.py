@@ -68,7 +68,7 @@ class GradientHistograms(ImageTransformer):
         require_memory(size, f"An array of {bins:,} features an image", "Lower grid or directions.")
         features = np.empty((X.shape[0], bins), pixel_type(X))
         describe = self._first_order if self.order == 1 else self._second_order
-        for rows, images in image_blocks(X, shape):
+        for rows, images in image_blocks(X, shape, self._negates):
             describe(images, features[rows])
         return features
 

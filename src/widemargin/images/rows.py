@@ -20,6 +20,8 @@ Shape: TypeAlias = tuple[int, int]
 
 # Images are converted in blocks that are large enough to keep every thread busy, and take at most 16 MB.
 _PIXELS_PER_BLOCK = 1 << 21
+# About this many images, evenly spaced, show what colour the paper is.
+_IMAGES_FOR_PAPER = 500
 
 
 def image_shape(shape: Any, n_pixels: int) -> Shape:
@@ -48,11 +50,23 @@ def pixel_type(X: Matrix) -> type[np.floating[Any]]:
     return np.float64 if X.dtype.type is np.float64 else np.float32
 
 
-def image_blocks(X: Matrix, shape: Shape) -> Iterator[tuple[slice, Any]]:
-    """The rows of ``X``, a few at a time, as C-ordered stacks of images of its `pixel_type`."""
+def image_blocks(X: Matrix, shape: Shape, negated: bool = False) -> Iterator[tuple[slice, Any]]:
+    """The rows of ``X``, a few at a time, as C-ordered stacks of images of its `pixel_type`.
+
+    The native core takes an image's lowest value for its background, so light paper comes ``negated``.
+    """
     for rows in pieces(X.shape[0], 1 + _PIXELS_PER_BLOCK // X.shape[1]):
         block = X[rows] if isinstance(X, np.ndarray) else X[rows].toarray()
-        yield rows, np.require(block, pixel_type(X), ["C", "A"]).reshape(-1, *shape)
+        images = np.require(block, pixel_type(X), ["C", "A"]).reshape(-1, *shape)
+        yield rows, -images if negated else images
+
+
+def has_light_paper(X: Matrix, shape: Shape) -> bool:
+    """Whether the images' edges lie in the lightest third of their range, on average."""
+    _, images = next(image_blocks(X[:: 1 + X.shape[0] // _IMAGES_FOR_PAPER], shape))
+    edges = np.hstack([images[:, 0], images[:, -1], images[:, :, 0], images[:, :, -1]]).mean()
+    darkest, lightest = images.min(axis=(1, 2)).mean(), images.max(axis=(1, 2)).mean()
+    return bool(edges - darkest > 2 * (lightest - edges) and lightest > darkest)
 
 
 def warp(images: Any, linear: Floats, offset: Floats, out: Any) -> None:
@@ -68,15 +82,19 @@ def warp(images: Any, linear: Floats, offset: Floats, out: Any) -> None:
 
 
 class ImageTransformer(TransformerMixin, Parameters, BaseEstimator):
-    """Treats each image by itself, so that there is nothing to learn and ``fit`` is optional."""
+    """Treats each image by itself. Without a ``fit``, the background is taken to be dark."""
 
     shape: Annotated[Shape | None, object] = field(default=None, kw_only=False)
 
     @keeps_model_on_failure
     def fit(self, X: Matrix, y: Any = None) -> Self:
-        """Check the arguments, and record the number of pixels. Nothing is learnt."""
-        self._checked(X, reset=True)
+        """Learn ``light_paper_``: whether the images are dark ink on a light background."""
+        self.light_paper_ = has_light_paper(*self._checked(X, reset=True))
         return self
+
+    @property
+    def _negates(self) -> bool:
+        return bool(vars(self).get("light_paper_", False))
 
     def _checked(self, X: Matrix, *, reset: bool) -> tuple[Matrix, Shape]:
         check_parameters(self)

@@ -19,10 +19,10 @@ from sklearn.base import BaseEstimator, ClassifierMixin, MetaEstimatorMixin, clo
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import get_tags
 from sklearn.utils.metaestimators import available_if
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
 
 import widemargin
-from widemargin._arrays import Floats, Matrix
+from widemargin._arrays import Floats, Indices, Matrix
 from widemargin._parameters import (
     NOT_NEGATIVE,
     NotNegative,
@@ -34,8 +34,9 @@ from widemargin._parameters import (
 )
 from widemargin.engines.array.values import joined
 from widemargin.estimators.inputs import checked_targets, checked_weights, keeps_model_on_failure
+from widemargin.estimators.learner import is_fitted_attribute
 from widemargin.estimators.pipelines import fitted_by, steps_of
-from widemargin.images.rows import Shape, image_blocks, image_shape, warp
+from widemargin.images.rows import Shape, has_light_paper, image_blocks, image_shape, warp
 from widemargin.native.resources import require_memory
 
 _PIXEL_TYPES = [np.float32, np.float64]
@@ -128,8 +129,7 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, Parameters, Bas
             features = joined(*blocks)
             del blocks
             sources = np.concatenate([np.arange(len(y)), np.tile(support, len(maps))])
-            weights = {name: value[sources] for name, value in weights.items()}
-            _refit(svm, features, y[sources], weights, deadline - time.perf_counter())
+            _refit(svm, features, y, sources, weights, deadline - time.perf_counter())
         self.estimator_, self.classes_ = model, svm.classes_
         return self
 
@@ -177,10 +177,11 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, Parameters, Bas
 
 def _copies(X: Matrix, shape: Shape, affine: tuple[Floats, Floats], steps: list[Any]) -> Matrix:
     """The features of moved images. Sparse ones are dense only a block at a time."""
-    blocks = []
-    for _, images in image_blocks(X, shape):
+    blocks, negated = [], has_light_paper(X, shape)
+    for _, images in image_blocks(X, shape, negated):
         moved: Matrix = np.empty((len(images), X.shape[1]), images.dtype)
         warp(images, *affine, moved)
+        moved = -moved if negated else moved
         moved = moved if isinstance(X, np.ndarray) else type(X)(moved)
         for step in steps:
             moved = step.transform(moved)
@@ -196,11 +197,23 @@ def _require_room(features: Matrix, n_copies: int) -> None:
     require_memory(size / n_rows * (n_rows + 2 * n_copies), f"Making {n_copies:,} virtual copies", cure)
 
 
-def _refit(svm: Any, X: Matrix, y: Any, weights: dict[str, Floats], seconds: float) -> None:
-    """From the last solution, if the estimator can, and in the time that is left."""
-    changes: dict[str, Any] = {"warm_start": True} if "warm_start" in svm.get_params(deep=False) else {}
+def _refit(svm: Any, X: Matrix, y: Any, sources: Indices, weights: dict[str, Floats], seconds: float) -> None:
+    """From the last solution, if the estimator can, and in the time that is left.
+
+    A copy that is held out from its original is no test. So a search keeps what it chose on the real images,
+    and the folds for probabilities keep each image with its copies.
+    """
+    learner = getattr(svm, "best_estimator_", svm)
+    arguments: dict[str, Any] = {name: value[sources] for name, value in weights.items()}
+    if has_fit_parameter(learner, "folds"):
+        arguments["folds"] = sources
+    changes: dict[str, Any] = {"warm_start": True} if "warm_start" in learner.get_params(deep=False) else {}
     if seconds < math.inf:
         changes["max_time"] = max(seconds, 0.0)
-    asked = {name: getattr(svm, name) for name in changes}
-    svm.set_params(**changes).fit(X, y, **weights)
-    svm.set_params(**asked)
+    asked = {name: getattr(learner, name) for name in changes}
+    earlier = set(vars(learner))
+    learner.set_params(**changes).fit(X, y[sources], **arguments)
+    fitted = vars(learner.set_params(**asked))
+    for name in earlier - set(fitted):
+        vars(svm).pop(name, None)
+    vars(svm).update({name: value for name, value in fitted.items() if is_fitted_attribute(name)})

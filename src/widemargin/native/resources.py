@@ -16,6 +16,8 @@ if sys.platform == "linux":
 MEGABYTE = 1 << 20
 # "auto" leaves the rest of the free memory for the data, for other fits in a search, and for other programs.
 _AUTO_MEMORY_SHARE = 0.25
+# With "auto", the workers of a pool take this share between them.
+_POOL_MEMORY_SHARE = 0.5
 # "auto" takes no more than this, so that one fit does not claim much of a large machine.
 _MOST_AUTO_BYTES = 4096 * MEGABYTE
 # A larger cache_size is cut to this share of the free memory, since a smaller cache is only slower.
@@ -107,8 +109,21 @@ def cache_bytes(cache_size: float | str, most_useful: float = float("inf")) -> i
     wanted = _MOST_AUTO_BYTES if isinstance(cache_size, str) else cache_size * MEGABYTE
     if min(wanted, most_useful) <= 64 * MEGABYTE and _mappable() > 256 * MEGABYTE:
         return int(min(wanted, 64 * MEGABYTE))
-    share = _AUTO_MEMORY_SHARE if isinstance(cache_size, str) else _MOST_MEMORY_SHARE
+    share = _auto_share() if isinstance(cache_size, str) else _MOST_MEMORY_SHARE
     return int(min(wanted, share * available_memory()))
+
+
+def _auto_share() -> float:
+    """A pool's workers all start at once, and see the same free memory. So each takes its cores' part of it.
+
+    joblib tells a worker its cores by ``OMP_NUM_THREADS``. Other pools mostly have a worker for each core.
+    """
+    import multiprocessing
+
+    if multiprocessing.parent_process() is None:
+        return _AUTO_MEMORY_SHARE
+    own = _threads_asked(None) if "OMP_NUM_THREADS" in os.environ else 1
+    return min(_AUTO_MEMORY_SHARE, _POOL_MEMORY_SHARE * own / _cores(os.getpid()))
 
 
 def require_memory(size: float, what: str, cure: str) -> None:
