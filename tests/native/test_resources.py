@@ -101,6 +101,16 @@ def test_threadpoolctl_caps_the_thread_count_until_it_is_left(monkeypatch, n_job
         assert resources.thread_count(n_jobs) == before
 
 
+@pytest.mark.parametrize("limit", [4, 6])
+def test_a_limit_of_all_the_cores_or_more_holds_until_it_is_left(monkeypatch, limit):
+    monkeypatch.setattr(os, "cpu_count", lambda: 4)
+    with threadpool_limits(limit):
+        with threadpool_limits(1):
+            assert resources.thread_count(9) == 1
+        assert resources.thread_count(9) == limit
+    assert resources.thread_count(9) == 9
+
+
 def output_of(script):
     """The words that a new interpreter prints."""
     start = "import warnings, numpy as np, psutil, widemargin; warnings.simplefilter('ignore')\n"

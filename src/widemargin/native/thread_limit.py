@@ -8,6 +8,14 @@ import threadpoolctl
 from widemargin import native
 
 
+class _Unlimited(int):
+    """The count that is reported where there is no limit.
+
+    Leaving a limit sets the very object that was read on entering it. So its type tells that from a user's
+    limit of the same number, which must cap a larger ``n_jobs``.
+    """
+
+
 class ThreadLimit(threadpoolctl.LibController):
     """threadpoolctl makes one when it finds the portable module among the loaded libraries."""
 
@@ -19,12 +27,10 @@ class ThreadLimit(threadpoolctl.LibController):
     most = math.inf
 
     def get_num_threads(self) -> int:
-        return int(min(ThreadLimit.most, os.cpu_count() or 1))
+        return _Unlimited(os.cpu_count() or 1) if ThreadLimit.most == math.inf else int(ThreadLimit.most)
 
     def set_num_threads(self, num_threads: int) -> None:
-        # Leaving a limit sets the count that was read on entry, and that must not cap a larger `n_jobs`.
-        unlimited = num_threads >= (os.cpu_count() or 1)
-        ThreadLimit.most = math.inf if unlimited else max(num_threads, 1)
+        ThreadLimit.most = math.inf if isinstance(num_threads, _Unlimited) else max(num_threads, 1)
 
     def get_version(self) -> None:
         return None
