@@ -1,129 +1,89 @@
-"""A user's kernel function sees the user's data unchanged."""
+"""A kernel of the user's own gives its model, or a message that says what it must be."""
+
+import pickle
 
 import numpy as np
-import pandas as pd
 import pytest
-from numpy.testing import assert_allclose
-from samples import blobs, clusters, scores
-from scipy import sparse
-from sklearn.base import clone
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.metrics.pairwise import rbf_kernel
+from sklearn import svm
+from sklearn.metrics.pairwise import euclidean_distances, laplacian_kernel, rbf_kernel
 
-from widemargin import (
-    SGDSVC,
-    SVC,
-    SVCCV,
-    SVR,
-    LeastSquaresClassifier,
-    LogisticClassifier,
-    NuSVC,
-    OneClassSVM,
-    Perceptron,
+import widemargin as wm
+from widemargin.kernels import Gaussian, Kernel, Linear
+
+X = np.random.default_rng(0).normal(size=(90, 3))
+Y = (X[:, 0] * X[:, 1] > 0).astype(int)
+LEARNERS = [wm.SVC, wm.NuSVR, wm.OneClassSVM, wm.SVCCV, wm.LowRankSVC, wm.LogisticClassifier, wm.Perceptron]
+
+
+@pytest.mark.parametrize("learner", LEARNERS)
+@pytest.mark.parametrize(
+    "kernel",
+    [
+        lambda U, V: np.exp(-euclidean_distances(U, V) / euclidean_distances(U, V).mean()),
+        lambda U, V: rbf_kernel(U, V, gamma=1 / V.var()),
+        lambda U, V: (U - U.mean(axis=0)) @ (V - V.mean(axis=0)).T,
+        lambda U, V: U @ V.T / len(U),
+    ],
+    ids=["mean distance", "variance", "centred", "count"],
 )
-
-POINTS, LABELS = clusters(30, apart=2)
-K = rbf_kernel(POINTS)
-ROWS = np.arange(len(K))
-
-
-def first_column(X):
-    return X.toarray()[:, 0] if sparse.issparse(X) else np.asarray(X)[:, 0]
+def test_a_function_that_depends_on_its_block_is_refused(learner, kernel):
+    with pytest.raises(ValueError, match="must depend on u and v alone"):
+        learner(kernel=kernel).fit(X, Y)
 
 
-# Each form holds the numbers of the rows, and comes with the way to read them.
-FORMS = {
-    "integers": (ROWS[:, None], first_column),
-    "beyond float64": (ROWS[:, None] + 2**60, lambda X: X[:, 0] - 2**60),
-    "bool": (np.eye(len(K), dtype=bool), lambda X: X.argmax(axis=1)),
-    "float32": (ROWS[:, None].astype(np.float32), first_column),
-    "NaN": (np.c_[ROWS, np.full(len(K), np.nan)], first_column),
-    "1-D": (ROWS, np.asarray),
-    "3-D": (ROWS[:, None, None] + np.zeros((2, 2), int), lambda X: X[:, 0, 0]),
-    "strings": (ROWS.astype(str), np.asarray),
-    "objects": (np.array([{"row": row} for row in ROWS]), lambda X: [x["row"] for x in X]),
-    "lists": ([[row, 0] for row in range(len(K))], first_column),
-    "ragged": ([[0] * row for row in ROWS], lambda X: [len(x) for x in X]),
-    "tuple": (tuple(map(str, ROWS)), np.asarray),
-    "frame": (pd.DataFrame({"row": ROWS, "text": "a"}, index=ROWS[::-1]), lambda X: X["row"]),
-    "series": (pd.Series(ROWS.astype(str), index=ROWS[::-1]), np.asarray),
-    "csr_array": (sparse.csr_array(ROWS[:, None]), first_column),
-    "csc_matrix": (sparse.csc_matrix(ROWS[:, None]), first_column),
-    "coo_matrix": (sparse.coo_matrix(ROWS[:, None]), first_column),
-}
-forms = pytest.mark.parametrize("form", FORMS)
-pytestmark = pytest.mark.filterwarnings("ignore:The best C")
+@pytest.mark.parametrize("rows", [X, X[:3], X.tolist()], ids=["array", "square", "list"])
+@pytest.mark.parametrize(
+    "kernel",
+    [np.dot, lambda u, v: np.exp(-np.linalg.norm(np.subtract(u, v))), lambda u, v: sum(map(min, u, v))],
+)
+def test_a_function_of_two_points_is_told_to_take_blocks(kernel, rows):
+    with pytest.raises(ValueError, match=r"takes two points\. It must take two blocks"):
+        wm.SVC(kernel=kernel).fit(rows, np.arange(len(rows)) % 2)
 
 
-def looking_up(form):
-    X, read = FORMS[form]
+def test_rounding_in_float32_is_not_taken_for_dependence_on_the_block():
+    rows = (X + 20).astype(np.float32)
 
     def kernel(U, V):
-        for block in (U, V):
-            assert type(block) is type(X)
-            assert getattr(block, "dtype", None) == getattr(X, "dtype", None)
-        return K[np.ix_(*(np.asarray(read(block)).astype(int) for block in (U, V)))]
+        return np.exp(2 * U @ V.T - (U * U).sum(axis=1)[:, None] - (V * V).sum(axis=1))
 
-    return X, kernel
+    assert wm.SVC(kernel=kernel).fit(rows, Y).score(rows, Y) > 0.9
 
 
-@forms
-def test_every_learner_passes_the_data_as_it_came(form):
-    X, kernel = looking_up(form)
-    for model in (
-        SVC(probability=True, random_state=0),
-        NuSVC(),
-        SVR(),
-        OneClassSVM(),
-        SVCCV(Cs=2, cv=2),
-        SVCCV(Cs=[1], cv=2, multi_class="crammer_singer"),
-        LogisticClassifier(),
-        LeastSquaresClassifier(),
-        Perceptron(),
-        SGDSVC(tol=0.5),
-    ):
-        expected = scores(clone(model).set_params(kernel="precomputed").fit(K, LABELS), K)
-        assert_allclose(scores(model.set_params(kernel=kernel).fit(X, LABELS), X), expected, atol=1e-6)
+class Own(Kernel):
+    def __call__(self, U, V):
+        return laplacian_kernel(U, V, gamma=0.7)
 
 
-@forms
-@pytest.mark.parametrize("learner", [Perceptron, SGDSVC])
-def test_partial_fit_passes_the_data_as_it_came(learner, form):
-    X, kernel = looking_up(form)
-    model, expected = learner(kernel=kernel), learner(kernel="rbf", gamma="auto")
-    for _ in range(2):
-        model.partial_fit(X, LABELS, classes=[0, 1, 2])
-        expected.partial_fit(POINTS, LABELS, classes=[0, 1, 2])
-    assert_allclose(model.decision_function(X), expected.decision_function(POINTS), atol=1e-9)
+class Doubled(Gaussian):
+    def __call__(self, U, V):
+        return 2 * super().__call__(U, V)
 
 
-def test_a_function_written_for_arrays_serves_lists_of_numbers():
-    X, y = blobs(40)
-    model = SVC(kernel=lambda U, V: U @ V.T).fit(X.tolist(), y)
-    assert_allclose(scores(model, X.tolist()), scores(SVC(kernel="linear").fit(X, y), X), atol=1e-6)
-    assert model.n_features_in_ == 4
+@pytest.mark.parametrize(
+    ("kernel", "matrix"),
+    [
+        (Own(), laplacian_kernel(X, gamma=0.7)),
+        (Doubled(gamma=0.5), 2 * rbf_kernel(X, gamma=0.5)),
+        (3 * Own() + Linear(), 3 * laplacian_kernel(X, gamma=0.7) + X @ X.T),
+    ],
+)
+def test_a_subclass_of_kernel_is_called(kernel, matrix):
+    model = pickle.loads(pickle.dumps(wm.SVR(kernel=kernel, tol=1e-6).fit(X, Y)))
+    expected = svm.SVR(kernel="precomputed", tol=1e-6).fit(matrix, Y).predict(matrix)
+    assert model.predict(X) == pytest.approx(expected, abs=1e-4)
+    assert wm.SVCCV(kernel=kernel, Cs=[10]).fit(X, Y).score(X, Y) > 0.9
 
 
-@pytest.mark.parametrize("X", [[], None, 3, {"a": 1}, iter([1, 2])], ids=lambda X: type(X).__name__)
-def test_what_holds_no_points_is_refused(X):
-    with pytest.raises(ValueError, match="at least one point"):
-        SVC(kernel=np.outer).fit(X, [0, 1])
+def test_a_subclass_that_cannot_be_called_is_told_what_it_lacks():
+    class Empty(Kernel):
+        pass
+
+    with pytest.raises(TypeError, match=r"Empty must define __call__\(X, Y\)"):
+        wm.SVC(kernel=Empty()).fit(X, Y)
 
 
-def test_float32_values_give_the_optimum_or_a_warning():
-    X, y = blobs(300)
-    single = X.astype(np.float32)
-    model = SVC(kernel=lambda U, V: U @ V.T, C=10, tol=1e-9).fit(single, y)
-    assert_allclose(model.certificate_.primal, SVC(kernel="linear", C=10).fit(X, y).certificate_.primal, 1e-3)
-    with pytest.warns(ConvergenceWarning, match="values are float32"):
-        model.set_params(C=1e3, tol=1e-3).fit(30 * single + 100, y)
-    assert not model.certificate_.converged.any()
-
-
-def test_one_row_takes_one_call():
-    points, calls = np.random.default_rng(0).standard_normal((300, 4)), []
-    model = SVC(kernel=lambda U, V: calls.append(len(V)) or U @ V.T).fit(points, np.arange(300) % 2)
-    calls.clear()
-    score = model.decision_function(points[:1])
-    assert calls == [len(model.support_)]
-    assert score == pytest.approx(model.dual_coef_[0] @ points[model.support_] @ points[0] + model.intercept_)
+@pytest.mark.parametrize("write", [wm.save, wm.io.save_libsvm])
+def test_no_file_holds_a_subclass(write, tmp_path):
+    with pytest.raises(ValueError, match=r"kernel|function"):
+        write(wm.SVC(kernel=Own()).fit(X, Y), tmp_path / "model")

@@ -9,7 +9,7 @@ from sklearn.utils.validation import validate_data
 
 from widemargin._arrays import Floats, Matrix
 from widemargin._parameters import one_of
-from widemargin.engines.array.values import count, is_table
+from widemargin.engines.array.values import FunctionValues, count, is_table
 from widemargin.engines.cpu.layouts import dense_if_tiny
 from widemargin.engines.remote import moments
 from widemargin.estimators.inputs import checked_points
@@ -21,7 +21,7 @@ _BYTES = np.dtype(np.bool_), np.dtype(np.uint8)
 
 
 def is_function(kernel: Any) -> bool:
-    return callable(kernel) and not isinstance(kernel, Kernel)
+    return callable(kernel) and not (isinstance(kernel, Kernel) and kernel._has_formula)
 
 
 def takes_gamma(kernel: Any) -> bool:
@@ -43,7 +43,10 @@ def _terms(kernel: Any) -> list[Any]:
 def checked_kernel_input(estimator: Any, X: Any, kernel: Any, *, reset: bool) -> Matrix:
     """Points for a formula, kernel values for ``"precomputed"``, or whatever a user's function takes."""
     if is_function(kernel):
-        return _checked_objects(estimator, X, reset=reset)
+        X = _checked_objects(estimator, X, reset=reset)
+        if reset:
+            FunctionValues(X, kernel).check_function()
+        return X
     if kernel != "precomputed":
         if _holds_bytes(X) and keeps_bytes(kernel):
             return _checked_bytes(estimator, X, reset=reset)
@@ -121,6 +124,8 @@ def scale_gamma(X: Matrix, weights: Floats | None = None, kernel: str = "rbf") -
 def resolve_kernel(estimator: Any, X: Matrix, weights: Floats | None = None) -> Any:
     """A `Kernel` with its numbers filled in, a user's function, or ``"precomputed"``."""
     name, gamma = estimator.kernel, estimator.gamma
+    if isinstance(name, Kernel) and is_function(name):
+        return name.__call__
     if callable(name) or name == "precomputed":
         return name
     if not takes_gamma(name):

@@ -5,7 +5,6 @@ product, so an engine computes one matrix product however they are combined.
 """
 
 import math
-from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from numbers import Integral, Real
@@ -27,8 +26,10 @@ def _require(name: str, value: Any, least: float = -math.inf) -> None:
         raise ValueError(f"{name} must be a finite number{bound}, not {value!r}.")
 
 
-class Kernel(ABC):
+class Kernel:
     """A kernel function. Call it on two blocks of points; add and multiply kernels, or scale them.
+
+    A subclass of your own defines ``__call__(X, Y)``. Estimators then treat it as a function.
 
     Examples
     --------
@@ -43,6 +44,8 @@ class Kernel(ABC):
     __array_ufunc__ = None
     # The nodes of the expression: its terms and its operators.
     _n_parts = 1
+    # Whether the engines can compute it themselves. Otherwise they call it, as they do a function.
+    _has_formula = False
     # The traits of a term. A sum or product answers through its terms.
     _native_kind: ClassVar[int]  # its position in `Kind`, in native/tiles/kernel_function.hpp
     _additive: ClassVar[Additive] = Additive.DOT
@@ -51,6 +54,9 @@ class Kernel(ABC):
     _non_negative: ClassVar[bool] = False  # it refuses negative features
     _keeps_bytes: ClassVar[bool] = False  # Boolean and uint8 rows stay one byte a value, also in the model
     _least_length: ClassVar[float] = 0.0  # its values can reach the square of this, however short the points
+
+    def __init_subclass__(cls) -> None:
+        cls._has_formula = hasattr(cls, "_native_kind") and cls.__call__ is Kernel.__call__
 
     def __call__(self, X: Matrix, Y: Matrix = None) -> Floats:
         """The matrix of ``k(x, y)`` in float64, for the rows of ``X`` and ``Y`` (by default ``X``)."""
@@ -72,9 +78,11 @@ class Kernel(ABC):
     def __rmul__(self, other: float) -> "Kernel":
         return Product(_as_kernel(other), self)
 
-    @abstractmethod
     def _formula(self, pairs: Pairs, xp: Any) -> Any:
         """The values from those of one additive kernel, in the array library ``xp``."""
+        raise TypeError(
+            f"The kernel {type(self).__name__} must define __call__(X, Y), which returns their matrix."
+        )
 
     def _rounding_growth(self, norm: float, most_exponent: float) -> float:
         """How many rounding errors a term adds, for points of this norm. Exponents count up to a limit."""
@@ -85,10 +93,7 @@ class Kernel(ABC):
         """The whole expression's values, from the pairs for each of its `_additives`."""
         # A constant takes only their shape, so any pairs serve it.
         first = next(iter(pairs.values()))
-        return self._fold(
-            lambda term: term._formula(pairs.get(term._additive, first), xp),
-            lambda node, left, right: left + right if isinstance(node, Sum) else left * right,
-        )
+        return self._fold(lambda term: term._formula(pairs.get(term._additive, first), xp), _combined)
 
     def _check_signs(self, X: Matrix) -> None:
         """Refuse negative features if a term needs none. ``X`` may be on a device."""
@@ -167,6 +172,10 @@ def _as_points(X: Matrix) -> Matrix:
 def _growth_of_exponent(gamma: float, norm: float, most: float) -> float:
     """The exponent's absolute error, which grows with its terms, becomes the value's relative error."""
     return min(2 * float(gamma) * norm, most) if gamma > 0 else 0.0
+
+
+def _combined(node: Kernel, left: Any, right: Any) -> Any:
+    return left + right if isinstance(node, Sum) else left * right
 
 
 def _as_kernel(value: "Kernel | float") -> Kernel:
@@ -308,8 +317,17 @@ class _Combination(Kernel):
         if not (isinstance(self.left, Kernel) and isinstance(self.right, Kernel)):
             raise ValueError(f"A {type(self).__name__} takes two kernels. For a number, use Constant.")
         object.__setattr__(self, "_n_parts", self.left._n_parts + self.right._n_parts + 1)
+        object.__setattr__(self, "_has_formula", self.left._has_formula and self.right._has_formula)
         if self._n_parts >= 2 * _MOST_TERMS:
             raise ValueError(f"A kernel can combine at most {_MOST_TERMS:,} kernels and numbers.")
+
+    def __call__(self, X: Matrix, Y: Matrix = None) -> Floats:
+        if self._has_formula:
+            return super().__call__(X, Y)
+        Y = X if Y is None else Y
+        return np.asarray(
+            self._fold(lambda term: term.value if isinstance(term, Constant) else term(X, Y), _combined)
+        )
 
     def _postfix(self) -> tuple[Kernel, ...]:
         nodes: list[Kernel] = []

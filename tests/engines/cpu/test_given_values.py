@@ -45,14 +45,20 @@ def test_a_matrix_beyond_float32_s_range(scale):
 
 
 class Lookup:
-    """A kernel function of row numbers, which counts how often it is asked for each value."""
+    """A kernel function of row numbers, which counts how often it is asked for each value.
+
+    The few calls that try the function out before a fit are counted apart.
+    """
 
     def __init__(self, K):
         self.K, self.asked, self.calls = K, np.zeros(K.shape, np.uint8), 0
 
     def __call__(self, U, V):
         block = np.ix_(U[:, 0], V[:, 0])
-        self.asked[block] += 1
+        if self.calls < 3:
+            assert self.K[block].size <= len(self.K) ** 2 / 64
+        else:
+            self.asked[block] += 1
         self.calls += 1
         return self.K[block]
 
@@ -78,7 +84,7 @@ def test_a_function_is_asked_for_no_value_twice(model, n, dtype):
     function = Lookup(K)
     fitted = clone(model).set_params(kernel=function).fit(rows, y)
     assert function.asked.max() == 1
-    assert function.calls <= 40
+    assert function.calls <= 43
     expected = clone(model).set_params(kernel="precomputed").fit(K, y)
     assert np.mean(np.abs(scores(fitted, rows) - scores(expected, K)) > 1e-2) < 0.01  # a vote may flip
 

@@ -13,6 +13,10 @@ from widemargin._arrays import Floats, Indices, Matrix, dense, pieces, sparse
 BLOCK_VALUES = 1 << 22
 # Blocks that are nearly square pass the fewest points to the function for each value.
 _MOST_BLOCK_ROWS = 1024
+# A function is tried on a sample of one row in eight, within this range, which adds little to a fit.
+_ROWS_PER_TRIED_ROW, _FEWEST_TRIED, _MOST_TRIED = 8, 6, 32
+# Values of the same pairs may differ by this share of their size. Rounding, even in float32, is far less.
+_MOST_DIFFERENCE = 0.01
 NOT_FINITE = "The kernel function returned NaN or infinity."
 
 
@@ -71,6 +75,42 @@ class FunctionValues:
     def width(self) -> float:
         """The values stored for a point, or 1 if it is not a row of an array."""
         return float(getattr(self._X, "size", self.n_points) / self.n_points)
+
+    def check_function(self) -> None:
+        """Refuse a function that takes single points, or whose values depend on the rest of their block."""
+        size = np.clip(self.n_points // _ROWS_PER_TRIED_ROW, _FEWEST_TRIED, _MOST_TRIED)
+        sample = np.unique(np.linspace(0, self.n_points - 1, size).astype(np.int64))
+        try:
+            whole = self.call(self.rows(sample), self.rows(sample))
+            parts = [self.call(self.rows(sample[:down]), self.rows(sample[-down - 1 :])) for down in (1, 3)]
+        except (ValueError, TypeError, IndexError) as error:
+            if not self._takes_points():
+                raise
+            raise ValueError(
+                "The kernel function takes two points. It must take two blocks of points, and return a "
+                "matrix with a row for each point of the first and a column for each of the second. "
+                "sklearn.metrics.pairwise_kernels(U, V, metric=function) does that, slowly."
+            ) from error
+        if not np.isfinite(whole).all():
+            raise ValueError(NOT_FINITE)
+        for part in parts:
+            same = whole[: part.shape[0], -part.shape[1] :]
+            # Values near zero may be mostly rounding, so they are judged beside the largest.
+            scale = max(np.abs(same).max(), _MOST_DIFFERENCE * np.abs(whole).max())
+            if not np.abs(part - same).max() <= _MOST_DIFFERENCE * scale:
+                raise ValueError(
+                    "The kernel function gives other values for the same points in another block. It is "
+                    "called on blocks of rows, so k(u, v) must depend on u and v alone. Compute any width, "
+                    "scale or random features once, outside the function."
+                )
+
+    def _takes_points(self) -> bool:
+        first = self.rows(slice(1))
+        point = first[0] if isinstance(first, list | tuple) else dense(first)[0]
+        try:
+            return isinstance(self._function(point, point), Real)
+        except (ValueError, TypeError, IndexError, AttributeError):
+            return False
 
     def matrix_fits(self, room: float) -> bool:
         """Whether the matrix takes at most so many bytes. If its type decides, one value is asked for."""
