@@ -17,9 +17,10 @@ def _is_instance(X: Any, module: str, name: str) -> bool:
 
 
 def is_dask(X: Any) -> bool:
-    return type(X) is not np.ndarray and (
-        _is_instance(X, "dask.array", "Array") or _is_instance(X, "dask.dataframe", "DataFrame")
-    )
+    if type(X) is np.ndarray or "dask" not in sys.modules:
+        return False
+    is_frame = any(_is_instance(X, "dask.dataframe", name) for name in ("DataFrame", "Series"))
+    return is_frame or _is_instance(X, "dask.array", "Array")
 
 
 def is_cupy(X: Any) -> bool:

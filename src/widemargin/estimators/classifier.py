@@ -9,7 +9,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.utils.metaestimators import available_if
 
 from widemargin._arrays import Floats, Indices
-from widemargin._parameters import ClassWeight, Flag, check_parameters
+from widemargin._parameters import ClassWeight, Flag
 from widemargin.estimators.inputs import (
     checked_targets,
     encoded_labels,
@@ -86,6 +86,13 @@ class Classifier(ClassifierMixin, Learner):
         """
         return self._answer(X, Model.decision_function)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of the rows that are predicted right."""
+        from sklearn.metrics import accuracy_score  # It loads late, since most programs never need it.
+
+        y, predicted, weights = self._to_score(X, y, sample_weight)
+        return float(accuracy_score(y, predicted, sample_weight=weights))
+
     def _codes(self, y: Any, n_points: int) -> Indices:
         """The positions in ``classes_`` of more labels."""
         y = checked_targets(self, y, n_points)
@@ -131,10 +138,7 @@ class MarginClassifier(Classifier):
             random folds. Give the number of each row's group, if a group's rows are alike. −1 is never held
             out.
         """
-        check_parameters(self)
-        if notice := self._fit(X, y, sample_weight, self._budget(), folds):
-            notice.warn()
-        return self
+        return self._fit_and_warn(X, y, sample_weight, folds)
 
     def _calibrator(self) -> Calibrator | None:
         return (

@@ -13,7 +13,7 @@ from sklearn.utils.validation import validate_data
 
 from widemargin._arrays import Floats, Indices, Matrix, check_sparse_indices
 from widemargin.engines.cpu.layouts import native_points
-from widemargin.engines.remote import on_host
+from widemargin.engines.remote import is_dask, on_host
 from widemargin.native.resources import thread_count
 
 _Fit = TypeVar("_Fit", bound=Callable[..., Any])
@@ -47,6 +47,7 @@ def checked_points(estimator: Any, X: Any, *, reset: bool) -> Matrix:
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == getattr(estimator, "n_features_in_", None):
             return X
+    X = X.compute() if is_dask(X) else X
     if sparse.issparse(X) and X.format in ("csr", "csc"):
         check_sparse_indices(X)  # before a conversion follows them
     X = validate_data(

@@ -20,6 +20,7 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin._arrays import Floats, Matrix
 from widemargin._parameters import Parameters, check_parameters, interval
 from widemargin.engines.array.values import count
+from widemargin.engines.dask.inputs import in_step
 from widemargin.engines.remote import on_host
 from widemargin.estimators.fitted_arrays import checked_coef, checked_intercepts
 from widemargin.estimators.inputs import (
@@ -108,8 +109,13 @@ class Learner(Parameters, BaseEstimator):
     @keeps_model_on_failure
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         """Fit the model. A ``sample_weight`` of 2 counts a row twice, and 0 leaves it out."""
+        return self._fit_and_warn(X, y, sample_weight)
+
+    def _fit_and_warn(self, X: Any, y: Any, sample_weight: Any, folds: Any = None) -> Self:
         check_parameters(self)
-        if notice := self._fit(X, y, sample_weight, self._budget()):
+        budget, lazy = self._budget(), getattr(self, "distributed", False)
+        X, y, sample_weight, folds = in_step(X, y, sample_weight, folds, lazy=lazy)
+        if notice := self._fit(X, y, sample_weight, budget, folds):
             notice.warn()
         return self
 
@@ -190,8 +196,20 @@ class Learner(Parameters, BaseEstimator):
         """Each row's class or value."""
         return self._answer(X, Model.predict)
 
+    def _to_score(self, X: Any, y: Any, sample_weight: Any) -> tuple[Any, ...]:
+        """``y``, the predictions and the weights, computed if they are Dask's."""
+        X, y, sample_weight = in_step(X, y, sample_weight, lazy=True)
+        return y, in_step(self.predict(X))[0], sample_weight
+
 
 class Regressor(RegressorMixin, Learner):
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """R², the share of the variance of ``y`` that the predictions explain."""
+        from sklearn.metrics import r2_score  # It loads late, since most programs never need it.
+
+        y, predicted, weights = self._to_score(X, y, sample_weight)
+        return float(r2_score(y, predicted, sample_weight=weights))
+
     def _problem(self, y: Any, weights: Floats) -> Problem:
         """``y`` is a vector, or has a column for each target if the estimator takes several."""
         y = on_host(y)

@@ -13,7 +13,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 import widemargin
 from widemargin import SVC, SVR, NotSeparableError, OneClassSVM
-from widemargin.engines.dask.cluster import ShardedPoints
+from widemargin.engines.dask.cluster import ShardedPoints, _Lost
 
 da = pytest.importorskip("dask.array")
 distributed = pytest.importorskip("distributed")
@@ -224,6 +224,19 @@ def test_a_killed_worker_does_not_lose_the_fit(own_client, requests, moment, laz
     assert (np.diff(model.history_[:, 2]) > -1e-3).all()  # it went on from where it was
     assert _shards_left(client) == 0
     assert_same_model(model, X, y)
+
+
+def test_rows_that_come_back_in_another_order_end_the_fit(client, requests):
+    X, y = blobs(600, 3)
+    lazy = da.from_array(X, (200, -1)).map_blocks(lambda block: np.random.default_rng().permutation(block))
+
+    def lose_the_shards(points, method):
+        if method == "start" and points.deals == 1:
+            raise _Lost
+
+    requests.hooks = [lose_the_shards]
+    with pytest.raises(RuntimeError, match="other rows of X"):
+        SVC(distributed=True).fit(lazy, y)
 
 
 def test_free_vectors_that_overfill_the_working_set_take_few_rounds(client):

@@ -4,6 +4,7 @@ import pickle
 import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any, TypeVar
 
@@ -20,6 +21,10 @@ _T = TypeVar("_T")
 _SECONDS_BETWEEN_WORKER_CHECKS = 0.5
 # One step of a fit may lose workers this many times. More means that the step itself kills them.
 _MOST_WORKER_LOSSES = 4
+# So many rows of a Dask array are compared after it has been computed again. A new order moves most rows.
+_WITNESS_ROWS = 32
+# A sum that is computed again may differ by this share of its size, from the order of its terms.
+_ROUNDING = 1e-5
 
 
 class _Lost(Exception):
@@ -28,7 +33,7 @@ class _Lost(Exception):
 
 def current_client() -> Any:
     try:
-        from distributed import get_client
+        from distributed import get_client, secede
     except ImportError as error:
         raise ImportError(
             'distributed=True needs dask.distributed: pip install "dask[array,distributed]"'
@@ -42,6 +47,10 @@ def current_client() -> Any:
         ) from error
     if client.asynchronous:
         raise RuntimeError("distributed=True needs a blocking Dask client, not Client(asynchronous=True).")
+    # A fit inside a task gives up its worker's thread, or the tasks that it waits for might never get one.
+    # Outside a task there is no thread to give up, and a second fit has given it up already.
+    with suppress(ValueError, AttributeError, KeyError):
+        secede()  # type: ignore[no-untyped-call]
     return client
 
 
@@ -64,6 +73,7 @@ class ShardedPoints(RemotePoints):
         self._workers: list[str] = []
         self._actors: list[Any] = []
         self._futures: list[Any] = []
+        self._witnesses: Matrix = None
         self._restore_client: Callable[[], Any] = lambda: None
 
     @property
@@ -210,6 +220,20 @@ class ShardedPoints(RemotePoints):
                 "Blocks of X were lost with a worker, and Dask cannot compute them again. Make the array "
                 "from files or other tasks, not from scattered data."
             ) from error
+        if lazy:
+            self._check_rows_are_the_same()
+
+    def _check_rows_are_the_same(self) -> None:
+        """The labels and the coefficients belong to the rows of the first deal."""
+        rows = self.fetch(np.linspace(0, self.shape[0] - 1, _WITNESS_ROWS).astype(np.int64))
+        if self._witnesses is None:
+            self._witnesses = rows
+        elif abs(rows - self._witnesses).max() > _ROUNDING * abs(rows).max():
+            self.release()
+            raise RuntimeError(
+                "A worker was lost, and Dask computed other rows of X in place of its own, as it does after "
+                "a shuffle. Write the shuffled data to files, and fit on those."
+            )
 
     def _scatter(self, rows: Matrix, worker: str) -> Any:
         try:

@@ -27,7 +27,7 @@ def training_points(estimator: Any, X: Any) -> Matrix:
     """``X``, checked, and where the estimator's engine wants it."""
     cuda, kernel = estimator.device == "cuda", estimator.kernel
     if not cuda and not estimator.distributed:
-        return checked_kernel_input(estimator, _computed(on_host(X)), kernel, reset=True)
+        return checked_kernel_input(estimator, on_host(X), kernel, reset=True)
     if cuda and estimator.distributed:
         raise ValueError('device="cuda" and distributed=True cannot be combined. Choose one.')
     if not _has_formula(kernel):
@@ -39,7 +39,7 @@ def training_points(estimator: Any, X: Any) -> Matrix:
         )
     if cuda:
         current_device()
-        return _device_points(estimator, _computed(X), reset=True)
+        return _device_points(estimator, X, reset=True)
     current_client()
     if not is_dask(X):
         return ShardedPoints(checked_kernel_input(estimator, on_host(X), kernel, reset=True))
@@ -67,10 +67,6 @@ def _float_type(given: Any, kernel: Any) -> Any:
     """Of points on a GPU or a cluster. Float32 holds bytes exactly."""
     is_byte = given in (np.bool_, np.uint8) and keeps_bytes(kernel)
     return np.float32 if given == np.float32 or is_byte else np.float64
-
-
-def _computed(X: Any) -> Any:
-    return X.compute() if is_dask(X) else X
 
 
 def _device_points(estimator: Any, X: Any, *, reset: bool) -> Matrix:

@@ -9,6 +9,7 @@ from scipy import sparse
 from widemargin._arrays import Floats, Indices, Matrix, dense
 from widemargin._parameters import Count, Flag, Seed
 from widemargin.engines.array.values import count, joined, take
+from widemargin.engines.dask.inputs import in_step
 from widemargin.estimators.classifier import Classifier
 from widemargin.estimators.fitted_arrays import altered
 from widemargin.estimators.inputs import checked_targets, checked_weights, encoded_labels
@@ -72,6 +73,7 @@ class OnlineClassifier(Classifier, KernelLearner):
             raise ValueError(
                 "partial_fit needs the points themselves, so it cannot take a precomputed kernel."
             )
+        X, y, sample_weight = in_step(X, y, sample_weight)
         first = not hasattr(self, "state_")
         if first and classes is None:
             raise ValueError("classes must be passed on the first call to partial_fit.")
