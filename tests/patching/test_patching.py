@@ -23,7 +23,10 @@ def test_the_patch_is_undone_however_often_it_was_made(monkeypatch):
     try:
         wm.patch_sklearn()
         wm.patch_sklearn()
-        assert all(getattr(sklearn.svm, name) is getattr(wm, name) for name in NAMES)
+        assert sklearn.svm.l1_min_c is wm.l1_min_c
+        assert all(
+            issubclass(getattr(sklearn.svm, name), getattr(wm, name)) for name in NAMES if name != "l1_min_c"
+        )
         assert set(NAMES) <= set(dir(sklearn.svm))
         assert not hasattr(sklearn.svm, "SVCCV")
         monkeypatch.setattr(sklearn.calibration, "LinearSVC", wm.LinearSVC)  # as if imported now
@@ -70,7 +73,7 @@ def test_a_script_and_its_workers_get_our_classes(tmp_path):
         "    return svm.SVC().fit([[0], [1]], [0, 1]).certificate_.converged.all()\n"
         "print(LinearSVC.__module__, fit(), *joblib.Parallel(2)([joblib.delayed(fit)()]))\n"
     )
-    assert launch(tmp_path, "-m", "widemargin", "run", "job.py") == (0, "widemargin True True\n", "")
+    assert launch(tmp_path, "-m", "widemargin", "run", "job.py") == (0, "widemargin.patching True True\n", "")
 
 
 def test_the_environment_s_own_sitecustomize_still_runs(tmp_path):

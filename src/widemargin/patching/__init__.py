@@ -5,8 +5,12 @@ from importlib import import_module
 from typing import Any
 
 import widemargin
+from widemargin._lazy_names import lazy_names
 
-_NAMES = ("SVC", "SVR", "LinearSVC", "LinearSVR", "NuSVC", "NuSVR", "OneClassSVM", "l1_min_c")
+_CLASSES = ("SVC", "SVR", "LinearSVC", "LinearSVR", "NuSVC", "NuSVR", "OneClassSVM")
+_NAMES = (*_CLASSES, "l1_min_c")
+# Pickles and model files name the patched classes as members of this module.
+__getattr__ = lazy_names(__name__, dict.fromkeys(_CLASSES, "estimators"))
 # What the patch has taken out of sklearn.svm. It is empty without a patch.
 _originals: dict[str, Any] = {}
 
@@ -14,6 +18,7 @@ _originals: dict[str, Any] = {}
 def patch_sklearn() -> None:
     """Make `sklearn.svm` give this package's estimators and ``l1_min_c``, in this process.
 
+    They are subclasses that give scikit-learn's results where this package's defaults would give others.
     Call it first: a name that has already been imported from `sklearn.svm` is still scikit-learn's.
     A second call does nothing.
 
@@ -22,7 +27,7 @@ def patch_sklearn() -> None:
     >>> patch_sklearn()
     >>> from sklearn.svm import SVC
     >>> SVC
-    <class 'widemargin.SVC'>
+    <class 'widemargin.patching.SVC'>
     >>> unpatch_sklearn()
     """
     members = vars(import_module("sklearn.svm"))
@@ -54,4 +59,4 @@ def restore_names_in(package: str) -> None:
 def _replacement(name: str) -> Any:
     if name not in _NAMES:
         raise AttributeError(f"module 'sklearn.svm' has no attribute {name!r}")
-    return getattr(widemargin, name)
+    return __getattr__(name) if name in _CLASSES else getattr(widemargin, name)

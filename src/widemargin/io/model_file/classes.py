@@ -15,6 +15,7 @@ _ESTIMATORS = {
     "widemargin.images": "Deskew GradientHistograms VirtualSupportVectors",
     "widemargin.io": "Preprocessor",
     "widemargin.kernels": "PolynomialMap",
+    "widemargin.patching": "SVC NuSVC SVR NuSVR OneClassSVM LinearSVC LinearSVR",
     "sklearn.calibration": "CalibratedClassifierCV",
     "sklearn.compose": "ColumnTransformer TransformedTargetRegressor",
     "sklearn.decomposition": "PCA IncrementalPCA KernelPCA TruncatedSVD NMF FastICA FactorAnalysis",
