@@ -72,9 +72,14 @@ class FoldFits:
         if learner.__sklearn_tags__().input_tags.pairwise:
             X, X_test = X[:, train], X_test[:, train]
         learner.verbose = False
+        calibration = self._folds.for_calibration(learner, train)
         try:
             notice = learner._fit(
-                X, self._folds.y[train], None if weights is None else weights[train], self._budget
+                X,
+                self._folds.y[train],
+                None if weights is None else weights[train],
+                self._budget,
+                calibration,
             )
         except self._failure as error:
             self.last_error = str(error)

@@ -28,7 +28,7 @@ _SVR_POWERS = -1.0, 2.0
 _LINEAR_POWERS = -1.0, 3.0
 
 
-class SVCCV(LearnerCV, SVC):  # type: ignore[misc]
+class SVCCV(LearnerCV, SVC):
     """`SVC` with ``C`` and ``gamma`` chosen by cross-validation, and then fitted on all the data.
 
     The scores are those of `~sklearn.model_selection.GridSearchCV` over `SVC`. It is quicker because folds
@@ -125,7 +125,7 @@ class SVRCV(LearnerCV, SVR):
         return dict(sorted((kernel_grid(self, folds, _SVR_POWERS, scale) | {"epsilon": epsilons}).items()))
 
 
-class LinearSVCCV(LearnerCV, LinearSVC):  # type: ignore[misc]
+class LinearSVCCV(LearnerCV, LinearSVC):
     """`LinearSVC` with ``C`` chosen by cross-validation, and then fitted on all the data.
 
     The scores are those of `~sklearn.model_selection.GridSearchCV` over `LinearSVC`. It is quicker because

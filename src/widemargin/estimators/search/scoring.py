@@ -1,5 +1,6 @@
 """From ``scoring``, in any form that `GridSearchCV` takes, to a fold's scores by name."""
 
+from collections.abc import Mapping
 from functools import wraps
 from inspect import signature
 from typing import Any
@@ -10,7 +11,8 @@ from sklearn.base import is_classifier
 from sklearn.metrics import check_scoring, get_scorer
 
 from widemargin._arrays import Floats, Indices
-from widemargin.engines.array.values import take
+from widemargin._parameters import ARRAY_LIKE
+from widemargin.engines.array.values import count, take
 
 #: The name of a lone metric, as in ``mean_test_score``.
 LONE = "score"
@@ -49,22 +51,26 @@ class Metric:
         self._scorer = check_scoring(estimator, self.scoring)
         self.needs_model = not isinstance(self._scorer, type(get_scorer("accuracy")))
         if self.needs_model:
-            self._takes_weights = "sample_weight" in signature(self._scorer).parameters
+            self.takes_weights = "sample_weight" in signature(self._scorer).parameters
         else:
-            self._takes_weights = "sample_weight" in self._scorer.get_metadata_routing().score.requests
+            self.takes_weights = "sample_weight" in self._scorer.get_metadata_routing().score.requests
 
-    def __call__(self, responses: Responses, rows: Indices, y: Any, weights: Floats | None) -> Any:
+    def __call__(self, responses: Responses, rows: Indices, y: Any, metadata: dict[str, Any]) -> Any:
         """The score of some of the held-out rows, whose targets and weights are given."""
+        weights = metadata.get("sample_weight")
         # scikit-learn's checks of its input would be a third of a small search, so the defaults skip them.
         if self.scoring == "accuracy" and y.ndim == 1:
             return np.average(responses.predict(rows) == y, weights=weights)
         if self.scoring == "r2" and len(y) > 1 and (variance := _mean_square(y, weights, centre=True)).all():
             return np.mean(1 - _mean_square(y - responses.predict(rows), weights) / variance)
-        extra = {"sample_weight": weights} if weights is not None and self._takes_weights else {}
         if self.needs_model:
-            return self._scorer(responses.model, take(responses.X, rows), y, **extra)
+            return self._scorer(responses.model, take(responses.X, rows), y, **metadata)
         with config_context(skip_parameter_validation=True):
-            return self._scorer(responses, rows, y, **extra)
+            return self._scorer(responses, rows, y, **metadata)
+
+
+def _is_of_each_row(metadata: Any, n_rows: int) -> bool:
+    return ARRAY_LIKE.holds(metadata) and not isinstance(metadata, Mapping) and count(metadata) == n_rows
 
 
 def _mean_square(values: Floats, weights: Floats | None, centre: bool = False) -> Floats:
@@ -73,19 +79,33 @@ def _mean_square(values: Floats, weights: Floats | None, centre: bool = False) -
     return np.asarray(np.average(values**2, axis=0, weights=weights))
 
 
+def named_scorers(scoring: Any) -> dict[str, Any]:
+    if isinstance(scoring, list | tuple | set):
+        return {name: name for name in (sorted(scoring) if isinstance(scoring, set) else scoring)}
+    return scoring if isinstance(scoring, dict) else {LONE: scoring}
+
+
 class Scoring:
     """The metrics of a search. The one that ``refit`` names, or else the first, leads it."""
 
     def __init__(self, estimator: Any, scoring: Any, refit: Any) -> None:
-        self._refit, named = refit, {LONE: scoring}
+        self._refit = refit
         #: Whether there are several metrics, or one in the form of several. A function's first call tells.
         self.several = isinstance(scoring, list | tuple | set | dict)
         if self.several:
             check_scoring(estimator, scoring)  # for its errors
-            names = sorted(scoring) if isinstance(scoring, set) else scoring
-            named = scoring if isinstance(scoring, dict) else {name: name for name in names}
-        self._metrics = {name: Metric(estimator, metric) for name, metric in named.items()}
-        self._name(list(named))
+        self._metrics = {name: Metric(estimator, metric) for name, metric in named_scorers(scoring).items()}
+        self._name(list(self._metrics))
+
+    def supply(self, y: Any, weights: Floats | None, routed: dict[str, dict[str, Any]]) -> None:
+        """Of all the rows. A metric gets the ``weights``, unless it has its own metadata in ``routed``."""
+        self._y, self._metadata = y, {}
+        for name, metric in self._metrics.items():
+            usual = {"sample_weight": weights} if weights is not None and metric.takes_weights else {}
+            self._metadata[name] = {
+                key: np.asarray(value) if _is_of_each_row(value, len(y)) else value
+                for key, value in routed.get(name, usual).items()
+            }
 
     def _name(self, names: list[str]) -> None:
         refit = self._refit
@@ -105,14 +125,17 @@ class Scoring:
         return self.leading in self._metrics and self._metrics[self.leading].scoring == "accuracy"
 
     def __call__(
-        self, responses: Responses, rows: Indices, y: Any, weights: Floats | None, only_leading: bool = False
+        self, responses: Responses, test: Indices, rows: Indices, only_leading: bool = False
     ) -> dict[str, float]:
-        """``y`` and ``weights`` are those of all the held-out rows, and ``rows`` are the ones to score."""
-        y, weights = y[rows], None if weights is None else weights[rows]
-        if weights is not None and not weights.any():
-            return {}
-        names = [self.leading] if only_leading and self.leading in self._metrics else self._metrics
-        scores = {name: self._metrics[name](responses, rows, y, weights) for name in names}
+        """``test`` are the held-out rows, and ``rows`` are the positions among them to score."""
+        chosen, scores = test[rows], {}
+        for name in [self.leading] if only_leading and self.leading in self._metrics else self._metrics:
+            metadata = {
+                key: value[chosen] if _is_of_each_row(value, len(self._y)) else value
+                for key, value in self._metadata[name].items()
+            }
+            if np.any(metadata.get("sample_weight", 1)):
+                scores[name] = self._metrics[name](responses, rows, self._y[chosen], metadata)
         if isinstance(scores.get(LONE), dict) and len(self._metrics) == 1:
             scores, self.several = scores[LONE], True
             self._name(list(scores))

@@ -8,12 +8,21 @@ from numbers import Integral
 from typing import Annotated, Any, ClassVar, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, is_classifier
+from sklearn import get_config
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
-from sklearn.metrics import get_scorer_names
+from sklearn.metrics import get_scorer, get_scorer_names
 from sklearn.model_selection import check_cv
+from sklearn.utils.metadata_routing import (
+    UNUSED,
+    MetadataRouter,
+    MethodMapping,
+    get_routing_for_object,
+    process_routing,
+)
 from sklearn.utils.validation import check_is_fitted
 
+from widemargin._arrays import Indices
 from widemargin._parameters import (
     ARRAY_LIKE,
     BOOLEAN,
@@ -26,13 +35,15 @@ from widemargin._parameters import (
     one_of,
 )
 from widemargin.engines.array.values import count
+from widemargin.engines.dask.inputs import in_step
 from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
 from widemargin.estimators.learner import is_fitted_attribute
 from widemargin.estimators.notices import Notice
 from widemargin.estimators.progress_bar import progress_bar
 from widemargin.estimators.search.adaptive import AdaptiveSearch
 from widemargin.estimators.search.fits import FoldFits
-from widemargin.estimators.search.scoring import Scoring
+from widemargin.estimators.search.scoring import Scoring, named_scorers
+from widemargin.estimators.search.splits import SPLITTERS_OF_ROWS, Splits, counted_splits
 from widemargin.estimators.search.trials import Folds, Grid, OutOfTime, Trials, full_search
 from widemargin.native.deadline import until
 from widemargin.problems.budget import Budget
@@ -57,6 +68,18 @@ def _fitted(estimator: Any) -> dict[str, Any]:
     }
 
 
+def _possible_splits(count: int, y: Any, labels: Indices | None, groups: Any, scoring: Scoring) -> Splits:
+    """Up to ``count`` folds that can be fitted and scored."""
+    if labels is None:
+        # R² needs two held-out rows.
+        return counted_splits(min(count, max(len(y) // 2, 2)), y, False, groups)
+    if not scoring.is_accuracy:
+        # Other scores need rows of every class in each fold.
+        count = min(count, max(np.bincount(labels).min(), 2))
+    splits = counted_splits(count, labels, True, groups)
+    return [(train, test) for train, test in splits if np.ptp(labels[train])] or splits
+
+
 class Search(Parameters, BaseEstimator):
     """A subclass has ``max_time`` too."""
 
@@ -67,6 +90,8 @@ class Search(Parameters, BaseEstimator):
     # The error of a fit that leaves its candidate without a score, and does not end the search.
     _failure: ClassVar[type[Exception]] = NotSeparableError
     _warns_of_unfinished_fits = True
+    # Groups are routed to a search if its splitter asks for them.
+    __metadata_request__fit: ClassVar = {"groups": False, "progress": UNUSED}
 
     def _plain(self, **parameters: Any) -> Any:
         """The learner, not fitted, with these parameters."""
@@ -74,6 +99,21 @@ class Search(Parameters, BaseEstimator):
 
     def _grid(self, folds: Folds) -> Grid:
         raise NotImplementedError
+
+    def get_metadata_routing(self) -> MetadataRouter:
+        """As in `GridSearchCV`, `fit` passes on the metadata that ``cv`` and the scorers ask for."""
+        router = MetadataRouter(owner=self).add_self_request(self)
+        router.add(splitter=self.cv, method_mapping=MethodMapping().add(caller="fit", callee="split"))
+        for name, scorer in named_scorers(self.scoring).items():
+            asked = get_routing_for_object(
+                super().get_metadata_routing() if scorer is None else get_scorer(scorer)
+            )
+            if any(request is not None for request in asked.score.requests.values()):
+                router.add(
+                    **{f"scorer_{name}": asked},
+                    method_mapping=MethodMapping().add(caller="fit", callee="score"),
+                )
+        return router
 
     @keeps_model_on_failure
     def fit(
@@ -84,6 +124,7 @@ class Search(Parameters, BaseEstimator):
         groups: Any = None,
         *,
         progress: Callable[[float], object] | None = None,
+        **metadata: Any,
     ) -> Self:
         """Search, and fit the best candidate on all the rows.
 
@@ -94,14 +135,22 @@ class Search(Parameters, BaseEstimator):
         sample_weight : array-like of shape (n_samples,), optional
             Weights count in the fits and in the scores.
         groups : array-like of shape (n_samples,), optional
-            For a ``cv`` that takes groups, such as `~sklearn.model_selection.GroupKFold`.
+            For a ``cv`` that takes groups, such as `~sklearn.model_selection.GroupKFold`. If ``cv`` is a
+            count, each group stays in one fold.
         progress : function, optional
             Called after each candidate with the share of the search that is done, from 0 to 1.
+        **metadata
+            With scikit-learn's metadata routing: whatever else ``cv`` and the scorers ask for.
         """
         check_parameters(self)
         learner = self._plain()
         budget, scoring = learner._budget(), Scoring(learner, self.scoring, self.refit)
-        folds = self._folds(learner, X, y, sample_weight, groups)
+        X, y, sample_weight, groups = in_step(
+            X, y, sample_weight, groups, lazy=getattr(self, "distributed", False)
+        )
+        sample_weight, for_splitter, for_scorers = self._routed(sample_weight, groups, metadata)
+        folds = self._folds(learner, X, y, sample_weight, for_splitter, scoring)
+        scoring.supply(folds.y, folds.weights, for_scorers)
         share = replace(budget, seconds=budget.seconds * (_SEARCH_SHARE if self.refit else 1))
         trials, edges = self._search(folds, scoring, share, progress)
         earlier = _fitted(self)
@@ -110,7 +159,8 @@ class Search(Parameters, BaseEstimator):
         if self.refit:
             best = self._plain(**self.best_params_)
             vars(best).update(earlier)  # for a warm start
-            if notice := best._fit(X, y, sample_weight, budget):
+            calibration = folds.for_calibration(best, np.arange(len(folds.y)))
+            if notice := best._fit(X, y, sample_weight, budget, calibration):
                 notice.warn()
             self.__dict__.update(_fitted(best))
         for name, step in edges if "best_score_" in vars(self) else ():
@@ -123,7 +173,33 @@ class Search(Parameters, BaseEstimator):
                 ).warn()
         return self
 
-    def _folds(self, learner: Any, X: Any, y: Any, sample_weight: Any, groups: Any) -> Folds:
+    def _routed(
+        self, weights: Any, groups: Any, metadata: dict[str, Any]
+    ) -> tuple[Any, dict[str, Any], dict[str, Any]]:
+        """The fits' weights, the splitter's arguments, and those of each scorer that has asked for some."""
+        if not get_config()["enable_metadata_routing"]:
+            if metadata:
+                raise TypeError(
+                    f"fit got {', '.join(metadata)}, which needs scikit-learn's metadata routing."
+                )
+            return weights, {"groups": groups}, {}
+        given = {
+            name: value
+            for name, value in {"sample_weight": weights, "groups": groups}.items()
+            if value is not None
+        }
+        if not (given := given | metadata):
+            return None, {"groups": None}, {}
+        routed = process_routing(self, "fit", **given)
+        scorers = {
+            name.removeprefix("scorer_"): routed[name]["score"] for name in routed if name != "splitter"
+        }
+        unwanted = super().get_metadata_routing().fit.requests.get("sample_weight") is False
+        return None if unwanted else weights, {"groups": groups} | routed["splitter"]["split"], scorers
+
+    def _folds(
+        self, learner: Any, X: Any, y: Any, sample_weight: Any, for_splitter: dict[str, Any], scoring: Scoring
+    ) -> Folds:
         X = learner._training_points(X)
         problem = learner._problem(y, checked_weights(sample_weight, count(X)))
         weights, labels, y = None if sample_weight is None else problem.weights, None, problem.y
@@ -131,8 +207,14 @@ class Search(Parameters, BaseEstimator):
             labels, y = y, problem.classes[y]
         elif problem.multilabel:
             y = y.astype(np.int8)
-        everyone, splitter = np.arange(len(y)), check_cv(self.cv, y, classifier=is_classifier(learner))
-        splits = [(everyone[train], everyone[test]) for train, test in splitter.split(X, y, groups)]
+        groups, counted = for_splitter["groups"], self.cv is None or isinstance(self.cv, Integral)
+        if counted:
+            splits = _possible_splits(self.cv or Search.cv, y, labels, groups, scoring)
+        else:
+            everyone, splitter = np.arange(len(y)), check_cv(self.cv)
+            splits = [
+                (everyone[train], everyone[test]) for train, test in splitter.split(X, y, **for_splitter)
+            ]
         if not splits:
             raise ValueError("cv gave no splits. If it is a generator, an earlier fit has used it up.")
         for train, test in splits:
@@ -143,7 +225,8 @@ class Search(Parameters, BaseEstimator):
                 raise ValueError(
                     "A fold's training rows are all of one class. Use fewer folds, or stratify them."
                 )
-        return Folds(X, problem, y, labels, weights, splits)
+        related = not counted and not isinstance(self.cv, SPLITTERS_OF_ROWS)
+        return Folds(X, problem, y, labels, weights, splits, groups, related)
 
     def _search(
         self, folds: Folds, scoring: Scoring, budget: Budget, progress: Callable[[float], object] | None

@@ -12,6 +12,7 @@ from scipy.stats import rankdata
 
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.estimators.search.scoring import Responses, Scoring
+from widemargin.estimators.search.splits import Splits, fold_numbers
 from widemargin.native.deadline import check_deadline
 from widemargin.problems.problem import Problem
 
@@ -26,27 +27,46 @@ FitPath = Callable[[dict[str, float], list[float], list[int]], Iterator[list[Res
 
 # The jackknife leaves out each of this many parts of a fold in turn.
 _JACKKNIFE_PARTS = 8
+# This share of the first block of a time series calibrates its model, and the rows before it train that fit.
+_LATEST_SHARE = 1 / 3
 
 
 @dataclass(frozen=True, eq=False)
 class Folds:
-    """Checked data, and each fold's training and held-out rows. ``labels`` number the classes, if any."""
+    """Checked data, and each fold's training and held-out rows. ``labels`` number the classes, if any.
+
+    The rows are ``related`` if the user's own splits may keep some together, such as those of one time.
+    """
 
     X: Matrix
     problem: Problem
     y: Any
     labels: Indices | None
     weights: Floats | None
-    splits: list[tuple[Indices, Indices]]
+    splits: Splits
+    groups: Any
+    related: bool
 
     def training_weights(self) -> Floats:
         """A row for each fold, with zero for the points that it does not train on."""
         counts = np.array([np.bincount(train, minlength=len(self.y)) for train, _ in self.splits])
         return np.asarray(counts * (1.0 if self.weights is None else self.weights))
 
-    def held_out(self, fold: int) -> tuple[Any, Floats | None]:
-        test = self.splits[fold][1]
-        return self.y[test], None if self.weights is None else self.weights[test]
+    def for_calibration(self, learner: Any, rows: Indices) -> Indices | None:
+        """The folds that calibrate a model of these rows. None leaves them to the learner."""
+        if not getattr(learner, "probability", False):
+            return None
+        if self.related:
+            places = np.full(len(self.y), -1)
+            places[rows] = np.arange(len(rows))
+            inside = [[places[side][places[side] >= 0] for side in split] for split in self.splits]
+            if splits := [(train, test) for train, test in inside if len(train) and len(test)]:
+                return fold_numbers(splits, len(rows))
+        if self.groups is not None:
+            return np.unique(np.asarray(self.groups)[rows], return_inverse=True)[1]
+        # If no split divides related rows, they are as a rule the first block of a time series.
+        latest = np.arange(len(rows)) >= (1 - _LATEST_SHARE) * len(rows)
+        return np.where(latest, 0, -1) if self.related else None
 
 
 class Trials:
@@ -90,8 +110,8 @@ class Trials:
 
     def _score(self, fold: int, model: Responses | None) -> dict[str, float]:
         check_deadline()
-        y, weights = self.folds.held_out(fold)
-        return {} if model is None else self.scoring(model, np.arange(len(y)), y, weights)
+        test = self.folds.splits[fold][1]
+        return {} if model is None else self.scoring(model, test, np.arange(len(test)))
 
     @cached_property
     def _samples(self) -> list[Indices]:
@@ -108,9 +128,9 @@ class Trials:
         assert self.jackknife_fold is not None
         if model is None:
             return np.full(_JACKKNIFE_PARTS, np.nan)
-        held_out = self.folds.held_out(self.jackknife_fold)
+        test = self.folds.splits[self.jackknife_fold][1]
         with warnings.catch_warnings(action="ignore"):  # the whole fold's score has given any that matter
-            scores = [self.scoring(model, rows, *held_out, only_leading=True) for rows in self._samples]
+            scores = [self.scoring(model, test, rows, only_leading=True) for rows in self._samples]
         return np.array([score.get(self.scoring.leading, np.nan) for score in scores])
 
     def of(self, candidate: Candidate, folds: Any = None, name: str | None = None) -> Floats:
