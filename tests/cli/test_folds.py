@@ -74,7 +74,9 @@ def test_the_search_prepares_each_fold_from_its_own_past(run, learner):
         "t.csv", ["x", "b", "season", "day", "y"], drift, X[:, 1], season, DAY, 1 * (X[:, 1] + X[:, 2] > 0)
     )
     report = run(f"train t.csv --time day --tune --learner {learner} --json").json()
-    assert report["best_score"] == pytest.approx(report["cv_accuracy"])
+    best = " ".join(f"--set {name}={value}" for name, value in report["best_parameters"].items())
+    fixed = run(f"train t.csv --time day --learner {learner} {best} --json").json()
+    assert report["best_score"] == pytest.approx(fixed["cv_accuracy"])
 
 
 def test_dates_put_the_rows_in_order(run, seen):

@@ -126,13 +126,19 @@ def test_the_least_error_comes_first(run):
     assert errors == sorted(result["cv_mae"] for result in results)
 
 
+def as_flags(settings):
+    return " ".join(f"--set {name}={value}" for name, value in settings.items())
+
+
 @pytest.mark.parametrize("learner", ["svc", "linear-svc", "logistic"])
 @pytest.mark.parametrize(
     ("data", "name"), [("claims", "average_precision"), ("iris", "roc_auc"), ("iris", "f1")]
 )
 def test_the_search_goes_by_the_score(run, learner, data, name):
-    report = run(f"train {data}.csv --learner {learner} --tune --folds 3 --scoring {name} --json").json()
-    assert report["best_score"] == pytest.approx(report["cv_score"], abs=0.03)
+    command = f"train {data}.csv --learner {learner} --folds 3 --scoring {name} --json"
+    report = run(f"{command} --tune").json()
+    fixed = run(f"{command} {as_flags(report['best_parameters'])}").json()
+    assert report["best_score"] == pytest.approx(fixed["cv_score"], abs=0.03)
 
 
 @pytest.mark.parametrize("learner", ["svr", "linear-svr"])
@@ -141,7 +147,8 @@ def test_the_search_includes_epsilon(run, learner):
     command = f"train few.csv --learner {learner} --tune --folds 3 --scoring rmse --json"
     report = run(f"{command} --plot-search s.svg").json()
     assert report["parameters"]["epsilon"] == report["best_parameters"]["epsilon"]
-    assert report["best_score"] == pytest.approx(report["cv_rmse"], rel=0.03)
+    fixed = run(f"{command.replace('--tune', '')} {as_flags(report['best_parameters'])}").json()
+    assert report["best_score"] == pytest.approx(fixed["cv_rmse"], rel=0.03)
     assert run(f"{command} --epsilon 0.25").json()["parameters"]["epsilon"] == 0.25
 
 

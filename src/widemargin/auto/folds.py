@@ -1,21 +1,20 @@
 """The folds of cross-validation: shuffled, by group, or in order of time."""
 
-import warnings
+from copy import copy
 from typing import Any
 
 import numpy as np
-from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, StratifiedKFold, TimeSeriesSplit
+from sklearn.model_selection import TimeSeriesSplit
 
 from widemargin._arrays import Floats, Indices
 from widemargin.auto.plan import DEFAULT_FOLDS, Plan
+from widemargin.estimators.search.splits import Splits, counted_splits, fold_numbers
 from widemargin.io.dataset import Dataset
 from widemargin.io.phrases import counted, quote
 from widemargin.io.tables import cells
 
-Folds = list[tuple[Indices, Indices]]
-
-# Stratifying takes half a millisecond a group. Beyond this many groups the classes even out by chance.
-_MAX_STRATIFIED_GROUPS = 2000
+# In order of time, the last of this many folds calibrates a model. It has the latest third of the rows.
+_CALIBRATION_FOLDS_IN_ORDER = 2
 
 
 class Splitter:
@@ -26,34 +25,36 @@ class Splitter:
         self.group, self.time, self._y = plan.group, plan.time, data.y
         self._columns: dict[Any, Any] = data._aside
 
+    def on(self, rows: Indices) -> "Splitter":
+        """The same rules, for data that is just these rows."""
+        part = copy(self)
+        part._y, part._columns = self._y[rows], {name: column[rows] for name, column in self._columns.items()}
+        return part
+
     def describe(self) -> str:
         """The words that follow "5 folds"."""
         rules = [f"by {quote(self.group)}"] if self.group else []
         rules += [f"in order of {quote(self.time)}"] if self.time else []
         return f" {' and '.join(rules)}".rstrip()
 
-    def split(self, classifier: bool) -> Folds:
-        """Each fold's training rows and held-out rows. A small data set gets fewer folds than ``count``."""
-        y = self._y
+    def split(self, classifier: bool, count: int) -> Splits:
+        """A small data set gets fewer folds than ``count``."""
         for name, column in self._columns.items():
-            if np.array_equal(column, y):
+            if np.array_equal(column, self._y):
                 raise ValueError(f"Column {quote(name)} is the label, so it cannot also choose the folds.")
         if self.time is not None:
-            return self._in_order()
-        stratified = classifier and y.ndim == 1
-        count = min(self.count, np.unique(y, return_counts=True)[1].max() if stratified else len(y))
-        if count < 2:
-            raise ValueError("There are too few rows to cross-validate.")
-        kind, groups = StratifiedKFold if stratified else KFold, None
-        if self.group is not None:
-            groups = self._groups()
-            n_groups = groups.max() + 1
-            count = min(count, n_groups)
-            kind = StratifiedGroupKFold if stratified and n_groups <= _MAX_STRATIFIED_GROUPS else GroupKFold
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The least populated class|The number of unique classes")
-            folds = kind(int(count), shuffle=True, random_state=self.seed).split(y, y, groups)
-            return [(train, held_out) for train, held_out in folds if len(train) and len(held_out)]
+            return self._in_order(count)
+        groups = None if self.group is None else self._groups()
+        return counted_splits(count, self._y, classifier and self._y.ndim == 1, groups, self.seed)
+
+    def for_calibration(self) -> Indices | None:
+        """Each row's fold in the calibration of a model of these rows. None if no column can divide them."""
+        try:
+            if self.time is None:
+                return self._groups()
+            return fold_numbers(self._in_order(_CALIBRATION_FOLDS_IN_ORDER), len(self._y))
+        except ValueError:
+            return None
 
     def _groups(self) -> Indices:
         """Each row's group, numbered from 0. Empty cells make one group, since they may belong together."""
@@ -74,10 +75,10 @@ class Splitter:
             raise ValueError(f"{where} is text, such as {quote(times[0])}. Write dates as 2024-12-31.")
         return np.asarray(times)
 
-    def _in_order(self) -> Folds:
+    def _in_order(self, count: int) -> Splits:
         """Each fold is predicted from all the rows before it. Rows of one moment stay together."""
         times = self._times()
-        ordered, count = np.sort(times), min(self.count, len(times) - 1)
+        ordered, count = np.sort(times), min(count, len(times) - 1)
         blocks = TimeSeriesSplit(count).split(times) if count > 1 else ()
         starts = sorted({ordered[held_out[0]] for _, held_out in blocks} - {ordered[0]})
         groups, folds = None if self.group is None else self._groups(), []

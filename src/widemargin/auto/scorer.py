@@ -31,6 +31,12 @@ class Predictions:
     scores: Floats | None = None
     folds: Indices | None = None
 
+    @staticmethod
+    def joined(parts: list["Predictions"]) -> "Predictions":
+        fields = zip(*(vars(part).values() for part in parts), strict=True)
+        arrays: Any = [None if field[0] is None else np.concatenate(field) for field in fields]
+        return Predictions(*arrays)
+
 
 @dataclass(frozen=True, eq=False)
 class Scorer:

@@ -2,6 +2,9 @@
 
 import time
 import warnings
+from collections.abc import Sequence
+from copy import copy
+from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
@@ -9,7 +12,8 @@ import numpy as np
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 
-from widemargin.auto.folds import Folds, Splitter
+from widemargin._arrays import Indices
+from widemargin.auto.folds import Splitter
 from widemargin.auto.metrics import METRICS
 from widemargin.auto.observer import Advance, Observer
 from widemargin.auto.pipeline import build_pipeline, choose_learner
@@ -18,6 +22,7 @@ from widemargin.auto.scorer import OUTLIER_CLASSES, Predictions, Scorer
 from widemargin.auto.threshold import Threshold
 from widemargin.auto.time_limit import SCORED_FIT_SHARE, TimeLimit
 from widemargin.estimators.class_scores import class_scores
+from widemargin.estimators.search.splits import Splits
 from widemargin.io.data import read_data
 from widemargin.io.dataset import Dataset
 from widemargin.io.streams import PathLike, source_name
@@ -62,32 +67,67 @@ class Study:
         return TimeLimit.since(self.plan.started, self.plan.max_time)
 
     @cached_property
-    def folds(self) -> Folds:
-        return self.splitter.split(is_classifier(self.pipeline))
+    def folds(self) -> Splits:
+        return self.splitter.split(is_classifier(self.pipeline), self.splitter.count)
 
-    def cross_predict(self, model: Pipeline, limit: TimeLimit, advance: Advance) -> Predictions:
-        """Rows' predictions by a model that never saw them, in the folds that there is time for."""
-        X, y, classes, folds = self.data.X, self.data.y, self.scorer.classes, self.folds
+    def on(self, rows: Indices, observer: Observer) -> "Study":
+        """A study that knows only these rows, with folds and a pipeline of its own."""
+        part = copy(self)
+        for name in ("prepared", "folds"):
+            vars(part).pop(name, None)
+        part.data = replace(self.data, X=self.data.X[rows], y=self.data.y[rows])
+        part.splitter, part.observer = self.splitter.on(rows), observer
+        part.pipeline = build_pipeline(part.data, self.learner, self.plan, self.plan.settings)
+        if self.threshold and self.plan.threshold == "tune":
+            part.threshold = replace(self.threshold, value=None)
+        return part
+
+    def tune_threshold(self, limit: TimeLimit) -> Predictions | None:
+        """Place a threshold that was left open, and return predictions whose cuts they had no say in."""
+        if self.threshold is None or self.threshold.value is not None:
+            return None
+        with self.observer.stage("Cross-validating") as advance:
+            found = self.cross_predict(self.pipeline, limit, advance)
+        self.threshold, found = self.threshold.tuned(found, in_order=self.plan.time is not None)
+        return found
+
+    def fit_rows(self, model: Pipeline, rows: Indices | None = None) -> None:
+        """Probabilities are calibrated on folds that keep to the groups and the times."""
+        X, y, splitter = self.data.X, self.data.y, self.splitter
+        if rows is not None:
+            X, y, splitter = X[rows], y[rows], splitter.on(rows)
+        options = {}
+        if self.plan.fold_columns and model[-1].get_params().get("probability"):
+            options["folds"] = splitter.for_calibration()
+        model[-1].fit(model[0].fit_transform(X, y), y, **options)
+
+    def cross_predict(
+        self, model: Pipeline, limit: TimeLimit, advance: Advance, chosen: Sequence[int] = ()
+    ) -> Predictions:
+        """Predictions of held-out rows, in all the folds or the ``chosen``, while time lasts."""
+        X, y, classes = self.data.X, self.data.y, self.scorer.classes
+        chosen = chosen or range(len(self.folds))
         scored, start = self.scorer.ranks or self.threshold is not None, time.perf_counter()
         labels = np.empty(y.shape, y.dtype if is_classifier(model) else float)
         scores: Any = np.full((len(y), len(classes)), np.nan) if scored else None
         places, fit_seconds = np.full(len(y), -1), SCORED_FIT_SHARE * limit.left()
         with warnings.catch_warnings(record=True) as caught, until(limit.end):
-            for place, (train, held_out) in enumerate(folds):
+            for done, place in enumerate(chosen, 1):
+                train, held_out = self.folds[place]
                 check_deadline()
                 if is_classifier(model) and y.ndim == 1 and len(np.unique(y[train])) == 1:
                     labels[held_out] = y[train[0]]
                 else:
                     fitted, end = clone(model), min(time.perf_counter() + fit_seconds, limit.end)
                     with TimeLimit(limit.seconds, end).as_max_time(fitted[-1]):
-                        fitted.fit(X[train], y[train])
+                        self.fit_rows(fitted, train)
                     labels[held_out] = fitted.predict(X[held_out])
                     if scored:
                         cells = np.ix_(held_out, np.searchsorted(classes, fitted.classes_))
                         scores[cells] = class_scores(fitted, X[held_out])
                 places[held_out] = place
-                advance((place + 1) / len(folds))
-                if (time.perf_counter() - start) / (place + 1) > limit.left():
+                advance(done / len(chosen))
+                if (time.perf_counter() - start) / done > limit.left():
                     break
         # Every fold tends to warn of the same thing.
         for warning in caught[:1]:

@@ -58,7 +58,7 @@ def summarise(model: Any, scorer: Scorer, found: Predictions, observer: Observer
         summary.lines.insert(1, metric.text(score))
     if math.isnan(score):
         observer.note(f"{metric.title} is undefined: it needs rows of a class, and other rows beside them.")
-    summary.folds = 0 if found.folds is None else int(found.folds.max()) + 1
+    summary.folds = 0 if found.folds is None else len(np.unique(found.folds))
     summary.figures |= {metric.name: score, "score": score}
     return summary
 

@@ -54,9 +54,8 @@ class Threshold:
         return Pipeline([*model.steps[:-1], (model.steps[-1][0], learner)])
 
     def applied(self, found: Predictions) -> Predictions:
-        """The predictions at this threshold."""
-        assert self.value is not None
-        return self._relabelled(found, np.full(len(found.y), self.value))
+        """The predictions at this threshold. They stay as they are if it has not been placed."""
+        return found if self.value is None else self._relabelled(found, np.full(len(found.y), self.value))
 
     def tuned(self, found: Predictions, in_order: bool) -> tuple["Threshold", Predictions]:
         """The best threshold on held-out scores, and predictions that do not flatter it.

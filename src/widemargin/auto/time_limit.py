@@ -16,6 +16,8 @@ from widemargin.estimators.notices import notice_of
 
 # A solver overruns its own limit a little, so the whole may take this share more, or these seconds if longer.
 _GRACE_SHARE, _MIN_GRACE_SECONDS = 0.25, 0.3
+# A search, of settings or of a threshold, gets this share of the time that is left. The fit needs the rest.
+SEARCH_SHARE = 0.5
 # A fit whose model has yet to be scored gets this share of the time that is left. The scoring needs the rest.
 SCORED_FIT_SHARE = 0.6
 

@@ -12,20 +12,19 @@ from typing import Any, Literal
 from sklearn.pipeline import Pipeline
 
 from widemargin.auto import forecast, tuning
+from widemargin.auto.nested import nested_predictions
 from widemargin.auto.new_rows import check_labels, predictions, with_unseen_features
 from widemargin.auto.observer import Advance, Observer
 from widemargin.auto.plan import Plan
 from widemargin.auto.scorer import Predictions
 from widemargin.auto.study import Study
 from widemargin.auto.summary import Summary, summarise
-from widemargin.auto.time_limit import SCORED_FIT_SHARE
+from widemargin.auto.time_limit import SCORED_FIT_SHARE, SEARCH_SHARE
 from widemargin.io.data import read_data
 from widemargin.io.dataset import Dataset
 from widemargin.io.streams import PathLike, source_name
 from widemargin.native.deadline import until
 
-# A search, of settings or of a threshold, gets this share of the time that is left. The fit needs the rest.
-_SEARCH_SHARE = 0.5
 # A fit that no scoring follows gets this share. It may overrun, and the model has yet to be saved.
 _LAST_FIT_SHARE = 0.8
 # Cross-validation gets this share if test data has yet to be scored.
@@ -33,10 +32,7 @@ _FOLDS_SHARE_BEFORE_TEST = 0.5
 
 
 class Run(Study):
-    """Reads and checks everything. The steps are then called in order, and skip what the plan does not ask.
-
-    The search, the threshold and the cross-validated score all use the same folds.
-    """
+    """Checks everything first. The steps are then called in order, and skip what the plan does not ask."""
 
     def __init__(self, data: PathLike | Dataset, plan: Plan, observer: Observer) -> None:
         if data == plan.test == "-":
@@ -44,9 +40,8 @@ class Run(Study):
         super().__init__(data, plan, observer)
         self.test_data = None if plan.test is None else self._read_test()
         self.search: Any = None
-        #: The folds' predictions, once tuning the threshold or cross-validation has made them.
-        self.held_out: Predictions | None = None
-        if plan.tune or plan.threshold == "tune" or (plan.cross_validates and plan.fold_columns):
+        needs_columns = plan.fold_columns and (plan.cross_validates or plan.settings.get("probability"))
+        if plan.tune or plan.threshold == "tune" or needs_columns:
             _ = self.folds  # so that a column that cannot make folds is refused before any work
         for note in self.splitter.leaks(self.test_data) if self.test_data else ():
             observer.note(note)
@@ -57,47 +52,41 @@ class Run(Study):
             forecast.note_long_fit(self)
         if self.plan.tune:
             start = time.perf_counter()
-            self.search = tuning.tune(self, self.limit.part(_SEARCH_SHARE))
+            self.search = tuning.tune(self, self.limit.part(SEARCH_SHARE))
             self.search_seconds = time.perf_counter() - start
 
     def fit(self) -> None:
         """Tune any threshold, and fit all the rows. `model` is the pipeline with its threshold."""
-        if self.threshold is not None and self.threshold.value is None:
-            found = self._cross_predict(_SEARCH_SHARE)
-            self.threshold, self.held_out = self.threshold.tuned(found, in_order=self.plan.time is not None)
-        scoring_follows = self.test_data or (self.plan.cross_validates and not self.held_out)
+        found = self.tune_threshold(self.limit.part(SEARCH_SHARE))
+        # Those predictions can be scored, unless their rows chose the settings.
+        self._held_out = found if self.search is None else None
+        scoring_follows = self.test_data or (self.plan.cross_validates and not self._held_out)
         start, learner = time.perf_counter(), self.pipeline[-1]
         with self.limit.part(SCORED_FIT_SHARE if scoring_follows else _LAST_FIT_SHARE).as_max_time(learner):
             # A linear learner's ``verbose`` is a number, and prints a log instead of a bar.
             if self.observer.on_terminal and learner.get_params().get("verbose") is False:
                 learner.set_params(verbose=True)
-                self.pipeline.fit(self.data.X, self.data.y)
+                self.fit_rows(self.pipeline)
                 learner.set_params(verbose=False)
             else:
                 with self.observer.stage("Fitting"):
-                    self.pipeline.fit(self.data.X, self.data.y)
+                    self.fit_rows(self.pipeline)
         self.fit_seconds = time.perf_counter() - start
         self.model = self.pipeline if self.threshold is None else self.threshold.around(self.pipeline)
 
     def cross_validate(self) -> Summary | None:
         if not self.plan.cross_validates:
             return None
-        if self.held_out is None:
-            try:
-                found = self._cross_predict(_FOLDS_SHARE_BEFORE_TEST if self.test_data else 1)
-            except ValueError as error:
-                # The model is already fitted, so the run still succeeds.
-                self.observer.note(f"No cross-validation. {error}")
-                return None
-            self.held_out = found if self.threshold is None else self.threshold.applied(found)
-        return summarise(self.model, self.scorer, self.held_out, self.observer)
+        try:
+            found = self._held_out or self._cross_predict()
+        except ValueError as error:
+            # The model is already fitted, so the run still succeeds.
+            self.observer.note(f"No cross-validation. {error}")
+            return None
+        return summarise(self.model, self.scorer, found, self.observer)
 
     def test(self) -> Summary | None:
         if self.test_data is None:
-            if self.search is not None:
-                self.observer.note(
-                    "The same folds chose the settings, so their score flatters a little. --test does not."
-                )
             return None
         model, rows = with_unseen_features(self.model, self.test_data)
         with until(self.limit.end):
@@ -107,9 +96,13 @@ class Run(Study):
         warnings.warn(message, stacklevel=1)
         return None
 
-    def _cross_predict(self, share: float) -> Predictions:
+    def _cross_predict(self) -> Predictions:
+        limit = self.limit.part(_FOLDS_SHARE_BEFORE_TEST if self.test_data else 1)
         with self.observer.stage("Cross-validating") as advance:
-            return self.cross_predict(self.pipeline, self.limit.part(share), advance)
+            if self.search is not None:
+                return nested_predictions(self, limit, advance)
+            found = self.cross_predict(self.pipeline, limit, advance)
+        return found if self.threshold is None else self.threshold.applied(found)
 
     def _read_test(self) -> Dataset:
         """The test data is read before the fit, so that a fault in it costs no wait."""

@@ -6,10 +6,9 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
+from sklearn.base import clone, is_classifier
 from sklearn.metrics import make_scorer
 
-from widemargin.auto.folds import Folds
 from widemargin.auto.learners import kernel_of
 from widemargin.auto.scorer import Scorer
 from widemargin.auto.study import Study
@@ -18,6 +17,7 @@ from widemargin.estimators.class_scores import by_class
 from widemargin.estimators.kernel_arguments import scale_gamma
 from widemargin.estimators.search.grid import default_epsilons
 from widemargin.estimators.search.learners import LearnerSearch
+from widemargin.estimators.search.splits import Splits
 from widemargin.io.dataset import Dataset
 from widemargin.kernels.registry import settings_of
 from widemargin.native.deadline import until
@@ -45,10 +45,8 @@ def tune(study: Study, limit: TimeLimit) -> Any:
     if estimator.get_params().get("gamma") in ("scale", "auto") and "gamma" not in grid:
         gamma = 1 / X.shape[1] if estimator.gamma == "auto" else scale_gamma(X, kernel=estimator.kernel)
         estimator = clone(estimator).set_params(gamma=gamma)
-    if plan.fold_columns and len(folds) <= _MAX_FOLDS_APART:
+    if plan.fold_columns:
         X, y, folds = _prepared_apart(model[0], data, folds)
-    elif plan.fold_columns:
-        observer.note(f"With over {_MAX_FOLDS_APART} folds, the search scales the features on all the rows.")
     search = _search_of(estimator, grid, y).set_params(cv=folds, scoring=scoring)
     best = math.nan
     with (
@@ -87,9 +85,11 @@ def goal_of(study: Study) -> tuple[Scorer, Any]:
     return scorer, make_scorer(gain, response_method="decision_function")
 
 
-def _usable_folds(study: Study, scorer: Scorer) -> Folds:
+def _usable_folds(study: Study, scorer: Scorer) -> Splits:
     """The folds that can be fitted and scored. By group or by time, some may lack a class."""
     folds, y = study.folds, study.data.y
+    if study.plan.fold_columns and len(folds) > _MAX_FOLDS_APART:
+        folds = study.splitter.split(is_classifier(study.pipeline), _MAX_FOLDS_APART)
     if scorer.classes is None or y.ndim > 1:
         return folds
     trained = len(scorer.classes) if scorer.ranks else 2
@@ -104,7 +104,7 @@ def _usable_folds(study: Study, scorer: Scorer) -> Folds:
     return kept
 
 
-def _prepared_apart(step: Any, data: Dataset, folds: Folds) -> tuple[Any, Any, Folds]:
+def _prepared_apart(step: Any, data: Dataset, folds: Splits) -> tuple[Any, Any, Splits]:
     """Points, labels and folds, where each fold has a copy of its rows, prepared by its training rows.
 
     No fold meets another's rows, so their features need not correspond, and zeros even out their widths.

@@ -130,7 +130,7 @@ def _run_and_report(run: "Run", report: Report, path: str | None, plot_search: s
         best = metric.sign * search.best_score_
         splits = [scores for name, scores in search.cv_results_.items() if name.startswith("split")]
         tried = np.isfinite(splits).any(axis=0).sum()
-        text = f"{tried} settings in {seconds:.3g} s; the best has cross-validated {metric.text(best)}"
+        text = f"{tried} settings in {seconds:.3g} s, by {metric.title}"
         report.add("Search", text, best_parameters=search.best_params_, best_score=best)
         report.add("", "", search_scoring=metric.name, search_seconds=seconds)
 
@@ -138,8 +138,9 @@ def _run_and_report(run: "Run", report: Report, path: str | None, plot_search: s
     if path is not None:
         widemargin.save(run.model, path)
     description.describe_estimator(report, run.pipeline[-1])
-    goal = run.held_out and run.threshold and f", tuned for {run.threshold.scorer.metric.title}"
-    description.describe_threshold(report, run.model, goal or "")
+    tuned = run.threshold if run.plan.threshold == "tune" else None
+    origin = f", tuned for {tuned.scorer.metric.title}" if tuned else ""
+    description.describe_threshold(report, run.model, origin)
     report.add("Fit", f"{run.fit_seconds:.3g} s", fit_seconds=run.fit_seconds)
     report.add("Model", f"saved in {path}" if path else "not saved (pass --model FILE)", model=path)
     if plot_search and search is not None:
