@@ -74,6 +74,11 @@ def test_a_one_class_model_calls_as_many_of_its_own_rows_outliers():
     assert np.mean(ours.predict(X) < 0) == pytest.approx(np.mean(theirs.predict(X) < 0), rel=0.3)
 
 
+def test_a_class_without_weight_has_no_probability():
+    X, y, _, new = data((30, 30, 30))
+    assert not patching.SVC(probability=True).fit(X, y, y > 0).predict_proba(new)[:, 0].any()
+
+
 def test_a_linear_class_without_weight_stays_among_the_rest():
     ours, theirs = both("LinearSVC", *data((40, 50, 30))[:2], class_weight={2: 0})
     assert ours.coef_ == pytest.approx(theirs.coef_, abs=1e-4)

@@ -25,7 +25,7 @@ from widemargin.estimators.notices import Notice
 from widemargin.fitting.calibration import Calibrator
 from widemargin.fitting.fitter import Fitter
 from widemargin.fitting.kernel import KernelFitter
-from widemargin.models.calibration import Calibration, LibsvmCoupling
+from widemargin.models.calibration import CERTAIN, Calibration, LibsvmCoupling
 from widemargin.models.linear import LinearFunctions
 from widemargin.models.model import Model
 from widemargin.patching.probabilities import pair_sigmoids
@@ -115,7 +115,8 @@ class _Classifier(KernelClassifier, _Kernel):
         return notice
 
     def _calibration(self) -> Calibration | None:
-        if not (self._calibrates and "origin_" in vars(self)):
+        # LIBSVM's coupling would give some probability to a class without weight.
+        if not (self._calibrates and "origin_" in vars(self)) or (self.probA_ == CERTAIN).any():
             return super()._calibration()
         return LibsvmCoupling(self.probA_, self.probB_, len(self.classes_), decides=False, always=True)
 

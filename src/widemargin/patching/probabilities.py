@@ -19,7 +19,7 @@ from widemargin.problems.problem import Problem
 from widemargin.problems.reductions import Batch
 from widemargin.problems.solution import Solution
 from widemargin.solvers.dual.working_set import minimise
-from widemargin.solvers.formulations.folds import Folded
+from widemargin.solvers.formulations.folds import Folded, carried_over
 from widemargin.solvers.formulations.margins import Margin, margin_of
 
 _N_FOLDS = 5
@@ -78,7 +78,10 @@ def _held_out_scores(
     # Such a fold's QP may have no solution, so it is given all the rows, and its scores are not used.
     folded = _FoldedPairs(batch, problem.row_weights[segments.points] * (trains | (lone_class != 0)))
     qps = folded.qps(margin)
-    point = minimise(qps, engine, budget, margin.start(qps, np.tile(start, _N_FOLDS)))
+    # One gradient of the whole serves all the folds as their start.
+    whole = margin.qps(segments, batch.y, problem.row_weights[segments.points])
+    known = carried_over(whole, minimise(whole, engine, budget, margin.start(whole, start)), qps)
+    point = minimise(qps, engine, budget, known[0], known)
     own = folds * size + np.arange(size)
     return np.where(
         lone_class.ravel()[own] != 0, lone_class.ravel()[own], folded.scores(margin, qps, point, own)
