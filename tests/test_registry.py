@@ -20,9 +20,7 @@ from widemargin.cli import main
 from widemargin.kernels.registry import KERNELS
 from widemargin.registry import ESTIMATORS, Entry
 
-pytestmark = pytest.mark.filterwarnings(
-    "ignore:The best", "ignore::sklearn.exceptions.ConvergenceWarning", "ignore:LIBLINEAR's format keeps"
-)
+pytestmark = pytest.mark.filterwarnings("ignore:The best", "ignore::sklearn.exceptions.ConvergenceWarning")
 
 METHODS = ("predict", "decision_function", "predict_proba")
 # The kernels that the other libraries' formats have.

@@ -47,7 +47,8 @@ class Compression:
     ----------
     vectors_before, vectors_after : int
     agreement : float
-        The share of the rows of ``X`` that keep their label. It is NaN for a regression.
+        The share of the rows of ``X`` that keep their label, under the model's threshold if it has one. It
+        is NaN for a regression.
     rms_change, largest_change : float
         Of the scores of those rows.
     weight_change : ndarray
@@ -101,12 +102,17 @@ def compress(model: Any, X: Any, n_components: int = 1000) -> Any:
     _functions_of(learner)
     for step in steps:
         X = step.transform(X)
-    small = keeping_threshold(model, _compressed(learner, on_host(X), int(n_components)))
+    X = on_host(X)
+    before, small = keeping_threshold(model, learner), _compressed(learner, X, int(n_components))
+    after = keeping_threshold(model, small)
+    if not is_regressor(learner):
+        agreement = float(np.mean(before.predict(X) == after.predict(X)))
+        small.compression_ = replace(small.compression_, agreement=agreement)
     if not steps and not isinstance(model, Pipeline):
-        return small
+        return after
     if isinstance(model, Pipeline) and fitted_steps_of(model[-1]) == [learner]:
-        return Pipeline([*deepcopy(model.steps[:-1]), (model.steps[-1][0], small)])
-    return make_pipeline(*deepcopy(steps), small)
+        return Pipeline([*deepcopy(model.steps[:-1]), (model.steps[-1][0], after)])
+    return make_pipeline(*deepcopy(steps), after)
 
 
 def _functions_of(learner: Any) -> KernelFunctions:
@@ -152,11 +158,8 @@ def _compressed(learner: Any, given: Any, size: int) -> Any:
             change = np.full_like(change, np.inf)
     expansions = [replace(each, tol=_SCORE_TOL) for each in (functions, _functions_of(small))]
     rms, largest, longest = _score_changes(expansions, kernel, X)
-    agreement = np.nan if is_regressor(learner) else np.mean(learner.predict(given) == small.predict(given))
     bound = float(change.max() * longest)
-    small.compression_ = Compression(
-        before.shape[1], after.shape[1], float(agreement), rms, largest, change, bound
-    )
+    small.compression_ = Compression(before.shape[1], after.shape[1], np.nan, rms, largest, change, bound)
     return small
 
 

@@ -20,7 +20,7 @@ def fitted_steps_of(model: Any) -> list[Any]:
 
 
 def threshold_of(model: Any) -> Any:
-    """The ``FixedThresholdClassifier`` that makes the model's predictions, or None."""
+    """The classifier with a fixed or tuned threshold that makes the model's predictions, or None."""
     last = steps_of(model)[-1]
     if _is_threshold(last):
         return last
@@ -28,7 +28,7 @@ def threshold_of(model: Any) -> Any:
 
 
 def _is_threshold(step: Any) -> bool:
-    return type(step).__name__ == "FixedThresholdClassifier"
+    return type(step).__name__ in ("FixedThresholdClassifier", "TunedThresholdClassifierCV")
 
 
 def fitted_by(step: Any) -> Any:

@@ -11,7 +11,10 @@ import numpy as np
 from scipy.special import logit
 from sklearn.base import clone
 
+from widemargin._arrays import Floats
 from widemargin.estimators.pipelines import fitted_steps_of, threshold_of
+from widemargin.models.calibration import Coupling, Softmax
+from widemargin.models.model import Model
 
 
 def with_threshold(learner: Any, threshold: float, positive: Any, on_probability: bool) -> Any:
@@ -46,17 +49,29 @@ def keeping_threshold(model: Any, learner: Any) -> Any:
     return learner if wrapper is None else with_threshold(learner, *rule_of(wrapper))
 
 
+def log_odds(model: Model) -> tuple[float, Floats] | None:
+    """The slope and offsets that turn its scores into log odds, or None if its probabilities are not so.
+
+    With one function, those are the odds of the second class against the first.
+    """
+    calibration, is_binary = model.calibration, len(model.intercepts) == 1
+    if isinstance(calibration, Coupling) and is_binary:
+        return -float(calibration.A[0]), np.asarray(calibration.B, np.float64)
+    if not isinstance(calibration, Softmax) or (calibration.each_alone and not is_binary):
+        return None
+    bias = np.zeros(len(model.classes)) if calibration.bias is None else calibration.bias
+    return 1 / calibration.temperature, np.diff(bias) if is_binary else bias
+
+
 def score_cut(wrapper: Any) -> float:
     """The value of ``decision_function`` above which the wrapper predicts the second class."""
     threshold, positive, on_probability = rule_of(wrapper)
     sign = 1 if positive == wrapper.classes_[1] else -1
     if not on_probability:
         return sign * threshold
-    # The second class's log-odds are B − A f under Platt's sigmoid, and f itself under the logistic loss.
-    learner = fitted_steps_of(wrapper)[-1]
-    A, B = (learner.probA_[0], learner.probB_[0]) if len(getattr(learner, "probA_", ())) else (-1.0, 0.0)
-    if A >= 0 or not 0 < threshold < 1:
+    odds = log_odds(fitted_steps_of(wrapper)[-1]._model())
+    if odds is None or odds[0] <= 0 or not 0 < threshold < 1:
         raise ValueError(
             f"No cut of this model's scores equals its threshold, a probability of {threshold:g}."
         )
-    return float((B - sign * logit(threshold)) / A)
+    return float((sign * logit(threshold) - odds[1][0]) / odds[0])

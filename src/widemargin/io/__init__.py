@@ -10,12 +10,14 @@ if TYPE_CHECKING:
     from widemargin.io.idx import read_idx as read_idx
     from widemargin.io.liblinear.export import save_liblinear as save_liblinear
     from widemargin.io.libsvm.export import save_libsvm as save_libsvm
+    from widemargin.io.model_file.calibrators import CalibratorInput as CalibratorInput
     from widemargin.io.onnx.export import register_skl2onnx as register_skl2onnx
     from widemargin.io.onnx.export import to_onnx as to_onnx
     from widemargin.io.preprocessing import Preprocessor as Preprocessor
 
 # Names load on first use, so that reading a file does not wait for scikit-learn or an extra.
 _HOMES = {
+    "CalibratorInput": "model_file.calibrators",
     "Dataset": "dataset",
     "Preprocessor": "preprocessing",
     "read_data": "data",

@@ -1,24 +1,34 @@
-"""What the exports share: finding the `Model` inside an estimator, and refusing what no format can hold."""
+"""What the exports share: the `Model` inside an estimator, and the comparison of their answers."""
 
-import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from numpy.polynomial import Polynomial as Series
 from sklearn.base import BaseEstimator
-from sklearn.preprocessing import MaxAbsScaler, StandardScaler
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin._arrays import Indices
+from widemargin._arrays import Floats, dense
 from widemargin.estimators.learner import model_of
-from widemargin.estimators.pipelines import fitted_steps_of, threshold_of
-from widemargin.estimators.threshold import score_cut
-from widemargin.io.preprocessing import Preprocessor
-from widemargin.kernels import Kernel
+from widemargin.estimators.pipelines import fitted_steps_of
+from widemargin.io.sample_rows import steps_in
+from widemargin.kernels.functions import Constant, Kernel, Linear, Polynomial, Sum, to_postfix
 from widemargin.models.expansion import KernelFunctions
+from widemargin.models.linear import LinearFunctions
 from widemargin.models.model import Model
-from widemargin.models.rules import Highest, Sign, Votes
+from widemargin.models.rules import Votes
 from widemargin.registry import entry_of
+
+# A kernel model's own scores may be off by 0.001, since it computes in float32 where that is close enough.
+_SCORE_TOL = 2e-3
+# LIBSVM stops coupling its probabilities when they are about this close.
+_PROBABILITY_TOL = 1e-2
+# A regression's predictions may differ by this share of their spread.
+_SPREAD_TOL = 1e-3
+# Under a small C all scores are close together. Float32 must keep them within this share of their spread.
+_FLOAT32_SPREAD_TOL = 0.02
+# A row may lie on a boundary, where rounding decides its label. So this share may differ.
+_SHARE_ON_BOUNDARIES = 1 / 16
 
 
 def steps_to_export(estimator: Any) -> list[Any]:
@@ -28,7 +38,8 @@ def steps_to_export(estimator: Any) -> list[Any]:
     return fitted_steps_of(estimator)
 
 
-def model_to_export(learner: Any) -> Model:
+def model_to_export(learner: Any, keep_vectors: bool = False) -> Model:
+    """A linear kernel's support vectors give way to weights, so that no training row is given away."""
     refusal = f"{type(learner).__name__} cannot be exported"
     if (entry := entry_of(learner)) and entry.takes_bags:
         raise ValueError(f"{refusal}: its examples are sets of candidates, not rows.")
@@ -37,59 +48,53 @@ def model_to_export(learner: Any) -> Model:
     if isinstance(model.functions, KernelFunctions) and not isinstance(model.functions.kernel, Kernel | str):
         function = getattr(model.functions.kernel, "__qualname__", repr(model.functions.kernel))
         raise ValueError(f"{refusal}: its kernel is the function {function}.")
-    return model
+    functions = model.functions
+    if keep_vectors or isinstance(functions, LinearFunctions) or not (line := _as_line(functions.kernel)):
+        return model
+    constant, slope = line
+    intercepts = model.intercepts + constant * np.asarray(functions.coefficients.sum(axis=1)).ravel()
+    return replace(model, functions=LinearFunctions(slope * functions.weights()), intercepts=intercepts)
 
 
-def split_model(estimator: Any) -> tuple[list[Any], Any, Model]:
-    """The transformers, the learner after them, and its model with any threshold moved into the intercept."""
-    *steps, learner = steps_to_export(estimator)
-    model = model_to_export(learner)
-    if (wrapper := threshold_of(estimator)) is None:
-        return steps, learner, model
-    if model.calibration:
-        message = "The threshold is moved into the intercept. The export has the model's labels, "
-        warnings.warn(message + "but not its probabilities.", stacklevel=3)
-    return steps, learner, replace(model, intercepts=model.intercepts - score_cut(wrapper), calibration=None)
+def _as_line(kernel: Kernel | str) -> tuple[float, float] | None:
+    """``a`` and ``b``, if the kernel is ``a + b u·v``."""
+    stack: list[Any] = []
+    for part in [] if isinstance(kernel, str) else to_postfix(kernel):
+        if isinstance(part, type):
+            stack.append(stack.pop() + stack.pop() if part is Sum else stack.pop() * stack.pop())
+        elif type(part) is Polynomial and part.degree <= 1:
+            stack.append(Series([part.coef0, part.gamma]) ** part.degree)
+        elif type(part) in (Linear, Constant):
+            stack.append(Series([0, 1] if type(part) is Linear else [part.value]))
+        else:
+            return None
+        if stack[-1].degree() > 1:
+            return None
+    return (stack[0](0), stack[0].deriv()(0)) if stack else None
 
 
-def scaling_of(step: Any, library: str) -> tuple[Any, Any]:
-    """What the step subtracts, and what it then divides by, or None for either. Any other step is refused."""
-    if type(step) is StandardScaler:
-        return step.mean_ if step.with_mean else None, step.scale_
-    if type(step) is MaxAbsScaler:
-        return None, step.scale_
-    if not isinstance(step, Preprocessor):
-        raise ValueError(
-            f"A {library} model cannot hold the step {type(step).__name__}. "
-            "Export the learner alone and prepare its input yourself, or export to ONNX."
-        )
-    if step.categories_ or step.vocabularies_:
-        raise ValueError(f"The model has columns of categories or text, and {library} takes only numbers.")
-    return step.center_, step.scale_
+def difference(output: str, found: Any, expected: Any, estimator: Any) -> str | None:
+    """How far an export's answers are from the estimator's, if that is more than rounding."""
+    expected, model = dense(expected), model_of(steps_in(estimator)[-1])
+    found = np.reshape(found, expected.shape)
+    if output == "label":
+        differs = found.astype(expected.dtype) != expected
+    else:
+        errors = found - expected
+        if output == "scores" and model and isinstance(model.rule, Votes) and model.rule.by_class:
+            errors -= errors.round()  # rounding decides the vote of a pair whose score is zero
+        differs = ~(abs(errors) <= _tolerance(output, expected, found.dtype == np.float32, model))
+    if (share := differs.mean(axis=0).max()) <= _SHARE_ON_BOUNDARIES:
+        return None
+    return f"its {output.removesuffix('s')}s differ on {share:.0%} of some rows like the model's own"
 
 
-def first_index_of(steps: list[Any], learner: Any) -> int:
-    """The index that the first column had in the model's training file. By default it is 1."""
-    layouts = [step.layout or {} for step in steps if isinstance(step, Preprocessor)]
-    first = layouts[-1].get("first_index") if layouts else getattr(learner, "first_index_", None)
-    return 1 if first is None else int(first)
-
-
-def listed_labels(model: Model, library: str) -> tuple[Indices, Indices]:
-    """The labels as whole numbers, and the order of their positions that settles ties in a file.
-
-    Both libraries give a score of zero to the second of two classes, and a tie among more to the first.
-    """
-    if model.multilabel:
-        raise ValueError(f"{library} gives a row one label, and this model gives it many. Export to ONNX.")
-    for label in model.classes.tolist():
-        if not isinstance(label, int | float) or label % 1 or not -(2**31) <= label < 2**31:
-            raise ValueError(
-                f"{library}'s labels are whole numbers of 32 bits, and this model has the class {label!r}. "
-                "Train with numbers as labels, or export to ONNX."
-            )
-    labels, rule = np.asarray(model.classes, np.int64), model.rule
-    if isinstance(rule, Sign):
-        return labels, np.array([0, 1] if rule.zero_is_positive else [1, 0])
-    assert isinstance(rule, Votes | Highest)
-    return labels, np.arange(len(labels)) if rule.order is None else rule.order
+def _tolerance(output: str, expected: Floats, in_float32: bool, model: Any) -> Any:
+    if output == "probabilities":
+        return _PROBABILITY_TOL
+    rounding, spread = 2 * np.finfo(np.float32).eps * abs(expected), expected.std(axis=0)
+    if output == "prediction":
+        # Rounding the answer itself to float32 passes, unless that would lose whole units.
+        return _SPREAD_TOL * spread + np.minimum(rounding, 0.5) + 2 * getattr(model.functions, "tol", 0)
+    tol = _SCORE_TOL * np.maximum(1, abs(expected))
+    return np.minimum(tol, _FLOAT32_SPREAD_TOL * spread + rounding) if in_float32 else tol

@@ -49,7 +49,7 @@ def test_a_loaded_model_predicts_as_liblinear_does_in_every_form(flags, labels):
     library.save_model("theirs", library.train(LABELS[labels][:80], X[:80], f"-q -n 0.9 {flags}"))
     loaded, expected = wm.load("theirs"), predicted("theirs")[0]
     wm.save(loaded, "ours")
-    save_libsvm(loaded, "libsvm")
+    save_libsvm(loaded, "libsvm", labels_only=True)
     save_liblinear(loaded, "again")
     assert_allclose(predicted("again")[0], expected, atol=1e-12)
     assert text("again").split()[1] == text("theirs").split()[1]
@@ -104,13 +104,22 @@ def test_liblinear_predicts_as_the_exported_model_does(model, labels):
         assert_allclose(found, model.predict(QUERIES), atol=1e-9 * is_regressor(model))
 
 
-def test_logistic_probabilities_of_two_classes_survive_and_others_get_a_warning():
-    model = wm.LogisticClassifier().fit(X, Y % 2)
-    save_liblinear(model, "model")
-    assert_allclose(predicted("model", "-b 1")[1][:, ::-1], model.predict_proba(QUERIES))
-    with pytest.warns(UserWarning, match="not its probabilities"):
-        save_liblinear(model.fit(X, Y), "model")
-    assert_array_equal(predicted("model")[0], model.predict(QUERIES))
+@pytest.mark.parametrize(
+    ("model", "y"),
+    [
+        (wm.LogisticClassifier(), Y % 2),
+        (wm.LogisticClassifier(C=100), Y),
+        (make_pipeline(StandardScaler(), wm.LogisticClassifier(class_weight={7: 0})), Y),
+        (wm.LinearSVC(probability=True, class_weight="balanced"), Y == 7),
+        (wm.SVC(kernel="linear", probability=True, random_state=0), Y == 4),
+    ],
+    ids=["logistic", "softmax", "class without weight", "sigmoid", "sigmoid of a kernel model"],
+)
+def test_probabilities_survive(model, y):
+    save_liblinear(model.fit(X, y), "model")
+    (labels, chances), listed = predicted("model", "-b 1"), library.load_model("model").get_labels()
+    assert_array_equal(labels, model.predict(QUERIES))
+    assert_allclose(chances, model.predict_proba(QUERIES)[:, model.classes_.searchsorted(listed)], atol=1e-10)
 
 
 @pytest.mark.parametrize("weights", [{7: 0}, {7: 0, 4: 0}])
@@ -133,9 +142,9 @@ def test_the_commands_export_and_use_a_model(capsys):
         command(line)
 
 
-def test_indices_from_zero_get_a_warning():
+def test_indices_from_zero_are_refused():
     model = make_pipeline(Preprocessor(layout={"format": "libsvm", "first_index": 0}), wm.LinearSVC())
-    with pytest.warns(UserWarning, match="Add 1 to each index"):
+    with pytest.raises(ValueError, match="Add 1 to each index"):
         save_liblinear(model.fit(X, Y), "model")
 
 

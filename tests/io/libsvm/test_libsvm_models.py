@@ -102,6 +102,10 @@ def test_probabilities_pass_both_ways(tmp_path, y):
 
     for scheme in ("ovo", "ovr"):
         model = wm.SVC(probability=True, random_state=0, multi_class=scheme).fit(X + y[:, None] % 5, y)
+        if len(model.classes_) > 2 and not hasattr(model, "class_bias_"):
+            with pytest.raises(ValueError, match="cannot hold its probabilities"):
+                wm.io.save_libsvm(model, tmp_path / "ours")
+            continue
         wm.io.save_libsvm(model, tmp_path / "ours")
         order = np.argsort(libsvm.svm_load_model(str(tmp_path / "ours")).get_labels())
         found = probabilities_libsvm(tmp_path / "ours", NEW.tolist())[1][:, order]

@@ -61,7 +61,9 @@ def test_a_pipeline_keeps_its_names_and_can_be_fitted_again(path):
     np.testing.assert_equal(results(clone(loaded).fit(points, y), points), results(model, points))
 
 
-@pytest.mark.parametrize("golden", sorted(Path(__file__).parent.glob("*.zip")), ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "golden", sorted(Path(__file__).parent.glob("scikit_learn_*.zip")), ids=lambda path: path.stem
+)
 def test_files_from_other_versions_predict_the_same(tmp_path, golden):
     with zipfile.ZipFile(golden) as archive:
         archive.extractall(tmp_path)

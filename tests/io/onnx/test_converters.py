@@ -3,7 +3,9 @@ import sys
 
 import numpy as np
 import pytest
+import sklearn
 from numpy.testing import assert_allclose, assert_array_equal
+from packaging.version import Version
 from sklearn import ensemble, multiclass, multioutput, svm
 from sklearn.base import clone, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
@@ -72,7 +74,29 @@ def probable():
     ids=lambda model: type(model).__name__,
 )
 def test_classifiers_alone_and_inside_others(model, y):
-    assert_same_predictions(clone(model).fit(X, y))
+    model = clone(model).fit(X, y)
+    calibrates = isinstance(model, CalibratedClassifierCV) and hasattr(model.estimator, "predict_proba")
+    if calibrates and Version(sklearn.__version__) >= Version("1.10"):
+        with pytest.raises(ValueError, match="skl2onnx would calibrate its scores"):
+            outputs(model)
+    else:
+        assert_same_predictions(model)
+
+
+def test_calibrators_that_take_probabilities_are_refused(monkeypatch):
+    models = [CalibratedClassifierCV(each, cv=2).fit(X, Y) for each in (wm.LinearSVC(), probable())]
+    monkeypatch.setattr(sklearn, "__version__", "1.10.0")
+    assert_same_predictions(models[0])
+    with pytest.raises(ValueError, match="skl2onnx would calibrate its scores"):
+        outputs(models[1])
+
+
+@pytest.mark.parametrize("first", [[], [wm.io.Preprocessor()]], ids=["learner", "step"])
+def test_float32_input_is_refused_where_it_would_change_the_answers(first):
+    model = make_pipeline(*first, wm.SVC(gamma=0.5)).fit(X + 3e8, Y)
+    with pytest.raises(ValueError, match="Use float64"):
+        outputs(model)
+    assert_same_predictions(model, NEW.astype(np.float64) + 3e8)
 
 
 @pytest.mark.parametrize("y", [Y, Y % 2], ids=["four", "two"])
@@ -147,4 +171,4 @@ def test_a_script_under_the_patch_needs_no_registration(tmp_path):
     found = subprocess.check_output(
         [sys.executable, "-m", "widemargin", "run", tmp_path / "job.py"], text=True
     )
-    assert found.splitlines() == ["0 1 2 widemargin"] * 2
+    assert found.splitlines() == ["0 1 2 widemargin.patching"] * 2

@@ -22,6 +22,9 @@ def export(
     float32: Annotated[
         bool, Option("--float32", help="With onnx, compute in float32, for a runtime without float64.")
     ] = False,
+    labels_only: Annotated[
+        bool, Option("--labels-only", help="With libsvm or liblinear, leave out the model's probabilities.")
+    ] = False,
 ) -> None:
     """Write a model for LIBSVM, LIBLINEAR or an ONNX runtime.
 
@@ -38,14 +41,16 @@ def export(
         raise ValueError("--ranges goes with --format libsvm. The other formats hold the scaling themselves.")
     if (probabilities or float32) and format != "onnx":
         raise ValueError(f"{'--float32' if float32 else '--probabilities'} goes with --format onnx.")
+    if labels_only and format == "onnx":
+        raise ValueError("--labels-only goes with --format libsvm or liblinear.")
 
     from widemargin.io.streams import atomic_write
 
     fitted = widemargin.load(model)
     if format == "libsvm":
-        widemargin.io.save_libsvm(fitted, file, ranges=ranges)
+        widemargin.io.save_libsvm(fitted, file, ranges=ranges, labels_only=labels_only)
     elif format == "liblinear":
-        widemargin.io.save_liblinear(fitted, file)
+        widemargin.io.save_liblinear(fitted, file, labels_only=labels_only)
     else:
         real = "float32" if float32 else "float64"
         graph = widemargin.io.to_onnx(fitted, probabilities=probabilities, compute_dtype=real)

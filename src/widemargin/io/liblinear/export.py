@@ -1,22 +1,32 @@
 """From an estimator to LIBLINEAR's model."""
 
-import warnings
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix, dense
-from widemargin.io.exported import first_index_of, listed_labels, scaling_of, split_model
 from widemargin.io.liblinear.model import SOLVERS, SOLVERS_BY_NAME, LiblinearModel, Solver
+from widemargin.io.libsvm.flattened import (
+    Flattened,
+    first_index_of,
+    listed_labels,
+    loses_probabilities,
+    scaling_of,
+)
+from widemargin.io.sample_rows import sample_rows
 from widemargin.io.streams import PathLike
-from widemargin.kernels import Linear
 from widemargin.models.calibration import Softmax
 from widemargin.models.linear import LinearFunctions
 from widemargin.models.model import Model
+from widemargin.models.rules import Votes
+
+# LIBLINEAR divides each class's logistic function by their sum. Far below zero that function is the
+# exponential, so lowering every score by this much gives the softmax, for scores within ±280.
+_SOFTMAX_SHIFT = 300.0
 
 
-def save_liblinear(model: Any, path: PathLike) -> None:
+def save_liblinear(model: Any, path: PathLike, *, labels_only: bool = False) -> None:
     """Write a fitted linear model in LIBLINEAR's format, for its ``predict`` and its libraries.
 
     Column ``j`` becomes the feature with index ``j + 1``. The file is replaced only once it is complete.
@@ -27,57 +37,74 @@ def save_liblinear(model: Any, path: PathLike) -> None:
         A linear learner of this package, or a kernel one with the linear kernel. Classes must be whole
         numbers. A `Preprocessor`, ``StandardScaler`` or ``MaxAbsScaler`` goes into the weights.
     path : str or path
+    labels_only : bool, default=False
+        Leave out the probabilities. Without this, a model is refused if the format cannot hold them.
 
     Raises
     ------
     ValueError
-        If the format cannot express the model. The message says which part.
+        If the file would not predict as the model does. The message says why.
     """
-    steps, learner, fitted = split_model(model)
+    flat = Flattened.of(model, "LIBLINEAR", labels_only)
+    steps, learner, fitted = flat.steps, flat.learner, flat.model
     coef, intercept = _weights(fitted, type(learner).__name__), fitted.intercepts
+    if first_index_of(steps, learner) == 0:
+        raise ValueError(
+            "The model was trained on indices from 0, and LIBLINEAR's start at 1. Add 1 to each index and "
+            "train again, or export to LIBSVM."
+        )
+    # Only a model that came from a LIBLINEAR file has each class's own logistic function.
+    has_probabilities = isinstance(fitted.calibration, Softmax) and not labels_only
+    if flat.odds:
+        slope, offsets = flat.odds
+        if slope <= 0 or offsets.any():
+            raise loses_probabilities("LIBLINEAR", "whose most probable class is not the predicted one")
+        coef, intercept = slope * coef, slope * intercept - _SOFTMAX_SHIFT * (len(intercept) > 1)
+        has_probabilities = True
+    elif not has_probabilities:
+        flat.refuse_calibration()
     for step in reversed(steps):
         center, scale = scaling_of(step, "LIBLINEAR")
         if scale is not None:
             coef = coef @ sparse.diags_array(1 / scale)
         if center is not None:
             intercept = intercept - coef @ center
-    solver, labels = _solver(fitted, learner), np.empty(0, np.int64)
+    solver, labels = _solver(fitted, learner, has_probabilities), np.empty(0, np.int64)
     if solver.is_classifier:
         labels, coef, intercept = _in_file_order(fitted, solver, coef, intercept)
-    _warn_of_losses(fitted, first_index_of(steps, learner))
     if solver.loss == "one_class":
-        LiblinearModel(solver, coef, -1.0, np.zeros(1), rho=-float(intercept[0])).write(path)
+        exported = LiblinearModel(solver, coef, -1.0, np.zeros(1), rho=-float(intercept[0]))
     else:
-        LiblinearModel(solver, coef, 1.0 if intercept.any() else -1.0, intercept, labels).write(path)
+        exported = LiblinearModel(solver, coef, 1.0 if intercept.any() else -1.0, intercept, labels)
+    rows = sample_rows(model, keep_sparse=True)
+    flat.check(exported, rows, rows, has_probabilities)
+    exported.write(path)
 
 
 def _weights(fitted: Model, name: str) -> Matrix:
     functions = fitted.functions
-    if isinstance(functions, LinearFunctions):
-        return functions.weights
-    if not isinstance(functions.kernel, Linear):
+    if not isinstance(functions, LinearFunctions):
         raise ValueError(
             f"A LIBLINEAR model is linear, and this {name}'s kernel is {functions.kernel}. Export to LIBSVM."
         )
-    if functions.in_pairs:
+    if isinstance(fitted.rule, Votes):
         raise ValueError(
             f"LIBLINEAR has one function a class, and this {name} votes in pairs. Export to LIBSVM."
         )
-    if fitted.task == "regression" and functions.count > 1:
-        raise ValueError(f"A LIBLINEAR model has one target, and this {name} has several.")
-    return functions.weights()
+    return functions.weights
 
 
-def _solver(fitted: Model, learner: Any) -> Solver:
-    """The one with the learner's loss. A learner that LIBLINEAR lacks gets one that predicts alike."""
-    if name := getattr(learner, "solver_type_", None):
-        return SOLVERS_BY_NAME[name]
+def _solver(fitted: Model, learner: Any, has_probabilities: bool) -> Solver:
+    """The one with the learner's loss, or one that predicts alike. Only the logistic has probabilities."""
+    own = SOLVERS_BY_NAME.get(getattr(learner, "solver_type_", ""))
+    if own and (own.loss == "logistic") == has_probabilities:
+        return own
     if fitted.task != "classification":
         return SOLVERS[21 if fitted.task == "novelty" else 12 if fitted.loss.startswith("squared") else 13]
     # These two arguments shape only the fit, so the model does not record them.
     arguments = learner.get_params(deep=False)
     l1 = arguments.get("penalty") == "l1"
-    if fitted.loss == "logistic":
+    if has_probabilities:
         return SOLVERS[6 if l1 else 0]
     if arguments.get("multi_class") == "crammer_singer":
         return SOLVERS[4]
@@ -98,15 +125,3 @@ def _in_file_order(
         labels, order = labels[order], np.array([1, 0])
     signs = np.array([0.5, -0.5] if solver.loss == "crammer_singer" else [1.0]) * (1 if order[0] else -1)
     return labels[order], sparse.csr_array(signs[:, None]) @ coef, signs * intercept
-
-
-def _warn_of_losses(fitted: Model, first_index: int) -> None:
-    """Warn of what the file cannot say."""
-    if first_index == 0:
-        message = "The model was trained on indices from 0, and LIBLINEAR's start at 1. Add 1 to each index."
-        warnings.warn(message, stacklevel=3)
-    calibration = fitted.calibration
-    is_kept = isinstance(calibration, Softmax) and (calibration.each_alone or len(fitted.classes) == 2)
-    if calibration and not is_kept:
-        message = "LIBLINEAR's format keeps this model's scores, but not its probabilities."
-        warnings.warn(message, stacklevel=3)

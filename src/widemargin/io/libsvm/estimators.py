@@ -124,6 +124,9 @@ def to_estimator(model: LibsvmModel, name: str) -> Any:
         model = model.reordered(np.sort(model.labels))
         sign = -1.0 if len(model.labels) == 2 else 1.0
         estimator.probability = model.has_probabilities
+        if len(set(model.prob_a)) == 1 and model.prob_a[0] < 0 and not model.prob_b.any():
+            # An exported softmax. Votes find its most probable class exactly, and coupling only nearly.
+            estimator.calibration = "base_rate"
         fitted |= {"classes_": model.labels, "n_support_": model.counts.astype(np.int32)}
         fitted |= {"probA_": model.prob_a, "probB_": model.prob_b}
     elif model.is_regressor:

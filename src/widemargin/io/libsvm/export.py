@@ -1,25 +1,29 @@
 """From an estimator to LIBSVM's model."""
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
-from widemargin._arrays import Matrix, dense
-from widemargin.io.exported import first_index_of, listed_labels, scaling_of, split_model
+from widemargin._arrays import Floats, Matrix, dense
+from widemargin.io.libsvm.flattened import Flattened, first_index_of, listed_labels, scaling_of
 from widemargin.io.libsvm.model import KERNEL_NAMES, LOSSES, LibsvmModel
 from widemargin.io.libsvm.ranges import Ranges, format_ranges
+from widemargin.io.sample_rows import sample_rows
 from widemargin.io.streams import PathLike, atomic_write
 from widemargin.kernels import Linear
-from widemargin.models.calibration import Coupling
+from widemargin.models.calibration import SMALL_CLASS, Coupling, LibsvmCoupling
 from widemargin.models.linear import LinearFunctions
 from widemargin.models.model import Model
 from widemargin.models.pairs import class_pairs
-from widemargin.models.rules import Highest, Sign
+from widemargin.models.rules import Highest, Sign, Votes
 
 
-def save_libsvm(model: Any, path: PathLike, *, ranges: PathLike | None = None) -> None:
+def save_libsvm(
+    model: Any, path: PathLike, *, ranges: PathLike | None = None, labels_only: bool = False
+) -> None:
     """Write a fitted model in LIBSVM's format, for its ``svm-predict`` and its libraries.
 
     Column ``j`` becomes the feature with index ``j + 1``. The file is replaced only once it is complete.
@@ -31,25 +35,34 @@ def save_libsvm(model: Any, path: PathLike, *, ranges: PathLike | None = None) -
     path : str or path
     ranges : str or path, optional
         Where to write the scaling that comes before the learner, as a range file for ``svm-scale -r``.
+    labels_only : bool, default=False
+        Leave out the probabilities. Without this, a model is refused if the format cannot hold them.
 
     Raises
     ------
     ValueError
-        If the format cannot express the model. The message says which part.
+        If the file would not predict as the model does. The message says why.
     """
-    steps, learner, fitted = split_model(model)
+    flat = Flattened.of(model, "LIBSVM", labels_only)
+    steps, learner = flat.steps, flat.learner
     scalers = [step for step in steps if any(part is not None for part in scaling_of(step, "LIBSVM"))]
     first_index = first_index_of(steps, learner)
-    exported = _to_libsvm(fitted, learner, first_index)
+    exported = _to_libsvm(flat, first_index)
     if len(scalers) > (ranges is not None):
         raise ValueError(
             f"The step {type(scalers[-1]).__name__} scales its input, which a LIBSVM model cannot do. Pass "
             "--ranges FILE, which holds one such step for svm-scale -r, or train with --no-scale."
         )
+    if ranges is not None and not scalers:
+        raise ValueError("The model has no scaling to write to --ranges.")
+    rows = points = sample_rows(model, keep_sparse=True)
+    with warnings.catch_warnings(action="ignore"):  # about the names of the columns
+        for step in scalers:
+            points = step.transform(points)
+    points = _indexed(points, 1 if exported.kernel == "precomputed" else first_index)
+    flat.check(exported, rows, points, exported.is_classifier and len(exported.prob_a) > 0)
     if ranges is None:
         return exported.write(path)
-    if not scalers:
-        raise ValueError("The model has no scaling to write to --ranges.")
     # Mapping center ± scale to ±1 is the same as subtracting the one and dividing by the other.
     center, scale = scaling_of(scalers[0], "LIBSVM")
     indices = first_index + np.arange(scalers[0].n_features_in_)
@@ -61,13 +74,9 @@ def save_libsvm(model: Any, path: PathLike, *, ranges: PathLike | None = None) -
         exported.write(path)
 
 
-def _to_libsvm(fitted: Model, learner: Any, first_index: int) -> LibsvmModel:
+def _to_libsvm(flat: Flattened, first_index: int) -> LibsvmModel:
     """``first_index`` is the index of the model's first column."""
-    if fitted.task == "regression" and len(fitted.intercepts) > 1:
-        raise ValueError(
-            f"A LIBSVM model has one target, and this one has {len(fitted.intercepts)}. "
-            "Fit a model for each, or export to ONNX."
-        )
+    fitted, learner = flat.model, flat.learner
     model = _of_functions(fitted, first_index)
     if not model.is_classifier:
         # Only a model that was loaded from a LIBSVM file has these.
@@ -84,12 +93,36 @@ def _to_libsvm(fitted: Model, learner: Any, first_index: int) -> LibsvmModel:
         # Two equal scores become a pair's score of zero, which votes for the class that is listed later.
         model = _of_class_scores(model)
         listed = listed[np.isin(listed, model.labels)][::-1]
-    if isinstance(fitted.calibration, Coupling):
+    elif isinstance(fitted.functions, LinearFunctions):
+        model = _of_pair_weights(model)
+    if sigmoids := _sigmoids(flat):
         # A class that had no weight may have been left out, with its pairs.
         kept = np.isin(labels, model.labels)[class_pairs(len(labels))].all(axis=1)
-        A, B = (np.asarray(part, np.float64)[kept] for part in (fitted.calibration.A, fitted.calibration.B))
+        A, B = (np.asarray(part, np.float64)[kept] for part in sigmoids)
         model = replace(model, prob_a=A, prob_b=B)
     return model.reordered(listed)
+
+
+def _sigmoids(flat: Flattened) -> tuple[Floats, Floats] | None:
+    """Each pair's ``A`` and ``B``. Coupling the pairs of a softmax gives that softmax back."""
+    calibration, rule = flat.model.calibration, flat.model.rule
+    if isinstance(rule, Votes) and rule.break_ties and not flat.by_probability:
+        raise ValueError(
+            "This model breaks tied votes by its scores, and LIBSVM by the order of the classes. "
+            "Export to ONNX, or use set_params(break_ties=False)."
+        )
+    if flat.odds:
+        slope, offsets = flat.odds
+        first, second = class_pairs(len(flat.model.classes)).T
+        B = offsets if isinstance(rule, Sign) else offsets[second] - offsets[first]
+        return np.full(len(B), -slope), B
+    if isinstance(calibration, Coupling) and type(calibration) in (Coupling, LibsvmCoupling):
+        # LIBSVM does not raise a small class that wins all its pairs.
+        sizes = calibration.sizes if flat.by_probability and calibration.sizes is not None else np.empty(0)
+        if not flat.labels_only and not ((sizes > 0) & (sizes < SMALL_CLASS)).any():
+            return calibration.A, calibration.B
+    flat.refuse_calibration()
+    return None
 
 
 def _of_functions(fitted: Model, first_index: int) -> LibsvmModel:
@@ -98,8 +131,9 @@ def _of_functions(fitted: Model, first_index: int) -> LibsvmModel:
     loss, functions, rho = fitted.loss, fitted.functions, -fitted.intercepts
     loss = loss if loss in LOSSES.values() else nearest
     if isinstance(functions, LinearFunctions):
-        # Each function's one support vector is its w.
-        return LibsvmModel(loss, Linear(), _indexed(functions.weights, first_index), np.eye(len(rho)), rho)
+        # Each function's one support vector is its w. The table of pairs is left to `_of_pair_weights`.
+        table = np.eye(0 if isinstance(fitted.rule, Votes) else len(rho))
+        return LibsvmModel(loss, Linear(), _indexed(functions.weights, first_index), table, rho)
     if (kernel := functions.kernel) == "precomputed":
         vectors = sparse.csr_array(functions.support[:, None] + 1.0)
     elif type(kernel) in KERNEL_NAMES:
@@ -128,6 +162,28 @@ def _of_two_classes(model: LibsvmModel) -> LibsvmModel:
         coefficients=-model.coefficients[:, order],
         rho=-model.rho,
         counts=np.bincount(second, minlength=2),
+    )
+
+
+def _of_pair_weights(model: LibsvmModel) -> LibsvmModel:
+    """From each pair's ``w``, which goes to the first of its classes.
+
+    A vector has a coefficient against every other class. So a class that has more pairs than there are
+    features takes the unit vectors instead, with the weights as their coefficients.
+    """
+    k, used = len(model.labels), np.unique(model.vectors.indices)
+    units = sparse.csr_array(
+        (np.ones(len(used)), used, np.arange(len(used) + 1)), (len(used), model.vectors.shape[1])
+    )
+    first, vectors, blocks = class_pairs(k)[:, 0], [], []
+    for i in range(k):
+        w = model.vectors[np.flatnonzero(first == i)]
+        by_unit = w.shape[0] > len(used)
+        vectors.append(units if by_unit else w)
+        blocks.append(np.pad(dense(w[:, used]) if by_unit else np.eye(w.shape[0]), ((i, 0), (0, 0))))
+    counts = np.array([part.shape[0] for part in vectors])
+    return replace(
+        model, vectors=sparse.vstack(vectors, "csr"), coefficients=np.hstack(blocks), counts=counts
     )
 
 

@@ -15,8 +15,8 @@ from sklearn.utils.validation import check_is_fitted
 
 import widemargin
 from widemargin.io.libsvm.header import LIBLINEAR, LIBSVM
-from widemargin.io.model_file.scikit_learn import VersionError, warn_if_untested
 from widemargin.io.model_file.values import TOO_DEEP, Decoder, Encoder
+from widemargin.io.model_file.versions import Conversion, VersionError
 from widemargin.io.streams import PIECE, PathLike, atomic_write, open_input, read_rest, source_name
 from widemargin.native.resources import require_memory
 
@@ -144,12 +144,12 @@ def _read(file: BinaryIO, first_line: bytes, name: str) -> Any:
     written_with = str(header.get("scikit_learn", "1.9"))
     try:
         arrays = _from_bytes(header["arrays"], content[:-_DIGEST_SIZE])
-        model = Decoder(arrays).decode(header["model"])
+        model = Decoder(arrays, Conversion(written_with)).decode(header["model"])
         arrays.clear()  # the decoder refers to itself, and would hold them until the next garbage collection
         if not isinstance(model, BaseEstimator):
             raise ValueError("it holds no estimator.")
         if b'"type": "sklearn.' in line:
-            warn_if_untested(name, written_with)
+            Conversion(written_with).warn_if_unknown(name)
         return model
     except VersionError as error:
         raise ValueError(

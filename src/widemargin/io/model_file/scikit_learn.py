@@ -15,20 +15,15 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
-import sklearn
 from sklearn.base import BaseEstimator
 
-# Models have been moved between each of these versions and the others.
-_TESTED = ("1.6", "1.7", "1.8", "1.9")
+from widemargin.io.model_file.versions import VersionError
+
 # These attributes are not saved, since they are caches or matter only during a fit.
 _NOT_KEPT = ("memory", "_metadata_request", "_stop_words_id", "_checked_cv_orig")
 # scikit-learn calls the method that such a member names, so a file may name only these.
 _NAMES_A_METHOD = re.compile(r"_?(response|stack|chain)_method_?")
 _METHODS = (None, "auto", "drop", "predict", "predict_proba", "predict_log_proba", "decision_function")
-
-
-class VersionError(ValueError):
-    """The installed scikit-learn lacks something. The message completes "The installed version ..."."""
 
 
 def _fitted(path: str, y: Any = (0, 1) * 5, **arguments: Any) -> Any:
@@ -120,8 +115,6 @@ def restored(value: Any, state: dict[str, Any]) -> Any:
     vars(value).update(state)
     if reason := unsafe_member(vars(value)):
         raise ValueError(reason)
-    if kind.__name__ == "SimpleImputer" and "_fit_dtype" in state:
-        vars(value).setdefault("_fill_dtype", state["_fit_dtype"])  # earlier versions have one for both
     if isinstance(value, BaseEstimator):
         value.__setstate__(value.__getstate__())  # rebuilds what is derived, such as an interpolation
     return value
@@ -135,30 +128,3 @@ def changed(value: Any, arguments: dict[str, Any]) -> list[str]:
         for name, item in arguments.items()
         if item is not defaults[name] and not (isinstance(item, str | int | float) and item == defaults[name])
     ]
-
-
-def known_arguments(kind: type, arguments: dict[str, Any], changed: list[str] | None) -> dict[str, Any]:
-    """Leaves out those that the installed version lacks, provided that they were at their defaults."""
-    known = inspect.signature(kind).parameters
-    # Files of release 0.1.0 do not list the changes. What earlier versions lack in them is off by default.
-    changed = [name for name in arguments if arguments[name] is True] if changed is None else changed
-    for given, wanted in (("estimator", "base_estimator"), ("base_estimator", "estimator")):
-        if given in changed and given not in known and wanted in known:
-            arguments = arguments | {wanted: arguments[given]}
-            changed = [name for name in changed if name != given]
-    for name in arguments.keys() - known.keys():
-        if name in changed:
-            raise VersionError(f"has no {kind.__name__}({name}={arguments[name]!r:.40})")
-    return {name: item for name, item in arguments.items() if name in known}
-
-
-def warn_if_untested(name: str, written_with: str) -> None:
-    versions = {".".join(version.split(".")[:2]) for version in (written_with, sklearn.__version__)}
-    if len(versions) > 1 and not versions <= set(_TESTED):
-        warnings.warn(
-            f"{name} was saved with scikit-learn {written_with}, and {sklearn.__version__} is installed. "
-            f"Only models from {_TESTED[0]} to {_TESTED[-1]} are known to work under one another's versions, "
-            "so check its predictions.",
-            UserWarning,
-            stacklevel=4,
-        )

@@ -13,6 +13,7 @@ from typing import Any
 
 import joblib
 import numpy as np
+import sklearn
 from numpy.typing import NDArray
 from scipy import sparse
 from sklearn.base import BaseEstimator, TransformerMixin, clone
@@ -24,6 +25,7 @@ from widemargin.estimators.learner import is_fitted_attribute
 from widemargin.io.model_file import scikit_learn, small_values
 from widemargin.io.model_file.checks import check_fitted_arrays
 from widemargin.io.model_file.classes import class_named, name_of
+from widemargin.io.model_file.versions import Conversion
 
 _SPARSE = {
     kind.__name__: kind for kind in (sparse.csr_array, sparse.csr_matrix, sparse.csc_array, sparse.csc_matrix)
@@ -175,7 +177,8 @@ def _refusal(value: Any, member: str) -> str:
 class Decoder:
     """Turns trees back into values."""
 
-    def __init__(self, arrays: list[NDArray[Any]]) -> None:
+    def __init__(self, arrays: list[NDArray[Any]], conversion: Conversion | None = None) -> None:
+        self._conversion = conversion or Conversion(sklearn.__version__)
         self._depth = self._estimators = 0
         self._builders: dict[str, Callable[[dict[str, Any]], Any]] = {
             # scikit-learn tells a missing value by its identity.
@@ -211,6 +214,7 @@ class Decoder:
             value = small_values.BUILDERS[kind](*self._items(tree["items"]))
         elif kind in scikit_learn.PARTS:
             value = scikit_learn.restored(scikit_learn.new_part(kind), self._members(tree["state"]))
+            value = self._conversion.state(value, tree)
         else:
             value = self._builders.get(kind, self._decode_object)(tree)
         self._depth -= 1
@@ -258,8 +262,14 @@ class Decoder:
         self._estimators += issubclass(kind, BaseEstimator)
         arguments, fitted = self._members(tree["arguments"]), self._members(tree["fitted"])
         if scikit_learn.is_its_estimator(kind):
-            value = kind(**scikit_learn.known_arguments(kind, arguments, tree.get("changed")))
+            value = kind(**self._conversion.arguments(kind, arguments, tree.get("changed")))
             scikit_learn.restored(value, fitted | self._members(tree.get("state", {})))
+            value = self._conversion.state(value, tree)
+        elif kind.__name__ == "BSpline" and np.ptp(arguments["t"]) == 0:
+            # A constant feature's knots are all equal, which the constructor refuses. It checks the rest.
+            spline = kind(**arguments | {"t": np.arange(len(arguments["t"]))})
+            knots = np.full(len(spline.t), float(arguments["t"][0]))
+            value = kind.construct_fast(knots, spline.c, spline.k, spline.extrapolate)
         else:
             value = kind(**arguments)
             vars(value).update(fitted)

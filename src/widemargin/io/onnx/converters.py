@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 import onnx
 import skl2onnx
+import sklearn
 from skl2onnx._parse import _parse_sklearn_classifier
 from skl2onnx.common import data_types
 from sklearn.base import ClassifierMixin, TransformerMixin, is_classifier
 
+from widemargin.estimators.pipelines import steps_of
 from widemargin.io.exported import model_to_export, steps_to_export
+from widemargin.io.model_file.calibrators import calibrator_input
 from widemargin.io.model_file.classes import own_estimators
 from widemargin.io.onnx.columns import Columns, Numbers, Table, TextInMatrixError
-from widemargin.io.onnx.export import column_names, label_values
+from widemargin.io.onnx.export import checked_graph, column_names, label_values
 from widemargin.io.onnx.graph import ML_OPSET, Graph
 from widemargin.io.onnx.learners import n_decisions
 from widemargin.io.onnx.models import prediction
@@ -44,7 +47,7 @@ def register(real: np.dtype[Any]) -> None:
 
 
 def _model_in(estimator: Any) -> Model:
-    return model_to_export(steps_to_export(estimator)[-1])
+    return model_to_export(steps_to_export(estimator)[-1], keep_vectors=True)
 
 
 def _parse(scope: Any, model: Any, inputs: Any, custom_parsers: Any = None) -> Any:
@@ -102,6 +105,18 @@ def _columns(graph: Graph, operator: Any) -> Columns:
     return Table(graph, [partial(column, variable) for variable in variables])
 
 
+def _refuse_other_calibrator_input(scope: Any, model: Any) -> None:
+    """skl2onnx gives a ``CalibratedClassifierCV``'s calibrators the scores, whatever they were fitted on."""
+    for operator in scope.operators.values():
+        for fold in getattr(operator.raw_operator, "calibrated_classifiers_", ()):
+            estimator, response = calibrator_input(fold, sklearn.__version__)
+            if response != "scores" and any(step is model for step in steps_of(estimator)):
+                raise ValueError(
+                    f"scikit-learn {sklearn.__version__} calibrates this {type(model).__name__}'s "
+                    "probabilities, and skl2onnx would calibrate its scores. Use widemargin.io.to_onnx."
+                )
+
+
 def _convert(real: np.dtype[Any], scope: Any, operator: Any, container: Any) -> None:
     model, graph = operator.raw_operator, Graph(real, scope.get_unique_variable_name("widemargin") + "_")
     columns, labels = _columns(graph, operator), []
@@ -120,6 +135,11 @@ def _convert(real: np.dtype[Any], scope: Any, operator: Any, container: Any) -> 
             numbers = graph("Mul", numbers, [-1.0, 1.0])
     results = [*labels, graph.cast(numbers, np.float64 if _takes_double(operator) else np.float32)]
 
+    has_probabilities = hasattr(model, "predict_proba")
+    checked_graph(
+        model, [np.dtype(np.float64 if _takes_double(operator) else np.float32)], real, has_probabilities
+    )
+    _refuse_other_calibrator_input(scope, model)
     if container.target_opset < graph.opset:
         raise ValueError(f"{type(model).__name__} needs a target_opset of at least {graph.opset}.")
     for constant in graph.constants:

@@ -13,6 +13,7 @@ from sklearn.base import is_classifier
 
 from widemargin.io.exported import steps_to_export
 from widemargin.io.preprocessing import Preprocessor
+from widemargin.kernels import PolynomialMap
 
 if TYPE_CHECKING:
     from onnx import ModelProto
@@ -21,10 +22,12 @@ if TYPE_CHECKING:
     from widemargin.io.onnx.learners import Prediction
 
 _OUTPUTS = ("label", "scores", "probabilities", "prediction")
+# skl2onnx asks for each of these apart from its learner, so each is checked in a graph of its own.
+_OWN_STEPS = (Preprocessor, PolynomialMap)
 
 
 def to_onnx(
-    model: Any, *, dtype: Any = np.float32, probabilities: bool = False, compute_dtype: Any = np.float64
+    model: Any, *, dtype: Any = None, probabilities: bool = False, compute_dtype: Any = np.float64
 ) -> "ModelProto":
     """A fitted model as an ONNX graph. Needs the extra ``onnx``.
 
@@ -37,8 +40,9 @@ def to_onnx(
     model : estimator
         A learner of this package, alone or in a ``Pipeline`` after scalers, imputers and encoders. It may be
         inside a search, a ``CalibratedClassifierCV`` or a classifier with a threshold.
-    dtype : {numpy.float32, numpy.float64}, default=numpy.float32
-        The type of the numbers that go in and come out.
+    dtype : {numpy.float32, numpy.float64}, optional
+        The type of the numbers that go in and come out. By default it is float32, unless rounding to that
+        would change the answers, as with timestamps.
     probabilities : bool, default=False
         Add the output ``probabilities``, which is ``predict_proba``.
     compute_dtype : {numpy.float64, numpy.float32}, default=numpy.float64
@@ -51,7 +55,7 @@ def to_onnx(
     Raises
     ------
     ValueError
-        If ONNX cannot express the model. The message says which part.
+        If the graph would not predict as the model does. The message says why.
 
     Examples
     --------
@@ -60,34 +64,70 @@ def to_onnx(
     >>> [output.name for output in graph.output]
     ['label', 'scores']
     """
+    real = _float_type("compute_dtype", compute_dtype)
+    choices = [np.dtype(np.float32), real] if dtype is None else [_float_type("dtype", dtype)]
+    if choices[0].itemsize > real.itemsize:
+        raise ValueError("A graph that computes in float32 takes and gives float32. Leave dtype as it is.")
+    if isinstance(model, _OWN_STEPS):
+        raise ValueError(f"{type(model).__name__} cannot be exported alone: it is not a learner.")
+    return checked_graph(model, list(dict.fromkeys(choices)), real, probabilities)
+
+
+def checked_graph(model: Any, dtypes: list[Any], real: np.dtype[Any], probabilities: bool) -> "ModelProto":
+    """With the first of these types of input and output that keeps the model's answers."""
+    if not find_spec("onnx"):
+        raise ImportError("Export to ONNX needs the onnx package: pip install onnx")
+    from widemargin.io.onnx.check import graph_difference
+
+    for dtype in dtypes:
+        graph, names = _translated(model, dtype, real, probabilities)
+        if not (fault := graph_difference(graph, model, names)):
+            return graph
+    if real == np.float32:
+        cure = "float32 is too coarse for this model. Compute in float64, or scale the features first."
+    elif dtype == np.float32:
+        cure = "float32 is too coarse for its input or output. Use float64."
+    else:
+        cure = "Scale the features, or predict with widemargin."
+    raise ValueError(f"The ONNX graph is refused, since {fault}. {cure}")
+
+
+def _translated(
+    model: Any, dtype: Any, real: np.dtype[Any], probabilities: bool
+) -> tuple["ModelProto", list[str] | None]:
+    """The graph, and the names of the columns if each is an input."""
     from widemargin.io.onnx.columns import Numbers, Table, TextInMatrixError
     from widemargin.io.onnx.graph import Graph
     from widemargin.io.onnx.models import prediction
+    from widemargin.io.onnx.steps import transformed
 
-    dtype, real = _float_type("dtype", dtype), _float_type("compute_dtype", compute_dtype)
-    if dtype.itemsize > real.itemsize:
-        raise ValueError("A graph that computes in float32 takes and gives float32. Leave dtype as it is.")
+    translate: Any = transformed if isinstance(model, _OWN_STEPS) else prediction
+    names = None
     steps = steps_to_export(model)
     try:
         graph = Graph(real)
         # A model that does not take rows has no width, and is refused below.
         X = graph.input(0, "X", dtype, getattr(steps[0], "n_features_in_", 0))
-        found = prediction(graph, model, Numbers(graph, graph.cast(X)))
+        found = translate(graph, model, Numbers(graph, graph.cast(X)))
     except TextInMatrixError:
-        graph = Graph(real)
+        graph, names = Graph(real), column_names(steps[0])
 
         def column(position: int, name: str, as_text: bool) -> str:
             return graph.input(position, name, object if as_text else dtype, 1)
 
-        table = Table(graph, [partial(column, *each) for each in enumerate(column_names(steps[0]))])
-        found = prediction(graph, model, table)
+        table = Table(graph, [partial(column, *each) for each in enumerate(names)])
+        found = translate(graph, model, table)
+    if translate is transformed:
+        features, width = graph.cast(found.numbers(), dtype), len(model.get_feature_names_out())
+        graph.output("widemargin_features", features, dtype, width)
+        return graph.finish(type(model).__name__), names
     if probabilities and not found.probabilities:
         raise ValueError(
             f"This {type(steps[-1]).__name__} has no probabilities to export. A classifier has them if it is "
             "fitted with probability=True (train --probability)."
         )
     _declare_outputs(graph, model, found, dtype, probabilities)
-    return graph.finish(type(steps[-1]).__name__)
+    return graph.finish(type(steps[-1]).__name__), names
 
 
 def register_skl2onnx(*, compute_dtype: Any = np.float64) -> None:

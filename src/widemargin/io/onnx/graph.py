@@ -5,13 +5,9 @@ from itertools import count
 from typing import Any
 
 import numpy as np
+import onnx
 
 import widemargin
-
-try:
-    import onnx
-except ModuleNotFoundError as error:
-    raise ImportError("Export to ONNX needs the onnx package: pip install onnx") from error
 
 # This opset is old enough for any runtime in use, and the first in which reductions take their axes as
 # inputs. Only operators that mean the same in later opsets are used, so a graph can join a later one.

@@ -5,6 +5,7 @@ from functools import reduce
 from typing import Any
 
 import numpy as np
+import sklearn
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClassifierCV
@@ -12,6 +13,7 @@ from sklearn.model_selection import FixedThresholdClassifier, TunedThresholdClas
 from widemargin.estimators.pipelines import fitted_by, steps_of
 from widemargin.estimators.threshold import rule_of
 from widemargin.io.exported import model_to_export
+from widemargin.io.model_file.calibrators import EPSILON, SHIFT, calibrator_input
 from widemargin.io.onnx.columns import Columns
 from widemargin.io.onnx.graph import Graph
 from widemargin.io.onnx.learners import Prediction, model_prediction
@@ -50,17 +52,19 @@ def _thresholded(graph: Graph, wrapper: Any, columns: Columns) -> Prediction:
 
 def _calibrated(graph: Graph, fold: Any, columns: Columns) -> str:
     """The probabilities of one fold of a ``CalibratedClassifierCV``."""
-    inner, k = prediction(graph, fold.estimator, columns), len(fold.classes)
-    if inner.scores is None or inner.n_scores != (1 if k == 2 else k):
+    (estimator, response), k = calibrator_input(fold, sklearn.__version__), len(fold.classes)
+    inner = prediction(graph, estimator, columns)
+    if len(estimator.classes_) != k or (response == "scores" and inner.n_scores != (1 if k == 2 else k)):
         raise ValueError(
             "A CalibratedClassifierCV can be exported only if each fold has a score for each class."
         )
+    values = _response(graph, inner, response)
     if fold.method == "temperature":
-        logits = graph("Mul", inner.scores, np.array([-1.0, 1.0]) if k == 2 else 1.0)
+        logits = graph("Mul", values, [-1.0, 1.0]) if k == 2 and response == "scores" else values
         return graph("Softmax", graph("Mul", logits, float(fold.calibrators[0].beta_)), axis=1)
     chances = []
     for j, calibrator in enumerate(fold.calibrators):
-        score = graph.part(inner.scores, j)
+        score = graph.part(values, j + (k == 2 and response != "scores"))
         if fold.method == "sigmoid":
             chances.append(sigmoid(graph, score, float(calibrator.a_), float(calibrator.b_)))
         else:
@@ -70,6 +74,19 @@ def _calibrated(graph: Graph, fold: Any, columns: Columns) -> str:
     p = graph("Concat", *chances, axis=1)
     # A row of zeros becomes uniform.
     return normalised(graph, graph("Where", graph("Equal", graph("ReduceSum", p, [1]), 0.0), 1.0, p))
+
+
+def _response(graph: Graph, inner: Prediction, response: str) -> str:
+    """`CalibratorInput.decision_function`, but with a column for each class if it is of probabilities."""
+    if response == "scores" or not inner.probabilities:
+        return str(inner.scores)
+    p = inner.probabilities()
+    if response == "probability":
+        return p
+    logs = graph("Log", graph("Add", p, SHIFT) if response == "shifted_log" else graph("Max", p, EPSILON))
+    if response == "log_odds":
+        return graph("Sub", logs, graph("Log", graph("Max", graph("Sub", 1.0, p), EPSILON)))
+    return logs
 
 
 def _interpolated(graph: Graph, score: str, knots: Any, values: Any) -> str:

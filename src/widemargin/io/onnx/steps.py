@@ -14,6 +14,7 @@ from widemargin.io.onnx.dates import days_since
 from widemargin.io.onnx.encoders import encoded, known_categories
 from widemargin.io.onnx.graph import Graph
 from widemargin.io.preprocessing import Preprocessor
+from widemargin.io.sample_rows import center_and_scale, column_positions
 from widemargin.kernels import PolynomialMap
 
 
@@ -43,8 +44,7 @@ def _standardised(graph: Graph, points: str, center: Any, scale: Any) -> str:
 
 
 def _scaled(graph: Graph, step: Any, columns: Columns) -> str:
-    center = step.mean_ if getattr(step, "with_mean", False) else getattr(step, "center_", None)
-    points = _standardised(graph, columns.numbers(), center, step.scale_)
+    points = _standardised(graph, columns.numbers(), *center_and_scale(step))
     return graph("Clip", points, -1.0, 1.0) if getattr(step, "clip", False) else points
 
 
@@ -84,7 +84,8 @@ def _prepared(graph: Graph, step: Preprocessor, columns: Columns) -> str:
 def _imputed(graph: Graph, step: Any, columns: Columns) -> str:
     points, fill, mark = columns.numbers(), step.statistics_.astype(np.float64), step.missing_values
     if isinstance(mark, int | float | np.number) and mark == mark:
-        gaps = graph("Equal", points, float(mark))
+        # In rows of float32 the mark has been rounded.
+        gaps = graph("Or", *(graph("Equal", points, float(kind(mark))) for kind in (np.float64, np.float32)))
     else:
         gaps = graph("Not", graph("Equal", points, points))
     # A column that was empty in training is dropped.
@@ -113,22 +114,11 @@ def _imputed_table(graph: Graph, step: Any, columns: Columns) -> Table:
 def _by_column(graph: Graph, step: Any, columns: Columns) -> str:
     parts = []
     for name, transformer, chosen in step.transformers_:
-        if transformer != "drop" and len(positions := _positions(step, chosen)):
+        if transformer != "drop" and len(positions := column_positions(step, chosen)):
             part = transformed(graph, transformer, columns.select(positions)).numbers()
             weight = (step.transformer_weights or {}).get(name)
             parts.append(part if weight is None else graph("Mul", part, float(weight)))
     return graph("Concat", *parts, axis=1)
-
-
-def _positions(step: Any, chosen: Any) -> list[int]:
-    """The positions of the columns that a ColumnTransformer chooses by name, position, mask or slice."""
-    names, every = list(getattr(step, "feature_names_in_", ())), np.arange(step.n_features_in_)
-    if isinstance(chosen, slice):
-        start = names.index(chosen.start) if isinstance(chosen.start, str) else chosen.start
-        stop = names.index(chosen.stop) + 1 if isinstance(chosen.stop, str) else chosen.stop
-        return list(every[start : stop : chosen.step])
-    listed: Any = [chosen] if np.isscalar(chosen) else chosen
-    return list(every[[names.index(each) if isinstance(each, str) else each for each in listed]])
 
 
 def _monomials(graph: Graph, step: PolynomialMap, columns: Columns) -> str:
