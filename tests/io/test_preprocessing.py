@@ -66,7 +66,7 @@ def test_a_data_frame_is_matched_by_name():
         "colour=red",
         "legs",
     ]
-    with pytest.raises(ValueError, match='lacks 1 column: "size"'):
+    with pytest.raises(ValueError, match='lacks 1 column that the model needs: "size"'):
         prepared.transform(frame.drop(columns="size"))
 
 
@@ -100,16 +100,16 @@ def test_dates_are_days_however_they_are_given():
     for X in (frame, frame.to_numpy(), pandas.DataFrame({"day": text})):
         assert prepared.transform(X).tolist() == expected
     assert Preprocessor(None).fit_transform(frame[:2]).tolist() == expected[:2]
-    with pytest.raises(ValueError, match='"day" of X should hold dates: "soon"'):
+    with pytest.raises(ValueError, match='X, index 0, column 1: "soon" is not a date'):
         prepared.transform([["soon"]])
 
 
 def test_text_is_scikit_learn_s_tf_idf_and_survives_the_model_file(tmp_path):
-    X = np.array([["My card is lost", 1.0], ["a card, a new card", 3.0], [None, 5.0]], dtype=object)
+    X = np.array([["A card is lost", 1.0], ["a card, a new card", 3.0], [None, 5.0]], dtype=object)
     layout = {"names": ["y", "note", "size"], "features": [1, 2], "text": [1]}
     widemargin.save(Preprocessor(layout=layout).fit(X), tmp_path / "m")
     prepared = widemargin.load(tmp_path / "m")
-    words = TfidfVectorizer(token_pattern=r"\w+", ngram_range=(1, 2), sublinear_tf=True)
+    words = TfidfVectorizer(token_pattern=r"\w+", ngram_range=(1, 2), sublinear_tf=True, min_df=2)
     expected = [words.fit_transform([*X[:2, 0], ""]).toarray(), StandardScaler().fit_transform(X[:, 1:])]
     np.testing.assert_allclose(prepared.transform(X).toarray(), np.hstack(expected))
     assert prepared.get_feature_names_out()[[0, 1, -1]].tolist() == ["note:a", "note:a card", "size"]

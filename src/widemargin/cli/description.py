@@ -20,8 +20,11 @@ from widemargin.io.dataset import Dataset, InputSchema
 from widemargin.io.phrases import confusion_counts, counted, label_texts, listing, printable, quote
 from widemargin.io.preprocessing import Preprocessor
 from widemargin.io.tables import cells
+from widemargin.io.tables.schema import Schema
 from widemargin.models.expansion import KernelFunctions
 
+# The table of a schema stops at a screenful of columns.
+_SHOWN_COLUMNS = 30
 _SCALING_WORDS = {
     "standard": "standardised",
     "max": "each divided by its largest magnitude",
@@ -73,7 +76,7 @@ def title(column: str | int) -> str:
 
 def describe_preprocessing(report: Report, step: Preprocessor, X: Any = None) -> None:
     """What is done to the columns and, given the training data, how many cells were filled."""
-    layout, n = step.layout or {}, step.n_features_in_
+    layout, n = step._input_layout(), step.n_features_in_
     encoded = {j: known for j, known in enumerate(step.categories_ or []) if known}
     column = partial(feature_column, layout)
     numbers = n - len(encoded) - len(step.vocabularies_)
@@ -84,6 +87,9 @@ def describe_preprocessing(report: Report, step: Preprocessor, X: Any = None) ->
     )
     if dates := [column(j) for j in step.dates_]:
         report.add("Dates", f"counted in days: {_some(list(map(title, dates)))}", dates=dates)
+    fields = step.schema_.features if "features" in layout else []
+    if timed := [column(j) for j, field in enumerate(fields) if field.role in ("duration", "time")]:
+        report.add("Times", f"counted in seconds: {_some(list(map(title, timed)))}", times=timed)
     if terms := {column(j): len(known) for j, known in step.vocabularies_.items()}:
         parts = [f"{title(name)} ({count:,})" for name, count in terms.items()]
         report.add("Text", f"one TF-IDF feature for each word and word pair of {_some(parts)}", terms=terms)
@@ -100,6 +106,30 @@ def describe_preprocessing(report: Report, step: Preprocessor, X: Any = None) ->
         parts = [f"{title(column(j))} ({empty[j]:,} with {fill})" for j, fill in fills.items()]
         filled = {column(j): empty[j] for j in fills}
         report.add("Empty cells", f"{empty.sum():,} filled in {_some(parts)}" if parts else "", filled=filled)
+
+
+def describe_schema(report: Report, schema: Schema) -> None:
+    """Each column of the training table, and how its cells are read. JSON has all that is stored."""
+    rows, entries = [["Column", "Role", "Read with"]], []
+    for j, field in enumerate(schema.fields):
+        traits = [
+            field.role == "number"
+            and field.decimal
+            and f"decimal {'comma' if field.decimal == ',' else 'point'}",
+            field.unit and f"unit {quote(field.unit)}",
+            field.order and {"dmy": "day first", "mdy": "month first"}[field.order],
+            field.role == "date" and f"two-digit years from {field.first_year}",
+            field.gaps and f"gaps {listing(field.gaps)}",
+            field.categories and listing(field.categories, 3),
+        ]
+        role = "label" if j in schema.labels else field.role
+        rows.append(
+            [printable(field.name) or str(j + 1), role, "; ".join(str(each) for each in traits if each)]
+        )
+        entries.append({"column": field.name or j + 1, **field.properties(), "label": j in schema.labels})
+    if len(rows) > _SHOWN_COLUMNS + 1:
+        rows[_SHOWN_COLUMNS + 1 :] = [[f"and {len(entries) - _SHOWN_COLUMNS:,} more", "", ""]]
+    report.add_table(rows, left=3, schema=entries)
 
 
 def _some(parts: list[str]) -> str:

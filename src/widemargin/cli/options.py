@@ -58,6 +58,21 @@ READING = {
     "decimal": Annotated[
         Literal["point", "comma"] | None, Option(help="A table's decimal mark. By default its content tells.")
     ],
+    "separator": Annotated[
+        str | None,
+        Option(
+            metavar="SIGN",
+            help="What divides a table's cells: a sign, tab or space.",
+        ),
+    ],
+    "schema": Annotated[
+        list[str] | None,
+        Option(
+            metavar="COLUMN[:PROPERTY]=VALUE",
+            help="A column's role, as in zip=category, or its decimal, unit, order, first_year or gaps, "
+            "as in born:order=dmy. Repeatable.",
+        ),
+    ],
     "encoding": Annotated[
         str | None, Option(metavar="NAME", help="A table's encoding, such as cp1252, if not UTF-8.")
     ],
@@ -78,7 +93,7 @@ ROLES = {
     ],
     "text": Annotated[
         list[str] | None,
-        Option(metavar="COLUMN", help="Learn from a column of free text, by TF-IDF. Repeatable."),
+        Option(metavar="COLUMN", help="Read a column as free text, even a short one. Repeatable."),
     ],
 }
 STUDY = {

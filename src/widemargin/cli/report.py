@@ -23,8 +23,8 @@ class Report:
         if not self._as_json and text:
             print(f"{heading:<18}{text}", flush=True)
 
-    def add_table(self, rows: Sequence[Sequence[str]], **values: Any) -> None:
-        """Columns under the first row, the first of them aligned left and the others right."""
+    def add_table(self, rows: Sequence[Sequence[str]], left: int = 1, **values: Any) -> None:
+        """Columns under the first row, the first ``left`` of them aligned left and the others right."""
         from rich.cells import cell_len
 
         self._values |= values
@@ -33,7 +33,8 @@ class Report:
             print()
             for row in rows:
                 gaps = [" " * (width - cell_len(cell)) for cell, width in zip(row, widths, strict=True)]
-                print(row[0] + gaps[0], *map(str.__add__, gaps[1:], row[1:]), sep="  ")
+                cells = [*map(str.__add__, row[:left], gaps), *map(str.__add__, gaps[left:], row[left:])]
+                print("  ".join(cells).rstrip())
 
     def finish(self) -> None:
         if self._as_json:

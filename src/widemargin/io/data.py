@@ -3,7 +3,7 @@
 import dataclasses
 import itertools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import closing
 from functools import partial
 from typing import Any
@@ -17,9 +17,12 @@ from widemargin.io.formats import FORMATS, format_of
 from widemargin.io.libsvm.data import libsvm_dataset
 from widemargin.io.phrases import counted, quote
 from widemargin.io.streams import Input, PathLike, whole_lines
+from widemargin.io.tables.schema import DECIMALS
 
 _TABLES = ("table", "parquet", "workbook", "jsonl", "arff")
-_DECIMALS = {None: None, ".": ".", "point": ".", ",": ",", "comma": ","}
+_SEPARATORS = {"comma": ",", "semicolon": ";", "tab": "\t", "\\t": "\t", "bar": "|", "space": " "}
+# The Extreme Classification Repository starts its files with the numbers of rows, features and labels.
+_LINE_OF_COUNTS = re.compile(rb"\A(\xef\xbb\xbf)?\d+ +\d+ +\d+ *(?=[\r\n])")
 
 
 def read_data(
@@ -36,6 +39,8 @@ def read_data(
     ignore: Collection[str | int] = (),
     text: Collection[str | int] = (),
     sheet: str | int | None = None,
+    separator: str | None = None,
+    schema: Mapping[str | int, Any] | None = None,
     _aside: Collection[str] = (),
 ) -> Dataset:
     """Read a table, LIBSVM text, NumPy arrays or IDX images, plain or compressed.
@@ -45,14 +50,15 @@ def read_data(
     Parameters
     ----------
     path : str or path
-        The file, or ``"-"`` for standard input.
+        The file, a folder of Parquet files, or ``"-"`` for standard input.
     label : str or int, optional
         In a table, the label's column: its name, or its number (from 1, or back from -1). By default it
         is the last. In an archive, the labels' array. For IDX images or ``.npy``, the labels' file.
     labelled : bool, default=True
         ``False`` reads no labels. Without ``model``, every column of a table is then a feature.
     model : fitted estimator, optional
-        Read the columns that this model was trained on, in its order. Without labels, ``y`` is ``None``.
+        Read the columns that this model was trained on, in its order and by its schema. Without labels,
+        ``y`` is ``None``.
     format : {"table", "parquet", "workbook", "jsonl", "arff", "libsvm", "npy", "npz", "idx"}, optional
         By default the content tells. ``"table"`` is CSV or TSV.
     header : bool, optional
@@ -66,9 +72,14 @@ def read_data(
     ignore : list of str or int
         Columns to leave out.
     text : list of str or int
-        Columns of free text, which a `Preprocessor` turns into TF-IDF features.
+        Columns to read as free text, which a `Preprocessor` turns into TF-IDF features.
     sheet : str or int, optional
         A workbook's sheet: its name, or its number from 1. By default the first that has a table.
+    separator : str, optional
+        The character between a table's cells. ``" "`` is any white space. By default the content tells.
+    schema : dict, optional
+        For some columns, a role or a dict of properties in place of those that are inferred, such as
+        ``{"zip": "category", "born": {"order": "dmy", "first_year": 1920}, "age": {"gaps": ["-99"]}}``.
 
     Returns
     -------
@@ -89,13 +100,24 @@ def read_data(
     ([[150.5, 7.0], [118.0, 3.5]], ['apple', 'banana'])
     >>> Path("fruit.csv").unlink()
     """
-    if decimal not in _DECIMALS:
-        raise ValueError(f'decimal must be "." or ",", not {quote(decimal)}.')
     categories, ignore, text = (
         [each] if isinstance(each, Column) else each for each in (categories, ignore, text)
     )
     choices = Choices(
-        label, labelled, format, header, decimal, encoding, sheet, categories, ignore, text, _aside
+        label,
+        labelled,
+        format,
+        header,
+        decimal,
+        encoding,
+        sheet,
+        categories,
+        ignore,
+        text,
+        _aside,
+        (),
+        separator,
+        schema or (),
     )
     (data,) = _read(path, None if model is None else InputSchema.of(model), choices, whole=True)
     return data
@@ -109,7 +131,12 @@ def read_batches(path: PathLike, model: Any, choices: Choices) -> Iterator[Datas
 def _read(path: PathLike, expected: InputSchema | None, choices: Choices, whole: bool) -> Iterator[Dataset]:
     if choices.format not in (None, *FORMATS):
         raise ValueError(f"format must be one of {', '.join(FORMATS)}, not {quote(choices.format)}.")
-    choices = dataclasses.replace(choices, decimal=_DECIMALS[choices.decimal])
+    if choices.decimal not in (None, *DECIMALS):
+        raise ValueError(f'decimal must be "." or ",", not {quote(choices.decimal)}.')
+    separator = choices.separator and _SEPARATORS.get(choices.separator, choices.separator)
+    if separator is not None and not re.fullmatch(r"[\x01-\x09\x1c-!#-/:-@\[-`{-~]", separator):
+        raise ValueError(f"The separator must be one sign, or tab or space, and not {quote(separator)}.")
+    choices = dataclasses.replace(choices, decimal=DECIMALS.get(choices.decimal or ""), separator=separator)
     with closing(Input(path, repeated=whole)) as file:
         format = choices.format or format_of(file, choices, expected)
         # A test file need not be a workbook because the training file is one.
@@ -136,15 +163,18 @@ def _read_table(
     # These load Arrow, which the other formats do without.
     from widemargin.io.tables import table
     from widemargin.io.tables.formats import read_grids
-    from widemargin.io.tables.rows import Hints
+    from widemargin.io.tables.header import Hints
 
     names = [column for column in (choices.label, *choices.columns()) if isinstance(column, str)]
-    values = []
+    hints = Hints(choices.header, names, has_text=bool(choices.text))
     if expected:
-        names += filter(None, expected.layout.get("names") or [])
-        values = [*itertools.chain(*filter(None, [*(expected.categories or []), expected.classes]))]
-    has_text = bool(expected.layout.get("text") if expected else choices.text)
-    read = partial(read_grids, file, format, choices, Hints(choices.header, names, values, has_text))
+        schema = expected.schema
+        values = [*itertools.chain(*(field.categories for field in schema.features), expected.classes or [])]
+        label = schema.fields[schema.labels[0]].name if schema.labels and choices.labelled else ""
+        has_text = any(field.role == "text" for field in schema.features)
+        names += filter(None, schema.names or [])
+        hints = Hints(choices.header, names, set(values) - {""}, label, has_text, every_row=True)
+    read = partial(read_grids, file, format, choices, hints)
     if expected is None:
         data = table.read_for_training(read, choices)
         if format == "npy" and choices.label is None and data.y is not None and data.label_name is None:
@@ -152,10 +182,8 @@ def _read_table(
                 "Took the last column for the label. If the labels have a file, pass --label FILE."
             )
         yield data
-    elif whole:
-        yield table.read_for_model(read, expected, choices)
     else:
-        yield from table.read_batches(read({}), expected, choices)
+        yield from table.read_for_model(read(), expected, choices, whole)
 
 
 def _read_arrays(
@@ -165,14 +193,18 @@ def _read_arrays(
     named = choices.keep if expected and not choices.categories and not choices.ignore else choices.columns()
     if named or (format == "libsvm" and label is not None):
         raise ValueError(f"{file.name} is not a table, so it has no columns to name.")
-    if expected and (expected.categories or "text" in expected.layout):
-        kind = "categories" if expected.categories else "text"
+    is_of_table = expected and "features" in expected.layout
+    roles = {field.role for field in expected.schema.features} if expected and is_of_table else set()
+    if roles & {"category", "text"}:
+        kind = "categories" if "category" in roles else "text"
         raise ValueError(
             f"{file.name} is not a table, and the model needs one: some of its columns are {kind}."
         )
     if format == "libsvm":
         found = False
         for line, text in [(1, file.read())] if whole else whole_lines(file.pieces(), file.name):
+            if line == 1 and _LINE_OF_COUNTS.match(text):
+                text = _LINE_OF_COUNTS.sub(b"", text, count=1)
             if re.search(rb"(?m)(^|\r)[ \t]*[^\s#]", text):
                 found = True
                 yield libsvm_dataset(text, file.name, expected, labelled, first_line=line)

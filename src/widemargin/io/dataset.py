@@ -1,14 +1,17 @@
 """What reading a data file gives, and what a model needs of one."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from widemargin._arrays import Matrix
 from widemargin.estimators.pipelines import steps_of
+from widemargin.io.phrases import quote
+from widemargin.io.tables.schema import PROPERTIES, Schema
 
 # A column's name, or its number: from 1, or back from -1.
 Column = str | int
@@ -30,10 +33,39 @@ class Choices:
     text: Collection[Column] = ()
     aside: Collection[str] = ()
     keep: Collection[Column] = ()
+    separator: str | None = None
+    schema: Mapping[Column, Any] | Sequence[str] = ()
 
     def columns(self) -> list[Column]:
         """Those that are named, besides the label."""
-        return [*self.categories, *self.ignore, *self.text, *self.aside, *self.keep]
+        return [
+            *self.categories,
+            *self.ignore,
+            *self.text,
+            *self.aside,
+            *self.keep,
+            *(column for column, _ in self.properties()),
+        ]
+
+    def properties(self) -> list[tuple[Column, Any]]:
+        """``schema`` as pairs. The command line has ``COLUMN=ROLE`` or ``COLUMN:PROPERTY=VALUE``."""
+        if isinstance(self.schema, Mapping):
+            return list(self.schema.items())
+        pairs: list[tuple[Column, Any]] = []
+        for flag in self.schema:
+            target, sign, value = flag.rpartition("=")
+            if not sign:
+                raise ValueError(f"--schema takes COLUMN=ROLE or COLUMN:PROPERTY=VALUE, not {quote(flag)}.")
+            column, _, name = target.rpartition(":")
+            pairs.append((column, {name: value}) if column and name in PROPERTIES else (target, value))
+        return pairs
+
+    def overrides(self) -> list[tuple[Column, Any]]:
+        """All that is said of the columns in training. A later entry wins."""
+        roles = {"category": self.categories, "text": self.text, "ignore": [*self.ignore, *self.aside]}
+        for column in set(self.text) & set(self.categories):
+            raise ValueError(f"Column {quote(column)} cannot be both free text and categories.")
+        return self.properties() + [(column, role) for role, columns in roles.items() for column in columns]
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,10 +76,10 @@ class Dataset:
     ----------
     X : ndarray or csr_array of shape (n_samples, n_features)
         The features, unscaled. A table gives float64, with NaN for an empty cell. A date is its days
-        since 1970. With categories or text, the array holds objects: floats, strings, and ``None`` for an
-        empty string.
+        since 1970, and a duration or a time of day its seconds. With categories or text, the array holds
+        objects: floats, strings, and ``None`` for an empty string.
     y : ndarray of shape (n_samples,), or None
-        The labels: strings, int64 if all are whole numbers, or else float64. Lists of labels in LIBSVM text
+        The labels: strings, int64 if all are whole numbers, or else float64. Several labels a row
         give a 0/1 matrix, with a column for each label in ``layout["label_set"]``.
     feature_names : list of str, or None
         The names of the columns of ``X``, if the file has a header.
@@ -56,7 +88,8 @@ class Dataset:
     notes : list of str
         What the reader decided or left out, in sentences for the user.
     layout : dict
-        How the file is laid out. A `Preprocessor` keeps this, so that later files can be matched to it.
+        How the file is laid out, with a table's schema. A `Preprocessor` keeps this, and later files are
+        read by it.
     """
 
     __module__ = "widemargin.io"
@@ -86,12 +119,12 @@ class InputSchema:
     categories: list[list[str] | None] | None
     classes: list[str] | None
 
-    def kinds(self) -> list[Any]:
-        """For each feature, its list of categories or else ``"number"``, ``"dates"`` or ``"text"``."""
-        declared = {j: kind for kind in ("dates", "text") for j in self.layout.get(kind, ())}
-        positions = self.layout.get("features", range(self.n_features))
-        categories = self.categories or [None] * self.n_features
-        return [known or declared.get(j, "number") for j, known in zip(positions, categories, strict=True)]
+    @cached_property
+    def schema(self) -> Schema:
+        """A model that was not trained on a table takes one with its features, and then the label."""
+        n = self.n_features
+        usual = {"width": n + 1, "features": range(n), "label": n}
+        return Schema.from_layout(self.layout if "features" in self.layout else usual, self.categories)
 
     @staticmethod
     def of(model: Any) -> "InputSchema":
@@ -110,12 +143,10 @@ class InputSchema:
             name = type(first).__name__
             raise ValueError(f"This {name} is not fitted, or does not take a table's columns.") from None
         prepares = isinstance(first, Preprocessor)
-        layout = dict(first.layout or {}) if prepares else {}
+        layout = first._input_layout() if prepares else {}
         if not layout and hasattr(first, "feature_names_in_"):
             names = list(first.feature_names_in_)
             layout = {"names": names, "features": list(range(n)), "width": n, "label": None}
-        if "features" in layout and prepares and first.dates_:
-            layout["dates"] = [layout["features"][j] for j in first.dates_]
         if (first_index := getattr(first, "first_index_", None)) is not None:
             layout = {"format": "libsvm", "first_index": first_index}
         with suppress(NotFittedError):

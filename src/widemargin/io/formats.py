@@ -35,6 +35,8 @@ _LABEL_LIST = re.compile(rb"^\s*[-+]?[\d.]+(, ?[-+]?[\d.]+)+(?=,?\s+(qid|\d+):[^
 
 def format_of(file: Input, choices: Choices, expected: InputSchema | None) -> str:
     """One of `FORMATS`, in which ``"table"`` is CSV and its kin."""
+    if file.parts:
+        return "parquet"
     # Without these bytes, ASCII is the same in every common encoding.
     text = file.head[: 1 << 16].replace(b"\0", b"").lstrip(b"\xef\xbb\xbf\xff\xfe")
     for marks, content in ((_MARKS, file.head), (_TEXT_MARKS, text)):

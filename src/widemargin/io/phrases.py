@@ -6,6 +6,9 @@ from typing import Any
 
 import numpy as np
 
+# At four bytes a character, an array of such strings takes 256 bytes a row.
+_LONGEST_FIXED_TEXT = 64
+
 
 def quote(text: object) -> str:
     """A user's text for a message: on one line, and short."""
@@ -28,6 +31,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun if count == 1 else plural}"
 
 
+def text_array(texts: Any) -> Any:
+    """Strings as an array. NumPy's own type gives each the room of the longest, so long ones stay objects."""
+    return np.array(texts, str if max(map(len, texts), default=0) <= _LONGEST_FIXED_TEXT else object)
+
+
 def label_texts(labels: Any) -> Any:
     """Labels as an array of strings, in which a whole number has no decimal point whatever its type."""
     distinct, inverse = np.unique(labels, return_inverse=True)
@@ -35,7 +43,7 @@ def label_texts(labels: Any) -> Any:
         repr(label + 0.0).removesuffix(".0") if isinstance(label, float) else str(label)
         for label in distinct.tolist()
     ]
-    return np.array(texts, dtype=str)[inverse]
+    return text_array(texts)[inverse]
 
 
 def confusion_counts(classes: list[str], actual: Any, predicted: Any) -> Any:

@@ -1,8 +1,6 @@
 """What turns the columns of a data file into points. It is the first step of a trained pipeline."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
-from datetime import date
 from types import MappingProxyType
 from typing import Any, Self
 
@@ -13,13 +11,12 @@ from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.utils.validation import check_array, check_is_fitted
 
 from widemargin._arrays import Floats, Matrix
-from widemargin.io.phrases import counted, listing, quote
-from widemargin.io.tables import cells, dates
+from widemargin.io.tables.schema import NUMERIC_ROLES, Schema
 from widemargin.native.resources import require_memory
 
 _SCALES = ("standard", "max", "common", None)
-# Each category costs a dense feature, so a column keeps only its most common ones.
-_MOST_CATEGORIES = 256
+# Points are sparse if they have more features than this, and this many times as many as there are columns.
+_MOST_DENSE_FEATURES, _MOST_DENSE_GROWTH = 100, 10
 # A scale is kept for every feature up to the largest index, used or not.
 _MOST_SCALED_FEATURES = 100_000_000
 _SORTED_AT_ONCE = 1 << 20
@@ -30,10 +27,12 @@ class Preprocessor(TransformerMixin, BaseEstimator):
 
     ``widemargin train`` saves ``Pipeline([("prepare", Preprocessor()), ("learn", estimator)])``.
 
-    An empty number becomes its column's median. A column that holds strings becomes one 0/1 feature for
-    each of its categories, in its place; an empty cell is a category too, and an unknown one is all zeros.
-    A date is a number: its days since the start of 1970. A column that ``layout`` calls free text becomes the
-    TF-IDF weights of its words and word pairs, and the points are then sparse.
+    A data frame of pandas, Polars or Arrow is read as a file is: its schema is inferred in ``fit``, which
+    leaves out ids and empty columns, and is applied in ``transform``. An empty number becomes its column's
+    median. A date is a number, its days since the start of 1970, and so are the seconds of a duration or a
+    time of day. A column of categories becomes one 0/1 feature for each, in its place; an empty cell is a
+    category too, and an unknown one is all zeros. Free text becomes the TF-IDF weights of the words and word
+    pairs that occur in two rows or more.
 
     Parameters
     ----------
@@ -41,10 +40,19 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         ``"standard"`` gives each column mean 0 and variance 1. ``"max"`` divides each by its largest
         magnitude, and ``"common"`` all by the largest of any; those two keep a sparse matrix sparse.
     layout : dict, optional
-        The training `Dataset`'s ``layout``, by which the columns of later files and data frames are found.
+        The training `Dataset`'s ``layout``, with the schema by which later files and data frames are read.
+    schema : dict, optional
+        For some columns, a role or a dict of properties in place of those that are inferred, as in
+        `read_data`.
+    sparse_output : bool, optional
+        Whether the points of a table with categories or text are sparse. By default they are if it has text,
+        or if they have over 100 features and over 10 for each column.
 
     Attributes
     ----------
+    schema_ : object
+        Its ``fields`` are the training table's columns, and its ``features`` those that are input columns
+        here. Each has a ``name``, a ``role``, ``categories`` and the other properties that ``schema`` takes.
     categories_ : list or None
         For each input column, ``None`` or the list of its categories. ``None`` if no column has any.
     dates_ : list of int
@@ -55,6 +63,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         A number ``x`` becomes ``(x - center_) / scale_``, after ``fill_`` has replaced NaN. ``None`` stands
         for a step that is not taken.
     n_features_in_ : int
+        The number of input columns, without those of a data frame that were left out.
 
     Examples
     --------
@@ -64,34 +73,46 @@ class Preprocessor(TransformerMixin, BaseEstimator):
     """
 
     __module__ = "widemargin.io"
-    # Models of release 0.1.0 lack these attributes.
+    # Models of earlier releases lack these attributes.
+    schema = sparse_output = None
+    layout_: dict[str, Any] | None = None
+    sparse_: bool = False
     dates_: Sequence[int] = ()
     vocabularies_: Mapping[int, list[str]] = MappingProxyType({})
 
-    def __init__(self, scale: str | None = "standard", layout: dict[str, Any] | None = None) -> None:
+    def __init__(
+        self,
+        scale: str | None = "standard",
+        layout: dict[str, Any] | None = None,
+        *,
+        schema: Mapping[str | int, Any] | None = None,
+        sparse_output: bool | None = None,
+    ) -> None:
         self.scale = scale
         self.layout = layout
+        self.schema = schema
+        self.sparse_output = sparse_output
+
+    @property
+    def schema_(self) -> Schema:
+        usual = {"features": range(self.n_features_in_)}
+        return Schema.from_layout(usual | self._input_layout(), self.categories_)
 
     def fit(self, X: Matrix, y: Any = None) -> Self:
-        """Learn the categories, the vocabularies, the medians and the scales."""
+        """Learn the schema, the vocabularies, the medians and the scales."""
         if self.scale not in _SCALES:
             raise ValueError(f"scale must be one of {_SCALES}, not {self.scale!r}.")
         self.__dict__.pop("feature_names_in_", None)
-        if hasattr(X, "columns") and not self.layout and all(isinstance(name, str) for name in X.columns):
-            self.feature_names_in_ = np.array(X.columns, dtype=object)
-        X = self._as_matrix(X)
+        X = _checked(X)
+        self.categories_: list[list[str] | None] | None = None
+        self.idf_: dict[int, Floats] = {}
+        self.layout_, self.dates_, self.vocabularies_ = None, [], {}
+        numbers = self._fit_table(X) if _is_table(X) or (self.schema and not sparse.issparse(X)) else X
+        self.n_features_in_ = numbers.shape[1]
         if self.scale:
-            _require_room_to_scale(X.shape[1])
-        self.n_features_in_ = X.shape[1]
-        text, self.dates_ = self._declared("text"), self._declared("dates")
-        self.categories_ = None
-        if X.dtype == object:
-            self.dates_ = [j for j, column in enumerate(X.T) if j in self.dates_ or _holds_dates(column)]
-            self.categories_ = _categories(X, {*text, *self.dates_})
-        fitted = {j: self._fit_text(X, j) for j in text}
-        self.vocabularies_ = {j: each.get_feature_names_out().tolist() for j, each in fitted.items()}
-        self.idf_ = {j: each.idf_ for j, each in fitted.items()}
-        numbers = self._numbers(X)
+            _require_room_to_scale(self.n_features_in_)
+        if "features" in self._input_layout():
+            self.dates_ = [j for j, field in enumerate(self.schema_.features) if field.role == "date"]
         self.fill_ = None if sparse.issparse(X) else _medians(numbers)
         self.center_: Floats | None = None
         self.scale_: Floats | None = None
@@ -107,17 +128,20 @@ class Preprocessor(TransformerMixin, BaseEstimator):
     def transform(self, X: Matrix) -> Matrix:
         """The points that stand for the rows of ``X``. The columns of a data frame are matched by name."""
         check_is_fitted(self)
-        X = self._as_matrix(X)
+        X, columns = _checked(X), list[Any]()
         if sparse.issparse(X) and (self.layout or {}).get("format") == "libsvm":
             # LIBSVM text does not state its width.
             X = X[:, : self.n_features_in_]
             X.resize((X.shape[0], self.n_features_in_))
-        if X.shape[1] != self.n_features_in_:
+        widths = (self.n_features_in_, (self.layout_ or {}).get("width") if not self.layout else None)
+        if not hasattr(X, "columns") and X.shape[1] not in widths:
             raise ValueError(
                 f"X has {X.shape[1]} features, but Preprocessor is expecting {self.n_features_in_} "
                 "features as input."
             )
-        points = self._filled(self._numbers(X))
+        if _is_table(X) or self.categories_ or self.vocabularies_ or X.shape[1] != self.n_features_in_:
+            X, columns = _read(X.toarray() if sparse.issparse(X) else X, self.schema_)
+        points = self._filled(X)
         if self.center_ is not None:
             points = (points.toarray() if sparse.issparse(points) else points) - self.center_
         if self.scale_ is not None and sparse.issparse(points):
@@ -125,17 +149,13 @@ class Preprocessor(TransformerMixin, BaseEstimator):
             points = sparse.csr_array((scaled, points.indices, points.indptr), shape=points.shape)
         elif self.scale_ is not None:
             points = points / self.scale_.astype(points.dtype)
-        if self.categories_ is None and not self.vocabularies_:
-            return points
-        parts = [self._encoded(X, j, points) for j in range(X.shape[1])]
-        if self.vocabularies_:
-            return sparse.hstack([sparse.csr_array(part) for part in parts], format="csr")
-        return np.hstack(parts)
+        return self._encoded(points, columns) if self.categories_ or self.vocabularies_ else points
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """The name of each feature of the points: a column's name, ``name=category`` or ``name:term``."""
         check_is_fitted(self)
-        names = self._names() if input_features is None else list(input_features)
+        given = [] if input_features is None else list(input_features)
+        names = given if len(given) == self.n_features_in_ else self._names()
         names = names or [f"x{j}" for j in range(self.n_features_in_)]
         found: list[str] = []
         for j, (name, known) in enumerate(zip(names, self.categories_ or [None] * len(names), strict=True)):
@@ -150,67 +170,75 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         return tags
 
+    def _input_layout(self) -> dict[str, Any]:
+        """The layout by which new rows are read. Earlier releases kept parts of it in other attributes."""
+        layout = dict(self.layout_ or self.layout or {})
+        names = list(getattr(self, "feature_names_in_", ())) or None
+        if "features" not in layout and (names or self.dates_ or self.categories_):
+            n = self.n_features_in_
+            layout = {"format": "table", "names": names, "features": list(range(n))}
+            layout |= {"width": n, "label": None} if names else {"width": n + 1, "label": n}
+        if self.dates_ and "schema" not in layout:
+            layout["dates"] = [layout["features"][j] for j in self.dates_]
+        return layout
+
     def _names(self) -> list[str] | None:
-        if self.layout and self.layout.get("names"):
-            return [self.layout["names"][j] for j in self.layout["features"]]
-        return list(getattr(self, "feature_names_in_", [])) or None
+        layout = self._input_layout()
+        return [layout["names"][j] for j in layout["features"]] if layout.get("names") else None
 
-    def _title(self, j: int) -> str:
-        return quote(names[j]) if (names := self._names()) else str(j)
+    def _fit_table(self, X: Any) -> Floats:
+        """Learn the schema and the vocabularies. The result is the numbers, as `_read` gives them."""
+        from widemargin.io.tables.frames import infer_schema
 
-    def _declared(self, kind: str) -> list[int]:
-        """The input columns that the layout lists under ``kind``."""
         layout = self.layout or {}
-        return [layout["features"].index(position) for position in layout.get(kind, ())]
-
-    def _fit_text(self, X: Any, j: int) -> TfidfVectorizer:
-        try:
-            return _vectorizer().fit(_words(X[:, j]))
-        except ValueError:
-            raise ValueError(f"Column {self._title(j)} should hold text, and has no words.") from None
-
-    def _encoded(self, X: Any, j: int, points: Any) -> Any:
-        """The features that stand for column ``j``."""
-        if j in self.vocabularies_:
-            vectorizer = _vectorizer(self.vocabularies_[j])
-            vectorizer.idf_ = self.idf_[j]
-            return vectorizer.transform(_words(X[:, j]))
-        known = self.categories_ and self.categories_[j]
-        return _one_hot(X[:, j], known) if known else points[:, j : j + 1]
-
-    def _as_matrix(self, X: Matrix) -> Matrix:
-        if sparse.issparse(X):
-            return sparse.csr_array(X, dtype=np.result_type(X.dtype, np.float32))
-        if hasattr(X, "columns") and (names := self._names()):
-            X = _with_components(X, names)
-            found = cells.find_names(names, [str(name) for name in X.columns])
-            if missing := [name for name, columns in zip(names, found, strict=True) if not columns]:
-                raise ValueError(f"X lacks {counted(len(missing), 'column')}: {listing(missing)}.")
-            X = X[[X.columns[columns[0]] for columns in found]]
-        if hasattr(X, "isna"):
-            X = X.astype(object).mask(X.isna(), np.nan)
-        X = np.asarray(X, dtype=None if hasattr(X, "dtype") else object)
-        if X.dtype.kind == "M":
-            X = X.astype("datetime64[us]").astype(object)
-        X = check_array(X, dtype=None, ensure_all_finite=False)
-        return X.astype(np.result_type(X.dtype, np.float32) if X.dtype.kind in "biuf" else object, copy=False)
-
-    def _numbers(self, X: Matrix) -> Matrix:
-        """``X`` as floats, with zeros in the columns of categories and of text."""
-        if X.dtype != object:
-            return X
-        numbers = np.zeros(X.shape)
-        for j, known in enumerate(self.categories_ or [None] * X.shape[1]):
-            try:
-                if j in self.dates_:
-                    day_first = (self.layout or {}).get("day_first")
-                    numbers[:, j] = [_as_days(value, day_first) for value in X[:, j]]
-                elif known is None and j not in self.vocabularies_:
-                    numbers[:, j] = X[:, j]
-            except (TypeError, ValueError) as error:
-                kind = "dates" if j in self.dates_ else "numbers"
-                raise ValueError(f"Column {self._title(j)} of X should hold {kind}: {error}") from None
+        schema = infer_schema(
+            X, self.schema, Schema.from_layout(layout, None) if "features" in layout else None
+        )
+        fields, found = schema.features, schema.to_layout()
+        # Where the file's layout says it all, it is not stored twice.
+        self.layout_ = None if found == layout else found
+        if schema.names and not layout:
+            self.feature_names_in_ = np.array([field.name for field in fields], dtype=object)
+        categories = [list(field.categories) if field.role == "category" else None for field in fields]
+        self.categories_ = categories if any(categories) else None
+        numbers, columns = _read(X, schema)
+        vocabularies = {}
+        for j in (j for j, field in enumerate(fields) if field.role == "text"):
+            vocabularies[j], self.idf_[j] = _fit_text(columns[j])
+        self.vocabularies_ = vocabularies
+        width = sum(self._widths(len(fields)))
+        if not width:
+            raise ValueError("No word of the text occurs in two rows, so there is nothing to learn from.")
+        is_wide = width > max(_MOST_DENSE_FEATURES, _MOST_DENSE_GROWTH * len(fields))
+        self.sparse_ = (is_wide and self.sparse_output is None) or bool(self.sparse_output)
         return numbers
+
+    def _widths(self, count: int) -> list[int]:
+        """The number of features that stand for each input column."""
+        categories = self.categories_ or [None] * count
+        return [len(self.vocabularies_.get(j, known or [""])) for j, known in enumerate(categories)]
+
+    def _encoded(self, numbers: Floats, columns: list[Any]) -> Matrix:
+        """The points. Each column but one of text has one entry a row: its number, or a 1 at its category."""
+        rows, count = numbers.shape
+        starts = np.cumsum([0, *self._widths(count)])
+        index = np.int32 if max(starts[-1], numbers.size) < 2**31 else np.int64
+        places: Any = np.tile(np.minimum(starts[:-1], starts[-1] - 1).astype(index), (rows, 1))
+        for j in (j for j, known in enumerate(self.categories_ or []) if known):
+            numbers[:, j] = columns[j] >= 0
+            places[:, j] += np.maximum(columns[j], 0)
+        offsets = np.arange(0, numbers.size + 1, count, dtype=index)
+        points: Any = sparse.csr_array((numbers.ravel(), places.ravel(), offsets), (rows, int(starts[-1])))
+        points.eliminate_zeros()
+        for j in filter(self.vocabularies_.get, self.vocabularies_):
+            vectorizer = _vectorizer(vocabulary=self.vocabularies_[j])
+            vectorizer.idf_ = self.idf_[j]
+            weights = vectorizer.transform([text or "" for text in columns[j]])
+            points += sparse.csr_array(
+                (weights.data, weights.indices + index(starts[j]), weights.indptr), points.shape
+            )
+        is_sparse = self.sparse_ or (self.vocabularies_ and self.sparse_output is None)
+        return points if is_sparse else points.toarray()
 
     def _filled(self, numbers: Matrix) -> Matrix:
         if sparse.issparse(numbers) or not np.isnan(numbers).any():
@@ -227,59 +255,49 @@ def _require_room_to_scale(n_features: int) -> None:
     require_memory(40.0 * n_features, f"Scaling {n_features:,} features", cure)
 
 
-def _with_components(frame: Any, names: list[str]) -> Any:
-    """A pandas frame with the components of its vectors as columns, if ``names`` has them: ``name[0]``."""
-    for vector, size in cells.vector_sizes(names).items():
-        if vector in frame.columns and hasattr(frame, "reset_index"):
-            rows = [row if np.ndim(row) else [np.nan] * size for row in frame[vector]]
-            if any(len(row) != size for row in rows):
-                raise ValueError(f"Column {quote(vector)} of X should hold vectors of {size:,} numbers.")
-            components = type(frame)(np.array(rows), columns=[f"{vector}[{i}]" for i in range(size)])
-            frame = frame.reset_index(drop=True).join(components)
-    return frame
+def _checked(X: Any) -> Any:
+    """A data frame as it is, or else a matrix of floats or of objects."""
+    if hasattr(X, "columns"):
+        return X
+    if sparse.issparse(X):
+        return sparse.csr_array(X, dtype=np.result_type(X.dtype, np.float32))
+    X = check_array(
+        np.asarray(X, dtype=None if hasattr(X, "dtype") else object), dtype=None, ensure_all_finite=False
+    )
+    if X.dtype.kind in "Mm":
+        return X.astype(f"{X.dtype.kind}8[us]").astype(object)
+    return X.astype(np.result_type(X.dtype, np.float32) if X.dtype.kind in "biuf" else object, copy=False)
 
 
-def _words(column: Any) -> list[str]:
-    return ["" if value is None or value != value else str(value) for value in column]
+def _is_table(X: Any) -> bool:
+    return hasattr(X, "columns") or X.dtype == object
 
 
-def _vectorizer(vocabulary: list[str] | None = None) -> TfidfVectorizer:
+def _read(X: Any, schema: Schema) -> tuple[Floats, list[Any]]:
+    """The numbers, with zeros in the columns of categories and of text, and all the columns."""
+    # This loads Arrow, which a matrix of numbers does without.
+    from widemargin.io.tables.frames import read_columns
+
+    columns = read_columns(X, schema)
+    numbers = np.zeros((len(columns[0]), len(columns)))
+    for j, field in enumerate(schema.features):
+        if field.role in NUMERIC_ROLES:
+            numbers[:, j] = columns[j]
+    return numbers, columns
+
+
+def _fit_text(texts: Any) -> tuple[list[str], Floats]:
+    """The terms and their weights. One from a single row, such as a card's number, is not kept."""
+    try:
+        vectorizer = _vectorizer(min_df=2).fit([text or "" for text in texts])
+    except ValueError:  # no term is left
+        return [], np.zeros(0)
+    return vectorizer.get_feature_names_out().tolist(), vectorizer.idf_
+
+
+def _vectorizer(**settings: Any) -> TfidfVectorizer:
     """Saved models rely on these settings. A word of one character counts too."""
-    return TfidfVectorizer(token_pattern=r"\w+", ngram_range=(1, 2), sublinear_tf=True, vocabulary=vocabulary)
-
-
-def _holds_dates(column: Any) -> bool:
-    kinds = set(map(type, column))
-    return any(issubclass(kind, date) for kind in kinds) and not any(issubclass(kind, str) for kind in kinds)
-
-
-def _as_days(value: Any, day_first: bool | None) -> Any:
-    if not isinstance(value, str):
-        return dates.days(value) if isinstance(value, date) and value == value else value
-    found = dates.parse_date(cell := cells.clean(value), day_first)
-    if found is None and not cells.is_gap(cell):
-        raise ValueError(f"{quote(cell)} is not a date such as 2024-02-01.")
-    return found
-
-
-def _categories(X: Any, others: set[int]) -> list[list[str] | None] | None:
-    """``others`` are the columns whose strings are not categories."""
-    found: list[list[str] | None] = []
-    for j, column in enumerate(X.T):
-        # An empty number is NaN, so a fold in which a column has only None is still one of categories.
-        if j not in others and (
-            any(isinstance(value, str | bool) for value in column) or all(value is None for value in column)
-        ):
-            found.append(sorted(word for word, _ in Counter(_words(column)).most_common(_MOST_CATEGORIES)))
-        else:
-            found.append(None)
-    return found if any(found) else None
-
-
-def _one_hot(column: Any, known: list[str]) -> Floats:
-    words = _words(column)
-    position = cells.positions(set(words), known)
-    return np.equal.outer([position[word] for word in words], np.arange(len(known))).astype(np.float64)
+    return TfidfVectorizer(token_pattern=r"\w+", ngram_range=(1, 2), sublinear_tf=True, **settings)
 
 
 def _medians(numbers: Any) -> Floats:

@@ -1,9 +1,11 @@
 """Bytes in and out: compressed files and standard input, and writes that never leave half a file."""
 
 import bz2
+import codecs
 import errno
 import gzip
 import io
+import itertools
 import lzma
 import os
 import re
@@ -11,16 +13,21 @@ import stat
 import sys
 import tempfile
 import zlib
+from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias
+from typing import Any, BinaryIO, TypeAlias, TypeVar
 
 import numpy as np
 
-from widemargin.native.resources import require_memory
+from widemargin.io.phrases import quote
+from widemargin.native.resources import require_memory, thread_count
 
 PathLike: TypeAlias = str | os.PathLike[str]
+_Item = TypeVar("_Item")
+_Result = TypeVar("_Result")
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
 _OPENERS: dict[bytes, Callable[[Any], Any]] = {
@@ -37,6 +44,8 @@ PIECE = 1 << 20
 BLOCK = 1 << 21
 # Each block has a cost for each column, so a block of long lines grows until it has this many.
 _FEWEST_LINES_PER_BLOCK = 500
+# One thread reads the file and keeps the results, and cannot feed more threads than this.
+_MOST_THREADS = 4
 # These names may lead to a file that the shell holds open. Replacing it would lose the shell's later output.
 _OPEN_STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")
 
@@ -81,7 +90,9 @@ def open_input(path: PathLike) -> Iterator[BinaryIO]:
         source = _Rewound(head, file)
         opener = next((opener for mark, opener in _OPENERS.items() if re.match(mark, head)), None)
         if opener is None:
-            yield io.BufferedReader(source)
+            if file.seekable():
+                file.seek(-len(head), io.SEEK_CUR)
+            yield file if file.seekable() else io.BufferedReader(source)
             return
         try:
             yield stack.enter_context(opener(source))
@@ -121,13 +132,15 @@ class Input:
     """What `open_input` opens, for a reader that looks at its ``head`` before it chooses how to read it.
 
     With ``repeated``, `pieces` may be called more than once: what comes from a pipe is then kept in memory.
+    A folder of Parquet files has no content of its own, only ``parts``.
     """
 
     def __init__(self, path: PathLike, repeated: bool = False) -> None:
         self.path, self.name = path, source_name(path)
         self._is_file = os.fspath(path) != "-" and os.path.isfile(path)
+        self.parts = _parquet_files(Path(path)) if os.fspath(path) not in ("-", "") else []
         self._rest = self._open()
-        self.head = next(self._rest, b"")
+        self.head = b"" if self.parts else next(self._rest, b"")
         if self.head == bytes(PIECE):
             raise ValueError(f"{self.name} holds no data: it starts with nothing but zero bytes.")
         self._started, self._repeated, self._kept = False, repeated, [self.head]
@@ -171,6 +184,63 @@ class Input:
     def _open(self) -> Generator[bytes, None, None]:
         with open_input(self.path) as file:
             yield from iter(lambda: file.read(PIECE), b"")
+
+
+def _parquet_files(folder: Path) -> list[Path]:
+    """Those in a folder or in its partitions, such as ``year=2024``. Hidden files are left out."""
+    found = []
+    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+        if path.is_dir():
+            found += _parquet_files(path) if "=" in path.name else []
+        elif path.is_file() and not path.name.startswith((".", "_")):
+            with open(path, "rb") as file:
+                found += [path] * (file.read(4) == b"PAR1")
+    return found
+
+
+def read_text(file: Input, encoding: str | None) -> Iterator[tuple[int, bytes]]:
+    """Blocks of whole lines in UTF-8 with LF line ends, each with the number of its first line."""
+    encoding, faults = encoding or "utf-8", []
+    try:
+        "".encode(encoding)
+    except LookupError:
+        raise ValueError(f"There is no encoding called {quote(encoding)}.") from None
+
+    def decoded() -> Iterator[bytes]:
+        decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(encoding)(), translate=True)
+        try:
+            for i, piece in enumerate(itertools.chain(file.pieces(), [b""])):
+                text = decoder.decode(piece, final=not piece)
+                yield (text if i else text.removeprefix("\ufeff")).encode()
+        except UnicodeError as error:
+            faults.append(error.object[: error.start + 1] if isinstance(error, UnicodeDecodeError) else b" ")
+
+    for line, text in whole_lines(decoded(), file.name):
+        if faults:
+            line += count_lines(text) + len(faults[0].splitlines()) - 1
+            raise ValueError(
+                f"{file.name}, line {line}: this is not {encoding.upper()} text. "
+                "Save the table in UTF-8, or name its encoding, as in --encoding cp1252 or utf-16."
+            )
+        yield line, text
+
+
+def in_threads(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
+    """`map`, with a few items under way at once. `Executor.map` would take in all of them first."""
+    threads = min(thread_count(), _MOST_THREADS)
+    ahead: deque[Future[_Result]] = deque()
+    with ThreadPoolExecutor(threads) as pool:
+        futures = (pool.submit(work, item) for item in items)
+        while True:
+            try:
+                ahead.extend(itertools.islice(futures, threads + 1 - len(ahead)))
+            except ValueError:
+                # The items before a fault are still handed on, and may show an earlier one.
+                yield from map(Future.result, ahead)
+                raise
+            if not ahead:
+                return
+            yield ahead.popleft().result()
 
 
 def whole_lines(pieces: Iterable[bytes], name: str) -> Iterator[tuple[int, bytes]]:

@@ -14,6 +14,7 @@ from table_files import write_table
 import widemargin
 from widemargin.cli import new_data
 from widemargin.io import streams
+from widemargin.io.tables.output import write_delimited
 
 X, y = load_iris(return_X_y=True)
 SPECIES = np.array(["setosa", "versicolor", "virginica"])[y]
@@ -91,6 +92,37 @@ def test_kept_columns_of_other_formats_keep_their_values(run):
     assert run("predict m new.xlsx --sheet new --keep id --keep zip").lines[1] == "1001,007,setosa"
 
 
+def test_control_characters_start_no_row_and_reach_no_terminal(run, monkeypatch):
+    cells = ["a\r@SUM(A1)", "\x1b[31mred\x9b"]
+    pq.write_table(pa.table({"who\x07": cells} | dict(zip("abcd", X[:2].T, strict=True))), "new.parquet")
+    run("predict m new.parquet --keep 1 --output out.csv")
+    with open("out.csv", newline="", encoding="utf-8") as file:
+        assert [row[0] for row in csv.reader(file)] == ["who\x07", *cells]
+    terminal = io.BytesIO()
+    terminal.isatty = lambda: True
+    write_delimited(terminal, ["who\x07"], [[cells]], ",")
+    assert terminal.getvalue().decode().split() == [r"who\x07", r"a\r@SUM(A1)", r"\x1b[31mred\x9b"]
+
+
+def test_the_schema_is_overridden_by_flags_and_shown(run):
+    write_table("t.csv", ["zip", "day", "mass", "y"], [1, 2], ["01/02/2024"] * 2, ["5 kg", "lost"], "ab")
+    flags = "--schema zip=category --schema day=date --schema day:order=dmy --schema mass:gaps=lost"
+    run(f"train t.csv --model s --folds 0 --test t.csv {flags}")
+    zip_, day, mass, y = run("inspect s --json").json()["schema"]
+    assert (zip_["role"], day["order"], mass["unit"], mass["gaps"]) == ("category", "dmy", "kg", ["lost"])
+    assert y["label"]
+    assert 'mass    number    unit "kg"; gaps "lost"' in run("inspect s").lines
+    assert "--schema takes COLUMN=ROLE" in run("predict s t.csv --schema zip", fails=True).err
+
+
+def test_several_labels_of_a_table_are_predicted_by_name(run):
+    head = "@relation 'r: -C 2'\n@attribute big {0,1}\n@attribute small {0,1}\n@attribute x real\n@data\n"
+    Path("t.arff").write_text(head + "1,0,9\n0,1,1\n" * 10)
+    run("train t.arff --model s")
+    assert run("predict s t.arff").lines[:2] == ["big", "small"]
+    assert run("evaluate s t.arff --json").json()["test_accuracy"] == 1
+
+
 def test_the_true_label_can_be_kept_beside_the_prediction(run):
     assert run("predict m iris.csv --keep species").lines[0] == "species,predicted_species"
 
@@ -149,8 +181,7 @@ def test_free_text_is_learnt_from(run):
     write_table(
         "t.csv", ["topic", "note"], topics, [f"about my {topic}, case {i}" for i, topic in enumerate(topics)]
     )
-    assert "--text note" in run("train t.csv --label topic", fails=True).err
-    report = run("train t.csv --label topic --text note --learner linear-svc --model s --json").json()
+    report = run("train t.csv --label topic --learner linear-svc --model s --json").json()
     assert (report["cv_error"], list(report["terms"])) == (0, ["note"])
     assert "note:card" in run("inspect s --json").json()["weights"]
     Path("n.csv").write_text('note\n"Hello, where is my LOAN?"\nI lost the card\n')

@@ -1,7 +1,7 @@
 import pytest
 
 from widemargin.io import read_data, streams
-from widemargin.io.tables.formats import typed
+from widemargin.io.tables import typed
 
 
 @pytest.fixture

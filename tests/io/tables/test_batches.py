@@ -35,11 +35,13 @@ FILES = {
     "a quotation that ends each row": table().replace(",p", ',"p\np"'),
     "whole numbers, then fractions": "".join(f"{i + (i > 300) / 2:g},{i % 2}\n" for i in range(400)),
     "a row of gaps": "".join("NA,NA\n" if i == 300 else f"{i / 4},{i % 2}\n" for i in range(400)),
+    "a footnote": table() + "\nSource: the market\n",
     "CRLF": table().replace("\n", "\r\n"),
 }
 FAULTS = {
     'line 352, column "x": "4O" is not a number': table(row350="4O,1,a,p"),
     'line 353, column "x": "inf" is not a number': table(row9='1,1,"a\nb",p', row350="inf,1,a,p"),
+    'line 352, column "code": "0x1F" is not a number': table(row350="1,0x1F,a,p").replace(",00", ",1"),
     "line 352: the row has 3 cells": table(row350="1,a,p"),
     "line 202: a quotation mark is not closed": table(row200='1,1,"a,p'),
     "line 352: this is not UTF-8": table(row350="1,1,é,p").encode("cp1252"),
@@ -87,7 +89,7 @@ def test_a_stream_holds_few_rows_at_once_and_notes_a_column_once(read, shrink_ba
 
 
 def test_a_stream_keeps_to_the_decimal_mark_that_it_began_with(read, shrink_batches, tmp_path):
-    model = trained_on(read("a;y\n1;p\n2;q\n"))
+    model = trained_on(read("a;y\n1.5;p\n2;q\n"))
     (tmp_path / "new").write_text("a;y\n" + "1.500;p\n" * 300 + "2,5;q\n" * 300)
     shrink_batches()
     with pytest.raises(ValueError, match='line 302, column "a": "2,5" does not have the decimal mark'):

@@ -7,7 +7,7 @@ import re
 import subprocess
 import sys
 import zipfile
-from datetime import date
+from datetime import date, datetime, time, timedelta
 from decimal import Decimal
 
 import numpy as np
@@ -143,6 +143,87 @@ def test_parquet_s_other_types(read):
     assert data.X.tolist() == [[1.25, "true", "1", 1.0], [2.5, "false", "2", 2.0]]
     assert data.y.tolist() == [str(2**60), str(2**60 + 1)]
     assert [note.split('"')[1] for note in data.notes] == ["tags", "picture"]
+
+
+def test_parquet_s_categories_times_and_far_dates(read):
+    columns = {
+        "ward": pa.array([30, 4]).dictionary_encode(),
+        "until": pa.array([datetime(1500, 1, 1), datetime(3000, 1, 1)]),
+        "wait": pa.array([1500, None], pa.duration("ms")),
+        "opens": pa.array([time(0, 1), time(2)], pa.time32("s")),
+        "y": [0, 1],
+    }
+    data = read(
+        written(lambda file: pq.write_table(pa.table(columns), file, use_deprecated_int96_timestamps=True))
+    )
+    first, last = ((date(year, 1, 1) - date(1970, 1, 1)).days for year in (1500, 3000))
+    np.testing.assert_equal(data.X.tolist(), [["30", first, 1.5, 60], ["4", last, np.nan, 7200]])
+    model = trained_on(data)
+    assert read("ward,until,wait,opens\n4,,0:00:02,1:00\n", model=model).X[0, 2:].tolist() == [2, 3600]
+    with pytest.raises(ValueError, match="holds durations, and training had plain numbers"):
+        read(parquet(**columns), model=trained_on(read("wait,y\n1,0\n2,1\n")))
+
+
+def test_spark_s_vectors_may_be_sparse_or_dense(read):
+    vectors = [
+        {"type": 0, "size": 3, "indices": [0, 2], "values": [5.0, 6.0]},
+        {"type": 1, "size": None, "indices": None, "values": [1.0, 2.0, 3.0]},
+        None,
+        {"type": 0, "size": 3, "indices": [], "values": []},
+    ]
+    data = read(parquet(v=vectors, y=[0, 1, 0, 1]))
+    np.testing.assert_equal(data.X, [[5, 0, 6], [1, 2, 3], [np.nan] * 3, [0, 0, 0]])
+    assert np.isnan(read(parquet(v=pa.array(vectors)[2:3]), model=trained_on(data)).X).all()
+
+
+def test_a_folder_of_parquet_files_is_one_table(tmp_path):
+    frame = pd.DataFrame({"town": ["Le Mans", "Le Mans", "a/b"], "x": [1.0, 2.0, 3.0], "y": [0, 1, 1]})
+    frame.to_parquet(tmp_path, partition_cols=["town"])
+    (tmp_path / "_SUCCESS").touch()
+    data = read_data(tmp_path)
+    assert (data.X.tolist(), data.y.tolist()) == (frame[["town", "x"]].to_numpy().tolist(), [0, 1, 1])
+    (tmp_path / "z.parquet").write_bytes(parquet(other=[1]))
+    with pytest.raises(ValueError, match=r"z\.parquet has other columns"):
+        read_data(tmp_path)
+
+
+def test_a_workbook_s_times_are_seconds_and_a_far_cell_is_named(read):
+    book = openpyxl.Workbook()
+    for row in [
+        ("start", "took", "y"),
+        (time(9, 30), timedelta(hours=30), 0),
+        (time(0, 0, 5), timedelta(0, 2), 1),
+    ]:
+        book.active.append(row)
+    assert read(written(book.save)).X.tolist() == [[34_200, 108_000], [5, 2]]
+    book.active["XAA1000000"] = "stray"
+    with pytest.raises(ValueError, match="a cell too far from the others"):
+        read(written(book.save))
+
+
+def test_json_with_a_key_for_each_row_is_refused_until_it_is_ignored(read):
+    text = "".join(f'{{"x": {i}, "visits": {{"u{i}": 1}}, "y": {i % 2}}}\n' for i in range(1500))
+    with pytest.raises(ValueError, match=r'1,502 different keys, most of them rare, such as "visits\.u1499"'):
+        read(text)
+    data = read(text, ignore="visits")
+    assert data.X[:, 0].tolist() == read(text, model=trained_on(data)).X[:, 0].tolist() == list(range(1500))
+
+
+def test_arff_takes_white_space_between_values(read):
+    text = "@relation r\n@attribute x real\n@attribute s {'a b' c}\n@attribute y {p q}\n@data\n"
+    assert read(text + "1\t'a b'\tp\n2 c, q % note\n").X.tolist() == [[1, "a b"], [2, "c"]]
+
+
+def test_meka_s_labels_may_come_last(read):
+    text = (
+        "@relation 'songs: -C -2 -split 1'\n@attribute x real\n@attribute sad {0,1}\n@attribute slow {0,1}\n"
+    )
+    text += "@data\n1.5,0,1\n{0 2.5,1 1}\n"
+    data = read(text)
+    assert (data.X.tolist(), data.y.tolist()) == ([[1.5], [2.5]], [[0, 1], [1, 0]])
+    assert data.layout["label_set"] == ["sad", "slow"]
+    assert read(text, model=trained_on(data)).y.tolist() == data.y.tolist()
+    assert read(text.replace("-C -2", "-weka.filters.Normalize-C 2")).label_name == "slow"
 
 
 def test_json_keys_may_be_absent_or_come_late(read, shrink_batches):

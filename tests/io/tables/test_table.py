@@ -45,7 +45,6 @@ SAVED_AS = {
     "thousands points": EUROPEAN.replace("1500", "1.500").replace("1490", "1.490"),
     "thousands spaces": EUROPEAN.replace("1500", "1\u202f500").replace("1490", "1 490"),
     "thousands commas": CLEAN.replace("1500.5", '"1,500.5"').replace("1490", '"1,490"'),
-    "units": re.sub(r"(?m)^([\d.]+),", r"\1 g,", CLEAN),
     "currency": re.sub(r"(?m)^([\d.]+),", r"$\1,", CLEAN),
     "minus sign": CLEAN.replace("-", "−"),
     "negative in brackets": CLEAN.replace("-2.25", "(2.25)"),
@@ -75,6 +74,11 @@ SAVED_AS = {
     "units row": HEADER + "g,,cm,\n" + ROWS,
     "commented header": "# " + CLEAN,
     "total row": CLEAN + "Total,,20.25,\n",
+    "footnotes": CLEAN + ",,,\nWeighed at dawn,,,\n* rounded, mostly\n",
+    "row count": CLEAN + "(5 rows)\n",
+    "Orange's types and uses": HEADER + "continuous,red yellow,c,d\n,,,class\n" + ROWS,
+    "Orange's types": HEADER + "c,d,c,d\n,,,\n" + ROWS,
+    "line of counts": "5,3\n" + CLEAN,
     "code fence": "```csv\n" + CLEAN + "```\n",
     "row numbers": "".join(f"{i or ''},{line}\n" for i, line in enumerate(CLEAN.splitlines())),
     "row numbers without a name": HEADER
@@ -184,6 +188,25 @@ def test_small_tables_of_other_shapes(read, text, rows):
 def test_a_fault_is_named_with_its_line(read, text, message):
     with pytest.raises(ValueError, match=re.escape(message)):
         read(text)
+
+
+@pytest.mark.parametrize("names", [range(4000, 3000, -83), [f"{1.5 * j + 400.2:.1f}" for j in range(12)]])
+def test_a_header_of_wavelengths_is_no_row(read, names):
+    values = np.random.default_rng(0).random((6, len(names))).round(3)
+    rows = [[*names, "oil"], *([*row, "ab"[i % 2]] for i, row in enumerate(values))]
+    data = read("".join(",".join(map(str, row)) + "\n" for row in rows))
+    assert (data.X.tolist(), data.label_name) == (values.tolist(), "oil")
+
+
+def test_a_line_of_counts_and_classes_is_no_header(read):
+    data = read("4,3,ash,elm\n1.5,2,3,0\n2.5,3,4,1\n3.5,4,5,0\n4.5,5,6,1\n")
+    assert (data.X.shape, data.feature_names) == ((4, 3), None)
+    assert read("2 4 3\n0,2 0:1 3:1\n1 1:1\n").y.tolist() == [[1, 0, 1], [0, 1, 0]]
+
+
+def test_orange_names_the_label_and_what_to_leave_out(read):
+    data = read("kind\tzone\tx\twho\nd\td\tc\ts\nclass\t\t\tmeta\na\t1\t2\tAnn\nb\t2\t3\tBo\n")
+    assert (data.X.tolist(), data.y.tolist()) == ([["1", 2], ["2", 3]], ["a", "b"])
 
 
 def test_options_settle_what_is_ambiguous(read):
@@ -312,10 +335,10 @@ def test_a_model_that_took_dates_for_categories_still_gets_them(read):
     assert read("day\n2023-12-25\n", model=model).X.tolist() == [["2023-12-25"]]
 
 
-def test_free_text_is_suggested_and_then_kept_whole(read):
+def test_free_text_is_found_and_kept_whole(read):
     text = "y,x,the note\n" + "".join(f'{i % 2},{i % 3},"My card, number {i}, is lost"\n' for i in range(30))
-    assert read(text, "y").notes[0].endswith("To learn from its words, pass --text 'the note'.")
-    data = read(text, "y", text="the note")
+    data = read(text, "y")
+    assert data.layout == read(text, "y", text="the note").layout
     assert (data.X[4].tolist(), data.notes) == ([1.0, "My card, number 4, is lost"], [])
     assert read("the note,x\n42,1\n", model=trained_on(data)).X.tolist() == [[1.0, "42"]]
     alone = trained_on(read(text, "y", text=3, ignore=2))

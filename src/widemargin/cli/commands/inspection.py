@@ -34,7 +34,7 @@ def inspect(
     reading: dict[str, Any],
     as_json: options.Json = False,
 ) -> None:
-    """Describe a model: its columns, settings and certificate.
+    """Describe a model: its schema, settings and certificate.
 
     \b
     Examples:
@@ -83,6 +83,8 @@ def inspect(
     report.add("Steps", ", ".join(type(step).__name__ for step in steps))
     description.describe_estimator(report, estimator)
     description.describe_threshold(report, fitted)
+    if prepared and "features" in layout:
+        description.describe_schema(report, expected.schema)
     if importance is not None:
         report_importances(report, fitted, rows, scorer, repeats, seed)
     if not steps and hasattr(estimator, "coef_"):

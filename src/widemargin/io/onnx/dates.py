@@ -15,7 +15,7 @@ _MARCH_OF_YEAR_0_TO_1970 = 719_468
 
 
 def days_since(graph: Graph, text: str, origin: int) -> str:
-    """`widemargin.io.tables.dates.days` less ``origin``, for a column of text. An empty cell gives NaN.
+    """The days since 1970 less ``origin``, for a column of text. An empty cell gives NaN.
 
     ONNX has no way to raise an error, so other text is left to fail in a cast to a number.
     """

@@ -10,6 +10,7 @@ from widemargin._arrays import sparse
 from widemargin.io.onnx.columns import Columns
 from widemargin.io.onnx.graph import Graph
 from widemargin.io.tables import cells
+from widemargin.io.tables.schema import Field
 
 
 def _one_hot(graph: Graph, codes: str, width: int) -> str:
@@ -20,8 +21,9 @@ def _one_hot(graph: Graph, codes: str, width: int) -> str:
 def known_categories(graph: Graph, text: str, known: list[str]) -> str:
     """As `Preprocessor` encodes a column. It matches any case, and a graph only the usual ones."""
     cases = (str, str.lower, str.upper, str.title, str.capitalize, cells.fold)
-    spellings = dict.fromkeys(case(word) for case in cases for word in known)
-    return _one_hot(graph, graph.look_up(text, cells.positions(spellings, known), -1), len(known))
+    field = Field(categories=known)
+    codes = {case(word): field.code(case(word)) for case in cases for word in known}
+    return _one_hot(graph, graph.look_up(text, codes, -1), len(known))
 
 
 def encoded(graph: Graph, encoder: Any, columns: Columns) -> str:

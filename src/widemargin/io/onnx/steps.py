@@ -57,7 +57,7 @@ def _prepared(graph: Graph, step: Preprocessor, columns: Columns) -> str:
     if step.vocabularies_:
         raise ValueError(
             "This model has a column of free text, and ONNX has no standard operator that splits text into "
-            "words. Train it without --text, or predict with widemargin."
+            "words. Train it with --ignore for that column, or predict with widemargin."
         )
     width = step.n_features_in_
     fill = np.zeros(width) if step.fill_ is None else step.fill_

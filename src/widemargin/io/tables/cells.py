@@ -1,10 +1,8 @@
 """What the cells of a table mean: numbers as people write them, categories, and gaps."""
 
-import math
 import re
 import unicodedata
-from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -12,8 +10,9 @@ import numpy as np
 from widemargin._arrays import Flags
 
 GAPS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "<NA>", "?"})
-# Among words these can be values (sodium, no garage). Among numbers they cannot.
-_GAPS_AMONG_NUMBERS = GAPS | {"na", "Na", "None", "none", "Null", "Nan", "\\N"}
+# Among words these can be values (sodium, no garage, a minus sign). Among numbers they cannot.
+GAPS_AMONG_NUMBERS = GAPS | {"na", "Na", "None", "none", "Null", "Nan", "NaT", "\\N"}
+GAPS_AMONG_NUMBERS |= {".", "..", "...", "-", "--", "---", "–", "—", "−"}
 
 # A component of a vector, as in "embedding[0]".
 COMPONENT = re.compile(r"(.*)\[\d+\]$")
@@ -22,11 +21,6 @@ _ROW_NUMBERS = re.compile(r"|id|index|no\.?|#|row(id|names?|number)?|unnamed:0")
 _JOINED_ID = re.compile(
     r"(uu|[b-z]|\w{2,}(er|or|ee|nt|ct|on|ord|em|ie|ase|ple|ice|est|ore|ost|age|et|ust))id(?<!bid)"
 )
-
-# A column of at most this many distinct numbers can be a set of codes, as in 2, 3, 4, "5 or more".
-FEW = 12
-# A spelling is a slip if a near-identical one is this many times as common.
-_SLIP = 5
 
 
 def _number_pattern(decimal: str, group: str) -> re.Pattern[str]:
@@ -49,7 +43,7 @@ def clean(cell: str) -> str:
 
 
 def is_gap(cell: str) -> bool:
-    return cell in _GAPS_AMONG_NUMBERS
+    return cell in GAPS_AMONG_NUMBERS
 
 
 def parse_number(cell: str, decimal: str) -> tuple[float, str] | None:
@@ -70,41 +64,21 @@ def is_number(cell: str) -> bool:
     return bool(_PLAIN.fullmatch(cell)) or any(parse_number(cell, decimal) for decimal in ".,")
 
 
-def holds_numbers(counts: Counter[str]) -> bool:
-    """Whether a column with these counts of clean cells is meant as numbers, typos and all."""
-    filled = {cell: count for cell, count in counts.items() if not is_gap(cell)}
-    numbers = {cell: count for cell, count in filled.items() if is_number(cell)}
-    total = sum(filled.values())
-    words = total - sum(numbers.values())
-    if len(numbers) > FEW:
-        return words <= 0.75 * total or len(numbers) > len(filled) - len(numbers)
-    recurring = words >= 2 * (len(filled) - len(numbers)) and words >= max(2, total / 20)
-    units = {parsed[1] for cell in numbers if (parsed := parse_number(cell, "."))}
-    return words <= total / 2 and not recurring and len(units - {""}) <= 1
-
-
-def decimal_votes(cells: Iterable[str]) -> Counter[str]:
-    """For each decimal mark, how many of the cells are numbers under that mark alone."""
-    votes: Counter[str] = Counter()
-    for cell in cells:
-        marks = [mark for mark in ".," if parse_number(cell, mark)] if "," in cell or "." in cell else []
-        if len(marks) == 1:
-            votes[marks[0]] += 1
-    return votes
-
-
 def are_empty(values: Any) -> Flags:
     """Where an array of cells that have been read holds NaN or ``None``."""
     return np.asarray((values != values) | (values == None) if values.dtype == object else np.isnan(values))  # noqa: E711
 
 
-def fold(text: str) -> str:
-    """A form that is the same for spellings that differ only in case, width, spacing or a final period."""
+def fold(text: str, by_value: bool = False) -> str:
+    """A form that is the same for spellings that differ only in case, width, spacing or a final period.
+
+    Codes such as ``3.1`` and ``3.10`` stay apart, unless numbers go ``by_value``.
+    """
     text = " ".join(unicodedata.normalize("NFKC", text).casefold().split())
-    number = parse_number(text, ".")
-    if number and not number[1] and math.isfinite(number[0]):
+    if by_value and (number := parse_number(text, ".")) and not number[1] and abs(number[0]) < float("inf"):
         return repr(number[0] + 0.0)
-    return text.removesuffix(".") or text
+    # pandas writes whole numbers with ".0" as soon as their column has a gap.
+    return re.sub(r"(?<=.)\.$|^(-?\d+)\.0$", r"\1", text)
 
 
 def fold_name(name: str) -> str:
@@ -122,11 +96,6 @@ def id_kind(name: str) -> Literal["row", "id", "number"] | None:
     return "number" if words[-1] in ("no", "nr", "number", "key", "#", "index", "idx", "identifier") else None
 
 
-def vector_sizes(names: Iterable[str]) -> Counter[str]:
-    """The length of each vector that has components among these names."""
-    return Counter(match[1] for name in names if (match := COMPONENT.fullmatch(name)))
-
-
 def find_names(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
     """For each wanted name, the columns that have it: exactly, or else apart from case and spacing."""
     exact: dict[str, list[int]] = {}
@@ -137,31 +106,3 @@ def find_names(wanted: Sequence[str], names: Sequence[str]) -> list[list[int]]:
         if name not in taken:
             near.setdefault(fold_name(name), []).append(j)
     return [exact.get(name) or near.get(fold_name(name), []) for name in wanted]
-
-
-def category(cell: str) -> str | None:
-    return None if cell in GAPS else cell
-
-
-def slips(counts: Counter[str]) -> dict[str, str]:
-    """The rare spellings of common values, such as ``ADELIE`` among many ``Adelie``, and what they stand for.
-
-    In a code of one or two characters, case counts.
-    """
-    usual: dict[str, str] = {}
-    found = {}
-    for cell, count in counts.most_common():
-        if len(cell) > 2 and category(cell):
-            common = usual.setdefault(fold(cell), cell)
-            if count * _SLIP <= counts[common]:
-                found[cell] = common
-    return found
-
-
-def positions(values: Iterable[str], known: Sequence[str]) -> dict[str, int]:
-    """Where each value is in ``known``, as it is spelt or else once folded; -1 if it is not there."""
-    exact = {value: i for i, value in enumerate(known)}
-    folds = [fold(value) for value in known]
-    counts = Counter(folds)
-    near = {folded: i for i, folded in enumerate(folds) if counts[folded] == 1}
-    return {value: exact[value] if value in exact else near.get(fold(value), -1) for value in values}

@@ -1,18 +1,70 @@
 """Which of a table's first rows are titles, the header and data."""
 
 import itertools
+import re
 from collections import Counter
+from collections.abc import Collection
+from dataclasses import dataclass, field
 
 from widemargin.io.tables import cells
 
 _Row = list[str]
+# The chance that this many numbers in a row of data are in order is one in 20,000.
+_FEWEST_ORDERED_NAMES = 8
+# The words of the two rows that Orange writes under the names: each column's type, and then its use.
+_ORANGE_TYPES = {"c": "number", "continuous": "number", "d": "category", "discrete": "category"}
+_ORANGE_TYPES |= {"s": "string", "string": "string", "text": "string", "t": "date", "time": "date"}
+_ORANGE_USES = {"c": "label", "class": "label"} | dict.fromkeys(
+    ("m", "meta", "i", "ignore", "w", "weight"), "ignore"
+)
+
+
+@dataclass(frozen=True)
+class Hints:
+    """What the user or the model says of a table.
+
+    ``names`` are expected in the header, ``values`` in the rows, and ``label`` is wanted. With ``every_row``
+    a model is to answer each row, so whatever could be one is kept.
+    """
+
+    header: bool | None = None
+    names: Collection[str] = ()
+    values: Collection[str] = ()
+    label: str = ""
+    has_text: bool = False
+    every_row: bool = False
+
+
+@dataclass
+class Head:
+    """What stands above the rows, which begin on the line ``start``. ``line`` is the header's, or 0."""
+
+    names: list[str]
+    line: int
+    start: int
+    skipped: list[int]
+    starts_with_label: bool
+    notes: list[str] = field(default_factory=list)
+    kinds: dict[int, str] = field(default_factory=dict)
+    labels: list[int] = field(default_factory=list)
 
 
 class Top:
     """Tells titles, the header and data apart in the first rows, by comparing them with later ones."""
 
-    def __init__(self, rows: list[_Row], lines: list[int], names: set[str], values: set[str]) -> None:
-        self.rows, self.lines, self.names, self.values = rows, lines, names, values
+    def __init__(
+        self, sample: list[tuple[int, _Row]], hints: Hints, separator: str, count: int, is_whole: bool
+    ) -> None:
+        """``sample`` is the first of ``count`` rows, with their lines. Unless ``is_whole``, more follow."""
+        self.above = (
+            [sample.pop(0)[0]] if _is_line_of_counts(sample[0][1], sample[-1][1], count, is_whole) else []
+        )
+        rows, self.lines = [row for _, row in sample], [line for line, _ in sample]
+        if separator == " " and any(row[-1] for row in rows[len(rows) // 2 :]):
+            # Only some lines end in a space, so it does not stand for an empty cell.
+            rows = [row[:-1] if len(row) > 1 and not row[-1] else row for row in rows]
+        self.rows, self.hints, self.every_row = rows, hints, hints.every_row
+        self.names, self.values = set(map(cells.fold_name, hints.names)), set(hints.values)
         later = rows[len(rows) // 2 :]
         self.width = Counter(map(len, reversed(later))).most_common(1)[0][0]
         self.counts = [Counter(row[j] for row in rows if j < len(row)) for j in range(self.width)]
@@ -23,7 +75,34 @@ class Top:
                 self.numeric.append(j)
         self.textual = sorted(set(range(self.width)) - set(self.numeric))
 
-    def split(self, header: bool | None) -> tuple[int | None, int]:
+    def head(self, where: str) -> Head:
+        """``where`` starts a message about a line."""
+        header, lines, notes = self.hints.header, self.lines, []
+        kinds = {} if header is False else self._orange_kinds()
+        head, start = (0, 2 + (lines[2] == lines[1] + 1)) if kinds else self._split(header)
+        if header is None and not kinds and self._is_doubtful(head, start):
+            line = lines[start if head is None else head]
+            raise ValueError(
+                f"{where} {line}: this could be the header or a row of data. Pass --header or --no-header."
+            )
+        skipped = self.above + [lines[i] for i in range(start) if i != head]
+        # An empty row belongs to the table if it follows the header, or if nothing is above it.
+        if head is None:
+            return Head([""] * self.width, 0, lines[start] if skipped else 0, skipped, False)
+        names = [self.rows[head][0].removeprefix("# "), *self.rows[head][1:]]
+        # A separator that ends every line, or only the header, adds no column.
+        while len(names) > self.width and not names[-1]:
+            names.pop()
+        if self._omits_first_name(names, start):
+            names.insert(0, "")
+            if start < len(lines) and self.rows[start][0] != "1":
+                notes.append(f"The header on line {lines[head]} is one name short, so column 1 has none.")
+        is_label = cells.fold_name(names[0]) == cells.fold_name(self.hints.label) != ""
+        labels = [j for j in list(kinds) if kinds[j] == "label" and kinds.pop(j)]
+        first = lines[1] + 2 if kinds or labels else lines[start - 1] + 1
+        return Head(names, lines[head], first, skipped, is_label, notes, kinds, labels)
+
+    def _split(self, header: bool | None) -> tuple[int | None, int]:
         """The positions of the header, if there is one, and of the first row of data."""
         rows = self.rows
         first = next((i for i, row in enumerate(rows) if not self._is_title(row)), 0)
@@ -46,7 +125,7 @@ class Top:
             if heads and not self.numeric:
                 break
         if not heads:
-            if top and self.omits_first_name(rows[top - 1], top) and not self._recurs(rows[top - 1]):
+            if top and self._omits_first_name(rows[top - 1], top) and not self._recurs(rows[top - 1]):
                 words = all(cell and not cells.is_number(cell) for cell in rows[top - 1])
                 if words and not rows[top - 1][0].startswith("#"):
                     return top - 1, top
@@ -54,21 +133,47 @@ class Top:
         # Of a row of group names, the header and a row of units, the header has the most distinct words.
         return max(heads, key=lambda i: (*self._fitness(rows[i]), i)), start
 
-    def is_doubtful(self, i: int) -> bool:
-        """Whether a row that reads as data has the only words that do not recur in their columns."""
-        if len(self.rows) < 20 or not self.textual or len(self.rows[i]) != self.width:
+    def _orange_kinds(self) -> dict[int, str]:
+        """Each column's kind, or ``"label"``, if the names are followed by Orange's two rows."""
+        if len(self.rows) < 3 or not _ORANGE_TYPES.keys() & self.rows[1]:
+            return {}
+        types, flags = self.rows[1], self.rows[2] if self.lines[2] == self.lines[1] + 1 else []
+        uses = {j: word for j, cell in enumerate(flags) for word in cell.split() if "=" not in word}
+        # A list of values in place of a type declares categories.
+        kinds = {
+            j: _ORANGE_TYPES.get(cell, "category" * (" " in cell)) for j, cell in enumerate(types) if cell
+        }
+        kinds |= {j: _ORANGE_USES.get(word, "") for j, word in uses.items()}
+        # A table of single letters has no empty cells, which nearly every row of uses has.
+        return kinds if all(kinds.values()) and (not flags or "" in flags or "class" in flags) else {}
+
+    def _is_doubtful(self, head: int | None, start: int) -> bool:
+        """Whether the first row could as well be the header as data."""
+        if head is not None:
+            # No name and no number shows that it is a header, and a row of new categories looks the same.
+            return self.every_row and not self.names and not self.numeric
+        row, recurring = (
+            self.rows[start],
+            [j for j in self.textual if 2 * len(self.counts[j]) < len(self.rows)],
+        )
+        if len(self.rows) < 20 or not recurring or len(row) != self.width or (self.every_row and self.names):
             return False
-        lone = [[cell for cell, count in self.counts[j].items() if count == 1] for j in self.textual]
-        spellings = [Counter(map(cells.fold, self.counts[j])) for j in self.textual]
+        # It reads as data, but has the only words that do not recur in their columns.
         return all(
-            found == [self.rows[i][j]]
-            and not cells.is_gap(found[0])
-            and found[0] not in self.values
-            and spelt[cells.fold(found[0])] == 1
-            for j, found, spelt in zip(self.textual, lone, spellings, strict=True)
+            [cell for cell, count in self.counts[j].items() if count == 1] == [row[j]]
+            and not cells.is_gap(row[j])
+            and row[j] not in self.values
+            and [*map(cells.fold, self.counts[j])].count(cells.fold(row[j])) == 1
+            for j in recurring
         )
 
-    def omits_first_name(self, names: _Row, start: int) -> bool:
+    def _could_be_data(self, row: _Row) -> bool:
+        if len(row) != self.width:
+            return False
+        numbers = [cells.is_number(row[j]) for j in self.numeric if not cells.is_gap(row[j])]
+        return any(numbers) or (self.every_row and not numbers)
+
+    def _omits_first_name(self, names: _Row, start: int) -> bool:
         """Whether the rows from ``start`` begin with names that the header has no cell for, as R writes."""
         rows = self.rows[start:]
         if not 1 < len(names) == self.width - 1:
@@ -104,9 +209,6 @@ class Top:
             return len(filled) <= 2 or 2 * len(filled) < self.width
         return 2 * len(filled) <= self.width and not (filled == [1] and self.width == 2)
 
-    def _could_be_data(self, row: _Row) -> bool:
-        return len(row) == self.width and any(cells.is_number(row[j]) for j in self.numeric)
-
     def _recurs(self, row: _Row) -> bool:
         """Whether at least half of a row's words, in the columns where words recur, occur again there."""
         words = [(j, row[j]) for j in self.textual if j < len(row) and not cells.is_gap(row[j])]
@@ -119,16 +221,44 @@ class Top:
         named = sum(cells.fold_name(cell) in self.names and not cells.is_number(cell) for cell in row)
         if (first and named and not self._recurs(row)) or self._named(row) > max(len(self.names) / 2, 2):
             return first or not self._recurs(row)
+        if self.every_row and not first and self.values & {*row}:
+            return False
         if not self.numeric:
             return not self._recurs(row)
         if words == len(filled):
             # A lone word where a number belongs could be a typo in the first row of data.
             return words > 1 or (words == 1 and first and not self._recurs(row))
-        return first and (words > 1 or self._counts_columns(row))
+        return first and (words > 1 or self._names_by_number(row))
 
-    def _counts_columns(self, row: _Row) -> bool:
-        """Whether a row numbers the columns, as pandas does for want of names."""
+    def _names_by_number(self, row: _Row) -> bool:
+        """Whether a row numbers the columns, as pandas does for want of names, or lists wavelengths."""
         numbers = [cell for cell in row if cells.is_number(cell)]
         counting = any(numbers == [str(start + j) for j in range(len(numbers))] for start in (0, 1))
-        fractions = sum(any("." in cell or "," in cell for cell in self.counts[j]) for j in self.numeric)
-        return counting and (len(numbers) >= 8 or (len(numbers) >= 3 and fractions >= 2))
+        if len(numbers) < _FEWEST_ORDERED_NAMES:
+            fractions = sum(any("." in cell or "," in cell for cell in self.counts[j]) for j in self.numeric)
+            return counting and len(numbers) >= 3 and fractions >= 2
+        others = [other for other in self.rows[-5:] if other is not row]
+        return counting or (
+            not self.every_row and bool(others) and _are_ordered(row) and not any(map(_are_ordered, others))
+        )
+
+
+def _is_line_of_counts(row: _Row, usual: _Row, count: int, is_whole: bool) -> bool:
+    """Whether the first of ``count`` rows counts the others and the columns. It may name classes too."""
+    if count < 4 or not re.fullmatch(rf"[0-9]{{1,12}} ({len(usual)}|{len(usual) - 1})", " ".join(row[:2])):
+        return False
+    words = (
+        not cells.is_gap(a) and not cells.is_number(a) and cells.is_number(b)
+        for a, b in zip(row, usual, strict=False)
+    )
+    is_odd = len(row) != len(usual) or any(words)
+    # A header may follow, which is not counted.
+    return is_odd and (count - int(row[0]) in (1, 2) if is_whole else int(row[0]) >= count)
+
+
+def _are_ordered(row: _Row) -> bool:
+    """Whether a row's numbers only rise, or only fall."""
+    values = (number[0] for cell in row if (number := cells.parse_number(cell.replace(",", "."), ".")))
+    signs = ((a < b) - (a > b) for a, b in itertools.pairwise(values))
+    first = next(signs, 0)
+    return first != 0 and all(sign == first for sign in signs)

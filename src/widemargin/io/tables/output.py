@@ -1,16 +1,17 @@
 """Tables out, a batch of rows at a time: CSV, TSV and Parquet, in which a user's text stays text."""
 
 import csv
-import io
 import json
 import re
 from collections.abc import Iterable, Sequence
 from contextlib import ExitStack
+from types import SimpleNamespace
 from typing import IO, Any
 
 import pyarrow as pa
 from pyarrow.parquet import ParquetWriter
 
+from widemargin.io.phrases import printable
 from widemargin.io.tables.grid import as_text
 
 _FORMULA = re.compile(r"[\t\r]|\s*[-+=@]")
@@ -34,7 +35,8 @@ def write_parquet(file: IO[bytes], names: list[str], batches: Iterable[Batch]) -
 def write_delimited(file: IO[bytes], names: list[str], batches: Iterable[Batch], separator: str) -> bool:
     """Without ``names`` there is no header. The result is whether any cell had to be marked as text.
 
-    A spreadsheet runs a cell that starts like a formula, unless an apostrophe leads it.
+    A spreadsheet runs a cell that starts like a formula, unless an apostrophe leads it. A terminal obeys
+    control characters, so it gets them spelt out.
     """
     marked = False
     for columns in batches:
@@ -43,9 +45,12 @@ def write_delimited(file: IO[bytes], names: list[str], batches: Iterable[Batch],
             typed, names = [[name, *cells] for name, cells in zip(names, typed, strict=True)], []
         safe = [[f"'{cell}" if _is_formula(cell) else cell for cell in cells] for cells in typed]
         marked |= safe != typed
-        text = io.StringIO()
-        csv.writer(text, delimiter=separator, lineterminator="\n").writerows(zip(*safe, strict=True))
-        file.write(text.getvalue().encode())
+        if file.isatty():
+            safe = [list(map(printable, cells)) for cells in safe]
+        # The writer quotes a cell for the characters of its own line end only, so that must have both.
+        rows: list[str] = []
+        csv.writer(SimpleNamespace(write=rows.append), delimiter=separator).writerows(zip(*safe, strict=True))
+        file.write("".join(f"{row[:-2]}\n" for row in rows).encode())
     return marked
 
 

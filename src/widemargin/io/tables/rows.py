@@ -1,6 +1,8 @@
 """From rows of any width, as a text file or a sheet has them, to the table among them."""
 
-from collections.abc import Collection, Iterable, Iterator
+import itertools
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,12 +13,18 @@ import pyarrow.compute as pc
 from widemargin._arrays import Flags, Indices
 from widemargin.io.phrases import counted, quote
 from widemargin.io.tables import cells
-from widemargin.io.tables.grid import TEXT, Grid, are_blank
-from widemargin.io.tables.header import Top
+from widemargin.io.tables.grid import TEXT, Column, Grid, are_blank
+from widemargin.io.tables.header import Hints, Top
 
-# The separator and the header are judged from this many rows.
-SAMPLE = 200
-_SUMMARIES = pa.array(["total", "totals", "grand total", "sum", "mean", "average"], TEXT)
+# The header is judged from this many first rows, and the footer from this many last ones.
+_TOP_ROWS, _BOTTOM_ROWS = 200, 20
+# A wide table shows its header in fewer rows, so only about this many cells are looked at.
+_TOP_CELLS = 4000
+_SUMMARY = re.compile(r"(?i)(grand total|totals?|sum|mean|average):?")
+# How a note under a table starts: with a mark, with a heading, or with a count of the rows.
+_FOOTNOTE = re.compile(
+    r"(?i)```|[*†©#]+ ?[^\W\d]|(sources?|notes?|quelle|legend)\b.*:|\(?\d+ (rows?|records?)\b"
+)
 
 
 @dataclass(frozen=True)
@@ -41,67 +49,53 @@ class Rows:
                 break
         return blank
 
-    def first(self, count: int) -> list[tuple[int, list[str]]]:
-        rows = zip(*(column[:count].to_pylist() for column in self.columns), strict=True)
-        return list(zip(self.lines[:count].tolist(), map(list, rows), strict=True))
+    def listed(self, part: slice) -> list[tuple[int, list[str]]]:
+        rows = zip(*(column[part].to_pylist() for column in self.columns), strict=True)
+        return list(zip(self.lines[part].tolist(), map(list, rows), strict=True))
 
 
-@dataclass(frozen=True)
-class Block:
-    """Consecutive rows, grouped by their width. None is blank."""
+def find_table(
+    blocks: Iterable[list[Rows]], source: str, hints: Hints, separator: str = ""
+) -> Iterator[Grid]:
+    """The table in batches, without the lines above and below it. Without a ``separator`` it is a sheet's.
 
-    groups: list[Rows]
-    separator: str
-    is_last: bool
-
-    def between(self, start: float, stop: float) -> list[Rows]:
-        """The rows from the line ``start`` to just before ``stop``."""
-        groups = (rows.where((start <= rows.lines) & (rows.lines < stop)) for rows in self.groups)
-        return [rows for rows in groups if len(rows.lines)]
-
-
-@dataclass(frozen=True)
-class Hints:
-    """Whether there is a header, words expected in it and in the rows, and whether there is free text."""
-
-    header: bool | None = None
-    names: Collection[str] = ()
-    values: Collection[str] = ()
-    has_text: bool = False
-
-
-def find_table(blocks: Iterable[Block], source: str, hints: Hints, unit: str = "line") -> Iterator[Grid]:
-    """The table in batches, without the titles above it and a total below it."""
-    start, count, summaries = 0, 0, 0
-    for block in blocks:
-        skipped: list[int] = []
-        notes: list[str] = []
-        if not start:
-            names, width, start, head, skipped = _read_top(block, source, hints, unit, notes)
-            expected = "the other rows have" if head is None else f"the header on {unit} {head} has"
-            above = len(skipped) + (head is not None)
-        groups = block.between(start, np.inf)
-        count += sum(len(rows.lines) for rows in groups)
-        summaries += sum(int(_are_summaries(rows.columns[0]).sum()) for rows in groups)
-        if block.is_last and groups:
-            last = max(groups, key=lambda rows: rows.lines[-1])
-            # The last row may close a code fence, or sum up the others.
-            is_total = _are_summaries(last.columns[0][-1:])[0] and summaries == 1 and count > 2
-            if is_total or last.columns[0][-1].as_py().strip() == "```":
-                skipped.append(int(last.lines[-1]))
-                groups, count, above = block.between(start, skipped[-1]), count - 1, above + 1
-        if not count and block.is_last:
-            raise ValueError(f"{source} has no rows of data, only {counted(above, unit)} of text.")
-        rows = of_width(groups, width, source, expected, block.separator)
-        yield Grid(source, names, rows.columns, rows.lines, unit, skipped, notes, block.is_last)
-    if not start:
+    A block is consecutive rows, grouped by their width.
+    """
+    unit, top, count = "line" if separator else "row", None, 0
+    # An empty block marks the end.
+    for block, later in itertools.pairwise(itertools.chain(blocks, [list[Rows]()])):
+        filled, notes, stop = [rows.where(~rows.are_blank()) for rows in block], [], np.inf
+        if top is None:
+            width = max((len(rows.columns) for rows in block), default=1)
+            if not (sample := _sample(filled, slice(min(_TOP_ROWS, 40 + _TOP_CELLS // width)))):
+                continue
+            top = Top(sample, hints, separator, sum(len(rows.lines) for rows in filled), is_whole=not later)
+            head = top.head(f"{source}, {unit}")
+            notes += head.notes + _skipped(unit, head.skipped)
+            expected = f"the header on {unit} {head.line} has" if head.line else "the other rows have"
+        if not later and (footer := _footer(top, _between(filled, head.start, stop), head.starts_with_label)):
+            notes, stop = notes + _skipped(unit, footer[1:]), footer[0] + 1
+        if hints.every_row:
+            filled = [
+                b if len(b.columns) >= len(head.names) else f for b, f in zip(block, filled, strict=True)
+            ]
+        rows = of_width(_between(filled, head.start, stop), len(head.names), source, expected, separator)
+        columns = [
+            Column(name, array, head.kinds.get(j), typed=not separator)
+            for j, (name, array) in enumerate(zip(head.names, rows.columns, strict=True))
+        ]
+        count += len(rows.lines)
+        yield Grid(source, columns, rows.lines, unit, separator, notes, head.labels)
+    if top is None:
         raise ValueError(f"{source} is empty.")
+    if not count:
+        raise ValueError(f"{source} has no rows of data, only {counted(len(top.rows), unit)} of text.")
 
 
 def of_width(groups: list[Rows], width: int, source: str, expected: str, separator: str) -> Rows:
-    """The rows in order, with ``width`` cells each. Blank cells beyond those are dropped."""
+    """The rows in order, with ``width`` cells each. Empty cells beyond those are dropped."""
     misfits = [rows.where(~rows.are_blank(width) | (len(rows.columns) < width)) for rows in groups]
-    if found := [row for rows in misfits if len(rows.lines) for row in rows.first(1)]:
+    if found := [row for rows in misfits if len(rows.lines) for row in rows.listed(slice(1))]:
         line, row = min(found)
         raise ValueError(
             f"{source}, line {line}: the row has {counted(len(row), 'cell')}, and {expected} {width}. "
@@ -117,39 +111,41 @@ def of_width(groups: list[Rows], width: int, source: str, expected: str, separat
     return Rows(np.sort(lines), columns)
 
 
-def _read_top(
-    block: Block, source: str, hints: Hints, unit: str, notes: list[str]
-) -> tuple[list[str] | None, int, int, int | None, list[int]]:
-    """The header, the width, the lines of the first row of data and of the header, and the titles' lines."""
-    sample = sorted(row for rows in block.groups for row in rows.first(SAMPLE))[:SAMPLE]
-    lines, rows = [line for line, _ in sample], [[cells.clean(cell) for cell in row] for _, row in sample]
-    if block.separator == " " and any(row[-1] for row in rows[len(rows) // 2 :]):
-        # Only some lines end in a space, so it does not stand for an empty cell.
-        rows = [row[:-1] if len(row) > 1 and not row[-1] else row for row in rows]
-    top = Top(rows, lines, {cells.fold_name(name) for name in hints.names}, set(hints.values))
-    head, start = top.split(hints.header)
-    if head is None and hints.header is None and top.is_doubtful(start):
-        raise ValueError(
-            f"{source}, {unit} {lines[start]}: this could be the header or a row of data. "
-            "Pass --header or --no-header."
-        )
-    first = lines[start] if start < len(lines) else lines[-1] + 1
-    skipped = [lines[i] for i in range(start) if i != head]
-    if head is None:
-        return None, top.width, first, None, skipped
-    names = [rows[head][0].removeprefix("# "), *rows[head][1:]]
-    # A separator that ends every line, or only the header, adds no column.
-    while len(names) > top.width and not names[-1]:
-        names.pop()
-    if top.omits_first_name(names, start):
-        names.insert(0, "")
-        if start < len(rows) and rows[start][0] != "1":
-            notes.append(f"The header on {unit} {lines[head]} is one name short, so column 1 has none.")
-    return names, len(names), first, lines[head], skipped
+def _between(groups: list[Rows], start: float, stop: float) -> list[Rows]:
+    """The rows from the line ``start`` to just before ``stop``."""
+    found = (rows.where((start <= rows.lines) & (rows.lines < stop)) for rows in groups)
+    return [rows for rows in found if len(rows.lines)]
 
 
-def _are_summaries(column: Any) -> Any:
-    if column.type != TEXT:
-        return np.zeros(len(column), bool)
-    words = pc.ascii_lower(pc.ascii_rtrim(pc.utf8_trim_whitespace(column), ":"))
-    return pc.is_in(words, _SUMMARIES).to_numpy(zero_copy_only=False)
+def _sample(groups: list[Rows], part: slice) -> list[tuple[int, list[str]]]:
+    """The first or the last rows, with their lines."""
+    found = sorted(row for rows in groups for row in rows.listed(part))[part]
+    return [(line, list(map(cells.clean, row))) for line, row in found]
+
+
+def _footer(top: Top, groups: list[Rows], starts_with_label: bool) -> list[int]:
+    """If notes or totals follow the table, the line of its last row and then theirs."""
+    sample, start = _sample(groups, slice(-_BOTTOM_ROWS, None)), None
+    for i in range(len(sample) - 1, 0, -1):
+        line, row = sample[i]
+        first, is_total = row[0], i > 1 and _SUMMARY.fullmatch(row[0])
+        # No model could answer a row that is too short, or that has words where the others have numbers.
+        is_misfit = len(row) < top.width or 0 in top.numeric or first == "```"
+        is_marked = _FOOTNOTE.match(first)
+        if cells.is_gap(first) or (cells.is_number(first) and not is_marked) or first in top.values:
+            break
+        if not (is_total or len(row) < top.width or not any(row[1:]) or (is_marked and is_misfit)):
+            break
+        occurrences = sum(pc.equal(rows.columns[0], first).true_count for rows in groups)
+        if occurrences > 1 or (top.every_row and not is_misfit and not starts_with_label):
+            break
+        stands_apart = line > sample[i - 1][0] + 1 and top.width > 1
+        is_prose = len(first.split()) > 2 and (len(row) == 1 < top.width or 0 in top.numeric)
+        if is_total or is_marked or is_prose or (stands_apart and " " in first):
+            start = i
+    return [] if start is None else [line for line, _ in sample[start - 1 :]]
+
+
+def _skipped(unit: str, lines: list[int]) -> list[str]:
+    which = f"{unit}{'s' * (len(lines) > 1)} {', '.join(map(str, lines))}"
+    return [f"Skipped {which}: not part of the table."] if lines else []

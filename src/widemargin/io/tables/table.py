@@ -1,230 +1,194 @@
-"""From a table's cells to features and labels."""
+"""From the batches of a file's table to a `Dataset`: by a new schema in training, or else by a model's."""
 
 import dataclasses
 import itertools
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
-from dataclasses import dataclass
+import statistics
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
 import numpy as np
+import pyarrow.compute as pc
 
-from widemargin.io.dataset import Choices, Column, Dataset, InputSchema
-from widemargin.io.phrases import counted, quote
-from widemargin.io.tables import cells
-from widemargin.io.tables.columns import Columns, Conventions
-from widemargin.io.tables.grid import Grid, Reader, gather
-from widemargin.io.tables.matching import components_of, find_column, match_columns, unpadded_width, vector_of
-
-
-@dataclass(frozen=True)
-class _Roles:
-    """The positions of the columns that the user chose. ``width`` omits the blank columns at the end."""
-
-    width: int
-    label: int | None
-    categories: set[int]
-    text: set[int]
-    ignored: set[int]
-
-    @staticmethod
-    def of(grid: Grid, choices: Choices) -> "_Roles":
-        width = unpadded_width(grid, 1)
-        label = (
-            find_column(grid, -1 if choices.label is None else choices.label, width)
-            if choices.labelled
-            else None
-        )
-        categories, text, ignored = (
-            {
-                j
-                for column in columns
-                for j in components_of(grid, column) or [find_column(grid, column, width)]
-            }
-            for columns in (choices.categories, choices.text, (*choices.ignore, *choices.aside))
-        )
-        if choices.label in (None, -1) and label in ignored | text:
-            label = max(set(range(width)) - ignored - text, default=label)
-        if choices.label is None and label is not None and (vector := vector_of(grid, label)):
-            raise ValueError(f"{grid.source}: the last column, {quote(vector)}, holds vectors. Pass --label.")
-        for j in text & {*categories, label}:
-            other = "the label" if j == label else "categories"
-            raise ValueError(f"{grid.source}: {grid.title(j)} cannot be both free text and {other}.")
-        return _Roles(width, label, categories, text, ignored)
+from widemargin._arrays import Indices
+from widemargin.io.dataset import Choices, Dataset, InputSchema
+from widemargin.io.phrases import counted, quote, text_array
+from widemargin.io.tables import cells, times
+from widemargin.io.tables.grid import Grid, gather, joined, mapping_for
+from widemargin.io.tables.inference import Inference
+from widemargin.io.tables.matching import find_column, find_overrides, match_columns
+from widemargin.io.tables.schema import NUMERIC_ROLES, UNUSED_ROLES, Field, Schema
+from widemargin.io.tables.values import Reader
+from widemargin.native.resources import require_memory
 
 
-def read_for_training(read: Reader, choices: Choices) -> Dataset:
+def read_for_training(read: Callable[[], Iterator[Grid]], choices: Choices) -> Dataset:
     """The table on its own terms."""
 
     def convertible(grid: Grid) -> set[int]:
-        roles = _Roles.of(grid, choices)
-        named = {roles.label, *roles.categories, *roles.text, *roles.ignored}
-        named |= {j for j, kind in grid.kinds.items() if kind != "number"}
-        named |= {j for j, name in enumerate(grid.names or []) if cells.id_kind(name)}
-        return set(range(roles.width)) - named
+        overrides, labels = _chosen(grid, choices)
+        ids = [j for j, name in enumerate(grid.names or []) if cells.id_kind(name)]
+        return {j for j, column in enumerate(grid.columns) if column.kind in (None, "number")} - {
+            *overrides,
+            *labels,
+            *ids,
+        }
 
     grid = gather(read, convertible, choices.decimal)
-    roles, reader = _Roles.of(grid, choices), Columns(grid, Conventions(choices.decimal))
-    label, declared = roles.label, roles.categories | roles.text
-    features = [j for j in range(roles.width) if j != label and j not in roles.ignored]
-    _check_faults(grid, [*features, label])
-    dates = _find_dates(reader, [j for j in features if j not in declared])
-    useless = {
-        j: reason for j in features if j not in declared and (reason := reader.why_useless(j, j in dates))
-    }
-    notes = [f"Left out {grid.title(j)}: {reason}." for j, reason in useless.items()]
-    features = [j for j in features if j not in useless]
-    if not features:
-        doubt = ["Is it a table with commas, semicolons or tabs between its cells?"] * (not grid.typed)
-        reasons = [*grid.notes, *reader.notes, *notes] or doubt
-        besides = "" if label is None else " besides the label"
-        raise ValueError(f"{grid.source} has no column to learn from{besides}. {' '.join(reasons)}".strip())
-    if grid.names:
-        used = Counter(grid.names[j] for j in (*features, label) if j is not None)
-        for name in (name for name in used if used[name] > 1):
-            raise ValueError(
-                f"{grid.source}: {used[name]} columns are called {quote(name)}. Name each its own way."
-            )
-
-    layout = {
-        "format": "table",
-        "names": grid.names and grid.names[: roles.width],
-        "width": roles.width,
-        "features": features,
-        "label": label,
-    }
-    for kind, columns in (("text", roles.text), ("dates", dates)):
-        if positions := [j for j in features if j in columns]:
-            layout[kind] = positions
-    if reader.conventions.day_first is not None:
-        layout["day_first"] = reader.conventions.day_first
-
-    def values(j: int) -> Any:
-        if j in roles.text or j in dates:
-            return reader.words(j) if j in roles.text else reader.dates(j)
-        return reader.numbers(j) if j not in declared and reader.holds_numbers(j) else reader.categories(j)
-
-    X, y = _stack(grid, features, map(values, features)), None
-    if label is not None:
-        numeric = label not in declared and reader.holds_numeric_labels(label)
-        y = reader.numbers(label) if numeric else reader.categories(label)
-    aside = _read_aside(reader, choices.aside, roles.width)
-    return _dataset(grid, X, y, features, label, notes + reader.notes, layout, aside)
+    inference, reader = Inference(grid, choices.decimal), Reader()
+    schema = inference.schema(*_chosen(grid, choices))
+    X, labels = _features(grid, reader, schema, schema.positions), list(schema.labels)
+    y = _labels(grid, reader, labels, schema.fields[labels[0] if labels else 0])
+    notes = [*grid.notes, *inference.notes, *reader.notes()]
+    data = Dataset(X, y, notes=notes, layout=schema.to_layout(), _aside=_aside(grid, choices.aside, choices))
+    return _finished(data, grid, grid.lines, schema.positions, labels)
 
 
-def _find_dates(reader: Columns, columns: list[int]) -> set[int]:
-    """The columns of dates. One that only looks like it gets a note."""
-    faults: dict[int, str] = {}
-    likely = list(filter(reader.looks_like_dates, columns))
-    # A later column may tell whether the day comes first, so there are two passes.
-    for j in likely * 2:
-        try:
-            reader.dates(j)
-            faults.pop(j, None)
-        except ValueError as fault:
-            faults[j] = f"{fault} So the column is not read as dates."
-    reader.notes += faults.values()
-    return set(likely) - set(faults)
+def _chosen(grid: Grid, choices: Choices) -> tuple[dict[int, dict[str, Any]], list[int]]:
+    """The user's overrides, and the positions of the labels."""
+    names = [column.name for column in grid.columns[: grid.width()]]
+    overrides = find_overrides(grid.source, names, choices.overrides())
+    if not choices.labelled or (choices.label is None and grid.labels):
+        return overrides, grid.labels * choices.labelled
+    others = {j for j, given in overrides.items() if given.get("role") in ("text", *UNUSED_ROLES)}
+    label = find_column(grid, -1 if choices.label is None else choices.label)
+    if choices.label in (None, -1):
+        label = max(set(range(len(names))) - others, default=label)
+    if choices.label is None and (origin := grid.columns[label].origin) and not grid.columns[label].kind:
+        raise ValueError(f"{grid.source}: the last column, {quote(origin[0])}, holds vectors. Pass --label.")
+    if label in others and overrides.pop(label)["role"] == "text":
+        raise ValueError(f"{grid.source}: {grid.title(label)} cannot be both free text and the label.")
+    return overrides, [label]
 
 
-def read_for_model(read: Reader, expected: InputSchema, choices: Choices) -> Dataset:
-    """The columns that a model was trained on, in its order, and the labels if they are wanted."""
-
-    def convertible(grid: Grid) -> set[int]:
-        features, label = match_columns(grid, expected, choices.label)
-        return {j for j, kind in zip(features, expected.kinds(), strict=True) if kind == "number"} - {label}
-
-    return next(read_batches(iter([gather(read, convertible, choices.decimal)]), expected, choices))
-
-
-def read_batches(grids: Iterator[Grid], expected: InputSchema, choices: Choices) -> Iterator[Dataset]:
-    """The same for each batch of rows in turn."""
+def read_for_model(
+    grids: Iterator[Grid], expected: InputSchema, choices: Choices, whole: bool
+) -> Iterator[Dataset]:
+    """The columns that a model was trained on, in its order: ``whole``, or a batch at a time."""
     first = next(grids)
-    features, label = match_columns(first, expected, choices.label)
-    label = label if choices.labelled else None
-    kept = [_find_kept(first, column) for column in choices.keep]
-    conventions = Conventions(choices.decimal, expected.layout.get("day_first"))
-    for grid in itertools.chain([first], grids):
-        _check_faults(grid, [*features, label])
-        reader, y, aside = Columns(grid, conventions), None, {}
-        readers = {"number": reader.numbers, "dates": reader.dates, "text": reader.words}
-        columns = (
-            readers[kind](j) if isinstance(kind, str) else reader.categories(j, kind)
-            for j, kind in zip(features, expected.kinds(), strict=True)
+    kept = [find_column(first, column, or_vector=True) for column in choices.keep]
+    features, labels = match_columns(first, expected.schema, choices.label, kept)
+    labels *= choices.labelled
+    schema = _adapted(expected, first, features, choices)
+    reader = Reader(schema, is_told=bool(choices.decimal))
+    aside = [name for name in choices.aside if labels and cells.find_names([name], first.names or [])[0]]
+    role = "number" if expected.classes is None else "category"
+    label = schema.fields[schema.labels[0]] if schema.labels else Field(decimal=choices.decimal)
+    label = dataclasses.replace(label, role=role, categories=expected.classes or ())
+
+    def converted(grid: Grid) -> tuple[Grid, list[int]]:
+        """Other threads convert the numbers, and the columns remember them."""
+        may_differ = grid.omits_empty and schema.names and grid is not first
+        found = match_columns(grid, schema)[0] if may_differ else features
+        for j, field in zip(found, schema.features, strict=True):
+            _ = field.role == "number" and (grid.columns[j].plain, grid.columns[j].vote)
+        return grid, found
+
+    parts, numbers, notes = [], bytearray(), list[str]()
+    for grid, found in mapping_for(first)(converted, itertools.chain([first], grids)):
+        reader.look_over(grid, found, schema.features)
+        X, y = _features(grid, reader, schema, found), _labels(grid, reader, labels, label)
+        notes += (fresh := [note for note in grid.notes if note not in notes])
+        if not whole:
+            copies = [_copy(grid, j) for j in kept]
+            data = Dataset(X, y, notes=fresh + reader.notes(), layout=expected.layout, _kept=copies)
+            yield _finished(data, grid, grid.lines, found, labels)
+            continue
+        if X.dtype != object:
+            # A bytearray grows in place, where joining arrays would need their memory twice.
+            numbers += X.data
+            require_memory(len(numbers) / 4, f"Reading more of {grid.source}", "Use a part of it.")
+        others = [grid.columns[find_column(grid, name)] for name in aside]
+        parts.append((X if X.dtype == object else X[:0].copy(), y, grid.lines, others))
+    if whole:
+        objects, ys, lines, columns = zip(*parts, strict=True)
+        X = np.frombuffer(numbers).reshape(-1, len(features)) if numbers else np.concatenate(objects)
+        rest = Grid(
+            first.source, [*map(joined, zip(*columns, strict=True))], np.concatenate(lines), first.unit
         )
-        X = _stack(grid, features, columns)
-        if label is not None:
-            known = expected.classes
-            y = reader.numbers(label) if known is None else reader.categories(label, known, is_label=True)
-            present = [name for name in choices.aside if cells.find_names([name], grid.names or [])[0]]
-            aside = _read_aside(reader, present, len(grid.columns))
-        data = _dataset(grid, X, y, features, label, reader.notes, expected.layout, aside)
-        copies = [(name, grid.nested[name] if name in grid.nested else grid.columns[j]) for name, j in kept]
-        yield dataclasses.replace(data, _kept=copies)
+        y, notes = np.concatenate(ys) if labels else None, notes + reader.notes()
+        data = Dataset(X, y, notes=notes, layout=expected.layout, _aside=_aside(rest, aside, choices))
+        yield _finished(data, first, rest.lines, features, labels)
 
 
-def _find_kept(grid: Grid, column: Column) -> tuple[str, int]:
-    """The name and the position of a column that is to be copied."""
-    components = components_of(grid, column)
-    j = components[0] if components else find_column(grid, column, unpadded_width(grid, 1))
-    return (vector_of(grid, j) if components else grid.name(j)) or f"column {j + 1}", j
+def _adapted(expected: InputSchema, grid: Grid, features: list[int], choices: Choices) -> Schema:
+    """The model's schema, with what the user says of this file."""
+    schema, changes = expected.schema, defaultdict[int, dict[str, Any]](dict)
+    if not schema.recorded and expected.layout.get("format") == "table":
+        # Models of earlier releases took the decimal mark and the order of dates from each new file.
+        usual = statistics.mode([column.vote for column in grid.columns if column.vote] or [None])
+        changes.update({j: {"decimal": usual} for j in schema.labels})
+        for j, column in zip(schema.positions, (grid.columns[j] for j in features), strict=True):
+            changes[j]["decimal"] = column.vote or usual or (None if "," in column.marks else ".")
+            if schema.fields[j].role == "date" and column.days is None:
+                changes[j]["order"] = times.proven_order(column.dates) or schema.fields[j].order
+        schema = dataclasses.replace(schema, separator=grid.separator)
+    for j in range(len(schema.fields)) if choices.decimal else ():
+        changes[j]["decimal"] = choices.decimal
+    names = [field.name for field in schema.fields]
+    for j, given in find_overrides("The model", names, choices.properties()).items():
+        if given.pop("role", role := schema.fields[j].role) != role and j in schema.positions:
+            raise ValueError(
+                f"Column {quote(names[j] or j + 1)} has the role {role}. Only training can change that."
+            )
+        changes[j] |= given
+    return schema.changed(changes)
 
 
-def _read_aside(reader: Columns, columns: Collection[str], width: int) -> dict[str, Any]:
-    def values(j: int) -> Any:
-        if reader.looks_like_dates(j):
-            with suppress(ValueError):
-                return reader.dates(j)
-        return reader.numbers(j) if reader.holds_numeric_labels(j) else reader.categories(j)
-
-    return {column: values(find_column(reader.grid, column, width)) for column in columns}
+def _copy(grid: Grid, j: int) -> tuple[str, Any]:
+    column = grid.columns[j]
+    return column.origin or (column.name or f"column {j + 1}", column.array)
 
 
-def _check_faults(grid: Grid, columns: list[int | None]) -> None:
-    for j in sorted(grid.faults.keys() & columns):
-        raise ValueError(grid.faults[j])
+def _features(grid: Grid, reader: Reader, schema: Schema, positions: list[int]) -> Any:
+    if grid.matrix is not None and positions == [
+        j for j, c in enumerate(grid.columns) if isinstance(c.array, np.ndarray)
+    ]:
+        return grid.matrix
+    is_numeric = all(field.role in NUMERIC_ROLES for field in schema.features)
+    X = np.empty((len(grid.lines), len(positions)), float if is_numeric else object)
+    for place, (j, field) in enumerate(zip(positions, schema.features, strict=True)):
+        X[:, place] = reader.column(grid, j, field)
+    return X
 
 
-def _dataset(
-    grid: Grid,
-    X: Any,
-    y: Any,
-    features: list[int],
-    target: int | None,
-    notes: list[str],
-    layout: dict[str, Any],
-    aside: dict[str, Any],
-) -> Dataset:
-    if grid.skipped:
-        lines = ", ".join(map(str, grid.skipped))
-        notes.insert(0, f"Skipped {grid.unit}{'s' * (len(grid.skipped) > 1)} {lines}: not part of the table.")
-    notes = grid.notes + notes
-    if target is not None:
-        gaps = cells.are_empty(y)
+def _labels(grid: Grid, reader: Reader, positions: list[int], field: Field) -> Any:
+    if len(positions) < 2:
+        return reader.column(grid, positions[0], field, is_label=True) if positions else None
+    for j in positions:
+        for cell in grid.columns[j].counts.keys() - {"0", "1"}:
+            raise ValueError(
+                f"{grid.about(j, cell)} is not 0 or 1, as each of several labels must be. Pass --label."
+            )
+    return np.column_stack([pc.match_substring(grid.columns[j].text, "1") for j in positions]).astype(np.int8)
+
+
+def _aside(grid: Grid, names: Collection[str], choices: Choices) -> dict[str, Any]:
+    """The columns that choose the folds."""
+    found = {name: find_column(grid, name) for name in names}
+    return {
+        name: Reader().column(grid, j, Inference(grid, choices.decimal).lone_field(j))
+        for name, j in found.items()
+    }
+
+
+def _finished(data: Dataset, grid: Grid, lines: Indices, features: list[int], labels: list[int]) -> Dataset:
+    """With the table's names, and without the rows that have no label."""
+    X, y, aside, label_name = data.X, data.y, data._aside, None
+    if len(labels) == 1:
+        gaps, label_name = cells.are_empty(y), grid.names and grid.names[labels[0]]
         if gaps.all():
             raise ValueError(
-                f"{grid.source}: the label, {grid.title(target)}, is empty. Name another with --label."
+                f"{grid.source}: the label, {grid.title(labels[0])}, is empty. Name another with --label."
             )
         if gaps.any():
-            first = grid.lines[gaps.argmax()]
-            notes.append(
-                f"Left out {counted(gaps.sum(), 'row')} without a label (the first on {grid.unit} {first})."
+            first = f"{grid.unit} {lines[gaps.argmax()]}"
+            data.notes.append(
+                f"Left out {counted(gaps.sum(), 'row')} without a label (the first on {first})."
             )
-            X, y = X[~gaps], y[~gaps]
-            aside = {name: column[~gaps] for name, column in aside.items()}
-        y = y.astype(str) if y.dtype == object else y
-    if grid.names is None:
-        return Dataset(X, y, None, None, notes, layout, _aside=aside)
-    label_name = None if target is None else grid.names[target]
-    return Dataset(X, y, [grid.names[j] for j in features], label_name, notes, layout, _aside=aside)
-
-
-def _stack(grid: Grid, features: list[int], columns: Iterable[Any]) -> Any:
-    if features == list(grid.marks):
-        return grid.matrix
-    columns = list(columns)
-    X = np.empty((len(columns[0]), len(columns)), np.result_type(*{column.dtype for column in columns}))
-    for j, column in enumerate(columns):
-        X[:, j] = column
-    return X
+            X, y, aside = X[~gaps], y[~gaps], {name: column[~gaps] for name, column in aside.items()}
+        y = text_array(y) if y.dtype == object else y
+    names = [grid.columns[j].name for j in features] if grid.names else None
+    return dataclasses.replace(
+        data, X=X, y=y, feature_names=names, label_name=label_name or None, _aside=aside
+    )

@@ -5,16 +5,14 @@ import itertools
 import re
 from collections.abc import Iterator
 from datetime import datetime
-from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from widemargin.io.phrases import listing, quote
-from widemargin.io.streams import Input
-from widemargin.io.tables.formats.delimited import read_text
-from widemargin.io.tables.formats.splitting import split
-from widemargin.io.tables.grid import TEXT, Grid, Kind
+from widemargin.io.streams import Input, read_text
+from widemargin.io.tables import cells
+from widemargin.io.tables.formats.delimited import split
+from widemargin.io.tables.grid import TEXT, Column, Grid
 from widemargin.io.tables.rows import of_width
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
@@ -22,62 +20,65 @@ _VALUE = rf"\s*((?:\d+\s+)?(?:{_QUOTED})|[^,%]*)\s*"
 _ATTRIBUTE = re.compile(
     rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(?:\{{(.*)\}}|(\w+)\s*({_QUOTED}|[^%]*))", re.I
 )
-_KINDS: dict[str, Kind] = {"numeric": "number", "real": "number", "integer": "number", "string": "string"}
+_KINDS = {"numeric": "number", "real": "number", "integer": "number", "string": "string"}
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 # The fields of Java's date formats, as `strptime` calls them.
-_DATE_FIELDS = {
-    "yyyy": "%Y",
-    "yy": "%y",
-    "MMMM": "%B",
-    "MMM": "%b",
-    "SSS": "%f",
-    "M": "%m",
-    "d": "%d",
-    "H": "%H",
-}
-_DATE_FIELDS |= {"h": "%I", "m": "%M", "s": "%S", "a": "%p", "Z": "%z", "X": "%z", "E": "%a"}
+_DATE_FIELDS = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "M": "%m", "d": "%d", "D": "%j"}
+_DATE_FIELDS |= {"H": "%H", "h": "%I", "m": "%M", "s": "%S", "S": "%f", "a": "%p", "Z": "%z", "X": "%z"}
+_DATE_FIELDS |= {"z": "%Z", "EEEE": "%A", "E": "%a"}
 
 
 @dataclasses.dataclass(frozen=True)
 class _Attribute:
-    """``kind`` is ``None`` for dates. A sparse row omits a nominal attribute's first value, or else 0."""
+    """A sparse row omits a nominal attribute's first value, or else 0."""
 
     name: str
-    kind: Kind | None
+    kind: str
     values: list[str]
     date_format: str = ""
 
 
 def read_arff(file: Input, encoding: str | None) -> Iterator[Grid]:
     texts = read_text(file, encoding)
-    attributes, start = _read_header(texts, file.name)
-    rows = (
-        (line, _as_csv(text, attributes, file.name, line)) for line, text in itertools.chain([start], texts)
-    )
-    names = [each.name for each in attributes]
-    kinds = {j: each.kind for j, each in enumerate(attributes) if each.kind}
-    grid = None
-    for block in split(rows, ",", file.name, {}):
-        found = of_width(block.groups, len(names), file.name, "the header declares", ",")
-        grid = Grid(file.name, names, list(found.columns), found.lines, typed=True, kinds=kinds)
+    attributes, labels, start = _read_header(texts, file.name)
+    width, count = len(attributes), 0
+    for line, text in itertools.chain([start], texts):
+        groups = split(file.name, ",", width, (line, _as_csv(text + b"\n", attributes, file.name, line)))
+        filled = [rows for rows in (rows.where(~rows.are_blank()) for rows in groups) if len(rows.lines)]
+        found = of_width(filled, width, file.name, "the header declares", ",")
+        columns = [
+            Column(a.name, array, a.kind, True) for a, array in zip(attributes, found.columns, strict=True)
+        ]
+        grid, count = Grid(file.name, columns, found.lines, labels=labels), count + len(found.lines)
         for j, attribute in enumerate(attributes):
             if attribute.kind != "number":
-                grid.columns[j] = _as_declared(grid, j, attribute)
+                columns[j] = _as_declared(grid, j, attribute)
         yield grid
-    if grid is None:
+    if not count:
         raise ValueError(f"{file.name} has no rows of data.")
 
 
 def _read_header(
     texts: Iterator[tuple[int, bytes]], source: str
-) -> tuple[list[_Attribute], tuple[int, bytes]]:
-    """The attributes, and the rest of the block that holds ``@data``."""
+) -> tuple[list[_Attribute], list[int], tuple[int, bytes]]:
+    """The attributes, the positions of any that are named as labels, and the text after ``@data``."""
     attributes: list[_Attribute] = []
+    labels = slice(0)
     for first, text in texts:
         lines = text.split(b"\n")
         for i, line in enumerate(each.decode().strip() for each in lines):
             if line.lower().startswith("@data") and attributes:
-                return attributes, (first + i + 1, b"\n".join(lines[i + 1 :]))
+                return (
+                    attributes,
+                    list(range(len(attributes)))[labels],
+                    (first + i + 1, b"\n".join(lines[i + 1 :])),
+                )
+            # MEKA counts the labels in the relation's name: "-C 3" for the first three, "-C -3" for the last.
+            # Weka also records its filters there, with options of their own.
+            if (meka := re.match(r"(?i:@relation)[^:]*:.*-C +(-?\d+)", line)) and "weka.filters" not in meka[
+                0
+            ]:
+                labels = slice(int(meka[1]), None) if meka[1].startswith("-") else slice(int(meka[1]))
             if line and not line.lower().startswith(("%", "@relation")):
                 attributes.append(_attribute(line, f"{source}, line {first + i}"))
     raise ValueError(f"{source} has no line @data, with which the rows of an ARFF file start.")
@@ -88,10 +89,10 @@ def _attribute(line: str, place: str) -> _Attribute:
         raise ValueError(f"{place}: {quote(line)} is not of the form @attribute NAME TYPE.")
     name, kind = _unquoted(match[1]), (match[3] or "").lower()
     if match[2] is not None:
-        return _Attribute(name, "category", [_unquoted(value) for value in _values(match[2])])
+        return _Attribute(name, "category", [_unquoted(value) for value in _values(match[2], 2)])
     if kind == "date":
         pattern = re.sub(r"([a-zA-Z])\1*|'(.*?)'", _date_field, _unquoted(match[4].strip()))
-        return _Attribute(name, None, [], pattern)
+        return _Attribute(name, "date", [], pattern)
     if kind not in _KINDS:
         raise ValueError(
             f"{place}: {quote(name)} has the type {quote(kind)}, and not numeric, nominal, string or date."
@@ -103,14 +104,14 @@ def _date_field(run: re.Match[str]) -> str:
     return run[2] or _DATE_FIELDS.get(run[0]) or _DATE_FIELDS.get(run[0][0], run[0])
 
 
-def _values(line: str) -> list[str]:
-    """What stands between the commas, quotation marks and all, up to a comment."""
+def _values(line: str, least: int = 0) -> list[str]:
+    """The values up to a comment, with their quotation marks. White space divides them if commas fail."""
     values = []
     for match in re.finditer(rf"{_VALUE}(,|%|$)|([^,]*)(,|$)", line):
         values.append((match[3] if match[1] is None else match[1]).strip())
         if "," not in (match[2], match[4]):
             break
-    return values
+    return values if len(values) >= least else re.findall(rf"{_QUOTED}|[^\s,]+", ",".join(values))
 
 
 def _unquoted(value: str) -> str:
@@ -135,8 +136,8 @@ def _as_csv(text: bytes, attributes: list[_Attribute], source: str, first: int) 
                     )
                 row[int(pair[1])] = _as_cell(pair[2])
             lines[i] = ",".join(row)
-        elif re.search("['\"%]", line):
-            lines[i] = ",".join(map(_as_cell, _values(line)))
+        elif re.search("['\"%]", line) or line.count(",") < len(attributes) - 1:
+            lines[i] = ",".join(map(_as_cell, _values(line, len(attributes))))
     return "\n".join(lines).encode()
 
 
@@ -145,21 +146,19 @@ def _as_cell(value: str) -> str:
     return '"' + _unquoted(value).replace('"', '""').replace("\n", "\r") + '"'
 
 
-def _as_declared(grid: Grid, j: int, attribute: _Attribute) -> Any:
+def _as_declared(grid: Grid, j: int, attribute: _Attribute) -> Column:
     """A column of words or dates, with its gaps empty and its dates in ISO form."""
-    column = pc.utf8_trim_whitespace(pc.replace_substring(grid.columns[j], "\r", "\n")).dictionary_encode()
-    values, declared = [], {value.strip() for value in attribute.values}
-    for code, value in enumerate(column.dictionary.to_pylist()):
+    column, values, fault = grid.columns[j], [], ""
+    declared = set(map(cells.clean, attribute.values))
+    for cell in column.distinct:
+        value = "" if cell == "?" else cell.replace("\r", "\n")
         try:
-            if value in ("?", ""):
-                value = ""
-            elif attribute.date_format:
+            if value and attribute.date_format:
                 value = datetime.strptime(value, attribute.date_format).isoformat()
-            elif declared and value not in declared:
+            elif value and declared and value not in declared:
                 raise ValueError
         except (ValueError, re.error):
-            place = grid.place(pc.index(column.indices, code).as_py(), j)
             wanted = f"one of the declared {listing(attribute.values)}" if declared else "a date as declared"
-            grid.faults.setdefault(j, f"{place}: {quote(value)} is not {wanted}.")
+            fault = fault or f"{grid.about(j, cell)} is not {wanted}."
         values.append(value)
-    return pa.array(values, TEXT).take(column.indices)
+    return dataclasses.replace(column, array=pa.array(values, TEXT).take(column.encoded[1]), fault=fault)

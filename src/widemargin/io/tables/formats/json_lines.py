@@ -5,41 +5,62 @@ So `json` parses the lines, with each number kept as it was typed, and Arrow con
 """
 
 import json
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
-from widemargin.io.streams import Input
-from widemargin.io.tables.formats import typed
-from widemargin.io.tables.formats.delimited import read_text
+from widemargin.io.dataset import Choices
+from widemargin.io.phrases import quote
+from widemargin.io.streams import Input, read_text
+from widemargin.io.tables import cells, typed
 from widemargin.io.tables.grid import TEXT, Grid
+from widemargin.io.tables.header import Hints
 
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
+# Each key is a column with a cell in every row. Beyond this many keys, nearly all of those must not be empty.
+_MANY_KEYS, _MOST_CELLS_PER_VALUE = 1000, 100
 
 
-def read_json_lines(file: Input, encoding: str | None) -> Iterator[Grid]:
-    return typed.grids(_batches(file, encoding), file.name, "line")
+def read_json_lines(file: Input, choices: Choices, hints: Hints) -> Iterator[Grid]:
+    return typed.grids(_batches(file, choices, hints), file.name, "line", omits_empty=True)
 
 
-def _batches(file: Input, encoding: str | None) -> Iterator[typed.Batch]:
+def _batches(file: Input, choices: Choices, hints: Hints) -> Iterator[typed.Batch]:
     names: dict[str, Any] = {}
-    for first, text in read_text(file, encoding):
+    wanted = {cells.fold_name(cells.COMPONENT.sub(r"\1", name)) for name in hints.names}
+    for first, text in read_text(file, choices.encoding):
         lines = enumerate(text.decode().split("\n"), first)
-        records = {line: _record(content, file.name, line) for line, content in lines if content.strip()}
+        records = {
+            line: _record(content, file.name, line, choices.ignore)
+            for line, content in lines
+            if content.strip()
+        }
+        keys = dict(names)
         for record in records.values():
-            names |= record
+            keys |= record
+        if len(keys) > _MANY_KEYS and len(keys) * len(records) > _MOST_CELLS_PER_VALUE * sum(
+            map(len, records.values())
+        ):
+            if not hints.every_row:
+                raise ValueError(
+                    f"{file.name} has {len(keys):,} different keys, most of them rare, such as "
+                    f"{quote(list(keys)[-1])}. Pass --ignore for an object that holds them, or save sparse "
+                    "data as LIBSVM text."
+                )
+            keys = {key: None for key in keys if key in names or cells.fold_name(key) in wanted}
+        names = keys
         columns = ((name, _column([record.get(name) for record in records.values()])) for name in names)
         yield np.array(list(records)), columns
 
 
-def _record(content: str, source: str, line: int) -> dict[str, Any]:
+def _record(content: str, source: str, line: int, ignored: Collection[str | int]) -> dict[str, Any]:
     try:
         record = _DECODER.decode(content)
         if isinstance(record, dict):
-            record = dict(_members(record)) if content.count("{") > 1 else record
+            record = dict(_members(record, ignored)) if content.count("{") > 1 else record
             if "\\ud" in content.lower():
                 json.dumps(record, ensure_ascii=False).encode()
             return record
@@ -55,12 +76,14 @@ def _record(content: str, source: str, line: int) -> dict[str, Any]:
     raise ValueError(f"{source}, line {line}: this is not one JSON object, as JSON Lines needs: {cause}.")
 
 
-def _members(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def _members(
+    record: dict[str, Any], ignored: Collection[str | int], prefix: str = ""
+) -> Iterator[tuple[str, Any]]:
     for name, value in record.items():
-        if isinstance(value, dict):
-            yield from _members(value, f"{prefix}{name}.")
+        if isinstance(value, dict) and prefix + name not in ignored:
+            yield from _members(value, ignored, f"{prefix}{name}.")
         else:
-            yield prefix + name, value
+            yield prefix + name, None if isinstance(value, dict) else value
 
 
 def _column(values: list[Any]) -> Any:

@@ -1,6 +1,5 @@
 """A NumPy ``.npy`` file as a table: a matrix has no header, and a structured array's fields are one."""
 
-import dataclasses
 import io
 from collections.abc import Iterator
 from typing import Any
@@ -10,13 +9,12 @@ import pyarrow as pa
 
 from widemargin.io.arrays import check_npy_size, npy_header
 from widemargin.io.streams import Input
-from widemargin.io.tables.formats import typed
+from widemargin.io.tables import typed
 from widemargin.io.tables.grid import Grid
 
 
 def read_npy(file: Input) -> Iterator[Grid]:
-    for grid in typed.grids(_batches(file), file.name, "row"):
-        yield grid if any(grid.names or ()) else dataclasses.replace(grid, names=None)
+    return typed.grids(_batches(file), file.name, "row")
 
 
 def _batches(file: Input) -> Iterator[typed.Batch]:
@@ -41,8 +39,10 @@ def _batches(file: Input) -> Iterator[typed.Batch]:
 
 
 def _arrow(values: Any, source: str) -> Any:
-    if values.dtype.kind not in "biufUSM":
+    if values.dtype.kind not in "biufUSMm":
         raise ValueError(f"{source} holds values of the type {values.dtype}, and not numbers, text or dates.")
-    usual = {"M": "datetime64[us]", "f": np.float64}.get(values.dtype.kind, values.dtype.newbyteorder("="))
+    usual = {"M": "M8[us]", "m": "m8[us]", "f": np.float64}.get(
+        values.dtype.kind, values.dtype.newbyteorder("=")
+    )
     flat = pa.array(values.astype(usual).ravel())
     return flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, values[0].size)

@@ -1,6 +1,5 @@
 """A sheet of a workbook: ``.xlsx``, ``.xls`` or ``.ods``."""
 
-import dataclasses
 from collections.abc import Iterator
 from typing import Any
 
@@ -12,7 +11,8 @@ from widemargin.io.phrases import listing, quote
 from widemargin.io.streams import Input
 from widemargin.io.tables import cells
 from widemargin.io.tables.grid import TEXT, Grid
-from widemargin.io.tables.rows import Block, Hints, Rows, find_table
+from widemargin.io.tables.header import Hints
+from widemargin.io.tables.rows import Rows, find_table
 
 
 def read_workbook(file: Input, sheet: str | int | None, hints: Hints) -> Iterator[Grid]:
@@ -38,20 +38,22 @@ def read_workbook(file: Input, sheet: str | int | None, hints: Hints) -> Iterato
         # The library reports some damage as a panic, which is no `Exception`.
         if not isinstance(error, CalamineError) and type(error).__name__ != "PanicException":
             raise
+        if "limit exceeded" in str(error):
+            raise ValueError(f"{file.name} has a cell too far from the others: {error}. Clear it.") from None
         raise ValueError(f"{file.name} is not a workbook, or is a damaged one: {error}") from None
     if not found or not found.start:
         raise ValueError(f"{file.name}{'' if sheet is None else f', sheet {quote(wanted[0])}'} is empty.")
 
     columns = [pa.array(map(_as_typed, column), TEXT) for column in zip(*table, strict=True)]
     rows = Rows(found.start[0] + 1 + np.arange(len(table)), columns)
-    rows = rows.where(~rows.are_blank())
     others = [name for name in visible if name != found.name and sheet is None]
-    notes = [f"Read the sheet {quote(found.name)}. Pass --sheet for another: {listing(others)}."] * bool(
-        others
-    )
     source = f"{file.name}, sheet {quote(found.name)}" if len(sheets) > 1 else file.name
-    for grid in find_table([Block([rows], ",", True)] if len(rows.lines) else [], source, hints, "row"):
-        yield dataclasses.replace(grid, typed=True, notes=notes + grid.notes)
+    for grid in find_table([[rows]], source, hints):
+        if others:
+            grid.notes.insert(
+                0, f"Read the sheet {quote(found.name)}. Pass --sheet for another: {listing(others)}."
+            )
+        yield grid
 
 
 def _find_sheet(sheet: str | int, names: list[str], source: str) -> str:
