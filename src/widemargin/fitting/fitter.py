@@ -12,6 +12,7 @@ import numpy as np
 from widemargin._arrays import Floats, Indices, Matrix, sparse
 from widemargin.engines.array.values import take
 from widemargin.fitting.calibration import Calibrator
+from widemargin.fitting.wild_targets import solve_clipped
 from widemargin.models.expansion import KernelFunctions
 from widemargin.models.linear import LinearFunctions
 from widemargin.models.model import Model
@@ -57,7 +58,7 @@ class Fitter(ABC):
         """``start`` may be of other rows, labels or ``C``. A ``calibrator`` adds probabilities."""
         if calibrator:
             problem = replace(problem, folds=calibrator.folds(problem))
-        solution = self.solve(problem, budget, start)
+        solution = solve_clipped(self.solve, self._scores, problem, budget, start)
         if not budget.again:
             self._forget()
         model = self.model(problem, solution)
@@ -92,7 +93,7 @@ class Fitter(ABC):
             solution, X = None, take(self.X, tests[fold])
             for change in takewhile(lambda _: not budget.late(), changes):
                 problem = replace(folds[fold], **change)
-                solution = self.solve(problem, budget, solution)
+                solution = solve_clipped(self.solve, self._scores, problem, budget, solution)
                 if not budget.late():
                     scores = self.model(problem, solution).scores(X).T
                     yield FoldScores(bool(solution.converged.all()), partial(np.take, scores, axis=1))
@@ -107,6 +108,9 @@ class Fitter(ABC):
     def points(self, problem: Problem) -> Matrix:
         """The rows that take part."""
         return self.X if len(problem.rows) == len(problem.weights) else take(self.X, problem.rows)
+
+    def _scores(self, problem: Problem, solution: Solution, rows: Indices) -> Floats:
+        return self.model(problem, solution).scores(take(self.X, rows))
 
     def _forget(self) -> None:  # noqa: B027
         """No more will be solved, so a cache can make room for the model."""

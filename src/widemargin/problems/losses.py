@@ -6,6 +6,7 @@ value*. This module has the losses on one score a point. ``C`` has an entry for 
 
 import math
 from abc import ABC, abstractmethod
+from copy import copy
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -14,6 +15,11 @@ import numpy as np
 
 from widemargin._arrays import Floats, Indices, dot
 from widemargin.problems.curvature import Curvature
+
+# A point is heavy if its rows have, in all, this many times the C of the median point.
+_HEAVY_FACTOR = 10.0
+# Points that are repeated often enough to be heavy show up in a sample of about this many rows.
+_SAMPLE_ROWS = 256
 
 
 class Loss(ABC):
@@ -59,6 +65,30 @@ class Loss(ABC):
     @abstractmethod
     def curvature(self, coefficients: Floats, sigma: float) -> Curvature:
         """The smoothed loss's second derivative, at the scores that gave these coefficients."""
+
+    def surplus(self, scores: Floats) -> float:
+        """The part of `value` that is due to heavy points' excess weight.
+
+        Rows with equal scores count as one point, so many copies of a row are as heavy as a large weight.
+        Where heavy points contradict one another, no model can remove their loss.
+        """
+        if len(scores) != len(self.C) or math.isinf(self.largest_C):
+            return 0.0
+        keys = scores if scores.ndim == 1 else scores[:, 0]
+        sample = np.sort(keys[:: 1 + len(keys) // _SAMPLE_ROWS])
+        if self._evenly_weighted and 2 * np.count_nonzero(sample[1:] == sample[:-1]) < len(sample):
+            return 0.0
+        points = np.unique(keys, return_inverse=True)[1]
+        totals = np.bincount(points, self.C)
+        most = _HEAVY_FACTOR * np.median(totals[totals > 0]) if totals.any() else math.inf
+        heavy = copy(self)
+        heavy.C = self.C * (1 - np.divide(most, totals, out=np.ones(len(totals)), where=totals > most))[points]
+        return heavy.value(scores)
+
+    @cached_property
+    def _evenly_weighted(self) -> bool:
+        """Whether no row is heavy by itself."""
+        return 2 * np.count_nonzero(self.C >= self.largest_C / _HEAVY_FACTOR) > len(self.C)
 
     def feasible(self, coefficients: Floats) -> Floats:
         """The nearest feasible coefficients, for a start from those of another ``C``."""

@@ -12,6 +12,9 @@ from widemargin.problems.solution import Solution
 
 # A smaller relative gap cannot be told from the rounding of the sums that make it.
 LEAST_TOL = 1e-13
+# Class weights make some points heavy in ordinary problems too. So their surplus tightens the stopping rule
+# only once the objective is this many times the rest.
+_MOST_OBJECTIVE_PER_REST = 4.0
 
 
 @dataclass(eq=False)
@@ -19,6 +22,7 @@ class Bounds:
     """The best weights so far, the bounds ``dual ≤ optimum ≤ primal``, and the steps that they took.
 
     The last weight is the constant feature's. ``coefficients`` are the feasible ``β`` that give ``dual``.
+    ``surplus`` is the `Loss.surplus` within ``primal``.
     """
 
     weights: Floats
@@ -27,6 +31,7 @@ class Bounds:
     dual: float = -math.inf
     steps: int = 0
     coefficients: Floats = field(default_factory=lambda: np.empty(0))
+    surplus: float = 0.0
 
     def __post_init__(self) -> None:
         self.tol = max(self.tol, LEAST_TOL)
@@ -36,12 +41,18 @@ class Bounds:
         return max(self.primal - self.dual, 0.0)
 
     @property
+    def scale(self) -> float:
+        """What the gap is relative to: the objective, unless a few heavy points make up nearly all of it."""
+        return min(self.primal, _MOST_OBJECTIVE_PER_REST * (self.primal - self.surplus))
+
+    @property
     def converged(self) -> bool:
         return self.within(self.tol)
 
     def within(self, share: float) -> bool:
-        """Whether the gap is at most this share of the objective."""
-        return math.isfinite(self.primal) and self.primal - self.dual <= share * self.primal
+        """Whether the gap is at most this share of `scale`, and rounding cannot hide a larger one."""
+        gap = max(self.primal - self.dual, math.ulp(self.surplus) if self.scale < self.primal else 0.0)
+        return math.isfinite(self.primal) and gap <= share * self.scale
 
     def offer(self, weights: Floats, primal: float) -> bool:
         """Keeps the weights if their objective is the lowest so far, and says whether it was."""

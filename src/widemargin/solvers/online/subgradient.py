@@ -142,20 +142,23 @@ def solve_subgradient(
         frequencies[:, order] += share * violated
         scores = space.scores(state.average)
         norm = space.squared_lengths(state.average, scores)
-        values = map(BoxLoss.value, losses, scores + state.average_intercepts[:, None])
-        primal = norm / 2 + state.seen / space.count * np.fromiter(values, float)
+        scores, stretch = scores + state.average_intercepts[:, None], state.seen / space.count
+        primal = norm / 2 + stretch * np.fromiter(map(BoxLoss.value, losses, scores), float)
         objectives.append(primal.sum())
         if budget.certify and space.positive and (passes >= min(next_dual, budget.steps) or budget.late()):
             next_dual = passes * (1 + _DUAL_SPACING)
             dual = np.maximum(dual, _duals(space, losses, problem.C * pulls * frequencies, problem.intercept))
-        if (converged := primal - dual <= budget.tol * primal).all():
+        found = [
+            Bounds(own, budget.tol, upper, lower, passes)
+            for own, upper, lower in zip(state.average, primal, dual, strict=True)
+        ]
+        for bounds, loss, own in zip(found, losses, scores, strict=True):
+            if bounds.converged:  # the surplus can only tighten the rule, so it is not needed sooner
+                bounds.surplus = stretch * loss.surplus(own)
+        if all(bounds.converged for bounds in found):
             break
     weights = np.column_stack([state.average[:, :-1], state.average_intercepts])
-    found = [
-        Bounds(own, budget.tol, upper, lower, passes)
-        for own, upper, lower in zip(weights, primal, dual, strict=True)
-    ]
-    solution = solution_from(found, weights, 1.0, budget, converged.tolist(), norm)
+    solution = solution_from(found, weights, 1.0, budget, norm=norm)
     return replace(solution, objectives=np.array(objectives))
 
 

@@ -95,7 +95,7 @@ class LinearIterate(Iterate):
     def _errors(self) -> Errors:
         """The violation is the largest by a score of the conditions of optimality."""
         separated = math.isfinite(self.bounds.primal)
-        objective = self.bounds.primal if separated else self.objective.penalty(self.weights)
+        objective = self.bounds.scale if separated else self.objective.penalty(self.weights)
         residual = self.objective.residual(self.weights, self._dual_weights, objective)
         if math.isinf(self.sigma):
             return Errors(residual, 0.0, 0.0, objective)

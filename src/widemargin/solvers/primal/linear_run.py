@@ -118,7 +118,7 @@ class _Run:
                 place = self.weights[index] if found.weights.ndim == 1 else self.weights
                 place[:], steps = found.weights, spent + found.steps
                 self._best[index] = Bounds(
-                    place, found.tol, found.primal, found.dual, steps, found.coefficients
+                    place, found.tol, found.primal, found.dual, steps, found.coefficients, found.surplus
                 )
 
         parallel_map(self.design, solve_one, len(indices))

@@ -138,7 +138,7 @@ class LinearBounds(Bounds):
     def _keep(self, weights: Floats, scores: Floats) -> float:
         loss = self.objective.loss.value(scores)
         if self.offer(weights, self.objective.penalty(weights) + loss):
-            self.scores = scores
+            self.scores, self.surplus = scores, self.objective.loss.surplus(scores)
         return loss
 
     def update_dual(self, coefficients: Floats, dual_weights: Floats | None = None) -> None:

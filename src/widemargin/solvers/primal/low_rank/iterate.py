@@ -54,6 +54,7 @@ class NystromIterate(Iterate):
         self._origin: tuple[Floats, Floats] | None = None  # the round's first weights, and their gradient
         self.rows.load(self.loss, self.weights)
         bounds.primal, bounds.dual = self._primal(), 0.0
+        bounds.surplus = self.rows.total(Part.surplus)
         self.smooth(self.sigma, recentre=False)
         Newton(self, steps).run()
         if (rounding := self._rounding()) > bounds.tol * bounds.primal:
@@ -83,7 +84,8 @@ class NystromIterate(Iterate):
             rise = self.rows.total(Part.unshrink, self.weights)
             direction, self.weights = self.weights - first, first
             self._advance(self._line(gradient, direction, rise, longest=1.0).minimum())
-        self.bounds.offer(self.weights, self._primal())
+        if self.bounds.offer(self.weights, self._primal()):
+            self.bounds.surplus = self.rows.total(Part.surplus)
         self.bounds.dual = max(self.bounds.dual, self._dual())
         self._report(self.bounds)
 
@@ -117,7 +119,7 @@ class NystromIterate(Iterate):
         # The objective, if no row that was set aside has crossed a kink.
         loss = sums.dual_values.sum() - dot(self.weights, dual_weights) + sums.smoothing_gap
         primal = self._penalty() + loss
-        size = max(min(primal, self.bounds.primal), np.finfo(float).tiny)
+        size = max(min(primal, self.bounds.scale), np.finfo(float).tiny)
         violation = sums.smoothing_gap / (_SMOOTHING_SHARE * size)
         gap = primal - self._dual()
         # Coefficients that are to become multipliers must be accurate, so their round does not end early.

@@ -64,6 +64,10 @@ class Part:
         """Without smoothing. All rows must be active."""
         return self._whole.value(self._all_scores)
 
+    def surplus(self) -> float:
+        """`Loss.surplus`. All rows must be active."""
+        return self._whole.surplus(self._all_scores)
+
     def smooth(self, width: float, recentre: bool) -> Sums:
         """Around the present shares, or else by Huber's smoothing. All rows must be active."""
         if recentre:
