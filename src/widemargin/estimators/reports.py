@@ -107,6 +107,8 @@ def linear_notice(estimator: Any, solution: Solution, design: Design | None) -> 
     if ((primal > 0) & np.isfinite(primal - dual)).all():
         worst = (1 - dual / primal).max()
         state = f"its objective may be {worst:.2g} of itself above the optimum, and tol={estimator.tol:g}"
+    elif Outcome.UNMEASURED in solution.outcome:
+        state = "there was no time to measure its distance from the optimum"
     elif math.isfinite(estimator.C):
         state = "nothing bounds its distance from the optimum"
     event = f"{type(estimator).__name__} failed to converge: {state}."
@@ -116,7 +118,7 @@ def linear_notice(estimator: Any, solution: Solution, design: Design | None) -> 
             f"{event} It reached max_iter={estimator.max_iter}: increase the number of iterations",
             advice=advice,
         )
-    if Outcome.OUT_OF_TIME in solution.outcome:
+    if solution.stopped.any():
         detail = _miscalibrated(estimator) + "Allow more time."
         return Notice(f"{event} It terminated early", "max_time", estimator.max_time, detail, advice)
     return Notice(f"{event} Rounding in float64 stopped its progress", advice=advice)

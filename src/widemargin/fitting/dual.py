@@ -1,16 +1,19 @@
 """Fits the exact kernel SVMs, by the dual loop."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any
 
 from widemargin._arrays import Indices
 from widemargin.fitting.fitter import FollowPath
 from widemargin.fitting.kernel import KernelFitter
-from widemargin.fitting.samples import Sample
+from widemargin.fitting.samples import Sample, kernel_scores
+from widemargin.fitting.stand_ins import has_many_rivals, most_accurate
 from widemargin.problems.budget import Budget
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
-from widemargin.solvers.formulations.classes import solve_classes
+from widemargin.solvers.formulations.class_means import nearest_means
+from widemargin.solvers.formulations.classes import in_slots, solve_classes
 from widemargin.solvers.formulations.crammer_singer import solve_crammer_singer
 from widemargin.solvers.formulations.regression import solve_nu_regression, solve_one_class, solve_regression
 
@@ -28,9 +31,19 @@ _METHODS: dict[str, Any] = {
 class DualFitter(KernelFitter):
     def solve(self, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:
         method = solve_crammer_singer if problem.scheme == "joint" else _METHODS[problem.loss]
-        sample = None if start else Sample.largest(problem, self.engine, budget, method)
-        solution: Solution = method(problem, self.engine, budget, start.weights if start else None)
-        return sample.stand_in(problem, solution, self.engine, budget) if sample else solution
+        engine = self.engine
+
+        def solve(problem: Problem, budget: Budget) -> Solution:
+            solution: Solution = method(problem, engine, budget, start.weights if start else None)
+            return solution
+
+        sample = None if start else Sample.largest(problem, budget, solve, engine.costs.compute)
+        solution = solve(problem, budget)
+        if has_many_rivals(problem) and solution.stopped.any():
+            means = in_slots(problem.reduction, nearest_means(problem, engine, budget))
+            others = [means, sample.solution] if sample else [means]
+            return most_accurate(problem, solution, others, partial(kernel_scores, engine))
+        return sample.stand_in(problem, solution, engine, budget) if sample else solution
 
     def paths(self, whole: Problem, folds: Sequence[Problem], tests: Sequence[Indices]) -> FollowPath:
         """All the folds are one batch, for a soft margin in pairs or against the rest, or for regression."""

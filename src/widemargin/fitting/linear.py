@@ -9,6 +9,8 @@ from widemargin._arrays import Indices, Matrix, sparse
 from widemargin.engines.design import Design
 from widemargin.fitting.fitter import Fitter, for_every_class, model_for
 from widemargin.fitting.linear_data import LinearData
+from widemargin.fitting.samples import Sample
+from widemargin.fitting.stand_ins import has_many_rivals, linear_means, most_accurate
 from widemargin.models.linear import LinearFunctions
 from widemargin.models.model import Model
 from widemargin.problems.budget import Budget
@@ -46,6 +48,16 @@ class LinearFitter(Fitter):
     def solve(self, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:
         if problem.loss == "one_class":
             return self._solve_one_class(problem, budget)
+        if budget.seconds == math.inf or not has_many_rivals(problem):
+            return self._solve(problem, budget, start)
+        sample = None if start else Sample.largest(problem, budget, self._solve)
+        solution = self._solve(problem, budget, start)
+        if not solution.stopped.any():
+            return solution
+        others = [linear_means(self.X, problem, budget), *([sample.solution] if sample else [])]
+        return most_accurate(problem, solution, others, lambda each, rows: self._scores(problem, each, rows).T)
+
+    def _solve(self, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:
         last = start and start.resume
         last = last if last and np.array_equal(last.rows, problem.rows) else None
         data = last.data if last else self._prepared(problem)

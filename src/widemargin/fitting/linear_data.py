@@ -15,7 +15,7 @@ from widemargin.problems.solution import Solution
 # A free intercept's constant feature, as a share of a typical point's length. It suits coordinate descent.
 _FREE_CONSTANT = 0.3
 # Beyond this many entries, a coef_ that is nearly all zeros stays sparse.
-_LARGEST_DENSE = 1 << 26
+LARGEST_DENSE = 1 << 26
 # Squared lengths are summed over the points and multiplied by C, so they need room below float64's limit.
 _LARGEST_NORM = 1e280
 # A column's median and spread are estimated from about this many rows.
@@ -109,7 +109,7 @@ class LinearData:
         whole = sparse.csr_array(
             (part.data, self.columns[part.indices], part.indptr), shape=(len(coef), self.n_features)
         )
-        return whole.toarray() if len(coef) * self.n_features <= _LARGEST_DENSE else whole, intercept
+        return whole.toarray() if len(coef) * self.n_features <= LARGEST_DENSE else whole, intercept
 
     def weights(self, coef: Matrix) -> Floats:
         """Weights from a ``coef_`` that was passed as ``earlier_coef``, with an intercept of zero."""

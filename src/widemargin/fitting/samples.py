@@ -14,11 +14,12 @@ import numpy as np
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Engine
 from widemargin.models.rules import class_rule
-from widemargin.problems.budget import Budget, Outcome
+from widemargin.problems.budget import CERTIFICATE_SHARE, Budget, Outcome
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Entries, Solution
 
-_ROWS_OF_FIRST_SAMPLE = 500
+# A smaller first sample says little of the time, or predicts worse than the classes' means do.
+_ROWS_OF_FIRST_SAMPLE, _ROWS_PER_CLASS = 500, 5
 # A fit of fewer rows than this ends soon enough by itself, if a kernel value takes up to 100 multiplications.
 _FEWEST_ROWS_IF_CHEAP, _CHEAP_VALUE_COST = 16_000, 100
 # Dearer values lower that number of rows, but not below this.
@@ -49,32 +50,36 @@ class Sample:
 
     @staticmethod
     def largest(
-        problem: Problem, engine: Engine, budget: Budget, solve: Callable[..., Solution]
+        problem: Problem, budget: Budget, solve: Callable[[Problem, Budget], Solution], value_cost: float = 1
     ) -> "Sample | None":
-        """The last of the samples that there was time for. It tells `Budget.forecast` what they foretell."""
+        """The last of the samples that there was time for. It tells `Budget.forecast` what they foretell.
+
+        ``value_cost`` is the multiplications in a kernel value.
+        """
         if budget.seconds == math.inf and not budget.forecast:
             return None
-        fewest = _FEWEST_ROWS_IF_CHEAP * math.sqrt(_CHEAP_VALUE_COST / max(engine.costs.compute, 1))
+        fewest = _FEWEST_ROWS_IF_CHEAP * math.sqrt(_CHEAP_VALUE_COST / max(value_cost, 1))
         if (size := len(problem.rows)) < np.clip(fewest, _FEWEST_ROWS_IF_DEAR, _FEWEST_ROWS_IF_CHEAP):
             return None
         limited = budget.seconds < math.inf
         aim = _TIME_SHARE_OF_LAST * budget.seconds_left() if limited else _SECONDS_TO_FORETELL
         seconds = budget.elapsed() + _MOST_TIME_SHARE_OF_ALL * budget.seconds_left()
         trial = replace(budget, seconds=seconds, certify=False, report=None, forecast=None)
-        places, sample, support = _random_places(problem), None, 0
-        share, growth = _ROWS_OF_FIRST_SAMPLE / size, _MOST_GROWTH
+        places, sample, support = random_places(problem), None, 0
+        classes = len(problem.present) if problem.single_label else 1
+        share = max(_ROWS_OF_FIRST_SAMPLE, _ROWS_PER_CLASS * classes) / size
+        growth = _MOST_GROWTH * (share <= _MOST_ROW_SHARE_IF_LATE)
         while growth >= _LEAST_GROWTH and not trial.late():
             kept, started = places < share, time.perf_counter()
-            solution = solve(
-                replace(problem, weights=problem.weights * kept, folds=None), engine, trial, None
-            )
+            solution = solve(replace(problem, weights=problem.weights * kept, folds=None), trial)
             if not solution.converged.all():
                 break
             took = max(time.perf_counter() - started, 1e-6)
             sample = Sample(solution, np.flatnonzero(problem.row_weights * ~kept))
-            # The time grows as rows × support vectors.
-            before, support = support, max(len(solution.weights.points), 1)
-            power = 1 + np.clip(math.log(support / before, growth), 0, 1) if before else 2
+            power = 1.0
+            if isinstance(solution.weights, Entries):  # with a kernel, time grows as rows × support vectors
+                before, support = support, max(len(solution.weights.points), 1)
+                power += np.clip(math.log(support / before, growth), 0, 1) if before else 1
             whole = took / share**power
             if budget.forecast:
                 budget.forecast(min(whole, budget.seconds_left()))
@@ -88,7 +93,7 @@ class Sample:
 
         Without labels there is no loss to compare, and the sample's model is the one sure to be sound.
         """
-        wins = (stopped.outcome == Outcome.OUT_OF_TIME) | (stopped.outcome == Outcome.UNMEASURED)
+        wins = stopped.stopped
         if wins.any() and problem.y is not None and len(stopped.intercepts) <= _MOST_FUNCTIONS_COMPARED:
             values = len(self.solution.weights.points) + len(stopped.weights.points) + 1
             count = np.clip(
@@ -100,7 +105,14 @@ class Sample:
         return _with_unmeasured(stopped, self.solution, wins) if wins.any() else stopped
 
 
-def _random_places(problem: Problem) -> Floats:
+def affordable(problem: Problem, budget: Budget, seconds_per_row: float) -> Problem:
+    """The problem on as many rows as there is time for, for work that cannot be stopped midway."""
+    seconds = max(budget.seconds_left(), 0) + CERTIFICATE_SHARE * budget.overtime()
+    share = seconds / (seconds_per_row * len(problem.rows))
+    return problem if share >= 1 else replace(problem, weights=problem.weights * (random_places(problem) < share))
+
+
+def random_places(problem: Problem) -> Floats:
     """The share of its class that comes before each row, in a random order. A row without weight is last."""
     rows = np.random.default_rng(0).permutation(problem.rows)
     classes = problem.y[rows] if problem.single_label else np.zeros(len(rows), dtype=np.int64)
@@ -111,12 +123,18 @@ def _random_places(problem: Problem) -> Floats:
     return places
 
 
-def _losses(problem: Problem, solution: Solution, engine: Engine, rows: Indices) -> Floats:
-    """Each problem's weighted hinge loss, or absolute error, on some rows."""
+def kernel_scores(engine: Engine, solution: Solution, rows: Indices) -> Floats:
+    """A row for each function."""
     scores = np.tile(solution.intercepts[:, None], len(rows))
     if len(solution.weights.points):
         points, table = solution.weights.matrix(len(scores))
         scores += engine.product(points, table, rows)
+    return scores
+
+
+def _losses(problem: Problem, solution: Solution, engine: Engine, rows: Indices) -> Floats:
+    """Each problem's weighted hinge loss, or absolute error, on some rows."""
+    scores = kernel_scores(engine, solution, rows)
     if problem.classes is None:
         losses = np.abs(problem.y[rows].T - scores)
     else:

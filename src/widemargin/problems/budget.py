@@ -11,6 +11,8 @@ GAP_FACTOR = 5.0
 # A fit may overrun its time by half as much again, or half a second. Of that, the certificate may take the
 # first share, and estimating intercepts without one the second. The rest is for laying out the model.
 CERTIFICATE_SHARE, INTERCEPT_SHARE = 0.5, 0.2
+# From this many classes on, a time limit may leave some of their functions unsolved, or even unmeasured.
+MANY_CLASSES = 20
 
 
 class Outcome:

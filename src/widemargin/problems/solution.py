@@ -125,6 +125,11 @@ class Solution:
     def converged(self) -> Flags:
         return np.asarray(self.outcome == Outcome.CONVERGED)
 
+    @property
+    def stopped(self) -> Flags:
+        """Whether time ran out on each problem."""
+        return np.asarray((self.outcome == Outcome.OUT_OF_TIME) | (self.outcome == Outcome.UNMEASURED))
+
     def certificate(self) -> Certificate:
         dual = np.minimum(self.dual, self.primal)
         return Certificate(self.primal, dual, self.primal - dual, self.converged)
@@ -133,6 +138,11 @@ class Solution:
         """These bounds on the optimum, but infinite ones for the problems that were not measured."""
         unknown = self.outcome == Outcome.UNMEASURED
         return replace(self, primal=np.where(unknown, np.inf, primal), dual=np.where(unknown, -np.inf, dual))
+
+    def unmeasured(self) -> "Solution":
+        """The same functions, as a stand-in for a stopped fit: nothing is known of their objectives."""
+        outcome = np.full_like(self.outcome, Outcome.UNMEASURED)
+        return replace(self, outcome=outcome, norm=0 * self.norm).with_bounds(self.primal, self.dual)
 
     def held_to(self, tol: float) -> "Solution":
         """A hard margin is scaled up to clear rounding. If that opened its gap too far, it has stalled."""

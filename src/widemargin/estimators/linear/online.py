@@ -17,14 +17,19 @@ from widemargin.estimators.kernel_arguments import KernelArgument, resolve_kerne
 from widemargin.estimators.kernel_learner import KernelLearner
 from widemargin.fitting.fitter import for_every_class, model_for
 from widemargin.fitting.linear_data import LinearData
+from widemargin.fitting.samples import affordable
 from widemargin.fitting.smooth import SmoothFitter
 from widemargin.kernels import Linear
 from widemargin.models.expansion import KernelFunctions
 from widemargin.models.linear import LinearFunctions
+from widemargin.problems.budget import Budget
 from widemargin.problems.labelled_losses import own_classes
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
 from widemargin.solvers.online.feature_spaces import FeatureSpace, InputSpace, KernelSpace
+
+# About how long a pass and its objective take for each row and function, and for each of the row's values.
+_SECONDS_PER_VISIT, _SECONDS_PER_VALUE = 2e-7, 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +48,8 @@ class TrainingSet:
     data: LinearData | None
     points: Matrix
     positions: Indices
+    #: Whether rows were left out for lack of time.
+    sampled: bool = False
 
 
 class OnlineClassifier(Classifier, KernelLearner):
@@ -56,14 +63,23 @@ class OnlineClassifier(Classifier, KernelLearner):
     # The entries of `state_` that hold intercepts. The first begins with the model's.
     _intercept_keys: ClassVar[tuple[str, ...]] = ("intercepts",)
 
-    def _training_set(self, X: Any, y: Any, sample_weight: Any, constant: float, copies: int) -> TrainingSet:
-        """For ``fit``. The learner has ``copies`` rows of weights for each problem."""
+    def _training_set(
+        self, X: Any, y: Any, sample_weight: Any, constant: float, copies: int, budget: Budget
+    ) -> TrainingSet:
+        """For ``fit``. The learner has ``copies`` rows of weights for each problem.
+
+        A pass is never cut short, so it is over a sample if the budget has no time for a whole one.
+        """
         self._forget()
         X = self._training_points(X)
         problem = self._problem(y, checked_weights(sample_weight, count(X)))
         self.kernel_ = resolve_kernel(self, X, problem.weights)
         self.state_: dict[str, Any] = {"present": problem.present, "rows": 0}
-        return self._in_feature_space(X, problem, constant, copies)
+        sample = problem
+        if isinstance(self.kernel_, Linear):
+            seconds = _SECONDS_PER_VISIT + _SECONDS_PER_VALUE * X.size / count(X)
+            sample = affordable(problem, budget, seconds * len(own_classes(problem)))
+        return replace(self._in_feature_space(X, sample, constant, copies), sampled=sample is not problem)
 
     def _partial_training_set(
         self, X: Any, y: Any, classes: Any, sample_weight: Any, constant: float, copies: int

@@ -80,9 +80,13 @@ class Perceptron(OnlineClassifier):
         return {}
 
     def _fit(self, X: Matrix, y: Any, sample_weight: Any, budget: Budget, folds: Any = None) -> Notice | None:
-        training = self._training_set(X, y, None, float(self.fit_intercept), 1 + self.average)
+        training = self._training_set(X, y, None, float(self.fit_intercept), 1 + self.average, budget)
         budget = replace(budget, seed=seed_of(self.random_state)) if self.shuffle else budget
-        if not (mistakes := self._learn(training, budget, self.shuffle)):
+        mistakes = self._learn(training, budget, self.shuffle)
+        if training.sampled:
+            event = f"Perceptron failed to converge: it had time for only {training.space.count:,} of the rows"
+            return Notice(event, "max_time", self.max_time, advice="Allow more time.")
+        if not mistakes:
             return None
         event = f"Perceptron failed to converge: it still made {mistakes:,} mistakes in pass {self.n_iter_:,}"
         limit = "max_iter" if self.n_iter_ == self.max_iter else "max_time"
@@ -153,7 +157,7 @@ def mistake_bound(
         cache_size=cache_size,
     )
     check_parameters(learner)
-    training = learner._training_set(X, y, None, float(fit_intercept), 1)
+    training = learner._training_set(X, y, None, float(fit_intercept), 1, Budget())
     X, resolved, constant = training.points, learner.kernel_, float(fit_intercept)
     if isinstance(resolved, Linear):
         widest = LinearSVC(C=math.inf, fit_intercept=fit_intercept, tol=_BOUND_TOL)

@@ -81,8 +81,9 @@ class SGDSVC(OnlineClassifier):
 
     def _fit(self, X: Matrix, y: Any, sample_weight: Any, budget: Budget, folds: Any = None) -> Notice | None:
         """Starts afresh, and makes passes until the gap is narrow."""
-        training = self._training_set(X, y, sample_weight, 0.0, 2)
+        training = self._training_set(X, y, sample_weight, 0.0, 2, budget)
         solution = self._learn(training, replace(budget, seed=seed_of(self.random_state)), self.shuffle)
+        solution = solution.unmeasured() if training.sampled else solution
         self.certificate_ = solution.certificate()
         return linear_notice(self, solution, training.data.design if training.data else None)
 

@@ -15,6 +15,7 @@ from widemargin.problems.reductions import Batch, Reduction
 from widemargin.problems.solution import Entries, HeldOut, Solution
 from widemargin.solvers.dual.status import DualPoint
 from widemargin.solvers.dual.working_set import minimise
+from widemargin.solvers.formulations.class_means import nearest_means
 from widemargin.solvers.formulations.clearance import cleared, with_error_at_margin
 from widemargin.solvers.formulations.duplicates import Duplicates
 from widemargin.solvers.formulations.folds import Folded, carried_over
@@ -44,7 +45,7 @@ def solve_classes(problem: Problem, engine: Engine, budget: Budget, start: Entri
     whole = budget if folds is None else replace(budget, again=True)
     for batch in reduction.batches(1 if folds is None else folds.max() + 2, budget.seconds):
         if started and budget.seconds_left() <= _SECONDS_TO_LAY_OUT * (len(reduction.sides) - started):
-            parts.append(Solution.unsolved(reduction.heavier_sides(started)))
+            parts.append(_unsolved(problem, engine, budget, started))
             break
         started, segments = started + len(batch.problems), batch.segments
         weights = reduction.weights[segments.points]
@@ -71,6 +72,13 @@ def solve_classes(problem: Problem, engine: Engine, budget: Budget, start: Entri
         solution, weights=found.times(sign), intercepts=sign * solution.intercepts, held_out=held_out
     )
     return in_slots(reduction, solution)
+
+
+def _unsolved(problem: Problem, engine: Engine, budget: Budget, first: int) -> Solution:
+    """The problems from ``first`` on. A pair only votes, so its score need not compare with the others'."""
+    if problem.reduction.pairwise:
+        return nearest_means(problem, engine, budget, first)
+    return Solution.unsolved(problem.reduction.heavier_sides(first))
 
 
 def in_slots(reduction: Reduction, solution: Solution, joint: bool = False) -> Solution:

@@ -5,6 +5,7 @@ of a row is for the constant feature. A pass over the points is native, and repo
 """
 
 import math
+import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple, TypeAlias
@@ -50,8 +51,10 @@ class FeatureSpace(ABC):
         """The order of the points in each pass that the budget allows. There is always one."""
         random = np.random.default_rng(budget.seed) if shuffle else None
         for _ in range(budget.steps):
+            began = budget.elapsed()
             yield random.permutation(self.count) if random else np.arange(self.count)
-            if budget.late():
+            # A pass is never cut short, so none is begun that would end after the cutoff.
+            if budget.late() or time.perf_counter() + (budget.elapsed() - began) > budget.cutoff():
                 return
 
     @abstractmethod

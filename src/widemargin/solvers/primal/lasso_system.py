@@ -4,6 +4,8 @@ Coordinate descent finds which weights are zero. Where it is slow, as on unscale
 others are then solved for directly.
 """
 
+from dataclasses import replace
+
 import numpy as np
 
 from widemargin._arrays import Floats, Indices, sparse
@@ -21,6 +23,8 @@ _LARGEST_FACTOR = 1200
 _ALWAYS_FACTORED = 200
 # The share of its own curvature that each feature gets as damping, so that the factor exists.
 _DAMPING = 1e-24
+# The softmax is flat along a shift common to all classes. This much damping lets Cholesky's method factor it.
+_SOFTMAX_DAMPING = 1e-11
 # Coordinate descent that needs more passes than this is slow, and a direct solve takes over.
 _PASSES_PER_ROUND = 100
 # The two alternate at most this many times, since the next Newton step goes on from an inexact one.
@@ -41,9 +45,10 @@ class LassoSystem:
     ) -> Floats:
         if not len(curvature.rows):
             return -weights * self.objective.penalised
-        if weights.ndim == 2:
-            return self._softmax_direction(curvature, weights, dual_weights, accuracy)
         features = self._working_set(weights, dual_weights)
+        tolerance = accuracy * max(self.objective.residual(weights, dual_weights, 1.0), 0.0)
+        if weights.ndim == 2:
+            return self._softmax_direction(curvature, weights, dual_weights, features, tolerance)
         part = self.objective.design.select(curvature.rows, features[:-1])
         factored = len(features) <= (
             _LARGEST_FACTOR if self._slow_descent or not part.is_sparse else _ALWAYS_FACTORED
@@ -53,12 +58,19 @@ class LassoSystem:
             if factored
             else _scaled_columns(part, np.sqrt(curvature.weights))
         )
-        tolerance = accuracy * max(self.objective.residual(weights, dual_weights, 1.0), 0.0)
-        penalties, start = self.objective.penalised[features], weights[features]
+        direction = np.zeros_like(weights)
+        model = weights[features], dual_weights[features], self.objective.penalised[features]
+        direction[features] = self._step(columns, factored, *model, tolerance)
+        return direction
+
+    def _step(
+        self, columns: Design, factored: bool, start: Floats, pulls: Floats, penalties: Floats, tolerance: float
+    ) -> Floats:
+        """The change of the working set's weights. The dot products of ``columns`` are their Hessian."""
         updated = start.copy()
 
         def gradient() -> Floats:
-            return columns.scores(columns.combine(updated - start)) - dual_weights[features]
+            return columns.scores(columns.combine(updated - start)) - pulls
 
         for seed in range(_MOST_ROUNDS):
             check_deadline()
@@ -74,33 +86,35 @@ class LassoSystem:
             )
             self._slow_descent |= violation > tolerance
             # A small violation can hide a long way to go along a valley, so a small model is always solved.
-            if violation <= tolerance and (seed > 0 or len(features) > _ALWAYS_FACTORED):
+            if violation <= tolerance and (seed > 0 or len(start) > _ALWAYS_FACTORED):
                 break
-            for _ in range(int(1 + _DIRECT_WORK / len(features) ** 3) if factored else 0):
-                part.rows.check()
+            for _ in range(int(1 + _DIRECT_WORK / len(start) ** 3) if factored else 0):
+                self.objective.design.rows.check()
                 if _solve_support(columns.X, gradient(), penalties, updated):
                     break
-        direction = np.zeros_like(weights)
-        direction[features] = updated - start
-        return direction
+        return updated - start
 
     def _softmax_direction(
-        self, curvature: Curvature, weights: Floats, dual_weights: Floats, accuracy: float
+        self, curvature: Curvature, weights: Floats, dual_weights: Floats, chosen: Indices, tolerance: float
     ) -> Floats:
-        """By coordinate descent alone, over a working set of pairs of a class and a feature."""
+        """The working set has pairs of a class and a feature. Its Hessian is formed once descent is slow."""
         assert curvature.shares is not None
-        pairs = classes, features = np.divmod(self._working_set(weights, dual_weights), weights.shape[1])
+        pairs = classes, features = np.divmod(chosen, weights.shape[1])
         used, positions = np.unique(features, return_inverse=True)
         part = self.objective.design.select(curvature.rows, used[:-1])
-        columns, updated = _scaled_columns(part, np.ones(part.count)), weights[pairs]
-        shares, totals = np.ascontiguousarray(curvature.shares.T), curvature.weights.sum(axis=1)
-        tolerance = accuracy * max(self.objective.residual(weights, dual_weights, 1.0), 0.0)
-        model = shares, totals, -dual_weights[pairs], self.objective.penalised[pairs]
-        part.core.linear_descend_softmax_lasso(
-            columns.rows, positions, classes, *model, updated, tolerance, _PASSES_PER_ROUND, 0
-        )
-        direction = np.zeros_like(weights)
-        direction[pairs] = updated - weights[pairs]
+        start, pulls, penalties = weights[pairs], dual_weights[pairs], self.objective.penalised[pairs]
+        direction, size = np.zeros_like(weights), len(weights) * part.width
+        if self._slow_descent and size <= _LARGEST_FACTOR:
+            root = _factor_columns(part, curvature, _SOFTMAX_DAMPING).X[classes * part.width + positions]
+            direction[pairs] = self._step(part.derive(root, 0.0), True, start, pulls, penalties, tolerance)
+        else:
+            columns, updated = _scaled_columns(part, np.ones(part.count)), start.copy()
+            model = np.ascontiguousarray(curvature.shares.T), curvature.weights.sum(axis=1), -pulls, penalties
+            _, violation = part.core.linear_descend_softmax_lasso(
+                columns.rows, positions, classes, *model, updated, tolerance, _PASSES_PER_ROUND, 0
+            )
+            self._slow_descent |= violation > tolerance
+            direction[pairs] = updated - start
         if self.objective.free_intercept:  # a shift common to all classes changes nothing
             direction[:, -1] -= direction[:, -1].mean()
         return direction
@@ -124,11 +138,11 @@ def _scaled_columns(part: Design, roots: Floats) -> Design:
     return part.derive((sparse.diags_array(roots) @ whole).T.tocsr(), 0.0)
 
 
-def _factor_columns(part: Design, curvature: Curvature) -> Design:
+def _factor_columns(part: Design, curvature: Curvature, damping: float = _DAMPING) -> Design:
     """Vectors with the same dot products as those columns, but no longer than there are columns."""
-    local = Curvature(np.arange(part.count), curvature.weights, curvature.typical)
-    squares = part.combine(curvature.weights, squared=True)
-    ridge = _DAMPING * np.where(squares > 0, squares, squares.max() or 1.0)
+    local = replace(curvature, rows=np.arange(part.count))
+    squares = part.combine(curvature.weights, squared=True).ravel()
+    ridge = damping * np.where(squares > 0, squares, squares.max() or 1.0)
     return part.derive(np.ascontiguousarray(hessian_root(part, local, ridge).T), 0.0)
 
 

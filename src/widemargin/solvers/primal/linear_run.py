@@ -1,5 +1,6 @@
 """Solves all the problems of a linear fit: in bundles where that pays, and what is left one by one."""
 
+import time
 from dataclasses import replace
 from itertools import chain
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from widemargin._arrays import pieces
 from widemargin.engines.design import BUNDLE_SIZE, Design
-from widemargin.problems.budget import Budget
+from widemargin.problems.budget import MANY_CLASSES, Budget, Outcome
 from widemargin.problems.certificate import NotSeparableError
 from widemargin.problems.labelled_losses import (
     level_of_flat_targets,
@@ -28,6 +29,8 @@ from widemargin.solvers.threads import parallel_map
 _ROUGH_ITERATIONS = 4
 # A bundle takes about this many passes over the rows, which says whether threads are worth starting.
 _BUNDLE_PASSES = 20
+# Measuring an objective takes about this long for each row and function, and cannot be stopped midway.
+_SECONDS_PER_SCORE = 5e-8
 # The squares of the targets must fit in float64, with room for their sum.
 _LARGEST_TARGET = 1e140
 
@@ -44,6 +47,8 @@ def solve_linear(design: Design, problem: Problem, budget: Budget, start: Soluti
     run.solve(start.resume if start else None)
     solution = solution_from(run.best(), run.weights, design.constant, budget)
     solution.intercepts[:] += level
+    if budget.seconds < np.inf and (unstarted := solution.dual == -np.inf).any():
+        solution.outcome[unstarted] = Outcome.UNMEASURED
     # A hard margin's coefficients have no scale, so they are no start for another C.
     return solution if problem.C < np.inf else replace(solution, resume=None)
 
@@ -56,10 +61,22 @@ class _Run:
         self.classes = own_classes(self.problem)
         self.count = 1 if problem.scheme == "joint" else len(self.classes)
         self.weights = np.empty((len(self.classes), design.width))
+        self.cutoff = budget.cutoff()
         self._best: dict[int, Bounds] = {}
 
     def best(self) -> list[Bounds]:
-        return [self._best[index] for index in range(self.count)]
+        return [self._best.get(index) or self._constant(index) for index in range(self.count)]
+
+    def _constant(self, index: int) -> Bounds:
+        """For a problem that was never started. Its class loses to those that claim a row."""
+        place = self.weights if self.problem.scheme == "joint" else self.weights[index]
+        place[..., :-1], place[..., -1] = 0, -1 / (self.design.constant or np.inf)
+        return Bounds(place, self.budget.tol)
+
+    def _has_time(self, functions: int) -> bool:
+        """Whether the objectives of so many functions can still be measured before the cutoff."""
+        seconds = _SECONDS_PER_SCORE * functions * self.design.count
+        return len(self.classes) < MANY_CLASSES or time.perf_counter() + seconds < self.cutoff
 
     def solve(self, starts: list[Bounds] | None) -> None:
         budget, left = self.budget, list(range(self.count))
@@ -85,6 +102,8 @@ class _Run:
 
         def solve_span(position: int) -> list[int]:
             span = spans[position]
+            if not self._has_time(1):
+                return []
             bundle = Bundle.of(problem, self.classes[span], costs, factors[span])
             found, accurate = solve_bundle(
                 self.design, bundle, free_intercept, budget, self.weights[span], starts and starts[span]
@@ -105,6 +124,8 @@ class _Run:
         def solve_one(position: int) -> None:
             index, start = indices[position], None
             if (earlier := self._best.get(index)) and budget.late():
+                return
+            if not self._has_time(len(self.classes) // self.count):
                 return
             loss = loss_of(problem, self.classes[index])
             if starts and np.isfinite(starts[index].primal):
