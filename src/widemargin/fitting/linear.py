@@ -55,7 +55,9 @@ class LinearFitter(Fitter):
         if not solution.stopped.any():
             return solution
         others = [linear_means(self.X, problem, budget), *([sample.solution] if sample else [])]
-        return most_accurate(problem, solution, others, lambda each, rows: self._scores(problem, each, rows).T)
+        return most_accurate(
+            problem, solution, others, lambda each, rows: self._scores(problem, each, rows).T
+        )
 
     def _solve(self, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:
         last = start and start.resume

@@ -109,7 +109,11 @@ def affordable(problem: Problem, budget: Budget, seconds_per_row: float) -> Prob
     """The problem on as many rows as there is time for, for work that cannot be stopped midway."""
     seconds = max(budget.seconds_left(), 0) + CERTIFICATE_SHARE * budget.overtime()
     share = seconds / (seconds_per_row * len(problem.rows))
-    return problem if share >= 1 else replace(problem, weights=problem.weights * (random_places(problem) < share))
+    return (
+        problem
+        if share >= 1
+        else replace(problem, weights=problem.weights * (random_places(problem) < share))
+    )
 
 
 def random_places(problem: Problem) -> Floats:

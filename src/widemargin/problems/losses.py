@@ -82,7 +82,9 @@ class Loss(ABC):
         totals = np.bincount(points, self.C)
         most = _HEAVY_FACTOR * np.median(totals[totals > 0]) if totals.any() else math.inf
         heavy = copy(self)
-        heavy.C = self.C * (1 - np.divide(most, totals, out=np.ones(len(totals)), where=totals > most))[points]
+        heavy.C = (
+            self.C * (1 - np.divide(most, totals, out=np.ones(len(totals)), where=totals > most))[points]
+        )
         return heavy.value(scores)
 
     @cached_property

@@ -84,7 +84,9 @@ class Perceptron(OnlineClassifier):
         budget = replace(budget, seed=seed_of(self.random_state)) if self.shuffle else budget
         mistakes = self._learn(training, budget, self.shuffle)
         if training.sampled:
-            event = f"Perceptron failed to converge: it had time for only {training.space.count:,} of the rows"
+            event = (
+                f"Perceptron failed to converge: it had time for only {training.space.count:,} of the rows"
+            )
             return Notice(event, "max_time", self.max_time, advice="Allow more time.")
         if not mistakes:
             return None

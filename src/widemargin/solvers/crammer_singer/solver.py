@@ -30,6 +30,10 @@ from widemargin.solvers.dual.working_set import Descent
 # The constraints across points are enforced by quadratic penalties, whose weight is this share of a typical
 # k(x, x). A larger weight slows the sweeps, and a smaller one slows the intercepts.
 _PENALTY_SHARE_OF_DIAGONAL = 0.1
+# A problem is lopsided if this share of its points have a k(x, x) that is lost in the rounding of the largest.
+_SHORT_QUANTILE = 0.1
+# With fewer points than this, rounds are so quick that even a lopsided problem may as well go on.
+_FEWEST_POINTS_IF_LOPSIDED = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,6 +107,9 @@ class _Dual(DualProblem):
         )
         self.ceiling[:] = 2 * problem.costs.sum() if problem.squared else np.inf
         self._problem, self._intercepts, self.functions = problem, intercepts, problem.n_classes
+        if engine.lengths is not None and len(problem.labels) >= _FEWEST_POINTS_IF_LOPSIDED:
+            short, longest = np.quantile(engine.lengths[problem.block.points], [_SHORT_QUANTILE, 1]) ** 2
+            self.lopsided = short + 1 / problem.costs.max() < np.finfo(float).eps * longest
 
     def feasible(self, start: Floats | None, threads: int) -> Floats:
         problem = self._problem
@@ -129,6 +136,15 @@ class _Dual(DualProblem):
         assert isinstance(state, _CrammerSingerState)
         state.balance()
         return np.zeros((1, 2)), state.measure(selection.sets.which, np.zeros((1, 2)), np.zeros(1))
+
+    def most_loss_error(self, beta: Floats, gradient: Floats, multipliers: Floats, errors: Floats) -> Floats:
+        """A margin is the difference of two scores, and each may be wrong by its error."""
+        problem, shape = self._problem, self._problem.own.shape
+        margins = problem.margins(gradient.reshape(shape) + self._intercepts[:, None])
+        slack, most = (
+            np.maximum(1 - margins + error, 0) for error in (0, 2 * errors.reshape(shape).max(axis=0))
+        )
+        return np.array([problem.costs @ (most**2 - slack**2 if problem.squared else most - slack)])
 
     def exact_measures(self, beta: Floats, sets: WorkingSets, multipliers: Floats) -> None:
         return None

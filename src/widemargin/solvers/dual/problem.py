@@ -25,6 +25,8 @@ class DualProblem:
     overlaps_sets = False
     #: Whether the optimum can be at ``w = 0`` with a zero objective (see `StoppingRule._near_zero`).
     may_vanish = True
+    #: Whether the problem is so badly scaled that a working set which exhausts the inner solver is hopeless.
+    lopsided = False
 
     def __init__(self, qps: QPBatch, engine: Engine, budget: Budget) -> None:
         self.qps, self.engine, self.budget = qps, engine, budget
@@ -66,6 +68,22 @@ class DualProblem:
         caps = caps_of(self.qps, state.beta, which)
         multipliers = best_multipliers(self.qps, state, selection, chosen, satisfied, caps)
         return multipliers, state.measure(which, multipliers, caps)
+
+    def most_loss_error(self, beta: Floats, gradient: Floats, multipliers: Floats, errors: Floats) -> Floats:
+        """What the gradient's ``errors`` may add to each gap, through variables that they could free.
+
+        With few features the errors have few causes, so they cannot be expected to cancel.
+        """
+        qps, segments = self.qps, self.qps.segments
+        group, signs = qps.sums_at(np.arange(len(beta)))
+        pulls = gradient + multipliers[segments.spread(np.arange(len(segments))), group] * signs
+        widths = np.where(np.isinf(qps.upper - qps.lower), np.abs(beta), qps.upper - qps.lower)
+        unsure = (np.abs(pulls) <= errors) | ((qps.lower < beta) & (beta < qps.upper))
+        if qps.diagonal is not None:
+            # A squared loss also has a term in the error's square.
+            costs = np.divide(0.5, qps.diagonal, out=np.zeros(len(beta)), where=qps.diagonal > 0)
+            widths = widths + costs * errors
+        return np.asarray(segments.total(errors * widths * unsure))
 
     def exact_measures(self, beta: Floats, sets: WorkingSets, multipliers: Floats) -> Floats | None:
         """A column of measures for each set's QP, from float64 values. None if solving again is quicker.

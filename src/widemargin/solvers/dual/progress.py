@@ -17,6 +17,8 @@ _IDLE_ROUNDS_TO_STALL = 4
 _FIRST_STEPS_PER_VARIABLE = 64
 # The limit doubles after each round that reached it and still gained, until it is this.
 _MOST_STEPS_PER_VARIABLE = 4096
+# A lopsided problem keeps this limit, and a round that reaches it is no progress, however much it gains.
+_LOPSIDED_STEPS_PER_VARIABLE = 32
 # Where rounding puts the tolerance out of reach, a round that takes all its steps counts as progress only if
 # it improves the objective by this share.
 _LEAST_GAIN_WHEN_HOPELESS = 0.1
@@ -40,9 +42,10 @@ class Step(NamedTuple):
 
 
 class Progress:
-    def __init__(self, status: Status, tol: float) -> None:
+    def __init__(self, status: Status, tol: float, lopsided: bool) -> None:
         self._status, self._tol, count = status, tol, len(status.everyone)
-        self._effort = np.full(count, _FIRST_STEPS_PER_VARIABLE)
+        self._lopsided = lopsided
+        self._effort = np.full(count, _LOPSIDED_STEPS_PER_VARIABLE if lopsided else _FIRST_STEPS_PER_VARIABLE)
         self._idle, self._rounds = np.zeros((2, count))
         self._best_violation, self._best_objective = np.full((2, count), np.inf)
 
@@ -66,7 +69,7 @@ class Progress:
         violation, objective = self._status.violation[which], self._status.objective[which]
         best = self._best_objective[which] = np.minimum(self._best_objective[which], objective)
         gain, error = best - (objective + change), rounding.error(which)
-        hopeless = rounding.swamps(which, self._tol)
+        hopeless = rounding.swamps(which, self._tol) | (self._lopsided & exhausted)
         least = np.where(exhausted, np.where(hopeless, _LEAST_GAIN_WHEN_HOPELESS, self._tol / 10), 1e-14)
         # Below the rounding error, steps can go round in a circle that seems to gain a little every time.
         self._rounds[which] += 1
@@ -74,6 +77,7 @@ class Progress:
         least = np.maximum(least, _LEAST_GAIN_NEAR_ROUNDING * (violation < near * error))
         violation_fell = (violation < 0.7 * self._best_violation[which]) & ~(hopeless & exhausted)
         progress = (gain > noise + least * np.abs(best)) | violation_fell
+        progress &= ~(self._lopsided & exhausted)
         self._best_violation[which] = np.minimum(self._best_violation[which], violation)
         slow = (violation > 1e3 * error) & ((gain > -noise) | ~exhausted) & ~hopeless
         weight = np.where(slow, np.where(exhausted, 1 / 2, 1 / 8), 1)

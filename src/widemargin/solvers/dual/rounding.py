@@ -86,26 +86,21 @@ class Rounding:
         hidden = np.minimum(0.4, typical / np.maximum(violation, 1e-300))
         return np.asarray(typical * (2 * np.sqrt(measures.span_squared) + hidden * measures.span))
 
-    def most_gap_error(self, beta: Floats, gradient: Floats, multipliers: Floats, norm: Floats) -> Floats:
-        """The error of every QP's gap if no errors cancel, counting variables that they could free."""
-        qps, segments = self._qps, self._qps.segments
-        error = segments.spread(self.error(np.arange(len(segments))) / _PEAK_TO_RMS_RATIO)
+    def most_objective_error(self) -> Floats:
+        """About the largest error of every QP's dual objective."""
+        return np.asarray(_PEAK_TO_RMS_RATIO * self._peak * self._engine.rounding * self.reach**2)
+
+    def score_errors(self, beta: Floats, norm: Floats) -> Floats:
+        """About the largest error in each variable's gradient."""
+        segments = self._qps.segments
+        error = segments.spread(self.error(np.arange(len(segments))))
         if (lengths := self._engine.lengths) is not None:
             own = lengths[segments.points] / (self.reach or 1.0)
             error = error * np.maximum(own, segments.spread(self._free_reach))
         if self._engine.through_weights:
             # w is added up one class after the other, so its partial sums are far larger than their terms.
             error = error * segments.spread(np.sqrt(segments.count(beta != 0)))
-        error = error + segments.spread(offset_error(self._engine, norm))
-        levels = multipliers[segments.spread(np.arange(len(segments))), 0 if qps.group is None else qps.group]
-        pulls = gradient + (levels if qps.signs is None else levels * qps.signs)
-        widths = np.where(np.isinf(qps.upper - qps.lower), np.abs(beta), qps.upper - qps.lower)
-        unsure = (np.abs(pulls) <= _PEAK_TO_RMS_RATIO * error) | ((qps.lower < beta) & (beta < qps.upper))
-        if qps.diagonal is not None:
-            # A squared loss also has a term in the error's square.
-            costs = np.divide(0.5, qps.diagonal, out=np.zeros(len(beta)), where=qps.diagonal > 0)
-            widths = widths + costs * error
-        return np.asarray(2 * segments.total(error * widths * unsure))
+        return np.asarray(error + _PEAK_TO_RMS_RATIO * segments.spread(offset_error(self._engine, norm)))
 
     def probe(self, beta: Floats, sets: WorkingSets, k: int, functions: int) -> bool:
         """Correct the estimate from the ``k``-th set. Return False if the last probe is still current."""

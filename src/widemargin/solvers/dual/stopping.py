@@ -85,9 +85,14 @@ class StoppingRule:
         doubtful = self._precision.doubts(which, tolerance, measures, excess)
         status.doubtful[which] = doubtful & (outcome != Outcome.RUNNING)
 
-    def allowance(self, beta: Floats, gradient: Floats) -> Floats | float:
-        """What to add to the gap of a QP that stopped short in float64, since rounding may hide some."""
-        return self._rounding.most_gap_error(beta, gradient, self._status.multipliers, self._status.norm)
+    def allow_for_rounding(self, short: Flags, beta: Floats, gradient: Floats) -> None:
+        """Widen both bounds of the QPs that stopped ``short`` in float64, since rounding may hide some gap."""
+        status, rounding = self._status, self._rounding
+        errors = rounding.score_errors(beta, status.norm)
+        of_dual = rounding.most_objective_error()
+        of_primal = self._problem.most_loss_error(beta, gradient, status.multipliers, errors)
+        status.objective += np.where(short, of_dual, 0)
+        status.gap += np.where(short, of_primal + of_dual, 0)
 
     def _gap_excess(self, which: Indices, measures: Measures, primal: Floats) -> Floats:
         accuracy = min(_GAP_ACCURACY, self._budget.tol) * primal + 1e-300
@@ -162,8 +167,8 @@ class HardMarginRule(StoppingRule):
 
     # The gap is relative, like the violation, so the check of the gradient's error covers it too.
 
-    def allowance(self, beta: Floats, gradient: Floats) -> float:
-        return 0.0
+    def allow_for_rounding(self, short: Flags, beta: Floats, gradient: Floats) -> None:
+        pass
 
     def _gap_excess(self, which: Indices, measures: Measures, primal: Floats) -> Floats:
         return np.zeros(len(which))

@@ -61,7 +61,10 @@ class Descent:
     def __init__(self, problem: DualProblem) -> None:
         self.problem, self.qps, self.engine = problem, problem.qps, problem.engine
         self.budget, self.status = problem.budget, Status(self.qps, problem.budget)
-        self.progress, self.repairs = Progress(self.status, self.budget.tol), problem.repairs(self.status)
+        self.progress, self.repairs = (
+            Progress(self.status, self.budget.tol, problem.lopsided),
+            problem.repairs(self.status),
+        )
         self.cutoff, self.interrupted, self.rechecks = self.budget.cutoff(), False, 0
 
     def run(self, start: Floats | None, known: tuple[Floats, Floats] | None) -> DualPoint:
@@ -189,7 +192,7 @@ class Descent:
         short = (status.outcome == Outcome.STALLED) | (status.outcome == Outcome.NEAR_ZERO)
         short |= status.outcome == Outcome.OUT_OF_STEPS
         if short.any() and self.rounding.final and self._has_gradient():
-            status.gap += np.where(short, self.rule.allowance(self.beta, self._gradient()), 0)
+            self.rule.allow_for_rounding(short, self.beta, self._gradient())
         error = self.rounding.error(status.everyone) + offset_error(self.engine, status.norm)
         measures = status.multipliers, status.objective, status.norm, status.gap, error
         ending = status.outcome, status.steps, np.array(status.history).reshape(-1, 3)

@@ -64,7 +64,13 @@ class LassoSystem:
         return direction
 
     def _step(
-        self, columns: Design, factored: bool, start: Floats, pulls: Floats, penalties: Floats, tolerance: float
+        self,
+        columns: Design,
+        factored: bool,
+        start: Floats,
+        pulls: Floats,
+        penalties: Floats,
+        tolerance: float,
     ) -> Floats:
         """The change of the working set's weights. The dot products of ``columns`` are their Hessian."""
         updated = start.copy()
