@@ -33,6 +33,10 @@ def test_random_fits_have_true_certificates_and_few_fall_short():
         pytest.param(41447, id="a hard margin's coefficients reach 1e11"),
         pytest.param(41848, id="w is rounded, but the free rows are zero"),
         pytest.param(43191, id="NuSVR's sum is not quite zero"),
+        pytest.param(43676, id="the errors of one feature do not cancel"),
+        pytest.param(60237, id="only rows without weight vary"),
+        pytest.param(47908, id="rounding swamps a joint problem", marks=pytest.mark.slow),
+        pytest.param(52914, id="a joint problem's kernel values span 21 digits", marks=pytest.mark.slow),
     ],
 )
 def test_hard_cases_end_with_true_certificates(seed):

@@ -110,6 +110,7 @@ def scale_gamma(X: Matrix, weights: Floats | None = None, kernel: str = "rbf") -
     if kernel == "chi2":
         return float(1 / (d * mean)) if mean > 1e-300 else 1.0
     if not 1e-300 < spread < 1e300 or spread < 1e-26 * d * mean * mean:
+        X = X if weights is None else X[weights > 0]
         if X.max() == X.min() or (spread == 0 and abs(mean) > 1e-140):
             return 1.0
         if not 1e-300 < spread < 1e300:

@@ -103,16 +103,18 @@ def linear_notice(estimator: Any, solution: Solution, design: Design | None) -> 
         return None
     primal = solution.primal[unfinished]
     dual = solution.dual[unfinished]
-    state = "it has found no separator yet"
+    state, advice = "it has found no separator yet", _linear_advice(estimator, design)
     if ((primal > 0) & np.isfinite(primal - dual)).all():
         worst = (1 - dual / primal).max()
         state = f"its objective may be {worst:.2g} of itself above the optimum, and tol={estimator.tol:g}"
+        if worst <= estimator.tol and not solution.stopped.any():
+            state = f"its gap is {worst:.2g} of an objective that may hide what the lighter rows lose"
+            advice = f"Look for rows with very large weights or many copies, which disagree. {advice}"
     elif Outcome.UNMEASURED in solution.outcome:
         state = "there was no time to measure its distance from the optimum"
     elif math.isfinite(estimator.C):
         state = "nothing bounds its distance from the optimum"
     event = f"{type(estimator).__name__} failed to converge: {state}."
-    advice = _linear_advice(estimator, design)
     if Outcome.OUT_OF_STEPS in solution.outcome:
         return Notice(
             f"{event} It reached max_iter={estimator.max_iter}: increase the number of iterations",

@@ -5,6 +5,7 @@ import oracles
 import pytest
 from linear_problems import blobs
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.datasets import load_iris, load_wine
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 
 from widemargin import SGDSVC, LeastSquaresClassifier, LogisticClassifier, Perceptron
@@ -113,3 +114,14 @@ def test_classes_that_cannot_fit_in_memory_are_refused_with_a_kernel(learner, mo
     monkeypatch.setattr("widemargin.native.resources.available_memory", lambda: 100 << 20)
     with pytest.raises(MemoryError, match="1,000 classes on 3,000 rows"):
         learner(kernel="rbf").fit(np.arange(3000.0)[:, None], np.arange(3000) % 1000)
+
+
+@pytest.mark.parametrize(("load", "C"), [(load_wine, 1), (load_wine, 1000), (load_iris, 30)])
+@pytest.mark.parametrize("intercept", [True, False])
+def test_the_l1_softmax_meets_its_conditions_of_optimality_on_unscaled_data(load, C, intercept):
+    X, y = load(return_X_y=True)
+    model = LogisticClassifier(penalty="l1", C=C, fit_intercept=intercept).fit(X, y)
+    pulls, used = C * (np.eye(3)[y] - model.predict_proba(X)).T @ X, model.coef_ != 0
+    assert np.abs(pulls).max() < 1.001
+    assert np.abs(pulls - np.sign(model.coef_))[used].max() < 0.001
+    assert model.n_iter_ < 50

@@ -30,7 +30,7 @@ from widemargin.solvers.dual.working_set import Descent
 # The constraints across points are enforced by quadratic penalties, whose weight is this share of a typical
 # k(x, x). A larger weight slows the sweeps, and a smaller one slows the intercepts.
 _PENALTY_SHARE_OF_DIAGONAL = 0.1
-# A problem is lopsided if this share of its points have a k(x, x) that is lost in the rounding of the largest.
+# A problem is lopsided if k(x, x) of this share of its points is lost in the rounding of the largest one.
 _SHORT_QUANTILE = 0.1
 # With fewer points than this, rounds are so quick that even a lopsided problem may as well go on.
 _FEWEST_POINTS_IF_LOPSIDED = 500

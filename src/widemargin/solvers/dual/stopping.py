@@ -86,7 +86,7 @@ class StoppingRule:
         status.doubtful[which] = doubtful & (outcome != Outcome.RUNNING)
 
     def allow_for_rounding(self, short: Flags, beta: Floats, gradient: Floats) -> None:
-        """Widen both bounds of the QPs that stopped ``short`` in float64, since rounding may hide some gap."""
+        """Widen the bounds of the QPs that stopped ``short`` in float64, as rounding may hide some gap."""
         status, rounding = self._status, self._rounding
         errors = rounding.score_errors(beta, status.norm)
         of_dual = rounding.most_objective_error()

@@ -18,7 +18,7 @@ import numpy as np
 
 from widemargin import native
 from widemargin._arrays import Flags, Floats, Indices
-from widemargin.problems.budget import Budget
+from widemargin.problems.budget import Budget, Outcome
 from widemargin.problems.labelled_losses import (
     box_loss_of,
     own_classes,
@@ -159,6 +159,8 @@ def solve_subgradient(
             break
     weights = np.column_stack([state.average[:, :-1], state.average_intercepts])
     solution = solution_from(found, weights, 1.0, budget, norm=norm)
+    # It never stalls, but it may leave some time that is too short for another pass.
+    solution.outcome[solution.outcome == Outcome.STALLED] = Outcome.OUT_OF_TIME
     return replace(solution, objectives=np.array(objectives))
 
 
