@@ -28,7 +28,7 @@ def note_long_fit(study: Study) -> None:
         problem = learner._problem(study.data.y, np.ones(rows))
         budget = replace(learner._budget(), forecast=forecasts.append)
         with learner._fitter(X, problem) as fitter:
-            Sample.largest(problem, fitter.engine, budget, lambda part, _, own, __: fitter.solve(part, own))
+            Sample.largest(problem, budget, fitter.solve, fitter.engine.costs.compute)
     # A fold leaves out some rows, and time goes with about their square.
     fits = 1 + (folds and (folds - 1) ** 2 / folds)
     if (seconds := fits * forecasts[-1]) >= _LONG_FIT_SECONDS:

@@ -121,12 +121,10 @@ class LinearData:
 def _large_offset(design: Design) -> Floats | None:
     """The medians of the columns that lie far from zero, and zero for the others. None if no column does."""
     X = design.X
-    if X.shape[0] * X.shape[1] > 4 * X.size:
+    if X.shape[0] * X.shape[1] > 4 * X.size or design.norms.max() <= _OFFSET_PER_SPREAD**2:
         return None
     rows = np.arange(0, X.shape[0], 1 + X.shape[0] // _OFFSET_SAMPLE_ROWS)
     sample = design.block(rows)[:, :-1]
-    if not np.abs(sample).max(initial=0) > _OFFSET_PER_SPREAD:
-        return None
     sample.sort(axis=0)
     low, middle, high = sample[[len(sample) // 8, len(sample) // 2, -1 - len(sample) // 8]]
     size, spread = np.abs(middle), np.maximum(high / 2 - low / 2, 1.0)

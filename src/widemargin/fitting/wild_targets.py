@@ -67,8 +67,13 @@ def solve_clipped(
 
 def _ranges(problem: Problem) -> tuple[Floats, Floats] | None:
     """Each target's median, and the distance from it at which to clip. None if no value lies that far out."""
-    targets = problem.y[problem.rows].reshape(len(problem.rows), -1)
+    targets = problem.y[problem.rows]
     sample = np.sort(targets[:: 1 + len(targets) // _SAMPLE_ROWS], axis=0)
+    low, centres, high = (sample[len(sample) * quarter // 4] for quarter in (1, 2, 3))
+    # The nearer quartile is within the typical deviation, so this settles most fits at little cost.
+    if np.abs(targets - centres).max() <= _REACH * np.minimum(high - centres, centres - low).min():
+        return None
+    targets, sample = (values.reshape(len(values), -1) for values in (targets, sample))
     centres = sample[len(sample) // 2]
     deviations = np.sort(np.abs(sample - centres), axis=0)
     # The median of those that are not zero, since most targets may be equal.

@@ -18,7 +18,7 @@ from widemargin.problems.curvature import Curvature
 
 # A point is heavy if its rows have, in all, this many times the C of the median point.
 _HEAVY_FACTOR = 10.0
-# Points that are repeated often enough to be heavy show up in a sample of about this many rows.
+# Copies matter only where they are most of the rows, which a sample of about this many shows.
 _SAMPLE_ROWS = 256
 
 
@@ -74,23 +74,28 @@ class Loss(ABC):
         """
         if len(scores) != len(self.C) or math.isinf(self.largest_C):
             return 0.0
-        keys = scores if scores.ndim == 1 else scores[:, 0]
-        sample = np.sort(keys[:: 1 + len(keys) // _SAMPLE_ROWS])
-        if self._evenly_weighted and 2 * np.count_nonzero(sample[1:] == sample[:-1]) < len(sample):
-            return 0.0
-        points = np.unique(keys, return_inverse=True)[1]
-        totals = np.bincount(points, self.C)
+        keys, heavy = scores if scores.ndim == 1 else scores[:, 0], self._of_heavy_rows
+        if len(keys) > _SAMPLE_ROWS:
+            sample = np.sort(keys[:: len(keys) // _SAMPLE_ROWS])
+            if 2 * np.count_nonzero(sample[1:] == sample[:-1]) > len(sample):
+                points = np.unique(keys, return_inverse=True)[1]
+                heavy = self._of_excess(np.asarray(np.bincount(points, self.C), float), points)
+        return heavy.value(scores) if heavy else 0.0
+
+    @cached_property
+    def _of_heavy_rows(self) -> "Loss | None":
+        """`_of_excess`, where each row is a point."""
+        even = self.largest_C <= _HEAVY_FACTOR * self.C.min(initial=math.inf)
+        return None if even else self._of_excess(self.C, slice(None))
+
+    def _of_excess(self, totals: Floats, points: Indices | slice) -> "Loss":
+        """The same loss with only the excess weights. ``totals`` has the ``C`` of the rows' ``points``."""
         most = _HEAVY_FACTOR * np.median(totals[totals > 0]) if totals.any() else math.inf
         heavy = copy(self)
         heavy.C = (
             self.C * (1 - np.divide(most, totals, out=np.ones(len(totals)), where=totals > most))[points]
         )
-        return heavy.value(scores)
-
-    @cached_property
-    def _evenly_weighted(self) -> bool:
-        """Whether no row is heavy by itself."""
-        return 2 * np.count_nonzero(self.C >= self.largest_C / _HEAVY_FACTOR) > len(self.C)
+        return heavy
 
     def feasible(self, coefficients: Floats) -> Floats:
         """The nearest feasible coefficients, for a start from those of another ``C``."""

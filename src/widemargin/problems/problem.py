@@ -105,10 +105,12 @@ class Problem:
             self.y, self.row_weights, k, self.scheme == "ovo" or (self.scheme == "ovr" and k == 2)
         )
 
-    @property
+    @cached_property
     def present(self) -> Indices:
         """The positions of the classes that take part."""
-        return self.reduction.present if self.single_label else np.arange(len(self.classes))
+        if not self.single_label:
+            return np.arange(len(self.classes))
+        return np.bincount(self.y[self.rows]).nonzero()[0]
 
     def on(self, rows: Indices) -> "Problem":
         """The same problem, for data that is just these rows."""

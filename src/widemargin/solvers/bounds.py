@@ -51,8 +51,9 @@ class Bounds:
 
     def within(self, share: float) -> bool:
         """Whether the gap is at most this share of `scale`, and rounding cannot hide a larger one."""
-        gap = max(self.primal - self.dual, math.ulp(self.surplus) if self.scale < self.primal else 0.0)
-        return math.isfinite(self.primal) and gap <= share * self.scale
+        scale = self.scale
+        rounding = math.ulp(self.surplus) if scale < self.primal else 0.0
+        return math.isfinite(self.primal) and max(self.primal - self.dual, rounding) <= share * scale
 
     def offer(self, weights: Floats, primal: float) -> bool:
         """Keeps the weights if their objective is the lowest so far, and says whether it was."""

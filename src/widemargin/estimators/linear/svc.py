@@ -126,7 +126,8 @@ class LinearSVC(MarginClassifier, LinearMachine):
         return Problem(self._loss, y, weights, **labels, **self._settings())
 
     def _keep_solution(self, fitter: Fitter, problem: Problem, solution: Solution) -> Notice | None:
-        self.margin_ = np.where(solution.outcome == Outcome.UNMEASURED, np.nan, margins_of(solution.norm))
+        self.margin_ = margins_of(solution.norm)
+        self.margin_[solution.outcome == Outcome.UNMEASURED] = np.nan
         return super()._keep_solution(fitter, problem, solution)
 
     def sparsify(self) -> Self:
