@@ -115,6 +115,7 @@ def calls():
             "matrix_tiles": (getattr(core, "matrix_tiles" + bits), core.Points(K), Counts(ids), v()),
             "set_kernel": (tiles.set_kernel, kernel),
             "gram of tiles": (tiles.gram, ids, out, 1),
+            "add_gram_product": (tiles.add_gram_product, *np.ones((2, N)), 1),
             "PackedExpansion": (of.PackedExpansion, *weights),
             "add_to": (of.PackedExpansion(*plain(weights)).add_to, np.zeros((1, N)), points, ids, 1),
             "FewRowExpansion": (few_rows, tiles, span, ids, v(), 1),

@@ -218,6 +218,10 @@ class Engine(ABC):
         The coefficients are a dense or sparse matrix with a row for each function.
         """
 
+    def gram_product(self, coefficients: Floats, exact: bool = False) -> Floats:
+        """``coefficients @ K``, for dense coefficients. An engine may save work by the symmetry of ``K``."""
+        return self.product(np.arange(self.n_points), coefficients, exact=exact)
+
     @abstractmethod
     def expansion(self, coefficients: Matrix) -> Callable[[Matrix], Floats]:
         """The function ``X ↦ coefficients @ k(points, X)``, which threads may call at once."""

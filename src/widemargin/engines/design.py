@@ -4,7 +4,8 @@ Weights have shape ``(width,)`` or ``(outputs, width)``, the constant's entry la
 have shape ``(rows,)`` or ``(rows, outputs)``. Arithmetic is in float64, whatever the data's type.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any
 
@@ -22,6 +23,8 @@ _ROW_COST = 10.0
 _BLOCK_VALUES = 1 << 18
 # A block of long rows has this many all the same, since BLAS is slow on thinner ones.
 _LEAST_BLOCK_ROWS = 1024
+# A narrower block's product is too quick to pay for handing it to a thread.
+_LEAST_WIDTH_FOR_THREADS = 256
 # The largest order that LAPACK factorises by Cholesky's method soon enough for Ctrl-C.
 LARGEST_FACTOR = 2200
 # NumPy takes those up to this order, so that a small fit does not wait for SciPy to load.
@@ -113,10 +116,15 @@ class Design:
         if self._entrywise_cost < self._blockwise_cost:
             self.rows.outer_products(rows, factors, total, self.threads)
             return np.asarray(total + np.tril(total, -1).T)
-        for part in slices(len(rows), self.width):
-            check_deadline()
+
+        def product(part: slice) -> Any:
             block = self.block(rows[part], np.sqrt(factors[part]), dtype)
-            total += block.T @ block
+            return block.T @ block
+
+        threads = self.threads if self.width >= _LEAST_WIDTH_FOR_THREADS else 1
+        for each in in_threads(product, list(slices(len(rows), self.width)), threads):
+            check_deadline()
+            total += each
         return total
 
     def row_products(self, rows: Indices) -> Floats:
@@ -163,6 +171,15 @@ class Design:
     @property
     def _blockwise_cost(self) -> float:
         return _ROW_COST + self.width * (1 + BLAS_COST * self.width / 2)
+
+
+def in_threads(task: Callable[[slice], Any], parts: list[slice], threads: int) -> Iterator[Any]:
+    """``task`` of each part, in order, so that a sum of the results does not depend on ``threads``."""
+    if len(parts) <= 1 or threads == 1:
+        yield from map(task, parts)
+        return
+    with ThreadPoolExecutor(threads) as pool:
+        yield from pool.map(task, parts)
 
 
 def slices(count: int, length: int) -> Iterator[slice]:

@@ -6,7 +6,6 @@ products with the features apply it to the weights instead, and compute the valu
 """
 
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
@@ -16,7 +15,7 @@ from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, pieces
 from widemargin.engines.base import Engine
-from widemargin.engines.design import Design
+from widemargin.engines.design import Design, in_threads
 from widemargin.native.deadline import check_deadline
 
 # The shares of the memory for stored features, and for a block of them. The engine packs points in the rest.
@@ -89,13 +88,7 @@ def block_rows(memory: float, width: int) -> int:
 
 def by_panels(task: Callable[[slice], None], size: int, threads: int) -> None:
     """Runs ``task`` on panels of ``range(size)``. They, and so the rounding, do not depend on ``threads``."""
-    panels = list(pieces(size, _PANEL_ROWS))[::-1]  # a triangle's longest first
-    if len(panels) <= 1 or threads == 1:
-        for panel in panels:
-            task(panel)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        list(pool.map(task, panels))
+    list(in_threads(task, list(pieces(size, _PANEL_ROWS))[::-1], threads))  # a triangle's longest first
 
 
 class NystromFeatures:

@@ -1,5 +1,6 @@
 """Fits a smooth loss with a kernel, by Newton's method."""
 
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -25,6 +26,8 @@ _ENGINE_SHARE = 0.25
 _FUNCTION_COST = 30
 # Beyond this, sums of products of kernel values overflow.
 _LARGEST_KERNEL_VALUE = 1e140
+# The accuracy asked of the products that only find a direction.
+_ROUGH_TOL = 1e-3
 # About how many copies of its coefficients Newton's method holds, most of them as directions.
 _COPIES_OF_COEFFICIENTS = 40
 
@@ -37,7 +40,7 @@ class SmoothFitter(Fitter):
         self.kernel, self.cache_size, self.n_jobs = kernel, cache_size, n_jobs
 
     def solve(self, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:
-        K = self.matrix(self.points(problem), len(own_classes(problem)), _COPIES_OF_COEFFICIENTS)
+        K = self.matrix(self.points(problem), len(own_classes(problem)), _COPIES_OF_COEFFICIENTS, _ROUGH_TOL)
         return for_every_class(problem, solve_with_kernel(K, problem, budget))
 
     def model(self, problem: Problem, solution: Solution) -> Model:
@@ -51,18 +54,21 @@ class SmoothFitter(Fitter):
         X = super().points(problem)
         return X[:, problem.rows] if isinstance(self.kernel, str) and X is not self.X else X
 
-    def matrix(self, X: Matrix, outputs: int, copies: int) -> KernelMatrix:
+    def matrix(self, X: Matrix, outputs: int, copies: int, rough_tol: float = 0.0) -> KernelMatrix:
         """Refuses a fit whose ``copies`` of the coefficients for ``outputs`` classes cannot be held."""
         size = 8.0 * copies * outputs * count(X)
         require_memory(
             size, f"Fitting {outputs:,} classes on {count(X):,} rows", "Use fewer classes or rows."
         )
         memory = cache_bytes(self.cache_size, most_useful=64.0 * count(X) ** 2)
-        engine = make_engine(X, self.kernel, cache_size=_ENGINE_SHARE * memory / MEGABYTE, n_jobs=self.n_jobs)
-        formula = isinstance(self.kernel, Kernel)
+        make = partial(
+            make_engine, X, self.kernel, cache_size=_ENGINE_SHARE * memory / MEGABYTE, n_jobs=self.n_jobs
+        )
+        engine, formula = make(), isinstance(self.kernel, Kernel)
+        rough = make(tol=rough_tol) if formula and rough_tol else None
         positive = not formula or self.kernel._positive
         cost = _FUNCTION_COST + (X.size / X.shape[0] if formula else 0)
-        K = KernelMatrix(engine, (1 - _ENGINE_SHARE) * memory, positive, cost)
+        K = KernelMatrix(engine, (1 - _ENGINE_SHARE) * memory, positive, cost, rough)
         if not K.diagonal.max() < _LARGEST_KERNEL_VALUE:
             raise ValueError(
                 f"The kernel's values reach {K.diagonal.max():.3g}, which overflows in training. Scale "

@@ -103,6 +103,18 @@ def test_kernel_values_and_their_sums(level, data, kernel, float32):
 
 
 @precisions
+@pytest.mark.parametrize("kernel", ["Gaussian", "combined"])
+@pytest.mark.parametrize("data", DATA)
+def test_the_product_with_the_whole_matrix_is_the_same_on_any_threads(level, data, kernel, float32):
+    X, coefficients = points(data, 701)[0], np.random.default_rng(1).standard_normal((3, 701))
+    native, reference = engines(X, KERNELS[kernel], float32)
+    found = native.gram_product(coefficients)
+    assert_close(found, reference.gram_product(coefficients), float32)
+    native.threads = 1
+    assert_array_equal(native.gram_product(coefficients), found)
+
+
+@precisions
 @pytest.mark.parametrize("density", [1.0, 0.15], ids=["dense", "sparse"])
 def test_wide_points_packed_in_batches_give_the_same_digits(level, density, float32):
     rng, chosen = np.random.default_rng(0), np.arange(650)

@@ -9,6 +9,7 @@ from sklearn.datasets import load_iris, load_wine
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 
 from widemargin import SGDSVC, LeastSquaresClassifier, LogisticClassifier, Perceptron
+from widemargin.engines.cpu.engine import NativeEngine
 from widemargin.kernels import Gaussian, Linear, Polynomial, Sigmoid
 
 each_learner = pytest.mark.parametrize("learner", [LogisticClassifier, LeastSquaresClassifier])
@@ -125,3 +126,21 @@ def test_the_l1_softmax_meets_its_conditions_of_optimality_on_unscaled_data(load
     assert np.abs(pulls).max() < 1.001
     assert np.abs(pulls - np.sign(model.coef_))[used].max() < 0.001
     assert model.n_iter_ < 50
+
+
+@pytest.mark.parametrize(("C", "tol", "is_rough"), [(1, 1e-4, True), (30, 1e-9, True), (1e4, 1e-6, False)])
+def test_directions_in_float32_still_reach_the_solution_of_the_linear_system(monkeypatch, C, tol, is_rough):
+    monkeypatch.setattr("widemargin.engines.kernel_matrix._MOST_KEPT_POINTS", 0)
+    precisions, product = set(), NativeEngine.gram_product
+    monkeypatch.setattr(
+        NativeEngine, "gram_product", lambda self, *rest: precisions.add(self.float32) or product(self, *rest)
+    )
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(900, 8))
+    y = np.sign(X[:, 0] * X[:, 1] + rng.normal(size=900))
+    model = LeastSquaresClassifier(C=C, kernel="rbf", tol=tol).fit(X, y)
+    K, ones = model.kernel_(X), np.ones((900, 1))
+    solution = np.linalg.solve(np.block([[K + np.eye(900) / (2 * C), ones], [ones.T, 0]]), np.r_[y, 0])
+    assert_allclose(model.decision_function(X), K @ solution[:-1] + solution[-1], atol=max(10 * tol, 1e-5))
+    assert model.certificate_.converged.all()
+    assert (True in precisions) == is_rough

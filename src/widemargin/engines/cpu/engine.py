@@ -143,11 +143,19 @@ class NativeEngine(Engine):
     def product(
         self, columns: Indices, coefficients: Matrix, rows: Indices | None = None, exact: bool = False
     ) -> Floats:
-        tiles = self._make_tiles(self._real, False) if exact and self.float32 else self._tiles
         out = np.zeros((coefficients.shape[0], self.n_points if rows is None else len(rows)))
+        tiles = self._tiles_for(exact)
         functions = tiles.expansion(columns, csr_parts(coefficients), self.threads, keep=False)
         functions.add_to(out, self._points, rows, self.threads)
         return out
+
+    def gram_product(self, coefficients: Floats, exact: bool = False) -> Floats:
+        out = np.zeros(coefficients.shape)
+        self._tiles_for(exact).handle.add_gram_product(np.ascontiguousarray(coefficients), out, self.threads)
+        return out
+
+    def _tiles_for(self, exact: bool) -> Tiles:
+        return self._make_tiles(self._real, False) if exact and self.float32 else self._tiles
 
     def expansion(self, coefficients: Matrix) -> Callable[[Matrix], Floats]:
         real_tiles = partial(self._make_tiles, self._real, True)

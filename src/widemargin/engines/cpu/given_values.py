@@ -18,7 +18,7 @@ from widemargin._arrays import Floats, Indices, Matrix, pieces
 from widemargin.engines import scales
 from widemargin.engines.array.engine import ArrayEngine
 from widemargin.engines.array.values import BLOCK_VALUES, NOT_FINITE, FunctionValues
-from widemargin.engines.base import WorkingSets
+from widemargin.engines.base import Engine, WorkingSets
 from widemargin.engines.cpu.engine import NativeEngine, NativeState
 from widemargin.engines.cpu.layouts import Layout, native_points
 from widemargin.engines.cpu.tiles import Tiles
@@ -69,6 +69,9 @@ class MatrixEngine(NativeEngine):
         self._real = self._fastest = _IN_PLACE
         self._keep_dots = self._caching = False
         self._use(tol > 0 and self._suits_float32(tol))
+
+    # Values that are given need not be symmetric to the last digit, and are as quick to read as to mirror.
+    gram_product = Engine.gram_product
 
     def _suits_float32(self, tol: float) -> bool:
         """Estimates of rounding assume that the diagonal bounds the other values, so a few rows are tried."""

@@ -1,5 +1,5 @@
 // Newton's method for one score a point, in one call. A loss with kinks is smoothed by the augmented Lagrangian method,
-// as in solvers/linear/newton.py. At the first sign of rounding it stops, and that module goes on from there.
+// as in solvers/primal/newton.py. At the first sign of rounding it stops, and that module goes on from there.
 #include <nanobind/stl/pair.h>
 
 #include "linear/newton_system.hpp"

@@ -42,6 +42,9 @@ _FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 8, 100
 _GREATEST_CONDITION = 1e13
 # A run with such a C ends after this many unsolved steps, since each takes the most directions.
 _MOST_FAILURES = 8
+# Directions come from float32 products while rounding can spoil at most this share of a step. Each round
+# ends with an exact product, so the next one corrects what is spoilt: that is iterative refinement.
+_MOST_ROUGH_ERROR = 0.25
 
 
 def solve_with_kernel(K: KernelMatrix, problem: Problem, budget: Budget) -> Solution:
@@ -81,7 +84,9 @@ class _NystromPreconditioner:
                 ridge = np.ones(self.design.width)
                 if self.intercept and len(rows):
                     ridge[-1] = 1e-30 * column.sum()
-                root = hessian_root(self.design, Curvature(rows, column[rows], 1.0), ridge)
+                root = hessian_root(
+                    self.design, Curvature(rows, column[rows], 1.0), ridge, self.design.X.dtype
+                )
                 self._inverses.append(inverse_of(root))
         return partial(self._solve, self._weights, self._inverses)
 
@@ -105,13 +110,16 @@ class KernelIterate(Iterate):
 
     def __init__(self, K: KernelMatrix, losses: Sequence[Loss], intercept: bool, budget: Budget) -> None:
         self.K, self.losses, self.budget, shape = K, losses, budget, (len(losses), *losses[0].shape)
+        condition = losses[0].largest_C * K.diagonal.sum()
+        if K.rough and not (K.positive and condition * K.rough.rounding <= _MOST_ROUGH_ERROR):
+            K.rough = None
         self.preconditioner = _NystromPreconditioner(K, math.prod(shape[2:]), intercept)
         self.beta, self.product = np.zeros(shape), np.zeros(shape)  # β and Kβ
         self.intercept = np.zeros((len(losses), 1, *shape[2:]))
         self.bounds, self.problems, self.converged = Bounds(self.beta, budget.tol), list[Bounds](), [False]
         room = _DIRECTION_SHARE * K.memory / (24 * self.beta.size)
         self._directions = int(np.clip(room, _FEWEST_DIRECTIONS, _MOST_DIRECTIONS))
-        self._beyond_float64 = losses[0].largest_C * K.diagonal.sum() > _GREATEST_CONDITION
+        self._beyond_float64 = condition > _GREATEST_CONDITION
         self._failures = 0
         self._respond()
 
@@ -175,9 +183,9 @@ class KernelIterate(Iterate):
         """An indefinite kernel has no gap to close, so a stationary point ends its run."""
         return self.interrupts() or (all(self.converged) and not self.K.positive)
 
-    def _times_K(self, coefficients: Floats) -> Floats:
+    def _times_K(self, coefficients: Floats, exact: bool = True) -> Floats:
         rows = coefficients.swapaxes(1, -1)
-        products = self.K.times(rows.reshape(-1, self.K.count)).reshape(rows.shape)
+        products = self.K.times(rows.reshape(-1, self.K.count), exact=exact).reshape(rows.shape)
         return np.ascontiguousarray(products.swapaxes(1, -1))
 
     def _minus_gradient(self, scores: Floats) -> Floats:
@@ -215,7 +223,7 @@ class KernelIterate(Iterate):
                 [inverse(own) for inverse, own in zip(inverses, residual.reshape(shape), strict=True)]
             )
             step, shift = solved[:, :-1], solved[:, -1:]
-            product, effect = self._times_K(step), step.copy()
+            product, effect = self._times_K(step, exact=False), step.copy()
             for curvature, own, change in zip(curvatures, effect, product + shift, strict=True):
                 own[curvature.rows] += curvature.times(change[curvature.rows])
             row = np.concatenate([part.ravel() for part in (effect, step, product, shift)])

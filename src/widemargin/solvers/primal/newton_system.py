@@ -208,7 +208,7 @@ def quasi_newton_product(
     return vector
 
 
-def hessian_root(design: Design, curvature: Curvature, ridge: Floats) -> Floats:
+def hessian_root(design: Design, curvature: Curvature, ridge: Floats, dtype: Any = np.float64) -> Floats:
     """An upper triangular ``R`` with ``RᵀR = diag(ridge) + XᵀHX``.
 
     Forming the product squares the condition number. Where that loses a direction, as a large offset or a
@@ -218,7 +218,7 @@ def hessian_root(design: Design, curvature: Curvature, ridge: Floats) -> Floats:
     hessian = np.diag(ridge)
     for output, weights in enumerate(curvature.weights.reshape(-1, curvature.outputs).T):
         span, used = slice(output * width, (output + 1) * width), weights > 0
-        hessian[span, span] += design.column_products(weights[used], curvature.rows[used])
+        hessian[span, span] += design.column_products(weights[used], curvature.rows[used], dtype)
     diagonal = hessian.diagonal().copy()
     if curvature.shares is not None and curvature.outputs > 1:  # each point is one group
         roots = np.sqrt(curvature.weights * curvature.shares)
