@@ -108,3 +108,10 @@ def test_an_indefinite_kernel_has_no_bound():
 def test_refusals_name_the_cause(model, rows, size, message):
     with pytest.raises(ValueError, match=message):
         compress(model.fit(rows, LABELS), rows, n_components=size)
+
+
+def test_a_rare_kind_of_vector_is_kept_while_there_is_room():
+    category = np.r_[np.zeros(3000, int), np.arange(1, 21)]
+    rows, y = np.eye(21)[category], np.arange(len(category)) % 2
+    model = SVC(kernel="linear", C=5).fit(rows, y)
+    assert_allclose(scores(compress(model, rows, 30), rows), scores(model, rows), atol=1e-6)

@@ -26,6 +26,8 @@ _FEWEST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 16, 1024
 _BYTES_PER_VALUE = 24
 # Matrix products go in panels of this many rows. A panel is a thread's task, and skips a triangle's zeros.
 _PANEL_ROWS = 256
+# Distances are measured from a third of the basis, and then from all of it.
+_PREFIX_DIVISORS = 3, 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,24 @@ class Basis:
 
         by_panels(whiten, len(self), engine.threads)
         return block
+
+    def first(self, size: int) -> "Basis":
+        """That of the first points. The whitening is triangular, so they keep their features."""
+        return Basis(self.points[:size], self.whitening[:size, :size])
+
+    def distances(self, engine: Engine, points: Indices, floor: float, memory: float) -> Floats:
+        """Each point's squared distance from the span, or any bound on it that is no more than ``floor``.
+
+        The first few points of the basis are near enough to most, so only the others meet the rest.
+        """
+        squares = engine.diagonal()[points]
+        distances = squares.copy()
+        for divisor in _PREFIX_DIVISORS:
+            prefix, far = self.first(len(self) // divisor), np.flatnonzero(distances > floor)
+            for part in pieces(len(far), divisor * block_rows(memory, len(self) + 1)):
+                features = prefix.features(engine, points[far[part]], exact=True)[:-1]
+                distances[far[part]] = squares[far[part]] - np.einsum("ij,ij->j", features, features)
+        return distances
 
 
 def kernel_sums(

@@ -15,7 +15,7 @@ from widemargin.engines.base import Engine
 from widemargin.engines.nystrom import Basis, NystromFeatures, kernel_sums
 from widemargin.models.pairs import class_pairs
 from widemargin.models.rules import votes
-from widemargin.solvers.primal.low_rank.basis import draw_candidates, extend_basis
+from widemargin.solvers.primal.low_rank.basis import LEAST_PIVOT, draw_candidates, extend_basis
 from widemargin.solvers.primal.newton_system import damped_cholesky, inverse_of
 
 
@@ -75,11 +75,17 @@ class Compressor:
         return kernel_sums(self.engine, *self._terms(functions), points)
 
     def _choose(self, points: Indices, functions: Indices, size: int) -> Basis:
-        if not size:
-            return Basis()
-        sizes = abs(self.coefficients[functions]).sum(axis=0)[points]
-        candidates = draw_candidates(points, sizes, size, size, self.memory, self.rng)
-        return extend_basis(self.engine, Basis(), size, candidates, self._terms(functions), self.memory)
+        """A draw can miss a rare kind of point, so while places are left, those not spanned draw again."""
+        sizes, basis = abs(self.coefficients[functions]).sum(axis=0), Basis()
+        while len(points) and (before := len(basis)) < size:
+            candidates = draw_candidates(points, sizes[points], size, size, self.memory, self.rng)
+            basis = extend_basis(self.engine, basis, size, candidates, self._terms(functions), self.memory)
+            if len(basis) in (before, size):
+                break
+            points = np.setdiff1d(points, candidates)
+            distances = basis.distances(self.engine, points, 0.0, self.memory)
+            points = points[distances > LEAST_PIVOT * self.engine.diagonal()[points]]
+        return basis
 
     def _refit(self, basis: Basis, functions: Indices, data: Indices) -> tuple[Matrix, Floats]:
         used, terms = self._terms(functions)

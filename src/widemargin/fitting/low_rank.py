@@ -5,27 +5,31 @@ from typing import Any
 
 import numpy as np
 
-from widemargin._arrays import Indices, Matrix
+from widemargin._arrays import Floats, Indices, Matrix, sparse
+from widemargin.engines.nystrom import kernel_sums
 from widemargin.fitting.fitter import HELD_OUT_GAP
 from widemargin.fitting.kernel import KernelFitter
-from widemargin.native.deadline import until
+from widemargin.fitting.linear_span import solve_in_span
+from widemargin.kernels.functions import Kernel, Linear
 from widemargin.native.resources import cache_bytes, require_memory
-from widemargin.problems.budget import Budget
+from widemargin.problems.budget import Budget, Outcome
 from widemargin.problems.labelled_losses import own_classes
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import HeldOut, Solution
 from widemargin.solvers.formulations.classes import in_slots
-from widemargin.solvers.primal.low_rank.stages import StagedFit, solve_low_rank
+from widemargin.solvers.primal.low_rank.plan import shuffled
+from widemargin.solvers.primal.low_rank.stages import solve_low_rank
 
 #: For each pair of basis points: the whitening in two precisions, the Hessian and its factors.
 BYTES_PER_BASIS_PAIR = 48
 # For each class and basis point: the gradients and scores of the sample that chooses the basis.
 _BYTES_PER_COEFFICIENT = 400
-# Sigmoids are fitted to a sample with about this many scores, since more would not move them.
-_CALIBRATION_SCORES = 100_000
-_FEWEST_CALIBRATION_ROWS_PER_CLASS = 100
-# With this many rows for each basis point, training scores are as good as held-out ones, so no folds are run.
-_ROWS_PER_POINT_WITHOUT_FOLDS = 50
+# A fold scores a sample of its rows with about this many scores, since more would not move a calibration.
+_SCORES_PER_FOLD = 200_000
+# However many classes there are, it scores this many rows for each, but fewer once time is up.
+_ROWS_PER_CLASS_IN_FOLD, _ROWS_PER_CLASS_WHEN_LATE = 4, 1
+# Each fold costs a whole fit, so no more are run once every class has had this many rows held out.
+_ENOUGH_HELD_OUT_ROWS_PER_CLASS = 2000
 
 
 class LowRankFitter(KernelFitter):
@@ -36,31 +40,84 @@ class LowRankFitter(KernelFitter):
         self.components, self.cache_size = min(components, self.engine.n_points), options["cache_size"]
 
     def solve(self, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:
+        if problem.folds is not None:
+            return self._with_held_out(replace(problem, folds=None), problem.folds, budget)
         size, functions = self.components, len(own_classes(problem))
+        if spanning := isinstance(self.kernel, Linear) and self.X.shape[1] < size:
+            size = self.X.shape[1]  # the kernel's rank is no higher
         needed = size * (BYTES_PER_BASIS_PAIR * size + _BYTES_PER_COEFFICIENT * functions)
         require_memory(needed, f"A basis of {size:,} points", "Lower n_components.")
         memory = cache_bytes(self.cache_size, most_useful=256.0 * self.engine.n_points * size)
         solution = solve_low_rank(self.engine, problem, budget, size, memory)
-        staged, solution = solution.resume, replace(solution, resume=None)
-        if problem.classes is None:
-            return solution
-        solution = in_slots(problem.reduction, solution)
-        return _with_held_out(solution, staged, problem.folds) if problem.folds is not None else solution
+        if spanning and Outcome.STALLED in solution.outcome:
+            solution = self._solve_on_columns(problem, budget)
+        elif isinstance(self.kernel, Kernel) and _is_lost(solution, min(size, self.X.shape[1])):
+            raise ValueError(
+                f"Kernel values reach {self.engine.diagonal().max():.1e}, which leaves float64 too few "
+                "digits to tell the rows apart. Scale the features, for example with StandardScaler."
+            )
+        solution = replace(solution, resume=None)
+        return solution if problem.classes is None else in_slots(problem.reduction, solution)
+
+    def _solve_on_columns(self, problem: Problem, budget: Budget) -> Solution:
+        if not sparse.issparse(self.X):
+            task = "Kernel values have too few digits for these features, and a fit on a copy of the rows"
+            cure = "Scale the features, for example with StandardScaler."
+            require_memory(16.0 * len(problem.rows) * self.X.shape[1], task, cure)
+        solution = solve_in_span(self.X[problem.rows], problem.reduced(), budget, self.engine.threads)
+        weights = solution.weights._replace(points=problem.rows[solution.weights.points])
+        return replace(solution, weights=weights)
+
+    def _with_held_out(self, problem: Problem, folds: Indices, budget: Budget) -> Solution:
+        """Each fold chooses a basis of its own, since labels guide that choice.
+
+        The first fold is fitted before all the rows are, and stands in for them if time runs out. So even a
+        stopped model has scores that were held out.
+        """
+        rough, rows = replace(budget, tol=max(budget.tol, HELD_OUT_GAP), report=None), problem.rows
+        parts, solution = list[HeldOut](), None
+        for fold in _needed_folds(problem, folds):
+            fitted = self.solve(replace(problem, weights=problem.weights * (folds != fold)), rough)
+            if not solution or not budget.late():
+                parts.append(self._scored(problem, fitted, rows[folds[rows] == fold], budget))
+            solution = solution or self._whole_or(fitted, problem, budget)
+            if budget.late():
+                solution = solution.out_of_time()
+                break
+        solution = solution or self.solve(problem, budget)
+        # A class that no fold has held out has only the model's own scores.
+        scored = [label for part in parts for label in np.unique(problem.y[part.rows])]
+        parts.append(self._scored(problem, solution, rows[~np.isin(problem.y[rows], scored)], budget))
+        return replace(solution, held_out=HeldOut(*map(np.hstack, zip(*parts, strict=True))))
+
+    def _whole_or(self, fold: Solution, problem: Problem, budget: Budget) -> Solution:
+        """The fit of all the rows, or the ``fold``'s model if that fit is stopped before it reaches them."""
+        if not budget.late() and Outcome.UNMEASURED not in (whole := self.solve(problem, budget)).outcome:
+            return whole
+        return Solution.unsolved(fold.intercepts, fold.weights)
+
+    def _scored(self, problem: Problem, solution: Solution, rows: Indices, budget: Budget) -> HeldOut:
+        """A sample of ``rows`` that has all their classes."""
+        (functions, points, values), count = solution.weights, len(solution.intercepts)
+        each = _ROWS_PER_CLASS_WHEN_LATE if budget.late() else _ROWS_PER_CLASS_IN_FOLD
+        size = max(_SCORES_PER_FOLD // count, each * len(problem.present))
+        rows = np.sort(shuffled(problem, rows, np.random.default_rng(budget.seed))[:size])
+        basis, columns = np.unique(points, return_inverse=True)
+        coefficients = sparse.csr_array((values, (functions, columns)), shape=(count, len(basis)))
+        scores: Floats = kernel_sums(self.engine, basis, coefficients, rows, exact=True)
+        return HeldOut(rows, scores + solution.intercepts[:, None])
 
 
-def _with_held_out(solution: Solution, staged: StagedFit, folds: Indices) -> Solution:
-    """Of a sample of the rows."""
-    problem, budget = staged.problem, staged.budget
-    size = _CALIBRATION_SCORES // len(staged.classes) if not budget.late() else 0
-    points = np.sort(staged.order[: max(size, _FEWEST_CALIBRATION_ROWS_PER_CLASS * len(problem.present))])
-    scores = staged.basis.scores(staged.engine, staged.weights, points)
-    finished = len(staged.order) >= _ROWS_PER_POINT_WITHOUT_FOLDS * len(staged.basis)
-    if not finished and staged.rows is not None:
-        with until(budget.deadline):
-            folds = folds[points]
-            for fold in range(folds.max() + 1):
-                scores[:, folds == fold] = staged.held_out_scores(points[folds == fold], HELD_OUT_GAP)
-            finished = True
-    table = np.zeros((len(solution.intercepts), len(points)))
-    table[problem.reduction.slots] = scores
-    return replace(solution if finished else solution.out_of_time(), held_out=HeldOut(points, table))
+def _needed_folds(problem: Problem, folds: Indices) -> Indices:
+    """The first folds, which hold enough rows of each class between them, or else all."""
+    rows = problem.rows[folds[problem.rows] >= 0]
+    counts = np.zeros((folds.max() + 1, len(problem.classes)), dtype=np.int64)
+    np.add.at(counts, (folds[rows], problem.y[rows]), 1)
+    earlier = counts.cumsum(axis=0) - counts
+    return np.flatnonzero(((counts > 0) & (earlier < _ENOUGH_HELD_OUT_ROWS_PER_CLASS)).any(axis=1))
+
+
+def _is_lost(solution: Solution, fewest_points: int) -> bool:
+    """Whether rounding ended the basis before it had even a point for each column."""
+    proved = (solution.outcome != Outcome.STALLED) | (solution.dual > 0)
+    return not proved.any() and len(solution.weights.points) < fewest_points * len(solution.intercepts)

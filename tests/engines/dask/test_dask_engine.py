@@ -269,6 +269,25 @@ def test_a_low_rank_fit_sends_sums_and_certifies_the_model_that_it_returns(
     assert requests[-1][0].traffic < X.nbytes / 3
 
 
+@pytest.mark.parametrize("kind", ["class", "category", "timestamp"])
+def test_a_low_rank_basis_sees_every_workers_rows(client, kind):
+    random, rare = np.random.default_rng(0), np.arange(12) * 997
+    X, y = random.uniform(-1, 1, (12_000, 14)), random.random(12_000) < 0.5
+    if kind == "class":
+        X[:, 4:], y[:] = 0, False
+        X[rare], y[rare] = 3 * np.sign(X[rare]), True
+    elif kind == "category":
+        X[:, 2:], y[rare] = 0, np.arange(12) % 2
+        X[rare, np.arange(2, 14)] = 3
+    else:
+        y, X[:, 0] = X[:, 1] > 0, 1e9 + 1e4 * X[:, 0]
+        X[rare, 1] = np.sign(X[rare, 1])
+    kernel = "rbf" if kind == "class" else "linear"
+    model = widemargin.LowRankSVC(kernel=kernel, n_components=150, C=5, distributed=True)
+    model.fit(da.from_array(X, chunks=(5000, 14)), y)
+    assert (model.predict(X[rare]) == y[rare]).all()
+
+
 def test_a_low_rank_fit_outlives_a_worker(own_client, requests):
     def kill_one(points, method):
         if [name for _, name in requests].count("call") == 10 and method == "call":

@@ -13,10 +13,14 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.neighbors import NearestCentroid
 from sklearn.utils.estimator_checks import check_estimator
 
 import widemargin
 from widemargin import LowRankSVC, LowRankSVR
+from widemargin.fitting.low_rank import LowRankFitter
+from widemargin.problems.budget import Budget
+from widemargin.problems.problem import Problem
 from widemargin.solvers.primal.low_rank import rows, stages
 
 
@@ -140,6 +144,87 @@ def test_a_rare_class_is_in_every_stage():
     assert LowRankSVC(n_components=30, C=10, tol=0.02).fit(X, y).predict(X[:3]).tolist() == [2, 2, 2]
 
 
+@pytest.mark.parametrize(("k", "kernel"), [(0, "rbf"), (2, "rbf"), (3, "rbf"), (2, "laplacian")])
+def test_a_basis_that_can_hold_the_exact_model_gives_it(k, kernel):
+    random = np.random.default_rng(2)
+    X, weights = random.uniform(-1, 1, (30_000, 5)), random.choice([0, 1, 2], 30_000)
+    y, X[:30] = np.zeros(len(X)), 2 * random.choice([-1, 1], (30, 5))
+    y[:30] = 1 + np.arange(30) % max(k - 1, 1)
+    options = {"kernel": kernel, "C": 5, "gamma": 0.3}
+    exact = widemargin.SVC(multi_class="ovr") if k else widemargin.SVR()
+    exact.set_params(tol=1e-6, **options).fit(X, y, weights)
+    model = model_for(k, n_components=len(exact.support_) + 20, **options).fit(X, y, weights)
+    assert len(model.support_) < len(X) / 20
+    assert_allclose(scores(model, X[:500]), scores(exact, X[:500]), atol=0.01)
+    assert_allclose(model.certificate_.primal, primal(model, X, y, weights), rtol=1e-3)
+    assert (model.certificate_.dual <= primal(exact, X, y, weights) * (1 + 1e-5)).all()
+
+
+def test_a_rare_class_beside_noisy_ones_is_found():
+    X, y = noisy(30_000, d=6)
+    X[:20], y[:20] = 3 * np.sign(X[:20]), 2
+    assert (LowRankSVC(n_components=150, C=3, tol=0.01).fit(X, y).predict(X[:20]) == 2).all()
+
+
+def with_rare_categories(n, count, rows_each, numbers=0):
+    """Noise in one common category, and after it rare ones whose targets are ±1."""
+    random = np.random.default_rng(3)
+    category = np.r_[np.zeros(n, int), np.arange(1, count + 1).repeat(rows_each)]
+    y = np.where(category > 0, category % 2 * 2 - 1, random.choice([-1, 1], len(category)))
+    X = np.c_[np.eye(count + 1)[category], random.uniform(-1, 1, (len(y), numbers))]
+    return sparse.csr_array(X), y.astype(float), category > 0
+
+
+@pytest.mark.parametrize(("k", "kernel"), [(0, "linear"), (2, "linear"), (0, "poly"), (2, "rbf")])
+def test_a_basis_stops_short_only_when_it_spans_every_row(k, kernel):
+    X, y, rare = with_rare_categories(20_000, 60, 3)
+    model = model_for(k, kernel=kernel, gamma=1, n_components=80).fit(X, y)
+    assert len(model.support_) == 61
+    assert_allclose(model.predict(X[rare]), y[rare], atol=0.15)
+
+
+@pytest.mark.parametrize("k", [0, 2])
+def test_rows_far_from_the_span_get_places_in_a_full_basis(k):
+    X, y, rare = with_rare_categories(30_000, 25, 8, numbers=2)
+    model = model_for(k, gamma=0.5, n_components=150, tol=0.01).fit(X, y)
+    assert np.mean(np.sign(model.predict(X[rare])) == y[rare]) > 0.97
+
+
+def beside_a_large_column(k, offset, spread):
+    """The data, and the same with that column made ordinary."""
+    random = np.random.default_rng(4)
+    plain = random.normal(size=(1500, 4))
+    f = plain @ [1, -1, 0.5, 1] + 0.2 * random.normal(size=1500)
+    X = np.c_[plain[:, :3], offset + spread * plain[:, 3]]
+    return X, plain, np.digitize(f, np.quantile(f, np.arange(1, k) / k)) if k else f
+
+
+@each_task
+@pytest.mark.parametrize(("offset", "spread", "form"), [(1.6e9, 1e6, np.array), (5e6, 3, sparse.csr_array)])
+def test_a_large_column_does_not_hide_the_others_from_the_linear_kernel(k, offset, spread, form):
+    X, plain, y = beside_a_large_column(k, offset, spread)
+    weights = np.arange(len(y)) % 3
+    model, expected = (model_for(k, kernel="linear").fit(data, y, weights) for data in (form(X), plain))
+    assert model.certificate_.converged.all()
+    assert weights[model.support_].all()
+    assert model.score(form(X), y) > expected.score(plain, y) - 0.01
+
+
+@pytest.mark.parametrize(
+    ("options", "spread"), [({"kernel": "linear"}, 1e11), ({"kernel": "poly", "gamma": 1}, 1)]
+)
+def test_a_model_that_float64_cannot_hold_is_refused(options, spread):
+    X, _, y = beside_a_large_column(2, 1e12, spread)
+    with pytest.raises(ValueError, match="Scale the features"):
+        LowRankSVC(**options).fit(X, y)
+
+
+def test_a_basis_that_rounding_ends_has_not_converged():
+    X, _, y = beside_a_large_column(2, 1e7, 1)
+    with pytest.warns(ConvergenceWarning, match="Scale the features"):
+        assert not LowRankSVC(kernel="precomputed").fit(X @ X.T, y).certificate_.converged.any()
+
+
 def test_the_targets_offset_and_unit_cost_nothing():
     X, y = noisy(400, 0)
     plain = LowRankSVR(n_components=20).fit(X, y)
@@ -157,6 +242,49 @@ def test_probabilities_are_as_good_as_the_exact_models(k, n, size):
         for model in (ours, exact)
     )
     assert found < 1.15 * expected
+
+
+@pytest.mark.parametrize(("n", "size"), [(300, 300), (600, 200), (3000, 50)])
+def test_a_rows_label_has_no_part_in_its_held_out_score(n, size):
+    X, y = noisy(n, d=30)
+    folds, kernel = np.arange(n) % 3, widemargin.kernels.Gaussian(0.03)
+
+    def scores_of_first_fold(labels):
+        problem = Problem("hinge", labels, np.ones(n), classes=np.arange(2), folds=folds)
+        with LowRankFitter(X, kernel, 0.0, size, cache_size=100) as fitter:
+            held_out = fitter.solve(problem, Budget()).held_out
+        assert_array_equal(np.sort(held_out.rows), np.arange(n))
+        return held_out.scores[:, folds[held_out.rows] == 0]
+
+    assert_array_equal(scores_of_first_fold(y), scores_of_first_fold(np.where(folds == 0, 1 - y, y)))
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("max_time", [None, 0])
+def test_labels_that_are_noise_get_even_odds(max_time):
+    X = np.random.default_rng(5).normal(size=(1600, 150))
+    model = LowRankSVC(n_components=200, probability=True, max_time=max_time, random_state=0)
+    model.fit(X[:600], np.arange(600) % 2)
+    assert model.predict_proba(X[600:]).max(axis=1).mean() < 0.56
+
+
+@pytest.mark.parametrize("probability", [False, True])
+def test_a_stopped_fit_of_many_classes_beats_the_means_of_a_sample(probability, monkeypatch):
+    random, y = np.random.default_rng(6), np.arange(12_000) % 200
+    X = random.normal(size=(200, 24))[y] + random.normal(size=(len(y), 24))
+    monkeypatch.setattr(stages, "NystromIterate", None)  # no class is solved once time is up
+    with pytest.warns(ConvergenceWarning, match="max_time=0"):
+        model = LowRankSVC(max_time=0, probability=probability, random_state=0).fit(X[:11_000], y[:11_000])
+    accuracy = model.score(X[11_000:], y[11_000:])
+    assert accuracy > NearestCentroid().fit(X[:1000], y[:1000]).score(X[11_000:], y[11_000:])
+    if probability:
+        assert model.predict_proba(X[11_000:]).max(axis=1).mean() == pytest.approx(accuracy, abs=0.1)
+
+
+def test_a_time_limit_that_is_not_reached_changes_nothing():
+    X, y = noisy(400, 10)
+    free, limited = (LowRankSVC(n_components=15, max_time=limit).fit(X, y) for limit in (None, 1000))
+    assert_array_equal(limited.dual_coef_, free.dual_coef_)
 
 
 @each_task
@@ -184,8 +312,8 @@ def test_a_fit_stopped_among_all_the_rows_has_true_bounds(monkeypatch):
 def test_points_that_there_was_no_time_to_use_are_dropped(monkeypatch):
     grow = stages.StagedFit._grow_basis
 
-    def grow_and_stop(fit, size, points):
-        grow(fit, size, points)
+    def grow_and_stop(fit, size, *points):
+        grow(fit, size, *points)
         if size == 60:
             monkeypatch.setattr("time.perf_counter", lambda: 1e12)
 

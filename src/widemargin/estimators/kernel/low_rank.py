@@ -37,7 +37,8 @@ class LowRankSVC(KernelClassifier, LowRankMachine):
     Parameters
     ----------
     n_components : int, default=1000
-        The size of the basis. More points come closer to `SVC`, and take longer.
+        The size of the basis. More points come closer to `SVC`, and take longer. If they can hold its support
+        vectors, or span the rows, the model is the exact one.
     C : float, default=1.0
         The cost of a violation. It must be finite.
     tol : float, default=1e-3

@@ -19,9 +19,9 @@ _LEAST_CHANCE = 0.05
 # Points are chosen this many at a time, from a shortlist of the best candidates, so that BLAS does the work.
 _BATCH_SIZE, _SHORTLIST_SIZE = 64, 256
 # A point adds nothing but rounding once ‖r‖² is this share of k(x, x).
-_LEAST_PIVOT = 1e-10
+LEAST_PIVOT = 1e-10
 # Nor is it chosen while another has a share this many times as large, for the sake of conditioning.
-_PIVOT_RATIO = 1e4
+PIVOT_RATIO = 1e4
 
 
 def draw_candidates(
@@ -40,10 +40,12 @@ def extend_basis(
     candidates: Indices,
     functions: tuple[Indices, Floats],
     memory: float,
+    least: float = LEAST_PIVOT,
 ) -> Basis:
     """``basis``, followed by candidates until it has ``size`` points or spans them all.
 
-    ``functions`` are some points, and a row of their coefficients for each function.
+    ``functions`` are some points, and a row of their coefficients for each function. A candidate counts as
+    spanned once ``‖r‖²`` is the ``least`` share of ``k(x, x)``.
     """
     old = len(basis)
     factor = np.empty((size, len(candidates)))  # the candidates' features
@@ -56,14 +58,15 @@ def extend_basis(
     scales = np.maximum(scales, np.finfo(float).tiny)
     residuals = scales - np.einsum("ij,ij->j", factor[:old], factor[:old])  # ‖r‖²
     chosen = np.empty(0, dtype=np.int64)
-    while (done := old + len(chosen)) < size and (gains := _gains(products, residuals, scales)).max(
-        initial=-1
-    ) >= 0:
+    while (done := old + len(chosen)) < size:
+        gains = _gains(products, residuals, scales, _floor(residuals / scales, least))
+        if gains.max(initial=-1) < 0:
+            break
         short = np.argsort(-gains, kind="stable")[: min(_SHORTLIST_SIZE, np.count_nonzero(gains >= 0))]
         known = factor[:done, short]
         gram = kernel_block(engine, candidates[short], candidates[short], exact=True) - known.T @ known
         residuals[short] = gram.diagonal()
-        floor = (residuals / scales)[short].max() / _PIVOT_RATIO
+        floor = _floor((residuals / scales)[short], least)
         picks, root = _pivots(gram, products[:, short], scales[short], floor, min(_BATCH_SIZE, size - done))
         if len(picks):
             rows = _new_rows(engine, candidates, factor[:done], short[picks], root)
@@ -76,13 +79,16 @@ def extend_basis(
     return Basis(np.r_[basis.points, candidates[chosen]], whitening)
 
 
-def _gains(products: Floats, residuals: Floats, scales: Floats, floor: float | None = None) -> Floats:
+def _floor(shares: Floats, least: float) -> float:
+    return max(float(shares.max(initial=0)) / PIVOT_RATIO, least)
+
+
+def _gains(products: Floats, residuals: Floats, scales: Floats, floor: float) -> Floats:
     """What each candidate would add, or −1 if the share of it outside the span is under ``floor``."""
     shares = residuals / scales
-    floor = shares.max(initial=0) / _PIVOT_RATIO if floor is None else floor
     squares = np.einsum("ij,ij->j", products, products)
     gains: Floats = np.full(len(shares), -1.0)
-    np.divide(squares, residuals, out=gains, where=shares > max(floor, _LEAST_PIVOT))
+    np.divide(squares, residuals, out=gains, where=shares > floor)
     return gains
 
 

@@ -47,16 +47,23 @@ class NystromIterate(Iterate):
         self.rows, self.loss, self.bounds, self._report = rows, loss, bounds, report
         self.sigma, self.sigmas = 1 / width, (1 / width, 1 / (_LEAST_WIDTH * loss.unit))
 
-    def solve(self, steps: int) -> None:
-        """Goes on from the best weights so far, so it may be called again after a worker is lost."""
+    def solve(self, steps: int, dual: float) -> None:
+        """Goes on from the best weights so far, so it may be called again after a worker is lost.
+
+        ``dual`` is a lower bound on the optimum that is known already.
+        """
         bounds, self.weights = self.bounds, self.bounds.weights
         self._inverse, self._reach = InverseHessian(self.rows, self.loss.C.sum()), 1 / self.sigma
         self._origin: tuple[Floats, Floats] | None = None  # the round's first weights, and their gradient
         self.rows.load(self.loss, self.weights)
-        bounds.primal, bounds.dual = self._primal(), 0.0
+        bounds.primal, bounds.dual = self._primal(), dual
         bounds.surplus = self.rows.total(Part.surplus)
-        self.smooth(self.sigma, recentre=False)
-        Newton(self, steps).run()
+        if dual and bounds.converged:  # the start is the solution, and finding it counts as a step
+            bounds.steps += 1
+            self._report(bounds)
+        else:
+            self.smooth(self.sigma, recentre=False)
+            Newton(self, steps).run()
         if (rounding := self._rounding()) > bounds.tol * bounds.primal:
             bounds.primal += rounding
 

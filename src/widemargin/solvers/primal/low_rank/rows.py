@@ -41,6 +41,10 @@ class Rows(ABC):
     def total(self, method: Callable[..., _T], *arguments: Any) -> _T:
         """The sum over the parts of a method of `Part`."""
 
+    @abstractmethod
+    def distances(self, floor: float) -> Floats:
+        """`Basis.distances` for the points."""
+
     def surviving(self, work: Callable[[], _T]) -> _T:
         """Runs some work that begins with `load`, again if a worker is lost."""
         return work()
@@ -63,6 +67,9 @@ class LocalRows(Rows):
     def total(self, method: Callable[..., _T], *arguments: Any) -> _T:
         return reduce(iadd, (method(part, *arguments) for part in self._parts))
 
+    def distances(self, floor: float) -> Floats:
+        return self.basis.distances(self.engine, self.points, floor, self.memory)
+
 
 class ShardedRows(Rows):
     """Each worker has `LocalRows` for its own points. It gets the basis and their labels, and sends sums."""
@@ -78,7 +85,8 @@ class ShardedRows(Rows):
     def surviving(self, work: Callable[[], _T]) -> _T:
         return self.engine.run(work)
 
-    def load(self, loss: BoxLoss, weights: Floats) -> None:
+    def _host(self) -> None:
+        """Gives each worker its rows, unless it has them."""
         shards, seconds = self.engine.points, self._budget.seconds_left
         if self._start != self.engine.starts:
             vectors = shards.fetch(self.basis.points)
@@ -91,6 +99,18 @@ class ShardedRows(Rows):
             )
             shards.ask_each("host", lambda s: (make, vectors, self.points[shards.held_by(s, self.points)]))
             self._start = self.engine.starts
+
+    def distances(self, floor: float) -> Floats:
+        def ask() -> Floats:
+            self._host()
+            function = partial(_on_worker, self._budget.seconds_left(), LocalRows.distances)
+            return np.concatenate(self.engine.points.ask("call", function, floor))
+
+        return self.surviving(ask)
+
+    def load(self, loss: BoxLoss, weights: Floats) -> None:
+        shards, seconds = self.engine.points, self._budget.seconds_left
+        self._host()
 
         def arguments(shard: int) -> tuple[Any, ...]:
             own = loss.at(shards.held_by(shard, self.points))

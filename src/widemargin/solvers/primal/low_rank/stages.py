@@ -2,6 +2,8 @@
 
 Each stage starts from the last one's model, whose gradient also chooses the new basis points. So the costly
 last stage takes few steps, and a fit that is stopped at any time has the model of a smaller problem.
+
+A sample can miss the rows that matter most, so all the rows have a say in the basis's last points.
 """
 
 import math
@@ -9,7 +11,6 @@ import time
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple
 
 import numpy as np
 from scipy import linalg
@@ -22,25 +23,22 @@ from widemargin.problems.budget import Budget, Outcome
 from widemargin.problems.labelled_losses import (
     box_loss_of,
     level_of_flat_targets,
+    row_costs,
 )
 from widemargin.problems.losses import BoxLoss
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Entries, Solution
 from widemargin.solvers.bounds import Bounds, solution_from
+from widemargin.solvers.primal.low_rank import stand_in
 from widemargin.solvers.primal.low_rank.basis import draw_candidates, extend_basis
+from widemargin.solvers.primal.low_rank.exact import exact_functions
 from widemargin.solvers.primal.low_rank.iterate import NystromIterate
+from widemargin.solvers.primal.low_rank.outlying import OutlyingRows
 from widemargin.solvers.primal.low_rank.parts import huber
+from widemargin.solvers.primal.low_rank.plan import Stage, plan_stages, rows_of_rare_classes, shuffled
 from widemargin.solvers.primal.low_rank.rows import Rows, rows_for
 from widemargin.solvers.threads import serial_blas
 
-# Each stage has this many times the basis points of the last, whose model is then still a good start.
-_BASIS_GROWTH = 3
-# Once the basis is whole, each stage has this many times the rows, so the earlier ones cost little in all.
-_ROW_GROWTH = 8
-# A stage has this many rows for each basis point that it chooses. Fewer make the greedy choice overfit.
-_ROWS_PER_BASIS_POINT = 16
-# No time limit stops the start of the first stage, so it has at most about these many points and rows.
-_FIRST_BASIS, _FIRST_ROWS = 100, 5000
 # Stages before the last only provide a start, so they stop at this gap, or after this many steps.
 _ROUGH_TOL, _ROUGH_STEPS = 0.1, 100
 # A stage begins with this many times the smoothing that the last ended with, since its optimum has moved.
@@ -51,36 +49,18 @@ _MOST_UNSTORED_PROBLEMS = 2
 _STORED_ROWS_PER_BASIS_POINT = 10
 # The error of float32 kernel values is estimated on this many rows.
 _PROBED_ROWS = 64
-# Every stage has at least this many rows for each class, since fewer say little of where a class lies.
-_FEWEST_ROWS_PER_CLASS = 5
-
-
-class Stage(NamedTuple):
-    rows: int
-    components: int
-
-
-def plan_stages(rows: int, components: int, fewest_rows: int) -> list[Stage]:
-    """The last stage is the whole fit."""
-    stages = [Stage(rows, min(components, rows))]
-
-    def sample_for(components: int) -> int:
-        return min(rows, max(_ROWS_PER_BASIS_POINT * components, fewest_rows, _FIRST_ROWS // _ROW_GROWTH))
-
-    while stages[-1].rows // _ROW_GROWTH >= 1.5 * sample_for(components):
-        stages.append(Stage(stages[-1].rows // _ROW_GROWTH, components))
-    first_basis = _FIRST_BASIS if components >= rows else min(_FIRST_BASIS, max(components - 1, 1))
-    while (last := stages[-1]).components > first_basis or last.rows > max(_FIRST_ROWS, fewest_rows):
-        stages.append(Stage(sample_for(last.components), -(-last.components // _BASIS_GROWTH)))
-    return stages[::-1]
+_NO_POINTS = np.empty(0, dtype=np.int64)
 
 
 def solve_low_rank(
     engine: Engine, problem: Problem, budget: Budget, components: int, memory: float
 ) -> Solution:
-    """Only the classes that take part get functions. `Solution.resume` is the `StagedFit`."""
+    """Only the classes that take part get functions."""
     staged = StagedFit(engine, problem, budget, memory)
-    staged.run(components)
+    if len(staged.classes) >= stand_in.FEWEST_CLASSES and math.isfinite(budget.seconds):
+        staged.run_with_stand_in(components)
+    else:
+        staged.run(components)
     basis, weights, order = staged.basis, staged.weights, np.argsort(staged.basis.points)
     functions, points = np.arange(len(weights)).repeat(len(order)), np.tile(basis.points[order], len(weights))
     solution = solution_from(staged.bounds, weights, 1.0, budget)
@@ -90,31 +70,23 @@ def solve_low_rank(
         intercepts=solution.intercepts + staged.offset,
         outcome=np.where(solution.dual > -np.inf, solution.outcome, np.int8(Outcome.UNMEASURED)),
         history=np.reshape(staged.history, (-1, 3)),
-        resume=staged,
     )
-
-
-def _each_class_first(order: Indices, problem: Problem) -> Indices:
-    """Moves a point of each class to the front, so that every sample has all the classes."""
-    positions = np.full(len(problem.classes), len(order))
-    np.minimum.at(positions, problem.y[order], np.arange(len(order)))
-    positions = positions[problem.present]
-    return np.concatenate([order[positions], np.delete(order, positions)])
 
 
 class StagedFit:
     """``basis`` and ``bounds`` are the model so far. ``rows`` is set once the last stage has begun.
 
     ``order`` has the points that take part, shuffled, and each stage takes the first of them. ``unit`` is the
-    typical size of a score, and each problem has the width of its last smoothing in ``widths``.
+    typical size of a score, and each problem has the width of its last smoothing in ``widths``. A
+    problem that has been solved exactly has its dual objective in ``duals``.
     """
 
     def __init__(self, engine: Engine, problem: Problem, budget: Budget, memory: float) -> None:
         self.engine, self.problem, self.budget, self.memory = engine, problem, budget, memory
         self.rng = np.random.default_rng(budget.seed)
-        self.order, self.classes, self.offset, self.unit = self.rng.permutation(problem.rows), [0], 0.0, 1.0
+        self.order = shuffled(problem, problem.rows, self.rng)
+        self.classes, self.offset, self.unit = [0], 0.0, 1.0
         if problem.classes is not None:
-            self.order = _each_class_first(self.order, problem)
             self.classes = problem.present[len(problem.classes) == 2 :].tolist()
         elif (level := level_of_flat_targets(problem)) is not None:
             self.offset, self.problem = level, replace(problem, y=np.broadcast_to(level, len(problem.y)))
@@ -123,6 +95,8 @@ class StagedFit:
             self.unit = float(np.abs(given - self.offset).mean())
         self.basis, self.widths = Basis(), np.full(len(self.classes), self.unit)
         self._restart(np.zeros((len(self.classes), 1)))
+        self.outlying = OutlyingRows(engine, problem, self.unit, memory, budget, self.rng)
+        self.duals = np.zeros(len(self.classes))
         self.rows: Rows | None = None
         self.history: list[tuple[float, float, float]] = []
 
@@ -131,34 +105,43 @@ class StagedFit:
         return np.array([each.weights for each in self.bounds])
 
     def run(self, components: int) -> None:
-        fewest = 1 if self.problem.classes is None else _FEWEST_ROWS_PER_CLASS * len(self.problem.present)
-        stages = plan_stages(len(self.order), components, fewest)
+        stages = plan_stages(self.problem, components)
+        size, exact, hidden = stages[-1].components, False, False
         costs = np.cumsum([0] + [stage.rows * stage.components for stage in stages])
         with serial_blas(), np.errstate(all="ignore"):
             self._grow_basis(stages[0].components, self._sample(stages[0].rows))
             self._start_by_least_squares(self._sample(stages[0].rows))
             with until(time.perf_counter() + self.budget.seconds_left()):
                 for index, stage in enumerate(stages):
-                    if index and stage.components > stages[index - 1].components:
-                        self._grow_basis(stage.components, self._sample(stages[index - 1].rows))
-                    self._solve_stage(stage, index == len(stages) - 1, costs[index : index + 2] / costs[-1])
+                    before, last = stages[max(index - 1, 0)], index == len(stages) - 1
+                    if before.components < stage.components < size:
+                        self._grow_basis(stage.components, self._sample(before.rows))
+                    elif before.components < stage.components:
+                        exact = self._finish_basis(size, self._sample(before.rows))
+                        hidden = len(self.basis) < size and self.outlying.hidden_by_rounding(self.basis)
+                    if last or not exact:  # a sample can only spoil exact models
+                        self._solve_stage(stage, last, costs[index : index + 2] / costs[-1])
         if self.rows is None:
             # The bounds are only a sample's, and there may be points that there was no time to give weights.
-            size = np.flatnonzero(self.weights[:, :-1].any(axis=0)).max(initial=-1) + 1
-            self.basis = Basis(self.basis.points[:size], self.basis.whitening[:size, :size])
-            self._restart(np.delete(self.weights, np.s_[size:-1], axis=1))
+            used = np.flatnonzero(self.weights[:, :-1].any(axis=0)).max(initial=-1) + 1
+            self.basis = self.basis.first(used)
+            self._restart(np.delete(self.weights, np.s_[used:-1], axis=1))
+        elif hidden:  # more points would help, so nothing is proved
+            for bounds in self.bounds:
+                bounds.dual = 0.0
 
-    def held_out_scores(self, held_out: Indices, tol: float) -> Floats:
-        """Each problem's scores at some points, when the last stage is solved again without them."""
-        assert self.rows is not None
-        kept, weights = ~np.isin(self.rows.points, held_out), self.weights
-        for index, width in enumerate(self._wider()):
-            loss, bounds = self._loss(index, self.rows.points), Bounds(weights[index], tol)
-            iterate = NystromIterate(self.rows, replace(loss, C=loss.C * kept), bounds, width, lambda _: None)
-            with serial_blas(), np.errstate(all="ignore"):
-                self.rows.surviving(partial(iterate.solve, self.budget.steps))
-            weights[index] = bounds.weights
-        return self.basis.scores(self.engine, weights, held_out)
+    def run_with_stand_in(self, components: int) -> None:
+        """If time runs out, the stand-in becomes the model unless it is the less accurate."""
+        data = self.engine, self.problem, self.order
+        with serial_blas():
+            basis, weights = stand_in.discriminant(*data, components, self.memory)
+        with until(self.budget.deadline):
+            self.run(components)
+        stopped = self.budget.late() and not all(each.converged for each in self.bounds)
+        accuracy = partial(stand_in.accuracy, *data)
+        if stopped and accuracy(basis, weights) >= accuracy(self.basis, self.weights):
+            self.basis = basis
+            self._restart(weights)
 
     def _loss(self, index: int, points: Indices) -> BoxLoss:
         loss = box_loss_of(self.problem, self.classes[index], points, np.int8)
@@ -174,23 +157,69 @@ class StagedFit:
         """From these weights, of which nothing is proved."""
         self.bounds = [Bounds(own, tol) for own in weights]
 
-    def _grow_basis(self, size: int, points: Indices) -> None:
-        """Adds the points that best span the gradient of the loss on ``points``."""
-        scores = self.basis.scores(self.engine, self.weights, points)
-        gradients = np.empty_like(scores)
+    def _shares(self, points: Indices) -> Floats:
+        """A row for each problem: the coefficients that its smoothed loss gives, under a ``C`` of 1."""
+        shares = self.basis.scores(self.engine, self.weights, points)
         for problem, last_width in enumerate(self.widths):
             loss, width = huber(self._loss(problem, points), last_width)
-            shares = replace(loss, C=np.ones(1)).coefficients(scores[problem], np.zeros(1), 1 / width)
-            gradients[problem] = loss.C * shares
+            shares[problem] = replace(loss, C=np.ones(1)).coefficients(
+                shares[problem], np.zeros(1), 1 / width
+            )
+        return shares
+
+    def _take_basis(self, basis: Basis) -> None:
+        """It begins with the present one, so the model stays as it is."""
+        self._restart(np.insert(self.weights, [-1] * (len(basis) - len(self.basis)), 0.0, axis=1))
+        self.basis = basis
+
+    def _grow_basis(self, size: int, points: Indices, favoured: Indices = _NO_POINTS) -> None:
+        """Adds the points that best span the loss's gradient. All the ``favoured`` are candidates."""
+        points = np.union1d(points, favoured)
+        gradients = self._shares(points) * row_costs(self.problem, points)
         # The intercept takes the mean. Each problem gets an equal say, so that a rare class has points too.
         gradients -= gradients.mean(axis=1, keepdims=True)
         gradients /= np.maximum(np.linalg.norm(gradients, axis=1, keepdims=True), np.finfo(float).tiny)
         fresh = ~np.isin(points, self.basis.points)
         sizes, wanted = np.square(gradients[:, fresh]).sum(axis=0), size - len(self.basis)
         candidates = draw_candidates(points[fresh], sizes, wanted, size, self.memory, self.rng)
-        basis = extend_basis(self.engine, self.basis, size, candidates, (points, gradients), self.memory)
-        self._restart(np.insert(self.weights, [-1] * (len(basis) - len(self.basis)), 0.0, axis=1))
-        self.basis = basis
+        candidates = np.union1d(candidates, np.setdiff1d(favoured, self.basis.points))
+        self._take_basis(
+            extend_basis(self.engine, self.basis, size, candidates, (points, gradients), self.memory)
+        )
+
+    def _finish_basis(self, size: int, sample: Indices) -> bool:
+        """`_grow_basis`, with a say for all the rows. Returns whether the models are now the exact ones."""
+        if size < len(self.order) and self._take_exact_functions(size, sample):
+            return True
+        rare = rows_of_rare_classes(self.problem, self.order, sample, size)
+        self._grow_basis(size, sample, np.union1d(rare, self.outlying.draw(self.basis, sample, size)))
+        self._take_basis(self.outlying.completed(self.basis, size))
+        return False
+
+    def _take_exact_functions(self, size: int, sample: Indices) -> bool:
+        """Gives the problems with few support vectors their exact solutions. Returns whether all have few."""
+        # No row's share is over 1 and the two signs must balance, so there are at least this many vectors.
+        shares, weights = self._shares(sample), self.weights
+        fewest = np.abs(shares).sum(axis=1) - np.abs(shares.sum(axis=1))
+        order = np.argsort(fewest, kind="stable")
+        order = order[fewest[order].cumsum() <= size]
+        starts = (
+            (self.classes[each], partial(self.basis.scores, self.engine, weights[[each]])) for each in order
+        )
+        found = exact_functions(self.engine, self.problem, self.order, starts, self.offset, size, self.budget)
+        if not (count := len(found.intercepts)):
+            return False
+        # The other problems keep their points, and their share of the free places.
+        kept = self.basis if count < len(weights) else Basis()
+        places = len(kept) + (size - len(kept)) * count // len(weights)
+        others = self.order[:size] if count == len(weights) else _NO_POINTS
+        basis = found.spanned(self.engine, kept, places, others, self.memory)
+        fresh = np.zeros((len(weights), len(basis) + 1))
+        fresh[:, : len(kept)], fresh[:, -1] = weights[:, : len(kept)], weights[:, -1]
+        fresh[order[:count]] = found.projected(self.engine, basis)
+        self.basis, self.duals[order[:count]] = basis, found.duals
+        self._restart(fresh)
+        return count == len(weights)
 
     def _start_by_least_squares(self, points: Indices) -> None:
         """Ridge regression on the targets. One factor serves all problems, so each has a model at once."""
@@ -232,7 +261,7 @@ class StagedFit:
     def _solve(self, rows: Rows, problem: int, steps: int, report: Callable[[Bounds], None]) -> None:
         loss = self._loss(problem, rows.points)
         iterate = NystromIterate(rows, loss, self.bounds[problem], self.widths[problem], report)
-        rows.surviving(partial(iterate.solve, steps))
+        rows.surviving(partial(iterate.solve, steps, self.duals[problem] if rows is self.rows else 0.0))
         self.widths[problem] = 1 / iterate.sigma
 
     def _suits_float32(self, points: Indices, tol: float) -> bool:
