@@ -80,6 +80,14 @@ def test_predictions_that_float32_cannot_hold_come_out_as_float64():
     assert_allclose(in_onnx(to_onnx(model), NEW)[1], model.predict(NEW), rtol=0, atol=1e-3)
 
 
+@pytest.mark.parametrize("step", [Preprocessor(scale=None), SimpleImputer()], ids=str)
+def test_an_offset_that_the_weights_cancel_is_found_in_a_step(step):
+    times = 9e8 + 50 * np.c_[X[:, 0], X[:, 0] + X[:, 1]]
+    model = make_pipeline(step, wm.LeastSquaresClassifier(fit_intercept=False)).fit(times, X[:, 1] > 0)
+    assert model.score(times, X[:, 1] > 0) > 0.8
+    assert_array_equal(in_onnx(to_onnx(model), times)[1], model.predict(times))
+
+
 def test_one_target_among_many_is_enough_for_float64():
     model = wm.SVR(C=30).fit(X, np.c_[np.tile(X, 6), 1.6e9 + 20 * X[:, 0]])
     assert in_onnx(to_onnx(model), NEW)[0] is np.float64

@@ -32,6 +32,8 @@ _FEWEST_ROWS, _MOST_ROWS = 4, 32
 _LARGEST_FLOAT32_INTEGER = 2.0**24
 # A scaler that is undone and applied again must not round a zero to below zero, which some kernels refuse.
 _ABOVE_ZERO = 1e-9
+# A typical value that is this many times the size of the rows' own shows that they are in the wrong place.
+_FAR_AWAY_RATIO = 100
 # Dates stay within this many days of 1970, where years have four digits.
 _MOST_DAYS = 100_000
 
@@ -118,7 +120,7 @@ def _before(step: Any, rows: Any, rng: np.random.Generator) -> Any:
         center = step.fill_ if isinstance(step, Preprocessor) and center is None else center
     if scale is not None:
         rows = rows @ sparse.diags_array(scale) if sparse.issparse(rows) else rows * scale
-    rows = rows if center is None else dense(rows) + center
+    rows = _near(rows, getattr(step, "fill_", None)) if center is None else dense(rows) + center
     rows = rows.astype(object) if categories is not None or dates else rows
     for j, known in enumerate(categories or ()):
         if known is not None:
@@ -129,6 +131,13 @@ def _before(step: Any, rows: Any, rng: np.random.Generator) -> Any:
         seconds = 86_400 * rows[:, j].astype(np.float64).clip(-_MOST_DAYS, _MOST_DAYS)
         rows[:, j] = seconds.astype("datetime64[s]").astype(str).tolist()
     return rows
+
+
+def _near(rows: Matrix, typical: Any) -> Matrix:
+    """Moved to each column's typical value if that is far away, since weights may hide an offset."""
+    if typical is None or sparse.issparse(rows):
+        return rows
+    return rows + np.where(abs(typical) > _FAR_AWAY_RATIO * abs(rows).max(axis=0), typical, 0)
 
 
 def center_and_scale(step: Any) -> tuple[Any, Any]:
@@ -143,6 +152,7 @@ def _before_imputer(step: Any, rows: Any) -> Any:
     before[:, kept] = rows[:, : len(kept)]
     # Objects go on to an encoder, which may not know the value that fills a gap.
     if rows.dtype != object:
+        before = _near(before, step.statistics_.astype(np.float64))
         mark = step.missing_values
         before[::4] = mark if isinstance(mark, int | float | np.number) else np.nan
     return before

@@ -224,15 +224,13 @@ def test_a_corrupt_model_is_refused_with_its_line(tmp_path, old, new, message):
         wm.load(tmp_path / "model")
 
 
-@pytest.mark.filterwarnings("error")
-def test_a_truncated_model_is_never_read_in_silence(tmp_path):
+def test_a_truncated_model_is_refused(tmp_path):
     for end in range(len(b"svm_type"), len(MODEL)):
         (tmp_path / "model").write_bytes(MODEL[:end])
-        with pytest.raises((ValueError, UserWarning), match="truncated"):
+        with pytest.raises(ValueError, match="truncated"):
             wm.load(tmp_path / "model")
 
 
-@pytest.mark.filterwarnings("ignore:.*may be truncated")
 def test_a_mutated_model_predicts_or_is_refused(tmp_path):
     rng, outcomes = random.Random(0), set()
     pieces = [b"", b" ", b"\n", b"-", b"0", b"9", b":", b".", b"e300", b"nan", b"\0", b"999999999", b"SV\n"]

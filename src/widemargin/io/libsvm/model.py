@@ -4,7 +4,6 @@ For the pair of classes ``i < j`` the score is ``Σ coefficient · k(vector, x) 
 a vote for ``i``. The coefficients are the table that `widemargin.models.pairs` describes.
 """
 
-import warnings
 from collections.abc import Callable
 from dataclasses import asdict, dataclass, field, fields, replace
 from functools import partial
@@ -176,7 +175,7 @@ def parse_model(content: bytes, name: str, dense_if_small: bool = False) -> Libs
             f"{name} is truncated or corrupt: total_sv is {total}, but {len(lines)} vectors follow."
         )
     if not content.rstrip(b" \t").endswith((b"\n", b"\r")):
-        warnings.warn(f"{name} may be truncated: its last line has no line break.", stacklevel=2)
+        raise ValueError(f"{name} seems truncated within its last vector. If it is whole, add a line break.")
     if kernel_type == "precomputed":
         serials = vectors[:, :1].sum(axis=1)
         if len(bad := np.flatnonzero((serials < 1) | (serials >= 2**31) | (serials % 1 != 0))):
