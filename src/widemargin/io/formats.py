@@ -29,6 +29,8 @@ _BINARY = re.compile(rb"([^\x02-\x08\x0e-\x19]*+.){8}|.*\0{4}[^\0]", re.DOTALL)
 _PAIR = re.compile(rb"(qid|[-+]?\d+):[^,;:]*(,\d+)?")
 # A format such as %d:%8.4f pads each value.
 _BLANKS_AFTER_INDEX = re.compile(rb"(?<=\d):[ \t]+(?=[-+.\d])")
+# A pair that is no time of day.
+_SURE_PAIR = re.compile(rb"[ \t]\d+:(?![0-5]\d(?!\.|\d))[-+.\d]")
 _LABEL = re.compile(rb"[-+]?[\d.]+([eE][-+]?\d+)?")
 _LABEL_LIST = re.compile(rb"^\s*[-+]?[\d.]+(, ?[-+]?[\d.]+)+(?=,?\s+(qid|\d+):[^,;:]*(\s|$))")
 
@@ -50,6 +52,11 @@ def format_of(file: Input, choices: Choices, expected: InputSchema | None) -> st
             f"{file.name} is a file of an unknown kind. The kinds that can be read are CSV, TSV, Parquet, "
             "workbooks (.xlsx, .xls, .ods), JSON Lines, ARFF, LIBSVM text, .npy, .npz and IDX."
         )
+    # Times of day look like LIBSVM's pairs, but no row of that starts with a letter, as a header does.
+    if choices.separator or (
+        re.match(rb'\s*"?[A-Za-z][^:\r\n]*[\r\n]', text) and not _SURE_PAIR.search(text)
+    ):
+        return "table"
     # In LIBSVM text most words are index:value, apart from the label that starts each line.
     pairs = others = 0
     for line in text.splitlines():

@@ -107,7 +107,9 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         self.categories_: list[list[str] | None] | None = None
         self.idf_: dict[int, Floats] = {}
         self.layout_, self.dates_, self.vocabularies_ = None, [], {}
-        numbers = self._fit_table(X) if _is_table(X) or (self.schema and not sparse.issparse(X)) else X
+        if self.schema and sparse.issparse(X):
+            raise ValueError("A schema is for the columns of a table, and X is a sparse matrix.")
+        numbers = self._fit_table(X) if _is_table(X) or self.schema else X
         self.n_features_in_ = numbers.shape[1]
         if self.scale:
             _require_room_to_scale(self.n_features_in_)
@@ -139,7 +141,8 @@ class Preprocessor(TransformerMixin, BaseEstimator):
                 f"X has {X.shape[1]} features, but Preprocessor is expecting {self.n_features_in_} "
                 "features as input."
             )
-        if _is_table(X) or self.categories_ or self.vocabularies_ or X.shape[1] != self.n_features_in_:
+        is_plain = not (self.schema or self.categories_ or self.vocabularies_)
+        if _is_table(X) or not is_plain or X.shape[1] != self.n_features_in_:
             X, columns = _read(X.toarray() if sparse.issparse(X) else X, self.schema_)
         points = self._filled(X)
         if self.center_ is not None:

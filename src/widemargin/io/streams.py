@@ -233,7 +233,7 @@ def in_threads(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iter
         futures = (pool.submit(work, item) for item in items)
         while True:
             try:
-                ahead.extend(itertools.islice(futures, threads + 1 - len(ahead)))
+                ahead.extend(itertools.islice(futures, threads - len(ahead)))
             except ValueError:
                 # The items before a fault are still handed on, and may show an earlier one.
                 yield from map(Future.result, ahead)

@@ -245,7 +245,7 @@ def test_every_property_can_be_overridden(read):
     ]:
         with pytest.raises(ValueError, match=message):
             read(text, **options)
-    assert read("x:y\n1:a\n", separator=":", format="table").X.tolist() == [[1]]
+    assert read("x:y\n1:a\n", separator=":").X.tolist() == [[1]]
 
 
 @pytest.mark.parametrize(
@@ -308,6 +308,17 @@ def test_a_frame_s_id_is_left_out_and_need_not_come_again():
     assert prepared.get_feature_names_out().tolist() == ["x"]
     for X in (frame, frame[["x"]], frame.to_numpy(), frame[["x"]].to_numpy()):
         assert prepared.transform(X)[:, 0].tolist() == frame.x.tolist()
+
+
+def test_a_matrix_keeps_every_column_and_takes_overrides():
+    X = np.array([["a", 1.0, None], ["b", 3.0, None]], object)
+    assert Preprocessor(None).fit_transform(X).tolist() == [[1, 0, 1, 0], [0, 1, 3, 0]]
+    prepared = Preprocessor(None, schema={1: {"gaps": -99}}).fit(np.array([[1.0], [-99], [3]]))
+    assert prepared.transform(np.array([[-99.0]])).tolist() == [[2]]
+
+
+def test_times_of_day_are_not_taken_for_libsvm_s_pairs(read):
+    assert read("y\tfrom\tto\n" + "1\t9:30\t10:15\n" * 5, "y").X[0].tolist() == [34_200, 36_900]
 
 
 def test_many_categories_all_count_and_stay_sparse():

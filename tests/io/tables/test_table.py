@@ -204,6 +204,11 @@ def test_a_line_of_counts_and_classes_is_no_header(read):
     assert read("2 4 3\n0,2 0:1 3:1\n1 1:1\n").y.tolist() == [[1, 0, 1], [0, 1, 0]]
 
 
+def test_a_long_preamble_does_not_hide_the_separator(read):
+    data = read("".join(f"Setting {i}: on\n" for i in range(40)) + "x;z;y\n" + "1,5;2;a\n2,5;3;b\n" * 60)
+    assert (data.feature_names, data.X.shape) == (["x", "z"], (120, 2))
+
+
 def test_orange_names_the_label_and_what_to_leave_out(read):
     data = read("kind\tzone\tx\twho\nd\td\tc\ts\nclass\t\t\tmeta\na\t1\t2\tAnn\nb\t2\t3\tBo\n")
     assert (data.X.tolist(), data.y.tolist()) == ([["1", 2], ["2", 3]], ["a", "b"])

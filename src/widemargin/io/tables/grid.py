@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
@@ -24,6 +25,7 @@ TEXT = pa.large_string()
 _GAPS = pa.array(sorted(cells.GAPS_AMONG_NUMBERS), TEXT)
 # A cast is slow to fail, and a search slow to finish, so each is tried on this many cells first.
 _TRIAL_CELLS = 32
+_MARKED = r"\d[.,]|[.,]\d"
 # A number such as 1.250, whose mark could be a decimal one or stand between thousands.
 _DOUBTFUL = r"^[^\d.,]*[1-9]\d{0,2}[.,]\d{3}[^\d.,]*$"
 
@@ -138,11 +140,11 @@ class Column:
             readings = ([mark for mark in ".," if cells.parse_number(cell, mark)] for cell in self.counts)
             votes = Counter(marks[0] for marks in readings if len(marks) == 1)
             return max(".,", key=votes.__getitem__) if votes else ""
-        for part in (self.array[:_TRIAL_CELLS], self.array):
-            marked = pc.match_substring_regex(part, r"\d[.,]|[.,]\d")
-            if pc.any(pc.and_not(marked, pc.match_substring_regex(part, _DOUBTFUL))).as_py():
-                return self.marks
-        return ""
+        first = self.array[:_TRIAL_CELLS].to_pylist()
+        if any(re.search(_MARKED, cell) and not re.search(_DOUBTFUL, cell) for cell in first if cell):
+            return self.marks
+        marked, doubtful = (pc.match_substring_regex(self.array, each) for each in (_MARKED, _DOUBTFUL))
+        return self.marks * bool(pc.and_not(marked, doubtful).true_count)
 
     def doubtful(self) -> list[str]:
         """For each mark, the first number in which it could be a decimal mark or stand between thousands."""
@@ -209,7 +211,9 @@ class Grid:
         return f"{self.source}, {self.unit} {self.lines[row]}, {self.title(j)}: {quote(cell)}"
 
     def width(self, least: int = 1) -> int:
-        """The number of columns, without the blank and nameless ones at the end."""
+        """The number of columns, without the blank and nameless ones at the end that a file may have."""
+        if self.unit == "index":
+            return len(self.columns)
         padding = itertools.takewhile(
             lambda column: not column.name and column.is_text and are_blank(column.text).all(),
             self.columns[: least - 1 : -1],
@@ -242,6 +246,17 @@ def _cast(text: Any, kind: Any) -> Any:
                 values = part.cast(kind)
             return values
     return None
+
+
+def convert_together(columns: list[Column]) -> None:
+    """Find `Column.plain` for many columns in one cast, since each call has to wait for Python's lock."""
+    for marks in ("", ".", ","):
+        group = [c for c in columns if c.is_text and c.marks == marks and not c.typed]
+        values = Column("", pa.concat_arrays([c.array for c in group])).plain if group else None
+        for column, own in (
+            zip(group, np.split(values, len(group)), strict=True) if values is not None else ()
+        ):
+            vars(column)["plain"] = own
 
 
 def mapping_for(grid: Grid) -> Callable[..., Iterator[Any]]:
@@ -290,6 +305,7 @@ def gather(
 def _converted(votes: dict[int, str], grid: Grid) -> tuple[Grid, Floats, dict[int, str | None]]:
     """The grid without these columns, their values, and the decimal marks of those that are beyond doubt."""
     columns: list[Any] = list(grid.columns)
+    convert_together([columns[j] for j in votes])
     block, marks = np.empty((len(votes), len(grid.lines))), {}
     for place, j in enumerate(votes):
         column, columns[j] = columns[j], None

@@ -14,7 +14,7 @@ from widemargin._arrays import Indices
 from widemargin.io.dataset import Choices, Dataset, InputSchema
 from widemargin.io.phrases import counted, quote, text_array
 from widemargin.io.tables import cells, times
-from widemargin.io.tables.grid import Grid, gather, joined, mapping_for
+from widemargin.io.tables.grid import Grid, convert_together, gather, joined, mapping_for
 from widemargin.io.tables.inference import Inference
 from widemargin.io.tables.matching import find_column, find_overrides, match_columns
 from widemargin.io.tables.schema import NUMERIC_ROLES, UNUSED_ROLES, Field, Schema
@@ -80,8 +80,8 @@ def read_for_model(
         """Other threads convert the numbers, and the columns remember them."""
         may_differ = grid.omits_empty and schema.names and grid is not first
         found = match_columns(grid, schema)[0] if may_differ else features
-        for j, field in zip(found, schema.features, strict=True):
-            _ = field.role == "number" and (grid.columns[j].plain, grid.columns[j].vote)
+        roles = zip(found, schema.features, strict=True)
+        convert_together([grid.columns[j] for j, field in roles if field.role == "number"])
         return grid, found
 
     parts, numbers, notes = [], bytearray(), list[str]()

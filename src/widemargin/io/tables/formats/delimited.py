@@ -22,7 +22,7 @@ from widemargin.io.tables.rows import Rows, find_table
 # In order of precedence: commas also occur in numbers, and spaces in anything.
 _SEPARATORS = "\t;|, "
 # The separator and the usual width are judged from this many lines, or from fewer if they are long.
-_SAMPLE_LINES, _SAMPLE_BYTES = 30, 1 << 14
+_SAMPLE_LINES, _SAMPLE_BYTES = 200, 1 << 14
 # Each column is judged on its own, which takes a few ten-thousandths of a second.
 _MOST_COLUMNS = 1_000_000
 # A quotation that runs on for more bytes than this was left open.
@@ -64,7 +64,9 @@ def _separator(lines: list[str], text: bytes, hints: Hints) -> str:
     is_lone = any(cells.find_names([top], [*hints.names]))
     if is_lone and hints.has_text:
         return "\t"
-    later = lines[len(lines) // 2 :]
+    # The first lines have the header, and those from the middle on are past any titles.
+    later = lines[len(lines) // 2 :][:20]
+    lines = lines[: min(len(lines) // 2, 10)] + later
     if len({len(line.split()) for line in later}) == 1 and (
         any(map(_LINED_UP.search, later)) or len({line.count("\t") for line in later}) > 1
     ):
@@ -73,7 +75,7 @@ def _separator(lines: list[str], text: bytes, hints: Hints) -> str:
     lines = [re.sub(r"[^\t;|, ]+", "x", _DECIMAL_COMMA.sub("", line)) for line in lines]
     lines = [re.sub(" +", " ", line).strip(" ") for line in lines]
     # It wants nine rows in ten to agree, so a row from the middle is repeated to outnumber any titles.
-    lines += lines[len(lines) // 2 :][:1] * 9 * len(lines)
+    lines += lines[-len(later) :][:1] * 9 * len(lines)
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
     choices = _SEPARATORS.rstrip(" ") if is_lone or hints.has_text else _SEPARATORS
