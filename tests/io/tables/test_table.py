@@ -72,6 +72,8 @@ SAVED_AS = {
     "separator line": "sep=;\n" + EUROPEAN,
     "group names": "Measured,,,Judged\n" + CLEAN,
     "units row": HEADER + "g,,cm,\n" + ROWS,
+    "one unit": HEADER + "[g],,,\n" + ROWS,
+    "failed formula": CLEAN.replace("\n,", "\n#DIV/0!,"),
     "commented header": "# " + CLEAN,
     "total row": CLEAN + "Total,,20.25,\n",
     "footnotes": CLEAN + ",,,\nWeighed at dawn,,,\n* rounded, mostly\n",

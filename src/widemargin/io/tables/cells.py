@@ -13,6 +13,8 @@ GAPS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "
 # Among words these can be values (sodium, no garage, a minus sign). Among numbers they cannot.
 GAPS_AMONG_NUMBERS = GAPS | {"na", "Na", "None", "none", "Null", "Nan", "NaT", "\\N"}
 GAPS_AMONG_NUMBERS |= {".", "..", "...", "-", "--", "---", "–", "—", "−"}
+# A spreadsheet saves a formula that failed as one of these.
+GAPS_AMONG_NUMBERS |= {"#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!"}
 
 # A component of a vector, as in "embedding[0]".
 COMPONENT = re.compile(r"(.*)\[\d+\]$")

@@ -11,6 +11,7 @@ from widemargin.io.tables import cells
 _Row = list[str]
 # The chance that this many numbers in a row of data are in order is one in 20,000.
 _FEWEST_ORDERED_NAMES = 8
+_UNIT = re.compile(r"[$€£¥%]|\(\D+\)|\[\D+]")
 # The words of the two rows that Orange writes under the names: each column's type, and then its use.
 _ORANGE_TYPES = {"c": "number", "continuous": "number", "d": "category", "discrete": "category"}
 _ORANGE_TYPES |= {"s": "string", "string": "string", "text": "string", "t": "date", "time": "date"}
@@ -227,7 +228,8 @@ class Top:
             return not self._recurs(row)
         if words == len(filled):
             # A lone word where a number belongs could be a typo in the first row of data.
-            return words > 1 or (words == 1 and first and not self._recurs(row))
+            is_name = words == 1 and first and not self._recurs(row)
+            return words > 1 or is_name or any(map(_UNIT.fullmatch, filled))
         return first and (words > 1 or self._names_by_number(row))
 
     def _names_by_number(self, row: _Row) -> bool:

@@ -17,6 +17,7 @@ from widemargin.native.resources import require_memory
 # A batch has about this many cells, or else this many rows.
 _CELLS, _FEWEST_ROWS = 1 << 19, 2048
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
+_SPARK_VECTOR = ("type", "size", "indices", "values")
 _KINDS = {
     pa.types.is_timestamp: "date",
     pa.types.is_date: "date",
@@ -60,8 +61,11 @@ def _fields(columns: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
             array = pa.array([v and str(v) for v in array.to_pylist()], TEXT) if is_uuid else array.storage
         if not pa.types.is_struct(array.type):
             yield cells.clean(name), array
-        elif (parts := [part.name for part in array.type]) == ["type", "size", "indices", "values"]:
-            yield cells.clean(name), _spark_vectors(name, *array.flatten())
+        elif set(parts := [part.name for part in array.type]) == set(_SPARK_VECTOR):
+            yield (
+                cells.clean(name),
+                _spark_vectors(name, *(pc.struct_field(array, each) for each in _SPARK_VECTOR)),
+            )
         else:
             yield from _fields(zip((f"{name}.{part}" for part in parts), array.flatten(), strict=True))
 

@@ -64,9 +64,9 @@ def _separator(lines: list[str], text: bytes, hints: Hints) -> str:
     is_lone = any(cells.find_names([top], [*hints.names]))
     if is_lone and hints.has_text:
         return "\t"
-    # The first lines have the header, and those from the middle on are past any titles.
+    # The lines from the middle on are past any titles, and the first ones have the header.
     later = lines[len(lines) // 2 :][:20]
-    lines = lines[: min(len(lines) // 2, 10)] + later
+    lines = later + lines[: min(len(lines) // 2, 10)]
     if len({len(line.split()) for line in later}) == 1 and (
         any(map(_LINED_UP.search, later)) or len({line.count("\t") for line in later}) > 1
     ):
@@ -75,7 +75,7 @@ def _separator(lines: list[str], text: bytes, hints: Hints) -> str:
     lines = [re.sub(r"[^\t;|, ]+", "x", _DECIMAL_COMMA.sub("", line)) for line in lines]
     lines = [re.sub(" +", " ", line).strip(" ") for line in lines]
     # It wants nine rows in ten to agree, so a row from the middle is repeated to outnumber any titles.
-    lines += lines[-len(later) :][:1] * 9 * len(lines)
+    lines += lines[:1] * 9 * len(lines)
     sniffer = csv.Sniffer()
     sniffer.preferred = list(_SEPARATORS)
     choices = _SEPARATORS.rstrip(" ") if is_lone or hints.has_text else _SEPARATORS
