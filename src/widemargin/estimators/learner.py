@@ -37,7 +37,7 @@ from widemargin.fitting.fitter import Fitter
 from widemargin.fitting.linear import LinearFitter
 from widemargin.models.calibration import Calibration
 from widemargin.models.expansion import KernelFunctions
-from widemargin.models.linear import LinearFunctions
+from widemargin.models.linear import LinearFunctions, cancellation
 from widemargin.models.model import Model
 from widemargin.models.rules import Rule
 from widemargin.problems.budget import Budget
@@ -132,6 +132,11 @@ class Learner(Parameters, BaseEstimator):
         with self._fitter(X, problem) as fitter, self._progress(budget) as budget:
             model, solution = fitter.fit(problem, budget, start, calibrator)
             self._keep_model(model)
+            # Weights alone do not show an export's check how large the rows are.
+            if isinstance(model.functions, LinearFunctions) and (
+                ratio := cancellation(X, model.functions.weights, model.intercepts)
+            ):
+                self.cancellation_ = ratio
             return self._keep_solution(fitter, problem, solution)
 
     def _forget(self) -> None:

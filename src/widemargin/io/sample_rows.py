@@ -42,7 +42,10 @@ def sample_rows(estimator: Any, keep_sparse: bool = False) -> Any:
     """A matrix, which holds objects if some columns are categories or dates. It is the same at each call."""
     rng, steps = np.random.default_rng(0), steps_in(estimator)
     if model := model_of(steps[-1]):
-        rows = _points(model, steps.pop().n_features_in_, keep_sparse, rng)
+        learner = steps.pop()
+        rows = _points(model, learner.n_features_in_, keep_sparse, rng)
+        if ratio := getattr(learner, "cancellation_", 0):
+            rows = rows + _hidden_offset(model, rows, ratio, rng)
     else:
         rows = rng.random((_MOST_ROWS, len(steps[-1].get_feature_names_out())))
     return _undone(steps, rows, rng)
@@ -94,6 +97,18 @@ def _points(model: Model, width: int, keep_sparse: bool, rng: np.random.Generato
     noise = np.maximum(1, 1 / lengths)[row] * rng.standard_normal(w.nnz)
     points = sparse.csr_array((w.data * (distances / lengths)[row] + noise, w.indices, w.indptr), w.shape)
     return points if is_sparse else points.toarray()
+
+
+def _hidden_offset(model: Model, rows: Matrix, ratio: float, rng: np.random.Generator) -> Any:
+    """An offset that hardly changes a linear model's scores, with terms of ``ratio`` times their size."""
+    assert isinstance(model.functions, LinearFunctions)
+    weights = dense(model.functions.weights)
+    offset = rng.random(weights.shape[1]) / (abs(weights).max(axis=0) + 1 / ratio)
+    # Several functions cancel the same offset only nearly, so a direction that they hardly see counts too.
+    found, _, rank, _ = np.linalg.lstsq(weights, weights @ offset, rcond=10 / ratio)
+    if rank == len(offset) or not (terms := (abs(weights) @ abs(offset - found)).max()):
+        return np.zeros(len(offset))
+    return (offset - found) * (ratio * abs(model.scores(rows)).max() / terms)
 
 
 def _undone(steps: list[Any], rows: Any, rng: np.random.Generator) -> Any:

@@ -10,6 +10,10 @@ from widemargin.native.resources import thread_count
 
 # Up to this many dense rows, NumPy's product is done sooner than the weights are laid out for the core.
 _MOST_ROWS_FOR_BLAS = 256
+# Terms of this many times the scores still leave those five digits in float32.
+_HARMLESS_CANCELLATION = 100
+# Enough rows to show the size of the scores.
+_ROWS_FOR_CANCELLATION = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +30,21 @@ class LinearFunctions:
     def __call__(self, X: Matrix) -> Floats:
         """A row for each function, and a column for each point."""
         return linear_products(X, self.weights, self.n_jobs).T
+
+
+def cancellation(X: Matrix, weights: Matrix, intercepts: Floats) -> float:
+    """How many times a score's terms exceed the scores, as in the difference of two timestamps.
+
+    It is 0 unless that could matter to rows in float32. Sparse rows have no offsets to cancel.
+    """
+    if not isinstance(X, np.ndarray) or not isinstance(weights, np.ndarray):
+        return 0.0
+    # Most fits need to look at one row only.
+    for rows in (X[:1], X[:: 1 + len(X) // _ROWS_FOR_CANCELLATION]):
+        terms, scores = (abs(rows) @ abs(weights.T)).max(), abs(rows @ weights.T + intercepts).max()
+        if not terms > _HARMLESS_CANCELLATION * scores > 0:
+            return 0.0
+    return float(terms / scores)
 
 
 def squared_lengths(weights: Matrix) -> Floats:
