@@ -201,6 +201,13 @@ def test_a_workbook_s_times_are_seconds_and_a_far_cell_is_named(read):
         read(written(book.save))
 
 
+def test_a_workbook_s_numbers_as_text_may_have_points_between_thousands(read):
+    frame = pd.DataFrame(
+        {"rent": ["1.279", "950"], "area": ["70,5", "40"], "rate": [1.125, 2.375], "y": [0, 1]}
+    )
+    assert read(written(frame.to_excel, index=False)).X.tolist() == [[1279, 70.5, 1.125], [950, 40, 2.375]]
+
+
 def test_json_with_a_key_for_each_row_is_refused_until_it_is_ignored(read):
     text = "".join(f'{{"x": {i}, "visits": {{"u{i}": 1}}, "y": {i % 2}}}\n' for i in range(1500))
     with pytest.raises(ValueError, match=r'1,502 different keys, most of them rare, such as "visits\.u1499"'):

@@ -1,5 +1,6 @@
 """A sheet of a workbook: ``.xlsx``, ``.xls`` or ``.ods``."""
 
+import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -13,6 +14,8 @@ from widemargin.io.tables import cells
 from widemargin.io.tables.grid import TEXT, Grid
 from widemargin.io.tables.header import Hints
 from widemargin.io.tables.rows import Rows, find_table
+
+_POINTED_THOUSAND = re.compile(r"\D*[1-9]\d{0,2}\.\d{3}\D*")
 
 
 def read_workbook(file: Input, sheet: str | int | None, hints: Hints) -> Iterator[Grid]:
@@ -49,6 +52,10 @@ def read_workbook(file: Input, sheet: str | int | None, hints: Hints) -> Iterato
     others = [name for name in visible if name != found.name and sheet is None]
     source = f"{file.name}, sheet {quote(found.name)}" if len(sheets) > 1 else file.name
     for grid in find_table([[rows]], source, hints):
+        for j, column in enumerate(grid.columns):
+            # A stored number has a decimal point, but 1.279 as text may have been typed for a thousand.
+            texts = (cell for row in table if isinstance(cell := row[j], str))
+            column.typed = not any(map(_POINTED_THOUSAND.fullmatch, texts))
         if others:
             grid.notes.insert(
                 0, f"Read the sheet {quote(found.name)}. Pass --sheet for another: {listing(others)}."
