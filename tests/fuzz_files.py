@@ -59,12 +59,14 @@ def seed_files():
     """The contents of some model files of ours, of LIBSVM's and of LIBLINEAR's."""
     csr = sparse.csr_array(X)
     both = [
-        wm.SVC(probability=True, random_state=0).fit(X, y),
+        wm.SVC(probability=True, random_state=0).fit(X, y % 2),
         wm.NuSVC(kernel="poly").fit(csr, y),
         wm.SVR(kernel="linear").fit(X, y),
         wm.OneClassSVM(kernel="sigmoid").fit(csr),
     ]
     ours = [
+        wm.SVC(probability=True, random_state=0).fit(X, y),
+        wm.LinearSVC(probability=True).fit(X, y),
         wm.SVC(kernel=Gaussian(0.1) * Polynomial(2) + 1, multi_class="ovr").fit(csr, y),
         wm.SVC(kernel="linear").fit(csr, y),
         wm.LinearSVC().fit(csr, y).sparsify(),
@@ -153,7 +155,7 @@ def mutated_model(rng, content):
 
 def outcome(seed, path):
     """What becomes of one mutant: its kind, and "refused", "used" or "refused at prediction"."""
-    rng = random.Random(seed)
+    rng, files = random.Random(seed), seed_files()
     kind = rng.choice(
         ["data", "multi-label data", "LIBSVM model", "LIBLINEAR model", "model", "model", "model"]
     )
@@ -163,7 +165,7 @@ def outcome(seed, path):
             parse_libsvm(text, "data", multilabel=None).X.check_format(full_check=True)
             return kind, "used"
         mutate = mutated_model if kind == "model" else mutated_text
-        path.write_bytes(mutate(rng, rng.choice(seed_files()[kind])))
+        path.write_bytes(mutate(rng, rng.choice(files[kind])))
         model = wm.load(path)
     except ValueError:
         return kind, "refused"

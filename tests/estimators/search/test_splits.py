@@ -69,7 +69,8 @@ def test_calibration_keeps_to_the_search_s_split(search, split):
     }[split]
     model = search(Cs=[10], cv=cv, scoring="neg_log_loss", probability=True, random_state=0)
     model.fit(rows, labels, groups=groups)
-    assert model.best_estimator_.fit(rows, labels).predict_proba(new).max(axis=1).mean() > 0.7
+    shuffled = type(model.best_estimator_)(C=10, probability=True, random_state=0).fit(rows, labels)
+    assert shuffled.predict_proba(new).max(axis=1).mean() > 0.7
     assert model.predict_proba(new).max(axis=1).mean() < 0.65
     assert model.best_score_ > -0.85
 
