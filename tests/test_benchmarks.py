@@ -175,6 +175,7 @@ def test_the_sweep_needs_no_data_and_names_each_loss(monkeypatch, capsys):
     }
 
 
+@pytest.mark.slow
 def test_the_tables_suite_measures_each_process(monkeypatch, capsys):
     assert tables.measure("held = bytes(range(256)) * 2**21")[1] > 512
     monkeypatch.setattr(tables, "measure", lambda code: (1.0 + ("pandas" in code), 100.0))

@@ -93,6 +93,7 @@ def test_the_python_examples_run(page, monkeypatch, request):
 
 @over_pages(having=commands)
 @pytest.mark.usefixtures("_stand_ins")
+@pytest.mark.slow
 def test_the_commands_run(page):
     for command in commands(page):
         run(command)

@@ -7,6 +7,7 @@ from random_fits import HONEST, MOST_WARNED, case, verdict
 from widemargin import SVC
 
 
+@pytest.mark.slow
 def test_random_fits_have_true_certificates_and_few_fall_short():
     verdicts = {seed: verdict(case(seed)) for seed in range(120)}
     assert not {f"{seed}: {found}: {case(seed)}" for seed, found in verdicts.items() if found not in HONEST}

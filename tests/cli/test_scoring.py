@@ -37,6 +37,7 @@ def reference(**arguments):
     return make_pipeline(StandardScaler(), svm.SVC(**arguments))
 
 
+@pytest.mark.slow
 def test_class_weights_are_tuned_to_find_the_rare_class(run):
     result = run("train claims.csv --tune --class-weight balanced --json")
     report = result.json()
@@ -134,6 +135,7 @@ def as_flags(settings):
 @pytest.mark.parametrize(
     ("data", "name"), [("claims", "average_precision"), ("iris", "roc_auc"), ("iris", "f1")]
 )
+@pytest.mark.slow
 def test_the_search_goes_by_the_score(run, learner, data, name):
     command = f"train {data}.csv --learner {learner} --folds 3 --scoring {name} --json"
     report = run(f"{command} --tune").json()
@@ -142,6 +144,7 @@ def test_the_search_goes_by_the_score(run, learner, data, name):
 
 
 @pytest.mark.parametrize("learner", ["svr", "linear-svr"])
+@pytest.mark.slow
 def test_the_search_includes_epsilon(run, learner):
     write_table("few.csv", [*"abc", "risk"], *X[:150].T, RISK[:150])
     command = f"train few.csv --learner {learner} --tune --folds 3 --scoring rmse --json"

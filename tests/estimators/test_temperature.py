@@ -48,6 +48,7 @@ def test_a_model_is_about_as_sure_as_it_is_right(model, k, rows):
 
 
 @pytest.mark.parametrize("model", [SVC(), LinearSVC(C=0.02), LowRankSVC()], ids=str)
+@pytest.mark.slow
 def test_with_many_rows_the_loss_is_near_that_of_the_true_probabilities(model):
     (X, y, _), (new, truth, best) = gaussians(6, 300, 0, 0.4), gaussians(6, 500, 1, 0.4)
     assert log_loss(truth, calibrated(model).fit(X, y).predict_proba(new)) < 1.2 * log_loss(truth, best)

@@ -108,6 +108,7 @@ def test_a_dask_array_is_computed_on_the_workers_alone(client, requests):
     assert_same_model(model, X.astype(np.float32), y, sample_weight=weights)
 
 
+@pytest.mark.slow
 def test_fingerprints_in_a_dask_array_are_not_widened_to_float64(client):
     import dask.array as da
 
@@ -127,6 +128,7 @@ def test_traffic_follows_the_support_vectors_and_not_the_rows(client, requests):
     assert traffic(10_000) < min(3 * traffic(1000), 10_000 * 300 * 8 / 3)
 
 
+@pytest.mark.slow
 def test_sparse_blocks_unknown_heights_and_data_frames(client):
     X, y = words(300)
     assert_same_model(
@@ -288,6 +290,7 @@ def test_a_low_rank_basis_sees_every_workers_rows(client, kind):
     assert (model.predict(X[rare]) == y[rare]).all()
 
 
+@pytest.mark.slow
 def test_a_low_rank_fit_outlives_a_worker(own_client, requests):
     def kill_one(points, method):
         if [name for _, name in requests].count("call") == 10 and method == "call":

@@ -43,6 +43,7 @@ def test_targets_and_weights_follow_their_rows_through_a_shuffle(shuffled, model
     assert_learns(model, shuffled)
 
 
+@pytest.mark.slow
 def test_they_do_so_on_a_cluster(client, shuffled):
     assert_learns(SVR(C=10, distributed=True), shuffled)
 

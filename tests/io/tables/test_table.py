@@ -424,6 +424,7 @@ def test_any_text_is_read_or_refused(tmp_path_factory, pieces):
         assert "fuzzed.csv" in refusal
 
 
+@pytest.mark.slow
 def test_a_line_of_too_many_cells_is_refused(tmp_path):
     (tmp_path / "wide.csv").write_text("1," * 1_000_000 + "1\n")
     with pytest.raises(ValueError, match=r"line 1: the row has 1,000,001 cells.* at most 1,000,000"):

@@ -70,6 +70,7 @@ def test_noisy_fits_are_swept_and_certified(calls, model):
     assert True in calls or isinstance(model, NuSVC | NuSVR)
 
 
+@pytest.mark.slow
 def test_the_model_is_scikit_learns_on_any_number_of_threads(calls):
     X, t = table(6000, numbers=20)
     one, three = (SVC(C=3, n_jobs=n_jobs).fit(X, t > 0) for n_jobs in (1, 3))
@@ -79,6 +80,7 @@ def test_the_model_is_scikit_learns_on_any_number_of_threads(calls):
     np.testing.assert_allclose(one.decision_function(X[:500]), expected, atol=5e-3)
 
 
+@pytest.mark.slow
 def test_points_without_near_neighbours_take_few_steps(calls):
     X, t = table(8000)
     model = SVC(C=2, gamma=8).fit(X, t > 0)

@@ -52,6 +52,7 @@ def test_a_long_regression_is_certified():
 
 
 @pytest.mark.parametrize("multi_class", ["ovo", "ovr"])
+@pytest.mark.slow
 def test_classes_whose_rows_outgrow_the_cache_are_certified(multi_class):
     X, t = waves(15_000, d=48)
     y = np.digitize(t, [-0.2, 0.2])

@@ -63,6 +63,7 @@ def test_a_warm_start_adds_up_the_copies():
 
 @pytest.mark.filterwarnings("ignore:The best")
 @pytest.mark.parametrize("k", [2, 3])
+@pytest.mark.slow
 def test_a_search_holds_out_some_copies_and_trains_on_the_others(k):
     (X, y), Cs = lattice(k=k), [0.01, 1]
     ours = SVCCV(Cs=Cs, gammas=[1], cv=3, tol=1e-7).fit(X, y)
