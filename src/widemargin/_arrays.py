@@ -35,6 +35,11 @@ def dense(matrix: Matrix) -> Floats:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
+def is_frame(X: Any) -> bool:
+    """Whether this is a table of pandas, Polars or Arrow, none of which need be installed."""
+    return hasattr(X, "columns")
+
+
 def dot(u: Floats, v: Floats) -> float:
     """A dot product that avoids BLAS, whose rounding depends on its number of threads."""
     return float(np.einsum("i,i", u.ravel(), v.ravel()))

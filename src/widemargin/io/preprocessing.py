@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from widemargin._arrays import Floats, Matrix
+from widemargin._arrays import Floats, Matrix, is_frame
 from widemargin.io.tables.schema import NUMERIC_ROLES, Schema
 from widemargin.native.resources import require_memory
 
@@ -136,7 +136,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):
             X = X[:, : self.n_features_in_]
             X.resize((X.shape[0], self.n_features_in_))
         widths = (self.n_features_in_, (self.layout_ or {}).get("width") if not self.layout else None)
-        if not hasattr(X, "columns") and X.shape[1] not in widths:
+        if not is_frame(X) and X.shape[1] not in widths:
             raise ValueError(
                 f"X has {X.shape[1]} features, but Preprocessor is expecting {self.n_features_in_} "
                 "features as input."
@@ -260,7 +260,7 @@ def _require_room_to_scale(n_features: int) -> None:
 
 def _checked(X: Any) -> Any:
     """A data frame as it is, or else a matrix of floats or of objects."""
-    if hasattr(X, "columns"):
+    if is_frame(X):
         return X
     if sparse.issparse(X):
         return sparse.csr_array(X, dtype=np.result_type(X.dtype, np.float32))
@@ -273,7 +273,7 @@ def _checked(X: Any) -> Any:
 
 
 def _is_table(X: Any) -> bool:
-    return hasattr(X, "columns") or X.dtype == object
+    return is_frame(X) or X.dtype == object
 
 
 def _read(X: Any, schema: Schema) -> tuple[Floats, list[Any]]:

@@ -14,7 +14,7 @@ from sklearn.base import is_regressor
 from sklearn.utils import get_tags
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin._arrays import Floats, Matrix
+from widemargin._arrays import Floats, Matrix, is_frame
 from widemargin.engines.array.values import take
 from widemargin.io.phrases import label_texts
 from widemargin.plots import style, views
@@ -84,7 +84,7 @@ def boundary(
         raise ValueError(f"{entry.name} cannot be drawn: its examples are sets of candidates, not rows.")
     if subject.model and subject.model.multilabel:
         raise ValueError("The picture gives each row one label, and this model gives it many.")
-    if hasattr(X, "columns"):
+    if is_frame(X):
         feature_names = list(X.columns) if feature_names is None else feature_names
     else:
         X = sparse.csr_array(X) if sparse.issparse(X) else np.asarray(X)

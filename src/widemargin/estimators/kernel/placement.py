@@ -10,7 +10,7 @@ from scipy import sparse
 from sklearn.base import BaseEstimator
 from sklearn.utils.validation import validate_data
 
-from widemargin._arrays import Matrix
+from widemargin._arrays import Matrix, is_frame
 from widemargin.engines.array.values import take
 from widemargin.engines.cuda.device import DevicePoints, NoDeviceError, current_device
 from widemargin.engines.dask.cluster import ShardedPoints, current_client
@@ -86,7 +86,7 @@ def _row_blocks(estimator: Any, X: Any, *, reset: bool) -> Any:
         raise ValueError(
             f"Expected 2D array, got a Dask array of {X.ndim} dimensions. Reshape it to one row a point."
         )
-    if hasattr(X, "columns"):
+    if is_frame(X):
         import pandas
 
         like, X = pandas.DataFrame(np.zeros((1, len(X.columns))), columns=X.columns), X.to_dask_array()
