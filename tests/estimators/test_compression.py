@@ -115,3 +115,13 @@ def test_a_rare_kind_of_vector_is_kept_while_there_is_room():
     rows, y = np.eye(21)[category], np.arange(len(category)) % 2
     model = SVC(kernel="linear", C=5).fit(rows, y)
     assert_allclose(scores(compress(model, rows, 30), rows), scores(model, rows), atol=1e-6)
+
+
+def test_a_linear_model_beside_a_timestamp_is_refused_and_a_scaled_one_is_kept():
+    rng = np.random.default_rng(0)
+    X = np.column_stack([1.7e9 + rng.uniform(0, 30, 600), rng.normal(size=(600, 5))])
+    y = X[:, 1] + X[:, 2] + rng.normal(0, 0.5, 600) > 0
+    with pytest.raises(ValueError, match="cannot tell its support vectors apart"):
+        compress(SVC(kernel="linear").fit(X, y), X, 20)
+    X -= X.mean(axis=0)
+    assert compress(SVC(kernel="linear").fit(X, y), X, 20).compression_.agreement == 1

@@ -15,6 +15,7 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin._arrays import Floats, Indices, Matrix, pieces
 from widemargin.engines import make_engine
 from widemargin.engines.array.values import count, joined, take
+from widemargin.engines.cpu.layouts import sample_rows
 from widemargin.engines.nystrom import kernel_sums
 from widemargin.engines.remote import on_host
 from widemargin.estimators.kernel.kernel_checks import seems_positive
@@ -37,6 +38,8 @@ _FEWEST_ROWS_MATCHED = 10_000
 _SCORES_AT_ONCE = 1 << 20
 # Their own error must be well under any change that matters.
 _SCORE_TOL = 1e-4
+# A basis that spans the vectors, yet changes the scores by this share of their spread, is lost in rounding.
+_MOST_SPANNED_CHANGE = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,9 +161,21 @@ def _compressed(learner: Any, given: Any, size: int) -> Any:
             change = np.full_like(change, np.inf)
     expansions = [replace(each, tol=_SCORE_TOL) for each in (functions, _functions_of(small))]
     rms, largest, longest = _score_changes(expansions, kernel, X)
+    # Places are left empty only once every vector seems spanned, and then the scores should hardly change.
+    seems_spanned = 2 * after.shape[1] <= size < count(vectors) and np.isfinite(change).all()
+    if seems_spanned and rms > _MOST_SPANNED_CHANGE * _spread(functions, X):
+        raise ValueError(
+            "This model cannot be compressed: float64 cannot tell its support vectors apart, as happens "
+            "beside a column of timestamps. Fit it on scaled features, for example after StandardScaler."
+        )
     bound = float(change.max() * longest)
     small.compression_ = Compression(before.shape[1], after.shape[1], np.nan, rms, largest, change, bound)
     return small
+
+
+def _spread(functions: KernelFunctions, X: Matrix) -> float:
+    """The standard deviation of the scores, or infinity if these rows all score alike."""
+    return float(functions(take(X, sample_rows(count(X)))).std(axis=1).max()) or np.inf
 
 
 def _with_vectors(learner: Any, kept: Indices, coefficients: Matrix, in_pairs: bool) -> Any:
