@@ -29,6 +29,10 @@ class Responses:
         self.model, self.X = model, X
         self._known: dict[str, Any] = {}
 
+    def __sklearn_tags__(self) -> Any:
+        """scikit-learn 1.6 looks for this method on the class."""
+        return self.model.__sklearn_tags__()
+
     def __getattr__(self, name: str) -> Any:
         member = getattr(self.model, name)
         if name not in _RESPONSES:
