@@ -1,6 +1,7 @@
 """A kernel matrix, for solvers that only multiply by it and look at small blocks of it."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from scipy.linalg import lapack, solve_triangular
@@ -27,18 +28,25 @@ class KernelMatrix:
 
     ``memory`` is the bytes that a solver may spend on top of the engine's. ``positive`` says whether ``K`` is
     taken to be positive semi-definite, and ``cost`` is the multiply-adds in one of its values. ``rough`` is a
-    quicker engine in float32, for what need not be exact. A solver may set it to None.
+    quicker engine in float32, for what need not be exact. Only a matrix too large to keep has one, from
+    ``make_rough``, and a solver may set it to None.
     """
 
     def __init__(
-        self, engine: Engine, memory: float, positive: bool, cost: float, rough: Engine | None = None
+        self,
+        engine: Engine,
+        memory: float,
+        positive: bool,
+        cost: float,
+        make_rough: Callable[[], Engine] | None = None,
     ) -> None:
         self.engine, self.memory, self.positive, self.cost = engine, memory, positive, cost
         self.count = engine.n_points
         self.diagonal = engine.diagonal()
         small = self.count <= _MOST_KEPT_POINTS and 8 * self.count**2 <= _KEPT_SHARE * memory
         self._whole = engine.gram(np.arange(self.count)) if small else None
-        self.rough = rough if rough and rough.float32 and not small else None
+        rough = make_rough() if make_rough and not small else None
+        self.rough = rough if rough and rough.float32 else None
 
     def gram(self, points: Indices) -> Floats:
         return self.engine.gram(points) if self._whole is None else self._whole[np.ix_(points, points)]
@@ -55,10 +63,10 @@ class KernelMatrix:
         if not len(used):
             return np.zeros((len(coefficients), self.count if rows is None else len(rows)))
         is_whole, columns = columns is None and rows is None, used if columns is None else columns[used]
-        engine = self.engine if exact else self.rough or self.engine
-        if self._whole is None and is_whole and len(used) > _LEAST_SHARE_FOR_SYMMETRY * self.count:
-            return engine.gram_product(coefficients, engine is self.engine)
         if self._whole is None:
+            engine = self.engine if exact else self.rough or self.engine
+            if is_whole and len(used) > _LEAST_SHARE_FOR_SYMMETRY * self.count:
+                return engine.gram_product(coefficients, engine is self.engine)
             return engine.product(columns, coefficients[:, used], rows, engine is self.engine)
         if 4 * len(columns) < self.count:
             products = coefficients[:, used] @ self._whole[columns]
@@ -83,7 +91,6 @@ class KernelMatrix:
         features = np.empty((self.count, rank), np.float32 if self.rough else np.float64)
         for part in slices(self.count, rank):
             rows = np.arange(self.count)[part]
-            features[part] = basis.features(self.rough or self.engine, rows, features.dtype, not self.rough)[
-                :-1
-            ].T
+            block = basis.features(self.rough or self.engine, rows, features.dtype, exact=not self.rough)
+            features[part] = block[:-1].T
         return features

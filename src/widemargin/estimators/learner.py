@@ -62,6 +62,12 @@ def is_fitted_attribute(name: str) -> bool:
     return name[-1] == "_" and name[0] != "_"
 
 
+def forget_fit(estimator: Any) -> None:
+    estimator.__dict__ = {
+        name: value for name, value in vars(estimator).items() if not is_fitted_attribute(name)
+    }
+
+
 def seed_of(random_state: Any) -> int:
     """None gives a fixed seed rather than a random one, since a solver's orders hardly change the model."""
     if random_state is None:
@@ -123,7 +129,7 @@ class Learner(Parameters, BaseEstimator):
         """Returns what there is to warn of."""
         warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
         earlier = self._model() if warm else None
-        self._forget()
+        forget_fit(self)
         X = self._training_points(X)
         problem = self._problem(y, checked_weights(sample_weight, count(X)))
         start = self._start(earlier, problem) if earlier else None
@@ -138,9 +144,6 @@ class Learner(Parameters, BaseEstimator):
             ):
                 self.cancellation_ = ratio
             return self._keep_solution(fitter, problem, solution)
-
-    def _forget(self) -> None:
-        self.__dict__ = {name: value for name, value in vars(self).items() if not is_fitted_attribute(name)}
 
     def _training_points(self, X: Any) -> Matrix:
         return checked_points(self, X, reset=True)

@@ -65,10 +65,10 @@ class SmoothFitter(Fitter):
             make_engine, X, self.kernel, cache_size=_ENGINE_SHARE * memory / MEGABYTE, n_jobs=self.n_jobs
         )
         engine, formula = make(), isinstance(self.kernel, Kernel)
-        rough = make(tol=rough_tol) if formula and rough_tol else None
+        make_rough = partial(make, tol=rough_tol) if formula and rough_tol else None
         positive = not formula or self.kernel._positive
         cost = _FUNCTION_COST + (X.size / X.shape[0] if formula else 0)
-        K = KernelMatrix(engine, (1 - _ENGINE_SHARE) * memory, positive, cost, rough)
+        K = KernelMatrix(engine, (1 - _ENGINE_SHARE) * memory, positive, cost, make_rough)
         if not K.diagonal.max() < _LARGEST_KERNEL_VALUE:
             raise ValueError(
                 f"The kernel's values reach {K.diagonal.max():.3g}, which overflows in training. Scale "

@@ -15,6 +15,7 @@ from widemargin.estimators.fitted_arrays import altered
 from widemargin.estimators.inputs import checked_targets, checked_weights, encoded_labels
 from widemargin.estimators.kernel_arguments import KernelArgument, resolve_kernel
 from widemargin.estimators.kernel_learner import KernelLearner
+from widemargin.estimators.learner import forget_fit
 from widemargin.fitting.fitter import for_every_class, model_for
 from widemargin.fitting.linear_data import LinearData
 from widemargin.fitting.samples import affordable
@@ -70,7 +71,7 @@ class OnlineClassifier(Classifier, KernelLearner):
 
         A pass is never cut short, so it is over a sample if the budget has no time for a whole one.
         """
-        self._forget()
+        forget_fit(self)
         X = self._training_points(X)
         problem = self._problem(y, checked_weights(sample_weight, count(X)))
         self.kernel_ = resolve_kernel(self, X, problem.weights)

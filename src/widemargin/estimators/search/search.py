@@ -37,7 +37,7 @@ from widemargin._parameters import (
 from widemargin.engines.array.values import count
 from widemargin.engines.dask.inputs import in_step
 from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
-from widemargin.estimators.learner import is_fitted_attribute
+from widemargin.estimators.learner import forget_fit, is_fitted_attribute
 from widemargin.estimators.notices import Notice
 from widemargin.estimators.progress_bar import progress_bar
 from widemargin.estimators.search.adaptive import AdaptiveSearch
@@ -154,7 +154,7 @@ class Search(Parameters, BaseEstimator):
         share = replace(budget, seconds=budget.seconds * (_SEARCH_SHARE if self.refit else 1))
         trials, edges = self._search(folds, scoring, share, progress)
         earlier = _fitted(self)
-        self.__dict__ = {name: value for name, value in vars(self).items() if not is_fitted_attribute(name)}
+        forget_fit(self)
         self._keep_results(trials)
         if self.refit:
             best = self._plain(**self.best_params_)
