@@ -1,4 +1,4 @@
-"""The engines beyond one machine's CPU. ``python -m benchmarks.scaling --help`` lists the two commands."""
+"""More cores, a cluster and a GPU. ``python -m benchmarks.scaling --help`` lists the three commands."""
 
 import argparse
 import subprocess
@@ -19,8 +19,10 @@ from benchmarks.settings import CACHE_SIZE, OURS, TOL, Settings
 from benchmarks.timing import race
 from widemargin import SVC
 from widemargin.engines.cuda.device import NoDeviceError, current_device
+from widemargin.native.resources import thread_count
 
 _GENERATED_ROWS = 400_000
+_KERNEL_WORKLOADS = [name for name in kernel.WORKLOADS if name not in kernel.OUTSIDE_THE_MEANS]
 _GPU_TESTS = Path(__file__).resolve().parents[1] / "tests" / "engines" / "cuda"
 
 
@@ -88,9 +90,26 @@ def on_dask(settings: Settings | None, rows: int | None, repeats: int) -> Table:
     return Table("One Dask worker and two", dict(zip(results[0], forms, strict=True)), results, note)
 
 
+def on_cores(settings: Settings) -> Table:
+    counts = [1 << power for power in range(thread_count().bit_length())]
+    rows = []
+    for name in _KERNEL_WORKLOADS:
+        data = datasets.load(name, settings)
+        estimator = partial(peers.estimator, OURS, kernel.estimator_name(name), **kernel.parameters(name))
+        models = {f"{count}": estimator(n_jobs=count) for count in counts}
+        for call, arguments in ("fit", (data.X, data.y)), ("predict", (data.X_test,)):
+            calls = {count: partial(getattr(model, call), *arguments) for count, model in models.items()}
+            seconds = race(f"{name} {call}", calls, settings.repeats)
+            one = seconds.pop("1")
+            gains = {f"Gain on {count}": one / many for count, many in seconds.items()}
+            rows.append({"Workload": name, "Call": call, "One thread (s)": one, **gains})
+    forms = TEXT, TEXT, SIGNIFICANT, *[RATIO] * (len(counts) - 1)
+    return Table("One thread and more", dict(zip(rows[0], forms, strict=True)), rows)
+
+
 def on_gpu(settings: Settings) -> Table:
     cupy, rows = current_device().xp, []
-    for name in (name for name in kernel.WORKLOADS if name not in kernel.OUTSIDE_THE_MEANS):
+    for name in _KERNEL_WORKLOADS:
         data = datasets.load(name, settings)
         inputs = {"cpu": (data.X, data.X_test), "cuda": (data.X, data.X_test)}
         if isinstance(data.X, np.ndarray):
@@ -123,22 +142,29 @@ def on_gpu(settings: Settings) -> Table:
 def main(arguments: Sequence[str] | None = None) -> None:
     parser = argparse.ArgumentParser(prog="python -m benchmarks.scaling")
     add = parser.add_argument
-    add("engine", choices=("dask", "gpu"), help="time a local cluster, or test and time this machine's GPU")
+    add(
+        "engine",
+        choices=("cores", "dask", "gpu"),
+        help="time 1, 2, 4, … threads, time a local cluster, or test and time this machine's GPU",
+    )
     add(
         "--data",
         type=Path,
         metavar="FOLDER",
-        help="holds the data sets; gpu times them after its tests, and dask adds MNIST",
+        help="holds the data sets; cores needs it, gpu times them after its tests, and dask adds MNIST",
     )
     add("--repeats", type=int, default=3, metavar="N", help="runs of each fit (default: 3)")
     add("--rows", type=int, metavar="N", help="thin the data to N rows, for a quick check")
     options = parser.parse_args(arguments)
     if options.repeats < 1 or (options.rows is not None and options.rows < 200):
         parser.error("--repeats must be at least 1, and --rows at least 200")
-    if options.data and not options.data.is_dir():
+    if not options.data.is_dir() if options.data else options.engine == "cores":
         parser.error("--data must be the folder of the data sets")
     settings = options.data and Settings(options.data, (), repeats=options.repeats, rows=options.rows)
     print(report.machine({}), end="\n\n", flush=True)
+    if options.engine == "cores":
+        print(on_cores(settings).markdown())
+        return
     if options.engine == "dask":
         print(on_dask(settings, options.rows, options.repeats).markdown())
         return
