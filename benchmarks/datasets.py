@@ -26,6 +26,10 @@ _LIBSVM_FILES = {
     "heart": ("heart_scale",),
     "abalone": ("abalone",),
 }
+# The number of classes into which each workload merges the 77 intents.
+_BANKING_CLASSES = {"banking77": 77, "banking-2": 2, "banking-6": 6}
+# The leading rows of the table that each workload takes.
+_FLIGHTS_ROWS = {"flights-50k": 62_500, "flights-stiff": 15_000, "flights-cubic": 15_000, "flights-1k": 1250}
 
 
 @dataclass(frozen=True)
@@ -57,10 +61,13 @@ def load(name: str, settings: Settings, *, keep_sparse: bool = False) -> Dataset
     elif name == "skin":
         table = np.loadtxt(settings.data / "tables" / "skin.csv.gz", delimiter=",", skiprows=1)
         data = _split(table[:, :3].astype(np.float32) / 255, table[:, 3])
-    elif name == "banking77":
+    elif name in _BANKING_CLASSES:
         with np.load(settings.data / "modern" / "banking77.npz") as file:
             X, X_test = (file[part].astype(np.float32) for part in ("X", "X_test"))
-            data = Dataset(X, file["y"], X_test, file["y_test"])
+            y, y_test = (file[part] % _BANKING_CLASSES[name] for part in ("y", "y_test"))
+            data = Dataset(X, y, X_test, y_test)
+    elif name == "wide-1536":
+        data = _wide_embeddings()
     elif name == "hiv":
         with np.load(settings.data / "modern" / "hiv.npz") as file:
             bits = np.unpackbits(file["bits"], axis=1)
@@ -71,8 +78,7 @@ def load(name: str, settings: Settings, *, keep_sparse: bool = False) -> Dataset
         X, values = _table(settings.data / "tables" / "housing.csv.gz", "median_house_value")
         data = _split(X, (values - values.mean()) / values.std())
     elif name.startswith("flights"):
-        rows = 62_500 if name == "flights-50k" else None
-        data = _split(*_table(settings.data / "tables" / "flights.csv.gz", "late", rows))
+        data = _split(*_table(settings.data / "tables" / "flights.csv.gz", "late", _FLIGHTS_ROWS.get(name)))
     elif (path := settings.data / "suite" / f"{name}.csv.gz").exists() and name not in _LIBSVM_FILES:
         data = _suite_table(path)
     else:
@@ -83,6 +89,14 @@ def load(name: str, settings: Settings, *, keep_sparse: bool = False) -> Dataset
 def _split(X: Any, y: Any) -> Dataset:
     test = np.arange(len(y)) % 5 == 4
     return Dataset(X[~test], y[~test], X[test], y[test])
+
+
+def _wide_embeddings(rows: int = 20_000, width: int = 1536, factors: int = 40) -> Dataset:
+    """Generated rows of unit length, which mix a few factors with noise, and have noisy labels."""
+    normal = np.random.default_rng(0).standard_normal
+    X = normal((rows, factors)) @ normal((factors, width)) + 3 * normal((rows, width))
+    y = X[:, :50].mean(axis=1) + 0.5 * normal(rows) > 0
+    return _split((X / np.linalg.norm(X, axis=1, keepdims=True)).astype(np.float32), y.astype(np.int64))
 
 
 def _table(path: Path, label: str, rows: int | None = None) -> tuple[Any, Any]:

@@ -76,7 +76,12 @@ def _regression(settings: Settings) -> Table:
     rows: list[dict[str, Any]] = []
     for name, model in models.items():
         dual = objectives.regression_dual(
-            model.support_, model.dual_coef_, data.X, data.y, _REGRESSION["gamma"], _REGRESSION["epsilon"]
+            model.support_,
+            model.dual_coef_,
+            data.X,
+            data.y,
+            objectives.kernel_of(_REGRESSION),
+            _REGRESSION["epsilon"],
         )
         error = root_mean_squared_error(data.y_test, model.predict(data.X_test))
         row = {"Contender": name, "Fit (s)": seconds[name], "Dual": dual, "Test RMSE": float(error)}

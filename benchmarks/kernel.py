@@ -1,4 +1,4 @@
-"""The Gaussian ``SVC`` and ``SVR`` against each peer's: times, objectives, errors, memory, and the limit."""
+"""``SVC`` and ``SVR`` against each peer's: times, objectives, errors, memory, and the limit."""
 
 from collections.abc import Iterator, Sequence
 from statistics import geometric_mean
@@ -12,25 +12,34 @@ from benchmarks.report import COUNT, OBJECTIVE, PERCENT, RATIO, RELATIVE, SIGNIF
 from benchmarks.settings import CACHE_SIZE, OURS, TOL, Settings
 from benchmarks.timing import interleave, multiply_rate
 
-# C and gamma.
-WORKLOADS = {
-    "mnist": (10, 0.02),
-    "mnist-rotated": (10, 0.02),
-    "a9a": (1, 0.05),
-    "ijcnn1": (32, 2),
-    "letter": (16, 4),
-    "reuters": (1, 1),
-    "skin": (10, 10),
-    "banking77": (10, 1),
-    "housing": (10, 0.3),
-    "flights-50k": (10, 0.2),
-    "hiv": (10, 0.02),
-    "mnist-10k": (10, 0.02),
-    "heart": (1, 0.077),
+# Each group has a geometric mean of its own.
+GENERAL: dict[str, dict[str, Any]] = {
+    "mnist": {"C": 10.0, "gamma": 0.02},
+    "mnist-rotated": {"C": 10.0, "gamma": 0.02},
+    "a9a": {"C": 1.0, "gamma": 0.05},
+    "ijcnn1": {"C": 32.0, "gamma": 2.0},
+    "letter": {"C": 16.0, "gamma": 4.0},
+    "reuters": {"C": 1.0, "gamma": 1.0},
+    "skin": {"C": 10.0, "gamma": 10.0},
+    "banking77": {"C": 10.0, "gamma": 1.0},
+    "housing": {"C": 10.0, "gamma": 0.3, "epsilon": 0.1},
+    "flights-50k": {"C": 10.0, "gamma": 0.2},
+    "hiv": {"C": 10.0, "gamma": 0.02},
 }
-OUTSIDE_THE_MEANS = ("mnist-10k", "heart")
-# The workloads of regression, with their tubes.
-EPSILON = {"housing": 0.1}
+# These offer little to exploit: dense embeddings with few classes, a large C, a polynomial, or few rows.
+HARD: dict[str, dict[str, Any]] = {
+    "banking-2": {"C": 10.0, "gamma": "scale"},
+    "banking-6": {"C": 1.0, "gamma": "scale"},
+    "wide-1536": {"C": 1.0, "gamma": "scale"},
+    "flights-stiff": {"C": 100.0, "gamma": 0.2},
+    "flights-cubic": {"C": 1.0, "gamma": 0.1, "kernel": "poly", "coef0": 1.0},
+    "flights-1k": {"C": 10.0, "gamma": 0.2},
+}
+OUTSIDE_THE_MEANS: dict[str, dict[str, Any]] = {
+    "mnist-10k": {"C": 10.0, "gamma": 0.02},
+    "heart": {"C": 1.0, "gamma": 0.077},
+}
+WORKLOADS = GENERAL | HARD | OUTSIDE_THE_MEANS
 TIMES_TITLE = "Kernel SVMs: times"
 
 Row = dict[str, Any]
@@ -38,29 +47,34 @@ Row = dict[str, Any]
 
 def parameters(workload: str) -> dict[str, Any]:
     """What every contender's estimator is given."""
-    C, gamma = WORKLOADS[workload]
-    tube = {"epsilon": EPSILON[workload]} if workload in EPSILON else {}
-    return {"C": float(C), "gamma": float(gamma), "tol": TOL, "cache_size": CACHE_SIZE, **tube}
+    return WORKLOADS[workload] | {"tol": TOL, "cache_size": CACHE_SIZE}
+
+
+def _is_regression(workload: str) -> bool:
+    return "epsilon" in WORKLOADS[workload]
 
 
 def estimator_name(workload: str) -> str:
-    return "SVR" if workload in EPSILON else "SVC"
+    return "SVR" if _is_regression(workload) else "SVC"
 
 
 def error_of(workload: str, predictions: Any, y: Any) -> float:
     """The share of wrong labels, or 1 − R² for regression."""
     return float(
-        np.mean((predictions - y) ** 2) / y.var() if workload in EPSILON else np.mean(predictions != y)
+        np.mean((predictions - y) ** 2) / y.var() if _is_regression(workload) else np.mean(predictions != y)
     )
 
 
 def _dual(workload: str, outcome: isolation.Outcome, data: datasets.Dataset) -> float:
-    gamma = WORKLOADS[workload][1]
-    if workload in EPSILON:
+    given = parameters(workload)
+    if given["gamma"] == "scale":
+        given["gamma"] = 1 / (data.X.shape[1] * data.X.var(dtype=np.float64))
+    kernel = objectives.kernel_of(given)
+    if _is_regression(workload):
         return objectives.regression_dual(
-            outcome.support, outcome.dual_coef, data.X, data.y, gamma, EPSILON[workload]
+            outcome.support, outcome.dual_coef, data.X, data.y, kernel, given["epsilon"]
         )
-    return objectives.classification_dual(outcome, data.X, data.y, gamma)
+    return objectives.classification_dual(outcome, data.X, data.y, kernel)
 
 
 def run(names: Sequence[str], settings: Settings) -> Iterator[Table]:
@@ -106,7 +120,7 @@ def run(names: Sequence[str], settings: Settings) -> Iterator[Table]:
 
 def _measure(workload: str, settings: Settings) -> dict[str, Row]:
     data = datasets.load(workload, settings)
-    able = ("intelex", "scikit-learn") if workload in EPSILON else ("intelex", "scikit-learn", "libsvm")
+    able = ("intelex", "scikit-learn") if _is_regression(workload) else ("intelex", "scikit-learn", "libsvm")
     names = [OURS, *settings.peers_on(workload, *able)]
     with isolation.contenders(names, estimator_name(workload), parameters(workload), data) as field:
         fit, predict, one_row = (
@@ -169,9 +183,11 @@ def _leads(results: dict[str, dict[str, Row]]) -> list[Row]:
                 ratio, peer = min((row[f"{call} / ours"], row["Contender"]) for row in peers)
                 lead |= {call: ratio, f"{call} against": peer}
             leads.append(lead)
-    counted = [lead for lead in leads if lead["Workload"] not in OUTSIDE_THE_MEANS]
-    if len(counted) < 2:
-        return leads
-    means = {call: geometric_mean(lead[call] for lead in counted) for call in ("Fit", "Predict")}
-    rest = [lead for lead in leads if lead not in counted]
-    return [*counted, {"Workload": f"Geometric mean of the {len(counted)} above", **means}, *rest]
+    grouped = []
+    for group in (GENERAL, HARD, OUTSIDE_THE_MEANS):
+        members = [lead for lead in leads if lead["Workload"] in group]
+        grouped += members
+        if len(members) > 1 and group is not OUTSIDE_THE_MEANS:
+            means = {call: geometric_mean(lead[call] for lead in members) for call in ("Fit", "Predict")}
+            grouped.append({"Workload": f"Geometric mean of the {len(members)} above", **means})
+    return grouped

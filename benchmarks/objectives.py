@@ -4,25 +4,33 @@ The dual of the soft margin is ``Σ|β| − ½ βᵀKβ``, and that of ε-regres
 Higher is better.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import combinations
 from typing import Any
 
 import numpy as np
-from sklearn.metrics.pairwise import rbf_kernel
+from sklearn.metrics.pairwise import pairwise_kernels
 
 from benchmarks.isolation import Outcome
 
 _BLOCK = 1024
 
+Kernel = Callable[[Any, Any], Any]
 
-def squared_norm(points: Any, beta: Any, gamma: float) -> float:
-    """``βᵀKβ`` for the Gaussian kernel, from the blocks on and below the diagonal."""
+
+def kernel_of(parameters: dict[str, Any]) -> Kernel:
+    """The kernel that an estimator's parameters name, as a function of two sets of rows."""
+    return partial(pairwise_kernels, metric=parameters.get("kernel", "rbf"), filter_params=True, **parameters)
+
+
+def squared_norm(points: Any, beta: Any, kernel: Kernel) -> float:
+    """``βᵀKβ``, from the blocks on and below the diagonal."""
     points, total = points.astype(np.float64), 0.0
     for start in range(0, len(beta), _BLOCK):
         stop = start + _BLOCK
         mirrored = np.concatenate([2 * beta[:start], beta[start:stop]])
-        total += beta[start:stop] @ rbf_kernel(points[start:stop], points[:stop], gamma=gamma) @ mirrored
+        total += beta[start:stop] @ kernel(points[start:stop], points[:stop]) @ mirrored
     return float(total)
 
 
@@ -37,18 +45,18 @@ def _pairs(outcome: Outcome, y: Any) -> Iterator[tuple[Any, Any, int]]:
         yield rows[beta != 0], beta[beta != 0], sizes[i] + sizes[j]
 
 
-def classification_dual(outcome: Outcome, X: Any, y: Any, gamma: float) -> float:
+def classification_dual(outcome: Outcome, X: Any, y: Any, kernel: Kernel) -> float:
     """The sum of the duals of all pairs of classes."""
     return sum(
-        float(np.abs(beta).sum()) - squared_norm(X[rows], beta, gamma) / 2
+        float(np.abs(beta).sum()) - squared_norm(X[rows], beta, kernel) / 2
         for rows, beta, _ in _pairs(outcome, y)
     )
 
 
-def regression_dual(support: Any, dual_coef: Any, X: Any, t: Any, gamma: float, epsilon: float) -> float:
+def regression_dual(support: Any, dual_coef: Any, X: Any, t: Any, kernel: Kernel, epsilon: float) -> float:
     beta = np.asarray(dual_coef, dtype=np.float64).ravel()
     linear = t[support] @ beta - epsilon * np.abs(beta).sum()
-    return float(linear) - squared_norm(X[support], beta, gamma) / 2
+    return float(linear) - squared_norm(X[support], beta, kernel) / 2
 
 
 def needed_values(outcome: Outcome, y: Any) -> int:

@@ -40,10 +40,11 @@ def run(data, *arguments):
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_matrix])
 @pytest.mark.parametrize("kind", [svm.SVC, LibsvmSVC])
-def test_the_dual_of_an_optimum_equals_the_sum_of_the_pairs_primals(monkeypatch, kind, layout):
+@pytest.mark.parametrize("shape", [{"gamma": 0.5}, {"kernel": "poly", "gamma": 0.01, "coef0": 1.0}])
+def test_the_dual_of_an_optimum_equals_the_sum_of_the_pairs_primals(monkeypatch, shape, kind, layout):
     monkeypatch.setattr(objectives, "_BLOCK", 7)
     X, y = (part[::-1].copy() for part in load_iris(return_X_y=True))
-    settings = {"C": 2.0, "gamma": 0.5, "tol": 1e-8, "cache_size": 10}
+    settings = {"C": 2.0, "tol": 1e-8, "cache_size": 10, **shape}
     primal = needed = 0
     for absent in range(3):
         points, labels = X[y != absent], y[y != absent]
@@ -54,7 +55,8 @@ def test_the_dual_of_an_optimum_equals_the_sum_of_the_pairs_primals(monkeypatch,
         needed += len(pair.support_) * len(labels)
     model = kind(**settings).fit(X, y)
     outcome = Outcome(model.classes_, model.support_, model.dual_coef_, None, 0)
-    assert objectives.classification_dual(outcome, layout(X), y, 0.5) == pytest.approx(primal, rel=1e-5)
+    dual = objectives.classification_dual(outcome, layout(X), y, objectives.kernel_of(settings))
+    assert dual == pytest.approx(primal, rel=1e-5)
     assert objectives.needed_values(outcome, y) == needed
 
 
@@ -68,15 +70,17 @@ def test_contenders_take_turns_and_a_slow_one_runs_once():
     assert order == ["fast", "slow", "fast", "fast"]
 
 
-def test_the_mean_is_against_the_faster_peer_and_leaves_out_the_extras():
+def test_each_groups_mean_is_against_the_faster_peer_and_leaves_out_the_extras():
     def row(**ratios):
         peers = {
             name: {"Contender": name, "Fit / ours": r, "Predict / ours": 1 / r} for name, r in ratios.items()
         }
         return {"widemargin": {}, **peers}
 
-    leads = kernel._leads({"heart": row(a=100), "a9a": row(a=2, b=4), "skin": row(a=16, b=8)})
-    assert [lead.get("Fit against") for lead in leads] == ["a", "b", None, "a"]
+    general = {"a9a": row(a=2, b=4), "skin": row(a=16, b=8)}
+    leads = kernel._leads({"heart": row(a=100), **general, "banking-2": row(a=3), "flights-1k": row(b=27)})
+    assert [lead.get("Fit against") for lead in leads] == ["a", "b", None, "a", "b", None, "a"]
+    assert leads[5]["Fit"] == pytest.approx(9)
     assert (leads[2]["Fit"], leads[2]["Predict"]) == pytest.approx((4, 1 / 8))
 
 
