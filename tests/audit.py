@@ -97,6 +97,21 @@ def assert_certified(model, X, y=None, sample_weight=None):
     return found
 
 
+def violation(model, X, y):
+    """LIBSVM's ``m − M`` of an unweighted ``SVC`` with two classes, or of an ``SVR``."""
+    X, beta = dense(X), np.zeros(len(y))
+    beta[model.support_] = model.dual_coef_[0]
+    values = gram(model.kernel_, X, X[model.support_]) @ model.dual_coef_[0]
+    if isinstance(model, SVR):
+        rising = (y - values - np.where(beta < 0, -1, 1) * model.epsilon)[beta < model.C]
+        falling = (y - values - np.where(beta > 0, 1, -1) * model.epsilon)[beta > -model.C]
+    else:
+        signs = np.where(y == model.classes_[1], 1, -1)
+        rising = (signs - values)[beta < np.maximum(signs * model.C, 0)]
+        falling = (signs - values)[beta > np.minimum(signs * model.C, 0)]
+    return rising.max() - falling.min()
+
+
 def _breach(beta, lower, upper, *sums):
     """``sums`` are amounts that should be zero."""
     excess = max((lower - beta).max(), (beta - upper).max(), *(np.abs(total).max() for total in sums), 0)

@@ -12,6 +12,7 @@ import numpy as np
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import Measures, WorkingSets
 from widemargin.solvers.dual.problem import DualProblem
+from widemargin.solvers.dual.refinement import VIOLATION_IN_ERRORS
 from widemargin.solvers.dual.rounding import Rounding
 from widemargin.solvers.dual.status import Status
 
@@ -81,8 +82,15 @@ class Float32(Precision):
         def excess() -> Floats:
             return self.rounding.error(sets.which) / wanted / _MOST_ERROR_SHARE_OF_TOL
 
-        if not self._within(beta, sets, excess) or stalled.any():
+        if stalled.any():
             raise PrecisionLost
+        if not self._within(beta, sets, excess):
+            # Far from the optimum the error does no harm yet, and float32 gets nearer sooner.
+            status, which = self._status, sets.which
+            far = status.violation[which] > VIOLATION_IN_ERRORS * self.rounding.error(which)
+            far &= status.target[which] == self._problem.budget.tol  # a lower one is set near the optimum
+            if not (far | (excess() <= 1)).all() or self.rounding.is_left_over():
+                raise PrecisionLost
 
     def accurate(
         self, beta: Floats, sets: WorkingSets, multipliers: Floats, measures: Measures, excess: GapExcess

@@ -13,7 +13,7 @@ from widemargin.solvers.dual.repairs import ExactSums, Repair, Rescue
 from widemargin.solvers.dual.status import Status
 
 # Smaller QPs are solved again together in float64 sooner than their gaps are measured in it one by one.
-_FEWEST_VARIABLES_TO_REMEASURE = 1000
+FEWEST_VARIABLES_TO_REMEASURE = 1000
 
 
 class DualProblem:
@@ -91,7 +91,7 @@ class DualProblem:
         Only the set and the support vectors count: the other variables are zero and less steep.
         """
         qps, engine, points = self.qps, self.engine, self.qps.segments.points
-        if qps.segments.sizes[sets.which].mean() < _FEWEST_VARIABLES_TO_REMEASURE:
+        if qps.segments.sizes[sets.which].mean() < FEWEST_VARIABLES_TO_REMEASURE:
             return None
         caps, columns = caps_of(qps, beta, sets.which), []
         for k, span in enumerate(map(qps.segments.span, sets.which)):

@@ -37,6 +37,7 @@ class Rounding:
         self._peak = self._squares.copy()  # its largest value: a term that is taken away leaves its error
         self._free_reach = np.ones(len(qps.segments))  # the length of the points that last moved, likewise
         self._correction, self._probed_at = 1.0, 0.0
+        self._exact_at: Floats | None = None  # the β at which the gradient was exact, if that is not zero
 
     def begin(self, beta: Floats) -> None:
         """Note a start other than zero."""
@@ -48,8 +49,14 @@ class Rounding:
         self._squares = segments.total(beta * beta)
         self._peak = self._squares.copy()
 
+    def count_from(self, beta: Floats) -> None:
+        """Note that the gradient has been made exact at ``beta``."""
+        self._exact_at, self._squares[:], self._peak[:], self._probed_at = beta.copy(), 0, 0, np.inf
+
     def record(self, sets: WorkingSets, before: Floats, after: Floats) -> Floats:
         """Note a move, and return the change of each objective that rounding alone could cause."""
+        if self._exact_at is not None:
+            before, after = (values - self._exact_at[sets.variables] for values in (before, after))
         if (lengths := self._engine.lengths) is not None:
             scale = lengths[self._qps.segments.points[sets.variables]] / (self.reach or 1.0)
             before, after = before * scale, after * scale

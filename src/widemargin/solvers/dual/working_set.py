@@ -24,6 +24,7 @@ from widemargin.solvers.dual.multipliers import estimate_multipliers
 from widemargin.solvers.dual.precision import Float32, Float64, PrecisionLost
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.progress import Progress, Step
+from widemargin.solvers.dual.refinement import Refinement
 from widemargin.solvers.dual.rounding import offset_error
 from widemargin.solvers.dual.schedule import Schedule
 from widemargin.solvers.dual.status import DualPoint, Status
@@ -75,6 +76,8 @@ class Descent:
             while True:
                 with suppress(PrecisionLost):
                     self._descend()
+                if self._corrects():
+                    continue
                 if not self._restarts():
                     break
                 del self.state, self.schedule  # their memory is freed before the next ones are made
@@ -152,6 +155,7 @@ class Descent:
         self.beta = np.zeros(len(qps.linear)) if start is None else start
         self.precision = (Float32 if self.engine.float32 else Float64)(problem, status)
         self.rounding = self.precision.rounding
+        self.refinement = Refinement(problem, status, self.rounding)
         rule = HardMarginRule if qps.homogeneous else StoppingRule
         self.rule = rule(problem, status, self.progress, self.precision)
         if start is not None:
@@ -167,6 +171,23 @@ class Descent:
             caps = np.zeros(len(status.everyone))
             status.objective[:] = self.state.measure(status.everyone, status.multipliers, caps).objective
         self.beta = self.state.beta
+
+    def _corrects(self) -> bool:
+        """Whether to go on in float32 after `PrecisionLost`, with the gradient corrected near the margin."""
+        status, refinement = self.status, self.refinement
+        if not len(status.running()):
+            if refinement.is_partial and self._has_gradient():
+                status.doubtful |= refinement.missed_some(self.beta, self._gradient())
+            return False
+        if not refinement.is_possible(self.beta) or self.progress.stalled(status.everyone).any():
+            return False
+        gradient = self._gradient()
+        refinement.correct(self.beta, gradient)
+        del self.state, self.schedule
+        self.state = self.problem.open(self.beta, gradient)
+        self.beta, self.schedule = self.state.beta, Schedule(self.problem, status, self.state, self.rule)
+        self.progress.forget()
+        return True
 
     def _restarts(self) -> bool:
         """Whether to go on from a fresh gradient: after `PrecisionLost`, or to recheck doubtful outcomes."""
