@@ -108,6 +108,7 @@ def calls():
             (*np.zeros((2, 2, N)), v(2), v(2)),
         )
         few_rows = getattr(core, "FewRowExpansion" + bits)
+        symmetric = getattr(core, "SymmetricProduct" + bits)
         if bits == "32":
             table["solve_by_blocks"] = (core.solve_by_blocks, state, *sets, v(1), count, 1.0, True)
         for name, call in {
@@ -115,7 +116,7 @@ def calls():
             "matrix_tiles": (getattr(core, "matrix_tiles" + bits), core.Points(K), Counts(ids), v()),
             "set_kernel": (tiles.set_kernel, kernel),
             "gram of tiles": (tiles.gram, ids, out, 1),
-            "add_gram_product": (tiles.add_gram_product, *np.ones((2, N)), 1),
+            "add_to of a symmetric product": (symmetric(tiles, 1 << 20).add_to, *np.ones((2, N)), 1),
             "PackedExpansion": (of.PackedExpansion, *weights),
             "add_to": (of.PackedExpansion(*plain(weights)).add_to, np.zeros((1, N)), points, ids, 1),
             "FewRowExpansion": (few_rows, tiles, span, ids, v(), 1),

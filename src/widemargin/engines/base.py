@@ -218,9 +218,12 @@ class Engine(ABC):
         The coefficients are a dense or sparse matrix with a row for each function.
         """
 
-    def gram_product(self, coefficients: Floats, exact: bool = False) -> Floats:
-        """``coefficients @ K``, for dense coefficients. An engine may save work by the symmetry of ``K``."""
-        return self.product(np.arange(self.n_points), coefficients, exact=exact)
+    def gram_product(self, room: int = 0) -> Callable[[Floats], Floats]:
+        """The function ``coefficients ↦ coefficients @ K``, for dense coefficients and one caller at a time.
+
+        It may save work by the symmetry of ``K``, and keep ``room`` bytes of values between calls.
+        """
+        return lambda coefficients: self.product(np.arange(self.n_points), coefficients)
 
     @abstractmethod
     def expansion(self, coefficients: Matrix) -> Callable[[Matrix], Floats]:

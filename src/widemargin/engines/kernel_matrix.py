@@ -1,22 +1,26 @@
-"""A kernel matrix, for solvers that only multiply by it and look at small blocks of it."""
+"""A kernel matrix, for solvers that only multiply by it and look at blocks of it."""
 
 import math
 from collections.abc import Callable
+from functools import partial
+from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack, solve_triangular
+from scipy.linalg import lapack
 
-from widemargin._arrays import Floats, Indices
+from widemargin._arrays import Floats, Indices, pieces
 from widemargin.engines.base import Engine
-from widemargin.engines.design import slices
-from widemargin.engines.nystrom import Basis
+from widemargin.engines.design import in_threads, slices
+from widemargin.engines.nystrom import kernel_block
 
-# Reading a larger matrix than this from memory is no faster than computing its values again.
-_MOST_KEPT_POINTS = 4096
-# A kept matrix may take this share of the memory, which leaves the rest to the solver.
-_KEPT_SHARE = 1 / 8
-# With a smaller share of nonzero coefficients, skipping the zeros saves more than the symmetry of K does.
-_LEAST_SHARE_FOR_SYMMETRY = 0.7
+# Reading a float32 value from memory costs about this many multiply-adds.
+FETCH_COST = 10
+# A matrix of up to this many points is small, if it takes no more than this share of the memory.
+_MOST_SMALL_POINTS, _SMALL_SHARE = 4096, 1 / 8
+# A value that serves twice, by symmetry, costs this many times one that serves once.
+_SYMMETRY_OVERHEAD = 1.3
+# Landmarks are drawn in this many stages, each from the points that the earlier ones represent worst.
+_LANDMARK_STAGES = 6
 # A landmark adds nothing once this share of the largest diagonal entry is all that is left of its own.
 _LEAST_PIVOT = 1e-13
 # The same for features in float32, where whitening would magnify the rounding of the values.
@@ -28,8 +32,7 @@ class KernelMatrix:
 
     ``memory`` is the bytes that a solver may spend on top of the engine's. ``positive`` says whether ``K`` is
     taken to be positive semi-definite, and ``cost`` is the multiply-adds in one of its values. ``rough`` is a
-    quicker engine in float32, for what need not be exact. Only a matrix too large to keep has one, from
-    ``make_rough``, and a solver may set it to None.
+    quicker engine in float32, for what need not be exact. `allow_rough` gets it from ``make_rough``.
     """
 
     def __init__(
@@ -41,15 +44,54 @@ class KernelMatrix:
         make_rough: Callable[[], Engine] | None = None,
     ) -> None:
         self.engine, self.memory, self.positive, self.cost = engine, memory, positive, cost
-        self.count = engine.n_points
-        self.diagonal = engine.diagonal()
-        small = self.count <= _MOST_KEPT_POINTS and 8 * self.count**2 <= _KEPT_SHARE * memory
-        self._whole = engine.gram(np.arange(self.count)) if small else None
-        rough = make_rough() if make_rough and not small else None
-        self.rough = rough if rough and rough.float32 else None
+        self.count, self.diagonal = engine.n_points, engine.diagonal()
+        self.rough: Engine | None = None
+        self._make_rough, self._room = make_rough, 0.0
+        self._whole: Floats | None = None
+        self._triangle: Callable[[Floats], Floats] | None = None
 
-    def gram(self, points: Indices) -> Floats:
-        return self.engine.gram(points) if self._whole is None else self._whole[np.ix_(points, points)]
+    def allow_rough(self, most_rounding: float) -> None:
+        rough = self._make_rough() if self._make_rough else None
+        self.rough = rough if rough and rough.float32 and rough.rounding <= most_rounding else None
+
+    def keep_if_small(self) -> None:
+        if self.count <= _MOST_SMALL_POINTS and 8 * self.count**2 <= _SMALL_SHARE * self.memory:
+            self.keep_whole()
+
+    def keep_whole(self) -> None:
+        self._triangle = None
+        self._whole = self.engine.gram(np.arange(self.count))
+
+    def keep_triangle(self, room: float) -> None:
+        """Products that need not be exact keep as much of one triangle as fits in so many bytes."""
+        if self._triangle is None or room < min(self._room, self._triangle_bytes):
+            self._whole = self._triangle = None  # freed before the successor is made
+            self._room, self._triangle = room, (self.rough or self.engine).gram_product(max(int(room), 0))
+
+    @property
+    def _itemsize(self) -> int:
+        return 4 if self.rough else 8
+
+    @property
+    def _triangle_bytes(self) -> float:
+        return self._itemsize * self.count * (self.count + 1024) / 2  # with its padding
+
+    def product_cost(self, functions: int, room: float) -> float:
+        """The float32 multiply-adds in a product that need not be exact, after `keep_triangle`."""
+        kept = min(max(room / self._triangle_bytes, 0), 1)
+        each = kept * min(FETCH_COST, self.cost) + (1 - kept) * self.cost + 2 * functions
+        return each * self._itemsize / 4 * self.count**2 / 2
+
+    def gram(self, points: Indices, dtype: Any = np.float64) -> Any:
+        """``K[points, points]``, which the caller may overwrite."""
+        if self._whole is None:
+            return np.ascontiguousarray(self.engine.gram(points), dtype)
+        if np.array_equal(points, np.arange(self.count)):
+            return self._whole.astype(dtype, order="C")
+        out = np.empty((len(points), len(points)), dtype)
+        for part in pieces(len(points), 64):
+            out[part] = self._whole[points[part]].take(points, axis=1)
+        return out
 
     def times(
         self,
@@ -65,8 +107,12 @@ class KernelMatrix:
         is_whole, columns = columns is None and rows is None, used if columns is None else columns[used]
         if self._whole is None:
             engine = self.engine if exact else self.rough or self.engine
-            if is_whole and len(used) > _LEAST_SHARE_FOR_SYMMETRY * self.count:
-                return engine.gram_product(coefficients, engine is self.engine)
+            triangle = self._triangle if engine is (self.rough or self.engine) else None
+            functions = len(coefficients)
+            by_columns = len(used) * self.count * (self.cost + functions) * self._itemsize / 4
+            by_symmetry = _SYMMETRY_OVERHEAD * self.product_cost(functions, self._room if triangle else 0)
+            if is_whole and by_symmetry < by_columns:
+                return (triangle or engine.gram_product())(coefficients)
             return engine.product(columns, coefficients[:, used], rows, engine is self.engine)
         if 4 * len(columns) < self.count:
             products = coefficients[:, used] @ self._whole[columns]
@@ -76,21 +122,48 @@ class KernelMatrix:
             products = spread @ self._whole
         return np.asarray(products if rows is None else products[:, rows])
 
+    def feature_bytes(self, rank: float) -> float:
+        """The memory that `features` takes at its peak, when it also holds one stage's kernel values."""
+        return self.count * rank * (self._itemsize + 16 / _LANDMARK_STAGES)
+
     def features(self, rank: int) -> Floats:
-        """At most ``rank`` features a point whose dot products are near ``K``, from below: Nyström's."""
-        landmarks = np.sort(np.random.default_rng(0).choice(self.count, min(rank, self.count), replace=False))
-        gram = self.gram(landmarks)
-        pivot = _LEAST_ROUGH_PIVOT if self.rough else _LEAST_PIVOT
-        least = max(pivot * float(gram.diagonal().max()), math.ulp(0.0))
-        root, order, rank, _ = lapack.dpstrf(gram.T, tol=least, overwrite_a=True)
-        landmarks, root = landmarks[order[:rank] - 1], np.asfortranarray(root[:rank, :rank])
-        if self._whole is not None or not rank:
-            values = np.empty((0, self.count)) if self._whole is None else self._whole[landmarks]
-            return np.asarray(solve_triangular(root, values, trans="T", check_finite=False).T, order="C")
-        basis = Basis(landmarks, np.ascontiguousarray(np.triu(lapack.dtrtri(root)[0]).T))
-        features = np.empty((self.count, rank), np.float32 if self.rough else np.float64)
-        for part in slices(self.count, rank):
-            rows = np.arange(self.count)[part]
-            block = basis.features(self.rough or self.engine, rows, features.dtype, exact=not self.rough)
-            features[part] = block[:-1].T
-        return features
+        """At most ``rank`` features a point whose dot products are near ``K``, from below: Nyström's.
+
+        This is randomly pivoted Cholesky, in blocks: a point's chance of becoming a landmark is in proportion
+        to the part of its diagonal entry that the features so far leave out.
+        """
+        engine, random, everything = (
+            self.rough or self.engine,
+            np.random.default_rng(0),
+            np.arange(self.count),
+        )
+        least = max((_LEAST_ROUGH_PIVOT if self.rough else _LEAST_PIVOT) * self.diagonal.max(), math.ulp(0.0))
+        features = np.zeros((self.count, rank), np.float32 if self.rough else np.float64)
+        left, found = self.diagonal.copy(), 0
+
+        def extend(values: Floats, known: Any, whitening: Any, part: slice) -> None:
+            rest = values[:, part].T.astype(features.dtype) - features[part, :found] @ known.T
+            features[part, found : found + whitening.shape[1]] = block = rest @ whitening
+            left[part] -= np.einsum("ij,ij->i", block, block)
+
+        for stage in pieces(rank, math.ceil(rank / _LANDMARK_STAGES)):
+            candidates = np.flatnonzero(left > least)
+            if not len(candidates):
+                break
+            waits = random.exponential(size=len(candidates)) / left[candidates]
+            landmarks = candidates[np.argsort(waits)[: stage.stop - stage.start]]
+            values, known = kernel_block(engine, landmarks, everything), features[landmarks, :found]
+            gram = values[:, landmarks] - np.matmul(known, known.T, dtype=np.float64)
+            root, order, size, _ = lapack.dpstrf(gram, tol=least)
+            if not size:
+                break
+            whitening = np.zeros((len(landmarks), size), features.dtype)
+            whitening[order[:size] - 1] = np.triu(lapack.dtrtri(root[:size, :size])[0])
+            list(
+                in_threads(
+                    partial(extend, values, known, whitening), list(slices(self.count, rank)), engine.threads
+                )
+            )
+            found += size
+        # A few columns of zeros cost less than a second copy of the others.
+        return features if 3 * found > rank else features[:, :found].copy()

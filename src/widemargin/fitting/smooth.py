@@ -20,8 +20,10 @@ from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
 from widemargin.solvers.primal.kernel_iterate import solve_with_kernel
 
-# The share of cache_size that the engine gets. The solver has the rest.
+# The share of cache_size that an engine gets, which is where a kernel function's matrix is kept.
 _ENGINE_SHARE = 0.25
+# A formula's engines only pack points in theirs, which takes this share. The solver has the rest.
+_PACKING_SHARE = 0.1
 # A kernel's function of the dot product costs about this many multiply-adds.
 _FUNCTION_COST = 30
 # Beyond this, sums of products of kernel values overflow.
@@ -68,7 +70,8 @@ class SmoothFitter(Fitter):
         make_rough = partial(make, tol=rough_tol) if formula and rough_tol else None
         positive = not formula or self.kernel._positive
         cost = _FUNCTION_COST + (X.size / X.shape[0] if formula else 0)
-        K = KernelMatrix(engine, (1 - _ENGINE_SHARE) * memory, positive, cost, make_rough)
+        left = (1 - (_PACKING_SHARE if formula else _ENGINE_SHARE)) * memory
+        K = KernelMatrix(engine, left, positive, cost, make_rough)
         if not K.diagonal.max() < _LARGEST_KERNEL_VALUE:
             raise ValueError(
                 f"The kernel's values reach {K.diagonal.max():.3g}, which overflows in training. Scale "

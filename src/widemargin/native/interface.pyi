@@ -40,7 +40,10 @@ class Tiles:
     ) -> None: ...
     def set_kernel(self, kernel: Floats, /) -> None: ...
     def gram(self, ids: Indices, out: _Array, threads: int, /) -> None: ...
-    def add_gram_product(self, weights: Floats, out: Floats, threads: int, /) -> None: ...
+
+class SymmetricProduct:
+    def __init__(self, tiles: Tiles, room: int, /) -> None: ...
+    def add_to(self, weights: Floats, out: Floats, threads: int, /) -> None: ...
 
 class PackedExpansion:
     def __init__(
@@ -131,6 +134,8 @@ class Core:
     LinearRows: type[_LinearRows]
     Tiles32: type[Tiles]
     Tiles64: type[Tiles]
+    SymmetricProduct32: type[SymmetricProduct]
+    SymmetricProduct64: type[SymmetricProduct]
     PackedExpansion32: type[PackedExpansion]
     PackedExpansion64: type[PackedExpansion]
     FewRowExpansion32: type[FewRowExpansion]

@@ -108,10 +108,21 @@ def test_kernel_values_and_their_sums(level, data, kernel, float32):
 def test_the_product_with_the_whole_matrix_is_the_same_on_any_threads(level, data, kernel, float32):
     X, coefficients = points(data, 701)[0], np.random.default_rng(1).standard_normal((3, 701))
     native, reference = engines(X, KERNELS[kernel], float32)
-    found = native.gram_product(coefficients)
-    assert_close(found, reference.gram_product(coefficients), float32)
+    found = native.gram_product()(coefficients)
+    assert_close(found, reference.gram_product()(coefficients), float32)
     native.threads = 1
-    assert_array_equal(native.gram_product(coefficients), found)
+    assert_array_equal(native.gram_product()(coefficients), found)
+
+
+@precisions
+@pytest.mark.parametrize("room", [1 << 21, 1 << 23, 1 << 30])
+def test_kept_values_give_the_product_of_recomputed_ones(level, room, float32):
+    rng = np.random.default_rng(1)
+    X, (first, second) = rng.standard_normal((1901, 5)), rng.standard_normal((2, 2, 1901))
+    native, reference = engines(X, KERNELS["Gaussian"], float32)
+    product = native.gram_product(room)
+    assert_close(product(first), reference.gram_product()(first), float32)
+    assert_array_equal(product(second), native.gram_product()(second))
 
 
 @precisions

@@ -130,7 +130,7 @@ def test_the_l1_softmax_meets_its_conditions_of_optimality_on_unscaled_data(load
 
 @pytest.mark.parametrize(("C", "tol", "is_rough"), [(1, 1e-4, True), (30, 1e-9, True), (1e4, 1e-6, False)])
 def test_directions_in_float32_still_reach_the_solution_of_the_linear_system(monkeypatch, C, tol, is_rough):
-    monkeypatch.setattr("widemargin.engines.kernel_matrix._MOST_KEPT_POINTS", 0)
+    monkeypatch.setattr("widemargin.solvers.primal.kernel_preconditioner._MOST_CHOLESKY_ERROR", 0)
     precisions, product = set(), NativeEngine.gram_product
     monkeypatch.setattr(
         NativeEngine, "gram_product", lambda self, *rest: precisions.add(self.float32) or product(self, *rest)

@@ -149,10 +149,15 @@ class NativeEngine(Engine):
         functions.add_to(out, self._points, rows, self.threads)
         return out
 
-    def gram_product(self, coefficients: Floats, exact: bool = False) -> Floats:
-        out = np.zeros(coefficients.shape)
-        self._tiles_for(exact).handle.add_gram_product(np.ascontiguousarray(coefficients), out, self.threads)
-        return out
+    def gram_product(self, room: int = 0) -> Callable[[Floats], Floats]:
+        triangle = self._tiles.sibling("SymmetricProduct")(self._tiles.handle, room)
+
+        def product(coefficients: Floats) -> Floats:
+            out = np.zeros(coefficients.shape)
+            triangle.add_to(coefficients, out, self.threads)
+            return out
+
+        return product
 
     def _tiles_for(self, exact: bool) -> Tiles:
         return self._make_tiles(self._real, False) if exact and self.float32 else self._tiles

@@ -18,10 +18,11 @@ from widemargin._arrays import Floats, Indices, Matrix, pieces
 from widemargin.engines import scales
 from widemargin.engines.array.engine import ArrayEngine
 from widemargin.engines.array.values import BLOCK_VALUES, NOT_FINITE, FunctionValues
-from widemargin.engines.base import Engine, WorkingSets
+from widemargin.engines.base import WorkingSets
 from widemargin.engines.cpu.engine import NativeEngine, NativeState
 from widemargin.engines.cpu.layouts import Layout, native_points
 from widemargin.engines.cpu.tiles import Tiles
+from widemargin.engines.design import Design
 from widemargin.engines.qps import QPBatch
 from widemargin.engines.strategy import Costs, Strategy, strategy_for
 from widemargin.native.deadline import check_deadline
@@ -63,15 +64,18 @@ class MatrixEngine(NativeEngine):
         diagonal: Floats | None = None,
     ) -> None:
         self.n_points, self.threads, self._memory = len(K), thread_count(n_jobs), memory
-        self._K, self._points = K, native_points(K)
+        self._K = np.ascontiguousarray(K)
+        self._points = native_points(self._K)
         self._slots = np.arange(len(K)) if slots is None else slots
         self._diagonal = K.diagonal().astype(np.float64) if diagonal is None else diagonal
         self._real = self._fastest = _IN_PLACE
         self._keep_dots = self._caching = False
         self._use(tol > 0 and self._suits_float32(tol))
 
-    # Values that are given need not be symmetric to the last digit, and are as quick to read as to mirror.
-    gram_product = Engine.gram_product
+    def gram_product(self, room: int = 0) -> Callable[[Floats], Floats]:
+        """Values that are given need not be symmetric to the last digit, so all are read, where they lie."""
+        rows = Design(self._K, 0.0, self.threads)
+        return lambda coefficients: rows.combine(coefficients.T, self._slots)[:, :-1]
 
     def _suits_float32(self, tol: float) -> bool:
         """Estimates of rounding assume that the diagonal bounds the other values, so a few rows are tried."""
@@ -141,6 +145,10 @@ class FunctionEngine(MatrixEngine):
     ) -> Floats:
         self.require(columns)
         return super().product(columns, coefficients, rows)
+
+    def gram_product(self, room: int = 0) -> Callable[[Floats], Floats]:
+        self.require(np.arange(self.n_points))
+        return super().gram_product()
 
     def expansion(self, coefficients: Matrix) -> Callable[[Matrix], Floats]:
         return ArrayEngine(self._values, self._memory).expansion(coefficients)

@@ -9,7 +9,6 @@
 
 #include "runtime/integer_products.hpp"
 #include "tiles/mixed_layout.hpp"
-#include "tiles/symmetric_product.hpp"
 
 namespace WM_LEVEL {
 
@@ -131,21 +130,12 @@ template <class T> void gram(const Tiles<T>& tiles, In<int64_t> ids, Out<T> out,
     tiles.gram(ids.data(), int(ids.size()), out.data(), out.shape(1));
 }
 
-template <class T> void add_gram_product(const Tiles<T>& tiles, In<double> weights, Out<double> out, int threads) {
-    const int64_t outputs = weights.size() / std::max<int64_t>(tiles.points.count, 1);
-    require_size(outputs * tiles.points.count, weights);
-    require_size(weights.size(), out);
-    Call call(threads);
-    symmetric_product(tiles, weights.data(), outputs, out.data());
-}
-
 template <class T> void bind_tiles(nb::module_& m, const std::string& bits) {
     nb::class_<Tiles<T>>(m, ("Tiles" + bits).c_str())
         .def("__init__", &open_tiles<T>, "points"_a, "layout"_a, "centre"_a, "step"_a, "encoding"_a, "kernel"_a, "safe_norms"_a,
              "near"_a, "cached"_a, "row_room"_a, "column_room"_a, nb::keep_alive<1, 2>())
         .def("set_kernel", [](Tiles<T>& self, In<double> kernel) { self.function = function_of(kernel); })
-        .def("gram", &gram<T>)
-        .def("add_gram_product", &add_gram_product<T>);
+        .def("gram", &gram<T>);
     nb::class_<PackedExpansion<T>>(m, ("PackedExpansion" + bits).c_str())
         .def(nb::init<const Tiles<T>&, In<int64_t>, In<int64_t>, In<int64_t>, In<double>, bool, int>(), nb::keep_alive<1, 2>())
         .def("add_to", &PackedExpansion<T>::add_to, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());

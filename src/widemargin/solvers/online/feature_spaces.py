@@ -109,6 +109,7 @@ class KernelSpace(FeatureSpace):
     """Over the last ``count`` points of ``K``. Any before them are the support vectors of earlier passes."""
 
     def __init__(self, K: KernelMatrix, count: int, constant: float) -> None:
+        K.keep_if_small()
         self.K, self.count, self.constant, self.positive = K, count, constant, K.positive
         self.first, self.width = K.count - count, K.count + 1
         self.norms = K.diagonal[self.first :] + constant * constant

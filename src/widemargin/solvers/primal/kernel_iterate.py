@@ -5,37 +5,29 @@ At the optimum ``β = −∇loss(Kβ + b)``, and ``β`` sums to zero if ``b`` is
 
     Δ + H (KΔ + δb) = r,    ΣΔ = 0
 
-by conjugate residuals, which only multiply by ``K``. They are preconditioned by the exact solution for a
-``K`` of low rank. Several problems take their steps as one, so that they share each pass over the kernel.
+by conjugate residuals, which only multiply by ``K``. They go on for as long as those equations predict the
+true residual, so a quadratic loss takes one step. Several problems take their steps as one, so that they
+share each pass over the kernel.
 """
 
 import math
 from collections.abc import Sequence
-from functools import partial
 
 import numpy as np
 
 from widemargin._arrays import Floats, dot
-from widemargin.engines.design import Design
 from widemargin.engines.kernel_matrix import KernelMatrix
 from widemargin.problems.budget import Budget
-from widemargin.problems.curvature import Curvature
 from widemargin.problems.labelled_losses import losses_of
-from widemargin.problems.losses import Loss
+from widemargin.problems.losses import BoxLoss, Loss
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
 from widemargin.solvers.bounds import Bounds, solution_from
+from widemargin.solvers.primal.kernel_preconditioner import MEMORY_SHARE, KernelPreconditioner
 from widemargin.solvers.primal.line_search import Line
 from widemargin.solvers.primal.newton import Errors, Iterate, Newton, Tuning
-from widemargin.solvers.primal.newton_system import Operator, hessian_root, inverse_of
 from widemargin.solvers.threads import serial_blas
 
-# The preconditioner's rank is chosen so that its factors cost about as much as this many products with K.
-_PRODUCTS_PER_FACTOR = 4.0
-# A lower rank preconditions too little, and a higher one saves too few products to pay for itself.
-_LEAST_RANK, _MOST_RANK = 300, 1200
-# The shares of the memory for the preconditioner's features, its factors, and the directions of one step.
-_FEATURE_SHARE, _FACTOR_SHARE, _DIRECTION_SHARE = 0.4, 0.1, 0.2
 # A step needs a few directions to make progress. Beyond the most, orthogonalising them costs too much.
 _FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 8, 100
 # Where C times the trace of K exceeds this, rounding can keep a step's equations from being solved.
@@ -45,6 +37,16 @@ _MOST_FAILURES = 8
 # Directions come from float32 products while rounding can spoil at most this share of a step. Each round
 # ends with an exact product, so the next one corrects what is spoilt: that is iterative refinement.
 _MOST_ROUGH_ERROR = 0.25
+# A step's equations are solved until their residual has fallen to this share, at least.
+_LEAST_ACCURACY = 0.1
+# More accuracy is wasted once their residual is this share of its distance from the true one.
+_SHARE_OF_NONLINEARITY = 0.5
+# The true residual is brought to this share of tol, which leaves room for the rounding of the products.
+_RESIDUAL_AIM = 0.8
+# The preconditioner is judged after each run of this many directions.
+_DIRECTIONS_PER_REVIEW = 6
+# Convergence often speeds up, so a forecast is at most this many times the directions taken so far.
+_MOST_FORECAST_FACTOR = 12
 
 
 def solve_with_kernel(K: KernelMatrix, problem: Problem, budget: Budget) -> Solution:
@@ -59,50 +61,6 @@ def solve_with_kernel(K: KernelMatrix, problem: Problem, budget: Budget) -> Solu
     return solution_from(iterate.problems, weights, 1.0, budget, iterate.converged, norm)
 
 
-class _NystromPreconditioner:
-    """Solves a step's equations for ``K = LLᵀ`` and the diagonal of ``H``, one score at a time."""
-
-    def __init__(self, K: KernelMatrix, outputs: int, intercept: bool) -> None:
-        rank = min(max(math.sqrt(_PRODUCTS_PER_FACTOR * K.count * K.cost / outputs), _LEAST_RANK), _MOST_RANK)
-        room = min(
-            _FEATURE_SHARE * K.memory / (8 * K.count), math.sqrt(_FACTOR_SHARE * K.memory / (8 * outputs))
-        )
-        self.design = Design(K.features(max(int(min(rank, room)), 1)), float(intercept), K.engine.threads)
-        self.intercept = intercept
-        self._weights: Floats = np.zeros(0)
-        self._inverses: list[Operator] = []
-
-    def inverse(self, curvature: Curvature) -> Operator:
-        """From a residual to ``Δ``, with ``δb`` as one more row."""
-        weights = np.zeros((self.design.count, *curvature.weights.shape[1:]))
-        weights[curvature.rows] = curvature.diagonal
-        # Least squares has the same factor for every class and step.
-        if not np.array_equal(weights, self._weights):
-            self._weights, self._inverses = weights, []
-            for column in weights.reshape(len(weights), -1).T:
-                rows = np.flatnonzero(column > 0)
-                ridge = np.ones(self.design.width)
-                if self.intercept and len(rows):
-                    ridge[-1] = 1e-30 * column.sum()
-                root = hessian_root(
-                    self.design, Curvature(rows, column[rows], 1.0), ridge, self.design.X.dtype
-                )
-                self._inverses.append(inverse_of(root))
-        return partial(self._solve, self._weights, self._inverses)
-
-    def _solve(self, weights: Floats, inverses: list[Operator], residual: Floats) -> Floats:
-        products = self.design.combine(residual)
-        parts = zip(inverses, np.atleast_2d(products), strict=True)
-        low = np.array([inverse(product) for inverse, product in parts]).reshape(products.shape)
-        step = residual - weights * self.design.scores(low)
-        if step.ndim == 2:  # a point's coefficients sum to zero over the classes
-            step -= step.mean(axis=1, keepdims=True)
-        if self.intercept:
-            step -= step.mean(axis=0)
-        shift = low[..., -1] * self.design.constant
-        return np.concatenate([step, [shift - shift.mean() if step.ndim == 2 else shift]])
-
-
 class KernelIterate(Iterate):
     """Its arrays have the problems on their first axis. ``bounds`` follows the widest relative gap."""
 
@@ -111,23 +69,23 @@ class KernelIterate(Iterate):
     def __init__(self, K: KernelMatrix, losses: Sequence[Loss], intercept: bool, budget: Budget) -> None:
         self.K, self.losses, self.budget, shape = K, losses, budget, (len(losses), *losses[0].shape)
         condition = losses[0].largest_C * K.diagonal.sum()
-        if K.rough and not (K.positive and condition * K.rough.rounding <= _MOST_ROUGH_ERROR):
-            K.rough = None
-        self.preconditioner = _NystromPreconditioner(K, math.prod(shape[2:]), intercept)
+        if K.positive:
+            K.allow_rough(_MOST_ROUGH_ERROR / condition)
+        loss = losses[0]
+        quadratic = isinstance(loss, BoxLoss) and not loss.one_sided and not loss.epsilon
+        self.preconditioner = KernelPreconditioner(K, intercept, condition, quadratic, budget)
         self.beta, self.product = np.zeros(shape), np.zeros(shape)  # β and Kβ
         self.intercept = np.zeros((len(losses), 1, *shape[2:]))
         self.bounds, self.problems, self.converged = Bounds(self.beta, budget.tol), list[Bounds](), [False]
-        room = _DIRECTION_SHARE * K.memory / (24 * self.beta.size)
+        room = (1 - MEMORY_SHARE) * K.memory / (24 * self.beta.size)
         self._directions = int(np.clip(room, _FEWEST_DIRECTIONS, _MOST_DIRECTIONS))
         self._beyond_float64 = condition > _GREATEST_CONDITION
-        self._failures = 0
+        self._failures = self._taken = 0
         self._respond()
 
     def aim(self) -> Line:
         """Where the objective is no guide, as with an indefinite kernel, a step must lower the residual."""
-        residual, tol = self.errors.residual, self.bounds.tol
-        accuracy = min(0.1, max(residual, tol / 2 / (residual or 1.0)))
-        step, product, shift = self._step = self._direction(accuracy)
+        step, product, shift = self._step = self._direction()
         scores, change = self.product + self.intercept, product + shift
 
         def rise(length: float) -> float:
@@ -164,7 +122,12 @@ class KernelIterate(Iterate):
                     target = np.array(
                         [loss.balanced(own) for loss, own in zip(self.losses, target, strict=True)]
                     )
-                dual = np.fmax(self._duals(target, self._times_K(target)), dual)
+                # Near the optimum the two differ so little that float32 can multiply their difference.
+                if stationary.all():
+                    product = self.product + self._times_K(target - self.beta, exact=False)
+                else:
+                    product = self._times_K(target)
+                dual = np.fmax(self._duals(target, product), dual)
         # Rounding in Kβ can make the two bounds cross, and then neither is to be trusted to tol.
         gaps = np.abs(primal - dual)
         self.converged = (gaps <= bounds.tol * primal if K.positive else stationary).tolist()
@@ -184,9 +147,14 @@ class KernelIterate(Iterate):
         return self.interrupts() or (all(self.converged) and not self.K.positive)
 
     def _times_K(self, coefficients: Floats, exact: bool = True) -> Floats:
-        rows = coefficients.swapaxes(1, -1)
-        products = self.K.times(rows.reshape(-1, self.K.count), exact=exact).reshape(rows.shape)
-        return np.ascontiguousarray(products.swapaxes(1, -1))
+        return self._from_rows(self.K.times(self._as_rows(coefficients), exact=exact))
+
+    def _as_rows(self, array: Floats) -> Floats:
+        """With a row for each function, of any problem."""
+        return array.swapaxes(1, -1).reshape(-1, self.K.count)
+
+    def _from_rows(self, rows: Floats) -> Floats:
+        return np.ascontiguousarray(rows.reshape(self.beta.swapaxes(1, -1).shape).swapaxes(1, -1))
 
     def _minus_gradient(self, scores: Floats) -> Floats:
         parts = zip(self.losses, scores, strict=True)
@@ -201,29 +169,35 @@ class KernelIterate(Iterate):
         self._target = target = self._minus_gradient(scores)
         values = [loss.value(own) for loss, own in zip(self.losses, scores, strict=True)]
         self._primals = values + _dots(self.beta, self.product) / 2
-        sizes, residual = _dots(target, target), target - self.beta
-        self._residuals = np.sqrt(_dots(residual, residual) / np.where(sizes > 0, sizes, 1.0))
+        self._residuals = _relative_lengths(target - self.beta, target)
         self.errors = Errors(self._residuals.max(), 0.0, 0.0, np.abs(self._primals).sum())
 
-    def _direction(self, accuracy: float) -> tuple[Floats, Floats, Floats]:
+    def _direction(self) -> tuple[Floats, Floats, Floats]:
         """``Δ``, ``KΔ`` and ``δb``. Each new direction's effect is made orthogonal to the earlier ones'."""
         curvatures = [
             loss.curvature(own, math.inf) for loss, own in zip(self.losses, self._target, strict=True)
         ]
-        inverses = [self.preconditioner.inverse(curvature) for curvature in curvatures]
+        diagonals = np.zeros(self.beta.shape)
+        for own, curvature in zip(diagonals, curvatures, strict=True):
+            own[curvature.rows] = curvature.diagonal
+        self.preconditioner.set_curvatures(self._as_rows(diagonals))
         residual = first = (self._target - self.beta).ravel()
-        shape, size, goal = self.beta.shape, first.size, accuracy * _length(first)
+        size, lengths = first.size, [_length(first)]
         # A row is a direction's effect on the equations, and then its Δ, KΔ and δb.
         earlier = np.empty((min(self._directions, size + 1), 3 * size + self.intercept.size))
         total = np.zeros(earlier.shape[1])
+        parts = [
+            part.reshape(len(self.beta), -1, *self.beta.shape[2:])
+            for part in np.split(total, size * np.arange(1, 4))
+        ]
         for count in range(len(earlier)):
-            if _length(residual) <= goal or self.budget.late():
+            if not lengths[-1] or self.budget.late():
                 break
-            solved = np.array(
-                [inverse(own) for inverse, own in zip(inverses, residual.reshape(shape), strict=True)]
-            )
-            step, shift = solved[:, :-1], solved[:, -1:]
+            if count and count % _DIRECTIONS_PER_REVIEW == 0:
+                self.preconditioner.improve(self._forecast(lengths))
+            step, shift = self._precondition(residual)
             product, effect = self._times_K(step, exact=False), step.copy()
+            self._taken += 1
             for curvature, own, change in zip(curvatures, effect, product + shift, strict=True):
                 own[curvature.rows] += curvature.times(change[curvature.rows])
             row = np.concatenate([part.ravel() for part in (effect, step, product, shift)])
@@ -234,9 +208,41 @@ class KernelIterate(Iterate):
             earlier[count] = row / length
             total += dot(earlier[count, :size], residual) * earlier[count]
             residual = first - total[:size]
-        self._failures += _length(residual) > goal
-        _, step, product, shift = np.split(total, [size, 2 * size, 3 * size])
-        return step.reshape(shape), product.reshape(shape), shift.reshape(self.intercept.shape)
+            lengths.append(_length(residual))
+            if lengths[-1] <= _LEAST_ACCURACY * lengths[0] and self._suffices(residual, *parts[1:]):
+                break
+        self._failures += lengths[-1] > _LEAST_ACCURACY * lengths[0]
+        return parts[1], parts[2], parts[3]
+
+    def _precondition(self, residual: Floats) -> tuple[Floats, Floats]:
+        steps, shifts = self.preconditioner(self._as_rows(residual.reshape(self.beta.shape)))
+        step, shift = self._from_rows(steps), shifts.reshape(self.intercept.shape)
+        if step.ndim == 3:  # a point's coefficients sum to zero over the classes
+            step -= step.mean(axis=2, keepdims=True)
+            shift -= shift.mean(axis=2, keepdims=True)
+        if self.preconditioner.intercept:
+            step -= step.mean(axis=1, keepdims=True)
+        return step, shift
+
+    def _suffices(self, residual: Floats, step: Floats, product: Floats, shift: Floats) -> bool:
+        """Whether this step meets tol, or its equations' ``residual`` no longer predicts the true one."""
+        target = self._minus_gradient(self.product + self.intercept + product + shift)
+        true = target - self.beta - step
+        if _relative_lengths(true, target).max() <= _RESIDUAL_AIM * self.bounds.tol:
+            return True
+        return not _length(residual) > _SHARE_OF_NONLINEARITY * _length(true.ravel() - residual)
+
+    def _forecast(self, lengths: list[float]) -> float:
+        """How many more directions the fit will take, from the latest ``lengths`` of this step's residual."""
+        rate = math.log(lengths[-1 - _DIRECTIONS_PER_REVIEW] / lengths[-1]) / _DIRECTIONS_PER_REVIEW
+        distance = np.log(self.errors.residual * lengths[-1] / lengths[0] / self.bounds.tol)
+        return float(np.fmin(max(distance, 0) / max(rate, 1e-9), _MOST_FORECAST_FACTOR * self._taken))
+
+
+def _relative_lengths(residual: Floats, target: Floats) -> Floats:
+    """For each problem."""
+    sizes = _dots(target, target)
+    return np.sqrt(_dots(residual, residual) / np.where(sizes > 0, sizes, 1.0))
 
 
 def _dots(first: Floats, second: Floats) -> Floats:
