@@ -6,6 +6,7 @@ from numpy.testing import assert_array_equal
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.naive_bayes import GaussianNB
 from sklearn.neighbors import NearestCentroid
 
 from widemargin import SGDSVC, SVC, LeastSquaresClassifier, LinearSVC, LogisticClassifier, NuSVC, Perceptron
@@ -43,6 +44,16 @@ def test_a_fit_without_time_is_about_as_good_as_one_of_a_few_rows_a_class(model,
     assert np.mean(answers == labels) > expected - 0.1
     assert 7 not in answers
     assert not model.certificate_.converged.all()
+
+
+def test_a_linear_stand_in_allows_for_correlated_features_and_common_classes():
+    rng = np.random.default_rng(3)
+    y = np.minimum(rng.geometric(0.1, 8000), 40)
+    X = rng.normal(size=(41, 12))[y] + rng.normal(size=(len(y), 12)) + 6 * rng.normal(size=(len(y), 1))
+    with pytest.warns(ConvergenceWarning, match="max_time"):
+        model = LinearSVC(max_time=0).fit(X[:6000], y[:6000])
+    uncorrelated = GaussianNB().fit(X[:6000], y[:6000])
+    assert model.score(X[6000:], y[6000:]) > uncorrelated.score(X[6000:], y[6000:]) + 0.1
 
 
 def test_pairs_that_were_never_started_choose_the_nearer_mean():

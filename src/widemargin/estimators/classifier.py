@@ -16,7 +16,7 @@ from widemargin.estimators.inputs import (
     keeps_model_on_failure,
     weigh_classes,
 )
-from widemargin.estimators.learner import Learner, seed_of
+from widemargin.estimators.learner import Learner, scores_of, seed_of
 from widemargin.estimators.multilabel import checked_indicators
 from widemargin.estimators.notices import Notice
 from widemargin.fitting.calibration import Calibrator
@@ -27,6 +27,7 @@ from widemargin.models.expansion import KernelFunctions
 from widemargin.models.linear import LinearFunctions, margins_of, squared_lengths
 from widemargin.models.model import Model
 from widemargin.models.rules import EachLabel, Rule, class_rule
+from widemargin.problems.losses import margin_hinge
 from widemargin.problems.problem import Problem, Scheme
 from widemargin.problems.solution import Solution
 
@@ -208,7 +209,9 @@ class MarginClassifier(Classifier):
 
     def slack(self, X: Any, y: Any) -> Floats:
         """The hinge ``(1 − y f(x))₊``: in the shape of `distance`, and zero for rows outside a problem."""
-        model, scores = self._model(), np.asarray(self._answer(X, Model.scores))
+        model, scores = self._model(), scores_of(self, X)
         if model.multilabel:
-            return model.slack(scores, checked_indicators(y, len(scores)).T)
-        return model.slack(scores, np.arange(len(self.classes_))[:, None] == self._codes(y, len(scores)))
+            member = checked_indicators(y, len(scores)).T
+        else:
+            member = np.arange(len(self.classes_))[:, None] == self._codes(y, len(scores))
+        return Rule().decisions(margin_hinge().slacks(model.rule.margins(scores.T, member)))

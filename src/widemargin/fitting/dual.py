@@ -1,14 +1,13 @@
 """Fits the exact kernel SVMs, by the dual loop."""
 
 from collections.abc import Sequence
-from functools import partial
 from typing import Any
 
 from widemargin._arrays import Indices
 from widemargin.fitting.fitter import FollowPath
 from widemargin.fitting.kernel import KernelFitter
-from widemargin.fitting.samples import Sample, kernel_scores
-from widemargin.fitting.stand_ins import has_many_rivals, most_accurate
+from widemargin.fitting.samples import Sample
+from widemargin.fitting.stand_ins import best_functions, has_many_rivals, most_accurate
 from widemargin.problems.budget import Budget
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
@@ -41,9 +40,8 @@ class DualFitter(KernelFitter):
         solution = solve(problem, budget)
         if has_many_rivals(problem) and solution.stopped.any():
             means = in_slots(problem.reduction, nearest_means(problem, engine, budget))
-            others = [means, sample.solution] if sample else [means]
-            return most_accurate(problem, solution, others, partial(kernel_scores, engine))
-        return sample.stand_in(problem, solution, engine, budget) if sample else solution
+            return most_accurate(problem, solution, means, sample, self._engine_scores)
+        return best_functions(problem, solution, sample, self._engine_scores, budget) if sample else solution
 
     def paths(self, whole: Problem, folds: Sequence[Problem], tests: Sequence[Indices]) -> FollowPath:
         """All the folds are one batch, for a soft margin in pairs or against the rest, or for regression."""

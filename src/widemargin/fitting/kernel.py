@@ -57,6 +57,13 @@ class KernelFitter(Fitter):
             problem, KernelFunctions(self.kernel, vectors, support, table, counts, in_pairs), intercepts + 0.0
         )
 
+    def _engine_scores(self, solution: Solution, rows: Indices, exact: bool = False) -> Floats:
+        """A row for each function. No model is laid out. ``exact`` asks for float64 kernel values."""
+        scores = np.tile(solution.intercepts[:, None], len(rows))
+        if len(solution.weights.points) and len(rows):
+            scores += self.engine.product(*solution.weights.matrix(len(scores)), rows, exact)
+        return scores
+
     def _forget(self) -> None:
         self.engine.forget()
 

@@ -54,9 +54,9 @@ class LinearFitter(Fitter):
         solution = self._solve(problem, budget, start)
         if not solution.stopped.any():
             return solution
-        others = [linear_means(self.X, problem, budget), *([sample.solution] if sample else [])]
+        means = linear_means(self.X, problem, budget)
         return most_accurate(
-            problem, solution, others, lambda each, rows: self._scores(problem, each, rows).T
+            problem, solution, means, sample, lambda each, rows: self._scores(problem, each, rows).T
         )
 
     def _solve(self, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:

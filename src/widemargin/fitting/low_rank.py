@@ -1,24 +1,34 @@
 """Fits classifiers and regressions whose ``w`` is confined to the span of some of the training points."""
 
+import math
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from widemargin._arrays import Floats, Indices, Matrix, sparse
-from widemargin.engines.nystrom import kernel_sums
+from widemargin._arrays import Indices, Matrix, sparse
+from widemargin.engines.nystrom import Basis
 from widemargin.fitting.fitter import HELD_OUT_GAP
 from widemargin.fitting.kernel import KernelFitter
 from widemargin.fitting.linear_span import solve_in_span
+from widemargin.fitting.stand_ins import (
+    MOST_CORRELATED_FEATURES,
+    discriminant,
+    has_many_rivals,
+    most_accurate,
+)
 from widemargin.kernels.functions import Kernel, Linear
+from widemargin.native.deadline import until
 from widemargin.native.resources import cache_bytes, require_memory
 from widemargin.problems.budget import Budget, Outcome
 from widemargin.problems.labelled_losses import own_classes
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import HeldOut, Solution
 from widemargin.solvers.formulations.classes import in_slots
+from widemargin.solvers.primal.low_rank.basis import extend_basis
 from widemargin.solvers.primal.low_rank.plan import shuffled
-from widemargin.solvers.primal.low_rank.stages import solve_low_rank
+from widemargin.solvers.primal.low_rank.stages import entries_of, solve_low_rank
+from widemargin.solvers.threads import serial_blas
 
 #: For each pair of basis points: the whitening in two precisions, the Hessian and its factors.
 BYTES_PER_BASIS_PAIR = 48
@@ -30,6 +40,12 @@ _SCORES_PER_FOLD = 200_000
 _ROWS_PER_CLASS_IN_FOLD, _ROWS_PER_CLASS_WHEN_LATE = 4, 1
 # Each fold costs a whole fit, so no more are run once every class has had this many rows held out.
 _ENOUGH_HELD_OUT_ROWS_PER_CLASS = 2000
+# A stage solves the classes one by one. With fewer, the first stage is as quick as a stand-in and as good.
+_FEWEST_CLASSES_FOR_STAND_IN = 10
+# No time limit stops the making of a stand-in, so it has at most this many rows beyond one for each class.
+_ROWS_OF_STAND_IN = 6000
+# An SVM's margin of one stands for about these log odds.
+_LOG_ODDS_PER_MARGIN = 3.0
 
 
 class LowRankFitter(KernelFitter):
@@ -48,7 +64,12 @@ class LowRankFitter(KernelFitter):
         needed = size * (BYTES_PER_BASIS_PAIR * size + _BYTES_PER_COEFFICIENT * functions)
         require_memory(needed, f"A basis of {size:,} points", "Lower n_components.")
         memory = cache_bytes(self.cache_size, most_useful=256.0 * self.engine.n_points * size)
-        solution = solve_low_rank(self.engine, problem, budget, size, memory)
+        means = None
+        if budget.seconds < math.inf and has_many_rivals(problem, _FEWEST_CLASSES_FOR_STAND_IN):
+            solution = means = self._nystrom_means(problem, budget, size, memory)
+        # Without a stand-in, the first stage must begin however late it is.
+        with until(budget.deadline if means else math.inf):
+            solution = solve_low_rank(self.engine, problem, budget, size, memory)
         if spanning and Outcome.STALLED in solution.outcome:
             solution = self._solve_on_columns(problem, budget)
         elif isinstance(self.kernel, Kernel) and _is_lost(solution, min(size, self.X.shape[1])):
@@ -56,8 +77,25 @@ class LowRankFitter(KernelFitter):
                 f"Kernel values reach {self.engine.diagonal().max():.1e}, which leaves float64 too few "
                 "digits to tell the rows apart. Scale the features, for example with StandardScaler."
             )
-        solution = replace(solution, resume=None)
-        return solution if problem.classes is None else in_slots(problem.reduction, solution)
+        if problem.classes is not None:
+            solution = in_slots(problem.reduction, solution)
+        if means and solution.stopped.any():
+            means = in_slots(problem.reduction, means)
+            solution = most_accurate(problem, solution, means, None, self._engine_scores)
+        return replace(solution, resume=None)
+
+    def _nystrom_means(self, problem: Problem, budget: Budget, size: int, memory: float) -> Solution:
+        """The `discriminant` of a sample's Nyström features, on a basis of up to ``size`` points."""
+        order = shuffled(problem, problem.rows, np.random.default_rng(budget.seed))
+        rows = np.sort(order[: len(problem.present) + _ROWS_OF_STAND_IN])
+        candidates = np.sort(order[: min(size, MOST_CORRELATED_FEATURES)])
+        with serial_blas():
+            functions = candidates, np.ones((1, len(candidates)))
+            basis = extend_basis(self.engine, Basis(), len(candidates), candidates, functions, memory)
+            features = basis.features(self.engine, rows)[:-1].T
+            weights = np.column_stack(discriminant(features, problem.on(rows).reduced()))
+            weights /= _LOG_ODDS_PER_MARGIN
+            return Solution.unsolved(weights[:, -1], entries_of(basis, weights))
 
     def _solve_on_columns(self, problem: Problem, budget: Budget) -> Solution:
         if not sparse.issparse(self.X):
@@ -98,14 +136,10 @@ class LowRankFitter(KernelFitter):
 
     def _scored(self, problem: Problem, solution: Solution, rows: Indices, budget: Budget) -> HeldOut:
         """A sample of ``rows`` that has all their classes."""
-        (functions, points, values), count = solution.weights, len(solution.intercepts)
         each = _ROWS_PER_CLASS_WHEN_LATE if budget.late() else _ROWS_PER_CLASS_IN_FOLD
-        size = max(_SCORES_PER_FOLD // count, each * len(problem.present))
+        size = max(_SCORES_PER_FOLD // len(solution.intercepts), each * len(problem.present))
         rows = np.sort(shuffled(problem, rows, np.random.default_rng(budget.seed))[:size])
-        basis, columns = np.unique(points, return_inverse=True)
-        coefficients = sparse.csr_array((values, (functions, columns)), shape=(count, len(basis)))
-        scores: Floats = kernel_sums(self.engine, basis, coefficients, rows, exact=True)
-        return HeldOut(rows, scores + solution.intercepts[:, None])
+        return HeldOut(rows, self._engine_scores(solution, rows, exact=True))
 
 
 def _needed_folds(problem: Problem, folds: Indices) -> Indices:

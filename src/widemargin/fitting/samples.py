@@ -1,7 +1,6 @@
 """Fits of growing random samples, which come first where a long fit has a time limit or a progress bar.
 
-Their times foretell the whole fit's. The last one's model stands in for a stopped fit's if it predicts
-better: midway, the coefficients can be far from any good model, though the dual objective only rises.
+Their times foretell the whole fit's. The last one's model may stand in for a stopped fit's (`stand_ins`).
 """
 
 import math
@@ -11,10 +10,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from widemargin._arrays import Flags, Floats, Indices
-from widemargin.engines.base import Engine
-from widemargin.models.rules import class_rule
-from widemargin.problems.budget import CERTIFICATE_SHARE, Budget, Outcome
+from widemargin._arrays import Floats, Indices
+from widemargin.problems.budget import CERTIFICATE_SHARE, Budget
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Entries, Solution
 
@@ -34,11 +31,6 @@ _SECONDS_TO_FORETELL = 0.5
 _MOST_ROW_SHARE, _MOST_ROW_SHARE_IF_LATE = 1 / 8, 1 / 2
 # Each sample is larger than the last by a factor in this range. Less would teach nothing, and more is risky.
 _LEAST_GROWTH, _MOST_GROWTH = 1.25, 3.0
-# The two models are compared on as many rows as the overtime allows at this rate, within this range.
-_KERNEL_VALUES_PER_SECOND = 5e7
-_FEWEST_TEST_ROWS, _MOST_TEST_ROWS = 200, 4000
-# With more functions than this, too few of those rows would bear on each.
-_MOST_FUNCTIONS_COMPARED = 500
 
 
 @dataclass(frozen=True, eq=False)
@@ -88,22 +80,6 @@ class Sample:
             share *= growth
         return sample
 
-    def stand_in(self, problem: Problem, stopped: Solution, engine: Engine, budget: Budget) -> Solution:
-        """``stopped``, with this sample's function for each unfinished problem where its loss is no greater.
-
-        Without labels there is no loss to compare, and the sample's model is the one sure to be sound.
-        """
-        wins = stopped.stopped
-        if wins.any() and problem.y is not None and len(stopped.intercepts) <= _MOST_FUNCTIONS_COMPARED:
-            values = len(self.solution.weights.points) + len(stopped.weights.points) + 1
-            count = np.clip(
-                _KERNEL_VALUES_PER_SECOND * budget.overtime() / values, _FEWEST_TEST_ROWS, _MOST_TEST_ROWS
-            )
-            rows = np.sort(np.random.default_rng(1).permutation(self.others)[: int(count)])
-            own, other = (_losses(problem, each, engine, rows) for each in (self.solution, stopped))
-            wins &= ~(other < own)
-        return _with_unmeasured(stopped, self.solution, wins) if wins.any() else stopped
-
 
 def affordable(problem: Problem, budget: Budget, seconds_per_row: float) -> Problem:
     """The problem on as many rows as there is time for, for work that cannot be stopped midway."""
@@ -121,46 +97,6 @@ def random_places(problem: Problem) -> Floats:
     rows = np.random.default_rng(0).permutation(problem.rows)
     classes = problem.y[rows] if problem.single_label else np.zeros(len(rows), dtype=np.int64)
     order, sizes, places = classes.argsort(kind="stable"), np.bincount(classes), np.ones(len(problem.weights))
-    places[rows[order]] = (np.arange(len(rows)) - (sizes.cumsum() - sizes).repeat(sizes)) / sizes.repeat(
-        sizes
-    )
+    ranks = np.arange(len(rows)) - (sizes.cumsum() - sizes).repeat(sizes)
+    places[rows[order]] = ranks / sizes.repeat(sizes)
     return places
-
-
-def kernel_scores(engine: Engine, solution: Solution, rows: Indices) -> Floats:
-    """A row for each function."""
-    scores = np.tile(solution.intercepts[:, None], len(rows))
-    if len(solution.weights.points):
-        points, table = solution.weights.matrix(len(scores))
-        scores += engine.product(points, table, rows)
-    return scores
-
-
-def _losses(problem: Problem, solution: Solution, engine: Engine, rows: Indices) -> Floats:
-    """Each problem's weighted hinge loss, or absolute error, on some rows."""
-    scores = kernel_scores(engine, solution, rows)
-    if problem.classes is None:
-        losses = np.abs(problem.y[rows].T - scores)
-    else:
-        losses = class_rule(len(problem.classes), problem.scheme).slacks(
-            scores, np.arange(len(problem.classes))[:, None] == problem.y[rows]
-        )
-    return np.asarray(losses @ problem.row_weights[rows])
-
-
-def _with_unmeasured(solution: Solution, other: Solution, problems: Flags) -> Solution:
-    """``solution``, with the functions of ``other`` for some problems, which then have no certificate."""
-    functions = np.broadcast_to(problems, solution.intercepts.shape)
-    kept, taken = ~functions[solution.weights.functions], functions[other.weights.functions]
-    parts = [
-        np.r_[own[kept], others[taken]] for own, others in zip(solution.weights, other.weights, strict=True)
-    ]
-    order = parts[0].argsort(kind="stable")
-    merged = replace(
-        solution,
-        weights=Entries(*(part[order] for part in parts)),
-        intercepts=np.where(functions, other.intercepts, solution.intercepts),
-        norm=np.where(problems, 0, solution.norm),
-        outcome=np.where(problems, np.int8(Outcome.UNMEASURED), solution.outcome),
-    )
-    return merged.with_bounds(solution.primal, solution.dual)

@@ -1,43 +1,53 @@
-"""Models that stand in for a stopped fit of many classes, in which the highest score wins.
+"""Simpler models that stand in for a fit that a time limit stopped, wherever they predict better.
 
-One unfinished function can then claim every row, and the scores of different models do not compare. So the
-whole model is replaced, by whichever makes the fewest mistakes.
+Midway, the coefficients can be far from any good model, though the dual objective only rises. A stand-in is
+the fit of a sample (`samples`), or a classifier by the classes' means, which takes no solving.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
-from widemargin._arrays import Floats, Indices, Matrix, dense, sparse
+from widemargin._arrays import Flags, Floats, Indices, Matrix, dense, sparse
 from widemargin.engines.array.values import take
 from widemargin.fitting.linear_data import LARGEST_DENSE
-from widemargin.fitting.samples import random_places
-from widemargin.models.rules import NEVER
-from widemargin.problems.budget import MANY_CLASSES, Budget
+from widemargin.fitting.samples import Sample, random_places
+from widemargin.models.rules import NEVER, class_rule
+from widemargin.problems.budget import MANY_CLASSES, Budget, Outcome
+from widemargin.problems.losses import margin_hinge
 from widemargin.problems.problem import Problem
-from widemargin.problems.solution import Solution
+from widemargin.problems.solution import Entries, Solution
+from widemargin.solvers.threads import serial_blas
 
-# The models are compared on this many rows, which tell accuracies a few points apart.
-_TEST_ROWS = 500
-# Class means are taken from this many stored values for each second of overtime.
+#: A solution's scores at some of the training rows, with a row for each function.
+Score = Callable[[Solution, Indices], Floats]
+
+# Whole models are compared on this many rows, which tell accuracies a few points apart.
+_ROWS_FOR_ACCURACY = 500
+# Single functions are compared on as many rows as the overtime allows at this rate, within this range.
+_KERNEL_VALUES_PER_SECOND = 5e7
+_FEWEST_ROWS_FOR_LOSS, _MOST_ROWS_FOR_LOSS = 200, 4000
+# With more functions than this, too few of those rows would bear on each.
+_MOST_FUNCTIONS_COMPARED = 500
+# A linear model's class means are taken from this many stored values for each second of overtime.
 _VALUES_PER_SECOND = 2e6
+#: The covariance of up to this many dense features takes only milliseconds to estimate and to invert.
+MOST_CORRELATED_FEATURES = 256
 
 
-def has_many_rivals(problem: Problem) -> bool:
-    return problem.single_label and problem.scheme != "ovo" and len(problem.present) >= MANY_CLASSES
+def has_many_rivals(problem: Problem, fewest: int = MANY_CLASSES) -> bool:
+    """Whether the highest of many scores wins, so that one unfinished function can claim every row."""
+    return problem.single_label and problem.scheme != "ovo" and len(problem.present) >= fewest
 
 
 def most_accurate(
-    problem: Problem,
-    stopped: Solution,
-    others: Sequence[Solution],
-    score: Callable[[Solution, Indices], Floats],
+    problem: Problem, stopped: Solution, by_means: Solution, sample: Sample | None, score: Score
 ) -> Solution:
-    """``stopped``, or with the functions of one of the ``others``. ``score`` gives a row for each class."""
-    rows = np.sort(np.random.default_rng(1).permutation(problem.rows)[:_TEST_ROWS])
+    """For `has_many_rivals`. The scores of different models do not compare, so a model is taken whole."""
+    rows = _some(problem.rows, _ROWS_FOR_ACCURACY)
     best = max(
-        (stopped, *others),
+        [stopped, by_means, sample.solution] if sample else [stopped, by_means],
         key=lambda each: problem.row_weights[rows] @ (score(each, rows).argmax(axis=0) == problem.y[rows]),
     )
     if best is stopped:
@@ -45,21 +55,94 @@ def most_accurate(
     return replace(stopped, weights=best.weights, intercepts=best.intercepts, resume=None).unmeasured()
 
 
+def best_functions(
+    problem: Problem, stopped: Solution, sample: Sample, score: Score, budget: Budget
+) -> Solution:
+    """``stopped``, with the sample's kernel function for each unfinished problem, unless it loses more.
+
+    Without labels there is no loss to compare, and the sample's model is the one sure to be sound.
+    """
+    wins = stopped.stopped
+    if wins.any() and problem.y is not None and len(stopped.intercepts) <= _MOST_FUNCTIONS_COMPARED:
+        values = len(sample.solution.weights.points) + len(stopped.weights.points) + 1
+        count = _KERNEL_VALUES_PER_SECOND * budget.overtime() / values
+        rows = _some(sample.others, int(np.clip(count, _FEWEST_ROWS_FOR_LOSS, _MOST_ROWS_FOR_LOSS)))
+        own, other = (_losses(problem, score(each, rows), rows) for each in (sample.solution, stopped))
+        wins &= ~(other < own)
+    return _with_unmeasured(stopped, sample.solution, wins) if wins.any() else stopped
+
+
 def linear_means(X: Matrix, problem: Problem, budget: Budget) -> Solution:
-    """The log-likelihoods of Gaussian classes that share a variance for each feature, from a sample."""
+    """The `discriminant` of as many rows as there is time for."""
     share = _VALUES_PER_SECOND * budget.overtime() / max(X.size, 1)
     rows = np.flatnonzero(random_places(problem) < min(share, 1))
-    sample, labels, weights = take(X, rows).astype(np.float64), problem.y[rows], problem.row_weights[rows]
-    sample = sparse.csr_array(sample) if sparse.issparse(sample) else sample
-    totals = np.bincount(labels, weights, len(problem.classes))
-    shares = weights / totals[labels], (labels, np.arange(len(rows)))
-    means = sparse.csr_array(shares, (len(totals), len(rows))) @ sample
-    variances = np.maximum(weights @ sample**2 - totals @ means**2, 0) / weights.sum()
-    # A feature that hardly varies in the sample must not decide everything.
-    variances += np.median(variances[variances > 0]) if variances.any() else 1.0
-    slopes = means * (1 / variances)
-    norms = (slopes * means).sum(axis=1)
+    with serial_blas():
+        weights, intercepts = discriminant(take(X, rows), problem.on(rows))
+    weights = dense(weights) if np.prod(weights.shape) <= LARGEST_DENSE else sparse.csr_array(weights)
+    return Solution.unsolved(intercepts, weights)
+
+
+def discriminant(X: Matrix, problem: Problem) -> tuple[Matrix, Floats]:
+    """Weights and intercepts for the log odds of Gaussian classes that share a covariance.
+
+    Features that are many or sparse are taken to be uncorrelated.
+    """
+    labels, shares = problem.y, problem.row_weights / problem.row_weights.sum()
+    priors, centre = np.bincount(labels, shares, len(problem.classes)), np.zeros(X.shape[1])
+    if is_sparse := sparse.issparse(X):
+        X = sparse.csr_array(X, dtype=np.float64)
+    else:
+        centre = shares @ X if problem.intercept else centre
+        X = X - centre
+    members = shares / priors[labels], (labels, np.arange(len(labels)))
+    means = sparse.csr_array(members, (len(priors), len(labels))) @ X
+    between = priors @ means**2
+    variances = np.maximum(shares @ X**2 - between, 0)
+    # A feature that hardly varies in the sample must not decide everything. Classes of one row have no
+    # variance of their own, so a little of the means' is added too.
+    ridge = between / len(priors)
+    totals = variances + ridge
+    ridge += np.median(totals[totals > 0]) if totals.any() else 1.0
+    if is_sparse or X.shape[1] > MOST_CORRELATED_FEATURES:
+        weights = means * (1 / (variances + ridge))
+    else:
+        deviations = (X - means[labels]) * np.sqrt(shares)[:, None]
+        weights = np.linalg.solve(deviations.T @ deviations + np.diag(ridge), means.T).T
+    norms, present = (weights * means).sum(axis=1), priors > 0
     if not problem.intercept:  # then the likeliest mean is the one at the smallest angle
-        slopes, norms = slopes * (np.where(norms > 0, norms, 1) ** -0.5)[:, None], 0 * norms
-    slopes = dense(slopes) if np.prod(slopes.shape) <= LARGEST_DENSE else sparse.csr_array(slopes)
-    return replace(Solution.unsolved(np.where(totals > 0, -norms / 2, NEVER)), weights=slopes)
+        return weights * (np.where(norms > 0, norms, 1) ** -0.5)[:, None], np.where(present, 0.0, NEVER)
+    odds = np.log(np.where(present, priors * present.sum(), 1))
+    return weights, np.where(present, odds - norms / 2 - weights @ centre, NEVER)
+
+
+def _some(rows: Indices, count: int) -> Indices:
+    return np.sort(np.random.default_rng(1).permutation(rows)[:count])
+
+
+def _losses(problem: Problem, scores: Floats, rows: Indices) -> Floats:
+    """Each problem's weighted hinge loss, or absolute error, on some rows."""
+    if problem.classes is None:
+        losses = np.abs(problem.y[rows].T - scores)
+    else:
+        k = len(problem.classes)
+        member = np.arange(k)[:, None] == problem.y[rows]
+        losses = margin_hinge().slacks(class_rule(k, problem.scheme).margins(scores, member))
+    return np.asarray(losses @ problem.row_weights[rows])
+
+
+def _with_unmeasured(solution: Solution, other: Solution, problems: Flags) -> Solution:
+    """``solution``, with the functions of ``other`` for some problems, which then have no certificate."""
+    functions = np.broadcast_to(problems, solution.intercepts.shape)
+    kept, taken = ~functions[solution.weights.functions], functions[other.weights.functions]
+    parts = [
+        np.r_[own[kept], others[taken]] for own, others in zip(solution.weights, other.weights, strict=True)
+    ]
+    order = parts[0].argsort(kind="stable")
+    merged = replace(
+        solution,
+        weights=Entries(*(part[order] for part in parts)),
+        intercepts=np.where(functions, other.intercepts, solution.intercepts),
+        norm=np.where(problems, 0, solution.norm),
+        outcome=np.where(problems, np.int8(Outcome.UNMEASURED), solution.outcome),
+    )
+    return merged.with_bounds(solution.primal, solution.dual)

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from widemargin._arrays import Flags, Floats, Matrix, pieces
+from widemargin._arrays import Floats, Matrix, pieces
 from widemargin.engines.array.values import count, take
 from widemargin.models.calibration import Calibration
 from widemargin.models.linear import LinearFunctions
@@ -95,10 +95,6 @@ class Model:
                 return Rule().decisions(np.where(leads == 0, 0.0, leads * margins[:, None]))
 
         return self._convert(X, distances)
-
-    def slack(self, scores: Floats, member: Flags) -> Floats:
-        """The hinge in each problem, from `scores` and a row of flags for each class's points."""
-        return Rule().decisions(self.rule.slacks(scores.T, member))
 
     def _convert(
         self, X: Matrix, convert: Callable[[Floats], Any], calibration: Calibration | None = None

@@ -44,10 +44,6 @@ class Rule:
         """``y f(x)`` in each problem, and infinity outside it. ``member`` flags each class's points."""
         return np.where(member[-len(scores) :], scores, -scores)
 
-    def slacks(self, scores: Floats, member: Flags) -> Floats:
-        """The hinge ``(1 − y f(x))₊`` of the `margins`."""
-        return np.maximum(1 - self.margins(scores, member), 0)
-
 
 @dataclass(frozen=True, eq=False)
 class Sign(Rule):

@@ -8,7 +8,7 @@ import numpy as np
 from widemargin import native
 from widemargin._arrays import Floats, Indices, dot
 from widemargin.problems.curvature import Curvature
-from widemargin.problems.losses import Loss, entropy, entropy_of_rest
+from widemargin.problems.losses import Loss, entropy, entropy_of_rest, margin_hinge
 
 
 class _AcrossClasses(Loss):
@@ -78,10 +78,7 @@ class CrammerSingerHinge(_AcrossClasses):
     smooth, smoothable = False, True
 
     def value(self, scores: Floats) -> float:
-        slacks = np.maximum(1 + self._advantages(scores).max(axis=1), 0)
-        if math.isinf(self.largest_C):
-            return math.inf if slacks.any() else 0.0
-        return dot(self.C, slacks)
+        return margin_hinge(self.C).value(-self._advantages(scores).max(axis=1))
 
     def dual_value(self, coefficients: Floats) -> float:
         return float(coefficients[self.own].sum())
@@ -155,7 +152,7 @@ class BagHinge(Loss):
         return np.add.reduceat(values, self.offsets[:-1])
 
     def value(self, scores: Floats) -> float:
-        return dot(self.C, np.maximum(1 - np.minimum.reduceat(self.signs * scores, self.offsets[:-1]), 0))
+        return margin_hinge(self.C).value(np.minimum.reduceat(self.signs * scores, self.offsets[:-1]))
 
     def dual_value(self, coefficients: Floats) -> float:
         return dot(self.signs, coefficients)

@@ -164,8 +164,11 @@ class BoxLoss(Loss):
         excess = 1 - self.targets * scores if self.one_sided else np.abs(self.targets - scores)
         return np.asarray(excess - self.epsilon if self.epsilon else excess)
 
+    def slacks(self, scores: Floats) -> Floats:
+        return np.maximum(self.excess(scores), 0.0)
+
     def value(self, scores: Floats) -> float:
-        slacks = np.maximum(self.excess(scores), 0)
+        slacks = self.slacks(scores)
         if math.isinf(self.largest_C):
             return math.inf if slacks.any() else 0.0
         return dot(self.C * slacks if self.squared else self.C, slacks)
@@ -201,6 +204,11 @@ class BoxLoss(Loss):
 def hinge(signs: Any, C: Floats, squared: bool = False) -> BoxLoss:
     """``Σ C_i (1 − y_i f_i)₊``, or of its squares. An infinite ``C`` is the hard margin."""
     return BoxLoss(signs, C, squared, one_sided=True)
+
+
+def margin_hinge(C: Any = 1.0) -> BoxLoss:
+    """The `hinge` as a function of the margins ``y f``."""
+    return hinge(np.float64(1), C)
 
 
 def insensitive(targets: Floats, C: Floats, epsilon: float, squared: bool = False) -> BoxLoss:

@@ -97,12 +97,12 @@ class Solution:
     resume: Any = None
 
     @staticmethod
-    def unsolved(intercepts: Floats, weights: Entries | None = None) -> "Solution":
-        """Kernel functions, by default constant ones, of which nothing is proved."""
+    def unsolved(intercepts: Floats, weights: Any = None) -> "Solution":
+        """Functions of which nothing is proved. By default they are constant kernel functions."""
         count, none = len(intercepts), np.empty(0, dtype=np.int64)
-        norm, primal, dual = (np.broadcast_to(value, count) for value in (0.0, np.inf, -np.inf))
+        norm, primal, dual = np.zeros(count), np.full(count, np.inf), np.full(count, -np.inf)
         outcome, steps = np.full(count, Outcome.UNMEASURED, dtype=np.int8), np.zeros(count, dtype=np.int64)
-        weights = weights or Entries(none, none, np.empty(0))
+        weights = Entries(none, none, np.empty(0)) if weights is None else weights
         return Solution(weights, intercepts, norm, primal, dual, outcome, steps)
 
     @staticmethod

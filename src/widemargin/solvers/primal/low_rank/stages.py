@@ -20,16 +20,11 @@ from widemargin.engines.base import Engine
 from widemargin.engines.nystrom import Basis
 from widemargin.native.deadline import until
 from widemargin.problems.budget import Budget, Outcome
-from widemargin.problems.labelled_losses import (
-    box_loss_of,
-    level_of_flat_targets,
-    row_costs,
-)
+from widemargin.problems.labelled_losses import box_loss_of, level_of_flat_targets, row_costs
 from widemargin.problems.losses import BoxLoss
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Entries, Solution
 from widemargin.solvers.bounds import Bounds, solution_from
-from widemargin.solvers.primal.low_rank import stand_in
 from widemargin.solvers.primal.low_rank.basis import draw_candidates, extend_basis
 from widemargin.solvers.primal.low_rank.exact import exact_functions
 from widemargin.solvers.primal.low_rank.iterate import NystromIterate
@@ -57,20 +52,22 @@ def solve_low_rank(
 ) -> Solution:
     """Only the classes that take part get functions."""
     staged = StagedFit(engine, problem, budget, memory)
-    if len(staged.classes) >= stand_in.FEWEST_CLASSES and math.isfinite(budget.seconds):
-        staged.run_with_stand_in(components)
-    else:
-        staged.run(components)
-    basis, weights, order = staged.basis, staged.weights, np.argsort(staged.basis.points)
-    functions, points = np.arange(len(weights)).repeat(len(order)), np.tile(basis.points[order], len(weights))
-    solution = solution_from(staged.bounds, weights, 1.0, budget)
+    staged.run(components)
+    solution = solution_from(staged.bounds, staged.weights, 1.0, budget)
     return replace(
         solution,
-        weights=Entries(functions, points, basis.coefficients(weights)[:, order].ravel()),
+        weights=entries_of(staged.basis, staged.weights),
         intercepts=solution.intercepts + staged.offset,
         outcome=np.where(solution.dual > -np.inf, solution.outcome, np.int8(Outcome.UNMEASURED)),
         history=np.reshape(staged.history, (-1, 3)),
     )
+
+
+def entries_of(basis: Basis, weights: Floats) -> Entries:
+    """The coefficients of the basis points, from a row of weights on its features for each function."""
+    order = np.argsort(basis.points)
+    functions, points = np.arange(len(weights)).repeat(len(order)), np.tile(basis.points[order], len(weights))
+    return Entries(functions, points, basis.coefficients(weights)[:, order].ravel())
 
 
 class StagedFit:
@@ -129,19 +126,6 @@ class StagedFit:
         elif hidden:  # more points would help, so nothing is proved
             for bounds in self.bounds:
                 bounds.dual = 0.0
-
-    def run_with_stand_in(self, components: int) -> None:
-        """If time runs out, the stand-in becomes the model unless it is the less accurate."""
-        data = self.engine, self.problem, self.order
-        with serial_blas():
-            basis, weights = stand_in.discriminant(*data, components, self.memory)
-        with until(self.budget.deadline):
-            self.run(components)
-        stopped = self.budget.late() and not all(each.converged for each in self.bounds)
-        accuracy = partial(stand_in.accuracy, *data)
-        if stopped and accuracy(basis, weights) >= accuracy(self.basis, self.weights):
-            self.basis = basis
-            self._restart(weights)
 
     def _loss(self, index: int, points: Indices) -> BoxLoss:
         loss = box_loss_of(self.problem, self.classes[index], points, np.int8)
