@@ -4,8 +4,7 @@ Weights have shape ``(width,)`` or ``(outputs, width)``, the constant's entry la
 have shape ``(rows,)`` or ``(rows, outputs)``. Arithmetic is in float64, whatever the data's type.
 """
 
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +13,7 @@ import numpy as np
 from widemargin import native
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.native.deadline import check_deadline
+from widemargin.native.parallel import in_threads
 
 # Rough nanoseconds for a multiply-add: in a pass over dense rows, in one over sparse rows, and in BLAS.
 _DENSE_COST, _SPARSE_COST, BLAS_COST = 0.3, 1.0, 0.05
@@ -171,15 +171,6 @@ class Design:
     @property
     def _blockwise_cost(self) -> float:
         return _ROW_COST + self.width * (1 + BLAS_COST * self.width / 2)
-
-
-def in_threads(task: Callable[[slice], Any], parts: list[slice], threads: int) -> Iterator[Any]:
-    """``task`` of each part, in order, so that a sum of the results does not depend on ``threads``."""
-    if len(parts) <= 1 or threads == 1:
-        yield from map(task, parts)
-        return
-    with ThreadPoolExecutor(threads) as pool:
-        yield from pool.map(task, parts)
 
 
 def slices(count: int, length: int) -> Iterator[slice]:

@@ -15,8 +15,9 @@ from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, pieces
 from widemargin.engines.base import Engine
-from widemargin.engines.design import Design, in_threads
+from widemargin.engines.design import Design
 from widemargin.native.deadline import check_deadline
+from widemargin.native.parallel import in_threads
 
 # The shares of the memory for stored features, and for a block of them. The engine packs points in the rest.
 STORED_SHARE, _BLOCK_SHARE = 0.6, 0.2

@@ -13,21 +13,17 @@ import stat
 import sys
 import tempfile
 import zlib
-from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import ExitStack, closing, contextmanager
 from pathlib import Path
-from typing import Any, BinaryIO, TypeAlias, TypeVar
+from typing import Any, BinaryIO, TypeAlias
 
 import numpy as np
 
 from widemargin.io.phrases import quote
-from widemargin.native.resources import require_memory, thread_count
+from widemargin.native.resources import require_memory
 
 PathLike: TypeAlias = str | os.PathLike[str]
-_Item = TypeVar("_Item")
-_Result = TypeVar("_Result")
 
 COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz")
 _OPENERS: dict[bytes, Callable[[Any], Any]] = {
@@ -44,8 +40,6 @@ PIECE = 1 << 20
 BLOCK = 1 << 21
 # Each block has a cost for each column, so a block of long lines grows until it has this many.
 _FEWEST_LINES_PER_BLOCK = 500
-# One thread reads the file and keeps the results, and cannot feed more threads than this.
-_MOST_THREADS = 4
 # These names may lead to a file that the shell holds open. Replacing it would lose the shell's later output.
 _OPEN_STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")
 
@@ -223,24 +217,6 @@ def read_text(file: Input, encoding: str | None) -> Iterator[tuple[int, bytes]]:
                 "Save the table in UTF-8, or name its encoding, as in --encoding cp1252 or utf-16."
             )
         yield line, text
-
-
-def in_threads(work: Callable[[_Item], _Result], items: Iterable[_Item]) -> Iterator[_Result]:
-    """`map`, with a few items under way at once. `Executor.map` would take in all of them first."""
-    threads = min(thread_count(), _MOST_THREADS)
-    ahead: deque[Future[_Result]] = deque()
-    with ThreadPoolExecutor(threads) as pool:
-        futures = (pool.submit(work, item) for item in items)
-        while True:
-            try:
-                ahead.extend(itertools.islice(futures, threads - len(ahead)))
-            except ValueError:
-                # The items before a fault are still handed on, and may show an earlier one.
-                yield from map(Future.result, ahead)
-                raise
-            if not ahead:
-                return
-            yield ahead.popleft().result()
 
 
 def whole_lines(pieces: Iterable[bytes], name: str) -> Iterator[tuple[int, bytes]]:

@@ -16,8 +16,8 @@ import pyarrow.compute as pc
 
 from widemargin._arrays import Floats, Indices
 from widemargin.io.phrases import quote
-from widemargin.io.streams import in_threads
 from widemargin.io.tables import cells, times
+from widemargin.native.parallel import in_threads
 from widemargin.native.resources import require_memory
 
 _Value = TypeVar("_Value")

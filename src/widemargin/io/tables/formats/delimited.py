@@ -13,11 +13,12 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from widemargin.io.streams import Input, count_lines, in_threads, read_text
+from widemargin.io.streams import Input, count_lines, read_text
 from widemargin.io.tables import cells
 from widemargin.io.tables.grid import TEXT, Grid
 from widemargin.io.tables.header import Hints
 from widemargin.io.tables.rows import Rows, find_table
+from widemargin.native.parallel import in_threads
 
 # In order of precedence: commas also occur in numbers, and spaces in anything.
 _SEPARATORS = "\t;|, "
