@@ -5,7 +5,7 @@ writes them, and `_model` reads them back.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Container
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from numbers import Integral, Real
@@ -62,10 +62,19 @@ def is_fitted_attribute(name: str) -> bool:
     return name[-1] == "_" and name[0] != "_"
 
 
-def forget_fit(estimator: Any) -> None:
+def forget_fit(estimator: Any, keep: Container[str] = ()) -> None:
     estimator.__dict__ = {
-        name: value for name, value in vars(estimator).items() if not is_fitted_attribute(name)
+        name: value
+        for name, value in vars(estimator).items()
+        if not is_fitted_attribute(name) or name in keep
     }
+
+
+def take_fit(search: Any, learner: Any, results: Container[str]) -> None:
+    """Gives a search the learner's fitted attributes in place of its own, other than its ``results``."""
+    fitted = {name: value for name, value in vars(learner).items() if is_fitted_attribute(name)}
+    forget_fit(search, results)
+    vars(search).update(fitted)
 
 
 def seed_of(random_state: Any) -> int:
@@ -137,12 +146,7 @@ class Learner(Parameters, BaseEstimator):
             calibrator = replace(calibrator, given=checked_folds(folds, count(X)))
         with self._fitter(X, problem) as fitter, self._progress(budget) as budget:
             model, solution = fitter.fit(problem, budget, start, calibrator)
-            self._keep_model(model)
-            # Weights alone do not show an export's check how large the rows are.
-            if isinstance(model.functions, LinearFunctions) and (
-                ratio := cancellation(X, model.functions.weights, model.intercepts)
-            ):
-                self.cancellation_ = ratio
+            self._keep(model, X)
             return self._keep_solution(fitter, problem, solution)
 
     def _training_points(self, X: Any) -> Matrix:
@@ -165,6 +169,15 @@ class Learner(Parameters, BaseEstimator):
     def _follows_paths(self, X: Matrix, n_folds: int) -> bool:
         """Whether a search may fit its folds by `Fitter.paths`."""
         return False
+
+    def _keep(self, model: Model, X: Matrix) -> None:
+        """A model that was just fitted to ``X``. Weights alone do not show an export how large rows are."""
+        self._keep_model(model)
+        vars(self).pop("cancellation_", None)
+        if isinstance(functions := model.functions, LinearFunctions) and (
+            ratio := cancellation(X, functions.weights, model.intercepts)
+        ):
+            self.cancellation_ = ratio
 
     def _keep_model(self, model: Model) -> None:
         assert isinstance(model.functions, LinearFunctions)

@@ -7,7 +7,7 @@ copies of them alone teach the machine most of what copies of every image would.
 import math
 import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import field
 from itertools import takewhile
 from numbers import Real
@@ -34,7 +34,7 @@ from widemargin._parameters import (
 )
 from widemargin.engines.array.values import joined
 from widemargin.estimators.inputs import checked_targets, checked_weights, keeps_model_on_failure
-from widemargin.estimators.learner import is_fitted_attribute
+from widemargin.estimators.learner import take_fit
 from widemargin.estimators.pipelines import fitted_by, steps_of
 from widemargin.images.rows import Shape, has_light_paper, image_blocks, image_shape, warp
 from widemargin.native.resources import require_memory
@@ -119,8 +119,8 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, Parameters, Bas
         maps = self._affine_maps(shape)
         self.n_virtual_ = len(support) * len(maps)
         _require_room(features, self.n_virtual_)
-        in_time = takewhile(lambda _: time.perf_counter() < deadline, maps if len(support) else [])
-        blocks = [features, *(_copies(X[support], shape, affine, steps) for affine in in_time)]
+        in_time = takewhile(lambda _: time.perf_counter() < deadline, maps)
+        blocks = [features, *(_copies(X[support], shape, in_time, steps) if len(support) else ())]
         if self.n_virtual_ and time.perf_counter() >= deadline:
             message = f"max_time={seconds} ran out before the virtual copies were fitted. Allow more time."
             warnings.warn(message, ConvergenceWarning, stacklevel=3)
@@ -175,18 +175,20 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, Parameters, Bas
         return tags
 
 
-def _copies(X: Matrix, shape: Shape, affine: tuple[Floats, Floats], steps: list[Any]) -> Matrix:
-    """The features of moved images. Sparse ones are dense only a block at a time."""
-    blocks, negated = [], has_light_paper(X, shape)
-    for _, images in image_blocks(X, shape, negated):
-        moved: Matrix = np.empty((len(images), X.shape[1]), images.dtype)
-        warp(images, *affine, moved)
-        moved = -moved if negated else moved
-        moved = moved if isinstance(X, np.ndarray) else type(X)(moved)
-        for step in steps:
-            moved = step.transform(moved)
-        blocks.append(moved)
-    return joined(*blocks)
+def _copies(
+    X: Matrix, shape: Shape, maps: Iterable[tuple[Floats, Floats]], steps: list[Any]
+) -> Iterator[Matrix]:
+    """The features of the images under each map, in blocks. Sparse ones are dense only a block at a time."""
+    negated = has_light_paper(X, shape)
+    for affine in maps:
+        for _, images in image_blocks(X, shape, negated):
+            moved: Matrix = np.empty((len(images), X.shape[1]), images.dtype)
+            warp(images, *affine, moved)
+            moved = -moved if negated else moved
+            moved = moved if isinstance(X, np.ndarray) else type(X)(moved)
+            for step in steps:
+                moved = step.transform(moved)
+            yield moved
 
 
 def _require_room(features: Matrix, n_copies: int) -> None:
@@ -211,9 +213,6 @@ def _refit(svm: Any, X: Matrix, y: Any, sources: Indices, weights: dict[str, Flo
     if seconds < math.inf:
         changes["max_time"] = max(seconds, 0.0)
     asked = {name: getattr(learner, name) for name in changes}
-    earlier = set(vars(learner))
+    results = vars(svm).keys() - vars(learner).keys()
     learner.set_params(**changes).fit(X, y[sources], **arguments)
-    fitted = vars(learner.set_params(**asked))
-    for name in earlier - set(fitted):
-        vars(svm).pop(name, None)
-    vars(svm).update({name: value for name, value in fitted.items() if is_fitted_attribute(name)})
+    take_fit(svm, learner.set_params(**asked), results)

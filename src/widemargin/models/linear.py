@@ -1,5 +1,6 @@
 """Linear functions, whose scores are ``X @ coef.T``. Either matrix may be sparse."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -39,12 +40,14 @@ def cancellation(X: Matrix, weights: Matrix, intercepts: Floats) -> float:
     """
     if not isinstance(X, np.ndarray) or not isinstance(weights, np.ndarray):
         return 0.0
-    # Most fits need to look at one row only.
-    for rows in (X[:1], X[:: 1 + len(X) // _ROWS_FOR_CANCELLATION]):
-        terms, scores = (abs(rows) @ abs(weights.T)).max(), abs(rows @ weights.T + intercepts).max()
-        if not terms > _HARMLESS_CANCELLATION * scores > 0:
-            return 0.0
-    return float(terms / scores)
+    # Most fits need only a bound on the terms of one score.
+    row = X[0]
+    bound = math.sqrt(float(np.vdot(row, row)) * float(np.vdot(weights, weights)))
+    if bound <= _HARMLESS_CANCELLATION * abs(row.dot(weights[0]) + intercepts[0]):
+        return 0.0
+    rows = X[:: 1 + len(X) // _ROWS_FOR_CANCELLATION]
+    terms, scores = (abs(rows) @ abs(weights.T)).max(), abs(rows @ weights.T + intercepts).max()
+    return float(terms / scores) if terms > _HARMLESS_CANCELLATION * scores > 0 else 0.0
 
 
 def squared_lengths(weights: Matrix) -> Floats:

@@ -1,9 +1,11 @@
 """Linear models whose weights cancel a large offset, which nothing else in the model shows."""
 
+from functools import partial
+
 import numpy as np
 import onnxruntime
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_breast_cancer
 
 import widemargin as wm
@@ -29,6 +31,21 @@ def test_the_difference_of_two_timestamps_is_taken_in_float64(model, y, tmp_path
     assert_allclose(session.run(None, {"X": X})[0], model.predict(X), atol=1e-5)
     with pytest.raises(ValueError, match="float32"):
         wm.io.to_onnx(model, dtype=np.float32)
+
+
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize("in_parts", [False, True])
+@pytest.mark.parametrize(
+    "kind", [wm.Perceptron, partial(wm.SGDSVC, batch_size=2)], ids=["Perceptron", "SGDSVC"]
+)
+def test_online_learners_take_the_difference_in_float64_too(kind, in_parts):
+    # Each pair of rows has the same two times in both orders, so that their steps cancel the offset.
+    rows, y = np.c_[X[:, :2], X[:, 1::-1]].reshape(-1, 2), np.tile([0, 1], len(X))
+    model = kind(shuffle=False, fit_intercept=False, max_iter=5)
+    model = model.partial_fit(rows, y, classes=[0, 1]) if in_parts else model.fit(rows, y)
+    assert model.score(rows, y) > 0.99
+    session = onnxruntime.InferenceSession(wm.io.to_onnx(model).SerializeToString())
+    assert_array_equal(session.run(None, {"X": rows})[0], model.predict(rows))
 
 
 def test_unscaled_features_alone_keep_float32():

@@ -82,7 +82,7 @@ class LatentSVC(Classifier):
         solution = for_every_class(
             problem, data.restored(solve_latent(data.design, offsets, reduced, budget))
         )
-        self._keep_model(model_for(problem, LinearFunctions(solution.weights), solution.intercepts))
+        self._keep(model_for(problem, LinearFunctions(solution.weights), solution.intercepts), X)
         self.objective_history_, self.n_iter_ = solution.objectives, len(solution.objectives)
         self.certificate_ = solution.certificate()
         return linear_notice(self, solution, data.design)

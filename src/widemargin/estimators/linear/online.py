@@ -170,7 +170,7 @@ class OnlineClassifier(Classifier, KernelLearner):
         if not training.data:
             vectors = np.empty((0, 0)) if isinstance(self.kernel_, str) else take(training.points, kept)
             functions = KernelFunctions(self.kernel_, vectors, training.positions[kept], solution.weights)
-        self._keep_model(model_for(problem, functions, solution.intercepts))
+        self._keep(model_for(problem, functions, solution.intercepts), training.points)
         self.__dict__.pop("compression_", None)
         self.state_ = {
             "weights": stored,

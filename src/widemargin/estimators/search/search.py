@@ -37,7 +37,7 @@ from widemargin._parameters import (
 from widemargin.engines.array.values import count
 from widemargin.engines.dask.inputs import in_step
 from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
-from widemargin.estimators.learner import forget_fit, is_fitted_attribute
+from widemargin.estimators.learner import forget_fit, is_fitted_attribute, take_fit
 from widemargin.estimators.notices import Notice
 from widemargin.estimators.progress_bar import progress_bar
 from widemargin.estimators.search.adaptive import AdaptiveSearch
@@ -162,7 +162,7 @@ class Search(Parameters, BaseEstimator):
             calibration = folds.for_calibration(best, np.arange(len(folds.y)))
             if notice := best._fit(X, y, sample_weight, budget, calibration):
                 notice.warn()
-            self.__dict__.update(_fitted(best))
+            take_fit(self, best, _RESULTS)
         for name, step in edges if "best_score_" in vars(self) else ():
             # Scores change little with epsilon, and of its few values most are on an edge.
             if name != "epsilon":
