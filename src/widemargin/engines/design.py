@@ -50,7 +50,7 @@ class Design:
             values, indices, offsets = (np.require(part, dtype, ["C", "A", "E"]) for part, dtype in parts)
             self.rows = self.core.LinearRows(values, indices, offsets, X.shape[1], self.constant)
         else:
-            values = np.require(X, None, ["C", "A"])
+            values = X if X.flags.c_contiguous and X.flags.aligned else X.copy()
             self.rows = self.core.LinearRows(values, self.constant)
         self.row_length: float = values.size / max(self.count, 1) + 1
         self._everything = np.arange(self.count)

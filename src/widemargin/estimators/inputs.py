@@ -1,5 +1,6 @@
 """Checks on what users hand to an estimator."""
 
+import math
 from collections.abc import Callable
 from functools import wraps
 from typing import Any, TypeVar, cast
@@ -19,6 +20,8 @@ from widemargin.native.resources import thread_count
 _Fit = TypeVar("_Fit", bound=Callable[..., Any])
 # Up to this many values are checked on one thread, since waking another would take longer.
 _MOST_VALUES_ON_ONE_THREAD = 1 << 18
+# Up to this many, their sum of squares shows that they are finite sooner than the core can be called.
+_MOST_VALUES_FOR_BLAS = 4096
 _FLOAT_TYPES = np.dtype(np.float64), np.dtype(np.float32)
 
 
@@ -64,7 +67,7 @@ def checked_points(estimator: Any, X: Any, *, reset: bool) -> Matrix:
 def _is_ready(X: Any, n_jobs: int | None) -> bool:
     """scikit-learn's validation takes longer than a small prediction, so plainly valid input skips it."""
     if type(X) is np.ndarray:
-        plain = X.flags.c_contiguous and X.flags.aligned
+        plain = (flags := X.flags).c_contiguous and flags.aligned
     elif plain := type(X) in (sparse.csr_array, sparse.csr_matrix):
         plain = X.indices.dtype == X.indptr.dtype in (np.int32, np.int64) and len(X.indptr) == X.shape[0] + 1
         plain = plain and all(
@@ -72,6 +75,8 @@ def _is_ready(X: Any, n_jobs: int | None) -> bool:
         )
     if not (plain and X.ndim == 2 and 0 not in X.shape and X.dtype in _FLOAT_TYPES):
         return False
+    if type(X) is np.ndarray and X.size <= _MOST_VALUES_FOR_BLAS and math.isfinite(np.vdot(X, X)):
+        return True
     return bool(native_points(X).is_sound(thread_count(n_jobs) if X.size > _MOST_VALUES_ON_ONE_THREAD else 1))
 
 

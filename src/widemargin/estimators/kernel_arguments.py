@@ -129,9 +129,9 @@ def resolve_kernel(estimator: Any, X: Matrix, weights: Floats | None = None) -> 
         return name.__call__
     if callable(name) or name == "precomputed":
         return name
-    if not takes_gamma(name):
+    if "gamma" not in (settings := settings_of(name)):
         return KERNELS[name]()
     if isinstance(gamma, str):
         gamma = scale_gamma(X, weights, name) if gamma == "scale" else 1 / X.shape[1]
     numbers = {"gamma": float(gamma), "degree": int(estimator.degree), "coef0": float(estimator.coef0)}
-    return KERNELS[name](**{key: numbers[key] for key in settings_of(name)})
+    return KERNELS[name](**{key: numbers[key] for key in settings})

@@ -173,7 +173,7 @@ class Learner(Parameters, BaseEstimator):
     def _keep(self, model: Model, X: Matrix) -> None:
         """A model that was just fitted to ``X``. Weights alone do not show an export how large rows are."""
         self._keep_model(model)
-        vars(self).pop("cancellation_", None)
+        self.__dict__.pop("cancellation_", None)
         if isinstance(functions := model.functions, LinearFunctions) and (
             ratio := cancellation(X, functions.weights, model.intercepts)
         ):
@@ -186,7 +186,7 @@ class Learner(Parameters, BaseEstimator):
     def _keep_solution(self, fitter: Fitter, problem: Problem, solution: Solution) -> Notice | None:
         """Sets the attributes that describe the fit, and returns what there is to warn of."""
         self.certificate_ = solution.certificate()
-        self.n_iter_: Any = int(solution.steps.max())
+        self.n_iter_: Any = max(solution.steps.tolist())
         return linear_notice(self, solution, fitter.design if isinstance(fitter, LinearFitter) else None)
 
     # Predicting

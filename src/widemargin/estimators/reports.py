@@ -58,8 +58,9 @@ def _miscalibrated(estimator: Any) -> str:
 
 def kernel_notice(estimator: Any, solution: Solution, engine: Engine) -> Notice | None:
     """For the kernel SVMs, whose first words are scikit-learn's."""
-    if not (unfinished := ~solution.converged).any():
+    if solution.all_converged:
         return None
+    unfinished = ~solution.converged
     outcomes = set(solution.outcome[unfinished].tolist())
     indefinite = np.isneginf(estimator.certificate_.dual).all()
     state = ""
@@ -99,10 +100,9 @@ def kernel_notice(estimator: Any, solution: Solution, engine: Engine) -> Notice 
 
 def linear_notice(estimator: Any, solution: Solution, design: Design | None) -> Notice | None:
     """For the primal solvers. ``design`` is None with a kernel."""
-    if not (unfinished := ~solution.converged).any():
+    if solution.all_converged:
         return None
-    primal = solution.primal[unfinished]
-    dual = solution.dual[unfinished]
+    primal, dual = solution.primal[~solution.converged], solution.dual[~solution.converged]
     state, advice = "it has found no separator yet", _linear_advice(estimator, design)
     if ((primal > 0) & np.isfinite(primal - dual)).all():
         worst = (1 - dual / primal).max()

@@ -61,7 +61,8 @@ class KernelFitter(Fitter):
         """A row for each function. No model is laid out. ``exact`` asks for float64 kernel values."""
         scores = np.tile(solution.intercepts[:, None], len(rows))
         if len(solution.weights.points) and len(rows):
-            scores += self.engine.product(*solution.weights.matrix(len(scores)), rows, exact)
+            points, table = solution.weights.matrix(len(scores))
+            scores += self.engine.product(points, table, rows, exact)
         return scores
 
     def _forget(self) -> None:
@@ -72,9 +73,8 @@ class KernelFitter(Fitter):
 
 
 def is_finite(solution: Solution) -> bool:
-    return bool(
-        np.isfinite(np.concatenate([solution.weights.values, solution.intercepts, solution.norm])).all()
-    )
+    values = np.concatenate([solution.weights.values, solution.intercepts, solution.norm])
+    return bool(np.isfinite(values).all())
 
 
 def start_from(model: Model) -> Solution:

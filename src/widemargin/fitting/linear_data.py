@@ -16,6 +16,8 @@ from widemargin.problems.solution import Solution
 _FREE_CONSTANT = 0.3
 # Beyond this many entries, a coef_ that is nearly all zeros stays sparse.
 LARGEST_DENSE = 1 << 26
+# No pass over this few values is worth a second thread, so the system is not asked how many there are.
+_MOST_VALUES_ON_ONE_THREAD = 4096
 # Squared lengths are summed over the points and multiplied by C, so they need room below float64's limit.
 _LARGEST_NORM = 1e280
 # A column's median and spread are estimated from about this many rows.
@@ -53,15 +55,22 @@ class LinearData:
             X = on_columns(X, self.columns)
         self._centre: Floats | None = None
         self._reflector: Floats | None = None
-        design = Design(X, 0.0, thread_count(n_jobs))
-        if remove_offset and (offset := _large_offset(design)) is not None:
+        tiny = n_jobs is None and math.prod(X.shape) <= _MOST_VALUES_ON_ONE_THREAD
+        design = Design(X, 0.0, 1 if tiny else thread_count(n_jobs))
+        longest = design.norms.max()
+        if (
+            remove_offset
+            and longest > _OFFSET_PER_SPREAD**2
+            and (offset := _large_offset(design)) is not None
+        ):
             X = np.ascontiguousarray(dense(X) - offset)
             if constant is None:
                 self._centre = offset
             else:
                 X = self._reflected(X, offset)
             design = Design(X, 0.0, design.threads)
-        if not design.norms.max() < _LARGEST_NORM:
+            longest = design.norms.max()
+        if not longest < _LARGEST_NORM:
             largest = np.abs(X.data if design.is_sparse else X).max()
             raise ValueError(
                 f"X holds values as large as {largest:.3g}, whose squares overflow. Scale the features, "
@@ -121,7 +130,7 @@ class LinearData:
 def _large_offset(design: Design) -> Floats | None:
     """The medians of the columns that lie far from zero, and zero for the others. None if no column does."""
     X = design.X
-    if X.shape[0] * X.shape[1] > 4 * X.size or design.norms.max() <= _OFFSET_PER_SPREAD**2:
+    if X.shape[0] * X.shape[1] > 4 * X.size:
         return None
     rows = np.arange(0, X.shape[0], 1 + X.shape[0] // _OFFSET_SAMPLE_ROWS)
     sample = design.block(rows)[:, :-1]

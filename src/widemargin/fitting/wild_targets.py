@@ -69,10 +69,14 @@ def _ranges(problem: Problem) -> tuple[Floats, Floats] | None:
     """Each target's median, and the distance from it at which to clip. None if no value lies that far out."""
     targets = problem.y[problem.rows]
     sample = np.sort(targets[:: 1 + len(targets) // _SAMPLE_ROWS], axis=0)
-    low, centres, high = (sample[len(sample) * quarter // 4] for quarter in (1, 2, 3))
-    # The nearer quartile is within the typical deviation, so this settles most fits at little cost.
-    if np.abs(targets - centres).max() <= _REACH * np.minimum(high - centres, centres - low).min():
-        return None
+    if targets.ndim == 1:
+        # The nearer quartile is within the typical deviation, so this settles most fits at little cost.
+        low, centre, high = (sample.item(len(sample) * quarter // 4) for quarter in (1, 2, 3))
+        least, most = (
+            (sample[0], sample[-1]) if len(sample) == len(targets) else (targets.min(), targets.max())
+        )
+        if max(most - centre, centre - least) <= _REACH * min(high - centre, centre - low):
+            return None
     targets, sample = (values.reshape(len(values), -1) for values in (targets, sample))
     centres = sample[len(sample) // 2]
     deviations = np.sort(np.abs(sample - centres), axis=0)

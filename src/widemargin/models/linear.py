@@ -60,7 +60,7 @@ def squared_lengths(weights: Matrix) -> Floats:
 def margins_of(norms: Floats) -> Floats:
     """``1 / ‖w‖``, from ``‖w‖²``."""
     with np.errstate(all="ignore"):
-        return np.asarray(1 / np.sqrt(norms))
+        return np.asarray(1.0 / np.sqrt(norms))
 
 
 def on_columns(X: Matrix, columns: Indices) -> Matrix:

@@ -106,7 +106,7 @@ class Model:
                 [self._convert(take(X, run), convert, calibration) for run in pieces(size, step)]
             )
         scores = self.functions(X)
-        if not math.isfinite(np.add.reduce(scores, None)):
+        if not math.isfinite(scores.item() if scores.size == 1 else np.add.reduce(scores, None)):
             raise ValueError("Scores overflow float64: some rows are far larger than the training rows.")
         scores += self.intercepts[:, None]
         if calibration and size > (step := SCORES_AT_ONCE // calibration.width + 1):

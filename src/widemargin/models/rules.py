@@ -52,7 +52,7 @@ class Sign(Rule):
     zero_is_positive: bool
 
     def decide(self, scores: Floats) -> Any:
-        return (scores[0] >= 0 if self.zero_is_positive else scores[0] > 0).view(np.int8)
+        return (scores[0] >= 0.0 if self.zero_is_positive else scores[0] > 0.0).view(np.int8)
 
     def of_pairs(self, scores: Floats) -> Floats:
         return -scores

@@ -46,7 +46,11 @@ class Loss(ABC):
     @cached_property
     def largest_C(self) -> float:
         """It is infinite for a hard margin."""
-        return float(self.C.max(initial=0))
+        return float(np.maximum.reduce(self.C, initial=0.0))
+
+    @cached_property
+    def least_C(self) -> float:
+        return float(np.minimum.reduce(self.C, initial=math.inf))
 
     @abstractmethod
     def value(self, scores: Floats) -> float: ...
@@ -85,7 +89,7 @@ class Loss(ABC):
     @cached_property
     def _of_heavy_rows(self) -> "Loss | None":
         """`_of_excess`, where each row is a point."""
-        even = self.largest_C <= _HEAVY_FACTOR * self.C.min(initial=math.inf)
+        even = self.largest_C <= _HEAVY_FACTOR * self.least_C
         return None if even else self._of_excess(self.C, slice(None))
 
     def _of_excess(self, totals: Floats, points: Indices | slice) -> "Loss":
@@ -139,13 +143,17 @@ class BoxLoss(Loss):
 
     @cached_property
     def unit(self) -> float:  # type: ignore[override]
+        if self.one_sided:
+            return 1.0
         t = self.targets
-        return 1.0 if self.one_sided else float(np.abs(t - t.mean()).mean() or np.abs(t).max() or 1.0)
+        return float(np.abs(t - t.sum() / t.size).sum() / t.size or np.abs(t).max() or 1.0)
 
     @cached_property
     def diagonal(self) -> Floats | None:
         """``d_i = 1 / (2 C_i)`` for a squared loss. The other has no such term."""
-        return np.divide(0.5, self.C, out=np.zeros(self.shape), where=self.C > 0) if self.squared else None
+        if not self.squared:
+            return None
+        return np.divide(0.5, self.C, out=np.zeros(self.shape), where=self.least_C > 0 or self.C > 0)
 
     def box(self) -> tuple[Floats, Floats]:
         """The lower and upper bounds of ``β``. A point whose ``C`` is zero is held at zero."""
@@ -161,7 +169,7 @@ class BoxLoss(Loss):
 
     def excess(self, scores: Floats) -> Floats:
         """The slack ``ξ`` where that is positive, and elsewhere minus the distance to where it would be."""
-        excess = 1 - self.targets * scores if self.one_sided else np.abs(self.targets - scores)
+        excess = 1.0 - self.targets * scores if self.one_sided else np.abs(self.targets - scores)
         return np.asarray(excess - self.epsilon if self.epsilon else excess)
 
     def slacks(self, scores: Floats) -> Floats:

@@ -110,7 +110,7 @@ class Problem:
         """The positions of the classes that take part."""
         if not self.single_label:
             return np.arange(len(self.classes))
-        return np.bincount(self.y[self.rows]).nonzero()[0]
+        return np.bincount(self.y, self.row_weights).nonzero()[0]
 
     def on(self, rows: Indices) -> "Problem":
         """The same problem, for data that is just these rows."""
@@ -122,10 +122,12 @@ class Problem:
         assert self.folds is not None
         return np.asarray(self.row_weights * (self.folds != np.arange(max(self.folds.max(), 0) + 1)[:, None]))
 
-    def reduced(self) -> "Problem":
-        """The same problem on `rows`, without the classes that have no weight."""
+    def reduced(self, present: Indices | None = None) -> "Problem":
+        """The same problem on `rows`, with only the ``present`` classes: by default those with weight."""
         problem = self if len(self.rows) == len(self.weights) else self.on(self.rows)
-        if not self.single_label or len(present := self.present) == len(self.classes):
+        if not self.single_label:
+            return problem
+        if len(present := self.present if present is None else present) == len(self.classes):
             return problem
         factors = None if self.class_weights is None else self.class_weights[present]
         codes = np.searchsorted(present, problem.y)

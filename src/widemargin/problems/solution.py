@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widemargin._arrays import Flags, Floats, Indices, Matrix, sparse
+from widemargin.models.linear import margins_of
 from widemargin.problems.budget import GAP_FACTOR, Outcome
 from widemargin.problems.certificate import Certificate
 
@@ -126,6 +127,11 @@ class Solution:
         return np.asarray(self.outcome == Outcome.CONVERGED)
 
     @property
+    def all_converged(self) -> bool:
+        """For the end of a small fit, of which NumPy's reductions are a noticeable part."""
+        return self.outcome.tobytes().count(Outcome.CONVERGED) == len(self.outcome)
+
+    @property
     def stopped(self) -> Flags:
         """Whether time ran out on each problem."""
         return np.asarray((self.outcome == Outcome.OUT_OF_TIME) | (self.outcome == Outcome.UNMEASURED))
@@ -133,6 +139,16 @@ class Solution:
     def certificate(self) -> Certificate:
         dual = np.minimum(self.dual, self.primal)
         return Certificate(self.primal, dual, self.primal - dual, self.converged)
+
+    def margins(self, positive: bool = False) -> Floats:
+        """Each problem's ``1 / ‖w‖``, or NaN where that was not measured.
+
+        If the kernel is ``positive``, a norm below zero is rounding.
+        """
+        margins = margins_of(np.maximum(self.norm, 0.0) if positive else self.norm)
+        return (
+            margins if self.all_converged else np.where(self.outcome == Outcome.UNMEASURED, np.nan, margins)
+        )
 
     def with_bounds(self, primal: Floats, dual: Floats) -> "Solution":
         """These bounds on the optimum, but infinite ones for the problems that were not measured."""

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from numbers import Integral
 from typing import Annotated, Any
@@ -27,9 +27,8 @@ from widemargin.fitting.fitter import Fitter
 from widemargin.fitting.kernel import KernelFitter, is_finite, start_from
 from widemargin.kernels.functions import Kernel, Linear
 from widemargin.models.expansion import KernelFunctions
-from widemargin.models.linear import margins_of
 from widemargin.models.model import Model
-from widemargin.problems.budget import Budget, Outcome
+from widemargin.problems.budget import Budget
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
 
@@ -79,10 +78,13 @@ class KernelMachine(KernelLearner):
     def _kernel_fitter(self, X: Matrix, problem: Problem, options: dict[str, Any]) -> KernelFitter:
         return DualFitter(X, self.kernel_, self.tol, may_shift=problem.balanced, **options)
 
+    def _progress(self, budget: Budget) -> AbstractContextManager[Budget]:
+        return self._with_bar(budget) if self.verbose else super()._progress(budget)
+
     @contextmanager
-    def _progress(self, budget: Budget) -> Iterator[Budget]:
-        with progress_bar(type(self).__name__, self._MEASURE) if self.verbose else nullcontext() as bar:
-            yield replace(budget, report=bar.report, forecast=bar.forecast) if bar else budget
+    def _with_bar(self, budget: Budget) -> Iterator[Budget]:
+        with progress_bar(type(self).__name__, self._MEASURE) as bar:
+            yield replace(budget, report=bar.report, forecast=bar.forecast)
 
     def _start(self, earlier: Model, problem: Problem) -> Solution | None:
         """The rows must be the same, though more may have been appended."""
@@ -117,19 +119,20 @@ class KernelMachine(KernelLearner):
             raise ValueError(overflow if positive else DIVERGENCE)
         self.shape_fit_ = tuple(getattr(fitter.X, "shape", (len(problem.weights),)))
         # As in scikit-learn, it is a number without classes, and an array with them.
-        self.n_iter_ = solution.steps if len(solution.steps) > 1 else int(solution.steps[0])
         if problem.classes is not None:
             self.n_iter_ = np.minimum(solution.steps, 2**31 - 1).astype(np.int32)
+        else:
+            self.n_iter_ = solution.steps if len(solution.steps) > 1 else int(solution.steps[0])
         self.history_ = solution.history
-        self.margin_ = margins_of(np.maximum(solution.norm, 0) if positive else solution.norm)
-        self.margin_[solution.outcome == Outcome.UNMEASURED] = np.nan
+        self.margin_ = solution.margins(positive)
         coarse = None
-        if positive and not isinstance(self.kernel_, Kernel) and solution.converged.all():
+        if positive and not isinstance(self.kernel_, Kernel) and solution.all_converged:
             coarse = rounding_notice(fitter.engine, solution.weights, self.tol)
         proved = solution if positive else replace(solution, dual=np.full(len(solution.dual), -np.inf))
         self.certificate_ = proved.certificate()
-        self.certificate_.converged[:] &= positive and not coarse
-        self.fit_status_ = int(bool(coarse) or not solution.converged.all())
+        if coarse or not positive:
+            self.certificate_.converged[:] = False
+        self.fit_status_ = int(bool(coarse) or not solution.all_converged)
         return coarse or kernel_notice(self, solution, fitter.engine)
 
     # Predicting

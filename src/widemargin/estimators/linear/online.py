@@ -1,6 +1,6 @@
 """The classifiers that learn point by point, and can go on from where they stopped."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,7 +15,7 @@ from widemargin.estimators.fitted_arrays import altered
 from widemargin.estimators.inputs import checked_targets, checked_weights, encoded_labels
 from widemargin.estimators.kernel_arguments import KernelArgument, resolve_kernel
 from widemargin.estimators.kernel_learner import KernelLearner
-from widemargin.estimators.learner import forget_fit
+from widemargin.estimators.learner import forget_fit, seed_of
 from widemargin.fitting.fitter import for_every_class, model_for
 from widemargin.fitting.linear_data import LinearData
 from widemargin.fitting.samples import affordable
@@ -50,7 +50,7 @@ class TrainingSet:
     points: Matrix
     positions: Indices
     #: Whether rows were left out for lack of time.
-    sampled: bool = False
+    sampled: bool
 
 
 class OnlineClassifier(Classifier, KernelLearner):
@@ -63,6 +63,9 @@ class OnlineClassifier(Classifier, KernelLearner):
     random_state: Seed = None
     # The entries of `state_` that hold intercepts. The first begins with the model's.
     _intercept_keys: ClassVar[tuple[str, ...]] = ("intercepts",)
+
+    def _budget(self, **method: Any) -> Budget:
+        return super()._budget(seed=seed_of(self.random_state), **method)
 
     def _training_set(
         self, X: Any, y: Any, sample_weight: Any, constant: float, copies: int, budget: Budget
@@ -80,7 +83,7 @@ class OnlineClassifier(Classifier, KernelLearner):
         if isinstance(self.kernel_, Linear):
             seconds = _SECONDS_PER_VISIT + _SECONDS_PER_VALUE * X.size / count(X)
             sample = affordable(problem, budget, seconds * len(own_classes(problem)))
-        return replace(self._in_feature_space(X, sample, constant, copies), sampled=sample is not problem)
+        return self._in_feature_space(X, sample, constant, copies, sample is not problem)
 
     def _partial_training_set(
         self, X: Any, y: Any, classes: Any, sample_weight: Any, constant: float, copies: int
@@ -136,13 +139,14 @@ class OnlineClassifier(Classifier, KernelLearner):
             state |= {key: np.resize(intercepts, len(state[key])) for key in self._intercept_keys}
         self.state_ = state
 
-    def _in_feature_space(self, X: Matrix, problem: Problem, constant: float, copies: int) -> TrainingSet:
+    def _in_feature_space(
+        self, X: Matrix, problem: Problem, constant: float, copies: int, sampled: bool = False
+    ) -> TrainingSet:
         fitter, present = SmoothFitter(X, self.kernel_, self.cache_size, self.n_jobs), self.state_["present"]
         X = fitter.points(problem)
         earlier = self.state_.get("weights")
         positions = self.state_["rows"] + problem.rows
-        reduced = problem.on(problem.rows)
-        reduced = replace(reduced, y=np.searchsorted(present, reduced.y), classes=problem.classes[present])
+        reduced = problem.reduced(present)
         functions, data = len(own_classes(reduced)), None
         if isinstance(self.kernel_, Linear):
             data = LinearData(X, constant, remove_offset=False, earlier_coef=earlier, n_jobs=self.n_jobs)
@@ -156,15 +160,17 @@ class OnlineClassifier(Classifier, KernelLearner):
                 earlier = np.pad(earlier, ((0, 0), (0, new + 1)))
             space = KernelSpace(fitter.matrix(X, functions, copies=8), new, constant)
         weights = np.zeros((copies * functions, space.width)) if earlier is None else earlier
-        return TrainingSet(space, problem, reduced, weights, data, X, positions)
+        return TrainingSet(space, problem, reduced, weights, data, X, positions, sampled)
 
     def _store_model(self, training: TrainingSet, weights: Floats, intercept: Floats, **state: Any) -> None:
         """The model is the first rows of ``weights``, one for each entry of ``intercept``."""
         problem = training.problem
         present = self.state_["present"]
-        kept = np.flatnonzero(weights[:, :-1].any(axis=0))
-        stored = training.data.coefficients(weights)[0] if training.data else weights[:, kept]
-        found = replace(Solution.unsolved(intercept.copy()), weights=stored[: len(intercept)].copy())
+        if training.data:
+            stored = training.data.coefficients(weights)[0]
+        else:
+            stored = weights[:, kept := np.flatnonzero(weights[:, :-1].any(axis=0))]
+        found = Solution.unsolved(intercept.copy(), stored[: len(intercept)].copy())
         solution = for_every_class(problem, found, present)
         functions: LinearFunctions | KernelFunctions = LinearFunctions(solution.weights)
         if not training.data:

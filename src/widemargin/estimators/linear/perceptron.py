@@ -1,7 +1,6 @@
 """The perceptron, and the bound on its mistakes."""
 
 import math
-from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -10,7 +9,6 @@ from widemargin._arrays import Matrix, dense
 from widemargin._parameters import Flag, check_parameters
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel.svc import SVC
-from widemargin.estimators.learner import seed_of
 from widemargin.estimators.linear.online import OnlineClassifier, TrainingSet
 from widemargin.estimators.linear.svc import LinearSVC
 from widemargin.estimators.notices import Notice
@@ -81,7 +79,6 @@ class Perceptron(OnlineClassifier):
 
     def _fit(self, X: Matrix, y: Any, sample_weight: Any, budget: Budget, folds: Any = None) -> Notice | None:
         training = self._training_set(X, y, None, float(self.fit_intercept), 1 + self.average, budget)
-        budget = replace(budget, seed=seed_of(self.random_state)) if self.shuffle else budget
         mistakes = self._learn(training, budget, self.shuffle)
         if training.sampled:
             event = (

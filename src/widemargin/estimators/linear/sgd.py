@@ -1,6 +1,6 @@
 """The support vector classifier fitted by subgradient descent."""
 
-from dataclasses import field, replace
+from dataclasses import field
 from typing import Annotated, Any, Self
 
 import numpy as np
@@ -8,7 +8,6 @@ import numpy as np
 from widemargin._arrays import Matrix
 from widemargin._parameters import COUNT, NotNegative, Positive, check_parameters
 from widemargin.estimators.inputs import keeps_model_on_failure
-from widemargin.estimators.learner import seed_of
 from widemargin.estimators.linear.online import OnlineClassifier, TrainingSet
 from widemargin.estimators.notices import Notice
 from widemargin.estimators.reports import linear_notice
@@ -82,7 +81,7 @@ class SGDSVC(OnlineClassifier):
     def _fit(self, X: Matrix, y: Any, sample_weight: Any, budget: Budget, folds: Any = None) -> Notice | None:
         """Starts afresh, and makes passes until the gap is narrow."""
         training = self._training_set(X, y, sample_weight, 0.0, 2, budget)
-        solution = self._learn(training, replace(budget, seed=seed_of(self.random_state)), self.shuffle)
+        solution = self._learn(training, budget, self.shuffle)
         solution = solution.unmeasured() if training.sampled else solution
         self.certificate_ = solution.certificate()
         return linear_notice(self, solution, training.data.design if training.data else None)

@@ -14,8 +14,6 @@ from widemargin.estimators.linear.machine import LinearMachine
 from widemargin.estimators.multilabel import checked_indicators, is_multilabel, label_weights
 from widemargin.estimators.notices import Notice
 from widemargin.fitting.fitter import Fitter
-from widemargin.models.linear import margins_of
-from widemargin.problems.budget import Outcome
 from widemargin.problems.problem import Problem, Scheme
 from widemargin.problems.solution import Solution
 
@@ -126,8 +124,7 @@ class LinearSVC(MarginClassifier, LinearMachine):
         return Problem(self._loss, y, weights, **labels, **self._settings())
 
     def _keep_solution(self, fitter: Fitter, problem: Problem, solution: Solution) -> Notice | None:
-        self.margin_ = margins_of(solution.norm)
-        self.margin_[solution.outcome == Outcome.UNMEASURED] = np.nan
+        self.margin_ = solution.margins()
         return super()._keep_solution(fitter, problem, solution)
 
     def sparsify(self) -> Self:

@@ -51,10 +51,12 @@ class FeatureSpace(ABC):
         """The order of the points in each pass that the budget allows. There is always one."""
         random = np.random.default_rng(budget.seed) if shuffle else None
         for _ in range(budget.steps):
-            began = budget.elapsed()
+            began = time.perf_counter()
             yield random.permutation(self.count) if random else np.arange(self.count)
             # A pass is never cut short, so none is begun that would end after the cutoff.
-            if budget.late() or time.perf_counter() + (budget.elapsed() - began) > budget.cutoff():
+            if budget.seconds < math.inf and (
+                budget.late() or 2 * time.perf_counter() - began > budget.cutoff()
+            ):
                 return
 
     @abstractmethod

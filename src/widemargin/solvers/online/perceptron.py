@@ -7,10 +7,7 @@ import numpy as np
 from widemargin import native
 from widemargin._arrays import Floats, Indices
 from widemargin.problems.budget import Budget
-from widemargin.problems.labelled_losses import (
-    own_classes,
-    signs_of,
-)
+from widemargin.problems.labelled_losses import own_classes, signs_of
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
 from widemargin.solvers.bounds import Bounds, solution_from
@@ -42,7 +39,7 @@ class PerceptronState:
             total = len(order) * (self.weights[problems] - self.average[problems])
             total -= space.combine(steps * np.arange(len(order)), order)
             self.average[problems] += total / self.visits[problems, None]
-        return np.asarray(np.count_nonzero(steps, axis=1))
+        return np.array([np.count_nonzero(own) for own in steps])
 
 
 def solve_perceptron(
@@ -53,15 +50,15 @@ def solve_perceptron(
     The history counts each pass's mistakes. There is no objective, so no bounds and no norm are computed.
     """
     signs = np.array([signs_of(problem, own) for own in own_classes(problem)])
-    left, passes, history = np.arange(len(signs)), np.zeros(len(signs), dtype=np.int64), []
+    left, history, visits = np.arange(len(signs)), [], state.visits.copy()
     for order in space.orders(budget, shuffle):
         mistakes = state.take_pass(space, signs, order, left)
-        history.append((budget.elapsed(), mistakes.sum(), -np.inf))
-        passes[left] += 1
+        history.append((budget.elapsed(), sum(mistakes.tolist()), -np.inf))
         if not len(left := left[mistakes > 0]):
             break
     weights = state.weights if state.average is None else state.average
+    passes = (state.visits - visits) // space.count
     found = [Bounds(own, 0.0, steps=steps) for own, steps in zip(weights, passes.tolist(), strict=True)]
-    converged = np.isin(np.arange(len(signs)), left, invert=True).tolist()
+    converged = (np.bincount(left, minlength=len(signs)) == 0).tolist()
     solution = solution_from(found, weights, 1.0, budget, converged, norm=np.full(len(signs), np.nan))
     return replace(solution, history=np.array(history))

@@ -19,10 +19,7 @@ import numpy as np
 from widemargin import native
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.problems.budget import Budget, Outcome
-from widemargin.problems.labelled_losses import (
-    box_loss_of,
-    own_classes,
-)
+from widemargin.problems.labelled_losses import box_loss_of, own_classes
 from widemargin.problems.losses import BoxLoss
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
