@@ -125,7 +125,7 @@ class KernelPreconditioner:
             return False
         # The float64 matrix, a copy of some of its rows, and the factors.
         size = (16 + len(self._groups) * np.dtype(self._cholesky_type).itemsize) * self.K.count**2
-        return size <= MEMORY_SHARE * self.K.memory
+        return bool(size <= MEMORY_SHARE * self.K.memory)
 
     def _room(self, rank: float) -> float:
         """The bytes that features of this rank leave for kernel values."""
