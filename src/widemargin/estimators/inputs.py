@@ -12,8 +12,8 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
+from widemargin import native
 from widemargin._arrays import Floats, Indices, Matrix, check_sparse_indices
-from widemargin.engines.cpu.layouts import native_points
 from widemargin.engines.remote import is_dask, on_host
 from widemargin.native.resources import thread_count
 
@@ -66,18 +66,24 @@ def checked_points(estimator: Any, X: Any, *, reset: bool) -> Matrix:
 
 def _is_ready(X: Any, n_jobs: int | None) -> bool:
     """scikit-learn's validation takes longer than a small prediction, so plainly valid input skips it."""
-    if type(X) is np.ndarray:
-        plain = (flags := X.flags).c_contiguous and flags.aligned
-    elif plain := type(X) in (sparse.csr_array, sparse.csr_matrix):
-        plain = X.indices.dtype == X.indptr.dtype in (np.int32, np.int64) and len(X.indptr) == X.shape[0] + 1
-        plain = plain and all(
-            part.flags.c_contiguous and part.flags.aligned for part in (X.data, X.indices, X.indptr)
-        )
-    if not (plain and X.ndim == 2 and 0 not in X.shape and X.dtype in _FLOAT_TYPES):
+    is_dense = type(X) is np.ndarray
+    if not (is_dense or type(X) in (sparse.csr_array, sparse.csr_matrix)):
         return False
-    if type(X) is np.ndarray and X.size <= _MOST_VALUES_FOR_BLAS and math.isfinite(np.vdot(X, X)):
+    if X.ndim != 2 or 0 in X.shape or X.dtype not in _FLOAT_TYPES:
+        return False
+    parts = (X,) if is_dense else (X.data, X.indices, X.indptr)
+    for part in parts:
+        if not ((flags := part.flags).c_contiguous and flags.aligned):
+            return False
+    if is_dense and X.size <= _MOST_VALUES_FOR_BLAS and math.isfinite(np.vdot(X, X)):
         return True
-    return bool(native_points(X).is_sound(thread_count(n_jobs) if X.size > _MOST_VALUES_ON_ONE_THREAD else 1))
+    if is_dense:
+        points = native.core().Points(X)
+    elif X.indices.dtype == X.indptr.dtype in (np.int32, np.int64) and len(X.indptr) == X.shape[0] + 1:
+        points = native.core().Points(X.data, X.indices, X.indptr, X.shape[1])
+    else:
+        return False
+    return points.is_sound(thread_count(n_jobs) if X.size > _MOST_VALUES_ON_ONE_THREAD else 1)
 
 
 def checked_targets(estimator: Any, y: Any, n_points: int) -> Any:
