@@ -3,7 +3,6 @@
 from contextlib import suppress
 from dataclasses import replace
 
-import numpy as np
 from sklearn.base import clone
 
 from widemargin.auto.learners import learners
@@ -24,8 +23,7 @@ def note_long_fit(study: Study) -> None:
         return
     learner, forecasts = clone(study.pipeline[-1]), [0.0]
     with suppress(ValueError):  # The fit itself reports any real fault.
-        X = learner._training_points(study.prepared.transform(study.data.X))
-        problem = learner._problem(study.data.y, np.ones(rows))
+        X, problem = learner._afresh(study.prepared.transform(study.data.X), study.data.y)
         budget = replace(learner._budget(), forecast=forecasts.append)
         with learner._fitter(X, problem) as fitter:
             Sample.largest(problem, budget, fitter.solve, fitter.engine.costs.compute)

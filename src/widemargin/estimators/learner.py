@@ -106,8 +106,9 @@ class Learner(Parameters, BaseEstimator):
         raise NotImplementedError
 
     def _settings(self) -> dict[str, Any]:
-        """The arguments of `Problem` that depend on no data."""
-        return {"C": float(self.C)}
+        """The arguments of `Problem` that depend on no data. An intercept is free, if there is one."""
+        numbers = {name: float(getattr(self, name)) for name in ("C", "epsilon", "nu") if hasattr(self, name)}
+        return numbers if getattr(self, "fit_intercept", True) else numbers | {"constant": 0.0}
 
     def _problem(self, y: Any, weights: Floats) -> Problem:
         """Checks ``y``."""
@@ -138,9 +139,7 @@ class Learner(Parameters, BaseEstimator):
         """Returns what there is to warn of."""
         warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
         earlier = self._model() if warm else None
-        forget_fit(self)
-        X = self._training_points(X)
-        problem = self._problem(y, checked_weights(sample_weight, count(X)))
+        X, problem = self._afresh(X, y, sample_weight)
         start = self._start(earlier, problem) if earlier else None
         if (calibrator := self._calibrator()) and folds is not None:
             calibrator = replace(calibrator, given=checked_folds(folds, count(X)))
@@ -148,6 +147,12 @@ class Learner(Parameters, BaseEstimator):
             model, solution = fitter.fit(problem, budget, start, calibrator)
             self._keep(model, X)
             return self._keep_solution(fitter, problem, solution)
+
+    def _afresh(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Matrix, Problem]:
+        """Forgets any fit, and returns the checked rows and their problem."""
+        forget_fit(self)
+        X = self._training_points(X)
+        return X, self._problem(y, checked_weights(sample_weight, count(X)))
 
     def _training_points(self, X: Any) -> Matrix:
         return checked_points(self, X, reset=True)
@@ -246,6 +251,3 @@ class Regressor(RegressorMixin, Learner):
                 "y has values that are missing, or too large: their squares overflow. Scale the targets."
             )
         return Problem(self._loss, targets, weights, **self._settings())
-
-    def _settings(self) -> dict[str, Any]:
-        return super()._settings() | {"epsilon": float(getattr(self, "epsilon", 0))}

@@ -41,9 +41,6 @@ class OneClassSVM(OutlierMixin, KernelMachine):
         super().fit(X, y, sample_weight)
         return self
 
-    def _settings(self) -> dict[str, Any]:
-        return {"nu": float(self.nu)}
-
     def _keep_model(self, model: Model) -> None:
         super()._keep_model(model)
         self.offset_ = -model.intercepts

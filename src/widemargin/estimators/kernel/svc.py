@@ -105,9 +105,6 @@ class SVC(KernelClassifier):
     def _scheme(self) -> Scheme:
         return "joint" if self.multi_class == "crammer_singer" else cast(Scheme, self.multi_class)
 
-    def _settings(self) -> dict[str, Any]:
-        return {"C": float(self.C), "constant": None if self.fit_intercept else 0.0}
-
     def _check_classes(self, problem: Problem) -> None:
         super()._check_classes(problem)
         if self.multi_class != "ovo" and self.decision_function_shape == "ovo" and len(problem.classes) > 2:
@@ -140,9 +137,6 @@ class NuSVC(KernelClassifier):
     __module__ = "widemargin"
     nu: Share = 0.5
     _loss = "nu_hinge"
-
-    def _settings(self) -> dict[str, Any]:
-        return {"nu": float(self.nu)}
 
     def _class_weights(self, classes: Any, codes: Indices, weights: Floats) -> None:
         return None

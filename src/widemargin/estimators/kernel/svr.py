@@ -71,6 +71,3 @@ class NuSVR(Regressor, KernelMachine):
     nu: Share = 0.5
     C: Positive = 1.0
     _loss = "nu_insensitive"
-
-    def _settings(self) -> dict[str, Any]:
-        return {"C": float(self.C), "nu": float(self.nu)}

@@ -6,7 +6,6 @@ from typing import Any
 
 from widemargin._arrays import Matrix
 from widemargin._parameters import check_parameters
-from widemargin.estimators.inputs import checked_points, checked_weights
 from widemargin.estimators.linear.svc import LinearSVC
 from widemargin.fitting.linear import LinearFitter
 
@@ -65,8 +64,7 @@ def l1_min_c(
         class_weight=class_weight,
     )
     check_parameters(model)
-    X = checked_points(model, X, reset=True)
-    problem = model._problem(y, checked_weights(sample_weight, X.shape[0]))
+    X, problem = model._afresh(X, y, sample_weight)
     joint = loss == "log" and not penalize_intercept and problem.single_label and len(problem.present) > 2
     least = LinearFitter(X).l1_threshold(
         replace(problem, loss=_LOSSES[loss], scheme="joint" if joint else "ovr")

@@ -37,8 +37,8 @@ class LinearMachine(Learner):
         return str(self.loss)
 
     def _settings(self) -> dict[str, Any]:
-        constant = float(self.intercept_scaling) if self.penalize_intercept else None
-        return super()._settings() | {"constant": constant if self.fit_intercept else 0.0}
+        penalised = self.fit_intercept and self.penalize_intercept
+        return super()._settings() | ({"constant": float(self.intercept_scaling)} if penalised else {})
 
     def _budget(self, **method: Any) -> Budget:
         joint = getattr(self, "multi_class", "") == "crammer_singer"

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix, dense
-from widemargin._parameters import Count, Flag, Seed
+from widemargin._parameters import Count, Flag, Seed, check_parameters
 from widemargin.engines.array.values import count, joined, take
 from widemargin.engines.dask.inputs import in_step
 from widemargin.estimators.classifier import Classifier
@@ -15,7 +15,7 @@ from widemargin.estimators.fitted_arrays import altered
 from widemargin.estimators.inputs import checked_targets, checked_weights, encoded_labels
 from widemargin.estimators.kernel_arguments import KernelArgument, resolve_kernel
 from widemargin.estimators.kernel_learner import KernelLearner
-from widemargin.estimators.learner import forget_fit, seed_of
+from widemargin.estimators.learner import seed_of
 from widemargin.fitting.fitter import for_every_class, model_for
 from widemargin.fitting.linear_data import LinearData
 from widemargin.fitting.samples import affordable
@@ -64,31 +64,27 @@ class OnlineClassifier(Classifier, KernelLearner):
     # The entries of `state_` that hold intercepts. The first begins with the model's.
     _intercept_keys: ClassVar[tuple[str, ...]] = ("intercepts",)
 
+    def _weight_layout(self) -> tuple[float, int]:
+        """The value of the constant feature, and the rows of weights that each problem has."""
+        raise NotImplementedError
+
     def _budget(self, **method: Any) -> Budget:
         return super()._budget(seed=seed_of(self.random_state), **method)
 
-    def _training_set(
-        self, X: Any, y: Any, sample_weight: Any, constant: float, copies: int, budget: Budget
-    ) -> TrainingSet:
-        """For ``fit``. The learner has ``copies`` rows of weights for each problem.
-
-        A pass is never cut short, so it is over a sample if the budget has no time for a whole one.
-        """
-        forget_fit(self)
-        X = self._training_points(X)
-        problem = self._problem(y, checked_weights(sample_weight, count(X)))
+    def _training_set(self, X: Any, y: Any, sample_weight: Any, budget: Budget) -> TrainingSet:
+        """For ``fit``. A pass is never cut short, so it is over a sample if there is no time for all."""
+        X, problem = self._afresh(X, y, sample_weight)
         self.kernel_ = resolve_kernel(self, X, problem.weights)
         self.state_: dict[str, Any] = {"present": problem.present, "rows": 0}
         sample = problem
         if isinstance(self.kernel_, Linear):
             seconds = _SECONDS_PER_VISIT + _SECONDS_PER_VALUE * X.size / count(X)
             sample = affordable(problem, budget, seconds * len(own_classes(problem)))
-        return self._in_feature_space(X, sample, constant, copies, sample is not problem)
+        return self._in_feature_space(X, sample, sampled=sample is not problem)
 
-    def _partial_training_set(
-        self, X: Any, y: Any, classes: Any, sample_weight: Any, constant: float, copies: int
-    ) -> TrainingSet:
+    def _partial_training_set(self, X: Any, y: Any, classes: Any, sample_weight: Any = None) -> TrainingSet:
         """For ``partial_fit``."""
+        check_parameters(self)
         if self.__sklearn_tags__().input_tags.pairwise:
             raise ValueError(
                 "partial_fit needs the points themselves, so it cannot take a precomputed kernel."
@@ -113,12 +109,8 @@ class OnlineClassifier(Classifier, KernelLearner):
             self._adopt_edits()
         if not np.isin(codes[weights > 0], self.state_["present"]).all():
             raise ValueError("y has a class that had no weight in fit, and so has no model to go on from.")
-        return self._in_feature_space(
-            X,
-            Problem(self._loss, codes, weights, classes=self.classes_, **self._settings()),
-            constant,
-            copies,
-        )
+        problem = Problem(self._loss, codes, weights, classes=self.classes_, **self._settings())
+        return self._in_feature_space(X, problem)
 
     def _adopt_edits(self) -> None:
         """Where the user has changed the model, the last iterate and the average both go on from it."""
@@ -139,11 +131,9 @@ class OnlineClassifier(Classifier, KernelLearner):
             state |= {key: np.resize(intercepts, len(state[key])) for key in self._intercept_keys}
         self.state_ = state
 
-    def _in_feature_space(
-        self, X: Matrix, problem: Problem, constant: float, copies: int, sampled: bool = False
-    ) -> TrainingSet:
+    def _in_feature_space(self, X: Matrix, problem: Problem, sampled: bool = False) -> TrainingSet:
         fitter, present = SmoothFitter(X, self.kernel_, self.cache_size, self.n_jobs), self.state_["present"]
-        X = fitter.points(problem)
+        X, (constant, copies) = fitter.points(problem), self._weight_layout()
         earlier = self.state_.get("weights")
         positions = self.state_["rows"] + problem.rows
         reduced = problem.reduced(present)

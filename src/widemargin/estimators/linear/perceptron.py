@@ -74,11 +74,11 @@ class Perceptron(OnlineClassifier):
         super().fit(X, y)
         return self
 
-    def _settings(self) -> dict[str, Any]:
-        return {}
+    def _weight_layout(self) -> tuple[float, int]:
+        return float(self.fit_intercept), 1 + self.average
 
     def _fit(self, X: Matrix, y: Any, sample_weight: Any, budget: Budget, folds: Any = None) -> Notice | None:
-        training = self._training_set(X, y, None, float(self.fit_intercept), 1 + self.average, budget)
+        training = self._training_set(X, y, None, budget)
         mistakes = self._learn(training, budget, self.shuffle)
         if training.sampled:
             event = (
@@ -96,11 +96,7 @@ class Perceptron(OnlineClassifier):
     @keeps_model_on_failure
     def partial_fit(self, X: Matrix, y: Any, classes: Any = None) -> Self:
         """Makes one pass over these points, in order. The first call must name all the ``classes``."""
-        check_parameters(self)
-        training = self._partial_training_set(
-            X, y, classes, None, float(self.fit_intercept), 1 + self.average
-        )
-        self._learn(training, Budget(steps=1), shuffle=False)
+        self._learn(self._partial_training_set(X, y, classes), Budget(steps=1), shuffle=False)
         return self
 
     def _learn(self, training: TrainingSet, budget: Budget, shuffle: bool) -> int:
@@ -156,7 +152,7 @@ def mistake_bound(
         cache_size=cache_size,
     )
     check_parameters(learner)
-    training = learner._training_set(X, y, None, float(fit_intercept), 1, Budget())
+    training = learner._training_set(X, y, None, Budget())
     X, resolved, constant = training.points, learner.kernel_, float(fit_intercept)
     if isinstance(resolved, Linear):
         widest = LinearSVC(C=math.inf, fit_intercept=fit_intercept, tol=_BOUND_TOL)

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Self
 import numpy as np
 
 from widemargin._arrays import Matrix
-from widemargin._parameters import COUNT, NotNegative, Positive, check_parameters
+from widemargin._parameters import COUNT, NotNegative, Positive
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.linear.online import OnlineClassifier, TrainingSet
 from widemargin.estimators.notices import Notice
@@ -75,12 +75,12 @@ class SGDSVC(OnlineClassifier):
     _loss = "hinge"
     _intercept_keys = ("average_intercepts", "intercepts")
 
-    def _settings(self) -> dict[str, Any]:
-        return {"C": float(self.C), "constant": None if self.fit_intercept else 0.0}
+    def _weight_layout(self) -> tuple[float, int]:
+        return 0.0, 2
 
     def _fit(self, X: Matrix, y: Any, sample_weight: Any, budget: Budget, folds: Any = None) -> Notice | None:
         """Starts afresh, and makes passes until the gap is narrow."""
-        training = self._training_set(X, y, sample_weight, 0.0, 2, budget)
+        training = self._training_set(X, y, sample_weight, budget)
         solution = self._learn(training, budget, self.shuffle)
         solution = solution.unmeasured() if training.sampled else solution
         self.certificate_ = solution.certificate()
@@ -89,8 +89,7 @@ class SGDSVC(OnlineClassifier):
     @keeps_model_on_failure
     def partial_fit(self, X: Matrix, y: Any, classes: Any = None, sample_weight: Any = None) -> Self:
         """Makes one pass over these new points, in order. The first call must name all the ``classes``."""
-        check_parameters(self)
-        training = self._partial_training_set(X, y, classes, sample_weight, 0.0, 2)
+        training = self._partial_training_set(X, y, classes, sample_weight)
         self._learn(training, Budget(steps=1, certify=False), shuffle=False)
         self.__dict__.pop("certificate_", None)
         return self

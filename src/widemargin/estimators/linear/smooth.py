@@ -29,11 +29,7 @@ class SmoothClassifier(Classifier, KernelLearner):
     penalty = "l2"
 
     def _settings(self) -> dict[str, Any]:
-        return {
-            "C": float(self.C),
-            "l1": self.penalty == "l1",
-            "constant": None if self.fit_intercept else 0.0,
-        }
+        return super()._settings() | {"l1": self.penalty == "l1"}
 
     def _fitter(self, X: Matrix, problem: Problem, **options: Any) -> Fitter:
         self.kernel_ = resolve_kernel(self, X, problem.weights)
