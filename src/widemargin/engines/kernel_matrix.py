@@ -10,8 +10,9 @@ from scipy.linalg import lapack
 
 from widemargin._arrays import Floats, Indices, pieces
 from widemargin.engines.base import Engine
-from widemargin.engines.design import in_threads, slices
+from widemargin.engines.design import slices
 from widemargin.engines.nystrom import kernel_block
+from widemargin.native.parallel import in_threads
 
 # Reading a float32 value from memory costs about this many multiply-adds.
 FETCH_COST = 10
