@@ -24,7 +24,8 @@ similarities = pytest.mark.parametrize("name", SIMILARITIES)
 # Features, their density, and the storage. Between them they reach every layout.
 DATA = {
     "few features": (3, 0.7, np.asarray),
-    "dense": (45, 0.8, np.float32),
+    "half zeros": (45, 0.5, np.float32),
+    "dense": (45, 0.9, np.float32),
     "bytes": (70, 0.15, np.uint8),
     "sparse": (131, 0.1, sparse.csr_array),
     "scattered": (400, 0.012, sparse.csr_array),
@@ -59,7 +60,7 @@ def test_the_native_values_and_their_sums(level, name, data, float32):
     K, weights = reference(name, X), np.random.default_rng(0).random((2, 131)) / 131
     close = {"rtol": 0, "atol": (3e-6 if float32 else 1e-13) * K.max()}
     assert_allclose(engine.gram(np.arange(131)), K, **close)
-    assert_allclose(engine.lengths**2, K.diagonal(), **close)
+    assert_allclose(engine.diagonal(), K.diagonal(), **close)
     assert_allclose(engine.product(np.arange(131), weights, exact=True), weights @ K, rtol=1e-11, atol=1e-13)
     for queries in (new, new.toarray() if sparse.issparse(new) else sparse.csr_array(new, dtype=float)):
         assert_allclose(engine.expansion(weights)(queries), weights @ reference(name, X, new), **close)
@@ -198,6 +199,13 @@ def test_an_offset_costs_the_laplacian_kernel_no_digits():
     X, y = counts(700, 6)
     near, far = (wm.SVC(kernel=Laplacian(0.3)).fit(X + offset, y) for offset in (0, 1e12))
     assert_allclose(scores(far, X + 1e12), scores(near, X), atol=5e-3)
+
+
+@pytest.mark.parametrize("float32", [True, False], ids=["float32", "float64"])
+@pytest.mark.parametrize("data", ["few features", "half zeros", "dense"])
+def test_equal_rows_in_panels_are_at_a_distance_of_exactly_zero(level, data, float32):
+    engine = make_engine(points("laplacian", data, 131), Laplacian(0.3), tol=0.1 * float32)
+    assert_array_equal(engine.gram(np.arange(131)).diagonal(), 1)
 
 
 def test_libsvm_s_format_has_no_place_for_them(tmp_path):

@@ -6,7 +6,7 @@ import numpy as np
 
 from widemargin._arrays import Floats
 from widemargin.kernels.additive import Additive, Pairs
-from widemargin.kernels.functions import Gaussian, Kernel
+from widemargin.kernels.functions import Exponential, Gaussian, Kernel
 
 # Each point's ⟨x, x⟩, under each additive kernel that a kernel uses.
 Norms: TypeAlias = dict[Additive, Floats]
@@ -36,8 +36,8 @@ def _diagonal(kernel: Kernel, norms: Norms) -> Floats:
 
 
 def point_lengths(kernel: Kernel, norms: Norms) -> Floats | None:
-    """``√|k(x, x)|``, or None for the Gaussian kernel, where all are 1."""
-    if isinstance(kernel, Gaussian):
+    """``√|k(x, x)|``, or None for an exponential kernel, where all are 1."""
+    if isinstance(kernel, Exponential):
         return None
     lengths: Floats = np.sqrt(_diagonal(kernel, norms))
     if not lengths.max() < 1e150:

@@ -1,4 +1,4 @@
-"""Block coordinate descent and sweeps, which noisy data gets with the Gaussian kernel."""
+"""Block coordinate descent and sweeps, which noisy data gets with an exponential kernel."""
 
 import numpy as np
 import pytest
@@ -12,7 +12,10 @@ from widemargin.engines import make_engine
 from widemargin.engines.base import WorkingSets
 from widemargin.engines.cpu.engine import NativeState
 from widemargin.engines.qps import Blocks, QPBatch, Segments
-from widemargin.kernels import Gaussian
+from widemargin.fitting.dual import DualFitter
+from widemargin.kernels import Gaussian, Laplacian
+from widemargin.problems.budget import Budget, Outcome
+from widemargin.problems.problem import Problem
 
 
 def table(n, numbers=5):
@@ -71,6 +74,24 @@ def test_noisy_fits_are_swept_and_certified(calls, model):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize(("kernel", "numbers"), [("laplacian", 16), ("chi2", 1)])
+def test_the_other_exponential_kernels_are_swept_and_certified(calls, kernel, numbers):
+    X, t = table(6000, numbers)
+    X = np.exp(X / 2)
+    assert_certified(SVC(kernel=kernel).fit(X, t > 0), X, t > 0)
+    assert True in calls
+
+
+def test_a_rough_kernel_caches_its_rows_while_c_is_large(calls):
+    X, t = table(5200, 16)
+    with DualFitter(X, Laplacian(0.05), 1e-3) as fitter:
+        for C in (1, 10, 1):
+            calls.clear()
+            problem = Problem("hinge", (t > 0).astype(int), np.ones(len(t)), C, classes=np.arange(2))
+            assert fitter.solve(problem, Budget()).outcome[0] == Outcome.CONVERGED
+            assert fitter.engine.strategy.caches == (C > 1) == (not calls)
+
+
 def test_the_model_is_scikit_learns_on_any_number_of_threads(calls):
     X, t = table(6000, numbers=20)
     one, three = (SVC(C=3, n_jobs=n_jobs).fit(X, t > 0) for n_jobs in (1, 3))

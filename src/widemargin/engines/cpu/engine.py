@@ -14,7 +14,13 @@ from widemargin.engines.base import DualState, Engine, Measures, Selection, Work
 from widemargin.engines.cpu.layouts import Layout, dense_if_tiny, integer_layout, native_points, real_layout
 from widemargin.engines.cpu.tiles import PackedModel, Tiles, csr_parts, kernel_table
 from widemargin.engines.qps import Blocks, QPBatch, Segments
-from widemargin.engines.strategy import GRAM_MEMORY_SHARE, MOST_WORKING_SET_SIZE, Costs, most_variables
+from widemargin.engines.strategy import (
+    FEWEST_VARIABLES_TO_SWEEP,
+    GRAM_MEMORY_SHARE,
+    MOST_WORKING_SET_SIZE,
+    Costs,
+    most_variables,
+)
 from widemargin.kernels.additive import Additive
 from widemargin.kernels.functions import Kernel, Linear
 from widemargin.native.resources import thread_count
@@ -27,10 +33,15 @@ _PACKING_MEMORY_SHARE = 1 / 6
 _PACKED_ROWS_SHARE = 2 / 3
 # The columns are packed again for each batch of rows, which would take most of the time with small batches.
 _LEAST_PACKED_ROW_BYTES = 2 << 20
+# Kernels of the intersection are rough, so above this C most support vectors stay free, and keep moving.
+_MOST_C_FOR_FEW_MOVES = 3.0
+# Their rows are then read so often that writing them hardly counts, and a fetch costs only this.
+_REPEATED_FETCH_COST = 18.0
 
 
 class NativeEngine(Engine):
     _cache: tuple[Blocks, Any] | None
+    _rough = False
 
     def __init__(
         self,
@@ -63,7 +74,7 @@ class NativeEngine(Engine):
             self._fastest = integer_layout(X, self._points, self._real, self.threads) or self._real
         if self.origin is not None:
             self._fastest = self._real
-        self._kernel = kernel
+        self._kernel, self._rough = kernel, Additive.INTERSECTION in kernel._additives and not layouts
         self._use(self._may_use_float32 and scales.suits_float32(kernel, self._norms, tol))
 
     @cached_property
@@ -90,7 +101,7 @@ class NativeEngine(Engine):
             kernel=kernel_table(self._kernel),
             safe_norms=min(safe, 1e300) if rates else safe,
             near=near,
-            cached=Costs(layout.work).caches,
+            cached=self._costs_of(layout).caches,
             row_room=int(max(packing * _PACKED_ROWS_SHARE, _LEAST_PACKED_ROW_BYTES)),
             column_room=int(packing * (1 - _PACKED_ROWS_SHARE) / self.threads),
         )
@@ -99,10 +110,15 @@ class NativeEngine(Engine):
     def _use(self, float32: bool) -> None:
         self.float32, self._cache = float32, None
         self._tiles = self._make_tiles(self._fastest if float32 else self._real, float32)
-        work = self._tiles.layout.work
-        self.costs = Costs(work) if self._caching else Costs(work, fetch=np.inf)
+        costs = self._costs_of(self._tiles.layout)
+        self.costs = costs if self._caching else costs._replace(fetch=np.inf)
         self.most_variables = most_variables(self._memory, 4 if float32 else 8)
         self._rescale()
+
+    def _costs_of(self, layout: Layout, few_moves: bool = False) -> Costs:
+        return (
+            Costs(layout.work, _REPEATED_FETCH_COST) if self._rough and not few_moves else Costs(layout.work)
+        )
 
     def _rescale(self) -> None:
         self.rounding = scales.relative_rounding(self._kernel, self._norms, self.float32)
@@ -168,6 +184,11 @@ class NativeEngine(Engine):
         return PackedModel(self._kernel, self._tiles, real_tiles, weights, self.n_points, self._n_jobs)
 
     def open(self, qps: QPBatch, beta: Floats, gradient: Floats) -> "NativeState":
+        if self._rough:
+            sweeps = qps.segments.sizes.max() >= FEWEST_VARIABLES_TO_SWEEP
+            few_moves = sweeps and (qps.upper - qps.lower).mean() <= _MOST_C_FOR_FEW_MOVES
+            if (costs := self._costs_of(self._tiles.layout, few_moves)).caches != self.costs.caches:
+                self.costs, self._cache = costs, None
         return NativeState(self, qps, beta, gradient)
 
     def _kernel_cache(self, blocks: Blocks, n_variables: int) -> Any:
@@ -192,7 +213,7 @@ class NativeState(DualState):
         self.beta, self._gradient = beta, gradient
         self._matrix = np.empty(0, np.float32 if tiles.float32 else np.float64)
         self._room = float(cache.capacity() / self._matrix.itemsize)
-        # Blocks are neighbourhoods, which the Gaussian kernel's values measure.
+        # Blocks are neighbourhoods, which an exponential kernel's values measure.
         self.has_blocks = tiles.float32 and engine.lengths is None and not engine.strategy.caches
         # The core reads the arrays in place, and writes `beta` and `gradient`.
         self._handle = tiles.sibling("DualState")(

@@ -47,7 +47,11 @@ _FEW_NONZEROS = 16
 # variance is therefore centred, even if that makes it dense.
 _FAR_CENTRE_RATIO = 16
 # What one feature costs in each sum, in multiplications. The χ² sum is dearest because it divides.
-_WORK_PER_FEATURE = {Additive.DOT: 1, Additive.INTERSECTION: 3, Additive.CHI2: 16}
+_WORK_PER_FEATURE = {Additive.DOT: 1.0, Additive.INTERSECTION: 1.5, Additive.CHI2: 5.0}
+# What it costs in addition to take a feature from a list of nonzeros.
+_WORK_PER_LISTED_FEATURE = 1.0
+# The sums other than the dot product have more to gain by skipping zeros, and do so below this share.
+_MOST_DENSITY_FOR_SPARSE_SUMS = 0.7
 
 
 class _Range(NamedTuple):
@@ -127,7 +131,14 @@ def real_layout(X: Matrix, kernel: Kernel, may_shift: bool) -> Layout:
     layout = _dot_layout(X, kernel._may_centre(may_shift))
     if kernel._of_dots:
         return layout
-    return replace(layout, work=layout.work * sum(_WORK_PER_FEATURE[kind] for kind in kernel._additives))
+    work = sum(_WORK_PER_FEATURE[kind] for kind in kernel._additives)
+    if layout.kind == "scattered":
+        return replace(layout, work=2 * work * layout.work)
+    sample = _sample(X)
+    nonzeros = np.count_nonzero(sample if layout.centre is None else sample - layout.centre) / len(sample)
+    if nonzeros >= _MOST_DENSITY_FOR_SPARSE_SUMS * X.shape[1]:
+        return Layout("dense", work * X.shape[1], layout.centre)
+    return Layout("sparse", (work + _WORK_PER_LISTED_FEATURE) * max(nonzeros, 1), layout.centre)
 
 
 def _dot_layout(X: Matrix, may_centre: bool) -> Layout:

@@ -1,4 +1,4 @@
-// Inner solvers for the Gaussian kernel in float32, where a value costs less to compute than to fetch. They hold no
+// Inner solvers for exponential kernels in float32, where a value costs less to compute than to fetch. They hold no
 // Gram matrix of the whole working set, so it may have any size, and they use every core.
 #pragma once
 

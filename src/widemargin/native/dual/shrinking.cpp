@@ -134,10 +134,10 @@ template <class T> void unshrink(DualState<T>& state, Ids which, bool on_shard) 
     apply(state, which.data(), moves, {}, false);
 }
 
-// Safe screening. With the Gaussian kernel no score changes by more than ‖Δw‖, so a zero coefficient that was farther than
+// Safe screening. With an exponential kernel no score changes by more than ‖Δw‖, so a zero coefficient that was farther than
 // that from violating still does not violate. All other variables join the active set. False if they are too many.
 template <class T> bool screen_one(DualState<T>& state, QP<T>& qp, double error) {
-    if (qp.levels.size() != 1 || state.cache.tiles.function.gaussian_rate() == 0) return false;
+    if (qp.levels.size() != 1 || state.cache.tiles.function.exponential_rate() == 0) return false;
     ActiveSet<T>& level = qp.levels[0];
     const Steps steps = steps_of(state, level);
     double squared = 0;

@@ -116,6 +116,7 @@ public:
         int64_t degree;
 
         bool is_operator() const { return kind == sum || kind == product; }
+        bool is_exponential() const { return kind == gaussian || kind == laplacian || kind == chi2; }
         Additive additive() const {
             return kind == chi2 ? Additive::chi2 : kind >= minmax ? Additive::intersection : Additive::dot;
         }
@@ -137,10 +138,10 @@ public:
         return used;
     }
 
-    bool is_gaussian() const { return nodes_.size() == 1 && nodes_[0].kind == gaussian; }
+    bool is_exponential() const { return nodes_.size() == 1 && nodes_[0].is_exponential(); }
 
-    // r, if the kernel is 2^(r ‖u − v‖²); or zero.
-    double gaussian_rate() const { return is_gaussian() ? -nodes_[0].gamma * log2_e : 0; }
+    // r, if the kernel is 2^(r × its additive kernel's distance); or zero.
+    double exponential_rate() const { return is_exponential() ? -nodes_[0].gamma * log2_e : 0; }
 
     // For a kernel of one additive kernel. `width` is a multiple of two vectors, and `out` may be the products.
     template <class T, class Pairs> WM_INLINE void apply(const Pairs pairs, int width, T* out) const {
@@ -148,8 +149,8 @@ public:
         apply_mixed([=](Additive) { return pairs; }, width, out);
     }
 
-    // The same for the Gaussian kernel alone, without a call.
-    template <class T> WM_INLINE void apply_gaussian(const RowPairs<T> pairs, int width, T* out) const {
+    // The same for an exponential kernel alone, without a call.
+    template <class T> WM_INLINE void apply_exponential(const RowPairs<T> pairs, int width, T* out) const {
         exponential(nodes_[0], pairs, 0, width, out);
     }
 
@@ -207,7 +208,7 @@ private:
         };
         // A row of zeros has zero for both parts of a ratio, and for the result.
         const auto ratio = [](Vec<T> above, Vec<T> below) { return below > T(0) ? above / below : Vec<T>{}; };
-        if (node.kind == gaussian || node.kind == laplacian || node.kind == chi2) {
+        if (node.is_exponential()) {
             exponential(node, pairs, first, count, out);
         } else if (node.kind == linear || node.kind == intersection) {
             fill([&](int c) { return pairs.product(c); });

@@ -67,7 +67,8 @@ std::unique_ptr<Layout<float>> bit_layout(const Points& points, double step);
 // Rows are lists of nonzeros, and columns an index by feature. For wide, very sparse data.
 template <class T> std::unique_ptr<Layout<T>> scattered_layout(Additive additive);
 
-// Rows are lists of nonzeros, and columns dense panels, for the intersection or χ² sum in place of the dot product.
-template <class T> std::unique_ptr<Layout<T>> additive_layout(Additive additive, int64_t width, std::vector<double> centre);
+// As `panel_layout`, for the intersection or χ² sum in place of the dot product. The χ² sum always has sparse rows.
+template <class T>
+std::unique_ptr<Layout<T>> additive_layout(Additive additive, int64_t width, bool sparse_rows, std::vector<double> centre);
 
 }  // namespace WM_LEVEL

@@ -109,7 +109,7 @@ void open_tiles(Tiles<T>* self, const Points& points, const std::string& layout,
     std::vector<double> c(centre.data(), centre.data() + centre.size());
     const auto layout_for = [&](Additive additive) {
         if (layout == "scattered") return scattered_layout<T>(additive);
-        if (additive != Additive::dot) return additive_layout<T>(additive, points.width, c);
+        if (additive != Additive::dot) return additive_layout<T>(additive, points.width, layout == "sparse", c);
         if constexpr (std::is_same_v<T, float>)
             if (layout == "bits") return bit_layout(points, step);
         return panel_layout<T>(points.width, layout == "sparse", c, step, encoding_of(encoding));

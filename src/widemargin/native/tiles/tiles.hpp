@@ -58,7 +58,7 @@ public:
     // Turns one row's dot products with `count` columns into kernel values. `out` may be `dots`.
     WM_INLINE void finish(const T* dots, T norm, const T* norms, int count, T* out) const {
         const int width = int(round_up(count, 2 * lanes<T>));
-        if (function.is_gaussian()) function.apply_gaussian(RowPairs<T>{dots, norm, norms}, width, out);
+        if (function.is_exponential()) function.apply_exponential(RowPairs<T>{dots, norm, norms}, width, out);
         else finish_any_kernel(dots, norm, norms, width, out);
     }
 
@@ -145,14 +145,14 @@ private:
         return tile.resize<T>(layout->tile_rows * layout->tile_columns);
     }
 
-    // Whether `fused` applies: Gaussian values that are each used once are summed from registers, without being stored.
+    // Whether `fused` applies: exponentials that are each used once are summed from registers, without being stored.
     bool fuses(const typename Plan<T>::Tile& terms) const {
-        return std::is_same_v<T, float> && terms.runs.size() == 1 && function.gaussian_rate() != 0;
+        return std::is_same_v<T, float> && terms.runs.size() == 1 && function.exponential_rate() != 0;
     }
 
     void fused(const Pack<T>& rows, const typename Plan<T>::Tile& terms, const Pack<T>& columns, double* out) const {
         const int stride = layout->tile_columns, end = terms.runs[0].end;
-        const T rate = T(function.gaussian_rate());
+        const T rate = T(function.exponential_rate());
         T by_row[most_rows] = {};
         for (int term = 0; term < end; ++term) by_row[terms.rows[term]] += terms.weights[term];
         if (layout->add_gaussians(rows, by_row, columns, rate, out)) return;
