@@ -55,11 +55,29 @@ def test_with_many_rows_the_loss_is_near_that_of_the_true_probabilities(model):
 
 
 @pytest.mark.parametrize("temperature", [1.0, 0.5])
-def test_softmin_recovers_a_distribution_from_its_pairwise_odds(temperature):
-    logs = np.random.default_rng(0).normal(size=(7, 20))
-    pairs = len(class_pairs(7))
-    coupling = Softmin(np.full(pairs, -1.0), np.zeros(pairs), 7, temperature=temperature)
+@pytest.mark.parametrize("k", [7, 90])
+def test_softmin_recovers_a_distribution_from_its_pairwise_odds(k, temperature):
+    logs = np.random.default_rng(0).normal(size=(k, 20))
+    pairs = len(class_pairs(k))
+    coupling = Softmin(np.full(pairs, -1.0), np.zeros(pairs), k, temperature=temperature)
     assert_allclose(coupling.probabilities(Highest(), logs), softmax(logs.T / temperature, axis=1))
+
+
+@pytest.mark.parametrize("model", [SVC(), SVC(kernel="linear"), NuSVC()], ids=str)
+def test_rivals_and_leaders_lose_nothing_to_all_the_pairs(model, monkeypatch):
+    (X, y, _), (new, truth, _) = gaussians(100, 6, 0, 0.9), gaussians(100, 8, 1, 0.9)
+    few = calibrated(model).fit(X, y)
+    chances = few.predict_proba(new)
+    assert_array_equal(chances.argmax(axis=1), few.predict(new))
+    assert_allclose(np.vstack([few.predict_proba(row[None]) for row in new[:9]]), chances[:9], atol=1e-6)
+    assert abs(chances.max(axis=1).mean() - few.score(new, truth)) < 0.1
+    # Only a pair that was cross-validated has an offset.
+    assert 100 * 16 <= np.count_nonzero(few.probB_) <= 100 * 32
+    monkeypatch.setattr("widemargin.solvers.formulations.rivals._MOST_CLASSES_ALL_FOLDED", 100)
+    monkeypatch.setattr("widemargin.models.calibration.MOST_CLASSES_ALL_LEADING", 100)
+    every = calibrated(model).fit(X, y)
+    assert_allclose(few.intercept_, every.intercept_, atol=1e-2)
+    assert log_loss(truth, chances) < 1.02 * log_loss(truth, every.predict_proba(new))
 
 
 def test_the_temperature_and_biases_are_those_that_a_general_minimiser_finds():
@@ -79,7 +97,7 @@ def test_the_temperature_and_biases_are_those_that_a_general_minimiser_finds():
 
 
 @pytest.mark.parametrize("model", [SVC(), SVC(multi_class="ovr"), LinearSVC()], ids=str)
-@pytest.mark.parametrize("k", [4, 40])
+@pytest.mark.parametrize("k", [4, 40, 70])
 def test_a_class_without_weight_has_no_probability(model, k):
     X, y, _ = gaussians(k, 10, 0)
     chances = calibrated(model).fit(X, y, sample_weight=y != 1).predict_proba(X)

@@ -21,6 +21,7 @@ from widemargin.native.deadline import overdue
 from widemargin.problems.problem import Problem
 from widemargin.problems.reductions import BATCH_VARIABLES
 from widemargin.problems.solution import HeldOut
+from widemargin.problems.some_pairs import only_pairs
 
 N_FOLDS = 5
 # More of a user's folds than this are joined into `N_FOLDS`, since each costs a fit.
@@ -88,7 +89,12 @@ class Calibrator:
     def _of_pairs(self, problem: Problem, table: Floats, weights: Floats) -> tuple[Floats, Floats]:
         pairs, k = replace(problem.reduction, pairwise=True), len(problem.classes)
         A, B = np.full(k * (k - 1) // 2, CERTAIN), np.zeros(k * (k - 1) // 2)
-        A[pairs.slots] = -USUAL_SLOPE  # for the pairs whose folds max_time left no time for
+        A[pairs.slots] = np.nan
+        if len(table) < k:
+            # A pair scores all its rows or none, so one row of its first class tells which.
+            first, second = pairs.sides.T
+            probes = pairs.blocks.points[pairs.blocks.offsets[first]]
+            pairs = only_pairs(pairs, np.flatnonzero(~np.isnan(table[second - 1, probes])))
         for batch in takewhile(lambda _: not overdue(), pairs.batches()):
             points, owners = batch.segments.points, batch.segments.spread(batch.problems)
             if len(table) < k:
@@ -105,7 +111,9 @@ class Calibrator:
                 A[slots], B[slots] = fit_sigmoids(
                     segments, scores, batch.y, weights[segments.points], anchored
                 )
-        return A, B
+        # A pair has no held-out scores if its classes are not rivals, or if max_time left no time for them.
+        fitted = A[pairs.slots][~np.isnan(A[pairs.slots])]
+        return np.nan_to_num(A, nan=np.median(fitted) if len(fitted) else -USUAL_SLOPE), B
 
 
 def _of_labels(problem: Problem, scores: Floats, weights: Floats) -> Sigmoids:

@@ -12,15 +12,16 @@ from widemargin.problems.budget import Budget
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
 from widemargin.solvers.formulations.class_means import nearest_means
-from widemargin.solvers.formulations.classes import in_slots, solve_classes
+from widemargin.solvers.formulations.classes import in_slots
 from widemargin.solvers.formulations.crammer_singer import solve_crammer_singer
 from widemargin.solvers.formulations.regression import solve_nu_regression, solve_one_class, solve_regression
+from widemargin.solvers.formulations.rivals import solve_with_rivals
 
 # For each loss: ``solve(problem, engine, budget, start) -> Solution``.
 _METHODS: dict[str, Any] = {
-    "hinge": solve_classes,
-    "squared_hinge": solve_classes,
-    "nu_hinge": solve_classes,
+    "hinge": solve_with_rivals,
+    "squared_hinge": solve_with_rivals,
+    "nu_hinge": solve_with_rivals,
     "epsilon_insensitive": solve_regression,
     "nu_insensitive": solve_nu_regression,
     "one_class": solve_one_class,

@@ -14,7 +14,7 @@ from widemargin._arrays import Floats, Indices
 from widemargin.fitting.calibration import Calibrator
 from widemargin.models.calibration import Calibration, Softmax, Softmin
 from widemargin.models.pairs import pair_index
-from widemargin.models.rules import Highest
+from widemargin.models.rules import NEVER, Highest
 from widemargin.native.deadline import overdue
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import HeldOut
@@ -24,8 +24,10 @@ from widemargin.problems.solution import HeldOut
 _MOST_CLASSES_IN_PAIRS = 32
 # The temperature is fitted to about this many scores, since more would not move it.
 _MOST_SCORES = 300_000
-# However many classes there are, each keeps this many rows, for its bias.
-_FEWEST_ROWS_PER_CLASS = 10
+# However many classes there are, a class with a bias keeps this many rows for it.
+_FEWEST_ROWS_PER_BIAS = 10
+# A temperature without biases keeps about this many rows in all.
+_FEWEST_ROWS = 3000
 # With next to no evidence, a margin of one over a rival stands for these log odds, which is about 95%.
 _USUAL_LOG_ODDS = 3.0
 # A bound on the biases and on the logarithm of the temperature, which keeps a line search from overflowing.
@@ -70,11 +72,12 @@ def _evidence(problem: Problem, scores: Floats, weights: Floats) -> tuple[Indice
     rows = problem.rows[np.asarray(problem.folds)[problem.rows] >= 0]
     rows, k = rows[np.argsort(problem.y[rows], kind="stable")], len(problem.classes)
     sizes = np.bincount(problem.y[rows], minlength=k)
-    steps = (1 + sizes // max(_MOST_SCORES // k**2, _FEWEST_ROWS_PER_CLASS)).repeat(sizes)
+    fewest = _FEWEST_ROWS_PER_BIAS if (by_class := len(scores) == k) else 1 + _FEWEST_ROWS // k
+    steps = (1 + sizes // max(_MOST_SCORES // k**2, fewest)).repeat(sizes)
     kept = (np.arange(len(rows)) - (sizes.cumsum() - sizes).repeat(sizes)) % steps == 0
     rows, steps = rows[kept], steps[kept]
-    # A pair with a class that has no weight has no score.
-    known = np.isfinite(scores[:, rows]).sum(axis=0) >= len(problem.present) - (len(scores) < k)
+    # A softmax needs the score of every class that has weight. Any one pair says something by itself.
+    known = np.isfinite(scores[:, rows]).sum(axis=0) >= (len(problem.present) if by_class else 1)
     return rows[known], (weights[rows] * steps)[known]
 
 
@@ -85,7 +88,7 @@ def _log_odds_of_rivals(
 
     Their softmax gives the own class the probability that `Softmin` does, before that is scaled to sum to
     one. It fits the temperature as well, and needs only the pairs of the row's own class, which the folds
-    have scored.
+    have scored. A class that they have not scored it against is no threat.
     """
     own, points = own[:, None], np.arange(len(own))[:, None]
     first, pairs = own < present, pair_index(own, present, k)  # a class's pair with itself is any, and unused
@@ -93,7 +96,8 @@ def _log_odds_of_rivals(
         of_pairs = (scores[own, points] - scores[present, points]) * np.where(first, 1, -1)
     else:
         of_pairs = scores[present - (present >= own), points]
-    return np.where(present == own, 0.0, (A[pairs] * of_pairs + B[pairs]) * np.where(first, 1, -1))
+    logs = np.where(present == own, 0.0, (A[pairs] * of_pairs + B[pairs]) * np.where(first, 1, -1))
+    return np.where(np.isnan(logs), NEVER, logs)
 
 
 def _fit_temperature(

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from widemargin._arrays import Floats, Indices
-from widemargin.models.pairs import class_pairs, pairs_of_each_class, reordered_pairs
-from widemargin.models.rules import Rule
+from widemargin._arrays import Flags, Floats, Indices
+from widemargin.models.pairs import class_pairs, pair_table, reordered_pairs
+from widemargin.models.rules import Rule, worst_scores
 
 # The slope ``A`` of a pair that has a class without weight. Its score is ±1 or beyond, so it is certain.
 CERTAIN = -40.0
@@ -24,6 +24,10 @@ LEAST_PROBABILITY = 1e-7
 LEAD = 1.01
 # Log odds are cut here, so that a sum of odds cannot overflow even in float32.
 LARGEST_LOG_ODDS = 70.0
+# `Softmin` compares each class with this many. On 26 to 300 classes, the log loss was that of all the pairs.
+LEADING_CLASSES = 16
+# Up to this many classes, choosing the leaders would take longer than comparing with all.
+MOST_CLASSES_ALL_LEADING = 48
 
 
 class Calibration:
@@ -105,21 +109,42 @@ class Coupling(Calibration):
 
 @dataclass(frozen=True, eq=False)
 class Softmin(Coupling):
-    """``p_i ∝ 1 / (1 + Σ_j (r_ji / r_ij)^(1 / temperature))``: a class's worst pairs decide its chance.
+    """``p_i ∝ 1 / Σ_j (r_ji / r_ij)^(1 / temperature)``: a class's worst pairs decide its chance.
 
     At a temperature of 1 this is the coupling of Price, Knerr, Personnaz and Dreyfus (1995). Many pairs that
     are each a little unsure add up to far too much doubt, and a lower temperature takes that back.
+
+    The sum is over a point's `LEADING_CLASSES`, those with the highest `worst_scores`, so its cost grows with
+    the classes and not with their pairs. Pairs whose odds agree with one another lose nothing by that.
     """
 
     temperature: float = 1.0
 
+    @property
+    def width(self) -> int:
+        return 4 * self.n_classes * min(self.n_classes, LEADING_CLASSES)
+
+    @property
+    def present(self) -> Flags:
+        return np.ones(self.n_classes, bool) if self.sizes is None else self.sizes > 0
+
     def probabilities(self, rule: Rule, scores: Floats) -> Floats:
-        logs = (self.A * rule.of_pairs(scores).T + self.B) / self.temperature
-        against_first = np.exp(logs.clip(-LARGEST_LOG_ODDS, LARGEST_LOG_ODDS))
-        against = np.hstack([against_first, 1 / against_first])[:, pairs_of_each_class(self.n_classes)]
-        p = 1 / (1 + against.sum(axis=2))
-        if self.sizes is not None:
-            p *= self.sizes > 0
+        scores, k = rule.of_pairs(scores), self.n_classes
+        if k <= MOST_CLASSES_ALL_LEADING:
+            leaders, pairs = np.arange(k)[:, None], pair_table(k)[:, :, None]
+            logs = scores[pair_table(k)]
+        else:
+            worst = np.where(self.present, worst_scores(scores, k).T, -np.inf)
+            leaders = np.argsort(-worst, kind="stable")[:, :LEADING_CLASSES].T
+            pairs = pair_table(k)[leaders].transpose(0, 2, 1)
+            logs = np.take_along_axis(scores[None], pairs, axis=1)
+        # The axes are the leaders, the classes and the points. A class against itself gets a sign of zero.
+        factors = np.sign(leaders[:, None] - np.arange(k)[:, None]) / self.temperature
+        logs *= self.A[pairs] * factors
+        logs += self.B[pairs] * factors
+        against = np.exp(logs.clip(-LARGEST_LOG_ODDS, LARGEST_LOG_ODDS, out=logs), out=logs).sum(axis=0)
+        # A leader's odds against itself are 1, and no other class may fare better than that.
+        p = self.present / np.maximum(against.T, 1, order="C")
         return np.asarray(p / p.sum(axis=1, keepdims=True))
 
 

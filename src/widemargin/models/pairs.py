@@ -25,11 +25,12 @@ def class_pairs(n_classes: int) -> Indices:
 
 
 @lru_cache(maxsize=4)
-def pairs_of_each_class(n_classes: int) -> Indices:
-    """A row for each class, of its pairs. Where it is the second of one, the number of pairs is added."""
-    own, others = np.arange(n_classes)[:, None], np.arange(n_classes - 1)
-    others = others + (others >= own)
-    return pair_index(own, others, n_classes) + (others < own) * len(class_pairs(n_classes))
+def pair_table(n_classes: int) -> Indices:
+    """The `pair_index` of every two classes. A class's entry with itself is some other pair's."""
+    classes = np.arange(n_classes)
+    table = pair_index(classes[:, None], classes, n_classes)
+    table.flags.writeable = False
+    return table
 
 
 def pair_index(first: Indices, second: Indices, n_classes: int) -> Indices:

@@ -1,17 +1,18 @@
 """Decision rules: from scores to answers. Scores have a row for each function and a column for each point."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
+from widemargin import native
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.models.pairs import class_pairs, reordered_pairs
 
 #: The score of a class that had no weight, where each class has its own.
 NEVER = -1e30
-# Up to this many points, one pass over all the pairs counts votes sooner than a loop over the classes starts.
-_MOST_POINTS_IN_ONE_PASS = 16
 
 
 class Rule:
@@ -141,29 +142,25 @@ def class_rule(
 
 def votes(scores: Floats, n_classes: int) -> Indices:
     """Each class's wins, from a row of scores for each pair. As in LIBSVM, zero goes to the second class."""
-    if (count := scores.shape[1]) <= _MOST_POINTS_IN_ONE_PASS:
-        pairs = class_pairs(n_classes)
-        # Arithmetic is quicker than np.where, whose branches are hard to predict.
-        cells = (scores > 0) * (pairs[:, :1] - pairs[:, 1:]) + pairs[:, 1:]
-        if count > 1:
-            cells = cells * count + np.arange(count)
-        return np.bincount(cells.ravel(), minlength=n_classes * count).reshape(n_classes, count)
-    wins = np.zeros((n_classes, scores.shape[1]), dtype=np.int16 if n_classes < 1 << 15 else np.int64)
-    first = 0
-    for i in range(n_classes - 1):
-        won = scores[first : first + n_classes - 1 - i] > 0
-        wins[i] += won.sum(axis=0, dtype=wins.dtype)
-        wins[i + 1 :] += ~won
-        first += len(won)
-    return wins
+    return _by_class(native.core().count_votes, scores, n_classes, np.int32)
 
 
 def votes_and_confidence(scores: Floats, n_classes: int) -> Floats:
     """scikit-learn's score for a class: its votes, plus its summed scores squeezed into (−⅓, ⅓) for ties."""
-    confidence, first = np.zeros((n_classes, scores.shape[1])), 0
-    for i in range(n_classes - 1):
-        own = scores[first : first + n_classes - 1 - i]
-        confidence[i] += own.sum(axis=0)
-        confidence[i + 1 :] -= own
-        first += len(own)
+    confidence = _by_class(native.core().sum_scores, scores, n_classes)
     return np.asarray(n_classes - 1 - votes(-scores, n_classes) + confidence / (3 * (np.abs(confidence) + 1)))
+
+
+def worst_scores(scores: Floats, n_classes: int) -> Floats:
+    """Each class's lowest score against any other. It is positive for a class that wins all its pairs."""
+    return _by_class(native.core().find_worst_scores, scores, n_classes)
+
+
+def _by_class(
+    tally: Callable[[Any, Floats], None], scores: Floats, n_classes: int, dtype: Any = np.float64
+) -> NDArray[Any]:
+    """A row for each class. The scores are read in the order in which they are stored."""
+    count, by_point = scores.shape[1], scores.flags.f_contiguous
+    totals = np.empty((count, n_classes, 1) if by_point else (1, n_classes, count), dtype)
+    tally(totals, scores.T if by_point else scores)
+    return totals[:, :, 0].T if by_point else totals[0]

@@ -152,6 +152,11 @@ class Core:
         self, points: _Points, rows: Indices, kinds: Indices, weights: Floats, threads: int, /
     ) -> tuple[Indices, Floats]: ...
 
+    # predict/
+    def count_votes(self, totals: _Array, scores: Floats, /) -> None: ...
+    sum_scores = count_votes
+    find_worst_scores = count_votes
+
     # matrix/
     def matrix_tiles32(self, matrix: _Points, slots: Indices, diagonal: Floats, /) -> Tiles: ...
     matrix_tiles64 = matrix_tiles32

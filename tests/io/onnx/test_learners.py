@@ -44,6 +44,13 @@ def test_other_learners(name, arguments):
         assert_agrees(getattr(wm, name)(**arguments).fit(points, y))
 
 
+def test_probabilities_that_come_from_the_leading_classes():
+    rng = np.random.default_rng(0)
+    y = np.arange(280) % 70
+    points = rng.normal(size=(70, X.shape[1]))[y] + rng.normal(0, 0.2, (len(y), X.shape[1]))
+    assert_agrees(wm.SVC(probability=True, random_state=0).fit(points, y, sample_weight=y != 1))
+
+
 @pytest.mark.parametrize("name", ["SVC", "LinearSVC"])
 def test_a_class_without_weight(name):
     assert_agrees(getattr(wm, name)().fit(X, Y, sample_weight=Y != 1))

@@ -9,7 +9,7 @@ import numpy as np
 from widemargin._arrays import Floats, Matrix, dense
 from widemargin.io.onnx.graph import Graph
 from widemargin.io.onnx.kernels import kernel_values
-from widemargin.io.onnx.probabilities import calibrated
+from widemargin.io.onnx.probabilities import calibrated, of_each_class
 from widemargin.models.expansion import KernelFunctions
 from widemargin.models.linear import LinearFunctions
 from widemargin.models.model import Model
@@ -118,12 +118,7 @@ def _sums(graph: Graph, functions: LinearFunctions | KernelFunctions, points: st
 
 def _by_class(graph: Graph, for_first: str, for_second: str, k: int) -> str:
     """Each class's sum over its pairs, of what a pair gives its first class or its second."""
-    i, j = class_pairs(k).T
-    columns = np.zeros((k, k), np.int64)
-    columns[i, j], columns[j, i] = np.arange(2 * len(i)).reshape(2, -1)
-    columns = columns[~np.eye(k, dtype=bool)].reshape(k, k - 1)
-    both = graph("Concat", for_first, for_second, axis=1)
-    return graph("ReduceSum", graph("Gather", both, columns, axis=1), [2], keepdims=0)
+    return graph("ReduceSum", of_each_class(graph, for_first, for_second, k), [2], keepdims=0)
 
 
 def _votes(graph: Graph, scores: str, k: int, first_wins: str) -> str:

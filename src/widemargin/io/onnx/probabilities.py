@@ -10,7 +10,7 @@ import numpy as np
 from widemargin._arrays import Floats, Indices
 from widemargin.io.onnx.graph import Graph
 from widemargin.models import calibration as kinds
-from widemargin.models.pairs import class_pairs, pairs_of_each_class, reordered_pairs
+from widemargin.models.pairs import class_pairs, reordered_pairs
 from widemargin.models.rules import Highest, Rule, Sign
 
 
@@ -31,17 +31,8 @@ def calibrated(graph: Graph, calibration: kinds.Calibration, rule: Rule, scores:
             scores = graph("Gather", _of_pairs(graph, rule, scores, k), pairs, axis=1)
             p = _couple_as_libsvm(graph, scores, signs * A[pairs], signs * B[pairs], k, always)
             return graph("Gather", p, np.argsort(order), axis=1)
-        case kinds.Softmin(A, B, k, _, sizes, temperature):
-            logs = graph(
-                "Add", graph("Mul", _of_pairs(graph, rule, scores, k), A / temperature), B / temperature
-            )
-            logs = graph("Clip", logs, -kinds.LARGEST_LOG_ODDS, kinds.LARGEST_LOG_ODDS)
-            odds = graph("Exp", graph("Concat", logs, graph("Neg", logs), axis=1))
-            against = graph(
-                "ReduceSum", graph("Gather", odds, pairs_of_each_class(k), axis=1), [2], keepdims=0
-            )
-            present = np.ones(k) if sizes is None else 1.0 * (sizes > 0)
-            return normalised(graph, graph("Div", present, graph("Add", against, 1.0)))
+        case kinds.Softmin(n_classes=k):
+            return _softmin(graph, calibration, _of_pairs(graph, rule, scores, k))
         case kinds.Coupling(A, B, k, decides, sizes):
             A, B = np.asarray(A, np.float64), np.asarray(B, np.float64)
             return _couple(graph, _of_pairs(graph, rule, scores, k), A, B, k, sizes if decides else None)
@@ -53,6 +44,36 @@ def _of_pairs(graph: Graph, rule: Rule, scores: str, k: int) -> str:
     if isinstance(rule, Highest):
         return graph("Sub", *(graph("Gather", scores, side, axis=1) for side in class_pairs(k).T))
     return graph("Neg", scores) if isinstance(rule, Sign) else scores
+
+
+def of_each_class(graph: Graph, for_first: str, for_second: str, k: int, with_itself: bool = False) -> str:
+    """Of shape (points, classes, rivals): what each pair gives its first class or its second.
+
+    ``with_itself``, a class is among its own rivals, with a zero.
+    """
+    first, second = class_pairs(k).T
+    columns = np.full((k, k), 2 * len(first))
+    columns[first, second], columns[second, first] = np.arange(2 * len(first)).reshape(2, -1)
+    both = graph("Concat", for_first, for_second, axis=1)
+    if with_itself:
+        return graph("Gather", graph("Pad", both, [0, 0, 0, 1]), columns, axis=1)
+    return graph("Gather", both, columns[~np.eye(k, dtype=bool)].reshape(k, k - 1), axis=1)
+
+
+def _softmin(graph: Graph, softmin: kinds.Softmin, scores: str) -> str:
+    k, present, temperature = softmin.n_classes, softmin.present, softmin.temperature
+    logs = graph("Add", graph("Mul", scores, softmin.A / temperature), softmin.B / temperature)
+    logs = of_each_class(graph, graph("Neg", logs), logs, k, with_itself=True)
+    if k > kinds.MOST_CLASSES_ALL_LEADING:
+        own = of_each_class(graph, scores, graph("Neg", scores), k)
+        worst = graph("Reshape", graph.several(2, "TopK", own, [1], largest=0)[0], [-1, k])
+        leaders = graph.several(2, "TopK", graph("Where", present, worst, -np.inf), [kinds.LEADING_CLASSES])[
+            1
+        ]
+        logs = graph("GatherND", logs, graph("Unsqueeze", leaders, [2]), batch_dims=1)
+    odds = graph("Exp", graph("Clip", logs, -kinds.LARGEST_LOG_ODDS, kinds.LARGEST_LOG_ODDS))
+    against = graph("Max", graph("ReduceSum", odds, [1], keepdims=0), 1.0)
+    return normalised(graph, graph("Div", 1.0 * present, against))
 
 
 def sigmoid(graph: Graph, scores: str, A: Any, B: Any) -> str:
@@ -77,11 +98,7 @@ def with_complement(graph: Graph, second: str) -> str:
 
 def _pairwise_chances(graph: Graph, scores: str, A: Floats, B: Floats, k: int) -> str:
     wins = graph("Clip", sigmoid(graph, scores, A, B), kinds.LEAST_PROBABILITY, 1 - kinds.LEAST_PROBABILITY)
-    both = graph("Pad", graph("Concat", wins, graph("Sub", 1.0, wins), axis=1), [0, 0, 0, 1])
-    first, second = class_pairs(k).T
-    columns = np.full((k, k), 2 * len(A))  # the diagonal is the column of zeros
-    columns[first, second], columns[second, first] = np.arange(2 * len(A)).reshape(2, -1)
-    return graph("Gather", both, columns, axis=1)
+    return of_each_class(graph, wins, graph("Sub", 1.0, wins), k, with_itself=True)
 
 
 def _coupling_matrix(graph: Graph, r: str, k: int) -> str:
