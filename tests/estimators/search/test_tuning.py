@@ -15,7 +15,7 @@ from sklearn.datasets import load_digits, make_moons
 from sklearn.metrics import make_scorer, matthews_corrcoef
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, ShuffleSplit
 
-from widemargin import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
+from widemargin import SVC, SVCCV, SVR, LinearSVCCV, NuSVC, NuSVR, OneClassSVM
 from widemargin.kernels import Gaussian
 
 FAMILY = [
@@ -192,3 +192,40 @@ def test_pairs_that_finish_early_on_the_path_keep_their_models():
     X, y = clusters(90, k=5)
     X[y >= 3] += 4 * y[y >= 3, None]
     assert_same_search(X, y, Cs=[0.1, 1, 3, 10, 30, 1000])
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("signal", ["duration", "other columns"])
+def test_the_default_grid_reaches_what_timestamps_dwarf(signal, layout):
+    rng = np.random.default_rng(0)
+    start, duration, others = (
+        rng.uniform(1.7e9, 1.73e9, 600),
+        rng.uniform(0, 1e5, 600),
+        rng.normal(size=(600, 2)),
+    )
+    if signal == "duration":
+        rows, y = np.column_stack([start, start + duration]), duration > 5e4
+    else:
+        rows, y = np.column_stack([start, rng.permutation(start), others]), others.sum(axis=1) > 0
+    assert LinearSVCCV().fit(layout(rows[:400]), y[:400]).score(layout(rows[400:]), y[400:]) > 0.97
+
+
+def test_a_default_grid_widens_and_is_then_scored_in_full_but_a_list_stays():
+    rows = np.random.default_rng(0).uniform(0, 1, (600, 1))
+    y = np.sin(60 * rows[:, 0]) > 0
+    search = SVCCV(Cs=[10]).fit(rows, y)
+    gammas = search.cv_results_["param_gamma"]
+    assert len(gammas) > 5
+    assert search.best_score_ > 0.95
+    expected = GridSearchCV(SVC(C=10), {"gamma": gammas}).fit(rows, y).cv_results_["mean_test_score"]
+    assert_allclose(search.cv_results_["mean_test_score"], expected, atol=0.005)
+    with pytest.warns(UserWarning, match="The best gamma, .*, is on the edge"):
+        assert len(SVCCV(Cs=[10], gammas=gammas[:5]).fit(rows, y).cv_results_["params"]) == 5
+
+
+@pytest.mark.parametrize(("search", "size"), [(SVCCV(), 30), (LinearSVCCV(), 7)], ids=str)
+def test_a_tie_at_the_edge_does_not_widen_the_grid(search, size):
+    y = np.arange(100) % 2
+    rows = np.random.default_rng(0).normal(size=(100, 3)) + 10 * y[:, None]
+    assert search.fit(rows, y).best_index_ == 0
+    assert len(search.cv_results_["params"]) == size

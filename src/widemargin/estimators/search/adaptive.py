@@ -6,11 +6,14 @@ gain's standard error. Until there is nothing left to do, the search
 1. tries, on the first folds, the neighbours of the leader and of each candidate that is about as good;
 2. gives more folds to the leader, and to each candidate that may yet beat it by enough to matter;
 3. widens the grid where the leader is on an edge, and better than the value inside it.
+
+A search of the whole grid takes only the last step, and only for the parameters whose values are defaults.
 """
 
 import math
 from bisect import insort
 from collections import Counter
+from collections.abc import Collection
 from itertools import groupby
 
 import numpy as np
@@ -81,8 +84,15 @@ class AdaptiveSearch:
         while True:
             if wanted := self._untried():
                 self._climb(wanted)
-            elif not self._race() and not self._widen():
+            elif not self._race() and not self._widen(trials.grid):
                 return self._edges()
+
+    def run_in_full(self, open_ended: Collection[str]) -> list[tuple[str, int]]:
+        """The same for a search that skips nothing, and widens only the ``open_ended`` parameters."""
+        edges = full_search(self._trials)
+        while self._widen(open_ended):
+            edges = full_search(self._trials)
+        return [edge for edge in edges if edge[0] not in open_ended or edge in self._edges()]
 
     # Comparisons
 
@@ -170,12 +180,12 @@ class AdaptiveSearch:
                 edges.append((name, step))
         return edges
 
-    def _widen(self) -> bool:
+    def _widen(self, names: Collection[str]) -> bool:
         """Add a value past an edge, at the ratio of the last two. Say whether there was one to add."""
         for name, step in self._edges():
             values = self._trials.grid[name]
             edge, inner = values[:2] if step < 0 else values[:-3:-1]
-            if self._added[name, step] < _MOST_VALUES_PAST_EDGE and 0 < inner < math.inf:
+            if name in names and self._added[name, step] < _MOST_VALUES_PAST_EDGE and 0 < inner < math.inf:
                 (value,) = rounded([edge * (edge / inner)])
                 if 0 < value < math.inf and (value - edge) * step > 0:
                     self._added[name, step] += 1

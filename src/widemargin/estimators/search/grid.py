@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from widemargin._arrays import Floats, Matrix
+from widemargin._arrays import Floats, Indices, Matrix, dense
 from widemargin.engines import make_engine
 from widemargin.engines.array.values import take
 from widemargin.estimators.kernel_arguments import resolve_kernel, scale_gamma, takes_gamma
@@ -20,6 +20,10 @@ _ROWS_SAMPLED = 256
 _GAMMA_POWERS = -2.0, 2.0
 # The default epsilons span these powers of five, around a tenth of the targets' standard deviation.
 _EPSILON_POWERS = -1.0, 1.0
+# Directions that dwarf the others are sought among this many of the widest columns.
+_WIDEST_COLUMNS = 64
+# A direction this much shorter than the largest value is rounding.
+_LEAST_DIRECTION = 1e-14
 
 
 def given_grid(name: str, values: Any, *, zero: bool = False, infinity: bool = False) -> list[float]:
@@ -43,10 +47,14 @@ def _exponents(count: int, ends: tuple[float, float]) -> Floats:
     return np.linspace(*ends, count) if count > 1 else np.array([sum(ends) / 2])
 
 
+def _sampled_rows(weights: Floats) -> Indices:
+    rows = np.flatnonzero(weights)
+    return np.ascontiguousarray(rows[:: len(rows) // _ROWS_SAMPLED + 1])
+
+
 def _spread(X: Matrix, weights: Floats, kernel: Any) -> tuple[float, float]:
     """The mean squared distance between two points in feature space, and a point's mean squared length."""
-    rows = np.flatnonzero(weights)
-    rows = np.ascontiguousarray(rows[:: len(rows) // _ROWS_SAMPLED + 1])
+    rows = _sampled_rows(weights)
     sample = X[np.ix_(rows, rows)] if isinstance(kernel, str) else take(X, rows)
     shifted = isinstance(kernel, Linear) and not sparse.issparse(X)
     K = make_engine(sample, kernel, may_shift=shifted).gram(np.arange(len(rows)))
@@ -73,6 +81,37 @@ def default_Cs(
     """``scale`` times a range of ``powers`` of ten, where the kernel puts points about a unit apart."""
     unit = scale if isinstance(kernel, Exponential) else scale / _spread(X, weights, kernel)[0]
     return rounded(unit * 10 ** _exponents(count, powers))
+
+
+def linear_Cs(count: int, X: Matrix, weights: Floats, powers: tuple[float, float]) -> list[float]:
+    """`default_Cs` for a linear model, and more at the same ratio if some directions dwarf the rest.
+
+    A timestamp does that. The other directions then count for nothing over the whole range, so no rising
+    score would lead a search to them. The values go on to the end of their own range, or to the plain
+    learner's ``C`` of 1, since directions that need more may be no more than the errors of rounded data.
+    """
+    Cs = default_Cs(count, X, weights, Linear(), powers)
+    if count == 1 or Cs[-1] >= 1:
+        return Cs
+    variances, reach = _principal_variances(take(X, _sampled_rows(weights))), 10 ** powers[1]
+    # A direction is dwarfed if the one before it is far longer. So is the median one, if the first is.
+    longer, middle = np.r_[variances[:1], variances[:-1]], len(variances) // 2
+    longer[middle : middle + 1] = variances[:1]
+    if not len(dwarfed := np.flatnonzero(longer > reach * variances)):
+        return Cs
+    last, step = min(reach / (2 * variances[dwarfed[-1] :].sum()), 1), np.ptp(powers) / (count - 1)
+    return Cs + rounded(Cs[-1] * 10 ** np.arange(step, np.log10(last / Cs[-1]) + step, step))
+
+
+def _principal_variances(sample: Matrix) -> Floats:
+    """Of the widest columns, in descending order, without those that are rounding."""
+    if sparse.issparse(sample):
+        used, columns = np.unique(sample.indices, return_inverse=True)
+        sample = sparse.csr_array((sample.data, columns, sample.indptr), (sample.shape[0], len(used)))
+    ranges = dense(sample.max(axis=0) - sample.min(axis=0)).ravel()
+    widest = dense(sample[:, np.argsort(-ranges)[:_WIDEST_COLUMNS]]).astype(np.float64)
+    deviations = np.linalg.svd(widest - widest.mean(axis=0), compute_uv=False) / np.sqrt(len(widest))
+    return np.square(deviations[deviations > _LEAST_DIRECTION * np.abs(widest).max(initial=0)])
 
 
 def kernel_grid(search: Any, folds: Folds, powers: tuple[float, float], scale: float = 1.0) -> Grid:

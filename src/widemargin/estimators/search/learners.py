@@ -9,15 +9,14 @@ from widemargin.estimators.kernel.svc import SVC
 from widemargin.estimators.kernel.svr import SVR
 from widemargin.estimators.linear.svc import LinearSVC
 from widemargin.estimators.search.grid import (
-    default_Cs,
     default_epsilons,
     given_grid,
     kernel_grid,
+    linear_Cs,
     target_scale,
 )
 from widemargin.estimators.search.search import SEARCHED, LearnerCV, Search, Values
 from widemargin.estimators.search.trials import Folds, Grid, Trials
-from widemargin.kernels.functions import Linear
 
 # The default C spans these powers of ten, for a kernel under which points are about a unit apart. The best C
 # is rarely outside them.
@@ -43,7 +42,8 @@ class SVCCV(LearnerCV, SVC):
     Parameters
     ----------
     Cs : int or sequence of float, default=6
-        The values of ``C``, or how many to spread over a range that suits the kernel's scale.
+        The values of ``C``, or how many to spread over a range that suits the kernel's scale. The range
+        is widened where the best value is on its edge, and clearly better than the next.
     gammas : int or sequence of float, default=5
         The same for ``gamma``, around the inverse of the mean squared distance between points. It is ignored
         for a kernel that has no ``gamma`` argument.
@@ -137,7 +137,7 @@ class LinearSVCCV(LearnerCV, LinearSVC):
     ----------
     Cs : int or sequence of float, default=7
         The values of ``C``, or how many to spread from 0.1 to 1,000 over the mean squared distance between
-        points.
+        points. More are added where a few columns dwarf the others, and as in `SVCCV`.
 
     Examples
     --------
@@ -153,7 +153,7 @@ class LinearSVCCV(LearnerCV, LinearSVC):
 
     def _grid(self, folds: Folds) -> Grid:
         given = given_grid("Cs", self.Cs, infinity=True)
-        return {"C": given or default_Cs(self.Cs, folds.X, folds.problem.weights, Linear(), _LINEAR_POWERS)}
+        return {"C": given or linear_Cs(self.Cs, folds.X, folds.problem.weights, _LINEAR_POWERS)}
 
 
 class LearnerSearch(Search):

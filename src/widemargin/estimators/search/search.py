@@ -44,7 +44,7 @@ from widemargin.estimators.search.adaptive import AdaptiveSearch
 from widemargin.estimators.search.fits import FoldFits
 from widemargin.estimators.search.scoring import Scoring, named_scorers
 from widemargin.estimators.search.splits import SPLITTERS_OF_ROWS, Splits, counted_splits
-from widemargin.estimators.search.trials import Folds, Grid, OutOfTime, Trials, full_search
+from widemargin.estimators.search.trials import Folds, Grid, OutOfTime, Trials
 from widemargin.native.deadline import until
 from widemargin.problems.budget import Budget
 from widemargin.problems.certificate import NotSeparableError
@@ -269,7 +269,9 @@ class Search(Parameters, BaseEstimator):
 
     def _explore(self, trials: Trials) -> list[tuple[str, int]]:
         """Score candidates, and return the edges to warn of."""
-        return AdaptiveSearch(trials).run() if self.search == "adaptive" else full_search(trials)
+        search = AdaptiveSearch(trials)
+        counted = [name for name in ("C", "gamma") if isinstance(getattr(self, f"{name}s", None), Integral)]
+        return search.run() if self.search == "adaptive" else search.run_in_full(counted)
 
     def _keep_results(self, trials: Trials) -> None:
         self.cv_results_, self.n_splits_ = trials.results(), len(trials.folds.splits)

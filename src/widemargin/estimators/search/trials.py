@@ -194,12 +194,12 @@ class OutOfTime(Exception):
 
 
 def full_search(trials: Trials) -> list[tuple[str, int]]:
-    """Score every candidate on every fold, and return the `Trials.edges` of the best."""
+    """Score each untried candidate on every fold, and return the `Trials.edges` of the best."""
     Cs, *others = trials.grid.values()
     # From the middle outwards, in case time runs out. Kernel values go with gamma, so it changes least.
     for values in product(*map(_from_the_middle, reversed(others))):
-        for _ in trials.follow(values[::-1], Cs, list(range(len(trials.folds.splits)))):
-            pass
+        if untried := [C for C in Cs if (C, *values[::-1]) not in trials.scores]:
+            list(trials.follow(values[::-1], untried, list(range(len(trials.folds.splits)))))
     return trials.edges(leader) if (leader := trials.leader()) else []
 
 
