@@ -96,6 +96,15 @@ def test_the_temperature_and_biases_are_those_that_a_general_minimiser_finds():
     assert_allclose([1 / temperature, *bias], expected, atol=5e-3)
 
 
+def test_one_row_a_class_gives_a_temperature_and_no_biases():
+    rng, own = np.random.default_rng(0), np.arange(700)
+    # Each row's own class is then drawn from softmax(2 × logits).
+    logits = rng.normal(size=(700, 700)) + 2 * np.eye(700)
+    temperature, bias = _fit_temperature(logits, own, np.ones(700), biased=True)
+    assert temperature == pytest.approx(0.5, rel=0.1)
+    assert not bias.any()
+
+
 @pytest.mark.parametrize("model", [SVC(), SVC(multi_class="ovr"), LinearSVC()], ids=str)
 @pytest.mark.parametrize("k", [4, 40, 70])
 def test_a_class_without_weight_has_no_probability(model, k):

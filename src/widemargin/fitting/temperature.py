@@ -113,14 +113,20 @@ def _fit_temperature(
     k = logits.shape[1]
     if not len(own):
         return 1.0, np.zeros(k)
-    logits = logits - logits[np.arange(len(own)), own, None]
-    totals = np.bincount(own, weights, k)
+    if biased and np.bincount(own).max() == 1:
+        # One row says next to nothing of its class's bias, and a temperature alone needs fewer rows.
+        step = 1 + logits.size // _MOST_SCORES
+        return _fit_temperature(logits[::step], own[::step], weights[::step] * step)
+    logits = np.subtract(logits, logits[np.arange(len(own)), own, None], order="C")
+    totals, scratch = np.bincount(own, weights, k), np.empty_like(logits)
 
     def loss(variables: Floats) -> tuple[float, Floats]:
         sharpness, bias = np.exp(variables[0]), variables[1:] if biased else np.zeros(k)
-        logs = sharpness * logits + bias
+        logs = np.multiply(logits, sharpness, out=scratch)
+        logs += bias
         largest = logs.max(axis=1)
-        odds = np.exp(logs - largest[:, None])
+        logs -= largest[:, None]
+        odds = np.exp(logs, out=logs)
         sums = odds.sum(axis=1)
         odds *= (weights / sums)[:, None]
         value = (
