@@ -68,7 +68,7 @@ def test_the_report_is_true_and_the_original_is_untouched(case, tmp_path):
 def test_a_linear_kernel_loses_nothing():
     model = SVC(kernel="linear").fit(X, LABELS % 2)
     small = compress(model, X, n_components=50)
-    assert len(small.support_) == 3
+    assert len(small.support_) == X.shape[1] + 1
     assert_allclose(small.coef_, model.coef_, atol=1e-9)
     assert_allclose(small.margin_, model.margin_, rtol=1e-6)
 
@@ -117,11 +117,24 @@ def test_a_rare_kind_of_vector_is_kept_while_there_is_room():
     assert_allclose(scores(compress(model, rows, 30), rows), scores(model, rows), atol=1e-6)
 
 
-def test_a_linear_model_beside_a_timestamp_is_refused_and_a_scaled_one_is_kept():
+def beside_a_timestamp(seconds):
     rng = np.random.default_rng(0)
-    X = np.column_stack([1.7e9 + rng.uniform(0, 30, 600), rng.normal(size=(600, 5))])
-    y = X[:, 1] + X[:, 2] + rng.normal(0, 0.5, 600) > 0
+    X = np.column_stack([1.7e9 + rng.uniform(0, seconds, 600), rng.normal(size=(600, 5))])
+    return X, X[:, 1] + X[:, 2] + rng.normal(0, 0.5, 600)
+
+
+@pytest.mark.parametrize("seconds", [30, 1e5])
+@pytest.mark.parametrize(("kind", "cuts"), [(SVC, [0]), (SVC, [-0.7, 0.7]), (SVR, [-1, 0, 1])], ids=str)
+def test_a_linear_model_beside_a_timestamp_keeps_its_scores(kind, cuts, seconds):
+    X, signal = beside_a_timestamp(seconds)
+    model = kind(kernel="linear").fit(X, np.digitize(signal, cuts))
+    small = compress(model, X, 21)
+    assert len(small.support_) <= 21
+    assert_allclose(scores(small, X), scores(model, X), atol=1e-4)
+    assert small.compression_.largest_change <= small.compression_.score_bound
+
+
+def test_too_few_vectors_to_span_the_columns_are_refused_beside_a_timestamp():
+    X, signal = beside_a_timestamp(30)
     with pytest.raises(ValueError, match="cannot tell its support vectors apart"):
-        compress(SVC(kernel="linear").fit(X, y), X, 20)
-    X -= X.mean(axis=0)
-    assert compress(SVC(kernel="linear").fit(X, y), X, 20).compression_.agreement == 1
+        compress(SVC(kernel="linear").fit(X, signal > 0), X, 5)

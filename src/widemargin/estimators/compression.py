@@ -12,7 +12,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.utils import check_scalar
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin._arrays import Floats, Indices, Matrix, pieces
+from widemargin._arrays import Floats, Indices, Matrix, dense, pieces
 from widemargin.engines import make_engine
 from widemargin.engines.array.values import count, joined, take
 from widemargin.engines.cpu.layouts import sample_rows
@@ -24,7 +24,9 @@ from widemargin.estimators.learner import model_of
 from widemargin.estimators.pipelines import fitted_steps_of
 from widemargin.estimators.threshold import keeping_threshold
 from widemargin.fitting.compression import Compressor
+from widemargin.fitting.linear_span import rewritten_in_span
 from widemargin.fitting.low_rank import BYTES_PER_BASIS_PAIR
+from widemargin.kernels.functions import Linear
 from widemargin.models.expansion import KernelFunctions
 from widemargin.models.linear import margins_of
 from widemargin.models.pairs import class_pairs, table_rows
@@ -56,10 +58,11 @@ class Compression:
         Of the scores of those rows.
     weight_change : ndarray
         ``‖Δw‖`` for each function. Its score at any ``x`` changes by at most this times ``√k(x, x)``. It is
-        infinite for a kernel that is not positive semi-definite.
+        infinite for a kernel that is not positive semi-definite. A linear model's intercept may also move,
+        to make up for the rounding of ``w``.
     score_bound : float
-        That bound, for the worst function and the longest row of ``X``. With the Gaussian kernel it holds for
-        every ``x``.
+        The bound on both, for the worst function and the longest row of ``X``. With the Gaussian kernel it
+        holds for every ``x``.
     """
 
     __module__ = "widemargin"
@@ -139,6 +142,16 @@ def _compressed(learner: Any, given: Any, size: int) -> Any:
         )
     if size >= count(vectors):
         small, after, change = deepcopy(learner), before, np.zeros(before.shape[0])
+    elif isinstance(kernel, Linear) and (after := rewritten_in_span(functions, size)) is not None:
+        kept = np.unique(after.indices).astype(np.int64)
+        after, small = after[:, kept], _with_vectors(learner, kept, after[:, kept], in_pairs)
+        lost = dense(functions.weights() - _functions_of(small).weights())
+        if getattr(learner, "fit_intercept", True):
+            # A large offset multiplies the rounding of w, and the intercepts make up for that.
+            small.intercept_ = learner.intercept_ + lost @ dense(vectors[[0]])[0]
+        if hasattr(small, "offset_"):
+            small.offset_ = -small.intercept_
+        change = np.linalg.norm(lost, axis=1)
     else:
         require_memory(BYTES_PER_BASIS_PAIR * size**2, f"Keeping {size:,} vectors", "Lower n_components.")
         rng = np.random.default_rng(0)
@@ -160,15 +173,17 @@ def _compressed(learner: Any, given: Any, size: int) -> Any:
         if not seems_positive(kernel, engine, kept):
             change = np.full_like(change, np.inf)
     expansions = [replace(each, tol=_SCORE_TOL) for each in (functions, _functions_of(small))]
-    rms, largest, longest = _score_changes(expansions, kernel, X)
+    shifts = small._model().intercepts - learner._model().intercepts
+    rms, largest, longest = _score_changes(expansions, shifts, kernel, X)
     # Places are left empty only once every vector seems spanned, and then the scores should hardly change.
     seems_spanned = 2 * after.shape[1] <= size < count(vectors) and np.isfinite(change).all()
     if seems_spanned and rms > _MOST_SPANNED_CHANGE * _spread(functions, X):
         raise ValueError(
             "This model cannot be compressed: float64 cannot tell its support vectors apart, as happens "
-            "beside a column of timestamps. Fit it on scaled features, for example after StandardScaler."
+            "beside a column of timestamps. Fit it on scaled features, for example after StandardScaler. "
+            "A linear model can also be kept whole, with more vectors for each class than there are features."
         )
-    bound = float(change.max() * longest)
+    bound = float((change * longest + np.abs(shifts)).max())
     small.compression_ = Compression(before.shape[1], after.shape[1], np.nan, rms, largest, change, bound)
     return small
 
@@ -204,13 +219,18 @@ def _margins(learner: Any, norms: Floats) -> Floats:
     return margins_of(norms)
 
 
-def _score_changes(expansions: list[KernelFunctions], kernel: Any, X: Any) -> tuple[float, float, float]:
-    """The root mean square and the largest change of a score, and the largest ``√k(x, x)``."""
+def _score_changes(
+    expansions: list[KernelFunctions], shifts: Floats, kernel: Any, X: Any
+) -> tuple[float, float, float]:
+    """The root mean square and the largest change of a score, and the largest ``√k(x, x)``.
+
+    ``shifts`` are the changes of the intercepts.
+    """
     before, after = expansions
     squares, largest, longest = 0.0, 0.0, 0.0
     for part in pieces(count(X), _SCORES_AT_ONCE // before.count + 1):
         rows = take(X, part)
-        changes = after(rows) - before(rows)
+        changes = after(rows) - before(rows) + shifts[:, None]
         lengths = make_engine(rows, kernel, cache_size=1).lengths
         squares, largest = squares + np.square(changes).sum(), max(largest, np.abs(changes).max())
         longest = max(longest, 1.0 if lengths is None else lengths.max())

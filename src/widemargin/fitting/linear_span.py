@@ -1,17 +1,19 @@
-"""The low-rank fit of a linear kernel whose values have too few digits, as they do beside a timestamp.
+"""Writes a linear ``w`` as a sum of few rows without kernel values, which lose their digits to a timestamp.
 
-A basis that spans the rows confines nothing. So the linear solvers, which work on the columns themselves,
-find ``w``, and it is then written as a sum of rows.
+A basis that spans the rows confines nothing. So for a low-rank fit the linear solvers, which work on the
+columns themselves, find ``w``. For a compression it is the model's own.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
-from scipy import linalg
+from scipy import linalg, sparse
 
 from widemargin._arrays import Floats, Indices, Matrix, dense, pieces
 from widemargin.fitting.linear import LinearFitter
-from widemargin.models.expansion import linear_weights
+from widemargin.models.expansion import KernelFunctions, linear_weights
+from widemargin.models.pairs import class_pairs
 from widemargin.problems.budget import Budget, Outcome
 from widemargin.problems.labelled_losses import losses_of
 from widemargin.problems.problem import Problem
@@ -28,14 +30,10 @@ _LARGEST_ROUNDED_GAP = 0.5
 def solve_in_span(X: Matrix, problem: Problem, budget: Budget, n_jobs: int) -> Solution:
     """Every row and class takes part. The basis has at most one point more than there are columns."""
     found = LinearFitter(X, n_jobs).solve(problem, budget)
-    anchor = dense(X[[0]])[0].astype(np.float64)
-    others, scales = _spanning_rows(X, anchor)
-    points = np.sort(np.r_[0, others])
+    points, wanted = _spanning_rows(X), dense(found.weights)
     points = points if problem.classes is None else points[np.argsort(problem.y[points], kind="stable")]
-    vectors, wanted = dense(X[points]).astype(np.float64), dense(found.weights)
-    # The coefficients sum to zero, so the rows' offset cancels. Only the anchor's own difference is zero.
-    coefficients = linalg.lstsq(((vectors - anchor) / scales).T, (wanted / scales).T)[0].T
-    coefficients[:, points == 0] -= coefficients.sum(axis=1, keepdims=True)
+    anchor, scales = dense(X[[0]])[0].astype(np.float64), _ranges(X)
+    coefficients = _as_sum_of(X[points], wanted, int(points.argmin()), scales)
     # The objective is measured again, for the w that rounding leaves to the model.
     w = dense(linear_weights(coefficients, X[points].astype(np.float64)))
     norms, intercepts = np.square(w).sum(axis=1), found.intercepts + (wanted - w) @ anchor
@@ -53,13 +51,54 @@ def solve_in_span(X: Matrix, problem: Problem, budget: Budget, n_jobs: int) -> S
     return replace(found, weights=weights, intercepts=intercepts, norm=norms, primal=primal, outcome=outcome)
 
 
-def _spanning_rows(X: Matrix, anchor: Floats) -> tuple[Indices, Floats]:
-    """Rows whose differences from the ``anchor`` span all the rows', by pivoted QR; and the columns' scales.
+def rewritten_in_span(functions: KernelFunctions, size: int) -> Matrix | None:
+    """Coefficients of the same linear functions on at most ``size`` of their vectors, if so few span all.
+
+    They are a CSR matrix. Each pair of classes uses only its own classes' vectors.
+    """
+    vectors, counts = functions.vectors, functions.counts if functions.in_pairs else None
+    if vectors.shape[1] >= size:
+        return None
+    groups = np.split(np.arange(vectors.shape[0]), [] if counts is None else np.cumsum(counts)[:-1])
+    bases = [rows[_spanning_rows(vectors[rows])] if len(rows) else rows for rows in groups]
+    if sum(map(len, bases)) > size:
+        return None
+    wanted, scales, parts = dense(functions.weights()), _ranges(vectors), []
+    # The weight of a constant column is the sum of the coefficients, or zero if that is rounding.
+    sums = linear_weights(functions.coefficients, np.ones((vectors.shape[0], 1)))
+    pairs = [[0]] if counts is None else class_pairs(len(bases))
+    for own, sides in zip(np.split(np.arange(len(wanted)), len(pairs)), pairs, strict=True):
+        points = np.concatenate([bases[side] for side in sides])
+        part = sparse.lil_array((len(own), vectors.shape[0]))
+        if len(points):
+            part[:, points] = _as_sum_of(vectors[points], wanted[own], 0, scales, sums[own])
+        parts.append(part)
+    return sparse.vstack(parts, format="csr")
+
+
+def _as_sum_of(rows: Matrix, wanted: Floats, anchor: int, scales: Floats, sums: Any = 0.0) -> Floats:
+    """For each ``wanted`` row, coefficients that add up to its entry of ``sums``.
+
+    They are found from the differences to the row at ``anchor``, in which the rows' offset cancels.
+    """
+    rows = dense(rows).astype(np.float64)
+    rest = wanted - sums * rows[anchor]
+    coefficients: Floats = linalg.lstsq(((rows - rows[anchor]) / scales).T, (rest / scales).T)[0].T
+    coefficients[:, [anchor]] += sums - coefficients.sum(axis=1, keepdims=True)
+    return coefficients
+
+
+def _ranges(X: Matrix) -> Floats:
+    highest, lowest = (dense(extreme).ravel() for extreme in (X.max(axis=0), X.min(axis=0)))
+    return np.where(highest > lowest, highest - lowest, 1.0)
+
+
+def _spanning_rows(X: Matrix) -> Indices:
+    """The first row, and rows whose differences from it span all the rows', by pivoted QR. They ascend.
 
     Near rows are preferred, since a sum of them has less to cancel.
     """
-    highest, lowest = (dense(extreme).ravel() for extreme in (X.max(axis=0), X.min(axis=0)))
-    scales, kept = np.where(highest > lowest, highest - lowest, 1.0), np.empty(0, dtype=np.int64)
+    anchor, scales, kept = dense(X[[0]])[0].astype(np.float64), _ranges(X), np.empty(0, dtype=np.int64)
     for block in pieces(X.shape[0], _BLOCK_ROWS):
         rows = np.r_[kept, block]
         differences = dense(X[rows]) - anchor
@@ -67,4 +106,4 @@ def _spanning_rows(X: Matrix, anchor: Floats) -> tuple[Indices, Floats]:
         triangle, pivots = linalg.qr((differences / scales).T, mode="r", pivoting=True)
         sizes = np.abs(triangle.diagonal())
         kept = rows[pivots[: np.count_nonzero(sizes > _LEAST_DIRECTION * sizes[0])]]
-    return kept, scales
+    return np.sort(np.r_[0, kept])

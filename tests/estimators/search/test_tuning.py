@@ -212,7 +212,7 @@ def test_the_default_grid_reaches_what_timestamps_dwarf(signal, layout):
 
 def test_a_default_grid_widens_and_is_then_scored_in_full_but_a_list_stays():
     rows = np.random.default_rng(0).uniform(0, 1, (600, 1))
-    y = np.sin(60 * rows[:, 0]) > 0
+    y = np.sin(40 * rows[:, 0]) > 0
     search = SVCCV(Cs=[10]).fit(rows, y)
     gammas = search.cv_results_["param_gamma"]
     assert len(gammas) > 5
@@ -226,6 +226,6 @@ def test_a_default_grid_widens_and_is_then_scored_in_full_but_a_list_stays():
 @pytest.mark.parametrize(("search", "size"), [(SVCCV(), 30), (LinearSVCCV(), 7)], ids=str)
 def test_a_tie_at_the_edge_does_not_widen_the_grid(search, size):
     y = np.arange(100) % 2
-    rows = np.random.default_rng(0).normal(size=(100, 3)) + 10 * y[:, None]
+    rows = np.random.default_rng(0).normal(size=(100, 3)) + 10 * y[:, None] - 5
     assert search.fit(rows, y).best_index_ == 0
     assert len(search.cv_results_["params"]) == size
