@@ -142,9 +142,9 @@ def _compressed(learner: Any, given: Any, size: int) -> Any:
         )
     if size >= count(vectors):
         small, after, change = deepcopy(learner), before, np.zeros(before.shape[0])
-    elif isinstance(kernel, Linear) and (after := rewritten_in_span(functions, size)) is not None:
-        kept = np.unique(after.indices).astype(np.int64)
-        after, small = after[:, kept], _with_vectors(learner, kept, after[:, kept], in_pairs)
+    elif isinstance(kernel, Linear) and (whole := rewritten_in_span(functions, size)) is not None:
+        kept = np.unique(whole.indices).astype(np.int64)
+        after, small = whole[:, kept], _with_vectors(learner, kept, whole[:, kept], in_pairs)
         lost = dense(functions.weights() - _functions_of(small).weights())
         if getattr(learner, "fit_intercept", True):
             # A large offset multiplies the rounding of w, and the intercepts make up for that.

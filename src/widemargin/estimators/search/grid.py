@@ -111,7 +111,7 @@ def _principal_variances(sample: Matrix) -> Floats:
     ranges = dense(sample.max(axis=0) - sample.min(axis=0)).ravel()
     widest = dense(sample[:, np.argsort(-ranges)[:_WIDEST_COLUMNS]]).astype(np.float64)
     deviations = np.linalg.svd(widest - widest.mean(axis=0), compute_uv=False) / np.sqrt(len(widest))
-    return np.square(deviations[deviations > _LEAST_DIRECTION * np.abs(widest).max(initial=0)])
+    return np.asarray(deviations[deviations > _LEAST_DIRECTION * np.abs(widest).max(initial=0)] ** 2)
 
 
 def kernel_grid(search: Any, folds: Folds, powers: tuple[float, float], scale: float = 1.0) -> Grid:
