@@ -7,7 +7,7 @@ value*. This module has the losses on one score a point. ``C`` has an entry for 
 import math
 from abc import ABC, abstractmethod
 from copy import copy
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -165,7 +165,7 @@ class BoxLoss(Loss):
 
     def at(self, points: Indices | slice) -> "BoxLoss":
         """The loss of some of the points."""
-        return replace(self, targets=self.targets[points], C=self.C[points])
+        return BoxLoss(self.targets[points], self.C[points], self.squared, self.one_sided, self.epsilon)
 
     def excess(self, scores: Floats) -> Floats:
         """The slack ``ξ`` where that is positive, and elsewhere minus the distance to where it would be."""
@@ -192,16 +192,17 @@ class BoxLoss(Loss):
             values += multipliers / sigma
         sides = self.targets if self.one_sided else np.sign(values)
         values *= sides
-        values -= self.epsilon
+        if self.epsilon:
+            values -= self.epsilon
         values /= 1 / sigma if self.diagonal is None else self.diagonal + 1 / sigma
-        np.maximum(values, 0, out=values)
+        np.maximum(values, 0.0, out=values)
         if not self.squared:
             np.minimum(values, self.C, out=values)
         return np.asarray(np.multiply(values, sides, out=values))
 
     def curvature(self, coefficients: Floats, sigma: float) -> Curvature:
         inside = np.abs(coefficients) < (math.inf if self.squared else self.C)
-        rows = np.flatnonzero(inside & (coefficients != 0) if self.one_sided or self.epsilon else inside)
+        rows = (inside & (coefficients != 0) if self.one_sided or self.epsilon else inside).nonzero()[0]
         weights = 1 / ((np.zeros(len(rows)) if self.diagonal is None else self.diagonal[rows]) + 1 / sigma)
         return Curvature(rows, weights, min(sigma, 2 * self.largest_C) if self.smooth else sigma)
 

@@ -85,11 +85,8 @@ def _floor(shares: Floats, least: float) -> float:
 
 def _gains(products: Floats, residuals: Floats, scales: Floats, floor: float) -> Floats:
     """What each candidate would add, or −1 if the share of it outside the span is under ``floor``."""
-    shares = residuals / scales
-    squares = np.einsum("ij,ij->j", products, products)
-    gains: Floats = np.full(len(shares), -1.0)
-    np.divide(squares, residuals, out=gains, where=shares > floor)
-    return gains
+    squares, outside = np.einsum("ij,ij->j", products, products), residuals / scales > floor
+    return np.asarray(np.divide(squares, residuals, out=outside - 1.0, where=outside))
 
 
 def _pivots(
@@ -97,11 +94,14 @@ def _pivots(
 ) -> tuple[Indices, Floats]:
     """The greedy choice within a shortlist, and the upper Cholesky factor of the chosen."""
     rows, residuals, picks = np.empty((most, len(gram))), gram.diagonal().copy(), list[int]()
-    while (done := len(picks)) < most and (gains := _gains(products, residuals, scales, floor)).max() >= 0:
-        picks.append(best := int(gains.argmax()))
+    for done in range(most):
+        gains = _gains(products, residuals, scales, floor)
+        if not gains[best := int(gains.argmax())] >= 0:
+            break
+        picks.append(best)
         length = np.sqrt(residuals[best])
         rows[done] = (gram[best] - rows[:done, best] @ rows[:done]) / length
-        products = products - np.outer(products[:, best] / length, rows[done])
+        products = products - products[:, best, None] / length * rows[done]
         residuals -= np.square(rows[done])
         residuals[best] = 0
     return np.array(picks, dtype=np.int64), np.triu(rows[: len(picks), picks])

@@ -156,17 +156,19 @@ class Part:
     def _free(self) -> tuple[Indices, Floats]:
         """The free rows, and their curvatures."""
         free = self._smoothed.curvature(self._shares, 1 / self._width).rows
-        free = free[self._loss.C[free] > 0]
+        if not self._whole.least_C:
+            free = free[self._loss.C[free] > 0]
         return self._active[free], self._loss.C[free] / self._width
 
     def _update(self) -> Sums:
         """Brings the shares up to date with the scores. Only rows whose share changes cost kernel values."""
         loss, scores, fresh = self._loss, self._scores, self._shares_at(self._scores)
-        changed = np.flatnonzero(fresh != self._shares)
+        changed = (fresh != self._shares).nonzero()[0]
         part, active = loss.at(changed), self._active
+        after, before = part.C * fresh[changed], part.C * self._shares[changed]
         for side, clip in enumerate((np.maximum, np.minimum)):
-            new, old = (clip(part.C * each[changed], 0) for each in (fresh, self._shares))
-            rows = np.flatnonzero(new != old)
+            new, old = clip(after, 0.0), clip(before, 0.0)
+            rows = (new != old).nonzero()[0]
             self._dual_weights[side] += self.features.combine((new - old)[rows], active[changed[rows]])
             self._dual_values[side] += part.dual_value(new) - part.dual_value(old)
         self._shares[:], beta = fresh, loss.C * fresh
