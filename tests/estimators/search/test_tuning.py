@@ -229,3 +229,11 @@ def test_a_tie_at_the_edge_does_not_widen_the_grid(search, size):
     rows = np.random.default_rng(0).normal(size=(100, 3)) + 10 * y[:, None] - 5
     assert search.fit(rows, y).best_index_ == 0
     assert len(search.cv_results_["params"]) == size
+
+
+@ignores_edges
+def test_a_coarse_default_grid_widens_in_small_steps():
+    rows = np.random.default_rng(0).uniform(0, 1, (600, 1))
+    gammas = SVCCV(Cs=[10], gammas=2).fit(rows, np.sin(40 * rows[:, 0]) > 0).cv_results_["param_gamma"]
+    assert len(gammas) > 2
+    assert_allclose(gammas[2:] / gammas[1:-1], 10)

@@ -19,7 +19,7 @@ from itertools import groupby
 import numpy as np
 
 from widemargin._arrays import Indices
-from widemargin.estimators.search.grid import rounded
+from widemargin.estimators.search.grid import LARGEST_ADDED_RATIO, rounded
 from widemargin.estimators.search.trials import Candidate, Trials, full_search
 
 # A candidate stays in the race if its gain may matter within this many standard errors.
@@ -90,7 +90,7 @@ class AdaptiveSearch:
     def run_in_full(self, open_ended: Collection[str]) -> list[tuple[str, int]]:
         """The same for a search that skips nothing, and widens only the ``open_ended`` parameters."""
         edges = full_search(self._trials)
-        while self._widen(open_ended):
+        while self._widen(open_ended, LARGEST_ADDED_RATIO):
             edges = full_search(self._trials)
         return [edge for edge in edges if edge[0] not in open_ended or edge in self._edges()]
 
@@ -180,13 +180,13 @@ class AdaptiveSearch:
                 edges.append((name, step))
         return edges
 
-    def _widen(self, names: Collection[str]) -> bool:
-        """Add a value past an edge, at the ratio of the last two. Say whether there was one to add."""
+    def _widen(self, names: Collection[str], most: float = math.inf) -> bool:
+        """Add a value past an edge, at the ratio of the last two or ``most``. Say whether there was one."""
         for name, step in self._edges():
             values = self._trials.grid[name]
             edge, inner = values[:2] if step < 0 else values[:-3:-1]
             if name in names and self._added[name, step] < _MOST_VALUES_PAST_EDGE and 0 < inner < math.inf:
-                (value,) = rounded([edge * (edge / inner)])
+                (value,) = rounded([edge * np.clip(edge / inner, 1 / most, most)])
                 if 0 < value < math.inf and (value - edge) * step > 0:
                     self._added[name, step] += 1
                     insort(values, value)

@@ -20,6 +20,8 @@ _ROWS_SAMPLED = 256
 _GAMMA_POWERS = -2.0, 2.0
 # The default epsilons span these powers of five, around a tenth of the targets' standard deviation.
 _EPSILON_POWERS = -1.0, 1.0
+#: A default grid of few values has huge steps. Added values take smaller ones, since a huge C is slow.
+LARGEST_ADDED_RATIO = 10.0
 # Directions that dwarf the others are sought among this many of the widest columns.
 _WIDEST_COLUMNS = 64
 # A direction this much shorter than the largest value is rounding.
@@ -84,7 +86,7 @@ def default_Cs(
 
 
 def linear_Cs(count: int, X: Matrix, weights: Floats, powers: tuple[float, float]) -> list[float]:
-    """`default_Cs` for a linear model, and more at the same ratio if some directions dwarf the rest.
+    """`default_Cs` for a linear model, and larger ones if some directions dwarf the rest.
 
     A timestamp does that. The other directions then count for nothing over the whole range, so no rising
     score would lead a search to them. The values go on to the end of their own range, or to the plain
@@ -99,7 +101,8 @@ def linear_Cs(count: int, X: Matrix, weights: Floats, powers: tuple[float, float
     longer[middle : middle + 1] = variances[:1]
     if not len(dwarfed := np.flatnonzero(longer > reach * variances)):
         return Cs
-    last, step = min(reach / (2 * variances[dwarfed[-1] :].sum()), 1), np.ptp(powers) / (count - 1)
+    last = min(reach / (2 * variances[dwarfed[-1] :].sum()), 1)
+    step = min(np.ptp(powers) / (count - 1), np.log10(LARGEST_ADDED_RATIO))
     return Cs + rounded(Cs[-1] * 10 ** np.arange(step, np.log10(last / Cs[-1]) + step, step))
 
 
