@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from widemargin import native
-from widemargin._arrays import Floats, Indices, Matrix
+from widemargin._arrays import Floats, Indices, Matrix, pieces
 from widemargin.native.deadline import check_deadline
 from widemargin.native.parallel import in_threads
 
@@ -175,5 +175,4 @@ class Design:
 
 def slices(count: int, length: int) -> Iterator[slice]:
     """Cuts ``count`` rows of ``length`` values into blocks for BLAS."""
-    step = max(_LEAST_BLOCK_ROWS, _BLOCK_VALUES // max(length, 1))
-    return (slice(start, start + step) for start in range(0, count, step))
+    return pieces(count, max(_LEAST_BLOCK_ROWS, _BLOCK_VALUES // max(length, 1)))

@@ -14,7 +14,7 @@ from widemargin.engines.array.values import take
 from widemargin.fitting.linear_data import LARGEST_DENSE
 from widemargin.fitting.samples import Sample, random_places
 from widemargin.models.rules import NEVER, class_rule
-from widemargin.problems.budget import MANY_CLASSES, Budget, Outcome
+from widemargin.problems.budget import MANY_CLASSES, Budget
 from widemargin.problems.losses import margin_hinge
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Entries, Solution
@@ -138,11 +138,6 @@ def _with_unmeasured(solution: Solution, other: Solution, problems: Flags) -> So
         np.r_[own[kept], others[taken]] for own, others in zip(solution.weights, other.weights, strict=True)
     ]
     order = parts[0].argsort(kind="stable")
-    merged = replace(
-        solution,
-        weights=Entries(*(part[order] for part in parts)),
-        intercepts=np.where(functions, other.intercepts, solution.intercepts),
-        norm=np.where(problems, 0, solution.norm),
-        outcome=np.where(problems, np.int8(Outcome.UNMEASURED), solution.outcome),
-    )
-    return merged.with_bounds(solution.primal, solution.dual)
+    weights = Entries(*(part[order] for part in parts))
+    intercepts = np.where(functions, other.intercepts, solution.intercepts)
+    return replace(solution, weights=weights, intercepts=intercepts).unmeasured(problems)

@@ -155,10 +155,11 @@ class Solution:
         unknown = self.outcome == Outcome.UNMEASURED
         return replace(self, primal=np.where(unknown, np.inf, primal), dual=np.where(unknown, -np.inf, dual))
 
-    def unmeasured(self) -> "Solution":
-        """The same functions, as a stand-in for a stopped fit: nothing is known of their objectives."""
-        outcome = np.full_like(self.outcome, Outcome.UNMEASURED)
-        return replace(self, outcome=outcome, norm=0 * self.norm).with_bounds(self.primal, self.dual)
+    def unmeasured(self, problems: Flags | bool = True) -> "Solution":
+        """The same functions, where those of some ``problems`` are stand-ins whose objectives are unknown."""
+        outcome = np.where(problems, np.int8(Outcome.UNMEASURED), self.outcome)
+        norm = np.where(problems, 0.0, self.norm)
+        return replace(self, outcome=outcome, norm=norm).with_bounds(self.primal, self.dual)
 
     def held_to(self, tol: float) -> "Solution":
         """A hard margin is scaled up to clear rounding. If that opened its gap too far, it has stalled."""
