@@ -63,6 +63,10 @@ def calls():
         "gather": (rows.gather, ids, v(), np.zeros((N, D + 1)), 1),
         "outer_products": (core.LinearRows(*plain(sparse_rows)).outer_products, ids, v(), np.eye(D + 1), 1),
         "format_libsvm": (native.portable().format_libsvm, X, csr.data, Counts(csr.indices), csr.indptr, 0),
+        "parse_cells": (
+            lambda offsets, content, out: native.portable().parse_cells([(offsets, content)], [], out),
+            *(np.arange(N + 1), np.full(N, ord("7"), np.uint8), v()[None]),
+        ),
     }
     B, W, scalars = np.zeros((N, 2)), np.zeros((2, D + 1)), (v(4), np.zeros((N, 2)))
     bundle = (

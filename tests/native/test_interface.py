@@ -14,6 +14,7 @@ ARRAYS = r"\b(_Array|Floats|Indices)\b|(numpy\.)?ndarray(\[.*\])?"
 def type_name(annotation):
     """One spelling for the stubs' types and nanobind's, which tell arrays and tuples apart less finely."""
     name = re.sub(r"^(tuple.*|_Progress)$", "tuple", ast.unparse(annotation))
+    name = re.sub(r"^(collections\.abc\.)?Sequence\[.*", "Sequence", name)
     return re.sub(r"^widemargin\.native\._\w+\.|^_|(32|64)$", "", re.sub(ARRAYS, "array", name))
 
 

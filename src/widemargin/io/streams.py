@@ -40,6 +40,8 @@ PIECE = 1 << 20
 BLOCK = 1 << 21
 # Each block has a cost for each column, so a block of long lines grows until it has this many.
 _FEWEST_LINES_PER_BLOCK = 500
+# The names in a folder of Parquet files that hold no rows: markers, summaries and unfinished copies.
+_HIDDEN = re.compile(r"\.|_[^=]*$|.*\._COPYING_$")
 # These names may lead to a file that the shell holds open. Replacing it would lose the shell's later output.
 _OPEN_STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")
 
@@ -132,7 +134,7 @@ class Input:
     def __init__(self, path: PathLike, repeated: bool = False) -> None:
         self.path, self.name = path, source_name(path)
         self._is_file = os.fspath(path) != "-" and os.path.isfile(path)
-        self.parts = _parquet_files(Path(path)) if os.fspath(path) not in ("-", "") else []
+        self.parts = _parquet_files(Path(path)) if os.fspath(path) != "-" and os.path.isdir(path) else []
         self._rest = self._open()
         self.head = b"" if self.parts else next(self._rest, b"")
         if self.head == bytes(PIECE):
@@ -181,14 +183,23 @@ class Input:
 
 
 def _parquet_files(folder: Path) -> list[Path]:
-    """Those in a folder or in its partitions, such as ``year=2024``. Hidden files are left out."""
+    """Those in a folder or in its partitions, such as ``year=2024``, with ``part.9`` before ``part.10``."""
+    if (folder / "_delta_log").is_dir():
+        raise ValueError(
+            f"{folder} is a Delta Lake table, whose files also hold deleted rows. Save it as plain Parquet."
+        )
     found = []
-    for path in sorted(folder.iterdir()) if folder.is_dir() else ():
+    for path in sorted(
+        folder.iterdir(), key=lambda each: re.sub(r"\d+", lambda n: n[0].zfill(20), each.name)
+    ):
+        if _HIDDEN.match(path.name):
+            continue
         if path.is_dir():
             found += _parquet_files(path) if "=" in path.name else []
-        elif path.is_file() and not path.name.startswith((".", "_")):
+        elif path.is_file():
+            # A damaged part must be refused, and not passed over. Hive's parts have no suffix.
             with open(path, "rb") as file:
-                found += [path] * (file.read(4) == b"PAR1")
+                found += [path] * (path.suffix == ".parquet" or file.read(4) == b"PAR1")
     return found
 
 

@@ -4,6 +4,7 @@
 precision of their kernel values, so one class here stands for both. The C++ documents each function.
 """
 
+from collections.abc import Sequence
 from typing import Any, TypeAlias, overload
 
 from numpy.typing import NDArray
@@ -446,3 +447,6 @@ class Portable:
     def format_libsvm(
         self, labels: Floats, values: Floats, indices: _Array, offsets: _Array, digits: int, /
     ) -> bytes: ...
+    def parse_cells(
+        self, columns: Sequence[tuple[_Array, _Array]], gaps: Sequence[str], values: Floats, /
+    ) -> list[int]: ...

@@ -35,6 +35,7 @@ FILES = {
     "a quotation that ends each row": table().replace(",p", ',"p\np"'),
     "whole numbers, then fractions": "".join(f"{i + (i > 300) / 2:g},{i % 2}\n" for i in range(400)),
     "a row of gaps": "".join("NA,NA\n" if i == 300 else f"{i / 4},{i % 2}\n" for i in range(400)),
+    "a flag whose dashes come late": "".join(f"{'-' if i > 380 else 1},{i},{i % 2}\n" for i in range(400)),
     "a footnote": table() + "\nSource: the market\n",
     "CRLF": table().replace("\n", "\r\n"),
 }

@@ -4,6 +4,7 @@ import gzip
 import io
 import pickle
 import re
+import struct
 import subprocess
 import sys
 import zipfile
@@ -187,6 +188,33 @@ def test_a_folder_of_parquet_files_is_one_table(tmp_path):
         read_data(tmp_path)
 
 
+def test_a_folder_s_parts_come_in_order_whatever_else_it_holds(tmp_path):
+    parts = {f"day=2024-01-02 00%3A00/part.{i}.parquet": parquet(x=[i], y=[0]) for i in range(12)}
+    parts["day=__HIVE_DEFAULT_PARTITION__/000000_0"] = parquet(y=[1], x=[12])
+    others = [".day=1/a.parquet", "_temporary/day=1/a.parquet", "day=1/a.parquet._COPYING_", "_metadata"]
+    for name, content in (parts | dict.fromkeys(others, parquet(x=[99], y=[0]))).items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_bytes(content)
+    data = read_data(tmp_path)
+    np.testing.assert_equal(data.X, [[19_724, i] for i in range(12)] + [[np.nan, 12]])
+    assert data.y.tolist() == [0] * 12 + [1]
+    (tmp_path / "day=1/lost.parquet").touch()
+    with pytest.raises(ValueError, match=r"lost\.parquet is a truncated or corrupt Parquet file"):
+        read_data(tmp_path)
+    (tmp_path / "_delta_log").mkdir()
+    with pytest.raises(ValueError, match="a Delta Lake table, whose files also hold deleted rows"):
+        read_data(tmp_path)
+
+
+@pytest.mark.parametrize("day", [1_721_426, 2_440_587, 2_460_342, 5_373_484])
+def test_an_int96_is_nanoseconds_and_a_julian_day(read, day):
+    options = {"use_deprecated_int96_timestamps": True, "compression": None, "store_schema": False}
+    table = pa.table({"at": [datetime(1970, 1, 1)], "y": [0]})
+    content = written(lambda file: pq.write_table(table, file, **options))
+    content = content.replace(struct.pack("<qi", 0, 2_440_588), struct.pack("<qi", 18 * 3600 * 10**9, day))
+    assert read(content).X.tolist() == [[day - 2_440_588 + 0.75]]
+
+
 def test_a_workbook_s_times_are_seconds_and_a_far_cell_is_named(read):
     book = openpyxl.Workbook()
     for row in [
@@ -231,6 +259,8 @@ def test_meka_s_labels_may_come_last(read):
     assert data.layout["label_set"] == ["sad", "slow"]
     assert read(text, model=trained_on(data)).y.tolist() == data.y.tolist()
     assert read(text.replace("-C -2", "-weka.filters.Normalize-C 2")).label_name == "slow"
+    for options in ("-c -2", "-R -C -2", "-C -2-weka.filters.unsupervised.attribute.Normalize-C 1"):
+        assert read(text.replace("-C -2", options)).layout["label_set"] == ["sad", "slow"]
 
 
 def test_json_keys_may_be_absent_or_come_late(read, shrink_batches):

@@ -2,6 +2,7 @@ import bz2
 import gzip
 import re
 from datetime import datetime, timedelta
+from decimal import Decimal
 
 import numpy as np
 import pytest
@@ -216,6 +217,43 @@ def test_orange_names_the_label_and_what_to_leave_out(read):
     assert (data.X.tolist(), data.y.tolist()) == ([["1", 2], ["2", 3]], ["a", "b"])
 
 
+@pytest.mark.parametrize(
+    "head",
+    [
+        "kind\tzone\twho\tat\na b\t1 2\tAnn Bo\t\nclass\tunit=cubic\\ feet\tmeta\t\n",
+        "kind\tzone\twho\tat\nd\tdiscrete\ts\ttime\nc\t\ti\t\n",
+        "cD#kind\tD#zone\tmS#who\tT#at\n",
+    ],
+)
+def test_each_of_orange_s_headers_is_read_with_its_gaps(read, head):
+    text = head + "a\t1\tAnn\t1:00\nb\t?\tBo\t2:00\n?\t2\tBo\t3:00\nb\t~\tAnn\t4:00\n"
+    for data in (read(text), read(text, model=trained_on(read(text)))):
+        assert (data.feature_names, data.label_name) == (["zone", "at"], "kind")
+        assert data.X.tolist() == [["1", 3600], [None, 7200], [None, 14_400]]
+        assert data.y.tolist() == ["a", "b", "b"]
+
+
+def test_a_name_that_only_looks_like_orange_s_stays(read):
+    assert read("C# skills,y\nhigh,1\nlow,2\n").feature_names == ["C# skills"]
+    # Earlier releases stored the names with their prefixes.
+    frame = pytest.importorskip("pandas").DataFrame({"C#a": [1, 2], "C#b": [3, 3]})
+    model = make_pipeline(Preprocessor(), DummyClassifier()).fit(frame, [0, 1])
+    assert read("C#b,C#a\n5,6\n", model=model).X.tolist() == [[6, 5]]
+
+
+@pytest.mark.parametrize("mark", ".,")
+def test_numbers_of_any_length_are_rounded_as_python_rounds_them(read, mark):
+    rng = np.random.default_rng(0)
+    values = (rng.standard_normal(3000) * 10.0 ** rng.integers(-25, 25, 3000)).tolist()
+    cells = [f"{value:{form}}" for form in ("", ".6f", ".15g", ".18e", ".30f") for value in values]
+    # These lie halfway between two floats, or within 64 bits' reach of it.
+    cells += [f"{2**52 + k}.{tail}" for k in range(20) for tail in ("5", "499", "501")]
+    cells += [f"{Decimal(x) + Decimal(np.spacing(x)) / 2:.18f}" for x in (1 + rng.random(3000)).tolist()]
+    cells += ["5.", ".5", "+7", " 1E3 ", "4.9e-324", "1e-999", "9007199254740993", "0" * 40 + "1"]
+    data = read("x;y\n" + "".join(f"{cell.replace('.', mark)};a\n" for cell in cells))
+    assert data.X[:, 0].tolist() == list(map(float, cells))
+
+
 def test_options_settle_what_is_ambiguous(read):
     assert read("x;y\n1,250;a\n", decimal=",").X.tolist() == [[1.25]]
     assert read("x;y\n1,250;a\n", decimal=".").X.tolist() == [[1250]]
@@ -288,6 +326,10 @@ def test_a_unique_whole_number_that_is_called_an_id_is_left_out(read, name, is_i
         data = read(f"{name},x,y\n" + "".join(f"{start + 7 * i},{i % 3},{i % 2}\n" for i in range(30)))
         assert data.feature_names == [name, "x"][is_id:]
         assert data.notes == [f'Left out column "{name}": it is an id, different in every row.'] * is_id
+    padded = read(
+        f"{name},x,y\n" + "".join(f"\xa0 {7 * i}\t,{i % 3},{i % 2}\n" for i in range(30)), separator=","
+    )
+    assert padded.feature_names == [name, "x"][is_id:]
     repeated = read(f"{name},x,y\n" + "".join(f"{i // 2},{i % 3},{i % 2}\n" for i in range(30)))
     assert repeated.feature_names == [name, "x"]
 

@@ -11,7 +11,7 @@ from widemargin._arrays import Flags
 
 GAPS = frozenset({"", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NAN", "NULL", "null", "<NA>", "?"})
 # Among words these can be values (sodium, no garage, a minus sign). Among numbers they cannot.
-GAPS_AMONG_NUMBERS = GAPS | {"na", "Na", "None", "none", "Null", "Nan", "NaT", "\\N"}
+GAPS_AMONG_NUMBERS = GAPS | {"na", "Na", "None", "none", "Null", "Nan", "-nan", "NaT", "\\N"}
 GAPS_AMONG_NUMBERS |= {".", "..", "...", "-", "--", "---", "–", "—", "−"}
 # A spreadsheet saves a formula that failed as one of these.
 GAPS_AMONG_NUMBERS |= {"#DIV/0!", "#VALUE!", "#NUM!", "#REF!", "#NAME?", "#NULL!"}

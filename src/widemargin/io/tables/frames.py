@@ -55,10 +55,8 @@ def read_columns(X: Any, schema: Schema) -> list[Any]:
     grid, reader = _grid(X), Reader(schema)
     positions = _positions(grid, schema)
     reader.look_over(grid, positions, schema.features)
-    return [
-        (reader.codes if field.role == "category" else reader.column)(grid, j, field)
-        for j, field in zip(positions, schema.features, strict=True)
-    ]
+    found = zip(positions, schema.features, strict=True)
+    return [reader.column(grid, j, field, as_codes=True) for j, field in found]
 
 
 def _positions(grid: Grid, schema: Schema) -> list[int]:
@@ -75,19 +73,17 @@ def _grid(X: Any) -> Grid:
         columns = [(str(name) * is_named, _arrow(column)) for name, column in X.items()]
     else:
         table = pa.table(X)
-        columns = [
-            (name, column.combine_chunks())
-            for name, column in zip(table.column_names, table.columns, strict=True)
-        ]
+        columns = list(
+            zip(table.column_names, map(pa.ChunkedArray.combine_chunks, table.columns), strict=True)
+        )
     if not len(X):
         raise ValueError("X has no rows.")
     (grid,) = typed.grids([(np.arange(len(X)), columns)], "X", "index")
     for column in grid.columns if isinstance(X, np.ndarray) else ():
         # An array's cells have been read already, so a string in it is no number and no gap.
-        column.typed, column.kind = (
-            True,
-            "string" if column.is_text and column.array.null_count < len(X) else column.kind,
-        )
+        column.typed = True
+        if column.is_text and column.array.null_count < len(X):
+            column.kind = "string"
     return grid
 
 
@@ -99,10 +95,7 @@ def _arrow(values: Any) -> Any:
         array = array.combine_chunks() if isinstance(array, pa.ChunkedArray) else array
         if not isinstance(array.dictionary if is_categorical else array, pa.ExtensionArray):
             return array
-    gaps = (
-        values.isna()
-        if hasattr(values, "isna")
-        else [value is None or str(value) in ("nan", "NaT", "<NA>") for value in values]
-    )
+    is_pandas = hasattr(values, "isna")
+    gaps = values.isna() if is_pandas else [v is None or str(v) in ("nan", "NaT", "<NA>") for v in values]
     array = pa.array([None if gap else str(value) for value, gap in zip(values, gaps, strict=True)], TEXT)
     return array.dictionary_encode() if is_categorical else array

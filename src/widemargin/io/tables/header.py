@@ -2,22 +2,17 @@
 
 import itertools
 import re
+from bisect import bisect
 from collections import Counter
 from collections.abc import Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from widemargin.io.tables import cells
+from widemargin.io.tables import cells, orange
 
 _Row = list[str]
 # The chance that this many numbers in a row of data are in order is one in 20,000.
 _FEWEST_ORDERED_NAMES = 8
 _UNIT = re.compile(r"[$€£¥%]|\(\D+\)|\[\D+]")
-# The words of the two rows that Orange writes under the names: each column's type, and then its use.
-_ORANGE_TYPES = {"c": "number", "continuous": "number", "d": "category", "discrete": "category"}
-_ORANGE_TYPES |= {"s": "string", "string": "string", "text": "string", "t": "date", "time": "date"}
-_ORANGE_USES = {"c": "label", "class": "label"} | dict.fromkeys(
-    ("m", "meta", "i", "ignore", "w", "weight"), "ignore"
-)
 
 
 @dataclass(frozen=True)
@@ -36,36 +31,21 @@ class Hints:
     every_row: bool = False
 
 
-@dataclass
 class Head:
-    """What stands above the rows, which begin on the line ``start``. ``line`` is the header's, or 0."""
+    """Tells titles, the header and data apart in the first rows, by comparing them with later ones.
 
-    names: list[str]
-    line: int
-    start: int
-    skipped: list[int]
-    starts_with_label: bool
-    notes: list[str] = field(default_factory=list)
-    kinds: dict[int, str] = field(default_factory=dict)
-    labels: list[int] = field(default_factory=list)
+    The header is on ``line``, or that is 0, and the rows begin on the line ``start``. The lines ``skipped``
+    are no part of the table. ``kinds`` are what the header declares of some columns.
+    """
 
-
-class Top:
-    """Tells titles, the header and data apart in the first rows, by comparing them with later ones."""
-
-    def __init__(
-        self, sample: list[tuple[int, _Row]], hints: Hints, separator: str, count: int, is_whole: bool
-    ) -> None:
-        """``sample`` is the first of ``count`` rows, with their lines. Unless ``is_whole``, more follow."""
-        self.above = (
-            [sample.pop(0)[0]] if _is_line_of_counts(sample[0][1], sample[-1][1], count, is_whole) else []
-        )
+    def __init__(self, sample: list[tuple[int, _Row]], hints: Hints, separator: str, where: str) -> None:
+        """``sample`` is the first rows, with their lines. ``where`` starts a message about a line."""
         rows, self.lines = [row for _, row in sample], [line for line, _ in sample]
         if separator == " " and any(row[-1] for row in rows[len(rows) // 2 :]):
             # Only some lines end in a space, so it does not stand for an empty cell.
             rows = [row[:-1] if len(row) > 1 and not row[-1] else row for row in rows]
-        self.rows, self.hints, self.every_row = rows, hints, hints.every_row
-        self.names, self.values = set(map(cells.fold_name, hints.names)), set(hints.values)
+        self.rows, self.every_row = rows, hints.every_row
+        self.known, self.values = set(map(cells.fold_name, hints.names)), set(hints.values)
         later = rows[len(rows) // 2 :]
         self.width = Counter(map(len, reversed(later))).most_common(1)[0][0]
         self.counts = [Counter(row[j] for row in rows if j < len(row)) for j in range(self.width)]
@@ -76,32 +56,31 @@ class Top:
                 self.numeric.append(j)
         self.textual = sorted(set(range(self.width)) - set(self.numeric))
 
-    def head(self, where: str) -> Head:
-        """``where`` starts a message about a line."""
-        header, lines, notes = self.hints.header, self.lines, []
-        kinds = {} if header is False else self._orange_kinds()
-        head, start = (0, 2 + (lines[2] == lines[1] + 1)) if kinds else self._split(header)
-        if header is None and not kinds and self._is_doubtful(head, start):
+        lines, self.notes = self.lines, list[str]()
+        below = dict(zip(lines, rows, strict=True)) if hints.header is not False and len(rows) > 2 else {}
+        self.kinds = orange.kinds_in_rows(below.get(lines[0] + 1, []), below.get(lines[0] + 2, []))
+        head, start = (0, bisect(lines, lines[0] + 2)) if self.kinds else self._split(hints.header)
+        if hints.header is None and not self.kinds and self._is_doubtful(head, start):
             line = lines[start if head is None else head]
             raise ValueError(
                 f"{where} {line}: this could be the header or a row of data. Pass --header or --no-header."
             )
-        skipped = self.above + [lines[i] for i in range(start) if i != head]
+        self.skipped = [lines[i] for i in range(start) if i != head]
         # An empty row belongs to the table if it follows the header, or if nothing is above it.
         if head is None:
-            return Head([""] * self.width, 0, lines[start] if skipped else 0, skipped, False)
-        names = [self.rows[head][0].removeprefix("# "), *self.rows[head][1:]]
+            self.names, self.line, self.start = [""] * self.width, 0, lines[start] if start else 0
+            return
+        self.line, self.start = lines[head], lines[0] + 3 if self.kinds else lines[start - 1] + 1
+        self.names = [rows[head][0].removeprefix("# "), *rows[head][1:]]
         # A separator that ends every line, or only the header, adds no column.
-        while len(names) > self.width and not names[-1]:
-            names.pop()
-        if self._omits_first_name(names, start):
-            names.insert(0, "")
-            if start < len(lines) and self.rows[start][0] != "1":
-                notes.append(f"The header on line {lines[head]} is one name short, so column 1 has none.")
-        is_label = cells.fold_name(names[0]) == cells.fold_name(self.hints.label) != ""
-        labels = [j for j in list(kinds) if kinds[j] == "label" and kinds.pop(j)]
-        first = lines[1] + 2 if kinds or labels else lines[start - 1] + 1
-        return Head(names, lines[head], first, skipped, is_label, notes, kinds, labels)
+        while len(self.names) > self.width and not self.names[-1]:
+            self.names.pop()
+        if self._omits_first_name(self.names, start):
+            self.names.insert(0, "")
+            if start < len(lines) and rows[start][0] != "1":
+                self.notes.append(f"The header on line {self.line} is one name short, so column 1 has none.")
+        self.names, prefixed = orange.kinds_in_names(self.names, hints.names)
+        self.kinds = {j: kind for j, kind in (prefixed | self.kinds).items() if j < len(self.names)}
 
     def _split(self, header: bool | None) -> tuple[int | None, int]:
         """The positions of the header, if there is one, and of the first row of data."""
@@ -134,30 +113,14 @@ class Top:
         # Of a row of group names, the header and a row of units, the header has the most distinct words.
         return max(heads, key=lambda i: (*self._fitness(rows[i]), i)), start
 
-    def _orange_kinds(self) -> dict[int, str]:
-        """Each column's kind, or ``"label"``, if the names are followed by Orange's two rows."""
-        if len(self.rows) < 3 or not _ORANGE_TYPES.keys() & self.rows[1]:
-            return {}
-        types, flags = self.rows[1], self.rows[2] if self.lines[2] == self.lines[1] + 1 else []
-        uses = {j: word for j, cell in enumerate(flags) for word in cell.split() if "=" not in word}
-        # A list of values in place of a type declares categories.
-        kinds = {
-            j: _ORANGE_TYPES.get(cell, "category" * (" " in cell)) for j, cell in enumerate(types) if cell
-        }
-        kinds |= {j: _ORANGE_USES.get(word, "") for j, word in uses.items()}
-        # A table of single letters has no empty cells, which nearly every row of uses has.
-        return kinds if all(kinds.values()) and (not flags or "" in flags or "class" in flags) else {}
-
     def _is_doubtful(self, head: int | None, start: int) -> bool:
         """Whether the first row could as well be the header as data."""
         if head is not None:
             # No name and no number shows that it is a header, and a row of new categories looks the same.
-            return self.every_row and not self.names and not self.numeric
-        row, recurring = (
-            self.rows[start],
-            [j for j in self.textual if 2 * len(self.counts[j]) < len(self.rows)],
-        )
-        if len(self.rows) < 20 or not recurring or len(row) != self.width or (self.every_row and self.names):
+            return self.every_row and not self.known and not self.numeric
+        row = self.rows[start]
+        recurring = [j for j in self.textual if 2 * len(self.counts[j]) < len(self.rows)]
+        if len(self.rows) < 20 or not recurring or len(row) != self.width or (self.every_row and self.known):
             return False
         # It reads as data, but has the only words that do not recur in their columns.
         return all(
@@ -195,7 +158,7 @@ class Top:
         return fits, self._named(row), len(set(row) - {""})
 
     def _named(self, row: _Row) -> int:
-        return len(self.names & {cells.fold_name(cell) for cell in row})
+        return len(self.known & {cells.fold_name(cell) for cell in row})
 
     def _is_title(self, row: _Row) -> bool:
         """Whether a row is a line of prose, or a ``key, value`` pair, rather than a row of the table."""
@@ -219,8 +182,8 @@ class Top:
     def _is_header(self, row: _Row, first: bool) -> bool:
         filled = [row[j] for j in self.numeric if j < len(row) and not cells.is_gap(row[j])]
         words = sum(not cells.is_number(cell) for cell in filled)
-        named = sum(cells.fold_name(cell) in self.names and not cells.is_number(cell) for cell in row)
-        if (first and named and not self._recurs(row)) or self._named(row) > max(len(self.names) / 2, 2):
+        named = sum(cells.fold_name(cell) in self.known and not cells.is_number(cell) for cell in row)
+        if (first and named and not self._recurs(row)) or self._named(row) > max(len(self.known) / 2, 2):
             return first or not self._recurs(row)
         if self.every_row and not first and self.values & {*row}:
             return False
@@ -243,19 +206,6 @@ class Top:
         return counting or (
             not self.every_row and bool(others) and _are_ordered(row) and not any(map(_are_ordered, others))
         )
-
-
-def _is_line_of_counts(row: _Row, usual: _Row, count: int, is_whole: bool) -> bool:
-    """Whether the first of ``count`` rows counts the others and the columns. It may name classes too."""
-    if count < 4 or not re.fullmatch(rf"[0-9]{{1,12}} ({len(usual)}|{len(usual) - 1})", " ".join(row[:2])):
-        return False
-    words = (
-        not cells.is_gap(a) and not cells.is_number(a) and cells.is_number(b)
-        for a, b in zip(row, usual, strict=False)
-    )
-    is_odd = len(row) != len(usual) or any(words)
-    # A header may follow, which is not counted.
-    return is_odd and (count - int(row[0]) in (1, 2) if is_whole else int(row[0]) >= count)
 
 
 def _are_ordered(row: _Row) -> bool:

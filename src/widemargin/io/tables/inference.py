@@ -9,12 +9,11 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
 from widemargin.io.phrases import quote
 from widemargin.io.tables import cells, times
-from widemargin.io.tables.grid import TEXT, Column, Grid, as_text
+from widemargin.io.tables.grid import Column, Grid, as_text, blanked
 from widemargin.io.tables.schema import UNUSED_ROLES, Field, Schema
 from widemargin.io.tables.values import Reader, doubtful_mark
 
@@ -45,16 +44,16 @@ class Inference:
         for j, column in enumerate(grid.columns[: grid.width()]):
             given = dict(overrides.get(j, {}))
             if "role" not in given:
-                column = _without_gaps(column, given.get("gaps", ()))
-                given["role"], reason = (
-                    (_label_role(column), "") if j in labels else _role(column, bool(grid.names))
-                )
-                if reason and keep:
-                    given["role"] = "category" if column.kind == "string" else "number"
-                elif reason:
+                filled = _without_gaps(column, given.get("gaps", ()))
+                role, reason = (_label_role(filled), "") if j in labels else _role(filled, bool(grid.names))
+                if reason and not keep:
                     self.notes.append(f"Left out {grid.title(j)}: {reason}.")
+                kept = "category" if column.kind == "string" else "number"
+                given["role"] = kept if reason and keep else role
             fields.append(self.field(j, given))
-        schema = Schema(self._with_shared_habits(fields, overrides), labels, grid.separator)
+        fields = _with_usual(_with_usual(fields, "number", "decimal"), "date", "order")
+        fields = [self._checked(j, field, "role" in overrides.get(j, {})) for j, field in enumerate(fields)]
+        schema = Schema(fields, labels, grid.separator)
         if not schema.features:
             doubt = ["If its cells are not divided by commas, pass --separator."] * bool(grid.separator)
             reasons = " ".join([*grid.notes, *self.notes] or doubt)
@@ -74,9 +73,8 @@ class Inference:
         if role == "number":
             found = {"decimal": self.decimal or column.vote or None, "unit": _unit(column)}
         elif role == "date":
-            order = (
-                times.proven_order(column.dates) if column.days is None and not column.is_numeric else None
-            )
+            is_written = column.days is None and not column.is_numeric
+            order = times.proven_order(column.dates) if is_written else None
             found = {"order": order, "first_year": _first_year(column)}
         elif role == "category":
             found = {"categories": _categories(column)}
@@ -88,20 +86,6 @@ class Inference:
         role = _role(column, False)[0]
         field = self.field(j, {"role": role if role in ("date", "duration", "time") else _label_role(column)})
         return self._checked(j, field, False)
-
-    def _with_shared_habits(
-        self, fields: list[Field], overrides: Mapping[int, Mapping[str, Any]]
-    ) -> list[Field]:
-        """A column that does not show its decimal mark or its order of dates has that of the others."""
-        habits = {}
-        for role, name in (("number", "decimal"), ("date", "order")):
-            if usual := Counter(filter(None, (getattr(field, name) for field in fields))).most_common(1):
-                habits[role] = name, usual[0][0]
-        for j, field in enumerate(fields):
-            if field.role in habits and not getattr(field, habits[field.role][0]):
-                field = dataclasses.replace(field, **dict([habits[field.role]]))
-            fields[j] = self._checked(j, field, "role" in overrides.get(j, {}))
-        return fields
 
     def _checked(self, j: int, field: Field, is_given: bool) -> Field:
         """Refuses a decimal mark that is in doubt. A column that only looks like dates loses that role."""
@@ -121,11 +105,14 @@ class Inference:
         return field
 
 
+def _with_usual(fields: list[Field], role: str, name: str) -> list[Field]:
+    """A column that does not show its decimal mark or its order of dates has that of the others."""
+    usual = {name: statistics.mode([*filter(None, (getattr(field, name) for field in fields))] or [None])}
+    return [dataclasses.replace(f, **usual) if f.role == role and not getattr(f, name) else f for f in fields]
+
+
 def _without_gaps(column: Column, gaps: Sequence[str]) -> Column:
-    if not gaps:
-        return column
-    marked = pc.is_in(pc.utf8_trim_whitespace(column.text), pa.array(gaps, TEXT))
-    return dataclasses.replace(column, array=pc.if_else(marked, None, column.array))
+    return dataclasses.replace(column, array=blanked(column.array, gaps)) if gaps else column
 
 
 def _has_cell(column: Column, pattern: str) -> bool:
@@ -150,13 +137,9 @@ def _role(column: Column, has_header: bool) -> tuple[str, str]:
         if 2 * sum(map(bool, map(times.parse_date, some))) >= len(some) > 0:
             return "date", ""
         # "3D" or "5m" alone could be a code.
-        seconds = [
-            times.parse_seconds(cell) for cell in some if re.search(r"(?i):|day|^-?P.*T|[dhm] ?\d", cell)
-        ]
-        if 2 * (len(seconds) - seconds.count(None)) >= len(some) > 0:
-            is_time = all(
-                re.match(r"([01]?\d|2[0-3]):", cell) or cells.is_gap(cell) for cell in column.counts
-            )
+        spans = [cell for cell in some if re.search(r"(?i):|day|^-?P.*T|[dhm] ?\d", cell)]
+        if 2 * sum(times.parse_seconds(cell) is not None for cell in spans) >= len(some) > 0:
+            is_time = all(re.match(r"([01]?\d|2[0-3]):", c) or cells.is_gap(c) for c in column.counts)
             return "time" if is_time else "duration", ""
     return _role_of_words(column)
 
@@ -173,12 +156,12 @@ def _role_of_words(column: Column) -> tuple[str, str]:
     # Names have capitals throughout, and few words. So do some headlines, which are longer.
     some = itertools.islice(filled, 200)
     words = statistics.median_low(len(cell.split()) - 3 * cell.istitle() for cell in some)
-    is_unique = distinct >= _UNIQUE_SHARE * total
-    if (words >= 3 and is_unique and distinct >= _ENOUGH_ROWS) or (
-        words >= 4 and (distinct >= _ENOUGH_ROWS or (is_unique and distinct > 5))
+    is_unique, is_varied = distinct >= _UNIQUE_SHARE * total, distinct >= _ENOUGH_ROWS
+    if (words >= 3 and is_unique and is_varied) or (
+        words >= 4 and (is_varied or (is_unique and distinct > 5))
     ):
         return "text", ""
-    if is_unique and distinct >= _ENOUGH_ROWS:
+    if is_unique and is_varied:
         return "id", f"it is text with {distinct:,} different values, such as names or codes"
     return "category", ""
 
@@ -205,7 +188,7 @@ def _holds_numbers(column: Column) -> bool:
     """Whether a column is meant as numbers, typos and all."""
     if column.kind not in (None, "number"):
         return False
-    if column.plain is not None and not (np.isnan(column.plain[0]) and np.isnan(column.plain).all()):
+    if column.plain is not None:
         return True
     filled = {cell: count for cell, count in column.counts.items() if not cells.is_gap(cell)}
     numbers = {cell: count for cell, count in filled.items() if cells.is_number(cell)}
@@ -268,14 +251,10 @@ def _categories(column: Column) -> list[str]:
     gaps, spellings = _gaps_of(column), dict[str, list[str]]()
     for cell, _ in column.counts.most_common():
         is_exact = column.kind or len(cell) < 3 or cells.is_number(cell)
-        spellings.setdefault("" if cell in gaps else cell if is_exact else " " + cells.fold(cell), []).append(
-            cell
-        )
+        key = "" if cell in gaps else cell if is_exact else " " + cells.fold(cell)
+        spellings.setdefault(key, []).append(cell)
     found = [""] * bool(spellings.pop("", None))
     for usual, *rare in spellings.values():
-        found += (
-            [usual]
-            if rare and column.counts[rare[0]] * _SLIP_RATIO <= column.counts[usual]
-            else [usual, *rare]
-        )
+        are_slips = rare and column.counts[rare[0]] * _SLIP_RATIO <= column.counts[usual]
+        found += [usual] if are_slips else [usual, *rare]
     return sorted(found)

@@ -22,11 +22,9 @@ def find_columns(source: str, names: Sequence[str], column: str | int) -> list[i
             return found
     if re.fullmatch(r"-?[0-9]{1,9}", str(column)) and 0 < abs(number := int(column)) <= len(names):
         return [number - 1 if number > 0 else len(names) + number]
-    choices = (
-        f"Its columns are {_listed(names)}"
-        if any(names)
-        else f"It has no header, so give a number from 1 to {len(names)}"
-    )
+    choices = f"It has no header, so give a number from 1 to {len(names)}"
+    if any(names):
+        choices = f"Its columns are {_listed(names)}"
     raise ValueError(f"{source} has no column {quote(column)}. {choices}.")
 
 
@@ -68,13 +66,11 @@ def _listed(names: Sequence[str], most: int = 30) -> str:
 
 
 def _match_by_name(grid: Grid, schema: Schema) -> tuple[list[int], list[int]]:
-    assert grid.names is not None
-    assert schema.names is not None
-    found = cells.find_names(schema.names, grid.names)
-    vectors = Counter(match[1] for name in schema.names if (match := cells.COMPONENT.fullmatch(name)))
-    for vector, size in Counter(
-        column.origin[0] for column in grid.columns if column.origin and not column.kind
-    ).items():
+    wanted, names = schema.names or [], grid.names or []
+    found = cells.find_names(wanted, names)
+    vectors = Counter(match[1] for name in wanted if (match := cells.COMPONENT.fullmatch(name)))
+    sizes = Counter(column.origin[0] for column in grid.columns if column.origin and not column.kind)
+    for vector, size in sizes.items():
         if vectors.get(vector, size) != size:
             raise ValueError(
                 f"{grid.source}: the vectors in column {quote(vector)} have {counted(size, 'number')}, "
@@ -83,19 +79,17 @@ def _match_by_name(grid: Grid, schema: Schema) -> tuple[list[int], list[int]]:
     if missing := [j for j in schema.positions if not found[j]]:
         # A column of vectors that is empty in all these rows has no components.
         empty = {c.name for c in grid.columns if not c.fault and c.array.null_count == len(c.array)}
-        absent = [
-            schema.names[j] for j in missing if cells.COMPONENT.sub(r"\1", schema.names[j]) not in empty
-        ]
+        absent = [wanted[j] for j in missing if cells.COMPONENT.sub(r"\1", wanted[j]) not in empty]
         if (absent and not grid.omits_empty) or len(absent) == len(schema.positions):
             raise ValueError(
                 f"{grid.source} lacks {counted(len(absent), 'column')} that the model needs: "
-                f"{_listed(absent, 10)}. Its columns are {_listed(grid.names)}."
+                f"{_listed(absent, 10)}. Its columns are {_listed(names)}."
             )
         grid.notes.extend([f"Some rows lack {_listed(absent, 10)}, which counts as empty."] * bool(absent))
         grid.columns.append(Column("", pa.nulls(len(grid.lines), TEXT)))
     for j in schema.positions:
-        if len(found[j]) > 1 and schema.names[j]:
-            raise ValueError(f"{grid.source}: {len(found[j])} columns are called {quote(schema.names[j])}.")
+        if len(found[j]) > 1 and wanted[j]:
+            raise ValueError(f"{grid.source}: {len(found[j])} columns are called {quote(wanted[j])}.")
     labels = [found[j][0] for j in schema.labels] if all(found[j] for j in schema.labels) else []
     return [found[j][0] if found[j] else len(grid.columns) - 1 for j in schema.positions], labels
 

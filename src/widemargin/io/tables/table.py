@@ -14,7 +14,8 @@ from widemargin._arrays import Indices
 from widemargin.io.dataset import Choices, Dataset, InputSchema
 from widemargin.io.phrases import counted, quote, text_array
 from widemargin.io.tables import cells, times
-from widemargin.io.tables.grid import Grid, convert_together, gather, joined, mapping_for
+from widemargin.io.tables.batches import gather, joined
+from widemargin.io.tables.grid import Grid
 from widemargin.io.tables.inference import Inference
 from widemargin.io.tables.matching import find_column, find_overrides, match_columns
 from widemargin.io.tables.schema import NUMERIC_ROLES, UNUSED_ROLES, Field, Schema
@@ -28,11 +29,8 @@ def read_for_training(read: Callable[[], Iterator[Grid]], choices: Choices) -> D
     def convertible(grid: Grid) -> set[int]:
         overrides, labels = _chosen(grid, choices)
         ids = [j for j, name in enumerate(grid.names or []) if cells.id_kind(name)]
-        return {j for j, column in enumerate(grid.columns) if column.kind in (None, "number")} - {
-            *overrides,
-            *labels,
-            *ids,
-        }
+        numeric = {j for j, column in enumerate(grid.columns) if column.kind in (None, "number")}
+        return numeric - {*overrides, *labels, *ids}
 
     grid = gather(read, convertible, choices.decimal)
     inference, reader = Inference(grid, choices.decimal), Reader()
@@ -76,16 +74,10 @@ def read_for_model(
     label = schema.fields[schema.labels[0]] if schema.labels else Field(decimal=choices.decimal)
     label = dataclasses.replace(label, role=role, categories=expected.classes or ())
 
-    def converted(grid: Grid) -> tuple[Grid, list[int]]:
-        """Other threads convert the numbers, and the columns remember them."""
+    parts, numbers, notes = [], bytearray(), list[str]()
+    for grid in itertools.chain([first], grids):
         may_differ = grid.omits_empty and schema.names and grid is not first
         found = match_columns(grid, schema)[0] if may_differ else features
-        roles = zip(found, schema.features, strict=True)
-        convert_together([grid.columns[j] for j, field in roles if field.role == "number"])
-        return grid, found
-
-    parts, numbers, notes = [], bytearray(), list[str]()
-    for grid, found in mapping_for(first)(converted, itertools.chain([first], grids)):
         reader.look_over(grid, found, schema.features)
         X, y = _features(grid, reader, schema, found), _labels(grid, reader, labels, label)
         notes += (fresh := [note for note in grid.notes if note not in notes])
@@ -98,15 +90,14 @@ def read_for_model(
             # A bytearray grows in place, where joining arrays would need their memory twice.
             numbers += X.data
             require_memory(len(numbers) / 4, f"Reading more of {grid.source}", "Use a part of it.")
-        others = [grid.columns[find_column(grid, name)] for name in aside]
-        parts.append((X if X.dtype == object else X[:0].copy(), y, grid.lines, others))
+        # Copies, so that the rest of the batch is freed.
+        others = [dataclasses.replace(grid.columns[find_column(grid, name)]) for name in aside]
+        rest = Grid(grid.source, others, grid.lines, grid.unit)
+        parts.append((X if X.dtype == object else X[:0].copy(), np.array(y), rest))
     if whole:
-        objects, ys, lines, columns = zip(*parts, strict=True)
+        objects, ys, rests = zip(*parts, strict=True)
         X = np.frombuffer(numbers).reshape(-1, len(features)) if numbers else np.concatenate(objects)
-        rest = Grid(
-            first.source, [*map(joined, zip(*columns, strict=True))], np.concatenate(lines), first.unit
-        )
-        y, notes = np.concatenate(ys) if labels else None, notes + reader.notes()
+        rest, y, notes = joined(rests), np.concatenate(ys) if labels else None, notes + reader.notes()
         data = Dataset(X, y, notes=notes, layout=expected.layout, _aside=_aside(rest, aside, choices))
         yield _finished(data, first, rest.lines, features, labels)
 
@@ -141,9 +132,7 @@ def _copy(grid: Grid, j: int) -> tuple[str, Any]:
 
 
 def _features(grid: Grid, reader: Reader, schema: Schema, positions: list[int]) -> Any:
-    if grid.matrix is not None and positions == [
-        j for j, c in enumerate(grid.columns) if isinstance(c.array, np.ndarray)
-    ]:
+    if positions == [j for j, column in enumerate(grid.columns) if isinstance(column.array, np.ndarray)]:
         return grid.matrix
     is_numeric = all(field.role in NUMERIC_ROLES for field in schema.features)
     X = np.empty((len(grid.lines), len(positions)), float if is_numeric else object)
@@ -165,30 +154,23 @@ def _labels(grid: Grid, reader: Reader, positions: list[int], field: Field) -> A
 
 def _aside(grid: Grid, names: Collection[str], choices: Choices) -> dict[str, Any]:
     """The columns that choose the folds."""
-    found = {name: find_column(grid, name) for name in names}
-    return {
-        name: Reader().column(grid, j, Inference(grid, choices.decimal).lone_field(j))
-        for name, j in found.items()
-    }
+    found, inference = {name: find_column(grid, name) for name in names}, Inference(grid, choices.decimal)
+    return {name: Reader().column(grid, j, inference.lone_field(j)) for name, j in found.items()}
 
 
 def _finished(data: Dataset, grid: Grid, lines: Indices, features: list[int], labels: list[int]) -> Dataset:
     """With the table's names, and without the rows that have no label."""
     X, y, aside, label_name = data.X, data.y, data._aside, None
     if len(labels) == 1:
-        gaps, label_name = cells.are_empty(y), grid.names and grid.names[labels[0]]
+        gaps, label_name = cells.are_empty(y), grid.columns[labels[0]].name or None
         if gaps.all():
             raise ValueError(
                 f"{grid.source}: the label, {grid.title(labels[0])}, is empty. Name another with --label."
             )
         if gaps.any():
-            first = f"{grid.unit} {lines[gaps.argmax()]}"
-            data.notes.append(
-                f"Left out {counted(gaps.sum(), 'row')} without a label (the first on {first})."
-            )
+            count, first = counted(gaps.sum(), "row"), f"{grid.unit} {lines[gaps.argmax()]}"
+            data.notes.append(f"Left out {count} without a label (the first on {first}).")
             X, y, aside = X[~gaps], y[~gaps], {name: column[~gaps] for name, column in aside.items()}
         y = text_array(y) if y.dtype == object else y
     names = [grid.columns[j].name for j in features] if grid.names else None
-    return dataclasses.replace(
-        data, X=X, y=y, feature_names=names, label_name=label_name or None, _aside=aside
-    )
+    return dataclasses.replace(data, X=X, y=y, feature_names=names, label_name=label_name, _aside=aside)

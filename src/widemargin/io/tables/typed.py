@@ -15,15 +15,10 @@ from widemargin.io.tables.grid import TEXT, Column, Grid, is_numeric
 from widemargin.native.resources import require_memory
 
 # A batch has about this many cells, or else this many rows.
-_CELLS, _FEWEST_ROWS = 1 << 19, 2048
+_CELLS, _FEWEST_ROWS = 1 << 18, 2048
 _LISTS = (pa.ListType, pa.LargeListType, pa.FixedSizeListType)
 _SPARK_VECTOR = ("type", "size", "indices", "values")
-_KINDS = {
-    pa.types.is_timestamp: "date",
-    pa.types.is_date: "date",
-    pa.types.is_duration: "duration",
-    pa.types.is_time: "time",
-}
+_KINDS = {pa.TimestampType: "date", pa.DurationType: "duration", pa.Time32Type: "time", pa.Time64Type: "time"}
 
 # The line or number of each row, and the columns as names and Arrow arrays.
 Batch = tuple[Indices, Iterable[tuple[str, Any]]]
@@ -33,24 +28,21 @@ def batch_size(width: float) -> int:
     return max(_FEWEST_ROWS, int(_CELLS / max(width, 1)))
 
 
-def grids(batches: Iterable[Batch], source: str, unit: str, **traits: Any) -> Iterator[Grid]:
+def grids(batches: Iterable[Batch], source: str, unit: str) -> Iterator[Grid]:
+    """Of these formats only JSON Lines counts in lines, and it leaves empty cells out."""
     # The length of each column's vectors, or 0, by the column's place. The first batch that has it decides.
     sizes: dict[int, int] = {}
     for lines, columns in batches:
-        grid = Grid(source, [], lines, unit, **traits)
+        grid = Grid(source, [], lines, unit, omits_empty=unit == "line")
         for place, (name, array) in enumerate(_fields(columns)):
             if place not in sizes:
                 lengths = _lengths(array) if isinstance(array.type, _LISTS) else np.zeros(0, int)
                 sizes[place] = int(np.bincount(lengths[lengths > 0], minlength=1).argmax())
+            size = sizes[place]
             grid.columns.extend(
-                _components(grid, name, array, sizes[place])
-                if sizes[place]
-                else [_scalars(grid, name, array)]
+                _components(grid, name, array, size) if size else [_scalars(grid, name, array)]
             )
-        if grid.columns and len(lines):
-            yield grid
-    if not sizes:
-        raise ValueError(f"{source} has no rows of data.")
+        yield grid
 
 
 def _fields(columns: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
@@ -62,20 +54,15 @@ def _fields(columns: Iterable[tuple[str, Any]]) -> Iterator[tuple[str, Any]]:
         if not pa.types.is_struct(array.type):
             yield cells.clean(name), array
         elif set(parts := [part.name for part in array.type]) == set(_SPARK_VECTOR):
-            yield (
-                cells.clean(name),
-                _spark_vectors(name, *(pc.struct_field(array, each) for each in _SPARK_VECTOR)),
-            )
+            yield cells.clean(name), _spark_vectors(name, array)
         else:
             yield from _fields(zip((f"{name}.{part}" for part in parts), array.flatten(), strict=True))
 
 
-def _spark_vectors(name: str, kinds: Any, sizes: Any, indices: Any, values: Any) -> Any:
+def _spark_vectors(name: str, array: Any) -> Any:
     """Spark ML's vectors as lists. One of the type 0 has a size, and values only at its indices."""
-    is_sparse, counts = (
-        np.asarray(kinds.fill_null(1)) == 0,
-        np.asarray(pc.list_value_length(values).fill_null(0)),
-    )
+    kinds, sizes, indices, values = (pc.struct_field(array, part) for part in _SPARK_VECTOR)
+    is_sparse, counts = np.asarray(kinds.fill_null(1)) == 0, _lengths(values)
     offsets = np.r_[0, np.cumsum(np.where(is_sparse, sizes.fill_null(0), counts))]
     require_memory(24.0 * offsets[-1], f"The vectors in column {quote(name)}", "Save them as LIBSVM text.")
     rows = np.repeat(np.arange(len(counts)), counts)
@@ -117,9 +104,7 @@ def _components(grid: Grid, name: str, array: Any, size: int) -> list[Column]:
 
 
 def _scalars(grid: Grid, name: str, array: Any) -> Column:
-    if is_numeric(array.type):
-        return Column(name, array)
-    kind = next((kind for test, kind in _KINDS.items() if test(array.type)), None)
+    kind = _KINDS.get(type(array.type), "date" if pa.types.is_date(array.type) else None)
     if pa.types.is_dictionary(array.type):
         array, kind = _scalars(grid, name, array.dictionary).array.take(array.indices), "category"
     if is_numeric(array.type) or pa.types.is_temporal(array.type) or pa.types.is_boolean(array.type):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from widemargin._arrays import Floats, Indices
+from widemargin._arrays import Floats
 from widemargin.io.phrases import listing, quote
 from widemargin.io.tables import cells, times
 from widemargin.io.tables.grid import Column, Grid
@@ -58,14 +58,16 @@ class Reader:
                 odd = next(c for c in column.counts if cells.is_number(c) and not cells.parse_number(c, mark))
                 self._contrary = f"{grid.about(j, odd)} does not have the decimal mark {quote(mark)}"
 
-    def column(self, grid: Grid, j: int, field: Field, is_label: bool = False) -> Any:
-        """Floats with NaN for a gap or, for categories and text, strings with ``None``."""
+    def column(self, grid: Grid, j: int, field: Field, is_label: bool = False, as_codes: bool = False) -> Any:
+        """Floats with NaN for a gap, or strings with ``None``. Categories may come ``as_codes``."""
         column = grid.columns[j]
         if column.fault:
             raise ValueError(column.fault)
         if field.role == "category":
-            spellings = [cell or None for cell in self._spellings(grid, j, field, is_label)]
-            return np.array(spellings, object)[column.encoded[1]]
+            spellings = self._spellings(grid, j, field, is_label)
+            if as_codes:
+                return np.array([field.code(cell) for cell in spellings], np.int64)[column.encoded[1]]
+            return np.array([cell or None for cell in spellings], object)[column.encoded[1]]
         if field.role == "text":
             words = [None if cell in cells.GAPS or cell in field.gaps else cell for cell in column.distinct]
             return np.array(words, object)[column.encoded[1]]
@@ -74,13 +76,6 @@ class Reader:
         if grid.unit == "index" and column.is_numeric and column.plain is not None:
             return column.plain  # an array or a frame may hold days or seconds, as `read_data` gives them
         return self._days(grid, j, field) if field.role == "date" else _seconds(grid, j, field)
-
-    def codes(self, grid: Grid, j: int, field: Field) -> Indices:
-        """Each row's place among the field's categories, or -1 for one that training never saw."""
-        if fault := grid.columns[j].fault:
-            raise ValueError(fault)
-        codes = [field.code(cell) for cell in self._spellings(grid, j, field, False)]
-        return np.array(codes, np.int64)[grid.columns[j].encoded[1]]
 
     def _spellings(self, grid: Grid, j: int, field: Field, is_label: bool) -> list[str]:
         """Each distinct cell as the field spells it."""
@@ -207,9 +202,7 @@ def _each_cell(grid: Grid, j: int, field: Field, value: Callable[[int], float | 
 def _advice(grid: Grid, column: Column, cell: str) -> str:
     if grid.names is None and grid.separator and column.distinct[0] == cell:
         return ". If this line is the header, pass --header"
-    words = sum(
-        n for cell, n in column.counts.items() if not cells.is_gap(cell) and not cells.is_number(cell)
-    )
+    words = sum(n for c, n in column.counts.items() if not cells.is_gap(c) and not cells.is_number(c))
     if words == 1:
         return ""
     return (

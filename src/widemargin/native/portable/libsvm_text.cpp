@@ -13,6 +13,7 @@
 #include <string>
 #include <vector>
 
+#include "portable/decimal.hpp"
 #include "runtime/checks.hpp"
 
 namespace nb = nanobind;
@@ -23,58 +24,9 @@ constexpr std::int64_t largest_index = 2147483646;
 // As a count of labels: a row has any number of whole ones, joined by commas.
 constexpr std::int64_t label_lists = -1;
 constexpr std::int64_t lines_between_signal_checks = 4096;
-// The powers of ten that a double holds exactly.
-constexpr double powers_of_ten[] = {1e0,  1e1,  1e2,  1e3,  1e4,  1e5,  1e6,  1e7,  1e8,  1e9,  1e10, 1e11,
-                                    1e12, 1e13, 1e14, 1e15, 1e16, 1e17, 1e18, 1e19, 1e20, 1e21, 1e22};
 
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
 bool is_blank(char c) { return c == ' ' || c == '\t' || c == '\v' || c == '\f'; }
 bool ends_row(char c) { return c == '\n' || c == '\r' || c == '#'; }
-
-// The nearest double to a well-formed unsigned decimal, whatever the locale.
-[[gnu::noinline]] double convert(const char* begin, const char* end) {
-#if defined(__cpp_lib_to_chars)  // Apple's library has no from_chars for doubles
-    double value;
-    if (std::from_chars(begin, end, value).ec == std::errc()) return value;
-#endif
-    const double rounded = PyOS_string_to_double(std::string(begin, end).c_str(), nullptr, nullptr);
-    if (PyErr_Occurred()) throw nb::python_error();
-    return rounded;
-}
-
-// Reads a decimal number and returns its end, or null if there is none.
-[[gnu::always_inline]] inline const char* read_number(const char* p, double& value) {
-    const bool negative = *p == '-';
-    if (negative || *p == '+') ++p;
-    const char* const begin = p;
-    std::uint64_t mantissa = 0;
-    std::int64_t exponent = 0;
-    for (; is_digit(*p); ++p) mantissa = 10 * mantissa + unsigned(*p - '0');
-    std::int64_t digits = p - begin;
-    if (*p == '.') {
-        for (++p; is_digit(*p); ++p, --exponent) mantissa = 10 * mantissa + unsigned(*p - '0');
-        digits -= exponent;
-    }
-    if (digits == 0) return nullptr;
-    if (*p == 'e' || *p == 'E') {
-        const bool down = *++p == '-';
-        if (down || *p == '+') ++p;
-        if (!is_digit(*p)) return nullptr;
-        std::int64_t power = 0;
-        for (; is_digit(*p); ++p) power = std::min<std::int64_t>(10 * power + (*p - '0'), 100000);
-        exponent += down ? -power : power;
-    }
-    // With an exact mantissa and an exact power of ten, one operation rounds correctly (Clinger).
-    if (digits > 19 || mantissa > std::uint64_t(1) << 53 || exponent < -22 || exponent > 22) {
-        value = convert(begin, p);
-    } else {
-        value = double(std::int64_t(mantissa));
-        if (exponent < 0) value /= powers_of_ten[-exponent];
-        if (exponent > 0) value *= powers_of_ten[exponent];
-    }
-    if (negative) value = -value;
-    return p;
-}
 
 // Reads a word such as printf's %a writes, if it is one. One that overflows is infinite.
 [[gnu::noinline]] bool read_hexadecimal(const char* begin, const char* end, double& value) {

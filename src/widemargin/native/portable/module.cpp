@@ -6,6 +6,7 @@
 namespace nb = nanobind;
 
 void bind_libsvm_text(nb::module_& m);
+void bind_table_cells(nb::module_& m);
 
 // threadpoolctl tells this library from others of the same name by this symbol.
 extern "C" NB_EXPORT void widemargin_portable() {}
@@ -13,4 +14,5 @@ extern "C" NB_EXPORT void widemargin_portable() {}
 NB_MODULE(_portable, m) {
     m.def("cpu_level", &cpu_level);
     bind_libsvm_text(m);
+    bind_table_cells(m);
 }

@@ -21,6 +21,9 @@ _ATTRIBUTE = re.compile(
     rf"@attribute\s+({_QUOTED}|[^\s{{]+)\s*(?:\{{(.*)\}}|(\w+)\s*({_QUOTED}|[^%]*))", re.I
 )
 _KINDS = {"numeric": "number", "real": "number", "integer": "number", "string": "string"}
+# MEKA counts the labels in the relation's name: "-C 3" for the first three, "-C -3" for the last. Weka adds
+# each filter that it has applied after that, with options of its own.
+_MEKA_LABELS = re.compile(r"@relation[^:]*:(?:.*?\s)??-C +(-?\d+)", re.I)
 _ESCAPES = {"n": "\n", "r": "\r", "t": "\t"}
 # The fields of Java's date formats, as `strptime` calls them.
 _DATE_FIELDS = {"yyyy": "%Y", "yy": "%y", "MMMM": "%B", "MMM": "%b", "M": "%m", "d": "%d", "D": "%j"}
@@ -41,21 +44,16 @@ class _Attribute:
 def read_arff(file: Input, encoding: str | None) -> Iterator[Grid]:
     texts = read_text(file, encoding)
     attributes, labels, start = _read_header(texts, file.name)
-    width, count = len(attributes), 0
+    width = len(attributes)
     for line, text in itertools.chain([start], texts):
         groups = split(file.name, ",", width, (line, _as_csv(text + b"\n", attributes, file.name, line)))
-        filled = [rows for rows in (rows.where(~rows.are_blank()) for rows in groups) if len(rows.lines)]
-        found = of_width(filled, width, file.name, "the header declares", ",")
-        columns = [
-            Column(a.name, array, a.kind, True) for a, array in zip(attributes, found.columns, strict=True)
-        ]
-        grid, count = Grid(file.name, columns, found.lines, labels=labels), count + len(found.lines)
-        for j, attribute in enumerate(attributes):
+        found = of_width([rows.filled() for rows in groups], width, file.name, "the header declares", ",")
+        grid = Grid(file.name, found.columns, found.lines, labels=labels)
+        for j, (column, attribute) in enumerate(zip(grid.columns, attributes, strict=True)):
+            column.name, column.kind, column.typed = attribute.name, attribute.kind, True
             if attribute.kind != "number":
-                columns[j] = _as_declared(grid, j, attribute)
+                grid.columns[j] = _as_declared(grid, j, attribute)
         yield grid
-    if not count:
-        raise ValueError(f"{file.name} has no rows of data.")
 
 
 def _read_header(
@@ -68,16 +66,9 @@ def _read_header(
         lines = text.split(b"\n")
         for i, line in enumerate(each.decode().strip() for each in lines):
             if line.lower().startswith("@data") and attributes:
-                return (
-                    attributes,
-                    list(range(len(attributes)))[labels],
-                    (first + i + 1, b"\n".join(lines[i + 1 :])),
-                )
-            # MEKA counts the labels in the relation's name: "-C 3" for the first three, "-C -3" for the last.
-            # Weka also records its filters there, with options of their own.
-            if (meka := re.match(r"(?i:@relation)[^:]*:.*-C +(-?\d+)", line)) and "weka.filters" not in meka[
-                0
-            ]:
+                rest = first + i + 1, b"\n".join(lines[i + 1 :])
+                return attributes, list(range(len(attributes)))[labels], rest
+            if meka := _MEKA_LABELS.match(line.partition("-weka.filters")[0]):
                 labels = slice(int(meka[1]), None) if meka[1].startswith("-") else slice(int(meka[1]))
             if line and not line.lower().startswith(("%", "@relation")):
                 attributes.append(_attribute(line, f"{source}, line {first + i}"))

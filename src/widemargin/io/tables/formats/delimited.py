@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from widemargin.io.streams import Input, count_lines, read_text
 from widemargin.io.tables import cells
-from widemargin.io.tables.grid import TEXT, Grid
+from widemargin.io.tables.grid import TEXT, Column, Grid, parse_numbers
 from widemargin.io.tables.header import Hints
 from widemargin.io.tables.rows import Rows, find_table
 from widemargin.native.parallel import in_threads
@@ -42,9 +42,8 @@ def read_delimited(file: Input, encoding: str | None, separator: str | None, hin
     separator = separator or _separator(lines, first[1], hints)
     width = statistics.mode([len(line.split(separator.strip(" ") or None)) for line in lines[::-1]] or [1])
     blocks = _whole_rows(itertools.chain([first], texts), separator, file.name)
-    return find_table(
-        in_threads(partial(split, file.name, separator, width), blocks), file.name, hints, separator
-    )
+    groups = in_threads(partial(split, file.name, separator, width), blocks)
+    yield from find_table(groups, file.name, hints, separator)
 
 
 def _first_lines(text: bytes) -> list[str]:
@@ -141,18 +140,20 @@ def split(source: str, separator: str, width: int, block: tuple[int, bytes]) -> 
     """The rows of a block of text, grouped by their width, which for most is ``width``."""
     line, text = block
     columns, others = _cells(text, separator, width if width <= _MOST_COLUMNS else 1)
-    heights = np.ones(len(columns[0]) + len(others), np.int64)
+    for column, numbers in zip(columns, parse_numbers(columns), strict=True):
+        column.numbers = numbers
+    heights = np.ones(len(columns[0].array) + len(others), np.int64)
     usual = np.ones(len(heights), bool)
     by_width: dict[int, list[Any]] = {}
     for row in others:
         usual[row.number - 1], heights[row.number - 1] = False, 1 + row.text.count("\n")
         by_width.setdefault(row.actual_columns, []).append(row)
     if b'"' in text and heights.sum() < count_lines(text):
-        heights[usual] += sum(pc.count_substring(column, "\n").to_numpy() for column in columns)
+        heights[usual] += sum(pc.count_substring(column.array, "\n").to_numpy() for column in columns)
     lines = line + np.cumsum(heights) - heights
 
     groups = [Rows(lines[usual], columns)]
-    if width > 1 and all(pc.min(pc.binary_length(each)).as_py() == 0 for each in columns):
+    if width > 1 and all(pc.min(pc.binary_length(each.array)).as_py() == 0 for each in columns):
         # Arrow fills an empty line with empty cells. Only a line of separators is an empty row.
         lengths = np.array(list(map(len, text.split(b"\n"))))
         groups[0] = groups[0].where(lengths[lines[usual] - line] > 0)
@@ -165,14 +166,12 @@ def split(source: str, separator: str, width: int, block: tuple[int, bytes]) -> 
         columns, _ = _cells("".join(f"{row.text}\n" for row in rows).encode(), separator, count)
         groups.append(Rows(lines[[row.number - 1 for row in rows]], columns))
     if len(tall := lines[heights > 1]):
-        spanning = sorted(
-            row for rows in groups for row in rows.where(np.isin(rows.lines, tall)).listed(slice(None))
-        )
-        _check_quotations(spanning, separator, text, source)
+        spanning = [rows.where(np.isin(rows.lines, tall)).listed(slice(None)) for rows in groups]
+        _check_quotations(sorted(itertools.chain(*spanning)), separator, text, source)
     return groups
 
 
-def _cells(text: bytes, separator: str, width: int) -> tuple[list[Any], list[Any]]:
+def _cells(text: bytes, separator: str, width: int) -> tuple[list[Column], list[Any]]:
     """The columns of the rows that have ``width`` cells, and Arrow's reports of the other rows."""
     others: list[Any] = []
 
@@ -193,7 +192,7 @@ def _cells(text: bytes, separator: str, width: int) -> tuple[list[Any], list[Any
         pa.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, TEXT)),
     )
     return [
-        each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns
+        Column("", c.chunk(0) if c.num_chunks == 1 else c.combine_chunks()) for c in table.columns
     ], others
 
 
@@ -207,14 +206,14 @@ def _check_quotations(rows: list[tuple[int, list[str]]], separator: str, text: b
             if "\n" in cell and cell.count(separator) >= max(len(row) - 1, 1):
                 # A cell of prose stands in the text with both its quotation marks, and any others doubled.
                 position = text.find(('"' + cell.replace('"', '""') + '"').encode(), position)
-                # In prose, white space follows each comma.
                 is_rows = cell.count(separator) == (len(row) - 1) * cell.count("\n") and not quotes_cells
-                is_rows = (
-                    is_rows
-                    and separator != " "
-                    and not re.search(r"[,;] |,\n", cell if separator in ",;" else "")
-                )
+                # In prose, white space follows each comma.
+                is_prose = separator == " " or (separator in ",;" and re.search(r"[,;] |,\n", cell))
                 # Two lone quotation marks, as for "ditto", close one another.
                 ends = {cell[0], cell[-1]}
-                if position < 0 or is_rows or (separator in ends and ends <= {separator, "\n"}):
+                if (
+                    position < 0
+                    or (is_rows and not is_prose)
+                    or (separator in ends and ends <= {separator, "\n"})
+                ):
                     raise ValueError(f"{source}, line {line}: a quotation mark is not closed on its line.")

@@ -16,7 +16,7 @@ from widemargin.io.dataset import Choices
 from widemargin.io.phrases import quote
 from widemargin.io.streams import Input, read_text
 from widemargin.io.tables import cells, typed
-from widemargin.io.tables.grid import TEXT, Grid
+from widemargin.io.tables.grid import TEXT
 from widemargin.io.tables.header import Hints
 
 _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
@@ -24,26 +24,16 @@ _DECODER = json.JSONDecoder(parse_float=str, parse_int=str, parse_constant=str)
 _MANY_KEYS, _MOST_CELLS_PER_VALUE = 1000, 100
 
 
-def read_json_lines(file: Input, choices: Choices, hints: Hints) -> Iterator[Grid]:
-    return typed.grids(_batches(file, choices, hints), file.name, "line", omits_empty=True)
-
-
-def _batches(file: Input, choices: Choices, hints: Hints) -> Iterator[typed.Batch]:
+def read_json_lines(file: Input, choices: Choices, hints: Hints) -> Iterator[typed.Batch]:
     names: dict[str, Any] = {}
     wanted = {cells.fold_name(cells.COMPONENT.sub(r"\1", name)) for name in hints.names}
     for first, text in read_text(file, choices.encoding):
         lines = enumerate(text.decode().split("\n"), first)
-        records = {
-            line: _record(content, file.name, line, choices.ignore)
-            for line, content in lines
-            if content.strip()
-        }
-        keys = dict(names)
+        records = {i: _record(line, file.name, i, choices.ignore) for i, line in lines if line.strip()}
+        keys, filled = dict(names), sum(map(len, records.values()))
         for record in records.values():
             keys |= record
-        if len(keys) > _MANY_KEYS and len(keys) * len(records) > _MOST_CELLS_PER_VALUE * sum(
-            map(len, records.values())
-        ):
+        if len(keys) > _MANY_KEYS and len(keys) * len(records) > _MOST_CELLS_PER_VALUE * filled:
             if not hints.every_row:
                 raise ValueError(
                     f"{file.name} has {len(keys):,} different keys, most of them rare, such as "

@@ -10,16 +10,12 @@ import pyarrow as pa
 from widemargin.io.arrays import check_npy_size, npy_header
 from widemargin.io.streams import Input
 from widemargin.io.tables import typed
-from widemargin.io.tables.grid import Grid
 
 
-def read_npy(file: Input) -> Iterator[Grid]:
-    return typed.grids(_batches(file), file.name, "row")
-
-
-def _batches(file: Input) -> Iterator[typed.Batch]:
+def read_npy(file: Input) -> Iterator[typed.Batch]:
     shape, by_column, dtype, offset = npy_header(file)
     rows, width = (*shape, 1)[:2]
+    step = typed.batch_size(width * dtype.itemsize / 8)
     with file.seekable() as stream:
         check_npy_size(file.name, shape, dtype, stream.seek(0, io.SEEK_END) - offset)
 
@@ -27,7 +23,6 @@ def _batches(file: Input) -> Iterator[typed.Batch]:
             stream.seek(offset + start * dtype.itemsize)
             return np.frombuffer(stream.read(count * dtype.itemsize), dtype)
 
-        step = typed.batch_size(width * dtype.itemsize / 8)
         for start in range(0, rows if width else 0, step):
             count = min(step, rows - start)
             if by_column:
@@ -39,10 +34,8 @@ def _batches(file: Input) -> Iterator[typed.Batch]:
 
 
 def _arrow(values: Any, source: str) -> Any:
-    if values.dtype.kind not in "biufUSMm":
+    if (kind := values.dtype.kind) not in "biufUSMm":
         raise ValueError(f"{source} holds values of the type {values.dtype}, and not numbers, text or dates.")
-    usual = {"M": "M8[us]", "m": "m8[us]", "f": np.float64}.get(
-        values.dtype.kind, values.dtype.newbyteorder("=")
-    )
+    usual = {"M": "M8[us]", "m": "m8[us]", "f": np.float64}.get(kind, values.dtype.newbyteorder("="))
     flat = pa.array(values.astype(usual).ravel())
     return flat if values.ndim == 1 else pa.FixedSizeListArray.from_arrays(flat, values[0].size)

@@ -11,7 +11,7 @@ from python_calamine import CalamineError, CalamineWorkbook, PasswordError, Shee
 from widemargin.io.phrases import listing, quote
 from widemargin.io.streams import Input
 from widemargin.io.tables import cells
-from widemargin.io.tables.grid import TEXT, Grid
+from widemargin.io.tables.grid import TEXT, Column, Grid
 from widemargin.io.tables.header import Hints
 from widemargin.io.tables.rows import Rows, find_table
 
@@ -24,9 +24,8 @@ def read_workbook(file: Input, sheet: str | int | None, hints: Hints) -> Iterato
         with file.seekable() as stream, CalamineWorkbook.from_filelike(stream) as book:
             sheets = [each for each in book.sheets_metadata if each.typ == SheetTypeEnum.WorkSheet]
             visible = [each.name for each in sheets if each.visible == SheetVisibleEnum.Visible]
-            wanted = (
-                visible if sheet is None else [_find_sheet(sheet, [each.name for each in sheets], file.name)]
-            )
+            names = [each.name for each in sheets]
+            wanted = visible if sheet is None else [_find_sheet(sheet, names, file.name)]
             found = None
             for each in map(book.get_sheet_by_name, wanted):
                 # A sheet with a single row or column is more likely a cover or notes.
@@ -47,7 +46,7 @@ def read_workbook(file: Input, sheet: str | int | None, hints: Hints) -> Iterato
     if not found or not found.start:
         raise ValueError(f"{file.name}{'' if sheet is None else f', sheet {quote(wanted[0])}'} is empty.")
 
-    columns = [pa.array(map(_as_typed, column), TEXT) for column in zip(*table, strict=True)]
+    columns = [Column("", pa.array(map(_as_typed, column), TEXT)) for column in zip(*table, strict=True)]
     rows = Rows(found.start[0] + 1 + np.arange(len(table)), columns)
     others = [name for name in visible if name != found.name and sheet is None]
     source = f"{file.name}, sheet {quote(found.name)}" if len(sheets) > 1 else file.name
@@ -57,9 +56,8 @@ def read_workbook(file: Input, sheet: str | int | None, hints: Hints) -> Iterato
             texts = (cell for row in table if isinstance(cell := row[j], str))
             column.typed = not any(map(_POINTED_THOUSAND.fullmatch, texts))
         if others:
-            grid.notes.insert(
-                0, f"Read the sheet {quote(found.name)}. Pass --sheet for another: {listing(others)}."
-            )
+            note = f"Read the sheet {quote(found.name)}. Pass --sheet for another: {listing(others)}."
+            grid.notes.insert(0, note)
         yield grid
 
 
