@@ -46,6 +46,12 @@ def level(request, monkeypatch):
     return request.param
 
 
+@pytest.fixture
+def rounding(level, monkeypatch):
+    """Rounds wide points to 16 and 8 bits under each instruction set, also where that is no quicker."""
+    monkeypatch.setattr(native.core(), "rounding_pays", lambda bits: True)
+
+
 def pytest_make_parametrize_id(val, argname):
     """Compressed bytes hold the time, and parallel workers must agree on every test's name."""
     return argname if isinstance(val, bytes) else None

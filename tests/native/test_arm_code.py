@@ -40,6 +40,7 @@ def innermost_loops(code):
         (r"DenseRows<double, .*multiply", r"fmla\tv\d+\.2d", 24),
         (r"DenseRows<.*Bytes<true>.*multiply", r"udot\tv\d+\.4s", 24),
         (r"DenseRows<.*Bytes<false>.*multiply", r"umull2?\tv\d+\.8h", 48),
+        (r"DenseRows<.*RoundedBytes<true.*block_in_runs", r"udot\tv\d+\.4s", 24),
         (r"DenseRows<.*IntegerPairs.*multiply", r"smull2?\tv\d+\.4s", 48),
         (r"SparseRows<float, \w+::Reals.*multiply", r"fmla\tv\d+\.4s", 8),
         (r"SparseRows<.*Bytes<true>.*multiply", r"udot\tv\d+\.4s", 8),
@@ -64,7 +65,7 @@ def test_a_hot_loop_is_vector_code(functions, function, instruction, least):
 def test_dot_product_instructions_are_only_in_the_code_that_is_chosen_for_them(functions):
     users = [name for name, code in functions.items() if re.search(r"\t[us]dot\t", code)]
     assert users
-    assert [name for name in users if "Bytes<true>" not in name] == []
+    assert [name for name in users if "Bytes<true" not in name] == []
 
 
 def test_dot_products_are_chosen_if_the_system_reports_them():

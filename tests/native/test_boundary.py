@@ -115,12 +115,18 @@ def calls():
         symmetric = getattr(core, "SymmetricProduct" + bits)
         if bits == "32":
             table["solve_by_blocks"] = (core.solve_by_blocks, state, *sets, v(1), count, 1.0, True)
+            table["shift_gradient"] = (core.shift_gradient, state, *sets, 0 * v())
+            rough = of.Tiles(*layout[:4], "rounded8", *layout[5:]), span, ids, v(), 1, 1
+            table["RoughExpansion"] = (core.RoughExpansion, *rough)
+            sums = np.zeros((1, N)), v(), v(), points, 3.0, 1
+            table["add_to of rough sums"] = (core.RoughExpansion(*rough).add_to, *sums)
         for name, call in {
             "Tiles": (of.Tiles, *layout),
             "matrix_tiles": (getattr(core, "matrix_tiles" + bits), core.Points(K), Counts(ids), v()),
             "set_kernel": (tiles.set_kernel, kernel),
             "gram of tiles": (tiles.gram, ids, out, 1),
-            "add_to of a symmetric product": (symmetric(tiles, 1 << 20).add_to, *np.ones((2, N)), 1),
+            "add_to of a symmetric product": (symmetric(tiles, ids, 1 << 20).add_to, *np.ones((2, N)), 1),
+            "SymmetricProduct": (symmetric, tiles, Free(ids), 1 << 20),
             "PackedExpansion": (of.PackedExpansion, *weights),
             "add_to": (of.PackedExpansion(*plain(weights)).add_to, np.zeros((1, N)), points, ids, 1),
             "FewRowExpansion": (few_rows, tiles, span, ids, v(), 1),
@@ -136,7 +142,7 @@ def calls():
             "gram": (core.gram, state, 0, ids, out),
             "shrink": (core.shrink, state, one, count, count),
             "unshrink": (core.unshrink, state, Free(one), False),
-            "screen": (core.screen, state, one, v(1)),
+            "screen": (core.screen, state, one, v(1), v(1)),
             "retire": (core.retire, state, Free(one)),
             "aim_at_gap": (core.aim_at_gap, of.DualState(*opening[:5], None, *opening[6:]), v(), 0.005),
             "solve_given": (
@@ -244,7 +250,7 @@ def test_the_core_still_works_after_arrays_of_any_type_and_shape(name):
                 function(*arguments[:at], other, *arguments[at + 1 :])
             except (ValueError, TypeError):
                 refused += 1
-    assert refused or name[:-2] in ("unshrink", "retire")
+    assert refused or name[:-2] in ("unshrink", "retire", "SymmetricProduct")
 
 
 def test_a_qp_named_twice_or_a_set_out_of_order_is_refused():

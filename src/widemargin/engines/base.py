@@ -83,6 +83,17 @@ class Measures(NamedTuple):
     span_squared: Floats
 
 
+class RoughSums(NamedTuple):
+    """What `Engine.rough_expansion` gives. Each array has a column for each query."""
+
+    scores: Floats
+    # For each row of `sizes`, Σ (size × the change in k)², were each dot product larger by `reach` × the
+    # point's step × the query's length.
+    spreads: Floats
+    steps: Floats  # to which the queries were rounded
+    norms: Floats  # ‖x − centre‖²
+
+
 class DualState(ABC):
     """The coefficients ``beta`` of a batch of QPs, and their gradient ``(K + D)β − p`` in float64."""
 
@@ -168,6 +179,20 @@ class DualState(ABC):
         """
         return np.zeros(len(which), dtype=np.int64)
 
+    # These three are needed only where `Engine.rounds_points`.
+
+    def rounding_reach(self, which: Indices) -> Floats:
+        """A generous figure for how far the rounding of the points can have moved each QP's gradient."""
+        raise NotImplementedError
+
+    def gradient_at(self, sets: WorkingSets) -> Floats:
+        """The gradient of these variables, also while their QPs are shrunk."""
+        raise NotImplementedError
+
+    def shift_gradient(self, sets: WorkingSets, changes: Floats) -> None:
+        """Correct the gradient of variables that are not set aside."""
+        raise NotImplementedError
+
 
 class Engine(ABC):
     """The kernel values of one set of training points."""
@@ -176,6 +201,8 @@ class Engine(ABC):
     threads: int = 1
     #: Whether kernel values are float32 for now.
     float32: bool = False
+    #: Whether dual states see the points rounded to 16 bits. Other values are never of rounded points.
+    rounds_points: bool = False
     #: The error of a kernel value, relative to ``lengths[i] * lengths[j]``.
     rounding: float = float(np.finfo(np.float64).eps)
     costs: Costs = Costs()
@@ -218,6 +245,10 @@ class Engine(ABC):
         The coefficients are a dense or sparse matrix with a row for each function.
         """
 
+    def scores(self, support: Indices, weights: Floats, rows: Indices, exact: bool = False) -> Floats:
+        """`product` for one function and ascending points. An engine may save work where they overlap."""
+        return np.asarray(self.product(support, weights[None], rows, exact)[0])
+
     def gram_product(self, room: int = 0) -> Callable[[Floats], Floats]:
         """The function ``coefficients ↦ coefficients @ K``, for dense coefficients and one caller at a time.
 
@@ -228,6 +259,12 @@ class Engine(ABC):
     @abstractmethod
     def expansion(self, coefficients: Matrix) -> Callable[[Matrix], Floats]:
         """The function ``X ↦ coefficients @ k(points, X)``, which threads may call at once."""
+
+    def rough_expansion(
+        self, coefficients: Matrix, sizes: Matrix, reach: float
+    ) -> Callable[[Matrix], RoughSums] | None:
+        """`expansion` on points that are rounded at random to 8 bits, if that is much quicker."""
+        return None
 
     @abstractmethod
     def open(self, qps: QPBatch, beta: Floats, gradient: Floats) -> DualState:
@@ -243,6 +280,9 @@ class Engine(ABC):
     def solves_pairs_whole(self, segments: Segments) -> bool:
         """Whether these QPs, which have been solved, were pairs of small classes, each one working set."""
         return False
+
+    def round_points(self, wanted: bool) -> None:  # noqa: B027
+        """A hint, which may set `rounds_points`. Open dual states must be dropped."""
 
     def refine(self) -> None:  # noqa: B027
         """Use float64 from now on. Open dual states must be dropped."""

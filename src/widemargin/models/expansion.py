@@ -3,12 +3,12 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, cached_property
-from typing import Any
+from functools import cache, cached_property, partial
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from widemargin._arrays import Floats, Indices, Matrix, dense, sparse
+from widemargin._arrays import Flags, Floats, Indices, Matrix, dense, sparse
 from widemargin.engines import make_engine
 from widemargin.engines.array.values import count
 from widemargin.engines.base import Engine
@@ -17,6 +17,7 @@ from widemargin.kernels.additive import Pairs
 from widemargin.kernels.functions import Kernel, Linear
 from widemargin.models.model import SCORES_AT_ONCE
 from widemargin.models.pairs import pair_coefficients
+from widemargin.models.rough_scores import RoughScores, in_eight_bits
 from widemargin.native.resources import thread_count
 
 # Up to this many multiplications, a sparse product costs no less than the dense one.
@@ -33,11 +34,29 @@ _LEAST_NORM_FOR_FLOAT32 = 1e-24
 _ESTIMATE_SAFETY = 8.0
 # And at most about this many times the worst error of the trial.
 _TRIAL_SAFETY = 3.0
+# A label is taken from rough scores only if it would survive this many times float32's error.
+_ROUGH_SAFETY = 8.0
+# Scores are about 1 at the margin, so with a larger error float32 would leave too many labels in doubt.
+_MOST_ROUGH_ERROR = 0.5
 # Up to this many terms, ``w`` comes from a dense product, which spares svm-train the import of SciPy.
 _MOST_TERMS_WITHOUT_SCIPY = 1 << 18
 
 # From points to their sums: a row for each function, and a column for each point.
 _Evaluate = Callable[[Matrix], Floats]
+
+
+class _Float32(NamedTuple):
+    """Scores in float32. They are within ``error``, except on the rows that are ``far``."""
+
+    evaluate: _Evaluate
+    error: float
+    far: Callable[[Matrix], Flags] | None
+    engine: Engine
+
+
+class _Scorer(NamedTuple):
+    evaluate: _Evaluate
+    float32: _Float32 | None = None  # what rough scores can start from
 
 
 def linear_weights(coefficients: Matrix, vectors: Matrix) -> Matrix:
@@ -116,20 +135,45 @@ class KernelFunctions:
 
     def __call__(self, X: Matrix) -> Floats:
         """A row for each function, and a column for each point."""
-        return self._evaluate(X)
+        return self._scorer.evaluate(X)
+
+    def rough(self, intercepts: Floats) -> RoughScores | None:
+        """A quicker way to scores that are good enough for most labels, if there is one.
+
+        The intercepts only help to judge how large scores are, so the first call's result is kept.
+        """
+        if "_rough" not in vars(self):
+            vars(self)["_rough"] = self._scorer.float32 and _rough(self, self._scorer.float32, intercepts)
+        return cast(RoughScores | None, vars(self)["_rough"])
 
     @cached_property
-    def _evaluate(self) -> _Evaluate:
+    def _scorer(self) -> _Scorer:
         coefficients = self.coefficients
         if 0 in coefficients.shape:
-            return lambda X: np.zeros((coefficients.shape[0], count(X)))
+            return _Scorer(lambda X: np.zeros((coefficients.shape[0], count(X))))
         if isinstance(self.kernel, str):
-            return _through_columns(self.support, coefficients)
+            return _Scorer(_through_columns(self.support, coefficients))
         # On the CPU a prediction caches nothing, so the system need not be asked for its free memory.
         options = self.options | ({} if self.options.get("device") == "cuda" else {"cache_size": 1})
         if isinstance(self.kernel, Linear) and _weights_are_small(self.vectors, self.count):
-            return _through_weights(self.weights(), options)
+            return _Scorer(_through_weights(self.weights(), options))
         return _through_engine(self.kernel, self.vectors, coefficients, self.tol, options)
+
+
+def _rough(functions: KernelFunctions, float32: _Float32, intercepts: Floats) -> RoughScores | None:
+    """In 8 bits, or else in float32 where exact scores take float64."""
+    error = _ROUGH_SAFETY * float32.error
+    if float32.engine.float32:
+        inner = in_eight_bits(float32.engine, functions, intercepts)
+    else:
+        inner = (lambda X: (float32.evaluate(X), np.zeros(count(X)))) if error < _MOST_ROUGH_ERROR else None
+
+    def rough(X: Matrix) -> tuple[Floats, Floats]:
+        assert inner
+        scores, errors = inner(X)
+        return scores, errors + (np.where(float32.far(X), np.inf, error) if float32.far else error)
+
+    return inner and rough
 
 
 def _weights_are_small(vectors: Matrix, n_functions: int) -> bool:
@@ -139,7 +183,7 @@ def _weights_are_small(vectors: Matrix, n_functions: int) -> bool:
 
 def _through_engine(
     kernel: Any, vectors: Any, coefficients: Matrix, tol: float, options: dict[str, Any]
-) -> _Evaluate:
+) -> _Scorer:
     """In float32 where its error is under ``tol``."""
     # Rows on a GPU are not measured, so there only a bounded kernel may use float32.
     on_host = options.get("device", "cpu") == "cpu"
@@ -148,14 +192,24 @@ def _through_engine(
     engine = make_engine(vectors, kernel, tol=tol * allows_float32, **options)
     expansion = cache(lambda: engine.expansion(coefficients))
     error = _float32_error(engine, vectors, coefficients, tol, expansion) if engine.float32 else 0.0
-    if not error <= tol:
+    if not (engine.float32 and error < math.inf and (on_host or error <= tol)):
+        if engine.float32:
+            engine.refine()
+        return _Scorer(engine.expansion(coefficients))
+    allowed = tol if error <= tol else error
+    far = (
+        None
+        if bounded
+        else partial(_is_far, _largest_norm(kernel, vectors, allowed / error), options.get("n_jobs"))
+    )
+    float32 = _Float32(expansion(), allowed, far, engine)
+    if error > tol:
         engine.refine()
-        expansion.cache_clear()
-    evaluate = expansion()
-    if bounded or not engine.float32:
-        return evaluate
-    exact = cache(lambda: _through_engine(kernel, vectors, coefficients, 0.0, options))
-    return _by_norm(evaluate, exact, _largest_norm(kernel, vectors, tol / error), options.get("n_jobs"))
+        return _Scorer(engine.expansion(coefficients), float32)
+    exact = cache(lambda: _through_engine(kernel, vectors, coefficients, 0.0, options).evaluate)
+    return _Scorer(
+        _by_norm(float32.evaluate, exact, far) if far else float32.evaluate, float32 if on_host else None
+    )
 
 
 def _squared_norms(X: Matrix, threads: int = 1) -> Floats:
@@ -201,14 +255,17 @@ def _largest_norm(kernel: Kernel, vectors: Matrix, room: float) -> float:
     return float(norms[growth <= room * growth[0]].max())
 
 
-def _by_norm(
-    evaluate: _Evaluate, exact: Callable[[], _Evaluate], limit: float, n_jobs: int | None
-) -> _Evaluate:
-    """An unbounded kernel's errors grow with the row, so rows with ``‖x‖² > limit`` are scored in float64."""
+def _is_far(limit: float, n_jobs: int | None, X: Matrix) -> Flags:
+    """An unbounded kernel's errors grow with the row, so rows with ``‖x‖² > limit`` need float64."""
+    norms = _squared_norms(X, thread_count(n_jobs) if count(X) > _PROBED_VECTORS else 1)
+    return (norms > limit) | ((norms > 0) & (norms < _LEAST_NORM_FOR_FLOAT32))
 
+
+def _by_norm(
+    evaluate: _Evaluate, exact: Callable[[], _Evaluate], is_far: Callable[[Matrix], Flags]
+) -> _Evaluate:
     def split(X: Matrix) -> Floats:
-        norms = _squared_norms(X, thread_count(n_jobs) if count(X) > _PROBED_VECTORS else 1)
-        far = (norms > limit) | ((norms > 0) & (norms < _LEAST_NORM_FOR_FLOAT32))
+        far = is_far(X)
         if far.all():
             return exact()(X)
         scores = evaluate(X)

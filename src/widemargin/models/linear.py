@@ -32,6 +32,9 @@ class LinearFunctions:
         """A row for each function, and a column for each point."""
         return linear_products(X, self.weights, self.n_jobs).T
 
+    def rough(self, intercepts: Floats) -> None:
+        """Reading the points takes the time, so rougher scores would come no sooner."""
+
 
 def cancellation(X: Matrix, weights: Matrix, intercepts: Floats) -> float:
     """How many times a score's terms exceed the scores, as in the difference of two timestamps.

@@ -16,11 +16,16 @@ from widemargin.registry import Task
 
 if TYPE_CHECKING:  # liblinear-predict starts sooner without the kernels
     from widemargin.models.expansion import KernelFunctions
+    from widemargin.models.rough_scores import RoughScores
 
 #: Scores are made this many at a time, so that many classes take no memory for all pairs of all rows.
 SCORES_AT_ONCE = 1 << 22
 # However many functions there are, this many points are scored together, since each call has a fixed cost.
 _FEWEST_POINTS_AT_ONCE = 64
+# For fewer points, packing the support vectors a second time would cost more than rough scores save.
+_FEWEST_POINTS_FOR_ROUGH = 256
+# Fewer points are repeated, since the way to score a handful would pack the support vectors yet again.
+_FEWEST_POINTS_IN_A_BATCH = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,6 +79,13 @@ class Model:
         return self._convert(X, self.rule.decisions)
 
     def predict(self, X: Matrix) -> Any:
+        by_rule = self.classes is not None and not (self.calibration and self.calibration.decides)
+        if (
+            by_rule
+            and count(X) >= _FEWEST_POINTS_FOR_ROUGH
+            and (rough := self.functions.rough(self.intercepts))
+        ):
+            return self.rule.labels(self._answers(X, rough), self.classes)
         return self._convert(X, self.decide, self.calibration)
 
     def predict_proba(self, X: Matrix) -> Any:
@@ -96,11 +108,30 @@ class Model:
 
         return self._convert(X, distances)
 
+    def _answers(self, X: Matrix, rough: "RoughScores") -> Any:
+        """The rule's answers. Only the points that rough scores leave in doubt get exact ones."""
+        parts, flags = [], []
+        for run in pieces(count(X), self._points_at_once):
+            scores, errors = rough(take(X, run))
+            with np.errstate(all="ignore"):
+                scores += self.intercepts[:, None]
+                parts.append(self.rule.decide(scores))
+                flags.append(self.rule.clearance(scores) > errors)
+        answers, doubtful = np.concatenate(parts), np.flatnonzero(~np.concatenate(flags))
+        if len(doubtful):
+            doubtful = np.resize(doubtful, max(len(doubtful), _FEWEST_POINTS_IN_A_BATCH))
+            answers[doubtful] = self._convert(take(X, doubtful), self.rule.decide)
+        return answers
+
+    @property
+    def _points_at_once(self) -> int:
+        return max(_FEWEST_POINTS_AT_ONCE, SCORES_AT_ONCE // (len(self.intercepts) or 1))
+
     def _convert(
         self, X: Matrix, convert: Callable[[Floats], Any], calibration: Calibration | None = None
     ) -> Any:
         """``convert(scores)`` over runs of points, so that the pairs of many classes take little memory."""
-        size, step = count(X), max(_FEWEST_POINTS_AT_ONCE, SCORES_AT_ONCE // (len(self.intercepts) or 1))
+        size, step = count(X), self._points_at_once
         if size > step:
             return np.concatenate(
                 [self._convert(take(X, run), convert, calibration) for run in pieces(size, step)]

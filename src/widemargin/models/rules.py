@@ -26,6 +26,10 @@ class Rule:
         """Each point's answer. A class is given by its position."""
         return self.decisions(scores)
 
+    def clearance(self, scores: Floats) -> Floats:
+        """How far all of each point's scores could move without changing its answer."""
+        return np.asarray(np.abs(scores).min(axis=0))
+
     def most_probable(self, probabilities: Floats) -> Any:
         return probabilities.argmax(axis=1)
 
@@ -72,6 +76,10 @@ class Highest(Rule):
     def decide(self, scores: Floats) -> Any:
         return scores.argmax(axis=0) if self.order is None else self.order[scores[self.order].argmax(axis=0)]
 
+    def clearance(self, scores: Floats) -> Floats:
+        second, best = np.partition(scores, -2, axis=0)[-2:]
+        return np.asarray((best - second) / 2)
+
     def of_pairs(self, scores: Floats) -> Floats:
         first, second = class_pairs(len(scores)).T
         return np.asarray(scores[first] - scores[second])
@@ -109,6 +117,10 @@ class Votes(Rule):
             return votes(scores, self.n_classes).argmax(axis=0)
         pairs, signs = reordered_pairs(self.order)
         return self.order[votes(scores[pairs] * signs[:, None], self.n_classes).argmax(axis=0)]
+
+    def clearance(self, scores: Floats) -> Floats:
+        """A class that wins all its pairs is the answer. Where none does, the clearance is not positive."""
+        return np.asarray(worst_scores(scores, self.n_classes).max(axis=0))
 
     def of_pairs(self, scores: Floats) -> Floats:
         return scores

@@ -8,10 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widemargin import native
-from widemargin._arrays import Floats, Indices, Matrix
+from widemargin._arrays import Floats, Indices, Matrix, sparse
 from widemargin.engines import scales
-from widemargin.engines.base import DualState, Engine, Measures, Selection, WorkingSets
-from widemargin.engines.cpu.layouts import Layout, dense_if_tiny, integer_layout, native_points, real_layout
+from widemargin.engines.base import DualState, Engine, Measures, RoughSums, Selection, WorkingSets
+from widemargin.engines.cpu.layouts import (
+    Layout,
+    dense_if_tiny,
+    integer_layout,
+    native_points,
+    real_layout,
+    rounded_layout,
+)
 from widemargin.engines.cpu.tiles import PackedModel, Tiles, csr_parts, kernel_table
 from widemargin.engines.qps import Blocks, QPBatch, Segments
 from widemargin.engines.strategy import (
@@ -33,6 +40,11 @@ _PACKING_MEMORY_SHARE = 1 / 6
 _PACKED_ROWS_SHARE = 2 / 3
 # The columns are packed again for each batch of rows, which would take most of the time with small batches.
 _LEAST_PACKED_ROW_BYTES = 2 << 20
+# With fewer points on both sides of a product, using their symmetry saves less than the further calls cost.
+_FEWEST_POINTS_FOR_SYMMETRY = 512
+# Rounding to 16 bits makes a dot product's typical error at most 0.41 / 32767 of the two lengths. Four times
+# that is this many times the error of one operation in float32.
+_ROUNDED_POINTS_ERROR_FACTOR = 840
 # Kernels of the intersection are rough, so above this C most support vectors stay free, and keep moving.
 _MOST_C_FOR_FEW_MOVES = 3.0
 # Their rows are then read so often that writing them hardly counts, and a fetch costs only this.
@@ -108,7 +120,7 @@ class NativeEngine(Engine):
         return Tiles(handle, layout, float32)
 
     def _use(self, float32: bool) -> None:
-        self.float32, self._cache = float32, None
+        self.float32, self.rounds_points, self._cache = float32, False, None
         self._tiles = self._make_tiles(self._fastest if float32 else self._real, float32)
         costs = self._costs_of(self._tiles.layout)
         self.costs = costs if self._caching else costs._replace(fetch=np.inf)
@@ -123,6 +135,13 @@ class NativeEngine(Engine):
     def _rescale(self) -> None:
         self.rounding = scales.relative_rounding(self._kernel, self._norms, self.float32)
         self._lengths = scales.point_lengths(self._kernel, self._norms)
+
+    def round_points(self, wanted: bool) -> None:
+        # Rows that are already cached are worth more than quicker new ones.
+        wanted = wanted and self.float32 and not self._keep_dots and (self.rounds_points or not self._cache)
+        wanted = wanted and rounded_layout(self._fastest, self._kernel, 16) is not None
+        if wanted != self.rounds_points:
+            self.rounds_points, self._cache = wanted, None
 
     def refine(self) -> None:
         self._use(False)
@@ -165,8 +184,23 @@ class NativeEngine(Engine):
         functions.add_to(out, self._points, rows, self.threads)
         return out
 
+    def scores(self, support: Indices, weights: Floats, rows: Indices, exact: bool = False) -> Floats:
+        if len(rows) <= native.core().STRIP:
+            # So few columns would be one thread's work, so the two sides change places.
+            return np.asarray((self.product(rows, np.eye(len(rows)), support, exact) * weights).sum(axis=1))
+        among_rows, supporting = np.isin(support, rows), np.isin(rows, support)
+        if among_rows.sum() < _FEWEST_POINTS_FOR_SYMMETRY:
+            return super().scores(support, weights, rows, exact)
+        tiles, shared, within = self._tiles_for(exact), support[among_rows], np.zeros(among_rows.sum())
+        triangle = tiles.sibling("SymmetricProduct")(tiles.handle, shared, 0)
+        triangle.add_to(weights[among_rows], within, self.threads)
+        scores = super().scores(support[~among_rows], weights[~among_rows], rows, exact)
+        scores[supporting] += within
+        scores[~supporting] += super().scores(shared, weights[among_rows], rows[~supporting], exact)
+        return scores
+
     def gram_product(self, room: int = 0) -> Callable[[Floats], Floats]:
-        triangle = self._tiles.sibling("SymmetricProduct")(self._tiles.handle, room)
+        triangle = self._tiles.sibling("SymmetricProduct")(self._tiles.handle, np.arange(self.n_points), room)
 
         def product(coefficients: Floats) -> Floats:
             out = np.zeros(coefficients.shape)
@@ -182,6 +216,22 @@ class NativeEngine(Engine):
         real_tiles = partial(self._make_tiles, self._real, True)
         weights = csr_parts(coefficients)
         return PackedModel(self._kernel, self._tiles, real_tiles, weights, self.n_points, self._n_jobs)
+
+    def rough_expansion(
+        self, coefficients: Matrix, sizes: Matrix, reach: float
+    ) -> Callable[[Matrix], RoughSums] | None:
+        if not (self.float32 and (layout := rounded_layout(self._fastest, self._kernel, 8))):
+            return None
+        weights, functions = sparse.vstack([coefficients, sizes.power(2)]), coefficients.shape[0]
+        tiles = self._make_tiles(layout, True).handle
+        packed = native.core().RoughExpansion(tiles, *csr_parts(weights), functions, self.threads)
+
+        def expansion(X: Matrix) -> RoughSums:
+            out, (steps, norms) = np.zeros((weights.shape[0], X.shape[0])), np.empty((2, X.shape[0]))
+            packed.add_to(out, steps, norms, native_points(X), reach, thread_count(self._n_jobs))
+            return RoughSums(out[:functions], out[functions:], steps, norms)
+
+        return expansion
 
     def open(self, qps: QPBatch, beta: Floats, gradient: Floats) -> "NativeState":
         if self._rough:
@@ -200,7 +250,9 @@ class NativeEngine(Engine):
             others = _SOLVER_BYTES_PER_VARIABLE * n_variables + _PACKING_MEMORY_SHARE * self._memory
             room = int(self._memory - int(self._memory * GRAM_MEMORY_SHARE) - min(others, self._memory / 3))
             arguments = blocks.points, blocks.offsets, room, caching, raw, self.threads
-            self._cache = blocks, self._tiles.sibling("KernelCache")(self._tiles.handle, *arguments)
+            rounded = self.rounds_points and rounded_layout(self._fastest, self._kernel, 16)
+            tiles = self._make_tiles(rounded, True) if rounded else self._tiles
+            self._cache = blocks, tiles.sibling("KernelCache")(tiles.handle, *arguments)
         return self._cache[1]
 
 
@@ -210,7 +262,8 @@ class NativeState(DualState):
     def __init__(self, engine: NativeEngine, qps: QPBatch, beta: Floats, gradient: Floats) -> None:
         tiles, cache = engine._tiles, engine._kernel_cache(qps.segments.blocks, len(beta))
         self._core, self._qps, self._strategy = native.core(), qps, engine.strategy
-        self.beta, self._gradient = beta, gradient
+        self.beta, self._gradient, self._lengths = beta, gradient, engine.lengths
+        self._rounded_error = engine.rounds_points * _ROUNDED_POINTS_ERROR_FACTOR * engine.rounding
         self._matrix = np.empty(0, np.float32 if tiles.float32 else np.float64)
         self._room = float(cache.capacity() / self._matrix.itemsize)
         # Blocks are neighbourhoods, which an exponential kernel's values measure.
@@ -298,10 +351,22 @@ class NativeState(DualState):
         self._core.unshrink(self._handle, which, on_shard)
 
     def screen(self, which: Indices, error: Floats) -> Indices:
-        return np.asarray(self._core.screen(self._handle, which, error))
+        return np.asarray(self._core.screen(self._handle, which, error, self.rounding_reach(which)))
+
+    def rounding_reach(self, which: Indices) -> Floats:
+        # The errors are nearly independent, so their sum grows like the coefficients' Euclidean norm.
+        if not self._rounded_error:
+            return np.zeros(len(which))
+        sets = WorkingSets.whole(self._qps.segments, which)
+        sizes = self.beta[sets.variables]
+        if self._lengths is not None:
+            sizes *= self._lengths[self._qps.segments.points[sets.variables]] * self._lengths.max()
+        return np.asarray(self._rounded_error * np.sqrt(sets.total(sizes * sizes)))
+
+    def shift_gradient(self, sets: WorkingSets, changes: Floats) -> None:
+        self._core.shift_gradient(*self._on(sets), changes)
 
     def gradient_at(self, sets: WorkingSets) -> Floats:
-        """The gradient of these variables, also while their QPs are shrunk."""
         return np.asarray(self._core.gradient_at(*self._on(sets)))
 
     def add_remote_rows(

@@ -18,7 +18,7 @@ from widemargin._arrays import Floats, Indices, Matrix, pieces
 from widemargin.engines import scales
 from widemargin.engines.array.engine import ArrayEngine
 from widemargin.engines.array.values import BLOCK_VALUES, NOT_FINITE, FunctionValues
-from widemargin.engines.base import WorkingSets
+from widemargin.engines.base import Engine, WorkingSets
 from widemargin.engines.cpu.engine import NativeEngine, NativeState
 from widemargin.engines.cpu.layouts import Layout, native_points
 from widemargin.engines.cpu.tiles import Tiles
@@ -71,6 +71,9 @@ class MatrixEngine(NativeEngine):
         self._real = self._fastest = _IN_PLACE
         self._keep_dots = self._caching = False
         self._use(tol > 0 and self._suits_float32(tol))
+
+    # There are no points to round, and no values to save by symmetry.
+    round_points, scores = Engine.round_points, Engine.scores
 
     def gram_product(self, room: int = 0) -> Callable[[Floats], Floats]:
         """Values that are given need not be symmetric to the last digit, so all are read, where they lie."""

@@ -45,12 +45,6 @@ private:
 // The 16 keeps rows from being a multiple of 4096 bytes apart, where they would collide in the CPU's cache.
 inline int64_t gram_stride(int64_t size) { return round_up(size, strip) + 16; }
 
-// Where a point is: which of some blocks, and which column of it.
-struct Place {
-    int32_t block;
-    int64_t column;
-};
-
 template <class T>
 void gather_gram(const KernelCache<T>& cache, const std::vector<typename KernelCache<T>::Block*>& blocks,
                  const std::vector<Place>& places, T* out, int64_t stride) {
@@ -67,44 +61,26 @@ void gather_gram(const KernelCache<T>& cache, const std::vector<typename KernelC
     }
     if (cached.size() * 8 < size_t(size)) return cache.tiles.gram(points.data(), int(size), out, stride);
 
-    // Runs of places on one page.
-    struct Run {
-        int64_t block, page, end;
-    };
-    std::vector<Run> runs;
-    std::vector<int32_t> offsets;
+    const PlaceList list(places.data(), size);
     std::vector<T> norms(round_up(size, strip));
-    for (int64_t j = 0; j < size; ++j) {
-        const int64_t page = places[j].column / chunk;
-        if (runs.empty() || runs.back().block != places[j].block || runs.back().page != page)
-            runs.push_back({places[j].block, page, 0});
-        runs.back().end = j + 1;
-        offsets.push_back(int32_t(places[j].column % chunk));
-        if (cache.keeps_dots) norms[j] = cache.norms[points[j]];
-    }
+    for (int64_t j = 0; j < size && cache.keeps_dots; ++j) norms[j] = cache.norms[points[j]];
 
-    // The Gram matrix of the missing points is computed into the corner of `out`, and spread to its places from the last
-    // entry back, so that no entry is overwritten before it has moved.
+    // The Gram matrix of the missing points is computed into the start of their rows, and spread to its places from the
+    // last entry back, so that no entry is overwritten before it has moved.
     const int64_t count = missing.size();
-    cache.tiles.gram(missing_points.data(), int(count), out, stride);
-    for (int64_t a = count - 1; a >= 0; --a)
-        for (int64_t b = count - 1; b >= 0; --b) out[missing[a] * stride + missing[b]] = out[a * stride + b];
+    cache.tiles.gram(missing_points.data(), int(count), out, stride, missing.data());
+    parallel_ranges(count, 128, [&](int64_t begin, int64_t end) {
+        for (int64_t a = begin; a < end; ++a) {
+            T* row = out + missing[a] * stride;
+            for (int64_t b = count - 1; b >= 0; --b) row[missing[b]] = row[b];
+        }
+    });
 
     parallel_ranges(cached.size(), 64, [&](int64_t begin, int64_t end) {
         for (int64_t first = begin; first < end; first += 16) {
             const int64_t last = std::min(first + 16, end);
-            for (int64_t k = first; k < last; ++k) {
-                const auto *own = &rows[cached[k] * parts], *next = &rows[cached[std::min(k + 1, end - 1)] * parts];
-                T* to = out + cached[k] * stride;
-                int64_t j = 0;
-                for (const Run& run : runs) {
-                    const T *page = own[run.block]->pages[run.page], *ahead = next[run.block]->pages[run.page];
-                    for (; j < run.end; ++j) {
-                        __builtin_prefetch(ahead + offsets[j], 0, 2);
-                        to[j] = page[offsets[j]];
-                    }
-                }
-            }
+            for (int64_t k = first; k < last; ++k)
+                list.gather(&rows[cached[k] * parts], &rows[cached[std::min(k + 1, end - 1)] * parts], out + cached[k] * stride);
             for (int64_t k = first; k < last && cache.keeps_dots; ++k) {
                 T* row = out + cached[k] * stride;
                 std::fill(row + size, row + round_up(size, 2 * lanes<T>), T(0));

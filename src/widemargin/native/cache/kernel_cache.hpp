@@ -4,11 +4,13 @@
 // pairs, and folds, one-against-all problems and values of C share everything.
 #pragma once
 
+#include <atomic>
 #include <list>
 #include <mutex>
 #include <unordered_map>
 #include <utility>
 
+#include "cache/places.hpp"
 #include "tiles/tiles.hpp"
 
 namespace WM_LEVEL {
@@ -31,7 +33,7 @@ template <class T> class KernelCache {
 public:
     struct Row {
         std::vector<T*> pages;  // one for each chunk of the block
-        int64_t used;           // the last call of `apply` that wanted it
+        int64_t made, used;     // the call of `apply` that computed it, and the last that wanted it
     };
     struct Block {
         std::vector<int64_t> points;
@@ -59,7 +61,7 @@ public:
     const bool keeps_dots;
     std::vector<T> norms;
     std::vector<Block*> shared;              // the blocks that QPs name by number, as opposed to those of active sets
-    int64_t computed = 0;                    // kernel values so far, by which tests count work
+    std::atomic<int64_t> computed{0};        // kernel values so far, by which tests count work
     std::shared_ptr<ClassCache<T>> classes;  // made for the first pairs of many small classes
 
     WM_NOINLINE KernelCache(const Tiles<T>& tiles, int64_t blocks, int64_t bytes, bool caching, bool keeps_dots)
@@ -124,7 +126,10 @@ public:
         }
         parallel_for(jobs.size(), [&](int64_t j) { plan(jobs[j]); });
         if (keep) keep_packs(jobs);
-        if (caching && keep) make_room(jobs);
+        if (caching && keep) {
+            make_room(jobs);
+            find_homes(jobs);
+        }
         // At most `most` rows are packed at once. Past `enough` of them, running more blocks together gains nothing.
         const int64_t most = tiles.rows_at_once(), enough = (24 << 20) / tiles.packed_bytes();
         std::vector<Batch> batches;
@@ -155,12 +160,16 @@ private:
         std::vector<int64_t> cached, missing;  // points
         std::vector<const Row*> found, kept;   // the rows of `cached`, and of as many of `missing` as fit
         Plan<T> read, compute;
+        // If cached rows may give some of the missing ones' values: the blocks that `missing` lie in, and where each lies.
+        std::vector<const Block*> homes;
+        std::vector<Place> places;
     };
     // Some of a job's missing rows, which are packed together. A job's first batch also reads its cached rows.
     struct Batch {
         Job* job;
         int64_t first, count;
         std::vector<Pack<T>> packs{};
+        std::vector<PlaceList> places{};  // of each pack's points, if the job has `homes`
     };
 
     int64_t pack_bytes(const Block& block) const {
@@ -250,13 +259,52 @@ private:
         for (Job& job : jobs) {
             const size_t chunks = job.block->chunks(), count = std::min(job.missing.size(), free_.size() / chunks);
             for (size_t r = 0; r < count; ++r) {
-                Row& row = job.block->rows[job.missing[r]] = Row{std::vector<T*>(chunks), clock_};
+                Row& row = job.block->rows[job.missing[r]] = Row{std::vector<T*>(chunks), clock_, clock_};
                 // A task's pages are neighbours in memory.
                 for (size_t c = 0; c < chunks; ++c) row.pages[c] = free_[free_.size() - 1 - (c * count + r)];
                 job.kept.push_back(&row);
             }
             free_.resize(free_.size() - count * chunks);
         }
+    }
+
+    // K is symmetric, so a column that has cached rows of its own already has its values with the new rows. In nanoseconds,
+    // multiplying a word of two points takes about a fortieth, copying such a value one, and moving a computed value to its
+    // place a half. Taking a column out of its pack costs as much as multiplying it by 16 rows.
+    bool mirroring_pays(int64_t rows, int64_t known, int64_t unknown) const {
+        const double value = tiles.layout->words / 40.0;
+        return known * (value - 1) > unknown * (0.5 + 16 * value / rows);
+    }
+
+    void find_homes(std::vector<Job>& jobs) const {
+        // With fewer rows, looking each column up in the cache costs more than its values.
+        constexpr size_t fewest_rows = 96;
+        std::unordered_map<int64_t, Place> place_of;
+        std::vector<Job*> chosen;
+        for (Job& job : jobs) {
+            const int64_t rows = job.missing.size(), earlier = job.block->rows.size() - job.kept.size();
+            const bool stored = job.kept.size() == job.missing.size() && !keeps_dots && !job.block->packs.empty();
+            if (!stored || job.kept.size() < fewest_rows || tiles.columns_at_once() < chunk) continue;
+            if (!mirroring_pays(rows, earlier, std::max<int64_t>(job.block->size() - earlier, 0))) continue;
+            chosen.push_back(&job);
+            for (int64_t point : job.missing) place_of[point] = {-1, 0};
+        }
+        for (size_t j = 0; j < jobs.size() && !chosen.empty(); ++j)
+            for (int64_t column = 0; column < jobs[j].block->size(); ++column)
+                if (const auto found = place_of.find(jobs[j].block->points[column]); found != place_of.end())
+                    found->second = {int32_t(j), column};
+        for (Job* job : chosen)
+            for (int64_t point : job->missing) {
+                const Place place = place_of[point];
+                if (place.block < 0) {  // a point of another shard
+                    job->homes.clear();
+                    break;
+                }
+                const Block* block = jobs[place.block].block;
+                const size_t home = std::find(job->homes.begin(), job->homes.end(), block) - job->homes.begin();
+                if (home == job->homes.size()) job->homes.push_back(block);
+                job->places.push_back({int32_t(home), place.column});
+            }
     }
 
     // Null if the system refuses. The cache then stays at the size that it has.
@@ -297,6 +345,10 @@ private:
             std::vector<int64_t> ids(first, first + batches[b].count);
             for (int64_t& id : ids) id -= remote_rows.first;
             batches[b].packs = tiles.pack_rows(ids.data(), ids.size(), remote_rows.points);
+            const Job& job = *batches[b].job;
+            for (size_t t = 0; t < batches[b].packs.size() && !job.homes.empty(); ++t)
+                batches[b].places.emplace_back(&job.places[batches[b].first + t * tiles.layout->tile_rows],
+                                               batches[b].packs[t].size());
         });
         std::vector<std::pair<const Batch*, int64_t>> tasks;
         for (const Batch& batch : batches) {
@@ -334,11 +386,12 @@ private:
         }
     }
 
-    void compute(const Batch& batch, int64_t c, int width) const {
+    void compute(const Batch& batch, int64_t c, int width) {
         Block& block = *batch.job->block;
         if (!block.packs.empty()) {
             if (!block.packs[c].source) tiles.pack_columns(tiles.points, block.points.data(), c * chunk, width, block.packs[c]);
-            return compute(batch, block.packs[c], c, 0);
+            if (batch.job->homes.empty() || !mirror(batch, c)) compute(batch, block.packs[c], c, 0);
+            return;
         }
         Pack<T>& temporary = scratch<Pack<T>>();
         for (int offset = 0, step = tiles.columns_at_once(); offset < width; offset += step) {
@@ -364,6 +417,54 @@ private:
                     Plan<T>::accumulate(terms[t], values, count, job.outputs.data(), start + first);
                 });
         }
+    }
+
+    // The same for a whole chunk, in which the columns that have cached rows give their values. False if too few do.
+    bool mirror(const Batch& batch, int64_t c) {
+        const Job& job = *batch.job;
+        const Pack<T>& columns = job.block->packs[c];
+        const size_t homes = job.homes.size();
+        std::vector<int> known, unknown;
+        std::vector<const Row*> sources;  // for each known column, its row against each home
+        for (int k = 0; k < columns.size(); ++k) {
+            for (const Block* home : job.homes) {
+                const Row* row = home->find(columns.ids[k]);
+                if (!row || row->made == clock_) break;
+                sources.push_back(row);
+            }
+            (sources.size() == (known.size() + 1) * homes ? known : unknown).push_back(k);
+            sources.resize(known.size() * homes);
+        }
+        if (!mirroring_pays(batch.count, known.size(), unknown.size())) return false;
+        computed -= batch.count * known.size();
+        Pack<T>& others = scratch<Pack<T>>();
+        tiles.take_columns(columns, unknown, others);
+        // The padding keeps a row's entries in different sets of the CPU's cache.
+        const int64_t tile_rows = tiles.layout->tile_rows, stride = tile_rows + 16;
+        T* copied = scratch<Buffer>().template resize<T>(known.size() * stride);
+        T* pages[Tiles<T>::most_rows];
+        for (size_t t = 0; t < batch.packs.size(); ++t) {
+            poll();
+            const Pack<T>& rows = batch.packs[t];
+            for (size_t k = 0; k < known.size(); ++k)
+                batch.places[t].gather(&sources[k * homes], &sources[std::min(k + 2, known.size() - 1) * homes],
+                                       copied + k * stride);
+            for (int r = 0; r < rows.size(); ++r) {
+                T* page = pages[r] = job.kept[batch.first + t * tile_rows + r]->pages[c];
+                for (size_t k = 0; k < known.size(); ++k) page[known[k]] = copied[k * stride + r];
+                std::fill(page + columns.size(), page + round_up(columns.size(), strip), T(0));
+            }
+            tiles.sweep(
+                rows, others, others.size(), false, [](int) -> T* { return nullptr; },
+                [&](const T* const* values, int first, int count) {
+                    const int* at = &unknown[first];
+                    for (int r = 0; r < rows.size(); ++r)
+                        for (int k = 0; k < count; ++k) pages[r][at[k]] = values[r][k];
+                });
+            Plan<T>::accumulate(job.compute.tiles[batch.first / tile_rows + t], pages, columns.size(), job.outputs.data(),
+                                c * chunk);
+        }
+        return true;
     }
 
     std::list<Block> blocks_;

@@ -110,7 +110,7 @@ template <class T> void bind_state(nb::module_& m, const std::string& bits) {
     nb::class_<KernelCache<T>>(m, ("KernelCache" + bits).c_str())
         .def("__init__", &open_cache<T>, "tiles"_a, "points"_a, "offsets"_a, "room"_a, "caching"_a, "keeps_dots"_a, "threads"_a,
              nb::keep_alive<1, 2>())
-        .def_ro("computed", &KernelCache<T>::computed)
+        .def_prop_ro("computed", [](const KernelCache<T>& cache) { return cache.computed.load(); })
         .def("forget_classes",
              [](KernelCache<T>& cache) {
                  if (cache.classes) cache.classes->forget();

@@ -20,6 +20,12 @@ template <class T> struct ActiveSet {
     std::vector<int64_t> variables;
     std::vector<double> gradient;
     std::unordered_map<int64_t, double> before;  // β at the shrinking, of the variables that have moved since
+
+    int64_t position_of(int64_t v) const {
+        const auto found = std::lower_bound(variables.begin(), variables.end(), v);
+        if (found == variables.end() || *found != v) throw std::logic_error("a variable that was set aside cannot move");
+        return found - variables.begin();
+    }
 };
 
 // One QP of the batch. Its *live* variables have positions 0, 1, …: all of them, or the active ones if it is shrunk.
@@ -38,13 +44,7 @@ template <class T> struct QP {
     int64_t live_size() const { return shrunk() ? levels.back().variables.size() : size; }
     std::vector<Block<T>*> live_blocks() const { return shrunk() ? std::vector<Block<T>*>{levels.back().block} : blocks; }
     int64_t variable_at(int64_t position) const { return shrunk() ? levels.back().variables[position] : first + position; }
-    int64_t position_of(int64_t v) const {
-        if (!shrunk()) return v - first;
-        const std::vector<int64_t>& active = levels.back().variables;
-        const auto found = std::lower_bound(active.begin(), active.end(), v);
-        if (found == active.end() || *found != v) throw std::logic_error("a variable that was set aside cannot move");
-        return found - active.begin();
-    }
+    int64_t position_of(int64_t v) const { return shrunk() ? levels.back().position_of(v) : v - first; }
 };
 
 template <class T> struct DualState {

@@ -12,22 +12,14 @@ template <class T> class FewRowExpansion {
 public:
     // The weights are a CSR matrix with a row for each function, and a column for each of the tiles' points.
     FewRowExpansion(const Tiles<T>& tiles, In<int64_t> starts, In<int64_t> columns, In<double> weights, int threads)
-        : tiles_(tiles),
-          outputs_(int64_t(starts.size()) - 1),
-          plan_(tiles.points.count, tiles.layout->tile_rows),
-          packs_((tiles.points.count + chunk - 1) / chunk) {
-        require_indices(columns, tiles.points.count);
-        require_offsets(starts, outputs_, columns.size());
-        require_size(columns.size(), weights);
+        : tiles_(tiles), outputs_(int64_t(starts.size()) - 1), packs_((tiles.points.count + chunk - 1) / chunk) {
+        require_csr(starts, columns, weights, tiles.points.count);
         Call call(threads);
         parallel_ranges(tiles.points.count, chunk, [&](int64_t begin, int64_t end) {
             tiles.pack_columns(tiles.points, nullptr, begin, int(end - begin), packs_[begin / chunk]);
         });
-        for (int32_t j = 0; j < outputs_; ++j)
-            for (int64_t k = starts.data()[j]; k < starts.data()[j + 1]; ++k) {
-                if (k % 65536 == 65535) poll();
-                plan_.add(j, columns.data()[k], weights.data()[k]);
-            }
+        plan_ = Plan<T>(tiles.points.count, tiles.layout->tile_rows);
+        plan_.add_rows(0, outputs_, starts.data(), columns.data(), weights.data());
     }
 
     FewRowExpansion(const FewRowExpansion&) = delete;

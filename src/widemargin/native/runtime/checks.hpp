@@ -50,6 +50,14 @@ template <class Array> void require_offsets(const Array& offsets, int64_t runs, 
             "Offsets must ascend from zero to the number of items.");
 }
 
+// The arrays of a CSR matrix of weights with this many columns.
+template <class Indices, class Values>
+void require_csr(const Indices& starts, const Indices& columns, const Values& values, int64_t width) {
+    require_indices(columns, width);
+    require_offsets(starts, int64_t(starts.size()) - 1, columns.size());
+    require_size(columns.size(), values);
+}
+
 // Whether a CSR matrix's indices point inside it. `room` is the length of its arrays of columns and values.
 template <class Index> bool csr_in_range(const Index* columns, const Index* starts, int64_t rows, int64_t width, int64_t room) {
     return width >= 0 && cuts_into_runs(starts, rows, room) && all_below(columns, starts[rows], width);

@@ -21,6 +21,8 @@ constexpr bool dot_products_are_built = true, signed_second_bytes = false;
 constexpr bool dot_products_are_built = vector_bytes == 64, signed_second_bytes = true;
 #endif
 
+constexpr bool has_byte_halves = vector_bytes == 32;  // see `byte_products_in_halves`
+
 inline bool has_dot_products() {
 #if defined(__AVX512F__)
     static const bool has = [] {
@@ -83,7 +85,9 @@ WM_INLINE Vec<int32_t> pair_products(Vec<int32_t> a, Vec<int32_t> b) {
 template <bool Dot> WM_INLINE void add_pair_products(Vec<int32_t>& sum, Vec<int32_t> a, Vec<int32_t> b) {
 #if defined(__AVX512F__)
     if constexpr (Dot) {
-        __asm__("vpdpwssd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+        Vec<int32_t> held = sum;  // with an array's element as the operand, g++ keeps the array in memory
+        __asm__("vpdpwssd %2, %1, %0" : "+v"(held) : "v"(a), "v"(b));
+        sum = held;
         return;
     }
 #endif
@@ -97,7 +101,9 @@ template <bool Dot> WM_INLINE void add_byte_products(Vec<int32_t>& sum, Vec<int3
     sum = (Vec<int32_t>)vdotq_u32((uint32x4_t)sum, (uint8x16_t)a, (uint8x16_t)b);
 #elif defined(__aarch64__)
     if constexpr (Dot) {
-        __asm__(".arch armv8.2-a+dotprod\n\tudot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(a), "w"(b));
+        Vec<int32_t> held = sum;
+        __asm__(".arch armv8.2-a+dotprod\n\tudot %0.4s, %1.16b, %2.16b" : "+w"(held) : "w"(a), "w"(b));
+        sum = held;
     } else {
         const uint8x16_t u = (uint8x16_t)a, v = (uint8x16_t)b;
         sum += (Vec<int32_t>)vpaddq_u32(vpaddlq_u16(vmull_u8(vget_low_u8(u), vget_low_u8(v))), vpaddlq_u16(vmull_high_u8(u, v)));
@@ -105,7 +111,9 @@ template <bool Dot> WM_INLINE void add_byte_products(Vec<int32_t>& sum, Vec<int3
 #else
 #if defined(__AVX512F__)
     if constexpr (Dot) {
-        __asm__("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+        Vec<int32_t> held = sum;
+        __asm__("vpdpbusd %2, %1, %0" : "+v"(held) : "v"(a), "v"(b));
+        sum = held;
         return;
     }
 #endif
@@ -113,6 +121,22 @@ template <bool Dot> WM_INLINE void add_byte_products(Vec<int32_t>& sum, Vec<int3
     sum += pair_products((Vec<int32_t>)(u & 255), (Vec<int32_t>)((Vec<int16_t>)(v << 8) >> 8));
     sum += pair_products((Vec<int32_t>)(u >> 8), (Vec<int32_t>)((Vec<int16_t>)v >> 8));
 #endif
+}
+
+// The dot product of each half of a lane, which must fit 16 bits. Only where `has_byte_halves`.
+WM_INLINE Vec<uint16_t> byte_products_in_halves([[maybe_unused]] Vec<int32_t> a, [[maybe_unused]] Vec<int32_t> b) {
+#if defined(__AVX2__) && !defined(__AVX512F__)
+    return (Vec<uint16_t>)_mm256_maddubs_epi16((__m256i)a, (__m256i)b);
+#else
+    __builtin_unreachable();
+#endif
+}
+
+// Whether this CPU multiplies integers of 16 bits, or of 8, much sooner than float32. Arm's 16-bit products are no quicker,
+// and without VNNI, AVX-512 has no unit free for their sums.
+inline bool rounding_pays(int bits) {
+    if (bits == 8) return has_dot_products() || has_byte_halves;
+    return signed_second_bytes && (has_dot_products() || vector_bytes < 64);
 }
 
 }  // namespace WM_LEVEL

@@ -12,7 +12,7 @@ namespace WM_LEVEL {
 
 // Rows and columns have the same words, and their sums start from zero. `Bytes` is the exception.
 struct Unbiased {
-    static constexpr bool biased = false;
+    static constexpr bool biased = false, rounded = false;
     template <class Word> static Word as_column(Word word) { return word; }
 };
 

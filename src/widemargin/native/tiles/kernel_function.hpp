@@ -143,8 +143,14 @@ public:
     // r, if the kernel is 2^(r × its additive kernel's distance); or zero.
     double exponential_rate() const { return is_exponential() ? -nodes_[0].gamma * log2_e : 0; }
 
+    // The kernel's one node, if it is a polynomial of degree 1 or more whose power is soonest taken factor by factor. Or null.
+    const Node* low_polynomial() const {
+        const Node& node = nodes_[0];
+        return nodes_.size() == 1 && node.kind == polynomial && 1 <= node.degree && node.degree <= 5 ? &node : nullptr;
+    }
+
     // For a kernel of one additive kernel. `width` is a multiple of two vectors, and `out` may be the products.
-    template <class T, class Pairs> WM_INLINE void apply(const Pairs pairs, int width, T* out) const {
+    template <class T, class Pairs> WM_INLINE void apply(const Pairs& pairs, int width, T* out) const {
         if (nodes_.size() == 1) return leaf(nodes_[0], pairs, 0, width, out);
         apply_mixed([=](Additive) { return pairs; }, width, out);
     }
@@ -197,7 +203,8 @@ private:
     }
 
     template <class T, class Pairs>
-    static WM_NOINLINE void leaf(const Node& node, const Pairs pairs, int first, int count, T* out) {
+    static WM_NOINLINE void leaf(const Node& node, const Pairs& given, int first, int count, T* out) {
+        const Pairs pairs = given;  // a copy, which no store to `out` can change
         const T gamma = T(node.gamma), coef0 = T(node.coef0);
         const auto fill = [&](auto value) __attribute__((always_inline)) {
             for (int c = 0; c < count; c += 2 * lanes<T>) {
@@ -217,12 +224,18 @@ private:
         } else if (node.kind == cosine) {
             fill([&](int c) { return ratio(pairs.product(c), pairs.lengths(c)); });
         } else if (node.kind == polynomial) {
-            fill([&](int c) {
-                Vec<T> base = gamma * pairs.product(c) + coef0, power = splat<T>(1);
-                for (int64_t degree = node.degree; degree > 0; degree /= 2, base *= base)
-                    if (degree % 2) power *= base;
-                return power;
-            });
+            const auto raise = [&](auto exponent) __attribute__((always_inline)) {
+                fill([&](int c) {
+                    Vec<T> base = gamma * pairs.product(c) + coef0, power = splat<T>(1);
+                    for (int64_t degree = exponent; degree > 0; degree /= 2, base *= base)
+                        if (degree % 2) power *= base;
+                    return power;
+                });
+            };
+            // The usual degrees get loops of their own, without the inner one.
+            if (node.degree == 2) raise(std::integral_constant<int, 2>{});
+            else if (node.degree == 3) raise(std::integral_constant<int, 3>{});
+            else raise(node.degree);
         } else if (node.kind == sigmoid) {
             fill([&](int c) {
                 const Vec<T> x = gamma * pairs.product(c) + coef0;

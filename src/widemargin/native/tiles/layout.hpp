@@ -23,37 +23,44 @@ template <class T> struct Pack {
     Buffer data;
     std::vector<int64_t> starts;  // for the layout's own use
     std::vector<int32_t> biases;  // likewise
+    std::vector<float> steps;     // of each point, for a layout that rounds them
     std::vector<Pack> parts;      // for a layout that is made of others
 
     int size() const { return int(ids.size()); }
 };
+
+class KernelFunction;
 
 template <class T> class Layout {
 public:
     virtual ~Layout() = default;
     int tile_rows = 0, tile_columns = 0;
     int row_group = 4;  // rows are multiplied this many at a time, so fewer save no time
+    int64_t words = 0;  // that each value multiplies, if the layout has `take_columns`
 
     // Each fills in a pack whose `source` and `ids` are set, and whose `norms` have their size.
     virtual void pack_rows(Pack<T>& rows) const = 0;
     virtual void pack_columns(Pack<T>& columns) const = 0;
+    // Fills in `taken.data` from the columns of another pack at these positions.
+    virtual void take_columns(const Pack<T>& /*columns*/, const std::vector<int>& /*positions*/, Pack<T>& /*taken*/) const {}
     // Roughly the bytes of one packed column.
     virtual int64_t column_bytes(const Points& points) const = 0;
 
     // tile[r * tile_columns + c] = rows[r] · columns[first + c], for c < width and perhaps to the end of the tile.
     virtual void multiply(const Pack<T>& rows, const Pack<T>& columns, int first, int width, T* tile) const = 0;
 
-    // out[c] += Σ_r weights[r] × 2^(rate ‖rows[r] − columns[c]‖²). Returns false, and adds nothing, unless the layout can
+    // out[c] += Σ_r weights[r] × k(rows[r], columns[c]). Returns false, and adds nothing, unless the layout can
     // do that without storing the dot products.
-    virtual bool add_gaussians(const Pack<T>& /*rows*/, const T* /*weights*/, const Pack<T>& /*columns*/, T /*rate*/,
-                               double* /*out*/) const {
+    virtual bool add_values(const Pack<T>& /*rows*/, const T* /*weights*/, const Pack<T>& /*columns*/, const KernelFunction&,
+                            double* /*out*/) const {
         return false;
     }
 };
 
-// How values are multiplied. Each but `real` is exact, for float32 tiles of points that are whole multiples of a step:
-// as 16-bit integers; the same with rows as lists and dot products that fit 16 bits too; or from 0 to 255.
-enum class Encoding { real, int16, short_sums, uint8 };
+// How values are multiplied. All but `real` are for float32 tiles. The next three are exact, for points that are whole
+// multiples of a step: as 16-bit integers; the same with rows as lists and dot products that fit 16 bits too; or from 0 to 255.
+// The last two round dense rows of real numbers.
+enum class Encoding { real, int16, short_sums, uint8, rounded16, rounded8 };
 
 // Columns are dense panels. Rows are dense too, or lists of their nonzeros. `centre` (which may be empty) is
 // subtracted from every point.

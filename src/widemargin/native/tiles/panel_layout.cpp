@@ -5,6 +5,7 @@
 #include "tiles/encodings.hpp"
 #include "tiles/kernel_function.hpp"
 #include "tiles/layout.hpp"
+#include "tiles/rounded_encodings.hpp"
 
 namespace WM_LEVEL {
 namespace {
@@ -37,8 +38,7 @@ public:
         std::vector<Word> points(std::min(line, columns.size()) * stride);
         for (int first = 0; first < round_up(columns.size(), panel); first += line) {
             const int count = std::clamp(columns.size() - first, 0, line);
-            for (int c = 0; c < count; ++c)
-                columns.norms[first + c] = code_.encode(*columns.source, columns.ids[first + c], &points[c * stride]);
+            for (int c = 0; c < count; ++c) encode<true>(columns, first + c, &points[c * stride]);
             Word* to = out + first / panel * panel * words_ + first % panel;
             for (int64_t k = 0; k < words_; ++k, to += panel) {
                 if (count == line) {
@@ -52,12 +52,16 @@ public:
     }
 
 protected:
-    // Writes the words of a pack's row, and gives the pack its norm and bias. Rows must come in order.
-    void encode_row(Pack<T>& rows, int r, Word* out) const {
-        rows.norms[r] = code_.encode(*rows.source, rows.ids[r], out);
-        if constexpr (Code::biased) {
-            if (r == 0) rows.biases.assign(rows.norms.size() + strip, 0);
-            rows.biases[r] = code_.bias(out);
+    // Writes the words of a pack's point, and gives the pack its norm, and any step or bias. Points must come in order.
+    template <bool Column> void encode(Pack<T>& pack, int k, Word* out) const {
+        if constexpr (Code::biased && !Column)
+            if (k == 0) pack.biases.assign(pack.norms.size() + strip, 0);
+        if constexpr (Code::rounded) {
+            if (k == 0) pack.steps.assign(pack.norms.size() + strip, 0);
+            code_.template round<Column>(pack, k, out);
+        } else {
+            pack.norms[k] = code_.encode(*pack.source, pack.ids[k], out);
+            if constexpr (Code::biased && !Column) pack.biases[k] = code_.bias(out);
         }
     }
 
@@ -82,6 +86,7 @@ public:
     explicit DenseRows(Code code) : Base(std::move(code)) {
         // Short rows keep the tile in the first cache. Long ones make each pass over a panel count, from the second.
         this->row_group = group;
+        this->words = words_;
         const int64_t bytes = words_ * sizeof(Word);
         this->tile_rows = bytes <= 512 ? 48 : bytes <= 3300 ? 96 : bytes <= 8192 ? 48 : 24;
     }
@@ -91,24 +96,39 @@ public:
         Word* out = rows.data.template resize<Word>(padded * words_);
         std::vector<Word> point(words_);
         for (int r = 0; r < padded; ++r) {
-            if (r < rows.size()) this->encode_row(rows, r, point.data());
+            if (r < rows.size()) this->template encode<false>(rows, r, point.data());
             Word* to = out + r / group * group * words_ + r % group;
             for (int64_t k = 0; k < words_; ++k) to[k * group] = point[k];
         }
     }
 
+    void take_columns(const Pack<T>& columns, const std::vector<int>& positions, Pack<T>& taken) const override {
+        Word* to = taken.data.template resize<Word>(round_up(taken.size(), panel) * words_);
+        for (int first = 0; first < taken.size(); first += panel) {
+            int64_t at[panel];
+            for (int c = 0; c < panel; ++c) {
+                const int position = positions[std::min(first + c, taken.size() - 1)];
+                at[c] = position / panel * panel * words_ + position % panel;
+            }
+            const Word* from = columns.data.template as<Word>();
+            for (const Word* end = from + words_ * panel; from != end; from += panel, to += panel)
+                WM_UNROLL for (int c = 0; c < panel; ++c) to[c] = from[at[c]];
+        }
+    }
+
     void multiply(const Pack<T>& rows, const Pack<T>& columns, int first, int width, T* tile) const override {
         for (int c = 0; c < width; c += panel)
-            for (int r = 0; r < rows.size(); r += group)
-                block(rows, r, columns.data.template as<Word>() + (first + c) * words_, tile + r * strip + c);
+            for (int r = 0; r < rows.size(); r += group) {
+                const Word* b = columns.data.template as<Word>() + (first + c) * words_;
+                if constexpr (Code::rounded) block_in_runs(rows, r, b, &columns.steps[first + c], tile + r * strip + c);
+                else block(rows, r, b, tile + r * strip + c);
+            }
     }
 
 private:
-    WM_INLINE void block(const Pack<T>& rows, int first, const Word* b, T* out) const {
-        const Word* a = rows.data.template as<Word>() + first * words_;
-        Vec<Word> sums[group][2];
-        WM_UNROLL for (int r = 0; r < group; ++r) sums[r][0] = sums[r][1] = Base::first_sum(rows, first + r);
-        for (const Word* end = b + words_ * panel; b != end; a += group, b += panel) {
+    // Adds the products of so many words, and leaves `a` and `b` after them.
+    template <class Sum> static WM_INLINE void add_words(const Word*& a, const Word*& b, int64_t count, Sum (&sums)[group][2]) {
+        for (; count > 0; --count, a += group, b += panel) {
             __builtin_prefetch(b + 24 * panel);
             const Vec<Word> left = load(b), right = load(b + lanes<T>);
             WM_UNROLL for (int r = 0; r < group; ++r) {
@@ -117,10 +137,40 @@ private:
                 Code::add(sums[r][1], x, right);
             }
         }
+    }
+
+    WM_INLINE void block(const Pack<T>& rows, int first, const Word* b, T* out) const {
+        const Word* a = rows.data.template as<Word>() + first * words_;
+        Vec<Word> sums[group][2];
+        WM_UNROLL for (int r = 0; r < group; ++r) sums[r][0] = sums[r][1] = Base::first_sum(rows, first + r);
+        add_words(a, b, words_, sums);
         WM_UNROLL for (int r = 0; r < group; ++r) {
             code_.put(out + r * strip, sums[r][0]);
             code_.put(out + r * strip + lanes<T>, sums[r][1]);
         }
+    }
+
+    // The same for rounded points. `steps` are those of the panel's columns.
+    WM_NOINLINE void block_in_runs(const Pack<T>& rows, int first, const Word* b, const float* steps, T* out) const {
+        const Word* a = rows.data.template as<Word>() + first * words_;
+        const auto total = [=](int r, int v) { return out + r * strip + v * lanes<T>; };
+        WM_UNROLL for (int r = 0; r < group; ++r) WM_UNROLL for (int v = 0; v < 2; ++v)
+            store(total(r, v), __builtin_convertvector(Base::first_sum(rows, first + r), Vec<T>));
+        for (int64_t left = code_.data_words, run = code_.run_words; left > 0; left -= run) {
+            using Sum = typename Code::Sum;
+            Sum sums[group][2];
+            WM_UNROLL for (int r = 0; r < group; ++r) WM_UNROLL for (int v = 0; v < 2; ++v) sums[r][v] =
+                Code::biased ? (Sum)load(b + v * lanes<T>) : Sum{};
+            a += Code::biased * group;
+            b += Code::biased * panel;
+            add_words(a, b, std::min(left, run), sums);
+            // Left alone, compilers keep the totals in registers, and spill the sums.
+            __asm__ volatile("" ::: "memory");
+            WM_UNROLL for (int r = 0; r < group; ++r) WM_UNROLL for (int v = 0; v < 2; ++v)
+                store(total(r, v), load(total(r, v)) + __builtin_convertvector(Code::total(sums[r][v]), Vec<T>));
+        }
+        WM_UNROLL for (int r = 0; r < group; ++r) WM_UNROLL for (int v = 0; v < 2; ++v)
+            store(total(r, v), load(total(r, v)) * (rows.steps[first + r] * load(steps + v * lanes<T>)));
     }
 };
 
@@ -154,7 +204,7 @@ public:
         std::vector<int64_t> first(count + 1), order(count);
         for (int r = 0; r < count; ++r) {
             int64_t end = first[r];
-            if (r < rows.size()) this->encode_row(rows, r, point.data());
+            if (r < rows.size()) this->template encode<false>(rows, r, point.data());
             for (int64_t k = 0; k < words_ && r < rows.size(); ++k) {
                 found[end] = {uint32_t(k * panel * sizeof(Word)), Code::factor(point[k])};
                 end += point[k] != 0;
@@ -189,36 +239,63 @@ public:
         }
     }
 
-    bool add_gaussians(const Pack<T>& rows, const T* weights, const Pack<T>& columns, T rate, double* out) const override {
+    bool add_values(const Pack<T>& rows, const T* weights, const Pack<T>& columns, const KernelFunction& function,
+                    double* out) const override {
         if constexpr (std::is_same_v<Word, float>) {
-            for (int c = 0; c < columns.size(); c += panel) {
-                alignas(64) double totals[panel] = {};
-                Vec<T> halves[vectors];
-                WM_UNROLL for (int v = 0; v < vectors; ++v) halves[v] = load(&columns.norms[c + v * lanes<T>]) * T(-0.5);
-                const Entry* entry = rows.data.template as<Entry>();
-                for (const int64_t *pair = rows.starts.data(), *last = pair + rows.starts.size(); pair != last;) {
-                    // Four values are summed in float32, as in a `Plan`.
-                    Vec<T> partial[vectors] = {};
-                    for (int k = 0; k < 2 && pair != last; ++k, pair += 3) {
-                        // The products start from minus half the norms, and so end at minus half the squared distance.
-                        Vec<T> x[2 * vectors];
-                        WM_UNROLL for (int v = 0; v < 2 * vectors; ++v) x[v] =
-                            halves[v % vectors] - rows.norms[pair[v / vectors]] * T(0.5);
-                        add_pair(entry, rows.data.template as<Entry>() + pair[2], columns.data.template as<T>() + c * words_, x);
-                        WM_UNROLL for (int v = 0; v < 2 * vectors; ++v) x[v] *= -2 * rate;
-                        two_to_the<T>(x);
-                        WM_UNROLL for (int v = 0; v < 2 * vectors; ++v) partial[v % vectors] += weights[pair[v / vectors]] * x[v];
-                    }
-                    WM_UNROLL for (int h = 0; h < 2 * vectors; ++h)
-                        store(totals + h * lanes<double>, load(totals + h * lanes<double>) + widen<T>(partial[h / 2], h % 2));
-                }
-                for (int k = 0, end = std::min(panel, columns.size() - c); k < end; ++k) out[c + k] += totals[k];
+            if (const auto* node = function.low_polynomial()) {
+                const T gamma = T(node->gamma), coef0 = T(node->coef0);
+                add_finished<false>(rows, weights, columns, out,
+                                    [=, degree = node->degree](Vec<T>(&x)[2 * vectors]) __attribute__((always_inline)) {
+                                        // Half of the vectors at a time leaves registers for their powers.
+                                        WM_UNROLL for (int half = 0; half < 2 * vectors; half += vectors) {
+                                            Vec<T> base[vectors];
+                                            WM_UNROLL for (int v = 0; v < vectors; ++v) x[half + v] = base[v] =
+                                                gamma * x[half + v] + coef0;
+                                            for (int64_t k = 1; k < degree; ++k)
+                                                WM_UNROLL for (int v = 0; v < vectors; ++v) x[half + v] *= base[v];
+                                        }
+                                    });
+            } else {
+                add_finished<true>(rows, weights, columns, out,
+                                   [rate = T(function.exponential_rate())](Vec<T>(&x)[2 * vectors])
+                                       __attribute__((always_inline)) {
+                                           WM_UNROLL for (int v = 0; v < 2 * vectors; ++v) x[v] *= -2 * rate;
+                                           two_to_the<T>(x);
+                                       });
             }
         }
         return std::is_same_v<Word, float>;
     }
 
 private:
+    // `finish` turns the dot products of a pair of rows with a panel into kernel values. With `Distances` they start from minus
+    // half the norms, and so end at minus half the squared distances.
+    template <bool Distances, class Finish>
+    WM_NOINLINE void add_finished(const Pack<T>& rows, const T* weights, const Pack<T>& columns, double* out,
+                                  Finish finish) const {
+        for (int c = 0; c < columns.size(); c += panel) {
+            alignas(64) double totals[panel] = {};
+            Vec<T> halves[vectors];
+            WM_UNROLL for (int v = 0; v < vectors; ++v) halves[v] = load(&columns.norms[c + v * lanes<T>]) * T(-0.5);
+            const Entry* entry = rows.data.template as<Entry>();
+            for (const int64_t *pair = rows.starts.data(), *last = pair + rows.starts.size(); pair != last;) {
+                // Four values are summed in float32, as in a `Plan`.
+                Vec<T> partial[vectors] = {};
+                for (int k = 0; k < 2 && pair != last; ++k, pair += 3) {
+                    Vec<T> x[2 * vectors];
+                    WM_UNROLL for (int v = 0; v < 2 * vectors; ++v) x[v] =
+                        Distances ? halves[v % vectors] - rows.norms[pair[v / vectors]] * T(0.5) : Vec<T>{};
+                    add_pair(entry, rows.data.template as<Entry>() + pair[2], columns.data.template as<T>() + c * words_, x);
+                    finish(x);
+                    WM_UNROLL for (int v = 0; v < 2 * vectors; ++v) partial[v % vectors] += weights[pair[v / vectors]] * x[v];
+                }
+                WM_UNROLL for (int h = 0; h < 2 * vectors; ++h)
+                    store(totals + h * lanes<double>, load(totals + h * lanes<double>) + widen<T>(partial[h / 2], h % 2));
+            }
+            for (int k = 0, end = std::min(panel, columns.size() - c); k < end; ++k) out[c + k] += totals[k];
+        }
+    }
+
     // Adds the dot products of a pair of rows with a panel, and leaves `entry` at the next pair.
     static WM_INLINE void add_pair(const Entry*& entry, const Entry* end, const Word* columns, Vec<Word> (&sums)[2 * vectors]) {
         for (; entry != end; entry += 2) {
@@ -244,19 +321,25 @@ template <class T, class Code> std::unique_ptr<Layout<T>> with_code(Code code, b
 template <class T>
 std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::vector<double> centre, double step,
                                         Encoding encoding) {
+    centre.resize(width);
+    Reals<T> reals{{}, width, std::move(centre)};
     if constexpr (std::is_same_v<T, float>) {
         const Steps steps{{}, width, float(1 / step), float(step * step)};
-        const auto with_integers = [&](auto dot) {
-            if (encoding == Encoding::uint8) return with_code<T>(Bytes<decltype(dot)::value>{steps}, sparse_rows);
-            return with_code<T>(IntegerPairs<decltype(dot)::value>{steps}, sparse_rows);
+        const auto with_integers = [&](auto has_dot) -> std::unique_ptr<Layout<T>> {
+            constexpr bool dot = decltype(has_dot)::value;
+            using Rounded8 = RoundedBytes<dot, has_byte_halves && !dot>;
+            if (encoding == Encoding::rounded8) return std::make_unique<DenseRows<T, Rounded8>>(Rounded8(reals));
+            if (encoding == Encoding::rounded16)
+                return std::make_unique<DenseRows<T, RoundedPairs<dot>>>(RoundedPairs<dot>(reals));
+            if (encoding == Encoding::uint8) return with_code<T>(Bytes<dot>{steps}, sparse_rows);
+            return with_code<T>(IntegerPairs<dot>{steps}, sparse_rows);
         };
         if (encoding == Encoding::short_sums) return std::make_unique<SparseRows<T, ShortIntegers>>(ShortIntegers{steps});
         if (encoding != Encoding::real)
             return has_dot_products() ? with_integers(std::bool_constant<dot_products_are_built>{})
                                       : with_integers(std::false_type{});
     }
-    centre.resize(width);
-    return with_code<T>(Reals<T>{{}, width, std::move(centre)}, sparse_rows);
+    return with_code<T>(std::move(reals), sparse_rows);
 }
 
 template std::unique_ptr<Layout<float>> panel_layout(int64_t, bool, std::vector<double>, double, Encoding);

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "runtime/simd.hpp"
+#include "runtime/threads.hpp"
 
 namespace WM_LEVEL {
 
@@ -24,6 +25,15 @@ public:
 
     Plan() = default;
     Plan(int64_t rows, int tile_rows) : tiles((rows + tile_rows - 1) / tile_rows), tile_rows_(tile_rows) {}
+
+    // Adds the outputs from `first` to `last`, which are rows of a CSR matrix.
+    void add_rows(int64_t first, int64_t last, const int64_t* starts, const int64_t* columns, const double* weights) {
+        for (int64_t j = first; j < last; ++j)
+            for (int64_t k = starts[j]; k < starts[j + 1]; ++k) {
+                if (k % 65536 == 65535) poll();
+                add(int32_t(j), columns[k], weights[k]);
+            }
+    }
 
     // All the terms of one output must be added before those of the next.
     void add(int32_t output, int64_t row, double weight) {

@@ -45,8 +45,10 @@ void add_both_ways(const T* values, int rows, int64_t stride, int count, const d
 // L goes by bands of rows, and a band by blocks of columns, which are the tasks.
 template <class T> class SymmetricProduct {
 public:
-    // `room` is the bytes for kept values.
-    SymmetricProduct(const Tiles<T>& tiles, int64_t room) : tiles_(tiles), count_(tiles.points.count) {
+    // K is the Gram matrix of the points `ids`. `room` is the bytes for kept values.
+    SymmetricProduct(const Tiles<T>& tiles, In<int64_t> ids, int64_t room)
+        : tiles_(tiles), ids_(ids.data(), ids.data() + ids.size()), count_(ids.size()) {
+        require_indices(ids, tiles.points.count);
         constexpr int64_t pack_bytes = 1 << 19;  // of columns, which then stay in the second cache
         constexpr int64_t band_per_width = 12;   // enough rows to pay for packing the columns again
         constexpr int64_t tallest_band = 1536;   // the threads share its packed rows in the last cache
@@ -78,13 +80,11 @@ public:
         const int64_t outputs = weights.size() / std::max<int64_t>(count_, 1);
         require_size(outputs * count_, weights, out);
         Call call(threads);
-        std::vector<int64_t> ids(height_);
         std::vector<double> across;
         for (int64_t top = 0; top < count_; top += height_) {
             const int64_t height = bottom(top) - top, tasks = (bottom(top) + width_ - 1) / width_;
             const size_t band = top / height_;
-            std::iota(ids.begin(), ids.end(), top);
-            const auto rows = band < filled_ ? std::vector<Pack<T>>() : tiles_.pack_rows(ids.data(), height);
+            const auto rows = band < filled_ ? std::vector<Pack<T>>() : tiles_.pack_rows(&ids_[top], height);
             across.assign(tasks * outputs * height, 0);
             parallel_for(tasks, [&](int64_t task) {
                 T* kept = band < starts_.size() ? kept_.as<T>() + starts_[band][task] : nullptr;
@@ -119,7 +119,7 @@ private:
         for (int64_t j = 0; j < outputs; ++j)
             std::fill(std::copy_n(weights + j * count_ + begin, width, column_weights + j * width_),
                       column_weights + (j + 1) * width_, T(0));
-        if (!rows.empty()) tiles_.pack_columns(tiles_.points, nullptr, begin, width, memory.columns);
+        if (!rows.empty()) tiles_.pack_columns(tiles_.points, ids_.data(), begin, width, memory.columns);
         T* tile = kept ? kept : memory.tile.template resize<T>(size * width_);
         for (int64_t row = first_row(top, begin); row < bottom(top); row += size, tile += kept ? size * width_ : 0) {
             const int height = int(std::min<int64_t>(size, bottom(top) - row));
@@ -146,6 +146,7 @@ private:
     }
 
     const Tiles<T>& tiles_;
+    std::vector<int64_t> ids_;
     int64_t count_, width_, height_;
     Buffer kept_;
     std::vector<std::vector<int64_t>> starts_;  // in `kept_`, of each block of the first bands
@@ -154,7 +155,7 @@ private:
 
 template <class T> void bind_product(nb::module_& m, const char* name) {
     nb::class_<SymmetricProduct<T>>(m, name)
-        .def(nb::init<const Tiles<T>&, int64_t>(), nb::keep_alive<1, 2>())
+        .def(nb::init<const Tiles<T>&, In<int64_t>, int64_t>(), nb::keep_alive<1, 2>())
         .def("add_to", &SymmetricProduct<T>::add_to);
 }
 

@@ -39,21 +39,13 @@ public:
     // number of calls. Otherwise each call packs them in batches that fit `row_room`.
     PackedExpansion(const Tiles<T>& tiles, In<int64_t> ids, In<int64_t> starts, In<int64_t> columns, In<double> weights,
                     bool keep, int threads)
-        : tiles_(tiles),
-          outputs_(int64_t(starts.size()) - 1),
-          ids_(ids.data(), ids.data() + ids.size()),
-          plan_(ids.size(), tiles.layout->tile_rows) {
+        : tiles_(tiles), outputs_(int64_t(starts.size()) - 1), ids_(ids.data(), ids.data() + ids.size()) {
         require_indices(ids, tiles.points.count);
-        require_indices(columns, ids.size());
-        require_offsets(starts, outputs_, columns.size());
-        require_size(columns.size(), weights);
+        require_csr(starts, columns, weights, ids.size());
         Call call(threads);
         if (keep) rows_ = tiles.pack_rows(ids.data(), ids.size());
-        for (int32_t j = 0; j < outputs_; ++j)
-            for (int64_t k = starts.data()[j]; k < starts.data()[j + 1]; ++k) {
-                if (k % 65536 == 65535) poll();
-                plan_.add(j, columns.data()[k], weights.data()[k]);
-            }
+        plan_ = Plan<T>(ids.size(), tiles.layout->tile_rows);
+        plan_.add_rows(0, outputs_, starts.data(), columns.data(), weights.data());
     }
 
     PackedExpansion(const PackedExpansion&) = delete;
@@ -93,7 +85,7 @@ private:
 };
 
 Encoding encoding_of(const std::string& name) {
-    const std::string names[] = {"real", "int16", "short_sums", "uint8"};
+    const std::string names[] = {"real", "int16", "short_sums", "uint8", "rounded16", "rounded8"};
     const auto found = std::find(std::begin(names), std::end(names), name);
     require(found != std::end(names), "There is no such encoding.");
     return Encoding(found - names);
@@ -144,6 +136,7 @@ template <class T> void bind_tiles(nb::module_& m, const std::string& bits) {
 const Bindings tiles_bindings([](nb::module_& m) {
     m.attr("STRIP") = strip;
     m.attr("HAS_DOT_PRODUCTS") = has_dot_products();
+    m.def("rounding_pays", &rounding_pays);
     bind_tiles<float>(m, "32");
     bind_tiles<double>(m, "64");
 });

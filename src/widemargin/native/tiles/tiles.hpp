@@ -42,6 +42,19 @@ public:
         layout->pack_columns(pack);
     }
 
+    // A pack of some of another's columns, if the layout has `words`. Copying them is quicker than packing them again.
+    WM_NOINLINE void take_columns(const Pack<T>& columns, const std::vector<int>& positions, Pack<T>& taken) const {
+        const auto take = [&](const auto& from, auto& to, size_t size) {
+            to.assign(from.empty() ? 0 : size, 0);
+            for (size_t k = 0; k < positions.size() && !from.empty(); ++k) to[k] = from[positions[k]];
+        };
+        taken.source = columns.source;
+        take(columns.ids, taken.ids, positions.size());
+        take(columns.norms, taken.norms, round_up(positions.size(), strip));
+        take(columns.steps, taken.steps, taken.norms.size());
+        layout->take_columns(columns, positions, taken);
+    }
+
     WM_NOINLINE std::vector<Pack<T>> pack_rows(const int64_t* ids, int64_t count, const Points* source = nullptr) const {
         const int size = layout->tile_rows;
         std::vector<Pack<T>> packs((count + size - 1) / size);
@@ -92,10 +105,8 @@ public:
                              double* const* outputs, int64_t first) const {
         for (size_t t = 0; t < rows.size(); ++t) {
             if (t % 8 == 7 || points.width > 1024) poll();
-            if (fuses(terms[t])) {
-                fused(rows[t], terms[t], columns, outputs[terms[t].runs[0].output] + first);
+            if (terms[t].runs.size() == 1 && fused(rows[t], terms[t], columns, outputs[terms[t].runs[0].output] + first))
                 continue;
-            }
             sweep(
                 rows[t], columns, columns.size(), false, [](int) -> T* { return nullptr; },
                 [&](const T* const* values, int c, int count) {
@@ -105,8 +116,9 @@ public:
     }
 
     // The Gram matrix of some points, with rows `stride` apart: a multiple of `strip`. Where values cost more than a copy,
-    // only the lower triangle is computed.
-    WM_NOINLINE void gram(const int64_t* ids, int count, T* out, int64_t stride) const {
+    // only the lower triangle is computed. With `places`, row i of the matrix goes to row places[i] of `out`.
+    WM_NOINLINE void gram(const int64_t* ids, int count, T* out, int64_t stride, const int64_t* places = nullptr) const {
+        const auto row_at = [=](int64_t i) { return out + (places ? places[i] : i) * stride; };
         const bool mirror = cached && count > 2 * strip;
         const int width = std::min(count > 4 * chunk || layout->tile_columns == chunk ? chunk : 2 * strip, columns_at_once());
         const int64_t size = layout->tile_rows, batch = rows_at_once();
@@ -124,7 +136,7 @@ public:
                         const int64_t row = top + (first + k) * size;
                         const int last = int(std::min<int64_t>(end, mirror ? round_up(row + size, strip) : end) - begin);
                         sweep(
-                            rows[first + k], columns, last, false, [&](int r) { return out + (row + r) * stride + begin; },
+                            rows[first + k], columns, last, false, [&](int r) { return row_at(row + r) + begin; },
                             [](const T* const*, int, int) {});
                     },
                     cached && count <= 2 * width ? 1 << 30 : 1);
@@ -132,10 +144,15 @@ public:
         }
         if (!mirror) return;
         parallel_ranges(count, strip, [&](int64_t begin, int64_t end) {
-            for (int64_t first = begin; first < count; first += 16)
-                for (int64_t i = begin; i < end; ++i)
-                    for (int64_t j = std::max(first, i + 1); j < std::min<int64_t>(first + 16, count); ++j)
-                        out[i * stride + j] = out[j * stride + i];
+            for (int64_t first = begin; first < count; first += 16) {
+                const int64_t size = std::min<int64_t>(16, count - first);
+                const T* below[16];
+                for (int64_t j = 0; j < size; ++j) below[j] = row_at(first + j);
+                for (int64_t i = begin; i < end; ++i) {
+                    T* to = row_at(i) + first;
+                    for (int64_t j = std::max<int64_t>(i + 1 - first, 0); j < size; ++j) to[j] = below[j][i];
+                }
+            }
         });
     }
 
@@ -145,17 +162,15 @@ private:
         return tile.resize<T>(layout->tile_rows * layout->tile_columns);
     }
 
-    // Whether `fused` applies: exponentials that are each used once are summed from registers, without being stored.
-    bool fuses(const typename Plan<T>::Tile& terms) const {
-        return std::is_same_v<T, float> && terms.runs.size() == 1 && function.exponential_rate() != 0;
-    }
-
-    void fused(const Pack<T>& rows, const typename Plan<T>::Tile& terms, const Pack<T>& columns, double* out) const {
+    // Values that are each used once can be summed from registers, without being stored. Returns whether it has done that.
+    bool fused(const Pack<T>& rows, const typename Plan<T>::Tile& terms, const Pack<T>& columns, double* out) const {
+        if (!std::is_same_v<T, float> || (function.exponential_rate() == 0 && !function.low_polynomial())) return false;
         const int stride = layout->tile_columns, end = terms.runs[0].end;
         const T rate = T(function.exponential_rate());
         T by_row[most_rows] = {};
         for (int term = 0; term < end; ++term) by_row[terms.rows[term]] += terms.weights[term];
-        if (layout->add_gaussians(rows, by_row, columns, rate, out)) return;
+        if (layout->add_values(rows, by_row, columns, function, out)) return true;
+        if (rate == 0) return false;
         T* tile = tile_memory();
         for (int first = 0; first < columns.size(); first += stride) {
             const int count = std::min(stride, columns.size() - first), width = int(round_up(count, lanes<T>));
@@ -184,6 +199,7 @@ private:
             }
             for (int c = 0; c < count; ++c) out[first + c] += sums[c];
         }
+        return true;
     }
 
     static void start_pack(const Points& source, const int64_t* ids, int64_t first, int count, Pack<T>& pack) {

@@ -19,16 +19,20 @@ _MOST_ERROR_IN_TOLS = 10
 # If this many corrections were not enough, float64 is the quicker way.
 _MOST_CORRECTIONS = 2
 # The errors of support vectors that are not corrected may change the objective by this share.
-_MOST_OBJECTIVE_ERROR = 1e-5
+MOST_OBJECTIVE_ERROR = 1e-5
 
 
 class Refinement:
     def __init__(self, problem: DualProblem, status: Status, rounding: Rounding) -> None:
-        self._qps, self._engine, self._status, self._rounding = problem.qps, problem.engine, status, rounding
+        self._problem, self._status, self._rounding = problem, status, rounding
         # In a batch, each QP's correction would interrupt all the others.
         single = len(problem.qps.segments) == 1 and problem.functions == 1
         long = len(problem.qps.linear) >= FEWEST_VARIABLES_TO_REMEASURE
-        self._applies = single and long and not (rounding.final or problem.qps.homogeneous)
+        self._applies = (
+            single
+            and long
+            and not (rounding.final or problem.qps.homogeneous or problem.engine.rounds_points)
+        )
         self._corrections = 0
         # About the largest error of each variable that the last correction left out, and else zero.
         self._errors: Floats | None = None
@@ -43,17 +47,12 @@ class Refinement:
 
     def correct(self, beta: Floats, gradient: Floats) -> None:
         """Make the ``gradient`` exact near the margin, in place."""
-        qps, status, rounding = self._qps, self._status, self._rounding
+        status, rounding = self._status, self._rounding
         errors = rounding.score_errors(beta, status.norm) + (0 if self._errors is None else self._errors)
         near = self._within(beta, gradient, VIOLATION_IN_ERRORS * errors)
-        if np.linalg.norm(beta * errors) / 4 > _MOST_OBJECTIVE_ERROR * abs(status.objective[0]):
+        if np.linalg.norm(beta * errors) / 4 > MOST_OBJECTIVE_ERROR * abs(status.objective[0]):
             near |= beta != 0
-        # The two variables of a point in regression share their kernel values.
-        weights = np.bincount(qps.segments.points, beta)
-        support, variables = np.flatnonzero(weights), np.flatnonzero(near)
-        rows, row_of = np.unique(qps.segments.points[variables], return_inverse=True)
-        scores = self._engine.product(support, weights[None, support], rows, exact=True)[0, row_of]
-        gradient[variables] = scores - qps.linear[variables] + qps.diagonal_at(variables) * beta[variables]
+        gradient[near] = self._problem.fresh_gradient(beta, 0, np.flatnonzero(near), exact=True)
         self._errors, self._corrections = np.where(near, 0, errors), self._corrections + 1
         rounding.count_from(beta)
 
@@ -69,8 +68,6 @@ class Refinement:
         return bool((self._within(beta, gradient, reach) & (self._errors > 0)).any())
 
     def _within(self, beta: Floats, gradient: Floats, reach: Floats) -> Flags:
-        """The variables that can move, but for those that are held against a bound by more than ``reach``."""
-        qps = self._qps
-        group, signs = qps.sums_at(np.arange(len(beta)))
-        pulls = -gradient - (self._status.multipliers[0, group] * signs if qps.sums else 0)
-        return np.asarray(((beta < qps.upper) & ~(pulls < -reach)) | ((beta > qps.lower) & ~(pulls > reach)))
+        return self._problem.near_margin(
+            np.arange(len(beta)), beta, gradient, self._status.multipliers[0], reach
+        )

@@ -24,6 +24,12 @@ def offset_error(engine: Engine, norm: Floats) -> Floats:
     return np.asarray(engine.rounding * distance * np.sqrt(np.maximum(norm, 0)))
 
 
+def gap_error(typical: Floats | float, measures: Measures, violation: Floats) -> Floats:
+    """The error of each gap. Free variables' errors cancel, unless large enough to hide a violation."""
+    hidden = np.minimum(0.4, typical / np.maximum(violation, 1e-300))
+    return np.asarray(typical * (2 * np.sqrt(measures.span_squared) + hidden * measures.span))
+
+
 class Rounding:
     def __init__(self, engine: Engine, qps: QPBatch) -> None:
         self._engine, self._qps = engine, qps
@@ -88,10 +94,7 @@ class Rounding:
         return self._qps.homogeneous and bool((self._peak > 4 * self._squares).any())
 
     def gap_error(self, which: Indices, measures: Measures, violation: Floats) -> Floats:
-        """The error of each gap. Free variables' errors cancel, unless large enough to hide a violation."""
-        typical = self.typical_error(which)
-        hidden = np.minimum(0.4, typical / np.maximum(violation, 1e-300))
-        return np.asarray(typical * (2 * np.sqrt(measures.span_squared) + hidden * measures.span))
+        return gap_error(self.typical_error(which), measures, violation)
 
     def most_objective_error(self) -> Floats:
         """About the largest error of every QP's dual objective."""

@@ -151,7 +151,8 @@ class Schedule:
             crawling = sets.which[self._status.steps[sets.which] > CRAWLING_STEPS_PER_VARIABLE * sizes]
             self._crawling[crawling] = True
             self.whole[crawling] |= self._sizes[crawling] <= self._most
-            if not self._reused:  # rows that serve other QPs too are worth their cost
+            # Rows that serve other QPs too, as those of three classes or more do, are worth their cost.
+            if not self._reused and len(self._sizes) == 1:
                 noisy = self._strategy.becomes_whole(sizes, arrivals / self._admitted[sets.which])
                 self.whole[sets.which] |= noisy & (sizes <= self._most)
 
