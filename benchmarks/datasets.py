@@ -11,9 +11,10 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn.datasets import load_svmlight_files
+from sklearn.datasets import load_svmlight_files, make_classification
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.model_selection import train_test_split
+from sklearn.preprocessing import OneHotEncoder
 
 from benchmarks.settings import Settings
 from widemargin.io.idx import read_mnist_part
@@ -28,6 +29,19 @@ _LIBSVM_FILES = {
 }
 # The number of classes into which each workload merges the 77 intents.
 _BANKING_CLASSES = {"banking77": 77, "banking-2": 2, "banking-6": 6}
+# The same for the intents' text, and how TF-IDF makes its features.
+_BANKING_TEXT: dict[str, tuple[int, dict[str, Any]]] = {
+    "banking-words": (77, {"ngram_range": (1, 2)}),
+    "banking-letters": (2, {"analyzer": "char_wb", "ngram_range": (2, 5)}),
+    "banking-presence": (6, {"ngram_range": (1, 2), "binary": True, "use_idf": False, "norm": None}),
+}
+_ONE_HOT_TABLES = {
+    "adult-bins": "suite/adult.csv.gz",
+    "electricity-bins": "suite/electricity.csv.gz",
+    "telco-bins": "suite/telco_churn.csv.gz",
+}
+# In those, a number becomes the category of its quantile, of so many.
+_QUANTILE_BINS = 100
 # The leading rows of the table that each workload takes.
 _FLIGHTS_ROWS = {"flights-50k": 62_500, "flights-stiff": 15_000, "flights-cubic": 15_000, "flights-1k": 1250}
 
@@ -72,8 +86,14 @@ def load(name: str, settings: Settings, *, keep_sparse: bool = False) -> Dataset
         with np.load(settings.data / "modern" / "hiv.npz") as file:
             bits = np.unpackbits(file["bits"], axis=1)
             data = _split((sparse.csr_matrix(bits) if keep_sparse else bits).astype(np.float32), file["y"])
-    elif name == "banking-words":
-        data = _banking_words(settings.data / "tables")
+    elif name in _BANKING_TEXT:
+        data = _banking_text(settings.data / "tables", *_BANKING_TEXT[name])
+    elif name in _ONE_HOT_TABLES:
+        data = _one_hot(settings.data / _ONE_HOT_TABLES[name])
+    elif name == "noisy":
+        X, y = make_classification(30_000, 16, n_informative=10, flip_y=0.2, random_state=0)
+        X = (X / X.std(axis=0)).astype(np.float32)
+        data = Dataset(X, y, X[:0], y[:0])
     elif name == "housing":
         X, values = _table(settings.data / "tables" / "housing.csv.gz", "median_house_value")
         data = _split(X, (values - values.mean()) / values.std())
@@ -121,14 +141,27 @@ def _suite_table(path: Path) -> Dataset:
     return Dataset(X[:6000], y[:6000], X_test[:8000], y_test[:8000])
 
 
-def _banking_words(folder: Path) -> Dataset:
-    """TF-IDF of the words and word pairs."""
+def _one_hot(path: Path) -> Dataset:
+    """A sparse 0/1 column for each category, and for each quantile of a number."""
+    import pandas
+
+    table = pandas.read_csv(path, keep_default_na=False, na_values=[""])
+    y, numbers = table.pop(table.columns[-1]).to_numpy(), table.select_dtypes("number").columns
+    table[numbers] = table[numbers].rank(pct=True) * _QUANTILE_BINS // 1
+    return _split(OneHotEncoder(dtype=np.float32).fit_transform(table), np.unique(y, return_inverse=True)[1])
+
+
+def _banking_text(folder: Path, classes: int, options: dict[str, Any]) -> Dataset:
     import pandas
 
     train, test = (pandas.read_csv(folder / f"{name}.csv.gz") for name in ("banking77", "banking77.t"))
-    words = TfidfVectorizer(ngram_range=(1, 2), dtype=np.float32).fit(train["text"])
+    words, intents = (
+        TfidfVectorizer(dtype=np.float32, **options).fit(train["text"]),
+        np.unique(train["category"]),
+    )
     X, X_test = (words.transform(part["text"]) for part in (train, test))
-    return Dataset(X, train["category"].to_numpy(str), X_test, test["category"].to_numpy(str))
+    y, y_test = (np.searchsorted(intents, part["category"]) % classes for part in (train, test))
+    return Dataset(X, y, X_test, y_test)
 
 
 def _mnist(name: str, folder: Path) -> Dataset:

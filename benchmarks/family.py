@@ -14,7 +14,7 @@ from benchmarks.report import COUNT, OBJECTIVE, PERCENT, RATIO, RELATIVE, SIGNIF
 from benchmarks.settings import CACHE_SIZE, OURS, TOL, Settings
 from benchmarks.timing import race
 
-WORKLOADS = ("variants", "abalone")
+WORKLOADS = ("variants", "losses", "abalone")
 
 _PLAIN = "one against one"
 _PROBABILITY = {"probability": True, "random_state": 0}
@@ -25,12 +25,20 @@ _VARIANTS: dict[str, dict[str, Any]] = {
     "hard margin": {"C": math.inf},
     "probabilities": _PROBABILITY,
 }
+_GAUSSIAN_HINGE = "SVC()"
+_LOSSES: dict[str, tuple[str, dict[str, Any]]] = {
+    _GAUSSIAN_HINGE: ("SVC", {}),
+    'SVC(kernel="laplacian")': ("SVC", {"kernel": "laplacian"}),
+    'SVC(loss="squared_hinge")': ("SVC", {"loss": "squared_hinge"}),
+    'LeastSquaresClassifier(kernel="rbf")': ("LeastSquaresClassifier", {"kernel": "rbf"}),
+    'LogisticClassifier(kernel="rbf")': ("LogisticClassifier", {"kernel": "rbf"}),
+}
 _REGRESSION = {"C": 10.0, "gamma": 0.5, "epsilon": 0.1}
 
 
 def run(names: Sequence[str], settings: Settings) -> Iterator[Table]:
     for name in names:
-        yield _variants(settings) if name == "variants" else _regression(settings)
+        yield {"variants": _variants, "losses": _losses, "abalone": _regression}[name](settings)
 
 
 def _variants(settings: Settings) -> Table:
@@ -61,6 +69,38 @@ def _variants(settings: Settings) -> Table:
         {"Problem": TEXT, "Fit (s)": SIGNIFICANT, "Fit / plain": RATIO, "Support vectors": COUNT}
         | {"Test error": PERCENT, "Log loss": "{:.4f}"},
         rows,
+    )
+
+
+def _losses(settings: Settings) -> Table:
+    data = datasets.load("noisy", settings)
+    models = {
+        name: peers.estimator(OURS, kind, cache_size=CACHE_SIZE, **own)
+        for name, (kind, own) in _LOSSES.items()
+    }
+    fits = {name: partial(model.fit, data.X, data.y) for name, model in models.items()}
+    seconds = race("losses", fits, settings.repeats)
+    rows = [
+        {
+            "Learner": name,
+            "Fit (s)": seconds[name],
+            "Fit / SVC()": seconds[name] / seconds[_GAUSSIAN_HINGE],
+            "Primal": float(model.certificate_.primal[0]),
+            "Relative gap": float(model.certificate_.gap[0] / model.certificate_.primal[0]),
+        }
+        for name, model in models.items()
+    ]
+    return Table(
+        f"Kernels and losses on {len(data.y):,} noisy rows of 16 features",
+        {
+            "Learner": TEXT,
+            "Fit (s)": SIGNIFICANT,
+            "Fit / SVC()": RATIO,
+            "Primal": OBJECTIVE,
+            "Relative gap": RELATIVE,
+        },
+        rows,
+        "A fifth of the labels are random. Each learner has its default tol.",
     )
 
 

@@ -25,7 +25,8 @@ class _Workload(NamedTuple):
     parameters: dict[str, Any]
 
 
-_SPARSE = ("hiv", "banking-words", "a9a", "reuters")
+_SPARSE: tuple[str, ...] = ("hiv", "banking-words", "a9a", "reuters")
+_SPARSE += ("banking-letters", "banking-presence", "adult-bins", "electricity-bins", "telco-bins")
 _DENSE = {"mnist": 0.1, "ijcnn1": 1.0, "banking77": 1.0, "flights": 1.0}
 _HEADLINE = {
     f"linear-{data}{'-0.1' * (C < 1)}": _Workload(data, "LinearSVC", {"C": C, "tol": TOL})

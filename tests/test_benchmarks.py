@@ -117,6 +117,13 @@ def test_the_suites_without_peers_run(data):
     assert [row["Rows"] for row in growth] == [150, 1500]
 
 
+def test_each_loss_is_timed_beside_the_gaussian_hinge(data):
+    (rows,) = run(data, "losses", "--rows", "200").values()
+    assert [row["Fit / SVC()"] for row in rows] == [row["Fit (s)"] / rows[0]["Fit (s)"] for row in rows]
+    assert len({row["Primal"] for row in rows}) == 5
+    assert max(row["Relative gap"] for row in rows) < 5e-3
+
+
 def test_probabilities_are_scored_beside_scikit_learns(data):
     ((row,),) = run(data, "chances-letter").values()
     losses = [float(cell.split()[0]) for title, cell in row.items() if title != "Data"]
