@@ -176,3 +176,16 @@ def test_newtons_method_recovers_from_too_little_smoothing(penalize_intercept):
     costs, limits = np.r_[np.zeros(101), np.full(len(y), 100)], [(None, None)] * 101 + [(0, None)] * len(y)
     peer = linprog(costs, -sparse.hstack([rows, sparse.eye(len(y))]), -np.ones(len(y)), bounds=limits)
     assert peer.fun <= objectives(model, X, y)[0] <= (peer.fun + peer.x[:101] @ peer.x[:101] / 2) * (1 + 1e-4)
+
+
+@pytest.mark.parametrize("loss", ["hinge", "squared_hinge"])
+@pytest.mark.parametrize("last", [1.0, 2.0], ids=["ones", "all but the last"])
+@pytest.mark.parametrize("shape", [(1500, 3000), (9000, 300)], ids=["sweeps", "an earlier factor"])
+def test_binary_features_reach_liblinears_optimum(shape, last, loss, native_only):
+    X, y = documents(*shape, 2, length=9)
+    X.data[:-1], X.data[-1] = 1, last
+    y[::7] = 1 - y[::7]
+    model = LinearSVC(C=0.1, loss=loss, tol=1e-6).fit(X, y)
+    peer = svm.LinearSVC(C=0.1, loss=loss, tol=1e-7, dual=True, max_iter=10**6).fit(X, y)
+    assert_allclose(objectives(model, X, y), objectives(peer, X, y), rtol=1e-6)
+    assert_allclose(model.certificate_.primal, objectives(model, X, y), rtol=1e-12)

@@ -41,6 +41,10 @@ struct Intercept {
     }
 };
 
+// A move costs as much as a visit. With squared slacks, those far smaller than the latest ones gain so little that the sweeps
+// are no more for leaving them out.
+constexpr double least_move_share = 0.4, violations_averaged = 32;
+
 // Maximises Σ (t β − ε|β| − ½ D β²) − ½‖Xᵀβ‖² within bounds. A row of `terms` is t, lower, upper, D and ‖x‖².
 Progress descend_box(const Rows& rows, In<double> terms, double epsilon, bool free, double share, Out<double> coefficients,
                      Out<double> weights, double tolerance, double passes, uint64_t seed) {
@@ -56,6 +60,7 @@ Progress descend_box(const Rows& rows, In<double> terms, double epsilon, bool fr
             Intercept intercept(X.constant, share, free, w + X.columns);
             intercept.sum = std::accumulate(beta, beta + n, 0.0);
             const double lost_norm = intercept.lost_norm();
+            double typical = 0;  // of the latest violations
             const auto visit = [&](int64_t i, int64_t next) {
                 const double* term = all_terms + 5 * i;
                 const double old = beta[i], lower = term[1], upper = term[2];
@@ -64,6 +69,8 @@ Progress descend_box(const Rows& rows, In<double> terms, double epsilon, bool fr
                 const double down = old > lower ? -slope - (old <= 0 ? epsilon : -epsilon) : -infinity;
                 const double violation = std::max(up, down);
                 if (!(violation > 0)) return violation;
+                typical += (violation - typical) / violations_averaged;
+                if (term[3] > 0 && violation < least_move_share * typical) return violation;
                 const double norm = std::max(term[4] - lost_norm, 0.0),
                              reach = term[3] > 0 ? relaxed_step(term[3], norm) : 1 / norm;
                 // A step stops at the kink of |β|, if there is one on its way.

@@ -1,6 +1,6 @@
 // Newton's equations. For the L2 penalty they are (I + Xᵀ diag(a) X) direction = target, with no 1 for a free intercept.
 //
-// Conjugate gradients get as long as a Cholesky factor would take. Once that has not been enough, every step is factorised.
+// Conjugate gradients get as long as a Cholesky factor would take. Once that has not been enough, every step has its Hessian.
 // The Hessian and the preconditioner are sums over rows, so each step updates them by the rows whose a has changed.
 #pragma once
 
@@ -8,6 +8,7 @@
 
 #include "linear/passes.hpp"
 #include "linear/sweeps.hpp"
+#include "matrix/dense_cholesky.hpp"
 
 namespace WM_LEVEL::linear {
 
@@ -38,13 +39,16 @@ public:
                         sum[width + j] += factor * x * x;
                     });
                 });
-                if (conjugate_gradients(target, accuracy, std::min(affordable, most_steps), direction)) return true;
+                if (solve_on_rows(target, accuracy, std::min(affordable, most_steps), direction)) return true;
                 if (affordable == infinity) return false;
             }
         }
         update_hessian(a);
+        if (has_factor_ && reuses_factors_ && (reuses_factors_ = solve_by_old_factor(target, direction))) return true;
+        if (!(has_factor_ = factorise())) return false;
         direction = target;
-        return solve_by_cholesky(direction);
+        factor_.solve(direction.data());
+        return true;
     }
 
     // The step under the L1 penalty, which minimises −pulls · δ + ½ δᵀXᵀ diag(a) X δ + ‖w + δ‖₁, by coordinate descent.
@@ -84,13 +88,17 @@ private:
     static constexpr double diagonal_share = 0.2;
     // Cholesky has lost a direction to rounding if a pivot is this small a share of its diagonal entry.
     static constexpr double least_pivot = 1e-10;
+    // An earlier step's factor preconditions the Hessian. A new one costs a step of that for every so many weights.
+    static constexpr int64_t weights_per_step = 32;
+    // Those steps read no rows, so they go on to this share of the residual, which saves Newton steps.
+    static constexpr double old_factor_accuracy = 0.005;
 
     // Rough nanoseconds. After the first Hessian, only a part of the rows is added again.
     double entry_cost() const { return rows_.layout.index() < 2 ? 0.25 : 1.0; }
     double product_cost() const { return curved_.count * (15 + 1.5 * entry_cost() * rows_.mean_length) + 3.0 * width_ + 300; }
     double factor_cost() const {
         const double length = rows_.mean_length, width = width_;
-        return curved_.count * length * (1 + entry_cost() * length / 4) + width * width * (5 + width / 25);
+        return curved_.count * length * (1 + entry_cost() * length / 4) + width * width * (3 + width / 70);
     }
 
     template <class Add> void update_sums(const double* a, int64_t outputs, Add add) {
@@ -112,58 +120,76 @@ private:
     }
 
     // The preconditioner eliminates the intercept exactly, which centres the features, and takes the diagonal of the rest.
-    bool conjugate_gradients(const std::vector<double>& target, double accuracy, double steps, std::vector<double>& solution) {
-        for (auto* vector : {&means_, &inverse_, &conditioned_, &search_, &product_}) vector->resize(width_);
+    bool solve_on_rows(const std::vector<double>& target, double accuracy, double steps, std::vector<double>& solution) {
+        means_.resize(width_);
+        inverse_.resize(width_);
         const double *first = sums_.data(), *second = first + width_, corner = intercept_ridge_ + second[last_];
         for (int64_t j = 0; j < last_; ++j) {
             means_[j] = constant_ / corner * first[j];
             inverse_[j] = 1 / (1 + diagonal_share * std::abs(second[j] - means_[j] * constant_ * first[j]));
         }
         inverse_[last_] = 1 / (intercept_ridge_ + diagonal_share * second[last_]);
-        residual_ = target;
         const auto precondition = [&] {
             const double shift = residual_[last_];
             for (int64_t j = 0; j < width_; ++j) conditioned_[j] = inverse_[j] * (residual_[j] - means_[j] * shift);
             conditioned_[last_] -= dot(means_.data(), conditioned_.data(), last_);
+        };
+        const auto add_product = [&] {
+            curved_.sum(rows_, 1, product_, [v = search_.data()](const auto& X, int64_t i, double factor, double* sum) {
+                X.add(i, factor * X.dot(i, v, i), sum);
+            });
+        };
+        return conjugate_gradients(add_product, precondition, target, accuracy, steps, solution);
+    }
+
+    bool solve_by_old_factor(const std::vector<double>& target, std::vector<double>& solution) {
+        const auto precondition = [&] { factor_.solve((conditioned_ = residual_).data()); };
+        const auto add_product = [&] {
+            double* product = product_.data();
+            for (int64_t j = 0; j < width_; ++j) {
+                const double *line = &sums_[j * width_], value = search_[j];
+                for (int64_t k = 0; k < j; ++k) product[k] += value * line[k];
+                product[j] += dot(line, search_.data(), j + 1);
+            }
+        };
+        return conjugate_gradients(add_product, precondition, target, old_factor_accuracy, width_ / weights_per_step, solution);
+    }
+
+    // add_product() adds Xᵀ diag(a) X `search_` to `product_`, and precondition() makes `conditioned_` of `residual_`.
+    template <class AddProduct, class Precondition>
+    bool conjugate_gradients(AddProduct add_product, Precondition precondition, const std::vector<double>& target,
+                             double accuracy, double steps, std::vector<double>& solution) {
+        residual_ = target;
+        conditioned_.resize(width_);
+        const auto measure = [&] {
+            precondition();
             return dot(residual_.data(), conditioned_.data(), width_);
         };
         std::fill(solution.begin(), solution.end(), 0.0);
-        double size = precondition();
+        double size = measure();
         const double goal = accuracy * accuracy * size;
         search_ = conditioned_;
         for (int step = 0; step < steps; ++step) {
             product_ = search_;
             product_[last_] *= intercept_ridge_;
-            curved_.sum(rows_, 1, product_, [v = search_.data()](const auto& X, int64_t i, double factor, double* sum) {
-                X.add(i, factor * X.dot(i, v, i), sum);
-            });
+            add_product();
             const double length = size / dot(search_.data(), product_.data(), width_), previous = size;
             if (!(0 < length && length < infinity)) return false;
             for (int64_t j = 0; j < width_; ++j) solution[j] += length * search_[j];
             for (int64_t j = 0; j < width_; ++j) residual_[j] -= length * product_[j];
-            if ((size = precondition()) <= goal) return true;
+            if ((size = measure()) <= goal) return true;
             for (int64_t j = 0; j < width_; ++j) search_[j] = conditioned_[j] + size / previous * search_[j];
         }
         return false;
     }
 
-    bool solve_by_cholesky(std::vector<double>& vector) {
-        root_.resize(width_ * width_);
-        inverse_.resize(width_);
+    bool factorise() {
+        factor_.reset(width_);
         for (int64_t j = 0; j < width_; ++j) {
-            const double* entries = &sums_[j * width_];
-            double* row = &root_[j * width_];
-            for (int64_t k = 0; k < j; ++k) row[k] = (entries[k] - dot(row, &root_[k * width_], k)) * inverse_[k];
-            const double diagonal = entries[j] + (j < last_ ? 1 : intercept_ridge_), pivot = diagonal - dot(row, row, j);
-            if (!(pivot > least_pivot * std::abs(diagonal))) return false;
-            inverse_[j] = 1 / std::sqrt(pivot);
-            vector[j] = (vector[j] - dot(row, vector.data(), j)) * inverse_[j];
+            for (int64_t k = 0; k <= j; ++k) factor_.at(k, j) = sums_[j * width_ + k];
+            factor_.at(j, j) += j < last_ ? 1 : intercept_ridge_;
         }
-        for (int64_t j = last_; j >= 0; --j) {
-            const double value = vector[j] *= inverse_[j];
-            for (int64_t k = 0; k < j; ++k) vector[k] -= root_[j * width_ + k] * value;
-        }
-        return true;
+        return factor_.factorise(least_pivot);
     }
 
     const Rows& rows_;
@@ -172,11 +198,13 @@ private:
     const double constant_;
     double intercept_ridge_ = 1;
     int64_t unsolved_ = 0;
-    bool has_hessian_ = false;
+    bool has_hessian_ = false, has_factor_ = false;
+    bool reuses_factors_ = width_ / weights_per_step >= fewest_steps;  // until that has once taken too long
+    DenseCholesky factor_;
     std::vector<double> held_;  // the a that `sums_` was made with
     Chosen curved_, changed_;
     std::vector<double> sums_;  // the lower triangle of Xᵀ diag(a) X if `has_hessian_`, or else Σ a x and then Σ a x²
-    std::vector<double> root_, means_, inverse_, residual_, conditioned_, search_, product_;
+    std::vector<double> means_, inverse_, residual_, conditioned_, search_, product_;
 };
 
 }  // namespace WM_LEVEL::linear

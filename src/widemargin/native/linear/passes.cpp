@@ -138,6 +138,15 @@ void outer_products(const Rows& rows, In<int64_t> chosen, In<double> factors, Ou
              [=, i = chosen.data(), a = factors.data()](const auto& X, int64_t k, double* sum) { X.add_outer(i[k], a[k], sum); });
 }
 
+// It looks at whole stretches, in a loop that vectorises.
+template <class T> bool all_ones(const In<T>& values) {
+    constexpr size_t stretch = 256;
+    int others = 0;
+    for (size_t first = 0; first < values.size() && !others; first += stretch)
+        for (size_t k = first, end = std::min(first + stretch, values.size()); k < end; ++k) others |= values.data()[k] != 1;
+    return !others;
+}
+
 template <class T, class Index> void bind_sparse(nb::class_<Rows>& type) {
     type.def(
         "__init__",
@@ -145,8 +154,9 @@ template <class T, class Index> void bind_sparse(nb::class_<Rows>& type) {
             require(columns < INT64_MAX && csr_in_range(indices.data(), offsets.data(), int64_t(offsets.size()) - 1, columns,
                                                         std::min(values.size(), indices.size())),
                     "A sparse matrix's indices are out of range.");
-            new (self) Rows(SparseRows<T, Index>{values.data(), indices.data(), offsets.data(), columns, constant},
-                            offsets.size() - 1, columns, values.size());
+            new (self)
+                Rows(SparseRows<T, Index>{values.data(), indices.data(), offsets.data(), columns, constant, all_ones(values)},
+                     offsets.size() - 1, columns, values.size());
         },
         nb::arg().noconvert(), nb::arg().noconvert(), nb::arg().noconvert(), nb::arg(), nb::arg(), nb::keep_alive<1, 2>(),
         nb::keep_alive<1, 3>(), nb::keep_alive<1, 4>());

@@ -23,6 +23,7 @@ template <int Lines> WM_INLINE void prefetch_lines(const void* from) {
     WM_UNROLL
     for (int line = 0; line < Lines; ++line)
         __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + 64 * line));
+    __asm__ volatile("");  // g++ takes a function that only prefetches for one without effect, and would drop its calls
 }
 
 template <class T> struct DenseRows {
@@ -89,13 +90,14 @@ template <class T, class Index> struct SparseRows {
     const Index* offsets;
     int64_t columns;
     double constant;
+    bool ones;  // whether every stored value is 1, so that none need be read
 
     std::pair<const T*, int64_t> stored(int64_t i) const { return {values + offsets[i], offsets[i + 1] - offsets[i]}; }
     const Index* columns_of(int64_t i) const { return indices + offsets[i]; }
     void prefetch_place(int64_t i) const { __builtin_prefetch(offsets + i); }
     void prefetch(int64_t i) const {
         for (int64_t at = offsets[i], end = offsets[i + 1]; at < end; at += 3 * 64 / sizeof(T)) {
-            prefetch_lines<3>(values + at);
+            if (!ones) prefetch_lines<3>(values + at);
             prefetch_lines<3>(indices + at);
         }
     }
@@ -105,30 +107,45 @@ template <class T, class Index> struct SparseRows {
         visit(columns, constant);
     }
 
+    // The weights of a vector of stored values.
+    WM_INLINE Vec<double> picked(const double* w, int64_t at) const {
+        Vec<double> weights = {};
+        WM_UNROLL for (int u = 0; u < lanes<double>; ++u) weights[u] = w[indices[at + u]];
+        return weights;
+    }
+
     WM_INLINE double dot(int64_t i, const double* w, int64_t) const {
         constexpr int step = lanes<double>;
         int64_t at = offsets[i];
         const int64_t end = offsets[i + 1];
-        Vec<double> sums = {};
-        for (; at + step <= end; at += step) {
-            Vec<double> picked = {};
-            WM_UNROLL
-            for (int u = 0; u < step; ++u) picked[u] = w[indices[at + u]];
-            sums += load_wide(values + at) * picked;
+        if (ones) {
+            double sums[4] = {constant * w[columns]};
+            for (; at + 4 <= end; at += 4) WM_UNROLL for (int u = 0; u < 4; ++u) sums[u] += w[indices[at + u]];
+            for (; at < end; ++at) sums[3] += w[indices[at]];
+            return (sums[0] + sums[1]) + (sums[2] + sums[3]);
         }
+        Vec<double> sums = {};
+        for (; at + step <= end; at += step) sums += load_wide(values + at) * picked(w, at);
         double rest = constant * w[columns];
         for (; at < end; ++at) rest += values[at] * w[indices[at]];
         return sum_of(sums) + rest;
     }
 
     WM_INLINE void add(int64_t i, double factor, double* w) const {
+        constexpr int step = lanes<double>;
         int64_t at = offsets[i];
         const int64_t end = offsets[i + 1];
-        for (; at + 4 <= end; at += 4) {
-            WM_UNROLL
-            for (int u = 0; u < 4; ++u) w[indices[at + u]] += factor * values[at + u];
+        if (ones) {
+            for (; at + 4 <= end; at += 4) WM_UNROLL for (int u = 0; u < 4; ++u) w[indices[at + u]] += factor;
+            for (; at < end; ++at) w[indices[at]] += factor;
+        } else {
+            // A row has no column twice, so several weights can be read before any is written.
+            for (; at + step <= end; at += step) {
+                const Vec<double> sums = picked(w, at) + factor * load_wide(values + at);
+                WM_UNROLL for (int u = 0; u < step; ++u) w[indices[at + u]] = sums[u];
+            }
+            for (; at < end; ++at) w[indices[at]] += factor * values[at];
         }
-        for (; at < end; ++at) w[indices[at]] += factor * values[at];
         w[columns] += factor * constant;
     }
 

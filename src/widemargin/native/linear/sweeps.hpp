@@ -26,7 +26,7 @@ constexpr int64_t lookahead = 5;
 // is no reason for them. Returns the step for a unit of slope.
 template <class T> WM_INLINE T relaxed_step(T diagonal, T norm) {
     const T inverse = 1 / (diagonal + norm);
-    return inverse * (1 + 0.25f * norm * inverse);
+    return inverse * (1 + 0.4f * norm * inverse);
 }
 
 // The passes' worth of visits that were made, and the largest violation in the last sweep over all points.
