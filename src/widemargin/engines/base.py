@@ -8,6 +8,7 @@ so that the gradient stays beside the data, and a round moves only the working s
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -94,6 +95,15 @@ class RoughSums(NamedTuple):
     norms: Floats  # ‖x − centre‖²
 
 
+class Method(IntEnum):
+    """How a working set is solved."""
+
+    GRAM = 0  # from its Gram matrix, by SMO and Newton steps (native/qp/smo.cpp)
+    BLOCKS = 1  # by block coordinate descent over neighbourhoods (native/dual/blocks.cpp)
+    SWEEP = 2  # by a single pass in random order (native/dual/sweep.cpp)
+    FACTOR = 3  # by one Cholesky factor (native/qp/range_space.cpp), which takes no step if it fails
+
+
 class DualState(ABC):
     """The coefficients ``beta`` of a batch of QPs, and their gradient ``(K + D)β − p`` in float64."""
 
@@ -121,9 +131,9 @@ class DualState(ABC):
         """
 
     def solve_by_blocks(
-        self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float, sweeps: bool
+        self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float, method: Method
     ) -> tuple[Floats, Indices]:
-        """`solve` without a Gram matrix, if `has_blocks`. With ``sweeps``, one pass in random order."""
+        """`solve` by any other method than `Method.GRAM`, if `has_blocks`."""
         raise NotImplementedError
 
     @abstractmethod

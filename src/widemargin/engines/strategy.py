@@ -46,6 +46,8 @@ FEWEST_VARIABLES_FOR_BLOCKS = 1200
 FEWEST_FREE_FOR_BLOCKS = 512
 # Solving by blocks takes this many times the steps of plain SMO, so it is allowed that many more.
 BLOCK_STEP_FACTOR = 4
+# A step of blocks costs about this many of a Cholesky factor's multiplications for each free variable.
+_FACTOR_WORK_PER_BLOCK_STEP = 25
 # A sweep visits all of a QP's variables in random order. It pays only in a large QP that has more violators
 # than a few working sets could take in.
 FEWEST_VARIABLES_TO_SWEEP = 5000
@@ -53,6 +55,8 @@ FEWEST_VARIABLES_TO_SWEEP = 5000
 FEWEST_COMING_SUPPORT_TO_SWEEP = 3000
 # There are also that many if this many variables have lately reached or left a bound.
 FEWEST_CROSSINGS_TO_SWEEP = 1500
+# Under a squared loss, this many free variables are solved sooner in random batches than in neighbourhoods.
+FEWEST_FREE_FOR_ONLY_SWEEPS = 8000
 
 
 class Costs(NamedTuple):
@@ -129,7 +133,7 @@ _CACHED = Strategy(
 _CACHED_NATIVE = replace(_CACHED, whole_if_noisy=4096)
 _RECOMPUTED = Strategy(
     caches=False,
-    whole=2500,  # the inner solver computes only the rows that it uses
+    whole=4096,  # the inner solver computes only the rows that it uses
     most_first_violators=256,
     samples=True,
     easy_fraction=_INNER_VIOLATION_FRACTION,
@@ -148,6 +152,11 @@ def strategy_for(costs: Costs, through_weights: bool = False) -> Strategy:
     if not costs.caches:
         return _RECOMPUTED
     return _CACHED if costs.compute == math.inf else _CACHED_NATIVE
+
+
+def factor_pays(free: Indices, block_steps: Floats) -> Flags:
+    """Whether factoring the matrix of so many ``free`` variables is quicker than so many steps of blocks."""
+    return np.asarray(free**3 / 6 < _FACTOR_WORK_PER_BLOCK_STEP * free * block_steps)
 
 
 def most_variables(memory: float, itemsize: int) -> int:

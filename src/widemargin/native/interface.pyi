@@ -220,7 +220,7 @@ class Core:
         tolerance: Floats,
         most_steps: Indices,
         seconds: float,
-        sweeps: bool,
+        method: int,
         /,
     ) -> tuple[Floats, Indices]: ...
     def move(

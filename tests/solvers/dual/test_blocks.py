@@ -1,15 +1,15 @@
-"""Block coordinate descent and sweeps, which noisy data gets with an exponential kernel."""
+"""Block coordinate descent and sweeps, which noisy data gets where kernel values are cheap."""
 
 import numpy as np
 import pytest
-from audit import assert_certified
+from audit import assert_certified, violation
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin import SVC, SVR, NuSVC, NuSVR
 from widemargin.engines import make_engine
-from widemargin.engines.base import WorkingSets
+from widemargin.engines.base import Method, WorkingSets
 from widemargin.engines.cpu.engine import NativeState
 from widemargin.engines.qps import Blocks, QPBatch, Segments
 from widemargin.fitting.dual import DualFitter
@@ -27,17 +27,17 @@ def table(n, numbers=5):
 
 @pytest.fixture
 def calls(monkeypatch):
-    """For each call of the solvers, whether it was a sweep."""
+    """The method of each call of the solvers."""
     seen, solve = [], NativeState.solve_by_blocks
     monkeypatch.setattr(
-        NativeState, "solve_by_blocks", lambda *args, sweeps: seen.append(sweeps) or solve(*args, sweeps)
+        NativeState, "solve_by_blocks", lambda *args, method: seen.append(method) or solve(*args, method)
     )
     return seen
 
 
-@pytest.mark.parametrize("sweeps", [False, True])
+@pytest.mark.parametrize("method", [Method.BLOCKS, Method.SWEEP])
 @pytest.mark.parametrize("sums", [0, 1, 2])
-def test_a_solve_keeps_the_constraints_and_the_true_gradient(level, sums, sweeps):
+def test_a_solve_keeps_the_constraints_and_the_true_gradient(level, sums, method):
     rng, (X, _), kernel = np.random.default_rng(sums), table(1500), Gaussian(0.4)
     # Two variables on each point, as in regression, and some that cannot move.
     segments = Segments.of(Blocks.single(np.arange(1500)), np.zeros((1, 2), dtype=np.int64))
@@ -49,7 +49,7 @@ def test_a_solve_keeps_the_constraints_and_the_true_gradient(level, sums, sweeps
     movable = np.flatnonzero(lower < upper)
     sets = WorkingSets(np.array([0]), np.array([0, len(movable)]), movable)
     for _ in range(2):
-        beta, _ = state.solve_by_blocks(sets, np.array([1e-3]), np.array([10**7]), 1e6, sweeps)
+        beta, _ = state.solve_by_blocks(sets, np.array([1e-3]), np.array([10**7]), 1e6, method)
         assert state.move(sets, beta)[0] <= 0
     beta = state.beta
     assert ((lower <= beta) & (beta <= upper)).all()
@@ -57,7 +57,7 @@ def test_a_solve_keeps_the_constraints_and_the_true_gradient(level, sums, sweeps
     gradient = kernel(X[segments.points]) @ beta + diagonal * beta - qps.linear
     np.testing.assert_allclose(state.gradient(), gradient, atol=1e-4)
     selection = state.select(sets.which, np.array([1]), np.array([1]))
-    assert (selection.highest - selection.lowest).max() <= (2.0 if sweeps else 1e-3)
+    assert (selection.highest - selection.lowest).max() <= (2.0 if method == Method.SWEEP else 1e-3)
 
 
 @pytest.mark.parametrize(
@@ -69,8 +69,8 @@ def test_noisy_fits_are_swept_and_certified(calls, model):
     X, t = table(7000)
     y = t if isinstance(model, SVR | NuSVR) else t > 0
     assert_certified(clone(model).set_params(gamma=0.4).fit(X, y), X, y)
-    assert False in calls
-    assert True in calls or isinstance(model, NuSVC | NuSVR)
+    assert Method.BLOCKS in calls
+    assert Method.SWEEP in calls or isinstance(model, NuSVC | NuSVR)
 
 
 @pytest.mark.slow
@@ -79,7 +79,26 @@ def test_the_other_exponential_kernels_are_swept_and_certified(calls, kernel, nu
     X, t = table(6000, numbers)
     X = np.exp(X / 2)
     assert_certified(SVC(kernel=kernel).fit(X, t > 0), X, t > 0)
-    assert True in calls
+    assert Method.SWEEP in calls
+
+
+@pytest.mark.parametrize("degree", [2, 5])
+def test_a_polynomial_is_swept_and_certified(calls, degree):
+    X, t = table(7000)
+    model = SVC(kernel="poly", degree=degree, gamma=0.1, coef0=1).fit(X, t > 0)
+    assert_certified(model, X, t > 0)
+    assert violation(model, X, t > 0) <= model.tol
+    assert Method.SWEEP in calls
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("intercept", [True, False])
+def test_a_squared_hinge_with_many_free_variables_needs_few_sweeps(calls, intercept):
+    X, t = table(10_000)
+    model = SVC(loss="squared_hinge", fit_intercept=intercept).fit(X, t > 0)
+    assert_certified(model, X, t > 0)
+    assert calls[-1] == Method.SWEEP
+    assert calls.count(Method.SWEEP) <= 10
 
 
 def test_a_rough_kernel_caches_its_rows_while_c_is_large(calls):
@@ -114,7 +133,7 @@ def test_a_sweep_stops_at_max_iter_with_its_true_gap(calls):
     X, t = table(12_000)
     with pytest.warns(ConvergenceWarning, match="max_iter"):
         model = SVC(C=5, gamma=0.4, max_iter=15_000).fit(X, t > 0)
-    assert calls[-1]
+    assert calls[-1] == Method.SWEEP
     assert model.n_iter_.tolist() == [15_000]
     norm = 1 / model.margin_[0] ** 2
     assert model.certificate_.primal[0] == pytest.approx(norm / 2 + 5 * model.slack(X, t > 0).sum(), rel=1e-4)

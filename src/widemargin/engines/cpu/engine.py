@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from widemargin import native
 from widemargin._arrays import Floats, Indices, Matrix, sparse
 from widemargin.engines import scales
-from widemargin.engines.base import DualState, Engine, Measures, RoughSums, Selection, WorkingSets
+from widemargin.engines.base import DualState, Engine, Measures, Method, RoughSums, Selection, WorkingSets
 from widemargin.engines.cpu.layouts import (
     Layout,
     dense_if_tiny,
@@ -266,8 +266,8 @@ class NativeState(DualState):
         self._rounded_error = engine.rounds_points * _ROUNDED_POINTS_ERROR_FACTOR * engine.rounding
         self._matrix = np.empty(0, np.float32 if tiles.float32 else np.float64)
         self._room = float(cache.capacity() / self._matrix.itemsize)
-        # Blocks are neighbourhoods, which an exponential kernel's values measure.
-        self.has_blocks = tiles.float32 and engine.lengths is None and not engine.strategy.caches
+        # Blocks are neighbourhoods in feature space, which only a positive kernel has.
+        self.has_blocks = tiles.float32 and engine._kernel._positive and not engine.strategy.caches
         # The core reads the arrays in place, and writes `beta` and `gradient`.
         self._handle = tiles.sibling("DualState")(
             cache,
@@ -305,9 +305,9 @@ class NativeState(DualState):
         return self._core.solve(*self._on(sets), tolerance, steps, seconds)
 
     def solve_by_blocks(
-        self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float, sweeps: bool
+        self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float, method: Method
     ) -> tuple[Floats, Indices]:
-        return self._core.solve_by_blocks(*self._on(sets), tolerance, steps, seconds, sweeps)
+        return self._core.solve_by_blocks(*self._on(sets), tolerance, steps, seconds, method)
 
     def move(self, sets: WorkingSets, beta: Floats) -> Floats:
         return np.asarray(self._core.move(*self._on(sets), beta))

@@ -16,9 +16,9 @@ constexpr int variables_a_block = 2500, fewest_for_two_blocks = 2400, most_block
 // A larger block needs fewer kernel rows in all, and has costlier steps. It takes a sixth of the variables that it can choose from.
 constexpr int smallest_block = 256, largest_block = 512, choice = 6;
 // A block is solved to this fraction of its violation, in at most so many steps for each variable.
-constexpr double block_fraction = 0.1;
-constexpr int block_steps = 4;
-// A kernel value under this says nothing of nearness, and such variables are ranked by their violations alone.
+constexpr double block_fraction = 0.03;
+constexpr int block_steps = 8;
+// A cosine under this says nothing of nearness, and such variables are ranked by their violations alone.
 constexpr float far = 1e-3f;
 // Columns that one task updates, unless the layout multiplies more at once.
 constexpr int least_task_columns = 256;
@@ -44,9 +44,12 @@ public:
           violation_(size_),
           nearness_(size_),
           owner_(size_),
-          row_(round_up(size_, strip)) {
+          row_(round_up(size_, strip)),
+          inverse_lengths_(row_.size()) {
         each_task([&](int task, int begin, int end) {
             tiles.pack_columns(tiles.points, points.data(), begin, end - begin, columns_[task]);
+            tiles.function.apply(OwnPairs<float>{columns_[task].norms.data()}, int(round_up(end - begin, strip)), &row_[begin]);
+            for (int k = begin; k < end; ++k) inverse_lengths_[k] = row_[k] > 0 ? 1 / std::sqrt(row_[k]) : 0;
             take_change(task, begin, end, 0);
         });
     }
@@ -150,9 +153,11 @@ private:
                 rows[0], columns_[task], columns_[task].size(), false, [&](int) { return row + task * task_columns_; },
                 [](const float* const*, int, int) {});
         int32_t* owner = owner_.data();
+        const float *inverse_lengths = inverse_lengths_.data(), scale = inverse_lengths[leader];
         for (int k = 0, size = size_, count = int(blocks_.size()); k < size; ++k) {
             // Variables that are far from every leader are dealt out in turn.
-            const float value = row[k] + (k % most_blocks % count == b ? 2 * far : far);
+            const float value =
+                std::max(row[k] * scale * inverse_lengths[k], 0.0f) + (k % most_blocks % count == b ? 2 * far : far);
             owner[k] = value > nearness[k] ? b : owner[k];
             nearness[k] = std::max(nearness[k], value);
         }
@@ -237,9 +242,9 @@ private:
     // What the choice of blocks reads, in arrays that its loops can take a vector at a time.
     std::vector<double> descent_;
     std::vector<int32_t> status_;
-    std::vector<float> violation_, nearness_;  // the latter is the kernel value with the nearest leader
+    std::vector<float> violation_, nearness_;  // the latter is the cosine with the nearest leader, in feature space
     std::vector<int32_t> owner_;               // that leader's block
-    std::vector<float> row_;
+    std::vector<float> row_, inverse_lengths_;
     int pair_[2] = {};  // the most violating pair
 };
 

@@ -1,15 +1,36 @@
-// Minimises over a dual state's working sets without their Gram matrices, by the solvers of blocks.hpp.
+// Minimises over a dual state's working sets of any size: by the solvers of blocks.hpp, or by one large factor.
 #include "dual/blocks.hpp"
 #include "dual/state.hpp"
 
 namespace WM_LEVEL {
 namespace {
 
+// As `Method` in engines/base.py.
+enum class Method { gram, blocks, sweep, factor };
+
+// A working set that only `range_space` solves.
+class FactoredSet : public ComputedSet {
+    using ComputedSet::ComputedSet;
+
+    // The factor does not outlive the round, so the model must have settled so far that no variable outside will violate.
+    static constexpr double most_violators_share = 1.0 / 32;
+
+    int64_t descend(Allowance allowance) override { return range_space(p_, allowance, most_violators_share); }
+};
+
+// Returns the steps, which are none if the variables are not near enough to their optimum, or memory is short.
+int64_t solve_by_factor(const Tiles<float>& tiles, std::vector<Variable>& variables, const std::vector<int64_t>& points, int sums,
+                        Allowance allowance, int64_t memory) {
+    Buffer buffer;
+    if (!FactoredSet::fits(tiles, variables.size(), memory)) return 0;
+    return FactoredSet(tiles, variables, points, sums, buffer).solve(variables, allowance);
+}
+
 // Solves for the variables `ids`, and writes their values to `beta`.
-int64_t solve_in_blocks(DualState<float>& state, QP<float>& qp, const int64_t* ids, int64_t size, bool sweeps,
-                        Allowance allowance, double* beta) {
+int64_t solve_in_blocks(DualState<float>& state, QP<float>& qp, const int64_t* ids, int64_t size, Method method,
+                        Allowance allowance, int64_t memory, double* beta) {
     // If the set is most of the live variables, the others join it, held fixed. `move` then needs no kernel values.
-    const bool whole = sweeps || 3 * size >= 2 * qp.live_size();
+    const bool sweeps = method == Method::sweep, whole = sweeps || (method == Method::blocks && 3 * size >= 2 * qp.live_size());
     const double* gradient = state.live(qp);
     std::vector<Variable> variables(whole ? qp.live_size() : size);
     for (int64_t k = 0, next = 0; k < int64_t(variables.size()); ++k) {
@@ -25,13 +46,16 @@ int64_t solve_in_blocks(DualState<float>& state, QP<float>& qp, const int64_t* i
                         chosen ? int32_t(next) : -1};
         if (chosen) beta[next++] = state.beta[v];
     }
-    if (!whole) drop_non_violators(variables, state.sums);
+    if (!whole && method != Method::factor) drop_non_violators(variables, state.sums);
     std::vector<int64_t> points(variables.size());
     for (size_t k = 0; k < points.size(); ++k) points[k] = state.points[whole ? qp.variable_at(k) : ids[variables[k].place]];
 
     std::vector<double> changes;
-    const int64_t steps = sweeps ? sweep(state.cache.tiles, variables, points, state.sums, allowance, qp.next_salt(), changes)
-                                 : descend_by_blocks(state.cache.tiles, variables, points, state.sums, allowance);
+    const Tiles<float>& tiles = state.cache.tiles;
+    int64_t steps;
+    if (sweeps) steps = sweep(tiles, variables, points, state.sums, allowance, memory, qp.next_salt(), changes);
+    else if (method == Method::factor) steps = solve_by_factor(tiles, variables, points, state.sums, allowance, memory);
+    else steps = descend_by_blocks(tiles, variables, points, state.sums, allowance);
     for (size_t k = 0; k < variables.size(); ++k) {
         const Variable& v = variables[k];
         if (v.place >= 0) beta[v.place] = v.beta;
@@ -45,7 +69,8 @@ int64_t solve_in_blocks(DualState<float>& state, QP<float>& qp, const int64_t* i
 }
 
 nb::tuple solve_by_blocks(DualState<float>& state, Ids which, Ids offsets, Ids variables, In<double> tolerance, Ids most_steps,
-                          double seconds, bool sweeps) {
+                          double seconds, int method) {
+    require(int(Method::blocks) <= method && method <= int(Method::factor), "There is no such method.");
     state.require_sets(which, offsets, variables);
     require_size(which.size(), tolerance, most_steps);
     std::vector<double> beta(variables.size());
@@ -53,12 +78,16 @@ nb::tuple solve_by_blocks(DualState<float>& state, Ids which, Ids offsets, Ids v
     {
         Call call(state.threads);
         const auto deadline = Allowance::after(seconds);
-        parallel_for(steps.size(), [&](int64_t k) {
+        // The cache keeps no rows here, so its room is free. Factors take turns with it, since each uses every core.
+        const int64_t at_once = Method(method) == Method::factor ? 1 : std::max<int64_t>(steps.size(), 1);
+        const int64_t memory = state.cache.room() / at_once;
+        const auto solve = [&](int64_t k) {
             const int64_t first = offsets.data()[k], size = offsets.data()[k + 1] - first;
             if (size > 0)
-                steps[k] = solve_in_blocks(state, state.qps[which.data()[k]], variables.data() + first, size, sweeps,
-                                           {tolerance.data()[k], most_steps.data()[k], deadline}, &beta[first]);
-        });
+                steps[k] = solve_in_blocks(state, state.qps[which.data()[k]], variables.data() + first, size, Method(method),
+                                           {tolerance.data()[k], most_steps.data()[k], deadline}, memory, &beta[first]);
+        };
+        parallel_for(steps.size(), solve, int(std::min<int64_t>(at_once, state.threads)));
     }
     return nb::make_tuple(to_numpy(std::move(beta)), to_numpy(std::move(steps)));
 }

@@ -6,6 +6,9 @@
 //
 // The free variables move in every batch, so the gradient is not kept up to date. A batch learns the net change so far
 // when its turn comes, and the rest at the end. A sweep thus costs about one kernel row for each variable that changes.
+//
+// Under a squared loss nearly every support vector is free, and they are too many to carry. But there a random batch can
+// fit the smooth part of the error alone, and what is left is well conditioned. So each sweep cuts the error to a third.
 #include <numeric>
 #include <random>
 
@@ -19,13 +22,24 @@ namespace {
 constexpr int64_t least_violators = 2048;
 // Its working set is solved to this fraction of its violation. More is undone by the next batch.
 constexpr double batch_fraction = 0.2;
+// With fewer free variables than this, half as many violators settle as well, and sooner with their Gram matrix.
+constexpr size_t fewest_free_for_blocks = 512;
+// A batch that stands alone has this many violators, and is solved further, since the next undoes little of it.
+constexpr int64_t lone_violators = 2500;
+constexpr double lone_fraction = 0.03;
 constexpr int task_columns = 128;
 
 class Sweep {
 public:
     Sweep(const Tiles<float>& tiles, std::vector<Variable>& variables, const std::vector<int64_t>& points, int sums,
-          Allowance allowance, uint32_t seed)
-        : tiles_(tiles), variables_(variables), points_(points), sums_(sums), allowance_(allowance), carried_(variables.size()) {
+          Allowance allowance, int64_t memory, uint32_t seed)
+        : tiles_(tiles),
+          variables_(variables),
+          points_(points),
+          sums_(sums),
+          allowance_(allowance),
+          memory_(memory),
+          carried_(variables.size()) {
         shuffle_points(seed);
         scores_.resize(order_.size());
         net_.resize(order_.size());
@@ -34,6 +48,7 @@ public:
             if ((variables[k].status & is_free) == is_free) add_to_set(int32_t(k), variables[k].gradient);
         }
         note_multipliers(extremes_of(variables, sums));
+        drop_if_too_many();
     }
 
     int64_t run(std::vector<double>& score_changes) {
@@ -41,13 +56,15 @@ public:
         const int64_t count = order_.size();
         double rate = violators_share();
         for (int64_t begin = 0, end; begin < count; begin = end) {
-            const double wanted = double(std::max<int64_t>(least_violators, set_.size()));
+            const bool few = set_.size() < fewest_free_for_blocks;
+            const int64_t with_carried = few ? least_violators / 2 : std::max<int64_t>(least_violators, set_.size());
+            const double wanted = double(carries_ ? with_carried : lone_violators);
             const int64_t batches = std::max<int64_t>(std::llround((count - begin) * rate / wanted), 1);
             end = begin + (count - begin) / batches;
             if (steps >= allowance_.steps || !add_net_change(begin, end)) return steps;
             rate = double(add_violators(begin, end) + 1) / (end - begin);
             batches_.push_back({begin, end, {}});
-            steps += solve(allowance_.steps - steps);
+            steps += solve(allowance_.steps - steps, few);
         }
         // Each batch has yet to learn its own moves and the later ones.
         std::fill(net_.begin(), net_.end(), 0.0);
@@ -118,11 +135,15 @@ private:
     }
 
     // Solves the working set, and keeps only its free variables.
-    int64_t solve(int64_t most_steps) {
+    int64_t solve(int64_t most_steps, bool few_carried) {
+        if (set_.empty()) return 0;
         std::vector<int64_t> points;
         for (const Variable& v : set_) points.push_back(points_[v.place]);
-        const double tolerance = std::max(allowance_.tolerance, batch_fraction * extremes_of(set_, sums_).violation());
-        const int64_t steps = descend_by_blocks(tiles_, set_, points, sums_, {tolerance, most_steps, allowance_.deadline});
+        const double aim = (carries_ ? batch_fraction : lone_fraction) * extremes_of(set_, sums_).violation();
+        const Allowance allowance{std::max(allowance_.tolerance, aim), most_steps, allowance_.deadline};
+        const bool small = few_carried && set_.size() <= 2 * lone_violators && ComputedSet::fits(tiles_, set_.size(), memory_);
+        const int64_t steps =
+            small ? solve_with_gram(points, allowance) : descend_by_blocks(tiles_, set_, points, sums_, allowance);
         const Extremes ends = extremes_of(set_, sums_);
         for (const Variable& solved : set_) {
             Variable& v = variables_[solved.place];
@@ -136,6 +157,27 @@ private:
         }
         set_.erase(std::remove_if(set_.begin(), set_.end(), [&](const Variable& v) { return !carried_[v.place]; }), set_.end());
         note_multipliers(ends);
+        drop_if_too_many();
+        return steps;
+    }
+
+    void drop_if_too_many() {
+        carries_ &= int64_t(set_.size()) < lone_violators || !(set_[0].diagonal > 0);
+        if (carries_) return;
+        for (const Variable& v : set_) carried_[v.place] = false;
+        set_.clear();
+    }
+
+    // As `descend_by_blocks`.
+    int64_t solve_with_gram(const std::vector<int64_t>& points, Allowance allowance) {
+        ComputedSet set(tiles_, set_, points, sums_, gram_);
+        const int64_t steps = set.solve(set_, allowance);
+        const std::vector<double> changes = set.score_changes(set_.size());
+        for (size_t k = 0; k < set_.size(); ++k) {
+            Variable& v = set_[k];
+            v.gradient += changes[k] + v.diagonal * (v.beta - variables_[v.place].beta);
+            v.status = marked(v.status, v.beta, v.lower, v.upper);
+        }
         return steps;
     }
 
@@ -167,6 +209,9 @@ private:
     const std::vector<int64_t>& points_;
     const int sums_;
     const Allowance allowance_;
+    const int64_t memory_;
+    bool carries_ = true;  // whether free variables go on to the next batch
+    Buffer gram_;
     std::vector<char> carried_;  // whether each variable is in the working set
     std::vector<double> start_;
     std::vector<int64_t> order_, position_of_;
@@ -179,8 +224,8 @@ private:
 }  // namespace
 
 int64_t sweep(const Tiles<float>& tiles, std::vector<Variable>& variables, const std::vector<int64_t>& points, int sums,
-              Allowance allowance, uint32_t seed, std::vector<double>& score_changes) {
-    return Sweep(tiles, variables, points, sums, allowance, seed).run(score_changes);
+              Allowance allowance, int64_t memory, uint32_t seed, std::vector<double>& score_changes) {
+    return Sweep(tiles, variables, points, sums, allowance, memory, seed).run(score_changes);
 }
 
 }  // namespace WM_LEVEL

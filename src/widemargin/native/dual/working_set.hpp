@@ -106,6 +106,10 @@ public:
                         [](const T* const*, int, int) {});
             });
             for (int i : slots) install_row(i, std::exchange(memory_, memory_ + stride_));
+            // The more rows it has wanted, the more it will. Large batches are chosen sooner, and threads can share them.
+            supplied_ += int(slots.size());
+            const int group = tiles.layout->row_group;
+            p_.batch = std::max(std::min(supplied_ / 3, Tiles<T>::most_rows) / group, 1) * group;
         };
     }
 
@@ -128,13 +132,6 @@ public:
         before_ = p_.alpha;
         first_descent_ = p_.descent;
         current_ = false;
-        // Far from convergence every free variable will move, and computing their rows together is faster and parallel.
-        if (p_.supply && p_.violation() > 8 * allowance.tolerance) {
-            std::vector<int> free;
-            for (int i = 0; i < p_.size; ++i)
-                if (!p_.rows[i] && p_.can_rise(i) && p_.can_fall(i)) free.push_back(i);
-            p_.supply(free);
-        }
         int64_t steps = descend(allowance);
         for (int turn = 0; gap_share > 0 && turn < 3 && steps > 0 && steps < allowance.steps; ++turn) {
             // The gap falls about in proportion to the violation.
@@ -166,6 +163,13 @@ public:
 protected:
     // Improves α, from a `descent` that is up to date.
     virtual int64_t descend(Allowance allowance) {
+        // Far from convergence every free variable will move, and computing their rows together is faster and parallel.
+        if (p_.supply && p_.violation() > 8 * allowance.tolerance) {
+            std::vector<int> free;
+            for (int i = 0; i < p_.size; ++i)
+                if (!p_.rows[i] && p_.can_rise(i) && p_.can_fall(i)) free.push_back(i);
+            p_.supply(free);
+        }
         current_ = false;
         return minimise(p_, allowance);
     }
@@ -225,7 +229,8 @@ protected:
     std::vector<double> first_descent_, change_;  // `descent` at the start, and K Δα
     bool current_ = false;                        // whether `descent` and `change_` are up to date
     std::vector<Pack<T>> columns_;
-    int slack_ = -1;  // in a QP without a sum, the slot of the variable that absorbs the others' steps
+    int supplied_ = 0;  // rows, on demand
+    int slack_ = -1;    // in a QP without a sum, the slot of the variable that absorbs the others' steps
     bool signed_ = false;
 };
 

@@ -192,12 +192,35 @@ template <class T> int64_t newton(Subproblem<T>& problem, Allowance allowance, d
     return ActiveSet<T>(problem).run(allowance, stint, least_gain, work);
 }
 
+template <class T> bool has_low_rank(const Subproblem<T>& problem) {
+    // A few small pivots could come of equal points.
+    constexpr int sample = 96, most_small_pivots = 24;
+    constexpr double least_squared_pivot = 1e-5;
+    std::vector<int> free, taken;
+    for (int i = 0; i < problem.size; ++i)
+        if (problem.can_rise(i) && problem.can_fall(i) && problem.rows[i]) free.push_back(i);
+    Cholesky factor;
+    for (int k = 0; k < sample && int(free.size()) >= sample; ++k) {
+        const int next = taken.emplace_back(free[k * free.size() / sample]);
+        std::vector<double> column;
+        for (int i : taken) column.push_back(problem.row(next)[i]);
+        factor.append(std::move(column), 0);
+        if (std::pow(factor.last_pivot(), 2) > least_squared_pivot * std::abs(problem.diagonal[next])) continue;
+        taken.pop_back();
+        factor.erase(factor.size() - 1);
+        if (k - factor.size() >= most_small_pivots) return true;
+    }
+    return false;
+}
+
 int64_t polish(Subproblem<double>& problem, Allowance allowance, double work) {
     ActiveSet<double> method(problem);
     method.admit_free();
     return method.run(allowance, work, 0, work);
 }
 
+template bool has_low_rank(const Subproblem<float>&);
+template bool has_low_rank(const Subproblem<double>&);
 template int64_t newton(Subproblem<float>&, Allowance, double, double, double&);
 template int64_t newton(Subproblem<double>&, Allowance, double, double, double&);
 

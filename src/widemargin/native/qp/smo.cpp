@@ -1,6 +1,8 @@
 // Sequential minimal optimisation with second-order selection (Fan, Chen and Lin, 2005), over a dense matrix.
 // A step is two passes over the working set: one selects the second variable, and one updates the descents and finds
 // the maximal violator, which is the next step's first.
+#include <optional>
+
 #include "qp/part.hpp"
 #include "runtime/threads.hpp"
 
@@ -100,6 +102,8 @@ public:
         return allowance.steps;
     }
 
+    double violation() const { return std::max(violation_[0], violation_[1]); }
+
 private:
     static constexpr double epsilon = std::numeric_limits<T>::epsilon();
 
@@ -119,7 +123,7 @@ private:
     int64_t solve_shrunk(Allowance allowance) {
         // As shares of the violation: how far from violating a kept variable may be, and the tolerance of the part.
         constexpr double nearly = 0.25, fraction = 0.003;
-        const double violation = std::max(violation_[0], violation_[1]);
+        const double violation = this->violation();
         if (!(violation > allowance.tolerance) || !std::isfinite(violation_[0] + violation_[1])) return 0;
         allowance.tolerance = std::max(allowance.tolerance, fraction * violation);
         const auto each_vector = [&](auto visit) __attribute__((always_inline)) {
@@ -138,7 +142,8 @@ private:
         });
         // Each tenfold fall in the violation takes about one step for each free variable.
         const double size = double(Part<T>::padded(sum_of(n_active))),
-                     steps = double(sum_of(n_free)) * std::log10(violation / allowance.tolerance);
+                     steps =
+                         std::min(double(sum_of(n_free)) * std::log10(violation / allowance.tolerance), double(allowance.steps));
         if (size * size > double(p_.spare.size) || !(steps * (p_.size - size) > size * size + 50.0 * p_.size)) return 0;
 
         std::vector<int> chosen;
@@ -234,15 +239,62 @@ private:
     double violation_[2] = {};
 };
 
+// SMO, which hands over to `range_space` once it has cost half as much as that would, and seems to have more than that to go.
+template <class T> class SmoThenFactor {
+public:
+    explicit SmoThenFactor(Subproblem<T>& problem) : p_(problem), first_violation_(problem.violation()), review_(problem.size) {}
+
+    // As `smo`.
+    int64_t run(Allowance allowance) {
+        const std::vector<double> first_alpha = p_.alpha, first_descent = p_.descent;
+        std::optional<Smo<T>> method(std::in_place, p_);
+        for (int64_t taken = 0;;) {
+            const int64_t stint = std::min(review_ - spent_, allowance.steps - taken);
+            const int64_t steps = method->run({allowance.tolerance, stint, allowance.deadline});
+            spent_ += steps;
+            taken += steps;
+            const bool due = spent_ == review_ && factor_pays(method->violation(), allowance.tolerance);
+            if (steps < stint || taken == allowance.steps) return taken;
+            if (!due) continue;
+            p_.add_change(first_alpha, -1, p_.descent.data());
+            taken += range_space(p_, {allowance.tolerance, allowance.steps - taken, allowance.deadline}, most_violators_share);
+            method.emplace(p_);
+            p_.descent = first_descent;
+        }
+    }
+
+private:
+    // With more violators at a bound than this share of the free variables, SMO changes bounds more cheaply.
+    static constexpr double most_violators_share = 0.125;
+
+    // Also sets the next review.
+    bool factor_pays(double violation, double tolerance) {
+        // With fewer free variables, the padding of the factor's panels would cost more than SMO.
+        constexpr double fewest_free = 128;
+        double free = 0;
+        for (int i = 0; i < p_.size; ++i) free += p_.can_rise(i) & p_.can_fall(i);
+        // In steps of SMO, as measured: some passes over the free variables' rows, and the factor.
+        const double cost = 5 * free + free * free * free / (84.0 * p_.size), spent = double(spent_);
+        const double to_go = spent * std::log(violation / tolerance) / std::max(std::log(first_violation_ / violation), 1.0);
+        const bool pays = free >= fewest_free && spent >= cost / 2 && to_go > cost;
+        review_ = int64_t(spent * (pays ? 2 : 1.5));
+        return pays;
+    }
+
+    Subproblem<T>& p_;
+    const double first_violation_;
+    int64_t review_, spent_ = 0;  // in steps
+};
+
 }  // namespace
 
 template <class T> int64_t smo(Subproblem<T>& problem, Allowance allowance) { return Smo<T>(problem).run(allowance); }
 
 template <class T> int64_t minimise(Subproblem<T>& problem, Allowance allowance) {
-    // A well-conditioned working set takes a few steps a variable. Past this many, the two methods take turns, with
+    // A well-conditioned working set takes a few steps a variable. Past this many, or sooner if its rank is low, SMO and `newton` take turns, with
     // equal and doubling budgets, so the worse choice costs a constant factor. The outer loop judges what comes of it.
-    constexpr int64_t patience = 16, turns = 12;
-    int64_t taken = 0, budget = patience * problem.size + 500;
+    constexpr int64_t patience = 16, turns = 15;
+    int64_t taken = 0, budget = 2 * problem.size + 500;
     const double step_work = 16.0 * (problem.size + 100);
     double work = (problem.size > 512 ? 0.5 : 2) * step_work * allowance.steps;  // the outer loop can restart a large one
     const auto left = [&](int64_t most) {
@@ -256,13 +308,14 @@ template <class T> int64_t minimise(Subproblem<T>& problem, Allowance allowance)
             taken = smo(problem, left(steps_before_polish * problem.size));
             if (taken < steps_before_polish * problem.size || taken == allowance.steps) return taken;
             problem.add_change(before, -1, problem.descent.data());
-            taken += polish(problem, left(allowance.steps), step_work * budget);
+            taken += polish(problem, left(allowance.steps), step_work * (patience * problem.size + 500));
             if (!(problem.violation() > allowance.tolerance)) return taken;
         }
     }
+    SmoThenFactor<T> first_method(problem);
     for (int turn = 0; turn < turns; ++turn, budget *= 2) {
         const std::vector<double> before = problem.alpha;
-        const int64_t steps = smo(problem, left(budget));
+        const int64_t steps = first_method.run(left(budget));
         taken += steps;
         if (steps < budget || taken == allowance.steps) break;
         double gain = 0;
@@ -272,6 +325,7 @@ template <class T> int64_t minimise(Subproblem<T>& problem, Allowance allowance)
         add_half();
         problem.add_change(before, -1, problem.descent.data());
         add_half();
+        if (budget < patience * problem.size / 2 && !has_low_rank(problem)) continue;
         // Newton must factor again after each turn of SMO, so it goes on while it gains a sixteenth as fast as SMO did.
         taken += newton(problem, left(allowance.steps), step_work * budget, gain / 16, work);
         if (!(problem.violation() > allowance.tolerance) || allowance.late()) break;

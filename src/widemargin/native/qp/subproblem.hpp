@@ -97,12 +97,18 @@ template <class T> struct Subproblem {
             else return load_wide(from);
         };
         terms.resize(round_up(terms.size(), 4), {0, diagonal.data()});
-        for (size_t t = 0; t < terms.size(); t += 4) {
-            const auto a = terms[t], b = terms[t + 1], c = terms[t + 2], d = terms[t + 3];
-            for (int k = 0, end = size; k < end; k += lanes<Sum>)
-                store(out + k, load(out + k) + ((a.first * at(a.second + k) + b.first * at(b.second + k)) +
-                                                (c.first * at(c.second + k) + d.first * at(d.second + k))));
-        }
+        const auto add = [&, out](int64_t begin, int64_t end) {
+            for (size_t t = 0; t < terms.size(); t += 4) {
+                const auto a = terms[t], b = terms[t + 1], c = terms[t + 2], d = terms[t + 3];
+                for (int64_t k = begin; k < end; k += lanes<Sum>)
+                    store(out + k, load(out + k) + ((a.first * at(a.second + k) + b.first * at(b.second + k)) +
+                                                    (c.first * at(c.second + k) + d.first * at(d.second + k))));
+            }
+        };
+        // Threads share a long sum, in pieces of rows that are still long enough for the prefetcher.
+        constexpr int64_t least_to_share = 1 << 18, longest_piece = 1200;
+        if (int64_t(terms.size()) * size < least_to_share) return add(0, size);
+        parallel_ranges(size, round_up(size / round_up(size / longest_piece + 1, 2) + 1, unit), add);
     }
 
     // out += K (alpha − before) × sign, in float64.
@@ -125,8 +131,13 @@ template <class T> struct Subproblem {
 template <class T> int64_t smo(Subproblem<T>& problem, Allowance allowance);
 // It spends multiplications from `work`, and stops once a `stint` of them lowers the objective by less than `least_gain`.
 template <class T> int64_t newton(Subproblem<T>& problem, Allowance allowance, double stint, double least_gain, double& work);
+// Whether the free variables are many, and a small sample of them already has a singular matrix.
+template <class T> bool has_low_rank(const Subproblem<T>& problem);
 // Newton steps that start from all the free variables, within about `work` multiplications.
 int64_t polish(Subproblem<double>& problem, Allowance allowance, double work);
+// Newton steps on one factor of the free variables' matrix, which goes in `spare`. It takes no step if it fails, or if more
+// variables at a bound violate than this share of the free ones, since too many bounds would then change.
+template <class T> int64_t range_space(Subproblem<T>& problem, Allowance allowance, double most_violators_share);
 
 // SMO, taking turns with Newton steps if it converges slowly.
 template <class T> int64_t minimise(Subproblem<T>& problem, Allowance allowance);

@@ -13,7 +13,7 @@ from widemargin.solvers.dual.rounding import Rounding
 from widemargin.solvers.dual.status import Status
 
 # A QP is near its optimum, and its gradient is corrected, once its violation is this many times the error.
-VIOLATION_IN_ERRORS = 100
+VIOLATION_IN_ERRORS = 300
 # With an error of more than this many times the tolerance, the way that is left would still be too long.
 _MOST_ERROR_IN_TOLS = 10
 # If this many corrections were not enough, float64 is the quicker way.

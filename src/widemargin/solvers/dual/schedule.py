@@ -7,13 +7,15 @@ from functools import cached_property, partial
 import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
-from widemargin.engines.base import DualState, Selection, WorkingSets
+from widemargin.engines.base import DualState, Method, Selection, WorkingSets
 from widemargin.engines.qps import offsets_of
 from widemargin.engines.strategy import (
     CRAWLING_STEPS_PER_VARIABLE,
     FEWEST_FREE_FOR_BLOCKS,
+    FEWEST_FREE_FOR_ONLY_SWEEPS,
     FEWEST_VARIABLES_FOR_BLOCKS,
     MOST_VALUES_PER_WAVE,
+    factor_pays,
 )
 from widemargin.problems.budget import GAP_FACTOR
 from widemargin.solvers.dual.problem import DualProblem
@@ -25,28 +27,34 @@ from widemargin.solvers.dual.tiny import is_tiny, polished
 
 @dataclass(frozen=True, eq=False)
 class Methods:
-    """Which inner solver each working set gets. One with neither flag is solved from its Gram matrix."""
+    """The inner solver of each working set."""
 
-    blocks: Flags  # block coordinate descent over neighbourhoods (native/dual/blocks.cpp)
-    sweep: Flags  # of those, the ones that get a single pass in random order (native/dual/sweep.cpp)
+    chosen: Indices  # a `Method`, but never the factor
+    #: The tolerance to which a factor is tried first, or NaN where that would not pay.
+    by_factor: Floats
+
+    @property
+    def blocks(self) -> Flags:
+        return np.asarray(self.chosen != Method.GRAM)
 
     def solve(
         self, state: DualState, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
     ) -> tuple[Floats, Indices]:
         """As `DualState.solve`."""
-        if not self.blocks.any():
+        if not self.chosen.any():
             return state.solve(sets, tolerance, steps, seconds)
-        beta, taken = np.empty(len(sets.variables)), np.empty_like(steps)
+        beta, taken = np.empty(len(sets.variables)), np.zeros_like(steps)
         deadline = time.perf_counter() + seconds
-        for chosen, solve in (
-            (~self.blocks, state.solve),
-            (self.blocks & ~self.sweep, partial(state.solve_by_blocks, sweeps=False)),
-            (self.sweep, partial(state.solve_by_blocks, sweeps=True)),
-        ):
-            if chosen.any():
-                beta[chosen.repeat(sets.sizes)], taken[chosen] = solve(
-                    sets.of(chosen), tolerance[chosen], steps[chosen], deadline - time.perf_counter()
-                )
+        for method in reversed(Method):
+            factor = method == Method.FACTOR
+            chosen = ~np.isnan(self.by_factor) if factor else (self.chosen == method) & (taken == 0)
+            if not chosen.any():
+                continue
+            solve = state.solve if method == Method.GRAM else partial(state.solve_by_blocks, method=method)
+            wanted, seconds = self.by_factor if factor else tolerance, deadline - time.perf_counter()
+            beta[chosen.repeat(sets.sizes)], taken[chosen] = solve(
+                sets.of(chosen), wanted[chosen], steps[chosen], seconds
+            )
         return beta, taken
 
 
@@ -100,16 +108,27 @@ class Schedule:
         violators[sweeping] = free[sweeping] = self._sizes[which[sweeping]]
         return self._state.select(which, violators, free) if shrunk or sweeping.any() else selection
 
-    def methods(self, sets: WorkingSets) -> Methods:
-        """The inner solver for each of the sets that were last selected."""
+    def methods(self, sets: WorkingSets, goal: Floats) -> Methods:
+        """The inner solver for each of the sets that were last selected, whose QPs must reach ``goal``."""
+        which, status = sets.which, self._status
         if self._all_whole or not self._state.has_blocks:
-            return Methods(*np.zeros((2, len(sets.which)), dtype=bool))
-        sweep = self.shrinking.sweeping[sets.which]
-        many_free = self._free[sets.which] >= FEWEST_FREE_FOR_BLOCKS
+            return Methods(np.zeros_like(which), goal)
+        many_free = self._free[which] >= FEWEST_FREE_FOR_BLOCKS
         # Near an optimum at w = 0 the steps are rationed (stopping.py), and plain SMO's each gain more.
-        many_free &= self._status.most_steps[sets.which] == self._budget.steps
+        many_free &= status.most_steps[which] == self._budget.steps
         large = ((sets.sizes >= FEWEST_VARIABLES_FOR_BLOCKS) & many_free) | (sets.sizes > self._most)
-        return Methods(sweep | large, sweep)
+        sweep = self.shrinking.sweeping[which] | self._only_sweeps(which)
+        chosen = np.where(sweep, Method.SWEEP, (large & ~self.whole[which]) * Method.BLOCKS)
+        # Each digit that is still to go will take at least as many steps as the last round did.
+        goal = np.maximum(goal, self.shrinking.aim(which))
+        to_go = np.log10(status.violation[which] / goal) * status.last_steps[which]
+        factor = (chosen == Method.BLOCKS) & factor_pays(self._free[which], to_go)
+        return Methods(chosen, np.where(factor, goal / 2, np.nan))
+
+    def _only_sweeps(self, which: Indices) -> Flags:
+        """Whether each QP has a squared loss, and so many free variables that sweeps beat blocks."""
+        squared = self._state.has_blocks and self._problem.qps.diagonal is not None
+        return np.asarray(squared & (self._free[which] >= FEWEST_FREE_FOR_ONLY_SWEEPS))
 
     def overlapped(self, sets: WorkingSets) -> WorkingSets:
         """Where a set cannot hold all free variables, add the last set's, or each round would undo one."""
@@ -135,6 +154,7 @@ class Schedule:
         status, violation, tolerance = self._status, self._status.violation[which], whole_goal
         if not (whole := self.whole[which]).all():
             fraction = self._strategy.inner_fraction(status.steps[which], status.support[which])
+            fraction[self._only_sweeps(which)] = 0  # each batch has a fraction of its own
             tolerance = np.where(whole, whole_goal, np.maximum(violation * fraction, goal / 2))
         return polished(tolerance, violation) if is_tiny(self._problem.qps, self._budget) else tolerance
 

@@ -90,6 +90,10 @@ class Shrinking:
         """Whether a selection now finds the violation of all of each QP's variables."""
         return np.asarray((self._depth[which] == 0) | self._screened[which])
 
+    def aim(self, which: Indices) -> Floats:
+        """The violation at which each QP will be unshrunk, or zero if not before its goal."""
+        return np.asarray(self._until[self._depth[which], which])
+
     def moved(self, which: Indices, crossings: Floats) -> None:
         self._screened[which] = False
         self._crossings[which] += crossings

@@ -36,6 +36,7 @@ class Status:
         self.everyone = np.arange(count)
         self.outcome = np.zeros(count, dtype=np.int8)
         self.steps, self.support = np.zeros((2, count), dtype=np.int64)
+        self.last_steps = np.zeros(count, dtype=np.int64)  # those of the last round
         self.violation = np.full(count, np.inf)
         self.objective, self.norm, self.gap = np.zeros((3, count))
         self.multipliers = np.zeros((count, 2))

@@ -123,7 +123,7 @@ class Descent:
         wanted = self.rule.wanted(which)
         goal = self.precision.goal(which, wanted)
         tolerance = self.schedule.inner_tolerance(which, goal, self.precision.inner_goal(which, wanted))
-        methods = self.schedule.methods(sets)
+        methods = self.schedule.methods(sets, goal)
         effort = self.progress.effort(which, sets.sizes // self.problem.functions, methods.blocks)
         allowed = np.minimum(status.most_steps[which] - status.steps[which], effort)
         before = self.beta[sets.variables]
@@ -143,6 +143,7 @@ class Descent:
         self.progress.judge(step, change, self.rounding.record(*moves), self.rounding)
         status.objective[which] += change
         status.steps[which] += step.steps
+        status.last_steps[which] = step.steps
         status.fresh[which] &= step.steps == 0
         self.schedule.record(*moves)
         if (diverged := -status.objective[which] > self.problem.ceiling[which]).any():
