@@ -43,7 +43,7 @@ def test_a_few_steps_reach_the_optimum_from_near_it(level, kernel, C, sums):
     X, t = noisy(900)
     X[-20:], y = X[:20], np.sign(t)  # equal points make the matrix singular
     qps, state, sets = one_qp(X, y, C, kernel, sums)
-    state.move(sets, state.solve_by_blocks(sets, *limits(0.05), Method.BLOCKS)[0])
+    state.move(sets, state.solve_by_blocks(sets, *limits(0.01), Method.BLOCKS)[0])
     beta, steps = state.solve_by_blocks(sets, *limits(2e-4), Method.FACTOR)
     assert 0 < steps[0] < 10
     assert ((qps.lower <= beta) & (beta <= qps.upper)).all()

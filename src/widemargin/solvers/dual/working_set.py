@@ -101,8 +101,11 @@ class Descent:
         status.violation[which] = self.problem.violation(selection)
         status.multipliers[which] = selection.level  # an estimate, until the stopping rule measures them
         status.record(status.violation / self.rule.unit(status.everyone))
-        self.precision.check(self.beta, selection.sets, self.rule.wanted(which), self.progress.stalled(which))
+        self._check_precision(selection.sets)
         return selection
+
+    def _check_precision(self, sets: WorkingSets) -> None:
+        self.precision.check(self.beta, sets, self.rule.wanted(sets.which), self.progress.stalled(sets.which))
 
     def _stop(self, selection: Selection) -> WorkingSets:
         """Conclude the QPs that are at their goal or halted, and return the sets of those that go on."""
@@ -113,6 +116,8 @@ class Descent:
         if (stopped := stopped & ~corrected).any():
             self.rule.conclude(self.state, selection, stopped)
         going = self.status.outcome[which] == Outcome.RUNNING
+        if (stopped & going).any():  # they have a lower target now
+            self._check_precision(selection.sets.of(stopped & going))
         if going.any() and not going.all() and not self.budget.again:
             self.state.retire(which[~going])
         return selection.sets.of(going & ~corrected)
