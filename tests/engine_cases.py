@@ -3,7 +3,7 @@
 import math
 
 import numpy as np
-from kernel_cases import SIMILARITIES, counts
+from kernel_cases import SIMILARITIES, counts, scaled_terms
 from scipy import sparse
 from sklearn.base import clone
 
@@ -74,6 +74,7 @@ CASES = {
     "fingerprints": (SVC(kernel="tanimoto"), lambda: changed(counts(620, 60, 0.2), lambda X: X > 0)),
     "signed Laplacian": (SVC(kernel="laplacian"), lambda: changed(blobs(620), lambda X: X + 1e6)),
     "sparse Laplacian": (SVC(kernel="laplacian"), lambda: changed(words(300), lambda X: X - 2 * X.power(2))),
+    "scaled terms": (SVC(kernel=scaled_terms(35)[0]), lambda: counts(150, 35)),
     "mixed sums": (SVC(kernel=SIMILARITIES["mixed"][0]), lambda: counts(150, 35)),
     "sparse mixed sums": (SVC(kernel=SIMILARITIES["mixed"][0]), lambda: words(200)),
     "tiny cache": (SVC(cache_size=0.5), lambda: blobs(d=50, apart=3)),

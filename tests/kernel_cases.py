@@ -2,9 +2,20 @@
 
 import numpy as np
 from scipy import sparse
+from scipy.spatial.distance import cdist
 from sklearn.metrics import pairwise
 
-from widemargin.kernels import Chi2, Cosine, Intersection, Laplacian, Linear, MinMax, Tanimoto
+from widemargin.kernels import (
+    Chi2,
+    Cosine,
+    Intersection,
+    Laplacian,
+    Linear,
+    MinMax,
+    PowerExponential,
+    Scaled,
+    Tanimoto,
+)
 
 
 def _ratio(above, below):
@@ -40,6 +51,22 @@ SIMILARITIES = NAMED | {
     "mixed": (Tanimoto() + 2 * Laplacian(0.05) * Chi2(0.05) + 0.01 * Linear() + MinMax() + 1, mixed)
 }
 NON_NEGATIVE = ("minmax", "intersection", "chi2", "mixed")
+
+
+def scaled_terms(d):
+    """A sum whose terms have their own scales, some of them zero, and a function for its matrix."""
+    first, second, third = np.random.default_rng(d).uniform(-0.3, 1, (3, d)).clip(0) / np.sqrt(d) + np.eye(
+        3, d
+    )
+    kernel = Scaled(PowerExponential(0.5, 1.0), first) + Scaled(Linear(), third)
+    kernel += 0.3 * Scaled(PowerExponential(power=1.7, coef0=0.1), second)
+
+    def matrix(U, V):
+        U, V = (np.array(W.toarray() if sparse.issparse(W) else W, float) for W in (U, V))
+        near, far = (cdist(U, V, "sqeuclidean", w=scales**2) for scales in (first, second))
+        return np.exp(-np.sqrt(near / 2 + 1e-3)) + 0.3 * np.exp(-((far + 0.1) ** 0.85)) + U * third**2 @ V.T
+
+    return kernel, matrix
 
 
 def reference(name, U, V=None):

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from widemargin.estimators.linear.perceptron import mistake_bound as mistake_bound
     from widemargin.estimators.linear.sgd import SGDSVC as SGDSVC
     from widemargin.estimators.linear.smooth import LeastSquaresClassifier as LeastSquaresClassifier
+    from widemargin.estimators.linear.smooth import LeastSquaresRegressor as LeastSquaresRegressor
     from widemargin.estimators.linear.smooth import LogisticClassifier as LogisticClassifier
     from widemargin.estimators.linear.svc import LinearSVC as LinearSVC
     from widemargin.estimators.linear.svr import LinearSVR as LinearSVR

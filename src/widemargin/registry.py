@@ -63,6 +63,7 @@ ESTIMATORS = [
     Entry("NuSVR", f"{_KERNEL}.svr", "regression", "nu-svr"),
     Entry("LowRankSVR", f"{_KERNEL}.low_rank", "regression", "low-rank-svr", ("SVR", "NuSVR")),
     Entry("LinearSVR", f"{_LINEAR}.svr", "regression", "linear-svr"),
+    Entry("LeastSquaresRegressor", f"{_LINEAR}.smooth", "regression", "ridge"),
     Entry("OneClassSVM", f"{_KERNEL}.one_class", "novelty", "one-class"),
     Entry("SVCCV", f"{_SEARCH}.learners", "classification", searches="SVC"),
     Entry("SVRCV", f"{_SEARCH}.learners", "regression", searches="SVR"),

@@ -12,7 +12,7 @@ from widemargin import SVC, native
 from widemargin.engines.cpu.layouts import native_points
 
 N, D = 12, 5
-GAUSSIAN = [3, 0.5, 0, 0]
+GAUSSIAN = [3, 0.5, 0, 0, -1]
 
 
 class Free:
@@ -98,7 +98,20 @@ def calls():
     for bits, dtype in ("32", np.float32), ("64", np.float64):
         names = "Tiles", "KernelCache", "DualState", "PackedExpansion", "solve_given", "solve_crammer_singer"
         of = SimpleNamespace(**{name: getattr(core, name + bits) for name in names})
-        layout = points, "dense", np.zeros(D), 0.0, "real", kernel, np.inf, np.inf, True, 1 << 20, 1 << 20
+        layout = (
+            points,
+            "dense",
+            np.zeros(D),
+            0.0,
+            "real",
+            kernel,
+            Free(v(D)),
+            np.inf,
+            np.inf,
+            True,
+            1 << 20,
+            1 << 20,
+        )
         tiles, K, out = of.Tiles(*layout), np.eye(N, dtype=dtype), np.zeros((N, 64), dtype)
         blocks, weights = (
             (tiles, ids, span, 1 << 20, True, False, 1),
@@ -264,7 +277,7 @@ def test_a_qp_named_twice_or_a_set_out_of_order_is_refused():
 @pytest.mark.parametrize("kinds", [[], [5], [3, 3], [3, 6, 3], [13], [np.nan]], ids=str)
 def test_a_malformed_kernel_is_refused(kinds):
     with pytest.raises(ValueError, match="kernel"):
-        calls()["set_kernel64"][0](np.array([[kind, 1.0, 0, 0] for kind in kinds]))
+        calls()["set_kernel64"][0](np.array([[kind, 1.0, 0, 0, -1] for kind in kinds]))
 
 
 @pytest.mark.parametrize("form", [np.asarray, np.asfortranarray, sparse.csr_array, sparse.csc_array])

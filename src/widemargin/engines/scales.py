@@ -5,11 +5,11 @@ from typing import TypeAlias
 import numpy as np
 
 from widemargin._arrays import Floats
-from widemargin.kernels.additive import Additive, Pairs
+from widemargin.kernels.additive import FeatureSum, Pairs
 from widemargin.kernels.functions import Exponential, Gaussian, Kernel
 
 # Each point's ⟨x, x⟩, under each additive kernel that a kernel uses.
-Norms: TypeAlias = dict[Additive, Floats]
+Norms: TypeAlias = dict[FeatureSum, Floats]
 
 # ‖u‖² + ‖v‖² − 2u·v loses digits to cancellation. Where gamma (‖u‖² + ‖v‖²) is above this, it would lose
 # three, so float64 distances are computed from differences instead.
@@ -30,8 +30,9 @@ def _diagonal(kernel: Kernel, norms: Norms) -> Floats:
     with np.errstate(over="ignore", invalid="ignore"):
         diagonal: Floats = np.abs(kernel._evaluate(pairs, np))
         if not kernel._positive:
-            opposite = pairs[Additive.DOT]._replace(products=-norms[Additive.DOT])
-            diagonal = np.maximum(diagonal, np.abs(kernel._evaluate(pairs | {Additive.DOT: opposite}, np)))
+            signed = (term._additive for term in kernel._terms if not term._positive)
+            opposite = {each: pairs[each]._replace(products=-norms[each]) for each in signed}
+            diagonal = np.maximum(diagonal, np.abs(kernel._evaluate(pairs | opposite, np)))
     return diagonal
 
 

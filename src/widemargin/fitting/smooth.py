@@ -1,5 +1,6 @@
 """Fits a smooth loss with a kernel, by Newton's method."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -43,7 +44,12 @@ class SmoothFitter(Fitter):
 
     def solve(self, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:
         K = self.matrix(self.points(problem), len(own_classes(problem)), _COPIES_OF_COEFFICIENTS, _ROUGH_TOL)
-        return for_every_class(problem, solve_with_kernel(K, problem, budget))
+        if problem.classes is not None or not problem.intercept:
+            return for_every_class(problem, solve_with_kernel(K, problem, budget))
+        # A free intercept takes up any offset of the targets, which would otherwise cost digits.
+        offset = np.median(problem.y[problem.rows])
+        solution = solve_with_kernel(K, replace(problem, y=problem.y - offset), budget)
+        return replace(solution, intercepts=solution.intercepts + offset)
 
     def model(self, problem: Problem, solution: Solution) -> Model:
         kept = np.flatnonzero(solution.weights.any(axis=0))

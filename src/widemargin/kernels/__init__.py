@@ -4,6 +4,7 @@ from typing import TYPE_CHECKING
 
 from widemargin._lazy_names import lazy_names
 from widemargin.kernels.functions import Constant, Gaussian, Kernel, Linear, Polynomial, Product, Sigmoid, Sum
+from widemargin.kernels.scaled import PowerExponential, Scaled
 from widemargin.kernels.similarities import Chi2, Cosine, Intersection, Laplacian, MinMax, Tanimoto
 
 if TYPE_CHECKING:
@@ -31,7 +32,9 @@ __all__ = [
     "MinMax",
     "Polynomial",
     "PolynomialMap",
+    "PowerExponential",
     "Product",
+    "Scaled",
     "Sigmoid",
     "Sum",
     "Tanimoto",

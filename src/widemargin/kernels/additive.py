@@ -11,15 +11,21 @@ intersection  ``min(|x|, |y|)`` if ``x y > 0``     ``‖u‖₁``  ``‖u − v�
 chi2          ``2 x y / (x + y)``, for ``x, y≥0``  ``‖u‖₁``  ``Σ (x − y)² / (x + y)``
 ============  ===================================  ========  ========================
 
+A `ScaledDot` is the dot product after each feature is multiplied by its scale.
+
 An engine computes each sum that a kernel needs once, however many terms use it.
 """
 
+from dataclasses import dataclass
 from enum import IntEnum
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from widemargin._arrays import Floats, Matrix, dense, sparse
+from widemargin._arrays import Floats, Matrix, dense, pieces, sparse
+
+# Rows are scaled this many values at a time, which stay in the processor's cache.
+_VALUES_AT_ONCE = 1 << 16
 
 
 class Additive(IntEnum):
@@ -28,6 +34,32 @@ class Additive(IntEnum):
     DOT = 0
     INTERSECTION = 1
     CHI2 = 2
+
+
+@dataclass(frozen=True)
+class ScaledDot:
+    """``⟨u, v⟩ = Σ_j s_j² u_j v_j``."""
+
+    scales: tuple[float, ...]
+
+    def for_width(self, width: int) -> Floats:
+        if width != len(self.scales):
+            raise ValueError(f"The kernel has {len(self.scales)} scales, and the points {width} features.")
+        return np.array(self.scales)
+
+    def apply(self, X: Matrix) -> Matrix:
+        """The points whose plain dot products are this sum."""
+        scales = self.for_width(X.shape[1])
+        return X @ sparse.diags_array(scales) if sparse.issparse(X) else X * scales
+
+    def norms(self, X: Matrix, centre: Floats | None) -> Floats:
+        """``⟨x − centre, x − centre⟩`` for each row, without a copy of them all."""
+        runs = (dense(X[run]) for run in pieces(X.shape[0], _VALUES_AT_ONCE // X.shape[1] + 1))
+        scaled = (self.apply(run if centre is None else run - centre) for run in runs)
+        return np.concatenate([np.einsum("ij,ij->i", run, run) for run in scaled] or [np.empty(0)])
+
+
+FeatureSum: TypeAlias = Additive | ScaledDot
 
 
 class Pairs(NamedTuple):
@@ -43,10 +75,12 @@ class Pairs(NamedTuple):
         return Pairs(norms, norms, norms, np.zeros_like(norms))
 
 
-def pairs_of(additive: Additive, U: Matrix, V: Matrix, with_distances: bool) -> Pairs:
+def pairs_of(additive: FeatureSum, U: Matrix, V: Matrix, with_distances: bool) -> Pairs:
     """Every row of ``U`` with every row of ``V``, in NumPy. Both are float64 arrays or canonical CSR."""
     from scipy.spatial.distance import cdist
 
+    if isinstance(additive, ScaledDot):
+        additive, U, V = Additive.DOT, additive.apply(U), additive.apply(V)
     dot = additive == Additive.DOT
     products = dense(U @ V.T) if dot else _products_by_row(additive, U, V)
     rows, columns = ((W * W if dot else abs(W)).sum(axis=1) for W in (U, V))

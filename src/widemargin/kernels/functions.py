@@ -13,14 +13,14 @@ from typing import Any, ClassVar, TypeVar
 import numpy as np
 
 from widemargin._arrays import Floats, Matrix, sparse
-from widemargin.kernels.additive import Additive, Pairs, pairs_of
+from widemargin.kernels.additive import Additive, FeatureSum, Pairs, ScaledDot, pairs_of
 
 _Result = TypeVar("_Result")
 # Each kernel or number in an expression costs a pass over every block of values, so their number is limited.
 _MOST_TERMS = 10_000
 
 
-def _require(name: str, value: Any, least: float = -math.inf) -> None:
+def require(name: str, value: Any, least: float = -math.inf) -> None:
     if not isinstance(value, Real) or not math.isfinite(value) or float(value) < least:
         bound = "" if least == -math.inf else f" of at least {least:g}"
         raise ValueError(f"{name} must be a finite number{bound}, not {value!r}.")
@@ -48,8 +48,9 @@ class Kernel:
     _has_formula = False
     # The traits of a term. A sum or product answers through its terms.
     _native_kind: ClassVar[int]  # its position in `Kind`, in native/tiles/kernel_function.hpp
-    _additive: ClassVar[Additive] = Additive.DOT
+    _additive: ClassVar[FeatureSum] = Additive.DOT
     _of_differences: ClassVar[bool] = False  # it depends on u − v alone
+    _of_distances: ClassVar[bool] = False  # it is a function of its additive kernel's distance
     _normalised: ClassVar[bool] = False  # it divides by the points' norms
     _non_negative: ClassVar[bool] = False  # it refuses negative features
     _keeps_bytes: ClassVar[bool] = False  # Boolean and uint8 rows stay one byte a value, also in the model
@@ -84,12 +85,17 @@ class Kernel:
             f"The kernel {type(self).__name__} must define __call__(X, Y), which returns their matrix."
         )
 
+    def _numbers(self) -> tuple[float, float, float]:
+        """A node's gamma, offset and exponent, for the native core."""
+        offset = getattr(self, "coef0", getattr(self, "value", 0))
+        return getattr(self, "gamma", 0), offset, getattr(self, "degree", 0)
+
     def _rounding_growth(self, norm: float, most_exponent: float) -> float:
         """How many rounding errors a term adds, for points of this norm. Exponents count up to a limit."""
         # A ratio has the errors of its product and of two norms.
         return 3 if self._normalised else 0
 
-    def _evaluate(self, pairs: Mapping[Additive, Pairs], xp: Any) -> Any:
+    def _evaluate(self, pairs: Mapping[FeatureSum, Pairs], xp: Any) -> Any:
         """The whole expression's values, from the pairs for each of its `_additives`."""
         # A constant takes only their shape, so any pairs serve it.
         first = next(iter(pairs.values()))
@@ -129,8 +135,12 @@ class Kernel:
         return [node for node in self._postfix() if not isinstance(node, _Combination | Constant)]
 
     @property
-    def _additives(self) -> list[Additive]:
-        return sorted({term._additive for term in self._terms}) or [Additive.DOT]
+    def _additives(self) -> list[FeatureSum]:
+        return list(dict.fromkeys(term._additive for term in self._terms)) or [Additive.DOT]
+
+    @property
+    def _scaled_dots(self) -> list[ScaledDot]:
+        return [additive for additive in self._additives if isinstance(additive, ScaledDot)]
 
     @property
     def _of_dots(self) -> bool:
@@ -139,12 +149,12 @@ class Kernel:
 
     @property
     def _uses_distances(self) -> bool:
-        return any(isinstance(term, Exponential) for term in self._terms)
+        return any(term._of_distances for term in self._terms)
 
     @property
     def _uses_norms(self) -> bool:
         """Whether a feature counts even where the other point has none."""
-        return any(isinstance(term, Exponential) or term._normalised for term in self._terms)
+        return any(term._of_distances or term._normalised for term in self._terms)
 
     @property
     def _shift_invariant(self) -> bool:
@@ -191,7 +201,7 @@ class Constant(Kernel):
     value: float = 1.0
 
     def __post_init__(self) -> None:
-        _require("A kernel's weight", self.value, 0)
+        require("A kernel's weight", self.value, 0)
 
     def _formula(self, pairs: Pairs, xp: Any) -> Any:
         return xp.full_like(pairs.products, self.value)
@@ -224,8 +234,8 @@ class Polynomial(Kernel):
     def __post_init__(self) -> None:
         if not isinstance(self.degree, Integral) or self.degree < 0:
             raise ValueError(f"degree must be a whole number of at least 0, not {self.degree!r}.")
-        _require("gamma", self.gamma, 0)
-        _require("coef0", self.coef0)
+        require("gamma", self.gamma, 0)
+        require("coef0", self.coef0)
 
     def _formula(self, pairs: Pairs, xp: Any) -> Any:
         return (float(self.gamma) * pairs.products + float(self.coef0)) ** int(self.degree)
@@ -242,10 +252,11 @@ class Polynomial(Kernel):
 class Exponential(Kernel):
     """``exp(−gamma × distance)``, with the distance of the additive kernel."""
 
+    _of_distances = True
     gamma: float = 1.0
 
     def __post_init__(self) -> None:
-        _require("gamma", self.gamma, 0)
+        require("gamma", self.gamma, 0)
 
     def _formula(self, pairs: Pairs, xp: Any) -> Any:
         return xp.exp(-float(self.gamma) * pairs.distances)
@@ -272,7 +283,7 @@ class Gaussian(Exponential):
         if sigma is not None:
             if gamma is not None:
                 raise ValueError("Give gamma or sigma, not both: gamma = 1 / (2 sigma²).")
-            _require("sigma", sigma, 1e-150)
+            require("sigma", sigma, 1e-150)
             gamma = 0.5 / sigma / sigma
         object.__setattr__(self, "gamma", 1.0 if gamma is None else gamma)
         self.__post_init__()
@@ -294,8 +305,8 @@ class Sigmoid(Kernel):
     coef0: float = 0.0
 
     def __post_init__(self) -> None:
-        _require("gamma", self.gamma, 0)
-        _require("coef0", self.coef0)
+        require("gamma", self.gamma, 0)
+        require("coef0", self.coef0)
 
     def _formula(self, pairs: Pairs, xp: Any) -> Any:
         return xp.tanh(float(self.gamma) * pairs.products + float(self.coef0))

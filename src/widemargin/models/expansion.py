@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, partial, reduce
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -200,7 +200,7 @@ def _through_engine(
     far = (
         None
         if bounded
-        else partial(_is_far, _largest_norm(kernel, vectors, allowed / error), options.get("n_jobs"))
+        else partial(_is_far, kernel, _largest_norm(kernel, vectors, allowed / error), options.get("n_jobs"))
     )
     float32 = _Float32(expansion(), allowed, far, engine)
     if error > tol:
@@ -214,6 +214,14 @@ def _through_engine(
 
 def _squared_norms(X: Matrix, threads: int = 1) -> Floats:
     return np.asarray(native_points(X).squared_norms(None, threads))
+
+
+def _norms_under(kernel: Kernel, X: Matrix, threads: int = 1) -> Floats:
+    """The largest ``‖x‖²`` that any term sees, after its own scales."""
+    norms = [dot.norms(X, None) for dot in kernel._scaled_dots]
+    if len(norms) < len(kernel._additives):
+        norms.append(_squared_norms(X, threads))
+    return reduce(np.maximum, norms)
 
 
 def _float32_error(
@@ -249,15 +257,15 @@ def _float32_error(
 def _largest_norm(kernel: Kernel, vectors: Matrix, room: float) -> float:
     """The ``‖x‖²`` up to which errors stay within ``room`` times those at the longest support vector."""
     factors = np.array([1.0, 1.5, 2.0, 4.0])
-    norms = _squared_norms(vectors).max() * factors
+    norms = _norms_under(kernel, vectors).max() * factors
     # A dot product's error grows with the row even where the kernel's value does not, as with the sigmoid.
     growth = np.sqrt(factors * np.maximum(np.abs(kernel._formula(Pairs.with_itself(norms), np)), 1e-300))
     return float(norms[growth <= room * growth[0]].max())
 
 
-def _is_far(limit: float, n_jobs: int | None, X: Matrix) -> Flags:
+def _is_far(kernel: Kernel, limit: float, n_jobs: int | None, X: Matrix) -> Flags:
     """An unbounded kernel's errors grow with the row, so rows with ``‖x‖² > limit`` need float64."""
-    norms = _squared_norms(X, thread_count(n_jobs) if count(X) > _PROBED_VECTORS else 1)
+    norms = _norms_under(kernel, X, thread_count(n_jobs) if count(X) > _PROBED_VECTORS else 1)
     return (norms > limit) | ((norms > 0) & (norms < _LEAST_NORM_FOR_FLOAT32))
 
 

@@ -33,6 +33,7 @@ class Tiles:
         step: float,
         encoding: str,
         kernel: Floats,
+        scales: Floats,
         safe_norms: float,
         near: float,
         cached: bool,

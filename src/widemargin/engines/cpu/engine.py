@@ -28,7 +28,7 @@ from widemargin.engines.strategy import (
     Costs,
     most_variables,
 )
-from widemargin.kernels.additive import Additive
+from widemargin.kernels.additive import Additive, FeatureSum, ScaledDot
 from widemargin.kernels.functions import Kernel, Linear
 from widemargin.native.resources import thread_count
 
@@ -75,7 +75,7 @@ class NativeEngine(Engine):
         X = X if layouts else dense_if_tiny(X)
         self.n_points, self._n_jobs, self.threads = X.shape[0], n_jobs, thread_count(n_jobs)
         self._memory, self._tol, self._keep_dots, self._caching = memory, tol, keep_dots, caching
-        self._points = native_points(X)
+        self._X, self._points = X, native_points(X)
         linear = isinstance(kernel, Linear)
         self.through_weights = linear and X.shape[1] <= max(X.size, 1 << 16)
         self._real = layouts[0] if layouts else real_layout(X, kernel, may_shift)
@@ -91,11 +91,15 @@ class NativeEngine(Engine):
 
     @cached_property
     def _norms(self) -> scales.Norms:
-        squares, sums = self._points.squared_norms, partial(native.core().absolute_sums, self._points)
-        return {
-            additive: (squares if additive == Additive.DOT else sums)(self._fastest.centre, self.threads)
-            for additive in self._kernel._additives
-        }
+        def norms(additive: FeatureSum) -> Floats:
+            centre = self._fastest.centre
+            if isinstance(additive, ScaledDot):
+                return additive.norms(self._X, centre)
+            if additive == Additive.DOT:
+                return self._points.squared_norms(centre, self.threads)
+            return native.core().absolute_sums(self._points, centre, self.threads)
+
+        return {additive: norms(additive) for additive in self._kernel._additives}
 
     def _make_tiles(self, layout: Layout, float32: bool) -> Tiles:
         rates = [] if float32 or not self._kernel._of_dots else scales.gaussian_rates(self._kernel)
@@ -111,6 +115,7 @@ class NativeEngine(Engine):
             step=layout.step,
             encoding=layout.encoding,
             kernel=kernel_table(self._kernel),
+            scales=np.ravel([dot.scales for dot in self._kernel._scaled_dots]),
             safe_norms=min(safe, 1e300) if rates else safe,
             near=near,
             cached=self._costs_of(layout).caches,

@@ -56,6 +56,8 @@ _WORK_PER_FEATURE = {Additive.DOT: 1.0, Additive.INTERSECTION: 1.5, Additive.CHI
 _WORK_PER_LISTED_FEATURE = 1.0
 # The sums other than the dot product have more to gain by skipping zeros, and do so below this share.
 _MOST_DENSITY_FOR_SPARSE_SUMS = 0.7
+# A term with scales of its own also has a function of its own to pay for, which costs this many features.
+_WORK_PER_SCALED_TERM = 16
 
 
 class _Range(NamedTuple):
@@ -135,7 +137,11 @@ def real_layout(X: Matrix, kernel: Kernel, may_shift: bool) -> Layout:
     layout = _dot_layout(X, kernel._may_centre(may_shift))
     if kernel._of_dots:
         return layout
-    work = sum(_WORK_PER_FEATURE[kind] for kind in kernel._additives)
+    work = sum(_WORK_PER_FEATURE[kind] for kind in kernel._additives if isinstance(kind, Additive))
+    # Scaled features are multiplied in dense panels, whose tiles the kernel's other sums must share.
+    scaled = sum(_WORK_PER_SCALED_TERM + np.count_nonzero(dot.scales) for dot in kernel._scaled_dots)
+    if scaled:
+        return Layout("dense", work * X.shape[1] + float(scaled), layout.centre)
     if layout.kind == "scattered":
         return replace(layout, work=2 * work * layout.work)
     sample = _sample(X)

@@ -23,11 +23,11 @@ Weights = tuple[Indices, Indices, Floats]
 
 
 def kernel_table(kernel: Kernel) -> Floats:
-    """A row for each node, in postfix order: its kind, gamma, offset and degree."""
-    rows = []
-    for node in kernel._postfix():
-        offset = getattr(node, "coef0", getattr(node, "value", 0))
-        rows.append((node._native_kind, getattr(node, "gamma", 0), offset, getattr(node, "degree", 0)))
+    """A row for each node, in postfix order: its kind, gamma, offset, exponent, and row of scales or −1."""
+    places: dict[Any, int] = {dot: place for place, dot in enumerate(kernel._scaled_dots)}
+    rows = [
+        (node._native_kind, *node._numbers(), places.get(node._additive, -1)) for node in kernel._postfix()
+    ]
     return np.array(rows, dtype=np.float64)
 
 

@@ -10,7 +10,7 @@ from widemargin._arrays import Floats, Indices, Matrix, pieces
 from widemargin.engines import scales
 from widemargin.engines.cpu.layouts import centre_of, sample_rows
 from widemargin.engines.cuda.device import POINTS_A_BLOCK, SQUARE, TILE, Device, DeviceArray
-from widemargin.kernels.additive import Additive, Pairs
+from widemargin.kernels.additive import Additive, FeatureSum, Pairs, ScaledDot
 from widemargin.kernels.functions import Gaussian, Kernel, Linear
 from widemargin.native.deadline import check_deadline
 
@@ -44,7 +44,8 @@ class DeviceValues:
         self.origin = None
         self._needs_sums = not kernel._of_dots
         kernel._check_signs(X)
-        if sparse.issparse(X) and X.nnz < _LEAST_DENSITY_FOR_DENSE * X.shape[0] * X.shape[1]:
+        self._scales = {dot: dot.for_width(X.shape[1]) for dot in kernel._scaled_dots}
+        if sparse.issparse(X) and X.nnz < _LEAST_DENSITY_FOR_DENSE * np.prod(X.shape) and not self._scales:
             self._columns = np.union1d(X.indices, [0])
             self._X, self._norms, _, self._sums = self._sparse_points(X)
             self.width = len(self._columns)
@@ -56,18 +57,23 @@ class DeviceValues:
                 self.origin = centre if isinstance(kernel, Linear) else None
             self._centre = device.upload(centre)
             self._norms = self._gather(self._X, device.xp.arange(self.n_points), np.float64, keep=False).norms
-        self._host_norms = {
-            additive: device.download(self._norms) if additive == Additive.DOT else self._host_sums()
-            for additive in kernel._additives
-        }
+        self._host_norms = {additive: self._all_norms(additive) for additive in kernel._additives}
         self._set(kernel)
 
-    def _host_sums(self) -> Floats:
-        if not self.is_dense:
-            return self.device.download(self._sums)
-        parts = pieces(self.n_points, int(self._scratch / 8 / _FORMULA_BLOCK_COPIES) // self.width + 1)
-        at = (self.device.xp.arange(part.start, part.stop) for part in parts)
-        return np.concatenate([self.device.download(self._gather(self._X, i, np.float64).sums) for i in at])
+    def _all_norms(self, additive: FeatureSum) -> Floats:
+        if additive == Additive.DOT or not self.is_dense:
+            return self.device.download(self._norms if additive == Additive.DOT else self._sums)
+        parts = []
+        for part in pieces(self.n_points, int(self._scratch / 8 / _FORMULA_BLOCK_COPIES) // self.width + 1):
+            points = self._gather(self._X, self.device.xp.arange(part.start, part.stop), np.float64)
+            norms = self._scaled(additive, points).norms if isinstance(additive, ScaledDot) else points.sums
+            parts.append(self.device.download(norms))
+        return np.concatenate(parts)
+
+    def _scaled(self, dot: ScaledDot, points: Points) -> Points:
+        scales = self._scales[dot]
+        rows = points.rows[:, : len(scales)] * self.device.upload(scales, points.rows.dtype)
+        return Points(rows, (rows * rows).sum(axis=1))
 
     def _set(self, kernel: Kernel) -> None:
         self._kernel, self._largest = kernel, float(np.max(self._host_norms.get(Additive.DOT, 0.0)))
@@ -195,8 +201,11 @@ class DeviceValues:
         dots[...] = self._kernel._evaluate(pairs, self.device.xp)
         return None
 
-    def _pairs(self, additive: Additive, dots: DeviceArray, rows: Points, columns: Points) -> Pairs:
-        if additive == Additive.DOT:
+    def _pairs(self, additive: FeatureSum, dots: DeviceArray, rows: Points, columns: Points) -> Pairs:
+        if isinstance(additive, ScaledDot):
+            rows, columns = self._scaled(additive, rows), self._scaled(additive, columns)
+            pairs = Pairs(rows.rows @ columns.rows.T, rows.norms[:, None], columns.norms, None)
+        elif additive == Additive.DOT:
             pairs = Pairs(dots, rows.norms[..., :, None], columns.norms[..., None, :], None)
         else:
             pairs = Pairs(self._additive(additive, rows, columns), rows.sums[:, None], columns.sums, None)

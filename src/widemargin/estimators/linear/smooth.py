@@ -1,4 +1,4 @@
-"""The classifiers whose loss is smooth, which Newton's method fits with or without a kernel."""
+"""The learners whose loss is smooth, which Newton's method fits with or without a kernel."""
 
 from dataclasses import field, replace
 from typing import Annotated, Any
@@ -8,6 +8,7 @@ from widemargin._parameters import ClassWeight, Count, Flag, Positive, one_of
 from widemargin.estimators.classifier import Classifier
 from widemargin.estimators.kernel_arguments import KernelArgument, resolve_kernel
 from widemargin.estimators.kernel_learner import KernelLearner
+from widemargin.estimators.learner import Regressor
 from widemargin.fitting.fitter import Fitter
 from widemargin.fitting.smooth import SmoothFitter
 from widemargin.kernels import Linear
@@ -16,7 +17,7 @@ from widemargin.models.model import Model
 from widemargin.problems.problem import Problem
 
 
-class SmoothClassifier(Classifier, KernelLearner):
+class SmoothLearner(KernelLearner):
     """Has a free intercept. It holds ``w`` for the linear kernel, and support vectors for any other."""
 
     C: Positive = field(default=1.0, kw_only=False)
@@ -24,7 +25,6 @@ class SmoothClassifier(Classifier, KernelLearner):
     fit_intercept: Flag = True
     tol: Positive = 1e-4
     max_iter: Count = 200
-    class_weight: ClassWeight = None
     # Only `LogisticClassifier` has a choice of penalty.
     penalty = "l2"
 
@@ -38,6 +38,10 @@ class SmoothClassifier(Classifier, KernelLearner):
         if problem.l1:
             raise ValueError('penalty="l1" acts on the weights of features, so it needs kernel="linear".')
         return SmoothFitter(X, self.kernel_, self.cache_size, self.n_jobs)
+
+
+class SmoothClassifier(Classifier, SmoothLearner):
+    class_weight: ClassWeight = None
 
 
 class LogisticClassifier(SmoothClassifier):
@@ -122,3 +126,22 @@ class LeastSquaresClassifier(SmoothClassifier):
     __module__ = "widemargin"
 
     _loss = "least_squares"
+
+
+class LeastSquaresRegressor(Regressor, SmoothLearner):
+    """Minimises ``½‖w‖² + C Σ (y − f(x))²``: ridge regression, or with a kernel, kernel ridge regression.
+
+    It matches scikit-learn's ``Ridge`` with ``alpha = 1 / (2C)``, and with ``fit_intercept=False`` its
+    ``KernelRidge``. It needs no memory for the whole kernel matrix. Its parameters and attributes are those
+    of `LogisticClassifier` for two classes, but for ``penalty``, ``class_weight`` and ``classes_``.
+
+    Examples
+    --------
+    >>> X, y = [[0.0], [1.0], [2.0], [3.0]], [0.0, 1.0, 4.0, 9.0]
+    >>> LeastSquaresRegressor(C=1e4, kernel="poly", degree=2).fit(X, y).predict([[4.0]]).round(1)
+    array([16.])
+    """
+
+    __module__ = "widemargin"
+
+    _loss = "squared_epsilon_insensitive"

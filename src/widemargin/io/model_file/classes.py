@@ -56,7 +56,7 @@ _ESTIMATORS = {
 # These classes have no fitted state, so their constructors' arguments are all that is saved.
 _RECORDS = {
     "widemargin": "Certificate Compression",
-    "widemargin.kernels": "Constant Sum Product",
+    "widemargin.kernels": "Constant Sum Product PowerExponential Scaled",
     "sklearn.model_selection": (
         "KFold StratifiedKFold GroupKFold StratifiedGroupKFold ShuffleSplit StratifiedShuffleSplit "
         "GroupShuffleSplit RepeatedKFold RepeatedStratifiedKFold TimeSeriesSplit LeaveOneOut "

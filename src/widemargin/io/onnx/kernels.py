@@ -14,7 +14,7 @@ import numpy as np
 from widemargin._arrays import Floats
 from widemargin.io.onnx.graph import Graph
 from widemargin.kernels import Kernel
-from widemargin.kernels.additive import Additive, Pairs
+from widemargin.kernels.additive import Additive, FeatureSum, Pairs, ScaledDot
 
 
 class _Tensor:
@@ -46,7 +46,11 @@ def kernel_values(graph: Graph, kernel: Kernel, points: str, vectors: Floats) ->
     def full_like(_: _Tensor, value: float) -> _Tensor:
         return _Tensor(graph, lambda: graph("Expand", float(value), graph.pair_shape(points, vectors)))
 
-    def pairs(additive: Additive) -> Pairs:
+    def pairs(additive: FeatureSum, points: str = points, vectors: Floats = vectors) -> Pairs:
+        if isinstance(additive, ScaledDot):
+            used = np.flatnonzero(scales := additive.for_width(vectors.shape[1]))
+            scaled = graph("Mul", graph("Gather", points, used, axis=1), scales[used])
+            return pairs(Additive.DOT, scaled, additive.apply(vectors)[:, used])
         products, norms, distances = (
             _Tensor(graph, partial(add, graph, additive, points, vectors))
             for add in (_products, _point_norms, _distances)

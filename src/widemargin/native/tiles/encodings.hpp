@@ -21,12 +21,14 @@ template <class T> struct Reals : Unbiased {
     using Word = T;
     using Factor = T;  // what is repeated across a vector to multiply by a word
     int64_t width;
-    std::vector<double> centre;  // zeros if there is none
+    std::vector<double> centre;                           // zeros if there is none
+    std::vector<std::pair<int64_t, double>> scaled = {};  // if there are any, the only features, with their scales
 
-    int64_t words() const { return width; }
+    int64_t words() const { return scaled.empty() ? width : scaled.size(); }
 
     // Writes a point's words, and returns its squared norm.
     T encode(const Points& points, int64_t row, T* out) const {
+        if (!scaled.empty()) return encode_scaled(points, row, out);
         const double* c = centre.data();
         Vec<double> sum{};
         double norm = 0;
@@ -46,6 +48,18 @@ template <class T> struct Reals : Unbiased {
         }
         for (; k < width; ++k) norm += double(out[k]) * out[k];
         return T(norm + sum_of(sum));
+    }
+    WM_NOINLINE T encode_scaled(const Points& points, int64_t row, T* out) const {
+        thread_local std::vector<double> x;
+        x.assign(width, 0);
+        points.each(row, [values = x.data()](int64_t j, double value) { values[j] = value; });
+        double norm = 0;
+        for (const auto& [j, scale] : scaled) {
+            *out = T((x[j] - centre[j]) * scale);
+            norm += double(*out) * *out;
+            ++out;
+        }
+        return T(norm);
     }
     static WM_INLINE void add(Vec<T>& sum, Vec<T> row, Vec<T> columns) { sum += row * columns; }
     static Factor factor(Word word) { return word; }

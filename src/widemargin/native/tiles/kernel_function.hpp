@@ -59,6 +59,21 @@ template <class T, int N> WM_INLINE void two_to_the(Vec<T> (&x)[N]) {
     WM_UNROLL for (int v = 0; v < N; ++v) x[v] = (Vec<T>)((Bits)(p[v] * x[v] + T(1)) + ((Bits)shifted[v] << (float32 ? 23 : 52)));
 }
 
+// log₂ x, for a positive x in the normal range.
+template <class T> WM_INLINE Vec<T> log_of_base_two(Vec<T> x) {
+    using Bits = Vec<std::make_unsigned_t<IntOf<T>>>;
+    constexpr bool float32 = std::is_same_v<T, float>;
+    constexpr int fraction = float32 ? 23 : 52, bias = float32 ? 127 : 1023, terms = float32 ? 5 : 11;
+    // x = 2^e m with √½ ≤ m < √2. The biased e goes into the lowest bits of 2^fraction, which converts it to T.
+    const Bits one = (Bits)splat<T>(1), biased = ((Bits)x + (one - (Bits)splat<T>(0.70710678118654752))) >> fraction;
+    const Vec<T> large = splat(T(int64_t(1) << fraction)), e = (Vec<T>)(biased | (Bits)large) - (large + T(bias));
+    const Vec<T> m = (Vec<T>)((Bits)x - (biased << fraction) + one), s = (m - T(1)) / (m + T(1));
+    // ln m = 2 (s + s³/3 + s⁵/5 + …)
+    Vec<T> series{};
+    WM_UNROLL for (int k = terms - 1; k >= 0; --k) series = series * (s * s) + T(2.88539008177792681472 / (2 * k + 1));
+    return e + s * series;
+}
+
 template <class V> WM_INLINE V square_root(V x) {
     WM_UNROLL for (unsigned k = 0; k < sizeof x / sizeof x[0]; ++k) x[k] = std::sqrt(x[k]);
     return x;
@@ -108,17 +123,22 @@ public:
         intersection,
         laplacian,
         chi2,
+        power_exponential,
         kinds
     };
     struct Node {
         int kind;
         double gamma, coef0;
         int64_t degree;
+        double power;
+        int scaling;  // its row of the features' scales, or −1
 
         bool is_operator() const { return kind == sum || kind == product; }
         bool is_exponential() const { return kind == gaussian || kind == laplacian || kind == chi2; }
-        Additive additive() const {
-            return kind == chi2 ? Additive::chi2 : kind >= minmax ? Additive::intersection : Additive::dot;
+        // The sum over features that it is a function of: an `Additive`, or after those a scaled dot product.
+        int feature_sum() const {
+            if (scaling >= 0) return additive_count + scaling;
+            return int(kind == chi2 ? Additive::chi2 : minmax <= kind && kind < chi2 ? Additive::intersection : Additive::dot);
         }
     };
     static constexpr int piece = 64;  // values that a sum or product of kernels works on at once
@@ -126,15 +146,15 @@ public:
     explicit KernelFunction(std::vector<Node> nodes) : nodes_(std::move(nodes)) {}
 
     // For a layout that gives kernel values in place of dot products.
-    static KernelFunction identity() { return KernelFunction({{linear, 0, 0, 0}}); }
+    static KernelFunction identity() { return KernelFunction({{linear, 0, 0, 0, 0, -1}}); }
 
     // Those that the terms are functions of: at least one.
-    std::vector<Additive> additives() const {
-        std::vector<Additive> used;
+    std::vector<int> feature_sums() const {
+        std::vector<int> used;
         for (const Node& node : nodes_)
-            if (!node.is_operator() && node.kind != constant && !std::count(used.begin(), used.end(), node.additive()))
-                used.push_back(node.additive());
-        if (used.empty()) used.push_back(Additive::dot);
+            if (!node.is_operator() && node.kind != constant && !std::count(used.begin(), used.end(), node.feature_sum()))
+                used.push_back(node.feature_sum());
+        if (used.empty()) used.push_back(int(Additive::dot));
         return used;
     }
 
@@ -152,7 +172,7 @@ public:
     // For a kernel of one additive kernel. `width` is a multiple of two vectors, and `out` may be the products.
     template <class T, class Pairs> WM_INLINE void apply(const Pairs& pairs, int width, T* out) const {
         if (nodes_.size() == 1) return leaf(nodes_[0], pairs, 0, width, out);
-        apply_mixed([=](Additive) { return pairs; }, width, out);
+        apply_mixed([=](int) { return pairs; }, width, out);
     }
 
     // The same for an exponential kernel alone, without a call.
@@ -160,7 +180,7 @@ public:
         exponential(nodes_[0], pairs, 0, width, out);
     }
 
-    // The same for any kernel. `pairs_of(additive)` gives a term its pairs.
+    // The same for any kernel. `pairs_of(feature_sum)` gives a term its pairs.
     template <class T, class PairsOf> void apply_mixed(PairsOf pairs_of, int width, T* out) const {
         thread_local std::vector<T> stack;
         stack.resize(nodes_.size() * piece);
@@ -169,7 +189,7 @@ public:
             T* top = stack.data();
             for (const Node& node : nodes_) {
                 if (!node.is_operator()) {
-                    leaf(node, pairs_of(node.additive()), first, count, top);
+                    leaf(node, pairs_of(node.feature_sum()), first, count, top);
                     top += piece;
                     continue;
                 }
@@ -202,6 +222,28 @@ private:
         if (c < count) several(std::integral_constant<int, 2>{}, c);
     }
 
+    // exp(−(γ distance + coef0)^(power / 2)), in three passes, each of whose steps are independent.
+    template <class T, class Pairs>
+    static WM_INLINE void exponential_of_power(const Node& node, const Pairs pairs, int first, int count, T* out) {
+        // `two_to_the` takes nothing positive, so the power is found as a share of 2^shift. A larger one gives zero anyway.
+        constexpr int shift = 10;
+        const T gamma = T(node.gamma), coef0 = T(node.coef0), half = T(node.power / 2);
+        for (int c = 0; c < count; c += lanes<T>) {
+            const Vec<T> square = vmin(gamma * pairs.distance(first + c), splat(std::numeric_limits<T>::max() / 2));
+            store(out + c, half * log_of_base_two<T>(vmax(square, Vec<T>{}) + coef0));
+        }
+        const auto raise = [&](auto exponent) __attribute__((always_inline)) {
+            for (int c = 0; c < count; c += 2 * lanes<T>) {
+                Vec<T> x[] = {exponent(load(out + c)), exponent(load(out + c + lanes<T>))};
+                two_to_the<T>(x);
+                store(out + c, x[0]);
+                store(out + c + lanes<T>, x[1]);
+            }
+        };
+        raise([](Vec<T> logarithm) { return vmin(logarithm - T(shift), Vec<T>{}); });
+        raise([](Vec<T> share) { return share * T(-log2_e * (1 << shift)); });
+    }
+
     template <class T, class Pairs>
     static WM_NOINLINE void leaf(const Node& node, const Pairs& given, int first, int count, T* out) {
         const Pairs pairs = given;  // a copy, which no store to `out` can change
@@ -217,6 +259,8 @@ private:
         const auto ratio = [](Vec<T> above, Vec<T> below) { return below > T(0) ? above / below : Vec<T>{}; };
         if (node.is_exponential()) {
             exponential(node, pairs, first, count, out);
+        } else if (node.kind == power_exponential) {
+            exponential_of_power(node, pairs, first, count, out);
         } else if (node.kind == linear || node.kind == intersection) {
             fill([&](int c) { return pairs.product(c); });
         } else if (node.kind == tanimoto || node.kind == minmax) {

@@ -68,6 +68,9 @@ template <class T>
 std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::vector<double> centre, double step,
                                         Encoding encoding);
 
+// Dense panels of the centred features times their `scales`, without those whose scale is zero.
+template <class T> std::unique_ptr<Layout<T>> scaled_layout(int64_t width, const double* scales, std::vector<double> centre);
+
 // For points whose values are all zero or `step`. Rows are lists of nonzeros, and columns take a bit for each feature.
 std::unique_ptr<Layout<float>> bit_layout(const Points& points, double step);
 

@@ -342,6 +342,17 @@ std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::ve
     return with_code<T>(std::move(reals), sparse_rows);
 }
 
+template <class T> std::unique_ptr<Layout<T>> scaled_layout(int64_t width, const double* scales, std::vector<double> centre) {
+    centre.resize(width);
+    Reals<T> code{{}, width, std::move(centre)};
+    for (int64_t j = 0; j < width; ++j)
+        if (scales[j]) code.scaled.push_back({j, scales[j]});
+    require(!code.scaled.empty(), "A kernel's scales are all zero.");
+    return with_code<T>(std::move(code), false);
+}
+
+template std::unique_ptr<Layout<float>> scaled_layout(int64_t, const double*, std::vector<double>);
+template std::unique_ptr<Layout<double>> scaled_layout(int64_t, const double*, std::vector<double>);
 template std::unique_ptr<Layout<float>> panel_layout(int64_t, bool, std::vector<double>, double, Encoding);
 template std::unique_ptr<Layout<double>> panel_layout(int64_t, bool, std::vector<double>, double, Encoding);
 

@@ -17,15 +17,16 @@ template class Tiles<double>;
 
 namespace {
 
-// One node a row: kind, gamma, coef0, degree.
-KernelFunction function_of(const In<double>& table) {
+// One node a row: kind, gamma, coef0, exponent, and which of the `scalings` it has.
+KernelFunction function_of(const In<double>& table, int64_t scalings) {
     std::vector<KernelFunction::Node> nodes;
     int64_t operands = 0;
-    require_size(table.size() / 4 * 4, table);
-    for (const double* row = table.data(); row != table.data() + table.size(); row += 4) {
+    require_size(table.size() / 5 * 5, table);
+    for (const double* row = table.data(); row != table.data() + table.size(); row += 5) {
         require(0 <= row[0] && row[0] < KernelFunction::kinds && 0 <= row[3] && row[3] < 9e18,
                 "A kernel's kind or degree is out of range.");
-        nodes.push_back({int(row[0]), row[1], row[2], int64_t(row[3])});
+        require(-1 <= row[4] && row[4] < scalings, "A kernel's scales are missing.");
+        nodes.push_back({int(row[0]), row[1], row[2], int64_t(row[3]), row[3], int(row[4])});
         require((operands += nodes.back().is_operator() ? -1 : 1) > 0, "A sum or product of kernels lacks an operand.");
     }
     require(operands == 1, "A kernel must be one expression.");
@@ -93,23 +94,26 @@ Encoding encoding_of(const std::string& name) {
 
 template <class T>
 void open_tiles(Tiles<T>* self, const Points& points, const std::string& layout, In<double> centre, double step,
-                const std::string& encoding, In<double> kernel, double safe_norms, double near, bool cached, int64_t row_room,
-                int64_t column_room) {
+                const std::string& encoding, In<double> kernel, In<double> scales, double safe_norms, double near, bool cached,
+                int64_t row_room, int64_t column_room) {
     points.check();
     require(points.width > 0, "The points have no features.");
     if (centre.size()) require_size(points.width, centre);
     std::vector<double> c(centre.data(), centre.data() + centre.size());
-    const auto layout_for = [&](Additive additive) {
+    const auto layout_for = [&](int sum) {
+        if (sum >= additive_count)
+            return scaled_layout<T>(points.width, scales.data() + (sum - additive_count) * points.width, c);
+        const Additive additive = Additive(sum);
         if (layout == "scattered") return scattered_layout<T>(additive);
         if (additive != Additive::dot) return additive_layout<T>(additive, points.width, layout == "sparse", c);
         if constexpr (std::is_same_v<T, float>)
             if (layout == "bits") return bit_layout(points, step);
         return panel_layout<T>(points.width, layout == "sparse", c, step, encoding_of(encoding));
     };
-    KernelFunction function = function_of(kernel);
-    const std::vector<Additive> additives = function.additives();
+    KernelFunction function = function_of(kernel, scales.size() / points.width);
+    const std::vector<int> sums = function.feature_sums();
     std::unique_ptr<Layout<T>> chosen;
-    if (additives.size() == 1) chosen = layout_for(additives[0]);
+    if (sums.size() == 1) chosen = layout_for(sums[0]);
     else chosen = std::make_unique<MixedLayout<T>>(std::exchange(function, KernelFunction::identity()), layout_for);
     new (self)
         Tiles<T>{points, std::move(chosen), std::move(c), std::move(function), safe_norms, near, cached, row_room, column_room};
@@ -124,9 +128,9 @@ template <class T> void gram(const Tiles<T>& tiles, In<int64_t> ids, Out<T> out,
 
 template <class T> void bind_tiles(nb::module_& m, const std::string& bits) {
     nb::class_<Tiles<T>>(m, ("Tiles" + bits).c_str())
-        .def("__init__", &open_tiles<T>, "points"_a, "layout"_a, "centre"_a, "step"_a, "encoding"_a, "kernel"_a, "safe_norms"_a,
-             "near"_a, "cached"_a, "row_room"_a, "column_room"_a, nb::keep_alive<1, 2>())
-        .def("set_kernel", [](Tiles<T>& self, In<double> kernel) { self.function = function_of(kernel); })
+        .def("__init__", &open_tiles<T>, "points"_a, "layout"_a, "centre"_a, "step"_a, "encoding"_a, "kernel"_a, "scales"_a,
+             "safe_norms"_a, "near"_a, "cached"_a, "row_room"_a, "column_room"_a, nb::keep_alive<1, 2>())
+        .def("set_kernel", [](Tiles<T>& self, In<double> kernel) { self.function = function_of(kernel, 1); })
         .def("gram", &gram<T>);
     nb::class_<PackedExpansion<T>>(m, ("PackedExpansion" + bits).c_str())
         .def(nb::init<const Tiles<T>&, In<int64_t>, In<int64_t>, In<int64_t>, In<double>, bool, int>(), nb::keep_alive<1, 2>())
