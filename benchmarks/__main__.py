@@ -8,6 +8,7 @@ from types import ModuleType
 from typing import Any
 
 from benchmarks import (
+    accuracy,
     family,
     growth,
     kernel,
@@ -24,6 +25,7 @@ from benchmarks import (
 from benchmarks.settings import Settings
 
 SUITES: dict[str, ModuleType] = {
+    "accuracy": accuracy,
     "kernel": kernel,
     "linear": linear,
     "family": family,

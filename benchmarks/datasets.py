@@ -129,16 +129,30 @@ def _table(path: Path, label: str, rows: int | None = None) -> tuple[Any, Any]:
     return np.ascontiguousarray(pandas.get_dummies(table), dtype=np.float32), y
 
 
-def _suite_table(path: Path) -> Dataset:
-    """At most 6,000 and 8,000 rows of a random split, with numbers standardised and categories as 0/1."""
+def read_table(path: Path) -> tuple[Any, Any]:
+    """A data frame, in which only an empty cell is missing, and its last column."""
     import pandas
 
     table = pandas.read_csv(path, keep_default_na=False, na_values=[""])
-    y, numbers = table.pop(table.columns[-1]).to_numpy(), table.select_dtypes("number").columns
-    table[numbers] = ((table[numbers] - table[numbers].mean()) / table[numbers].std(ddof=0)).fillna(0)
-    X = np.ascontiguousarray(pandas.get_dummies(table), dtype=np.float32)
+    y = table.pop(table.columns[-1]).to_numpy()
+    return table, y
+
+
+def split_table(X: Any, y: Any, whole: bool = False) -> Dataset:
+    """A random split, of which at most 6,000 and 8,000 rows are kept unless it is to be ``whole``."""
     X, X_test, y, y_test = train_test_split(X, y, test_size=0.3, random_state=0)
-    return Dataset(X[:6000], y[:6000], X_test[:8000], y_test[:8000])
+    train, test = (None, None) if whole else (6000, 8000)
+    return Dataset(X[:train], y[:train], X_test[:test], y_test[:test])
+
+
+def _suite_table(path: Path) -> Dataset:
+    """With numbers standardised, and categories as 0/1."""
+    import pandas
+
+    table, y = read_table(path)
+    numbers = table.select_dtypes("number").columns
+    table[numbers] = ((table[numbers] - table[numbers].mean()) / table[numbers].std(ddof=0)).fillna(0)
+    return split_table(np.ascontiguousarray(pandas.get_dummies(table), dtype=np.float32), y)
 
 
 def _one_hot(path: Path) -> Dataset:

@@ -11,6 +11,8 @@ PEERS = {
     "intelex": "scikit-learn-intelex",
     "libsvm": "libsvm-official",
     "liblinear": "liblinear-official",
+    "catboost": "catboost",
+    "lightgbm": "lightgbm",
 }
 # The module with each contender's kernel estimators, under scikit-learn's names.
 _MODULES = {

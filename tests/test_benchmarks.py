@@ -60,6 +60,18 @@ def test_the_dual_of_an_optimum_equals_the_sum_of_the_pairs_primals(monkeypatch,
     assert objectives.needed_values(outcome, y) == needed
 
 
+def test_the_accuracy_suite_scores_classes_and_quantities(data):
+    (data / "suite").mkdir()
+    iris = load_iris(as_frame=True).frame
+    iris.to_csv(data / "suite" / "segment.csv.gz", index=False)
+    iris.assign(target=iris.target.map("abc".__getitem__), length=iris.pop("petal length (cm)")).to_csv(
+        data / "suite" / "abalone.csv.gz", index=False
+    )
+    (rows,) = run(data, "auto-segment", "auto-abalone", "--peers", "none").values()
+    assert [row["Table"] for row in rows] == ["segment", "abalone", "All"]
+    assert 0.002 <= rows[0]["widemargin"] < 0.1 < rows[1]["widemargin"] < 0.25
+
+
 def test_contenders_take_turns_and_a_slow_one_runs_once():
     order, times = [], iter([3.0, 1.0, 2.0])
     turns = {

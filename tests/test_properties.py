@@ -16,6 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import has_fit_parameter
 
 from widemargin import native
+from widemargin.estimators.pipelines import fitted_steps_of
 from widemargin.problems.budget import Budget
 from widemargin.registry import ESTIMATORS
 
@@ -81,8 +82,9 @@ def objective_and_optimum(model, X, y, weights):
     loss, signs = model._loss, 2.0 * y - 1
     squared = loss.startswith("squared")
     if loss.endswith("insensitive"):
-        losses = np.maximum(np.abs(y - scores) - model.epsilon, 0) ** (1 + squared)
-        return norm / 2 + costs @ losses, regression_optimum(design, y, costs, model.epsilon, squared, free)
+        epsilon = getattr(model, "epsilon", 0)
+        losses = np.maximum(np.abs(y - scores) - epsilon, 0) ** (1 + squared)
+        return norm / 2 + costs @ losses, regression_optimum(design, y, costs, epsilon, squared, free)
     if loss.endswith("hinge"):
         losses = np.maximum(1 - signs * scores, 0) ** (1 + squared)
         return norm / 2 + costs @ losses, binary_optimum(design, signs, costs, squared, free)
@@ -108,8 +110,9 @@ def test_the_gap_is_a_true_bound_wherever_a_fit_stops(entry, seed):
         weighted = seed > 1 and has_fit_parameter(model, "sample_weight")
         weights = rng.uniform(0.5, 2, len(y)) if weighted else np.ones(len(y))
         model.fit(examples(entry, X), y, **({"sample_weight": weights} if weighted else {}))
-        model = model.best_estimator_ if entry.searches else model
-        objective, optimum = objective_and_optimum(model, X, y, weights)
+        points = model.pipeline_[0].transform(X) if entry.automatic else X
+        model = fitted_steps_of(model)[-1]
+        objective, optimum = objective_and_optimum(model, points, y, weights)
         proof, rounding = model.certificate_, 1e-6 * abs(optimum)
         assert proof.dual[0] <= optimum + rounding
         assert objective <= proof.primal[0] + rounding

@@ -17,6 +17,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import widemargin as wm
 from widemargin.cli import main
+from widemargin.estimators.pipelines import fitted_steps_of
 from widemargin.kernels.registry import KERNELS
 from widemargin.registry import ESTIMATORS, Entry
 
@@ -132,6 +133,8 @@ def refusal(fitted, library):
     """Why the format cannot hold the model, or None if it can."""
     if fitted.case.entry.takes_bags:
         return "sets of candidates"
+    if fitted.case.entry.automatic:
+        return "cannot hold the step TableFeatures" if library == "libsvm" else "is linear"
     if library == "libsvm":
         return None if fitted.kernel in LIBSVM_KERNELS else "no kernel like"
     if fitted.kernel != "linear":
@@ -168,8 +171,9 @@ def test_a_picture_has_every_row_and_a_hinge_has_its_margin(fitted):
     wm.plots.boundary(fitted.model, fitted.X, None if entry.task == "novelty" else fitted.y, ax=ax)
     assert len(ax.collections[-2].get_offsets()) == len(fitted.X)
     legend = [text.get_text() for text in ax.get_legend().texts]
-    assert ("margin" in legend) == ("SVC" in entry.name)
-    assert "support vector" in legend or "SVC" not in entry.name
+    has_hinge = "SVC" in type(fitted_steps_of(fitted.model)[-1]).__name__
+    assert ("margin" in legend) == has_hinge
+    assert "support vector" in legend or not has_hinge
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.entry.command], ids=str)

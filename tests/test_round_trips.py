@@ -98,7 +98,7 @@ def test_the_other_libraries_formats(drawn, library, labels_only, tmp_path):
     except ValueError as error:
         refusal = error
     if refusal:
-        assert re.search(f"{REASONS}|sets of candidates", str(refusal))
+        assert re.search(f"{REASONS}|sets of candidates|the step TableFeatures", str(refusal))
         assert not (tmp_path / "model").exists()
         return
     loaded = wm.load(tmp_path / "model")

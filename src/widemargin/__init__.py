@@ -7,6 +7,8 @@ from widemargin import _old_paths as _old_paths
 from widemargin.registry import ESTIMATORS as _ESTIMATORS
 
 if TYPE_CHECKING:
+    from widemargin.auto.machines.estimators import AutoSVC as AutoSVC
+    from widemargin.auto.machines.estimators import AutoSVR as AutoSVR
     from widemargin.auto.training import train as train
     from widemargin.estimators.compression import Compression as Compression
     from widemargin.estimators.compression import compress as compress

@@ -25,6 +25,8 @@ class Entry:
         The name of the estimator whose settings this one chooses, if it is a search.
     approximates
         The names of the exact estimators that this one can stand in for on large data.
+    automatic
+        Whether it chooses its own features and learner, which it keeps as ``pipeline_``.
     takes_bags
         Whether an example is a set of rows, which no table, picture or export can hold.
     """
@@ -35,6 +37,7 @@ class Entry:
     command: str | None = None
     approximates: tuple[str, ...] = ()
     searches: str | None = None
+    automatic: bool = False
     takes_bags: bool = False
 
     @property
@@ -48,6 +51,7 @@ class Entry:
 
 
 _KERNEL, _LINEAR, _SEARCH = (f"widemargin.estimators.{folder}" for folder in ("kernel", "linear", "search"))
+_AUTO = "widemargin.auto.machines.estimators"
 
 ESTIMATORS = [
     Entry("SVC", f"{_KERNEL}.svc", "classification", "svc"),
@@ -65,6 +69,8 @@ ESTIMATORS = [
     Entry("LinearSVR", f"{_LINEAR}.svr", "regression", "linear-svr"),
     Entry("LeastSquaresRegressor", f"{_LINEAR}.smooth", "regression", "ridge"),
     Entry("OneClassSVM", f"{_KERNEL}.one_class", "novelty", "one-class"),
+    Entry("AutoSVC", _AUTO, "classification", automatic=True),
+    Entry("AutoSVR", _AUTO, "regression", automatic=True),
     Entry("SVCCV", f"{_SEARCH}.learners", "classification", searches="SVC"),
     Entry("SVRCV", f"{_SEARCH}.learners", "regression", searches="SVR"),
     Entry("LinearSVCCV", f"{_SEARCH}.learners", "classification", searches="LinearSVC"),

@@ -105,7 +105,7 @@ def calls():
             0.0,
             "real",
             kernel,
-            Free(v(D)),
+            v(D),
             np.inf,
             np.inf,
             True,

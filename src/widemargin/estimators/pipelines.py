@@ -5,6 +5,7 @@ from typing import Any
 
 def steps_of(model: Any) -> list[Any]:
     """The estimators that rows pass through, in order. The last is the one that predicts."""
+    model = getattr(model, "pipeline_", model)  # an automatic learner is the pipeline that it chose
     if not hasattr(model, "steps"):
         return [model]
     return [part for _, step in model.steps if step not in (None, "passthrough") for part in steps_of(step)]

@@ -34,8 +34,8 @@ class FitProgress:
 
 
 @contextmanager
-def progress_bar(title: str, measure: str = "violation") -> Iterator[FitProgress]:
-    """``measure`` names the number that the solver reports."""
+def progress_bar(title: str, measure: str | None = "violation") -> Iterator[FitProgress]:
+    """``measure`` names the number that the solver reports, if there is one."""
     from rich.console import Console
     from rich.progress import Progress, TextColumn, TimeElapsedColumn
 
@@ -49,7 +49,8 @@ def progress_bar(title: str, measure: str = "violation") -> Iterator[FitProgress
                 self.update(task, completed=progress.done(), violation=progress.violation, left=note)
             return super().get_renderables()
 
-    violation, left = TextColumn(measure + " {task.fields[violation]:.1e}"), TextColumn("{task.fields[left]}")
+    violation = TextColumn(measure + " {task.fields[violation]:.1e}" if measure else "")
+    left = TextColumn("{task.fields[left]}")
     columns = *Progress.get_default_columns()[:3], violation, TimeElapsedColumn(), left
     with Bar(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
         bar.add_task(title, total=1.0, violation=math.inf, left="")

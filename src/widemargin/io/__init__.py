@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from widemargin.io.onnx.export import register_skl2onnx as register_skl2onnx
     from widemargin.io.onnx.export import to_onnx as to_onnx
     from widemargin.io.preprocessing import Preprocessor as Preprocessor
+    from widemargin.io.table_features import TableFeatures as TableFeatures
 
 # Names load on first use, so that reading a file does not wait for scikit-learn or an extra.
 _HOMES = {
     "CalibratorInput": "model_file.calibrators",
     "Dataset": "dataset",
     "Preprocessor": "preprocessing",
+    "TableFeatures": "table_features",
     "read_data": "data",
     "read_idx": "idx",
     "save_liblinear": "liblinear.export",

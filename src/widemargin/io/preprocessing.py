@@ -10,7 +10,7 @@ from sklearn.base import BaseEstimator, TransformerMixin
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.utils.validation import check_array, check_is_fitted
 
-from widemargin._arrays import Floats, Matrix, is_frame
+from widemargin._arrays import Floats, Indices, Matrix, is_frame
 from widemargin.io.tables.schema import NUMERIC_ROLES, Schema
 from widemargin.native.resources import require_memory
 
@@ -103,7 +103,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         if self.scale not in _SCALES:
             raise ValueError(f"scale must be one of {_SCALES}, not {self.scale!r}.")
         self.__dict__.pop("feature_names_in_", None)
-        X = _checked(X)
+        X = checked_table(X)
         self.categories_: list[list[str] | None] | None = None
         self.idf_: dict[int, Floats] = {}
         self.layout_, self.dates_, self.vocabularies_ = None, [], {}
@@ -119,7 +119,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         self.center_: Floats | None = None
         self.scale_: Floats | None = None
         if self.scale == "standard":
-            self.center_, self.scale_ = _moments(self._filled(numbers))
+            self.center_, self.scale_ = moments_of(self._filled(numbers))
         elif self.scale:
             largest = abs(self._filled(numbers)).max(axis=0)
             largest = (largest.toarray() if sparse.issparse(largest) else largest).ravel().astype(np.float64)
@@ -130,20 +130,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):
     def transform(self, X: Matrix) -> Matrix:
         """The points that stand for the rows of ``X``. The columns of a data frame are matched by name."""
         check_is_fitted(self)
-        X, columns = _checked(X), list[Any]()
-        if sparse.issparse(X) and (self.layout or {}).get("format") == "libsvm":
-            # LIBSVM text does not state its width.
-            X = X[:, : self.n_features_in_]
-            X.resize((X.shape[0], self.n_features_in_))
-        widths = (self.n_features_in_, (self.layout_ or {}).get("width") if not self.layout else None)
-        if not is_frame(X) and X.shape[1] not in widths:
-            raise ValueError(
-                f"X has {X.shape[1]} features, but Preprocessor is expecting {self.n_features_in_} "
-                "features as input."
-            )
-        is_plain = not (self.schema or self.categories_ or self.vocabularies_)
-        if _is_table(X) or not is_plain or X.shape[1] != self.n_features_in_:
-            X, columns = _read(X.toarray() if sparse.issparse(X) else X, self.schema_)
+        X, columns = self._columns(X)
         points = self._filled(X)
         if self.center_ is not None:
             points = (points.toarray() if sparse.issparse(points) else points) - self.center_
@@ -172,6 +159,24 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
         return tags
+
+    def _columns(self, X: Matrix) -> tuple[Matrix, list[Any]]:
+        """As `_read` gives them. A plain matrix of numbers is left as it is, and has no list of columns."""
+        X, columns = checked_table(X), list[Any]()
+        if sparse.issparse(X) and (self.layout or {}).get("format") == "libsvm":
+            # LIBSVM text does not state its width.
+            X = X[:, : self.n_features_in_]
+            X.resize((X.shape[0], self.n_features_in_))
+        widths = (self.n_features_in_, (self.layout_ or {}).get("width") if not self.layout else None)
+        if not is_frame(X) and X.shape[1] not in widths:
+            raise ValueError(
+                f"X has {X.shape[1]} features, but Preprocessor is expecting {self.n_features_in_} "
+                "features as input."
+            )
+        is_plain = not (self.schema or self.categories_ or self.vocabularies_)
+        if _is_table(X) or not is_plain or X.shape[1] != self.n_features_in_:
+            X, columns = _read(X.toarray() if sparse.issparse(X) else X, self.schema_)
+        return X, columns
 
     def _input_layout(self) -> dict[str, Any]:
         """The layout by which new rows are read. Earlier releases kept parts of it in other attributes."""
@@ -234,14 +239,23 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         points: Any = sparse.csr_array((numbers.ravel(), places.ravel(), offsets), (rows, int(starts[-1])))
         points.eliminate_zeros()
         for j in filter(self.vocabularies_.get, self.vocabularies_):
-            vectorizer = _vectorizer(vocabulary=self.vocabularies_[j])
-            vectorizer.idf_ = self.idf_[j]
-            weights = vectorizer.transform([text or "" for text in columns[j]])
+            weights = self._word_weights(j, columns[j])
             points += sparse.csr_array(
                 (weights.data, weights.indices + index(starts[j]), weights.indptr), points.shape
             )
         is_sparse = self.sparse_ or (self.vocabularies_ and self.sparse_output is None)
         return points if is_sparse else points.toarray()
+
+    def _word_weights(self, j: int, texts: Any) -> Matrix:
+        if not self.vocabularies_[j]:
+            return sparse.csr_array((len(texts), 0))
+        vectorizer = _vectorizer(vocabulary=self.vocabularies_[j])
+        vectorizer.idf_ = self.idf_[j]
+        return vectorizer.transform([text or "" for text in texts])
+
+    def _feature_columns(self) -> Indices:
+        """The input column of each feature of the points."""
+        return np.arange(self.n_features_in_).repeat(self._widths(self.n_features_in_))
 
     def _filled(self, numbers: Matrix) -> Matrix:
         if sparse.issparse(numbers) or not np.isnan(numbers).any():
@@ -258,7 +272,7 @@ def _require_room_to_scale(n_features: int) -> None:
     require_memory(40.0 * n_features, f"Scaling {n_features:,} features", cure)
 
 
-def _checked(X: Any) -> Any:
+def checked_table(X: Any) -> Any:
     """A data frame as it is, or else a matrix of floats or of objects."""
     if is_frame(X):
         return X
@@ -316,7 +330,7 @@ def _medians(numbers: Any) -> Floats:
     return medians
 
 
-def _moments(numbers: Matrix) -> tuple[Floats, Floats]:
+def moments_of(numbers: Matrix) -> tuple[Floats, Floats]:
     """Each column's mean and standard deviation, which is 1 for a constant column."""
     numbers = np.asarray(numbers.toarray() if sparse.issparse(numbers) else numbers, dtype=np.float64)
     low, high = numbers.min(axis=0), numbers.max(axis=0)

@@ -21,6 +21,7 @@ from widemargin.estimators.learner import model_of
 from widemargin.estimators.pipelines import fitted_steps_of, steps_of
 from widemargin.io.model_file.calibrators import CalibratorInput
 from widemargin.io.preprocessing import Preprocessor
+from widemargin.io.table_features import TableFeatures
 from widemargin.kernels import PolynomialMap
 from widemargin.models.linear import LinearFunctions, squared_lengths
 from widemargin.models.model import Model
@@ -124,18 +125,26 @@ def _before(step: Any, rows: Any, rng: np.random.Generator) -> Any:
         return _before_columns(step, rows, rng)
     if isinstance(step, SimpleImputer):
         return _before_imputer(step, rows)
+    if isinstance(step, TableFeatures):
+        rows = step._typical_numbers(rng.standard_normal((n_rows, step.n_features_in_)))
+        return _as_cells(step, rows, rng)
     if isinstance(step, PolynomialMap):
         return rng.random((n_rows, step.n_features_in_))
     if isinstance(step, MinMaxScaler):
         return (rows - step.min_) / step.scale_
-    categories, dates = getattr(step, "categories_", None), getattr(step, "dates_", ())
     center, scale = center_and_scale(step)
-    if categories is not None:
+    if (categories := getattr(step, "categories_", None)) is not None:
         rows = rng.random((n_rows, len(categories)))
         center = step.fill_ if isinstance(step, Preprocessor) and center is None else center
     if scale is not None:
         rows = rows @ sparse.diags_array(scale) if sparse.issparse(rows) else rows * scale
     rows = _near(rows, getattr(step, "fill_", None)) if center is None else dense(rows) + center
+    return _as_cells(step, rows, rng)
+
+
+def _as_cells(step: Any, rows: Any, rng: np.random.Generator) -> Any:
+    """With random categories in the step's columns of those, and with its dates as text."""
+    categories, dates, n_rows = getattr(step, "categories_", None), getattr(step, "dates_", ()), rows.shape[0]
     rows = rows.astype(object) if categories is not None or dates else rows
     for j, known in enumerate(categories or ()):
         if known is not None:

@@ -80,7 +80,7 @@ def pairs_of(additive: FeatureSum, U: Matrix, V: Matrix, with_distances: bool) -
     from scipy.spatial.distance import cdist
 
     if isinstance(additive, ScaledDot):
-        additive, U, V = Additive.DOT, additive.apply(U), additive.apply(V)
+        return pairs_of(Additive.DOT, additive.apply(U), additive.apply(V), with_distances)
     dot = additive == Additive.DOT
     products = dense(U @ V.T) if dot else _products_by_row(additive, U, V)
     rows, columns = ((W * W if dot else abs(W)).sum(axis=1) for W in (U, V))

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from widemargin.kernels.additive import Additive, Pairs, ScaledDot
-from widemargin.kernels.functions import Constant, Exponential, Kernel, require
+from widemargin.kernels.functions import Constant, Kernel, require
 
 
 @dataclass(frozen=True)
-class PowerExponential(Exponential):
+class PowerExponential(Kernel):
     """``k(u, v) = exp(−(gamma ‖u − v‖² + coef0) ** (power / 2))``, for ``0 < power ≤ 2``.
 
     At ``power=2`` it is the Gaussian, and lower powers give rougher functions. ``coef0`` must be positive. It
@@ -26,12 +26,13 @@ class PowerExponential(Exponential):
 
     __module__ = "widemargin.kernels"
     _native_kind = 13
-    _of_differences = True
+    _of_differences = _of_distances = True
+    gamma: float = 1.0
     power: float = 1.0
     coef0: float = 1e-3
 
     def __post_init__(self) -> None:
-        super().__post_init__()
+        require("gamma", self.gamma, 0)
         require("coef0", self.coef0, 1e-30)
         if not (isinstance(self.power, Real) and 0 < self.power <= 2):
             raise ValueError(f"power must be above 0 and at most 2, not {self.power!r}.")
@@ -46,7 +47,7 @@ class PowerExponential(Exponential):
     def _rounding_growth(self, norm: float, most_exponent: float) -> float:
         half = self.power / 2
         steepest = half * float(self.coef0 ** (half - 1))
-        return steepest * super()._rounding_growth(norm, np.inf) + 2
+        return steepest * 2 * float(self.gamma) * norm + 2
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,8 @@ def take(X: Any, rows: Indices | slice) -> Any:
     """Some rows of an array, a sparse matrix, a data frame or a sequence, in the same form."""
     if sparse.issparse(X):
         return X.tocsr()[rows].asformat(X.format)
+    if hasattr(X, "column_names") and not isinstance(rows, slice):  # an Arrow table
+        return X.take(rows)
     if hasattr(X, "shape"):
         return X.iloc[rows] if hasattr(X, "iloc") else X[rows]
     chosen = [X[row] for row in (range(len(X))[rows] if isinstance(rows, slice) else rows.tolist())]

@@ -96,7 +96,7 @@ class NativeEngine(Engine):
             if isinstance(additive, ScaledDot):
                 return additive.norms(self._X, centre)
             if additive == Additive.DOT:
-                return self._points.squared_norms(centre, self.threads)
+                return np.asarray(self._points.squared_norms(centre, self.threads))
             return native.core().absolute_sums(self._points, centre, self.threads)
 
         return {additive: norms(additive) for additive in self._kernel._additives}

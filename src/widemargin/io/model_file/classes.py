@@ -13,7 +13,7 @@ from widemargin.registry import ESTIMATORS
 # learners and kernels are not listed here, but come from their registries.
 _ESTIMATORS = {
     "widemargin.images": "Deskew GradientHistograms VirtualSupportVectors",
-    "widemargin.io": "CalibratorInput Preprocessor",
+    "widemargin.io": "CalibratorInput Preprocessor TableFeatures",
     "widemargin.kernels": "PolynomialMap",
     "widemargin.patching": "SVC NuSVC SVR NuSVR OneClassSVM LinearSVC LinearSVR",
     "sklearn.calibration": "CalibratedClassifierCV",

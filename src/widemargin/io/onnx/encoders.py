@@ -18,12 +18,15 @@ def _one_hot(graph: Graph, codes: str, width: int) -> str:
     return graph.cast(graph("Equal", codes, np.arange(width)))
 
 
-def known_categories(graph: Graph, text: str, known: list[str]) -> str:
-    """As `Preprocessor` encodes a column. It matches any case, and a graph only the usual ones."""
+def category_codes(graph: Graph, text: str, known: list[str]) -> str:
+    """As `Preprocessor` reads a column. It matches any case, and a graph only the usual ones."""
     cases = (str, str.lower, str.upper, str.title, str.capitalize, cells.fold)
     field = Field(categories=known)
-    codes = {case(word): field.code(case(word)) for case in cases for word in known}
-    return _one_hot(graph, graph.look_up(text, codes, -1), len(known))
+    return graph.look_up(text, {case(word): field.code(case(word)) for case in cases for word in known}, -1)
+
+
+def known_categories(graph: Graph, text: str, known: list[str]) -> str:
+    return _one_hot(graph, category_codes(graph, text, known), len(known))
 
 
 def encoded(graph: Graph, encoder: Any, columns: Columns) -> str:

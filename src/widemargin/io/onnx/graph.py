@@ -63,8 +63,10 @@ class Graph:
         """A column of each row's maximum. ``ReduceMax`` takes other inputs from opset 18."""
         return self("GatherElements", matrix, self("ArgMax", matrix, axis=1), axis=1)
 
-    def look_up(self, words: str, table: dict[str, int], default: int) -> str:
-        entries = {"keys_strings": list(table), "values_int64s": list(table.values())}
+    def look_up(self, words: str, table: dict[Any, int], default: int) -> str:
+        """The keys are strings, or numbers that float32 holds."""
+        keys = "keys_floats" if isinstance(next(iter(table), ""), float) else "keys_strings"
+        entries = {keys: list(table), "values_int64s": list(table.values())}
         return self("LabelEncoder", words, domain=_ML_DOMAIN, default_int64=default, **entries)
 
     def sum_over_features(self, term: Callable[["Graph", str, str], str], points: str, vectors: Any) -> str:

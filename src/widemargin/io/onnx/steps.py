@@ -13,8 +13,10 @@ from widemargin.io.onnx.columns import Columns, Numbers, Table, literal
 from widemargin.io.onnx.dates import days_since
 from widemargin.io.onnx.encoders import encoded, known_categories
 from widemargin.io.onnx.graph import Graph
+from widemargin.io.onnx.table_features import refuse_text, table_features
 from widemargin.io.preprocessing import Preprocessor
 from widemargin.io.sample_rows import center_and_scale, column_positions
+from widemargin.io.table_features import TableFeatures
 from widemargin.kernels import PolynomialMap
 
 
@@ -54,11 +56,7 @@ def _scaled_to_range(graph: Graph, step: Any, columns: Columns) -> str:
 
 
 def _prepared(graph: Graph, step: Preprocessor, columns: Columns) -> str:
-    if step.vocabularies_:
-        raise ValueError(
-            "This model has a column of free text, and ONNX has no standard operator that splits text into "
-            "words. Train it with --ignore for that column, or predict with widemargin."
-        )
+    refuse_text(step)
     width = step.n_features_in_
     fill = np.zeros(width) if step.fill_ is None else step.fill_
     if step.categories_ is None and not step.dates_:
@@ -136,6 +134,7 @@ def _monomials(graph: Graph, step: PolynomialMap, columns: Columns) -> str:
 
 _STEPS: dict[type, Callable[[Graph, Any, Columns], str]] = {
     Preprocessor: _prepared,
+    TableFeatures: table_features,
     PolynomialMap: _monomials,
     compose.ColumnTransformer: _by_column,
     impute.SimpleImputer: _imputed,

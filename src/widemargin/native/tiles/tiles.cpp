@@ -99,6 +99,7 @@ void open_tiles(Tiles<T>* self, const Points& points, const std::string& layout,
     points.check();
     require(points.width > 0, "The points have no features.");
     if (centre.size()) require_size(points.width, centre);
+    require_size(scales.size() / points.width * points.width, scales);
     std::vector<double> c(centre.data(), centre.data() + centre.size());
     const auto layout_for = [&](int sum) {
         if (sum >= additive_count)

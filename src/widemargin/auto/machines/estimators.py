@@ -1,0 +1,196 @@
+"""The automatic learners, as scikit-learn estimators."""
+
+import math
+import time
+from contextlib import nullcontext
+from numbers import Integral, Real
+from typing import Annotated, Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from widemargin._arrays import Floats
+from widemargin._parameters import ClassWeight, Flag, Parameters, Seed, check_parameters, interval
+from widemargin.auto.machines.importances import importances
+from widemargin.auto.machines.methods import Task, as_max_time, choose
+from widemargin.engines.array.values import take
+from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
+from widemargin.estimators.kernel.low_rank import LowRankSVR
+from widemargin.estimators.kernel.svc import SVC
+from widemargin.estimators.learner import forget_fit, seed_of
+from widemargin.estimators.progress_bar import progress_bar
+from widemargin.io.preprocessing import checked_table
+
+
+class AutoMachine(Parameters, BaseEstimator):
+    schema: Annotated[Any, dict, None] = None
+    random_state: Seed = None
+    max_time: Annotated[float | None, interval(Real, 0, None, closed="both"), None] = None
+    n_jobs: Annotated[int | None, Integral, None] = None
+    verbose: Flag = False
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = tags.input_tags.sparse = tags.input_tags.string = True
+        return tags
+
+    def _checker(self) -> Any:
+        """A learner that takes the same targets, and so can check them."""
+        raise NotImplementedError
+
+    @keeps_model_on_failure
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Choose a method and its settings, and fit the model.
+
+        Parameters
+        ----------
+        X : data frame, array-like or sparse matrix of shape (n_samples, n_columns)
+        y : array-like of shape (n_samples,)
+        sample_weight : array-like of shape (n_samples,), optional
+            Multiplies each row's loss. A row of weight 0 takes no part in anything.
+        """
+        check_parameters(self)
+        forget_fit(self)
+        end = time.perf_counter() + (math.inf if self.max_time is None else self.max_time)
+        X = checked_table(X)
+        problem = self._checker()._problem(y, checked_weights(sample_weight, X.shape[0]))
+        rows, classify = problem.rows, problem.classes is not None
+        labelled = problem.classes[problem.y[rows]] if classify else problem.y[rows]
+        present, codes = np.unique(problem.y[rows], return_inverse=True)
+        factors = problem.class_weights
+        self.n_features_in_, X = X.shape[1], X if len(rows) == X.shape[0] else take(X, rows)
+        shown = progress_bar("Settings", measure=None) if self.verbose else nullcontext()
+        with shown as bar:
+            task = Task(
+                codes if classify else labelled,
+                problem.weights[rows],
+                classify,
+                None if factors is None else dict(enumerate(factors[present].tolist())),
+                seed_of(self.random_state),
+                self.n_jobs,
+                lambda: end - time.perf_counter(),
+                lambda done: bar.report(done, math.nan) if bar else None,
+            )
+            self.method_, preparation, points, learner = choose(X, self.schema, task)
+        settings: dict[str, Any] = {"n_jobs": self.n_jobs, "max_time": as_max_time(task.seconds_left())}
+        settings |= {"random_state": task.seed, "verbose": self.verbose}
+        if factors is not None:
+            settings["class_weight"] = dict(
+                zip(problem.classes[present].tolist(), factors[present].tolist(), strict=True)
+            )
+        learner.set_params(**{name: settings[name] for name in settings.keys() & learner.get_params().keys()})
+        learner.fit(points, labelled, None if sample_weight is None else task.weights)
+        self.pipeline_ = Pipeline([("prepare", preparation), ("learn", learner)])
+        if names := (preparation.layout_ or {}).get("names"):
+            self.feature_names_in_ = np.array(names, dtype=object)
+        return self
+
+    def _answer(self, method: str, X: Any) -> Any:
+        check_is_fitted(self)
+        preparation, learner = self.pipeline_
+        return getattr(learner, method)(preparation.transform(X))
+
+    def predict(self, X: Any) -> Any:
+        """Each row's class or value. A data frame's columns are matched by name."""
+        return self._answer("predict", X)
+
+    @property
+    def certificate_(self) -> Any:
+        """The final fit's bounds on its optimum."""
+        return self.pipeline_[-1].certificate_
+
+    @property
+    def feature_importances_(self) -> Floats:
+        """For each column of ``X``, how much the scores change with it. They sum to 1, or are all 0."""
+        preparation, learner = self.pipeline_
+        positions = np.array(preparation._input_layout().get("features", range(self.n_features_in_)))
+        return importances(learner._model(), positions[preparation._feature_columns()], self.n_features_in_)
+
+
+class AutoSVC(ClassifierMixin, AutoMachine):
+    """A kernel classifier that needs no settings and no preparation of the data.
+
+    For a table it learns a kernel from the training rows: a scale for each column, and how rough the boundary
+    is. For embeddings, pixels, fingerprints and text it tunes a Gaussian or a linear one. The final fit is
+    convex, and has a certificate.
+
+    Parameters
+    ----------
+    schema : dict, optional
+        For some columns, a role or properties in place of those that are inferred, as in `io.Preprocessor`.
+    class_weight : dict or "balanced", optional
+        Multiplies the loss of each class's rows.
+    random_state : int or RandomState, optional
+        Draws the batches and the folds. None is a fixed draw.
+    max_time : float, optional
+        Seconds for the whole fit, of which choosing the settings takes at most half.
+    n_jobs : int, optional
+        As in `SVC`. It never changes the model.
+    verbose : bool, default=False
+        Show progress bars.
+
+    Attributes
+    ----------
+    method_ : str
+        ``"learnt kernel"``, ``"Gaussian kernel"`` or ``"linear"``, followed by ``", low rank"`` on large
+        data.
+    pipeline_ : Pipeline
+        The step that makes the features, and the fitted learner, whose parameters are what was chosen.
+    feature_importances_ : ndarray of shape (n_columns,)
+    certificate_ : Certificate
+    classes_ : ndarray
+
+    Examples
+    --------
+    >>> X = [[size, colour] for size in range(40) for colour in ("red", "green")]
+    >>> y = ["ripe" if size > 20 and colour == "red" else "unripe" for size, colour in X]
+    >>> model = AutoSVC().fit(X, y)
+    >>> model.method_, model.predict([[35, "red"], [35, "green"]]).tolist()
+    ('learnt kernel', ['ripe', 'unripe'])
+    """
+
+    __module__ = "widemargin"
+    class_weight: ClassWeight = None
+
+    def _checker(self) -> Any:
+        return SVC(class_weight=self.class_weight)
+
+    @property
+    def classes_(self) -> Any:
+        """The labels, in order."""
+        return self.pipeline_[-1].classes_
+
+    def decision_function(self, X: Any) -> Any:
+        """A vector of scores for two classes, positive for ``classes_[1]``, or else a column for each."""
+        return self._answer("decision_function", X)
+
+    def predict_proba(self, X: Any) -> Any:
+        """The probability of each class, in the order of ``classes_``."""
+        return self._answer("predict_proba", X)
+
+    def predict_log_proba(self, X: Any) -> Any:
+        """The logarithm of `predict_proba`."""
+        return self._answer("predict_log_proba", X)
+
+
+class AutoSVR(RegressorMixin, AutoMachine):
+    """A kernel regressor that needs no settings and no preparation of the data.
+
+    Its parameters and attributes are those of `AutoSVC`, but for ``class_weight`` and ``classes_``. ``C`` and
+    ``epsilon`` follow from the noise that it finds, so the targets may be in any unit.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).uniform(0, 6, (200, 3))
+    >>> model = AutoSVR().fit(X, 1000 * np.sin(X[:, 1]))
+    >>> model.feature_importances_.round(1).tolist()
+    [0.0, 1.0, 0.0]
+    """
+
+    __module__ = "widemargin"
+
+    def _checker(self) -> Any:
+        return LowRankSVR()

@@ -1,0 +1,154 @@
+"""Chooses a method by the data, and the settings of that method's learner."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+from sklearn.base import clone
+
+from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.auto.machines.kernel_family import KernelFamily
+from widemargin.auto.machines.kernel_learning import learn_kernel
+from widemargin.auto.machines.likelihoods import Normal, Probit
+from widemargin.estimators.kernel.low_rank import LowRankSVC, LowRankSVR
+from widemargin.estimators.kernel.svc import SVC
+from widemargin.estimators.kernel.svr import SVR
+from widemargin.estimators.linear.smooth import LogisticClassifier
+from widemargin.estimators.linear.svc import LinearSVC
+from widemargin.estimators.notices import Notice
+from widemargin.estimators.search.learners import SVCCV, SVRCV, LinearSVCCV
+from widemargin.io.preprocessing import Preprocessor
+from widemargin.io.table_features import MOST_SCORED_CLASSES, TableFeatures
+from widemargin.native.resources import thread_count
+
+# Up to this many columns, each can have its own scale. Beyond, columns in one unit are taken for a signal.
+_MOST_COLUMNS_OF_TABLE = 100
+# With more, there are too many scales to learn, whatever the columns' units.
+_MOST_COLUMNS_TO_SCALE = 1000
+# Columns share a unit if the widest range is within this many times the median one.
+_MOST_RANGE_RATIO = 4
+# Sparse rows with more features are taken for text, where a kernel seldom adds accuracy.
+_MOST_SPARSE_FEATURES_FOR_KERNEL = 8192
+# An exact fit's time grows with the square of the rows. With more than these, the fit has a low rank.
+_MOST_EXACT_ROWS_OF_TABLE, _MOST_EXACT_ROWS_OF_SIGNAL = 20_000, 200_000
+_COMPONENTS = 3000
+# The best C and gamma change little beyond this many rows, so a search takes a sample.
+_MOST_SEARCHED_ROWS = 15_000
+# The logistic function is nearest the normal distribution function at this many times the score.
+_LOGIT_PER_PROBIT = 1.7
+# The hinge's C whose fits come nearest the logistic ones, on a kernel that was learnt for the probit.
+_HINGE_COST = 0.5
+# The tube's half-width, and the inverse of C, in the noise's standard deviations. Such a fit is nearly as
+# accurate as least squares under normal noise, and more so under the heavy tails of real tables.
+_TUBE, _ERROR_PER_COST = 0.3, 0.77
+# The model's own error dwarfs what a narrower gap would change.
+_TOL = 1e-3
+
+
+@dataclass(frozen=True)
+class Task:
+    """The rows that have weight. ``y`` holds the codes of classes if ``classify``."""
+
+    y: Any
+    weights: Floats
+    classify: bool
+    class_weight: dict[int, float] | None
+    seed: int
+    n_jobs: int | None
+    seconds_left: Callable[[], float]
+    report: Callable[[float], object]
+
+
+class Choice(NamedTuple):
+    """``learner`` is yet to be fitted on ``points``, which the fitted ``preparation`` gave."""
+
+    description: str
+    preparation: Preprocessor
+    points: Matrix
+    learner: Any
+
+
+def choose(X: Any, schema: Any, task: Task) -> Choice:
+    plain = Preprocessor(None, schema=schema).fit(X)
+    width, texts = plain.n_features_in_, len(plain.vocabularies_)
+    many_classes = task.classify and task.y.max() >= MOST_SCORED_CLASSES
+    if texts and (texts == width or many_classes):
+        return _searched(X, clone(plain).set_params(scale="max").fit(X), task)
+    if width > _MOST_COLUMNS_OF_TABLE and not plain.categories_ and not texts:
+        if sparse.issparse(X) or _share_a_unit(plain.transform(X)):
+            return _searched(X, plain, task)
+        if width > _MOST_COLUMNS_TO_SCALE:
+            return _searched(X, clone(plain).set_params(scale="standard").fit(X), task)
+    return _learnt(X, TableFeatures(schema=schema, classify=task.classify), task)
+
+
+def _share_a_unit(points: Floats) -> bool:
+    ranges = np.ptp(points, axis=0)
+    return not ranges.any() or bool(ranges.max() <= _MOST_RANGE_RATIO * np.median(ranges[ranges > 0]))
+
+
+def _learnt(X: Any, features: TableFeatures, task: Task) -> Choice:
+    points = features.fit_transform(X, task.y)
+    likelihood = Probit(task.y) if task.classify else Normal(task.y)
+    family = KernelFamily(points.var(axis=0), features.blocks_, features.is_ramp_, likelihood.size)
+    done = learn_kernel(
+        points.astype(np.float32),
+        task.weights,
+        family,
+        likelihood,
+        np.random.default_rng(task.seed),
+        threads=thread_count(task.n_jobs),
+        seconds=task.seconds_left() / 3,
+        report=task.report,
+    )
+    if done < 1:
+        advice = "Allow more time for a more accurate model."
+        Notice(f"max_time left the kernel {done:.0%} of its usual steps of learning", advice=advice).warn()
+    settings: dict[str, Any] = {"kernel": family.kernel(), "tol": _TOL}
+    exact = len(points) <= _MOST_EXACT_ROWS_OF_TABLE
+    if isinstance(likelihood, Normal):
+        deviation, unit = likelihood.noise**0.5, likelihood.spread
+        settings |= {"C": unit / (_ERROR_PER_COST * deviation), "epsilon": unit * _TUBE * deviation}
+        learner = SVR(**settings) if exact else LowRankSVR(n_components=_COMPONENTS, **settings)
+    elif exact:
+        learner = LogisticClassifier(_LOGIT_PER_PROBIT**2, **settings)
+    else:
+        learner = LowRankSVC(n_components=_COMPONENTS, C=_HINGE_COST, probability=True, **settings)
+    return Choice("learnt kernel" + ", low rank" * (not exact), features, points, learner)
+
+
+def _searched(X: Any, preparation: Preprocessor, task: Task) -> Choice:
+    """A plain kernel, whose settings an adaptive search finds."""
+    points = preparation.transform(X)
+    exact = points.shape[0] <= _MOST_EXACT_ROWS_OF_SIGNAL
+    is_text = preparation.vocabularies_ or (
+        sparse.issparse(points) and points.shape[1] > _MOST_SPARSE_FEATURES_FOR_KERNEL
+    )
+    description = "Gaussian kernel" + ", low rank" * (not exact)
+    if not task.classify:
+        search, learner = SVRCV(), SVR() if exact else LowRankSVR(n_components=_COMPONENTS)
+    elif is_text:
+        description, search, learner = "linear", LinearSVCCV(), LinearSVC(probability=True)
+    else:
+        learner = SVC(probability=True) if exact else LowRankSVC(n_components=_COMPONENTS, probability=True)
+        search = SVCCV()
+    seconds, rows = task.seconds_left() / 2, _sample(task)
+    search.set_params(search="adaptive", refit=False, n_jobs=task.n_jobs, max_time=as_max_time(seconds))
+    if task.classify:
+        search.set_params(class_weight=task.class_weight)
+    weights = task.weights[rows] if (task.weights != 1).any() else None
+    search.fit(points[rows], task.y[rows], weights, progress=task.report)
+    return Choice(description, preparation, points, learner.set_params(**search.best_params_))
+
+
+def _sample(task: Task) -> Indices:
+    """In a random order, since the search's folds are runs of rows. Every class is in it."""
+    order = np.random.default_rng(task.seed).permutation(len(task.y))
+    firsts = order[np.unique(task.y[order], return_index=True)[1]] if task.classify else order[:0]
+    return np.append(order[:_MOST_SEARCHED_ROWS], np.setdiff1d(firsts, order[:_MOST_SEARCHED_ROWS]))
+
+
+def as_max_time(seconds: float) -> float | None:
+    return None if seconds == np.inf else max(seconds, 0.0)

@@ -1,0 +1,183 @@
+"""`AutoSVC` and `AutoSVR`, on data whose truth is known."""
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pyarrow as pa
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy import sparse, special
+from sklearn.datasets import load_digits
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.metrics import log_loss, roc_auc_score
+from sklearn.pipeline import make_pipeline
+from sklearn.utils.estimator_checks import check_estimator
+
+import widemargin as wm
+from widemargin import AutoSVC, AutoSVR
+from widemargin.auto.machines import methods
+from widemargin.cli import main
+
+NOISE = 0.2
+WORDS = ["the", "parcel", "came", "late", "early", "box", "was", "very", "quite", "and", "driver", "door"]
+
+
+def table(n, seed):
+    """A step, an interaction, a gap that tells, a day's own effect, a large category and useless columns."""
+    rng, effects = np.random.default_rng(seed), np.random.default_rng(0).normal(size=100)
+    day, shop, colour = rng.integers(30, size=n), rng.integers(100, size=n), rng.choice(["red", "blue"], n)
+    frame = pd.DataFrame({"price": rng.lognormal(size=n), "size": rng.normal(size=n), "colour": colour})
+    frame["age"] = np.where(rng.random(n) < 0.2, np.nan, rng.uniform(18, 80, n))
+    frame["day"] = pd.Timestamp("2024-01-01") + pd.to_timedelta(day, "D")
+    frame["shop"] = pd.Categorical([f"shop {k}" for k in shop])
+    frame[["useless", "constant"]] = np.c_[rng.normal(size=n), np.ones(n)]
+    truth = 2.0 * (frame.price > 1) + frame["size"] * np.where(colour == "red", 1, -1) + frame.age.isna()
+    return frame, truth.to_numpy() + 0.5 * effects[day] + 0.4 * effects[shop] - 1.2, rng
+
+
+@pytest.fixture(scope="module")
+def regressor():
+    frame, truth, rng = table(1500, 1)
+    frame.loc[0, "price"] = 1e12
+    return AutoSVR().fit(frame, 1000 * (truth + NOISE * rng.normal(size=len(truth))))
+
+
+def test_a_table_is_learnt_far_better_than_by_a_tuned_gaussian(regressor):
+    frame, truth, _ = table(1000, 2)
+    assert regressor.method_ == "learnt kernel"
+    assert regressor.certificate_.converged.all()
+    plain = make_pipeline(wm.io.Preprocessor(), wm.SVRCV(search="adaptive")).fit(*table(1500, 1)[:2])
+    assert np.std(regressor.predict(frame) / 1000 - truth) < 0.7 * np.std(plain.predict(frame) - truth)
+
+
+def test_importances_belong_to_the_user_s_columns(regressor):
+    shares = dict(zip(regressor.feature_names_in_, regressor.feature_importances_, strict=True))
+    assert sum(shares.values()) == pytest.approx(1)
+    assert shares.pop("constant") == 0
+    assert shares.pop("useless") < 0.3 * min(shares.values())
+
+
+def test_any_frame_a_file_and_an_export_give_the_same_answers(regressor, tmp_path, capsys):
+    frame, _, _ = table(50, 3)
+    expected = regressor.predict(frame)
+    assert_allclose(regressor.predict(pl.from_pandas(frame[frame.columns[::-1]])), expected)
+    wm.save(regressor, tmp_path / "model.wm")
+    assert_array_equal(wm.load(tmp_path / "model.wm").predict(frame), expected)
+    frame.to_csv(tmp_path / "new.csv", index=False)
+    for command in ["predict", str(tmp_path / "new.csv"), "--output", str(tmp_path / "out.csv")], ["inspect"]:
+        with pytest.raises(SystemExit) as stop:
+            main([command[0], str(tmp_path / "model.wm"), *command[1:]])
+        assert not stop.value.code
+    assert_allclose(np.loadtxt(tmp_path / "out.csv"), expected, rtol=1e-5)
+    graph = wm.io.to_onnx(regressor, dtype=np.float64).SerializeToString()
+    cells = frame.astype(dict.fromkeys(["day", "colour", "shop"], str))
+    session = pytest.importorskip("onnxruntime").InferenceSession(graph)
+    found = session.run(None, {each.name: cells[[each.name]].to_numpy() for each in session.get_inputs()})
+    assert_allclose(found[0], expected, atol=2)
+
+
+def test_the_learnt_kernel_serves_other_learners_and_the_model_compresses(regressor):
+    (frame, truth, _), (preparation, learner) = table(600, 4), regressor.pipeline_
+    points = preparation.transform(frame)
+    other = wm.LeastSquaresRegressor(10, kernel=learner.kernel).fit(points[:500], truth[:500])
+    assert other.score(points[500:], truth[500:]) > 0.85
+    assert wm.compress(regressor, frame, 300).score(frame, 1000 * truth) > 0.9
+
+
+@pytest.mark.parametrize("offset", [0, -8], ids=["balanced", "rare"])
+def test_probabilities_come_near_the_true_ones(offset):
+    (frame, truth, rng), (new, new_truth, _) = table(2000, 5), table(20_000, 6)
+    y, y_new = (rng.random(len(each)) < special.expit(2 * each + offset) for each in (truth, new_truth))
+    chances = AutoSVC().fit(frame, y).predict_proba(new)[:, 1]
+    best, base = (
+        log_loss(y_new, each) for each in (special.expit(2 * new_truth + offset), 0 * chances + y.mean())
+    )
+    assert log_loss(y_new, chances) < best + 0.4 * (base - best)
+    assert roc_auc_score(y_new, chances) > roc_auc_score(y_new, new_truth) - 0.05
+    assert chances.mean() == pytest.approx(y_new.mean(), rel=0.2)
+
+
+@pytest.mark.parametrize("form", [pd.DataFrame, pl.from_pandas, pa.table])
+def test_threads_and_rows_without_weight_never_change_the_model(form):
+    frame, truth, _ = table(330, 7)
+    one = AutoSVC(n_jobs=1).fit(frame[:300], truth[:300] > 0)
+    two = AutoSVC(n_jobs=2).fit(form(frame), truth > 0, np.arange(330) < 300)
+    assert_array_equal(one.predict_proba(frame), two.predict_proba(frame))
+
+
+def test_class_weights_move_the_boundary():
+    frame, truth, rng = table(200, 8)
+    y = np.where(truth + 2 * rng.normal(size=200) > 3, "rare", "usual")
+    plain, balanced = (AutoSVC(class_weight=each).fit(frame, y).predict(frame) for each in (None, "balanced"))
+    assert (balanced == "rare").sum() > 1.3 * (plain == "rare").sum()
+
+
+@pytest.mark.parametrize(("n", "width", "classes"), [(20, 1, 2), (4, 3, 2), (500, 2, 100)])
+def test_few_rows_one_column_and_many_classes(n, width, classes):
+    rng, y = np.random.default_rng(0), np.arange(n) % classes
+    centres = np.resize(np.c_[np.arange(classes) % 10, np.arange(classes) // 10].T, (width, classes)).T
+    X, new = centres[y] + 0.05 * rng.normal(size=(2, n, width))
+    assert AutoSVC().fit(X, y).score(new, y) > 0.9
+
+
+def test_constant_columns_give_the_base_rate_and_a_constant_target_itself():
+    X, y = np.ones((40, 2)), np.arange(40) % 4 == 0
+    assert_allclose(AutoSVC().fit(X, y).predict_proba(X[:1]), [[0.75, 0.25]], atol=1e-3)
+    assert_allclose(AutoSVR().fit(np.arange(80).reshape(40, 2), np.full(40, 7.0)).predict(X[:1]), 7)
+
+
+def test_a_wild_target_spoils_nothing():
+    X = np.random.default_rng(0).uniform(0, 6, (400, 2))
+    y = np.r_[1e9, np.sin(X[1:200, 0])]
+    assert AutoSVR().fit(X[:200], y).score(X[200:], np.sin(X[200:, 0])) > 0.95
+
+
+@pytest.mark.parametrize(("columns", "method"), [(["note"], "linear"), (["note", "size"], "learnt kernel")])
+def test_free_text_is_used(columns, method):
+    rng = np.random.default_rng(0)
+    frame = pd.DataFrame(
+        {"note": [" ".join(rng.choice(WORDS, 7)) for _ in range(700)], "size": rng.random(700)}
+    )
+    y = frame.note.str.contains("late") & (frame["size"] > 0.3 * (len(columns) > 1))
+    model = AutoSVC().fit(frame[columns][:500], y[:500])
+    assert model.method_ == method
+    assert model.score(frame[columns][500:], y[500:]) > 0.93
+
+
+@pytest.mark.parametrize("form", [np.asarray, sparse.csr_array])
+def test_pixels_get_a_tuned_gaussian(form):
+    X, y = load_digits(return_X_y=True)
+    X = form(X.repeat(2, axis=1))
+    model, search = AutoSVC().fit(X[:700], y[:700]), wm.SVCCV().fit(X[:700], y[:700])
+    assert model.method_ == "Gaussian kernel"
+    assert model.score(X[700:], y[700:]) > search.score(X[700:], y[700:]) - 0.01
+    assert_array_equal(model.predict_proba(X).argmax(axis=1), model.predict(X))
+    assert model.feature_importances_[0] == 0 < model.feature_importances_[40]
+
+
+@pytest.mark.parametrize("kind", [AutoSVC, AutoSVR])
+def test_a_large_table_gets_a_low_rank(kind, monkeypatch):
+    monkeypatch.setattr(methods, "_MOST_EXACT_ROWS_OF_TABLE", 500)
+    monkeypatch.setattr(methods, "_COMPONENTS", 150)
+    frame, truth, _ = table(2000, 9)
+    y = truth > 0 if kind is AutoSVC else truth
+    model = kind().fit(frame[:1200], y[:1200])
+    assert model.method_ == "learnt kernel, low rank"
+    assert model.score(frame[1200:], y[1200:]) > 0.85
+
+
+def test_a_fit_without_time_says_so_and_still_predicts():
+    frame, truth, _ = table(300, 10)
+    with pytest.warns(ConvergenceWarning) as caught:
+        model = AutoSVR(max_time=0).fit(frame, truth)
+    assert "0% of its usual steps" in str(caught[0].message)
+    assert np.isfinite(model.predict(frame)).all()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", [AutoSVC, AutoSVR])
+def test_scikit_learn_s_checks(kind):
+    reason = "Batches are drawn at random, and a row that is repeated is drawn twice."
+    failing = {f"check_sample_weight_equivalence_on_{form}_data": reason for form in ("dense", "sparse")}
+    results = check_estimator(kind(), expected_failed_checks=failing, on_fail=None, on_skip=None)
+    assert [(each["check_name"], each["exception"]) for each in results if each["status"] == "failed"] == []
