@@ -48,6 +48,9 @@ def calls():
         "Points": (lambda *parts: core.Points(*parts).squared_norms(None, 1), values, columns, starts, D),
         "squared_norms": (points.squared_norms, v(D), 1),
         "absolute_sums": (core.absolute_sums, points, v(D), 1),
+        "count_votes": (core.count_votes, Free(np.zeros((1, 3, N), np.int32)), v(3 * N)),
+        "sum_scores": (core.sum_scores, np.zeros((1, 3, N)), v(3 * N)),
+        "find_worst_scores": (core.find_worst_scores, np.zeros((1, 3, N)), v(3 * N)),
         "store_block": (core.store_block, Roomy(np.eye(N)), 0, ids[:D], points, 1),
         "mirror_rows": (core.mirror_rows, Roomy(np.eye(N)), 1, Free(ids), 1),
         "test_mercer": (core.test_mercer, np.eye(N), 1e-6),
@@ -274,7 +277,7 @@ def test_a_qp_named_twice_or_a_set_out_of_order_is_refused():
         native.core().gradient_at(state, one, np.array([0, 2]), np.array([1, 0]))
 
 
-@pytest.mark.parametrize("kinds", [[], [5], [3, 3], [3, 6, 3], [13], [np.nan]], ids=str)
+@pytest.mark.parametrize("kinds", [[], [5], [3, 3], [3, 6, 3], [14], [np.nan]], ids=str)
 def test_a_malformed_kernel_is_refused(kinds):
     with pytest.raises(ValueError, match="kernel"):
         calls()["set_kernel64"][0](np.array([[kind, 1.0, 0, 0, -1] for kind in kinds]))
