@@ -115,6 +115,8 @@ class RoundedPoints(Float32):
     def _allows(self, one: Indices, typical: float, measures: Measures) -> bool:
         """Whether the true violation is small enough, and the gap accurate enough."""
         target, violation = self._status.target[one], self._status.violation[one]
-        spare = super().goal(one, target) - np.minimum(violation, self.goal(one, target))
+        # A QP that goes on is likely to end at half its goal, where its working sets do.
+        goal = self.goal(one, target)
+        spare = super().goal(one, target) - np.where(violation > goal, goal / 2, violation)
         accuracy = min(GAP_ACCURACY, self._problem.budget.tol) * abs(measures.gap - measures.objective)
         return bool(self._errors[one] <= spare and gap_error(typical, measures, violation) <= accuracy)
