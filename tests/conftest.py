@@ -50,6 +50,7 @@ def level(request, monkeypatch):
 def rounding(level, monkeypatch):
     """Rounds wide points to 16 and 8 bits under each instruction set, also where that is no quicker."""
     monkeypatch.setattr(native.core(), "rounding_pays", lambda bits: True)
+    monkeypatch.setattr("widemargin.engines.cpu.layouts._FEWEST_FEATURES_TO_ROUND", {16: 128, 8: 128})
 
 
 def pytest_make_parametrize_id(val, argname):

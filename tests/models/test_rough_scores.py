@@ -12,6 +12,11 @@ from widemargin.models import rules
 WIDTH = 160
 
 
+@pytest.fixture(autouse=True)
+def small_batches(monkeypatch):
+    monkeypatch.setattr("widemargin.models.model._FEWEST_POINTS_FOR_ROUGH", 256)
+
+
 def embeddings(n, classes=2, seed=0):
     rng, fixed = np.random.default_rng(seed), np.random.default_rng(99)
     factors = rng.normal(size=(n, 12))

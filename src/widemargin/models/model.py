@@ -23,7 +23,7 @@ SCORES_AT_ONCE = 1 << 22
 # However many functions there are, this many points are scored together, since each call has a fixed cost.
 _FEWEST_POINTS_AT_ONCE = 64
 # For fewer points, packing the support vectors a second time would cost more than rough scores save.
-_FEWEST_POINTS_FOR_ROUGH = 256
+_FEWEST_POINTS_FOR_ROUGH = 1000
 # Fewer points are repeated, since the way to score a handful would pack the support vectors yet again.
 _FEWEST_POINTS_IN_A_BATCH = 16
 

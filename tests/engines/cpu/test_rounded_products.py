@@ -72,7 +72,8 @@ def test_eight_bits_have_the_errors_of_independent_roundings(rounding, data, d):
     variances = sums.spreads + np.outer(lengths, sums.steps) ** 2 / 12
     ratios = (sums.scores - X.astype(np.float64) @ X.T) / np.sqrt(variances + 1e-300)
     assert np.abs(ratios).max() < 5
-    assert np.sqrt(np.mean(ratios**2)) < 1.1
+    # Queries share their dither, so along a single direction they all have about the same error.
+    assert np.sqrt(np.mean(ratios**2)) < 1.1 or data in ("constant", "one long run", "one huge feature")
 
 
 @pytest.mark.parametrize("bits", [16, 8])
@@ -84,7 +85,7 @@ def test_a_rounded_product_depends_on_no_other_query_nor_on_the_threads(rounding
 
 
 def test_points_are_rounded_only_where_that_pays(monkeypatch):
-    X, _ = points("normal", 700, 150)
+    X, _ = points("normal", 700, 300)
     monkeypatch.setattr(native.core(), "rounding_pays", lambda bits: True)
     for rows, tol, rounds in (
         (X, 1e-3, True),
@@ -92,7 +93,7 @@ def test_points_are_rounded_only_where_that_pays(monkeypatch):
         (X.round(), 1e-3, False),
         (X, 0, False),
     ):
-        engine = make_engine(rows, Gaussian(0.01), tol=tol)
+        engine = make_engine(rows, Gaussian(0.003), tol=tol)
         engine.round_points(True)
         assert engine.rounds_points == rounds
 

@@ -10,6 +10,8 @@ from widemargin import SVC, SVR, NuSVC, OneClassSVM
 from widemargin.engines.cpu.engine import NativeEngine, NativeState
 from widemargin.solvers.dual import rounded_points, shrinking
 
+MOST_ERROR_IF_WHOLE = rounded_points._MOST_FLOAT32_ERROR_IF_WHOLE
+
 
 def embeddings(model, n=1000, d=130, classes=2):
     rng = np.random.default_rng(0)
@@ -29,6 +31,7 @@ def events(rounding, monkeypatch):
         return opening(engine, *arguments)
 
     monkeypatch.setattr(rounded_points, "_FEWEST_VARIABLES", 600)
+    monkeypatch.setattr(rounded_points, "_MOST_FLOAT32_ERROR_IF_WHOLE", np.inf)
     monkeypatch.setattr(NativeEngine, "open", opened)
     monkeypatch.setattr(NativeState, "shift_gradient", lambda *args: seen.append("correct") or shift(*args))
     return seen
@@ -49,6 +52,15 @@ def test_each_formulation_is_solved_on_rounded_points(events, model):
     X, y = embeddings(model)
     assert_solved(clone(model).fit(X, y), X, y)
     assert set(events) - {"correct"} == {"rounded"}
+
+
+@pytest.mark.parametrize(("C", "points"), [(1, "rounded"), (100, "true")])
+def test_a_qp_that_may_become_whole_is_rounded_only_if_it_will_need_no_correction(
+    events, monkeypatch, C, points
+):
+    monkeypatch.setattr(rounded_points, "_MOST_FLOAT32_ERROR_IF_WHOLE", MOST_ERROR_IF_WHOLE)
+    SVC(C=C).fit(*embeddings(SVC()))
+    assert events == [points]
 
 
 def test_small_errors_need_no_correction(events):

@@ -35,3 +35,15 @@ def test_a_qp_becomes_one_working_set_only_if_it_has_many_support_vectors(apart,
     model = SVC(cache_size=500).fit(X, y)
     assert (sizes[1] == 2000) == (max(sizes) == 2000) == whole
     assert_allclose(model.decision_function(X), svm.SVC().fit(X, y).decision_function(X), atol=5e-3)
+
+
+@pytest.mark.parametrize(("apart", "whole"), [(0.1, 6), (0.4, 1)])
+def test_pairs_that_look_noisy_become_whole_only_if_the_first_of_them_is(apart, whole, monkeypatch):
+    random, sizes, solve = np.random.default_rng(0), [], Methods.solve
+    y = np.arange(3200) % 4
+    X = random.normal(size=(3200, 100)) + apart * random.normal(size=(4, 100))[y]
+    monkeypatch.setattr(Methods, "solve", lambda *given: sizes.extend(given[2].sizes) or solve(*given))
+    model = SVC(cache_size=500, decision_function_shape="ovo").fit(X, y)
+    assert sizes.count(1600) == whole
+    expected = svm.SVC(decision_function_shape="ovo").fit(X, y).decision_function(X[:200])
+    assert_allclose(model.decision_function(X[:200]), expected, atol=5e-3)

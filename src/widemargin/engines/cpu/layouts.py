@@ -46,8 +46,8 @@ _FEW_NONZEROS = 16
 # Distances lose their digits far from the origin. Data whose centre's squared norm is this many times its
 # variance is therefore centred, even if that makes it dense.
 _FAR_CENTRE_RATIO = 16
-# With fewer features, rounding them saves less than it costs to make up for the errors.
-_FEWEST_FEATURES_TO_ROUND = 128
+# With fewer features, rounding them to so many bits saves less than it costs to make up for the errors.
+_FEWEST_FEATURES_TO_ROUND = {16: 256, 8: 128}
 # The time of a product of rounded points, as a share of float32's, by their bits.
 _ROUNDED_WORK = {16: 0.65, 8: 0.35}
 # What one feature costs in each sum, in multiplications. The χ² sum is dearest because it divides.
@@ -186,7 +186,7 @@ def integer_layout(X: Matrix, points: Any, real: Layout, threads: int) -> Layout
 def rounded_layout(exact: Layout, kernel: Kernel, bits: int) -> Layout | None:
     """The same points rounded to 16 or 8 bits, if that is much quicker on this CPU."""
     real = exact.kind == "dense" and exact.encoding == "real" and kernel._of_dots
-    wide = _FEWEST_FEATURES_TO_ROUND <= exact.work <= _MOST_FEATURES_FOR_BYTES
+    wide = _FEWEST_FEATURES_TO_ROUND[bits] <= exact.work <= _MOST_FEATURES_FOR_BYTES
     if not (real and wide and native.core().rounding_pays(bits)):
         return None
     return replace(exact, work=exact.work * _ROUNDED_WORK[bits], encoding=f"rounded{bits}")

@@ -269,11 +269,11 @@ private:
     }
 
     // K is symmetric, so a column that has cached rows of its own already has its values with the new rows. In nanoseconds,
-    // multiplying a word of two points takes about a fortieth, copying such a value one, and moving a computed value to its
+    // multiplying a word of two points takes about a fortieth, copying such a value two, and moving a computed value to its
     // place a half. Taking a column out of its pack costs as much as multiplying it by 16 rows.
     bool mirroring_pays(int64_t rows, int64_t known, int64_t unknown) const {
         const double value = tiles.layout->words / 40.0;
-        return known * (value - 1) > unknown * (0.5 + 16 * value / rows);
+        return known * (value - 2) > unknown * (0.5 + 16 * value / rows);
     }
 
     void find_homes(std::vector<Job>& jobs) const {

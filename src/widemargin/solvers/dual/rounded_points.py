@@ -21,14 +21,17 @@ from widemargin.solvers.dual.stopping import GAP_ACCURACY
 
 # In smaller QPs, checking and correcting the gradient costs more than rounding saves.
 _FEWEST_VARIABLES = 2000
+# A QP that becomes one working set would compute its whole matrix again after a correction. None is likely
+# if float32's error would be under this share of the tolerance, even with every variable at its bound.
+_MOST_FLOAT32_ERROR_IF_WHOLE = 1 / 64
 # The errors' root mean square is measured on this many evenly spaced variables.
 _PROBED_VARIABLES = 40
 # The largest coefficients are probed too, since nearly equal points have large ones, and large errors.
 _PROBED_LARGEST = 8
 # A violation is the difference of two entries, each of which may be off by four times the root mean square.
 _VIOLATION_ERROR_IN_RMS = 8.0
-# This share of the tolerance is left for those errors.
-_ERROR_SHARE_OF_GOAL = 0.5
+# These shares of the tolerance are left for those errors, before a correction and after one.
+_ERROR_SHARE, _ERROR_SHARE_ONCE_CORRECTED = 0.5, 0.2
 # Scores are about 1 at the margin. If errors may be larger than this, most variables would need correcting.
 _MOST_REACH = 0.5
 # The reach is some hundred times the typical error, so beyond this many times the tolerance, that is likely
@@ -40,10 +43,15 @@ _MOST_CORRECTIONS = 4
 
 def suits_rounded_points(problem: DualProblem) -> bool:
     """Not if later QPs share the values, which then cost little, or if there may be no time to check."""
-    qps, budget = problem.qps, problem.budget
-    long = len(qps.linear) >= _FEWEST_VARIABLES * len(qps.segments)
+    qps, engine, budget = problem.qps, problem.engine, problem.budget
+    size = len(qps.linear) / len(qps.segments)
     plain = problem.functions == 1 and not qps.homogeneous
-    return long and plain and not budget.again and budget.seconds == math.inf
+    if not (size >= _FEWEST_VARIABLES and plain and not budget.again and budget.seconds == math.inf):
+        return False
+    if size > engine.strategy.whole_if_noisy:
+        return True
+    largest = max(qps.upper.max(), -qps.lower.min()) * engine.diagonal().max()
+    return bool(engine.rounding * largest * math.sqrt(size) <= _MOST_FLOAT32_ERROR_IF_WHOLE * budget.tol)
 
 
 class RoundedPoints(Float32):
@@ -54,7 +62,11 @@ class RoundedPoints(Float32):
         self._corrected = np.zeros(len(problem.qps.linear), dtype=bool)
 
     def goal(self, which: Indices, wanted: Floats) -> Floats:
-        return super().goal(which, wanted) * (1 - _ERROR_SHARE_OF_GOAL)
+        share = np.where(self._corrections[which], _ERROR_SHARE_ONCE_CORRECTED, _ERROR_SHARE)
+        return np.asarray(super().goal(which, wanted) * (1 - share))
+
+    def inner_goal(self, which: Indices, wanted: Floats) -> Floats:
+        return self.goal(which, wanted) / 2
 
     def error(self, which: Indices) -> Floats:
         return np.asarray(super().error(which) + self._errors[which])

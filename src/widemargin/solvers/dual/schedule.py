@@ -19,6 +19,7 @@ from widemargin.engines.strategy import (
 )
 from widemargin.problems.budget import GAP_FACTOR
 from widemargin.solvers.dual.problem import DualProblem
+from widemargin.solvers.dual.scout import Scout
 from widemargin.solvers.dual.shrinking import Shrinking
 from widemargin.solvers.dual.status import Status
 from widemargin.solvers.dual.stopping import StoppingRule
@@ -82,6 +83,10 @@ class Schedule:
         self._room = min(0.8 * state.room(), np.inf if self._reused else MOST_VALUES_PER_WAVE)
 
     @cached_property
+    def _scout(self) -> Scout:
+        return Scout(self._sizes)
+
+    @cached_property
     def shrinking(self) -> Shrinking:
         levels = min(self._state.levels, self._strategy.levels) if self._budget.shrinking else 0
         return Shrinking(self._state, self._strategy, levels, self._sizes, self._sides, self._room)
@@ -95,7 +100,7 @@ class Schedule:
         if self._all_whole:
             return self._state.select(running, self._sizes[running], self._sizes[running])
         while True:
-            which, violators, free = self._admit(self.shrinking.ready(running))
+            which, violators, free = self._admit(self._scout.ready(self.shrinking.ready(running)))
             selection = self._state.select(which, violators, free)
             violation, self._free[which] = self._problem.violation(selection), selection.free
             goal, halted = self._rule.goal(which), self._rule.halted(which)
@@ -171,10 +176,11 @@ class Schedule:
             crawling = sets.which[self._status.steps[sets.which] > CRAWLING_STEPS_PER_VARIABLE * sizes]
             self._crawling[crawling] = True
             self.whole[crawling] |= self._sizes[crawling] <= self._most
-            # Rows that serve other QPs too, as those of three classes or more do, are worth their cost.
-            if not self._reused and len(self._sizes) == 1:
+            if not self._reused:  # rows that serve other QPs too are worth their cost
                 noisy = self._strategy.becomes_whole(sizes, arrivals / self._admitted[sets.which])
-                self.whole[sets.which] |= noisy & (sizes <= self._most)
+                self.whole |= self._scout.whole(
+                    sets.which, noisy & (sizes <= self._most), self._status.support
+                )
 
     def _admit(self, running: Indices) -> tuple[Indices, Indices, Indices]:
         """The QPs whose rows fit the cache together, and their quotas of bound and free variables."""
