@@ -270,6 +270,12 @@ def test_json_keys_may_be_absent_or_come_late(read, shrink_batches):
     assert repr(data.X[-2:].tolist()) == repr([[1.0, None], [np.nan, "true"]])
 
 
+def test_a_key_that_the_first_row_omits_is_not_the_label(read):
+    data = read('{"a": 1, "y": "p"}\n{"a": 2, "b": 5, "y": "q"}\n{"a": 3, "b": 6, "y": "p"}\n')
+    assert (data.feature_names, data.y.tolist()) == (["a", "b"], ["p", "q", "p"])
+    assert read('{"a": 1}\n{"a": 2, "y": "q"}\n{"a": 3}\n').y.tolist() == ["q"]
+
+
 def test_a_sheet_is_chosen_by_name_or_number(read):
     book = openpyxl.Workbook()
     book.create_sheet("Read me").append(["Weighed in May"])

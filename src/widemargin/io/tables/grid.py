@@ -89,7 +89,7 @@ class Column:
     def numbers(self) -> tuple[Any, int]:
         """The values, and the signs that say whether they can be used."""
         if self.is_text:
-            return parse_numbers([self])[0]
+            return _parsed([self])[0]
         if not self.is_numeric or self.fault:
             return np.nan, _WORDS
         values = self.array.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
@@ -214,8 +214,14 @@ def blanked(column: Any, gaps: Sequence[str]) -> Any:
     return pc.if_else(is_gap, None, column) if is_gap.true_count else column
 
 
-def parse_numbers(columns: Sequence[Column]) -> list[tuple[Floats, int]]:
-    """`Column.numbers` for columns of text. One call serves all, as each has to wait for Python's lock."""
+def parse_together(columns: Sequence[Column]) -> None:
+    """Find `Column.numbers` for columns of text in one call, since each has to wait for Python's lock."""
+    if unread := [column for column in columns if "numbers" not in vars(column)]:
+        for column, numbers in zip(unread, _parsed(unread), strict=True):
+            column.numbers = numbers
+
+
+def _parsed(columns: Sequence[Column]) -> list[tuple[Floats, int]]:
     texts, values = [], np.empty((len(columns), len(columns[0].array)))
     for text in (column.text for column in columns):
         _, offsets, content = text.buffers()

@@ -79,7 +79,7 @@ class Head:
             self.names.insert(0, "")
             if start < len(lines) and rows[start][0] != "1":
                 self.notes.append(f"The header on line {self.line} is one name short, so column 1 has none.")
-        self.names, prefixed = orange.kinds_in_names(self.names, hints.names)
+        self.names, prefixed = orange.kinds_in_names(self.names, set(hints.names))
         self.kinds = {j: kind for j, kind in (prefixed | self.kinds).items() if j < len(self.names)}
 
     def _split(self, header: bool | None) -> tuple[int | None, int]:

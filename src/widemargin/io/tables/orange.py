@@ -1,7 +1,7 @@
 """The headers in which Orange declares each column's type and use."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 
 GAPS = ("?", ".", "~", "NA", "nan")
 # A "time" may be a date, a time of day or a number, so its cells decide.
@@ -25,7 +25,7 @@ def kinds_in_rows(types: Sequence[str], flags: Sequence[str]) -> dict[int, str |
     return kinds | {j: _USES[word] for j, word in uses.items()} if is_orange else {}
 
 
-def kinds_in_names(names: Sequence[str], known: Collection[str]) -> tuple[list[str], dict[int, str | None]]:
+def kinds_in_names(names: Sequence[str], known: set[str]) -> tuple[list[str], dict[int, str | None]]:
     """The names without prefixes, as in ``cD#species``, and what those declare. A ``known`` name has none."""
     found = {j: m for j, name in enumerate(names) if name not in known and (m := _PREFIX.fullmatch(name))}
     # One letter before one name is more likely a word, as in "C# skills".

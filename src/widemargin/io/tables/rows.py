@@ -12,7 +12,7 @@ import pyarrow.compute as pc
 from widemargin._arrays import Flags, Indices
 from widemargin.io.phrases import counted, quote
 from widemargin.io.tables import cells, orange
-from widemargin.io.tables.grid import TEXT, Column, Grid, blanked
+from widemargin.io.tables.grid import TEXT, Column, Grid, blanked, parse_together
 from widemargin.io.tables.header import Head, Hints
 
 # The header is judged from this many first rows, and the footer from this many last ones.
@@ -94,6 +94,7 @@ def find_table(
             grid.labels.extend([j] * (kind == "label"))
         for column, name in zip(grid.columns, head.names, strict=True):
             column.name, column.typed = name, not separator
+        parse_together(grid.columns)
         yield grid
     if head is None:
         raise ValueError(f"{source} is empty.")

@@ -15,7 +15,7 @@ import pyarrow.csv
 
 from widemargin.io.streams import Input, count_lines, read_text
 from widemargin.io.tables import cells
-from widemargin.io.tables.grid import TEXT, Column, Grid, parse_numbers
+from widemargin.io.tables.grid import TEXT, Column, Grid, parse_together
 from widemargin.io.tables.header import Hints
 from widemargin.io.tables.rows import Rows, find_table
 from widemargin.native.parallel import in_threads
@@ -140,8 +140,7 @@ def split(source: str, separator: str, width: int, block: tuple[int, bytes]) -> 
     """The rows of a block of text, grouped by their width, which for most is ``width``."""
     line, text = block
     columns, others = _cells(text, separator, width if width <= _MOST_COLUMNS else 1)
-    for column, numbers in zip(columns, parse_numbers(columns), strict=True):
-        column.numbers = numbers
+    parse_together(columns)
     heights = np.ones(len(columns[0].array) + len(others), np.int64)
     usual = np.ones(len(heights), bool)
     by_width: dict[int, list[Any]] = {}

@@ -41,6 +41,11 @@ def read_json_lines(file: Input, choices: Choices, hints: Hints) -> Iterator[typ
                     "data as LIBSVM text."
                 )
             keys = {key: None for key in keys if key in names or cells.fold_name(key) in wanted}
+        if keys and not names:
+            # A key that the first rows omit must not take the last place, which is the label's.
+            newest = next(reversed(keys))
+            last = next(next(reversed(record)) for record in records.values() if newest in record)
+            keys[last] = keys.pop(last, None)
         names = keys
         columns = ((name, _column([record.get(name) for record in records.values()])) for name in names)
         yield np.array(list(records)), columns
