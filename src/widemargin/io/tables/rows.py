@@ -105,8 +105,8 @@ def find_table(
 def of_width(groups: list[Rows], width: int, source: str, expected: str, separator: str) -> Rows:
     """The rows in order, with ``width`` cells each. Empty cells beyond those are dropped."""
     groups = [rows for rows in groups if len(rows.lines)]
-    misfits = [rows.where(~rows.are_blank(width) | (len(rows.columns) < width)) for rows in groups]
-    if found := [row for rows in misfits if len(rows.lines) for row in rows.listed(slice(1))]:
+    misfits = [(rows, ~rows.are_blank(width) | (len(rows.columns) < width)) for rows in groups]
+    if found := [rows.where(odd).listed(slice(1))[0] for rows, odd in misfits if odd.any()]:
         line, row = min(found)
         raise ValueError(
             f"{source}, line {line}: the row has {counted(len(row), 'cell')}, and {expected} {width}. "
