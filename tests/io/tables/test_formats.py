@@ -270,6 +270,12 @@ def test_json_keys_may_be_absent_or_come_late(read, shrink_batches):
     assert repr(data.X[-2:].tolist()) == repr([[1.0, None], [np.nan, "true"]])
 
 
+def test_a_late_list_among_numbers_is_no_gap(read, shrink_batches):
+    shrink_batches()
+    rows = '{"a": 1, "b": 1, "y": 0}\n{"a": 2, "b": 2, "y": 1}\n' * 100 + '{"a": ["p"], "b": 3, "y": 1}\n'
+    assert read(rows).notes == ['Left out column "a": it holds neither numbers, text nor vectors.']
+
+
 def test_a_key_that_the_first_row_omits_is_not_the_label(read):
     data = read('{"a": 1, "y": "p"}\n{"a": 2, "b": 5, "y": "q"}\n{"a": 3, "b": 6, "y": "p"}\n')
     assert (data.feature_names, data.y.tolist()) == (["a", "b"], ["p", "q", "p"])

@@ -88,10 +88,10 @@ class Column:
     @cached_property
     def numbers(self) -> tuple[Any, int]:
         """The values, and the signs that say whether they can be used."""
+        if self.fault or not (self.is_text or self.is_numeric):
+            return np.nan, _WORDS
         if self.is_text:
             return _parsed([self])[0]
-        if not self.is_numeric or self.fault:
-            return np.nan, _WORDS
         values = self.array.to_numpy(zero_copy_only=False).astype(np.float64, copy=False)
         return values, _WORDS * bool(np.isinf(values).any())
 
@@ -216,7 +216,7 @@ def blanked(column: Any, gaps: Sequence[str]) -> Any:
 
 def parse_together(columns: Sequence[Column]) -> None:
     """Find `Column.numbers` for columns of text in one call, since each has to wait for Python's lock."""
-    if unread := [column for column in columns if "numbers" not in vars(column)]:
+    if unread := [column for column in columns if len(column.array) and "numbers" not in vars(column)]:
         for column, numbers in zip(unread, _parsed(unread), strict=True):
             column.numbers = numbers
 

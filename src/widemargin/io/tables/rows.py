@@ -71,14 +71,10 @@ def find_table(
             width = max((len(rows.columns) for rows in block), default=1)
             if not (sample := _sample(filled, slice(min(_TOP_ROWS, 40 + _TOP_CELLS // width)))):
                 continue
-            total = sum(len(rows.lines) for rows in filled)
-            above = (
-                [sample.pop(0)[0]]
-                if _is_line_of_counts(sample[0][1], sample[-1][1], total, not later)
-                else []
-            )
+            has_counts = _is_line_of_counts(sample, sum(len(rows.lines) for rows in filled), not later)
+            above = [sample.pop(0)[0]] if has_counts else []
             head = Head(sample, hints, separator, f"{source}, {unit}")
-            start = head.start or (sample[0][0] if above else 0)
+            start = max(head.start, above[0] + 1) if above else head.start
             notes += head.notes + _skipped(unit, above + head.skipped)
             expected = f"the header on {unit} {head.line} has" if head.line else "the other rows have"
         if not later and (footer := _footer(head, _between(filled, start, stop), hints)):
@@ -88,9 +84,8 @@ def find_table(
         rows = of_width(_between(filled, start, stop), len(head.names), source, expected, separator)
         grid, count = Grid(source, rows.columns, rows.lines, unit, separator, notes), count + len(rows.lines)
         for j, kind in head.kinds.items():
-            grid.columns[j] = Column(
-                "", blanked(grid.columns[j].array, orange.GAPS), None if kind == "label" else kind
-            )
+            array = blanked(grid.columns[j].array, orange.GAPS)
+            grid.columns[j] = Column("", array, None if kind == "label" else kind)
             grid.labels.extend([j] * (kind == "label"))
         for column, name in zip(grid.columns, head.names, strict=True):
             column.name, column.typed = name, not separator
@@ -133,8 +128,9 @@ def _sample(groups: list[Rows], part: slice) -> list[tuple[int, list[str]]]:
     return [(line, list(map(cells.clean, row))) for line, row in found]
 
 
-def _is_line_of_counts(row: list[str], usual: list[str], count: int, is_whole: bool) -> bool:
+def _is_line_of_counts(sample: list[tuple[int, list[str]]], count: int, is_whole: bool) -> bool:
     """Whether the first of ``count`` rows counts the others and the columns. It may name classes too."""
+    row, usual = sample[0][1], sample[-1][1]
     if count < 4 or not re.fullmatch(rf"[0-9]{{1,12}} ({len(usual)}|{len(usual) - 1})", " ".join(row[:2])):
         return False
     words = (

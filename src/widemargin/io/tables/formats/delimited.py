@@ -190,9 +190,8 @@ def _cells(text: bytes, separator: str, width: int) -> tuple[list[Column], list[
         ),
         pa.csv.ConvertOptions(check_utf8=False, column_types=dict.fromkeys(names, TEXT)),
     )
-    return [
-        Column("", c.chunk(0) if c.num_chunks == 1 else c.combine_chunks()) for c in table.columns
-    ], others
+    arrays = (each.chunk(0) if each.num_chunks == 1 else each.combine_chunks() for each in table.columns)
+    return [Column("", array) for array in arrays], others
 
 
 def _check_quotations(rows: list[tuple[int, list[str]]], separator: str, text: bytes, source: str) -> None:
@@ -209,10 +208,6 @@ def _check_quotations(rows: list[tuple[int, list[str]]], separator: str, text: b
                 # In prose, white space follows each comma.
                 is_prose = separator == " " or (separator in ",;" and re.search(r"[,;] |,\n", cell))
                 # Two lone quotation marks, as for "ditto", close one another.
-                ends = {cell[0], cell[-1]}
-                if (
-                    position < 0
-                    or (is_rows and not is_prose)
-                    or (separator in ends and ends <= {separator, "\n"})
-                ):
+                is_ditto = {cell[0], cell[-1]} - {"\n"} == {separator}
+                if position < 0 or (is_rows and not is_prose) or is_ditto:
                     raise ValueError(f"{source}, line {line}: a quotation mark is not closed on its line.")
