@@ -118,3 +118,18 @@ def test_partial_fit_refuses_what_it_cannot_go_on_from():
     with pytest.raises(ValueError, match="average cannot change"):
         model.set_params(average=True).partial_fit(X, y)
     assert_array_equal(model.coef_, before)
+
+
+@pytest.mark.parametrize("spread", [0.6, 3.0], ids=["separable", "overlapping"])
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_several_passes_in_a_call_give_what_single_ones_do(monkeypatch, spread):
+    random, y = np.random.default_rng(0), np.arange(60) % 3
+    X = 2 * np.eye(3, 8)[y] + spread * random.normal(size=(60, 8))
+    together = Perceptron(max_iter=200).fit(X, y)
+    monkeypatch.setattr("widemargin.solvers.online.perceptron._MOST_VALUES_PER_CALL", 0)
+    singly = Perceptron(max_iter=200).fit(X, y)
+    assert 4 < singly.n_iter_ == together.n_iter_
+    assert (singly.n_iter_ < 200) == (spread < 1)
+    assert singly.n_mistakes_ == together.n_mistakes_
+    for key in ("weights", "visits"):
+        np.testing.assert_array_equal(together.state_[key], singly.state_[key])

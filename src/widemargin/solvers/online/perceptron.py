@@ -1,6 +1,7 @@
 """The perceptron's rule: where ``y f(x) ≤ 0``, add ``y φ(x)`` to the weights."""
 
 from dataclasses import dataclass, replace
+from itertools import islice
 
 import numpy as np
 
@@ -11,7 +12,10 @@ from widemargin.problems.labelled_losses import own_classes, signs_of
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
 from widemargin.solvers.bounds import Bounds, solution_from
-from widemargin.solvers.online.feature_spaces import FeatureSpace, PassBlock
+from widemargin.solvers.online.feature_spaces import FeatureSpace, InputSpace, PassBlock
+
+# A call that reads this many values takes far longer than the Python around it.
+_MOST_VALUES_PER_CALL = 1 << 17
 
 
 @dataclass(eq=False)
@@ -25,21 +29,26 @@ class PerceptronState:
     average: Floats | None
     visits: Indices
 
-    def take_pass(self, space: FeatureSpace, signs: Floats, order: Indices, problems: Indices) -> Indices:
-        """Shows the points to some of the problems. Returns how many mistakes each made."""
+    def take_passes(self, space: FeatureSpace, signs: Floats, orders: Indices, problems: Indices) -> Indices:
+        """Shows the points to some of the problems, in each row of ``orders``. An average needs one row.
+
+        Returns the mistakes of each problem in each pass. Those after its first faultless one do not count.
+        """
         loop = native.core().linear_perceptron
 
         def native_pass(problem: int, block: PassBlock, state: Floats, steps: Floats) -> None:
             loop(block.rows, block.is_gram, block.order, signs[problem, block.points], state, steps)
 
+        order = orders.ravel()
         steps = space.run(self.weights, problems, order, 1, native_pass)
-        self.visits[problems] += len(order)
+        mistakes = (steps != 0).reshape(len(problems), *orders.shape).sum(axis=2)
+        self.visits[problems] += orders.shape[1] * (1 + (mistakes[:, :-1] > 0).sum(axis=1))
         if self.average is not None:
             # The final weights held for the whole pass, but for each step at the visits before it.
             total = len(order) * (self.weights[problems] - self.average[problems])
             total -= space.combine(steps * np.arange(len(order)), order)
             self.average[problems] += total / self.visits[problems, None]
-        return np.array([np.count_nonzero(own) for own in steps])
+        return np.asarray(mistakes)
 
 
 def solve_perceptron(
@@ -51,11 +60,15 @@ def solve_perceptron(
     """
     signs = np.array([signs_of(problem, own) for own in own_classes(problem)])
     left, history, visits = np.arange(len(signs)), [], state.visits.copy()
-    for order in space.orders(budget, shuffle):
-        mistakes = state.take_pass(space, signs, order, left)
-        history.append((budget.elapsed(), sum(mistakes.tolist()), -np.inf))
-        if not len(left := left[mistakes > 0]):
-            break
+    # Python costs more than a short pass, so several go in one call. After a faultless one they do nothing.
+    several = isinstance(space, InputSpace) and state.average is None and budget.seconds == np.inf
+    most = _MOST_VALUES_PER_CALL // (space.count * space.width) if several else 1
+    orders = space.orders(budget, shuffle)
+    while len(left) and (some := list(islice(orders, max(min(len(history) // 2, most), 1)))):
+        mistakes = state.take_passes(space, signs, np.array(some), left)
+        totals, elapsed = mistakes.sum(axis=0), budget.elapsed()
+        history += [(elapsed, total, -np.inf) for total in totals[: np.count_nonzero(totals) + 1].tolist()]
+        left = left[mistakes[:, -1] > 0]
     weights = state.weights if state.average is None else state.average
     passes = (state.visits - visits) // space.count
     found = [Bounds(own, 0.0, steps=steps) for own, steps in zip(weights, passes.tolist(), strict=True)]

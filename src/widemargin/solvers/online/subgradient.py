@@ -82,8 +82,9 @@ class SubgradientState:
 
         Returns whether the point at each position violated its margin, and the pass's share in the average.
         """
-        ends = np.minimum(np.arange(batch, len(order) + batch, batch), len(order))
-        schedule = self._schedule(space.norms[order], ends, C, unseen)
+        edges = np.minimum(np.arange(0, len(order) + batch, batch), len(order))
+        ends, sizes = edges[1:], edges[1:] - edges[:-1]
+        schedule = self._schedule(space.norms[order], ends, sizes, C, unseen)
         scalars = np.column_stack([np.ones(len(signed_weights)), self.intercepts, self.squares])
         trace, start = np.empty((len(signed_weights), len(ends), 2)), self.weights.copy()
         plan = _PassPlan(signed_weights, order, batch, schedule, _INTERCEPT_STEP * intercept)
@@ -93,20 +94,20 @@ class SubgradientState:
         self.intercepts, self.squares = scalars[:, 1].copy(), scalars[:, 2:].copy()
 
         # An iterate is its scale times the start and all steps so far, so the average is a sum of those too.
-        totals = ((self.visits + np.r_[0, ends]) / (self.visits + len(order))) ** _AVERAGE_POWER
-        shares = np.diff(totals)
+        totals = ((self.visits + edges) / (self.visits + len(order))) ** _AVERAGE_POWER
+        shares = totals[1:] - totals[:-1]
         tails = (trace[:, ::-1, 0] * shares[::-1]).cumsum(axis=1)[:, ::-1]
-        stepped = space.combine(steps * tails.repeat(np.diff(ends, prepend=0), axis=1), order)
+        stepped = space.combine(steps * tails.repeat(sizes, axis=1), order)
         self.average = totals[0] * self.average + tails[:, :1] * start + stepped
         self.average_intercepts = totals[0] * self.average_intercepts + (trace[:, :, 1] * shares).sum(axis=1)
         self.visits += len(order)
         return steps != 0, 1 - totals[0]
 
-    def _schedule(self, norms: Floats, ends: Indices, C: float, unseen: bool) -> Floats:
+    def _schedule(self, norms: Floats, ends: Indices, sizes: Indices, C: float, unseen: bool) -> Floats:
         """For each batch: ``Λ`` before it, ``Λ`` after it, and the scale of the AdaGrad term."""
         seen = self.seen + ends * unseen
         norm_sums = self.norm_sum + (norms.cumsum()[ends - 1] if unseen else np.zeros(len(ends)))
-        penalties = np.r_[self.penalty, np.diff(ends, prepend=0) / seen].cumsum()
+        penalties = np.concatenate([[self.penalty], sizes / seen]).cumsum()
         self.seen, self.penalty, self.norm_sum = int(seen[-1]), float(penalties[-1]), float(norm_sums[-1])
         return np.column_stack(
             [penalties[:-1] / C, penalties[1:] / C, np.sqrt(norm_sums / seen) / _FIRST_STEP]
