@@ -46,7 +46,7 @@ class Design:
         self.core = native.core()
         if self.is_sparse:
             index = np.promote_types(X.indices.dtype, X.indptr.dtype)
-            parts = ((X.data, X.dtype), (X.indices, index), (X.indptr, index))
+            parts = ((X.data, X.data.dtype), (X.indices, index), (X.indptr, index))
             values, indices, offsets = (np.require(part, dtype, ["C", "A", "E"]) for part, dtype in parts)
             self.rows = self.core.LinearRows(values, indices, offsets, X.shape[1], self.constant)
         else:

@@ -64,3 +64,12 @@ def test_each_program_has_a_script_and_help(name, capsys):
             main(arguments)
         output = capsys.readouterr().out
         assert (stop.value.code, name in output, shown in output) == (status, True, True)
+
+
+@pytest.mark.parametrize("solver", [0, 1, 3])
+def test_a_large_sparse_file_is_trained_on_without_scipy(solver):
+    rows = (f"{k % 2} {1 + k % 2}:1 {3 + k % 700}:0.5\n" for k in range(3000))
+    _, loaded = start(f"liblinear-train -s {solver} - model", "".join(rows))
+    assert not loaded & SLOW_TO_LOAD
+    first, second = map(float, Path("model").read_text().partition("\nw\n")[2].split()[:2])
+    assert first > 0.5 > -0.5 > second

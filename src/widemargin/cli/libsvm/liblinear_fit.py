@@ -28,6 +28,8 @@ _HARMLESS_GAP = 1e-6
 _MOST_ITERATIONS = 1000
 # Beyond this, the square of the bias feature overflows in sums.
 _LARGEST_BIAS = 1e100
+# With so few stored values over all the functions, threads save less time than counting the cores takes.
+_MOST_VALUES_FOR_ONE_THREAD = 1 << 19
 
 
 @dataclass(frozen=True)
@@ -92,7 +94,10 @@ class LinearTraining(Training):
             scheme="joint" if joint else "ovr",
             own_problem_only=self.is_classifier,
         )
-        fitter = LinearFitter(X if X.shape[1] else np.zeros((len(y), 1)), n_jobs_for(X))
+        n_jobs = (
+            1 if X.size * solver.n_functions(len(labels)) <= _MOST_VALUES_FOR_ONE_THREAD else n_jobs_for(X)
+        )
+        fitter = LinearFitter(X if X.shape[1] else np.zeros((len(y), 1)), n_jobs)
         fit = fitter.solve(problem, Budget(self.tol, _MOST_ITERATIONS), start)
         _check_outcome(fit)
         coef = fit.weights if X.shape[1] else fit.weights[:, :0]

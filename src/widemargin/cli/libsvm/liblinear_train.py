@@ -50,7 +50,10 @@ def run(words: list[str]) -> None:
     training = LinearTraining(**given)
     output = None if training.n_folds or training.searches else model_path(*files)
     rows = read_rows(files[0])
-    X, y = rows.entries.dense_if_small(), training.labels_of(rows, source_name(files[0]), "-s 11")
+    X, y = (
+        rows.entries.dense_if_small(with_scipy=not output),
+        training.labels_of(rows, source_name(files[0]), "-s 11"),
+    )
     if output:
         training.fit(X, y).write(output)
     elif training.searches:

@@ -16,7 +16,7 @@ _MOST_ROWS_FOR_ONE_THREAD = 2000
 
 @dataclass(frozen=True)
 class CompressedRows:
-    """The arrays of a CSR matrix, under SciPy's names."""
+    """The arrays of a CSR matrix, under SciPy's names. Most linear fits need no more."""
 
     data: Floats
     indices: NDArray[Any]
@@ -31,6 +31,18 @@ class CompressedRows:
         rows, columns = X.nonzero()
         return CompressedRows(X[rows, columns], columns, rows.searchsorted(np.arange(len(X) + 1)), X.shape)
 
+    @property
+    def size(self) -> int:
+        return len(self.data)
+
+    def __getitem__(self, rows: Any) -> Matrix:
+        return self.tocsr()[rows]
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Floats:
+        X = np.zeros(self.shape, dtype)
+        X[self.entry_rows(), self.indices] = self.data
+        return X
+
     def entry_rows(self) -> Indices:
         """The row of each stored value."""
         return np.arange(self.shape[0]).repeat(np.diff(self.indptr))
@@ -44,13 +56,11 @@ class CompressedRows:
     def tocsr(self) -> Matrix:
         return sparse.csr_array((self.data, self.indices, self.indptr), shape=self.shape)
 
-    def dense_if_small(self) -> Matrix:
-        """An array, or else SciPy's matrix."""
-        if self.shape[0] * self.shape[1] > _MOST_CELLS_TO_DENSIFY:
-            return self.tocsr()
-        X = np.zeros(self.shape)
-        X[self.entry_rows(), self.indices] = self.data
-        return X
+    def dense_if_small(self, with_scipy: bool = True) -> Matrix:
+        """An array, or else SciPy's matrix, or these rows themselves."""
+        if self.shape[0] * self.shape[1] <= _MOST_CELLS_TO_DENSIFY:
+            return np.asarray(self)
+        return self.tocsr() if with_scipy else self
 
 
 def on_used_columns(*matrices: Matrix) -> list[Matrix]:
