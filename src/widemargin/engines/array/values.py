@@ -68,7 +68,7 @@ class FunctionValues:
         self._format = form or (X.format if sparse.issparse(X) else None)
         self._X = X.tocsr() if self._format else X
         # However few the points, a block is at most half of the matrix, which the cache may not hold.
-        self.block_rows = int(np.clip(self.n_points // 2, 1, _MOST_BLOCK_ROWS))
+        self.block_rows = min(max(self.n_points // 2, 1), _MOST_BLOCK_ROWS)
         self.block_columns = BLOCK_VALUES // _MOST_BLOCK_ROWS
         #: The type of the last values that the function returned.
         self.given_type: Any = np.float64
@@ -80,8 +80,8 @@ class FunctionValues:
 
     def check_function(self) -> None:
         """Refuse a function that takes single points, or whose values depend on the rest of their block."""
-        size = np.clip(self.n_points // _ROWS_PER_TRIED_ROW, _FEWEST_TRIED, _MOST_TRIED)
-        sample = np.unique(np.linspace(0, self.n_points - 1, size).astype(np.int64))
+        size = min(max(self.n_points // _ROWS_PER_TRIED_ROW, _FEWEST_TRIED), _MOST_TRIED, self.n_points)
+        sample = np.arange(size) * (self.n_points - 1) // max(size - 1, 1)
         try:
             whole = self.call(self.rows(sample), self.rows(sample))
             parts = [self.call(self.rows(sample[:down]), self.rows(sample[-down - 1 :])) for down in (1, 3)]

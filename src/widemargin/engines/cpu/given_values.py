@@ -43,6 +43,9 @@ _POINTS_PER_FEATURE_FOR_BATCHES = 20
 _FEWEST_POINTS_FOR_BATCHES = 2500
 # Each call of the function has a fixed cost, so a small matrix is asked for whole, without using symmetry.
 _MOST_POINTS_IN_ONE_CALL = 512
+# A function of narrow rows is quickest on blocks whose temporary arrays stay in the CPU's cache. Wider rows
+# cost more to pass to it again, so a block has this many values for each feature, down to a least size.
+_BLOCK_VALUES_PER_FEATURE, _LEAST_BLOCK_VALUES = 1 << 12, 1 << 18
 # With less of max_time left, only the rows that a round needs are computed, so that it ends in time.
 _SECONDS_TO_COMPUTE_AHEAD = 3600
 
@@ -114,7 +117,9 @@ class FunctionEngine(MatrixEngine):
         most_at_once = max(_POINTS_PER_FEATURE_FOR_BATCHES * values.width, _FEWEST_POINTS_FOR_BATCHES)
         at_once = values.width > 1 and n <= most_at_once
         self._most_in_batches = 0 if at_once else _MOST_SHARE_IN_BATCHES * n
-        bands = max(math.ceil(n / math.isqrt(BLOCK_VALUES)), 1 if n <= _MOST_POINTS_IN_ONE_CALL else 2)
+        wanted = _BLOCK_VALUES_PER_FEATURE * values.width if values.width > 1 else BLOCK_VALUES
+        self._block_values = int(min(max(wanted, _LEAST_BLOCK_VALUES), BLOCK_VALUES))
+        bands = max(math.ceil(n / math.isqrt(self._block_values)), 1 if n <= _MOST_POINTS_IN_ONE_CALL else 2)
         self._side = math.ceil(n / bands)
         super().__init__(np.empty((n, n), np.float32), memory, n_jobs, 0.0, np.full(n, -1), np.zeros(n))
 
@@ -134,6 +139,10 @@ class FunctionEngine(MatrixEngine):
     @property
     def given_type(self) -> Any:
         return self._values.given_type
+
+    @property
+    def is_filled(self) -> bool:
+        return len(self._filled) == self.n_points
 
     def diagonal(self) -> Floats:
         self.require(np.arange(self.n_points))
@@ -168,20 +177,21 @@ class FunctionEngine(MatrixEngine):
 
     def require(self, points: Indices, hurried: bool = False) -> None:
         """Compute the missing rows of these points. Unless ``hurried``, that may bring all the others too."""
-        if len(self._filled) == self.n_points or (self._slots[points] >= 0).all():
+        if self.is_filled or (self._slots[points] >= 0).all():
             return
         missing, wanted = self._slots < 0, np.zeros(self.n_points, dtype=bool)
         wanted[points] = missing[points]
         if len(self._filled) + wanted.sum() > self._most_in_batches and not hurried:
             wanted = missing
-        self._fill(np.r_[np.flatnonzero(wanted), np.flatnonzero(missing & ~wanted)], int(wanted.sum()))
+        order = np.concatenate([np.flatnonzero(wanted), np.flatnonzero(missing & ~wanted)])
+        self._fill(order, int(wanted.sum()))
 
     def _fill(self, order: Indices, count: int) -> None:
         """``order`` has every point without a row. The first ``count`` get theirs."""
         core, points = native.core(), self._values.subset(order)
         for down in pieces(count, self._side):
             first, rows = len(self._filled), points.rows(down)
-            width = max(self._side, BLOCK_VALUES // (down.stop - down.start) // 2)
+            width = max(self._side, self._block_values // (down.stop - down.start) // 2)
             for across in [down, *(slice(at, at + width) for at in range(down.stop, len(order), width))]:
                 check_deadline()
                 # Given one object twice, NumPy computes only half of U @ V.T.
@@ -192,7 +202,7 @@ class FunctionEngine(MatrixEngine):
                     self._use(False)
                 if not core.store_block(self._K, first, order[across], native_points(block), self.threads):
                     raise ValueError(NOT_FINITE)
-            filled = np.r_[self._filled, order[down]]
+            filled = np.concatenate([self._filled, order[down]])
             core.mirror_rows(self._K, first, filled, self.threads)
             slots = np.arange(first, len(filled))
             self._diagonal[order[down]] = self._K[slots, order[down]]
@@ -209,10 +219,13 @@ class _FunctionState(NativeState):
     def solve(
         self, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
     ) -> tuple[Floats, Indices]:
-        # The core solves over the whole of a QP when the working set is most of it.
-        whole = sets.which[2 * sets.sizes >= self._segments.sizes[sets.which]]
-        variables = np.r_[sets.variables, WorkingSets.whole(self._segments, whole).variables]
-        self._engine.require(self._segments.points[variables], hurried=seconds < _SECONDS_TO_COMPUTE_AHEAD)
+        if not self._engine.is_filled:
+            # The core solves over the whole of a QP when the working set is most of it.
+            whole = sets.which[2 * sets.sizes >= self._segments.sizes[sets.which]]
+            variables = np.r_[sets.variables, WorkingSets.whole(self._segments, whole).variables]
+            self._engine.require(
+                self._segments.points[variables], hurried=seconds < _SECONDS_TO_COMPUTE_AHEAD
+            )
         return super().solve(sets, tolerance, steps, seconds)
 
     def move(self, sets: WorkingSets, beta: Floats) -> Floats:

@@ -14,16 +14,24 @@ template <class T> bool store_block(Out<T> matrix, int64_t first, In<int64_t> co
             "The block does not fit the matrix.");
     block.check(columns.size());
     require_indices(columns, matrix.shape(1));
+    const int64_t *to = columns.data(), width = columns.size();
+    const bool consecutive = std::adjacent_find(to, to + width, [](int64_t a, int64_t b) { return b != a + 1; }) == to + width;
     Call call(threads);
     std::atomic<bool> finite{true};
     parallel_ranges(block.count, 64, [&](int64_t begin, int64_t end) {
         for (int64_t r = begin; r < end; ++r) {
             T* row = matrix.data() + (first + r) * matrix.shape(1);
             int infinite = 0;
-            block.each(r, [&, to = columns.data()](int64_t c, double x) {
-                const T value = row[to[c]] = T(x);
-                infinite |= !(value - value == 0);
-            });
+            const auto store_at = [&](auto column) {
+                block.with_values(r, [&](auto* x) {
+                    for (int64_t c = 0, end = width; c < end; ++c) {
+                        const T value = row[column(c)] = T(x[c]);
+                        infinite |= !(value - value == 0);
+                    }
+                });
+            };
+            if (consecutive && width) store_at([start = *to](int64_t c) { return start + c; });
+            else store_at([to](int64_t c) { return to[c]; });
             if (infinite) finite = false;
         }
     });
