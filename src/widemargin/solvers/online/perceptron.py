@@ -59,7 +59,7 @@ def solve_perceptron(
     The history counts each pass's mistakes. There is no objective, so no bounds and no norm are computed.
     """
     signs = np.array([signs_of(problem, own) for own in own_classes(problem)])
-    left, history, visits = np.arange(len(signs)), [], state.visits.copy()
+    left, history, visits = np.arange(len(signs)), list[tuple[float, int, float]](), state.visits.copy()
     # Python costs more than a short pass, so several go in one call. After a faultless one they do nothing.
     several = isinstance(space, InputSpace) and state.average is None and budget.seconds == np.inf
     most = _MOST_VALUES_PER_CALL // (space.count * space.width) if several else 1
