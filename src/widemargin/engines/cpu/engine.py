@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widemargin import native
-from widemargin._arrays import Floats, Indices, Matrix, sparse
+from widemargin._arrays import Floats, Indices, Matrix, pieces, sparse
 from widemargin.engines import scales
 from widemargin.engines.base import DualState, Engine, Measures, Method, RoughSums, Selection, WorkingSets
 from widemargin.engines.cpu.layouts import (
@@ -42,6 +42,8 @@ _PACKED_ROWS_SHARE = 2 / 3
 _LEAST_PACKED_ROW_BYTES = 2 << 20
 # With fewer points on both sides of a product, using their symmetry saves less than the further calls cost.
 _FEWEST_POINTS_FOR_SYMMETRY = 512
+# A few rows meet this many points at a time, so that the table of their values takes only 2 MB.
+_MOST_POINTS_AGAINST_FEW = 4096
 # Rounding to 16 bits makes a dot product's typical error at most 0.41 / 32767 of the two lengths. Four times
 # that is this many times the error of one operation in float32.
 _ROUNDED_POINTS_ERROR_FACTOR = 840
@@ -192,7 +194,12 @@ class NativeEngine(Engine):
     def scores(self, support: Indices, weights: Floats, rows: Indices, exact: bool = False) -> Floats:
         if len(rows) <= native.core().STRIP:
             # So few columns would be one thread's work, so the two sides change places.
-            return np.asarray((self.product(rows, np.eye(len(rows)), support, exact) * weights).sum(axis=1))
+            scores, identity = np.zeros(len(rows)), np.eye(len(rows))
+            for run in pieces(len(support), _MOST_POINTS_AGAINST_FEW):
+                scores += np.einsum(
+                    "ij,j->i", self.product(rows, identity, support[run], exact), weights[run]
+                )
+            return scores
         among_rows, supporting = np.isin(support, rows), np.isin(rows, support)
         if among_rows.sum() < _FEWEST_POINTS_FOR_SYMMETRY:
             return super().scores(support, weights, rows, exact)

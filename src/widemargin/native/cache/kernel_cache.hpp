@@ -269,11 +269,11 @@ private:
     }
 
     // K is symmetric, so a column that has cached rows of its own already has its values with the new rows. In nanoseconds,
-    // multiplying a word of two points takes about a fortieth, copying such a value two, and moving a computed value to its
-    // place a half. Taking a column out of its pack costs as much as multiplying it by 16 rows.
+    // multiplying a word of two points takes about a fortieth, copying such a value three, and moving a computed value to its
+    // place one. Taking a column out of its pack costs as much as multiplying it by 16 rows.
     bool mirroring_pays(int64_t rows, int64_t known, int64_t unknown) const {
         const double value = tiles.layout->words / 40.0;
-        return known * (value - 2) > unknown * (0.5 + 16 * value / rows);
+        return known * (value - 3) > unknown * (1 + 16 * value / rows);
     }
 
     void find_homes(std::vector<Job>& jobs) const {
@@ -451,6 +451,8 @@ private:
                                        copied + k * stride);
             for (int r = 0; r < rows.size(); ++r) {
                 T* page = pages[r] = job.kept[batch.first + t * tile_rows + r]->pages[c];
+                const T* next = job.kept[batch.first + t * tile_rows + std::min(r + 2, rows.size() - 1)]->pages[c];
+                for (int k = 0; k < chunk; k += 64 / sizeof(T)) __builtin_prefetch(next + k, 1);
                 for (size_t k = 0; k < known.size(); ++k) page[known[k]] = copied[k * stride + r];
                 std::fill(page + columns.size(), page + round_up(columns.size(), strip), T(0));
             }
