@@ -97,7 +97,8 @@ class Float32(Precision):
             status, which = self._status, sets.which
             far = status.violation[which] > VIOLATION_IN_ERRORS * self.rounding.error(which)
             far &= status.target[which] == self._problem.budget.tol  # a lower one is set near the optimum
-            if not (far | (excess() <= 1)).all() or self.rounding.is_left_over():
+            # A hard margin is refused once its objective vanishes, which float32 must never be left to judge.
+            if not (far | (excess() <= 1)).all() or self._problem.qps.homogeneous:
                 raise PrecisionLost
 
     def accurate(

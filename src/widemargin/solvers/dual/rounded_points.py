@@ -3,7 +3,7 @@
 The solver then sees the exact kernel of points that have moved a little. When a QP seems to be solved, some
 entries of its gradient are computed from the true points. If the errors are too large for the tolerance or
 for the gap, the gradient is corrected, and the QP goes on. Its later steps are short, and add little error.
-Only the variables near the margin are corrected: no error could make the others violate optimality.
+Only the variables near the margin are corrected: the others are too far from violating for it to matter.
 """
 
 import math
