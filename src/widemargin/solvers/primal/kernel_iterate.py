@@ -23,11 +23,15 @@ from widemargin.problems.losses import BoxLoss, Loss
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
 from widemargin.solvers.bounds import Bounds, solution_from
-from widemargin.solvers.primal.kernel_preconditioner import MEMORY_SHARE, KernelPreconditioner
+from widemargin.solvers.primal.kernel_preconditioner import KernelPreconditioner
 from widemargin.solvers.primal.line_search import Line
 from widemargin.solvers.primal.newton import Errors, Iterate, Newton, Tuning
 from widemargin.solvers.threads import serial_blas
 
+# The share of the memory that the directions of one step may take.
+_DIRECTION_SHARE = 0.2
+# The iterate's other arrays take as much as this many more directions.
+_SPARE_DIRECTIONS = 10
 # A step needs a few directions to make progress. Beyond the most, orthogonalising them costs too much.
 _FEWEST_DIRECTIONS, _MOST_DIRECTIONS = 8, 100
 # Where C times the trace of K exceeds this, rounding can keep a step's equations from being solved.
@@ -73,12 +77,13 @@ class KernelIterate(Iterate):
             K.allow_rough(_MOST_ROUGH_ERROR / condition)
         loss = losses[0]
         quadratic = isinstance(loss, BoxLoss) and not loss.one_sided and not loss.epsilon
-        self.preconditioner = KernelPreconditioner(K, intercept, condition, quadratic, budget)
         self.beta, self.product = np.zeros(shape), np.zeros(shape)  # β and Kβ
         self.intercept = np.zeros((len(losses), 1, *shape[2:]))
         self.bounds, self.problems, self.converged = Bounds(self.beta, budget.tol), list[Bounds](), [False]
-        room = (1 - MEMORY_SHARE) * K.memory / (24 * self.beta.size)
+        room = _DIRECTION_SHARE * K.memory / (24 * self.beta.size)
         self._directions = int(np.clip(room, _FEWEST_DIRECTIONS, _MOST_DIRECTIONS))
+        left = K.memory - min(self._directions + _SPARE_DIRECTIONS, room) * 24 * self.beta.size
+        self.preconditioner = KernelPreconditioner(K, intercept, condition, quadratic, budget, left)
         self._beyond_float64 = condition > _GREATEST_CONDITION
         self._failures = self._taken = 0
         self._respond()

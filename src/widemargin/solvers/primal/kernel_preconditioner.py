@@ -30,8 +30,6 @@ Inverse: TypeAlias = Callable[[Floats], tuple[Floats, Floats]]
 
 # The shares of the memory that the features may take, and their factors. Kernel values get what they leave.
 _FEATURE_SHARE, _FACTOR_SHARE = 0.4, 0.1
-# The share for both together with the kernel values. The rest is for the directions of a step.
-MEMORY_SHARE = 0.8
 # The ranks to choose from. A lower one preconditions too little.
 _RANKS = (150, 210, 300, 420, 600, 850, 1200, 1700, LARGEST_FACTOR - 1)
 # At the first of them, fits were seen to take about (Σ h_i K_ii) to this power products with K.
@@ -57,12 +55,21 @@ _NEGLIGIBLE_CURVATURE = 1e-3
 
 
 class KernelPreconditioner:
-    """``condition`` bounds the condition number. A ``quadratic`` loss has one ``h`` throughout."""
+    """``condition`` bounds the condition number. A ``quadratic`` loss has one ``h`` throughout.
+
+    ``memory`` is the bytes for features, factors and kept kernel values together.
+    """
 
     def __init__(
-        self, K: KernelMatrix, intercept: bool, condition: float, quadratic: bool, budget: Budget
+        self,
+        K: KernelMatrix,
+        intercept: bool,
+        condition: float,
+        quadratic: bool,
+        budget: Budget,
+        memory: float,
     ) -> None:
-        self.budget = budget
+        self.budget, self._memory = budget, memory
         self.K, self.intercept, self._steps = K, intercept, 1 if quadratic else _USUAL_STEPS
         types: list[Any] = [np.float32, np.float64] if in_float32_range(K.diagonal.sum()) else [np.float64]
         suitable = (dtype for dtype in types if condition * np.finfo(dtype).eps <= _MOST_CHOLESKY_ERROR)
@@ -125,13 +132,11 @@ class KernelPreconditioner:
             return False
         # The float64 matrix, a copy of some of its rows, and the factors.
         size = (16 + len(self._groups) * np.dtype(self._cholesky_type).itemsize) * self.K.count**2
-        return bool(size <= MEMORY_SHARE * self.K.memory)
+        return bool(size <= self._memory)
 
     def _room(self, rank: float) -> float:
         """The bytes that features of this rank leave for kernel values."""
-        return (
-            MEMORY_SHARE * self.K.memory - self.K.feature_bytes(rank) - 8 * (len(self._groups) + 4) * rank**2
-        )
+        return self._memory - self.K.feature_bytes(rank) - 8 * (len(self._groups) + 4) * rank**2
 
     def _cost(self, rank: float, products: float, at_rank: float) -> float:
         """Of the rest of the fit at one rank, given the ``products`` that it would take at another."""
