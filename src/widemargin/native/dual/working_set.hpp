@@ -86,30 +86,38 @@ public:
 
     // Rows are computed when the solver first wants them. Most points of a whole problem never move.
     void fill_on_demand(const Tiles<T>& tiles, std::vector<int64_t> points) {
+        // A smaller matrix fits near the solver's core, and fetching rows from another core costs as much as computing them.
+        static constexpr int fewest_to_share = 1500;
         columns_.resize((p_.size + chunk - 1) / chunk);
-        parallel_ranges(p_.size, chunk, [&](int64_t first, int64_t end) {
-            Pack<T>& pack = columns_[first / chunk];
-            tiles.pack_columns(tiles.points, points.data(), first, int(end - first), pack);
-            tiles.function.apply(OwnPairs<T>{pack.norms.data()}, pack.size(), &p_.diagonal[first]);
-        });
+        parallel_for(
+            columns_.size(),
+            [&](int64_t c) {
+                const int64_t first = c * chunk, end = std::min<int64_t>(first + chunk, p_.size);
+                Pack<T>& pack = columns_[c];
+                tiles.pack_columns(tiles.points, points.data(), first, int(end - first), pack);
+                tiles.function.apply(OwnPairs<T>{pack.norms.data()}, pack.size(), &p_.diagonal[first]);
+            },
+            p_.size < fewest_to_share ? 1 : 1 << 30);
         adjust_diagonal();
         p_.batch = tiles.layout->row_group;
         p_.supply = [this, &tiles, points = std::move(points)](const std::vector<int>& slots) {
             std::vector<int64_t> ids;
             for (int i : slots) ids.push_back(points[i]);
             const std::vector<Pack<T>> rows = tiles.pack_rows(ids.data(), ids.size());
-            parallel_for(rows.size(), [&](int64_t t) {
-                T* const first = memory_ + t * tiles.layout->tile_rows * stride_;
-                for (size_t c = 0; c < columns_.size(); ++c)
-                    tiles.sweep(
-                        rows[t], columns_[c], columns_[c].size(), false, [&](int r) { return first + r * stride_ + c * chunk; },
-                        [](const T* const*, int, int) {});
-            });
+            parallel_for(
+                rows.size(),
+                [&](int64_t t) {
+                    T* const first = memory_ + t * tiles.layout->tile_rows * stride_;
+                    for (size_t c = 0; c < columns_.size(); ++c)
+                        tiles.sweep(
+                            rows[t], columns_[c], columns_[c].size(), false,
+                            [&](int r) { return first + r * stride_ + c * chunk; }, [](const T* const*, int, int) {});
+                },
+                p_.size < fewest_to_share ? 1 : 1 << 30);
             for (int i : slots) install_row(i, std::exchange(memory_, memory_ + stride_));
-            // The more rows it has wanted, the more it will. Large batches are chosen sooner, and threads can share them.
-            supplied_ += int(slots.size());
-            const int group = tiles.layout->row_group;
-            p_.batch = std::max(std::min(supplied_ / 3, Tiles<T>::most_rows) / group, 1) * group;
+            // A solver that has wanted a third of the rows will want most. Large batches are chosen sooner, and can be shared.
+            if (3 * (supplied_ += int(slots.size())) > p_.size)
+                p_.batch = tiles.layout->tile_rows * (1 + (p_.size >= fewest_to_share));
         };
     }
 

@@ -70,6 +70,8 @@ public:
     explicit PanelCholesky(double floor) : floor_(T(floor)) {}
 
     int size() const { return int(inverse_pivots_.size()); }
+    // The most threads that are worth using. A small factor would spend its time moving between their caches.
+    int threads() const { return size() < 768 ? 1 : 1 << 30; }
     int pivots_under(double squared) const {
         return int(std::count_if(inverse_pivots_.begin(), inverse_pivots_.end(), [&](T v) { return !(v * v * squared < 1); }));
     }
@@ -81,18 +83,24 @@ public:
         const int known = int(panels_.size()), count = known + int(panels.size());
         panels_.insert(panels_.end(), panels.begin(), panels.end());
         inverse_pivots_.resize(count * height);
-        parallel_for(panels.size(), [&](int64_t k) {
-            fill(panels[k], (known + int(k)) * height);
-            solve_rows(panels[k], 0, known * height);
-        });
+        parallel_for(
+            panels.size(),
+            [&](int64_t k) {
+                fill(panels[k], (known + int(k)) * height);
+                solve_rows(panels[k], 0, known * height);
+            },
+            threads());
         // The first task goes on to factor the diagonal tiles of the next stage, so that no thread has to wait for that.
         for (int begin = known, end = known; end < count; begin = std::exchange(end, std::min(end + stage, count))) {
             if (stop()) return false;
             const int next = std::min(end + stage, count);
-            parallel_for(begin == end ? 1 : 1 + count - next, [&](int64_t task) {
-                if (task > 0) return solve_rows(panels_[next + task - 1], begin * height, end * height);
-                for (int p = end; p < next; ++p) solve_rows(panels_[p], begin * height, (p + 1) * height);
-            });
+            parallel_for(
+                begin == end ? 1 : 1 + count - next,
+                [&](int64_t task) {
+                    if (task > 0) return solve_rows(panels_[next + task - 1], begin * height, end * height);
+                    for (int p = end; p < next; ++p) solve_rows(panels_[p], begin * height, (p + 1) * height);
+                },
+                threads());
         }
         return true;
     }

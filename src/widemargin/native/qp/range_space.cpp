@@ -220,29 +220,35 @@ private:
     // Brings L⁻¹Aᵀ and A K⁻¹ Aᵀ up to date. They had so many `panels` of constraints, and so many `columns` of the basis.
     void couple(int panels, int columns) {
         const int size = int(basis_.size()), first = columns == size ? panels : 0, count = int(solved_.size()) - first;
-        parallel_for(count, [&](int64_t task) {
-            const int a = first + int(task);
-            const Panel<T>& panel = solved_[a];
-            const int begin = a < panels ? columns : panel.first;
-            std::fill(panel.column(begin), panel.column(size), T(0));
-            for (int r = 0; r < height; ++r)
-                if (const int k = constraints_[a * height + r].member; k >= begin) panel.column(k)[r] = 1;
-            for (int k = begin; k < size && a == 0; ++k)
-                if (basis_[k].slot != none) panel.column(k)[p_.range_of(basis_[k].slot)] = T(basis_[k].scale * length_);
-            factor_->solve_rows(panel, begin, size);
-        });
-        parallel_for(count, [&](int64_t task) {
-            const int a = first + count - 1 - int(task);
-            for (int b = 0; b <= a; ++b) {
-                T tile[height * height] = {};
-                solved_[a].subtract_product(solved_[b], a < panels ? columns : 0, size, tile);
-                for (int c = 0; c < height; ++c)
-                    for (int r = b == a ? c : 0; r < height; ++r) {
-                        T& entry = coupling(b * height + c)[a * height + r];
-                        coupling(a * height + r)[b * height + c] = entry = (a < panels ? entry : 0) - tile[c * height + r];
-                    }
-            }
-        });
+        parallel_for(
+            count,
+            [&](int64_t task) {
+                const int a = first + int(task);
+                const Panel<T>& panel = solved_[a];
+                const int begin = a < panels ? columns : panel.first;
+                std::fill(panel.column(begin), panel.column(size), T(0));
+                for (int r = 0; r < height; ++r)
+                    if (const int k = constraints_[a * height + r].member; k >= begin) panel.column(k)[r] = 1;
+                for (int k = begin; k < size && a == 0; ++k)
+                    if (basis_[k].slot != none) panel.column(k)[p_.range_of(basis_[k].slot)] = T(basis_[k].scale * length_);
+                factor_->solve_rows(panel, begin, size);
+            },
+            factor_->threads());
+        parallel_for(
+            count,
+            [&](int64_t task) {
+                const int a = first + count - 1 - int(task);
+                for (int b = 0; b <= a; ++b) {
+                    T tile[height * height] = {};
+                    solved_[a].subtract_product(solved_[b], a < panels ? columns : 0, size, tile);
+                    for (int c = 0; c < height; ++c)
+                        for (int r = b == a ? c : 0; r < height; ++r) {
+                            T& entry = coupling(b * height + c)[a * height + r];
+                            coupling(a * height + r)[b * height + c] = entry = (a < panels ? entry : 0) - tile[c * height + r];
+                        }
+                }
+            },
+            factor_->threads());
     }
     T* coupling(int j) const { return coupling_ + int64_t(j) * most_constraints_; }
 

@@ -106,7 +106,7 @@ template <class T> struct Subproblem {
             }
         };
         // Threads share a long sum, in pieces of rows that are still long enough for the prefetcher.
-        constexpr int64_t least_to_share = 1 << 18, longest_piece = 1200;
+        constexpr int64_t least_to_share = 1 << 20, longest_piece = 1200;
         if (int64_t(terms.size()) * size < least_to_share) return add(0, size);
         parallel_ranges(size, round_up(size / round_up(size / longest_piece + 1, 2) + 1, unit), add);
     }
