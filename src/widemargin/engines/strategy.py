@@ -57,6 +57,8 @@ FEWEST_COMING_SUPPORT_TO_SWEEP = 3000
 FEWEST_CROSSINGS_TO_SWEEP = 1500
 # Under a squared loss, this many free variables are solved sooner in random batches than in neighbourhoods.
 FEWEST_FREE_FOR_ONLY_SWEEPS = 8000
+# If such a sweep gains more than this share of what the last did, the error is local, and blocks take over.
+SLOW_SWEEP_GAIN_RATIO = 1 / 3
 
 
 class Costs(NamedTuple):

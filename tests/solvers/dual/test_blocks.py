@@ -13,6 +13,7 @@ from widemargin.engines.base import Method, WorkingSets
 from widemargin.engines.cpu.engine import NativeState
 from widemargin.engines.qps import Blocks, QPBatch, Segments
 from widemargin.fitting.dual import DualFitter
+from widemargin.engines.strategy import FEWEST_FREE_FOR_ONLY_SWEEPS
 from widemargin.kernels import Gaussian, Laplacian
 from widemargin.problems.budget import Budget, Outcome
 from widemargin.problems.problem import Problem
@@ -99,6 +100,15 @@ def test_a_squared_hinge_with_many_free_variables_needs_few_sweeps(calls, interc
     assert_certified(model, X, t > 0)
     assert calls[-1] == Method.SWEEP
     assert calls.count(Method.SWEEP) <= 10
+
+
+@pytest.mark.slow
+def test_a_narrow_kernel_leaves_a_squared_hinge_to_blocks(calls):
+    X, t = table(11_000)
+    model = SVC(loss="squared_hinge", C=10, gamma=2).fit(X, t > 0)
+    assert_certified(model, X, t > 0)
+    assert np.count_nonzero(model.dual_coef_) > FEWEST_FREE_FOR_ONLY_SWEEPS
+    assert calls[-1] == Method.BLOCKS
 
 
 def test_a_rough_kernel_caches_its_rows_while_c_is_large(calls):

@@ -242,9 +242,10 @@ private:
 // SMO, which hands over to `range_space` once it has cost half as much as that would, and seems to have more than that to go.
 template <class T> class SmoThenFactor {
 public:
-    explicit SmoThenFactor(Subproblem<T>& problem) : p_(problem), first_violation_(problem.violation()), review_(problem.size) {}
+    explicit SmoThenFactor(Subproblem<T>& problem)
+        : p_(problem), first_violation_(problem.violation()), review_(problem.size * 3 / 2) {}
 
-    // As `smo`.
+    // As `smo`. An easy problem ends before the first review.
     int64_t run(Allowance allowance) {
         const std::vector<double> first_alpha = p_.alpha, first_descent = p_.descent;
         std::optional<Smo<T>> method(std::in_place, p_);

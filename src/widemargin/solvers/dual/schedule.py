@@ -15,6 +15,7 @@ from widemargin.engines.strategy import (
     FEWEST_FREE_FOR_ONLY_SWEEPS,
     FEWEST_VARIABLES_FOR_BLOCKS,
     MOST_VALUES_PER_WAVE,
+    SLOW_SWEEP_GAIN_RATIO,
     factor_pays,
 )
 from widemargin.problems.budget import GAP_FACTOR
@@ -75,6 +76,8 @@ class Schedule:
         self._free, self._quota = np.zeros((2, len(segments)), dtype=np.int64)
         self._admitted = self._sizes.copy()  # about how many variables that set could have had in all
         self._crawling = np.zeros(len(segments), dtype=bool)
+        # For `_only_sweeps`: what each QP's last sweep gained, and whether its sweeps converge too slowly.
+        self._sweep_gain, self._slow = np.full(len(segments), np.inf), np.zeros(len(segments), dtype=bool)
         # For QPs whose free variables overfill a working set: the last selection.
         self._last: dict[int, Indices] = {}
         # A round should read no more kernel values than `_room`. QPs can take turns with a smaller share of
@@ -133,7 +136,7 @@ class Schedule:
     def _only_sweeps(self, which: Indices) -> Flags:
         """Whether each QP has a squared loss, and so many free variables that sweeps beat blocks."""
         squared = self._state.has_blocks and self._problem.qps.diagonal is not None
-        return np.asarray(squared & (self._free[which] >= FEWEST_FREE_FOR_ONLY_SWEEPS))
+        return np.asarray(squared & (self._free[which] >= FEWEST_FREE_FOR_ONLY_SWEEPS) & ~self._slow[which])
 
     def overlapped(self, sets: WorkingSets) -> WorkingSets:
         """Where a set cannot hold all free variables, add the last set's, or each round would undo one."""
@@ -163,8 +166,8 @@ class Schedule:
             tolerance = np.where(whole, whole_goal, np.maximum(violation * fraction, goal / 2))
         return polished(tolerance, violation) if is_tiny(self._problem.qps, self._budget) else tolerance
 
-    def record(self, sets: WorkingSets, before: Floats, after: Floats) -> None:
-        """Note the variables that a round moved."""
+    def record(self, sets: WorkingSets, before: Floats, after: Floats, gain: Floats) -> None:
+        """Note the variables that a round moved, and how far each objective fell."""
         arrivals = sets.total((after != 0).view(np.int8) - (before != 0).view(np.int8))
         self._status.support[sets.which] += arrivals.astype(np.int64)
         if not self._all_whole:
@@ -172,6 +175,10 @@ class Schedule:
             lower, upper = qps.lower[sets.variables], qps.upper[sets.variables]
             crossed = (np.minimum(before, after) == lower) | (np.maximum(before, after) == upper)
             self.shrinking.moved(sets.which, sets.total(crossed))
+            if (swept := self._only_sweeps(sets.which)).any():
+                which = sets.which[swept]
+                self._slow[which] = gain[swept] > SLOW_SWEEP_GAIN_RATIO * self._sweep_gain[which]
+                self._sweep_gain[which] = gain[swept]
             # A crawling QP is badly conditioned, so what is solved in parts would be solved many times.
             crawling = sets.which[self._status.steps[sets.which] > CRAWLING_STEPS_PER_VARIABLE * sizes]
             self._crawling[crawling] = True

@@ -150,7 +150,7 @@ class Descent:
         status.steps[which] += step.steps
         status.last_steps[which] = step.steps
         status.fresh[which] &= step.steps == 0
-        self.schedule.record(*moves)
+        self.schedule.record(*moves, -change)
         if (diverged := -status.objective[which] > self.problem.ceiling[which]).any():
             undone = np.where(diverged.repeat(sets.sizes), step.before, step.after)
             status.objective[which] += self.state.move(sets, undone)
