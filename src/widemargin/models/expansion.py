@@ -232,8 +232,11 @@ def _float32_error(
     It is an estimate, or if that exceeds ``tol``, it comes from trying float32 on some of them.
     """
     lengths = np.ones(engine.n_points) if engine.lengths is None else engine.lengths
-    squares = coefficients.power(2) if sparse.issparse(coefficients) else np.square(coefficients)
-    sizes = np.sqrt(squares @ np.square(lengths)) * lengths.max()
+    if sparse.issparse(coefficients):
+        squares = coefficients.power(2) @ np.square(lengths)
+    else:  # not through BLAS, whose threads would go on spinning beside those that predict
+        squares = np.einsum("ji,ji,i->j", coefficients, coefficients, np.square(lengths))
+    sizes = np.sqrt(squares) * lengths.max()
     if not 1e-12 < sizes.max() < 1e12:
         return np.inf
     if (estimate := _ESTIMATE_SAFETY * engine.rounding * sizes.max()) <= tol:

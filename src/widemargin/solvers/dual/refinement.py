@@ -9,7 +9,7 @@ import numpy as np
 
 from widemargin._arrays import Flags, Floats
 from widemargin.solvers.dual.problem import FEWEST_VARIABLES_TO_REMEASURE, DualProblem
-from widemargin.solvers.dual.rounding import Rounding
+from widemargin.solvers.dual.rounding import Rounding, euclidean_norm
 from widemargin.solvers.dual.status import Status
 
 # A QP is near its optimum, and its gradient is corrected, once its violation is this many times the error.
@@ -42,7 +42,7 @@ class Refinement:
             return False
         error, target = self._rounding.error(self._status.everyone)[0], self._status.target[0]
         # Only float64 can tell whether an objective that is lost in rounding is zero.
-        resolved = error * np.linalg.norm(beta) <= target * abs(self._status.objective[0])
+        resolved = error * euclidean_norm(beta) <= target * abs(self._status.objective[0])
         return bool(resolved and error <= _MOST_ERROR_IN_TOLS * target)
 
     def correct(self, beta: Floats, gradient: Floats) -> None:
@@ -50,7 +50,7 @@ class Refinement:
         status, rounding = self._status, self._rounding
         errors = rounding.score_errors(beta, status.norm) + (0 if self._errors is None else self._errors)
         near = self._within(beta, gradient, VIOLATION_IN_ERRORS * errors)
-        if np.linalg.norm(beta * errors) / 4 > MOST_OBJECTIVE_ERROR * abs(status.objective[0]):
+        if euclidean_norm(beta * errors) / 4 > MOST_OBJECTIVE_ERROR * abs(status.objective[0]):
             near |= beta != 0
         gradient[near] = self._problem.fresh_gradient(beta, 0, np.flatnonzero(near), exact=True)
         self._errors, self._corrections = np.where(near, 0, errors), self._corrections + 1

@@ -15,7 +15,7 @@ from widemargin.engines.base import DualState, Measures, Selection
 from widemargin.solvers.dual.precision import Float32, PrecisionLost
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.refinement import MOST_OBJECTIVE_ERROR
-from widemargin.solvers.dual.rounding import gap_error
+from widemargin.solvers.dual.rounding import euclidean_norm, gap_error
 from widemargin.solvers.dual.status import Status
 from widemargin.solvers.dual.stopping import GAP_ACCURACY
 
@@ -100,7 +100,7 @@ class RoundedPoints(Float32):
         if first or self._corrected[variables[near]].all():
             probed = near | (first & (beta != 0))
             typical, self._errors[qp] = self._probe(state.beta, qp, variables[probed], gradient[probed])
-            if first and typical * np.linalg.norm(beta) > MOST_OBJECTIVE_ERROR * abs(measures.objective):
+            if first and typical * euclidean_norm(beta) > MOST_OBJECTIVE_ERROR * abs(measures.objective):
                 chosen |= beta != 0
             elif self._allows(one, typical, measures):
                 return False

@@ -24,6 +24,11 @@ def offset_error(engine: Engine, norm: Floats) -> Floats:
     return np.asarray(engine.rounding * distance * np.sqrt(np.maximum(norm, 0)))
 
 
+def euclidean_norm(values: Floats) -> float:
+    """Not through BLAS, whose threads would go on spinning beside the solver's for a tenth of a second."""
+    return float(np.sqrt(np.square(values).sum()))
+
+
 def gap_error(typical: Floats | float, measures: Measures, violation: Floats) -> Floats:
     """The error of each gap. Free variables' errors cancel, unless large enough to hide a violation."""
     hidden = np.minimum(0.4, typical / np.maximum(violation, 1e-300))
