@@ -16,8 +16,8 @@ from widemargin.auto.machines.kernel_family import KernelFamily, Singles
 from widemargin.auto.machines.likelihoods import Likelihood
 from widemargin.solvers.threads import serial_blas
 
-# Twice the rows or three times the steps lowered the error by about a hundredth.
-_BATCH_ROWS, _STEPS = 256, 120
+# Larger batches are no more accurate, and three times the steps lowered the error by only a hundredth.
+_BATCH_ROWS, _STEPS = 256, 170
 # A table that is one batch has exact gradients, which need fewer steps.
 _STEPS_ON_WHOLE_TABLE = 60
 # Neighbourhoods mean little until the scales have had this share of the steps.

@@ -7,7 +7,7 @@ target and a noise for each row that expectation propagation (EP) finds (Rasmuss
 """
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -31,8 +31,10 @@ _LEAST_CURVATURE, _LEAST_VARIANCE = 1e-5, 1e-3
 
 class Likelihood(ABC):
     #: The expected spread of the scores, and how strongly the prior holds the scales together.
-    size: ClassVar[float]
-    prior: ClassVar[float]
+    size: float
+    prior: float
+    #: How many combinations of features the targets can teach.
+    combinations: int
     log_noise = float(np.log(_FIRST_NOISE))
 
     def chances(self, weights: Floats) -> Floats:
@@ -50,7 +52,7 @@ class Likelihood(ABC):
 class Normal(Likelihood):
     """For quantities. The kernel and `noise` are in units of ``spread``."""
 
-    size, prior = 1.0, 1 / 3
+    size, prior, combinations = 1.0, 1 / 3, 4
 
     def __init__(self, y: Floats) -> None:
         centre, middle = np.median(y), y.clip(*np.quantile(y, [0.01, 0.99], method="nearest"))
@@ -77,10 +79,12 @@ class Probit(Likelihood):
     """
 
     # Labels tell less than quantities do, so their scales are held closer together.
-    size, prior = 1.65, 4.0
+    size, prior, combinations = 1.65, 4.0, 0
 
     def __init__(self, labels: Indices) -> None:
         self._labels, self._counts = labels, np.bincount(labels)
+        if len(self._counts) > 2:
+            self.prior /= 2  # every class's labels count against the one prior, and a batch sees one class's
         own = np.arange(len(self._counts) == 2, len(self._counts))
         self._signs = np.where(labels == own[:, None], np.float32(1), np.float32(-1))
         self._targets = _FIRST_TARGET * self._signs

@@ -38,7 +38,9 @@ _COMPONENTS = 3000
 _MOST_SEARCHED_ROWS = 15_000
 # The logistic function is nearest the normal distribution function at this many times the score.
 _LOGIT_PER_PROBIT = 1.7
-# The hinge's C whose fits come nearest the logistic ones, on a kernel that was learnt for the probit.
+# A softmax must overcome all the other classes' scores, and had its least log loss at this many times the C.
+_SOFTMAX_FACTOR = 3.0
+# The hinge's margin of 1 stands for a probit of about 2, so its C is about half the probit's own, which is 1.
 _HINGE_COST = 0.5
 # The tube's half-width, and the inverse of C, in the noise's standard deviations. Such a fit is nearly as
 # accurate as least squares under normal noise, and more so under the heavy tails of real tables.
@@ -92,13 +94,14 @@ def _share_a_unit(points: Floats) -> bool:
 def _learnt(X: Any, features: TableFeatures, task: Task) -> Choice:
     points = features.fit_transform(X, task.y)
     likelihood = Probit(task.y) if task.classify else Normal(task.y)
-    family = KernelFamily(points.var(axis=0), features.blocks_, features.is_ramp_, likelihood.size)
+    random, shape = np.random.default_rng(task.seed), (likelihood.size, likelihood.combinations)
+    family = KernelFamily(points.var(axis=0), features.blocks_, features.is_ramp_, *shape, random)
     done = learn_kernel(
         points.astype(np.float32),
         task.weights,
         family,
         likelihood,
-        np.random.default_rng(task.seed),
+        random,
         threads=thread_count(task.n_jobs),
         seconds=task.seconds_left() / 3,
         report=task.report,
@@ -106,6 +109,8 @@ def _learnt(X: Any, features: TableFeatures, task: Task) -> Choice:
     if done < 1:
         advice = "Allow more time for a more accurate model."
         Notice(f"max_time left the kernel {done:.0%} of its usual steps of learning", advice=advice).warn()
+    features.combinations_ = family.combinations()
+    points = features._combined(points)
     settings: dict[str, Any] = {"kernel": family.kernel(), "tol": _TOL}
     exact = len(points) <= _MOST_EXACT_ROWS_OF_TABLE
     if isinstance(likelihood, Normal):
@@ -113,7 +118,9 @@ def _learnt(X: Any, features: TableFeatures, task: Task) -> Choice:
         settings |= {"C": unit / (_ERROR_PER_COST * deviation), "epsilon": unit * _TUBE * deviation}
         learner = SVR(**settings) if exact else LowRankSVR(n_components=_COMPONENTS, **settings)
     elif exact:
-        learner = LogisticClassifier(_LOGIT_PER_PROBIT**2, **settings)
+        learner = LogisticClassifier(
+            _LOGIT_PER_PROBIT**2 * (_SOFTMAX_FACTOR if task.y.max() > 1 else 1), **settings
+        )
     else:
         learner = LowRankSVC(n_components=_COMPONENTS, C=_HINGE_COST, probability=True, **settings)
     return Choice("learnt kernel" + ", low rank" * (not exact), features, points, learner)
