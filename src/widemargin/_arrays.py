@@ -29,6 +29,8 @@ Indices: TypeAlias = NDArray[np.int64]
 Flags: TypeAlias = NDArray[np.bool_]
 # Points, one a row: a NumPy array or a CSR matrix of float32 or float64, or their kin in CuPy or Dask.
 Matrix: TypeAlias = Any
+# No BLAS shares a dot product of this many values among threads.
+_MOST_VALUES_FOR_BLAS = 1024
 
 
 def dense(matrix: Matrix) -> Floats:
@@ -41,7 +43,9 @@ def is_frame(X: Any) -> bool:
 
 
 def dot(u: Floats, v: Floats) -> float:
-    """A dot product that avoids BLAS, whose rounding depends on its number of threads."""
+    """BLAS is quickest to call, but on long vectors its rounding depends on its number of threads."""
+    if u.size <= _MOST_VALUES_FOR_BLAS:
+        return float(np.vdot(u, v))
     return float(np.einsum("i,i", u.ravel(), v.ravel()))
 
 

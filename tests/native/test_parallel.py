@@ -12,11 +12,11 @@ def test_results_come_in_order(form, threads, count):
     assert list(in_threads(str, form(range(count)), threads)) == list(map(str, range(count)))
 
 
-def test_a_stream_is_read_only_an_item_ahead_for_each_thread():
+def test_a_stream_is_read_only_an_item_ahead_for_each_thread_and_one_more():
     stream = iter(range(100))
     results = in_threads(str, stream, 3)
     assert next(results) == "0"
-    assert next(stream) == 3
+    assert next(stream) == 4
 
 
 def test_the_items_before_a_fault_in_a_stream_are_handed_on():

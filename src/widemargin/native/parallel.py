@@ -20,10 +20,10 @@ def in_threads(
 ) -> Iterator[_Result]:
     """The results in order, so that their sum does not depend on ``threads``.
 
-    A list is handed out at once. Of a stream, only an item for each thread is held at a time.
+    A list is handed out at once. Of a stream, an item for each thread is held, and one more to start on.
     """
     threads = threads or min(thread_count(), _MOST_THREADS_FOR_STREAM)
-    if (most := len(items) if isinstance(items, list) else threads) <= 1 or threads == 1:
+    if (most := len(items) if isinstance(items, list) else threads + 1) <= 1 or threads == 1:
         yield from map(work, items)
         return
     ahead: deque[Future[_Result]] = deque()

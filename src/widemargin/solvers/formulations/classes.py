@@ -44,9 +44,6 @@ def solve_classes(problem: Problem, engine: Engine, budget: Budget, start: Entri
     held_out = None if folds is None else no_scores(reduction)
     whole = budget if folds is None else replace(budget, again=True)
     for batch in reduction.batches(1 if folds is None else folds.max() + 2, budget.seconds):
-        if started and budget.seconds_left() <= _SECONDS_TO_LAY_OUT * (len(reduction.sides) - started):
-            parts.append(_unsolved(problem, engine, budget, started))
-            break
         started, segments = started + len(batch.problems), batch.segments
         weights = reduction.weights[segments.points]
         qps = margin.qps(segments, batch.y, weights)
@@ -66,6 +63,10 @@ def solve_classes(problem: Problem, engine: Engine, budget: Budget, start: Entri
             held_out.scores[rows, segments.points] = sign * scores
             part = part.out_of_time() if budget.late() else part
         parts.append(part)
+        # The time is checked before the next batch is laid out, which can itself take long.
+        if (left := len(reduction.sides) - started) and budget.seconds_left() <= _SECONDS_TO_LAY_OUT * left:
+            parts.append(_unsolved(problem, engine, budget, started))
+            break
     solution = Solution.join(parts)
     found = duplicates.unmerged(solution.weights, problem.C) if duplicates else solution.weights
     solution = replace(
