@@ -115,9 +115,9 @@ public:
                 },
                 p_.size < fewest_to_share ? 1 : 1 << 30);
             for (int i : slots) install_row(i, std::exchange(memory_, memory_ + stride_));
-            // A solver that has wanted a third of the rows will want most. Large batches are chosen sooner, and can be shared.
-            if (3 * (supplied_ += int(slots.size())) > p_.size)
-                p_.batch = tiles.layout->tile_rows * (1 + (p_.size >= fewest_to_share));
+            // A solver that has wanted a third of the rows will want most, and threads can share a batch of two tiles.
+            supplied_ += int(slots.size());
+            if (p_.size >= fewest_to_share && 3 * supplied_ > p_.size) p_.batch = 2 * tiles.layout->tile_rows;
         };
     }
 
