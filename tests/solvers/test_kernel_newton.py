@@ -9,7 +9,7 @@ from scipy.special import expit
 from sklearn.metrics.pairwise import laplacian_kernel
 
 from widemargin.fitting.smooth import SmoothFitter
-from widemargin.kernels import Laplacian
+from widemargin.kernels import Laplacian, Polynomial
 from widemargin.problems.budget import Budget, Outcome
 from widemargin.problems.problem import Problem
 from widemargin.solvers.primal import kernel_preconditioner
@@ -73,6 +73,12 @@ def test_a_slow_fit_moves_to_a_better_preconditioner(monkeypatch, ranks, may_fac
 def test_the_threads_do_not_change_the_model(ranks, C):
     assert_array_equal(*(solve("least_squares", C, n_jobs=n_jobs).weights for n_jobs in (1, 2)))
     assert math.isinf(ranks[-1]) == (C > 1)
+
+
+def test_a_kernel_of_low_rank_is_not_factorised_whole(ranks):
+    solution = solve("least_squares", 1000, kernel=Polynomial(2, 1.0, 1.0))
+    assert solution.outcome[0] == Outcome.CONVERGED
+    assert ranks == [150]
 
 
 def test_least_squares_on_a_given_matrix_takes_one_step():

@@ -36,14 +36,18 @@ _RANKS = (150, 210, 300, 420, 600, 850, 1200, 1700, LARGEST_FACTOR - 1)
 _STIFFNESS_EXPONENT = 0.32
 # That guess is capped, since K may have a low rank. A fit that is really harder will show it.
 _MOST_GUESSED_PRODUCTS = 70
+# For the same reason, the lowest rank is tried before a factor that costs this many times as much.
+_FACTOR_PER_TRIAL = 6
+# It is kept if Σ h_i K_ii, of what it leaves out of K, is under this: a few products then suffice.
+_MOST_STIFFNESS_LEFT = 30
 # The number of products falls as the rank to this power.
 _RANK_EXPONENT = 0.5
 # With an exact factor, a Newton step still takes about this many, to correct its rounding.
 _PRODUCTS_AFTER_CHOLESKY = 2
 # A loss that is not quadratic needs new factors at each of about this many Newton steps.
 _USUAL_STEPS = 5
-# What Python costs for each product.
-_PRODUCT_OVERHEAD = 1e7
+# What Python costs for each product, and for the trial of a rank.
+_PRODUCT_OVERHEAD, _TRIAL_OVERHEAD = 1e7, 5e7
 # Under a time limit, no more than this is spent on factors for each second left, to leave time for steps.
 _COST_PER_SECOND_LEFT = 1e10
 # Cholesky's factor preconditions well while the condition number times the rounding is under this.
@@ -114,7 +118,16 @@ class KernelPreconditioner:
     def _start(self) -> None:
         stiffness = (self._curvatures @ self.K.diagonal).max()
         products = np.fmin(stiffness**_STIFFNESS_EXPONENT, _MOST_GUESSED_PRODUCTS)
-        self._use(min(self._choices(), key=partial(self._cost, products=products, at_rank=_RANKS[0])))
+        choices = self._choices()
+        best = min(choices, key=partial(self._cost, products=products, at_rank=_RANKS[0]))
+        cost = partial(self._cost, products=0, at_rank=choices[0])
+        if math.isinf(best) and cost(best) > _FACTOR_PER_TRIAL * (cost(choices[0]) + _TRIAL_OVERHEAD):
+            self._use(choices[0])
+            assert self._features
+            left_out = self.K.diagonal - (self._features.norms - self.intercept)
+            if (self._curvatures @ left_out).max() < _MOST_STIFFNESS_LEFT:
+                return
+        self._use(best)
 
     def _choices(self) -> list[float]:
         K = self.K
