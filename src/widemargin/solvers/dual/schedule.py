@@ -15,6 +15,7 @@ from widemargin.engines.strategy import (
     FEWEST_FREE_FOR_ONLY_SWEEPS,
     FEWEST_VARIABLES_FOR_BLOCKS,
     MOST_VALUES_PER_WAVE,
+    MOST_WHOLE_SIZE_WITH_TWINS,
     SLOW_SWEEP_GAIN_RATIO,
     factor_pays,
 )
@@ -67,8 +68,11 @@ class Schedule:
         budget = self._budget = problem.budget
         segments = problem.qps.segments
         self._sizes, self._sides = segments.sizes, 2 * max(problem.qps.sums, 1)
+        twins = (segments.members[:, 1:] == segments.members[:, :1]).any()
+        largest = min(self._strategy.whole, MOST_WHOLE_SIZE_WITH_TWINS) if twins else self._strategy.whole
+        self._small = self._sizes <= min(max(largest, state.most_whole(budget.again)), self._most)
         #: Whether each QP is one working set.
-        self.whole = self._sizes <= min(max(self._strategy.whole, state.most_whole(budget.again)), self._most)
+        self.whole = self._small.copy()
         self._all_whole = bool(self.whole.all())
         if budget.certify:
             state.aim_at_gap(GAP_FACTOR * budget.tol)
@@ -126,7 +130,7 @@ class Schedule:
         many_free &= status.most_steps[which] == self._budget.steps
         large = ((sets.sizes >= FEWEST_VARIABLES_FOR_BLOCKS) & many_free) | (sets.sizes > self._most)
         sweep = self.shrinking.sweeping[which] | self._only_sweeps(which)
-        chosen = np.where(sweep, Method.SWEEP, (large & ~self.whole[which]) * Method.BLOCKS)
+        chosen = np.where(sweep, Method.SWEEP, (large & ~self._small[which]) * Method.BLOCKS)
         # Each digit that is still to go will take at least as many steps as the last round did.
         goal = np.maximum(goal, self.shrinking.aim(which))
         to_go = np.log10(status.violation[which] / goal) * status.last_steps[which]
