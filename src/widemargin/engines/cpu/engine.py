@@ -55,6 +55,7 @@ _REPEATED_FETCH_COST = 18.0
 
 class NativeEngine(Engine):
     _cache: tuple[Blocks, Any] | None
+    _positive = False  # whether the kernel is a formula that is positive semidefinite
     _rough = False
 
     def __init__(
@@ -74,6 +75,7 @@ class NativeEngine(Engine):
         Without ``caching``, no kernel row is kept, whatever it costs.
         """
         kernel._check_signs(X)
+        self._positive = kernel._positive
         X = X if layouts else dense_if_tiny(X)
         self.n_points, self._n_jobs, self.threads = X.shape[0], n_jobs, thread_count(n_jobs)
         self._memory, self._tol, self._keep_dots, self._caching = memory, tol, keep_dots, caching
@@ -279,7 +281,7 @@ class NativeState(DualState):
         self._matrix = np.empty(0, np.float32 if tiles.float32 else np.float64)
         self._room = float(cache.capacity() / self._matrix.itemsize)
         # Blocks are neighbourhoods in feature space, which only a positive kernel has.
-        self.has_blocks = tiles.float32 and engine._kernel._positive and not engine.strategy.caches
+        self.has_blocks = tiles.float32 and engine._positive and not engine.strategy.caches
         # The core reads the arrays in place, and writes `beta` and `gradient`.
         self._handle = tiles.sibling("DualState")(
             cache,
