@@ -48,7 +48,7 @@ def calls():
         "Points": (lambda *parts: core.Points(*parts).squared_norms(None, 1), values, columns, starts, D),
         "squared_norms": (points.squared_norms, v(D), 1),
         "absolute_sums": (core.absolute_sums, points, v(D), 1),
-        "count_votes": (core.count_votes, Free(np.zeros((1, 3, N), np.int32)), v(3 * N)),
+        "count_votes": (core.count_votes, Counts(np.zeros((1, 3, N), np.int32)), v(3 * N)),
         "sum_scores": (core.sum_scores, np.zeros((1, 3, N)), v(3 * N)),
         "find_worst_scores": (core.find_worst_scores, np.zeros((1, 3, N)), v(3 * N)),
         "store_block": (core.store_block, Roomy(np.eye(N)), 0, ids[:D], points, 1),

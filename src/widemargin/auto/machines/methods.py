@@ -32,7 +32,7 @@ _MOST_RANGE_RATIO = 4
 # Sparse rows with more features are taken for text, where a kernel seldom adds accuracy.
 _MOST_SPARSE_FEATURES_FOR_KERNEL = 8192
 # An exact fit's time grows with the square of the rows. With more than these, the fit has a low rank.
-_MOST_EXACT_ROWS_OF_TABLE, _MOST_EXACT_ROWS_OF_SIGNAL = 20_000, 200_000
+_MOST_EXACT_ROWS_OF_TABLE, _MOST_EXACT_ROWS_OF_SIGNAL = 40_000, 200_000
 _COMPONENTS = 3000
 # The best C and gamma change little beyond this many rows, so a search takes a sample.
 _MOST_SEARCHED_ROWS = 15_000
