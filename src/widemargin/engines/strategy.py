@@ -18,9 +18,9 @@ MOST_WORKING_SET_SIZE = 5120
 GRAM_MEMORY_SHARE = 1 / 6
 # A QP of up to this many variables is always one working set, since choosing among them would cost more.
 ALWAYS_WHOLE_SIZE = 400
-# Regression has twin variables on each point. If its tube is thin they tie, and no factor can finish for SMO.
-# So blocks take over from this size, which is less than other QPs need.
-MOST_WHOLE_SIZE_WITH_TWINS = 2500
+# Up to this size, SMO and then a factor on the whole QP beat blocks. That does not hold for regression, which
+# has twin variables on each point: if its tube is thin they tie, and the factor cannot take over.
+MOST_WHOLE_SIZE_BEFORE_BLOCKS = 4096
 # QPs are solved together until their kernel rows hold this many values. The others wait, and then reuse the
 # same memory, which is quicker than getting more from the system.
 MOST_VALUES_PER_WAVE = 40e6
@@ -138,7 +138,7 @@ _CACHED = Strategy(
 _CACHED_NATIVE = replace(_CACHED, whole_if_noisy=4096)
 _RECOMPUTED = Strategy(
     caches=False,
-    whole=4096,  # the inner solver computes only the rows that it uses
+    whole=2500,  # the inner solver computes only the rows that it uses
     most_first_violators=256,
     samples=True,
     easy_fraction=_INNER_VIOLATION_FRACTION,

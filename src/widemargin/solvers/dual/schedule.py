@@ -15,7 +15,7 @@ from widemargin.engines.strategy import (
     FEWEST_FREE_FOR_ONLY_SWEEPS,
     FEWEST_VARIABLES_FOR_BLOCKS,
     MOST_VALUES_PER_WAVE,
-    MOST_WHOLE_SIZE_WITH_TWINS,
+    MOST_WHOLE_SIZE_BEFORE_BLOCKS,
     SLOW_SWEEP_GAIN_RATIO,
     factor_pays,
 )
@@ -69,7 +69,7 @@ class Schedule:
         segments = problem.qps.segments
         self._sizes, self._sides = segments.sizes, 2 * max(problem.qps.sums, 1)
         twins = (segments.members[:, 1:] == segments.members[:, :1]).any()
-        largest = min(self._strategy.whole, MOST_WHOLE_SIZE_WITH_TWINS) if twins else self._strategy.whole
+        largest = MOST_WHOLE_SIZE_BEFORE_BLOCKS if state.has_blocks and not twins else self._strategy.whole
         self._small = self._sizes <= min(max(largest, state.most_whole(budget.again)), self._most)
         #: Whether each QP is one working set.
         self.whole = self._small.copy()
