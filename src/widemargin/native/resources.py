@@ -26,6 +26,8 @@ _MOST_MEMORY_SHARE = 0.8
 _BYTES_MAPPED_PER_THREAD = 72 * MEGABYTE
 # Under `ulimit`, threads get this share of the address space that is left, and arrays get the rest.
 _THREADS_ADDRESS_SHARE = 0.25
+# Version 1 of control groups writes a number above this where there is no limit.
+_NO_LIMIT = 1 << 62
 _CGROUP = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 # By controller, for versions 2 and 1 of control groups: the files with limits, and the entries of memory.stat
@@ -77,7 +79,8 @@ def _left_in_group(controller: str, folder: Path) -> float:
     left = inf
     for name in limit_files:
         with suppress(OSError, ValueError):  # no such group, or its limit is "max"
-            limit = int((folder / name).read_text())
+            if (limit := int((folder / name).read_text())) >= _NO_LIMIT:
+                continue  # which spares reading the group's statistics, a tenth of a small fit's time
             entries = (line.split() for line in (folder / "memory.stat").read_text().splitlines())
             left = min(left, limit - sum(int(value) for key, value in entries if key in keys))
     return left
