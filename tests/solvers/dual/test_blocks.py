@@ -12,8 +12,8 @@ from widemargin.engines import make_engine
 from widemargin.engines.base import Method, WorkingSets
 from widemargin.engines.cpu.engine import NativeState
 from widemargin.engines.qps import Blocks, QPBatch, Segments
-from widemargin.fitting.dual import DualFitter
 from widemargin.engines.strategy import FEWEST_FREE_FOR_ONLY_SWEEPS
+from widemargin.fitting.dual import DualFitter
 from widemargin.kernels import Gaussian, Laplacian
 from widemargin.problems.budget import Budget, Outcome
 from widemargin.problems.problem import Problem
