@@ -66,8 +66,6 @@ class TableFeatures(Preprocessor):
     ----------
     columns_ : ndarray of int
         The input column of each feature.
-    combinations_ : ndarray of shape (n_features, n_combinations)
-        Weights of the features, whose sums follow them in the points. `AutoSVR` learns a few.
     """
 
     __module__ = "widemargin.io"
@@ -109,7 +107,6 @@ class TableFeatures(Preprocessor):
         points = np.hstack([block.values for block in blocks])
         # Distances are computed from dot products, which keep more digits near the origin.
         self.origin_: Floats = points.mean(axis=0)
-        self.combinations_: Floats = np.zeros((points.shape[1], 0))
         points -= self.origin_
         return points
 
@@ -119,18 +116,12 @@ class TableFeatures(Preprocessor):
         cells = self._cells(X)
         scores = {j: _looked_up(*self.means_[j], self._keys(j, cells[j])) for j in self.means_}
         scores |= {j: _word_scores(*self.word_weights_[j], cells[j]) for j in self.word_weights_}
-        return self._combined(
-            np.hstack([block.values for block in self._blocks(cells, scores)]) - self.origin_
-        )
+        return np.hstack([block.values for block in self._blocks(cells, scores)]) - self.origin_
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """Such as ``age``, ``age from 30 to 41``, ``age missing``, ``city=Oslo`` or ``city score``."""
         check_is_fitted(self)
-        combinations = [f"combination {k}" for k in range(self.combinations_.shape[1])]
-        return np.array(self.labels_ + combinations, dtype=object)
-
-    def _combined(self, features: Floats) -> Floats:
-        return np.hstack([features, np.einsum("ij,jk", features, self.combinations_)])
+        return np.array(self.labels_, dtype=object)
 
     def _feature_columns(self) -> Indices:
         return self.columns_

@@ -17,14 +17,10 @@ def drawn():
     X = rng.normal(size=(len(ROWS), 6))
     X -= X.mean(axis=0)
     family = KernelFamily(
-        X.var(axis=0), np.array([0, 0, 0, 1, 1, 2]), np.array([0, 1, 1, 0, 1, 0], bool), 1.0, 2, rng
+        X.var(axis=0), np.array([0, 0, 0, 1, 1, 2]), np.array([0, 1, 1, 0, 1, 0], bool), 1.0
     )
     family.parameters += 0.2 * rng.normal(size=len(family.parameters))
     return family, X, np.sin(X[:, 0]) + X[:, 3] + 0.3 * rng.normal(size=len(X))
-
-
-def matrix_of(family, X):
-    return family.kernel()(np.c_[X, X @ family.combinations()])
 
 
 def differences(function, values, step=1e-5):
@@ -39,7 +35,7 @@ def differences(function, values, step=1e-5):
 
 def test_a_batch_s_matrix_is_that_of_the_kernel_that_is_handed_on(drawn):
     family, X, _ = drawn
-    assert_allclose(family.on(X.astype(np.float32)).values, matrix_of(family, X), atol=1e-4)
+    assert_allclose(family.on(X.astype(np.float32)).values, family.kernel()(X), atol=1e-4)
 
 
 def test_the_gradient_is_that_of_the_normal_density(drawn):
@@ -48,7 +44,7 @@ def test_the_gradient_is_that_of_the_normal_density(drawn):
     by_matrix, by_noise, _ = likelihood.derivatives(ROWS, matrix.values)
 
     def loss(noise=likelihood.noise):
-        covariance = matrix_of(family, X) + 1 + noise * np.eye(len(X))
+        covariance = family.kernel()(X) + 1 + noise * np.eye(len(X))
         return -stats.multivariate_normal(cov=covariance).logpdf(stats.zscore(y))
 
     assert_allclose(family.gradient(matrix, by_matrix), differences(loss, family.parameters), atol=2e-3)

@@ -22,7 +22,6 @@ from widemargin.estimators.kernel.svc import SVC
 from widemargin.estimators.learner import forget_fit, seed_of
 from widemargin.estimators.progress_bar import progress_bar
 from widemargin.io.preprocessing import checked_table
-from widemargin.io.table_features import TableFeatures
 
 
 class AutoMachine(Parameters, BaseEstimator):
@@ -107,10 +106,7 @@ class AutoMachine(Parameters, BaseEstimator):
         """For each column of ``X``, how much the scores change with it. They sum to 1, or are all 0."""
         preparation, learner = self.pipeline_
         positions = np.array(preparation._input_layout().get("features", range(self.n_features_in_)))
-        complete = preparation._combined if isinstance(preparation, TableFeatures) else np.ascontiguousarray
-        return importances(
-            learner._model(), positions[preparation._feature_columns()], self.n_features_in_, complete
-        )
+        return importances(learner._model(), positions[preparation._feature_columns()], self.n_features_in_)
 
 
 class AutoSVC(ClassifierMixin, AutoMachine):

@@ -1,7 +1,5 @@
 """How much each of a table's columns moves a model's scores."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from widemargin._arrays import Floats, Indices, dense
@@ -12,10 +10,8 @@ from widemargin.models.model import Model
 _MOST_ROWS, _ROWS_IN_ALL, _FEWEST_ROWS = 512, 32_768, 16
 
 
-def importances(model: Model, columns: Indices, width: int, complete: Callable[[Floats], Floats]) -> Floats:
+def importances(model: Model, columns: Indices, width: int) -> Floats:
     """For each of ``width`` columns, its share of the total. ``columns`` gives each feature's column.
-
-    ``complete`` makes the model's points of those features.
 
     A kernel model is scored on some support vectors, with one column at a time taken from other vectors, and
     the measure is the root mean square of the scores' change. A linear model's is the length of the column's
@@ -27,12 +23,11 @@ def importances(model: Model, columns: Indices, width: int, complete: Callable[[
     elif count := functions.vectors.shape[0]:
         size = np.clip(_ROWS_IN_ALL // width, _FEWEST_ROWS, _MOST_ROWS)
         rows, others = (
-            dense(functions.vectors[at])[:, : len(columns)]
-            for at in np.random.default_rng(0).integers(count, size=(2, size))
+            dense(functions.vectors[at]) for at in np.random.default_rng(0).integers(count, size=(2, size))
         )
-        scores = model.scores(complete(rows))
+        scores = model.scores(rows)
         for column in np.unique(columns[(rows != others).any(axis=0)]):
             squares[column] = np.square(
-                model.scores(complete(np.where(columns == column, others, rows))) - scores
+                model.scores(np.where(columns == column, others, rows)) - scores
             ).sum()
     return np.asarray(np.sqrt(squares) / (np.sqrt(squares).sum() or 1.0))

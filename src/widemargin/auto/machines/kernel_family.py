@@ -4,8 +4,6 @@
 
 The first term starts wide and the second narrow. The linear term, on ramps, is an additive model. Each scale
 is a product of factors, and most factors are shared by many scales, so that few rows can learn them.
-
-Scales follow only the axes. So the first term also sees a few learnt combinations of the features.
 """
 
 from typing import Any, NamedTuple
@@ -28,10 +26,6 @@ _LEAST_POWER, _POWER_RANGE = 1.0, 0.98
 # block that all the terms share, and a term's own for each block and feature. The more a factor scales, the
 # better the data can judge it, and the freer it is.
 _RAMPS_PRECISION, _SHARED_PRECISION, _OWN_PRECISION = 0.3, 1.0, 3.0
-# The combinations' weights: the precision of their prior, and their first size, since zero has no gradient.
-_MIXING_PRECISION, _FIRST_MIXING = 30.0, 0.05
-# Those weights are not logarithms, and take steps of this share of the others' length.
-_MIXING_STEP = 0.3
 # Features that together make this share of a term's squared distances are dropped from it, to save time.
 _NEGLIGIBLE_SHARE = 1e-3
 
@@ -51,15 +45,7 @@ class KernelFamily:
     scores. ``groups`` numbers the parameters by kind and term, and ``precisions`` is their prior.
     """
 
-    def __init__(
-        self,
-        variances: Floats,
-        blocks: Indices,
-        is_ramp: Flags,
-        size: float,
-        combinations: int,
-        random: np.random.Generator,
-    ) -> None:
+    def __init__(self, variances: Floats, blocks: Indices, is_ramp: Flags, size: float) -> None:
         self._variances, term = variances, np.arange(_TERMS)[:, None]
         precisions: list[float] = []
         sizes: list[int] = []
@@ -80,27 +66,15 @@ class KernelFamily:
         ]
         self._factors = np.array(np.broadcast_arrays(*factors))
         self._amplitudes, self._powers = add(_EXPONENTIALS, 1).ravel(), add(_EXPONENTIALS, 1).ravel()
-        self._mixed = np.flatnonzero(~is_ramp)
-        self._mixing = add(combinations, len(self._mixed), _MIXING_PRECISION * _MIXING_STEP**2)
         self.groups, self.precisions = np.arange(len(sizes)).repeat(sizes), np.array(precisions)
         self.parameters = np.zeros(len(precisions))
         self.parameters[whole[:, 0]] = _FIRST_LOG_DISTANCES - 0.5 * np.log(2 * variances.sum() or 1.0)
         self.parameters[whole[-1]] += np.log(size)
         self.parameters[self._amplitudes] = _FIRST_LOG_AMPLITUDES + 2 * np.log(size)
-        self.parameters[self._mixing] = random.normal(0, _FIRST_MIXING / _MIXING_STEP, self._mixing.shape)
-
-    def combinations(self) -> Floats:
-        """A column for each combination of the features. The `kernel` takes them after the features."""
-        weights = np.zeros((len(self._variances), len(self._mixing)))
-        weights[self._mixed] = self._mixing_weights(np.float64).T
-        return np.asarray(weights * self.scales()[0, :, None])
 
     def scales(self) -> Floats:
         """A row for each term."""
         return np.asarray(np.exp(self.parameters[self._factors].sum(axis=0)))
-
-    def _mixing_weights(self, dtype: Any = np.float32) -> Any:
-        return np.asarray(_MIXING_STEP * self.parameters[self._mixing], dtype=dtype)
 
     def _shapes(self) -> list[tuple[float, float]]:
         """Each exponential's amplitude and power."""
@@ -108,8 +82,7 @@ class KernelFamily:
         return list(zip(np.exp(self.parameters[self._amplitudes]).tolist(), powers.tolist(), strict=True))
 
     def kernel(self) -> Kernel:
-        extra = np.outer(np.arange(_TERMS) == 0, np.ones(len(self._mixing)))
-        *scales, slopes = np.hstack([[*map(self._pruned, self.scales())], extra])
+        *scales, slopes = map(self._pruned, self.scales())
         kernel: Kernel = Scaled(Linear(), slopes)
         for own, (amplitude, power) in zip(scales, self._shapes(), strict=True):
             kernel += amplitude * Scaled(PowerExponential(power=power), own)
@@ -124,28 +97,20 @@ class KernelFamily:
     def on(self, X: Singles) -> GramMatrix:
         """The rows are centred, which a free intercept makes harmless."""
         *points, linear = (X - X.mean(axis=0)) * self.scales().astype(np.float32)[:, None]
-        points[0] = np.hstack([points[0], points[0][:, self._mixed] @ self._mixing_weights().T])
         terms = [_Exponential(Z, *shape) for Z, shape in zip(points, self._shapes(), strict=True)]
         return GramMatrix(sum((term.values for term in terms), linear @ linear.T), terms, linear)
 
     def gradient(self, matrix: GramMatrix, W: Singles) -> Floats:
         """Of ``⟨W, matrix.values⟩`` by the parameters, for a symmetric ``W``."""
         _, terms, linear = matrix
-        (wide, *by_points), by_amplitude, by_power = zip(
-            *(term.derivatives(W) for term in terms), strict=True
-        )
-        # The combinations pass their derivatives back to the features that they mix.
-        wide, by_combination = np.hsplit(wide, [width := linear.shape[1]])
-        wide[:, self._mixed] += by_combination @ self._mixing_weights()
-        scaled = [*(term.Z[:, :width] for term in terms), linear]
-        by_scales = np.einsum("tij,tij->tj", [wide, *by_points, 2 * W @ linear], scaled).ravel()
+        by_scale, by_amplitude, by_power = zip(*(term.derivatives(W) for term in terms), strict=True)
+        by_scales = np.ravel([*by_scale, 2 * np.einsum("ij,ij->j", W @ linear, linear)])
         total = np.bincount(self._factors.ravel(), np.tile(by_scales, len(self._factors)), len(self.groups))
         shares = special.expit(self.parameters[self._powers])
         total[self._amplitudes], total[self._powers] = (
             by_amplitude,
             _POWER_RANGE * shares * (1 - shares) * by_power,
         )
-        total[self._mixing] = _MIXING_STEP * by_combination.T @ scaled[0][:, self._mixed]
         return np.asarray(total, dtype=np.float64)
 
 
@@ -163,11 +128,12 @@ class _Exponential:
         self.values = np.exp(float(np.log(amplitude)) - self.exponents)
 
     def derivatives(self, W: Singles) -> tuple[Singles, float, float]:
-        """Of ``⟨W, values⟩``, by the points, by the logarithm of the amplitude, and by the power."""
+        """Of ``⟨W, values⟩``, by the logarithms of the scales and of the amplitude, and by the power."""
         pull, Z = W * self.values, self.Z
         by_amplitude = float(pull.sum())
         pull *= self.exponents
         by_power = -0.5 * float(np.vdot(pull, self.logs))
         pull /= self.squares
         np.fill_diagonal(pull, 0)
-        return 2 * self.power * (pull @ Z - pull.sum(axis=1)[:, None] * Z), by_amplitude, by_power
+        spreads = np.einsum("ij,ij->j", pull.sum(axis=1)[:, None] * Z - pull @ Z, Z)
+        return -2 * self.power * spreads, by_amplitude, by_power

@@ -33,8 +33,6 @@ class Likelihood(ABC):
     #: The expected spread of the scores, and how strongly the prior holds the scales together.
     size: float
     prior: float
-    #: How many combinations of features the targets can teach.
-    combinations: int
     log_noise = float(np.log(_FIRST_NOISE))
 
     def chances(self, weights: Floats) -> Floats:
@@ -52,7 +50,7 @@ class Likelihood(ABC):
 class Normal(Likelihood):
     """For quantities. The kernel and `noise` are in units of ``spread``."""
 
-    size, prior, combinations = 1.0, 1 / 3, 4
+    size, prior = 1.0, 1 / 3
 
     def __init__(self, y: Floats) -> None:
         centre, middle = np.median(y), y.clip(*np.quantile(y, [0.01, 0.99], method="nearest"))
@@ -79,12 +77,14 @@ class Probit(Likelihood):
     """
 
     # Labels tell less than quantities do, so their scales are held closer together.
-    size, prior, combinations = 1.65, 4.0, 0
+    size, prior = 1.65, 4.0
 
     def __init__(self, labels: Indices) -> None:
         self._labels, self._counts = labels, np.bincount(labels)
         if len(self._counts) > 2:
-            self.prior /= 2  # every class's labels count against the one prior, and a batch sees one class's
+            self.prior /= (
+                2  # all the classes' labels weigh against the one prior, but a batch has one class's
+            )
         own = np.arange(len(self._counts) == 2, len(self._counts))
         self._signs = np.where(labels == own[:, None], np.float32(1), np.float32(-1))
         self._targets = _FIRST_TARGET * self._signs

@@ -38,7 +38,7 @@ _COMPONENTS = 3000
 _MOST_SEARCHED_ROWS = 15_000
 # The logistic function is nearest the normal distribution function at this many times the score.
 _LOGIT_PER_PROBIT = 1.7
-# A softmax must overcome all the other classes' scores, and had its least log loss at this many times the C.
+# A softmax must overcome all the other classes' scores, and had a lower log loss at this many times the C.
 _SOFTMAX_FACTOR = 3.0
 # The hinge's margin of 1 stands for a probit of about 2, so its C is about half the probit's own, which is 1.
 _HINGE_COST = 0.5
@@ -94,14 +94,13 @@ def _share_a_unit(points: Floats) -> bool:
 def _learnt(X: Any, features: TableFeatures, task: Task) -> Choice:
     points = features.fit_transform(X, task.y)
     likelihood = Probit(task.y) if task.classify else Normal(task.y)
-    random, shape = np.random.default_rng(task.seed), (likelihood.size, likelihood.combinations)
-    family = KernelFamily(points.var(axis=0), features.blocks_, features.is_ramp_, *shape, random)
+    family = KernelFamily(points.var(axis=0), features.blocks_, features.is_ramp_, likelihood.size)
     done = learn_kernel(
         points.astype(np.float32),
         task.weights,
         family,
         likelihood,
-        random,
+        np.random.default_rng(task.seed),
         threads=thread_count(task.n_jobs),
         seconds=task.seconds_left() / 3,
         report=task.report,
@@ -109,8 +108,6 @@ def _learnt(X: Any, features: TableFeatures, task: Task) -> Choice:
     if done < 1:
         advice = "Allow more time for a more accurate model."
         Notice(f"max_time left the kernel {done:.0%} of its usual steps of learning", advice=advice).warn()
-    features.combinations_ = family.combinations()
-    points = features._combined(points)
     settings: dict[str, Any] = {"kernel": family.kernel(), "tol": _TOL}
     exact = len(points) <= _MOST_EXACT_ROWS_OF_TABLE
     if isinstance(likelihood, Normal):

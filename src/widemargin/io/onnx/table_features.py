@@ -50,10 +50,7 @@ def table_features(graph: Graph, step: TableFeatures, columns: Columns) -> str:
     for j, levels in step.levels_.items():
         flags = graph.cast(graph("Equal", cells[j], levels.astype(np.float64)))
         parts.append(graph("Mul", flags, level_size(levels)))
-    points = graph("Sub", graph("Concat", *parts, axis=1), step.origin_)
-    if step.combinations_.size:
-        return graph("Concat", points, graph("MatMul", points, step.combinations_), axis=1)
-    return points
+    return graph("Sub", graph("Concat", *parts, axis=1), step.origin_)
 
 
 def _expanded(graph: Graph, values: str, centre: float, spread: float, knots: Floats, gaps: bool) -> str:
