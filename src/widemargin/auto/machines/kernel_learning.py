@@ -16,8 +16,8 @@ from widemargin.auto.machines.kernel_family import KernelFamily, Singles
 from widemargin.auto.machines.likelihoods import Likelihood
 from widemargin.solvers.threads import serial_blas
 
-# Larger batches are no more accurate, and three times the steps lowered the error by only a hundredth.
-_BATCH_ROWS, _STEPS = 256, 170
+# Half as many rows again take over twice the time, and were no more accurate.
+_BATCH_ROWS = 256
 # A table that is one batch has exact gradients, which need fewer steps.
 _STEPS_ON_WHOLE_TABLE = 60
 # Neighbourhoods mean little until the scales have had this share of the steps.
@@ -51,7 +51,7 @@ def learn_kernel(
     adam = _Adam(np.r_[family.groups, family.groups[-1] + 1])
     # A batch has its share of the prior.
     prior = likelihood.prior * family.precisions * batches.size / len(X)
-    steps = _STEPS if batches.size < len(X) else _STEPS_ON_WHOLE_TABLE
+    steps = likelihood.steps if batches.size < len(X) else _STEPS_ON_WHOLE_TABLE
 
     def measure(rows: Indices) -> tuple[Floats, Any]:
         matrix = family.on(X[rows])

@@ -33,6 +33,8 @@ class Likelihood(ABC):
     #: The expected spread of the scores, and how strongly the prior holds the scales together.
     size: float
     prior: float
+    #: How many steps the kernel takes to learn. Labels tell less in each than quantities do.
+    steps: int
     log_noise = float(np.log(_FIRST_NOISE))
 
     def chances(self, weights: Floats) -> Floats:
@@ -50,7 +52,7 @@ class Likelihood(ABC):
 class Normal(Likelihood):
     """For quantities. The kernel and `noise` are in units of ``spread``."""
 
-    size, prior = 1.0, 1 / 3
+    size, prior, steps = 1.0, 1 / 3, 120
 
     def __init__(self, y: Floats) -> None:
         centre, middle = np.median(y), y.clip(*np.quantile(y, [0.01, 0.99], method="nearest"))
@@ -77,7 +79,7 @@ class Probit(Likelihood):
     """
 
     # Labels tell less than quantities do, so their scales are held closer together.
-    size, prior = 1.65, 4.0
+    size, prior, steps = 1.65, 4.0, 170
 
     def __init__(self, labels: Indices) -> None:
         self._labels, self._counts = labels, np.bincount(labels)
