@@ -105,6 +105,15 @@ def test_threads_and_rows_without_weight_never_change_the_model(form):
     assert_array_equal(one.predict_proba(frame), two.predict_proba(frame))
 
 
+@pytest.mark.parametrize("width", [3, 120], ids=["table", "signal"])
+def test_the_unit_of_the_weights_does_not_matter(width):
+    rng = np.random.default_rng(0)
+    X, weights = rng.random((100, width)), rng.uniform(0.5, 2, 100)
+    y = X[:, : width // 2].mean(axis=1) + 0.02 * rng.normal(size=100)
+    small, large = (AutoSVR().fit(X, y, unit * weights).predict(X[::-1] / 2) for unit in (2**-10, 2**14))
+    assert_allclose(small, large, atol=0.05 * y.std())
+
+
 def test_class_weights_move_the_boundary():
     frame, truth, rng = table(200, 8)
     y = np.where(truth + 2 * rng.normal(size=200) > 3, "rare", "usual")

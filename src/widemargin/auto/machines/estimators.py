@@ -49,7 +49,7 @@ class AutoMachine(Parameters, BaseEstimator):
         X : data frame, array-like or sparse matrix of shape (n_samples, n_columns)
         y : array-like of shape (n_samples,)
         sample_weight : array-like of shape (n_samples,), optional
-            Multiplies each row's loss. A row of weight 0 takes no part in anything.
+            Only their proportions matter. A row of weight 0 takes no part in anything.
         """
         check_parameters(self)
         forget_fit(self)

@@ -110,6 +110,7 @@ def _learnt(X: Any, features: TableFeatures, task: Task) -> Choice:
         Notice(f"max_time left the kernel {done:.0%} of its usual steps of learning", advice=advice).warn()
     settings: dict[str, Any] = {"kernel": family.kernel(), "tol": _TOL}
     exact = len(points) <= _MOST_EXACT_ROWS_OF_TABLE
+    learner: Any
     if isinstance(likelihood, Normal):
         deviation, unit = likelihood.noise**0.5, likelihood.spread
         settings |= {"C": unit / (_ERROR_PER_COST * deviation), "epsilon": unit * _TUBE * deviation}
@@ -120,6 +121,8 @@ def _learnt(X: Any, features: TableFeatures, task: Task) -> Choice:
         )
     else:
         learner = LowRankSVC(n_components=_COMPONENTS, C=_HINGE_COST, probability=True, **settings)
+    # The kernel was learnt for rows that count once each, whatever the weights' unit.
+    learner.C /= float(task.weights.mean())
     return Choice("learnt kernel" + ", low rank" * (not exact), features, points, learner)
 
 
@@ -142,9 +145,11 @@ def _searched(X: Any, preparation: Preprocessor, task: Task) -> Choice:
     search.set_params(search="adaptive", refit=False, n_jobs=task.n_jobs, max_time=as_max_time(seconds))
     if task.classify:
         search.set_params(class_weight=task.class_weight)
-    weights = task.weights[rows] if (task.weights != 1).any() else None
+    unit = float(task.weights.mean())
+    weights = task.weights[rows] / unit if np.ptp(task.weights) else None
     search.fit(points[rows], task.y[rows], weights, progress=task.report)
-    return Choice(description, preparation, points, learner.set_params(**search.best_params_))
+    best = search.best_params_ | {"C": search.best_params_["C"] / unit}
+    return Choice(description, preparation, points, learner.set_params(**best))
 
 
 def _sample(task: Task) -> Indices:
