@@ -35,11 +35,9 @@ MOST_SCORED_CLASSES = 8
 
 
 class Block(NamedTuple):
-    """Features that stand for one number or one column of categories."""
+    """Describes the features that stand for one number or one column of categories."""
 
     column: int
-    name: str
-    values: Floats
     labels: list[str]
     is_ramp: list[bool]
 
@@ -95,16 +93,16 @@ class TableFeatures(Preprocessor):
         self.means_: dict[int, tuple[Floats, Floats]] = {}
         self.word_weights_: dict[int, tuple[Floats, Floats]] = {}
         scores = {j: self._fit_scores(j, column, targets) for j, column in enumerate(cells)}
-        numbers = list(self._numbers(cells, scores))
+        numbers = self._numbers(cells, scores)
         ramps = min(_MOST_RAMPS_IN_ALL // max(len(numbers), 1), _MOST_RAMPS)
-        self.shapes_ = [_shape_of(values, ramps) for *_, values in numbers]
-        blocks = list(self._blocks(cells, scores))
+        self.shapes_ = [_shape_of(values, ramps) for values in numbers]
+        blocks = list(self._blocks(scores))
         sizes = [len(block.labels) for block in blocks]
         self.columns_ = np.repeat([block.column for block in blocks], sizes)
         self.blocks_ = np.repeat(np.arange(len(blocks)), sizes)
         self.is_ramp_ = np.array([flag for block in blocks for flag in block.is_ramp])
-        self.labels_ = [block.name + label for block in blocks for label in block.labels]
-        points = np.hstack([block.values for block in blocks])
+        self.labels_ = [label for block in blocks for label in block.labels]
+        points = self._features(cells, numbers)
         # Distances are computed from dot products, which keep more digits near the origin.
         self.origin_: Floats = points.mean(axis=0)
         points -= self.origin_
@@ -116,7 +114,7 @@ class TableFeatures(Preprocessor):
         cells = self._cells(X)
         scores = {j: _looked_up(*self.means_[j], self._keys(j, cells[j])) for j in self.means_}
         scores |= {j: _word_scores(*self.word_weights_[j], cells[j]) for j in self.word_weights_}
-        return np.hstack([block.values for block in self._blocks(cells, scores)]) - self.origin_
+        return self._features(cells, self._numbers(cells, scores)) - self.origin_
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """Such as ``age``, ``age from 30 to 41``, ``age missing``, ``city=Oslo`` or ``city score``."""
@@ -188,25 +186,31 @@ class TableFeatures(Preprocessor):
             scores[held] = apply(*fit(column[~held], targets[~held]), column[held])
         return scores
 
-    def _numbers(self, cells: list[Any], scores: Mapping[int, Floats]) -> Iterator[tuple[int, str, Floats]]:
-        """The numeric columns, and then the scores, with their input columns and their names."""
-        for j in self._numeric_columns():
-            yield j, self._name(j), cells[j]
-        for j, table in sorted(scores.items()):
-            for k, score in enumerate(table.T):
-                yield j, f"{self._name(j)} score" + f" {k}" * (table.shape[1] > 1), score
+    def _numbers(self, cells: list[Any], scores: Mapping[int, Floats]) -> list[Floats]:
+        """The numeric columns, and then the scores."""
+        return [cells[j] for j in self._numeric_columns()] + [
+            each for j in sorted(scores) for each in scores[j].T
+        ]
 
-    def _blocks(self, cells: list[Any], scores: Mapping[int, Floats]) -> Iterator[Block]:
-        for (j, name, values), shape in zip(self._numbers(cells, scores), self.shapes_, strict=True):
-            knots, gaps = shape["knots"], [" missing"] * shape["gaps"]
-            ramps = [f" from {low:g} to {high:g}" for low, high in pairwise(knots)]
-            is_ramp = [False] + [True] * len(ramps) + [False] * len(gaps)
-            yield Block(j, name, _expanded(values, **shape), ["", *ramps, *gaps], is_ramp)
+    def _features(self, cells: list[Any], numbers: list[Floats]) -> Floats:
+        expanded = [_expanded(values, **shape) for values, shape in zip(numbers, self.shapes_, strict=True)]
+        flags = [(cells[j][:, None] == levels) * level_size(levels) for j, levels in self.levels_.items()]
+        return np.hstack(expanded + flags)
+
+    def _blocks(self, scores: Mapping[int, Floats]) -> Iterator[Block]:
+        """In the order of `_features`."""
+        sources = [(j, self._name(j)) for j in self._numeric_columns()]
+        for j in sorted(scores):
+            count = scores[j].shape[1]
+            sources += [(j, f"{self._name(j)} score" + f" {k}" * (count > 1)) for k in range(count)]
+        for (j, name), shape in zip(sources, self.shapes_, strict=True):
+            ramps = [f"{name} from {low:g} to {high:g}" for low, high in pairwise(shape["knots"])]
+            gaps = [f"{name} missing"] * shape["gaps"]
+            yield Block(j, [name, *ramps, *gaps], [False] + [True] * len(ramps) + [False] * len(gaps))
         for j, levels in self.levels_.items():
             assert self.categories_
-            known, flags = self.categories_[j] or [], (cells[j][:, None] == levels).astype(np.float64)
-            labels = [f"={known[code]}" for code in levels]
-            yield Block(j, self._name(j), flags * level_size(levels), labels, [False] * len(levels))
+            name, known = self._name(j), self.categories_[j] or []
+            yield Block(j, [f"{name}={known[code]}" for code in levels], [False] * len(levels))
 
 
 def level_size(levels: Indices) -> float:
