@@ -56,7 +56,7 @@ _REPEATED_FETCH_COST = 18.0
 class NativeEngine(Engine):
     _cache: tuple[Blocks, Any] | None
     _positive = False  # whether the kernel is a formula that is positive semidefinite
-    _rough = False
+    _of_intersection = False
 
     def __init__(
         self,
@@ -90,7 +90,10 @@ class NativeEngine(Engine):
             self._fastest = integer_layout(X, self._points, self._real, self.threads) or self._real
         if self.origin is not None:
             self._fastest = self._real
-        self._kernel, self._rough = kernel, Additive.INTERSECTION in kernel._additives and not layouts
+        self._kernel, self._of_intersection = (
+            kernel,
+            Additive.INTERSECTION in kernel._additives and not layouts,
+        )
         self._use(self._may_use_float32 and scales.suits_float32(kernel, self._norms, tol))
 
     @cached_property
@@ -138,7 +141,9 @@ class NativeEngine(Engine):
 
     def _costs_of(self, layout: Layout, few_moves: bool = False) -> Costs:
         return (
-            Costs(layout.work, _REPEATED_FETCH_COST) if self._rough and not few_moves else Costs(layout.work)
+            Costs(layout.work, _REPEATED_FETCH_COST)
+            if self._of_intersection and not few_moves
+            else Costs(layout.work)
         )
 
     def _rescale(self) -> None:
@@ -248,7 +253,7 @@ class NativeEngine(Engine):
         return expansion
 
     def open(self, qps: QPBatch, beta: Floats, gradient: Floats) -> "NativeState":
-        if self._rough:
+        if self._of_intersection:
             sweeps = qps.segments.sizes.max() >= FEWEST_VARIABLES_TO_SWEEP
             few_moves = sweeps and (qps.upper - qps.lower).mean() <= _MOST_C_FOR_FEW_MOVES
             if (costs := self._costs_of(self._tiles.layout, few_moves)).caches != self.costs.caches:
