@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin._arrays import Floats
 from widemargin._parameters import ClassWeight, Flag, Parameters, Seed, check_parameters, interval
 from widemargin.auto.machines.importances import importances
-from widemargin.auto.machines.methods import Task, as_max_time, choose
+from widemargin.auto.machines.methods import as_max_time, choose
+from widemargin.auto.machines.task import Task
 from widemargin.engines.array.values import take
 from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
 from widemargin.estimators.kernel.low_rank import LowRankSVR

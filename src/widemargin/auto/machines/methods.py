@@ -1,7 +1,5 @@
 """Chooses a method by the data, and the settings of that method's learner."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,19 +7,15 @@ from scipy import sparse
 from sklearn.base import clone
 
 from widemargin._arrays import Floats, Indices, Matrix
-from widemargin.auto.machines.kernel_family import KernelFamily
-from widemargin.auto.machines.kernel_learning import learn_kernel
-from widemargin.auto.machines.likelihoods import Normal, Probit
+from widemargin.auto.machines.learnt import learnt_machine
+from widemargin.auto.machines.task import Task
 from widemargin.estimators.kernel.low_rank import LowRankSVC, LowRankSVR
 from widemargin.estimators.kernel.svc import SVC
 from widemargin.estimators.kernel.svr import SVR
-from widemargin.estimators.linear.smooth import LogisticClassifier
 from widemargin.estimators.linear.svc import LinearSVC
-from widemargin.estimators.notices import Notice
 from widemargin.estimators.search.learners import SVCCV, SVRCV, LinearSVCCV
 from widemargin.io.preprocessing import Preprocessor
 from widemargin.io.table_features import MOST_SCORED_CLASSES, TableFeatures
-from widemargin.native.resources import thread_count
 
 # Up to this many columns, each can have its own scale. Beyond, columns in one unit are taken for a signal.
 _MOST_COLUMNS_OF_TABLE = 100
@@ -36,31 +30,8 @@ _MOST_EXACT_ROWS_OF_TABLE, _MOST_EXACT_ROWS_OF_SIGNAL = 40_000, 200_000
 _COMPONENTS = 3000
 # The best C and gamma change little beyond this many rows, so a search takes a sample.
 _MOST_SEARCHED_ROWS = 15_000
-# The logistic function is nearest the normal distribution function at this many times the score.
-_LOGIT_PER_PROBIT = 1.7
-# A softmax must overcome all the other classes' scores, and had a lower log loss at this many times the C.
-_SOFTMAX_FACTOR = 3.0
 # The hinge's margin of 1 stands for a probit of about 2, so its C is about half the probit's own, which is 1.
 _HINGE_COST = 0.5
-# The tube's half-width, and the inverse of C, in the noise's standard deviations. Such a fit is nearly as
-# accurate as least squares under normal noise, and more so under the heavy tails of real tables.
-_TUBE, _ERROR_PER_COST = 0.3, 0.77
-# The model's own error dwarfs what a narrower gap would change.
-_TOL = 1e-3
-
-
-@dataclass(frozen=True)
-class Task:
-    """The rows that have weight. ``y`` holds the codes of classes if ``classify``."""
-
-    y: Any
-    weights: Floats
-    classify: bool
-    class_weight: dict[int, float] | None
-    seed: int
-    n_jobs: int | None
-    seconds_left: Callable[[], float]
-    report: Callable[[float], object]
 
 
 class Choice(NamedTuple):
@@ -93,37 +64,15 @@ def _share_a_unit(points: Floats) -> bool:
 
 def _learnt(X: Any, features: TableFeatures, task: Task) -> Choice:
     points = features.fit_transform(X, task.y)
-    likelihood = Probit(task.y) if task.classify else Normal(task.y)
-    family = KernelFamily(points.var(axis=0), features.blocks_, features.is_ramp_, likelihood.size)
-    done = learn_kernel(
-        points.astype(np.float32),
-        task.weights,
-        family,
-        likelihood,
-        np.random.default_rng(task.seed),
-        threads=thread_count(task.n_jobs),
-        seconds=task.seconds_left() / 3,
-        report=task.report,
-    )
-    if done < 1:
-        advice = "Allow more time for a more accurate model."
-        Notice(f"max_time left the kernel {done:.0%} of its usual steps of learning", advice=advice).warn()
-    settings: dict[str, Any] = {"kernel": family.kernel(), "tol": _TOL}
-    exact = len(points) <= _MOST_EXACT_ROWS_OF_TABLE
-    learner: Any
-    if isinstance(likelihood, Normal):
-        deviation, unit = likelihood.noise**0.5, likelihood.spread
-        settings |= {"C": unit / (_ERROR_PER_COST * deviation), "epsilon": unit * _TUBE * deviation}
-        learner = SVR(**settings) if exact else LowRankSVR(n_components=_COMPONENTS, **settings)
-    elif exact:
-        learner = LogisticClassifier(
-            _LOGIT_PER_PROBIT**2 * (_SOFTMAX_FACTOR if task.y.max() > 1 else 1), **settings
-        )
+    learner = learnt_machine(points, features, task)
+    if len(points) <= _MOST_EXACT_ROWS_OF_TABLE:
+        return Choice("learnt kernel", features, points, learner)
+    settings = {"n_components": _COMPONENTS, "kernel": learner.kernel, "tol": learner.tol}
+    if task.classify:
+        learner = LowRankSVC(C=_HINGE_COST / float(task.weights.mean()), probability=True, **settings)
     else:
-        learner = LowRankSVC(n_components=_COMPONENTS, C=_HINGE_COST, probability=True, **settings)
-    # The kernel was learnt for rows that count once each, whatever the weights' unit.
-    learner.C /= float(task.weights.mean())
-    return Choice("learnt kernel" + ", low rank" * (not exact), features, points, learner)
+        learner = LowRankSVR(C=learner.C, epsilon=learner.epsilon, **settings)
+    return Choice("learnt kernel, low rank", features, points, learner)
 
 
 def _searched(X: Any, preparation: Preprocessor, task: Task) -> Choice:

@@ -1,0 +1,21 @@
+"""What an automatic learner is asked to learn, and within what limits."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from widemargin._arrays import Floats
+
+
+@dataclass(frozen=True)
+class Task:
+    """The rows that have weight. ``y`` holds the codes of classes if ``classify``."""
+
+    y: Any
+    weights: Floats
+    classify: bool
+    class_weight: dict[int, float] | None
+    seed: int
+    n_jobs: int | None
+    seconds_left: Callable[[], float]
+    report: Callable[[float], object]
