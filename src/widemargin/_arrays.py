@@ -37,6 +37,20 @@ def dense(matrix: Matrix) -> Floats:
     return np.asarray(matrix.toarray() if sparse.issparse(matrix) else matrix)
 
 
+def contiguous(values: NDArray[Any]) -> NDArray[Any]:
+    """The array itself if the native core can read it in place, and otherwise a copy."""
+    flags = values.flags
+    return values if flags.c_contiguous and flags.aligned else values.copy()
+
+
+def index_arrays(matrix: Matrix) -> tuple[NDArray[Any], NDArray[Any]]:
+    """A compressed matrix's ``indices`` and ``indptr``, `contiguous` and of one type."""
+    indices, offsets = matrix.indices, matrix.indptr
+    if indices.dtype != offsets.dtype:
+        indices, offsets = indices.astype(np.int64), offsets.astype(np.int64)
+    return contiguous(indices), contiguous(offsets)
+
+
 def is_frame(X: Any) -> bool:
     """Whether this is a table of pandas, Polars or Arrow, none of which need be installed."""
     return hasattr(X, "columns")

@@ -130,11 +130,11 @@ def _rule(allowed: Any) -> Rule:
 def check_parameters(estimator: Any) -> None:
     """Raise `InvalidParameterError` for the first parameter whose value is not allowed."""
     # Skipping those left at their defaults saves a tenth of a small fit.
-    defaults = type(estimator).__init__.__kwdefaults__ or {}
+    kind, allowed_values = type(estimator), estimator._allowed_values
     for name, value in vars(estimator).items():
-        if value is defaults.get(name, estimator) or name not in estimator._allowed_values:
+        if name not in allowed_values or value is getattr(kind, name, estimator):
             continue
-        rules = [_rule(allowed) for allowed in estimator._allowed_values[name]]
+        rules = [_rule(allowed) for allowed in allowed_values[name]]
         if not any(rule.holds(value) for rule in rules):
             *others, last = (rule.description for rule in rules if rule.description)
             expected = f"{', '.join(others)} or {last}" if others else last

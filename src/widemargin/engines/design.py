@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from widemargin import native
-from widemargin._arrays import Floats, Indices, Matrix, pieces
+from widemargin._arrays import Floats, Indices, Matrix, contiguous, index_arrays, pieces
 from widemargin.native.deadline import check_deadline
 from widemargin.native.parallel import in_threads
 
@@ -45,14 +45,10 @@ class Design:
         self.is_sparse = not isinstance(X, np.ndarray)
         self.core = native.core()
         if self.is_sparse:
-            index = np.promote_types(X.indices.dtype, X.indptr.dtype)
-            parts = ((X.data, X.data.dtype), (X.indices, index), (X.indptr, index))
-            values, indices, offsets = (np.require(part, dtype, ["C", "A", "E"]) for part, dtype in parts)
-            self.rows = self.core.LinearRows(values, indices, offsets, X.shape[1], self.constant)
+            self.rows = self.core.LinearRows(contiguous(X.data), *index_arrays(X), X.shape[1], self.constant)
         else:
-            values = X if X.flags.c_contiguous and X.flags.aligned else X.copy()
-            self.rows = self.core.LinearRows(values, self.constant)
-        self.row_length: float = values.size / max(self.count, 1) + 1
+            self.rows = self.core.LinearRows(contiguous(X), self.constant)
+        self.row_length: float = (X.data if self.is_sparse else X).size / max(self.count, 1) + 1
         self._everything = np.arange(self.count)
 
     def set_constant(self, constant: float) -> None:

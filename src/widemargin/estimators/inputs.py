@@ -12,8 +12,8 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
-from widemargin import native
 from widemargin._arrays import Floats, Indices, Matrix, check_sparse_indices
+from widemargin.engines.cpu.layouts import native_points
 from widemargin.engines.remote import is_dask, on_host
 from widemargin.native.resources import thread_count
 
@@ -77,13 +77,12 @@ def _is_ready(X: Any, n_jobs: int | None) -> bool:
             return False
     if is_dense and X.size <= _MOST_VALUES_FOR_BLAS and math.isfinite(np.vdot(X, X)):
         return True
-    if is_dense:
-        points = native.core().Points(X)
-    elif X.indices.dtype == X.indptr.dtype in (np.int32, np.int64) and len(X.indptr) == X.shape[0] + 1:
-        points = native.core().Points(X.data, X.indices, X.indptr, X.shape[1])
-    else:
+    if not is_dense and not (
+        X.indices.dtype == X.indptr.dtype in (np.int32, np.int64) and len(X.indptr) == X.shape[0] + 1
+    ):
         return False
-    return points.is_sound(thread_count(n_jobs) if X.size > _MOST_VALUES_ON_ONE_THREAD else 1)
+    threads = thread_count(n_jobs) if X.size > _MOST_VALUES_ON_ONE_THREAD else 1
+    return bool(native_points(X).is_sound(threads))
 
 
 def checked_targets(estimator: Any, y: Any, n_points: int) -> Any:
@@ -104,13 +103,20 @@ def checked_targets(estimator: Any, y: Any, n_points: int) -> Any:
 def encoded_labels(y: Any) -> tuple[Any, Indices]:
     """The sorted classes of a checked ``y``, and each point's position among them."""
     try:
-        classes = np.unique(y)
+        classes = _distinct_integers(y) if y.dtype.kind in "iub" else np.unique(y)
     except TypeError as error:
         raise ValueError("y mixes labels of different types, or has missing ones. Use one type.") from error
     discrete = y.dtype.kind in "iubU" or (y.dtype.kind == "f" and (classes == np.rint(classes)).all())
     if not discrete or 2 * len(classes) > len(y):
         check_classification_targets(y)
     return classes, classes.searchsorted(y).astype(np.int64, copy=False)
+
+
+def _distinct_integers(values: Any) -> Any:
+    """`numpy.unique` hashes integers, which takes several times as long as sorting a few classes."""
+    ordered = np.sort(values)
+    later = ordered[1:]
+    return np.concatenate([ordered[:1], later[later != ordered[:-1]]])
 
 
 def checked_weights(sample_weight: Any, n_points: int) -> Floats:

@@ -1,7 +1,8 @@
 """Fits linear functions, by the primal solvers. It loads SciPy only for the problems that need it."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -26,8 +27,7 @@ _COPIES_OF_SEPARATE_PROBLEMS = 3
 _COPIES_OF_JOINT_PROBLEM = 16
 
 
-@dataclass(frozen=True, eq=False)
-class _Resume:
+class _Resume(NamedTuple):
     """The design matrix of some ``rows``, and the solution in its coordinates."""
 
     rows: Indices

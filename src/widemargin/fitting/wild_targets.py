@@ -5,6 +5,7 @@ leave the other rows few digits. But a row outside the tube pulls with the force
 So its target can be clipped: as long as the row stays outside, the objective only falls by a constant.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -67,24 +68,23 @@ def solve_clipped(
 
 def _ranges(problem: Problem) -> tuple[Floats, Floats] | None:
     """Each target's median, and the distance from it at which to clip. None if no value lies that far out."""
-    targets = problem.y[problem.rows]
-    sample = np.sort(targets[:: 1 + len(targets) // _SAMPLE_ROWS], axis=0)
-    if targets.ndim == 1:
-        # The nearer quartile is within the typical deviation, so this settles most fits at little cost.
-        low, centre, high = (sample.item(len(sample) * quarter // 4) for quarter in (1, 2, 3))
-        least, most = (
-            (sample[0], sample[-1]) if len(sample) == len(targets) else (targets.min(), targets.max())
-        )
-        if max(most - centre, centre - least) <= _REACH * min(high - centre, centre - low):
-            return None
-    targets, sample = (values.reshape(len(values), -1) for values in (targets, sample))
-    centres = sample[len(sample) // 2]
-    deviations = np.sort(np.abs(sample - centres), axis=0)
+    columns = problem.y[problem.rows].reshape(len(problem.rows), -1).T
+    centres, reach, wild = zip(*[_range(targets, problem.epsilon) for targets in columns], strict=True)
+    return (np.array(centres), np.array(reach)) if any(wild) else None
+
+
+def _range(targets: Floats, epsilon: float) -> tuple[float, float, bool]:
+    """`_ranges` for one target, and whether any of its values is wild."""
+    sample = targets[:: 1 + len(targets) // _SAMPLE_ROWS].copy()
+    sample.sort()
+    centre = sample.item(len(sample) // 2)
+    deviations = np.abs(sample - centre)
+    deviations.sort()
     # The median of those that are not zero, since most targets may be equal.
-    middle = (len(sample) + (deviations == 0).sum(axis=0) - 1) // 2
-    reach = _REACH * (deviations[middle, np.arange(len(centres))] + problem.epsilon)
-    reach[reach == 0] = np.inf
-    return (centres, reach) if (np.abs(targets - centres) > reach).any() else None
+    middle = (len(sample) + int(deviations.searchsorted(0.0, "right")) - 1) // 2
+    reach = _REACH * (deviations.item(middle) + epsilon) or math.inf
+    farthest = deviations.item(-1) if len(sample) == len(targets) else np.abs(targets - centre).max()
+    return centre, reach, bool(farthest > reach)
 
 
 def _outcomes(solution: Solution, near: Flags, budget: Budget) -> NDArray[np.int8]:

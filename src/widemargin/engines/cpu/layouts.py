@@ -21,7 +21,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widemargin import native
-from widemargin._arrays import Floats, Indices, Matrix, sparse
+from widemargin._arrays import Floats, Indices, Matrix, contiguous, index_arrays, sparse
 from widemargin.kernels.additive import Additive
 from widemargin.kernels.functions import Kernel
 
@@ -98,15 +98,13 @@ def native_points(X: Matrix) -> Any:
         X = np.asarray(X)
         return native.core().Points(np.ascontiguousarray(X) if X.dtype == np.uint8 else _readable(X))
     X = X.tocsr()
-    index = np.promote_types(X.indices.dtype, X.indptr.dtype)
-    columns, starts = (np.require(part, index, ["C", "A"]) for part in (X.indices, X.indptr))
-    return native.core().Points(_readable(X.data), columns, starts, X.shape[1])
+    return native.core().Points(_readable(X.data), *index_arrays(X), X.shape[1])
 
 
 def _readable(values: NDArray[Any]) -> NDArray[Any]:
     if values.dtype not in (np.float64, np.float32):
         values = values.astype(np.float64, order="C", casting="same_kind")
-    return values if values.flags.c_contiguous and values.flags.aligned else values.copy()
+    return contiguous(values)
 
 
 def sample_rows(n: int, most: int = _MOST_SAMPLE_ROWS) -> Indices:

@@ -66,20 +66,38 @@ template <class T> struct DenseRows {
         return sum_of((sums[0] + sums[1]) + (sums[2] + sums[3])) + rest;
     }
 
-    // w += factor · (row i)
-    WM_INLINE void add(int64_t i, double factor, double* w) const {
+    // w += factor · (row i), in the first `count` stored columns.
+    WM_INLINE void add_first(int64_t i, int64_t count, double factor, double* w) const {
         constexpr int step = lanes<double>;
         const T* x = values + i * columns;
-        const int64_t d = columns;
         int64_t j = 0;
-        for (; j + step <= d; j += step) store(w + j, load(w + j) + splat(factor) * load_wide(x + j));
-        for (; j < d; ++j) w[j] += factor * x[j];
-        w[d] += factor * constant;
+        for (; j + step <= count; j += step) store(w + j, load(w + j) + splat(factor) * load_wide(x + j));
+        for (; j < count; ++j) w[j] += factor * x[j];
     }
 
-    // Adds factor · (row i)(row i)ᵀ to at least the lower triangle of a square matrix.
+    // w += factor · (row i)
+    WM_INLINE void add(int64_t i, double factor, double* w) const {
+        add_first(i, columns, factor, w);
+        w[columns] += factor * constant;
+    }
+
+    // Adds factor · (row i)(row i)ᵀ to at least the lower triangle of a square matrix. The lines of one vector's columns
+    // go together, so that each vector of the row is read once for all of them.
     WM_INLINE void add_outer(int64_t i, double factor, double* matrix) const {
-        each(i, [&](int64_t j, double x) { add(i, factor * x, matrix + j * (columns + 1)); });
+        constexpr int step = lanes<double>;
+        const T* x = values + i * columns;
+        const int64_t d = columns, width = d + 1;
+        int64_t j = 0;
+        for (; j + step <= d; j += step) {
+            const Vec<double> scaled = factor * load_wide(x + j);
+            for (int64_t k = 0; k <= j; k += step) {
+                const Vec<double> part = load_wide(x + k);
+                double* corner = matrix + j * width + k;
+                WM_UNROLL for (int u = 0; u < step; ++u) store(corner + u * width, load(corner + u * width) + scaled[u] * part);
+            }
+        }
+        for (; j < d; ++j) add_first(i, j + 1, factor * x[j], matrix + j * width);
+        add(i, factor * constant, matrix + d * width);
     }
 };
 

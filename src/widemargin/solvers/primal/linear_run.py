@@ -46,7 +46,8 @@ def solve_linear(design: Design, problem: Problem, budget: Budget, start: Soluti
     run = _Run(design, replace(problem, y=problem.y - level) if level else problem, budget)
     run.solve(start.resume if start else None)
     solution = solution_from(run.best(), run.weights, design.constant, budget)
-    solution.intercepts[:] += level
+    if level:
+        solution.intercepts[:] += level
     if budget.seconds < np.inf and (unstarted := solution.dual == -np.inf).any():
         solution.outcome[unstarted] = Outcome.UNMEASURED
     # A hard margin's coefficients have no scale, so they are no start for another C.

@@ -62,7 +62,8 @@ class Objective:
         return first, min(_LARGEST_CONDITION / norm, _LARGEST_SHARPNESS * cost)
 
     def penalty(self, weights: Floats) -> float:
-        return dot(np.abs(weights), self.penalised) if self.l1 else dot(weights * self.penalised, weights) / 2
+        counted = weights[..., :-1] if self.free_intercept else weights
+        return float(np.abs(counted).sum()) if self.l1 else dot(counted, counted) / 2
 
     def penalty_along(self, weights: Floats, direction: Floats) -> tuple[float, float, float]:
         """The penalty's slope and curvature along a direction, and the length up to which they hold."""
@@ -89,7 +90,7 @@ class LinearBounds(Bounds):
     """Also keeps the best weights' scores and, of a hard margin, the bound that the coefficients prove."""
 
     def __init__(self, objective: Objective, tol: float) -> None:
-        super().__init__(np.zeros_like(objective.penalised), tol)
+        super().__init__(np.zeros((*objective.loss.shape[1:], objective.design.width)), tol)
         self.objective, self.hard = objective, math.isinf(objective.loss.largest_C)
         self.coefficients, self.scores = np.zeros(objective.loss.shape), np.zeros(objective.loss.shape)
         self.primal, self.dual, self.margin_bound = objective.loss.value(self.scores), 0.0, math.inf
@@ -145,13 +146,14 @@ class LinearBounds(Bounds):
         """Keeps ``β``, made feasible, if its bound is the highest so far."""
         objective, loss = self.objective, self.objective.loss
         if objective.free_intercept:
-            coefficients, dual_weights = loss.balanced(coefficients), None
-        if dual_weights is None:
+            coefficients = loss.balanced(coefficients)
+            dual_weights = objective.design.combine(coefficients)[..., :-1]
+        elif dual_weights is None:
             dual_weights = objective.design.combine(coefficients)
-        dual_weights = dual_weights * objective.penalised
-        length = (
-            float(np.abs(dual_weights).max()) if objective.l1 else math.sqrt(dot(dual_weights, dual_weights))
-        )
+        if objective.l1:
+            length = float(np.abs(dual_weights).max(initial=0.0))
+        else:
+            length = math.sqrt(dot(dual_weights, dual_weights))
         if self.hard:
             # D is linear and the feasible set a cone, so the best multiple of β has a closed form.
             value = loss.dual_value(coefficients)

@@ -53,7 +53,7 @@ def minimise(
     """``start`` is weights and feasible ``β``."""
     with np.errstate(all="ignore"):  # what overflows is never the best so far
         bounds = LinearBounds(objective, budget.tol)
-        weights, coefficients = np.zeros_like(bounds.weights), np.zeros(objective.loss.shape)
+        weights, coefficients = np.zeros(bounds.weights.shape), np.zeros(objective.loss.shape)
         if start is not None:
             weights, coefficients = start[0].copy(), start[1].copy()
             bounds.update_primal(weights)
