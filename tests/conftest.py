@@ -39,6 +39,12 @@ def public_data():
     return PUBLIC_DATA
 
 
+@pytest.fixture
+def plain_learners(monkeypatch):
+    """A table gets ``svc`` or ``svr`` unasked, as other data does. They fit in a hundredth of the time."""
+    monkeypatch.setattr("widemargin.auto.pipeline.is_automatic", lambda data, plan: False)
+
+
 @pytest.fixture(params=native.levels())
 def level(request, monkeypatch):
     """Runs a test under each instruction set that this CPU has."""

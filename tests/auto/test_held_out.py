@@ -8,7 +8,10 @@ from widemargin.auto import nested
 from widemargin.auto.study import Study
 from widemargin.estimators.search.search import Search
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*(edge|no better)")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:.*(edge|no better)"),
+    pytest.mark.usefixtures("plain_learners"),
+]
 
 
 def write(path, *columns, names=None):

@@ -24,7 +24,7 @@ Y = (RISK > 0.7).astype(int)
 
 
 @pytest.fixture(autouse=True)
-def files(tmp_path, monkeypatch):
+def files(tmp_path, monkeypatch, plain_learners):
     monkeypatch.chdir(tmp_path)
     write_table("t.csv", [*"abc", "y"], *X.T, Y)
     write_table("days.csv", [*"abc", "day", "shop", "risk"], *X.T, np.arange(150), np.arange(150) % 20, RISK)

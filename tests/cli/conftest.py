@@ -6,6 +6,11 @@ import pytest
 from widemargin.cli import main
 
 
+@pytest.fixture(autouse=True)
+def _plain_learners(plain_learners):
+    """These tests are about the commands. test_automatic.py has the automatic learners."""
+
+
 @pytest.fixture
 def run(capsys):
     def run(command, fails=False):

@@ -22,6 +22,7 @@ def rivals(study: Study, named: list[Entry]) -> dict[str, Any]:
     settings = study.plan.settings
     if not named and study.data.y.ndim == 1:
         usual = [each for each in learners().values() if each.task == study.learner.task and each.compared]
+        usual = [each for each in usual if not each.automatic or study.learner.automatic]
         named = [each for each in usual if settings.keys() <= set(arguments_of(each))]
         if left_out := [str(each.command) for each in usual if each not in named]:
             study.observer.note(f"Left out the learners that take no --class-weight: {', '.join(left_out)}.")

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Collection, Mapping
 from typing import Any
 
-from widemargin.registry import ESTIMATORS, Entry
+from widemargin.registry import ESTIMATORS, Entry, Task, entry_of
 
 
 def learners() -> dict[str, Entry]:
@@ -23,12 +23,18 @@ def find_learner(name: str) -> Entry:
     raise ValueError(f'There is no learner "{name}". Choose from {", ".join(learners())}.')
 
 
+def unasked_learner(task: Task, automatic: bool) -> Entry:
+    return find_learner("auto-" * automatic + ("svr" if task == "regression" else "svc"))
+
+
 def arguments_of(learner: Entry) -> Collection[str]:
     return inspect.signature(learner.load()).parameters.keys()
 
 
 def kernel_of(estimator: Any) -> str:
-    """A learner without the argument is linear."""
+    """A learner without the argument is linear, unless it chooses its own."""
+    if (entry := entry_of(estimator)) and entry.automatic:
+        return "automatic"
     return str(estimator.get_params().get("kernel", "linear"))
 
 
@@ -44,7 +50,9 @@ def build_learner(learner: Entry, settings: Mapping[str, Any], seed: int) -> Any
 
     kind, accepted = learner.load(), arguments_of(learner)
     # A setting is accepted if it asks for what the learner does anyway, such as --kernel linear.
-    built_in = {"kernel": "linear", "probability": has_probabilities(kind())}
+    built_in = {"probability": has_probabilities(kind())} | (
+        {} if learner.automatic else {"kernel": "linear"}
+    )
     for name, value in settings.items():
         if name not in accepted and (name, value) not in built_in.items():
             raise ValueError(
@@ -52,9 +60,10 @@ def build_learner(learner: Entry, settings: Mapping[str, Any], seed: int) -> Any
             )
     arguments = {"random_state": seed, **settings}
     estimator = kind(**{name: value for name, value in arguments.items() if name in accepted})
-    if (kernel := kernel_of(estimator)) not in KERNELS:
+    if (kernel := kernel_of(estimator)) not in KERNELS and not learner.automatic:
         raise ValueError(f"The kernel must be one of {', '.join(KERNELS)}.")
-    for name in sorted(settings.keys() & set().union(*map(settings_of, KERNELS)) - settings_of(kernel)):
-        warnings.warn(f"--{name} has no effect with the {kernel} kernel.", stacklevel=1)
+    for name in sorted(settings.keys() & set().union(*map(settings_of, KERNELS))):
+        if name not in settings_of(kernel):
+            warnings.warn(f"--{name} has no effect with the {kernel} kernel.", stacklevel=1)
     check_parameters(estimator)
     return estimator

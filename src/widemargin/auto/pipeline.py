@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.pipeline import Pipeline
 
-from widemargin.auto.learners import build_learner, find_learner
+from widemargin.auto.learners import arguments_of, build_learner, find_learner, unasked_learner
 from widemargin.auto.observer import Observer
 from widemargin.auto.plan import Plan
 from widemargin.io.dataset import Dataset
@@ -25,8 +25,17 @@ _MAX_RARE_CLASSES = 200
 _MAX_CLASSES_WITH_GAPS, _MAX_CONSECUTIVE_CLASSES = 100, 1000
 
 
-def choose_learner(data: Dataset, source: str, asked: Entry | None, observer: Observer) -> Entry:
+def is_automatic(data: Dataset, plan: Plan) -> bool:
+    """Whether the data is a table, and the plan asks for nothing that the automatic learners decide."""
+    # They always have probabilities, but cannot calibrate them on folds by group or time.
+    taken = {*arguments_of(find_learner("auto-svc")), *([] if plan.fold_columns else ["probability"])}
+    leaves_all_open = not plan.tune and plan.scale is None and plan.settings.keys() <= taken
+    return data.layout.get("format") == "table" and leaves_all_open
+
+
+def choose_learner(data: Dataset, source: str, plan: Plan, observer: Observer) -> Entry:
     """The learner that was asked for, if it suits the labels, or else the one that they imply."""
+    asked = plan.entry
     if asked and asked.task == "novelty":
         return asked
     if data.y is None:
@@ -34,17 +43,25 @@ def choose_learner(data: Dataset, source: str, asked: Entry | None, observer: Ob
             f"{source} has no labels. Say where they are with --label, or pass --learner one-class."
         )
     if data.y.ndim > 1:
-        if asked and asked.command != "linear-svc":
+        if plan.regression or (asked and asked.command != "linear-svc"):
             raise ValueError(f"{source} has several labels a row, which only --learner linear-svc can learn.")
         return find_learner("linear-svc")
     where = f"The label of {source}" + (f", column {quote(data.label_name)}," if data.label_name else "")
     numeric, fractional = data.y.dtype.kind in "iuf", data.y.dtype.kind == "f"
     classes = np.unique(data.y)
     values = f"{where} has {len(classes):,} different values in {len(data.y):,} rows"
+    automatic = asked.automatic if asked else is_automatic(data, plan)
+    classifier, regressor = (
+        unasked_learner("classification", automatic),
+        unasked_learner("regression", automatic),
+    )
+    asked = asked or (regressor if plan.regression else None)
     if not asked and numeric and not fractional and _is_quantity(classes, len(data.y)):
-        observer.note(f"{values}, so it is taken for a quantity. For classes, pass --learner svc.")
-        return find_learner("svr")
-    learner = asked or find_learner("svr" if fractional else "svc")
+        observer.note(
+            f"{values}, so it is taken for a quantity. For classes, pass --learner {classifier.command}."
+        )
+        return regressor
+    learner = asked or (regressor if fractional else classifier)
     if learner.task == "regression":
         if not numeric:
             raise ValueError(
@@ -54,7 +71,7 @@ def choose_learner(data: Dataset, source: str, asked: Entry | None, observer: Ob
     if fractional:
         raise ValueError(
             f"{where} is not whole numbers, and {learner.command} needs classes. "
-            "Choose a regressor such as svr, or name the column in --category."
+            f"Choose a regressor such as {regressor.command}, or name the column in --category."
         )
     if len(classes) == 1:
         raise ValueError(
@@ -64,9 +81,9 @@ def choose_learner(data: Dataset, source: str, asked: Entry | None, observer: Ob
         numeric and len(classes) > 20 and np.ptp(classes) >= len(classes)
     ):
         doubt = f"{values}, and each is a class. "
-        doubt += "For a quantity, pass --learner svr. For another column, pass --label."
+        doubt += f"For a quantity, pass --learner {regressor.command}. For another column, pass --label."
         if not asked and len(classes) > max(len(data.y) / 2, _MAX_RARE_CLASSES):
-            raise ValueError(f"{doubt} To classify all the same, pass --learner svc.")
+            raise ValueError(f"{doubt} To classify all the same, pass --learner {classifier.command}.")
         observer.note(doubt)
     return learner
 
@@ -78,6 +95,10 @@ def _is_quantity(values: Any, rows: int) -> bool:
 
 
 def build_pipeline(data: Dataset, learner: Entry, plan: Plan, settings: Mapping[str, Any]) -> Pipeline:
+    """An automatic learner prepares its own features, so it is the only step."""
+    estimator = build_learner(learner, settings, plan.seed)
+    if learner.automatic:
+        return Pipeline([("learn", estimator.set_params(layout=data.layout))])
     kind, scale, of_counts = data.layout.get("format"), plan.scale, is_of_counts(settings.get("kernel"))
     if plan.tune and scale is None and not of_counts and _is_unscaled(data.X):
         scale = True
@@ -89,7 +110,6 @@ def build_pipeline(data: Dataset, learner: Entry, plan: Plan, settings: Mapping[
         method = "common"
     else:
         method = "max" if of_counts or stays_sparse else "standard"
-    estimator = build_learner(learner, settings, plan.seed)
     if learner.task == "regression" and usual:
         # The same model as for a standardised label, but in the label's own units.
         spread = float(f"{np.std(data.y):.3g}") or 1.0

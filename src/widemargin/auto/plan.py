@@ -17,6 +17,8 @@ class Plan:
 
     label: str | int | None = None
     learner: str | None = None
+    #: Whether the label is a quantity even if it looks like classes, where no learner is named.
+    regression: bool = False
     settings: Mapping[str, Any] = field(default_factory=dict)
     test: Any = None
     tune: bool = False
@@ -43,6 +45,11 @@ class Plan:
             raise ValueError("Cross-validation needs --folds of at least 2.")
         if self.max_time is not None and not self.max_time >= 0:
             raise ValueError(f"--max-time must be a number of seconds, not {self.max_time:g}.")
+        if self.entry and self.entry.automatic and (self.tune or self.scale is not None):
+            raise ValueError(
+                f"{self.entry.command} chooses its own settings and scales, so it takes no --tune, --scale "
+                "or --no-scale."
+            )
         if self.novelty and (self.tune or self.folds):
             raise ValueError("one-class learns without labels, so it cannot be tuned or cross-validated.")
         if self.novelty and self.threshold is not None:

@@ -25,6 +25,7 @@ from widemargin.estimators.class_scores import class_scores
 from widemargin.estimators.search.splits import Splits
 from widemargin.io.data import read_data
 from widemargin.io.dataset import Dataset
+from widemargin.io.preprocessing import Preprocessor
 from widemargin.io.streams import PathLike, source_name
 from widemargin.native.deadline import check_deadline, until
 
@@ -44,7 +45,7 @@ class Study:
         for note in data.notes:
             observer.note(note)
         self.data, self.splitter = data, Splitter(plan, data)
-        self.learner = choose_learner(data, self.source, plan.entry, observer)
+        self.learner = choose_learner(data, self.source, plan, observer)
         self.pipeline = build_pipeline(data, self.learner, plan, plan.settings)
         y, metric, classes = None if plan.novelty else data.y, plan.metric, None
         if y is None:
@@ -58,8 +59,9 @@ class Study:
 
     @cached_property
     def prepared(self) -> Any:
-        """The preprocessing, fitted to all the rows."""
-        return clone(self.pipeline[0]).fit(self.data.X)
+        """The preprocessing, fitted to all the rows. For an automatic learner it only reads the columns."""
+        step = Preprocessor(None, self.data.layout) if self.learner.automatic else clone(self.pipeline[0])
+        return step.fit(self.data.X)
 
     @cached_property
     def limit(self) -> TimeLimit:
@@ -99,7 +101,7 @@ class Study:
         options = {}
         if self.plan.fold_columns and model[-1].get_params().get("probability"):
             options["folds"] = splitter.for_calibration()
-        model[-1].fit(model[0].fit_transform(X, y), y, **options)
+        model[-1].fit(X if len(model) == 1 else model[0].fit_transform(X, y), y, **options)
 
     def cross_predict(
         self, model: Pipeline, limit: TimeLimit, advance: Advance, chosen: Sequence[int] = ()

@@ -9,6 +9,7 @@ from functools import partial
 from types import SimpleNamespace
 from typing import Any, Literal
 
+import numpy as np
 from sklearn.pipeline import Pipeline
 
 from widemargin.auto import forecast, tuning
@@ -29,6 +30,9 @@ from widemargin.native.deadline import until
 _LAST_FIT_SHARE = 0.8
 # Cross-validation gets this share if test data has yet to be scored.
 _FOLDS_SHARE_BEFORE_TEST = 0.5
+# Each fold repeats an automatic learner's whole fit, so folds are scored only until they hold this many rows.
+# An accuracy on these has a standard error of about a point at most.
+_ENOUGH_HELD_OUT_ROWS = 2000
 
 
 class Run(Study):
@@ -74,6 +78,15 @@ class Run(Study):
         self.fit_seconds = time.perf_counter() - start
         self.model = self.pipeline if self.threshold is None else self.threshold.around(self.pipeline)
 
+    @property
+    def scored_folds(self) -> range:
+        """The last folds, which in order of time have the most rows to learn from."""
+        count = len(self.folds)
+        if not self.learner.automatic or self.plan.folds or self.plan.threshold == "tune":
+            return range(count)
+        held_out = np.cumsum([len(rows) for _, rows in reversed(self.folds)])
+        return range(count)[-1 - np.searchsorted(held_out, _ENOUGH_HELD_OUT_ROWS) :]
+
     def cross_validate(self) -> Summary | None:
         if not self.plan.cross_validates:
             return None
@@ -101,7 +114,7 @@ class Run(Study):
         with self.observer.stage("Cross-validating") as advance:
             if self.search is not None:
                 return nested_predictions(self, limit, advance)
-            found = self.cross_predict(self.pipeline, limit, advance)
+            found = self.cross_predict(self.pipeline, limit, advance, self.scored_folds)
         return found if self.threshold is None else self.threshold.applied(found)
 
     def _read_test(self) -> Dataset:
@@ -164,7 +177,9 @@ def train(
     label : str or int, optional
         The label's column. By default the last.
     learner : str, optional
-        Such as ``"linear-svc"``. By default ``"svc"``, or ``"svr"`` for labels that are a quantity.
+        Such as ``"linear-svc"``. By default ``"auto-svc"``, or ``"auto-svr"`` for labels that are a quantity.
+        It is ``"svc"`` or ``"svr"`` with ``tune``, ``scale`` or a setting that those lack, and for data that
+        is not a table.
     settings : dict, optional
         Arguments of the learner's class, such as ``{"C": 10}``.
     test : str or path, optional
@@ -178,7 +193,8 @@ def train(
     positive : label, optional
         The class to find. By default the rare one, or else the second of two.
     folds : int, optional
-        Folds of cross-validation, or 0 for none. By default 5, or 0 with ``test``.
+        Folds of cross-validation, or 0 for none. By default 5, or 0 with ``test``, and an automatic learner
+        is scored on only enough of them to hold 2,000 rows.
     group, time : str, optional
         Columns of the file. Rows of one group stay in one fold, and a fold is predicted from earlier times.
     scale : bool, optional

@@ -8,23 +8,27 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from widemargin.auto.machines.importances import importances
 from widemargin.auto.metrics import Metric
 from widemargin.auto.scorer import Predictions
 from widemargin.auto.summary import Summary
 from widemargin.cli.report import Report
 from widemargin.estimators.learner import model_of
 from widemargin.estimators.linear.perceptron import Perceptron
-from widemargin.estimators.pipelines import threshold_of
+from widemargin.estimators.pipelines import automatic_of, fitted_steps_of, threshold_of
 from widemargin.estimators.threshold import rule_of
 from widemargin.io.dataset import Dataset, InputSchema
 from widemargin.io.phrases import confusion_counts, counted, label_texts, listing, printable, quote
 from widemargin.io.preprocessing import Preprocessor
+from widemargin.io.table_features import TableFeatures
 from widemargin.io.tables import cells
 from widemargin.io.tables.schema import Schema
 from widemargin.models.expansion import KernelFunctions
 
 # The table of a schema stops at a screenful of columns.
 _SHOWN_COLUMNS = 30
+# The settings that an automatic learner chooses, beside the kernel.
+_CHOSEN_SETTINGS = ("C", "epsilon", "n_components")
 _SCALING_WORDS = {
     "standard": "standardised",
     "max": "each divided by its largest magnitude",
@@ -80,11 +84,9 @@ def describe_preprocessing(report: Report, step: Preprocessor, X: Any = None) ->
     encoded = {j: known for j, known in enumerate(step.categories_ or []) if known}
     column = partial(feature_column, layout)
     numbers = n - len(encoded) - len(step.vocabularies_)
-    report.add(
-        "Numbers",
-        f"{counted(numbers, 'column')}, {_SCALING_WORDS[step.scale]}" * bool(numbers),
-        scale=step.scale,
-    )
+    expands = isinstance(step, TableFeatures)
+    scaling = "each as a value and ramps between its quantiles" if expands else _SCALING_WORDS[step.scale]
+    report.add("Numbers", f"{counted(numbers, 'column')}, {scaling}" * bool(numbers), scale=step.scale)
     if dates := [column(j) for j in step.dates_]:
         report.add("Dates", f"counted in days: {_some(list(map(title, dates)))}", dates=dates)
     fields = step.schema_.features if "features" in layout else []
@@ -92,16 +94,22 @@ def describe_preprocessing(report: Report, step: Preprocessor, X: Any = None) ->
         report.add("Times", f"counted in seconds: {_some(list(map(title, timed)))}", times=timed)
     if terms := {column(j): len(known) for j, known in step.vocabularies_.items()}:
         parts = [f"{title(name)} ({count:,})" for name, count in terms.items()]
-        report.add("Text", f"one TF-IDF feature for each word and word pair of {_some(parts)}", terms=terms)
+        form = (
+            "a score from the words and word pairs"
+            if expands
+            else "one TF-IDF feature for each word and word pair"
+        )
+        report.add("Text", f"{form} of {_some(parts)}", terms=terms)
     parts = [f"{title(column(j))} ({len(known)})" for j, known in encoded.items()]
-    text = f"one 0/1 feature for each value of {_some(parts)}" if parts else ""
+    text = f"one 0/1 feature for each {'common ' * expands}value of {_some(parts)}" if parts else ""
     report.add("Categories", text, categories={column(j): known for j, known in encoded.items()})
     if X is not None and not sparse.issparse(X):
         empty = cells.are_empty(X).sum(axis=0)
         empty[list(step.vocabularies_)] = 0
         assert step.fill_ is not None
         fills = {
-            j: "a category" if j in encoded else f"{step.fill_[j]:g}" for j in empty.nonzero()[0].tolist()
+            j: "a category" if j in encoded else "a flag" if expands else f"{step.fill_[j]:g}"
+            for j in empty.nonzero()[0].tolist()
         }
         parts = [f"{title(column(j))} ({empty[j]:,} with {fill})" for j, fill in fills.items()]
         filled = {column(j): empty[j] for j in fills}
@@ -133,16 +141,23 @@ def describe_schema(report: Report, schema: Schema) -> None:
 
 
 def _some(parts: list[str]) -> str:
-    return ", ".join(parts[:6]) + (f" and {len(parts) - 6:,} more columns" if len(parts) > 6 else "")
+    return ", ".join(parts[:6]) + (f" and {counted(len(parts) - 6, 'more column')}" if len(parts) > 6 else "")
 
 
-def describe_estimator(report: Report, estimator: Any) -> None:
-    """The class and its arguments, and what the fit found."""
-    model, arguments = model_of(estimator), estimator.get_params(deep=False)
+def describe_importances(report: Report, model: Any) -> None:
+    """The columns that move an automatic learner's scores most. JSON has them all."""
+    if (automatic := automatic_of(model)) is None:
+        return
+    step, learner = automatic.pipeline_
+    shares, layout = importances(step, learner), step._input_layout()
+    ranked = {feature_column(layout, j): shares[j] for j in np.argsort(-shares, kind="stable").tolist()}
+    parts = [f"{title(column)} {share:.0%}" for column, share in ranked.items() if share]
+    report.add("Important columns", _some(parts), feature_importances=ranked)
+
+
+def _call(estimator: Any, arguments: dict[str, Any]) -> str:
+    """The class, with the ``arguments`` that are not at their defaults. ``C`` and ``nu`` are always shown."""
     defaults = inspect.signature(type(estimator)).parameters
-    # LIBSVM's model file does not record the C or nu of the fit.
-    if model and InputSchema.of(estimator).layout.get("format") == "libsvm":
-        arguments = {name: value for name, value in arguments.items() if name not in ("C", "nu")}
     shown = {
         name: value
         for name, value in arguments.items()
@@ -152,14 +167,32 @@ def describe_estimator(report: Report, estimator: Any) -> None:
         f"{name}={value:g}" if isinstance(value, float) else f"{name}={value!r}"
         for name, value in shown.items()
     )
-    name = type(estimator).__name__
-    report.add("Learner", f"{name}({text})", learner=name, parameters=arguments)
+    return f"{type(estimator).__name__}({text})"
+
+
+def describe_estimator(report: Report, fitted: Any) -> None:
+    """A model's learner and its arguments, what it chose if it is automatic, and what the fit found."""
+    estimator, automatic = fitted_steps_of(fitted)[-1], automatic_of(fitted)
+    model, arguments = model_of(estimator), estimator.get_params(deep=False)
+    named, given = automatic or estimator, (automatic or estimator).get_params(deep=False)
+    given.pop("layout", None)  # the schema has lines of its own
+    # LIBSVM's model file does not record the C or nu of the fit.
+    if model and InputSchema.of(estimator).layout.get("format") == "libsvm":
+        given = {name: value for name, value in given.items() if name not in ("C", "nu")}
+    report.add("Learner", _call(named, given), learner=type(named).__name__, parameters=given)
+    if automatic:
+        chosen = {name: arguments[name] for name in _CHOSEN_SETTINGS if name in arguments}
+        text = f"{automatic.method_}, in {_call(estimator, chosen)}"
+        report.add("Method", text, method=automatic.method_, method_parameters=chosen)
     if model is None:
         return
     if "kernel" in arguments:
         kernel = str(estimator.kernel_)
         rounded = re.sub(r"\d+\.\d+(e[-+]\d+)?", lambda number: f"{float(number[0]):.6g}", kernel)
-        report.add("Kernel", rounded, kernel=kernel)
+        # A learnt kernel's scales would fill the screen.
+        terms = re.findall(r"Scaled\((\w+)", kernel)
+        text = f"{', '.join(terms)}, each with its own scale for each feature" if terms else rounded
+        report.add("Kernel", text, kernel=kernel)
     if isinstance(model.functions, KernelFunctions):
         count = len(model.functions.support)
         report.add("Support vectors", f"{count:,}", support_vectors=count)

@@ -28,6 +28,14 @@ def threshold_of(model: Any) -> Any:
     return None if (inner := fitted_by(last)) is None else threshold_of(inner)
 
 
+def automatic_of(model: Any) -> Any:
+    """The fitted automatic learner that makes the model's predictions, or None."""
+    if hasattr(model, "pipeline_"):
+        return model
+    inner = model[-1] if hasattr(model, "steps") else fitted_by(model)
+    return None if inner is None else automatic_of(inner)
+
+
 def _is_threshold(step: Any) -> bool:
     return type(step).__name__ in ("FixedThresholdClassifier", "TunedThresholdClassifierCV")
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from widemargin._arrays import Matrix
-from widemargin.estimators.pipelines import steps_of
+from widemargin.estimators.pipelines import fitted_steps_of, steps_of
 from widemargin.io.phrases import quote
 from widemargin.io.tables.schema import PROPERTIES, Schema
 
@@ -135,8 +135,8 @@ class InputSchema:
         from widemargin.estimators.learner import model_of
         from widemargin.io.preprocessing import Preprocessor
 
-        steps = steps_of(model)
-        first, last = steps[0], steps[-1]
+        steps, inmost = steps_of(model), fitted_steps_of(model)[0]
+        first, last = inmost if isinstance(inmost, Preprocessor) else steps[0], steps[-1]
         try:
             n = first.n_features_in_
         except AttributeError:

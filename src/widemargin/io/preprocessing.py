@@ -111,11 +111,14 @@ class Preprocessor(TransformerMixin, BaseEstimator):
             raise ValueError("A schema is for the columns of a table, and X is a sparse matrix.")
         numbers = self._fit_table(X) if _is_table(X) or self.schema else X
         self.n_features_in_ = numbers.shape[1]
-        if self.scale:
-            _require_room_to_scale(self.n_features_in_)
         if "features" in self._input_layout():
             self.dates_ = [j for j, field in enumerate(self.schema_.features) if field.role == "date"]
         self.fill_ = None if sparse.issparse(X) else _medians(numbers)
+        return self._fit_scale(numbers)
+
+    def _fit_scale(self, numbers: Matrix) -> Self:
+        if self.scale:
+            _require_room_to_scale(self.n_features_in_)
         self.center_: Floats | None = None
         self.scale_: Floats | None = None
         if self.scale == "standard":
@@ -125,6 +128,11 @@ class Preprocessor(TransformerMixin, BaseEstimator):
             largest = (largest.toarray() if sparse.issparse(largest) else largest).ravel().astype(np.float64)
             largest = np.full_like(largest, largest.max()) if self.scale == "common" else largest
             self.scale_ = np.where(largest > 0, largest, 1.0)
+        return self
+
+    def _reading_as(self, fitted: "Preprocessor") -> Self:
+        """Takes over the schema, the vocabularies and the medians of a step with the same arguments."""
+        vars(self).update({name: value for name, value in vars(fitted).items() if name.endswith("_")})
         return self
 
     def transform(self, X: Matrix) -> Matrix:

@@ -86,6 +86,10 @@ class TableFeatures(Preprocessor):
     def fit_transform(self, X: Matrix, y: Any = None) -> Floats:
         """`fit`, and the features to train on."""
         super().fit(X.toarray() if sparse.issparse(X) else X)
+        return self._fit_features(X, y)
+
+    def _fit_features(self, X: Matrix, y: Any) -> Floats:
+        """The rest of `fit_transform`, once the schema is known."""
         cells, targets = self._cells(X), self._targets(np.asarray(y))
         categories = [j for j, known in enumerate(self.categories_ or ()) if known]
         most = np.clip(_MOST_LEVELS_IN_ALL // max(len(categories), 1), _FEWEST_LEVELS, _MOST_LEVELS)

@@ -243,7 +243,9 @@ def test_compare_ranks_the_learners_by_train_s_own_figure(run):
     results = run("compare iris.csv --json").json()["results"]
     errors = {result["learner"]: result["cv_error"] for result in results}
     assert set(errors) == {
-        each.command for each in learners().values() if each.task == "classification" and each.compared
+        each.command
+        for each in learners().values()
+        if each.task == "classification" and each.compared and not each.automatic
     }
     assert list(errors.values()) == sorted(errors.values())
     assert errors["logistic"] == run("train iris.csv --learner logistic --json").json()["cv_error"]

@@ -30,6 +30,11 @@ def write_idx(path, array):
 
 
 @pytest.fixture
+def plain_learners():
+    """The demo shows what a user's table gets."""
+
+
+@pytest.fixture
 def folder(tmp_path):
     for part, rows in (("train", slice(400)), ("t10k", slice(400, 600))):
         write_idx(tmp_path / f"{part}-images-idx3-ubyte.gz", DIGITS.images[rows] * 15)
@@ -40,7 +45,7 @@ def folder(tmp_path):
 def test_demo_prints_error_support_vectors_gap_and_time(capsys):
     code, out, _ = run(capsys, "demo")
     assert code == 0
-    for heading in ("Test error", "Support vectors", "Duality gap", "Fit time"):
+    for heading in ("Method", "Test", "Test error", "Support vectors", "Duality gap", "Fit time"):
         assert f"\n{heading}  " in out
 
 

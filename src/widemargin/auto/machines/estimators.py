@@ -27,6 +27,7 @@ from widemargin.io.preprocessing import checked_table
 
 class AutoMachine(Parameters, BaseEstimator):
     schema: Annotated[Any, dict, None] = None
+    layout: Annotated[Any, dict, None] = None
     random_state: Seed = None
     max_time: Annotated[float | None, interval(Real, 0, None, closed="both"), None] = None
     n_jobs: Annotated[int | None, Integral, None] = None
@@ -74,7 +75,7 @@ class AutoMachine(Parameters, BaseEstimator):
                 lambda: end - time.perf_counter(),
                 lambda done: bar.report(done, math.nan) if bar else None,
             )
-            self.method_, preparation, points, learner = choose(X, self.schema, task)
+            self.method_, preparation, points, learner = choose(X, self.layout, self.schema, task)
         settings: dict[str, Any] = {"n_jobs": self.n_jobs, "max_time": as_max_time(task.seconds_left())}
         settings |= {"random_state": task.seed, "verbose": self.verbose}
         if factors is not None:
@@ -84,7 +85,7 @@ class AutoMachine(Parameters, BaseEstimator):
         learner.set_params(**{name: settings[name] for name in settings.keys() & learner.get_params().keys()})
         learner.fit(points, labelled, None if sample_weight is None else task.weights)
         self.pipeline_ = Pipeline([("prepare", preparation), ("learn", learner)])
-        if names := (preparation.layout_ or {}).get("names"):
+        if not self.layout and (names := (preparation.layout_ or {}).get("names")):
             self.feature_names_in_ = np.array(names, dtype=object)
         return self
 
@@ -106,8 +107,11 @@ class AutoMachine(Parameters, BaseEstimator):
     def feature_importances_(self) -> Floats:
         """For each column of ``X``, how much the scores change with it. They sum to 1, or are all 0."""
         preparation, learner = self.pipeline_
-        positions = np.array(preparation._input_layout().get("features", range(self.n_features_in_)))
-        return importances(learner._model(), positions[preparation._feature_columns()], self.n_features_in_)
+        shares = importances(preparation, learner)
+        if len(shares) == self.n_features_in_:
+            return shares
+        # The columns of a data frame that were left out, such as ids, have no share.
+        return np.bincount(preparation._input_layout()["features"], shares, self.n_features_in_)
 
 
 class AutoSVC(ClassifierMixin, AutoMachine):
@@ -121,6 +125,8 @@ class AutoSVC(ClassifierMixin, AutoMachine):
     ----------
     schema : dict, optional
         For some columns, a role or properties in place of those that are inferred, as in `io.Preprocessor`.
+    layout : dict, optional
+        For rows that `io.read_data` gave, their ``layout``. Later files are then read as that one was.
     class_weight : dict or "balanced", optional
         Multiplies the loss of each class's rows.
     random_state : int or RandomState, optional

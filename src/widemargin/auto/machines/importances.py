@@ -1,22 +1,25 @@
 """How much each of a table's columns moves a model's scores."""
 
+from typing import Any
+
 import numpy as np
 
-from widemargin._arrays import Floats, Indices, dense
+from widemargin._arrays import Floats, dense
+from widemargin.io.preprocessing import Preprocessor
 from widemargin.models.linear import LinearFunctions
-from widemargin.models.model import Model
 
 # Each column is changed in up to this many rows. A wide model gets fewer, to make about the second number.
 _MOST_ROWS, _ROWS_IN_ALL, _FEWEST_ROWS = 512, 32_768, 16
 
 
-def importances(model: Model, columns: Indices, width: int) -> Floats:
-    """For each of ``width`` columns, its share of the total. ``columns`` gives each feature's column.
+def importances(preparation: Preprocessor, learner: Any) -> Floats:
+    """For each of the input columns of ``preparation``, its share of the total.
 
     A kernel model is scored on some support vectors, with one column at a time taken from other vectors, and
     the measure is the root mean square of the scores' change. A linear model's is the length of the column's
     weights.
     """
+    model, columns, width = learner._model(), preparation._feature_columns(), preparation.n_features_in_
     functions, squares = model.functions, np.zeros(width)
     if isinstance(functions, LinearFunctions):
         squares += np.bincount(columns, np.square(dense(functions.weights)).sum(axis=0), width)

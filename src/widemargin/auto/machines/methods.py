@@ -4,7 +4,6 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import clone
 
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.auto.machines.learnt import learnt_machine
@@ -43,18 +42,24 @@ class Choice(NamedTuple):
     learner: Any
 
 
-def choose(X: Any, schema: Any, task: Task) -> Choice:
-    plain = Preprocessor(None, schema=schema).fit(X)
+def choose(X: Any, layout: Any, schema: Any, task: Task) -> Choice:
+    if sparse.issparse(X) and X.shape[1] <= _MOST_COLUMNS_OF_TABLE and not schema:
+        X = X.toarray()
+    plain = Preprocessor(None, layout, schema=schema).fit(X)
     width, texts = plain.n_features_in_, len(plain.vocabularies_)
     many_classes = task.classify and task.y.max() >= MOST_SCORED_CLASSES
     if texts and (texts == width or many_classes):
-        return _searched(X, clone(plain).set_params(scale="max").fit(X), task)
+        return _searched(X, _with_scale(plain, "max", X), task)
     if width > _MOST_COLUMNS_OF_TABLE and not plain.categories_ and not texts:
         if sparse.issparse(X) or _share_a_unit(plain.transform(X)):
             return _searched(X, plain, task)
         if width > _MOST_COLUMNS_TO_SCALE:
-            return _searched(X, clone(plain).set_params(scale="standard").fit(X), task)
-    return _learnt(X, TableFeatures(schema=schema, classify=task.classify), task)
+            return _searched(X, _with_scale(plain, "standard", X), task)
+    return _learnt(X, TableFeatures(layout, schema=schema, classify=task.classify)._reading_as(plain), task)
+
+
+def _with_scale(fitted: Preprocessor, scale: str, X: Any) -> Preprocessor:
+    return fitted.set_params(scale=scale)._fit_scale(fitted._columns(X)[0])
 
 
 def _share_a_unit(points: Floats) -> bool:
@@ -63,7 +68,7 @@ def _share_a_unit(points: Floats) -> bool:
 
 
 def _learnt(X: Any, features: TableFeatures, task: Task) -> Choice:
-    points = features.fit_transform(X, task.y)
+    points = features._fit_features(X, task.y)
     learner = learnt_machine(points, features, task)
     if len(points) <= _MOST_EXACT_ROWS_OF_TABLE:
         return Choice("learnt kernel", features, points, learner)

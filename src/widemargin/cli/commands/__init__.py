@@ -12,6 +12,7 @@ import widemargin
 from widemargin.cli.commands import (
     compare,
     compress,
+    demo,
     digits,
     evaluate,
     export,
@@ -59,7 +60,7 @@ def _program_command(context: typer.Context) -> None:
 
 
 # In the order of --help.
-app.command("demo")(digits.demo)
+app.command("demo")(demo.demo)
 app.command("mnist")(digits.mnist)
 app.command("train", cls=OneLabelCommand)(train.train)
 app.command("predict", cls=OneLabelCommand)(predict.predict)

@@ -49,10 +49,17 @@ def compare(
     tasks = {each.task for each in named} | ({"regression"} if regression else set())
     if len(tasks) > 1 or "novelty" in tasks:
         raise ValueError("Only classifiers, or only regressors, can be compared.")
-    first = named[0].command if named else "svr" if regression else None
+    first = named[0].command if named else None
     settings = {"class_weight": class_weight} if class_weight else {}
     plan = Plan(
-        label=label, learner=first, settings=settings, folds=folds, seed=seed, reading=reading, **choices
+        label=label,
+        learner=first,
+        regression=regression,
+        settings=settings,
+        folds=folds,
+        seed=seed,
+        reading=reading,
+        **choices,
     )
 
     from widemargin.auto import comparison

@@ -1,4 +1,4 @@
-"""``widemargin demo`` and ``widemargin mnist``: one timed fit and test on handwritten digits."""
+"""``widemargin mnist``: one timed fit and test on handwritten digits."""
 
 import math
 import socket
@@ -10,7 +10,6 @@ from typing import Annotated, Any, Literal
 
 from typer import Argument, Option
 
-import widemargin
 from widemargin.cli import options
 from widemargin.cli.outputs import check_picture, picture
 from widemargin.cli.report import Report, print_notes, progress
@@ -24,21 +23,6 @@ _TRAINING_ROWS = 60_000
 _TIMEOUT_SECONDS = 20
 # With more images than this, each is too small to read.
 _MAX_DRAWN_IMAGES = 160
-
-
-def demo(as_json: options.Json = False) -> None:
-    """Learn the small digits that ship with scikit-learn, offline."""
-    from sklearn.datasets import load_digits
-    from sklearn.model_selection import train_test_split
-
-    images, labels = load_digits(return_X_y=True)
-    X, X_test, y, y_test = train_test_split(images, labels, test_size=0.25, stratify=labels, random_state=0)
-    report = Report(as_json)
-    text = f"handwritten digits of 8 x 8 pixels: {len(y):,} to train on, {len(y_test):,} to test"
-    report.add("Data", text, rows=len(y), test_rows=len(y_test))
-    report.add("Learner", "SVC(C=10), with the Gaussian kernel")
-    _run_trial(report, widemargin.SVC(C=10), X, y, X_test, y_test)
-    report.finish()
 
 
 def mnist(
@@ -82,7 +66,7 @@ def mnist(
         for part in (images, test_images)
     )
     model = recipes.recipe(recipe, (height, width), verbose=sys.stderr.isatty())
-    predicted = _run_trial(report, model, X, y, X_test, y_test)
+    predicted = run_trial(report, model, X, y, X_test, y_test)
     if plot_errors is not None:
         with picture(plot_errors) as ax:
             _draw_errors(ax, test_images, y_test, predicted)
@@ -90,7 +74,7 @@ def mnist(
     report.finish()
 
 
-def _run_trial(report: Report, model: Any, X: Any, y: Any, X_test: Any, y_test: Any) -> Any:
+def run_trial(report: Report, model: Any, X: Any, y: Any, X_test: Any, y_test: Any) -> Any:
     """Report on the model, and return its predictions. Both times include the preparation of the images."""
     from widemargin.estimators.pipelines import fitted_steps_of
 

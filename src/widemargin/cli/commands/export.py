@@ -44,9 +44,16 @@ def export(
     if labels_only and format == "onnx":
         raise ValueError("--labels-only goes with --format libsvm or liblinear.")
 
+    from widemargin.estimators.pipelines import fitted_steps_of
     from widemargin.io.streams import atomic_write
+    from widemargin.io.table_features import TableFeatures
 
     fitted = widemargin.load(model)
+    if format != "onnx" and isinstance(fitted_steps_of(fitted)[0], TableFeatures):
+        raise ValueError(
+            f"{model} has a learnt kernel, which --format {format} cannot hold. Export to onnx, or train "
+            "with a --learner such as svc or linear-svc."
+        )
     if format == "libsvm":
         widemargin.io.save_libsvm(fitted, file, ranges=ranges, labels_only=labels_only)
     elif format == "liblinear":

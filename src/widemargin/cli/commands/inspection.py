@@ -81,7 +81,8 @@ def inspect(
     if prepared:
         description.describe_preprocessing(report, prepared)
     report.add("Steps", ", ".join(type(step).__name__ for step in steps))
-    description.describe_estimator(report, estimator)
+    description.describe_estimator(report, fitted)
+    description.describe_importances(report, fitted)
     description.describe_threshold(report, fitted)
     if prepared and "features" in layout:
         description.describe_schema(report, expected.schema)

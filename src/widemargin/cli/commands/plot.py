@@ -33,7 +33,7 @@ def plot(
       widemargin plot penguins.wm penguins.csv --output boundary.png
       widemargin plot penguins.wm held-out.csv --kind confusion --output errors.svg
       widemargin plot claims.wm held-out.csv --kind precision-recall --output curve.png
-      widemargin plot penguins.wm --kind convergence --output fit.png
+      widemargin plot a9a.wm --kind convergence --output fit.png
     """
     check_picture(output, model, data)
     if positive is not None and kind not in ("roc", "precision-recall"):

@@ -16,6 +16,8 @@ from widemargin.cli.standard_streams import check_standard_output
 if TYPE_CHECKING:
     from widemargin.auto.training import Run
 
+# Under --max-time, the important columns get this share of the time that is left. The scores need the rest.
+_IMPORTANCES_SHARE = 0.2
 # The arguments of learners that have flags of their own.
 _SETTINGS = {
     "C": Annotated[
@@ -53,7 +55,11 @@ def train(
     label: options.Label = None,
     learner: Annotated[
         str | None,
-        Option(metavar="NAME", help=f"{', '.join(learners())}. By default svc, or svr for a quantity."),
+        Option(
+            metavar="NAME",
+            help=f"{', '.join(learners())}. By default auto-svc, or auto-svr for a quantity. It is svc "
+            "or svr with --tune, --scale or a setting such as -C, and for data that is not a table.",
+        ),
     ] = None,
     tune: Annotated[
         bool,
@@ -77,7 +83,10 @@ def train(
     folds: Annotated[
         int | None,
         Option(
-            min=0, metavar="N", help="Folds of cross-validation: 0 for none. By default 5, or 0 with --test."
+            min=0,
+            metavar="N",
+            help="Folds of cross-validation: 0 for none. By default 5, or 0 with --test, and an automatic "
+            "learner is scored on only enough of them to hold 2,000 rows.",
         ),
     ] = None,
     seed: options.Seed = 0,
@@ -87,8 +96,8 @@ def train(
 ) -> None:
     """Fit a model to a data file, and say how good it is.
 
-    In a table, numbers are standardised, categories encoded and empty cells filled. LIBSVM text is used as it
-    is, unless you pass --scale or --tune.
+    A table needs no preparation and no settings: the kernel is learnt from it. LIBSVM text is used as it is,
+    unless you pass --scale or --tune.
 
     \b
     Examples:
@@ -111,19 +120,22 @@ def train(
 
     from widemargin.auto.training import Run
 
-    _run_and_report(Run(data, plan, terminal()), Report(as_json), model, plot_search)
+    run_and_report(Run(data, plan, terminal()), Report(as_json), model, plot_search)
 
 
-def _run_and_report(run: "Run", report: Report, path: str | None, plot_search: str | None) -> None:
+def run_and_report(run: "Run", report: Report, path: str | None, plot_search: str | None) -> None:
     """Each step is reported as it ends, and the files are saved before the scoring starts."""
     import numpy as np
 
     from widemargin.auto.tuning import goal_of
     from widemargin.cli import description
+    from widemargin.estimators.pipelines import steps_of
     from widemargin.io.phrases import counted
+    from widemargin.native.deadline import until
 
     description.describe_data(report, run.data, run.source, run.learner.task)
-    description.describe_preprocessing(report, run.prepared, run.data.X)
+    if not run.learner.automatic:
+        description.describe_preprocessing(report, run.prepared, run.data.X)
     run.tune()
     if (search := run.search) is not None:
         metric, seconds = goal_of(run)[0].metric, run.search_seconds
@@ -137,7 +149,11 @@ def _run_and_report(run: "Run", report: Report, path: str | None, plot_search: s
     run.fit()
     if path is not None:
         widemargin.save(run.model, path)
-    description.describe_estimator(report, run.pipeline[-1])
+    if run.learner.automatic:
+        description.describe_preprocessing(report, steps_of(run.pipeline)[0], run.data.X)
+    description.describe_estimator(report, run.model)
+    with until(run.limit.part(_IMPORTANCES_SHARE).end):
+        description.describe_importances(report, run.model)
     tuned = run.threshold if run.plan.threshold == "tune" else None
     origin = f", tuned for {tuned.scorer.metric.title}" if tuned else ""
     description.describe_threshold(report, run.model, origin)
@@ -150,7 +166,8 @@ def _run_and_report(run: "Run", report: Report, path: str | None, plot_search: s
     check_standard_output()
     if summary := run.cross_validate():
         done, count = summary.folds, len(run.folds)
-        extent = counted(done, "fold") if done == count else f"{done} of {count} folds ({run.limit})"
+        extent = counted(done, "fold") if done == count else f"{done} of {count} folds"
+        extent += f" ({run.limit})" if done < len(run.scored_folds) else ""
         report.add("", "", folds=done, group=run.plan.group, time=run.plan.time)
         description.describe_scores(
             report, summary, run.scorer.metric, f", over {extent}{run.splitter.describe()}"
