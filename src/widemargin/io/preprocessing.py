@@ -132,7 +132,7 @@ class Preprocessor(TransformerMixin, BaseEstimator):
 
     def _reading_as(self, fitted: "Preprocessor") -> Self:
         """Takes over the schema, the vocabularies and the medians of a step with the same arguments."""
-        vars(self).update({name: value for name, value in vars(fitted).items() if name.endswith("_")})
+        self.__dict__.update({name: value for name, value in vars(fitted).items() if name.endswith("_")})
         return self
 
     def transform(self, X: Matrix) -> Matrix:

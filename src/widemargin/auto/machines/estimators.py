@@ -111,7 +111,9 @@ class AutoMachine(Parameters, BaseEstimator):
         if len(shares) == self.n_features_in_:
             return shares
         # The columns of a data frame that were left out, such as ids, have no share.
-        return np.bincount(preparation._input_layout()["features"], shares, self.n_features_in_)
+        every = np.zeros(self.n_features_in_)
+        every[preparation._input_layout()["features"]] = shares
+        return every
 
 
 class AutoSVC(ClassifierMixin, AutoMachine):

@@ -59,7 +59,8 @@ def choose(X: Any, layout: Any, schema: Any, task: Task) -> Choice:
 
 
 def _with_scale(fitted: Preprocessor, scale: str, X: Any) -> Preprocessor:
-    return fitted.set_params(scale=scale)._fit_scale(fitted._columns(X)[0])
+    fitted.scale = scale
+    return fitted._fit_scale(fitted._columns(X)[0])
 
 
 def _share_a_unit(points: Floats) -> bool:
