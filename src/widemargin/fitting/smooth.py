@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from widemargin._arrays import Matrix
-from widemargin.engines import make_engine
+from widemargin.engines import FEWEST_FOR_FLOAT32, make_engine
 from widemargin.engines.array.values import count, take
 from widemargin.engines.kernel_matrix import KernelMatrix
 from widemargin.fitting.fitter import Fitter, for_every_class, model_for
@@ -73,7 +73,8 @@ class SmoothFitter(Fitter):
             make_engine, X, self.kernel, cache_size=_ENGINE_SHARE * memory / MEGABYTE, n_jobs=self.n_jobs
         )
         engine, formula = make(), isinstance(self.kernel, Kernel)
-        make_rough = partial(make, tol=rough_tol) if formula and rough_tol else None
+        has_rough = formula and rough_tol and count(X) >= FEWEST_FOR_FLOAT32
+        make_rough = partial(make, tol=rough_tol) if has_rough else None
         positive = not formula or self.kernel._positive
         cost = _FUNCTION_COST + (X.size / X.shape[0] if formula else 0)
         left = (1 - (_PACKING_SHARE if formula else _ENGINE_SHARE)) * memory

@@ -13,7 +13,7 @@ from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
-from scipy.linalg import cho_solve, cholesky, lapack
+from scipy.linalg import cholesky, lapack
 
 from widemargin._arrays import Floats, pieces
 from widemargin.engines.design import LARGEST_FACTOR, Design
@@ -46,8 +46,8 @@ _RANK_EXPONENT = 0.5
 _PRODUCTS_AFTER_CHOLESKY = 2
 # A loss that is not quadratic needs new factors at each of about this many Newton steps.
 _USUAL_STEPS = 5
-# What Python costs for each product, and for the trial of a rank.
-_PRODUCT_OVERHEAD, _TRIAL_OVERHEAD = 1e7, 5e7
+# What Python costs for each product, and for making features of any rank.
+_PRODUCT_OVERHEAD, _FEATURES_OVERHEAD = 1e7, 5e7
 # Under a time limit, no more than this is spent on factors for each second left, to leave time for steps.
 _COST_PER_SECOND_LEFT = 1e10
 # Cholesky's factor preconditions well while the condition number times the rounding is under this.
@@ -119,9 +119,9 @@ class KernelPreconditioner:
         stiffness = (self._curvatures @ self.K.diagonal).max()
         products = np.fmin(stiffness**_STIFFNESS_EXPONENT, _MOST_GUESSED_PRODUCTS)
         choices = self._choices()
-        best = min(choices, key=partial(self._cost, products=products, at_rank=_RANKS[0]))
-        cost = partial(self._cost, products=0, at_rank=choices[0])
-        if math.isinf(best) and cost(best) > _FACTOR_PER_TRIAL * (cost(choices[0]) + _TRIAL_OVERHEAD):
+        cost = partial(self._cost, products=products, at_rank=_RANKS[0])
+        best = min(choices, key=cost)
+        if math.isinf(best) and cost(best) > _FACTOR_PER_TRIAL * cost(choices[0], products=0):
             self._use(choices[0])
             assert self._features
             left_out = self.K.diagonal - (self._features.norms - self.intercept)
@@ -136,7 +136,9 @@ class KernelPreconditioner:
             _FEATURE_SHARE * K.memory / K.feature_bytes(1),
             math.sqrt(_FACTOR_SHARE * K.memory / (8 * len(self._groups))),
         )
-        ranks = [max(int(min(rank, most)), 1) for rank in _RANKS] + [math.inf] * self._cholesky_fits()
+        ranks: list[float] = (
+            sorted({max(int(min(rank, most)), 1) for rank in _RANKS}) + [math.inf] * self._cholesky_fits()
+        )
         affordable = _COST_PER_SECOND_LEFT * self.budget.seconds_left()
         return ranks[:1] + [rank for rank in ranks[1:] if self._cost(rank, 0, rank) <= affordable]
 
@@ -157,9 +159,10 @@ class KernelPreconditioner:
         if math.isinf(rank):
             factor = K.count**3 / 6 * np.dtype(self._cholesky_type).itemsize / 4 + 4 * FETCH_COST * K.count**2
             product = _PRODUCT_OVERHEAD + K.count**2 * (2 * FETCH_COST + 4 * len(self._curvatures))
-            return factors * factor + self._steps * _PRODUCTS_AFTER_CHOLESKY * product
+            return factors * factor + min(self._steps * _PRODUCTS_AFTER_CHOLESKY, products) * product
         making = K.count * rank * (K.cost + 4 * FETCH_COST + (1 + factors) * rank / 2) * (1 if K.rough else 2)
-        return making + products * math.pow(at_rank / rank, _RANK_EXPONENT) * self._product_cost(rank)
+        products *= math.pow(at_rank / rank, _RANK_EXPONENT)
+        return _FEATURES_OVERHEAD + making + products * self._product_cost(rank)
 
     def _product_cost(self, rank: float) -> float:
         K, functions = self.K, len(self._curvatures)
@@ -190,31 +193,31 @@ class KernelPreconditioner:
 
     def _exact_inverse(self, curvature: Floats) -> Inverse:
         K, curved = self.K, curvature * self.K.diagonal.sum() > _NEGLIGIBLE_CURVATURE
-        rows, flat = np.flatnonzero(curved), np.flatnonzero(~curved)
+        (rows,), (flat,) = curved.nonzero(), (~curved).nonzero()
         if not len(rows):
             return lambda residuals: (residuals, np.zeros(len(residuals)))
-        matrix = K.gram(rows, self._cholesky_type)
-        np.fill_diagonal(matrix, matrix.diagonal() + 1 / curvature[rows])
+        matrix, ridge = K.gram(rows, self._cholesky_type), 1 / curvature[rows]
+        matrix.flat[:: len(rows) + 1] += ridge
         _factorise_in_place(matrix, K.engine.threads)
-
-        def solve(targets: Floats) -> Floats:
-            return np.asarray(
-                cho_solve((matrix.T, False), targets.T.astype(matrix.dtype), check_finite=False).T, float
-            )
-
-        of_ones = solve(np.ones((1, len(rows))))[0] if self.intercept else None
+        of_ones = _solve(matrix.T, np.ones((1, len(rows)))) if self.intercept else None
 
         def inverse(residuals: Floats) -> tuple[Floats, Floats]:
-            steps, shifts = residuals.copy(), np.zeros(len(residuals))
-            steps[:, rows] = solve(
-                residuals[:, rows] / curvature[rows] - K.times(residuals[:, flat], flat, rows)
-            )
+            steps, shifts, targets = residuals.copy(), np.zeros(len(residuals)), residuals[:, rows] * ridge
+            if len(flat):
+                targets -= K.times(residuals[:, flat], flat, rows)
+            steps[:, rows] = _solve(matrix.T, targets)
             if of_ones is not None:
                 shifts = steps.sum(axis=1) / of_ones.sum()
-                steps[:, rows] -= np.outer(shifts, of_ones)
+                steps[:, rows] -= shifts[:, None] * of_ones
             return steps, shifts
 
         return inverse
+
+
+def _solve(root: Any, targets: Floats) -> Floats:
+    """Each row of ``targets`` over ``rootᵀ root``. SciPy's checks would take longer than a small solve."""
+    solve = lapack.spotrs if root.dtype == np.float32 else lapack.dpotrs
+    return np.asarray(solve(root, targets.T)[0].T, float)
 
 
 def _low_rank_inverse(features: Design, curvature: Floats) -> Inverse:
@@ -227,7 +230,7 @@ def _low_rank_inverse(features: Design, curvature: Floats) -> Inverse:
     )
 
     def inverse(residuals: Floats) -> tuple[Floats, Floats]:
-        weights = cho_solve((root, False), features.combine(residuals.T).T, check_finite=False).T
+        weights = _solve(root, features.combine(residuals.T))
         return residuals - curvature * features.scores(weights).T, weights[:, -1] * features.constant
 
     return inverse
