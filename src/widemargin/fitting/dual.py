@@ -1,5 +1,6 @@
 """Fits the exact kernel SVMs, by the dual loop."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -43,6 +44,11 @@ class DualFitter(KernelFitter):
             means = in_slots(problem.reduction, nearest_means(problem, engine, budget))
             return most_accurate(problem, solution, means, sample, self._engine_scores)
         return best_functions(problem, solution, sample, self._engine_scores, budget) if sample else solution
+
+    def solve_with_held_out(self, problem: Problem, budget: Budget, start: Solution | None) -> Solution:
+        """The dual loop does the folds by itself. Only a fit that may be stopped needs one done first."""
+        solve = self.solve if budget.seconds == math.inf else super().solve_with_held_out
+        return solve(problem, budget, start)
 
     def paths(self, whole: Problem, folds: Sequence[Problem], tests: Sequence[Indices]) -> FollowPath:
         """All the folds are one batch, for a soft margin in pairs or against the rest, or for regression."""

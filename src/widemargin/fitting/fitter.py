@@ -12,6 +12,7 @@ import numpy as np
 from widemargin._arrays import Floats, Indices, Matrix, sparse
 from widemargin.engines.array.values import take
 from widemargin.fitting.calibration import Calibrator
+from widemargin.fitting.held_out import solve_fold_by_fold
 from widemargin.fitting.wild_targets import solve_clipped
 from widemargin.models.expansion import KernelFunctions
 from widemargin.models.linear import LinearFunctions
@@ -20,11 +21,7 @@ from widemargin.models.rules import NEVER, EachLabel, Rule, class_rule
 from widemargin.native.deadline import until
 from widemargin.problems.budget import Budget
 from widemargin.problems.problem import Problem
-from widemargin.problems.solution import FoldScores, HeldOut, Solution
-
-#: Held-out scores need no narrower gap than this.
-HELD_OUT_GAP = 1e-2
-
+from widemargin.problems.solution import FoldScores, Solution
 
 #: Given a path of changes to the problem, such as rising values of ``C``, and some of the folds: yields those
 #: folds' scores at each step, or None where they are as at the last step. It ends early if time runs out.
@@ -42,7 +39,7 @@ class Fitter(ABC):
 
     @abstractmethod
     def solve(self, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:
-        """If the problem has folds, a solver with a quicker way than `_held_out` adds their scores."""
+        """If the problem has folds, a solver that can share work with them adds their scores."""
 
     @abstractmethod
     def model(self, problem: Problem, solution: Solution) -> Model:
@@ -58,33 +55,25 @@ class Fitter(ABC):
         """``start`` may be of other rows, labels or ``C``. A ``calibrator`` adds probabilities."""
         if calibrator:
             problem = replace(problem, folds=calibrator.folds(problem))
-        solution = solve_clipped(self.solve, self._scores, problem, budget, start)
+            solution = self.solve_with_held_out(problem, budget, start)
+        else:
+            solution = solve_clipped(self.solve, self._scores, problem, budget, start)
         if not budget.again:
             self._forget()
         model = self.model(problem, solution)
-        if not calibrator:
-            return model, solution
-        held_out = solution.held_out
-        if held_out is None:
-            held_out = self._held_out(problem, budget, model)
-            solution = solution.out_of_time() if budget.late() else solution
-        # A calibrator never raises at the deadline. It stops refining.
-        with until(budget.cutoff()):
-            model = replace(model, calibration=calibrator.fit(problem, held_out))
+        if calibrator and solution.held_out:
+            # A calibrator never raises at the deadline. It stops refining.
+            with until(budget.cutoff()):
+                model = replace(model, calibration=calibrator.fit(problem, solution.held_out))
         return model, solution
 
-    def _held_out(self, problem: Problem, budget: Budget, model: Model) -> HeldOut:
-        """A row keeps the scores of ``model`` itself if it is in no fold, or if time runs out first."""
-        folds = np.asarray(problem.folds)
-        scores, rough = model.scores(self.X), replace(budget, tol=max(budget.tol, HELD_OUT_GAP))
-        for fold in range(folds.max() + 1):
-            if not budget.late():
-                part = replace(problem, weights=problem.weights * (folds != fold))
-                rows = np.flatnonzero(folds == fold)
-                solution = self.solve(part, rough)
-                if not budget.late():
-                    scores[rows] = self.model(part, solution).scores(take(self.X, rows))
-        return HeldOut(np.arange(len(folds)), scores.T)
+    def solve_with_held_out(self, problem: Problem, budget: Budget, start: Solution | None) -> Solution:
+        """For a classifier's problem with folds."""
+        return solve_fold_by_fold(self, problem, budget, start)
+
+    def score_table(self, problem: Problem, solution: Solution, rows: Indices, budget: Budget) -> Floats:
+        """The scores of some rows, laid out as in `HeldOut`."""
+        return self._scores(problem, solution, rows).T
 
     def paths(self, whole: Problem, folds: Sequence[Problem], tests: Sequence[Indices]) -> FollowPath:
         """For a search. A fold is ``whole`` with other weights, and each fit starts from the fold's last."""

@@ -1,5 +1,6 @@
 """What the fitters of kernel SVMs share: an engine with its cache, and the layout of a model."""
 
+import time
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,15 @@ from widemargin.engines.array.values import count, take
 from widemargin.fitting.fitter import Fitter, model_for
 from widemargin.models.expansion import KernelFunctions, linear_weights
 from widemargin.models.model import Model
-from widemargin.models.pairs import class_pairs, table_rows
+from widemargin.models.pairs import class_pairs, pair_index, table_rows
+from widemargin.problems.budget import Budget
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Entries, Solution
 
 # A table of coefficients with more entries than this is kept sparse, if over half of them are zero.
 _LARGEST_ALWAYS_DENSE = 1 << 15
+# The held-out rows of this many classes say enough about the pairs of any others.
+_MOST_CLASSES_SCORED = 100
 
 
 class KernelFitter(Fitter):
@@ -56,6 +60,22 @@ class KernelFitter(Fitter):
         return model_for(
             problem, KernelFunctions(self.kernel, vectors, support, table, counts, in_pairs), intercepts + 0.0
         )
+
+    def score_table(self, problem: Problem, solution: Solution, rows: Indices, budget: Budget) -> Floats:
+        """A pair scores only its own classes' rows, as far as the time allows."""
+        if problem.scheme != "ovo" or (k := len(problem.classes)) == 2:
+            return self._engine_scores(solution, rows, exact=True)
+        points, coefficients = solution.weights.matrix(len(solution.intercepts))
+        table, cutoff = np.full((k - 1, len(rows)), np.nan), budget.cutoff()
+        # A stopped fit has solved the first classes' pairs, so those are not typical.
+        for own in np.random.default_rng(0).permutation(np.unique(problem.y[rows]))[:_MOST_CLASSES_SCORED]:
+            places, pairs = problem.y[rows] == own, pair_index(own, np.delete(np.arange(k), own), k)
+            table[:, places] = solution.intercepts[pairs, None]
+            if len(used := np.unique((part := coefficients[pairs]).indices)):
+                table[:, places] += self.engine.product(points[used], part[:, used], rows[places])
+            if time.perf_counter() > cutoff:
+                break
+        return table
 
     def _engine_scores(self, solution: Solution, rows: Indices, exact: bool = False) -> Floats:
         """A row for each function. No model is laid out. ``exact`` asks for float64 kernel values."""

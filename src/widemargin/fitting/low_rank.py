@@ -6,9 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from widemargin._arrays import Indices, Matrix, sparse
+from widemargin._arrays import Matrix, sparse
 from widemargin.engines.nystrom import Basis
-from widemargin.fitting.fitter import HELD_OUT_GAP
 from widemargin.fitting.kernel import KernelFitter
 from widemargin.fitting.linear_span import solve_in_span
 from widemargin.fitting.stand_ins import (
@@ -23,7 +22,7 @@ from widemargin.native.resources import cache_bytes, require_memory
 from widemargin.problems.budget import Budget, Outcome
 from widemargin.problems.labelled_losses import own_classes
 from widemargin.problems.problem import Problem
-from widemargin.problems.solution import HeldOut, Solution
+from widemargin.problems.solution import Solution
 from widemargin.solvers.formulations.classes import in_slots
 from widemargin.solvers.primal.low_rank.basis import extend_basis
 from widemargin.solvers.primal.low_rank.plan import shuffled
@@ -34,12 +33,6 @@ from widemargin.solvers.threads import serial_blas
 BYTES_PER_BASIS_PAIR = 48
 # For each class and basis point: the gradients and scores of the sample that chooses the basis.
 _BYTES_PER_COEFFICIENT = 400
-# A fold scores a sample of its rows with about this many scores, since more would not move a calibration.
-_SCORES_PER_FOLD = 200_000
-# However many classes there are, it scores this many rows for each, but fewer once time is up.
-_ROWS_PER_CLASS_IN_FOLD, _ROWS_PER_CLASS_WHEN_LATE = 4, 1
-# Each fold costs a whole fit, so no more are run once every class has had this many rows held out.
-_ENOUGH_HELD_OUT_ROWS_PER_CLASS = 2000
 # A stage solves the classes one by one. With fewer, the first stage is as quick as a stand-in and as good.
 _FEWEST_CLASSES_FOR_STAND_IN = 10
 # No time limit stops the making of a stand-in, so it has at most this many rows beyond one for each class.
@@ -49,15 +42,16 @@ _LOG_ODDS_PER_MARGIN = 3.0
 
 
 class LowRankFitter(KernelFitter):
-    """``components`` is the size of the basis. Many classes go one against the rest, on the same points."""
+    """``components`` is the size of the basis. Many classes go one against the rest, on the same points.
+
+    Each fold of a calibration chooses a basis of its own, since labels guide that choice.
+    """
 
     def __init__(self, X: Matrix, kernel: Any, tol: float, components: int, **options: Any) -> None:
         super().__init__(X, kernel, tol, **options)
         self.components, self.cache_size = min(components, self.engine.n_points), options["cache_size"]
 
     def solve(self, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:
-        if problem.folds is not None:
-            return self._with_held_out(replace(problem, folds=None), problem.folds, budget)
         size, functions = self.components, len(own_classes(problem))
         if spanning := isinstance(self.kernel, Linear) and self.X.shape[1] < size:
             size = self.X.shape[1]  # the kernel's rank is no higher
@@ -105,50 +99,6 @@ class LowRankFitter(KernelFitter):
         solution = solve_in_span(self.X[problem.rows], problem.reduced(), budget, self.engine.threads)
         weights = solution.weights._replace(points=problem.rows[solution.weights.points])
         return replace(solution, weights=weights)
-
-    def _with_held_out(self, problem: Problem, folds: Indices, budget: Budget) -> Solution:
-        """Each fold chooses a basis of its own, since labels guide that choice.
-
-        The first fold is fitted before all the rows are, and stands in for them if time runs out. So even a
-        stopped model has scores that were held out.
-        """
-        rough, rows = replace(budget, tol=max(budget.tol, HELD_OUT_GAP), report=None), problem.rows
-        parts, solution = list[HeldOut](), None
-        for fold in _needed_folds(problem, folds):
-            fitted = self.solve(replace(problem, weights=problem.weights * (folds != fold)), rough)
-            if not solution or not budget.late():
-                parts.append(self._scored(problem, fitted, rows[folds[rows] == fold], budget))
-            solution = solution or self._whole_or(fitted, problem, budget)
-            if budget.late():
-                solution = solution.out_of_time()
-                break
-        solution = solution or self.solve(problem, budget)
-        # A class that no fold has held out has only the model's own scores.
-        scored = [label for part in parts for label in np.unique(problem.y[part.rows])]
-        parts.append(self._scored(problem, solution, rows[~np.isin(problem.y[rows], scored)], budget))
-        return replace(solution, held_out=HeldOut(*map(np.hstack, zip(*parts, strict=True))))
-
-    def _whole_or(self, fold: Solution, problem: Problem, budget: Budget) -> Solution:
-        """The fit of all the rows, or the ``fold``'s model if that fit is stopped before it reaches them."""
-        if not budget.late() and Outcome.UNMEASURED not in (whole := self.solve(problem, budget)).outcome:
-            return whole
-        return Solution.unsolved(fold.intercepts, fold.weights)
-
-    def _scored(self, problem: Problem, solution: Solution, rows: Indices, budget: Budget) -> HeldOut:
-        """A sample of ``rows`` that has all their classes."""
-        each = _ROWS_PER_CLASS_WHEN_LATE if budget.late() else _ROWS_PER_CLASS_IN_FOLD
-        size = max(_SCORES_PER_FOLD // len(solution.intercepts), each * len(problem.present))
-        rows = np.sort(shuffled(problem, rows, np.random.default_rng(budget.seed))[:size])
-        return HeldOut(rows, self._engine_scores(solution, rows, exact=True))
-
-
-def _needed_folds(problem: Problem, folds: Indices) -> Indices:
-    """The first folds, which hold enough rows of each class between them, or else all."""
-    rows = problem.rows[folds[problem.rows] >= 0]
-    counts = np.zeros((folds.max() + 1, len(problem.classes)), dtype=np.int64)
-    np.add.at(counts, (folds[rows], problem.y[rows]), 1)
-    earlier = counts.cumsum(axis=0) - counts
-    return np.flatnonzero(((counts > 0) & (earlier < _ENOUGH_HELD_OUT_ROWS_PER_CLASS)).any(axis=1))
 
 
 def _is_lost(solution: Solution, fewest_points: int) -> bool:

@@ -48,12 +48,13 @@ class Sample:
 
         ``value_cost`` is the multiplications in a kernel value.
         """
-        if budget.seconds == math.inf and not budget.forecast:
+        limited = budget.seconds < math.inf
+        # A fit with folds needs no sample to stand in for it, since its first fold does that.
+        if not (problem.folds is None if limited else budget.forecast):
             return None
         fewest = _FEWEST_ROWS_IF_CHEAP * math.sqrt(_CHEAP_VALUE_COST / max(value_cost, 1))
         if (size := len(problem.rows)) < np.clip(fewest, _FEWEST_ROWS_IF_DEAR, _FEWEST_ROWS_IF_CHEAP):
             return None
-        limited = budget.seconds < math.inf
         aim = _TIME_SHARE_OF_LAST * budget.seconds_left() if limited else _SECONDS_TO_FORETELL
         seconds = budget.elapsed() + _MOST_TIME_SHARE_OF_ALL * budget.seconds_left()
         trial = replace(budget, seconds=seconds, certify=False, report=None, forecast=None)

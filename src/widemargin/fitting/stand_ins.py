@@ -64,12 +64,18 @@ def best_functions(
     """
     wins = stopped.stopped
     if wins.any() and problem.y is not None and len(stopped.intercepts) <= _MOST_FUNCTIONS_COMPARED:
-        values = len(sample.solution.weights.points) + len(stopped.weights.points) + 1
-        count = _KERNEL_VALUES_PER_SECOND * budget.overtime() / values
-        rows = _some(sample.others, int(np.clip(count, _FEWEST_ROWS_FOR_LOSS, _MOST_ROWS_FOR_LOSS)))
+        count = affordable_rows(budget, sample.solution, stopped)
+        rows = _some(sample.others, int(min(count, _MOST_ROWS_FOR_LOSS)))
         own, other = (_losses(problem, score(each, rows), rows) for each in (sample.solution, stopped))
         wins &= ~(other < own)
     return _with_unmeasured(stopped, sample.solution, wins) if wins.any() else stopped
+
+
+def affordable_rows(budget: Budget, *solutions: Solution) -> float:
+    """How many rows the overtime allows these solutions to score. Linear ones take next to no time."""
+    points = [each.weights.points for each in solutions if isinstance(each.weights, Entries)]
+    values = sum(np.count_nonzero(np.bincount(each)) for each in points)
+    return max(_KERNEL_VALUES_PER_SECOND * budget.overtime() / (values + 1), _FEWEST_ROWS_FOR_LOSS)
 
 
 def linear_means(X: Matrix, problem: Problem, budget: Budget) -> Solution:

@@ -252,7 +252,7 @@ def test_a_rows_label_has_no_part_in_its_held_out_score(n, size):
     def scores_of_first_fold(labels):
         problem = Problem("hinge", labels, np.ones(n), classes=np.arange(2), folds=folds)
         with LowRankFitter(X, kernel, 0.0, size, cache_size=100) as fitter:
-            held_out = fitter.solve(problem, Budget()).held_out
+            held_out = fitter.solve_with_held_out(problem, Budget(), None).held_out
         assert_array_equal(np.sort(held_out.rows), np.arange(n))
         return held_out.scores[:, folds[held_out.rows] == 0]
 

@@ -139,7 +139,8 @@ def test_pairs_that_there_is_no_time_for_are_not_started(probability, clock):
     model = SVC(C=10, max_time=0.1, probability=probability)
     assert "of the 19,900 problems" in clock.fit(model, X, y, 0.1)
     solved = np.isfinite(model.certificate_.gap)
-    assert 0 < solved.sum() < 1000
+    # With probabilities, the model is that of the first fold, whose bounds are for other rows.
+    assert not solved.any() if probability else 0 < solved.sum() < 1000
     assert not model.certificate_.converged[~solved].any()
     # The first class's pairs come first.
     assert_array_equal(model.predict(X[y == 0]), 0)
@@ -169,3 +170,14 @@ def test_a_limit_that_is_not_reached_changes_nothing(model):
     X, y = sample_for(model, 700)
     free, limited = (clone(model).set_params(max_time=limit).fit(X, y) for limit in (None, 1e6))
     assert_array_equal(free.dual_coef_, limited.dual_coef_)
+
+
+@pytest.mark.parametrize("k", [2, 12, 70])
+@pytest.mark.parametrize("max_time", [0, 0.3, 1])
+def test_a_stopped_fit_is_as_sure_as_it_is_right(k, max_time, clock):
+    random, y = np.random.default_rng(k), np.arange(5200) % k
+    X = random.normal(size=(k, 30))[y] * (0.2 + 0.1 * np.log(k)) + random.normal(size=(5200, 30))
+    model = SVC(C=10, probability=True, max_time=max_time, random_state=0)
+    clock.fit(model, X[:4200], y[:4200], 0.05)
+    chances = model.predict_proba(X[4200:])
+    assert chances.max(axis=1).mean() == pytest.approx(np.mean(chances.argmax(axis=1) == y[4200:]), abs=0.07)

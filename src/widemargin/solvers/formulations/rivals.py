@@ -22,17 +22,15 @@ from widemargin.solvers.formulations.classes import solve_classes
 _RIVALS_PER_CLASS = 32
 # Up to this many classes, the rivals would be most of the pairs.
 _MOST_CLASSES_ALL_FOLDED = 2 * _RIVALS_PER_CLASS
-# The model gets this share of a time limit, so that even a stopped one may have some held-out scores.
-_TIME_SHARE_OF_MODEL = 2 / 3
 
 
 def solve_with_rivals(problem: Problem, engine: Engine, budget: Budget, start: Entries | None) -> Solution:
     """`solve_classes`, but that the held-out scores of pairs that are not rivals may be NaN."""
     if problem.folds is None or problem.scheme != "ovo" or len(problem.present) <= _MOST_CLASSES_ALL_FOLDED:
         return solve_classes(problem, engine, budget, start)
-    seconds = budget.elapsed() + _TIME_SHARE_OF_MODEL * budget.seconds_left()
-    first = replace(budget, seconds=seconds, again=True)
-    solution = solve_classes(replace(problem, folds=None), engine, first, start)
+    solution = solve_classes(replace(problem, folds=None), engine, replace(budget, again=True), start)
+    if budget.late():
+        return solution
     rivals = SomePairs.of(problem, _rivals(solution.primal[problem.reduction.slots], len(problem.present)))
     wanted = np.isin(solution.weights.functions, rivals.reduction.slots, kind="table")
     start = Entries(*(each[wanted] for each in solution.weights))
