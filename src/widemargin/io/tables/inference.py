@@ -93,7 +93,7 @@ class Inference:
         if field.role == "number" and not field.decimal:
             for cell in column.doubtful():
                 # A program that writes three decimals does not leave them off 950. Semicolons are European.
-                if "," in cell or self.grid.separator == ";" or _has_cell(column, r"^\D*\d{2,3}\D*$"):
+                if "," in cell or self.grid.separator == ";" or _has_cell(column.array, r"^\D*\d{2,3}\D*$"):
                     raise doubtful_mark(self.grid, j, cell)
         elif field.role in ("date", "duration", "time") and not is_given and column.kind is None:
             try:
@@ -115,8 +115,8 @@ def _without_gaps(column: Column, gaps: Sequence[str]) -> Column:
     return dataclasses.replace(column, array=blanked(column.array, gaps)) if gaps else column
 
 
-def _has_cell(column: Column, pattern: str) -> bool:
-    return bool(pc.any(pc.match_substring_regex(as_text(pc.unique(column.array)), pattern)).as_py())
+def _has_cell(array: Any, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(as_text(pc.unique(array)), pattern)).as_py())
 
 
 def _role(column: Column, has_header: bool) -> tuple[str, str]:
@@ -172,7 +172,9 @@ def _label_role(column: Column) -> str:
         return "category"
     if column.kind == "number":
         return "number"
-    if _has_cell(column, r"^\s*(0\d+|\d{16,})\s*$"):
+    # Only a whole number can be such a code, and matching the text of all the others would be slow.
+    whole = column.array if column.plain is None else pc.filter(column.array, column.plain % 1 == 0)
+    if _has_cell(whole, r"^\s*(0\d+|\d{16,})\s*$"):
         return "category"
     if column.plain is not None and not np.isnan(column.plain).any():
         return "number"
