@@ -131,7 +131,6 @@ def calls():
         symmetric = getattr(core, "SymmetricProduct" + bits)
         if bits == "32":
             table["solve_by_blocks"] = (core.solve_by_blocks, state, *sets, v(1), count, 1.0, True)
-            table["shift_gradient"] = (core.shift_gradient, state, *sets, 0 * v())
             rough = of.Tiles(*layout[:4], "rounded8", *layout[5:]), span, ids, v(), 1, 1
             table["RoughExpansion"] = (core.RoughExpansion, *rough)
             sums = np.zeros((1, N)), v(), v(), points, 3.0, 1
@@ -158,7 +157,7 @@ def calls():
             "gram": (core.gram, state, 0, ids, out),
             "shrink": (core.shrink, state, one, count, count),
             "unshrink": (core.unshrink, state, Free(one), False),
-            "screen": (core.screen, state, one, v(1), v(1)),
+            "screen": (core.screen, state, one, v(1)),
             "retire": (core.retire, state, Free(one)),
             "aim_at_gap": (core.aim_at_gap, of.DualState(*opening[:5], None, *opening[6:]), v(), 0.005),
             "solve_given": (

@@ -189,20 +189,6 @@ class DualState(ABC):
         """
         return np.zeros(len(which), dtype=np.int64)
 
-    # These three are needed only where `Engine.rounds_points`.
-
-    def rounding_reach(self, which: Indices) -> Floats:
-        """A generous figure for how far the rounding of the points can have moved each QP's gradient."""
-        raise NotImplementedError
-
-    def gradient_at(self, sets: WorkingSets) -> Floats:
-        """The gradient of these variables, also while their QPs are shrunk."""
-        raise NotImplementedError
-
-    def shift_gradient(self, sets: WorkingSets, changes: Floats) -> None:
-        """Correct the gradient of variables that are not set aside."""
-        raise NotImplementedError
-
 
 class Engine(ABC):
     """The kernel values of one set of training points."""
@@ -211,8 +197,6 @@ class Engine(ABC):
     threads: int = 1
     #: Whether kernel values are float32 for now.
     float32: bool = False
-    #: Whether dual states see the points rounded to 16 bits. Other values are never of rounded points.
-    rounds_points: bool = False
     #: The error of a kernel value, relative to ``lengths[i] * lengths[j]``.
     rounding: float = float(np.finfo(np.float64).eps)
     costs: Costs = Costs()
@@ -290,9 +274,6 @@ class Engine(ABC):
     def solves_pairs_whole(self, segments: Segments) -> bool:
         """Whether these QPs, which have been solved, were pairs of small classes, each one working set."""
         return False
-
-    def round_points(self, wanted: bool) -> None:  # noqa: B027
-        """A hint, which may set `rounds_points`. Open dual states must be dropped."""
 
     def refine(self) -> None:  # noqa: B027
         """Use float64 from now on. Open dual states must be dropped."""

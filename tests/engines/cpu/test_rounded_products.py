@@ -94,8 +94,8 @@ def test_points_are_rounded_only_where_that_pays(monkeypatch):
         (X, 0, False),
     ):
         engine = make_engine(rows, Gaussian(0.003), tol=tol)
-        engine.round_points(True)
-        assert engine.rounds_points == rounds
+        identity = sparse.eye_array(len(X), format="csr")
+        assert (engine.rough_expansion(identity, identity, 0.5) is not None) == rounds
 
 
 @pytest.mark.parametrize("exact", [False, True])

@@ -44,9 +44,6 @@ _LEAST_PACKED_ROW_BYTES = 2 << 20
 _FEWEST_POINTS_FOR_SYMMETRY = 512
 # A few rows meet this many points at a time, so that the table of their values takes only 2 MB.
 _MOST_POINTS_AGAINST_FEW = 4096
-# Rounding to 16 bits makes a dot product's typical error at most 0.41 / 32767 of the two lengths. Four times
-# that is this many times the error of one operation in float32.
-_ROUNDED_POINTS_ERROR_FACTOR = 840
 # Kernels of the intersection are rough, so above this C most support vectors stay free, and keep moving.
 _MOST_C_FOR_FEW_MOVES = 3.0
 # Their rows are then read so often that writing them hardly counts, and a fetch costs only this.
@@ -132,7 +129,7 @@ class NativeEngine(Engine):
         return Tiles(handle, layout, float32)
 
     def _use(self, float32: bool) -> None:
-        self.float32, self.rounds_points, self._cache = float32, False, None
+        self.float32, self._cache = float32, None
         self._tiles = self._make_tiles(self._fastest if float32 else self._real, float32)
         costs = self._costs_of(self._tiles.layout)
         self.costs = costs if self._caching else costs._replace(fetch=np.inf)
@@ -149,13 +146,6 @@ class NativeEngine(Engine):
     def _rescale(self) -> None:
         self.rounding = scales.relative_rounding(self._kernel, self._norms, self.float32)
         self._lengths = scales.point_lengths(self._kernel, self._norms)
-
-    def round_points(self, wanted: bool) -> None:
-        # Rows that are already cached are worth more than quicker new ones.
-        wanted = wanted and self.float32 and not self._keep_dots and (self.rounds_points or not self._cache)
-        wanted = wanted and rounded_layout(self._fastest, self._kernel, 16) is not None
-        if wanted != self.rounds_points:
-            self.rounds_points, self._cache = wanted, None
 
     def refine(self) -> None:
         self._use(False)
@@ -269,9 +259,7 @@ class NativeEngine(Engine):
             others = _SOLVER_BYTES_PER_VARIABLE * n_variables + _PACKING_MEMORY_SHARE * self._memory
             room = int(self._memory - int(self._memory * GRAM_MEMORY_SHARE) - min(others, self._memory / 3))
             arguments = blocks.points, blocks.offsets, room, caching, raw, self.threads
-            rounded = self.rounds_points and rounded_layout(self._fastest, self._kernel, 16)
-            tiles = self._make_tiles(rounded, True) if rounded else self._tiles
-            self._cache = blocks, tiles.sibling("KernelCache")(tiles.handle, *arguments)
+            self._cache = blocks, self._tiles.sibling("KernelCache")(self._tiles.handle, *arguments)
         return self._cache[1]
 
 
@@ -281,8 +269,7 @@ class NativeState(DualState):
     def __init__(self, engine: NativeEngine, qps: QPBatch, beta: Floats, gradient: Floats) -> None:
         tiles, cache = engine._tiles, engine._kernel_cache(qps.segments.blocks, len(beta))
         self._core, self._qps, self._strategy = native.core(), qps, engine.strategy
-        self.beta, self._gradient, self._lengths = beta, gradient, engine.lengths
-        self._rounded_error = engine.rounds_points * _ROUNDED_POINTS_ERROR_FACTOR * engine.rounding
+        self.beta, self._gradient = beta, gradient
         self._matrix = np.empty(0, np.float32 if tiles.float32 else np.float64)
         self._room = float(cache.capacity() / self._matrix.itemsize)
         # Blocks are neighbourhoods in feature space, which only a positive kernel has.
@@ -370,20 +357,7 @@ class NativeState(DualState):
         self._core.unshrink(self._handle, which, on_shard)
 
     def screen(self, which: Indices, error: Floats) -> Indices:
-        return np.asarray(self._core.screen(self._handle, which, error, self.rounding_reach(which)))
-
-    def rounding_reach(self, which: Indices) -> Floats:
-        # The errors are nearly independent, so their sum grows like the coefficients' Euclidean norm.
-        if not self._rounded_error:
-            return np.zeros(len(which))
-        sets = WorkingSets.whole(self._qps.segments, which)
-        sizes = self.beta[sets.variables]
-        if self._lengths is not None:
-            sizes *= self._lengths[self._qps.segments.points[sets.variables]] * self._lengths.max()
-        return np.asarray(self._rounded_error * np.sqrt(sets.total(sizes * sizes)))
-
-    def shift_gradient(self, sets: WorkingSets, changes: Floats) -> None:
-        self._core.shift_gradient(*self._on(sets), changes)
+        return np.asarray(self._core.screen(self._handle, which, error))
 
     def gradient_at(self, sets: WorkingSets) -> Floats:
         return np.asarray(self._core.gradient_at(*self._on(sets)))

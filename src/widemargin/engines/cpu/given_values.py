@@ -75,8 +75,8 @@ class MatrixEngine(NativeEngine):
         self._keep_dots = self._caching = False
         self._use(tol > 0 and self._suits_float32(tol))
 
-    # There are no points to round, and no values to save by symmetry.
-    round_points, scores = Engine.round_points, Engine.scores
+    # There are no values to save by symmetry.
+    scores = Engine.scores
 
     def gram_product(self, room: int = 0) -> Callable[[Floats], Floats]:
         """Values that are given need not be symmetric to the last digit, so all are read, where they lie."""

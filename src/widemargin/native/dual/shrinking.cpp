@@ -136,15 +136,14 @@ template <class T> void unshrink(DualState<T>& state, Ids which, bool on_shard) 
 
 // Safe screening. With an exponential kernel no score changes by more than ‖Δw‖, so a zero coefficient that was farther than
 // that from violating still does not violate. All other variables join the active set. False if they are too many.
-// A variable stays aside only if it has `clearance` to spare.
-template <class T> bool screen_one(DualState<T>& state, QP<T>& qp, double error, double clearance) {
+template <class T> bool screen_one(DualState<T>& state, QP<T>& qp, double error) {
     if (qp.levels.size() != 1 || state.cache.tiles.function.exponential_rate() == 0) return false;
     ActiveSet<T>& level = qp.levels[0];
     const Steps steps = steps_of(state, level);
     double squared = 0;
     for (const auto& [v, step] : steps)
         squared += step * (level.gradient[qp.position_of(v)] - state.gradient[v]) + std::abs(step) * error;
-    const double radius = std::sqrt(squared) + error + clearance;
+    const double radius = std::sqrt(squared) + error;
     Extremes ends;
     if (state.sums == 0) ends.offer(is_free, 0);
     for (size_t k = 0; k < level.variables.size(); ++k) ends.offer(state.status[level.variables[k]], level.gradient[k]);
@@ -175,14 +174,14 @@ template <class T> bool screen_one(DualState<T>& state, QP<T>& qp, double error,
     return true;
 }
 
-template <class T> auto screen(DualState<T>& state, Ids which, In<double> error, In<double> clearance) {
-    state.require_qps(which, error, clearance);
+template <class T> auto screen(DualState<T>& state, Ids which, In<double> error) {
+    state.require_qps(which, error);
     std::vector<int64_t> sizes(which.size());
     {
         Call call(state.threads);
         for (size_t k = 0; k < sizes.size(); ++k) {
             QP<T>& qp = state.qps[which.data()[k]];
-            if (screen_one(state, qp, error.data()[k], clearance.data()[k])) sizes[k] = qp.live_size();
+            if (screen_one(state, qp, error.data()[k])) sizes[k] = qp.live_size();
         }
     }
     return to_numpy(std::move(sizes));

@@ -76,19 +76,6 @@ template <class T> auto move(DualState<T>& state, Ids which, Ids offsets, Ids va
     return to_numpy(std::move(change));
 }
 
-// Corrects the gradient of some live variables. The earlier gradients that a shrunk QP keeps change alike, so it lasts.
-template <class T> void shift_gradient(DualState<T>& state, Ids which, Ids offsets, Ids variables, In<double> changes) {
-    state.require_sets(which, offsets, variables);
-    require_size(variables.size(), changes);
-    for (size_t k = 0; k < which.size(); ++k)
-        for (int64_t at = offsets.data()[k]; at < offsets.data()[k + 1]; ++at) {
-            const int64_t v = variables.data()[at];
-            state.gradient[v] += changes.data()[at];
-            for (ActiveSet<T>& level : state.qps[which.data()[k]].levels)
-                level.gradient[level.position_of(v)] += changes.data()[at];
-        }
-}
-
 // For a dual state of one shard: adds weight × K[remote point, ·] to the live gradients.
 template <class T>
 void add_remote_rows(DualState<T>& state, Ids which, Ids offsets, Ids rows, In<double> weights, const Points& remote_rows,
@@ -111,7 +98,6 @@ void add_remote_rows(DualState<T>& state, Ids which, Ids offsets, Ids rows, In<d
 
 const Bindings update_bindings([](nb::module_& m) {
     m.def("move", &move<float>).def("move", &move<double>);
-    m.def("shift_gradient", &shift_gradient<float>);
     m.def("add_remote_rows", &add_remote_rows<float>).def("add_remote_rows", &add_remote_rows<double>);
 });
 

@@ -10,7 +10,7 @@ from collections.abc import Callable
 import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices
-from widemargin.engines.base import DualState, Measures, Selection, WorkingSets
+from widemargin.engines.base import Measures, WorkingSets
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.refinement import VIOLATION_IN_ERRORS
 from widemargin.solvers.dual.rounding import Rounding
@@ -47,14 +47,6 @@ class Precision(ABC):
 
     def check(self, beta: Floats, sets: WorkingSets, wanted: Floats, stalled: Flags) -> None:  # noqa: B027
         """Raise `PrecisionLost` if these QPs cannot finish in this precision."""
-
-    def corrects(self, state: DualState, selection: Selection, complete: Flags, stopped: Flags) -> Flags:
-        """Correct the gradients that need it before their QPs may stop, and say which. Those select again."""
-        return np.zeros_like(stopped)
-
-    def error(self, which: Indices) -> Floats:
-        """About the largest error in each QP's gradient, near the margin."""
-        return self.rounding.error(which)
 
     def accurate(
         self, beta: Floats, sets: WorkingSets, multipliers: Floats, measures: Measures, excess: GapExcess

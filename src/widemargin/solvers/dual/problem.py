@@ -85,23 +85,13 @@ class DualProblem:
             widths = widths + costs * errors
         return np.asarray(segments.total(errors * widths * unsure))
 
-    def near_margin(
-        self, variables: Indices, beta: Floats, gradient: Floats, multipliers: Floats, reach: Floats
-    ) -> Flags:
-        """Which of these variables of one QP can move, and are not held at a bound by more than ``reach``."""
-        qps = self.qps
-        group, signs = qps.sums_at(variables)
-        pulls = -gradient - (multipliers[group] * signs if qps.sums else 0)
-        rises, falls = beta < qps.upper[variables], beta > qps.lower[variables]
-        return np.asarray((rises & ~(pulls < -reach)) | (falls & ~(pulls > reach)))
-
-    def fresh_gradient(self, beta: Floats, qp: int, variables: Indices, exact: bool = False) -> Floats:
-        """The gradient of some of a QP's variables, from new kernel values. ``exact`` asks for float64."""
+    def fresh_gradient(self, beta: Floats, qp: int, variables: Indices) -> Floats:
+        """The gradient of some of a QP's variables, from new kernel values in float64."""
         qps, points, span = self.qps, self.qps.segments.points, self.qps.segments.span(qp)
         # The two variables of a point in regression share their kernel values.
         weights = np.asarray(np.bincount(points[span], beta[span]), dtype=np.float64)
         support, (rows, row_of) = np.flatnonzero(weights), np.unique(points[variables], return_inverse=True)
-        scores = self.engine.scores(support, weights[support], rows, exact)[row_of]
+        scores = self.engine.scores(support, weights[support], rows, exact=True)[row_of]
         return np.asarray(scores - qps.linear[variables] + qps.diagonal_at(variables) * beta[variables])
 
     def exact_measures(self, beta: Floats, sets: WorkingSets, multipliers: Floats) -> Floats | None:
@@ -116,7 +106,7 @@ class DualProblem:
         for k, span in enumerate(map(qps.segments.span, sets.which)):
             support = span.start + np.flatnonzero(beta[span])
             variables = np.union1d(support, sets.variables[sets.part(k)])
-            gradient = self.fresh_gradient(beta, int(sets.which[k]), variables, exact=True)
+            gradient = self.fresh_gradient(beta, int(sets.which[k]), variables)
             chosen = variables, gradient, np.zeros(len(variables), dtype=np.int64)
             columns.append(measures_of(qps, beta, chosen, multipliers[k], caps[k : k + 1]))
         return np.hstack(columns)

@@ -19,7 +19,7 @@ _MOST_ERROR_IN_TOLS = 10
 # If this many corrections were not enough, float64 is the quicker way.
 _MOST_CORRECTIONS = 2
 # The errors of support vectors that are not corrected may change the objective by this share.
-MOST_OBJECTIVE_ERROR = 1e-5
+_MOST_OBJECTIVE_ERROR = 1e-5
 
 
 class Refinement:
@@ -28,11 +28,7 @@ class Refinement:
         # In a batch, each QP's correction would interrupt all the others.
         single = len(problem.qps.segments) == 1 and problem.functions == 1
         long = len(problem.qps.linear) >= FEWEST_VARIABLES_TO_REMEASURE
-        self._applies = (
-            single
-            and long
-            and not (rounding.final or problem.qps.homogeneous or problem.engine.rounds_points)
-        )
+        self._applies = single and long and not (rounding.final or problem.qps.homogeneous)
         self._corrections = 0
         # About the largest error of each variable that the last correction left out, and else zero.
         self._errors: Floats | None = None
@@ -50,9 +46,9 @@ class Refinement:
         status, rounding = self._status, self._rounding
         errors = rounding.score_errors(beta, status.norm) + (0 if self._errors is None else self._errors)
         near = self._within(beta, gradient, VIOLATION_IN_ERRORS * errors)
-        if euclidean_norm(beta * errors) / 4 > MOST_OBJECTIVE_ERROR * abs(status.objective[0]):
+        if euclidean_norm(beta * errors) / 4 > _MOST_OBJECTIVE_ERROR * abs(status.objective[0]):
             near |= beta != 0
-        gradient[near] = self._problem.fresh_gradient(beta, 0, np.flatnonzero(near), exact=True)
+        gradient[near] = self._problem.fresh_gradient(beta, 0, np.flatnonzero(near))
         self._errors, self._corrections = np.where(near, 0, errors), self._corrections + 1
         rounding.count_from(beta)
 
@@ -68,6 +64,8 @@ class Refinement:
         return bool((self._within(beta, gradient, reach) & (self._errors > 0)).any())
 
     def _within(self, beta: Floats, gradient: Floats, reach: Floats) -> Flags:
-        return self._problem.near_margin(
-            np.arange(len(beta)), beta, gradient, self._status.multipliers[0], reach
-        )
+        """The variables that can move, and are not held at a bound by more than ``reach``."""
+        qps = self._problem.qps
+        group, signs = qps.sums_at(np.arange(len(beta)))
+        pulls = -gradient - (self._status.multipliers[0, group] * signs if qps.sums else 0)
+        return np.asarray(((beta < qps.upper) & ~(pulls < -reach)) | ((beta > qps.lower) & ~(pulls > reach)))

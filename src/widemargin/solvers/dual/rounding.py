@@ -29,12 +29,6 @@ def euclidean_norm(values: Floats) -> float:
     return float(np.sqrt(np.square(values).sum()))
 
 
-def gap_error(typical: Floats | float, measures: Measures, violation: Floats) -> Floats:
-    """The error of each gap. Free variables' errors cancel, unless large enough to hide a violation."""
-    hidden = np.minimum(0.4, typical / np.maximum(violation, 1e-300))
-    return np.asarray(typical * (2 * np.sqrt(measures.span_squared) + hidden * measures.span))
-
-
 class Rounding:
     def __init__(self, engine: Engine, qps: QPBatch) -> None:
         self._engine, self._qps = engine, qps
@@ -99,7 +93,10 @@ class Rounding:
         return self._qps.homogeneous and bool((self._peak > 4 * self._squares).any())
 
     def gap_error(self, which: Indices, measures: Measures, violation: Floats) -> Floats:
-        return gap_error(self.typical_error(which), measures, violation)
+        """The error of each gap. Free variables' errors cancel, unless large enough to hide a violation."""
+        typical = self.typical_error(which)
+        hidden = np.minimum(0.4, typical / np.maximum(violation, 1e-300))
+        return np.asarray(typical * (2 * np.sqrt(measures.span_squared) + hidden * measures.span))
 
     def most_objective_error(self) -> Floats:
         """About the largest error of every QP's dual objective."""

@@ -25,7 +25,6 @@ from widemargin.solvers.dual.precision import Float32, Float64, PrecisionLost
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.progress import Progress, Step
 from widemargin.solvers.dual.refinement import Refinement
-from widemargin.solvers.dual.rounded_points import RoundedPoints, suits_rounded_points
 from widemargin.solvers.dual.rounding import offset_error
 from widemargin.solvers.dual.schedule import Schedule
 from widemargin.solvers.dual.status import DualPoint, Status
@@ -72,7 +71,6 @@ class Descent:
     def run(self, start: Floats | None, known: tuple[Floats, Floats] | None) -> DualPoint:
         start = self.problem.feasible(start, self.engine.threads)
         with until(self.cutoff):
-            self.engine.round_points(known is None and suits_rounded_points(self.problem))
             self._open(start, known)
             del start  # the dual state has its own copy
             while True:
@@ -111,16 +109,15 @@ class Descent:
         """Conclude the QPs that are at their goal or halted, and return the sets of those that go on."""
         which = selection.sets.which
         stopped = ~(self.status.violation[which] > self.rule.goal(which)) | self.rule.halted(which)
-        stopped &= (complete := np.asarray(self.schedule.complete(which)))
-        corrected = self.precision.corrects(self.state, selection, complete, stopped)
-        if (stopped := stopped & ~corrected).any():
+        stopped &= self.schedule.complete(which)
+        if stopped.any():
             self.rule.conclude(self.state, selection, stopped)
         going = self.status.outcome[which] == Outcome.RUNNING
         if (stopped & going).any():  # they have a lower target now
             self._check_precision(selection.sets.of(stopped & going))
         if going.any() and not going.all() and not self.budget.again:
             self.state.retire(which[~going])
-        return selection.sets.of(going & ~corrected)
+        return selection.sets.of(going)
 
     def _solve(self, sets: WorkingSets) -> Step:
         """Minimise over each working set, with the other variables fixed."""
@@ -163,8 +160,7 @@ class Descent:
         problem, status, qps = self.problem, self.status, self.qps
         # If time runs out while the dual state moves to the start, this is still a feasible answer.
         self.beta = np.zeros(len(qps.linear)) if start is None else start
-        float32 = RoundedPoints if self.engine.rounds_points else Float32
-        self.precision = (float32 if self.engine.float32 else Float64)(problem, status)
+        self.precision = (Float32 if self.engine.float32 else Float64)(problem, status)
         self.rounding = self.precision.rounding
         self.refinement = Refinement(problem, status, self.rounding)
         rule = HardMarginRule if qps.homogeneous else StoppingRule
@@ -225,7 +221,7 @@ class Descent:
         short |= status.outcome == Outcome.OUT_OF_STEPS
         if short.any() and self.rounding.final and self._has_gradient():
             self.rule.allow_for_rounding(short, self.beta, self._gradient())
-        error = self.precision.error(status.everyone) + offset_error(self.engine, status.norm)
+        error = self.rounding.error(status.everyone) + offset_error(self.engine, status.norm)
         measures = status.multipliers, status.objective, status.norm, status.gap, error
         ending = status.outcome, status.steps, np.array(status.history).reshape(-1, 3)
         return DualPoint(self.beta, self._gradient, self._has_gradient, *measures, *ending)
