@@ -9,6 +9,7 @@ from typing import Any
 
 from benchmarks import (
     accuracy,
+    explanations,
     family,
     growth,
     kernel,
@@ -34,6 +35,7 @@ SUITES: dict[str, ModuleType] = {
     "growth": growth,
     "lowrank": lowrank,
     "similarities": similarities,
+    "explanations": explanations,
     "sweep": sweep,
     "tables": tables,
 }

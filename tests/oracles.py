@@ -1,4 +1,8 @@
-"""Independent optima: each formulation's primal, stated directly and handed to Clarabel."""
+"""Independent answers: each formulation's primal, handed to Clarabel, and Shapley values by definition."""
+
+from copy import deepcopy
+from itertools import combinations
+from math import comb
 
 import clarabel
 import numpy as np
@@ -66,6 +70,34 @@ def joint_optimum(X, y, C, squared=False, intercept=True):
     if intercept:
         margins = np.c_[margins, contrast[:, 1:]]
     return _with_slacks(margins, owners, np.ones(len(owners)), k * X.shape[1], C, squared)
+
+
+def shapley_values(score, X, background):
+    """From the mean score of every coalition of the columns."""
+    X, background = np.asarray(X), np.asarray(background)
+    width = X.shape[1]
+    members = (np.arange(2**width)[:, None] >> np.arange(width) & 1).astype(bool)
+    rows = np.where(members[:, None, None], X[:, None], background)
+    scores = score(rows.reshape(-1, width))
+    worth = scores.reshape(*rows.shape[:3], *scores.shape[1:]).mean(axis=2)
+    values = np.zeros((width, *worth.shape[1:]))
+    for coalition, column in zip(*np.nonzero(~members), strict=True):
+        gain = worth[coalition + 2**column] - worth[coalition]
+        values[column] += gain / (width * comb(width - 1, members[coalition].sum()))
+    return values.swapaxes(0, 1)
+
+
+def explained_scores(model, X):
+    """The prediction or the decision function, but the mean of a class's pairs where classes vote."""
+    if not hasattr(model, "decision_function"):
+        return model.predict(X)
+    scores = model.decision_function(X)
+    if scores.ndim == 1 or "decision_function_shape" not in model.get_params():
+        return scores
+    pairs, k = deepcopy(model).set_params(decision_function_shape="ovo").decision_function(X), scores.shape[1]
+    if np.array_equal(pairs, scores):
+        return scores
+    return pairs @ [np.eye(k)[i] - np.eye(k)[j] for i, j in combinations(range(k), 2)] / (k - 1)
 
 
 def needs_scikit_learn(version, reason):

@@ -32,6 +32,7 @@ LAYERS = [
     "patching",
     "images",
     "io",
+    "explanations",
     "auto",
     "plots",
     "cli",

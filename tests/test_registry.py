@@ -5,12 +5,14 @@ Nothing here lists a class, so a new entry is tested as soon as it is added.
 
 import pickle
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from oracles import explained_scores, shapley_values
 from scipy import sparse
 from sklearn.base import clone
 from sklearn.datasets import dump_svmlight_file
@@ -174,6 +176,17 @@ def test_a_picture_has_every_row_and_a_hinge_has_its_margin(fitted):
     has_hinge = "SVC" in type(fitted_steps_of(fitted.model)[-1]).__name__
     assert ("margin" in legend) == has_hinge
     assert "support vector" in legend or not has_hinge
+
+
+def test_an_explanation_has_the_shapley_values_of_its_scores(fitted):
+    model, X, background = fitted.model, fitted.new[:3], fitted.X[:1]
+    if fitted.case.entry.takes_bags:
+        with pytest.raises(ValueError, match="sets of candidates"):
+            wm.explain(model, X, background)
+        return
+    # Two columns have two orders, so that even sampling is exact.
+    expected = shapley_values(partial(explained_scores, model), X, background)
+    assert_allclose(wm.explain(model, X, background).values, expected, atol=1e-4)
 
 
 @pytest.mark.parametrize("case", [case for case in CASES if case.entry.command], ids=str)

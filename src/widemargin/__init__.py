@@ -32,6 +32,8 @@ if TYPE_CHECKING:
     from widemargin.estimators.search.learners import SVCCV as SVCCV
     from widemargin.estimators.search.learners import SVRCV as SVRCV
     from widemargin.estimators.search.learners import LinearSVCCV as LinearSVCCV
+    from widemargin.explanations.explanation import Explanation as Explanation
+    from widemargin.explanations.explanation import explain as explain
     from widemargin.io.converted import from_sklearn as from_sklearn
     from widemargin.io.model_file.file import load as load
     from widemargin.io.model_file.file import save as save
@@ -49,6 +51,8 @@ _HOMES = {
     "mistake_bound": "estimators.linear.perceptron",
     "compress": "estimators.compression",
     "Compression": "estimators.compression",
+    "explain": "explanations.explanation",
+    "Explanation": "explanations.explanation",
     "Certificate": "problems.certificate",
     "NotSeparableError": "problems.certificate",
     "save": "io.model_file.file",
