@@ -203,7 +203,10 @@ def _by_output(model: Model) -> tuple[Model, list[str] | None]:
     if isinstance(functions, LinearFunctions):
         functions = replace(functions, weights=outputs @ functions.weights)
     else:
-        functions = replace(functions, table=outputs @ functions.coefficients, in_pairs=False, tol=0.0)
+        table = outputs @ functions.coefficients
+        # A class's function has most of the vectors, where a pair's has few.
+        table = dense(table) if len(names) < count else table
+        functions = replace(functions, table=table, in_pairs=False, tol=0.0)
     return Model(functions, outputs @ model.intercepts, Rule()), names if count > 1 else None
 
 
