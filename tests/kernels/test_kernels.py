@@ -5,9 +5,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.metrics import pairwise
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import PolynomialFeatures
 from sklearn.utils.estimator_checks import check_estimator
 
-from widemargin import SVC
+from widemargin import SVC, LinearSVC
 from widemargin.kernels import (
     Gaussian,
     Linear,
@@ -100,6 +102,34 @@ def test_the_explicit_map_has_the_kernel_as_its_dot_product(degree, coef0):
     assert mapped.shape[1] == count_monomials(4 + (coef0 > 0), degree) == len(mapping.get_feature_names_out())
     assert_allclose(
         mapped @ mapping.transform(sparse.csr_array(V)).T, (0.7 * U @ V.T + coef0) ** degree, atol=1e-9
+    )
+
+
+@pytest.mark.parametrize(("degree", "coef0"), [(0, 0), (1, 0), (3, 0), (1, 2), (4, 2)])
+def test_each_feature_of_the_map_is_the_monomial_that_it_is_named_for(degree, coef0):
+    mapping = PolynomialMap(degree, 0.7, coef0).fit(U)
+    plain = PolynomialFeatures((0 if coef0 else degree, degree), include_bias=bool(coef0) or not degree).fit(
+        U
+    )
+    for columns in (None, ["a", "b", "c", "d"]):
+        assert (
+            mapping.get_feature_names_out(columns).tolist() == plain.get_feature_names_out(columns).tolist()
+        )
+    assert_allclose(mapping.transform(U) / mapping.transform(np.ones((1, 4))), plain.transform(U))
+
+
+def test_the_map_s_names_come_from_a_data_frame_and_a_stored_pipeline_keeps_those_that_it_had():
+    frame, y = pytest.importorskip("pandas").DataFrame(U[:, :2], columns=["mass", "span"]), U[:, 2] > 0
+    mapping = PolynomialMap(2).set_output(transform="pandas").fit(frame)
+    assert list(mapping.transform(frame)) == ["mass^2", "mass span", "span^2"]
+    with pytest.raises(ValueError, match="input_features is not equal"):
+        mapping.get_feature_names_out(["u", "v"])
+
+    numbered = mapping.transform(frame).set_axis([f"polynomialmap{j}" for j in range(3)], axis=1)
+    learner = LinearSVC().fit(numbered, y)
+    del mapping.names_monomials_
+    assert_allclose(
+        make_pipeline(mapping, learner).decision_function(frame), learner.decision_function(numbered)
     )
 
 

@@ -6,18 +6,23 @@ their dot product.
 """
 
 import math
+from collections import Counter
 from dataclasses import field
+from itertools import combinations_with_replacement
 from numbers import Integral
 from typing import Annotated, Any, Self
 
 import numpy as np
 from scipy import sparse
-from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
+from sklearn.base import BaseEstimator, OneToOneFeatureMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from widemargin._arrays import Floats
 from widemargin._parameters import WHOLE, NotNegative, Parameters, check_parameters
 from widemargin.native.resources import require_memory
+
+# A name is a short Python string, with a pointer to it in a list and in an array.
+_BYTES_PER_NAME = 100
 
 
 def count_monomials(n_features: int, degree: int) -> int:
@@ -35,8 +40,12 @@ def count_monomials(n_features: int, degree: int) -> int:
     return math.comb(int(degree) + int(n_features) - 1, int(degree))
 
 
-class PolynomialMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Parameters, BaseEstimator):
+class PolynomialMap(TransformerMixin, Parameters, BaseEstimator):
     """Features whose dot product is ``(gamma u·v + coef0) ** degree``.
+
+    Each feature is a monomial of the input columns, times a constant. A linear SVM on these features is the
+    SVM with the polynomial kernel. `count_monomials` says how many there are, and a map that is too large
+    for memory is refused with that count.
 
     Parameters
     ----------
@@ -48,11 +57,17 @@ class PolynomialMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Parameter
     Attributes
     ----------
     n_output_features_ : int
+    names_monomials_ : True
+        A map that was stored without this attribute keeps the names ``polynomialmap0``, ``polynomialmap1``
+        and so on, since the later steps of its pipeline may have been fitted with them.
 
     Examples
     --------
-    >>> PolynomialMap(degree=2).fit_transform([[1.0, 2.0]]).round(3)
+    >>> mapping = PolynomialMap(degree=2)
+    >>> mapping.fit_transform([[1.0, 2.0]]).round(3)
     array([[1.   , 2.828, 4.   ]])
+    >>> mapping.get_feature_names_out(["u", "v"]).tolist()
+    ['u^2', 'u v', 'v^2']
     """
 
     __module__ = "widemargin.kernels"
@@ -65,18 +80,30 @@ class PolynomialMap(ClassNamePrefixFeaturesOutMixin, TransformerMixin, Parameter
         tags.input_tags.sparse = True
         return tags
 
-    @property
-    def _n_features_out(self) -> int:
-        return self.n_output_features_
-
     def fit(self, X: Any, y: Any = None) -> Self:
         """Count the features. Raises `MemoryError`, with that count, if the map of ``X`` cannot fit."""
         check_parameters(self)
         X = validate_data(self, X, accept_sparse="csr")
         count = count_monomials(X.shape[1] + (self.coef0 > 0), self.degree)
         self._require_room(X.shape[0], count)
-        self.n_output_features_ = count
+        self.n_output_features_, self.names_monomials_ = count, True
         return self
+
+    def get_feature_names_out(self, input_features: Any = None) -> Any:
+        """The monomial of each feature, such as ``1``, ``x0`` or ``x0^2 x1``, without its constant factor."""
+        columns = OneToOneFeatureMixin.get_feature_names_out(self, input_features)
+        count = self.n_output_features_
+        require_memory(_BYTES_PER_NAME * count, f"Naming {count:,} monomials", "Use a lower degree.")
+        if not hasattr(self, "names_monomials_"):
+            return np.array([f"polynomialmap{j}" for j in range(count)], dtype=object)
+
+        def name(factors: tuple[int, ...]) -> str:
+            powers = Counter(j for j in factors if j >= 0).items()
+            return " ".join(f"{columns[j]}" + f"^{power}" * (power > 1) for j, power in powers) or "1"
+
+        # The variable -1 is the constant, which `transform` also puts first.
+        variables = range(-1 if self.coef0 > 0 else 0, len(columns))
+        return np.array(list(map(name, combinations_with_replacement(variables, self.degree))), dtype=object)
 
     def _require_room(self, rows: int, count: int) -> None:
         what = f"A map of {rows:,} rows to {count:,} monomials"
