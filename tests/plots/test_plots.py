@@ -50,6 +50,28 @@ def test_the_lines_are_where_the_model_is_minus_one_zero_and_one(ax):
     assert sorted(rings.tolist()) == sorted(raw[model[-1].support_].tolist())
 
 
+@pytest.mark.parametrize(("units", "scaled"), [([1, 1], False), ([1, 3], False), ([1000, 0.01], True)])
+def test_on_the_page_the_margin_has_its_true_width_and_is_square_to_the_weights(ax, units, scaled):
+    points, labels = make_blobs(40, centers=[[0, 0], [7, 2]], cluster_std=0.7, random_state=0)
+    raw = points * units
+    scaler = StandardScaler(with_std=scaled)
+    model = make_pipeline(scaler, SVC(kernel="linear", C=np.inf)).fit(raw, labels)
+    plots.boundary(model, raw, labels, ax=ax).figure.draw_without_rendering()
+    start, end = ax.transData.transform(scaler.inverse_transform([[0, 0], model[-1].coef_[0]]))
+    length = np.linalg.norm(end - start)
+    pixels_per_unit = length / np.linalg.norm(model[-1].coef_)
+    # Every point of a line lies equally far along the weights, as they appear on the page.
+    along = {level: ax.transData.transform(line) @ (end - start) / length for level, line in contours(ax)}
+    for level in (-1, 1):
+        widths = level * (along[level] - along[0].mean()) / pixels_per_unit
+        np.testing.assert_allclose(widths, model[-1].margin_[0], rtol=1e-3)
+
+
+def test_data_too_thin_for_equal_axes_is_stretched_and_the_title_says_so(ax):
+    plots.boundary(SVC().fit(X * [1000, 1], Y), X * [1000, 1], Y, ax=ax)
+    assert (ax.get_aspect(), ax.get_title()) == ("auto", "The axes have unequal scales")
+
+
 def test_with_three_classes_a_margin_is_where_the_closest_rival_is_one_away(ax):
     points, labels = make_blobs(60, centers=[[0, 0], [6, 0], [0, 6]], random_state=0)
     model = SVC(kernel="linear", decision_function_shape="ovo").fit(points, labels)
@@ -80,6 +102,7 @@ def test_the_plane_of_three_class_means_keeps_their_distances(ax):
         return np.sort(np.linalg.norm(means - np.roll(means, 1, axis=0), axis=1))
 
     np.testing.assert_allclose(distances(dots, colours), distances(iris, labels))
+    assert ax.get_aspect() == 1
 
 
 def test_each_feature_needs_a_name(ax):

@@ -30,6 +30,8 @@ _COARSEST_GRID_SIDE = 50
 _GRID_FEATURE_VALUES = 2e7
 # Regions are pale, so that the points stand out against them.
 _REGION_OPACITY = 0.16
+# Equal axes that made the picture thinner than this would leave no room to tell its points apart.
+_GREATEST_LENGTH_PER_WIDTH = 10
 
 
 class _Rows(NamedTuple):
@@ -56,6 +58,11 @@ def boundary(
     decision function, so each point is on its true side and at its true score. With more classes, the points
     are projected on the plane that best fits the class means, and the regions are the model's on that plane.
     A regressor is drawn with its tube: over its one feature, or else as the label against the prediction.
+
+    Where both axes are features or directions among them, they are equal: a length is the same across as
+    up, so that a margin has its true width and meets its normal at a right angle. After a scaler, that holds
+    for the scaled features, in which the learner measures its margin. The axes are unequal only if the data
+    is over ten times as long as it is wide, and the title then says so.
 
     Parameters
     ----------
@@ -145,6 +152,8 @@ def _draw_classes(ax: Axes, subject: views.Subject, rows: _Rows, supports: Any) 
     lines = _draw_regions(ax, view, colours, subject.one_boundary, subject.has_margin)
     _draw_points(ax, view.positions, supports, colours[indices])
     ax.set(xlabel=view.labels[0], ylabel=view.labels[1], title=view.title)
+    if view.aspect is not None:
+        _equalise_axes(ax, view.aspect)
     if not view.labels[1]:
         ax.set_yticks([])
     dots: list[Artist] = [
@@ -152,6 +161,14 @@ def _draw_classes(ax: Axes, subject: views.Subject, rows: _Rows, supports: Any) 
         for name, colour in zip(classes, colours, strict=True)
     ]
     return (dots if len(dots) <= style.MOST_CLASSES_IN_LEGEND else []) + lines
+
+
+def _equalise_axes(ax: Axes, aspect: float) -> None:
+    shape = aspect * ax.get_data_ratio()
+    if max(shape, 1 / shape) <= _GREATEST_LENGTH_PER_WIDTH:
+        ax.set_aspect(aspect)
+    else:
+        ax.set_title(f"{ax.get_title()}\nThe axes have unequal scales".strip())
 
 
 def _draw_regions(ax: Axes, view: views.View, colours: Any, signed: bool, margins: bool) -> list[Artist]:

@@ -11,7 +11,7 @@ from sklearn.base import is_classifier
 from sklearn.utils import get_tags
 from sklearn.utils.extmath import randomized_svd
 
-from widemargin._arrays import Floats, Matrix
+from widemargin._arrays import Floats, Matrix, dense
 from widemargin.estimators.learner import model_of, scores_of
 from widemargin.estimators.pipelines import fitted_steps_of, threshold_of
 from widemargin.estimators.threshold import score_cut
@@ -31,6 +31,8 @@ class View:
     """The positions of the rows, and the model's value at any position.
 
     ``evaluate`` is `Subject.decide` at positions. ``cost`` is the number of features behind a position.
+    ``aspect`` is the length that the learner sees in a unit up, over that in a unit across. It is None where
+    the two axes measure different things.
     """
 
     positions: Floats
@@ -38,6 +40,7 @@ class View:
     cost: int
     labels: tuple[str, str]
     title: str = ""
+    aspect: float | None = None
 
 
 class Subject:
@@ -114,7 +117,19 @@ def as_given(subject: Subject, X: Floats, heights: Floats, names: Sequence[str])
     def evaluate(positions: Floats) -> tuple[Any, Floats]:
         return subject.decide(subject.transform(positions[:, :width]))
 
-    return View(positions, evaluate, width, (names[0], names[1] if width == 2 else ""))
+    if width == 1:
+        return View(positions, evaluate, width, (names[0], ""))
+    across, up = (_stretch(subject, X, feature) for feature in range(2))
+    return View(positions, evaluate, width, (names[0], names[1]), aspect=up / across if up * across else None)
+
+
+def _stretch(subject: Subject, X: Floats, feature: int) -> float:
+    """By how much the steps before the learner lengthen a line through the data, along one feature."""
+    low, high = np.nanmin(X, axis=0), np.nanmax(X, axis=0)
+    half = np.eye(2)[feature] * ((high - low)[feature] / 2 or 1.0)
+    line = np.linspace((low + high) / 2 - half, (low + high) / 2 + half)
+    moves = np.diff(dense(subject.transform(line)), axis=0)
+    return float(np.linalg.norm(moves, axis=1).sum() / (2 * half[feature]))
 
 
 def along_normal(subject: Subject, points: Matrix) -> View:
@@ -142,7 +157,7 @@ def through_class_means(subject: Subject, points: Matrix, classes: Any) -> View:
         return np.concatenate(winners), np.concatenate(margins)
 
     title = f"{points.shape[1]:,} features, projected on the plane of the class means"
-    return View(positions, evaluate, len(origin), ("first direction", "second direction"), title)
+    return View(positions, evaluate, len(origin), ("first direction", "second direction"), title, aspect=1.0)
 
 
 def _principal(points: Matrix, count: int) -> tuple[Floats, Floats, Floats]:
