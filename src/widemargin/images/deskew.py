@@ -26,6 +26,11 @@ class Deskew(OneToOneFeatureMixin, ImageTransformer):
     shape : (height, width), optional
         By default the images are square. One of the two may be -1.
 
+    Notes
+    -----
+    The shear resamples the image, which blurs it. That pays at 28 × 28 pixels, but not on scikit-learn's
+    digits of 8 × 8.
+
     Examples
     --------
     >>> import numpy as np

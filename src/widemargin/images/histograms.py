@@ -46,6 +46,11 @@ class GradientHistograms(ImageTransformer):
     order : {1, 2}, default=1
         2 makes a map of the edges that face each way, and takes the histograms of each map.
 
+    Notes
+    -----
+    The directions of the gradient are pooled on the grid. Each feature is the square root of a pooled value,
+    and each row is scaled to unit length.
+
     Examples
     --------
     >>> from sklearn.datasets import load_digits

@@ -76,6 +76,14 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, Parameters, Bas
     classes_ : ndarray
         The labels.
 
+    Notes
+    -----
+    Copies are made from pixels, so steps that compute features belong inside ``estimator``. `Deskew` belongs
+    before this class, since it would undo a shift.
+
+    No copy is held out from its original. A search such as `SVCCV` chooses its settings on the real images,
+    and the folds of ``probability=True`` keep each image with its copies.
+
     Examples
     --------
     >>> from sklearn.datasets import load_digits
@@ -83,6 +91,14 @@ class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, Parameters, Bas
     >>> model = VirtualSupportVectors().fit(X[:500], y[:500])
     >>> model.score(X[500:], y[500:]) > 0.9
     True
+
+    >>> from sklearn.pipeline import make_pipeline
+    >>> from widemargin import SVC
+    >>> from widemargin.images import Deskew, GradientHistograms
+    >>> learner = make_pipeline(GradientHistograms(), SVC(C=3, gamma=4))
+    >>> model = make_pipeline(Deskew(), VirtualSupportVectors(learner, shift=0, angle=0, stretch=0.15))
+    >>> model.fit(X[:100], y[:100]).predict(X[:3]).tolist()
+    [0, 1, 2]
     """
 
     __module__ = "widemargin.images"

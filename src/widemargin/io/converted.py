@@ -40,6 +40,13 @@ def from_sklearn(model: Any) -> Any:
     ValueError
         If the model is not fitted, or has no estimator of `sklearn.svm` or of this package.
 
+    Notes
+    -----
+    The copy has scikit-learn's ties and probabilities, and with ``probability=True`` its classes vote, as
+    under ``calibration="base_rate"``. A large model predicts in float32 where that is accurate to ``tol``, so
+    a row that close to a boundary may change its label. A subclass is refused, and so is a model in which a
+    class had no weight.
+
     Examples
     --------
     >>> from sklearn import svm

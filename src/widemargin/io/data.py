@@ -91,6 +91,76 @@ def read_data(
     ValueError
         If the file is faulty or ambiguous. The message names the line.
 
+    Notes
+    -----
+    **Numbers or categories.** A column is numbers if half of its cells are, or a quarter if they take over 12
+    values. Any other cell in it is an error. The exception is a set of codes such as ``2``, ``4`` and ``5+``,
+    which has at most 12 different numbers among words that recur and fill at least one cell in twenty.
+
+    A rare spelling of a common category is read as that category, as with ``ADELIE`` or ``Adelie.`` among
+    five times as many ``Adelie``. Values of one or two characters are never merged, nor are codes such as
+    ``3.1`` and ``3.10``.
+
+    **Columns that are left out**, unless they are given a role:
+
+    - Empty columns, and those with the same text in every row.
+    - Row numbers and ids. These are whole numbers that all differ, in a column without a name, or with a name
+      like ``id``, ``index``, ``customer_id``, ``PassengerId`` or, from 20 rows, ``order_no``.
+    - Text with 20 or more values that hardly repeat, such as names, unless it is sentences.
+
+    **Dates and times.**
+
+    - ``2024-02-01``, ``2024/02/01``, ``01.02.2024``, ``1 Feb 2024``, ``01-Feb-24`` and ``February 1, 2024``
+      are always read. ``2019-07``, ``Jul 2019`` and ``2019-Q3`` are read as the first day of the month or the
+      quarter.
+    - ``01/02/2024``, ``1/2/24`` and ``01-02-2024`` are read if a day above 12 in the column, or else in the
+      table, shows the order.
+    - A date may be followed by a time, such as ``13:05``, ``1:05 PM`` or ``T13:05:09.5+01:00``. It is in UTC
+      unless it has an offset.
+    - ``13:05``, ``1:05 PM``, ``26:30:00``, ``1:40.5``, ``2 days 03:00:00``, ``1h 30m`` and ``PT90S`` are read
+      as a time of day or a duration.
+    - Years of two digits are kept together. A column that runs from ``45`` to ``98`` is 1945 to 1998, and one
+      from ``95`` to ``20`` is 1995 to 2020.
+
+    If the order is in doubt or a cell is no date, a note names the cell, and the column is read as categories
+    or left out. At prediction that is an error. A model that was saved before schemas were stored takes the
+    decimal mark and the order of dates from each new file.
+
+    **Labels.** ``+1``, ``1`` and ``1.0`` are one label, while codes such as ``007`` stay text. The commands
+    take whole numbers for a quantity, and not for classes, if they have over 1,000 different values; or over
+    100, with gaps between them as prices have; or over 20, and more than half as many as there are rows.
+
+    **Headers.** A header may be made of numbers in order, such as wavelengths. It may lack a name for the
+    first column, as R writes it. It may have Orange's rows of types and uses, or its prefixes, as in
+    ``cD#species``.
+
+    **Parquet.** A column of vectors ``e`` becomes the features ``e[0]``, ``e[1]`` and so on, and the field
+    ``b`` of a struct ``a`` becomes the column ``a.b``. Spark ML's vectors are read as vectors. Dictionary
+    columns, such as pandas' categories, are categories. Bytes and lists of words are left out. In a folder,
+    the parts come in order of their names and numbers, and a partition such as ``year=2024`` is a column,
+    before the others. A Delta Lake table is refused, since its files also hold deleted rows.
+
+    **Workbooks.** The default sheet is the first visible one with several rows and columns. A cell gives its
+    stored value, whatever its display format, and a formula gives its last saved result. An error such as
+    ``#DIV/0!`` is an empty cell.
+
+    **JSON Lines.** Each line is one object, and an absent key is an empty cell. Lists of numbers and nested
+    objects are read as in Parquet. Over 1,000 keys that are nearly all rare are refused, unless ``ignore``
+    names the object that holds them.
+
+    **ARFF.** Numeric, nominal, string and date attributes are read as they are declared, in dense or sparse
+    rows. MEKA's ``-C`` in the relation's name says which attributes are the labels. Relational attributes and
+    row weights are refused.
+
+    **NumPy's files.** An ``.npz`` archive holds the features as ``X`` (or ``x``, ``data``, ``features``,
+    ``images`` or ``arr_0``), and the labels as ``y`` (or ``Y``, ``target``, ``labels``, ``label`` or
+    ``arr_1``). A matrix from ``scipy.sparse.save_npz`` is read as features without labels. An ``.npy`` matrix
+    that has no file of labels is a table without a header, and a structured array's fields are its header.
+
+    **LIBSVM text.** A row may have only a label. A first line of three counts, as the Extreme Classification
+    Repository writes it, is skipped. With ``model``, features and labels that training never saw are left
+    out, with a note.
+
     Examples
     --------
     >>> from pathlib import Path

@@ -32,7 +32,8 @@ class Preprocessor(TransformerMixin, BaseEstimator):
     median. A date is a number, its days since the start of 1970, and so are the seconds of a duration or a
     time of day. A column of categories becomes one 0/1 feature for each, in its place; an empty cell is a
     category too, and an unknown one is all zeros. Free text becomes the TF-IDF weights of the words and word
-    pairs that occur in two rows or more.
+    pairs that occur in two rows or more, with logarithmic counts, and of length 1 in each row. An empty text
+    is all zeros, and an unknown word is ignored.
 
     Parameters
     ----------

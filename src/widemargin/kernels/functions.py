@@ -31,6 +31,33 @@ class Kernel:
 
     A subclass of your own defines ``__call__(X, Y)``. Estimators then treat it as a function.
 
+    Notes
+    -----
+    An estimator's ``kernel`` may also be a plain function of two blocks of points, which returns their matrix
+    of kernel values. Unlike a plain function, a subclass can be added to other kernels and multiplied by
+    them.
+
+    The function gets rows of ``X`` in the type and dtype that they came in, and must not change them. They
+    need not be numbers. Convert small integers before you multiply them, or they may overflow. A function
+    that fails on lists of numbers, such as ``U @ V.T``, is called again with float64 arrays.
+
+    ``k(u, v)`` must depend on ``u`` and ``v`` alone, so compute any width or scale outside the function. A
+    fit first tries the function on three blocks of up to 32 rows. It refuses one whose values change with the
+    block, one whose result has the wrong shape, and one that takes two single points.
+
+    The function is called from one thread. A call asks for at most 4 million values, and asks for the whole
+    matrix only if that has at most 512 rows. What is asked for depends on whether the matrix fits in five
+    sixths of ``cache_size``, at 4 bytes a value if the function returns float32, and otherwise 8.
+
+    - If it fits, no value is asked for twice after the trial, except for one that may be needed to learn the
+      type. Mostly only one of ``k(u, v)`` and ``k(v, u)`` is asked for. Rows come in batches as the solver
+      needs them, and once it has needed a third of them, all the rest are computed.
+    - If it fits and ``X`` is an array of up to 2,500 rows, or of up to 20 rows for each feature, one triangle
+      of the matrix is computed at once, in square blocks of up to 2,048 rows. ``max_time`` cannot cut the
+      first band of blocks short.
+    - If it does not fit, rows are cached while there is room. The values of each round's working set are
+      computed again, and the solver runs on one thread.
+
     Examples
     --------
     >>> kernel = 2 * Linear() + Gaussian(sigma=1.0)

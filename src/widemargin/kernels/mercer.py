@@ -40,6 +40,22 @@ def check_mercer(kernel: Callable[[Any, Any], Any] | str, X: Matrix) -> MercerCh
     X : array-like
         The sample, or with ``"precomputed"`` its Gram matrix. The time grows with the cube of its length.
 
+    Notes
+    -----
+    By Mercer's condition, a function is a kernel exactly when its matrix on every set of points is positive
+    semi-definite. This gives the smallest eigenvalue on a sample and, if that is negative, the vector that
+    shows it.
+
+    The learners take the sigmoid kernel, and a polynomial with a negative ``coef0``, to be indefinite. They
+    test a function or a precomputed matrix on up to ``4 n^⅔`` of the ``n`` training rows, with that limit
+    kept between 256 and 800. Half of those rows are support vectors. If they pass, the certificate rests on
+    your word for the rest.
+
+    With an indefinite kernel, a fit ends at a stationary point, as LIBSVM's does, and does not warn if it met
+    LIBSVM's rule. Its certificate claims nothing: ``dual`` is ``-inf``, ``gap`` is ``inf`` and ``converged``
+    is false. A hard margin and the squared hinge are refused, since their coefficients can grow without
+    bound.
+
     Examples
     --------
     >>> from widemargin.kernels import Gaussian, Sigmoid

@@ -15,8 +15,9 @@ from widemargin.kernels.functions import Constant, Kernel, require
 class PowerExponential(Kernel):
     """``k(u, v) = exp(−(gamma ‖u − v‖² + coef0) ** (power / 2))``, for ``0 < power ≤ 2``.
 
-    At ``power=2`` it is the Gaussian, and lower powers give rougher functions. ``coef0`` must be positive. It
-    rounds off the peak at ``u = v``, whose infinite slope would magnify rounding errors without bound.
+    At ``power=2`` it is the Gaussian, and lower powers give rougher functions, which suit targets with
+    steps and corners. ``coef0`` must be positive. It rounds off the peak at ``u = v``, whose infinite slope
+    would magnify rounding errors without bound.
 
     Examples
     --------

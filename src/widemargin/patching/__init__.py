@@ -22,6 +22,28 @@ def patch_sklearn() -> None:
     Call it first: a name that has already been imported from `sklearn.svm` is still scikit-learn's.
     A second call does nothing.
 
+    Notes
+    -----
+    The subclasses are in ``widemargin.patching``, and they pickle, save and export like the other estimators,
+    also to worker processes. They get scikit-learn's results to within the solver's tolerance, by following
+    it in these points:
+
+    - Sample weights count neither in ``gamma="scale"`` nor in the ``class_weight="balanced"`` of `SVC`. In
+      `LinearSVC`, a class of weight zero stays among the rest.
+    - Probabilities are Platt's sigmoids on the folds that ``random_state`` gives in scikit-learn, with
+      LIBSVM's coupling, and ``predict`` votes. ``calibration="weighted"``, ``multi_class`` or ``max_time``
+      brings back this package's own method.
+    - The ``offset_`` of `OneClassSVM` is the mean score of the boundary rows, so about half of them are
+      outliers, and rounding picks which.
+    - A kernel function that goes wrong on blocks of rows gets all the training rows, which the model keeps as
+      ``training_rows_``.
+    - Each fit draws one number from NumPy's global generator, as scikit-learn's does, so a script's later
+      random numbers are the same.
+    - A linear ``coef_`` is always dense.
+
+    ``widemargin run`` applies the same patch. It also reaches any Python that the script starts, such as
+    joblib's workers, by adding a folder with a ``sitecustomize`` module to ``PYTHONPATH``.
+
     Examples
     --------
     >>> patch_sklearn()

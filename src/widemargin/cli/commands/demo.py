@@ -15,7 +15,7 @@ from widemargin.cli.report import Report, terminal
 def demo(as_json: options.Json = False) -> None:
     """Learn a table with no settings, and then handwritten digits, offline.
 
-    With --json it learns only the digits.
+    With --json it learns only the digits, and prints the keys that mnist does, apart from recipe.
     """
     if not as_json:
         _train_on_a_table()

@@ -44,6 +44,13 @@ def mnist(
 ) -> None:
     """Train on MNIST's 60,000 digits, and test on its other 10,000.
 
+    FOLDER holds train-images-idx3-ubyte, train-labels-idx1-ubyte, t10k-images-idx3-ubyte and
+    t10k-labels-idx1-ubyte. --plot-errors needs the extra "plot".
+
+    With --json the keys are recipe, rows, test_rows, fit_seconds, predict_seconds, support_vectors,
+    objective, gap, converged and test_error, which is a fraction. The objective and the gap are sums over
+    the pairs of classes.
+
     \b
     Examples:
       widemargin mnist

@@ -28,13 +28,22 @@ widemargin liblinear-train [options] training_set_file [model_file]
   -e tol      when to stop (default 0.1; 0.01 for -s 0, 2, 5, 6, 21; 0.0001 for -s 11)
   -B bias     give each row one more feature, of this value (default -1: none)
   -R          with -B 1, leave that feature's weight out of the penalty (-s 0, 2, 5, 6, 11)
-  -wi weight  multiply C by this for the class with label i
+  -wi weight  multiply C by this for the class with label i. With more than two classes
+              it applies only in that class's own problem, except with -s 4
   -v n        print the score of n-fold cross-validation, and write no model
   -C          search for the best C, for -s 0 and 2 (the default), or C and p, for -s 11.
-              It starts from -c and -p if they are given, and writes no model
+              It starts from -c and -p if they are given, uses 5 folds unless -v is,
+              and writes no model
   -q          print only the result of -v or -C
 
 The model goes by default to the training file's name plus .model, in the current folder.
+
+A fit stops when its duality gap proves that its objective is within a share of the optimum.
+-e sets that share, which is kept between 1e-12 and 0.01:
+  -s 0, 2, 5, 6             e^2, by default 1e-4
+  -s 11                     e^2, by default 1e-8
+  -s 1, 3, 4, 7, 12, 13     (e / 10)^2, by default 1e-4
+  -s 21                     e / 20, by default 5e-4, with no violation above e / 100
 
 Examples:
   widemargin liblinear-train -s 0 -c 4 -B 1 train

@@ -40,7 +40,7 @@ widemargin svm-train [options] training_set_file [model_file]
   -t kernel   0 linear, 1 polynomial, 2 Gaussian (default), 3 sigmoid,
               4 precomputed: the file holds kernel values
   -d degree   of the polynomial (gamma u.v + coef0)^degree (default 3)
-  -g gamma    (default 1 / the number of features)
+  -g gamma    (default 1 / the largest index of a feature)
   -r coef0    (default 0)
   -c cost     C, for C-SVC and regression (default 1)
   -n nu       for nu-SVC, one-class and nu-SVR (default 0.5)
@@ -48,7 +48,7 @@ widemargin svm-train [options] training_set_file [model_file]
   -m size     megabytes for kernel values (default 100)
   -e tol      the tolerance at which to stop (default 0.001)
   -h 0|1      set aside points that seem settled (default 1)
-  -b 0|1      also fit probabilities (default 0)
+  -b 0|1      also fit probabilities, for any of the five types (default 0)
   -wi weight  multiply C by this for the class with label i, in C-SVC
   -v n        print the score of n-fold cross-validation, and write no model
   -q          print nothing else

@@ -26,6 +26,13 @@ class OneClassSVM(OutlierMixin, KernelMachine):
     offset_ : ndarray of shape (1,)
         `decision_function` is `score_samples` less this.
 
+    Notes
+    -----
+    The fit separates the rows from the origin of feature space. It minimises
+    ``½‖w‖² − νSρ + Σ s_i max(0, ρ − w·φ(x_i))`` over ``w`` and ``ρ = −b``, where ``s_i`` are the sample
+    weights and ``S`` is their sum. With a linear or polynomial kernel, centred data surrounds that origin.
+    The optimum is then ``w = 0``, and the fit warns.
+
     Examples
     --------
     >>> OneClassSVM(nu=0.3, gamma=0.1).fit([[0], [1], [2], [3]]).predict([[1.5], [9]]).tolist()

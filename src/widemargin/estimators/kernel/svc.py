@@ -83,6 +83,62 @@ class SVC(KernelClassifier):
     probA_, probB_, n_iter_, fit_status_, shape_fit_, n_features_in_, feature_names_in_
         As in scikit-learn.
 
+    Notes
+    -----
+    **The problem.** The model is ``f(x) = w·φ(x) + b = Σ β_i k(x_i, x) + b``, where ``k(u, v) = φ(u)·φ(v)``
+    is the kernel. ``dual_coef_`` holds the nonzero ``β_i``, and ``intercept_`` holds ``b``. With labels
+    ``y = ±1``, the fit minimises ``½‖w‖² + Σ C_i max(0, 1 − y_i f(x_i))``, and the squared hinge squares each
+    term of the sum. ``C_i`` is ``C`` times the row's class weight and its sample weight. The intercept is not
+    penalised, and ``fit_intercept=False`` fixes it at zero. A textbook that minimises ``‖w‖² + C′ Σ ξ_i`` has
+    ``C = C′/2``.
+
+    A hard margin minimises ``½‖w‖²`` alone, and every training row then has ``y f(x) ≥ 1``. If ``max_iter``
+    or ``max_time`` stops it before it separates the rows, its ``primal`` is infinite, and its warning says
+    that it is not a hard margin.
+
+    **Many classes.** Every scheme takes either loss, either intercept, and a hard margin.
+
+    - ``"ovo"`` solves a problem for each pair of classes, in the order (0, 1), (0, 2), … (1, 2), …, and the
+      pairs vote. ``dual_coef_`` has LIBSVM's layout, with one row fewer than there are classes.
+    - ``"ovr"`` solves a problem for each class against the rest, and predicts the class with the largest
+      score.
+    - ``"crammer_singer"`` also predicts by the largest score, but finds all the functions in one problem,
+      with a free intercept for each class and one slack for each row. It minimises
+      ``½ Σ_c ‖w_c‖² + Σ C_i ξ_i`` subject to ``ξ_i ≥ 0`` and ``f_{y_i}(x_i) ≥ f_c(x_i) + 1 − ξ_i`` for every
+      other class ``c``.
+
+    With two classes there is one function, which is positive for ``classes_[1]``. Under Crammer and Singer's
+    scheme it is ``f_1 − f_0``, and is found by solving the pair's problem at ``2C``.
+
+    **Probabilities.** They are fitted to scores that were held out in five folds. Sample weights count as
+    repeats, and ``decision_function`` still gives ``f``. If rows come in groups that are alike, such as one
+    patient's, pass each row's group as ``fit(X, y, folds=...)``, so that a group is held out whole.
+
+    - Two classes get Platt's sigmoid ``1 / (1 + exp(A f + B))``, whose parameters are ``probA_`` and
+      ``probB_``.
+    - With one against one, each pair gets a sigmoid ``r_ij``, and the probability of the class ``i`` is
+      proportional to ``1 / (1 + Σ_j (r_ji / r_ij)^(1/T))``, where ``T`` is ``temperature_``.
+    - With a score for each class, the probabilities are ``softmax(f / T + class_bias_)``. With at most 32
+      classes, the formula for pairs is used instead if its held-out loss is lower.
+
+    The temperature is needed because a pair's sigmoid is cautious when it has few rows, so a class with many
+    rivals would lose a little probability to each. Two rows of each class are enough to fit it. LIBSVM's
+    programs and files, and stored models that have no ``temperature_``, couple the pairs as LIBSVM does, by
+    the second method of Wu, Lin and Weng.
+
+    The cost of probabilities grows with the number of classes, and not with the number of pairs. With more
+    than 48 classes, the sum above is over a row's 16 leading classes. With more than 64, each class is
+    cross-validated only against the 32 that were hardest to separate from it, and the other pairs share their
+    median slope.
+
+    A class may have any size, down to one row. Holding a row out of a small class moves the boundary against
+    that row, so its held-out score misleads. The sigmoid therefore has a prior whose mode is the SVM's own
+    boundary. The prior keeps the slope's sign, and fades with the cube of the class sizes: at 30 rows it
+    weighs about as much as one row.
+
+    **Other topics.** `Certificate` explains the stopping rule, `widemargin.kernels` lists the kernels, and
+    `widemargin` itself describes memory, time limits, precision, GPUs and clusters.
+
     Examples
     --------
     >>> import math
@@ -127,6 +183,16 @@ class NuSVC(KernelClassifier):
     ----------
     nu : float, default=0.5
         At most this share of each pair's points lie inside the margin, and at least this share support it.
+
+    Notes
+    -----
+    The fit minimises ``½‖w‖² − νSρ + Σ s_i max(0, ρ − y_i f(x_i))`` over the model and ``ρ``, where ``s_i``
+    are the sample weights and ``S`` is their sum. The model is then divided by ``ρ``, which puts its margin
+    at ``y f = 1``.
+
+    ``nu`` may be at most twice the smaller class's share of any pair of classes, and a larger value is
+    refused with the feasible range. Where the classes overlap, a small ``nu`` leaves ``w = 0`` and no margin,
+    and the fit warns.
 
     Examples
     --------

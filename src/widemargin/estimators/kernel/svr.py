@@ -25,6 +25,11 @@ class SVR(Regressor, KernelMachine):
     epsilon : float, default=0.1
         Half the width of the tube.
 
+    Notes
+    -----
+    The fit minimises ``½‖w‖² + Σ C_i max(0, |y_i − f(x_i)| − epsilon)``, where ``C_i`` is ``C`` times the
+    row's sample weight.
+
     Examples
     --------
     >>> SVR(kernel="linear", C=10, epsilon=0).fit([[0], [1], [2]], [1, 3, 5]).predict([[3]]).round(3).tolist()
@@ -60,6 +65,11 @@ class NuSVR(Regressor, KernelMachine):
     nu : float, default=0.5
         At most this share of the points lie outside the tube, and at least this share are support vectors.
     C : float, default=1.0
+
+    Notes
+    -----
+    The fit minimises the objective of `SVR` plus ``CνSε``, over the model and the tube's half-width ``ε``.
+    ``S`` is the sum of the sample weights.
 
     Examples
     --------

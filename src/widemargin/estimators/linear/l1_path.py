@@ -26,6 +26,7 @@ def l1_min_c(
     """The ``C`` up to which a classifier with ``penalty="l1"`` has only zero weights.
 
     With the defaults it is scikit-learn's function of this name, which counts the intercept as a weight.
+    A search over ``C`` under that penalty can start from this value.
 
     Parameters
     ----------

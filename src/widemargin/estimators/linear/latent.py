@@ -52,12 +52,27 @@ class LatentSVC(Classifier):
         Its ``dual`` bounds the last convex problem: the best model for the candidates last chosen.
     n_iter_ : int
 
+    Notes
+    -----
+    A bag is an array with one row for each candidate, and training needs only the label of the whole bag.
+    Pass the bags as one array of three dimensions, or as a list if they differ in size. ``locate`` gives the
+    position of each bag's best candidate. The problem is not convex, and the fit starts from a model of the
+    bags' means.
+
     Examples
     --------
     >>> bags = [[[0.0], [1.0]], [[1.0]], [[0.0], [5.0]], [[6.0], [1.0], [0.0]]]
     >>> model = LatentSVC().fit(bags, [0, 0, 1, 1])
     >>> model.predict(bags), model.locate(bags[2:])
     (array([0, 0, 1, 1]), array([1, 0]))
+
+    To find an 8 × 8 object at an unknown place in a 14 × 14 image, make a bag of the image's 49 windows.
+    ``divmod(model.locate(bags), 7)`` is then the top and the left edge of each object.
+
+    >>> from numpy.lib.stride_tricks import sliding_window_view
+    >>> images = np.zeros((100, 14, 14))
+    >>> sliding_window_view(images, (8, 8), axis=(1, 2)).reshape(len(images), 49, 64).shape
+    (100, 49, 64)
     """
 
     __module__ = "widemargin"

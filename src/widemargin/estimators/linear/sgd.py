@@ -59,6 +59,15 @@ class SGDSVC(OnlineClassifier):
     state_ : dict
         What ``partial_fit`` goes on from. Its contents are private.
 
+    Notes
+    -----
+    The model is an average of the iterates. On unscaled features the fit warns that it has not converged.
+
+    ``partial_fit`` takes data that does not fit in memory, a chunk at a time. If the chunks' sizes are
+    multiples of ``batch_size``, they give the model of ``fit`` with ``max_iter=1, shuffle=False``. With a
+    kernel, ``partial_fit`` keeps every point that it has stepped on, and cannot use ``"precomputed"``. The
+    same is true of `Perceptron`.
+
     Examples
     --------
     >>> model = SGDSVC()

@@ -81,6 +81,26 @@ class LogisticClassifier(SmoothClassifier):
     certificate_ : Certificate
     n_iter_ : int
 
+    Notes
+    -----
+    More than two classes make one joint problem. With the linear kernel, the solvers and limits are those of
+    `LinearSVC`. A softmax of over 400 weights is fitted by L-BFGS in float32, and Newton's method finishes if
+    ``tol`` needs it. L-BFGS holds about 25 float32 copies of the weights, and four of its gradients count as
+    one iteration. Under the L1 penalty, a softmax with over 1,200 weights of features in use relies on
+    conjugate gradients, which are slow on unscaled features.
+
+    With any other kernel, every training point gets a coefficient. The solver multiplies by the Gram matrix
+    many times, so it keeps as much of one triangle as ``cache_size`` allows. A low-rank approximation saves
+    most of those products, and a small or hard problem is factorised exactly. Unless ``C`` is large, the
+    steps are found in float32, but the certificate always comes from float64. Float64 may be unable to prove
+    optimality once ``C`` times the Gram matrix's trace passes about 1e13.
+
+    Such a fit takes the data, ``cache_size``, the model's copy of its points, and up to about 320 bytes for
+    each row and class. A number of classes that cannot fit raises ``MemoryError`` before the solver starts.
+    For a kernel that is not positive semi-definite, such as the sigmoid, the fit finds a stationary point,
+    and ``certificate_.dual`` is ``-inf``. What is said here of kernels also holds for
+    `LeastSquaresClassifier` and `LeastSquaresRegressor`.
+
     Examples
     --------
     >>> model = LogisticClassifier().fit([[-1.0], [1.0]], ["no", "yes"])

@@ -81,6 +81,64 @@ class LinearSVC(MarginClassifier, LinearMachine):
     NotSeparableError
         From ``fit``, if ``C`` is infinite and no plane separates the classes.
 
+    Notes
+    -----
+    C-ordered float32 or float64 arrays and CSR matrices are read in place. The model and its certificate are
+    float64. ``distance(X)`` and ``slack(X, y)`` are as in `SVC`. ``probability=True`` takes five more fits,
+    and leaves ``coef_`` unchanged.
+
+    **Differences from scikit-learn.** These hold for `LinearSVR` too.
+
+    - ``tol`` bounds the duality gap as `Certificate` describes, where scikit-learn's bounds a gradient. The
+      solvers also drive the gradient to about ``tol``, unless that takes over 80 passes.
+    - ``max_iter`` and ``n_iter_`` count sweeps and Newton steps together. Sweeps over a shrunken set of rows
+      add up to whole passes.
+    - ``random_state=None`` is a fixed order, and not a new one for each fit, so fits repeat exactly.
+    - A ``ConvergenceWarning`` does not say "Liblinear failed to converge". It gives the gap, the likely cause
+      and a cure. ``verbose`` prints a line for each problem on standard error, in place of LIBLINEAR's log on
+      standard output.
+    - A negative sample weight leaves its row out, as zero does. A negative ``epsilon`` is refused.
+    - A class without weight is never predicted. It gets zero weights and an intercept of ``−1e30``, and keeps
+      its entry in ``certificate_``.
+    - Sparse input may have 64-bit indices. ``coef_`` is sparse if it has over 2²⁶ entries and the data has
+      over four columns for each stored value.
+
+    **The solvers.** The method follows from the problem, but ``dual=True`` always begins with coordinate
+    descent, and ``dual=False`` never does.
+
+    - Ten or more classes or labels, with the L2 penalty and short or very sparse rows, begin with dual
+      coordinate descent on 16 problems at once, in float32. One pass over the rows then serves them all, and
+      the methods below finish what is left.
+    - A squared or logistic loss with more rows than features gets Newton's method on ``w``. Its equations are
+      solved by conjugate gradients, or by a Cholesky factor where that is quicker.
+    - Other L2 problems get dual coordinate descent with shrinking, for about as long as Newton's method would
+      take. Newton's method then finishes, on an augmented Lagrangian if the loss has kinks.
+    - The L1 penalty gets proximal Newton steps, on a working set of features if there are many. A step on
+      which coordinate descent is slow is solved directly.
+
+    **Threads and time.** These hold for all the linear and online learners. Cores share the classes, and
+    Newton's passes over the rows. Coordinate descent on one problem, or on one group of 16, uses one core.
+
+    So that ``max_time`` leaves no class without a model, problems that are solved one by one each get four
+    iterations first. One that was never started is a constant. With 20 classes or more, a stopped model is
+    compared with linear discriminant analysis and, on large data, with a fit of a sample. The most accurate
+    is kept, and if that is one of the two stand-ins, its gap is infinite. `Perceptron` and `SGDSVC` always
+    finish a pass, so they take a random sample of the rows where the time is too short for all.
+
+    ``max_time`` does not cut short the checks of the input, one factorisation, the passes that measure the
+    gap, or a pass over a kernel. ``partial_fit`` ignores it. Ctrl-C ends any fit.
+
+    **Limits.** These also hold for all the linear and online learners.
+
+    - Parts of the data are copied in five cases: rows of zero weight are dropped, the L1 penalty takes its
+      working set, ``probability=True`` takes a fold, `LatentSVC` stacks a list of bags, and a column whose
+      offset is hundreds of times its spread is centred or reflected.
+    - Values beyond about 1e140 are refused, since their squares overflow.
+    - Where ``C‖x‖²`` passes about 1e18, float64 may be unable to prove optimality. The fit then returns its
+      best model and warns.
+    - Above 2,200 weights, with as many points on the margin, Newton's equations are solved only by conjugate
+      gradients, which are slow on unscaled features.
+
     Examples
     --------
     >>> import math

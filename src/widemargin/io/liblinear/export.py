@@ -44,6 +44,20 @@ def save_liblinear(model: Any, path: PathLike, *, labels_only: bool = False) -> 
     ------
     ValueError
         If the file would not predict as the model does. The message says why.
+
+    Notes
+    -----
+    An intercept becomes the weight of a bias feature of 1. Any scaling goes into the weights, so the file
+    takes unscaled rows. The file is checked against the model, on rows like its own, before it is written.
+
+    Probabilities of two classes, or a softmax, are written as a logistic model whose ``-b 1`` gives them. Its
+    scores are then log odds. With more than two classes each is lowered by 300, which makes LIBLINEAR's
+    formula a softmax. Other probabilities are refused, and so are those beside a threshold or of
+    ``calibration="base_rate"``. Where the labels do not depend on them, ``labels_only=True`` writes a model
+    without them.
+
+    The format also cannot hold columns of categories or text, a scaler that clips, indices from 0, several
+    labels or targets for a row, or an `SVC` whose classes vote in pairs.
     """
     flat = Flattened.of(model, "LIBLINEAR", labels_only)
     steps, learner, fitted = flat.steps, flat.learner, flat.model

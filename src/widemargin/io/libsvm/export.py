@@ -42,6 +42,22 @@ def save_libsvm(
     ------
     ValueError
         If the file would not predict as the model does. The message says why.
+
+    Notes
+    -----
+    Every learner but `LatentSVC` can be written. A model with one score for each class is written as pairs
+    that vote for its highest score. The file is checked against the model, on rows like its own, before it is
+    written.
+
+    - The format has no place for preprocessing. With ``ranges``, the scaling of ``widemargin train``, a
+      ``StandardScaler`` or a ``MaxAbsScaler`` goes into the range file. Any other step is refused.
+    - With a linear kernel the file holds weights, and no training rows. Only a model that was loaded from a
+      LIBSVM file keeps its vectors.
+    - Probabilities of two classes, or a softmax, are kept for ``svm-predict -b 1``, and without ``-b 1`` the
+      file gives the model's labels. Other probabilities of many classes are refused, since LIBSVM would
+      couple them differently. After ``set_params(probability=False)`` such a model votes, and can be written.
+    - A threshold goes into ``rho``. If the model also has probabilities, it needs ``labels_only=True``.
+    - ``break_ties=True`` is refused, since LIBSVM gives a tie to the first class.
     """
     flat = Flattened.of(model, "LIBSVM", labels_only)
     steps, learner = flat.steps, flat.learner

@@ -57,6 +57,46 @@ def to_onnx(
     ValueError
         If the graph would not predict as the model does. The message says why.
 
+    Notes
+    -----
+    **What can be exported.** Anything that is not listed here is refused by name. For scikit-learn's other
+    steps and wrappers, see `register_skl2onnx`.
+
+    - The learner may be any but `LatentSVC`, with any kernel that is not your own function.
+    - The steps before it may be the preprocessing of ``widemargin train`` (but not of free text),
+      `PolynomialMap`, ``StandardScaler``, ``MinMaxScaler``, ``MaxAbsScaler``, ``RobustScaler``,
+      ``SimpleImputer``, ``OneHotEncoder``, ``OrdinalEncoder``, ``TargetEncoder`` and ``ColumnTransformer``.
+    - The wrappers around it may be searches, ``CalibratedClassifierCV``, ``FixedThresholdClassifier``,
+      ``TunedThresholdClassifierCV``, ``FrozenEstimator`` and `VirtualSupportVectors`.
+
+    **Inputs and outputs.** ``X`` holds dense numbers, or for a precomputed kernel the kernel's values. Each
+    output has the shape of the method that it stands for. ``label`` is the class as a number or as text, 1 or
+    −1 for `OneClassSVM`, or a 0/1 matrix if rows have many labels. A model without a ``decision_function``
+    has no ``scores``.
+
+    Where each column has an input of its own, columns without names are called ``x0``, ``x1`` and so on, and
+    a name that an output also has gains an underscore.
+
+    - Numbers, durations and times of day are numbers, the last two in seconds. An empty cell is NaN.
+    - Categories are text, and an empty cell is ``""``. After ``widemargin train``, a category may be spelt as
+      in training, or in lower, upper or title case. Any other spelling is an unknown category, which makes
+      the runtime fail only under an encoder with ``handle_unknown="error"``. The runtime needs the
+      ``LabelEncoder`` of ``ai.onnx.ml``.
+    - Dates are text in ISO 8601, such as ``2024-02-01``, ``2024-02-01 13:05`` or
+      ``2024-02-01T13:05:09.5+01:00``, and an empty cell is ``""``. A date in another form makes the runtime
+      fail. The runtime needs opset 20.
+
+    **The graph.** A learner uses the core operators of opset 13. The minmax, intersection, χ² and Laplacian
+    kernels loop over the features with ``Scan``. A graph cannot refuse negative input, for which the first
+    three of those are not defined.
+
+    **The check.** Each graph runs in onnx's own evaluator on up to 32 rows like the model's own, which are
+    drawn from the support vectors or the weights and carried back through the steps. It is refused if its
+    answers differ from the model's by more than rounding, so ``compute_dtype=np.float32`` is refused for a
+    model that float32 would change. A linear learner whose weights cancel a large offset, as in the
+    difference of two timestamps, records that in ``cancellation_``, and the check's rows then get such an
+    offset.
+
     Examples
     --------
     >>> from widemargin import SVC
@@ -139,6 +179,15 @@ def register_skl2onnx(*, compute_dtype: Any = np.float64) -> None:
     ----------
     compute_dtype : {numpy.float64, numpy.float32}, default=numpy.float64
         The type of the arithmetic within this package's estimators, as in `to_onnx`.
+
+    Notes
+    -----
+    Install ``skl2onnx`` yourself, and give it a ``target_opset`` of at least 13. Options such as ``zipmap``
+    work as usual. Under ``widemargin run``, the estimators are registered already.
+
+    Each estimator is checked as in `to_onnx`, and is refused if float32 input would change its answers. From
+    scikit-learn 1.10, a ``CalibratedClassifierCV`` around an estimator that has probabilities is refused,
+    since skl2onnx calibrates scores. Use `to_onnx` for that.
     """
     real = _float_type("compute_dtype", compute_dtype)
     if not find_spec("skl2onnx"):
