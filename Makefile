@@ -22,7 +22,7 @@ SOURCES := pyproject.toml CMakeLists.txt $(shell find src -name __pycache__ -pru
 CXX_FILES := $(shell find src tests -name '*.[ch]pp' -o -name '*.cu' -o -name '*.cuh')
 WHEEL := build/wheel/$(LEVELS).stamp
 
-.PHONY: demo install test test-quick lint format docs sanitize fuzz gpu-check clean
+.PHONY: demo install test test-quick lint format docs pictures sanitize fuzz gpu-check clean
 .DELETE_ON_ERROR:
 
 demo: install
@@ -51,6 +51,9 @@ format: .venv/needs-lint.stamp
 
 docs: install .venv/needs-docs.stamp
 	NO_MKDOCS_2_WARNING=1 $(BIN)/mkdocs build --strict
+
+pictures: install .venv/needs-docs.stamp
+	$(BIN)/python docs/draw_pictures.py
 
 gpu-check: install .venv/needs-$(CUDA).stamp
 	$(BIN)/python -m benchmarks.scaling gpu $(if $(DATA),--data "$(DATA)")

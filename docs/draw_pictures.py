@@ -1,7 +1,9 @@
-"""Draws the pictures in docs/pictures: ``python docs/draw_pictures.py``."""
+"""Draws the pictures in docs/pictures: ``make pictures``."""
 
+import re
 from pathlib import Path
 
+from matplotlib import pyplot
 from matplotlib.figure import Figure
 from PIL import Image
 from sklearn.datasets import load_digits, load_wine, make_moons
@@ -16,7 +18,7 @@ FOLDER = Path(__file__).parent / "pictures"
 def save(figure: Figure, name: str) -> None:
     """A palette makes the file a third of the size."""
     FOLDER.mkdir(exist_ok=True)
-    figure.savefig(FOLDER / name, dpi=100)
+    figure.savefig(FOLDER / name, dpi=100, bbox_inches="tight")
     Image.open(FOLDER / name).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(
         FOLDER / name, optimize=True
     )
@@ -42,6 +44,19 @@ def draw_search() -> None:
     save(figure, "search.png")
 
 
+def draw_tutorial() -> None:
+    """Runs the tutorial's code. Each of its pictures is the figure that the code before it drew last."""
+    text, namespace = (FOLDER.parent / "tutorial.md").read_text(encoding="utf-8"), {}
+    for code, name in re.findall(
+        r"^```python\n(.*?)^```$|\]\(pictures/(.*?)\)", text, re.MULTILINE | re.DOTALL
+    ):
+        if name:
+            save(pyplot.gcf(), name)
+        else:
+            exec(code, namespace)
+
+
 if __name__ == "__main__":
+    draw_tutorial()
     draw_boundaries()
     draw_search()

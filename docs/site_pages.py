@@ -52,7 +52,8 @@ def reference_pages(module: ModuleType) -> Iterator[tuple[str, str]]:
         f"| [`{name}`](../{page_of(module, name)}) | {summary(getattr(module, name))} |"
         for name in module.__all__
     ]
-    lines = [f"# {module.__name__}", "", summary(module), "", "| Name | What it is |", "|---|---|", *rows]
+    first, _, details = (inspect.getdoc(module) or "").partition("\n\n")
+    lines = [f"# {module.__name__}", "", first, "", "| Name | What it is |", "|---|---|", *rows, "", details]
     yield f"reference/{module.__name__}/index.md", "\n".join(lines)
     for name in own_names(module):
         yield f"reference/{page_of(module, name)}", page(module, name)

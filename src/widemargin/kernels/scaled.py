@@ -69,6 +69,10 @@ class Scaled(Kernel):
     >>> from widemargin.kernels import Linear
     >>> Scaled(Linear(), [2, 0])([[1.0, 5.0]], [[3.0, 7.0]])
     array([[12.]])
+
+    This kernel is linear in the first feature, and rough in the other two:
+
+    >>> kernel = Scaled(Linear(), [1, 0, 0]) + Scaled(PowerExponential(power=1.2), [0, 3, 0.5])
     """
 
     __module__ = "widemargin.kernels"

@@ -1,6 +1,8 @@
 """LIBSVM's and LIBLINEAR's programs. Each is the function ``run(words)`` of a module, beside its ``HELP``.
 
-They load neither Typer nor scikit-learn, nor SciPy for a small file, since scripts start them many times.
+They load neither Typer nor scikit-learn, since scripts start them many times. They seldom load SciPy for a
+file whose rows times largest index come to under a million. ``liblinear-train`` seldom loads it for a larger
+one either, unless it cross-validates.
 """
 
 import sys
