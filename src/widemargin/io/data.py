@@ -66,7 +66,7 @@ def read_data(
     decimal : {".", ","}, optional
         A table's decimal mark. By default the content tells.
     encoding : str, optional
-        A table's encoding, if it is not UTF-8.
+        A table's encoding, such as ``"cp1252"`` or ``"utf-16"``, if it is not UTF-8.
     categories : list of str or int
         Columns to read as categories, even if they hold numbers.
     ignore : list of str or int
@@ -130,9 +130,12 @@ def read_data(
     take whole numbers for a quantity, and not for classes, if they have over 1,000 different values; or over
     100, with gaps between them as prices have; or over 20, and more than half as many as there are rows.
 
-    **Headers.** A header may be made of numbers in order, such as wavelengths. It may lack a name for the
-    first column, as R writes it. It may have Orange's rows of types and uses, or its prefixes, as in
-    ``cD#species``.
+    **Decimal marks.** A column is in doubt, and needs ``decimal``, if it has only numbers like ``1,250``, or
+    if it has numbers like ``2.810`` beside ``950`` or between semicolons.
+
+    **Headers.** Of two columns with one name, rename one or ignore it by its number. A header may be made of
+    numbers in order, such as wavelengths. It may lack a name for the first column, as R writes it. It may
+    have Orange's rows of types and uses, or its prefixes, as in ``cD#species``.
 
     **Parquet.** A column of vectors ``e`` becomes the features ``e[0]``, ``e[1]`` and so on, and the field
     ``b`` of a struct ``a`` becomes the column ``a.b``. Spark ML's vectors are read as vectors. Dictionary

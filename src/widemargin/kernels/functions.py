@@ -296,6 +296,8 @@ class Exponential(Kernel):
 class Gaussian(Exponential):
     """``k(u, v) = exp(−gamma ‖u − v‖²)``. Give ``gamma`` (by default 1) or the width ``sigma``.
 
+    The two are related by ``gamma = 1 / (2 sigma²)``.
+
     Examples
     --------
     >>> Gaussian(sigma=0.5)
