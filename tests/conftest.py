@@ -1,3 +1,4 @@
+import random
 from itertools import groupby
 from pathlib import Path
 
@@ -55,8 +56,9 @@ def level(request, monkeypatch):
 @pytest.fixture
 def rounding(level, monkeypatch):
     """Rounds wide points to 16 and 8 bits under each instruction set, also where that is no quicker."""
+    monkeypatch.setattr("secrets.randbits", random.Random(0).getrandbits)
     monkeypatch.setattr(native.core(), "rounding_pays", lambda bits: True)
-    monkeypatch.setattr("widemargin.engines.cpu.layouts._FEWEST_FEATURES_TO_ROUND", {16: 128, 8: 128})
+    monkeypatch.setattr("widemargin.engines.cpu.layouts._FEWEST_FEATURES_TO_ROUND", {8: 128, 16: 128})
 
 
 def pytest_make_parametrize_id(val, argname):

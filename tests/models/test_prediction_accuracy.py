@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from numpy.testing import assert_allclose
+from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.preprocessing import scale
 
@@ -47,3 +47,17 @@ def test_an_ordinary_model_stays_in_float32(kernel):
     model = SVC(kernel=kernel).fit(X, rng.integers(2, size=len(X)))
     expected = model.kernel_(X, model.support_vectors_) @ model.dual_coef_[0] + model.intercept_
     assert 1e-9 < np.median(np.abs(model.decision_function(X) - expected)) < 1e-4
+
+
+@pytest.mark.parametrize(("degree", "width"), [(1, 50), (2, 20), (3, 7), (4, 1), (5, 3)])
+@pytest.mark.parametrize("coef0", [0.0, 2.0, -0.5])
+def test_a_polynomial_of_few_features_is_multiplied_out_in_float64(level, degree, width, coef0):
+    rng = np.random.default_rng(0)
+    vectors, X = rng.normal(size=(2, 777, width)).astype(np.float32) * (rng.random((777, width)) < 0.8)
+    kernel, table = Polynomial(degree, 0.3, coef0), rng.normal(size=(3, 777)) * (rng.random((3, 777)) < 0.7)
+    table[1] = 0
+    expected = table @ (0.3 * vectors.astype(np.float64) @ X.T + coef0) ** degree
+    for layout in (np.asarray, sparse.csr_array):
+        functions = expansion.KernelFunctions(kernel, layout(vectors), np.arange(777), table, tol=1e-3)
+        assert_allclose(functions(layout(X)), expected, atol=1e-13 * np.abs(expected).max(), rtol=0)
+        assert_array_equal(functions(X[5:6]), functions(X)[:, 5:6])

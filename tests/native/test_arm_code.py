@@ -40,7 +40,7 @@ def innermost_loops(code):
         (r"DenseRows<double, .*multiply", r"fmla\tv\d+\.2d", 24),
         (r"DenseRows<.*Bytes<true>.*multiply", r"udot\tv\d+\.4s", 24),
         (r"DenseRows<.*Bytes<false>.*multiply", r"umull2?\tv\d+\.8h", 48),
-        (r"DenseRows<.*RoundedBytes<true.*block_in_runs", r"udot\tv\d+\.4s", 24),
+        (r"DenseRows<.*Rounded<8, true.*block_in_runs", r"udot\tv\d+\.4s", 24),
         (r"DenseRows<.*IntegerPairs.*multiply", r"smull2?\tv\d+\.4s", 48),
         (r"SparseRows<float, \w+::Reals.*multiply", r"fmla\tv\d+\.4s", 8),
         (r"SparseRows<.*Bytes<true>.*multiply", r"udot\tv\d+\.4s", 8),

@@ -44,10 +44,13 @@ def calls():
     v, w, codes = (lambda n=N: np.ones(n)), np.zeros(D + 1), np.zeros(N, np.int8)
     labels, images, limits = ids % 2, rng.random((2, 4, 4)), (0.1, 3.0, 0)
     points, rows, sparse_rows = core.Points(X), core.LinearRows(X, 1.0), (values, columns, starts, D, 1.0)
+    cubic = points, 3, 0.5, 1.0, span, ids, v(), 1
     table = {
         "Points": (lambda *parts: core.Points(*parts).squared_norms(None, 1), values, columns, starts, D),
         "squared_norms": (points.squared_norms, v(D), 1),
         "absolute_sums": (core.absolute_sums, points, v(D), 1),
+        "Monomials": (core.Monomials, *cubic),
+        "add_to of monomials": (core.Monomials(*cubic).add_to, np.zeros((1, N)), points, 1),
         "count_votes": (core.count_votes, Counts(np.zeros((1, 3, N), np.int32)), v(3 * N)),
         "sum_scores": (core.sum_scores, np.zeros((1, 3, N)), v(3 * N)),
         "find_worst_scores": (core.find_worst_scores, np.zeros((1, 3, N)), v(3 * N)),
@@ -147,9 +150,10 @@ def calls():
         symmetric = getattr(core, "SymmetricProduct" + bits)
         if bits == "32":
             table["solve_by_blocks"] = (core.solve_by_blocks, state, *sets, v(1), count, 1.0, True)
-            rough = of.Tiles(*layout[:4], "rounded8", *layout[5:]), span, ids, v(), 1, 1
+            rough = of.Tiles(*layout), 8, 0, span, ids, v(), 1, 1
             table["RoughExpansion"] = (core.RoughExpansion, *rough)
-            sums = np.zeros((1, N)), v(), v(), points, 3.0, 1
+            table["describe"] = (core.RoughExpansion(*rough).describe, v(), v())
+            sums = np.zeros((1, N)), v(), v(), points, 1
             table["add_to of rough sums"] = (core.RoughExpansion(*rough).add_to, *sums)
         for name, call in {
             "Tiles": (of.Tiles, *layout),

@@ -85,14 +85,20 @@ class Measures(NamedTuple):
 
 
 class RoughSums(NamedTuple):
-    """What `Engine.rough_expansion` gives. Each array has a column for each query."""
+    """Of rounded points. Each array has a column for each query."""
 
     scores: Floats
-    # For each row of `sizes`, Σ (size × the change in k)², were each dot product larger by `reach` × the
-    # point's step × the query's length.
-    spreads: Floats
+    spreads: Floats  # for each row of sizes, Σ (size × k × the point's step)²
     steps: Floats  # to which the queries were rounded
-    norms: Floats  # ‖x − centre‖²
+    norms: Floats  # ‖x − centre‖² of the rounded queries
+
+
+class RoughExpansion(NamedTuple):
+    """What `Engine.rough_expansion` gives."""
+
+    sums: Callable[[Matrix], RoughSums]
+    steps: Floats  # to which the engine's points were rounded
+    norms: Floats  # their ‖x − centre‖²
 
 
 class Method(IntEnum):
@@ -254,11 +260,13 @@ class Engine(ABC):
     def expansion(self, coefficients: Matrix) -> Callable[[Matrix], Floats]:
         """The function ``X ↦ coefficients @ k(points, X)``, which threads may call at once."""
 
-    def rough_expansion(
-        self, coefficients: Matrix, sizes: Matrix, reach: float
-    ) -> Callable[[Matrix], RoughSums] | None:
-        """`expansion` on points that are rounded at random to 8 bits, if that is much quicker."""
-        return None
+    def rounding_bits(self) -> list[int]:
+        """The numbers of bits in which `rough_expansion` is much quicker than `expansion`, fewest first."""
+        return []
+
+    def rough_expansion(self, coefficients: Matrix, sizes: Matrix, bits: int) -> RoughExpansion:
+        """`expansion` on points that are rounded at random."""
+        raise NotImplementedError
 
     @abstractmethod
     def open(self, qps: QPBatch, beta: Floats, gradient: Floats) -> DualState:

@@ -110,6 +110,16 @@ class KernelLearner(Learner):
             value = self.__dict__[name] = Stored.assigned(value)
         return value.current()
 
+    def _keep_norm(self, norm: float) -> None:
+        """The largest ``‖w‖²`` that the fit found. It counts only until the model is edited."""
+        arrays = [self._current(name) for name in _STORED]
+        vars(self)["dual_coef_"].fitted = self._identity(*arrays), norm, arrays
+
+    def _identity(self, table: Any, vectors: Any) -> tuple[Any, ...]:
+        """Equal only for the same functions, as long as someone holds the arrays."""
+        fitted = vars(self)
+        return fitted["kernel_"], id(table), id(vectors), np.asarray(fitted.get("n_support_")).tobytes()
+
     # Reading them back
 
     def _score_tol(self) -> float:
@@ -135,6 +145,8 @@ class KernelLearner(Learner):
         if not (known := fitted["dual_coef_"].derived) or known[0] != key:
             options = {"n_jobs": self.n_jobs, "device": device, "cache_size": self.cache_size}
             functions = replace(self._checked_functions(vectors, table), tol=tol, options=options)
+            if (found := fitted["dual_coef_"].fitted) and found[0] == self._identity(table, vectors):
+                functions.note_norm(found[1])
             # The arrays are kept too, so that no others get their ids.
             known = fitted["dual_coef_"].derived = key, functions, (table, vectors, support)
         return cast(KernelFunctions, known[1])

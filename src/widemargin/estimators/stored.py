@@ -39,6 +39,8 @@ class Stored:
         self.value, self.compact, self._lent = value, compact, lent
         #: Whatever the model has made of the value, and keeps for as long.
         self.derived: Any = None
+        #: What a fit knows of the value, which no copy, pickle or file keeps.
+        self.fitted: Any = None
 
     @staticmethod
     def assigned(value: Any) -> "Stored":

@@ -1,23 +1,24 @@
 """Kernel functions: sums of values against the support vectors, each computed once for all functions."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property, partial, reduce
-from typing import Any, NamedTuple, cast
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin._arrays import Flags, Floats, Indices, Matrix, dense, sparse
+from widemargin._arrays import Flags, Floats, Indices, Matrix, dense, pieces, sparse
 from widemargin.engines import make_engine
 from widemargin.engines.array.values import count
 from widemargin.engines.base import Engine
 from widemargin.engines.cpu.layouts import native_points
+from widemargin.engines.cpu.tiles import monomial_expansion
 from widemargin.kernels.additive import Pairs
-from widemargin.kernels.functions import Kernel, Linear
+from widemargin.kernels.functions import Kernel, Linear, Polynomial
 from widemargin.models.model import SCORES_AT_ONCE
 from widemargin.models.pairs import pair_coefficients
-from widemargin.models.rough_scores import RoughScores, in_eight_bits
+from widemargin.models.rough_scores import RoughScores, RoundedScores, has_bound
 from widemargin.native.resources import thread_count
 
 # Up to this many multiplications, a sparse product costs no less than the dense one.
@@ -38,6 +39,14 @@ _TRIAL_SAFETY = 3.0
 _ROUGH_SAFETY = 8.0
 # Scores are about 1 at the margin, so with a larger error float32 would leave too many labels in doubt.
 _MOST_ROUGH_ERROR = 0.5
+# Measuring ‖w‖ costs a score for each support vector, and rounding saves about half of each later one. So it
+# waits until a model has been asked for this many labels for each vector.
+_LABELS_PER_VECTOR_TO_MEASURE = 2
+# A polynomial is multiplied out only up to this many monomials, so that doing so costs no more than scoring
+# about a thousand points.
+_MOST_MONOMIALS = 8192
+# With a higher degree, few models have so few monomials, and those would lose digits to cancellation.
+_MOST_DEGREE_FOR_MONOMIALS = 5
 # Up to this many terms, ``w`` comes from a dense product, which spares svm-train the import of SciPy.
 _MOST_TERMS_WITHOUT_SCIPY = 1 << 18
 
@@ -53,10 +62,28 @@ class _Float32(NamedTuple):
     far: Callable[[Matrix], Flags] | None
     engine: Engine
 
+    def allow_for(self, inner: RoughScores) -> RoughScores:
+        """The same scores, with float32's own errors added to their bounds."""
+
+        def rough(X: Matrix) -> tuple[Floats, Floats]:
+            (scores, errors), error = inner(X), _ROUGH_SAFETY * self.error
+            return scores, errors + (np.where(self.far(X), np.inf, error) if self.far else error)
+
+        return rough
+
 
 class _Scorer(NamedTuple):
     evaluate: _Evaluate
     float32: _Float32 | None = None  # what rough scores can start from
+
+
+@dataclass
+class _Rough:
+    """What a model has learnt about its rough scores."""
+
+    norm: float | None = None  # the largest ‖w‖² of any function
+    labels: int = 0  # how many it has been asked for
+    by_bits: dict[int, RoughScores] = field(default_factory=dict)
 
 
 def linear_weights(coefficients: Matrix, vectors: Matrix) -> Matrix:
@@ -118,6 +145,7 @@ class KernelFunctions:
     in_pairs: bool = False
     tol: float = 0.0
     options: dict[str, Any] = field(default_factory=dict)
+    _rough: _Rough = field(default_factory=_Rough, init=False, repr=False)
 
     @cached_property
     def coefficients(self) -> Matrix:
@@ -137,14 +165,34 @@ class KernelFunctions:
         """A row for each function, and a column for each point."""
         return self._scorer.evaluate(X)
 
-    def rough(self, intercepts: Floats) -> RoughScores | None:
-        """A quicker way to scores that are good enough for most labels, if there is one.
+    def note_norm(self, norm: float) -> None:
+        """No function has a larger ``‖w‖²``, as the fit that found these very functions measured it."""
+        self._rough.norm = norm
 
-        The intercepts only help to judge how large scores are, so the first call's result is kept.
-        """
-        if "_rough" not in vars(self):
-            vars(self)["_rough"] = self._scorer.float32 and _rough(self, self._scorer.float32, intercepts)
-        return cast(RoughScores | None, vars(self)["_rough"])
+    def rough(self, points: int) -> Iterator[RoughScores]:
+        """Quicker ways to scores that may be good enough for so many points' labels, the quickest first."""
+        if not (float32 := self._scorer.float32):
+            return
+        if not float32.engine.float32 and _ROUGH_SAFETY * float32.error < _MOST_ROUGH_ERROR:
+            yield float32.allow_for(lambda X: (float32.evaluate(X), np.zeros(count(X))))
+        known = self._rough
+        known.labels += points
+        if known.norm is None and known.labels < _LABELS_PER_VECTOR_TO_MEASURE * count(self.vectors):
+            return
+        for bits in float32.engine.rounding_bits() if has_bound(self.kernel) else ():
+            if bits not in known.by_bits:
+                expand = partial(float32.engine.rough_expansion, bits=bits)
+                known.by_bits[bits] = float32.allow_for(RoundedScores(self, self._most_length(), expand))
+            yield known.by_bits[bits]
+
+    def _most_length(self) -> float:
+        """A bound on each function's ``‖w‖``. Its square is ``Σ β_i f(v_i)``, and scores are within `tol`."""
+        if self._rough.norm is None:
+            coefficients = sparse.csc_array(self.coefficients)
+            runs = pieces(count(self.vectors), SCORES_AT_ONCE // self.count + 1)
+            norms = sum(coefficients[:, run].multiply(self(self.vectors[run])).sum(axis=1) for run in runs)
+            self._rough.norm = float(np.max(norms))
+        return math.sqrt(max(self._rough.norm, 0) + self.tol * abs(self.coefficients).sum(axis=1).max())
 
     @cached_property
     def _scorer(self) -> _Scorer:
@@ -157,23 +205,20 @@ class KernelFunctions:
         options = self.options | ({} if self.options.get("device") == "cuda" else {"cache_size": 1})
         if isinstance(self.kernel, Linear) and _weights_are_small(self.vectors, self.count):
             return _Scorer(_through_weights(self.weights(), options))
+        on_host = options.get("device", "cpu") == "cpu"
+        if on_host and self.tol and _has_few_monomials(self.kernel, self.vectors, self.count):
+            return _Scorer(monomial_expansion(self.kernel, self.vectors, coefficients, options.get("n_jobs")))
         return _through_engine(self.kernel, self.vectors, coefficients, self.tol, options)
 
 
-def _rough(functions: KernelFunctions, float32: _Float32, intercepts: Floats) -> RoughScores | None:
-    """In 8 bits, or else in float32 where exact scores take float64."""
-    error = _ROUGH_SAFETY * float32.error
-    if float32.engine.float32:
-        inner = in_eight_bits(float32.engine, functions, intercepts)
-    else:
-        inner = (lambda X: (float32.evaluate(X), np.zeros(count(X)))) if error < _MOST_ROUGH_ERROR else None
-
-    def rough(X: Matrix) -> tuple[Floats, Floats]:
-        assert inner
-        scores, errors = inner(X)
-        return scores, errors + (np.where(float32.far(X), np.inf, error) if float32.far else error)
-
-    return inner and rough
+def _has_few_monomials(kernel: Any, vectors: Matrix, n_functions: int) -> bool:
+    """Whether the functions are polynomials with fewer monomials than they have support vectors."""
+    if not (isinstance(kernel, Polynomial) and 1 <= kernel.degree <= _MOST_DEGREE_FOR_MONOMIALS):
+        return False
+    (size, width), degree = vectors.shape, int(kernel.degree)
+    monomials = math.comb(width + degree, degree)
+    few = monomials <= _MOST_MONOMIALS and n_functions * monomials <= size
+    return bool(few and size >= _FEWEST_VECTORS_FOR_FLOAT32)
 
 
 def _weights_are_small(vectors: Matrix, n_functions: int) -> bool:

@@ -1,7 +1,9 @@
 """Linear functions, whose scores are ``X @ coef.T``. Either matrix may be sparse."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -32,8 +34,9 @@ class LinearFunctions:
         """A row for each function, and a column for each point."""
         return linear_products(X, self.weights, self.n_jobs).T
 
-    def rough(self, intercepts: Floats) -> None:
+    def rough(self, points: int) -> Iterator[Any]:
         """Reading the points takes the time, so rougher scores would come no sooner."""
+        return iter(())
 
 
 def cancellation(X: Matrix, weights: Matrix, intercepts: Floats) -> float:

@@ -1,8 +1,9 @@
 """The one fitted model. Prediction, exports, pictures and commands all read it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -24,6 +25,10 @@ SCORES_AT_ONCE = 1 << 22
 _FEWEST_POINTS_AT_ONCE = 64
 # For fewer points, packing the support vectors a second time would cost more than rough scores save.
 _FEWEST_POINTS_FOR_ROUGH = 1000
+# Each stage of rough scores is first tried on this many points. Fewer go straight to exact scores.
+_TRIAL_POINTS = 128
+# A stage takes over half the time of the next, so it goes on only if it decides this share of those points.
+_LEAST_DECIDED_SHARE = 0.6
 # Fewer points are repeated, since the way to score a handful would pack the support vectors yet again.
 _FEWEST_POINTS_IN_A_BATCH = 16
 
@@ -80,12 +85,9 @@ class Model:
 
     def predict(self, X: Matrix) -> Any:
         by_rule = self.classes is not None and not (self.calibration and self.calibration.decides)
-        if (
-            by_rule
-            and count(X) >= _FEWEST_POINTS_FOR_ROUGH
-            and (rough := self.functions.rough(self.intercepts))
-        ):
-            return self.rule.labels(self._answers(X, rough), self.classes)
+        if by_rule and count(X) >= _FEWEST_POINTS_FOR_ROUGH:
+            stages = self.functions.rough(count(X))
+            return self.rule.labels(self._answers(X, stages), self.classes)
         return self._convert(X, self.decide, self.calibration)
 
     def predict_proba(self, X: Matrix) -> Any:
@@ -108,19 +110,24 @@ class Model:
 
         return self._convert(X, distances)
 
-    def _answers(self, X: Matrix, rough: "RoughScores") -> Any:
-        """The rule's answers. Only the points that rough scores leave in doubt get exact ones."""
+    def _answers(self, X: Matrix, stages: Iterator["RoughScores"]) -> Any:
+        """The rule's answers. Each stage scores the points that the last left in doubt, more exactly."""
+        if count(X) < _TRIAL_POINTS or not (rough := next(stages, None)):
+            return self._convert(X, self.rule.decide)
         parts, flags = [], []
-        for run in pieces(count(X), self._points_at_once):
-            scores, errors = rough(take(X, run))
+        step = self._points_at_once
+        for start, stop in pairwise([0, *range(min(_TRIAL_POINTS, step), count(X), step), count(X)]):
+            scores, errors = rough(take(X, slice(start, stop)))
             with np.errstate(all="ignore"):
                 scores += self.intercepts[:, None]
                 parts.append(self.rule.decide(scores))
                 flags.append(self.rule.clearance(scores) > errors)
+            if not start and flags[0].mean() < _LEAST_DECIDED_SHARE:
+                return self._answers(X, stages)
         answers, doubtful = np.concatenate(parts), np.flatnonzero(~np.concatenate(flags))
         if len(doubtful):
             doubtful = np.resize(doubtful, max(len(doubtful), _FEWEST_POINTS_IN_A_BATCH))
-            answers[doubtful] = self._convert(take(X, doubtful), self.rule.decide)
+            answers[doubtful] = self._answers(take(X, doubtful), stages)
         return answers
 
     @property

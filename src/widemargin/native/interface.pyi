@@ -71,6 +71,8 @@ class RoughExpansion:
     def __init__(
         self,
         tiles: Tiles,
+        bits: int,
+        seed: int,
         starts: Indices,
         columns: Indices,
         weights: Floats,
@@ -78,9 +80,23 @@ class RoughExpansion:
         threads: int,
         /,
     ) -> None: ...
-    def add_to(
-        self, out: Floats, steps: Floats, norms: Floats, queries: Points, reach: float, threads: int
+    def describe(self, steps: Floats, norms: Floats, /) -> None: ...
+    def add_to(self, out: Floats, steps: Floats, norms: Floats, queries: Points, threads: int, /) -> None: ...
+
+class Monomials:
+    def __init__(
+        self,
+        points: Points,
+        degree: int,
+        gamma: float,
+        coef0: float,
+        starts: Indices,
+        columns: Indices,
+        weights: Floats,
+        threads: int,
+        /,
     ) -> None: ...
+    def add_to(self, out: Floats, queries: Points, threads: int, /) -> None: ...
 
 class KernelCache:
     def __init__(
@@ -158,6 +174,7 @@ class Core:
     FewRowExpansion32: type[FewRowExpansion]
     FewRowExpansion64: type[FewRowExpansion]
     RoughExpansion: type[RoughExpansion]
+    Monomials: type[Monomials]
     KernelCache32: type[KernelCache]
     KernelCache64: type[KernelCache]
     DualState32: type[DualState]

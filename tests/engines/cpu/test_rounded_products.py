@@ -7,7 +7,6 @@ from scipy import sparse
 
 from widemargin import native
 from widemargin.engines import make_engine
-from widemargin.engines.cpu.layouts import rounded_layout
 from widemargin.kernels import Gaussian, Polynomial
 
 DOT = Polynomial(1, 1.0, 0.0)
@@ -41,61 +40,56 @@ def points(data, n, d):
     return X, np.linalg.norm(X.astype(np.float64), axis=1)
 
 
-def rounded_products(X, bits, queries, threads=2):
-    engine = make_engine(X, DOT, tol=1e-2, n_jobs=threads)
-    tiles = engine._make_tiles(rounded_layout(engine._fastest, DOT, bits), True)
-    engine._tiles = tiles
-    return engine.expansion(np.eye(len(X)))(queries)
-
-
-@pytest.mark.parametrize("data", DATA)
-@pytest.mark.parametrize("d", WIDTHS)
-def test_sixteen_bits_stay_within_the_rounding_of_the_two_points(rounding, data, d):
-    X, lengths = points(data, 110, d)
-    errors = rounded_products(X, 16, X) - X.astype(np.float64) @ X.T
-    # No step is over 1/32766 of its point's length, and each feature moves by at most half a step.
-    assert (np.abs(errors) <= 1.01 * np.sqrt(d) / 32766 * np.outer(lengths, lengths)).all()
-    relative = errors / np.maximum(np.outer(lengths, lengths), 1e-300)
-    assert np.sqrt(np.mean(relative**2)) < 0.41 / 32766
-    assert np.abs(relative.diagonal()).max() < 1e-6
-
-
-@pytest.mark.parametrize("data", DATA)
-@pytest.mark.parametrize("d", WIDTHS)
-def test_eight_bits_have_the_errors_of_independent_roundings(rounding, data, d):
-    X, lengths = points(data, 110, d)
+def rounded_products(X, bits):
     identity = sparse.eye_array(len(X), format="csr")
-    sums = make_engine(X, DOT, tol=1e-2).rough_expansion(identity, identity, 0.5)(X)
-    assert_allclose(sums.norms, lengths**2, rtol=1e-5)
-    assert (sums.steps <= lengths / 88 + 1e-17).all()
-    # For the dot product, a spread is the square of half the row's step times the query's length.
-    variances = sums.spreads + np.outer(lengths, sums.steps) ** 2 / 12
+    return make_engine(X, DOT, tol=1e-2).rough_expansion(identity, identity, bits)
+
+
+@pytest.mark.parametrize("data", DATA)
+@pytest.mark.parametrize("d", WIDTHS)
+@pytest.mark.parametrize(("bits", "fewest_steps"), [(8, 88), (16, 32765)])
+def test_products_have_the_errors_of_independent_roundings(rounding, data, d, bits, fewest_steps):
+    X, lengths = points(data, 110, d)
+    expansion = rounded_products(X, bits)
+    sums = expansion.sums(X)
+    assert_allclose(expansion.norms, lengths**2, rtol=1e-5)
+    assert (np.abs(np.sqrt(sums.norms) - lengths) <= sums.steps * np.sqrt(d) / 2).all()
+    assert (sums.steps <= lengths / fewest_steps + 1e-17).all()
+    assert_allclose(sums.spreads, (sums.scores * expansion.steps[:, None]) ** 2, rtol=1e-5, atol=1e-20)
+    variances = np.outer(expansion.steps**2, sums.norms) / 4 + np.outer(lengths, sums.steps) ** 2 / 12
     ratios = (sums.scores - X.astype(np.float64) @ X.T) / np.sqrt(variances + 1e-300)
     assert np.abs(ratios).max() < 5
     # Queries share their dither, so along a single direction they all have about the same error.
     assert np.sqrt(np.mean(ratios**2)) < 1.1 or data in ("constant", "one long run", "one huge feature")
 
 
-@pytest.mark.parametrize("bits", [16, 8])
-def test_a_rounded_product_depends_on_no_other_query_nor_on_the_threads(rounding, bits):
+@pytest.mark.parametrize("bits", [8, 16])
+def test_each_packing_rounds_anew_and_the_errors_have_no_mean(rounding, bits):
+    X, _ = points("normal", 20, 130)
+    errors = np.array([rounded_products(X, bits).sums(X).scores for _ in range(200)])
+    errors = np.delete(np.delete(errors - X.astype(np.float64) @ X.T, 1, axis=1), 1, axis=2)
+    assert (np.abs(errors.mean(axis=0)) < 5 * errors.std(axis=0) / np.sqrt(len(errors))).all()
+
+
+@pytest.mark.parametrize("bits", [8, 16])
+def test_a_rounded_product_depends_on_no_other_query(rounding, bits):
     X, _ = points("normal", 300, 150)
-    whole = rounded_products(X, bits, X)
-    assert_array_equal(rounded_products(X, bits, X[::-3], threads=1), whole[:, ::-3])
-    assert_array_equal(rounded_products(X, bits, sparse.csr_array(X)), whole)
+    sums = rounded_products(X, bits).sums
+    assert_array_equal(sums(X[::-3]).scores, sums(X).scores[:, ::-3])
+    assert_array_equal(sums(sparse.csr_array(X)).scores, sums(X).scores)
 
 
 def test_points_are_rounded_only_where_that_pays(monkeypatch):
     X, _ = points("normal", 700, 300)
     monkeypatch.setattr(native.core(), "rounding_pays", lambda bits: True)
-    for rows, tol, rounds in (
-        (X, 1e-3, True),
-        (X[:, :100], 1e-3, False),
-        (X.round(), 1e-3, False),
-        (X, 0, False),
+    for rows, tol, bits in (
+        (X, 1e-3, [8, 16]),
+        (X[:, :200], 1e-3, [8]),
+        (X[:, :100], 1e-3, []),
+        (X.round(), 1e-3, []),
+        (X, 0, []),
     ):
-        engine = make_engine(rows, Gaussian(0.003), tol=tol)
-        identity = sparse.eye_array(len(X), format="csr")
-        assert (engine.rough_expansion(identity, identity, 0.5) is not None) == rounds
+        assert make_engine(rows, Gaussian(0.003), tol=tol).rounding_bits() == bits
 
 
 @pytest.mark.parametrize("exact", [False, True])

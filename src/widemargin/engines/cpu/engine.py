@@ -8,18 +8,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 from widemargin import native
-from widemargin._arrays import Floats, Indices, Matrix, pieces, sparse
+from widemargin._arrays import Floats, Indices, Matrix, pieces
 from widemargin.engines import scales
-from widemargin.engines.base import DualState, Engine, Measures, Method, RoughSums, Selection, WorkingSets
+from widemargin.engines.base import (
+    DualState,
+    Engine,
+    Measures,
+    Method,
+    RoughExpansion,
+    Selection,
+    WorkingSets,
+)
 from widemargin.engines.cpu.layouts import (
     Layout,
     dense_if_tiny,
     integer_layout,
     native_points,
     real_layout,
-    rounded_layout,
+    rounding_bits,
 )
-from widemargin.engines.cpu.tiles import PackedModel, Tiles, csr_parts, kernel_table
+from widemargin.engines.cpu.tiles import PackedModel, Tiles, csr_parts, kernel_table, rough_expansion
 from widemargin.engines.qps import Blocks, QPBatch, Segments
 from widemargin.engines.strategy import (
     FEWEST_VARIABLES_TO_SWEEP,
@@ -226,21 +234,11 @@ class NativeEngine(Engine):
         weights = csr_parts(coefficients)
         return PackedModel(self._kernel, self._tiles, real_tiles, weights, self.n_points, self._n_jobs)
 
-    def rough_expansion(
-        self, coefficients: Matrix, sizes: Matrix, reach: float
-    ) -> Callable[[Matrix], RoughSums] | None:
-        if not (self.float32 and (layout := rounded_layout(self._fastest, self._kernel, 8))):
-            return None
-        weights, functions = sparse.vstack([coefficients, sizes.power(2)]), coefficients.shape[0]
-        tiles = self._make_tiles(layout, True).handle
-        packed = native.core().RoughExpansion(tiles, *csr_parts(weights), functions, self.threads)
+    def rounding_bits(self) -> list[int]:
+        return rounding_bits(self._fastest, self._kernel) if self.float32 else []
 
-        def expansion(X: Matrix) -> RoughSums:
-            out, (steps, norms) = np.zeros((weights.shape[0], X.shape[0])), np.empty((2, X.shape[0]))
-            packed.add_to(out, steps, norms, native_points(X), reach, thread_count(self._n_jobs))
-            return RoughSums(out[:functions], out[functions:], steps, norms)
-
-        return expansion
+    def rough_expansion(self, coefficients: Matrix, sizes: Matrix, bits: int) -> RoughExpansion:
+        return rough_expansion(self._tiles, coefficients, sizes, bits, self._n_jobs)
 
     def open(self, qps: QPBatch, beta: Floats, gradient: Floats) -> "NativeState":
         if self._of_intersection:

@@ -10,7 +10,7 @@ bits      values of zero and one other               an eighth of one point's no
 ========  =========================================  ======================================
 
 The dense and sparse layouts multiply exactly in 8-bit or 16-bit integers, where all values are small
-multiples of one step. Where it is enough to be close, wide real points are rounded to such integers.
+multiples of one step. For labels, wide real points are rounded to such integers.
 """
 
 from collections.abc import Iterator
@@ -47,9 +47,7 @@ _FEW_NONZEROS = 16
 # variance is therefore centred, even if that makes it dense.
 _FAR_CENTRE_RATIO = 16
 # With fewer features, rounding them to so many bits saves less than it costs to make up for the errors.
-_FEWEST_FEATURES_TO_ROUND = {16: 256, 8: 128}
-# The time of a product of rounded points, as a share of float32's, by their bits.
-_ROUNDED_WORK = {16: 0.65, 8: 0.35}
+_FEWEST_FEATURES_TO_ROUND = {8: 128, 16: 256}
 # What one feature costs in each sum, in multiplications. The χ² sum is dearest because it divides.
 _WORK_PER_FEATURE = {Additive.DOT: 1.0, Additive.INTERSECTION: 1.5, Additive.CHI2: 5.0}
 # What it costs in addition to take a feature from a list of nonzeros.
@@ -181,13 +179,14 @@ def integer_layout(X: Matrix, points: Any, real: Layout, threads: int) -> Layout
     return next((layout for layout in choices if layout.fits(points, threads)), None)
 
 
-def rounded_layout(exact: Layout, kernel: Kernel, bits: int) -> Layout | None:
-    """The same points rounded to 16 or 8 bits, if that is much quicker on this CPU."""
-    real = exact.kind == "dense" and exact.encoding == "real" and kernel._of_dots
-    wide = _FEWEST_FEATURES_TO_ROUND[bits] <= exact.work <= _MOST_FEATURES_FOR_BYTES
-    if not (real and wide and native.core().rounding_pays(bits)):
-        return None
-    return replace(exact, work=exact.work * _ROUNDED_WORK[bits], encoding=f"rounded{bits}")
+def rounding_bits(layout: Layout, kernel: Kernel) -> list[int]:
+    """The numbers of bits to which these points can be rounded, where that is much quicker on this CPU."""
+    real = layout.kind == "dense" and layout.encoding == "real" and kernel._of_dots
+    return [
+        bits
+        for bits, fewest in _FEWEST_FEATURES_TO_ROUND.items()
+        if real and fewest <= layout.work <= _MOST_FEATURES_FOR_BYTES and native.core().rounding_pays(bits)
+    ]
 
 
 def _step_of(sample: Floats) -> float:

@@ -1,5 +1,6 @@
 """What the native core computes kernel values from: a kernel's table, tiles, and packed support vectors."""
 
+import secrets
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
@@ -9,8 +10,9 @@ import numpy as np
 
 from widemargin import native
 from widemargin._arrays import Floats, Indices, Matrix, sparse
+from widemargin.engines.base import RoughExpansion, RoughSums
 from widemargin.engines.cpu.layouts import Layout, native_points
-from widemargin.kernels import Kernel
+from widemargin.kernels import Kernel, Polynomial
 from widemargin.native.resources import thread_count
 
 # So few queries cannot fill the processor's vector lanes, so the support vectors go in the lanes instead.
@@ -96,3 +98,41 @@ class PackedModel:
         if few:
             return tiles.sibling("FewRowExpansion")(tiles.handle, *self._weights, threads)
         return tiles.expansion(np.arange(self._n_points), self._weights, threads, keep=True)
+
+
+def rough_expansion(
+    tiles: Tiles, coefficients: Matrix, sizes: Matrix, bits: int, n_jobs: int | None
+) -> RoughExpansion:
+    """As `Engine.rough_expansion`. No data can depend on the rounding, since its seed is new each time."""
+    # The squares are summed in float32, so they are taken relative to the largest.
+    unit, functions = abs(sizes).max(), coefficients.shape[0]
+    weights, seed = sparse.vstack([coefficients, (sizes / unit).power(2)]), secrets.randbits(64)
+    packed = native.core().RoughExpansion(
+        tiles.handle, bits, seed, *csr_parts(weights), functions, thread_count(n_jobs)
+    )
+    own_steps, own_norms = np.empty((2, coefficients.shape[1]))
+    packed.describe(own_steps, own_norms)
+
+    def sums(X: Matrix) -> RoughSums:
+        out, (steps, norms) = np.zeros((weights.shape[0], X.shape[0])), np.empty((2, X.shape[0]))
+        packed.add_to(out, steps, norms, native_points(X), thread_count(n_jobs))
+        return RoughSums(out[:functions], out[functions:] * (unit * own_steps.max()) ** 2, steps, norms)
+
+    return RoughExpansion(sums, own_steps, own_norms)
+
+
+def monomial_expansion(
+    kernel: Polynomial, points: Matrix, coefficients: Matrix, n_jobs: int | None
+) -> Callable[[Matrix], Floats]:
+    """The function ``X ↦ coefficients @ k(points, X)``, multiplied out into monomials of the features."""
+    numbers = int(kernel.degree), float(kernel.gamma), float(kernel.coef0)
+    polynomials = native.core().Monomials(
+        native_points(points), *numbers, *csr_parts(coefficients), thread_count(n_jobs)
+    )
+
+    def expansion(X: Matrix) -> Floats:
+        out = np.zeros((coefficients.shape[0], X.shape[0]))
+        polynomials.add_to(out, native_points(X), 1 if X.shape[0] <= FEW_ROWS else thread_count(n_jobs))
+        return out
+
+    return expansion

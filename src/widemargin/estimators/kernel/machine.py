@@ -125,6 +125,10 @@ class KernelMachine(KernelLearner):
             self.n_iter_ = solution.steps if len(solution.steps) > 1 else int(solution.steps[0])
         self.history_ = solution.history
         self.margin_ = solution.margins(positive)
+        if solution.all_converged:
+            # For two classes, Crammer and Singer's norm is half that of the one function that is kept.
+            halved = problem.scheme == "joint" and len(solution.intercepts) == 1
+            self._keep_norm(max(solution.norm.tolist()) * (1 + halved))
         coarse = None
         if positive and not isinstance(self.kernel_, Kernel) and solution.all_converged:
             coarse = rounding_notice(fitter.engine, solution.weights, self.tol)

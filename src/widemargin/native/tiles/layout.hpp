@@ -21,10 +21,10 @@ template <class T> struct Pack {
     std::vector<int64_t> ids;
     std::vector<T> norms;  // squared; for columns, padded with zeros to a whole strip
     Buffer data;
-    std::vector<int64_t> starts;  // for the layout's own use
-    std::vector<int32_t> biases;  // likewise
-    std::vector<float> steps;     // of each point, for a layout that rounds them
-    std::vector<Pack> parts;      // for a layout that is made of others
+    std::vector<int64_t> starts;           // for the layout's own use
+    std::vector<int32_t> biases;           // likewise
+    std::vector<float> steps, first_sums;  // of each point, for a layout that rounds them
+    std::vector<Pack> parts;               // for a layout that is made of others
 
     int size() const { return int(ids.size()); }
 };
@@ -59,14 +59,16 @@ public:
 
 // How values are multiplied. All but `real` are for float32 tiles. The next three are exact, for points that are whole
 // multiples of a step: as 16-bit integers; the same with rows as lists and dot products that fit 16 bits too; or from 0 to 255.
-// The last two round dense rows of real numbers.
-enum class Encoding { real, int16, short_sums, uint8, rounded16, rounded8 };
+enum class Encoding { real, int16, short_sums, uint8 };
 
 // Columns are dense panels. Rows are dense too, or lists of their nonzeros. `centre` (which may be empty) is
 // subtracted from every point.
 template <class T>
 std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::vector<double> centre, double step,
                                         Encoding encoding);
+
+// Dense panels of the centred features, rounded at random to 8 or 16 bits.
+std::unique_ptr<Layout<float>> rounded_layout(int64_t width, std::vector<double> centre, int bits, uint64_t seed);
 
 // Dense panels of the centred features times their `scales`, without those whose scale is zero.
 template <class T> std::unique_ptr<Layout<T>> scaled_layout(int64_t width, const double* scales, std::vector<double> centre);

@@ -57,7 +57,7 @@ protected:
         if constexpr (Code::biased && !Column)
             if (k == 0) pack.biases.assign(pack.norms.size() + strip, 0);
         if constexpr (Code::rounded) {
-            if (k == 0) pack.steps.assign(pack.norms.size() + strip, 0);
+            if (k == 0) pack.first_sums = pack.steps = std::vector<float>(pack.norms.size() + strip);
             code_.template round<Column>(pack, k, out);
         } else {
             pack.norms[k] = code_.encode(*pack.source, pack.ids[k], out);
@@ -155,14 +155,14 @@ private:
         const Word* a = rows.data.template as<Word>() + first * words_;
         const auto total = [=](int r, int v) { return out + r * strip + v * lanes<T>; };
         WM_UNROLL for (int r = 0; r < group; ++r) WM_UNROLL for (int v = 0; v < 2; ++v)
-            store(total(r, v), __builtin_convertvector(Base::first_sum(rows, first + r), Vec<T>));
+            store(total(r, v), splat(rows.first_sums[first + r]));
         for (int64_t left = code_.data_words, run = code_.run_words; left > 0; left -= run) {
             using Sum = typename Code::Sum;
             Sum sums[group][2];
             WM_UNROLL for (int r = 0; r < group; ++r) WM_UNROLL for (int v = 0; v < 2; ++v) sums[r][v] =
-                Code::biased ? (Sum)load(b + v * lanes<T>) : Sum{};
-            a += Code::biased * group;
-            b += Code::biased * panel;
+                Code::starts_runs ? (Sum)load(b + v * lanes<T>) : Sum{};
+            a += Code::starts_runs * group;
+            b += Code::starts_runs * panel;
             add_words(a, b, std::min(left, run), sums);
             // Left alone, compilers keep the totals in registers, and spill the sums.
             __asm__ volatile("" ::: "memory");
@@ -327,10 +327,6 @@ std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::ve
         const Steps steps{{}, width, float(1 / step), float(step * step)};
         const auto with_integers = [&](auto has_dot) -> std::unique_ptr<Layout<T>> {
             constexpr bool dot = decltype(has_dot)::value;
-            using Rounded8 = RoundedBytes<dot, has_byte_halves && !dot>;
-            if (encoding == Encoding::rounded8) return std::make_unique<DenseRows<T, Rounded8>>(Rounded8(reals));
-            if (encoding == Encoding::rounded16)
-                return std::make_unique<DenseRows<T, RoundedPairs<dot>>>(RoundedPairs<dot>(reals));
             if (encoding == Encoding::uint8) return with_code<T>(Bytes<dot>{steps}, sparse_rows);
             return with_code<T>(IntegerPairs<dot>{steps}, sparse_rows);
         };
@@ -340,6 +336,17 @@ std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::ve
                                       : with_integers(std::false_type{});
     }
     return with_code<T>(std::move(reals), sparse_rows);
+}
+
+std::unique_ptr<Layout<float>> rounded_layout(int64_t width, std::vector<double> centre, int bits, uint64_t seed) {
+    centre.resize(width);
+    const Reals<float> reals{{}, width, std::move(centre)};
+    const auto layout = [&](auto has_dot) -> std::unique_ptr<Layout<float>> {
+        constexpr bool dot = decltype(has_dot)::value;
+        if (bits == 8) return std::make_unique<DenseRows<float, Rounded<8, dot>>>(Rounded<8, dot>(reals, seed));
+        return std::make_unique<DenseRows<float, Rounded<16, dot>>>(Rounded<16, dot>(reals, seed));
+    };
+    return has_dot_products() ? layout(std::bool_constant<dot_products_are_built>{}) : layout(std::false_type{});
 }
 
 template <class T> std::unique_ptr<Layout<T>> scaled_layout(int64_t width, const double* scales, std::vector<double> centre) {

@@ -86,7 +86,7 @@ private:
 };
 
 Encoding encoding_of(const std::string& name) {
-    const std::string names[] = {"real", "int16", "short_sums", "uint8", "rounded16", "rounded8"};
+    const std::string names[] = {"real", "int16", "short_sums", "uint8"};
     const auto found = std::find(std::begin(names), std::end(names), name);
     require(found != std::end(names), "There is no such encoding.");
     return Encoding(found - names);

@@ -45,13 +45,12 @@ public:
     // A pack of some of another's columns, if the layout has `words`. Copying them is quicker than packing them again.
     WM_NOINLINE void take_columns(const Pack<T>& columns, const std::vector<int>& positions, Pack<T>& taken) const {
         const auto take = [&](const auto& from, auto& to, size_t size) {
-            to.assign(from.empty() ? 0 : size, 0);
-            for (size_t k = 0; k < positions.size() && !from.empty(); ++k) to[k] = from[positions[k]];
+            to.assign(size, 0);
+            for (size_t k = 0; k < positions.size(); ++k) to[k] = from[positions[k]];
         };
         taken.source = columns.source;
         take(columns.ids, taken.ids, positions.size());
         take(columns.norms, taken.norms, round_up(positions.size(), strip));
-        take(columns.steps, taken.steps, taken.norms.size());
         layout->take_columns(columns, positions, taken);
     }
 
