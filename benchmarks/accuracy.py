@@ -11,7 +11,7 @@ import numpy as np
 from sklearn.metrics import roc_auc_score
 
 import widemargin
-from benchmarks import datasets
+from benchmarks import automatic, datasets
 from benchmarks.report import SIGNIFICANT, TEXT, Table
 from benchmarks.settings import OURS, Settings
 
@@ -19,7 +19,7 @@ _CLASSES = ("adult", "credit_g", "electricity", "phoneme", "segment", "sick", "t
 _QUANTITIES = ("abalone", "ames", "bike_sharing", "california", "concrete", "cpu_act", "kin8nm")
 _SUITE = (*_CLASSES, *_QUANTITIES)
 _HARDER = ("adult-all", "flights-all", "phoneme-noise", "california-noise")
-WORKLOADS = tuple(f"auto-{name}" for name in (*_SUITE, *_HARDER))
+WORKLOADS = (*(f"auto-{name}" for name in (*_SUITE, *_HARDER)), *automatic.WORKLOADS)
 
 _MOST_SEEDS, _NOISE_COLUMNS = 3, 50
 # Added to each error, so that a ratio of two tiny ones does not swing the mean.
@@ -32,6 +32,7 @@ def run(names: Sequence[str], settings: Settings) -> Iterator[Table]:
         seeds = range(min(settings.repeats, _MOST_SEEDS) if group is _SUITE else 1)
         if rows := [_row(name, peer, seeds, settings) for name in group if f"auto-{name}" in names]:
             yield _table(f"Accuracy by default: {title.lower()}", rows, peer, seeds)
+    yield from automatic.run(names, settings)
 
 
 def _table(title: str, rows: list[dict[str, Any]], peer: str, seeds: range) -> Table:

@@ -72,6 +72,16 @@ def test_the_accuracy_suite_scores_classes_and_quantities(data):
     assert 0.002 <= rows[0]["widemargin"] < 0.1 < rows[1]["widemargin"] < 0.25
 
 
+def test_the_accuracy_suite_grows_a_table_and_sets_pixels_beside_a_search(data):
+    (data / "tables").mkdir()
+    iris = load_iris(as_frame=True).frame
+    iris.assign(target=iris.target == 2).to_csv(data / "tables" / "flights.csv.gz", index=False)
+    growth, pixels = run(data, "auto-growth", "auto-mnist").values()
+    assert [row["Rows"] for row in growth] == [13, 26, 52, 105]
+    assert growth[-1]["1 − AUC"] < 0.05
+    assert [(row["Learner"], row["Wrong"] < 0.3) for row in pixels] == [("AutoSVC", True), ("SVCCV", True)]
+
+
 def test_contenders_take_turns_and_a_slow_one_runs_once():
     order, times = [], iter([3.0, 1.0, 2.0])
     turns = {

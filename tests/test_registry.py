@@ -19,6 +19,7 @@ from sklearn.datasets import dump_svmlight_file
 
 import widemargin as wm
 from widemargin.cli import main
+from widemargin.estimators.learner import model_of
 from widemargin.estimators.pipelines import fitted_steps_of
 from widemargin.kernels.registry import KERNELS
 from widemargin.registry import ESTIMATORS, Entry
@@ -138,6 +139,8 @@ def refusal(fitted, library):
     if fitted.case.entry.automatic:
         return "cannot hold the step TableFeatures" if library == "libsvm" else "is linear"
     if library == "libsvm":
+        if fitted.case.n_classes > 2 and getattr(model_of(fitted.model).calibration, "each_alone", False):
+            return "probabilities of this kind"
         return None if fitted.kernel in LIBSVM_KERNELS else "no kernel like"
     if fitted.kernel != "linear":
         return "is linear"

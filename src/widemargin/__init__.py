@@ -109,6 +109,7 @@ if TYPE_CHECKING:
     from widemargin.auto.training import train as train
     from widemargin.estimators.compression import Compression as Compression
     from widemargin.estimators.compression import compress as compress
+    from widemargin.estimators.kernel.low_rank import LowRankLogistic as LowRankLogistic
     from widemargin.estimators.kernel.low_rank import LowRankSVC as LowRankSVC
     from widemargin.estimators.kernel.low_rank import LowRankSVR as LowRankSVR
     from widemargin.estimators.kernel.one_class import OneClassSVM as OneClassSVM

@@ -59,6 +59,13 @@ ESTIMATORS = [
     Entry("LowRankSVC", f"{_KERNEL}.low_rank", "classification", "low-rank-svc", ("SVC", "NuSVC")),
     Entry("LinearSVC", f"{_LINEAR}.svc", "classification", "linear-svc"),
     Entry("LogisticClassifier", f"{_LINEAR}.smooth", "classification", "logistic"),
+    Entry(
+        "LowRankLogistic",
+        f"{_KERNEL}.low_rank",
+        "classification",
+        "low-rank-logistic",
+        ("LogisticClassifier",),
+    ),
     Entry("LeastSquaresClassifier", f"{_LINEAR}.smooth", "classification", "least-squares"),
     Entry("SGDSVC", f"{_LINEAR}.sgd", "classification", "sgd"),
     Entry("Perceptron", f"{_LINEAR}.perceptron", "classification", "perceptron"),

@@ -7,6 +7,7 @@ from sklearn.base import clone
 
 from widemargin.auto.learners import learners
 from widemargin.auto.study import Study
+from widemargin.estimators.kernel.machine import KernelMachine
 from widemargin.fitting.samples import Sample
 
 # A fit of fewer rows is seldom long, so timing samples would not pay.
@@ -19,7 +20,7 @@ def note_long_fit(study: Study) -> None:
     """Name the low-rank learner, if a fit and its folds look like taking many minutes."""
     rows, folds = study.data.X.shape[0], study.splitter.count * study.plan.cross_validates
     alternatives = [name for name, entry in learners().items() if study.learner.name in entry.approximates]
-    if not alternatives or rows < _MIN_FORECAST_ROWS:
+    if not (alternatives and isinstance(study.pipeline[-1], KernelMachine)) or rows < _MIN_FORECAST_ROWS:
         return
     learner, forecasts = clone(study.pipeline[-1]), [0.0]
     with suppress(ValueError):  # The fit itself reports any real fault.

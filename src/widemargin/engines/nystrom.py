@@ -2,11 +2,12 @@
 
 They are ``φ(x) = W k(basis, x)``, where ``W K Wᵀ = I`` for the basis's own Gram matrix ``K``. A constant 1
 follows them, for the intercept. Applying ``W`` to a row costs far more than the row's kernel values, so
-products with the features apply it to the weights instead, and compute the values again each time.
+products with the features apply it to the weights instead, and keep the values or compute them again.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from enum import Enum, auto
 from functools import cached_property, partial
 from typing import Any
 
@@ -55,15 +56,19 @@ class Basis:
 
     def features(self, engine: Engine, points: Indices, dtype: Any = np.float64, exact: bool = False) -> Any:
         """A column for each point. ``exact`` asks for float64 kernel values."""
-        values = kernel_block(engine, self.points, points, exact).astype(dtype, copy=False)
-        whitening = self._whitening32 if dtype == np.float32 else self.whitening
-        block = np.empty((len(self) + 1, len(points)), dtype)
+        values = kernel_block(engine, self.points, points, exact)
+        return self.whitened(values.astype(dtype, copy=False), engine.threads)
+
+    def whitened(self, values: Any, threads: int) -> Any:
+        """The features, from a column of kernel values for each point."""
+        whitening = self._whitening32 if values.dtype == np.float32 else self.whitening
+        block = np.empty((len(self) + 1, values.shape[1]), values.dtype)
         block[-1] = 1
 
         def whiten(panel: slice) -> None:
             np.matmul(whitening[panel, : panel.stop], values[: panel.stop], out=block[panel])
 
-        by_panels(whiten, len(self), engine.threads)
+        by_panels(whiten, len(self), threads)
         return block
 
     def first(self, size: int) -> "Basis":
@@ -112,20 +117,28 @@ def by_panels(task: Callable[[slice], None], size: int, threads: int) -> None:
     list(in_threads(task, list(pieces(size, _PANEL_ROWS))[::-1], threads))  # a triangle's longest first
 
 
+class Store(Enum):
+    """What is kept for each row, so as not to compute it in every pass."""
+
+    NOTHING = auto()
+    VALUES = auto()  # enough for the passes, and far cheaper to make than features
+    FEATURES = auto()  # which also serve the Hessians
+
+
 class NystromFeatures:
-    """The features ``Φ`` of the engine's points ``rows``. Arguments named ``at`` are positions among those.
+    """The features ``Φ`` of the engine's points ``rows``. An argument ``at`` has positions among those."""
 
-    With ``store`` they are computed once and kept. Otherwise only a block at a time exists.
-    """
-
-    def __init__(self, engine: Engine, basis: Basis, rows: Indices, memory: float, store: bool) -> None:
+    def __init__(self, engine: Engine, basis: Basis, rows: Indices, memory: float, store: Store) -> None:
         self.engine, self.basis, self.rows, self.width = engine, basis, rows, len(basis) + 1
-        self._block_rows = block_rows(memory, self.width)
+        self._block_rows, self._whitened = block_rows(memory, self.width), store is Store.FEATURES
         self._stored: Design | None = None
-        if store and len(rows) and len(basis):
+        if store is not Store.NOTHING and len(rows) and len(basis):
             stored = np.empty((len(rows), len(basis)), np.float32 if engine.float32 else np.float64)
             for part in pieces(len(rows), self._block_rows):
-                stored[part] = basis.features(engine, rows[part])[:-1].T
+                if self._whitened:
+                    stored[part] = basis.features(engine, rows[part])[:-1].T
+                else:
+                    stored[part] = kernel_block(engine, rows[part], basis.points)
             self._stored = Design(stored, 1.0, engine.threads)
 
     def scores(self, weights: Floats, at: Indices) -> Floats:
@@ -133,21 +146,29 @@ class NystromFeatures:
         if not self._stored:
             return self.basis.scores(self.engine, weights, self.rows[at])
         check_deadline()
+        if not self._whitened:
+            weights = np.column_stack([self.basis.coefficients(weights), weights[:, -1]])
         return self._stored.scores(weights, at).T
 
     def combine(self, coefficients: Floats, at: Indices) -> Floats:
         """``coefficients @ Φ[at]``, for one vector of coefficients."""
-        if self._stored:
+        if not self._stored:
+            sums = kernel_sums(self.engine, self.rows[at], coefficients[None], self.basis.points)[0]
+        elif self._whitened:
             return self._stored.combine(coefficients, at)
-        sums = kernel_sums(self.engine, self.rows[at], coefficients[None], self.basis.points)[0]
+        else:
+            sums = self._stored.combine(coefficients, at)[:-1]
         return np.append(self.basis.whitening @ sums, coefficients.sum())
 
     def block(self, at: Indices, factors: Floats, dtype: Any) -> Any:
         """A column of features for each row, times its factor."""
-        if self._stored:
-            check_deadline()
+        check_deadline()
+        if not self._stored:
+            block = self.basis.features(self.engine, self.rows[at], dtype)
+        elif self._whitened:
             return self._stored.block(at, factors, dtype).T
-        block = self.basis.features(self.engine, self.rows[at], dtype)
+        else:
+            block = self.basis.whitened(self._stored.X[at].T.astype(dtype, copy=False), self.engine.threads)
         return np.multiply(block, factors.astype(dtype), out=block)
 
     def outer_products(self, at: Indices, factors: Floats, dtype: Any) -> Any:

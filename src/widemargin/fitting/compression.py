@@ -12,7 +12,7 @@ from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix
 from widemargin.engines.base import Engine
-from widemargin.engines.nystrom import Basis, NystromFeatures, kernel_sums
+from widemargin.engines.nystrom import Basis, NystromFeatures, Store, kernel_sums
 from widemargin.models.pairs import class_pairs
 from widemargin.models.rules import votes
 from widemargin.solvers.primal.low_rank.basis import LEAST_PIVOT, draw_candidates, extend_basis
@@ -114,7 +114,7 @@ class Compressor:
         """
         if not (lost > 0 and errors.any() and len(basis)):
             return np.zeros((len(errors), len(basis)))
-        features = NystromFeatures(self.engine, basis, data, self.memory, False)
+        features = NystromFeatures(self.engine, basis, data, self.memory, Store.NOTHING)
         everywhere = np.arange(len(data))
         hessian = features.outer_products(everywhere, np.ones(len(data)), np.float64)[:-1, :-1]
         noise = np.square(errors).sum() / len(data) * len(basis)

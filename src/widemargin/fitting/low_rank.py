@@ -37,6 +37,8 @@ _BYTES_PER_COEFFICIENT = 400
 _FEWEST_CLASSES_FOR_STAND_IN = 10
 # No time limit stops the making of a stand-in, so it has at most this many rows beyond one for each class.
 _ROWS_OF_STAND_IN = 6000
+# The engine judges float32 by its worst case. The solver measures the true error, so its tol is widened.
+_FLOAT32_LEEWAY = 16.0
 # An SVM's margin of one stands for about these log odds.
 _LOG_ODDS_PER_MARGIN = 3.0
 
@@ -48,7 +50,7 @@ class LowRankFitter(KernelFitter):
     """
 
     def __init__(self, X: Matrix, kernel: Any, tol: float, components: int, **options: Any) -> None:
-        super().__init__(X, kernel, tol, **options)
+        super().__init__(X, kernel, _FLOAT32_LEEWAY * tol, **options)
         self.components, self.cache_size = min(components, self.engine.n_points), options["cache_size"]
 
     def solve(self, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:

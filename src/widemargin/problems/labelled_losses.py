@@ -51,9 +51,16 @@ def loss_of(problem: Problem, own: int) -> Loss:
             raise ValueError(f"The loss {problem.loss!r} has no joint form. Use 'hinge' or 'logistic'.")
         costs = problem.C * problem.row_weights
         return _JOINT_LOSSES[problem.loss](problem.y, len(own_classes(problem)), costs)
+    return row_loss_of(problem, own)
+
+
+def row_loss_of(
+    problem: Problem, own: int, rows: Indices | slice = _EVERY_ROW, dtype: Any = float
+) -> BoxLoss | Logistic:
+    """`loss_of` on some rows, where it has one score a row. ``dtype`` is that of its signs."""
     if problem.loss == "logistic":
-        return Logistic(*_signs_and_costs(problem, own, _EVERY_ROW, float))
-    return box_loss_of(problem, own)
+        return Logistic(*_signs_and_costs(problem, own, rows, dtype))
+    return box_loss_of(problem, own, rows, dtype)
 
 
 def losses_of(problem: Problem) -> Iterator[Loss]:

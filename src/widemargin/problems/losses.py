@@ -250,6 +250,10 @@ class Logistic(Loss):
     def __init__(self, signs: Floats, C: Floats) -> None:
         self.signs, self.C, self.shape = signs, C, signs.shape
 
+    def at(self, points: Indices | slice) -> "Logistic":
+        """The loss of some of the points."""
+        return Logistic(self.signs[points], self.C[points])
+
     def value(self, scores: Floats) -> float:
         return dot(self.C, np.asarray(np.logaddexp(0, -self.signs * scores)))
 

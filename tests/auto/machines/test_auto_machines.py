@@ -15,7 +15,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import widemargin as wm
 from widemargin import AutoSVC, AutoSVR
-from widemargin.auto.machines import methods
+from widemargin.auto.machines import large_tables
 from widemargin.cli import main
 
 NOISE = 0.2
@@ -166,13 +166,28 @@ def test_pixels_get_a_tuned_gaussian(form):
 
 @pytest.mark.parametrize("kind", [AutoSVC, AutoSVR])
 def test_a_large_table_gets_a_low_rank(kind, monkeypatch):
-    monkeypatch.setattr(methods, "_MOST_EXACT_ROWS_OF_TABLE", 500)
-    monkeypatch.setattr(methods, "_COMPONENTS", 150)
+    monkeypatch.setattr(large_tables, "_MOST_EXACT_ROWS", 500)
+    monkeypatch.setattr(large_tables, "_LARGE_BASIS", 150)
     frame, truth, _ = table(2000, 9)
     y = truth > 0 if kind is AutoSVC else truth
     model = kind().fit(frame[:1200], y[:1200])
     assert model.method_ == "learnt kernel, low rank"
     assert model.score(frame[1200:], y[1200:]) > 0.85
+
+
+@pytest.mark.parametrize(("waves", "method"), [(0.3, "learnt kernel, low rank"), (20, "learnt kernel")])
+def test_a_small_basis_is_used_only_where_it_loses_nothing(waves, method, monkeypatch):
+    monkeypatch.setattr(large_tables, "_SMALL_BASIS", 60)
+    rng = np.random.default_rng(0)
+    X = rng.uniform(-1, 1, (1500, 2))
+    chances = special.expit(3 * np.sin(waves * X[:, 0] + 1) * np.sin(3 * X[:, 1] / (1 + (waves < 1))))
+    y = rng.random(1500) < chances
+    model = AutoSVC().fit(X, y)
+    assert model.method_ == method
+    features, learner = model.pipeline_
+    points = features.transform(X)
+    exact = wm.LogisticClassifier(learner.C, kernel=learner.kernel).fit(points, y)
+    assert_allclose(model.predict_proba(X), exact.predict_proba(points), atol=0.03)
 
 
 def test_a_fit_without_time_says_so_and_still_predicts():

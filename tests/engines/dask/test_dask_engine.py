@@ -271,6 +271,15 @@ def test_a_low_rank_fit_sends_sums_and_certifies_the_model_that_it_returns(
     assert requests[-1][0].traffic < X.nbytes / 3
 
 
+def test_a_low_rank_logistic_fit_on_a_cluster_is_the_local_one(client):
+    X = np.random.default_rng(0).normal(size=(4000, 3))
+    y = np.sin(2 * X[:, 0]) + X[:, 1] > X[:, 2]
+    local = widemargin.LowRankLogistic(n_components=40).fit(X, y)
+    spread = clone(local).set_params(distributed=True).fit(da.from_array(X, chunks=(1000, 3)), y)
+    assert spread.certificate_.converged.all()
+    assert spread.certificate_.primal == pytest.approx(local.certificate_.primal, rel=0.02)
+
+
 @pytest.mark.parametrize("kind", ["class", "category", "timestamp"])
 def test_a_low_rank_basis_sees_every_workers_rows(client, kind):
     random, rare = np.random.default_rng(0), np.arange(12) * 997

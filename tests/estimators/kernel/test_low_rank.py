@@ -11,13 +11,14 @@ from scipy import sparse
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 from sklearn.metrics.pairwise import rbf_kernel
 from sklearn.neighbors import NearestCentroid
 from sklearn.utils.estimator_checks import check_estimator
 
 import widemargin
-from widemargin import LowRankSVC, LowRankSVR
+from widemargin import LowRankLogistic, LowRankSVC, LowRankSVR
 from widemargin.fitting.low_rank import LowRankFitter
 from widemargin.problems.budget import Budget
 from widemargin.problems.problem import Problem
@@ -58,6 +59,28 @@ def test_the_certificate_brackets_the_confined_optimum(k, options):
     assert (proof.dual <= best * (1 + 1e-6)).all()
     assert (best <= proof.primal * (1 + 1e-6)).all()
     assert (proof.gap <= model.tol * proof.primal).all()
+
+
+@pytest.mark.parametrize("k", [2, 3])
+@pytest.mark.parametrize(("n", "C", "cache_size"), [(200, 30, 200), (6000, 0.5, 200), (6000, 3, 0.5)])
+def test_the_logistic_loss_is_scikit_learn_s_on_the_basis_s_features(k, n, C, cache_size):
+    """The rows' features are stored, or their kernel values, or only some of those."""
+    X, y = noisy(n, k, d=300)
+    X[:, 3:-1] /= 30
+    weights = np.random.default_rng(1).choice([0, 1, 3], n)
+    model = LowRankLogistic(n_components=25, C=C, gamma=0.2, tol=1e-7, cache_size=cache_size)
+    proof, basis = model.fit(X, y, weights).certificate_, model.support_vectors_
+    whitening = np.linalg.inv(np.linalg.cholesky(rbf_kernel(basis, gamma=0.2)))
+    features, chances = rbf_kernel(X, basis, gamma=0.2) @ whitening.T, []
+    for place, own in enumerate(range(k == 2, k)):
+        peer = LogisticRegression(C=C, solver="newton-cholesky", tol=1e-10).fit(features, y == own, weights)
+        chances.append(peer.predict_proba(features)[:, 1])
+        loss = log_loss(y == own, chances[-1], sample_weight=weights, normalize=False)
+        best = np.sum(peer.coef_**2) / 2 + C * loss
+        assert proof.dual[place] * (1 - 1e-10) <= best <= proof.primal[place] * (1 + 1e-10)
+    assert (proof.gap <= 1e-7 * proof.primal).all()
+    chances = np.column_stack([1 - chances[0], *chances] if k == 2 else chances)
+    assert_allclose(model.predict_proba(X), chances / chances.sum(axis=1, keepdims=True), atol=2e-3)
 
 
 @pytest.mark.parametrize("k", [0, 2])
@@ -363,7 +386,7 @@ def test_files_pickles_and_exports_predict_the_same(k, tmp_path):
     assert_allclose(found.ravel(), model.predict(X), atol=1e-4)
 
 
-@pytest.mark.parametrize("kind", [LowRankSVC, LowRankSVR])
+@pytest.mark.parametrize("kind", [LowRankSVC, LowRankSVR, LowRankLogistic])
 def test_scikit_learns_checks(kind):
     inexact = "the fit stops at a duality gap, and the check wants seven digits"
     expected = {f"check_sample_weight_equivalence_on_{form}_data": inexact for form in ("dense", "sparse")}

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from widemargin._arrays import Floats, Indices, Matrix
+from widemargin.auto.machines.large_tables import for_size_of
 from widemargin.auto.machines.learnt import learnt_machine
 from widemargin.auto.machines.task import Task
 from widemargin.estimators.kernel.low_rank import LowRankSVC, LowRankSVR
@@ -25,12 +26,10 @@ _MOST_RANGE_RATIO = 4
 # Sparse rows with more features are taken for text, where a kernel seldom adds accuracy.
 _MOST_SPARSE_FEATURES_FOR_KERNEL = 8192
 # An exact fit's time grows with the square of the rows. With more than these, the fit has a low rank.
-_MOST_EXACT_ROWS_OF_TABLE, _MOST_EXACT_ROWS_OF_SIGNAL = 40_000, 200_000
+_MOST_EXACT_ROWS_OF_SIGNAL = 200_000
 _COMPONENTS = 3000
 # The best C and gamma change little beyond this many rows, so a search takes a sample.
 _MOST_SEARCHED_ROWS = 15_000
-# The hinge's margin of 1 stands for a probit of about 2, so its C is about half the probit's own, which is 1.
-_HINGE_COST = 0.5
 
 
 class Choice(NamedTuple):
@@ -70,15 +69,9 @@ def _share_a_unit(points: Floats) -> bool:
 
 def _learnt(X: Any, features: TableFeatures, task: Task) -> Choice:
     points = features._fit_features(X, task.y)
-    learner = learnt_machine(points, features, task)
-    if len(points) <= _MOST_EXACT_ROWS_OF_TABLE:
-        return Choice("learnt kernel", features, points, learner)
-    settings = {"n_components": _COMPONENTS, "kernel": learner.kernel, "tol": learner.tol}
-    if task.classify:
-        learner = LowRankSVC(C=_HINGE_COST / float(task.weights.mean()), probability=True, **settings)
-    else:
-        learner = LowRankSVR(C=learner.C, epsilon=learner.epsilon, **settings)
-    return Choice("learnt kernel, low rank", features, points, learner)
+    exact = learnt_machine(points, features, task)
+    learner = for_size_of(points, exact, task)
+    return Choice("learnt kernel" + ", low rank" * (learner is not exact), features, points, learner)
 
 
 def _searched(X: Any, preparation: Preprocessor, task: Task) -> Choice:

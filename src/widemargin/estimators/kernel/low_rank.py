@@ -3,12 +3,15 @@
 from typing import Any
 
 from widemargin._arrays import Matrix
-from widemargin._parameters import Count, NotNegative, Positive, Seed
+from widemargin._parameters import ClassWeight, Count, NotNegative, Positive, Seed
+from widemargin.estimators.classifier import Classifier
 from widemargin.estimators.kernel.classifier import KernelClassifier
 from widemargin.estimators.kernel.machine import KernelMachine
 from widemargin.estimators.learner import Regressor, seed_of
 from widemargin.fitting.kernel import KernelFitter
 from widemargin.fitting.low_rank import LowRankFitter
+from widemargin.models.calibration import Calibration, Softmax
+from widemargin.models.model import Model
 from widemargin.problems.budget import Budget
 from widemargin.problems.problem import Problem
 
@@ -82,6 +85,38 @@ class LowRankSVC(KernelClassifier, LowRankMachine):
     def _require_room(self, k: int, n_points: int) -> None:
         """No array has an entry for each class and row."""
         super()._require_room(k, min(n_points, self.n_components))
+
+
+class LowRankLogistic(Classifier, LowRankMachine):
+    """`LogisticClassifier`'s problem, with ``w`` confined to the span of ``n_components`` training points.
+
+    It ranks noisy classes better than `LowRankSVC` does, and its probabilities need no further fits. Many
+    classes go one against all, and their probabilities are scaled to sum to 1. Its parameters and attributes
+    are those of `LowRankSVC`, but for those of calibration.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).uniform(size=(20_000, 1))
+    >>> y = np.random.default_rng(1).uniform(size=20_000) < X[:, 0]
+    >>> LowRankLogistic(n_components=20).fit(X, y).predict_proba([[0.3]]).round(1)
+    array([[0.7, 0.3]])
+    """
+
+    __module__ = "widemargin"
+    class_weight: ClassWeight = None
+    _loss = "logistic"
+
+    def _calibration(self) -> Calibration:
+        return Softmax(each_alone=True)
+
+    def predict_proba(self, X: Matrix) -> Any:
+        """Each class's probability, of shape (n_samples, n_classes)."""
+        return self._answer(X, Model.predict_proba)
+
+    def predict_log_proba(self, X: Matrix) -> Any:
+        """The logarithm of `predict_proba`."""
+        return self._answer(X, Model.predict_log_proba)
 
 
 class LowRankSVR(Regressor, LowRankMachine):

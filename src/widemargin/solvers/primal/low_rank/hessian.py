@@ -73,7 +73,7 @@ class InverseHessian:
             sums.free, max(_SAMPLED_ROWS_PER_WEIGHT * size, _LEAST_SAMPLED_SHARE * len(self._rows.points))
         )
         order = min(sample, size)
-        products = sample * size * (order + size * (not self._rows.stored)) / 2 + order**3 / 3
+        products = sample * size * (order + size * (not self._rows.has_features)) / 2 + order**3 / 3
         if self._inverse is None or self._work >= _WORK_PER_FACTOR * products / _MULTIPLY_ADDS_PER_VALUE:
             if sample == sums.free:  # the new factor is exact
                 self._pairs = []

@@ -1,8 +1,8 @@
 """Newton's method on ``½‖w‖² + loss(w·φ(x) + b)`` over Nyström features, from sums over the rows alone.
 
-Its steps are a quasi-Newton method's (see `hessian`). While many rows are free, the loss gets Huber's
-smoothing, under which their Hessian changes slowly. The duality gap is about ``½‖gradient‖²``, which more
-steps reduce, plus a part that only less smoothing does.
+Its steps are a quasi-Newton method's (see `hessian`). While many rows are free, a loss with kinks gets
+Huber's smoothing, under which their Hessian changes slowly. The duality gap is about ``½‖gradient‖²``, which
+more steps reduce, plus a part that only less smoothing does.
 """
 
 import math
@@ -11,7 +11,7 @@ from collections.abc import Callable
 import numpy as np
 
 from widemargin._arrays import Floats, dot
-from widemargin.problems.losses import BoxLoss
+from widemargin.problems.losses import BoxLoss, Logistic
 from widemargin.solvers.bounds import Bounds
 from widemargin.solvers.primal.line_search import Line
 from widemargin.solvers.primal.low_rank.hessian import InverseHessian
@@ -42,10 +42,16 @@ class NystromIterate(Iterate):
     tuning = Tuning(aim=0.95, patience=9, inexactness=0.6, growth=(2, 2, 2), errors_are_gaps=True)
 
     def __init__(
-        self, rows: Rows, loss: BoxLoss, bounds: Bounds, width: float, report: Callable[[Bounds], None]
+        self,
+        rows: Rows,
+        loss: BoxLoss | Logistic,
+        bounds: Bounds,
+        width: float,
+        report: Callable[[Bounds], None],
     ) -> None:
         self.rows, self.loss, self.bounds, self._report = rows, loss, bounds, report
-        self.sigma, self.sigmas = 1 / width, (1 / width, 1 / (_LEAST_WIDTH * loss.unit))
+        if loss.smoothable:
+            self.sigma, self.sigmas = 1 / width, (1 / width, 1 / (_LEAST_WIDTH * loss.unit))
 
     def solve(self, steps: int, dual: float) -> None:
         """Goes on from the best weights so far, so it may be called again after a worker is lost.
@@ -71,7 +77,7 @@ class NystromIterate(Iterate):
         if self._origin is None:
             self._origin = self.weights, self._gradient
             costly = len(self.rows.points) * len(self.weights) > _PASS_WORTH_SHRINKING
-            self._shrunk = costly and self.rows.total(Part.shrink, self._reach) > 0
+            self._shrunk = costly and self.loss.smoothable and self.rows.total(Part.shrink, self._reach) > 0
         direction = self._inverse.times(-self._gradient, self._sums)
         if not np.isfinite(direction).all():
             direction = np.zeros_like(direction)

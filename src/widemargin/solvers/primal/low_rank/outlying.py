@@ -10,7 +10,7 @@ import numpy as np
 
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import Engine
-from widemargin.engines.nystrom import Basis
+from widemargin.engines.nystrom import Basis, Store
 from widemargin.problems.budget import Budget
 from widemargin.problems.labelled_losses import row_costs
 from widemargin.problems.problem import Problem
@@ -100,5 +100,5 @@ class OutlyingRows:
         costs, lengths = self._costs(points), self.engine.lengths
         if costs.max(initial=0) * (1 if lengths is None else lengths.max() ** 2) <= floor:
             return np.zeros(len(points))
-        rows = rows_for(self.engine, basis, points, self.memory, False, self.budget)
+        rows = rows_for(self.engine, basis, points, self.memory, Store.NOTHING, self.budget)
         return np.asarray(costs * rows.distances(floor / costs.max()))

@@ -5,6 +5,7 @@ which is its coefficient under a ``C`` of 1. Only rows whose share is between it
 have curvature. Every answer is a sum over the rows, so the answers of several machines are simply added.
 """
 
+import math
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -12,7 +13,7 @@ import numpy as np
 
 from widemargin._arrays import Floats, Indices, dot
 from widemargin.engines.nystrom import NystromFeatures
-from widemargin.problems.losses import BoxLoss
+from widemargin.problems.losses import BoxLoss, Logistic
 
 # A row stays active while it is within this many times its own recent change of score from a kink.
 _OWN_REACH = 2.0
@@ -47,16 +48,19 @@ class Sums:
 
 
 class Part:
-    """The scores and shares of some rows. Steps update only the *active* ones (see `shrink`)."""
+    """The scores and shares of some rows, under a loss with kinks.
+
+    Steps update only the *active* ones (see `shrink`).
+    """
 
     _scores: Floats  # of the active rows
 
-    def __init__(self, features: NystromFeatures, loss: BoxLoss, weights: Floats) -> None:
+    def __init__(self, features: NystromFeatures, loss: Any, weights: Floats) -> None:
         self.features, self._whole, count = features, loss, len(loss.C)
         self._all_scores = features.scores(weights[None], np.arange(count))[0]
         self._all_shares, self._all_multipliers = np.zeros(count), np.broadcast_to(0.0, count)
         self._dual_weights, self._dual_values = np.zeros((2, features.width)), np.zeros(2)
-        self._recent_moves, self._epsilon = np.zeros(count, np.float32), loss.epsilon
+        self._recent_moves = np.zeros(count, np.float32)
         self._activate(None)
         self._first_scores = self._scores
 
@@ -72,8 +76,7 @@ class Part:
         """Around the present shares, or else by Huber's smoothing. All rows must be active."""
         if recentre:
             self._all_multipliers = self._all_shares.copy()
-        smoothed, self._width = (self._whole, width) if recentre else huber(self._whole, width)
-        self._epsilon = smoothed.epsilon
+        self._set_width(width, recentre)
         self._activate(None)
         return self._update()
 
@@ -147,8 +150,17 @@ class Part:
         """None is all rows, whose arrays are then used in place."""
         self._shrunk, rows = active, slice(None) if active is None else active
         self._loss, self._scores = self._whole.at(rows), self._all_scores[rows]
-        self._smoothed = replace(self._loss, C=np.ones(1), epsilon=self._epsilon)
         self._shares, self._multipliers = self._all_shares[rows], self._all_multipliers[rows]
+
+    def _set_width(self, width: float, recentre: bool) -> None:
+        smoothed, self._width = (self._whole, width) if recentre else huber(self._whole, width)
+        self._epsilon = smoothed.epsilon
+
+    @property
+    def _smoothed(self) -> BoxLoss:
+        return BoxLoss(
+            self._loss.targets, np.ones(1), self._loss.squared, self._loss.one_sided, self._epsilon
+        )
 
     def _shares_at(self, scores: Floats) -> Floats:
         return self._smoothed.coefficients(scores, self._multipliers, 1 / self._width)
@@ -176,3 +188,17 @@ class Part:
         curvatures, moves = self._free()[1], scores - self._first_scores
         counts = len(curvatures), float(curvatures.sum()), len(active), dot(moves, moves)
         return Sums(self._dual_weights.copy(), self._dual_values.copy(), gap, *counts)
+
+
+class LogisticPart(Part):
+    """The logistic loss needs no smoothing. Every row is free, so none is ever set aside."""
+
+    def _set_width(self, width: float, recentre: bool) -> None:
+        pass
+
+    def _shares_at(self, scores: Floats) -> Floats:
+        return Logistic(self._loss.signs, np.ones(1)).coefficients(scores, scores, math.inf)
+
+    def _free(self) -> tuple[Indices, Floats]:
+        curvature = self._loss.curvature(self._loss.C * self._shares, math.inf)
+        return curvature.rows, curvature.weights

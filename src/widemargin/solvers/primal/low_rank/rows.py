@@ -5,19 +5,20 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial, reduce
+from itertools import pairwise
 from operator import iadd
 from typing import Any, TypeVar
 
 import numpy as np
 
-from widemargin._arrays import Floats, Indices, pieces
+from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import Engine
 from widemargin.engines.dask.engine import ShardedEngine
-from widemargin.engines.nystrom import STORED_SHARE, Basis, NystromFeatures
+from widemargin.engines.nystrom import STORED_SHARE, Basis, NystromFeatures, Store
 from widemargin.native.deadline import until
 from widemargin.problems.budget import Budget
-from widemargin.problems.losses import BoxLoss
-from widemargin.solvers.primal.low_rank.parts import Part
+from widemargin.problems.losses import BoxLoss, Logistic
+from widemargin.solvers.primal.low_rank.parts import LogisticPart, Part
 from widemargin.solvers.threads import serial_blas
 
 _T = TypeVar("_T")
@@ -26,15 +27,16 @@ _PART_ROWS = 1 << 17
 
 
 class Rows(ABC):
-    """``points`` are the engine's, in ascending order. ``store`` keeps their features, if they fit."""
+    """``points`` are the engine's, in ascending order. ``store`` holds for as many of them as fit."""
 
-    def __init__(self, engine: Engine, basis: Basis, points: Indices, memory: float, store: bool) -> None:
+    def __init__(self, engine: Engine, basis: Basis, points: Indices, memory: float, store: Store) -> None:
         self.engine, self.basis, self.points, self.memory = engine, basis, points, memory
-        size = len(points) * len(basis) * (4 if engine.float32 else 8)
-        self.stored = store and size <= STORED_SHARE * memory
+        self.store = store
+        self._room = int(STORED_SHARE * memory / (4 if engine.float32 else 8) / max(len(basis), 1))
+        self.has_features = store is Store.FEATURES and len(points) <= self._room
 
     @abstractmethod
-    def load(self, loss: BoxLoss, weights: Floats) -> None:
+    def load(self, loss: BoxLoss | Logistic, weights: Floats) -> None:
         """Begins a problem, whose ``loss`` has an entry for each of the points."""
 
     @abstractmethod
@@ -51,18 +53,22 @@ class Rows(ABC):
 
 
 class LocalRows(Rows):
-    def __init__(self, engine: Engine, basis: Basis, points: Indices, memory: float, store: bool) -> None:
+    def __init__(self, engine: Engine, basis: Basis, points: Indices, memory: float, store: Store) -> None:
         super().__init__(engine, basis, points, memory, store)
-        self._cuts = list(pieces(len(points), _PART_ROWS)) or [slice(0, 0)]
+        kept = 0 if store is Store.NOTHING else min(self._room, len(points))
+        ends = sorted({*range(0, len(points), _PART_ROWS), kept, len(points)})
+        self._cuts = [slice(*each) for each in pairwise(ends)] or [slice(0, 0)]
         self._features = [
-            NystromFeatures(engine, basis, points[cut], memory, self.stored) for cut in self._cuts
+            NystromFeatures(engine, basis, points[cut], memory, store if cut.stop <= kept else Store.NOTHING)
+            for cut in self._cuts
         ]
         self._parts: list[Part] = []
 
-    def load(self, loss: BoxLoss, weights: Floats) -> None:
+    def load(self, loss: BoxLoss | Logistic, weights: Floats) -> None:
         self._parts.clear()
+        kind = LogisticPart if isinstance(loss, Logistic) else Part
         for cut, features in zip(self._cuts, self._features, strict=True):
-            self._parts.append(Part(features, loss.at(cut), weights))
+            self._parts.append(kind(features, loss.at(cut), weights))
 
     def total(self, method: Callable[..., _T], *arguments: Any) -> _T:
         return reduce(iadd, (method(part, *arguments) for part in self._parts))
@@ -77,7 +83,7 @@ class ShardedRows(Rows):
     engine: ShardedEngine
 
     def __init__(
-        self, engine: ShardedEngine, basis: Basis, points: Indices, store: bool, budget: Budget
+        self, engine: ShardedEngine, basis: Basis, points: Indices, store: Store, budget: Budget
     ) -> None:
         super().__init__(engine, basis, points, engine.memory, store)
         self._budget, self._start = budget, 0
@@ -95,7 +101,7 @@ class ShardedRows(Rows):
                 seconds(),
                 _worker_rows,
                 Basis(self.basis.points, self.basis.whitening),
-                self.stored,
+                self.store,
             )
             shards.ask_each("host", lambda s: (make, vectors, self.points[shards.held_by(s, self.points)]))
             self._start = self.engine.starts
@@ -108,7 +114,7 @@ class ShardedRows(Rows):
 
         return self.surviving(ask)
 
-    def load(self, loss: BoxLoss, weights: Floats) -> None:
+    def load(self, loss: BoxLoss | Logistic, weights: Floats) -> None:
         shards, seconds = self.engine.points, self._budget.seconds_left
         self._host()
 
@@ -125,14 +131,14 @@ class ShardedRows(Rows):
 
 
 def rows_for(
-    engine: Engine, basis: Basis, points: Indices, memory: float, store: bool, budget: Budget
+    engine: Engine, basis: Basis, points: Indices, memory: float, store: Store, budget: Budget
 ) -> Rows:
     if isinstance(engine, ShardedEngine):
         return ShardedRows(engine, basis, points, store, budget)
     return LocalRows(engine, basis, points, memory, store)
 
 
-def _worker_rows(basis: Basis, store: bool, engine: Engine, memory: float) -> LocalRows:
+def _worker_rows(basis: Basis, store: Store, engine: Engine, memory: float) -> LocalRows:
     """The engine's points are the basis, and then the worker's own."""
     own = np.arange(len(basis), engine.n_points)
     return LocalRows(engine, replace(basis, points=np.arange(len(basis))), own, memory, store)

@@ -17,11 +17,11 @@ from scipy import linalg
 
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import Engine
-from widemargin.engines.nystrom import Basis
+from widemargin.engines.nystrom import Basis, Store
 from widemargin.native.deadline import until
 from widemargin.problems.budget import Budget, Outcome
-from widemargin.problems.labelled_losses import box_loss_of, level_of_flat_targets, row_costs
-from widemargin.problems.losses import BoxLoss
+from widemargin.problems.labelled_losses import level_of_flat_targets, row_costs, row_loss_of
+from widemargin.problems.losses import BoxLoss, Logistic
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Entries, Solution
 from widemargin.solvers.bounds import Bounds, solution_from
@@ -38,9 +38,9 @@ from widemargin.solvers.threads import serial_blas
 _ROUGH_TOL, _ROUGH_STEPS = 0.1, 100
 # A stage begins with this many times the smoothing that the last ended with, since its optimum has moved.
 _WIDENING = 4.0
-# Features are worth storing, and not computing again in each pass, for more problems than this.
+# With more problems than this, even cheap kernel values are stored, and not computed again in each pass.
 _MOST_UNSTORED_PROBLEMS = 2
-# They also are with fewer rows than this for each basis point, since most rows then enter the Hessians.
+# With fewer rows than this for each basis point and problem, most enter a Hessian, so features are stored.
 _STORED_ROWS_PER_BASIS_POINT = 10
 # The error of float32 kernel values is estimated on this many rows.
 _PROBED_ROWS = 64
@@ -127,9 +127,11 @@ class StagedFit:
             for bounds in self.bounds:
                 bounds.dual = 0.0
 
-    def _loss(self, index: int, points: Indices) -> BoxLoss:
-        loss = box_loss_of(self.problem, self.classes[index], points, np.int8)
-        return replace(loss, targets=loss.targets - self.offset) if self.offset else loss
+    def _loss(self, index: int, points: Indices) -> BoxLoss | Logistic:
+        loss = row_loss_of(self.problem, self.classes[index], points, np.int8)
+        if self.offset and isinstance(loss, BoxLoss):
+            return replace(loss, targets=loss.targets - self.offset)
+        return loss
 
     def _sample(self, size: int) -> Indices:
         return np.sort(self.order[:size])
@@ -145,10 +147,12 @@ class StagedFit:
         """A row for each problem: the coefficients that its smoothed loss gives, under a ``C`` of 1."""
         shares = self.basis.scores(self.engine, self.weights, points)
         for problem, last_width in enumerate(self.widths):
-            loss, width = huber(self._loss(problem, points), last_width)
-            shares[problem] = replace(loss, C=np.ones(1)).coefficients(
-                shares[problem], np.zeros(1), 1 / width
-            )
+            loss, sigma = self._loss(problem, points), math.inf
+            if isinstance(loss, BoxLoss):
+                loss, width = huber(loss, last_width)
+                sigma = 1 / width
+            loss.C = np.ones(1)
+            shares[problem] = loss.coefficients(shares[problem], np.zeros(1), sigma)
         return shares
 
     def _take_basis(self, basis: Basis) -> None:
@@ -173,7 +177,12 @@ class StagedFit:
 
     def _finish_basis(self, size: int, sample: Indices) -> bool:
         """`_grow_basis`, with a say for all the rows. Returns whether the models are now the exact ones."""
-        if size < len(self.order) and self._take_exact_functions(size, sample):
+        # Under the logistic loss every row is a support vector.
+        if (
+            size < len(self.order)
+            and self.problem.loss != "logistic"
+            and self._take_exact_functions(size, sample)
+        ):
             return True
         rare = rows_of_rare_classes(self.problem, self.order, sample, size)
         self._grow_basis(size, sample, np.union1d(rare, self.outlying.draw(self.basis, sample, size)))
@@ -209,7 +218,8 @@ class StagedFit:
         """Ridge regression on the targets. One factor serves all problems, so each has a model at once."""
         features = self.basis.features(self.engine, points)
         costs = self._loss(0, points).C / self.unit
-        targets = np.array([self._loss(problem, points).targets for problem in range(len(self.classes))])
+        losses = (self._loss(problem, points) for problem in range(len(self.classes)))
+        targets = np.array([loss.signs if isinstance(loss, Logistic) else loss.targets for loss in losses])
         hessian = (features * costs) @ features.T + np.diag(np.r_[np.ones(len(self.basis)), 0])
         if not np.isfinite(hessian).all():
             raise ValueError("C times the kernel's values overflows float64. Scale the features, or lower C.")
@@ -226,8 +236,14 @@ class StagedFit:
         steps = budget.steps if last else min(budget.steps, _ROUGH_STEPS)
         if self.engine.float32 and not self._suits_float32(points, tol):
             self.engine.refine()
-        few_rows = len(points) < _STORED_ROWS_PER_BASIS_POINT * len(self.basis)
-        store = self.engine.strategy.caches or count > _MOST_UNSTORED_PROBLEMS or few_rows
+        if len(points) < _STORED_ROWS_PER_BASIS_POINT * len(self.basis) * count:
+            store = Store.FEATURES
+        else:
+            store = (
+                Store.VALUES
+                if self.engine.strategy.caches or count > _MOST_UNSTORED_PROBLEMS
+                else Store.NOTHING
+            )
         make_rows = partial(rows_for, self.engine, self.basis, points, self.memory, store, budget)
         rows = make_rows()
         self._restart(self.weights, tol)

@@ -1,0 +1,49 @@
+"""Chooses between the exact fit of a table and one of low rank, whose time is in proportion to the rows."""
+
+from typing import Any
+
+import numpy as np
+
+from widemargin._arrays import Floats
+from widemargin.auto.machines.task import Task
+from widemargin.estimators.kernel.low_rank import LowRankLogistic, LowRankSVR
+
+# An exact fit of this many rows takes about as long as a large basis does on a few hundred thousand.
+_MOST_EXACT_ROWS = 20_000
+# A small basis serves a smooth kernel. Beyond the large one, twice the time gains about a percent.
+_SMALL_BASIS, _LARGE_BASIS = 500, 2500
+# With fewer rows than this for each point of the small basis, the exact fit is about as quick.
+_LEAST_ROWS_PER_BASIS_POINT = 16
+# What a basis leaves out is measured on this many more rows.
+_PROBED_ROWS = 100
+# A basis suffices if what it leaves out could move a row's score by no more than this share of a typical one.
+_NEGLIGIBLE_CHANGE = 0.01
+# The duality gap overstates the distance from the optimum many times, and a narrower one changed no score.
+_TOL = 1e-2
+
+
+def for_size_of(points: Floats, exact: Any, task: Task) -> Any:
+    """The ``exact`` learner, which is not yet fitted, or a low-rank one with its kernel and settings."""
+    if len(points) > _LEAST_ROWS_PER_BASIS_POINT * _SMALL_BASIS and _small_basis_suffices(
+        points, exact, task
+    ):
+        size = _SMALL_BASIS
+    elif len(points) > _MOST_EXACT_ROWS:
+        size = _LARGE_BASIS
+    else:
+        return exact
+    settings = {"n_components": size, "kernel": exact.kernel, "C": exact.C, "tol": _TOL}
+    return LowRankLogistic(**settings) if task.classify else LowRankSVR(epsilon=exact.epsilon, **settings)
+
+
+def _small_basis_suffices(points: Floats, exact: Any, task: Task) -> bool:
+    """A row at a squared distance ``r`` from the span could move its own score by ``C r`` in the exact fit.
+
+    A Cholesky factor's diagonal has each row's distance from the span of the rows before it.
+    """
+    sample = points[np.random.default_rng(task.seed).choice(len(points), _SMALL_BASIS + _PROBED_ROWS, False)]
+    K = exact.kernel(sample, sample)
+    K += 1e-9 * K.diagonal().mean() * np.eye(len(K))  # rows may repeat
+    distances = np.linalg.cholesky(K).diagonal()[_SMALL_BASIS:] ** 2
+    unit = 1.0 if task.classify else task.y.std()
+    return bool(exact.C * task.weights.mean() * distances.mean() <= _NEGLIGIBLE_CHANGE * unit)
