@@ -114,6 +114,24 @@ def test_the_unit_of_the_weights_does_not_matter(width):
     assert_allclose(small, large, atol=0.05 * y.std())
 
 
+@pytest.mark.parametrize("kind", [AutoSVC, AutoSVR])
+def test_light_rows_and_one_heavy_row_spoil_nothing(kind):
+    X = np.random.default_rng(0).normal(size=(1100, 3))
+    truth = X[:, 0] + np.sin(2 * X[:, 1])
+    y, opposite = (each > 0 if kind is AutoSVC else each for each in (truth, -truth))
+    weights = np.r_[1e4, np.ones(99), np.full(100, 0.01)]
+    model = kind().fit(np.r_[X[:100], X[:100]], np.r_[y[:100], opposite[:100]], weights)
+    assert model.score(X[100:], y[100:]) > 0.85
+
+
+@pytest.mark.parametrize(("kind", "learner"), [(AutoSVC, "LogisticClassifier"), (AutoSVR, "SVR")])
+def test_verbose_shows_both_steps_on_standard_error(kind, learner, capsys):
+    X = np.arange(20)[:, None]
+    kind(verbose=True).fit(X, X[:, 0] // 10)
+    out, err = capsys.readouterr()
+    assert (out, [line.split()[0] for line in err.splitlines()]) == ("", ["Settings", learner])
+
+
 def test_class_weights_move_the_boundary():
     frame, truth, rng = table(200, 8)
     y = np.where(truth + 2 * rng.normal(size=200) > 3, "rare", "usual")

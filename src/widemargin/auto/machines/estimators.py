@@ -2,7 +2,8 @@
 
 import math
 import time
-from contextlib import nullcontext
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
 from numbers import Integral, Real
 from typing import Annotated, Any, Self
 
@@ -19,10 +20,33 @@ from widemargin.auto.machines.task import Task
 from widemargin.engines.array.values import take
 from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
 from widemargin.estimators.kernel.low_rank import LowRankSVR
+from widemargin.estimators.kernel.machine import KernelMachine
 from widemargin.estimators.kernel.svc import SVC
 from widemargin.estimators.learner import forget_fit, seed_of
 from widemargin.estimators.progress_bar import progress_bar
 from widemargin.io.preprocessing import checked_table
+
+# Weights above this quantile count as that in the typical weight, so that a few rows cannot silence the rest.
+_HEAVY_QUANTILE = 0.95
+
+
+def _in_typical_rows(weights: Floats) -> Floats:
+    """Scaled to sum to the number of equal rows that would tell as much: Kish's effective sample size."""
+    limit = np.quantile(weights, _HEAVY_QUANTILE, method="lower")
+    capped = np.minimum(weights / limit, 1)
+    return np.asarray(weights / limit * (capped.sum() / np.square(capped).sum()))
+
+
+@contextmanager
+def _showing_progress(learner: Any) -> Iterator[None]:
+    """A kernel SVM has a bar of its own, which knows how far it has come."""
+    if isinstance(learner, KernelMachine):
+        learner.verbose = True
+        yield
+        learner.verbose = False
+    else:
+        with progress_bar(type(learner).__name__, measure=None):
+            yield
 
 
 class AutoMachine(Parameters, BaseEstimator):
@@ -67,7 +91,7 @@ class AutoMachine(Parameters, BaseEstimator):
         with shown as bar:
             task = Task(
                 codes if classify else labelled,
-                problem.weights[rows],
+                _in_typical_rows(problem.weights[rows]),
                 classify,
                 None if factors is None else dict(enumerate(factors[present].tolist())),
                 seed_of(self.random_state),
@@ -77,21 +101,25 @@ class AutoMachine(Parameters, BaseEstimator):
             )
             self.method_, preparation, points, learner = choose(X, self.layout, self.schema, task)
         settings: dict[str, Any] = {"n_jobs": self.n_jobs, "max_time": as_max_time(task.seconds_left())}
-        settings |= {"random_state": task.seed, "verbose": self.verbose}
+        settings["random_state"] = task.seed
         if factors is not None:
             settings["class_weight"] = dict(
                 zip(problem.classes[present].tolist(), factors[present].tolist(), strict=True)
             )
         learner.set_params(**{name: settings[name] for name in settings.keys() & learner.get_params().keys()})
-        learner.fit(points, labelled, None if sample_weight is None else task.weights)
+        with _showing_progress(learner) if self.verbose else nullcontext():
+            learner.fit(points, labelled, None if sample_weight is None else task.weights)
         self.pipeline_ = Pipeline([("prepare", preparation), ("learn", learner)])
         if not self.layout and (names := (preparation.layout_ or {}).get("names")):
             self.feature_names_in_ = np.array(names, dtype=object)
         return self
 
-    def _answer(self, method: str, X: Any) -> Any:
+    def _steps(self) -> Pipeline:
         check_is_fitted(self)
-        preparation, learner = self.pipeline_
+        return self.pipeline_
+
+    def _answer(self, method: str, X: Any) -> Any:
+        preparation, learner = self._steps()
         return getattr(learner, method)(preparation.transform(X))
 
     def predict(self, X: Any) -> Any:
@@ -101,12 +129,12 @@ class AutoMachine(Parameters, BaseEstimator):
     @property
     def certificate_(self) -> Any:
         """The final fit's bounds on its optimum."""
-        return self.pipeline_[-1].certificate_
+        return self._steps()[-1].certificate_
 
     @property
     def feature_importances_(self) -> Floats:
         """For each column of ``X``, how much the scores change with it. They sum to 1, or are all 0."""
-        preparation, learner = self.pipeline_
+        preparation, learner = self._steps()
         shares = importances(preparation, learner)
         if len(shares) == self.n_features_in_:
             return shares
@@ -169,7 +197,7 @@ class AutoSVC(ClassifierMixin, AutoMachine):
     @property
     def classes_(self) -> Any:
         """The labels, in order."""
-        return self.pipeline_[-1].classes_
+        return self._steps()[-1].classes_
 
     def decision_function(self, X: Any) -> Any:
         """A vector of scores for two classes, positive for ``classes_[1]``, or else a column for each."""

@@ -6,7 +6,9 @@ import numpy as np
 
 from widemargin._arrays import Floats
 from widemargin.auto.machines.task import Task
+from widemargin.engines import make_engine
 from widemargin.estimators.kernel.low_rank import LowRankLogistic, LowRankSVR
+from widemargin.solvers.threads import serial_blas
 
 # An exact fit of this many rows takes about as long as a large basis does on a few hundred thousand.
 _MOST_EXACT_ROWS = 20_000
@@ -42,8 +44,9 @@ def _small_basis_suffices(points: Floats, exact: Any, task: Task) -> bool:
     A Cholesky factor's diagonal has each row's distance from the span of the rows before it.
     """
     sample = points[np.random.default_rng(task.seed).choice(len(points), _SMALL_BASIS + _PROBED_ROWS, False)]
-    K = exact.kernel(sample, sample)
+    K = make_engine(sample, exact.kernel, n_jobs=task.n_jobs).gram(np.arange(len(sample)))
     K += 1e-9 * K.diagonal().mean() * np.eye(len(K))  # rows may repeat
-    distances = np.linalg.cholesky(K).diagonal()[_SMALL_BASIS:] ** 2
+    with serial_blas():
+        distances = np.linalg.cholesky(K).diagonal()[_SMALL_BASIS:] ** 2
     unit = 1.0 if task.classify else task.y.std()
-    return bool(exact.C * task.weights.mean() * distances.mean() <= _NEGLIGIBLE_CHANGE * unit)
+    return bool(exact.C * distances.mean() <= _NEGLIGIBLE_CHANGE * unit)

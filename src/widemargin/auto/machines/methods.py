@@ -1,11 +1,12 @@
 """Chooses a method by the data, and the settings of that method's learner."""
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from widemargin._arrays import Floats, Indices, Matrix
+from widemargin._arrays import Flags, Floats, Indices, Matrix
 from widemargin.auto.machines.large_tables import for_size_of
 from widemargin.auto.machines.learnt import learnt_machine
 from widemargin.auto.machines.task import Task
@@ -69,7 +70,10 @@ def _share_a_unit(points: Floats) -> bool:
 
 def _learnt(X: Any, features: TableFeatures, task: Task) -> Choice:
     points = features._fit_features(X, task.y)
-    exact = learnt_machine(points, features, task)
+    # The kernel is learnt from rows that count alike, so a light row takes part only by chance.
+    rows = _with_every_class(np.random.default_rng(task.seed).random(len(points)) < task.weights, task)
+    alike = replace(task, y=task.y[rows], weights=np.ones(len(rows)))
+    exact = learnt_machine(points if len(rows) == len(points) else points[rows], features, alike)
     learner = for_size_of(points, exact, task)
     return Choice("learnt kernel" + ", low rank" * (learner is not exact), features, points, learner)
 
@@ -89,22 +93,21 @@ def _searched(X: Any, preparation: Preprocessor, task: Task) -> Choice:
     else:
         learner = SVC(probability=True) if exact else LowRankSVC(n_components=_COMPONENTS, probability=True)
         search = SVCCV()
-    seconds, rows = task.seconds_left() / 2, _sample(task)
+    # The rows are shuffled, since the search's folds are runs of them.
+    seconds, random = task.seconds_left() / 2, np.random.default_rng(task.seed)
+    rows = random.permutation(_with_every_class(random.permutation(len(task.y)) < _MOST_SEARCHED_ROWS, task))
     search.set_params(search="adaptive", refit=False, n_jobs=task.n_jobs, max_time=as_max_time(seconds))
     if task.classify:
         search.set_params(class_weight=task.class_weight)
-    unit = float(task.weights.mean())
-    weights = task.weights[rows] / unit if np.ptp(task.weights) else None
+    weights = task.weights[rows] if np.ptp(task.weights) else None
     search.fit(points[rows], task.y[rows], weights, progress=task.report)
-    best = search.best_params_ | {"C": search.best_params_["C"] / unit}
-    return Choice(description, preparation, points, learner.set_params(**best))
+    return Choice(description, preparation, points, learner.set_params(**search.best_params_))
 
 
-def _sample(task: Task) -> Indices:
-    """In a random order, since the search's folds are runs of rows. Every class is in it."""
-    order = np.random.default_rng(task.seed).permutation(len(task.y))
-    firsts = order[np.unique(task.y[order], return_index=True)[1]] if task.classify else order[:0]
-    return np.append(order[:_MOST_SEARCHED_ROWS], np.setdiff1d(firsts, order[:_MOST_SEARCHED_ROWS]))
+def _with_every_class(drawn: Flags, task: Task) -> Indices:
+    """The ``drawn`` rows, and the first row of each class that they lack."""
+    firsts = np.unique(task.y, return_index=True)[1] if task.classify else np.empty(0, dtype=np.int64)
+    return np.union1d(np.flatnonzero(drawn), firsts[~np.isin(task.y[firsts], task.y[drawn])])
 
 
 def as_max_time(seconds: float) -> float | None:

@@ -9,7 +9,7 @@ from widemargin._arrays import Floats
 
 @dataclass(frozen=True)
 class Task:
-    """The rows that have weight. ``y`` holds the codes of classes if ``classify``."""
+    """The rows that have weight, of which a typical one has 1. ``y`` has codes of classes if ``classify``."""
 
     y: Any
     weights: Floats

@@ -66,11 +66,11 @@ class Part:
 
     def loss(self) -> float:
         """Without smoothing. All rows must be active."""
-        return self._whole.value(self._all_scores)
+        return float(self._whole.value(self._all_scores))
 
     def surplus(self) -> float:
         """`Loss.surplus`. All rows must be active."""
-        return self._whole.surplus(self._all_scores)
+        return float(self._whole.surplus(self._all_scores))
 
     def smooth(self, width: float, recentre: bool) -> Sums:
         """Around the present shares, or else by Huber's smoothing. All rows must be active."""
