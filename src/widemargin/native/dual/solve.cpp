@@ -142,7 +142,9 @@ template <class T> struct Solver {
             largest = std::max(largest, padded_size<T>(takes_whole_qp(state, qp(k), size(k)) ? qp(k).size : size(k)));
         }
         const int64_t matrix = largest * gram_stride(largest);
-        const int64_t room = matrix + std::clamp<int64_t>(state.gram_budget / sizeof(T) - matrix, 0, matrix / 2);
+        // A lone set gets the spare room that a factor of nearly all its variables needs.
+        const int64_t spare = count == 1 ? matrix : matrix / 2;
+        const int64_t room = matrix + std::clamp<int64_t>(state.gram_budget / sizeof(T) - matrix, 0, spare);
         // Each group needs room for its matrix, and for its points' packed rows.
         const int64_t packed = std::max<int64_t>(state.cache.tiles.rows_at_once() / largest, 1);
         const int at_once = int(std::min<int64_t>(state.grams.prepare(room * sizeof(T), state.gram_budget), packed));

@@ -151,7 +151,9 @@ private:
 
         std::fill(change_.begin(), change_.end(), 0.0);
         double curvature = 0, diagonal_part = 0;
-        for (int k = 0; k < n; ++k) p_.add_row(basis_[k], d[k], change_.data());
+        std::vector<std::pair<double, const T*>> terms;
+        for (int k = 0; k < n; ++k) terms.emplace_back(d[k], p_.row(basis_[k]));
+        p_.add_rows(std::move(terms), change_.data());
         for (int k = 0; k < n; ++k) {
             curvature += d[k] * change_[basis_[k]];
             diagonal_part += d[k] * d[k] * std::abs(p_.diagonal[basis_[k]]);
@@ -192,13 +194,17 @@ template <class T> int64_t newton(Subproblem<T>& problem, Allowance allowance, d
     return ActiveSet<T>(problem).run(allowance, stint, least_gain, work);
 }
 
-template <class T> bool has_low_rank(const Subproblem<T>& problem) {
-    // A few small pivots could come of equal points.
-    constexpr int sample = 96, most_small_pivots = 24;
+template <class T> bool suits_newton(const Subproblem<T>& problem, double work) {
+    constexpr int smallest_sample = 96;
     constexpr double least_squared_pivot = 1e-5;
     std::vector<int> free, taken;
     for (int i = 0; i < problem.size; ++i)
         if (problem.can_rise(i) && problem.can_fall(i) && problem.rows[i]) free.push_back(i);
+    const double n = double(free.size());
+    if (n * n * (problem.size / 2.0 + 4 * n / 3) < work) return true;  // as `ActiveSet::run` counts it
+    // The rank is low if a quarter of a sample's pivots are small, since a few could come of equal points. With work to
+    // spend, a larger sample finds the moderate ranks too.
+    const int sample = std::max(smallest_sample, work > 0 ? int(n) / 4 : 0), most_small_pivots = sample / 4;
     Cholesky factor;
     for (int k = 0; k < sample && int(free.size()) >= sample; ++k) {
         const int next = taken.emplace_back(free[k * free.size() / sample]);
@@ -219,8 +225,8 @@ int64_t polish(Subproblem<double>& problem, Allowance allowance, double work) {
     return method.run(allowance, work, 0, work);
 }
 
-template bool has_low_rank(const Subproblem<float>&);
-template bool has_low_rank(const Subproblem<double>&);
+template bool suits_newton(const Subproblem<float>&, double);
+template bool suits_newton(const Subproblem<double>&, double);
 template int64_t newton(Subproblem<float>&, Allowance, double, double, double&);
 template int64_t newton(Subproblem<double>&, Allowance, double, double, double&);
 

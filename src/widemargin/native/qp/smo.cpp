@@ -326,7 +326,7 @@ template <class T> int64_t minimise(Subproblem<T>& problem, Allowance allowance)
         add_half();
         problem.add_change(before, -1, problem.descent.data());
         add_half();
-        if (budget < patience * problem.size / 2 && !has_low_rank(problem)) continue;
+        if (!suits_newton(problem, budget < patience * problem.size / 2 ? 0 : work)) continue;
         // Newton must factor again after each turn of SMO, so it goes on while it gains a sixteenth as fast as SMO did.
         taken += newton(problem, left(allowance.steps), step_work * budget, gain / 16, work);
         if (!(problem.violation() > allowance.tolerance) || allowance.late()) break;

@@ -119,20 +119,14 @@ template <class T> struct Subproblem {
             if (alpha[i] != before[i]) terms.emplace_back(sign * (alpha[i] - before[i]), rows[i]);
         add_rows(std::move(terms), out);
     }
-
-    // out += weight × K[i], in float64.
-    void add_row(int i, double weight, double* out) const {
-        const T* k = row(i);
-        for (int c = 0; c < size; c += lanes<double>) store(out + c, load(out + c) + weight * load_wide(k + c));
-    }
 };
 
 // Each improves `alpha` and returns the steps that it took. SMO leaves `descent` as it was; Newton keeps it current.
 template <class T> int64_t smo(Subproblem<T>& problem, Allowance allowance);
 // It spends multiplications from `work`, and stops once a `stint` of them lowers the objective by less than `least_gain`.
 template <class T> int64_t newton(Subproblem<T>& problem, Allowance allowance, double stint, double least_gain, double& work);
-// Whether the free variables are many, and a small sample of them already has a singular matrix.
-template <class T> bool has_low_rank(const Subproblem<T>& problem);
+// Whether `newton` has a chance: so much `work` can build a basis of all the free variables, or their matrix has a low rank.
+template <class T> bool suits_newton(const Subproblem<T>& problem, double work);
 // Newton steps that start from all the free variables, within about `work` multiplications.
 int64_t polish(Subproblem<double>& problem, Allowance allowance, double work);
 // Newton steps on one factor of the free variables' matrix, which goes in `spare`. It takes no step if it fails, or if more
