@@ -39,10 +39,26 @@ def test_a_corrected_fit_stays_in_float32_and_meets_tol_exactly(events, model):
     assert violation(model, X, y) <= model.tol
 
 
-def test_a_variable_that_the_correction_missed_is_checked_in_float64(events, monkeypatch):
+def test_a_variable_that_both_corrections_missed_is_checked_in_float64(events, monkeypatch):
     monkeypatch.setattr(refinement, "VIOLATION_IN_ERRORS", 0)
     model = SVC(C=400, gamma=0.3)
     X, y = noisy(model)
     model.fit(X, y)
-    assert events == ["correct", "float64"]
+    assert events == ["correct", "correct", "float64"]
+    assert violation(model, X, y) <= model.tol
+
+
+def test_a_variable_that_one_correction_missed_gets_another(events, monkeypatch):
+    correct, reach = refinement.Refinement.correct, refinement.VIOLATION_IN_ERRORS
+
+    def miss_at_first(*args):
+        monkeypatch.setattr(refinement, "VIOLATION_IN_ERRORS", reach if events else 0)
+        correct(*args)
+
+    monkeypatch.setattr(refinement.Refinement, "correct", miss_at_first)
+    model = SVC(C=400, gamma=0.3)
+    X, y = noisy(model)
+    model.fit(X, y)
+    assert events == ["correct", "correct"]
+    assert_certified(model, X, y)
     assert violation(model, X, y) <= model.tol

@@ -180,14 +180,20 @@ class Descent:
         self.beta = self.state.beta
 
     def _corrects(self) -> bool:
-        """Whether to go on in float32 after `PrecisionLost`, with the gradient corrected near the margin."""
+        """Whether to go on in float32, with the gradient corrected near the margin.
+
+        That is tried after `PrecisionLost`, and at the end if the last correction missed some variables.
+        """
         status, refinement = self.status, self.refinement
-        if not len(status.running()):
-            if refinement.is_partial and self._has_gradient():
-                status.doubtful |= refinement.missed_some(self.beta, self._gradient())
+        if finished := not len(status.running()):
+            partial = refinement.is_partial and self._has_gradient()
+            if not (partial and refinement.missed_some(self.beta, self._gradient())):
+                return False
+        ended = finished and (status.outcome[0] != Outcome.CONVERGED or self.budget.late())
+        if ended or not refinement.is_possible(self.beta) or self.progress.stalled(status.everyone).any():
+            status.doubtful |= finished
             return False
-        if not refinement.is_possible(self.beta) or self.progress.stalled(status.everyone).any():
-            return False
+        status.outcome[:] = Outcome.RUNNING
         gradient = self._gradient()
         refinement.correct(self.beta, gradient)
         del self.state, self.schedule
