@@ -13,7 +13,7 @@ int64_t choose(const DualState<T>& state, QP<T>& qp, int64_t bound, int64_t free
     const uint8_t* status = state.status.data();
     if (!qp.shrunk() && std::min(bound, free) >= size) return take_all(status + qp.first, gradient, size, positions, extremes);
     // Each task's lists are merged by one thread, so a task takes many more variables than it keeps.
-    const int64_t piece = std::max(4 * state.piece, 64 * bound);
+    const int64_t piece = std::max(state.piece, 32 * bound);
     std::vector<Selection> selections(size / piece + 1,
                                       Selection(bound, free, std::min(1.0, double(sample) / size), qp.next_salt()));
     parallel_ranges(size, piece, [&](int64_t begin, int64_t end) {

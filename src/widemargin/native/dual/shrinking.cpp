@@ -42,6 +42,12 @@ template <class T> Block<T>* block_of(DualState<T>& state, const std::vector<int
     return state.cache.add(std::move(points));
 }
 
+template <class T> ActiveSet<T> active_set(DualState<T>& state, VariableList list) {
+    std::vector<double> before(list.variables.size());
+    for (size_t k = 0; k < before.size(); ++k) before[k] = state.beta[list.variables[k]];
+    return {block_of(state, list.variables), std::move(list.variables), std::move(list.gradient), std::move(before)};
+}
+
 template <class T> void shrink(DualState<T>& state, Ids which, Ids bound, Ids sample) {
     state.require_qps(which, bound, sample);
     require_indices(bound, INT32_MAX);
@@ -65,8 +71,7 @@ template <class T> void shrink(DualState<T>& state, Ids which, Ids bound, Ids sa
     for (size_t k = 0; k < which.size(); ++k) {
         auto& levels = state.qps[which.data()[k]].levels;
         levels.reserve(levels.size() + 1);
-        Block<T>* block = block_of(state, active[k].variables);
-        levels.push_back({block, std::move(active[k].variables), std::move(active[k].gradient), {}});
+        levels.push_back(active_set(state, std::move(active[k])));
     }
 }
 
@@ -75,9 +80,8 @@ using Steps = std::vector<std::pair<int64_t, double>>;
 
 template <class T> Steps steps_of(const DualState<T>& state, const ActiveSet<T>& level) {
     Steps steps;
-    for (const auto& [v, before] : level.before)
-        if (state.beta[v] != before) steps.emplace_back(v, state.beta[v] - before);
-    std::sort(steps.begin(), steps.end());
+    for (size_t k = 0; k < level.variables.size(); ++k)
+        if (const double step = state.beta[level.variables[k]] - level.before[k]) steps.emplace_back(level.variables[k], step);
     return steps;
 }
 
@@ -111,13 +115,13 @@ template <class T> void unshrink(DualState<T>& state, Ids which, bool on_shard) 
         const ActiveSet<T> level = std::move(qp.levels.back());
         qp.levels.pop_back();
         state.cache.remove(level.block);
-        if (!qp.levels.empty()) qp.levels.back().before.insert(level.before.begin(), level.before.end());
+        const Steps steps = steps_of(state, level);
         double* gradient = state.live(qp);
         // Leaving out the active variables means packing the others anew, and sharing no rows with other QPs.
         constexpr int64_t rows_for_packing = 64;
         const bool shares = state.cache.caching && which.size() > 1;
-        if (on_shard || shares || int64_t(level.before.size() * level.variables.size()) < rows_for_packing * qp.live_size()) {
-            for (const auto& [v, step] : steps_of(state, level)) {
+        if (on_shard || shares || int64_t(steps.size() * level.variables.size()) < rows_for_packing * qp.live_size()) {
+            for (const auto& [v, step] : steps) {
                 moves[k].push_back({state.points[v], step});
                 gradient[qp.position_of(v)] += state.diagonal_at(v) * step;
             }
@@ -127,7 +131,7 @@ template <class T> void unshrink(DualState<T>& state, Ids which, bool on_shard) 
         VariableList aside = filter(
             qp.live_size(), gradient, [&](int64_t at) { return qp.variable_at(at); },
             [&](int64_t, int64_t at) { return !inside[at]; });
-        reconstruct_gradient(state, steps_of(state, level), aside);
+        reconstruct_gradient(state, steps, aside);
         for (size_t at = 0, in = 0, out = 0; at < inside.size(); ++at)
             gradient[at] = inside[at] ? level.gradient[in++] : aside.gradient[out++];
     }
@@ -161,16 +165,16 @@ template <class T> bool screen_one(DualState<T>& state, QP<T>& qp, double error)
     if (unscreened.variables.empty()) return true;
 
     reconstruct_gradient(state, steps, unscreened);
-    VariableList all;
+    ActiveSet<T> all{};
     for (size_t a = 0, b = 0; a < level.variables.size() || b < unscreened.variables.size();) {
         const bool old =
             b == unscreened.variables.size() || (a < level.variables.size() && level.variables[a] < unscreened.variables[b]);
         all.variables.push_back(old ? level.variables[a] : unscreened.variables[b]);
+        all.before.push_back(old ? level.before[a] : state.beta[unscreened.variables[b]]);
         all.gradient.push_back(old ? level.gradient[a++] : unscreened.gradient[b++]);
     }
-    state.cache.remove(std::exchange(level.block, block_of(state, all.variables)));
-    level.variables = std::move(all.variables);
-    level.gradient = std::move(all.gradient);
+    all.block = block_of(state, all.variables);
+    state.cache.remove(std::exchange(level, std::move(all)).block);
     return true;
 }
 

@@ -19,12 +19,14 @@ template <class T> struct ActiveSet {
     Block<T>* block;
     std::vector<int64_t> variables;
     std::vector<double> gradient;
-    std::unordered_map<int64_t, double> before;  // β at the shrinking, of the variables that have moved since
+    std::vector<double> before;  // β at the shrinking
 
     int64_t position_of(int64_t v) const {
-        const auto found = std::lower_bound(variables.begin(), variables.end(), v);
-        if (found == variables.end() || *found != v) throw std::logic_error("a variable that was set aside cannot move");
-        return found - variables.begin();
+        // A binary search without branches, since they would be unpredictable.
+        size_t at = 0;
+        for (size_t left = variables.size(); left > 1; left -= left / 2) at += (variables[at + left / 2] <= v) * (left / 2);
+        if (variables.empty() || variables[at] != v) throw std::logic_error("a variable that was set aside cannot move");
+        return at;
     }
 };
 

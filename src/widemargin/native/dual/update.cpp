@@ -55,7 +55,6 @@ template <class T> auto move(DualState<T>& state, Ids which, Ids offsets, Ids va
                 if (beta.data()[at] == value) continue;
                 moves[k].push_back({state.points[v], beta.data()[at] - value});
                 positions[k].push_back(qp.position_of(v));
-                if (qp.shrunk()) qp.levels.back().before.try_emplace(v, value);
                 value = beta.data()[at];
                 state.mark(v);
             }
