@@ -37,6 +37,9 @@ _NEW_VIOLATORS_PER_SUPPORT_VECTOR = 1 / 2
 _LEAST_NEW_VIOLATORS = 64
 # Each new variable costs a kernel row, which is wasted if it does not stay a support vector.
 _MOST_NEW_VIOLATORS = 1024
+# Blocks need no Gram matrix, so each side of their working set takes in at least this many violators for each
+# free variable. With fewer, those that are left out undo much of each round.
+BLOCK_VIOLATORS_PER_FREE_VARIABLE = 0.7
 # A smaller random sample of variables says nothing about the rest.
 FEWEST_VARIABLES_TO_SAMPLE = 16
 # A working set is solved to this fraction of its QP's violation. The next round would undo any more.
@@ -61,7 +64,12 @@ FEWEST_CROSSINGS_TO_SWEEP = 1500
 # Under a squared loss, this many free variables are solved sooner in random batches than in neighbourhoods.
 FEWEST_FREE_FOR_ONLY_SWEEPS = 8000
 # If such a sweep gains more than this share of what the last did, the error is local, and blocks take over.
-SLOW_SWEEP_GAIN_RATIO = 1 / 3
+SLOW_SWEEP_GAIN_RATIO = 1 / 2
+# Later batches disturb the earlier ones, so small violations are not worth their kernel rows. Such a sweep
+# stops at a fraction of the violation: this many times the share of its gain that it leaves to the next.
+SWEEP_FRACTION_PER_GAIN_RATIO = 1.8
+# The share that is assumed before any sweep has shown it.
+LIKELY_SWEEP_GAIN_RATIO = 0.1
 
 
 class Costs(NamedTuple):

@@ -17,6 +17,8 @@ from widemargin.fitting.dual import DualFitter
 from widemargin.kernels import Gaussian, Laplacian
 from widemargin.problems.budget import Budget, Outcome
 from widemargin.problems.problem import Problem
+from widemargin.solvers.dual import schedule
+from widemargin.solvers.dual.shrinking import Shrinking
 
 
 def table(n, numbers=5):
@@ -94,12 +96,31 @@ def test_a_polynomial_is_swept_and_certified(calls, degree):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("intercept", [True, False])
-def test_a_squared_hinge_with_many_free_variables_needs_few_sweeps(calls, intercept):
+def test_a_squared_hinge_with_many_free_variables_needs_few_kernel_rows(calls, intercept, monkeypatch):
+    rows, move = [], NativeState.move
+
+    def counted(state, sets, beta):
+        rows.append(np.count_nonzero(beta != state.beta[sets.variables]))
+        return move(state, sets, beta)
+
+    monkeypatch.setattr(NativeState, "move", counted)
     X, t = table(10_000)
     model = SVC(loss="squared_hinge", fit_intercept=intercept).fit(X, t > 0)
     assert_certified(model, X, t > 0)
     assert calls[-1] == Method.SWEEP
-    assert calls.count(Method.SWEEP) <= 10
+    assert sum(rows) <= 7.5 * len(X)
+
+
+def test_a_squared_hinge_sets_clear_points_aside_and_ignores_the_threads(monkeypatch):
+    shrunk, shrink = [], Shrinking._shrink_for_sweeps
+    monkeypatch.setattr(Shrinking, "_shrink_for_sweeps", lambda *a: shrunk.append(shrink(*a)) or shrunk[-1])
+    monkeypatch.setattr(schedule, "FEWEST_FREE_FOR_ONLY_SWEEPS", 3000)
+    X, t = table(6000)
+    y = t + X[:, 1] > 0
+    one, three = (SVC(loss="squared_hinge", C=0.3, n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3))
+    assert any(shrunk)
+    np.testing.assert_array_equal(one.dual_coef_, three.dual_coef_)
+    assert_certified(one, X, y)
 
 
 @pytest.mark.slow

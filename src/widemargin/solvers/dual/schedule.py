@@ -10,13 +10,16 @@ from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import DualState, Method, Selection, WorkingSets
 from widemargin.engines.qps import offsets_of
 from widemargin.engines.strategy import (
+    BLOCK_VIOLATORS_PER_FREE_VARIABLE,
     CRAWLING_STEPS_PER_VARIABLE,
     FEWEST_FREE_FOR_BLOCKS,
     FEWEST_FREE_FOR_ONLY_SWEEPS,
     FEWEST_VARIABLES_FOR_BLOCKS,
+    LIKELY_SWEEP_GAIN_RATIO,
     MOST_VALUES_PER_WAVE,
     MOST_WHOLE_SIZE_BEFORE_BLOCKS,
     SLOW_SWEEP_GAIN_RATIO,
+    SWEEP_FRACTION_PER_GAIN_RATIO,
     factor_pays,
 )
 from widemargin.problems.budget import GAP_FACTOR
@@ -80,8 +83,9 @@ class Schedule:
         self._free, self._quota = np.zeros((2, len(segments)), dtype=np.int64)
         self._admitted = self._sizes.copy()  # about how many variables that set could have had in all
         self._crawling = np.zeros(len(segments), dtype=bool)
-        # For `_only_sweeps`: what each QP's last sweep gained, and whether its sweeps converge too slowly.
-        self._sweep_gain, self._slow = np.full(len(segments), np.inf), np.zeros(len(segments), dtype=bool)
+        # For `_only_sweeps`: each QP's last gain, and a running mean of a sweep's gain over the one before.
+        self._gain = np.full(len(segments), np.inf)
+        self._gain_ratio = np.full(len(segments), LIKELY_SWEEP_GAIN_RATIO)
         # For QPs whose free variables overfill a working set: the last selection.
         self._last: dict[int, Indices] = {}
         # A round should read no more kernel values than `_room`. QPs can take turns with a smaller share of
@@ -114,7 +118,7 @@ class Schedule:
             if not self.shrinking.review(which, violation, goal, halted):
                 break
         going = ~self.whole[which] & (violation > goal) & ~halted
-        counts = self._status.support[which], selection.free, violators
+        counts = self._status.support[which], selection.free, violators, self._only_sweeps(which)
         shrunk = self.shrinking.shrink(which, going, violation, *counts)
         sweeping = self.shrinking.sweeping[which]
         violators[sweeping] = free[sweeping] = self._sizes[which[sweeping]]
@@ -139,8 +143,10 @@ class Schedule:
 
     def _only_sweeps(self, which: Indices) -> Flags:
         """Whether each QP has a squared loss, and so many free variables that sweeps beat blocks."""
-        squared = self._state.has_blocks and self._problem.qps.diagonal is not None
-        return np.asarray(squared & (self._free[which] >= FEWEST_FREE_FOR_ONLY_SWEEPS) & ~self._slow[which])
+        if not self._state.has_blocks or self._problem.qps.diagonal is None:
+            return np.zeros(len(which), dtype=bool)
+        quick = self._gain_ratio[which] <= SLOW_SWEEP_GAIN_RATIO
+        return np.asarray((self._free[which] >= FEWEST_FREE_FOR_ONLY_SWEEPS) & quick)
 
     def overlapped(self, sets: WorkingSets) -> WorkingSets:
         """Where a set cannot hold all free variables, add the last set's, or each round would undo one."""
@@ -166,7 +172,8 @@ class Schedule:
         status, violation, tolerance = self._status, self._status.violation[which], whole_goal
         if not (whole := self.whole[which]).all():
             fraction = self._strategy.inner_fraction(status.steps[which], status.support[which])
-            fraction[self._only_sweeps(which)] = 0  # each batch has a fraction of its own
+            if (swept := self._only_sweeps(which)).any():
+                fraction[swept] = SWEEP_FRACTION_PER_GAIN_RATIO * self._gain_ratio[which[swept]]
             tolerance = np.where(whole, whole_goal, np.maximum(violation * fraction, goal / 2))
         return polished(tolerance, violation) if is_tiny(self._problem.qps, self._budget) else tolerance
 
@@ -181,8 +188,9 @@ class Schedule:
             self.shrinking.moved(sets.which, sets.total(crossed))
             if (swept := self._only_sweeps(sets.which)).any():
                 which = sets.which[swept]
-                self._slow[which] = gain[swept] > SLOW_SWEEP_GAIN_RATIO * self._sweep_gain[which]
-                self._sweep_gain[which] = gain[swept]
+                ratio = np.fmin(np.abs(gain[swept] / self._gain[which]), 1)
+                self._gain_ratio[which] = (self._gain_ratio[which] + ratio) / 2
+            self._gain[sets.which] = gain
             # A crawling QP is badly conditioned, so what is solved in parts would be solved many times.
             crawling = sets.which[self._status.steps[sets.which] > CRAWLING_STEPS_PER_VARIABLE * sizes]
             self._crawling[crawling] = True
@@ -198,7 +206,7 @@ class Schedule:
         sizes, support, whole = self._sizes[running], self._status.support[running], self.whole[running]
         wanted = self._strategy.violators(sizes, support, self._crawling[running], self._most)
         if self._state.has_blocks:
-            wanted = np.maximum(wanted, self._free[running] / 4)
+            wanted = np.maximum(wanted, self._free[running] * BLOCK_VIOLATORS_PER_FREE_VARIABLE)
         violators = np.maximum(wanted * 2 // self._sides, 1).astype(np.int64)
         free = sizes - 1 if self._state.has_blocks else self._most // self._sides - violators
         if self._last:

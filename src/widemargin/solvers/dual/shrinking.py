@@ -16,6 +16,7 @@ until few are left.
 from enum import IntEnum
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from widemargin._arrays import Flags, Floats, Indices
 from widemargin.engines.base import DualState
@@ -41,6 +42,10 @@ _ROUNDS_PER_ACTIVE_SET = 4
 _ACTIVE_SHARE_OF_COMING_SUPPORT = 0.7
 # Shrinking that keeps more than this share of the variables saves too little to pay for unshrinking.
 _MOST_SHARE_KEPT = 0.5
+# Sweeps under a squared loss move each variable so often that keeping even this share pays.
+_MOST_SHARE_KEPT_FOR_SWEEPS = 0.92
+# They keep this share of the variables at a bound, once a sweep has changed the state of half as many.
+_SWEPT_SHARE_OF_BOUND = 1 / 4
 # A sample or an active set is solved until its violation has fallen to this fraction. The variables outside
 # it would undo any more.
 _ACTIVE_VIOLATION_FRACTION = 1 / 4
@@ -131,6 +136,7 @@ class Shrinking:
         support: Indices,
         free: Indices,
         violators: Indices,
+        only_sweeps: Flags,
     ) -> bool:
         """Shrink those of the ``going`` QPs for which it pays, and say whether there were any."""
         self.sweeping[:] = False
@@ -143,13 +149,13 @@ class Shrinking:
             self._long[which] |= (support == 0) & (_LIKELY_SUPPORT_SHARE * sizes**2 > self._room)
             outgrows_cache = (free + self._sides * violators) * sizes > self._state.room()
             going = going & (self._long[which] | outgrows_cache)
+        shrunk = bool(only_sweeps.any()) and self._shrink_for_sweeps(which, going & only_sweeps, free)
         chosen = which[going], violation[going], support[going], free[going], violators[going]
-        shrunk = False
         while going.any() and self._shrink_once(*chosen):
             shrunk = True
-        # Every variable of a sample starts as a violator, so a large sample is swept from the start.
+        # Every variable of a sample starts as a violator, so one sweep does the work of several rounds.
         samples = which[going & (self._phase[self._depth[which], which] == Phase.SAMPLE)]
-        self.sweeping[samples] = self._state.has_blocks & (self.live(samples) > FEWEST_VARIABLES_TO_SWEEP)
+        self.sweeping[samples] = self._state.has_blocks
         return shrunk
 
     def _choose_sweeps(self, which: Indices, free: Indices) -> None:
@@ -157,6 +163,15 @@ class Shrinking:
             noisy = self._crossings[which] > np.maximum(FEWEST_CROSSINGS_TO_SWEEP, free / 2)
             self.sweeping[which] |= noisy & (self.live(which) > FEWEST_VARIABLES_TO_SWEEP)
             self._crossings[which] = 0
+
+    def _shrink_for_sweeps(self, which: Indices, going: Flags, free: Indices) -> bool:
+        """Where every round is a sweep that moves most variables, it pays to set even a few aside."""
+        live = self._sizes[0, which]
+        steepest = _SWEPT_SHARE_OF_BOUND * (live - free)
+        settled = (self._depth[which] == 0) & (2 * self._crossings[which] < steepest)
+        if (chosen := going & settled & (steepest + free < _MOST_SHARE_KEPT_FOR_SWEEPS * live)).any():
+            self._enter(which[chosen], Phase.ACTIVE, steepest[chosen], 0.0 * free[chosen], free[chosen], 0.0)
+        return bool(chosen.any())
 
     def _shrink_once(
         self, which: Indices, violation: Floats, support: Indices, free: Indices, violators: Indices
@@ -198,17 +213,32 @@ class Shrinking:
         nearly = violation < self._found[depth, which] / 2
         until = np.maximum(~nearly * _ACTIVE_VIOLATION_FRACTION * violation, self._until[depth, which])
         misses = (free > strategy.few_free) | (reserve < most)
+        if (
+            self._state.has_blocks
+        ):  # a sweep fits all of a sample, so it is done once it is no worse than at first
+            until = np.where(first, violation, until)
         until = np.where(reserves, misses * _RESERVE_VIOLATION_FRACTION * violation, until)
         which, depth = which[chosen], depth[chosen]
-        quotas = (steepest[chosen] // self._sides).astype(np.int64), sample[chosen].astype(np.int64)
-        self._state.shrink(which, *quotas)
         self._found[depth, which] = np.maximum(self._found[depth, which] * nearly[chosen], violation[chosen])
-        self._sizes[depth + 1, which], self._until[depth + 1, which] = sizes[chosen], until[chosen]
         self._sample_share[which] += (sample / live)[chosen]
-        self._phase[depth + 1, which] = phase[chosen]
-        self._depth[which] += 1
-        self._screened[which] = False
+        self._enter(which, phase[chosen], steepest[chosen], sample[chosen], free[chosen], until[chosen])
         return True
+
+    def _enter(
+        self,
+        which: Indices,
+        phase: ArrayLike,
+        steepest: Floats,
+        sample: Floats,
+        free: Indices,
+        until: ArrayLike,
+    ) -> None:
+        """Keep the free variables, so many of the steepest others, and a random sample."""
+        self._state.shrink(which, (steepest // self._sides).astype(np.int64), sample.astype(np.int64))
+        self._depth[which] += 1
+        level = self._depth[which], which
+        self._phase[level], self._sizes[level], self._until[level] = phase, steepest + sample + free, until
+        self._screened[which] = False
 
     def unshrink_all(self) -> None:
         while self._depth.any():
