@@ -117,6 +117,7 @@ if TYPE_CHECKING:
     from widemargin.estimators.kernel.svc import NuSVC as NuSVC
     from widemargin.estimators.kernel.svr import SVR as SVR
     from widemargin.estimators.kernel.svr import NuSVR as NuSVR
+    from widemargin.estimators.kernel.svr import QuantileSVR as QuantileSVR
     from widemargin.estimators.linear.l1_path import l1_min_c as l1_min_c
     from widemargin.estimators.linear.latent import LatentSVC as LatentSVC
     from widemargin.estimators.linear.perceptron import Perceptron as Perceptron

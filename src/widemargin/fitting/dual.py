@@ -24,6 +24,7 @@ _METHODS: dict[str, Any] = {
     "squared_hinge": solve_with_rivals,
     "nu_hinge": solve_with_rivals,
     "epsilon_insensitive": solve_regression,
+    "pinball": solve_regression,
     "nu_insensitive": solve_nu_regression,
     "one_class": solve_one_class,
 }

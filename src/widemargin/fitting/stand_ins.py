@@ -128,7 +128,7 @@ def _some(rows: Indices, count: int) -> Indices:
 def _losses(problem: Problem, scores: Floats, rows: Indices) -> Floats:
     """Each problem's weighted hinge loss, or absolute error, on some rows."""
     if problem.classes is None:
-        losses = np.abs(problem.y[rows].T - scores)
+        losses = problem.errors(problem.y[rows].T - scores)
     else:
         k = len(problem.classes)
         member = np.arange(k)[:, None] == problem.y[rows]

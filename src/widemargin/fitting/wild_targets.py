@@ -18,7 +18,7 @@ from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
 
 # A squared loss pulls harder on a farther target, so clipping would change its optimum.
-_CLIPPED_LOSSES = ("epsilon_insensitive", "nu_insensitive")
+_CLIPPED_LOSSES = ("epsilon_insensitive", "nu_insensitive", "pinball")
 # The targets' median and spread are estimated from about this many rows.
 _SAMPLE_ROWS = 1000
 # Targets are clipped at this many typical deviations from their median, beyond nearly all ordinary ones.
@@ -60,7 +60,7 @@ def solve_clipped(
         sides = np.sign(targets[rows] - clipped[rows])
         near = (sides != 0) & (sides * (clipped[rows] - scores) - epsilon < _CLEARANCE * reach[rows])
         if not near.any() or budget.late() or spent >= budget.steps:
-            stated, solved = (np.maximum(np.abs(y[rows] - scores), epsilon) for y in (targets, clipped))
+            stated, solved = (np.maximum(problem.errors(y[rows] - scores), epsilon) for y in (targets, clipped))
             start = replace(start, outcome=_outcomes(start, near.any(axis=0), budget))
             return _restated(start, costs[rows] @ (stated - solved))
         reach[rows] *= np.where(near, _REACH_GROWTH, 1.0)

@@ -14,7 +14,7 @@ from widemargin.problems.reductions import Reduction
 Scheme = Literal["ovo", "ovr", "joint"]
 
 CLASS_LOSSES = ("hinge", "squared_hinge", "nu_hinge", "logistic", "least_squares", "perceptron")
-TARGET_LOSSES = ("epsilon_insensitive", "squared_epsilon_insensitive", "nu_insensitive")
+TARGET_LOSSES = ("epsilon_insensitive", "squared_epsilon_insensitive", "nu_insensitive", "pinball")
 LOSSES = (*CLASS_LOSSES, *TARGET_LOSSES, "one_class")
 
 
@@ -25,7 +25,7 @@ class Problem:
     Attributes
     ----------
     loss
-        One of `LOSSES`. The last, and those that begin with "nu", take ``nu``.
+        One of `LOSSES`. The last, and those that begin with "nu", take ``nu``. "pinball" takes ``quantile``.
     y
         Each row's position in ``classes``; or a Boolean matrix with a column for each label; or a target, or
         a column for each of several; or None.
@@ -51,6 +51,7 @@ class Problem:
     C: float = 1.0
     epsilon: float = 0.0
     nu: float = 0.5
+    quantile: float = 0.5
     l1: bool = False
     constant: float | None = None
     classes: Any = None
@@ -66,6 +67,15 @@ class Problem:
     @property
     def squared(self) -> bool:
         return self.loss.startswith("squared")
+
+    @property
+    def slopes(self) -> tuple[float, float]:
+        """What a unit of error costs in regression, for a target above its score and for one below."""
+        return (self.quantile, 1 - self.quantile) if self.loss == "pinball" else (1.0, 1.0)
+
+    def errors(self, residuals: Floats) -> Floats:
+        """The sizes of ``y − f``, times their `slopes`."""
+        return np.maximum(self.slopes[0] * residuals, -self.slopes[1] * residuals)
 
     @property
     def intercept(self) -> bool:

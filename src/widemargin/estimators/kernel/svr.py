@@ -1,9 +1,10 @@
 """Support vector regression."""
 
-from typing import Any
+from numbers import Real
+from typing import Annotated, Any
 
 from widemargin._arrays import Matrix
-from widemargin._parameters import Cost, NotNegative, Positive, Share
+from widemargin._parameters import Cost, NotNegative, Positive, Share, interval
 from widemargin.estimators.kernel.machine import KernelMachine
 from widemargin.estimators.learner import Regressor
 from widemargin.models.model import Model
@@ -81,3 +82,39 @@ class NuSVR(Regressor, KernelMachine):
     nu: Share = 0.5
     C: Positive = 1.0
     _loss = "nu_insensitive"
+
+
+class QuantileSVR(Regressor, KernelMachine):
+    """Regression on a quantile of the target, by the pinball loss.
+
+    The other parameters and the attributes are those of `SVC`.
+
+    Parameters
+    ----------
+    quantile : float, default=0.5
+        At most this share of the training targets lie below their predictions, and at most the rest above.
+    C : float, default=1.0
+        A unit of error costs ``C × quantile`` if the prediction is too low, and ``C × (1 − quantile)`` if it
+        is too high.
+
+    Examples
+    --------
+    >>> X, y = [[0]] * 5 + [[1]] * 5, [0, 1, 2, 3, 4, 0, 2, 4, 6, 8]
+    >>> QuantileSVR(quantile=0.7, C=100).fit(X, y).predict([[0], [1]]).round(2).tolist()
+    [3.0, 6.0]
+    """
+
+    __module__ = "widemargin"
+    quantile: Annotated[float, interval(Real, 0, 1, closed="neither")] = 0.5
+    C: Positive = 1.0
+    _loss = "pinball"
+
+    def _settings(self) -> dict[str, Any]:
+        return super()._settings() | {"quantile": float(self.quantile)}
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """The share of a constant's pinball loss that the predictions remove. R² would reward the mean."""
+        from sklearn.metrics import d2_pinball_score  # It loads late, since most programs never need it.
+
+        y, predicted, weights = self._to_score(X, y, sample_weight)
+        return float(d2_pinball_score(y, predicted, sample_weight=weights, alpha=self.quantile))

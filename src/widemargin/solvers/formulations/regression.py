@@ -27,7 +27,7 @@ def solve_one_class(problem: Problem, engine: Engine, budget: Budget, start: Ent
 def solve_regression(problem: Problem, engine: Engine, budget: Budget, start: Entries | None) -> Solution:
     """A function for each target."""
     targets, offsets = centred_targets(problem)
-    parts, tube = [], tubes.Tube(problem.C, problem.epsilon)
+    parts, tube = [], tubes.Tube(problem.C, problem.epsilon, problem.slopes)
     for batch in tubes.target_batches(targets, tubes.weighted_points(problem.weights)):
         qps = tube.qps(batch.segments, batch.y, problem.weights[batch.segments.points])
         point = minimise(qps, engine, budget, _start_of(qps, batch.problems, start))

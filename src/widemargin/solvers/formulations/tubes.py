@@ -45,16 +45,23 @@ def target_batches(targets: Floats, block: Blocks, copies: int = 1) -> Iterator[
 
 @dataclass(frozen=True)
 class Tube(Margin):
-    """``min ½‖w‖² + C Σ s_i (|y_i − f(x_i)| − ε)₊``, on the segments of `target_batches`."""
+    """``min ½‖w‖² + C Σ s_i (|y_i − f(x_i)| − ε)₊``, on the segments of `target_batches`.
+
+    Unequal ``slopes`` on its two sides, as in `Problem`, make it the pinball loss.
+    """
 
     C: float
     epsilon: float
+    slopes: tuple[float, float] = 1.0, 1.0
 
     def qps(self, segments: Segments, y: Floats, weights: Floats) -> QPBatch:
         """Each side of the tube is a hinge, whose kink lies ``ε`` from the target."""
         sides = np.tile(np.array([1, -1], np.int8).repeat(len(segments.blocks.points)), len(segments))
         costs = np.multiply(self.C, weights, out=np.zeros(len(y)), where=weights > 0)
-        return QPBatch(segments, y - float(self.epsilon) * sides, *hinge(sides, costs).box(), sums=1)
+        lower, upper = hinge(sides, costs).box()
+        upper *= self.slopes[0]
+        lower *= self.slopes[1]
+        return QPBatch(segments, y - float(self.epsilon) * sides, lower, upper, sums=1)
 
 
 def epsilon_regression(targets: Floats, weights: Floats, C: float, epsilon: float) -> QPBatch:
