@@ -60,7 +60,9 @@ def solve_clipped(
         sides = np.sign(targets[rows] - clipped[rows])
         near = (sides != 0) & (sides * (clipped[rows] - scores) - epsilon < _CLEARANCE * reach[rows])
         if not near.any() or budget.late() or spent >= budget.steps:
-            stated, solved = (np.maximum(problem.errors(y[rows] - scores), epsilon) for y in (targets, clipped))
+            stated, solved = (
+                np.maximum(problem.errors(y[rows] - scores), epsilon) for y in (targets, clipped)
+            )
             start = replace(start, outcome=_outcomes(start, near.any(axis=0), budget))
             return _restated(start, costs[rows] @ (stated - solved))
         reach[rows] *= np.where(near, _REACH_GROWTH, 1.0)

@@ -171,7 +171,7 @@ class OneClassSVM(one_class.OneClassSVM, _Kernel):
         """The offset is the mean score of the rows on the boundary, so about half of those are outliers."""
         assert isinstance(fitter, KernelFitter)
         points, values = solution.weights.points, solution.weights.values
-        if len(boundary := points[values < problem.weights[points]]):
+        if self.contamination is None and len(boundary := points[values < problem.weights[points]]):
             self.offset_ = fitter.engine.product(points, values[None], boundary).mean(axis=1)
             self.intercept_ = -self.offset_
         return super()._keep_solution(fitter, problem, solution)
