@@ -21,6 +21,7 @@ from widemargin.explanations.products import add_linear, add_term
 from widemargin.explanations.sampling import add_sampled
 from widemargin.explanations.tables import as_table, labels_of, stacked
 from widemargin.explanations.terms import terms_of
+from widemargin.io.phrases import label_texts, listing, quote
 from widemargin.io.preprocessing import Preprocessor
 from widemargin.kernels.functions import Kernel
 from widemargin.models.expansion import KernelFunctions
@@ -36,6 +37,8 @@ _Functions: TypeAlias = LinearFunctions | KernelFunctions
 
 # A value, its error, and two more arrays of that size while they are made.
 _BYTES_PER_VALUE = 32
+# The arrays of an `Explanation` that may have a last axis for the outputs.
+_BY_OUTPUT = "values", "base_values", "scores", "errors", "training_rows", "influences"
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,6 +80,29 @@ class Explanation:
     data: Any
     feature_names: list[str]
     output_names: list[str] | None
+
+    def select(self, output: Any = None) -> "Explanation":
+        """The same without its last axis, for one of ``output_names``, or for one of them for each row.
+
+        By default each row keeps its highest score. ``select(model.predict(X))`` keeps its predicted class.
+        """
+        if self.output_names is None and output is None:
+            return self
+        rows, chosen = np.arange(len(self.values)), self._positions(output)
+        arrays = {name: getattr(self, name) for name in _BY_OUTPUT if getattr(self, name) is not None}
+        return replace(
+            self, output_names=None, **{name: each[rows, ..., chosen] for name, each in arrays.items()}
+        )
+
+    def _positions(self, output: Any) -> Indices:
+        if output is None:
+            return np.asarray(self.scores.argmax(axis=1))
+        if not (known := self.output_names):
+            raise ValueError("This model has one score, so there is no output to choose.")
+        names = label_texts(np.broadcast_to(output, len(self.values))).tolist()
+        if unknown := sorted(set(names) - set(known)):
+            raise ValueError(f"There is no output {quote(unknown[0])}. Choose from {listing(known)}.")
+        return np.array([known.index(name) for name in names])
 
     def to_shap(self) -> Any:
         """The same as a ``shap.Explanation``, for that package's plots. It must be installed."""
@@ -149,12 +175,9 @@ def explain(
         if method == "mixture":
             errors += _spread(values, scores[:n_rows] - base)
         rows, influences = influential_rows(functions, points, n_rows, n_influential)
-    arrays: Any = {"values": values, "base_values": np.tile(base, (n_rows, 1)), "scores": scores[:n_rows]}
-    arrays |= {"errors": errors, "training_rows": rows, "influences": influences}
-    if not outputs:
-        arrays = {name: None if array is None else array[..., 0] for name, array in arrays.items()}
-    names = [*map(str, names or _names(steps[0], X))]
-    return Explanation(**arrays, method=method, data=dense(X), feature_names=names, output_names=outputs)
+    arrays = values, np.tile(base, (n_rows, 1)), scores[:n_rows], errors, rows, influences
+    found = Explanation(*arrays, method, dense(X), [*map(str, names or _names(steps[0], X))], outputs)
+    return found if functions.count > 1 else found.select()
 
 
 def _checked_steps(model: Any) -> list[Any]:
@@ -188,10 +211,10 @@ def _has_formula(functions: _Functions) -> bool:
     return isinstance(functions, LinearFunctions) or isinstance(functions.kernel, Kernel)
 
 
-def _by_output(model: Model) -> tuple[Model, list[str] | None]:
-    """With a function for each score that is explained, in float64; and their names, if there are several."""
+def _by_output(model: Model) -> tuple[Model, list[str]]:
+    """With a function for each score that is explained, in float64; and their names."""
     functions, rule, count = model.functions, model.rule, model.functions.count
-    names = [*map(str, range(count) if model.classes is None else model.classes)]
+    names = label_texts(range(count) if model.classes is None else model.classes).tolist()
     outputs = sparse.eye_array(count, format="csr")
     if isinstance(rule, Votes):
         first, second = class_pairs(len(names)).T
@@ -207,7 +230,7 @@ def _by_output(model: Model) -> tuple[Model, list[str] | None]:
         # A class's function has most of the vectors, where a pair's has few.
         table = dense(table) if len(names) < count else table
         functions = replace(functions, table=table, in_pairs=False, tol=0.0)
-    return Model(functions, outputs @ model.intercepts, Rule()), names if count > 1 else None
+    return Model(functions, outputs @ model.intercepts, Rule()), names
 
 
 def _add_values(

@@ -56,7 +56,7 @@ class ContaminationFitter(DualFitter):
         return replace(model, intercepts=np.array([-threshold])), replace(solution, held_out=held_out)
 
     def _without(self, fold: Indices, problem: Problem, budget: Budget, whole: Solution) -> Floats | float:
-        """The fold's `_sums` from a fit without it, on the scale of the ``whole`` fit. NaN if time runs out."""
+        """The fold's `_sums` from a fit without it, on the ``whole`` fit's scale. NaN if time runs out."""
         if budget.late():
             return np.nan
         weights = problem.weights.copy()

@@ -21,6 +21,13 @@ def printable(text: str) -> str:
     return re.sub("[\x00-\x1f\x7f-\x9f\u2028\u2029]", lambda found: ascii(found[0])[1:-1], text)
 
 
+def cell_text(cell: object) -> str:
+    """A cell of a table, with a number cut to six digits."""
+    if cell is None or str(cell) in ("nan", "NaT", "<NA>"):
+        return "(empty)"
+    return f"{cell:.6g}" if isinstance(cell, float | np.floating) else printable(str(cell))
+
+
 def listing(values: Iterable[object], most: int = 10) -> str:
     shown = [quote(value) for value in values]
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")

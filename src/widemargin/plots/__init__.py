@@ -7,6 +7,17 @@ if find_spec("matplotlib") is None:
 
 from widemargin.plots.boundaries import boundary
 from widemargin.plots.curves import convergence, losses, precision_recall, roc
+from widemargin.plots.explanations import contributions, summary
 from widemargin.plots.matrices import confusion, search_grid
 
-__all__ = ["boundary", "confusion", "convergence", "losses", "precision_recall", "roc", "search_grid"]
+__all__ = [
+    "boundary",
+    "confusion",
+    "contributions",
+    "convergence",
+    "losses",
+    "precision_recall",
+    "roc",
+    "search_grid",
+    "summary",
+]

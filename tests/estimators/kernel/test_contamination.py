@@ -28,7 +28,7 @@ def flagged(model, X):
         (30, {"contamination": 0.05, "nu": 0.05}),
         (2, {"contamination": 0.2, "nu": 0.02}),
         (30, {"contamination": 0.1, "gamma": 1.0}),
-        (5, {"contamination": 0.1, "kernel": "sigmoid"}),
+        (5, {"contamination": 0.1, "kernel": "sigmoid", "gamma": 0.02, "coef0": -2}),
     ],
     ids=["usual", "all on the boundary", "inside the boundary", "narrow kernel", "negative offset"],
 )

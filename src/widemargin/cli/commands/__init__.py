@@ -15,6 +15,7 @@ from widemargin.cli.commands import (
     demo,
     digits,
     evaluate,
+    explain,
     export,
     inspection,
     plot,
@@ -67,6 +68,7 @@ app.command("predict", cls=OneLabelCommand)(predict.predict)
 app.command("evaluate", cls=OneLabelCommand)(evaluate.evaluate)
 app.command("compare", cls=OneLabelCommand)(compare.compare)
 app.command("inspect", cls=OneLabelCommand)(inspection.inspect)
+app.command("explain", cls=OneLabelCommand)(explain.explain)
 app.command("plot", cls=OneLabelCommand)(plot.plot)
 app.command("compress", cls=OneLabelCommand)(compress.compress)
 app.command("export")(export.export)
