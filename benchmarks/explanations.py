@@ -1,4 +1,4 @@
-"""How soon `explain` gives Shapley values, beside the least that sampling them through scikit-learn costs."""
+"""How soon `explain` gives Shapley values, and how many new rows `OneClassSVM(contamination=)` flags."""
 
 from collections.abc import Iterator, Sequence
 from functools import partial
@@ -21,7 +21,8 @@ _MODELS: dict[str, tuple[str, dict[str, Any] | None]] = {
     "explain-cubic": ("noisy", {"kernel": "poly", "coef0": 1.0}),
     "explain-learnt": ("adult", None),
 }
-WORKLOADS = tuple(_MODELS)
+_NOVELTY_DATA = ("phoneme", "adult", "letter", "banking77", "hiv", "mnist-10k")
+WORKLOADS = (*_MODELS, *(f"flagged-{name}" for name in _NOVELTY_DATA))
 
 _TRAINING_ROWS, _BACKGROUND_ROWS, _BATCH_ROWS = 4000, 50, 32
 # scikit-learn's time is in proportion to the rows, so it scores only this many of those that it would need.
@@ -30,6 +31,9 @@ _COLUMNS = {"Workload": TEXT, "Method": TEXT} | dict.fromkeys(("Columns", "Class
 _COLUMNS |= dict.fromkeys(("One row, ms", "Each of 32, ms", "KernelSHAP's scores, ms"), SIGNIFICANT)
 _COLUMNS |= {"Sooner": "{:,.0f}×"}
 
+_SHARE, _SIZES, _NEW_ROWS, _DRAWS = 0.05, (100, 500, 2000), 1500, 10
+_DETECTORS = {"nu": _SHARE}, {"nu": _SHARE, "contamination": _SHARE}, {"contamination": _SHARE}
+
 
 def run(names: Sequence[str], settings: Settings) -> Iterator[Table]:
     note = (
@@ -37,7 +41,14 @@ def run(names: Sequence[str], settings: Settings) -> Iterator[Table]:
         "2,048 coalitions and two for each column, against each background row. Its time is scaled up from "
         f"scikit-learn's for {_SCORED_ROWS} rows, and is compared with ours for one row."
     )
-    yield Table("Explanations", _COLUMNS, [_row(name, settings) for name in names], note)
+    if rows := [_row(name, settings) for name in names if name in _MODELS]:
+        yield Table("Explanations", _COLUMNS, rows, note)
+    if rows := [_flagged(name.removeprefix("flagged-"), settings) for name in names if name not in _MODELS]:
+        note = (
+            f"For each number of training rows, the mean of {_DRAWS} draws: with nu={_SHARE}, with that and "
+            f"contamination={_SHARE}, and with the contamination alone."
+        )
+        yield Table("New rows that are flagged", dict.fromkeys(rows[0], TEXT), rows, note)
 
 
 def _row(name: str, settings: Settings) -> dict[str, Any]:
@@ -61,4 +72,16 @@ def _row(name: str, settings: Settings) -> dict[str, Any]:
     if "theirs" in seconds:
         whole = seconds["theirs"] / len(X[:_SCORED_ROWS]) * (2048 + 2 * X.shape[1]) * _BACKGROUND_ROWS
         row |= {"KernelSHAP's scores, ms": 1e3 * whole, "Sooner": whole / seconds["one"]}
+    return row
+
+
+def _flagged(source: str, settings: Settings) -> dict[str, str]:
+    X, rng, row = datasets.load(source, settings).X, np.random.default_rng(0), {"Data": source}
+    for size in _SIZES:
+        shares = np.zeros((_DRAWS, len(_DETECTORS)))
+        for draw in shares:
+            train, new = np.split(rng.permutation(len(X))[: size + _NEW_ROWS], [min(size, len(X) - 1)])
+            models = (widemargin.OneClassSVM(**given).fit(X[train]) for given in _DETECTORS)
+            draw[:] = [np.mean(model.predict(X[new]) == -1) for model in models]
+        row[f"{size:,} rows"] = ", ".join(f"{share:.1%}" for share in shares.mean(axis=0))
     return row

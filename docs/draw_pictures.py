@@ -6,11 +6,11 @@ from pathlib import Path
 from matplotlib import pyplot
 from matplotlib.figure import Figure
 from PIL import Image
-from sklearn.datasets import load_digits, load_wine, make_moons
+from sklearn.datasets import load_diabetes, load_digits, load_wine, make_moons
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
-from widemargin import SVC, SVCCV, plots
+from widemargin import SVC, SVCCV, AutoSVR, explain, plots
 
 FOLDER = Path(__file__).parent / "pictures"
 
@@ -56,7 +56,18 @@ def draw_tutorial() -> None:
             exec(code, namespace)
 
 
+def draw_explanations() -> None:
+    figure = Figure(figsize=(12, 4.2), layout="constrained")
+    left, right = figure.subplots(1, 2)
+    X, y = load_diabetes(return_X_y=True, as_frame=True, scaled=False)
+    why = explain(AutoSVR().fit(X[:342], y[:342]), X[342:], background=X[:50])
+    plots.contributions(why, row=8, ax=left)
+    plots.summary(why, ax=right)
+    save(figure, "explanations.png")
+
+
 if __name__ == "__main__":
     draw_tutorial()
     draw_boundaries()
     draw_search()
+    draw_explanations()

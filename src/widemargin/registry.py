@@ -72,7 +72,7 @@ ESTIMATORS = [
     Entry("LatentSVC", f"{_LINEAR}.latent", "classification", takes_bags=True),
     Entry("SVR", f"{_KERNEL}.svr", "regression", "svr"),
     Entry("NuSVR", f"{_KERNEL}.svr", "regression", "nu-svr"),
-    Entry("QuantileSVR", f"{_KERNEL}.svr", "regression", "quantile-svr"),
+    Entry("QuantileSVR", f"{_KERNEL}.svr", "regression"),
     Entry("LowRankSVR", f"{_KERNEL}.low_rank", "regression", "low-rank-svr", ("SVR", "NuSVR")),
     Entry("LinearSVR", f"{_LINEAR}.svr", "regression", "linear-svr"),
     Entry("LeastSquaresRegressor", f"{_LINEAR}.smooth", "regression", "ridge"),

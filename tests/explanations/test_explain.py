@@ -289,3 +289,26 @@ def test_a_model_that_cannot_be_explained_is_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             wm.explain(model, ROWS, BACKGROUND)
+
+
+def test_training_rows_keep_their_numbers_where_some_have_no_weight():
+    model = wm.AutoSVR().fit(X[:60], TARGETS[:60], sample_weight=np.arange(60) >= 30)
+    assert wm.explain(model, ROWS, BACKGROUND).training_rows.min() >= 30
+
+
+def test_select_keeps_an_output_for_each_row():
+    model = wm.LinearSVC().fit(X, CLASSES * 1.0)
+    found, predicted = wm.explain(model, X[:9], BACKGROUND), model.predict(X[:9])
+    expected = found.values[np.arange(9), :, predicted.astype(int)]
+    assert_array_equal(found.select(predicted).values, expected)
+    assert_array_equal(found.select().values, expected)
+    assert_array_equal(found.select(2).scores, found.scores[:, 2])
+
+
+def test_the_plots_of_shap_take_it():
+    shap = pytest.importorskip("shap")
+    two, many = (wm.explain(wm.SVC().fit(X, y), X[:20], BACKGROUND) for y in (CLASSES > 1, CLASSES))
+    for found, scores in (two.to_shap(), two.scores), (many.to_shap()[..., "2"], many.scores[:, 2]):
+        assert_allclose(found.base_values + found.values.sum(axis=1), scores)
+        for ax in shap.plots.waterfall(found[0], show=False), shap.plots.beeswarm(found, show=False):
+            assert any("x0" in label.get_text() for label in ax.get_yticklabels())

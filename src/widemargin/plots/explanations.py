@@ -15,6 +15,7 @@ from widemargin.plots import style
 # Dots are stacked within this many bins across the picture, and a column's fill this share of its line.
 _BINS, _LINE_SHARE = 80, 0.8
 _GREY = "#999999"
+_BEHIND_TEXT = {"facecolor": "white", "linewidth": 0, "pad": 1}
 
 
 def contributions(
@@ -56,12 +57,12 @@ def contributions(
     bars = ax.barh(lines, abs(steps), left=np.minimum(ends, ends - steps), height=0.7)
     for bar, step in zip(bars, steps, strict=True):
         bar.set_color(orange if step > 0 else blue)
-    ax.bar_label(bars, [f"{step:+.3g}".replace("-", "−") for step in steps], padding=4)
+    ax.bar_label(bars, [f"{step:+.3g}".replace("-", "−") for step in steps], padding=4, bbox=_BEHIND_TEXT)
     for value, line, name in (base, ":", "base value"), (score, "-", "score"):
         label = f"{name} {value:.4g}".replace("-", "−")
         ax.axvline(value, color=style.INK, linestyle=line, linewidth=0.8, label=label, zorder=0)
     ax.use_sticky_edges = False
-    ax.margins(x=0.12, y=0.02)
+    ax.margins(x=0.16, y=0.02)
     ax.set_yticks(lines, labels)
     ax.invert_yaxis()
     names = explanation.output_names
@@ -103,7 +104,7 @@ def summary(
     ax.set_axisbelow(True)
     whose = style.literal(output) if np.isscalar(output) else "each row's own class"
     ax.set_xlabel("change in the score" + f" for {whose}" * bool(explanation.output_names))
-    ax.figure.colorbar(dots, ax=ax, aspect=40).set_ticks([0, 1], labels=["low cell", "high cell"])
+    ax.figure.colorbar(dots, ax=ax, aspect=40, label="the cell").set_ticks([0, 1], labels=["low", "high"])
     return ax
 
 

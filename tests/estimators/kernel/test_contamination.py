@@ -32,6 +32,7 @@ def flagged(model, X):
     ],
     ids=["usual", "all on the boundary", "inside the boundary", "narrow kernel", "negative offset"],
 )
+@pytest.mark.filterwarnings("ignore:.*not positive semi-definite")
 def test_about_that_share_of_new_rows_is_flagged(width, settings):
     new = draw(2000, width, 99)
     shares = [flagged(OneClassSVM(**settings).fit(draw(400, width, seed)), new) for seed in range(5)]

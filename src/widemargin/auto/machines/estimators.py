@@ -109,6 +109,8 @@ class AutoMachine(Parameters, BaseEstimator):
         learner.set_params(**{name: settings[name] for name in settings.keys() & learner.get_params().keys()})
         with _showing_progress(learner) if self.verbose else nullcontext():
             learner.fit(points, labelled, None if sample_weight is None else task.weights)
+        if hasattr(learner, "support_"):  # the learner never saw the rows without weight
+            learner.support_ = rows[learner.support_].astype(learner.support_.dtype)
         self.pipeline_ = Pipeline([("prepare", preparation), ("learn", learner)])
         if not self.layout and (names := (preparation.layout_ or {}).get("names")):
             self.feature_names_in_ = np.array(names, dtype=object)

@@ -34,10 +34,6 @@ _SETTINGS = {
     "degree": Annotated[int | None, Option(metavar="N", help="The degree of the poly kernel.")],
     "coef0": Annotated[float | None, Option(metavar="NUMBER", help="The constant of poly and sigmoid.")],
     "nu": Annotated[float | None, Option(metavar="NUMBER", help="For nu-svc, nu-svr and one-class.")],
-    "contamination": Annotated[
-        float | None, Option(metavar="NUMBER", help="The share of new normal rows that one-class flags.")
-    ],
-    "quantile": Annotated[float | None, Option(metavar="NUMBER", help="For quantile-svr: 0.5 by default.")],
     "epsilon": Annotated[float | None, Option(metavar="NUMBER", help="The error that a regressor ignores.")],
     "n_components": Annotated[
         int | None, Option(metavar="N", help="The basis points of a low-rank learner: 1000 by default.")
