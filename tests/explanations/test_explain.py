@@ -271,6 +271,7 @@ def test_the_influences_of_all_training_rows_sum_to_the_score_too():
         (ROWS[:, :5], BACKGROUND[:, :5], "X has 5 features, but SVR is expecting 7"),
         (ROWS, np.nan * BACKGROUND, "NaN"),
         (pd.DataFrame(ROWS), BACKGROUND, "same form"),
+        (pd.DataFrame(ROWS, columns=[*"aabcdef"]), BACKGROUND, "X has two columns of the same name"),
         (pd.DataFrame(ROWS), pd.DataFrame(BACKGROUND[:, :6]), "background lacks the column 6"),
     ],
 )
@@ -308,7 +309,15 @@ def test_select_keeps_an_output_for_each_row():
 def test_the_plots_of_shap_take_it():
     shap = pytest.importorskip("shap")
     two, many = (wm.explain(wm.SVC().fit(X, y), X[:20], BACKGROUND) for y in (CLASSES > 1, CLASSES))
-    for found, scores in (two.to_shap(), two.scores), (many.to_shap()[..., "2"], many.scores[:, 2]):
+    for found, scores in (two.to_shap(), two.scores), (many.to_shap()[:, :, "2"], many.scores[:, 2]):
         assert_allclose(found.base_values + found.values.sum(axis=1), scores)
         for ax in shap.plots.waterfall(found[0], show=False), shap.plots.beeswarm(found, show=False):
             assert any("x0" in label.get_text() for label in ax.get_yticklabels())
+
+
+def test_a_step_that_works_in_place_changes_neither_the_rows_nor_the_values():
+    model, rows = make_pipeline(StandardScaler(), wm.SVR()).fit(X + 9, TARGETS), ROWS + 9
+    expected = wm.explain(model, rows, BACKGROUND + 9).values
+    model.set_params(standardscaler__copy=False)
+    assert_array_equal(wm.explain(model, rows, BACKGROUND + 9).values, expected)
+    assert_array_equal(rows, ROWS + 9)

@@ -37,7 +37,7 @@ class Explained:
         model: Any, schema: InputSchema, X: Matrix, rows: Indices, background: Matrix, chosen: Any, seed: int
     ) -> "Explained":
         """``chosen`` is the class to explain, or None for each row's predicted one."""
-        parts, classes = [], []
+        parts, classes = [], list[str]()
         with progress("Explaining") as advance:
             for run in pieces(len(rows), max(len(rows) // _STEPS, _FEWEST_ROWS_AT_ONCE)):
                 part, wanted = explain(model, some := X[rows[run]], background, random_state=seed), chosen
@@ -114,7 +114,7 @@ class Explained:
     def write(self, path: str) -> None:
         """A line for each row, on which the base value and the columns' values sum to the score."""
         found = self.explanation
-        own = {"row": self.rows + 1} | ({"class": self.classes} if self.classes else {})
+        own: Any = {"row": self.rows + 1} | ({"class": self.classes} if self.classes else {})
         own |= {"score": found.scores, "base_value": found.base_values}
         names = found.feature_names
         for name in reversed(own):

@@ -1,6 +1,7 @@
 """`explain`, and what it returns."""
 
 import math
+from copy import deepcopy
 from dataclasses import dataclass, replace
 from importlib import import_module
 from numbers import Integral
@@ -163,7 +164,7 @@ def explain(
         X, background = (as_table(vectorizer.transform(texts)) for texts in (X, background))
         names = list(getattr(vectorizer, "get_feature_names_out", list)())
     table, n_rows = stacked(X, background), X.shape[0]
-    fitted, points = _prepared(steps, table)
+    fitted, points = _prepared(steps, deepcopy(table))  # a step may transform in place
     fitted, outputs = _by_output(fitted)
     functions, scores = fitted.functions, fitted.scores(points)
     shape, base = (*X.shape, functions.count), scores[n_rows:].mean(axis=0)

@@ -4,6 +4,7 @@ A score less the background's mean is ``Σ_i β_i (k(v_i, x) − mean_b k(v_i, b
 vector. The mean is taken off so that a vector counts for what it says of this row, and not of every row.
 """
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -29,12 +30,11 @@ def influential_rows(
     rows, influences = np.zeros(shape, np.int64), np.zeros(shape)
     if not rows.size:
         return rows, influences
-    background, step = take(points, slice(n_rows, None)), SCORES_AT_ONCE // size + 1
-    usual = sum(
-        dense(kernel(take(background, run), vectors)).sum(axis=0) for run in pieces(count(background), step)
-    )
-    for run in pieces(n_rows, step):
-        excess = dense(kernel(take(points, run), vectors)) - usual / count(background)
+    background = take(points, slice(n_rows, None))
+    shares = np.full((1, count(background)), 1 / count(background))
+    usual = replace(functions, vectors=background, table=shares)(vectors)
+    for run in pieces(n_rows, SCORES_AT_ONCE // size + 1):
+        excess = dense(kernel(take(points, run), vectors)) - usual
         for function in range(functions.count):
             terms = excess * dense(functions.coefficients[[function]])
             sizes = -np.abs(terms)

@@ -27,10 +27,8 @@ from widemargin.explanations.terms import Term
 from widemargin.kernels.additive import pairs_of
 from widemargin.models.expansion import KernelFunctions
 
-# The error allowed in one kernel value's integral. Each further node gains two to three digits.
+# The error allowed in one kernel value's integral, unless the term itself errs more. A node gains two digits.
 _QUADRATURE_ERROR = 1e-12
-# A mixture's integrals need only be this much more accurate than the mixture is.
-_SHARE_OF_MIXTURE_ERROR = 0.1
 # The integrand is a sum of ``t^k (1 − t)^(d − 1 − k)``, and this many times √d nodes resolve the narrowest.
 _NODES_PER_ROOT = 4
 # A call takes this many rows, and twice as many of the background. Its factors then stay in the cache, and
@@ -58,7 +56,7 @@ def add_term(
         slopes = functions.weights() @ sparse.diags_array(term.weights[0] * scales**2)
         return add_linear(values, points, columns, slopes)
     rows, background = points[: len(values)], points[len(values) :]
-    tolerance = max(_QUADRATURE_ERROR * term.weights.sum(), _SHARE_OF_MIXTURE_ERROR * term.error)
+    tolerance = max(_QUADRATURE_ERROR * term.weights.sum(), term.error)
     runs = pieces(len(values), _ROWS_AT_ONCE), pieces(background.shape[0], 2 * _ROWS_AT_ONCE)
     for own, others in product(*runs):
         # A feature on which all these rows agree, as most do in sparse data, only adds to the distance.

@@ -38,6 +38,8 @@ def stacked(X: Any, background: Any) -> Any:
                 f"{name} must be a table with at least one row and one column, and its shape is "
                 f"{table.shape}. For a single row, use {name}[[i]] or {name}.iloc[[i]]."
             )
+        if is_frame(table) and len(set(labels_of(table))) < table.shape[1]:
+            raise ValueError(f"{name} has two columns of the same name, so they cannot be matched.")
     if (is_frame(X) or is_frame(background)) and type(X) is not type(background):
         raise ValueError(
             f"X is a {type(X).__name__} and background is a {type(background).__name__}. "

@@ -43,7 +43,7 @@ class ContaminationFitter(DualFitter):
             raise ValueError("contamination needs at least 2 samples with weight, to hold one out.")
         model, solution = super().fit(problem, budget, start)
         scores = np.full(len(problem.weights), np.nan)
-        for fold in np.array_split(rows, min(_N_FOLDS, len(rows))):
+        for fold in map(np.sort, np.array_split(rows, min(_N_FOLDS, len(rows)))):
             scores[fold] = self._without(fold, problem, budget, solution)
         # A row keeps the model's own score if it has no weight, or if there was no time for its fold.
         unscored = np.isnan(scores)

@@ -164,7 +164,8 @@ def test_scikit_learns_estimator_checks_pass(model):
     if isinstance(model, NuSVC):
         expected["check_class_weight_classifiers"] = "class_weight has no effect, as in scikit-learn"
     if isinstance(model, OneClassSVM):
-        expected["check_outliers_fit_predict"] = "contamination is a share of new rows, not of training rows"
+        for kind in ("fit_predict", "train"):
+            expected[f"check_outliers_{kind}"] = "contamination is a share of new rows, not of training rows"
     if getattr(model, "probability", False):
         for kind in ("dense", "sparse"):
             expected[f"check_sample_weight_equivalence_on_{kind}_data"] = (
@@ -178,7 +179,7 @@ def test_scikit_learns_estimator_checks_pass(model):
     }
     assert {result["check_name"] for result in results if result["status"] == "xfail"} == set(expected)
     for result in results:
-        if result["check_name"] == "check_outliers_fit_predict":  # all before its last step must pass
+        if isinstance(model, OneClassSVM) and result["status"] == "xfail":  # only their last step may fail
             assert "number of predicted outliers" in str(result["exception"])
 
 

@@ -59,13 +59,13 @@ def explain(
         check_picture(plot, model, data, background)
 
     import numpy as np
-    from scipy import sparse
 
     from widemargin.auto.new_rows import with_unseen_features
     from widemargin.cli.explanations import Explained
     from widemargin.cli.new_data import load_with_rows
     from widemargin.io.data import read_data
     from widemargin.io.dataset import InputSchema
+    from widemargin.io.libsvm.estimators import at_width
     from widemargin.io.phrases import counted
     from widemargin.io.streams import source_name
 
@@ -77,8 +77,7 @@ def explain(
     if background is not None:
         others = read_data(background, model=fitted, **reading).X
         if widened is not fitted:
-            others = sparse.csr_array(others)
-            others.resize((others.shape[0], X.shape[1]))
+            others = at_width(others, X.shape[1])
     elif n_rows == 1:
         raise ValueError(f"{source_name(data)} has one row. Give rows to compare it with: --background FILE.")
     rng, report = np.random.default_rng(seed), Report(as_json)
