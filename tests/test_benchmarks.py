@@ -214,3 +214,11 @@ def test_the_tables_suite_measures_each_process(monkeypatch, capsys):
     monkeypatch.setattr(tables, "measure", lambda code: (1.0 + ("pandas" in code), 100.0))
     main(["read-table", "--rows", "50"])
     assert capsys.readouterr().out.count("2.00×") == 4
+
+
+def test_explanations_are_timed_beside_sampling_and_new_rows_are_flagged(data):
+    found = run(data, "explain-letter", "flagged-letter", "--peers", "scikit-learn")
+    (row,) = found["Explanations"]
+    assert (row["Method"], row["Columns"], row["Classes"]) == ("exact", 4, 3)
+    assert row["Sooner"] == pytest.approx(row["KernelSHAP's scores, ms"] / row["One row, ms"])
+    assert found["New rows that are flagged"][0]["100 rows"].count("%") == 3

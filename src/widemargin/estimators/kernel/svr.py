@@ -94,8 +94,11 @@ class QuantileSVR(Regressor, KernelMachine):
     quantile : float, default=0.5
         At most this share of the training targets lie below their predictions, and at most the rest above.
     C : float, default=1.0
-        A unit of error costs ``C × quantile`` if the prediction is too low, and ``C × (1 − quantile)`` if it
-        is too high.
+
+    Notes
+    -----
+    The fit minimises ``½‖w‖² + Σ C_i max(q r_i, (q − 1) r_i)``, where ``q`` is the quantile, ``r_i`` is
+    ``y_i − f(x_i)``, and ``C_i`` is ``C`` times the row's sample weight.
 
     Examples
     --------
