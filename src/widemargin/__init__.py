@@ -160,7 +160,7 @@ _HOMES = {
     "patch_sklearn": "patching",
     "unpatch_sklearn": "patching",
 }
-_MODULES = ("images", "io", "kernels", "plots", "svm")
+_MODULES = ("images", "io", "kernels", "model_selection", "plots", "svm")
 
 __all__ = [*(entry.name for entry in _ESTIMATORS), *_HOMES]
 

@@ -4,7 +4,9 @@ import sys
 
 import pytest
 import sklearn.calibration
+import sklearn.model_selection
 import sklearn.svm
+from sklearn.naive_bayes import GaussianNB
 
 import widemargin as wm
 from widemargin.io.model_file.classes import own_estimators
@@ -34,6 +36,20 @@ def test_the_patch_is_undone_however_often_it_was_made(monkeypatch):
         wm.unpatch_sklearn()
     assert vars(sklearn.svm) == before
     assert sklearn.calibration.LinearSVC is before["LinearSVC"]
+
+
+def test_the_functions_of_cross_validation_are_patched_too():
+    module, X, y = sklearn.model_selection, [[0], [1], [2], [3]], [0, 1, 0, 1]
+    before, expected = dict(vars(module)), module.cross_val_score(GaussianNB(), X, y, cv=2)
+    try:
+        wm.patch_sklearn()
+        assert module.permutation_test_score is wm.model_selection.permutation_test_score
+        assert module.cross_val_predict is wm.model_selection.cross_val_predict
+        assert list(module.cross_val_score(GaussianNB(), X, y, cv=2)) == list(expected)
+        assert not hasattr(module, "score_subsets")
+    finally:
+        wm.unpatch_sklearn()
+    assert vars(module) == before
 
 
 def launch(folder, *words, **options):
@@ -74,6 +90,18 @@ def test_a_script_and_its_workers_get_our_classes(tmp_path):
         "print(LinearSVC.__module__, fit(), *joblib.Parallel(2)([joblib.delayed(fit)()]))\n"
     )
     assert launch(tmp_path, "-m", "widemargin", "run", "job.py") == (0, "widemargin.patching True True\n", "")
+
+
+@pytest.mark.slow
+def test_a_script_gets_our_functions_whatever_it_imports_first(tmp_path):
+    (tmp_path / "job.py").write_text(
+        "import sklearn.feature_selection, sklearn.calibration\n"  # which import those functions themselves
+        "from sklearn.model_selection import cross_val_score\n"
+        "from sklearn.svm import SVC\n"
+        "print(cross_val_score.__module__, cross_val_score(SVC(), [[0], [5]] * 2, [0, 1, 0, 1], cv=2))\n"
+    )
+    expected = "widemargin.model_selection.validation [1. 1.]\n"
+    assert launch(tmp_path, "-m", "widemargin", "run", "job.py") == (0, expected, "")
 
 
 def test_the_environment_s_own_sitecustomize_still_runs(tmp_path):

@@ -175,6 +175,13 @@ class Learner(Parameters, BaseEstimator):
         """Whether a search may fit its folds by `Fitter.paths`."""
         return False
 
+    def _draw_as_fits(self, count: int) -> None:
+        """Draws from NumPy's global generator whatever so many fits would, in place of those fits."""
+
+    def _weights_in_gamma(self, weights: Floats) -> Floats:
+        """How much each row counts in ``gamma="scale"``."""
+        return weights
+
     def _keep(self, model: Model, X: Matrix) -> None:
         """A model that was just fitted to ``X``. Weights alone do not show an export how large rows are."""
         self._keep_model(model)

@@ -2,8 +2,8 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import takewhile
 from typing import Any, Self
 
@@ -85,7 +85,7 @@ class Fitter(ABC):
                 solution = solve_clipped(self.solve, self._scores, problem, budget, solution)
                 if not budget.late():
                     scores = self.model(problem, solution).scores(X).T
-                    yield FoldScores(bool(solution.converged.all()), partial(np.take, scores, axis=1))
+                    yield FoldScores.of(scores, solution.all_converged)
 
         def follow(
             changes: list[dict[str, Any]], chosen: list[int], budget: Budget
@@ -93,6 +93,51 @@ class Fitter(ABC):
             return map(list, zip(*(of_fold(fold, changes, budget) for fold in chosen), strict=False))
 
         return follow
+
+    def left_out(
+        self,
+        problem: Problem,
+        budget: Budget,
+        rows: Indices,
+        signs_only: bool = False,
+        start: Solution | None = None,
+    ) -> FoldScores:
+        """The scores of some rows, each by the fit without that row.
+
+        With ``signs_only``, their sizes may be wrong. ``start`` is for the fit on all the rows.
+        """
+        whole = solve_clipped(self.solve, self._scores, problem, budget, start)
+        scores, converged = self._scores(problem, whole, rows).T, whole.all_converged
+        pending = problem.row_weights[rows] > 0
+        with suppress(np.linalg.LinAlgError):
+            if (found := self._left_out_at_once(problem, whole, budget)) is not None:
+                scores[:, pending] = found[:, problem.rows.searchsorted(rows[pending])]
+                # A class that loses its only row has no function.
+                lone = problem.single_label and problem.reduction.counts[problem.y[rows]] == 1
+                pending &= lone | np.isnan(scores).any(axis=0)
+        if pending.any():
+            rest = self._refitted(problem, budget, rows[pending], signs_only, whole)
+            scores[:, pending], converged = (
+                rest.scores(np.arange(pending.sum())),
+                converged and rest.converged,
+            )
+        return FoldScores.of(scores, converged)
+
+    def _refitted(
+        self, problem: Problem, budget: Budget, rows: Indices, signs_only: bool, whole: Solution
+    ) -> FoldScores:
+        """`left_out` for the rows that have no closed form."""
+        scores, converged = [], True
+        for row in rows:
+            fold = replace(problem, weights=problem.weights * (np.arange(len(problem.weights)) != row))
+            solution = solve_clipped(self.solve, self._scores, fold, budget, whole)
+            scores.append(self._scores(fold, solution, row[None]).T)
+            converged &= solution.all_converged
+        return FoldScores.of(np.hstack(scores), converged)
+
+    def _left_out_at_once(self, problem: Problem, solution: Solution, budget: Budget) -> Floats | None:
+        """`left_out` for all the rows that take part, if there is a closed form. NaN asks for a fit."""
+        return None
 
     def points(self, problem: Problem) -> Matrix:
         """The rows that take part."""

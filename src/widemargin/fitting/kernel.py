@@ -27,7 +27,7 @@ class KernelFitter(Fitter):
 
     def __init__(self, X: Matrix, kernel: Any, tol: float, **options: Any) -> None:
         super().__init__(X)
-        self.kernel = kernel
+        self.kernel, self._cache_size = kernel, options.get("cache_size", "auto")
         self.engine = make_engine(X, kernel, tol=tol * (count(X) >= FEWEST_FOR_FLOAT32), **options)
 
     def set_kernel(self, kernel: Any) -> None:

@@ -1,30 +1,38 @@
 """Fits linear functions, by the primal solvers. It loads SciPy only for the problems that need it."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin._arrays import Indices, Matrix, sparse
+from widemargin._arrays import Flags, Floats, Indices, Matrix, dense, sparse
 from widemargin.engines.design import Design
 from widemargin.fitting.fitter import Fitter, for_every_class, model_for
 from widemargin.fitting.linear_data import LinearData
+from widemargin.fitting.linear_dual import dual_budget, dual_kernel, dual_problem, dual_start, has_dual
 from widemargin.fitting.samples import Sample
 from widemargin.fitting.stand_ins import has_many_rivals, linear_means, most_accurate
 from widemargin.models.linear import LinearFunctions
 from widemargin.models.model import Model
-from widemargin.problems.budget import Budget
+from widemargin.native.resources import cache_bytes
+from widemargin.problems.budget import SCORE_ERROR_PER_GAP, Budget
 from widemargin.problems.labelled_losses import losses_of, own_classes
 from widemargin.problems.problem import Problem
-from widemargin.problems.solution import Solution
+from widemargin.problems.solution import FoldScores, Solution
 from widemargin.solvers.primal.linear_run import solve_linear
 from widemargin.solvers.primal.objective import Objective
+from widemargin.solvers.primal.small_tables import solve_on_tables
 from widemargin.solvers.primal.solver import minimise
 
 # About how many copies of its weights and scores a fit holds, which decides whether it fits in memory.
 _COPIES_OF_SEPARATE_PROBLEMS = 3
 _COPIES_OF_JOINT_PROBLEM = 16
+# The closed form of leave-one-out holds about this many copies of the rows, or of their Gram matrix.
+_COPIES_TO_LEAVE_OUT = 4
+# Under a squared loss, Newton's method takes about this many steps.
+_STEPS_OF_A_FIT = 5
 
 
 class _Resume(NamedTuple):
@@ -90,6 +98,41 @@ class LinearFitter(Fitter):
             gradient = design.combine(loss.coefficients(scores, scores, math.inf))
             steepest = max(steepest, np.abs(gradient[..., : -1 if problem.constant is None else None]).max())
         return 1 / float(steepest) if steepest else math.inf
+
+    def side_by_side(
+        self, folds: Sequence[Problem], tests: Sequence[Indices], tables: Indices, budget: Budget
+    ) -> tuple[Floats, Flags]:
+        """As `DualFitter.side_by_side`, where `suits_newton`. Every fold is solved on every table."""
+        return solve_on_tables(self.X.reshape(len(tables), -1, self.X.shape[1]), folds, tests, budget)
+
+    def _left_out_at_once(self, problem: Problem, solution: Solution, budget: Budget) -> Floats | None:
+        from widemargin.solvers.squared_losses import left_out_by_features, left_out_by_kernel, losses_of_rows
+
+        n, d = (X := self.points(problem)).shape
+        size = 8.0 * _COPIES_TO_LEAVE_OUT * n * min(n, d)
+        absent = problem.classes is not None and len(problem.present) < len(problem.classes)
+        if not problem.is_quadratic or absent or size > cache_bytes("auto", size):
+            return None
+        X, tol = X.astype(np.float64), SCORE_ERROR_PER_GAP * budget.tol
+        if d >= n:
+            return left_out_by_kernel(dense(X @ X.T), problem) if problem.is_least_squares else None
+        functions = zip(losses_of_rows(problem), self._scores(problem, solution, problem.rows).T, strict=True)
+        return np.array([left_out_by_features(dense(X), problem.constant, *each, tol) for each in functions])
+
+    def _refitted(
+        self, problem: Problem, budget: Budget, rows: Indices, signs_only: bool, whole: Solution
+    ) -> FoldScores:
+        from widemargin.fitting.dual import DualFitter
+
+        # Under a squared loss most rows are free, so pivoting takes about n³, and a fit about n d² a step.
+        n, d = self.X.shape
+        few = problem.is_quadratic and _STEPS_OF_A_FIT * len(rows) * d * d < n * n
+        if few or not has_dual(problem) or problem.C == math.inf:
+            return super()._refitted(problem, budget, rows, signs_only, whole)
+        options: Any = {"may_shift": problem.balanced, "n_jobs": self.n_jobs}
+        with DualFitter(self.X, dual_kernel(problem, (n, d)), budget.tol, **options) as fitter:
+            start = dual_start(problem, whole)
+            return fitter.left_out(dual_problem(problem), dual_budget(budget, n), rows, signs_only, start)
 
     def _prepared(self, problem: Problem) -> LinearData:
         # A reflection would change the L1 penalty.

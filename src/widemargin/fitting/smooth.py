@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from widemargin._arrays import Matrix
+from widemargin._arrays import Floats, Matrix
 from widemargin.engines import FEWEST_FOR_FLOAT32, make_engine
 from widemargin.engines.array.values import count, take
 from widemargin.engines.kernel_matrix import KernelMatrix
@@ -20,6 +20,7 @@ from widemargin.problems.labelled_losses import own_classes
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
 from widemargin.solvers.primal.kernel_iterate import solve_with_kernel
+from widemargin.solvers.squared_losses import left_out_by_kernel
 
 # The share of cache_size that an engine gets, which is where a kernel function's matrix is kept.
 _ENGINE_SHARE = 0.25
@@ -57,6 +58,15 @@ class SmoothFitter(Fitter):
         vectors = np.empty((0, 0)) if isinstance(self.kernel, str) else take(self.X, support)
         functions = KernelFunctions(self.kernel, vectors, support, solution.weights[:, kept])
         return model_for(problem, functions, solution.intercepts)
+
+    def _left_out_at_once(self, problem: Problem, solution: Solution, budget: Budget) -> Floats | None:
+        n, memory = len(problem.rows), cache_bytes(self.cache_size, 16.0 * len(problem.rows) ** 2)
+        # The matrix is copied once, from the engine's rows to LAPACK's.
+        if not problem.is_least_squares or 16.0 * n * n > memory:
+            return None
+        options: Any = {"cache_size": _PACKING_SHARE * memory / MEGABYTE, "n_jobs": self.n_jobs}
+        K = make_engine(self.points(problem), self.kernel, **options).gram(np.arange(n))
+        return left_out_by_kernel(K, problem)
 
     def points(self, problem: Problem) -> Matrix:
         X = super().points(problem)

@@ -200,6 +200,20 @@ class Core:
         self, matrix: _Array, first: int, columns: Indices, block: _Points, threads: int, /
     ) -> bool: ...
     def mirror_rows(self, matrix: _Array, first: int, points: Indices, threads: int, /) -> None: ...
+    def leave_out(
+        self,
+        tableau: Floats,
+        places: Indices,
+        points: Indices,
+        beta: Floats,
+        states: _Array,
+        below: Floats,
+        above: Floats,
+        widths: Floats,
+        least_free: int,
+        room: int,
+        threads: int,
+    ) -> Floats: ...
     def test_mercer(self, K: Floats, rounding: float, /) -> tuple[bool, bool]: ...
 
     # dual/

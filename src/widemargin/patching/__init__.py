@@ -1,25 +1,30 @@
-"""This package's classes in the place of those of `sklearn.svm`."""
+"""This package's classes and functions in the place of scikit-learn's."""
 
 import sys
+from functools import partial
 from importlib import import_module
 from typing import Any
 
-import widemargin
 from widemargin._lazy_names import lazy_names
+from widemargin._unpatched import originals
 
 _CLASSES = ("SVC", "SVR", "LinearSVC", "LinearSVR", "NuSVC", "NuSVR", "OneClassSVM")
-_NAMES = (*_CLASSES, "l1_min_c")
+_FUNCTIONS = ("cross_val_score", "cross_val_predict", "permutation_test_score")
+# For each module that is patched, the module of each replacement.
+_HOMES = {
+    "sklearn.svm": dict.fromkeys(_CLASSES, __name__) | {"l1_min_c": "widemargin"},
+    "sklearn.model_selection": dict.fromkeys(_FUNCTIONS, "widemargin.model_selection"),
+}
 # Pickles and model files name the patched classes as members of this module.
 __getattr__ = lazy_names(__name__, dict.fromkeys(_CLASSES, "estimators"))
-# What the patch has taken out of sklearn.svm. It is empty without a patch.
-_originals: dict[str, Any] = {}
 
 
 def patch_sklearn() -> None:
     """Make `sklearn.svm` give this package's estimators and ``l1_min_c``, in this process.
 
     They are subclasses that give scikit-learn's results where this package's defaults would give others.
-    Call it first: a name that has already been imported from `sklearn.svm` is still scikit-learn's.
+    `sklearn.model_selection` then gives this package's ``cross_val_score``, ``cross_val_predict`` and
+    ``permutation_test_score``. Call it first: a name that has already been imported is still scikit-learn's.
     A second call does nothing.
 
     Notes
@@ -52,33 +57,41 @@ def patch_sklearn() -> None:
     <class 'widemargin.patching.SVC'>
     >>> unpatch_sklearn()
     """
-    members = vars(import_module("sklearn.svm"))
-    if not _originals:
-        _originals.update({name: members.pop(name) for name in _NAMES})
+    for module in _HOMES:
+        patch_module(module)
+
+
+def patch_module(module: str) -> None:
+    members = vars(import_module(module))
+    if module not in originals:
+        names = [name for name in (*_HOMES[module], "__getattr__") if name in members]
+        originals[module] = {name: members.pop(name) for name in names}
         # Ours are looked up on use. Under `widemargin run` this call may come in the middle of their import.
-        members.update(__getattr__=_replacement, __dir__=lambda: [*members, *_NAMES])
+        members.update(__getattr__=partial(_replacement, module), __dir__=lambda: [*members, *_HOMES[module]])
 
 
 def unpatch_sklearn() -> None:
     """Undo `patch_sklearn`. Names that you have imported since, and models, stay this package's."""
-    if not _originals:
-        return
-    members = vars(sys.modules["sklearn.svm"])
-    del members["__getattr__"], members["__dir__"]
-    members.update(_originals)
+    for module, own in originals.items():
+        members = vars(sys.modules[module])
+        del members["__getattr__"], members["__dir__"]
+        members.update(own)
     restore_names_in("sklearn")
-    _originals.clear()
+    originals.clear()
 
 
 def restore_names_in(package: str) -> None:
-    """Give scikit-learn's classes back to a package's modules that imported ours under the patch."""
+    """Give scikit-learn's own back to a package's modules that imported ours under the patch."""
+    theirs = {name: original for own in originals.values() for name, original in own.items()}
     for module in [module for name, module in list(sys.modules.items()) if name.startswith(f"{package}.")]:
-        for name, original in _originals.items():
+        for name, original in theirs.items():
             if getattr(vars(module).get(name), "__module__", "").startswith("widemargin"):
                 setattr(module, name, original)
 
 
-def _replacement(name: str) -> Any:
-    if name not in _NAMES:
-        raise AttributeError(f"module 'sklearn.svm' has no attribute {name!r}")
-    return __getattr__(name) if name in _CLASSES else getattr(widemargin, name)
+def _replacement(module: str, name: str) -> Any:
+    if name in _HOMES[module]:
+        return getattr(import_module(_HOMES[module][name]), name)
+    if "__getattr__" in originals[module]:
+        return originals[module]["__getattr__"](name)
+    raise AttributeError(f"module {module!r} has no attribute {name!r}")

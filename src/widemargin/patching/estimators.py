@@ -18,6 +18,7 @@ from widemargin.estimators.kernel import one_class, svc, svr
 from widemargin.estimators.kernel.classifier import KernelClassifier
 from widemargin.estimators.kernel.machine import KernelMachine
 from widemargin.estimators.kernel_arguments import is_function
+from widemargin.estimators.learner import Learner
 from widemargin.estimators.linear import svc as linear_svc
 from widemargin.estimators.linear import svr as linear_svr
 from widemargin.estimators.linear.machine import LinearMachine
@@ -54,7 +55,13 @@ def _needs_all_rows(function: Any, X: Any) -> bool:
     return False
 
 
-class _Kernel(KernelMachine):
+class _Patched(Learner):
+    def _draw_as_fits(self, count: int) -> None:
+        if getattr(self, "random_state", None) is None:
+            check_random_state(None).randint(np.iinfo(np.int32).max, size=count)
+
+
+class _Kernel(KernelMachine, _Patched):
     """With a function that needs all the training rows, the model keeps them as ``training_rows_``."""
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, budget: Budget, folds: Any = None) -> Notice | None:
@@ -70,9 +77,8 @@ class _Kernel(KernelMachine):
             X = dense(self.kernel(X, self.training_rows_))
         return super()._answer(X, method)
 
-    def _fitter(self, X: Matrix, problem: Problem, **options: Any) -> Fitter:
-        """``gamma="scale"`` ignores the rows' weights."""
-        return super()._fitter(X, replace(problem, weights=np.ones(len(problem.weights))), **options)
+    def _weights_in_gamma(self, weights: Floats) -> Floats:
+        return np.ones(len(weights))
 
     def _keep_solution(self, fitter: Fitter, problem: Problem, solution: Solution) -> Notice | None:
         if not isinstance(self, KernelClassifier):
@@ -121,7 +127,7 @@ class _Classifier(KernelClassifier, _Kernel):
         return LibsvmCoupling(self.probA_, self.probB_, len(self.classes_), decides=False, always=True)
 
 
-class _Linear(LinearMachine):
+class _Linear(LinearMachine, _Patched):
     def _keep_solution(self, fitter: Fitter, problem: Problem, solution: Solution) -> Notice | None:
         if self.random_state is None:  # A generator that is given has been drawn from for the solver's seed.
             _drawn_seed(None)

@@ -19,7 +19,7 @@ from widemargin.problems.problem import Problem
 from widemargin.problems.reductions import Batch
 from widemargin.problems.solution import Solution
 from widemargin.solvers.dual.working_set import minimise
-from widemargin.solvers.formulations.folds import Folded, carried_over
+from widemargin.solvers.formulations.folds import Folded, carried_over, scores_at
 from widemargin.solvers.formulations.margins import Margin, margin_of
 
 _N_FOLDS = 5
@@ -83,9 +83,7 @@ def _held_out_scores(
     known = carried_over(whole, minimise(whole, engine, budget, margin.start(whole, start)), qps)
     point = minimise(qps, engine, budget, known[0], known)
     own = folds * size + np.arange(size)
-    return np.where(
-        lone_class.ravel()[own] != 0, lone_class.ravel()[own], folded.scores(margin, qps, point, own)
-    )
+    return np.where(lone_class.ravel()[own] != 0, lone_class.ravel()[own], scores_at(margin, qps, point, own))
 
 
 def _likeliest_sigmoids(segments: Segments, f: Floats, positive: Flags) -> tuple[Floats, Floats]:

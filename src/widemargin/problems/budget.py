@@ -8,6 +8,8 @@ from dataclasses import dataclass, field
 # A fit has converged when no variable violates optimality by more than tol, and gap ≤ GAP_FACTOR × tol ×
 # |primal|. The first rule alone can leave the primal far above its optimum when C is large.
 GAP_FACTOR = 5.0
+# Where tol bounds only the relative gap, scores may be off by this many times tol, relative to their size.
+SCORE_ERROR_PER_GAP = 10.0
 # A fit may overrun its time by half as much again, or half a second. Of that, the certificate may take the
 # first share, and estimating intercepts without one the second. The rest is for laying out the model.
 CERTIFICATE_SHARE, INTERCEPT_SHARE = 0.5, 0.2

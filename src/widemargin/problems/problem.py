@@ -78,6 +78,17 @@ class Problem:
         return np.maximum(self.slopes[0] * residuals, -self.slopes[1] * residuals)
 
     @property
+    def is_quadratic(self) -> bool:
+        """Whether the objective is smooth, and made of quadratic pieces."""
+        return (self.squared or self.loss == "least_squares") and not self.l1 and self.C < np.inf
+
+    @property
+    def is_least_squares(self) -> bool:
+        """Whether it is ridge regression, of targets or of labels, with a free intercept or none."""
+        one_piece = self.loss != "squared_hinge" and self.epsilon == 0
+        return self.is_quadratic and one_piece and not self.constant
+
+    @property
     def intercept(self) -> bool:
         return self.constant != 0
 

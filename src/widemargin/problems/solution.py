@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -56,6 +57,11 @@ class FoldScores(NamedTuple):
     converged: bool
     scores: Callable[[Indices], Floats]  # from positions among those rows, to a row for each function
     winners: Indices | None = None  # each row's class if that is known without its scores, and otherwise −1
+
+    @staticmethod
+    def of(scores: Floats, converged: bool = True) -> "FoldScores":
+        """From the scores of all the held-out rows."""
+        return FoldScores(converged, partial(np.take, scores, axis=1))
 
 
 @dataclass(frozen=True, eq=False)

@@ -62,7 +62,7 @@ class KernelMachine(KernelLearner):
         return super()._budget(shrinking=bool(self.shrinking), **method)
 
     def _fitter(self, X: Matrix, problem: Problem, **options: Any) -> Fitter:
-        self.kernel_ = resolve_kernel(self, X, problem.weights)
+        self.kernel_ = resolve_kernel(self, X, self._weights_in_gamma(problem.weights))
         few_rows = type(X) is np.ndarray and len(X) <= _MOST_ROWS_ON_ONE_THREAD
         tiny = few_rows and X.size <= _MOST_VALUES_ON_ONE_THREAD
         n_jobs = 1 if tiny and self.n_jobs is None else self.n_jobs

@@ -2,22 +2,22 @@
 
 import math
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
 from typing import Any
 
 import numpy as np
+from sklearn.base import clone
 
-from widemargin._arrays import Floats, Indices
+from widemargin._arrays import Indices
 from widemargin.engines.array.values import take
 from widemargin.estimators.kernel_arguments import resolve_kernel
-from widemargin.estimators.search.scoring import Responses
+from widemargin.estimators.search.scoring import RESPONSES, HeldOutModel, Responses, Scoring
+from widemargin.estimators.search.sharing import Run, SharedFits, can_share
+from widemargin.estimators.search.splits import EachRowOut
 from widemargin.estimators.search.trials import FitPath, Folds, Grid
-from widemargin.models.rules import EachLabel, Rule
 from widemargin.native.deadline import check_deadline
 from widemargin.problems.budget import Budget
-from widemargin.problems.problem import Problem
-from widemargin.problems.solution import FoldScores
 
 
 class FoldFits:
@@ -30,13 +30,14 @@ class FoldFits:
         self.unfinished, self.last_error = 0, ""
 
     @contextmanager
-    def paths(self, grid: Grid, needs_model: bool) -> Iterator[FitPath]:
-        """``needs_model``: a scorer wants a whole estimator, and not just its held-out answers."""
+    def paths(self, grid: Grid, scoring: Scoring) -> Iterator[FitPath]:
         folds, first, gammas = self._folds, next(iter(grid)), grid.get("gamma", [])
         learner = self._plain(**({"gamma": gammas[(len(gammas) - 1) // 2]} if gammas else {}))
         on_path = first == "C" and grid["C"][-1] < math.inf and grid.keys() <= {"C", "gamma", "epsilon"}
-        if needs_model or not on_path or not learner._follows_paths(folds.X, len(folds.splits)):
-            yield partial(self._one_by_one, first)
+        on_path &= not (scoring.needs_model or folds.each_row)
+        if not on_path or not learner._follows_paths(folds.X, len(folds.splits)):
+            fit = partial(self._pooled, scoring.labels_only) if folds.each_row else self._fit
+            yield partial(self._one_by_one, fit, first)
             return
         with learner._fitter(
             folds.X, folds.problem, keep_dots=len(gammas) > 1, n_jobs=learner.n_jobs
@@ -53,21 +54,50 @@ class FoldFits:
                 for fits in follow([{"C": C, **others} for C in Cs], chosen, self._budget):
                     self.unfinished += sum(not fit.converged for fit in fits or ())
                     yield fits and [
-                        Responses(_HeldOutModel(learner, folds.problem, fit), np.arange(len(tests[fold])))
+                        Responses(HeldOutModel(learner, folds.problem, fit), np.arange(len(tests[fold])))
                         for fold, fit in zip(chosen, fits, strict=True)
                     ]
 
             yield fit_path
 
     def _one_by_one(
-        self, name: str, others: dict[str, float], values: list[float], chosen: list[int]
+        self,
+        fit: Callable[[Any, Any], Responses | None],
+        name: str,
+        others: dict[str, float],
+        values: list[float],
+        chosen: list[int],
     ) -> Iterator[list[Responses | None]]:
         for value in values:
-            yield [self._fit(self._plain(**{name: value}, **others), fold) for fold in chosen]
+            yield [fit(self._plain(**{name: value}, **others), self._folds.splits[fold]) for fold in chosen]
 
-    def _fit(self, learner: Any, fold: int) -> Responses | None:
+    def _pooled(self, labels_only: bool, learner: Any, split: tuple[Indices, Indices]) -> Responses | None:
+        """Each row's answers, by the fit without that row."""
+        folds, splits = self._folds, EachRowOut(len(self._folds.y))
+        # The search's deadline interrupts a shared fit, which has no use for a model that is half done.
+        learner.classes_, unlimited = folds.problem.classes, clone(learner).set_params(max_time=None)
+        with suppress(ValueError):
+            if can_share(unlimited):
+                fits = SharedFits(unlimited, folds.X, folds.y, folds.weights, labels_only)
+                known, sound = fits.answers([Run(split[0], splits)])
+                if sound.all():
+                    return Responses(learner, None, {method: values[0] for method, values in known.items()})
+        answers: dict[str, list[Any]] = {method: [] for method in RESPONSES if hasattr(learner, method)}
+        for own in splits:
+            if (fit := self._fit(clone(learner), own)) is None:
+                return None
+            # A model that lacks a class has other columns, and only its labels can be pooled.
+            if folds.labels is not None and len(fit.model.classes_) < len(learner.classes_):
+                answers = {"predict": answers["predict"]}
+            for method, values in answers.items():
+                values.append(getattr(fit.model, method)(fit.X))
+        return Responses(
+            learner, None, {method: np.concatenate(values) for method, values in answers.items()}
+        )
+
+    def _fit(self, learner: Any, split: tuple[Indices, Indices]) -> Responses | None:
         check_deadline()
-        (train, test), weights = self._folds.splits[fold], self._folds.weights
+        (train, test), weights = split, self._folds.weights
         X, X_test = take(self._folds.X, train), take(self._folds.X, test)
         if learner.__sklearn_tags__().input_tags.pairwise:
             X, X_test = X[:, train], X_test[:, train]
@@ -87,23 +117,3 @@ class FoldFits:
         check_deadline()
         self.unfinished += notice is not None
         return Responses(learner, X_test)
-
-
-class _HeldOutModel:
-    """A fold's fit as a scorer sees it. It predicts positions among the fold's held-out rows."""
-
-    def __init__(self, learner: Any, problem: Problem, fit: FoldScores) -> None:
-        self.__sklearn_tags__, self.classes_, self._fit = learner.__sklearn_tags__, problem.classes, fit
-        self._rule: Rule = EachLabel() if problem.multilabel else Rule()
-        if problem.single_label:
-            self._rule = learner._rule(len(problem.classes), problem.scheme)
-
-    def decision_function(self, rows: Indices) -> Floats:
-        return self._rule.decisions(self._fit.scores(rows))
-
-    def predict(self, rows: Indices) -> Any:
-        if self._fit.winners is None:
-            answers = self._rule.decide(self._fit.scores(rows))
-        elif (unknown := (answers := self._fit.winners[rows]) < 0).any():
-            answers[unknown] = self._rule.decide(self._fit.scores(rows[unknown]))
-        return self._rule.labels(answers, self.classes_)

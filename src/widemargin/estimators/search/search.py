@@ -12,7 +12,7 @@ from sklearn import get_config
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 from sklearn.metrics import get_scorer, get_scorer_names
-from sklearn.model_selection import check_cv
+from sklearn.model_selection import LeaveOneOut, check_cv
 from sklearn.utils.metadata_routing import (
     UNUSED,
     MetadataRouter,
@@ -208,7 +208,10 @@ class Search(Parameters, BaseEstimator):
         elif problem.multilabel:
             y = y.astype(np.int8)
         groups, counted = for_splitter["groups"], self.cv is None or isinstance(self.cv, Integral)
-        if counted:
+        # A function of the model cannot be given the pooled answers of many models.
+        if each_row := type(self.cv) is LeaveOneOut and len(y) > 1 and not scoring.needs_model:
+            splits: Splits = [(np.arange(len(y)), np.arange(len(y)))]
+        elif counted:
             splits = _possible_splits(self.cv or Search.cv, y, labels, groups, scoring)
         else:
             everyone, splitter = np.arange(len(y)), check_cv(self.cv)
@@ -226,7 +229,7 @@ class Search(Parameters, BaseEstimator):
                     "A fold's training rows are all of one class. Use fewer folds, or stratify them."
                 )
         related = not counted and not isinstance(self.cv, SPLITTERS_OF_ROWS)
-        return Folds(X, problem, y, labels, weights, splits, groups, related)
+        return Folds(X, problem, y, labels, weights, splits, groups, related, each_row)
 
     def _search(
         self, folds: Folds, scoring: Scoring, budget: Budget, progress: Callable[[float], object] | None
@@ -235,7 +238,7 @@ class Search(Parameters, BaseEstimator):
         grid, edges = self._grid(folds), None
         fits = FoldFits(self._plain, folds, budget, self._failure)
         shown = progress_bar("Search") if getattr(self, "verbose", False) else nullcontext()
-        with shown as bar, fits.paths(grid, scoring.needs_model) as fit_path:
+        with shown as bar, fits.paths(grid, scoring) as fit_path:
 
             def report(done: float) -> None:
                 if bar:
@@ -274,7 +277,7 @@ class Search(Parameters, BaseEstimator):
         return search.run() if self.search == "adaptive" else search.run_in_full(counted)
 
     def _keep_results(self, trials: Trials) -> None:
-        self.cv_results_, self.n_splits_ = trials.results(), len(trials.folds.splits)
+        self.cv_results_, self.n_splits_ = trials.results(), trials.folds.count
         candidates = trials.candidates()
         if callable(self.refit):
             index = self.refit(self.cv_results_)

@@ -1,6 +1,8 @@
 """The folds that a count stands for, and those that calibrate a model without crossing the user's split."""
 
 import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from sklearn.model_selection import GroupKFold, KFold, StratifiedGroupKFold, Str
 from widemargin._arrays import Indices
 
 #: Each fold's training rows and held-out rows.
-Splits = list[tuple[Indices, Indices]]
+Splits = Sequence[tuple[Indices, Indices]]
 
 # Stratifying takes half a millisecond a group. Beyond this many groups the classes even out by chance.
 _MAX_STRATIFIED_GROUPS = 2000
@@ -26,6 +28,33 @@ SPLITTERS_OF_ROWS = (
     model_selection.StratifiedShuffleSplit,
     model_selection.LeaveOneOut,
 )
+
+
+@dataclass(frozen=True)
+class EachRowOut(Splits):
+    """The splits of leave-one-out. They are made on request, since together they take ``n²`` indices."""
+
+    n_rows: int
+
+    def __len__(self) -> int:
+        return self.n_rows
+
+    def __getitem__(self, row: Any) -> Any:
+        everyone = np.arange(self.n_rows)
+        return np.delete(everyone, row), everyone[[row]]
+
+
+def held_out_rows(splits: Splits) -> Indices:
+    """Those of each fold in turn."""
+    if isinstance(splits, EachRowOut):
+        return np.arange(len(splits))
+    return np.concatenate([np.arange(0), *(test for _, test in splits)])
+
+
+def fold_sizes(splits: Splits) -> Indices:
+    """How many rows each fold holds out."""
+    sizes = [1] * len(splits) if isinstance(splits, EachRowOut) else [len(test) for _, test in splits]
+    return np.array(sizes, dtype=np.int64)
 
 
 def counted_splits(count: int, y: Any, stratified: bool, groups: Any, seed: int | None = None) -> Splits:

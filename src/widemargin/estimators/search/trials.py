@@ -36,6 +36,7 @@ class Folds:
     """Checked data, and each fold's training and held-out rows. ``labels`` number the classes, if any.
 
     The rows are ``related`` if the user's own splits may keep some together, such as those of one time.
+    With ``each_row``, the one split stands for leave-one-out, whose answers are pooled.
     """
 
     X: Matrix
@@ -46,6 +47,11 @@ class Folds:
     splits: Splits
     groups: Any
     related: bool
+    each_row: bool = False
+
+    @property
+    def count(self) -> int:
+        return len(self.y) if self.each_row else len(self.splits)
 
     def training_weights(self) -> Floats:
         """A row for each fold, with zero for the points that it does not train on."""
@@ -81,6 +87,8 @@ class Trials:
         self.expected = float(len(self.candidates()) * len(folds.splits))
         #: For each candidate and each fold that it was tried on, the scores by name.
         self.scores: dict[Candidate, dict[int, dict[str, float]]] = {}
+        #: In leave-one-out, each candidate's scores of single rows, under the metrics that have any.
+        self._row_scores: dict[Candidate, dict[str, Floats]] = {}
         #: The fold whose scores get a jackknife, if any, and each candidate's scores without each part of it.
         self.jackknife_fold: int | None = None
         self.jackknife: dict[Candidate, Floats] = {}
@@ -95,6 +103,8 @@ class Trials:
             if models is not None:
                 pairs = dict(zip(folds, models, strict=True))
                 scores = {fold: self._score(fold, model) for fold, model in pairs.items()}
+                if self.folds.each_row and models[0] is not None:
+                    self._row_scores[candidate] = self.scoring.of_rows(models[0])
                 if self.jackknife_fold in folds:
                     jackknife = self._jackknife(pairs[self.jackknife_fold])
             self.scores.setdefault(candidate, {}).update(scores)
@@ -182,7 +192,10 @@ class Trials:
         for name in self.scoring.names:
             table = np.array([self.of(candidate, folds, name) for candidate in candidates])
             means = table.mean(axis=1)
-            results |= {f"split{fold}_test_{name}": table[:, fold].copy() for fold in folds}
+            if self.folds.each_row:
+                unknown = np.full(self.folds.count, np.nan)
+                table = np.array([self._row_scores.get(each, {}).get(name, unknown) for each in candidates])
+            results |= {f"split{fold}_test_{name}": column.copy() for fold, column in enumerate(table.T)}
             results[f"mean_test_{name}"], results[f"std_test_{name}"] = means, table.std(axis=1)
             ranks = rankdata(-np.nan_to_num(means, nan=-np.inf), method="min")
             results[f"rank_test_{name}"] = ranks.astype(np.int32)

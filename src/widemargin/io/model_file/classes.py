@@ -15,6 +15,7 @@ _ESTIMATORS = {
     "widemargin.images": "Deskew GradientHistograms VirtualSupportVectors",
     "widemargin.io": "CalibratorInput Preprocessor TableFeatures",
     "widemargin.kernels": "PolynomialMap",
+    "widemargin.model_selection": "RFE RFECV",
     "widemargin.patching": "SVC NuSVC SVR NuSVR OneClassSVM LinearSVC LinearSVR",
     "sklearn.calibration": "CalibratedClassifierCV",
     "sklearn.compose": "ColumnTransformer TransformedTargetRegressor",
@@ -99,6 +100,7 @@ def name_of(kind: type) -> str | None:
 
 
 def own_estimators() -> dict[str, type]:
-    """This package's estimators and transformers, by name."""
-    kinds = {name: class_named(name) for name in _homes() if not name.startswith(("sklearn.", "scipy."))}
+    """This package's estimators and transformers, by name, but for those that only fit scikit-learn's."""
+    others = "sklearn.", "scipy.", "widemargin.model_selection."
+    kinds = {name: class_named(name) for name in _homes() if not name.startswith(others)}
     return {name: kind for name, kind in kinds.items() if issubclass(kind, BaseEstimator)}

@@ -16,7 +16,10 @@ from typing import Any
 
 # What to call once a module has been imported. skl2onnx takes whatever sklearn.svm has for scikit-learn's.
 _AFTER = {
-    "sklearn.svm": lambda: import_module("widemargin").patch_sklearn(),
+    "sklearn.svm": lambda: import_module("widemargin.patching").patch_module("sklearn.svm"),
+    "sklearn.model_selection": lambda: import_module("widemargin.patching").patch_module(
+        "sklearn.model_selection"
+    ),
     "skl2onnx": lambda: import_module("widemargin").io.register_skl2onnx(),
 }
 

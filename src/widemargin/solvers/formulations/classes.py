@@ -18,7 +18,7 @@ from widemargin.solvers.dual.working_set import minimise
 from widemargin.solvers.formulations.class_means import nearest_means
 from widemargin.solvers.formulations.clearance import cleared, with_error_at_margin
 from widemargin.solvers.formulations.duplicates import Duplicates
-from widemargin.solvers.formulations.folds import Folded, carried_over
+from widemargin.solvers.formulations.folds import Folded, carried_over, scores_at
 from widemargin.solvers.formulations.margins import HardMargin, SoftMargin, margin_of
 
 # A sigmoid with two parameters, fitted to hundreds of scores, is not changed by errors this large in each.
@@ -126,7 +126,7 @@ def _held_out_scores(
     if not solved.has_gradient():
         return np.full(size, np.nan)
     own_fold = np.maximum(np.asarray(problem.folds), 0)[segments.points]
-    return folded.scores(margin, fold_qps, solved, own_fold * size + np.arange(size))
+    return scores_at(margin, fold_qps, solved, own_fold * size + np.arange(size))
 
 
 def _require_margin(problem: Problem, margin: HardMargin, batch: Batch, point: DualPoint) -> None:

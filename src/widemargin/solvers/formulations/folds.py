@@ -9,11 +9,17 @@ from functools import cached_property
 
 import numpy as np
 
-from widemargin._arrays import Flags, Floats, Indices
+from widemargin._arrays import Floats, Indices
 from widemargin.engines.qps import QPBatch, Segments
+from widemargin.problems.problem import Problem
 from widemargin.problems.reductions import Batch
 from widemargin.solvers.dual.status import DualPoint
-from widemargin.solvers.formulations.margins import Margin
+from widemargin.solvers.formulations.margins import Margin, margin_of
+from widemargin.solvers.formulations.tubes import tube_of
+
+
+def formulation_of(problem: Problem) -> Margin:
+    return tube_of(problem) if problem.classes is None else margin_of(problem)
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,19 +40,16 @@ class Folded:
     def qps(self, margin: Margin) -> QPBatch:
         return margin.qps(self.segments, *self._labels_and_weights)
 
-    def scores(self, margin: Margin, qps: QPBatch, point: DualPoint, variables: Indices | Flags) -> Floats:
-        """``f`` at some variables' points, each under its own QP's model."""
-        scale, intercepts = margin.scale_and_intercept(point)
-        values = point.gradient()[variables] + qps.linear[variables]
-        if qps.diagonal is not None:
-            values -= qps.diagonal[variables] * point.beta[variables]
-        owners = self._owners[variables]
-        values += intercepts[owners]
-        return values if scale is None else values * scale[owners]
 
-    @cached_property
-    def _owners(self) -> Indices:
-        return self.segments.spread(np.arange(len(self.segments), dtype=np.int32))
+def scores_at(margin: Margin, qps: QPBatch, point: DualPoint, variables: Indices) -> Floats:
+    """``f`` at some variables' points, each under its own QP's model."""
+    scale, intercepts = margin.scale_and_intercept(point)
+    values = point.gradient()[variables] + qps.linear[variables]
+    if qps.diagonal is not None:
+        values -= qps.diagonal[variables] * point.beta[variables]
+    owners = qps.segments.offsets.searchsorted(variables, side="right") - 1
+    values += intercepts[owners]
+    return values if scale is None else values * scale[owners]
 
 
 def carried_over(before: QPBatch, point: DualPoint, after: QPBatch) -> tuple[Floats, Floats]:

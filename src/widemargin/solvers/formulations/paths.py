@@ -21,8 +21,8 @@ from widemargin.problems.solution import FoldScores
 from widemargin.solvers.dual.status import DualPoint
 from widemargin.solvers.dual.working_set import minimise
 from widemargin.solvers.formulations.duplicates import Duplicates
-from widemargin.solvers.formulations.folds import Folded, carried_over
-from widemargin.solvers.formulations.margins import Margin, SoftMargin, margin_of
+from widemargin.solvers.formulations.folds import Folded, carried_over, formulation_of, scores_at
+from widemargin.solvers.formulations.margins import Margin, SoftMargin
 from widemargin.solvers.formulations.regression import centred_targets
 from widemargin.solvers.formulations.tubes import Tube, target_batches
 
@@ -140,7 +140,7 @@ class Path:
             nonzero = support[offsets[0] : offsets[-1]]
             parts = point.beta[nonzero], qps.segments.points[nonzero], offsets - offsets[0]
             coefficients = sparse.csr_array(parts, shape=(count, self._folded.weights.shape[1]))
-            scores = self._folded.scores(margin, qps, point, fold * size + variables)
+            scores = scores_at(margin, qps, point, fold * size + variables)
             converged = bool((point.outcome[own] == Outcome.CONVERGED).all())
             functions = batch.problems, coefficients, point.multipliers[own, 0]
             models.append(FoldModel(*functions, problems, held_out, scores, y, converged))
@@ -211,9 +211,7 @@ class FoldPaths:
     ) -> Iterator[list[FoldScores] | None]:
         """As `FollowPath`."""
         problems = (replace(self._whole, **change) for change in changes)
-        margins: list[Any] = [
-            Tube(each.C, each.epsilon) if each.classes is None else margin_of(each) for each in problems
-        ]
+        margins: list[Any] = list(map(formulation_of, problems))
         budget = replace(budget, certify=False, again=True, report=None)
         by_path: list[Iterable[list[list[FoldModel]] | None]] = []
         for path in self._each_path(folds):

@@ -27,7 +27,7 @@ def solve_one_class(problem: Problem, engine: Engine, budget: Budget, start: Ent
 def solve_regression(problem: Problem, engine: Engine, budget: Budget, start: Entries | None) -> Solution:
     """A function for each target."""
     targets, offsets = centred_targets(problem)
-    parts, tube = [], tubes.Tube(problem.C, problem.epsilon, problem.slopes)
+    parts, tube = [], tubes.tube_of(problem)
     for batch in tubes.target_batches(targets, tubes.weighted_points(problem.weights)):
         qps = tube.qps(batch.segments, batch.y, problem.weights[batch.segments.points])
         point = minimise(qps, engine, budget, _start_of(qps, batch.problems, start))
@@ -43,10 +43,10 @@ def solve_nu_regression(problem: Problem, engine: Engine, budget: Budget, start:
 
 
 def centred_targets(problem: Problem) -> tuple[Floats, Floats]:
-    """A row for each target, less its median, which would cost the gradient digits; and the medians."""
+    """A row for each target, less any offset that the intercept can take up; and those offsets."""
     targets = np.atleast_2d(problem.y.T)
     ordered = np.sort(targets[:, problem.weights > 0]).T  # np.median would be a twentieth of a tiny fit
-    offsets = (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2
+    offsets = (ordered[(len(ordered) - 1) // 2] + ordered[len(ordered) // 2]) / 2 * problem.intercept
     return targets - offsets[:, None], offsets
 
 

@@ -13,6 +13,7 @@ from widemargin._arrays import Floats
 from widemargin.engines.qps import Blocks, QPBatch, Segments
 from widemargin.problems.budget import GAP_FACTOR, Outcome
 from widemargin.problems.losses import hinge
+from widemargin.problems.problem import Problem
 from widemargin.problems.reductions import BATCH_VARIABLES, Batch
 from widemargin.problems.solution import Solution
 from widemargin.solvers.dual.status import DualPoint
@@ -45,7 +46,7 @@ def target_batches(targets: Floats, block: Blocks, copies: int = 1) -> Iterator[
 
 @dataclass(frozen=True)
 class Tube(Margin):
-    """``min ½‖w‖² + C Σ s_i (|y_i − f(x_i)| − ε)₊``, on the segments of `target_batches`.
+    """``min ½‖w‖² + C Σ s_i (|y_i − f(x_i)| − ε)₊``, or of their squares. Each QP has its points twice.
 
     Unequal ``slopes`` on its two sides, as in `Problem`, make it the pinball loss.
     """
@@ -53,15 +54,22 @@ class Tube(Margin):
     C: float
     epsilon: float
     slopes: tuple[float, float] = 1.0, 1.0
+    squared: bool = False
+    intercept: bool = True
 
     def qps(self, segments: Segments, y: Floats, weights: Floats) -> QPBatch:
         """Each side of the tube is a hinge, whose kink lies ``ε`` from the target."""
-        sides = np.tile(np.array([1, -1], np.int8).repeat(len(segments.blocks.points)), len(segments))
+        sides = np.tile(np.array([1, -1], np.int8).repeat(segments.sizes[0] // 2), len(segments))
         costs = np.multiply(self.C, weights, out=np.zeros(len(y)), where=weights > 0)
-        lower, upper = hinge(sides, costs).box()
+        loss, linear = hinge(sides, costs, self.squared), y - float(self.epsilon) * sides
+        lower, upper = loss.box()
         upper *= self.slopes[0]
         lower *= self.slopes[1]
-        return QPBatch(segments, y - float(self.epsilon) * sides, lower, upper, sums=1)
+        return QPBatch(segments, linear, lower, upper, sums=int(self.intercept), diagonal=loss.diagonal)
+
+
+def tube_of(problem: Problem) -> Tube:
+    return Tube(problem.C, problem.epsilon, problem.slopes, problem.squared, problem.intercept)
 
 
 def epsilon_regression(targets: Floats, weights: Floats, C: float, epsilon: float) -> QPBatch:
@@ -119,7 +127,7 @@ def with_rounding_of_w(qps: QPBatch, point: DualPoint, largest_value: float, tol
 
 def regression_solution(qps: QPBatch, point: DualPoint) -> Solution:
     above, below = both_sides(qps, point.beta)
-    intercepts = point.multipliers[:, : qps.sums].sum(axis=1) / qps.sums
+    intercepts = point.multipliers[:, : qps.sums].sum(axis=1) / max(qps.sums, 1)
     segments = _segments(qps.segments.blocks, 1, len(qps.segments))
     return solution_of(segments, replace(point, beta=(above + below).ravel()), intercepts)
 
