@@ -31,6 +31,30 @@ def test_a_function_that_depends_on_its_block_is_refused(learner, kernel):
         learner(kernel=kernel).fit(X, Y)
 
 
+@pytest.mark.parametrize(("copies", "cache_size"), [(1, 0.01), (7, 100)], ids=["no room", "many rows"])
+def test_it_is_refused_when_its_matrix_comes_in_blocks_too(copies, cache_size):
+    model = wm.SVC(kernel=lambda U, V: U @ V.T / len(U), cache_size=cache_size)
+    with pytest.raises(ValueError, match="must depend on u and v alone"):
+        model.fit(np.tile(X, (copies, 1)), np.tile(Y, copies))
+
+
+def test_zeros_that_agree_do_not_clear_a_function():
+    rows = np.vstack([[1.0, 0], [1, 1], [1, 2], [2, 1], [0, 1], [0, 2]])
+    with pytest.raises(ValueError, match="must depend on u and v alone"):
+        wm.SVC(kernel=lambda U, V: U @ V.T / len(U)).fit(rows, np.arange(6) % 2)
+
+
+def test_trying_a_function_on_few_rows_costs_one_call_for_two_values():
+    shapes = []
+
+    def kernel(U, V):
+        shapes.append((len(U), len(V)))
+        return U @ V.T
+
+    wm.SVC(kernel=kernel).fit(X, Y)
+    assert shapes == [(90, 90), (1, 2)]
+
+
 @pytest.mark.parametrize("rows", [X, X[:3], X.tolist()], ids=["array", "square", "list"])
 @pytest.mark.parametrize(
     "kernel",

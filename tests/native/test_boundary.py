@@ -30,6 +30,14 @@ class Roomy(Free):
     """An array that may be longer than is used."""
 
 
+class Keys(Roomy):
+    """The same, of integers that index nothing."""
+
+
+class Result(Free):
+    """An array of any size, which is only written."""
+
+
 def calls():
     """A valid call of each bound function, on new objects: its name, and the function with its arguments."""
     core, rng = native.core(), np.random.default_rng(0)
@@ -48,6 +56,13 @@ def calls():
     table = {
         "Points": (lambda *parts: core.Points(*parts).squared_norms(None, 1), values, columns, starts, D),
         "squared_norms": (points.squared_norms, v(D), 1),
+        "sort_short_rows": (
+            core.sort_short_rows,
+            Roomy(csr.data.copy()),
+            Keys(csr.indices.copy()),
+            starts,
+            1,
+        ),
         "absolute_sums": (core.absolute_sums, points, v(D), 1),
         "Monomials": (core.Monomials, *cubic),
         "add_to of monomials": (core.Monomials(*cubic).add_to, np.zeros((1, N)), points, 1),
@@ -105,6 +120,7 @@ def calls():
         ),
     }
     B, W, scalars = np.zeros((N, 2)), np.zeros((2, D + 1)), (v(4), np.zeros((N, 2)))
+    gram, counters = core.LinearRows(np.eye(N), 0.0), (0, 0, 1.0, 0.0)
     bundle = (
         rows,
         Counts(np.ones(N, np.int32)),
@@ -128,7 +144,13 @@ def calls():
         "descend_bundle": (*bundle, v(), 1.0, *limits),
         "measure_bundle": (*bundle, W, v(4)),
         "perceptron": (rows, False, ids, v(), w, v()),
-        "subgradient": (rows, False, ids, v(), w, v(), 1, v(), np.ones((N, 3)), 1.0, *scalars),
+        "orders": (0, 0, Result(np.zeros((2, N), np.int64))),
+        "subgradient_plan": (Roomy(v()), ids, 1, 1.0, True, counters, np.ones((N, 4))),
+        "subgradient_on_gram": (gram, ids, v(), v(N + 1), v(), 1, v(), np.ones((N, 4)), 1.0, *scalars),
+        "subgradient_on_rows": (
+            *(rows, v(), v(), 1, 1.0, 1.0, 0, 0, counters, w, w.copy(), v(1), v(4), v()),
+            *(0.0, 1.0, 1.1, v(1), Free(v(3)), 1),
+        ),
     }.items():
         table[f"linear_{name}"] = getattr(core, f"linear_{name}"), *arguments
     for bits, dtype in ("32", np.float32), ("64", np.float64):
@@ -239,11 +261,13 @@ def faulty(argument):
     if not isinstance(array, np.ndarray):
         return
     yield np.full(array.shape, "text")
+    if type(argument) is Result:
+        return
     if type(argument) is not Free:
         yield array[:-1]
-    if type(argument) not in (Free, Roomy):
+    if type(argument) not in (Free, Roomy, Keys):
         yield np.concatenate([array, array[:1]])
-    if array.dtype in (np.int32, np.int64) and type(argument) is not Counts:
+    if array.dtype in (np.int32, np.int64) and type(argument) not in (Counts, Keys):
         for place in 0, -1:
             for index in -1, 1000, np.iinfo(array.dtype).max:
                 wrong = array.copy()

@@ -293,5 +293,8 @@ class Engine(ABC):
     def forget(self) -> None:  # noqa: B027
         """A hint: no more will be solved, so cached rows can make room for the model."""
 
+    def check_function(self) -> None:  # noqa: B027
+        """Before a fit: refuse a user's kernel function that cannot be called on blocks of points."""
+
     def close(self) -> None:  # noqa: B027
         """Let go of whatever is held in other processes or on a device."""

@@ -12,6 +12,7 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import validate_data
 
+from widemargin import native
 from widemargin._arrays import Floats, Indices, Matrix, check_sparse_indices
 from widemargin.engines.cpu.layouts import native_points
 from widemargin.engines.remote import is_dask, on_host
@@ -45,7 +46,8 @@ def checked_points(estimator: Any, X: Any, *, reset: bool) -> Matrix:
 
     Input that is one already is not copied. ``reset`` records its columns; otherwise they are checked.
     """
-    if _is_ready(X, getattr(estimator, "n_jobs", None)) and not hasattr(estimator, "feature_names_in_"):
+    n_jobs = getattr(estimator, "n_jobs", None)
+    if _is_ready(X, n_jobs) and not hasattr(estimator, "feature_names_in_"):
         if reset:
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == getattr(estimator, "n_features_in_", None):
@@ -60,6 +62,8 @@ def checked_points(estimator: Any, X: Any, *, reset: bool) -> Matrix:
         check_sparse_indices(X)
         if not X.has_canonical_format:
             X = X.copy()
+            # This leaves SciPy, whose sort takes as long as a linear fit, only the long rows and the sums.
+            native.core().sort_short_rows(X.data, X.indices, X.indptr, _threads_for(X, n_jobs))
             X.sum_duplicates()
     return X
 
@@ -81,8 +85,11 @@ def _is_ready(X: Any, n_jobs: int | None) -> bool:
         X.indices.dtype == X.indptr.dtype in (np.int32, np.int64) and len(X.indptr) == X.shape[0] + 1
     ):
         return False
-    threads = thread_count(n_jobs) if X.size > _MOST_VALUES_ON_ONE_THREAD else 1
-    return bool(native_points(X).is_sound(threads))
+    return bool(native_points(X).is_sound(_threads_for(X, n_jobs)))
+
+
+def _threads_for(X: Matrix, n_jobs: int | None) -> int:
+    return thread_count(n_jobs) if X.size > _MOST_VALUES_ON_ONE_THREAD else 1
 
 
 def checked_targets(estimator: Any, y: Any, n_points: int) -> Any:

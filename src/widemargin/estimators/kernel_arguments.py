@@ -9,7 +9,7 @@ from sklearn.utils.validation import validate_data
 
 from widemargin._arrays import Floats, Matrix
 from widemargin._parameters import one_of
-from widemargin.engines.array.values import FunctionValues, count, is_table
+from widemargin.engines.array.values import count, is_table
 from widemargin.engines.cpu.layouts import dense_if_tiny
 from widemargin.engines.remote import moments
 from widemargin.estimators.inputs import checked_points
@@ -43,10 +43,7 @@ def _terms(kernel: Any) -> list[Any]:
 def checked_kernel_input(estimator: Any, X: Any, kernel: Any, *, reset: bool) -> Matrix:
     """Points for a formula, kernel values for ``"precomputed"``, or whatever a user's function takes."""
     if is_function(kernel):
-        X = _checked_objects(estimator, X, reset=reset)
-        if reset:
-            FunctionValues(X, kernel).check_function()
-        return X
+        return _checked_objects(estimator, X, reset=reset)
     if kernel != "precomputed":
         if _holds_bytes(X) and keeps_bytes(kernel):
             return _checked_bytes(estimator, X, reset=reset)

@@ -5,16 +5,14 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import takewhile
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 
 from widemargin._arrays import Floats, Indices, Matrix, sparse
 from widemargin.engines.array.values import take
-from widemargin.fitting.calibration import Calibrator
 from widemargin.fitting.held_out import solve_fold_by_fold
 from widemargin.fitting.wild_targets import solve_clipped
-from widemargin.models.expansion import KernelFunctions
 from widemargin.models.linear import LinearFunctions
 from widemargin.models.model import Model
 from widemargin.models.rules import NEVER, EachLabel, Rule, class_rule
@@ -22,6 +20,10 @@ from widemargin.native.deadline import until
 from widemargin.problems.budget import Budget
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import FoldScores, Solution
+
+if TYPE_CHECKING:  # liblinear-train needs neither, and they would take a tenth of its time to load
+    from widemargin.fitting.calibration import Calibrator
+    from widemargin.models.expansion import KernelFunctions
 
 #: Given a path of changes to the problem, such as rising values of ``C``, and some of the folds: yields those
 #: folds' scores at each step, or None where they are as at the last step. It ends early if time runs out.
@@ -50,7 +52,7 @@ class Fitter(ABC):
         problem: Problem,
         budget: Budget,
         start: Solution | None = None,
-        calibrator: Calibrator | None = None,
+        calibrator: "Calibrator | None" = None,
     ) -> tuple[Model, Solution]:
         """``start`` may be of other rows, labels or ``C``. A ``calibrator`` adds probabilities."""
         if calibrator:
@@ -156,7 +158,7 @@ class Fitter(ABC):
         """Lets go of whatever is held in other processes or on a device."""
 
 
-def model_for(problem: Problem, functions: LinearFunctions | KernelFunctions, intercepts: Floats) -> Model:
+def model_for(problem: Problem, functions: "LinearFunctions | KernelFunctions", intercepts: Floats) -> Model:
     """With the usual rule for the problem."""
     rule = EachLabel() if problem.multilabel else Rule()
     if problem.single_label:

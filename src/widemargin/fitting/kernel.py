@@ -29,6 +29,7 @@ class KernelFitter(Fitter):
         super().__init__(X)
         self.kernel, self._cache_size = kernel, options.get("cache_size", "auto")
         self.engine = make_engine(X, kernel, tol=tol * (count(X) >= FEWEST_FOR_FLOAT32), **options)
+        self.engine.check_function()
 
     def set_kernel(self, kernel: Any) -> None:
         """The same formula with another gamma."""

@@ -83,6 +83,7 @@ class SmoothFitter(Fitter):
             make_engine, X, self.kernel, cache_size=_ENGINE_SHARE * memory / MEGABYTE, n_jobs=self.n_jobs
         )
         engine, formula = make(), isinstance(self.kernel, Kernel)
+        engine.check_function()
         has_rough = formula and rough_tol and count(X) >= FEWEST_FOR_FLOAT32
         make_rough = partial(make, tol=rough_tol) if has_rough else None
         positive = not formula or self.kernel._positive

@@ -183,6 +183,7 @@ class Core:
     def rounding_pays(self, bits: int, /) -> bool: ...
     def parallel_seconds(self) -> float: ...
     def set_deadline(self, seconds: float, /) -> None: ...
+    def sort_short_rows(self, values: _Array, columns: _Array, offsets: _Array, threads: int, /) -> None: ...
     def absolute_sums(self, points: _Points, centre: Floats | None, threads: int) -> Floats: ...
     def duplicates(
         self, points: _Points, rows: Indices, kinds: Indices, weights: Floats, threads: int, /
@@ -466,38 +467,55 @@ class Core:
     def linear_perceptron(
         self, rows: _LinearRows, is_gram: bool, order: Indices, signs: Floats, state: Floats, steps: Floats, /
     ) -> None: ...
-    def linear_subgradient(
+    def linear_orders(self, seed: int | None, first: int, out: Indices) -> None: ...
+    def linear_subgradient_plan(
+        self,
+        norms: Floats,
+        order: Indices,
+        batch: int,
+        C: float,
+        unseen: bool,
+        counters: tuple[int, int, float, float],
+        plan: Floats,
+        /,
+    ) -> tuple[tuple[int, int, float, float], float]: ...
+    def linear_subgradient_on_gram(
         self,
         rows: _LinearRows,
-        is_gram: bool,
         order: Indices,
         pulls: Floats,
         state: Floats,
         steps: Floats,
         batch: int,
         norms: Floats,
-        schedule: Floats,
+        plan: Floats,
         intercept_reach: float,
         memory: Floats,
         trace: Floats,
     ) -> None: ...
-
-    # explain/
-    def shapley_of_products(
+    def linear_subgradient_on_rows(
         self,
-        points: Floats,
-        vectors: Floats,
-        rest: Floats,
-        starts: Indices,
-        additive: int,
-        rates: Floats,
+        rows: _LinearRows,
+        norms: Floats,
+        pulls: Floats,
+        batch: int,
+        C: float,
+        intercept_reach: float,
+        seed: int | None,
+        first: int,
+        counters: tuple[int, int, float, float],
         weights: Floats,
-        rules: Floats,
-        most_nodes: int,
-        tolerance: float,
-        out: Floats,
+        average: Floats,
+        average_intercepts: Floats,
+        memory: Floats,
+        frequencies: Floats,
+        tol: float,
+        next_dual: float,
+        dual_spacing: float,
+        duals: Floats,
+        objectives: Floats,
         threads: int,
-    ) -> None: ...
+    ) -> tuple[tuple[int, int, float, float], int, float]: ...
 
     # images/
     def warp(self, images: _Array, maps: Floats, out: _Array, threads: int, /) -> None: ...

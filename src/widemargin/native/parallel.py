@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from itertools import islice
 from typing import TypeVar
 
@@ -26,6 +25,9 @@ def in_threads(
     if (most := len(items) if isinstance(items, list) else threads + 1) <= 1 or threads == 1:
         yield from map(work, items)
         return
+    # It loads late, since it brings in logging, which slows the start of LIBLINEAR's programs.
+    from concurrent.futures import Future, ThreadPoolExecutor
+
     ahead: deque[Future[_Result]] = deque()
     pool = ThreadPoolExecutor(threads)
     futures = (pool.submit(work, item) for item in items)

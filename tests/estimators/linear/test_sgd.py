@@ -63,6 +63,22 @@ def test_steps_over_beta_equal_steps_over_w(batch_size):
     assert_allclose(over_beta.certificate_.dual, over_w.certificate_.dual, atol=1e-9)
 
 
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize(("classes", "intercept"), [(2, True), (2, False), (7, True)])
+def test_many_passes_in_a_call_give_what_single_ones_do(level, layout, classes, intercept):
+    """Under a time limit each call makes one pass, which NumPy measures."""
+    X, y = blobs(classes=classes)
+    weights = 1.0 + np.arange(len(y)) % 3
+    together, singly = (
+        SGDSVC(0.1, fit_intercept=intercept, tol=0.03, max_time=limit).fit(layout(X), y, weights)
+        for limit in (None, 1e6)
+    )
+    assert 4 < together.n_iter_ == singly.n_iter_
+    np.testing.assert_array_equal(together.coef_, singly.coef_)
+    assert_allclose(together.objective_history_, singly.objective_history_)
+    assert_allclose(together.certificate_.dual, singly.certificate_.dual)
+
+
 def test_a_stream_comes_near_the_optimum_of_all_its_points():
     X, y = blobs(40_000, 10, spread=0.3)
     model = SGDSVC()

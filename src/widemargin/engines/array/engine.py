@@ -77,6 +77,9 @@ class ArrayEngine(Engine):
         self._blocks: Blocks | None = None
         self._caches: dict[int, RowCache] = {}
 
+    def check_function(self) -> None:
+        self.values.check_function()
+
     @cached_property
     def lengths(self) -> Floats | None:
         return self.values.lengths()

@@ -17,6 +17,8 @@ _MOST_BLOCK_ROWS = 1024
 _ROWS_PER_TRIED_ROW, _FEWEST_TRIED, _MOST_TRIED = 8, 6, 32
 # Values of the same pairs may differ by this share of their size. Rounding, even in float32, is far less.
 _MOST_DIFFERENCE = 0.01
+# Values that agree to this share do not do so by chance, so no other block need be tried.
+_CONCLUSIVE_DIFFERENCE = 1e-5
 NOT_FINITE = "The kernel function returned NaN or infinity."
 
 
@@ -81,30 +83,28 @@ class FunctionValues:
     def check_function(self) -> None:
         """Refuse a function that takes single points, or whose values depend on the rest of their block."""
         size = min(max(self.n_points // _ROWS_PER_TRIED_ROW, _FEWEST_TRIED), _MOST_TRIED, self.n_points)
-        sample = np.arange(size) * (self.n_points - 1) // max(size - 1, 1)
-        try:
-            whole = self.call(self.rows(sample), self.rows(sample))
-            parts = [self.call(self.rows(sample[:down]), self.rows(sample[-down - 1 :])) for down in (1, 3)]
-        except (ValueError, TypeError, IndexError) as error:
-            if not self._takes_points():
-                raise
-            raise ValueError(
-                "The kernel function takes two points. It must take two blocks of points, and return a "
-                "matrix with a row for each point of the first and a column for each of the second. "
-                "sklearn.metrics.pairwise_kernels(U, V, metric=function) does that, slowly."
-            ) from error
-        if not np.isfinite(whole).all():
+        if not np.isfinite(
+            self.tried_on(self.rows(np.arange(size) * (self.n_points - 1) // max(size - 1, 1)))
+        ).all():
             raise ValueError(NOT_FINITE)
-        for part in parts:
+
+    def tried_on(self, U: Any) -> Floats:
+        """``call(U, U)``, whose corner must come out the same in a smaller block. It may not be finite."""
+        whole = self.call(U, U)
+        for down in (1, 3):
+            part = self.call(take(U, slice(down)), take(U, slice(-down - 1, None)))
             same = whole[: part.shape[0], -part.shape[1] :]
+            difference, size = np.abs(part - same).max(), np.abs(same).max()
+            if difference < _CONCLUSIVE_DIFFERENCE * size or not np.isfinite(whole).all():
+                break
             # Values near zero may be mostly rounding, so they are judged beside the largest.
-            scale = max(np.abs(same).max(), _MOST_DIFFERENCE * np.abs(whole).max())
-            if not np.abs(part - same).max() <= _MOST_DIFFERENCE * scale:
+            if not difference <= _MOST_DIFFERENCE * max(size, _MOST_DIFFERENCE * np.abs(whole).max()):
                 raise ValueError(
                     "The kernel function gives other values for the same points in another block. It is "
                     "called on blocks of rows, so k(u, v) must depend on u and v alone. Compute any width, "
                     "scale or random features once, outside the function."
                 )
+        return whole
 
     def _takes_points(self) -> bool:
         first = self.rows(slice(1))
@@ -128,7 +128,7 @@ class FunctionValues:
 
     def subset(self, rows: Indices) -> "FunctionValues":
         """Consecutive rows of an array are not copied."""
-        chosen = slice(rows[0], rows[-1] + 1) if (np.diff(rows) == 1).all() else rows
+        chosen = slice(rows[0], rows[-1] + 1) if (rows[1:] - rows[:-1] == 1).all() else rows
         return FunctionValues(take(self._X, chosen), self._function, self._format)
 
     def block(self, rows: Indices, columns: Indices) -> Floats:
@@ -157,6 +157,18 @@ class FunctionValues:
 
     def call(self, U: Any, V: Any) -> Floats:
         """The function's values, of the right shape, in float32 or float64. They may not be finite."""
+        try:
+            return self._values_of(U, V)
+        except (ValueError, TypeError, IndexError) as error:
+            if not self._takes_points():
+                raise
+            raise ValueError(
+                "The kernel function takes two points. It must take two blocks of points, and return a "
+                "matrix with a row for each point of the first and a column for each of the second. "
+                "sklearn.metrics.pairwise_kernels(U, V, metric=function) does that, slowly."
+            ) from error
+
+    def _values_of(self, U: Any, V: Any) -> Floats:
         try:
             block = dense(self._function(U, V))
         except (TypeError, AttributeError):

@@ -144,6 +144,13 @@ class FunctionEngine(MatrixEngine):
     def is_filled(self) -> bool:
         return len(self._filled) == self.n_points
 
+    def check_function(self) -> None:
+        """A matrix that comes in one call is its own sample."""
+        if self._most_in_batches or self._side < self.n_points:
+            self._values.check_function()
+        else:
+            self._fill(np.arange(self.n_points), self.n_points, tried=True)
+
     def diagonal(self) -> Floats:
         self.require(np.arange(self.n_points))
         return np.abs(self._diagonal)
@@ -186,7 +193,7 @@ class FunctionEngine(MatrixEngine):
         order = np.concatenate([np.flatnonzero(wanted), np.flatnonzero(missing & ~wanted)])
         self._fill(order, int(wanted.sum()))
 
-    def _fill(self, order: Indices, count: int) -> None:
+    def _fill(self, order: Indices, count: int, tried: bool = False) -> None:
         """``order`` has every point without a row. The first ``count`` get theirs."""
         core, points = native.core(), self._values.subset(order)
         for down in pieces(count, self._side):
@@ -195,7 +202,8 @@ class FunctionEngine(MatrixEngine):
             for across in [down, *(slice(at, at + width) for at in range(down.stop, len(order), width))]:
                 check_deadline()
                 # Given one object twice, NumPy computes only half of U @ V.T.
-                block = self._values.call(rows, rows if across is down else points.rows(across))
+                others = rows if across is down else points.rows(across)
+                block = self._values.tried_on(rows) if tried else self._values.call(rows, others)
                 if not first and across is down:
                     self._K = np.empty(self._K.shape, block.dtype)
                     self._points = native_points(self._K)

@@ -116,13 +116,12 @@ class SGDSVC(OnlineClassifier):
         solution = solve_subgradient(
             training.space, training.reduced, budget, state, self.batch_size, shuffle
         )
-        weights = np.vstack([state.average, state.weights])
-        if not np.isfinite(weights).all():
+        if not np.isfinite(training.weights).all():
             raise ValueError(
                 "The weights overflowed. Scale the features, for example with StandardScaler, or lower C."
             )
         stored = {name: getattr(state, name) for name in _STORED}
-        self._store_model(training, weights, solution.intercepts, **stored)
+        self._store_model(training, training.weights, solution.intercepts, **stored)
         self.objective_history_ = np.append(getattr(self, "objective_history_", []), solution.objectives)
         self.n_iter_ = len(solution.objectives)
         return solution

@@ -45,6 +45,10 @@ struct Intercept {
 // are no more for leaving them out.
 constexpr double least_move_share = 0.4, violations_averaged = 32;
 
+// A quantity for raising a coefficient, and for lowering it. Which way it will go is as good as random, so a branch on
+// that would be mispredicted half the time.
+using Ways = VectorOf<double, 2 * sizeof(double)>::type;
+
 // Maximises Σ (t β − ε|β| − ½ D β²) − ½‖Xᵀβ‖² within bounds. A row of `terms` is t, lower, upper, D and ‖x‖².
 Progress descend_box(const Rows& rows, In<double> terms, double epsilon, bool free, double share, Out<double> coefficients,
                      Out<double> weights, double tolerance, double passes, uint64_t seed) {
@@ -61,27 +65,29 @@ Progress descend_box(const Rows& rows, In<double> terms, double epsilon, bool fr
             intercept.sum = std::accumulate(beta, beta + n, 0.0);
             const double lost_norm = intercept.lost_norm();
             double typical = 0;  // of the latest violations
-            const auto visit = [&](int64_t i, int64_t next) {
+            // Copies stay in registers, where a write to w would make the compiler read references again.
+            const auto visit = [=, &intercept, &typical](int64_t i, int64_t next) __attribute__((always_inline)) {
                 const double* term = all_terms + 5 * i;
-                const double old = beta[i], lower = term[1], upper = term[2];
-                const double slope = term[0] - X.dot(i, w, next) - term[3] * old;
-                const double up = old < upper ? slope - (old >= 0 ? epsilon : -epsilon) : -infinity;
-                const double down = old > lower ? -slope - (old <= 0 ? epsilon : -epsilon) : -infinity;
-                const double violation = std::max(up, down);
+                const double old = beta[i], diagonal = term[3], norm = std::max(term[4] - lost_norm, 0.0);
+                const double reach = diagonal > 0 ? relaxed_step(diagonal, norm) : 1 / norm;
+                const Ways from = {old, -old}, bounds = {term[2], -term[1]}, zero = {};
+                const Ways tolls = from < bounds ? (from < zero ? zero - epsilon : zero + epsilon) : zero + infinity;
+                // A step stops at the kink of |β|, if there is one on its way.
+                const Ways stops = tolls < zero ? zero : bounds;
+                const double slope = term[0] - diagonal * old - X.dot(i, w, next);
+                const Ways gains = Ways{slope, -slope} - tolls;
+                const double violation = std::max(gains[0], gains[1]);
                 if (!(violation > 0)) return violation;
                 typical += (violation - typical) / violations_averaged;
-                if (term[3] > 0 && violation < least_move_share * typical) return violation;
-                const double norm = std::max(term[4] - lost_norm, 0.0),
-                             reach = term[3] > 0 ? relaxed_step(term[3], norm) : 1 / norm;
-                // A step stops at the kink of |β|, if there is one on its way.
-                const double ceiling = epsilon > 0 && old < 0 ? 0 : upper, floor = epsilon > 0 && old > 0 ? 0 : lower;
-                const double fresh = up > 0 ? std::min(old + up * reach, ceiling) : std::max(old - down * reach, floor);
+                if (diagonal > 0 && violation < least_move_share * typical) return violation;
+                const Ways wanted = from + gains * reach, reached = wanted < stops ? wanted : stops;
+                const double fresh = (gains > zero ? reached : Ways{-reached[1], 0})[0];
                 if (!std::isfinite(fresh)) return violation;
                 intercept.add(X, i, fresh - old, w);
                 beta[i] = fresh;
                 return violation;
             };
-            const auto prefetch = [&](int64_t i, int64_t later) {
+            const auto prefetch = [=](int64_t i, int64_t later) {
                 X.prefetch(i);
                 X.prefetch_place(later);
                 prefetch_lines<2>(all_terms + 5 * i);

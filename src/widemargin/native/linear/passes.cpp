@@ -46,40 +46,50 @@ void combine_by_bundles(const Rows& rows, const int64_t* chosen, int64_t count, 
         });
 }
 
+}  // namespace
+
+void score_rows(const Rows& rows, const int64_t* chosen, int64_t count, const double* weights, int64_t outputs, double* out) {
+    if (bundles_pay(rows, count, outputs)) return scores_by_bundles(rows, chosen, count, weights, outputs, out);
+    map_rows(rows, count, outputs, [=, width = rows.width](const auto& X, int64_t k) {
+        const int64_t next = chosen[std::min(k + 2, count - 1)];
+        for (int64_t c = 0; c < outputs; ++c) out[k * outputs + c] = X.dot(chosen[k], weights + c * width, next);
+    });
+}
+
+void combine_rows(const Rows& rows, const int64_t* chosen, int64_t count, const double* factors, int64_t outputs, bool squared,
+                  double* out) {
+    // Zero factors cost nothing one by one, and are most of those of a hinge loss.
+    if (!squared && bundles_pay(rows, count, outputs) &&
+        count * outputs - std::count(factors, factors + count * outputs, 0.0) > 4 * count * bundles_for(outputs))
+        return combine_by_bundles(rows, chosen, count, factors, outputs, out);
+    sum_rows(rows, count, outputs, out, outputs * rows.width, [=, width = rows.width](const auto& X, int64_t k, double* sum) {
+        for (int64_t c = 0; c < outputs; ++c, sum += width) {
+            const double factor = factors[k * outputs + c];
+            if (factor == 0) continue;
+            if (squared) X.each(chosen[k], [&](int64_t j, double x) { sum[j] += factor * x * x; });
+            else X.add(chosen[k], factor, sum);
+        }
+    });
+}
+
+namespace {
+
 void scores(const Rows& rows, In<int64_t> chosen, In<double> weights, Out<double> out, int threads) {
     const int64_t count = chosen.size(), width = rows.width, outputs = weights.size() / width;
     require_indices(chosen, rows.count);
     require_size(std::max<int64_t>(outputs, 1) * width, weights);
     require_size(count * outputs, out);
     Call call(threads);
-    if (bundles_pay(rows, count, outputs))
-        return scores_by_bundles(rows, chosen.data(), count, weights.data(), outputs, out.data());
-    map_rows(rows, count, outputs, [=, i = chosen.data(), w = weights.data(), f = out.data()](const auto& X, int64_t k) {
-        const int64_t next = i[std::min(k + 2, count - 1)];
-        for (int64_t c = 0; c < outputs; ++c) f[k * outputs + c] = X.dot(i[k], w + c * width, next);
-    });
+    score_rows(rows, chosen.data(), count, weights.data(), outputs, out.data());
 }
 
-// out[c] += Σ_k factors[k, c] · (row k), or the row's squares.
 void combine(const Rows& rows, In<int64_t> chosen, In<double> factors, bool squared, Out<double> out, int threads) {
     const int64_t count = chosen.size(), width = rows.width, outputs = out.size() / width;
     require_indices(chosen, rows.count);
     require_size(std::max<int64_t>(outputs, 1) * width, out);
     require_size(count * outputs, factors);
     Call call(threads);
-    // Zero factors cost nothing one by one, and are most of those of a hinge loss.
-    const int64_t nonzero = factors.size() - std::count(factors.data(), factors.data() + factors.size(), 0.0);
-    if (!squared && bundles_pay(rows, count, outputs) && nonzero > 4 * count * bundles_for(outputs))
-        return combine_by_bundles(rows, chosen.data(), count, factors.data(), outputs, out.data());
-    sum_rows(rows, count, outputs, out.data(), out.size(),
-             [=, i = chosen.data(), a = factors.data()](const auto& X, int64_t k, double* sum) {
-                 for (int64_t c = 0; c < outputs; ++c, sum += width) {
-                     const double factor = a[k * outputs + c];
-                     if (factor == 0) continue;
-                     if (squared) X.each(i[k], [&](int64_t j, double x) { sum[j] += factor * x * x; });
-                     else X.add(i[k], factor, sum);
-                 }
-             });
+    combine_rows(rows, chosen.data(), count, factors.data(), outputs, squared, out.data());
 }
 
 // out += Σ_k factors[k] · (row k · vector) · (row k), reading each row from memory once.

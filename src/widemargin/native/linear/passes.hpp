@@ -49,6 +49,13 @@ template <class Task> void sum_rows(const Rows& rows, int64_t count, int64_t out
         for (int64_t j = 0; j < size; ++j) total[j] += parts[piece][j];
 }
 
+// out[k, c] = (row chosen[k]) · weights[c]
+void score_rows(const Rows& rows, const int64_t* chosen, int64_t count, const double* weights, int64_t outputs, double* out);
+
+// out[c] += Σ_k factors[k, c] · (row chosen[k]), or the row's squares.
+void combine_rows(const Rows& rows, const int64_t* chosen, int64_t count, const double* factors, int64_t outputs, bool squared,
+                  double* out);
+
 // Some of the rows, in order, with a factor each.
 struct Chosen {
     explicit Chosen(int64_t most) : rows(most + 1), factors(most + 1) {}

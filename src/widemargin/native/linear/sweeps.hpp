@@ -49,7 +49,7 @@ struct Random {
         return bound >> 32 ? z % bound : ((z >> 32) * bound) >> 32;
     }
 
-    template <class Item> void shuffle(std::vector<Item>& items, int64_t count) {
+    template <class Items> void shuffle(Items& items, int64_t count) {
         for (int64_t k = count - 1; k > 0; --k) std::swap(items[k], items[below(k + 1)]);
     }
 };
@@ -80,7 +80,7 @@ Progress sweep(const Rows& rows, int64_t count, int64_t grain, Schedule schedule
     std::vector<char> active(count);
     std::vector<std::pair<int64_t, double>> steep;
     int64_t size = count, shuffled = count, until_check = grain;
-    const auto checked_visit = [&](int64_t i, int64_t next) {
+    const auto checked_visit = [&](int64_t i, int64_t next) __attribute__((always_inline)) {
         if (--until_check == 0) {
             rows.check();
             until_check = grain;

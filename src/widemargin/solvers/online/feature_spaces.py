@@ -8,10 +8,12 @@ import math
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from itertools import repeat
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
+from widemargin import native
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.design import Design
 from widemargin.engines.kernel_matrix import KernelMatrix
@@ -22,6 +24,8 @@ from widemargin.solvers.threads import parallel_map
 _LARGEST_BATCH = 2048
 # The most points in a block of a kernel pass, so that its Gram matrix stays in the cache.
 _LARGEST_BLOCK = 256
+# A call needs room for a record of each pass that it may make, and max_iter may be huge.
+_MOST_PASSES_PER_CALL = 4096
 
 
 class PassBlock(NamedTuple):
@@ -38,6 +42,18 @@ class PassBlock(NamedTuple):
 NativePass: TypeAlias = Callable[[int, PassBlock, Floats, Floats], None]
 
 
+def calls_in_time(budget: Budget) -> Iterator[int]:
+    """The most passes that each call may make, for as long as there is time. There is always one call."""
+    if budget.seconds == math.inf:
+        yield from repeat(_MOST_PASSES_PER_CALL)
+    while True:
+        began = time.perf_counter()
+        yield 1
+        # A pass is never cut short, so none is begun that would end after the cutoff.
+        if budget.late() or 2 * time.perf_counter() - began > budget.cutoff():
+            return
+
+
 class FeatureSpace(ABC):
     """``count`` points, with the squared lengths ``norms``. Weights have ``width`` entries."""
 
@@ -47,17 +63,11 @@ class FeatureSpace(ABC):
     largest_batch: int
     positive: bool = True
 
-    def orders(self, budget: Budget, shuffle: bool) -> Iterator[Indices]:
-        """The order of the points in each pass that the budget allows. There is always one."""
-        random = np.random.default_rng(budget.seed) if shuffle else None
-        for _ in range(budget.steps):
-            began = time.perf_counter()
-            yield random.permutation(self.count) if random else np.arange(self.count)
-            # A pass is never cut short, so none is begun that would end after the cutoff.
-            if budget.seconds < math.inf and (
-                budget.late() or 2 * time.perf_counter() - began > budget.cutoff()
-            ):
-                return
+    def orders(self, seed: int | None, first: int, count: int = 1) -> Indices:
+        """The order of the points in ``count`` passes from number ``first``. No seed keeps their own."""
+        orders = np.empty((count, self.count), np.int64)
+        native.core().linear_orders(seed, first, orders)
+        return orders
 
     @abstractmethod
     def run(

@@ -1,7 +1,6 @@
 """The perceptron's rule: where ``y f(x) ≤ 0``, add ``y φ(x)`` to the weights."""
 
 from dataclasses import dataclass, replace
-from itertools import islice
 
 import numpy as np
 
@@ -12,10 +11,12 @@ from widemargin.problems.labelled_losses import own_classes, signs_of
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
 from widemargin.solvers.bounds import Bounds, solution_from
-from widemargin.solvers.online.feature_spaces import FeatureSpace, InputSpace, PassBlock
+from widemargin.solvers.online.feature_spaces import FeatureSpace, InputSpace, PassBlock, calls_in_time
 
 # A call that reads this many values takes far longer than the Python around it.
-_MOST_VALUES_PER_CALL = 1 << 17
+_MOST_VALUES_PER_CALL = 1 << 18
+# Reading this many takes about as long as that Python, so even the first call may.
+_FIRST_VALUES = 1 << 15
 
 
 @dataclass(eq=False)
@@ -61,14 +62,18 @@ def solve_perceptron(
     signs = np.array([signs_of(problem, own) for own in own_classes(problem)])
     left, history, visits = np.arange(len(signs)), list[tuple[float, int, float]](), state.visits.copy()
     # Python costs more than a short pass, so several go in one call. After a faultless one they do nothing.
-    several = isinstance(space, InputSpace) and state.average is None and budget.seconds == np.inf
-    most = _MOST_VALUES_PER_CALL // (space.count * space.width) if several else 1
-    orders = space.orders(budget, shuffle)
-    while len(left) and (some := list(islice(orders, max(min(len(history) // 2, most), 1)))):
-        mistakes = state.take_passes(space, signs, np.array(some), left)
+    several = isinstance(space, InputSpace) and state.average is None
+    values, seed = space.count * space.width, budget.seed if shuffle else None
+    for allowed in calls_in_time(budget):
+        done = len(history)
+        wanted = min(done // 2 + _FIRST_VALUES // values, _MOST_VALUES_PER_CALL // values) if several else 1
+        orders = space.orders(seed, done, min(max(wanted, 1), allowed, budget.steps - done))
+        mistakes = state.take_passes(space, signs, orders, left)
         totals, elapsed = mistakes.sum(axis=0), budget.elapsed()
         history += [(elapsed, total, -np.inf) for total in totals[: np.count_nonzero(totals) + 1].tolist()]
         left = left[mistakes[:, -1] > 0]
+        if not len(left) or len(history) == budget.steps:
+            break
     weights = state.weights if state.average is None else state.average
     passes = (state.visits - visits) // space.count
     found = [Bounds(own, 0.0, steps=steps) for own, steps in zip(weights, passes.tolist(), strict=True)]

@@ -11,37 +11,25 @@ is a share of the points' typical length. The intercept has no penalty, and take
 model is an average of the iterates that favours the later ones.
 """
 
+import math
 from dataclasses import dataclass, replace
-from typing import NamedTuple
 
 import numpy as np
 
 from widemargin import native
-from widemargin._arrays import Flags, Floats, Indices
+from widemargin._arrays import Floats, Indices
 from widemargin.problems.budget import Budget, Outcome
 from widemargin.problems.labelled_losses import box_loss_of, own_classes
 from widemargin.problems.losses import BoxLoss
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Solution
-from widemargin.solvers.bounds import Bounds, solution_from
-from widemargin.solvers.online.feature_spaces import FeatureSpace, PassBlock
+from widemargin.solvers.bounds import LEAST_TOL, Bounds, solution_from
+from widemargin.solvers.online.feature_spaces import FeatureSpace, InputSpace, PassBlock, calls_in_time
 
-# A first step gives its point this score. Later ones shrink, so it starts well beyond the margin of 1.
-_FIRST_STEP = 16.0
 # A first step moves the intercept by one margin.
 _INTERCEPT_STEP = 1.0
-# The iterates up to visit t have t to this power as their total share of the average.
-_AVERAGE_POWER = 3
-# The dual costs a pass of its own, so it is taken only as the passes grow by this share.
-_DUAL_SPACING = 0.1
-
-
-class _PassPlan(NamedTuple):
-    signed_weights: Floats
-    order: Indices
-    batch: int
-    schedule: Floats
-    intercept_step: float
+# The dual costs a pass of its own, so it is taken only as the passes grow by this factor.
+_DUAL_SPACING = 1.1
 
 
 @dataclass(eq=False)
@@ -68,50 +56,143 @@ class SubgradientState:
     penalty: float = 1.0
     norm_sum: float = 0.0
 
-    def take_pass(
-        self,
-        space: FeatureSpace,
-        signed_weights: Floats,
-        order: Indices,
-        batch: int,
-        C: float,
-        intercept: bool,
-        unseen: bool,
-    ) -> tuple[Flags, float]:
-        """``signed_weights`` are the ``s_i y_i``. ``unseen`` says that the points are new.
+    @property
+    def counters(self) -> tuple[int, int, float, float]:
+        return self.visits, self.seen, self.penalty, self.norm_sum
 
-        Returns whether the point at each position violated its margin, and the pass's share in the average.
-        """
-        edges = np.minimum(np.arange(0, len(order) + batch, batch), len(order))
-        ends, sizes = edges[1:], edges[1:] - edges[:-1]
-        schedule = self._schedule(space.norms[order], ends, sizes, C, unseen)
-        scalars = np.column_stack([np.ones(len(signed_weights)), self.intercepts, self.squares])
-        trace, start = np.empty((len(signed_weights), len(ends), 2)), self.weights.copy()
-        plan = _PassPlan(signed_weights, order, batch, schedule, _INTERCEPT_STEP * intercept)
-        run = _native_pass if batch <= space.largest_batch else _matrix_pass
-        steps = run(space, self.weights, plan, scalars, trace)
-        self.weights *= scalars[:, :1]
-        self.intercepts, self.squares = scalars[:, 1].copy(), scalars[:, 2:].copy()
+    @counters.setter
+    def counters(self, counters: tuple[int, int, float, float]) -> None:
+        self.visits, self.seen, self.penalty, self.norm_sum = counters
+
+
+class _Descent:
+    """The passes of one `solve_subgradient`. The state's ``weights`` and ``average`` change in place."""
+
+    def __init__(
+        self, space: FeatureSpace, problem: Problem, state: SubgradientState, batch: int, seed: int | None
+    ) -> None:
+        self.space, self.problem, self.state, self.batch, self.seed = space, problem, state, batch, seed
+        self.losses = [box_loss_of(problem, own) for own in own_classes(problem)]
+        self.pulls = np.array([loss.targets * problem.weights for loss in self.losses])
+        self.intercept_step = _INTERCEPT_STEP * problem.intercept
+        # How often each point has violated its margin, averaged like the weights. It tends to β / (C_i y_i).
+        self.frequencies = np.zeros(self.pulls.shape)
+        self.duals, self.next_dual = np.full(len(self.losses), -np.inf), 1.0
+        self.objectives: list[float] = []
+        # A row for each problem: the weights' scale, the intercept and both Σ‖g‖².
+        self.scalars = np.ones((len(self.losses), 4))
+        self.scalars[:, 1], self.scalars[:, 2:] = state.intercepts, state.squares
+        state.intercepts, state.squares = self.scalars[:, 1], self.scalars[:, 2:]
+        state.average_intercepts = state.average_intercepts.copy()
+
+    def take_passes(self, most: int, tol: float) -> None:
+        """At least one. It measures all but the last, and stops at a gap within ``tol``."""
+        space, state, done = self.space, self.state, len(self.objectives)
+        if not isinstance(space, InputSpace) or self.batch > space.largest_batch:
+            return self._take_pass(space.orders(self.seed, done)[0], unseen=done == 0)
+        objectives = np.empty(most)
+        state.counters, made, self.next_dual = space.design.core.linear_subgradient_on_rows(
+            rows=space.design.rows,
+            norms=space.norms,
+            pulls=self.pulls,
+            batch=self.batch,
+            C=self.problem.C,
+            intercept_reach=self.intercept_step,
+            seed=self.seed,
+            first=done,
+            counters=state.counters,
+            weights=state.weights,
+            average=state.average,
+            average_intercepts=state.average_intercepts,
+            memory=self.scalars,
+            frequencies=self.frequencies,
+            tol=max(tol, LEAST_TOL),
+            next_dual=self.next_dual,
+            dual_spacing=_DUAL_SPACING,
+            duals=self.duals,
+            objectives=objectives,
+            threads=space.design.threads,
+        )
+        self.objectives += objectives[: made - 1].tolist()
+
+    def raise_duals(self, passes: int) -> None:
+        space, coefficients = self.space, self.problem.C * self.pulls * self.frequencies
+        if self.problem.intercept:
+            coefficients = np.array(list(map(BoxLoss.balanced, self.losses, coefficients)))
+        lengths = space.squared_lengths(space.combine(coefficients, np.arange(space.count)))
+        values = np.fromiter(map(BoxLoss.dual_value, self.losses, coefficients), float)
+        self.duals = np.maximum(self.duals, np.maximum(values - lengths / 2, 0))
+        self.next_dual = passes * _DUAL_SPACING
+
+    def _take_pass(self, order: Indices, unseen: bool) -> None:
+        """With a kernel or with large batches, where the products take far longer than Python does."""
+        space, state, batch = self.space, self.state, self.batch
+        # For each batch: Λ before it, Λ after it, the AdaGrad term's scale, and its share of the average.
+        plan = np.empty((math.ceil(len(order) / batch), 4))
+        state.counters, kept = native.core().linear_subgradient_plan(
+            space.norms, order, batch, self.problem.C, unseen, state.counters, plan
+        )
+        # Each problem's scale and intercept after each batch.
+        trace, start = np.empty((len(self.pulls), len(plan), 2)), state.weights.copy()
+        steps = (self._steps_on_gram if batch <= space.largest_batch else self._steps_by_products)(
+            order, plan, trace
+        )
+        state.weights *= self.scalars[:, :1]
+        self.scalars[:, 0] = 1
 
         # An iterate is its scale times the start and all steps so far, so the average is a sum of those too.
-        totals = ((self.visits + edges) / (self.visits + len(order))) ** _AVERAGE_POWER
-        shares = totals[1:] - totals[:-1]
+        shares = plan[:, 3]
         tails = (trace[:, ::-1, 0] * shares[::-1]).cumsum(axis=1)[:, ::-1]
-        stepped = space.combine(steps * tails.repeat(sizes, axis=1), order)
-        self.average = totals[0] * self.average + tails[:, :1] * start + stepped
-        self.average_intercepts = totals[0] * self.average_intercepts + (trace[:, :, 1] * shares).sum(axis=1)
-        self.visits += len(order)
-        return steps != 0, 1 - totals[0]
+        stepped = space.combine(steps * tails[:, np.arange(len(order)) // batch], order)
+        state.average[:] = kept * state.average + tails[:, :1] * start + stepped
+        state.average_intercepts = kept * state.average_intercepts + (trace[:, :, 1] * shares).sum(axis=1)
+        self.frequencies *= kept
+        self.frequencies[:, order] += (1 - kept) * (steps != 0)
 
-    def _schedule(self, norms: Floats, ends: Indices, sizes: Indices, C: float, unseen: bool) -> Floats:
-        """For each batch: ``Λ`` before it, ``Λ`` after it, and the scale of the AdaGrad term."""
-        seen = self.seen + ends * unseen
-        norm_sums = self.norm_sum + (norms.cumsum()[ends - 1] if unseen else np.zeros(len(ends)))
-        penalties = np.concatenate([[self.penalty], sizes / seen]).cumsum()
-        self.seen, self.penalty, self.norm_sum = int(seen[-1]), float(penalties[-1]), float(norm_sums[-1])
-        return np.column_stack(
-            [penalties[:-1] / C, penalties[1:] / C, np.sqrt(norm_sums / seen) / _FIRST_STEP]
-        )
+    def _steps_on_gram(self, order: Indices, plan: Floats, trace: Floats) -> Floats:
+        """Changes the weights and the scalars, fills in ``trace``, and returns the step at each position."""
+        space, batch, loop = self.space, self.batch, native.core().linear_subgradient_on_gram
+
+        def native_pass(problem: int, block: PassBlock, state: Floats, steps: Floats) -> None:
+            batches = slice(block.positions.start // batch, -(-block.positions.stop // batch))
+            loop(
+                block.rows,
+                order=block.order,
+                pulls=self.pulls[problem, block.points],
+                state=state,
+                steps=steps,
+                batch=batch,
+                norms=space.norms[block.points],
+                plan=plan[batches],
+                intercept_reach=self.intercept_step,
+                memory=self.scalars[problem],
+                trace=trace[problem, batches],
+            )
+
+        return space.run(self.state.weights, np.arange(len(self.pulls)), order, batch, native_pass)
+
+    def _steps_by_products(self, order: Indices, plan: Floats, trace: Floats) -> Floats:
+        """The same for large batches, each as a few threaded matrix products."""
+        space, weights, steps = self.space, self.state.weights, np.empty(self.pulls.shape)
+        scales, intercepts, squares, intercept_squares = self.scalars.T
+        for index, (before, after, length, _) in enumerate(plan):
+            positions = slice(index * self.batch, (index + 1) * self.batch)
+            pulls = self.pulls[:, points := order[positions]]
+            scores = scales[:, None] * space.scores(weights, points) + intercepts[:, None]
+            violators = pulls * (np.sign(pulls) * scores < 1)
+            gradients, totals = space.combine(violators, points), violators.sum(axis=1)
+            squares += np.maximum(space.squared_lengths(gradients), 0)
+            damping = length * np.sqrt(squares)
+            scales *= (before + damping) / (after + damping)
+            rates = (1 / (after + damping) / scales)[:, None]
+            weights += rates * gradients
+            steps[:, positions] = rates * violators
+            intercept_squares += totals * totals
+            intercepts += (
+                self.intercept_step * totals / np.sqrt(np.where(totals != 0, intercept_squares, 1.0))
+            )
+            trace[:, index] = np.column_stack([scales, intercepts])
+        return steps
 
 
 def solve_subgradient(
@@ -127,101 +208,35 @@ def solve_subgradient(
     If the state has seen other points, these stand for them in the objective. Only `Budget.certify` asks for
     a dual bound.
     """
-    losses = [box_loss_of(problem, own) for own in own_classes(problem)]
-    pulls = np.array([loss.targets * problem.weights for loss in losses])
-    # How often each point has violated its margin, averaged like the weights. It tends to β / (C_i y_i).
-    frequencies, dual = np.zeros(pulls.shape), np.full(len(losses), -np.inf)
-    objectives, next_dual, batch = list[float](), 1.0, min(batch or space.count, space.count)
-    for passes, order in enumerate(space.orders(budget, shuffle), 1):
-        violated, share = state.take_pass(
-            space, pulls, order, batch, problem.C, problem.intercept, passes == 1
-        )
-        frequencies *= 1 - share
-        frequencies[:, order] += share * violated
+    batch = min(batch or space.count, space.count)
+    descent = _Descent(space, problem, state, batch, budget.seed if shuffle else None)
+    losses, objectives = descent.losses, descent.objectives
+    for allowed in calls_in_time(budget):
+        descent.take_passes(min(allowed, budget.steps - len(objectives)), budget.tol)
         scores = space.scores(state.average)
         norm = space.squared_lengths(state.average, scores)
         scores, stretch = scores + state.average_intercepts[:, None], state.seen / space.count
         primal = norm / 2 + stretch * np.fromiter(map(BoxLoss.value, losses, scores), float)
-        objectives.append(primal.sum())
-        if budget.certify and space.positive and (passes >= min(next_dual, budget.steps) or budget.late()):
-            next_dual = passes * (1 + _DUAL_SPACING)
-            dual = np.maximum(dual, _duals(space, losses, problem.C * pulls * frequencies, problem.intercept))
+        objectives.append(sum(primal.tolist()))
+        passes = len(objectives)
+        if (
+            budget.certify
+            and space.positive
+            and (passes >= min(descent.next_dual, budget.steps) or budget.late())
+        ):
+            descent.raise_duals(passes)
         found = [
             Bounds(own, budget.tol, upper, lower, passes)
-            for own, upper, lower in zip(state.average, primal, dual, strict=True)
+            for own, upper, lower in zip(state.average, primal.tolist(), descent.duals.tolist(), strict=True)
         ]
         for bounds, loss, own in zip(found, losses, scores, strict=True):
             if bounds.converged:  # the surplus can only tighten the rule, so it is not needed sooner
                 bounds.surplus = stretch * loss.surplus(own)
-        if all(bounds.converged for bounds in found):
+        if passes == budget.steps or all(bounds.converged for bounds in found):
             break
-    weights = np.column_stack([state.average[:, :-1], state.average_intercepts])
+    weights = state.average.copy()
+    weights[:, -1] = state.average_intercepts
     solution = solution_from(found, weights, 1.0, budget, norm=norm)
     # It never stalls, but it may leave some time that is too short for another pass.
     solution.outcome[solution.outcome == Outcome.STALLED] = Outcome.OUT_OF_TIME
     return replace(solution, objectives=np.array(objectives))
-
-
-def _duals(space: FeatureSpace, losses: list[BoxLoss], coefficients: Floats, intercept: bool) -> Floats:
-    if intercept:
-        coefficients = np.array(list(map(BoxLoss.balanced, losses, coefficients)))
-    lengths = space.squared_lengths(space.combine(coefficients, np.arange(space.count)))
-    values = np.fromiter(map(BoxLoss.dual_value, losses, coefficients), float)
-    return np.asarray(np.maximum(values - lengths / 2, 0))
-
-
-def _native_pass(
-    space: FeatureSpace, weights: Floats, plan: _PassPlan, scalars: Floats, trace: Floats
-) -> Floats:
-    """Changes ``weights`` and ``scalars``, fills in ``trace``, and returns the step at each position.
-
-    A row of ``scalars`` is the weights' scale, the intercept and both ``Σ‖g‖²``. ``trace`` gets the first two
-    after each batch.
-    """
-    signed_weights, order, batch, schedule, intercept_step = plan
-    loop = native.core().linear_subgradient
-
-    def native_pass(problem: int, block: PassBlock, state: Floats, steps: Floats) -> None:
-        rows, is_gram, local_order, points, positions = block
-        batches = slice(positions.start // batch, -(-positions.stop // batch))
-        loop(
-            rows,
-            is_gram,
-            order=local_order,
-            pulls=signed_weights[problem, points],
-            state=state,
-            steps=steps,
-            batch=batch,
-            norms=space.norms[points],
-            schedule=schedule[batches],
-            intercept_reach=intercept_step,
-            memory=scalars[problem],
-            trace=trace[problem, batches],
-        )
-
-    return space.run(weights, np.arange(len(signed_weights)), order, batch, native_pass)
-
-
-def _matrix_pass(
-    space: FeatureSpace, weights: Floats, plan: _PassPlan, scalars: Floats, trace: Floats
-) -> Floats:
-    """The same for large batches, each as a few threaded matrix products."""
-    signed_weights, order, batch, schedule, intercept_step = plan
-    steps = np.empty((len(signed_weights), len(order)))
-    scales, intercepts, squares, intercept_squares = scalars.T
-    for index, (before, after, length) in enumerate(schedule):
-        positions = slice(index * batch, (index + 1) * batch)
-        points = order[positions]
-        scores = scales[:, None] * space.scores(weights, points) + intercepts[:, None]
-        violators = signed_weights[:, points] * (np.sign(signed_weights[:, points]) * scores < 1)
-        gradients, totals = space.combine(violators, points), violators.sum(axis=1)
-        squares += np.maximum(space.squared_lengths(gradients), 0)
-        damping = length * np.sqrt(squares)
-        scales *= (before + damping) / (after + damping)
-        rates = (1 / (after + damping) / scales)[:, None]
-        weights += rates * gradients
-        steps[:, positions] = rates * violators
-        intercept_squares += totals * totals
-        intercepts += intercept_step * totals / np.sqrt(np.where(totals != 0, intercept_squares, 1.0))
-        trace[:, index] = np.column_stack([scales, intercepts])
-    return steps
