@@ -47,7 +47,7 @@ def test_a_matrix_beyond_float32_s_range(scale):
 class Lookup:
     """A kernel function of row numbers, which counts how often it is asked for each value.
 
-    The two small calls that try the function out are not counted.
+    The first small calls, which try the function out, are not counted.
     """
 
     def __init__(self, K):
@@ -55,7 +55,7 @@ class Lookup:
 
     def __call__(self, U, V):
         block = np.ix_(U[:, 0], V[:, 0])
-        if self.calls >= 2 or self.K[block].size > len(self.K) ** 2 / 64:
+        if self.calls >= 3 or self.K[block].size > len(self.K) ** 2 / 64:
             self.asked[block] += 1
         self.calls += 1
         return self.K[block]

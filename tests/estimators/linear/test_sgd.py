@@ -70,7 +70,7 @@ def test_many_passes_in_a_call_give_what_single_ones_do(level, layout, classes, 
     X, y = blobs(classes=classes)
     weights = 1.0 + np.arange(len(y)) % 3
     together, singly = (
-        SGDSVC(0.1, fit_intercept=intercept, tol=0.03, max_time=limit).fit(layout(X), y, weights)
+        SGDSVC(0.1, fit_intercept=intercept, tol=0.01, max_time=limit).fit(layout(X), y, weights)
         for limit in (None, 1e6)
     )
     assert 4 < together.n_iter_ == singly.n_iter_

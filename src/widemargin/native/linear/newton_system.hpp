@@ -185,10 +185,12 @@ private:
 
     bool factorise() {
         factor_.reset(width_);
-        for (int64_t j = 0; j < width_; ++j) {
-            for (int64_t k = 0; k <= j; ++k) factor_.at(k, j) = sums_[j * width_ + k];
-            factor_.at(j, j) += j < last_ ? 1 : intercept_ridge_;
-        }
+        // The triangle is transposed a cache line's worth of columns at a time.
+        constexpr int64_t band = 8;
+        for (int64_t first = 0; first < width_; first += band)
+            for (int64_t end = std::min(first + band, width_), k = 0; k < end; ++k)
+                for (int64_t j = std::max(first, k); j < end; ++j) factor_.at(k, j) = sums_[j * width_ + k];
+        for (int64_t j = 0; j < width_; ++j) factor_.at(j, j) += j < last_ ? 1 : intercept_ridge_;
         return factor_.factorise(least_pivot);
     }
 

@@ -8,6 +8,8 @@
 namespace WM_LEVEL::linear {
 
 constexpr int64_t most_pieces = 16;  // of a sum over rows
+// Asking for such rows ahead of time takes longer than it saves, unless most rows are skipped.
+constexpr int64_t longest_short_row = 24;
 
 // Runs task(layout, k) for each k below `count`.
 template <class Task> void map_rows(const Rows& rows, int64_t count, int64_t outputs, Task task) {
@@ -78,9 +80,10 @@ struct Chosen {
 
     // Runs task(layout, row, factor, sum) for each, as `sum_rows` does.
     template <class Task> void sum(const Rows& all, int64_t outputs, std::vector<double>& total, Task task) const {
+        const bool prefetches = all.mean_length > longest_short_row || 2 * count < all.count;
         sum_rows(all, count, outputs, total.data(), total.size(),
                  [=, i = rows.data(), a = factors.data(), last = count - 1](const auto& X, int64_t k, double* sum) {
-                     X.prefetch(i[std::min(k + 4, last)]);
+                     if (prefetches) X.prefetch(i[std::min(k + 4, last)]);
                      task(X, i[k], a[k], sum);
                  });
     }

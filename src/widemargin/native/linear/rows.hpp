@@ -167,13 +167,27 @@ template <class T, class Index> struct SparseRows {
         w[columns] += factor * constant;
     }
 
+    // Adds the lines of `Count` stored values from place `first` on, as far as the diagonal. They share the loop over columns.
+    template <int Count> WM_INLINE void add_lines(int64_t begin, int64_t first, double factor, double* matrix) const {
+        double *lines[Count], scaled[Count];
+        WM_UNROLL for (int u = 0; u < Count; ++u) {
+            lines[u] = matrix + indices[first + u] * (columns + 1);
+            scaled[u] = factor * values[first + u];
+        }
+        const auto add_column = [&](int64_t at, int from) __attribute__((always_inline)) {
+            const int64_t j = indices[at];
+            const double x = values[at];
+            WM_UNROLL for (int u = from; u < Count; ++u) lines[u][j] += scaled[u] * x;
+        };
+        for (int64_t at = begin; at < first; ++at) add_column(at, 0);
+        WM_UNROLL for (int u = 0; u < Count; ++u) add_column(first + u, u);
+    }
+
     WM_INLINE void add_outer(int64_t i, double factor, double* matrix) const {
         const int64_t begin = offsets[i], end = offsets[i + 1], width = columns + 1;
-        for (int64_t p = begin; p < end; ++p) {
-            double* line = matrix + indices[p] * width;
-            const double scaled = factor * values[p];
-            for (int64_t q = begin; q <= p; ++q) line[indices[q]] += scaled * values[q];
-        }
+        int64_t at = begin;
+        for (; (end - at) % 4; ++at) add_lines<1>(begin, at, factor, matrix);
+        for (; at < end; at += 4) add_lines<4>(begin, at, factor, matrix);
         add(i, factor * constant, matrix + columns * width);
     }
 };

@@ -21,10 +21,14 @@ template <class T, class Index> void sort_row(T* values, Index* columns, int len
     T old_values[longest_row];
     std::fill_n(std::copy_n(columns, length, keys), step, 0);
     for (int k = 0; k < length; k += step) {
-        const Vec<Index> own[2] = {load(keys + k), load(keys + k + lanes<Index>)};
-        Vec<Index> smaller[2] = {};
-        for (int j = 0; j < length; ++j) WM_UNROLL for (int u = 0; u < 2; ++u) smaller[u] -= own[u] > splat(keys[j]);
-        std::memcpy(places + k, smaller, sizeof smaller);
+        const Vec<Index> first = load(keys + k), second = load(keys + k + lanes<Index>);
+        Vec<Index> first_places = {}, second_places = {};
+        for (int j = 0; j < length; ++j) {
+            first_places -= first > splat(keys[j]);
+            second_places -= second > splat(keys[j]);
+        }
+        store(places + k, first_places);
+        store(places + k + lanes<Index>, second_places);
     }
     // Equal columns share a place, which leaves the sum short.
     if (std::accumulate(places, places + length, Index()) != length * (length - 1) / 2) return;
