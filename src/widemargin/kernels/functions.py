@@ -42,8 +42,8 @@ class Kernel:
     that fails on lists of numbers, such as ``U @ V.T``, is called again with float64 arrays.
 
     ``k(u, v)`` must depend on ``u`` and ``v`` alone, so compute any width or scale outside the function. A
-    fit first tries the function on three blocks of up to 32 rows. It refuses one whose values change with the
-    block, one whose result has the wrong shape, and one that takes two single points.
+    fit asks for a few values twice. It refuses a function whose values change with the block, one whose
+    result has the wrong shape, and one that takes two single points.
 
     The function is called from one thread. A call asks for at most 4 million values, and asks for the whole
     matrix only if that has at most 512 rows. What is asked for depends on whether the matrix fits in five
