@@ -44,17 +44,6 @@ def test_zeros_that_agree_do_not_clear_a_function():
         wm.SVC(kernel=lambda U, V: U @ V.T / len(U)).fit(rows, np.arange(6) % 2)
 
 
-def test_trying_a_function_on_few_rows_costs_one_call_for_two_values():
-    shapes = []
-
-    def kernel(U, V):
-        shapes.append((len(U), len(V)))
-        return U @ V.T
-
-    wm.SVC(kernel=kernel).fit(X, Y)
-    assert shapes == [(90, 90), (1, 2)]
-
-
 @pytest.mark.parametrize("rows", [X, X[:3], X.tolist()], ids=["array", "square", "list"])
 @pytest.mark.parametrize(
     "kernel",

@@ -325,11 +325,11 @@ def test_a_function_is_not_asked_for_the_whole_of_a_large_matrix():
     assert_allclose(found, SVC(gamma=0.5).fit(X, y).decision_function(X), atol=5e-3)
 
 
-def test_a_small_fit_tries_a_function_and_then_calls_it_once():
+def test_a_small_fit_calls_a_function_once_and_then_tries_two_values():
     X, y = blobs(100)
     asked = []
     SVC(kernel=lambda U, V: asked.append((len(U), len(V))) or U @ V.T).fit(X, y)
-    assert asked == [(12, 12), (1, 2), (3, 4), (100, 100)]
+    assert asked == [(100, 100), (1, 2)]
 
 
 def test_a_function_may_take_points_that_are_not_numbers():
