@@ -172,7 +172,8 @@ class Schedule:
         status, violation, tolerance = self._status, self._status.violation[which], whole_goal
         if not (whole := self.whole[which]).all():
             fraction = self._strategy.inner_fraction(status.steps[which], status.support[which])
-            if (swept := self._only_sweeps(which)).any():
+            if self._problem.qps.diagonal is not None:
+                swept = self._only_sweeps(which) | self.shrinking.sweeping[which]
                 fraction[swept] = SWEEP_FRACTION_PER_GAIN_RATIO * self._gain_ratio[which[swept]]
             tolerance = np.where(whole, whole_goal, np.maximum(violation * fraction, goal / 2))
         return polished(tolerance, violation) if is_tiny(self._problem.qps, self._budget) else tolerance

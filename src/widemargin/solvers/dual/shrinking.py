@@ -44,8 +44,8 @@ _ACTIVE_SHARE_OF_COMING_SUPPORT = 0.7
 _MOST_SHARE_KEPT = 0.5
 # Sweeps under a squared loss move each variable so often that keeping even this share pays.
 _MOST_SHARE_KEPT_FOR_SWEEPS = 0.92
-# They keep this share of the variables at a bound, once a sweep has changed the state of half as many.
-_SWEPT_SHARE_OF_BOUND = 1 / 4
+# They keep this share of the variables at a bound, once a sweep has changed the state of a third as many.
+_SWEPT_SHARE_OF_BOUND = 0.38
 # A sample or an active set is solved until its violation has fallen to this fraction. The variables outside
 # it would undo any more.
 _ACTIVE_VIOLATION_FRACTION = 1 / 4
@@ -168,7 +168,7 @@ class Shrinking:
         """Where every round is a sweep that moves most variables, it pays to set even a few aside."""
         live = self._sizes[0, which]
         steepest = _SWEPT_SHARE_OF_BOUND * (live - free)
-        settled = (self._depth[which] == 0) & (2 * self._crossings[which] < steepest)
+        settled = (self._depth[which] == 0) & (3 * self._crossings[which] < steepest)
         if (chosen := going & settled & (steepest + free < _MOST_SHARE_KEPT_FOR_SWEEPS * live)).any():
             self._enter(which[chosen], Phase.ACTIVE, steepest[chosen], 0.0 * free[chosen], free[chosen], 0.0)
         return bool(chosen.any())

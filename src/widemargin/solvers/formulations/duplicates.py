@@ -40,7 +40,8 @@ class Duplicates:
         drawn = np.random.default_rng(0).integers(
             len(labels), size=_SAMPLE_ROWS_PER_ROOT * int(len(labels) ** 0.5)
         )
-        sample = np.unique(drawn)
+        drawn.sort()  # several times as fast as np.unique
+        sample = drawn[np.diff(drawn, prepend=-1) > 0]
         found = engine.duplicates(sample, labels, weights)
         if found is None or np.count_nonzero(found[0] != np.arange(len(sample))) < _LEAST_PAIRS_IN_SAMPLE:
             return None
