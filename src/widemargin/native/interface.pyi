@@ -517,6 +517,23 @@ class Core:
         threads: int,
     ) -> tuple[tuple[int, int, float, float], int, float]: ...
 
+    # explain/
+    def shapley_of_products(
+        self,
+        points: Floats,
+        vectors: Floats,
+        rest: Floats,
+        starts: Indices,
+        additive: int,
+        rates: Floats,
+        weights: Floats,
+        rules: Floats,
+        most_nodes: int,
+        tolerance: float,
+        out: Floats,
+        threads: int,
+    ) -> None: ...
+
     # images/
     def warp(self, images: _Array, maps: Floats, out: _Array, threads: int, /) -> None: ...
     def gradient_histograms(
