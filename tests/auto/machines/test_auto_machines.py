@@ -208,6 +208,14 @@ def test_a_small_basis_is_used_only_where_it_loses_nothing(waves, method, monkey
     assert_allclose(model.predict_proba(X), exact.predict_proba(points), atol=0.03)
 
 
+@pytest.mark.filterwarnings("ignore::sklearn.exceptions.ConvergenceWarning")
+def test_classes_without_time_for_an_exact_fit_still_get_a_useful_model():
+    frame, truth, _ = table(4000, 11)
+    model = AutoSVC(max_time=0).fit(frame[:3000], truth[:3000] > 0)
+    assert model.method_ == "learnt kernel, low rank"
+    assert roc_auc_score(truth[3000:] > 0, model.decision_function(frame[3000:])) > 0.8
+
+
 def test_a_fit_without_time_says_so_and_still_predicts():
     frame, truth, _ = table(300, 10)
     with pytest.warns(ConvergenceWarning) as caught:

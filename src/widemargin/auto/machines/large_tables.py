@@ -1,5 +1,6 @@
 """Chooses between the exact fit of a table and one of low rank, whose time is in proportion to the rows."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,8 @@ from widemargin.solvers.threads import serial_blas
 
 # An exact fit of this many rows takes about as long as a large basis does on a few hundred thousand.
 _MOST_EXACT_ROWS = 20_000
+# On two cores, an exact logistic fit of about this many rows takes a second. It goes with their square.
+_EXACT_ROWS_IN_A_SECOND = 7000
 # A small basis serves a smooth kernel. Beyond the large one, twice the time gains about a percent.
 _SMALL_BASIS, _LARGE_BASIS = 500, 2500
 # With fewer rows than this for each point of the small basis, the exact fit is about as quick.
@@ -30,12 +33,18 @@ def for_size_of(points: Floats, exact: Any, task: Task) -> Any:
         points, exact, task
     ):
         size = _SMALL_BASIS
-    elif len(points) > _MOST_EXACT_ROWS:
+    elif len(points) > _most_exact_rows(task):
         size = _LARGE_BASIS
     else:
         return exact
     settings = {"n_components": size, "kernel": exact.kernel, "C": exact.C, "tol": _TOL}
     return LowRankLogistic(**settings) if task.classify else LowRankSVR(epsilon=exact.epsilon, **settings)
+
+
+def _most_exact_rows(task: Task) -> float:
+    """An exact logistic fit is poor until it is nearly done, while a low-rank one is sound at every stage."""
+    in_time = _EXACT_ROWS_IN_A_SECOND * math.sqrt(max(task.seconds_left(), 0)) if task.classify else math.inf
+    return min(_MOST_EXACT_ROWS, max(in_time, _LARGE_BASIS))
 
 
 def _small_basis_suffices(points: Floats, exact: Any, task: Task) -> bool:

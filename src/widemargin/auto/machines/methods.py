@@ -111,4 +111,5 @@ def _with_every_class(drawn: Flags, task: Task) -> Indices:
 
 
 def as_max_time(seconds: float) -> float | None:
-    return None if seconds == np.inf else max(seconds, 0.0)
+    """Rounded, since warnings show it."""
+    return None if seconds == np.inf else round(max(seconds, 0.0), 2)
