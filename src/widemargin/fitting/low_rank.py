@@ -38,7 +38,7 @@ _FEWEST_CLASSES_FOR_STAND_IN = 10
 # No time limit stops the making of a stand-in, so it has at most this many rows beyond one for each class.
 _ROWS_OF_STAND_IN = 6000
 # The engine judges float32 by its worst case. The solver measures the true error, so its tol is widened.
-_FLOAT32_LEEWAY = 16.0
+_FLOAT32_LEEWAY = 128.0
 # An SVM's margin of one stands for about these log odds.
 _LOG_ODDS_PER_MARGIN = 3.0
 

@@ -22,8 +22,9 @@ _BATCH_ROWS = 256
 _STEPS_ON_WHOLE_TABLE = 60
 # Neighbourhoods mean little until the scales have had this share of the steps.
 _SHARE_BEFORE_NEIGHBOURHOODS = 0.1
-# Neighbours are sought among at most this many rows, so that the time does not grow with the table.
-_MOST_ROWS_SEARCHED = 20_000
+# Neighbours are sought among at most this many rows, so that the time does not grow with the table. Among a
+# quarter as many, neighbourhoods were too wide to show the short scales that a large table can support.
+_MOST_ROWS_SEARCHED = 80_000
 # The length of a step in the parameters' logarithms. It falls to zero over the second half of the steps.
 _RATE = 0.14
 # Adam's memories, for the gradient and for its square. They are short because the run is.
