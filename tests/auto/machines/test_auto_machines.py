@@ -8,6 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse, special
 from sklearn.datasets import load_digits
+from sklearn.decomposition import PCA
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.pipeline import make_pipeline
@@ -145,6 +146,16 @@ def test_few_rows_one_column_and_many_classes(n, width, classes):
     centres = np.resize(np.c_[np.arange(classes) % 10, np.arange(classes) // 10].T, (width, classes)).T
     X, new = centres[y] + 0.05 * rng.normal(size=(2, n, width))
     assert AutoSVC().fit(X, y).score(new, y) > 0.9
+
+
+@pytest.mark.parametrize("useless", [0, 40])
+def test_many_classes_do_as_well_as_a_search_and_ignore_useless_columns(useless):
+    X, y = load_digits(return_X_y=True)
+    X = PCA(12, random_state=0).fit_transform(X)
+    wide = np.c_[X, 20 * np.random.default_rng(0).normal(size=(len(X), useless))]
+    model, search = AutoSVC().fit(wide[::4], y[::4]), wm.SVCCV().fit(X[::4], y[::4])
+    assert model.method_ == "learnt kernel" or not useless
+    assert model.score(wide[1::2], y[1::2]) > search.score(X[1::2], y[1::2]) - (0.04 if useless else 0.02)
 
 
 def test_constant_columns_give_the_base_rate_and_a_constant_target_itself():

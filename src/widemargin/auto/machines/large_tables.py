@@ -41,6 +41,11 @@ def for_size_of(points: Floats, exact: Any, task: Task) -> Any:
     return LowRankLogistic(**settings) if task.classify else LowRankSVR(epsilon=exact.epsilon, **settings)
 
 
+def most_rows_in_pairs(task: Task) -> float:
+    """Up to these, `SVC` is quicker than a low-rank fit, whose time also grows with the classes."""
+    return _MOST_EXACT_ROWS * math.sqrt(task.n_classes / 2)
+
+
 def _most_exact_rows(task: Task) -> float:
     """An exact logistic fit is poor until it is nearly done, while a low-rank one is sound at every stage."""
     in_time = _EXACT_ROWS_IN_A_SECOND * math.sqrt(max(task.seconds_left(), 0)) if task.classify else math.inf

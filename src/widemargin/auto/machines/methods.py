@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from widemargin._arrays import Flags, Floats, Indices, Matrix
-from widemargin.auto.machines.large_tables import for_size_of
+from widemargin.auto.machines.large_tables import for_size_of, most_rows_in_pairs
 from widemargin.auto.machines.learnt import learnt_machine
 from widemargin.auto.machines.task import Task
 from widemargin.estimators.kernel.low_rank import LowRankSVC, LowRankSVR
@@ -31,6 +31,10 @@ _MOST_EXACT_ROWS_OF_SIGNAL = 200_000
 _COMPONENTS = 3000
 # The best C and gamma change little beyond this many rows, so a search takes a sample.
 _MOST_SEARCHED_ROWS = 15_000
+# A table's classes overlap more, which makes fits slower, and it has two kernels to search.
+_MOST_SEARCHED_ROWS_OF_TABLE = 5000
+# With more classes, a batch has too few rows of each to learn the kernel's size, and a search does better.
+_MOST_CLASSES_OF_SOFTMAX = 8
 
 
 class Choice(NamedTuple):
@@ -47,8 +51,7 @@ def choose(X: Any, layout: Any, schema: Any, task: Task) -> Choice:
         X = X.toarray()
     plain = Preprocessor(None, layout, schema=schema).fit(X)
     width, texts = plain.n_features_in_, len(plain.vocabularies_)
-    many_classes = task.classify and task.y.max() >= MOST_SCORED_CLASSES
-    if texts and (texts == width or many_classes):
+    if texts and (texts == width or task.n_classes > MOST_SCORED_CLASSES):
         return _searched(X, _with_scale(plain, "max", X), task)
     if width > _MOST_COLUMNS_OF_TABLE and not plain.categories_ and not texts:
         if sparse.issparse(X) or _share_a_unit(plain.transform(X)):
@@ -74,8 +77,24 @@ def _learnt(X: Any, features: TableFeatures, task: Task) -> Choice:
     rows = _with_every_class(np.random.default_rng(task.seed).random(len(points)) < task.weights, task)
     alike = replace(task, y=task.y[rows], weights=np.ones(len(rows)))
     exact = learnt_machine(points if len(rows) == len(points) else points[rows], features, alike)
+    if task.n_classes > _MOST_CLASSES_OF_SOFTMAX and 2 * task.n_classes < len(points) <= most_rows_in_pairs(
+        task
+    ):
+        return _in_pairs(points, features, exact.kernel, task)
     learner = for_size_of(points, exact, task)
     return Choice("learnt kernel" + ", low rank" * (learner is not exact), features, points, learner)
+
+
+def _in_pairs(points: Floats, features: TableFeatures, learnt: Any, task: Task) -> Choice:
+    """`SVC` with the ``learnt`` kernel or a Gaussian one, whichever scores better after a search."""
+    kernels = {"learnt kernel": learnt, "Gaussian kernel": "rbf"}
+    searches = {
+        name: _fitted_search(SVCCV(kernel=kernel), points, _MOST_SEARCHED_ROWS_OF_TABLE, task)
+        for name, kernel in kernels.items()
+    }
+    best = max(searches, key=lambda name: np.nan_to_num(searches[name].best_score_))
+    learner = SVC(kernel=kernels[best], probability=True, **searches[best].best_params_)
+    return Choice(best, features, points, learner)
 
 
 def _searched(X: Any, preparation: Preprocessor, task: Task) -> Choice:
@@ -93,15 +112,20 @@ def _searched(X: Any, preparation: Preprocessor, task: Task) -> Choice:
     else:
         learner = SVC(probability=True) if exact else LowRankSVC(n_components=_COMPONENTS, probability=True)
         search = SVCCV()
-    # The rows are shuffled, since the search's folds are runs of them.
+    best = _fitted_search(search, points, _MOST_SEARCHED_ROWS, task).best_params_
+    return Choice(description, preparation, points, learner.set_params(**best))
+
+
+def _fitted_search(search: Any, points: Matrix, most_rows: int, task: Task) -> Any:
+    """On a sample of the rows, in half of the time that is left."""
     seconds, random = task.seconds_left() / 2, np.random.default_rng(task.seed)
-    rows = random.permutation(_with_every_class(random.permutation(len(task.y)) < _MOST_SEARCHED_ROWS, task))
+    # The rows are shuffled, since the search's folds are runs of them.
+    rows = random.permutation(_with_every_class(random.permutation(len(task.y)) < most_rows, task))
     search.set_params(search="adaptive", refit=False, n_jobs=task.n_jobs, max_time=as_max_time(seconds))
     if task.classify:
         search.set_params(class_weight=task.class_weight)
     weights = task.weights[rows] if np.ptp(task.weights) else None
-    search.fit(points[rows], task.y[rows], weights, progress=task.report)
-    return Choice(description, preparation, points, learner.set_params(**search.best_params_))
+    return search.fit(points[rows], task.y[rows], weights, progress=task.report)
 
 
 def _with_every_class(drawn: Flags, task: Task) -> Indices:

@@ -19,3 +19,8 @@ class Task:
     n_jobs: int | None
     seconds_left: Callable[[], float]
     report: Callable[[float], object]
+
+    @property
+    def n_classes(self) -> int:
+        """Zero for quantities."""
+        return int(self.y.max()) + 1 if self.classify else 0
