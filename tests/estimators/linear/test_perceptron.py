@@ -6,10 +6,12 @@ import pytest
 from linear_problems import blobs, separable, with_ones
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from sklearn.base import clone
+from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 
-from widemargin import NotSeparableError, Perceptron, mistake_bound
-from widemargin.kernels import Gaussian, Polynomial, PolynomialMap
+from widemargin import NotSeparableError, Perceptron, load, mistake_bound, save
+from widemargin.kernels import Gaussian, Linear, Polynomial, PolynomialMap
 
 
 def textbook(X, y):
@@ -32,6 +34,40 @@ def test_follows_the_textbook(level, layout, average):
     model = Perceptron(shuffle=False, average=average).fit(layout(X), y)
     assert_allclose(np.r_[model.coef_[0], model.intercept_], mean if average else last)
     assert model.n_mistakes_ == mistakes
+
+
+def textbook_updates(K, y, passes):
+    """The visit, the row and the class of each mistake, with each class against the rest."""
+    beta, found = np.zeros((3, len(y))), []
+    for visit, row in enumerate(passes * list(range(len(y)))):
+        for own, sign in enumerate(np.where(y[row] == np.arange(3), 1, -1)):
+            if sign * (beta[own] @ (K[row] + 1)) <= 0:
+                beta[own, row] += sign
+                found.append([visit, row, own])
+    return found
+
+
+@pytest.mark.parametrize("average", [False, True])
+@pytest.mark.parametrize("kernel", [Linear(), Gaussian(0.5)])
+def test_the_history_has_the_textbook_s_updates_from_one_fit_or_from_chunks(kernel, average, tmp_path):
+    X, y = make_blobs(40, centers=[[-3, 0], [0, 5], [4, 1]], random_state=1)
+    model = Perceptron(kernel=kernel, average=average, shuffle=False, record_updates=True).fit(X, y)
+    assert model.n_iter_ > 1
+    assert model.updates_.tolist() == textbook_updates(kernel(X), y, model.n_iter_)
+
+    stream = clone(model).partial_fit(X[:5], y[:5], classes=[0, 1, 2])
+    save(stream, tmp_path / "stream.wm")
+    stream = load(tmp_path / "stream.wm").partial_fit(X[5:], y[5:])
+    assert stream.updates_.tolist() == textbook_updates(kernel(X), y, 1)
+    assert not hasattr(model.set_params(record_updates=False).fit(X, y), "updates_")
+
+
+def test_the_updates_of_shuffled_passes_add_up_to_the_weights():
+    X, y = separable(gap=0.05)
+    model = Perceptron(record_updates=True, random_state=3).fit(X, y)
+    rows = model.updates_[:, 1]
+    assert len(rows) == model.n_mistakes_
+    assert_allclose(y[rows] @ with_ones(X)[rows], np.r_[model.coef_[0], model.intercept_])
 
 
 @pytest.mark.parametrize("kernel", ["linear", Gaussian(0.5)])

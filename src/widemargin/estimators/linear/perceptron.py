@@ -5,7 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from widemargin._arrays import Matrix, dense
+from widemargin._arrays import Indices, Matrix, dense
 from widemargin._parameters import Flag, check_parameters
 from widemargin.estimators.inputs import keeps_model_on_failure
 from widemargin.estimators.kernel.svc import SVC
@@ -35,6 +35,8 @@ class Perceptron(OnlineClassifier):
         The intercept is the weight of a constant feature of 1.
     average : bool, default=False
         Predict with the mean of the weights after each visit, which is steadier where the classes overlap.
+    record_updates : bool, default=False
+        Keep the history of the mistakes in ``updates_``, which takes 24 bytes for each.
     max_iter : int, default=1000
         The most passes. ``fit`` warns if the last still had mistakes.
     shuffle : bool, default=True
@@ -50,6 +52,10 @@ class Perceptron(OnlineClassifier):
         As in `LogisticClassifier`.
     n_mistakes_ : int
         The mistakes so far, summed over the problems.
+    updates_ : ndarray of shape (n_mistakes_, 3)
+        With ``record_updates=True``, the mistakes in order. The columns are the number of visits to points
+        that came before the mistake, the row that was wrong, and the problem that erred, which with many
+        classes is the class's position. Each ``partial_fit`` counts its visits and rows on from the last.
     n_iter_ : int
         The passes of the last call.
     state_ : dict
@@ -63,10 +69,15 @@ class Perceptron(OnlineClassifier):
     array([0, 1, 1, 0])
     >>> model.n_mistakes_ <= mistake_bound(X, y, kernel="poly", degree=2, gamma=1, coef0=1)
     True
+    >>> Perceptron(shuffle=False, record_updates=True).fit([[2], [3], [0]], [1, 1, 0]).updates_
+    array([[0, 0, 0],
+           [2, 2, 0],
+           [5, 2, 0]])
     """
 
     __module__ = "widemargin"
     average: Flag = False
+    record_updates: Flag = False
     _loss = "perceptron"
 
     def fit(self, X: Matrix, y: Any) -> Self:  # type: ignore[override]
@@ -106,10 +117,16 @@ class Perceptron(OnlineClassifier):
             raise ValueError("average cannot change between calls to partial_fit. Call fit to start afresh.")
         weights[:, -1] = self.state_.get("intercepts", 0.0)
         visits = self.state_.get("visits", np.zeros(count, dtype=np.int64)).copy()
-        state = PerceptronState(weights[-count:], weights[:count] if self.average else None, visits)
+        average = weights[:count] if self.average else None
+        state = PerceptronState(weights[-count:], average, visits, [] if self.record_updates else None)
         solution = solve_perceptron(training.space, training.reduced, budget, state, shuffle)
         mistakes = solution.history[:, 1]
         self.n_mistakes_, self.n_iter_ = getattr(self, "n_mistakes_", 0) + int(mistakes.sum()), len(mistakes)
+        if state.updates is not None:
+            updates = np.concatenate(state.updates)
+            # With a kernel, the support vectors of earlier calls come before this call's points.
+            updates[:, 1] = training.positions[-training.space.count :][updates[:, 1]]
+            self.updates_: Indices = np.concatenate([getattr(self, "updates_", updates[:0]), updates])
         self._store_model(
             training, weights, solution.intercepts, intercepts=weights[:, -1].copy(), visits=visits
         )

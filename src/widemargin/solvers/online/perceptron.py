@@ -23,12 +23,14 @@ _FIRST_VALUES = 1 << 15
 class PerceptronState:
     """Several problems on the same points, with one row or entry each.
 
-    ``average`` is the mean of the weights after each of the ``visits`` so far, if it is wanted.
+    ``average`` is the mean of the weights after each of the ``visits`` so far, if it is wanted. If
+    ``updates`` is a list, it gains arrays with a row for each mistake: the visit, the point and the problem.
     """
 
     weights: Floats
     average: Floats | None
     visits: Indices
+    updates: list[Indices] | None = None
 
     def take_passes(self, space: FeatureSpace, signs: Floats, orders: Indices, problems: Indices) -> Indices:
         """Shows the points to some of the problems, in each row of ``orders``. An average needs one row.
@@ -43,6 +45,10 @@ class PerceptronState:
         order = orders.ravel()
         steps = space.run(self.weights, problems, order, 1, native_pass)
         mistakes = (steps != 0).reshape(len(problems), *orders.shape).sum(axis=2)
+        if self.updates is not None:
+            when, which = np.nonzero(steps.T)
+            erring = problems[which]
+            self.updates.append(np.column_stack([self.visits[erring] + when, order[when], erring]))
         self.visits[problems] += orders.shape[1] * (1 + (mistakes[:, :-1] > 0).sum(axis=1))
         if self.average is not None:
             # The final weights held for the whole pass, but for each step at the visits before it.
