@@ -19,6 +19,14 @@ SOFT_LIMIT = 4.0
 HARD_LIMIT = 1e6
 # More ramps follow a column's effect more closely, but each costs time and has a scale to be learnt.
 _MOST_RAMPS, _FEWEST_RAMPS = 8, 4
+# Thresholds often lie in a tail, so a number with the most ramps has more knots at these quantiles.
+_TAIL_QUANTILES = (0.03, 0.97)
+# Numbers are whitened only with this many rows for each, since fewer misjudge their correlations.
+_ROWS_PER_WHITENED_NUMBER = 10
+# This share of the mean variance is added in every direction, so that whitening does not magnify rounding.
+_WHITENING_RIDGE = 1e-3
+# A whitened number that is more correlated with its original than this would only repeat it.
+_MOST_CORRELATION = 0.97
 # A wide table's columns share this many ramps, and this many 0/1 features for their categories.
 _MOST_RAMPS_IN_ALL = _MOST_LEVELS_IN_ALL = 640
 _MOST_LEVELS, _FEWEST_LEVELS = 64, 4
@@ -26,6 +34,8 @@ _MOST_LEVELS, _FEWEST_LEVELS = 64, 4
 _MOST_WIDENING = 10
 # A number is like a category if it has more values than its ramps can tell apart, each in this many rows.
 _ROWS_PER_REPEATED_VALUE = 20
+# Its values' mean targets must also predict better than those of this many ranges of values do.
+_RIVAL_RANGES = 6
 # A value's mean target is pulled towards the overall mean as if by this many more rows.
 _PRIOR_ROWS = 10.0
 # Scores for the training rows come from this many folds, since a row must not see its own target.
@@ -49,6 +59,8 @@ class TableFeatures(Preprocessor):
     quantiles, and a flag if it is missing. A category gives a 0/1 feature for each of its commonest values.
     Some columns also give a *score*, which is then treated as a number: the mean target of the cell's value,
     for a large category or a number whose values repeat, and a ridge regression's prediction for free text.
+    A number that is correlated with others also gives its *whitened* value: the part of it that they do not
+    share, in which a small difference of two columns stands out.
 
     As with scikit-learn's ``TargetEncoder``, ``fit_transform`` gives scores from other folds, and so differs
     from ``fit`` and then ``transform``. Train on the former.
@@ -100,6 +112,9 @@ class TableFeatures(Preprocessor):
         numbers = self._numbers(cells, scores)
         ramps = min(_MOST_RAMPS_IN_ALL // max(len(numbers), 1), _MOST_RAMPS)
         self.shapes_ = [_shape_of(values, ramps) for values in numbers]
+        values = self._values(numbers)
+        self.mean_values_: Floats = values.mean(axis=0)
+        self.whitened_, self.whitening_ = _whitening(values - self.mean_values_)
         blocks = list(self._blocks(scores))
         sizes = [len(block.labels) for block in blocks]
         self.columns_ = np.repeat([block.column for block in blocks], sizes)
@@ -184,10 +199,13 @@ class TableFeatures(Preprocessor):
             useful = values > len(self.levels_[j]) + _MOST_RAMPS if j in self.levels_ else repeats
         if not useful or not targets.shape[1] or len(targets) < _FOLDS:
             return targets[:, :0]
-        kept[j], scores = fit(column, targets), np.empty(targets.shape)
-        folds = np.random.default_rng(0).permutation(len(targets)) % _FOLDS
-        for held in (folds == fold for fold in range(_FOLDS)):
-            scores[held] = apply(*fit(column[~held], targets[~held]), column[held])
+        scores = _from_other_folds(fit, apply, column, targets)
+        if j in self._numeric_columns():
+            ranges = np.searchsorted(np.quantile(column, np.linspace(0, 1, _RIVAL_RANGES + 1)), column)
+            rivals = _from_other_folds(fit, apply, ranges, targets)
+            if np.linalg.norm(rivals - targets) <= np.linalg.norm(scores - targets):
+                return targets[:, :0]
+        kept[j] = fit(column, targets)
         return scores
 
     def _numbers(self, cells: list[Any], scores: Mapping[int, Floats]) -> list[Floats]:
@@ -196,9 +214,21 @@ class TableFeatures(Preprocessor):
             each for j in sorted(scores) for each in scores[j].T
         ]
 
+    def _ramped(self) -> list[int]:
+        """The places among `_numbers` of the numeric columns that have ramps, and so over two values."""
+        return [k for k in range(len(self._numeric_columns())) if len(self.shapes_[k]["knots"])]
+
+    def _values(self, numbers: list[Floats]) -> Floats:
+        """What is whitened."""
+        shapes = ((k, self.shapes_[k]) for k in self._ramped())
+        values = [_value(numbers[k], shape["centre"], shape["spread"]) for k, shape in shapes]
+        return np.column_stack(values) if values else np.empty((1, 0))
+
     def _features(self, cells: list[Any], numbers: list[Floats]) -> Floats:
         expanded = [_expanded(values, **shape) for values, shape in zip(numbers, self.shapes_, strict=True)]
         flags = [(cells[j][:, None] == levels) * level_size(levels) for j, levels in self.levels_.items()]
+        if len(self.whitened_):
+            expanded.append(_softly_clipped((self._values(numbers) - self.mean_values_) @ self.whitening_))
         return np.hstack(expanded + flags)
 
     def _blocks(self, scores: Mapping[int, Floats]) -> Iterator[Block]:
@@ -211,6 +241,8 @@ class TableFeatures(Preprocessor):
             ramps = [f"{name} from {low:g} to {high:g}" for low, high in pairwise(shape["knots"])]
             gaps = [f"{name} missing"] * shape["gaps"]
             yield Block(j, [name, *ramps, *gaps], [False] + [True] * len(ramps) + [False] * len(gaps))
+        for j, name in (sources[k] for k in np.take(self._ramped(), self.whitened_)):
+            yield Block(j, [f"{name} whitened"], [False])
         for j, levels in self.levels_.items():
             assert self.categories_
             name, known = self._name(j), self.categories_[j] or []
@@ -241,6 +273,8 @@ def _shape_of(values: Floats, ramps: int) -> dict[str, Any]:
         # Most rows share one value, so the quantiles of the distinct values place more knots.
         more = np.quantile(np.unique(known), np.linspace(0, 1, _FEWEST_RAMPS + 1), method="nearest")
         knots = np.union1d(knots, more)
+    elif ramps == _MOST_RAMPS:
+        knots = np.union1d(knots, np.quantile(known, _TAIL_QUANTILES, method="nearest"))
     shape = {"centre": float(known[len(known) // 2]), "spread": float(spread)}
     return shape | {"knots": knots if len(knots) > 2 else knots[:0], "gaps": bool(np.isnan(values).any())}
 
@@ -249,11 +283,42 @@ def _expanded(values: Floats, centre: float, spread: float, knots: Floats, gaps:
     missing = np.isnan(values)[:, None]
     x = np.where(missing, centre, values[:, None])
     with np.errstate(over="ignore"):
-        z = ((x - centre) / spread).clip(-HARD_LIMIT, HARD_LIMIT)
         ramps = ((x - knots[:-1]) / np.diff(knots)).clip(0, 1)
-    return np.hstack(
-        [VALUE_SIZE * z / np.sqrt(1 + (z / SOFT_LIMIT) ** 2), RAMP_SIZE * ramps, *[missing] * gaps]
-    )
+    return np.hstack([_value(x, centre, spread), RAMP_SIZE * ramps, *[missing] * gaps])
+
+
+def _value(values: Floats, centre: float, spread: float) -> Floats:
+    with np.errstate(over="ignore"):
+        return _softly_clipped(np.where(np.isnan(values), 0, (values - centre) / spread))
+
+
+def _softly_clipped(z: Floats) -> Floats:
+    z = z.clip(-HARD_LIMIT, HARD_LIMIT)
+    return np.asarray(VALUE_SIZE * z / np.sqrt(1 + (z / SOFT_LIMIT) ** 2))
+
+
+def _whitening(centred: Floats) -> tuple[Indices, Floats]:
+    """The columns that whitening changes, and the matrix that gives their whitened, standardised values.
+
+    Of all the ways to whiten, the inverse square root of the covariance changes each column least (ZCA).
+    """
+    rows, width = centred.shape
+    if not 2 <= width <= rows / _ROWS_PER_WHITENED_NUMBER:
+        return np.empty(0, dtype=np.intp), np.empty((width, 0))
+    covariance = centred.T @ centred / rows
+    variances, axes = np.linalg.eigh(covariance)
+    matrix = axes / np.sqrt(variances + _WHITENING_RIDGE * variances.mean()) @ axes.T
+    matrix /= np.sqrt(np.diag(matrix @ covariance @ matrix))
+    correlations = np.diag(covariance @ matrix) / np.sqrt(np.diag(covariance))
+    changed = np.flatnonzero(correlations <= _MOST_CORRELATION)
+    return changed, matrix[:, changed]
+
+
+def _from_other_folds(fit: Any, apply: Any, column: Any, targets: Floats) -> Floats:
+    scores, folds = np.empty(targets.shape), np.random.default_rng(0).permutation(len(targets)) % _FOLDS
+    for held in (folds == fold for fold in range(_FOLDS)):
+        scores[held] = apply(*fit(column[~held], targets[~held]), column[held])
+    return scores
 
 
 def _mean_targets(keys: Floats, targets: Floats) -> tuple[Floats, Floats]:

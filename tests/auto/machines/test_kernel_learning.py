@@ -68,3 +68,8 @@ def test_expectation_propagation_nears_the_exact_probability_of_the_labels():
         by_matrix, _, state = likelihood.derivatives(rows, K.astype(np.float32))
         likelihood.remember(rows, state)
     assert_allclose(by_matrix.ravel(), differences(loss, K.reshape(-1)), atol=7e-3)
+
+
+def test_the_reserve_is_a_laplacian_whose_width_suits_the_rows(drawn):
+    family, X, _ = drawn
+    assert np.mean(np.log(family.reserve()(X)) ** 2) == pytest.approx(2, rel=0.01)

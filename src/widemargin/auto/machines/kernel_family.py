@@ -4,6 +4,9 @@
 
 The first term starts wide and the second narrow. The linear term, on ramps, is an additive model. Each scale
 is a product of factors, and most factors are shared by many scales, so that few rows can learn them.
+
+A small batch shows only the plainest structure, so the terms come out too simple for a fit on all the rows.
+That fit gets one more term, the *reserve*: a Laplacian kernel, whose scales blend those that were learnt.
 """
 
 from typing import Any, NamedTuple
@@ -80,6 +83,17 @@ class KernelFamily:
         """Each exponential's amplitude and power."""
         powers = _LEAST_POWER + _POWER_RANGE * special.expit(self.parameters[self._powers])
         return list(zip(np.exp(self.parameters[self._amplitudes]).tolist(), powers.tolist(), strict=True))
+
+    def reserve(self) -> Kernel:
+        """Its amplitude is 1. Each term has an equal share of its squared distances, whose mean is 2."""
+        squares = self.scales() ** 2
+        totals = squares @ self._variances if self._variances.any() else np.ones(_TERMS)
+        blend = (squares / totals[:, None]).mean(axis=0)
+        return Scaled(PowerExponential(power=1), self._pruned(np.sqrt(blend)))
+
+    def amplitude(self) -> float:
+        """Of the two exponentials together."""
+        return float(np.exp(self.parameters[self._amplitudes]).sum())
 
     def kernel(self) -> Kernel:
         *scales, slopes = map(self._pruned, self.scales())

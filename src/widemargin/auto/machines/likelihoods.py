@@ -17,7 +17,7 @@ from widemargin._arrays import Floats, Indices
 from widemargin.auto.machines.kernel_family import Singles
 
 # The noise's variance starts at this share of the targets', and stays above the least, which float32 needs.
-_FIRST_NOISE, _LEAST_NOISE = 0.15, 2e-3
+_FIRST_NOISE, _LEAST_NOISE = 0.15, 1e-3
 # A target is wild beyond this many times the spread of the middle 98%. The kernel would bend to fit it, so it
 # gets the second number as its noise, which silences it.
 _TARGET_REACH, _NOISE_OF_WILD_TARGET = 10.0, 1e8
@@ -32,7 +32,7 @@ _LEAST_CURVATURE, _LEAST_VARIANCE = 1e-5, 1e-3
 class Likelihood(ABC):
     #: The expected spread of the scores, and how strongly the prior holds the scales together.
     size: float
-    prior: float
+    prior = 4.0
     #: How many steps the kernel takes to learn. Labels tell less in each than quantities do.
     steps: int
     log_noise = float(np.log(_FIRST_NOISE))
@@ -52,7 +52,7 @@ class Likelihood(ABC):
 class Normal(Likelihood):
     """For quantities. The kernel and `noise` are in units of ``spread``."""
 
-    size, prior, steps = 1.0, 1 / 3, 120
+    size, steps = 1.0, 120
 
     def __init__(self, y: Floats) -> None:
         centre, middle = np.median(y), y.clip(*np.quantile(y, [0.01, 0.99], method="nearest"))
@@ -78,15 +78,13 @@ class Probit(Likelihood):
     already right, and so ranks a rare class poorly. Of many classes, each batch takes one against the rest.
     """
 
-    # Labels tell less than quantities do, so their scales are held closer together.
-    size, prior, steps = 1.65, 4.0, 170
+    size, steps = 1.65, 170
 
     def __init__(self, labels: Indices) -> None:
         self._labels, self._counts = labels, np.bincount(labels)
         if len(self._counts) > 2:
-            self.prior /= (
-                2  # all the classes' labels weigh against the one prior, but a batch has one class's
-            )
+            # All the classes' labels weigh against the one prior, but a batch has one class's.
+            self.prior /= 2
         own = np.arange(len(self._counts) == 2, len(self._counts))
         self._signs = np.where(labels == own[:, None], np.float32(1), np.float32(-1))
         self._targets = _FIRST_TARGET * self._signs

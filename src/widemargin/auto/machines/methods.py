@@ -76,12 +76,14 @@ def _learnt(X: Any, features: TableFeatures, task: Task) -> Choice:
     # The kernel is learnt from rows that count alike, so a light row takes part only by chance.
     rows = _with_every_class(np.random.default_rng(task.seed).random(len(points)) < task.weights, task)
     alike = replace(task, y=task.y[rows], weights=np.ones(len(rows)))
-    exact = learnt_machine(points if len(rows) == len(points) else points[rows], features, alike)
+    exact, reserve = learnt_machine(points if len(rows) == len(points) else points[rows], features, alike)
     if task.n_classes > _MOST_CLASSES_OF_SOFTMAX and 2 * task.n_classes < len(points) <= most_rows_in_pairs(
         task
     ):
         return _in_pairs(points, features, exact.kernel, task)
     learner = for_size_of(points, exact, task)
+    if learner is exact:  # a low rank would leave out the detail that the reserve is for
+        exact.kernel += reserve
     return Choice("learnt kernel" + ", low rank" * (learner is not exact), features, points, learner)
 
 

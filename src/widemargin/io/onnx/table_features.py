@@ -46,22 +46,33 @@ def table_features(graph: Graph, step: TableFeatures, columns: Columns) -> str:
             keys, {value: place for place, value in enumerate(values.tolist())}, len(values)
         )
         numbers += [graph("Gather", column, places) for column in means.T]
-    parts = [_expanded(graph, number, **shape) for number, shape in zip(numbers, step.shapes_, strict=True)]
+    blocks = [_expanded(graph, number, **shape) for number, shape in zip(numbers, step.shapes_, strict=True)]
+    parts = [part for block in blocks for part in block]
+    if len(step.whitened_):
+        values = graph("Concat", *(blocks[k][0] for k in step._ramped()), axis=1)
+        whitened = graph("MatMul", graph("Sub", values, step.mean_values_), step.whitening_)
+        parts.append(_softly_clipped(graph, whitened))
     for j, levels in step.levels_.items():
         flags = graph.cast(graph("Equal", cells[j], levels.astype(np.float64)))
         parts.append(graph("Mul", flags, level_size(levels)))
     return graph("Sub", graph("Concat", *parts, axis=1), step.origin_)
 
 
-def _expanded(graph: Graph, values: str, centre: float, spread: float, knots: Floats, gaps: bool) -> str:
+def _expanded(
+    graph: Graph, values: str, centre: float, spread: float, knots: Floats, gaps: bool
+) -> list[str]:
     known = graph("Equal", values, values)
     x = graph("Where", known, values, centre)
-    z = graph("Clip", graph("Div", graph("Sub", x, centre), spread), -HARD_LIMIT, HARD_LIMIT)
-    softening = graph("Sqrt", graph("Add", graph("Div", graph("Mul", z, z), SOFT_LIMIT**2), 1.0))
-    parts = [graph("Div", graph("Mul", z, VALUE_SIZE), softening)]
+    parts = [_softly_clipped(graph, graph("Div", graph("Sub", x, centre), spread))]
     if len(knots):
         ramps = graph("Clip", graph("Div", graph("Sub", x, knots[:-1]), np.diff(knots)), 0.0, 1.0)
         parts.append(graph("Mul", ramps, RAMP_SIZE))
     if gaps:
         parts.append(graph.cast(graph("Not", known)))
-    return graph("Concat", *parts, axis=1)
+    return parts
+
+
+def _softly_clipped(graph: Graph, z: str) -> str:
+    z = graph("Clip", z, -HARD_LIMIT, HARD_LIMIT)
+    softening = graph("Sqrt", graph("Add", graph("Div", graph("Mul", z, z), SOFT_LIMIT**2), 1.0))
+    return graph("Div", graph("Mul", z, VALUE_SIZE), softening)
