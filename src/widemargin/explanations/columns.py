@@ -14,6 +14,7 @@ from widemargin._arrays import Indices, Matrix
 from widemargin.estimators.pipelines import steps_of
 from widemargin.explanations.tables import mixed
 from widemargin.io.preprocessing import Preprocessor
+from widemargin.io.table_features import TableFeatures
 
 _SCALERS = "StandardScaler MinMaxScaler MaxAbsScaler RobustScaler PowerTransformer QuantileTransformer"
 _ENCODERS = "OneHotEncoder OrdinalEncoder TargetEncoder Binarizer KBinsDiscretizer SplineTransformer"
@@ -35,6 +36,8 @@ def keeps_columns_apart(step: Any) -> bool:
         return all(keeps_columns_apart(part) for _, part in step.transformer_list)
     if hasattr(step, "steps"):
         return all(map(keeps_columns_apart, steps_of(step)))
+    if isinstance(step, TableFeatures):
+        return not len(step.whitened_)
     if isinstance(step, preprocessing.FunctionTransformer):
         return step.func is None or isinstance(step.func, np.ufunc)
     return isinstance(step, (str, *_COLUMN_BY_COLUMN))  # the strings are "drop" and "passthrough"

@@ -129,7 +129,7 @@ def explain(
     The values are interventional: a column that is left out takes its cell from a background row. They are
     exact for the linear, Gaussian, Laplacian and χ² kernels and their sums. The learnt kernel is replaced by
     a mixture of Gaussians that matches it to six places. Other kernels are sampled, and so is a pipeline that
-    mixes its columns, as PCA does.
+    mixes its columns, as PCA does, and as the automatic learners do with correlated ones.
 
     Parameters
     ----------

@@ -75,7 +75,7 @@ class TableFeatures(Preprocessor):
     Attributes
     ----------
     columns_ : ndarray of int
-        The input column of each feature.
+        The input column of each feature. A whitened value counts as its own column's.
     """
 
     __module__ = "widemargin.io"

@@ -49,8 +49,8 @@ def table_features(graph: Graph, step: TableFeatures, columns: Columns) -> str:
     blocks = [_expanded(graph, number, **shape) for number, shape in zip(numbers, step.shapes_, strict=True)]
     parts = [part for block in blocks for part in block]
     if len(step.whitened_):
-        values = graph("Concat", *(blocks[k][0] for k in step._ramped()), axis=1)
-        whitened = graph("MatMul", graph("Sub", values, step.mean_values_), step.whitening_)
+        plain = graph("Concat", *(blocks[k][0] for k in step._ramped()), axis=1)
+        whitened = graph("MatMul", graph("Sub", plain, step.mean_values_), step.whitening_)
         parts.append(_softly_clipped(graph, whitened))
     for j, levels in step.levels_.items():
         flags = graph.cast(graph("Equal", cells[j], levels.astype(np.float64)))
