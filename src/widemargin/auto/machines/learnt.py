@@ -55,10 +55,12 @@ def learnt_machine(points: Floats, features: TableFeatures, task: Task) -> tuple
     if isinstance(likelihood, Normal):
         deviation, unit = likelihood.noise**0.5, likelihood.spread
         learner = SVR(C=unit / (_ERROR_PER_COST * deviation), epsilon=unit * _TUBE * deviation)
-        reserve = _RESERVE_OF_QUANTITIES
+        # SVR's tol is in the targets' unit, so with large targets it would ask for needless digits.
+        reserve, learner.tol = _RESERVE_OF_QUANTITIES, _TOL * max(unit, 1)
     else:
         reserve = _LEAST_RESERVE_OF_CLASSES + family.amplitude()
         learner = LogisticClassifier(_LOGIT_PER_PROBIT**2 * (_SOFTMAX_FACTOR if task.y.max() > 1 else 1))
+        learner.tol = _TOL
     # The kernel was learnt for rows that count once each, whatever the weights' unit.
     learner.C /= float(task.weights.mean())
-    return learner.set_params(kernel=family.kernel(), tol=_TOL), reserve * family.reserve()
+    return learner.set_params(kernel=family.kernel()), reserve * family.reserve()

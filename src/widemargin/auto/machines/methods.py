@@ -77,9 +77,8 @@ def _learnt(X: Any, features: TableFeatures, task: Task) -> Choice:
     rows = _with_every_class(np.random.default_rng(task.seed).random(len(points)) < task.weights, task)
     alike = replace(task, y=task.y[rows], weights=np.ones(len(rows)))
     exact, reserve = learnt_machine(points if len(rows) == len(points) else points[rows], features, alike)
-    if task.n_classes > _MOST_CLASSES_OF_SOFTMAX and 2 * task.n_classes < len(points) <= most_rows_in_pairs(
-        task
-    ):
+    has_folds = len(points) > 2 * task.n_classes
+    if task.n_classes > _MOST_CLASSES_OF_SOFTMAX and has_folds and len(points) <= most_rows_in_pairs(task):
         return _in_pairs(points, features, exact.kernel, task)
     learner = for_size_of(points, exact, task)
     if learner is exact:  # a low rank would leave out the detail that the reserve is for
