@@ -144,11 +144,11 @@ def calls():
         "descend_bundle": (*bundle, v(), 1.0, *limits),
         "measure_bundle": (*bundle, W, v(4)),
         "perceptron": (rows, False, ids, v(), w, v()),
-        "orders": (0, 0, Result(np.zeros((2, N), np.int64))),
+        "orders": (None, Result(np.zeros((2, N), np.int64))),
         "subgradient_plan": (Roomy(v()), ids, 1, 1.0, True, counters, np.ones((N, 4))),
         "subgradient_on_gram": (gram, ids, v(), v(N + 1), v(), 1, v(), np.ones((N, 4)), 1.0, *scalars),
         "subgradient_on_rows": (
-            *(rows, v(), v(), 1, 1.0, 1.0, 0, 0, counters, w, w.copy(), v(1), v(4), v()),
+            *(rows, v(), v(), 1, 1.0, 1.0, None, 0, counters, w, w.copy(), v(1), v(4), v()),
             *(0.0, 1.0, 1.1, v(1), Free(v(3)), 1),
         ),
     }.items():

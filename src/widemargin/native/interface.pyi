@@ -467,7 +467,7 @@ class Core:
     def linear_perceptron(
         self, rows: _LinearRows, is_gram: bool, order: Indices, signs: Floats, state: Floats, steps: Floats, /
     ) -> None: ...
-    def linear_orders(self, seed: int | None, first: int, out: Indices) -> None: ...
+    def linear_orders(self, random: object | None, out: Indices) -> None: ...
     def linear_subgradient_plan(
         self,
         norms: Floats,
@@ -501,7 +501,7 @@ class Core:
         batch: int,
         C: float,
         intercept_reach: float,
-        seed: int | None,
+        random: object | None,
         first: int,
         counters: tuple[int, int, float, float],
         weights: Floats,

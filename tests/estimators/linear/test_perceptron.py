@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.datasets import make_blobs
 from sklearn.exceptions import ConvergenceWarning
 
-from widemargin import NotSeparableError, Perceptron, load, mistake_bound, save
+from widemargin import NotSeparableError, Perceptron, load, mistake_bound, native, save
 from widemargin.kernels import Gaussian, Linear, Polynomial, PolynomialMap
 
 
@@ -169,3 +169,11 @@ def test_several_passes_in_a_call_give_what_single_ones_do(monkeypatch, spread):
     assert singly.n_mistakes_ == together.n_mistakes_
     for key in ("weights", "visits"):
         np.testing.assert_array_equal(together.state_[key], singly.state_[key])
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 64, 65, 1000])
+def test_a_seed_gives_numpys_permutations(count):
+    bits, orders = np.random.PCG64(7), np.empty((5, count), np.int64)
+    native.core().linear_orders(bits.capsule, orders)
+    random = np.random.default_rng(7)
+    assert orders.tolist() == [random.permutation(count).tolist() for _ in orders]

@@ -14,19 +14,37 @@
 namespace WM_LEVEL::linear {
 namespace {
 
-// Without a seed, points come in their own order.
-using Seed = std::optional<uint32_t>;
+// The first fields of NumPy's bitgen_t, which a BitGenerator's capsule holds.
+struct Bits {
+    void* state;
+    uint64_t (*next_uint64)(void*);
+    uint32_t (*next_uint32)(void*);
+};
+using Capsule = std::optional<nb::capsule>;
 
-void fill_order(int64_t* order, int64_t count, Seed seed, int64_t pass) {
-    std::iota(order, order + count, 0);
-    if (seed) Random{(uint64_t(*seed) << 32) + pass}.shuffle(order, count);
+const Bits* bits_of(const Capsule& capsule) {
+    return capsule ? static_cast<const Bits*>(capsule->data("BitGenerator")) : nullptr;
 }
 
-// Each row of `out` gets the order of one pass, from pass number `first` on.
-void orders(Seed seed, int64_t first, Out<int64_t> out) {
+// Without `bits`, points come in their own order. With them it is the order of NumPy's Generator.permutation, but sooner:
+// a draw that is too large is rejected without a branch.
+void fill_order(int64_t* order, int64_t count, const Bits* bits) {
+    std::iota(order, order + count, 0);
+    int64_t last = count - 1, mask = UINT32_MAX;
+    while (bits && last > 0) {
+        while (last <= mask / 2) mask /= 2;
+        const int64_t drawn = bits->next_uint32(bits->state) & mask;
+        std::swap(order[last], order[std::min(drawn, last)]);
+        last -= drawn <= last;
+    }
+}
+
+// Each row of `out` gets the order of one pass.
+void orders(const Capsule& random, Out<int64_t> out) {
     require(out.ndim() == 2, "A matrix has the wrong shape.");
+    const Bits* bits = bits_of(random);
     Call call(1);
-    for (size_t row = 0; row < out.shape(0); ++row) fill_order(out.data() + row * out.shape(1), out.shape(1), seed, first + row);
+    for (size_t row = 0; row < out.shape(0); ++row) fill_order(out.data() + row * out.shape(1), out.shape(1), bits);
 }
 
 template <class Layout> struct GramRows : Layout {
@@ -274,7 +292,7 @@ struct Learners {
 // objective after each pass but the last, which the caller measures. The `duals` are raised once `next_dual` passes have been
 // made, which then grows by the factor `dual_spacing`. Returns the counters, the passes made and `next_dual`.
 std::tuple<Counters, int64_t, double> subgradient_on_rows(const Rows& rows, In<double> norms, In<double> pulls, int64_t batch,
-                                                          double C, double intercept_reach, Seed seed, int64_t first,
+                                                          double C, double intercept_reach, const Capsule& random, int64_t first,
                                                           Counters counters, Out<double> weights, Out<double> average,
                                                           Out<double> average_intercepts, Out<double> memory,
                                                           Out<double> frequencies, double tol, double next_dual,
@@ -288,6 +306,7 @@ std::tuple<Counters, int64_t, double> subgradient_on_rows(const Rows& rows, In<d
     require_size(count, average_intercepts);
     require_size(4 * count, memory);
     std::vector<Plan> plans(batches_of(n, batch));
+    const Bits* bits = bits_of(random);
     Call call(threads);
     std::vector<int64_t> order(n), all(most > 1 ? n : 0);
     std::iota(all.begin(), all.end(), 0);
@@ -303,7 +322,7 @@ std::tuple<Counters, int64_t, double> subgradient_on_rows(const Rows& rows, In<d
                             reinterpret_cast<Scalars*>(memory.data())};
     int64_t made = 0;
     for (bool narrow = false; !narrow;) {
-        fill_order(order.data(), n, seed, first + made);
+        fill_order(order.data(), n, bits);
         const double kept = plan_pass(norms.data(), order.data(), n, batch, C, first + made == 0, counters, plans.data());
         parallel_ranges(count, 1 + rows.grain() / n, [&](int64_t begin, int64_t end) {
             for (int64_t c = begin; c < end; ++c) learners.take_pass(pass, kept, c);
@@ -322,13 +341,13 @@ std::tuple<Counters, int64_t, double> subgradient_on_rows(const Rows& rows, In<d
 }
 
 const Bindings online_bindings([](nb::module_& m) {
-    m.def("linear_orders", orders, "seed"_a.none(), "first"_a, "out"_a);
+    m.def("linear_orders", orders, "random"_a.none(), "out"_a);
     m.def("linear_perceptron", perceptron);
     m.def("linear_subgradient_plan", subgradient_plan);
     m.def("linear_subgradient_on_gram", subgradient_on_gram, "rows"_a, "order"_a, "pulls"_a, "state"_a, "steps"_a, "batch"_a,
           "norms"_a, "plan"_a, "intercept_reach"_a, "memory"_a, "trace"_a);
     m.def("linear_subgradient_on_rows", subgradient_on_rows, "rows"_a, "norms"_a, "pulls"_a, "batch"_a, "C"_a,
-          "intercept_reach"_a, "seed"_a.none(), "first"_a, "counters"_a, "weights"_a, "average"_a, "average_intercepts"_a,
+          "intercept_reach"_a, "random"_a.none(), "first"_a, "counters"_a, "weights"_a, "average"_a, "average_intercepts"_a,
           "memory"_a, "frequencies"_a, "tol"_a, "next_dual"_a, "dual_spacing"_a, "duals"_a, "objectives"_a, "threads"_a);
 });
 

@@ -63,10 +63,10 @@ class FeatureSpace(ABC):
     largest_batch: int
     positive: bool = True
 
-    def orders(self, seed: int | None, first: int, count: int = 1) -> Indices:
-        """The order of the points in ``count`` passes from number ``first``. No seed keeps their own."""
-        orders = np.empty((count, self.count), np.int64)
-        native.core().linear_orders(seed, first, orders)
+    def orders(self, random: np.random.BitGenerator | None, passes: int = 1) -> Indices:
+        """A row for each pass, with the points in a ``random`` order, or else in their own."""
+        orders = np.empty((passes, self.count), np.int64)
+        native.core().linear_orders(random and random.capsule, orders)
         return orders
 
     @abstractmethod

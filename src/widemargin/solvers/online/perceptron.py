@@ -69,11 +69,11 @@ def solve_perceptron(
     left, history, visits = np.arange(len(signs)), list[tuple[float, int, float]](), state.visits.copy()
     # Python costs more than a short pass, so several go in one call. After a faultless one they do nothing.
     several = isinstance(space, InputSpace) and state.average is None
-    values, seed = space.count * space.width, budget.seed if shuffle else None
+    values, random = space.count * space.width, np.random.PCG64(budget.seed) if shuffle else None
     for allowed in calls_in_time(budget):
         done = len(history)
         wanted = min(done // 2 + _FIRST_VALUES // values, _MOST_VALUES_PER_CALL // values) if several else 1
-        orders = space.orders(seed, done, min(max(wanted, 1), allowed, budget.steps - done))
+        orders = space.orders(random, min(max(wanted, 1), allowed, budget.steps - done))
         mistakes = state.take_passes(space, signs, orders, left)
         totals, elapsed = mistakes.sum(axis=0), budget.elapsed()
         history += [(elapsed, total, -np.inf) for total in totals[: np.count_nonzero(totals) + 1].tolist()]

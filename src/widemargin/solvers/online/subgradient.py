@@ -69,9 +69,14 @@ class _Descent:
     """The passes of one `solve_subgradient`. The state's ``weights`` and ``average`` change in place."""
 
     def __init__(
-        self, space: FeatureSpace, problem: Problem, state: SubgradientState, batch: int, seed: int | None
+        self,
+        space: FeatureSpace,
+        problem: Problem,
+        state: SubgradientState,
+        batch: int,
+        random: np.random.BitGenerator | None,
     ) -> None:
-        self.space, self.problem, self.state, self.batch, self.seed = space, problem, state, batch, seed
+        self.space, self.problem, self.state, self.batch, self.random = space, problem, state, batch, random
         self.losses = [box_loss_of(problem, own) for own in own_classes(problem)]
         self.pulls = np.array([loss.targets * problem.weights for loss in self.losses])
         self.intercept_step = _INTERCEPT_STEP * problem.intercept
@@ -89,7 +94,7 @@ class _Descent:
         """At least one. It measures all but the last, and stops at a gap within ``tol``."""
         space, state, done = self.space, self.state, len(self.objectives)
         if not isinstance(space, InputSpace) or self.batch > space.largest_batch:
-            return self._take_pass(space.orders(self.seed, done)[0], unseen=done == 0)
+            return self._take_pass(space.orders(self.random)[0], unseen=done == 0)
         objectives = np.empty(most)
         state.counters, made, self.next_dual = space.design.core.linear_subgradient_on_rows(
             rows=space.design.rows,
@@ -98,7 +103,7 @@ class _Descent:
             batch=self.batch,
             C=self.problem.C,
             intercept_reach=self.intercept_step,
-            seed=self.seed,
+            random=self.random and self.random.capsule,
             first=done,
             counters=state.counters,
             weights=state.weights,
@@ -209,7 +214,7 @@ def solve_subgradient(
     a dual bound.
     """
     batch = min(batch or space.count, space.count)
-    descent = _Descent(space, problem, state, batch, budget.seed if shuffle else None)
+    descent = _Descent(space, problem, state, batch, np.random.PCG64(budget.seed) if shuffle else None)
     losses, objectives = descent.losses, descent.objectives
     for allowed in calls_in_time(budget):
         descent.take_passes(min(allowed, budget.steps - len(objectives)), budget.tol)
