@@ -151,7 +151,7 @@ def describe_importances(report: Report, model: Any) -> None:
     step, learner = automatic.pipeline_
     shares, layout = importances(step, learner), step._input_layout()
     ranked = {feature_column(layout, j): shares[j] for j in np.argsort(-shares, kind="stable").tolist()}
-    parts = [f"{title(column)} {share:.0%}" for column, share in ranked.items() if share]
+    parts = [f"{title(column)} ({share:.0%})" for column, share in ranked.items() if share]
     report.add("Important columns", _some(parts), feature_importances=ranked)
 
 
