@@ -124,7 +124,11 @@ def test_a_small_cache_changes_no_score(shared, megabytes):
     assert peak < (megabytes + 1) * 2**20
 
 
-@pytest.mark.parametrize("learner", [wm.OneClassSVM(gamma=0.2), wm.LogisticClassifier()], ids=str)
+@pytest.mark.parametrize(
+    "learner",
+    [wm.OneClassSVM(gamma=0.2), wm.LogisticClassifier(), wm.QuantileSVR(quantile=0.8, gamma=0.2)],
+    ids=str,
+)
 def test_any_fitter_gives_held_out_scores(learner):
     (X, y), rows, learner = clusters(30, k=2), np.arange(0, 30, 4), clone(learner).set_params(tol=1e-9)
     X, problem = learner._afresh(X, y)

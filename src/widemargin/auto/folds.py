@@ -8,7 +8,7 @@ from sklearn.model_selection import TimeSeriesSplit
 
 from widemargin._arrays import Floats, Indices
 from widemargin.auto.plan import DEFAULT_FOLDS, Plan
-from widemargin.estimators.search.splits import Splits, counted_splits, fold_numbers
+from widemargin.estimators.search.splits import EachRowOut, Splits, counted_splits, fold_numbers
 from widemargin.io.dataset import Dataset
 from widemargin.io.phrases import counted, quote
 from widemargin.io.tables import cells
@@ -21,7 +21,8 @@ class Splitter:
     """``group`` and ``time`` name columns of a table, which the reader sets aside from the features."""
 
     def __init__(self, plan: Plan, data: Dataset) -> None:
-        self.count, self.seed = plan.folds or DEFAULT_FOLDS, plan.seed
+        self.each_alone, self.seed = plan.each_alone, plan.seed
+        self.count = len(data.y) if self.each_alone else int(plan.folds or DEFAULT_FOLDS)
         self.group, self.time, self._y = plan.group, plan.time, data.y
         self._columns: dict[Any, Any] = data._aside
 
@@ -44,19 +45,25 @@ class Splitter:
                 raise ValueError(f"Column {quote(name)} is the label, so it cannot also choose the folds.")
         if self.time is not None:
             return self._in_order(count)
-        groups = None if self.group is None else self._groups()
+        groups = None if self.group is None else self.groups()
+        if self.each_alone:
+            return (
+                EachRowOut(count)
+                if groups is None and count > 1
+                else counted_splits(count, self._y, False, groups)
+            )
         return counted_splits(count, self._y, classifier and self._y.ndim == 1, groups, self.seed)
 
     def for_calibration(self) -> Indices | None:
         """Each row's fold in the calibration of a model of these rows. None if no column can divide them."""
         try:
             if self.time is None:
-                return self._groups()
+                return self.groups()
             return fold_numbers(self._in_order(_CALIBRATION_FOLDS_IN_ORDER), len(self._y))
         except ValueError:
             return None
 
-    def _groups(self) -> Indices:
+    def groups(self) -> Indices:
         """Each row's group, numbered from 0. Empty cells make one group, since they may belong together."""
         column = self._columns[self.group]
         groups = np.unique(column.astype(str) if column.dtype == object else column, return_inverse=True)[1]
@@ -81,7 +88,7 @@ class Splitter:
         ordered, count = np.sort(times), min(count, len(times) - 1)
         blocks = TimeSeriesSplit(count).split(times) if count > 1 else ()
         starts = sorted({ordered[held_out[0]] for _, held_out in blocks} - {ordered[0]})
-        groups, folds = None if self.group is None else self._groups(), []
+        groups, folds = None if self.group is None else self.groups(), []
         for start, end in zip(starts, [*starts[1:], np.inf], strict=False):
             before, during = times < start, (start <= times) & (times < end)
             if groups is not None:

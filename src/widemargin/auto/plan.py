@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from numbers import Integral
 from time import perf_counter
 from typing import Any
 
@@ -25,7 +26,8 @@ class Plan:
     threshold: float | str | None = None
     scoring: str | None = None
     positive: Any = None
-    folds: int | None = None
+    folds: int | str | None = None
+    permutations: int = 0
     group: str | None = None
     time: str | None = None
     scale: bool | None = None
@@ -41,8 +43,21 @@ class Plan:
         #: The columns that choose the folds, which the reader sets aside from the features.
         self.fold_columns = [column for column in (self.group, self.time) if column is not None]
         needs_folds = self.tune or self.threshold == "tune"
-        if self.folds is not None and self.folds < 2 and (self.folds != 0 or needs_folds):
-            raise ValueError("Cross-validation needs --folds of at least 2.")
+        #: Whether each row, or each group, is a fold of its own.
+        self.each_alone = self.folds == "loo"
+        counted = isinstance(self.folds, Integral) and (
+            int(self.folds) >= 2 or not (self.folds or needs_folds)
+        )
+        if not (self.folds is None or self.each_alone or counted):
+            raise ValueError("Cross-validation needs --folds of at least 2, or loo.")
+        if self.permutations < 0 or (self.permutations and (self.folds == 0 or self.novelty)):
+            raise ValueError("--permutations takes a count, and needs labels and cross-validation.")
+        if self.each_alone or self.permutations:
+            flag = "--permutations" if self.permutations else "--folds loo"
+            if needs_folds:
+                raise ValueError(f"{flag} scores one setting. Give that, in place of tuning it.")
+            if self.time is not None:
+                raise ValueError(f"{flag} takes the rows to be in no order, so it cannot go with --time.")
         if self.max_time is not None and not self.max_time >= 0:
             raise ValueError(f"--max-time must be a number of seconds, not {self.max_time:g}.")
         if self.entry and self.entry.automatic and (self.tune or self.scale is not None):
@@ -61,4 +76,4 @@ class Plan:
     def cross_validates(self) -> bool:
         """Unless folds are asked for, test data takes their place."""
         by_default = self.folds is None and self.test is None and not self.novelty
-        return bool(self.folds) or self.threshold == "tune" or by_default
+        return bool(self.folds or self.permutations) or self.threshold == "tune" or by_default

@@ -23,17 +23,19 @@ class Predictions:
     """Rows' true labels ``y`` and predicted ``labels``.
 
     ``scores`` has a column for each class, with NaN where a fold's model never saw the class. ``folds`` is
-    each row's fold, if the rows were predicted by several models.
+    each row's fold, if the rows were predicted by several models. Scores are ``pooled`` over the folds of
+    leave-one-out, each of which may have rows of only one class.
     """
 
     y: Any
     labels: Any
     scores: Floats | None = None
     folds: Indices | None = None
+    pooled: bool = False
 
     @staticmethod
     def joined(parts: list["Predictions"]) -> "Predictions":
-        fields = zip(*(vars(part).values() for part in parts), strict=True)
+        fields = zip(*((part.y, part.labels, part.scores, part.folds) for part in parts), strict=True)
         arrays: Any = [None if field[0] is None else np.concatenate(field) for field in fields]
         return Predictions(*arrays)
 
@@ -125,7 +127,7 @@ class Scorer:
             return regression_scores(found.y, found.labels)[self.metric.name]
         if self.ranks:
             assert found.scores is not None
-            folds = np.zeros(len(found.y)) if found.folds is None else found.folds
+            folds = np.zeros(len(found.y)) if found.folds is None or found.pooled else found.folds
             return _mean([self._ranking(found.y[folds == f], found.scores[folds == f]) for f in set(folds)])
         if found.y.ndim > 1 and self.metric.name == "accuracy":
             return float((found.y == found.labels).all(axis=1).mean())

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 from sklearn.base import clone, is_classifier
 from sklearn.pipeline import Pipeline
 
@@ -21,12 +22,14 @@ from widemargin.auto.plan import Plan
 from widemargin.auto.scorer import OUTLIER_CLASSES, Predictions, Scorer
 from widemargin.auto.threshold import Threshold
 from widemargin.auto.time_limit import SCORED_FIT_SHARE, TimeLimit
-from widemargin.estimators.class_scores import class_scores
-from widemargin.estimators.search.splits import Splits
+from widemargin.estimators.class_scores import by_class, class_scores
+from widemargin.estimators.search.sharing import Run
+from widemargin.estimators.search.splits import Splits, fold_sizes, held_out_rows
 from widemargin.io.data import read_data
 from widemargin.io.dataset import Dataset
 from widemargin.io.preprocessing import Preprocessor
 from widemargin.io.streams import PathLike, source_name
+from widemargin.model_selection.validator import Validator
 from widemargin.native.deadline import check_deadline, until
 
 
@@ -109,6 +112,10 @@ class Study:
         """Predictions of held-out rows, in all the folds or the ``chosen``, while time lasts."""
         X, y, classes = self.data.X, self.data.y, self.scorer.classes
         chosen = chosen or range(len(self.folds))
+        # Preprocessing that is learnt from the rows makes every fold of leave-one-out a problem of its own.
+        as_given = self.plan.each_alone and _leaves_rows_alone(model[0], X)
+        if as_given and (shared := self.shared_predictions(model, [np.arange(len(y))])):
+            return shared[0]
         scored, start = self.scorer.ranks or self.threshold is not None, time.perf_counter()
         labels = np.empty(y.shape, y.dtype if is_classifier(model) else float)
         scores: Any = np.full((len(y), len(classes)), np.nan) if scored else None
@@ -136,4 +143,31 @@ class Study:
             warnings.warn(f"In cross-validation: {warning.message}", warning.category, stacklevel=1)
         if not (rows := places >= 0).any():
             raise ValueError(f"{limit} left no time for one fold.")
-        return Predictions(y[rows], labels[rows], scores[rows] if scored else None, places[rows])
+        return Predictions(
+            y[rows], labels[rows], scores[rows] if scored else None, places[rows], self.plan.each_alone
+        )
+
+    def shared_predictions(self, model: Pipeline, orders: list[Indices]) -> list[Predictions]:
+        """`cross_predict` for the labels in each of these orders, or nothing unless all their fits are shared."""
+        X, y, scored = self.data.X, self.data.y, self.scorer.ranks or self.threshold is not None
+        # A shared fit has no result until it ends.
+        if self.limit.seconds is not None or getattr(model[-1], "decision_function_shape", "") == "ovo":
+            return []
+        model = model[-1] if _leaves_rows_alone(model[0], X) else model
+        runs = [Run(order, self.folds) for order in orders]
+        known, sound = Validator(model, X, y, None, None, varied="targets").answers(X, runs, not scored)
+        if not sound.all():
+            return []
+        rows, places = held_out_rows(self.folds), np.arange(len(self.folds)).repeat(fold_sizes(self.folds))
+        labels = np.split(known["predict"][0], len(orders))
+        scores = (
+            np.split(by_class(known["decision_function"][0]), len(orders)) if scored else [None] * len(orders)
+        )
+        answers = zip(orders, labels, scores, strict=True)
+        return [Predictions(y[order[rows]], *each, places, self.plan.each_alone) for order, *each in answers]
+
+
+def _leaves_rows_alone(step: Any, X: Any) -> bool:
+    """Whether this preprocessing neither scales, fills nor encodes anything."""
+    plain = isinstance(step, Preprocessor) and step.scale is None and step.layout.get("format") != "table"
+    return plain and (sparse.issparse(X) or not np.isnan(X).any())

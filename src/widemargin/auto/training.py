@@ -16,6 +16,7 @@ from widemargin.auto import forecast, tuning
 from widemargin.auto.nested import nested_predictions
 from widemargin.auto.new_rows import check_labels, predictions, with_unseen_features
 from widemargin.auto.observer import Advance, Observer
+from widemargin.auto.permutations import permutation_summary
 from widemargin.auto.plan import Plan
 from widemargin.auto.scorer import Predictions
 from widemargin.auto.study import Study
@@ -96,7 +97,14 @@ class Run(Study):
             # The model is already fitted, so the run still succeeds.
             self.observer.note(f"No cross-validation. {error}")
             return None
+        self._held_out = found
         return summarise(self.model, self.scorer, found, self.observer)
+
+    def permute(self) -> Summary | None:
+        if not self.plan.permutations or self._held_out is None:
+            return None
+        with self.observer.stage("Shuffling labels") as advance:
+            return permutation_summary(self, self._held_out, advance)
 
     def test(self) -> Summary | None:
         if self.test_data is None:
@@ -157,7 +165,8 @@ def train(
     threshold: float | Literal["tune"] | None = None,
     scoring: str | None = None,
     positive: Any = None,
-    folds: int | None = None,
+    folds: int | Literal["loo"] | None = None,
+    permutations: int = 0,
     group: str | None = None,
     time: str | None = None,
     scale: bool | None = None,
@@ -192,9 +201,11 @@ def train(
         The score to report and to tune by, such as ``"roc_auc"``.
     positive : label, optional
         The class to find. By default the rare one, or else the second of two.
-    folds : int, optional
+    folds : int or "loo", optional
         Folds of cross-validation, or 0 for none. By default 5, or 0 with ``test``, and an automatic learner
-        is scored on only enough of them to hold 2,000 rows.
+        is scored on only enough of them to hold 2,000 rows. ``"loo"`` leaves out each row, or each group.
+    permutations : int, default=0
+        Cross-validate so many shuffles of the labels too, for a ``p_value`` among the scores.
     group, time : str, optional
         Columns of the file. Rows of one group stay in one fold, and a fold is predicted from earlier times.
     scale : bool, optional
@@ -243,4 +254,6 @@ def train(
     for summary in filter(None, [run.cross_validate(), run.test()]):
         scores |= {"scoring": run.scorer.metric.name} | summary.named()
         summary.warn()
+    if shuffles := run.permute():
+        scores |= shuffles.figures
     return Training(run.model, scores, run.search, notes)

@@ -35,7 +35,7 @@ _METHODS: dict[str, Any] = {
     "one_class": solve_one_class,
 }
 # The duals of these losses keep their other constraints when a row is left out.
-_PIVOTED_LOSSES = ("hinge", "squared_hinge", "epsilon_insensitive", "squared_epsilon_insensitive")
+_PIVOTED_LOSSES = ("hinge", "squared_hinge", "epsilon_insensitive", "squared_epsilon_insensitive", "pinball")
 
 
 class DualFitter(KernelFitter):

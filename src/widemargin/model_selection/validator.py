@@ -25,17 +25,28 @@ from widemargin.estimators.search.splits import EachRowOut, fold_sizes, held_out
 # These steps ignore the targets, and treat each column on its own. So a fold's fit serves every subset.
 _COLUMN_STEPS = ("StandardScaler", "MinMaxScaler", "MaxAbsScaler", "RobustScaler")
 # These ignore the targets, so a fold's fit serves every permutation.
-_OTHER_UNSUPERVISED_STEPS = ("Normalizer", "VarianceThreshold", "SimpleImputer", "PCA", "TruncatedSVD")
+_OTHER_UNSUPERVISED_STEPS = (
+    "Normalizer",
+    "VarianceThreshold",
+    "SimpleImputer",
+    "PCA",
+    "TruncatedSVD",
+    "Preprocessor",
+)
 #: What differs between the runs, and the steps of a pipeline whose fits are the same in all of them.
 _SHARED_STEPS = {"columns": _COLUMN_STEPS, "targets": _COLUMN_STEPS + _OTHER_UNSUPERVISED_STEPS}
 
 
 def _is_repeatable(step: Any, names: Sequence[str]) -> bool:
-    """Whether it is one of these of scikit-learn's, and draws no random numbers that differ between fits."""
+    """Whether it is one of these, not a subclass, and draws no random numbers that differ between fits."""
     if step is None or step == "passthrough":
         return True
     seeded = getattr(step, "random_state", 0) is not None or getattr(step, "svd_solver", "") == "full"
-    return type(step).__module__.startswith("sklearn.") and type(step).__name__ in names and seeded
+    return (
+        type(step).__module__.startswith(("sklearn.", "widemargin."))
+        and type(step).__name__ in names
+        and seeded
+    )
 
 
 class Validator:

@@ -81,14 +81,17 @@ def train(
         ),
     ] = None,
     folds: Annotated[
-        int | None,
+        str | None,
         Option(
-            min=0,
-            metavar="N",
-            help="Folds of cross-validation: 0 for none. By default 5, or 0 with --test, and an automatic "
-            "learner is scored on only enough of them to hold 2,000 rows.",
+            metavar="N|loo",
+            help="Folds of cross-validation: 0 for none, or loo to leave out each row or group in turn. By "
+            "default 5, or 0 with --test, and an automatic learner is scored on only enough of them to hold "
+            "2,000 rows.",
         ),
     ] = None,
+    permutations: Annotated[
+        int, Option(min=0, metavar="N", help="Give the score a p-value, from N shuffles of the labels.")
+    ] = 0,
     seed: options.Seed = 0,
     choices: dict[str, Any],
     reading: dict[str, Any],
@@ -110,7 +113,8 @@ def train(
     if "gamma" in settings:
         settings["gamma"] = _parse_value(settings["gamma"])
     settings |= dict(map(_parse_assignment, assignments or []))
-    choices |= {"test": test, "tune": tune, "threshold": threshold, "folds": folds, "seed": seed}
+    choices |= {"test": test, "tune": tune, "threshold": threshold, "seed": seed}
+    choices |= {"folds": folds and _parse_value(folds), "permutations": permutations}
     plan = Plan(label=label, learner=learner, settings=settings, reading=reading, **choices)
     check_output(model, data, test)
     if plot_search:
@@ -175,6 +179,8 @@ def run_and_report(run: "Run", report: Report, path: str | None, plot_search: st
     if (summary := run.test()) and run.test_data:
         report.add("", "", test_rows=run.test_data.X.shape[0])
         description.describe_scores(report, summary, run.scorer.metric)
+    if summary := run.permute():
+        report.add("Permutation test", summary.lines[0], **summary.figures)
     report.finish()
     if plot_search and search is None:
         raise ValueError(f"{plot_search} was not drawn: there was no time for the search.")

@@ -133,6 +133,11 @@ class _Function:
         problem, hinge = self.problem, self.problem.classes is not None
         return BoxLoss(self.targets, problem.C * self.weights, problem.squared, hinge, problem.epsilon)
 
+    @cached_property
+    def _box(self) -> tuple[Floats, Floats]:
+        (lower, upper), (above, below) = self._loss.box(), self.problem.slopes
+        return below * lower, above * upper
+
     def left_out(self, wanted: Indices, signs_only: bool) -> tuple[Floats, bool]:
         """The scores at these positions among the points, and whether all were found to the tolerance."""
         scores, pending = self._values[wanted] + self.intercept, self.beta[wanted] != 0
@@ -140,7 +145,7 @@ class _Function:
         if signs_only:  # Leaving a row out never helps it, so one on the wrong side stays there.
             pending &= signs * scores > 0
         # Without free variables, the intercept is the middle of a range that any row may bound.
-        least_free, (lower, upper) = 2 * self.problem.intercept, self._loss.box()
+        least_free, (lower, upper) = 2 * self.problem.intercept, self._box
         free = (lower < self.beta) & (self.beta < upper) & (self.beta != 0)
         if free.sum() < least_free:
             pending[:] = True
@@ -163,7 +168,7 @@ class _Function:
 
     def _staircase(self, free: Flags, g: Floats) -> dict[str, Any]:
         """Each row's ``β`` and state, how far its output is from the state's ends, and the inner widths."""
-        (lower, upper), beta, epsilon = self._loss.box(), self.beta, self.problem.epsilon
+        (lower, upper), beta, epsilon = self._box, self.beta, self.problem.epsilon
         top = np.where(lower < 0, self.targets + epsilon, np.inf)
         bottom = np.where(upper > 0, self.targets - epsilon, -np.inf)
         states = (2 + np.sign(beta) * (2 - free)).astype(np.int8)
