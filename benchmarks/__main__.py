@@ -15,6 +15,7 @@ from benchmarks import (
     kernel,
     linear,
     lowrank,
+    many,
     peers,
     probabilities,
     report,
@@ -32,6 +33,7 @@ SUITES: dict[str, ModuleType] = {
     "family": family,
     "probabilities": probabilities,
     "tuning": tuning,
+    "many": many,
     "growth": growth,
     "lowrank": lowrank,
     "similarities": similarities,
@@ -61,7 +63,7 @@ def _parser() -> argparse.ArgumentParser:
         "--data",
         type=Path,
         metavar="FOLDER",
-        help="holds mnist/, libsvm/ and tables/ (sweep and tables need none)",
+        help="holds mnist/, libsvm/ and tables/ (many, sweep and tables need none)",
     )
     add("--peers", metavar="A,B", help=f"from {', '.join(peers.PEERS)}, or none (default: those installed)")
     add(
@@ -102,8 +104,9 @@ def _run(options: argparse.Namespace) -> None:
             raise ValueError(
                 f"--skip takes a peer and a workload, as in libsvm:mnist, not {peer}:{workload}."
             )
-    if options.data is None and not set(asked) <= {"sweep", *sweep.WORKLOADS, "tables", *tables.WORKLOADS}:
-        raise ValueError("--data is required, except by the sweep and the tables.")
+    made_up = {name for suite in ("many", "sweep", "tables") for name in (suite, *SUITES[suite].WORKLOADS)}
+    if options.data is None and not set(asked) <= made_up:
+        raise ValueError("--data is required, except by the suites many, sweep and tables.")
     if options.data and not options.data.is_dir():
         raise ValueError(f"--data {options.data} is not a folder.")
     if options.json and not options.json.parent.is_dir():

@@ -222,3 +222,10 @@ def test_explanations_are_timed_beside_sampling_and_new_rows_are_flagged(data):
     assert (row["Method"], row["Columns"], row["Classes"]) == ("exact", 4, 3)
     assert row["Sooner"] == pytest.approx(row["KernelSHAP's scores, ms"] / row["One row, ms"])
     assert found["New rows that are flagged"][0]["100 rows"].count("%") == 3
+
+
+def test_many_fits_are_compared_with_refits(data, monkeypatch):
+    monkeypatch.setattr("benchmarks.many._SUBSETS_TIMED", 5)
+    left_out, loops = run(data, "loo-1k", "loo-svr", "permutations", "subsets", "--rows", "200").values()
+    assert max(row["Largest difference"] for row in left_out) < 0.01
+    assert max(row["Results that differ"] for row in loops) < 0.2

@@ -89,6 +89,13 @@ def test_labels_with_a_class_of_one_row(shared, learner, n):
     )
 
 
+def test_balanced_weights_that_hold_every_coefficient_at_its_bound(shared):
+    """The intercept is then the middle of a range, and the least imbalance would take it to one end."""
+    (X, y), learner = clusters(130, k=2), wm.SVC(C=1e-3, gamma=0.1, class_weight="balanced")
+    weights = 1 + 1e-2 * (np.arange(130) % 3)
+    assert_allclose(held_out(learner, X, y, weights)[:9], refits(learner, X, y, range(9), weights), atol=1e-3)
+
+
 def test_a_row_that_sets_the_scale_of_gamma(shared):
     X, y = clusters(130, k=2)
     X[7] *= 1e9

@@ -148,7 +148,7 @@ class Study:
         )
 
     def shared_predictions(self, model: Pipeline, orders: list[Indices]) -> list[Predictions]:
-        """`cross_predict` for the labels in each of these orders, or nothing unless all their fits are shared."""
+        """`cross_predict` for the labels in each of these orders. Empty unless all the fits are shared."""
         X, y, scored = self.data.X, self.data.y, self.scorer.ranks or self.threshold is not None
         # A shared fit has no result until it ends.
         if self.limit.seconds is not None or getattr(model[-1], "decision_function_shape", "") == "ovo":
@@ -163,11 +163,15 @@ class Study:
         scores = (
             np.split(by_class(known["decision_function"][0]), len(orders)) if scored else [None] * len(orders)
         )
-        answers = zip(orders, labels, scores, strict=True)
-        return [Predictions(y[order[rows]], *each, places, self.plan.each_alone) for order, *each in answers]
+        return [
+            Predictions(y[order[rows]], own_labels, own_scores, places, self.plan.each_alone)
+            for order, own_labels, own_scores in zip(orders, labels, scores, strict=True)
+        ]
 
 
 def _leaves_rows_alone(step: Any, X: Any) -> bool:
     """Whether this preprocessing neither scales, fills nor encodes anything."""
-    plain = isinstance(step, Preprocessor) and step.scale is None and step.layout.get("format") != "table"
+    plain = (
+        isinstance(step, Preprocessor) and step.scale is None and (step.layout or {}).get("format") != "table"
+    )
     return plain and (sparse.issparse(X) or not np.isnan(X).any())

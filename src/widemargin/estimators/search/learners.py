@@ -48,6 +48,7 @@ class SVCCV(LearnerCV, SVC):
         The same for ``gamma``, around the inverse of the mean squared distance between points. It is ignored
         for a kernel that has no ``gamma`` argument.
     cv : int, splitter or iterable of (train, test), default=5
+        With ``LeaveOneOut``, a score is that of all the rows' held-out predictions together.
     scoring : str, scorer, or a list or dict of them, optional
         As in scikit-learn. The default is accuracy.
     refit : bool, str or function, default=True

@@ -126,7 +126,7 @@ class SharedFits:
         # The dual loop's tolerance is one on scores, so it must not swamp small targets.
         size = 1.0 if whole.classes is not None else float(whole.y.std(axis=0).min()) or 1.0
         self._budget = replace(dual_budget(learner._budget(), n), tol=learner.tol * min(size, 1))
-        # A relative change in gamma or in C moves scores by less than that share of their size.
+        # A relative change in gamma moves scores by less than that share of their size.
         self._precision = learner.tol * (1 if self._machine else SCORE_ERROR_PER_GAP)
 
     def answers(self, runs: Sequence[Run]) -> tuple[dict[str, Any], Flags]:
@@ -203,11 +203,10 @@ class SharedFits:
         counts = np.array([np.bincount(fold.train, minlength=self._n) for fold in folds])
         return self._gammas.of_folds(counts * self._learner._weights_in_gamma(self._whole.weights))
 
-    def _alike(self, *settings: Floats) -> list[Indices]:
-        """Groups of the positions whose settings, which are positive, are the same within the tolerance."""
-        logs = np.log(np.column_stack(settings))
-        keys = np.rint((logs - np.median(logs, axis=0)) / (2 * self._precision))
-        groups = np.unique(keys, axis=0, return_inverse=True)[1].ravel()
+    def _alike(self, gammas: Floats, *others: Any) -> list[Indices]:
+        """Groups of the positions whose gammas agree within the tolerance, and whose ``others`` are equal."""
+        keys = np.rint(np.log(gammas / np.median(gammas)) / (2 * self._precision))
+        groups = np.unique(np.column_stack([keys, *others]), axis=0, return_inverse=True)[1].ravel()
         return np.split(groups.argsort(kind="stable"), np.bincount(groups).cumsum()[:-1])
 
     def _kernel(self, gammas: Floats | float) -> Any:
@@ -232,25 +231,24 @@ class SharedFits:
     def _leave_each_out(self, run: int, whole: Problem, first: int) -> bool:
         """False if the folds differ too much in their settings to start from one fit."""
         learner, everyone, weights = self._learner, np.arange(self._n), whole.weights
-        settings, signs_only = [np.ones(self._n)], False
+        gammas, signs_only = np.ones(self._n), False
         if self._gammas:
-            settings = [self._gammas.without_each(learner._weights_in_gamma(weights))]
+            gammas = self._gammas.without_each(learner._weights_in_gamma(weights))
         if whole.classes is not None:
             for row in np.flatnonzero(whole.reduction.counts[whole.y] <= 1):
                 self._problem(run, whole.y, np.delete(everyone, row))  # for its checks
             by_votes = whole.reduction.pairwise and not getattr(learner, "break_ties", False)
             signs_only = self._labels_only and by_votes
-        if self._balanced:
-            totals = np.bincount(whole.y, weights)[whole.y]
-            settings += [whole.y + 1.0, np.where(totals > weights, totals - weights, 1.0)]
-        if len(groups := self._alike(*settings)) * _FEWEST_ROWS_PER_SETTING > self._n:
+        # Balanced weights must be exact: if all the coefficients are bounded, any excess moves the intercept.
+        groups = self._alike(gammas, whole.y, weights) if self._balanced else self._alike(gammas)
+        if len(groups) * _FEWEST_ROWS_PER_SETTING > self._n:
             return False
         for rows in groups if self._sound[0, run] else ():
             problem = whole
             if self._balanced:
                 factors = self._problem(run, whole.y, np.delete(everyone, rows[0])).class_weights
                 problem = replace(problem, class_weights=factors)
-            fitter, budget = self._fitter(self._X, settings[0][rows], self._machine)
+            fitter, budget = self._fitter(self._X, gammas[rows], self._machine)
             with fitter:
                 self._keep(run, first + rows, fitter.left_out(problem, budget, rows, signs_only))
         return True

@@ -62,7 +62,7 @@ _NEAR_SHARE_OF_ROWS = 0.85
 # A thread computes this many rows of the tableau at a time: enough for a quick matrix product.
 _ROWS_PER_PRODUCT = 256
 # The threads' products take room too, so they have only one row for this many of the tableau's.
-_ROWS_PER_SCRATCH_ROW = 8
+_ROWS_PER_SCRATCH_ROW = 20
 
 
 def left_out_scores(
