@@ -88,6 +88,9 @@ def can_share(learner: Any) -> bool:
         limited |= learner.max_iter >= 0 or learner.device != "cpu" or learner.distributed
         # A stand-in for scikit-learn's class may have to pass its function a fold's rows all at once.
         limited |= patched and is_function(learner.kernel)
+    elif not getattr(learner, "penalize_intercept", True):
+        # A loss with kinks may leave a free intercept a whole range, in which each solver has its own choice.
+        limited |= not learner.loss.startswith("squared")
     return not (limited or getattr(learner, "_calibrates", False)) and getattr(learner, "C", 1) < math.inf
 
 

@@ -117,7 +117,11 @@ private:
         states_[slot] = int8_t(states_[slot] + shift);
         free_ += int64_t(sign);
         lacks_row_ = t_->places[point_at(slot)] < 0;
-        if (lacks_row_ || free_ < t_->least_free || int64_t(terms_.size()) > t_->room) return false;
+        // A turn costs as much as all the terms so far. At this many multiples of a gradient's cost, the dual loop is quicker.
+        constexpr int64_t most_gradients = 400, least_free_counted = 50;
+        const int64_t held = terms_.size(), work = held * int64_t(turns_.size()) / 2;
+        const bool too_long = held > t_->room || work > most_gradients * (t_->free + least_free_counted) * t_->n;
+        if (lacks_row_ || too_long || free_ < t_->least_free) return false;
         terms_.resize(terms_.size() + size_);
         double* term = &terms_[terms_.size() - size_];
         column(slot, term);
@@ -168,8 +172,8 @@ private:
 };
 
 // For each of the `points`, the change in its score when it is left out. A path is given up, as NaN, if it has fewer than
-// `least_free` free variables, or if its terms outgrow a thread's `room` for values. It is given up as infinity if
-// it needs a row that the tableau lacks. The free variables come first.
+// `least_free` free variables, if it is too long, or if its terms outgrow a thread's `room` for values.
+// It is given up as infinity if it needs a row that the tableau lacks. The free variables come first.
 nb::ndarray<nb::numpy, double> leave_out(In<double> tableau, In<int64_t> places, In<int64_t> points, In<double> beta,
                                          In<int8_t> states, In<double> below, In<double> above, In<double> widths,
                                          int64_t least_free, int64_t room, int threads) {

@@ -48,6 +48,9 @@ from widemargin.solvers.threads import serial_blas
 # Equal rows, or a kernel of low rank, make M singular. So K gets a ridge, which may move a score by this
 # share of the tolerance.
 _RIDGE_SHARE_OF_TOL = 0.05
+# Where many rows tie on the margin, the ridge alone would free them all, one by one. So each must first move
+# by this share of the tolerance.
+_LEAST_GAP_SHARE_OF_TOL = 0.1
 # A ridge that is a smaller share of the kernel's values would be lost in rounding.
 _LEAST_RIDGE = 1e-13
 # A tableau takes as long as the dual loop does to leave out one row for every so many free variables.
@@ -176,7 +179,8 @@ class _Function:
         low = states.choose([top, zero, bottom, -upper, -endless])
         high = states.choose([endless, -lower, top, zero, bottom])
         # A violation within the tolerance counts as none, as if the row's target were that much nearer.
-        gaps = {"below": (outputs - low).clip(min=0), "above": (high - outputs).clip(min=0)}
+        least = np.where(free, 0, _LEAST_GAP_SHARE_OF_TOL * self.budget.tol)
+        gaps = {"below": np.maximum(outputs - low, least), "above": np.maximum(high - outputs, least)}
         return gaps | {"beta": beta, "states": states, "widths": np.c_[-lower, top - bottom, upper]}
 
     def _pivoted(self, wanted: Indices, free: Flags, least_free: int) -> Floats:
