@@ -112,8 +112,13 @@ class KernelLearner(Learner):
 
     def _keep_norm(self, norm: float) -> None:
         """The largest ``‖w‖²`` that the fit found. It counts only until the model is edited."""
+        identity, arrays = self._fitted_arrays()
+        vars(self)["dual_coef_"].fitted = identity, norm, arrays
+
+    def _fitted_arrays(self) -> tuple[tuple[Any, ...], list[Any]]:
+        """Their `_identity`, and the arrays themselves."""
         arrays = [self._current(name) for name in _STORED]
-        vars(self)["dual_coef_"].fitted = self._identity(*arrays), norm, arrays
+        return self._identity(*arrays), arrays
 
     def _identity(self, table: Any, vectors: Any) -> tuple[Any, ...]:
         """Equal only for the same functions, as long as someone holds the arrays."""

@@ -137,16 +137,19 @@ class Learner(Parameters, BaseEstimator):
 
     def _fit(self, X: Any, y: Any, sample_weight: Any, budget: Budget, folds: Any = None) -> Notice | None:
         """Returns what there is to warn of."""
-        warm = getattr(self, "warm_start", False) and self.__sklearn_is_fitted__()
-        earlier = self._model() if warm else None
+        earlier = self._earlier()
         X, problem = self._afresh(X, y, sample_weight)
-        start = self._start(earlier, problem) if earlier else None
         if (calibrator := self._calibrator()) and folds is not None:
             calibrator = replace(calibrator, given=checked_folds(folds, count(X)))
         with self._fitter(X, problem) as fitter, self._progress(budget) as budget:
-            model, solution = fitter.fit(problem, budget, start, calibrator)
-            self._keep(model, X)
-            return self._keep_solution(fitter, problem, solution)
+            return self._solve(fitter, problem, budget, earlier, calibrator)
+
+    def _solve(
+        self, fitter: Fitter, problem: Problem, budget: Budget, earlier: Any, calibrator: Calibrator | None
+    ) -> Notice | None:
+        model, solution = fitter.fit(problem, budget, None, calibrator)
+        self._keep(model, fitter.X)
+        return self._keep_solution(fitter, problem, solution)
 
     def _afresh(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Matrix, Problem]:
         """Forgets any fit, and returns the checked rows and their problem."""
@@ -164,8 +167,8 @@ class Learner(Parameters, BaseEstimator):
         """The budget, reporting to a progress bar if there is to be one."""
         return nullcontext(budget)
 
-    def _start(self, earlier: Model, problem: Problem) -> Solution | None:
-        """For ``warm_start``, if the earlier model suits the problem."""
+    def _earlier(self) -> Any:
+        """What ``warm_start`` needs of the last fit."""
         return None
 
     def _calibrator(self) -> Calibrator | None:

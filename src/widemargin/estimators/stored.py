@@ -41,6 +41,8 @@ class Stored:
         self.derived: Any = None
         #: What a fit knows of the value, which no copy, pickle or file keeps.
         self.fitted: Any = None
+        #: Likewise, what a fit with ``warm_start`` leaves for the next.
+        self.memory: Any = None
 
     @staticmethod
     def assigned(value: Any) -> "Stored":

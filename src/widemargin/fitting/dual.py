@@ -21,6 +21,7 @@ from widemargin.solvers.formulations.class_means import nearest_means
 from widemargin.solvers.formulations.classes import in_slots
 from widemargin.solvers.formulations.crammer_singer import solve_crammer_singer
 from widemargin.solvers.formulations.regression import solve_nu_regression, solve_one_class, solve_regression
+from widemargin.solvers.formulations.resuming import Resumption, is_resumable
 from widemargin.solvers.formulations.rivals import solve_with_rivals
 
 # For each loss: ``solve(problem, engine, budget, start) -> Solution``.
@@ -50,7 +51,12 @@ class DualFitter(KernelFitter):
             return solution
 
         sample = None if start else Sample.largest(problem, budget, solve, engine.costs.compute)
-        solution = solve(problem, budget)
+        if budget.resumable and is_resumable(problem, engine):
+            resumption = Resumption(problem, engine, start.resume if start else None)
+            solution = method(problem, engine, budget, start.weights if start else None, resumption)
+            solution = replace(solution, resume=resumption.after)
+        else:
+            solution = solve(problem, budget)
         if has_many_rivals(problem) and solution.stopped.any():
             means = in_slots(problem.reduction, nearest_means(problem, engine, budget))
             return most_accurate(problem, solution, means, sample, self._engine_scores)

@@ -14,7 +14,7 @@ from widemargin.models.model import Model
 from widemargin.models.pairs import class_pairs, pair_index, table_rows
 from widemargin.problems.budget import Budget
 from widemargin.problems.problem import Problem
-from widemargin.problems.solution import Entries, Solution
+from widemargin.problems.solution import Solution
 
 # A table of coefficients with more entries than this is kept sparse, if over half of them are zero.
 _LARGEST_ALWAYS_DENSE = 1 << 15
@@ -96,14 +96,6 @@ class KernelFitter(Fitter):
 def is_finite(solution: Solution) -> bool:
     values = np.concatenate([solution.weights.values, solution.intercepts, solution.norm])
     return bool(np.isfinite(values).all())
-
-
-def start_from(model: Model) -> Solution:
-    """A model of kernel functions, as the start of a fit on the same rows and perhaps more."""
-    assert isinstance(model.functions, KernelFunctions)
-    matrix = sparse.coo_array(model.functions.coefficients)
-    points = model.functions.support[matrix.col].astype(np.int64)
-    return Solution.unsolved(model.intercepts, Entries(matrix.row.astype(np.int64), points, matrix.data))
 
 
 def _table(values: Floats, rows: Indices, columns: Indices, shape: tuple[int, int]) -> Matrix:

@@ -48,6 +48,8 @@ class Budget:
     certify: bool = True
     #: Whether the same points will be solved again, so that their kernel rows are worth keeping.
     again: bool = False
+    #: Whether a later fit will start from this one, so that its gradient is worth keeping.
+    resumable: bool = False
     #: Called after each round with the share done, from 0 to 1, and the largest violation.
     report: Callable[[float, float], None] | None = None
     #: Called early in a long fit with an estimate of the seconds that it has left.

@@ -25,12 +25,11 @@ class Entries(NamedTuple):
     values: Floats
 
     def at(self, functions: Indices, points: Indices) -> Floats:
-        """The coefficient of each of these points in its function."""
-        keys, wanted = (self.functions << 32) + self.points, (functions << 32) + points
-        order = np.argsort(keys)
-        keys, values = np.r_[keys[order], np.iinfo(np.int64).max], np.r_[self.values[order], 0.0]
-        places = np.searchsorted(keys, wanted)
-        return np.where(keys[places] == wanted, values[places], 0.0)
+        """The coefficient of each of these points in its function. Repeated entries are added up."""
+        pairs = (self.functions, functions), (self.points, points)
+        shape = tuple(1 + max(own.max(initial=0), wanted.max(initial=0)) for own, wanted in pairs)
+        matrix = sparse.csr_array((self.values, (self.functions, self.points)), shape)
+        return np.asarray(matrix[functions, points])
 
     def times(self, factor: float) -> "Entries":
         return Entries(self.functions, self.points, factor * self.values)

@@ -22,9 +22,11 @@ from widemargin.estimators.kernel_learner import KernelLearner
 from widemargin.estimators.notices import Notice
 from widemargin.estimators.progress_bar import progress_bar
 from widemargin.estimators.reports import kernel_notice
+from widemargin.fitting.calibration import Calibrator
 from widemargin.fitting.dual import DualFitter
 from widemargin.fitting.fitter import Fitter
-from widemargin.fitting.kernel import KernelFitter, is_finite, start_from
+from widemargin.fitting.kernel import KernelFitter, is_finite
+from widemargin.fitting.warm_start import EarlierFit, Memory, row_hashes
 from widemargin.kernels.functions import Kernel, Linear
 from widemargin.models.expansion import KernelFunctions
 from widemargin.models.model import Model
@@ -86,16 +88,31 @@ class KernelMachine(KernelLearner):
         with progress_bar(type(self).__name__, self._MEASURE) as bar:
             yield replace(budget, report=bar.report, forecast=bar.forecast)
 
-    def _start(self, earlier: Model, problem: Problem) -> Solution | None:
-        """The rows must be the same, though more may have been appended."""
-        functions = earlier.functions
-        assert isinstance(functions, KernelFunctions)
-        suits = problem.y is None or problem.y.size == functions.count * len(problem.y)
-        if problem.classes is not None:
-            in_pairs = len(problem.classes) > 2 and problem.scheme == "ovo"
-            suits = np.array_equal(earlier.classes, problem.classes) and functions.in_pairs == in_pairs
-        known = functions.support.max(initial=0) < len(problem.weights)
-        return start_from(earlier) if suits and known else None
+    def _earlier(self) -> EarlierFit | None:
+        if not (self.warm_start and self.__sklearn_is_fitted__()):
+            return None
+        model, memory = self._model(), vars(self)["dual_coef_"].memory
+        # An edit of the model gives it other arrays, and then what the fit knew no longer holds.
+        unedited = memory and memory[0] == self._fitted_arrays()[0]
+        n_rows = getattr(self, "shape_fit_", (0,))[0]  # LIBSVM's files do not say
+        return EarlierFit(model, n_rows, not self.fit_status_, memory[1] if unedited else None)
+
+    def _solve(
+        self, fitter: Fitter, problem: Problem, budget: Budget, earlier: Any, calibrator: Calibrator | None
+    ) -> Notice | None:
+        if not self.warm_start:
+            return super()._solve(fitter, problem, budget, None, calibrator)
+        assert isinstance(fitter, KernelFitter)
+        hashes = row_hashes(fitter)
+        start = earlier.start(fitter, problem, hashes) if earlier else None
+        model, solution = fitter.fit(
+            problem, replace(budget, resumable=hashes is not None), start, calibrator
+        )
+        self._keep(model, fitter.X)
+        if memory := Memory.of(fitter, problem, solution, self.support_, hashes):
+            identity, arrays = self._fitted_arrays()
+            vars(self)["dual_coef_"].memory = identity, memory, arrays
+        return self._keep_solution(fitter, problem, solution)
 
     def _keep_model(self, model: Model) -> None:
         """As in scikit-learn, users see the arrays in float64, and both sparse if the data is."""

@@ -53,7 +53,8 @@ class SVC(KernelClassifier):
     max_time : float, optional
         Seconds after which the fit returns the model that it has, with a warning.
     warm_start : bool, default=False
-        Start from the last fit. The rows must be the same, or have more appended.
+        Start from the last fit, where that is quicker. Rows may have been added, removed, relabelled or
+        reordered. The result is that of a cold fit, to ``tol``.
     device : {"cpu", "cuda"}, default="cpu"
     distributed : bool, default=False
         Run on the current Dask client.

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <cmath>
 #include <optional>
+#include <utility>
 
 #include "runtime/bindings.hpp"
 #include "runtime/threads.hpp"
@@ -32,6 +33,14 @@ struct Start {
         if ((shortfall = std::abs(shortfall)) <= negligible) return;
         const auto opposed = [&](int64_t v, double sign) { return direction * sign * beta[v] < 0; };
         const auto shrinks = [&](int64_t v, double sign) { return opposed(v, sign) && lower[v] < beta[v] && beta[v] < upper[v]; };
+
+        // One variable can take up what is only rounding. Each that moves may cost a kernel row.
+        if (shortfall <= 1e-11 * mass)
+            each([&](int64_t v, double sign) {
+                if (shrinks(v, sign) && std::abs(beta[v]) > shortfall)
+                    beta[v] -= std::copysign(std::exchange(shortfall, 0), beta[v]);
+            });
+        if (shortfall == 0) return;
 
         each([&](int64_t v, double sign) { shrinkable += shrinks(v, sign) ? std::abs(beta[v]) : 0; });
         const double kept = shrinkable > shortfall + negligible ? 1 - shortfall / shrinkable : 0;

@@ -1,4 +1,4 @@
-// Finds duplicates: rows that are equal and of the same kind (class).
+// Hashes rows, and finds duplicates: rows that are equal and of the same kind (class).
 #include <algorithm>
 #include <cstring>
 #include <numeric>
@@ -9,15 +9,34 @@
 namespace WM_LEVEL {
 namespace {
 
+// Every bit of the result depends on every bit of `z` (the last step of the generator SplitMix64).
+uint64_t mixed(uint64_t z) {
+    z = (z ^ z >> 30) * 0xBF58476D1CE4E5B9ull;
+    z = (z ^ z >> 27) * 0x94D049BB133111EBull;
+    return z ^ z >> 31;
+}
+
+// Zeros add nothing, so a row has the same hash whether it is dense or sparse.
 uint64_t hash_of(const Points& points, int64_t row, uint64_t kind) {
     uint64_t sum = kind * 0xD6E8FEB86659FD93ull;
     points.each(row, [&](int64_t column, double x) {
         uint64_t bits;
         std::memcpy(&bits, &x, sizeof bits);
-        const uint64_t mixed = (bits ^ bits >> 29) * (column * 0x9E3779B97F4A7C16ull + 0xBF58476D1CE4E5B9ull);
-        sum += mixed ^ mixed >> 32;
+        sum += mixed(bits + column * 0x9E3779B97F4A7C15ull) & -uint64_t(bits << 1 != 0);
     });
-    return sum * 0x94D049BB133111EBull;
+    return sum;
+}
+
+auto row_hashes(const Points& points, int threads) {
+    points.check();
+    std::vector<int64_t> hashes(points.count);
+    {
+        Call call(threads);
+        parallel_ranges(points.count, 1 + 65536 * points.count / (points.stored() + 1), [&](int64_t begin, int64_t end) {
+            for (int64_t row = begin; row < end; ++row) hashes[row] = hash_of(points, row, 0);
+        });
+    }
+    return to_numpy(std::move(hashes));
 }
 
 bool equal(const Points& points, int64_t u, int64_t v) {
@@ -95,7 +114,7 @@ nb::tuple duplicates(const Points& points, In<int64_t> rows, In<int64_t> kinds, 
     return nb::make_tuple(to_numpy<int64_t>(std::move(first), count), to_numpy<double>(std::move(before), count));
 }
 
-const Bindings duplicates_bindings([](nb::module_& m) { m.def("duplicates", &duplicates); });
+const Bindings duplicates_bindings([](nb::module_& m) { m.def("duplicates", &duplicates).def("row_hashes", &row_hashes); });
 
 }  // namespace
 }  // namespace WM_LEVEL

@@ -16,6 +16,13 @@ from widemargin.solvers.dual.status import Status
 FEWEST_VARIABLES_TO_REMEASURE = 1000
 
 
+def sums_at(engine: Engine, points: Indices, beta: Floats, wanted: Indices, exact: bool = False) -> Floats:
+    """``Σ β k(point, ·)`` at the ``wanted`` points. In regression two variables share a point."""
+    weights = np.asarray(np.bincount(points, beta), dtype=np.float64)
+    support, (rows, row_of) = np.flatnonzero(weights), np.unique(wanted, return_inverse=True)
+    return engine.scores(support, weights[support], rows, exact)[row_of]
+
+
 class DualProblem:
     """A batch of QPs, with the means to solve them. Crammer and Singer's problem is a subclass."""
 
@@ -88,10 +95,7 @@ class DualProblem:
     def fresh_gradient(self, beta: Floats, qp: int, variables: Indices) -> Floats:
         """The gradient of some of a QP's variables, from new kernel values in float64."""
         qps, points, span = self.qps, self.qps.segments.points, self.qps.segments.span(qp)
-        # The two variables of a point in regression share their kernel values.
-        weights = np.asarray(np.bincount(points[span], beta[span]), dtype=np.float64)
-        support, (rows, row_of) = np.flatnonzero(weights), np.unique(points[variables], return_inverse=True)
-        scores = self.engine.scores(support, weights[support], rows, exact=True)[row_of]
+        scores = sums_at(self.engine, points[span], beta[span], points[variables], exact=True)
         return np.asarray(scores - qps.linear[variables] + qps.diagonal_at(variables) * beta[variables])
 
     def exact_measures(self, beta: Floats, sets: WorkingSets, multipliers: Floats) -> Floats | None:

@@ -1,7 +1,6 @@
 """Solves the two-class problems of a classifier, batch by batch, and with each batch its folds."""
 
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 
@@ -20,6 +19,7 @@ from widemargin.solvers.formulations.clearance import cleared, with_error_at_mar
 from widemargin.solvers.formulations.duplicates import Duplicates
 from widemargin.solvers.formulations.folds import Folded, carried_over, scores_at
 from widemargin.solvers.formulations.margins import HardMargin, SoftMargin, margin_of
+from widemargin.solvers.formulations.resuming import Resumption
 
 # A sigmoid with two parameters, fitted to hundreds of scores, is not changed by errors this large in each.
 _HELD_OUT_TOL = 0.03
@@ -31,15 +31,21 @@ _MOST_ROWS_NAMED = 8
 _LEAST_NAMED_SHARE = 1e-4
 
 
-def solve_classes(problem: Problem, engine: Engine, budget: Budget, start: Entries | None) -> Solution:
+def solve_classes(
+    problem: Problem,
+    engine: Engine,
+    budget: Budget,
+    start: Entries | None,
+    resumption: Resumption | None = None,
+) -> Solution:
     margin, reduction, folds = margin_of(problem), problem.reduction, problem.folds
     # A pair's QP is positive for its first class, but a model of two classes for the second.
     sign = -1.0 if reduction.n_classes == 2 else 1.0
     start = start and start.times(sign)
-    earlier, duplicates = start and start.at, None
+    duplicates = None
     mergeable = isinstance(margin, SoftMargin) and not margin.squared and folds is None
     if mergeable and (duplicates := Duplicates.find(reduction, engine)):
-        reduction, earlier = duplicates.merged(), start and partial(duplicates.added_up, start)
+        reduction, start = duplicates.merged(), start and duplicates.added_up(start)
     parts, started = [], 0
     held_out = None if folds is None else no_scores(reduction)
     whole = budget if folds is None else replace(budget, again=True)
@@ -47,14 +53,20 @@ def solve_classes(problem: Problem, engine: Engine, budget: Budget, start: Entri
         started, segments = started + len(batch.problems), batch.segments
         weights = reduction.weights[segments.points]
         qps = margin.qps(segments, batch.y, weights)
-        beta = earlier(segments.spread(reduction.slots[batch.problems]), segments.points) if earlier else None
-        point = minimise(qps, engine, whole, margin.start(qps, beta))
+        beta = start.at(segments.spread(reduction.slots[batch.problems]), segments.points) if start else None
+        if resumption:
+            rows = reduction.table_rows(segments.spread(batch.problems), segments.points)
+            point = resumption.minimise(qps, whole, beta, reduction.slots[batch.problems], rows, sign)
+        else:
+            point = minimise(qps, engine, whole, margin.start(qps, beta))
         if isinstance(margin, HardMargin):
             _require_margin(problem, margin, batch, point)
             point = with_error_at_margin(qps, point, engine.lengths, budget.tol)
         # The solver leaves float32 before its rounding can matter to the gap.
         elif isinstance(margin, SoftMargin) and not engine.float32:
             point = cleared(qps, point, margin.C * weights, budget.tol)
+        if resumption:
+            resumption.keep(point)
         part = margin.solution(qps, point)
         part = part.held_to(budget.tol) if isinstance(margin, HardMargin) else part
         if held_out:

@@ -66,11 +66,11 @@ class Duplicates:
         group = group[points]
         return sizes[group], members[runs(starts[group], sizes[group])]
 
-    def added_up(self, weights: Entries, functions: Indices, points: Indices) -> Floats:
-        """As `Entries.at`, where each of the points gets its copies' coefficients too."""
-        counts, members = self.copies(points)
-        parts = weights.at(functions.repeat(counts), self.points[members])
-        return np.add.reduceat(parts, counts.cumsum() - counts)
+    def added_up(self, weights: Entries) -> Entries:
+        """The same coefficients, each at the first copy of its point."""
+        first = np.arange(len(self.reduction.labels))
+        first[self.points] = self.first
+        return weights._replace(points=first[weights.points])
 
     def unmerged(self, weights: Entries, C: float) -> Entries:
         """The coefficients of the merged problem, split among the original rows."""

@@ -13,6 +13,7 @@ from widemargin.problems.solution import Entries, Solution
 from widemargin.solvers.dual.status import DualPoint
 from widemargin.solvers.dual.working_set import minimise
 from widemargin.solvers.formulations import tubes
+from widemargin.solvers.formulations.resuming import Resumption
 
 # Coefficients that keep less than this share of the ν problem's mass have lost too many digits.
 _LEAST_SHARE_KEPT = 1e-4
@@ -24,14 +25,29 @@ def solve_one_class(problem: Problem, engine: Engine, budget: Budget, start: Ent
     return tubes.one_class_solution(qps, minimise(qps, engine, budget, beta), budget.tol)
 
 
-def solve_regression(problem: Problem, engine: Engine, budget: Budget, start: Entries | None) -> Solution:
+def solve_regression(
+    problem: Problem,
+    engine: Engine,
+    budget: Budget,
+    start: Entries | None,
+    resumption: Resumption | None = None,
+) -> Solution:
     """A function for each target."""
     targets, offsets = centred_targets(problem)
     parts, tube = [], tubes.tube_of(problem)
     for batch in tubes.target_batches(targets, tubes.weighted_points(problem.weights)):
         qps = tube.qps(batch.segments, batch.y, problem.weights[batch.segments.points])
-        point = minimise(qps, engine, budget, _start_of(qps, batch.problems, start))
-        parts.append(tubes.regression_solution(qps, _without_cancelling(qps, point, engine, budget)))
+        beta = _start_of(qps, batch.problems, start)
+        if resumption:
+            point = resumption.minimise(
+                qps, budget, beta, batch.problems, qps.segments.spread(batch.problems)
+            )
+        else:
+            point = minimise(qps, engine, budget, beta)
+        point = _without_cancelling(qps, point, engine, budget)
+        if resumption:
+            resumption.keep(point)
+        parts.append(tubes.regression_solution(qps, point))
     solution = Solution.join(parts)
     return replace(solution, intercepts=solution.intercepts + offsets)
 
@@ -54,7 +70,8 @@ def _start_of(qps: QPBatch, functions: Indices, start: Entries | None) -> Floats
     """Of a point's two variables, the one whose bounds allow its sign takes its coefficient."""
     if not start:
         return None
-    return start.at(qps.segments.spread(functions), qps.segments.points).clip(qps.lower, qps.upper)
+    beta = start.at(qps.segments.spread(functions), qps.segments.points)
+    return np.where((beta > 0) == (qps.upper > 0), beta, 0.0)
 
 
 def _nu_regression(problem: Problem, engine: Engine, budget: Budget, start: Entries | None) -> Solution:

@@ -17,6 +17,7 @@ from widemargin.problems.problem import Problem
 from widemargin.problems.solution import Entries, Solution
 from widemargin.problems.some_pairs import SomePairs
 from widemargin.solvers.formulations.classes import solve_classes
+from widemargin.solvers.formulations.resuming import Resumption
 
 # With half as many, 200 classes that overlap much had a log loss 3% higher.
 _RIVALS_PER_CLASS = 32
@@ -24,11 +25,19 @@ _RIVALS_PER_CLASS = 32
 _MOST_CLASSES_ALL_FOLDED = 2 * _RIVALS_PER_CLASS
 
 
-def solve_with_rivals(problem: Problem, engine: Engine, budget: Budget, start: Entries | None) -> Solution:
+def solve_with_rivals(
+    problem: Problem,
+    engine: Engine,
+    budget: Budget,
+    start: Entries | None,
+    resumption: Resumption | None = None,
+) -> Solution:
     """`solve_classes`, but that the held-out scores of pairs that are not rivals may be NaN."""
     if problem.folds is None or problem.scheme != "ovo" or len(problem.present) <= _MOST_CLASSES_ALL_FOLDED:
-        return solve_classes(problem, engine, budget, start)
-    solution = solve_classes(replace(problem, folds=None), engine, replace(budget, again=True), start)
+        return solve_classes(problem, engine, budget, start, resumption)
+    solution = solve_classes(
+        replace(problem, folds=None), engine, replace(budget, again=True), start, resumption
+    )
     if budget.late():
         return solution
     rivals = SomePairs.of(problem, _rivals(solution.primal[problem.reduction.slots], len(problem.present)))

@@ -1,0 +1,235 @@
+"""From an earlier fit to the start of one on rows that were since added, removed, relabelled or reordered.
+
+Rows are known by their hashes. A support vector that is still there, with its class, keeps its coefficient.
+Any other is *lost*: the start has no term for it, and the kept scores lose its term too.
+
+A start forgoes the cold fit's shortcuts, and its gradient may cost most of a fit. So it is used only where
+counts of the changes say that it is near the optimum.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from widemargin import native
+from widemargin._arrays import Flags, Floats, Indices, Matrix, dense, sparse
+from widemargin.engines.array.values import take
+from widemargin.engines.cpu.engine import NativeEngine
+from widemargin.engines.cpu.layouts import native_points
+from widemargin.fitting.kernel import KernelFitter
+from widemargin.kernels.functions import Gaussian, Kernel
+from widemargin.models.expansion import KernelFunctions
+from widemargin.models.model import Model
+from widemargin.problems.problem import Problem
+from widemargin.problems.solution import Entries, Solution
+from widemargin.solvers.formulations.resuming import KeptScores
+
+# A start must know this share of the rows. Others are found sooner by a cold fit's samples and sweeps.
+_LEAST_KNOWN_SHARE = 0.75
+# Under a gamma that differs by more than this share, old coefficients are a worse start than none.
+_MOST_GAMMA_CHANGE = 0.1
+# So are those that must grow or shrink by more than this factor to meet their bound.
+_MOST_BOUND_FACTOR = 4.0
+# If this share of the coefficients are the largest, that is because they were at their bound.
+_LEAST_SHARE_AT_BOUND = 0.1
+# The pairs of this many classes of so few rows are each solved for less than a start's gradient would cost.
+_FEWEST_SMALL_CLASSES, _MOST_ROWS_PER_SMALL_CLASS = 12, 300
+# Each class that changes costs a pass over the rows. With more, a fresh gradient is quicker.
+_MOST_CHANGED_CLASSES = 8
+# Finding a row's kept score takes as long as this many multiplications, so a cheaper one is not kept.
+_LEAST_WORK_PER_KEPT_SCORE = 12_000
+
+
+def row_hashes(fitter: KernelFitter) -> Indices | None:
+    """None unless the rows are features in this process's memory."""
+    in_memory = isinstance(fitter.engine, NativeEngine) and isinstance(fitter.kernel, Kernel)
+    return _hashes(fitter.X, fitter) if in_memory else None
+
+
+def _hashes(X: Matrix, fitter: KernelFitter) -> Indices:
+    return native.core().row_hashes(native_points(X), fitter.engine.threads)
+
+
+@dataclass(frozen=True, eq=False)
+class Memory:
+    """What a fit knew of its rows. Its scores carry the rounding of lost terms, so it is never stored."""
+
+    kernel: Any
+    hashes: Indices
+    y: Any
+    support: Indices
+    scores: KeptScores
+
+    @staticmethod
+    def of(
+        fitter: KernelFitter, problem: Problem, solution: Solution, support: Indices, hashes: Indices | None
+    ) -> "Memory | None":
+        """None if the fit left no scores that are worth keeping."""
+        work = len(solution.weights.values) * fitter.engine.costs.compute
+        if (
+            hashes is None
+            or not (solution.resume and solution.all_converged)
+            or work < _LEAST_WORK_PER_KEPT_SCORE
+        ):
+            return None
+        return Memory(fitter.kernel, hashes, problem.y.copy(), support.copy(), solution.resume)
+
+
+@dataclass(frozen=True, eq=False)
+class EarlierFit:
+    model: Model
+    n_rows: int
+    converged: bool
+    memory: Memory | None
+
+    def start(self, fitter: KernelFitter, problem: Problem, hashes: Indices | None) -> Solution | None:
+        """None where a cold fit is quicker. Rows without ``hashes`` are known by their places."""
+        functions, memory, n = self.model.functions, self.memory, len(problem.weights)
+        assert isinstance(functions, KernelFunctions)
+        if not self._suits(functions, problem) or not _are_alike(functions.kernel, fitter.kernel):
+            return None
+        if hashes is None:
+            places = np.where(functions.support < n, functions.support, -1)
+        elif functions.vectors.shape[1] != fitter.X.shape[1]:
+            return None
+        else:
+            own = memory.hashes[memory.support] if memory else _hashes(functions.vectors, fitter)
+            places = self._places(functions, own, problem, hashes)
+        # The other rows are likely to have stayed in the same proportion as the support vectors.
+        known = np.count_nonzero(places >= 0) * min(self.n_rows / n, 1)
+        if not known or known < _LEAST_KNOWN_SHARE * len(places):
+            return None
+        matrix = sparse.coo_array(functions.coefficients)
+        kept = places[matrix.col] >= 0
+        entries = Entries(matrix.row[kept].astype(np.int64), places[matrix.col[kept]], matrix.data[kept])
+        if _bounds_have_moved(entries, problem):
+            return None
+        scores = None
+        if memory and hashes is not None:
+            scores = _carried(memory, functions, places < 0, fitter, problem, hashes)
+        k = len(problem.classes) if functions.in_pairs else 0
+        if not scores and self.converged and k >= max(_FEWEST_SMALL_CLASSES, n / _MOST_ROWS_PER_SMALL_CLASS):
+            return None
+        return replace(Solution.unsolved(self.model.intercepts, entries), resume=scores)
+
+    def _suits(self, functions: KernelFunctions, problem: Problem) -> bool:
+        if problem.classes is None:
+            return bool(problem.y is None or problem.y.size == functions.count * len(problem.y))
+        in_pairs = len(problem.classes) > 2 and problem.scheme == "ovo"
+        return np.array_equal(self.model.classes, problem.classes) and functions.in_pairs == in_pairs
+
+    def _places(self, functions: KernelFunctions, own: Indices, problem: Problem, hashes: Indices) -> Indices:
+        """Each support vector's row among the new ones, or −1. ``own`` are the vectors' hashes."""
+        rows, places = problem.rows, np.full(len(own), -1)
+        keys = [(own, hashes)]
+        if problem.classes is not None:
+            keys = [(own + np.arange(len(problem.classes)).repeat(functions.counts), hashes + problem.y)]
+        elif self.memory:
+            # Equal rows with different targets have different coefficients, so equal targets go first.
+            targets = self.memory.y[self.memory.support], problem.y
+            keys.insert(0, (own + _bits(targets[0]), hashes + _bits(targets[1])))
+        for old, new in keys:
+            pending = np.flatnonzero(places < 0)
+            found = _paired(old[pending], new[rows])
+            places[pending[found >= 0]], rows = rows[found[found >= 0]], np.delete(rows, found[found >= 0])
+        return places
+
+
+def _are_alike(old: Any, new: Any) -> bool:
+    """Whether two kernels differ at most by a little in gamma. Of users' own kernels, that is assumed."""
+    if not isinstance(old, Kernel) or not isinstance(new, Kernel):
+        return isinstance(old, Kernel) == isinstance(new, Kernel)
+    if type(old) is not type(new) or "gamma" not in vars(new):
+        return type(old) is type(new)
+    return bool(abs(new.gamma - old.gamma) <= _MOST_GAMMA_CHANGE * old.gamma)
+
+
+def _bounds_have_moved(entries: Entries, problem: Problem) -> bool:
+    """Whether ``C`` is now far below the coefficients, or far above those that it held."""
+    if problem.loss not in ("hinge", "epsilon_insensitive", "pinball") or problem.C == np.inf:
+        return False
+    costs = problem.C * problem.weights[entries.points]
+    shares = np.abs(entries.values) / np.where(costs > 0, costs, np.inf) / max(problem.slopes)
+    held = np.mean(shares == (largest := shares.max(initial=0))) >= _LEAST_SHARE_AT_BOUND
+    return bool(largest > _MOST_BOUND_FACTOR or (held and largest < 1 / _MOST_BOUND_FACTOR))
+
+
+def _bits(targets: Floats) -> Indices:
+    return np.asarray(targets.reshape(len(targets), -1).sum(axis=1).view(np.int64))
+
+
+def _paired(wanted: Indices, keys: Indices) -> Indices:
+    """A place of its own among ``keys`` for each that is wanted, or −1. Equal ones pair up in order."""
+    # Most keys are not wanted, and their last bits show that sooner than a sort would.
+    likely = np.flatnonzero(np.isin(keys & 0xFFFFF, wanted & 0xFFFFF, kind="table"))
+    order, wanted_order = likely[keys[likely].argsort(kind="stable")], wanted.argsort(kind="stable")
+    keys, wanted = keys[order], wanted[wanted_order]
+    positions = keys.searchsorted(wanted) + np.arange(len(wanted)) - wanted.searchsorted(wanted)
+    found, places = positions < keys.searchsorted(wanted, "right"), np.full(len(wanted), -1)
+    places[wanted_order[found]] = order[positions[found]]
+    return places
+
+
+def _carried(
+    memory: Memory,
+    functions: KernelFunctions,
+    lost: Flags,
+    fitter: KernelFitter,
+    problem: Problem,
+    hashes: Indices,
+) -> KeptScores | None:
+    """The kept scores at the new rows, under the new kernel, without the ``lost`` vectors."""
+    kept, drift = memory.scores, _drift(memory.kernel, fitter.kernel, fitter.X.shape[1])
+    if drift == np.inf:
+        return None
+    # With pairs of classes, the functions that score a row depend on its class.
+    old, new = (
+        (memory.hashes + memory.y, hashes + problem.y) if functions.in_pairs else (memory.hashes, hashes)
+    )
+    scored = np.flatnonzero(np.isfinite(kept.errors).any(axis=0))
+    order = scored[old[scored].argsort()]
+    sources = np.empty(len(new), dtype=np.int64)
+    ascending = new.argsort()
+    sources[ascending] = order.take(old[order].searchsorted(new[ascending]), mode="clip")
+    classes = np.zeros(len(lost), np.int64)
+    if functions.in_pairs:
+        classes = np.arange(len(problem.classes)).repeat(functions.counts)
+        if len(np.union1d(classes[lost], problem.y[old[sources] != new])) > _MOST_CHANGED_CLASSES:
+            return None
+    sums, errors = kept.sums.take(sources, axis=1), kept.errors.take(sources, axis=1)
+    errors[:, old[sources] != new] = np.inf
+    if drift:
+        errors += drift * np.sqrt(kept.norms.max())
+    for own in np.unique(classes[lost]):
+        vectors = np.flatnonzero(lost & (classes == own))
+        table = dense(functions.table[:, vectors])
+        terms = KernelFunctions(
+            fitter.kernel,
+            take(functions.vectors, vectors),
+            vectors,
+            table,
+            options={"n_jobs": fitter.engine.threads},
+        )(fitter.X)
+        if not functions.in_pairs:
+            sums -= terms
+            continue
+        # A row of the same class is in all these pairs, and a row of any other class in one.
+        same, others = problem.y == own, np.flatnonzero(problem.y != own)
+        sums[:, same] -= terms[:, same]
+        theirs = problem.y[others]
+        sums[own - (own > theirs), others] -= terms[theirs - (theirs > own), others]
+    return replace(kept, sums=sums, errors=errors)
+
+
+def _drift(old: Any, new: Any, width: int) -> float:
+    """How far any score of a function with ``‖w‖ = 1`` may move, when its coefficients get a new kernel.
+
+    That is the distance between ``new(x, ·)`` and ``old(x, ·)`` in the old kernel's feature space. For two
+    Gaussians it follows from their Fourier transforms.
+    """
+    if old == new:
+        return 0.0
+    if type(old) is type(new) is Gaussian and abs(new.gamma - old.gamma) < old.gamma / np.sqrt(width):
+        return float(np.sqrt(np.expm1(-width / 2 * np.log1p(-((new.gamma / old.gamma - 1) ** 2)))))
+    return np.inf
