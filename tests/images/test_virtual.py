@@ -23,17 +23,16 @@ class Recorder(SVC):
 
     def fit(self, X, y, sample_weight=None):
         super().fit(X, y, sample_weight)
-        self.fits.append((X, y, sample_weight, self.warm_start, np.sort(self.support_)))
+        self.fits.append((X, y, sample_weight, np.sort(self.support_)))
         return self
 
 
-def test_the_second_fit_starts_warm_on_the_images_and_copies_of_the_support_vectors(digits):
+def test_the_second_fit_is_on_the_images_and_copies_of_the_support_vectors(digits):
     X, y = (part[:150] for part in digits)
     weights = np.linspace(1, 2, 150)
     Recorder.fits.clear()
     model = VirtualSupportVectors(Recorder(), shift=1, angle=10, stretch=0.25).fit(X, y, weights)
-    (*_, first_warm, support), (X_all, y_all, all_weights, warm, _) = Recorder.fits
-    assert (first_warm, warm, model.estimator_.warm_start) == (False, True, False)
+    (*_, support), (X_all, y_all, all_weights, _) = Recorder.fits
     assert model.n_virtual_ == 10 * len(support) == len(y_all) - 150
     np.testing.assert_array_equal(X_all[:150], X)
     np.testing.assert_array_equal(y_all[150:], np.tile(y[support], 10))
@@ -57,7 +56,7 @@ def test_learns_to_read_shifted_images(digits):
     assert plain < 0.6 < 0.8 < virtual
 
 
-def test_a_warm_start_reaches_libsvms_cold_solution(digits):
+def test_the_second_fit_reaches_libsvms_solution(digits):
     X, y = (part[:200] for part in digits)
     ours, theirs = (
         VirtualSupportVectors(make_pipeline(GradientHistograms(grid=4), kind(gamma=2, tol=1e-7))).fit(X, y)

@@ -43,7 +43,7 @@ class DualFitter(KernelFitter):
     _tables: Blocks | None = None
 
     def solve(self, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:
-        method = solve_crammer_singer if problem.scheme == "joint" else _METHODS[problem.loss]
+        method: Any = solve_crammer_singer if problem.scheme == "joint" else _METHODS[problem.loss]
         engine = self.engine
 
         def solve(problem: Problem, budget: Budget) -> Solution:

@@ -124,7 +124,7 @@ class EarlierFit:
         rows, places = problem.rows, np.full(len(own), -1)
         keys = [(own, hashes)]
         if problem.classes is not None:
-            keys = [(own + np.arange(len(problem.classes)).repeat(functions.counts), hashes + problem.y)]
+            keys = [(own + _classes_of(functions), hashes + problem.y)]
         elif self.memory:
             # Equal rows with different targets have different coefficients, so equal targets go first.
             targets = self.memory.y[self.memory.support], problem.y
@@ -140,9 +140,8 @@ def _are_alike(old: Any, new: Any) -> bool:
     """Whether two kernels differ at most by a little in gamma. Of users' own kernels, that is assumed."""
     if not isinstance(old, Kernel) or not isinstance(new, Kernel):
         return isinstance(old, Kernel) == isinstance(new, Kernel)
-    if type(old) is not type(new) or "gamma" not in vars(new):
-        return type(old) is type(new)
-    return bool(abs(new.gamma - old.gamma) <= _MOST_GAMMA_CHANGE * old.gamma)
+    before, now = (getattr(kernel, "gamma", 0.0) for kernel in (old, new))
+    return type(old) is type(new) and abs(now - before) <= _MOST_GAMMA_CHANGE * before
 
 
 def _bounds_have_moved(entries: Entries, problem: Problem) -> bool:
@@ -153,6 +152,11 @@ def _bounds_have_moved(entries: Entries, problem: Problem) -> bool:
     shares = np.abs(entries.values) / np.where(costs > 0, costs, np.inf) / max(problem.slopes)
     held = np.mean(shares == (largest := shares.max(initial=0))) >= _LEAST_SHARE_AT_BOUND
     return bool(largest > _MOST_BOUND_FACTOR or (held and largest < 1 / _MOST_BOUND_FACTOR))
+
+
+def _classes_of(functions: KernelFunctions) -> Indices:
+    assert functions.counts is not None
+    return np.arange(len(functions.counts)).repeat(functions.counts)
 
 
 def _bits(targets: Floats) -> Indices:
@@ -194,7 +198,7 @@ def _carried(
     sources[ascending] = order.take(old[order].searchsorted(new[ascending]), mode="clip")
     classes = np.zeros(len(lost), np.int64)
     if functions.in_pairs:
-        classes = np.arange(len(problem.classes)).repeat(functions.counts)
+        classes = _classes_of(functions)
         if len(np.union1d(classes[lost], problem.y[old[sources] != new])) > _MOST_CHANGED_CLASSES:
             return None
     sums, errors = kept.sums.take(sources, axis=1), kept.errors.take(sources, axis=1)

@@ -50,7 +50,7 @@ def _estimator_has(method: str) -> Callable[[Any], bool]:
 
 
 class VirtualSupportVectors(MetaEstimatorMixin, ClassifierMixin, Parameters, BaseEstimator):
-    """Fit an SVM, add shifted and turned copies of its support vectors, and fit again from a warm start.
+    """Fit an SVM, add shifted and turned copies of its support vectors, and fit again.
 
     Parameters
     ----------
@@ -216,7 +216,7 @@ def _require_room(features: Matrix, n_copies: int) -> None:
 
 
 def _refit(svm: Any, X: Matrix, y: Any, sources: Indices, weights: dict[str, Floats], seconds: float) -> None:
-    """From the last solution, if the estimator can, and in the time that is left.
+    """In the time that is left. A warm start would not help, since most of the rows are new.
 
     A copy that is held out from its original is no test. So a search keeps what it chose on the real images,
     and the folds for probabilities keep each image with its copies.
@@ -225,9 +225,7 @@ def _refit(svm: Any, X: Matrix, y: Any, sources: Indices, weights: dict[str, Flo
     arguments: dict[str, Any] = {name: value[sources] for name, value in weights.items()}
     if has_fit_parameter(learner, "folds"):
         arguments["folds"] = sources
-    changes: dict[str, Any] = {"warm_start": True} if "warm_start" in learner.get_params(deep=False) else {}
-    if seconds < math.inf:
-        changes["max_time"] = max(seconds, 0.0)
+    changes = {"max_time": max(seconds, 0.0)} if seconds < math.inf else {}
     asked = {name: getattr(learner, name) for name in changes}
     results = vars(svm).keys() - vars(learner).keys()
     learner.set_params(**changes).fit(X, y[sources], **arguments)

@@ -191,7 +191,7 @@ class _KnownGradient:
         qps, segments, beta = self.qps, self.qps.segments, self.beta.clip(self.qps.lower, self.qps.upper)
         excess = segments.total(beta) * qps.sums
         uneven = np.abs(excess) > 1e-12 * segments.total(np.abs(beta))
-        for qp in np.flatnonzero(uneven & (segments.sizes >= _FEWEST_VARIABLES_TO_BALANCE)):
+        for qp in np.flatnonzero(uneven & (segments.sizes >= _FEWEST_VARIABLES_TO_BALANCE)).tolist():
             span, sign = segments.span(qp), -np.sign(excess[qp])
             bounds = (qps.upper if sign > 0 else qps.lower)[span]
             slopes = np.where(beta[span] == bounds, np.inf, sign * self.gradient[span])
