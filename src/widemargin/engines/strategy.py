@@ -2,6 +2,14 @@
 
 A value that costs more to compute than to fetch is *cached*. The solver then takes few new variables in a
 round, because each needs a row. Any other value is *recomputed*, and the solver takes few, large rounds.
+
+Pairs of classes run in waves, so that later ones reuse the cache's pages of those that have finished. Where
+values are costly, a new row copies from the cached rows whatever symmetry gives. In a search over ``gamma``
+the cache holds dot products. Kernels of the intersection keep most support vectors moving under a large
+``C``, so their rows are then cached even if they are cheap.
+
+With many small classes, each pair is one working set. It shares each class's own Gram matrix with that
+class's other pairs (native/cache/class_cache.hpp), and starts from the rows that supported the earlier ones.
 """
 
 import math

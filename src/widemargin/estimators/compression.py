@@ -51,6 +51,7 @@ class Compression:
     Attributes
     ----------
     vectors_before, vectors_after : int
+        The numbers of support vectors.
     agreement : float
         The share of the rows of ``X`` that keep their label, under the model's threshold if it has one. It
         is NaN for a regression.
@@ -62,7 +63,7 @@ class Compression:
         to make up for the rounding of ``w``.
     score_bound : float
         The bound on both, for the worst function and the longest row of ``X``. With the Gaussian kernel it
-        holds for every ``x``.
+        holds for every ``x``. It is a worst case, and is often far above ``largest_change``.
     """
 
     __module__ = "widemargin"
@@ -92,6 +93,15 @@ def compress(model: Any, X: Any, n_components: int = 1000) -> Any:
     estimator or Pipeline
         Of the same class as ``model``. The learner's ``compression_`` is a `Compression`. It has no
         ``certificate_``, since it is no longer the optimum of its problem.
+
+    Notes
+    -----
+    Vectors are chosen greedily to span ``w``, and their coefficients are fitted to the model's scores on a
+    sample of ``X``. Intercepts and the sigmoids of probabilities stay as they are. With one against one, a
+    pair of classes can use only the vectors of its own two classes, so many classes need more vectors.
+
+    A linear model is kept whole, even beside a column of timestamps. That takes one vector more than it has
+    features, and for pairs of classes, that many from each class.
 
     Examples
     --------

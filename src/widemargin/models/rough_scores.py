@@ -13,6 +13,11 @@ bounds the derivative by the dot product, as far as rounding can have moved the 
 
 Together the errors exceed their mean by ``t √(σ₁² + σ₂²)`` with a chance under ``2 exp(−t² / 2)``. The mean
 is of second order in the steps, and Taylor's theorem bounds it.
+
+``predict`` on many rows rounds to 8 bits and then to 16, or uses float32 where exact scores need float64, and
+scores exactly only the rows whose answer the bound leaves open. The bound on the random rounding fails with a
+chance under 10⁻¹². It needs ``‖w‖``, which the fit gives, and which a loaded or edited model measures.
+``decision_function`` is never rough.
 """
 
 import math

@@ -11,6 +11,10 @@ bits      values of zero and one other               an eighth of one point's no
 
 The dense and sparse layouts multiply exactly in 8-bit or 16-bit integers, where all values are small
 multiples of one step. For labels, wide real points are rounded to such integers.
+
+The dense and sparse layouts multiply rows by packed panels of columns, and the scattered one, which suits
+text, by an index of the columns. A point is wide from 128 real features up. Dense rows are centred on a
+median where the kernel allows it, which saves digits.
 """
 
 from collections.abc import Iterator

@@ -34,8 +34,12 @@ class LowRankMachine(KernelMachine):
 class LowRankSVC(KernelClassifier, LowRankMachine):
     """`SVC`'s problem, with ``w`` confined to the span of ``n_components`` training points.
 
-    A fit's time grows only in proportion to the rows, and a prediction's not at all. Many classes go one
-    against all, on the same points.
+    Those points are the *basis*. A fit's time grows only in proportion to the rows, and a prediction's not at
+    all. Many classes go one against all, on the same basis, so the time also grows with the classes.
+
+    The basis is the model's ``support_vectors_``, so prediction, model files, pickles, ONNX and LIBSVM export
+    work as for `SVC`. So do kernels, weights and sparse input. It does not offer ``C=inf``, ``warm_start``,
+    the squared hinge, or one against one.
 
     Parameters
     ----------
@@ -62,13 +66,57 @@ class LowRankSVC(KernelClassifier, LowRankMachine):
     support_, support_vectors_, n_support_
         The basis, grouped by class. It has fewer than ``n_components`` points if those span all the rest.
     dual_coef_ : ndarray of shape (1, n_basis) for two classes, else (n_classes, n_basis)
-        The basis points' coefficients. Unlike `SVC`'s, they are not bounded by ``C``.
+        The basis points' coefficients. Unlike `SVC`'s, they are not bounded by ``C``, and do not sum to zero.
     certificate_ : Certificate
-        Bounds on the optimum of each *confined* problem. `SVC`'s optimum may be lower.
+        Bounds on the optimum of each *confined* problem. On noisy data `SVC`'s optimum is lower. To see how
+        much that matters, double ``n_components``.
     history_ : ndarray of shape (n_rounds, 3)
         For each round on all the rows: seconds, its problem's relative gap, and that one's dual objective.
     classes_, class_weight_, intercept_, margin_, n_iter_, kernel_, probA_, probB_
         As in `SVC`.
+
+    Notes
+    -----
+    **The method.** A fit goes in stages of more rows and more basis points, and has three parts.
+
+    1. It chooses the basis. A model of a sample gives the gradient of the loss in feature space. Three
+       candidates are drawn for each place, mostly from that model's support vectors, and those that best span
+       the gradient are chosen greedily. Rows of rare classes, and rows that lie far from the span, are
+       candidates wherever they are, so a rare class or category gets its points. A problem with few support
+       vectors is solved exactly, a chunk of rows at a time, and its support vectors go first.
+    2. It smooths the hinge, less in each round, and at last by the augmented Lagrangian method. Each round's
+       coefficients are feasible for the dual, which gives the certificate.
+    3. It takes steps of L-BFGS, on top of a Hessian from a sample of the rows near the margin, which are
+       drawn by their leverage. Rows far from the margin are set aside until the round ends.
+
+    The basis ends early once it spans the other rows, as happens with the linear kernel or few features. If
+    kernel values are so large that rounding ends it first, the fit has not converged, or is refused.
+
+    **A time limit.** A stopped fit returns the best model of the last stage that it began. If that stage had
+    only a sample of the rows, the gap is infinite. Even ``max_time=0`` gives a least squares model of a
+    sample. From ten classes up, linear discriminant analysis of a sample stands in wherever it predicts
+    better.
+
+    **Probabilities.** Each fold is a fit with a basis of its own. Folds are run until 2,000 rows of each
+    class have been held out, so large data needs only one. If time runs out, the first fold's model may be
+    the one that is returned.
+
+    **Memory.** A C-ordered float32 or float64 array is read in place, even if it is memory-mapped. Beside it,
+    a fit takes about 100 bytes for each row, and up to about 48 bytes for each pair of basis points. Kernel
+    values take at most ``cache_size``, and are computed again at each pass. If they are costly, or serve many
+    classes, as many as fit are kept.
+
+    One case takes a copy of the rows, on the client: the linear kernel beside a column such as a timestamp,
+    which leaves the kernel's values too few digits. The linear solvers then work on the columns, and the
+    basis has up to one point more than there are columns.
+
+    **On a cluster or a GPU.** With ``distributed=True`` each worker gets the basis, and its rows' labels and
+    weights, and sends back sums. While the basis is chosen, it may also send a few numbers for each row. Rows
+    travel only as candidates for the basis, or as features once fewer than the basis are on the margin. A
+    worker holds a second copy of its rows.
+
+    With ``device="cuda"`` the GPU computes the kernel values and their sums, and the host forms the Hessians.
+    That has been tested only on a stand-in that runs the GPU's code on the CPU.
 
     Examples
     --------

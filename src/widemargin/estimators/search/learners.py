@@ -32,8 +32,8 @@ class SVCCV(LearnerCV, SVC):
 
     The scores are those of `~sklearn.model_selection.GridSearchCV` over `SVC`. It is quicker because folds
     and values of ``C`` share kernel values, values of ``gamma`` share dot products, and each fit starts from
-    the last. Crammer–Singer, a hard margin, probabilities, and scorers that are plain functions are
-    fitted fold by fold instead.
+    the last. Crammer–Singer, a hard margin, probabilities, and scorers that are plain functions of
+    ``(estimator, X, y)`` are fitted fold by fold instead. Scorers from ``make_scorer`` keep the quick way.
 
     It takes `SVC`'s parameters, but for ``C`` and ``gamma``, and has its attributes and methods. ``max_time``
     covers both the search, which may take three quarters of it, and the final fit. A search that is cut short
@@ -42,15 +42,18 @@ class SVCCV(LearnerCV, SVC):
     Parameters
     ----------
     Cs : int or sequence of float, default=6
-        The values of ``C``, or how many to spread over a range that suits the kernel's scale. The range
-        is widened where the best value is on its edge, and clearly better than the next.
+        The values of ``C``, or how many to spread from 0.1 to 10,000. That range is for the Gaussian kernel,
+        and follows the scale of any other. A list of one value fixes the parameter.
     gammas : int or sequence of float, default=5
-        The same for ``gamma``, around the inverse of the mean squared distance between points. It is ignored
-        for a kernel that has no ``gamma`` argument.
+        The same for ``gamma``, from 1/16 to 16 times ``2 / d²``, where ``d²`` is the mean squared distance
+        between rows. It is ignored for a kernel that has no ``gamma`` argument.
     cv : int, splitter or iterable of (train, test), default=5
-        With ``LeaveOneOut``, a score is that of all the rows' held-out predictions together.
-    scoring : str, scorer, or a list or dict of them, optional
-        As in scikit-learn. The default is accuracy.
+        A count is the most folds to use. There are no more than the largest class has rows, or the smallest
+        for any score but accuracy, and a regression's folds hold out at least two rows each. With
+        ``LeaveOneOut``, a score is that of all the rows' held-out predictions together.
+    scoring : str, scorer, function, or a list or dict of them, optional
+        As in scikit-learn. The default is accuracy. With metadata routing, ``cv`` and the scorers get what
+        they ask for, as in ``GridSearchCV``, and a scorer that has asked for nothing gets the weights.
     refit : bool, str or function, default=True
         As in ``GridSearchCV``: whether to fit the best candidate, or the metric to choose it by if there are
         several, or a function from ``cv_results_`` to its index.
@@ -61,6 +64,7 @@ class SVCCV(LearnerCV, SVC):
     Attributes
     ----------
     best_estimator_ : SVC
+        A plain learner, which is made anew each time that you read it.
     best_params_ : dict
         Ties go to the smallest ``C``, and then to the smallest ``gamma``.
     best_score_ : float
@@ -69,6 +73,24 @@ class SVCCV(LearnerCV, SVC):
     cv_results_ : dict
         As in ``GridSearchCV``, without the times, in order of rising ``C`` and then rising ``gamma``. A
         candidate has NaN for the folds that it was not tried on, and then for its mean too.
+
+    Notes
+    -----
+    **The edge of the grid.** Where the best ``C`` or ``gamma`` is on the edge of its range, and a standard
+    error above the value inside, the search adds a value at the same ratio, up to three on each side. The
+    grid search never adds to a list of your own, and warns when the best is on its edge. Both searches stop
+    raising ``C`` once no coefficient is at its bound, since the model can no longer change.
+
+    **The adaptive search** compares each candidate with the best so far, on the same held-out rows.
+
+    1. It climbs from the middle of the grid. On the first fold, it tries the neighbours of the best
+       candidate, and of those within one standard error of it.
+    2. It gives more folds to a candidate while, at two standard errors, that may beat the best by half the
+       standard error of the best's score.
+    3. It widens the grid, as above.
+
+    A first try takes as many folds as hold out 50 rows of a rare class. With fewer such rows in all, nothing
+    is skipped.
 
     Examples
     --------
@@ -134,11 +156,14 @@ class LinearSVCCV(LearnerCV, LinearSVC):
     other parameters, and has its attributes and methods. ``cv``, ``scoring``, ``refit``, ``search``,
     ``max_time`` and the results are as in `SVCCV`.
 
+    With ``probability=True`` or an infinite ``C``, each fit is made on its own, as in ``GridSearchCV``.
+
     Parameters
     ----------
     Cs : int or sequence of float, default=7
         The values of ``C``, or how many to spread from 0.1 to 1,000 over the mean squared distance between
-        points. More are added where a few columns dwarf the others, and as in `SVCCV`.
+        points. If a few directions of the data dwarf the rest, as timestamps do, the range goes on as far as
+        ``C=1``. It is also widened as in `SVCCV`.
 
     Examples
     --------

@@ -2,6 +2,11 @@
 
 In float32 it leaves room for the error, and gives way to float64 when the error grows. In float64 there is
 nothing to give way to, so it allows for the error in what it concludes, and marks doubtful results.
+
+Values are float32 if the data is not tiny and an estimate of their error (`rounding`) says that ``tol``
+allows it. The gradient is always float64. When the error grows too large, a long QP corrects its gradient and
+stays in float32 (`refinement`), and a short one goes on in float64 from a fresh gradient. A result that
+rounding may have decided is checked against a fresh gradient too.
 """
 
 from abc import ABC, abstractmethod

@@ -11,6 +11,9 @@ change later. A QP goes through these phases:
 
 On noisy data the violators are too many for active sets. Where the engine can, *sweeps* take their place
 until few are left.
+
+With an exponential kernel, no score changes by more than ``‖Δw‖``. After the last small corrections, that
+bound proves most variables optimal without any kernel value.
 """
 
 from enum import IntEnum

@@ -7,6 +7,17 @@ is the method. Each round, for many QPs at once, it
 2. stops the QPs that have converged, or can go no further;
 3. solves each set, by SMO (native/qp/smo.cpp), only until its violation is a fraction of its QP's;
 4. updates the gradient with the kernel rows of the variables that moved.
+
+A QP has stalled when several rounds gain no more than rounding could explain.
+
+Where SMO crawls, one Cholesky factor finishes the set, or if its rank is low, an active-set method takes
+turns with SMO. A small QP that defeats those gets a new start from an interior-point method.
+
+On noisy data and in regression, most support vectors end at their bound and thousands stay free, so a working
+set's Gram matrix would be huge. Where values are cheap, sweeps (native/dual/sweep.cpp) and block coordinate
+descent (native/dual/blocks.cpp) do without it, for any positive kernel. The range-space method
+(native/qp/range_space.cpp) starts when few bounds still change, if it costs less than the steps that are
+predicted.
 """
 
 import time

@@ -1,4 +1,8 @@
-"""Minimises one linear objective: by coordinate descent while that is cheaper, then by Newton's method."""
+"""Minimises one linear objective: by coordinate descent while that is cheaper, then by Newton's method.
+
+The cheaper methods are native. Coordinate descent on the dual takes up to 16 problems in one pass over the
+rows, and a Newton method in C++ serves sparse or narrow data.
+"""
 
 from contextlib import nullcontext
 
