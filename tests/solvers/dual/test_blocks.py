@@ -116,7 +116,7 @@ def test_a_squared_hinge_sets_clear_points_aside_and_ignores_the_threads(monkeyp
     monkeypatch.setattr(Shrinking, "_shrink_for_sweeps", lambda *a: shrunk.append(shrink(*a)) or shrunk[-1])
     monkeypatch.setattr(schedule, "FEWEST_FREE_FOR_ONLY_SWEEPS", 3000)
     X, t = table(6000)
-    y = t + X[:, 1] > 0
+    y = t + 2 * X[:, 1] > 0
     one, three = (SVC(loss="squared_hinge", C=0.3, n_jobs=n_jobs).fit(X, y) for n_jobs in (1, 3))
     assert any(shrunk)
     np.testing.assert_array_equal(one.dual_coef_, three.dual_coef_)

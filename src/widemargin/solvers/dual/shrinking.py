@@ -216,9 +216,8 @@ class Shrinking:
         nearly = violation < self._found[depth, which] / 2
         until = np.maximum(~nearly * _ACTIVE_VIOLATION_FRACTION * violation, self._until[depth, which])
         misses = (free > strategy.few_free) | (reserve < most)
-        if (
-            self._state.has_blocks
-        ):  # a sweep fits all of a sample, so it is done once it is no worse than at first
+        if self._state.has_blocks:
+            # A sweep fits all of a sample, which is done once its violation is back to where it began.
             until = np.where(first, violation, until)
         until = np.where(reserves, misses * _RESERVE_VIOLATION_FRACTION * violation, until)
         which, depth = which[chosen], depth[chosen]
