@@ -223,8 +223,97 @@ def train(
     -------
     result : object
         ``model`` is the pipeline, fitted on all the rows. ``scores`` has the ``cv_`` and ``test_`` figures
-        of the command's JSON, with ``scoring`` and ``folds``. ``search`` has the ``best_params_``,
-        ``best_score_`` and ``cv_results_`` of ``tune``, or is None. ``notes`` are sentences for the user.
+        that ``widemargin train --help`` lists, with ``scoring`` and ``folds``. ``search`` has the
+        ``best_params_``, ``best_score_`` and ``cv_results_`` of ``tune``, for `widemargin.plots.search_grid`,
+        or is None. ``notes`` are sentences for the user. The command's warnings are Python's warnings, and
+        its errors are ``ValueError``.
+
+    Notes
+    -----
+    **Learners.** The automatic learners take the settings ``class_weight`` and ``n_jobs``. Any that they lack
+    selects ``"svc"`` or ``"svr"``. So does ``probability`` beside ``group`` or ``time``, since only a named
+    learner calibrates on those folds.
+
+    With the kernels ``tanimoto``, ``cosine``, ``minmax``, ``intersection`` and ``chi2``, a zero means that a
+    feature is absent. The features are therefore used as they are, even in a table or with ``tune``.
+    ``scale=True`` then divides each by its largest magnitude, and centres none.
+
+    When a regressor's features are scaled, its default ``C`` and ``epsilon`` are multiplied by the label's
+    standard deviation, so that the label's unit does not matter. Values that you give are used as they are.
+
+    Before an exact fit of 100,000 rows or more without ``max_time``, a few small samples are fitted and
+    timed. If the fit and its folds look like taking over five minutes, a note says so and names the low-rank
+    learner.
+
+    **Tuning.** ``"svc"``, ``"svr"`` and ``"linear-svc"`` use the adaptive searches of `SVCCV`, `SVRCV` and
+    `LinearSVCCV`, the last with ``C`` from 0.001 to 100. The other learners try every setting of a grid.
+
+    - ``"nu-svc"`` tries ``nu`` from 0.02 to 0.5, and ``"perceptron"`` tries ``average`` on and off.
+    - The rest try 6 values of ``C``, from 0.001 to 100 times the default, or with a kernel from 1/4 to 256
+      times.
+    - With a kernel that has a ``gamma``, they also try 6 values of it, from 1/64 to 16 times that of
+      ``"scale"``, and then three more of any ``epsilon``.
+
+    The cross-validated score is of the whole procedure: the search, and the tuning of a threshold, run again
+    without the rows that are scored. Under 1,000 rows, each of up to five folds gets a search of its own.
+    With more rows, the folds share two searches of about half the rows each. With ``test``, only one search
+    is needed.
+
+    **Scores.** ``scoring`` takes these names, and also scikit-learn's, such as ``"neg_mean_absolute_error"``.
+
+    - ``accuracy`` is the share of rows that are right, and ``balanced_accuracy`` is the mean of the classes'
+      recalls.
+    - ``f1_macro`` is the mean of the classes' F1, and ``f1_micro`` is the F1 of their summed counts. ``f1``
+      is the positive class's, or with more classes or several labels a row, the mean over the classes.
+    - ``roc_auc`` and ``average_precision`` are the positive class's, or with more classes or several labels a
+      row, the mean over each class against the rest. They rank by probability if the model has it, and
+      otherwise by decision value.
+    - ``r2``, ``rmse``, ``mse`` and ``mae`` are for regressors.
+
+    The default is ``accuracy`` or ``r2``, or ``balanced_accuracy`` for a model with class weights or a
+    threshold. With several labels a row it is ``f1_micro``, or ``f1_macro`` with class weights, and accuracy
+    is the share of rows whose labels are all right. Cross-validation pools the folds' predictions, except
+    that ``roc_auc`` and ``average_precision`` are the mean over the folds.
+
+    Classes are *uneven* if the commonest has at least twice the rows of the rarest. A model beats the
+    baseline, which always answers the commonest class, if it gains over a point of accuracy, or over a point
+    and two standard errors of balanced accuracy. If the score is ``accuracy``, it must gain some of that too.
+
+    **Folds.** Each fold's preprocessing is learnt from its own training rows.
+
+    - With ``group``, empty cells count as one group. Up to 2,000 groups are also stratified. Permutations
+      shuffle the labels within the groups, or between them if each group has only one label.
+    - With ``time``, the rows are put in order of the column's numbers or dates, and cut into one block more
+      than there are folds. Each block but the first is predicted from all those before it. Rows of the same
+      time stay together.
+    - With both, the folds are those of ``time``, but only rows of groups that the earlier blocks lack are
+      scored.
+
+    A search takes at most 10 such folds, and leaves out those that lack the classes to fit or score.
+    Probabilities are calibrated on folds by group too, or with ``time`` on the latest third of the rows. If
+    the data of ``test`` shares groups with the training data, or is not later, a note says so.
+
+    **A threshold.** ``threshold="tune"`` takes the cut with the best score on the folds' held-out rows. A
+    ranking score does not depend on the cut, so balanced accuracy stands in for ``roc_auc``, and F1 for
+    ``average_precision``. In the cross-validated score without ``tune``, each fold is cut where the other
+    folds, or with ``time`` the earlier ones, would have it. Before a tuned threshold or one on probabilities,
+    ``tune`` goes by ranking: by ``average_precision`` if the score is ``f1``, and otherwise by ``roc_auc``.
+
+    The model's last step is then scikit-learn's ``FixedThresholdClassifier``, with the learner as its
+    ``estimator_``.
+
+    **A time limit.** Half of ``max_time`` remains however long the reading took. Each step then gets a share
+    of the time that is left.
+
+    1. The search gets half. If that runs out, the best setting so far is used, or the defaults if none was
+       scored, and a warning says so.
+    2. Tuning a threshold gets half. The cut is that of the folds that were finished, and it is an error if
+       none was.
+    3. The fit gets 60%, or 80% if no scoring follows. If that runs out, the model so far is kept, with a
+       warning.
+    4. Cross-validation gets all, or half with ``test``. The score is that of the folds that were finished,
+       and the report gives their number. With ``tune``, each search gets half of its folds' time.
+    5. Scoring ``test`` gets all. If that runs out, there is a warning and no score.
 
     Examples
     --------

@@ -59,6 +59,10 @@ def boundary(
     are projected on the plane that best fits the class means, and the regions are the model's on that plane.
     A regressor is drawn with its tube: over its one feature, or else as the label against the prediction.
 
+    A point far from the plane of the class means can appear in another class's region. Every classifier with
+    a hinge loss has its margins drawn, unless a threshold has moved its boundary. If a kernel refuses
+    negative features, the negative part of the picture is drawn with those features at zero.
+
     Where both axes are features or directions among them, they are equal: a length is the same across as
     up, so that a margin has its true width and meets its normal at a right angle. After a scaler, that holds
     for the scaled features, in which the learner measures its margin. The axes are unequal only if the data

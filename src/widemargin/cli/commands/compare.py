@@ -38,6 +38,16 @@ def compare(
 ) -> None:
     """Cross-validate the learners side by side, without tuning.
 
+    Every learner runs on the same folds and at its defaults, except that sgd stops within 5% of its optimum.
+    The low-rank learners run only if --learner names them, and so do the automatic ones where train would not
+    choose them.
+
+    Under --max-time each learner gets an equal share of the time that is left, and the kernel SVMs go last. A
+    score is then that of the folds that were finished.
+
+    With --json the key results has one object for each learner, best first, with its learner and the cv_
+    scores that train --help lists.
+
     \b
     Examples:
       widemargin compare penguins.csv --label species

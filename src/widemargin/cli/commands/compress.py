@@ -26,6 +26,9 @@ def compress(
 
     DATA holds rows like those that the model will meet, such as its training data. It needs no labels.
 
+    It prints the share of those rows that keep their label, the change in their scores, and a bound on that
+    change. With --json the keys are the fields of widemargin.Compression.
+
     \b
     Examples:
       widemargin compress flights.wm flights.csv small.wm --n-components 2000

@@ -20,6 +20,12 @@ def evaluate(
 ) -> None:
     """Score a model on labelled data.
 
+    It prints the accuracy with each class's recall and precision, or a regressor's RMSE, mean absolute error
+    and R2.
+
+    With --json the scores have the test_ keys that train --help lists. The key confusion has counts, with a
+    row for each true class, in the order of the key classes.
+
     \b
     Examples:
       widemargin evaluate penguins.wm held-out.csv

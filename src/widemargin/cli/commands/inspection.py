@@ -36,6 +36,17 @@ def inspect(
 ) -> None:
     """Describe a model: its schema, settings and certificate.
 
+    For a linear model it adds the ten largest weights, which apply to the scaled features. Each goes by its
+    column's name or number, or its LIBSVM index.
+
+    With uneven classes, --importance goes by balanced accuracy unless you choose another score. A column of
+    categories or text counts as one. The table has the first 30 columns, and --json has all; of sparse data,
+    it has all that are not zero throughout.
+
+    With --json, train --help explains the keys of the model, and the key schema has a table's schema. With
+    --importance, the key importances has each column with its importance and std, and the key score has the
+    score without shuffling.
+
     \b
     Examples:
       widemargin inspect penguins.wm

@@ -48,6 +48,13 @@ def predict(
     A table's columns are matched by name. It needs no label column, and may have others. With --keep,
     --probability or --scores, the result is a CSV table with a header.
 
+    The kept columns come first. The prediction follows under the label's name, or as predicted_NAME if a kept
+    column has that name, or as label with --probability alone. Probabilities go by their classes' names, and
+    scores by score, or score_CLASS for each class. An outlier's score is negative.
+
+    A kept cell is copied as it was typed, so 007, 1.50 and an id of 25 digits stay so. Parquet stores such
+    cells as strings, and a column from another Parquet file keeps its type.
+
     \b
     Examples:
       widemargin predict penguins.wm new.csv

@@ -102,6 +102,9 @@ def train(
     A table needs no preparation and no settings: the kernel is learnt from it. LIBSVM text is used as it is,
     unless you pass --scale or --tune.
 
+    help(widemargin.train), in Python, has the grids of --tune, the rules of the scores, folds and thresholds,
+    and how --max-time is shared.
+
     \b
     Examples:
       widemargin train penguins.csv --label species --model penguins.wm
@@ -109,6 +112,36 @@ def train(
       widemargin train claims.csv --tune --class-weight balanced --group customer
       widemargin train claims.csv --threshold tune --scoring f1 --time date
       widemargin train wine.csv --learner svr -C 3 --gamma 0.1 --json
+
+    \b
+    The keys of --json, where each test_ key has a twin that starts with cv_:
+      rows, features, label, task, classes, notes: the training data.
+      scale, categories, filled: the preprocessing.
+      learner, parameters, kernel, support_vectors, margin: the model.
+      objective, gap, converged: its certificate, summed over its problems.
+      method, method_parameters: what an automatic learner chose.
+      feature_importances: each column's share in that learner's scores.
+      fit_seconds, search_seconds: the time of the final fit, and of --tune.
+      test_error: the fraction of rows that are wrong. For a regressor it is
+        1 - R2, and for one-class without labels of +1 and -1, the fraction of
+        outliers.
+      test_accuracy, test_balanced_accuracy: a classifier's scores.
+      test_baseline_accuracy, test_beats_baseline: the accuracy of always
+        answering the commonest class, and whether the model does better.
+      test_class, test_recall, test_precision: the rare or positive class, and
+        its scores.
+      test_rmse, test_mae, test_r2: a regressor's scores.
+      scoring, test_score: the chosen score's name and its value, which is
+        also under that name, as in cv_roc_auc.
+      folds, group, time: the number of folds behind the cv_ scores, and the
+        columns that chose them.
+      p_value, permutations: the result of --permutations, and how many
+        shuffles there was time for.
+      threshold, threshold_on, positive: the threshold, "probability" or
+        "decision value", and its class.
+      best_parameters, best_score, search_scoring: the choice of --tune, the
+        score that it was chosen by, and that score's name. Being the best of
+        many, that score is no estimate for new rows; cv_score is.
     """
     if "gamma" in settings:
         settings["gamma"] = _parse_value(settings["gamma"])
