@@ -114,7 +114,7 @@ def train(
       widemargin train wine.csv --learner svr -C 3 --gamma 0.1 --json
 
     \b
-    The keys of --json, where each test_ key has a twin that starts with cv_:
+    The keys of --json, where each test_ key has a twin, such as cv_error:
       rows, features, label, task, classes, notes: the training data.
       scale, categories, filled: the preprocessing.
       learner, parameters, kernel, support_vectors, margin: the model.

@@ -72,7 +72,7 @@ class SVCCV(LearnerCV, SVC):
     n_splits_ : int
     cv_results_ : dict
         As in ``GridSearchCV``, without the times, in order of rising ``C`` and then rising ``gamma``. A
-        candidate has NaN for the folds that it was not tried on, and then for its mean too.
+        candidate has NaN for the folds that it was not tried on, and then for its ``mean_test_score`` too.
 
     Notes
     -----
