@@ -23,6 +23,7 @@ from benchmarks import (
     sweep,
     tables,
     tuning,
+    updates,
 )
 from benchmarks.settings import Settings
 
@@ -34,6 +35,7 @@ SUITES: dict[str, ModuleType] = {
     "probabilities": probabilities,
     "tuning": tuning,
     "many": many,
+    "updates": updates,
     "growth": growth,
     "lowrank": lowrank,
     "similarities": similarities,

@@ -224,6 +224,12 @@ def test_explanations_are_timed_beside_sampling_and_new_rows_are_flagged(data):
     assert found["New rows that are flagged"][0]["100 rows"].count("%") == 3
 
 
+def test_updates_are_compared_with_a_cold_fit(data):
+    (row,) = run(data, "update-letter")["Many fits: updates"]
+    assert row["Largest difference"] < 1e-3
+    assert row["One added"] > 0
+
+
 def test_many_fits_are_compared_with_refits(data, monkeypatch):
     monkeypatch.setattr("benchmarks.many._SUBSETS_TIMED", 5)
     left_out, loops = run(data, "loo-1k", "loo-svr", "permutations", "subsets", "--rows", "200").values()

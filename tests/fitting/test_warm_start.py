@@ -137,6 +137,23 @@ def test_rows_are_known_in_any_order_and_form(model, moves):
     assert sum(moves) <= 3
 
 
+@pytest.mark.parametrize("case", ["probability", "a class without weight", "two targets", "wild", "max_time"])
+def test_updates_work_with_the_steps_around_the_solver(case):
+    model = (
+        SVR() if case in ("two targets", "wild") else SVC(probability=case == "probability", random_state=0)
+    )
+    (X, y), weights = data_for(model, 300, 4), np.ones(300)
+    if case == "two targets":
+        y = np.c_[y, X[:, 2]]
+    elif case == "wild":
+        y[50::50] = 1e9
+    elif case == "a class without weight":
+        weights[y == 1] = 0
+    model = warm(model, tol=1e-6, max_time=1000 if case == "max_time" else None)
+    for rows in slice(290), slice(3, 300), slice(300):
+        assert_as_cold(model.fit(X[rows], y[rows], weights[rows]), X[rows], y[rows], weights[rows])
+
+
 def test_a_stored_model_knows_its_support_vectors(tmp_path):
     X, y = data_for(SVC(), 600)
     widemargin.save(SVC(warm_start=True).fit(X, y), tmp_path / "model.wm")
