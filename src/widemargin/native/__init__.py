@@ -1,6 +1,13 @@
 """The C++ core, built once for each instruction set and chosen when first used.
 
 ``WIDEMARGIN_SIMD=baseline|avx2|avx512`` forces a level. ``interface.pyi`` has the modules' types.
+
+Each binding checks the types, shapes and index ranges of its arrays. Calls release the GIL and look for
+Ctrl-C every 40 ms. The pool's tasks are claimed by an atomic counter, hot loops take no lock, and idle
+workers leave after 0.1 s.
+
+VNNI is chosen at run time inside the AVX-512 module, and Arm's dot products likewise. Each has a portable
+form that gives the same integers, which the tests run at the other levels.
 """
 
 import os
