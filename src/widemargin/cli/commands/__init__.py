@@ -48,6 +48,10 @@ def _program(
 ) -> None:
     """Fast support vector machines with a certificate of optimality.
 
+    Output is written whole, or the command ends with a message and the status 1, as on a full disk or a pipe
+    whose reader has gone. It still saves its files first, so "train DATA --model FILE | head -1" saves the
+    model. A fault of standard error changes nothing.
+
     \b
     Examples:
       widemargin train penguins.csv --label species --model penguins.wm

@@ -38,6 +38,8 @@ def compare(
 ) -> None:
     """Cross-validate the learners side by side, without tuning.
 
+    It prints each learner's kernel, scores and time, best first.
+
     Every learner runs on the same folds and at its defaults, except that sgd stops within 5% of its optimum.
     The low-rank learners run only if --learner names them, and so do the automatic ones where train would not
     choose them.

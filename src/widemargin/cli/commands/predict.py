@@ -55,6 +55,10 @@ def predict(
     A kept cell is copied as it was typed, so 007, 1.50 and an id of 25 digits stay so. Parquet stores such
     cells as strings, and a column from another Parquet file keeps its type.
 
+    The input is read and answered a few megabytes at a time, so memory does not grow with it. Workbooks,
+    .npz, IDX and .npy images are read whole. After a fault in a later row, the earlier answers are already on
+    standard output, but an --output file is left as it was.
+
     \b
     Examples:
       widemargin predict penguins.wm new.csv
