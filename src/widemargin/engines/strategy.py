@@ -45,6 +45,9 @@ _NEW_VIOLATORS_PER_SUPPORT_VECTOR = 1 / 2
 _LEAST_NEW_VIOLATORS = 64
 # Each new variable costs a kernel row, which is wasted if it does not stay a support vector.
 _MOST_NEW_VIOLATORS = 1024
+# Where a value costs this many multiplications, the Gram matrix of violators that never move is a large part
+# of a round, so half as many are taken.
+_LEAST_COST_FOR_FEWER_VIOLATORS = 256
 # Blocks need no Gram matrix, so each side of their working set takes in at least this many violators for each
 # free variable. With fewer, those that are left out undo much of each round.
 BLOCK_VIOLATORS_PER_FREE_VARIABLE = 0.7
@@ -113,6 +116,8 @@ class Strategy:
     few_free: float
     #: A QP of up to this many variables becomes one working set if it turns out to have many support vectors.
     whole_if_noisy: int = 0
+    #: The share of the usual new violators that a working set takes in once the model has grown.
+    growth: float = 1.0
 
     def becomes_whole(self, sizes: Indices, kept: Floats) -> Flags:
         """``kept`` is the share of each QP's last working set that became support vectors."""
@@ -123,7 +128,8 @@ class Strategy:
         """How many variables at a bound each side of a working set takes in."""
         first = np.clip(sizes // 16, _LEAST_NEW_VIOLATORS, self.most_first_violators)
         least = np.where(crawling, _MOST_NEW_VIOLATORS, first)
-        wanted = np.maximum(support * _NEW_VIOLATORS_PER_SUPPORT_VECTOR, least)
+        grown = np.minimum(support * _NEW_VIOLATORS_PER_SUPPORT_VECTOR, _MOST_NEW_VIOLATORS)
+        wanted = np.maximum(self.growth * grown, least)
         return np.asarray(np.minimum(wanted, min(_MOST_NEW_VIOLATORS, most_variables // 5)))
 
     def sample(self, violators: Indices, sizes: Indices) -> Indices:
@@ -152,6 +158,7 @@ _CACHED = Strategy(
 # The native core can compute half of a noisy QP's symmetric matrix on all cores, which beats computing rows.
 # Beyond this size, getting the matrix's memory from the system takes too long.
 _CACHED_NATIVE = replace(_CACHED, whole_if_noisy=4096)
+_COSTLY_NATIVE = replace(_CACHED_NATIVE, growth=0.5)
 _RECOMPUTED = Strategy(
     caches=False,
     whole=2500,  # the inner solver computes only the rows that it uses
@@ -172,7 +179,9 @@ def strategy_for(costs: Costs, through_weights: bool = False) -> Strategy:
         return _THROUGH_WEIGHTS
     if not costs.caches:
         return _RECOMPUTED
-    return _CACHED if costs.compute == math.inf else _CACHED_NATIVE
+    if costs.compute == math.inf:
+        return _CACHED
+    return _COSTLY_NATIVE if costs.compute >= _LEAST_COST_FOR_FEWER_VIOLATORS else _CACHED_NATIVE
 
 
 def factor_pays(free: Indices, block_steps: Floats) -> Flags:
