@@ -50,6 +50,8 @@ class Budget:
     again: bool = False
     #: Whether a later fit will start from this one, so that its gradient is worth keeping.
     resumable: bool = False
+    #: The last working sets are solved to this share of the goal, since the variables outside them undo some.
+    inner_share: float = 0.5
     #: Called after each round with the share done, from 0 to 1, and the largest violation.
     report: Callable[[float, float], None] | None = None
     #: Called early in a long fit with an estimate of the seconds that it has left.

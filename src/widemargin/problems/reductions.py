@@ -88,6 +88,13 @@ class Reduction:
         sides = self.sides[problems]
         return table_rows(self.labels[points], sides[:, 0], sides[:, 1]) if self.pairwise else sides[:, 0]
 
+    def batch_rows(self, batch: Batch) -> Indices:
+        """`table_rows` for every variable of a batch."""
+        sides = self.sides[batch.problems]
+        if not self.pairwise:
+            return batch.segments.spread(sides[:, 0])
+        return table_rows(sides, sides[:, :1], sides[:, 1:]).repeat(self.counts[sides].ravel())
+
     def absent_scores(self) -> Floats:
         """For each slot, a constant function under which a class without weight always loses."""
         if not self.pairwise:

@@ -175,7 +175,8 @@ class Schedule:
             if self._problem.qps.diagonal is not None:
                 swept = self._only_sweeps(which) | self.shrinking.sweeping[which]
                 fraction[swept] = SWEEP_FRACTION_PER_GAIN_RATIO * self._gain_ratio[which[swept]]
-            tolerance = np.where(whole, whole_goal, np.maximum(violation * fraction, goal / 2))
+            least = goal * self._budget.inner_share
+            tolerance = np.where(whole, whole_goal, np.maximum(violation * fraction, least))
         return polished(tolerance, violation) if is_tiny(self._problem.qps, self._budget) else tolerance
 
     def record(self, sets: WorkingSets, before: Floats, after: Floats, gain: Floats) -> None:

@@ -55,7 +55,7 @@ def solve_classes(
         qps = margin.qps(segments, batch.y, weights)
         beta = start.at(segments.spread(reduction.slots[batch.problems]), segments.points) if start else None
         if resumption:
-            rows = reduction.table_rows(segments.spread(batch.problems), segments.points)
+            rows = reduction.batch_rows(batch)
             point = resumption.minimise(qps, whole, beta, reduction.slots[batch.problems], rows, sign)
         else:
             point = minimise(qps, engine, whole, margin.start(qps, beta))
@@ -70,7 +70,7 @@ def solve_classes(
         part = margin.solution(qps, point)
         part = part.held_to(budget.tol) if isinstance(margin, HardMargin) else part
         if held_out:
-            rows = reduction.table_rows(segments.spread(batch.problems), segments.points)
+            rows = reduction.batch_rows(batch)
             scores = _held_out_scores(problem, batch, qps, point, engine, budget)
             held_out.scores[rows, segments.points] = sign * scores
             part = part.out_of_time() if budget.late() else part

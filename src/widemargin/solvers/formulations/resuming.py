@@ -28,6 +28,8 @@ _MOST_VARIANCE_RATIO = 1.5
 _MOST_OBJECTIVE_ERROR_IN_TOLS = 0.01
 # That change is estimated from about this many of them, since the bounds on their errors are far too wide.
 _SAMPLED_SUPPORT_VECTORS = 256
+# The variables outside a working set have settled already, so it need hardly be solved past the goal.
+_INNER_SHARE = 0.9
 # A smaller QP is solved whole, and there it hardly matters which variables make its sum zero.
 _FEWEST_VARIABLES_TO_BALANCE = 2500
 # A sum is made zero by at most this many variables. More would overshoot, as the steepest lie close together.
@@ -129,6 +131,7 @@ class _KnownGradient:
     errors: Floats
 
     def minimise(self, budget: Budget, multipliers: Floats) -> DualPoint:
+        budget = replace(budget, inner_share=_INNER_SHARE)
         if self.errors.any():
             pulls = np.abs(self.gradient + self.qps.segments.spread(multipliers))
             self._correct(
