@@ -16,6 +16,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import has_fit_parameter
 
 from widemargin import native
+from widemargin.auto.machines.estimators import _in_typical_rows
 from widemargin.estimators.pipelines import fitted_steps_of
 from widemargin.problems.budget import Budget
 from widemargin.registry import ESTIMATORS
@@ -81,6 +82,8 @@ def objective_and_optimum(model, X, y, weights):
         design = features(K @ np.linalg.solve(inner, K.T) if low_rank else gram(model.kernel_, X, X))
     loss, signs = model._loss, 2.0 * y - 1
     squared = loss.startswith("squared")
+    if loss == "pinball":  # at the median it is half of the absolute error
+        loss, costs = "epsilon_insensitive", costs * model.quantile
     if loss.endswith("insensitive"):
         epsilon = getattr(model, "epsilon", 0)
         losses = np.maximum(np.abs(y - scores) - epsilon, 0) ** (1 + squared)
@@ -110,7 +113,9 @@ def test_the_gap_is_a_true_bound_wherever_a_fit_stops(entry, seed):
         weighted = seed > 1 and has_fit_parameter(model, "sample_weight")
         weights = rng.uniform(0.5, 2, len(y)) if weighted else np.ones(len(y))
         model.fit(examples(entry, X), y, **({"sample_weight": weights} if weighted else {}))
-        points = model.pipeline_[0].transform(X) if entry.automatic else X
+        points = X
+        if entry.automatic:  # its final fit has features of its own, and weights in a unit of its own
+            points, weights = model.pipeline_[0].transform(X), _in_typical_rows(weights)
         model = fitted_steps_of(model)[-1]
         objective, optimum = objective_and_optimum(model, points, y, weights)
         proof, rounding = model.certificate_, 1e-6 * abs(optimum)

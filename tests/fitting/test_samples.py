@@ -49,10 +49,12 @@ def test_a_stopped_fit_predicts_as_well_as_a_fit_of_a_sample(monkeypatch, model,
     y, y_test = (np.digitize(values, cuts) if classes else values for values in (t, t_test))
     expected = model.set_params(max_time=None).fit(X[:2000], y[:2000]).score(X_test, y_test)
     run_out_of_time_in_the_second_round(monkeypatch, len(X))
-    with pytest.warns(ConvergenceWarning, match="no time to measure"):
+    # A squared loss's first sweep already beats the sample, so that model is kept, with its gap.
+    stands_in = getattr(model, "loss", "") != "squared_hinge"
+    with pytest.warns(ConvergenceWarning, match="no time to measure" if stands_in else "The duality gap is"):
         model.set_params(max_time=100).fit(X, y)
     assert model.score(X_test, y_test) > expected - 0.02
-    assert np.isinf(model.certificate_.gap).any()
+    assert np.isinf(model.certificate_.gap).any() == stands_in
 
 
 def test_pairs_that_were_never_started_get_a_samples_model(monkeypatch):

@@ -136,7 +136,7 @@ def test_no_time_gives_a_model_and_a_warning(model):
     assert len(fitted.predict(X)) == len(y)
 
 
-@pytest.mark.parametrize("readings", [6, 12, 18, 24])
+@pytest.mark.parametrize("readings", [5, 10, 15, 20])
 def test_a_fit_that_runs_out_of_time_has_a_true_certificate(readings, monkeypatch):
     X, y = blobs(400, 10, classes=3, spread=0.2)
     optimum = LinearSVC("l1", tol=1e-9).fit(X, y).certificate_.primal

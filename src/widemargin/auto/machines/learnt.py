@@ -61,6 +61,4 @@ def learnt_machine(points: Floats, features: TableFeatures, task: Task) -> tuple
         reserve = _LEAST_RESERVE_OF_CLASSES + family.amplitude()
         learner = LogisticClassifier(_LOGIT_PER_PROBIT**2 * (_SOFTMAX_FACTOR if task.y.max() > 1 else 1))
         learner.tol = _TOL
-    # The kernel was learnt for rows that count once each, whatever the weights' unit.
-    learner.C /= float(task.weights.mean())
     return learner.set_params(kernel=family.kernel()), reserve * family.reserve()

@@ -2,7 +2,6 @@
 //
 // The state is `w`, for points that are rows of data. For points in a kernel's feature space it is their scores, and
 // the rows are those of their Gram matrix: one loop serves both.
-#include <nanobind/stl/optional.h>
 #include <nanobind/stl/tuple.h>
 
 #include <cmath>
@@ -20,10 +19,11 @@ struct Bits {
     uint64_t (*next_uint64)(void*);
     uint32_t (*next_uint32)(void*);
 };
-using Capsule = std::optional<nb::capsule>;
 
-const Bits* bits_of(const Capsule& capsule) {
-    return capsule ? static_cast<const Bits*>(capsule->data("BitGenerator")) : nullptr;
+const Bits* bits_of(nb::handle capsule) {
+    if (capsule.is_none()) return nullptr;
+    if (const void* bits = PyCapsule_GetPointer(capsule.ptr(), "BitGenerator")) return static_cast<const Bits*>(bits);
+    throw nb::python_error();
 }
 
 // Without `bits`, points come in their own order. With them it is the order of NumPy's Generator.permutation, but sooner:
@@ -40,7 +40,7 @@ void fill_order(int64_t* order, int64_t count, const Bits* bits) {
 }
 
 // Each row of `out` gets the order of one pass.
-void orders(const Capsule& random, Out<int64_t> out) {
+void orders(nb::handle random, Out<int64_t> out) {
     require(out.ndim() == 2, "A matrix has the wrong shape.");
     const Bits* bits = bits_of(random);
     Call call(1);
@@ -292,7 +292,7 @@ struct Learners {
 // objective after each pass but the last, which the caller measures. The `duals` are raised once `next_dual` passes have been
 // made, which then grows by the factor `dual_spacing`. Returns the counters, the passes made and `next_dual`.
 std::tuple<Counters, int64_t, double> subgradient_on_rows(const Rows& rows, In<double> norms, In<double> pulls, int64_t batch,
-                                                          double C, double intercept_reach, const Capsule& random, int64_t first,
+                                                          double C, double intercept_reach, nb::handle random, int64_t first,
                                                           Counters counters, Out<double> weights, Out<double> average,
                                                           Out<double> average_intercepts, Out<double> memory,
                                                           Out<double> frequencies, double tol, double next_dual,
