@@ -180,8 +180,8 @@ def test_memory_is_flat_over_two_thousand_fits():
             copy.copy(models[k % len(models)]).fit(X, y).predict(X)
         return psutil.Process().memory_info().rss
 
-    before = memory_after(200)
-    assert memory_after(2000) - before < 2 << 20
+    # A leak shows in both halves, where the allocator may take a new arena in one.
+    assert np.diff([memory_after(fits) for fits in (200, 1000, 1000)]).min() < 1 << 20
 
 
 @pytest.mark.parametrize(
