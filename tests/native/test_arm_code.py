@@ -65,7 +65,7 @@ def test_a_hot_loop_is_vector_code(functions, function, instruction, least):
 def test_dot_product_instructions_are_only_in_the_code_that_is_chosen_for_them(functions):
     users = [name for name, code in functions.items() if re.search(r"\t[us]dot\t", code)]
     assert users
-    assert [name for name in users if "Bytes<true" not in name] == []
+    assert [name for name in users if not re.search("Bytes<true|Rounded<8, true", name)] == []
 
 
 def test_dot_products_are_chosen_if_the_system_reports_them():
