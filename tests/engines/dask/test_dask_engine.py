@@ -309,5 +309,10 @@ def test_a_low_rank_fit_outlives_a_worker(own_client, requests):
     requests.hooks = [kill_one]
     model = widemargin.LowRankSVC(n_components=20, distributed=True).fit(X, y)
     assert requests[-1][0].deals > 1
+    beta, proof = model.dual_coef_[0], model.certificate_
+    objective = beta @ model.kernel_(model.support_vectors_) @ beta / 2 + model.slack(X, y).sum()
+    assert proof.converged.all()
+    assert proof.primal[0] == pytest.approx(objective, rel=1e-4)
+    # The steps after the loss depend on when it is noticed, and they choose the rest of the basis.
     local = clone(model).set_params(distributed=False).fit(X, y)
-    np.testing.assert_allclose(model.certificate_.primal, local.certificate_.primal, rtol=2e-3)
+    assert proof.primal == pytest.approx(local.certificate_.primal, rel=0.03)
