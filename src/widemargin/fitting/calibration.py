@@ -54,7 +54,7 @@ class Calibrator:
 
     def folds(self, problem: Problem) -> Indices:
         """A fold for each row. A class that would lie in just one fold gets −1: no fold can do without it."""
-        labels = np.zeros(len(problem.weights), np.int64) if problem.multilabel else problem.y
+        labels = problem.strata
         groups = np.arange(len(labels)) if self.given is None else self.given
         folds, rows = np.full(len(labels), -1), problem.rows
         held = rows[groups[rows] >= 0]
@@ -80,7 +80,7 @@ class Calibrator:
     def _counted(self, sample: Problem) -> tuple[Problem, Floats]:
         """The rows that count, and their weights. Those of no fold count only if a class has no others."""
         held = np.asarray(sample.folds) >= 0
-        labels = np.zeros(len(held), np.int64) if sample.multilabel else sample.y
+        labels = sample.strata
         sample = replace(sample, weights=sample.weights * (held | (np.bincount(labels, held)[labels] == 0)))
         weights = sample.weights if self.base_rate else sample.row_weights
         # Weights count as repeats, but weights under 1 must not let Platt's smoothing drown the data.

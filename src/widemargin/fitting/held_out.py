@@ -49,7 +49,7 @@ def solve_fold_by_fold(
             return solution
     solution = solution or fitter.solve(replace(problem, folds=None), budget, start)
     # A class that no fold has held out has only the model's own scores.
-    labels = _labels(problem)
+    labels = problem.strata
     scored = [label for part in parts for label in np.unique(labels[part.rows])]
     if (unscored := ~np.isin(labels, scored))[problem.rows].any():
         parts.append(_scored(fitter, problem, solution, unscored, budget))
@@ -89,7 +89,3 @@ def _needed_folds(problem: Problem) -> Indices:
     np.add.at(counts, (folds[rows], problem.y[rows]), 1)
     earlier = counts.cumsum(axis=0) - counts
     return np.flatnonzero(((counts > 0) & (earlier < _ENOUGH_HELD_OUT_ROWS_PER_CLASS)).any(axis=1))
-
-
-def _labels(problem: Problem) -> Indices:
-    return np.zeros(len(problem.weights), np.int64) if problem.multilabel else problem.y

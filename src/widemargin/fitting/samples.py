@@ -96,7 +96,7 @@ def affordable(problem: Problem, budget: Budget, seconds_per_row: float) -> Prob
 def random_places(problem: Problem) -> Floats:
     """The share of its class that comes before each row, in a random order. A row without weight is last."""
     rows = np.random.default_rng(0).permutation(problem.rows)
-    classes = problem.y[rows] if problem.single_label else np.zeros(len(rows), dtype=np.int64)
+    classes = problem.strata[rows]
     order, sizes, places = classes.argsort(kind="stable"), np.bincount(classes), np.ones(len(problem.weights))
     ranks = np.arange(len(rows)) - (sizes.cumsum() - sizes).repeat(sizes)
     places[rows[order]] = ranks / sizes.repeat(sizes)

@@ -106,6 +106,11 @@ class Problem:
         """Whether each row has one class."""
         return self.classes is not None and self.y.ndim == 1
 
+    @property
+    def strata(self) -> Indices:
+        """What folds and samples keep in proportion: each row's class if it has one, and otherwise zero."""
+        return self.y if self.single_label else np.zeros(len(self.weights), np.int64)
+
     @cached_property
     def row_weights(self) -> Floats:
         """Each row's weight, times its class's."""

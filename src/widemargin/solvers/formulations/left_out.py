@@ -24,11 +24,12 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import linalg
 
 from widemargin import native
 from widemargin._arrays import Flags, Floats, Indices, pieces
 from widemargin.engines.base import Engine
+from widemargin.engines.nystrom import kernel_block
 from widemargin.engines.qps import Blocks
 from widemargin.native.deadline import check_deadline
 from widemargin.native.parallel import in_threads
@@ -249,8 +250,7 @@ class _Tableau:
     def _write_kernel_rows(self, ranks: Indices, first: int) -> Floats:
         rows, points = self.rows[first : first + len(ranks)], self._points
         for part in pieces(len(ranks), self._piece):
-            identity = sparse.eye_array(len(ranks[part]), format="csr")
-            rows[part] = self._engine.product(points[ranks[part]], identity, points, exact=True)
+            rows[part] = kernel_block(self._engine, points[ranks[part]], points, exact=True)
         rows[np.arange(len(ranks)), ranks] += self._diagonal[ranks]
         return rows
 
