@@ -136,14 +136,16 @@ def test_no_time_gives_a_model_and_a_warning(model):
     assert len(fitted.predict(X)) == len(y)
 
 
-@pytest.mark.parametrize("readings", [5, 10, 15, 20])
-def test_a_fit_that_runs_out_of_time_has_a_true_certificate(readings, monkeypatch):
+@pytest.mark.parametrize("share", [0.2, 0.35, 0.5, 0.65])
+def test_a_fit_that_runs_out_of_time_has_a_true_certificate(share, monkeypatch):
+    """Each reading of the clock takes 1,000 s. How many a whole fit needs depends on the CPU's rounding."""
     X, y = blobs(400, 10, classes=3, spread=0.2)
     optimum = LinearSVC("l1", tol=1e-9).fit(X, y).certificate_.primal
     clock = itertools.count()
     monkeypatch.setattr(time, "perf_counter", lambda: 1000.0 * next(clock))
+    LinearSVC("l1", tol=1e-9, max_time=1e9).fit(X, y)
     with pytest.warns(ConvergenceWarning, match="max_time"):
-        model = LinearSVC("l1", tol=1e-13, max_time=1000 * readings).fit(X, y)
+        model = LinearSVC("l1", tol=1e-9, max_time=1000 * share * next(clock)).fit(X, y)
     slacks = model.slack(X, y)
     primal = np.abs(model.coef_).sum(axis=1) + np.abs(model.intercept_) + (slacks**2).sum(axis=0)
     assert_allclose(model.certificate_.primal, primal)
