@@ -13,6 +13,7 @@ from types import ModuleType
 
 import numpy as np
 import pytest
+from matplotlib import pyplot
 from sklearn.datasets import dump_svmlight_file, make_moons
 
 from widemargin.cli import main
@@ -114,6 +115,7 @@ def test_the_docstring_examples_give_what_they_show(module, monkeypatch):
     result = doctest.testmod(
         import_module(module), optionflags=doctest.NORMALIZE_WHITESPACE | doctest.ELLIPSIS
     )
+    pyplot.close("all")
     assert result.attempted
     assert not result.failed
 

@@ -27,7 +27,7 @@ def read_workbook(file: Input, sheet: str | int | None, hints: Hints) -> Iterato
             names = [each.name for each in sheets]
             wanted = visible if sheet is None else [_find_sheet(sheet, names, file.name)]
             found = None
-            for each in map(book.get_sheet_by_name, wanted):
+            for each in (book.get_sheet_by_name(name, load_merged_cells=False) for name in wanted):
                 # A sheet with a single row or column is more likely a cover or notes.
                 if min(each.height, each.width) > 1:
                     found = each
