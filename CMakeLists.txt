@@ -48,6 +48,9 @@ if(MSVC)
   set(warnings /W4)
   list(TRANSFORM flags_common PREPEND "/clang:")
 endif()
+if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+  list(APPEND warnings -Wno-bitwise-instead-of-logical)  # inner loops join conditions with &, to avoid a branch
+endif()
 
 function(add_extension name)
   nanobind_add_module(${name} STABLE_ABI NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN widemargin ${ARGN})
@@ -66,7 +69,11 @@ endfunction()
 
 # What gains nothing from vectors is built once: the CPU query and the text parsers.
 file(GLOB portable CONFIGURE_DEPENDS src/widemargin/native/portable/*.cpp)
-add_extension(_portable ${portable})
+set(exiting ${CMAKE_SOURCE_DIR}/src/widemargin/native/runtime/exiting.cpp)
+if(NOT WIN32)
+  set_source_files_properties(${exiting} PROPERTIES COMPILE_OPTIONS -fno-exceptions)  # the file says why
+endif()
+add_extension(_portable ${portable} ${exiting})
 
 # nanobind's own library compiles in a third of the time as one file.
 get_target_property(nanobind _portable LINK_LIBRARIES)

@@ -76,11 +76,11 @@ def test_a_deadline_ends_a_long_call_and_spares_a_short_one():
 
 
 @pytest.mark.slow
-def test_the_interpreter_exits_while_daemon_threads_fit_and_predict():
+def test_the_interpreter_exits_while_daemon_threads_read_fit_and_predict():
     script = """
         import threading, time, warnings
         import numpy as np
-        from widemargin import SVC, LinearSVC, LogisticClassifier, Perceptron
+        from widemargin import SVC, LinearSVC, LogisticClassifier, Perceptron, native
         warnings.simplefilter("ignore")
         rng = np.random.default_rng(0)
         X, y = rng.standard_normal((20_000, 50)), rng.integers(2, size=20_000)
@@ -89,6 +89,8 @@ def test_the_interpreter_exits_while_daemon_threads_fit_and_predict():
             lambda learner=learner: learner().fit(X, y)
             for learner in (SVC, LinearSVC, LogisticClassifier, Perceptron)
         ]
+        cells = [(np.arange(100_001), np.full(100_000, ord("1"), np.uint8))]
+        tasks.append(lambda: native.portable().parse_cells(cells, [], np.empty((1, 100_000))))
         def repeat(task):
             while True:
                 task()

@@ -5,11 +5,14 @@
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
+#include <algorithm>
 #include <cmath>
+#include <memory>
 #include <string_view>
 
 #include "portable/decimal.hpp"
 #include "runtime/checks.hpp"
+#include "runtime/exiting.hpp"
 
 namespace nb = nanobind;
 
@@ -74,7 +77,7 @@ using Column = std::pair<Array<const std::int64_t>, Array<const std::uint8_t>>;
 std::vector<int> parse_cells(const std::vector<Column>& columns, const std::vector<std::string>& gaps, Array<double, 2> values) {
     const auto rows = std::int64_t(values.shape(1));
     require(values.shape(0) == columns.size(), "A matrix has the wrong shape.");
-    nb::gil_scoped_release unlocked;
+    const std::unique_ptr<void, void (*)(void*)> unlocked(PyEval_SaveThread(), retake_gil);
     std::vector<int> signs;
     for (const auto& [offsets, content] : columns) {
         require((std::uintptr_t(offsets.data()) | std::uintptr_t(values.data())) % 8 == 0, "An array is not aligned in memory.");

@@ -9,6 +9,7 @@
 
 #include "runtime/buffer.hpp"
 #include "runtime/checks.hpp"
+#include "runtime/exiting.hpp"
 #include "runtime/threads.hpp"
 
 namespace nb = nanobind;

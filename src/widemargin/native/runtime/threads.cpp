@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include "runtime/exiting.hpp"
+
 #ifndef _WIN32
 #include <pthread.h>
 #endif
@@ -26,7 +28,6 @@ thread_local Call* current_call = nullptr;
 thread_local int current_depth = 0, handlers = 0;
 thread_local Clock::time_point deadline = Clock::time_point::max();
 
-// One `parallel_for`. The thread that opened it works on it, and up to `most_workers` others.
 // Adds up the time that this thread spends in loops that other threads could share. Nested loops count once.
 thread_local Clock::duration in_parallel_loops{};
 class LoopTimer {
@@ -46,6 +47,7 @@ private:
     Clock::time_point start_;
 };
 
+// One `parallel_for`. The thread that opened it works on it, and up to `most_workers` others.
 struct Job {
     const std::function<void(int64_t)>& task;
     int64_t count;
@@ -189,7 +191,7 @@ Call::Call(int threads)
 
 Call::~Call() {
     current_call = outer_;
-    stall_at_exit([this] { PyEval_RestoreThread(static_cast<PyThreadState*>(python_thread_)); });
+    retake_gil(python_thread_);
 }
 
 void Call::poll() {
@@ -198,10 +200,8 @@ void Call::poll() {
         Call* const call = std::exchange(current_call, nullptr);
         const auto limit = std::exchange(deadline, Clock::time_point::max());
         ++handlers;
-        stall_at_exit([this] {
-            PyEval_RestoreThread(static_cast<PyThreadState*>(python_thread_));
-            if (PyErr_CheckSignals() != 0) interrupted_ = true;
-        });
+        retake_gil(python_thread_);
+        if (PyErr_CheckSignals() != 0) interrupted_ = true;
         --handlers;
         current_call = call;
         deadline = limit;
@@ -218,18 +218,6 @@ void Call::poll() {
 void set_deadline(double seconds) {
     deadline = seconds < 1e8 ? Clock::now() + std::chrono::microseconds(int64_t(std::max(seconds, -1.0) * 1e6))
                              : Clock::time_point::max();
-}
-
-// Inlined into a function that may not throw, its destructor could be left out of the unwinding.
-[[gnu::noinline]] void stall_at_exit(const std::function<void()>& action) {
-    struct Stall {
-        bool unwinding = true;
-        ~Stall() {
-            while (unwinding) std::this_thread::sleep_for(1h);
-        }
-    } stall;
-    action();
-    stall.unwinding = false;
 }
 
 int handler_depth() { return handlers; }

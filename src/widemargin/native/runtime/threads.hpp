@@ -41,10 +41,6 @@ private:
 // ends before its first check for Ctrl-C is never interrupted.
 void set_deadline(double seconds);
 
-// Runs an action that takes the GIL. Once the interpreter is exiting, Python before 3.14 ends a daemon thread there by
-// unwinding its stack, which C++ answers with an abort. This puts the thread to sleep for good instead, as 3.14 does.
-void stall_at_exit(const std::function<void()>& action);
-
 // How many signal handlers this thread is running inside native calls.
 int handler_depth();
 

@@ -240,8 +240,8 @@ private:
                 store(out + c + lanes<T>, x[1]);
             }
         };
-        raise([](Vec<T> logarithm) { return vmin(logarithm - T(shift), Vec<T>{}); });
-        raise([](Vec<T> share) { return share * T(-log2_e * (1 << shift)); });
+        raise([&](Vec<T> logarithm) { return vmin(logarithm - T(shift), Vec<T>{}); });
+        raise([&](Vec<T> share) { return share * T(-log2_e * (1 << shift)); });
     }
 
     template <class T, class Pairs>
