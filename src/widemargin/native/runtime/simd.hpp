@@ -103,10 +103,9 @@ WM_INLINE Vec<float> vmax(Vec<float> a, Vec<float> b) { return WM_X86(max_ps)(a,
 WM_INLINE Vec<float> vmin(Vec<float> a, Vec<float> b) { return WM_X86(min_ps)(a, b); }
 WM_INLINE Vec<double> vmax(Vec<double> a, Vec<double> b) { return WM_X86(max_pd)(a, b); }
 WM_INLINE Vec<double> vmin(Vec<double> a, Vec<double> b) { return WM_X86(min_pd)(a, b); }
-#else
+#endif
 template <class V> WM_INLINE V vmax(V a, V b) { return a > b ? a : b; }
 template <class V> WM_INLINE V vmin(V a, V b) { return a < b ? a : b; }
-#endif
 
 template <class V> WM_INLINE auto sum_of(V v) {
     auto total = v[0];
