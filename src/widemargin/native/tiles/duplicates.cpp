@@ -60,6 +60,12 @@ void group(const Points& points, const int64_t* rows, Item* items, int64_t count
     while (2 * slots < 3 * size_t(count)) slots *= 2;
     std::vector<Item> table(slots, {0, -1, 0});
     for (Item* item = items; item != items + count; ++item) {
+        // A part's rows are scattered, and most must be read if there are many duplicates.
+        constexpr int ahead = 16;
+        if (items + count - item > 2 * ahead) {
+            __builtin_prefetch(rows + item[2 * ahead].position);
+            points.prefetch(rows[item[ahead].position]);
+        }
         // Equal rows of different kinds have different hashes.
         const auto differs = [&](const Item& first) {
             return first.hash != item->hash || !equal(points, rows[first.position], rows[item->position]);

@@ -215,6 +215,7 @@ public:
         const auto length = [&](int64_t r) { return first[r + 1] - first[r]; };
         std::sort(order.begin(), order.end(), [&](int64_t a, int64_t b) { return length(a) > length(b); });
         rows.starts.clear();
+        rows.starts.reserve(count / 2 * 3);
         int64_t total = 0;
         for (int k = 0; k < count; k += 2)
             rows.starts.insert(rows.starts.end(), {order[k], order[k + 1], total += 2 * length(order[k])});

@@ -39,6 +39,10 @@ public:
     void add(int32_t output, int64_t row, double weight) {
         Tile& tile = tiles[row / tile_rows_];
         const int32_t size = int32_t(tile.rows.size()), local = int32_t(row % tile_rows_);
+        if (size == 0) {
+            tile.rows.reserve(tile_rows_);
+            tile.weights.reserve(tile_rows_);
+        }
         if (tile.runs.empty() || tile.runs.back().output != output) tile.runs.push_back({output, size, size});
         const int32_t at = tile.runs.back().end++;
         if (at == size) {
