@@ -25,16 +25,7 @@ from widemargin.estimators.kernel.svc import SVC
 from widemargin.estimators.learner import forget_fit, seed_of
 from widemargin.estimators.progress_bar import progress_bar
 from widemargin.io.preprocessing import checked_table
-
-# Weights above this quantile count as that in the typical weight, so that a few rows cannot silence the rest.
-_HEAVY_QUANTILE = 0.95
-
-
-def _in_typical_rows(weights: Floats) -> Floats:
-    """Scaled to sum to the number of equal rows that would tell as much: Kish's effective sample size."""
-    limit = np.quantile(weights, _HEAVY_QUANTILE, method="lower")
-    capped = np.minimum(weights / limit, 1)
-    return np.asarray(weights / limit * (capped.sum() / np.square(capped).sum()))
+from widemargin.io.row_weights import in_typical_rows
 
 
 @contextmanager
@@ -91,7 +82,7 @@ class AutoMachine(Parameters, BaseEstimator):
         with shown as bar:
             task = Task(
                 codes if classify else labelled,
-                _in_typical_rows(problem.weights[rows]),
+                in_typical_rows(problem.weights[rows]),
                 classify,
                 None if factors is None else dict(enumerate(factors[present].tolist())),
                 seed_of(self.random_state),
