@@ -29,6 +29,9 @@ _LEAST_POWER, _POWER_RANGE = 1.0, 0.98
 # block that all the terms share, and a term's own for each block and feature. The more a factor scales, the
 # better the data can judge it, and the freer it is.
 _RAMPS_PRECISION, _SHARED_PRECISION, _OWN_PRECISION = 0.3, 1.0, 3.0
+# Where equal rows have equal targets, a scale would grow without end, until rounding swamped the distances. So
+# a feature's scaled standard deviation stops here, far above the few units that real tables need.
+_MOST_SPREAD = 100.0
 # Features that together make this share of a term's squared distances are dropped from it, to save time.
 _NEGLIGIBLE_SHARE = 1e-3
 
@@ -50,6 +53,7 @@ class KernelFamily:
 
     def __init__(self, variances: Floats, blocks: Indices, is_ramp: Flags, size: float) -> None:
         self._variances, term = variances, np.arange(_TERMS)[:, None]
+        self._most_scales = _MOST_SPREAD / np.sqrt(np.where(variances > 0, variances, 1.0))
         precisions: list[float] = []
         sizes: list[int] = []
 
@@ -77,7 +81,7 @@ class KernelFamily:
 
     def scales(self) -> Floats:
         """A row for each term."""
-        return np.asarray(np.exp(self.parameters[self._factors].sum(axis=0)))
+        return np.asarray(np.minimum(np.exp(self.parameters[self._factors].sum(axis=0)), self._most_scales))
 
     def _shapes(self) -> list[tuple[float, float]]:
         """Each exponential's amplitude and power."""
@@ -119,6 +123,7 @@ class KernelFamily:
         _, terms, linear = matrix
         by_scale, by_amplitude, by_power = zip(*(term.derivatives(W) for term in terms), strict=True)
         by_scales = np.ravel([*by_scale, 2 * np.einsum("ij,ij->j", W @ linear, linear)])
+        by_scales *= (self.scales() < self._most_scales).ravel()
         total = np.bincount(self._factors.ravel(), np.tile(by_scales, len(self._factors)), len(self.groups))
         shares = special.expit(self.parameters[self._powers])
         total[self._amplitudes], total[self._powers] = (
