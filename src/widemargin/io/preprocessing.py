@@ -114,10 +114,10 @@ class Preprocessor(TransformerMixin, BaseEstimator):
         self.n_features_in_ = numbers.shape[1]
         if "features" in self._input_layout():
             self.dates_ = [j for j, field in enumerate(self.schema_.features) if field.role == "date"]
-        self.fill_ = None if sparse.issparse(X) else _medians(numbers)
-        return self._fit_scale(numbers)
+        return self._fit_numbers(numbers)
 
-    def _fit_scale(self, numbers: Matrix) -> Self:
+    def _fit_numbers(self, numbers: Matrix) -> Self:
+        self.fill_ = None if sparse.issparse(numbers) else _medians(numbers)
         if self.scale:
             _require_room_to_scale(self.n_features_in_)
         self.center_: Floats | None = None

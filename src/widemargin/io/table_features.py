@@ -7,9 +7,12 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin._arrays import Floats, Indices, Matrix, dense, sparse
+from widemargin._arrays import Flags, Floats, Indices, Matrix, dense, sparse
+from widemargin.engines.array.values import take
+from widemargin.estimators.inputs import checked_weights
 from widemargin.estimators.linear.smooth import LeastSquaresRegressor
-from widemargin.io.preprocessing import Preprocessor, moments_of
+from widemargin.io.preprocessing import Preprocessor, checked_table, moments_of
+from widemargin.io.row_weights import drawn_by_weight, in_typical_rows
 
 # Each kind of feature is scaled so that a typical change of a column moves a point by about 1.
 VALUE_SIZE, RAMP_SIZE = 0.7, 0.5
@@ -90,29 +93,48 @@ class TableFeatures(Preprocessor):
     ) -> None:
         self.layout, self.schema, self.classify = layout, schema, classify
 
-    def fit(self, X: Matrix, y: Any = None) -> Self:
-        """Learn the schema, the quantiles and the scores."""
-        self.fit_transform(X, y)
+    def fit(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> Self:
+        """Learn the schema, the quantiles and the scores.
+
+        Only the proportions of ``sample_weight`` matter, and a row of weight 0 takes no part in anything.
+        """
+        self._fit_weighted(checked_table(X), y, sample_weight)
         return self
 
-    def fit_transform(self, X: Matrix, y: Any = None) -> Floats:
+    def fit_transform(self, X: Matrix, y: Any = None, sample_weight: Any = None) -> Floats:
         """`fit`, and the features to train on."""
-        super().fit(X.toarray() if sparse.issparse(X) else X)
-        return self._fit_features(X, y)
+        X = checked_table(X)
+        rows, points = self._fit_weighted(X, y, sample_weight)
+        if len(rows) == X.shape[0]:
+            return points
+        every = self.transform(X)
+        every[rows] = points
+        return every
 
-    def _fit_features(self, X: Matrix, y: Any) -> Floats:
-        """The rest of `fit_transform`, once the schema is known."""
-        cells, targets = self._cells(X), self._targets(np.asarray(y))
+    def _fit_weighted(self, X: Matrix, y: Any, sample_weight: Any) -> tuple[Indices, Floats]:
+        """The rows that have weight, and their features."""
+        y, weights = np.asarray(y), checked_weights(sample_weight, X.shape[0])
+        if y.shape != weights.shape:
+            raise ValueError(f"y has shape {y.shape}, but X has {len(weights)} rows: give one target a row.")
+        if len(rows := np.flatnonzero(weights)) < len(weights):
+            X = take(X, rows)
+        super().fit(X.toarray() if sparse.issparse(X) else X)
+        return rows, self._fit_features(X, y[rows], in_typical_rows(weights[rows]))
+
+    def _fit_features(self, X: Matrix, y: Any, weights: Floats) -> Floats:
+        """The rest of `fit_transform`, once the schema is known. A typical row has a weight of 1."""
+        drawn = drawn_by_weight(weights, 0)
+        cells, targets = self._cells(X), self._targets(y, drawn)
         categories = [j for j, known in enumerate(self.categories_ or ()) if known]
         most = np.clip(_MOST_LEVELS_IN_ALL // max(len(categories), 1), _FEWEST_LEVELS, _MOST_LEVELS)
-        self.levels_ = {j: _commonest(cells[j], int(most)) for j in categories}
+        self.levels_ = {j: _commonest(cells[j], weights, int(most)) for j in categories}
         self.means_: dict[int, tuple[Floats, Floats]] = {}
         self.word_weights_: dict[int, tuple[Floats, Floats]] = {}
-        scores = {j: self._fit_scores(j, column, targets) for j, column in enumerate(cells)}
+        scores = {j: self._fit_scores(j, column, targets, weights, drawn) for j, column in enumerate(cells)}
         numbers = self._numbers(cells, scores)
         ramps = min(_MOST_RAMPS_IN_ALL // max(len(numbers), 1), _MOST_RAMPS)
-        self.shapes_ = [_shape_of(values, ramps) for values in numbers]
-        values = self._values(numbers)
+        self.shapes_ = [_shape_of(values[drawn], ramps) for values in numbers]
+        values = self._values([each[drawn] for each in numbers])
         self.mean_values_: Floats = values.mean(axis=0)
         self.whitened_, self.whitening_ = _whitening(values - self.mean_values_)
         blocks = list(self._blocks(scores))
@@ -123,7 +145,7 @@ class TableFeatures(Preprocessor):
         self.labels_ = [label for block in blocks for label in block.labels]
         points = self._features(cells, numbers)
         # Distances are computed from dot products, which keep more digits near the origin.
-        self.origin_: Floats = points.mean(axis=0)
+        self.origin_: Floats = points.mean(axis=0, where=drawn[:, None])
         points -= self.origin_
         return points
 
@@ -170,10 +192,11 @@ class TableFeatures(Preprocessor):
     def _name(self, j: int) -> str:
         return names[j] if (names := self._names()) else f"x{j}"
 
-    def _targets(self, y: Any) -> Floats:
+    def _targets(self, y: Any, drawn: Flags) -> Floats:
         """A column for each score. A wild quantity would swamp the means, so quantities are clipped."""
         if not self.classify:
-            return np.asarray(y.clip(*np.quantile(y, [0.001, 0.999], method="nearest")), np.float64)[:, None]
+            limits = np.quantile(y[drawn], [0.001, 0.999], method="nearest")
+            return np.asarray(y.clip(*limits), np.float64)[:, None]
         classes, codes = np.unique(y, return_inverse=True)
         scored = np.arange(len(classes) == 2, len(classes) * (len(classes) <= MOST_SCORED_CLASSES))
         return np.asarray(codes[:, None] == scored, dtype=np.float64)
@@ -186,7 +209,7 @@ class TableFeatures(Preprocessor):
                 np.where(np.isnan(column), self.fill_[j], column).astype(np.float32), np.float64
             )
 
-    def _fit_scores(self, j: int, column: Any, targets: Floats) -> Floats:
+    def _fit_scores(self, j: int, column: Any, targets: Floats, weights: Floats, drawn: Flags) -> Floats:
         """Keeps what scores new rows, and returns each training row's scores from the other folds."""
         fit: Any
         apply: Any
@@ -194,18 +217,18 @@ class TableFeatures(Preprocessor):
             fit, apply, kept, useful = _ridge, _word_scores, self.word_weights_, bool(column.shape[1])
         else:
             fit, apply, kept, column = _mean_targets, _looked_up, self.means_, self._keys(j, column)
-            values = len(np.unique(column))
-            repeats = 2 * _MOST_RAMPS < values < len(column) / _ROWS_PER_REPEATED_VALUE
+            values = len(np.unique(column[drawn]))
+            repeats = 2 * _MOST_RAMPS < values < drawn.sum() / _ROWS_PER_REPEATED_VALUE
             useful = values > len(self.levels_[j]) + _MOST_RAMPS if j in self.levels_ else repeats
         if not useful or not targets.shape[1] or len(targets) < _FOLDS:
             return targets[:, :0]
-        scores = _from_other_folds(fit, apply, column, targets)
+        scores = _from_other_folds(fit, apply, column, targets, weights)
         if j in self._numeric_columns():
-            ranges = np.searchsorted(np.quantile(column, np.linspace(0, 1, _RIVAL_RANGES + 1)), column)
-            rivals = _from_other_folds(fit, apply, ranges, targets)
-            if np.linalg.norm(rivals - targets) <= np.linalg.norm(scores - targets):
+            ranges = np.searchsorted(np.quantile(column[drawn], np.linspace(0, 1, _RIVAL_RANGES + 1)), column)
+            rivals = _from_other_folds(fit, apply, ranges, targets, weights)
+            if np.linalg.norm((rivals - targets)[drawn]) <= np.linalg.norm((scores - targets)[drawn]):
                 return targets[:, :0]
-        kept[j] = fit(column, targets)
+        kept[j] = fit(column, targets, weights)
         return scores
 
     def _numbers(self, cells: list[Any], scores: Mapping[int, Floats]) -> list[Floats]:
@@ -254,9 +277,9 @@ def level_size(levels: Indices) -> float:
     return 2**0.5 if len(levels) == 1 else 1.0
 
 
-def _commonest(codes: Indices, most: int) -> Indices:
-    """Those that occur twice or more, or else the first. Of two values, one says it all."""
-    counts = np.bincount(codes[codes >= 0], minlength=1)
+def _commonest(codes: Indices, weights: Floats, most: int) -> Indices:
+    """Those that weigh more than one typical row, or else the first. Of two values, one says it all."""
+    counts = np.bincount(codes[codes >= 0], weights[codes >= 0], minlength=1)
     order = np.argsort(-counts, kind="stable")
     return np.sort(order[: 1 if np.count_nonzero(counts) == 2 else np.clip((counts > 1).sum(), 1, most)])
 
@@ -314,18 +337,19 @@ def _whitening(centred: Floats) -> tuple[Indices, Floats]:
     return changed, matrix[:, changed]
 
 
-def _from_other_folds(fit: Any, apply: Any, column: Any, targets: Floats) -> Floats:
+def _from_other_folds(fit: Any, apply: Any, column: Any, targets: Floats, weights: Floats) -> Floats:
     scores, folds = np.empty(targets.shape), np.random.default_rng(0).permutation(len(targets)) % _FOLDS
     for held in (folds == fold for fold in range(_FOLDS)):
-        scores[held] = apply(*fit(column[~held], targets[~held]), column[held])
+        scores[held] = apply(*fit(column[~held], targets[~held], weights[~held]), column[held])
     return scores
 
 
-def _mean_targets(keys: Floats, targets: Floats) -> tuple[Floats, Floats]:
+def _mean_targets(keys: Floats, targets: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """The distinct keys, and a row of smoothed means for each. A last row serves any other key."""
     values, places = np.unique(keys, return_inverse=True)
-    counts, *sums = (np.bincount(places, each, len(values) + 1) for each in (None, *targets.T))
-    prior = _PRIOR_ROWS * targets.mean(axis=0)
+    counts, *sums = (np.bincount(places, weights * each, len(values) + 1) for each in (1, *targets.T))
+    # A heavy row would shift every score in the folds that see it, so here it counts as a typical one.
+    prior = _PRIOR_ROWS * np.average(targets, axis=0, weights=np.minimum(weights, 1))
     return values, (np.column_stack(sums) + prior) / (counts[:, None] + _PRIOR_ROWS)
 
 
@@ -334,9 +358,9 @@ def _looked_up(values: Floats, means: Floats, keys: Floats) -> Floats:
     return means[np.where(values[places] == keys, places, -1)]
 
 
-def _ridge(words: Matrix, targets: Floats) -> tuple[Floats, Floats]:
+def _ridge(words: Matrix, targets: Floats, weights: Floats) -> tuple[Floats, Floats]:
     """A column of weights and an offset for each target."""
-    models = [LeastSquaresRegressor(tol=1e-2).fit(words, target) for target in targets.T]
+    models = [LeastSquaresRegressor(tol=1e-2).fit(words, target, weights) for target in targets.T]
     return np.column_stack([dense(m.coef_).ravel() for m in models]), np.hstack(
         [m.intercept_ for m in models]
     )

@@ -16,7 +16,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import widemargin as wm
 from widemargin import AutoSVC, AutoSVR
-from widemargin.auto.machines import large_tables
+from widemargin.auto.machines import large_tables, methods
 from widemargin.cli import main
 
 NOISE = 0.2
@@ -125,6 +125,38 @@ def test_light_rows_and_one_heavy_row_spoil_nothing(kind):
     assert model.score(X[100:], y[100:]) > 0.85
 
 
+@pytest.mark.parametrize("kind", [AutoSVC, AutoSVR])
+def test_light_rows_do_not_set_a_large_category_s_score(kind):
+    rng = np.random.default_rng(0)
+    shop, effects = rng.integers(200, size=2000), rng.normal(size=200)
+    frame, truth = pd.DataFrame({"shop": [f"shop {k}" for k in shop]}), effects[shop]
+    y, opposite = (each > 0 if kind is AutoSVC else each for each in (truth, -truth))
+    model = kind().fit(pd.concat([frame, frame]), np.r_[y, opposite], np.repeat([1, 1e-4], 2000))
+    assert model.score(frame, y) > 0.9
+
+
+@pytest.mark.parametrize("width", [120, 1001], ids=["one unit", "many units"])
+def test_light_rows_change_neither_the_method_nor_the_scales_nor_the_search(width, monkeypatch):
+    monkeypatch.setattr(methods, "_MOST_SEARCHED_ROWS", 80)
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(900, 2)) @ rng.normal(size=(2, width))
+    X = X / X.std(axis=0) * np.geomspace(1, 1 if width < 1000 else 1e6, width)
+    y, junk = X[:, 0] * X[:, 1] > 0, X[:600] + 1e3 * (np.arange(width) < 9) * X[:600].std(axis=0)
+    X[::2, 2] = np.nan
+    alone = AutoSVC().fit(X[:80], y[:80])
+    weights = np.repeat([1, 1e-9], [80, 600])
+    model = AutoSVC().fit(np.r_[X[:80], junk], np.r_[y[:80], rng.random(600) < 0.5], weights)
+    assert model.method_ == alone.method_ == "Gaussian kernel"
+    assert_array_equal(model.pipeline_[0].transform(X), alone.pipeline_[0].transform(X))
+    assert model.score(X[80:], y[80:]) > alone.score(X[80:], y[80:]) - 0.05
+
+
+def test_a_wild_target_does_not_make_a_small_basis_seem_enough(monkeypatch):
+    monkeypatch.setattr(large_tables, "_SMALL_BASIS", 20)
+    X = np.random.default_rng(0).uniform(-1, 1, (400, 2))
+    assert AutoSVR().fit(X, np.r_[1e9, np.sin(9 * X[1:]).prod(axis=1)]).method_ == "learnt kernel"
+
+
 @pytest.mark.parametrize(("kind", "learner"), [(AutoSVC, "LogisticClassifier"), (AutoSVR, "SVR")])
 def test_verbose_shows_both_steps_on_standard_error(kind, learner, capsys):
     X = np.arange(20)[:, None]
@@ -162,6 +194,15 @@ def test_constant_columns_give_the_base_rate_and_a_constant_target_itself():
     X, y = np.ones((40, 2)), np.arange(40) % 4 == 0
     assert_allclose(AutoSVC().fit(X, y).predict_proba(X[:1]), [[0.75, 0.25]], atol=1e-3)
     assert_allclose(AutoSVR().fit(np.arange(80).reshape(40, 2), np.full(40, 7.0)).predict(X[:1]), 7)
+
+
+def test_a_target_that_one_large_category_decides_is_certified():
+    rng = np.random.default_rng(0)
+    shop, effects = rng.integers(200, size=2000), rng.normal(size=200)
+    frame = pd.DataFrame({"shop": [f"shop {k}" for k in shop]})
+    model = AutoSVR().fit(frame, effects[shop])
+    assert model.certificate_.converged.all()
+    assert model.score(frame, effects[shop]) > 0.95
 
 
 def test_a_wild_target_spoils_nothing():

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from widemargin._arrays import Floats
+from widemargin.auto.machines.likelihoods import Normal
 from widemargin.auto.machines.task import Task
 from widemargin.engines import make_engine
 from widemargin.estimators.kernel.low_rank import LowRankLogistic, LowRankSVR
@@ -29,9 +30,8 @@ _TOL = 1e-2
 
 def for_size_of(points: Floats, exact: Any, task: Task) -> Any:
     """The ``exact`` learner, which is not yet fitted, or a low-rank one with its kernel and settings."""
-    if len(points) > _LEAST_ROWS_PER_BASIS_POINT * _SMALL_BASIS and _small_basis_suffices(
-        points, exact, task
-    ):
+    has_many_rows = len(task.drawn) > _LEAST_ROWS_PER_BASIS_POINT * _SMALL_BASIS
+    if has_many_rows and _small_basis_suffices(points, exact, task):
         size = _SMALL_BASIS
     elif len(points) > _most_exact_rows(task):
         size = _LARGE_BASIS
@@ -57,10 +57,10 @@ def _small_basis_suffices(points: Floats, exact: Any, task: Task) -> bool:
 
     A Cholesky factor's diagonal has each row's distance from the span of the rows before it.
     """
-    sample = points[np.random.default_rng(task.seed).choice(len(points), _SMALL_BASIS + _PROBED_ROWS, False)]
+    sample = points[np.random.default_rng(task.seed).choice(task.drawn, _SMALL_BASIS + _PROBED_ROWS, False)]
     K = make_engine(sample, exact.kernel, n_jobs=task.n_jobs).gram(np.arange(len(sample)))
     K += 1e-9 * K.diagonal().mean() * np.eye(len(K))  # rows may repeat
     with serial_blas():
         distances = np.linalg.cholesky(K).diagonal()[_SMALL_BASIS:] ** 2
-    unit = 1.0 if task.classify else task.y.std()
+    unit = 1.0 if task.classify else Normal(task.y[task.drawn]).spread
     return bool(exact.C * distances.mean() <= _NEGLIGIBLE_CHANGE * unit)

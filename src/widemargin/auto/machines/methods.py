@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from widemargin._arrays import Flags, Floats, Indices, Matrix
+from widemargin._arrays import Floats, Matrix
 from widemargin.auto.machines.large_tables import for_size_of, most_rows_in_pairs
 from widemargin.auto.machines.learnt import learnt_machine
 from widemargin.auto.machines.task import Task
@@ -50,20 +50,23 @@ def choose(X: Any, layout: Any, schema: Any, task: Task) -> Choice:
     if sparse.issparse(X) and X.shape[1] <= _MOST_COLUMNS_OF_TABLE and not schema:
         X = X.toarray()
     plain = Preprocessor(None, layout, schema=schema).fit(X)
+    if len(task.drawn) < len(task.y):
+        _with_scale(plain, None, X, task)
     width, texts = plain.n_features_in_, len(plain.vocabularies_)
     if texts and (texts == width or task.n_classes > MOST_SCORED_CLASSES):
-        return _searched(X, _with_scale(plain, "max", X), task)
+        return _searched(X, _with_scale(plain, "max", X, task), task)
     if width > _MOST_COLUMNS_OF_TABLE and not plain.categories_ and not texts:
-        if sparse.issparse(X) or _share_a_unit(plain.transform(X)):
+        if sparse.issparse(X) or _share_a_unit(task.of_drawn(plain.transform(X))):
             return _searched(X, plain, task)
         if width > _MOST_COLUMNS_TO_SCALE:
-            return _searched(X, _with_scale(plain, "standard", X), task)
+            return _searched(X, _with_scale(plain, "standard", X, task), task)
     return _learnt(X, TableFeatures(layout, schema=schema, classify=task.classify)._reading_as(plain), task)
 
 
-def _with_scale(fitted: Preprocessor, scale: str, X: Any) -> Preprocessor:
+def _with_scale(fitted: Preprocessor, scale: str | None, X: Any, task: Task) -> Preprocessor:
+    """The schema must suit every row, but the medians and the scales go by the rows' weights."""
     fitted.scale = scale
-    return fitted._fit_scale(fitted._columns(X)[0])
+    return fitted._fit_numbers(task.of_drawn(fitted._columns(X)[0]))
 
 
 def _share_a_unit(points: Floats) -> bool:
@@ -72,11 +75,9 @@ def _share_a_unit(points: Floats) -> bool:
 
 
 def _learnt(X: Any, features: TableFeatures, task: Task) -> Choice:
-    points = features._fit_features(X, task.y)
-    # The kernel is learnt from rows that count alike, so a light row takes part only by chance.
-    rows = _with_every_class(np.random.default_rng(task.seed).random(len(points)) < task.weights, task)
-    alike = replace(task, y=task.y[rows], weights=np.ones(len(rows)))
-    exact, reserve = learnt_machine(points if len(rows) == len(points) else points[rows], features, alike)
+    points = features._fit_features(X, task.y, task.weights)
+    alike = replace(task, y=task.y[task.drawn], weights=np.ones(len(task.drawn)))
+    exact, reserve = learnt_machine(task.of_drawn(points), features, alike)
     has_folds = len(points) > 2 * task.n_classes
     if task.n_classes > _MOST_CLASSES_OF_SOFTMAX and has_folds and len(points) <= most_rows_in_pairs(task):
         return _in_pairs(points, features, exact.kernel, task)
@@ -120,19 +121,19 @@ def _searched(X: Any, preparation: Preprocessor, task: Task) -> Choice:
 def _fitted_search(search: Any, points: Matrix, most_rows: int, task: Task) -> Any:
     """On a sample of the rows, in half of the time that is left."""
     seconds, random = task.seconds_left() / 2, np.random.default_rng(task.seed)
+    pool, weights = np.arange(len(task.y)), task.weights
+    if len(pool) > most_rows:  # a light row then gets a place only by chance, and counts as a typical one
+        pool, weights = task.drawn, np.maximum(weights, 1)
+    chosen = np.zeros(len(task.y), dtype=bool)
+    chosen[pool] = random.permutation(len(pool)) < most_rows
     # The rows are shuffled, since the search's folds are runs of them.
-    rows = random.permutation(_with_every_class(random.permutation(len(task.y)) < most_rows, task))
+    rows = random.permutation(task.with_every_class(chosen))
     search.set_params(search="adaptive", refit=False, n_jobs=task.n_jobs, max_time=as_max_time(seconds))
     if task.classify:
         search.set_params(class_weight=task.class_weight)
-    weights = task.weights[rows] if np.ptp(task.weights) else None
-    return search.fit(points[rows], task.y[rows], weights, progress=task.report)
-
-
-def _with_every_class(drawn: Flags, task: Task) -> Indices:
-    """The ``drawn`` rows, and the first row of each class that they lack."""
-    firsts = np.unique(task.y, return_index=True)[1] if task.classify else np.empty(0, dtype=np.int64)
-    return np.union1d(np.flatnonzero(drawn), firsts[~np.isin(task.y[firsts], task.y[drawn])])
+    return search.fit(
+        points[rows], task.y[rows], weights[rows] if np.ptp(weights) else None, progress=task.report
+    )
 
 
 def as_max_time(seconds: float) -> float | None:
