@@ -141,6 +141,15 @@ def test_a_process_whose_reader_has_gone_saves_its_model_and_says_one_thing(comm
     assert widemargin.load("new").score(X, Y) > 0.8
 
 
+def test_what_windows_powershell_redirects_is_read_back(capsys):
+    status_of("svm-scale data")
+    text = capsys.readouterr().out
+    Path("plain").write_bytes(text.encode())
+    Path("redirected").write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
+    assert status_of("svm-train plain") == status_of("svm-train redirected") == 0
+    assert Path("redirected.model").read_bytes() == Path("plain.model").read_bytes()
+
+
 def test_closed_standard_input_gets_a_message(monkeypatch, capsys):
     monkeypatch.setattr(sys, "stdin", None)
     assert status_of("predict m -") == 1
