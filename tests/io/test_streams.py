@@ -8,10 +8,11 @@ import sys
 
 import pytest
 
-from widemargin.io.streams import PIECE, atomic_write, read_bytes
+from widemargin.io.streams import PIECE, atomic_write, check_writable, read_bytes
 
 TEXT = b"1 1:0.5\n" * 500
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
+windows_only = pytest.mark.skipif(os.name != "nt", reason="other systems have no such rule")
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, bz2.compress, lzma.compress])
@@ -91,6 +92,54 @@ def test_an_error_names_the_target(tmp_path):
     with pytest.raises(FileNotFoundError) as caught, atomic_write(target):
         pass
     assert caught.value.filename == str(target)
+
+
+@pytest.mark.parametrize("name", ["modèle 模型.wm", ".hidden", "x" * 100])
+def test_a_check_changes_nothing_and_a_write_leaves_one_file(tmp_path, name):
+    for before, after in ({}, b"old"), ({name: b"old"}, b"new"):
+        check_writable(tmp_path / name)
+        assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == before
+        with atomic_write(tmp_path / name) as file:
+            file.write(after)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {name: b"new"}
+
+
+def test_the_null_device_is_written_directly(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    check_writable(os.devnull)
+    with atomic_write(os.devnull) as file:
+        file.write(b"text")
+    assert not os.listdir()
+    assert not os.path.isfile(os.devnull)
+
+
+@windows_only
+@pytest.mark.parametrize("name", ["run-12:30.wm", "what?.wm"])
+def test_a_name_that_windows_forbids_is_refused(tmp_path, name):
+    with pytest.raises(OSError, match="Windows allows no"), atomic_write(tmp_path / name):
+        pass
+    assert not os.listdir(tmp_path)
+
+
+@windows_only
+def test_a_file_that_stays_open_is_named_and_spared(tmp_path):
+    (target := tmp_path / "file").write_bytes(b"old")
+    with open(target, "rb"):
+        with pytest.raises(PermissionError, match="open in a program"):
+            check_writable(target)
+        with pytest.raises(PermissionError, match="open in a program") as caught, atomic_write(target):
+            pass
+    assert caught.value.filename == str(target)
+    assert {path.name: path.read_bytes() for path in tmp_path.iterdir()} == {"file": b"old"}
+
+
+def test_a_file_that_is_open_for_a_moment_is_replaced(tmp_path, monkeypatch):
+    (tmp_path / "file").write_bytes(b"old")
+    with open(tmp_path / "file", "rb") as reader:
+        monkeypatch.setattr("time.sleep", lambda _: reader.close())
+        with atomic_write(tmp_path / "file") as file:
+            file.write(b"new")
+    assert (tmp_path / "file").read_bytes() == b"new"
 
 
 @posix_only

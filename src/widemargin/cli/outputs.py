@@ -14,6 +14,8 @@ _PICTURE_SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".webp")
 
 def check_output(output: str | None, *others: str | None) -> None:
     """Refuse an output that cannot be written or is another of the command's files."""
+    from widemargin.io.streams import check_writable
+
     if output is None:
         return
     if output in ("", "-"):
@@ -23,8 +25,6 @@ def check_output(output: str | None, *others: str | None) -> None:
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR), output)
     if not path.parent.is_dir():
         raise ValueError(f"Cannot write {output}: there is no folder {path.parent}.")
-    if not os.access(path if path.exists() else path.parent, os.W_OK):
-        raise OSError(errno.EACCES, os.strerror(errno.EACCES), output)
     for other in filter(None, others):
         if path.exists() and os.path.exists(other):
             clash = path.is_file() and path.samefile(other)
@@ -32,6 +32,7 @@ def check_output(output: str | None, *others: str | None) -> None:
             clash = path.resolve() == Path(other).resolve()
         if clash:
             raise ValueError(f"Writing {output} would overwrite {other}. Choose another name.")
+    check_writable(output)
 
 
 def check_picture(path: str, *others: str | None) -> None:

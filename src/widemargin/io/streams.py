@@ -12,6 +12,7 @@ import re
 import stat
 import sys
 import tempfile
+import time
 import zlib
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import ExitStack, closing, contextmanager
@@ -46,6 +47,10 @@ _HIDDEN = re.compile(r"\.|_[^=]*$|.*\._COPYING_$")
 _OPEN_STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")
 # The byte order marks of UTF-16, which Windows PowerShell's ">" writes. That of UTF-32 starts alike.
 _UTF16_MARK = re.compile(rb"\xff\xfe(?!\0\0)|\xfe\xff")
+# Windows forbids these in a name. It would take what follows a colon for a hidden part of another file.
+_FORBIDDEN_ON_WINDOWS = re.compile(r'[<>:"|?*]')
+# Windows cannot replace an open file, and virus scanners open each new one for a moment. These are seconds.
+_WAITS_FOR_OPEN_FILE = (0.01, 0.03, 0.1, 0.3, 0.6)
 
 
 def source_name(path: PathLike) -> str:
@@ -277,31 +282,68 @@ def atomic_write(path: PathLike) -> Iterator[BinaryIO]:
 
     A link is followed, and an existing file keeps its permissions. A device or a pipe is written directly.
     """
-    try:
-        existing = os.stat(path)
-    except FileNotFoundError:
-        existing = None
-    if existing and (not stat.S_ISREG(existing.st_mode) or _OPEN_STREAM.fullmatch(os.fspath(path))):
+    if _is_written_directly(path):
         with _errors_naming(path), open(path, "ab") as file:
             yield file
         return
-    if existing and not os.access(path, os.W_OK):
+    with _draft_for(path) as (file, target):
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+        file.close()
+        _replace(file.name, target)
+
+
+def check_writable(path: PathLike) -> None:
+    """Raise now what `atomic_write` would raise later. Only trying tells whether a folder takes new files."""
+    if not _is_written_directly(path):
+        with _draft_for(path) as (_, target):
+            if target.exists():
+                # This changes nothing, and on Windows it fails if a spreadsheet, say, has the file open.
+                _replace(target, target)
+    elif os.name != "nt" and not os.access(path, os.W_OK):  # Windows has no permissions for NUL or a pipe
         raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
 
+
+def _is_written_directly(path: PathLike) -> bool:
+    if os.name == "nt" and (found := _FORBIDDEN_ON_WINDOWS.search(Path(path).name)):
+        raise OSError(errno.EINVAL, f"Windows allows no {found[0]} in the name of a file", os.fspath(path))
+    try:
+        return not stat.S_ISREG(os.stat(path).st_mode) or bool(_OPEN_STREAM.fullmatch(os.fspath(path)))
+    except FileNotFoundError:
+        return False
+
+
+@contextmanager
+def _draft_for(path: PathLike) -> Iterator[tuple[BinaryIO, Path]]:
+    """A new file, and the one beside it that ``path`` leads to. It is removed unless it was renamed."""
     target = Path(path).resolve()
     draft = target.with_name(f".{target.name[:40]}.{os.urandom(6).hex()}.tmp")
+    exists = os.path.exists(target)
+    if exists and not os.access(target, os.W_OK):
+        raise PermissionError(errno.EACCES, os.strerror(errno.EACCES), os.fspath(path))
     try:
-        with _errors_naming(path, os.fspath(draft)):
-            with open(draft, "xb") as file:
-                if existing:
-                    os.chmod(draft, stat.S_IMODE(existing.st_mode))
-                yield file
-                file.flush()
-                os.fsync(file.fileno())
-            os.replace(draft, target)
+        with _errors_naming(path, os.fspath(draft)), open(draft, "xb") as file:
+            if exists:
+                os.chmod(draft, stat.S_IMODE(target.stat().st_mode))
+            yield file, target
     finally:
         if os.path.lexists(draft):
             draft.unlink()
+
+
+def _replace(source: PathLike, target: PathLike) -> None:
+    """`os.replace`, which Windows refuses while a program has either file open."""
+    for seconds in _WAITS_FOR_OPEN_FILE:
+        try:
+            return os.replace(source, target)
+        except PermissionError:
+            if os.name != "nt":
+                raise
+        time.sleep(seconds)
+    raise PermissionError(
+        errno.EACCES, "it is protected, or open in a program. Close it, or choose another name"
+    )
 
 
 @contextmanager
