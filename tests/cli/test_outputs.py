@@ -13,7 +13,7 @@ from sklearn.datasets import dump_svmlight_file, make_moons
 import widemargin
 from widemargin.cli import main
 
-posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX limits and pipes")
+posix_only = pytest.mark.skipif(os.name != "posix", reason="needs a limit on the size of files")
 X, Y = make_moons(400, noise=0.25, random_state=0)
 PRINTING = [
     "--help",
@@ -127,7 +127,6 @@ def test_a_file_that_cannot_be_finished_spares_the_earlier_one(command, capsys):
     assert {path: path.read_bytes() for path in Path().iterdir()} == before
 
 
-@posix_only
 @pytest.mark.parametrize(("command", "unbuffered"), [("svm-train data", ""), ("train data --model", "1")])
 @pytest.mark.slow
 def test_a_process_whose_reader_has_gone_saves_its_model_and_says_one_thing(command, unbuffered):
@@ -139,6 +138,16 @@ def test_a_process_whose_reader_has_gone_saves_its_model_and_says_one_thing(comm
     os.close(writer)
     assert (result.returncode, result.stderr) == (1, "Error: standard output: Broken pipe\n")
     assert widemargin.load("new").score(X, Y) > 0.8
+
+
+@pytest.mark.slow
+def test_a_process_takes_its_arguments_as_they_are_and_prints_any_letter():
+    """Windows would expand "?" to the file "m", and write its code page to a pipe."""
+    rows = (f"{x},{['猫', '犬'][label]}\n" for x, label in zip(X[:, 1], Y, strict=True))
+    Path("表.csv").write_text("".join(["x,?\n", *rows]), "utf-8")
+    command = [sys.executable, "-m", "widemargin", "train", "表.csv", "--label", "?", "--learner", "svc"]
+    report = subprocess.check_output(command, encoding="utf-8")
+    assert "猫" in report
 
 
 def test_what_windows_powershell_redirects_is_read_back(capsys):

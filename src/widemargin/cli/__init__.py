@@ -24,7 +24,8 @@ def _run(arguments: Sequence[str] | None) -> None:
 
     from widemargin.cli.commands import app
 
-    app(args=arguments, prog_name="widemargin")
+    # Left to read them itself on Windows, Typer would expand "?", "*" and "%NAME%" in labels and the like.
+    app(args=words, prog_name="widemargin")
 
 
 def _explain(error: Exception) -> str:

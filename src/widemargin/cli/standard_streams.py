@@ -7,11 +7,14 @@ the failure afterwards.
 import errno
 import io
 import os
-import select
 import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
+
+# How long to wait for the reader of a full pipe. Windows's `select` takes only sockets.
+_SECONDS_BETWEEN_TRIES = 0.001
 
 
 class _Sink(io.BufferedIOBase):
@@ -38,10 +41,12 @@ class _Sink(io.BufferedIOBase):
                     raise OSError(errno.EBADF, os.strerror(errno.EBADF))
                 # An unbuffered file may take only a part, and a full pipe that does not block takes nothing.
                 if (written := self._file.write(rest)) is None:
-                    select.select([], [self._file], [])
+                    time.sleep(_SECONDS_BETWEEN_TRIES)
                 rest = rest[written or 0 :]
         except OSError as error:
             self.error = error
+            if os.name == "nt" and error.errno == errno.EINVAL:  # its word for a pipe whose reader has gone
+                self.error = OSError(errno.EPIPE, os.strerror(errno.EPIPE))
         return len(content)
 
 
@@ -54,10 +59,15 @@ def _guarded(stream: Any) -> Any:
         # Below Python's own buffer, which would try a failed write again as the interpreter exits.
         file = getattr(stream.buffer, "raw", stream.buffer)
     sink: Any = _Sink(file)
-    # A user's labels need not fit the terminal's encoding.
-    return io.TextIOWrapper(
-        sink, getattr(stream, "encoding", "utf-8"), "backslashreplace", line_buffering=True
-    )
+    # A user's labels need not fit the terminal's encoding. Lines end alike on every system, as in tables.
+    return io.TextIOWrapper(sink, _encoding(stream), "backslashreplace", "\n", line_buffering=True)
+
+
+def _encoding(stream: Any) -> str:
+    """On Windows, Python gives files and pipes a code page of few letters. They get UTF-8, as tables do."""
+    if os.name == "nt" and stream in (sys.__stdout__, sys.__stderr__) and not os.getenv("PYTHONIOENCODING"):
+        return "utf-8"
+    return getattr(stream, "encoding", "utf-8")
 
 
 @contextmanager
