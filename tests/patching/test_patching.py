@@ -104,6 +104,21 @@ def test_a_script_gets_our_functions_whatever_it_imports_first(tmp_path):
     assert launch(tmp_path, "-m", "widemargin", "run", "job.py") == (0, expected, "")
 
 
+@pytest.mark.skipif(os.name != "nt", reason="elsewhere the script takes the place of the command")
+def test_a_script_outlasts_ctrl_c_and_hands_on_its_status(tmp_path):
+    (tmp_path / "job.py").write_text("import os, time\ntime.sleep(1)\nprint(1, flush=True)\nos._exit(-2)")
+    # Ctrl-C reaches the command while it waits. The real key would reach the tests too.
+    command = (
+        "import subprocess, widemargin.cli\n"
+        "def interrupted(script, timeout):\n"
+        "    subprocess.Popen._wait = wait\n"
+        "    raise KeyboardInterrupt\n"
+        "wait, subprocess.Popen._wait = subprocess.Popen._wait, interrupted\n"
+        "widemargin.cli.main(['run', 'job.py'])"
+    )
+    assert launch(tmp_path, "-c", command) == (2**32 - 2, "1\n", "")
+
+
 def test_the_environment_s_own_sitecustomize_still_runs(tmp_path):
     (tmp_path / "sitecustomize.py").write_text("mark = 7")
     (tmp_path / "job.py").write_text("import sitecustomize; print(sitecustomize.mark)")

@@ -3,6 +3,7 @@
 import os
 import subprocess
 import sys
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -34,5 +35,14 @@ def run(
     command = [sys.executable, "-m" if module else "--", script, *(arguments or ())]
     # Windows cannot replace a process, and a program that has called `main` itself should not be replaced.
     if os.name == "nt" or sys.argv[1:2] != ["run"]:
-        sys.exit(subprocess.call(command, env=environment))
+        sys.exit(_status_of(subprocess.Popen(command, env=environment)))
     os.execve(sys.executable, command, environment)
+
+
+def _status_of(script: "subprocess.Popen[bytes]") -> int:
+    """Ctrl-C reaches the script too, which may go on, or take its time to save its work."""
+    while script.returncode is None:
+        with suppress(KeyboardInterrupt):
+            script.wait()
+    # Windows reports a status without a sign, and `sys.exit` takes one with a sign.
+    return script.returncode - (1 << 32) if script.returncode >= 1 << 31 else script.returncode
