@@ -3,6 +3,7 @@ import subprocess
 import sys
 import textwrap
 
+import psutil
 import pytest
 from samples import blobs
 from threadpoolctl import threadpool_limits
@@ -217,3 +218,10 @@ def test_cache_size_holds_on_wide_data_from_the_start_to_the_certificate():
     """
     for model in "OneClassSVM()", "NuSVC(kernel='linear', max_iter=300)", "SVR(max_iter=1000, tol=1e-7)":
         assert float(*output_of(script.format(model=model))) < 10 + 8
+
+
+@pytest.mark.skipif(os.name != "nt", reason="other systems promise more memory than they have")
+def test_windows_gives_no_more_than_it_can_commit(monkeypatch):
+    memory = psutil.virtual_memory()
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: memory._replace(available=1 << 50))
+    assert 0 < resources.available_memory() <= memory.total + psutil.swap_memory().total

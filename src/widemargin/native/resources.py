@@ -98,13 +98,26 @@ def _mappable() -> float:
     return max(left, 0)
 
 
+def _committable() -> float:
+    """Windows promises no more than memory and the page file hold, or than the process's job allows."""
+    left = inf
+    if sys.platform == "win32":
+        import ctypes
+
+        # MEMORYSTATUSEX starts with its own size in bytes, and its fifth word is ullAvailPageFile.
+        status = (ctypes.c_uint64 * 8)(64)
+        ctypes.windll.kernel32.GlobalMemoryStatusEx(status)
+        left = status[4]
+    return left
+
+
 def available_memory() -> int:
     """Bytes that can still be allocated: on this machine, in a container or a job, and under `ulimit`."""
     import psutil
 
     groups = (_left_in_group(*group) for group in _control_groups())
     mappable = (1 - _THREADS_ADDRESS_SHARE) * _mappable()
-    return int(max(min(psutil.virtual_memory().available, mappable, *groups), 0))
+    return int(max(min(psutil.virtual_memory().available, _committable(), mappable, *groups), 0))
 
 
 def cache_bytes(cache_size: float | str, most_useful: float = float("inf")) -> int:
