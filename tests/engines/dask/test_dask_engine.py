@@ -303,7 +303,9 @@ def test_a_low_rank_basis_sees_every_workers_rows(client, kind):
 def test_a_low_rank_fit_outlives_a_worker(own_client, requests):
     def kill_one(points, method):
         if [name for _, name in requests].count("call") == 10 and method == "call":
-            os.kill(next(iter(own_client.run(os.getpid).values())), signal.SIGKILL)
+            os.kill(
+                next(iter(own_client.run(os.getpid).values())), getattr(signal, "SIGKILL", signal.SIGTERM)
+            )
 
     X, y = blobs()
     requests.hooks = [kill_one]

@@ -36,7 +36,7 @@ FAMILY = [
     OneClassSVM(),
 ]
 family = pytest.mark.parametrize("model", FAMILY, ids=str)
-linux = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, signals or Linux's memory counts")
+linux = pytest.mark.skipif(sys.platform != "linux", reason="uses fork, or Linux's memory counts")
 
 
 @family
@@ -77,7 +77,10 @@ def interrupt(action, after=0.4):
 
     def press():
         pressed.append(time.process_time())
-        os.kill(os.getpid(), signal.SIGINT)
+        if os.name == "nt":  # where `kill` would end the process, and Ctrl-C arrives in a thread of its own
+            signal.raise_signal(signal.SIGINT)
+        else:
+            os.kill(os.getpid(), signal.SIGINT)
 
     previous, timer = signal.signal(signal.SIGINT, signal.default_int_handler), threading.Timer(after, press)
     timer.start()
@@ -94,7 +97,6 @@ def interrupt(action, after=0.4):
     assert time.process_time() - resting < 0.03
 
 
-@linux
 @pytest.mark.parametrize("model", [*FAMILY, SVC(C=math.inf), SVCCV(Cs=[1], gammas=[0.1], cv=2)], ids=str)
 def test_ctrl_c_ends_a_fit_and_leaves_the_earlier_model(model, noise):
     X, y = sample_for(model)
@@ -104,7 +106,6 @@ def test_ctrl_c_ends_a_fit_and_leaves_the_earlier_model(model, noise):
     assert_array_equal(scores(model, X), expected)
 
 
-@linux
 def test_ctrl_c_ends_a_prediction(noise):
     X, y = noise
     model = SVC(n_jobs=2).fit(X[:3000], y[:3000])
