@@ -8,7 +8,7 @@
 #include "runtime/simd.hpp"
 
 #if defined(__AVX512F__)
-#include <cpuid.h>
+#include "runtime/cpu_level.hpp"
 #elif defined(__aarch64__) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
@@ -25,10 +25,7 @@ constexpr bool has_byte_halves = vector_bytes == 32;  // see `byte_products_in_h
 
 inline bool has_dot_products() {
 #if defined(__AVX512F__)
-    static const bool has = [] {
-        unsigned a, b, c, d;
-        return __get_cpuid_count(7, 0, &a, &b, &c, &d) && (c & bit_AVX512VNNI);
-    }();
+    static const bool has = cpu_has_vnni();
     return has;
 #elif defined(__ARM_FEATURE_DOTPROD)
     return true;  // as on all of Apple's processors
