@@ -29,8 +29,8 @@ _LEAST_POWER, _POWER_RANGE = 1.0, 0.98
 # block that all the terms share, and a term's own for each block and feature. The more a factor scales, the
 # better the data can judge it, and the freer it is.
 _RAMPS_PRECISION, _SHARED_PRECISION, _OWN_PRECISION = 0.3, 1.0, 3.0
-# Where equal rows have equal targets, a scale would grow without end, until rounding swamped the distances. So
-# a feature's scaled standard deviation stops here, far above the few units that real tables need.
+# Where equal rows have equal targets, a scale would grow without end, until rounding swamped the distances.
+# So a feature's scaled standard deviation stops here, far above the few units that real tables need.
 _MOST_SPREAD = 100.0
 # Features that together make this share of a term's squared distances are dropped from it, to save time.
 _NEGLIGIBLE_SHARE = 1e-3
