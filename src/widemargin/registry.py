@@ -29,6 +29,8 @@ class Entry:
         Whether it chooses its own features and learner, which it keeps as ``pipeline_``.
     takes_bags
         Whether an example is a set of rows, which no table, picture or export can hold.
+    predicts_quantile
+        Whether it aims at a quantile of the target, so that the usual scores do not suit it.
     """
 
     name: str
@@ -39,11 +41,12 @@ class Entry:
     searches: str | None = None
     automatic: bool = False
     takes_bags: bool = False
+    predicts_quantile: bool = False
 
     @property
     def compared(self) -> bool:
         """Whether ``widemargin compare`` takes it unasked. On small data an approximation only repeats."""
-        return not self.approximates
+        return not (self.approximates or self.predicts_quantile)
 
     def load(self) -> Any:
         """The class."""
@@ -72,7 +75,7 @@ ESTIMATORS = [
     Entry("LatentSVC", f"{_LINEAR}.latent", "classification", takes_bags=True),
     Entry("SVR", f"{_KERNEL}.svr", "regression", "svr"),
     Entry("NuSVR", f"{_KERNEL}.svr", "regression", "nu-svr"),
-    Entry("QuantileSVR", f"{_KERNEL}.svr", "regression"),
+    Entry("QuantileSVR", f"{_KERNEL}.svr", "regression", "quantile-svr", predicts_quantile=True),
     Entry("LowRankSVR", f"{_KERNEL}.low_rank", "regression", "low-rank-svr", ("SVR", "NuSVR")),
     Entry("LinearSVR", f"{_LINEAR}.svr", "regression", "linear-svr"),
     Entry("LeastSquaresRegressor", f"{_LINEAR}.smooth", "regression", "ridge"),

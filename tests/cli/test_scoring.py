@@ -285,3 +285,15 @@ def test_a_mistake_is_named_before_any_work(run, command, message):
     result = run(command, fails=True)
     assert message in result.err
     assert not result.out
+
+
+def test_a_quantile_is_tuned_and_scored_by_its_pinball_loss(run):
+    write_table("few.csv", [*"abc", "risk"], *X[:100].T, RISK[:100])
+    flags = "--learner quantile-svr --quantile 0.9 --test risks.csv --model high.wm --json"
+    report = run(f"train few.csv --tune --gamma 0.05 {flags}").json()
+    predicted = widemargin.load("high.wm").predict(X)
+    assert report["scoring"] == report["search_scoring"] == "pinball"
+    assert report["test_pinball"] == pytest.approx(metrics.mean_pinball_loss(RISK, predicted, alpha=0.9))
+    assert np.mean(predicted > RISK) == pytest.approx(0.9, abs=0.07)
+    assert run("evaluate high.wm risks.csv --json").json()["test_pinball"] == report["test_pinball"]
+    assert run(f"train few.csv --tune --gamma 0.05 --scoring r2 {flags}").json()["best_score"] < 0

@@ -38,6 +38,7 @@ METRICS = {
         Metric("rmse", "RMSE", "values", ".5g", -1, "neg_root_mean_squared_error"),
         Metric("mse", "mean squared error", "values", ".5g", -1, "neg_mean_squared_error"),
         Metric("mae", "mean absolute error", "values", ".5g", -1, "neg_mean_absolute_error"),
+        Metric("pinball", "pinball loss", "values", ".5g", -1),
     )
 }
 

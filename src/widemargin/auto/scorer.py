@@ -51,11 +51,14 @@ class Scorer:
     focus
         The position in ``classes`` of the one whose recall and precision are reported, or None. Of two
         classes, it is the positive one.
+    quantile
+        The one that the pinball loss rewards.
     """
 
     metric: Metric
     classes: Any = None
     focus: int | None = None
+    quantile: float = 0.5
 
     @staticmethod
     def of(model: Any, classes: Any, y: Any, metric: Metric | None, positive: Any) -> "Scorer":
@@ -70,6 +73,8 @@ class Scorer:
         if is_regressor(model):
             if positive is not None:
                 raise ValueError("--positive names a class, and a regressor has none.")
+            if quantile := getattr(fitted_steps_of(model)[-1], "quantile", None):
+                return Scorer(metric or METRICS["pinball"], quantile=quantile)
             return Scorer(metric or METRICS["r2"])
         wrapper = threshold_of(model)
         weighted = wrapper is not None or fitted_steps_of(model)[-1].get_params().get("class_weight")
@@ -123,6 +128,9 @@ class Scorer:
 
     def value(self, found: Predictions) -> float:
         """Labels are pooled over the folds. Scores are not: each fold's model has a scale of its own."""
+        if self.metric.name == "pinball":
+            misses = found.y - found.labels
+            return float(np.mean(misses * (self.quantile - (misses < 0))))
         if self.metric.needs == "values":
             return regression_scores(found.y, found.labels)[self.metric.name]
         if self.ranks:

@@ -268,7 +268,8 @@ def train(
     - ``roc_auc`` and ``average_precision`` are the positive class's, or with more classes or several labels a
       row, the mean over each class against the rest. They rank by probability if the model has it, and
       otherwise by decision value.
-    - ``r2``, ``rmse``, ``mse`` and ``mae`` are for regressors.
+    - ``r2``, ``rmse``, ``mse`` and ``mae`` are for regressors. So is ``pinball``, the default for
+      ``"quantile-svr"``: the pinball loss at the model's ``quantile``, or for other models at the median.
 
     The default is ``accuracy`` or ``r2``, or ``balanced_accuracy`` for a model with class weights or a
     threshold. With several labels a row it is ``f1_micro``, or ``f1_macro`` with class weights, and accuracy

@@ -71,7 +71,8 @@ def goal_of(study: Study) -> tuple[Scorer, Any]:
     """What the search maximises, and the same as scikit-learn's ``scoring``, where None is the default."""
     scorer, threshold, cut = study.scorer, study.threshold, None
     if threshold is None and not scorer.ranks:
-        return scorer, None if scorer.metric.name in ("accuracy", "r2") else make_scorer(scorer.gain)
+        is_own = scorer.metric.name in ("accuracy", "r2") and not study.learner.predicts_quantile
+        return scorer, None if is_own else make_scorer(scorer.gain)
     if threshold is not None and not scorer.ranks:
         cut = None if threshold.on_probability else threshold.value
         if cut is None:

@@ -35,6 +35,9 @@ _SETTINGS = {
     "coef0": Annotated[float | None, Option(metavar="NUMBER", help="The constant of poly and sigmoid.")],
     "nu": Annotated[float | None, Option(metavar="NUMBER", help="For nu-svc, nu-svr and one-class.")],
     "epsilon": Annotated[float | None, Option(metavar="NUMBER", help="The error that a regressor ignores.")],
+    "quantile": Annotated[
+        float | None, Option(metavar="SHARE", help="For quantile-svr, which is scored by the pinball loss.")
+    ],
     "n_components": Annotated[
         int | None, Option(metavar="N", help="The basis points of a low-rank learner: 1000 by default.")
     ],
