@@ -52,7 +52,7 @@ def feature_columns(table: Any, points: Matrix, prepare: Callable[[Any], Matrix]
     rows = np.arange(table.shape[0])
 
     def with_bit(bit: int) -> Matrix:
-        return prepare(mixed(table, rows, 0, lambda _, column: column & bit != 0))
+        return prepare(mixed(table, rows, 0 * rows, lambda _, column: column & bit != 0))
 
     columns, constant = np.zeros(points.shape[1], np.int64), with_bit(0)
     for bit in 1 << np.arange((table.shape[1] - 1).bit_length()):

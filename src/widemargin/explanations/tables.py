@@ -66,20 +66,20 @@ def differing(table: Any, own: int, other: int) -> Flags:
     return np.asarray(np.not_equal(*dense(table[[own, other]])))
 
 
-def mixed(table: Any, own: Indices, other: int, keeps: Callable[[Indices, Indices], Flags]) -> Any:
-    """The rows ``own``, with the cell from the row ``other`` wherever ``keeps(row, column)`` is false."""
+def mixed(table: Any, own: Indices, others: Indices, keeps: Callable[[Indices, Indices], Flags]) -> Any:
+    """The rows ``own``, with the cell from the rows ``others`` wherever ``keeps(row, column)`` is false."""
     if sparse.issparse(table):
-        kept, taken = table[own].tocoo(), table[np.full(len(own), other)].tocoo()
+        kept, taken = table[own].tocoo(), table[others].tocoo()
         kept.data = np.where(keeps(kept.row, kept.col), kept.data, 0)
         taken.data = np.where(keeps(taken.row, taken.col), 0, taken.data)
         return sparse.csr_array(kept + taken)
     rows, columns = np.ogrid[: len(own), : table.shape[1]]
-    sources = np.where(keeps(rows, columns), own[:, None], other)
+    sources = np.where(keeps(rows, columns), own[:, None], others[:, None])
     if not is_frame(table):
         return table[sources, columns]
     cells = zip(labels_of(table), sources.T, strict=True)
     if hasattr(table, "iloc"):
-        return type(table)({label: table[label].iloc[at].reset_index(drop=True) for label, at in cells})
+        return type(table)({label: table[label].take(at).reset_index(drop=True) for label, at in cells})
     if _is_arrow(table):
         return table.from_pydict({label: table[label].take(at) for label, at in cells})
     return type(table)({label: table[label].gather(at) for label, at in cells})
