@@ -41,15 +41,17 @@ public:
           change_(size_),
           descent_(size_),
           status_(size_),
-          violation_(size_),
-          nearness_(size_),
-          owner_(size_),
-          row_(round_up(size_, strip)),
+          violation_(round_up(size_, strip)),
+          nearness_(violation_.size()),
+          owner_(violation_.size()),
+          dealt_(violation_.size()),
+          row_(violation_.size()),
           inverse_lengths_(row_.size()) {
         each_task([&](int task, int begin, int end) {
             tiles.pack_columns(tiles.points, points.data(), begin, end - begin, columns_[task]);
             tiles.function.apply(OwnPairs<float>{columns_[task].norms.data()}, int(round_up(end - begin, strip)), &row_[begin]);
             for (int k = begin; k < end; ++k) inverse_lengths_[k] = row_[k] > 0 ? 1 / std::sqrt(row_[k]) : 0;
+            for (int k = begin; k < end; ++k) dealt_[k] = k % most_blocks % int(blocks_.size());
             take_change(task, begin, end, 0);
         });
     }
@@ -78,7 +80,7 @@ public:
 private:
     struct Block {
         std::vector<Variable> members;  // with their new β; `place` is their position here
-        std::vector<std::pair<float, int>> candidates;
+        std::vector<int32_t> candidates, merits;
         KernelSum<float> change;
         Buffer gram;
         int64_t steps = 0;
@@ -117,7 +119,11 @@ private:
         // The first block has the most violating pair, which makes the method converge.
         const int g = ends.violation(1) > ends.violation(0);
         const auto find = [&](int freedom, double value) {
-            int k = 0;
+            const auto has_it = [&](const Extremes& part) {
+                return (freedom == can_rise ? part.highest : part.lowest)[g] == value;
+            };
+            int k =
+                std::min(int(std::find_if(extremes_.begin(), extremes_.end(), has_it) - extremes_.begin()) * task_columns_, size);
             while (k < size && !(descent[k] == value && status[k] & freedom && group_of(uint8_t(status[k])) == g)) ++k;
             return k;
         };
@@ -135,14 +141,13 @@ private:
     }
 
     int next_leader() const {
-        int leader = 0;
-        float best = 0;
-        for (int k = 0; k < size_; ++k)
-            if (const float score = violation_[k] * (1 - nearness_[k]); score > best) {
-                best = score;
-                leader = k;
-            }
-        return leader;
+        const auto scores = [&](int k) { return load(&violation_[k]) * (1 - load(&nearness_[k])); };
+        Vec<float> best{};
+        for (int k = 0; k < size_; k += lanes<float>) best = vmax(scores(k), best);
+        const float most = max_of(best);
+        for (int k = 0; k < size_ && most > 0; k += lanes<float>)
+            if (const auto found = scores(k) == most; any_of(found)) return k + first_lane(found);
+        return 0;
     }
 
     void claim_neighbours(int b, int leader) {
@@ -152,33 +157,51 @@ private:
             tiles_.sweep(
                 rows[0], columns_[task], columns_[task].size(), false, [&](int) { return row + task * task_columns_; },
                 [](const float* const*, int, int) {});
-        int32_t* owner = owner_.data();
+        int32_t *owner = owner_.data(), *dealt = dealt_.data();
         const float *inverse_lengths = inverse_lengths_.data(), scale = inverse_lengths[leader];
-        for (int k = 0, size = size_, count = int(blocks_.size()); k < size; ++k) {
-            // Variables that are far from every leader are dealt out in turn.
-            const float value =
-                std::max(row[k] * scale * inverse_lengths[k], 0.0f) + (k % most_blocks % count == b ? 2 * far : far);
-            owner[k] = value > nearness[k] ? b : owner[k];
-            nearness[k] = std::max(nearness[k], value);
+        for (int k = 0; k < size_; k += lanes<float>) {
+            const Vec<float> cosine = vmax(load(row + k) * scale * load(inverse_lengths + k), Vec<float>{});
+            const Vec<float> value = cosine + (load(dealt + k) == b ? splat(2 * far) : splat(far)), known = load(nearness + k);
+            store(owner + k, value > known ? splat(b) : load(owner + k));
+            store(nearness + k, vmax(value, known));
         }
     }
 
     // The leader's nearest neighbours that can move, with some preference for the worse violators.
     void choose_members(int b) {
         Block& block = blocks_[b];
-        auto& candidates = block.candidates;
-        candidates.resize(size_ + 1);
+        block.candidates.resize(size_ + 1);
+        block.merits.resize(size_ + 1);
+        int32_t *candidates = block.candidates.data(), *merits = block.merits.data();
+        const int32_t* owner = owner_.data();
+        const float* violation = violation_.data();
         int count = 0;
-        for (int k = 0; k < size_; ++k) {
-            candidates[count] = {-nearness_[k] * (violation_[k] + 1), k};
-            count += (owner_[k] == b) & (violation_[k] >= 0);
+        for (int k = 0, size = size_; k < size; ++k) {
+            candidates[count] = k;
+            count += (owner[k] == b) & (violation[k] >= 0);
         }
-        if (count > block_size_)
-            std::nth_element(candidates.begin(), candidates.begin() + block_size_, candidates.begin() + count);
-        block.members.resize(std::min(count, block_size_));
-        for (size_t m = 0; m < block.members.size(); ++m) {
-            block.members[m] = variables_[candidates[m].second];
-            block.members[m].place = candidates[m].second;
+        for (int c = 0; c < count; ++c) {
+            // Positive floats have the order of their bits.
+            const float merit = nearness_[candidates[c]] * (violation[candidates[c]] + 1);
+            std::memcpy(merits + c, &merit, sizeof merit);
+        }
+        // The least merit that is taken comes a bit at a time, by counting, which has no branch to mispredict.
+        const auto count_above = [=](int32_t level) {
+            int above = 0;
+            for (int c = 0; c < count; ++c) above += merits[c] > level;
+            return above;
+        };
+        int32_t least = 0;
+        for (int32_t bit = 1 << 30; bit; bit /= 2) least |= count_above((least | bit) - 1) >= block_size_ ? bit : 0;
+        int taken = 0;
+        for (int c = 0, ties = block_size_ - count_above(least); c < count; ++c) {
+            candidates[taken] = candidates[c];
+            taken += (merits[c] > least) | (merits[c] == least && ties-- > 0);
+        }
+        block.members.resize(taken);
+        for (int m = 0; m < taken; ++m) {
+            block.members[m] = variables_[candidates[m]];
+            block.members[m].place = candidates[m];
         }
     }
 
@@ -193,10 +216,12 @@ private:
         const int64_t padded = padded_size<float>(block_size_), room = padded * gram_stride(padded);
         WorkingSet<float> set(block.members, sums_, {block.gram.resize<float>(room), 0});
         std::vector<int64_t> points;
+        points.reserve(set.order.size());
         for (int64_t m : set.order) points.push_back(points_[block.members[m].place]);
         set.fill_all([&](float* K, int64_t stride) { tiles_.gram(points.data(), int(points.size()), K, stride); });
         block.steps = set.solve(block.members, allowance);
         std::vector<double> weights;
+        weights.reserve(points.size());
         points.clear();
         for (const Variable& member : block.members)
             if (const double step = member.beta - variables_[member.place].beta) {
@@ -244,6 +269,7 @@ private:
     std::vector<int32_t> status_;
     std::vector<float> violation_, nearness_;  // the latter is the cosine with the nearest leader, in feature space
     std::vector<int32_t> owner_;               // that leader's block
+    std::vector<int32_t> dealt_;               // the block of a variable that is far from every leader
     std::vector<float> row_, inverse_lengths_;
     int pair_[2] = {};  // the most violating pair
 };

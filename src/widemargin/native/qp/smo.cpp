@@ -9,25 +9,22 @@
 namespace WM_LEVEL {
 namespace {
 
-// The largest value so far, and the start of the pair of vectors where it was seen, lane by lane.
+// The largest value so far, and the start of the vector or pair of vectors where it was seen, lane by lane.
 template <class T> struct Best {
     Vec<T> value;
     Vec<IntOf<T>> where{};
 
-    WM_INLINE void offer(Vec<T> first, Vec<T> second, Vec<IntOf<T>> at) {
-        const Vec<T> larger = vmax(first, second);
-        where = larger > value ? at : where;
-        value = vmax(larger, value);
+    WM_INLINE void offer(Vec<T> values, Vec<IntOf<T>> at) {
+        where = values > value ? at : where;
+        value = vmax(values, value);
     }
+    WM_INLINE void offer(Vec<T> first, Vec<T> second, Vec<IntOf<T>> at) { offer(vmax(first, second), at); }
 
     // The winner is at this position, or one vector further.
     WM_INLINE int position(T& best) const {
-        T values[lanes<T>];
         IntOf<T> starts[lanes<T>];
-        store(values, value);
         store(starts, where);
-        best = values[0];
-        WM_UNROLL for (int k = 1; k < lanes<T>; ++k) best = values[k] > best ? values[k] : best;
+        best = max_of(value);
         const int lane = first_lane(value == best);
         return int(starts[lane]) + lane;
     }
@@ -61,9 +58,7 @@ public:
             }
         }
         for (int i = 0; i < p_.size && p_.supply; ++i) has_row_[i] = p_.rows[i] ? never : 0;
-        double largest = 0;
-        for (int k = 0; k < lanes<double>; ++k) largest = std::max(largest, diagonals[k]);
-        flat_ = std::max(T(largest * epsilon * epsilon), std::numeric_limits<T>::min());
+        flat_ = std::max(T(max_of(diagonals) * epsilon * epsilon), std::numeric_limits<T>::min());
     }
 
     int64_t run(const Allowance& allowance) {
@@ -165,26 +160,25 @@ private:
     // Gets row i, with those of the worst violators that have none yet: they are the likeliest to be wanted next.
     void fetch(int i, int range) {
         const T level = middle(range);
-        std::vector<std::pair<T, int>> best{{never, i}};
-        T least = 0;
-        for (int c = p_.begin[range]; c < p_.begin[range + 1]; c += half) {
-            const Vec<T> excess = kkt_violation(c, level) - load(has_row_ + c);
-            if (!any_of(excess > least)) continue;
-            for (int k = 0; k < half; ++k) {
-                if (!(excess[k] > least) || c + k == i) continue;
-                best.insert(std::upper_bound(best.begin(), best.end(), std::pair{excess[k], 0}, std::greater<>()),
-                            {excess[k], c + k});
-                if (int(best.size()) > p_.batch) {
-                    best.pop_back();
-                    least = best.back().first;
-                }
-            }
+        // The best of each lane, in each of so many stretches, are nearly the best of all, and are found without a branch.
+        const int first = p_.begin[range], end = p_.begin[range + 1], stretches = (2 * p_.batch + half - 1) / half;
+        const int stretch = int(round_up((end - first + stretches - 1) / stretches, half));
+        std::vector<std::pair<T, int>> best;
+        best.reserve(stretches * half);
+        has_row_[i] = never;
+        for (int from = first; from < end; from += stretch) {
+            Best<T> worst{Vec<T>{}};
+            Vec<IntOf<T>> at = splat<IntOf<T>>(from);
+            for (int c = from, to = std::min(from + stretch, end); c < to; c += half, at += half)
+                worst.offer(kkt_violation(c, level) - load(has_row_ + c), at);
+            for (int k = 0; k < half; ++k)
+                if (worst.value[k] > 0) best.emplace_back(-worst.value[k], int(worst.where[k]) + k);
         }
-        std::vector<int> slots;
-        for (const auto& entry : best) {
-            slots.push_back(entry.second);
-            has_row_[entry.second] = never;
-        }
+        const size_t count = std::min<size_t>(best.size(), p_.batch - 1);
+        std::nth_element(best.begin(), best.begin() + count, best.end());
+        std::vector<int> slots(count + 1, i);
+        for (size_t k = 0; k < count; ++k) has_row_[slots[k] = best[k].second] = never;
+        std::sort(slots.begin(), slots.end());
         p_.supply(slots);
     }
 
@@ -203,11 +197,10 @@ private:
                 highest.offer(u - load(no_rise + c), v - load(no_rise + c + half), at);
                 lowest = vmin(vmin(u + load(no_fall + c), v + load(no_fall + c + half)), lowest);
             }
-            T top, bottom = never;
+            T top;
             const int position = highest.position(top);
-            for (int k = 0; k < half; ++k) bottom = std::min(bottom, lowest[k]);
             max_violator_[range] = descent[position] - no_rise[position] == top ? position : position + half;
-            violation_[range] = double(top) - bottom;
+            violation_[range] = double(top) - min_of(lowest);
         }
     }
 

@@ -76,9 +76,7 @@ template <class T> struct Subproblem {
             highest = vmax(a < load(&upper[i]) ? d : highest, highest);
             lowest = vmin(a > load(&lower[i]) ? d : lowest, lowest);
         }
-        std::pair ends{-infinity, infinity};
-        for (int k = 0; k < lanes<double>; ++k) ends = {std::max(ends.first, highest[k]), std::min(ends.second, lowest[k])};
-        return ends;
+        return {max_of(highest), min_of(lowest)};
     }
 
     double violation() const {

@@ -107,16 +107,36 @@ WM_INLINE Vec<double> vmin(Vec<double> a, Vec<double> b) { return WM_X86(min_pd)
 template <class V> WM_INLINE V vmax(V a, V b) { return a > b ? a : b; }
 template <class V> WM_INLINE V vmin(V a, V b) { return a < b ? a : b; }
 
+// Combines the two halves of a vector until one lane is left, which takes fewer steps in turn than going lane by lane.
+template <class V, class Combine> WM_INLINE auto fold(V v, Combine combine) {
+    using T = std::decay_t<decltype(v[0])>;
+    if constexpr (sizeof v == 2 * sizeof(T)) {
+        return T(combine(v[0], v[1]));
+    } else {
+        typename VectorOf<T, sizeof v / 2>::type low, high;
+        std::memcpy(&low, &v, sizeof low);
+        std::memcpy(&high, reinterpret_cast<const char*>(&v) + sizeof low, sizeof high);
+        return fold(combine(low, high), combine);
+    }
+}
+
 template <class V> WM_INLINE auto sum_of(V v) {
-    auto total = v[0];
-    for (unsigned k = 1; k < sizeof v / sizeof v[0]; ++k) total += v[k];
-    return total;
+    return fold(v, [](auto a, auto b) { return a + b; });
+}
+// These two are for vectors without NaN.
+template <class V> WM_INLINE auto max_of(V v) {
+    return fold(v, [](auto a, auto b) { return a > b ? a : b; });
+}
+template <class V> WM_INLINE auto min_of(V v) {
+    return fold(v, [](auto a, auto b) { return a < b ? a : b; });
 }
 
 // Whether a comparison holds in any lane.
 template <class Mask> WM_INLINE bool any_of(Mask mask) {
-#if defined(__AVX2__) && !defined(__AVX512F__)
-    return _mm256_movemask_epi8((__m256i)mask) != 0;
+#if defined(__AVX512F__)
+    return _mm512_movepi32_mask((__m512i)mask) != 0;
+#elif defined(WM_X86)
+    return WM_X86(movemask_ps)((Vec<float>)mask) != 0;
 #elif defined(__aarch64__)
     return vmaxvq_u32((uint32x4_t)mask) != 0;
 #else
@@ -126,10 +146,12 @@ template <class Mask> WM_INLINE bool any_of(Mask mask) {
 
 // The first lane in which a comparison holds, or the last if there is none.
 template <class Mask> WM_INLINE int first_lane(Mask mask) {
-    constexpr int count = sizeof mask / sizeof mask[0];
-#if defined(__AVX2__) && !defined(__AVX512F__)
-    return __builtin_ctz(_mm256_movemask_epi8((__m256i)mask) | 1u << 31) / sizeof mask[0] % count;
+#if defined(__AVX512F__)
+    return __builtin_ctz(_mm512_movepi32_mask((__m512i)mask) | 1u << 15) / (sizeof mask[0] / 4);
+#elif defined(WM_X86)
+    return __builtin_ctz(WM_X86(movemask_ps)((Vec<float>)mask) | 1u << (lanes<float> - 1)) / (sizeof mask[0] / 4);
 #else
+    constexpr int count = sizeof mask / sizeof mask[0];
     int lane = count - 1;
     WM_UNROLL for (int k = count - 2; k >= 0; --k) lane = mask[k] ? k : lane;
     return lane;
