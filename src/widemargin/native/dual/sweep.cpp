@@ -6,13 +6,12 @@
 //
 // The free variables move in every batch, so the gradient is not kept up to date. A batch learns the net change so far
 // when its turn comes, and the rest at the end. A sweep thus costs about one kernel row for each variable that changes.
-// The inner solver can use few cores, so meanwhile the others tell the next batch of the changes that it cannot alter.
+// Most changes are *final*: their variable is in one working set only, so its row is packed once for all the batches.
+// The inner solver can use few cores, so meanwhile the others tell batches of the changes that it cannot alter.
 //
 // Under a squared loss nearly every support vector is free, and they are too many to carry. But there a random batch can
 // fit the smooth part of the error alone, and what is left is well conditioned. So each sweep cuts the error by a
 // constant factor.
-#include <random>
-
 #include "dual/blocks.hpp"
 #include "tiles/kernel_sum.hpp"
 
@@ -33,7 +32,10 @@ constexpr double least_lone_fraction = 0.03, most_lone_fraction = 0.3;
 constexpr double relaxation_per_fraction = 1.3;
 // Of a larger diagonal, only this many typical kernel values count.
 constexpr double most_relaxation_in_values = 3;
-constexpr int task_columns = 128;
+// A batch's points are packed anew whenever it learns of moves, so after its turn it waits for this many.
+constexpr int64_t fewest_moves_to_learn = 1500;
+// Wider tasks have less overhead, and narrower ones let a small batch use several cores.
+constexpr int64_t narrowest_task = 128, widest_task = 256, tasks_a_batch = 8;
 
 class Sweep {
 public:
@@ -45,13 +47,16 @@ public:
           sums_(sums),
           allowance_(allowance),
           memory_(memory),
-          carried_(variables.size()) {
+          carried_(variables.size()),
+          start_(variables.size()),
+          position_of_(variables.size()),
+          next_variable_(variables.size()) {
         shuffle_points(seed);
         scores_.resize(order_.size());
         net_.resize(order_.size());
         last_batch_.resize(order_.size());
         for (size_t k = 0; k < variables.size(); ++k) {
-            start_.push_back(variables[k].beta);
+            start_[k] = variables[k].beta;
             if ((variables[k].status & is_free) == is_free) add_to_set(int32_t(k), variables[k].gradient);
         }
         const Extremes ends = extremes_of(variables, sums);
@@ -64,48 +69,63 @@ public:
         int64_t steps = 0;
         const int64_t count = order_.size();
         std::vector<int64_t> unsettled;
-        for (int64_t begin = 0, end = batch_end(0, violators_share(), set_.size()); begin < count;) {
+        batches_.push_back({0, batch_end(0, violators_share(), set_.size())});
+        for (bool last = false; !last; ++solved_) {
             const size_t carried = set_.size();
-            if (steps >= allowance_.steps || !add_net_change(unsettled, begin, end)) return steps;
+            if (steps >= allowance_.steps || !learn(batches_[solved_], unsettled)) return steps;
+            const int64_t begin = batches_[solved_].begin, end = batches_[solved_].end;
             add_violators(begin, end);
-            const int64_t next_end = batch_end(end, double(set_.size() - carried + 1) / (end - begin), carried);
-            batches_.push_back({begin, end, {}});
             unsettled = positions_of_set();
-            parallel_for(end < count ? 2 : 1, [&](int64_t task) {
-                if (task == 0) steps += solve(allowance_.steps - steps, carried < fewest_free_for_blocks);
-                else add_net_change(settled_positions(), end, next_end);
+            last = end == count;
+            if (!last) batches_.push_back({end, batch_end(end, double(set_.size() - carried + 1) / (end - begin), carried)});
+            // The first task solves, the second teaches the next batch, and the others teach the earlier ones.
+            const int64_t final_moves = final_moves_;
+            parallel_for(solved_ + (last && solved_ == 0 ? 1 : 2), [&](int64_t task) {
+                if (task == 0) steps += solve(allowance_.steps - steps, carried);
+                else if (task == 1 && !last) learn(batches_.back(), settled_positions());
+                else if (task > 1 && final_moves - batches_[task - 2].known_moves >= fewest_moves_to_learn)
+                    learn(batches_[task - 2], {});
             });
-            begin = std::exchange(end, next_end);
         }
         // Each batch has yet to learn its own moves and the later ones.
         std::fill(net_.begin(), net_.end(), 0.0);
         for (auto batch = batches_.rbegin(); batch != batches_.rend(); ++batch) {
             for (const auto& [position, step] : batch->moves) net_[position] += step;
-            if (!add_net_change(visited_, batch->begin, batch->end)) return steps;
+            if (!learn(*batch, visited_)) return steps;
         }
-        for (int64_t position : position_of_) score_changes.push_back(scores_[position]);
+        score_changes.resize(position_of_.size());
+        for (size_t k = 0; k < position_of_.size(); ++k) score_changes[k] = scores_[position_of_[k]];
         return steps;
     }
 
 private:
     struct Batch {
-        int64_t begin, end;  // in the order of the points
-        std::vector<std::pair<int64_t, double>> moves;
+        int64_t begin, end;                               // in the order of the points
+        std::vector<std::pair<int64_t, double>> moves{};  // but for the final ones, by position
+        KernelSum<float> final_change{};
+        int64_t final_moves = 0;
+        // It has learnt the final changes of so many batches, which had so many moves.
+        size_t known = 0;
+        int64_t known_moves = 0;
     };
 
     // Variables on one point, as regression has, share a position in the order, and so their kernel values.
     void shuffle_points(uint32_t seed) {
         std::vector<int64_t> position(tiles_.points.count, -1);
+        order_.reserve(points_.size());
         for (int64_t point : points_)
             if (std::exchange(position[point], 0) < 0) order_.push_back(point);
         // By hand, since std::shuffle differs between libraries.
-        std::mt19937_64 random(seed);
-        for (size_t k = order_.size(); k > 1; --k) std::swap(order_[k - 1], order_[random() % k]);
+        uint64_t random = seed;
+        for (size_t k = order_.size(); k > 1; --k) {
+            random = random * 6364136223846793005u + 1442695040888963407u;  // Knuth's linear congruential generator
+            std::swap(order_[k - 1], order_[(random >> 32) * k >> 32]);
+        }
         for (size_t k = 0; k < order_.size(); ++k) position[order_[k]] = k;
         first_variable_.assign(order_.size(), -1);
-        for (int64_t point : points_) {
-            next_variable_.push_back(std::exchange(first_variable_[position[point]], int32_t(position_of_.size())));
-            position_of_.push_back(position[point]);
+        for (size_t k = 0; k < points_.size(); ++k) {
+            position_of_[k] = position[points_[k]];
+            next_variable_[k] = std::exchange(first_variable_[position_of_[k]], int32_t(k));
         }
     }
 
@@ -123,9 +143,9 @@ private:
         std::vector<int64_t> positions;
         for (const Variable& v : set_) {
             const int64_t position = position_of_[v.place];
-            const size_t earlier = std::exchange(last_batch_[position], batches_.size());
+            const size_t earlier = std::exchange(last_batch_[position], solved_ + 1);
             if (earlier == 0) visited_.push_back(position);
-            if (earlier < batches_.size()) positions.push_back(position);
+            if (earlier <= solved_) positions.push_back(position);
         }
         return positions;
     }
@@ -133,7 +153,7 @@ private:
     std::vector<int64_t> settled_positions() const {
         std::vector<int64_t> positions;
         for (int64_t position : visited_)
-            if (last_batch_[position] < batches_.size()) positions.push_back(position);
+            if (last_batch_[position] <= solved_) positions.push_back(position);
         return positions;
     }
 
@@ -175,8 +195,8 @@ private:
             }
     }
 
-    // Solves the working set, and keeps only its free variables.
-    int64_t solve(int64_t most_steps, bool few_carried) {
+    // Solves the working set, whose first variables were `carried`, and keeps only its free variables.
+    int64_t solve(int64_t most_steps, size_t carried) {
         if (set_.empty()) return 0;
         std::vector<int64_t> points;
         for (const Variable& v : set_) points.push_back(points_[v.place]);
@@ -184,24 +204,41 @@ private:
         const double violation = extremes_of(set_, sums_).violation();
         const double aim = carries_ ? std::max(allowance_.tolerance, batch_fraction * violation) : lone_fraction_ * violation;
         const Allowance allowance{aim, most_steps, allowance_.deadline};
-        const bool small = few_carried && set_.size() <= 2 * lone_violators && ComputedSet::fits(tiles_, set_.size(), memory_);
+        const bool small = carried < fewest_free_for_blocks && set_.size() <= 2 * lone_violators &&
+                           ComputedSet::fits(tiles_, set_.size(), memory_);
         const int64_t steps =
             small ? solve_with_gram(points, allowance) : descend_by_blocks(tiles_, set_, points, sums_, allowance);
         const Extremes ends = extremes_of(set_, sums_);
-        for (const Variable& solved : set_) {
-            Variable& v = variables_[solved.place];
-            if (const double step = solved.beta - v.beta) {
-                batches_.back().moves.emplace_back(position_of_[solved.place], step);
-                net_[position_of_[solved.place]] += step;
-            }
-            v.beta = solved.beta;
-            v.status = solved.status;
-            carried_[solved.place] = (v.status & is_free) == is_free;
-        }
+        take_moves(carried);
         set_.erase(std::remove_if(set_.begin(), set_.end(), [&](const Variable& v) { return !carried_[v.place]; }), set_.end());
         note_multipliers(ends);
         drop_if_too_many();
         return steps;
+    }
+
+    // Gives the variables their values from the working set, and notes the moves in its batch.
+    void take_moves(size_t carried) {
+        Batch& batch = batches_[solved_];
+        std::vector<int64_t> points;
+        std::vector<double> weights;
+        const bool has_room = final_moves_ + int64_t(set_.size()) <= tiles_.rows_at_once();
+        for (size_t k = 0; k < set_.size(); ++k) {
+            const Variable& solved = set_[k];
+            Variable& v = variables_[solved.place];
+            const double step = solved.beta - std::exchange(v.beta, solved.beta);
+            v.status = solved.status;
+            carried_[solved.place] = carries_ && (v.status & is_free) == is_free;
+            if (step == 0) continue;
+            if (has_room && k >= carried && !carried_[solved.place]) {
+                points.push_back(points_[solved.place]);
+                weights.push_back(step);
+            } else {
+                batch.moves.emplace_back(position_of_[solved.place], step);
+                net_[position_of_[solved.place]] += step;
+            }
+        }
+        batch.final_change = KernelSum<float>(tiles_, points.data(), weights.data(), points.size());
+        final_moves_ += batch.final_moves = points.size();
     }
 
     // A lone batch takes too short steps: it stops early, and does not know that its neighbours in other batches will make way.
@@ -238,8 +275,8 @@ private:
         return steps;
     }
 
-    // Adds K × net, over these positions, to the scores of a batch. Returns false if time ran out.
-    bool add_net_change(const std::vector<int64_t>& positions, int64_t begin, int64_t end) {
+    // Adds to a batch's scores the final changes that it lacks, and K × net over these positions. Returns false if time ran out.
+    bool learn(Batch& batch, const std::vector<int64_t>& positions) {
         std::vector<int64_t> points;
         std::vector<double> weights;
         for (int64_t position : positions)
@@ -247,18 +284,23 @@ private:
                 points.push_back(order_[position]);
                 weights.push_back(net_[position]);
             }
-        const int64_t count = points.size(), at_once = tiles_.rows_at_once();
-        for (int64_t first = 0; first < count; first += at_once) {
-            const KernelSum<float> change(tiles_, &points[first], &weights[first], std::min(at_once, count - first));
-            parallel_ranges(end - begin, std::max(task_columns, tiles_.layout->tile_columns), [&](int64_t from, int64_t to) {
+        const int64_t count = points.size(), at_once = tiles_.rows_at_once(), size = batch.end - batch.begin;
+        const int64_t width = std::clamp(size / tasks_a_batch / strip * strip, narrowest_task, widest_task);
+        for (int64_t first = 0; first < count || batch.known < solved_; first += at_once) {
+            const KernelSum<float> change(tiles_, points.data() + first, weights.data() + first,
+                                          std::min(at_once, count - first));
+            parallel_ranges(size, std::max<int64_t>(width, tiles_.layout->tile_columns), [&](int64_t from, int64_t to) {
                 if (allowance_.late()) return;
                 Pack<float>& columns = scratch<Pack<float>>();
-                tiles_.pack_columns(tiles_.points, order_.data(), begin + from, int(to - from), columns);
-                change.add_to(columns, &scores_[begin + from]);
+                tiles_.pack_columns(tiles_.points, order_.data(), batch.begin + from, int(to - from), columns);
+                change.add_to(columns, &scores_[batch.begin + from]);
+                for (size_t b = batch.known; b < solved_; ++b)
+                    batches_[b].final_change.add_to(columns, &scores_[batch.begin + from]);
             });
+            for (; batch.known < solved_; ++batch.known) batch.known_moves += batches_[batch.known].final_moves;
         }
         // With no time at all, the first batch still gives a model.
-        return batches_.empty() || !allowance_.late();
+        return solved_ == 0 || !allowance_.late();
     }
 
     const Tiles<float>& tiles_;
@@ -279,6 +321,8 @@ private:
     std::vector<double> scores_, net_;  // by position: the changes of score that it has learnt, and its change of β
     std::vector<Variable> set_;
     std::vector<Batch> batches_;
+    size_t solved_ = 0;        // of those batches
+    int64_t final_moves_ = 0;  // that they made
     double multipliers_[2] = {};
 };
 
