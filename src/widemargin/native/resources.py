@@ -2,8 +2,6 @@
 
 import os
 import sys
-from collections.abc import Iterator
-from contextlib import suppress
 from functools import cache
 from math import inf
 from pathlib import Path
@@ -28,6 +26,8 @@ _BYTES_MAPPED_PER_THREAD = 72 * MEGABYTE
 _THREADS_ADDRESS_SHARE = 0.25
 # Version 1 of control groups writes a number above this where there is no limit.
 _NO_LIMIT = 1 << 62
+# The files that are read hold a few kilobytes at most.
+_MOST_FILE_BYTES = 1 << 14
 _CGROUP = Path("/sys/fs/cgroup")
 _MEMBERSHIP = Path("/proc/self/cgroup")
 # By controller, for versions 2 and 1 of control groups: the files with limits, and the entries of memory.stat
@@ -65,36 +65,48 @@ def _threads_asked(n_jobs: int | None) -> int:
     return min(cores, int(limit)) if limit.isdecimal() and int(limit) > 0 else cores
 
 
-def _control_groups() -> Iterator[tuple[str, Path]]:
-    """This process's groups and those above them: any may set a limit. A container's is the root."""
-    lines = _MEMBERSHIP.read_text().splitlines() if _MEMBERSHIP.exists() else []
-    for _, controller, path in (line.split(":", 2) for line in lines):
+def _text(path: str | Path) -> str:
+    """One of the system's short files, or nothing. Python's file objects would slow a small fit."""
+    try:
+        file = os.open(path, os.O_RDONLY)
+    except OSError:
+        return ""
+    try:
+        return os.fsdecode(os.read(file, _MOST_FILE_BYTES))
+    except OSError:
+        return ""
+    finally:
+        os.close(file)
+
+
+@cache
+def _limit_files(root: Path, membership: str) -> list[tuple[str, Path]]:
+    """Of this process's groups and those above them: any may set a limit. A container's is the root."""
+    files = []
+    for _, controller, path in (line.split(":", 2) for line in membership.splitlines()):
         if controller in _CONTROLLERS:
-            group = Path(path.lstrip("/"))
-            yield from ((controller, _CGROUP / controller / folder) for folder in (group, *group.parents))
+            group, names = Path(path.lstrip("/")), _CONTROLLERS[controller][0]
+            folders = (root / controller / folder for folder in (group, *group.parents))
+            files += [(controller, folder / name) for folder in folders for name in names]
+    return [(controller, file) for controller, file in files if os.path.exists(file)]
 
 
-def _left_in_group(controller: str, folder: Path) -> float:
-    limit_files, keys = _CONTROLLERS[controller]
-    left = inf
-    for name in limit_files:
-        with suppress(OSError, ValueError):  # no such group, or its limit is "max"
-            if (limit := int((folder / name).read_text())) >= _NO_LIMIT:
-                continue  # which spares reading the group's statistics, a tenth of a small fit's time
-            entries = (line.split() for line in (folder / "memory.stat").read_text().splitlines())
-            left = min(left, limit - sum(int(value) for key, value in entries if key in keys))
-    return left
+def _left_in_group(controller: str, limit_file: Path) -> float:
+    limit = _text(limit_file).strip()
+    if not limit.isdecimal() or int(limit) >= _NO_LIMIT:  # version 2 writes "max"
+        return inf
+    entries = (line.split() for line in _text(limit_file.with_name("memory.stat")).splitlines())
+    return int(limit) - sum(int(value) for key, value in entries if key in _CONTROLLERS[controller][1])
 
 
 def _mappable() -> float:
     """Bytes that ``ulimit -v`` and ``ulimit -d`` still let this process map. Quick where neither is set."""
     left = inf
     if sys.platform == "linux":
-        for kind, use in (resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data"):
+        for kind, column in (resource.RLIMIT_AS, 0), (resource.RLIMIT_DATA, 5):
             if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-                import psutil
-
-                left = min(left, limit - getattr(psutil.Process().memory_info(), use))
+                pages = _text("/proc/self/statm").split()
+                left = min(left, limit - (int(pages[column]) * resource.getpagesize() if pages else 0))
     return max(left, 0)
 
 
@@ -115,7 +127,7 @@ def available_memory() -> int:
     """Bytes that can still be allocated: on this machine, in a container or a job, and under `ulimit`."""
     import psutil
 
-    groups = (_left_in_group(*group) for group in _control_groups())
+    groups = (_left_in_group(*group) for group in _limit_files(_CGROUP, _text(_MEMBERSHIP)))
     mappable = (1 - _THREADS_ADDRESS_SHARE) * _mappable()
     return int(max(min(psutil.virtual_memory().available, _committable(), mappable, *groups), 0))
 

@@ -21,7 +21,7 @@ namespace {
 constexpr size_t alignment = 64;  // a cache line
 
 #ifdef WM_MAPS_PAGES
-constexpr size_t huge_page = 2 << 20, most_kept = 128 << 20;
+constexpr size_t huge_page = 2 << 20, most_kept = 128 << 20, least_limit_to_keep = 32 * most_kept;
 
 // Guards `kept`. It is only taken with try_lock: a child forked while another thread held it must not wait for ever.
 std::mutex mutex;
@@ -60,11 +60,12 @@ Mapping map(size_t bytes) {
     return {start, bytes};
 }
 
-// Under `ulimit -v` or `-d`, a kept mapping would count against the limit, and the system could not take it back.
+// Under `ulimit -v` or `-d`, a kept mapping would count against the limit, and the system could not take it back. That
+// matters only under a tight limit.
 bool mappings_are_limited() {
     rlimit limit;
     for (auto resource : {RLIMIT_AS, RLIMIT_DATA})
-        if (getrlimit(resource, &limit) == 0 && limit.rlim_cur != RLIM_INFINITY) return true;
+        if (getrlimit(resource, &limit) == 0 && limit.rlim_cur < least_limit_to_keep) return true;
     return false;
 }
 
