@@ -51,10 +51,12 @@ class WorkingSets:
 
     def at(self, positions: Indices) -> "WorkingSets":
         """The same QPs, with the variables at these ascending positions."""
-        return WorkingSets(self.which, np.searchsorted(positions, self.offsets), self.variables[positions])
+        return WorkingSets(self.which, positions.searchsorted(self.offsets), self.variables[positions])
 
     def total(self, values: NDArray[Any]) -> Floats:
         """Each set's sum of a value for each of its variables. A set may be empty."""
+        if len(self.which) == 1:
+            return np.asarray(np.add.reduce(values, dtype=np.float64, keepdims=True))
         totals, filled = np.zeros(len(self.which)), self.sizes > 0
         totals[filled] = np.add.reduceat(values, self.offsets[:-1][filled], dtype=np.float64)
         return totals

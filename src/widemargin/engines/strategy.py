@@ -126,7 +126,7 @@ class Strategy:
 
     def violators(self, sizes: Indices, support: Indices, crawling: Flags, most_variables: int) -> Floats:
         """How many variables at a bound each side of a working set takes in."""
-        first = np.clip(sizes // 16, _LEAST_NEW_VIOLATORS, self.most_first_violators)
+        first = np.minimum(np.maximum(sizes // 16, _LEAST_NEW_VIOLATORS), self.most_first_violators)
         least = np.where(crawling, _MOST_NEW_VIOLATORS, first)
         grown = np.minimum(support * _NEW_VIOLATORS_PER_SUPPORT_VECTOR, _MOST_NEW_VIOLATORS)
         wanted = np.maximum(self.growth * grown, least)

@@ -65,6 +65,8 @@ class DualProblem:
         """LIBSVM's ``m − M``. Without a sum, the multiplier is held at zero."""
         if self.qps.sums == 0:
             return np.maximum(selection.highest[:, 0], 0) - np.minimum(selection.lowest[:, 0], 0)
+        if self.qps.sums == 1:
+            return np.maximum(selection.highest[:, 0] - selection.lowest[:, 0], 0)
         return np.asarray((selection.highest - selection.lowest).max(axis=1, initial=0))
 
     def measure(

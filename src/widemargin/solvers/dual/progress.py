@@ -69,16 +69,22 @@ class Progress:
         violation, objective = self._status.violation[which], self._status.objective[which]
         best = self._best_objective[which] = np.minimum(self._best_objective[which], objective)
         gain, error = best - (objective + change), rounding.error(which)
+        best_violation = self._best_violation[which]
+        self._best_violation[which] = np.minimum(best_violation, violation)
+        self._rounds[which] += 1
+        # Most rounds gain so much that nothing more need be asked.
+        plain = (gain > noise + _LEAST_GAIN_NEAR_ROUNDING * np.abs(best)) & ~exhausted & (step.steps > 0)
+        if rounding.representable and plain.all():
+            self._idle[which] = 0
+            return
         hopeless = rounding.swamps(which, self._tol) | (self._lopsided & exhausted)
         least = np.where(exhausted, np.where(hopeless, _LEAST_GAIN_WHEN_HOPELESS, self._tol / 10), 1e-14)
         # Below the rounding error, steps can go round in a circle that seems to gain a little every time.
-        self._rounds[which] += 1
         near = np.where((self._rounds[which] > _ROUNDS_BEFORE_SUSPECTING_ROUNDING) & rounding.final, 1e3, 1)
         least = np.maximum(least, _LEAST_GAIN_NEAR_ROUNDING * (violation < near * error))
-        violation_fell = (violation < 0.7 * self._best_violation[which]) & ~(hopeless & exhausted)
+        violation_fell = (violation < 0.7 * best_violation) & ~(hopeless & exhausted)
         progress = (gain > noise + least * np.abs(best)) | violation_fell
         progress &= ~(self._lopsided & exhausted)
-        self._best_violation[which] = np.minimum(self._best_violation[which], violation)
         slow = (violation > 1e3 * error) & ((gain > -noise) | ~exhausted) & ~hopeless
         weight = np.where(slow, np.where(exhausted, 1 / 2, 1 / 8), 1)
         self._idle[which] = (self._idle[which] + weight) * ~progress

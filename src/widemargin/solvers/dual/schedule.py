@@ -41,7 +41,7 @@ class Methods:
 
     @property
     def blocks(self) -> Flags:
-        return np.asarray(self.chosen != Method.GRAM)
+        return np.asarray(self.chosen != Method.GRAM.value)
 
     def solve(
         self, state: DualState, sets: WorkingSets, tolerance: Floats, steps: Indices, seconds: float
@@ -51,9 +51,9 @@ class Methods:
             return state.solve(sets, tolerance, steps, seconds)
         beta, taken = np.empty(len(sets.variables)), np.zeros_like(steps)
         deadline = time.perf_counter() + seconds
-        for method in reversed(Method):
+        for method in Method.FACTOR, *map(Method, sorted(set(self.chosen.tolist()), reverse=True)):
             factor = method == Method.FACTOR
-            chosen = ~np.isnan(self.by_factor) if factor else (self.chosen == method) & (taken == 0)
+            chosen = ~np.isnan(self.by_factor) if factor else (self.chosen == method.value) & (taken == 0)
             if not chosen.any():
                 continue
             solve = state.solve if method == Method.GRAM else partial(state.solve_by_blocks, method=method)
@@ -120,25 +120,30 @@ class Schedule:
         going = ~self.whole[which] & (violation > goal) & ~halted
         counts = self._status.support[which], selection.free, violators, self._only_sweeps(which)
         shrunk = self.shrinking.shrink(which, going, violation, *counts)
-        sweeping = self.shrinking.sweeping[which]
-        violators[sweeping] = free[sweeping] = self._sizes[which[sweeping]]
-        return self._state.select(which, violators, free) if shrunk or sweeping.any() else selection
+        if (sweeping := self.shrinking.sweeping[which]).any():
+            violators[sweeping] = free[sweeping] = self._sizes[which[sweeping]]
+        elif not shrunk:
+            return selection
+        return self._state.select(which, violators, free)
 
     def methods(self, sets: WorkingSets, goal: Floats) -> Methods:
         """The inner solver for each of the sets that were last selected, whose QPs must reach ``goal``."""
         which, status = sets.which, self._status
         if self._all_whole or not self._state.has_blocks:
             return Methods(np.zeros_like(which), goal)
+        sweep = self.shrinking.sweeping[which] | self._only_sweeps(which)
         many_free = self._free[which] >= FEWEST_FREE_FOR_BLOCKS
         # Near an optimum at w = 0 the steps are rationed (stopping.py), and plain SMO's each gain more.
         many_free &= status.most_steps[which] == self._budget.steps
         large = ((sets.sizes >= FEWEST_VARIABLES_FOR_BLOCKS) & many_free) | (sets.sizes > self._most)
-        sweep = self.shrinking.sweeping[which] | self._only_sweeps(which)
-        chosen = np.where(sweep, Method.SWEEP, (large & ~self._small[which]) * Method.BLOCKS)
+        blocks = large & ~self._small[which] & ~sweep
+        chosen = sweep * Method.SWEEP.value + blocks * Method.BLOCKS.value
+        if not blocks.any():
+            return Methods(chosen, np.full(len(which), np.nan))
         # Each digit that is still to go will take at least as many steps as the last round did.
         goal = np.maximum(goal, self.shrinking.aim(which))
         to_go = np.log10(status.violation[which] / goal) * status.last_steps[which]
-        factor = (chosen == Method.BLOCKS) & factor_pays(self._free[which], to_go)
+        factor = blocks & factor_pays(self._free[which], to_go)
         return Methods(chosen, np.where(factor, goal / 2, np.nan))
 
     def _only_sweeps(self, which: Indices) -> Flags:
@@ -184,10 +189,8 @@ class Schedule:
         arrivals = sets.total((after != 0).view(np.int8) - (before != 0).view(np.int8))
         self._status.support[sets.which] += arrivals.astype(np.int64)
         if not self._all_whole:
-            qps, sizes = self._problem.qps, self._sizes[sets.which]
-            lower, upper = qps.lower[sets.variables], qps.upper[sets.variables]
-            crossed = (np.minimum(before, after) == lower) | (np.maximum(before, after) == upper)
-            self.shrinking.moved(sets.which, sets.total(crossed))
+            sizes = self._sizes[sets.which]
+            self.shrinking.moved(sets.which, self._crossings(sets, before, after))
             if (swept := self._only_sweeps(sets.which)).any():
                 which = sets.which[swept]
                 ratio = np.fmin(np.abs(gain[swept] / self._gain[which]), 1)
@@ -195,13 +198,22 @@ class Schedule:
             self._gain[sets.which] = gain
             # A crawling QP is badly conditioned, so what is solved in parts would be solved many times.
             crawling = sets.which[self._status.steps[sets.which] > CRAWLING_STEPS_PER_VARIABLE * sizes]
-            self._crawling[crawling] = True
-            self.whole[crawling] |= self._sizes[crawling] <= self._most
-            if not self._reused:  # rows that serve other QPs too are worth their cost
+            if len(crawling):
+                self._crawling[crawling] = True
+                self.whole[crawling] |= self._sizes[crawling] <= self._most
+            # Rows that serve other QPs too are worth their cost.
+            if self._strategy.whole_if_noisy and not self._reused:
                 noisy = self._strategy.becomes_whole(sizes, arrivals / self._admitted[sets.which])
                 self.whole |= self._scout.whole(
                     sets.which, noisy & (sizes <= self._most), self._status.support
                 )
+
+    def _crossings(self, sets: WorkingSets, before: Floats, after: Floats) -> Floats | float:
+        """How many variables of each set reached or left a bound. Only the choice of sweeps needs that."""
+        if not self._state.has_blocks:
+            return 0.0
+        lower, upper = self._problem.qps.lower[sets.variables], self._problem.qps.upper[sets.variables]
+        return sets.total((np.minimum(before, after) == lower) | (np.maximum(before, after) == upper))
 
     def _admit(self, running: Indices) -> tuple[Indices, Indices, Indices]:
         """The QPs whose rows fit the cache together, and their quotas of bound and free variables."""

@@ -16,8 +16,6 @@ With an exponential kernel, no score changes by more than ``‖Δw‖``. After t
 bound proves most variables optimal without any kernel value.
 """
 
-from enum import IntEnum
-
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -57,8 +55,8 @@ _ACTIVE_VIOLATION_FRACTION = 1 / 4
 _RESERVE_VIOLATION_FRACTION = 1 / 30
 
 
-class Phase(IntEnum):
-    """Which of a QP's variables are being updated."""
+class Phase:
+    """Which of a QP's variables are being updated. Plain integers, as in `Outcome`."""
 
     ALL = 0
     SAMPLE = 1
@@ -102,7 +100,7 @@ class Shrinking:
         """The violation at which each QP will be unshrunk, or zero if not before its goal."""
         return np.asarray(self._until[self._depth[which], which])
 
-    def moved(self, which: Indices, crossings: Floats) -> None:
+    def moved(self, which: Indices, crossings: Floats | float) -> None:
         self._screened[which] = False
         self._crossings[which] += crossings
 
@@ -120,6 +118,8 @@ class Shrinking:
         at_goal = ~(violation > goal)
         due = ~self._screened[which] & (at_goal | (violation <= self._until[depth, which]))
         done = (depth > 0) & (halted | due)
+        if not done.any():
+            return False
         last = done & at_goal & ~halted & (depth == 1) & (self._phase[depth, which] != Phase.SAMPLE)
         if last.any():
             sizes = self._state.screen(which[last], goal[last])
@@ -129,7 +129,7 @@ class Shrinking:
         waits = leaving & ~halted & self._strategy.caches
         self._waiting[which[waits]] = True
         self._unshrink(which[leaving & ~waits])
-        return bool(done.any())
+        return True
 
     def shrink(
         self,
@@ -152,9 +152,11 @@ class Shrinking:
             self._long[which] |= (support == 0) & (_LIKELY_SUPPORT_SHARE * sizes**2 > self._room)
             outgrows_cache = (free + self._sides * violators) * sizes > self._state.room()
             going = going & (self._long[which] | outgrows_cache)
+        if not going.any():
+            return False
         shrunk = bool(only_sweeps.any()) and self._shrink_for_sweeps(which, going & only_sweeps, free)
         chosen = which[going], violation[going], support[going], free[going], violators[going]
-        while going.any() and self._shrink_once(*chosen):
+        while self._shrink_once(*chosen):
             shrunk = True
         # Every variable of a sample starts as a violator, so one sweep does the work of several rounds.
         samples = which[going & (self._phase[self._depth[which], which] == Phase.SAMPLE)]
@@ -198,7 +200,7 @@ class Shrinking:
         # A QP that did not start from zero has had no sample, and so gets no reserve.
         active = np.maximum(active, (expected == 0) * _LEAST_RESERVE_SHARE * live)
         least, most = strategy.least_reserve_factor * expected, strategy.most_reserve_factor * expected
-        reserve = np.maximum(np.clip(live / 3, least, most), _LEAST_RESERVE_SHARE * live)
+        reserve = np.maximum(np.minimum(np.maximum(live / 3, least), most), _LEAST_RESERVE_SHARE * live)
         # A reserve pays if its rows are cached, or if it holds active sets that are much smaller still.
         nests = (active + free < _MOST_SHARE_KEPT * reserve) & (self._levels > 1)
         reserves = ranked & (reserve + free < _MOST_SHARE_KEPT * live) & (nests | strategy.caches)

@@ -43,9 +43,9 @@ class StoppingRule:
         self._problem, self._budget, self._status = problem, problem.budget, status
         self._progress, self._precision, self._rounding = progress, precision, precision.rounding
 
-    def unit(self, which: Indices) -> Floats:
+    def unit(self, which: Indices) -> Floats | float:
         """What tolerances are relative to."""
-        return np.ones(len(which))
+        return 1.0
 
     def wanted(self, which: Indices) -> Floats:
         """The violation that the true gradient must reach."""
@@ -60,7 +60,7 @@ class StoppingRule:
         steps = self._status.steps[which]
         halted = (steps >= self._status.most_steps[which]) | self._progress.stalled(which)
         # Even a fit with no time at all takes one round, so that it has a model.
-        return np.asarray(halted | ((steps > 0) & self._budget.late()))
+        return np.asarray(halted | (steps > 0) if self._budget.late() else halted)
 
     def conclude(self, state: DualState, selection: Selection, stopped: Flags) -> None:
         """Measure the gap of a selection's ``stopped`` QPs. Each ends, or goes on with a lower target."""
@@ -78,7 +78,7 @@ class StoppingRule:
             measures = self._precision.accurate(state.beta, sets, multipliers, measures, excess)
         status.multipliers[which] = multipliers
         status.objective[which], status.norm[which], status.gap[which] = measures[:3]
-        tolerance = budget.tol * self.unit(which)
+        tolerance = np.full(len(which), budget.tol) * self.unit(which)
         converged = violation <= tolerance + np.minimum(self._precision.excused(which), 4 * tolerance)
         converged &= self._certified(which, state.beta, measures, allowed)
         outcome = status.outcome[which] = self._outcomes(which, converged, state.beta, allowed, late)

@@ -121,8 +121,9 @@ class Descent:
         which = selection.sets.which
         stopped = ~(self.status.violation[which] > self.rule.goal(which)) | self.rule.halted(which)
         stopped &= self.schedule.complete(which)
-        if stopped.any():
-            self.rule.conclude(self.state, selection, stopped)
+        if not stopped.any():
+            return selection.sets
+        self.rule.conclude(self.state, selection, stopped)
         going = self.status.outcome[which] == Outcome.RUNNING
         if (stopped & going).any():  # they have a lower target now
             self._check_precision(selection.sets.of(stopped & going))
@@ -151,7 +152,7 @@ class Descent:
         """Move the variables and the gradient, and note what the round gained."""
         status, sets, which = self.status, step.sets, step.sets.which
         change = self.state.move(sets, step.after)
-        moved = np.flatnonzero(step.after != step.before)
+        moved = (step.after != step.before).nonzero()[0]
         moves = sets.at(moved), step.before[moved], step.after[moved]
         self.progress.judge(step, change, self.rounding.record(*moves), self.rounding)
         status.objective[which] += change
