@@ -52,7 +52,7 @@ class Status:
         self.history: list[tuple[float, float, float]] = []
 
     def running(self) -> Indices:
-        return (self.outcome == Outcome.RUNNING).nonzero()[0]
+        return np.flatnonzero(self.outcome == Outcome.RUNNING)
 
     def record(self, violation: Floats) -> None:
         """Note a round, and tell `Budget.report`. ``violation`` is each QP's, in the units of ``tol``."""
