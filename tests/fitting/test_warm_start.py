@@ -9,10 +9,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 from sklearn.base import clone, is_classifier
+from sklearn.exceptions import ConvergenceWarning
 from sklearn.metrics.pairwise import rbf_kernel
 
 import widemargin
-from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM, QuantileSVR
+from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM, QuantileSVR, native
 from widemargin.engines.cpu.engine import NativeState
 from widemargin.fitting import warm_start
 from widemargin.kernels import Gaussian
@@ -123,6 +124,40 @@ def test_the_certificate_stays_true_over_many_updates(gamma, copies):
     for first in [1, 2, 3, 40]:
         X_now, y_now = X[first : 4300 + first], y[first : 4300 + first]
         assert_certificate_is_true(model.fit(X_now, y_now), X_now, y_now)
+
+
+@pytest.mark.parametrize("model", [SVC(), SVC(gamma=0.25, fit_intercept=False), SVR(epsilon=0.5)], ids=str)
+def test_a_long_problem_is_first_solved_near_its_margin(model, monkeypatch):
+    (X, y), sizes, minimise = data_for(model, 8400, 2), [], resuming.minimise
+    model = warm(model).fit(X[:-20], y[:-20])
+    monkeypatch.setattr(
+        resuming, "minimise", lambda qps, *rest: sizes.append(len(qps.linear)) or minimise(qps, *rest)
+    )
+    kept = np.arange(8400) != model.support_[0]
+    assert_as_cold(model.fit(X[kept], y[kept]), X[kept], y[kept])
+    assert sizes[0] < sizes[1] / 4
+    if model.gamma == "scale" and is_classifier(model):
+        assert_certificate_is_true(model, X[kept], y[kept])
+    with pytest.warns(ConvergenceWarning):
+        assert model.set_params(max_iter=5).fit(X, y).n_iter_ == 5
+
+
+def test_no_support_vector_keeps_the_score_of_another_gamma():
+    X, y = data_for(SVC(), 4000, 2)
+    y[::4] ^= 1
+    model = SVC(gamma=0.25, warm_start=True).fit(X, y).set_params(gamma=0.25001).fit(X, y)
+    errors = vars(model)["dual_coef_"].memory[1].scores.errors[0]
+    assert errors.any()
+    assert not errors[model.support_].any()
+
+
+def test_equal_keys_pair_up_in_order():
+    wanted, keys = np.random.default_rng(0).integers(-400, 400, (2, 1500)) << 20
+    left, expected = list(enumerate(keys)), []
+    for key in wanted:
+        place = next((at for at, (_, other) in enumerate(left) if other == key), None)
+        expected.append(-1 if place is None else left.pop(place)[0])
+    assert native.core().paired_keys(wanted, keys).tolist() == expected
 
 
 @pytest.mark.parametrize("model", RESUMABLE, ids=str)

@@ -38,6 +38,10 @@ class Result(Free):
     """An array of any size, which is only written."""
 
 
+class Hashes(Free):
+    """Any number of any integers."""
+
+
 def calls():
     """A valid call of each bound function, on new objects: its name, and the function with its arguments."""
     core, rng = native.core(), np.random.default_rng(0)
@@ -87,6 +91,7 @@ def calls():
         ),
         "test_mercer": (core.test_mercer, np.eye(N), 1e-6),
         "duplicates": (core.duplicates, points, Free(ids), Counts(labels), v(), 1),
+        "paired_keys": (core.paired_keys, Hashes(ids), Hashes(ids)),
         "make_feasible": (core.make_feasible, v(), span, -v(), v(), 1, codes, codes + 1, v(2), 1),
         "warp": (core.warp, images, np.ones((2, 6)), images.copy(), 1),
         "gradient_histograms": (core.gradient_histograms, images, *np.ones((2, 4, 2)), 3, v(24), 1),
@@ -261,7 +266,7 @@ def faulty(argument):
     if not isinstance(array, np.ndarray):
         return
     yield np.full(array.shape, "text")
-    if type(argument) is Result:
+    if type(argument) in (Result, Hashes):
         return
     if type(argument) is not Free:
         yield array[:-1]

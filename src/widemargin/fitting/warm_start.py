@@ -35,8 +35,8 @@ _MOST_BOUND_FACTOR = 4.0
 _LEAST_SHARE_AT_BOUND = 0.1
 # The pairs of this many classes of so few rows are each solved for less than a start's gradient would cost.
 _FEWEST_SMALL_CLASSES, _MOST_ROWS_PER_SMALL_CLASS = 12, 300
-# Each class that changes costs a pass over the rows. With more, a fresh gradient is quicker.
-_MOST_CHANGED_CLASSES = 8
+# Each class that loses vectors costs a pass over the rows. With more, a fresh gradient is quicker.
+_MOST_CLASSES_WITH_LOSSES = 8
 # Finding a row's kept score takes as long as this many multiplications, so a cheaper one is not kept.
 _LEAST_WORK_PER_KEPT_SCORE = 12_000
 
@@ -131,8 +131,8 @@ class EarlierFit:
             keys.insert(0, (own + _bits(targets[0]), hashes + _bits(targets[1])))
         for old, new in keys:
             pending = np.flatnonzero(places < 0)
-            found = _paired(old[pending], new[rows])
-            places[pending[found >= 0]], rows = rows[found[found >= 0]], np.delete(rows, found[found >= 0])
+            found = native.core().paired_keys(new.take(rows), old[pending])
+            places[pending[found[found >= 0]]], rows = rows[found >= 0], rows[found < 0]
         return places
 
 
@@ -163,18 +163,6 @@ def _bits(targets: Floats) -> Indices:
     return np.asarray(targets.reshape(len(targets), -1).sum(axis=1).view(np.int64))
 
 
-def _paired(wanted: Indices, keys: Indices) -> Indices:
-    """A place of its own among ``keys`` for each that is wanted, or −1. Equal ones pair up in order."""
-    # Most keys are not wanted, and their last bits show that sooner than a sort would.
-    likely = np.flatnonzero(np.isin(keys & 0xFFFFF, wanted & 0xFFFFF, kind="table"))
-    order, wanted_order = likely[keys[likely].argsort(kind="stable")], wanted.argsort(kind="stable")
-    keys, wanted = keys[order], wanted[wanted_order]
-    positions = keys.searchsorted(wanted) + np.arange(len(wanted)) - wanted.searchsorted(wanted)
-    found, places = positions < keys.searchsorted(wanted, "right"), np.full(len(wanted), -1)
-    places[wanted_order[found]] = order[positions[found]]
-    return places
-
-
 def _carried(
     memory: Memory,
     functions: KernelFunctions,
@@ -191,20 +179,19 @@ def _carried(
     old, new = (
         (memory.hashes + memory.y, hashes + problem.y) if functions.in_pairs else (memory.hashes, hashes)
     )
+    classes = _classes_of(functions) if functions.in_pairs else np.zeros(len(lost), np.int64)
+    if len(np.unique(classes[lost])) > _MOST_CLASSES_WITH_LOSSES:
+        return None
     scored = np.flatnonzero(np.isfinite(kept.errors).any(axis=0))
-    order = scored[old[scored].argsort()]
-    sources = np.empty(len(new), dtype=np.int64)
-    ascending = new.argsort()
-    sources[ascending] = order.take(old[order].searchsorted(new[ascending]), mode="clip")
-    classes = np.zeros(len(lost), np.int64)
-    if functions.in_pairs:
-        classes = _classes_of(functions)
-        if len(np.union1d(classes[lost], problem.y[old[sources] != new])) > _MOST_CHANGED_CLASSES:
-            return None
+    found = native.core().paired_keys(new, old.take(scored))
+    sources = scored.take(found)
     sums, errors = kept.sums.take(sources, axis=1), kept.errors.take(sources, axis=1)
-    errors[:, old[sources] != new] = np.inf
+    errors[:, found < 0] = np.inf
     if drift:
         errors += drift * np.sqrt(kept.norms.max())
+    if not lost.any():
+        return replace(kept, sums=sums, errors=errors)
+    lost_terms = np.zeros_like(sums)
     for own in np.unique(classes[lost]):
         vectors = np.flatnonzero(lost & (classes == own))
         table = dense(functions.table[:, vectors])
@@ -216,14 +203,14 @@ def _carried(
             options={"n_jobs": fitter.engine.threads},
         )(fitter.X)
         if not functions.in_pairs:
-            sums -= terms
+            lost_terms = terms
             continue
         # A row of the same class is in all these pairs, and a row of any other class in one.
         same, others = problem.y == own, np.flatnonzero(problem.y != own)
-        sums[:, same] -= terms[:, same]
+        lost_terms[:, same] += terms[:, same]
         theirs = problem.y[others]
-        sums[own - (own > theirs), others] -= terms[theirs - (theirs > own), others]
-    return replace(kept, sums=sums, errors=errors)
+        lost_terms[own - (own > theirs), others] += terms[theirs - (theirs > own), others]
+    return replace(kept, sums=sums - lost_terms, errors=errors, lost=lost_terms)
 
 
 def _drift(old: Any, new: Any, width: int) -> float:

@@ -1,7 +1,8 @@
-// Hashes rows, and finds duplicates: rows that are equal and of the same kind (class).
+// Hashes rows, pairs up equal hashes, and finds duplicates: rows that are equal and of the same kind (class).
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "runtime/threads.hpp"
 #include "tiles/points.hpp"
@@ -37,6 +38,30 @@ auto row_hashes(const Points& points, int threads) {
         });
     }
     return to_numpy(std::move(hashes));
+}
+
+// Gives each wanted key a place of its own among `keys`, or -1. Equal ones pair up in order.
+auto paired_keys(In<int64_t> wanted_keys, In<int64_t> known_keys) {
+    require(wanted_keys.ndim() == 1 && known_keys.ndim() == 1, "Keys must be vectors.");
+    const int64_t *wanted = wanted_keys.data(), *keys = known_keys.data();
+    const int64_t n_wanted = wanted_keys.size(), n_keys = known_keys.size();
+    std::vector<int64_t> places(n_wanted);
+    {
+        Call call(1);
+        // Most wanted keys may be missing, and an empty slot shows that soonest.
+        size_t slots = 1 << 14;
+        while (slots < 2 * size_t(n_keys)) slots *= 2;
+        // Each slot has a list of the places that are still to be had, in ascending order.
+        std::vector<int64_t> first(slots, -1), next(n_keys);
+        for (int64_t at = n_keys; at-- > 0;) next[at] = std::exchange(first[mixed(keys[at]) & (slots - 1)], at);
+        for (int64_t k = 0; k < n_wanted; ++k) {
+            int64_t* link = &first[mixed(wanted[k]) & (slots - 1)];
+            while (*link >= 0 && keys[*link] != wanted[k]) link = &next[*link];
+            places[k] = *link;
+            if (*link >= 0) *link = next[*link];
+        }
+    }
+    return to_numpy(std::move(places));
 }
 
 bool equal(const Points& points, int64_t u, int64_t v) {
@@ -120,7 +145,9 @@ nb::tuple duplicates(const Points& points, In<int64_t> rows, In<int64_t> kinds, 
     return nb::make_tuple(to_numpy<int64_t>(std::move(first), count), to_numpy<double>(std::move(before), count));
 }
 
-const Bindings duplicates_bindings([](nb::module_& m) { m.def("duplicates", &duplicates).def("row_hashes", &row_hashes); });
+const Bindings duplicates_bindings([](nb::module_& m) {
+    m.def("duplicates", &duplicates).def("row_hashes", &row_hashes).def("paired_keys", &paired_keys);
+});
 
 }  // namespace
 }  // namespace WM_LEVEL

@@ -53,11 +53,13 @@ def solve_classes(
         started, segments = started + len(batch.problems), batch.segments
         weights = reduction.weights[segments.points]
         qps = margin.qps(segments, batch.y, weights)
-        beta = start.at(segments.spread(reduction.slots[batch.problems]), segments.points) if start else None
         if resumption:
-            rows = reduction.batch_rows(batch)
-            point = resumption.minimise(qps, whole, beta, reduction.slots[batch.problems], rows, sign)
+            cells = resumption.cells(reduction.batch_rows(batch), segments.points)
+            beta = resumption.start_at(start, cells) if start else None
+            point = resumption.minimise(qps, whole, beta, reduction.slots[batch.problems], cells, sign)
         else:
+            slots = reduction.slots[batch.problems]
+            beta = start.at(segments.spread(slots), segments.points) if start else None
             point = minimise(qps, engine, whole, margin.start(qps, beta))
         if isinstance(margin, HardMargin):
             _require_margin(problem, margin, batch, point)

@@ -39,9 +39,8 @@ def solve_regression(
         qps = tube.qps(batch.segments, batch.y, problem.weights[batch.segments.points])
         beta = _start_of(qps, batch.problems, start)
         if resumption:
-            point = resumption.minimise(
-                qps, budget, beta, batch.problems, qps.segments.spread(batch.problems)
-            )
+            cells = resumption.cells(qps.segments.spread(batch.problems), qps.segments.points)
+            point = resumption.minimise(qps, budget, beta, batch.problems, cells)
         else:
             point = minimise(qps, engine, budget, beta)
         point = _without_cancelling(qps, point, engine, budget)

@@ -1,8 +1,9 @@
 """Going on from an earlier fit's gradient, which would otherwise cost most of a fit's kernel values.
 
 A kept gradient may be a little off, since ``gamma="scale"`` moves with every row. So each entry has a bound
-on its error, and is computed again if that error could bring its variable to the margin. Any other variable
-is held at a bound whatever its error, and adds nothing to the violation or to the gap.
+on its error. It is computed again if it is a support vector's, or if that error could bring its variable to
+the margin. Any other variable is held at zero whatever its error, and so adds nothing to the violation or to
+either objective: the certificate is as exact as a cold fit's.
 """
 
 from dataclasses import dataclass, replace
@@ -11,9 +12,12 @@ import numpy as np
 
 from widemargin._arrays import Flags, Floats, Indices, sparse
 from widemargin.engines.base import Engine
-from widemargin.engines.qps import QPBatch, Segments
+from widemargin.engines.qps import Blocks, QPBatch, Segments
+from widemargin.engines.strategy import MOST_WHOLE_SIZE_BEFORE_BLOCKS
+from widemargin.models.pairs import class_pairs, table_rows
 from widemargin.problems.budget import Budget, Outcome
 from widemargin.problems.problem import Problem
+from widemargin.problems.solution import Entries
 from widemargin.solvers.dual.problem import sums_at
 from widemargin.solvers.dual.status import DualPoint
 from widemargin.solvers.dual.working_set import minimise
@@ -24,10 +28,12 @@ _MOST_SCORES_KEPT = 1 << 24
 _REACH_IN_ERRORS = 2.0
 # Each fit adds rounding to the scores. They are dropped at this many times the variance of new ones.
 _MOST_VARIANCE_RATIO = 1.5
-# The errors of support vectors that are not corrected may change the objective by this share of ``tol``.
-_MOST_OBJECTIVE_ERROR_IN_TOLS = 0.01
-# That change is estimated from about this many of them, since the bounds on their errors are far too wide.
-_SAMPLED_SUPPORT_VECTORS = 256
+# With fewer entries than this for each QP, one product for all the QPs is quicker than one for each block.
+_FEWEST_ENTRIES_PER_QP_TO_SPLIT = 128
+# A change is first solved among the free variables and as many more, and this share of all the others.
+_NEAR_PER_FREE_VARIABLE, _NEAR_SHARE = 2.0, 0.03
+# That goes to this share of ``tol``, so that rounding does not leave the whole QP another round to do.
+_NEAR_SHARE_OF_TOL = 0.7
 # The variables outside a working set have settled already, so it need hardly be solved past the goal.
 _INNER_SHARE = 0.9
 # A smaller QP is solved whole, and there it hardly matters which variables make its sum zero.
@@ -66,6 +72,8 @@ class KeptScores:
     multipliers: Floats
     norms: Floats
     variances: Floats
+    #: The terms of lost vectors that have been taken out of the sums since they were optimal.
+    lost: Floats | None = None
 
 
 class Resumption:
@@ -73,8 +81,20 @@ class Resumption:
 
     def __init__(self, problem: Problem, engine: Engine, before: KeptScores | None) -> None:
         (height, count), n = _shape_of(problem), len(problem.y)
-        self._engine, self._before = engine, before
+        self._problem, self._engine, self._before = problem, engine, before
         self.after = KeptScores(np.zeros((height, n)), np.full((height, n), np.inf), *np.zeros((3, count)))
+
+    def start_at(self, start: Entries, cells: Indices) -> Floats:
+        """`Entries.at` for a classifier's variables, which is far quicker through their table."""
+        problem, rows = self._problem, start.functions
+        if problem.reduction.pairwise:
+            rows = table_rows(problem.y[start.points], *class_pairs(len(problem.classes)).take(rows, 0).T)
+        table = np.bincount(self.cells(rows, start.points), start.values, self.after.sums.size)
+        return np.asarray(table.take(cells), dtype=np.float64)
+
+    def cells(self, rows: Indices, points: Indices) -> Indices:
+        """Places in the table of scores."""
+        return rows * self._engine.n_points + points
 
     def minimise(
         self,
@@ -82,18 +102,17 @@ class Resumption:
         budget: Budget,
         start: Floats | None,
         functions: Indices,
-        rows: Indices,
+        cells: Indices,
         sign: float = 1.0,
     ) -> DualPoint:
-        """``start`` is what the scores are of. ``rows`` says where each variable's is in their table."""
-        before, cells = self._before, rows * self._engine.n_points + qps.segments.points
+        """``start`` is what the scores are of. Each variable's score is in one of their table's `cells`."""
+        before = self._before
         if before and start is not None and self._is_accurate(qps, start, before.variances[functions]):
-            gradient, errors = (
-                sign * before.sums.take(cells) + _own_terms(qps, start),
-                before.errors.take(cells),
-            )
+            gradient = sign * before.sums.take(cells) + _own_terms(qps, start)
+            errors = before.errors.take(cells)
             known = _KnownGradient(qps, self._engine, start.copy(), gradient, errors)
-            point = known.minimise(budget, before.multipliers[functions])
+            lost = 0.0 if before.lost is None else sign * before.lost.take(cells)
+            point = known.minimise(budget, before.multipliers[functions], lost)
             variances = before.variances[functions] + self._variances(qps, point.beta - start)
         else:
             point = minimise(qps, self._engine, budget, start)
@@ -130,23 +149,24 @@ class _KnownGradient:
     gradient: Floats
     errors: Floats
 
-    def minimise(self, budget: Budget, multipliers: Floats) -> DualPoint:
-        budget = replace(budget, inner_share=_INNER_SHARE)
+    def minimise(self, budget: Budget, multipliers: Floats, lost: Floats | float) -> DualPoint:
+        """The ``multipliers`` were the optimum's, while the gradient still had the ``lost`` terms."""
+        qps, budget = self.qps, replace(budget, inner_share=_INNER_SHARE)
+        # A lost term moves all the scores, but the solver will move most of them back.
+        levels = qps.segments.spread(multipliers) + lost
         if self.errors.any():
-            pulls = np.abs(self.gradient + self.qps.segments.spread(multipliers))
-            self._correct(
-                np.flatnonzero((pulls <= _REACH_IN_ERRORS * self.errors + budget.tol) & (self.errors > 0))
-            )
-            self._correct_objective(budget.tol)
-        point = minimise(self.qps, self.engine, budget, self._balanced(), (self.beta, self.gradient))
+            self._correct(self._counts(levels, _REACH_IN_ERRORS * self.errors + budget.tol))
+        start, steps = self._solved_near_margin(levels, budget) or (self._balanced(), 0)
+        point = minimise(qps, self.engine, _less_steps(budget, steps), start, (self.beta, self.gradient))
+        point = replace(point, steps=point.steps + steps)
         while self.errors.any() and point.has_gradient():
-            self.beta, self.gradient, multipliers = point.beta, point.gradient(), point.multipliers[:, 0]
-            moved = self._may_move(multipliers, self.errors) & (self.errors > 0)
-            self._correct(np.flatnonzero(moved))
-            if not (moved & self._may_move(multipliers, 0.0)).any():
+            self.beta, self.gradient = point.beta, point.gradient()
+            levels = qps.segments.spread(point.multipliers[:, 0])
+            corrected = self._correct(self._counts(levels, self.errors))
+            if not self._counts(levels, 0.0)[corrected].any():
                 break
-            left = replace(budget, steps=max(budget.steps - int(point.steps.max()), 0))
-            rest = minimise(self.qps, self.engine, left, self.beta, (self.beta, self.gradient))
+            left = _less_steps(budget, int(point.steps.max()))
+            rest = minimise(qps, self.engine, left, self.beta, (self.beta, self.gradient))
             point = replace(
                 rest, steps=point.steps + rest.steps, history=np.vstack([point.history, rest.history])
             )
@@ -156,35 +176,43 @@ class _KnownGradient:
             )
         return point
 
-    def _may_move(self, multipliers: Floats, reach: Floats | float) -> Flags:
-        """The variables that are not held at a bound by more than ``reach``."""
-        qps, beta = self.qps, self.beta
-        pulls = -self.gradient - qps.segments.spread(multipliers)
-        return np.asarray(
-            ((beta != qps.upper) | (pulls <= reach)) & ((beta != qps.lower) | (pulls >= -reach))
-        )
+    def _counts(self, levels: Floats, reach: Floats | float) -> Flags:
+        """The variables that are not held at zero by more than ``reach``, with these multipliers."""
+        qps, pulls = self.qps, -self.gradient - levels
+        held = ((qps.upper == 0) | (pulls < -reach)) & ((qps.lower == 0) | (pulls > reach))
+        return np.asarray((self.beta != 0) | ~held)
 
-    def _correct(self, variables: Indices) -> Floats:
-        """Computes some entries of the gradient afresh, and returns how far they were off."""
-        stale = self.gradient[variables]
-        if len(variables):
+    def _correct(self, chosen: Flags) -> Indices:
+        """Computes afresh the chosen entries of the gradient that may be off, and returns their places."""
+        if len(variables := np.flatnonzero(chosen & (self.errors > 0))):
             sums = _batch_sums_at(self.engine, self.qps.segments, self.beta, variables)
             self.gradient[variables] = sums + _own_terms(self.qps, self.beta)[variables]
             self.errors[variables] = 0
-        return stale - self.gradient[variables]
+        return variables
 
-    def _correct_objective(self, tol: float) -> None:
-        """Corrects the support vectors that are held at a bound, unless a sample shows no need."""
-        stale = np.flatnonzero((self.beta != 0) & (self.errors > 0))
-        if len(self.qps.segments) == 1 and len(stale) > 4 * _SAMPLED_SUPPORT_VECTORS:
-            # Each fit draws other rows, since those that the last one corrected have smaller errors.
-            sample = np.random.default_rng(len(stale)).choice(stale, _SAMPLED_SUPPORT_VECTORS, replace=False)
-            terms = self.beta[sample] * self._correct(sample)
-            error = len(stale) * (abs(terms.mean()) + 3 * terms.std() / np.sqrt(len(terms)))
-            objective = (self.beta * (self.gradient - self.qps.linear)).sum()
-            if error <= _MOST_OBJECTIVE_ERROR_IN_TOLS * tol * abs(objective):
-                return
-        self._correct(stale)
+    def _solved_near_margin(self, levels: Floats, budget: Budget) -> tuple[Floats, int] | None:
+        """A start at which the variables near the margin are optimal, and the steps that it took.
+
+        As a rule that is the optimum, so the other variables' gradient is updated just once. It pays only if
+        those near the margin make one working set of a long QP, whose rows are not cached.
+        """
+        qps, size = self.qps, len(self.beta)
+        if len(qps.segments) > 1 or size < 2 * MOST_WHOLE_SIZE_BEFORE_BLOCKS or self.engine.strategy.caches:
+            return None
+        start = self.beta.clip(qps.lower, qps.upper)
+        sides = (start == qps.lower).view(np.int8) - (start == qps.upper).view(np.int8)
+        held = (self.gradient + levels) * sides
+        count = int(_NEAR_PER_FREE_VARIABLE * np.count_nonzero(held <= 0) + _NEAR_SHARE * size)
+        if count > MOST_WHOLE_SIZE_BEFORE_BLOCKS:
+            return None
+        near = np.sort(np.argpartition(held, count)[:count])
+        segments = Segments.of(Blocks.single(qps.segments.points[near]), np.zeros((1, 1), np.int64))
+        part = replace(qps.at(segments, near), totals=np.array([[start[near].sum() - start.sum(), 0.0]]))
+        budget = replace(budget, tol=_NEAR_SHARE_OF_TOL * budget.tol, certify=False, report=None)
+        point = minimise(part, self.engine, budget, start[near], (self.beta[near], self.gradient[near]))
+        start[near] = point.beta
+        self._correct(start != 0)
+        return start, int(point.steps[0])
 
     def _balanced(self) -> Floats:
         """A start in which the steepest variables make up for lost ones, whose neighbours they are.
@@ -192,9 +220,11 @@ class _KnownGradient:
         The usual way to a feasible start moves half of the free variables, and each costs a kernel row.
         """
         qps, segments, beta = self.qps, self.qps.segments, self.beta.clip(self.qps.lower, self.qps.upper)
+        if not (long := segments.sizes >= _FEWEST_VARIABLES_TO_BALANCE).any():
+            return beta
         excess = segments.total(beta) * qps.sums
         uneven = np.abs(excess) > 1e-12 * segments.total(np.abs(beta))
-        for qp in np.flatnonzero(uneven & (segments.sizes >= _FEWEST_VARIABLES_TO_BALANCE)).tolist():
+        for qp in np.flatnonzero(uneven & long).tolist():
             span, sign = segments.span(qp), -np.sign(excess[qp])
             bounds = (qps.upper if sign > 0 else qps.lower)[span]
             slopes = np.where(beta[span] == bounds, np.inf, sign * self.gradient[span])
@@ -214,7 +244,11 @@ def _batch_sums_at(engine: Engine, segments: Segments, beta: Floats, variables: 
     owners, support = segments.spread(np.arange(len(segments))), beta.nonzero()[0]
     entries = beta[support], (owners[support], segments.points[support])
     coefficients, sums = sparse.csr_array(entries, (len(segments), engine.n_points)), np.zeros(len(variables))
-    blocks = segments.members.repeat(np.diff(segments.blocks.offsets)[segments.members].ravel())[variables]
+    blocks = np.zeros_like(variables)
+    if len(variables) >= _FEWEST_ENTRIES_PER_QP_TO_SPLIT * len(segments):
+        blocks = segments.members.repeat(np.diff(segments.blocks.offsets)[segments.members].ravel())[
+            variables
+        ]
     for block in np.unique(blocks):
         own = variables[chosen := blocks == block]
         qps, qp_of = np.unique(owners[own], return_inverse=True)
@@ -227,3 +261,7 @@ def _batch_sums_at(engine: Engine, segments: Segments, beta: Floats, variables: 
 def _own_terms(qps: QPBatch, beta: Floats) -> Floats:
     """The gradient, less ``Kβ``."""
     return -qps.linear if qps.diagonal is None else qps.diagonal * beta - qps.linear
+
+
+def _less_steps(budget: Budget, steps: int) -> Budget:
+    return replace(budget, steps=max(budget.steps - steps, 0))
