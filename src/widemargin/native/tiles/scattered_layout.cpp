@@ -178,7 +178,7 @@ private:
         }
         // Four lines at a time, from end to end, which the prefetcher follows. Meanwhile the quads arrive.
         for (int k = n_lines; k % 4 != 0; ++k) {
-            lines[k] = lines[k - 1];
+            lines[k] = lines[n_lines - 1];  // clang 19 vectorises a copy of lines[k - 1] wrongly
             line_weights[k] = 0;
         }
         for (int k = 0; k < n_lines; k += 4) {
