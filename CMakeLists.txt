@@ -1,4 +1,17 @@
 cmake_minimum_required(VERSION 3.18...3.30)
+
+# Visual Studio's own compiler lacks the vector types that the core is written in, so its clang-cl is chosen.
+if(CMAKE_HOST_WIN32)
+  # pip shows this only when the build fails.
+  message(NOTICE "widemargin is built by Visual Studio's clang-cl. If no compiler or toolset is found below, open the Visual \
+Studio Installer, choose \"Desktop development with C++\", tick \"C++ Clang tools for Windows\", and run pip again.")
+  if(CMAKE_GENERATOR MATCHES "^Visual Studio" AND NOT CMAKE_GENERATOR_TOOLSET)
+    set(CMAKE_GENERATOR_TOOLSET ClangCL)
+  elseif(NOT CMAKE_GENERATOR MATCHES "^Visual Studio" AND NOT CMAKE_CXX_COMPILER AND NOT DEFINED ENV{CXX})
+    set(CMAKE_CXX_COMPILER clang-cl)
+  endif()
+endif()
+
 project(widemargin LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 17)
@@ -9,7 +22,9 @@ option(WIDEMARGIN_WERROR "Turn warnings on, and treat them as errors" OFF)
 option(WIDEMARGIN_SANITIZE "Build with the address and undefined-behaviour sanitisers" OFF)
 
 if(CMAKE_CXX_COMPILER_ID STREQUAL "MSVC")
-  message(FATAL_ERROR "The core uses compiler vector types. On Windows, build with clang-cl: set CMAKE_GENERATOR_TOOLSET=ClangCL")
+  message(FATAL_ERROR "Visual Studio's own compiler cannot build widemargin. Unset CXX and CMAKE_GENERATOR_TOOLSET to get clang-cl.")
+elseif(WIN32 AND CMAKE_CXX_COMPILER_ID STREQUAL "GNU")
+  message(FATAL_ERROR "On Windows, g++ does not align AVX vectors on the stack, and the core would crash. Use clang or clang-cl.")
 endif()
 
 find_package(Python 3.11 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
