@@ -28,6 +28,8 @@ _FEWEST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 16, 1024
 _BYTES_PER_VALUE = 24
 # Matrix products go in panels of this many rows. A panel is a thread's task, and skips a triangle's zeros.
 _PANEL_ROWS = 256
+# Writing a kernel value out and reading it twice takes about as long as this many multiplications.
+_LEAST_COST_TO_SHARE = 100
 # Distances are measured from a third of the basis, and then from all of it.
 _PREFIX_DIVISORS = 3, 1
 
@@ -105,6 +107,11 @@ def kernel_block(engine: Engine, first: Indices, second: Indices, exact: bool = 
     return kernel_sums(engine, first, sparse.eye_array(len(first), format="csr"), second, exact)
 
 
+def has_costly_values(engine: Engine) -> bool:
+    """Whether a block of kernel values is better written out and used twice than computed twice."""
+    return bool(engine.costs.compute >= _LEAST_COST_TO_SHARE)
+
+
 def block_rows(memory: float, width: int) -> int:
     """How many rows' features may be computed at a time."""
     return int(
@@ -132,6 +139,8 @@ class NystromFeatures:
         self.engine, self.basis, self.rows, self.width = engine, basis, rows, len(basis) + 1
         self._block_rows, self._whitened = block_rows(memory, self.width), store is Store.FEATURES
         self._stored: Design | None = None
+        #: Whether `scores_and_sums` is quicker than `scores` and then `combine`.
+        self.is_costly = store is Store.NOTHING and has_costly_values(engine) and len(rows) * len(basis) > 0
         if store is not Store.NOTHING and len(rows) and len(basis):
             stored = np.empty((len(rows), len(basis)), np.float32 if engine.float32 else np.float64)
             for part in pieces(len(rows), self._block_rows):
@@ -159,6 +168,22 @@ class NystromFeatures:
         else:
             sums = self._stored.combine(coefficients, at)[:-1]
         return np.append(self.basis.whitening @ sums, coefficients.sum())
+
+    def scores_and_sums(
+        self, weights: Floats, coefficients: Callable[[slice, Floats], Floats]
+    ) -> tuple[Floats, Floats]:
+        """`scores` of all the rows, and `combine` of what they lead to, from one pass over the kernel values.
+
+        ``coefficients`` gets some of the rows and their scores. It returns a column for each sum.
+        """
+        on_values, scores = np.append(self.basis.coefficients(weights), weights[-1]), np.empty(len(self.rows))
+        sums: Any = 0
+        for part in pieces(len(self.rows), self._block_rows):
+            block = kernel_block(self.engine, self.rows[part], self.basis.points)
+            values = Design(block, 1.0, self.engine.threads)
+            scores[part] = values.scores(on_values)
+            sums += values.combine(coefficients(part, scores[part]))
+        return scores, np.column_stack([sums[:, :-1] @ self.basis.whitening.T, sums[:, -1]])
 
     def block(self, at: Indices, factors: Floats, dtype: Any) -> Any:
         """A column of features for each row, times its factor."""

@@ -19,6 +19,7 @@ from sklearn.utils.estimator_checks import check_estimator
 
 import widemargin
 from widemargin import LowRankLogistic, LowRankSVC, LowRankSVR
+from widemargin.engines.cpu.engine import NativeEngine
 from widemargin.fitting.low_rank import LowRankFitter
 from widemargin.problems.budget import Budget
 from widemargin.problems.problem import Problem
@@ -100,6 +101,31 @@ def test_a_fit_in_stages_and_parts_with_shrinking_is_certified(k, monkeypatch):
     tight = clone(model).set_params(tol=1e-5).fit(X.astype(np.float32), y)
     assert_array_equal(tight.support_, model.support_)
     assert model.certificate_.dual <= primal(tight, X, y) <= found
+
+
+@pytest.mark.parametrize(("kind", "most_passes"), [(LowRankLogistic, 5), (LowRankSVC, 7), (LowRankSVR, 7)])
+def test_costly_values_that_outgrow_the_memory_take_few_passes(kind, most_passes, monkeypatch):
+    """The rows that are kept are the first, so they are sorted to be unlike the rest."""
+    X, y = noisy(24_000, 0 if kind is LowRankSVR else 2)
+    X, y = X[np.argsort(y)] @ np.linalg.qr(np.random.default_rng(1).normal(size=(120, 4)))[0].T, np.sort(y)
+    weights, options = np.random.default_rng(1).choice([0.5, 1, 3], len(y)), {"gamma": 0.3, "tol": 0.01}
+    values, product = [], NativeEngine.product
+
+    def counted(engine, first, coefficients, second, exact):
+        values.append(len(first) * len(second) * (not exact))
+        return product(engine, first, coefficients, second, exact)
+
+    kept = kind(n_components=60, **options).fit(X, y, weights)
+    monkeypatch.setattr(NativeEngine, "product", counted)
+    monkeypatch.setattr(rows, "STORED_SHARE", 0.01)
+    model = kind(n_components=60, cache_size=100, **options).fit(X, y, weights)
+    assert sum(values) < most_passes * 60 * len(y)
+    assert_array_equal(model.support_, kept.support_)
+    proof, other = model.certificate_, kept.certificate_
+    assert proof.converged.all()
+    assert proof.dual <= other.primal
+    assert other.dual <= proof.primal
+    assert model.score(X, y) == pytest.approx(kept.score(X, y), abs=2e-3)
 
 
 def test_the_basis_beats_a_random_one(monkeypatch):

@@ -104,7 +104,8 @@ class LowRankSVC(KernelClassifier, LowRankMachine):
     **Memory.** A C-ordered float32 or float64 array is read in place, even if it is memory-mapped. Beside it,
     a fit takes about 100 bytes for each row, and up to about 48 bytes for each pair of basis points. Kernel
     values take at most ``cache_size``, and are computed again at each pass. If they are costly, or serve many
-    classes, as many as fit are kept.
+    classes, as many as fit are kept. Where costly ones do not all fit, a sample is solved more closely first,
+    so that few passes remain.
 
     One case takes a copy of the rows, on the client: the linear kernel beside a column such as a timestamp,
     which leaves the kernel's values too few digits. The linear solvers then work on the columns, and the

@@ -21,6 +21,9 @@ from widemargin.solvers.primal.newton_system import (
 _SAMPLED_ROWS_PER_WEIGHT = 5
 # It has at least this share of all rows, since a better factor then costs little beside a pass.
 _LEAST_SAMPLED_SHARE = 0.01
+# It also has this share of the rows whose values are computed in every pass. That saves a step or more, and
+# costs less than one. A share three times as large saved no more.
+_SHARE_OF_COSTLY_ROWS = 0.05
 # The share added to a sampled Hessian's diagonal, for the directions that the sample misses.
 _DAMPING = 1e-4
 # This many random directions estimate the rows' leverages well enough to sample by.
@@ -69,9 +72,8 @@ class InverseHessian:
         if not sums.free:
             self.forget()
             return partial(_without_curvature, self._rounding)
-        sample = min(
-            sums.free, max(_SAMPLED_ROWS_PER_WEIGHT * size, _LEAST_SAMPLED_SHARE * len(self._rows.points))
-        )
+        wanted = max(_SAMPLED_ROWS_PER_WEIGHT * size, _LEAST_SAMPLED_SHARE * len(self._rows.points))
+        sample = min(sums.free, wanted + _SHARE_OF_COSTLY_ROWS * self._rows.costly)
         order = min(sample, size)
         products = sample * size * (order + size * (not self._rows.has_features)) / 2 + order**3 / 3
         if self._inverse is None or self._work >= _WORK_PER_FACTOR * products / _MULTIPLY_ADDS_PER_VALUE:
@@ -83,7 +85,8 @@ class InverseHessian:
 
     def _over_weights(self, sample: float, sums: Sums) -> Operator:
         share, sketch = sample / sums.free, None
-        if self._root is not None and share < 1:
+        # Leverages take a pass over the free rows, which is not worth costly values.
+        if self._root is not None and share < 1 and not self._rows.costly:
             noise = np.random.default_rng(sums.free).normal(size=(self._size, _SKETCH_DIRECTIONS))
             sketch = solve_triangular(self._root, noise.astype(self._root.dtype), check_finite=False)
             sketch = np.ascontiguousarray(sketch.T, dtype=np.float64)

@@ -27,8 +27,14 @@ _FREE_ROWS_PER_WEIGHT = 2.0
 _GAP_PER_SMOOTHING = 5.0
 # Shrinking saves more than it costs once a pass has this many kernel values.
 _PASS_WORTH_SHRINKING = 1e6
+# Shrinking copies the active rows' data, so it pays only if it leaves no more than this share of them. With
+# costly rows a round has few steps, which must make up for the pass that ends it.
+_MOST_ACTIVE, _MOST_ACTIVE_IF_COSTLY = 0.8, 0.4
 # Shrinking allows for scores that move this many times as far as they did in the last round.
 _REACH = 2.0
+# Where a whole step saves a pass (see `LogisticPart`), it is taken if the best length lies between these.
+# It then gains over half as much as the best would, and L-BFGS makes up the rest.
+_NEARLY_WHOLE = (0.6, 2.0)
 # A narrower smoothing than this share of a typical score leaves the coefficients few digits.
 _LEAST_WIDTH = 1e-9
 
@@ -50,6 +56,7 @@ class NystromIterate(Iterate):
         report: Callable[[Bounds], None],
     ) -> None:
         self.rows, self.loss, self.bounds, self._report = rows, loss, bounds, report
+        self._favours_whole_steps = not loss.smoothable and rows.costly > 0
         if loss.smoothable:
             self.sigma, self.sigmas = 1 / width, (1 / width, 1 / (_LEAST_WIDTH * loss.unit))
 
@@ -76,8 +83,9 @@ class NystromIterate(Iterate):
     def aim(self) -> Line:
         if self._origin is None:
             self._origin = self.weights, self._gradient
-            costly = len(self.rows.points) * len(self.weights) > _PASS_WORTH_SHRINKING
-            self._shrunk = costly and self.loss.smoothable and self.rows.total(Part.shrink, self._reach) > 0
+            pays = self.loss.smoothable and len(self.rows.points) * len(self.weights) > _PASS_WORTH_SHRINKING
+            most_active = _MOST_ACTIVE_IF_COSTLY if self.rows.costly else _MOST_ACTIVE
+            self._shrunk = pays and self.rows.total(Part.shrink, self._reach, most_active) > 0
         direction = self._inverse.times(-self._gradient, self._sums)
         if not np.isfinite(direction).all():
             direction = np.zeros_like(direction)
@@ -85,6 +93,8 @@ class NystromIterate(Iterate):
 
     def move(self, length: float) -> None:
         before = self._gradient
+        if self._favours_whole_steps and _NEARLY_WHOLE[0] < length < _NEARLY_WHOLE[1]:
+            length = 1.0
         self._advance(length)
         self._inverse.learn(length * self._direction, self._gradient - before, self._sums)
 

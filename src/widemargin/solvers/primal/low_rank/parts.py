@@ -17,8 +17,6 @@ from widemargin.problems.losses import BoxLoss, Logistic
 
 # A row stays active while it is within this many times its own recent change of score from a kink.
 _OWN_REACH = 2.0
-# Shrinking copies the active rows' data, so it pays only if it leaves no more than this share of them.
-_MOST_ACTIVE = 0.8
 # Sampling by leverage adds this share of the mean to each row's, since the leverages are rough.
 _UNIFORM_SHARE = 0.2
 
@@ -57,11 +55,12 @@ class Part:
 
     def __init__(self, features: NystromFeatures, loss: Any, weights: Floats) -> None:
         self.features, self._whole, count = features, loss, len(loss.C)
-        self._all_scores = features.scores(weights[None], np.arange(count))[0]
+        self._all_scores = np.zeros(count)
         self._all_shares, self._all_multipliers = np.zeros(count), np.broadcast_to(0.0, count)
         self._dual_weights, self._dual_values = np.zeros((2, features.width)), np.zeros(2)
         self._recent_moves = np.zeros(count, np.float32)
         self._activate(None)
+        self._scores += self._change_along(weights)
         self._first_scores = self._scores
 
     def loss(self) -> float:
@@ -80,17 +79,18 @@ class Part:
         self._activate(None)
         return self._update()
 
-    def shrink(self, reach: float) -> int:
+    def shrink(self, reach: float, most_active: float) -> int:
         """Sets aside the rows whose share holds while their score moves by ``reach``. Returns how many.
 
         Rows in sparse regions move much more than others, so each one's own recent moves add to its reach.
+        None is set aside if over the share ``most_active`` would be left.
         """
         self._recent_moves[:] = np.maximum(np.abs(self._scores - self._first_scores), self._recent_moves / 2)
         # A row is free while this is between zero and the width.
         excess = self._smoothed.excess(self._scores - self._width * self._multipliers)
         distances = np.abs(excess - self._width / 2) - self._width / 2
         active = np.flatnonzero(distances < reach + _OWN_REACH * self._recent_moves)
-        self._activate(active if len(active) < _MOST_ACTIVE * len(distances) else None)
+        self._activate(active if len(active) < most_active * len(distances) else None)
         self._first_scores = self._scores
         return len(distances) - len(self._scores)
 
@@ -105,7 +105,7 @@ class Part:
 
     def aim(self, direction: Floats) -> float:
         """Finds how the active scores change along a direction of the weights. Returns `rise` at 1."""
-        self._change = self.features.scores(direction[None], self._active)[0]
+        self._change = self._change_along(direction)
         return self.rise(1.0)
 
     def rise(self, length: float) -> float:
@@ -152,6 +152,9 @@ class Part:
         self._loss, self._scores = self._whole.at(rows), self._all_scores[rows]
         self._shares, self._multipliers = self._all_shares[rows], self._all_multipliers[rows]
 
+    def _change_along(self, direction: Floats) -> Floats:
+        return np.asarray(self.features.scores(direction[None], self._active)[0])
+
     def _set_width(self, width: float, recentre: bool) -> None:
         smoothed, self._width = (self._whole, width) if recentre else huber(self._whole, width)
         self._epsilon = smoothed.epsilon
@@ -193,11 +196,29 @@ class Part:
 class LogisticPart(Part):
     """The logistic loss needs no smoothing. Every row is free, so none is ever set aside."""
 
+    def _change_along(self, direction: Floats) -> Floats:
+        """Where kernel values are costly, the same pass brings the shares to where a whole step would end.
+
+        Such a step then changes no share, and costs no values. A step of another length costs what it would.
+        """
+        if not self.features.is_costly:
+            return super()._change_along(direction)
+
+        def sides(rows: slice, change: Floats) -> Floats:
+            self._shares[rows] = self._shares_at(self._scores[rows] + change, rows)
+            beta = self._loss.C[rows] * self._shares[rows]
+            return np.column_stack([beta.clip(min=0), beta.clip(max=0)])
+
+        change, self._dual_weights = self.features.scores_and_sums(direction, sides)
+        beta = self._loss.C * self._shares
+        self._dual_values[:] = [self._loss.dual_value(side) for side in (beta.clip(min=0), beta.clip(max=0))]
+        return change
+
     def _set_width(self, width: float, recentre: bool) -> None:
         pass
 
-    def _shares_at(self, scores: Floats) -> Floats:
-        return Logistic(self._loss.signs, np.ones(1)).coefficients(scores, scores, math.inf)
+    def _shares_at(self, scores: Floats, rows: slice = slice(None)) -> Floats:
+        return Logistic(self._loss.signs[rows], np.ones(1)).coefficients(scores, scores, math.inf)
 
     def _free(self) -> tuple[Indices, Floats]:
         curvature = self._loss.curvature(self._loss.C * self._shares, math.inf)

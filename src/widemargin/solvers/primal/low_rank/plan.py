@@ -20,12 +20,15 @@ _FEWEST_ROWS_PER_CLASS = 5
 
 
 class Stage(NamedTuple):
+    """A ``rehearsal`` comes just before the last stage, and leaves it as few passes as it can."""
+
     rows: int
     components: int
+    rehearsal: bool = False
 
 
-def plan_stages(problem: Problem, components: int) -> list[Stage]:
-    """The last stage is the whole fit."""
+def plan_stages(problem: Problem, components: int, costly_rows: int) -> list[Stage]:
+    """The last stage is the whole fit, in which ``costly_rows`` need their kernel values in every pass."""
     rows = len(problem.rows)
     fewest_rows = 1 if problem.classes is None else _FEWEST_ROWS_PER_CLASS * len(problem.present)
     stages = [Stage(rows, min(components, rows))]
@@ -35,6 +38,9 @@ def plan_stages(problem: Problem, components: int) -> list[Stage]:
 
     while stages[-1].rows // _ROW_GROWTH >= 1.5 * sample_for(components):
         stages.append(Stage(stages[-1].rows // _ROW_GROWTH, components))
+    rehearsal = stages[1] if len(stages) > 1 else Stage(sample_for(components), components)
+    if rehearsal.rows < costly_rows:
+        stages[1:2] = [rehearsal._replace(rehearsal=True)]
     first_basis = _FIRST_BASIS if components >= rows else min(_FIRST_BASIS, max(components - 1, 1))
     while (last := stages[-1]).components > first_basis or last.rows > max(_FIRST_ROWS, fewest_rows):
         stages.append(Stage(sample_for(last.components), -(-last.components // _BASIS_GROWTH)))

@@ -14,7 +14,7 @@ import numpy as np
 from widemargin._arrays import Floats, Indices
 from widemargin.engines.base import Engine
 from widemargin.engines.dask.engine import ShardedEngine
-from widemargin.engines.nystrom import STORED_SHARE, Basis, NystromFeatures, Store
+from widemargin.engines.nystrom import STORED_SHARE, Basis, NystromFeatures, Store, has_costly_values
 from widemargin.native.deadline import until
 from widemargin.problems.budget import Budget
 from widemargin.problems.losses import BoxLoss, Logistic
@@ -26,13 +26,28 @@ _T = TypeVar("_T")
 _PART_ROWS = 1 << 17
 
 
+def _room_for_rows(engine: Engine, components: int, memory: float) -> int:
+    """How many rows' kernel values or features one machine can store."""
+    return int(STORED_SHARE * memory / (4 if engine.float32 else 8) / max(components, 1))
+
+
+def costly_rows(engine: Engine, components: int, count: int, memory: float) -> int:
+    """How many of ``count`` rows have kernel values that are costly and yet cannot be kept between passes."""
+    if not has_costly_values(engine):
+        return 0
+    if isinstance(engine, ShardedEngine):
+        memory = engine.memory * engine.points.n_shards
+    return max(count - _room_for_rows(engine, components, memory), 0)
+
+
 class Rows(ABC):
     """``points`` are the engine's, in ascending order. ``store`` holds for as many of them as fit."""
 
     def __init__(self, engine: Engine, basis: Basis, points: Indices, memory: float, store: Store) -> None:
         self.engine, self.basis, self.points, self.memory = engine, basis, points, memory
         self.store = store
-        self._room = int(STORED_SHARE * memory / (4 if engine.float32 else 8) / max(len(basis), 1))
+        self._room = _room_for_rows(engine, len(basis), memory)
+        self.costly = costly_rows(engine, len(basis), len(points), memory)
         self.has_features = store is Store.FEATURES and len(points) <= self._room
 
     @abstractmethod

@@ -31,11 +31,13 @@ from widemargin.solvers.primal.low_rank.iterate import NystromIterate
 from widemargin.solvers.primal.low_rank.outlying import OutlyingRows
 from widemargin.solvers.primal.low_rank.parts import huber
 from widemargin.solvers.primal.low_rank.plan import Stage, plan_stages, rows_of_rare_classes, shuffled
-from widemargin.solvers.primal.low_rank.rows import Rows, rows_for
+from widemargin.solvers.primal.low_rank.rows import Rows, costly_rows, rows_for
 from widemargin.solvers.threads import serial_blas
 
 # Stages before the last only provide a start, so they stop at this gap, or after this many steps.
 _ROUGH_TOL, _ROUGH_STEPS = 0.1, 100
+# A rehearsal goes on to this gap, so that the last stage can take over its smoothing as it is.
+_REHEARSAL_TOL = 0.01
 # A stage begins with this many times the smoothing that the last ended with, since its optimum has moved.
 _WIDENING = 4.0
 # With more problems than this, even cheap kernel values are stored, and not computed again in each pass.
@@ -102,7 +104,8 @@ class StagedFit:
         return np.array([each.weights for each in self.bounds])
 
     def run(self, components: int) -> None:
-        stages = plan_stages(self.problem, components)
+        costly = costly_rows(self.engine, components, len(self.order), self.memory)
+        stages = plan_stages(self.problem, components, costly)
         size, exact, hidden = stages[-1].components, False, False
         costs = np.cumsum([0] + [stage.rows * stage.components for stage in stages])
         with serial_blas(), np.errstate(all="ignore"):
@@ -117,6 +120,7 @@ class StagedFit:
                         exact = self._finish_basis(size, self._sample(before.rows))
                         hidden = len(self.basis) < size and self.outlying.hidden_by_rounding(self.basis)
                     if last or not exact:  # a sample can only spoil exact models
+                        self.widths = self.widths if before.rehearsal else self._wider()
                         self._solve_stage(stage, last, costs[index : index + 2] / costs[-1])
         if self.rows is None:
             # The bounds are only a sample's, and there may be points that there was no time to give weights.
@@ -232,7 +236,7 @@ class StagedFit:
     def _solve_stage(self, stage: Stage, last: bool, shares: Floats) -> None:
         """``shares`` are those of the whole fit that are done before the stage, and after it."""
         points, budget, count = self._sample(stage.rows), self.budget, len(self.classes)
-        tol = budget.tol if last else max(budget.tol, _ROUGH_TOL)
+        tol = budget.tol if last else max(budget.tol, _REHEARSAL_TOL if stage.rehearsal else _ROUGH_TOL)
         steps = budget.steps if last else min(budget.steps, _ROUGH_STEPS)
         if self.engine.float32 and not self._suits_float32(points, tol):
             self.engine.refine()
@@ -247,7 +251,6 @@ class StagedFit:
         make_rows = partial(rows_for, self.engine, self.basis, points, self.memory, store, budget)
         rows = make_rows()
         self._restart(self.weights, tol)
-        self.widths = self._wider()
         for problem in range(count):
             self.rows = rows if last else None
             report = partial(self._report, np.interp([problem, problem + 1], [0, count], shares), tol)
