@@ -2,6 +2,8 @@
 learners' tests."""
 
 import numpy as np
+from scipy import sparse
+from sklearn.preprocessing import normalize
 
 
 def blobs(n=120, d=4, classes=2, seed=0, spread=0.7):
@@ -34,3 +36,13 @@ def hinge_objective(model, X, y, C, squared=False, penalised=False):
     else:
         norm = model.dual_coef_[0] @ model.kernel_(model.support_vectors_) @ model.dual_coef_[0]
     return norm / 2 + np.sum(C * slacks ** (1 + squared))
+
+
+def documents(n, d, classes, length=15):
+    """A third of a row's words are its class's."""
+    random = np.random.default_rng(0)
+    y, words = np.arange(n) % classes, (d * random.random((n, length)) ** 3).astype(np.int32)
+    words[:, ::3] = (words[:, ::3] + 37 * y[:, None]) % d
+    X = sparse.csr_matrix((np.ones(words.size), words.ravel(), np.arange(n + 1) * length), (n, d))
+    X.sum_duplicates()
+    return normalize(X), y

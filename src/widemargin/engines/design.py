@@ -29,14 +29,14 @@ _LEAST_WIDTH_FOR_THREADS = 256
 LARGEST_FACTOR = 2200
 # NumPy takes those up to this order, so that a small fit does not wait for SciPy to load.
 SMALL_FACTOR = 64
-# The functions that the core takes through the rows together.
-BUNDLE_SIZE = 16
+# The functions that the core takes through the rows together, and those of a narrow bundle.
+BUNDLE_SIZE, NARROW_BUNDLE_SIZE = 16, 4
 # Float32 safely holds products of squared lengths and factors within this range.
 _FLOAT32_RANGE = (1e-10, 1e10)
 
 
 class Design:
-    """``[X, constant]``, for a C-ordered array or a canonical CSR matrix ``X``."""
+    """``[X, constant]``, for a C-ordered array ``X``, or a CSR matrix with no column twice in a row."""
 
     def __init__(self, X: Matrix, constant: float = 0.0, threads: int = 1) -> None:
         self.X, self.constant, self.threads = X, float(constant), threads
@@ -167,6 +167,20 @@ class Design:
     @property
     def _blockwise_cost(self) -> float:
         return _ROW_COST + self.width * (1 + BLAS_COST * self.width / 2)
+
+
+def is_sound_unsorted(X: Matrix, threads: int) -> bool:
+    """Whether a `Design` can read a CSR matrix as it is, and that is quicker than sorting its rows.
+
+    Few columns make for Hessians, which are summed sooner from sorted rows. Too many make the check slow.
+    """
+    if not LARGEST_FACTOR < X.shape[1] <= X.indptr[-1] == len(X.data) == len(X.indices):
+        return False
+    try:
+        design = Design(X, 0.0, threads)
+    except ValueError:
+        return False
+    return bool(np.isfinite(design.norms).all()) and not design.rows.repeats_columns(threads)
 
 
 def slices(count: int, length: int) -> Iterator[slice]:

@@ -15,6 +15,7 @@ from sklearn.utils.validation import validate_data
 from widemargin import native
 from widemargin._arrays import Floats, Indices, Matrix, check_sparse_indices
 from widemargin.engines.cpu.layouts import native_points
+from widemargin.engines.design import is_sound_unsorted
 from widemargin.engines.remote import is_dask, on_host
 from widemargin.native.resources import thread_count
 
@@ -41,13 +42,14 @@ def keeps_model_on_failure(fit: _Fit) -> _Fit:
     return cast(_Fit, guarded)
 
 
-def checked_points(estimator: Any, X: Any, *, reset: bool) -> Matrix:
+def checked_points(estimator: Any, X: Any, *, reset: bool, any_order: bool = False) -> Matrix:
     """``X`` as a finite C-ordered array or a canonical CSR matrix, of float32 or float64.
 
-    Input that is one already is not copied. ``reset`` records its columns; otherwise they are checked.
+    Input that is one already is not copied. ``reset`` records its columns; otherwise they are checked. With
+    ``any_order``, a row's columns may stay unsorted, as scikit-learn's vectorisers of text leave them.
     """
     n_jobs = getattr(estimator, "n_jobs", None)
-    if _is_ready(X, n_jobs) and not hasattr(estimator, "feature_names_in_"):
+    if _is_ready(X, n_jobs, any_order) and not hasattr(estimator, "feature_names_in_"):
         if reset:
             estimator.n_features_in_ = X.shape[1]
         if X.shape[1] == getattr(estimator, "n_features_in_", None):
@@ -68,7 +70,7 @@ def checked_points(estimator: Any, X: Any, *, reset: bool) -> Matrix:
     return X
 
 
-def _is_ready(X: Any, n_jobs: int | None) -> bool:
+def _is_ready(X: Any, n_jobs: int | None, any_order: bool) -> bool:
     """scikit-learn's validation takes longer than a small prediction, so plainly valid input skips it."""
     is_dense = type(X) is np.ndarray
     if not (is_dense or type(X) in (sparse.csr_array, sparse.csr_matrix)):
@@ -85,7 +87,10 @@ def _is_ready(X: Any, n_jobs: int | None) -> bool:
         X.indices.dtype == X.indptr.dtype in (np.int32, np.int64) and len(X.indptr) == X.shape[0] + 1
     ):
         return False
-    return bool(native_points(X).is_sound(_threads_for(X, n_jobs)))
+    threads = _threads_for(X, n_jobs)
+    return native_points(X).is_sound(threads) or (
+        any_order and not is_dense and is_sound_unsorted(X, threads)
+    )
 
 
 def _threads_for(X: Matrix, n_jobs: int | None) -> int:

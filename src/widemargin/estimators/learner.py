@@ -154,11 +154,15 @@ class Learner(Parameters, BaseEstimator):
     def _afresh(self, X: Any, y: Any, sample_weight: Any = None) -> tuple[Matrix, Problem]:
         """Forgets any fit, and returns the checked rows and their problem."""
         forget_fit(self)
-        X = self._training_points(X)
+        X = self._points_of_one_fit(X)
         return X, self._problem(y, checked_weights(sample_weight, count(X)))
 
     def _training_points(self, X: Any) -> Matrix:
         return checked_points(self, X, reset=True)
+
+    def _points_of_one_fit(self, X: Any) -> Matrix:
+        """`_training_points` for the learner's own fitter alone, which may ask less of them."""
+        return self._training_points(X)
 
     def _fitter(self, X: Matrix, problem: Problem, **options: Any) -> Fitter:
         return LinearFitter(X, self.n_jobs)

@@ -6,6 +6,7 @@ from typing import Annotated, Any
 
 from widemargin._arrays import Matrix
 from widemargin._parameters import BOOLEAN, WHOLE, Flag, Positive, Seed, interval, one_of
+from widemargin.estimators.inputs import checked_points
 from widemargin.estimators.learner import Learner, seed_of
 from widemargin.estimators.notices import Notice
 from widemargin.fitting.fitter import Fitter
@@ -44,6 +45,12 @@ class LinearMachine(Learner):
         joint = getattr(self, "multi_class", "") == "crammer_singer"
         dual = None if joint else _dual_choice(getattr(self, "penalty", "l2"), self.loss, self.dual)
         return super()._budget(dual=dual, seed=seed_of(self.random_state), **method)
+
+    def _points_of_one_fit(self, X: Any) -> Matrix:
+        return checked_points(self, X, reset=True, any_order=True)
+
+    def _query_points(self, X: Any) -> Matrix:
+        return checked_points(self, X, reset=False, any_order=True)
 
     def _follows_paths(self, X: Matrix, n_folds: int) -> bool:
         fits = _BYTES_PER_VALUE * X.size * n_folds < _MEMORY_SHARE_OF_FOLDS * available_memory()

@@ -1,6 +1,8 @@
 // Passes over chosen rows of the data: X w, Xᵀβ and Xᵀ diag(a) X.
 #include "linear/passes.hpp"
 
+#include <utility>
+
 #include "linear/bundle_passes.hpp"
 
 namespace WM_LEVEL::linear {
@@ -135,7 +137,7 @@ template <class T> void gather(const Rows& rows, In<int64_t> chosen, In<double> 
     });
 }
 
-// The lower triangle of Σ_k factors[k] · (row k)(row k)ᵀ, entry by entry: for short sparse rows, in sorted order.
+// The lower triangle of Σ_k factors[k] · (row k)(row k)ᵀ, entry by entry: for short sparse rows.
 void outer_products(const Rows& rows, In<int64_t> chosen, In<double> factors, Out<double> out, int threads) {
     const int64_t count = chosen.size(), width = rows.width;
     require_indices(chosen, rows.count);
@@ -146,6 +148,28 @@ void outer_products(const Rows& rows, In<int64_t> chosen, In<double> factors, Ou
     Call call(threads);
     sum_rows(rows, count, rows.mean_length / 2 + 1, out.data(), out.size(),
              [=, i = chosen.data(), a = factors.data()](const auto& X, int64_t k, double* sum) { X.add_outer(i[k], a[k], sum); });
+}
+
+// Whether a row has some column twice. Each thread keeps, for each column, the last row that had it.
+bool repeats_columns(const Rows& rows, int threads) {
+    Call call(threads);
+    std::atomic<bool> found{false};
+    std::visit(
+        [&](const auto& X) {
+            parallel_ranges(rows.count, rows.count / call.threads + 1, [&](int64_t begin, int64_t end) {
+                std::vector<uint32_t> last_rows(rows.width);
+                bool repeats = false;
+                for (int64_t i = begin; i < end; ++i) {
+                    const auto columns = X.columns_of(i);
+                    const uint32_t row = uint32_t(i + 1);
+                    for (int64_t k = 0, length = X.stored(i).second; k < length; ++k)
+                        repeats |= std::exchange(last_rows[columns[k]], row) == row;
+                }
+                if (repeats) found = true;
+            });
+        },
+        rows.layout);
+    return found;
 }
 
 // It looks at whole stretches, in a loop that vectorises.
@@ -164,9 +188,11 @@ template <class T, class Index> void bind_sparse(nb::class_<Rows>& type) {
             require(columns < INT64_MAX && csr_in_range(indices.data(), offsets.data(), int64_t(offsets.size()) - 1, columns,
                                                         std::min(values.size(), indices.size())),
                     "A sparse matrix's indices are out of range.");
-            new (self)
-                Rows(SparseRows<T, Index>{values.data(), indices.data(), offsets.data(), columns, constant, all_ones(values)},
-                     offsets.size() - 1, columns, values.size());
+            const int64_t count = offsets.size() - 1, mean_length = values.size() / std::max<int64_t>(count, 1);
+            const bool ones = all_ones(values), ordered = csr_in_order(indices.data(), offsets.data(), count);
+            const SparseRows<T, Index> X{values.data(), indices.data(), offsets.data(), columns,
+                                         constant,      ones,           ordered,        mean_length};
+            new (self) Rows(X, count, columns, values.size());
         },
         nb::arg().noconvert(), nb::arg().noconvert(), nb::arg().noconvert(), nb::arg(), nb::arg(), nb::keep_alive<1, 2>(),
         nb::keep_alive<1, 3>(), nb::keep_alive<1, 4>());
@@ -198,6 +224,7 @@ const Bindings passes_bindings([](nb::module_& m) {
         .def("scores", scores)
         .def("combine", combine)
         .def("squared_norms", squared_norms)
+        .def("repeats_columns", repeats_columns)
         .def("project", project)
         .def("gather", gather<double>)
         .def("gather", gather<float>)

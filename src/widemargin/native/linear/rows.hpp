@@ -19,10 +19,10 @@ namespace WM_LEVEL::linear {
 constexpr double infinity = std::numeric_limits<double>::infinity(), log2_of_e = 1.4426950408889634074;
 
 // A fixed number of cache lines: a loop to the exact end would cost more, in mispredicted branches, than it saves.
-template <int Lines> WM_INLINE void prefetch_lines(const void* from) {
+template <int Lines, class T> WM_INLINE void prefetch_lines(const T* from, int64_t place = 0) {
     WM_UNROLL
     for (int line = 0; line < Lines; ++line)
-        __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + 64 * line));
+        __builtin_prefetch(reinterpret_cast<const void*>(reinterpret_cast<uintptr_t>(from) + place * sizeof(T) + 64 * line));
     __asm__ volatile("");  // g++ takes a function that only prefetches for one without effect, and would drop its calls
 }
 
@@ -108,15 +108,18 @@ template <class T, class Index> struct SparseRows {
     const Index* offsets;
     int64_t columns;
     double constant;
-    bool ones;  // whether every stored value is 1, so that none need be read
+    bool ones;     // whether every stored value is 1, so that none need be read
+    bool ordered;  // whether each row's columns ascend. In any case, no row has a column twice
+    int64_t mean_length;
 
     std::pair<const T*, int64_t> stored(int64_t i) const { return {values + offsets[i], offsets[i + 1] - offsets[i]}; }
     const Index* columns_of(int64_t i) const { return indices + offsets[i]; }
     void prefetch_place(int64_t i) const { __builtin_prefetch(offsets + i); }
+    // As much as a row of the mean length has, since the end of a loop over the row itself would be mispredicted.
     void prefetch(int64_t i) const {
-        for (int64_t at = offsets[i], end = offsets[i + 1]; at < end; at += 3 * 64 / sizeof(T)) {
-            if (!ones) prefetch_lines<3>(values + at);
-            prefetch_lines<3>(indices + at);
+        for (int64_t at = offsets[i], end = at + mean_length; at < end; at += 3 * 64 / sizeof(T)) {
+            if (!ones) prefetch_lines<3>(values, at);
+            prefetch_lines<3>(indices, at);
         }
     }
 
@@ -186,6 +189,11 @@ template <class T, class Index> struct SparseRows {
     WM_INLINE void add_outer(int64_t i, double factor, double* matrix) const {
         const int64_t begin = offsets[i], end = offsets[i + 1], width = columns + 1;
         int64_t at = begin;
+        for (; !ordered && at < end; ++at)
+            for (int64_t other = begin; other <= at; ++other) {
+                const int64_t j = indices[at], k = indices[other];
+                matrix[std::max(j, k) * width + std::min(j, k)] += factor * values[at] * values[other];
+            }
         for (; (end - at) % 4; ++at) add_lines<1>(begin, at, factor, matrix);
         for (; at < end; at += 4) add_lines<4>(begin, at, factor, matrix);
         add(i, factor * constant, matrix + columns * width);
