@@ -5,7 +5,7 @@ import time
 
 import numpy as np
 import pytest
-from linear_problems import blobs
+from linear_problems import blobs, documents
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.optimize import linprog
@@ -19,16 +19,6 @@ from sklearn.preprocessing import normalize
 from widemargin import SGDSVC, LatentSVC, LinearSVC, LinearSVR, LogisticClassifier, Perceptron
 from widemargin.solvers.primal import linear_run
 from widemargin.solvers.primal.newton import Newton
-
-
-def documents(n, d, classes, length=15):
-    """A third of a row's words are its class's."""
-    random = np.random.default_rng(0)
-    y, words = np.arange(n) % classes, (d * random.random((n, length)) ** 3).astype(np.int32)
-    words[:, ::3] = (words[:, ::3] + 37 * y[:, None]) % d
-    X = sparse.csr_matrix((np.ones(words.size), words.ravel(), np.arange(n + 1) * length), (n, d))
-    X.sum_duplicates()
-    return normalize(X), y
 
 
 def objectives(model, X, y, costs=1.0):
@@ -191,3 +181,26 @@ def test_binary_features_reach_liblinears_optimum(shape, last, loss, native_only
     peer = svm.LinearSVC(C=0.1, loss=loss, tol=1e-7, dual=True, max_iter=10**6).fit(X, y)
     assert_allclose(objectives(model, X, y), objectives(peer, X, y), rtol=1e-6)
     assert_allclose(model.certificate_.primal, objectives(model, X, y), rtol=1e-12)
+
+
+@pytest.mark.parametrize("penalize_intercept", [False, True])
+@pytest.mark.parametrize("classes", [2, 4, 12], ids=["one problem", "a narrow bundle", "a wide one"])
+def test_momentum_settles_equal_rows_with_other_labels(level, classes, penalize_intercept, native_only):
+    """Each sweep takes such a pair 1 / (C‖x‖²) of its way, so without momentum these need over 150 passes."""
+    X, y = documents(1000, 3000, classes)
+    X, y = sparse.vstack([X, X[:500]], format="csr"), np.r_[y, y[1:501]]
+    model = LinearSVC(C=5.9, tol=1e-6, penalize_intercept=penalize_intercept).fit(X, y)
+    peer = clone(model).set_params(dual=False, tol=1e-9, max_iter=10_000).fit(X, y)
+    assert model.n_iter_ < 90
+    assert_allclose(objectives(model, X, y), objectives(peer, X, y), rtol=1e-6)
+    assert (model.certificate_.dual <= peer.certificate_.primal * (1 + 1e-12)).all()
+
+
+@pytest.mark.parametrize("loss", ["epsilon_insensitive", "squared_epsilon_insensitive"])
+def test_momentum_stops_at_the_kinks_of_a_tube(loss):
+    X, y = documents(600, 1000, 5)
+    X, y = sparse.vstack([X, X[:300]], format="csr"), np.r_[y, y[1:301]] / 4
+    arguments = {"C": 5, "epsilon": 0.1, "loss": loss, "dual": True}
+    model = LinearSVR(**arguments, tol=1e-7).fit(X, y)
+    peer = svm.LinearSVR(**arguments, tol=1e-7, max_iter=10**6, random_state=0).fit(X, y)
+    assert_allclose(model.predict(X), peer.predict(X), atol=1e-4)

@@ -108,11 +108,11 @@ class LinearSVC(MarginClassifier, LinearMachine):
 
     - Ten or more classes or labels, with the L2 penalty and short or very sparse rows, begin with dual
       coordinate descent on 16 problems at once, in float32. One pass over the rows then serves them all, and
-      the methods below finish what is left.
-    - A squared or logistic loss with more rows than features gets Newton's method on ``w``. Its equations are
-      solved by conjugate gradients, or by a Cholesky factor where that is quicker.
-    - Other L2 problems get dual coordinate descent with shrinking, for about as long as Newton's method would
-      take. Newton's method then finishes, on an augmented Lagrangian if the loss has kinks.
+      the methods below finish what is left. Fewer classes of text go four at once.
+    - The logistic loss, and a squared loss with many rows for each feature, get Newton's method on ``w``. Its
+      equations are solved by conjugate gradients, or by a Cholesky factor where that is quicker.
+    - Other L2 problems get dual coordinate descent with shrinking and momentum, for about as long as Newton's
+      method would take. That then finishes, on an augmented Lagrangian if the loss has kinks.
     - The L1 penalty gets proximal Newton steps, on a working set of features if there are many. A step on
       which coordinate descent is slow is solved directly.
 

@@ -6,15 +6,33 @@
 
 namespace WM_LEVEL::linear {
 
-constexpr int bundle_size = 16;
+// A narrow bundle serves a few classes. Its weights stay in the cache, so its pass takes little longer than one function's.
+constexpr int bundle_size = 16, narrow_bundle_size = 4;
 
 // A value for each function.
-template <class T> struct Bundle {
-    static constexpr int parts = bundle_size / lanes<T>;
-    Vec<T> part[parts];
+template <class T, int Size = bundle_size> struct Bundle {
+    static constexpr int step = std::min(Size, lanes<T>), parts = Size / step;
+    using Part = typename VectorOf<T, step * sizeof(T)>::type;
+    Part part[parts];
 
-    T get(int lane) const { return part[lane / lanes<T>][lane % lanes<T>]; }
-    void set(int lane, T value) { part[lane / lanes<T>][lane % lanes<T>] = value; }
+    template <class Stored> static WM_INLINE Bundle read(const Stored* from) {
+        Bundle bundle;
+        WM_UNROLL
+        for (int p = 0; p < parts; ++p) {
+            typename VectorOf<Stored, step * sizeof(Stored)>::type values;
+            std::memcpy(&values, from + p * step, sizeof values);
+            bundle.part[p] = __builtin_convertvector(values, Part);
+        }
+        return bundle;
+    }
+
+    WM_INLINE void write(T* to) const {
+        WM_UNROLL
+        for (int p = 0; p < parts; ++p) std::memcpy(to + p * step, &part[p], sizeof(Part));
+    }
+
+    T get(int lane) const { return part[lane / step][lane % step]; }
+    void set(int lane, T value) { part[lane / step][lane % step] = value; }
 
     WM_INLINE void add(T factor, const Bundle& other) {
         WM_UNROLL
@@ -22,36 +40,28 @@ template <class T> struct Bundle {
     }
 
     WM_INLINE bool any() const {
-        auto found = part[0] != Vec<T>{};
+        auto found = part[0] != Part{};
         WM_UNROLL
-        for (int p = 1; p < parts; ++p) found |= part[p] != Vec<T>{};
-        return any_of(found);
+        for (int p = 1; p < parts; ++p) found |= part[p] != Part{};
+        if constexpr (step == 1) return found[0] != 0;
+        else if constexpr (step < lanes<T>) return sum_of(found) != 0;
+        else return any_of(found);
     }
 };
 
-// By halves, which compilers keep in registers.
-template <int Bytes = vector_bytes> WM_INLINE float largest_of(typename VectorOf<float, Bytes>::type v) {
-    if constexpr (Bytes == 16) {
-        return std::max(std::max(v[0], v[1]), std::max(v[2], v[3]));
-    } else {
-        typename VectorOf<float, Bytes / 2>::type halves[2];
-        std::memcpy(halves, &v, Bytes);
-        return largest_of<Bytes / 2>(halves[0] > halves[1] ? halves[0] : halves[1]);
-    }
-}
-
-template <class T> Bundle<T>* zero_bundles(Buffer& buffer, int64_t count) {
-    Bundle<T>* bundles = buffer.resize<Bundle<T>>(count);
-    std::fill_n(bundles, count, Bundle<T>{});
+template <class T, int Size = bundle_size> Bundle<T, Size>* zero_bundles(Buffer& buffer, int64_t count) {
+    auto* bundles = buffer.resize<Bundle<T, Size>>(count);
+    std::fill_n(bundles, count, Bundle<T, Size>{});
     return bundles;
 }
 
 // The scores of row i.
-template <class T, class Layout> WM_INLINE Bundle<T> bundle_dot(const Layout& X, int64_t i, const Bundle<T>* W) {
-    constexpr int chains = std::max(4 / Bundle<T>::parts, 1);  // independent sums hide the latency of each
+template <class T, int Size, class Layout>
+WM_INLINE Bundle<T, Size> bundle_dot(const Layout& X, int64_t i, const Bundle<T, Size>* W) {
+    constexpr int chains = std::max(4 / Bundle<T, Size>::parts, 1);  // independent sums hide the latency of each
     const auto [x, length] = X.stored(i);
     const auto columns = X.columns_of(i);
-    Bundle<T> sums[chains] = {};
+    Bundle<T, Size> sums[chains] = {};
     int64_t k = 0;
     for (; k + chains <= length; k += chains) {
         WM_UNROLL
@@ -64,13 +74,15 @@ template <class T, class Layout> WM_INLINE Bundle<T> bundle_dot(const Layout& X,
     return sums[0];
 }
 
-// W += factors · (row i), whose constant feature counts for `share` of its value.
-template <class T, class Layout>
-WM_INLINE void bundle_add(const Layout& X, int64_t i, const Bundle<T> factors, Bundle<T>* W, double share = 1) {
+// W += factors · (row i)
+template <bool WithConstant = true, class T, int Size, class Layout>
+WM_INLINE void bundle_add(const Layout& X, int64_t i, const Bundle<T, Size> factors, Bundle<T, Size>* W) {
     const auto [x, length] = X.stored(i);
     const auto columns = X.columns_of(i);
-    for (int64_t k = 0; k < length; ++k) W[columns[k]].add(T(x[k]), factors);
-    W[X.columns].add(T(share * X.constant), factors);
+    int64_t k = 0;
+    for (; k + 4 <= length; k += 4) WM_UNROLL for (int u = 0; u < 4; ++u) W[columns[k + u]].add(T(x[k + u]), factors);
+    for (; k < length; ++k) W[columns[k]].add(T(x[k]), factors);
+    if (WithConstant) W[X.columns].add(T(X.constant), factors);
 }
 
 // Calls visit(lane, j) for `count` lanes and each j below `width`, in an order that suits both a bundle and rows of weights.

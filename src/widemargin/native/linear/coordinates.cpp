@@ -7,6 +7,7 @@
 #include <numeric>
 #include <vector>
 
+#include "linear/momentum.hpp"
 #include "linear/sweeps.hpp"
 
 namespace WM_LEVEL::linear {
@@ -29,7 +30,13 @@ struct Intercept {
     template <class Layout> WM_INLINE void add(const Layout& X, int64_t i, double step, double* w) {
         const double before = *weight;
         X.add(i, step, w);
-        *weight = before + share * constant * step;
+        *weight = before;
+        follow(step);
+    }
+
+    // The constant feature's part in a step.
+    WM_INLINE void follow(double step) {
+        *weight += share * constant * step;
         sum += step;
     }
 
@@ -40,10 +47,6 @@ struct Intercept {
         return std::abs(constant * move);
     }
 };
-
-// A move costs as much as a visit. With squared slacks, those far smaller than the latest ones gain so little that the sweeps
-// are no more for leaving them out.
-constexpr double least_move_share = 0.4, violations_averaged = 32;
 
 // A quantity for raising a coefficient, and for lowering it. Which way it will go is as good as random, so a branch on
 // that would be mispredicted half the time.
@@ -64,12 +67,19 @@ Progress descend_box(const Rows& rows, In<double> terms, double epsilon, bool fr
             Intercept intercept(X.constant, share, free, w + X.columns);
             intercept.sum = std::accumulate(beta, beta + n, 0.0);
             const double lost_norm = intercept.lost_norm();
-            double typical = 0;  // of the latest violations
+            double diagonals = 0;
+            for (int64_t i = 0; i < n; ++i) diagonals += all_terms[5 * i + 3];
+            const double slowest = slowest_norm(n, [=](int64_t i) { return all_terms[5 * i + 4] - lost_norm; });
+            Bundle<double, 1> most = {};
+            most.set(0, most_momentum(diagonals / n, slowest));
+            Momentum<double, 1> momentum(rows, beta, w, most);
+            const bool has_momentum = momentum.pays();
+            LatestViolations latest;
             // Copies stay in registers, where a write to w would make the compiler read references again.
-            const auto visit = [=, &intercept, &typical](int64_t i, int64_t next) __attribute__((always_inline)) {
+            const auto visit = [=, &intercept, &latest](int64_t i, int64_t next) __attribute__((always_inline)) {
                 const double* term = all_terms + 5 * i;
                 const double old = beta[i], diagonal = term[3], norm = std::max(term[4] - lost_norm, 0.0);
-                const double reach = diagonal > 0 ? relaxed_step(diagonal, norm) : 1 / norm;
+                const double reach = diagonal > 0 ? relaxed_step(diagonal, norm, has_momentum) : 1 / norm;
                 const Ways from = {old, -old}, bounds = {term[2], -term[1]}, zero = {};
                 const Ways tolls = from < bounds ? (from < zero ? zero - epsilon : zero + epsilon) : zero + infinity;
                 // A step stops at the kink of |β|, if there is one on its way.
@@ -77,9 +87,7 @@ Progress descend_box(const Rows& rows, In<double> terms, double epsilon, bool fr
                 const double slope = term[0] - diagonal * old - X.dot(i, w, next);
                 const Ways gains = Ways{slope, -slope} - tolls;
                 const double violation = std::max(gains[0], gains[1]);
-                if (!(violation > 0)) return violation;
-                typical += (violation - typical) / violations_averaged;
-                if (diagonal > 0 && violation < least_move_share * typical) return violation;
+                if (!(violation > 0) || (diagonal > 0 && latest.dwarf(violation))) return violation;
                 const Ways wanted = from + gains * reach, reached = wanted < stops ? wanted : stops;
                 const double fresh = (gains > zero ? reached : Ways{-reached[1], 0})[0];
                 if (!std::isfinite(fresh)) return violation;
@@ -93,8 +101,17 @@ Progress descend_box(const Rows& rows, In<double> terms, double epsilon, bool fr
                 prefetch_lines<2>(all_terms + 5 * i);
                 __builtin_prefetch(beta + i);
             };
-            const Schedule schedule{tolerance, passes, seed, n > 0 && all_terms[3] == 0};
-            return sweep(rows, n, rows.grain(), schedule, visit, prefetch, [&] { return intercept.recentre(); });
+            const auto settle = [&](int64_t i, Bundle<double, 1> step) {
+                const double *term = all_terms + 5 * i, old = beta[i], wanted = old + step.get(0);
+                const bool kink = epsilon > 0;
+                beta[i] = std::min(std::max(wanted, kink && old >= 0 ? 0 : term[1]), kink && old <= 0 ? 0 : term[2]);
+                intercept.follow(step.get(0));
+                if (beta[i] != wanted) intercept.add(X, i, beta[i] - wanted, w);
+            };
+            const Schedule schedule{tolerance, passes, seed, diagonals == 0};
+            return sweep(
+                rows, n, rows.grain(), schedule, visit, prefetch, [&] { return intercept.recentre(); },
+                [&](int64_t visits) { momentum.push(visits, settle); });
         },
         rows.layout);
 }

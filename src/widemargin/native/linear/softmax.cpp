@@ -19,7 +19,7 @@ WM_INLINE double differentiate(Scores* scores, int64_t classes, int64_t own, flo
     Vec<float> highest = scores[0].part[0], sums = {};
     for (int64_t b = 0; b < bundles; ++b)
         for (const auto& part : scores[b].part) highest = vmax(highest, part);
-    const float top = largest_of(highest);
+    const float top = max_of(highest);
     for (int64_t b = 0; b < bundles; ++b) {
         for (auto& part : scores[b].part) part = (part - top) * float(log2_of_e);
         two_to_the<float, Scores::parts>(scores[b].part);

@@ -23,11 +23,26 @@ constexpr double steep_share = 0.25, few_steep = 0.25;
 constexpr int64_t lookahead = 5;
 
 // With squared slacks, longer steps than the exact ones need a quarter fewer sweeps. The diagonal term couples nothing, so it
-// is no reason for them. Returns the step for a unit of slope.
-template <class T> WM_INLINE T relaxed_step(T diagonal, T norm) {
+// is no reason for them. Momentum does better without them. Returns the step for a unit of slope.
+template <class T> WM_INLINE T relaxed_step(T diagonal, T norm, bool has_momentum) {
     const T inverse = 1 / (diagonal + norm);
-    return inverse * (1 + 0.4f * norm * inverse);
+    return has_momentum ? inverse : inverse * (1 + 0.4f * norm * inverse);
 }
+
+// A move costs as much as a visit. With squared slacks, those far smaller than the latest ones gain so little that the sweeps
+// are no more for leaving them out.
+class LatestViolations {
+public:
+    // Counts the violation among the latest.
+    WM_INLINE bool dwarf(double violation) {
+        typical_ += (violation - typical_) / averaged;
+        return violation < least_move_share * typical_;
+    }
+
+private:
+    static constexpr double least_move_share = 0.4, averaged = 32;
+    double typical_ = 0;
+};
 
 // The passes' worth of visits that were made, and the largest violation in the last sweep over all points.
 using Progress = std::pair<double, double>;
@@ -69,10 +84,12 @@ int64_t repeat_steepest(std::vector<std::pair<int64_t, double>>& moved, int64_t 
 }
 
 // Sweeps in random orders. visit(i, next) optimises item i and returns how far it was from optimal, or, negated, how far
-// it is from moving. prefetch(soon, later) is told of two items that are to come.
-template <class Visit, class Prefetch, class Finish>
-Progress sweep(const Rows& rows, int64_t count, int64_t grain, Schedule schedule, Visit visit, Prefetch prefetch,
-               Finish finish_sweep) {
+// it is from moving. prefetch(soon, later) is told of two items that are to come. Between two sweeps, push(visits) is
+// told the length of the first.
+template <class Visit, class Prefetch, class Finish, class Push = void (*)(int64_t)>
+Progress sweep(
+    const Rows& rows, int64_t count, int64_t grain, Schedule schedule, Visit visit, Prefetch prefetch, Finish finish_sweep,
+    Push push = [](int64_t) {}) {
     std::vector<int64_t> order(count);
     std::iota(order.begin(), order.end(), 0);
     Random random{schedule.seed};
@@ -114,6 +131,7 @@ Progress sweep(const Rows& rows, int64_t count, int64_t grain, Schedule schedule
         const double least = std::max(steep_share * worst, schedule.tolerance / 2);
         passes += double(repeat_steepest(steep, size, least, random, checked_visit)) / count;
         steep.clear();
+        push(size);
         // The last sweep must be a review, so one is made as soon as the next violation looks like meeting the tolerance.
         const bool nearly_done = size < count && worst * worst <= schedule.tolerance * previous / 2;
         previous = worst;

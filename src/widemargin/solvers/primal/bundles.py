@@ -4,14 +4,14 @@ The sweeps are in float32. The weights and their certificate are then computed i
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from widemargin._arrays import Floats
-from widemargin.engines.design import BUNDLE_SIZE, Design
+from widemargin._arrays import Floats, pieces
+from widemargin.engines.design import BUNDLE_SIZE, NARROW_BUNDLE_SIZE, Design
 from widemargin.native.deadline import until
 from widemargin.problems.budget import Budget
 from widemargin.problems.problem import Problem
@@ -21,6 +21,7 @@ from widemargin.solvers.primal.coordinate_descent import (
     TIGHTENING,
     VIOLATION_SHARE,
     constant_share,
+    suits_sweeps,
 )
 
 # Float32 resolves no smaller violation.
@@ -29,8 +30,11 @@ _LEAST_VIOLATION = 3e-6
 _PASSES_PER_PROBLEM = 15
 # With this many rows for each feature, Newton's method solves a problem sooner, so a bundle gets fewer.
 _TALL_ROWS_PER_FEATURE, _TALL_PASSES_PER_PROBLEM = 20, 4
-# A bundle costs the same however few problems it has, so fewer than this are solved sooner one by one.
+# A wide bundle costs the same however few problems it has, so it needs this many.
 _FEWEST_PROBLEMS = 10
+# Fewer go in narrow ones if the rows are sparse and C‖x‖² is under this. Beyond it, few rows stay on each
+# problem's margin, and they are solved sooner one by one.
+_MOST_NARROW_STIFFNESS = 12.0
 # So are problems whose pass over the rows takes fewer nanoseconds than this.
 _SHORTEST_PASS = 2e4
 # A bundle saves reading memory. Longer rows than this are bound by arithmetic instead, unless they are
@@ -44,6 +48,7 @@ _SLOW_DESCENT = 20.0
 class Bundle:
     """Bit ``c`` of a row's ``members`` is set if it is positive in problem ``c``.
 
+    Bit ``16 + c`` is set if it takes no part in that problem.
     A row's ``C`` is its entry of ``costs``, times the problem's ``factors`` for negative or positive rows.
     """
 
@@ -65,12 +70,33 @@ class Bundle:
 
 def bundles_pay(design: Design, costs: Floats, factors: Floats, squared: bool) -> bool:
     """Whether these problems, one for each of ``factors``, are best begun in bundles."""
-    if len(factors) < _FEWEST_PROBLEMS or design.count * design.row_cost < _SHORTEST_PASS:
+    if design.count * design.row_cost < _SHORTEST_PASS:
+        return False
+    stiffness = costs.mean() * design.mean_norm
+    suits_narrow = design.is_sparse and not _is_tall(design) and stiffness < _MOST_NARROW_STIFFNESS
+    if len(factors) < _FEWEST_PROBLEMS and not suits_narrow:
         return False
     if design.row_length > _LONGEST_ROW and not (design.is_sparse and design.width > _SCATTERED_WIDTH):
         return False
-    slow = squared and design.count > design.width and costs.mean() * design.norms.mean() > _SLOW_DESCENT
+    slow = squared and not suits_sweeps(design) and stiffness > _SLOW_DESCENT
     return not slow and design.suits_float32(costs, factors)
+
+
+def _is_tall(design: Design) -> bool:
+    return design.count > _TALL_ROWS_PER_FEATURE * design.width
+
+
+def bundle_spans(count: int, together: int = 1) -> list[slice]:
+    """Cuts problems into bundles. A wide one has whole runs of ``together`` problems, if it can hold one."""
+    if count <= 2 * NARROW_BUNDLE_SIZE:
+        return list(pieces(count, count if count <= NARROW_BUNDLE_SIZE else (count + 1) // 2))
+    return list(pieces(count, BUNDLE_SIZE // together * together or BUNDLE_SIZE))
+
+
+def after_bundle(design: Design, budget: Budget, passes: int, squared: bool) -> Budget:
+    """For a problem that a bundle left unfinished. With few features, a squared loss needs no more sweeps."""
+    dual = False if squared and not suits_sweeps(design) else None
+    return replace(budget, steps=budget.steps - passes, dual=dual)
 
 
 def solve_bundle(
@@ -83,18 +109,16 @@ def solve_bundle(
 ) -> tuple[list[Bounds], bool]:
     """Fills a row of ``weights`` for each problem. Also says whether the sweeps met their tolerance."""
     count = len(bundle.factors)
-    coefficients, intercepts = np.zeros((design.count, BUNDLE_SIZE), np.float32), np.zeros(BUNDLE_SIZE)
+    size = NARROW_BUNDLE_SIZE if count <= NARROW_BUNDLE_SIZE else BUNDLE_SIZE
+    coefficients, intercepts = np.zeros((design.count, size), np.float32), np.zeros(size)
     for lane, known in enumerate(start or ()):
         coefficients[:, lane], intercepts[lane] = known.coefficients, known.weights[-1]
     problems = design.rows, bundle.members, bundle.costs, bundle.factors, bundle.squared, free_intercept
-    state, share = (
-        (coefficients, intercepts),
-        constant_share(design, bundle.costs.max() if bundle.squared else math.inf),
-    )
+    state = coefficients, intercepts
+    share = constant_share(design, bundle.costs.max() * bundle.factors.max() if bundle.squared else math.inf)
     primal, dual = bounds = np.empty((2, count))
-    tall = design.count > _TALL_ROWS_PER_FEATURE * design.width
-    each = _TALL_PASSES_PER_PROBLEM if tall else _PASSES_PER_PROBLEM
-    most_passes = min(each * count, (budget.steps + 1) // 2)
+    each = _TALL_PASSES_PER_PROBLEM if _is_tall(design) else _PASSES_PER_PROBLEM
+    most_passes = min(each * max(count, _FEWEST_PROBLEMS), (budget.steps + 1) // 2)
     if budget.late():
         most_passes = 0
         if design.constant and not start:  # without a model, a class loses to those that claim a row

@@ -6,8 +6,7 @@ from itertools import chain
 
 import numpy as np
 
-from widemargin._arrays import pieces
-from widemargin.engines.design import BUNDLE_SIZE, Design
+from widemargin.engines.design import Design
 from widemargin.problems.budget import MANY_CLASSES, Budget, Outcome
 from widemargin.problems.certificate import NotSeparableError
 from widemargin.problems.labelled_losses import (
@@ -20,7 +19,7 @@ from widemargin.problems.labelled_losses import (
 from widemargin.problems.problem import TARGET_LOSSES, Problem
 from widemargin.problems.solution import Solution
 from widemargin.solvers.bounds import Bounds, solution_from
-from widemargin.solvers.primal.bundles import Bundle, bundles_pay, solve_bundle
+from widemargin.solvers.primal.bundles import Bundle, after_bundle, bundle_spans, bundles_pay, solve_bundle
 from widemargin.solvers.primal.objective import LinearBounds, Objective
 from widemargin.solvers.primal.solver import minimise
 from widemargin.solvers.threads import parallel_map
@@ -87,7 +86,7 @@ class _Run:
             self._solve_each(left, budget, starts)
         elif unfinished and not budget.late():
             spent = max(self._best[index].steps for index in unfinished)
-            rest = replace(budget, steps=budget.steps - spent, dual=False if self.problem.squared else None)
+            rest = after_bundle(self.design, budget, spent, self.problem.squared)
             self._solve_each(unfinished, rest, self.best(), spent)
 
     def _solve_bundles(self, starts: list[Bounds] | None) -> list[int] | None:
@@ -99,7 +98,7 @@ class _Run:
         costs, factors = row_costs(problem), np.array([side_factors(problem, own) for own in self.classes])
         if not bundles_pay(self.design, costs, factors, problem.squared):
             return None
-        spans, free_intercept = list(pieces(self.count, BUNDLE_SIZE)), problem.constant is None
+        spans, free_intercept = bundle_spans(self.count), problem.constant is None
 
         def solve_span(position: int) -> list[int]:
             span = spans[position]

@@ -52,6 +52,11 @@ class Objective:
         penalised[..., -1] = not self.free_intercept
         return penalised
 
+    @property
+    def stiffness(self) -> float:
+        """``C‖x‖²``, with which the sweeps of coordinate descent grow."""
+        return self.loss.largest_C * self.design.mean_norm
+
     @cached_property
     def sigmas(self) -> tuple[float, float]:
         """The first and the largest penalty parameter of the augmented Lagrangian method."""

@@ -18,6 +18,7 @@ from widemargin.solvers.primal.coordinate_descent import (
     native_newton_for,
     run_descent,
     run_native,
+    suits_sweeps,
 )
 from widemargin.solvers.primal.linear_iterate import LinearIterate
 from widemargin.solvers.primal.newton import Newton
@@ -40,9 +41,10 @@ _SMALL_STEP = 5e6
 # The native call is also faster for up to this many dense features, or this many sparse ones in short rows.
 _NARROW_WIDTH, _NARROW_SPARSE_WIDTH = 64, 400
 # A native call that needs more steps than these has met rounding, which the method in Python handles better.
-_NATIVE_KINKED_STEPS, _NATIVE_SMOOTH_STEPS = 300, 50
-# A smooth loss with more features than rows that this many passes have not solved goes to the native call.
-_SMOOTH_PASSES = 30
+_NATIVE_KINKED_STEPS, NATIVE_SMOOTH_STEPS = 300, 50
+# A smooth loss that this many passes have not solved goes to the native call. The second is for a C‖x‖² so
+# large that the features must be unscaled, which sweeps cannot make up for.
+_SMOOTH_PASSES, _UNSCALED_PASSES, UNSCALED_STIFFNESS = 160, 30, 3000.0
 # With this many rows for each feature, Newton's steps are so cheap that the sweeps only make a start.
 _TALL_ROWS_PER_FEATURE, _TALL_PASSES = 20, 2
 # Above this many weights, the softmax's Hessian costs so much that L-BFGS is tried first.
@@ -91,7 +93,7 @@ def _improve(bounds: LinearBounds, budget: Budget, weights: Floats, coefficients
         last = allowed(_affordable_passes(objective, newton is not None))
         if run_descent(bounds, descent, weights, coefficients, last, budget.seed):
             return
-    steps = _NATIVE_SMOOTH_STEPS if loss.smooth else _NATIVE_KINKED_STEPS
+    steps = NATIVE_SMOOTH_STEPS if loss.smooth else _NATIVE_KINKED_STEPS
     if newton and run_native(bounds, newton, weights, coefficients, allowed(steps)):
         return
     many_weights = not objective.l1 and weights.size > _MOST_WEIGHTS_FOR_HESSIAN
@@ -127,7 +129,7 @@ def _descent_is_quicker(objective: Objective, native_newton: bool) -> bool:
     design, smooth = objective.design, objective.loss.smooth
     if not native_newton:
         return not (smooth and _newton_is_cheap(design))
-    return not _is_small(design) and (not smooth or design.count < design.width)
+    return not _is_small(design) and (not smooth or suits_sweeps(design, objective.stiffness))
 
 
 def _newton_is_cheap(design: Design) -> bool:
@@ -140,15 +142,10 @@ def _affordable_passes(objective: Objective, native_newton: bool) -> int:
     design, size = objective.design, objective.penalised.size
     loss, costly = objective.loss, design.count * design.row_cost > 100 * SMALL_PASS
     if native_newton and loss.smooth:
-        return _SMOOTH_PASSES
+        return _SMOOTH_PASSES if objective.stiffness < UNSCALED_STIFFNESS else _UNSCALED_PASSES
     if native_newton and design.width <= min(_NARROW_SPARSE_WIDTH, design.count / _TALL_ROWS_PER_FEATURE):
         return _TALL_PASSES
-    if (
-        costly
-        and loss.smooth
-        and size <= LARGEST_FACTOR
-        and loss.largest_C * design.mean_norm > _SLOW_DESCENT
-    ):
+    if costly and loss.smooth and size <= LARGEST_FACTOR and objective.stiffness > _SLOW_DESCENT:
         return 1
     outputs = size // design.width
     hessian = _CURVED_SHARE * design.count * design.outer_cost * outputs**2 + BLAS_COST * size**3 / 3
