@@ -146,6 +146,7 @@ def calls():
         "project_crammer_singer": (labels, v(), B),
         "newton_box": (rows, v(), -v(), v(), v(), 0.0, 1.0, 1.0, 10.0, False, False, 1, v(), w, *limits),
         "newton_logistic": (rows, v(), False, True, 1, v(), w, *limits),
+        "newton_path": (rows, v(), v(), v(2), False, 1, W, *limits[:2]),
         "descend_bundle": (*bundle, v(), 1.0, *limits),
         "measure_bundle": (*bundle, W, v(4)),
         "perceptron": (rows, False, ids, v(), w, v()),

@@ -1,15 +1,15 @@
 """Fits linear functions, by the primal solvers. It loads SciPy only for the problems that need it."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from widemargin._arrays import Flags, Floats, Indices, Matrix, dense, sparse
+from widemargin._arrays import Flags, Floats, Indices, Matrix, dense, pieces, sparse
 from widemargin.engines.design import Design
-from widemargin.fitting.fitter import Fitter, for_every_class, model_for
+from widemargin.fitting.fitter import Fitter, FollowPath, for_every_class, model_for
 from widemargin.fitting.linear_data import LinearData
 from widemargin.fitting.linear_dual import dual_budget, dual_kernel, dual_problem, dual_start, has_dual
 from widemargin.fitting.samples import Sample
@@ -21,6 +21,7 @@ from widemargin.problems.budget import SCORE_ERROR_PER_GAP, Budget
 from widemargin.problems.labelled_losses import losses_of, own_classes
 from widemargin.problems.problem import Problem
 from widemargin.problems.solution import FoldScores, Solution
+from widemargin.solvers.primal.folds import can_share_design, solve_folds
 from widemargin.solvers.primal.linear_run import solve_linear
 from widemargin.solvers.primal.objective import Objective
 from widemargin.solvers.primal.small_tables import solve_on_tables
@@ -33,6 +34,8 @@ _COPIES_OF_JOINT_PROBLEM = 16
 _COPIES_TO_LEAVE_OUT = 4
 # Under a squared loss, Newton's method takes about this many steps.
 _STEPS_OF_A_FIT = 5
+# A search solves as many values of C at once as have about this many held-out scores.
+_SCORES_AT_ONCE = 1 << 24
 
 
 class _Resume(NamedTuple):
@@ -44,7 +47,10 @@ class _Resume(NamedTuple):
 
 
 class LinearFitter(Fitter):
-    """``X`` is a C-ordered array or a canonical CSR matrix. A start counts if it is of the same rows."""
+    """``X`` is a C-ordered array or a CSR matrix. A start counts if it is of the same rows.
+
+    A sparse row has no column twice. Only `left_out` and the one-class loss need its columns in order.
+    """
 
     #: That of the last fit.
     design: Design
@@ -82,6 +88,29 @@ class LinearFitter(Fitter):
         if problem.scheme == "joint" and len(intercepts) == 2:
             weights, intercepts = weights[[1]] - weights[[0]], np.diff(intercepts)
         return model_for(problem, LinearFunctions(weights, self.n_jobs), intercepts)
+
+    def paths(self, whole: Problem, folds: Sequence[Problem], tests: Sequence[Indices]) -> FollowPath:
+        """Where the folds can share a design, a path is solved ahead, unless there is a time limit."""
+        step_by_step = super().paths(whole, folds, tests)
+        if len(whole.rows) < len(whole.weights) or not can_share_design(folds):
+            return step_by_step
+        data, functions = self._prepared(whole), len(own_classes(whole))
+        data.require_room(functions, _COPIES_OF_SEPARATE_PROBLEMS)
+
+        def follow(
+            changes: list[dict[str, Any]], chosen: list[int], budget: Budget
+        ) -> Iterator[list[FoldScores] | None]:
+            if budget.seconds < math.inf or any(change.keys() - {"C"} for change in changes):
+                yield from step_by_step(changes, chosen, budget)
+                return
+            Cs = np.array([change.get("C", whole.C) for change in changes], np.float64)
+            problems, rows = [folds[fold] for fold in chosen], [tests[fold] for fold in chosen]
+            for part in pieces(len(Cs), 1 + _SCORES_AT_ONCE // (1 + functions * sum(map(len, rows)))):
+                scores, converged = solve_folds(data.design, problems, rows, Cs[part], budget)
+                for step, flags in enumerate(converged.T.tolist()):
+                    yield [FoldScores.of(own[step], flag) for own, flag in zip(scores, flags, strict=True)]
+
+        return follow
 
     def l1_threshold(self, problem: Problem) -> float:
         """The largest ``C`` at which every penalised weight of an L1 problem is zero. It may be infinite.

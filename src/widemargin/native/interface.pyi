@@ -453,6 +453,18 @@ class Core:
         passes: float,
         seed: int,
     ) -> _Progress: ...
+    def linear_newton_path(
+        self,
+        rows: _LinearRows,
+        signs: Floats,
+        costs: Floats,
+        Cs: Floats,
+        free_intercept: bool,
+        threads: int,
+        weights: Floats,
+        tolerance: float,
+        most_steps: float,
+    ) -> int: ...
     def linear_newton_logistic(
         self,
         rows: _LinearRows,

@@ -111,6 +111,12 @@ public:
         }
     }
 
+    // For the same loss times `ratio`. The scores and the Hessian carry over, and the count of steps starts again.
+    void rescale(double ratio) {
+        system_.rescale(ratio);
+        steps = 0;
+    }
+
 private:
     void score(const double* weights, std::vector<double>& scores) const {
         map_rows(rows_, count_, 1, [weights, f = scores.data()](const auto& X, int64_t i) { f[i] = X.dot(i, weights, i); });
@@ -239,6 +245,32 @@ std::pair<double, double> newton_box(const Rows& rows, In<double> targets, In<do
     }
 }
 
+// The squared hinge, with the rows' `costs` times each of the `Cs` in turn. Each gets a row of `weights`, and starts from the
+// last one's solution. Returns how many were solved, before the first that was not.
+int64_t newton_path(const Rows& rows, In<double> signs, In<double> costs, In<double> Cs, bool free, int threads,
+                    Out<double> weights, double tolerance, double most_steps) {
+    const int64_t n = rows.count, width = rows.width, count = Cs.size();
+    require_size(n, signs, costs);
+    require_size(count * width, weights);
+    Call call(threads);
+    BoxLoss loss{padded(signs.data(), n), padded(costs.data(), n), padded(nullptr, n), padded(nullptr, n), 0};
+    for (int64_t i = 0; i < n; ++i) {
+        const double limit = loss.rate[i] > 0 ? loss.centre[i] * infinity : 0;
+        loss.lower[i] = std::min(limit, 0.0);
+        loss.upper[i] = std::max(limit, 0.0);
+    }
+    std::vector<double> beta(n), w(width);
+    Newton newton(rows, free, false, beta.data(), w.data(), most_steps);
+    for (int64_t k = 0; k < count; ++k) {
+        const double C = Cs.data()[k], ratio = k ? C / Cs.data()[k - 1] : 2 * C;
+        for (double& rate : loss.rate) rate *= ratio;
+        newton.rescale(ratio);
+        if (!newton.minimise(loss, 2 * C, tolerance, never)) return k;
+        std::copy(w.begin(), w.end(), weights.data() + k * width);
+    }
+    return count;
+}
+
 std::pair<double, double> newton_logistic(const Rows& rows, In<double> signed_costs, bool free, bool l1, int threads,
                                           Out<double> coefficients, Out<double> weights, double tolerance, double most_steps,
                                           uint64_t) {
@@ -254,6 +286,8 @@ const Bindings newton_bindings([](nb::module_& m) {
     m.def("linear_newton_box", newton_box, "rows"_a, "targets"_a, "lower"_a, "upper"_a, "diagonal"_a, "epsilon"_a, "unit"_a,
           "sigma"_a, "largest_sigma"_a, "free_intercept"_a, "l1"_a, "threads"_a, "coefficients"_a, "weights"_a, "tolerance"_a,
           "passes"_a, "seed"_a);
+    m.def("linear_newton_path", newton_path, "rows"_a, "signs"_a, "costs"_a, "Cs"_a, "free_intercept"_a, "threads"_a, "weights"_a,
+          "tolerance"_a, "most_steps"_a);
     m.def("linear_newton_logistic", newton_logistic, "rows"_a, "signed_costs"_a, "free_intercept"_a, "l1"_a, "threads"_a,
           "coefficients"_a, "weights"_a, "tolerance"_a, "passes"_a, "seed"_a);
 });

@@ -51,6 +51,13 @@ public:
         return true;
     }
 
+    // Every a is about to be multiplied by this, which then changes no row's part in the sums.
+    void rescale(double ratio) {
+        for (double& a : held_) a *= ratio;
+        for (double& sum : sums_) sum *= ratio;
+        has_factor_ = false;
+    }
+
     // The step under the L1 penalty, which minimises −pulls · δ + ½ δᵀXᵀ diag(a) X δ + ‖w + δ‖₁, by coordinate descent.
     // Any cycles give a direction of descent, so it returns false only once several systems have missed their `tolerance`.
     bool solve_lasso(const double* a, std::vector<double> pulls, const double* w, double tolerance,
