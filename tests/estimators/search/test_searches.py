@@ -11,7 +11,7 @@ from samples import clusters
 from scipy import sparse
 from sklearn.base import clone, is_regressor
 from sklearn.exceptions import ConvergenceWarning, NotFittedError
-from sklearn.metrics import get_scorer
+from sklearn.metrics import get_scorer, make_scorer
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, TimeSeriesSplit
 
 import widemargin as wm
@@ -112,6 +112,20 @@ def test_regression_scores_are_those_of_a_grid_search(options, targets):
     if targets == 2:
         y, options = np.column_stack([y, X[:, 1] ** 2]), options | {"scoring": "neg_mean_squared_error"}
     assert_as_grid_search(SVRCV, sparse.csr_array(X), y, **options)
+
+
+@pytest.mark.parametrize("gammas", [[0.01], [0.003, 0.01]])
+def test_several_classes_of_wide_rows_are_scored_as_in_a_grid_search(gammas):
+    """Their pairs keep kernel rows from one ``C`` to the next, and must not from one gamma to the next."""
+    X, y = clusters(900, 80, 6, 0.3)
+    spread = make_scorer(
+        lambda y, scores: (scores - scores.round()).std(), response_method="decision_function"
+    )
+    search = wm.SVCCV(Cs=[0.3, 3], gammas=gammas, cv=3, scoring=spread)
+    theirs = GridSearchCV(wm.SVC(), {"C": search.Cs, "gamma": gammas}, cv=3, scoring=spread).fit(X, y)
+    assert_allclose(
+        search.fit(X, y).cv_results_["mean_test_score"], theirs.cv_results_["mean_test_score"], atol=1e-4
+    )
 
 
 def test_r2_of_several_targets_and_of_constant_ones_is_scikit_learns():

@@ -77,10 +77,15 @@ template <class T> void retire(DualState<T>& state, Ids which) {
 template <class T> int64_t share_classes(DualState<T>& state, bool again) {
     // With fewer pairs a class, its whole Gram matrix costs more than the rows that they would compute.
     constexpr size_t fewest_classes = 12;
+    // Folds and values of C use a pair's rows many times over, so in a search fewer will do, unless rows are cached already.
+    constexpr size_t fewest_classes_in_search = 6;
     // Where a value is cheap, a larger pair computes its rows sooner than it copies them from memory.
     constexpr size_t largest_cheap_pair = 500;
     KernelCache<T>& cache = state.cache;
-    if (state.through_weights || cache.shared.size() < fewest_classes) return 0;
+    const bool starts_search = (state.shares_grams || cache.keeps_dots) && !cache.has_rows() &&
+                               state.status.size() <= ClassCache<T>::largest_pair * state.qps.size();
+    const bool search = again && cache.caching && (cache.classes || starts_search);
+    if (state.through_weights || cache.shared.size() < (search ? fewest_classes_in_search : fewest_classes)) return 0;
     if (!cache.caching && state.status.size() > largest_cheap_pair * state.qps.size()) return 0;
     for (const QP<T>& qp : state.qps) {
         if (qp.blocks.size() != 2 || qp.blocks[0]->size() == 0 || qp.blocks[1]->size() == 0) return 0;
