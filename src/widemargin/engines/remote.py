@@ -53,8 +53,9 @@ def moments(X: Matrix, shares: Floats) -> Moments:
             mean = (each * values).sum() / d
             zeros = (shares * (d - stored)).sum()
             return Moments(mean, (each * np.square(values - mean)).sum() + zeros * mean * mean)
-        mean = (shares * X.sum(axis=1, dtype=np.float64)).sum() / d
-        squares = native_points(X).squared_norms(np.full(d, mean), thread_count() if X.size > 1 << 18 else 1)
+        points, threads = native_points(X), thread_count() if X.size > 1 << 18 else 1
+        mean = (shares * points.sums(threads)).sum() / d
+        squares = points.squared_norms(np.full(d, mean), threads)
         return Moments(mean, (shares * squares)[shares > 0].sum())
 
 

@@ -86,6 +86,20 @@ auto squared_norms(const Points& points, std::optional<In<double>> centre, int t
     return to_numpy(std::move(norms));
 }
 
+// Σ x for each row.
+auto row_sums(const Points& points, int threads) {
+    points.check();
+    std::vector<double> sums(points.count);
+    {
+        Call call(threads);
+        const std::vector<double> ones(points.width, 1);
+        parallel_ranges(points.count, grain(points), [&](int64_t begin, int64_t end) {
+            for (int64_t row = begin; row < end; ++row) sums[row] = dot_with(points, row, nullptr, ones.data());
+        });
+    }
+    return to_numpy(std::move(sums));
+}
+
 // Whether all values are finite, and a sparse matrix's indices are in range and strictly in order.
 bool is_sound(const Points& points, int threads) {
     if (!points.canonical || points.stored() != int64_t(points.values.size())) return false;
@@ -139,6 +153,7 @@ const Bindings points_bindings([](nb::module_& m) {
         .def("__init__", &open_sparse, kept, kept, kept, nb::arg())
         .def("on_grid", &on_grid)
         .def("is_sound", &is_sound)
+        .def("sums", &row_sums)
         .def("squared_norms", &squared_norms, nb::arg("centre").none(), nb::arg("threads"));
 });
 
