@@ -20,6 +20,7 @@ def test_values_between_support_vectors_are_computed_about_once(level, monkeypat
     rng = np.random.default_rng(0)
     X = rng.normal(size=(1701, 450)).astype(np.float32)
     y = (X[:, :classes] + rng.normal(size=(len(X), classes))).argmax(axis=1)
+    X = np.tile(X, 7) if level == "avx512" else X  # there, only wider points are worth a copy
     model = learner(tol=tol).fit(X, y)
     assert_certified(model, X, y)
     if classes == 2:

@@ -268,11 +268,13 @@ private:
         }
     }
 
-    // K is symmetric, so a column that has cached rows of its own already has its values with the new rows. In nanoseconds,
-    // multiplying a word of two points takes about a fortieth, copying such a value three, and moving a computed value to its
-    // place one. Taking a column out of its pack costs as much as multiplying it by 16 rows.
+    // K is symmetric, so a column that has cached rows of its own already has its values with the new rows. Copying such a value
+    // takes as long as moving three computed ones to their places. Taking a column out of its pack costs as much as multiplying
+    // it by 16 rows.
     bool mirroring_pays(int64_t rows, int64_t known, int64_t unknown) const {
-        const double value = tiles.layout->words / 40.0;
+        // The words that are multiplied in the time of one move. Copies wait for memory, which wider vectors do not speed up.
+        constexpr double words_per_move = vector_bytes == 64 ? 12.5 * lanes<T> : 40;
+        const double value = tiles.layout->words / words_per_move;
         return known * (value - 3) > unknown * (1 + 16 * value / rows);
     }
 
