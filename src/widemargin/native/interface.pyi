@@ -165,6 +165,7 @@ _LinearRows: TypeAlias = LinearRows
 class Core:
     STRIP: int
     HAS_DOT_PRODUCTS: bool
+    HAS_SPARE_ADDERS: bool
     Points: type[_Points]
     LinearRows: type[_LinearRows]
     Tiles32: type[Tiles]

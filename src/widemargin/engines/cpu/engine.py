@@ -22,6 +22,7 @@ from widemargin.engines.base import (
 from widemargin.engines.cpu.layouts import (
     Layout,
     dense_if_tiny,
+    encoding_for,
     integer_layout,
     native_points,
     real_layout,
@@ -125,7 +126,7 @@ class NativeEngine(Engine):
             layout=layout.kind,
             centre=centre,
             step=layout.step,
-            encoding=layout.encoding,
+            encoding=encoding_for(layout, self._kernel),
             kernel=kernel_table(self._kernel),
             scales=np.ravel([dot.scales for dot in self._kernel._scaled_dots]),
             safe_norms=min(safe, 1e300) if rates else safe,

@@ -10,7 +10,8 @@ bits      values of zero and one other               an eighth of one point's no
 ========  =========================================  ======================================
 
 The dense and sparse layouts multiply exactly in 8-bit or 16-bit integers, where all values are small
-multiples of one step. For labels, wide real points are rounded to such integers.
+multiples of one step. For labels, wide real points are rounded to such integers. On AMD's processors with
+AVX-512, the Gaussian kernel trades a third of its real multiplications for subtractions.
 
 The dense and sparse layouts multiply rows by packed panels of columns, and the scattered one, which suits
 text, by an index of the columns. A point is wide from 128 real features up. Dense rows are centred on a
@@ -27,7 +28,7 @@ from numpy.typing import NDArray
 from widemargin import native
 from widemargin._arrays import Floats, Indices, Matrix, contiguous, index_arrays, sparse
 from widemargin.kernels.additive import Additive
-from widemargin.kernels.functions import Kernel
+from widemargin.kernels.functions import Gaussian, Kernel
 
 # A sparse matrix of up to this many cells costs next to nothing when it is made dense.
 _MOST_CELLS_TO_DENSIFY = 1 << 15
@@ -52,6 +53,8 @@ _FEW_NONZEROS = 16
 _FAR_CENTRE_RATIO = 16
 # With fewer features, rounding them to so many bits saves less than it costs to make up for the errors.
 _FEWEST_FEATURES_TO_ROUND = {8: 128, 16: 256}
+# With fewer features, the kernel function takes so much of the time that pairing them gains nothing.
+_FEWEST_FEATURES_TO_PAIR = 48
 # What one feature costs in each sum, in multiplications. The χ² sum is dearest because it divides.
 _WORK_PER_FEATURE = {Additive.DOT: 1.0, Additive.INTERSECTION: 1.5, Additive.CHI2: 5.0}
 # What it costs in addition to take a feature from a list of nonzeros.
@@ -181,6 +184,13 @@ def integer_layout(X: Matrix, points: Any, real: Layout, threads: int) -> Layout
         return None
     choices = _integer_choices(np.rint(sample / step), real, step)
     return next((layout for layout in choices if layout.fits(points, threads)), None)
+
+
+def encoding_for(layout: Layout, kernel: Kernel) -> str:
+    """The layout's encoding, or a quicker one that gives only distances, if the kernel needs no more."""
+    real = layout.kind == "dense" and layout.encoding == "real" and isinstance(kernel, Gaussian)
+    pays = layout.work >= _FEWEST_FEATURES_TO_PAIR and native.core().HAS_SPARE_ADDERS
+    return "paired" if real and pays else layout.encoding
 
 
 def rounding_bits(layout: Layout, kernel: Kernel) -> list[int]:

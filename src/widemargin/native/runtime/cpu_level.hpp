@@ -15,6 +15,9 @@ inline CpuFeatures cpu_features(unsigned leaf) {
 
 // Ask this only of a CPU with AVX2, since an older one may lack leaf 7.
 inline bool cpu_has_vnni() { return cpu_features(7).c & 1 << 11; }
+
+// The maker's name is "AuthenticAMD", and these are its last four letters.
+inline bool cpu_is_amd() { return cpu_features(0).c == 0x444D4163; }
 #endif
 
 // 0: baseline, 1: AVX2 with FMA, 2: AVX-512 (F, DQ, BW, VL). The operating system must save the registers too.

@@ -12,7 +12,7 @@ namespace WM_LEVEL {
 
 // Rows and columns have the same words, and their sums start from zero. `Bytes` is the exception.
 struct Unbiased {
-    static constexpr bool biased = false, rounded = false;
+    static constexpr bool biased = false, rounded = false, paired = false;
     template <class Word> static Word as_column(Word word) { return word; }
 };
 
@@ -64,6 +64,36 @@ template <class T> struct Reals : Unbiased {
     static WM_INLINE void add(Vec<T>& sum, Vec<T> row, Vec<T> columns) { sum += row * columns; }
     static Factor factor(Word word) { return word; }
     WM_INLINE void put(T* out, Vec<T> sum) const { store(out, sum); }
+};
+
+// Real features, of which every three take two multiplications and two subtractions, by Winograd's identity (1968):
+//
+//     (u₀ − v₁)(v₀ − u₁) + u₂v₂  =  u₀v₀ + u₁v₁ + u₂v₂ − u₀u₁ − v₀v₁.
+//
+// Where a processor's adders work beside its multipliers, this mixture keeps both busy. The last two terms each belong to one
+// point, so they cancel in ⟨u, u⟩ + ⟨v, v⟩ − 2⟨u, v⟩, if a norm is the point's product with itself. So the distances are the
+// usual ones, and they are all that a kernel may use.
+struct PairedReals : Reals<float> {
+    static constexpr bool paired = true;
+    std::vector<double> leads;  // 1 for the first feature of each pair, and else 0
+
+    explicit PairedReals(Reals<float> reals) : Reals<float>(std::move(reals)), leads(width) {
+        for (int64_t k = 0; k < width; k += 3) leads[k] = 1;
+    }
+
+    int64_t words() const { return (width + 2) / 3 * 3; }
+
+    float encode(const Points& points, int64_t row, float* out) const {
+        const double norm = Reals<float>::encode(points, row, out);
+        std::fill(out + width, out + words(), 0.0f);
+        Vec<double> sum{};
+        int64_t k = 0;
+        for (; k + lanes<double> < width; k += lanes<double>)
+            sum += load_wide(out + k) * load_wide(out + k + 1) * load(&leads[k]);
+        double within_pairs = sum_of(sum);
+        for (; k + 1 < width; ++k) within_pairs += double(out[k]) * out[k + 1] * leads[k];
+        return float(norm - 2 * within_pairs);
+    }
 };
 
 // Values that are whole multiples of a step, whose products are exact.

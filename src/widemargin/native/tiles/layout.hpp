@@ -36,7 +36,7 @@ public:
     virtual ~Layout() = default;
     int tile_rows = 0, tile_columns = 0;
     int row_group = 4;  // rows are multiplied this many at a time, so fewer save no time
-    int64_t words = 0;  // that each value multiplies, if the layout has `take_columns`
+    int64_t words = 0;  // the multiplications of a value, if the layout has `take_columns`
 
     // Each fills in a pack whose `source` and `ids` are set, and whose `norms` have their size.
     virtual void pack_rows(Pack<T>& rows) const = 0;
@@ -59,7 +59,8 @@ public:
 
 // How values are multiplied. All but `real` are for float32 tiles. The next three are exact, for points that are whole
 // multiples of a step: as 16-bit integers; the same with rows as lists and dot products that fit 16 bits too; or from 0 to 255.
-enum class Encoding { real, int16, short_sums, uint8 };
+// The last is for dense rows of real numbers, and gives products that serve only for distances: see `PairedReals`.
+enum class Encoding { real, int16, short_sums, uint8, paired };
 
 // Columns are dense panels. Rows are dense too, or lists of their nonzeros. `centre` (which may be empty) is
 // subtracted from every point.

@@ -54,6 +54,8 @@ public:
 protected:
     // Writes the words of a pack's point, and gives the pack its norm, and any step or bias. Points must come in order.
     template <bool Column> void encode(Pack<T>& pack, int k, Word* out) const {
+        // Points lie far apart, and one of a few hundred features ends before the hardware prefetcher has caught up.
+        if (words_ > 48 && k + 1 < pack.size()) pack.source->prefetch(pack.ids[k + 1], 2048);
         if constexpr (Code::biased && !Column)
             if (k == 0) pack.biases.assign(pack.norms.size() + strip, 0);
         if constexpr (Code::rounded) {
@@ -79,14 +81,16 @@ template <class T, class Code> class DenseRows : public Panels<T, Code, 2> {
     using Base = Panels<T, Code, 2>;
     using Word = typename Code::Word;
     using Base::code_, Base::panel, Base::words_;
-    // Rows in registers at once. Integer products need a spare register for each product.
-    static constexpr int group = vector_registers == 32 ? 12 : (vector_bytes == 32 && std::is_same_v<T, Word>) ? 6 : 4;
+    // Rows in registers at once. Integer products need a spare register for each product, and pairs need several.
+    static constexpr int group = vector_registers == 32                                           ? (Code::paired ? 8 : 12)
+                                 : vector_bytes == 32 && std::is_same_v<T, Word> && !Code::paired ? 6
+                                                                                                  : 4;
 
 public:
     explicit DenseRows(Code code) : Base(std::move(code)) {
         // Short rows keep the tile in the first cache. Long ones make each pass over a panel count, from the second.
         this->row_group = group;
-        this->words = words_;
+        this->words = Code::paired ? words_ / 3 * 2 : words_;
         const int64_t bytes = words_ * sizeof(Word);
         this->tile_rows = bytes <= 512 ? 48 : bytes <= 3300 ? 96 : bytes <= 8192 ? 48 : 24;
     }
@@ -139,11 +143,33 @@ private:
         }
     }
 
+    // The same for `PairedReals`, which go too fast for the last cache to supply a panel during its first group of rows. A triple
+    // has six vectors of columns, so the group that is number `pass` prefetches a sixth of the next panel.
+    static WM_INLINE void add_triples(const Word* a, const Word* b, int64_t count, int pass, Vec<Word> (&sums)[group][2]) {
+        const Word* ahead = b + count * panel + pass % 6 * (count / 3) * lanes<T>;
+        for (; count > 0; count -= 3, a += 3 * group, b += 3 * panel, ahead += lanes<T>) {
+            __builtin_prefetch(ahead, 0, 2);
+            Vec<Word> columns[3][2];
+            WM_UNROLL for (int v = 0; v < 6; ++v) columns[v / 2][v % 2] = load(b + v * lanes<T>);
+            WM_UNROLL for (int r = 0; r < group; ++r) {
+                const Vec<Word> first = splat(a[r]), second = splat(a[group + r]), third = splat(a[2 * group + r]);
+                WM_UNROLL for (int v = 0; v < 2; ++v) {
+                    Vec<Word> sum = sums[r][v] + (first - columns[1][v]) * (columns[0][v] - second);
+                    pin(sum);
+                    sum += third * columns[2][v];
+                    pin(sum);
+                    sums[r][v] = sum;
+                }
+            }
+        }
+    }
+
     WM_INLINE void block(const Pack<T>& rows, int first, const Word* b, T* out) const {
         const Word* a = rows.data.template as<Word>() + first * words_;
         Vec<Word> sums[group][2];
         WM_UNROLL for (int r = 0; r < group; ++r) sums[r][0] = sums[r][1] = Base::first_sum(rows, first + r);
-        add_words(a, b, words_, sums);
+        if constexpr (Code::paired) add_triples(a, b, words_, first / group, sums);
+        else add_words(a, b, words_, sums);
         WM_UNROLL for (int r = 0; r < group; ++r) {
             code_.put(out + r * strip, sums[r][0]);
             code_.put(out + r * strip + lanes<T>, sums[r][1]);
@@ -331,6 +357,7 @@ std::unique_ptr<Layout<T>> panel_layout(int64_t width, bool sparse_rows, std::ve
             if (encoding == Encoding::uint8) return with_code<T>(Bytes<dot>{steps}, sparse_rows);
             return with_code<T>(IntegerPairs<dot>{steps}, sparse_rows);
         };
+        if (encoding == Encoding::paired) return std::make_unique<DenseRows<T, PairedReals>>(PairedReals(std::move(reals)));
         if (encoding == Encoding::short_sums) return std::make_unique<SparseRows<T, ShortIntegers>>(ShortIntegers{steps});
         if (encoding != Encoding::real)
             return has_dot_products() ? with_integers(std::bool_constant<dot_products_are_built>{})

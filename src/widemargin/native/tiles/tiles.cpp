@@ -85,8 +85,18 @@ private:
     std::vector<Pack<T>> rows_;
 };
 
+// Whether this CPU adds two vectors in the cycle in which it multiplies two, and has the registers to gain by `PairedReals`.
+// AMD's do. Intel's add the widest vectors in their multipliers.
+bool has_spare_adders() {
+#if defined(__AVX512F__)
+    return cpu_is_amd();
+#else
+    return false;
+#endif
+}
+
 Encoding encoding_of(const std::string& name) {
-    const std::string names[] = {"real", "int16", "short_sums", "uint8"};
+    const std::string names[] = {"real", "int16", "short_sums", "uint8", "paired"};
     const auto found = std::find(std::begin(names), std::end(names), name);
     require(found != std::end(names), "There is no such encoding.");
     return Encoding(found - names);
@@ -141,6 +151,7 @@ template <class T> void bind_tiles(nb::module_& m, const std::string& bits) {
 const Bindings tiles_bindings([](nb::module_& m) {
     m.attr("STRIP") = strip;
     m.attr("HAS_DOT_PRODUCTS") = has_dot_products();
+    m.attr("HAS_SPARE_ADDERS") = has_spare_adders();
     m.def("rounding_pays", &rounding_pays);
     bind_tiles<float>(m, "32");
     bind_tiles<double>(m, "64");
