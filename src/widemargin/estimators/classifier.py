@@ -1,5 +1,6 @@
 """What the classifiers share: their classes, their decision rule, and their margins and probabilities."""
 
+from collections.abc import Callable
 from functools import partial
 from typing import Any, Self
 
@@ -29,7 +30,7 @@ from widemargin.models.model import Model
 from widemargin.models.rules import EachLabel, Rule, class_rule
 from widemargin.problems.losses import margin_hinge
 from widemargin.problems.problem import Problem, Scheme
-from widemargin.problems.solution import Solution
+from widemargin.problems.solution import HeldOut, Solution
 
 
 class Classifier(ClassifierMixin, Learner):
@@ -118,6 +119,8 @@ class MarginClassifier(Classifier):
     probability: Flag = False
     # Only the kernel classifiers have a choice of calibration.
     calibration = "weighted"
+    # An automatic learner sets this during a fit, to be given the held-out scores behind the probabilities.
+    _on_held_out: Callable[[HeldOut | None], object] | None = None
 
     @property
     def _calibrates(self) -> bool:
@@ -163,6 +166,8 @@ class MarginClassifier(Classifier):
     def _keep_solution(self, fitter: Fitter, problem: Problem, solution: Solution) -> Notice | None:
         if self._calibrates and problem.single_label:
             self.class_count_ = problem.reduction.counts
+        if self._on_held_out:
+            self._on_held_out(solution.held_out)
         return super()._keep_solution(fitter, problem, solution)
 
     def _calibration(self) -> Calibration | None:

@@ -56,7 +56,7 @@ class TemperedCalibrator(Calibrator):
         if not by_class or (k <= _MOST_CLASSES_IN_PAIRS and len(rows)):
             A, B = self._of_pairs(sample, held_out.scores, weights)
             temperature, _ = _fit_temperature(
-                _log_odds_of_rivals(A, B, scores, own, present, k), places, counts
+                log_odds_of_rivals(A, B, scores, own, present, k), places, counts
             )
             candidates.append(Softmin(A, B, k, not self.base_rate, problem.reduction.counts, temperature))
         if len(candidates) == 1:
@@ -81,7 +81,7 @@ def _evidence(problem: Problem, scores: Floats, weights: Floats) -> tuple[Indice
     return rows[known], (weights[rows] * steps)[known]
 
 
-def _log_odds_of_rivals(
+def log_odds_of_rivals(
     A: Floats, B: Floats, scores: Floats, own: Indices, present: Indices, k: int
 ) -> Floats:
     """For each row: ``ln(r_ji / r_ij)`` for its own class ``i``, and each class ``j`` that is present.

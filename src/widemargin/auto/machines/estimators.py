@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from numbers import Integral, Real
 from typing import Annotated, Any, Self
@@ -12,8 +12,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin._arrays import Floats
+from widemargin._arrays import Flags, Floats
 from widemargin._parameters import ClassWeight, Flag, Parameters, Seed, check_parameters, interval
+from widemargin.auto.machines import conformal
 from widemargin.auto.machines.importances import importances
 from widemargin.auto.machines.methods import as_max_time, choose
 from widemargin.auto.machines.task import Task
@@ -26,6 +27,10 @@ from widemargin.estimators.learner import forget_fit, seed_of
 from widemargin.estimators.progress_bar import progress_bar
 from widemargin.io.preprocessing import checked_table
 from widemargin.io.row_weights import in_typical_rows
+from widemargin.problems.solution import HeldOut
+
+# No step of a fit is cut short by max_time before it has had this share of that time.
+_LEISURELY_SHARE = 1 / 3
 
 
 @contextmanager
@@ -98,8 +103,13 @@ class AutoMachine(Parameters, BaseEstimator):
                 zip(problem.classes[present].tolist(), factors[present].tolist(), strict=True)
             )
         learner.set_params(**{name: settings[name] for name in settings.keys() & learner.get_params().keys()})
+        held_out: list[HeldOut | None] = [None]
+        learner._on_held_out = held_out.append
         with _showing_progress(learner) if self.verbose else nullcontext():
             learner.fit(points, labelled, None if sample_weight is None else task.weights)
+        del learner._on_held_out
+        hurried = task.seconds_left() < (1 - _LEISURELY_SHARE) * (self.max_time or 0)
+        self.conformal_ = conformal.after_fit(learner, points, task, held_out[-1], hurried)
         if hasattr(learner, "support_"):  # the learner never saw the rows without weight
             learner.support_ = rows[learner.support_].astype(learner.support_.dtype)
         self.pipeline_ = Pipeline([("prepare", preparation), ("learn", learner)])
@@ -114,6 +124,15 @@ class AutoMachine(Parameters, BaseEstimator):
     def _answer(self, method: str, X: Any) -> Any:
         preparation, learner = self._steps()
         return getattr(learner, method)(preparation.transform(X))
+
+    def _conformal(self, answer: Callable[..., Any], X: Any, coverage: float) -> Any:
+        conformal.check_coverage(coverage)
+        preparation, learner = self._steps()
+        if "conformal_" not in vars(self):
+            raise ValueError("This model was fitted before there were intervals and sets. Fit it again.")
+        points = learner._query_points(preparation.transform(X))
+        self.conformal_ = conformal.with_errors(self.conformal_, preparation, learner)
+        return answer(self.conformal_, learner._model(), points, float(coverage))
 
     def predict(self, X: Any) -> Any:
         """Each row's class or value. A data frame's columns are matched by name."""
@@ -204,6 +223,30 @@ class AutoSVC(ClassifierMixin, AutoMachine):
         """The logarithm of `predict_proba`."""
         return self._answer("predict_log_proba", X)
 
+    def predict_set(self, X: Any, coverage: float = 0.9) -> Flags:
+        """For each row, the likeliest classes: enough to hold the true one for a share ``coverage`` of rows.
+
+        Returns
+        -------
+        ndarray of bool, of shape (n_samples, n_classes)
+            In the order of ``classes_``. Where the model is right more often than ``coverage`` asks, the
+            rows that it is least sure of get no class at all. A higher coverage gives them one or more.
+
+        Notes
+        -----
+        The share is of all new rows together. A rare class is missed more often than a common one, less so
+        with ``class_weight="balanced"``. The notes of `AutoSVR.predict_interval` hold here too, and with too
+        few rows a set has all the classes.
+
+        Examples
+        --------
+        >>> X = np.random.default_rng(0).uniform(-1, 1, (200, 1))
+        >>> y = np.random.default_rng(1).normal(X[:, 0], 0.4) > 0
+        >>> AutoSVC().fit(X, y).predict_set([[-0.9], [0.0], [0.9]], coverage=0.95).tolist()
+        [[True, False], [True, True], [False, True]]
+        """
+        return np.asarray(self._conformal(conformal.sets, X, coverage))
+
 
 class AutoSVR(RegressorMixin, AutoMachine):
     """A kernel regressor that needs no settings and no preparation of the data.
@@ -224,3 +267,37 @@ class AutoSVR(RegressorMixin, AutoMachine):
 
     def _checker(self) -> Any:
         return LowRankSVR()
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> Floats:
+        """For each row, a range around its prediction that holds the truth for a share ``coverage`` of rows.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, 2)
+            The low and the high end. They are farther apart where the training rows were harder to predict.
+
+        Notes
+        -----
+        The method is conformal prediction. It assumes that new rows and training rows are drawn alike, and
+        independently: not later in time, and not from other groups. The share is of all new rows together,
+        counted by ``sample_weight`` if the fit had that, and is an average over training sets. With ``n``
+        training rows, one model's is off by about ``√(coverage × (1 − coverage) / n)``.
+
+        No rows are set aside. The held-out errors come from the folds behind a classifier's probabilities,
+        or are estimated from the one fit. The coverage is thus close, but not proved. The first call may take
+        as long as the fit did, and up to 1,000 rows three times as long, since the kernel is then learnt
+        again on folds. A model that is saved after that call keeps its result.
+
+        A coverage needs ``coverage / (1 − coverage)`` training rows, such as 19 for 0.95. With fewer there is
+        a warning, and the intervals are infinite. `compress` changes the errors, so its result has neither
+        intervals nor sets.
+
+        Examples
+        --------
+        >>> X = np.random.default_rng(0).uniform(0, 1, (250, 1))
+        >>> y = np.random.default_rng(1).normal(5 * X[:, 0], 0.1 + X[:, 0])
+        >>> low, high = AutoSVR().fit(X, y).predict_interval([[0.1], [0.9]]).T
+        >>> (high - low).round().tolist()
+        [1.0, 3.0]
+        """
+        return np.asarray(self._conformal(conformal.intervals, X, coverage))

@@ -30,6 +30,11 @@ class Task:
         return int(self.y.max()) + 1 if self.classify else 0
 
     @cached_property
+    def row_weights(self) -> Floats:
+        """The weights, times those of the rows' classes."""
+        return self.weights * (np.array([*self.class_weight.values()])[self.y] if self.class_weight else 1)
+
+    @cached_property
     def drawn(self) -> Indices:
         """Rows that stand for the weighted ones and count alike, so a light row is there only by chance."""
         return self.with_every_class(drawn_by_weight(self.weights, self.seed))
