@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.datasets import dump_svmlight_file
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import widemargin
 from widemargin.auto import training
@@ -13,6 +16,7 @@ from widemargin.auto.machines.estimators import AutoMachine
 from widemargin.auto.observer import Observer
 from widemargin.auto.plan import Plan
 from widemargin.auto.study import Study
+from widemargin.estimators.pipelines import automatic_of
 from widemargin.io.tables import frames
 
 RNG = np.random.default_rng(0)
@@ -127,3 +131,37 @@ def test_a_fit_infers_the_schema_once(monkeypatch):
     monkeypatch.setattr(frames, "infer_schema", lambda *given: calls.append(given) or infer(*given))
     widemargin.AutoSVR().fit(ORDERS[:30], COST[:30])
     assert len(calls) == 1
+
+
+def test_predict_adds_intervals_and_sets(run):
+    run("train cost.csv --folds 0 --model cost.wm")
+    run("predict cost.wm new.csv --coverage 0.8 --keep id --output cost.parquet")
+    found, rows = pd.read_parquet("cost.parquet"), ORDERS[150:]
+    assert list(found) == ["id", "cost", "low", "high"]
+    assert_allclose(found[["low", "high"]], widemargin.load("cost.wm")[-1].predict_interval(rows, 0.8))
+    run("train orders.csv --folds 0 --threshold 0.3 --model dear.wm")
+    header, *lines = run("predict dear.wm new.csv --coverage 0.95 --probability --scores").lines
+    assert header == "dear,no,yes,set_no,set_yes,score"
+    sets = automatic_of(widemargin.load("dear.wm")).predict_set(rows, 0.95)
+    assert [line.split(",")[3:5] for line in lines] == np.where(sets, "1", "0").tolist()
+
+
+def test_a_coverage_goes_through_earlier_steps_and_past_unseen_features(run):
+    X = np.random.default_rng(0).random((40, 120))
+    model = make_pipeline(StandardScaler(), widemargin.AutoSVR()).fit(9 * X[:, :2], X[:, 0])
+    widemargin.save(model, "scaled.wm")
+    np.save("rows.npy", X[:, :2])
+    found = np.loadtxt(run("predict scaled.wm rows.npy --coverage 0.5").lines[1:], delimiter=",")
+    assert_allclose(found[:, 1:], model[-1].predict_interval(model[0].transform(X[:, :2]), 0.5))
+    dump_svmlight_file(X, X.sum(axis=1), "wide", zero_based=False)
+    Path("wider").write_text("0 1:0.5 130:1\n")
+    run("train wide --learner auto-svr --folds 0 --model wide.wm")
+    value, low, high = map(float, run("predict wide.wm wider --coverage 0.9").lines[1].split(","))
+    assert low < value < high
+
+
+def test_a_coverage_needs_a_share_and_an_automatic_learner(run):
+    run("train orders.csv --learner svc --folds 0 --model plain.wm")
+    assert "--learner auto-svc" in run("predict plain.wm new.csv --coverage 0.9", fails=True).err
+    for share in "0", "90", "nan":
+        assert "between 0 and 1" in run(f"predict plain.wm new.csv --coverage {share}", fails=True).err

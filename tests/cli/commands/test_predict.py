@@ -172,7 +172,7 @@ def test_lists_of_labels_are_joined_by_commas():
     from widemargin.io import Preprocessor
 
     step = Preprocessor(layout={"format": "libsvm", "label_set": [1, 3, 8]}).fit(X)
-    assert Answers(step, False, False, True)._labels(np.array([[1, 0, 1], [0, 0, 0]])) == ["1,8", ""]
+    assert Answers(step, False, False, None, True)._labels(np.array([[1, 0, 1], [0, 0, 0]])) == ["1,8", ""]
 
 
 def test_free_text_is_learnt_from(run):

@@ -39,6 +39,13 @@ def predict(
     scores: Annotated[
         bool, Option("--scores", help="Add the decision values, or the outlier scores.")
     ] = False,
+    coverage: Annotated[
+        float | None,
+        Option(
+            metavar="SHARE",
+            help="Add an interval, or a set of classes, that holds the truth for this share of rows.",
+        ),
+    ] = None,
     label: options.Label = None,
     *,
     reading: dict[str, Any],
@@ -46,11 +53,14 @@ def predict(
     """Print the predicted label of each row, one a line.
 
     A table's columns are matched by name. It needs no label column, and may have others. With --keep,
-    --probability or --scores, the result is a CSV table with a header.
+    --probability, --scores or --coverage, the result is a CSV table with a header.
 
     The kept columns come first. The prediction follows under the label's name, or as predicted_NAME if a kept
     column has that name, or as label with --probability alone. Probabilities go by their classes' names, and
     scores by score, or score_CLASS for each class. An outlier's score is negative.
+
+    --coverage needs an automatic learner, and new rows that are drawn as the training rows were. An interval
+    runs from low to high. A set has set_CLASS for each class, which is 1 if the row may be of that class.
 
     A kept cell is copied as it was typed, so 007, 1.50 and an id of 25 digits stay so. Parquet stores such
     cells as strings, and a column from another Parquet file keeps its type.
@@ -64,25 +74,40 @@ def predict(
       widemargin predict penguins.wm new.csv
       widemargin predict penguins.wm new.csv --probability --output answers.csv
       widemargin predict churn.wm customers.xlsx --keep customer_id --scores --output risk.parquet
+      widemargin predict houses.wm new.csv --coverage 0.9
       gunzip -c new.gz | widemargin predict model.wm -
     """
     from widemargin.cli.answers import Answers
     from widemargin.cli.new_data import load_model, stream_rows
+    from widemargin.estimators.pipelines import automatic_of
     from widemargin.io.dataset import Choices
     from widemargin.io.phrases import printable
     from widemargin.io.streams import atomic_write
 
+    if coverage is not None and not 0 < coverage < 1:
+        raise ValueError(f"--coverage must be a share between 0 and 1, such as 0.9, and not {coverage:g}.")
     output = None if output == "-" else output
     check_output(output, model, data)
-    suffix, has_header = Path(output or "").suffix.lower(), bool(keep or probability or scores)
-    if (keep or scores) and suffix in (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".arff", ".npy", ".gz"):
+    suffix, has_header = Path(output or "").suffix.lower(), bool(keep or probability or scores or coverage)
+    if (keep or scores or coverage) and suffix in (
+        ".xlsx",
+        ".xls",
+        ".ods",
+        ".json",
+        ".jsonl",
+        ".arff",
+        ".npy",
+        ".gz",
+    ):
         raise ValueError(f"Cannot write {output}: the output can be .csv, .tsv or .parquet.")
     fitted = load_model(model, data)
     if probability and not has_probabilities(fitted):
         raise ValueError(f"{model} has no probabilities. Train a classifier with --probability.")
     if scores and not hasattr(fitted, "decision_function"):
         raise ValueError(f"{model} has no decision values: a regressor's only number is its prediction.")
-    answers = Answers(fitted, probability, scores, as_text=suffix != ".parquet")
+    if coverage and automatic_of(fitted) is None:
+        raise ValueError(f"{model} has no intervals or sets. Train with --learner auto-svc or auto-svr.")
+    answers = Answers(fitted, probability, scores, coverage, as_text=suffix != ".parquet")
     stream = stream_rows(fitted, data, Choices(label, False, keep=list(dict.fromkeys(keep or ())), **reading))
     # The first rows show most faults of the input, before anything is written.
     widened, rows = next(stream)
