@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from widemargin import native
-from widemargin._arrays import Floats, Indices, Matrix, contiguous, index_arrays, pieces
+from widemargin._arrays import Flags, Floats, Indices, Matrix, contiguous, index_arrays, pieces
 from widemargin.native.deadline import check_deadline
 from widemargin.native.parallel import in_threads
 
@@ -74,6 +74,11 @@ class Design:
     @cached_property
     def mean_norm(self) -> float:
         return float(self.norms.sum()) / max(self.count, 1)
+
+    @cached_property
+    def used_columns(self) -> Flags:
+        """False where no row has a value, or by chance where the values sum to zero."""
+        return np.asarray(self.combine(np.ones(self.count)) != 0)
 
     def suits_float32(self, *factors: Floats) -> bool:
         """Whether the rows, times these positive factors, are of a size for arithmetic in float32."""

@@ -147,7 +147,7 @@ class Learner(Parameters, BaseEstimator):
     def _solve(
         self, fitter: Fitter, problem: Problem, budget: Budget, earlier: Any, calibrator: Calibrator | None
     ) -> Notice | None:
-        model, solution = fitter.fit(problem, budget, None, calibrator)
+        model, solution = fitter.fit(problem, budget, earlier, calibrator)
         self._keep(model, fitter.X)
         return self._keep_solution(fitter, problem, solution)
 
@@ -172,8 +172,11 @@ class Learner(Parameters, BaseEstimator):
         return nullcontext(budget)
 
     def _earlier(self) -> Any:
-        """What ``warm_start`` needs of the last fit."""
-        return None
+        """What ``warm_start`` needs of the last fit. A linear model's weights are a start by themselves."""
+        if not (getattr(self, "warm_start", False) and "coef_" in vars(self)):
+            return None
+        weights = checked_coef(self)
+        return Solution.unsolved(checked_intercepts(self, weights.shape[0]), weights)
 
     def _calibrator(self) -> Calibrator | None:
         return None

@@ -34,6 +34,8 @@ _COPIES_OF_JOINT_PROBLEM = 16
 _COPIES_TO_LEAVE_OUT = 4
 # Under a squared loss, Newton's method takes about this many steps.
 _STEPS_OF_A_FIT = 5
+# With fewer stored values, trying the weights of an earlier fit takes as long as the steps that they save.
+_LEAST_VALUES_FOR_GUESS = 50_000
 # A search solves as many values of C at once as have about this many held-out scores.
 _SCORES_AT_ONCE = 1 << 24
 
@@ -47,7 +49,7 @@ class _Resume(NamedTuple):
 
 
 class LinearFitter(Fitter):
-    """``X`` is a C-ordered array or a CSR matrix. A start counts if it is of the same rows.
+    """``X`` is a C-ordered array or a CSR matrix. Of a start on other rows, only the weights count.
 
     A sparse row has no column twice. Only `left_out` and the one-class loss need its columns in order.
     """
@@ -80,8 +82,18 @@ class LinearFitter(Fitter):
         copies = _COPIES_OF_JOINT_PROBLEM if problem.scheme == "joint" else _COPIES_OF_SEPARATE_PROBLEMS
         data.require_room(len(own_classes(problem)), copies)
         self.design = data.design
-        found = solve_linear(data.design, problem, budget, last and last.solution)
+        guesses = None
+        if start and not last and self._can_guess(problem, start):
+            guesses = data.guesses(start.weights, start.intercepts)
+        found = solve_linear(data.design, problem, budget, last and last.solution, guesses)
         return for_every_class(problem, data.restored(found, _Resume(problem.rows, data, found)))
+
+    def _can_guess(self, problem: Problem, start: Solution) -> bool:
+        """Whether a model of other rows has this problem's functions, and would save more than it costs."""
+        if self.X.size < _LEAST_VALUES_FOR_GUESS:
+            return False
+        whole = problem.classes is None or len(problem.present) == len(problem.classes)
+        return whole and start.weights.shape == (len(own_classes(problem)), self.X.shape[1])
 
     def model(self, problem: Problem, solution: Solution) -> Model:
         weights, intercepts = solution.weights, solution.intercepts

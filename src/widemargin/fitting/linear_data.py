@@ -120,10 +120,24 @@ class LinearData:
         )
         return whole.toarray() if len(coef) * self.n_features <= LARGEST_DENSE else whole, intercept
 
+    def guesses(self, coef: Matrix, intercepts: Floats) -> Floats:
+        """The inverse of `coefficients`, for a model of other rows."""
+        weights = self.weights(coef)
+        if self._reflector is not None:
+            weights[:, :-1] -= np.outer(weights[:, :-1] @ self._reflector, self._reflector)
+        if self._centre is not None:
+            intercepts = intercepts + weights[:, :-1] @ self._centre
+        weights[:, -1] = intercepts / (self.design.constant or np.inf)
+        return weights
+
     def weights(self, coef: Matrix) -> Floats:
-        """Weights from a ``coef_`` that was passed as ``earlier_coef``, with an intercept of zero."""
+        """The weights of the design's columns in a ``coef_``, with an intercept of zero."""
         if self.columns is not None:
-            coef = on_columns(coef, self.columns)
+            coef = (
+                coef[:, self.columns]
+                if isinstance(coef, np.ndarray)
+                else on_columns(coef.tocsr(), self.columns)
+            )
         return np.pad(dense(coef), ((0, 0), (0, 1)))
 
 

@@ -32,6 +32,7 @@ class LinearMachine(Learner):
     verbose: Annotated[int, WHOLE, BOOLEAN] = 0
     random_state: Seed = None
     max_iter: Annotated[int, WHOLE] = 1000
+    warm_start: Flag = False
 
     @property
     def _loss(self) -> str:

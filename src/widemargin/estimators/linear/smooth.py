@@ -66,6 +66,8 @@ class LogisticClassifier(SmoothClassifier):
         Megabytes for kernel values. More of them make for fewer passes over the kernel.
     class_weight : dict or "balanced", default=None
         Multiplies ``C`` for each class.
+    warm_start : bool, default=False
+        With the linear kernel, start from the last model, as in `LinearSVC`.
     n_jobs, max_time
         As in `LinearSVC`.
 
@@ -112,6 +114,7 @@ class LogisticClassifier(SmoothClassifier):
     __module__ = "widemargin"
 
     penalty: Annotated[str, one_of({"l1", "l2"})] = "l2"
+    warm_start: Flag = False
     _loss = "logistic"
 
     def _problem(self, y: Any, weights: Floats) -> Problem:
@@ -134,7 +137,7 @@ class LeastSquaresClassifier(SmoothClassifier):
     """Minimises ``½‖w‖² + C Σ (y − f(x))²`` for labels ``y = ±1``. Many classes go one against all.
 
     It is ridge regression on the labels, with ``alpha = 1 / (2C)``.
-    Its parameters and attributes are those of `LogisticClassifier`, but for ``penalty``.
+    Its parameters and attributes are those of `LogisticClassifier`, but for ``penalty`` and ``warm_start``.
 
     Examples
     --------
@@ -153,7 +156,8 @@ class LeastSquaresRegressor(Regressor, SmoothLearner):
 
     It matches scikit-learn's ``Ridge`` with ``alpha = 1 / (2C)``, and with ``fit_intercept=False`` its
     ``KernelRidge``. It needs no memory for the whole kernel matrix. Its parameters and attributes are those
-    of `LogisticClassifier` for two classes, but for ``penalty``, ``class_weight`` and ``classes_``.
+    of `LogisticClassifier` for two classes, but for ``penalty``, ``class_weight``, ``warm_start`` and
+    ``classes_``.
 
     Examples
     --------

@@ -54,6 +54,10 @@ class LinearSVC(MarginClassifier, LinearMachine):
         False leaves the intercept out of the penalty, as `SVC` does.
     probability : bool, default=False
         Fit probabilities to the scores of five held-out folds, for `predict_proba`. `predict` follows them.
+    warm_start : bool, default=False
+        Start Newton's method from the last model, whatever rows were since added, removed or relabelled. The
+        result is a cold fit's to ``tol``, with its own certificate. It saves time under the L1 penalty, and
+        under a squared loss with many rows for each feature. Other fits, and small ones, start afresh.
     n_jobs : int, optional
         Threads to fit and predict with. None and -1 are all cores. It does not change the model.
     max_time : float, optional

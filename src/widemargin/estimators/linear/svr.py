@@ -26,7 +26,7 @@ class LinearSVR(Regressor, LinearMachine):
         The cost of an error. It must be finite.
     tol, fit_intercept, intercept_scaling, dual, verbose, random_state, max_iter, penalize_intercept
         As in `LinearSVC`.
-    n_jobs, max_time
+    warm_start, n_jobs, max_time
         As in `LinearSVC`.
 
     Attributes

@@ -73,7 +73,7 @@ def bundles_pay(design: Design, costs: Floats, factors: Floats, squared: bool) -
     if design.count * design.row_cost < _SHORTEST_PASS:
         return False
     stiffness = costs.mean() * design.mean_norm
-    suits_narrow = design.is_sparse and not _is_tall(design) and stiffness < _MOST_NARROW_STIFFNESS
+    suits_narrow = design.is_sparse and not is_tall(design) and stiffness < _MOST_NARROW_STIFFNESS
     if len(factors) < _FEWEST_PROBLEMS and not suits_narrow:
         return False
     if design.row_length > _LONGEST_ROW and not (design.is_sparse and design.width > _SCATTERED_WIDTH):
@@ -82,7 +82,7 @@ def bundles_pay(design: Design, costs: Floats, factors: Floats, squared: bool) -
     return not slow and design.suits_float32(costs, factors)
 
 
-def _is_tall(design: Design) -> bool:
+def is_tall(design: Design) -> bool:
     return design.count > _TALL_ROWS_PER_FEATURE * design.width
 
 
@@ -117,7 +117,7 @@ def solve_bundle(
     state = coefficients, intercepts
     share = constant_share(design, bundle.costs.max() * bundle.factors.max() if bundle.squared else math.inf)
     primal, dual = bounds = np.empty((2, count))
-    each = _TALL_PASSES_PER_PROBLEM if _is_tall(design) else _PASSES_PER_PROBLEM
+    each = _TALL_PASSES_PER_PROBLEM if is_tall(design) else _PASSES_PER_PROBLEM
     most_passes = min(each * max(count, _FEWEST_PROBLEMS), (budget.steps + 1) // 2)
     if budget.late():
         most_passes = 0

@@ -6,6 +6,7 @@ from itertools import chain
 
 import numpy as np
 
+from widemargin._arrays import Floats
 from widemargin.engines.design import Design
 from widemargin.problems.budget import MANY_CLASSES, Budget, Outcome
 from widemargin.problems.certificate import NotSeparableError
@@ -19,7 +20,14 @@ from widemargin.problems.labelled_losses import (
 from widemargin.problems.problem import TARGET_LOSSES, Problem
 from widemargin.problems.solution import Solution
 from widemargin.solvers.bounds import Bounds, solution_from
-from widemargin.solvers.primal.bundles import Bundle, after_bundle, bundle_spans, bundles_pay, solve_bundle
+from widemargin.solvers.primal.bundles import (
+    Bundle,
+    after_bundle,
+    bundle_spans,
+    bundles_pay,
+    is_tall,
+    solve_bundle,
+)
 from widemargin.solvers.primal.objective import LinearBounds, Objective
 from widemargin.solvers.primal.solver import minimise
 from widemargin.solvers.threads import parallel_map
@@ -34,15 +42,22 @@ _SECONDS_PER_SCORE = 5e-8
 _LARGEST_TARGET = 1e140
 
 
-def solve_linear(design: Design, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:
+def solve_linear(
+    design: Design,
+    problem: Problem,
+    budget: Budget,
+    start: Solution | None = None,
+    guesses: Floats | None = None,
+) -> Solution:
     """``design`` has the rows that take part, and only the classes that take part get functions.
 
-    ``start`` is a solution on the same design at another ``C`` or ``epsilon``.
+    ``start`` is a solution on the same design at another ``C`` or ``epsilon``. ``guesses`` has a row of
+    weights for each function, from a fit of other rows.
     """
     if problem.loss in TARGET_LOSSES and (largest := np.abs(problem.y).max()) > _LARGEST_TARGET:
         raise ValueError(f"y holds values as large as {largest:.3g}, whose squares overflow. Scale it.")
     level = level_of_flat_targets(problem) or 0.0
-    run = _Run(design, replace(problem, y=problem.y - level) if level else problem, budget)
+    run = _Run(design, replace(problem, y=problem.y - level) if level else problem, budget, guesses)
     run.solve(start.resume if start else None)
     solution = solution_from(run.best(), run.weights, design.constant, budget)
     if level:
@@ -56,12 +71,12 @@ def solve_linear(design: Design, problem: Problem, budget: Budget, start: Soluti
 class _Run:
     """``weights`` gets a row for each function. The weights of each problem's bounds are views of it."""
 
-    def __init__(self, design: Design, problem: Problem, budget: Budget) -> None:
+    def __init__(self, design: Design, problem: Problem, budget: Budget, guesses: Floats | None) -> None:
         self.design, self.whole, self.problem, self.budget = design, problem, problem.reduced(), budget
         self.classes = own_classes(self.problem)
         self.count = 1 if problem.scheme == "joint" else len(self.classes)
         self.weights = np.empty((len(self.classes), design.width))
-        self.cutoff = budget.cutoff()
+        self.cutoff, self.guesses = budget.cutoff(), guesses
         self._best: dict[int, Bounds] = {}
 
     def best(self) -> list[Bounds]:
@@ -93,7 +108,8 @@ class _Run:
         """Returns the problems that are not finished, or None if bundles do not suit them."""
         problem, budget = self.problem, self.budget
         hinges = problem.loss in ("hinge", "squared_hinge") and self.count > 1
-        if not hinges or problem.l1 or budget.dual is False:
+        has_start_for_newton = self.guesses is not None and problem.squared and is_tall(self.design)
+        if not hinges or problem.l1 or budget.dual is False or has_start_for_newton:
             return None
         costs, factors = row_costs(problem), np.array([side_factors(problem, own) for own in self.classes])
         if not bundles_pay(self.design, costs, factors, problem.squared):
@@ -122,7 +138,7 @@ class _Run:
         problem = self.problem
 
         def solve_one(position: int) -> None:
-            index, start = indices[position], None
+            index, start, guess = indices[position], None, None
             if (earlier := self._best.get(index)) and budget.late():
                 return
             if not self._has_time(len(self.classes) // self.count):
@@ -130,9 +146,10 @@ class _Run:
             loss = loss_of(problem, self.classes[index])
             if starts and np.isfinite(starts[index].primal):
                 start = starts[index].weights, loss.feasible(starts[index].coefficients)
-            found = minimise(
-                Objective(self.design, loss, problem.constant is None, problem.l1), budget, start
-            )
+            elif self.guesses is not None:
+                guess = self.guesses if problem.scheme == "joint" else self.guesses[index]
+            objective = Objective(self.design, loss, problem.constant is None, problem.l1)
+            found = minimise(objective, budget, start, guess)
             if found.inseparable():
                 raise _not_separable(self.whole, index, found)
             if not (earlier and budget.late() and earlier.primal < found.primal):

@@ -54,9 +54,12 @@ _QUASI_NEWTON_ITERATIONS = 75
 
 
 def minimise(
-    objective: Objective, budget: Budget, start: tuple[Floats, Floats] | None = None
+    objective: Objective,
+    budget: Budget,
+    start: tuple[Floats, Floats] | None = None,
+    guess: Floats | None = None,
 ) -> LinearBounds:
-    """``start`` is weights and feasible ``β``."""
+    """``start`` is weights and feasible ``β``. A ``guess`` is weights alone, from a fit of other rows."""
     with np.errstate(all="ignore"):  # what overflows is never the best so far
         bounds = LinearBounds(objective, budget.tol)
         weights, coefficients = np.zeros(bounds.weights.shape), np.zeros(objective.loss.shape)
@@ -66,7 +69,7 @@ def minimise(
         finished = False
         if not budget.late():
             with until(budget.deadline):
-                _improve(bounds, budget, weights, coefficients, start is not None)
+                _improve(bounds, budget, weights, coefficients, start is not None, guess)
                 finished = True
             if not finished:
                 bounds.update_primal(weights)
@@ -77,7 +80,14 @@ def minimise(
     return bounds
 
 
-def _improve(bounds: LinearBounds, budget: Budget, weights: Floats, coefficients: Floats, warm: bool) -> None:
+def _improve(
+    bounds: LinearBounds,
+    budget: Budget,
+    weights: Floats,
+    coefficients: Floats,
+    warm: bool,
+    guess: Floats | None,
+) -> None:
     """Each method goes on from the last, until one suffices. The two arrays always hold the latest point."""
     objective, design, loss = bounds.objective, bounds.objective.design, bounds.objective.loss
     newton = native_newton_for(objective) if _suits_native_newton(objective) else None
@@ -87,11 +97,16 @@ def _improve(bounds: LinearBounds, budget: Budget, weights: Floats, coefficients
         return bounds.steps + min(wanted, (budget.steps - bounds.steps + 1) // 2)
 
     dual = _descent_is_quicker(objective, newton is not None) if budget.dual is None else budget.dual
-    if dual and (descent := coordinate_descent_for(objective)):
+    descent = coordinate_descent_for(objective) if dual else None
+    passes = _affordable_passes(objective, newton is not None) if descent else 0
+    # Sweeps, and the rounds of a loss with kinks, take as long from a guess as from zero. It only saves
+    # Newton's steps on a smooth loss, and the one sweep that would make a start for them.
+    if guess is not None and loss.smooth and passes <= 1 and _take_guess(bounds, guess):
+        weights[:], descent = bounds.weights, None
+    if descent:
         if warm:
             np.copyto(weights, objective.design.combine(coefficients), where=objective.penalised > 0)
-        last = allowed(_affordable_passes(objective, newton is not None))
-        if run_descent(bounds, descent, weights, coefficients, last, budget.seed):
+        if run_descent(bounds, descent, weights, coefficients, allowed(passes), budget.seed):
             return
     steps = NATIVE_SMOOTH_STEPS if loss.smooth else _NATIVE_KINKED_STEPS
     if newton and run_native(bounds, newton, weights, coefficients, allowed(steps)):
@@ -109,6 +124,13 @@ def _improve(bounds: LinearBounds, budget: Budget, weights: Floats, coefficients
                 Newton(iterate, budget.steps).run()
         finally:
             weights[:], coefficients[:] = iterate.weights, iterate.coefficients
+
+
+def _take_guess(bounds: LinearBounds, guess: Floats) -> bool:
+    """Whether it is better than zero. A feature that no row has any longer loses its weight."""
+    design, at_zero = bounds.objective.design, bounds.primal
+    bounds.update_primal(guess * design.used_columns if design.is_sparse else guess)
+    return bounds.primal < at_zero
 
 
 def _is_small(design: Design) -> bool:
