@@ -1,5 +1,6 @@
 """The Dask engine, on real worker processes."""
 
+import asyncio
 import os
 import signal
 import time
@@ -190,6 +191,18 @@ def test_a_model_predicts_on_the_cluster_and_without_it(cluster, tmp_path):
     np.testing.assert_allclose(widemargin.load(tmp_path / "model").predict(X), expected, atol=1e-12)
     with pytest.raises(RuntimeError, match="current Dask client, and there is none"):
         model.fit(X, t)
+
+
+def test_a_fetch_may_outlast_the_wait_between_checks_on_the_workers(client, monkeypatch):
+    async def slowly(*arguments):
+        await asyncio.sleep(0.2)
+        return await fetch(*arguments)
+
+    fetch = client._gather_remote
+    monkeypatch.setattr(client, "_gather_remote", slowly)
+    monkeypatch.setattr("widemargin.engines.dask.cluster._SECONDS_BETWEEN_WORKER_CHECKS", 0.1)
+    X, y = blobs(100)
+    assert_same_model(SVC(distributed=True).fit(X, y), X, y)
 
 
 def test_bad_input_is_refused_and_the_workers_are_left_clean(client):

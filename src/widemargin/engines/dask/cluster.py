@@ -152,7 +152,7 @@ class ShardedPoints(RemotePoints):
         answers = []
         for future in pending:
             try:
-                answers.append(self._await(future))
+                answers.append(self._await(future, future.result))
             except (OSError, KeyError) as error:  # the connection, or the actor, is gone
                 raise _Lost from error
             self.traffic += len(answers[-1])
@@ -162,15 +162,16 @@ class ShardedPoints(RemotePoints):
                 raise failure
         return [result for result, _ in results]
 
-    def _await(self, future: Any) -> Any:
+    def _await(self, future: Any, outcome: Callable[..., Any]) -> Any:
+        """Call ``outcome``, a method of ``future`` that waits for it, unless a worker is lost first."""
         while True:
             try:
-                return future.result(timeout=_SECONDS_BETWEEN_WORKER_CHECKS)
+                return outcome(timeout=_SECONDS_BETWEEN_WORKER_CHECKS)
             except TimeoutError:
                 if not self._client.nthreads().keys() >= set(self._workers):
                     raise _Lost from None
                 if future.done():
-                    return future.result()
+                    return outcome()
 
     def _live_workers(self) -> list[str]:
         from dask import config
@@ -209,7 +210,10 @@ class ShardedPoints(RemotePoints):
         ]
         del blocks
         try:
-            self._actors = [self._await(future) for future in self._futures]
+            # A timeout during a fetch can spoil the client's later fetches, and `exception` fetches nothing.
+            for future in self._futures:
+                self._await(future, future.exception)
+            self._actors = [future.result() for future in self._futures]
         except BaseException as error:
             self.release()
             if not isinstance(error, CancelledError):
