@@ -21,7 +21,8 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: "3.12"
-      - run: python -m pip install "cibuildwheel>=3.2,<4"
+      # This version puts msvcp140.dll into the wheels for Windows. Neither Windows nor Python's installer brings it.
+      - run: python -m pip install "cibuildwheel>=4.3,<5"
       - run: python -m cibuildwheel --output-dir wheelhouse
       - uses: actions/upload-artifact@v4
         with:
