@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from widemargin._arrays import Flags, Floats, Indices, Matrix, dense, sparse
+from widemargin._arrays import Flags, Floats, Indices, Matrix, dense, pieces, sparse
 from widemargin.engines.array.values import take
 from widemargin.estimators.inputs import checked_weights
 from widemargin.estimators.linear.smooth import LeastSquaresRegressor
@@ -43,6 +43,8 @@ _RIVAL_RANGES = 6
 _PRIOR_ROWS = 10.0
 # Scores for the training rows come from this many folds, since a row must not see its own target.
 _FOLDS = 5
+# Features are made for this many rows at a time, so that their parts stay in the processor's cache.
+_ROWS_AT_A_TIME = 4096
 #: Each class costs a score for each such column, so with more classes there are none.
 MOST_SCORED_CLASSES = 8
 
@@ -155,7 +157,9 @@ class TableFeatures(Preprocessor):
         cells = self._cells(X)
         scores = {j: _looked_up(*self.means_[j], self._keys(j, cells[j])) for j in self.means_}
         scores |= {j: _word_scores(*self.word_weights_[j], cells[j]) for j in self.word_weights_}
-        return self._features(cells, self._numbers(cells, scores)) - self.origin_
+        points = self._features(cells, self._numbers(cells, scores))
+        points -= self.origin_
+        return points
 
     def get_feature_names_out(self, input_features: Any = None) -> Any:
         """Such as ``age``, ``age from 30 to 41``, ``age missing``, ``city=Oslo`` or ``city score``."""
@@ -248,11 +252,18 @@ class TableFeatures(Preprocessor):
         return np.column_stack(values) if values else np.empty((1, 0))
 
     def _features(self, cells: list[Any], numbers: list[Floats]) -> Floats:
+        points = np.empty((cells[0].shape[0], len(self.labels_)))
+        for rows in pieces(len(points), _ROWS_AT_A_TIME):
+            codes = {j: cells[j][rows] for j in self.levels_}
+            np.concatenate(self._parts(codes, [each[rows] for each in numbers]), axis=1, out=points[rows])
+        return points
+
+    def _parts(self, codes: Mapping[int, Indices], numbers: list[Floats]) -> list[Floats]:
         expanded = [_expanded(values, **shape) for values, shape in zip(numbers, self.shapes_, strict=True)]
-        flags = [(cells[j][:, None] == levels) * level_size(levels) for j, levels in self.levels_.items()]
+        flags = [(codes[j][:, None] == levels) * level_size(levels) for j, levels in self.levels_.items()]
         if len(self.whitened_):
             expanded.append(_softly_clipped((self._values(numbers) - self.mean_values_) @ self.whitening_))
-        return np.hstack(expanded + flags)
+        return expanded + flags
 
     def _blocks(self, scores: Mapping[int, Floats]) -> Iterator[Block]:
         """In the order of `_features`."""
