@@ -18,8 +18,8 @@ from benchmarks.settings import Settings
 _SIGNALS = {"banking77": None, "hiv": None, "mnist": 10_000}
 WORKLOADS = ("auto-growth", *(f"auto-{name}" for name in _SIGNALS))
 
-# The table grows from an eighth of its rows to all of them.
-_DIVISORS = (8, 4, 2, 1)
+# The table grows to these multiples of its rows. The last two outgrow the memory for kernel values.
+_MULTIPLES = (1 / 8, 1 / 4, 1 / 2, 1, 2, 4)
 _ERROR, _PERCENT = "{:.4f}", "{:.2%}"
 
 
@@ -27,7 +27,8 @@ def run(names: Sequence[str], settings: Settings) -> Iterator[Table]:
     if "auto-growth" in names:
         columns = {"Rows": "{:,}", "Method": TEXT, "1 − AUC": _ERROR, "Fit (s)": SIGNIFICANT}
         columns["µs a row"] = SIGNIFICANT
-        yield Table("Accuracy by default: a growing table", columns, list(_growth(settings)), "Of `flights`.")
+        note = "Of `flights`. The last two tables repeat its rows, so only their times mean anything."
+        yield Table("Accuracy by default: a growing table", columns, list(_growth(settings)), note)
     if rows := [row for name in _SIGNALS if f"auto-{name}" in names for row in _signal(name, settings)]:
         columns = {
             "Data": TEXT,
@@ -43,8 +44,9 @@ def run(names: Sequence[str], settings: Settings) -> Iterator[Table]:
 def _growth(settings: Settings) -> Iterator[dict[str, Any]]:
     X, y = datasets.read_table(settings.data / "tables" / "flights.csv.gz")
     data = datasets.split_table(X[: settings.rows], y[: settings.rows], whole=True)
-    for rows in (len(data.y) // divisor for divisor in _DIVISORS):
-        found = _measure(model := widemargin.AutoSVC(), replace(data, X=data.X[:rows], y=data.y[:rows]))
+    for rows in (int(len(data.y) * multiple) for multiple in _MULTIPLES):
+        taken = np.arange(rows) % len(data.y)
+        found = _measure(model := widemargin.AutoSVC(), replace(data, X=data.X.iloc[taken], y=data.y[taken]))
         yield found | {"Rows": rows, "Method": model.method_, "µs a row": 1e6 * found["Fit (s)"] / rows}
 
 

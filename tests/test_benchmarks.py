@@ -77,8 +77,8 @@ def test_the_accuracy_suite_grows_a_table_and_sets_pixels_beside_a_search(data):
     iris = load_iris(as_frame=True).frame
     iris.assign(target=iris.target == 2).to_csv(data / "tables" / "flights.csv.gz", index=False)
     growth, pixels = run(data, "auto-growth", "auto-mnist").values()
-    assert [row["Rows"] for row in growth] == [13, 26, 52, 105]
-    assert growth[-1]["1 − AUC"] < 0.05
+    assert [row["Rows"] for row in growth] == [13, 26, 52, 105, 210, 420]
+    assert growth[3]["1 − AUC"] < 0.05
     assert [(row["Learner"], row["Wrong"] < 0.3) for row in pixels] == [("AutoSVC", True), ("SVCCV", True)]
 
 
