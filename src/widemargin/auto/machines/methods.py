@@ -35,6 +35,9 @@ _MOST_SEARCHED_ROWS = 15_000
 _MOST_SEARCHED_ROWS_OF_TABLE = 5000
 # With more classes, a batch has too few rows of each to learn the kernel's size, and a search does better.
 _MOST_CLASSES_OF_SOFTMAX = 8
+# A learnt kernel's size suits a C of about 1. It has seen the search's held-out rows, so they can favour a far
+# smaller C, with which new rows fared worse.
+_LEAST_C_OF_LEARNT_KERNEL = 0.3
 
 
 class Choice(NamedTuple):
@@ -96,6 +99,8 @@ def _in_pairs(points: Floats, features: TableFeatures, learnt: Any, task: Task) 
     }
     best = max(searches, key=lambda name: np.nan_to_num(searches[name].best_score_))
     learner = SVC(kernel=kernels[best], probability=True, **searches[best].best_params_)
+    if learner.kernel is learnt:
+        learner.C = max(learner.C, _LEAST_C_OF_LEARNT_KERNEL)
     return Choice(best, features, points, learner)
 
 
