@@ -35,8 +35,8 @@ _MOST_SEARCHED_ROWS = 15_000
 _MOST_SEARCHED_ROWS_OF_TABLE = 5000
 # With more classes, a batch has too few rows of each to learn the kernel's size, and a search does better.
 _MOST_CLASSES_OF_SOFTMAX = 8
-# A learnt kernel's size suits a C of about 1. It has seen the search's held-out rows, so they can favour a far
-# smaller C, with which new rows fared worse.
+# A learnt kernel's size suits a C of about 1. It has seen the search's held-out rows, so they can favour a
+# far smaller C, with which new rows fared worse.
 _LEAST_C_OF_LEARNT_KERNEL = 0.3
 
 
