@@ -52,8 +52,7 @@ public:
         return total;
     }
 
-    explicit ClassCache(KernelCache<T>& cache)
-        : tiles(cache.tiles), batch(int(round_up(10, tiles.layout->row_group))), cache_(cache) {
+    explicit ClassCache(KernelCache<T>& cache) : tiles(cache.tiles), batch(batch_for(tiles.layout->row_group)), cache_(cache) {
         const auto entries = [](const Block* block) {
             return block->size() < largest_pair ? block->size() * round_up(block->size(), strip) : 0;
         };
@@ -129,6 +128,9 @@ public:
 private:
     // With this share of support vectors on both sides, their rows take about as many values as the whole of one side.
     static constexpr double most_support = 0.35;
+
+    // About ten rows, in whole groups. More would compute rows that no pair uses, and fewer would take more rounds.
+    static int batch_for(int group) { return std::max((10 + group / 2) / group, 1) * group; }
 
     static int64_t most_kept_bytes(const Block* a, const Block* b) {
         return 2 * (a->size() + 1) * (b->size() + 1) * sizeof(T) + 2 * sizeof(Kept);
