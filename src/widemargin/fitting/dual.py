@@ -37,9 +37,12 @@ _METHODS: dict[str, Any] = {
 }
 # The duals of these losses keep their other constraints when a row is left out.
 _PIVOTED_LOSSES = ("hinge", "squared_hinge", "epsilon_insensitive", "squared_epsilon_insensitive", "pinball")
+# The first fold may have to stand in for a stopped fit, so it gets a tighter tolerance than the other folds.
+_VIOLATION_OF_FIRST_FOLD = 1e-2
 
 
 class DualFitter(KernelFitter):
+    tol_of_fold = _VIOLATION_OF_FIRST_FOLD
     _tables: Blocks | None = None
 
     def solve(self, problem: Problem, budget: Budget, start: Solution | None = None) -> Solution:

@@ -25,6 +25,8 @@ if TYPE_CHECKING:  # liblinear-train needs neither, and they would take a tenth 
     from widemargin.fitting.calibration import Calibrator
     from widemargin.models.expansion import KernelFunctions
 
+# Held-out scores need no narrower relative gap than this.
+_GAP_OF_FOLD = 1e-2
 #: Given a path of changes to the problem, such as rising values of ``C``, and some of the folds: yields those
 #: folds' scores at each step, or None where they are as at the last step. It ends early if time runs out.
 FollowPath = Callable[[list[dict[str, Any]], list[int], Budget], Iterator[list[FoldScores] | None]]
@@ -35,6 +37,9 @@ class Fitter(ABC):
 
     It fits any `Problem` on those rows. A subclass says how: by the dual loop, or by a primal method.
     """
+
+    #: The ``tol`` of a fit that only gives held-out scores, in the units of the fitter's own stopping rule.
+    tol_of_fold = _GAP_OF_FOLD
 
     def __init__(self, X: Matrix) -> None:
         self.X = X

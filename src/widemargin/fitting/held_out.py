@@ -19,8 +19,6 @@ from widemargin.problems.solution import HeldOut, Solution
 if TYPE_CHECKING:
     from widemargin.fitting.fitter import Fitter
 
-# Held-out scores need no narrower gap than this.
-_GAP_OF_FOLD = 1e-2
 # A stopped fit of all the rows is preferred to the first fold's if its relative gap is under this.
 _WIDEST_GAP_OF_STOPPED = 0.1
 # A fold scores a sample of its rows with about this many scores, since more would not move a calibration.
@@ -35,7 +33,8 @@ def solve_fold_by_fold(
     fitter: "Fitter", problem: Problem, budget: Budget, start: Solution | None
 ) -> Solution:
     """The solution of a classifier's ``problem``, with held-out scores for enough rows of each class."""
-    folds, rough = problem.folds, replace(budget, tol=max(budget.tol, _GAP_OF_FOLD), report=None, again=True)
+    folds, tol = problem.folds, max(budget.tol, fitter.tol_of_fold)
+    rough = replace(budget, tol=tol, report=None, again=True)
     parts, solution = list[HeldOut](), None
     for fold in _needed_folds(problem):
         fitted = fitter.solve(replace(problem, weights=problem.weights * (folds != fold), folds=None), rough)
