@@ -70,12 +70,15 @@ def test_given_kernel_values(shared, kernel):
     assert_allclose(cross_val_score(learner, X, y), plain.cross_val_score(learner, X, y))
 
 
-@pytest.mark.parametrize("apart", [0.2, 3])
-def test_folds_whose_kernel_values_are_cached(shared, apart):
+@pytest.mark.parametrize(("k", "apart"), [(2, 0.2), (2, 3), (3, 0.2), (6, 0.2)])
+def test_folds_whose_kernel_values_are_cached(shared, k, apart):
     """Noisy ones are fitted alone, and the others share dot products."""
-    X, y = clusters(700, 70, 2, apart)
-    expected = plain.cross_val_predict(wm.SVC(), X, y, method="decision_function")
-    assert_allclose(cross_val_predict(wm.SVC(), X, y, method="decision_function"), expected, atol=3e-3)
+    (X, y), learner = clusters(700, 70, k, apart), wm.SVC(decision_function_shape="ovo")
+    expected = np.concatenate(
+        [learner.fit(X[train], y[train]).decision_function(X[test]) for train, test in plain.KFold().split(X)]
+    )
+    found = cross_val_predict(learner, X, y, cv=plain.KFold(), method="decision_function")
+    assert_allclose(found, expected, atol=3e-3)
 
 
 @pytest.mark.filterwarnings("ignore:A column-vector y")

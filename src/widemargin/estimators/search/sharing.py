@@ -19,7 +19,7 @@ from sklearn.base import clone
 from widemargin._arrays import Flags, Floats, Indices, Matrix, pieces
 from widemargin._parameters import check_parameters
 from widemargin.engines import FEWEST_FOR_FLOAT32
-from widemargin.engines.array.values import count, take
+from widemargin.engines.array.values import count
 from widemargin.engines.qps import offsets_of
 from widemargin.estimators.inputs import checked_weights
 from widemargin.estimators.kernel.machine import KernelMachine
@@ -51,6 +51,10 @@ _MOST_FOLDS_ON_A_PATH = 10
 _NOISY_SUPPORT_SHARE = 0.4
 # Dot products that cost more multiplications than this are worth caching even for noisy folds.
 _MOST_COST_TO_FIT_ALONE = 400
+# Folds with gammas of their own share only dot products. These cheap ones do not repay the memory they fill.
+_MOST_COST_TO_SHARE_NO_DOTS = 128
+# Pairs of so many classes, with at most so many rows, share their kernel rows well even among noisy folds.
+_FEWEST_CLASSES_TO_SHARE, _MOST_ROWS_OF_A_SHARED_PAIR = 6, 2500
 _LEARNERS = [
     "SVC",
     "NuSVC",
@@ -278,24 +282,33 @@ class SharedFits:
     def _unless_noisy(self, folds: list[_Fold]) -> list[_Fold]:
         """Fits folds alone for as long as that seems quicker, and returns the others.
 
-        Alone, a noisy fold that is small enough is solved from half of its own matrix. That beats reading
+        Alone, a noisy QP that is small enough is solved from half of its own matrix. That beats reading
         most rows of a shared cache in every round.
         """
+        whole, functions, share = self._whole, count_functions(self._whole), 1.0
+        if whole.classes is not None and whole.reduction.pairwise:
+            counts = np.sort(whole.reduction.counts)
+            if len(counts) >= _FEWEST_CLASSES_TO_SHARE and counts[-2:].sum() <= _MOST_ROWS_OF_A_SHARED_PAIR:
+                return folds
+            share = 2 / len(counts)  # of the rows, in each QP
+        elif functions > 1:
+            return folds
         for done, fold in enumerate(folds):
             fitter, budget = self._fitter(self._X, self._fold_gammas([fold]), True)
             with fitter:
-                small = len(fold.train) <= fitter.engine.strategy.whole_if_noisy
-                if not small or fitter.engine.costs.compute > _MOST_COST_TO_FIT_ALONE:
+                size, cost = share * len(fold.train), fitter.engine.costs.compute
+                small = size <= fitter.engine.strategy.whole_if_noisy and cost <= _MOST_COST_TO_FIT_ALONE
+                if not (small or (self._gammas and cost <= _MOST_COST_TO_SHARE_NO_DOTS)):
                     return folds[done:]
-                model, solution = fitter.fit(fold.problem, budget)
-            scores = model.scores(take(self._X, fold.test))
-            self._keep(fold.run, fold.places, FoldScores.of(scores.T, solution.all_converged))
-            if len(solution.weights.points) < _NOISY_SUPPORT_SHARE * len(fold.train):
+                solution = fitter.solve(fold.problem, replace(budget, certify=False))
+                scores = fitter._engine_scores(solution, fold.test)
+            self._keep(fold.run, fold.places, FoldScores.of(scores, solution.all_converged))
+            if len(solution.weights.points) < _NOISY_SUPPORT_SHARE * size * functions:
                 return folds[done + 1 :]
         return []
 
     def _along_paths(self, folds: list[_Fold]) -> None:
-        if self._machine and count_functions(self._whole) == 1 and not (folds := self._unless_noisy(folds)):
+        if self._machine and not (folds := self._unless_noisy(folds)):
             return
         gammas = self._fold_gammas(folds)[0]
         fitter, budget = self._fitter(self._X, gammas[:1], self._machine, bool(self._gammas))
