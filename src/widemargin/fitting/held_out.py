@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from widemargin._arrays import Flags, Indices
+from widemargin._arrays import Flags, Floats, Indices
 from widemargin.fitting.samples import random_places
 from widemargin.fitting.stand_ins import affordable_rows
 from widemargin.problems.budget import Budget
@@ -73,9 +73,14 @@ def _scored(fitter: "Fitter", problem: Problem, solution: Solution, chosen: Flag
     size = min(_SCORES_PER_FOLD / max(classes - 1, 1), affordable_rows(budget, solution))
     if size < len(rows) and problem.single_label:  # of many labels a row, any may be rare
         fewest = _ROWS_PER_CLASS_WHEN_LATE if budget.late() else _ROWS_PER_CLASS_IN_FOLD
-        shares = np.maximum(size / len(rows), fewest / np.bincount(problem.y[rows])[problem.y[rows]])
-        rows = rows[random_places(part)[rows] < shares]
+        rows = thinned(part, np.maximum(size / len(rows), fewest / np.bincount(problem.y[rows]).clip(1)))
     return HeldOut(rows, fitter.score_table(problem, solution, rows, budget))
+
+
+def thinned(problem: Problem, shares: Floats) -> Indices:
+    """A random sample of the problem's rows, with this share of each class."""
+    rows = problem.rows
+    return np.asarray(rows[random_places(problem)[rows] < shares[problem.y[rows]]])
 
 
 def _needed_folds(problem: Problem) -> Indices:

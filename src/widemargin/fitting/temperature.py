@@ -5,13 +5,14 @@ class with 76 rivals then loses a little to each of them, and ends up far too un
 pairs can be fitted well even from two rows a class.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from widemargin._arrays import Floats, Indices
 from widemargin.fitting.calibration import Calibrator
+from widemargin.fitting.held_out import thinned
 from widemargin.models.calibration import Calibration, Softmax, Softmin
 from widemargin.models.pairs import pair_index
 from widemargin.models.rules import NEVER, Highest
@@ -69,16 +70,16 @@ class TemperedCalibrator(Calibrator):
 
 def _evidence(problem: Problem, scores: Floats, weights: Floats) -> tuple[Indices, Floats]:
     """Rows that were held out, and what each counts for. A large class is thinned, and counts as before."""
-    rows = problem.rows[np.asarray(problem.folds)[problem.rows] >= 0]
-    rows, k = rows[np.argsort(problem.y[rows], kind="stable")], len(problem.classes)
-    sizes = np.bincount(problem.y[rows], minlength=k)
+    held, k = (
+        replace(problem, weights=problem.weights * (np.asarray(problem.folds) >= 0)),
+        len(problem.classes),
+    )
     fewest = _FEWEST_ROWS_PER_BIAS if (by_class := len(scores) == k) else 1 + _FEWEST_ROWS // k
-    steps = (1 + sizes // max(_MOST_SCORES // k**2, fewest)).repeat(sizes)
-    kept = (np.arange(len(rows)) - (sizes.cumsum() - sizes).repeat(sizes)) % steps == 0
-    rows, steps = rows[kept], steps[kept]
+    steps = 1 + np.bincount(held.y[held.rows], minlength=k) // max(_MOST_SCORES // k**2, fewest)
+    rows = thinned(held, 1 / steps)
     # A softmax needs the score of every class that has weight. Any one pair says something by itself.
     known = np.isfinite(scores[:, rows]).sum(axis=0) >= (len(problem.present) if by_class else 1)
-    return rows[known], (weights[rows] * steps)[known]
+    return rows[known], (weights[rows] * steps[held.y[rows]])[known]
 
 
 def log_odds_of_rivals(
