@@ -9,6 +9,7 @@ from typing import Any
 
 from benchmarks import (
     accuracy,
+    conformal,
     explanations,
     family,
     growth,
@@ -40,6 +41,7 @@ SUITES: dict[str, ModuleType] = {
     "lowrank": lowrank,
     "similarities": similarities,
     "explanations": explanations,
+    "conformal": conformal,
     "sweep": sweep,
     "tables": tables,
 }

@@ -70,6 +70,10 @@ def test_the_accuracy_suite_scores_classes_and_quantities(data):
     (rows,) = run(data, "auto-segment", "auto-abalone", "--peers", "none").values()
     assert [row["Table"] for row in rows] == ["segment", "abalone", "All"]
     assert 0.002 <= rows[0]["widemargin"] < 0.1 < rows[1]["widemargin"] < 0.25
+    tables = run(data, "conformal-segment", "conformal-abalone", "--peers", "none")
+    rows = tables["Intervals and sets for a coverage of 0.9"]
+    assert [row["Table"] for row in rows] == ["segment", "abalone", "All sets", "All intervals"]
+    assert all(row["Covered"] > 0.7 and 0 < row["Size"] < 1.2 for row in rows[:2])  # of 45 rows
 
 
 def test_the_accuracy_suite_grows_a_table_and_sets_pixels_beside_a_search(data):
