@@ -111,3 +111,4 @@ $(WHEEL): .venv/tools.stamp $(SOURCES)
 	@touch $@
 
 include .ci/platforms.mk
+include .ci/windows.mk
