@@ -238,10 +238,10 @@ void measure_bundle(const Rows& rows, In<int32_t> members, In<double> costs, In<
 }
 
 // Calls the version for the size of the bundle, which is that of its `intercepts`.
-template <class Result, class Coefficients, class Intercepts, class... Rest>
+template <class Wide, class Result, class Coefficients, class Intercepts, class... Rest>
 auto of_either_size(Result (*narrow)(const Rows&, In<int32_t>, In<double>, In<double>, bool, bool, Coefficients, Intercepts,
                                      Rest...),
-                    decltype(narrow) wide) {
+                    Wide wide) {
     return [=](const Rows& rows, In<int32_t> members, In<double> costs, In<double> factors, bool squared, bool free,
                Coefficients coefficients, Intercepts intercepts, Rest... rest) {
         const auto run = intercepts.size() == narrow_bundle_size ? narrow : wide;
