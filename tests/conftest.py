@@ -1,3 +1,4 @@
+import os
 import random
 from itertools import groupby
 from pathlib import Path
@@ -7,6 +8,8 @@ import pytest
 from widemargin import native
 
 PUBLIC_DATA = Path(__file__).resolve().parents[2] / "shared" / "data"
+# On a desktop, pyplot would start a window system for each figure.
+os.environ["MPLBACKEND"] = "Agg"
 
 
 def pytest_addoption(parser):
