@@ -102,7 +102,10 @@ class LinearFitter(Fitter):
         return model_for(problem, LinearFunctions(weights, self.n_jobs), intercepts)
 
     def paths(self, whole: Problem, folds: Sequence[Problem], tests: Sequence[Indices]) -> FollowPath:
-        """Where the folds can share a design, a path is solved ahead, unless there is a time limit."""
+        """Where the folds can share a design, a path is solved ahead on all of them.
+
+        One that may be cut short goes step by step: under a time limit, or where a search probes a few folds.
+        """
         step_by_step = super().paths(whole, folds, tests)
         if len(whole.rows) < len(whole.weights) or not can_share_design(folds):
             return step_by_step
@@ -112,7 +115,11 @@ class LinearFitter(Fitter):
         def follow(
             changes: list[dict[str, Any]], chosen: list[int], budget: Budget
         ) -> Iterator[list[FoldScores] | None]:
-            if budget.seconds < math.inf or any(change.keys() - {"C"} for change in changes):
+            if (
+                len(chosen) < len(folds)
+                or budget.seconds < math.inf
+                or any(change.keys() - {"C"} for change in changes)
+            ):
                 yield from step_by_step(changes, chosen, budget)
                 return
             Cs = np.array([change.get("C", whole.C) for change in changes], np.float64)

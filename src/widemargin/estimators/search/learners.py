@@ -152,7 +152,7 @@ class LinearSVCCV(LearnerCV, LinearSVC):
     """`LinearSVC` with ``C`` chosen by cross-validation, and then fitted on all the data.
 
     The scores are those of `~sklearn.model_selection.GridSearchCV` over `LinearSVC`. It is quicker because
-    the folds copy no rows and share their work. With many features, one pass over the rows serves up to 16
+    the folds share their work and the cores. With many features, one pass over the rows serves up to 16
     folds and values of ``C``. With few, each fold follows a path of rising ``C``. It takes `LinearSVC`'s
     other parameters, and has its attributes and methods. ``cv``, ``scoring``, ``refit``, ``search``,
     ``max_time`` and the results are as in `SVCCV`.

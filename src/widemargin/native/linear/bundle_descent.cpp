@@ -91,9 +91,10 @@ Progress descend_bundle(const Rows& rows, In<int32_t> members, In<double> costs,
             const float kept_norm = float(share * X.constant * X.constant);
             const Values zero = {}, never = zero - float(infinity);
             const double slowest = slowest_norm(rows.count, [=](int64_t i) { return norm[i] - lost_norm; });
+            // Under the plain hinge, momentum would keep more rows moving in some lane than it saves sweeps.
             for (int c = 0; c < Size; ++c)
-                if (const double C = costs_in_all.get(c) / rows.count; C > 0)
-                    most.set(c, float(most_momentum(squared ? 0.5 / C : 0, slowest)));
+                if (const double C = costs_in_all.get(c) / rows.count; squared && C > 0)
+                    most.set(c, float(most_momentum(0.5 / C, slowest)));
             Momentum<float, Size> momentum(rows, beta(0), reinterpret_cast<float*>(W), most);
             const bool has_momentum = momentum.pays();
             LatestViolations latest;

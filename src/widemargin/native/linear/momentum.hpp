@@ -48,6 +48,7 @@ public:
         work_ = 0;
         last_beta_.resize(Size * rows_.count);
         moves_.resize(Size * rows_.count);
+        moving_.resize(rows_.count);
         last_w_.resize(Size * (rows_.width - 1));
         const Lanes shares = next_shares();
         T repeated[bundle_size];
@@ -60,10 +61,17 @@ public:
             WM_UNROLL for (int p = 0; p < Values::parts; ++p) w.part[p] += share.part[p] * (w.part[p] - last.part[p]);
             w.write(w_ + at);
         });
+        if (!shares.any()) return;
+        // The rows that move are listed first, since a branch on each would often be mispredicted.
+        int64_t count = 0;
         for (int64_t i = 0; i < rows_.count; ++i) {
-            Lanes step = Lanes::read(&moves_[i * Size]);
+            moving_[count] = i;
+            count += Lanes::read(&moves_[i * Size]).any();
+        }
+        for (int64_t k = 0; k < count; ++k) {
+            Lanes step = Lanes::read(&moves_[moving_[k] * Size]);
             WM_UNROLL for (int p = 0; p < Lanes::parts; ++p) step.part[p] *= shares.part[p];
-            if (step.any()) settle(i, step);
+            settle(moving_[k], step);
         }
     }
 
@@ -123,6 +131,7 @@ private:
     int64_t work_ = 0;
     double lengths_[Size] = {};  // of the last moves
     std::vector<T> last_beta_, last_w_, moves_;
+    std::vector<int64_t> moving_;
 };
 
 }  // namespace WM_LEVEL::linear

@@ -42,6 +42,8 @@ _SHORTEST_PASS = 2e4
 _LONGEST_ROW, _SCATTERED_WIDTH = 80, 4096
 # Above this C‖x‖², sweeps over more rows than features lose to Newton's method for a squared loss.
 _SLOW_DESCENT = 20.0
+# With up to this many features a Hessian costs little more than a pass, so they lose above that C‖x‖².
+_WIDEST_FREE_HESSIAN, _SLOW_NARROW_DESCENT = 32, 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -78,7 +80,8 @@ def bundles_pay(design: Design, costs: Floats, factors: Floats, squared: bool) -
         return False
     if design.row_length > _LONGEST_ROW and not (design.is_sparse and design.width > _SCATTERED_WIDTH):
         return False
-    slow = squared and not suits_sweeps(design) and stiffness > _SLOW_DESCENT
+    limit = _SLOW_DESCENT if design.width > _WIDEST_FREE_HESSIAN else _SLOW_NARROW_DESCENT
+    slow = squared and not suits_sweeps(design) and stiffness > limit
     return not slow and design.suits_float32(costs, factors)
 
 

@@ -1,7 +1,7 @@
 """The folds of a linear classifier at several values of ``C``, all on one design matrix.
 
-A fold's held-out rows cost nothing, so no row is copied. Each fold, ``C`` and class is one *fit*, and the
-fits share their work in one of two ways.
+A fold's held-out rows get a cost of zero. Each fold, ``C`` and class is one *fit*, and the fits share their
+work in one of two ways.
 
 - In a bundle, one pass of coordinate descent serves up to 16 fits. Those of one class go together, since
   they have nearly the same rows on the margin.
@@ -33,6 +33,8 @@ from widemargin.solvers.threads import parallel_map
 _MOST_BUNDLED_ROWS_PER_FEATURE, _LEAST_BUNDLED_WIDTH = 6, 64
 # A bundle holds some 400 bytes for each feature, which is too much with more of them than this.
 _MOST_BUNDLED_WIDTH = 1_100_000
+# Dense rows are bound by arithmetic, so their bundles pay only for a squared loss, up to this C‖x‖².
+_MOST_DENSE_STIFFNESS = 100.0
 # Beyond this many dense features, BLAS makes a new Hessian sooner than a native path updates its own.
 _WIDEST_NATIVE_PATH = 160
 # A bundle or a path takes about this many passes over the rows, which says whether threads will pay.
@@ -91,23 +93,31 @@ class _FoldRun:
         self.squared, self.free_intercept = folds[0].squared, folds[0].constant is None
         self.scores = [np.empty((len(Cs), len(self.classes), len(test))) for test in tests]
         self.converged = np.ones((len(self.classes), len(Cs), len(folds)), dtype=bool)
+        # Each fold's own rows, for paths whose many passes would lose more on the others than a copy takes.
+        self.copies: list[Design] = []
 
     def solve(self) -> None:
         design = self.design
         if self._suits_bundles():
             bundles = self._bundles()
             parallel_map(design, lambda index: self._solve_bundle(bundles[index]), len(bundles), _PASSES)
-        else:
-            paths = list(product(range(len(self.classes)), range(len(self.folds))))
-            parallel_map(design, lambda index: self._follow_path(*paths[index]), len(paths), _PASSES)
+            return
+        native = self._suits_native_path()
+        follow = self._follow_natively if native else self._follow
+        if not native:
+            self.copies = [design.derive(design.X[fold.rows], design.constant) for fold in self.folds]
+        paths = list(product(range(len(self.classes)), range(len(self.folds))))
+        parallel_map(design, lambda index: follow(*paths[index]), len(paths), _PASSES)
 
     def _suits_bundles(self) -> bool:
         design, costs = self.design, self.costs[self.costs > 0]
         least_width = max(design.count / _MOST_BUNDLED_ROWS_PER_FEATURE, _LEAST_BUNDLED_WIDTH)
         if self.budget.dual is False or not least_width < design.width < _MOST_BUNDLED_WIDTH:
             return False
-        stiffness = np.median(self.Cs) * costs.mean() * design.mean_norm
-        return bool(stiffness < UNSCALED_STIFFNESS) and design.suits_float32(costs, self.Cs)
+        stiffness = self.Cs * costs.mean() * design.mean_norm
+        if not design.is_sparse and not (self.squared and stiffness.max() < _MOST_DENSE_STIFFNESS):
+            return False
+        return bool(np.median(stiffness) < UNSCALED_STIFFNESS) and design.suits_float32(costs, self.Cs)
 
     def _suits_native_path(self) -> bool:
         design = self.design
@@ -140,33 +150,30 @@ class _FoldRun:
                 )
             self._keep(fit, bounds.weights)
 
-    def _follow_path(self, function: int, fold: int) -> None:
-        design, budget, solved, bounds = self.design, self.budget, 0, None
-        if self._suits_native_path():
-            loss = box_loss_of(replace(self.folds[fold], C=1.0), self.classes[function])
-            weights = np.empty((len(self.Cs), design.width))
-            effort = VIOLATION_SHARE * budget.tol, min(budget.steps, NATIVE_SMOOTH_STEPS)
-            solved = design.core.linear_newton_path(
-                design.rows,
-                loss.targets,
-                loss.C,
-                self.Cs,
-                self.free_intercept,
-                design.threads,
-                weights,
-                *effort,
-            )
-            if solved:
-                self.scores[fold][:solved, function] = design.scores(weights[:solved], self.tests[fold]).T
-        for step in range(solved, len(self.Cs)):
-            bounds = self._minimise(fit := _Fit(function, step, fold), budget, bounds)
+    def _follow_natively(self, function: int, fold: int) -> None:
+        design, budget = self.design, self.budget
+        loss = box_loss_of(replace(self.folds[fold], C=1.0), self.classes[function])
+        weights = np.empty((len(self.Cs), design.width))
+        problems = design.rows, loss.targets, loss.C, self.Cs, self.free_intercept
+        effort = VIOLATION_SHARE * budget.tol, min(budget.steps, NATIVE_SMOOTH_STEPS)
+        if solved := design.core.linear_newton_path(*problems, design.threads, weights, *effort):
+            self.scores[fold][:solved, function] = design.scores(weights[:solved], self.tests[fold]).T
+        self._follow(function, fold, solved)
+
+    def _follow(self, function: int, fold: int, first: int = 0) -> None:
+        bounds = None
+        for step in range(first, len(self.Cs)):
+            bounds = self._minimise(fit := _Fit(function, step, fold), self.budget, bounds)
             self._keep(fit, bounds.weights)
 
     def _minimise(self, fit: _Fit, budget: Budget, start: Bounds | None) -> Bounds:
-        problem = replace(self.folds[fit.fold], C=float(self.Cs[fit.step]))
+        design, problem = self.design, replace(self.folds[fit.fold], C=float(self.Cs[fit.step]))
+        if self.copies:
+            design, problem = self.copies[fit.fold], problem.on(self.folds[fit.fold].rows)
+            design.threads = self.design.threads
         loss = box_loss_of(problem, self.classes[fit.function])
         point = (start.weights, loss.feasible(start.coefficients)) if start else None
-        bounds = minimise(Objective(self.design, loss, self.free_intercept), budget, point)
+        bounds = minimise(Objective(design, loss, self.free_intercept), budget, point)
         self.converged[fit] = bounds.converged
         return bounds
 

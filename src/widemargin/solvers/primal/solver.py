@@ -8,7 +8,7 @@ from contextlib import nullcontext
 
 import numpy as np
 
-from widemargin._arrays import Floats
+from widemargin._arrays import Floats, dot
 from widemargin.engines.design import BLAS_COST, LARGEST_FACTOR, SMALL_FACTOR, Design
 from widemargin.native.deadline import until
 from widemargin.problems.budget import Budget
@@ -42,9 +42,13 @@ _SMALL_STEP = 5e6
 _NARROW_WIDTH, _NARROW_SPARSE_WIDTH = 64, 400
 # A native call that needs more steps than these has met rounding, which the method in Python handles better.
 _NATIVE_KINKED_STEPS, NATIVE_SMOOTH_STEPS = 300, 50
-# A smooth loss that this many passes have not solved goes to the native call. The second is for a C‖x‖² so
-# large that the features must be unscaled, which sweeps cannot make up for.
-_SMOOTH_PASSES, _UNSCALED_PASSES, UNSCALED_STIFFNESS = 160, 30, 3000.0
+# A smooth loss gets this many passes as a start for the native call, or that many to finish without it.
+_STARTING_PASSES, _FINISHING_PASSES = 30, 160
+# To finish, sweeps take this many passes for each root of C‖x‖² of the longer rows. A start and the native
+# call take as long as that many passes, and two more for each unit of the mean C‖x‖².
+_PASSES_PER_ROOT, _LEAST_PASSES_WITH_NEWTON = 13, 40
+# Above this C‖x‖² the features must be unscaled, which sweeps cannot make up for.
+UNSCALED_STIFFNESS = 3000.0
 # With this many rows for each feature, Newton's steps are so cheap that the sweeps only make a start.
 _TALL_ROWS_PER_FEATURE, _TALL_PASSES = 20, 2
 # Above this many weights, the softmax's Hessian costs so much that L-BFGS is tried first.
@@ -160,11 +164,18 @@ def _newton_is_cheap(design: Design) -> bool:
     return one_pass > SMALL_PASS and hessian < _PASSES_PER_CHEAP_HESSIAN * one_pass
 
 
+def _sweeps_finish_sooner(objective: Objective) -> bool:
+    """A few long rows, as among counts of words, hold up the sweeps far more than they do Newton's method."""
+    norms, stiffness = objective.design.norms, objective.stiffness
+    passes = _PASSES_PER_ROOT * np.sqrt(objective.loss.largest_C * dot(norms, norms) / norms.sum())
+    return bool(stiffness < UNSCALED_STIFFNESS and passes < _LEAST_PASSES_WITH_NEWTON + 2 * stiffness)
+
+
 def _affordable_passes(objective: Objective, native_newton: bool) -> int:
     design, size = objective.design, objective.penalised.size
     loss, costly = objective.loss, design.count * design.row_cost > 100 * SMALL_PASS
     if native_newton and loss.smooth:
-        return _SMOOTH_PASSES if objective.stiffness < UNSCALED_STIFFNESS else _UNSCALED_PASSES
+        return _FINISHING_PASSES if _sweeps_finish_sooner(objective) else _STARTING_PASSES
     if native_newton and design.width <= min(_NARROW_SPARSE_WIDTH, design.count / _TALL_ROWS_PER_FEATURE):
         return _TALL_PASSES
     if costly and loss.smooth and size <= LARGEST_FACTOR and objective.stiffness > _SLOW_DESCENT:
