@@ -22,6 +22,7 @@ WORKLOADS: dict[str, tuple[str, dict[str, Any]]] = {
     "update-ijcnn1": ("ijcnn1", {}),
     "update-letter": ("letter", {}),
     "update-housing": ("housing", {}),
+    "update-skin": ("skin", {}),
 }
 _CHANGES = "One removed", "One added", "1% removed", "1% added"
 

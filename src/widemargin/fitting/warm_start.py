@@ -175,10 +175,10 @@ def _carried(
     kept, drift = memory.scores, _drift(memory.kernel, fitter.kernel, fitter.X.shape[1])
     if drift == np.inf:
         return None
-    # With pairs of classes, the functions that score a row depend on its class.
-    old, new = (
-        (memory.hashes + memory.y, hashes + problem.y) if functions.in_pairs else (memory.hashes, hashes)
-    )
+    old, new = memory.hashes, hashes
+    if problem.classes is not None:
+        # A row's class decides which pairs score it, and which of its copies it is merged with.
+        old, new = old + memory.y, new + problem.y
     classes = _classes_of(functions) if functions.in_pairs else np.zeros(len(lost), np.int64)
     if len(np.unique(classes[lost])) > _MOST_CLASSES_WITH_LOSSES:
         return None

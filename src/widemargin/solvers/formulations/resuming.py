@@ -241,8 +241,8 @@ def _batch_sums_at(engine: Engine, segments: Segments, beta: Floats, variables: 
     """``Kβ`` at some variables. The QPs that have a block in common share its kernel values."""
     if len(segments) == 1:
         return sums_at(engine, segments.points, beta, segments.points[variables])
-    owners, support = segments.spread(np.arange(len(segments))), beta.nonzero()[0]
-    entries = beta[support], (owners[support], segments.points[support])
+    owners, support = segments.offsets.searchsorted(variables, "right") - 1, np.flatnonzero(beta != 0)
+    entries = beta[support], segments.points[support], support.searchsorted(segments.offsets)
     coefficients, sums = sparse.csr_array(entries, (len(segments), engine.n_points)), np.zeros(len(variables))
     blocks = np.zeros_like(variables)
     if len(variables) >= _FEWEST_ENTRIES_PER_QP_TO_SPLIT * len(segments):
@@ -251,7 +251,7 @@ def _batch_sums_at(engine: Engine, segments: Segments, beta: Floats, variables: 
         ]
     for block in np.unique(blocks):
         own = variables[chosen := blocks == block]
-        qps, qp_of = np.unique(owners[own], return_inverse=True)
+        qps, qp_of = np.unique(owners[chosen], return_inverse=True)
         rows, row_of = np.unique(segments.points[own], return_inverse=True)
         if len(used := np.bincount((part := coefficients[qps]).indices).nonzero()[0]):
             sums[chosen] = engine.product(used, part[:, used], rows)[qp_of, row_of]
