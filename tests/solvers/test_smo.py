@@ -57,3 +57,14 @@ def test_the_native_solver_finds_the_same_coefficients_in_about_as_many_steps(le
     beta, steps = native_smo(engine, p, lower, upper, 1e-8)
     assert_allclose(beta, expected, atol=1e-6)
     assert steps <= 1.5 * plain_steps + 10
+
+
+def test_a_thin_margin_of_low_rank_takes_far_fewer_steps_than_plain_smo(level):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(800, 20))
+    y, K = np.sign(X @ rng.normal(size=20)), X @ X.T
+    lower, upper = np.minimum(y, 0), np.maximum(y, 0)
+    expected, plain_steps = smo(K, y, lower, upper, np.zeros(len(y)), 1e-6)
+    beta, steps = native_smo(make_engine(K, "precomputed"), y, lower, upper, 1e-6)
+    assert_allclose(beta @ X, expected @ X, atol=1e-4)
+    assert steps < plain_steps / 2

@@ -194,7 +194,7 @@ template <class T> int64_t newton(Subproblem<T>& problem, Allowance allowance, d
     return ActiveSet<T>(problem).run(allowance, stint, least_gain, work);
 }
 
-template <class T> bool suits_newton(const Subproblem<T>& problem, double work) {
+template <class T> bool suits_newton(const Subproblem<T>& problem, double work, bool thorough) {
     constexpr int smallest_sample = 96;
     constexpr double least_squared_pivot = 1e-5;
     std::vector<int> free, taken;
@@ -202,9 +202,8 @@ template <class T> bool suits_newton(const Subproblem<T>& problem, double work) 
         if (problem.can_rise(i) && problem.can_fall(i) && problem.rows[i]) free.push_back(i);
     const double n = double(free.size());
     if (n * n * (problem.size / 2.0 + 4 * n / 3) < work) return true;  // as `ActiveSet::run` counts it
-    // The rank is low if a quarter of a sample's pivots are small, since a few could come of equal points. With work to
-    // spend, a larger sample finds the moderate ranks too.
-    const int sample = std::max(smallest_sample, work > 0 ? int(n) / 4 : 0), most_small_pivots = sample / 4;
+    // The rank is low if a quarter of a sample's pivots are small, since a few could come of equal points.
+    const int sample = std::max(smallest_sample, thorough ? int(n) / 4 : 0), most_small_pivots = sample / 4;
     Cholesky factor;
     for (int k = 0; k < sample && int(free.size()) >= sample; ++k) {
         const int next = taken.emplace_back(free[k * free.size() / sample]);
@@ -225,8 +224,8 @@ int64_t polish(Subproblem<double>& problem, Allowance allowance, double work) {
     return method.run(allowance, work, 0, work);
 }
 
-template bool suits_newton(const Subproblem<float>&, double);
-template bool suits_newton(const Subproblem<double>&, double);
+template bool suits_newton(const Subproblem<float>&, double, bool);
+template bool suits_newton(const Subproblem<double>&, double, bool);
 template int64_t newton(Subproblem<float>&, Allowance, double, double, double&);
 template int64_t newton(Subproblem<double>&, Allowance, double, double, double&);
 

@@ -92,6 +92,7 @@ public:
             if (p_.alpha[i] == before_i && p_.alpha[j] == before_j) return step;
             mark(i);
             mark(j);
+            ++own_steps_;
             update(p_.row(i), p_.row(j), T(length));
         }
         return allowance.steps;
@@ -135,10 +136,10 @@ private:
             n_active -= active;
             n_free -= free;
         });
-        // Each tenfold fall in the violation takes about one step for each free variable.
-        const double size = double(Part<T>::padded(sum_of(n_active))),
-                     steps =
-                         std::min(double(sum_of(n_free)) * std::log10(violation / allowance.tolerance), double(allowance.steps));
+        // Each tenfold fall in the violation takes about one step for each free variable. A matrix of low rank has few of
+        // those and takes far more, so a third as many steps as have been taken are expected too.
+        const double expected = std::max(double(sum_of(n_free)) * std::log10(violation / allowance.tolerance), own_steps_ / 3.0);
+        const double size = double(Part<T>::padded(sum_of(n_active))), steps = std::min(expected, double(allowance.steps));
         if (size * size > double(p_.spare.size) || !(steps * (p_.size - size) > size * size + 50.0 * p_.size)) return 0;
 
         std::vector<int> chosen;
@@ -228,6 +229,7 @@ private:
     Buffer memory_;
     T *descent_, *diagonal_, *no_rise_, *no_fall_, *has_row_;  // the last three are masks: infinity where true, else 0
     T flat_;
+    int64_t own_steps_ = 0;  // without those of `solve_shrunk`
     int max_violator_[2] = {};
     double violation_[2] = {};
 };
@@ -319,7 +321,9 @@ template <class T> int64_t minimise(Subproblem<T>& problem, Allowance allowance)
         add_half();
         problem.add_change(before, -1, problem.descent.data());
         add_half();
-        if (!suits_newton(problem, budget < patience * problem.size / 2 ? 0 : work)) continue;
+        // Until patience runs out, Newton's basis must cost under an eighth of SMO's turn.
+        const bool patient = budget < patience * problem.size / 2;
+        if (!suits_newton(problem, patient ? std::min(step_work * budget / 8, work) : work, !patient)) continue;
         // Newton must factor again after each turn of SMO, so it goes on while it gains a sixteenth as fast as SMO did.
         taken += newton(problem, left(allowance.steps), step_work * budget, gain / 16, work);
         if (!(problem.violation() > allowance.tolerance) || allowance.late()) break;

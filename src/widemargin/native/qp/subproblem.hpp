@@ -124,7 +124,8 @@ template <class T> int64_t smo(Subproblem<T>& problem, Allowance allowance);
 // It spends multiplications from `work`, and stops once a `stint` of them lowers the objective by less than `least_gain`.
 template <class T> int64_t newton(Subproblem<T>& problem, Allowance allowance, double stint, double least_gain, double& work);
 // Whether `newton` has a chance: so much `work` can build a basis of all the free variables, or their matrix has a low rank.
-template <class T> bool suits_newton(const Subproblem<T>& problem, double work);
+// A `thorough` test of the rank costs more, and finds moderate ranks too.
+template <class T> bool suits_newton(const Subproblem<T>& problem, double work, bool thorough);
 // Newton steps that start from all the free variables, within about `work` multiplications.
 int64_t polish(Subproblem<double>& problem, Allowance allowance, double work);
 // Newton steps on one factor of the free variables' matrix, which goes in `spare`. It takes no step if it fails, or if more
