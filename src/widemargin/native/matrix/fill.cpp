@@ -45,13 +45,19 @@ template <class T> void mirror_rows(Out<T> matrix, int64_t first, In<int64_t> po
     const int64_t width = matrix.shape(1), *point = points.data();
     require_indices(points, width);
     Call call(threads);
-    // Small squares, so that the cache lines of both sides are used whole.
-    constexpr int64_t side = 32;
-    parallel_ranges(points.size() - first, side, [&](int64_t begin, int64_t end) {
-        for (int64_t top = 0; top < first; top += side)
-            for (int64_t i = first + begin; i < first + end; ++i)
-                for (int64_t j = top; j < std::min(top + side, first); ++j)
-                    matrix.data()[i * width + point[j]] = matrix.data()[j * width + point[i]];
+    // Small tiles, so that the cache lines of both sides are used whole. The hardware prefetcher cannot follow so many rows.
+    constexpr int64_t rows = 64, columns = 16, line = 64 / sizeof(T);
+    T* const values = matrix.data();
+    parallel_ranges(points.size() - first, rows, [=](int64_t begin, int64_t end) {
+        for (int64_t top = 0; top < first; top += columns) {
+            const int64_t bottom = std::min(top + columns, first), next_bottom = std::min(bottom + columns, first);
+            for (int64_t j = bottom; j < next_bottom; ++j)
+                for (int64_t i = first + begin; i < first + end; i += line) __builtin_prefetch(values + j * width + point[i]);
+            for (int64_t i = first + begin; i < first + end; ++i) {
+                for (int64_t j = bottom; j < next_bottom; j += line) __builtin_prefetch(values + i * width + point[j], 1);
+                for (int64_t j = top; j < bottom; ++j) values[i * width + point[j]] = values[j * width + point[i]];
+            }
+        }
     });
 }
 
