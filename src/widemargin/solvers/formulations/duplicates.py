@@ -47,11 +47,15 @@ class Duplicates:
             return None
         points = np.flatnonzero(weights > 0)
         found = engine.duplicates(points, labels, weights)
-        return found and Duplicates(reduction, points, points[found[0]], found[1])
+        if found is None:
+            return None
+        first, before = found
+        return Duplicates(reduction, points, first if len(points) == len(labels) else points[first], before)
 
     def merged(self) -> Reduction:
         weights = self.reduction.weights
-        totals = np.bincount(self.first, weights[self.points], len(weights))
+        own = weights if len(self.points) == len(weights) else weights[self.points]
+        totals = np.bincount(self.first, own, len(weights))
         return replace(self.reduction, weights=np.asarray(totals, dtype=np.float64))
 
     def copies(self, points: Indices) -> tuple[Indices, Indices]:
