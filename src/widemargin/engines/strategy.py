@@ -79,6 +79,10 @@ SLOW_SWEEP_GAIN_RATIO = 1 / 2
 # Later batches disturb the earlier ones, so small violations are not worth their kernel rows. Such a sweep
 # stops at a fraction of the violation: this many times the share of its gain that it leaves to the next.
 SWEEP_FRACTION_PER_GAIN_RATIO = 1.8
+# With a larger fraction, the errors that it leaves would hide the smooth part from each batch.
+MOST_SWEEP_FRACTION = 0.3
+# The largest errors are a few outliers, and the last sweeps move only those: they stop this near the goal.
+LEAST_SWEEP_SHARE_OF_GOAL = 0.9
 # The share that is assumed before any sweep has shown it.
 LIKELY_SWEEP_GAIN_RATIO = 0.1
 

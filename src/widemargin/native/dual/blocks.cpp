@@ -11,8 +11,9 @@
 namespace WM_LEVEL {
 namespace {
 
-// More blocks at once than one for so many variables would overlap, and undo one another. Two are worth that, for two cores.
-constexpr int variables_a_block = 2500, fewest_for_two_blocks = 2400, most_blocks = 16;
+// More blocks at once than one for so many variables would overlap, and undo one another. Two are worth that, for two
+// cores, and more so if the second would be idle.
+constexpr int variables_a_block = 2500, fewest_for_two_blocks = 2400, fewest_for_an_idle_core = 1000, most_blocks = 16;
 // A larger block needs fewer kernel rows in all, and has costlier steps. It takes a sixth of the variables that it can choose from.
 constexpr int smallest_block = 256, largest_block = 512, choice = 6;
 // A block is solved to this fraction of its violation, in at most so many steps for each variable.
@@ -27,13 +28,15 @@ constexpr double most_overshoot = 1.5;
 
 class BlockDescent {
 public:
-    BlockDescent(const Tiles<float>& tiles, std::vector<Variable>& variables, const std::vector<int64_t>& points, int sums)
+    BlockDescent(const Tiles<float>& tiles, std::vector<Variable>& variables, const std::vector<int64_t>& points, int sums,
+                 bool alone)
         : tiles_(tiles),
           variables_(variables),
           points_(points),
           sums_(sums),
           size_(int(variables.size())),
-          blocks_(std::clamp(size_ / variables_a_block, size_ < fewest_for_two_blocks ? 1 : 2, most_blocks)),
+          blocks_(std::clamp(size_ / variables_a_block, size_ < (alone ? fewest_for_an_idle_core : fewest_for_two_blocks) ? 1 : 2,
+                             most_blocks)),
           block_size_(std::clamp(size_ / int(blocks_.size()) / choice, smallest_block, largest_block)),
           task_columns_(std::max(least_task_columns, tiles.layout->tile_columns)),
           columns_((size_ + task_columns_ - 1) / task_columns_),
@@ -277,8 +280,8 @@ private:
 }  // namespace
 
 int64_t descend_by_blocks(const Tiles<float>& tiles, std::vector<Variable>& variables, const std::vector<int64_t>& points,
-                          int sums, Allowance allowance) {
-    return BlockDescent(tiles, variables, points, sums).run(allowance);
+                          int sums, Allowance allowance, bool alone) {
+    return BlockDescent(tiles, variables, points, sums, alone).run(allowance);
 }
 
 }  // namespace WM_LEVEL

@@ -26,9 +26,9 @@ private:
 };
 
 // Block coordinate descent. Updates each variable's β, gradient and status, and returns the steps. `points` has the
-// point of each variable.
+// point of each variable. It runs `alone` unless the other cores have work of their own meanwhile.
 int64_t descend_by_blocks(const Tiles<float>& tiles, std::vector<Variable>& variables, const std::vector<int64_t>& points,
-                          int sums, Allowance allowance);
+                          int sums, Allowance allowance, bool alone);
 
 // One pass over the variables in random order, for a QP with many more violators than a working set takes. Updates
 // each β, and returns the steps. `score_changes` gets K Δβ for each variable, or stays empty if time ran out.

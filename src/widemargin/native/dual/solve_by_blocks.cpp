@@ -55,7 +55,7 @@ int64_t solve_in_blocks(DualState<float>& state, QP<float>& qp, const int64_t* i
     int64_t steps;
     if (sweeps) steps = sweep(tiles, variables, points, state.sums, allowance, memory, qp.next_salt(), changes);
     else if (method == Method::factor) steps = solve_by_factor(tiles, variables, points, state.sums, allowance, memory);
-    else steps = descend_by_blocks(tiles, variables, points, state.sums, allowance);
+    else steps = descend_by_blocks(tiles, variables, points, state.sums, allowance, true);
     for (size_t k = 0; k < variables.size(); ++k) {
         const Variable& v = variables[k];
         if (v.place >= 0) beta[v.place] = v.beta;

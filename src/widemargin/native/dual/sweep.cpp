@@ -26,10 +26,10 @@ constexpr double batch_fraction = 0.3;
 constexpr size_t fewest_free_for_blocks = 512;
 // A batch that stands alone has this many violators.
 constexpr int64_t lone_violators = 2500;
-// It is solved to the same fraction of its violation as the sweep's tolerance is of the whole's, within these limits.
-constexpr double least_lone_fraction = 0.03, most_lone_fraction = 0.3;
-// Its diagonal is lowered by this multiple of that fraction. The objective falls as long as their product is under a half.
-constexpr double relaxation_per_fraction = 1.3;
+// It is solved to the same fraction of its violation as the sweep's tolerance is of the whole's, but no further than this.
+constexpr double least_lone_fraction = 0.03;
+// Its diagonal is lowered by this multiple of that fraction, up to a limit. The objective falls as long as that is under a half.
+constexpr double relaxation_per_fraction = 1.3, most_relaxation = 0.39;
 // Of a larger diagonal, only this many typical kernel values count.
 constexpr double most_relaxation_in_values = 3;
 // A batch's points are packed anew whenever it learns of moves, so after its turn it waits for this many.
@@ -60,7 +60,7 @@ public:
             if ((variables[k].status & is_free) == is_free) add_to_set(int32_t(k), variables[k].gradient);
         }
         const Extremes ends = extremes_of(variables, sums);
-        lone_fraction_ = std::clamp(allowance.tolerance / ends.violation(), least_lone_fraction, most_lone_fraction);
+        lone_fraction_ = std::max(least_lone_fraction, allowance.tolerance / ends.violation());
         note_multipliers(ends);
         drop_if_too_many();
     }
@@ -207,7 +207,7 @@ private:
         const bool small = carried < fewest_free_for_blocks && set_.size() <= 2 * lone_violators &&
                            ComputedSet::fits(tiles_, set_.size(), memory_);
         const int64_t steps =
-            small ? solve_with_gram(points, allowance) : descend_by_blocks(tiles_, set_, points, sums_, allowance);
+            small ? solve_with_gram(points, allowance) : descend_by_blocks(tiles_, set_, points, sums_, allowance, false);
         const Extremes ends = extremes_of(set_, sums_);
         take_moves(carried);
         set_.erase(std::remove_if(set_.begin(), set_.end(), [&](const Variable& v) { return !carried_[v.place]; }), set_.end());
@@ -251,7 +251,7 @@ private:
         double typical = 0;
         for (int i = 1; i < count; ++i)
             for (int j = 0; j < i; ++j) typical += std::abs(gram[i * strip + j]) / (count * (count - 1) / 2);
-        const double share = relaxation_per_fraction * lone_fraction_;
+        const double share = std::min(relaxation_per_fraction * lone_fraction_, most_relaxation);
         for (Variable& v : set_) v.diagonal -= share * std::min(v.diagonal, most_relaxation_in_values * typical);
     }
 

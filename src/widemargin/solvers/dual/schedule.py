@@ -15,7 +15,9 @@ from widemargin.engines.strategy import (
     FEWEST_FREE_FOR_BLOCKS,
     FEWEST_FREE_FOR_ONLY_SWEEPS,
     FEWEST_VARIABLES_FOR_BLOCKS,
+    LEAST_SWEEP_SHARE_OF_GOAL,
     LIKELY_SWEEP_GAIN_RATIO,
+    MOST_SWEEP_FRACTION,
     MOST_VALUES_PER_WAVE,
     MOST_WHOLE_SIZE_BEFORE_BLOCKS,
     SLOW_SWEEP_GAIN_RATIO,
@@ -177,10 +179,12 @@ class Schedule:
         status, violation, tolerance = self._status, self._status.violation[which], whole_goal
         if not (whole := self.whole[which]).all():
             fraction = self._strategy.inner_fraction(status.steps[which], status.support[which])
+            least = goal * self._budget.inner_share
             if self._problem.qps.diagonal is not None:
                 swept = self._only_sweeps(which) | self.shrinking.sweeping[which]
                 fraction[swept] = SWEEP_FRACTION_PER_GAIN_RATIO * self._gain_ratio[which[swept]]
-            least = goal * self._budget.inner_share
+                fraction[swept] = np.minimum(fraction[swept], MOST_SWEEP_FRACTION)
+                least[swept] = np.maximum(least, LEAST_SWEEP_SHARE_OF_GOAL * goal)[swept]
             tolerance = np.where(whole, whole_goal, np.maximum(violation * fraction, least))
         return polished(tolerance, violation) if is_tiny(self._problem.qps, self._budget) else tolerance
 
