@@ -162,7 +162,8 @@ _CACHED = Strategy(
 # The native core can compute half of a noisy QP's symmetric matrix on all cores, which beats computing rows.
 # Beyond this size, getting the matrix's memory from the system takes too long.
 _CACHED_NATIVE = replace(_CACHED, whole_if_noisy=4096)
-_COSTLY_NATIVE = replace(_CACHED_NATIVE, growth=0.5)
+# Its rounds are smaller, so the next undoes more of each, and the last digits of a working set are wasted.
+_COSTLY_NATIVE = replace(_CACHED_NATIVE, growth=0.5, easy_fraction=1 / 30)
 _RECOMPUTED = Strategy(
     caches=False,
     whole=2500,  # the inner solver computes only the rows that it uses
