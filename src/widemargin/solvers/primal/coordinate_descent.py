@@ -30,19 +30,14 @@ _PASSES_BEFORE_GAP_CHECKS = 80
 # Such sweeps stop once the gap is this share of tol, since the last violations would take far longer.
 _SLOW_GAP_SHARE = 0.5
 # Above this many sparse features, Newton's method has no cheap Hessian. Sweeps then beat it on a squared loss
-# with up to this many rows for each feature, or with more if their product with C‖x‖² is small.
-_WIDEST_CHEAP_HESSIAN = 1000
-_FEW_ROWS_PER_FEATURE, _MOST_ROWS_PER_FEATURE, _SMALL_PRODUCT = 3, 20, 8.0
+# with up to this many rows for each feature.
+_WIDEST_CHEAP_HESSIAN, _FEW_ROWS_PER_FEATURE = 1000, 4
 
 
-def suits_sweeps(design: Design, stiffness: float = math.inf) -> bool:
-    """Whether a squared loss has few enough rows for coordinate descent. ``stiffness`` is ``C‖x‖²``."""
-    ratio = design.count / design.width
-    if not design.is_sparse or design.width <= _WIDEST_CHEAP_HESSIAN:
-        return ratio < 1
-    return ratio < _FEW_ROWS_PER_FEATURE or (
-        ratio < _MOST_ROWS_PER_FEATURE and ratio * stiffness < _SMALL_PRODUCT
-    )
+def suits_sweeps(design: Design) -> bool:
+    """Whether a squared loss has few enough rows for coordinate descent."""
+    wide = design.is_sparse and design.width > _WIDEST_CHEAP_HESSIAN
+    return design.count < design.width * (_FEW_ROWS_PER_FEATURE if wide else 1)
 
 
 def constant_share(design: Design, squared_C: float = math.inf) -> float:

@@ -155,7 +155,7 @@ def _descent_is_quicker(objective: Objective, native_newton: bool) -> bool:
     design, smooth = objective.design, objective.loss.smooth
     if not native_newton:
         return not (smooth and _newton_is_cheap(design))
-    return not _is_small(design) and (not smooth or suits_sweeps(design, objective.stiffness))
+    return not _is_small(design) and (not smooth or suits_sweeps(design))
 
 
 def _newton_is_cheap(design: Design) -> bool:
