@@ -248,6 +248,14 @@ def test_a_far_start_gives_way_to_a_cold_fit(rows, changes):
     assert np.array_equal(model.dual_coef_, clone(model).fit(X[rows], y[rows]).dual_coef_)
 
 
+@pytest.mark.parametrize(("gamma", "C", "cold"), [("scale", 0.1, True), (0.01, 0.1, False), (0.01, 9, True)])
+def test_a_small_noisy_fit_is_cold_if_an_update_would_need_most_rows(gamma, C, cold):
+    random = np.random.default_rng(0)
+    X, y = random.normal(size=(700, 100)), random.integers(2, size=700)
+    model = SVC(gamma=gamma, C=C, warm_start=True).fit(X[1:], y[1:]).fit(X, y)
+    assert np.array_equal(model.dual_coef_, clone(model).fit(X, y).dual_coef_) == cold
+
+
 def test_scores_are_dropped_once_their_rounding_is_too_large(moves):
     X, y = data_for(SVC(), 3000, 2)
     model = SVC(gamma=0.3, warm_start=True).fit(X, y)

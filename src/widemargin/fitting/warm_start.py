@@ -35,6 +35,10 @@ _MOST_BOUND_FACTOR = 4.0
 _LEAST_SHARE_AT_BOUND = 0.1
 # The pairs of this many classes of so few rows are each solved for less than a start's gradient would cost.
 _FEWEST_SMALL_CLASSES, _MOST_ROWS_PER_SMALL_CLASS = 12, 300
+# A small QP with this share of support vectors is solved cold from half of its matrix.
+_NOISY_SUPPORT_SHARE = 0.5
+# That is quicker than an update that computes and caches the rows of this share of the variables.
+_MOST_FREE_SHARE_IF_NOISY = 0.15
 # Each class that loses vectors costs a pass over the rows. With more, a fresh gradient is quicker.
 _MOST_CLASSES_WITH_LOSSES = 8
 # Finding a row's kept score takes as long as this many multiplications, so a cheaper one is not kept.
@@ -108,8 +112,8 @@ class EarlierFit:
         scores = None
         if memory and hashes is not None:
             scores = _carried(memory, functions, places < 0, fitter, problem, hashes)
-        k = len(problem.classes) if functions.in_pairs else 0
-        if not scores and self.converged and k >= max(_FEWEST_SMALL_CLASSES, n / _MOST_ROWS_PER_SMALL_CLASS):
+        exact = scores is not None and functions.kernel == fitter.kernel
+        if self.converged and _cold_is_quicker(functions, entries, problem, fitter, exact):
             return None
         return replace(Solution.unsolved(self.model.intercepts, entries), resume=scores)
 
@@ -154,6 +158,20 @@ def _bounds_have_moved(entries: Entries, problem: Problem) -> bool:
     return bool(largest > _MOST_BOUND_FACTOR or (held and largest < 1 / _MOST_BOUND_FACTOR))
 
 
+def _cold_is_quicker(
+    functions: KernelFunctions, entries: Entries, problem: Problem, fitter: KernelFitter, exact: bool
+) -> bool:
+    """An update needs the free vectors' kernel rows, and without ``exact`` scores those of the others too."""
+    n, k = len(problem.rows), len(problem.classes) if functions.in_pairs else 2
+    if k >= _FEWEST_SMALL_CLASSES and (exact or n <= k * _MOST_ROWS_PER_SMALL_CLASS):
+        return not exact
+    if (size := 2 * n / k) > fitter.engine.strategy.whole_if_noisy:
+        return False
+    variables, costs = size * functions.count, problem.C * problem.row_weights[entries.points]
+    many_free = np.count_nonzero(np.abs(entries.values) != costs) >= _MOST_FREE_SHARE_IF_NOISY * variables
+    return bool(len(costs) >= _NOISY_SUPPORT_SHARE * variables and (many_free or not exact))
+
+
 def _classes_of(functions: KernelFunctions) -> Indices:
     assert functions.counts is not None
     return np.arange(len(functions.counts)).repeat(functions.counts)
@@ -173,7 +191,8 @@ def _carried(
 ) -> KeptScores | None:
     """The kept scores at the new rows, under the new kernel, without the ``lost`` vectors."""
     kept, drift = memory.scores, _drift(memory.kernel, fitter.kernel, fitter.X.shape[1])
-    if drift == np.inf:
+    # Under a new gamma each support vector is scored again, and for pairs a fresh gradient is quicker.
+    if drift == np.inf or (drift and functions.in_pairs):
         return None
     old, new = memory.hashes, hashes
     if problem.classes is not None:
