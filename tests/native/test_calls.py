@@ -98,9 +98,11 @@ def test_the_interpreter_exits_while_daemon_threads_read_fit_and_predict():
             threading.Thread(target=repeat, args=[task], daemon=True).start()
         time.sleep(0.5)
 
+        held = threading.Lock()  # on Windows, `sleep` fails once the interpreter is exiting
+        held.acquire()
         class Slow:
-            def __del__(self, sleep=time.sleep):
-                sleep(0.5)  # every thread now asks for the GIL while the interpreter is exiting
+            def __del__(self, wait=held.acquire):
+                wait(timeout=0.5)  # every thread now asks for the GIL while the interpreter is exiting
         import sys
         sys.modules["slow"] = Slow()
     """
