@@ -120,9 +120,10 @@ class Schedule:
             if not self.shrinking.review(which, violation, goal, halted):
                 break
         going = ~self.whole[which] & (violation > goal) & ~halted
-        counts = self._status.support[which], selection.free, violators, self._only_sweeps(which)
+        only_sweeps = self._only_sweeps(which)
+        counts = self._status.support[which], selection.free, violators, only_sweeps
         shrunk = self.shrinking.shrink(which, going, violation, *counts)
-        if (sweeping := self.shrinking.sweeping[which]).any():
+        if (sweeping := self.shrinking.sweeping[which] | (going & only_sweeps)).any():
             violators[sweeping] = free[sweeping] = self._sizes[which[sweeping]]
         elif not shrunk:
             return selection
@@ -199,7 +200,8 @@ class Schedule:
                 which = sets.which[swept]
                 ratio = np.fmin(np.abs(gain[swept] / self._gain[which]), 1)
                 self._gain_ratio[which] = (self._gain_ratio[which] + ratio) / 2
-            self._gain[sets.which] = gain
+            # A round of a few variables says nothing of how fast sweeps converge.
+            self._gain[sets.which] = np.where(swept | self.shrinking.sweeping[sets.which], gain, np.inf)
             # A crawling QP is badly conditioned, so what is solved in parts would be solved many times.
             crawling = sets.which[self._status.steps[sets.which] > CRAWLING_STEPS_PER_VARIABLE * sizes]
             if len(crawling):
