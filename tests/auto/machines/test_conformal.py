@@ -224,6 +224,3 @@ def test_what_has_no_answer_is_refused():
     for coverage in 0, 1, 90, np.nan, "0.9", None, [0.9]:
         with pytest.raises(ValueError, match="a share between 0 and 1"):
             model.predict_interval(X, coverage)
-    del model.conformal_
-    with pytest.raises(ValueError, match="Fit it again"):
-        model.predict_interval(X)

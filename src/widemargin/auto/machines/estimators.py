@@ -128,8 +128,6 @@ class AutoMachine(Parameters, BaseEstimator):
     def _conformal(self, answer: Callable[..., Any], X: Any, coverage: float) -> Any:
         conformal.check_coverage(coverage)
         preparation, learner = self._steps()
-        if "conformal_" not in vars(self):
-            raise ValueError("This model was fitted before there were intervals and sets. Fit it again.")
         points = learner._query_points(preparation.transform(X))
         self.conformal_ = conformal.with_errors(self.conformal_, preparation, learner)
         return answer(self.conformal_, learner._model(), points, float(coverage))
