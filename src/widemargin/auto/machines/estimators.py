@@ -15,8 +15,9 @@ from sklearn.utils.validation import check_is_fitted
 from widemargin._arrays import Flags, Floats
 from widemargin._parameters import ClassWeight, Flag, Parameters, Seed, check_parameters, interval
 from widemargin.auto.machines import conformal
+from widemargin.auto.machines.copies import originals
 from widemargin.auto.machines.importances import importances
-from widemargin.auto.machines.methods import as_max_time, choose
+from widemargin.auto.machines.methods import as_max_time, choose, read
 from widemargin.auto.machines.task import Task
 from widemargin.engines.array.values import take
 from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
@@ -72,6 +73,12 @@ class AutoMachine(Parameters, BaseEstimator):
         y : array-like of shape (n_samples,)
         sample_weight : array-like of shape (n_samples,), optional
             Only their proportions matter. A row of weight 0 takes no part in anything.
+
+        Notes
+        -----
+        Copies of a row and its target, as oversampling or a join makes them, become one row with their total
+        weight. That happens if they are over a fifth of the rows, or of one class's. Rows that may be equal
+        by chance stay as they are, as in a table of a few discrete columns or of only one column.
         """
         check_parameters(self)
         forget_fit(self)
@@ -79,15 +86,19 @@ class AutoMachine(Parameters, BaseEstimator):
         X = checked_table(X)
         problem = self._checker()._problem(y, checked_weights(sample_weight, X.shape[0]))
         rows, classify = problem.rows, problem.classes is not None
-        labelled = problem.classes[problem.y[rows]] if classify else problem.y[rows]
         present, codes = np.unique(problem.y[rows], return_inverse=True)
-        factors = problem.class_weights
-        self.n_features_in_, X = X.shape[1], X if len(rows) == X.shape[0] else take(X, rows)
+        self.n_features_in_, factors = X.shape[1], problem.class_weights
+        X, plain = read(X if len(rows) == X.shape[0] else take(X, rows), self.layout, self.schema)
+        kept, places = np.unique(originals(*plain._columns(X), codes, classify), return_inverse=True)
+        weights = np.bincount(places, problem.weights[rows]).astype(np.float64)
+        if has_copies := len(kept) < len(rows):
+            X, rows, codes = take(X, kept), rows[kept], codes[kept]
+        labelled = problem.classes[problem.y[rows]] if classify else problem.y[rows]
         shown = progress_bar("Settings", measure=None) if self.verbose else nullcontext()
         with shown as bar:
             task = Task(
                 codes if classify else labelled,
-                in_typical_rows(problem.weights[rows]),
+                in_typical_rows(weights),
                 classify,
                 None if factors is None else dict(enumerate(factors[present].tolist())),
                 seed_of(self.random_state),
@@ -95,7 +106,7 @@ class AutoMachine(Parameters, BaseEstimator):
                 lambda: end - time.perf_counter(),
                 lambda done: bar.report(done, math.nan) if bar else None,
             )
-            self.method_, preparation, points, learner = choose(X, self.layout, self.schema, task)
+            self.method_, preparation, points, learner = choose(X, plain, task)
         settings: dict[str, Any] = {"n_jobs": self.n_jobs, "max_time": as_max_time(task.seconds_left())}
         settings["random_state"] = task.seed
         if factors is not None:
@@ -106,11 +117,11 @@ class AutoMachine(Parameters, BaseEstimator):
         held_out: list[HeldOut | None] = [None]
         learner._on_held_out = held_out.append
         with _showing_progress(learner) if self.verbose else nullcontext():
-            learner.fit(points, labelled, None if sample_weight is None else task.weights)
+            learner.fit(points, labelled, task.weights if has_copies or sample_weight is not None else None)
         del learner._on_held_out
         hurried = task.seconds_left() < (1 - _LEISURELY_SHARE) * (self.max_time or 0)
         self.conformal_ = conformal.after_fit(learner, points, task, held_out[-1], hurried)
-        if hasattr(learner, "support_"):  # the learner never saw the rows without weight
+        if hasattr(learner, "support_"):  # the learner never saw copies, or rows without weight
             learner.support_ = rows[learner.support_].astype(learner.support_.dtype)
         self.pipeline_ = Pipeline([("prepare", preparation), ("learn", learner)])
         if not self.layout and (names := (preparation.layout_ or {}).get("names")):

@@ -49,10 +49,15 @@ class Choice(NamedTuple):
     learner: Any
 
 
-def choose(X: Any, layout: Any, schema: Any, task: Task) -> Choice:
+def read(X: Any, layout: Any, schema: Any) -> tuple[Any, Preprocessor]:
+    """The rows, made dense if they are narrow enough for a table, and the step that reads them."""
     if sparse.issparse(X) and X.shape[1] <= _MOST_COLUMNS_OF_TABLE and not schema:
         X = X.toarray()
-    plain = Preprocessor(None, layout, schema=schema).fit(X)
+    return X, Preprocessor(None, layout, schema=schema).fit(X)
+
+
+def choose(X: Any, plain: Preprocessor, task: Task) -> Choice:
+    """``X`` and ``plain`` are from `read`."""
     if len(task.drawn) < len(task.y):
         _with_scale(plain, None, X, task)
     width, texts = plain.n_features_in_, len(plain.vocabularies_)
@@ -63,7 +68,8 @@ def choose(X: Any, layout: Any, schema: Any, task: Task) -> Choice:
             return _searched(X, plain, task)
         if width > _MOST_COLUMNS_TO_SCALE:
             return _searched(X, _with_scale(plain, "standard", X, task), task)
-    return _learnt(X, TableFeatures(layout, schema=schema, classify=task.classify)._reading_as(plain), task)
+    features = TableFeatures(plain.layout, schema=plain.schema, classify=task.classify)
+    return _learnt(X, features._reading_as(plain), task)
 
 
 def _with_scale(fitted: Preprocessor, scale: str | None, X: Any, task: Task) -> Preprocessor:
