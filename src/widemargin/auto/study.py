@@ -60,6 +60,11 @@ class Study:
         self.scorer = Scorer.of(self.pipeline, classes, y, metric, plan.positive)
         self.threshold = Threshold.of(plan.threshold, self.pipeline, y, self.scorer)
 
+    @property
+    def keeps_errors(self) -> bool:
+        """Whether the folds supply the model's intervals or sets. Its own errors ignore groups and times."""
+        return bool(self.learner.automatic and self.plan.fold_columns)
+
     @cached_property
     def prepared(self) -> Any:
         """The preprocessing, fitted to all the rows. For an automatic learner it only reads the columns."""
@@ -116,8 +121,10 @@ class Study:
         as_given = self.plan.each_alone and _leaves_rows_alone(model[0], X)
         if as_given and (shared := self.shared_predictions(model, [np.arange(len(y))])):
             return shared[0]
-        scored, start = self.scorer.ranks or self.threshold is not None, time.perf_counter()
-        labels = np.empty(y.shape, y.dtype if is_classifier(model) else float)
+        scored = (
+            self.scorer.ranks or self.threshold is not None or (self.keeps_errors and is_classifier(model))
+        )
+        labels, start = np.empty(y.shape, y.dtype if is_classifier(model) else float), time.perf_counter()
         scores: Any = np.full((len(y), len(classes)), np.nan) if scored else None
         places, fit_seconds = np.full(len(y), -1), SCORED_FIT_SHARE * limit.left()
         with warnings.catch_warnings(record=True) as caught, until(limit.end):

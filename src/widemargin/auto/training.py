@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from types import SimpleNamespace
 from typing import Any, Literal
 
@@ -27,7 +27,7 @@ from widemargin.io.dataset import Dataset
 from widemargin.io.streams import PathLike, source_name
 from widemargin.native.deadline import until
 
-# A fit that no scoring follows gets this share. It may overrun, and the model has yet to be saved.
+# The last step that makes the model gets this share. It may overrun, and the model has yet to be saved.
 _LAST_FIT_SHARE = 0.8
 # Cross-validation gets this share if test data has yet to be scored.
 _FOLDS_SHARE_BEFORE_TEST = 0.5
@@ -64,8 +64,8 @@ class Run(Study):
         """Tune any threshold, and fit all the rows. `model` is the pipeline with its threshold."""
         found = self.tune_threshold(self.limit.part(SEARCH_SHARE))
         # Those predictions can be scored, unless their rows chose the settings.
-        self._held_out = found if self.search is None else None
-        scoring_follows = self.test_data or (self.plan.cross_validates and not self._held_out)
+        self._of_threshold = found if self.search is None else None
+        scoring_follows = self.test_data or (self.plan.cross_validates and not self._of_threshold)
         start, learner = time.perf_counter(), self.pipeline[-1]
         with self.limit.part(SCORED_FIT_SHARE if scoring_follows else _LAST_FIT_SHARE).as_max_time(learner):
             # A linear learner's ``verbose`` is a number, and prints a log instead of a bar.
@@ -78,6 +78,15 @@ class Run(Study):
                     self.fit_rows(self.pipeline)
         self.fit_seconds = time.perf_counter() - start
         self.model = self.pipeline if self.threshold is None else self.threshold.around(self.pipeline)
+        if self.keeps_errors:
+            learner._take_errors_of(self._held_out, self._count_held_out_groups())
+
+    def _count_held_out_groups(self) -> int | None:
+        if self.plan.group is None or self._held_out is None:
+            return None
+        assert self._held_out.folds is not None
+        rows = np.concatenate([self.folds[place][1] for place in np.unique(self._held_out.folds)])
+        return len(np.unique(self.splitter.groups()[rows]))
 
     @property
     def scored_folds(self) -> range:
@@ -88,17 +97,20 @@ class Run(Study):
         held_out = np.cumsum([len(rows) for _, rows in reversed(self.folds)])
         return range(count)[-1 - np.searchsorted(held_out, _ENOUGH_HELD_OUT_ROWS) :]
 
-    def cross_validate(self) -> Summary | None:
+    @cached_property
+    def _held_out(self) -> Predictions | None:
         if not self.plan.cross_validates:
             return None
         try:
-            found = self._held_out or self._cross_predict()
+            return self._of_threshold or self._cross_predict()
         except ValueError as error:
             # The model is already fitted, so the run still succeeds.
             self.observer.note(f"No cross-validation. {error}")
             return None
-        self._held_out = found
-        return summarise(self.model, self.scorer, found, self.observer)
+
+    def cross_validate(self) -> Summary | None:
+        found = self._held_out
+        return None if found is None else summarise(self.model, self.scorer, found, self.observer)
 
     def permute(self) -> Summary | None:
         if not self.plan.permutations or self._held_out is None:
@@ -118,7 +130,8 @@ class Run(Study):
         return None
 
     def _cross_predict(self) -> Predictions:
-        limit = self.limit.part(_FOLDS_SHARE_BEFORE_TEST if self.test_data else 1)
+        share = _LAST_FIT_SHARE if self.keeps_errors else 1
+        limit = self.limit.part(_FOLDS_SHARE_BEFORE_TEST if self.test_data else share)
         with self.observer.stage("Cross-validating") as advance:
             if self.search is not None:
                 return nested_predictions(self, limit, advance)
@@ -294,6 +307,11 @@ def train(
     Probabilities are calibrated on folds by group too, or with ``time`` on the latest third of the rows. If
     the data of ``test`` shares groups with the training data, or is not later, a note says so.
 
+    With ``group`` or ``time``, an automatic learner's intervals and sets come from the errors in these folds,
+    so they are for new groups or later rows, and its intervals all have one width. A coverage of 0.9 needs
+    nine held-out groups, and few groups make it rough. So does a drift in time. Without cross-validation, as
+    with ``test`` and no ``folds``, the model has no intervals or sets.
+
     **A threshold.** ``threshold="tune"`` takes the cut with the best score on the folds' held-out rows. A
     ranking score does not depend on the cut, so balanced accuracy stands in for ``roc_auc``, and F1 for
     ``average_precision``. In the cross-validated score without ``tune``, each fold is cut where the other
@@ -313,7 +331,8 @@ def train(
     3. The fit gets 60%, or 80% if no scoring follows. If that runs out, the model so far is kept, with a
        warning.
     4. Cross-validation gets all, or half with ``test``. The score is that of the folds that were finished,
-       and the report gives their number. With ``tune``, each search gets half of its folds' time.
+       and the report gives their number. With ``tune``, each search gets half of its folds' time. Folds
+       that supply intervals or sets get 80% in place of all.
     5. Scoring ``test`` gets all. If that runs out, there is a warning and no score.
 
     Examples

@@ -7,7 +7,8 @@ an error of no more than the right quantile: that is conformal prediction.
 
 A fit leaves a dict of arrays, which a model file can hold. Most learners' errors cost next to nothing, and
 are in it. An exact kernel model's are `deferred`: the dict has the ``rows`` that they need, and
-`with_errors` finds them when they are first wanted.
+`with_errors` finds them when they are first wanted. Where rows come in groups or in order of time, those
+errors are too small, and `of_predictions` replaces them.
 """
 
 import math
@@ -22,6 +23,7 @@ from widemargin.auto.machines.deferred import held_out_scores, needed_rows
 from widemargin.auto.machines.first_order import low_rank_changes
 from widemargin.auto.machines.spread import fit_spread, spread_at
 from widemargin.auto.machines.task import Task
+from widemargin.auto.scorer import Predictions
 from widemargin.estimators.kernel.low_rank import LowRankMachine
 from widemargin.fitting.temperature import log_odds_of_rivals
 from widemargin.models.calibration import LARGEST_LOG_ODDS, Coupling
@@ -60,15 +62,33 @@ def with_errors(kept: dict[str, Any], preparation: Any, learner: Any) -> dict[st
         return _of_scores(learner._model(), points, scores, rows["y"], rows["weights"])
 
 
+def of_predictions(found: Predictions, classes: Any, n_groups: int | None) -> dict[str, Any]:
+    """From a cross-validation of whole fits. These errors are ``plain``: distances, or minus probabilities.
+
+    They get no spread, which would learn each group's error and know nothing of a new group's. A group's
+    rows may all err together, so with ``n_groups`` a group has the weight that a row otherwise has.
+    """
+    if classes is None:
+        errors = abs(found.y - found.labels)
+    else:
+        assert found.scores is not None
+        # A fold that never saw a class gave it no chance.
+        errors = -np.nan_to_num(found.scores[np.arange(len(found.y)), np.searchsorted(classes, found.y)])
+    weights = np.full(len(errors), (n_groups or len(errors)) / len(errors))
+    return _ranked(errors, weights) | {"plain": True, "in_groups": bool(n_groups)}
+
+
 def intervals(kept: dict[str, Any], model: Model, points: Matrix, coverage: float) -> Floats:
     assert isinstance(model.functions, KernelFunctions)
     bound, predictions = _bound(kept, coverage, "interval is infinite"), model.predict(points)
-    margins = bound * spread_at(kept["spread"], model.functions.kernel, points, predictions)
-    return np.column_stack([predictions - margins, predictions + margins])
+    spreads = 1 if "plain" in kept else spread_at(kept["spread"], model.functions.kernel, points, predictions)
+    return np.column_stack([predictions - bound * spreads, predictions + bound * spreads])
 
 
 def sets(kept: dict[str, Any], model: Model, points: Matrix, coverage: float) -> Flags:
     bound = _bound(kept, coverage, "set has all the classes")
+    if "plain" in kept:
+        return np.asarray(-model.predict_proba(points) <= bound)
     return np.asarray(
         model._convert(points, lambda scores: _odds_against(model, scores) <= bound, model.calibration)
     )
@@ -87,9 +107,10 @@ def _bound(kept: dict[str, Any], coverage: float, outcome: str) -> float:
     rank = totals.searchsorted(reach * totals[-1])
     if rank < len(kept["errors"]):
         return float(kept["errors"][rank])
+    unit, how = ("groups", ", with --folds 5") if kept.get("in_groups") else ("rows", "")
     warnings.warn(
-        f"A coverage of {coverage:g} takes {math.ceil(reach / (1 - coverage)):,} held-out rows, and this "
-        f"model has {totals[-1] - 1:,.0f}. So every {outcome}. Ask for less, or train on more rows.",
+        f"A coverage of {coverage:g} takes {math.ceil(reach / (1 - coverage)):,} held-out {unit}, and this "
+        f"model has {totals[-1] - 1:,.0f}. So every {outcome}. Ask for less, or train on more {unit}{how}.",
         stacklevel=5,
     )
     return np.inf

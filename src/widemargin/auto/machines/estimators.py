@@ -19,6 +19,7 @@ from widemargin.auto.machines.copies import originals
 from widemargin.auto.machines.importances import importances
 from widemargin.auto.machines.methods import as_max_time, choose, read
 from widemargin.auto.machines.task import Task
+from widemargin.auto.scorer import Predictions
 from widemargin.engines.array.values import take
 from widemargin.estimators.inputs import checked_weights, keeps_model_on_failure
 from widemargin.estimators.kernel.low_rank import LowRankSVR
@@ -120,13 +121,17 @@ class AutoMachine(Parameters, BaseEstimator):
             learner.fit(points, labelled, task.weights if has_copies or sample_weight is not None else None)
         del learner._on_held_out
         hurried = task.seconds_left() < (1 - _LEISURELY_SHARE) * (self.max_time or 0)
-        self.conformal_ = conformal.after_fit(learner, points, task, held_out[-1], hurried)
+        self.conformal_: Any = conformal.after_fit(learner, points, task, held_out[-1], hurried)
         if hasattr(learner, "support_"):  # the learner never saw copies, or rows without weight
             learner.support_ = rows[learner.support_].astype(learner.support_.dtype)
         self.pipeline_ = Pipeline([("prepare", preparation), ("learn", learner)])
         if not self.layout and (names := (preparation.layout_ or {}).get("names")):
             self.feature_names_in_ = np.array(names, dtype=object)
         return self
+
+    def _take_errors_of(self, found: Predictions | None, n_groups: int | None) -> None:
+        """In place of the fit's own, where rows come in groups or in order of time."""
+        self.conformal_ = found and conformal.of_predictions(found, getattr(self, "classes_", None), n_groups)
 
     def _steps(self) -> Pipeline:
         check_is_fitted(self)
@@ -139,6 +144,12 @@ class AutoMachine(Parameters, BaseEstimator):
     def _conformal(self, answer: Callable[..., Any], X: Any, coverage: float) -> Any:
         conformal.check_coverage(coverage)
         preparation, learner = self._steps()
+        if self.conformal_ is None:
+            raise ValueError(
+                "This model was trained with --group or --time and was not cross-validated, so its errors on "
+                "new groups or later rows are unknown. For intervals or sets, train it with --folds 5, and "
+                "with time enough for them."
+            )
         points = learner._query_points(preparation.transform(X))
         self.conformal_ = conformal.with_errors(self.conformal_, preparation, learner)
         return answer(self.conformal_, learner._model(), points, float(coverage))
@@ -288,9 +299,10 @@ class AutoSVR(RegressorMixin, AutoMachine):
         Notes
         -----
         The method is conformal prediction. It assumes that new rows and training rows are drawn alike, and
-        independently: not later in time, and not from other groups. The share is of all new rows together,
-        counted by ``sample_weight`` if the fit had that, and is an average over training sets. With ``n``
-        training rows, one model's is off by about ``√(coverage × (1 − coverage) / n)``.
+        independently: not later in time, and not from other groups. For such rows, use `train` with ``group``
+        or ``time``. The share is of all new rows together, counted by ``sample_weight`` if the fit had that,
+        and is an average over training sets. With ``n`` training rows, one model's is off by about
+        ``√(coverage × (1 − coverage) / n)``.
 
         No rows are set aside. The held-out errors come from the folds behind a classifier's probabilities,
         or are estimated from the one fit. The coverage is thus close, but not proved. The first call may take

@@ -59,8 +59,9 @@ def predict(
     column has that name, or as label with --probability alone. Probabilities go by their classes' names, and
     scores by score, or score_CLASS for each class. An outlier's score is negative.
 
-    --coverage needs an automatic learner, and new rows that are drawn as the training rows were. An interval
-    runs from low to high. A set has set_CLASS for each class, which is 1 if the row may be of that class.
+    --coverage needs an automatic learner, and new rows that are drawn as the training rows were. After
+    train --group or --time they may be of new groups, or later, if train cross-validated. An interval runs
+    from low to high. A set has set_CLASS for each class, which is 1 if the row may be of that class.
 
     A kept cell is copied as it was typed, so 007, 1.50 and an id of 25 digits stay so. Parquet stores such
     cells as strings, and a column from another Parquet file keeps its type.

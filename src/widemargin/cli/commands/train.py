@@ -164,7 +164,7 @@ def train(
 
 
 def run_and_report(run: "Run", report: Report, path: str | None, plot_search: str | None) -> None:
-    """Each step is reported as it ends, and the files are saved before the scoring starts."""
+    """Each step is reported as it ends, and the files are saved as soon as they are complete."""
     import numpy as np
 
     from widemargin.auto.tuning import goal_of
