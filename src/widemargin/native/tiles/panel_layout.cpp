@@ -54,8 +54,6 @@ public:
 protected:
     // Writes the words of a pack's point, and gives the pack its norm, and any step or bias. Points must come in order.
     template <bool Column> void encode(Pack<T>& pack, int k, Word* out) const {
-        // Points lie far apart, and one of a few hundred features ends before the hardware prefetcher has caught up.
-        if (words_ > 48 && k + 1 < pack.size()) pack.source->prefetch(pack.ids[k + 1], 2048);
         if constexpr (Code::biased && !Column)
             if (k == 0) pack.biases.assign(pack.norms.size() + strip, 0);
         if constexpr (Code::rounded) {

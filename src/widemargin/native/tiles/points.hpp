@@ -53,10 +53,10 @@ struct Points {
 
     // Prefetches the start of a dense row. The hardware prefetcher follows with the rest.
     // It must be inlined: g++ takes a function that only prefetches for one without effect, and drops the call.
-    __attribute__((always_inline)) void prefetch(int64_t row, int64_t most_bytes = 192) const {
+    __attribute__((always_inline)) void prefetch(int64_t row) const {
         const int64_t bytes = sparse ? 0 : width * int64_t(values.itemsize());
         const char* first = static_cast<const char*>(values.data()) + row * bytes;
-        for (int64_t at = 0; at < std::min<int64_t>(bytes + 63, most_bytes) && !sparse; at += 64)
+        for (int64_t at = 0; at < std::min<int64_t>(bytes + 63, 192) && !sparse; at += 64)
             __builtin_prefetch(first + std::min(at, bytes - 1));
     }
 
