@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <cstring>
 #include <type_traits>
+#include <utility>
 
 #if defined(__SSE2__)
 #include <immintrin.h>
@@ -107,16 +108,22 @@ WM_INLINE Vec<double> vmin(Vec<double> a, Vec<double> b) { return WM_X86(min_pd)
 template <class V> WM_INLINE V vmax(V a, V b) { return a > b ? a : b; }
 template <class V> WM_INLINE V vmin(V a, V b) { return a < b ? a : b; }
 
+// Some neighbouring lanes, as a shorter vector. With memcpy, g++ would keep `v` in memory all through the loop that sums it.
+template <size_t First, class V, size_t... K> WM_INLINE auto lanes_from(V v, std::index_sequence<K...>) {
+    using T = std::decay_t<decltype(v[0])>;
+    return typename VectorOf<T, sizeof...(K) * sizeof(T)>::type{v[First + K]...};
+}
+
 // Combines the two halves of a vector until one lane is left, which takes fewer steps in turn than going lane by lane.
 template <class V, class Combine> WM_INLINE auto fold(V v, Combine combine) {
     using T = std::decay_t<decltype(v[0])>;
     if constexpr (sizeof v == 2 * sizeof(T)) {
         return T(combine(v[0], v[1]));
     } else {
-        typename VectorOf<T, sizeof v / 2>::type low, high;
-        std::memcpy(&low, &v, sizeof low);
-        std::memcpy(&high, reinterpret_cast<const char*>(&v) + sizeof low, sizeof high);
-        return fold(combine(low, high), combine);
+        constexpr size_t half = sizeof v / sizeof(T) / 2;
+        return fold(
+            combine(lanes_from<0>(v, std::make_index_sequence<half>()), lanes_from<half>(v, std::make_index_sequence<half>())),
+            combine);
     }
 }
 
