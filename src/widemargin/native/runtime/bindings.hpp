@@ -29,7 +29,7 @@ inline nb::object converted(nb::handle array, const char* type) {
     PyObject *numpy = nullptr, *copy = nullptr;
     stall_at_exit([&] {
         if ((numpy = PyImport_ImportModule("numpy")))
-            copy = PyObject_CallMethod(numpy, "require", "Oss", array.ptr(), type, "CA");
+            copy = PyObject_CallMethod(numpy, "require", "Os(ss)", array.ptr(), type, "C", "A");
     });
     Py_XDECREF(numpy);
     if (!copy) PyErr_Clear();
