@@ -1,6 +1,6 @@
-# Checks on other processors, other versions and other ways of installing. The Makefile includes this.
+# Checks on other processors, other compilers, other versions and other ways of installing. The Makefile includes this.
 INSTALLS := test-install-wheel test-install-sdist test-install-git
-.PHONY: test-arm test-lowest test-newest test-installs $(INSTALLS) lint-workflows
+.PHONY: test-arm test-clang build-macos test-lowest test-newest test-installs $(INSTALLS) lint-workflows
 
 CONDA := micromamba create --yes --quiet --override-channels --channel conda-forge
 
@@ -52,6 +52,41 @@ build/arm/package.stamp: build/arm/needs.stamp $(SOURCES)
 	cp build/arm/objects/*.so $(ARM_PACKAGES)/widemargin/native
 	@touch $@
 
+# clang with its own C++ library, as on macOS.
+CLANG ?= clang++-19
+
+test-clang: build/clang.stamp
+	PYTHONPATH="$(CURDIR)/build/clang/package" $(BIN)/python $(PYTEST) $(VERSION_TESTS)
+
+build/clang.stamp: install .venv/needs-test.stamp $(SOURCES)
+	rm -rf build/clang/package
+	CXX=$(CLANG) CXXFLAGS=-stdlib=libc++ CMAKE_ARGS="-DWIDEMARGIN_WERROR=ON -DWIDEMARGIN_LEVELS=$(LEVELS)" \
+		SKBUILD_BUILD_DIR=build/clang/objects $(BUILD) install $(BUILD_FLAGS) --target build/clang/package .
+	@touch $@
+
+# Zig brings clang, a linker and the headers for macOS, and conda-forge those of its Python. Nothing here can run the result.
+zig-target-arm64 = aarch64
+zig-target-x86_64 = x86_64
+conda-platform-arm64 = osx-arm64
+conda-platform-x86_64 = osx-64
+
+build-macos: build-macos-arm64 build-macos-x86_64
+
+build-macos-%: export PATH := $(CURDIR)/$(BIN):$(PATH)
+build-macos-%: export CXX = $(CURDIR)/$(BIN)/python-zig c++ -target $(zig-target-$*)-macos.11.0
+build-macos-%: .venv/tools.stamp | build/macos/python-%
+	$(INSTALL) ziglang
+	cmake -S . -B build/macos/$* --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DWIDEMARGIN_WERROR=ON -G Ninja \
+		-DCMAKE_SYSTEM_NAME=Darwin -DCMAKE_SYSTEM_PROCESSOR=$* -DPython_EXECUTABLE="$(CURDIR)/$(BIN)/python" \
+		-DPython_INCLUDE_DIR="$$(echo "$(CURDIR)"/build/macos/python-$*/include/python3*)" \
+		-Dnanobind_DIR="$$(python -m nanobind --cmake_dir)" -DCMAKE_PROJECT_INCLUDE="$(CURDIR)/.ci/macos.cmake"
+	ninja --quiet -C build/macos/$*
+
+.PRECIOUS: build/macos/python-%
+build/macos/python-%: | .venv/tools.stamp
+	$(CONDA) --prefix "$(CURDIR)/$@" --platform $(conda-platform-$*) --no-deps --no-pyc \
+		python=$$($(BIN)/python -c "import sysconfig; print(sysconfig.get_python_version())")
+
 # The wheel beside the lowest version of every dependency. Those have wheels only for Python 3.11 and 3.12.
 test-lowest: build/lowest/package.stamp
 	build/lowest/bin/python $(PYTEST) $(VERSION_TESTS)
@@ -67,7 +102,7 @@ build/lowest/package.stamp: build/lowest/needs.stamp $(WHEEL)
 	@touch $@
 
 # The stable-ABI wheel on the newest Python. Python 3.12 builds it, from the sdist, with the lowest build requirements.
-NEWEST ?= 3.14
+NEWEST ?= 3.15
 
 test-newest: build/python$(NEWEST)/package.stamp
 	cd build && python$(NEWEST)/bin/widemargin demo

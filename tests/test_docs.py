@@ -83,6 +83,8 @@ def _stand_ins():
 
 @over_pages(having=python_blocks)
 def test_the_python_examples_run(page, monkeypatch, request):
+    if "import onnxruntime" in read(page):
+        pytest.importorskip("onnxruntime")
     monkeypatch.setitem(sys.modules, "example", ModuleType("example"))
     request.addfinalizer(partial(ESTIMATORS.__setitem__, slice(None), list(ESTIMATORS)))
     namespace = vars(sys.modules["example"])

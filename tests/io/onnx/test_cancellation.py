@@ -3,12 +3,13 @@
 from functools import partial
 
 import numpy as np
-import onnxruntime
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_breast_cancer
 
 import widemargin as wm
+
+from .runtime import onnxruntime
 
 RANDOM = np.random.default_rng(0)
 START, WAIT = 1.7e9 + RANDOM.uniform(0, 1e6, 600), RANDOM.uniform(0, 300, 600)
