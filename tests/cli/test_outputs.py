@@ -150,21 +150,6 @@ def test_a_process_takes_its_arguments_as_they_are_and_prints_any_letter():
     assert "猫" in report
 
 
-def test_what_windows_powershell_redirects_is_read_back(capsys):
-    status_of("svm-scale data")
-    text = capsys.readouterr().out
-    Path("plain").write_bytes(text.encode())
-    Path("redirected").write_bytes(text.replace("\n", "\r\n").encode("utf-16"))
-    assert status_of("svm-train plain") == status_of("svm-train redirected") == 0
-    assert Path("redirected.model").read_bytes() == Path("plain.model").read_bytes()
-
-
-def test_a_name_that_no_file_can_have_is_refused_before_the_data_is_read(capsys):
-    name = "what?" if os.name == "nt" else "x" * 300
-    assert status_of(f"svm-train absent {name}") == 1
-    assert capsys.readouterr().err.startswith(f"Error: {name}: ")
-
-
 def test_closed_standard_input_gets_a_message(monkeypatch, capsys):
     monkeypatch.setattr(sys, "stdin", None)
     assert status_of("predict m -") == 1

@@ -126,7 +126,7 @@ def workbook():
         (idx(np.array([1, 2])), "holds labels"),
         (workbook(), "not a workbook, or is a damaged one"),
         ("1 1:1\n2 1:x\n", 'line 2: the value in "1:x" is not a number'),
-        ("1 1:1 2:3\n2 1:1\n".encode("utf-16")[:-1], "truncated or corrupt UTF-16"),
+        ("1 1:1 2:3\n2 1:1\n".encode("utf-16"), "UTF-16"),
         ("1 1:0,5 2:1,5\n2 1:1,25\n", 'line 1: the value in "1:0,5" is not a number'),
     ],
     ids=lambda value: value if isinstance(value, str) else "",

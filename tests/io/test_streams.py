@@ -8,7 +8,7 @@ import sys
 
 import pytest
 
-from widemargin.io.streams import PIECE, atomic_write, check_writable, read_bytes
+from widemargin.io.streams import atomic_write, check_writable, read_bytes
 
 TEXT = b"1 1:0.5\n" * 500
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX files")
@@ -44,14 +44,6 @@ def test_a_pipe_whose_first_bytes_come_one_by_one_loses_none(monkeypatch):
 
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(Pipe())))
     assert read_bytes("-") == TEXT
-
-
-@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
-def test_marked_utf_16_is_read_as_utf_8(tmp_path, encoding):
-    # The two halves of the emoji fall into different pieces.
-    text = "é" * (PIECE // 2 - 2) + "😀\r\n"
-    (tmp_path / "data").write_bytes(f"\ufeff{text}".encode(encoding))
-    assert read_bytes(tmp_path / "data") == text.encode()
 
 
 def test_gzipped_zeros_are_no_data(tmp_path):

@@ -66,7 +66,7 @@ def read_data(
     decimal : {".", ","}, optional
         A table's decimal mark. By default the content tells.
     encoding : str, optional
-        A table's encoding, such as ``"cp1252"``, if it is not UTF-8 or UTF-16 with a byte order mark.
+        A table's encoding, such as ``"cp1252"`` or ``"utf-16"``, if it is not UTF-8.
     categories : list of str or int
         Columns to read as categories, even if they hold numbers.
     ignore : list of str or int

@@ -45,8 +45,6 @@ _FEWEST_LINES_PER_BLOCK = 500
 _HIDDEN = re.compile(r"\.|_[^=]*$|.*\._COPYING_$")
 # These names may lead to a file that the shell holds open. Replacing it would lose the shell's later output.
 _OPEN_STREAM = re.compile(r"/dev/std(out|err)|/(dev|proc/self)/fd/\d+")
-# The byte order marks of UTF-16, which Windows PowerShell's ">" writes. That of UTF-32 starts alike.
-_UTF16_MARK = re.compile(rb"\xff\xfe(?!\0\0)|\xfe\xff")
 # Windows forbids these in a name. It would take what follows a colon for a hidden part of another file.
 _FORBIDDEN_ON_WINDOWS = re.compile(r'[<>:"|?*]')
 # Windows cannot replace an open file, and virus scanners open each new one for a moment. These are seconds.
@@ -142,15 +140,12 @@ class Input:
     """What `open_input` opens, for a reader that looks at its ``head`` before it chooses how to read it.
 
     With ``repeated``, `pieces` may be called more than once: what comes from a pipe is then kept in memory.
-    A folder of Parquet files has no content of its own, only ``parts``. Text that is marked as UTF-16 comes
-    as UTF-8.
+    A folder of Parquet files has no content of its own, only ``parts``.
     """
 
     def __init__(self, path: PathLike, repeated: bool = False) -> None:
         self.path, self.name = path, source_name(path)
         self._is_file = _is_plain_file(path)
-        #: The encoding of the pieces, where the file's own mark has settled it.
-        self.encoding: str | None = None
         self.parts = _parquet_files(Path(path)) if os.fspath(path) != "-" and os.path.isdir(path) else []
         self._rest = self._open()
         self.head = b"" if self.parts else next(self._rest, b"")
@@ -196,16 +191,7 @@ class Input:
 
     def _open(self) -> Generator[bytes, None, None]:
         with open_input(self.path) as file:
-            first = file.read(PIECE)
-            pieces = itertools.chain([first] if first else [], iter(lambda: file.read(PIECE), b""))
-            if not _UTF16_MARK.match(first):
-                yield from pieces
-                return
-            self.encoding = "utf-8"
-            try:
-                yield from map(str.encode, codecs.iterdecode(pieces, "utf-16"))
-            except UnicodeError as error:
-                raise ValueError(f"{self.name} is truncated or corrupt UTF-16 text.") from error
+            yield from iter(lambda: file.read(PIECE), b"")
 
 
 def _parquet_files(folder: Path) -> list[Path]:
@@ -231,7 +217,7 @@ def _parquet_files(folder: Path) -> list[Path]:
 
 def read_text(file: Input, encoding: str | None) -> Iterator[tuple[int, bytes]]:
     """Blocks of whole lines in UTF-8 with LF line ends, each with the number of its first line."""
-    encoding, faults = file.encoding or encoding or "utf-8", []
+    encoding, faults = encoding or "utf-8", []
     try:
         "".encode(encoding)
     except LookupError:
@@ -251,7 +237,7 @@ def read_text(file: Input, encoding: str | None) -> Iterator[tuple[int, bytes]]:
             line += count_lines(text) + len(faults[0].splitlines()) - 1
             raise ValueError(
                 f"{file.name}, line {line}: this is not {encoding.upper()} text. "
-                "Save the table in UTF-8, or name its encoding, as in --encoding cp1252."
+                "Save the table in UTF-8, or name its encoding, as in --encoding cp1252 or utf-16."
             )
         yield line, text
 

@@ -176,7 +176,7 @@ def test_small_tables_of_other_shapes(read, text, rows):
         ("a,b,c\n1,5,7,p\n2,5,7,q\n1,5,7,p\n", "line 2: the row has 4 cells"),
         (CLEAN.replace("width", "mass"), '2 columns are called "mass"'),
         (CLEAN.replace("red", "rosé").encode("cp1252"), "line 2: this is not UTF-8 text"),
-        (CLEAN.encode("utf-32"), "line 1: this is not UTF-8 text"),
+        (CLEAN.encode("utf-16"), "line 1: this is not UTF-8 text"),
         (
             "400,402,kind\n" + "0.5,0.25,a\n0.1,0.2,b\n" * 10,
             "line 1: this could be the header or a row of data",

@@ -133,7 +133,10 @@ def parse_rows(
     if fault:
         line, begin, end = result
         if b"\0" in text[max(begin - 1, 0) : end]:
-            raise ValueError(f"{name}, line {line}: this is not ASCII or UTF-8 text. Is it UTF-16 or binary?")
+            raise ValueError(
+                f"{name}, line {line}: this is not ASCII or UTF-8 text. If it is UTF-16, as Windows "
+                'PowerShell writes with ">", save it as UTF-8.'
+            )
         word = text[begin : min(end, begin + _MOST_BYTES_QUOTED)].decode(errors="replace")
         word = "".join(c if c.isprintable() else ascii(c)[1:-1] for c in word)
         quoted = f'"{word}{"..." if end - begin > _MOST_BYTES_QUOTED else ""}"'
