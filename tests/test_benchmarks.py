@@ -187,6 +187,7 @@ def test_the_recipe_search_keeps_only_what_lowers_the_count():
     assert chosen == recipe_search.Candidate(grid=9, angle=10.0)
 
 
+@pytest.mark.slow
 def test_the_recipe_search_needs_no_test_files(data, capsys, monkeypatch):
     for path in (data / "mnist").glob("t10k*"):
         path.unlink()

@@ -82,6 +82,7 @@ def _stand_ins():
 
 
 @over_pages(having=python_blocks)
+@pytest.mark.slow
 def test_the_python_examples_run(page, monkeypatch, request):
     if "import onnxruntime" in read(page):
         pytest.importorskip("onnxruntime")

@@ -75,6 +75,7 @@ def test_a_layer_imports_only_from_below(layer):
     assert [(name, place) for name, place in ours if LAYERS.index(layer_of(name)) > LAYERS.index(layer)] == []
 
 
+@pytest.mark.slow
 def test_no_layer_borrows_another_svm_solver():
     names = [name for layer in LAYERS for name, _ in imported_by(layer)]
     assert "numpy" in names

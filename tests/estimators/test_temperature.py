@@ -34,6 +34,7 @@ def calibrated(model):
 
 @pytest.mark.parametrize("model", MODELS, ids=str)
 @pytest.mark.parametrize(("k", "rows"), [(50, 6), (40, 15), (5, 100)])
+@pytest.mark.slow
 def test_a_model_is_about_as_sure_as_it_is_right(model, k, rows):
     (X, y, _), (new, truth, _) = gaussians(k, rows, 0), gaussians(k, 2000 // k, 1)
     model = calibrated(model).fit(X, y)
@@ -64,6 +65,7 @@ def test_softmin_recovers_a_distribution_from_its_pairwise_odds(k, temperature):
 
 
 @pytest.mark.parametrize("model", [SVC(), SVC(kernel="linear"), NuSVC()], ids=str)
+@pytest.mark.slow
 def test_rivals_and_leaders_lose_nothing_to_all_the_pairs(model, monkeypatch):
     (X, y, _), (new, truth, _) = gaussians(100, 6, 0, 0.9), gaussians(100, 8, 1, 0.9)
     few = calibrated(model).fit(X, y)

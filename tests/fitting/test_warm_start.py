@@ -115,6 +115,7 @@ def test_every_change_in_a_series_ends_at_the_cold_optimum(model, k):
 
 
 @pytest.mark.parametrize(("gamma", "copies"), [("scale", 0), ("scale", 1200), (0.25, 1200)])
+@pytest.mark.slow
 def test_the_certificate_stays_true_over_many_updates(gamma, copies):
     X, y = data_for(SVC(), 4400, 2)
     y[::7] ^= 1

@@ -41,6 +41,7 @@ def on_every_poll(action):
 @timers
 @pytest.mark.parametrize("n_jobs", [1, 2])
 @pytest.mark.parametrize("task", ["predict", "fit"])
+@pytest.mark.slow
 def test_a_signal_handler_may_fit_and_predict_during_a_call(task, n_jobs):
     X, y = blobs(6000, 60)
     y = np.random.default_rng(0).permutation(y)

@@ -67,6 +67,7 @@ def launch(folder, *words, **options):
         (["missing.py"], ""),
     ],
 )
+@pytest.mark.slow
 def test_a_script_runs_as_under_python(tmp_path, words, ending):
     (tmp_path / "code").mkdir()
     (tmp_path / "code/__init__.py").touch()

@@ -86,6 +86,7 @@ def test_the_learnt_kernel_serves_other_learners_and_the_model_compresses(regres
 
 
 @pytest.mark.parametrize("offset", [0, -8], ids=["balanced", "rare"])
+@pytest.mark.slow
 def test_probabilities_come_near_the_true_ones(offset):
     (frame, truth, rng), (new, new_truth, _) = table(2000, 5), table(20_000, 6)
     y, y_new = (rng.random(len(each)) < special.expit(2 * each + offset) for each in (truth, new_truth))
@@ -99,6 +100,7 @@ def test_probabilities_come_near_the_true_ones(offset):
 
 
 @pytest.mark.parametrize("form", [pd.DataFrame, pl.from_pandas, pa.table])
+@pytest.mark.slow
 def test_threads_and_rows_without_weight_never_change_the_model(form):
     frame, truth, _ = table(330, 7)
     one = AutoSVC(n_jobs=1).fit(frame[:300], truth[:300] > 0)
@@ -173,6 +175,7 @@ def test_class_weights_move_the_boundary():
 
 
 @pytest.mark.parametrize(("n", "width", "classes"), [(20, 1, 2), (4, 3, 2), (500, 2, 100)])
+@pytest.mark.slow
 def test_few_rows_one_column_and_many_classes(n, width, classes):
     rng, y = np.random.default_rng(0), np.arange(n) % classes
     centres = np.resize(np.c_[np.arange(classes) % 10, np.arange(classes) // 10].T, (width, classes)).T
@@ -181,6 +184,7 @@ def test_few_rows_one_column_and_many_classes(n, width, classes):
 
 
 @pytest.mark.parametrize("useless", [0, 40])
+@pytest.mark.slow
 def test_many_classes_do_as_well_as_a_search_and_ignore_useless_columns(useless):
     X, y = load_digits(return_X_y=True)
     X = PCA(12, random_state=0).fit_transform(X)
@@ -212,6 +216,7 @@ def test_a_wild_target_spoils_nothing():
 
 
 @pytest.mark.parametrize(("columns", "method"), [(["note"], "linear"), (["note", "size"], "learnt kernel")])
+@pytest.mark.slow
 def test_free_text_is_used(columns, method):
     rng = np.random.default_rng(0)
     frame = pd.DataFrame(
@@ -235,6 +240,7 @@ def test_pixels_get_a_tuned_gaussian(form):
 
 
 @pytest.mark.parametrize("kind", [AutoSVC, AutoSVR])
+@pytest.mark.slow
 def test_a_large_table_gets_a_low_rank(kind, monkeypatch):
     monkeypatch.setattr(large_tables, "_MOST_EXACT_ROWS", 500)
     monkeypatch.setattr(large_tables, "_LARGE_BASIS", 150)
@@ -246,6 +252,7 @@ def test_a_large_table_gets_a_low_rank(kind, monkeypatch):
 
 
 @pytest.mark.parametrize(("waves", "method"), [(0.3, "learnt kernel, low rank"), (20, "learnt kernel")])
+@pytest.mark.slow
 def test_a_small_basis_is_used_only_where_it_loses_nothing(waves, method, monkeypatch):
     monkeypatch.setattr(large_tables, "_SMALL_BASIS", 60)
     rng = np.random.default_rng(0)

@@ -42,6 +42,7 @@ def folder(tmp_path):
     return tmp_path
 
 
+@pytest.mark.slow
 def test_demo_prints_error_support_vectors_gap_and_time(capsys):
     code, out, _ = run(capsys, "demo")
     assert code == 0

@@ -42,6 +42,7 @@ sys.exit({function}())
         (["liblinear-train -B 1 - model", "liblinear-predict - model out"], "Accuracy = "),
     ],
 )
+@pytest.mark.slow
 def test_a_small_file_loads_little_but_numpy(commands, last_line):
     X, y = clusters(270, 13)
     dump_svmlight_file(X[y.argsort()], sorted(y), "data", zero_based=False)
@@ -67,6 +68,7 @@ def test_each_program_has_a_script_and_help(name, capsys):
 
 
 @pytest.mark.parametrize("solver", [0, 1, 3])
+@pytest.mark.slow
 def test_a_large_sparse_file_is_trained_on_without_scipy(solver):
     rows = (f"{k % 2} {1 + k % 2}:1 {3 + k % 700}:0.5\n" for k in range(3000))
     _, loaded = start(f"liblinear-train -s {solver} - model", "".join(rows))

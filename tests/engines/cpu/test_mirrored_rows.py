@@ -10,6 +10,7 @@ from widemargin.engines.cpu.engine import NativeEngine
 
 @pytest.mark.parametrize(("learner", "classes"), [(SVC, 2), (SVC, 3), (SVR, 2)])
 @pytest.mark.parametrize("tol", [1e-3, 1e-7], ids=["float32", "float64"])
+@pytest.mark.slow
 def test_values_between_support_vectors_are_computed_about_once(level, monkeypatch, learner, classes, tol):
     counts, forget = [], NativeEngine.forget
     monkeypatch.setattr(

@@ -258,6 +258,7 @@ def test_what_the_device_cannot_do_is_refused_by_name(options, message):
 
 @pytest.mark.skipif(not shutil.which("nvcc"), reason="needs nvcc")
 @pytest.mark.parametrize(("real", "architecture"), [("float", "sm_90"), ("double", "sm_75")])
+@pytest.mark.slow
 def test_the_device_code_compiles_without_warnings(tmp_path, real, architecture):
     (tmp_path / "all.cu").write_text(cuda.device_source(), encoding="utf-8")
     options = "--ptx", "--std=c++17", f"-DREAL={real}", f"-arch={architecture}", "-Werror", "all-warnings"

@@ -225,6 +225,7 @@ def with_rare_categories(n, count, rows_each, numbers=0):
 
 
 @pytest.mark.parametrize(("k", "kernel"), [(0, "linear"), (2, "linear"), (0, "poly"), (2, "rbf")])
+@pytest.mark.slow
 def test_a_basis_stops_short_only_when_it_spans_every_row(k, kernel):
     X, y, rare = with_rare_categories(20_000, 60, 3)
     model = model_for(k, kernel=kernel, gamma=1, n_components=80).fit(X, y)

@@ -82,6 +82,7 @@ def test_bundles_give_what_single_problems_do(arguments, monkeypatch):
 @pytest.mark.parametrize("fit_intercept", [False, True])
 @pytest.mark.parametrize("form", [sparse.csr_matrix, sparse.csr_matrix.toarray])
 @pytest.mark.parametrize("classes", [2, 19])
+@pytest.mark.slow
 def test_a_wide_logistic_fit_reaches_scikit_learns_optimum(classes, form, fit_intercept, request):
     if classes > 2 or form is sparse.csr_matrix:
         request.getfixturevalue("native_only")

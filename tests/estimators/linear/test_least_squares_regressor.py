@@ -23,6 +23,7 @@ def test_the_linear_model_is_scikit_learn_s_ridge():
 
 
 @pytest.mark.parametrize("n", [60, 1500])
+@pytest.mark.slow
 def test_without_an_intercept_it_is_kernel_ridge(n):
     X, y, weights = draw(n)
     model = LeastSquaresRegressor(C=5, kernel="rbf", gamma=0.3, fit_intercept=False).fit(X, y, weights)

@@ -174,6 +174,7 @@ def test_factors_from_a_sample_reach_a_stationary_point():
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.slow
 def test_factors_over_the_points_reach_the_optimum(layout):
     X, y = blobs(200, 2500, spread=0.05)
     X *= np.logspace(1, 0, 2500) ** 30 / 1e27 + 0.01

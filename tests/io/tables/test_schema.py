@@ -93,6 +93,7 @@ FRAMES = {
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.slow
 def test_every_form_of_a_table_gives_one_model_and_each_row_one_answer(tmp_path, seed):
     rng, path = np.random.default_rng(seed), tmp_path / "table"
     frame, new = random_frame(rng, 60), random_frame(rng, 12)

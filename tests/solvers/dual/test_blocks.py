@@ -68,6 +68,7 @@ def test_a_solve_keeps_the_constraints_and_the_true_gradient(level, sums, method
     [SVC(C=5), SVC(C=5, fit_intercept=False), SVC(loss="squared_hinge"), NuSVC(nu=0.6), SVR(C=3), NuSVR(C=3)],
     ids=str,
 )
+@pytest.mark.slow
 def test_noisy_fits_are_swept_and_certified(calls, model):
     X, t = table(7000)
     y = t if isinstance(model, SVR | NuSVR) else t > 0
@@ -86,6 +87,7 @@ def test_the_other_exponential_kernels_are_swept_and_certified(calls, kernel, nu
 
 
 @pytest.mark.parametrize("degree", [2, 5])
+@pytest.mark.slow
 def test_a_polynomial_is_swept_and_certified(calls, degree):
     X, t = table(7000)
     model = SVC(kernel="poly", degree=degree, gamma=0.1, coef0=1).fit(X, t > 0)
@@ -142,6 +144,7 @@ def test_a_rough_kernel_caches_its_rows_while_c_is_large(calls):
             assert fitter.engine.strategy.caches == (C > 1) == (not calls)
 
 
+@pytest.mark.slow
 def test_the_model_is_scikit_learns_on_any_number_of_threads(calls):
     X, t = table(6000, numbers=20)
     one, three = (SVC(C=3, n_jobs=n_jobs).fit(X, t > 0) for n_jobs in (1, 3))

@@ -77,6 +77,7 @@ def test_in_float64_it_finds_plain_smos_coefficients_in_a_fraction_of_the_steps(
 @pytest.mark.parametrize(
     "model", [SVC(C=100), NuSVC(tol=1e-5), SVR(C=30), NuSVR(C=30)], ids=lambda model: type(model).__name__
 )
+@pytest.mark.slow
 def test_small_stiff_fits_are_libsvms_in_few_steps(model):
     X, t = noisy(1000)
     y = t if isinstance(model, SVR | NuSVR) else t > 0

@@ -31,6 +31,7 @@ def events(monkeypatch):
 @pytest.mark.parametrize(
     "model", [SVC(C=400, gamma=0.3), SVR(C=300, gamma=0.3), SVC(C=10, kernel="poly", coef0=1)], ids=str
 )
+@pytest.mark.slow
 def test_a_corrected_fit_stays_in_float32_and_meets_tol_exactly(events, model):
     X, y = noisy(model)
     model = clone(model).fit(X, y)

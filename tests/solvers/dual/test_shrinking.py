@@ -35,6 +35,7 @@ def one_qp(y, margin):
     [{}, {"loss": "squared_hinge"}, {"fit_intercept": False}, {"kernel": "poly", "coef0": 1, "C": 1}],
     ids=str,
 )
+@pytest.mark.slow
 def test_long_fits_are_certified(level, options):
     X, t = waves(24_000)
     assert_certified(SVC(**{"C": 10, "gamma": 5, **options}).fit(X, t > 0.3), X, t > 0.3)

@@ -22,6 +22,7 @@ def embeddings(change, n=2200, d=260):
 
 
 @pytest.mark.parametrize("change", [None, "one huge feature", "heavy tails", "near copies"])
+@pytest.mark.slow
 def test_the_certificate_and_the_tolerance_hold_to_the_digits_of_float32(change):
     X, y = embeddings(change)
     model = SVC(C=0.3).fit(X, y)
