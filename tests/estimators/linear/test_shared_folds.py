@@ -61,6 +61,14 @@ def test_many_folds_and_small_ones_score_as_refits(cv, level):
     assert_scores_of_refits(LinearSVC(tol=1e-6), X, y, np.ones(len(y)), list(cv.split(X, y)))
 
 
+def test_held_out_rows_take_no_part_where_the_native_path_gives_up(monkeypatch):
+    monkeypatch.setattr(folds, "NATIVE_SMOOTH_STEPS", 1)
+    monkeypatch.setattr("widemargin.solvers.primal.solver._suits_native_newton", lambda _: False)
+    X, y = documents(*TALL, 2)
+    splits = list(StratifiedKFold(3).split(X, y))
+    assert_scores_of_refits(LinearSVC(tol=1e-6, dual=False), X.toarray(), y, np.ones(len(y)), splits)
+
+
 @pytest.mark.parametrize("shape", [(2000, 3000), (3000, 100)])
 def test_threads_change_no_score(shape):
     X, y = documents(*shape, 2)

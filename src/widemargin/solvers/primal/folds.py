@@ -93,8 +93,7 @@ class _FoldRun:
         self.squared, self.free_intercept = folds[0].squared, folds[0].constant is None
         self.scores = [np.empty((len(Cs), len(self.classes), len(test))) for test in tests]
         self.converged = np.ones((len(self.classes), len(Cs), len(folds)), dtype=bool)
-        # Each fold's own rows, for paths whose many passes would lose more on the others than a copy takes.
-        self.copies: list[Design] = []
+        self._copies: dict[int, Design] = {}
 
     def solve(self) -> None:
         design = self.design
@@ -102,10 +101,7 @@ class _FoldRun:
             bundles = self._bundles()
             parallel_map(design, lambda index: self._solve_bundle(bundles[index]), len(bundles), _PASSES)
             return
-        native = self._suits_native_path()
-        follow = self._follow_natively if native else self._follow
-        if not native:
-            self.copies = [design.derive(design.X[fold.rows], design.constant) for fold in self.folds]
+        follow = self._follow_natively if self._suits_native_path() else self._follow
         paths = list(product(range(len(self.classes)), range(len(self.folds))))
         parallel_map(design, lambda index: follow(*paths[index]), len(paths), _PASSES)
 
@@ -145,9 +141,9 @@ class _FoldRun:
         found, accurate = solve_bundle(design, bundle, self.free_intercept, self.budget, weights, None)
         for fit, bounds in zip(fits, found, strict=True):
             if not (accurate and bounds.converged):
-                bounds = self._minimise(
-                    fit, after_bundle(design, self.budget, bounds.steps, self.squared), bounds
-                )
+                rest = after_bundle(design, self.budget, bounds.steps, self.squared)
+                start = bounds.weights, bounds.coefficients[self.folds[fit.fold].rows]
+                bounds = self._minimise(fit, rest, start)
             self._keep(fit, bounds.weights)
 
     def _follow_natively(self, function: int, fold: int) -> None:
@@ -161,18 +157,22 @@ class _FoldRun:
         self._follow(function, fold, solved)
 
     def _follow(self, function: int, fold: int, first: int = 0) -> None:
-        bounds = None
+        start = None
         for step in range(first, len(self.Cs)):
-            bounds = self._minimise(fit := _Fit(function, step, fold), self.budget, bounds)
+            bounds = self._minimise(fit := _Fit(function, step, fold), self.budget, start)
             self._keep(fit, bounds.weights)
+            start = bounds.weights, bounds.coefficients
 
-    def _minimise(self, fit: _Fit, budget: Budget, start: Bounds | None) -> Bounds:
-        design, problem = self.design, replace(self.folds[fit.fold], C=float(self.Cs[fit.step]))
-        if self.copies:
-            design, problem = self.copies[fit.fold], problem.on(self.folds[fit.fold].rows)
-            design.threads = self.design.threads
+    def _minimise(self, fit: _Fit, budget: Budget, start: tuple[Floats, Floats] | None) -> Bounds:
+        """On a copy of the fold's rows, since only bundles and the native path allow a cost of zero."""
+        fold = self.folds[fit.fold]
+        if fit.fold not in self._copies:
+            self._copies[fit.fold] = self.design.derive(self.design.X[fold.rows], self.design.constant)
+        design = self._copies[fit.fold]
+        design.threads = self.design.threads
+        problem = replace(fold, C=float(self.Cs[fit.step])).on(fold.rows)
         loss = box_loss_of(problem, self.classes[fit.function])
-        point = (start.weights, loss.feasible(start.coefficients)) if start else None
+        point = start and (start[0], loss.feasible(start[1]))
         bounds = minimise(Objective(design, loss, self.free_intercept), budget, point)
         self.converged[fit] = bounds.converged
         return bounds
