@@ -84,12 +84,13 @@ def _stand_ins():
 @over_pages(having=python_blocks)
 @pytest.mark.slow
 def test_the_python_examples_run(page, monkeypatch, request):
-    if "import onnxruntime" in read(page):
-        pytest.importorskip("onnxruntime")
     monkeypatch.setitem(sys.modules, "example", ModuleType("example"))
     request.addfinalizer(partial(ESTIMATORS.__setitem__, slice(None), list(ESTIMATORS)))
     namespace = vars(sys.modules["example"])
     for block in python_blocks(page):
+        # These lag behind the newest Python and scikit-learn.
+        for name in re.findall(r"^import (onnxruntime|skl2onnx)$", block, re.MULTILINE):
+            pytest.importorskip(name, exc_type=ImportError)
         shows_a_warning = "ConvergenceWarning" in block
         with warnings.catch_warnings(action="ignore" if shows_a_warning else None):
             exec(compile(block, str(page), "exec"), namespace)

@@ -21,7 +21,8 @@ import widemargin as wm
 from .runtime import NEW, X, Y, onnx, run
 from .test_tables import FRAME
 
-skl2onnx = pytest.importorskip("skl2onnx")
+# Version 1.20 cannot be imported beside scikit-learn 1.10.
+skl2onnx = pytest.importorskip("skl2onnx", exc_type=ImportError)
 WORDS = np.array(["oak", "é", "yew", "elm"])
 
 
