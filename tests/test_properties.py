@@ -16,8 +16,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import has_fit_parameter
 
 from widemargin import native
-from widemargin.auto.machines.estimators import _in_typical_rows
 from widemargin.estimators.pipelines import fitted_steps_of
+from widemargin.io.row_weights import in_typical_rows
 from widemargin.problems.budget import Budget
 from widemargin.registry import ESTIMATORS
 
@@ -115,7 +115,7 @@ def test_the_gap_is_a_true_bound_wherever_a_fit_stops(entry, seed):
         model.fit(examples(entry, X), y, **({"sample_weight": weights} if weighted else {}))
         points = X
         if entry.automatic:  # its final fit has features of its own, and weights in a unit of its own
-            points, weights = model.pipeline_[0].transform(X), _in_typical_rows(weights)
+            points, weights = model.pipeline_[0].transform(X), in_typical_rows(weights)
         model = fitted_steps_of(model)[-1]
         objective, optimum = objective_and_optimum(model, points, y, weights)
         proof, rounding = model.certificate_, 1e-6 * abs(optimum)
