@@ -45,8 +45,11 @@ def _growth(settings: Settings) -> Iterator[dict[str, Any]]:
     X, y = datasets.read_table(settings.data / "tables" / "flights.csv.gz")
     data = datasets.split_table(X[: settings.rows], y[: settings.rows], whole=True)
     for rows in (int(len(data.y) * multiple) for multiple in _MULTIPLES):
-        taken = np.arange(rows) % len(data.y)
-        found = _measure(model := widemargin.AutoSVC(), replace(data, X=data.X.iloc[taken], y=data.y[taken]))
+        repeats, taken = np.divmod(np.arange(rows), len(data.y))
+        grown = data.X.iloc[taken].reset_index(drop=True)
+        # `AutoSVC` would merge exact copies, so each repeat moves the first column a little.
+        grown[grown.columns[0]] += repeats / _MULTIPLES[-1]
+        found = _measure(model := widemargin.AutoSVC(), replace(data, X=grown, y=data.y[taken]))
         yield found | {"Rows": rows, "Method": model.method_, "µs a row": 1e6 * found["Fit (s)"] / rows}
 
 
