@@ -14,15 +14,15 @@ os.environ["MPLBACKEND"] = "Agg"
 
 def pytest_addoption(parser):
     parser.addoption("--sanitized", action="store_true", help="refuse native modules without the sanitisers")
-    parser.addoption("--quick", action="store_true", help="run a few cases of each test that is not slow")
+    parser.addoption("--quick", action="store_true", help="run two cases of each test that is not slow")
 
 
 def pytest_collection_modifyitems(config, items):
-    """The quick tier has the first, the middle and the last case of each test."""
+    """The quick tier has the first and the last case of each test."""
     if config.getoption("--quick"):
         tests = groupby(items, lambda item: (item.path, getattr(item, "originalname", item.name)))
         cases = (list(group) for _, group in tests)
-        chosen = (each[i] for each in cases for i in sorted({0, len(each) // 2, len(each) - 1}))
+        chosen = (each[i] for each in cases for i in sorted({0, len(each) - 1}))
         items[:] = [item for item in chosen if not item.get_closest_marker("slow")]
 
 
