@@ -39,6 +39,8 @@ _FEWEST_SMALL_CLASSES, _MOST_ROWS_PER_SMALL_CLASS = 12, 300
 _NOISY_SUPPORT_SHARE = 0.5
 # That is quicker than an update that computes and caches the rows of this share of the variables.
 _MOST_FREE_SHARE_IF_NOISY = 0.15
+# ``gamma="scale"`` moves by up to this share when the same rows are summed in another order or form.
+_ROUNDING_OF_GAMMA = 1e-14
 # Each class that loses vectors costs a pass over the rows. With more, a fresh gradient is quicker.
 _MOST_CLASSES_WITH_LOSSES = 8
 # Finding a row's kept score takes as long as this many multiplications, so a cheaper one is not kept.
@@ -112,7 +114,7 @@ class EarlierFit:
         scores = None
         if memory and hashes is not None:
             scores = _carried(memory, functions, places < 0, fitter, problem, hashes)
-        exact = scores is not None and functions.kernel == fitter.kernel
+        exact = scores is not None and not _drift(functions.kernel, fitter.kernel, fitter.X.shape[1])
         if self.converged and _cold_is_quicker(functions, entries, problem, fitter, exact):
             return None
         return replace(Solution.unsolved(self.model.intercepts, entries), resume=scores)
@@ -241,5 +243,8 @@ def _drift(old: Any, new: Any, width: int) -> float:
     if old == new:
         return 0.0
     if type(old) is type(new) is Gaussian and abs(new.gamma - old.gamma) < old.gamma / np.sqrt(width):
-        return float(np.sqrt(np.expm1(-width / 2 * np.log1p(-((new.gamma / old.gamma - 1) ** 2)))))
+        change = new.gamma / old.gamma - 1
+        if abs(change) <= _ROUNDING_OF_GAMMA:
+            return 0.0
+        return float(np.sqrt(np.expm1(-width / 2 * np.log1p(-(change**2)))))
     return np.inf
