@@ -58,7 +58,10 @@ CASES = {
     "regression": (SVR(), curve),
     "nu regression": (NuSVR(nu=0.3), curve),
     "one class": (OneClassSVM(nu=0.2), blobs),
-    "linear, far from the origin": (SVC(kernel="linear", C=0.1), lambda: changed(blobs(), lambda X: X + 1e4)),
+    "linear, far from the origin": (
+        SVC(kernel="linear", C=0.1, tol=3e-4),
+        lambda: changed(blobs(), lambda X: X + 1e4),
+    ),
     "polynomial": (SVC(kernel="poly", degree=2, coef0=1), blobs),
     "sum of kernels": (SVC(kernel=Gaussian(0.3) + 0.1 * Linear()), blobs),
     "timestamps": (SVC(gamma=0.5), lambda: changed(blobs(), lambda X: X + 1.7e9)),
