@@ -38,7 +38,7 @@ _FLOAT32_RANGE = (1e-10, 1e10)
 class Design:
     """``[X, constant]``, for a C-ordered array ``X``, or a CSR matrix with no column twice in a row."""
 
-    def __init__(self, X: Matrix, constant: float = 0.0, threads: int = 1) -> None:
+    def __init__(self, X: Matrix, constant: float = 0.0, threads: int = 1, *, one_pass: bool = False) -> None:
         self.X, self.constant, self.threads = X, float(constant), threads
         self.count: int = X.shape[0]
         self.width: int = X.shape[1] + 1
@@ -46,6 +46,9 @@ class Design:
         self.core = native.core()
         if self.is_sparse:
             self.rows = self.core.LinearRows(contiguous(X.data), *index_arrays(X), X.shape[1], self.constant)
+            # Finding the shortcuts takes longer than they save in one pass.
+            if not one_pass:
+                self.rows.find_shortcuts()
         else:
             self.rows = self.core.LinearRows(contiguous(X), self.constant)
         self.row_length: float = (X.data if self.is_sparse else X).size / max(self.count, 1) + 1

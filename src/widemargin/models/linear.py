@@ -95,4 +95,4 @@ def linear_products(X: Matrix, coef: Matrix, n_jobs: int | None = None) -> Float
         return np.asarray(X @ coef.T.astype(np.float64, copy=False))
     weights = np.zeros((coef.shape[0], coef.shape[1] + 1))
     weights[:, :-1] = coef
-    return Design(X, 0.0, thread_count(n_jobs)).scores(weights)
+    return Design(X, 0.0, thread_count(n_jobs), one_pass=True).scores(weights)

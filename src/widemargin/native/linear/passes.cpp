@@ -173,12 +173,24 @@ bool repeats_columns(const Rows& rows, int threads) {
 }
 
 // It looks at whole stretches, in a loop that vectorises.
-template <class T> bool all_ones(const In<T>& values) {
-    constexpr size_t stretch = 256;
+template <class T> bool all_ones(const T* values, int64_t count) {
+    constexpr int64_t stretch = 256;
     int others = 0;
-    for (size_t first = 0; first < values.size() && !others; first += stretch)
-        for (size_t k = first, end = std::min(first + stretch, values.size()); k < end; ++k) others |= values.data()[k] != 1;
+    for (int64_t first = 0; first < count && !others; first += stretch)
+        for (int64_t k = first, end = std::min(first + stretch, count); k < end; ++k) others |= values[k] != 1;
     return !others;
+}
+
+// Reads sparse rows once, to find what makes later passes quicker.
+void find_shortcuts(Rows& rows) {
+    std::visit(
+        [&](auto& X) {
+            if constexpr (!std::decay_t<decltype(X)>::dense) {
+                X.ones = all_ones(X.values, X.offsets[rows.count]);
+                X.ordered = csr_in_order(X.indices, X.offsets, rows.count);
+            }
+        },
+        rows.layout);
 }
 
 template <class T, class Index> void bind_sparse(nb::class_<Rows>& type) {
@@ -189,9 +201,7 @@ template <class T, class Index> void bind_sparse(nb::class_<Rows>& type) {
                                                         std::min(values.size(), indices.size())),
                     "A sparse matrix's indices are out of range.");
             const int64_t count = offsets.size() - 1, mean_length = values.size() / std::max<int64_t>(count, 1);
-            const bool ones = all_ones(values), ordered = csr_in_order(indices.data(), offsets.data(), count);
-            const SparseRows<T, Index> X{values.data(), indices.data(), offsets.data(), columns,
-                                         constant,      ones,           ordered,        mean_length};
+            const SparseRows<T, Index> X{values.data(), indices.data(), offsets.data(), columns, constant, mean_length};
             new (self) Rows(X, count, columns, values.size());
         },
         nb::arg().noconvert(), nb::arg().noconvert(), nb::arg().noconvert(), nb::arg(), nb::arg(), nb::keep_alive<1, 2>(),
@@ -221,6 +231,7 @@ const Bindings passes_bindings([](nb::module_& m) {
         .def("cancel_with", [](Rows& rows, const Rows& source) { rows.cancelled = source.cancelled; })
         .def("visits", [](const Rows& rows) { return rows.visits.load(); })
         .def("check", &Rows::check)
+        .def("find_shortcuts", find_shortcuts)
         .def("scores", scores)
         .def("combine", combine)
         .def("squared_norms", squared_norms)

@@ -108,9 +108,9 @@ template <class T, class Index> struct SparseRows {
     const Index* offsets;
     int64_t columns;
     double constant;
-    bool ones;     // whether every stored value is 1, so that none need be read
-    bool ordered;  // whether each row's columns ascend. In any case, no row has a column twice
     int64_t mean_length;
+    bool ones = false;     // every stored value is known to be 1, so that none need be read
+    bool ordered = false;  // each row's columns are known to ascend. In any case, no row has a column twice
 
     std::pair<const T*, int64_t> stored(int64_t i) const { return {values + offsets[i], offsets[i + 1] - offsets[i]}; }
     const Index* columns_of(int64_t i) const { return indices + offsets[i]; }
