@@ -15,6 +15,8 @@ from widemargin.cli.outputs import check_output
 from widemargin.cli.report import print_notes, progress
 from widemargin.cli.standard_streams import check_standard_output
 
+# A file with one of these names would pass for another format than the CSV that it held.
+_UNWRITTEN_SUFFIXES = (".xlsx", ".xls", ".ods", ".json", ".jsonl", ".arff", ".npy", ".gz")
 _FORMULA_NOTE = (
     "Cells that a spreadsheet would run as formulas have a leading apostrophe. "
     "A .parquet --output leaves them as they are."
@@ -78,6 +80,7 @@ def predict(
       widemargin predict houses.wm new.csv --coverage 0.9
       gunzip -c new.gz | widemargin predict model.wm -
     """
+    from widemargin.auto.machines.conformal import check_coverage
     from widemargin.cli.answers import Answers
     from widemargin.cli.new_data import load_model, stream_rows
     from widemargin.estimators.pipelines import automatic_of
@@ -85,21 +88,12 @@ def predict(
     from widemargin.io.phrases import printable
     from widemargin.io.streams import atomic_write
 
-    if coverage is not None and not 0 < coverage < 1:
-        raise ValueError(f"--coverage must be a share between 0 and 1, such as 0.9, and not {coverage:g}.")
+    if coverage is not None:
+        check_coverage(coverage)
     output = None if output == "-" else output
     check_output(output, model, data)
     suffix, has_header = Path(output or "").suffix.lower(), bool(keep or probability or scores or coverage)
-    if (keep or scores or coverage) and suffix in (
-        ".xlsx",
-        ".xls",
-        ".ods",
-        ".json",
-        ".jsonl",
-        ".arff",
-        ".npy",
-        ".gz",
-    ):
+    if (keep or scores or coverage) and suffix in _UNWRITTEN_SUFFIXES:
         raise ValueError(f"Cannot write {output}: the output can be .csv, .tsv or .parquet.")
     fitted = load_model(model, data)
     if probability and not has_probabilities(fitted):
