@@ -34,11 +34,13 @@ MOST_WHOLE_SIZE_BEFORE_BLOCKS = 4096
 MOST_VALUES_PER_WAVE = 40e6
 # A well-conditioned QP takes a few SMO steps for each variable. One that takes this many is said to crawl.
 CRAWLING_STEPS_PER_VARIABLE = 12
-# If this share of a working set becomes support vectors, the QP will have so many that computing their rows
-# costs more than computing half of its whole matrix. It then becomes one working set.
-_NOISY_SUPPORT_SHARE = 0.6
-# That share rises with the size of the QP, since its whole matrix grows faster than the rows do.
-_NOISY_SUPPORT_SHARE_PER_VARIABLE = 1 / 16_000
+# A QP is noisy if this share of its variables are support vectors. Computing their rows then costs more than
+# computing half of its whole matrix, so a small one becomes one working set.
+_NOISY_SUPPORT_SHARE = 0.4
+# A working set takes in the worst violators, so the share of it that stays overstates the QP's by this much.
+_KEPT_SHARE_EXCESS = 0.2
+# More is asked of a larger QP, since its whole matrix grows faster than the rows do.
+_KEPT_SHARE_EXCESS_PER_VARIABLE = 1 / 16_000
 # Working sets grow with the model, so that a large model is reached in few rounds.
 _NEW_VIOLATORS_PER_SUPPORT_VECTOR = 1 / 2
 # With fewer new variables, a round's fixed costs would outweigh its work.
@@ -123,10 +125,14 @@ class Strategy:
     #: The share of the usual new violators that a working set takes in once the model has grown.
     growth: float = 1.0
 
+    def is_small_and_noisy(self, sizes: Indices | float, support_share: Floats | float) -> Flags:
+        """Whether QPs are solved soonest from half of their own matrices, with no rows cached or shared."""
+        return np.asarray((sizes <= self.whole_if_noisy) & is_noisy(support_share))
+
     def becomes_whole(self, sizes: Indices, kept: Floats) -> Flags:
         """``kept`` is the share of each QP's last working set that became support vectors."""
-        noisy = kept >= _NOISY_SUPPORT_SHARE + _NOISY_SUPPORT_SHARE_PER_VARIABLE * sizes
-        return (sizes <= self.whole_if_noisy) & noisy
+        excess = _KEPT_SHARE_EXCESS + _KEPT_SHARE_EXCESS_PER_VARIABLE * sizes
+        return self.is_small_and_noisy(sizes, kept - excess)
 
     def violators(self, sizes: Indices, support: Indices, crawling: Flags, most_variables: int) -> Floats:
         """How many variables at a bound each side of a working set takes in."""
@@ -187,6 +193,11 @@ def strategy_for(costs: Costs, through_weights: bool = False) -> Strategy:
     if costs.compute == math.inf:
         return _CACHED
     return _COSTLY_NATIVE if costs.compute >= _LEAST_COST_FOR_FEWER_VIOLATORS else _CACHED_NATIVE
+
+
+def is_noisy(support_share: Floats | float) -> Flags:
+    """``support_share`` is the share of each QP's variables that are support vectors."""
+    return np.asarray(support_share >= _NOISY_SUPPORT_SHARE)
 
 
 def factor_pays(free: Indices, block_steps: Floats) -> Flags:

@@ -35,9 +35,7 @@ _MOST_BOUND_FACTOR = 4.0
 _LEAST_SHARE_AT_BOUND = 0.1
 # The pairs of this many classes of so few rows are each solved for less than a start's gradient would cost.
 _FEWEST_SMALL_CLASSES, _MOST_ROWS_PER_SMALL_CLASS = 12, 300
-# A small QP with this share of support vectors is solved cold from half of its matrix.
-_NOISY_SUPPORT_SHARE = 0.5
-# That is quicker than an update that computes and caches the rows of this share of the variables.
+# A small, noisy QP is solved cold sooner than an update computes the rows of this share of its variables.
 _MOST_FREE_SHARE_IF_NOISY = 0.15
 # ``gamma="scale"`` moves by up to this share when the same rows are summed in another order or form.
 _ROUNDING_OF_GAMMA = 1e-14
@@ -167,11 +165,12 @@ def _cold_is_quicker(
     n, k = len(problem.rows), len(problem.classes) if functions.in_pairs else 2
     if k >= _FEWEST_SMALL_CLASSES and (exact or n <= k * _MOST_ROWS_PER_SMALL_CLASS):
         return not exact
-    if (size := 2 * n / k) > fitter.engine.strategy.whole_if_noisy:
+    variables = (size := 2 * n / k) * functions.count
+    if not fitter.engine.strategy.is_small_and_noisy(size, len(entries.points) / variables):
         return False
-    variables, costs = size * functions.count, problem.C * problem.row_weights[entries.points]
+    costs = problem.C * problem.row_weights[entries.points]
     many_free = np.count_nonzero(np.abs(entries.values) != costs) >= _MOST_FREE_SHARE_IF_NOISY * variables
-    return bool(len(costs) >= _NOISY_SUPPORT_SHARE * variables and (many_free or not exact))
+    return bool(many_free or not exact)
 
 
 def _classes_of(functions: KernelFunctions) -> Indices:

@@ -21,6 +21,7 @@ from widemargin._parameters import check_parameters
 from widemargin.engines import FEWEST_FOR_FLOAT32
 from widemargin.engines.array.values import count
 from widemargin.engines.qps import offsets_of
+from widemargin.engines.strategy import is_noisy
 from widemargin.estimators.inputs import checked_weights
 from widemargin.estimators.kernel.machine import KernelMachine
 from widemargin.estimators.kernel_arguments import is_function, resolve_kernel, takes_gamma
@@ -47,8 +48,6 @@ _MOST_CLASSES_SIDE_BY_SIDE = 12
 _VALUES_IN_A_PART = 1 << 23
 # A search's batch holds several arrays for each fold, so it gets only this many folds at a time.
 _MOST_FOLDS_ON_A_PATH = 10
-# A fold is noisy if this share of its rows are support vectors.
-_NOISY_SUPPORT_SHARE = 0.4
 # Dot products that cost more multiplications than this are worth caching even for noisy folds.
 _MOST_COST_TO_FIT_ALONE = 400
 # Folds with gammas of their own share only dot products. These cheap ones do not repay the memory they fill.
@@ -303,7 +302,7 @@ class SharedFits:
                 solution = fitter.solve(fold.problem, replace(budget, certify=False))
                 scores = fitter._engine_scores(solution, fold.test)
             self._keep(fold.run, fold.places, FoldScores.of(scores, solution.all_converged))
-            if len(solution.weights.points) < _NOISY_SUPPORT_SHARE * size * functions:
+            if not is_noisy(len(solution.weights.points) / (size * functions)):
                 return folds[done + 1 :]
         return []
 
