@@ -16,11 +16,13 @@ from benchmarks.report import COUNT, PERCENT, RATIO, SIGNIFICANT, TEXT, Table
 from benchmarks.settings import CACHE_SIZE, TOL, Settings
 from benchmarks.timing import race
 
-WORKLOADS = ("native-kernels", "precomputed", "kernel-function")
+WORKLOADS = ("native-kernels", "precomputed", "kernel-function", "cosine-embeddings")
 
 _OPTIONS = {"C": 10, "tol": TOL, "cache_size": CACHE_SIZE}
 # The fingerprints are folded into this many counts for the kernels that no matrix product gives.
 _FOLDED, _GAMMA = 128, 0.02
+# Fingerprints of this many bits make a kernel function so cheap that the rest of the fit shows.
+_FEW_BITS = 68
 
 
 def _tanimoto(U: Any, V: Any = None) -> Any:
@@ -48,12 +50,13 @@ _OF_COUNTS: dict[str, Callable[..., Any]] = {
 
 
 def run(names: Sequence[str], settings: Settings) -> Iterator[Table]:
-    data = datasets.load("hiv", replace(settings, rows=None))
-    order = np.random.default_rng(0).permutation(len(data.y))[: settings.rows]
-    measures = {"native-kernels": _native, "precomputed": _precomputed, "kernel-function": _function}
+    measures = dict(zip(WORKLOADS, (_native, _precomputed, _function, _embeddings), strict=True))
     for name in names:
+        source = "banking77" if measures[name] is _embeddings else "hiv"
+        data = datasets.load(source, replace(settings, rows=None))
+        order = np.random.default_rng(0).permutation(len(data.y))[: settings.rows]
         yield Table(
-            f"{name}: fits on random rows of hiv",
+            f"{name}: fits on random rows of {source}",
             {"Kernel": TEXT, "Rows": COUNT, "widemargin (s)": SIGNIFICANT, "scikit-learn (s)": SIGNIFICANT}
             | {"Ratio": RATIO, "Same labels": PERCENT},
             list(measures[name](data.X[order], data.y[order], settings.repeats)),
@@ -79,6 +82,16 @@ def _function(X: Any, y: Any, repeats: int) -> Iterator[dict[str, Any]]:
     for n in (4000, 8000):
         for name, function in _OF_BITS.items():
             yield _row(name, function, X[:n], y[:n], repeats)
+    folded = np.column_stack([X[:4000, bit::_FEW_BITS].max(axis=1) for bit in range(_FEW_BITS)])
+    yield _row(f"tanimoto, {_FEW_BITS} bits", _tanimoto, folded, y[:4000], repeats)
+
+
+def _embeddings(X: Any, y: Any, repeats: int) -> Iterator[dict[str, Any]]:
+    for n in (4000, 8000):
+        for classes in (2, 5, 77):
+            yield _row(
+                f"cosine, {classes} classes", "cosine", X[:n], y[:n] % classes, repeats, _OF_BITS["cosine"]
+            )
 
 
 def _row(title: str, kernel: Any, X: Any, y: Any, repeats: int, matrix: Any = None) -> dict[str, Any]:

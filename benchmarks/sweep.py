@@ -11,8 +11,8 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from sklearn import svm
-from sklearn.metrics.pairwise import cosine_similarity, rbf_kernel
+from sklearn import linear_model, svm
+from sklearn.metrics.pairwise import cosine_similarity, linear_kernel, rbf_kernel
 
 import widemargin
 from benchmarks.report import RATIO, SIGNIFICANT, TEXT, Table
@@ -21,6 +21,8 @@ from benchmarks.timing import race
 
 _PEER = "scikit-learn"
 _SIZES = (100, 2000)
+# The peers that `sklearn.svm` does not have under our name.
+_ONLINE_PEERS = {"Perceptron": linear_model.Perceptron, "SGDSVC": linear_model.SGDClassifier}
 
 
 @dataclass(frozen=True)
@@ -64,8 +66,8 @@ def _at_each_size(*cases: Case) -> list[Case]:
     return [replace(case, rows=rows) for rows in _SIZES for case in cases]
 
 
-_KERNELS = ("linear", "poly", "sigmoid", "precomputed", cosine_similarity)
-_ESTIMATORS = ("NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR")
+_KERNELS = ("linear", "poly", "sigmoid", "precomputed", cosine_similarity, linear_kernel, rbf_kernel)
+_ESTIMATORS = ("NuSVC", "SVR", "NuSVR", "OneClassSVM", "LinearSVC", "LinearSVR", *_ONLINE_PEERS)
 CASES = {
     "sweep-rows": [Case(rows=rows) for rows in (20, 100, 300, 1000, 5000, 20_000)],
     "sweep-features": _at_each_size(*(Case(features=features) for features in (2, 120, 2000))),
@@ -101,16 +103,17 @@ def run(names: Sequence[str], settings: Settings) -> Iterator[Table]:
 
 def _measure(case: Case, repeats: int) -> dict[str, Any]:
     (X, y), models = case.data(), {}
-    getattr(widemargin, case.estimator)  # a first use imports it
+    kinds = {
+        OURS: getattr(widemargin, case.estimator),
+        _PEER: _ONLINE_PEERS.get(case.estimator) or getattr(svm, case.estimator),
+    }
 
-    def fit(name: str, library: Any) -> None:
-        models[name] = getattr(library, case.estimator)(**case.parameters).fit(X, y)
+    def fit(name: str) -> None:
+        models[name] = kinds[name](**case.parameters).fit(X, y)
 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")  # of convergence, and of what scikit-learn deprecates
-        fits = race(
-            str(case), {OURS: partial(fit, OURS, widemargin), _PEER: partial(fit, _PEER, svm)}, repeats
-        )
+        fits = race(str(case), {name: partial(fit, name) for name in kinds}, repeats)
         one_row = race(
             "one row", {name: partial(model.predict, X[:1]) for name, model in models.items()}, repeats
         )

@@ -34,6 +34,8 @@ _GRIDS: dict[str, tuple[str, str, int | None, tuple[float, ...]]] = {
     "tune-housing-4k": ("SVR", "housing", 4000, (10, 0.3, 0.1)),
     "tune-linear-a9a": ("LinearSVC", "a9a", None, (1,)),
     "tune-linear-reuters": ("LinearSVC", "reuters", None, (1,)),
+    "tune-linear-hiv": ("LinearSVC", "hiv", None, (1,)),
+    "tune-linear-banking-2": ("LinearSVC", "banking-2", None, (1,)),
 }
 _ADAPTIVE = ("adaptive-letter", "adaptive-mnist-10k", "adaptive-banking77")
 WORKLOADS = (*_GRIDS, *_ADAPTIVE)

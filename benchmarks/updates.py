@@ -23,6 +23,8 @@ WORKLOADS: dict[str, tuple[str, dict[str, Any]]] = {
     "update-letter": ("letter", {}),
     "update-housing": ("housing", {}),
     "update-skin": ("skin", {}),
+    "update-flights-1k": ("flights-1k", {}),
+    "update-heart": ("heart", {}),
 }
 _CHANGES = "One removed", "One added", "1% removed", "1% added"
 
