@@ -20,8 +20,7 @@ pytestmark = pytest.mark.filterwarnings("ignore:The best")
 
 SEARCHES = [
     wm.SVCCV(Cs=[0.1, 10], gammas=[0.05, 0.5], cv=3, tol=1e-8),
-    # With a smaller C, a fold has no free support vector, and so no one best intercept.
-    wm.SVRCV(Cs=[0.3, 10], gammas=[0.05, 0.5], epsilons=[0, 0.3], cv=3, tol=1e-8),
+    wm.SVRCV(Cs=[0.1, 10], gammas=[0.05, 0.5], epsilons=[0, 0.3], cv=3, tol=1e-8),
     wm.LinearSVCCV(Cs=[0.001, 0.1, 10], cv=3, tol=1e-10),
 ]
 SVCCV, SVRCV, LINEAR = SEARCHES

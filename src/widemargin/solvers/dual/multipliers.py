@@ -15,6 +15,12 @@ _KERNEL_VALUES_PER_SECOND = 1e8
 _LEAST_SAMPLE_SIZE = 48
 # A larger sample hardly improves the intercept.
 _MOST_SAMPLE_SIZE = 2048
+# The rounding of a sum's terms leaves a remainder of less than this share of ``Σ|β|``.
+_REMAINDER_SHARE_OF_MASS = 1e-14
+# A row can be so light that all of its range is that small, so a remainder is also under this share of it.
+_REMAINDER_SHARE_OF_RANGE = 1e-6
+# Free variables have equal descents, so only twins or equal rows can share a remainder.
+_MOST_VARIABLES_WITH_REMAINDERS = 4
 
 
 def caps_of(qps: QPBatch, beta: Floats, which: Indices) -> Floats:
@@ -24,11 +30,40 @@ def caps_of(qps: QPBatch, beta: Floats, which: Indices) -> Floats:
     return np.asarray(qps.segments.total(np.abs(beta), np.maximum)[which])
 
 
+def without_remainders(qps: QPBatch, state: DualState, selection: Selection, chosen: Flags) -> Selection:
+    """Where only rounding keeps a sum's variables off their bounds, puts them there and selects again.
+
+    With no free variable, a range of multipliers is optimal. A remainder would choose one end of that range
+    in place of its middle, and so the intercept would depend on the start and on the order of the steps.
+    """
+    few = (selection.free <= _MOST_VARIABLES_WITH_REMAINDERS) | (qps.sums == 2)
+    if not (chosen := chosen & few & (selection.free > 0)).any() or not qps.sums or qps.unbounded:
+        return selection
+    sets = selection.sets.of(chosen)
+    beta, lower, upper = (values[sets.variables] for values in (state.beta, qps.lower, qps.upper))
+    nearest = np.where(beta - lower < upper - beta, lower, upper)
+    distances = np.abs(beta - nearest)
+    near = (distances > 0) & (distances <= _REMAINDER_SHARE_OF_RANGE * (upper - lower))
+    if not near.any():
+        return selection
+    masses = np.array([np.abs(state.beta[qps.segments.span(qp)]).sum() for qp in sets.which])
+    near &= distances <= _REMAINDER_SHARE_OF_MASS * masses.repeat(sets.sizes)
+    sums = 2 * sets.which.repeat(sets.sizes) + qps.sums_at(sets.variables)[0]
+    if not len(places := np.flatnonzero(near & ~np.isin(sums, sums[(distances > 0) & ~near]))):
+        return selection
+    state.move(sets.at(places), nearest[places])
+    which = selection.sets.which
+    again = state.select(which, np.ones_like(which), qps.segments.sizes[which])
+    return again._replace(sets=selection.sets)
+
+
 def best_multipliers(
     qps: QPBatch, state: DualState, selection: Selection, chosen: Flags, satisfied: Flags, caps: Floats
 ) -> Floats:
     """For the ``chosen`` of a selection's QPs, of which the ``satisfied`` are at their optimum."""
-    which = selection.sets.which[chosen]
+    which, optimal = selection.sets.which[chosen], chosen.copy()
+    optimal[chosen] = satisfied
+    selection = without_remainders(qps, state, selection, optimal)
     highest, lowest, level = selection.highest[chosen], selection.lowest[chosen], selection.level[chosen]
     low, high = np.where(np.isinf(highest), lowest, highest), np.where(np.isinf(lowest), highest, lowest)
     # As in LIBSVM: the mean over the free variables, or else the middle of the range that is left.

@@ -12,6 +12,7 @@ from widemargin._arrays import Floats
 from widemargin.engines.base import WorkingSets
 from widemargin.engines.qps import QPBatch
 from widemargin.problems.budget import GAP_FACTOR, Budget, Outcome
+from widemargin.solvers.dual.multipliers import without_remainders
 from widemargin.solvers.dual.problem import DualProblem
 from widemargin.solvers.dual.rounding import Rounding, offset_error
 from widemargin.solvers.dual.status import DualPoint
@@ -62,7 +63,7 @@ def one_round(problem: DualProblem, start: Floats | None) -> DualPoint | None:
     beta, steps = state.solve(selection.sets, tolerance, most_steps, 1e8)
     state.move(selection.sets, beta)
 
-    selection = state.select(everyone, sizes, sizes)
+    selection = without_remainders(qps, state, state.select(everyone, sizes, sizes), everyone >= 0)
     violation = problem.violation(selection)
     multipliers = selection.level
     multipliers[:, qps.sums :] = 0
