@@ -1,4 +1,5 @@
 import math
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -50,6 +51,21 @@ def test_curvature_is_the_derivative_of_the_coefficients(loss):
     )
     root = curvature.root(curvature.entries)
     assert_allclose(root.T @ (root @ local.ravel()), found[curvature.rows].ravel(), atol=1e-12)
+
+
+@pytest.mark.parametrize("sigma", [0.7, math.inf])
+@pytest.mark.parametrize("name", ["squared hinge", "squared insensitive", "least squares"])
+def test_a_point_without_cost_is_as_good_as_absent(name, sigma):
+    kept = np.flatnonzero(LABELS)
+    loss, others = replace(LOSSES[name], C=C * (LABELS > 0)), LOSSES[name].at(kept)
+    scores, multipliers = draw(loss, 1), draw(loss, 2)
+    beta = loss.coefficients(scores, multipliers, sigma)
+    assert_array_equal(beta[LABELS == 0], 0)
+    assert_array_equal(beta[kept], others.coefficients(scores[kept], multipliers[kept], sigma))
+    assert_array_equal(loss.feasible(multipliers)[LABELS == 0], 0)
+    curvature, expected = loss.curvature(beta, sigma), others.curvature(beta[kept], sigma)
+    assert_array_equal(curvature.rows, kept[expected.rows])
+    assert_array_equal(curvature.diagonal, expected.diagonal)
 
 
 @each_loss

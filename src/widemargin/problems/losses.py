@@ -194,7 +194,10 @@ class BoxLoss(Loss):
         values *= sides
         if self.epsilon:
             values -= self.epsilon
-        values /= 1 / sigma if self.diagonal is None else self.diagonal + 1 / sigma
+        if self.diagonal is None:
+            values /= 1 / sigma
+        else:
+            values /= (self.diagonal if self.least_C else np.where(self.C, self.diagonal, np.inf)) + 1 / sigma
         np.maximum(values, 0.0, out=values)
         if not self.squared:
             np.minimum(values, self.C, out=values)
@@ -202,6 +205,8 @@ class BoxLoss(Loss):
 
     def curvature(self, coefficients: Floats, sigma: float) -> Curvature:
         inside = np.abs(coefficients) < (math.inf if self.squared else self.C)
+        if not self.least_C:
+            inside &= self.C > 0
         rows = (inside & (coefficients != 0) if self.one_sided or self.epsilon else inside).nonzero()[0]
         weights = 1 / ((np.zeros(len(rows)) if self.diagonal is None else self.diagonal[rows]) + 1 / sigma)
         return Curvature(rows, weights, min(sigma, 2 * self.largest_C) if self.smooth else sigma)
