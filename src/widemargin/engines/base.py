@@ -274,10 +274,13 @@ class Engine(ABC):
     def open(self, qps: QPBatch, beta: Floats, gradient: Floats) -> DualState:
         """A dual state that starts from ``beta`` and its gradient, and takes over both arrays."""
 
-    def duplicates(self, points: Indices, kinds: Indices, weights: Floats) -> tuple[Indices, Floats] | None:
+    def duplicates(
+        self, points: Indices, kinds: Indices, weights: Floats
+    ) -> tuple[Indices, Floats, Floats] | None:
         """Find the ``points`` that have equal rows and equal ``kinds``. None if that would not be cheap.
 
-        Return, for each point, the position of its first copy, and the total weight of its earlier copies.
+        Return, for each point, the position of its first copy, the total weight of its earlier copies, and
+        that of all its copies if it is the first, or else zero.
         """
         return None
 

@@ -40,9 +40,9 @@ class KernelFitter(Fitter):
     def model(self, problem: Problem, solution: Solution) -> Model:
         """In LIBSVM's layout: the support vectors are grouped by class."""
         (functions, points, values), intercepts = solution.weights, solution.intercepts
-        places = np.zeros(self.engine.n_points, dtype=np.int64)
-        places[points] = 1
-        support = places.nonzero()[0]
+        used, places = np.zeros(self.engine.n_points, bool), np.empty(self.engine.n_points, np.int64)
+        used[points] = True
+        support = used.nonzero()[0]
         counts, rows, height = np.array([len(support)]), functions, len(intercepts)
         if problem.classes is not None:
             support = support[problem.y[support].argsort(kind="stable")]

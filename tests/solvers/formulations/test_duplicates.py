@@ -24,13 +24,14 @@ def test_each_row_finds_the_first_of_its_values_and_kind(level, form, n_jobs):
     X, kinds = lattice(20_000, 3)
     rng = np.random.default_rng(1)
     points, weights = np.flatnonzero(rng.random(len(X)) < 0.9), rng.random(len(X))
-    first, before = make_engine(form(X), Linear(), n_jobs=n_jobs).duplicates(points, kinds, weights)
+    first, before, totals = make_engine(form(X), Linear(), n_jobs=n_jobs).duplicates(points, kinds, weights)
     seen, expected = {}, []
     for place, point in enumerate(points):
         entry = seen.setdefault((*X[point], kinds[point]), [place, 0.0])
         expected.append(tuple(entry))
         entry[1] += weights[point]
     assert_array_equal(np.c_[first, before], expected)
+    assert_array_equal(totals, np.bincount(first, weights[points], len(points)))
 
 
 @pytest.mark.parametrize("weighted", [False, True])

@@ -179,7 +179,7 @@ class NativeEngine(Engine):
     def forget(self) -> None:
         self._cache = None
 
-    def duplicates(self, points: Indices, kinds: Indices, weights: Floats) -> tuple[Indices, Floats]:
+    def duplicates(self, points: Indices, kinds: Indices, weights: Floats) -> tuple[Indices, Floats, Floats]:
         return native.core().duplicates(self._points, points, kinds, weights, self.threads)
 
     def gram(self, points: Indices) -> Floats:

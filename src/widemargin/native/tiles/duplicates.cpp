@@ -79,8 +79,9 @@ struct Item {
     double weight;
 };
 
-// Gives each item the position of its first duplicate, and the total weight of the duplicates before it.
-void group(const Points& points, const int64_t* rows, Item* items, int64_t count) {
+// Gives each item the position of its first duplicate, and the total weight of the duplicates before it. The weight of all
+// of them goes to `totals`, at the position of the first.
+void group(const Points& points, const int64_t* rows, Item* items, int64_t count, double* totals) {
     size_t slots = 16;
     while (2 * slots < 3 * size_t(count)) slots *= 2;
     std::vector<Item> table(slots, {0, -1, 0});
@@ -102,6 +103,8 @@ void group(const Points& points, const int64_t* rows, Item* items, int64_t count
         *item = table[at];
         table[at].weight += weight;
     }
+    for (const Item& first : table)
+        if (first.position >= 0) totals[first.position] = first.weight;
 }
 
 // The same for each of `rows`. They are sorted into parts by hash, so that tasks share nothing and tables stay small.
@@ -110,7 +113,7 @@ nb::tuple duplicates(const Points& points, In<int64_t> rows, In<int64_t> kinds, 
     require_indices(rows, points.count);
     require_size(points.count, kinds, weights);
     const int64_t count = rows.size(), *row = rows.data();
-    Buffer first, before;
+    Buffer first, before, totals;
     {
         Call call(threads);
         const int64_t parts = std::min<int64_t>(count / 4096 + 1, 256), grain = count / parts + 1;
@@ -132,9 +135,13 @@ nb::tuple duplicates(const Points& points, In<int64_t> rows, In<int64_t> kinds, 
                 for (int64_t k = begin; k < end; ++k) visit(k, items[next[part_of(hashes[k])]++]);
             });
         };
-        with_items([&](int64_t k, Item& item) { item = {hashes[k], k, weights.data()[row[k]]}; });
+        double* total = totals.resize<double>(count);
+        with_items([&](int64_t k, Item& item) {
+            item = {hashes[k], k, weights.data()[row[k]]};
+            total[k] = 0;
+        });
         parallel_for(parts, [&](int64_t part) {
-            group(points, row, items + starts[part * parts], starts[(part + 1) * parts] - starts[part * parts]);
+            group(points, row, items + starts[part * parts], starts[(part + 1) * parts] - starts[part * parts], total);
         });
         before.resize<double>(count);
         with_items([&](int64_t k, const Item& item) {
@@ -142,7 +149,8 @@ nb::tuple duplicates(const Points& points, In<int64_t> rows, In<int64_t> kinds, 
             before.as<double>()[k] = item.weight;
         });
     }
-    return nb::make_tuple(to_numpy<int64_t>(std::move(first), count), to_numpy<double>(std::move(before), count));
+    return nb::make_tuple(to_numpy<int64_t>(std::move(first), count), to_numpy<double>(std::move(before), count),
+                          to_numpy<double>(std::move(totals), count));
 }
 
 const Bindings duplicates_bindings([](nb::module_& m) {

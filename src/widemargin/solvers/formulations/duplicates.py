@@ -25,12 +25,16 @@ _SAMPLE_ROWS_PER_ROOT = 9
 
 @dataclass(frozen=True, eq=False)
 class Duplicates:
-    """The points with weight, and for each the first that equals it and the weight of those before it."""
+    """The points with weight, and for each the first that equals it and the weight of those before it.
+
+    ``totals`` has the weight of all the copies at the first of them, and zero at the others.
+    """
 
     reduction: Reduction
     points: Indices
     first: Indices
     before: Floats
+    totals: Floats
 
     @staticmethod
     def find(reduction: Reduction, engine: Engine) -> "Duplicates | None":
@@ -49,14 +53,16 @@ class Duplicates:
         found = engine.duplicates(points, labels, weights)
         if found is None:
             return None
-        first, before = found
-        return Duplicates(reduction, points, first if len(points) == len(labels) else points[first], before)
+        first, before, totals = found
+        first = first if len(points) == len(labels) else points[first]
+        return Duplicates(reduction, points, first, before, totals)
 
     def merged(self) -> Reduction:
-        weights = self.reduction.weights
-        own = weights if len(self.points) == len(weights) else weights[self.points]
-        totals = np.bincount(self.first, own, len(weights))
-        return replace(self.reduction, weights=np.asarray(totals, dtype=np.float64))
+        weights, count = self.totals, len(self.reduction.weights)
+        if len(weights) < count:
+            weights = np.zeros(count)
+            weights[self.points] = self.totals
+        return replace(self.reduction, weights=weights)
 
     def copies(self, points: Indices) -> tuple[Indices, Indices]:
         """For some first points: how many rows each stands for, and those rows' places in the fields."""
