@@ -11,4 +11,6 @@ Ideas that do not pay:
 - An active-set method that factors at each step needs 10 to over 25 factors, and cycles from a far start.
 - An earlier factor on stiff problems takes 1 to 1.2 times as long, or needs a second factor.
 - Tighter inner solves or larger first sets leave the serial share of a short fit as it is.
+- A batch's Gram rows, for its own moves in a sweep, save 2% of a large squared hinge, and slow smaller ones.
+- Skipping the working set's columns in a move could save 0.4% to 4% of a fit, less the packing of the others.
 """
