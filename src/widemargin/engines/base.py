@@ -251,10 +251,11 @@ class Engine(ABC):
         """`product` for one function and ascending points. An engine may save work where they overlap."""
         return np.asarray(self.product(support, weights[None], rows, exact)[0])
 
-    def gram_product(self, room: int = 0) -> Callable[[Floats], Floats]:
+    def gram_product(self, room: int = 0, coarse: bool = False) -> Callable[[Floats], Floats]:
         """The function ``coefficients ↦ coefficients @ K``, for dense coefficients and one caller at a time.
 
-        It may save work by the symmetry of ``K``, and keep ``room`` bytes of values between calls.
+        It may save work by the symmetry of ``K``, and keep ``room`` bytes of values between calls. If
+        ``coarse``, it may keep them in 16 bits, in steps of up to 2⁻¹⁵ of the largest in a row.
         """
         return lambda coefficients: self.product(np.arange(self.n_points), coefficients)
 

@@ -20,6 +20,12 @@ FETCH_COST = 10
 _MOST_SMALL_POINTS, _SMALL_SHARE = 4096, 1 / 8
 # A value that serves twice, by symmetry, costs this many times one that serves once.
 _SYMMETRY_OVERHEAD = 1.3
+# A value that is kept coarse, in 16 bits, errs by about this share of the largest in its row.
+COARSE_ROUNDING = 2**-15 / math.sqrt(12)
+# One product from recomputed values corrects the errors of about this many coarse ones.
+_PRODUCTS_PER_CORRECTION = 15
+# A triangle of fewer bytes is read from the processor's cache, or so soon that 16 bits gain nothing.
+_FEWEST_BYTES_FOR_COARSE = 1 << 27
 # Landmarks are drawn in this many stages, each from the points that the earlier ones represent worst.
 _LANDMARK_STAGES = 6
 # A landmark adds nothing once this share of the largest diagonal entry is all that is left of its own.
@@ -34,6 +40,7 @@ class KernelMatrix:
     ``memory`` is the bytes that a solver may spend on top of the engine's. ``positive`` says whether ``K`` is
     taken to be positive semi-definite, and ``cost`` is the multiply-adds in one of its values. ``rough`` is a
     quicker engine in float32, for what need not be exact. `allow_rough` gets it from ``make_rough``.
+    ``coarse`` says whether values are now kept in 16 bits, which needs ``allows_coarse``.
     """
 
     def __init__(
@@ -47,6 +54,7 @@ class KernelMatrix:
         self.engine, self.memory, self.positive, self.cost = engine, memory, positive, cost
         self.count, self.diagonal = engine.n_points, engine.diagonal()
         self.rough: Engine | None = None
+        self.allows_coarse = self.coarse = False
         self._make_rough, self._room = make_rough, 0.0
         self._whole: Floats | None = None
         self._triangle: Callable[[Floats], Floats] | None = None
@@ -60,14 +68,17 @@ class KernelMatrix:
             self.keep_whole()
 
     def keep_whole(self) -> None:
-        self._triangle = None
+        self._triangle, self.coarse = None, False
         self._whole = self.engine.gram(np.arange(self.count))
 
-    def keep_triangle(self, room: float) -> None:
+    def keep_triangle(self, functions: int, room: float) -> None:
         """Products that need not be exact keep as much of one triangle as fits in so many bytes."""
-        if self._triangle is None or room < min(self._room, self._triangle_bytes):
+        needed = self._triangle_bytes / (self._itemsize / 2 if self.coarse else 1)
+        if self._triangle is None or room < min(self._room, needed):
             self._whole = self._triangle = None  # freed before the successor is made
-            self._room, self._triangle = room, (self.rough or self.engine).gram_product(max(int(room), 0))
+            self.coarse = self._coarse_cost(functions, room) < self._plain_cost(functions, room)
+            self._room = room
+            self._triangle = (self.rough or self.engine).gram_product(max(int(room), 0), self.coarse)
 
     @property
     def _itemsize(self) -> int:
@@ -79,9 +90,20 @@ class KernelMatrix:
 
     def product_cost(self, functions: int, room: float) -> float:
         """The float32 multiply-adds in a product that need not be exact, after `keep_triangle`."""
+        return min(self._plain_cost(functions, room), self._coarse_cost(functions, room))
+
+    def _plain_cost(self, functions: int, room: float, fetch: float = FETCH_COST) -> float:
         kept = min(max(room / self._triangle_bytes, 0), 1)
-        each = kept * min(FETCH_COST, self.cost) + (1 - kept) * self.cost + 2 * functions
+        each = kept * min(fetch, self.cost) + (1 - kept) * self.cost + 2 * functions
         return each * self._itemsize / 4 * self.count**2 / 2
+
+    def _coarse_cost(self, functions: int, room: float) -> float:
+        """More values fit, and they come sooner. But each function converts them anew."""
+        if not (self.allows_coarse and self._make_rough and self._triangle_bytes >= _FEWEST_BYTES_FOR_COARSE):
+            return math.inf
+        shrinkage, correction = self._itemsize / 2, self._plain_cost(functions, 0) / _PRODUCTS_PER_CORRECTION
+        fetch = FETCH_COST / shrinkage + functions / 2
+        return self._plain_cost(functions, shrinkage * room, fetch) + correction
 
     def gram(self, points: Indices, dtype: Any = np.float64) -> Any:
         """``K[points, points]``, which the caller may overwrite."""
@@ -100,21 +122,28 @@ class KernelMatrix:
         columns: Indices | None = None,
         rows: Indices | None = None,
         exact: bool = True,
+        coarse: bool = False,
     ) -> Floats:
-        """``coefficients @ K[columns, rows]``. Either set is by default all the points."""
+        """``coefficients @ K[columns, rows]``. Either set is by default all the points.
+
+        A product that need not be ``exact`` may be in float32, and if ``coarse``, of values in 16 bits.
+        """
         used = np.flatnonzero(coefficients.any(axis=0))
         if not len(used):
             return np.zeros((len(coefficients), self.count if rows is None else len(rows)))
         is_whole, columns = columns is None and rows is None, used if columns is None else columns[used]
         if self._whole is None:
             engine = self.engine if exact else self.rough or self.engine
-            triangle = self._triangle if engine is (self.rough or self.engine) else None
+            suits = engine is (self.rough or self.engine) and (coarse or not self.coarse)
+            triangle = self._triangle if suits else None
             functions = len(coefficients)
             by_columns = len(used) * self.count * (self.cost + functions) * self._itemsize / 4
             by_symmetry = _SYMMETRY_OVERHEAD * self.product_cost(functions, self._room if triangle else 0)
+            # A power of two brings coefficients of any size into the range of float32, and changes no digit.
+            unit = 2.0 ** (math.frexp(np.abs(coefficients).max())[1] - 1)
             if is_whole and by_symmetry < by_columns:
-                return (triangle or engine.gram_product())(coefficients)
-            return engine.product(columns, coefficients[:, used], rows, engine is self.engine)
+                return unit * (triangle or engine.gram_product())(coefficients / unit)
+            return unit * engine.product(columns, coefficients[:, used] / unit, rows, engine is self.engine)
         if 4 * len(columns) < self.count:
             products = coefficients[:, used] @ self._whole[columns]
         else:  # zeros cost less than copying most of the matrix

@@ -126,6 +126,23 @@ def test_kept_values_give_the_product_of_recomputed_ones(level, room, float32):
 
 
 @precisions
+@pytest.mark.parametrize("room", [1 << 21, 1 << 30])
+@pytest.mark.parametrize("kernel", ["Gaussian", "combined"])
+def test_coarse_values_err_by_half_a_step_and_without_bias(level, kernel, room, float32):
+    X = np.random.default_rng(1).standard_normal((1901, 5))
+    native, reference = engines(X, KERNELS[kernel], float32)
+    K, product, rows = reference.gram(np.arange(1901)), native.gram_product(room, True), [0, 77, 640, 1900]
+    probes = np.vstack([np.eye(1901)[rows], np.ones(1901)])
+    assert_close(product(probes), probes @ K, float32)
+    errors = (found := product(probes)) - probes @ K
+    step = np.abs(K).max() / 32767
+    assert 0 < np.abs(errors[:-1]).max() < 0.6 * step
+    assert np.abs(errors[-1]).max() < 2 * step * np.sqrt(1901)
+    native.threads = 1
+    assert_array_equal(product(probes), found)
+
+
+@precisions
 @pytest.mark.parametrize("density", [1.0, 0.15], ids=["dense", "sparse"])
 def test_wide_points_packed_in_batches_give_the_same_digits(level, density, float32):
     rng, chosen = np.random.default_rng(0), np.arange(650)

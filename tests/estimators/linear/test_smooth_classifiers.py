@@ -8,8 +8,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.datasets import load_iris, load_wine
 from sklearn.linear_model import LogisticRegression, RidgeClassifier
 
-from widemargin import SGDSVC, LeastSquaresClassifier, LogisticClassifier, Perceptron
+from widemargin import SGDSVC, LeastSquaresClassifier, LeastSquaresRegressor, LogisticClassifier, Perceptron
 from widemargin.engines.cpu.engine import NativeEngine
+from widemargin.engines.kernel_matrix import KernelMatrix
 from widemargin.kernels import Gaussian, Linear, Polynomial, Sigmoid
 
 each_learner = pytest.mark.parametrize("learner", [LogisticClassifier, LeastSquaresClassifier])
@@ -144,3 +145,62 @@ def test_directions_in_float32_still_reach_the_solution_of_the_linear_system(mon
     assert_allclose(model.decision_function(X), K @ solution[:-1] + solution[-1], atol=max(10 * tol, 1e-5))
     assert model.certificate_.converged.all()
     assert (True in precisions) == is_rough
+
+
+@pytest.fixture
+def coarse(monkeypatch):
+    """Lets a small fit keep its kernel values in 16 bits, and lists whether each product was of those."""
+    monkeypatch.setattr("widemargin.solvers.primal.kernel_preconditioner._MOST_CHOLESKY_ERROR", 0)
+    monkeypatch.setattr("widemargin.engines.kernel_matrix._FEWEST_BYTES_FOR_COARSE", 0)
+    used, times = [], KernelMatrix.times
+
+    def listed(K, *arguments, coarse=False, **options):
+        used.append(coarse and K.coarse)
+        return times(K, *arguments, coarse=coarse, **options)
+
+    monkeypatch.setattr(KernelMatrix, "times", listed)
+    return used
+
+
+@pytest.mark.parametrize("float32", [True, False])
+@pytest.mark.parametrize(("C", "tol", "is_coarse"), [(3, 1e-4, True), (30, 1e-9, True), (1e3, 1e-6, False)])
+def test_coarse_values_still_reach_the_solution_of_the_linear_system(
+    monkeypatch, coarse, C, tol, is_coarse, float32
+):
+    if not float32:
+        monkeypatch.setattr("widemargin.solvers.primal.kernel_iterate._MOST_ROUGH_ERROR", 0)
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(900, 8))
+    y = np.sign(X[:, 0] * X[:, 1] + rng.normal(size=900))
+    model = LeastSquaresClassifier(C=C, kernel="rbf", tol=tol).fit(X, y)
+    K, ones = model.kernel_(X), np.ones((900, 1))
+    solution = np.linalg.solve(np.block([[K + np.eye(900) / (2 * C), ones], [ones.T, 0]]), np.r_[y, 0])
+    scores = K @ solution[:-1] + solution[-1]
+    assert_allclose(model.decision_function(X), scores, atol=max(10 * tol, 1e-5))
+    optimum = solution[:-1] @ K @ solution[:-1] / 2 + C * ((y - scores) ** 2).sum()
+    assert model.certificate_.dual[0] * (1 - 1e-10) <= optimum <= model.certificate_.primal[0] * (1 + 1e-10)
+    assert model.certificate_.converged.all()
+    assert any(coarse) == is_coarse
+    # Without its corrections, the one step of a quadratic loss would fall short.
+    assert model.n_iter_ == 1 or tol < 1e-4
+
+
+@pytest.mark.parametrize("unit", [1e-50, 1e35, 1e50])
+def test_targets_beyond_float32_are_fitted_as_any_others(coarse, unit):
+    X = np.random.default_rng(0).normal(size=(900, 8))
+    y = X[:, 0] * X[:, 1]
+    plain, scaled = (LeastSquaresRegressor(kernel="rbf").fit(X, targets) for targets in (y, unit * y))
+    assert_allclose(scaled.predict(X) / unit, plain.predict(X), atol=1e-3)
+    assert scaled.certificate_.converged.all()
+    assert any(coarse)
+
+
+@pytest.mark.parametrize("classes", [2, 3])
+def test_coarse_values_leave_a_logistic_fit_stationary(coarse, classes):
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(900, 4))
+    y = np.digitize(X[:, 0] * X[:, 1] + rng.normal(size=900), [-0.3, 0.5][: classes - 1])
+    model = LogisticClassifier(C=10, kernel="rbf", tol=1e-6, cache_size=8).fit(X, y)
+    pulls = 10 * (np.eye(classes)[y] - model.predict_proba(X)).T
+    assert_allclose(model.dual_coef_, pulls[-len(model.dual_coef_) :, model.support_], atol=1e-4)
+    assert any(coarse)

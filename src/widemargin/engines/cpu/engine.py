@@ -210,15 +210,16 @@ class NativeEngine(Engine):
         if among_rows.sum() < _FEWEST_POINTS_FOR_SYMMETRY:
             return super().scores(support, weights, rows, exact)
         tiles, shared, within = self._tiles_for(exact), support[among_rows], np.zeros(among_rows.sum())
-        triangle = tiles.sibling("SymmetricProduct")(tiles.handle, shared, 0)
+        triangle = tiles.sibling("SymmetricProduct")(tiles.handle, shared, 0, False)
         triangle.add_to(weights[among_rows], within, self.threads)
         scores = super().scores(support[~among_rows], weights[~among_rows], rows, exact)
         scores[supporting] += within
         scores[~supporting] += super().scores(shared, weights[among_rows], rows[~supporting], exact)
         return scores
 
-    def gram_product(self, room: int = 0) -> Callable[[Floats], Floats]:
-        triangle = self._tiles.sibling("SymmetricProduct")(self._tiles.handle, np.arange(self.n_points), room)
+    def gram_product(self, room: int = 0, coarse: bool = False) -> Callable[[Floats], Floats]:
+        tiles, points = self._tiles, np.arange(self.n_points)
+        triangle = tiles.sibling("SymmetricProduct")(tiles.handle, points, room, coarse)
 
         def product(coefficients: Floats) -> Floats:
             out = np.zeros(coefficients.shape)

@@ -78,7 +78,7 @@ class MatrixEngine(NativeEngine):
     # There are no values to save by symmetry.
     scores = Engine.scores
 
-    def gram_product(self, room: int = 0) -> Callable[[Floats], Floats]:
+    def gram_product(self, room: int = 0, coarse: bool = False) -> Callable[[Floats], Floats]:
         """Values that are given need not be symmetric to the last digit, so all are read, where they lie."""
         rows = Design(self._K, 0.0, self.threads)
         return lambda coefficients: rows.combine(coefficients.T, self._slots)[:, :-1]
@@ -165,7 +165,7 @@ class FunctionEngine(MatrixEngine):
         self.require(columns)
         return super().product(columns, coefficients, rows)
 
-    def gram_product(self, room: int = 0) -> Callable[[Floats], Floats]:
+    def gram_product(self, room: int = 0, coarse: bool = False) -> Callable[[Floats], Floats]:
         self.require(np.arange(self.n_points))
         return super().gram_product()
 

@@ -8,6 +8,10 @@ At the optimum ``β = −∇loss(Kβ + b)``, and ``β`` sums to zero if ``b`` is
 by conjugate residuals, which only multiply by ``K``. They go on for as long as those equations predict the
 true residual, so a quadratic loss takes one step. Several problems take their steps as one, so that they
 share each pass over the kernel.
+
+Where ``K`` is kept in 16 bits, its errors in ``Kβ`` grow with the distance that ``β`` moves. So once the
+residual has fallen almost to their size, one product from recomputed values removes them, and the directions
+go on. The distance that is left is far shorter, so most fits need only one such correction.
 """
 
 import math
@@ -16,8 +20,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from widemargin._arrays import Floats, dot
-from widemargin.engines.kernel_matrix import KernelMatrix
+from widemargin.engines.kernel_matrix import COARSE_ROUNDING, KernelMatrix
 from widemargin.problems.budget import Budget
+from widemargin.problems.curvature import Curvature
 from widemargin.problems.labelled_losses import losses_of
 from widemargin.problems.losses import BoxLoss, Loss
 from widemargin.problems.problem import Problem
@@ -41,6 +46,11 @@ _MOST_FAILURES = 8
 # Directions come from float32 products while rounding can spoil at most this share of a step. Each round
 # ends with an exact product, so the next one corrects what is spoilt: that is iterative refinement.
 _MOST_ROUGH_ERROR = 0.25
+# The same for values in 16 bits. The larger this share is, the more often their errors must be corrected.
+_MOST_COARSE_ERROR = 0.05
+# Those errors are corrected once the residual is under this many times their size, unless they are under
+# this share of tol.
+_RESIDUAL_PER_COARSE_ERROR, _NEGLIGIBLE_COARSE_ERROR = 2.0, 0.6
 # A step's equations are solved until their residual has fallen to this share, at least.
 _LEAST_ACCURACY = 0.1
 # More accuracy is wasted once their residual is this share of its distance from the true one.
@@ -75,9 +85,14 @@ class KernelIterate(Iterate):
         condition = losses[0].largest_C * K.diagonal.sum()
         if K.positive:
             K.allow_rough(_MOST_ROUGH_ERROR / condition)
+        # For each row, about the error of a coarse value. Errors have either sign, so their squares add up.
+        self._coarse_errors = COARSE_ROUNDING * np.sqrt(np.abs(K.diagonal) * K.diagonal.max())
+        spoilt = 2 * losses[0].largest_C * _length(self._coarse_errors)
+        K.allows_coarse = K.positive and spoilt <= _MOST_COARSE_ERROR
         loss = losses[0]
         quadratic = isinstance(loss, BoxLoss) and not loss.one_sided and not loss.epsilon
         self.beta, self.product = np.zeros(shape), np.zeros(shape)  # β and Kβ
+        self._corrected = np.zeros((2, *shape))  # the last β and Kβ that had no errors of coarse values
         self.intercept = np.zeros((len(losses), 1, *shape[2:]))
         self.bounds, self.problems, self.converged = Bounds(self.beta, budget.tol), list[Bounds](), [False]
         room = _DIRECTION_SHARE * K.memory / (24 * self.beta.size)
@@ -115,6 +130,7 @@ class KernelIterate(Iterate):
         """From a fresh product, since the updates gather rounding."""
         K, bounds, stationary = self.K, self.bounds, self._residuals <= self.bounds.tol
         self.product = self._times_K(self.beta)
+        self._corrected[:] = self.beta, self.product
         self._respond()
         if (_dots(self.beta, self.product) < -1e-6 * _dots(self.beta, self.beta) * K.diagonal.mean()).any():
             K.positive = False
@@ -151,8 +167,8 @@ class KernelIterate(Iterate):
         """An indefinite kernel has no gap to close, so a stationary point ends its run."""
         return self.interrupts() or (all(self.converged) and not self.K.positive)
 
-    def _times_K(self, coefficients: Floats, exact: bool = True) -> Floats:
-        return self._from_rows(self.K.times(self._as_rows(coefficients), exact=exact))
+    def _times_K(self, coefficients: Floats, exact: bool = True, coarse: bool = False) -> Floats:
+        return self._from_rows(self.K.times(self._as_rows(coefficients), exact=exact, coarse=coarse))
 
     def _as_rows(self, array: Floats) -> Floats:
         """With a row for each function, of any problem."""
@@ -185,7 +201,9 @@ class KernelIterate(Iterate):
         diagonals = np.zeros(self.beta.shape)
         for own, curvature in zip(diagonals, curvatures, strict=True):
             own[curvature.rows] = curvature.diagonal
-        self.preconditioner.set_curvatures(self._as_rows(diagonals))
+        self.preconditioner.set_curvatures(by_function := self._as_rows(diagonals))
+        # The errors that coarse values put in the residual, for each unit that β moves.
+        coarse_rate = np.linalg.norm(by_function * self._coarse_errors, axis=1).max()
         residual = first = (self._target - self.beta).ravel()
         size, lengths = first.size, [_length(first)]
         # A row is a direction's effect on the equations, and then its Δ, KΔ and δb.
@@ -201,23 +219,37 @@ class KernelIterate(Iterate):
             if count and count % _DIRECTIONS_PER_REVIEW == 0:
                 self.preconditioner.improve(self._forecast(lengths))
             step, shift = self._precondition(residual)
-            product, effect = self._times_K(step, exact=False), step.copy()
+            row = _with_effect(curvatures, step, self._times_K(step, exact=False, coarse=True), shift)
             self._taken += 1
-            for curvature, own, change in zip(curvatures, effect, product + shift, strict=True):
-                own[curvature.rows] += curvature.times(change[curvature.rows])
-            row = np.concatenate([part.ravel() for part in (effect, step, product, shift)])
+            effect = _length(row[:size])
             for _ in range(2):  # twice, since once leaves rounding
                 row -= (earlier[:count, :size] @ row[:size]) @ earlier[:count]
-            if not 1e-10 * _length(effect) < (length := _length(row[:size])) < math.inf:
+            if not 1e-10 * effect < (length := _length(row[:size])) < math.inf:
                 break
             earlier[count] = row / length
             total += dot(earlier[count, :size], residual) * earlier[count]
+            if self.K.coarse and self._needs_correction(first - total[:size], parts[1], coarse_rate):
+                error = self._correct(self.beta + parts[1]) - self.product - parts[2]
+                total += _with_effect(curvatures, np.zeros_like(step), error, np.zeros_like(shift))
+                total += (earlier[: count + 1, :size] @ (first - total[:size])) @ earlier[: count + 1]
             residual = first - total[:size]
             lengths.append(_length(residual))
             if lengths[-1] <= _LEAST_ACCURACY * lengths[0] and self._suffices(residual, *parts[1:]):
                 break
         self._failures += lengths[-1] > _LEAST_ACCURACY * lengths[0]
         return parts[1], parts[2], parts[3]
+
+    def _needs_correction(self, residual: Floats, step: Floats, coarse_rate: float) -> bool:
+        """Whether the errors of coarse values, after this step, would soon hide its ``residual``."""
+        error = coarse_rate * _length((self.beta + step - self._corrected[0]).ravel())
+        negligible = _NEGLIGIBLE_COARSE_ERROR * self.bounds.tol * _length((self.beta + step).ravel())
+        return error > negligible and _length(residual) < _RESIDUAL_PER_COARSE_ERROR * error
+
+    def _correct(self, beta: Floats) -> Floats:
+        """``Kβ`` without coarse values. Multiplying only the change keeps an exact product's digits."""
+        self._corrected[1] += self._times_K(beta - self._corrected[0], exact=False)
+        self._corrected[0] = beta
+        return np.asarray(self._corrected[1])
 
     def _precondition(self, residual: Floats) -> tuple[Floats, Floats]:
         steps, shifts = self.preconditioner(self._as_rows(residual.reshape(self.beta.shape)))
@@ -242,6 +274,14 @@ class KernelIterate(Iterate):
         rate = math.log(lengths[-1 - _DIRECTIONS_PER_REVIEW] / lengths[-1]) / _DIRECTIONS_PER_REVIEW
         distance = np.log(self.errors.residual * lengths[-1] / lengths[0] / self.bounds.tol)
         return float(np.fmin(max(distance, 0) / max(rate, 1e-9), _MOST_FORECAST_FACTOR * self._taken))
+
+
+def _with_effect(curvatures: list[Curvature], step: Floats, product: Floats, shift: Floats) -> Floats:
+    """``Δ + H (KΔ + δb)``, and then ``Δ``, ``KΔ`` and ``δb``, end to end."""
+    effect = step.copy()
+    for curvature, own, change in zip(curvatures, effect, product + shift, strict=True):
+        own[curvature.rows] += curvature.times(change[curvature.rows])
+    return np.concatenate([part.ravel() for part in (effect, step, product, shift)])
 
 
 def _relative_lengths(residual: Floats, target: Floats) -> Floats:

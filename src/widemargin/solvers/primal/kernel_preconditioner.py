@@ -174,7 +174,7 @@ class KernelPreconditioner:
         if math.isinf(rank):
             self.K.keep_whole()
         else:
-            self.K.keep_triangle(self._room(rank))
+            self.K.keep_triangle(len(self._curvatures), self._room(rank))
             self._features = Design(self.K.features(rank), float(self.intercept), self.K.engine.threads)
 
     def _factorise(self) -> None:
