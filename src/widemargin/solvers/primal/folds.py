@@ -164,7 +164,7 @@ class _FoldRun:
             start = bounds.weights, bounds.coefficients
 
     def _minimise(self, fit: _Fit, budget: Budget, start: tuple[Floats, Floats] | None) -> Bounds:
-        """On a copy of the fold's rows, since only bundles and the native path allow a cost of zero."""
+        """On a copy of the fold's rows, since many passes over the held-out ones take longer than copying."""
         fold = self.folds[fit.fold]
         if fit.fold not in self._copies:
             self._copies[fit.fold] = self.design.derive(self.design.X[fold.rows], self.design.constant)
