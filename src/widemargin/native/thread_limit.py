@@ -1,4 +1,4 @@
-"""Lets `threadpoolctl.threadpool_limits` limit the core's threads, as it does BLAS's and OpenMP's."""
+"""Lets `threadpoolctl.threadpool_limits` limit the libraries that it does not know, such as the core."""
 
 import math
 import os
@@ -36,5 +36,13 @@ class ThreadLimit(threadpoolctl.LibController):
         return None
 
 
+class NumPyOpenBLAS(threadpoolctl.OpenBLASController):
+    """NumPy 2.6's OpenBLAS on Windows, whose file has a name that threadpoolctl 3.8 does not look for."""
+
+    filename_prefixes = ("scipy_openblas",)
+
+
 native.portable()
 threadpoolctl.register(ThreadLimit)
+if NumPyOpenBLAS.filename_prefixes[0] not in threadpoolctl.OpenBLASController.filename_prefixes:
+    threadpoolctl.register(NumPyOpenBLAS)

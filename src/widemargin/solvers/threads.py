@@ -89,5 +89,7 @@ def serial_blas() -> Iterator[None]:
     finally:
         with _blas_lock:
             limit = _blas_users.pop()
-            if not _blas_users:
-                limit.restore_original_limits()
+            # threadpoolctl ignores other threads until the one that set a limit has left a `with`. So a user
+            # that is not the last leaves one that changes nothing.
+            with _blas().limit() if _blas_users else limit:
+                pass
