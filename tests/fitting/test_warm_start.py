@@ -205,6 +205,50 @@ def test_only_the_pairs_of_a_changed_class_are_solved():
     assert not steps[3:].any()
 
 
+@pytest.mark.parametrize("change", ["removed", "relabelled", "weight", "copy", "C", "tol", "intercept"])
+def test_pairs_that_are_skipped_keep_true_certificates_and_scores(change, monkeypatch):
+    (X, y), weights = data_for(SVC(), 600, 5), np.ones(600)
+    model = SVC(gamma=0.3, tol=1e-2 if change == "tol" else 1e-6, warm_start=True).fit(X, y)
+    row, solved, minimise = model.support_[0], [], resuming.minimise
+    monkeypatch.setattr(resuming, "minimise", lambda *a: solved.append(len(a[0].segments)) or minimise(*a))
+    rows = np.r_[0:600, row] if change == "copy" else np.arange(600)
+    if change == "relabelled":
+        y[row] = 1
+    elif change == "weight":
+        weights[row] = 0.5
+    elif change != "copy":
+        rows = np.delete(rows, row)
+    if change == "intercept":
+        model.intercept_[:] += 1
+    model.set_params(C=1.5 if change == "C" else 1, tol=1e-6)
+    for _ in range(2):  # the second fit starts from the scores that the first passed on
+        rows = np.random.default_rng(0).permutation(rows)
+        given = X[rows], y[rows], weights[rows]
+        cold = clone(model.fit(*given)).fit(*given)
+        assert_allclose(scores(model, X), scores(cold, X), atol=1e-4)
+        assert_allclose(model.certificate_.primal, cold.certificate_.primal, rtol=1e-5)
+        assert_allclose(model.history_[-1, 2], cold.history_[-1, 2], rtol=1e-5)
+        rows = np.delete(rows, model.support_[-1])
+    if change != "intercept":
+        assert solved[0] == {"relabelled": 7, "C": 10, "tol": 10}.get(change, 4)
+
+
+def test_a_skipped_pair_does_not_give_a_light_row_the_coefficient_of_its_copy():
+    X, y = data_for(SVC(), 300, 4)
+    X, y, weights = np.r_[X, X], np.r_[y, y], np.repeat([0.4, 1], 300)
+    model = SVC(gamma=0.3, warm_start=True).fit(X, y, weights).fit(X[1:], y[1:], weights[1:])
+    assert (np.abs(model.dual_coef_) <= weights[1:][model.support_]).all()
+
+
+def test_an_update_of_some_pairs_can_run_out_of_time():
+    X, y = data_for(SVC(), 900, 6)
+    model = SVC(gamma=0.3, warm_start=True).fit(X, y)
+    before, kept = model.score(X, y), np.arange(900) != model.support_[0]
+    with pytest.warns(ConvergenceWarning):
+        model.set_params(max_time=1e-9).fit(X[kept], y[kept])
+    assert model.score(X, y) > before - 0.1
+
+
 def test_an_update_computes_few_kernel_rows(moves):
     X, y = data_for(SVC(), 6000, 2)
     model = SVC(warm_start=True).fit(X, y)

@@ -56,8 +56,7 @@ class DualFitter(KernelFitter):
         sample = None if start else Sample.largest(problem, budget, solve, engine.costs.compute)
         if budget.resumable and is_resumable(problem, engine):
             resumption = Resumption(problem, engine, start.resume if start else None)
-            solution = method(problem, engine, budget, start.weights if start else None, resumption)
-            solution = replace(solution, resume=resumption.after)
+            solution = resumption.solve(method, budget, start.weights if start else None)
         else:
             solution = solve(problem, budget)
         if has_many_rivals(problem) and solution.stopped.any():

@@ -62,6 +62,7 @@ class Memory:
     kernel: Any
     hashes: Indices
     y: Any
+    weights: Floats
     support: Indices
     scores: KeptScores
 
@@ -77,7 +78,21 @@ class Memory:
             or work < _LEAST_WORK_PER_KEPT_SCORE
         ):
             return None
-        return Memory(fitter.kernel, hashes, problem.y.copy(), support.copy(), solution.resume)
+        rows = hashes, problem.y.copy(), problem.row_weights.copy()
+        return Memory(fitter.kernel, *rows, support.copy(), solution.resume)
+
+    def changed_classes(self, problem: Problem, hashes: Indices, places: Indices) -> Flags | None:
+        """Those whose rows or weights differ, if that leaves some pairs to solve and some to skip.
+
+        ``places`` are the support vectors' new rows, or −1.
+        """
+        k, weights = len(problem.classes), problem.row_weights
+        old, new = self.hashes + self.y + _bits(self.weights), hashes + problem.y + _bits(weights)
+        changed = np.bincount(self.y, minlength=k) != np.bincount(problem.y, minlength=k)
+        changed[problem.y[native.core().paired_keys(new, old) < 0]] = True
+        # Among equal rows, a coefficient may have gone to one with another bound.
+        changed[self.y[self.support[(places < 0) | (weights[places] != self.weights[self.support])]]] = True
+        return changed if 0 < changed.sum() < k - 1 and len(problem.present) == k else None
 
 
 @dataclass(frozen=True, eq=False)
@@ -113,6 +128,8 @@ class EarlierFit:
         if memory and hashes is not None:
             scores = _carried(memory, functions, places < 0, fitter, problem, hashes)
         exact = scores is not None and not _drift(functions.kernel, fitter.kernel, fitter.X.shape[1])
+        if memory and scores and hashes is not None and functions.in_pairs:
+            scores = replace(scores, changed=memory.changed_classes(problem, hashes, places))
         if self.converged and _cold_is_quicker(functions, entries, problem, fitter, exact):
             return None
         return replace(Solution.unsolved(self.model.intercepts, entries), resume=scores)

@@ -31,6 +31,9 @@ class Entries(NamedTuple):
         matrix = sparse.csr_array((self.values, (self.functions, self.points)), shape)
         return np.asarray(matrix[functions, points])
 
+    def only(self, chosen: Flags | Indices) -> "Entries":
+        return Entries(*(each[chosen] for each in self))
+
     def times(self, factor: float) -> "Entries":
         return Entries(self.functions, self.points, factor * self.values)
 
@@ -126,6 +129,16 @@ class Solution:
         arrays: Any = {name: np.concatenate([getattr(part, name) for part in parts]) for name in names}
         weights = Entries(*map(np.concatenate, zip(*entries, strict=True)))
         return Solution(weights, **arrays, history=np.concatenate(histories))
+
+    def updated(self, problems: Indices, part: "Solution") -> "Solution":
+        """Of kernel problems, with a ``part`` in place of some ``problems``, for which it has no entries."""
+        arrays: Any = {name: getattr(self, name).copy() for name in ("intercepts", *_OF_EACH_PROBLEM)}
+        for name, values in arrays.items():
+            values[problems] = getattr(part, name)
+        added = part.weights._replace(functions=problems[part.weights.functions])
+        weights = Entries(*map(np.concatenate, zip(self.weights, added, strict=True)))
+        history = part.history + np.array([0, 0, np.delete(self.dual, problems).sum()])
+        return Solution(weights.only(weights.functions.argsort(kind="stable")), **arrays, history=history)
 
     @property
     def converged(self) -> Flags:

@@ -4,9 +4,14 @@ A kept gradient may be a little off, since ``gamma="scale"`` moves with every ro
 on its error. It is computed again if it is a support vector's, or if that error could bring its variable to
 the margin. Any other variable is held at zero whatever its error, and so adds nothing to the violation or to
 either objective: the certificate is as exact as a cold fit's.
+
+A pair of classes whose rows have not changed keeps its function and its certificate, and is not solved.
 """
 
+from collections.abc import Callable
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -17,10 +22,12 @@ from widemargin.engines.strategy import MOST_WHOLE_SIZE_BEFORE_BLOCKS
 from widemargin.models.pairs import class_pairs, table_rows
 from widemargin.problems.budget import Budget, Outcome
 from widemargin.problems.problem import Problem
-from widemargin.problems.solution import Entries
+from widemargin.problems.solution import Entries, Solution
+from widemargin.problems.some_pairs import SomePairs
 from widemargin.solvers.dual.problem import sums_at
 from widemargin.solvers.dual.status import DualPoint
 from widemargin.solvers.dual.working_set import minimise
+from widemargin.solvers.formulations.margins import margin_of
 
 # More scores than this would hold over 256 MB between fits, so they are not kept.
 _MOST_SCORES_KEPT = 1 << 24
@@ -74,6 +81,11 @@ class KeptScores:
     variances: Floats
     #: The terms of lost vectors that have been taken out of the sums since they were optimal.
     lost: Floats | None = None
+    #: The fit's solution without its coefficients, and the settings under which its certificate holds.
+    solution: Solution | None = None
+    settings: Any = None
+    #: For pairs under the same kernel: whether each class has had any change to its rows or their weights.
+    changed: Flags | None = None
 
 
 class Resumption:
@@ -83,6 +95,37 @@ class Resumption:
         (height, count), n = _shape_of(problem), len(problem.y)
         self._problem, self._engine, self._before = problem, engine, before
         self.after = KeptScores(np.zeros((height, n)), np.full((height, n), np.inf), *np.zeros((3, count)))
+
+    def solve(self, method: Callable[..., Solution], budget: Budget, start: Entries | None) -> Solution:
+        """``method``'s solution, with the scores to resume from."""
+        problem, before = self._problem, self._before
+        settings = margin_of(problem), budget.tol
+        same = before and before.settings == settings and problem.folds is None
+        if start and before and same and before.changed is not None:
+            solution = self._solve_changed_pairs(method, budget, start, before.changed)
+        else:
+            solution = method(problem, self._engine, budget, start, self)
+        # A copy, since users may edit the model's arrays.
+        bare = deepcopy(replace(solution, weights=None, held_out=None))
+        return replace(solution, resume=replace(self.after, solution=bare, settings=settings))
+
+    def _solve_changed_pairs(
+        self, method: Callable[..., Solution], budget: Budget, start: Entries, changed: Flags
+    ) -> Solution:
+        problem, before, after, k = self._problem, self._before, self.after, len(changed)
+        assert before is not None and before.solution is not None
+        pending = changed[class_pairs(k)].any(axis=1)
+        pairs, moving = np.flatnonzero(pending), pending[start.functions]
+        part = method(SomePairs.of(problem, pairs), self._engine, budget, start.only(moving), self)
+        # Row r of the table has each class's pair with the r-th of the other classes.
+        rows = np.arange(k - 1)[:, None]
+        standing = ~(changed | changed[rows + (rows >= np.arange(k))]).take(problem.y, axis=1)
+        for name in "sums", "errors":
+            np.copyto(getattr(after, name), getattr(before, name), where=standing)
+        for name in "multipliers", "norms", "variances":
+            np.copyto(getattr(after, name), getattr(before, name), where=~pending)
+        earlier = replace(before.solution, weights=start.only(~moving), steps=0 * before.solution.steps)
+        return earlier.updated(pairs, part)
 
     def start_at(self, start: Entries, cells: Indices) -> Floats:
         """`Entries.at` for a classifier's variables, which is far quicker through their table."""
@@ -154,16 +197,15 @@ class _KnownGradient:
         qps, budget = self.qps, replace(budget, inner_share=_INNER_SHARE)
         # A lost term moves all the scores, but the solver will move most of them back.
         levels = qps.segments.spread(multipliers) + lost
-        if self.errors.any():
-            self._correct(self._counts(levels, _REACH_IN_ERRORS * self.errors + budget.tol))
+        self._correct(self._near_margin(levels, _REACH_IN_ERRORS, budget.tol))
         start, steps = self._solved_near_margin(levels, budget) or (self._balanced(), 0)
         point = minimise(qps, self.engine, _less_steps(budget, steps), start, (self.beta, self.gradient))
         point = replace(point, steps=point.steps + steps)
         while self.errors.any() and point.has_gradient():
             self.beta, self.gradient = point.beta, point.gradient()
             levels = qps.segments.spread(point.multipliers[:, 0])
-            corrected = self._correct(self._counts(levels, self.errors))
-            if not self._counts(levels, 0.0)[corrected].any():
+            self._correct(corrected := self._near_margin(levels, 1.0, 0.0))
+            if not self._counts(corrected, levels, 0.0).any():
                 break
             left = _less_steps(budget, int(point.steps.max()))
             rest = minimise(qps, self.engine, left, self.beta, (self.beta, self.gradient))
@@ -176,19 +218,24 @@ class _KnownGradient:
             )
         return point
 
-    def _counts(self, levels: Floats, reach: Floats | float) -> Flags:
-        """The variables that are not held at zero by more than ``reach``, with these multipliers."""
-        qps, pulls = self.qps, -self.gradient - levels
-        held = ((qps.upper == 0) | (pulls < -reach)) & ((qps.lower == 0) | (pulls > reach))
-        return np.asarray((self.beta != 0) | ~held)
+    def _counts(self, variables: Indices, levels: Floats, reach: Floats | float) -> Flags:
+        """Which ``variables`` are not held at zero by more than ``reach``, with these multipliers."""
+        lower, upper = self.qps.lower[variables], self.qps.upper[variables]
+        pulls = -self.gradient[variables] - levels[variables]
+        held = ((upper == 0) | (pulls < -reach)) & ((lower == 0) | (pulls > reach))
+        return np.asarray((self.beta[variables] != 0) | ~held)
 
-    def _correct(self, chosen: Flags) -> Indices:
-        """Computes afresh the chosen entries of the gradient that may be off, and returns their places."""
-        if len(variables := np.flatnonzero(chosen & (self.errors > 0))):
+    def _near_margin(self, levels: Floats, errors: float, slack: float) -> Indices:
+        """The variables whose gradient may be off, and that so many ``errors`` and a ``slack`` could free."""
+        inexact = np.flatnonzero(self.errors > 0)
+        return inexact[self._counts(inexact, levels, errors * self.errors[inexact] + slack)]
+
+    def _correct(self, variables: Indices) -> None:
+        """Computes these entries of the gradient afresh."""
+        if len(variables):
             sums = _batch_sums_at(self.engine, self.qps.segments, self.beta, variables)
-            self.gradient[variables] = sums + _own_terms(self.qps, self.beta)[variables]
-            self.errors[variables] = 0
-        return variables
+            own = self.qps.diagonal_at(variables) * self.beta[variables] - self.qps.linear[variables]
+            self.gradient[variables], self.errors[variables] = sums + own, 0
 
     def _solved_near_margin(self, levels: Floats, budget: Budget) -> tuple[Floats, int] | None:
         """A start at which the variables near the margin are optimal, and the steps that it took.
@@ -211,7 +258,7 @@ class _KnownGradient:
         budget = replace(budget, tol=_NEAR_SHARE_OF_TOL * budget.tol, certify=False, report=None)
         point = minimise(part, self.engine, budget, start[near], (self.beta[near], self.gradient[near]))
         start[near] = point.beta
-        self._correct(start != 0)
+        self._correct(np.flatnonzero((start != 0) & (self.errors > 0)))
         return start, int(point.steps[0])
 
     def _balanced(self) -> Floats:

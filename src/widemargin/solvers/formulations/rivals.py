@@ -42,7 +42,7 @@ def solve_with_rivals(
         return solution
     rivals = SomePairs.of(problem, _rivals(solution.primal[problem.reduction.slots], len(problem.present)))
     wanted = np.isin(solution.weights.functions, rivals.reduction.slots, kind="table")
-    start = Entries(*(each[wanted] for each in solution.weights))
+    start = solution.weights.only(wanted)
     held_out = solve_classes(rivals, engine, replace(budget, certify=False, report=None), start).held_out
     return replace(solution.out_of_time() if budget.late() else solution, held_out=held_out)
 
