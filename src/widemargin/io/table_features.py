@@ -121,11 +121,14 @@ class TableFeatures(Preprocessor):
         if len(rows := np.flatnonzero(weights)) < len(weights):
             X = take(X, rows)
         super().fit(X.toarray() if sparse.issparse(X) else X)
-        return rows, self._fit_features(X, y[rows], in_typical_rows(weights[rows]))
+        weights = in_typical_rows(weights[rows])
+        return rows, self._fit_features(X, y[rows], weights, drawn_by_weight(weights, 0))
 
-    def _fit_features(self, X: Matrix, y: Any, weights: Floats) -> Floats:
-        """The rest of `fit_transform`, once the schema is known. A typical row has a weight of 1."""
-        drawn = drawn_by_weight(weights, 0)
+    def _fit_features(self, X: Matrix, y: Any, weights: Floats, drawn: Flags) -> Floats:
+        """The rest of `fit_transform`, once the schema is known.
+
+        A typical row has a weight of 1, and the ``drawn`` rows stand for all where weights are of no use.
+        """
         cells, targets = self._cells(X), self._targets(y, drawn)
         categories = [j for j, known in enumerate(self.categories_ or ()) if known]
         most = np.clip(_MOST_LEVELS_IN_ALL // max(len(categories), 1), _FEWEST_LEVELS, _MOST_LEVELS)

@@ -84,7 +84,7 @@ def _share_a_unit(points: Floats) -> bool:
 
 
 def _learnt(X: Any, features: TableFeatures, task: Task) -> Choice:
-    points = features._fit_features(X, task.y, task.weights)
+    points = features._fit_features(X, task.y, task.weights, np.isin(np.arange(len(task.y)), task.drawn))
     alike = replace(task, y=task.y[task.drawn], weights=np.ones(len(task.drawn)))
     exact, reserve = learnt_machine(task.of_drawn(points), features, alike)
     has_folds = len(points) > 2 * task.n_classes
