@@ -1,17 +1,22 @@
 """No score that `train` reports has had a say in the settings or the threshold that it judges."""
 
 import numpy as np
+import pandas as pd
 import pytest
+from scipy import sparse
 
 import widemargin
-from widemargin.auto import nested
+from widemargin.auto import nested, permutations
+from widemargin.auto.plan import Plan
 from widemargin.auto.study import Study
 from widemargin.estimators.search.search import Search
+from widemargin.io.dataset import Dataset
 
 pytestmark = [
     pytest.mark.filterwarnings("ignore:.*(edge|no better)"),
     pytest.mark.usefixtures("plain_learners"),
 ]
+SILENT = nested._SILENT
 
 
 def write(path, *columns, names=None):
@@ -83,3 +88,48 @@ def test_probabilities_are_calibrated_on_the_user_s_split(tmp_path, monkeypatch,
     widemargin.train(path, learner=learner, settings={"probability": True}, folds=2, **columns)
     assert len(confidences) == 3
     assert max(confidences) < 0.7
+
+
+def copied_noise(tmp_path, words=False):
+    """Forty rows of noise, three times each. Only a row's copy can predict its label."""
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.normal(size=(40, 8)), columns=list("abcdefgh"))
+    if words:
+        table = table.assign(h=np.where(table.h > 0, "up", "down"), g=table.g.mask(table.g > 0))
+    originals = rng.permutation(120) % 40
+    table.assign(y=np.arange(40) % 2).iloc[originals].to_csv(tmp_path / "copies.csv", index=False)
+    return tmp_path / "copies.csv", originals
+
+
+@pytest.mark.parametrize("words", [False, True])
+@pytest.mark.parametrize("learner", ["svc", "svr", "auto-svc"])
+def test_folds_keep_a_row_and_its_copies_together(tmp_path, learner, words):
+    path, originals = copied_noise(tmp_path, words)
+    study = Study(path, Plan(learner=learner), SILENT)
+    assert sorted(np.concatenate([held for _, held in study.folds])) == list(range(120))
+    for train, held in study.folds:
+        assert (len(train), len(held)) == (96, 24)
+        assert learner == "svr" or study.data.y[held].mean() == 0.5
+        assert not set(originals[train]) & set(originals[held])
+    part = study.on(rows := study.folds[0][0], SILENT)
+    assert not any(set(originals[rows[train]]) & set(originals[rows[held]]) for train, held in part.folds)
+
+
+@pytest.mark.parametrize("choices", [{"settings": {"C": 100}}, {"tune": True}])
+def test_copies_of_noise_score_as_chance(tmp_path, choices):
+    result = widemargin.train(copied_noise(tmp_path)[0], folds=3, **choices)
+    assert result.scores["cv_accuracy"] < 0.7
+    assert sum("80 of the 120 rows are copies" in note for note in result.notes) == 1
+
+
+def test_shuffled_labels_keep_copies_alike(tmp_path):
+    path, originals = copied_noise(tmp_path)
+    units, _ = permutations._exchangeable(Study(path, Plan(learner="svc"), SILENT))
+    assert ((units[:, None] == units) == (originals[:, None] == originals)).all()
+
+
+@pytest.mark.parametrize("matrix", [np.asarray, sparse.csr_array])
+def test_rows_that_are_equal_by_chance_are_split_as_any_others(matrix):
+    X = np.random.default_rng(0).integers(3, size=(200, 3)).astype(float)
+    data = Dataset(matrix(X), (X.sum(axis=1) > 3).astype(np.int64))
+    assert Study(data, Plan(learner="svc"), SILENT).copies is None

@@ -38,8 +38,8 @@ class Splitter:
         rules += [f"in order of {quote(self.time)}"] if self.time else []
         return f" {' and '.join(rules)}".rstrip()
 
-    def split(self, classifier: bool, count: int) -> Splits:
-        """A small data set gets fewer folds than ``count``."""
+    def split(self, classifier: bool, count: int, copies: Indices | None = None) -> Splits:
+        """A small data set gets fewer folds than ``count``. ``copies`` is `Study.copies`."""
         for name, column in self._columns.items():
             if np.array_equal(column, self._y):
                 raise ValueError(f"Column {quote(name)} is the label, so it cannot also choose the folds.")
@@ -52,7 +52,12 @@ class Splitter:
                 if groups is None and count > 1
                 else counted_splits(count, self._y, False, groups)
             )
-        return counted_splits(count, self._y, classifier and self._y.ndim == 1, groups, self.seed)
+        stratified = classifier and self._y.ndim == 1
+        if copies is None:
+            return counted_splits(count, self._y, stratified, groups, self.seed)
+        y = self._y[np.unique(copies, return_index=True)[1]]
+        held = (np.isin(copies, rows) for _, rows in counted_splits(count, y, stratified, None, self.seed))
+        return [(np.flatnonzero(~flags), np.flatnonzero(flags)) for flags in held]
 
     def for_calibration(self) -> Indices | None:
         """Each row's fold in the calibration of a model of these rows. None if no column can divide them."""

@@ -63,11 +63,14 @@ def _shuffled_predictions(study: Study, folds: list[int]) -> Iterator[Prediction
 def _exchangeable(study: Study) -> tuple[Indices, Indices]:
     """For each row: its unit, whose rows get one label together, and the block that the label comes from.
 
-    Groups whose labels vary are shuffled within, and others trade their labels whole. Stratified folds were
-    chosen by the real labels, so labels stay within their folds, or only the real ones would be even.
+    Groups whose labels vary are shuffled within, and others trade their labels whole, as a row's copies do.
+    Stratified folds were chosen by the real labels, so labels stay within their folds, or only the real ones
+    would be even.
     """
     y, rows = study.data.y, np.arange(len(study.data.y))
-    units = rows if study.plan.group is None else study.splitter.groups()
+    units = rows if study.copies is None else study.copies
+    if study.plan.group is not None:
+        units = study.splitter.groups()
     if not np.array_equal(y, y[np.unique(units, return_index=True)[1][units]]):
         return rows, units
     blocks = 0 * rows

@@ -15,6 +15,7 @@ from sklearn.pipeline import Pipeline
 
 from widemargin._arrays import Indices
 from widemargin.auto.folds import Splitter
+from widemargin.auto.machines.copies import originals
 from widemargin.auto.metrics import METRICS
 from widemargin.auto.observer import Advance, Observer
 from widemargin.auto.pipeline import build_pipeline, choose_learner
@@ -78,7 +79,25 @@ class Study:
 
     @cached_property
     def folds(self) -> Splits:
-        return self.splitter.split(is_classifier(self.pipeline), self.splitter.count)
+        return self.splitter.split(is_classifier(self.pipeline), self.splitter.count, self.copies)
+
+    @cached_property
+    def copies(self) -> Indices | None:
+        """A number from 0 for each row, which its copies share. None if shuffled folds have none to heed."""
+        if self.plan.fold_columns or self.plan.each_alone:
+            return None
+        X, y = self.data.X, self.data.y
+        cells = self.prepared._columns(X) if X.dtype == object else (X, [])
+        codes = np.unique(y, axis=0 if y.ndim > 1 else None, return_inverse=True)[1].ravel()
+        firsts = originals(*cells, codes, is_classifier(self.pipeline) and y.ndim == 1)
+        distinct, copies = np.unique(firsts, return_inverse=True)
+        if len(distinct) == len(y):
+            return None
+        self.observer.note(
+            f"{len(y) - len(distinct):,} of the {len(y):,} rows are copies of others, so the folds keep a "
+            "row and its copies together."
+        )
+        return copies
 
     def on(self, rows: Indices, observer: Observer) -> "Study":
         """A study that knows only these rows, with folds and a pipeline of its own."""
@@ -86,6 +105,7 @@ class Study:
         for name in ("prepared", "folds"):
             vars(part).pop(name, None)
         part.data = replace(self.data, X=self.data.X[rows], y=self.data.y[rows])
+        part.copies = None if self.copies is None else np.unique(self.copies[rows], return_inverse=True)[1]
         part.splitter, part.observer = self.splitter.on(rows), observer
         part.pipeline = build_pipeline(part.data, self.learner, self.plan, self.plan.settings)
         if self.threshold and self.plan.threshold == "tune":

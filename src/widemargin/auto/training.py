@@ -295,6 +295,8 @@ def train(
 
     **Folds.** Each fold's preprocessing is learnt from its own training rows.
 
+    - Shuffled folds keep copies of a row together, by the rule of `AutoSVC.fit`, and a note says so.
+      ``"loo"`` leaves out one row at a time all the same, so copies flatter its score.
     - With ``group``, empty cells count as one group. Up to 2,000 groups are also stratified. Permutations
       shuffle the labels within the groups, or between them if each group has only one label.
     - With ``time``, the rows are put in order of the column's numbers or dates, and cut into one block more

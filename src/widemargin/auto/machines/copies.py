@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from widemargin._arrays import Indices, Matrix
+from widemargin._arrays import Indices, Matrix, dense
 
 # Up to this share of a class's rows may repeat earlier ones. Real tables often have a few, which do no harm.
 _MOST_HARMLESS_SHARE = 0.2
@@ -27,6 +27,8 @@ _MOST_EXCESS_OVER_INDEPENDENT = 10
 # Up to this many columns, of up to this many values each, may follow from each other so closely that the same
 # rows keep coming.
 _MOST_DISCRETE_COLUMNS = _MOST_DISCRETE_VALUES = 20
+# Sparse rows with more columns than this are not equal by chance, and would be large if made dense.
+_MOST_SPARSE_COLUMNS = 100
 
 
 def originals(numbers: Matrix, columns: list[Any], y: Indices, classify: bool) -> Indices:
@@ -51,9 +53,9 @@ def originals(numbers: Matrix, columns: list[Any], y: Indices, classify: bool) -
 
 def _equal_by_chance(numbers: Matrix, columns: list[Any], share: float) -> bool:
     """Whether the columns' values explain this ``share`` of equal pairs."""
-    if sparse.issparse(numbers):  # they have over a hundred columns
+    if sparse.issparse(numbers) and numbers.shape[1] > _MOST_SPARSE_COLUMNS:
         return False
-    counts = [np.unique(_codes(each), return_counts=True)[1] for each in columns or numbers.T]
+    counts = [np.unique(_codes(each), return_counts=True)[1] for each in columns or dense(numbers).T]
     if len(counts) <= _MOST_DISCRETE_COLUMNS and max(map(len, counts)) <= _MOST_DISCRETE_VALUES:
         return True
     return share <= _MOST_EXCESS_OVER_INDEPENDENT * math.prod(map(_share_of_equal_pairs, counts))
