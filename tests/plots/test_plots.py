@@ -139,6 +139,16 @@ def test_convergence_draws_the_violation_of_each_round(ax):
     np.testing.assert_array_equal(drawn, violations[np.isfinite(violations) & (violations > 0)])
 
 
+@pytest.mark.parametrize("n_classes", [2, 3])
+def test_convergence_draws_the_objective_of_an_exact_automatic_fit(ax, n_classes):
+    X, y = make_blobs(90, centers=n_classes, cluster_std=3, random_state=0)
+    model = widemargin.AutoSVC().fit(X, y)
+    drawn, learner = plots.convergence(model, ax=ax).lines[0].get_ydata(), model.pipeline_[-1]
+    assert len(drawn) == learner.n_iter_ > 1
+    assert (np.diff(drawn) <= 0).all()
+    assert drawn[-1] == pytest.approx(model.certificate_.primal[0], rel=1e-5)
+
+
 def test_the_losses_are_scikit_learn_s(ax):
     curves = {line.get_label(): line.get_data() for line in plots.losses(ax=ax).lines}
     margins, hinge = curves["hinge"]

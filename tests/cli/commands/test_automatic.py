@@ -92,6 +92,8 @@ def test_every_command_takes_the_model(run, threshold):
     assert "--learner" in run("export m.wm m.model --format libsvm", fails=True).err
     run("plot m.wm new.csv --output m.svg")
     assert "boundary" in Path("m.svg").read_text()
+    run("plot m.wm --kind convergence --output fit.svg")
+    assert "Convergence of LogisticClassifier" in Path("fit.svg").read_text()
     pytest.importorskip("onnx")
     run("export m.wm m.onnx --format onnx")
     assert Path("m.onnx").stat().st_size

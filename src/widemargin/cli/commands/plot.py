@@ -31,8 +31,8 @@ def plot(
     A boundary shows the data with the margins and the support vectors, or with a regressor's tube. A
     confusion matrix counts each true and predicted class. A ROC or precision-recall curve is that of the
     positive class; with more classes, each has a curve against the rest, unless --positive names one.
-    Convergence is the progress of the fit of a kernel SVM, SGDSVC or LatentSVC. A search shows the scores of
-    a saved SVCCV, SVRCV or LinearSVCCV.
+    Convergence is the progress of a fit with a kernel, or of SGDSVC or LatentSVC. A search shows the scores
+    of a saved SVCCV, SVRCV or LinearSVCCV.
 
     \b
     Examples:

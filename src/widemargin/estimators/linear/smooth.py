@@ -9,12 +9,14 @@ from widemargin.estimators.classifier import Classifier
 from widemargin.estimators.kernel_arguments import KernelArgument, resolve_kernel
 from widemargin.estimators.kernel_learner import KernelLearner
 from widemargin.estimators.learner import Regressor
+from widemargin.estimators.notices import Notice
 from widemargin.fitting.fitter import Fitter
 from widemargin.fitting.smooth import SmoothFitter
 from widemargin.kernels import Linear
 from widemargin.models.calibration import Calibration, Softmax
 from widemargin.models.model import Model
 from widemargin.problems.problem import Problem
+from widemargin.problems.solution import Solution
 
 
 class SmoothLearner(KernelLearner):
@@ -38,6 +40,11 @@ class SmoothLearner(KernelLearner):
         if problem.l1:
             raise ValueError('penalty="l1" acts on the weights of features, so it needs kernel="linear".')
         return SmoothFitter(X, self.kernel_, self.cache_size, self.n_jobs)
+
+    def _keep_solution(self, fitter: Fitter, problem: Problem, solution: Solution) -> Notice | None:
+        if isinstance(fitter, SmoothFitter):
+            self.objective_history_ = solution.objectives
+        return super()._keep_solution(fitter, problem, solution)
 
 
 class SmoothClassifier(Classifier, SmoothLearner):
@@ -82,6 +89,8 @@ class LogisticClassifier(SmoothClassifier):
     kernel_ : Kernel, callable or "precomputed"
     certificate_ : Certificate
     n_iter_ : int
+    objective_history_ : ndarray of shape (n_iter_,)
+        With a kernel other than the linear: the objective after each step, summed over the problems.
 
     Notes
     -----

@@ -16,6 +16,7 @@ go on. The distance that is left is far shorter, so most fits need only one such
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -72,7 +73,8 @@ def solve_with_kernel(K: KernelMatrix, problem: Problem, budget: Budget) -> Solu
             iterate.measure(solved=False)
     weights = np.vstack([each.weights for each in iterate.problems])
     norm = _dots(iterate.beta, iterate.product)
-    return solution_from(iterate.problems, weights, 1.0, budget, iterate.converged, norm)
+    solution = solution_from(iterate.problems, weights, 1.0, budget, iterate.converged, norm)
+    return replace(solution, objectives=np.array(iterate.objectives))
 
 
 class KernelIterate(Iterate):
@@ -101,6 +103,7 @@ class KernelIterate(Iterate):
         self.preconditioner = KernelPreconditioner(K, intercept, condition, quadratic, budget, left)
         self._beyond_float64 = condition > _GREATEST_CONDITION
         self._failures = self._taken = 0
+        self.objectives: list[float] = []  # after each step, summed over the problems
         self._respond()
 
     def aim(self) -> Line:
@@ -125,6 +128,7 @@ class KernelIterate(Iterate):
             for array, change in zip((self.beta, self.product, self.intercept), self._step, strict=True):
                 array += length * change
             self._respond()
+        self.objectives.append(self._primals.sum())
 
     def measure(self, solved: bool) -> None:
         """From a fresh product, since the updates gather rounding."""
