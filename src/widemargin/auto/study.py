@@ -87,9 +87,9 @@ class Study:
         if self.plan.fold_columns or self.plan.each_alone:
             return None
         X, y = self.data.X, self.data.y
-        cells = self.prepared._columns(X) if X.dtype == object else (X, [])
+        numbers, columns = self.prepared._columns(X) if X.dtype == object else (X, [])
         codes = np.unique(y, axis=0 if y.ndim > 1 else None, return_inverse=True)[1].ravel()
-        firsts = originals(*cells, codes, is_classifier(self.pipeline) and y.ndim == 1)
+        firsts = originals(numbers, columns, codes, is_classifier(self.pipeline) and y.ndim == 1)
         distinct, copies = np.unique(firsts, return_inverse=True)
         if len(distinct) == len(y):
             return None
