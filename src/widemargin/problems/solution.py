@@ -32,7 +32,7 @@ class Entries(NamedTuple):
         return np.asarray(matrix[functions, points])
 
     def only(self, chosen: Flags | Indices) -> "Entries":
-        return Entries(*(each[chosen] for each in self))
+        return Entries(self.functions[chosen], self.points[chosen], self.values[chosen])
 
     def times(self, factor: float) -> "Entries":
         return Entries(self.functions, self.points, factor * self.values)

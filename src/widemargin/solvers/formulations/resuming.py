@@ -113,8 +113,9 @@ class Resumption:
         self, method: Callable[..., Solution], budget: Budget, start: Entries, changed: Flags
     ) -> Solution:
         problem, before, after, k = self._problem, self._before, self.after, len(changed)
-        assert before is not None and before.solution is not None
-        pending = changed[class_pairs(k)].any(axis=1)
+        assert before is not None
+        assert before.solution is not None
+        pending = np.asarray(changed[class_pairs(k)].any(axis=1))
         pairs, moving = np.flatnonzero(pending), pending[start.functions]
         part = method(SomePairs.of(problem, pairs), self._engine, budget, start.only(moving), self)
         # Row r of the table has each class's pair with the r-th of the other classes.
