@@ -44,6 +44,12 @@ def public_data():
 
 
 @pytest.fixture
+def tiny_fits_start_warm(monkeypatch):
+    """Also after rows are added or removed, where a cold fit is quicker."""
+    monkeypatch.setattr("widemargin.fitting.warm_start._MOST_VALUES_OF_A_TINY_FIT", -1)
+
+
+@pytest.fixture
 def plain_learners(monkeypatch):
     """A table gets ``svc`` or ``svr`` unasked, as other data does. They fit in a hundredth of the time."""
     monkeypatch.setattr("widemargin.auto.pipeline.is_automatic", lambda data, plan: False)

@@ -31,7 +31,7 @@ OTHERS = [SVC(kernel="linear"), SVC(multi_class="crammer_singer"), NuSVC(), NuSV
 
 
 @pytest.fixture(autouse=True)
-def small_fits_keep_scores(monkeypatch):
+def small_fits_keep_scores(monkeypatch, tiny_fits_start_warm):
     monkeypatch.setattr(warm_start, "_LEAST_WORK_PER_KEPT_SCORE", 0)
 
 
@@ -299,6 +299,14 @@ def test_a_small_noisy_fit_is_cold_if_an_update_would_need_most_rows(gamma, C, c
     X, y = random.normal(size=(700, 100)), random.integers(2, size=700)
     model = SVC(gamma=gamma, C=C, warm_start=True).fit(X[1:], y[1:]).fit(X, y)
     assert np.array_equal(model.dual_coef_, clone(model).fit(X, y).dual_coef_) == cold
+
+
+@pytest.mark.parametrize(("n", "cold"), [(200, True), (2000, False)])
+def test_a_tiny_update_is_a_cold_fit(n, cold, monkeypatch):
+    monkeypatch.undo()
+    X, y = data_for(SVC(), n, 2)
+    model = SVC(gamma=0.3, warm_start=True).fit(X[1:], y[1:]).fit(X, y)
+    assert np.array_equal(model.n_iter_, clone(model).fit(X, y).n_iter_) == cold
 
 
 def test_scores_are_dropped_once_their_rounding_is_too_large(moves):

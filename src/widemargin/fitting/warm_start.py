@@ -43,12 +43,17 @@ _ROUNDING_OF_GAMMA = 1e-14
 _MOST_CLASSES_WITH_LOSSES = 8
 # Finding a row's kept score takes as long as this many multiplications, so a cheaper one is not kept.
 _LEAST_WORK_PER_KEPT_SCORE = 12_000
+# A cold fit that needs so few kernel values takes a millisecond or two, as an update's bookkeeping does.
+_MOST_VALUES_OF_A_TINY_FIT = 500_000
 
 
 def row_hashes(fitter: KernelFitter) -> Indices | None:
     """None unless the rows are features in this process's memory."""
-    in_memory = isinstance(fitter.engine, NativeEngine) and isinstance(fitter.kernel, Kernel)
-    return _hashes(fitter.X, fitter) if in_memory else None
+    return _hashes(fitter.X, fitter) if _in_memory(fitter) else None
+
+
+def _in_memory(fitter: KernelFitter) -> bool:
+    return isinstance(fitter.engine, NativeEngine) and isinstance(fitter.kernel, Kernel)
 
 
 def _hashes(X: Matrix, fitter: KernelFitter) -> Indices:
@@ -101,6 +106,15 @@ class EarlierFit:
     n_rows: int
     converged: bool
     memory: Memory | None
+
+    def is_too_tiny_to_update(self, fitter: KernelFitter, problem: Problem) -> bool:
+        """Whether rows have come or gone, and a cold fit would end before the others were found."""
+        functions, n = self.model.functions, len(problem.weights)
+        assert isinstance(functions, KernelFunctions)
+        # Regression has two variables for each row.
+        values = n * len(functions.support) * (4 * functions.count if problem.classes is None else 1)
+        tiny = self.converged and values <= _MOST_VALUES_OF_A_TINY_FIT
+        return tiny and 0 < abs(n - self.n_rows) < self.n_rows and _in_memory(fitter)
 
     def start(self, fitter: KernelFitter, problem: Problem, hashes: Indices | None) -> Solution | None:
         """None where a cold fit is quicker. Rows without ``hashes`` are known by their places."""

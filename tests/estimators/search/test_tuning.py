@@ -39,7 +39,7 @@ def warm(model):
 @pytest.mark.parametrize("model", FAMILY, ids=str)
 @pytest.mark.parametrize("k", [2, 3])
 @pytest.mark.parametrize("change", ["more", "less", "weights", "rows", "other data", "fewer rows"])
-def test_a_warm_start_reaches_the_cold_optimum(model, k, change):
+def test_a_warm_start_reaches_the_cold_optimum(model, k, change, tiny_fits_start_warm):
     X, y = sample_for(model, 72, k=k)
     model, weights = warm(model).fit(X[:60], y[:60]), None
     if change in ("more", "less"):

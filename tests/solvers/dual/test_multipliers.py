@@ -24,7 +24,7 @@ def test_nu_regression_takes_the_middle_of_each_side_of_the_tube(n):
 
 
 @pytest.mark.parametrize(("n", "seed"), [(40, 43), (40, 46), (40, 66), (600, 24)])
-def test_the_intercept_does_not_depend_on_the_start(n, seed):
+def test_the_intercept_does_not_depend_on_the_start(n, seed, tiny_fits_start_warm):
     (X, y), cold = sample(n, seed), SVR(C=4 / n, epsilon=0.3, gamma=0.05, tol=1e-8)
     warm = clone(cold).set_params(warm_start=True).fit(X, y).fit(X[2:], y[2:])
     assert warm.support_.tolist() == cold.fit(X[2:], y[2:]).support_.tolist()

@@ -100,9 +100,9 @@ class KernelMachine(KernelLearner):
     def _solve(
         self, fitter: Fitter, problem: Problem, budget: Budget, earlier: Any, calibrator: Calibrator | None
     ) -> Notice | None:
-        if not self.warm_start:
-            return super()._solve(fitter, problem, budget, None, calibrator)
         assert isinstance(fitter, KernelFitter)
+        if not self.warm_start or (earlier and earlier.is_too_tiny_to_update(fitter, problem)):
+            return super()._solve(fitter, problem, budget, None, calibrator)
         hashes = row_hashes(fitter)
         start = earlier.start(fitter, problem, hashes) if earlier else None
         model, solution = fitter.fit(
