@@ -81,6 +81,13 @@ void unmap(Mapping mapping) {
         const Mapping oldest = remove(0);
         munmap(oldest.start, oldest.bytes);
     }
+    // Pieces that were cut apart are joined again. Otherwise they would pile up, and every fit would extend one.
+    for (size_t k = n_kept; k-- > 0;) {
+        const auto end = [](const Mapping& m) { return static_cast<char*>(m.start) + m.bytes; };
+        if (end(kept[k]) == mapping.start) mapping.start = kept[k].start;
+        else if (end(mapping) != kept[k].start) continue;
+        mapping.bytes += remove(k).bytes;
+    }
     kept[n_kept++] = mapping;
     kept_bytes += mapping.bytes;
 }
