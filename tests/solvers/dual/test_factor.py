@@ -55,6 +55,25 @@ def test_a_few_steps_reach_the_optimum_from_near_it(level, kernel, C, sums):
         assert (rising - falling if sums else max(rising, -falling)) <= 1e-3
 
 
+def test_factors_made_at_once_are_those_made_in_turn():
+    X, t = noisy(900)
+    segments = Segments.of(Blocks.single(np.arange(900)), np.zeros((3, 1), np.int64))
+    y = np.sign(t - np.array([[0], [0.3], [-0.3]])).ravel()
+    qps = QPBatch(segments, y, np.minimum(30 * y, 0), np.maximum(30 * y, 0), 1)
+    state = make_engine(X, Gaussian(0.2), tol=1e-3).open(qps, np.zeros(len(y)), -y)
+    sets = WorkingSets(np.arange(3), segments.offsets, np.arange(len(y)))
+
+    def solve(sets, tolerance, method):
+        each = np.ones_like(sets.which)
+        return state.solve_by_blocks(sets, tolerance * each, 10**7 * each, 1e6, method)
+
+    state.move(sets, solve(sets, 0.01, Method.BLOCKS)[0])
+    beta, steps = solve(sets, 2e-4, Method.FACTOR)
+    assert steps.all()
+    in_turn = [solve(sets.of(sets.which == k), 2e-4, Method.FACTOR)[0] for k in range(3)]
+    assert_array_equal(beta, np.concatenate(in_turn))
+
+
 def test_far_from_the_optimum_it_leaves_the_coefficients_alone(level):
     X, t = noisy(900)
     _, state, sets = one_qp(X, np.sign(t), 30, Gaussian(0.2), 1)

@@ -78,8 +78,13 @@ nb::tuple solve_by_blocks(DualState<float>& state, Ids which, Ids offsets, Ids v
     {
         Call call(state.threads);
         const auto deadline = Allowance::after(seconds);
-        // The cache keeps no rows here, so its room is free. Factors take turns with it, since each uses every core.
-        const int64_t at_once = Method(method) == Method::factor ? 1 : std::max<int64_t>(steps.size(), 1);
+        // The cache keeps no rows here, so its room is free. Factors take turns with it if they do not all fit.
+        int64_t at_once = std::max<int64_t>(steps.size(), 1);
+        for (size_t k = 0; k < steps.size() && Method(method) == Method::factor; ++k) {
+            const int64_t size = offsets.data()[k + 1] - offsets.data()[k];
+            at_once = std::clamp<int64_t>(state.cache.tiles.rows_at_once() / (size + 1), 1, at_once);
+            while (at_once > 1 && !FactoredSet::fits(state.cache.tiles, size, state.cache.room() / at_once)) --at_once;
+        }
         const int64_t memory = state.cache.room() / at_once;
         const auto solve = [&](int64_t k) {
             const int64_t first = offsets.data()[k], size = offsets.data()[k + 1] - first;
