@@ -155,9 +155,11 @@ class NystromFeatures:
         if not self._stored:
             return self.basis.scores(self.engine, weights, self.rows[at])
         check_deadline()
-        if not self._whitened:
-            weights = np.column_stack([self.basis.coefficients(weights), weights[:, -1]])
-        return self._stored.scores(weights, at).T
+        return self._stored.scores(weights if self._whitened else self._on_values(weights), at).T
+
+    def _on_values(self, weights: Floats) -> Floats:
+        """The same functions, as weights on the kernel values and the constant."""
+        return np.column_stack([self.basis.coefficients(weights), weights[:, -1]])
 
     def combine(self, coefficients: Floats, at: Indices) -> Floats:
         """``coefficients @ Φ[at]``, for one vector of coefficients."""
@@ -174,15 +176,15 @@ class NystromFeatures:
     ) -> tuple[Floats, Floats]:
         """`scores` of all the rows, and `combine` of what they lead to, from one pass over the kernel values.
 
-        ``coefficients`` gets some of the rows and their scores. It returns a column for each sum.
+        ``coefficients`` gets some rows and the first function's scores. It returns a column for each sum.
         """
-        on_values, scores = np.append(self.basis.coefficients(weights), weights[-1]), np.empty(len(self.rows))
+        on_values, scores = self._on_values(weights), np.empty((len(weights), len(self.rows)))
         sums: Any = 0
         for part in pieces(len(self.rows), self._block_rows):
             block = kernel_block(self.engine, self.rows[part], self.basis.points)
             values = Design(block, 1.0, self.engine.threads)
-            scores[part] = values.scores(on_values)
-            sums += values.combine(coefficients(part, scores[part]))
+            scores[:, part] = values.scores(on_values).T
+            sums += values.combine(coefficients(part, scores[0, part]))
         return scores, np.column_stack([sums[:, :-1] @ self.basis.whitening.T, sums[:, -1]])
 
     def block(self, at: Indices, factors: Floats, dtype: Any) -> Any:

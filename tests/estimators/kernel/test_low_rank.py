@@ -5,9 +5,11 @@ import tracemalloc
 
 import numpy as np
 import pytest
-from low_rank_audit import optimum, primal
+from low_rank_audit import optimum, primal, targets
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
+from scipy.optimize import minimize
+from scipy.special import expit
 from sklearn import svm
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
@@ -21,9 +23,11 @@ import widemargin
 from widemargin import LowRankLogistic, LowRankSVC, LowRankSVR
 from widemargin.engines.cpu.engine import NativeEngine
 from widemargin.fitting.low_rank import LowRankFitter
+from widemargin.kernels import Gaussian
 from widemargin.problems.budget import Budget
 from widemargin.problems.problem import Problem
-from widemargin.solvers.primal.low_rank import rows, stages
+from widemargin.solvers.primal.low_rank import iterate, rows, stages
+from widemargin.solvers.threads import serial_blas
 
 
 def noisy(n, k=2, d=4, seed=0):
@@ -126,6 +130,59 @@ def test_costly_values_that_outgrow_the_memory_take_few_passes(kind, most_passes
     assert proof.dual <= other.primal
     assert other.dual <= proof.primal
     assert model.score(X, y) == pytest.approx(kept.score(X, y), abs=2e-3)
+
+
+def fit_on_near_copies(kind, n, monkeypatch, **options):
+    """Four of each row, a costly kernel that tells rows apart, and memory for a quarter of its values."""
+    random = np.random.default_rng(0)
+    X = random.normal(size=(n, 6))
+    y = np.tile(np.sin(2 * X[:, 0]) + X[:, 1] + random.normal(size=n), 4)
+    X = np.tile(X, (4, 1)) + 1e-3 * random.normal(size=(4 * n, 6))
+    X, y = X @ np.linalg.qr(random.normal(size=(120, 6)))[0].T, y if kind is LowRankSVR else y > 0
+    monkeypatch.setattr(rows, "_room_for_rows", lambda *_: n)
+    return kind(kernel=Gaussian(gamma=0.1) + Gaussian(gamma=20), tol=0.01, **options).fit(X, y), X, y
+
+
+@pytest.mark.parametrize(("kind", "most_steps"), [(LowRankLogistic, 8), (LowRankSVR, 20)])
+def test_costly_rows_with_near_copies_take_few_steps(kind, most_steps, monkeypatch):
+    """With a uniform sample for the Hessian, they take 12 and 50."""
+    model = fit_on_near_copies(kind, 4000, monkeypatch, n_components=100, C=30)[0]
+    assert model.certificate_.converged.all()
+    assert np.max(model.n_iter_) <= most_steps
+
+
+@pytest.mark.parametrize("kind", [LowRankLogistic, LowRankSVC, LowRankSVR])
+def test_a_proof_from_the_kept_rows_is_true(kind, monkeypatch):
+    duals, prove = [], iterate.proof_from_kept_rows
+
+    def recorded(*arguments):
+        duals.append(prove(*arguments))
+        return duals[-1]
+
+    monkeypatch.setattr(iterate, "proof_from_kept_rows", recorded)
+    monkeypatch.setattr(iterate, "_PROVED_SHARE", 1.0)  # so that it surely comes before the usual proof
+    model, X, y = fit_on_near_copies(kind, 4000, monkeypatch, n_components=100, C=30)
+    vectors, proof = model.support_vectors_, model.certificate_
+    assert proof.converged.all()
+    assert proof.dual[0] in duals
+
+    # SciPy's weights for the same features have an objective of no less than the optimum, and hardly more.
+    features = np.linalg.solve(np.linalg.cholesky(model.kernel_(vectors)), model.kernel_(vectors, X))
+    features, t = np.vstack([features, np.ones(len(y))]), targets(model, y)[0]
+
+    def objective(weights):
+        w, f = np.append(weights[:-1], 0), weights @ features
+        signs = np.sign(t - f) if kind is LowRankSVR else t
+        slacks = signs * (t - f) - getattr(model, "epsilon", 0)
+        if kind is LowRankLogistic:
+            losses, slopes = np.logaddexp(0, -t * f), expit(-t * f)
+        else:
+            losses, slopes = slacks.clip(min=0), slacks > 0
+        return w @ w / 2 + model.C * losses.sum(), w - features @ (model.C * signs * slopes)
+
+    with serial_blas():
+        found = minimize(objective, np.zeros(len(features)), jac=True, options={"maxiter": 150}).fun
+    assert proof.dual[0] <= found <= proof.primal[0]
 
 
 def test_the_basis_beats_a_random_one(monkeypatch):

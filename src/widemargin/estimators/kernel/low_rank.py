@@ -105,7 +105,7 @@ class LowRankSVC(KernelClassifier, LowRankMachine):
     a fit takes about 100 bytes for each row, and up to about 48 bytes for each pair of basis points. Kernel
     values take at most ``cache_size``, and are computed again at each pass. If they are costly, or serve many
     classes, as many as fit are kept. Where costly ones do not all fit, a sample is solved more closely first,
-    so that few passes remain.
+    so that few passes remain, and the kept rows help to prove the gap.
 
     One case takes a copy of the rows, on the client: the linear kernel beside a column such as a timestamp,
     which leaves the kernel's values too few digits. The linear solvers then work on the columns, and the

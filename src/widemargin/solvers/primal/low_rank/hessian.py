@@ -1,14 +1,13 @@
 """The low-rank solver's inverse Hessian: a factor from a sample of the free rows, and L-BFGS on top of it."""
 
 from functools import partial
-from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from widemargin._arrays import Floats, dot
 from widemargin.solvers.primal.low_rank.parts import Part, Sums
-from widemargin.solvers.primal.low_rank.rows import Rows
+from widemargin.solvers.primal.low_rank.rows import WORK_OF_COSTLY_VALUE, Rows
 from widemargin.solvers.primal.newton_system import (
     Operator,
     Secant,
@@ -45,15 +44,22 @@ _ROUNDING = 1e-14
 
 
 class InverseHessian:
-    def __init__(self, rows: Rows, total_cost: float) -> None:
+    """The squares of a row's scores under ``sketch`` estimate its leverage. Each factor gives a new sketch.
+
+    A basis point is often alone in its direction, or has only its near copies. A uniform sample misses those
+    rows, so its steps overshoot there.
+    """
+
+    def __init__(self, rows: Rows, total_cost: float, sketch: Floats | None) -> None:
         self._rounding = _ROUNDING * total_cost
         self._rows, self._size = rows, len(rows.basis) + 1
-        self._root: Any = None  # the last factor over the weights
+        self.sketch = sketch
         self.forget()
 
     def forget(self) -> None:
         """The objective has changed."""
-        self._inverse: Operator | None = None
+        #: The inverse of the last Hessian, without what the steps since have shown.
+        self.factor: Operator | None = None
         self._pairs: list[Secant] = []
         self._work = 0.0  # kernel values since the factor was made
 
@@ -61,7 +67,8 @@ class InverseHessian:
         """``change`` is that of the gradient over ``step``."""
         if (bend := dot(step, change)) > 0:
             self._pairs = [*self._pairs[-_REMEMBERED_STEPS:], (step, change, bend)]
-        self._work += (sums.active + sums.free) * self._size + _STEP_OVERHEAD
+        costly = sums.active * self._rows.costly / len(self._rows.points)
+        self._work += (sums.active + sums.free + WORK_OF_COSTLY_VALUE * costly) * self._size + _STEP_OVERHEAD
 
     def times(self, vector: Floats, sums: Sums) -> Floats:
         inverse = self._current(sums)  # which may forget the pairs
@@ -76,29 +83,27 @@ class InverseHessian:
         sample = min(sums.free, wanted + _SHARE_OF_COSTLY_ROWS * self._rows.costly)
         order = min(sample, size)
         products = sample * size * (order + size * (not self._rows.has_features)) / 2 + order**3 / 3
-        if self._inverse is None or self._work >= _WORK_PER_FACTOR * products / _MULTIPLY_ADDS_PER_VALUE:
+        if self.factor is None or self._work >= _WORK_PER_FACTOR * products / _MULTIPLY_ADDS_PER_VALUE:
             if sample == sums.free:  # the new factor is exact
                 self._pairs = []
             few = sums.free < _WOODBURY_ROWS_PER_WEIGHT * size
-            self._inverse, self._work = self._over_rows() if few else self._over_weights(sample, sums), 0.0
-        return self._inverse
+            self.factor, self._work = self._over_rows() if few else self._over_weights(sample, sums), 0.0
+        return self.factor
 
     def _over_weights(self, sample: float, sums: Sums) -> Operator:
-        share, sketch = sample / sums.free, None
-        # Leverages take a pass over the free rows, which is not worth costly values.
-        if self._root is not None and share < 1 and not self._rows.costly:
-            noise = np.random.default_rng(sums.free).normal(size=(self._size, _SKETCH_DIRECTIONS))
-            sketch = solve_triangular(self._root, noise.astype(self._root.dtype), check_finite=False)
-            sketch = np.ascontiguousarray(sketch.T, dtype=np.float64)
+        share = sample / sums.free
         lengths = self._rows.engine.lengths
         largest = 1 if lengths is None else lengths[self._rows.basis.points].max(initial=1)
         curvature = sums.curvature / sums.free * largest**2
         rough = self._rows.engine.float32 and 1 / _MOST_FOR_FLOAT32 < curvature < _MOST_FOR_FLOAT32
-        hessian = self._rows.total(Part.hessian, share, sketch, np.float32 if rough else np.float64)
+        hessian = self._rows.total(Part.hessian, share, self.sketch, np.float32 if rough else np.float64)
         diagonal = hessian.diagonal() * (1 + _DAMPING * (share < 1))
         np.fill_diagonal(hessian, np.append(diagonal[:-1] + 1, diagonal[-1] or sums.curvature))
-        self._root = damped_cholesky(hessian)
-        return inverse_of(self._root)
+        root = damped_cholesky(hessian)
+        noise = np.random.default_rng(sums.free).normal(size=(self._size, _SKETCH_DIRECTIONS))
+        sketch = solve_triangular(root, noise.astype(root.dtype), check_finite=False)
+        self.sketch = np.ascontiguousarray(sketch.T, dtype=np.float64)
+        return inverse_of(root)
 
     def _over_rows(self) -> Operator:
         """Solves ``(P + J Jᵀ) x = v`` through ``I + Fᵀ F``, where ``F`` is ``J`` less its last row."""

@@ -16,6 +16,7 @@ from widemargin.solvers.bounds import Bounds
 from widemargin.solvers.primal.line_search import Line
 from widemargin.solvers.primal.low_rank.hessian import InverseHessian
 from widemargin.solvers.primal.low_rank.parts import Part, Sums
+from widemargin.solvers.primal.low_rank.proof import proof_from_kept_rows
 from widemargin.solvers.primal.low_rank.rows import Rows
 from widemargin.solvers.primal.newton import Errors, Iterate, Newton, Tuning
 
@@ -35,6 +36,9 @@ _REACH = 2.0
 # Where a whole step saves a pass (see `LogisticPart`), it is taken if the best length lies between these.
 # It then gains over half as much as the best would, and L-BFGS makes up the rest.
 _NEARLY_WHOLE = (0.6, 2.0)
+# The kept rows' bound overstates the distance from the optimum far less than the usual one does. So that the
+# model is still as good, it may leave only this share of tol, beside the smoothing's.
+_PROVED_SHARE = 0.1
 # A narrower smoothing than this share of a typical score leaves the coefficients few digits.
 _LEAST_WIDTH = 1e-9
 
@@ -53,9 +57,11 @@ class NystromIterate(Iterate):
         loss: BoxLoss | Logistic,
         bounds: Bounds,
         width: float,
+        sketch: Floats | None,
         report: Callable[[Bounds], None],
     ) -> None:
         self.rows, self.loss, self.bounds, self._report = rows, loss, bounds, report
+        self.inverse = InverseHessian(rows, loss.C.sum(), sketch)
         self._favours_whole_steps = not loss.smoothable and rows.costly > 0
         if loss.smoothable:
             self.sigma, self.sigmas = 1 / width, (1 / width, 1 / (_LEAST_WIDTH * loss.unit))
@@ -66,9 +72,9 @@ class NystromIterate(Iterate):
         ``dual`` is a lower bound on the optimum that is known already.
         """
         bounds, self.weights = self.bounds, self.bounds.weights
-        self._inverse, self._reach = InverseHessian(self.rows, self.loss.C.sum()), 1 / self.sigma
+        self._reach = 1 / self.sigma
         self._origin: tuple[Floats, Floats] | None = None  # the round's first weights, and their gradient
-        self.rows.load(self.loss, self.weights)
+        self.rows.load(self.loss, self.weights, self.inverse.sketch)
         bounds.primal, bounds.dual = self._primal(), dual
         bounds.surplus = self.rows.total(Part.surplus)
         if dual and bounds.converged:  # the start is the solution, and finding it counts as a step
@@ -86,7 +92,7 @@ class NystromIterate(Iterate):
             pays = self.loss.smoothable and len(self.rows.points) * len(self.weights) > _PASS_WORTH_SHRINKING
             most_active = _MOST_ACTIVE_IF_COSTLY if self.rows.costly else _MOST_ACTIVE
             self._shrunk = pays and self.rows.total(Part.shrink, self._reach, most_active) > 0
-        direction = self._inverse.times(-self._gradient, self._sums)
+        direction = self.inverse.times(-self._gradient, self._sums)
         if not np.isfinite(direction).all():
             direction = np.zeros_like(direction)
         return self._line(self._gradient, direction, self.rows.total(Part.aim, direction))
@@ -96,7 +102,9 @@ class NystromIterate(Iterate):
         if self._favours_whole_steps and _NEARLY_WHOLE[0] < length < _NEARLY_WHOLE[1]:
             length = 1.0
         self._advance(length)
-        self._inverse.learn(length * self._direction, self._gradient - before, self._sums)
+        self.inverse.learn(length * self._direction, self._gradient - before, self._sums)
+        if self.rows.costly:
+            self._prove_by_kept_rows()
 
     def measure(self, solved: bool) -> None:
         assert self._origin is not None
@@ -109,12 +117,12 @@ class NystromIterate(Iterate):
             self._advance(self._line(gradient, direction, rise, longest=1.0).minimum())
         if self.bounds.offer(self.weights, self._primal()):
             self.bounds.surplus = self.rows.total(Part.surplus)
-        self.bounds.dual = max(self.bounds.dual, self._dual())
+        self.bounds.dual = max(self.bounds.dual, self._sums.dual())
         self._report(self.bounds)
 
     def smooth(self, sigma: float, recentre: bool) -> None:
         self.sigma, self._recentred = sigma, recentre
-        self._inverse.forget()
+        self.inverse.forget()
         self._take(self.rows.total(Part.smooth, 1 / sigma, recentre))
 
     def prefers_huber(self) -> bool:
@@ -137,17 +145,25 @@ class NystromIterate(Iterate):
         self._take(self.rows.total(Part.step, length))
 
     def _take(self, sums: Sums) -> None:
-        self._sums, dual_weights = sums, sums.dual_weights.sum(axis=0)
-        self._gradient: Floats = np.append(self.weights[:-1], 0) - dual_weights
+        self._sums, self._gradient = sums, sums.gradient(self.weights)
         # The objective, if no row that was set aside has crossed a kink.
-        loss = sums.dual_values.sum() - dot(self.weights, dual_weights) + sums.smoothing_gap
-        primal = self._penalty() + loss
+        primal = sums.lagrangian(self.weights) + sums.smoothing_gap
         size = max(min(primal, self.bounds.scale), np.finfo(float).tiny)
         violation = sums.smoothing_gap / (_SMOOTHING_SHARE * size)
-        gap = primal - self._dual()
+        gap = primal - sums.dual()
         # Coefficients that are to become multipliers must be accurate, so their round does not end early.
         rough = self._recentred and gap > _GAP_PER_SMOOTHING * sums.smoothing_gap
         self.errors = Errors(gap / size, violation, 0.0 if rough else sums.smoothing_gap, size)
+
+    def _prove_by_kept_rows(self) -> None:
+        """Ends the round if `proof_from_kept_rows` shows that no more steps are needed."""
+        sums, size, tol = self._sums, self.errors.objective, self.bounds.tol
+        allowed = min(self.tuning.aim * tol * size, sums.smoothing_gap + _PROVED_SHARE * tol * size)
+        if self.errors.residual > self.tuning.aim * tol and (inverse := self.inverse.factor):
+            primal = sums.lagrangian(self.weights) + sums.smoothing_gap
+            if dual := proof_from_kept_rows(self.rows, self.weights, sums, inverse, primal - allowed):
+                self.bounds.dual = max(self.bounds.dual, dual)
+                self.errors = self.errors._replace(residual=(primal - dual) / size)
 
     def _moved(self) -> float:
         """The typical change of an active score in this round."""
@@ -158,13 +174,6 @@ class NystromIterate(Iterate):
 
     def _primal(self) -> float:
         return self._penalty() + self.rows.total(Part.loss)
-
-    def _dual(self) -> float:
-        """The intercept needs ``Σβ = 0``, so the heavier side's coefficients are scaled down to that."""
-        totals = np.abs(self._sums.dual_weights[:, -1])
-        shares = np.divide(totals.min(), totals, out=np.ones(2), where=totals > 0)
-        weights = (shares @ self._sums.dual_weights)[:-1]
-        return dot(shares, self._sums.dual_values) - dot(weights, weights) / 2
 
     def _rounding(self) -> float:
         """What float64 may add to the objective once the model is a sum of kernel values, which cancel."""

@@ -6,6 +6,7 @@ have curvature. Every answer is a sum over the rows, so the answers of several m
 """
 
 import math
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -41,6 +42,22 @@ class Sums:
     active: int
     moved: float  # Σ (change of score)² over the active rows, since they were chosen
 
+    def gradient(self, weights: Floats) -> Floats:
+        """Of the smoothed objective, at the weights that gave these sums."""
+        return np.asarray(np.append(weights[:-1], 0) - self.dual_weights.sum(axis=0))
+
+    def dual(self) -> float:
+        """The intercept needs ``Σβ = 0``, so the heavier side's coefficients are scaled down to that."""
+        totals = np.abs(self.dual_weights[:, -1])
+        shares = np.divide(totals.min(), totals, out=np.ones(2), where=totals > 0)
+        weights = (shares @ self.dual_weights)[:-1]
+        return dot(shares, self.dual_values) - dot(weights, weights) / 2
+
+    def lagrangian(self, weights: Floats) -> float:
+        """The objective at the weights that gave these sums, less the smoothing's gap."""
+        loss = self.dual_values.sum() - dot(weights, self.dual_weights.sum(axis=0))
+        return float(dot(weights[:-1], weights[:-1]) / 2 + loss)
+
     def __add__(self, other: "Sums") -> "Sums":
         return Sums(*(value + vars(other)[name] for name, value in vars(self).items()))
 
@@ -48,19 +65,23 @@ class Sums:
 class Part:
     """The scores and shares of some rows, under a loss with kinks.
 
-    Steps update only the *active* ones (see `shrink`).
+    Steps update only the *active* ones (see `shrink`). Where kernel values are costly, the first pass also
+    finds the rows' leverages under ``sketch``, and those serve every `hessian`.
     """
 
     _scores: Floats  # of the active rows
 
-    def __init__(self, features: NystromFeatures, loss: Any, weights: Floats) -> None:
+    def __init__(self, features: NystromFeatures, loss: Any, weights: Floats, sketch: Floats | None) -> None:
         self.features, self._whole, count = features, loss, len(loss.C)
         self._all_scores = np.zeros(count)
         self._all_shares, self._all_multipliers = np.zeros(count), np.broadcast_to(0.0, count)
         self._dual_weights, self._dual_values = np.zeros((2, features.width)), np.zeros(2)
         self._recent_moves = np.zeros(count, np.float32)
         self._activate(None)
-        self._scores += self._change_along(weights)
+        sketch = sketch if features.is_costly else None
+        scores = self._changes_along(weights[None] if sketch is None else np.vstack([weights, sketch]))
+        self._leverages = None if sketch is None else np.square(scores[1:]).sum(axis=0)
+        self._scores += scores[0]
         self._first_scores = self._scores
 
     def loss(self) -> float:
@@ -105,7 +126,7 @@ class Part:
 
     def aim(self, direction: Floats) -> float:
         """Finds how the active scores change along a direction of the weights. Returns `rise` at 1."""
-        self._change = self._change_along(direction)
+        self._change = self._changes_along(direction[None])[0]
         return self.rise(1.0)
 
     def rise(self, length: float) -> float:
@@ -120,6 +141,15 @@ class Part:
             self._all_scores = self._scores
         return self._update()
 
+    def trial(self, move: Floats) -> Sums:
+        """The sums if the weights moved so far, but costly rows kept their shares. Nothing changes here."""
+        twin = copy(self)
+        for name in "_shares", "_dual_weights", "_dual_values":
+            setattr(twin, name, getattr(self, name).copy())
+        if not self.features.is_costly:
+            twin._scores = self._scores + self._changes_along(move[None])[0]
+        return twin._update()
+
     def hessian(self, share: float, sketch: Floats | None, dtype: Any) -> Any:
         """The lower triangle of the smoothed loss's Hessian, estimated from a ``share`` of the free rows.
 
@@ -128,8 +158,8 @@ class Part:
         at, curvatures = self._free()
         if share < 1 and len(at):
             chances = curvatures
-            if sketch is not None:
-                chances = chances * np.square(self.features.scores(sketch, at)).sum(axis=0)
+            if (leverages := self._leverages_of(at, sketch)) is not None:
+                chances = chances * leverages
                 chances += _UNIFORM_SHARE * chances.mean()
             for _ in range(4):  # what the cap at 1 takes from some rows goes to the others
                 chances = np.minimum(chances * (share / chances.mean()), 1)
@@ -152,8 +182,14 @@ class Part:
         self._loss, self._scores = self._whole.at(rows), self._all_scores[rows]
         self._shares, self._multipliers = self._all_shares[rows], self._all_multipliers[rows]
 
-    def _change_along(self, direction: Floats) -> Floats:
-        return np.asarray(self.features.scores(direction[None], self._active)[0])
+    def _changes_along(self, directions: Floats) -> Floats:
+        """A row for each direction. The first is that of the next step."""
+        return self.features.scores(directions, self._active)
+
+    def _leverages_of(self, at: Indices, sketch: Floats | None) -> Any:
+        if self.features.is_costly:
+            return None if self._leverages is None else self._leverages[at]
+        return None if sketch is None else np.square(self.features.scores(sketch, at)).sum(axis=0)
 
     def _set_width(self, width: float, recentre: bool) -> None:
         smoothed, self._width = (self._whole, width) if recentre else huber(self._whole, width)
@@ -196,23 +232,23 @@ class Part:
 class LogisticPart(Part):
     """The logistic loss needs no smoothing. Every row is free, so none is ever set aside."""
 
-    def _change_along(self, direction: Floats) -> Floats:
+    def _changes_along(self, directions: Floats) -> Floats:
         """Where kernel values are costly, the same pass brings the shares to where a whole step would end.
 
         Such a step then changes no share, and costs no values. A step of another length costs what it would.
         """
         if not self.features.is_costly:
-            return super()._change_along(direction)
+            return super()._changes_along(directions)
 
         def sides(rows: slice, change: Floats) -> Floats:
             self._shares[rows] = self._shares_at(self._scores[rows] + change, rows)
             beta = self._loss.C[rows] * self._shares[rows]
             return np.column_stack([beta.clip(min=0), beta.clip(max=0)])
 
-        change, self._dual_weights = self.features.scores_and_sums(direction, sides)
+        changes, self._dual_weights = self.features.scores_and_sums(directions, sides)
         beta = self._loss.C * self._shares
         self._dual_values[:] = [self._loss.dual_value(side) for side in (beta.clip(min=0), beta.clip(max=0))]
-        return change
+        return changes
 
     def _set_width(self, width: float, recentre: bool) -> None:
         pass

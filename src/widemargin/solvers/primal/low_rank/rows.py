@@ -24,6 +24,8 @@ from widemargin.solvers.threads import serial_blas
 _T = TypeVar("_T")
 # The rows in a part. It bounds NumPy's temporaries, and the engine's index arrays.
 _PART_ROWS = 1 << 17
+#: Computing a costly kernel value takes about as long as using this many kept ones.
+WORK_OF_COSTLY_VALUE = 8
 
 
 def _room_for_rows(engine: Engine, components: int, memory: float) -> int:
@@ -51,8 +53,8 @@ class Rows(ABC):
         self.has_features = store is Store.FEATURES and len(points) <= self._room
 
     @abstractmethod
-    def load(self, loss: BoxLoss | Logistic, weights: Floats) -> None:
-        """Begins a problem, whose ``loss`` has an entry for each of the points."""
+    def load(self, loss: BoxLoss | Logistic, weights: Floats, sketch: Floats | None) -> None:
+        """Begins a problem, whose ``loss`` has an entry for each of the points. See `Part` for ``sketch``."""
 
     @abstractmethod
     def total(self, method: Callable[..., _T], *arguments: Any) -> _T:
@@ -79,11 +81,11 @@ class LocalRows(Rows):
         ]
         self._parts: list[Part] = []
 
-    def load(self, loss: BoxLoss | Logistic, weights: Floats) -> None:
+    def load(self, loss: BoxLoss | Logistic, weights: Floats, sketch: Floats | None) -> None:
         self._parts.clear()
         kind = LogisticPart if isinstance(loss, Logistic) else Part
         for cut, features in zip(self._cuts, self._features, strict=True):
-            self._parts.append(kind(features, loss.at(cut), weights))
+            self._parts.append(kind(features, loss.at(cut), weights, sketch))
 
     def total(self, method: Callable[..., _T], *arguments: Any) -> _T:
         return reduce(iadd, (method(part, *arguments) for part in self._parts))
@@ -129,13 +131,13 @@ class ShardedRows(Rows):
 
         return self.surviving(ask)
 
-    def load(self, loss: BoxLoss | Logistic, weights: Floats) -> None:
+    def load(self, loss: BoxLoss | Logistic, weights: Floats, sketch: Floats | None) -> None:
         shards, seconds = self.engine.points, self._budget.seconds_left
         self._host()
 
         def arguments(shard: int) -> tuple[Any, ...]:
             own = loss.at(shards.held_by(shard, self.points))
-            return partial(_on_worker, seconds(), LocalRows.load), own, weights
+            return partial(_on_worker, seconds(), LocalRows.load), own, weights, sketch
 
         shards.ask_each("call", arguments)
 

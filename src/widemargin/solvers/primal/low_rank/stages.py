@@ -96,6 +96,8 @@ class StagedFit:
         self._restart(np.zeros((len(self.classes), 1)))
         self.outlying = OutlyingRows(engine, problem, self.unit, memory, budget, self.rng)
         self.duals = np.zeros(len(self.classes))
+        #: The last `InverseHessian.sketch` for each problem and size of basis. Costly rows need one at once.
+        self.sketches: dict[tuple[int, int], Floats | None] = {}
         self.rows: Rows | None = None
         self.history: list[tuple[float, float, float]] = []
 
@@ -263,9 +265,11 @@ class StagedFit:
 
     def _solve(self, rows: Rows, problem: int, steps: int, report: Callable[[Bounds], None]) -> None:
         loss = self._loss(problem, rows.points)
-        iterate = NystromIterate(rows, loss, self.bounds[problem], self.widths[problem], report)
+        sketch = self.sketches.get((problem, len(self.basis))) if rows.costly else None
+        iterate = NystromIterate(rows, loss, self.bounds[problem], self.widths[problem], sketch, report)
         rows.surviving(partial(iterate.solve, steps, self.duals[problem] if rows is self.rows else 0.0))
         self.widths[problem] = 1 / iterate.sigma
+        self.sketches[problem, len(self.basis)] = iterate.inverse.sketch
 
     def _suits_float32(self, points: Indices, tol: float) -> bool:
         """Whether float32 kernel values can prove a gap of ``tol``. Whitening magnifies their rounding.
