@@ -166,8 +166,10 @@ def test_a_proof_from_the_kept_rows_is_true(kind, monkeypatch):
     assert proof.converged.all()
     assert proof.dual[0] in duals
 
-    # SciPy's weights for the same features have an objective of no less than the optimum, and hardly more.
-    features = np.linalg.solve(np.linalg.cholesky(model.kernel_(vectors)), model.kernel_(vectors, X))
+    # SciPy goes on from the model's weights, towards the optimum.
+    root = np.linalg.cholesky(model.kernel_(vectors))
+    start = np.append(model.dual_coef_[0] @ root, model.intercept_)
+    features = np.linalg.solve(root, model.kernel_(vectors, X))
     features, t = np.vstack([features, np.ones(len(y))]), targets(model, y)[0]
 
     def objective(weights):
@@ -181,8 +183,9 @@ def test_a_proof_from_the_kept_rows_is_true(kind, monkeypatch):
         return w @ w / 2 + model.C * losses.sum(), w - features @ (model.C * signs * slopes)
 
     with serial_blas():
-        found = minimize(objective, np.zeros(len(features)), jac=True, options={"maxiter": 150}).fun
-    assert proof.dual[0] <= found <= proof.primal[0]
+        found = minimize(objective, start, jac=True, options={"maxiter": 150}).fun
+    assert proof.primal[0] == pytest.approx(objective(start)[0], rel=1e-5)
+    assert proof.dual[0] <= found < proof.primal[0]
 
 
 def test_the_basis_beats_a_random_one(monkeypatch):
