@@ -33,6 +33,10 @@ template <class T> struct Best {
 template <class T> class Smo {
     static constexpr int unit = Subproblem<T>::unit, half = lanes<T>;
     static constexpr int between_reviews = 32, between_polls = 4095, fewest_to_shrink = 256;
+    // The rows of a larger matrix come from memory, and each is read before the CPU's own prefetcher has got up to speed.
+    // A smaller one stays in the last cache, where prefetching only takes time.
+    static constexpr double fewest_bytes_to_prefetch = 28e6;
+    static constexpr int line = 64 / sizeof(T), prefetch_lead = 40 * line;
     static constexpr T never = std::numeric_limits<T>::infinity();
 
 public:
@@ -42,6 +46,7 @@ public:
         no_rise_ = diagonal_ + p_.size;
         no_fall_ = no_rise_ + p_.size;
         has_row_ = no_fall_ + p_.size;
+        prefetch_end_ = double(p_.size) * p_.size * sizeof(T) < fewest_bytes_to_prefetch ? 0 : p_.size - prefetch_lead;
         const Vec<double> zero{}, masked = splat(infinity);
         Vec<double> diagonals{};
         for (int range = 0; range < p_.ranges; ++range) {
@@ -81,6 +86,7 @@ public:
             const int j = select_second(i, range);
             if (j < 0) return step;
             if (!p_.rows[j]) fetch(j, range);
+            start_prefetching(p_.row(j), 0);
             const double scale = std::abs(double(diagonal_[i])) + std::abs(double(diagonal_[j]));
             const double curvature = double(diagonal_[i]) + diagonal_[j] - 2.0 * p_.row(i)[j];
             const double free_step = (double(descent_[i]) - descent_[j]) / std::max(curvature, scale * epsilon + flat_);
@@ -102,6 +108,16 @@ public:
 
 private:
     static constexpr double epsilon = std::numeric_limits<T>::epsilon();
+
+    WM_INLINE void start_prefetching(const T* row, int first) const {
+        if (first >= prefetch_end_) return;
+        for (int c = first; c < first + prefetch_lead; c += line) __builtin_prefetch(row + c);
+    }
+    // For a pass that has reached the unit at c.
+    WM_INLINE void keep_prefetching(const T* row, int c) const {
+        if (c >= prefetch_end_) return;
+        WM_UNROLL for (int k = 0; k < unit; k += line) __builtin_prefetch(row + c + prefetch_lead + k);
+    }
 
     void mark(int i) {
         no_rise_[i] = p_.can_rise(i) ? 0 : never;
@@ -191,6 +207,7 @@ private:
             Vec<T> lowest = splat(never);
             Vec<IntOf<T>> at = splat<IntOf<T>>(p_.begin[range]);
             for (int c = p_.begin[range], end = p_.begin[range + 1]; c < end; c += unit, at += unit) {
+                keep_prefetching(b, c);
                 const Vec<T> u = load(descent + c) - length * (load(a + c) - load(b + c));
                 const Vec<T> v = load(descent + c + half) - length * (load(a + c + half) - load(b + c + half));
                 store(descent + c, u);
@@ -215,10 +232,13 @@ private:
             const Vec<T> slope = vmax((top - (load(descent + c) + load(no_fall + c))) * scale, Vec<T>{});
             return slope * slope / vmax(load(diagonal + c) + own - T(2) * load(k + c), splat(flat));
         };
+        start_prefetching(k, p_.begin[range]);
         Best<T> best{Vec<T>{}};
         Vec<IntOf<T>> at = splat<IntOf<T>>(p_.begin[range]);
-        for (int c = p_.begin[range], end = p_.begin[range + 1]; c < end; c += unit, at += unit)
+        for (int c = p_.begin[range], end = p_.begin[range + 1]; c < end; c += unit, at += unit) {
+            keep_prefetching(k, c);
             best.offer(gain(c), gain(c + half), at);
+        }
         T most;
         const int position = best.position(most), lane = position % half;
         if (!(most > 0)) return -1;
@@ -229,6 +249,7 @@ private:
     Buffer memory_;
     T *descent_, *diagonal_, *no_rise_, *no_fall_, *has_row_;  // the last three are masks: infinity where true, else 0
     T flat_;
+    int prefetch_end_;       // zero if rows are not prefetched
     int64_t own_steps_ = 0;  // without those of `solve_shrunk`
     int max_violator_[2] = {};
     double violation_[2] = {};
