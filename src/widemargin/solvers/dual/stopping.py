@@ -22,7 +22,7 @@ from widemargin.solvers.dual.progress import Progress
 from widemargin.solvers.dual.status import Status
 
 # The certificate's gap must be right to this share of the primal, or else it is measured again in float64.
-_GAP_ACCURACY = 7e-5
+GAP_ACCURACY = 7e-5
 # The classes count as inseparable once the distance between their hulls is this fraction of the longest
 # point's length, since rounding in kernel values would hide a smaller one.
 _COLLAPSED_DISTANCE_FRACTION = 2e-7
@@ -95,7 +95,7 @@ class StoppingRule:
         status.gap += np.where(short, of_primal + of_dual, 0)
 
     def _gap_excess(self, which: Indices, measures: Measures, primal: Floats) -> Floats:
-        accuracy = min(_GAP_ACCURACY, self._budget.tol) * primal + 1e-300
+        accuracy = min(GAP_ACCURACY, self._budget.tol) * primal + 1e-300
         return np.asarray(self._rounding.gap_error(which, measures, self._status.violation[which]) / accuracy)
 
     def _certified(self, which: Indices, beta: Floats, measures: Measures, allowed: Floats) -> Flags:
