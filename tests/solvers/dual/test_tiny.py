@@ -2,12 +2,14 @@
 
 import numpy as np
 import pytest
-from audit import assert_certified
+from audit import assert_certified, violation
 from numpy.testing import assert_allclose
 from samples import blobs
 from sklearn.base import clone
 
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
+from widemargin.engines import FEWEST_FOR_FLOAT32
+from widemargin.problems.budget import Outcome
 from widemargin.solvers.dual import working_set
 
 X, Y = blobs(80)
@@ -27,6 +29,38 @@ def test_one_round_gives_the_loops_model_and_certificate(model, kernel, monkeypa
     for name in ("dual_coef_", "intercept_", "margin_"):
         assert_allclose(getattr(quick, name), getattr(looped, name), atol=1e-9)
     assert_allclose(quick.history_[:, 1:], looped.history_[:, 1:], atol=1e-9)
+
+
+@pytest.mark.parametrize("model", [SVC(), SVC(C=1e-3), SVC(fit_intercept=False), SVR()], ids=str)
+def test_one_round_in_float32_gives_the_loops_model(model, monkeypatch):
+    points, y = blobs(FEWEST_FOR_FLOAT32)
+    y = np.sin(points[:, 0]) if isinstance(model, SVR) else y
+    with monkeypatch.context() as patch:
+        patch.setattr(working_set, "Descent", None)
+        quick = clone(model).fit(points, y)
+    monkeypatch.setattr(working_set, "one_round", lambda *arguments: None)
+    looped = clone(model).fit(points, y)
+    assert_certified(quick, points, y)
+    for name in ("dual_coef_", "intercept_"):
+        assert_allclose(getattr(quick, name), getattr(looped, name), atol=1e-9)
+
+
+@pytest.mark.parametrize("model", [SVC(C=1e4, gamma=2.0), SVC(C=30, tol=3e-5)], ids=str)
+def test_the_loop_goes_on_from_a_round_whose_float32_errors_are_too_large(model, monkeypatch):
+    answers, one_round = [], working_set.one_round
+
+    def recorded(problem, start):
+        answers.append((problem.engine.float32, one_round(problem, start)))
+        return answers[-1][1]
+
+    monkeypatch.setattr(working_set, "one_round", recorded)
+    points, y = blobs(FEWEST_FOR_FLOAT32)
+    model = clone(model).fit(points, y)
+    [(float32, first)] = answers
+    assert float32
+    assert first.outcome[0] == Outcome.RUNNING
+    assert_certified(model, points, y)
+    assert violation(model, points, y) <= model.tol
 
 
 def test_a_problem_that_rounding_may_decide_is_left_to_the_loop(monkeypatch):

@@ -24,6 +24,9 @@ from widemargin.solvers.dual.status import Status
 # Float32 serves while the gradient's largest error is under this share of the tolerance, so that a computed
 # violation can still prove that the true one is small enough.
 _MOST_ERROR_SHARE_OF_TOL = 0.6
+# A QP that is one working set is solved to this share of the tolerance. The goal will fall as the error
+# grows, and a second round would cost all the rows again.
+FLOAT32_INNER_SHARE = 0.6
 # Errors do not reach the gap while every variable stays at a bound. This many times tol could free some.
 _MOST_ERROR_IN_TOLS_AT_BOUNDS = 1e3
 
@@ -80,8 +83,7 @@ class Float32(Precision):
         return np.asarray(wanted * (1 - np.minimum(self.rounding.error(which) / wanted, 0.5)))
 
     def inner_goal(self, which: Indices, wanted: Floats) -> Floats:
-        # The goal will fall as the error grows, and a second round would cost all the rows again.
-        return np.minimum(0.9 * self.goal(which, wanted), 0.6 * wanted)
+        return np.minimum(0.9 * self.goal(which, wanted), FLOAT32_INNER_SHARE * wanted)
 
     def check(self, beta: Floats, sets: WorkingSets, wanted: Floats, stalled: Flags) -> None:
         def excess() -> Floats:
