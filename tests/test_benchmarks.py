@@ -10,7 +10,6 @@ from sklearn.datasets import dump_svmlight_file, load_digits, load_iris
 from benchmarks import chart, kernel, objectives, recipe_search, tables, timing
 from benchmarks.__main__ import main
 from benchmarks.isolation import Outcome
-from benchmarks.libsvm_estimator import SVC as LibsvmSVC
 from benchmarks.report import RATIO, SIGNIFICANT, TEXT, Table
 
 
@@ -39,9 +38,10 @@ def run(data, *arguments):
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_matrix])
-@pytest.mark.parametrize("kind", [svm.SVC, LibsvmSVC])
+@pytest.mark.parametrize("module", ["sklearn.svm", "benchmarks.libsvm_estimator"])
 @pytest.mark.parametrize("shape", [{"gamma": 0.5}, {"kernel": "poly", "gamma": 0.01, "coef0": 1.0}])
-def test_the_dual_of_an_optimum_equals_the_sum_of_the_pairs_primals(monkeypatch, shape, kind, layout):
+def test_the_dual_of_an_optimum_equals_the_sum_of_the_pairs_primals(monkeypatch, shape, module, layout):
+    kind = pytest.importorskip(module).SVC
     monkeypatch.setattr(objectives, "_BLOCK", 7)
     X, y = (part[::-1].copy() for part in load_iris(return_X_y=True))
     settings = {"C": 2.0, "tol": 1e-8, "cache_size": 10, **shape}

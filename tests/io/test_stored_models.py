@@ -47,6 +47,11 @@ def assert_results(model, points, expected, tolerance, n_rows=2):
         assert found[method] == pytest.approx(values, abs=tolerance), method
 
 
+def rounding_of(name):
+    """A gradient's angle is a float32, whose last bit depends on the C library."""
+    return 1e-7 if name == "histograms" else 1e-9
+
+
 def assert_fits_as_before(model, record):
     """A new fit is as good within ``tol``. Probabilities depend on how the sigmoids are fitted, too."""
     points, labels = DATA[record["input"]]
@@ -60,7 +65,7 @@ def test_a_model_gives_the_same_results(name, writer):
     model, record = unpickled(name, writer), EXPECTED["models"][name]
     points, labels = DATA[record["input"]]
     for version in (model, pickle.loads(pickle.dumps(model))):
-        assert_results(version, points, record["results"], 1e-9)
+        assert_results(version, points, record["results"], rounding_of(name))
     if "continued" in record:
         assert_results(model.partial_fit(points[9:], labels[9:]), points, record["continued"], 1e-9)
 
@@ -94,7 +99,9 @@ def test_a_model_can_be_shown_cloned_saved_and_fitted_again(name, tmp_path):
     assert repr(clone(model)) == repr(model)
     if name != "svc_function":
         wm.save(model, tmp_path / "model")
-        assert_results(wm.load(tmp_path / "model"), DATA[record["input"]][0], record["results"], 1e-9)
+        assert_results(
+            wm.load(tmp_path / "model"), DATA[record["input"]][0], record["results"], rounding_of(name)
+        )
     assert_fits_as_before(clone(model), record)
     assert_fits_as_before(model, record)
 

@@ -97,6 +97,8 @@ SAVED_AS = {
 
 @pytest.mark.parametrize("way", SAVED_AS)
 def test_every_format_gives_the_same_table(read, way):
+    if way == "ods":
+        pytest.importorskip("odf")
     content = SAVED_AS[way]()
     for data in (read(content), read(content, model=trained_on(read(SAVED_AS["CSV"]())))):
         assert repr(data.X.tolist()) == repr(X)

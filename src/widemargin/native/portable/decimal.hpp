@@ -28,10 +28,17 @@ inline bool is_digit(char c) { return c >= '0' && c <= '9'; }
     return std::strtod((digits + 'e' + std::to_string(exponent)).c_str(), nullptr);
 }
 
+// Windows sets the x87 to round to 53 bits, even under a compiler whose `long double` has 64.
+#if defined(_WIN32)
+constexpr bool has_64_bit_division = false;
+#else
+constexpr bool has_64_bit_division = std::numeric_limits<long double>::digits == 64;
+#endif
+
 // The quotient as a double, where x87's 64 bits of precision settle it. They hold both numbers exactly, and rounding
 // twice errs only if the first result falls halfway between two doubles.
 inline bool divide_in_64_bits(std::uint64_t mantissa, double power, double& value) {
-    if constexpr (std::numeric_limits<long double>::digits != 64) return false;
+    if constexpr (!has_64_bit_division) return false;
     const long double quotient = static_cast<long double>(mantissa) / power;
     std::uint64_t bits;
     std::memcpy(&bits, &quotient, 8);
