@@ -79,7 +79,7 @@ def test_a_deadline_ends_a_long_call_and_spares_a_short_one():
 @pytest.mark.slow
 def test_the_interpreter_exits_while_daemon_threads_read_fit_and_predict():
     script = """
-        import threading, time, warnings
+        import os, threading, time, warnings
         import numpy as np
         from widemargin import SVC, LinearSVC, LogisticClassifier, Perceptron, native
         warnings.simplefilter("ignore")
@@ -99,11 +99,12 @@ def test_the_interpreter_exits_while_daemon_threads_read_fit_and_predict():
             threading.Thread(target=repeat, args=[task], daemon=True).start()
         time.sleep(0.5)
 
-        held = threading.Lock()  # on Windows, `sleep` fails once the interpreter is exiting
-        held.acquire()
+        # While the interpreter exits, `sleep` fails on Windows, and so does waiting for a lock in 3.15.
         class Slow:
-            def __del__(self, wait=held.acquire):
-                wait(timeout=0.5)  # every thread now asks for the GIL while the interpreter is exiting
+            def __del__(self, now=time.monotonic, release_gil=os.stat):
+                end = now() + 0.5
+                while now() < end:
+                    release_gil(".")  # every thread now asks for the GIL while the interpreter is exiting
         import sys
         sys.modules["slow"] = Slow()
     """
