@@ -67,8 +67,19 @@ if(CMAKE_CXX_COMPILER_ID MATCHES "Clang")
   list(APPEND warnings -Wno-bitwise-instead-of-logical)  # inner loops join conditions with &, to avoid a branch
 endif()
 
+# On Linux, a package such as onnxruntime can make libstdc++ global. A module that shared libc++ would then get half of its
+# exception handling from each, and crash at its first error. So it takes a private libc++.
+if(CMAKE_SYSTEM_NAME STREQUAL "Linux" AND CMAKE_CXX_COMPILER_ID MATCHES "Clang")
+  include(CheckCXXSymbolExists)
+  check_cxx_symbol_exists(_LIBCPP_VERSION cstddef uses_libcxx)
+  if(uses_libcxx)
+    add_link_options(-static-libstdc++ LINKER:--exclude-libs,ALL)
+  endif()
+endif()
+
 function(add_extension name)
-  nanobind_add_module(${name} STABLE_ABI NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN widemargin ${ARGN})
+  # With a domain of its own, a module turns its own exceptions into Python's.
+  nanobind_add_module(${name} STABLE_ABI NOMINSIZE NOSTRIP NB_SUPPRESS_WARNINGS NB_DOMAIN widemargin${name} ${ARGN})
   target_compile_options(${name} PRIVATE ${flags_common})
   target_include_directories(${name} PRIVATE src/widemargin/native)
   target_link_libraries(${name} PRIVATE Threads::Threads)
