@@ -12,6 +12,7 @@ void bind_table_cells(nb::module_& m);
 extern "C" NB_EXPORT void widemargin_portable() {}
 
 NB_MODULE(_portable, m) {
+    nb::set_leak_warnings(false);  // a daemon thread can hold a function past the interpreter's end
     m.def("cpu_level", &cpu_level);
     bind_libsvm_text(m);
     bind_table_cells(m);
