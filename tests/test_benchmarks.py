@@ -151,6 +151,7 @@ def test_each_loss_is_timed_beside_the_gaussian_hinge(data):
 
 
 def test_probabilities_are_scored_beside_scikit_learns(data):
+    pytest.importorskip("sklearn", "1.8")  # for method="temperature"
     ((row,),) = run(data, "chances-letter").values()
     losses = [float(cell.split()[0]) for title, cell in row.items() if title != "Data"]
     assert len(losses) == 4

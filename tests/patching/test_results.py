@@ -58,6 +58,8 @@ def test_probabilities_of_sparse_rows_of_which_some_have_no_weight():
 
 @pytest.mark.parametrize("name", NAMES)
 def test_weights_count_only_where_they_do_in_scikit_learn(name):
+    if name == "LinearSVC":
+        pytest.importorskip("sklearn", "1.7")  # before it, a bug left the weights out of "balanced"
     X, y, weights, new = data((90, 40))
     arguments = {"class_weight": "balanced"} if name.endswith("SVC") else {}
     arguments |= {"max_iter": 10**6} if name.startswith("Linear") else {}
