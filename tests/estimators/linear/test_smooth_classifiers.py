@@ -129,6 +129,19 @@ def test_the_l1_softmax_meets_its_conditions_of_optimality_on_unscaled_data(load
     assert model.n_iter_ < 50
 
 
+def checked_least_squares(C, tol):
+    """A fit of noisy labels whose scores are those of a direct solve, and that solve's objective."""
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(900, 8))
+    y = np.sign(X[:, 0] * X[:, 1] + rng.normal(size=900))
+    model = LeastSquaresClassifier(C=C, kernel="rbf", tol=tol).fit(X, y)
+    K, ones = model.kernel_(X), np.ones((900, 1))
+    solution = np.linalg.solve(np.block([[K + np.eye(900) / (2 * C), ones], [ones.T, 0]]), np.r_[y, 0])
+    scores = K @ solution[:-1] + solution[-1]
+    assert_allclose(model.decision_function(X), scores, atol=max(10 * tol, 1e-5))
+    return model, solution[:-1] @ K @ solution[:-1] / 2 + C * ((y - scores) ** 2).sum()
+
+
 @pytest.mark.parametrize(("C", "tol", "is_rough"), [(1, 1e-4, True), (30, 1e-9, True), (1e4, 1e-6, False)])
 def test_directions_in_float32_still_reach_the_solution_of_the_linear_system(monkeypatch, C, tol, is_rough):
     monkeypatch.setattr("widemargin.solvers.primal.kernel_preconditioner._MOST_CHOLESKY_ERROR", 0)
@@ -136,13 +149,7 @@ def test_directions_in_float32_still_reach_the_solution_of_the_linear_system(mon
     monkeypatch.setattr(
         NativeEngine, "gram_product", lambda self, *rest: precisions.add(self.float32) or product(self, *rest)
     )
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(900, 8))
-    y = np.sign(X[:, 0] * X[:, 1] + rng.normal(size=900))
-    model = LeastSquaresClassifier(C=C, kernel="rbf", tol=tol).fit(X, y)
-    K, ones = model.kernel_(X), np.ones((900, 1))
-    solution = np.linalg.solve(np.block([[K + np.eye(900) / (2 * C), ones], [ones.T, 0]]), np.r_[y, 0])
-    assert_allclose(model.decision_function(X), K @ solution[:-1] + solution[-1], atol=max(10 * tol, 1e-5))
+    model, _ = checked_least_squares(C, tol)
     assert model.certificate_.converged.all()
     assert (True in precisions) == is_rough
 
@@ -169,15 +176,7 @@ def test_coarse_values_still_reach_the_solution_of_the_linear_system(
 ):
     if not float32:
         monkeypatch.setattr("widemargin.solvers.primal.kernel_iterate._MOST_ROUGH_ERROR", 0)
-    rng = np.random.default_rng(0)
-    X = rng.normal(size=(900, 8))
-    y = np.sign(X[:, 0] * X[:, 1] + rng.normal(size=900))
-    model = LeastSquaresClassifier(C=C, kernel="rbf", tol=tol).fit(X, y)
-    K, ones = model.kernel_(X), np.ones((900, 1))
-    solution = np.linalg.solve(np.block([[K + np.eye(900) / (2 * C), ones], [ones.T, 0]]), np.r_[y, 0])
-    scores = K @ solution[:-1] + solution[-1]
-    assert_allclose(model.decision_function(X), scores, atol=max(10 * tol, 1e-5))
-    optimum = solution[:-1] @ K @ solution[:-1] / 2 + C * ((y - scores) ** 2).sum()
+    model, optimum = checked_least_squares(C, tol)
     assert model.certificate_.dual[0] * (1 - 1e-10) <= optimum <= model.certificate_.primal[0] * (1 + 1e-10)
     assert model.certificate_.converged.all()
     assert any(coarse) == is_coarse
