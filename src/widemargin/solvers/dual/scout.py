@@ -8,11 +8,10 @@ share a few rows. So one of them, the scout, is solved whole first, and the othe
 import numpy as np
 
 from widemargin._arrays import Flags, Indices
+from widemargin.engines.strategy import is_noisy
 
 # Fewer QPs share too few rows to be worth waiting for a scout.
 _FEWEST_QPS_FOR_A_SCOUT = 6
-# With this share of support vectors, half of a QP's matrix is quicker than their rows.
-_LEAST_SUPPORT_SHARE_FOR_WHOLE = 0.4
 
 
 class Scout:
@@ -29,8 +28,7 @@ class Scout:
         """Note a round of these QPs, and say which of all are to be whole. ``support`` is of all too."""
         self._suspects[which] |= suspect
         if self._noisy is None and self._scout in which:
-            share = support[self._scout] / self._sizes[self._scout]
-            self._noisy = bool(share >= _LEAST_SUPPORT_SHARE_FOR_WHOLE)
+            self._noisy = bool(is_noisy(support[self._scout] / self._sizes[self._scout]))
         elif self._scout < 0 and suspect.any():
             self._scout = int(which[suspect.argmax()])
         return self._suspects if self._noisy else np.arange(len(self._sizes)) == self._scout
