@@ -80,7 +80,6 @@ def predict(
       widemargin predict houses.wm new.csv --coverage 0.9
       gunzip -c new.gz | widemargin predict model.wm -
     """
-    from widemargin.auto.machines.conformal import check_coverage
     from widemargin.cli.answers import Answers
     from widemargin.cli.new_data import load_model, stream_rows
     from widemargin.estimators.pipelines import automatic_of
@@ -89,6 +88,9 @@ def predict(
     from widemargin.io.streams import atomic_write
 
     if coverage is not None:
+        # It loads the automatic learners, which other models need not wait for.
+        from widemargin.auto.machines.conformal import check_coverage
+
         check_coverage(coverage)
     output = None if output == "-" else output
     check_output(output, model, data)
