@@ -144,6 +144,6 @@ def _with_unmeasured(solution: Solution, other: Solution, problems: Flags) -> So
         np.r_[own[kept], others[taken]] for own, others in zip(solution.weights, other.weights, strict=True)
     ]
     order = parts[0].argsort(kind="stable")
-    weights = Entries(*(part[order] for part in parts))
+    weights = Entries(*parts).only(order)
     intercepts = np.where(functions, other.intercepts, solution.intercepts)
     return replace(solution, weights=weights, intercepts=intercepts).unmeasured(problems)

@@ -38,7 +38,7 @@ def nearest_means(problem: Problem, engine: Engine, budget: Budget, first: int =
     signs = np.array([1.0, -1.0])[: sides.shape[1]]
     values = (shares[sides] * signs[:, None]).ravel()
     entries = np.arange(len(sides)).repeat(sides.shape[1] * size), points[sides].ravel(), values
-    return Solution.unsolved(-norms[sides] @ signs / 2, Entries(*(each[values != 0] for each in entries)))
+    return Solution.unsolved(-norms[sides] @ signs / 2, Entries(*entries).only(values != 0))
 
 
 def _members(problem: Problem, size: int) -> tuple[Indices, Floats]:
