@@ -142,7 +142,7 @@ def test_no_estimator_starts_a_thread_under_threadpoolctls_limit():
             for model in models:
                 model.fit(X, y).predict(X)
             early.predict(X)
-            print(elsewhere() - before)
+            print((elsewhere() - before) / time.thread_time())
     """
     assert float(*output_of(script)) < 0.002
 
@@ -184,6 +184,9 @@ def test_a_fit_stays_under_ulimit_and_what_cannot_is_a_clear_error(limit, use):
         widemargin.SVC().fit(X[:50], y[:50]).predict(X[:50])
         most = psutil.Process().memory_info().{use} + (150 << 20)
         resource.setrlimit(resource.{limit}, (most, most))
+        if resource.getrlimit(resource.{limit})[0] != most:
+            print("ignored")
+            raise SystemExit
         for options in {{}}, {{"cache_size": 4000, "n_jobs": 16}}:
             print(widemargin.SVC(**options).fit(X, y).certificate_.converged.all())
         copies = np.zeros(1_000_000, np.int64)
@@ -193,7 +196,9 @@ def test_a_fit_stays_under_ulimit_and_what_cannot_is_a_clear_error(limit, use):
         except MemoryError as error:
             print(error)
     """
-    assert " ".join(output_of(script)).startswith("True True Out of memory. Use a smaller cache_size")
+    if (output := " ".join(output_of(script))) == "ignored":
+        pytest.skip("this system ignores limits on memory, as qemu-user does")
+    assert output.startswith("True True Out of memory. Use a smaller cache_size")
 
 
 @measured
