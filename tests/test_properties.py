@@ -2,12 +2,12 @@
 
 import math
 import sys
-import time
 import warnings
 
 import numpy as np
 import pytest
 from audit import audit, gram
+from clocks import fake_clock
 from numpy.testing import assert_allclose
 from oracles import binary_optimum, features, regression_optimum
 from scipy import optimize, special
@@ -15,10 +15,8 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.validation import has_fit_parameter
 
-from widemargin import native
 from widemargin.estimators.pipelines import fitted_steps_of
 from widemargin.io.row_weights import in_typical_rows
-from widemargin.problems.budget import Budget
 from widemargin.registry import ESTIMATORS
 
 pytestmark = pytest.mark.filterwarnings("ignore:The best", "ignore::sklearn.exceptions.ConvergenceWarning")
@@ -130,12 +128,7 @@ class WorkClock:
 
     def __init__(self, monkeypatch):
         self.now = 0.0
-        monkeypatch.setattr(time, "perf_counter", lambda: self.now)
-        monkeypatch.setattr(native.core(), "set_deadline", lambda seconds: None)
-        defaults = Budget.__init__
-        monkeypatch.setattr(
-            Budget, "__init__", lambda *args, **options: defaults(*args, **({"started": self.now} | options))
-        )
+        fake_clock(monkeypatch, lambda: self.now)
 
     def _tick(self, frame, event, argument):
         self.now += event in ("call", "c_call")

@@ -1,10 +1,10 @@
 """The samples that come before a long fit with a time limit or a progress bar."""
 
 import math
-import time
 
 import numpy as np
 import pytest
+from clocks import fake_clock
 from sklearn.exceptions import ConvergenceWarning
 
 from widemargin import SVC, SVR, NuSVC, NuSVR, OneClassSVM
@@ -21,8 +21,8 @@ def noisy(n, d=4):
 
 def run_out_of_time_in_the_second_round(monkeypatch, rows):
     """The clock stands still through the samples, and jumps once the whole fit has begun."""
-    now, update = [time.perf_counter() + 1e-3], Descent._update
-    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    now, update = [0.0], Descent._update
+    fake_clock(monkeypatch, lambda: now[0])
 
     def timed(descent, step):
         update(descent, step)
@@ -99,7 +99,7 @@ def test_samples_cope_with_a_class_of_two_rows(model):
 
 def test_with_a_forecast_the_bar_moves_between_rounds_and_never_fills_early(monkeypatch):
     now = [0.0]
-    monkeypatch.setattr(time, "perf_counter", lambda: now[0])
+    fake_clock(monkeypatch, lambda: now[0])
     progress = FitProgress()
     progress.report(0.1, 2.0)
     assert (progress.done(), math.isnan(progress.seconds_left())) == (0.1, True)

@@ -7,17 +7,17 @@ import warnings
 import numpy as np
 import pytest
 from audit import audit
+from clocks import fake_clock
 from numpy.testing import assert_allclose, assert_array_equal
 from samples import blobs, clusters, sample_for, scores
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 
-from widemargin import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM, native
+from widemargin import SVC, SVCCV, SVR, NuSVC, NuSVR, OneClassSVM
 from widemargin.engines import make_engine
 from widemargin.engines.cpu.engine import NativeState
 from widemargin.kernels import Gaussian
 from widemargin.native.deadline import check_deadline, until
-from widemargin.problems.budget import Budget
 
 
 class Clock:
@@ -25,14 +25,7 @@ class Clock:
 
     def __init__(self, monkeypatch):
         self.now, self.step, self.updates = 0.0, 0.0, 0
-        monkeypatch.setattr(time, "perf_counter", lambda: self.now)
-        monkeypatch.setattr(native.core(), "set_deadline", lambda seconds: None)
-        defaults = Budget.__init__
-
-        def started_now(limits, *arguments, **options):
-            defaults(limits, *arguments, **({"started": self.now} | options))
-
-        monkeypatch.setattr(Budget, "__init__", started_now)
+        fake_clock(monkeypatch, lambda: self.now)
         for name in ("move", "unshrink", "screen"):
             monkeypatch.setattr(NativeState, name, self._timed(getattr(NativeState, name)))
 

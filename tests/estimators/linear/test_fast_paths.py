@@ -1,10 +1,10 @@
 """The methods that only larger problems reach, and the limits on threads and time."""
 
 import itertools
-import time
 
 import numpy as np
 import pytest
+from clocks import fake_clock
 from linear_problems import blobs, documents
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
@@ -133,7 +133,7 @@ def test_a_fit_that_runs_out_of_time_has_a_true_certificate(share, monkeypatch):
     X, y = blobs(400, 10, classes=3, spread=0.2)
     optimum = LinearSVC("l1", tol=1e-9).fit(X, y).certificate_.primal
     clock = itertools.count()
-    monkeypatch.setattr(time, "perf_counter", lambda: 1000.0 * next(clock))
+    fake_clock(monkeypatch, lambda: 1000.0 * next(clock))
     LinearSVC("l1", tol=1e-9, max_time=1e9).fit(X, y)
     with pytest.warns(ConvergenceWarning, match="max_time"):
         model = LinearSVC("l1", tol=1e-9, max_time=1000 * share * next(clock)).fit(X, y)
