@@ -16,11 +16,14 @@ endif
 
 # Arm64, cross-compiled and emulated. Neoverse N1 (Graviton 2) has the dot-product instructions; Cortex-A72 lacks them.
 ARM := $(CURDIR)/build/arm
+ARM_CXX := aarch64-linux-gnu-g++
 ARM_VERSION = $(patsubst python%,%,$(shell readlink build/arm/root/usr/bin/python3))
 ARM_PACKAGES = build/arm/lib/python$(ARM_VERSION)/site-packages
 
 # OpenBLAS's idle threads spin, which is costly under emulation.
 test-arm: export OPENBLAS_NUM_THREADS := 1
+# The stand-in for CuPy compiles the device code for the Python that loads it.
+test-arm: export CXX = $(ARM_CXX)
 test-arm: build/arm/package.stamp
 	QEMU_CPU=neoverse-n1 build/arm/bin/python $(PYTEST) $(ARM_TESTS)
 	QEMU_CPU=cortex-a72 build/arm/bin/python $(PYTEST) $(FEW_ARM_TESTS)
@@ -43,7 +46,7 @@ build/arm/needs.stamp: build/arm/python.stamp .venv/tools.stamp
 build/arm/package.stamp: export PATH := $(CURDIR)/$(BIN):$(PATH)
 build/arm/package.stamp: build/arm/needs.stamp $(SOURCES)
 	cmake -S . -B build/arm/objects --log-level=WARNING -DCMAKE_BUILD_TYPE=Release -DWIDEMARGIN_WERROR=ON -G Ninja \
-		-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=aarch64-linux-gnu-g++ \
+		-DCMAKE_SYSTEM_NAME=Linux -DCMAKE_SYSTEM_PROCESSOR=aarch64 -DCMAKE_CXX_COMPILER=$(ARM_CXX) \
 		-DCMAKE_CXX_FLAGS="-idirafter $(ARM)/root/usr/include" -DPython_EXECUTABLE="$(ARM)/bin/python" \
 		-DPython_INCLUDE_DIR="$(ARM)/root/usr/include/python$(ARM_VERSION)" -Dnanobind_DIR="$$(python -m nanobind --cmake_dir)"
 	ninja --quiet -C build/arm/objects

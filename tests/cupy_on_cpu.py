@@ -7,7 +7,9 @@ them unasked, and it has only the functions listed here. `RawModule` builds the 
 
 import ctypes
 import operator
+import os
 import re
+import shlex
 import subprocess
 import tempfile
 import weakref
@@ -24,6 +26,7 @@ METHODS = ("all", "astype", "max", "min", "reshape", "sum", "take", "transpose")
 OPERATORS = """abs add and eq ge getitem gt iadd imul invert le lt matmul mod mul neg or pow sub truediv
 floordiv""".split()  # noqa: SIM905
 FREE_MEMORY = 1 << 29
+COMPILER = shlex.split(os.environ.get("CXX") or "c++")
 
 meter = SimpleNamespace(operations=0, downloaded=0, uploaded=0, held=0, peak=0, limit=0)
 
@@ -156,20 +159,8 @@ def _built(source, options):
     )
     with tempfile.TemporaryDirectory() as folder:
         shim, library = Path(__file__).with_name("cuda_on_cpu.hpp"), Path(folder) / "kernel.so"
-        command = [
-            "c++",
-            "-O1",
-            "-shared",
-            "-fPIC",
-            *options,
-            "-include",
-            shim,
-            "-x",
-            "c++",
-            "-",
-            "-o",
-            library,
-        ]
+        command = [*COMPILER, "-O1", "-shared", "-fPIC", *options]
+        command += ["-include", shim, "-x", "c++", "-", "-o", library]
         subprocess.run(command, input=source, text=True, check=True)
         return ctypes.CDLL(str(library))
 

@@ -22,7 +22,7 @@ from widemargin.kernels import Gaussian
 
 
 def _stand_in(monkeypatch):
-    if not shutil.which("c++") or sys.platform != "linux":
+    if not shutil.which(cupy_on_cpu.COMPILER[0]) or sys.platform != "linux":
         pytest.skip("the stand-in for CuPy needs Linux and a C++ compiler")
     for name, module in cupy_on_cpu.modules().items():
         monkeypatch.setitem(sys.modules, name, module)
