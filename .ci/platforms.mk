@@ -17,6 +17,7 @@ endif
 # Arm64, cross-compiled and emulated. Neoverse N1 (Graviton 2) has the dot-product instructions; Cortex-A72 lacks them.
 ARM := $(CURDIR)/build/arm
 ARM_CXX := aarch64-linux-gnu-g++
+WITHOUT_WHEELS := -e -official -e odfpy
 ARM_VERSION = $(patsubst python%,%,$(shell readlink build/arm/root/usr/bin/python3))
 ARM_PACKAGES = build/arm/lib/python$(ARM_VERSION)/site-packages
 
@@ -34,11 +35,14 @@ build/arm/python.stamp: .ci/arm-python
 	@touch $@
 
 # Emulation is slow, so this machine's Python installs the aarch64 wheels and compiles their bytecode. LIBSVM,
-# LIBLINEAR and odfpy have no wheels.
+# LIBLINEAR and odfpy have no wheels. The first two are plain libraries for ctypes, so another compiler is all they need.
 build/arm/needs.stamp: build/arm/python.stamp .venv/tools.stamp
-	$(REQUIREMENTS) run test | grep -v -e -official -e odfpy >build/arm/needs.txt
+	$(REQUIREMENTS) run test | grep -v $(WITHOUT_WHEELS) >build/arm/needs.txt
 	$(INSTALL) --upgrade --target $(ARM_PACKAGES) --python-version $(ARM_VERSION) --only-binary :all: \
 		$(patsubst %,--platform manylinux%_aarch64,2014 _2_24 _2_27 _2_28) -r build/arm/needs.txt
+	CC=$(ARM_CXX) CXX=$(ARM_CXX) LDSHARED="$(ARM_CXX) -shared" $(INSTALL) --upgrade --target $(ARM_PACKAGES) \
+		--no-deps --no-cache-dir --no-binary libsvm-official,liblinear-official \
+		$$($(REQUIREMENTS) test | grep $(WITHOUT_WHEELS)) defusedxml
 	$(BIN)/python -m compileall -q -j0 -x '/tests?/' build/arm/root/usr/lib/python$(ARM_VERSION) \
 		$(addprefix $(ARM_PACKAGES)/,numpy scipy sklearn pandas _pytest hypothesis)
 	@touch $@
