@@ -36,6 +36,7 @@ build/arm/python.stamp: .ci/arm-python
 
 # Emulation is slow, so this machine's Python installs the aarch64 wheels and compiles their bytecode. LIBSVM,
 # LIBLINEAR and odfpy have no wheels. The first two are plain libraries for ctypes, so another compiler is all they need.
+# Their dependencies would be this machine's builds, so odfpy's defusedxml is named instead.
 build/arm/needs.stamp: build/arm/python.stamp .venv/tools.stamp
 	$(REQUIREMENTS) run test | grep -v $(WITHOUT_WHEELS) >build/arm/needs.txt
 	$(INSTALL) --upgrade --target $(ARM_PACKAGES) --python-version $(ARM_VERSION) --only-binary :all: \
