@@ -26,7 +26,7 @@ build/windows/python.stamp: .ci/windows/python .ci/windows/bcryptprimitives.c
 # and odfpy have no wheels.
 build/windows/needs.stamp: build/windows/python.stamp pyproject.toml
 	$(BUILDER) $(QUIET_PIP) install --no-compile cmake ninja $$($(BUILDER) .ci/requirements.py build)
-	$(BUILDER) .ci/requirements.py run test | grep -v -e -official -e odfpy >build/windows/needs.txt
+	$(BUILDER) .ci/requirements.py run test | grep -v $(WITHOUT_WHEELS) >build/windows/needs.txt
 	$(BUILDER) $(QUIET_PIP) install --no-compile --upgrade --target $(WINDOWS_PACKAGES) --platform win_amd64 \
 		--only-binary :all: -r build/windows/needs.txt colorama tzdata
 	@touch $@
